@@ -1,0 +1,27 @@
+//! The worker references that name a built-in delivery. Any other reference is only a label.
+
+use super::Reference;
+
+/// What a delivery worker does, with the version of its contract.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    Push,
+    PullRequest(u8),
+    Merge(u8),
+    Comment,
+}
+
+impl Reference {
+    pub fn delivery(&self) -> Option<Delivery> {
+        match self.as_str() {
+            "builtin.git-delivery.push@1" => Some(Delivery::Push),
+            "builtin.git-delivery.pr@1" => Some(Delivery::PullRequest(1)),
+            "builtin.git-delivery.pr@2" => Some(Delivery::PullRequest(2)),
+            "builtin.git-delivery.merge@1" => Some(Delivery::Merge(1)),
+            "builtin.git-delivery.merge@2" => Some(Delivery::Merge(2)),
+            "builtin.git-delivery.merge@3" => Some(Delivery::Merge(3)),
+            "builtin.comment-delivery.post@1" => Some(Delivery::Comment),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The smallest parts of a graph: references, paths, label sets and counts.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Deref;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Number, Value};
+
+use crate::text::{Invalid, Name, checked_text, is_name};
+
+checked_text!(Reference, "a reference such as `agent.review@1`, 256 bytes at most", |text| {
+    text.len() <= 256
+        && text.split_once('@').is_some_and(|(name, version)| {
+            is_name(name)
+                && version.starts_with(|first| first != '0')
+                && version.bytes().all(|byte| byte.is_ascii_digit())
+        })
+});
+
+checked_text!(Instructions, "instructions: not blank, no NUL, 16,384 bytes at most", |text| {
+    text.len() <= 16_384 && !text.trim().is_empty() && !text.contains('\0')
+});
+
+/// Field names that lead into a record, 1 to 64 of them.
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(try_from = "Vec<Name>")]
+pub struct Path(Vec<Name>);
+
+impl TryFrom<Vec<Name>> for Path {
+    type Error = String;
+
+    fn try_from(names: Vec<Name>) -> Result<Self, String> {
+        match names.len() {
+            1..=64 => Ok(Self(names)),
+            length => Err(format!("a path has 1 to 64 field names, not {length}")),
+        }
+    }
+}
+
+impl Path {
+    /// What lies at this path in `value`.
+    pub fn find<'a>(&self, value: &'a Value) -> Option<&'a Value> {
+        self.iter().try_fold(value, |value, name| value.get(name.as_str()))
+    }
+}
+
+impl Deref for Path {
+    type Target = [Name];
+
+    fn deref(&self) -> &[Name] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.join("."))
+    }
+}
+
+/// One or more names, none twice. Their order means nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<Name>")]
+pub struct Labels(BTreeSet<Name>);
+
+impl TryFrom<Vec<Name>> for Labels {
+    type Error = String;
+
+    fn try_from(names: Vec<Name>) -> Result<Self, String> {
+        let mut labels = BTreeSet::new();
+        for name in NonEmpty::try_from(names)?.0 {
+            if let Some(repeated) = labels.replace(name) {
+                return Err(format!("the label `{repeated}` is listed twice"));
+            }
+        }
+        Ok(Self(labels))
+    }
+}
+
+impl Deref for Labels {
+    type Target = BTreeSet<Name>;
+
+    fn deref(&self) -> &BTreeSet<Name> {
+        &self.0
+    }
+}
+
+impl fmt::Display for Labels {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.iter().map(Name::as_str).collect::<Vec<_>>().join(" | "))
+    }
+}
+
+/// A list with at least one member.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<T>")]
+#[schemars(inline)]
+pub struct NonEmpty<T>(Vec<T>);
+
+impl<T> TryFrom<Vec<T>> for NonEmpty<T> {
+    type Error = &'static str;
+
+    fn try_from(members: Vec<T>) -> Result<Self, &'static str> {
+        match members.is_empty() {
+            true => Err("a list that needs at least one member is empty"),
+            false => Ok(Self(members)),
+        }
+    }
+}
+
+impl<T> Deref for NonEmpty<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+/// A whole number from 1 to 2^53 - 1.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(try_from = "Number")]
+pub struct Count(u64);
+
+impl Count {
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
+impl TryFrom<Number> for Count {
+    type Error = Invalid;
+
+    fn try_from(number: Number) -> Result<Self, Invalid> {
+        const MOST: f64 = ((1u64 << 53) - 1) as f64;
+        match number.as_f64() {
+            Some(value) if value.fract() == 0.0 && (1.0..=MOST).contains(&value) => {
+                Ok(Self(value as u64))
+            }
+            _ => Err(Invalid::new(number, "a whole number from 1 to 2^53 - 1")),
+        }
+    }
+}
