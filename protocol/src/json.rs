@@ -25,6 +25,13 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
     Ok(value)
 }
 
+/// Parses what this program wrote. Its wrappers may nest a value deeper than input may be.
+pub fn parse_own<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    reader.disable_recursion_limit();
+    T::deserialize(&mut reader)
+}
+
 /// Serializes one of this project's types, none of which can fail to.
 pub fn to_string(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("our types have string keys only")

@@ -219,7 +219,13 @@ impl Connections {
     }
 
     /// Adds what `lane` needs and is not declared yet, under the provider's usual key.
-    pub fn complete_for(&mut self, lane: Lane) {
+    fn complete_for(&mut self, lane: Lane) {
+        let other_logins = ["ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
+        if lane.provider == Provider::Anthropic
+            && other_logins.iter().any(|name| self.declares(name))
+        {
+            return;
+        }
         let missing = lane.variables().iter().filter(|name| !self.declares(name));
         let mut names: Vec<_> = missing.map(|name| Variable::known(name)).collect();
         let key = ConnectionKey::known(lane.provider.name());
@@ -282,6 +288,16 @@ impl RuntimePlan {
 
     pub fn lane_of(&self, agent: &Agent) -> Lane {
         agent.lane.unwrap_or(self.lane())
+    }
+
+    /// Gives each agent the connection that its provider needs, unless it declares that itself.
+    pub fn complete_connections(&mut self) {
+        let lane = self.lane();
+        for binding in self.nodes.values_mut() {
+            if let Binding::Agent(agent) = binding {
+                agent.connections.complete_for(agent.lane.unwrap_or(lane));
+            }
+        }
     }
 
     /// Whether the plan asks for the memory or postmortem agents, which we never start.

@@ -1,0 +1,315 @@
+//! The JSON-RPC methods, declared once. The server, the client and `openrpc.json` all follow this.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::Code;
+use crate::ids::{Cursor, ExecutionId, RunId};
+use crate::keys::{CreatedKey, KeyId, KeyInfo, NewKey, Scope};
+use crate::source::{Branch, Repository};
+use crate::status::{AttachEvent, LogEvent, RunStatus, State, WatchEvent};
+use crate::submission::Submit;
+use crate::text::Label;
+use crate::time::Timestamp;
+
+pub const PROTOCOL_VERSION: &str = "openengine.cluster/v1";
+/// Where a target serves its WebSocket.
+pub const SOCKET_PATH: &str = "/native-v2/oecp";
+/// The most bytes in one message from the target.
+pub const MOST_RESPONSE_BYTES: usize = 16 << 20;
+
+pub const EVENT: &str = "event";
+pub const CLOSED: &str = "subscription/closed";
+pub const CANCEL: &str = "subscription/cancel";
+
+pub trait Wire: Serialize + DeserializeOwned + JsonSchema + Clone + Send + 'static {}
+impl<T: Serialize + DeserializeOwned + JsonSchema + Clone + Send + 'static> Wire for T {}
+
+pub trait Method: 'static {
+    const NAME: &str;
+    const SUMMARY: &str;
+    /// `None` if any valid key will do.
+    const SCOPE: Option<Scope>;
+    /// Beside those that every method can give.
+    const ERRORS: &[Code];
+    type Params: Wire;
+    type Result: Wire;
+}
+
+/// A method whose result is followed by `event` notifications, then `subscription/closed`.
+pub trait Subscription: Method {
+    type Event: Wire + Positioned;
+}
+
+pub trait Positioned {
+    /// From where a broken subscription goes on, if it can.
+    fn cursor(&self) -> Option<Cursor>;
+}
+
+impl Positioned for WatchEvent {
+    fn cursor(&self) -> Option<Cursor> {
+        Some(self.cursor)
+    }
+}
+
+impl Positioned for LogEvent {
+    fn cursor(&self) -> Option<Cursor> {
+        Some(self.cursor)
+    }
+}
+
+impl Positioned for AttachEvent {
+    fn cursor(&self) -> Option<Cursor> {
+        None
+    }
+}
+
+/// Something done for every method.
+pub trait Visitor {
+    fn call<M: Method>(&mut self);
+    fn subscription<S: Subscription>(&mut self);
+}
+
+macro_rules! methods {
+    ($(
+        $(#[doc = $doc:literal])+
+        $kind:ident $type:ident = $name:literal ($params:ty) -> $result:ty $(, events $event:ty)?;
+        needs $scope:expr; fails [$($error:ident),*];
+    )*) => {
+        $(
+            $(#[doc = $doc])+
+            pub struct $type;
+
+            impl Method for $type {
+                const NAME: &str = $name;
+                const SUMMARY: &str = concat!($($doc),+);
+                const SCOPE: Option<Scope> = $scope;
+                const ERRORS: &[Code] = &[$(Code::$error),*];
+                type Params = $params;
+                type Result = $result;
+            }
+
+            $(impl Subscription for $type { type Event = $event; })?
+        )*
+
+        pub fn visit_all(visitor: &mut impl Visitor) {
+            $(visitor.$kind::<$type>();)*
+        }
+    };
+}
+
+methods! {
+    /// Checks the protocol version and says what the target can do. Calling it is optional.
+    call Initialize = "initialize" (Hello) -> Welcome;
+    needs None; fails [UnsupportedProtocol];
+
+    /// Returns the OpenRPC document that describes this API.
+    call Discover = "rpc.discover" (Nothing) -> Value;
+    needs None; fails [];
+
+    /// Checks a run and queues it. The answer comes once the run is durably stored.
+    call RunSubmit = "run/submit" (Submit) -> RunRef;
+    needs Some(Scope::RunsSubmit);
+    fails [
+        RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing, SourceRefused,
+        IdempotencyReuse, RunConflict, RunnerUnavailable
+    ];
+
+    /// Returns all of the team's runs, oldest first. Use `run/search` when there are many.
+    call RunList = "run/list" (Nothing) -> Runs;
+    needs Some(Scope::RunsRead); fails [ResponseTooLarge];
+
+    /// Returns a page of the team's runs that match every filter given, newest first.
+    call RunSearch = "run/search" (Search) -> SearchPage;
+    needs Some(Scope::RunsRead); fails [RequestInvalid, CursorInvalid];
+
+    /// Returns a run's status.
+    call RunGet = "run/status" (RunRef) -> RunStatus;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Sends each change of a run's status after `fromCursor`, until the run has finished.
+    subscription RunWatch = "run/watch" (Watch) -> Following, events WatchEvent;
+    needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid];
+
+    /// Sends each log record after `fromCursor`, until the run has finished.
+    subscription RunLogs = "run/logs" (Logs) -> Following, events LogEvent;
+    needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid];
+
+    /// Sends what one execution says from now on, until it settles.
+    subscription RunAttach = "run/attach" (Attach) -> Attached, events AttachEvent;
+    needs Some(Scope::RunsRead); fails [NotFound, Gone];
+
+    /// Stops a run in any phase. It answers when all of the run's processes have ended, or with
+    /// the phase `stopping` after 20 seconds. On a finished run it changes nothing.
+    call RunForce = "run/force" (RunRef) -> RunStatus;
+    needs Some(Scope::RunsControl); fails [NotFound];
+
+    /// Makes an API key.
+    call KeyCreate = "key/create" (NewKey) -> CreatedKey;
+    needs Some(Scope::Admin); fails [RequestInvalid];
+
+    /// Returns the team's keys, oldest first. An admin of the team `default` sees every team's.
+    call KeyList = "key/list" (Nothing) -> Keys;
+    needs Some(Scope::Admin); fails [];
+
+    /// Revokes a key, and closes its sockets and streams within a second.
+    call KeyRevoke = "key/revoke" (KeyRef) -> KeyInfo;
+    needs Some(Scope::Admin); fails [NotFound];
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Hello {
+    /// `openengine.cluster/v1`.
+    pub protocol_version: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Welcome {
+    pub protocol_version: String,
+    pub capabilities: Capabilities,
+    /// Always the phase `empty`: runs have their own status.
+    pub status: Value,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Capabilities {
+    pub graph_profiles: Vec<crate::graph::Profile>,
+    pub logs: bool,
+    pub agent_attach: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RunRef {
+    pub run_id: RunId,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Runs {
+    pub runs: Vec<RunStatus>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Search {
+    pub state: Option<State>,
+    /// As in the run's `source.repository`.
+    pub repository: Option<Repository>,
+    pub branch: Option<Branch>,
+    /// Text that the title contains, in any letter case.
+    pub title: Option<Label>,
+    /// The name of the key that submitted the run.
+    pub submitter: Option<Label>,
+    /// Submitted at or after this moment.
+    pub since: Option<Timestamp>,
+    /// 1 to 200; 50 by default.
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub after: Option<RunId>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SearchPage {
+    pub runs: Vec<RunSummary>,
+    /// Absent on the last page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<RunId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunSummary {
+    #[serde(flatten)]
+    pub run: RunStatus,
+    pub submitter: Label,
+    pub submitted_at: Timestamp,
+    /// When the status last changed.
+    pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Watch {
+    pub run_id: RunId,
+    /// The last cursor already seen. Without it, all history is sent.
+    pub from_cursor: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Logs {
+    pub run_id: RunId,
+    /// The last cursor already seen. Without it, all history is sent.
+    pub from_cursor: Option<String>,
+    /// Only this execution's records.
+    pub execution: Option<ExecutionId>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Following {
+    pub subscription_id: String,
+    pub run_id: RunId,
+    /// The cursor after which events are sent.
+    pub at_cursor: Cursor,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Attach {
+    pub run_id: RunId,
+    pub execution: ExecutionId,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Attached {
+    pub subscription_id: String,
+    pub run_id: RunId,
+    pub execution: ExecutionId,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Closed {
+    pub subscription_id: String,
+    pub reason: CloseReason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_delivered_cursor: Option<Cursor>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CloseReason {
+    /// Nothing more will ever come.
+    #[serde(rename = "done")]
+    Done,
+    /// The store failed. Subscribe again from the last cursor.
+    #[serde(rename = "SOURCE_UNAVAILABLE")]
+    SourceUnavailable,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Cancel {
+    pub subscription_id: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRef {
+    pub id: KeyId,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Keys {
+    pub keys: Vec<KeyInfo>,
+}

@@ -1,0 +1,168 @@
+//! A client for one WebSocket to a target.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
+
+use crate::api::{self, CloseReason, Closed, Method, Subscription};
+use crate::error::{self, Code, ErrorData};
+use crate::json::{self, MOST_BYTES};
+use crate::origin::Origin;
+use crate::submission::Secret;
+
+/// After this much silence the client pings, and after as much again it gives the socket up.
+const QUIET: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The target answered, and said no.
+    #[error(transparent)]
+    Refused(#[from] error::Error),
+    /// Trying again later may work.
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Protocol(String),
+}
+
+impl From<tungstenite::Error> for Error {
+    fn from(error: tungstenite::Error) -> Self {
+        let tungstenite::Error::Http(response) = error else {
+            return Self::Unreachable(error.to_string());
+        };
+        let status = response.status();
+        match json::parse(response.body().as_deref().unwrap_or_default()) {
+            Ok(refusal) => Self::Refused(refusal),
+            Err(_) if status.is_server_error() => Self::Unreachable(format!("HTTP {status}")),
+            Err(_) => {
+                Self::Protocol(format!("the address answers HTTP {status}, as no target would"))
+            }
+        }
+    }
+}
+
+pub struct Client {
+    socket: WebSocketStream<MaybeTlsStream<TcpStream>>,
+    calls: u64,
+}
+
+#[derive(Deserialize)]
+struct Frame {
+    method: Option<String>,
+    params: Option<Box<RawValue>>,
+    result: Option<Box<RawValue>>,
+    error: Option<RpcError>,
+}
+
+#[derive(Deserialize)]
+struct RpcError {
+    message: String,
+    data: Option<serde_json::Value>,
+}
+
+impl Client {
+    pub async fn connect(origin: &Origin, key: Option<&Secret>) -> Result<Self, Error> {
+        let mut request = origin.socket().into_client_request()?;
+        if let Some(key) = key {
+            let header = format!("Bearer {}", key.expose()).parse().map_err(|_| {
+                error::Error::new(Code::KeyInvalid, "the API key holds characters that no key has")
+            })?;
+            request.headers_mut().insert("authorization", header);
+        }
+        let connecting = tokio_tungstenite::connect_async_with_config(request, None, true);
+        let (socket, _) = timeout(QUIET, connecting).await.map_err(|_| silence())??;
+        Ok(Self { socket, calls: 0 })
+    }
+
+    pub async fn call<M: Method>(&mut self, params: &M::Params) -> Result<M::Result, Error> {
+        self.calls += 1;
+        let call = json!({"jsonrpc": "2.0", "id": self.calls, "method": M::NAME, "params": params});
+        let text = call.to_string();
+        if text.len() > MOST_BYTES {
+            let message = "the request is over 4 MiB; make the graph or its input smaller";
+            return Err(error::Error::new(Code::RequestTooLarge, message).into());
+        }
+        self.socket.send(Message::text(text)).await?;
+        let frame = self.receive().await?;
+        let Some(RpcError { message, data }) = frame.error else {
+            return read(frame.result);
+        };
+        match data.map(serde_json::from_value) {
+            Some(Ok(ErrorData { code, details })) => {
+                Err(error::Error { code, message, details }.into())
+            }
+            _ => Err(Error::Protocol(format!("the target refused `{}`: {message}", M::NAME))),
+        }
+    }
+
+    /// Gives the socket over to one subscription.
+    pub async fn subscribe<S: Subscription>(
+        mut self,
+        params: &S::Params,
+    ) -> Result<Events<S>, Error> {
+        self.call::<S>(params).await?;
+        Ok(Events { client: self, subscription: PhantomData })
+    }
+
+    async fn receive(&mut self) -> Result<Frame, Error> {
+        let mut pinged = false;
+        loop {
+            match timeout(QUIET, self.socket.next()).await {
+                Ok(Some(Ok(Message::Text(text)))) => return parse(text.as_str()),
+                Ok(Some(Ok(Message::Close(_))) | None) => {
+                    return Err(Error::Unreachable("the target closed the connection".into()));
+                }
+                Ok(Some(Ok(_))) => pinged = false,
+                Ok(Some(Err(error))) => return Err(error.into()),
+                Err(_) if pinged => return Err(silence()),
+                Err(_) => {
+                    self.socket.send(Message::Ping(Default::default())).await?;
+                    pinged = true;
+                }
+            }
+        }
+    }
+}
+
+pub struct Events<S> {
+    client: Client,
+    subscription: PhantomData<S>,
+}
+
+impl<S: Subscription> Events<S> {
+    /// The next event, or `None` once there will be no more.
+    pub async fn next(&mut self) -> Result<Option<S::Event>, Error> {
+        let frame = self.client.receive().await?;
+        if frame.method.as_deref() != Some(api::CLOSED) {
+            return read(frame.params).map(Some);
+        }
+        match read::<Closed>(frame.params)?.reason {
+            CloseReason::Done => Ok(None),
+            CloseReason::SourceUnavailable => {
+                Err(Error::Unreachable("the target cannot read its database".into()))
+            }
+        }
+    }
+}
+
+fn silence() -> Error {
+    Error::Unreachable("the target does not answer".into())
+}
+
+fn read<T: serde::de::DeserializeOwned>(member: Option<Box<RawValue>>) -> Result<T, Error> {
+    parse(member.as_deref().map_or("null", RawValue::get))
+}
+
+fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Error> {
+    serde_json::from_str(text)
+        .map_err(|error| Error::Protocol(format!("the target's message is malformed: {error}")))
+}

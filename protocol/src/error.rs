@@ -1,0 +1,92 @@
+//! Errors that a client can meet. Each has a stable code, and a message with the next step.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::text::single_line;
+
+macro_rules! codes {
+    ($($name:ident = $text:literal, $http:literal, $rpc:literal, $meaning:literal;)*) => {
+        /// The stable code of an error. Those in capitals are spelt as the released SDK expects.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        pub enum Code {
+            $(#[serde(rename = $text)] $name,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$name => $text,)* }
+            }
+
+            pub fn http_status(self) -> u16 {
+                match self { $(Self::$name => $http,)* }
+            }
+
+            pub fn rpc_code(self) -> i32 {
+                match self { $(Self::$name => $rpc,)* }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$name => $meaning,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    SchemaViolation = "SCHEMA_VIOLATION", 400, -32602, "The parameters do not fit the method.";
+    RequestInvalid = "request.invalid", 400, -32000, "The request is malformed.";
+    RequestTooLarge = "request.too_large", 413, -32000, "The request is over 4 MiB.";
+    RouteNotFound = "request.not_found", 404, -32000, "There is no such HTTP route.";
+    ResponseTooLarge = "response.too_large", 422, -32000, "The answer would not fit its transport.";
+    UnsupportedProtocol = "UNSUPPORTED_PROTOCOL_VERSION", 400, -32000, "The protocol version is not ours.";
+    KeyMissing = "auth.missing", 401, -32000, "The target needs an API key.";
+    KeyInvalid = "auth.invalid", 401, -32000, "The key or ticket is not one of this target's.";
+    KeyExpired = "auth.expired", 401, -32000, "The key has expired.";
+    KeyRevoked = "auth.revoked", 401, -32000, "The key was revoked.";
+    Forbidden = "auth.forbidden", 403, -32000, "The caller may not do this.";
+    Busy = "target.busy", 429, -32000, "Too many keys are waiting to be checked. Try again.";
+    NotFound = "NOT_FOUND", 404, -32000, "The caller's team has no such run, execution or key.";
+    Gone = "GONE", 410, -32000, "The execution has settled.";
+    CursorInvalid = "cursor.invalid", 400, -32000, "The cursor is junk, or past the run's end.";
+    RunRejected = "run.rejected", 400, -32000, "The graph, plan or input fails admission. `details.faults` lists why.";
+    RunUnsupported = "run.unsupported", 400, -32000, "The run is valid, but needs a harness, provider or delivery that this target lacks.";
+    ConnectionMissing = "connection.missing", 400, -32000, "A declared secret has no value.";
+    SourceRefused = "source.refused", 400, -32000, "The target does not fetch from such an address.";
+    IdempotencyReuse = "IDEMPOTENCY_REUSE", 409, -32000, "The submission key was used for something else, in `details.existingRunId`.";
+    RunConflict = "RUN_CONFLICT", 409, -32000, "The run id is taken.";
+    RunnerUnavailable = "runner.unavailable", 503, -32000, "The Docker engine does not answer.";
+    Internal = "INTERNAL_ERROR", 500, -32603, "The target or its database failed. Its log says why.";
+}
+
+/// The body of an HTTP error. Over JSON-RPC, `code` and `details` are in the error's `data`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message} [{}]", code.name())]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub details: Map<String, Value>,
+}
+
+/// The `data` of a JSON-RPC error.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ErrorData {
+    pub code: Code,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub details: Map<String, Value>,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl ToString) -> Self {
+        Self { code, message: single_line(&message.to_string(), 1024), details: Map::new() }
+    }
+
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.details.insert(key.into(), value.into());
+        self
+    }
+}

@@ -1,0 +1,99 @@
+//! API keys, as a client manages them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::graph::NonEmpty;
+use crate::submission::Secret;
+use crate::text::{Invalid, Label, Name, checked_text};
+use crate::time::Timestamp;
+
+checked_text!(KeyId, "a key id of 16 hex digits", |text| {
+    text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+});
+
+/// What a key may do. `admin` includes all the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Scope {
+    #[serde(rename = "runs:read")]
+    RunsRead,
+    #[serde(rename = "runs:submit")]
+    RunsSubmit,
+    #[serde(rename = "runs:control")]
+    RunsControl,
+    #[serde(rename = "connections:write")]
+    ConnectionsWrite,
+    #[serde(rename = "profiles:write")]
+    ProfilesWrite,
+    #[serde(rename = "admin")]
+    Admin,
+}
+
+impl Scope {
+    pub const ALL: [Self; 6] = [
+        Self::RunsRead,
+        Self::RunsSubmit,
+        Self::RunsControl,
+        Self::ConnectionsWrite,
+        Self::ProfilesWrite,
+        Self::Admin,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RunsRead => "runs:read",
+            Self::RunsSubmit => "runs:submit",
+            Self::RunsControl => "runs:control",
+            Self::ConnectionsWrite => "connections:write",
+            Self::ProfilesWrite => "profiles:write",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+impl std::str::FromStr for Scope {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        const RULE: &str = "a scope: runs:read, runs:submit, runs:control, connections:write, \
+                            profiles:write or admin";
+        let scope = Self::ALL.into_iter().find(|scope| scope.name() == text.trim());
+        scope.ok_or_else(|| Invalid::new(text, RULE))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewKey {
+    pub name: Label,
+    pub scopes: NonEmpty<Scope>,
+    /// 90 days by default, ten years at most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_in_seconds: Option<u64>,
+    /// The caller's team by default. Only an admin of the team `default` may name another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<Name>,
+}
+
+/// All that is known of a key, but for the key itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyInfo {
+    pub id: KeyId,
+    pub name: Label,
+    pub team: Name,
+    pub scopes: Vec<Scope>,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    /// Exact to a minute.
+    pub last_used_at: Option<Timestamp>,
+    pub revoked_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CreatedKey {
+    #[serde(flatten)]
+    pub info: KeyInfo,
+    /// Shown this once. The target keeps only its hash.
+    pub key: Secret,
+}

@@ -1,0 +1,212 @@
+//! A run's record. The runner reports facts; the engine answers each with decisions.
+//!
+//! The engine is deterministic, so applying a run's facts again rebuilds its state. Decisions are
+//! stored too, before they are acted on, so that the record reads whole without the engine.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::ids::{ExecutionId, ObjectId};
+use crate::status::{Record, RunResult, Tokens};
+use crate::text::Name;
+use crate::time::Timestamp;
+
+/// Something that happened to a run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Fact {
+    /// A server took the run from the queue.
+    Claimed,
+    /// The workspace is ready for the first node.
+    Prepared(Prepared),
+    TurnEnded {
+        execution: ExecutionId,
+        report: Report,
+    },
+    StopRequested,
+    /// The run cannot go on, for a reason that no guard can route on.
+    Aborted {
+        reason: Abort,
+        message: String,
+    },
+    /// All that the run started has been removed. This is its last fact.
+    Cleared,
+}
+
+/// What the engine made of a fact.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Decision {
+    Begin { execution: ExecutionId, node: Name, item: Vec<usize>, attempt: u64, input: Value },
+    Correct { execution: ExecutionId, fault: String },
+    Cancel { execution: ExecutionId },
+    Settle { execution: ExecutionId, node: Name, ending: Ending },
+    Conclude { result: RunResult },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Prepared {
+    /// The workspace as the first node finds it.
+    pub tree: ObjectId,
+    /// The image of the run's containers.
+    pub image: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Abort {
+    SourceCheckoutUnavailable,
+    SourceRevisionUnknown,
+    EnvironmentSetupFailed,
+    ImageUnavailable,
+    RunnerUnavailable,
+    AgentUnavailable,
+    RuntimeFailed,
+}
+
+impl Abort {
+    /// The failed run's `reason`.
+    pub fn reason(self) -> Name {
+        Name::known(match self {
+            Self::SourceCheckoutUnavailable => "source_checkout_unavailable",
+            Self::SourceRevisionUnknown => "source_revision_unknown",
+            Self::EnvironmentSetupFailed => "environment_setup_failed",
+            Self::ImageUnavailable => "image_unavailable",
+            Self::RunnerUnavailable => "runner_unavailable",
+            Self::AgentUnavailable => "agent_unavailable",
+            Self::RuntimeFailed => "runtime_failed",
+        })
+    }
+}
+
+/// One process of an execution: the first turn, or a correction that follows it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TurnId {
+    pub execution: ExecutionId,
+    pub number: u8,
+}
+
+impl fmt::Display for TurnId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}", self.execution, self.number)
+    }
+}
+
+/// Work that the engine wants done.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Turn {
+    pub id: TurnId,
+    pub node: Name,
+    pub input: Value,
+    /// The latest snapshot when the execution began: what a verifier judges and a delivery ships.
+    pub tree: ObjectId,
+    pub began_at: Timestamp,
+    pub deadline: Option<Timestamp>,
+    pub conversation: Conversation,
+    /// What was wrong with the answer of the turn before.
+    pub correction: Option<String>,
+    /// The commit that the run last pushed.
+    pub pushed: Option<ObjectId>,
+}
+
+/// The conversation that an agent's turn belongs to.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Conversation {
+    pub opened_by: ExecutionId,
+    /// The harness's own id for it, once it has had a turn.
+    pub id: Option<String>,
+    pub tokens: Tokens,
+}
+
+/// How a turn ended. All text in it is redacted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub outcome: Outcome,
+    pub conversation: Option<String>,
+    /// Used by this turn alone.
+    pub tokens: Option<Tokens>,
+    /// The workspace after a turn that could write to it.
+    pub tree: Option<ObjectId>,
+    pub pushed: Option<ObjectId>,
+}
+
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, conversation: None, tokens: None, tree: None, pushed: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// JSON, which the engine has yet to hold to the node's types.
+    Answered(Value),
+    Failed(Failure),
+    Cancelled,
+}
+
+impl Outcome {
+    pub fn failed(error: NodeError, message: impl Into<String>) -> Self {
+        Self::Failed(Failure { error, message: message.into() })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: NodeError,
+    pub message: String,
+}
+
+/// The labels of an executable's `error` control.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeError {
+    Crash,
+    Malformed,
+    Refusal,
+    Timeout,
+}
+
+impl NodeError {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Crash => "crash",
+            Self::Malformed => "malformed",
+            Self::Refusal => "refusal",
+            Self::Timeout => "timeout",
+        }
+    }
+}
+
+/// How an execution ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// With a verifier's signals and diagnostic, which are null for a step.
+    Ok {
+        signals: Value,
+        diagnostic: Value,
+    },
+    Failed(Failure),
+    Cancelled,
+}
+
+/// Log records that are committed together.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogBatch {
+    pub at: Timestamp,
+    pub execution: Option<ExecutionId>,
+    pub records: Vec<Record>,
+    /// How much of a turn's output is in the log with these records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read: Option<(TurnId, Offsets)>,
+}
+
+/// Byte positions in a process's output files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offsets {
+    pub stdout: u64,
+    pub stderr: u64,
+}

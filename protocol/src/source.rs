@@ -1,0 +1,188 @@
+//! Where a run's files come from.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::ids::ObjectId;
+use crate::plan::ConnectionKey;
+use crate::text::{Label, checked_text, is_printable};
+
+checked_text!(Repository, "`owner/name` or a Git URL, not starting with `-`", |text| {
+    text.len() <= 2048 && is_printable(text, 2048) && !text.starts_with('-')
+});
+
+checked_text!(Branch, "a valid Git branch name", |text| {
+    let is_part =
+        |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    is_printable(text, 256)
+        && text.split('/').all(is_part)
+        && !text.starts_with('-')
+        && !text.ends_with('.')
+        && !text.contains([' ', '~', '^', ':', '?', '*', '[', '\\'])
+        && !["..", "@{"].iter().any(|forbidden| text.contains(forbidden))
+});
+
+/// One commit of a Git repository, and the branch that work on it is meant for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// `owner/name` on GitHub, or the URL that `remote` also gives.
+    pub repository: Repository,
+    pub branch: Branch,
+    pub revision: ObjectId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Remote>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Remote {
+    pub url: Repository,
+    /// The connection that holds the Git credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection: Option<ConnectionKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forge: Option<Forge>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Forge {
+    pub provider: Label,
+    pub repository: Repository,
+}
+
+/// A repository's address, in one of the forms that may be handed to Git.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Address {
+    Https(Url),
+    Ssh(String),
+    Folder(PathBuf),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum BadAddress {
+    #[error(
+        "the repository must be `owner/name`, an `https://` or `ssh://` URL, `user@host:path`, \
+         or an absolute path"
+    )]
+    Form,
+    #[error("the repository's URL holds a password or a query; use `--source-connection` instead")]
+    Credentials,
+}
+
+impl Source {
+    pub fn address(&self) -> Result<Address, BadAddress> {
+        self.remote.as_ref().map_or(&self.repository, |remote| &remote.url).address()
+    }
+}
+
+impl Repository {
+    pub fn address(&self) -> Result<Address, BadAddress> {
+        let text = self.as_str();
+        if text.starts_with('/') {
+            return Ok(Address::Folder(text.into()));
+        }
+        if text.contains("://") {
+            return address_of_url(Url::parse(text).map_err(|_| BadAddress::Form)?);
+        }
+        if let Some((login, path)) = text.split_once(':') {
+            let is_plain = login.splitn(2, '@').all(is_word) && !path.starts_with([':', '-']);
+            let is_ssh = is_plain && login != "file" && !path.is_empty();
+            return is_ssh.then(|| Address::Ssh(text.into())).ok_or(BadAddress::Form);
+        }
+        match text.split_once('/') {
+            Some((owner, name)) if is_word(owner) && !owner.contains('.') && is_word(name) => {
+                let name = name.trim_end_matches(".git");
+                let url = Url::parse(&format!("https://github.com/{owner}/{name}.git"));
+                url.map(Address::Https).map_err(|_| BadAddress::Form)
+            }
+            _ => Err(BadAddress::Form),
+        }
+    }
+}
+
+fn address_of_url(url: Url) -> Result<Address, BadAddress> {
+    if url.password().is_some() || url.query().is_some() {
+        return Err(BadAddress::Credentials);
+    }
+    let is_plain_login = url.username().is_empty() || is_word(url.username());
+    let is_plain_host = url.host_str().is_some_and(|host| host.starts_with('[') || is_word(host));
+    match url.scheme() {
+        "https" => Ok(Address::Https(url)),
+        "ssh" if is_plain_login && is_plain_host => Ok(Address::Ssh(url.into())),
+        "file" => url.to_file_path().map(Address::Folder).map_err(|()| BadAddress::Form),
+        _ => Err(BadAddress::Form),
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    text.starts_with(|first| first != '-')
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+}
+
+impl Address {
+    pub fn is_github(&self) -> bool {
+        matches!(self, Self::Https(url) if url.host_str() == Some("github.com"))
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Https(url) => url.fmt(formatter),
+            Self::Ssh(address) => address.fmt(formatter),
+            Self::Folder(path) => path.display().fmt(formatter),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn address(text: &str) -> Option<Address> {
+        text.parse::<Repository>().ok()?.address().ok()
+    }
+
+    #[test]
+    fn each_usual_form_is_read() {
+        assert_eq!(address("acme/app").unwrap().to_string(), "https://github.com/acme/app.git");
+        assert!(matches!(address("https://git.example:8443/a/b.git"), Some(Address::Https(_))));
+        assert!(matches!(address("git@git.example:a/b.git"), Some(Address::Ssh(_))));
+        assert!(matches!(address("ssh://git@[::1]:2222/a/b.git"), Some(Address::Ssh(_))));
+        assert_eq!(address("file:///srv/app"), Some(Address::Folder("/srv/app".into())));
+    }
+
+    #[test]
+    fn nothing_that_git_or_ssh_would_run_or_read_as_an_option_is_an_address() {
+        for hostile in [
+            "--upload-pack=touch x",
+            "ext::sh -c touch% x",
+            "ext::x://y",
+            "fd::7",
+            "ssh://-oProxyCommand=x/a",
+            "ssh://-x@host/a",
+            "git@-oProxyCommand=x:a",
+            "host:-a",
+            "file:/etc",
+            "../app",
+            "http://git.example/a",
+            "git://git.example/a",
+            "https://me:secret@git.example/a",
+        ] {
+            assert_eq!(address(hostile), None, "{hostile}");
+        }
+    }
+
+    #[test]
+    fn branches_follow_the_rules_of_git() {
+        assert!("feature/é-1.x".parse::<Branch>().is_ok());
+        for bad in ["-f", "a..b", "a b", "a:b", "a/", "/a", "a.lock", "a/.b", "a@{1}", "a*", ""] {
+            assert!(bad.parse::<Branch>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A request to start a run. Its public part is stored as it is; its secrets never are.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::graph::Graph;
+use crate::ids::RunId;
+use crate::plan::{Argument, ConnectionKey, Connections, RuntimePlan, Variable};
+use crate::source::Source;
+use crate::text::Label;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Submit {
+    /// A lower-case UUIDv7. The target picks one if there is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<RunId>,
+    pub submission: Submission,
+    /// Secret values, by connection key and variable name.
+    #[serde(default)]
+    pub connections: ConnectionValues,
+    /// For checking the source out and pushing to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git_credentials: Option<GitCredentials>,
+    /// Stands in for `gitCredentials` when the source is on github.com.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub github_token: Option<Secret>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Submission {
+    pub title: Label,
+    pub graph: Graph,
+    pub initial_input: Value,
+    pub runtime: RuntimePlan,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
+    /// A run with no source starts in an empty folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    /// Submitting the same thing again under this key gives the first run's id.
+    pub submission_key: Label,
+}
+
+/// How a run's containers and workspace are prepared.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Environment {
+    /// A Bash script, run as root before checkout. What it installs is in every container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<Argument>,
+    /// A Bash script, run in the workspace before the first node. Its services stay up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup: Option<Argument>,
+    /// Public values for both hooks and every node.
+    #[serde(default)]
+    pub variables: BTreeMap<Variable, Argument>,
+    /// Secrets for the hooks alone.
+    #[serde(default)]
+    pub connections: Connections,
+}
+
+pub type ConnectionValues = BTreeMap<ConnectionKey, BTreeMap<Variable, Secret>>;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[serde(deny_unknown_fields)]
+pub enum GitCredentials {
+    Https { username: Secret, password: Secret },
+    Ssh { private_key: Secret, known_hosts: Secret },
+}
+
+impl GitCredentials {
+    pub const HTTPS_FIELDS: [&str; 2] = ["GIT_USERNAME", "GIT_PASSWORD"];
+    pub const SSH_FIELDS: [&str; 2] = ["GIT_SSH_PRIVATE_KEY", "GIT_SSH_KNOWN_HOSTS"];
+
+    pub fn for_github(token: Secret) -> Self {
+        Self::Https { username: Secret::new("x-access-token"), password: token }
+    }
+}
+
+/// The secrets of an admitted run: those that something in it declares, and no others.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Secrets {
+    pub connections: ConnectionValues,
+    pub git: Option<GitCredentials>,
+}
+
+/// Text that is never printed: no NUL, 65,536 bytes at most.
+#[derive(Clone, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("[redacted]")
+    }
+}
+
+// By hand, since serde's own messages quote the value.
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) if text.len() <= 65_536 && !text.contains('\0') => Ok(Self(text)),
+            _ => Err(serde::de::Error::custom(
+                "a secret is a string with no NUL, 65,536 bytes at most",
+            )),
+        }
+    }
+}
