@@ -1,4 +1,8 @@
 //! Checks a graph and decides what runs next. Nothing here has I/O, a clock or async.
 
 pub mod check;
+mod machine;
+pub mod run;
+pub mod simulate;
+pub mod templates;
 mod value;

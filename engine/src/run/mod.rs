@@ -1,0 +1,196 @@
+//! A run as a fold over its facts: `apply` takes one and returns the decisions that follow.
+
+mod execution;
+mod tally;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::ledger::{Abort, Conversation, Decision, Fact, Turn};
+use zeroshot_protocol::status::{ActiveExecution, RunResult, Status};
+use zeroshot_protocol::text::Name;
+use zeroshot_protocol::time::Timestamp;
+
+use self::execution::{Attempt, Execution, Rules};
+use self::tally::Tally;
+use crate::check::Admitted;
+use crate::machine::{Advance, Fault, Machine, Terminal};
+
+/// Keeps a status within the 64 KiB that the released client reads.
+const MOST_SHOWN_EXECUTIONS: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Queued,
+    /// The source is being checked out and the hooks run.
+    Preparing,
+    Working,
+    /// The result is known, and what the run started is being removed.
+    Clearing,
+    Finished,
+}
+
+pub struct Run {
+    admitted: Arc<Admitted>,
+    rules: HashMap<Name, Arc<Rules>>,
+    machine: Machine,
+    stage: Stage,
+    is_stopping: bool,
+    /// Known before it is announced, while cancelled executions are still ending.
+    result: Option<RunResult>,
+    live: BTreeMap<ExecutionId, Execution>,
+    /// Attempts that wait until no cancelled execution can still write to the workspace.
+    held: Vec<Attempt>,
+    begun: u32,
+    /// What a `node_instance` agent resumes, by node and map item.
+    conversations: HashMap<(Name, Vec<usize>), Conversation>,
+    tree: Option<ObjectId>,
+    pushed: Option<ObjectId>,
+    tally: Tally,
+    decisions: Vec<Decision>,
+}
+
+impl Run {
+    pub fn new(admitted: Arc<Admitted>) -> Self {
+        let rules = admitted.graph().executables().map(|node| {
+            (node.name.clone(), Arc::new(Rules::new(node, admitted.plan().nodes.get(&node.name))))
+        });
+        Self {
+            rules: rules.collect(),
+            admitted,
+            machine: Machine::default(),
+            stage: Stage::Queued,
+            is_stopping: false,
+            result: None,
+            live: BTreeMap::new(),
+            held: Vec::new(),
+            begun: 0,
+            conversations: HashMap::new(),
+            tree: None,
+            pushed: None,
+            tally: Tally::default(),
+            decisions: Vec::new(),
+        }
+    }
+
+    /// A fact that no longer matters, such as a stop after the result, changes nothing.
+    pub fn apply(&mut self, at: Timestamp, fact: &Fact) -> Vec<Decision> {
+        match (self.stage, fact) {
+            (Stage::Queued, Fact::Claimed) => self.stage = Stage::Preparing,
+            (Stage::Preparing, Fact::Prepared(prepared)) => {
+                self.stage = Stage::Working;
+                self.tree = Some(prepared.tree.clone());
+                let advance = self.machine.start(self.admitted.graph(), self.admitted.input());
+                self.follow(advance);
+            }
+            (Stage::Working, Fact::TurnEnded { execution, report }) => {
+                self.end_turn(*execution, report);
+            }
+            (_, Fact::StopRequested) if self.result.is_none() => {
+                self.is_stopping = true;
+                self.end_early(RunResult::Failed {
+                    reason: Name::known("force_stopped"),
+                    context: None,
+                });
+            }
+            (_, Fact::Aborted { reason, message }) if self.result.is_none() => {
+                self.abort(*reason, message);
+            }
+            (Stage::Clearing, Fact::Cleared) => self.stage = Stage::Finished,
+            _ => {}
+        }
+        self.release(at);
+        std::mem::take(&mut self.decisions)
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// The turns that should be running now.
+    pub fn turns(&self) -> impl Iterator<Item = &Turn> {
+        self.live.values().map(|execution| &execution.turn)
+    }
+
+    /// Whether a live execution should be stopped. Its turn must still report.
+    pub fn is_cancelled(&self, execution: ExecutionId) -> bool {
+        self.live.get(&execution).is_some_and(|execution| execution.is_cancelled)
+    }
+
+    /// Whether a live or later turn can still be part of the conversation.
+    pub fn remembers(&self, opened_by: ExecutionId) -> bool {
+        let live = self.turns().map(|turn| &turn.conversation);
+        live.chain(self.conversations.values()).any(|known| known.opened_by == opened_by)
+    }
+
+    pub fn status(&self) -> Status {
+        let active = self
+            .turns()
+            .take(MOST_SHOWN_EXECUTIONS)
+            .map(|turn| ActiveExecution { execution: turn.id.execution, node: turn.node.clone() });
+        match (self.stage, &self.result) {
+            (Stage::Queued, _) => Status::Admitted,
+            (Stage::Finished, Some(result)) => Status::Finished {
+                terminal_result: result.clone(),
+                metadata: self.tally.metadata(),
+            },
+            _ if self.is_stopping => Status::Stopping { active_executions: active.collect() },
+            _ => Status::Running { active_executions: active.collect() },
+        }
+    }
+
+    fn follow(&mut self, advance: Result<Advance, Fault>) {
+        let Advance { started, dropped, terminal } = match advance {
+            Ok(advance) => advance,
+            Err(fault) => return self.abort(Abort::RuntimeFailed, &fault.to_string()),
+        };
+        self.held.extend(started.into_iter().map(Attempt::first));
+        if !dropped.is_empty() {
+            let dropped: std::collections::HashSet<_> = dropped.into_iter().collect();
+            self.cancel(|attempt| dropped.contains(&attempt.visit.id));
+        }
+        self.result = terminal.map(|terminal| match terminal {
+            Terminal::Succeeded(output) => RunResult::Succeeded { output },
+            Terminal::Failed(reason) => self.tally.failure(reason, None),
+        });
+    }
+
+    fn abort(&mut self, reason: Abort, message: &str) {
+        self.end_early(self.tally.failure(reason.reason(), Some(message)));
+    }
+
+    fn end_early(&mut self, result: RunResult) {
+        self.result = Some(result);
+        self.cancel(|_| true);
+    }
+
+    fn cancel(&mut self, is_unwanted: impl Fn(&Attempt) -> bool) {
+        self.held.retain(|attempt| !is_unwanted(attempt));
+        for (id, execution) in &mut self.live {
+            if !execution.is_cancelled && is_unwanted(&execution.attempt) {
+                execution.is_cancelled = true;
+                self.decisions.push(Decision::Cancel { execution: *id });
+            }
+        }
+    }
+
+    /// Begins the held attempts or announces the result, once every cancelled execution has ended.
+    fn release(&mut self, at: Timestamp) {
+        if self.live.values().any(|execution| execution.is_cancelled) {
+            return;
+        }
+        for attempt in std::mem::take(&mut self.held) {
+            self.begin(at, attempt);
+        }
+        if let Some(result) = &self.result
+            && !matches!(self.stage, Stage::Clearing | Stage::Finished)
+        {
+            self.stage = Stage::Clearing;
+            self.decisions.push(Decision::Conclude { result: result.clone() });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

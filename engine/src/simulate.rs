@@ -1,0 +1,196 @@
+//! Plays a run through the real engine, with scripted answers in place of agents.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::ledger::{Decision, Ending, Fact, NodeError, Outcome, Prepared};
+use zeroshot_protocol::status::RunResult;
+use zeroshot_protocol::text::Name;
+use zeroshot_protocol::time::Timestamp;
+
+use crate::check::Admitted;
+use crate::run::Run;
+
+/// What each node answers.
+pub type Script = BTreeMap<Name, Part>;
+
+/// One line for each execution; the last one repeats.
+#[derive(Debug, Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "a list of outcomes, or `key` and `items` with a list for each map item")]
+pub enum Part {
+    Lines(Vec<Line>),
+    /// Lines for each value of the input field `key`.
+    ByItem {
+        key: String,
+        items: BTreeMap<String, Vec<Line>>,
+    },
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Line {
+    error: Option<NodeError>,
+    #[serde(default)]
+    hang: bool,
+    /// How many executions of other nodes must end first.
+    #[serde(default)]
+    after: BTreeMap<Name, usize>,
+    /// `output`, and for a verifier `signals` and `diagnostic`.
+    #[serde(flatten)]
+    answer: Map<String, Value>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Simulation {
+    pub result: RunResult,
+    pub nodes: BTreeMap<Name, Vec<Played>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Played {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub item: Vec<usize>,
+    pub attempt: u64,
+    pub input: Value,
+    /// `ok`, `cancelled` or an error label.
+    pub ended: &'static str,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("the script names `{0}`, which is no step or verifier of the graph")]
+    UnknownNode(Name),
+    #[error("`{node}` runs with the input {input}, and the script has no outcome for that")]
+    NoLine { node: Name, input: Value },
+    #[error("the run never ends: `{0}` hangs or waits, and has no `timeoutMs`")]
+    Stuck(Name),
+}
+
+pub fn simulate(admitted: Admitted, script: &Script) -> Result<Simulation, Error> {
+    let nodes = admitted.graph().executables();
+    let is_verifier: HashMap<_, _> =
+        nodes.map(|node| (node.name.clone(), node.is_verifier())).collect();
+    if let Some(unknown) = script.keys().find(|name| !is_verifier.contains_key(*name)) {
+        return Err(Error::UnknownNode(unknown.clone()));
+    }
+    let mut stage = Stage {
+        script,
+        is_verifier,
+        run: Run::new(Arc::new(admitted)),
+        now: Timestamp(0),
+        begun: HashMap::new(),
+        ended: HashMap::new(),
+        cast: Vec::new(),
+    };
+    stage.run.apply(stage.now, &Fact::Claimed);
+    let tree = ObjectId::known("4b825dc642cb6eb9a060e54bf8d69288fbee4904");
+    let mut fact = Fact::Prepared(Prepared { tree, image: None });
+    loop {
+        if let Some(result) = stage.apply(&fact)? {
+            return Ok(Simulation { result, nodes: stage.into_nodes() });
+        }
+        let (execution, outcome) = stage.next_outcome()?;
+        fact = Fact::TurnEnded { execution, report: outcome.into() };
+    }
+}
+
+struct Stage<'a> {
+    script: &'a Script,
+    is_verifier: HashMap<Name, bool>,
+    run: Run,
+    now: Timestamp,
+    /// Executions so far, by node and the item's key in the script.
+    begun: HashMap<(Name, String), usize>,
+    ended: HashMap<Name, usize>,
+    /// Every execution, in the order of their ids.
+    cast: Vec<(Name, &'a Line, Played)>,
+}
+
+impl<'a> Stage<'a> {
+    fn apply(&mut self, fact: &Fact) -> Result<Option<RunResult>, Error> {
+        for decision in self.run.apply(self.now, fact) {
+            match decision {
+                Decision::Begin { node, item, attempt, input, .. } => {
+                    let line = self.next_line(&node, &input)?;
+                    self.cast.push((node, line, Played { item, attempt, input, ended: "" }));
+                }
+                Decision::Settle { execution, node, ending } => {
+                    *self.ended.entry(node).or_default() += 1;
+                    self.cast[index(execution)].2.ended = match ending {
+                        Ending::Ok { .. } => "ok",
+                        Ending::Failed(failure) => failure.error.label(),
+                        Ending::Cancelled => "cancelled",
+                    };
+                }
+                Decision::Conclude { result } => return Ok(Some(result)),
+                Decision::Correct { .. } | Decision::Cancel { .. } => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_line(&mut self, node: &Name, input: &Value) -> Result<&'a Line, Error> {
+        let (item, lines) = match self.script.get(node) {
+            Some(Part::ByItem { key, items }) => {
+                let item =
+                    input[key].as_str().map_or_else(|| input[key].to_string(), str::to_owned);
+                let lines = items.get(&item);
+                (item, lines)
+            }
+            Some(Part::Lines(lines)) => (String::new(), Some(lines)),
+            None => (String::new(), None),
+        };
+        let count = self.begun.entry((node.clone(), item)).or_default();
+        let line = lines.and_then(|lines| lines.get(*count).or(lines.last()));
+        *count += 1;
+        line.ok_or_else(|| Error::NoLine { node: node.clone(), input: input.clone() })
+    }
+
+    /// Cancelled executions end first, then the oldest that can. Time passes only when none can.
+    fn next_outcome(&mut self) -> Result<(ExecutionId, Outcome), Error> {
+        let live = || self.run.turns().map(|turn| turn.id.execution);
+        if let Some(cancelled) = live().find(|execution| self.run.is_cancelled(*execution)) {
+            return Ok((cancelled, Outcome::Cancelled));
+        }
+        if let Some(ready) =
+            live().find_map(|execution| Some((execution, self.outcome(execution)?)))
+        {
+            return Ok(ready);
+        }
+        let first_due =
+            self.run.turns().min_by_key(|turn| (turn.deadline.is_none(), turn.deadline));
+        let turn = first_due.expect("a run without a result has a live execution");
+        self.now = turn.deadline.ok_or_else(|| Error::Stuck(turn.node.clone()))?;
+        Ok((turn.id.execution, Outcome::failed(NodeError::Timeout, "as scripted")))
+    }
+
+    fn outcome(&self, execution: ExecutionId) -> Option<Outcome> {
+        let (node, line, _) = &self.cast[index(execution)];
+        let has_ended = |(node, count)| self.ended.get(node).unwrap_or(&0) >= count;
+        if line.hang || !line.after.iter().all(has_ended) {
+            return None;
+        }
+        match line.error {
+            Some(NodeError::Timeout) => None,
+            Some(error) => Some(Outcome::failed(error, "as scripted")),
+            None if self.is_verifier[node] => Some(Outcome::Answered(line.answer.clone().into())),
+            None => Some(Outcome::Answered(line.answer.get("output").cloned().unwrap_or_default())),
+        }
+    }
+
+    fn into_nodes(mut self) -> BTreeMap<Name, Vec<Played>> {
+        self.cast.sort_by(|(.., one), (.., other)| one.item.cmp(&other.item));
+        let mut nodes = BTreeMap::<_, Vec<_>>::new();
+        for (node, _, played) in self.cast {
+            nodes.entry(node).or_default().push(played);
+        }
+        nodes
+    }
+}
+
+fn index(execution: ExecutionId) -> usize {
+    execution.0 as usize - 1
+}
