@@ -1,0 +1,22 @@
+# The default image for a run's containers: Git, everyday tools and the agent CLIs.
+# A target builds it on first need. To build it by hand:
+#
+#   docker build --build-arg BASE=zeroshot-base --tag my-run - < deploy/run.Dockerfile
+ARG BASE=debian:bookworm-slim
+
+# The makers of both CLIs publish them on PyPI, which spares the image Node.js.
+FROM ${BASE} AS agents
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates python3-pip \
+    && pip install --no-cache-dir --no-deps --progress-bar off --target /opt/agents \
+        claude-agent-sdk==0.2.205 openai-codex-cli-bin==0.173.0
+
+FROM ${BASE}
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends \
+        ca-certificates curl git jq make openssh-client procps python3 ripgrep \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=agents /opt/agents/claude_agent_sdk/_bundled/claude /usr/local/bin/claude
+# Codex needs the helper programs that lie beside it.
+COPY --from=agents /opt/agents/codex_cli_bin /opt/codex
+RUN ln -s /opt/codex/bin/codex /usr/local/bin/codex

@@ -1,0 +1,118 @@
+//! One run of `git`, cut off from the host's configuration.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, bail};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use zeroshot_protocol::ids::ObjectId;
+
+const INHERITED: [&str; 5] = ["PATH", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"];
+const CONFIGURATION: [&str; 5] = [
+    // Runs borrow a mirror's objects, so none may ever be pruned.
+    "gc.auto=0",
+    "maintenance.auto=false",
+    // Containers read the object stores as another user.
+    "core.sharedRepository=0644",
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=300",
+];
+
+pub struct Git {
+    command: Command,
+    input: Vec<u8>,
+}
+
+impl Git {
+    pub fn new(repository: &Path) -> Self {
+        let mut command = Command::new("git");
+        command
+            .env_clear()
+            .envs(INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .env("GIT_DIR", repository)
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_ATTR_NOSYSTEM", "1")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .args(CONFIGURATION.into_iter().flat_map(|setting| ["-c", setting]))
+            .current_dir(repository);
+        Self { command, input: Vec::new() }
+    }
+
+    pub fn work_tree(mut self, folder: &Path, index: &Path) -> Self {
+        self.command.current_dir(folder).env("GIT_WORK_TREE", folder).env("GIT_INDEX_FILE", index);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn input(self, input: Vec<u8>) -> Self {
+        Self { input, ..self }
+    }
+
+    /// Returns stdout. Dropping the future kills Git and its helpers.
+    pub async fn run(mut self, arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
+        let command = self.command.args(arguments).process_group(0);
+        let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().context("cannot run `git`; install it on the target")?;
+        let mut group = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+        let mut stdin = child.stdin.take().context("Git has no stdin")?;
+        // If Git stops reading, its exit status says why.
+        let writing = async move { stdin.write_all(&self.input).await };
+        let (_, output) = tokio::join!(writing, child.wait_with_output());
+        group.0 = None;
+        let output = output?;
+        if !output.status.success() {
+            bail!("git {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr).trim());
+        }
+        Ok(output.stdout)
+    }
+
+    pub async fn object_id(self, arguments: &[&str]) -> anyhow::Result<ObjectId> {
+        Ok(String::from_utf8(self.run(arguments).await?)?.trim().parse()?)
+    }
+}
+
+struct KillOnDrop(Option<Pid>);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+/// The items of `-z` output.
+pub fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|item| !item.is_empty())
+}
+
+/// Lays out an empty repository, which is quicker than `git init` and brings no templates.
+pub fn create_repository(folder: &Path, branch: &str, borrowed: &[&Path]) -> std::io::Result<()> {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+    for inner in ["objects/info", "objects/pack", "refs/heads", "info"] {
+        fs::create_dir_all(folder.join(inner))?;
+    }
+    let alternates: String =
+        borrowed.iter().map(|objects| format!("{}\n", objects.display())).collect();
+    fs::write(folder.join("objects/info/alternates"), alternates)?;
+    for readable in ["objects", "objects/info", "objects/pack", "objects/info/alternates"] {
+        fs::set_permissions(folder.join(readable), fs::Permissions::from_mode(0o755))?;
+    }
+    fs::write(folder.join("HEAD"), format!("ref: refs/heads/{branch}\n"))
+}
+
+/// Sets a ref by renaming a file into place, which leaves no lock behind if the server is killed.
+pub fn set_ref(repository: &Path, name: &str, target: &ObjectId) -> std::io::Result<()> {
+    let (draft, file) = (repository.join("ref.draft"), repository.join(name));
+    std::fs::create_dir_all(file.parent().unwrap_or(repository))?;
+    std::fs::write(&draft, format!("{target}\n"))?;
+    std::fs::rename(draft, file)
+}

@@ -1,0 +1,18 @@
+//! Workspaces as Git trees, by way of the `git` program.
+//!
+//! An agent may write any `.git`, so Git is never run with one from a workspace, nor with the
+//! host's own configuration.
+
+mod command;
+mod ignored;
+mod mirror;
+mod remote;
+mod repository;
+mod snapshot;
+
+pub use mirror::{FetchError, Mirrors};
+pub use remote::{Remote, list_refs};
+pub use repository::Repository;
+
+#[cfg(test)]
+mod tests;

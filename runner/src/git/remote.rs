@@ -1,0 +1,109 @@
+//! Talking to a run's source with the run's own credentials, and never with the server's.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use zeroshot_protocol::source::Address;
+use zeroshot_protocol::submission::GitCredentials;
+
+use super::command::Git;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+const CREDENTIAL_HELPER: &str =
+    r#"!f() { printf 'username=%s\npassword=%s\n' "$SOURCE_USERNAME" "$SOURCE_PASSWORD"; }; f"#;
+
+const SSH: &str = r#"ssh -F /dev/null -o BatchMode=yes -o ConnectTimeout=20 \
+    -o ServerAliveInterval=60 -o IdentitiesOnly=yes -o IdentityAgent=none -i "$SOURCE_SSH/key" \
+    -o StrictHostKeyChecking=yes -o GlobalKnownHostsFile=/dev/null \
+    -o "UserKnownHostsFile=\"$SOURCE_SSH/known_hosts\"""#;
+
+pub struct Remote {
+    pub address: Address,
+    pub credentials: Option<GitCredentials>,
+    pub authorities: Option<PathBuf>,
+    /// A private folder, where an SSH key lies while Git needs it.
+    pub scratch: PathBuf,
+}
+
+/// What `git ls-remote --symref` says of `wanted`, asked as a run with these credentials would.
+pub async fn list_refs(
+    address: Address,
+    credentials: GitCredentials,
+    authorities: Option<PathBuf>,
+    wanted: &str,
+) -> anyhow::Result<String> {
+    let scratch = tempfile::tempdir()?;
+    let remote = Remote {
+        address,
+        credentials: Some(credentials),
+        authorities,
+        scratch: scratch.path().into(),
+    };
+    remote.list(wanted).await
+}
+
+impl Remote {
+    pub(super) async fn list(&self, wanted: &str) -> anyhow::Result<String> {
+        let listing = self.run(&self.scratch, &["ls-remote", "--symref"], wanted);
+        let listing = tokio::time::timeout(PATIENCE, listing).await;
+        Ok(String::from_utf8_lossy(&listing.context("the remote gave no answer in 30 seconds")??)
+            .into())
+    }
+
+    /// Runs `git COMMAND... -- ADDRESS REFS...`.
+    pub(super) async fn run(
+        &self,
+        repository: &Path,
+        command: &[&str],
+        refs: &str,
+    ) -> anyhow::Result<Vec<u8>> {
+        let mut git = Git::new(repository).env("GIT_ALLOW_PROTOCOL", self.protocol());
+        if let Some(authorities) = &self.authorities {
+            git = git.env("GIT_SSL_CAINFO", authorities);
+        }
+        let ssh_files = tempfile::tempdir_in(&self.scratch)?;
+        match (&self.address, &self.credentials) {
+            (Address::Https(url), Some(GitCredentials::Https { username, password })) => {
+                // Bound to the origin, so that a redirect to another host gets nothing.
+                let key = format!("credential.{}.helper", url.origin().ascii_serialization());
+                git = git
+                    .env("GIT_CONFIG_COUNT", "1")
+                    .env("GIT_CONFIG_KEY_0", key)
+                    .env("GIT_CONFIG_VALUE_0", CREDENTIAL_HELPER)
+                    .env("SOURCE_USERNAME", username.expose().trim())
+                    .env("SOURCE_PASSWORD", password.expose().trim_end_matches(['\r', '\n']));
+            }
+            (Address::Ssh(_), Some(GitCredentials::Ssh { private_key, known_hosts })) => {
+                write_for_ssh(&ssh_files.path().join("key"), private_key.expose())?;
+                write_for_ssh(&ssh_files.path().join("known_hosts"), known_hosts.expose())?;
+                git = git
+                    .env("GIT_SSH_COMMAND", SSH)
+                    .env("GIT_SSH_VARIANT", "ssh")
+                    .env("SOURCE_SSH", ssh_files.path());
+            }
+            (Address::Ssh(_), _) => anyhow::bail!("an SSH source needs an SSH key"),
+            _ => {}
+        }
+        let address = self.address.to_string();
+        git.run(&[command, &["--", &address, refs]].concat()).await
+    }
+
+    fn protocol(&self) -> &'static str {
+        match self.address {
+            Address::Https(_) => "https",
+            Address::Ssh(_) => "ssh",
+            Address::Folder(_) => "file",
+        }
+    }
+}
+
+/// SSH refuses a key with Windows line ends, or without the last one, which `$(cat key)` drops.
+fn write_for_ssh(path: &Path, text: &str) -> std::io::Result<()> {
+    let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    text.trim().lines().try_for_each(|line| writeln!(file, "{line}"))
+}

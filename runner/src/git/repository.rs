@@ -1,0 +1,123 @@
+//! A run's own repository: its snapshots, the folders checked out from them, and what it pushes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::source::Source;
+use zeroshot_protocol::time::Timestamp;
+
+use super::Remote;
+use super::command::{Git, create_repository, set_ref};
+use crate::folders;
+
+const EMPTY_TREE: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
+const AUTHOR: (&str, &str) = ("Zeroshot", "zeroshot@localhost");
+/// A tree holds the very bytes that the writer left and the reviewer sees.
+const ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding\n";
+
+pub struct Repository {
+    pub folder: PathBuf,
+    /// The source, and the mirror that holds it.
+    pub base: Option<(Source, PathBuf)>,
+}
+
+impl Repository {
+    /// Makes the repository, and returns the tree that the run starts from.
+    pub async fn create(&self) -> anyhow::Result<ObjectId> {
+        let stores = self.object_stores();
+        let borrowed: Vec<_> = stores[1..].iter().map(PathBuf::as_path).collect();
+        create_repository(&self.folder, "main", &borrowed)?;
+        fs::write(self.folder.join("info/attributes"), ATTRIBUTES)?;
+        let Some((source, _)) = &self.base else {
+            return Ok(ObjectId::known(EMPTY_TREE));
+        };
+        set_ref(&self.folder, "refs/heads/main", &source.revision)?;
+        self.tree_of(&source.revision).await
+    }
+
+    /// The run's own objects, then the mirror's.
+    pub fn object_stores(&self) -> Vec<PathBuf> {
+        let mirror = self.base.as_ref().map(|(_, mirror)| mirror);
+        std::iter::once(&self.folder).chain(mirror).map(|store| store.join("objects")).collect()
+    }
+
+    /// Writes `tree` into a new folder, with a `.git` for the agent's own use: HEAD at the base,
+    /// `tree` staged, no remote and no hooks. The engine's index for the folder goes to `index`.
+    pub async fn check_out(
+        &self,
+        tree: &ObjectId,
+        folder: &Path,
+        index: &Path,
+    ) -> anyhow::Result<()> {
+        folders::create_private(folder)?;
+        let git = Git::new(&self.folder).work_tree(folder, index);
+        git.run(&["read-tree", "--reset", "-u", tree.as_str()]).await?;
+        self.furnish(&folder.join(".git"), index).context("cannot create the workspace's `.git`")
+    }
+
+    fn furnish(&self, git: &Path, index: &Path) -> std::io::Result<()> {
+        let source = self.base.as_ref().map(|(source, _)| source);
+        let branch = source.map_or("main", |source| source.branch.as_str());
+        let stores = self.object_stores();
+        create_repository(git, branch, &stores.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
+        if let Some(source) = source {
+            set_ref(git, &format!("refs/heads/{branch}"), &source.revision)?;
+        }
+        let (name, email) = AUTHOR;
+        let config = format!(
+            "[core]\nrepositoryformatversion = 0\n[user]\nname = {name}\nemail = {email}\n"
+        );
+        fs::write(git.join("config"), config)?;
+        fs::write(git.join("info/attributes"), ATTRIBUTES)?;
+        // Git compares the index's time with its files' to know which it must read again.
+        fs::copy(index, git.join("index"))?;
+        fs::File::open(git.join("index"))?.set_modified(index.metadata()?.modified()?)
+    }
+
+    /// Keeps a snapshot findable, under `refs/checkpoints/`.
+    pub fn keep(&self, name: &str, tree: &ObjectId) -> anyhow::Result<()> {
+        Ok(set_ref(&self.folder, &format!("refs/checkpoints/{name}"), tree)?)
+    }
+
+    /// The commit of `tree` on `parent`, or `parent` itself if it has that tree. The same
+    /// arguments give the same commit, so a delivery that is repeated pushes nothing new.
+    pub async fn commit(
+        &self,
+        tree: &ObjectId,
+        parent: &ObjectId,
+        message: &str,
+        at: Timestamp,
+    ) -> anyhow::Result<ObjectId> {
+        if self.tree_of(parent).await? == *tree {
+            return Ok(parent.clone());
+        }
+        let mut git = Git::new(&self.folder).input(message.replace('\0', " ").into_bytes());
+        for role in ["AUTHOR", "COMMITTER"] {
+            git = git
+                .env(&format!("GIT_{role}_NAME"), AUTHOR.0)
+                .env(&format!("GIT_{role}_EMAIL"), AUTHOR.1)
+                .env(&format!("GIT_{role}_DATE"), format!("@{} +0000", at.0 / 1000));
+        }
+        git.object_id(&["commit-tree", tree.as_str(), "-p", parent.as_str()]).await
+    }
+
+    /// Moves the remote's branch to `commit`, if it is at `expected`, or absent when that is `None`.
+    pub async fn push(
+        &self,
+        remote: &Remote,
+        branch: &str,
+        commit: &ObjectId,
+        expected: Option<&ObjectId>,
+    ) -> anyhow::Result<()> {
+        let expected = expected.map_or("", ObjectId::as_str);
+        let lease = format!("--force-with-lease=refs/heads/{branch}:{expected}");
+        let refspec = format!("{commit}:refs/heads/{branch}");
+        remote.run(&self.folder, &["push", "--quiet", &lease], &refspec).await.map(drop)
+    }
+
+    async fn tree_of(&self, commit: &ObjectId) -> anyhow::Result<ObjectId> {
+        Git::new(&self.folder).object_id(&["rev-parse", &format!("{commit}^{{tree}}")]).await
+    }
+}

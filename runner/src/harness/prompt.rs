@@ -1,0 +1,43 @@
+//! What an agent is told. It opens with our own text: a CLI reads a leading `/` as a command.
+
+use zeroshot_protocol::graph::Executable;
+use zeroshot_protocol::ledger::Turn;
+
+const UNATTENDED: &str = "\
+This is an automated run. Nobody is watching and nobody can answer a question, so make reasonable \
+decisions yourself and finish the job in this turn. Processes that you start end when you answer.";
+
+const WRITER: &str = "\
+You work in the current folder, which is a Git checkout with no remote. The files that you leave \
+there, apart from ignored ones, are your work. They are recorded for you: do not commit or push.";
+
+const JUDGE: &str = "\
+The current folder is your own copy of the work to judge. HEAD is the commit that the run started \
+from, and the work is staged on top of it, so `git diff --cached` shows all of it. Build, run and \
+edit freely: your copy is thrown away, and no edit of yours reaches the work. The project's guidance \
+for agents has not been loaded, because the work may have altered it; if there is any, read it as it \
+was, with `git show HEAD:AGENTS.md` or `git show HEAD:CLAUDE.md`.";
+
+pub fn prompt(node: &Executable, turn: &Turn) -> String {
+    let correction = turn.correction.as_ref().map(|fault| {
+        format!("Your answer could not be used: {fault}. Do not redo the work; answer again.\n\n")
+    });
+    let answer = format!(
+        "# Answer\n\nEnd with one JSON object, `{{\"response\": ...}}`, where `response` has the \
+         type below. A `?` marks an optional field.\n\n{}\n",
+        node.answer_type()
+    );
+    let correction = correction.unwrap_or_default();
+    if !correction.is_empty() && turn.conversation.id.is_some() {
+        return correction + &answer;
+    }
+    let role = if node.is_verifier() { JUDGE } else { WRITER };
+    let instructions = node.instructions.as_ref().map_or("", |text| text.as_str().trim());
+    let input = match turn.input.is_null() {
+        true => String::new(),
+        false => format!("# Input\n\n{:#}\n\n", turn.input),
+    };
+    format!(
+        "{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n{input}{correction}{answer}"
+    )
+}

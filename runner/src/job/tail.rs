@@ -1,0 +1,100 @@
+//! Reads the lines of a file that another process is still writing.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+const CHUNK_BYTES: u64 = 128 << 10;
+const MOST_LINE_BYTES: usize = 8 << 20;
+const OVERLONG: &str = "[a line of more than 8 MiB was left out]";
+
+pub struct Tail {
+    file: File,
+    /// How much has been read, the unfinished line included.
+    pub position: u64,
+    unfinished: Vec<u8>,
+    is_overlong: bool,
+}
+
+pub struct Line {
+    pub text: String,
+    /// The position just after it.
+    pub end: u64,
+}
+
+impl Tail {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let no_follow = OFlags::NOFOLLOW.bits().cast_signed();
+        let file = File::options().read(true).custom_flags(no_follow).open(path)?;
+        Ok(Self { file, position: 0, unfinished: Vec::new(), is_overlong: false })
+    }
+
+    /// The lines that the next chunk completes, or `None` if there is nothing new.
+    pub fn read(&mut self) -> io::Result<Option<Vec<Line>>> {
+        let mut chunk = Vec::new();
+        if (&self.file).take(CHUNK_BYTES).read_to_end(&mut chunk)? == 0 {
+            return Ok(None);
+        }
+        let mut lines = Vec::new();
+        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+            self.position += piece.len() as u64;
+            self.is_overlong |= self.unfinished.len() + piece.len() > MOST_LINE_BYTES;
+            if !self.is_overlong {
+                self.unfinished.extend(piece.strip_suffix(b"\n").unwrap_or(piece));
+            }
+            if piece.ends_with(b"\n") {
+                lines.push(self.take_line());
+            }
+        }
+        Ok(Some(lines))
+    }
+
+    /// A last line that the writer never finished.
+    pub fn rest(&mut self) -> Option<Line> {
+        (self.is_overlong || !self.unfinished.is_empty()).then(|| self.take_line())
+    }
+
+    fn take_line(&mut self) -> Line {
+        let bytes = std::mem::take(&mut self.unfinished);
+        let text = match std::mem::take(&mut self.is_overlong) {
+            true => OVERLONG.into(),
+            false => String::from_utf8_lossy(&bytes).into_owned(),
+        };
+        Line { text, end: self.position }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn drain(tail: &mut Tail) -> Vec<(String, u64)> {
+        let chunks = std::iter::from_fn(|| tail.read().unwrap());
+        chunks.flatten().map(|line| (line.text, line.end)).collect()
+    }
+
+    #[test]
+    fn a_line_is_given_once_it_is_whole_even_if_a_character_was_split() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let mut tail = Tail::open(file.path()).unwrap();
+        file.write_all(b"one\ncaf\xc3").unwrap();
+        assert_eq!(drain(&mut tail), [("one".into(), 4)]);
+        file.write_all(b"\xa9\nlast").unwrap();
+        assert_eq!(drain(&mut tail), [("café".into(), 10)]);
+        assert_eq!(tail.rest().unwrap().text, "last");
+    }
+
+    #[test]
+    fn an_overlong_line_is_left_out_and_the_next_is_kept() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(&vec![b'x'; MOST_LINE_BYTES + 1]).unwrap();
+        file.write_all(b"\nnext\n").unwrap();
+        let lines = drain(&mut Tail::open(file.path()).unwrap());
+        assert_eq!([&lines[0].0, &lines[1].0], [OVERLONG, "next"]);
+    }
+}

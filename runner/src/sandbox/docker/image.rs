@@ -1,0 +1,117 @@
+//! The images of runs: the operator's or the default one, and what `setup` makes of it.
+
+use std::collections::HashMap;
+
+use anyhow::Context;
+use bollard::models::ContainerConfig;
+use bollard::query_parameters::{
+    BuildImageOptionsBuilder, CommitContainerOptionsBuilder, CreateImageOptionsBuilder,
+    InspectImageOptions, RemoveImageOptions,
+};
+use futures_util::StreamExt;
+use sha2::{Digest, Sha256};
+use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::status::Speaker;
+
+use super::{Docker, explain, found};
+use crate::feed::Feed;
+use crate::job::Job;
+
+const DOCKERFILE: &str = include_str!("../../../../deploy/run.Dockerfile");
+const PUBLIC_BASE: &str = "debian:bookworm-slim";
+/// What `deploy/base-image.sh` makes.
+const LOCAL_BASE: &str = "zeroshot-base";
+const SETUP_IMAGES: &str = "zeroshot-setup";
+
+impl Docker {
+    /// The id of the image that runs start from, which is fetched or built if it is missing.
+    pub async fn ensure_image(&self, feed: &Feed) -> anyhow::Result<String> {
+        let base = match &self.settings.image_base {
+            Some(base) => base,
+            None if self.image_id(LOCAL_BASE).await?.is_some() => LOCAL_BASE,
+            None => PUBLIC_BASE,
+        };
+        let recipe = hex::encode(&Sha256::digest(format!("{base}\n{DOCKERFILE}"))[..6]);
+        let name = self.settings.image.clone().unwrap_or(format!("zeroshot-run:{recipe}"));
+        if let Some(id) = self.image_id(&name).await? {
+            return Ok(id);
+        }
+        feed.say(
+            Speaker::Image,
+            &format!("The image {name} is missing. Making it can take minutes."),
+        )
+        .await;
+        let _making = self.making.lock().await;
+        match self.image_id(&name).await? {
+            Some(id) => return Ok(id),
+            None if self.settings.image.is_some() => self.pull(&name).await.with_context(|| {
+                format!("cannot pull {name}; pull or build it on the target, or change `--image`")
+            })?,
+            None => self.build(&name, base, feed).await.with_context(|| {
+                format!(
+                    "cannot build the run image on {base}. With no image registry in reach, run \
+                     `deploy/base-image.sh` on the target and submit again"
+                )
+            })?,
+        }
+        self.image_id(&name).await?.with_context(|| format!("the image {name} has vanished"))
+    }
+
+    pub async fn image_id(&self, name: &str) -> anyhow::Result<Option<String>> {
+        let options = None::<InspectImageOptions>;
+        Ok(found(self.client().await?.inspect_image(name, options).await)?
+            .and_then(|image| image.id))
+    }
+
+    /// The name for what a `setup` hook makes. Runs with the same `recipe` share one image; an
+    /// image with none is private to its run, and goes with it.
+    pub fn setup_image(&self, run: &RunId, recipe: Option<&str>) -> String {
+        match recipe {
+            Some(recipe) => format!("{SETUP_IMAGES}:{}", hex::encode(Sha256::digest(recipe))),
+            None => format!("{SETUP_IMAGES}:{}-{run}", self.settings.server_id),
+        }
+    }
+
+    /// Saves an ended job's container as the image `name`, and returns its id.
+    pub async fn commit(&self, job: &Job, name: &str) -> anyhow::Result<String> {
+        let container = self.name(&job.run, &job.name);
+        let options = CommitContainerOptionsBuilder::new().container(&container).repo(name).build();
+        let committed =
+            self.client().await?.commit_container(options, ContainerConfig::default()).await;
+        Ok(committed.map_err(explain).context("cannot save the result of `setup`")?.id)
+    }
+
+    pub(super) async fn remove_private_image(&self, run: &RunId) -> anyhow::Result<()> {
+        let name = self.setup_image(run, None);
+        let options = None::<RemoveImageOptions>;
+        found(self.client().await?.remove_image(&name, options, None).await).map(drop)
+    }
+
+    async fn pull(&self, name: &str) -> anyhow::Result<()> {
+        // Without a tag, the engine would pull every tag there is.
+        let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
+        let name = if has_tag { name.to_owned() } else { format!("{name}:latest") };
+        let options = CreateImageOptionsBuilder::new().from_image(&name).build();
+        let mut steps = self.client().await?.create_image(Some(options), None, None);
+        while let Some(step) = steps.next().await {
+            step.map_err(explain)?;
+        }
+        Ok(())
+    }
+
+    async fn build(&self, name: &str, base: &str, feed: &Feed) -> anyhow::Result<()> {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(DOCKERFILE.len() as u64);
+        header.set_mode(0o644);
+        let mut context = tar::Builder::new(Vec::new());
+        context.append_data(&mut header, "Dockerfile", DOCKERFILE.as_bytes())?;
+        let context = bollard::body_full(context.into_inner()?.into());
+        let arguments = HashMap::from([("BASE", base)]);
+        let options = BuildImageOptionsBuilder::new().t(name).buildargs(&arguments).forcerm(true);
+        let mut steps = self.client().await?.build_image(options.build(), None, Some(context));
+        while let Some(step) = steps.next().await {
+            feed.say(Speaker::Image, &step.map_err(explain)?.stream.unwrap_or_default()).await;
+        }
+        Ok(())
+    }
+}

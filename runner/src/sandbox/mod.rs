@@ -1,0 +1,106 @@
+//! Where jobs run. Starting, waiting, stopping and removing are separate calls, keyed by the
+//! job's name, so there is no handle to lose in a restart.
+
+mod docker;
+mod process;
+mod supervisor;
+
+use std::path::PathBuf;
+
+use self::docker::Docker;
+pub use self::docker::{DockerSettings, Unavailable, docker_is_reachable};
+pub use self::supervisor::{SUPERVISE, supervise};
+use crate::job::{ATTACHMENT, Exit, Job, Launch};
+
+pub enum Sandbox {
+    Docker(Box<Docker>),
+    /// Plain processes of the server's own user. It is no security boundary.
+    Process,
+}
+
+/// A job's surroundings, as its process sees them.
+pub struct View {
+    pub home: PathBuf,
+    pub attachment: PathBuf,
+    pub is_root: bool,
+}
+
+impl Sandbox {
+    pub fn new(docker: Option<DockerSettings>) -> Self {
+        docker.map_or(Self::Process, |settings| Self::Docker(Box::new(Docker::new(settings))))
+    }
+
+    pub fn docker(&self) -> Option<&Docker> {
+        match self {
+            Self::Docker(docker) => Some(docker),
+            Self::Process => None,
+        }
+    }
+
+    pub async fn check(&self) -> Result<(), Unavailable> {
+        match self {
+            Self::Docker(docker) => docker.check().await,
+            Self::Process => Ok(()),
+        }
+    }
+
+    /// The user that jobs run as, if it is not the server's.
+    pub fn other_user(&self) -> Option<u32> {
+        self.docker().and_then(|_| docker::other_user())
+    }
+
+    pub fn view(&self, job: &Job) -> View {
+        match self {
+            Self::Docker(_) => docker::view(),
+            Self::Process => View {
+                home: job.home.clone(),
+                attachment: job.file(ATTACHMENT),
+                is_root: rustix::process::geteuid().is_root(),
+            },
+        }
+    }
+
+    pub async fn has_started(&self, job: &Job) -> anyhow::Result<bool> {
+        match self {
+            Self::Docker(docker) => docker.has_started(job).await,
+            Self::Process => process::has_started(&job.folder),
+        }
+    }
+
+    /// Starts a job that has not started.
+    pub async fn start(&self, job: &Job, launch: Launch) -> anyhow::Result<()> {
+        job.lay_out(&launch).await?;
+        match self {
+            Self::Docker(docker) => docker.start(job, launch).await,
+            Self::Process => process::start(job, launch),
+        }
+    }
+
+    /// Returns once the job's process and all that it started have ended.
+    pub async fn wait(&self, job: &Job) -> anyhow::Result<Exit> {
+        match self {
+            Self::Docker(docker) => docker.wait(job).await,
+            Self::Process => process::wait(&job.folder).await,
+        }
+    }
+
+    /// Asks the job to end, kills it after a moment, and returns once it is gone.
+    pub async fn stop(&self, job: &Job) -> anyhow::Result<()> {
+        match self {
+            Self::Docker(docker) => docker.stop(job).await,
+            Self::Process => process::stop(&job.folder).await,
+        }
+    }
+
+    /// Ends every job of a run, whose folders are in `jobs`, and removes its containers.
+    pub async fn clear(
+        &self,
+        run: &zeroshot_protocol::ids::RunId,
+        jobs: PathBuf,
+    ) -> anyhow::Result<()> {
+        match self {
+            Self::Docker(docker) => docker.clear(run).await,
+            Self::Process => process::stop_all(&jobs).await,
+        }
+    }
+}

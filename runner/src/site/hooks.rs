@@ -1,0 +1,130 @@
+//! The `setup` and `startup` hooks of a run's environment.
+
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use tokio_util::sync::CancellationToken;
+use zeroshot_protocol::json;
+use zeroshot_protocol::ledger::Abort;
+use zeroshot_protocol::plan::Argument;
+use zeroshot_protocol::status::{Level, Speaker};
+use zeroshot_protocol::time::Timestamp;
+
+use super::Site;
+use crate::Halt;
+use crate::feed::Said;
+use crate::job::{End, Exit, Follower, Job, Launch, Listener, Role, Stream};
+
+impl Site {
+    /// Returns the image for the run's other jobs.
+    pub(super) async fn run_setup(
+        &self,
+        image: Option<String>,
+        cancel: &CancellationToken,
+    ) -> Result<Option<String>, Halt> {
+        let environment = &self.brief.environment;
+        let Some(script) = &environment.setup else {
+            return Ok(image);
+        };
+        let job = self.job(Role::Setup, Role::Setup.name().into(), image);
+        let Some(docker) = self.runner.sandbox.docker() else {
+            return self.run_hook(&job, script, cancel).await.map(|()| None);
+        };
+        // What is made with secrets may hold them, so no other run gets it.
+        let recipe = environment.connections.fields().next().is_none().then(|| {
+            let team = &self.brief.team;
+            json::to_string(&(
+                team,
+                &job.image,
+                script,
+                &environment.variables,
+                job.run_has_startup,
+            ))
+        });
+        let name = docker.setup_image(&job.run, recipe.as_deref());
+        if let Some(cached) = docker.image_id(&name).await? {
+            self.feed.say(Speaker::Engine, "Using the image that this `setup` made before.").await;
+            return Ok(Some(cached));
+        }
+        self.run_hook(&job, script, cancel).await?;
+        let image = docker.commit(&job, &name).await?;
+        self.remove_job(&job.name).await?;
+        Ok(Some(image))
+    }
+
+    /// Says whether the run has the hook.
+    pub(super) async fn run_startup(
+        &self,
+        image: Option<String>,
+        cancel: &CancellationToken,
+    ) -> Result<bool, Halt> {
+        let Some(script) = &self.brief.environment.startup else {
+            return Ok(false);
+        };
+        let job = self.job(Role::Startup, Role::Startup.name().into(), image);
+        self.run_hook(&job, script, cancel).await.map(|()| true)
+    }
+
+    async fn run_hook(
+        &self,
+        job: &Job,
+        script: &Argument,
+        cancel: &CancellationToken,
+    ) -> Result<(), Halt> {
+        self.feed.say(Speaker::Engine, &format!("Running the `{}` hook.", job.name)).await;
+        let ran = self.try_hook(job, script, self.runner.hook_timeout, cancel).await;
+        ran.map_err(|cause| cause.context(format!("the `{}` hook failed", job.name)))
+            .map_err(Halt::because(Abort::EnvironmentSetupFailed))
+    }
+
+    async fn try_hook(
+        &self,
+        job: &Job,
+        script: &Argument,
+        timeout: Duration,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        // A script saved on Windows would otherwise end each command with a carriage return.
+        let script = script.as_str().replace("\r\n", "\n");
+        let launch = Launch {
+            command: ["bash", "-e", "-c", "--", &script].map(Into::into).into(),
+            environment: self.environment(&self.brief.environment.connections),
+            ..Launch::default()
+        };
+        self.provide(job.home.clone()).await?;
+        self.runner.sandbox.start(job, launch).await?;
+        let follower = Follower {
+            sandbox: &self.runner.sandbox,
+            watcher: &self.runner.watcher,
+            feed: &self.feed,
+            job,
+            deadline: Some(Timestamp::now().plus(timeout)),
+            cancel,
+            logged: None,
+        };
+        let mut output = HookOutput::default();
+        match follower.follow(&mut output).await? {
+            End::Exited(Exit::SUCCESS) => Ok(()),
+            End::Exited(exit) => Err(anyhow!("it {exit}; see the run's log. {}", output.last_line)),
+            End::TimedOut => bail!("it took more than {timeout:?}, the target's `--hook-timeout`"),
+            End::Flooded => bail!("it wrote more than 1 GiB of output"),
+            End::Cancelled => bail!("it was cancelled"),
+        }
+    }
+}
+
+#[derive(Default)]
+struct HookOutput {
+    last_line: String,
+}
+
+impl Listener for HookOutput {
+    fn speaker(&self) -> Speaker {
+        Speaker::Hook
+    }
+
+    fn hear(&mut self, _: Stream, line: String, said: &mut Vec<Said>) {
+        self.last_line.clone_from(&line);
+        said.push(Said::new(Level::Info, line));
+    }
+}

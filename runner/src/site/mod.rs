@@ -1,0 +1,185 @@
+//! One run's place on this machine: its folders, its jobs, and what they are given.
+//!
+//! ```text
+//! git/          the run's snapshots; the one folder that outlasts the run
+//! workspace/    where steps work
+//! copies/ID/    where a verifier works
+//! homes/ID/     a conversation's state
+//! jobs/NAME/    a process's input and raw output
+//! tools/        $ZEROSHOT_TOOLS
+//! private/      the engine's indexes, and an SSH key while Git needs it
+//! ```
+
+mod delivery;
+mod hooks;
+mod prepare;
+mod script;
+mod turn;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::sync::{Mutex, mpsc};
+use zeroshot_protocol::graph::Executable;
+use zeroshot_protocol::ids::{ExecutionId, RunId};
+use zeroshot_protocol::ledger::TurnId;
+use zeroshot_protocol::plan::{Connections, RuntimePlan};
+use zeroshot_protocol::source::Source;
+use zeroshot_protocol::status::{Level, Speaker};
+use zeroshot_protocol::submission::{Environment, Secrets};
+use zeroshot_protocol::text::{Label, Name};
+
+pub use self::turn::Assignment;
+use crate::feed::{Feed, Progress, Said};
+use crate::git::{Remote, Repository};
+use crate::job::{Job, Role};
+use crate::redact::Redactor;
+use crate::{Runner, folders};
+
+const SCRATCH_FOLDERS: [&str; 6] = ["jobs", "private", "homes", "copies", "tools", "workspace"];
+
+/// All that the runner needs to know of a run.
+pub struct Brief {
+    pub run: RunId,
+    pub team: Name,
+    pub title: Label,
+    pub nodes: HashMap<Name, Executable>,
+    pub plan: RuntimePlan,
+    pub environment: Environment,
+    pub source: Option<Source>,
+    pub secrets: Secrets,
+}
+
+pub struct Site {
+    runner: Arc<Runner>,
+    brief: Brief,
+    folder: PathBuf,
+    repository: Repository,
+    remote: Option<Remote>,
+    feed: Feed,
+    /// Held from a snapshot until it is reported, so that the last one reported is the latest.
+    snapshotting: Mutex<()>,
+}
+
+impl Site {
+    pub fn new(
+        runner: Arc<Runner>,
+        brief: Brief,
+        progress: mpsc::Sender<Progress>,
+    ) -> anyhow::Result<Self> {
+        let folder = runner.runs.join(brief.run.as_str());
+        let address = brief.source.as_ref().map(Source::address).transpose()?;
+        let mirror = address.as_ref().map(|address| runner.mirrors.folder(&brief.team, address));
+        Ok(Self {
+            repository: Repository {
+                folder: folder.join("git"),
+                base: brief.source.clone().zip(mirror),
+            },
+            remote: address.map(|address| Remote {
+                address,
+                credentials: brief.secrets.git.clone(),
+                authorities: runner.git_ca.clone(),
+                scratch: folder.join("private"),
+            }),
+            feed: Feed::new(progress, Redactor::new(&brief.secrets)?),
+            snapshotting: Mutex::new(()),
+            runner,
+            brief,
+            folder,
+        })
+    }
+
+    /// Removes a turn's container and raw output, once its outcome is committed. If no later turn
+    /// resumes its conversation, that one's home and copy go too.
+    pub async fn release(&self, turn: TurnId, ended: Option<ExecutionId>) -> anyhow::Result<()> {
+        self.remove_job(&turn.to_string()).await?;
+        if let Some(opened_by) = ended {
+            folders::remove(self.copy(opened_by)).await?;
+            folders::remove(self.home(&opened_by.to_string())).await?;
+        }
+        Ok(())
+    }
+
+    /// A run keeps its result even if something of it cannot be removed.
+    pub async fn clear_or_say_why(&self) {
+        if let Err(error) = self.clear().await {
+            let said = Said::new(Level::Error, format!("Cleaning up failed: {error:#}"));
+            self.feed.log(Speaker::Engine, vec![said], None).await;
+        }
+    }
+
+    /// Ends all that the run started, and removes all but its snapshots.
+    async fn clear(&self) -> anyhow::Result<()> {
+        if !self.folder.exists() {
+            return Ok(());
+        }
+        let stopped = self.runner.sandbox.clear(&self.brief.run, self.folder.join("jobs")).await;
+        for name in SCRATCH_FOLDERS {
+            folders::remove(self.folder.join(name)).await?;
+        }
+        stopped.context("cannot remove the run's containers")
+    }
+
+    async fn remove_job(&self, name: &str) -> anyhow::Result<()> {
+        if let Some(docker) = self.runner.sandbox.docker() {
+            docker.remove(&self.brief.run, name).await?;
+        }
+        folders::remove(self.folder.join("jobs").join(name)).await
+    }
+
+    /// A job in the run's workspace, with a home named after it.
+    fn job(&self, role: Role, name: String, image: Option<String>) -> Job {
+        Job {
+            run: self.brief.run.clone(),
+            role,
+            folder: self.folder.join("jobs").join(&name),
+            workspace: self.workspace(),
+            home: self.home(&name),
+            tools: self.folder.join("tools"),
+            objects: self.repository.object_stores(),
+            image,
+            size: self.brief.plan.size,
+            run_has_startup: self.brief.environment.startup.is_some(),
+            name,
+        }
+    }
+
+    /// The run's public variables, and the secrets that `connections` declares.
+    fn environment(&self, connections: &Connections) -> BTreeMap<String, String> {
+        let public =
+            self.brief.environment.variables.iter().map(|(name, value)| (name, value.as_str()));
+        let secret = connections.fields().filter_map(|(key, name)| {
+            Some((name, self.brief.secrets.connections.get(key)?.get(name)?.expose()))
+        });
+        let given = public.chain(secret).map(|(name, value)| (name.as_str(), value));
+        let all = [("LANG", "C.UTF-8")].into_iter().chain(given);
+        all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
+    /// Makes a folder that jobs can write to, unless it is there.
+    async fn provide(&self, folder: PathBuf) -> anyhow::Result<()> {
+        if folder.exists() {
+            return Ok(());
+        }
+        folders::create_private(&folder)?;
+        folders::hand_over(folder, self.runner.sandbox.other_user()).await
+    }
+
+    fn workspace(&self) -> PathBuf {
+        self.folder.join("workspace")
+    }
+
+    fn index(&self, name: &str) -> PathBuf {
+        self.folder.join("private").join(name)
+    }
+
+    fn copy(&self, opened_by: ExecutionId) -> PathBuf {
+        self.folder.join("copies").join(opened_by.to_string())
+    }
+
+    fn home(&self, name: &str) -> PathBuf {
+        self.folder.join("homes").join(name)
+    }
+}
