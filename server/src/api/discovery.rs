@@ -1,0 +1,78 @@
+//! The documents that the released client reads before every operation. They need no key.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use serde_json::{Value, json};
+use zeroshot_protocol::api::SOCKET_PATH;
+use zeroshot_protocol::error::{Code, Error};
+
+use super::{Api, Refusal};
+
+pub async fn document(State(api): State<Arc<Api>>) -> Json<Value> {
+    let origin = &api.origin;
+    let mut document = json!({
+        "kind": "zeroshot.native-v2-target/v2",
+        "authentication": "none",
+        "audience": "controller",
+        "runPath": "/native-v2/run",
+        "sessionPath": "/native-v2/oecp-session",
+        "oecpPath": SOCKET_PATH,
+        "extensions": {
+            "git_transport": {"kind": "openengine.git-transport/v1"},
+            "node_runtime_lanes": {"kind": "openengine.node-runtime-lanes/v1"},
+        },
+    });
+    if !api.service.authority.needs_keys() {
+        return Json(document);
+    }
+    // The client wants the login flow described, though with a key it never calls it.
+    document["authentication"] = "hosted_oauth".into();
+    document["oauth"] = json!({
+        "metadataUrl": format!("{origin}/oauth/metadata"),
+        "deviceAuthorizationEndpoint": format!("{origin}/oauth/device"),
+        "tokenEndpoint": format!("{origin}/oauth/token"),
+        "revocationEndpoint": format!("{origin}/oauth/revoke"),
+        "clientId": "cli",
+        "deviceGrantType": "urn:ietf:params:oauth:grant-type:device_code",
+        "deviceExchangeFields": ["device_token", "device_label"],
+    });
+    document["loginSession"] =
+        json!({"routeTemplate": "/login-session", "method": "GET", "cachePolicy": "no-store"});
+    document["extensions"]["api_key"] = json!({
+        "kind": "zeroshot.api-key-authentication/v1",
+        "header": "Authorization",
+        "scheme": "Bearer",
+        "organization_header": "X-Zeroshot-Organization",
+        "identity_path": "/identity",
+        "delegations_path": "/delegations",
+    });
+    document["extensions"]["hosted_runs"] = json!({
+        "kind": "zeroshot.hosted-runs/v1",
+        "base_url": origin,
+        "route_templates": {
+            "list": "/runs",
+            "status": "/runs/{run_id}",
+            "watch": "/runs/{run_id}/watch{?from_cursor}",
+            "logs": "/runs/{run_id}/logs{?from_cursor,execution}",
+            "force": "/runs/{run_id}/force",
+        },
+    });
+    Json(document)
+}
+
+/// Read by a `target add` that has no key in its environment.
+pub async fn oauth_metadata(State(api): State<Arc<Api>>) -> Json<Value> {
+    let origin = &api.origin;
+    Json(json!({
+        "device_authorization_endpoint": format!("{origin}/oauth/device"),
+        "token_endpoint": format!("{origin}/oauth/token"),
+        "revocation_endpoint": format!("{origin}/oauth/revoke"),
+    }))
+}
+
+pub async fn no_login() -> Refusal {
+    Error::new(Code::KeyMissing, "this target has no login; set ZEROSHOT_API_KEY to an API key")
+        .into()
+}

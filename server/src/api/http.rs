@@ -1,0 +1,146 @@
+//! The released client's HTTP routes. Each converts, calls the service, and converts back.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use zeroshot_protocol::api::{
+    CloseReason, Logs, RunForce, RunGet, RunList, RunLogs, RunRef, RunSubmit, RunWatch,
+    Subscription, Watch,
+};
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::ids::{ExecutionId, RunId};
+use zeroshot_protocol::json::{self, MOST_BYTES};
+
+use super::{Api, Refusal};
+use crate::auth::{Allowed, Caller};
+use crate::service::Opened;
+
+/// The most that the released client reads of one answer.
+const MOST_ANSWER_BYTES: usize = 64 << 10;
+
+type Answer = Result<Response, Refusal>;
+type RunPath = Result<Path<RunId>, PathRejection>;
+
+#[derive(Deserialize)]
+pub struct StreamQuery {
+    from_cursor: Option<String>,
+    execution: Option<ExecutionId>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Frame<E> {
+    Event { event: E },
+    Closed { reason: CloseReason },
+}
+
+pub async fn identity(_: Caller) -> Json<Value> {
+    Json(json!({"owner": "org"}))
+}
+
+pub async fn submit(State(api): State<Arc<Api>>, caller: Allowed<RunSubmit>, body: Body) -> Answer {
+    answer(&api.service.clone().submit(caller, read(body).await?).await?)
+}
+
+/// The ticket carries the key's own rights, which each method on the socket checks.
+pub async fn session(State(api): State<Arc<Api>>, caller: Caller, body: Body) -> Answer {
+    read::<serde_json::Map<_, _>>(body).await?;
+    let mut session = json!({"endpoint": api.origin.socket()});
+    if let Some(ticket) = api.service.authority.ticket(&caller) {
+        session["bearerToken"] = ticket.into();
+    }
+    answer(&session)
+}
+
+pub async fn list(State(api): State<Arc<Api>>, caller: Allowed<RunList>) -> Answer {
+    answer(&api.service.newest_that_fit(&caller, MOST_ANSWER_BYTES).await?.0)
+}
+
+pub async fn status(State(api): State<Arc<Api>>, caller: Allowed<RunGet>, run: RunPath) -> Answer {
+    answer(&api.service.clone().status(caller, RunRef { run_id: run_id(run)? }).await?)
+}
+
+pub async fn force(State(api): State<Arc<Api>>, caller: Allowed<RunForce>, run: RunPath) -> Answer {
+    answer(&api.service.clone().force(caller, RunRef { run_id: run_id(run)? }).await?)
+}
+
+pub async fn watch(
+    State(api): State<Arc<Api>>,
+    caller: Allowed<RunWatch>,
+    run: RunPath,
+    query: Result<Query<StreamQuery>, QueryRejection>,
+) -> Answer {
+    let watch = Watch { run_id: run_id(run)?, from_cursor: query.map_err(invalid)?.0.from_cursor };
+    Ok(lines(caller.ended(), api.service.clone().watch(caller, watch).await?))
+}
+
+pub async fn logs(
+    State(api): State<Arc<Api>>,
+    caller: Allowed<RunLogs>,
+    run: RunPath,
+    query: Result<Query<StreamQuery>, QueryRejection>,
+) -> Answer {
+    let StreamQuery { from_cursor, execution } = query.map_err(invalid)?.0;
+    let logs = Logs { run_id: run_id(run)?, from_cursor, execution };
+    Ok(lines(caller.ended(), api.service.clone().logs(caller, logs).await?))
+}
+
+/// A stream that ends without `closed` makes the client connect again, and so learn why.
+fn lines<S: Subscription>(
+    key_ended: impl Future<Output = ()> + Send + 'static,
+    opened: Opened<S>,
+) -> Response {
+    let line = |frame: Frame<S::Event>| json::to_string(&frame) + "\n";
+    let chunks = stream::unfold(Some(opened.events), move |events| async move {
+        let mut events = events?;
+        Some(match events.next().await {
+            Some(Ok(batch)) => (
+                batch.into_iter().map(|event| line(Frame::Event { event })).collect(),
+                Some(events),
+            ),
+            Some(Err(_)) => (line(Frame::Closed { reason: CloseReason::SourceUnavailable }), None),
+            None => (line(Frame::Closed { reason: CloseReason::Done }), None),
+        })
+    });
+    let body = Body::from_stream(chunks.take_until(key_ended).map(Ok::<String, Infallible>));
+    ([(CONTENT_TYPE, "application/x-ndjson")], body).into_response()
+}
+
+async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
+    let bytes = axum::body::to_bytes(body, MOST_BYTES).await.map_err(|_| {
+        Error::new(
+            Code::RequestTooLarge,
+            "the request is over 4 MiB; make the graph or its input smaller",
+        )
+    })?;
+    json::parse(&bytes).map_err(invalid)
+}
+
+fn answer(value: &impl Serialize) -> Answer {
+    let text = json::to_string(value);
+    if text.len() > MOST_ANSWER_BYTES {
+        let message =
+            "the run's output is over the 64 KiB that this route carries; read it over JSON-RPC";
+        return Err(Error::new(Code::ResponseTooLarge, message).into());
+    }
+    Ok(([(CONTENT_TYPE, "application/json")], text).into_response())
+}
+
+fn run_id(path: RunPath) -> Result<RunId, Error> {
+    path.map(|path| path.0)
+        .map_err(|_| Error::new(Code::NotFound, "that is no run id; `zeroshot list` shows them"))
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::RequestInvalid, format!("the request is malformed: {cause}"))
+}

@@ -1,0 +1,63 @@
+//! A key in the clear: `zsk_`, a public id, `_`, and a secret of 256 random bits.
+
+use argon2::password_hash::SaltString;
+use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
+use sha2::{Digest, Sha256};
+use zeroshot_protocol::keys::KeyId;
+use zeroshot_protocol::submission::Secret;
+
+use crate::seal::{random, random_hex};
+
+/// Lets secret scanners recognise a leaked key.
+const PREFIX: &str = "zsk_";
+
+pub struct ClearKey {
+    pub id: KeyId,
+    secret: [u8; 32],
+}
+
+impl ClearKey {
+    pub fn generate() -> Self {
+        Self { id: random_hex::<8>().parse().expect("8 bytes are 16 hex digits"), secret: random() }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (id, secret) = text.strip_prefix(PREFIX)?.split_once('_')?;
+        Some(Self { id: id.parse().ok()?, secret: hex::FromHex::from_hex(secret).ok()? })
+    }
+
+    pub fn text(&self) -> Secret {
+        Secret::new(format!("{PREFIX}{}_{}", self.id, hex::encode(self.secret)))
+    }
+
+    /// For comparing in memory. It is never stored.
+    pub fn digest(&self) -> [u8; 32] {
+        Sha256::digest(self.secret).into()
+    }
+
+    pub fn hash(&self) -> String {
+        let salt = SaltString::encode_b64(&random::<16>()).expect("16 bytes are a valid salt");
+        let hash = Argon2::default().hash_password(&self.secret, &salt);
+        hash.expect("the default parameters are valid").to_string()
+    }
+
+    pub fn matches(&self, hash: &str) -> bool {
+        PasswordHash::new(hash)
+            .and_then(|hash| Argon2::default().verify_password(&self.secret, &hash))
+            .is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_matches_its_own_argon2id_hash_only() {
+        let key = ClearKey::generate();
+        let hash = key.hash();
+        assert!(hash.starts_with("$argon2id$"));
+        assert!(ClearKey::parse(key.text().expose()).unwrap().matches(&hash));
+        assert!(!ClearKey { secret: random(), ..key }.matches(&hash));
+    }
+}

@@ -1,0 +1,141 @@
+//! Finding and stopping runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use zeroshot_protocol::api::{
+    MOST_RESPONSE_BYTES, Nothing, RunForce, RunGet, RunList, RunRef, RunSearch, Runs, Search,
+    SearchPage,
+};
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::json;
+use zeroshot_protocol::status::RunStatus;
+
+use super::Service;
+use crate::auth::{Allowed, Caller};
+use crate::store::{Selection, StoredRun};
+
+const DEFAULT_PAGE: u32 = 50;
+const LARGEST_PAGE: u32 = 200;
+/// Room for what goes around a list of runs.
+const ENVELOPE_BYTES: usize = 256;
+/// Under the 30 seconds after which the released client gives up.
+const STOP_PATIENCE: Duration = Duration::from_secs(20);
+
+impl Service {
+    pub async fn status(
+        self: Arc<Self>,
+        caller: Allowed<RunGet>,
+        run: RunRef,
+    ) -> Result<RunStatus, Error> {
+        Ok(self.find(&caller, &run.run_id).await?.summary.run)
+    }
+
+    pub async fn list(
+        self: Arc<Self>,
+        caller: Allowed<RunList>,
+        _: Nothing,
+    ) -> Result<Runs, Error> {
+        match self.newest_that_fit(&caller, MOST_RESPONSE_BYTES).await? {
+            (runs, true) => Ok(runs),
+            (_, false) => Err(Error::new(
+                Code::ResponseTooLarge,
+                "the runs do not fit in one answer; page through them with `run/search`",
+            )),
+        }
+    }
+
+    /// As many of the newest runs as fit, oldest first, and whether that is all of them.
+    pub async fn newest_that_fit(
+        &self,
+        caller: &Allowed<RunList>,
+        most_bytes: usize,
+    ) -> Result<(Runs, bool), Error> {
+        let most_bytes = most_bytes - ENVELOPE_BYTES;
+        let (mut runs, mut room, mut before, mut is_whole) = (Vec::new(), most_bytes, None, true);
+        'pages: loop {
+            let page =
+                self.store.search(caller.team(), &Search::default(), before, LARGEST_PAGE).await?;
+            let is_last = page.len() < LARGEST_PAGE as usize;
+            for StoredRun { number, summary } in page {
+                before = Some(number);
+                let bytes = json::to_string(&summary.run).len() + 1;
+                is_whole &= bytes <= room;
+                if bytes <= room {
+                    room -= bytes;
+                    runs.push(summary.run);
+                } else if bytes <= most_bytes {
+                    // Only a run that could never fit is passed over, so that it hides no others.
+                    break 'pages;
+                }
+            }
+            if is_last {
+                break;
+            }
+        }
+        runs.reverse();
+        Ok((Runs { runs }, is_whole))
+    }
+
+    pub async fn search(
+        self: Arc<Self>,
+        caller: Allowed<RunSearch>,
+        search: Search,
+    ) -> Result<SearchPage, Error> {
+        let limit = search.limit.unwrap_or(DEFAULT_PAGE);
+        if !(1..=LARGEST_PAGE).contains(&limit) {
+            return Err(Error::new(
+                Code::RequestInvalid,
+                format!("`limit` is from 1 to {LARGEST_PAGE}"),
+            ));
+        }
+        let no_page =
+            || Error::new(Code::CursorInvalid, "`after` must be the `next` of an earlier page");
+        let before = match &search.after {
+            Some(after) => {
+                Some(self.store.run(caller.team(), after).await?.ok_or_else(no_page)?.number)
+            }
+            None => None,
+        };
+        let found = self.store.search(caller.team(), &search, before, limit + 1).await?;
+        let (count, mut bytes) = (found.len(), ENVELOPE_BYTES);
+        let runs = found.into_iter().take(limit as usize).map(|run| run.summary);
+        let runs = runs.enumerate().take_while(|(index, run)| {
+            bytes += json::to_string(run).len() + 1;
+            *index == 0 || bytes <= MOST_RESPONSE_BYTES
+        });
+        let runs: Vec<_> = runs.map(|(_, run)| run).collect();
+        let next =
+            runs.last().filter(|_| runs.len() < count).map(|last| last.run.heading.run_id.clone());
+        Ok(SearchPage { runs, next })
+    }
+
+    pub async fn force(
+        self: Arc<Self>,
+        caller: Allowed<RunForce>,
+        run: RunRef,
+    ) -> Result<RunStatus, Error> {
+        let StoredRun { number, summary } = self.find(&caller, &run.run_id).await?;
+        if summary.run.status.is_finished() {
+            return Ok(summary.run);
+        }
+        self.store.request_stop(number).await?;
+        self.pool.notice_stop();
+        let mut statuses = self.hub.read(number, Selection::Statuses, summary.run.at_cursor);
+        let finished = async { while let Ok(Some(_)) = statuses.next().await {} };
+        // The stop is on record, so it happens whether or not this wait sees it.
+        let _ = tokio::time::timeout(STOP_PATIENCE, finished).await;
+        Ok(self.find(&caller, &run.run_id).await?.summary.run)
+    }
+
+    /// Another team's run does not exist for the caller.
+    pub(super) async fn find(&self, caller: &Caller, id: &RunId) -> Result<StoredRun, Error> {
+        self.store.run(caller.team(), id).await?.ok_or_else(|| {
+            Error::new(
+                Code::NotFound,
+                format!("there is no run {id}; `zeroshot list` shows the ids"),
+            )
+        })
+    }
+}

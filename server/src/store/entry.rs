@@ -1,0 +1,78 @@
+//! One row of a run's ledger.
+
+use sqlx::Row;
+use sqlx::any::AnyRow;
+use zeroshot_protocol::ids::{Cursor, ExecutionId};
+use zeroshot_protocol::json;
+use zeroshot_protocol::ledger::{Decision, Fact, LogBatch};
+use zeroshot_protocol::status::Status;
+use zeroshot_protocol::time::Timestamp;
+
+use super::{Error, cursor_column, json_column};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    /// Of the last record, if the entry holds several.
+    pub cursor: Cursor,
+    pub at: Timestamp,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Body {
+    Fact(Fact),
+    Decision(Decision),
+    /// The engine's fold at this point, kept so that a watcher can start anywhere.
+    Status(Status),
+    Logs(LogBatch),
+}
+
+impl Body {
+    /// How many places in the run's sequence it takes.
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Logs(batch) => batch.records.len() as u64,
+            _ => 1,
+        }
+    }
+
+    pub fn execution(&self) -> Option<ExecutionId> {
+        match self {
+            Self::Fact(Fact::TurnEnded { execution, .. })
+            | Self::Decision(
+                Decision::Begin { execution, .. }
+                | Decision::Correct { execution, .. }
+                | Decision::Cancel { execution }
+                | Decision::Settle { execution, .. },
+            ) => Some(*execution),
+            Self::Logs(batch) => batch.execution,
+            _ => None,
+        }
+    }
+
+    pub(super) fn kind_and_json(&self) -> (&'static str, String) {
+        match self {
+            Self::Fact(fact) => ("fact", json::to_string(fact)),
+            Self::Decision(decision) => ("decision", json::to_string(decision)),
+            Self::Status(status) => ("status", json::to_string(status)),
+            Self::Logs(batch) => ("logs", json::to_string(batch)),
+        }
+    }
+}
+
+impl Entry {
+    /// The cursor just before the entry.
+    pub fn start(&self) -> Cursor {
+        Cursor(self.cursor.0 - self.body.length())
+    }
+
+    pub(super) fn from_row(row: &AnyRow) -> Result<Self, Error> {
+        let body = match row.try_get("kind")? {
+            "fact" => Body::Fact(json_column(row, "body")?),
+            "decision" => Body::Decision(json_column(row, "body")?),
+            "status" => Body::Status(json_column(row, "body")?),
+            _ => Body::Logs(json_column(row, "body")?),
+        };
+        Ok(Self { cursor: cursor_column(row)?, at: Timestamp(row.try_get("at")?), body })
+    }
+}

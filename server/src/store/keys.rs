@@ -1,0 +1,83 @@
+//! API keys, of which only a hash is kept.
+
+use sqlx::Row;
+use sqlx::any::AnyRow;
+use zeroshot_protocol::json;
+use zeroshot_protocol::keys::{KeyId, KeyInfo};
+use zeroshot_protocol::text::Name;
+use zeroshot_protocol::time::Timestamp;
+
+use super::{Error, Store, json_column, text_column};
+
+pub struct StoredKey {
+    pub info: KeyInfo,
+    pub hash: String,
+}
+
+impl Store {
+    pub async fn insert_key(&self, StoredKey { info, hash }: &StoredKey) -> Result<(), Error> {
+        sqlx::query(
+            "INSERT INTO api_keys (id, team, name, scopes, hash, created_at, expires_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        )
+        .bind(info.id.as_str())
+        .bind(info.team.as_str())
+        .bind(info.name.as_str())
+        .bind(json::to_string(&info.scopes))
+        .bind(hash)
+        .bind(info.created_at.0)
+        .bind(info.expires_at.0)
+        .execute(&self.writer)
+        .await?;
+        Ok(())
+    }
+
+    pub async fn key(&self, id: &KeyId) -> Result<Option<StoredKey>, Error> {
+        let query = sqlx::query("SELECT * FROM api_keys WHERE id = $1").bind(id.as_str());
+        let row = query.fetch_optional(&self.reader).await?;
+        row.map(|row| Ok(StoredKey { info: info(&row)?, hash: row.try_get("hash")? })).transpose()
+    }
+
+    /// One team's keys, or everyone's, oldest first.
+    pub async fn keys(&self, team: Option<&Name>) -> Result<Vec<KeyInfo>, Error> {
+        let query =
+            sqlx::query("SELECT * FROM api_keys WHERE $1 IN ('', team) ORDER BY created_at, id");
+        query
+            .bind(team.map_or("", Name::as_str))
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(info)
+            .collect()
+    }
+
+    /// A second revocation keeps the time of the first.
+    pub async fn revoke_key(&self, id: &KeyId, at: Timestamp) -> Result<(), Error> {
+        let query =
+            sqlx::query("UPDATE api_keys SET revoked_at = $1 WHERE id = $2 AND revoked_at IS NULL");
+        Ok(query.bind(at.0).bind(id.as_str()).execute(&self.writer).await.map(drop)?)
+    }
+
+    pub async fn keys_revoked_since(&self, since: Timestamp) -> Result<Vec<KeyId>, Error> {
+        let query = sqlx::query("SELECT id FROM api_keys WHERE revoked_at >= $1").bind(since.0);
+        query.fetch_all(&self.reader).await?.iter().map(|row| text_column(row, "id")).collect()
+    }
+
+    pub async fn note_key_use(&self, id: &KeyId, at: Timestamp) -> Result<(), Error> {
+        let query = sqlx::query("UPDATE api_keys SET last_used_at = $1 WHERE id = $2");
+        Ok(query.bind(at.0).bind(id.as_str()).execute(&self.writer).await.map(drop)?)
+    }
+}
+
+fn info(row: &AnyRow) -> Result<KeyInfo, Error> {
+    Ok(KeyInfo {
+        id: text_column(row, "id")?,
+        name: text_column(row, "name")?,
+        team: text_column(row, "team")?,
+        scopes: json_column(row, "scopes")?,
+        created_at: Timestamp(row.try_get("created_at")?),
+        expires_at: Timestamp(row.try_get("expires_at")?),
+        last_used_at: row.try_get::<Option<i64>, _>("last_used_at")?.map(Timestamp),
+        revoked_at: row.try_get::<Option<i64>, _>("revoked_at")?.map(Timestamp),
+    })
+}

@@ -1,0 +1,167 @@
+//! Appending to a run's ledger, and reading it.
+
+use zeroshot_protocol::ids::{Cursor, ExecutionId};
+use zeroshot_protocol::json;
+use zeroshot_protocol::ledger::{LogBatch, Offsets, TurnId};
+use zeroshot_protocol::status::State;
+
+use super::{Body, Entry, Error, RunNumber, Store, cursor_column};
+
+/// The end of a ledger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Head {
+    pub cursor: Cursor,
+    pub is_finished: bool,
+}
+
+/// Which entries a reader wants.
+#[derive(Debug, Clone, Copy)]
+pub enum Selection {
+    Facts,
+    Statuses,
+    Logs(Option<ExecutionId>),
+    Decisions(ExecutionId),
+    Execution(ExecutionId),
+}
+
+impl Selection {
+    pub fn includes(self, body: &Body) -> bool {
+        let is_of_kind = matches!(
+            (self, body),
+            (Self::Facts, Body::Fact(_))
+                | (Self::Statuses, Body::Status(_))
+                | (Self::Logs(_), Body::Logs(_))
+                | (Self::Decisions(_), Body::Decision(_))
+                | (Self::Execution(_), _)
+        );
+        is_of_kind && self.execution().is_none_or(|wanted| body.execution() == Some(wanted))
+    }
+
+    fn execution(self) -> Option<ExecutionId> {
+        match self {
+            Self::Facts | Self::Statuses => None,
+            Self::Logs(execution) => execution,
+            Self::Decisions(execution) | Self::Execution(execution) => Some(execution),
+        }
+    }
+
+    fn condition(self) -> &'static str {
+        match self {
+            Self::Facts => "kind = 'fact'",
+            Self::Statuses => "kind = 'status'",
+            Self::Logs(_) => "kind = 'logs'",
+            Self::Decisions(_) => "kind = 'decision'",
+            Self::Execution(_) => "1 = 1",
+        }
+    }
+}
+
+impl Store {
+    /// Commits all of the entries or none. It is refused unless `owner` has the run and the first
+    /// entry follows the ledger's end.
+    pub async fn append(
+        &self,
+        run: RunNumber,
+        owner: &str,
+        entries: &[Entry],
+    ) -> Result<(), Error> {
+        let (Some(first), Some(last)) = (entries.first(), entries.last()) else {
+            return Ok(());
+        };
+        let mut transaction = self.writer.begin().await?;
+        let moved =
+            sqlx::query("UPDATE runs SET seq = $1 WHERE number = $2 AND seq = $3 AND owner = $4")
+                .bind(last.cursor.0.cast_signed())
+                .bind(run.0)
+                .bind(first.start().0.cast_signed())
+                .bind(owner)
+                .execute(&mut *transaction)
+                .await?;
+        if moved.rows_affected() != 1 {
+            return Err(Error::Overtaken);
+        }
+        for entry in entries {
+            let (kind, body) = entry.body.kind_and_json();
+            sqlx::query(
+                "INSERT INTO ledger (run, seq, at, kind, execution, body) VALUES ($1, $2, $3, $4, $5, $6)",
+            )
+            .bind(run.0)
+            .bind(entry.cursor.0.cast_signed())
+            .bind(entry.at.0)
+            .bind(kind)
+            .bind(column(entry.body.execution()))
+            .bind(body)
+            .execute(&mut *transaction)
+            .await?;
+            let Body::Status(status) = &entry.body else {
+                continue;
+            };
+            sqlx::query(
+                "UPDATE runs SET state = $1, status = $2, updated_at = $3 WHERE number = $4",
+            )
+            .bind(status.state().name())
+            .bind(json::to_string(status))
+            .bind(entry.at.0)
+            .bind(run.0)
+            .execute(&mut *transaction)
+            .await?;
+            if status.is_finished() {
+                let erase = sqlx::query("UPDATE definitions SET secrets = $1 WHERE run = $2");
+                erase.bind(Vec::<u8>::new()).bind(run.0).execute(&mut *transaction).await?;
+            }
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn head(&self, run: RunNumber) -> Result<Head, Error> {
+        let query = sqlx::query("SELECT seq, state FROM runs WHERE number = $1").bind(run.0);
+        let row = query.fetch_one(&self.reader).await?;
+        let state: &str = sqlx::Row::try_get(&row, "state")?;
+        let is_finished = [State::Succeeded, State::Failed].map(State::name).contains(&state);
+        Ok(Head { cursor: cursor_column(&row)?, is_finished })
+    }
+
+    /// The first `most` selected entries that reach past `after`.
+    pub async fn entries(
+        &self,
+        run: RunNumber,
+        selection: Selection,
+        after: Cursor,
+        most: u32,
+    ) -> Result<Vec<Entry>, Error> {
+        self.select(run, selection, after, &format!("ORDER BY seq LIMIT {most}")).await
+    }
+
+    /// How much of a turn's output is in the log.
+    pub async fn logged(&self, run: RunNumber, turn: TurnId) -> Result<Offsets, Error> {
+        // The engine's own word on a cancellation may follow the turn's last output.
+        let selection = Selection::Logs(Some(turn.execution));
+        let last = self.select(run, selection, Cursor(0), "ORDER BY seq DESC LIMIT 2").await?;
+        let offsets = last.into_iter().find_map(|entry| match entry.body {
+            Body::Logs(LogBatch { read: Some((id, offsets)), .. }) if id == turn => Some(offsets),
+            _ => None,
+        });
+        Ok(offsets.unwrap_or_default())
+    }
+
+    async fn select(
+        &self,
+        run: RunNumber,
+        selection: Selection,
+        after: Cursor,
+        order: &str,
+    ) -> Result<Vec<Entry>, Error> {
+        let sql = format!(
+            "SELECT seq, at, kind, body FROM ledger
+             WHERE run = $1 AND seq > $2 AND {} AND ($3 < 0 OR execution = $3) {order}",
+            selection.condition()
+        );
+        let execution = selection.execution().map_or(-1, |execution| column(Some(execution)));
+        let query = sqlx::query(&sql).bind(run.0).bind(after.0.cast_signed()).bind(execution);
+        query.fetch_all(&self.reader).await?.iter().map(Entry::from_row).collect()
+    }
+}
+
+fn column(execution: Option<ExecutionId>) -> i64 {
+    execution.map_or(0, |execution| execution.0.into())
+}

@@ -1,0 +1,162 @@
+//! Storing runs and finding them. Every look-up by a client names its team.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sqlx::Row;
+use sqlx::any::AnyRow;
+use zeroshot_engine::check::Admitted;
+use zeroshot_protocol::api::{RunSummary, Search};
+use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::json;
+use zeroshot_protocol::status::{Heading, RunStatus, Status};
+use zeroshot_protocol::submission::Environment;
+use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::time::Timestamp;
+
+use super::{Error, Store, cursor_column, json_column, text_column};
+
+const SUMMARY: &str = "number, heading, seq, status, submitter, submitted_at, updated_at";
+
+/// A run's place in the order of submission. Clients never see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RunNumber(pub(super) i64);
+
+/// What a run is, beside its heading and its ledger.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Definition {
+    pub admitted: Arc<Admitted>,
+    pub environment: Environment,
+}
+
+pub struct NewRun {
+    pub team: Name,
+    pub submitter: Label,
+    pub submission_key: Label,
+    /// Tells a repeated submission from another one under the same key.
+    pub digest: String,
+    pub heading: Heading,
+    pub definition: Definition,
+    pub sealed_secrets: Vec<u8>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoredRun {
+    pub number: RunNumber,
+    pub summary: RunSummary,
+}
+
+/// The run that holds a submission key.
+#[derive(Debug, PartialEq)]
+pub struct Submitted {
+    pub run_id: RunId,
+    pub digest: String,
+}
+
+impl Store {
+    /// Queues the run, durably. Returns false, and stores nothing, if its id or key is taken.
+    pub async fn insert_run(&self, run: &NewRun) -> Result<bool, Error> {
+        let source = run.heading.source.as_ref();
+        let mut transaction = self.writer.begin().await?;
+        let inserted = sqlx::query(
+            "INSERT INTO runs (id, team, submitter, submission_key, digest, heading, lower_title,
+                 repository, branch, submitted_at, updated_at, seq, state, status)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $10, 0, 'queued', $11)
+             ON CONFLICT DO NOTHING RETURNING number",
+        )
+        .bind(run.heading.run_id.as_str())
+        .bind(run.team.as_str())
+        .bind(run.submitter.as_str())
+        .bind(run.submission_key.as_str())
+        .bind(&run.digest)
+        .bind(json::to_string(&run.heading))
+        .bind(run.heading.title.as_str().to_lowercase())
+        .bind(source.map_or("", |source| source.repository.as_str()))
+        .bind(source.map_or("", |source| source.branch.as_str()))
+        .bind(Timestamp::now().0)
+        .bind(json::to_string(&Status::Admitted))
+        .fetch_all(&mut *transaction)
+        .await?;
+        let Some(row) = inserted.first() else {
+            return Ok(false);
+        };
+        sqlx::query("INSERT INTO definitions (run, body, secrets) VALUES ($1, $2, $3)")
+            .bind(row.try_get::<i64, _>("number")?)
+            .bind(json::to_string(&run.definition))
+            .bind(&run.sealed_secrets)
+            .execute(&mut *transaction)
+            .await?;
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    pub async fn submitted(&self, team: &Name, key: &Label) -> Result<Option<Submitted>, Error> {
+        let query =
+            sqlx::query("SELECT id, digest FROM runs WHERE team = $1 AND submission_key = $2");
+        let row = query.bind(team.as_str()).bind(key.as_str()).fetch_optional(&self.reader).await?;
+        row.map(|row| {
+            Ok(Submitted { run_id: text_column(&row, "id")?, digest: row.try_get("digest")? })
+        })
+        .transpose()
+    }
+
+    pub async fn run(&self, team: &Name, id: &RunId) -> Result<Option<StoredRun>, Error> {
+        let sql = format!("SELECT {SUMMARY} FROM runs WHERE id = $1 AND team = $2");
+        let query = sqlx::query(&sql).bind(id.as_str()).bind(team.as_str());
+        query.fetch_optional(&self.reader).await?.as_ref().map(stored_run).transpose()
+    }
+
+    /// The `most` newest runs that match the filters of `search` and are older than `before`.
+    pub async fn search(
+        &self,
+        team: &Name,
+        search: &Search,
+        before: Option<RunNumber>,
+        most: u32,
+    ) -> Result<Vec<StoredRun>, Error> {
+        let filters = [
+            ("state = ?", search.state.map(|state| state.name().to_owned())),
+            ("repository = ?", search.repository.as_ref().map(ToString::to_string)),
+            ("branch = ?", search.branch.as_ref().map(ToString::to_string)),
+            ("submitter = ?", search.submitter.as_ref().map(ToString::to_string)),
+            ("lower_title LIKE ? ESCAPE '!'", search.title.as_ref().map(containing)),
+        ];
+        let filters: Vec<_> =
+            filters.into_iter().filter_map(|(sql, value)| Some((sql, value?))).collect();
+        let conditions =
+            filters.iter().zip(5..).map(|((sql, _), place)| sql.replace('?', &format!("${place}")));
+        let conditions: String = conditions.map(|condition| format!(" AND {condition}")).collect();
+        let sql = format!(
+            "SELECT {SUMMARY} FROM runs WHERE team = $1 AND number < $2 AND submitted_at >= $3{conditions}
+             ORDER BY number DESC LIMIT $4"
+        );
+        let query = sqlx::query(&sql)
+            .bind(team.as_str())
+            .bind(before.map_or(i64::MAX, |before| before.0))
+            .bind(search.since.unwrap_or_default().0)
+            .bind(i64::from(most));
+        let query = filters.into_iter().fold(query, |query, (_, value)| query.bind(value));
+        query.fetch_all(&self.reader).await?.iter().map(stored_run).collect()
+    }
+}
+
+/// A LIKE pattern in which the text stays text.
+fn containing(text: &Label) -> String {
+    let text = text.as_str().to_lowercase();
+    format!("%{}%", text.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
+}
+
+fn stored_run(row: &AnyRow) -> Result<StoredRun, Error> {
+    let run = RunStatus {
+        heading: json_column(row, "heading")?,
+        at_cursor: cursor_column(row)?,
+        status: json_column(row, "status")?,
+    };
+    let summary = RunSummary {
+        run,
+        submitter: text_column(row, "submitter")?,
+        submitted_at: Timestamp(row.try_get("submitted_at")?),
+        updated_at: Timestamp(row.try_get("updated_at")?),
+    };
+    Ok(StoredRun { number: RunNumber(row.try_get("number")?), summary })
+}
