@@ -1,1 +1,109 @@
-fn main() {}
+//! The `zeroshot` command.
+
+mod definition;
+mod failure;
+mod files;
+mod follow;
+mod key;
+mod observe;
+mod output;
+mod run;
+mod serve;
+mod simulate;
+mod target;
+mod targets;
+mod template;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::output::Output;
+
+/// Reading a graph recurses once for each level of its JSON, of which there may be 128.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Runs a team's process over coding agents: a worker writes, independent reviewers judge, and
+/// only approved work is delivered.
+#[derive(Parser)]
+#[command(name = "zeroshot", version)]
+struct Cli {
+    /// Print JSON lines, as is done whenever the output is not a terminal
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Submit a run to a target, and follow it to its end
+    Run(Box<run::Args>),
+    /// List a target's runs
+    List(observe::List),
+    /// Show a run's status
+    Status(observe::RunOn),
+    /// Follow a run's status until it has finished
+    Watch(observe::Watch),
+    /// Follow a run's log until it has finished
+    Logs(observe::Logs),
+    /// Follow what one live execution says
+    Attach(observe::Attach),
+    /// Stop a run, and end all that it started
+    ForceStop(observe::RunOn),
+    /// Play a graph with scripted answers, without agents or a target
+    Simulate(simulate::Args),
+    /// List and show the built-in graphs
+    #[command(subcommand)]
+    Template(template::Command),
+    /// Serve a target, or manage the ones that this machine knows
+    #[command(subcommand)]
+    Target(target::Command),
+    /// Manage a target's API keys
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Print the version
+    Version,
+    #[command(name = zeroshot_runner::SUPERVISE, hide = true)]
+    Supervise { folder: PathBuf },
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::try_parse() {
+        Ok(cli) => execute(cli),
+        Err(help) if !help.use_stderr() => help.print().map_err(Into::into),
+        Err(usage) => Err(usage.into()),
+    };
+    result.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
+}
+
+fn execute(Cli { json, command }: Cli) -> anyhow::Result<()> {
+    let output = Output::new(json);
+    match command {
+        Command::Run(args) => block_on(args.execute(output)),
+        Command::List(args) => block_on(args.execute(output)),
+        Command::Status(args) => block_on(args.status(output)),
+        Command::Watch(args) => block_on(args.execute(output)),
+        Command::Logs(args) => block_on(args.execute(output)),
+        Command::Attach(args) => block_on(args.execute(output)),
+        Command::ForceStop(args) => block_on(args.force_stop(output)),
+        Command::Simulate(args) => args.execute(output),
+        Command::Template(command) => command.execute(output),
+        Command::Target(command) => {
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            runtime
+                .thread_stack_size(STACK_BYTES)
+                .enable_all()
+                .build()?
+                .block_on(command.execute(output))
+        }
+        Command::Key(command) => block_on(command.execute(output)),
+        Command::Version => output::line(format_args!("zeroshot {}", env!("CARGO_PKG_VERSION"))),
+        Command::Supervise { folder } => Ok(zeroshot_runner::supervise(&folder)?),
+    }
+}
+
+fn block_on(client: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(client)
+}

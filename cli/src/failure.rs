@@ -1,0 +1,68 @@
+//! How an error reaches the user, or the SDK that runs this program. Every error exits with 1.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+use zeroshot_engine::check::Faults;
+use zeroshot_protocol::client;
+use zeroshot_protocol::error::Code;
+
+use crate::output::Closed;
+
+/// A run that was followed to its end, and failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct RunFailed(pub String);
+
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    if error.is::<Closed>() {
+        // The status of a program that a closed pipe has killed.
+        return ExitCode::from(141);
+    }
+    let text = match error.downcast_ref::<clap::Error>() {
+        _ if std::env::var_os("ZEROSHOT_ERROR_FORMAT").is_some_and(|format| format == "json") => {
+            as_json(error).to_string()
+        }
+        Some(usage) => usage.to_string().replacen("error: ", "zeroshot: ", 1),
+        None => format!("zeroshot: {error:#}"),
+    };
+    let _ = writeln!(io::stderr(), "{}", text.trim_end());
+    ExitCode::FAILURE
+}
+
+fn as_json(error: &anyhow::Error) -> Value {
+    let (mut details, mut node) = (json!({}), None);
+    let (kind, code) = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(client::Error::Refused(refusal)), _) => {
+            details = refusal.details.clone().into();
+            (kind_of(refusal.code), refusal.code.name())
+        }
+        (Some(client::Error::Unreachable(_)), _) => ("target", "target.unreachable"),
+        (Some(client::Error::Protocol(_)), _) => ("protocol", "protocol.invalid"),
+        (_, Some(Faults(faults))) => {
+            details["faults"] = json!(faults);
+            node = faults.first().and_then(|fault| fault.node.as_ref());
+            ("invalid_request", Code::RunRejected.name())
+        }
+        _ if error.is::<RunFailed>() => ("target", "run.failed"),
+        _ => ("invalid_request", Code::RequestInvalid.name()),
+    };
+    json!({
+        "schema": "zeroshot.error/v1",
+        "kind": kind,
+        "code": code,
+        "message": format!("{error:#}"),
+        "path": null,
+        "node": node,
+        "details": details,
+    })
+}
+
+fn kind_of(code: Code) -> &'static str {
+    match code {
+        Code::NotFound => "run_not_found",
+        Code::IdempotencyReuse | Code::RunConflict => "submission_conflict",
+        _ => "target",
+    }
+}

@@ -1,0 +1,21 @@
+//! Reading the JSON files that people write.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use serde::de::DeserializeOwned;
+use zeroshot_protocol::json::{self, MOST_BYTES};
+
+pub fn read<T: DeserializeOwned>(what: &str, path: &Path) -> anyhow::Result<T> {
+    let parse = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= MOST_BYTES, "it is over 4 MiB");
+        let text = String::from_utf8(bytes).context("it must be saved as UTF-8")?;
+        // Some Windows programs begin UTF-8 with a byte order mark.
+        Ok(json::parse(text.trim_start_matches('\u{feff}').as_bytes())?)
+    };
+    parse().with_context(|| format!("cannot read the {what} in {}", path.display()))
+}

@@ -1,0 +1,99 @@
+//! Follows a subscription across broken connections, with nothing lost or repeated.
+
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use zeroshot_protocol::api::{Positioned, Subscription};
+use zeroshot_protocol::client::Error;
+use zeroshot_protocol::error::Code;
+
+use crate::output;
+use crate::targets::Target;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Long enough for the target's machine to reboot.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(15 * 60);
+
+pub struct Follower<'a> {
+    target: &'a Target,
+    interrupt: Signal,
+    /// Until the target has answered once, its absence is an error and not an outage.
+    has_answered: bool,
+}
+
+impl<'a> Follower<'a> {
+    /// From here on, Ctrl-C ends the following and not the program.
+    pub fn new(target: &'a Target) -> anyhow::Result<Self> {
+        Ok(Self { target, interrupt: signal(SignalKind::interrupt())?, has_answered: false })
+    }
+
+    pub fn has_answered(self) -> Self {
+        Self { has_answered: true, ..self }
+    }
+
+    /// Returns false if the user interrupted it. `params` is given the cursor to go on from.
+    pub async fn follow<S: Subscription>(
+        &mut self,
+        from: Option<String>,
+        params: impl Fn(Option<String>) -> S::Params,
+        show: impl FnMut(S::Event) -> anyhow::Result<()>,
+    ) -> anyhow::Result<bool> {
+        tokio::select! {
+            followed = reconnecting::<S>(self.target, self.has_answered, from, params, show) => followed.map(|()| true),
+            _ = self.interrupt.recv() => Ok(false),
+        }
+    }
+}
+
+async fn reconnecting<S: Subscription>(
+    target: &Target,
+    mut has_answered: bool,
+    mut from: Option<String>,
+    params: impl Fn(Option<String>) -> S::Params,
+    mut show: impl FnMut(S::Event) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut outage: Option<Instant> = None;
+    loop {
+        let error =
+            match async { target.connect().await?.subscribe::<S>(&params(from.clone())).await }
+                .await
+            {
+                Ok(mut events) => loop {
+                    (has_answered, outage) = (true, None);
+                    match events.next().await {
+                        Ok(Some(event)) => {
+                            from = event.cursor().map(String::from);
+                            show(event)?;
+                        }
+                        Ok(None) => return Ok(()),
+                        Err(error) => break error,
+                    }
+                },
+                // The execution that we were attached to settled during the outage.
+                Err(Error::Refused(refusal)) if refusal.code == Code::Gone && has_answered => {
+                    return Ok(());
+                }
+                Err(error) => error,
+            };
+        let away = outage.get_or_insert_with(Instant::now).elapsed();
+        if !has_answered || !is_passing(&error) || away > LONGEST_OUTAGE {
+            return Err(target.explain(error));
+        }
+        let pause = away.clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        if away < LONGEST_PAUSE && away + pause >= LONGEST_PAUSE {
+            output::note(format_args!(
+                "zeroshot: lost the target ({error}); trying again for 15 minutes"
+            ));
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+pub fn is_passing(error: &Error) -> bool {
+    match error {
+        Error::Unreachable(_) => true,
+        Error::Refused(refusal) => matches!(refusal.code, Code::Busy | Code::Internal),
+        Error::Protocol(_) => false,
+    }
+}

@@ -1,0 +1,168 @@
+//! The commands that look at runs, and the one that stops them.
+
+use zeroshot_protocol::api::{
+    self, Nothing, RunAttach, RunForce, RunGet, RunList, RunLogs, RunRef, RunSearch, RunSummary,
+    RunWatch, Search, SearchPage,
+};
+use zeroshot_protocol::ids::{ExecutionId, RunId};
+use zeroshot_protocol::source::{Branch, Repository};
+use zeroshot_protocol::status::{Activity, RunStatus, State};
+use zeroshot_protocol::text::Label;
+
+use crate::follow::Follower;
+use crate::output::{self, Output};
+use crate::targets::TargetArg;
+
+#[derive(clap::Args)]
+pub struct RunOn {
+    run_id: RunId,
+    #[command(flatten)]
+    target: TargetArg,
+}
+
+impl RunOn {
+    pub async fn status(self, output: Output) -> anyhow::Result<()> {
+        let run = self.target.resolve()?.call::<RunGet>(&RunRef { run_id: self.run_id }).await?;
+        output.show(&run, describe)
+    }
+
+    pub async fn force_stop(self, output: Output) -> anyhow::Result<()> {
+        let run = self.target.resolve()?.call::<RunForce>(&RunRef { run_id: self.run_id }).await?;
+        output.show(&run, describe)
+    }
+}
+
+fn describe(RunStatus { heading, status, .. }: &RunStatus) -> String {
+    let source = heading.source.as_ref();
+    let source = source
+        .map(|source| format!("{}@{}#{}\n", source.repository, source.branch, source.revision));
+    format!(
+        "{}  {}\n{}{}",
+        heading.run_id,
+        heading.title,
+        source.unwrap_or_default(),
+        output::in_full(status)
+    )
+}
+
+/// With a filter, or on a terminal, it shows one page, newest first.
+#[derive(clap::Args)]
+pub struct List {
+    /// Only runs that are queued, running, succeeded or failed
+    #[arg(long, value_parser = |text: &str| serde_json::from_value::<State>(text.into()))]
+    state: Option<State>,
+    /// Only runs on this repository
+    #[arg(long)]
+    repository: Option<Repository>,
+    /// Only runs from this branch
+    #[arg(long)]
+    branch: Option<Branch>,
+    /// Only runs whose title contains this
+    #[arg(long, value_name = "TEXT")]
+    title: Option<Label>,
+    /// Only runs submitted with the key of this name
+    #[arg(long, value_name = "NAME")]
+    submitter: Option<Label>,
+    /// How many runs a page has [default: 50]
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+    /// The page that follows this run
+    #[arg(long, value_name = "RUN_ID")]
+    after: Option<RunId>,
+    #[command(flatten)]
+    target: TargetArg,
+}
+
+impl List {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        let Self { state, repository, branch, title, submitter, limit, after, target } = self;
+        let search =
+            Search { state, repository, branch, title, submitter, since: None, limit, after };
+        let target = target.resolve()?;
+        if search == Search::default() && !output.is_for_people {
+            return output.show(&target.call::<RunList>(&Nothing {}).await?, |_| String::new());
+        }
+        output.show(&target.call::<RunSearch>(&search).await?, |SearchPage { runs, next }| {
+            let row = |RunSummary { run, submitter, submitted_at, .. }: &RunSummary| {
+                let (id, title) = (run.heading.run_id.to_string(), run.heading.title.to_string());
+                [
+                    id,
+                    submitted_at.to_string(),
+                    submitter.to_string(),
+                    title,
+                    output::brief(&run.status),
+                ]
+            };
+            let more = next.as_ref().map(|next| format!("\nOlder runs: add `--after {next}`"));
+            output::table(["RUN", "SUBMITTED", "BY", "TITLE", "STATUS"], runs.iter().map(row))
+                + &more.unwrap_or_default()
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Watch {
+    #[command(flatten)]
+    run: RunOn,
+    /// Begin after this cursor, and not at the run's start
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<String>,
+}
+
+impl Watch {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        let target = self.run.target.resolve()?;
+        let params = |from_cursor| api::Watch { run_id: self.run.run_id.clone(), from_cursor };
+        let mut follower = Follower::new(&target)?;
+        let followed = follower.follow::<RunWatch>(self.after, params, |event| {
+            output.show(&event, |event| output::in_full(&event.status))
+        });
+        followed.await.map(drop)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Logs {
+    #[command(flatten)]
+    from: Watch,
+    /// Only this execution's records
+    #[arg(long, value_name = "ID")]
+    execution: Option<ExecutionId>,
+}
+
+impl Logs {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        let Self { from: Watch { run, after }, execution } = self;
+        let target = run.target.resolve()?;
+        let params = |from_cursor| api::Logs { run_id: run.run_id.clone(), from_cursor, execution };
+        let mut follower = Follower::new(&target)?;
+        follower
+            .follow::<RunLogs>(after, params, |event| output.show(&event, output::log_line))
+            .await
+            .map(drop)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Attach {
+    #[command(flatten)]
+    run: RunOn,
+    /// From the run's status, such as exec-3
+    execution: ExecutionId,
+}
+
+impl Attach {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        let target = self.run.target.resolve()?;
+        let params = |_| api::Attach { run_id: self.run.run_id.clone(), execution: self.execution };
+        let mut follower = Follower::new(&target)?;
+        let followed = follower.follow::<RunAttach>(None, params, |event| {
+            output.show(&event, |event| match &event.event {
+                Activity::Working => format!("{} is working.", event.execution),
+                Activity::Output { text } => text.clone(),
+                Activity::Settled => format!("{} has settled.", event.execution),
+            })
+        });
+        followed.await.map(drop)
+    }
+}

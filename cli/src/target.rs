@@ -1,0 +1,107 @@
+//! `zeroshot target`.
+
+use anyhow::{bail, ensure};
+use serde_json::json;
+use zeroshot_protocol::client::{self, Client};
+use zeroshot_protocol::error::Code;
+use zeroshot_protocol::origin::Origin;
+use zeroshot_protocol::text::Invalid;
+
+use crate::output::{self, Output};
+use crate::serve;
+use crate::targets::{Access, Entry, Registry};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Serve a target on this machine, and register it here as `local`
+    Serve(Box<serve::Args>),
+    /// Make a target known to this machine
+    Add {
+        #[arg(value_parser = name)]
+        name: String,
+        /// Such as https://zeroshot.example
+        #[arg(long)]
+        url: Origin,
+        /// The target is served with `--no-auth`
+        #[arg(long)]
+        direct: bool,
+    },
+    /// List the targets that this machine knows
+    List,
+    /// Forget a target. Its runs stay on it
+    Remove { name: String },
+    /// Replace a lost or expired admin key. Run it on the target's machine, which may be serving
+    ResetAdminKey(serve::Place),
+}
+
+impl Command {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(args) => args.execute().await,
+            Self::Add { name, url, direct } => add(&name, url, direct).await,
+            Self::List => list(output),
+            Self::Remove { name } => Registry::update(|registry| {
+                registry.get(&name)?;
+                registry.targets.remove(&name);
+                Ok(())
+            }),
+            Self::ResetAdminKey(place) => {
+                let file =
+                    zeroshot_server::reset_admin_key(&place.storage()?, place.database.as_deref())
+                        .await?;
+                output.show(&json!({"keyFile": file.to_string_lossy()}), |_| {
+                    format!("The old admin key is revoked. The new one is in {}", file.display())
+                })
+            }
+        }
+    }
+}
+
+async fn add(name: &str, origin: Origin, is_direct: bool) -> anyhow::Result<()> {
+    let needs_key = match Client::connect(&origin, None).await {
+        Ok(_) => false,
+        Err(client::Error::Refused(refusal)) if refusal.code == Code::KeyMissing => true,
+        Err(error) => {
+            return Err(anyhow::Error::from(error).context(format!("no target answers at {origin}")));
+        }
+    };
+    match (needs_key, is_direct) {
+        (true, true) => bail!("the target at {origin} needs a key; leave out `--direct`"),
+        (false, false) => bail!("the target at {origin} takes no keys; add it with `--direct`"),
+        _ => {}
+    }
+    Registry::update(|registry| {
+        ensure!(
+            !registry.targets.contains_key(name),
+            "there is a target `{name}` already; remove it first with `zeroshot target remove {name}`"
+        );
+        registry.insert(Entry::new(name, origin, needs_key), None);
+        Ok(())
+    })
+}
+
+fn list(output: Output) -> anyhow::Result<()> {
+    let targets: Vec<_> = Registry::load()?.targets.into_values().collect();
+    let row = |target: &Entry| {
+        let mode = if target.access == Access::Direct { "direct" } else { "hosted" };
+        [target.name.clone(), target.origin.to_string(), mode.into()]
+    };
+    let objects = targets
+        .iter()
+        .map(row)
+        .map(|[name, origin, mode]| json!({"name": name, "origin": origin, "mode": mode}));
+    output.show(&json!({"targets": objects.collect::<Vec<_>>()}), |_| {
+        output::table(["NAME", "ORIGIN", "MODE"], targets.iter().map(row))
+    })
+}
+
+/// As the released CLI has it, which would refuse the whole file for one other name.
+fn name(text: &str) -> Result<String, Invalid> {
+    let is_valid = (1..=64).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        && !text.starts_with('-')
+        && !text.ends_with('-');
+    is_valid
+        .then(|| text.into())
+        .ok_or_else(|| Invalid::new(text, "1 to 64 letters, digits and inner hyphens"))
+}
