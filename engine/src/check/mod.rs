@@ -1,4 +1,32 @@
 //! Admission: everything that can be known about a run before it starts.
+//!
+//! An admitted run never reads an absent value, never meets a choice with no arm to take, never
+//! ends without a result, and stays within the ceilings. `flow` turns guards into formulas over
+//! the ways in which nodes can end; `certainty` asks those formulas what the state must hold.
+
+mod availability;
+mod bindings;
+mod budget;
+mod ceilings;
+mod certainty;
+mod contracts;
+mod controls;
+mod delivery;
+mod flow;
+mod formula;
+mod groups;
+mod guards;
+mod input;
+mod missed_case;
+mod nodes;
+mod outcomes;
+mod plan;
+mod report;
+mod spelling;
+mod state;
+mod tree;
+mod types;
+mod writes;
 
 use std::fmt;
 
@@ -7,6 +35,15 @@ use serde_json::Value;
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::text::Name;
+
+use self::budget::Budget;
+use self::certainty::Certainty;
+use self::flow::Flow;
+use self::outcomes::Outcomes;
+use self::report::{Checked, Report};
+use self::state::State;
+use self::tree::Tree;
+use self::writes::Writes;
 
 /// A graph, plan and input that passed admission. Only `admit` makes one; the store keeps it, so
 /// that a run admitted once is never judged again by later rules.
@@ -53,6 +90,40 @@ impl fmt::Display for Faults {
     }
 }
 
+/// Admits a run, or gives every reason not to. Time and memory are bounded for any graph.
 pub fn admit(graph: Graph, plan: RuntimePlan, input: Value) -> Result<Admitted, Faults> {
+    let tree = Tree::new(&graph.root);
+    let mut report = Report::new(&tree);
+    let ending = check(&graph, &plan, &input, &tree, &mut report);
+    report.finish(ending)?;
     Ok(Admitted { graph, plan, input })
+}
+
+fn check(
+    graph: &Graph,
+    plan: &RuntimePlan,
+    input: &Value,
+    tree: &Tree,
+    report: &mut Report,
+) -> Checked {
+    ceilings::check_size(tree, report)?;
+    nodes::check_names(tree, report)?;
+    // The other rules look nodes up by name, and count on a graph of bounded size.
+    if !report.is_empty() {
+        return Ok(());
+    }
+    nodes::check(tree, report)?;
+    input::check(graph, input, tree, report)?;
+    ceilings::check_work(tree, input, report)?;
+    plan::check(plan, tree, report)?;
+    delivery::check(graph, input, tree, report)?;
+
+    let budget = Budget::new();
+    let outcomes = Outcomes::new(tree, &budget);
+    let flow = Flow::trace(tree, &outcomes, report)?;
+    let state = State::new(graph, tree, &budget)?;
+    let writes = Writes::collect(&state, &flow, report)?;
+    let certainty = Certainty { state: &state, flow: &flow, writes: &writes, input };
+    bindings::check(&certainty, report)?;
+    groups::check(&certainty, report)
 }

@@ -1,0 +1,112 @@
+//! What a delivery node must declare, since a built-in worker gives its answer.
+
+use std::collections::BTreeMap;
+
+use zeroshot_protocol::graph::{Delivery, Executable, Field, Labels, Type};
+use zeroshot_protocol::text::Name;
+
+use super::types;
+
+/// A label that a Git delivery may declare beside its own, to get other failures back for repair.
+const REPAIR: &str = "repair_required";
+
+/// The ways in which a node breaks the contract of its worker.
+pub fn breaches(node: &Executable, delivery: Delivery) -> Vec<String> {
+    let (Some(signals), Some(diagnostic)) = (&node.signals, &node.diagnostic) else {
+        return vec!["it must be a verifier".into()];
+    };
+    let mut breaches = Vec::new();
+    if node.instructions.is_some() {
+        breaches.push("it must have no `instructions`".into());
+    }
+    let mut names = labels_of(delivery).to_vec();
+    let has_repair = signals.get("delivery").is_some_and(|labels| labels.contains(REPAIR));
+    if has_repair && delivery != Delivery::Comment {
+        names.push(REPAIR);
+    }
+    let outcome = labels(&names);
+    if *signals != BTreeMap::from([(Name::known("delivery"), outcome.clone())]) {
+        breaches.push(format!("its only signal must be `delivery`, with the labels `{outcome}`"));
+    }
+    let mut expect = |what: &str, found: &Type, wanted: Type| {
+        if *found != wanted {
+            breaches.push(format!("its {what} must be `{wanted}`, not {}", types::shown(found)));
+        }
+    };
+    expect("diagnostic", diagnostic, record(strings(&["message"], true)));
+    if delivery == Delivery::Comment {
+        expect("input", &node.input, comment_input());
+        expect("output", &node.output, comment_output());
+    } else {
+        expect("output", &node.output, git_receipt(delivery, outcome, &node.output));
+    }
+    breaches
+}
+
+fn labels_of(delivery: Delivery) -> &'static [&'static str] {
+    match delivery {
+        Delivery::Push => &["pushed"],
+        Delivery::PullRequest(1) => &["opened"],
+        Delivery::PullRequest(_) => &["ready", "ci_failed", "conflict"],
+        Delivery::Merge(_) => &["merged", "ci_failed", "conflict"],
+        Delivery::Comment => &["posted"],
+    }
+}
+
+fn git_receipt(delivery: Delivery, outcome: Labels, declared: &Type) -> Type {
+    let (mode, version, further): (_, _, &[_]) = match delivery {
+        Delivery::PullRequest(1) => ("pr", "v1", &["pullRequestId"]),
+        Delivery::PullRequest(_) => ("pr", "v2", &["pullRequestId"]),
+        Delivery::Merge(1) => ("merge", "v1", &["pullRequestId"]),
+        Delivery::Merge(2) => ("merge", "v2", &["pullRequestId", "mergeRevision"]),
+        Delivery::Merge(_) => ("merge", "v3", &["pullRequestId", "mergeRevision"]),
+        Delivery::Push | Delivery::Comment => ("push", "v1", &["headBranch"]),
+    };
+    let mut fields = strings(&["repository", "targetBranch", "headRevision"], true);
+    fields.extend(strings(further, true));
+    let enums = [("version", labels(&[version])), ("mode", labels(&[mode])), ("outcome", outcome)];
+    fields.extend(enums.map(|(name, values)| field(name, Type::Enum { values }, true)));
+    let links = types::fields(declared).get("links");
+    let links = links.filter(|links| matches!(links.r#type, Type::Record { .. }));
+    fields.extend(links.map(|links| (Name::known("links"), links.clone())));
+    record(fields)
+}
+
+fn comment_input() -> Type {
+    let scope = [
+        "baseBranch",
+        "baseRepository",
+        "baseRevision",
+        "headBranch",
+        "headRepository",
+        "headRevision",
+    ];
+    let mut fields = strings(&["url", "body"], true);
+    fields.push(field("reviewScope", record(strings(&scope, false)), false));
+    record(fields)
+}
+
+fn comment_output() -> Type {
+    let mut receipt = strings(&["bodyHash", "commentId", "destinationUrl", "discussionId"], true);
+    receipt.extend(strings(&["discussionKind", "mode", "outcome", "repository"], true));
+    receipt.extend(strings(&["url", "version"], true));
+    receipt.extend(strings(&["sourceRevision"], false));
+    record(vec![field("receipt", record(receipt), true)])
+}
+
+fn labels(names: &[&'static str]) -> Labels {
+    let names: Vec<_> = names.iter().map(|name| Name::known(name)).collect();
+    names.try_into().expect("a contract lists each of its labels once")
+}
+
+fn field(name: &'static str, r#type: Type, required: bool) -> (Name, Field) {
+    (Name::known(name), Field { r#type, required })
+}
+
+fn strings(names: &[&'static str], required: bool) -> Vec<(Name, Field)> {
+    names.iter().map(|name| field(name, Type::String {}, required)).collect()
+}
+
+fn record(fields: Vec<(Name, Field)>) -> Type {
+    Type::Record { fields: fields.into_iter().collect() }
+}

@@ -1,0 +1,116 @@
+//! Checks the runtime plan, and that it suits the graph.
+
+use std::collections::BTreeSet;
+
+use zeroshot_protocol::graph::{Count, Delivery, Executable};
+use zeroshot_protocol::plan::{Binding, Lane, PullRequestFeedback, RuntimePlan};
+use zeroshot_protocol::text::Name;
+
+use super::report::{Checked, Report};
+use super::spelling;
+use super::tree::{Id, Tree};
+
+const MOST_VARIABLES: usize = 64;
+const MOST_MEMORY_BYTES: u64 = 16_384;
+const MOST_POSTMORTEM_MS: u64 = 600_000;
+
+pub fn check(plan: &RuntimePlan, tree: &Tree, report: &mut Report) -> Checked {
+    if !plan.lane().is_possible() {
+        report.overall("runtime-invalid", impossible(plan.lane()))?;
+    }
+    check_global_agents(plan, report)?;
+    check_variables(plan, report)?;
+    let names: BTreeSet<_> = tree.executables().map(|(_, node)| &node.name).collect();
+    for name in plan.nodes.keys().filter(|name| !names.contains(name)) {
+        let unbound = names.iter().filter(|name| !plan.nodes.contains_key(**name));
+        let hint = spelling::hint(name.as_str(), unbound.map(|name| name.as_str()));
+        let message = format!("the plan binds `{name}`, which is no step or verifier{hint}");
+        report.overall("binding-extra", message)?;
+    }
+    for (id, node) in tree.executables() {
+        match plan.nodes.get(&node.name) {
+            Some(binding) => check_binding(id, node, binding, report)?,
+            None => {
+                report.at(id, "binding-missing", "add a binding for it to the plan's `nodes`")?
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_binding(id: Id, node: &Executable, binding: &Binding, report: &mut Report) -> Checked {
+    let worker = &node.worker;
+    match (node.worker.delivery(), binding) {
+        (None, Binding::Agent(agent)) => {
+            if let Some(lane) = agent.lane.filter(|lane| !lane.is_possible()) {
+                report.at(id, "runtime-invalid", impossible(lane))?;
+            }
+            if node.instructions.is_none() {
+                report.at(id, "instructions-missing", "an agent needs `instructions`; add them")?;
+            }
+            Ok(())
+        }
+        (None, Binding::Script { .. })
+        | (Some(Delivery::Comment), Binding::CommentDelivery { .. }) => Ok(()),
+        (None, _) => {
+            let message =
+                format!("it is bound as a delivery, but `{worker}` is no delivery worker");
+            report.at(id, "delivery-binding", message)
+        }
+        (Some(Delivery::Comment), _) => {
+            report.at(id, "delivery-binding", format!("bind `{worker}` as `comment_delivery`"))
+        }
+        (Some(Delivery::PullRequest(2) | Delivery::Merge(3)), Binding::GitDelivery { .. })
+        | (
+            Some(_),
+            Binding::GitDelivery { pull_request_feedback: PullRequestFeedback::Consider, .. },
+        ) => Ok(()),
+        (Some(_), Binding::GitDelivery { .. }) => {
+            let message =
+                format!("`{worker}` takes no `pullRequestFeedback`; `pr@2` and `merge@3` do");
+            report.at(id, "delivery-contract", message)
+        }
+        (Some(_), _) => {
+            report.at(id, "delivery-binding", format!("bind `{worker}` as `git_delivery`"))
+        }
+    }
+}
+
+fn impossible(lane: Lane) -> String {
+    let (harness, provider) = (lane.harness.name(), lane.provider.name());
+    format!("the harness `{harness}` cannot use the provider `{provider}`; change one of them")
+}
+
+fn check_variables(plan: &RuntimePlan, report: &mut Report) -> Checked {
+    let fields = plan.nodes.values().flat_map(|binding| binding.connections().fields());
+    let count = fields.map(|(_, variable)| variable).collect::<BTreeSet<_>>().len();
+    if count > MOST_VARIABLES {
+        let message = format!("the plan declares {count} variables; the limit is {MOST_VARIABLES}");
+        report.overall("environment-limit", message)?;
+    }
+    Ok(())
+}
+
+fn check_global_agents(plan: &RuntimePlan, report: &mut Report) -> Checked {
+    let memory = plan.active_memory.as_ref();
+    let postmortem = plan.global_agents.as_ref().and_then(|agents| agents.postmortem.as_ref());
+    for (key, given, most) in [
+        ("budgetBytes", memory.and_then(|memory| memory.budget_bytes), MOST_MEMORY_BYTES),
+        ("timeoutMs", postmortem.and_then(|agent| agent.timeout_ms), MOST_POSTMORTEM_MS),
+    ] {
+        if given.map_or(0, Count::get) > most {
+            report
+                .overall("runtime-syntax", format!("the plan's `{key}` may be {most} at most"))?;
+        }
+    }
+    let is_agent = |name: &Name| matches!(plan.nodes.get(name), Some(Binding::Agent(_)));
+    if let Some(source) = postmortem.and_then(|agent| agent.source_node.as_ref())
+        && !is_agent(source)
+    {
+        let agents = plan.nodes.keys().filter(|name| is_agent(name)).map(Name::as_str);
+        let hint = spelling::hint(source.as_str(), agents);
+        let message = format!("`sourceNode` is `{source}`, which is not bound to an agent{hint}");
+        report.overall("runtime-invalid", message)?;
+    }
+    Ok(())
+}
