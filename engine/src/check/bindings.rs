@@ -159,11 +159,11 @@ impl<'a> Reader<'a, '_> {
         }
         let advice = match selector.source {
             DataSource::Item => "make it required in the item's type".into(),
-            DataSource::State if certainty.flow.is_guessed(self.id) => return Ok(()),
-            DataSource::State => match certainty.state.tree.first_writer(path) {
+            DataSource::State if certainty.follows_fault(self.id) => return Ok(()),
+            DataSource::State => match certainty.writers.first(path) {
                 Some(writer) if writer < self.id => format!(
-                    "rule out all errors of its writer (`{}`), any overflow and any failed join \
-                     with a choice, and promote it through each group between",
+                    "`{}` must write it from a required source, each group between must promote \
+                     it, and a choice must rule out errors, overflow and failed joins",
                     certainty.state.tree.name(writer)
                 ),
                 _ => "write it earlier, or make it required in the state".into(),

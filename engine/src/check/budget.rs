@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::report::{Checked, Halt};
 
 /// A unit is about one comparison of names. All of them take well under a second.
-const UNITS: usize = 40_000_000;
+const UNITS: usize = 20_000_000;
 
 /// The price of anything that is kept until the end, which makes the limit one on memory too.
 const UNITS_TO_KEEP: usize = 40;

@@ -4,6 +4,9 @@
 //! and that group's earlier siblings. It gathers the outcomes under which the value was written,
 //! until they cover every way to get there, or a write is met that could have undone the value.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use serde_json::Value;
 use zeroshot_protocol::graph::{DataSource, Map, Node, Par, Type};
 use zeroshot_protocol::text::Name;
@@ -15,13 +18,18 @@ use super::report::Checked;
 use super::state::State;
 use super::tree::Id;
 use super::types;
+use super::writers::Writers;
 use super::writes::{Write, Writes};
 
 pub struct Certainty<'a> {
     pub state: &'a State<'a>,
     pub flow: &'a Flow<'a>,
     pub writes: &'a Writes<'a>,
-    pub input: &'a Value,
+    pub writers: &'a Writers<'a>,
+    input: &'a Value,
+    /// For each path, the last node at which it was found certain, and as what. A search that
+    /// meets that node can stop, which keeps a long chain of readers linear.
+    proofs: RefCell<HashMap<Vec<Name>, (Id, Type)>>,
 }
 
 /// A value of some type, at some path of the state.
@@ -31,13 +39,17 @@ pub struct Need<'a> {
     pub r#type: &'a Type,
 }
 
+/// What a question takes for granted.
 #[derive(Clone, Copy, PartialEq)]
-enum Luck {
-    Any,
+enum Given {
+    Nothing,
     /// No writer fails, and no map overflows.
-    Good,
+    NoErrors,
+    /// Besides that, every join is reached.
+    NoFailures,
 }
 
+/// What a write does to a need.
 #[derive(PartialEq)]
 enum Effect {
     Supplies,
@@ -45,9 +57,40 @@ enum Effect {
     Leaves,
 }
 
-impl Certainty<'_> {
+impl<'a> Certainty<'a> {
+    pub fn new(
+        state: &'a State,
+        flow: &'a Flow,
+        writes: &'a Writes,
+        writers: &'a Writers,
+        input: &'a Value,
+    ) -> Self {
+        Self { state, flow, writes, writers, input, proofs: RefCell::default() }
+    }
+
+    /// Whether doubt about a value at this node may only be the echo of an earlier fault.
+    pub fn follows_fault(&self, id: Id) -> bool {
+        let end = self.state.tree.within(id).end;
+        self.flow.is_guessed(id) || self.writes.first_stray.is_some_and(|stray| stray < end)
+    }
+
     /// Whether the need is met whenever the node `id` starts.
     pub fn holds_before(&self, id: Id, need: Need) -> Checked<bool> {
+        let proven_at = match self.proofs.borrow().get(need.path) {
+            Some((node, proven)) if types::fits(proven, need.r#type, self.state.budget)? => {
+                Some(*node)
+            }
+            _ => None,
+        };
+        let holds = self.search(id, need, proven_at)?;
+        if holds {
+            self.state.budget.spend(types::size(need.r#type))?;
+            self.proofs.borrow_mut().insert(need.path.to_vec(), (id, need.r#type.clone()));
+        }
+        Ok(holds)
+    }
+
+    fn search(&self, id: Id, need: Need, proven_at: Option<Id>) -> Checked<bool> {
         let (tree, budget) = (self.state.tree, self.state.budget);
         let formulas = &self.flow.outcomes.formulas;
         let mut unmet = self.flow.route(id).starts;
@@ -62,7 +105,7 @@ impl Certainty<'_> {
                     let siblings = tree.children(group);
                     let earlier = &siblings[..siblings.partition_point(|&other| other < child)];
                     for &sibling in earlier.iter().rev() {
-                        let supplied = self.supplied(sibling, need, Luck::Any)?;
+                        let supplied = self.supplied(sibling, need, Given::Nothing)?;
                         if supplied != FALSE {
                             unmet = formulas.and_not(unmet, supplied)?;
                             if unmet == FALSE {
@@ -71,6 +114,9 @@ impl Certainty<'_> {
                         }
                         if self.may_spoil(sibling, need)? {
                             return Ok(false);
+                        }
+                        if proven_at == Some(sibling) {
+                            return Ok(true);
                         }
                     }
                 }
@@ -86,14 +132,14 @@ impl Certainty<'_> {
     /// Whether every route through a group has a write for the need, if only its writer succeeds.
     pub fn is_written_in(&self, group: Id, need: Need) -> Checked<bool> {
         let formulas = &self.flow.outcomes.formulas;
-        let route = self.flow.route(group);
-        let supplied = self.supplied(group, need, Luck::Good)?;
-        let completes = formulas.and(route.continues, route.joins)?;
-        Ok(supplied != FALSE && formulas.implies(completes, supplied)?)
+
+        let supplied = self.supplied(group, need, Given::NoFailures)?;
+
+        Ok(supplied != FALSE && formulas.implies(self.flow.route(group).continues, supplied)?)
     }
 
     /// Where a node that continues has itself met the need, in the state around it.
-    fn supplied(&self, id: Id, need: Need, luck: Luck) -> Checked<Formula> {
+    fn supplied(&self, id: Id, need: Need, given: Given) -> Checked<Formula> {
         let (tree, outcomes) = (self.state.tree, self.flow.outcomes);
         let formulas = &outcomes.formulas;
         let Some(write) = self.find_write(id, need, Effect::Supplies)? else {
@@ -101,58 +147,62 @@ impl Certainty<'_> {
         };
         match tree.node(id) {
             Node::Step(_) | Node::Verifier(_) if !write.is_required => Ok(FALSE),
-            Node::Step(_) | Node::Verifier(_) if luck == Luck::Good => Ok(TRUE),
+            Node::Step(_) | Node::Verifier(_) if given != Given::Nothing => Ok(TRUE),
             Node::Step(_) | Node::Verifier(_) => outcomes.succeeded(id),
             Node::Seq(_) => tree.children(id).iter().try_fold(FALSE, |so_far, &child| {
                 let kept = if self.may_spoil(child, need)? { FALSE } else { so_far };
-                formulas.or(kept, self.supplied(child, need, luck)?)
+                formulas.or(kept, self.supplied(child, need, given)?)
             }),
             Node::Choice(_) => tree.children(id).iter().try_fold(FALSE, |so_far, &arm| {
                 let taken = self.flow.route(arm).counts;
-                formulas.or(so_far, formulas.and(taken, self.supplied(arm, need, luck)?)?)
+                formulas.or(so_far, formulas.and(taken, self.supplied(arm, need, given)?)?)
             }),
-            Node::Loop(_) => self.supplied(tree.body(id), need, luck),
-            Node::Par(par) => self.supplied_by_par(id, par, need, luck),
-            Node::Map(map) => self.supplied_by_map(id, map, need, luck),
+            Node::Loop(_) => self.supplied(tree.body(id), need, given),
+            Node::Par(par) => self.supplied_by_par(id, par, need, given),
+            Node::Map(map) => self.supplied_by_map(id, map, need, given),
             Node::Succeed(_) | Node::Fail(_) => Ok(FALSE),
         }
     }
 
     /// The join must be reached, and not by idle branches alone.
-    fn supplied_by_par(&self, id: Id, par: &Par, need: Need, luck: Luck) -> Checked<Formula> {
+    fn supplied_by_par(&self, id: Id, par: &Par, need: Need, given: Given) -> Checked<Formula> {
         let formulas = &self.flow.outcomes.formulas;
         let mut idle = Vec::new();
         for &branch in self.state.tree.children(id) {
             let route = self.flow.route(branch);
             // Nothing later can rule out the errors of a branch that may lose.
             let supplied =
-                self.supplied(branch, need, if route.is_sure { luck } else { Luck::Any })?;
+                self.supplied(branch, need, if route.is_sure { given } else { Given::Nothing })?;
             if par.needed() > 1 && self.may_spoil(branch, need)? {
                 return Ok(FALSE);
             }
             idle.push(formulas.and_not(route.counts, supplied)?);
         }
-        formulas.and_not(self.flow.route(id).joins, formulas.at_least(par.needed() as u64, &idle)?)
+        let joins = if given == Given::NoFailures { TRUE } else { self.flow.route(id).joins };
+        formulas.and_not(joins, formulas.at_least(par.needed() as u64, &idle)?)
     }
 
     /// The map must not overflow, and every item must write its element.
-    fn supplied_by_map(&self, id: Id, map: &Map, need: Need, luck: Luck) -> Checked<Formula> {
+    fn supplied_by_map(&self, id: Id, map: &Map, need: Need, given: Given) -> Checked<Formula> {
         let outcomes = self.flow.outcomes;
         let formulas = &outcomes.formulas;
         let Some(element) = types::element(need.r#type) else {
             return Ok(FALSE);
         };
         let body = self.state.tree.body(id);
-        let every_item_writes = |luck| {
-            let supplied = self.supplied(body, Need { r#type: element, ..need }, luck)?;
+        let every_item_writes = |given| {
+            let supplied = self.supplied(body, Need { r#type: element, ..need }, given)?;
             formulas.implies(self.flow.route(body).continues, supplied)
         };
-        let can_supply = every_item_writes(Luck::Good)?;
-        if !can_supply || luck == Luck::Good {
-            return Ok(can_supply.into());
+        if given != Given::Nothing {
+            return Ok(every_item_writes(given)?.into());
         }
+        if !every_item_writes(Given::NoErrors)? {
+            return Ok(FALSE);
+        }
+        // No guard outside can count the writers of an inner map, so its overflow is never excused.
         let mut supplied = self.takes_all_items(id, map)?;
-        if !every_item_writes(Luck::Any)? {
+        if !every_item_writes(Given::Nothing)? {
             for write in self.writes.of(body).iter().filter(|write| write.path == need.path) {
                 let errors = Selected::error_of(write.writer);
                 let failed = outcomes.items_with(&errors, &[true; ERRORS.len()], 1)?;
@@ -164,13 +214,11 @@ impl Certainty<'_> {
 
     /// Where a map does not overflow. That is settled if its list comes straight from the input.
     fn takes_all_items(&self, id: Id, map: &Map) -> Checked<Formula> {
-        let tree = self.state.tree;
-        self.state.budget.spend(tree.ids().len() + self.writes.bindings)?;
-        let given = map.over.path.find(self.input).and_then(Value::as_array).map_or(0, Vec::len);
+        let items = map.over.path.find(self.input).and_then(Value::as_array).map_or(0, Vec::len);
         let is_settled = map.over.source == DataSource::State
-            && given as u64 <= map.max_items.get()
-            && tree.first_writer(&map.over.path).is_none();
-        match Selected::of_group(tree, id) {
+            && items as u64 <= map.max_items.get()
+            && self.writers.first(&map.over.path).is_none();
+        match Selected::of_group(self.state.tree, id) {
             Some((_, overflow)) if !is_settled => {
                 self.flow.outcomes.has_label(&overflow, &[true, false])
             }

@@ -111,10 +111,6 @@ impl<'a, V: Copy + Ord + Hash> Formulas<'a, V> {
         self.choose(left, TRUE, right)
     }
 
-    pub fn all(&self, formulas: &[Formula]) -> Checked<Formula> {
-        formulas.iter().try_fold(TRUE, |all, &formula| self.and(all, formula))
-    }
-
     pub fn implies(&self, premise: Formula, conclusion: Formula) -> Checked<bool> {
         Ok(self.choose(premise, conclusion, TRUE)? == TRUE)
     }
@@ -189,5 +185,33 @@ impl<V: Copy + Ord + Hash> Table<V> {
             // The budget ends long before the handles do.
             Formula(self.decisions.len() as u32 - 1)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_weighted_sum_agrees_with_arithmetic() -> Checked {
+        let budget = Budget::new();
+        let formulas = Formulas::new(&budget);
+        let weights = [1, 1, 2, 4, 3];
+        let terms = (0..).zip(weights).map(|(bit, weight)| Ok((formulas.variable(bit)?, weight)));
+        let terms: Vec<_> = terms.collect::<Checked<_>>()?;
+        for bits in 0..1 << weights.len() {
+            let (mut assignment, mut sum) = (TRUE, 0);
+            for (bit, &(term, weight)) in terms.iter().enumerate() {
+                let is_set = bits >> bit & 1 == 1;
+                let literal = if is_set { term } else { formulas.not(term)? };
+                assignment = formulas.and(assignment, literal)?;
+                sum += weight * u64::from(is_set);
+            }
+            for total in 0..=12 {
+                let enough = formulas.weigh_at_least(total, &terms)?;
+                assert_eq!(formulas.implies(assignment, enough)?, sum >= total);
+            }
+        }
+        Ok(())
     }
 }

@@ -70,7 +70,7 @@ impl Group<'_> {
                 Some(given) if given.required || !wanted.required || holds(&given.r#type)? => {
                     self.check_entry(&given.r#type, &wanted.r#type, &path, report)?;
                 }
-                Some(_) if self.id != ROOT && self.certainty.flow.is_guessed(self.id) => {}
+                Some(_) if self.id != ROOT && self.certainty.follows_fault(self.id) => {}
                 _ => {
                     let advice = match self.id {
                         ROOT => "only strings, arrays, null and records of those start by default",
@@ -89,7 +89,7 @@ impl Group<'_> {
     }
 
     fn promotion_fault(&self, path: &Path) -> Checked<Option<String>> {
-        let Certainty { state, flow, writes, .. } = *self.certainty;
+        let Certainty { state, writes, .. } = *self.certainty;
         let inner = state.of(self.id);
         let outer = if self.id == ROOT { inner } else { state.around(self.id) };
         let Some(declared) = state.find(inner, path, self.id)? else {
@@ -113,14 +113,15 @@ impl Group<'_> {
         }
         if is_map {
             let why = "the body never writes it, or a group in the body does not promote it";
-            return Ok(promoted.is_empty().then(|| why.into()));
+            let is_unwritten = promoted.is_empty() && !self.certainty.follows_fault(self.id);
+            return Ok(is_unwritten.then(|| why.into()));
         }
         if let Some(why) = self.disagreement(path)? {
             return Ok(Some(why));
         }
         let need = Need { path, r#type: declared.r#type };
         let is_set = declared.required
-            || flow.is_guessed(self.id)
+            || self.certainty.follows_fault(self.id)
             || self.certainty.is_written_in(self.id, need)?;
         let why = "it may be absent; write it from a required source on every route that \
                    continues, or make it required in the group's state";
@@ -163,6 +164,7 @@ impl Group<'_> {
         let mut writes = self.branch_writes()?;
         writes.retain(|(_, write)| write.path == path);
         for (index, (branch, write)) in writes.iter().enumerate() {
+            state.budget.spend(index)?;
             for (_, other) in writes[..index].iter().filter(|(other, _)| other != branch) {
                 let (one, another) = (&write.value, &other.value);
                 if !types::fits(one, another, state.budget)?

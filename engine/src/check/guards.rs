@@ -12,6 +12,9 @@ use super::report::{Checked, Report};
 use super::tree::{self, Id};
 use super::{availability, spelling};
 
+/// Each label of a tested control is looked up in a set or two.
+const UNITS_PER_LABEL: usize = 8;
+
 /// The moment at which a guard is judged.
 #[derive(Clone, Copy)]
 pub enum Moment {
@@ -88,7 +91,7 @@ pub fn select<'a>(flow: &Flow<'a>, control: &Control) -> Checked<Result<Selected
     let selected = controls::select(flow.tree, node, control);
     if let Ok(Selected { kind, labels, .. }) = &selected {
         let passed_over = if let Kind::Signal(position) = kind { *position as usize } else { 0 };
-        flow.outcomes.budget.spend(passed_over + 4 * labels.len())?;
+        flow.outcomes.budget.spend(passed_over + UNITS_PER_LABEL * labels.len())?;
     }
     Ok(selected.map_err(|message| ("guard-selector", message)))
 }

@@ -4,13 +4,14 @@ use zeroshot_protocol::graph::{Control, Guard};
 
 use super::controls::{Kind, Selected};
 use super::flow::Flow;
-use super::formula::{FALSE, Formula};
+use super::formula::{FALSE, Formula, TRUE};
 use super::guards::{self, Moment};
 use super::report::Checked;
 use super::tree::Id;
 
 const MOST_CLAUSES: usize = 4;
-const MOST_LABELS_TRIED: usize = 256;
+/// Of controls, and of the labels of each: an example must not cost more than the check.
+const MOST_TRIED: usize = 128;
 
 /// Something that may happen, and the words for it.
 type Event = (Formula, String);
@@ -18,39 +19,43 @@ type Event = (Formula, String);
 /// One case within `missed`, such as "`review` times out".
 pub fn describe(flow: &Flow, choice: Id, missed: Formula) -> Checked<String> {
     let formulas = &flow.outcomes.formulas;
-    let mut case: Vec<Event> = Vec::new();
-    let mut narrowed = missed;
-    for guard in flow.tree.guards(choice) {
-        for control in guards::tested(guard).map_or(&[][..], |(controls, _)| controls) {
-            for (event, words) in events(flow, guard, control, Moment::Before(choice))? {
-                let with_event = formulas.and(narrowed, event)?;
-                if with_event != FALSE {
-                    narrowed = with_event;
-                    case.push((event, words));
-                    break;
-                }
+    let tests = flow.tree.guards(choice).flat_map(|guard| {
+        let controls = guards::tested(guard).map_or(&[][..], |(controls, _)| controls);
+        controls.iter().map(move |control| (guard, control))
+    });
+    let tests: Vec<_> = tests.collect();
+    // Settle one control after another, from the formula's cheap end. Each step remembers what
+    // was settled before it.
+    let mut steps = Vec::new();
+    let mut settled = TRUE;
+    for (guard, control) in tests.into_iter().rev().take(MOST_TRIED) {
+        for (event, words) in events(flow, guard, control, Moment::Before(choice))? {
+            let with_event = formulas.and(settled, event)?;
+            if formulas.and(with_event, missed)? != FALSE {
+                steps.push((settled, event, words));
+                settled = with_event;
+                break;
             }
         }
+        if formulas.implies(settled, missed)? {
+            break;
+        }
     }
-    let mut clauses = essential(flow, case, missed)?;
+    // Then leave out each step without which the case is missed all the same.
+    let mut clauses = Vec::new();
+    let mut later = TRUE;
+    for (earlier, event, words) in steps.into_iter().rev() {
+        if !formulas.implies(formulas.and(earlier, later)?, missed)? || missed == TRUE {
+            later = formulas.and(later, event)?;
+            clauses.push(words);
+        }
+    }
+
     if clauses.len() > MOST_CLAUSES {
         clauses.truncate(MOST_CLAUSES);
         clauses.push("so on".into());
     }
     Ok(clauses.join(" and "))
-}
-
-/// Drops the events that the case is missed without, but keeps at least one.
-fn essential(flow: &Flow, mut case: Vec<Event>, missed: Formula) -> Checked<Vec<String>> {
-    let formulas = &flow.outcomes.formulas;
-    for index in (0..case.len()).rev() {
-        let others = case[..index].iter().chain(&case[index + 1..]);
-        let others: Vec<_> = others.map(|(event, _)| *event).collect();
-        if !others.is_empty() && formulas.implies(formulas.all(&others)?, missed)? {
-            case.remove(index);
-        }
-    }
-    Ok(case.into_iter().map(|(_, words)| words).collect())
 }
 
 /// The alternatives for one tested control. Errors come first, as they are the usual omission.
@@ -73,7 +78,7 @@ fn events(flow: &Flow, guard: &Guard, control: &Control, moment: Moment) -> Chec
     };
     let mut events = Vec::new();
     for control in &alternatives {
-        for label in control.labels.iter().rev().take(MOST_LABELS_TRIED) {
+        for label in control.labels.iter().rev().take(MOST_TRIED) {
             flow.outcomes.budget.spend(control.labels.len())?;
             let only: Vec<_> = control.labels.iter().map(|other| other == label).collect();
             let words = format!("`{name}` {}", verb(control.kind, label));

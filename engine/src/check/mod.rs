@@ -9,6 +9,7 @@ mod bindings;
 mod budget;
 mod ceilings;
 mod certainty;
+mod comment;
 mod contracts;
 mod controls;
 mod delivery;
@@ -26,7 +27,11 @@ mod spelling;
 mod state;
 mod tree;
 mod types;
+mod writers;
 mod writes;
+
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
@@ -43,6 +48,7 @@ use self::outcomes::Outcomes;
 use self::report::{Checked, Report};
 use self::state::State;
 use self::tree::Tree;
+use self::writers::Writers;
 use self::writes::Writes;
 
 /// A graph, plan and input that passed admission. Only `admit` makes one; the store keeps it, so
@@ -108,22 +114,26 @@ fn check(
 ) -> Checked {
     ceilings::check_size(tree, report)?;
     nodes::check_names(tree, report)?;
-    // The other rules look nodes up by name, and count on a graph of bounded size.
-    if !report.is_empty() {
-        return Ok(());
-    }
+    // Routes and data are followed by name, and only through a graph of bounded size.
+    let can_be_traced = report.is_empty();
+
+    let writers = Writers::new(tree);
     nodes::check(tree, report)?;
     input::check(graph, input, tree, report)?;
     ceilings::check_work(tree, input, report)?;
     plan::check(plan, tree, report)?;
-    delivery::check(graph, input, tree, report)?;
+    delivery::check(tree, report)?;
+    comment::check(graph, input, tree, &writers, report)?;
+    if !can_be_traced {
+        return Ok(());
+    }
 
     let budget = Budget::new();
     let outcomes = Outcomes::new(tree, &budget);
     let flow = Flow::trace(tree, &outcomes, report)?;
     let state = State::new(graph, tree, &budget)?;
     let writes = Writes::collect(&state, &flow, report)?;
-    let certainty = Certainty { state: &state, flow: &flow, writes: &writes, input };
+    let certainty = Certainty::new(&state, &flow, &writes, &writers, input);
     bindings::check(&certainty, report)?;
     groups::check(&certainty, report)
 }

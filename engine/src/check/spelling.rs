@@ -7,10 +7,10 @@ pub fn hint<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String
     let known: Vec<_> = known.into_iter().collect();
     let closest = known.iter().min_by_key(|name| difference(wrong, name));
     match closest {
-        Some(name) if difference(wrong, name) <= wrong.len().div_ceil(3).min(3) => {
+        Some(name) if difference(wrong, name) <= (wrong.len() / 2).min(3) => {
             format!("; did you mean `{name}`?")
         }
-        Some(_) if known.len() <= MOST_LISTED => format!("; there is `{}`", known.join("`, `")),
+        Some(_) if known.len() <= MOST_LISTED => format!(" (known: `{}`)", known.join("`, `")),
         _ => String::new(),
     }
 }

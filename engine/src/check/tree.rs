@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use zeroshot_protocol::graph::{Executable, Guard, Join, Map, Node, Path, WriteBinding};
+use zeroshot_protocol::graph::{Executable, Guard, Join, Map, Node, Path};
 use zeroshot_protocol::text::Name;
 
-use super::{spelling, types};
+use super::spelling;
 
 /// A node's position in document order.
 pub type Id = usize;
@@ -111,14 +111,6 @@ impl<'a> Tree<'a> {
     /// The paths that a group promotes, each once.
     pub fn promoted(&self, id: Id) -> &[&'a Path] {
         &self.places[id].promoted
-    }
-
-    /// The first node with a write binding that touches `path`.
-    pub fn first_writer(&self, path: &[Name]) -> Option<Id> {
-        let touches = |write: &WriteBinding| types::overlap(&write.target, path);
-        self.executables()
-            .find(|(_, node)| node.write_bindings.iter().any(touches))
-            .map(|(id, _)| id)
     }
 
     /// The guards that a node itself holds, with all the guards inside them.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use zeroshot_protocol::graph::{Channel, Executable, Node, NodeSelector, Type, WriteBinding};
+use zeroshot_protocol::graph::{Channel, Executable, Node, NodeSelector, Path, Type, WriteBinding};
 use zeroshot_protocol::text::Name;
 
 use super::budget::Budget;
@@ -25,18 +25,20 @@ pub struct Write<'a> {
 /// For each node, the writes that it may make to the state of the group around it.
 pub struct Writes<'a> {
     by_node: Vec<Vec<Write<'a>>>,
-    /// The number of write bindings in the graph.
-    pub bindings: usize,
+    /// The first node with a write that had to be left out, since its target is unknown.
+    pub first_stray: Option<Id>,
 }
 
 impl<'a> Writes<'a> {
     pub fn collect(state: &State<'a>, flow: &Flow, report: &mut Report) -> Checked<Self> {
         let tree = state.tree;
-        let bindings = tree.executables().map(|(_, node)| node.write_bindings.len()).sum();
-        let mut writes = Self { by_node: vec![Vec::new(); tree.ids().len()], bindings };
+        let mut writes = Self { by_node: vec![Vec::new(); tree.ids().len()], first_stray: None };
         for (id, node) in tree.executables() {
             for binding in &node.write_bindings {
-                writes.by_node[id].extend(check_binding(state, flow, id, binding, report)?);
+                match check_binding(state, flow, id, binding, report)? {
+                    Some(write) => writes.by_node[id].push(write),
+                    None => writes.first_stray = writes.first_stray.or(Some(id)),
+                }
             }
         }
         for group in tree.ids().rev().filter(|&id| tree.node(id).scope().is_some()) {
@@ -53,30 +55,36 @@ impl<'a> Writes<'a> {
         let (tree, budget) = (state.tree, state.budget);
         let mut promoted = Vec::new();
         for write in tree.children(group).iter().flat_map(|&child| self.of(child)) {
-            budget.spend(tree.promoted(group).len())?;
-            let paths = tree.promoted(group).iter();
-            for path in paths.filter(|path| types::overlap(path, write.path)) {
-                budget.keep(1)?;
-                let mut part = match path.get(write.path.len()..) {
-                    None | Some([]) => write.clone(),
-                    Some(rest) => match types::find(&write.value, rest) {
-                        Some(part) => {
-                            Write { path, value: share(part.r#type, budget)?, ..write.clone() }
-                        }
-                        None => continue,
-                    },
-                };
-                if let Node::Map(_) = tree.node(group) {
-                    let items = Box::new(Type::clone(&part.value));
-                    part.value = share(&Type::Array { items }, budget)?;
-                }
-                promoted.push(part);
+            promoted.extend(write.parts_at(tree.promoted(group), budget)?);
+        }
+        budget.keep(promoted.len())?;
+        if let Node::Map(_) = tree.node(group) {
+            for write in &mut promoted {
+                let items = Box::new(Type::clone(&write.value));
+                write.value = share(&Type::Array { items }, budget)?;
             }
         }
         Ok(promoted)
     }
 }
 
+impl<'a> Write<'a> {
+    /// What promoting `paths` keeps of this write: all of it, or the parts that they lead to.
+    fn parts_at(&self, paths: &[&'a Path], budget: &Budget) -> Checked<Vec<Self>> {
+        budget.spend(paths.len())?;
+        if paths.iter().any(|path| self.path.starts_with(path)) {
+            return Ok(vec![self.clone()]);
+        }
+        let parts = paths.iter().filter_map(|&path| {
+            Some((path, types::find(&self.value, path.strip_prefix(self.path)?)?))
+        });
+        parts
+            .map(|(path, part)| Ok(Self { path, value: share(part.r#type, budget)?, ..*self }))
+            .collect()
+    }
+}
+
+/// Copies a type, at a price.
 fn share(r#type: &Type, budget: &Budget) -> Checked<Rc<Type>> {
     budget.keep(types::size(r#type))?;
     Ok(Rc::new(r#type.clone()))

@@ -1,0 +1,7 @@
+//! Small graphs, each made to keep or break one rule.
+
+mod build;
+mod data;
+mod flow;
+mod limits;
+mod submission;
