@@ -50,10 +50,8 @@ pub struct UniformPlan {
     #[serde(default)]
     pub size: Size,
     pub effort: Option<Effort>,
-    #[serde(default)]
-    pub session_scope: SessionScope,
-    #[serde(default)]
-    pub connections: Connections,
+    pub session_scope: Option<SessionScope>,
+    pub connections: Option<Connections>,
     pub active_memory: Option<ActiveMemory>,
     pub global_agents: Option<GlobalAgents>,
 }
@@ -256,9 +254,9 @@ impl UniformPlan {
         let agent = Agent {
             model: self.model,
             effort: self.effort,
-            session_scope: self.session_scope,
+            session_scope: self.session_scope.unwrap_or_default(),
             lane: None,
-            connections: self.connections,
+            connections: self.connections.unwrap_or_default(),
         };
         let nodes = graph.executables().map(|node| {
             let binding = node.worker.delivery().map(Binding::delivering);
