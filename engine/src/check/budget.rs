@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::report::{Checked, Halt};
 
-/// A unit is about one comparison of names. All of them take well under a second.
+/// A unit is about one comparison of names. Spending them all takes under a second.
 const UNITS: usize = 20_000_000;
 
 /// The price of anything that is kept until the end, which makes the limit one on memory too.

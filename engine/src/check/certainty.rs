@@ -132,9 +132,7 @@ impl<'a> Certainty<'a> {
     /// Whether every route through a group has a write for the need, if only its writer succeeds.
     pub fn is_written_in(&self, group: Id, need: Need) -> Checked<bool> {
         let formulas = &self.flow.outcomes.formulas;
-
         let supplied = self.supplied(group, need, Given::NoFailures)?;
-
         Ok(supplied != FALSE && formulas.implies(self.flow.route(group).continues, supplied)?)
     }
 

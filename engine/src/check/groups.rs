@@ -196,7 +196,8 @@ impl Group<'_> {
             if let Some((_, other)) = later[..overlapping].iter().find(|(other, _)| other != branch)
             {
                 let message = format!(
-                    "`{}` and `{}` both write `{}`, from different branches; give each its own field",
+                    "`{}` and `{}` both write `{}`, from different branches; give each its own \
+                     field",
                     tree.name(write.writer),
                     tree.name(other.writer),
                     other.path.join("."),

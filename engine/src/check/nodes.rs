@@ -40,7 +40,8 @@ pub fn check(tree: &Tree, report: &mut Report) -> Checked {
         let first = *first_users.entry(&node.worker).or_insert(node);
         if let Some(part) = difference(first, node) {
             let message = format!(
-                "it shares the worker `{}` with `{}`, but not its {part}; give it a worker of its own",
+                "it shares the worker `{}` with `{}`, but not its {part}; give it a worker of \
+                 its own",
                 node.worker, first.name
             );
             report.at(id, "worker-reuse", message)?;
