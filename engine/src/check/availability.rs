@@ -6,20 +6,30 @@ use super::flow::Flow;
 use super::formula::{Formula, TRUE};
 use super::outcomes::Flag;
 use super::report::Checked;
-use super::tree::Id;
+use super::tree::{Id, Tree};
 
 /// If `node` is available when `place` starts: where it has left controls.
 pub fn before(flow: &Flow, node: Id, place: Id) -> Checked<Option<Formula>> {
-    let tree = flow.tree;
-    let meeting = tree.climb(node).find(|&(_, group)| tree.within(group).contains(&place));
-    match meeting {
-        Some((earlier, group))
-            if matches!(tree.node(group), Node::Seq(_)) && tree.within(earlier).end <= place =>
-        {
-            after(flow, node, earlier)
-        }
-        _ => Ok(None),
+    match earlier_holder(flow.tree, node, place) {
+        Some(earlier) => after(flow, node, earlier),
+        None => Ok(None),
     }
+}
+
+/// Whether nothing but a choice can keep `node` from being available at `place`.
+pub fn is_in_earlier_arm(flow: &Flow, node: Id, place: Id) -> bool {
+    earlier_holder(flow.tree, node, place).is_some_and(|earlier| {
+        flow.tree.climb(node).take_while(|&(child, _)| child != earlier).all(|(child, group)| {
+            flow.route(child).is_sure || matches!(flow.tree.node(group), Node::Choice(_))
+        })
+    })
+}
+
+/// The child of a seq that holds `node`, if a later child of that seq holds `place`.
+fn earlier_holder(tree: &Tree, node: Id, place: Id) -> Option<Id> {
+    let (child, group) =
+        tree.climb(node).find(|&(_, group)| tree.within(group).contains(&place))?;
+    (matches!(tree.node(group), Node::Seq(_)) && tree.within(child).end <= place).then_some(child)
 }
 
 /// If `node` is available when `outer`, which holds it, continues: where it has left controls.

@@ -9,7 +9,7 @@ use super::flow::Flow;
 use super::formula::{FALSE, Formula, TRUE};
 use super::outcomes::Flag;
 use super::report::{Checked, Report};
-use super::tree::{self, Id};
+use super::tree::Id;
 use super::{availability, spelling};
 
 /// Each label of a tested control is looked up in a set or two.
@@ -37,19 +37,40 @@ pub fn tested(guard: &Guard) -> Option<(&[Control], &Labels)> {
 
 /// Reports the faults of a guard that `owner` holds. Returns whether it has none.
 pub fn check(flow: &Flow, guard: &Guard, owner: Id, report: &mut Report) -> Checked<bool> {
-    let mut is_valid = true;
-    for part in tree::parts(guard) {
-        if let Some((code, message)) = fault(flow, part, owner)? {
-            report.at(owner, code, message)?;
-            is_valid = false;
+    check_part(flow, guard, &[], owner, report)
+}
+
+/// The `alternatives` are the valid guards that precede this one in an `any`.
+fn check_part(
+    flow: &Flow,
+    guard: &Guard,
+    alternatives: &[Guard],
+    owner: Id,
+    report: &mut Report,
+) -> Checked<bool> {
+    let members = match guard {
+        Guard::All { guards } | Guard::Any { guards } => guards,
+        Guard::Not { guard } => return check(flow, guard, owner, report),
+        _ => {
+            return match fault(flow, guard, alternatives, owner)? {
+                Some((code, message)) => report.at(owner, code, message).map(|()| false),
+                None => Ok(true),
+            };
+        }
+    };
+    let mut valid = 0;
+    for (index, member) in members.iter().enumerate() {
+        let alternatives = if let Guard::Any { .. } = guard { &members[..valid] } else { &[] };
+        if check_part(flow, member, alternatives, owner, report)? && valid == index {
+            valid += 1;
         }
     }
-    Ok(is_valid)
+    Ok(valid == members.len())
 }
 
 type Fault = (&'static str, String);
 
-fn fault(flow: &Flow, guard: &Guard, owner: Id) -> Checked<Option<Fault>> {
+fn fault(flow: &Flow, guard: &Guard, alternatives: &[Guard], owner: Id) -> Checked<Option<Fault>> {
     let Some((controls, labels)) = tested(guard) else {
         return Ok(None);
     };
@@ -63,7 +84,9 @@ fn fault(flow: &Flow, guard: &Guard, owner: Id) -> Checked<Option<Fault>> {
         if let Some(fault) = count_fault(flow, guard, selected.node) {
             return Ok(Some(fault));
         }
-        if let Some(fault) = placement_fault(flow, guard, selected.node, owner)? {
+        if let Some(fault) = placement_fault(flow, guard, selected.node, owner)?
+            && !is_covered(flow, guard, &selected, alternatives, owner)?
+        {
             return Ok(Some(fault));
         }
         if !chosen(&selected, labels).contains(&true) {
@@ -137,6 +160,27 @@ fn placement_fault(flow: &Flow, guard: &Guard, node: Id, owner: Id) -> Checked<O
     }
 }
 
+/// A choice may ask "did `work` fail, or else `review`?" though `review` runs only if `work`
+/// succeeds: an error may be tested if the `alternatives` are true wherever its node was skipped.
+fn is_covered(
+    flow: &Flow,
+    guard: &Guard,
+    control: &Selected,
+    alternatives: &[Guard],
+    owner: Id,
+) -> Checked<bool> {
+    let formulas = &flow.outcomes.formulas;
+    let applies = matches!((guard, flow.tree.node(owner)), (Guard::In { .. }, Node::Choice(_)))
+        && control.kind == Kind::Error
+        && !alternatives.is_empty()
+        && availability::is_in_earlier_arm(flow, control.node, owner);
+    if !applies {
+        return Ok(false);
+    }
+    let skipped = formulas.and_not(flow.route(owner).starts, flow.route(control.node).starts)?;
+    formulas.implies(skipped, any(flow, alternatives, Moment::Before(owner))?)
+}
+
 /// The node that must have run for `guard` to see `node`: its map, if it is counted from outside.
 fn source(flow: &Flow, guard: &Guard, node: Id, place: Id) -> Id {
     match (guard, flow.tree.maps_around(node).next()) {
@@ -158,9 +202,7 @@ pub fn formula(flow: &Flow, guard: &Guard, moment: Moment) -> Checked<Formula> {
         Guard::All { guards } => guards
             .iter()
             .try_fold(TRUE, |all, guard| formulas.and(all, formula(flow, guard, moment)?)),
-        Guard::Any { guards } => guards
-            .iter()
-            .try_fold(FALSE, |any, guard| formulas.or(any, formula(flow, guard, moment)?)),
+        Guard::Any { guards } => any(flow, guards, moment),
         Guard::KOfN { count, values, labels } => {
             let mut values: Vec<_> = values.iter().collect();
             values.sort_by_cached_key(|control| flow.tree.find(&control.name).ok());
@@ -180,6 +222,11 @@ pub fn formula(flow: &Flow, guard: &Guard, moment: Moment) -> Checked<Formula> {
             flow.outcomes.items_with(&control, &chosen, count.get())
         }
     }
+}
+
+fn any(flow: &Flow, guards: &[Guard], moment: Moment) -> Checked<Formula> {
+    let formulas = &flow.outcomes.formulas;
+    guards.iter().try_fold(FALSE, |any, guard| formulas.or(any, formula(flow, guard, moment)?))
 }
 
 /// Where a guard finds one of the `chosen` labels on a control.
@@ -211,7 +258,15 @@ pub fn has_run(flow: &Flow, node: Id, moment: Moment) -> Checked<Formula> {
             }
         }
         Moment::Before(place) | Moment::After(place) => {
-            Ok(availability::before(flow, node, place)?.unwrap_or(FALSE))
+            match availability::before(flow, node, place)? {
+                Some(has_run) => Ok(has_run),
+                // If its arm was not taken, an earlier iteration may still have left controls.
+                None if availability::is_in_earlier_arm(flow, node, place) => {
+                    let anyway = flow.outcomes.flag(node, Flag::HasRun)?;
+                    flow.outcomes.formulas.or(flow.route(node).starts, anyway)
+                }
+                None => Ok(FALSE),
+            }
         }
     }
 }

@@ -129,7 +129,7 @@ impl<'a> Tree<'a> {
 }
 
 /// A guard and all the guards inside it, in document order.
-pub fn parts(guard: &Guard) -> impl Iterator<Item = &Guard> {
+fn parts(guard: &Guard) -> impl Iterator<Item = &Guard> {
     let mut pending = vec![guard];
     std::iter::from_fn(move || {
         let guard = pending.pop()?;

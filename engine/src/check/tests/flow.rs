@@ -100,6 +100,17 @@ fn a_guard_sees_only_nodes_that_surely_ran() {
 }
 
 #[test]
+fn an_error_test_may_follow_the_case_in_which_its_node_is_skipped() {
+    let testing = |when| {
+        let review = either("worked", is("work", ERRORS), step("idle"), verifier("review"));
+        run([step("work"), review, unless("check", when)])
+    };
+    testing(any([is("work", ERRORS), is("review", ERRORS)])).is_admitted();
+    testing(any([is("work", "crash"), is("review", ERRORS)])).is_refused("not-dominated");
+    testing(any([is("work", ERRORS), is("review", "rejected")])).is_refused("not-dominated");
+}
+
+#[test]
 fn a_join_fails_only_if_a_branch_can() {
     let joining = |branch| {
         run([
