@@ -62,7 +62,9 @@ async fn add(name: &str, origin: Origin, is_direct: bool) -> anyhow::Result<()> 
         Ok(_) => false,
         Err(client::Error::Refused(refusal)) if refusal.code == Code::KeyMissing => true,
         Err(error) => {
-            return Err(anyhow::Error::from(error).context(format!("no target answers at {origin}")));
+            return Err(
+                anyhow::Error::from(error).context(format!("no target answers at {origin}"))
+            );
         }
     };
     match (needs_key, is_direct) {

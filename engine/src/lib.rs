@@ -5,4 +5,6 @@ mod machine;
 pub mod run;
 pub mod simulate;
 pub mod templates;
+#[cfg(test)]
+mod test_graphs;
 mod value;

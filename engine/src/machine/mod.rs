@@ -194,3 +194,6 @@ impl Walk<'_> {
 fn out_of_step() -> Fault {
     Fault("a result arrived for a node that was not waiting".into())
 }
+
+#[cfg(test)]
+mod tests;

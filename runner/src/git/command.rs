@@ -10,6 +10,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use zeroshot_protocol::ids::ObjectId;
 
+const MOST_ERROR_LINES: usize = 6;
 const INHERITED: [&str; 5] = ["PATH", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"];
 const CONFIGURATION: [&str; 5] = [
     // Runs borrow a mirror's objects, so none may ever be pruned.
@@ -68,7 +69,15 @@ impl Git {
         group.0 = None;
         let output = output?;
         if !output.status.success() {
-            bail!("git {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr).trim());
+            // The cause comes last, after any banners.
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let lines: Vec<_> =
+                stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+            bail!(
+                "git {}: {}",
+                arguments[0],
+                lines[lines.len().saturating_sub(MOST_ERROR_LINES)..].join(" ")
+            );
         }
         Ok(output.stdout)
     }

@@ -3,6 +3,8 @@
 //! `git add` and `git status` would run a nested repository's filters, which an agent can plant.
 //! So the changed paths are listed by commands that run nothing, and given to `update-index`.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use zeroshot_protocol::ids::ObjectId;
@@ -36,11 +38,18 @@ impl Index<'_> {
         let changes = ["diff-files", "-z", "--name-status", "--ignore-submodules=all"];
         let changes = self.git().run(&changes).await?;
         let changes: Vec<_> = items(&changes).collect();
+        let changes = changes.chunks_exact(2).map(|pair| (pair[0], pair[1]));
         // A path that changed its type leaves the index, and comes back as whatever it is now.
         let (modified, gone): (Vec<_>, Vec<_>) =
-            changes.chunks(2).partition(|change| change[0] == b"M");
-        self.update("--force-remove", gone.iter().filter_map(|change| change.get(1))).await?;
-        self.update("--remove", modified.iter().filter_map(|change| change.get(1))).await
+            changes.partition(|(status, path)| *status == b"M" && self.is_storable(path));
+        self.update("--force-remove", gone.into_iter().map(|(_, path)| path)).await?;
+        self.update("--remove", modified.into_iter().map(|(_, path)| path)).await
+    }
+
+    /// Git calls a pipe or a socket in a file's place modified, and then refuses to read it.
+    fn is_storable(&self, path: &[u8]) -> bool {
+        let metadata = self.folder.join(OsStr::from_bytes(path)).symlink_metadata();
+        !metadata.is_ok_and(|metadata| !metadata.is_file() && !metadata.is_symlink())
     }
 
     /// Git lists a nested repository as `name/` and does not look inside, unless the index has

@@ -1,1 +1,114 @@
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
 
+use tempfile::TempDir;
+use zeroshot_protocol::ids::ObjectId;
+
+use super::Repository;
+
+struct Scene {
+    folder: TempDir,
+    repository: Repository,
+}
+
+impl Scene {
+    async fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let scene = Self {
+            repository: Repository { folder: folder.path().join("git"), base: None },
+            folder,
+        };
+        let empty = scene.repository.create().await.unwrap();
+        scene
+            .repository
+            .check_out(&empty, &scene.path("work"), &scene.path("index"))
+            .await
+            .unwrap();
+        scene
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn shell(&self, script: &str) -> String {
+        let mut shell = Command::new("sh");
+        shell.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        let output = shell.args(["-ec", script]).current_dir(self.path("work")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).trim().into()
+    }
+
+    async fn snapshot(&self) -> ObjectId {
+        self.repository.snapshot(&self.path("work"), &self.path("index")).await.unwrap()
+    }
+
+    /// Runs the script in the workspace, and lists the snapshot that follows.
+    async fn after(&self, script: &str) -> String {
+        self.shell(script);
+        let tree = self.snapshot().await;
+        self.shell(&format!(
+            "git --git-dir ../git ls-tree -r {tree} | sed 's/ .*\t/ /' | paste -sd ,"
+        ))
+    }
+}
+
+#[tokio::test]
+async fn a_snapshot_follows_every_kind_of_change() {
+    let scene = Scene::new().await;
+    for (script, files) in [
+        ("mkdir d; echo 1 > a; echo 1 > d/f", "100644 a,100644 d/f"),
+        ("chmod +x a; echo log > .gitignore; touch log", "100644 .gitignore,100755 a,100644 d/f"),
+        ("rm -r a d log .gitignore; mkdir a; touch a/f d", "100644 a/f,100644 d"),
+        ("rm -r a d; ln -s /etc a; mkfifo d", "120000 a"),
+        ("rm a; touch -- '-x y' \"$(printf 'n\\377')\"", r#"100644 -x y,100644 "n\377""#),
+    ] {
+        assert_eq!(scene.after(script).await, files, "{script}");
+    }
+}
+
+#[tokio::test]
+async fn an_edit_of_the_same_size_in_the_same_instant_is_seen() {
+    let scene = Scene::new().await;
+    let mut trees = std::collections::HashSet::new();
+    for digit in 0..5 {
+        fs::write(scene.path("work/a"), digit.to_string()).unwrap();
+        assert!(trees.insert(scene.snapshot().await));
+    }
+}
+
+#[tokio::test]
+async fn a_nested_repository_is_ordinary_files_and_nothing_planted_runs() {
+    let scene = Scene::new().await;
+    let plant =
+        "git config filter.x.clean \"touch $MARK; cat\"; git config core.fsmonitor \"touch $MARK\"
+        echo '* filter=x' > .gitattributes";
+    let script = format!(
+        "MARK=$PWD/../ran; {plant}; git init -q one; cd one; git init -q two; touch two/f
+         git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m x; {plant}"
+    );
+    let files = "100644 .gitattributes,100644 one/.gitattributes,100644 one/two/f";
+    assert_eq!(scene.after(&script).await, files);
+    assert_eq!(scene.after("echo more >> one/two/f").await, files);
+    assert!(!scene.path("ran").exists());
+}
+
+#[tokio::test]
+async fn a_copy_has_the_very_bytes_and_the_ignored_files_and_follows_no_link() {
+    let scene = Scene::new().await;
+    scene.shell(
+        "echo '* text=auto eol=lf ident' > .gitattributes; printf '$Id$\\r\\n' > dos
+         printf 'deps/\\n*.o\\n' > .gitignore; mkdir -p deps/empty out ../outside; echo secret > ../outside/f
+         echo lib > deps/lib; chmod 755 deps/lib; touch -d 2001-02-03 deps/lib out/a.o
+         ln -s ../../outside deps/link; mkfifo deps/pipe",
+    );
+    let (tree, copy) = (scene.snapshot().await, scene.path("elsewhere/copy"));
+    scene.repository.check_out(&tree, &copy, &scene.path("copy-index")).await.unwrap();
+    scene.repository.copy_ignored(&scene.path("work"), &scene.path("index"), &copy).await.unwrap();
+    assert_eq!(fs::read(copy.join("dos")).unwrap(), b"$Id$\r\n");
+    let listing =
+        "cd ../elsewhere/copy; find deps out -mindepth 1 -printf '%p %y\\n' | sort | paste -sd ,";
+    assert_eq!(scene.shell(listing), "deps/empty d,deps/lib f,deps/link l,out/a.o f");
+    assert_eq!(scene.shell("find ../elsewhere/copy/deps/lib -printf '%m %TY'"), "755 2001");
+}

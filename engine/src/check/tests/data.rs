@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::build::*;
+use crate::test_graphs::*;
 
 fn noting(name: &str) -> Value {
     writer(name, "note", text())

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::build::*;
+use crate::test_graphs::*;
 
 fn names(prefix: &str, count: usize) -> Vec<String> {
     (0..count).map(|index| format!("{prefix}{index}")).collect()

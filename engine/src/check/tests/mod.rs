@@ -1,6 +1,5 @@
 //! Small graphs, each made to keep or break one rule.
 
-mod build;
 mod data;
 mod flow;
 mod limits;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::build::*;
+use crate::test_graphs::*;
 
 fn delivery(worker: &str, label: &str, output: Value) -> Value {
     verifier("deliver")

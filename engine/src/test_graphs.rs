@@ -5,7 +5,7 @@ use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::json::parse;
 use zeroshot_protocol::plan::{RuntimePlan, UniformPlan};
 
-use crate::check::{Fault, admit};
+use crate::check::{Admitted, Fault, Faults, admit};
 
 pub const ERRORS: &str = "crash malformed refusal timeout";
 
@@ -226,9 +226,13 @@ impl Run {
         self
     }
 
-    pub fn faults(&self) -> Vec<Fault> {
+    pub fn admit(&self) -> Result<Admitted, Faults> {
         let (graph, plan): (Graph, RuntimePlan) = (read(&self.graph), read(&self.plan));
-        admit(graph, plan, self.input.clone()).err().map_or(Vec::new(), |faults| faults.0)
+        admit(graph, plan, self.input.clone())
+    }
+
+    pub fn faults(&self) -> Vec<Fault> {
+        self.admit().err().map_or(Vec::new(), |faults| faults.0)
     }
 
     #[track_caller]

@@ -1,0 +1,272 @@
+//! Nobody gets in without a key.
+
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
+
+use crate::support::socket::{DOCUMENT, Socket};
+use crate::support::*;
+
+const SCOPES: [&str; 6] =
+    ["runs:read", "runs:submit", "runs:control", "connections:write", "profiles:write", "admin"];
+const ANY_KEY: &str = "any key";
+const NO_KEY: &str = "no key";
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+/// A key for each single scope.
+fn one_key_for_each_scope(target: &Target) -> [(&'static str, String); 6] {
+    SCOPES.map(|scope| (scope, text(&target.create_key(scope, &[])["key"]).to_owned()))
+}
+
+fn may(scope: &str, needed: &str) -> bool {
+    [scope, ANY_KEY, NO_KEY].contains(&needed) || scope == "admin"
+}
+
+#[test]
+fn every_method_needs_its_scope() {
+    let target = Target::process(&[]);
+    let run = target.submit(&Run::of([Node::idle("work")]));
+    target.logs(&run).until("ready");
+    let spare = target.create_key("runs:read", &[]);
+    let cases = [
+        ("initialize", ANY_KEY, json!({"protocolVersion": "openengine.cluster/v1"})),
+        ("rpc.discover", ANY_KEY, json!({})),
+        ("run/submit", "runs:submit", Run::of([]).0),
+        ("run/list", "runs:read", json!({})),
+        ("run/search", "runs:read", json!({})),
+        ("run/status", "runs:read", run.clone()),
+        ("run/watch", "runs:read", run.clone()),
+        ("run/logs", "runs:read", run.clone()),
+        ("run/attach", "runs:read", json!({"runId": run["runId"], "execution": "exec-1"})),
+        ("run/force", "runs:control", run.clone()),
+        ("key/create", "admin", json!({"name": "more", "scopes": ["admin"]})),
+        ("key/list", "admin", json!({})),
+        ("key/revoke", "admin", json!({"id": spare["id"]})),
+    ];
+    let declared = DOCUMENT["methods"].as_array().unwrap().iter();
+    let declared = declared
+        .map(|method| (text(&method["name"]), method["x-scope"].as_str().unwrap_or(ANY_KEY)));
+    let tested = cases.iter().map(|(method, scope, _)| (*method, *scope));
+    assert_eq!(
+        declared.collect::<Vec<_>>(),
+        tested.collect::<Vec<_>>(),
+        "each method needs a case here"
+    );
+
+    let keys = one_key_for_each_scope(&target);
+    for (method, needed, params) in &cases {
+        for (scope, key) in &keys {
+            let error = target.socket_with(key).unwrap().try_call(method, params).err();
+            let expected = (!may(scope, needed)).then(|| json!("auth.forbidden"));
+            assert_eq!(
+                error.map(|error| error["data"]["code"].clone()),
+                expected,
+                "{method} with {scope}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_route_needs_its_scope() {
+    let target = Target::process(&[]);
+    let run = target.submit(&Run::of([]));
+    target.result(&run);
+    let cases = [
+        ("GET", "/.well-known/zeroshot-native-v2", NO_KEY, 200),
+        ("GET", "/oauth/metadata", NO_KEY, 200),
+        ("POST", "/oauth/device", NO_KEY, 401),
+        ("GET", "/identity", ANY_KEY, 200),
+        ("POST", "/native-v2/run", "runs:submit", 200),
+        ("POST", "/native-v2/oecp-session", ANY_KEY, 200),
+        ("GET", "/native-v2/oecp", ANY_KEY, 400),
+        ("GET", "/runs", "runs:read", 200),
+        ("GET", "/runs/{run_id}", "runs:read", 200),
+        ("GET", "/runs/{run_id}/watch", "runs:read", 200),
+        ("GET", "/runs/{run_id}/logs", "runs:read", 200),
+        ("POST", "/runs/{run_id}/force", "runs:control", 200),
+    ];
+    assert_eq!(
+        zeroshot_server::ROUTES,
+        cases.map(|(method, path, ..)| (method, path)),
+        "each route needs a case here"
+    );
+
+    let keys = one_key_for_each_scope(&target);
+    let forged = format!("{}{}", &target.admin_key()[..21], "0".repeat(64));
+    for (method, path, needed, allowed) in cases {
+        let path = path.replace("{run_id}", text(&run["runId"]));
+        let status =
+            |key| target.http(method, &path, key).json(&Run::of([]).0).send().unwrap().status();
+        for stranger in [None, Some("junk"), Some(forged.as_str())] {
+            assert_eq!(
+                status(stranger),
+                if needed == NO_KEY { allowed } else { 401 },
+                "{path} with {stranger:?}"
+            );
+        }
+        for (scope, key) in &keys {
+            assert_eq!(
+                status(Some(key)),
+                if may(scope, needed) { allowed } else { 403 },
+                "{path} with {scope}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_ticket_opens_a_socket_with_its_keys_rights_and_nothing_else() {
+    let target = Target::process(&[]);
+    let key = target.create_key("runs:read", &[]);
+    let session: Value = target
+        .http("POST", "/native-v2/oecp-session", key["key"].as_str())
+        .json(&json!({}))
+        .send()
+        .unwrap()
+        .json()
+        .unwrap();
+    let ticket = text(&session["bearerToken"]);
+    assert_eq!(
+        target.socket_with(ticket).unwrap().refusal("key/list", &json!({})).0,
+        "auth.forbidden"
+    );
+    assert_eq!(
+        target
+            .http("POST", "/native-v2/oecp-session", Some(ticket))
+            .json(&json!({}))
+            .send()
+            .unwrap()
+            .status(),
+        401
+    );
+    assert_eq!(
+        target.socket_with(&format!("{ticket}00")).err(),
+        Some((401, "auth.invalid".into()))
+    );
+    target.local(&["key", "revoke", text(&key["id"])]).text();
+    assert_eq!(target.socket_with(ticket).err(), Some((401, "auth.revoked".into())));
+}
+
+#[test]
+fn another_teams_runs_and_keys_do_not_exist() {
+    let target = Target::process(&[]);
+    let (submission, own_key) =
+        (Run::of([Node::idle("work")]), target.create_key("runs:read", &[]));
+    let run = target.submit(&submission);
+    let mut other =
+        target.socket_with(text(&target.create_key("admin", &["--team", "other"])["key"])).unwrap();
+    for method in ["run/status", "run/watch", "run/logs", "run/force"] {
+        assert_eq!(other.refusal(method, &run).0, "NOT_FOUND");
+    }
+    assert_eq!(
+        other.refusal("run/attach", &json!({"runId": run["runId"], "execution": "exec-1"})).0,
+        "NOT_FOUND"
+    );
+    for method in ["run/list", "run/search"] {
+        assert_eq!(other.call(method, &json!({}))["runs"], json!([]));
+    }
+    let same_key =
+        Run::of([]).with("submissionKey", submission.0["submission"]["submissionKey"].clone());
+    assert_ne!(other.call("run/submit", &same_key.0), run);
+    assert_eq!(other.call("key/list", &json!({}))["keys"].as_array().unwrap().len(), 1);
+    assert_eq!(other.refusal("key/revoke", &json!({"id": own_key["id"]})).0, "NOT_FOUND");
+    assert_eq!(
+        other
+            .refusal("key/create", &json!({"name": "x", "scopes": ["admin"], "team": "default"}))
+            .0,
+        "auth.forbidden"
+    );
+}
+
+/// Opens a socket and an HTTP stream, lets `end` end the key, and sees both close within a second.
+fn assert_streams_end(
+    target: &Target,
+    run: &Value,
+    key: &str,
+    code: &str,
+    end: impl FnOnce() -> Instant,
+) {
+    let mut socket = target.socket_with(key).unwrap().subscribe("run/logs", run);
+    socket.until("ready");
+    let stream = target
+        .http("GET", &format!("/runs/{}/watch", text(&run["runId"])), Some(key))
+        .send()
+        .unwrap();
+    let ended = end();
+    assert_eq!(socket.receive(), None);
+    assert!(!stream.text().unwrap().contains("closed"));
+    assert!(ended.elapsed() < Duration::from_secs(1), "{:?}", ended.elapsed());
+    assert_eq!(target.socket_with(key).err(), Some((401, code.into())));
+}
+
+#[test]
+fn expiry_and_revocation_end_open_streams() {
+    let target = Target::process(&[]);
+    let run = target.submit(&Run::of([Node::idle("work")]));
+    target.logs(&run).until("ready");
+
+    let key = target.create_key("runs:read", &[]);
+    assert_streams_end(&target, &run, text(&key["key"]), "auth.revoked", || {
+        target.local(&["key", "revoke", text(&key["id"])]).text();
+        Instant::now()
+    });
+
+    let key = target.create_key("runs:read", &["--expires-in", "3s"]);
+    let expiry = Instant::now() + Duration::from_secs(3);
+    assert_streams_end(&target, &run, text(&key["key"]), "auth.expired", || expiry);
+
+    // From another process, while the server runs.
+    assert_streams_end(&target, &run, &target.admin_key(), "auth.revoked", || {
+        target.cli(&["target", "reset-admin-key"]).text();
+        Instant::now()
+    });
+    target.local(&["key", "list"]).text();
+}
+
+#[test]
+fn a_key_lasts_90_days_shows_its_last_use_and_is_stored_as_a_hash() {
+    let target = Target::process(&[]);
+    let key = target.create_key("runs:read", &[]);
+    assert_eq!(
+        key["expiresAt"].as_i64().unwrap() - key["createdAt"].as_i64().unwrap(),
+        90 * 86_400_000
+    );
+    let listed = || target.local(&["key", "list"]).json()["keys"][1].take();
+    assert_eq!(listed()["lastUsedAt"], Value::Null);
+    target.socket_with(text(&key["key"])).unwrap();
+    assert!(listed()["lastUsedAt"].as_i64() >= key["createdAt"].as_i64());
+    assert_eq!(listed().get("key"), None);
+    target.assert_not_stored(&text(&key["key"])[21..]);
+    assert!(!target.greeting.contains(&target.admin_key()));
+    for private in ["admin.key", "master.key", "zeroshot.sqlite"] {
+        assert_eq!(
+            target.storage().join(private).metadata().unwrap().permissions().mode() & 0o777,
+            0o600
+        );
+    }
+}
+
+#[test]
+fn a_target_without_keys_serves_this_machine_only() {
+    let target = Target::process(&["--no-auth"]);
+    let forbidden = Some((403, "auth.forbidden".into()));
+    assert_eq!(
+        Socket::open(&target.origin, &[("origin", "https://site.example")]).err(),
+        forbidden
+    );
+    assert_eq!(Socket::open(&target.origin, &[("host", "rebound.example")]).err(), forbidden);
+    let mut socket = Socket::open(&target.origin, &[("origin", &target.origin)]).unwrap();
+    assert_eq!(
+        socket.refusal("key/create", &json!({"name": "x", "scopes": ["admin"]})).0,
+        "auth.forbidden"
+    );
+
+    let serve = |more: &[&str]| {
+        target.cli(&["target", "serve", "--listen", "0.0.0.0:0"]).args(more).refusal()
+    };
+    assert_has(serve(&["--no-auth"]), "loopback address only");
+    assert_has(serve(&[]), "in the clear");
+}

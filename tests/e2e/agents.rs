@@ -1,0 +1,77 @@
+//! The real agent CLIs, when things go other than well.
+
+use crate::support::graph::string_record;
+use crate::support::model::{self, Model};
+use crate::support::*;
+
+fn noting(harness: &str, provider: &str) -> Node {
+    Node::step("work", "").with("output", string_record("note")).by_agent(
+        harness,
+        provider,
+        "Take a note.",
+    )
+}
+
+#[test]
+fn in_docker_a_wrong_answer_is_corrected_in_the_same_conversation() {
+    let turns = json!([{"answer": {"response": {"note": 7}}}, {"text": "Sorry."}, {"answer": {"response": {"note": "ok"}}}]);
+    let model = Model::serve(json!([{"name": "work", "times": 1, "turns": turns}]));
+    let run = Run::of([noting("codex", "gateway")]).sending("connections", model.as_gateway());
+    let log = Target::docker(&[]).succeeds(&run);
+    assert_eq!(log.matches("Asking for another answer").count(), 2, "{log}");
+    assert_has(&model.requests("work")[1]["text"], "at $.note: expected string, found 7");
+}
+
+#[test]
+fn in_docker_an_agent_that_never_answers_is_malformed_after_two_corrections() {
+    let model =
+        Model::serve(json!([{"name": "work", "times": 1, "turns": [{"text": "Looks fine."}]}]));
+    let run = Run::of([noting("claude", "gateway")]).sending("connections", model.as_gateway());
+    assert_has(Target::docker(&[]).fails(&run, "work_failed"), "malformed: no answer was given");
+    assert_eq!(
+        model.requests("work").last().unwrap()["text"]
+            .as_str()
+            .unwrap()
+            .matches("could not be used")
+            .count(),
+        2
+    );
+}
+
+#[test]
+fn in_docker_each_agent_takes_its_makers_key_and_the_runs_tools() {
+    let turns = json!([{"shell": "own-tool"}, {"answer": {"response": {"note": "ok"}}}]);
+    let model = Model::serve(json!([{"name": "work", "turns": turns}]));
+    let target = Target::docker(&[]);
+    let startup = "printf '#!/bin/sh\\necho tool says hi' > $ZEROSHOT_TOOLS/bin/own-tool; chmod +x $ZEROSHOT_TOOLS/bin/*";
+    for (harness, provider, prefix, path) in
+        [("claude", "anthropic", "ANTHROPIC", ""), ("codex", "openai", "OPENAI", "/v1")]
+    {
+        let variables = json!({format!("{prefix}_BASE_URL"): model.url.clone() + path});
+        let run = Run::of([noting(harness, provider)])
+            .with("environment", json!({"startup": startup, "variables": variables}))
+            .sending("connections", json!({provider: {format!("{prefix}_API_KEY"): model::KEY}}));
+        assert_has(target.succeeds(&run), "\ntool says hi");
+    }
+}
+
+#[test]
+fn in_docker_a_providers_refusal_is_a_crash_that_says_why() {
+    let model = Model::serve(json!([{"turns": [{"error": 400, "message": "no such model"}]}]));
+    let target = Target::docker(&[]);
+    for harness in ["claude", "codex"] {
+        let run = Run::of([noting(harness, "gateway")]).sending("connections", model.as_gateway());
+        let context = target.fails(&run, "work_failed");
+        assert_has(&context, "crash: ");
+        assert_has(&context, "no such model");
+    }
+}
+
+crate::on_both_runners!(a_missing_agent_ends_the_run_and_says_what_to_install);
+
+fn a_missing_agent_ends_the_run_and_says_what_to_install(target: Target) {
+    let run = Run::of([noting("codex", "openai").with("attempts", json!(3))])
+        .with("environment", json!({"variables": {"PATH": "/nowhere"}}))
+        .sending("connections", json!({"openai": {"OPENAI_API_KEY": model::KEY}}));
+    assert_has(target.fails(&run, "agent_unavailable"), "needs `codex`");
+}

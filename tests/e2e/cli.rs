@@ -1,0 +1,150 @@
+//! The command line, as a new user and a script meet it.
+
+use std::fs;
+
+use crate::support::git::Remote;
+use crate::support::*;
+
+crate::on_both_runners!(the_command_printed_at_start_up_runs_the_example);
+
+fn the_command_printed_at_start_up_runs_the_example(target: Target) {
+    let example = target.greeting.split_once("model key:").unwrap().1;
+    let lines = command("sh")
+        .args(["-c", example])
+        .env("HOME", target.home())
+        .current_dir(project())
+        .lines();
+    assert_eq!(lines.last().unwrap()["status"]["terminalResult"]["status"], "succeeded");
+    let log = target.log(&lines[1]);
+    assert_has(
+        &log,
+        "verdict: rejected.\nexpected hello-world, got hello,-world!\nwrite started.\nRepairing",
+    );
+    assert_has(&log, "verdict: accepted.");
+    assert_has(
+        fs::read_to_string(project().join("README.md")).unwrap(),
+        "examples/review-loop/graph.json",
+    );
+}
+
+#[test]
+fn run_takes_its_source_from_the_working_copy() {
+    let (remote, target) = (Remote::new(), Target::process(&["--no-auth"]));
+    remote.shell("git clone -q app.git copy; cd copy; git switch -qc topic --track origin/main; echo edit > greet.sh");
+    let run = |more: &[&str]| {
+        let mut run = target.cli(&[]);
+        run.args(Run::script("grep -q hello greet.sh").arguments(target.home()))
+            .args(["--target", "local"])
+            .args(more);
+        run
+    };
+    let source = format!("{}@main#{}", remote.path("app.git"), remote.base);
+    let lines = run(&["--cwd", &remote.path("copy")]).lines();
+    assert_eq!(lines[0], json!({"dirty": true, "source": source, "target": "local"}));
+    assert_eq!(run(&["--repository", &remote.path("app.git"), "-d"]).lines()[0]["source"], source);
+    assert_has(
+        run(&["--cwd", &remote.path("copy"), "--branch", "topic"]).refusal(),
+        "has no branch `topic`; push it",
+    );
+    assert_has(run(&[]).refusal(), "--no-source");
+}
+
+#[test]
+fn only_run_exits_with_1_for_a_failed_run() {
+    let target = Target::process(&[]);
+    let arguments = Run::script("echo boom >&2; exit 3").arguments(target.home());
+    let summary =
+        target.cli(&[]).args(arguments).args(["--target", "local", "--no-source"]).refusal();
+    assert_eq!(
+        summary,
+        "zeroshot: the run failed: work_failed\n  work (exec-1): crash: the script exited with status 3. boom\n"
+    );
+    let run = target.local(&["list", "--state", "failed"]).json()["runs"][0]["runId"].take();
+    for verb in ["status", "watch", "force-stop"] {
+        assert_eq!(
+            target.local(&[verb, run.as_str().unwrap()]).json()["status"]["terminalResult"]["reason"],
+            "work_failed"
+        );
+    }
+}
+
+#[test]
+fn errors_are_json_on_request() {
+    let mut target = Target::process(&[]);
+    let error = |target: &Target, arguments: &[&str]| {
+        let error: Value = serde_json::from_str(
+            &target.local(arguments).env("ZEROSHOT_ERROR_FORMAT", "json").refusal(),
+        )
+        .unwrap();
+        assert_eq!(error["schema"], "zeroshot.error/v1");
+        json!([error["kind"], error["code"]])
+    };
+    assert_eq!(error(&target, &["status", "nope"]), json!(["run_not_found", "NOT_FOUND"]));
+    assert_eq!(error(&target, &["status"]), json!(["invalid_request", "request.invalid"]));
+    target.kill();
+    assert_eq!(error(&target, &["logs", "nope"]), json!(["target", "target.unreachable"]));
+}
+
+#[test]
+fn targets_are_added_in_their_own_mode_listed_and_removed() {
+    let target = Target::process(&[]);
+    let add = |more: &[&str]| {
+        target.cli(&[&["target", "add", "box", "--url", &target.origin], more].concat())
+    };
+    assert_has(add(&["--direct"]).refusal(), "needs a key");
+    assert_eq!(add(&[]).text(), "");
+    assert_has(add(&[]).refusal(), "already");
+    assert_eq!(
+        target.cli(&["target", "list"]).json()["targets"][0],
+        json!({"name": "box", "origin": target.origin, "mode": "hosted"})
+    );
+    assert_has(target.cli(&["list", "--target", "box"]).refusal(), "ZEROSHOT_API_KEY");
+
+    // The admin key does not follow the name `local` to another target.
+    target.cli(&["target", "remove", "local"]).text();
+    target.cli(&["target", "add", "local", "--url", &target.origin]).text();
+    assert_has(target.local(&["list"]).refusal(), "auth.missing");
+}
+
+#[test]
+fn files_are_read_as_people_save_them_or_refused_with_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let input = folder.path().join("input.json");
+    let validate = |content: &[u8]| {
+        fs::write(&input, content).unwrap();
+        let mut run = target::zeroshot();
+        run.args([
+            "run",
+            "--title",
+            "t",
+            "--template",
+            "software-change",
+            "--validate-only",
+            "--uniform-runtime-config",
+        ]);
+        run.arg(project().join("examples/software-change/claude.json")).arg("--input").arg(&input);
+        run
+    };
+    assert_eq!(validate(b"\xef\xbb\xbf{\r\n\"task\": \"x\"}\r\n").json(), json!({"valid": true}));
+    assert_has(validate(b"\xff\xfe{\0}\0").refusal(), "UTF-8");
+    assert_has(validate(b"{\"task\": \"x\",}").refusal(), "trailing comma at line 1");
+    assert_has(validate(b"{\"task\": \"x\", \"task\": \"y\"}").refusal(), "`task` appears twice");
+    assert_has(validate(b"{\"tsak\": \"x\"}").refusal(), "`tsak` is not declared");
+}
+
+#[test]
+fn simulate_plays_a_template_without_agents() {
+    let folder = tempfile::tempdir().unwrap();
+    let verdict = |label| json!({"output": null, "signals": {"verdict": label}, "diagnostic": {"message": label}});
+    let script = json!({"worker": [{"output": null}], "acceptance": [verdict("accepted")], "code": [verdict("rejected"), verdict("accepted")]});
+    fs::write(folder.path().join("script.json"), script.to_string()).unwrap();
+    let mut simulate = target::zeroshot();
+    simulate
+        .args("simulate --template software-change --delivery none --input input.json".split(' '));
+    simulate
+        .args(["--uniform-runtime-config", "codex.json", "--script"])
+        .arg(folder.path().join("script.json"));
+    let played = simulate.current_dir(project().join("examples/software-change")).json();
+    assert_eq!(played["result"], json!({"status": "succeeded", "output": null}));
+    assert_eq!(played["nodes"]["worker"][1]["input"]["codeFeedback"], "rejected");
+}

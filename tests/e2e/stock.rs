@@ -1,0 +1,117 @@
+//! The released CLI and Python SDK, unchanged, against our target. They refuse any unknown member.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::git::{LOGIN, Remote};
+use crate::support::*;
+
+/// Stands in for Claude Code, since the released client knows no script nodes.
+const AGENT: &str = r#"#!/bin/sh
+say() { printf '{"type":"stream_event","event":%s}\n' "$1"; }
+say '{"type":"content_block_delta","delta":{"text":"two\nlines"}}'; say '{"type":"content_block_stop"}'
+case $(cat) in *Idle*) sleep 600;; *Crash*) exit 3;; esac
+echo '{"type":"result","is_error":false,"structured_output":{"response":null},"usage":{"input_tokens":5}}'
+"#;
+
+const PROGRAM: &str = r#"
+import asyncio, sys, zeroshot as z
+async def main():
+    target = z.DirectTarget(sys.argv[1]) if sys.argv[1] else z.HostedTarget("box")
+    runtime = z.UniformRuntime(harness="claude", provider="anthropic", model="m")
+    async with z.Client(target=target, preset=z.Preset("single-worker"), runtime=runtime) as client:
+        source = {"source_connection": "git", "branch": "main", "revision": sys.argv[2]}
+        (await client.run("Work.", **source)).raise_for_failure()
+        print(len(await client.list_runs()))
+asyncio.run(main())
+"#;
+
+#[test]
+fn with_a_key() {
+    drive(true);
+}
+
+#[test]
+fn without_keys() {
+    drive(false);
+}
+
+fn drive(has_keys: bool) {
+    let remote = Remote::new();
+    let (_server, url) = remote.over_https();
+    remote.shell(&format!("mkdir bin; cd work; git remote add origin {url}"));
+    fs::write(remote.path("bin/claude"), AGENT).unwrap();
+    fs::set_permissions(remote.path("bin/claude"), fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}:{}", remote.path("bin"), std::env::var("PATH").unwrap());
+    let authority = remote.path("ca.pem");
+    let serve = [
+        &["--runner", "process", "--git-ca", &authority][..],
+        if has_keys { &[] } else { &["--no-auth"] },
+    ]
+    .concat();
+    let target = Target::serve(&serve, &[("PATH", &path)]);
+
+    let package = tool("ZEROSHOT_TEST_STOCK");
+    let as_user = |mut program: std::process::Command| {
+        program
+            .current_dir(remote.path("work"))
+            .env("HOME", target.home())
+            .env("PYTHONPATH", &package);
+        program.envs([
+            ("ANTHROPIC_API_KEY", "dummy-key"),
+            ("GIT_USERNAME", LOGIN[0]),
+            ("GIT_PASSWORD", LOGIN[1]),
+        ]);
+        program.envs(has_keys.then(|| ("ZEROSHOT_API_KEY", target.admin_key())));
+        program
+    };
+    let stock = |arguments: &[&str]| {
+        let mut stock = as_user(command(package.join("zeroshot/_bin/zeroshot")));
+        stock.args(arguments);
+        stock
+    };
+    let on_box = |arguments: &[&str]| stock(&[arguments, &["--target", "box"]].concat());
+    let launch = |instructions: &str| {
+        let run = Run::of([Node::step("work", "").by_agent("claude", "anthropic", instructions)]);
+        let source = ["--source-connection", "git", "--branch", "main", "--revision", &remote.base];
+        let mut launch = stock(&[]);
+        launch.args(run.arguments(target.home())).args(source).args(["--target", "box"]);
+        launch
+    };
+
+    // It shares `targets.json` with our CLI, in both directions.
+    stock(&["target", "add", "box", "--url", &target.origin])
+        .args((!has_keys).then_some("--direct"))
+        .text();
+    assert_has(target.cli(&["target", "list"]).text(), r#""name":"box""#);
+    stock(&["list", "--target", "local"]).text();
+
+    let events = launch("Work.").lines();
+    let id = events[1]["runId"].as_str().unwrap();
+    assert_eq!(events.last().unwrap()["status"]["metadata"]["tokenUsage"]["inputTokens"], 5);
+    assert_has(on_box(&["logs", id]).text(), r#""message":"lines""#);
+    assert_has(launch("Crash.").refusal(), "exited with status 3");
+
+    let idle = launch("Idle.").arg("-d").json();
+    let id = idle["runId"].as_str().unwrap();
+    target.logs(&idle).until("lines");
+    let (mut attach, first) = Daemon::start(&mut on_box(&["attach", id, "exec-1"]));
+    assert_has(first, "working");
+    assert_eq!(on_box(&["status", id]).json()["status"]["activeExecutions"][0]["node"], "work");
+    assert_eq!(
+        on_box(&["force-stop", id]).json()["status"]["terminalResult"]["reason"],
+        "force_stopped"
+    );
+    assert!(attach.0.wait().unwrap().success());
+    assert_eq!(on_box(&["list"]).json()["runs"].as_array().unwrap().len(), 3);
+    assert_has(
+        on_box(&["status", &uuid::Uuid::now_v7().to_string()])
+            .env("ZEROSHOT_ERROR_FORMAT", "json")
+            .refusal(),
+        "run_not_found",
+    );
+
+    let mut sdk = as_user(python());
+    sdk.args(["-c", PROGRAM, if has_keys { "" } else { &target.origin }, &remote.base]);
+    assert_eq!(sdk.text(), "4");
+}

@@ -1,0 +1,229 @@
+//! One suite for the store, run on SQLite and on a real Postgres.
+
+use std::sync::Arc;
+
+use zeroshot_protocol::api::Search;
+use zeroshot_protocol::ids::{Cursor, ExecutionId, RunId};
+use zeroshot_protocol::keys::{KeyInfo, Scope};
+use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, TurnId};
+use zeroshot_protocol::status::{Heading, Level, Record, RunResult, Speaker, Status};
+use zeroshot_protocol::submission::Submit;
+use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::time::Timestamp;
+use zeroshot_server::store::*;
+
+use crate::support::postgres::Postgres;
+use crate::support::{Run, Value, json};
+
+macro_rules! on_both_databases {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use super::*;
+
+            #[tokio::test]
+            async fn sqlite() {
+                let folder = tempfile::Builder::new().prefix("odd ?#% name").tempdir().unwrap();
+                let file = folder.path().join("test.sqlite");
+                Store::sqlite(&file).await.unwrap();
+                super::$test(Store::sqlite(&file).await.unwrap()).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                let postgres = Postgres::start();
+                Store::postgres(&postgres.url).await.unwrap();
+                super::$test(Store::postgres(&postgres.url).await.unwrap()).await;
+            }
+        }
+    )*};
+}
+
+on_both_databases!(
+    an_id_or_a_teams_submission_key_is_taken_once,
+    each_run_is_claimed_once_in_order,
+    an_append_is_whole_and_follows_the_head,
+    a_search_filters_and_keeps_text_as_text,
+    a_key_is_found_listed_and_revoked,
+);
+
+const TEAM: &str = "team";
+
+fn new_run(team: &'static str, title: &str) -> NewRun {
+    let submission = serde_json::from_value::<Submit>(Run::of([]).0).unwrap().submission;
+    let admitted = zeroshot_engine::check::admit(
+        submission.graph,
+        submission.runtime,
+        submission.initial_input,
+    )
+    .unwrap();
+    NewRun {
+        team: Name::known(team),
+        submitter: Label::known("ci"),
+        submission_key: submission.submission_key,
+        digest: "digest".into(),
+        heading: Heading {
+            run_id: RunId::generate(),
+            title: title.parse().unwrap(),
+            source: None,
+            size: Default::default(),
+        },
+        definition: Definition { admitted: Arc::new(admitted), environment: Default::default() },
+        sealed_secrets: vec![0, 1, 255],
+    }
+}
+
+async fn insert(store: &Store, run: NewRun) -> RunNumber {
+    assert!(store.insert_run(&run).await.unwrap());
+    store.run(&run.team, &run.heading.run_id).await.unwrap().unwrap().number
+}
+
+async fn an_id_or_a_teams_submission_key_is_taken_once(store: Store) {
+    let first = new_run(TEAM, "first");
+    assert!(store.insert_run(&first).await.unwrap());
+    let same_key =
+        |team| NewRun { submission_key: first.submission_key.clone(), ..new_run(team, "again") };
+    assert!(!store.insert_run(&same_key(TEAM)).await.unwrap());
+    assert!(store.insert_run(&same_key("other")).await.unwrap());
+    assert!(
+        !store
+            .insert_run(&NewRun { heading: first.heading.clone(), ..new_run(TEAM, "again") })
+            .await
+            .unwrap()
+    );
+    let submitted = store.submitted(&first.team, &first.submission_key).await.unwrap();
+    assert_eq!(
+        submitted,
+        Some(Submitted { run_id: first.heading.run_id.clone(), digest: "digest".into() })
+    );
+    assert_eq!(store.run(&Name::known("other"), &first.heading.run_id).await.unwrap(), None);
+}
+
+async fn each_run_is_claimed_once_in_order(store: Store) {
+    let mut runs = Vec::new();
+    for _ in 0..12 {
+        runs.push(insert(&store, new_run(TEAM, "run")).await);
+    }
+    assert_eq!(store.claim_next("a").await.unwrap(), Some(runs[0]));
+    store.request_stop(runs[11]).await.unwrap();
+    let duty = |run, is_claimed, is_to_stop| Duty { run, is_claimed, is_to_stop };
+    assert_eq!(
+        store.duties("a").await.unwrap(),
+        [duty(runs[0], true, false), duty(runs[11], false, true)]
+    );
+    assert!(store.claim(runs[11], "a").await.unwrap());
+    assert!(!store.claim(runs[11], "b").await.unwrap());
+
+    let mut rivals = tokio::task::JoinSet::new();
+    for _ in 0..16 {
+        let store = store.clone();
+        rivals.spawn(async move { store.claim_next("b").await.unwrap() });
+    }
+    let claimed: Vec<_> = rivals.join_all().await.into_iter().flatten().collect();
+    assert!(claimed.len() == 10 && runs[1..11].iter().all(|run| claimed.contains(run)));
+    assert!(!store.has_waiting_runs().await.unwrap());
+}
+
+async fn an_append_is_whole_and_follows_the_head(store: Store) {
+    let run = insert(&store, new_run(TEAM, "run")).await;
+    store.claim_next("owner").await.unwrap();
+    let entry = |cursor, body| Entry { cursor: Cursor(cursor), at: Timestamp(7), body };
+    let (turn, offsets) =
+        (TurnId { execution: ExecutionId(1), number: 0 }, Offsets { stdout: 3, stderr: 4 });
+    let records = Record::lines(Level::Info, Speaker::Agent, "one\ntwo");
+    let logs = LogBatch {
+        at: Timestamp(7),
+        execution: Some(turn.execution),
+        records,
+        read: Some((turn, offsets)),
+    };
+    let opening = [entry(1, Body::Fact(Fact::Claimed)), entry(3, Body::Logs(logs))];
+
+    assert!(matches!(store.append(run, "rival", &opening).await, Err(Error::Overtaken)));
+    let twice = [opening[0].clone(), opening[0].clone()];
+    assert!(matches!(store.append(run, "owner", &twice).await, Err(Error::Database(_))));
+    store.append(run, "owner", &opening).await.unwrap();
+    assert!(matches!(store.append(run, "owner", &opening).await, Err(Error::Overtaken)));
+    assert_eq!(
+        store.entries(run, Selection::Logs(None), Cursor(2), 9).await.unwrap(),
+        opening[1..]
+    );
+    assert_eq!(
+        store.entries(run, Selection::Logs(Some(ExecutionId(2))), Cursor(0), 9).await.unwrap(),
+        []
+    );
+    assert_eq!(store.logged(run, turn).await.unwrap(), offsets);
+    assert_eq!(store.work(run).await.unwrap().sealed_secrets, [0, 1, 255]);
+
+    // Postgres refuses NUL in text, and stored values may be deeper than input may be.
+    let output = (0..150).fold(json!("a\0b"), |inner, _| Value::Array(vec![inner]));
+    let finished =
+        Status::Finished { terminal_result: RunResult::Succeeded { output }, metadata: None };
+    store.append(run, "owner", &[entry(4, Body::Status(finished.clone()))]).await.unwrap();
+    let work = store.work(run).await.unwrap();
+    assert_eq!((work.status, work.sealed_secrets), (finished, Vec::new()));
+    assert_eq!(store.head(run).await.unwrap(), Head { cursor: Cursor(4), is_finished: true });
+    assert_eq!(store.duties("owner").await.unwrap(), []);
+}
+
+async fn a_search_filters_and_keeps_text_as_text(store: Store) {
+    let mut sourced = new_run(TEAM, "Émile's fix");
+    let source = json!({"repository": "acme/app", "branch": "main", "revision": "1".repeat(40)});
+    sourced.heading.source = serde_json::from_value(source).unwrap();
+    insert(&store, sourced).await;
+    let middle = insert(&store, new_run(TEAM, "100% done!")).await;
+    insert(&store, new_run(TEAM, "1000 done")).await;
+    insert(&store, new_run("other", "1000 done")).await;
+    for (search, before, titles) in [
+        (json!({}), None, &["1000 done", "100% done!"][..]),
+        (json!({}), Some(middle), &["Émile's fix"]),
+        (json!({"title": "0%"}), None, &["100% done!"]),
+        (json!({"title": "e!"}), None, &["100% done!"]),
+        (json!({"title": "_"}), None, &[]),
+        (
+            json!({"title": "éMILE'", "repository": "acme/app", "branch": "main", "submitter": "ci", "state": "queued"}),
+            None,
+            &["Émile's fix"],
+        ),
+        (json!({"state": "failed"}), None, &[]),
+        (json!({"since": Timestamp::now().0 + 1000}), None, &[]),
+    ] {
+        let found = store
+            .search(
+                &Name::known(TEAM),
+                &serde_json::from_value::<Search>(search.clone()).unwrap(),
+                before,
+                2,
+            )
+            .await
+            .unwrap();
+        assert_eq!(
+            found.iter().map(|run| run.summary.run.heading.title.as_str()).collect::<Vec<_>>(),
+            titles,
+            "{search}"
+        );
+    }
+}
+
+async fn a_key_is_found_listed_and_revoked(store: Store) {
+    let mut info = KeyInfo {
+        id: "0123456789abcdef".parse().unwrap(),
+        name: Label::known("ci"),
+        team: Name::known(TEAM),
+        scopes: vec![Scope::RunsRead],
+        created_at: Timestamp(1),
+        expires_at: Timestamp(1 << 41),
+        last_used_at: None,
+        revoked_at: None,
+    };
+    store.insert_key(&StoredKey { info: info.clone(), hash: "hash".into() }).await.unwrap();
+    assert_eq!(store.keys(None).await.unwrap(), [info.clone()]);
+    assert_eq!(store.keys(Some(&Name::known("other"))).await.unwrap(), []);
+    let (used, revoked) = (Timestamp(1 << 40), Timestamp((1 << 40) + 1));
+    store.note_key_use(&info.id, used).await.unwrap();
+    store.revoke_key(&info.id, revoked).await.unwrap();
+    store.revoke_key(&info.id, Timestamp(1 << 41)).await.unwrap();
+    (info.last_used_at, info.revoked_at) = (Some(used), Some(revoked));
+    assert_eq!(store.key(&info.id).await.unwrap().unwrap().info, info);
+    assert_eq!(store.keys_revoked_since(revoked).await.unwrap(), [info.id]);
+    assert_eq!(store.keys_revoked_since(Timestamp(1 << 41)).await.unwrap(), []);
+}

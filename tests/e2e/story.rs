@@ -1,0 +1,156 @@
+//! The product's main job, with real Docker, Git and agent CLIs. Only the model is scripted.
+
+use std::fs;
+
+use crate::support::git::{LOGIN, Remote};
+use crate::support::model::{self, Model};
+use crate::support::postgres::Postgres;
+use crate::support::*;
+
+const FINDING: &str = "Rejected. 1. greet.sh ignores its argument.";
+
+#[test]
+fn claude_code_in_docker_on_sqlite() {
+    play(json!({"harness": "claude", "provider": "gateway", "model": "claude-sonnet-4-6"}), &[]);
+}
+
+#[test]
+fn codex_in_docker_on_postgres() {
+    let postgres = Postgres::start();
+    play(
+        json!({"harness": "codex", "provider": "gateway", "model": "gpt-5.5"}),
+        &["--database", &postgres.url],
+    );
+}
+
+fn script() -> Value {
+    let review = |output: &Value, verdict: &str, message: &str| {
+        let answer = json!({"output": output, "signals": {"verdict": verdict}, "diagnostic": {"message": message}});
+        // Each reviewer runs the work, and then spoils its own copy.
+        let try_it = "echo \"saw $(sh greet.sh Ada) on $(hostname)\"; git diff --cached --stat; echo spoilt > greet.sh";
+        json!([{"shell": try_it}, {"answer": {"response": answer}}])
+    };
+    let summary = json!({"title": "Greet by name", "description": "The greeting takes a name."});
+    let done = json!({"answer": {"response": null}});
+    json!([
+        {"name": "acceptance", "match": "You are the acceptance reviewer", "turns": review(&summary, "accepted", "Accepted.")},
+        {"name": "code", "match": "You are the code reviewer", "times": 1, "turns": review(&json!(null), "rejected", FINDING)},
+        {"name": "code", "match": "You are the code reviewer", "turns": review(&json!(null), "accepted", "Accepted.")},
+        {"name": "worker", "times": 1, "turns": [
+            {"shell": "echo 'echo hello, you' > greet.sh; echo PLANTED | tee CLAUDE.md > AGENTS.md; env | grep GATEWAY"},
+            done,
+            {"shell": "echo 'echo hello, $1' > greet.sh; rm CLAUDE.md AGENTS.md"},
+            done,
+        ]},
+    ])
+}
+
+fn play(plan: Value, serve: &[&str]) {
+    let (remote, model) = (Remote::new(), Model::serve(script()));
+    let (_git_server, url) = remote.over_https();
+    let target = Target::docker(&[&["--git-ca", &remote.path("ca.pem")], serve].concat());
+    let key = target.create_key("runs:submit,runs:read", &[]);
+    let key = key["key"].as_str().unwrap();
+
+    // CI has its key, its secrets and nothing else.
+    let ci = tempfile::tempdir().unwrap();
+    fs::write(ci.path().join("plan.json"), plan.to_string()).unwrap();
+    fs::write(ci.path().join("input.json"), json!({"task": "Greet the user by name."}).to_string())
+        .unwrap();
+    let in_ci = |line: &str| {
+        let mut cli = target::zeroshot();
+        cli.args(line.split_whitespace()).current_dir(ci.path()).env("HOME", ci.path());
+        cli.envs([
+            ("ZEROSHOT_API_KEY", key),
+            ("GATEWAY_API_KEY", model::KEY),
+            ("GATEWAY_BASE_URL", &model.url),
+        ]);
+        cli.envs([
+            ("GIT_USERNAME", LOGIN[0]),
+            ("GIT_PASSWORD", LOGIN[1]),
+            ("GIT_SSL_CAINFO", &remote.path("ca.pem")),
+        ]);
+        cli
+    };
+    in_ci(&format!("target add box --url {}", target.origin)).text();
+    let run = in_ci(&format!(
+        "run --target box --title greet --template software-change --push --input input.json -d
+         --uniform-runtime-config plan.json --repository {url} --source-connection git"
+    ))
+    .json();
+
+    // A second client drops its connection after every third event, and goes on from its cursor.
+    let follow = |method: &str| {
+        let (mut seen, mut params) = (Vec::<Value>::new(), run.clone());
+        loop {
+            let piece: Vec<_> =
+                target.socket_with(key).unwrap().subscribe(method, &params).take(3).collect();
+            let Some(last) = piece.last() else { return seen };
+            params["fromCursor"] = last["cursor"].clone();
+            seen.extend(piece);
+        }
+    };
+    let (logs, statuses) = std::thread::scope(|threads| {
+        let statuses = threads.spawn(|| follow("run/watch"));
+        (follow("run/logs"), statuses.join().unwrap())
+    });
+    let contents = |events: &[Value]| -> Vec<_> {
+        events
+            .iter()
+            .map(|event| json!([event["cursor"], event["record"], event["status"]]))
+            .collect()
+    };
+    assert_eq!(contents(&logs), contents(&target.logs(&run).collect::<Vec<_>>()));
+    assert_eq!(
+        contents(&statuses),
+        contents(&target.socket().subscribe("run/watch", &run).collect::<Vec<_>>())
+    );
+
+    // The reviewed tree is on the run's branch, and nothing of the reviewers' is.
+    let (log, finished) = (target.log(&run), &statuses.last().unwrap()["status"]);
+    let receipt = &finished["terminalResult"]["output"];
+    let branch = format!("zeroshot/{}", run["runId"].as_str().unwrap());
+    assert_eq!(receipt["headBranch"], branch, "{log}");
+    assert_eq!(receipt["headRevision"], remote.git(&["rev-parse", &branch]));
+    assert_eq!(remote.git(&["log", "--format=%s", &branch]), "Greet by name\nstart");
+    assert_eq!(remote.git(&["diff", "--name-only", "main", &branch]), "greet.sh");
+    assert_eq!(remote.git(&["show", &format!("{branch}:greet.sh")]), "echo hello, $1");
+    assert_eq!(remote.git(&["rev-parse", "main"]), remote.base);
+
+    // Two reviewers ran side by side, twice, each in a container and a copy of its own.
+    let is_review = |event: &&Value| {
+        event["status"]["activeExecutions"].as_array().is_some_and(|active| active.len() == 2)
+    };
+    assert_eq!(statuses.iter().filter(is_review).count(), 2);
+    let sightings: Vec<_> =
+        log.lines().filter_map(|line| line.strip_prefix("saw ")?.split_once(" on ")).collect();
+    let seen: Vec<_> = sightings.iter().map(|(greeting, _)| *greeting).collect();
+    assert_eq!(seen, ["hello, you", "hello, you", "hello, Ada", "hello, Ada"], "{log}");
+    assert_eq!(
+        sightings.iter().map(|(_, host)| host).collect::<std::collections::HashSet<_>>().len(),
+        4
+    );
+    assert_has(&log, "3 files changed");
+    for request in [model.requests("acceptance"), model.requests("code")].concat() {
+        assert!(!request["text"].as_str().unwrap().contains("PLANTED"));
+    }
+
+    // The worker repaired in the conversation that it had, and was told the finding.
+    let worker = model.requests("worker");
+    assert_eq!(worker.len(), 4);
+    assert_has(&worker[2]["text"], FINDING);
+
+    // The scripted model bills 100 and 20 tokens for each of the 12 requests.
+    let usage = &finished["metadata"]["tokenUsage"];
+    assert_eq!(
+        json!([usage["inputTokens"], usage["outputTokens"], usage["complete"]]),
+        json!([1200, 240, true])
+    );
+
+    assert_has(&log, "GATEWAY_API_KEY=[redacted]");
+    for secret in [model::KEY, LOGIN[1], key] {
+        assert!(!log.contains(secret));
+        target.assert_not_stored(secret);
+    }
+    target.assert_nothing_is_left();
+}

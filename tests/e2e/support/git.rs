@@ -1,0 +1,93 @@
+//! A Git remote with one commit, and real servers for it.
+
+use std::fs;
+use std::net::TcpListener;
+
+use tempfile::TempDir;
+
+use super::*;
+
+pub const LOGIN: [&str; 2] = ["robot", "git-password-4711"];
+
+pub struct Remote {
+    folder: TempDir,
+    pub base: String,
+}
+
+impl Remote {
+    pub fn new() -> Self {
+        let mut remote = Self { folder: TempDir::new().unwrap(), base: String::new() };
+        remote.shell(
+            "git init -q --bare -b main app.git; git init -q -b main work; cd work
+             echo 'echo hello' > greet.sh; echo cache/ > .gitignore
+             git add .; git -c user.name=t -c user.email=t@example.invalid commit -qm start
+             git push -q ../app.git main",
+        );
+        remote.base = remote.git(&["rev-parse", "main"]);
+        remote
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    pub fn git(&self, arguments: &[&str]) -> String {
+        command("git").args(["-C", &self.path("app.git")]).args(arguments).text()
+    }
+
+    pub fn shell(&self, script: &str) -> String {
+        command("sh").args(["-ec", script]).current_dir(self.folder.path()).text()
+    }
+
+    pub fn source(&self, url: &str) -> Value {
+        json!({"repository": url, "branch": "main", "revision": self.base, "remote": {"url": url}})
+    }
+
+    /// Serves it behind `LOGIN`, with a certificate from the private authority in `ca.pem`.
+    pub fn over_https(&self) -> (Daemon, String) {
+        self.shell(
+            "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2'
+             $new -subj /CN=authority -keyout ca.key -out ca.pem
+             $new -subj /CN=git -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+                 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+        );
+        let mut server = python();
+        server.arg(project().join("tests/servers/git_https.py"));
+        server.args([
+            self.path(""),
+            self.path("server.pem"),
+            self.path("server.key"),
+            LOGIN.join(":"),
+        ]);
+        let (daemon, port) = Daemon::start(&mut server);
+        (daemon, format!("https://127.0.0.1:{port}/app.git"))
+    }
+
+    /// Serves it to the key in `client`. The server's key is in `known_hosts`.
+    pub fn over_ssh(&self) -> (Daemon, String) {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let user = self.shell(&format!(
+            "for key in host client; do ssh-keygen -q -t ed25519 -N '' -f $key; done
+             echo \"[127.0.0.1]:{port} $(cat host.pub)\" > known_hosts
+             id -un"
+        ));
+        let (host, client) = (self.path("host"), self.path("client.pub"));
+        let config = format!(
+            "ListenAddress 127.0.0.1:{port}\nHostKey {host}\nAuthorizedKeysFile {client}\n\
+             StrictModes no\nPidFile none\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
+        );
+        fs::write(self.path("sshd_config"), config).unwrap();
+        let serve = format!(
+            "exec {} -D -e -f {} 2>&1",
+            tool("ZEROSHOT_TEST_SSHD").display(),
+            self.path("sshd_config")
+        );
+        let (daemon, line) = Daemon::start(command("sh").args(["-c", &serve]));
+        assert_has(line, "Server listening");
+        (daemon, format!("ssh://{user}@127.0.0.1:{port}{}", self.path("app.git")))
+    }
+}
+
+pub fn https_login() -> Value {
+    json!({"kind": "https", "username": LOGIN[0], "password": LOGIN[1]})
+}

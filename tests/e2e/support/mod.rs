@@ -1,0 +1,114 @@
+pub mod git;
+pub mod graph;
+pub mod model;
+pub mod postgres;
+pub mod socket;
+pub mod target;
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+
+pub use graph::{Node, Run};
+pub use serde_json::{Value, json};
+pub use target::Target;
+
+pub fn project() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
+}
+
+/// A command with nothing of the developer's environment but the way to programs and to Docker.
+pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    let kept = ["PATH", "DOCKER_HOST"].map(|name| Some((name, std::env::var_os(name)?)));
+    command.env_clear().envs(kept.into_iter().flatten()).stdin(Stdio::null());
+    command
+}
+
+pub fn python() -> Command {
+    let mut python = command(tool("ZEROSHOT_TEST_PYTHON"));
+    python.arg("-B");
+    python
+}
+
+/// A path that `tests/run` finds or installs.
+pub fn tool(variable: &str) -> PathBuf {
+    std::env::var_os(variable)
+        .unwrap_or_else(|| panic!("{variable} is unset; use tests/run"))
+        .into()
+}
+
+pub trait Finish {
+    /// Stdout, of a command that must succeed.
+    fn text(&mut self) -> String;
+    /// Stderr, of a command that must exit with 1.
+    fn refusal(&mut self) -> String;
+
+    fn lines(&mut self) -> Vec<Value> {
+        self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    fn json(&mut self) -> Value {
+        self.lines().pop().unwrap()
+    }
+}
+
+impl Finish for Command {
+    #[track_caller]
+    fn text(&mut self) -> String {
+        let Output { status, stdout, stderr } = self.output().unwrap();
+        assert!(status.success(), "{self:?}: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap().trim().into()
+    }
+
+    #[track_caller]
+    fn refusal(&mut self) -> String {
+        let Output { status, stderr, .. } = self.output().unwrap();
+        assert_eq!(status.code(), Some(1), "{self:?}");
+        String::from_utf8(stderr).unwrap()
+    }
+}
+
+/// A server that is killed when the test ends.
+pub struct Daemon(pub Child);
+
+impl Daemon {
+    /// Starts it, and returns the first line that it prints.
+    pub fn start(command: &mut Command) -> (Self, String) {
+        let mut daemon = Self(command.stdout(Stdio::piped()).spawn().unwrap());
+        let mut line = String::new();
+        BufReader::new(daemon.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        (daemon, line.trim().into())
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// Declares a test twice: with the process runner, and with Docker.
+#[macro_export]
+macro_rules! on_both_runners {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn process() {
+                super::$test($crate::support::Target::process(&[]));
+            }
+
+            #[test]
+            fn docker() {
+                super::$test($crate::support::Target::docker(&[]));
+            }
+        }
+    )*};
+}

@@ -1,0 +1,49 @@
+//! The scripted model server, at an address that run containers can reach.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use super::*;
+
+pub const KEY: &str = "dummy-model-key-0123456789";
+
+pub struct Model {
+    _server: Daemon,
+    folder: TempDir,
+    pub url: String,
+}
+
+impl Model {
+    pub fn serve(rules: Value) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(
+            folder.path().join("rules.json"),
+            json!({"key": KEY, "rules": rules}).to_string(),
+        )
+        .unwrap();
+        // The engine's own bridge, which is what `host.docker.internal` names.
+        let address = "{{(index .IPAM.Config 0).Subnet}}";
+        let subnet =
+            command("docker").args(["network", "inspect", "bridge", "--format", address]).text();
+        let gateway = format!("{}.1", subnet.rsplit_once('.').unwrap().0);
+        let mut server = python();
+        server.arg(project().join("tests/servers/mock_model.py")).current_dir(folder.path());
+        let (server, url) =
+            Daemon::start(server.args(["rules.json", "--host", &gateway, "--log", "log.jsonl"]));
+        Self { _server: server, folder, url: url.replace(&gateway, "host.docker.internal") }
+    }
+
+    /// The requests that the rule of this name answered.
+    pub fn requests(&self, rule: &str) -> Vec<Value> {
+        let log = fs::read_to_string(self.folder.path().join("log.jsonl")).unwrap();
+        log.lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .filter(|line| line["rule"] == rule)
+            .collect()
+    }
+
+    pub fn as_gateway(&self) -> Value {
+        json!({"gateway": {"GATEWAY_API_KEY": KEY, "GATEWAY_BASE_URL": self.url}})
+    }
+}

@@ -1,0 +1,239 @@
+//! A target that the test serves, in a home folder of its own.
+
+use std::fs;
+use std::sync::Once;
+
+use tempfile::TempDir;
+
+use super::socket::Socket;
+use super::*;
+
+pub fn zeroshot() -> Command {
+    command(env!("CARGO_BIN_EXE_zeroshot"))
+}
+
+pub struct Target {
+    server: Option<Daemon>,
+    pub origin: String,
+    /// What it printed at start-up.
+    pub greeting: String,
+    pub arguments: Vec<String>,
+    environment: Vec<(String, String)>,
+    home: TempDir,
+}
+
+impl Target {
+    pub fn process(arguments: &[&str]) -> Self {
+        Self::serve(&[&["--runner", "process"], arguments].concat(), &[])
+    }
+
+    /// With no `--runner`, as a new user starts it.
+    pub fn docker(arguments: &[&str]) -> Self {
+        static IMAGE: Once = Once::new();
+        let target = Self::serve(arguments, &[]);
+        assert_has(&target.greeting, "runner   Docker");
+        // One target builds the default image while the others wait.
+        IMAGE.call_once(|| Self::serve(&[], &[]).succeeds(&Run::script("true")).clear());
+        target
+    }
+
+    pub fn serve(arguments: &[&str], environment: &[(&str, &str)]) -> Self {
+        let mut target = Self {
+            server: None,
+            origin: "http://127.0.0.1:0".into(),
+            greeting: String::new(),
+            arguments: arguments.iter().map(ToString::to_string).collect(),
+            environment: environment
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect(),
+            home: TempDir::new().unwrap(),
+        };
+        target.start();
+        target
+    }
+
+    /// Starts the server, on the port that it had before.
+    pub fn start(&mut self) {
+        let mut serve =
+            self.cli(&["target", "serve", "--listen", self.origin.trim_start_matches("http://")]);
+        serve.args(&self.arguments).envs(self.environment.clone()).stdout(Stdio::piped());
+        let server = self.server.insert(Daemon(serve.spawn().unwrap()));
+        let lines = BufReader::new(server.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        let mut is_whole = false;
+        self.greeting.clear();
+        for line in lines {
+            self.greeting += &format!("{line}\n");
+            if std::mem::replace(&mut is_whole, line.contains("--input")) {
+                break;
+            }
+        }
+        self.origin =
+            self.greeting.split_whitespace().nth(1).expect("the target did not start").into();
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.server.as_ref().unwrap().0.id()
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn storage(&self) -> PathBuf {
+        self.home().join(".local/share/zeroshot/target")
+    }
+
+    pub fn admin_key(&self) -> String {
+        fs::read_to_string(self.storage().join("admin.key")).unwrap_or_default().trim().into()
+    }
+
+    /// Our CLI, as the user who serves the target.
+    pub fn cli(&self, arguments: &[&str]) -> Command {
+        let mut cli = zeroshot();
+        cli.args(arguments).env("HOME", self.home()).current_dir(self.home());
+        cli
+    }
+
+    pub fn local(&self, arguments: &[&str]) -> Command {
+        self.cli(&[arguments, &["--target", "local"]].concat())
+    }
+
+    pub fn socket(&self) -> Socket {
+        self.socket_with(&self.admin_key()).unwrap()
+    }
+
+    pub fn socket_with(&self, key: &str) -> Result<Socket, (u16, String)> {
+        Socket::open(&self.origin, &[("authorization", &format!("Bearer {key}"))])
+    }
+
+    pub fn http(
+        &self,
+        method: &str,
+        path: &str,
+        key: Option<&str>,
+    ) -> reqwest::blocking::RequestBuilder {
+        let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+        let request = client.request(method.parse().unwrap(), format!("{}{path}", self.origin));
+        key.into_iter().fold(request, |request, key| request.bearer_auth(key))
+    }
+
+    /// Returns `{"id", "key", ...}`.
+    pub fn create_key(&self, scopes: &str, more: &[&str]) -> Value {
+        self.local(&[&["key", "create", "ci", "--scope", scopes], more].concat()).json()
+    }
+
+    /// Returns `{"runId": ...}`, which is also the params of most methods on the run.
+    pub fn submit(&self, run: &Run) -> Value {
+        self.socket().call("run/submit", &run.0)
+    }
+
+    pub fn logs(&self, run: &Value) -> Socket {
+        self.socket().subscribe("run/logs", run)
+    }
+
+    /// The run's whole log, once it has finished.
+    pub fn log(&self, run: &Value) -> String {
+        self.logs(run)
+            .map(|event| format!("{}\n", event["record"]["message"].as_str().unwrap()))
+            .collect()
+    }
+
+    pub fn status(&self, run: &Value) -> Value {
+        self.socket().call("run/status", run)["status"].take()
+    }
+
+    pub fn result(&self, run: &Value) -> Value {
+        self.socket().subscribe("run/watch", run).last().unwrap()["status"]["terminalResult"].take()
+    }
+
+    /// Runs it to success, and returns its log.
+    #[track_caller]
+    pub fn succeeds(&self, run: &Run) -> String {
+        let run = self.submit(run);
+        let log = self.log(&run);
+        assert_eq!(self.result(&run)["status"], "succeeded", "{log}");
+        log
+    }
+
+    /// Runs it to the failure `reason`, and returns the failure's context.
+    #[track_caller]
+    pub fn fails(&self, run: &Run, reason: &str) -> String {
+        let run = self.submit(run);
+        let result = self.result(&run);
+        assert_eq!(result["reason"], reason, "{}", self.log(&run));
+        result["context"].to_string()
+    }
+
+    pub fn is_docker(&self) -> bool {
+        self.greeting.contains("runner   Docker")
+    }
+
+    pub fn containers(&self) -> Vec<String> {
+        let server = fs::read_to_string(self.storage().join("server.id")).unwrap();
+        let filter = format!("label=zeroshot.server={}", server.trim());
+        command("docker")
+            .args(["ps", "--all", "--quiet", "--filter", &filter])
+            .text()
+            .lines()
+            .map(Into::into)
+            .collect()
+    }
+
+    /// The processes, other than the server, whose folder or arguments are in the storage.
+    fn processes(&self) -> Vec<PathBuf> {
+        let storage = self.storage().display().to_string();
+        let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let is_ours = |process: &PathBuf| {
+            fs::read_link(process.join("cwd")).is_ok_and(|folder| folder.starts_with(&storage))
+                || fs::read_to_string(process.join("cmdline"))
+                    .is_ok_and(|line| line.contains(&storage))
+        };
+        processes.filter(is_ours).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_is_left(&self) {
+        assert_eq!(self.processes(), Vec::<PathBuf>::new());
+        if self.is_docker() {
+            assert_eq!(self.containers(), Vec::<String>::new());
+        }
+        for run in fs::read_dir(self.storage().join("runs")).into_iter().flatten() {
+            let left =
+                fs::read_dir(run.unwrap().path()).unwrap().map(|entry| entry.unwrap().file_name());
+            assert_eq!(left.filter(|name| name != "git").count(), 0);
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_not_stored(&self, text: &str) {
+        let found = command("grep")
+            .args(["-rlF", "-D", "skip", "--", text])
+            .arg(self.storage())
+            .output()
+            .unwrap();
+        assert_eq!(
+            (found.status.code(), String::from_utf8_lossy(&found.stdout)),
+            (Some(1), "".into())
+        );
+    }
+}
+
+/// Agents outlive their server, so a test that fails or ends early must stop its runs.
+impl Drop for Target {
+    fn drop(&mut self) {
+        let Ok(listed) = self.local(&["list"]).output() else {
+            return;
+        };
+        let listed: Value = serde_json::from_slice(&listed.stdout).unwrap_or_default();
+        let runs = listed["runs"].as_array().into_iter().flatten();
+        for run in runs.filter(|run| run["status"]["phase"] != "finished").rev() {
+            let _ = self.local(&["force-stop", run["runId"].as_str().unwrap()]).output();
+        }
+    }
+}
