@@ -77,8 +77,8 @@ impl Place {
 
 impl Args {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let filter =
-            EnvFilter::try_from_env("ZEROSHOT_LOG").unwrap_or_else(|_| "warn,zeroshot=info".into());
+        let filter = EnvFilter::try_from_env("ZEROSHOT_LOG")
+            .unwrap_or_else(|_| "error,zeroshot=info".into());
         tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_ansi(false)

@@ -78,6 +78,33 @@ impl Source {
     pub fn address(&self) -> Result<Address, BadAddress> {
         self.remote.as_ref().map_or(&self.repository, |remote| &remote.url).address()
     }
+
+    /// Whether the released client can read it. One that it cannot would fail its whole run list.
+    pub fn is_portable(&self) -> bool {
+        let is_short = |text: &str| text.len() <= 255;
+        let is_located = match &self.remote {
+            None => {
+                !self.repository.as_str().contains(':')
+                    && !self.repository.as_str().starts_with('/')
+            }
+            Some(Remote { url, forge, .. }) => {
+                let is_remote = match url.address() {
+                    Ok(Address::Https(parsed)) => {
+                        url.as_str().starts_with("https://") && parsed.username().is_empty()
+                    }
+                    Ok(Address::Ssh(address)) => address == url.as_str(),
+                    _ => false,
+                };
+                is_remote
+                    && !url
+                        .as_str()
+                        .contains(|odd: char| odd.is_whitespace() || "#?\\".contains(odd))
+                    && forge.as_ref().is_none_or(|forge| is_short(forge.repository.as_str()))
+            }
+        };
+        let branch = self.branch.as_str();
+        is_located && is_short(self.repository.as_str()) && is_short(branch) && branch.is_ascii()
+    }
 }
 
 impl Repository {
@@ -175,6 +202,30 @@ mod tests {
             "https://me:secret@git.example/a",
         ] {
             assert_eq!(address(hostile), None, "{hostile}");
+        }
+    }
+
+    #[test]
+    fn a_source_is_portable_if_the_released_client_reads_it() {
+        let is_portable = |repository: &str, url: Option<&str>, branch: &str| {
+            let remote = url.map(|url| serde_json::json!({"url": url}));
+            let source = serde_json::json!({"repository": repository, "remote": remote, "branch": branch, "revision": "1".repeat(40)});
+            serde_json::from_value::<Source>(source).unwrap().is_portable()
+        };
+        assert!(is_portable("a/b", None, "main"));
+        for url in ["https://host/a", "ssh://git@host:22/a", "git@host:a"] {
+            assert!(is_portable(url, Some(url), "main"), "{url}");
+            assert!(!is_portable(url, None, "main") && !is_portable(url, Some(url), "é"), "{url}");
+        }
+        for url in [
+            "/srv/a",
+            "file:///srv/a",
+            "a/b",
+            "https://me@host/a",
+            "https://host/a b",
+            "git@host:a#b",
+        ] {
+            assert!(!is_portable("a/b", Some(url), "main"), "{url}");
         }
     }
 

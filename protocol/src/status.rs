@@ -25,6 +25,7 @@ pub struct RunStatus {
 pub struct Heading {
     pub run_id: RunId,
     pub title: Label,
+    /// Only `run/search` shows a source that the released client would refuse, such as a folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
     pub size: Size,

@@ -75,6 +75,8 @@ fn force_stop_leaves_nothing_in_any_phase(target: Target) {
         Run::script("true").with("environment", json!({"setup": "echo ready; sleep 600"})),
         Run::script("true").with("environment", json!({"startup": "echo ready; sleep 600"})),
         Run::script(stubborn).with("environment", json!({"startup": "sleep 600 &"})),
+        // Git waits for ever on this when it takes the snapshot.
+        Run::script("mkfifo .gitignore; echo ready >&2; sleep 600"),
     ] {
         let run = target.submit(&run);
         target.logs(&run).until("ready");

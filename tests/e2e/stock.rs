@@ -10,7 +10,7 @@ use crate::support::*;
 const AGENT: &str = r#"#!/bin/sh
 say() { printf '{"type":"stream_event","event":%s}\n' "$1"; }
 say '{"type":"content_block_delta","delta":{"text":"two\nlines"}}'; say '{"type":"content_block_stop"}'
-case $(cat) in *Idle*) sleep 600;; *Crash*) exit 3;; esac
+case $(cat) in *Idle*) sleep 600;; *Crash*) seq -s ' ' 9000 >&2; exit 3;; esac
 echo '{"type":"result","is_error":false,"structured_output":{"response":null},"usage":{"input_tokens":5}}'
 "#;
 
@@ -103,7 +103,11 @@ fn drive(has_keys: bool) {
         "force_stopped"
     );
     assert!(attach.0.wait().unwrap().success());
-    assert_eq!(on_box(&["list"]).json()["runs"].as_array().unwrap().len(), 3);
+    // A source that it would refuse must not cost it the whole list.
+    let mut odd = remote.source(&url);
+    odd["branch"] = json!("café");
+    target.submit(&Run::of([]).with("source", odd));
+    assert_eq!(on_box(&["list"]).json()["runs"].as_array().unwrap().len(), 4);
     assert_has(
         on_box(&["status", &uuid::Uuid::now_v7().to_string()])
             .env("ZEROSHOT_ERROR_FORMAT", "json")
@@ -113,5 +117,5 @@ fn drive(has_keys: bool) {
 
     let mut sdk = as_user(python());
     sdk.args(["-c", PROGRAM, if has_keys { "" } else { &target.origin }, &remote.base]);
-    assert_eq!(sdk.text(), "4");
+    assert_eq!(sdk.text(), "5");
 }

@@ -108,6 +108,11 @@ impl Run {
         self.stage
     }
 
+    /// Whether the result is known, though it may not be announced yet.
+    pub fn is_decided(&self) -> bool {
+        self.result.is_some()
+    }
+
     /// The turns that should be running now.
     pub fn turns(&self) -> impl Iterator<Item = &Turn> {
         self.live.values().map(|execution| &execution.turn)

@@ -12,6 +12,7 @@ use anyhow::Context;
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
+use tokio_util::sync::CancellationToken;
 
 use super::Repository;
 use super::command::{Git, items};
@@ -23,9 +24,11 @@ impl Repository {
         workspace: &Path,
         index: &Path,
         copy: &Path,
+        cancel: &CancellationToken,
     ) -> anyhow::Result<()> {
         let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
-        let listing = Git::new(&self.folder).work_tree(workspace, index).run(&list).await?;
+        let listing = Git::new(&self.folder).work_tree(workspace, index).run(&list);
+        let listing = cancel.run_until_cancelled(listing).await.transpose()?.unwrap_or_default();
         let mut pending: Vec<PathBuf> = items(&listing)
             .map(|path| OsStr::from_bytes(path.strip_suffix(b"/").unwrap_or(path)).into())
             .collect();
@@ -33,8 +36,11 @@ impl Repository {
         pending.dedup_by(|inner, outer| inner.starts_with(outer));
         let from = Dir::open_ambient_dir(workspace, ambient_authority())?;
         let to = Dir::open_ambient_dir(copy, ambient_authority())?;
+        let cancel = cancel.clone();
         folders::blocking(move || {
-            while let Some(path) = pending.pop() {
+            while !cancel.is_cancelled()
+                && let Some(path) = pending.pop()
+            {
                 match copy_entry(&from, &to, &path, &mut pending) {
                     // It has been deleted since, or the judged tree has its own file there.
                     Err(error)

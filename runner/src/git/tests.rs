@@ -105,7 +105,11 @@ async fn a_copy_has_the_very_bytes_and_the_ignored_files_and_follows_no_link() {
     );
     let (tree, copy) = (scene.snapshot().await, scene.path("elsewhere/copy"));
     scene.repository.check_out(&tree, &copy, &scene.path("copy-index")).await.unwrap();
-    scene.repository.copy_ignored(&scene.path("work"), &scene.path("index"), &copy).await.unwrap();
+    scene
+        .repository
+        .copy_ignored(&scene.path("work"), &scene.path("index"), &copy, &Default::default())
+        .await
+        .unwrap();
     assert_eq!(fs::read(copy.join("dos")).unwrap(), b"$Id$\r\n");
     let listing =
         "cd ../elsewhere/copy; find deps out -mindepth 1 -printf '%p %y\\n' | sort | paste -sd ,";

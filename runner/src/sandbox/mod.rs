@@ -7,6 +7,8 @@ mod supervisor;
 
 use std::path::PathBuf;
 
+use zeroshot_protocol::ids::RunId;
+
 use self::docker::Docker;
 pub use self::docker::{DockerSettings, Unavailable, docker_is_reachable};
 pub use self::supervisor::{SUPERVISE, supervise};
@@ -93,11 +95,7 @@ impl Sandbox {
     }
 
     /// Ends every job of a run, whose folders are in `jobs`, and removes its containers.
-    pub async fn clear(
-        &self,
-        run: &zeroshot_protocol::ids::RunId,
-        jobs: PathBuf,
-    ) -> anyhow::Result<()> {
+    pub async fn clear(&self, run: &RunId, jobs: PathBuf) -> anyhow::Result<()> {
         match self {
             Self::Docker(docker) => docker.clear(run).await,
             Self::Process => process::stop_all(&jobs).await,

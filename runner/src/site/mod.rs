@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::sync::{Mutex, mpsc};
+use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::{ExecutionId, RunId};
 use zeroshot_protocol::ledger::TurnId;
@@ -61,6 +62,7 @@ pub struct Site {
     feed: Feed,
     /// Held from a snapshot until it is reported, so that the last one reported is the latest.
     snapshotting: Mutex<()>,
+    ending: CancellationToken,
 }
 
 impl Site {
@@ -85,10 +87,16 @@ impl Site {
             }),
             feed: Feed::new(progress, Redactor::new(&brief.secrets)?),
             snapshotting: Mutex::new(()),
+            ending: CancellationToken::new(),
             runner,
             brief,
             folder,
         })
+    }
+
+    /// Says that the run's result is known, which cancels its preparation.
+    pub fn hurry(&self) {
+        self.ending.cancel();
     }
 
     /// Removes a turn's container and raw output, once its outcome is committed. If no later turn

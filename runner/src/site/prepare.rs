@@ -16,7 +16,8 @@ pub(super) const WORKSPACE_INDEX: &str = "workspace";
 impl Site {
     /// Reports `Prepared` or `Aborted`, unless it is cancelled first. It starts from scratch, so
     /// what an interrupted try left behind does no harm.
-    pub async fn prepare(&self, cancel: &CancellationToken) {
+    pub async fn prepare(&self) {
+        let cancel = &self.ending;
         match self.try_prepare(cancel).await {
             _ if cancel.is_cancelled() => {}
             Ok(prepared) => self.feed.send(Progress::Fact(Fact::Prepared(prepared))).await,

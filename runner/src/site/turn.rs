@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use futures_util::FutureExt;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::ObjectId;
@@ -20,6 +22,8 @@ use crate::{Halt, folders};
 pub(super) const MOST_ANSWER_BYTES: usize = 1 << 20;
 /// An agent can make Git wait for ever, with a pipe in place of `.gitignore`.
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(600);
+/// Nothing depends on a snapshot once the run's result is known, so a stop waits only this long.
+const LAST_SNAPSHOT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A turn, with what is needed to find or start its process.
 pub struct Assignment {
@@ -60,8 +64,12 @@ impl Site {
     pub(super) async fn snapshot(&self, name: &str) -> anyhow::Result<ObjectId> {
         let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
         let snapshot = self.repository.snapshot(&workspace, &index);
-        let snapshot = tokio::time::timeout(SNAPSHOT_PATIENCE, snapshot).await;
-        let tree = snapshot.unwrap_or_else(|_| Err(anyhow!("Git took more than ten minutes")));
+        let ending = self.ending.cancelled().then(|()| sleep(LAST_SNAPSHOT_PATIENCE));
+        let tree = tokio::select! {
+            tree = snapshot => tree,
+            () = sleep(SNAPSHOT_PATIENCE) => Err(anyhow!("Git took more than ten minutes")),
+            () = ending => Err(anyhow!("the run is ending")),
+        };
         let tree = tree.context("cannot record the workspace")?;
         self.repository.keep(name, &tree).map(|()| tree)
     }
@@ -147,7 +155,9 @@ impl Site {
         if !sandbox.has_started(job).await? {
             self.provide(job.home.clone()).await?;
             if job.workspace != self.workspace() && turn.id.number == 0 {
-                self.make_copy(turn, job).await.context("cannot copy the work for its verifier")?;
+                self.make_copy(turn, job, cancel)
+                    .await
+                    .context("cannot copy the work for its verifier")?;
             }
             if cancel.is_cancelled() {
                 return Ok(Err(Outcome::Cancelled));
@@ -173,16 +183,28 @@ impl Site {
         })
     }
 
-    /// The judged tree, with the workspace's ignored files.
-    async fn make_copy(&self, turn: &Turn, job: &Job) -> anyhow::Result<()> {
+    /// The judged tree, with the workspace's ignored files. A cancel leaves it incomplete.
+    async fn make_copy(
+        &self,
+        turn: &Turn,
+        job: &Job,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<()> {
         let (copy, index) = (&job.workspace, self.index(&job.name));
         folders::remove(copy.clone()).await?;
         for stale in [index.with_extension("lock"), index.clone()] {
             let _ = std::fs::remove_file(stale);
         }
-        self.repository.check_out(&turn.tree, copy, &index).await?;
+        let Some(checked_out) =
+            cancel.run_until_cancelled(self.repository.check_out(&turn.tree, copy, &index)).await
+        else {
+            return Ok(());
+        };
+        checked_out?;
         std::fs::remove_file(index)?;
-        self.repository.copy_ignored(&self.workspace(), &self.index(WORKSPACE_INDEX), copy).await?;
+        self.repository
+            .copy_ignored(&self.workspace(), &self.index(WORKSPACE_INDEX), copy, cancel)
+            .await?;
         folders::hand_over(copy.clone(), self.runner.sandbox.other_user()).await
     }
 }

@@ -37,8 +37,7 @@ struct Driver {
     sender: mpsc::Sender<Progress>,
     progress: mpsc::Receiver<Progress>,
     tasks: JoinSet<()>,
-    /// Present once the preparation has been started.
-    preparation: Option<CancellationToken>,
+    is_preparing: bool,
     turns: HashMap<ExecutionId, StartedTurn>,
     /// For turns that were live when the run was loaded.
     logged: HashMap<TurnId, Offsets>,
@@ -73,7 +72,7 @@ impl Driver {
             sender,
             progress,
             tasks: JoinSet::new(),
-            preparation: None,
+            is_preparing: false,
             turns: HashMap::new(),
             is_clearing: false,
         })
@@ -103,16 +102,16 @@ impl Driver {
     /// Starts and cancels work until it matches what the engine wants, all of which is committed.
     fn act(&mut self) {
         let site = self.site.clone();
+        if self.journal.engine().is_decided() {
+            site.hurry();
+        }
         match self.journal.engine().stage() {
-            Stage::Preparing if self.preparation.is_none() => {
-                let cancel = self.preparation.insert(CancellationToken::new()).clone();
-                self.tasks.spawn(async move { site.prepare(&cancel).await });
+            Stage::Preparing if !self.is_preparing => {
+                self.is_preparing = true;
+                self.tasks.spawn(async move { site.prepare().await });
             }
             Stage::Working => self.act_on_turns(),
-            Stage::Clearing if !self.tasks.is_empty() => {
-                self.preparation.iter().for_each(CancellationToken::cancel)
-            }
-            Stage::Clearing if !self.is_clearing => {
+            Stage::Clearing if self.tasks.is_empty() && !self.is_clearing => {
                 self.is_clearing = true;
                 let sender = self.sender.clone();
                 self.tasks.spawn(async move {

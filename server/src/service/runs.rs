@@ -29,7 +29,7 @@ impl Service {
         caller: Allowed<RunGet>,
         run: RunRef,
     ) -> Result<RunStatus, Error> {
-        Ok(self.find(&caller, &run.run_id).await?.summary.run)
+        Ok(self.find(&caller, &run.run_id).await?.into_portable())
     }
 
     pub async fn list(
@@ -58,13 +58,14 @@ impl Service {
             let page =
                 self.store.search(caller.team(), &Search::default(), before, LARGEST_PAGE).await?;
             let is_last = page.len() < LARGEST_PAGE as usize;
-            for StoredRun { number, summary } in page {
-                before = Some(number);
-                let bytes = json::to_string(&summary.run).len() + 1;
+            for run in page {
+                before = Some(run.number);
+                let run = run.into_portable();
+                let bytes = json::to_string(&run).len() + 1;
                 is_whole &= bytes <= room;
                 if bytes <= room {
                     room -= bytes;
-                    runs.push(summary.run);
+                    runs.push(run);
                 } else if bytes <= most_bytes {
                     // Only a run that could never fit is passed over, so that it hides no others.
                     break 'pages;
@@ -116,17 +117,18 @@ impl Service {
         caller: Allowed<RunForce>,
         run: RunRef,
     ) -> Result<RunStatus, Error> {
-        let StoredRun { number, summary } = self.find(&caller, &run.run_id).await?;
-        if summary.run.status.is_finished() {
-            return Ok(summary.run);
+        let found = self.find(&caller, &run.run_id).await?;
+        if found.summary.run.status.is_finished() {
+            return Ok(found.into_portable());
         }
-        self.store.request_stop(number).await?;
+        self.store.request_stop(found.number).await?;
         self.pool.notice_stop();
-        let mut statuses = self.hub.read(number, Selection::Statuses, summary.run.at_cursor);
+        let mut statuses =
+            self.hub.read(found.number, Selection::Statuses, found.summary.run.at_cursor);
         let finished = async { while let Ok(Some(_)) = statuses.next().await {} };
         // The stop is on record, so it happens whether or not this wait sees it.
         let _ = tokio::time::timeout(STOP_PATIENCE, finished).await;
-        Ok(self.find(&caller, &run.run_id).await?.summary.run)
+        Ok(self.find(&caller, &run.run_id).await?.into_portable())
     }
 
     /// Another team's run does not exist for the caller.

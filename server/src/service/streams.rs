@@ -7,7 +7,7 @@ use zeroshot_protocol::api::{
     Attach, Attached, Following, Logs, RunAttach, RunLogs, RunWatch, Subscription, Watch,
 };
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::ids::Cursor;
+use zeroshot_protocol::ids::{Cursor, ExecutionId};
 use zeroshot_protocol::ledger::Decision;
 use zeroshot_protocol::status::{Activity, AttachEvent, LogEvent, RunStatus, WatchEvent};
 
@@ -15,7 +15,7 @@ use super::Service;
 use crate::auth::Allowed;
 use crate::hub::Reader;
 use crate::seal::random_hex;
-use crate::store::{Body, Entry, Selection, StoredRun};
+use crate::store::{Body, Entry, RunNumber, Selection, StoredRun};
 
 /// A subscription's id, its result, and its events in batches. An error is the last item.
 pub struct Opened<S: Subscription> {
@@ -30,9 +30,10 @@ impl Service {
         caller: Allowed<RunWatch>,
         watch: Watch,
     ) -> Result<Opened<RunWatch>, Error> {
-        let StoredRun { number, summary } = self.find(&caller, &watch.run_id).await?;
-        let result = following(&summary.run, watch.from_cursor.as_deref())?;
-        let (id, heading) = (result.subscription_id.clone(), summary.run.heading);
+        let run = self.find(&caller, &watch.run_id).await?;
+        let result = following(&run.summary.run, watch.from_cursor.as_deref())?;
+        let (id, number, heading) =
+            (result.subscription_id.clone(), run.number, run.into_portable().heading);
         let reader = self.hub.read(number, Selection::Statuses, result.at_cursor);
         let events = view(reader, move |entry, events| {
             if let Body::Status(status) = &entry.body {
@@ -121,8 +122,8 @@ impl Service {
 
     async fn decisions_on(
         &self,
-        run: crate::store::RunNumber,
-        execution: zeroshot_protocol::ids::ExecutionId,
+        run: RunNumber,
+        execution: ExecutionId,
     ) -> Result<Vec<Entry>, Error> {
         let decisions =
             self.store.entries(run, Selection::Decisions(execution), Cursor(0), u32::MAX).await?;

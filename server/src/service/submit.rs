@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
 use zeroshot_engine::check::{self, Admitted, Faults};
 use zeroshot_protocol::api::{RunRef, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
@@ -21,6 +22,8 @@ use crate::store::{Definition, NewRun};
 
 /// Keeps the error within what the released client reads.
 const MOST_FAULTS_SENT: usize = 20;
+/// One check is bounded in time and memory. This bounds them all together.
+static CHECKS: Semaphore = Semaphore::const_new(2);
 
 impl Service {
     pub async fn submit(
@@ -47,8 +50,10 @@ impl Service {
             return Ok(first);
         }
         let submission = submit.submission.clone();
+        let turn = CHECKS.acquire().await;
         let admitted =
             tokio::task::spawn_blocking(|| admit(submission)).await.map_err(internal)??;
+        drop(turn);
         let address = submit
             .submission
             .source

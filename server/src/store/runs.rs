@@ -46,6 +46,15 @@ pub struct StoredRun {
     pub summary: RunSummary,
 }
 
+impl StoredRun {
+    /// Its status, as the methods that the released client calls give it.
+    pub fn into_portable(self) -> RunStatus {
+        let mut run = self.summary.run;
+        run.heading.source.take_if(|source| !source.is_portable());
+        run
+    }
+}
+
 /// The run that holds a submission key.
 #[derive(Debug, PartialEq)]
 pub struct Submitted {
