@@ -10,10 +10,10 @@ use zeroshot_protocol::error::Code;
 
 use crate::output::Closed;
 
-/// A run that was followed to its end, and failed.
+/// An error of the CLI's own that has a stable code.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct RunFailed(pub String);
+#[error("{1}")]
+pub struct Coded(pub &'static str, pub String);
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.is::<Closed>() {
@@ -45,14 +45,16 @@ fn as_json(error: &anyhow::Error) -> Value {
             node = faults.first().and_then(|fault| fault.node.as_ref());
             ("invalid_request", Code::RunRejected.name())
         }
-        _ if error.is::<RunFailed>() => ("target", "run.failed"),
-        _ => ("invalid_request", Code::RequestInvalid.name()),
+        _ => match error.downcast_ref() {
+            Some(Coded(code, _)) => ("target", *code),
+            None => ("invalid_request", Code::RequestInvalid.name()),
+        },
     };
     json!({
         "schema": "zeroshot.error/v1",
         "kind": kind,
         "code": code,
-        "message": format!("{error:#}"),
+        "message": if error.is::<clap::Error>() { error.to_string() } else { format!("{error:#}") },
         "path": null,
         "node": node,
         "details": details,

@@ -77,7 +77,7 @@ async fn reconnecting<S: Subscription>(
                 Err(error) => error,
             };
         let away = outage.get_or_insert_with(Instant::now).elapsed();
-        if !has_answered || !is_passing(&error) || away > LONGEST_OUTAGE {
+        if !has_answered || !error.may_pass() || away > LONGEST_OUTAGE {
             return Err(target.explain(error));
         }
         let pause = away.clamp(FIRST_PAUSE, LONGEST_PAUSE);
@@ -87,13 +87,5 @@ async fn reconnecting<S: Subscription>(
             ));
         }
         tokio::time::sleep(pause).await;
-    }
-}
-
-pub fn is_passing(error: &Error) -> bool {
-    match error {
-        Error::Unreachable(_) => true,
-        Error::Refused(refusal) => matches!(refusal.code, Code::Busy | Code::Internal),
-        Error::Protocol(_) => false,
     }
 }

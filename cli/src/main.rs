@@ -7,7 +7,9 @@ mod follow;
 mod key;
 mod observe;
 mod output;
+mod resume;
 mod run;
+mod secrets;
 mod serve;
 mod simulate;
 mod target;
@@ -52,6 +54,12 @@ enum Command {
     Attach(observe::Attach),
     /// Stop a run, and end all that it started
     ForceStop(observe::RunOn),
+    /// Continue a failed or stopped run, without repeating what it finished
+    Resume(resume::Args),
+    /// List the moments from which a run can be resumed
+    Checkpoints(resume::Checkpoints),
+    /// Delete a finished run's snapshots and secrets, so that it cannot be resumed
+    DiscardWorkspace(observe::RunOn),
     /// Play a graph with scripted answers, without agents or a target
     Simulate(simulate::Args),
     /// List and show the built-in graphs
@@ -88,6 +96,9 @@ fn execute(Cli { json, command }: Cli) -> anyhow::Result<()> {
         Command::Logs(args) => block_on(args.execute(output)),
         Command::Attach(args) => block_on(args.execute(output)),
         Command::ForceStop(args) => block_on(args.force_stop(output)),
+        Command::Resume(args) => block_on(args.execute(output)),
+        Command::Checkpoints(args) => block_on(args.execute(output)),
+        Command::DiscardWorkspace(run) => block_on(resume::discard(run, output)),
         Command::Simulate(args) => args.execute(output),
         Command::Template(command) => command.execute(output),
         Command::Target(command) => {

@@ -1,12 +1,12 @@
 //! The commands that look at runs, and the one that stops them.
 
 use zeroshot_protocol::api::{
-    self, Nothing, RunAttach, RunForce, RunGet, RunList, RunLogs, RunRef, RunSearch, RunSummary,
-    RunWatch, Search, SearchPage,
+    self, Nothing, RunAttach, RunForce, RunInspect, RunList, RunLogs, RunRef, RunSearch,
+    RunSummary, RunWatch, Search, SearchPage,
 };
 use zeroshot_protocol::ids::{ExecutionId, RunId};
 use zeroshot_protocol::source::{Branch, Repository};
-use zeroshot_protocol::status::{Activity, RunStatus, State};
+use zeroshot_protocol::status::{Activity, Parked, RunStatus, State};
 use zeroshot_protocol::text::Label;
 
 use crate::follow::Follower;
@@ -15,15 +15,30 @@ use crate::targets::TargetArg;
 
 #[derive(clap::Args)]
 pub struct RunOn {
-    run_id: RunId,
+    pub run_id: RunId,
     #[command(flatten)]
-    target: TargetArg,
+    pub target: TargetArg,
+}
+
+/// A status as the released CLI prints it, with one member more while anything is parked.
+#[derive(serde::Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    run: RunStatus,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    parked: Vec<Parked>,
 }
 
 impl RunOn {
     pub async fn status(self, output: Output) -> anyhow::Result<()> {
-        let run = self.target.resolve()?.call::<RunGet>(&RunRef { run_id: self.run_id }).await?;
-        output.show(&run, describe)
+        let RunSummary { run, parked, .. } =
+            self.target.resolve()?.call::<RunInspect>(&RunRef { run_id: self.run_id }).await?;
+        output.show(&Shown { run, parked }, |Shown { run, parked }| {
+            let waits = parked.iter().map(|wait| {
+                format!("\n  {} is parked until {}, because {}", wait.node, wait.until, wait.reason)
+            });
+            describe(run) + &waits.collect::<String>()
+        })
     }
 
     pub async fn force_stop(self, output: Output) -> anyhow::Result<()> {
@@ -32,17 +47,20 @@ impl RunOn {
     }
 }
 
-fn describe(RunStatus { heading, status, .. }: &RunStatus) -> String {
-    let source = heading.source.as_ref();
-    let source = source
-        .map(|source| format!("{}@{}#{}\n", source.repository, source.branch, source.revision));
-    format!(
-        "{}  {}\n{}{}",
-        heading.run_id,
-        heading.title,
-        source.unwrap_or_default(),
-        output::in_full(status)
-    )
+fn describe(RunStatus { heading, status, workspace_recovery: recovery, .. }: &RunStatus) -> String {
+    let mut lines = vec![format!("{}  {}", heading.run_id, heading.title)];
+    lines.extend(heading.source.as_ref().map(ToString::to_string));
+    lines.push(output::in_full(status));
+    if let Some(recovery) = recovery {
+        lines.extend(
+            recovery.resumed_from.as_ref().map(|earlier| format!("It continues {earlier}.")),
+        );
+        lines.extend(
+            recovery.successor_run_id.as_ref().map(|later| format!("It was resumed as {later}.")),
+        );
+        lines.extend(recovery.recoverable.then(|| "`zeroshot resume` continues it.".into()));
+    }
+    lines.join("\n")
 }
 
 /// With a filter, or on a terminal, it shows one page, newest first.
@@ -83,14 +101,15 @@ impl List {
             return output.show(&target.call::<RunList>(&Nothing {}).await?, |_| String::new());
         }
         output.show(&target.call::<RunSearch>(&search).await?, |SearchPage { runs, next }| {
-            let row = |RunSummary { run, submitter, submitted_at, .. }: &RunSummary| {
+            let row = |RunSummary { run, submitter, submitted_at, parked, .. }: &RunSummary| {
+                let wait = parked.first().map(|wait| format!(", parked until {}", wait.until));
                 let (id, title) = (run.heading.run_id.to_string(), run.heading.title.to_string());
                 [
                     id,
                     submitted_at.to_string(),
                     submitter.to_string(),
                     title,
-                    output::brief(&run.status),
+                    output::brief(&run.status) + &wait.unwrap_or_default(),
                 ]
             };
             let more = next.as_ref().map(|next| format!("\nOlder runs: add `--after {next}`"));

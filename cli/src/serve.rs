@@ -1,7 +1,7 @@
 //! `zeroshot target serve`.
 
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 use zeroshot_protocol::origin::Origin;
-use zeroshot_server::{Config, RunnerKind, Server};
+use zeroshot_runner::Limits;
+use zeroshot_server::{Config, Console, RunnerKind, Server};
 
 use crate::output;
 use crate::targets::{self, Entry, LOCAL, Registry};
@@ -27,7 +28,7 @@ pub struct Place {
     storage: Option<PathBuf>,
     /// Use Postgres, such as postgres://user@host/zeroshot, in place of SQLite
     #[arg(long, value_name = "URL", env = "ZEROSHOT_DATABASE", hide_env_values = true)]
-    pub database: Option<String>,
+    database: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -64,10 +65,35 @@ pub struct Args {
     /// How long each of a run's `setup` and `startup` hooks may take
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = humantime::parse_duration)]
     hook_timeout: Duration,
+    /// How long an agent may write nothing before it ends as `timeout`
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
+    idle_timeout: Duration,
+    /// How long a node may wait for its model's provider, for Docker or for disk space
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = humantime::parse_duration)]
+    park_limit: Duration,
+    /// How much log a run may have; further output is left out
+    #[arg(long, value_name = "MIB", default_value = "256")]
+    max_log_mib: NonZeroU32,
+    /// How long after this server falls silent others on its Postgres may take its runs
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = lease)]
+    lease: Duration,
+    /// Start although the database's master.key is lost. Its unfinished runs fail
+    #[arg(long)]
+    new_master_key: bool,
+}
+
+fn lease(text: &str) -> anyhow::Result<Duration> {
+    let lease = humantime::parse_duration(text)?;
+    anyhow::ensure!((1..=3600).contains(&lease.as_secs()), "a lease is from 1s to 1h");
+    Ok(lease)
 }
 
 impl Place {
-    pub fn storage(&self) -> anyhow::Result<PathBuf> {
+    pub async fn console(&self) -> anyhow::Result<Console> {
+        Console::open(&self.storage()?, self.database.as_deref()).await
+    }
+
+    fn storage(&self) -> anyhow::Result<PathBuf> {
         match &self.storage {
             Some(folder) => Ok(folder.clone()),
             None => Ok(targets::user_folder("XDG_DATA_HOME", ".local/share")?.join("target")),
@@ -78,7 +104,7 @@ impl Place {
 impl Args {
     pub async fn execute(self) -> anyhow::Result<()> {
         let filter = EnvFilter::try_from_env("ZEROSHOT_LOG")
-            .unwrap_or_else(|_| "error,zeroshot=info".into());
+            .unwrap_or_else(|_| "error,zeroshot=warn".into());
         tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_ansi(false)
@@ -103,7 +129,14 @@ impl Args {
             needs_keys,
             git_ca: self.git_ca,
             source_folders: self.allow_source_folder,
-            hook_timeout: self.hook_timeout,
+            limits: Limits {
+                hook: self.hook_timeout,
+                silence: self.idle_timeout,
+                park: self.park_limit,
+            },
+            most_log_bytes: u64::from(self.max_log_mib.get()) << 20,
+            lease: self.lease,
+            is_master_key_new: self.new_master_key,
         })
         .await?;
         let registered = Registry::update(|registry| {

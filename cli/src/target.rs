@@ -32,6 +32,8 @@ pub enum Command {
     Remove { name: String },
     /// Replace a lost or expired admin key. Run it on the target's machine, which may be serving
     ResetAdminKey(serve::Place),
+    /// Stop this machine's target from taking runs, and wait for those that it has. A restart ends this
+    Drain(serve::Place),
 }
 
 impl Command {
@@ -45,10 +47,18 @@ impl Command {
                 registry.targets.remove(&name);
                 Ok(())
             }),
+            Self::Drain(place) => {
+                place
+                    .console()
+                    .await?
+                    .drain(|left| output::note(format_args!("Runs still going: {left}")))
+                    .await?;
+                output.show(&json!({"drained": true}), |_| {
+                    "The target has no runs, and takes none.".into()
+                })
+            }
             Self::ResetAdminKey(place) => {
-                let file =
-                    zeroshot_server::reset_admin_key(&place.storage()?, place.database.as_deref())
-                        .await?;
+                let file = place.console().await?.reset_admin_key().await?;
                 output.show(&json!({"keyFile": file.to_string_lossy()}), |_| {
                     format!("The old admin key is revoked. The new one is in {}", file.display())
                 })

@@ -24,6 +24,8 @@ pub const LOCAL: &str = "local";
 const TARGETS: &str = "targets.json";
 const KEY_FILES: &str = "key-files.json";
 const VERSION: u32 = 5;
+const TRIES: u32 = 3;
+const RETRY_PAUSE: std::time::Duration = std::time::Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -166,6 +168,22 @@ impl Target {
         async { self.connect().await?.call::<M>(params).await }
             .await
             .map_err(|error| self.explain(error))
+    }
+
+    /// For a call that is safe to repeat, and whose answer must not be lost with a connection.
+    pub async fn call_until_answered<M: Method>(
+        &self,
+        params: &M::Params,
+    ) -> anyhow::Result<M::Result> {
+        let mut answer =
+            self.connect().await.map_err(|error| self.explain(error))?.call::<M>(params).await;
+        for _ in 1..TRIES {
+            if answer.as_ref().is_err_and(client::Error::may_pass) {
+                tokio::time::sleep(RETRY_PAUSE).await;
+                answer = async { self.connect().await?.call::<M>(params).await }.await;
+            }
+        }
+        answer.map_err(|error| self.explain(error))
     }
 
     pub fn explain(&self, error: client::Error) -> anyhow::Error {

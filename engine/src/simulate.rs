@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
-use zeroshot_protocol::ledger::{Decision, Ending, Fact, NodeError, Outcome, Prepared};
+use zeroshot_protocol::ledger::{
+    Decision, Ending, Fact, NodeError, Outcome, Prepared, Snapshot, Turn,
+};
 use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
@@ -79,7 +81,7 @@ pub fn simulate(admitted: Admitted, script: &Script) -> Result<Simulation, Error
     let mut stage = Stage {
         script,
         is_verifier,
-        run: Run::new(Arc::new(admitted)),
+        run: Run::new(Arc::new(admitted), Default::default()),
         now: Timestamp(0),
         begun: HashMap::new(),
         ended: HashMap::new(),
@@ -87,7 +89,11 @@ pub fn simulate(admitted: Admitted, script: &Script) -> Result<Simulation, Error
     };
     stage.run.apply(stage.now, &Fact::Claimed);
     let tree = ObjectId::known("4b825dc642cb6eb9a060e54bf8d69288fbee4904");
-    let mut fact = Fact::Prepared(Prepared { tree, image: None });
+    let mut fact = Fact::Prepared(Prepared {
+        snapshot: Some(Snapshot { tree, pack: None }),
+        site: String::new(),
+        image: None,
+    });
     loop {
         if let Some(result) = stage.apply(&fact)? {
             return Ok(Simulation { result, nodes: stage.into_nodes() });
@@ -122,11 +128,11 @@ impl<'a> Stage<'a> {
                     self.cast[index(execution)].2.ended = match ending {
                         Ending::Ok { .. } => "ok",
                         Ending::Failed(failure) => failure.error.label(),
-                        Ending::Cancelled => "cancelled",
+                        Ending::Cancelled | Ending::Lost => "cancelled",
                     };
                 }
                 Decision::Conclude { result } => return Ok(Some(result)),
-                Decision::Correct { .. } | Decision::Cancel { .. } => {}
+                _ => {}
             }
         }
         Ok(None)
@@ -160,10 +166,10 @@ impl<'a> Stage<'a> {
         {
             return Ok(ready);
         }
-        let first_due =
-            self.run.turns().min_by_key(|turn| (turn.deadline.is_none(), turn.deadline));
+        let due = |turn: &Turn| turn.timeout.map(|timeout| turn.reached_at.plus(timeout));
+        let first_due = self.run.turns().min_by_key(|turn| (turn.timeout.is_none(), due(turn)));
         let turn = first_due.expect("a run without a result has a live execution");
-        self.now = turn.deadline.ok_or_else(|| Error::Stuck(turn.node.clone()))?;
+        self.now = due(turn).ok_or_else(|| Error::Stuck(turn.node.clone()))?;
         Ok((turn.id.execution, Outcome::failed(NodeError::Timeout, "as scripted")))
     }
 

@@ -1,6 +1,8 @@
--- Times are Unix milliseconds. `heading`, `status`, `scopes` and each `body` hold JSON.
+-- Times are Unix milliseconds. `heading`, `requirements`, `status`, `parked`, `scopes` and each
+-- `body` hold JSON.
 
--- `seq`, `state` and `status` follow from the ledger, and change in one transaction with it.
+-- `seq`, `log_bytes`, `state`, `status` and `parked` follow from the ledger, and change in one
+-- transaction with it.
 CREATE TABLE runs (
     number BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -9,28 +11,42 @@ CREATE TABLE runs (
     submission_key TEXT NOT NULL,
     digest TEXT NOT NULL,
     heading TEXT NOT NULL,
+    requirements TEXT NOT NULL,
     lower_title TEXT NOT NULL,
     repository TEXT NOT NULL,
     branch TEXT NOT NULL,
     submitted_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
-    seq BIGINT NOT NULL,
-    state TEXT NOT NULL,
+    seq BIGINT NOT NULL DEFAULT 0,
+    log_bytes BIGINT NOT NULL DEFAULT 0,
+    state TEXT NOT NULL DEFAULT 'queued',
     status TEXT NOT NULL,
-    -- The server that took the run from the queue.
+    parked TEXT NOT NULL DEFAULT '[]',
+    -- The server that drives the run. An unfinished run without one is in the queue.
     owner TEXT,
     stop_requested BIGINT NOT NULL DEFAULT 0,
+    -- The id of the first run in this one's chain of resumes, which share their packs.
+    lineage TEXT NOT NULL,
+    resumed_from TEXT,
+    successor TEXT,
+    is_discarded BIGINT NOT NULL DEFAULT 0,
     UNIQUE (team, submission_key)
 );
 CREATE INDEX runs_by_team ON runs (team, number);
 CREATE INDEX runs_by_state ON runs (state, number);
+CREATE INDEX runs_unfinished ON runs (number) WHERE state IN ('queued', 'running');
 
 -- Apart from `runs`, whose rows are rewritten with every commit.
 CREATE TABLE definitions (
     run BIGINT PRIMARY KEY REFERENCES runs (number),
-    body TEXT NOT NULL,
-    -- Encrypted, and emptied when the run finishes.
-    secrets BYTEA NOT NULL
+    body TEXT NOT NULL
+);
+
+-- Encrypted. A failed run's are kept until `expires_at`, so that it can be resumed.
+CREATE TABLE secrets (
+    run BIGINT PRIMARY KEY REFERENCES runs (number),
+    sealed BYTEA NOT NULL,
+    expires_at BIGINT
 );
 
 -- A row of the kind `logs` holds several records, and its `seq` is that of the last.
@@ -45,6 +61,28 @@ CREATE TABLE ledger (
     PRIMARY KEY (run, seq)
 );
 CREATE INDEX ledger_by_kind ON ledger (run, kind, seq);
+
+-- The Git objects of snapshots, in parts. A pack's id is the hash of its content.
+CREATE TABLE packs (
+    lineage TEXT NOT NULL,
+    id TEXT NOT NULL,
+    part BIGINT NOT NULL,
+    bytes BYTEA NOT NULL,
+    PRIMARY KEY (lineage, id, part)
+);
+
+-- These times are on the database's clock.
+CREATE TABLE servers (
+    id TEXT PRIMARY KEY,
+    -- Differs with each start.
+    instance TEXT NOT NULL,
+    master_key_digest TEXT NOT NULL,
+    lease BIGINT NOT NULL,
+    renewed_at BIGINT NOT NULL,
+    -- Since when it has renewed without a gap.
+    steady_since BIGINT NOT NULL,
+    is_draining BIGINT NOT NULL
+);
 
 CREATE TABLE api_keys (
     id TEXT PRIMARY KEY,

@@ -8,8 +8,9 @@ use serde_json::Value;
 use crate::error::Code;
 use crate::ids::{Cursor, ExecutionId, RunId};
 use crate::keys::{CreatedKey, KeyId, KeyInfo, NewKey, Scope};
+use crate::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
 use crate::source::{Branch, Repository};
-use crate::status::{AttachEvent, LogEvent, RunStatus, State, WatchEvent};
+use crate::status::{AttachEvent, LogEvent, Parked, RunStatus, State, WatchEvent};
 use crate::submission::Submit;
 use crate::text::Label;
 use crate::time::Timestamp;
@@ -129,6 +130,10 @@ methods! {
     call RunGet = "run/status" (RunRef) -> RunStatus;
     needs Some(Scope::RunsRead); fails [NotFound];
 
+    /// Returns a run's status, with who submitted it and which executions are parked.
+    call RunInspect = "run/inspect" (RunRef) -> RunSummary;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
     /// Sends each change of a run's status after `fromCursor`, until the run has finished.
     subscription RunWatch = "run/watch" (Watch) -> Following, events WatchEvent;
     needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid];
@@ -145,6 +150,19 @@ methods! {
     /// the phase `stopping` after 20 seconds. On a finished run it changes nothing.
     call RunForce = "run/force" (RunRef) -> RunStatus;
     needs Some(Scope::RunsControl); fails [NotFound];
+
+    /// Returns a page of the moments from which a run can be resumed, oldest first.
+    call RunCheckpoints = "run/checkpoints" (ListCheckpoints) -> Checkpoints;
+    needs Some(Scope::RunsRead); fails [NotFound, RequestInvalid];
+
+    /// Continues a failed or stopped run as a new one. A run has one successor at most.
+    call RunResume = "run/resume" (Resume) -> Resumed;
+    needs Some(Scope::RunsControl);
+    fails [NotFound, NotResumable, RequestInvalid, RunConflict, ConnectionMissing, RunnerUnavailable];
+
+    /// Deletes a finished run's snapshots and secrets, so that it cannot be resumed. Its log stays.
+    call RunDiscard = "run/discard_workspace" (RunRef) -> Discarded;
+    needs Some(Scope::RunsControl); fails [NotFound, RequestInvalid];
 
     /// Makes an API key.
     call KeyCreate = "key/create" (NewKey) -> CreatedKey;
@@ -234,6 +252,8 @@ pub struct RunSummary {
     pub submitted_at: Timestamp,
     /// When the status last changed.
     pub updated_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parked: Vec<Parked>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

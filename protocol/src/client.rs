@@ -34,10 +34,22 @@ pub enum Error {
     Protocol(String),
 }
 
+impl Error {
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Unreachable(_) => true,
+            Self::Refused(refusal) => matches!(refusal.code, Code::Busy | Code::Internal),
+            Self::Protocol(_) => false,
+        }
+    }
+}
+
 impl From<tungstenite::Error> for Error {
     fn from(error: tungstenite::Error) -> Self {
-        let tungstenite::Error::Http(response) = error else {
-            return Self::Unreachable(error.to_string());
+        let response = match error {
+            tungstenite::Error::Http(response) => response,
+            tungstenite::Error::Capacity(_) => return Self::Protocol(error.to_string()),
+            _ => return Self::Unreachable(error.to_string()),
         };
         let status = response.status();
         match json::parse(response.body().as_deref().unwrap_or_default()) {

@@ -53,11 +53,12 @@ codes! {
     Gone = "GONE", 410, -32000, "The execution has settled.";
     CursorInvalid = "cursor.invalid", 400, -32000, "The cursor is junk, or past the run's end.";
     RunRejected = "run.rejected", 400, -32000, "The graph, plan or input fails admission. `details.faults` lists why.";
-    RunUnsupported = "run.unsupported", 400, -32000, "The run is valid, but needs a harness, provider or delivery that this target lacks.";
+    RunUnsupported = "run.unsupported", 400, -32000, "The run is valid, but needs a harness, provider, delivery or source that it cannot have here.";
     ConnectionMissing = "connection.missing", 400, -32000, "A declared secret has no value.";
     SourceRefused = "source.refused", 400, -32000, "The target does not fetch from such an address.";
     IdempotencyReuse = "IDEMPOTENCY_REUSE", 409, -32000, "The submission key was used for something else, in `details.existingRunId`.";
     RunConflict = "RUN_CONFLICT", 409, -32000, "The run id is taken.";
+    NotResumable = "run.not_resumable", 409, -32000, "The run has not failed, was resumed or discarded already, or has nothing left to try.";
     RunnerUnavailable = "runner.unavailable", 503, -32000, "The Docker engine does not answer.";
     Internal = "INTERNAL_ERROR", 500, -32603, "The target or its database failed. Its log says why.";
 }

@@ -4,6 +4,7 @@
 //! stored too, before they are acted on, so that the record reads whole without the engine.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,12 +20,20 @@ use crate::time::Timestamp;
 pub enum Fact {
     /// A server took the run from the queue.
     Claimed,
-    /// The workspace is ready for the first node.
+    /// The workspace is ready for nodes.
     Prepared(Prepared),
     TurnEnded {
         execution: ExecutionId,
         report: Report,
     },
+    /// These executions were started, and have neither a process nor an exit status.
+    Lost {
+        executions: Vec<ExecutionId>,
+    },
+    /// The workspace is back at the latest snapshot.
+    Restored,
+    /// The run's workspace and processes are gone, as after a reboot or on another server.
+    Displaced,
     StopRequested,
     /// The run cannot go on, for a reason that no guard can route on.
     Aborted {
@@ -35,23 +44,84 @@ pub enum Fact {
     Cleared,
 }
 
+impl Fact {
+    /// The executions whose turn it ends.
+    pub fn ended_executions(&self) -> &[ExecutionId] {
+        match self {
+            Self::TurnEnded { execution, .. } => std::slice::from_ref(execution),
+            Self::Lost { executions } => executions,
+            _ => &[],
+        }
+    }
+}
+
 /// What the engine made of a fact.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Decision {
-    Begin { execution: ExecutionId, node: Name, item: Vec<usize>, attempt: u64, input: Value },
-    Correct { execution: ExecutionId, fault: String },
-    Cancel { execution: ExecutionId },
-    Settle { execution: ExecutionId, node: Name, ending: Ending },
-    Conclude { result: RunResult },
+    Begin {
+        execution: ExecutionId,
+        node: Name,
+        item: Vec<usize>,
+        attempt: u64,
+        input: Value,
+    },
+    Correct {
+        execution: ExecutionId,
+        fault: String,
+    },
+    Park {
+        execution: ExecutionId,
+        node: Name,
+        parking: Parking,
+    },
+    Cancel {
+        execution: ExecutionId,
+    },
+    Settle {
+        execution: ExecutionId,
+        node: Name,
+        ending: Ending,
+    },
+    /// Undo what a lost step left in the workspace.
+    Restore,
+    Conclude {
+        result: RunResult,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Prepared {
-    /// The workspace as the first node finds it.
-    pub tree: ObjectId,
+    /// The workspace as the first node finds it. Absent if it was rebuilt from an archive.
+    pub snapshot: Option<Snapshot>,
+    /// Names this preparation, on one machine between two boots.
+    pub site: String,
     /// The image of the run's containers.
     pub image: Option<String>,
+}
+
+/// The workspace at one moment.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub tree: ObjectId,
+    /// The stored Git pack with the objects that the snapshot before did not have, if there are any.
+    pub pack: Option<ObjectId>,
+}
+
+/// All that any server needs, beside the source, to rebuild a workspace.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Archive {
+    pub tree: ObjectId,
+    pub packs: Vec<ObjectId>,
+}
+
+/// A wait for the model's provider.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Parking {
+    pub reason: String,
+    /// When the agent was first held up since it last got anything done.
+    pub since: Timestamp,
+    pub until: Timestamp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,11 +151,11 @@ impl Abort {
     }
 }
 
-/// One process of an execution: the first turn, or a correction that follows it.
+/// One process of an execution: its first turn, or one that goes on after a wrong answer or a wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TurnId {
     pub execution: ExecutionId,
-    pub number: u8,
+    pub number: u32,
 }
 
 impl fmt::Display for TurnId {
@@ -102,8 +172,12 @@ pub struct Turn {
     pub input: Value,
     /// The latest snapshot when the execution began: what a verifier judges and a delivery ships.
     pub tree: ObjectId,
-    pub began_at: Timestamp,
-    pub deadline: Option<Timestamp>,
+    /// When the node was reached. It stays the same if the execution is lost and run again.
+    pub reached_at: Timestamp,
+    /// How long its process may run: the node's `timeoutMs`, less the turns before.
+    pub timeout: Option<Duration>,
+    /// What it must wait for before it starts.
+    pub parking: Option<Parking>,
     pub conversation: Conversation,
     /// What was wrong with the answer of the turn before.
     pub correction: Option<String>,
@@ -127,14 +201,22 @@ pub struct Report {
     pub conversation: Option<String>,
     /// Used by this turn alone.
     pub tokens: Option<Tokens>,
-    /// The workspace after a turn that could write to it.
-    pub tree: Option<ObjectId>,
+    pub milliseconds: u64,
+    /// After a turn that could write to the workspace. A delivery's pack has the commit it pushed.
+    pub snapshot: Option<Snapshot>,
     pub pushed: Option<ObjectId>,
 }
 
 impl From<Outcome> for Report {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, conversation: None, tokens: None, tree: None, pushed: None }
+        Self {
+            outcome,
+            conversation: None,
+            tokens: None,
+            milliseconds: 0,
+            snapshot: None,
+            pushed: None,
+        }
     }
 }
 
@@ -144,6 +226,9 @@ pub enum Outcome {
     /// JSON, which the engine has yet to hold to the node's types.
     Answered(Value),
     Failed(Failure),
+    Parked(Parking),
+    /// The agent no longer has the conversation that it was asked to resume.
+    Forgotten,
     Cancelled,
 }
 
@@ -157,6 +242,12 @@ impl Outcome {
 pub struct Failure {
     pub error: NodeError,
     pub message: String,
+}
+
+impl Failure {
+    pub fn crash(message: impl Into<String>) -> Self {
+        Self { error: NodeError::Crash, message: message.into() }
+    }
 }
 
 /// The labels of an executable's `error` control.
@@ -190,6 +281,8 @@ pub enum Ending {
         diagnostic: Value,
     },
     Failed(Failure),
+    /// Another execution takes its place, in the same attempt.
+    Lost,
     Cancelled,
 }
 

@@ -11,6 +11,7 @@ pub mod ledger;
 pub mod openrpc;
 pub mod origin;
 pub mod plan;
+pub mod resume;
 pub mod source;
 pub mod status;
 pub mod submission;

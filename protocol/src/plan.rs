@@ -217,15 +217,19 @@ impl Connections {
     }
 
     /// Adds what `lane` needs and is not declared yet, under the provider's usual key.
-    fn complete_for(&mut self, lane: Lane) {
+    fn complete_for(&mut self, lane: Lane, is_given: impl Fn(&str) -> bool) {
         let other_logins = ["ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
-        if lane.provider == Provider::Anthropic
-            && other_logins.iter().any(|name| self.declares(name))
-        {
-            return;
-        }
-        let missing = lane.variables().iter().filter(|name| !self.declares(name));
-        let mut names: Vec<_> = missing.map(|name| Variable::known(name)).collect();
+        let (needed, base_url) = match lane.provider {
+            Provider::Anthropic if other_logins.iter().any(|name| self.declares(name)) => {
+                (&[][..], Some("ANTHROPIC_BASE_URL"))
+            }
+            Provider::Anthropic => (lane.variables(), Some("ANTHROPIC_BASE_URL")),
+            Provider::Openai => (lane.variables(), Some("OPENAI_BASE_URL")),
+            _ => (lane.variables(), None),
+        };
+        let wanted = needed.iter().copied().chain(base_url.filter(|name| is_given(name)));
+        let mut names: Vec<_> =
+            wanted.filter(|name| !self.declares(name)).map(Variable::known).collect();
         let key = ConnectionKey::known(lane.provider.name());
         names.extend(self.0.get(&key).iter().flat_map(|declared| declared.iter().cloned()));
         if let Ok(names) = names.try_into() {
@@ -289,11 +293,12 @@ impl RuntimePlan {
     }
 
     /// Gives each agent the connection that its provider needs, unless it declares that itself.
-    pub fn complete_connections(&mut self) {
+    /// The provider's base URL is part of it if `is_given` says so.
+    pub fn complete_connections(&mut self, is_given: impl Fn(&str) -> bool) {
         let lane = self.lane();
         for binding in self.nodes.values_mut() {
             if let Binding::Agent(agent) = binding {
-                agent.connections.complete_for(agent.lane.unwrap_or(lane));
+                agent.connections.complete_for(agent.lane.unwrap_or(lane), &is_given);
             }
         }
     }

@@ -107,6 +107,12 @@ impl Source {
     }
 }
 
+impl std::fmt::Display for Source {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}@{}#{}", self.repository, self.branch, self.revision)
+    }
+}
+
 impl Repository {
     pub fn address(&self) -> Result<Address, BadAddress> {
         let text = self.as_str();

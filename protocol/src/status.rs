@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::ids::{Cursor, ExecutionId, RunId};
 use crate::plan::Size;
 use crate::source::Source;
+use crate::submission::Requirements;
 use crate::text::{Label, Name};
 use crate::time::Timestamp;
 
@@ -17,6 +18,32 @@ pub struct RunStatus {
     pub heading: Heading,
     pub at_cursor: Cursor,
     pub status: Status,
+    /// Present for a run that failed, or that continues another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace_recovery: Option<Recovery>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Recovery {
+    /// Whether `run/resume` can continue it.
+    pub recoverable: bool,
+    /// The secrets that it uses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection_requirements: Option<Requirements>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_from: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub successor_run_id: Option<RunId>,
+}
+
+/// An execution that waits for its model's provider.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Parked {
+    pub execution: ExecutionId,
+    pub node: Name,
+    pub reason: String,
+    pub until: Timestamp,
 }
 
 /// The part of a run's status that never changes.
@@ -227,6 +254,13 @@ pub enum Speaker {
 
 impl Record {
     const MOST_BYTES: usize = 16_384;
+    /// How much of one line of output, or of one thing that an agent says, is logged.
+    pub const MOST_TEXT_BYTES: usize = 64 << 10;
+
+    /// About what it takes to store, so that a flood of short lines counts for what it costs.
+    pub fn weight(&self) -> usize {
+        self.message.len() + 48
+    }
 
     /// The records for `text`: one for each line, or more for a very long one.
     pub fn lines(level: Level, target: Speaker, text: &str) -> Vec<Self> {

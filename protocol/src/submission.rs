@@ -1,6 +1,6 @@
 //! A request to start a run. Its public part is stored as it is; its secrets never are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::graph::Graph;
 use crate::ids::RunId;
-use crate::plan::{Argument, ConnectionKey, Connections, RuntimePlan, Variable};
-use crate::source::Source;
+use crate::plan::{Argument, Binding, ConnectionKey, Connections, RuntimePlan, Variable};
+use crate::source::{Address, Source};
 use crate::text::Label;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -63,6 +63,32 @@ pub struct Environment {
     /// Secrets for the hooks alone.
     #[serde(default)]
     pub connections: Connections,
+}
+
+/// The names of secrets, by connection key.
+pub type Requirements = BTreeMap<ConnectionKey, BTreeSet<Variable>>;
+
+/// All that the plan's nodes, the hooks and the source's connection declare.
+pub fn requirements(
+    plan: &RuntimePlan,
+    environment: Option<&Environment>,
+    source: Option<&Source>,
+) -> Requirements {
+    let hooks = environment.map(|environment| &environment.connections);
+    let mut required = Requirements::new();
+    for (key, name) in
+        plan.nodes.values().map(Binding::connections).chain(hooks).flat_map(Connections::fields)
+    {
+        required.entry(key.clone()).or_default().insert(name.clone());
+    }
+    if let Some((source, key)) =
+        source.and_then(|source| Some((source, source.remote.as_ref()?.connection.clone()?)))
+    {
+        let is_ssh = matches!(source.address(), Ok(Address::Ssh(_)));
+        let names = if is_ssh { GitCredentials::SSH_FIELDS } else { GitCredentials::HTTPS_FIELDS };
+        required.entry(key).or_default().extend(names.map(Variable::known));
+    }
+    required
 }
 
 pub type ConnectionValues = BTreeMap<ConnectionKey, BTreeMap<Variable, Secret>>;

@@ -110,6 +110,15 @@ pub fn single_line(text: &str, most_bytes: usize) -> String {
     text[..end].replace(char::is_control, " ") + "…"
 }
 
+/// The text, or its first `most_bytes` with a mark that says so.
+pub fn cut(mut text: String, most_bytes: usize) -> String {
+    if text.len() > most_bytes {
+        text.truncate(text.floor_char_boundary(most_bytes));
+        text.push_str("… [cut]");
+    }
+    text
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

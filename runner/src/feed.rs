@@ -1,21 +1,33 @@
 //! The one way out of the runner. All text is redacted here, before it is cut or split.
 
 use tokio::sync::mpsc;
+use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::ids::ExecutionId;
-use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, Outcome, Report, TurnId};
+use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, Outcome, Parking, Report, TurnId};
 use zeroshot_protocol::status::{Level, Record, Speaker};
+use zeroshot_protocol::text::{cut, single_line};
 use zeroshot_protocol::time::Timestamp;
 
-use crate::Halt;
+use crate::halt::Halt;
 use crate::redact::Redactor;
 
 const MOST_FAILURE_BYTES: usize = 4096;
+const MOST_REASON_BYTES: usize = 512;
 
 /// Something to commit to a run's record.
 #[derive(Debug)]
 pub enum Progress {
     Logs(LogBatch),
     Fact(Fact),
+}
+
+impl Progress {
+    pub fn fact(&self) -> Option<&Fact> {
+        match self {
+            Self::Fact(fact) => Some(fact),
+            Self::Logs(_) => None,
+        }
+    }
 }
 
 /// Text for the log.
@@ -29,7 +41,7 @@ pub struct Said {
 
 impl Said {
     pub fn new(level: Level, text: impl Into<String>) -> Self {
-        Self { level, text: text.into(), most_bytes: usize::MAX }
+        Self { level, text: text.into(), most_bytes: Record::MOST_TEXT_BYTES }
     }
 }
 
@@ -59,34 +71,44 @@ impl Feed {
         }
     }
 
-    pub async fn end_turn(&self, execution: ExecutionId, mut report: Report) {
+    pub async fn end_turn(
+        &self,
+        execution: ExecutionId,
+        mut report: Report,
+        declared: Option<&Type>,
+    ) {
         report.outcome = match report.outcome {
-            Outcome::Answered(answer) => Outcome::Answered(self.redactor.value(answer)),
+            Outcome::Answered(answer) => Outcome::Answered(self.redactor.answer(answer, declared)),
             Outcome::Failed(failure) => {
                 Outcome::failed(failure.error, self.redacted(&failure.message, MOST_FAILURE_BYTES))
             }
-            Outcome::Cancelled => Outcome::Cancelled,
+            Outcome::Parked(parking) => {
+                let reason = single_line(&self.redactor.text(&parking.reason), MOST_REASON_BYTES);
+                Outcome::Parked(Parking { reason, ..parking })
+            }
+            plain @ (Outcome::Forgotten | Outcome::Cancelled) => plain,
         };
         report.conversation.take_if(|id| self.redactor.text(id) != *id);
-        self.send(Progress::Fact(Fact::TurnEnded { execution, report })).await;
+        self.tell(Fact::TurnEnded { execution, report }).await;
     }
 
     pub async fn abort(&self, Halt { reason, cause }: Halt) {
         let message = self.redacted(&format!("{cause:#}"), MOST_FAILURE_BYTES);
-        self.send(Progress::Fact(Fact::Aborted { reason, message })).await;
+        self.tell(Fact::Aborted { reason, message }).await;
     }
 
-    pub async fn send(&self, progress: Progress) {
+    /// For a fact with no text in it.
+    pub async fn tell(&self, fact: Fact) {
+        self.send(Progress::Fact(fact)).await;
+    }
+
+    async fn send(&self, progress: Progress) {
         // With nobody listening, the next owner of the run reads the same output again.
         let _ = self.sender.send(progress).await;
     }
 
     fn redacted(&self, text: &str, most_bytes: usize) -> String {
-        let mut text = self.redactor.text(text);
-        if text.len() > most_bytes {
-            text.truncate(text.floor_char_boundary(most_bytes));
-            text.push('…');
-        }
-        text
+        // Colours go first, since they may stand in the middle of a secret.
+        cut(self.redactor.text(&anstream::adapter::strip_str(text).to_string()), most_bytes)
     }
 }

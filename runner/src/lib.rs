@@ -6,12 +6,15 @@
 mod feed;
 mod folders;
 mod git;
+mod halt;
 mod harness;
 mod job;
 mod redact;
 mod sandbox;
 mod site;
+mod strays;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,9 +23,9 @@ use anyhow::Context;
 pub use feed::Progress;
 pub use git::list_refs;
 pub use sandbox::{DockerSettings, SUPERVISE, Unavailable, docker_is_reachable, supervise};
-pub use site::{Assignment, Brief, Site};
+pub use site::{Assignment, Brief, Site, Vault};
 use zeroshot_protocol::graph::{Delivery, Graph};
-use zeroshot_protocol::ledger::Abort;
+use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::plan::{Binding, RuntimePlan};
 
 use crate::git::Mirrors;
@@ -36,21 +39,31 @@ pub struct Settings {
     pub docker: Option<DockerSettings>,
     /// The certificate authorities for Git over HTTPS.
     pub git_ca: Option<PathBuf>,
-    /// How long each hook may take.
-    pub hook_timeout: Duration,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// For each hook.
+    pub hook: Duration,
+    /// For an agent that writes nothing.
+    pub silence: Duration,
+    /// For waiting on a model's provider, the Docker engine or disk space.
+    pub park: Duration,
 }
 
 /// What all runs on this machine share.
 pub struct Runner {
     runs: PathBuf,
+    snapshots: PathBuf,
     git_ca: Option<PathBuf>,
-    hook_timeout: Duration,
+    limits: Limits,
     sandbox: Sandbox,
     mirrors: Mirrors,
     watcher: Arc<Watcher>,
 }
 
-/// A part of a valid run that no runner can carry out yet.
+/// A part of a valid run that cannot be carried out.
 #[derive(Debug, thiserror::Error)]
 #[error("node `{node}` {problem}")]
 pub struct Unsupported {
@@ -58,42 +71,49 @@ pub struct Unsupported {
     problem: String,
 }
 
-/// Why a run cannot go on.
-#[derive(Debug)]
-struct Halt {
-    reason: Abort,
-    cause: anyhow::Error,
-}
-
-impl From<anyhow::Error> for Halt {
-    fn from(cause: anyhow::Error) -> Self {
-        Self::because(Abort::RuntimeFailed)(cause)
-    }
-}
-
-impl Halt {
-    /// Gives an error its reason, unless the Docker engine's absence is behind it.
-    fn because(reason: Abort) -> impl Fn(anyhow::Error) -> Self {
-        move |cause| match cause.is::<Unavailable>() {
-            true => Self { reason: Abort::RunnerUnavailable, cause },
-            false => Self { reason, cause },
-        }
-    }
-}
-
 impl Runner {
-    pub fn new(settings: Settings) -> anyhow::Result<Self> {
-        let mirrors = settings.storage.join("mirrors");
-        folders::create_private(&mirrors)?;
+    /// The caller must hold the storage's lock.
+    pub async fn new(settings: Settings) -> anyhow::Result<Self> {
+        let [runs, snapshots, mirrors] =
+            ["runs", "snapshots", "mirrors"].map(|name| settings.storage.join(name));
+        [&runs, &snapshots, &mirrors]
+            .into_iter()
+            .try_for_each(|folder| folders::create_private(folder))?;
+        // Git commands of a server that was killed would race with ours.
+        strays::end(strays::GIT, &settings.storage).await;
         Ok(Self {
-            runs: settings.storage.join("runs"),
+            runs,
+            snapshots,
             git_ca: settings.git_ca,
-            hook_timeout: settings.hook_timeout,
+            limits: settings.limits,
             sandbox: Sandbox::new(settings.docker),
             mirrors: Mirrors::new(mirrors),
             watcher: Watcher::new()
                 .context("cannot watch files; raise fs.inotify.max_user_instances")?,
         })
+    }
+
+    /// The runs that have a folder or a container of this server's.
+    pub async fn present_runs(&self) -> anyhow::Result<BTreeSet<RunId>> {
+        let folders = std::fs::read_dir(&self.runs)?.flatten();
+        let mut runs: BTreeSet<_> =
+            folders.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        if let Some(docker) = self.sandbox.docker() {
+            runs.extend(docker.present_runs().await?);
+        }
+        Ok(runs)
+    }
+
+    /// Ends all that a run started here, and removes all but its snapshots.
+    pub async fn clear(&self, run: &RunId) -> anyhow::Result<()> {
+        let folder = self.runs.join(run.as_str());
+        let stopped = self.sandbox.clear(run, folder.join("jobs")).await;
+        folders::remove(folder).await?;
+        stopped.context("cannot remove the run's containers")
+    }
+
+    pub async fn remove_snapshots(&self, run: &RunId) -> anyhow::Result<()> {
+        folders::remove(self.snapshots.join(run.as_str())).await
     }
 
     /// Whether a run could start now.
@@ -103,7 +123,11 @@ impl Runner {
 }
 
 /// Refuses, before anything starts, what would fail when the run got there.
-pub fn check_support(graph: &Graph, plan: &RuntimePlan) -> Result<(), Unsupported> {
+pub fn check_support(
+    graph: &Graph,
+    plan: &RuntimePlan,
+    has_source: bool,
+) -> Result<(), Unsupported> {
     for node in graph.executables() {
         let problem = match (plan.nodes.get(&node.name), node.worker.delivery()) {
             (Some(Binding::Agent(agent)), _) if harness::adapter(plan.lane_of(agent)).is_none() => {
@@ -114,6 +138,9 @@ pub fn check_support(graph: &Graph, plan: &RuntimePlan) -> Result<(), Unsupporte
             }
             (_, Some(delivery)) if delivery != Delivery::Push => {
                 format!("uses {}; only push delivery is available, so pass `--push`", node.worker)
+            }
+            (_, Some(_)) if !has_source => {
+                "pushes, and the run has no source; give it one, or use `--delivery none`".into()
             }
             _ => continue,
         };

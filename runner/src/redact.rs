@@ -9,6 +9,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde_json::Value;
+use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::json;
 use zeroshot_protocol::submission::{GitCredentials, Secrets};
 
@@ -41,17 +42,37 @@ impl Redactor {
         redacted
     }
 
-    pub fn value(&self, value: Value) -> Value {
-        match value {
-            Value::String(text) => self.text(&text).into(),
-            Value::Number(number) if self.0.is_match(&number.to_string()) => MASK.into(),
-            Value::Array(members) => members.into_iter().map(|member| self.value(member)).collect(),
-            Value::Object(members) => members
-                .into_iter()
-                .map(|(key, member)| (self.text(&key), self.value(member)))
-                .collect(),
-            other => other,
+    /// An answer. The field names and labels that its type declares are public, and stay as they
+    /// are, or a short password could break a verdict.
+    pub fn answer(&self, value: Value, declared: Option<&Type>) -> Value {
+        match (value, declared) {
+            (Value::String(label), Some(Type::Enum { values }))
+                if values.contains(label.as_str()) =>
+            {
+                label.into()
+            }
+            (Value::String(text), _) => self.text(&text).into(),
+            (Value::Number(number), _) if self.is_long_secret(&number.to_string()) => MASK.into(),
+            (Value::Array(members), _) => {
+                let items = declared.and_then(Type::items);
+                members.into_iter().map(|member| self.answer(member, items)).collect()
+            }
+            (Value::Object(members), _) => {
+                let members = members.into_iter().map(|(key, member)| {
+                    match declared.and_then(|record| record.field(&key)) {
+                        Some(field) => (key, self.answer(member, Some(field))),
+                        None => (self.text(&key), self.answer(member, None)),
+                    }
+                });
+                members.collect()
+            }
+            (other, _) => other,
         }
+    }
+
+    /// A short number, such as a port, turns up in answers by chance.
+    fn is_long_secret(&self, digits: &str) -> bool {
+        self.0.find(digits).is_some_and(|found| found.len() >= LEAST_DERIVED_BYTES)
     }
 }
 
@@ -125,10 +146,24 @@ mod tests {
 
     #[test]
     fn answers_are_masked_at_every_depth() {
-        let redactor = redactor(json!({"TOKEN": "hunter22", "PIN": "482913"}));
-        let answer = json!({"a": [{"hunter22": "is hunter22"}], "n": 482913, "m": 1});
+        let redactor = redactor(json!({"TOKEN": "hunter22", "PIN": "48291374"}));
+        let answer = json!({"a": [{"hunter22": "is hunter22"}], "n": 48291374, "m": 1});
         let masked = json!({"a": [{"[redacted]": "is [redacted]"}], "n": "[redacted]", "m": 1});
-        assert_eq!(redactor.value(answer), masked);
+        assert_eq!(redactor.answer(answer, None), masked);
+    }
+
+    #[test]
+    fn a_short_secret_does_not_break_what_the_graph_declares() {
+        let redactor = redactor(json!({"A": "test", "B": "accept", "PORT": "5432"}));
+        let field = |kind: Value| json!({"type": kind, "required": true});
+        let fields = json!({
+            "latest": field(json!({"kind": "array", "items": {"kind": "enum", "values": ["accepted"]}})),
+            "count": field(json!({"kind": "integer"})),
+            "note": field(json!({"kind": "string"})),
+        });
+        let declared = serde_json::from_value(json!({"kind": "record", "fields": fields})).unwrap();
+        let answer = |note| json!({"latest": ["accepted"], "count": 5432, "note": note});
+        assert_eq!(redactor.answer(answer("a test"), Some(&declared)), answer("a [redacted]"));
     }
 
     #[test]

@@ -43,6 +43,14 @@ impl Hub {
         committed
     }
 
+    /// Sends the readers of a run, or of all runs, back to the store, for another server has written.
+    pub fn wake(&self, run: Option<RunNumber>) {
+        match run {
+            Some(run) => drop(self.channels.lock().remove(&run)),
+            None => self.channels.lock().clear(),
+        }
+    }
+
     pub fn read(&self, run: RunNumber, selection: Selection, after: Cursor) -> Reader {
         Reader { hub: self.clone(), run, selection, cursor: after, live: None, is_finished: false }
     }
@@ -121,9 +129,12 @@ impl Reader {
     async fn read_page(&mut self) -> Result<Vec<Arc<Entry>>, store::Error> {
         // Subscribed before the head is read, so that nothing falls between the two.
         let live = self.hub.subscribe(self.run);
-        let head = self.hub.store.head(self.run).await?;
-        let page =
-            self.hub.store.entries(self.run, self.selection, self.cursor, ENTRIES_PER_PAGE).await?;
+        let store = &self.hub.store;
+        let head = store::patiently(|| store.head(self.run)).await?;
+        let page = store::patiently(|| {
+            store.entries(self.run, self.selection, self.cursor, ENTRIES_PER_PAGE)
+        })
+        .await?;
         self.cursor = page.last().map_or(self.cursor, |last| last.cursor);
         if page.len() < ENTRIES_PER_PAGE as usize {
             self.cursor = self.cursor.max(head.cursor);

@@ -5,6 +5,7 @@
 mod api;
 mod auth;
 mod hub;
+mod membership;
 mod pool;
 mod seal;
 mod service;
@@ -20,15 +21,16 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 use zeroshot_protocol::origin::Origin;
-use zeroshot_runner::{DockerSettings, Runner};
+use zeroshot_runner::{DockerSettings, Limits, Runner};
 
 pub use crate::api::ROUTES;
 use crate::auth::Authority;
 use crate::hub::Hub;
-use crate::pool::Pool;
+use crate::pool::{Crew, Pool};
 use crate::service::Service;
 pub use crate::storage::RunnerKind;
 use crate::storage::Storage;
+use crate::store::{Member, Notice, Store};
 
 pub struct Config {
     pub listen: SocketAddr,
@@ -46,7 +48,12 @@ pub struct Config {
     pub git_ca: Option<PathBuf>,
     /// The folders whose repositories a key may name as a source.
     pub source_folders: Vec<PathBuf>,
-    pub hook_timeout: Duration,
+    pub limits: Limits,
+    pub most_log_bytes: u64,
+    /// How long after this server falls silent others may take its runs.
+    pub lease: Duration,
+    /// Whether the operator accepts that the database's earlier master key is lost.
+    pub is_master_key_new: bool,
 }
 
 /// A target that is listening, and not yet answering.
@@ -57,6 +64,7 @@ pub struct Server {
     pub admin_key: Option<PathBuf>,
     listener: TcpListener,
     service: Arc<Service>,
+    member: Member,
     _lock: std::fs::File,
 }
 
@@ -76,13 +84,26 @@ impl Server {
         let (server_id, sealer) = (storage.server_id()?, storage.sealer()?);
         let has_live_runs = store.duties(&server_id).await?.iter().any(|duty| duty.is_claimed);
         let kind = storage.choose_runner(config.runner, config.listen, has_live_runs).await?;
-        let runner = Arc::new(runner(&config, kind, &storage, &server_id)?);
+        let runner = Arc::new(runner(&config, kind, &storage, &server_id).await?);
+        let member = Member {
+            id: server_id.clone(),
+            master_key_digest: sealer.digest.clone(),
+            lease: config.lease,
+        };
+        membership::join(&store, &member, config.is_master_key_new).await?;
         let authority = Authority::new(store.clone(), sealer.clone(), config.needs_keys);
         if config.needs_keys && store.keys(None).await?.is_empty() {
             authority.replace_admin_key(&storage).await?;
         }
         let hub = Hub::new(store.clone());
-        let pool = Pool::new(server_id, config.max_runs, hub.clone(), runner, sealer.clone());
+        let crew = Crew {
+            server_id,
+            hub: hub.clone(),
+            runner,
+            sealer: sealer.clone(),
+            most_log_bytes: config.most_log_bytes,
+        };
+        let pool = Pool::new(crew, config.max_runs);
         let source_folders = config.source_folders.iter().map(|folder| existing(folder));
         let source_folders = source_folders.collect::<anyhow::Result<_>>()?;
         Ok(Self {
@@ -91,26 +112,61 @@ impl Server {
             admin_key: Some(storage.admin_key()).filter(|file| config.needs_keys && file.exists()),
             listener,
             service: Arc::new(Service { store, hub, pool, authority, sealer, source_folders }),
+            member,
             _lock: lock,
         })
     }
 
     /// Serves until it is dropped. Agents outlive that, and the next start finds them.
     pub async fn run(self) -> anyhow::Result<()> {
+        let Service { store, hub, pool, authority, .. } = &*self.service;
+        let hear = |notice| match notice {
+            Notice::Queue => pool.notice_submission(),
+            Notice::Stop => pool.notice_stop(),
+            Notice::Ledger(run) => hub.wake(Some(run)),
+            Notice::Gap => hub.wake(None),
+            Notice::Pulse => {}
+        };
         tokio::select! {
             served = api::serve(self.listener, self.service.clone(), self.origin) => served,
-            never = self.service.pool.run() => match never {},
-            never = self.service.authority.keep_watch() => match never {},
+            error = membership::keep_up(store, &self.member, pool) => Err(error),
+            never = store.listen(self.member.lease, hear) => match never {},
+            never = pool.run() => match never {},
+            never = authority.keep_watch() => match never {},
         }
     }
 }
 
-/// Replaces the admin key of a storage, whose server may be running. Returns the key's file.
-pub async fn reset_admin_key(storage: &Path, database: Option<&str>) -> anyhow::Result<PathBuf> {
-    let storage = Storage::open_existing(storage)?;
-    let authority = Authority::new(storage.store(database).await?, storage.sealer()?, true);
-    authority.replace_admin_key(&storage).await?;
-    Ok(storage.admin_key())
+/// A target's storage and database, as its operator reaches them from the same machine.
+pub struct Console {
+    storage: Storage,
+    store: Store,
+    server_id: String,
+}
+
+impl Console {
+    pub async fn open(storage: &Path, database: Option<&str>) -> anyhow::Result<Self> {
+        let storage = Storage::open_existing(storage)?;
+        let (store, server_id) = (storage.store(database).await?, storage.server_id()?);
+        ensure!(
+            store.is_alive(&server_id).await?.is_some(),
+            "the target of {} does not use this database; give the `--database` that it is served with",
+            storage.folder.display()
+        );
+        Ok(Self { storage, store, server_id })
+    }
+
+    /// Returns the new key's file.
+    pub async fn reset_admin_key(self) -> anyhow::Result<PathBuf> {
+        Authority::new(self.store, self.storage.sealer()?, true)
+            .replace_admin_key(&self.storage)
+            .await?;
+        Ok(self.storage.admin_key())
+    }
+
+    pub async fn drain(self, report: impl Fn(usize)) -> anyhow::Result<()> {
+        membership::drain(&self.store, &self.server_id, report).await
+    }
 }
 
 fn check_exposure(config: &Config) -> anyhow::Result<()> {
@@ -128,7 +184,7 @@ fn check_exposure(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn runner(
+async fn runner(
     config: &Config,
     kind: RunnerKind,
     storage: &Storage,
@@ -143,8 +199,9 @@ fn runner(
         storage: storage.folder.clone(),
         docker: (kind == RunnerKind::Docker).then_some(docker),
         git_ca: config.git_ca.as_deref().map(existing).transpose()?,
-        hook_timeout: config.hook_timeout,
+        limits: config.limits,
     })
+    .await
 }
 
 fn existing(path: &Path) -> anyhow::Result<PathBuf> {

@@ -4,30 +4,39 @@ use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305, XNonce};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 use zeroshot_protocol::json;
 
 const NONCE_BYTES: usize = 24;
 
 #[derive(Clone)]
-pub struct Sealer(XChaCha20Poly1305);
+pub struct Sealer {
+    cipher: XChaCha20Poly1305,
+    /// Shows whether two servers have the same key, and nothing of the key.
+    pub digest: String,
+}
 
 impl Sealer {
     pub fn new(hex_key: &str) -> Option<Self> {
-        XChaCha20Poly1305::new_from_slice(&hex::decode(hex_key).ok()?).ok().map(Self)
+        let key = hex::decode(hex_key).ok()?;
+        Some(Self {
+            cipher: XChaCha20Poly1305::new_from_slice(&key).ok()?,
+            digest: hex::encode(Sha256::digest(&key)),
+        })
     }
 
     /// What is sealed for one `purpose` opens for no other.
     pub fn seal(&self, purpose: &str, value: &impl Serialize) -> Vec<u8> {
         let (nonce, text) = (random::<NONCE_BYTES>(), json::to_string(value));
         let payload = Payload { msg: text.as_bytes(), aad: purpose.as_bytes() };
-        let sealed = self.0.encrypt(&XNonce::from(nonce), payload);
+        let sealed = self.cipher.encrypt(&XNonce::from(nonce), payload);
         [&nonce[..], &sealed.expect("only hundreds of gigabytes are too long to encrypt")].concat()
     }
 
     pub fn open<T: DeserializeOwned>(&self, purpose: &str, sealed: &[u8]) -> Option<T> {
         let (nonce, msg) = sealed.split_first_chunk::<NONCE_BYTES>()?;
         let payload = Payload { msg, aad: purpose.as_bytes() };
-        serde_json::from_slice(&self.0.decrypt(&XNonce::from(*nonce), payload).ok()?).ok()
+        serde_json::from_slice(&self.cipher.decrypt(&XNonce::from(*nonce), payload).ok()?).ok()
     }
 }
 

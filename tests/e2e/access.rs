@@ -37,10 +37,18 @@ fn every_method_needs_its_scope() {
         ("run/list", "runs:read", json!({})),
         ("run/search", "runs:read", json!({})),
         ("run/status", "runs:read", run.clone()),
+        ("run/inspect", "runs:read", run.clone()),
         ("run/watch", "runs:read", run.clone()),
         ("run/logs", "runs:read", run.clone()),
         ("run/attach", "runs:read", json!({"runId": run["runId"], "execution": "exec-1"})),
         ("run/force", "runs:control", run.clone()),
+        ("run/checkpoints", "runs:read", run.clone()),
+        (
+            "run/resume",
+            "runs:control",
+            json!({"runId": run["runId"], "successorRunId": uuid::Uuid::now_v7()}),
+        ),
+        ("run/discard_workspace", "runs:control", run.clone()),
         ("key/create", "admin", json!({"name": "more", "scopes": ["admin"]})),
         ("key/list", "admin", json!({})),
         ("key/revoke", "admin", json!({"id": spare["id"]})),
@@ -87,6 +95,9 @@ fn every_route_needs_its_scope() {
         ("GET", "/runs/{run_id}/watch", "runs:read", 200),
         ("GET", "/runs/{run_id}/logs", "runs:read", 200),
         ("POST", "/runs/{run_id}/force", "runs:control", 200),
+        ("POST", "/runs/{run_id}/checkpoints", "runs:read", 200),
+        ("POST", "/runs/{run_id}/resume", "runs:control", 409),
+        ("POST", "/runs/{run_id}/discard", "runs:control", 200),
     ];
     assert_eq!(
         zeroshot_server::ROUTES,
@@ -98,8 +109,8 @@ fn every_route_needs_its_scope() {
     let forged = format!("{}{}", &target.admin_key()[..21], "0".repeat(64));
     for (method, path, needed, allowed) in cases {
         let path = path.replace("{run_id}", text(&run["runId"]));
-        let status =
-            |key| target.http(method, &path, key).json(&Run::of([]).0).send().unwrap().status();
+        let body = || if path == "/native-v2/run" { Run::of([]).0 } else { json!({}) };
+        let status = |key| target.http(method, &path, key).json(&body()).send().unwrap().status();
         for stranger in [None, Some("junk"), Some(forged.as_str())] {
             assert_eq!(
                 status(stranger),
@@ -158,7 +169,16 @@ fn another_teams_runs_and_keys_do_not_exist() {
     let run = target.submit(&submission);
     let mut other =
         target.socket_with(text(&target.create_key("admin", &["--team", "other"])["key"])).unwrap();
-    for method in ["run/status", "run/watch", "run/logs", "run/force"] {
+    for method in [
+        "run/status",
+        "run/inspect",
+        "run/watch",
+        "run/logs",
+        "run/force",
+        "run/checkpoints",
+        "run/resume",
+        "run/discard_workspace",
+    ] {
         assert_eq!(other.refusal(method, &run).0, "NOT_FOUND");
     }
     assert_eq!(

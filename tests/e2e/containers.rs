@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn in_docker_a_node_has_no_privileges_and_inspect_shows_no_secret() {
     let target = Target::docker(&[]);
-    let script = "test $(id -u) != 0; grep -q 'CapBnd:.0*$' /proc/self/status; grep -q 'NoNewPrivs:.1' /proc/self/status
+    let script = "test $(id -u) != 0; test $(whoami) = $USER; id nobody; grep -q 'CapBnd:.0*$' /proc/self/status; grep -q 'NoNewPrivs:.1' /proc/self/status
         echo ready >&2; sleep 600";
     let run = Run::of([Node::step("work", script).declaring(json!({"deploy": ["TOKEN"]}))]);
     let run = target

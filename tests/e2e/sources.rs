@@ -122,16 +122,14 @@ fn a_key_may_name_a_folder_only_where_the_operator_allows() {
 }
 
 #[test]
-fn a_refused_push_says_where_the_work_is() {
+fn a_refused_push_is_made_by_a_resume() {
     let remote = Remote::new();
     remote.shell("printf '#!/bin/sh\\necho protected; exit 1' > app.git/hooks/pre-receive; chmod +x app.git/hooks/*");
     let target = Target::process(&["--no-auth"]);
-    let context = target.fails(&changing(remote.source(&remote.path("app.git"))), "deliver_failed");
-    assert_has(&context, "protected");
-    let words: Vec<_> = context.split_once("The work is commit ").unwrap().1.split(' ').collect();
-    let mut show = command("git");
-    show.arg("--git-dir")
-        .arg(target.storage().join(words[2]))
-        .args(["show", &format!("{}:new.txt", words[0])]);
-    assert_eq!(show.text(), "new");
+    let run = target.submit(&changing(remote.source(&remote.path("app.git"))));
+    assert_has(target.result(&run), "protected");
+    remote.shell("rm app.git/hooks/pre-receive");
+    let log = target.log(&target.local(&["resume", id(&run)]).json_run());
+    assert!(log.contains("deliver finished") && !log.contains("work started"), "{log}");
+    assert_eq!(pushed_files(&remote), "new.txt");
 }

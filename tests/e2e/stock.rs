@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::git::{LOGIN, Remote};
-use crate::support::*;
+use crate::support::{self, *};
 
 /// Stands in for Claude Code, since the released client knows no script nodes.
 const AGENT: &str = r#"#!/bin/sh
@@ -92,6 +92,19 @@ fn drive(has_keys: bool) {
     assert_has(on_box(&["logs", id]).text(), r#""message":"lines""#);
     assert_has(launch("Crash.").refusal(), "exited with status 3");
 
+    let failed = on_box(&["list"]).json()["runs"][1].take();
+    let checkpoint = on_box(&["checkpoints", support::id(&failed)]).json()["checkpoints"][0].take();
+    let second = on_box(&["resume", support::id(&failed)]).json_run();
+    assert_has(target.result(&second), "exited with status 3");
+    let from = ["--from-checkpoint", checkpoint["checkpointId"].as_str().unwrap()];
+    let third = on_box(&["resume", support::id(&second)]).args(from).json_run();
+    assert_has(target.result(&third), "exited with status 3");
+    assert_eq!(
+        on_box(&["status", support::id(&second)]).json()["workspaceRecovery"]["successorRunId"],
+        third["runId"]
+    );
+    assert_eq!(on_box(&["discard-workspace", support::id(&third)]).json()["discarded"], true);
+
     let idle = launch("Idle.").arg("-d").json();
     let id = idle["runId"].as_str().unwrap();
     target.logs(&idle).until("lines");
@@ -107,7 +120,7 @@ fn drive(has_keys: bool) {
     let mut odd = remote.source(&url);
     odd["branch"] = json!("café");
     target.submit(&Run::of([]).with("source", odd));
-    assert_eq!(on_box(&["list"]).json()["runs"].as_array().unwrap().len(), 4);
+    assert_eq!(on_box(&["list"]).json()["runs"].as_array().unwrap().len(), 6);
     assert_has(
         on_box(&["status", &uuid::Uuid::now_v7().to_string()])
             .env("ZEROSHOT_ERROR_FORMAT", "json")
@@ -117,5 +130,5 @@ fn drive(has_keys: bool) {
 
     let mut sdk = as_user(python());
     sdk.args(["-c", PROGRAM, if has_keys { "" } else { &target.origin }, &remote.base]);
-    assert_eq!(sdk.text(), "5");
+    assert_eq!(sdk.text(), "7");
 }

@@ -1,6 +1,7 @@
 //! One suite for the store, run on SQLite and on a real Postgres.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use zeroshot_protocol::api::Search;
 use zeroshot_protocol::ids::{Cursor, ExecutionId, RunId};
@@ -44,9 +45,12 @@ on_both_databases!(
     an_append_is_whole_and_follows_the_head,
     a_search_filters_and_keeps_text_as_text,
     a_key_is_found_listed_and_revoked,
+    a_failed_run_has_one_successor_which_takes_over_its_packs,
+    only_a_steady_server_frees_a_silent_ones_runs,
 );
 
 const TEAM: &str = "team";
+const HOUR: Duration = Duration::from_secs(3600);
 
 fn new_run(team: &'static str, title: &str) -> NewRun {
     let submission = serde_json::from_value::<Submit>(Run::of([]).0).unwrap().submission;
@@ -67,14 +71,23 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             source: None,
             size: Default::default(),
         },
-        definition: Definition { admitted: Arc::new(admitted), environment: Default::default() },
+        definition: Definition {
+            admitted: Arc::new(admitted),
+            environment: Default::default(),
+            inheritance: Default::default(),
+        },
         sealed_secrets: vec![0, 1, 255],
+        predecessor: None,
     }
 }
 
 async fn insert(store: &Store, run: NewRun) -> RunNumber {
     assert!(store.insert_run(&run).await.unwrap());
     store.run(&run.team, &run.heading.run_id).await.unwrap().unwrap().number
+}
+
+async fn join(store: &Store, id: &str, lease: Duration) {
+    store.join(&Member { id: id.into(), master_key_digest: "key".into(), lease }).await.unwrap();
 }
 
 async fn an_id_or_a_teams_submission_key_is_taken_once(store: Store) {
@@ -103,13 +116,20 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
     for _ in 0..12 {
         runs.push(insert(&store, new_run(TEAM, "run")).await);
     }
+    for server in ["a", "b", "draining"] {
+        join(&store, server, HOUR).await;
+    }
+    store.drain("draining").await.unwrap();
+    assert_eq!(store.claim_next("draining").await.unwrap(), None);
     assert_eq!(store.claim_next("a").await.unwrap(), Some(runs[0]));
     store.request_stop(runs[11]).await.unwrap();
-    let duty = |run, is_claimed, is_to_stop| Duty { run, is_claimed, is_to_stop };
-    assert_eq!(
-        store.duties("a").await.unwrap(),
-        [duty(runs[0], true, false), duty(runs[11], false, true)]
-    );
+    let duties = store
+        .duties("a")
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|duty| (duty.run, duty.is_claimed, duty.is_to_stop));
+    assert_eq!(duties.collect::<Vec<_>>(), [(runs[0], true, false), (runs[11], false, true)]);
     assert!(store.claim(runs[11], "a").await.unwrap());
     assert!(!store.claim(runs[11], "b").await.unwrap());
 
@@ -125,7 +145,7 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
 
 async fn an_append_is_whole_and_follows_the_head(store: Store) {
     let run = insert(&store, new_run(TEAM, "run")).await;
-    store.claim_next("owner").await.unwrap();
+    store.claim(run, "owner").await.unwrap();
     let entry = |cursor, body| Entry { cursor: Cursor(cursor), at: Timestamp(7), body };
     let (turn, offsets) =
         (TurnId { execution: ExecutionId(1), number: 0 }, Offsets { stdout: 3, stderr: 4 });
@@ -152,7 +172,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
         []
     );
     assert_eq!(store.logged(run, turn).await.unwrap(), offsets);
-    assert_eq!(store.work(run).await.unwrap().sealed_secrets, [0, 1, 255]);
+    assert_eq!(store.work(run).await.unwrap().sealed_secrets.unwrap(), [0, 1, 255]);
 
     // Postgres refuses NUL in text, and stored values may be deeper than input may be.
     let output = (0..150).fold(json!("a\0b"), |inner, _| Value::Array(vec![inner]));
@@ -160,7 +180,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
         Status::Finished { terminal_result: RunResult::Succeeded { output }, metadata: None };
     store.append(run, "owner", &[entry(4, Body::Status(finished.clone()))]).await.unwrap();
     let work = store.work(run).await.unwrap();
-    assert_eq!((work.status, work.sealed_secrets), (finished, Vec::new()));
+    assert_eq!((work.status, work.sealed_secrets), (finished, None));
     assert_eq!(store.head(run).await.unwrap(), Head { cursor: Cursor(4), is_finished: true });
     assert_eq!(store.duties("owner").await.unwrap(), []);
 }
@@ -226,4 +246,65 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
     assert_eq!(store.key(&info.id).await.unwrap().unwrap().info, info);
     assert_eq!(store.keys_revoked_since(revoked).await.unwrap(), [info.id]);
     assert_eq!(store.keys_revoked_since(Timestamp(1 << 41)).await.unwrap(), []);
+}
+
+async fn fail(store: &Store, run: RunNumber) {
+    let result = RunResult::Failed { reason: Name::known("failed"), context: None };
+    let body = Body::Status(Status::Finished { terminal_result: result, metadata: None });
+    store.claim(run, "owner").await.unwrap();
+    store
+        .append(run, "owner", &[Entry { cursor: Cursor(1), at: Timestamp(0), body }])
+        .await
+        .unwrap();
+}
+
+async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store) {
+    let first = new_run(TEAM, "first");
+    let (lineage, pack) = (first.heading.run_id.clone(), "1".repeat(40).parse().unwrap());
+    let successor = || NewRun {
+        predecessor: Some(Predecessor { id: lineage.clone(), lineage: lineage.clone() }),
+        ..new_run(TEAM, "next")
+    };
+    let has_secrets = async |run| store.work(run).await.unwrap().sealed_secrets.is_some();
+    let first = insert(&store, first).await;
+    for _ in 0..2 {
+        store.put_part(&lineage, &pack, 0, &[0, 255]).await.unwrap();
+    }
+    assert!(!store.insert_run(&successor()).await.unwrap() && !store.discard(first).await.unwrap());
+
+    fail(&store, first).await;
+    assert!(has_secrets(first).await);
+    let second = insert(&store, successor()).await;
+    assert!(!store.insert_run(&successor()).await.unwrap() && !store.discard(first).await.unwrap());
+    assert!(!has_secrets(first).await);
+    assert_eq!(store.part(&lineage, &pack, 0).await.unwrap(), Some(vec![0, 255]));
+
+    fail(&store, second).await;
+    for (days, are_kept) in [(6, true), (7, false)] {
+        store.erase_expired_secrets(Timestamp(0).plus(HOUR * 24 * days)).await.unwrap();
+        assert_eq!(has_secrets(second).await, are_kept);
+    }
+    assert!(store.discard(second).await.unwrap());
+    assert_eq!(store.part(&lineage, &pack, 0).await.unwrap(), None);
+}
+
+async fn only_a_steady_server_frees_a_silent_ones_runs(store: Store) {
+    for (owner, lease) in [("silent", Duration::from_millis(1)), ("alive", HOUR)] {
+        join(&store, owner, lease).await;
+        store.claim(insert(&store, new_run(TEAM, "run")).await, owner).await.unwrap();
+    }
+    join(&store, "judge", HOUR).await;
+    join(&store, "unsteady", Duration::from_millis(1)).await;
+    while store.is_alive("unsteady").await.unwrap() == Some(true)
+        || store.is_alive("silent").await.unwrap() == Some(true)
+    {}
+    assert!(store.renew("unsteady").await.unwrap());
+    assert_eq!(store.reap("unsteady").await.unwrap(), 0);
+    while store.reap("judge").await.unwrap() == 0 {}
+    assert_eq!(store.claim_next("silent").await.unwrap(), None);
+    assert!(store.claim_next("judge").await.unwrap().is_some());
+    assert_eq!(
+        (store.duties("silent").await.unwrap().len(), store.duties("alive").await.unwrap().len()),
+        (0, 1)
+    );
 }

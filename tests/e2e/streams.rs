@@ -1,7 +1,5 @@
 //! Watch, logs and attach.
 
-use std::fs;
-
 use crate::support::*;
 
 fn with(run: &Value, member: &str, value: impl Into<Value>) -> Value {
@@ -38,7 +36,7 @@ fn a_log_goes_on_from_any_cursor_on_either_transport() {
         assert_eq!(messages(frames.into_iter().map(|frame| frame["event"].clone())), rest);
     }
     let second = messages(target.logs(&with(&run, "execution", "exec-2")));
-    assert_eq!(second, ["two started.", "a b [0m\u{fffd}", "two finished."]);
+    assert_eq!(second, ["two started.", "a b\u{fffd}", "two finished."]);
 }
 
 #[test]
@@ -73,11 +71,7 @@ fn attach_is_live_and_a_cancelled_subscription_falls_silent() {
     cancelled.call("run/status", &run);
 
     let attached = target.socket().subscribe("run/attach", &with(&run, "execution", "exec-1"));
-    fs::write(
-        target.storage().join("runs").join(run["runId"].as_str().unwrap()).join("workspace/gate"),
-        "live\n",
-    )
-    .unwrap();
+    target.open_gate(&run, "live\n");
     let output = |text| json!({"type": "output", "text": text});
     assert_eq!(
         attached.map(|event| event["event"].clone()).collect::<Vec<_>>(),
@@ -102,12 +96,7 @@ fn subscribers_that_stop_reading_cost_little_and_lose_nothing() {
     assert_eq!(target.result(&run)["status"], "succeeded");
 
     // Held in memory, their backlogs would be 320 MB.
-    let status = fs::read_to_string(format!("/proc/{}/status", target.pid())).unwrap();
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    assert!(
-        kilobytes.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 120_000,
-        "{kilobytes}"
-    );
+    assert!(target.memory("RssAnon") < 120_000, "{}", target.memory("RssAnon"));
 
     let numbers = messages(stalled.pop().unwrap())
         .into_iter()

@@ -27,7 +27,7 @@ fn a_bad_submission_gets_a_code_and_its_cause() {
             "run.rejected",
             "[attempts] node `work`",
         ),
-        (Run::of([Node::push()]), "run.rejected", "no source"),
+        (Run::of([Node::push()]), "run.unsupported", "no source"),
         (
             agent("claude", "anthropic"),
             "connection.missing",

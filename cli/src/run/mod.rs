@@ -3,28 +3,24 @@
 mod source;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use serde_json::json;
 use uuid::Uuid;
 use zeroshot_engine::check::Admitted;
 use zeroshot_protocol::api::{Logs, RunGet, RunLogs, RunRef, RunSubmit, RunWatch, Watch};
 use zeroshot_protocol::ids::RunId;
-use zeroshot_protocol::plan::{Binding, RuntimePlan};
+
 use zeroshot_protocol::status::{RunResult, Status};
-use zeroshot_protocol::submission::{ConnectionValues, Environment, Secret, Submission, Submit};
+use zeroshot_protocol::submission::{Environment, Submission, Submit, requirements};
 use zeroshot_protocol::text::Label;
 
 use self::source::{Resolved, SourceArgs};
 use crate::definition::Definition;
-use crate::failure::RunFailed;
-use crate::files;
-use crate::follow::{Follower, is_passing};
+use crate::failure::Coded;
+use crate::follow::Follower;
 use crate::output::{self, Output};
 use crate::targets::{Target, TargetArg};
-
-const SUBMIT_TRIES: u32 = 3;
-const SUBMIT_PAUSE: Duration = Duration::from_millis(500);
+use crate::{files, secrets};
 
 /// Secrets are read from this command's environment, by the names that the plan declares.
 /// Ctrl-C stops following the run, and the run goes on.
@@ -62,12 +58,21 @@ impl Args {
         let environment =
             self.environment.as_ref().map(|file| files::read("environment", file)).transpose()?;
         if self.validate_only {
+            if let Err(unsupported) = zeroshot_runner::check_support(
+                admitted.graph(),
+                admitted.plan(),
+                !self.source.no_source,
+            ) {
+                output::note(format_args!(
+                    "zeroshot: a target would refuse this run: {unsupported}"
+                ));
+            }
             return output
                 .show(&json!({"valid": true}), |_| "The graph, plan and input are valid.".into());
         }
         let target = self.target.resolve()?;
         let source = self.source.resolve().await?;
-        let described = source.as_ref().map(Resolved::describe);
+        let described = source.as_ref().map(|resolved| resolved.source.to_string());
         let is_dirty = source.as_ref().is_some_and(|source| source.is_dirty);
         output.show(
             &json!({"dirty": is_dirty, "source": described, "target": target.name}),
@@ -83,7 +88,7 @@ impl Args {
         let submit = self.request(&admitted, environment, source)?;
         // Made now, so that Ctrl-C cannot leave the user unsure whether the run started.
         let follower = Follower::new(&target)?.has_answered();
-        let run = send(&target, &submit).await?;
+        let run = target.call_until_answered::<RunSubmit>(&submit).await?;
         output.show(&run, |run| format!("Submitted the run {}.", run.run_id))?;
         if self.detach { Ok(()) } else { follow(follower, &target, run, output).await }
     }
@@ -95,13 +100,21 @@ impl Args {
         source: Option<Resolved>,
     ) -> anyhow::Result<Submit> {
         let mut runtime = admitted.plan().clone();
-        runtime.complete_connections();
+        // A key that is meant for the user's proxy must not go to the provider's own address.
+        let is_public = |name: &str| {
+            environment.as_ref().is_some_and(|environment| environment.variables.contains_key(name))
+        };
+        runtime.complete_connections(|name| secrets::named(name).is_some() && !is_public(name));
         let (source, git_credentials) =
             source.map(|resolved| (resolved.source, resolved.credentials)).unzip();
         let fresh_key = || format!("cli-{}", Uuid::new_v4().simple()).parse();
         Ok(Submit {
             run_id: Some(RunId::generate()),
-            connections: connection_values(&runtime, environment.as_ref()),
+            connections: secrets::from_environment(&requirements(
+                &runtime,
+                environment.as_ref(),
+                None,
+            )),
             git_credentials: git_credentials.flatten(),
             github_token: None,
             submission: Submission {
@@ -115,33 +128,6 @@ impl Args {
             },
         })
     }
-}
-
-/// What the environment has of the declared secrets. The target says if any is missing.
-fn connection_values(plan: &RuntimePlan, environment: Option<&Environment>) -> ConnectionValues {
-    let hooks = environment.map(|environment| &environment.connections);
-    let mut values = ConnectionValues::new();
-    for (key, name) in
-        plan.nodes.values().map(Binding::connections).chain(hooks).flat_map(|all| all.fields())
-    {
-        if let Ok(value) = std::env::var(name.as_str()) {
-            values.entry(key.clone()).or_default().insert(name.clone(), Secret::new(value));
-        }
-    }
-    values
-}
-
-/// The submission key makes it safe to ask again when an answer is lost.
-async fn send(target: &Target, submit: &Submit) -> anyhow::Result<RunRef> {
-    let mut client = target.connect().await.map_err(|error| target.explain(error))?;
-    let mut answer = client.call::<RunSubmit>(submit).await;
-    for _ in 1..SUBMIT_TRIES {
-        if answer.as_ref().is_err_and(is_passing) {
-            tokio::time::sleep(SUBMIT_PAUSE).await;
-            answer = async { target.connect().await?.call::<RunSubmit>(submit).await }.await;
-        }
-    }
-    answer.map_err(|error| target.explain(error))
 }
 
 /// People see the log, which tells the whole story. Programs get the changes of status.
@@ -172,7 +158,7 @@ async fn follow(
     }
     match last.as_ref().and_then(|status| Some((status, status.result()?))) {
         Some((status, RunResult::Failed { .. })) => {
-            Err(RunFailed(format!("the run {}", output::in_full(status))).into())
+            Err(Coded("run.failed", format!("the run {}", output::in_full(status))).into())
         }
         Some((_, RunResult::Succeeded { output: value }))
             if output.is_for_people && !value.is_null() =>

@@ -2,14 +2,20 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use url::Url;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::source::{Address, Branch, Remote, Repository, Source};
-use zeroshot_protocol::submission::{GitCredentials, Secret};
+use zeroshot_protocol::submission::GitCredentials;
+
+use crate::failure::Coded;
+use crate::secrets;
+
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -31,7 +37,7 @@ pub struct SourceArgs {
     source_connection: Option<ConnectionKey>,
     /// Start in an empty folder
     #[arg(long, conflicts_with_all = ["cwd", "repository", "branch", "revision", "source_connection"])]
-    no_source: bool,
+    pub no_source: bool,
 }
 
 pub struct Resolved {
@@ -39,12 +45,6 @@ pub struct Resolved {
     pub credentials: Option<GitCredentials>,
     /// Whether the working copy has changes, which the run will not see.
     pub is_dirty: bool,
-}
-
-impl Resolved {
-    pub fn describe(&self) -> String {
-        format!("{}@{}#{}", self.source.repository, self.source.branch, self.source.revision)
-    }
 }
 
 impl SourceArgs {
@@ -56,7 +56,8 @@ impl SourceArgs {
             Some(repository) => (repository.clone(), self.branch.clone(), false),
             None => self.of_working_copy()?,
         };
-        let address = repository.address()?;
+        let address =
+            repository.address().map_err(|refused| Coded("source.refused", refused.to_string()))?;
         let credentials = self.credentials(&address)?;
         let (branch, revision) = match (branch, &self.revision) {
             (Some(branch), Some(revision)) => (branch, revision.clone()),
@@ -99,11 +100,9 @@ impl SourceArgs {
     }
 
     fn credentials(&self, address: &Address) -> anyhow::Result<Option<GitCredentials>> {
-        let secret =
-            |name: &str| env::var(name).ok().filter(|value| !value.is_empty()).map(Secret::new);
         let pair = |[first, second]: [&str; 2]| {
-            secret(first)
-                .zip(secret(second))
+            secrets::named(first)
+                .zip(secrets::named(second))
                 .with_context(|| format!("`--source-connection` needs {first} and {second}"))
         };
         Ok(match (address, &self.source_connection) {
@@ -115,7 +114,9 @@ impl SourceArgs {
                 let (private_key, known_hosts) = pair(GitCredentials::SSH_FIELDS)?;
                 Some(GitCredentials::Ssh { private_key, known_hosts })
             }
-            _ => secret("GH_TOKEN").filter(|_| address.is_github()).map(GitCredentials::for_github),
+            _ => secrets::named("GH_TOKEN")
+                .filter(|_| address.is_github())
+                .map(GitCredentials::for_github),
         })
     }
 
@@ -138,10 +139,11 @@ impl SourceArgs {
                 )
                 .await
             }
-            None => self.git(&["ls-remote", "--symref", "--", &address.to_string(), &wanted]),
+            None => self.list_as_user(address, &wanted).await,
         };
+        let unavailable = |message: String| Coded("source.unavailable", message);
         let listing = listing.with_context(|| {
-            format!("cannot read {address}; check the address and your access to it")
+            unavailable(format!("cannot read {address}; check the address and your access to it"))
         })?;
         let values =
             || listing.lines().filter_map(|line| line.strip_suffix(&wanted)?.strip_suffix('\t'));
@@ -150,9 +152,13 @@ impl SourceArgs {
         match (branch.clone().or_else(default), values().find_map(|value| value.parse().ok())) {
             (Some(branch), Some(head)) => Ok((branch, head)),
             (Some(branch), None) => {
-                bail!("{address} has no branch `{branch}`; push it, or pass `--branch`")
+                bail!(unavailable(format!(
+                    "{address} has no branch `{branch}`; push it, or pass `--branch`"
+                )))
             }
-            (None, _) => bail!("{address} has no default branch; pass `--branch`"),
+            (None, _) => {
+                bail!(unavailable(format!("{address} has no default branch; pass `--branch`")))
+            }
         }
     }
 
@@ -170,15 +176,37 @@ impl SourceArgs {
         std::path::absolute(env::var("GIT_SSL_CAINFO").or_else(|_| configured()).ok()?).ok()
     }
 
-    /// Runs the user's own Git, with their configuration and credentials.
-    fn git(&self, arguments: &[&str]) -> anyhow::Result<String> {
-        let folder = self.cwd.as_deref().unwrap_or(Path::new("."));
-        let output =
-            Command::new("git").arg("-C").arg(folder).args(arguments).stdin(Stdio::null()).output();
-        let output = output.context("cannot run `git`")?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    async fn list_as_user(&self, address: &Address, wanted: &str) -> anyhow::Result<String> {
+        let mut git = tokio::process::Command::from(self.command(&[
+            "ls-remote",
+            "--symref",
+            "--",
+            &address.to_string(),
+            wanted,
+        ]));
+        let listed = tokio::time::timeout(PATIENCE, git.kill_on_drop(true).output()).await;
+        stdout(listed.context("the remote gave no answer in 30 seconds")?)
     }
+
+    fn git(&self, arguments: &[&str]) -> anyhow::Result<String> {
+        stdout(self.command(arguments).output())
+    }
+
+    /// The user's own Git, with their configuration and credentials.
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut git = Command::new("git");
+        git.arg("-C")
+            .arg(self.cwd.as_deref().unwrap_or(Path::new(".")))
+            .args(arguments)
+            .stdin(Stdio::null());
+        git
+    }
+}
+
+fn stdout(output: std::io::Result<Output>) -> anyhow::Result<String> {
+    let output = output.context("cannot run `git`")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// CI systems put a token in the remote's URL, and a run's source is shown to its whole team.

@@ -10,12 +10,10 @@ use super::{Fault, Flow, Frame, Visit, VisitId, Walk};
 
 impl Walk<'_> {
     pub(super) fn start_visit(&mut self, node: &Executable, scope: &Scope) -> Result<Flow, Fault> {
-        *self.visits += 1;
-        let id = VisitId(*self.visits);
+        let id = VisitId(self.next_serial());
         self.advance.started.push(Visit {
             id,
-            node: node.name.clone(),
-            item: self.item.clone(),
+            place: self.place(&node.name),
             input: bind(&node.name, &node.input_bindings, scope)?,
             route: self.route.clone(),
         });

@@ -7,10 +7,11 @@ use zeroshot_protocol::graph::{Join, Map, Par};
 
 use super::guard::holds;
 use super::scope::{Layer, Mark, Scope};
-use super::{Arrival, Fault, Flow, Terminal, Walk, out_of_step};
+use super::{Arrival, Fault, Flow, Lane, Terminal, Walk, out_of_step};
 
 #[derive(Default)]
 pub(super) struct Frame {
+    fork: u64,
     pub waiting: BTreeMap<usize, super::Frame>,
     /// Lanes that count towards the join, in order of completion.
     completed: Vec<(usize, Layer)>,
@@ -22,11 +23,15 @@ pub(super) struct Frame {
 }
 
 impl Frame {
+    fn lane(&self, index: usize) -> Lane {
+        Lane { fork: self.fork, index }
+    }
+
     fn take_lane<'a>(
         &mut self,
         arrival: Arrival<'a>,
     ) -> Result<(usize, super::Frame, Arrival<'a>), Fault> {
-        let (&index, route) = arrival.route.split_first().ok_or_else(out_of_step)?;
+        let (&Lane { index, .. }, route) = arrival.route.split_first().ok_or_else(out_of_step)?;
         let lane = self.waiting.remove(&index).ok_or_else(out_of_step)?;
         Ok((index, lane, Arrival { route, ..arrival }))
     }
@@ -52,9 +57,9 @@ impl Frame {
 
 impl Walk<'_> {
     pub(super) fn enter_par(&mut self, par: &Par, scope: &Scope) -> Result<Flow, Fault> {
-        let mut frame = Box::<Frame>::default();
+        let mut frame = self.new_fork();
         for (index, branch) in par.branches.iter().enumerate() {
-            let flow = self.in_branch(index, |walk| walk.enter(branch, scope))?;
+            let flow = self.in_branch(frame.lane(index), |walk| walk.enter(branch, scope))?;
             frame.record(index, flow, |layer| satisfies(par, layer, scope));
         }
         Ok(self.join(par, frame))
@@ -69,7 +74,8 @@ impl Walk<'_> {
     ) -> Result<Flow, Fault> {
         let (index, lane, arrival) = frame.take_lane(arrival)?;
         let branch = &par.branches[index];
-        let flow = self.in_branch(index, |walk| walk.resume(branch, lane, scope, arrival))?;
+        let flow =
+            self.in_branch(frame.lane(index), |walk| walk.resume(branch, lane, scope, arrival))?;
         frame.record(index, flow, |layer| satisfies(par, layer, scope));
         Ok(self.join(par, frame))
     }
@@ -111,9 +117,10 @@ impl Walk<'_> {
             layer.mark(&map.name, Mark::Group("overflow"));
             return Ok(Flow::Continued(layer));
         }
-        let mut frame = Box::<Frame>::default();
+        let mut frame = self.new_fork();
         for (index, item) in items.iter().enumerate() {
-            let flow = self.in_item(index, |walk| walk.enter(&map.body, &scope.with_item(item)))?;
+            let flow = self
+                .in_item(frame.lane(index), |walk| walk.enter(&map.body, &scope.with_item(item)))?;
             frame.record(index, flow, |_| true);
         }
         frame.items = items;
@@ -129,7 +136,8 @@ impl Walk<'_> {
     ) -> Result<Flow, Fault> {
         let (index, lane, arrival) = frame.take_lane(arrival)?;
         let scope = scope.with_item(&frame.items[index]);
-        let flow = self.in_item(index, |walk| walk.resume(&map.body, lane, &scope, arrival))?;
+        let flow =
+            self.in_item(frame.lane(index), |walk| walk.resume(&map.body, lane, &scope, arrival))?;
         frame.record(index, flow, |_| true);
         Ok(self.collect(map, frame))
     }
@@ -159,16 +167,20 @@ impl Walk<'_> {
         std::mem::take(&mut frame.waiting).into_values().for_each(|lane| self.abandon(lane));
     }
 
-    fn in_branch<T>(&mut self, index: usize, act: impl FnOnce(&mut Self) -> T) -> T {
-        self.route.push(index);
+    fn new_fork(&mut self) -> Box<Frame> {
+        Box::new(Frame { fork: self.next_serial(), ..Frame::default() })
+    }
+
+    fn in_branch<T>(&mut self, lane: Lane, act: impl FnOnce(&mut Self) -> T) -> T {
+        self.route.0.push(lane);
         let result = act(self);
-        self.route.pop();
+        self.route.0.pop();
         result
     }
 
-    fn in_item<T>(&mut self, index: usize, act: impl FnOnce(&mut Self) -> T) -> T {
-        self.item.push(index);
-        let result = self.in_branch(index, act);
+    fn in_item<T>(&mut self, lane: Lane, act: impl FnOnce(&mut Self) -> T) -> T {
+        self.item.push(lane.index);
+        let result = self.in_branch(lane, act);
         self.item.pop();
         result
     }

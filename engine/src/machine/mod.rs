@@ -9,8 +9,9 @@ mod guard;
 mod scope;
 mod serial;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use zeroshot_protocol::graph::{Graph, Node};
+use zeroshot_protocol::graph::{Fail, Graph, Node};
 use zeroshot_protocol::ledger::NodeError;
 use zeroshot_protocol::text::Name;
 
@@ -24,12 +25,38 @@ const MOST_ENTRIES_PER_DECISION: u32 = 2_000_000;
 #[derive(Debug, Clone)]
 pub struct Visit {
     pub id: VisitId,
+    pub place: Place,
+    pub route: Route,
+    pub input: Value,
+}
+
+/// One visit to a node, in terms that stay the same when the graph is played again.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Place {
     pub node: Name,
     /// Its index in each enclosing map, outermost first.
     pub item: Vec<usize>,
-    pub input: Value,
-    /// Its branch or item at each enclosing fork, outermost first.
-    route: Vec<usize>,
+    /// Likewise for loops.
+    pub iterations: Vec<usize>,
+}
+
+/// The branch or item taken at each enclosing fork, outermost first.
+#[derive(Debug, Clone, Default)]
+pub struct Route(Vec<Lane>);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Lane {
+    /// Tells one entry into a `par` or `map` from all others.
+    fork: u64,
+    index: usize,
+}
+
+impl Route {
+    /// Whether the two run side by side, so that neither depends on the other.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        let parting = self.0.iter().zip(&other.0).find(|(ours, theirs)| ours != theirs);
+        parting.is_some_and(|(ours, theirs)| ours.fork == theirs.fork)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,7 +66,7 @@ pub struct VisitId(u64);
 #[derive(Debug, Clone, PartialEq)]
 pub enum Terminal {
     Succeeded(Value),
-    Failed(Name),
+    Failed(Fail),
 }
 
 /// A state that admission should have ruled out, or a limit on work.
@@ -52,6 +79,8 @@ pub struct Fault(String);
 pub struct Advance {
     pub started: Vec<Visit>,
     pub dropped: Vec<VisitId>,
+    /// The loops that ran out of iterations.
+    pub exhausted: Vec<(Place, Route)>,
     pub terminal: Option<Terminal>,
 }
 
@@ -59,10 +88,17 @@ pub struct Advance {
 pub struct Machine {
     initial: Layer,
     root: Option<Frame>,
-    visits: u64,
+    /// Numbers visits and forks.
+    serial: u64,
+    extended: Vec<Place>,
 }
 
 impl Machine {
+    /// A loop gets its bound once more for each time that it is in `extended`.
+    pub fn new(extended: Vec<Place>) -> Self {
+        Self { extended, ..Self::default() }
+    }
+
     pub fn start(&mut self, graph: &Graph, input: &Value) -> Result<Advance, Fault> {
         let mut state = input.clone();
         if let Some((declared, _)) = graph.root.scope() {
@@ -81,7 +117,7 @@ impl Machine {
         result: Result<Value, NodeError>,
     ) -> Result<Advance, Fault> {
         let frame = self.root.take().ok_or_else(out_of_step)?;
-        let arrival = Arrival { route: &visit.route, result };
+        let arrival = Arrival { route: &visit.route.0, result };
         self.step(input, |walk, scope| walk.resume(&graph.root, frame, scope, arrival))
     }
 
@@ -92,10 +128,12 @@ impl Machine {
     ) -> Result<Advance, Fault> {
         let mut walk = Walk {
             input,
-            visits: &mut self.visits,
+            serial: &mut self.serial,
+            extended: &self.extended,
             entries: 0,
-            route: Vec::new(),
+            route: Route::default(),
             item: Vec::new(),
+            iterations: Vec::new(),
             advance: Advance::default(),
         };
         match act(&mut walk, &Scope::root(&self.initial))? {
@@ -125,17 +163,19 @@ enum Flow {
 
 /// A visit's result, on its way down to the visit's frame.
 struct Arrival<'a> {
-    route: &'a [usize],
+    route: &'a [Lane],
     result: Result<Value, NodeError>,
 }
 
 /// One pass over the graph.
 struct Walk<'a> {
     input: &'a Value,
-    visits: &'a mut u64,
+    serial: &'a mut u64,
+    extended: &'a [Place],
     entries: u32,
-    route: Vec<usize>,
+    route: Route,
     item: Vec<usize>,
+    iterations: Vec<usize>,
     advance: Advance,
 }
 
@@ -157,9 +197,7 @@ impl Walk<'_> {
                 let output = executable::bind(&node.name, &node.bindings, scope)?;
                 Ok(Flow::Ended(Layer::default(), Terminal::Succeeded(output)))
             }
-            Node::Fail(node) => {
-                Ok(Flow::Ended(Layer::default(), Terminal::Failed(node.reason.clone())))
-            }
+            Node::Fail(node) => Ok(Flow::Ended(Layer::default(), Terminal::Failed(node.clone()))),
         }
     }
 
@@ -179,6 +217,15 @@ impl Walk<'_> {
             (Node::Map(map), Frame::Fork(frame)) => self.resume_map(map, frame, scope, arrival),
             _ => Err(out_of_step()),
         }
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        *self.serial += 1;
+        *self.serial
+    }
+
+    fn place(&self, node: &Name) -> Place {
+        Place { node: node.clone(), item: self.item.clone(), iterations: self.iterations.clone() }
     }
 
     /// Gives up every visit that `frame` waits for.

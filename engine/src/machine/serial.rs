@@ -24,7 +24,7 @@ impl Walk<'_> {
             }
             _ => 0,
         };
-        let flow = self.enter(child_at(node, position)?, scope)?;
+        let flow = self.in_child(node, position, |walk, child| walk.enter(child, scope))?;
         self.go_on(node, position, Layer::default(), flow, scope)
     }
 
@@ -35,7 +35,9 @@ impl Walk<'_> {
         scope: &Scope,
         arrival: Arrival,
     ) -> Result<Flow, Fault> {
-        let flow = self.resume(child_at(node, position)?, child, &scope.with(&layer), arrival)?;
+        let flow = self.in_child(node, position, |walk, inner| {
+            walk.resume(inner, child, &scope.with(&layer), arrival)
+        })?;
         self.go_on(node, position, layer, flow, scope)
     }
 
@@ -65,13 +67,27 @@ impl Walk<'_> {
                 let (_, promoted) = node.scope().ok_or_else(out_of_step)?;
                 return Ok(Flow::Continued(layer.promote(promoted)));
             }
-            flow = self.enter(child_at(node, position)?, &scope.with(&layer))?;
+            flow = self
+                .in_child(node, position, |walk, child| walk.enter(child, &scope.with(&layer)))?;
         }
+    }
+
+    fn in_child(
+        &mut self,
+        node: &Node,
+        position: usize,
+        act: impl FnOnce(&mut Self, &Node) -> Result<Flow, Fault>,
+    ) -> Result<Flow, Fault> {
+        let depth = self.iterations.len();
+        self.iterations.extend(matches!(node, Node::Loop(_)).then_some(position));
+        let flow = act(self, child_at(node, position)?);
+        self.iterations.truncate(depth);
+        flow
     }
 
     /// Whether the group goes on to `position`.
     fn before_child(
-        &self,
+        &mut self,
         node: &Node,
         position: usize,
         layer: &mut Layer,
@@ -82,11 +98,15 @@ impl Walk<'_> {
             Node::Loop(repeat) => {
                 let converged =
                     repeat.until.as_ref().is_some_and(|until| holds(until, &scope.with(layer)));
-                if !converged && (position as u64) < repeat.bound(self.input) {
+                let place = self.place(&repeat.name);
+                let extensions =
+                    self.extended.iter().filter(|extended| **extended == place).count();
+                if !converged && ((position / (extensions + 1)) as u64) < repeat.bound(self.input) {
                     // No verdict outlives its iteration: the work that it judged is about to change.
                     layer.forget_marks();
                     return Continue(());
                 }
+                self.advance.exhausted.extend((!converged).then(|| (place, self.route.clone())));
                 let label = if converged { "converged" } else { "exhausted" };
                 layer.mark(&repeat.name, Mark::Group(label));
                 Break(())

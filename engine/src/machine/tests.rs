@@ -161,3 +161,13 @@ fn a_script_that_cannot_be_played_is_an_error() {
         Err(Error::UnknownNode(_))
     ));
 }
+
+#[test]
+fn an_output_too_large_for_a_status_fails_the_run() {
+    let bindings = json!([{"target": ["task"], "value": {"source": "state", "path": ["task"]}}]);
+    let done =
+        succeed("done").with("output", record([("task", text())])).with("bindings", bindings);
+    let graph =
+        Run::of(seq("root", [done])).edit(|run| run.input["task"] = json!("x".repeat(1 << 20)));
+    assert_eq!(play(graph, json!({}))["result"]["reason"], "output_too_large");
+}

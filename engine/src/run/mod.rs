@@ -1,24 +1,31 @@
 //! A run as a fold over its facts: `apply` takes one and returns the decisions that follow.
 
 mod execution;
+mod loss;
+mod resume;
 mod tally;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
-use zeroshot_protocol::ledger::{Abort, Conversation, Decision, Fact, Turn};
-use zeroshot_protocol::status::{ActiveExecution, RunResult, Status};
+use zeroshot_protocol::json;
+use zeroshot_protocol::ledger::{Abort, Archive, Conversation, Decision, Fact, Snapshot, Turn};
+use zeroshot_protocol::status::{ActiveExecution, Parked, RunResult, Status};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
 use self::execution::{Attempt, Execution, Rules};
+pub use self::resume::{Inheritance, NotResumable, Past};
+use self::resume::{Step, Trail};
 use self::tally::Tally;
 use crate::check::Admitted;
 use crate::machine::{Advance, Fault, Machine, Terminal};
 
 /// Keeps a status within the 64 KiB that the released client reads.
 const MOST_SHOWN_EXECUTIONS: usize = 256;
+/// It is part of the status, and so of every list of runs.
+const MOST_OUTPUT_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -45,21 +52,26 @@ pub struct Run {
     begun: u32,
     /// What a `node_instance` agent resumes, by node and map item.
     conversations: HashMap<(Name, Vec<usize>), Conversation>,
-    tree: Option<ObjectId>,
+    /// The latest snapshot, and the packs of all snapshots.
+    archive: Option<Archive>,
+    is_restoring: bool,
+    /// The results taken over from the run that this one continues. `None` once the graph has started.
+    inherited: Option<Vec<resume::Inherited>>,
+    trail: Trail,
     pushed: Option<ObjectId>,
     tally: Tally,
     decisions: Vec<Decision>,
 }
 
 impl Run {
-    pub fn new(admitted: Arc<Admitted>) -> Self {
+    pub fn new(admitted: Arc<Admitted>, inheritance: Inheritance) -> Self {
         let rules = admitted.graph().executables().map(|node| {
             (node.name.clone(), Arc::new(Rules::new(node, admitted.plan().nodes.get(&node.name))))
         });
         Self {
             rules: rules.collect(),
             admitted,
-            machine: Machine::default(),
+            machine: Machine::new(inheritance.extended),
             stage: Stage::Queued,
             is_stopping: false,
             result: None,
@@ -67,7 +79,10 @@ impl Run {
             held: Vec::new(),
             begun: 0,
             conversations: HashMap::new(),
-            tree: None,
+            archive: inheritance.archive,
+            is_restoring: false,
+            inherited: Some(inheritance.results),
+            trail: Trail::default(),
             pushed: None,
             tally: Tally::default(),
             decisions: Vec::new(),
@@ -80,10 +95,12 @@ impl Run {
             (Stage::Queued, Fact::Claimed) => self.stage = Stage::Preparing,
             (Stage::Preparing, Fact::Prepared(prepared)) => {
                 self.stage = Stage::Working;
-                self.tree = Some(prepared.tree.clone());
-                let advance = self.machine.start(self.admitted.graph(), self.admitted.input());
-                self.follow(advance);
+                self.keep(prepared.snapshot.as_ref());
+                self.start();
             }
+            (Stage::Working, Fact::Lost { executions }) => self.lose(executions),
+            (Stage::Working, Fact::Restored) => self.is_restoring = false,
+            (Stage::Working, Fact::Displaced) => self.displace(),
             (Stage::Working, Fact::TurnEnded { execution, report }) => {
                 self.end_turn(*execution, report);
             }
@@ -111,6 +128,26 @@ impl Run {
     /// Whether the result is known, though it may not be announced yet.
     pub fn is_decided(&self) -> bool {
         self.result.is_some()
+    }
+
+    /// What the workspace must be rebuilt from, if the run has had one or inherits one.
+    pub fn archive(&self) -> Option<&Archive> {
+        self.archive.as_ref()
+    }
+
+    /// Whether the workspace must be put back to the latest snapshot before anything begins.
+    pub fn is_restoring(&self) -> bool {
+        self.is_restoring
+    }
+
+    /// The executions whose current turn had to wait, whether or not the wait is over.
+    pub fn parked(&self) -> Vec<Parked> {
+        let parked = self.turns().filter_map(|turn| {
+            let parking = turn.parking.as_ref()?;
+            let (execution, node) = (turn.id.execution, turn.node.clone());
+            Some(Parked { execution, node, reason: parking.reason.clone(), until: parking.until })
+        });
+        parked.take(MOST_SHOWN_EXECUTIONS).collect()
     }
 
     /// The turns that should be running now.
@@ -145,19 +182,53 @@ impl Run {
         }
     }
 
+    fn keep(&mut self, snapshot: Option<&Snapshot>) {
+        if let Some(Snapshot { tree, pack }) = snapshot.cloned() {
+            let mut packs = self.archive.take().map(|archive| archive.packs).unwrap_or_default();
+            packs.extend(pack);
+            self.archive = Some(Archive { tree, packs });
+        }
+    }
+
+    /// Enters the graph, unless that was done on an earlier site, and gives it the inherited results.
+    fn start(&mut self) {
+        let Some(inherited) = self.inherited.take() else {
+            return;
+        };
+        let advance = self.machine.start(self.admitted.graph(), self.admitted.input());
+        self.follow(advance);
+        for (place, result) in inherited {
+            // One that the graph is not waiting for depended on something that is to be done again.
+            if let Some(index) = self.held.iter().position(|attempt| attempt.visit.place == place) {
+                let attempt = self.held.remove(index);
+                self.route(&attempt.visit, result);
+            }
+        }
+    }
+
     fn follow(&mut self, advance: Result<Advance, Fault>) {
-        let Advance { started, dropped, terminal } = match advance {
+        let Advance { started, dropped, exhausted, terminal } = match advance {
             Ok(advance) => advance,
             Err(fault) => return self.abort(Abort::RuntimeFailed, &fault.to_string()),
         };
+        self.trail
+            .note(|| exhausted.into_iter().map(|(place, route)| Step::Exhausted { place, route }));
+        self.trail.note(|| started.iter().map(|visit| Step::Reached(visit.route.clone())));
         self.held.extend(started.into_iter().map(Attempt::first));
         if !dropped.is_empty() {
-            let dropped: std::collections::HashSet<_> = dropped.into_iter().collect();
+            let dropped: HashSet<_> = dropped.into_iter().collect();
             self.cancel(|attempt| dropped.contains(&attempt.visit.id));
         }
         self.result = terminal.map(|terminal| match terminal {
+            Terminal::Succeeded(output) if json::to_string(&output).len() > MOST_OUTPUT_BYTES => {
+                let cause = "the run's output is over 1 MiB; bind less to its `succeed` node";
+                self.tally.failure(Name::known("output_too_large"), Some(cause))
+            }
             Terminal::Succeeded(output) => RunResult::Succeeded { output },
-            Terminal::Failed(reason) => self.tally.failure(reason, None),
+            Terminal::Failed(node) => {
+                self.trail.note(|| [Step::Failed(node.name)]);
+                self.tally.failure(node.reason, None)
+            }
         });
     }
 
@@ -185,8 +256,8 @@ impl Run {
         if self.live.values().any(|execution| execution.is_cancelled) {
             return;
         }
-        for attempt in std::mem::take(&mut self.held) {
-            self.begin(at, attempt);
+        if self.stage == Stage::Working && !self.is_restoring {
+            std::mem::take(&mut self.held).into_iter().for_each(|attempt| self.begin(at, attempt));
         }
         if let Some(result) = &self.result
             && !matches!(self.stage, Stage::Clearing | Stage::Finished)
@@ -197,5 +268,7 @@ impl Run {
     }
 }
 
+#[cfg(test)]
+mod replay_tests;
 #[cfg(test)]
 mod tests;

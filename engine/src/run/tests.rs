@@ -1,20 +1,41 @@
 //! Facts in, decisions out.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
-use zeroshot_protocol::ledger::{NodeError, Outcome, Prepared, Report};
+use zeroshot_protocol::ledger::{NodeError, Outcome, Parking, Prepared, Report};
 use zeroshot_protocol::status::Tokens;
 
 use super::*;
 use crate::test_graphs::{self as graphs, Edit, kind, par, repeat, run, step, verifier};
 
-fn tree(digit: char) -> ObjectId {
-    digit.to_string().repeat(40).parse().unwrap()
+pub fn snapshot(number: u32) -> Option<Snapshot> {
+    Some(Snapshot { tree: format!("{number:040}").parse().unwrap(), pack: None })
+}
+
+pub fn prepared(is_first: bool) -> Fact {
+    Fact::Prepared(Prepared {
+        snapshot: snapshot(0).filter(|_| is_first),
+        site: String::new(),
+        image: None,
+    })
+}
+
+/// `ok` for a step, a verdict for a verifier, or `crash`.
+pub fn answer(word: &str) -> Outcome {
+    match word {
+        "ok" => Outcome::Answered(Value::Null),
+        "crash" => Outcome::failed(NodeError::Crash, ""),
+        _ => Outcome::Answered(
+            json!({"output": null, "signals": {"verdict": word}, "diagnostic": null}),
+        ),
+    }
 }
 
 fn started(graph: graphs::Run) -> Run {
-    let mut run = Run::new(Arc::new(graph.admit().unwrap()));
+    let mut run = Run::new(Arc::new(graph.admit().unwrap()), Default::default());
     run.apply(Timestamp(0), &Fact::Claimed);
-    run.apply(Timestamp(1000), &Fact::Prepared(Prepared { tree: tree('0'), image: None }));
+    run.apply(Timestamp(1000), &prepared(true));
     run
 }
 
@@ -30,8 +51,8 @@ fn ended(execution: u32, report: impl Into<Report>) -> Fact {
     Fact::TurnEnded { execution: ExecutionId(execution), report: report.into() }
 }
 
-fn done() -> Outcome {
-    Outcome::Answered(Value::Null)
+fn lost(executions: &[u32]) -> Fact {
+    Fact::Lost { executions: executions.iter().copied().map(ExecutionId).collect() }
 }
 
 fn only_turn(run: &Run) -> Turn {
@@ -43,13 +64,17 @@ fn only_turn(run: &Run) -> Turn {
 fn corrections_share_their_executions_deadline_and_conversation() {
     let mut run =
         started(run([step("work").with("timeoutMs", json!(500)).with("attempts", json!(2))]));
-    let wrong = || Report { conversation: Some("c".into()), ..Outcome::Answered(json!(7)).into() };
+    let wrong = || Report {
+        conversation: Some("c".into()),
+        milliseconds: 100,
+        ..Outcome::Answered(json!(7)).into()
+    };
     for number in 1..=2 {
         assert_eq!(tell(&mut run, ended(1, wrong())), ["correct"]);
         let turn = only_turn(&run);
         assert_eq!(
-            (turn.id.number, turn.deadline, turn.conversation.id),
-            (number, Some(Timestamp(1500)), Some("c".into()))
+            (turn.id.number, turn.timeout, turn.conversation.id),
+            (number, Some(Duration::from_millis(500 - 100 * u64::from(number))), Some("c".into()))
         );
     }
     // A malformed answer is not a crash, so the second attempt is not used.
@@ -61,7 +86,7 @@ fn a_node_instance_resumes_its_conversation_until_it_crashes() {
     let graph = run([repeat("rounds", step("work"))])
         .edit(|run| run.plan["nodes"]["work"]["sessionScope"] = json!("node_instance"));
     let mut run = started(graph);
-    tell(&mut run, ended(1, Report { conversation: Some("c".into()), ..done().into() }));
+    tell(&mut run, ended(1, Report { conversation: Some("c".into()), ..answer("ok").into() }));
     assert_eq!(only_turn(&run).conversation.id.as_deref(), Some("c"));
     assert!(run.remembers(ExecutionId(1)));
     tell(&mut run, ended(2, Outcome::failed(NodeError::Crash, "")));
@@ -74,15 +99,15 @@ fn a_verifier_waits_for_a_cancelled_writer_and_judges_what_that_left() {
     let mut run =
         started(run([par("race", kind("any"), [step("quick"), step("slow")]), verifier("review")]));
     assert_eq!(
-        tell(&mut run, ended(1, Report { tree: Some(tree('1')), ..done().into() })),
+        tell(&mut run, ended(1, Report { snapshot: snapshot(1), ..answer("ok").into() })),
         ["settle", "cancel"]
     );
     assert!(run.is_cancelled(ExecutionId(2)));
     assert_eq!(
-        tell(&mut run, ended(2, Report { tree: Some(tree('2')), ..done().into() })),
+        tell(&mut run, ended(2, Report { snapshot: snapshot(2), ..answer("ok").into() })),
         ["settle", "begin"]
     );
-    assert_eq!(only_turn(&run).tree, tree('2'));
+    assert_eq!(only_turn(&run).tree, snapshot(2).unwrap().tree);
 }
 
 #[test]
@@ -92,7 +117,7 @@ fn a_stopped_run_finishes_only_when_its_turns_have_ended_and_it_is_cleared() {
     assert!(
         matches!(run.status(), Status::Stopping { active_executions } if active_executions.len() == 1)
     );
-    assert_eq!(tell(&mut run, ended(1, done())), ["settle", "conclude"]);
+    assert_eq!(tell(&mut run, ended(1, answer("ok"))), ["settle", "conclude"]);
     assert!(!run.status().is_finished());
     tell(&mut run, Fact::Cleared);
     assert_eq!(json!(run.status())["terminalResult"]["reason"], "force_stopped");
@@ -102,14 +127,64 @@ fn a_stopped_run_finishes_only_when_its_turns_have_ended_and_it_is_cleared() {
 fn a_late_stop_or_a_repeated_report_changes_nothing() {
     let mut run = started(run([step("one"), step("two")]));
     let tokens = Tokens { input_tokens: 5, ..Tokens::default() };
-    let first = ended(1, Report { tokens: Some(tokens), ..done().into() });
+    let first = ended(1, Report { tokens: Some(tokens), ..answer("ok").into() });
     tell(&mut run, first.clone());
     assert!(tell(&mut run, first).is_empty());
-    tell(&mut run, ended(2, done()));
+    tell(&mut run, ended(2, answer("ok")));
     assert!(tell(&mut run, Fact::StopRequested).is_empty());
     tell(&mut run, Fact::Cleared);
     let status = json!(run.status());
     assert_eq!(status["terminalResult"]["status"], "succeeded");
     let usage = &status["metadata"]["tokenUsage"];
     assert_eq!(json!([usage["inputTokens"], usage["complete"]]), json!([5, false]));
+}
+
+#[test]
+fn parking_uses_no_attempt_or_correction_and_keeps_the_conversation() {
+    let mut run = started(run([step("work")]));
+    let parking = Parking { reason: "limit".into(), since: Timestamp(1), until: Timestamp(9) };
+    for conversation in [Some("c".into()), None, None, None] {
+        let report = Report { conversation, ..Outcome::Parked(parking.clone()).into() };
+        assert_eq!(tell(&mut run, ended(1, report)), ["park"]);
+    }
+    assert_eq!(
+        (run.parked()[0].until, only_turn(&run).conversation.id),
+        (Timestamp(9), Some("c".into()))
+    );
+    tell(&mut run, ended(1, Outcome::Forgotten));
+    assert_eq!(only_turn(&run).conversation.id, None);
+    assert_eq!(tell(&mut run, ended(1, Outcome::Answered(json!(7)))), ["correct"]);
+    assert!(run.parked().is_empty());
+}
+
+#[test]
+fn a_lost_step_runs_again_on_restored_files_a_bounded_number_of_times() {
+    let mut run = started(run([step("work")]));
+    for execution in 1..=5 {
+        assert_eq!(tell(&mut run, lost(&[execution])), ["settle", "restore"]);
+        assert_eq!(tell(&mut run, Fact::Restored), ["begin"]);
+        assert_eq!(only_turn(&run).reached_at, Timestamp(1000));
+    }
+    assert_eq!(tell(&mut run, lost(&[6])), ["settle", "conclude"]);
+}
+
+#[test]
+fn no_files_are_restored_for_a_verifier_or_while_a_sibling_writes() {
+    let mut run =
+        started(run([par("all", kind("all"), [step("one"), step("two"), verifier("review")])]));
+    assert_eq!(tell(&mut run, lost(&[1])), ["settle", "begin"]);
+    assert_eq!(tell(&mut run, lost(&[2, 4])), ["settle", "settle", "restore"]);
+    assert_eq!(tell(&mut run, Fact::Restored), ["begin", "begin"]);
+    assert_eq!(tell(&mut run, lost(&[3])), ["settle", "begin"]);
+}
+
+#[test]
+fn a_displaced_run_is_prepared_again_and_repeats_only_what_was_live() {
+    let mut run = started(run([step("work"), verifier("review")]));
+    tell(&mut run, ended(1, Report { snapshot: snapshot(1), ..answer("ok").into() }));
+    assert_eq!(tell(&mut run, Fact::Displaced), ["settle"]);
+    assert_eq!(run.stage(), Stage::Preparing);
+    assert_eq!(tell(&mut run, prepared(false)), ["begin"]);
+    let turn = only_turn(&run);
+    assert_eq!((turn.node.as_str(), turn.tree), ("review", snapshot(1).unwrap().tree));
 }

@@ -32,6 +32,20 @@ pub struct Field {
 }
 
 impl Type {
+    pub fn items(&self) -> Option<&Self> {
+        match self {
+            Self::Array { items } => Some(items),
+            _ => None,
+        }
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Self> {
+        match self {
+            Self::Record { fields } => fields.get(name).map(|field| &field.r#type),
+            _ => None,
+        }
+    }
+
     /// A record in which every field is required.
     pub fn record(fields: impl IntoIterator<Item = (Name, Type)>) -> Self {
         let required = |(name, r#type)| (name, Field { r#type, required: true });

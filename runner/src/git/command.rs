@@ -12,7 +12,9 @@ use zeroshot_protocol::ids::ObjectId;
 
 const MOST_ERROR_LINES: usize = 6;
 const INHERITED: [&str; 5] = ["PATH", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"];
-const CONFIGURATION: [&str; 5] = [
+const CONFIGURATION: [&str; 6] = [
+    // Packs are synced to disk and loose objects are not, and a mirror outlasts a power cut.
+    "fetch.unpackLimit=1",
     // Runs borrow a mirror's objects, so none may ever be pruned.
     "gc.auto=0",
     "maintenance.auto=false",
@@ -34,6 +36,7 @@ impl Git {
             .env_clear()
             .envs(INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
             .env("GIT_DIR", repository)
+            .env(crate::strays::GIT, repository)
             .env("GIT_CONFIG_NOSYSTEM", "1")
             .env("GIT_ATTR_NOSYSTEM", "1")
             .env("GIT_TERMINAL_PROMPT", "0")
@@ -73,10 +76,11 @@ impl Git {
             let stderr = String::from_utf8_lossy(&output.stderr);
             let lines: Vec<_> =
                 stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+            let last = lines[lines.len().saturating_sub(MOST_ERROR_LINES)..].join(" ");
             bail!(
                 "git {}: {}",
                 arguments[0],
-                lines[lines.len().saturating_sub(MOST_ERROR_LINES)..].join(" ")
+                if last.is_empty() { output.status.to_string() } else { last }
             );
         }
         Ok(output.stdout)

@@ -42,11 +42,13 @@ impl Repository {
                 && let Some(path) = pending.pop()
             {
                 match copy_entry(&from, &to, &path, &mut pending) {
-                    // It has been deleted since, or the judged tree has its own file there.
+                    // It is gone or unreadable, or the judged tree has its own file there.
                     Err(error)
                         if matches!(
                             error.kind(),
-                            ErrorKind::NotFound | ErrorKind::AlreadyExists
+                            ErrorKind::NotFound
+                                | ErrorKind::PermissionDenied
+                                | ErrorKind::AlreadyExists
                         ) => {}
                     copied => copied.with_context(|| format!("cannot copy {}", path.display()))?,
                 }
@@ -70,16 +72,22 @@ fn copy_entry(from: &Dir, to: &Dir, path: &Path, pending: &mut Vec<PathBuf>) -> 
     } else if metadata.is_symlink() {
         to.symlink_contents(from.read_link_contents(path)?, path)?;
     } else if metadata.is_file() {
-        // Without blocking, in case it has just been replaced by a pipe.
-        let no_wait = OFlags::NONBLOCK.bits().cast_signed();
-        let source = from.open_with(path, OpenOptions::new().read(true).custom_flags(no_wait))?;
+        let mut source = open_regular(from, path)?;
         let mode = metadata.mode() & 0o777;
         let target =
             to.open_with(path, OpenOptions::new().write(true).create_new(true).mode(mode))?;
-        let (mut source, mut target) = (source.into_std(), target.into_std());
+        let mut target = target.into_std();
         // The kernel makes this a reflink where the file system can.
         io::copy(&mut source, &mut target)?;
         target.set_modified(metadata.modified()?.into_std())?;
     }
     Ok(())
+}
+
+/// Opens it without blocking, in case it has just been replaced by a pipe.
+pub(super) fn open_regular(root: &Dir, path: &Path) -> io::Result<std::fs::File> {
+    let no_wait = OFlags::NONBLOCK.bits().cast_signed();
+    let file =
+        root.open_with(path, OpenOptions::new().read(true).custom_flags(no_wait))?.into_std();
+    if file.metadata()?.is_file() { Ok(file) } else { Err(ErrorKind::NotFound.into()) }
 }

@@ -56,7 +56,9 @@ impl Mirrors {
         let _fetching = lock.lock().await;
         // A pin is set only once its commit is whole. Pins also tell the remote what to leave out.
         let pin = format!("refs/pinned/{}", source.revision);
-        if mirror.join(&pin).exists() {
+        if std::fs::read_to_string(mirror.join(&pin))
+            .is_ok_and(|pinned| pinned.trim() == source.revision.as_str())
+        {
             return Ok(());
         }
         if !mirror.join("HEAD").exists() {

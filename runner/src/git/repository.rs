@@ -1,6 +1,7 @@
 //! A run's own repository: its snapshots, the folders checked out from them, and what it pushes.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -54,7 +55,46 @@ impl Repository {
         folders::create_private(folder)?;
         let git = Git::new(&self.folder).work_tree(folder, index);
         git.run(&["read-tree", "--reset", "-u", tree.as_str()]).await?;
+        if folder.join(".gitmodules").exists() {
+            fs::write(index.with_extension(super::snapshot::HAS_SUBMODULES), "")?;
+        }
         self.furnish(&folder.join(".git"), index).context("cannot create the workspace's `.git`")
+    }
+
+    /// Puts a folder that `check_out` made back to `tree`. Ignored files stay.
+    pub async fn reset(&self, tree: &ObjectId, folder: &Path, index: &Path) -> anyhow::Result<()> {
+        let _ = fs::remove_file(index.with_extension("lock"));
+        let _ = fs::remove_file(folder.join(".git"));
+        folders::remove(folder.join(".git")).await?;
+        self.check_out(tree, folder, index).await?;
+        Git::new(&self.folder).work_tree(folder, index).run(&["clean", "-ffdq"]).await.map(drop)
+    }
+
+    /// Packs the objects of `new` that `known` do not have, into `folder`. Returns its id and file.
+    pub async fn pack(
+        &self,
+        new: &ObjectId,
+        known: &[&ObjectId],
+        folder: &Path,
+    ) -> anyhow::Result<(ObjectId, PathBuf)> {
+        let revisions = known
+            .iter()
+            .fold(format!("{new}\n"), |revisions, known| format!("{revisions}^{known}\n"));
+        let base = folder.join("new").display().to_string();
+        let pack = ["pack-objects", "--quiet", "--revs", "--window=0", "--", &base];
+        let id = Git::new(&self.folder).input(revisions.into_bytes()).object_id(&pack).await?;
+        Ok((id.clone(), format!("{base}-{id}.pack").into()))
+    }
+
+    /// Where a stored pack must be put for `index_pack`.
+    pub fn pack_file(&self, pack: &ObjectId) -> PathBuf {
+        self.folder.join(format!("objects/pack/pack-{pack}.pack"))
+    }
+
+    pub async fn index_pack(&self, pack: &ObjectId) -> anyhow::Result<()> {
+        let file = self.pack_file(pack);
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o644))?;
+        Git::new(&self.folder).run(&["index-pack", &file.display().to_string()]).await.map(drop)
     }
 
     fn furnish(&self, git: &Path, index: &Path) -> std::io::Result<()> {

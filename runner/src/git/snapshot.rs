@@ -3,16 +3,24 @@
 //! `git add` and `git status` would run a nested repository's filters, which an agent can plant.
 //! So the changed paths are listed by commands that run nothing, and given to `update-index`.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
 use zeroshot_protocol::ids::ObjectId;
 
 use super::Repository;
 use super::command::{Git, items};
+use super::ignored::open_regular;
 
 const EMPTY_BLOB: &str = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391";
+const MOST_INDEX_BYTES: u64 = 256 << 20;
+/// The extension of a mark beside the index, which spares other workspaces a listing.
+pub(super) const HAS_SUBMODULES: &str = "has-submodules";
 const PLACEHOLDER: &[u8] = b".zeroshot-placeholder";
 
 struct Index<'a> {
@@ -28,14 +36,16 @@ impl Repository {
         let _ = std::fs::remove_file(index.with_extension("lock"));
         let index = Index { repository: &self.folder, folder, file: index };
         index.update_tracked().await?;
+        index.drop_replaced_submodules().await?;
         index.add_untracked().await?;
+        index.follow_staging().await?;
         index.git().object_id(&["write-tree"]).await
     }
 }
 
 impl Index<'_> {
     async fn update_tracked(&self) -> anyhow::Result<()> {
-        let changes = ["diff-files", "-z", "--name-status", "--ignore-submodules=all"];
+        let changes = ["diff-files", "-z", "--name-status", "--ignore-submodules=dirty"];
         let changes = self.git().run(&changes).await?;
         let changes: Vec<_> = items(&changes).collect();
         let changes = changes.chunks_exact(2).map(|pair| (pair[0], pair[1]));
@@ -48,8 +58,51 @@ impl Index<'_> {
 
     /// Git calls a pipe or a socket in a file's place modified, and then refuses to read it.
     fn is_storable(&self, path: &[u8]) -> bool {
-        let metadata = self.folder.join(OsStr::from_bytes(path)).symlink_metadata();
-        !metadata.is_ok_and(|metadata| !metadata.is_file() && !metadata.is_symlink())
+        let kind = self.full(path).symlink_metadata().map(|metadata| metadata.file_type());
+        kind.is_ok_and(|kind| kind.is_file() || kind.is_symlink() || kind.is_dir())
+    }
+
+    /// Git takes ordinary files in a submodule's folder for a submodule that is not checked out.
+    async fn drop_replaced_submodules(&self) -> anyhow::Result<()> {
+        if !self.file.with_extension(HAS_SUBMODULES).exists() {
+            return Ok(());
+        }
+        let entries = self.git().run(&["ls-files", "-z", "--stage"]).await?;
+        let submodules = items(&entries).filter(|entry| entry.starts_with(b"160000 "));
+        let paths = submodules.filter_map(|entry| entry.splitn(2, |byte| *byte == b'\t').nth(1));
+        let replaced = paths.filter(|path| {
+            let folder = self.full(path);
+            !folder.join(".git").exists()
+                && folder.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+        });
+        self.update("--force-remove", replaced.collect::<Vec<_>>().into_iter()).await
+    }
+
+    /// An ignored file is part of the work while the agent's own index has it, as with Git: from
+    /// the base or `git add --force`, until `git rm --cached`. Only paths are taken from that index.
+    async fn follow_staging(&self) -> anyhow::Result<()> {
+        let copy = self.file.with_extension("agent");
+        let root = Dir::open_ambient_dir(self.folder, ambient_authority())?;
+        let Ok(index) = open_regular(&root, ".git/index".as_ref()) else {
+            return Ok(());
+        };
+        std::io::copy(&mut index.take(MOST_INDEX_BYTES), &mut std::fs::File::create(&copy)?)?;
+        let list = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
+        let theirs = Git::new(self.repository).work_tree(self.folder, &copy).run(&list);
+        let (Ok(theirs), ours) = tokio::join!(theirs, self.git().run(&list)) else {
+            return Ok(());
+        };
+        let ours = ours?;
+        let [theirs, ours] =
+            [&theirs, &ours].map(|listing| items(listing).collect::<BTreeSet<_>>());
+        self.update("--force-remove", ours.difference(&theirs)).await?;
+        let is_plain_file = |path: &&[u8]| {
+            let file = self.full(path);
+            file.is_file()
+                && file.canonicalize().is_ok_and(|real| real.as_os_str() == file.as_os_str())
+        };
+        let forced: Vec<_> = theirs.difference(&ours).copied().filter(is_plain_file).collect();
+        self.update("--add", forced.into_iter()).await
     }
 
     /// Git lists a nested repository as `name/` and does not look inside, unless the index has
@@ -87,6 +140,10 @@ impl Index<'_> {
             self.git().input(paths).run(&update).await?;
         }
         Ok(())
+    }
+
+    fn full(&self, path: &[u8]) -> PathBuf {
+        self.folder.join(OsStr::from_bytes(path))
     }
 
     fn git(&self) -> Git {

@@ -116,3 +116,55 @@ async fn a_copy_has_the_very_bytes_and_the_ignored_files_and_follows_no_link() {
     assert_eq!(scene.shell(listing), "deps/empty d,deps/lib f,deps/link l,out/a.o f");
     assert_eq!(scene.shell("find ../elsewhere/copy/deps/lib -printf '%m %TY'"), "755 2001");
 }
+
+#[tokio::test]
+async fn an_ignored_file_is_recorded_only_while_the_agent_has_it_staged() {
+    let scene = Scene::new().await;
+    assert_eq!(scene.after("mkdir dist; touch dist/left").await, "100644 dist/left");
+    let script = "echo dist > .gitignore; touch dist/kept; git add -f dist/kept";
+    assert_eq!(scene.after(script).await, "100644 .gitignore,100644 dist/kept");
+    assert_eq!(scene.after("git rm -q --cached dist/kept").await, "100644 .gitignore");
+    assert_eq!(scene.after("echo junk > .git/index").await, "100644 .gitignore");
+    assert_eq!(scene.after("rm .git/index; mkfifo .git/index").await, "100644 .gitignore");
+}
+
+#[tokio::test]
+async fn a_submodule_can_be_left_moved_removed_or_replaced() {
+    let scene = Scene::new().await;
+    let tree = scene.shell(&format!(
+        "export GIT_DIR=../git; file=$(git hash-object -w /dev/null); cd ..; rm -r work index; mkdir work; cd work
+         (printf '100644 blob %s\\t.gitmodules\\n' $file; printf '160000 commit {}\\t%s\\n' a b c d) | git mktree",
+        "1".repeat(40)
+    ));
+    scene
+        .repository
+        .check_out(&tree.parse().unwrap(), &scene.path("work"), &scene.path("index"))
+        .await
+        .unwrap();
+    assert_eq!(scene.snapshot().await.as_str(), tree);
+    let script = "MARK=$PWD/../ran; rmdir b; touch c/file; cd d; git init -q; touch file; git add .
+        git -c user.name=t -c user.email=t@example.invalid commit -qm x
+        git config core.fsmonitor \"touch $MARK\"; echo dirty > file";
+    assert_eq!(scene.after(script).await, "100644 .gitmodules,160000 a,100644 c/file,160000 d");
+    let moved =
+        scene.shell(&format!("git --git-dir ../git rev-parse {}:d", scene.snapshot().await));
+    assert_eq!(moved, scene.shell("git -C d rev-parse HEAD"));
+    assert!(!scene.path("ran").exists());
+}
+
+#[tokio::test]
+async fn packs_rebuild_a_workspace_elsewhere_and_a_reset_undoes_all_but_ignored_files() {
+    let (here, there) = (Scene::new().await, Scene::new().await);
+    let mut earlier = here.snapshot().await;
+    for script in ["echo deps > .gitignore; mkdir src; echo 1 > src/a", "echo 2 > b"] {
+        here.shell(script);
+        let tree = here.snapshot().await;
+        let (pack, file) = here.repository.pack(&tree, &[&earlier], &here.path("")).await.unwrap();
+        fs::rename(file, there.repository.pack_file(&pack)).unwrap();
+        there.repository.index_pack(&pack).await.unwrap();
+        earlier = tree;
+    }
+    there.shell("echo spoilt > b; touch deps extra .git/index.lock; git init -q nested");
+    there.repository.reset(&earlier, &there.path("work"), &there.path("index")).await.unwrap();
+    assert_eq!(there.shell("git add .; cat src/a b; LC_ALL=C ls"), "1\n2\nb\ndeps\nsrc");
+}

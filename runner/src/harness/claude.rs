@@ -1,10 +1,15 @@
 //! Claude Code.
 
+use std::time::Duration;
+
 use serde_json::Value;
 use zeroshot_protocol::plan::Provider;
 use zeroshot_protocol::status::Tokens;
 
-use super::{Adapter, Event, Request, count, schema, text, words};
+use zeroshot_protocol::time::Timestamp;
+
+use super::setback::{MOST_OWN_RETRIES, SHORTEST_PARKING};
+use super::{Adapter, Cause, Event, Request, Setback, count, schema, text, words};
 use crate::job::Launch;
 
 pub const ADAPTER: Adapter = Adapter { launch, events, is_strict: false };
@@ -26,6 +31,8 @@ fn launch(request: Request) -> Launch {
         false => "--dangerously-skip-permissions",
     }));
     let mut added = vec![("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".to_owned())];
+    // Otherwise it gives up on a long `retry-after`, and never says how long that was.
+    added.push(("CLAUDE_CODE_RETRY_WATCHDOG", "1".into()));
     if !request.trusts_workspace {
         // Safe mode alone still applies `env` from the settings, where a base URL can be planted.
         command.extend(["--setting-sources".into(), String::new()]);
@@ -46,12 +53,18 @@ fn events(line: &Value) -> Vec<Event> {
     let blocks = line["message"]["content"].as_array().into_iter().flatten();
     match (line["type"].as_str(), line["subtype"].as_str()) {
         (Some("system"), Some("init")) => vec![Event::Started(text(&line["session_id"]))],
-        (Some("system"), Some("api_retry")) => vec![Event::Notice(format!(
-            "The model call failed ({}); retry {} of {}.",
-            text(&line["error"]),
-            line["attempt"],
-            line["max_retries"],
-        ))],
+        (Some("system"), Some("api_retry")) => vec![retry(line)],
+        (Some("rate_limit_event"), _) if line["rate_limit_info"]["status"] == "rejected" => {
+            let seconds = line["rate_limit_info"]["resetsAt"].as_u64().map(Duration::from_secs);
+            seconds
+                .map(|seconds| Event::LimitResetsAt(Timestamp(0).plus(seconds)))
+                .into_iter()
+                .collect()
+        }
+        (Some("assistant"), _) if line["error"] == "authentication_failed" => {
+            let message = blocks.map(|block| text(&block["text"])).collect();
+            vec![Event::SetBack(Setback { cause: Cause::Credentials, message, reset_in: None })]
+        }
         // Each text comes twice, here in pieces and later whole.
         (Some("stream_event"), _) => match line["event"]["type"].as_str() {
             Some("content_block_delta") => vec![Event::Text(text(&line["event"]["delta"]["text"]))],
@@ -62,6 +75,25 @@ fn events(line: &Value) -> Vec<Event> {
         (Some("user"), _) => blocks.filter_map(tool_result).collect(),
         (Some("result"), _) => result(line),
         _ => Vec::new(),
+    }
+}
+
+fn retry(line: &Value) -> Event {
+    let status = line["error_status"].as_u64();
+    let message = status.map_or("no connection".into(), |status| {
+        format!("{} (HTTP {status})", text(&line["error"]))
+    });
+    let (attempt, delay) =
+        (count(&line["attempt"]), Duration::from_millis(count(&line["retry_delay_ms"])));
+    // Its own first pauses are short, so a long one is the provider's.
+    let reset_in = Some(delay).filter(|delay| *delay >= SHORTEST_PARKING);
+    match status.map_or(Some(Cause::Outage), Cause::of_status) {
+        Some(cause)
+            if cause == Cause::Credentials || reset_in.is_some() || attempt > MOST_OWN_RETRIES =>
+        {
+            Event::SetBack(Setback { cause, message, reset_in })
+        }
+        _ => Event::Notice(format!("The model call failed: {message}. Trying again.")),
     }
 }
 
@@ -98,7 +130,11 @@ fn result(line: &Value) -> Vec<Event> {
     let ending = if line["subtype"] == "error_max_structured_output_retries" {
         vec![Event::Answered(Err(detail)), Event::Completed]
     } else if line["is_error"] != false {
-        vec![Event::Failed(detail)]
+        let has_no_connection = (line["terminal_reason"] == "api_error").then_some(Cause::Outage);
+        vec![match line["api_error_status"].as_u64().map_or(has_no_connection, Cause::of_status) {
+            Some(cause) => Event::SetBack(Setback { cause, message: detail, reset_in: None }),
+            None => Event::Failed(detail),
+        }]
     } else {
         let none = || format!("no answer was given through the {ANSWER_TOOL} tool");
         let answer = line.get("structured_output").cloned().ok_or_else(none);

@@ -5,7 +5,8 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::plan::Provider;
 use zeroshot_protocol::status::Tokens;
 
-use super::{Adapter, Event, Request, count, schema, text, words};
+use super::setback::MOST_OWN_RETRIES;
+use super::{Adapter, Cause, Event, Request, Setback, count, schema, text, words};
 use crate::job::Launch;
 
 pub const ADAPTER: Adapter = Adapter { launch, events, is_strict: true };
@@ -85,11 +86,48 @@ fn events(line: &Value) -> Vec<Event> {
         }
         // These can be mere warnings. Only `turn.failed` is a failure.
         ("item.completed", "error") => vec![Event::Notice(text(&item["message"]))],
-        ("error", _) => vec![Event::Notice(text(&line["message"]))],
-        ("turn.failed", _) => vec![Event::Failed(text(&line["error"]["message"]))],
+        ("error", _) => vec![notice(text(&line["message"]))],
+        ("turn.failed", _) => {
+            let message = text(&line["error"]["message"]);
+            vec![match cause(&message) {
+                Some(cause) => Event::SetBack(Setback { cause, message, reset_in: None }),
+                None => Event::Failed(message),
+            }]
+        }
         ("turn.completed", _) => vec![Event::UsedInAll(tokens(&line["usage"])), Event::Completed],
         _ => Vec::new(),
     }
+}
+
+/// Codex would sit out a rate limit in silence, without saying for how long, so we take that over.
+fn notice(message: String) -> Event {
+    let attempt = number_after(&message, "Reconnecting... ").unwrap_or_default();
+    match cause(&message) {
+        Some(cause) if cause != Cause::Outage || attempt > MOST_OWN_RETRIES => {
+            Event::SetBack(Setback { cause, message, reset_in: None })
+        }
+        _ => Event::Notice(message),
+    }
+}
+
+/// Codex gives its errors as prose only.
+fn cause(message: &str) -> Option<Cause> {
+    let message = message.to_lowercase();
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    match number_after(&message, "unexpected status ")
+        .or_else(|| number_after(&message, "last status: "))
+    {
+        Some(status) => Cause::of_status(status),
+        None if mentions(&["usage limit", "rate limit", "quota exceeded"]) => Some(Cause::Limit),
+        None => {
+            mentions(&["high demand", "at capacity", "connection failed", "stream disconnected"])
+                .then_some(Cause::Outage)
+        }
+    }
+}
+
+fn number_after(text: &str, phrase: &str) -> Option<u64> {
+    text.split_once(phrase)?.1.split(|next: char| !next.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// Codex counts cached tokens as input too; we count each token once.

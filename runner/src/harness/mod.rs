@@ -5,6 +5,7 @@ mod claude;
 mod codex;
 mod prompt;
 mod schema;
+mod setback;
 mod transcript;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,9 @@ pub use transcript::Transcript;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::plan::{Agent, Harness, Lane, Provider};
 use zeroshot_protocol::status::Tokens;
+use zeroshot_protocol::time::Timestamp;
 
+use self::setback::{Cause, Setback};
 use crate::job::Launch;
 use crate::sandbox::View;
 
@@ -61,6 +64,10 @@ pub enum Event {
     /// The turn ran to its end. An exit status of 0 alone never means that.
     Completed,
     Failed(String),
+    /// The turn is not worth going on with, whatever the CLI would try next.
+    SetBack(Setback),
+    /// When a usage limit that has been reached is lifted.
+    LimitResetsAt(Timestamp),
 }
 
 pub fn adapter(lane: Lane) -> Option<Adapter> {

@@ -7,14 +7,20 @@ const UNATTENDED: &str = "\
 This is an automated run. Nobody is watching and nobody can answer a question, so make reasonable \
 decisions yourself and finish the job in this turn. Processes that you start end when you answer.";
 
+const INTERRUPTED: &str = "\
+You were interrupted, because the model was unavailable. Your files are as you left them, and your \
+processes have ended. Go on from where you were; here is the job again.\n\n";
+
 const WRITER: &str = "\
 You work in the current folder, which is a Git checkout with no remote. The files that you leave \
-there, apart from ignored ones, are your work. They are recorded for you: do not commit or push.";
+there, apart from ignored ones, are your work. They are recorded for you: do not commit or push. \
+If an ignored file belongs to the work, stage it with `git add --force`.";
 
 const JUDGE: &str = "\
 The current folder is your own copy of the work to judge. HEAD is the commit that the run started \
-from, and the work is staged on top of it, so `git diff --cached` shows all of it. Build, run and \
-edit freely: your copy is thrown away, and no edit of yours reaches the work. The project's guidance \
+from, and the work is staged on top of it, so `git diff --cached` shows all of it. Files that Git \
+ignores are here for your convenience only: they are not part of the work, which must not need \
+hand-made ones. Build, run and edit freely: your copy is thrown away, and no edit of yours reaches the work. The project's guidance \
 for agents has not been loaded, because the work may have altered it; if there is any, read it as it \
 was, with `git show HEAD:AGENTS.md` or `git show HEAD:CLAUDE.md`.";
 
@@ -28,16 +34,18 @@ pub fn prompt(node: &Executable, turn: &Turn) -> String {
         node.answer_type()
     );
     let correction = correction.unwrap_or_default();
-    if !correction.is_empty() && turn.conversation.id.is_some() {
+    // A turn that was parked may have been stopped before its prompt was saved, so all is said again.
+    if !correction.is_empty() && turn.conversation.id.is_some() && turn.parking.is_none() {
         return correction + &answer;
     }
     let role = if node.is_verifier() { JUDGE } else { WRITER };
+    let interrupted = if turn.parking.is_some() { INTERRUPTED } else { "" };
     let instructions = node.instructions.as_ref().map_or("", |text| text.as_str().trim());
     let input = match turn.input.is_null() {
         true => String::new(),
         false => format!("# Input\n\n{:#}\n\n", turn.input),
     };
     format!(
-        "{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n{input}{correction}{answer}"
+        "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n{input}{correction}{answer}"
     )
 }

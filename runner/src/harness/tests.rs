@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::json;
-use zeroshot_protocol::ledger::{NodeError, Outcome, Report};
+use zeroshot_protocol::ledger::{Conversation, NodeError, Outcome, Report};
 
 use super::*;
 use crate::job::{Exit, Listener, Stream};
@@ -12,7 +12,9 @@ use crate::job::{Exit, Listener, Stream};
 fn hear(adapter: Adapter, name: &str, earlier: Tokens) -> (Transcript, Vec<String>) {
     let file =
         Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/transcripts/{name}.jsonl"));
-    let (mut transcript, mut said) = (Transcript::new(adapter, earlier), Vec::new());
+    let id = name.contains("resume").then(String::new);
+    let conversation = Conversation { opened_by: Default::default(), id, tokens: earlier };
+    let (mut transcript, mut said) = (Transcript::new(adapter, &conversation), Vec::new());
     for line in fs::read_to_string(file).unwrap().lines() {
         transcript.hear(Stream::Stdout, line.into(), &mut said);
     }
@@ -21,8 +23,12 @@ fn hear(adapter: Adapter, name: &str, earlier: Tokens) -> (Transcript, Vec<Strin
 
 /// What the adapter makes of the ending, before the answer is unwrapped.
 fn ending(adapter: Adapter, name: &str) -> String {
+    let (transcript, _) = hear(adapter, name, Tokens::default());
+    if let Some(setback) = transcript.setback() {
+        return format!("{:?}: {}", setback.cause, setback.message);
+    }
     // Even with the exit status 0, which is what some failures give.
-    match hear(adapter, name, Tokens::default()).0.outcome(Exit::SUCCESS, &Type::Null {}) {
+    match transcript.outcome(Exit::SUCCESS, &Type::Null {}) {
         Outcome::Failed(failure) if failure.message.contains("member `response`") => {
             "answered".into()
         }
@@ -35,14 +41,20 @@ fn ending(adapter: Adapter, name: &str) -> String {
 fn every_recorded_ending_is_told_apart() {
     let claude = [
         ("answered", "success resume cut 429-recovers partial-messages permission-denied"),
-        ("crash", "401 429 429-long 500 529 budget overflow refused resume-unknown sigterm"),
+        ("Credentials", "401"),
+        ("Limit", "429 429-long"),
+        ("Outage", "500 529 refused"),
+        ("crash", "budget overflow resume-unknown sigterm"),
         ("malformed", "prose schema-violation"),
     ];
     // Codex passes any JSON through, and the engine holds it to the node's types.
     let codex = [
         ("answered", "success success-code-mode success-unknown-model resume cut 429-recovers"),
         ("answered", "schema-violation missing-code-mode-host"),
-        ("crash", "401 429 500 529 overflow refused sigterm"),
+        ("Credentials", "401"),
+        ("Limit", "429"),
+        ("Outage", "500 529"),
+        ("crash", "overflow refused sigterm"),
         ("malformed", "prose"),
     ];
     for (harness, adapter, cases) in
@@ -93,4 +105,19 @@ fn a_strict_schema_requires_every_field_and_its_nulls_are_taken_out_again() {
     assert_eq!((required(true), required(false)), (json!(["note"]), json!([])));
     let given = json!({"response": [{"note": null}, {"note": "x"}]});
     assert_eq!(schema::unwrap(given, &answer, true), Ok(json!([{}, {"note": "x"}])));
+}
+
+#[test]
+fn a_conversation_that_the_cli_does_not_know_is_forgotten_and_no_crash() {
+    let (transcript, _) = hear(claude::ADAPTER, "claude/resume-unknown", Tokens::default());
+    assert_eq!(transcript.outcome(Exit::Status(1), &Type::Null {}), Outcome::Forgotten);
+}
+
+#[test]
+fn a_usage_limit_is_waited_out_until_its_stated_reset() {
+    let (mut transcript, _) = hear(claude::ADAPTER, "claude/429-long", Tokens::default());
+    let info = json!({"status": "rejected", "resetsAt": Timestamp::now().0 / 1000 + 7200});
+    let event = json!({"type": "rate_limit_event", "rate_limit_info": info});
+    transcript.hear(Stream::Stdout, event.to_string(), &mut Vec::new());
+    assert!((7100..=7200).contains(&transcript.setback().unwrap().reset_in.unwrap().as_secs()));
 }

@@ -2,23 +2,30 @@
 
 use serde_json::Value;
 use zeroshot_protocol::graph::Type;
-use zeroshot_protocol::ledger::{NodeError, Outcome, Report};
+use zeroshot_protocol::ledger::{Conversation, NodeError, Outcome, Report};
 use zeroshot_protocol::status::{Level, Speaker, Tokens};
 
-use super::{Adapter, Event, schema};
+use zeroshot_protocol::time::Timestamp;
+
+use super::{Adapter, Cause, Event, Setback, schema};
 use crate::feed::Said;
 use crate::job::{Exit, Listener, Stream};
 
 const MOST_TOOL_BYTES: usize = 4096;
-const MOST_TEXT_BYTES: usize = 8 << 20;
+/// Well past what is logged, so that no secret is cut in two before it is redacted.
+const MOST_TEXT_BYTES: usize = 1 << 20;
 
 pub struct Transcript {
     adapter: Adapter,
     /// What the conversation used before this turn.
     earlier: Tokens,
+    is_resumed: bool,
     text: String,
     last_stderr: String,
     has_spoken: bool,
+    has_progressed: bool,
+    setback: Option<Setback>,
+    limit_resets_at: Option<Timestamp>,
     conversation: Option<String>,
     tokens: Option<Tokens>,
     answer: Result<Value, String>,
@@ -27,13 +34,17 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    pub fn new(adapter: Adapter, earlier: Tokens) -> Self {
+    pub fn new(adapter: Adapter, conversation: &Conversation) -> Self {
         Self {
             adapter,
-            earlier,
+            earlier: conversation.tokens,
+            is_resumed: conversation.id.is_some(),
             text: String::new(),
             last_stderr: String::new(),
             has_spoken: false,
+            has_progressed: false,
+            setback: None,
+            limit_resets_at: None,
             conversation: None,
             tokens: None,
             answer: Err("no answer was given".into()),
@@ -46,11 +57,31 @@ impl Transcript {
         self.has_spoken
     }
 
+    /// Whether the agent did anything in this turn.
+    pub fn has_progressed(&self) -> bool {
+        self.has_progressed
+    }
+
+    /// What held the agent up, unless it got past that before it could be stopped.
+    pub fn setback(&self) -> Option<Setback> {
+        let mut setback = self.setback.clone().filter(|_| self.ending != Some(Ok(())))?;
+        if let (Cause::Limit, Some(at)) = (setback.cause, self.limit_resets_at) {
+            setback.reset_in = Some(at.since(Timestamp::now()))
+                .filter(|wait| !wait.is_zero())
+                .or(setback.reset_in);
+        }
+        Some(setback)
+    }
+
     pub fn outcome(&self, exit: Exit, declared: &Type) -> Outcome {
         let answer = self.answer.clone();
         let answer =
             answer.and_then(|answer| schema::unwrap(answer, declared, self.adapter.is_strict));
         match (&self.ending, answer) {
+            // Both CLIs exit with 1, before they name a conversation, when they do not know the one asked for.
+            _ if self.is_resumed && self.conversation.is_none() && exit == Exit::Status(1) => {
+                Outcome::Forgotten
+            }
             (Some(Err(failure)), _) => Outcome::failed(NodeError::Crash, failure),
             (Some(Ok(())), Err(fault)) => Outcome::failed(NodeError::Malformed, fault),
             (Some(Ok(())), Ok(answer)) if exit == Exit::SUCCESS => Outcome::Answered(answer),
@@ -63,7 +94,11 @@ impl Transcript {
     }
 
     pub fn into_report(self, outcome: Outcome) -> Report {
-        Report { conversation: self.conversation, tokens: self.tokens, ..outcome.into() }
+        // An agent that was stopped before it got anywhere has used nothing.
+        let is_unused =
+            !self.has_progressed && matches!(outcome, Outcome::Parked(_) | Outcome::Forgotten);
+        let tokens = self.tokens.or(is_unused.then(Tokens::default));
+        Report { conversation: self.conversation, tokens, ..outcome.into() }
     }
 
     fn take(&mut self, event: Event) -> Option<Said> {
@@ -76,13 +111,19 @@ impl Transcript {
                 return Some(Said::new(Level::Info, std::mem::take(&mut self.text)));
             }
             Event::ToolCalled(call) => return bounded(Level::Info, call),
-            Event::ToolAnswered(result) => return bounded(Level::Debug, result),
+            Event::ToolAnswered(result) => {
+                self.has_progressed = true;
+                return bounded(Level::Debug, result);
+            }
             Event::Notice(notice) => return bounded(Level::Error, notice),
             Event::Used(tokens) => self.tokens = Some(tokens),
             Event::UsedInAll(tokens) => self.tokens = Some(tokens.minus(self.earlier)),
             Event::Answered(answer) => self.answer = answer,
             Event::Completed => self.ending = Some(Ok(())),
             Event::Failed(failure) => self.ending = Some(Err(failure)),
+            // What follows the first is only the CLI's account of giving up.
+            Event::SetBack(setback) => drop(self.setback.get_or_insert(setback)),
+            Event::LimitResetsAt(at) => self.limit_resets_at = Some(at),
         }
         None
     }
@@ -91,6 +132,10 @@ impl Transcript {
 impl Listener for Transcript {
     fn speaker(&self) -> Speaker {
         Speaker::Agent
+    }
+
+    fn has_heard_enough(&self) -> bool {
+        self.setback.is_some()
     }
 
     fn hear(&mut self, stream: Stream, line: String, said: &mut Vec<Said>) {

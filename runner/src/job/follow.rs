@@ -1,23 +1,28 @@
 //! Follows a started job to its end: output to the log, and a stop when it is due.
 //!
 //! It always reads from the start, so that a listener sees the whole output after a restart too,
-//! and logs only what lies past the offsets already committed.
+//! and logs only what lies past the offsets already committed. Times come from the job's files,
+//! so they hold across a restart as well.
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::ledger::{Offsets, TurnId};
-use zeroshot_protocol::status::Speaker;
-use zeroshot_protocol::time::Timestamp;
+use zeroshot_protocol::status::{Level, Speaker};
 
 use super::tail::{Line, Tail};
-use super::{Exit, Job, Role, STDERR, STDOUT, Watcher, recorded_exit};
+use super::{EXIT, Exit, Job, Role, STARTED, STDERR, STDOUT, Watcher, recorded_exit};
 use crate::feed::{Feed, Said};
 use crate::sandbox::Sandbox;
 
-const MOST_OUTPUT_BYTES: u64 = 1 << 30;
+/// Raw output stays on disk until its job ends.
+const MOST_OUTPUT_BYTES: u64 = 4 << 30;
+/// A stop does not wait for more unread output than this.
+const MOST_BACKLOG_BYTES: u64 = 1 << 20;
+pub const FLOODED: &str = "it wrote more than 4 GiB of output";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
@@ -31,14 +36,20 @@ pub trait Listener: Send {
 
     /// Takes one line, and adds to `said` what the log should show for it.
     fn hear(&mut self, stream: Stream, line: String, said: &mut Vec<Said>);
+
+    /// Whether what it heard means that the job should be stopped now.
+    fn has_heard_enough(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum End {
+    /// By itself, or because the listener had heard enough.
     Exited(Exit),
     TimedOut,
+    FellSilent,
     Cancelled,
-    /// It wrote more than 1 GiB.
     Flooded,
 }
 
@@ -47,70 +58,145 @@ pub struct Follower<'a> {
     pub watcher: &'a Arc<Watcher>,
     pub feed: &'a Feed,
     pub job: &'a Job,
-    pub deadline: Option<Timestamp>,
+    pub timeout: Option<Duration>,
+    /// How long it may write nothing.
+    pub silence: Option<Duration>,
     pub cancel: &'a CancellationToken,
-    /// A node's turn, and how much of its output is in the log already.
-    pub logged: Option<(TurnId, Offsets)>,
+    pub turn: Option<TurnId>,
+    /// How much of the output is in the log already.
+    pub logged: &'a mut Offsets,
 }
 
+type Tails = [(Stream, Tail); 2];
+
 impl Follower<'_> {
-    pub async fn follow(mut self, listener: &mut dyn Listener) -> anyhow::Result<End> {
-        let (job, cancel) = (self.job, self.cancel);
-        let watch = self.watcher.watch(&job.folder).context("cannot watch the job's output")?;
+    /// Returns how the job ended, and how long it ran.
+    pub async fn follow(mut self, listener: &mut dyn Listener) -> anyhow::Result<(End, Duration)> {
+        let (job, sandbox) = (self.job, self.sandbox);
+        let started_at = job.written_at(STARTED).unwrap_or_else(SystemTime::now);
         let open = |name| Tail::open(&job.file(name)).context("cannot read the job's output");
         let mut tails = [(Stream::Stdout, open(STDOUT)?), (Stream::Stderr, open(STDERR)?)];
+        let end = match self.watch(&mut tails, listener, started_at).await? {
+            Some(end @ End::Exited(_)) => end,
+            Some(end) => sandbox.stop(job).await.map(|()| end)?,
+            None => End::Exited(sandbox.stop(job).await.and(sandbox.wait(job).await)?),
+        };
+        let is_flooded = self.is_flooded();
+        let is_wanted = matches!(end, End::Exited(_)) && !is_flooded;
+        self.drain(&mut tails, listener, if is_wanted { u64::MAX } else { MOST_BACKLOG_BYTES })
+            .await?;
+        // It may have ended while no server was watching, before its limit or after.
+        let ended_at = job.written_at(EXIT).unwrap_or_else(SystemTime::now);
+        let end = match (end, self.limit(started_at)) {
+            (End::Exited(Exit::Lost) | End::Cancelled, _) => end,
+            _ if is_flooded => End::Flooded,
+            (_, Some((due, overdue))) if ended_at > due => overdue,
+            _ => end,
+        };
+        Ok((end, ended_at.duration_since(started_at).unwrap_or_default()))
+    }
+
+    /// Passes output on until the job ends or must be stopped.
+    async fn watch(
+        &mut self,
+        tails: &mut Tails,
+        listener: &mut dyn Listener,
+        started_at: SystemTime,
+    ) -> anyhow::Result<Option<End>> {
+        let (job, cancel) = (self.job, self.cancel);
+        let watch = self.watcher.watch(&job.folder).context("cannot watch the job's output")?;
         let mut exited = pin!(self.sandbox.wait(job));
-        let mut due = pin!(until(self.deadline));
+        let mut limit = self.limit(started_at);
         let mut is_behind = true;
-        let end = loop {
+        loop {
+            let left =
+                limit.map(|(due, _)| due.duration_since(SystemTime::now()).unwrap_or_default());
             tokio::select! {
                 biased;
-                exit = &mut exited => break End::Exited(exit?),
-                () = cancel.cancelled() => break End::Cancelled,
-                () = &mut due => break End::TimedOut,
+                exit = &mut exited => return Ok(Some(End::Exited(exit?))),
+                () = cancel.cancelled() => return Ok(Some(End::Cancelled)),
+                () = sleep(left) => {
+                    // Output since may have moved it.
+                    let earlier = std::mem::replace(&mut limit, self.limit(started_at));
+                    if limit == earlier {
+                        let is_in_time = job.written_at(EXIT).is_some_and(|at| limit.is_some_and(|(due, _)| at <= due));
+                        return Ok(limit.filter(|_| !is_in_time).map(|(_, overdue)| overdue));
+                    }
+                }
                 () = watch.changed() => {}
                 () = tokio::task::yield_now(), if is_behind => {}
             }
-            is_behind = self.read(&mut tails, listener).await?;
-            if is_flooded(&tails) {
-                break End::Flooded;
+            is_behind = self.read(tails, listener).await?;
+            if is_behind && self.is_flooded() {
+                return Ok(Some(End::Flooded));
+            }
+            if listener.has_heard_enough() {
+                return Ok(None);
             }
             // The hook's own process is done, and its sandbox lives on for the services.
             if job.role == Role::Startup
                 && let Some(exit) = recorded_exit(&job.folder)
             {
-                break End::Exited(exit);
+                return Ok(Some(End::Exited(exit)));
             }
-        };
-        if !matches!(end, End::Exited(_)) {
-            self.sandbox.stop(job).await?;
         }
-        self.drain(&mut tails, listener).await?;
-        Ok(if is_flooded(&tails) { End::Flooded } else { end })
     }
 
-    /// Reads what the files hold now, and no more: a service may go on writing.
+    /// When the job must have ended, and what it is called if it has not.
+    fn limit(&self, started_at: SystemTime) -> Option<(SystemTime, End)> {
+        let written = [STDOUT, STDERR].into_iter().filter_map(|name| self.job.written_at(name));
+        let heard_at = written.fold(started_at, SystemTime::max);
+        let limits =
+            [(started_at, self.timeout, End::TimedOut), (heard_at, self.silence, End::FellSilent)];
+        let limits = limits
+            .into_iter()
+            .filter_map(|(from, allowed, end)| Some((from.checked_add(allowed?)?, end)));
+        limits.min_by_key(|(due, _)| *due)
+    }
+
+    /// Reads up to `most_bytes` of what each file holds now, and no more: a service may go on writing.
     async fn drain(
         &mut self,
-        tails: &mut [(Stream, Tail); 2],
+        tails: &mut Tails,
         listener: &mut dyn Listener,
+        most_bytes: u64,
     ) -> anyhow::Result<()> {
-        let length = |name| self.job.file(name).metadata().map(|metadata| metadata.len());
-        let lengths = [length(STDOUT)?, length(STDERR)?];
-        while tails.iter().zip(lengths).any(|((_, tail), length)| tail.position < length)
-            && !is_flooded(tails)
-            && self.read(tails, listener).await?
-        {}
-        for (stream, tail) in tails {
-            self.pass_on(*stream, tail.rest().into_iter().collect(), listener).await;
+        for ((stream, tail), name) in tails.iter_mut().zip([STDOUT, STDERR]) {
+            let length = self.length(name);
+            let last = length.min(tail.position.saturating_add(most_bytes));
+            while tail.position < last
+                && let Some(lines) = tail.read().context("cannot read the job's output")?
+            {
+                self.pass_on(*stream, lines, listener).await;
+                tokio::task::yield_now().await;
+            }
+            if tail.position < length {
+                let mark = Said::new(
+                    Level::Error,
+                    "[cut] It was stopped, and the rest of its output is left out.",
+                );
+                self.feed
+                    .log(Speaker::Engine, vec![mark], self.turn.map(|turn| (turn, *self.logged)))
+                    .await;
+            } else {
+                self.pass_on(*stream, tail.rest().into_iter().collect(), listener).await;
+            }
         }
         Ok(())
+    }
+
+    fn is_flooded(&self) -> bool {
+        self.length(STDOUT).saturating_add(self.length(STDERR)) > MOST_OUTPUT_BYTES
+    }
+
+    fn length(&self, name: &str) -> u64 {
+        self.job.file(name).metadata().map_or(0, |metadata| metadata.len())
     }
 
     /// Passes on one chunk of each file, and says whether there was any.
     async fn read(
         &mut self,
-        tails: &mut [(Stream, Tail); 2],
+        tails: &mut Tails,
         listener: &mut dyn Listener,
     ) -> anyhow::Result<bool> {
         let mut found = false;
@@ -124,11 +210,9 @@ impl Follower<'_> {
     }
 
     async fn pass_on(&mut self, stream: Stream, lines: Vec<Line>, listener: &mut dyn Listener) {
-        let mut none = 0;
-        let logged = match (&mut self.logged, stream) {
-            (Some((_, offsets)), Stream::Stdout) => &mut offsets.stdout,
-            (Some((_, offsets)), Stream::Stderr) => &mut offsets.stderr,
-            (None, _) => &mut none,
+        let logged = match stream {
+            Stream::Stdout => &mut self.logged.stdout,
+            Stream::Stderr => &mut self.logged.stderr,
         };
         let mut said = Vec::new();
         for line in lines {
@@ -138,17 +222,14 @@ impl Follower<'_> {
             }
             *logged = line.end.max(*logged);
         }
-        self.feed.log(listener.speaker(), said, self.logged).await;
+        self.feed.log(listener.speaker(), said, self.turn.map(|turn| (turn, *self.logged))).await;
     }
 }
 
-fn is_flooded(tails: &[(Stream, Tail); 2]) -> bool {
-    tails.iter().map(|(_, tail)| tail.position).sum::<u64>() > MOST_OUTPUT_BYTES
-}
-
-pub async fn until(deadline: Option<Timestamp>) {
-    match deadline {
-        Some(deadline) => tokio::time::sleep(deadline.since(Timestamp::now())).await,
+/// For ever, if there is no duration.
+pub async fn sleep(duration: Option<Duration>) {
+    match duration {
+        Some(duration) => tokio::time::sleep(duration).await,
         None => std::future::pending().await,
     }
 }

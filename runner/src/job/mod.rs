@@ -8,10 +8,12 @@ mod watch;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::Context;
-pub use follow::{End, Follower, Listener, Stream, until};
+pub use follow::{End, FLOODED, Follower, Listener, Stream, sleep};
 pub use watch::Watcher;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::plan::Size;
@@ -23,10 +25,14 @@ pub const STDOUT: &str = "stdout";
 pub const STDERR: &str = "stderr";
 /// A further input, for a program that wants one in a file.
 pub const ATTACHMENT: &str = "attachment";
-/// Made when the process is started.
+/// Empty until the sandbox launches the process, which it does only while this is empty.
 pub const STARTED: &str = "started";
 /// Empty until the sandbox writes an exit status to it.
 pub const EXIT: &str = "exit";
+
+/// With less free space than this, some write has probably failed.
+const FULL_BYTES: u64 = 1 << 20;
+const LEAST_BYTES_TO_START: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -34,6 +40,17 @@ pub enum Role {
     /// What it starts stays up until the run ends.
     Startup,
     Node,
+}
+
+impl Role {
+    /// A run has one job for each hook, named after it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Setup => "setup",
+            Self::Startup => "startup",
+            Self::Node => "node",
+        }
+    }
 }
 
 pub struct Job {
@@ -61,11 +78,19 @@ pub struct Launch {
     pub attachment: String,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    NotStarted,
+    Running,
+    Ended(Exit),
+}
+
 /// How a job's process ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     /// As a shell gives it: 127 for a missing program, 128 plus the number of a fatal signal.
     Status(i64),
+    OutOfMemory,
     /// It was started, and has neither a process nor a status, as after a reboot.
     Lost,
 }
@@ -78,8 +103,11 @@ impl Exit {
 impl std::fmt::Display for Exit {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
+            Self::OutOfMemory => {
+                formatter.write_str("was killed for running out of memory; raise the plan's `size`")
+            }
             Self::Status(137) => formatter.write_str(
-                "was killed (status 137); if it ran out of memory, raise the plan's `size`",
+                "was killed (status 137), perhaps because the machine ran out of memory",
             ),
             Self::Status(status) => write!(formatter, "exited with status {status}"),
             Self::Lost => formatter.write_str("vanished without an exit status"),
@@ -92,12 +120,42 @@ impl Job {
         self.folder.join(name)
     }
 
+    /// When one of its files was last written, if anything was.
+    pub fn written_at(&self, name: &str) -> Option<SystemTime> {
+        self.file(name).metadata().ok().filter(|metadata| metadata.len() > 0)?.modified().ok()
+    }
+
+    /// How it stands when it has no process.
+    pub fn state_at_rest(&self) -> State {
+        match self.written_at(STARTED) {
+            Some(_) => State::Ended(recorded_exit(&self.folder).unwrap_or(Exit::Lost)),
+            None => State::NotStarted,
+        }
+    }
+
+    /// On a full disk, an ended job's files may be cut short whatever its status says. Emptying
+    /// the exit file needs no space, and makes the job lost for good.
+    pub fn disown_if_disk_is_full(&self) -> bool {
+        self.free_bytes() < FULL_BYTES && fs::write(self.file(EXIT), "").is_ok()
+    }
+
+    fn free_bytes(&self) -> u64 {
+        let disk = rustix::fs::statvfs(&self.folder).ok().filter(|disk| disk.f_blocks > 0);
+        disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     /// Makes the folder afresh, for a job that has not started.
     pub async fn lay_out(&self, launch: &Launch) -> anyhow::Result<()> {
         folders::remove(self.folder.clone()).await?;
         folders::create_private(&self.folder)?;
+        if self.free_bytes() < LEAST_BYTES_TO_START {
+            return Err(io::Error::from(rustix::io::Errno::NOSPC))
+                .context("the target's storage is full");
+        }
         let inputs = [(STDIN, launch.stdin.as_str()), (ATTACHMENT, &launch.attachment)];
-        for (name, content) in inputs.into_iter().chain([(STDOUT, ""), (STDERR, ""), (EXIT, "")]) {
+        for (name, content) in
+            inputs.into_iter().chain([STDOUT, STDERR, STARTED, EXIT].map(|name| (name, "")))
+        {
             let file = self.file(name);
             fs::write(&file, content)
                 .with_context(|| format!("cannot write {}", file.display()))?;
@@ -108,19 +166,7 @@ impl Job {
 
 /// The status in a job's exit file, once it is there whole.
 pub fn recorded_exit(folder: &Path) -> Option<Exit> {
-    use std::io::Read;
     let mut text = String::new();
     fs::File::open(folder.join(EXIT)).ok()?.take(32).read_to_string(&mut text).ok()?;
     text.strip_suffix('\n')?.parse().ok().map(Exit::Status)
-}
-
-impl Role {
-    /// A run has one job for each hook, named after it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Setup => "setup",
-            Self::Startup => "startup",
-            Self::Node => "node",
-        }
-    }
 }

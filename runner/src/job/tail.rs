@@ -7,16 +7,15 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-const CHUNK_BYTES: u64 = 128 << 10;
-const MOST_LINE_BYTES: usize = 8 << 20;
-const OVERLONG: &str = "[a line of more than 8 MiB was left out]";
+const CHUNK_BYTES: u64 = 32 << 10;
+/// The rest of a longer line is dropped. No answer fills such a line, and the log shows far less.
+const MOST_LINE_BYTES: usize = 4 << 20;
 
 pub struct Tail {
     file: File,
     /// How much has been read, the unfinished line included.
     pub position: u64,
     unfinished: Vec<u8>,
-    is_overlong: bool,
 }
 
 pub struct Line {
@@ -29,7 +28,7 @@ impl Tail {
     pub fn open(path: &Path) -> io::Result<Self> {
         let no_follow = OFlags::NOFOLLOW.bits().cast_signed();
         let file = File::options().read(true).custom_flags(no_follow).open(path)?;
-        Ok(Self { file, position: 0, unfinished: Vec::new(), is_overlong: false })
+        Ok(Self { file, position: 0, unfinished: Vec::new() })
     }
 
     /// The lines that the next chunk completes, or `None` if there is nothing new.
@@ -41,10 +40,9 @@ impl Tail {
         let mut lines = Vec::new();
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             self.position += piece.len() as u64;
-            self.is_overlong |= self.unfinished.len() + piece.len() > MOST_LINE_BYTES;
-            if !self.is_overlong {
-                self.unfinished.extend(piece.strip_suffix(b"\n").unwrap_or(piece));
-            }
+            let text = piece.strip_suffix(b"\n").unwrap_or(piece);
+            self.unfinished
+                .extend(&text[..text.len().min(MOST_LINE_BYTES - self.unfinished.len())]);
             if piece.ends_with(b"\n") {
                 lines.push(self.take_line());
             }
@@ -54,16 +52,12 @@ impl Tail {
 
     /// A last line that the writer never finished.
     pub fn rest(&mut self) -> Option<Line> {
-        (self.is_overlong || !self.unfinished.is_empty()).then(|| self.take_line())
+        (!self.unfinished.is_empty()).then(|| self.take_line())
     }
 
     fn take_line(&mut self) -> Line {
         let bytes = std::mem::take(&mut self.unfinished);
-        let text = match std::mem::take(&mut self.is_overlong) {
-            true => OVERLONG.into(),
-            false => String::from_utf8_lossy(&bytes).into_owned(),
-        };
-        Line { text, end: self.position }
+        Line { text: String::from_utf8_lossy(&bytes).into_owned(), end: self.position }
     }
 }
 
@@ -90,11 +84,11 @@ mod tests {
     }
 
     #[test]
-    fn an_overlong_line_is_left_out_and_the_next_is_kept() {
+    fn an_overlong_line_is_cut_and_the_next_is_kept() {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(&vec![b'x'; MOST_LINE_BYTES + 1]).unwrap();
         file.write_all(b"\nnext\n").unwrap();
         let lines = drain(&mut Tail::open(file.path()).unwrap());
-        assert_eq!([&lines[0].0, &lines[1].0], [OVERLONG, "next"]);
+        assert_eq!((lines[0].0.len(), lines[1].0.as_str()), (MOST_LINE_BYTES, "next"));
     }
 }

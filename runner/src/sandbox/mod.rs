@@ -12,7 +12,7 @@ use zeroshot_protocol::ids::RunId;
 use self::docker::Docker;
 pub use self::docker::{DockerSettings, Unavailable, docker_is_reachable};
 pub use self::supervisor::{SUPERVISE, supervise};
-use crate::job::{ATTACHMENT, Exit, Job, Launch};
+use crate::job::{ATTACHMENT, Exit, Job, Launch, State};
 
 pub enum Sandbox {
     Docker(Box<Docker>),
@@ -62,10 +62,10 @@ impl Sandbox {
         }
     }
 
-    pub async fn has_started(&self, job: &Job) -> anyhow::Result<bool> {
+    pub async fn state(&self, job: &Job) -> anyhow::Result<State> {
         match self {
-            Self::Docker(docker) => docker.has_started(job).await,
-            Self::Process => process::has_started(&job.folder),
+            Self::Docker(docker) => docker.state(job).await,
+            Self::Process => process::state(job).await,
         }
     }
 
@@ -80,13 +80,20 @@ impl Sandbox {
 
     /// Returns once the job's process and all that it started have ended.
     pub async fn wait(&self, job: &Job) -> anyhow::Result<Exit> {
-        match self {
-            Self::Docker(docker) => docker.wait(job).await,
-            Self::Process => process::wait(&job.folder).await,
+        loop {
+            match self {
+                Self::Docker(docker) => docker.wait(job).await?,
+                Self::Process => process::wait(&job.folder).await?,
+            }
+            match self.state(job).await? {
+                State::Running => {}
+                State::Ended(exit) => return Ok(exit),
+                State::NotStarted => return Ok(Exit::Lost),
+            }
         }
     }
 
-    /// Asks the job to end, kills it after a moment, and returns once it is gone.
+    /// Ends the job, and returns once it is gone.
     pub async fn stop(&self, job: &Job) -> anyhow::Result<()> {
         match self {
             Self::Docker(docker) => docker.stop(job).await,

@@ -18,18 +18,28 @@ use tokio::net::unix::pipe;
 use zeroshot_protocol::json;
 
 use super::supervisor::{ORDERS, Orders, SUPERVISE};
-use crate::job::{Exit, Job, Launch, Role, STARTED, recorded_exit};
+use crate::job::{Exit, Job, Launch, Role, State, recorded_exit};
+use crate::strays;
 
 const CONTROL: &str = "control";
 
-pub fn has_started(folder: &Path) -> anyhow::Result<bool> {
-    Ok(control(folder)?.is_some() || folder.join(STARTED).exists())
+pub async fn state(job: &Job) -> anyhow::Result<State> {
+    if control(&job.folder)?.is_some() {
+        return Ok(State::Running);
+    }
+    let state = job.state_at_rest();
+    if state == State::Ended(Exit::Lost) {
+        // Its supervisor was killed, and the agent must not work on beside its replacement.
+        strays::end(strays::JOB, &job.folder).await;
+    }
+    Ok(state)
 }
 
 pub fn start(job: &Job, Launch { command, mut environment, .. }: Launch) -> anyhow::Result<()> {
     let path =
         environment.remove("PATH").or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
     environment.extend([
+        (strays::JOB.into(), job.folder.display().to_string()),
         ("HOME".into(), job.home.display().to_string()),
         ("ZEROSHOT_TOOLS".into(), job.tools.display().to_string()),
         ("PATH".into(), format!("{}/bin:{path}", job.tools.display())),
@@ -54,12 +64,12 @@ pub fn start(job: &Job, Launch { command, mut environment, .. }: Launch) -> anyh
     Ok(())
 }
 
-pub async fn wait(folder: &Path) -> anyhow::Result<Exit> {
+pub async fn wait(folder: &Path) -> anyhow::Result<()> {
     if let Some(control) = control(folder)? {
         // A pipe reports an error to its writers when its last reader has gone.
         pipe::Sender::from_file(control)?.ready(Interest::ERROR).await?;
     }
-    Ok(recorded_exit(folder).unwrap_or(Exit::Lost))
+    Ok(())
 }
 
 pub async fn stop(folder: &Path) -> anyhow::Result<()> {
@@ -67,7 +77,7 @@ pub async fn stop(folder: &Path) -> anyhow::Result<()> {
         // It fails only if the supervisor has exited meanwhile.
         let _ = control.write(b"\n");
     }
-    wait(folder).await.map(drop)
+    wait(folder).await
 }
 
 pub async fn stop_all(jobs: &Path) -> anyhow::Result<()> {
@@ -75,7 +85,15 @@ pub async fn stop_all(jobs: &Path) -> anyhow::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         entries => entries?.map(|entry| Ok(entry?.path())).collect::<anyhow::Result<_>>()?,
     };
-    try_join_all(folders.iter().map(|folder| stop(folder))).await.map(drop)
+    try_join_all(folders.iter().map(|folder| stop(folder))).await?;
+    // A supervisor that ends by itself has swept up, and one that lingers may have been killed.
+    if folders
+        .iter()
+        .any(|folder| folder.ends_with(Role::Startup.name()) || recorded_exit(folder).is_none())
+    {
+        strays::end(strays::JOB, jobs).await;
+    }
+    Ok(())
 }
 
 /// The pipe's writing end, if a supervisor is alive.

@@ -18,6 +18,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::job::{EXIT, STARTED, STDERR, STDIN, STDOUT};
+use crate::strays;
 
 /// The hidden subcommand that must call `supervise` with its one argument.
 pub const SUPERVISE: &str = "supervise";
@@ -46,7 +47,7 @@ pub fn supervise(folder: &Path) -> io::Result<()> {
     process::set_child_subreaper(Some(process::getpid()))?;
     let orders: Orders = serde_json::from_slice(&fs::read(folder.join(ORDERS))?)?;
     fs::remove_file(folder.join(ORDERS))?;
-    File::create_new(folder.join(STARTED))?;
+    fs::write(folder.join(STARTED), "\n")?;
     let record = |status: i32| fs::write(folder.join(EXIT), format!("{status}\n"));
     let child = match spawn(folder, &orders) {
         Ok(child) => child,
@@ -59,8 +60,10 @@ pub fn supervise(folder: &Path) -> io::Result<()> {
     let status = match events.recv() {
         Ok(Event::Exited(0)) if orders.lingers => {
             record(0)?;
-            if let Ok(Event::StopOrdered) = events.recv() {
-                sweep(&events);
+            // It stays even with nothing to look after: its life shows that the site is whole.
+            match events.recv() {
+                Ok(Event::StopOrdered) => sweep(&events),
+                _ => drop(events.recv()),
             }
             return Ok(());
         }
@@ -127,11 +130,9 @@ fn sweep(events: &Receiver<Event>) {
 
 fn children() -> impl Iterator<Item = Pid> {
     let own = process::getpid().as_raw_nonzero().to_string();
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
+    strays::processes("stat").filter_map(move |(process, stat)| {
         // After the name, which may hold anything, come the state and the parent.
         let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-        (after_name.split(|byte| *byte == b' ').nth(2)? == own.as_bytes()).then_some(pid)
+        (after_name.split(|byte| *byte == b' ').nth(2)? == own.as_bytes()).then_some(process)
     })
 }

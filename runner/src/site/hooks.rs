@@ -8,12 +8,12 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::ledger::Abort;
 use zeroshot_protocol::plan::Argument;
 use zeroshot_protocol::status::{Level, Speaker};
-use zeroshot_protocol::time::Timestamp;
 
 use super::Site;
-use crate::Halt;
+
 use crate::feed::Said;
-use crate::job::{End, Exit, Follower, Job, Launch, Listener, Role, Stream};
+use crate::halt::Halt;
+use crate::job::{End, Exit, FLOODED, Follower, Job, Launch, Listener, Role, Stream};
 
 impl Site {
     /// Returns the image for the run's other jobs.
@@ -72,7 +72,7 @@ impl Site {
         cancel: &CancellationToken,
     ) -> Result<(), Halt> {
         self.feed.say(Speaker::Engine, &format!("Running the `{}` hook.", job.name)).await;
-        let ran = self.try_hook(job, script, self.runner.hook_timeout, cancel).await;
+        let ran = self.try_hook(job, script, self.runner.limits.hook, cancel).await;
         ran.map_err(|cause| cause.context(format!("the `{}` hook failed", job.name)))
             .map_err(Halt::because(Abort::EnvironmentSetupFailed))
     }
@@ -98,16 +98,23 @@ impl Site {
             watcher: &self.runner.watcher,
             feed: &self.feed,
             job,
-            deadline: Some(Timestamp::now().plus(timeout)),
+            timeout: Some(timeout),
+            silence: None,
             cancel,
-            logged: None,
+            turn: None,
+            logged: &mut Default::default(),
         };
         let mut output = HookOutput::default();
-        match follower.follow(&mut output).await? {
+        match follower.follow(&mut output).await?.0 {
+            End::Exited(_) if job.disown_if_disk_is_full() => {
+                Err(std::io::Error::from(rustix::io::Errno::NOSPC).into())
+            }
             End::Exited(Exit::SUCCESS) => Ok(()),
             End::Exited(exit) => Err(anyhow!("it {exit}; see the run's log. {}", output.last_line)),
-            End::TimedOut => bail!("it took more than {timeout:?}, the target's `--hook-timeout`"),
-            End::Flooded => bail!("it wrote more than 1 GiB of output"),
+            End::TimedOut | End::FellSilent => {
+                bail!("it took more than {timeout:?}, the target's `--hook-timeout`")
+            }
+            End::Flooded => bail!(FLOODED),
             End::Cancelled => bail!("it was cancelled"),
         }
     }

@@ -1,7 +1,6 @@
 //! One run's place on this machine: its folders, its jobs, and what they are given.
 //!
 //! ```text
-//! git/          the run's snapshots; the one folder that outlasts the run
 //! workspace/    where steps work
 //! copies/ID/    where a verifier works
 //! homes/ID/     a conversation's state
@@ -12,20 +11,22 @@
 
 mod delivery;
 mod hooks;
+mod patience;
 mod prepare;
 mod script;
+mod survey;
 mod turn;
+mod workspace;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Context;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::graph::Executable;
-use zeroshot_protocol::ids::{ExecutionId, RunId};
-use zeroshot_protocol::ledger::TurnId;
+use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
+use zeroshot_protocol::ledger::{Fact, TurnId};
 use zeroshot_protocol::plan::{Connections, RuntimePlan};
 use zeroshot_protocol::source::Source;
 use zeroshot_protocol::status::{Level, Speaker};
@@ -33,13 +34,12 @@ use zeroshot_protocol::submission::{Environment, Secrets};
 use zeroshot_protocol::text::{Label, Name};
 
 pub use self::turn::Assignment;
+pub use self::workspace::Vault;
 use crate::feed::{Feed, Progress, Said};
 use crate::git::{Remote, Repository};
 use crate::job::{Job, Role};
 use crate::redact::Redactor;
 use crate::{Runner, folders};
-
-const SCRATCH_FOLDERS: [&str; 6] = ["jobs", "private", "homes", "copies", "tools", "workspace"];
 
 /// All that the runner needs to know of a run.
 pub struct Brief {
@@ -60,8 +60,9 @@ pub struct Site {
     repository: Repository,
     remote: Option<Remote>,
     feed: Feed,
-    /// Held from a snapshot until it is reported, so that the last one reported is the latest.
-    snapshotting: Mutex<()>,
+    /// The latest snapshot. It is held from taking one until that is reported, to keep their order.
+    latest: Mutex<Option<ObjectId>>,
+    vault: Box<dyn Vault>,
     ending: CancellationToken,
 }
 
@@ -69,6 +70,8 @@ impl Site {
     pub fn new(
         runner: Arc<Runner>,
         brief: Brief,
+        latest: Option<ObjectId>,
+        vault: Box<dyn Vault>,
         progress: mpsc::Sender<Progress>,
     ) -> anyhow::Result<Self> {
         let folder = runner.runs.join(brief.run.as_str());
@@ -76,7 +79,7 @@ impl Site {
         let mirror = address.as_ref().map(|address| runner.mirrors.folder(&brief.team, address));
         Ok(Self {
             repository: Repository {
-                folder: folder.join("git"),
+                folder: runner.snapshots.join(brief.run.as_str()),
                 base: brief.source.clone().zip(mirror),
             },
             remote: address.map(|address| Remote {
@@ -86,7 +89,8 @@ impl Site {
                 scratch: folder.join("private"),
             }),
             feed: Feed::new(progress, Redactor::new(&brief.secrets)?),
-            snapshotting: Mutex::new(()),
+            latest: Mutex::new(latest),
+            vault,
             ending: CancellationToken::new(),
             runner,
             brief,
@@ -110,24 +114,18 @@ impl Site {
         Ok(())
     }
 
-    /// A run keeps its result even if something of it cannot be removed.
-    pub async fn clear_or_say_why(&self) {
-        if let Err(error) = self.clear().await {
-            let said = Said::new(Level::Error, format!("Cleaning up failed: {error:#}"));
+    /// Ends all that the run started, and reports `Cleared`. A run keeps its result even if
+    /// something of it cannot be removed yet.
+    pub async fn clear(&self) {
+        if let Err(error) = self.clear_earlier().await {
+            let said = Said::new(Level::Error, format!("Cleaning up must wait: {error:#}"));
             self.feed.log(Speaker::Engine, vec![said], None).await;
         }
+        self.feed.tell(Fact::Cleared).await;
     }
 
-    /// Ends all that the run started, and removes all but its snapshots.
-    async fn clear(&self) -> anyhow::Result<()> {
-        if !self.folder.exists() {
-            return Ok(());
-        }
-        let stopped = self.runner.sandbox.clear(&self.brief.run, self.folder.join("jobs")).await;
-        for name in SCRATCH_FOLDERS {
-            folders::remove(self.folder.join(name)).await?;
-        }
-        stopped.context("cannot remove the run's containers")
+    async fn clear_earlier(&self) -> anyhow::Result<()> {
+        if self.folder.exists() { self.runner.clear(&self.brief.run).await } else { Ok(()) }
     }
 
     async fn remove_job(&self, name: &str) -> anyhow::Result<()> {

@@ -1,32 +1,30 @@
-//! From nothing to a workspace in which the first node can start.
+//! From nothing to a workspace in which nodes can start.
 
-use anyhow::Context;
 use tokio_util::sync::CancellationToken;
-use zeroshot_protocol::ids::ObjectId;
-use zeroshot_protocol::ledger::{Abort, Fact, Prepared};
+use zeroshot_protocol::ledger::{Abort, Archive, Fact, Prepared, Snapshot};
+use zeroshot_protocol::source::Address;
 use zeroshot_protocol::status::Speaker;
 
 use super::Site;
-use crate::feed::Progress;
-use crate::git::FetchError;
-use crate::{Halt, folders};
 
-pub(super) const WORKSPACE_INDEX: &str = "workspace";
+use crate::folders;
+use crate::git::FetchError;
+use crate::halt::Halt;
 
 impl Site {
     /// Reports `Prepared` or `Aborted`, unless it is cancelled first. It starts from scratch, so
     /// what an interrupted try left behind does no harm.
-    pub async fn prepare(&self) {
-        let cancel = &self.ending;
-        match self.try_prepare(cancel).await {
-            _ if cancel.is_cancelled() => {}
-            Ok(prepared) => self.feed.send(Progress::Fact(Fact::Prepared(prepared))).await,
+    pub async fn prepare(&self, archive: Option<Archive>) {
+        match self.patiently(|| self.try_prepare(archive.as_ref())).await {
+            _ if self.ending.is_cancelled() => {}
+            Ok(prepared) => self.feed.tell(Fact::Prepared(prepared)).await,
             Err(halt) => self.feed.abort(halt).await,
         }
     }
 
-    async fn try_prepare(&self, cancel: &CancellationToken) -> Result<Prepared, Halt> {
-        self.clear().await?;
+    async fn try_prepare(&self, archive: Option<&Archive>) -> Result<Prepared, Halt> {
+        let cancel = &self.ending;
+        self.clear_earlier().await?;
         folders::create_private(&self.folder.join("private"))?;
         folders::create_private(&self.workspace())?;
         folders::create_private(&self.folder.join("tools/bin"))?;
@@ -35,11 +33,17 @@ impl Site {
         unless(cancel, self.fetch()).await?;
         let image = unless(cancel, self.image()).await?;
         let image = self.run_setup(image, cancel).await?;
-        let mut tree = unless(cancel, async { Ok(self.check_out().await?) }).await?;
-        if self.run_startup(image.clone(), cancel).await? {
-            tree = self.snapshot("startup").await?;
-        }
-        Ok(Prepared { tree, image })
+        let tree = unless(cancel, async { Ok(self.check_out(archive).await?) }).await?;
+        let has_startup = self.run_startup(image.clone(), cancel).await?;
+        let snapshot = match archive {
+            // What the hook changes this time must not slip into a tree that was approved.
+            Some(_) => None,
+            None if has_startup => Some(self.snapshot("start", &tree).await?),
+            None => Some(Snapshot { tree: tree.clone(), pack: None }),
+        };
+        *self.latest.lock().await =
+            Some(snapshot.as_ref().map_or(tree, |snapshot| snapshot.tree.clone()));
+        Ok(Prepared { snapshot, site: self.mark()?, image })
     }
 
     async fn fetch(&self) -> Result<(), Halt> {
@@ -48,19 +52,30 @@ impl Site {
         };
         let (address, revision) = (&remote.address, &source.revision);
         self.feed.say(Speaker::Engine, &format!("Fetching {address} at {revision}.")).await;
-        self.runner.mirrors.fetch(mirror, remote, source).await.map_err(|error| match error {
-            FetchError::Unreachable(cause) => Halt {
-                reason: Abort::SourceCheckoutUnavailable,
-                cause: cause.context(format!(
-                    "cannot fetch {address}; check the address, the credentials \
-                     (`--source-connection`) and the target's `--git-ca`"
-                )),
-            },
-            FetchError::UnknownRevision(cause) => Halt {
-                reason: Abort::SourceRevisionUnknown,
-                cause: cause.context(format!("{address} has no commit {revision}; push it first")),
-            },
-        })
+        let (reason, cause, advice) = match self.runner.mirrors.fetch(mirror, remote, source).await
+        {
+            Ok(()) => return Ok(()),
+            Err(FetchError::Unreachable(cause)) => {
+                let advice = match address {
+                    Address::Folder(_) => "it must be a repository that the target's user owns",
+                    _ => {
+                        "check the address, the credentials (`--source-connection`) and the target's `--git-ca`"
+                    }
+                };
+                (
+                    Abort::SourceCheckoutUnavailable,
+                    cause,
+                    format!("cannot fetch {address}; {advice}"),
+                )
+            }
+            Err(FetchError::UnknownRevision(cause)) => {
+                let advice = format!(
+                    "{address} has no commit {revision} with all its history; push it first, and use no shallow clone"
+                );
+                (Abort::SourceRevisionUnknown, cause, advice)
+            }
+        };
+        Err(Halt { reason, cause: cause.context(advice) })
     }
 
     async fn image(&self) -> Result<Option<String>, Halt> {
@@ -73,17 +88,6 @@ impl Site {
             .await
             .map(Some)
             .map_err(Halt::because(Abort::ImageUnavailable))
-    }
-
-    async fn check_out(&self) -> anyhow::Result<ObjectId> {
-        let tree = self.repository.create().await.context("cannot create the run's repository")?;
-        // `setup` may have left files here, where the process runner starts it.
-        folders::remove(self.workspace()).await?;
-        let index = self.index(WORKSPACE_INDEX);
-        let checked_out = self.repository.check_out(&tree, &self.workspace(), &index).await;
-        checked_out.context("cannot check the source out")?;
-        folders::hand_over(self.workspace(), self.runner.sandbox.other_user()).await?;
-        Ok(tree)
     }
 }
 

@@ -1,29 +1,21 @@
 //! One turn of a step or verifier, from finding or starting its process to its report.
 
-use std::time::Duration;
-
 use anyhow::{Context, anyhow};
-use futures_util::FutureExt;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::graph::Executable;
-use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::json;
-use zeroshot_protocol::ledger::{Abort, NodeError, Offsets, Outcome, Report, Turn};
+use zeroshot_protocol::ledger::{Abort, Fact, NodeError, Offsets, Outcome, Report, Turn};
 use zeroshot_protocol::plan::{Agent, Binding};
+use zeroshot_protocol::time::Timestamp;
 
 use super::Site;
-use super::prepare::WORKSPACE_INDEX;
+use super::patience::Patience;
 use super::script::ScriptOutput;
+use crate::halt::Halt;
 use crate::harness::{self, Request, Transcript};
-use crate::job::{End, Exit, Follower, Job, Launch, Listener, Role};
-use crate::{Halt, folders};
+use crate::job::{End, Exit, FLOODED, Follower, Job, Launch, Listener, Role, State};
 
 pub(super) const MOST_ANSWER_BYTES: usize = 1 << 20;
-/// An agent can make Git wait for ever, with a pipe in place of `.gitignore`.
-const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(600);
-/// Nothing depends on a snapshot once the run's result is known, so a stop waits only this long.
-const LAST_SNAPSHOT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A turn, with what is needed to find or start its process.
 pub struct Assignment {
@@ -34,57 +26,68 @@ pub struct Assignment {
     pub cancel: CancellationToken,
 }
 
+/// Why a turn has no report.
+enum Mishap {
+    Lost,
+    /// The run's services have died, so the whole site must be made anew.
+    Displaced,
+    Halt(Halt),
+}
+
+impl<Cause: Into<Halt>> From<Cause> for Mishap {
+    fn from(cause: Cause) -> Self {
+        Self::Halt(cause.into())
+    }
+}
+
 impl Site {
-    /// Carries the turn out, and always reports `TurnEnded`.
-    pub async fn perform(&self, assignment: Assignment) {
-        let turn = &assignment.turn;
-        let mut report = match self.try_perform(&assignment).await {
-            Ok(report) => report,
-            Err(halt) => {
-                self.feed.abort(halt).await;
-                Outcome::Cancelled.into()
+    /// Carries the turn out. It always reports `TurnEnded`, `Lost` or `Displaced`.
+    pub async fn perform(&self, mut assignment: Assignment) {
+        let (execution, cancel) = (assignment.turn.id.execution, assignment.cancel.clone());
+        let mut patience = Patience::new(self, &cancel);
+        let mut report = loop {
+            match self.try_perform(&mut assignment).await {
+                Ok(report) => break report,
+                Err(Mishap::Lost) => {
+                    return self.feed.tell(Fact::Lost { executions: vec![execution] }).await;
+                }
+                Err(Mishap::Displaced) => return self.feed.tell(Fact::Displaced).await,
+                Err(Mishap::Halt(halt)) if patience.waits_out(&halt).await => {}
+                Err(Mishap::Halt(halt)) => {
+                    self.feed.abort(halt).await;
+                    break Outcome::Cancelled.into();
+                }
             }
         };
-        if matches!(&report.outcome, Outcome::Answered(answer) if json::to_string(answer).len() > MOST_ANSWER_BYTES)
+        if let Outcome::Answered(answer) = &report.outcome
+            && json::to_string(answer).len() > MOST_ANSWER_BYTES
         {
             report.outcome = oversize();
         }
-        if self.brief.nodes.get(&turn.node).is_none_or(Executable::is_verifier) {
-            return self.feed.end_turn(turn.id.execution, report).await;
-        }
-        let _snapshotting = self.snapshotting.lock().await;
-        match self.snapshot(&turn.id.execution.to_string()).await {
-            Ok(tree) => report.tree = Some(tree),
-            // Going on would let a reviewer approve an older tree than the one that was written.
-            Err(cause) => self.feed.abort(cause.into()).await,
-        }
-        self.feed.end_turn(turn.id.execution, report).await;
-    }
-
-    pub(super) async fn snapshot(&self, name: &str) -> anyhow::Result<ObjectId> {
-        let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
-        let snapshot = self.repository.snapshot(&workspace, &index);
-        let ending = self.ending.cancelled().then(|()| sleep(LAST_SNAPSHOT_PATIENCE));
-        let tree = tokio::select! {
-            tree = snapshot => tree,
-            () = sleep(SNAPSHOT_PATIENCE) => Err(anyhow!("Git took more than ten minutes")),
-            () = ending => Err(anyhow!("the run is ending")),
+        let node = self.brief.nodes.get(&assignment.turn.node);
+        let _in_order = match node.is_some_and(Executable::is_verifier) {
+            true => None,
+            false => Some(self.add_snapshot(execution, &mut report).await),
         };
-        let tree = tree.context("cannot record the workspace")?;
-        self.repository.keep(name, &tree).map(|()| tree)
+        self.feed.end_turn(execution, report, node.map(Executable::answer_type).as_ref()).await;
     }
 
-    async fn try_perform(&self, assignment: &Assignment) -> Result<Report, Halt> {
+    pub(super) fn job_of(&self, turn: &Turn, image: Option<String>) -> Job {
+        let mut job = self.job(Role::Node, turn.id.to_string(), image);
+        job.home = self.home(&turn.conversation.opened_by.to_string());
+        if self.brief.nodes.get(&turn.node).is_some_and(Executable::is_verifier) {
+            // Named after the conversation, which an agent resumes only in the same folder.
+            job.workspace = self.copy(turn.conversation.opened_by);
+        }
+        job
+    }
+
+    async fn try_perform(&self, assignment: &mut Assignment) -> Result<Report, Mishap> {
         let turn = &assignment.turn;
         let node = self.brief.nodes.get(&turn.node);
         let (node, binding) =
             node.zip(self.brief.plan.nodes.get(&turn.node)).context("unknown node")?;
-        let mut job = self.job(Role::Node, turn.id.to_string(), assignment.image.clone());
-        job.home = self.home(&turn.conversation.opened_by.to_string());
-        if node.is_verifier() {
-            // Named after the conversation, which an agent resumes only in the same folder.
-            job.workspace = self.copy(turn.conversation.opened_by);
-        }
+        let job = self.job_of(turn, assignment.image.clone());
         match binding {
             Binding::Agent(agent) => self.run_agent(assignment, &job, node, agent).await,
             Binding::Script { command, connections } => {
@@ -95,23 +98,27 @@ impl Site {
                     ..Launch::default()
                 };
                 let mut output = ScriptOutput::default();
-                let exit = self.run_job(assignment, &job, launch, &mut output).await?;
-                Ok(exit.map_or_else(|outcome| outcome, |exit| output.outcome(exit)).into())
+                let (end, _) = self.run_job(assignment, &job, launch, &mut output).await?;
+                Ok(self.outcome(end, node, |exit| output.outcome(exit)).into())
             }
-            Binding::GitDelivery { .. } => Ok(self.deliver(turn, &assignment.cancel).await),
+            Binding::GitDelivery { .. } => Ok(self.deliver(turn, node, &assignment.cancel).await),
             Binding::CommentDelivery { .. } => Err(anyhow!("comments cannot be delivered").into()),
         }
     }
 
     async fn run_agent(
         &self,
-        assignment: &Assignment,
+        assignment: &mut Assignment,
         job: &Job,
         node: &Executable,
         agent: &Agent,
-    ) -> Result<Report, Halt> {
+    ) -> Result<Report, Mishap> {
         let (turn, lane) = (&assignment.turn, self.brief.plan.lane_of(agent));
         let adapter = harness::adapter(lane).with_context(|| format!("{lane} has no adapter"))?;
+        if let Some(parking) = &turn.parking {
+            let waited = tokio::time::sleep(parking.until.since(Timestamp::now()));
+            assignment.cancel.run_until_cancelled(waited).await;
+        }
         let answer = node.answer_type();
         let launch = (adapter.launch)(Request {
             agent,
@@ -123,36 +130,42 @@ impl Site {
             environment: self.environment(&agent.connections),
             view: self.runner.sandbox.view(job),
         });
-        let mut transcript = Transcript::new(adapter, turn.conversation.tokens);
-        let outcome = match self.run_job(assignment, job, launch, &mut transcript).await? {
-            Ok(Exit::NOT_FOUND) if !transcript.has_spoken() => {
-                let place =
-                    if job.image.is_some() { "in the run's image" } else { "on the target" };
-                let cause = anyhow!(
-                    "node `{}` needs `{}`, which is not on the PATH {place}; install it there, or \
-                     into $ZEROSHOT_TOOLS/bin with a hook",
-                    node.name,
-                    lane.harness.name(),
-                );
-                return Err(Halt { reason: Abort::AgentUnavailable, cause });
+        let mut transcript = Transcript::new(adapter, &turn.conversation);
+        let (end, milliseconds) = self.run_job(assignment, job, launch, &mut transcript).await?;
+        if end == End::Exited(Exit::NOT_FOUND) && !transcript.has_spoken() {
+            let place = if job.image.is_some() { "in the run's image" } else { "on the target" };
+            let cause = anyhow!(
+                "node `{}` needs `{}`, which is not on the PATH {place}; install it there, or into \
+                 $ZEROSHOT_TOOLS/bin with a hook",
+                node.name,
+                lane.harness.name(),
+            );
+            return Err(Halt { reason: Abort::AgentUnavailable, cause }.into());
+        }
+        let outcome = self.outcome(end, node, |exit| match transcript.setback() {
+            Some(setback) => {
+                let earlier =
+                    assignment.turn.parking.as_ref().filter(|_| !transcript.has_progressed());
+                setback.outcome(Timestamp::now(), earlier, self.runner.limits.park)
             }
-            Ok(exit) => transcript.outcome(exit, &answer),
-            Err(outcome) => outcome,
-        };
-        Ok(transcript.into_report(outcome))
+            None => transcript.outcome(exit, &answer),
+        });
+        Ok(Report { milliseconds, ..transcript.into_report(outcome) })
     }
 
-    /// Starts the job unless it has started, and follows it. Gives its exit, or the outcome of a
-    /// job that had to be stopped.
+    /// Starts the job unless it has started, and follows it. Says how long it ran.
     async fn run_job(
         &self,
-        Assignment { turn, logged, cancel, .. }: &Assignment,
+        Assignment { turn, logged, cancel, .. }: &mut Assignment,
         job: &Job,
         launch: Launch,
         listener: &mut dyn Listener,
-    ) -> anyhow::Result<Result<Exit, Outcome>> {
+    ) -> Result<(End, u64), Mishap> {
         let sandbox = &self.runner.sandbox;
-        if !sandbox.has_started(job).await? {
+        if sandbox.state(job).await? == State::NotStarted {
+            if !self.has_its_services().await? {
+                return Err(Mishap::Displaced);
+            }
             self.provide(job.home.clone()).await?;
             if job.workspace != self.workspace() && turn.id.number == 0 {
                 self.make_copy(turn, job, cancel)
@@ -160,7 +173,7 @@ impl Site {
                     .context("cannot copy the work for its verifier")?;
             }
             if cancel.is_cancelled() {
-                return Ok(Err(Outcome::Cancelled));
+                return Ok((End::Cancelled, 0));
             }
             sandbox.start(job, launch).await?;
         }
@@ -169,49 +182,45 @@ impl Site {
             watcher: &self.runner.watcher,
             feed: &self.feed,
             job,
-            deadline: turn.deadline,
+            timeout: turn.timeout,
+            silence: matches!(self.brief.plan.nodes.get(&turn.node), Some(Binding::Agent(_)))
+                .then_some(self.runner.limits.silence),
             cancel,
-            logged: Some((turn.id, *logged)),
+            turn: Some(turn.id),
+            logged,
         };
-        Ok(match follower.follow(listener).await? {
-            End::Exited(exit) => Ok(exit),
-            End::Cancelled => Err(Outcome::Cancelled),
-            End::TimedOut => Err(timed_out(turn)),
-            End::Flooded => {
-                Err(Outcome::failed(NodeError::Crash, "it wrote more than 1 GiB of output"))
-            }
-        })
+        match follower.follow(listener).await? {
+            (End::Exited(Exit::Lost), _) => Err(Mishap::Lost),
+            (End::Exited(_), _) if job.disown_if_disk_is_full() => Err(Mishap::Lost),
+            (end, ran_for) => Ok((end, ran_for.as_millis().try_into().unwrap_or(u64::MAX))),
+        }
     }
 
-    /// The judged tree, with the workspace's ignored files. A cancel leaves it incomplete.
-    async fn make_copy(
+    fn outcome(
         &self,
-        turn: &Turn,
-        job: &Job,
-        cancel: &CancellationToken,
-    ) -> anyhow::Result<()> {
-        let (copy, index) = (&job.workspace, self.index(&job.name));
-        folders::remove(copy.clone()).await?;
-        for stale in [index.with_extension("lock"), index.clone()] {
-            let _ = std::fs::remove_file(stale);
+        end: End,
+        node: &Executable,
+        of_exit: impl FnOnce(Exit) -> Outcome,
+    ) -> Outcome {
+        match end {
+            End::Exited(exit) => of_exit(exit),
+            End::Cancelled => Outcome::Cancelled,
+            End::TimedOut => timed_out(node),
+            End::FellSilent => {
+                let limit = self.runner.limits.silence;
+                Outcome::failed(
+                    NodeError::Timeout,
+                    format!("it was silent for {limit:?}, the target's `--idle-timeout`"),
+                )
+            }
+            End::Flooded => Outcome::failed(NodeError::Crash, FLOODED),
         }
-        let Some(checked_out) =
-            cancel.run_until_cancelled(self.repository.check_out(&turn.tree, copy, &index)).await
-        else {
-            return Ok(());
-        };
-        checked_out?;
-        std::fs::remove_file(index)?;
-        self.repository
-            .copy_ignored(&self.workspace(), &self.index(WORKSPACE_INDEX), copy, cancel)
-            .await?;
-        folders::hand_over(copy.clone(), self.runner.sandbox.other_user()).await
     }
 }
 
-pub(super) fn timed_out(turn: &Turn) -> Outcome {
-    let limit = turn.deadline.unwrap_or(turn.began_at).since(turn.began_at);
-    Outcome::failed(NodeError::Timeout, format!("it took more than {limit:?}, its `timeoutMs`"))
+pub(super) fn timed_out(node: &Executable) -> Outcome {
+    let limit = node.timeout_ms.map_or(0, |limit| limit.get());
+    Outcome::failed(NodeError::Timeout, format!("it took more than {limit}ms, its `timeoutMs`"))
 }
 
 pub(super) fn oversize() -> Outcome {

@@ -22,6 +22,8 @@ pub async fn document(State(api): State<Arc<Api>>) -> Json<Value> {
         "extensions": {
             "git_transport": {"kind": "openengine.git-transport/v1"},
             "node_runtime_lanes": {"kind": "openengine.node-runtime-lanes/v1"},
+            "workspace_recovery": {"kind": "openengine.workspace-recovery/v1"},
+            "workspace_checkpoints": {"kind": "openengine.workspace-checkpoints/v1"},
         },
     });
     if !api.service.authority.needs_keys() {
@@ -57,6 +59,14 @@ pub async fn document(State(api): State<Arc<Api>>) -> Json<Value> {
             "watch": "/runs/{run_id}/watch{?from_cursor}",
             "logs": "/runs/{run_id}/logs{?from_cursor,execution}",
             "force": "/runs/{run_id}/force",
+        },
+    });
+    document["extensions"]["hosted_workspace_recovery"] = json!({
+        "kind": "openengine.hosted-workspace-recovery/v1",
+        "route_templates": {
+            "resume": "/runs/{run_id}/resume",
+            "checkpoints": "/runs/{run_id}/checkpoints",
+            "discard_workspace": "/runs/{run_id}/discard",
         },
     });
     Json(document)

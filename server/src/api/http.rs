@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use zeroshot_protocol::api::{
-    CloseReason, Logs, RunForce, RunGet, RunList, RunLogs, RunRef, RunSubmit, RunWatch,
-    Subscription, Watch,
+    CloseReason, Logs, RunCheckpoints, RunDiscard, RunForce, RunGet, RunList, RunLogs, RunRef,
+    RunResume, RunSubmit, RunWatch, Subscription, Watch,
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::{ExecutionId, RunId};
@@ -74,6 +74,32 @@ pub async fn force(State(api): State<Arc<Api>>, caller: Allowed<RunForce>, run: 
     answer(&api.service.clone().force(caller, RunRef { run_id: run_id(run)? }).await?)
 }
 
+pub async fn checkpoints(
+    State(api): State<Arc<Api>>,
+    caller: Allowed<RunCheckpoints>,
+    run: RunPath,
+    body: Body,
+) -> Answer {
+    answer(&api.service.clone().checkpoints(caller, read_about(run, body).await?).await?)
+}
+
+pub async fn resume(
+    State(api): State<Arc<Api>>,
+    caller: Allowed<RunResume>,
+    run: RunPath,
+    body: Body,
+) -> Answer {
+    answer(&api.service.clone().resume(caller, read_about(run, body).await?).await?)
+}
+
+pub async fn discard(
+    State(api): State<Arc<Api>>,
+    caller: Allowed<RunDiscard>,
+    run: RunPath,
+) -> Answer {
+    answer(&api.service.clone().discard(caller, RunRef { run_id: run_id(run)? }).await?)
+}
+
 pub async fn watch(
     State(api): State<Arc<Api>>,
     caller: Allowed<RunWatch>,
@@ -124,6 +150,13 @@ async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
         )
     })?;
     json::parse(&bytes).map_err(invalid)
+}
+
+/// A method's params, about the run that the path names.
+async fn read_about<T: DeserializeOwned>(run: RunPath, body: Body) -> Result<T, Error> {
+    let mut params: serde_json::Map<_, _> = read(body).await?;
+    params.insert("runId".into(), run_id(run)?.as_str().into());
+    json::parse(json::to_string(&params).as_bytes()).map_err(invalid)
 }
 
 fn answer(value: &impl Serialize) -> Answer {

@@ -57,6 +57,9 @@ routes! {
     GET "/runs/{run_id}/watch" => http::watch,
     GET "/runs/{run_id}/logs" => http::logs,
     POST "/runs/{run_id}/force" => http::force,
+    POST "/runs/{run_id}/checkpoints" => http::checkpoints,
+    POST "/runs/{run_id}/resume" => http::resume,
+    POST "/runs/{run_id}/discard" => http::discard,
 }
 
 pub async fn serve(

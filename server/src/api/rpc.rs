@@ -30,10 +30,14 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     table.call(Service::list);
     table.call(Service::search);
     table.call(Service::status);
+    table.call(Service::inspect);
     table.subscription(Service::watch);
     table.subscription(Service::logs);
     table.subscription(Service::attach);
     table.call(Service::force);
+    table.call(Service::checkpoints);
+    table.call(Service::resume);
+    table.call(Service::discard);
     table.call(Service::create_key);
     table.call(Service::list_keys);
     table.call(Service::revoke_key);

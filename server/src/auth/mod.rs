@@ -167,7 +167,10 @@ impl Authority {
 
     async fn admit(&self, caller: Caller) -> Result<Caller, Error> {
         caller.check_key()?;
-        self.record_use(&caller).await?;
+        // A full disk must not lock out those who come to see what is wrong.
+        if let Err(error) = self.record_use(&caller).await {
+            tracing::warn!("cannot record a key's use: {error}");
+        }
         Ok(caller)
     }
 

@@ -12,36 +12,72 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use zeroshot_engine::run::Stage;
 use zeroshot_protocol::ids::ExecutionId;
-use zeroshot_protocol::ledger::{Abort, Fact, Offsets, Outcome, TurnId};
+use zeroshot_protocol::ledger::{Abort, Fact, Offsets, TurnId};
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_runner::{Assignment, Brief, Progress, Site};
 
-use super::Crew;
 use super::journal::Journal;
+use super::vault::StoreVault;
+use super::{Crew, Line};
 use crate::store::{RunNumber, Work};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// When the store falls behind, readers of output wait and the output stays in its files.
 const MOST_UNCOMMITTED: usize = 16;
 
-pub async fn drive(crew: Arc<Crew>, run: RunNumber, stop: CancellationToken) {
-    while let Err(error) = async { Driver::load(&crew, run).await?.run(&stop).await }.await {
-        tracing::error!("driving {run:?} failed, and starts again from its record: {error:#}");
-        tokio::time::sleep(RETRY_PAUSE).await;
+/// Returns when the run has finished, or is no longer this server's.
+pub async fn drive(crew: Arc<Crew>, run: RunNumber, line: Arc<Line>) {
+    loop {
+        match take_up(&crew, run, &line).await {
+            Ok(Next::Nothing) => return,
+            Ok(Next::LoadAgain) => {}
+            Err(error) => {
+                tracing::error!(
+                    "driving {run:?} failed, and starts again from its record: {error:#}"
+                );
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
     }
+}
+
+enum Next {
+    Nothing,
+    LoadAgain,
+}
+
+async fn take_up(crew: &Arc<Crew>, run: RunNumber, line: &Line) -> anyhow::Result<Next> {
+    let work = crew.hub.store.work(run).await?;
+    if work.owner.as_ref() != Some(&crew.server_id) {
+        let id = &work.heading.run_id;
+        tracing::warn!("the run {id} was taken from this server; ending what it has here");
+        // The pool's sweep does it later, if it fails now.
+        let _ = crew.runner.clear(id).await.and(crew.runner.remove_snapshots(id).await);
+        return Ok(Next::Nothing);
+    }
+    let mut driver = Driver::load(crew, run, work).await?;
+    let next = driver.run(line).await;
+    driver.tasks.shutdown().await;
+    next
 }
 
 struct Driver {
     journal: Journal,
     site: Arc<Site>,
-    sender: mpsc::Sender<Progress>,
     progress: mpsc::Receiver<Progress>,
     tasks: JoinSet<()>,
-    is_preparing: bool,
+    /// The work on the whole site that was started last.
+    chore: Option<Chore>,
     turns: HashMap<ExecutionId, StartedTurn>,
     /// For turns that were live when the run was loaded.
     logged: HashMap<TurnId, Offsets>,
-    is_clearing: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Chore {
+    Prepare,
+    Restore,
+    Clear,
 }
 
 struct StartedTurn {
@@ -51,76 +87,103 @@ struct StartedTurn {
 }
 
 impl Driver {
-    async fn load(crew: &Arc<Crew>, run: RunNumber) -> anyhow::Result<Self> {
-        let work = crew.hub.store.work(run).await?;
+    async fn load(crew: &Arc<Crew>, run: RunNumber, work: Work) -> anyhow::Result<Self> {
         let mut journal = Journal::replay(crew.clone(), run, &work).await?;
-        let secrets = crew.sealer.open(work.heading.run_id.as_str(), &work.sealed_secrets);
-        let opening = match journal.engine().stage() {
-            Stage::Clearing | Stage::Finished => Vec::new(),
-            _ if secrets.is_none() => without_secrets(&journal),
-            _ if work.is_to_stop => vec![Fact::StopRequested],
-            Stage::Queued => vec![Fact::Claimed],
-            Stage::Preparing | Stage::Working => Vec::new(),
+        let secrets = work
+            .sealed_secrets
+            .as_ref()
+            .and_then(|sealed| crew.sealer.open(work.heading.run_id.as_str(), sealed));
+        let (has_secrets, is_to_stop) = (secrets.is_some(), work.is_to_stop);
+        let (sender, progress) = mpsc::channel(MOST_UNCOMMITTED);
+        let vault =
+            Box::new(StoreVault { store: crew.hub.store.clone(), lineage: work.lineage.clone() });
+        let latest = journal.engine().archive().map(|archive| archive.tree.clone());
+        let site = Site::new(
+            crew.runner.clone(),
+            brief(work, secrets.unwrap_or_default()),
+            latest,
+            vault,
+            sender,
+        )?;
+
+        let opening = match (journal.engine().stage(), journal.prepared()) {
+            (Stage::Clearing | Stage::Finished, _) => Vec::new(),
+            // Its output is not read either, since that could not be redacted.
+            _ if !has_secrets => {
+                let message = "the run's secrets were sealed under another master.key; resume it with its secrets".into();
+                vec![Fact::Aborted { reason: Abort::RuntimeFailed, message }, Fact::Displaced]
+            }
+            (Stage::Working, Some(prepared)) => {
+                let found = site.survey(prepared, journal.engine().turns().collect()).await;
+                is_to_stop.then_some(Fact::StopRequested).into_iter().chain(found).collect()
+            }
+            _ if is_to_stop => vec![Fact::StopRequested],
+            (Stage::Queued, _) => vec![Fact::Claimed],
+            _ => Vec::new(),
         };
         journal.commit(opening.into_iter().map(Progress::Fact)).await?;
-        let (sender, progress) = mpsc::channel(MOST_UNCOMMITTED);
-        let brief = brief(work, secrets.unwrap_or_default());
         Ok(Self {
-            site: Arc::new(Site::new(crew.runner.clone(), brief, sender.clone())?),
             logged: journal.logged().await?,
             journal,
-            sender,
+            site: Arc::new(site),
             progress,
             tasks: JoinSet::new(),
-            is_preparing: false,
+            chore: None,
             turns: HashMap::new(),
-            is_clearing: false,
         })
     }
 
-    async fn run(mut self, stop: &CancellationToken) -> anyhow::Result<()> {
-        let mut is_stop_recorded = false;
+    async fn run(&mut self, line: &Line) -> anyhow::Result<Next> {
         while self.journal.engine().stage() != Stage::Finished {
             self.act();
             let mut batch = Vec::new();
             tokio::select! {
                 biased;
-                () = stop.cancelled(), if !is_stop_recorded => {
-                    is_stop_recorded = true;
+                () = line.doubt.notified() => return Ok(Next::LoadAgain),
+                () = line.stop.cancelled(), if !self.journal.engine().is_decided() => {
                     batch.push(Progress::Fact(Fact::StopRequested));
                 }
                 Some(joined) = self.tasks.join_next() => joined?,
                 _ = self.progress.recv_many(&mut batch, MOST_UNCOMMITTED) => {}
             }
-            let ended: Vec<_> = batch.iter().filter_map(ended_execution).collect();
+            let facts = || batch.iter().filter_map(Progress::fact);
+            let ended: Vec<_> = facts().flat_map(Fact::ended_executions).copied().collect();
+            let is_displaced = facts().any(|fact| *fact == Fact::Displaced);
+            if facts().any(|fact| *fact == Fact::Restored) {
+                self.chore = None;
+            }
             self.journal.commit(batch).await?;
+            if is_displaced {
+                return Ok(Next::LoadAgain);
+            }
             ended.into_iter().for_each(|execution| self.release(execution));
         }
-        Ok(())
+        Ok(Next::Nothing)
     }
 
     /// Starts and cancels work until it matches what the engine wants, all of which is committed.
     fn act(&mut self) {
-        let site = self.site.clone();
-        if self.journal.engine().is_decided() {
+        let (engine, site) = (self.journal.engine(), self.site.clone());
+        if engine.is_decided() {
             site.hurry();
         }
-        match self.journal.engine().stage() {
-            Stage::Preparing if !self.is_preparing => {
-                self.is_preparing = true;
-                self.tasks.spawn(async move { site.prepare().await });
-            }
-            Stage::Working => self.act_on_turns(),
-            Stage::Clearing if self.tasks.is_empty() && !self.is_clearing => {
-                self.is_clearing = true;
-                let sender = self.sender.clone();
-                self.tasks.spawn(async move {
-                    site.clear_or_say_why().await;
-                    let _ = sender.send(Progress::Fact(Fact::Cleared)).await;
-                });
-            }
-            _ => {}
+        let wanted = match engine.stage() {
+            Stage::Preparing => Some(Chore::Prepare),
+            Stage::Working if engine.is_restoring() => Some(Chore::Restore),
+            Stage::Clearing if self.tasks.is_empty() => Some(Chore::Clear),
+            _ => None,
+        };
+        if let Some(chore) = wanted.filter(|chore| self.chore.replace(*chore) != Some(*chore)) {
+            let archive = engine.archive().cloned();
+            self.tasks.spawn(async move {
+                match chore {
+                    Chore::Prepare => site.prepare(archive).await,
+                    Chore::Restore => site.restore().await,
+                    Chore::Clear => site.clear().await,
+                }
+            });
         }
+        self.act_on_turns();
     }
 
     fn act_on_turns(&mut self) {
@@ -138,7 +201,7 @@ impl Driver {
             if is_new {
                 let assignment = Assignment {
                     turn: turn.clone(),
-                    image: self.journal.image(),
+                    image: self.journal.prepared().and_then(|prepared| prepared.image.clone()),
                     logged: self.logged.remove(&turn.id).unwrap_or_default(),
                     cancel: started.cancel.clone(),
                 };
@@ -162,23 +225,6 @@ impl Driver {
             }
         });
     }
-}
-
-fn ended_execution(progress: &Progress) -> Option<ExecutionId> {
-    match progress {
-        Progress::Fact(Fact::TurnEnded { execution, .. }) => Some(*execution),
-        _ => None,
-    }
-}
-
-/// Ends a run whose secrets cannot be opened. Its output is not read: it could not be redacted.
-fn without_secrets(journal: &Journal) -> Vec<Fact> {
-    let message = "the run's secrets were sealed under another master.key; submit it again".into();
-    let ended = journal.engine().turns().map(|turn| Fact::TurnEnded {
-        execution: turn.id.execution,
-        report: Outcome::Cancelled.into(),
-    });
-    [Fact::Aborted { reason: Abort::RuntimeFailed, message }].into_iter().chain(ended).collect()
 }
 
 fn brief(Work { team, heading, definition, .. }: Work, secrets: Secrets) -> Brief {

@@ -5,25 +5,26 @@ use std::sync::Arc;
 
 use zeroshot_engine::run::Run;
 use zeroshot_protocol::ids::Cursor;
-use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, TurnId};
-use zeroshot_protocol::status::{Record, Status};
+use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, Prepared, TurnId};
+use zeroshot_protocol::status::{Parked, Record, Speaker, Status};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_runner::Progress;
 
 use super::{Crew, narration};
-use crate::store::{self, Body, Entry, RunNumber, Selection, Work};
+use crate::store::{self, Body, Definition, Entry, RunNumber, Work};
 
 /// A subscriber holds a page of entries in memory, so each is kept small.
 const LOG_ENTRY_BYTES: usize = 16 << 10;
-const RECORD_OVERHEAD_BYTES: usize = 48;
 
 pub struct Journal {
     crew: Arc<Crew>,
     run: RunNumber,
     engine: Run,
     head: Cursor,
+    log_bytes: u64,
     status: Status,
-    image: Option<String>,
+    parked: Vec<Parked>,
+    prepared: Option<Prepared>,
     asks_for_global_agents: bool,
 }
 
@@ -33,25 +34,21 @@ impl Journal {
         run: RunNumber,
         work: &Work,
     ) -> Result<Self, store::Error> {
-        let facts = match work.head {
-            Cursor(0) => Vec::new(),
-            _ => crew.hub.store.entries(run, Selection::Facts, Cursor(0), u32::MAX).await?,
-        };
-        let admitted = &work.definition.admitted;
+        let facts =
+            if work.head == Cursor(0) { Vec::new() } else { crew.hub.store.facts(run).await? };
+        let Definition { admitted, inheritance, .. } = &work.definition;
         let mut journal = Self {
             crew,
             run,
-            engine: Run::new(admitted.clone()),
+            engine: Run::new(admitted.clone(), inheritance.clone()),
             head: work.head,
+            log_bytes: work.log_bytes,
             status: work.status.clone(),
-            image: None,
+            parked: work.parked.clone(),
+            prepared: None,
             asks_for_global_agents: admitted.plan().asks_for_global_agents(),
         };
-        for entry in facts {
-            if let Body::Fact(fact) = entry.body {
-                journal.apply(entry.at, fact);
-            }
-        }
+        facts.into_iter().for_each(|(at, fact)| drop(journal.apply(at, fact)));
         Ok(journal)
     }
 
@@ -59,8 +56,8 @@ impl Journal {
         &self.engine
     }
 
-    pub fn image(&self) -> Option<String> {
-        self.image.clone()
+    pub fn prepared(&self) -> Option<&Prepared> {
+        self.prepared.as_ref()
     }
 
     /// How much of each live turn's output is in the log.
@@ -81,13 +78,32 @@ impl Journal {
         let at = Timestamp::now();
         let mut bodies = Vec::new();
         for progress in progress {
-            match progress {
-                Progress::Logs(batch) => bodies.extend(split(batch)),
-                Progress::Fact(fact) => bodies.extend(self.apply(at, fact)),
+            let most = self.crew.most_log_bytes;
+            let was_full = self.log_bytes > most;
+            let mut added = match progress {
+                // The engine's own words are never left out.
+                Progress::Logs(batch)
+                    if was_full
+                        && batch.records.iter().all(|record| record.target != Speaker::Engine) =>
+                {
+                    continue;
+                }
+                Progress::Logs(batch) => split(batch),
+                Progress::Fact(fact) => self.apply(at, fact),
+            };
+            self.log_bytes += added.iter().map(Body::log_bytes).sum::<u64>();
+            if !was_full && self.log_bytes > most {
+                added.extend(split(narration::log_is_full(at, most)));
             }
+            bodies.extend(added);
         }
         if bodies.is_empty() {
             return Ok(());
+        }
+        let parked = self.engine.parked();
+        if parked != self.parked {
+            self.parked = parked.clone();
+            bodies.push(Body::Parked(parked));
         }
         let status = self.engine.status();
         if status != self.status {
@@ -107,9 +123,12 @@ impl Journal {
         let decisions = self.engine.apply(at, &fact);
         let mut bodies = Vec::new();
         match &fact {
-            Fact::Prepared(prepared) => self.image.clone_from(&prepared.image),
+            Fact::Prepared(prepared) => self.prepared = Some(prepared.clone()),
             Fact::Claimed if self.asks_for_global_agents => {
                 bodies.extend(split(narration::no_global_agents(at)))
+            }
+            Fact::Displaced if !self.engine.is_decided() => {
+                bodies.extend(split(narration::displaced(at)))
             }
             _ => {}
         }
@@ -127,11 +146,11 @@ fn split(mut batch: LogBatch) -> Vec<Body> {
     let mut parts: Vec<Vec<Record>> = Vec::new();
     let mut bytes = 0;
     for record in std::mem::take(&mut batch.records) {
-        bytes += record.message.len() + RECORD_OVERHEAD_BYTES;
+        bytes += record.weight();
         match parts.last_mut() {
             Some(part) if bytes <= LOG_ENTRY_BYTES => part.push(record),
             _ => {
-                bytes = record.message.len();
+                bytes = record.weight();
                 parts.push(vec![record]);
             }
         }

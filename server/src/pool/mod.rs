@@ -6,6 +6,7 @@
 mod driver;
 mod journal;
 mod narration;
+mod vault;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -15,49 +16,58 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
+use zeroshot_protocol::time::Timestamp;
 use zeroshot_runner::Runner;
 
 use crate::hub::Hub;
 use crate::seal::Sealer;
-use crate::store::{self, RunNumber};
+use crate::store::{self, Duty, RunNumber};
 
 /// How soon the pool looks again without being woken, as after an outage of the store or Docker.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Pool {
-    pub runner: Arc<Runner>,
-    crew: Arc<Crew>,
+    pub crew: Arc<Crew>,
     max_runs: NonZeroUsize,
     submitted: Notify,
     stop_requested: Notify,
 }
 
 /// What every driver needs.
-struct Crew {
-    server_id: String,
-    hub: Hub,
-    runner: Arc<Runner>,
-    sealer: Sealer,
+pub struct Crew {
+    pub server_id: String,
+    pub hub: Hub,
+    pub runner: Arc<Runner>,
+    pub sealer: Sealer,
+    pub most_log_bytes: u64,
+}
+
+/// How the pool reaches one driver.
+#[derive(Default)]
+struct Line {
+    stop: CancellationToken,
+    /// The run may be another server's by now.
+    doubt: Notify,
 }
 
 #[derive(Default)]
 struct Drivers {
     tasks: JoinSet<()>,
     runs: HashMap<tokio::task::Id, RunNumber>,
-    stops: HashMap<RunNumber, CancellationToken>,
+    lines: HashMap<RunNumber, Arc<Line>>,
 }
 
 impl Pool {
-    pub fn new(
-        server_id: String,
-        max_runs: NonZeroUsize,
-        hub: Hub,
-        runner: Arc<Runner>,
-        sealer: Sealer,
-    ) -> Self {
-        let crew = Arc::new(Crew { server_id, hub, runner: runner.clone(), sealer });
-        Self { runner, crew, max_runs, submitted: Notify::new(), stop_requested: Notify::new() }
+    pub fn new(crew: Crew, max_runs: NonZeroUsize) -> Self {
+        Self {
+            crew: Arc::new(crew),
+            max_runs,
+            submitted: Notify::new(),
+            stop_requested: Notify::new(),
+        }
     }
 
     pub fn notice_submission(&self) {
@@ -69,33 +79,65 @@ impl Pool {
     }
 
     pub async fn run(&self) -> Infallible {
-        let mut drivers = Drivers::default();
+        let (mut drivers, mut next_sweep) = (Drivers::default(), Instant::now());
         let mut review = tokio::time::interval(REVIEW_INTERVAL);
-        review.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        review.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let attended = tokio::select! {
+            let needs_review = tokio::select! {
                 biased;
-                _ = review.tick() => self.attend_to_duties(&mut drivers).await,
-                () = self.stop_requested.notified() => self.attend_to_duties(&mut drivers).await,
-                Some(()) = drivers.next_ended() => Ok(()),
-                () = self.submitted.notified() => Ok(()),
+                _ = review.tick() => true,
+                () = self.stop_requested.notified() => true,
+                Some(()) = drivers.next_ended() => false,
+                () = self.submitted.notified() => false,
             };
-            if let Err(error) = async { attended.and(self.fill(&mut drivers).await) }.await {
+            let round = async {
+                if needs_review {
+                    let duties = self.attend_to_duties(&mut drivers).await?;
+                    if next_sweep <= Instant::now() {
+                        self.sweep(&duties).await.unwrap_or_else(|error| {
+                            tracing::warn!("cannot tidy up yet: {error:#}")
+                        });
+                        next_sweep = Instant::now() + SWEEP_INTERVAL;
+                    }
+                }
+                self.fill(&mut drivers).await
+            };
+            if let Err(error) = round.await {
                 tracing::error!("the pool cannot read its queue: {error}");
             }
         }
     }
 
-    /// Drives every run that is ours, and stops those that are to be stopped. A waiting run needs
-    /// no free place for that.
-    async fn attend_to_duties(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
+    /// Drives every run that is ours and no other, and stops those that are to be stopped. A
+    /// waiting run needs no free place for that.
+    async fn attend_to_duties(&self, drivers: &mut Drivers) -> Result<Vec<Duty>, store::Error> {
         let (store, server_id) = (&self.crew.hub.store, &self.crew.server_id);
-        for duty in store.duties(server_id).await? {
+        let duties = store.duties(server_id).await?;
+        let mut doubtful = drivers.lines.clone();
+        for duty in &duties {
             if duty.is_claimed || store.claim(duty.run, server_id).await? {
-                let stop = drivers.ensure(duty.run, &self.crew);
+                doubtful.remove(&duty.run);
+                let line = drivers.ensure(duty.run, &self.crew);
                 if duty.is_to_stop {
-                    stop.cancel();
+                    line.stop.cancel();
                 }
+            }
+        }
+        doubtful.values().for_each(|line| line.doubt.notify_one());
+        Ok(duties)
+    }
+
+    /// Removes the containers and folders of runs that are not ours, and secrets past their time.
+    /// Nothing is claimed meanwhile, so `duties` stays true.
+    async fn sweep(&self, duties: &[Duty]) -> anyhow::Result<()> {
+        let Crew { hub, runner, server_id, .. } = &*self.crew;
+        hub.store.erase_expired_secrets(Timestamp::now()).await?;
+        let mut strays = runner.present_runs().await?;
+        duties.iter().for_each(|duty| _ = strays.remove(&duty.id));
+        for run in strays {
+            runner.clear(&run).await?;
+            if hub.store.owner(&run).await?.as_ref() != Some(server_id) {
+                runner.remove_snapshots(&run).await?;
             }
         }
         Ok(())
@@ -104,9 +146,9 @@ impl Pool {
     /// While Docker is down, runs stay in the queue instead of failing one after another.
     async fn fill(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
         let store = &self.crew.hub.store;
-        while drivers.stops.len() < self.max_runs.get()
+        while drivers.lines.len() < self.max_runs.get()
             && store.has_waiting_runs().await?
-            && self.runner.check().await.is_ok()
+            && self.crew.runner.check().await.is_ok()
             && let Some(run) = store.claim_next(&self.crew.server_id).await?
         {
             drivers.ensure(run, &self.crew);
@@ -116,19 +158,19 @@ impl Pool {
 }
 
 impl Drivers {
-    /// Starts a driver for the run unless it has one, and returns what stops the run.
-    fn ensure(&mut self, run: RunNumber, crew: &Arc<Crew>) -> &CancellationToken {
-        self.stops.entry(run).or_insert_with(|| {
-            let stop = CancellationToken::new();
-            let task = self.tasks.spawn(driver::drive(crew.clone(), run, stop.clone()));
+    /// Starts a driver for the run unless it has one.
+    fn ensure(&mut self, run: RunNumber, crew: &Arc<Crew>) -> &Line {
+        self.lines.entry(run).or_insert_with(|| {
+            let line = Arc::<Line>::default();
+            let task = self.tasks.spawn(driver::drive(crew.clone(), run, line.clone()));
             self.runs.insert(task.id(), run);
-            stop
+            line
         })
     }
 
     async fn next_ended(&mut self) -> Option<()> {
         let task =
             self.tasks.join_next_with_id().await?.map_or_else(|error| error.id(), |(id, ())| id);
-        self.stops.remove(&self.runs.remove(&task)?).map(drop)
+        self.lines.remove(&self.runs.remove(&task)?).map(drop)
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use zeroshot_protocol::ledger::{Decision, Ending, LogBatch};
 use zeroshot_protocol::status::{Level, Record, RunResult, Speaker};
+use zeroshot_protocol::text::cut;
 use zeroshot_protocol::time::Timestamp;
 
 pub fn of(at: Timestamp, decision: &Decision) -> LogBatch {
@@ -16,25 +17,50 @@ pub fn of(at: Timestamp, decision: &Decision) -> LogBatch {
         Decision::Correct { execution, fault } => {
             (Some(execution), (Level::Error, format!("Asking for another answer: {fault}")))
         }
+        Decision::Park { execution, node, parking } => (
+            Some(execution),
+            (
+                Level::Error,
+                format!("{node} is parked until {}, because {}", parking.until, parking.reason),
+            ),
+        ),
+        Decision::Restore => {
+            (None, (Level::Info, "Putting the workspace back to its last checkpoint.".into()))
+        }
         Decision::Cancel { execution } => (Some(execution), (Level::Info, "Stopping it.".into())),
         Decision::Settle { execution, node, ending } => {
             (Some(execution), settled(node.as_str(), ending))
         }
         Decision::Conclude { result } => (None, concluded(result)),
     };
-    let records = Record::lines(level, Speaker::Engine, &text);
-    LogBatch { at, execution: execution.copied(), records, read: None }
+    LogBatch { execution: execution.copied(), ..remark(at, level, text) }
 }
 
 pub fn no_global_agents(at: Timestamp) -> LogBatch {
     let text =
         "The plan turns on `activeMemory` or `globalAgents`. No agent is started for either.";
-    LogBatch {
+    remark(at, Level::Info, text.into())
+}
+
+pub fn displaced(at: Timestamp) -> LogBatch {
+    let text = "The run's machine or its services were lost. Going on from the last checkpoint.";
+    remark(at, Level::Error, text.into())
+}
+
+pub fn log_is_full(at: Timestamp, most_bytes: u64) -> LogBatch {
+    let limit = most_bytes >> 20;
+    remark(
         at,
-        execution: None,
-        records: Record::lines(Level::Info, Speaker::Engine, text),
-        read: None,
-    }
+        Level::Error,
+        format!(
+            "[cut] The log has reached {limit} MiB, the target's `--max-log-mib`. Further output is left out."
+        ),
+    )
+}
+
+fn remark(at: Timestamp, level: Level, text: String) -> LogBatch {
+    let records = Record::lines(level, Speaker::Engine, &cut(text, Record::MOST_TEXT_BYTES));
+    LogBatch { at, execution: None, records, read: None }
 }
 
 fn settled(node: &str, ending: &Ending) -> (Level, String) {
@@ -52,6 +78,7 @@ fn settled(node: &str, ending: &Ending) -> (Level, String) {
             Level::Error,
             format!("{node} failed ({}): {}", failure.error.label(), failure.message),
         ),
+        Ending::Lost => (Level::Error, format!("{node} was lost, and runs again.")),
         Ending::Cancelled => (Level::Info, format!("{node} was cancelled.")),
     }
 }

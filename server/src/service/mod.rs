@@ -1,6 +1,7 @@
 //! What each method does. JSON-RPC and the HTTP routes are both thin adapters over this.
 
 mod keys;
+mod resume;
 mod runs;
 mod secrets;
 mod streams;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use zeroshot_protocol::api::{
-    MOST_RESPONSE_BYTES, Nothing, RunForce, RunGet, RunList, RunRef, RunSearch, Runs, Search,
-    SearchPage,
+    MOST_RESPONSE_BYTES, Nothing, RunForce, RunGet, RunInspect, RunList, RunRef, RunSearch,
+    RunSummary, Runs, Search, SearchPage,
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
@@ -30,6 +30,14 @@ impl Service {
         run: RunRef,
     ) -> Result<RunStatus, Error> {
         Ok(self.find(&caller, &run.run_id).await?.into_portable())
+    }
+
+    pub async fn inspect(
+        self: Arc<Self>,
+        caller: Allowed<RunInspect>,
+        run: RunRef,
+    ) -> Result<RunSummary, Error> {
+        Ok(self.find(&caller, &run.run_id).await?.summary)
     }
 
     pub async fn list(

@@ -10,13 +10,14 @@ use zeroshot_protocol::api::{RunRef, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
-use zeroshot_protocol::plan::Binding;
+
 use zeroshot_protocol::source::{Address, Source};
 use zeroshot_protocol::status::Heading;
 use zeroshot_protocol::submission::{Submission, Submit};
 use zeroshot_protocol::text::Label;
 
-use super::{Service, secrets};
+use super::Service;
+use super::secrets::Offer;
 use crate::auth::{Allowed, Caller};
 use crate::store::{Definition, NewRun};
 
@@ -31,19 +32,22 @@ impl Service {
         caller: Allowed<RunSubmit>,
         submit: Submit,
     ) -> Result<RunRef, Error> {
-        // In a task of its own, so that a client that hangs up cannot cut a commit short.
-        let submitted = tokio::spawn(async move { self.enqueue(&caller, submit).await }).await;
-        submitted.map_err(internal)?.map(|run_id| RunRef { run_id })
+        detached(async move { self.enqueue(&caller, submit).await })
+            .await
+            .map(|run_id| RunRef { run_id })
+    }
+
+    pub(super) async fn check_runner(&self) -> Result<(), Error> {
+        self.pool
+            .crew
+            .runner
+            .check()
+            .await
+            .map_err(|error| Error::new(Code::RunnerUnavailable, error))
     }
 
     async fn enqueue(&self, caller: &Caller, submit: Submit) -> Result<RunId, Error> {
-        let run_id = submit.run_id.clone().unwrap_or_else(RunId::generate);
-        if !run_id.is_uuid_v7() {
-            return Err(Error::new(
-                Code::RequestInvalid,
-                "`runId` must be a lower-case UUIDv7, or absent",
-            ));
-        }
+        let run_id = new_run_id(submit.run_id)?;
         let digest = hex::encode(Sha256::digest(json::to_string(&submit.submission)));
         let key = submit.submission.submission_key.clone();
         if let Some(first) = self.earlier(caller, &key, &digest).await? {
@@ -54,31 +58,30 @@ impl Service {
         let admitted =
             tokio::task::spawn_blocking(|| admit(submission)).await.map_err(internal)??;
         drop(turn);
-        let address = submit
-            .submission
-            .source
-            .as_ref()
-            .map(|source| self.check_source(source))
-            .transpose()?;
-        let secrets = secrets::gather(&submit, admitted.plan(), address.as_ref())?;
-        self.pool
-            .runner
-            .check()
-            .await
-            .map_err(|error| Error::new(Code::RunnerUnavailable, error))?;
-
         let Submission { title, source, environment, .. } = submit.submission;
+        source.iter().try_for_each(|source| self.check_source(source))?;
+        let (size, environment) = (admitted.plan().size, environment.unwrap_or_default());
+        let definition = Definition {
+            admitted: Arc::new(admitted),
+            environment,
+            inheritance: Default::default(),
+        };
+        let offer = Offer {
+            connections: submit.connections,
+            git: submit.git_credentials,
+            github_token: submit.github_token,
+        };
+        let secrets = offer.gather(&definition, source.as_ref(), None)?;
+        self.check_runner().await?;
         let run = NewRun {
             team: caller.team().clone(),
             submitter: caller.name().clone(),
             submission_key: key,
             digest,
             sealed_secrets: self.sealer.seal(run_id.as_str(), &secrets),
-            heading: Heading { run_id: run_id.clone(), title, source, size: admitted.plan().size },
-            definition: Definition {
-                admitted: Arc::new(admitted),
-                environment: environment.unwrap_or_default(),
-            },
+            heading: Heading { run_id: run_id.clone(), title, source, size },
+            definition,
+            predecessor: None,
         };
         if self.store.insert_run(&run).await? {
             self.pool.notice_submission();
@@ -110,7 +113,7 @@ impl Service {
         }
     }
 
-    fn check_source(&self, source: &Source) -> Result<Address, Error> {
+    fn check_source(&self, source: &Source) -> Result<(), Error> {
         let refused = |cause| Error::new(Code::SourceRefused, cause);
         // Both are stored and shown, so both must be free of credentials.
         source.repository.address().map_err(refused)?;
@@ -127,24 +130,31 @@ impl Service {
             );
             return Err(Error::new(Code::SourceRefused, message));
         }
-        Ok(address)
+        Ok(())
     }
+}
+
+pub(super) fn new_run_id(proposed: Option<RunId>) -> Result<RunId, Error> {
+    let invalid = || {
+        Error::new(Code::RequestInvalid, "a new run's id must be a lower-case UUIDv7, or absent")
+    };
+    Some(proposed.unwrap_or_else(RunId::generate)).filter(RunId::is_uuid_v7).ok_or_else(invalid)
+}
+
+/// In a task of its own, so that a client that hangs up cannot cut a commit short.
+pub(super) async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(work).await.map_err(internal)?
 }
 
 fn admit(
     Submission { graph, mut runtime, initial_input, source, .. }: Submission,
 ) -> Result<Admitted, Error> {
-    runtime.complete_connections();
+    runtime.complete_connections(|_| false);
     let admitted = check::admit(graph, runtime, initial_input).map_err(rejected)?;
-    zeroshot_runner::check_support(admitted.graph(), admitted.plan())
+    zeroshot_runner::check_support(admitted.graph(), admitted.plan(), source.is_some())
         .map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))?;
-    let delivers =
-        admitted.plan().nodes.values().any(|node| matches!(node, Binding::GitDelivery { .. }));
-    if delivers && source.is_none() {
-        let message =
-            "the graph pushes, and the run has no source; give it one, or use `--delivery none`";
-        return Err(Error::new(Code::RunRejected, message));
-    }
     Ok(admitted)
 }
 

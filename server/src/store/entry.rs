@@ -5,7 +5,7 @@ use sqlx::any::AnyRow;
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
 use zeroshot_protocol::json;
 use zeroshot_protocol::ledger::{Decision, Fact, LogBatch};
-use zeroshot_protocol::status::Status;
+use zeroshot_protocol::status::{Parked, Status};
 use zeroshot_protocol::time::Timestamp;
 
 use super::{Error, cursor_column, json_column};
@@ -24,6 +24,8 @@ pub enum Body {
     Decision(Decision),
     /// The engine's fold at this point, kept so that a watcher can start anywhere.
     Status(Status),
+    /// Likewise.
+    Parked(Vec<Parked>),
     Logs(LogBatch),
 }
 
@@ -36,12 +38,21 @@ impl Body {
         }
     }
 
+    /// What it counts for against the limit on a run's log.
+    pub fn log_bytes(&self) -> u64 {
+        match self {
+            Self::Logs(batch) => batch.records.iter().map(|record| record.weight() as u64).sum(),
+            _ => 0,
+        }
+    }
+
     pub fn execution(&self) -> Option<ExecutionId> {
         match self {
             Self::Fact(Fact::TurnEnded { execution, .. })
             | Self::Decision(
                 Decision::Begin { execution, .. }
                 | Decision::Correct { execution, .. }
+                | Decision::Park { execution, .. }
                 | Decision::Cancel { execution }
                 | Decision::Settle { execution, .. },
             ) => Some(*execution),
@@ -55,6 +66,7 @@ impl Body {
             Self::Fact(fact) => ("fact", json::to_string(fact)),
             Self::Decision(decision) => ("decision", json::to_string(decision)),
             Self::Status(status) => ("status", json::to_string(status)),
+            Self::Parked(parked) => ("parked", json::to_string(parked)),
             Self::Logs(batch) => ("logs", json::to_string(batch)),
         }
     }
@@ -71,6 +83,7 @@ impl Entry {
             "fact" => Body::Fact(json_column(row, "body")?),
             "decision" => Body::Decision(json_column(row, "body")?),
             "status" => Body::Status(json_column(row, "body")?),
+            "parked" => Body::Parked(json_column(row, "body")?),
             _ => Body::Logs(json_column(row, "body")?),
         };
         Ok(Self { cursor: cursor_column(row)?, at: Timestamp(row.try_get("at")?), body })

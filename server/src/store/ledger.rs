@@ -1,11 +1,17 @@
 //! Appending to a run's ledger, and reading it.
 
-use zeroshot_protocol::ids::{Cursor, ExecutionId};
-use zeroshot_protocol::json;
-use zeroshot_protocol::ledger::{LogBatch, Offsets, TurnId};
-use zeroshot_protocol::status::State;
+use std::time::Duration;
 
-use super::{Body, Entry, Error, RunNumber, Store, cursor_column};
+use zeroshot_protocol::ids::{Cursor, ExecutionId};
+use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, TurnId};
+use zeroshot_protocol::status::{State, Status};
+use zeroshot_protocol::time::Timestamp;
+
+use super::recovery::ERASE_SECRETS;
+use super::{Body, Entry, Error, Notice, RunNumber, Store, cursor_column};
+
+/// How long a failed run can be resumed without being given its secrets again.
+const SECRETS_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The end of a ledger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,11 +76,11 @@ impl Store {
         };
         let mut transaction = self.writer.begin().await?;
         let moved =
-            sqlx::query("UPDATE runs SET seq = $1 WHERE number = $2 AND seq = $3 AND owner = $4")
+            sqlx::query("UPDATE runs SET seq = $1, log_bytes = log_bytes + $5 WHERE number = $2 AND seq = $3 AND owner = $4")
                 .bind(last.cursor.0.cast_signed())
                 .bind(run.0)
                 .bind(first.start().0.cast_signed())
-                .bind(owner)
+                .bind(owner).bind(entries.iter().map(|entry| entry.body.log_bytes()).sum::<u64>().cast_signed())
                 .execute(&mut *transaction)
                 .await?;
         if moved.rows_affected() != 1 {
@@ -90,27 +96,32 @@ impl Store {
             .bind(entry.at.0)
             .bind(kind)
             .bind(column(entry.body.execution()))
-            .bind(body)
+            .bind(&body)
             .execute(&mut *transaction)
             .await?;
-            let Body::Status(status) = &entry.body else {
-                continue;
-            };
-            sqlx::query(
-                "UPDATE runs SET state = $1, status = $2, updated_at = $3 WHERE number = $4",
-            )
-            .bind(status.state().name())
-            .bind(json::to_string(status))
-            .bind(entry.at.0)
-            .bind(run.0)
-            .execute(&mut *transaction)
-            .await?;
-            if status.is_finished() {
-                let erase = sqlx::query("UPDATE definitions SET secrets = $1 WHERE run = $2");
-                erase.bind(Vec::<u8>::new()).bind(run.0).execute(&mut *transaction).await?;
+            match &entry.body {
+                Body::Status(status) => {
+                    keep_status(&mut transaction, run, status, &body, entry.at).await?
+                }
+                Body::Parked(_) => {
+                    let keep = sqlx::query("UPDATE runs SET parked = $1 WHERE number = $2");
+                    keep.bind(&body).bind(run.0).execute(&mut *transaction).await?;
+                }
+                _ => {}
             }
         }
+        self.notify(&mut *transaction, Notice::Ledger(run)).await?;
         Ok(transaction.commit().await?)
+    }
+
+    /// All that the engine needs to rebuild the run's state.
+    pub async fn facts(&self, run: RunNumber) -> Result<Vec<(Timestamp, Fact)>, Error> {
+        let entries = self.select(run, Selection::Facts, Cursor(0), "ORDER BY seq").await?;
+        let facts = entries.into_iter().filter_map(|entry| match entry.body {
+            Body::Fact(fact) => Some((entry.at, fact)),
+            _ => None,
+        });
+        Ok(facts.collect())
     }
 
     pub async fn head(&self, run: RunNumber) -> Result<Head, Error> {
@@ -134,7 +145,7 @@ impl Store {
 
     /// How much of a turn's output is in the log.
     pub async fn logged(&self, run: RunNumber, turn: TurnId) -> Result<Offsets, Error> {
-        // The engine's own word on a cancellation may follow the turn's last output.
+        // The engine's own word on a cancellation may follow its last output.
         let selection = Selection::Logs(Some(turn.execution));
         let last = self.select(run, selection, Cursor(0), "ORDER BY seq DESC LIMIT 2").await?;
         let offsets = last.into_iter().find_map(|entry| match entry.body {
@@ -160,6 +171,31 @@ impl Store {
         let query = sqlx::query(&sql).bind(run.0).bind(after.0.cast_signed()).bind(execution);
         query.fetch_all(&self.reader).await?.iter().map(Entry::from_row).collect()
     }
+}
+
+async fn keep_status(
+    transaction: &mut sqlx::AnyConnection,
+    run: RunNumber,
+    status: &Status,
+    text: &str,
+    at: Timestamp,
+) -> Result<(), Error> {
+    let keep =
+        sqlx::query("UPDATE runs SET state = $1, status = $2, updated_at = $3 WHERE number = $4");
+    keep.bind(status.state().name())
+        .bind(text)
+        .bind(at.0)
+        .bind(run.0)
+        .execute(&mut *transaction)
+        .await?;
+    let secrets = match status.state() {
+        State::Queued | State::Running => return Ok(()),
+        State::Succeeded => sqlx::query(ERASE_SECRETS).bind(run.0),
+        State::Failed => sqlx::query("UPDATE secrets SET expires_at = $2 WHERE run = $1")
+            .bind(run.0)
+            .bind(at.plus(SECRETS_KEPT).0),
+    };
+    Ok(secrets.execute(transaction).await.map(drop)?)
 }
 
 fn column(execution: Option<ExecutionId>) -> i64 {

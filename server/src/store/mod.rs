@@ -3,24 +3,31 @@
 mod entry;
 mod keys;
 mod ledger;
+mod notices;
 mod queue;
+mod recovery;
 mod runs;
+mod servers;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use entry::{Body, Entry};
 pub use keys::StoredKey;
 pub use ledger::{Head, Selection};
+pub use notices::Notice;
 pub use queue::{Duty, Work};
-pub use runs::{Definition, NewRun, RunNumber, StoredRun, Submitted};
+pub use runs::{Definition, NewRun, Predecessor, RunNumber, StoredRun, Submitted};
 use serde::de::DeserializeOwned;
+pub use servers::{Member, Stranger};
 use sqlx::any::{AnyPoolOptions, AnyRow};
-use sqlx::{AnyPool, Executor, Row};
+use sqlx::{AnyConnection, AnyPool, Connection, Executor, Row};
 use zeroshot_protocol::error::{self, Code};
 use zeroshot_protocol::json;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -52,8 +59,18 @@ pub struct Store {
     reader: AnyPool,
     /// For SQLite, one connection, so that writers queue instead of failing.
     writer: AnyPool,
-    /// What a query for the next waiting run ends with.
+    dialect: Arc<Dialect>,
+    /// Tells this process from any other that uses the database.
+    instance: Arc<str>,
+}
+
+/// The little in which the two databases differ.
+struct Dialect {
+    /// The database's clock, in Unix milliseconds.
+    now: &'static str,
     skip_locked: &'static str,
+    /// Its URL, for a connection that listens.
+    postgres: Option<String>,
 }
 
 impl Store {
@@ -72,7 +89,8 @@ impl Store {
         };
         let writer = connect(1).await?;
         sqlx::migrate!("../migrations/sqlite").run(&writer).await?;
-        Ok(Self { reader: connect(4).await?, writer, skip_locked: "" })
+        let now = "CAST(unixepoch('subsec') * 1000 AS BIGINT)";
+        Ok(Self::new(connect(4).await?, writer, Dialect { now, skip_locked: "", postgres: None }))
     }
 
     pub async fn postgres(url: &str) -> Result<Self, Error> {
@@ -81,16 +99,58 @@ impl Store {
         }
         // A pool would retry in silence, and then report only that it timed out.
         sqlx::any::install_default_drivers();
-        let mut first = <sqlx::AnyConnection as sqlx::Connection>::connect(url).await?;
+        let mut first = AnyConnection::connect(url).await?;
         sqlx::migrate!("../migrations/postgres").run(&mut first).await?;
-        let pool = options(16).connect_lazy(url)?;
-        Ok(Self { reader: pool.clone(), writer: pool, skip_locked: "FOR UPDATE SKIP LOCKED" })
+        // A server that freezes in a transaction must not keep its runs locked.
+        let settings = "SET idle_in_transaction_session_timeout = '10s'";
+        let pool = options(16)
+            .after_connect(move |connection, _| {
+                Box::pin(async move { connection.execute(settings).await.map(drop) })
+            })
+            .connect_lazy(url)?;
+        let now = "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)";
+        let dialect =
+            Dialect { now, skip_locked: "FOR UPDATE SKIP LOCKED", postgres: Some(url.into()) };
+        Ok(Self::new(pool.clone(), pool, dialect))
+    }
+
+    fn new(reader: AnyPool, writer: AnyPool, dialect: Dialect) -> Self {
+        Self {
+            reader,
+            writer,
+            dialect: Arc::new(dialect),
+            instance: crate::seal::random_hex::<8>().into(),
+        }
+    }
+}
+
+/// Repeats a call for as long as the database fails, as it does while it restarts or is full.
+pub async fn patiently<T, Call>(call: impl Fn() -> Call) -> Result<T, Error>
+where
+    Call: Future<Output = Result<T, Error>>,
+{
+    loop {
+        match call().await {
+            Err(Error::Database(error)) => tracing::warn!("waiting for the database: {error}"),
+            done => return done,
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
 
 fn options(connections: u32) -> AnyPoolOptions {
     sqlx::any::install_default_drivers();
-    AnyPoolOptions::new().max_connections(connections).acquire_timeout(PATIENCE)
+    let options = AnyPoolOptions::new().max_connections(connections).acquire_timeout(PATIENCE);
+    // When a full disk makes SQLite roll back by itself, sqlx believes the transaction still open.
+    // It would nest later ones in it, and report them committed.
+    options.after_release(|connection, _| {
+        Box::pin(async move {
+            if connection.is_in_transaction() {
+                connection.ping().await?;
+            }
+            Ok(!connection.is_in_transaction())
+        })
+    })
 }
 
 fn json_column<T: DeserializeOwned>(row: &AnyRow, column: &'static str) -> Result<T, Error> {

@@ -1,46 +1,54 @@
 //! The durable queue: a run waits until a server makes itself its owner.
 
 use sqlx::Row;
-use zeroshot_protocol::ids::Cursor;
-use zeroshot_protocol::status::{Heading, Status};
+use zeroshot_protocol::ids::{Cursor, RunId};
+use zeroshot_protocol::status::{Heading, Parked, Status};
 use zeroshot_protocol::text::Name;
 
-use super::{Definition, Error, RunNumber, Store, cursor_column, json_column, text_column};
+use super::{Definition, Error, Notice, RunNumber, Store, cursor_column, json_column, text_column};
+
+/// Spelt as in the index of that name.
+pub(super) const UNFINISHED: &str = "state IN ('queued', 'running')";
 
 /// An unfinished run that a server must attend to: its own, or a waiting one that is to be stopped.
 #[derive(Debug, PartialEq)]
 pub struct Duty {
     pub run: RunNumber,
+    pub id: RunId,
     pub is_claimed: bool,
     pub is_to_stop: bool,
 }
 
-/// What an owner needs to drive a run.
+/// What it takes to drive a run, or to resume it.
 pub struct Work {
     pub team: Name,
     pub heading: Heading,
     pub definition: Definition,
-    pub sealed_secrets: Vec<u8>,
+    pub sealed_secrets: Option<Vec<u8>>,
+    pub lineage: RunId,
+    pub owner: Option<String>,
     pub head: Cursor,
+    pub log_bytes: u64,
     pub status: Status,
+    pub parked: Vec<Parked>,
     pub is_to_stop: bool,
 }
 
 impl Store {
     pub async fn has_waiting_runs(&self) -> Result<bool, Error> {
-        let query =
-            sqlx::query("SELECT number FROM runs WHERE state = 'queued' AND owner IS NULL LIMIT 1");
-        Ok(query.fetch_optional(&self.reader).await?.is_some())
+        let sql = format!("SELECT number FROM runs WHERE {UNFINISHED} AND owner IS NULL LIMIT 1");
+        Ok(sqlx::query(&sql).fetch_optional(&self.reader).await?.is_some())
     }
 
-    /// Takes the run that has waited longest.
+    /// Takes the oldest run that waits, unless `owner` is draining or its lease has run out.
     pub async fn claim_next(&self, owner: &str) -> Result<Option<RunNumber>, Error> {
+        let (now, skip_locked) = (self.dialect.now, self.dialect.skip_locked);
         let sql = format!(
-            "UPDATE runs SET owner = $1 WHERE number = (
-                 SELECT number FROM runs WHERE state = 'queued' AND owner IS NULL
-                 ORDER BY number LIMIT 1 {}
-             ) RETURNING number",
-            self.skip_locked
+            "UPDATE runs SET owner = $1
+             WHERE EXISTS (SELECT 1 FROM servers WHERE id = $1 AND is_draining = 0 AND {now} - renewed_at < lease)
+                 AND number = (
+                     SELECT number FROM runs WHERE {UNFINISHED} AND owner IS NULL ORDER BY number LIMIT 1 {skip_locked})
+             RETURNING number"
         );
         let claimed = sqlx::query(&sql).bind(owner).fetch_all(&self.writer).await?;
         claimed.first().map(|row| Ok(RunNumber(row.try_get("number")?))).transpose()
@@ -53,39 +61,47 @@ impl Store {
     }
 
     pub async fn request_stop(&self, run: RunNumber) -> Result<(), Error> {
-        let query = sqlx::query("UPDATE runs SET stop_requested = 1 WHERE number = $1");
-        Ok(query.bind(run.0).execute(&self.writer).await.map(drop)?)
+        sqlx::query("UPDATE runs SET stop_requested = 1 WHERE number = $1")
+            .bind(run.0)
+            .execute(&self.writer)
+            .await?;
+        self.notify(&self.writer, Notice::Stop).await
     }
 
     pub async fn duties(&self, owner: &str) -> Result<Vec<Duty>, Error> {
-        let query = sqlx::query(
-            "SELECT number, COALESCE(owner, '') AS owner, stop_requested FROM runs
-             WHERE state IN ('queued', 'running') AND (owner = $1 OR owner IS NULL AND stop_requested = 1)
-             ORDER BY number",
+        let sql = format!(
+            "SELECT number, id, owner, stop_requested FROM runs
+             WHERE {UNFINISHED} AND (owner = $1 OR owner IS NULL AND stop_requested = 1) ORDER BY number"
         );
         let duty = |row: &sqlx::any::AnyRow| {
             Ok(Duty {
                 run: RunNumber(row.try_get("number")?),
-                is_claimed: row.try_get::<&str, _>("owner")? == owner,
+                id: text_column(row, "id")?,
+                is_claimed: row.try_get::<Option<&str>, _>("owner")?.is_some(),
                 is_to_stop: row.try_get::<i64, _>("stop_requested")? == 1,
             })
         };
-        query.bind(owner).fetch_all(&self.reader).await?.iter().map(duty).collect()
+        sqlx::query(&sql).bind(owner).fetch_all(&self.reader).await?.iter().map(duty).collect()
     }
 
     pub async fn work(&self, run: RunNumber) -> Result<Work, Error> {
         let query = sqlx::query(
-            "SELECT team, heading, seq, status, stop_requested, body, secrets
-             FROM runs JOIN definitions ON run = number WHERE number = $1",
+            "SELECT team, heading, lineage, owner, seq, log_bytes, status, parked, stop_requested, body, sealed
+             FROM runs JOIN definitions ON definitions.run = number LEFT JOIN secrets ON secrets.run = number
+             WHERE number = $1",
         );
         let row = query.bind(run.0).fetch_one(&self.reader).await?;
         Ok(Work {
             team: text_column(&row, "team")?,
             heading: json_column(&row, "heading")?,
             definition: json_column(&row, "body")?,
-            sealed_secrets: row.try_get("secrets")?,
+            sealed_secrets: row.try_get("sealed")?,
+            lineage: text_column(&row, "lineage")?,
+            owner: row.try_get("owner")?,
             head: cursor_column(&row)?,
+            log_bytes: row.try_get::<i64, _>("log_bytes")?.cast_unsigned(),
             status: json_column(&row, "status")?,
+            parked: json_column(&row, "parked")?,
             is_to_stop: row.try_get::<i64, _>("stop_requested")? == 1,
         })
     }

@@ -36,6 +36,14 @@ impl Node {
         Self::step(name, "echo ready >&2; sleep 600")
     }
 
+    /// A step that says `ready` between two scripts, and waits there for `Target::open_gate`.
+    pub fn gated(before: &str, after: &str) -> Self {
+        Self::step(
+            "work",
+            &format!("{before}; mkfifo gate; echo ready >&2; cat gate >&2; rm gate; {after}"),
+        )
+    }
+
     pub fn push() -> Self {
         let template =
             target::zeroshot().args(["template", "show", "software-change", "--push"]).json();

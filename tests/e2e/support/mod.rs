@@ -4,6 +4,7 @@ pub mod model;
 pub mod postgres;
 pub mod socket;
 pub mod target;
+pub mod workload;
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -51,6 +52,11 @@ pub trait Finish {
     fn json(&mut self) -> Value {
         self.lines().pop().unwrap()
     }
+
+    /// Just `{"runId": ...}` of the last line.
+    fn json_run(&mut self) -> Value {
+        json!({"runId": self.json()["runId"]})
+    }
 }
 
 impl Finish for Command {
@@ -93,6 +99,28 @@ impl Drop for Daemon {
 pub fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// For what the product does in its own time, and announces to nobody.
+#[track_caller]
+pub fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let since = std::time::Instant::now();
+    while !holds() {
+        assert!(since.elapsed().as_secs() < 90, "waited in vain until {what}");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
+
+/// The host's address on the engine's own bridge, which `host.docker.internal` names.
+pub fn docker_gateway() -> String {
+    let format = "{{(index .IPAM.Config 0).Subnet}}";
+    let subnet =
+        command("docker").args(["network", "inspect", "bridge", "--format", format]).text();
+    format!("{}.1", subnet.rsplit_once('.').unwrap().0)
+}
+
+pub fn id(run: &Value) -> &str {
+    run["runId"].as_str().unwrap()
 }
 
 /// Declares a test twice: with the process runner, and with Docker.

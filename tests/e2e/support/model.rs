@@ -22,11 +22,7 @@ impl Model {
             json!({"key": KEY, "rules": rules}).to_string(),
         )
         .unwrap();
-        // The engine's own bridge, which is what `host.docker.internal` names.
-        let address = "{{(index .IPAM.Config 0).Subnet}}";
-        let subnet =
-            command("docker").args(["network", "inspect", "bridge", "--format", address]).text();
-        let gateway = format!("{}.1", subnet.rsplit_once('.').unwrap().0);
+        let gateway = docker_gateway();
         let mut server = python();
         server.arg(project().join("tests/servers/mock_model.py")).current_dir(folder.path());
         let (server, url) =

@@ -26,9 +26,18 @@ impl Postgres {
             .program("initdb")
             .args(["--username=test", "--auth=trust", "--encoding=UTF8", "--no-sync"])
             .text();
-        let options = format!("-k {socket} -c listen_addresses= -c fsync=off");
-        postgres.program("pg_ctl").args(["start", "--log=log", "-o", &options]).text();
+        postgres.resume();
         postgres
+    }
+
+    pub fn resume(&self) {
+        let options =
+            format!("-k {} -c listen_addresses= -c fsync=off", self.folder.path().display());
+        self.program("pg_ctl").args(["start", "--log=log", "-o", &options]).text();
+    }
+
+    pub fn stop(&self) {
+        self.program("pg_ctl").args(["stop", "--mode=fast"]).text();
     }
 
     /// Postgres refuses to run as root.
@@ -42,7 +51,8 @@ impl Postgres {
     }
 
     pub fn restart(&self) {
-        self.program("pg_ctl").args(["restart", "--log=log", "--mode=fast"]).text();
+        self.stop();
+        self.resume();
     }
 }
 

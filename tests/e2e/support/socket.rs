@@ -118,6 +118,15 @@ impl Socket {
         self
     }
 
+    /// Reads events up to the first log record that starts so, and returns its message.
+    pub fn until_start(&mut self, start: &str) -> String {
+        let mut messages =
+            self.map(|event| event["record"]["message"].as_str().unwrap().to_owned());
+        messages
+            .find(|message| message.starts_with(start))
+            .unwrap_or_else(|| panic!("no record began {start:?}"))
+    }
+
     /// Reads events up to the first log record with this message.
     pub fn until(&mut self, message: &str) -> Value {
         self.find(|event| event["record"]["message"] == message)

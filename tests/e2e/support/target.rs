@@ -3,6 +3,7 @@
 use std::fs;
 use std::sync::Once;
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::socket::Socket;
@@ -38,7 +39,24 @@ impl Target {
     }
 
     pub fn serve(arguments: &[&str], environment: &[(&str, &str)]) -> Self {
-        let mut target = Self {
+        let mut target = Self::unstarted(arguments, environment);
+        target.start();
+        target
+    }
+
+    /// Another server of the same database.
+    pub fn peer(&self) -> Self {
+        let mut peer =
+            Self::unstarted(&self.arguments.iter().map(String::as_str).collect::<Vec<_>>(), &[]);
+        for shared in ["master.key", "admin.key"] {
+            fs::copy(self.storage().join(shared), peer.storage().join(shared)).unwrap();
+        }
+        peer.start();
+        peer
+    }
+
+    pub fn unstarted(arguments: &[&str], environment: &[(&str, &str)]) -> Self {
+        let target = Self {
             server: None,
             origin: "http://127.0.0.1:0".into(),
             greeting: String::new(),
@@ -49,7 +67,7 @@ impl Target {
                 .collect(),
             home: TempDir::new().unwrap(),
         };
-        target.start();
+        fs::create_dir_all(target.storage()).unwrap();
         target
     }
 
@@ -77,7 +95,54 @@ impl Target {
         self.server = None;
     }
 
-    pub fn pid(&self) -> u32 {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.server.as_ref().unwrap().0), signal).unwrap();
+    }
+
+    /// With SIGTERM.
+    pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.server.take().unwrap().0.wait().unwrap().success());
+    }
+
+    /// In kibibytes, such as `VmHWM`, the most that it has ever held.
+    pub fn memory(&self, figure: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
+    pub fn folder_of(&self, run: &Value) -> PathBuf {
+        self.storage().join("runs").join(id(run))
+    }
+
+    /// The gate's node logs what is written to it.
+    pub fn open_gate(&self, run: &Value, text: &str) {
+        fs::write(self.folder_of(run).join("workspace/gate"), text).unwrap();
+    }
+
+    /// Kills what looks after a job, so that nothing records how the job ends.
+    pub fn lose(&self, run: &Value, job: &str) {
+        if self.is_docker() {
+            let name = format!("zeroshot-{}-{}-{job}", self.server_id(), id(run));
+            return drop(command("docker").args(["kill", &name]).text());
+        }
+        let line = format!("supervise\0{}\0", self.folder_of(run).join("jobs").join(job).display());
+        let is_supervisor = |process: &PathBuf| {
+            fs::read_to_string(process.join("cmdline")).is_ok_and(|found| found.ends_with(&line))
+        };
+        let process = self.processes().into_iter().find(is_supervisor).unwrap();
+        let pid =
+            Pid::from_raw(process.file_name().unwrap().to_str().unwrap().parse().unwrap()).unwrap();
+        kill_process(pid, Signal::KILL).unwrap();
+        eventually("the supervisor is gone", || !is_supervisor(&process));
+    }
+
+    pub fn server_id(&self) -> String {
+        fs::read_to_string(self.storage().join("server.id")).unwrap().trim().into()
+    }
+
+    fn pid(&self) -> u32 {
         self.server.as_ref().unwrap().0.id()
     }
 
@@ -175,8 +240,7 @@ impl Target {
     }
 
     pub fn containers(&self) -> Vec<String> {
-        let server = fs::read_to_string(self.storage().join("server.id")).unwrap();
-        let filter = format!("label=zeroshot.server={}", server.trim());
+        let filter = format!("label=zeroshot.server={}", self.server_id());
         command("docker")
             .args(["ps", "--all", "--quiet", "--filter", &filter])
             .text()
@@ -197,17 +261,17 @@ impl Target {
         processes.filter(is_ours).collect()
     }
 
+    /// The processes, containers and folders of runs.
+    pub fn leftovers(&self) -> Vec<String> {
+        let folders =
+            fs::read_dir(self.storage().join("runs")).unwrap().map(|entry| entry.unwrap().path());
+        let paths = folders.chain(self.processes()).map(|path| path.display().to_string());
+        paths.chain(self.is_docker().then(|| self.containers()).into_iter().flatten()).collect()
+    }
+
     #[track_caller]
     pub fn assert_nothing_is_left(&self) {
-        assert_eq!(self.processes(), Vec::<PathBuf>::new());
-        if self.is_docker() {
-            assert_eq!(self.containers(), Vec::<String>::new());
-        }
-        for run in fs::read_dir(self.storage().join("runs")).into_iter().flatten() {
-            let left =
-                fs::read_dir(run.unwrap().path()).unwrap().map(|entry| entry.unwrap().file_name());
-            assert_eq!(left.filter(|name| name != "git").count(), 0);
-        }
+        assert_eq!(self.leftovers(), Vec::<String>::new());
     }
 
     #[track_caller]
@@ -227,6 +291,9 @@ impl Target {
 /// Agents outlive their server, so a test that fails or ends early must stop its runs.
 impl Drop for Target {
     fn drop(&mut self) {
+        self.server
+            .iter()
+            .for_each(|server| _ = kill_process(Pid::from_child(&server.0), Signal::CONT));
         let Ok(listed) = self.local(&["list"]).output() else {
             return;
         };

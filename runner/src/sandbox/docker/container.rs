@@ -12,12 +12,12 @@ use bollard::models::{
 use rustix::process::{getegid, geteuid};
 use zeroshot_protocol::plan::Size;
 
-use super::{Docker, network};
-use crate::job::{ATTACHMENT, EXIT, Job, Launch, Role, STDERR, STDIN, STDOUT};
+use super::{Docker, accounts, network};
+use crate::job::{ATTACHMENT, EXIT, Job, Launch, Role, STARTED, STDERR, STDIN, STDOUT};
 use crate::sandbox::View;
 
 const WORKSPACE: &str = "/workspace";
-const HOME: &str = "/home/agent";
+pub const HOME: &str = "/home/agent";
 const TOOLS: &str = "/zeroshot/tools";
 const JOB: &str = "/zeroshot/job";
 /// Where `setup` leaves its tools for `startup`, whose own tools folder is mounted over them.
@@ -34,6 +34,10 @@ pub fn other_user() -> Option<u32> {
     geteuid().is_root().then_some(UNPRIVILEGED)
 }
 
+pub fn user() -> (u32, u32) {
+    other_user().map_or((geteuid().as_raw(), getegid().as_raw()), |user| (user, user))
+}
+
 pub fn view() -> View {
     View { home: HOME.into(), attachment: Path::new(JOB).join(ATTACHMENT), is_root: false }
 }
@@ -43,20 +47,18 @@ pub fn write_environment(job: &Job, launch: &Launch) -> std::io::Result<()> {
     for (name, value) in &launch.environment {
         let _ = writeln!(script, "export {name}='{}'", value.replace('\'', r"'\''"));
     }
-    let home = if job.role == Role::Setup { "/root" } else { HOME };
-    let _ =
-        writeln!(script, r#"export HOME={home} ZEROSHOT_TOOLS={TOOLS} PATH="{TOOLS}/bin:$PATH""#);
+    let (user, home) = if job.role == Role::Setup { ("root", "/root") } else { ("agent", HOME) };
+    let _ = writeln!(
+        script,
+        r#"export USER={user} HOME={home} ZEROSHOT_TOOLS={TOOLS} PATH="{TOOLS}/bin:$PATH""#
+    );
     std::fs::write(job.file(ENVIRONMENT), script)
 }
 
 impl Docker {
     pub(super) fn describe(&self, job: &Job, command: Vec<String>) -> ContainerCreateBody {
         let is_setup = job.role == Role::Setup;
-        let user = match other_user() {
-            _ if is_setup => "0:0".into(),
-            Some(user) => format!("{user}:{user}"),
-            None => format!("{}:{}", geteuid().as_raw(), getegid().as_raw()),
-        };
+        let (uid, gid) = if is_setup { (0, 0) } else { user() };
         let (cpus, gibibytes) = match job.size {
             Size::Small => (2, 4),
             Size::Medium => (4, 8),
@@ -77,6 +79,7 @@ impl Docker {
             cpu_period: Some(CPU_PERIOD),
             cpu_quota: Some(cpus * CPU_PERIOD),
             memory: Some(gibibytes << 30),
+            memory_swap: Some(gibibytes << 30),
             pids_limit: Some(MOST_PROCESSES),
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..Default::default()
@@ -85,7 +88,7 @@ impl Docker {
             image: job.image.clone(),
             entrypoint: Some(["/bin/sh", "-c", &entry_script(job), "sh"].map(Into::into).into()),
             cmd: Some(command),
-            user: Some(user),
+            user: Some(format!("{uid}:{gid}")),
             working_dir: Some(if is_setup { "/" } else { WORKSPACE }.into()),
             labels: Some(self.labels(&job.run)),
             healthcheck: Some(HealthConfig {
@@ -98,20 +101,27 @@ impl Docker {
     }
 }
 
+/// Launches the command once, however often the container is started, and records its status.
 fn entry_script(job: &Job) -> String {
-    let body = match job.role {
-        Role::Node => r#"exec "$@""#.into(),
-        Role::Setup => {
-            let seed =
-                if job.run_has_startup { format!("mv {TOOLS} {TOOLS_SEED}") } else { ":".into() };
-            format!(r#"mkdir -p {TOOLS}/bin && "$@" && chmod -R a+rX {TOOLS} && {seed}"#)
-        }
-        Role::Startup => format!(
-            r#"{{ [ ! -d {TOOLS_SEED} ] || cp -R {TOOLS_SEED}/. {TOOLS}; }} && "$@"
-            echo $? > {JOB}/{EXIT}; exec sleep 2147483647"#
+    let seed = if job.run_has_startup { format!("mv {TOOLS} {TOOLS_SEED}") } else { ":".into() };
+    let (body, then) = match job.role {
+        Role::Node => (r#"exec "$@""#.into(), "exit $status"),
+        Role::Setup => (
+            format!(r#"mkdir -p {TOOLS}/bin && "$@" && chmod -R a+rX {TOOLS} && {seed}"#),
+            "exit $status",
+        ),
+        Role::Startup => (
+            format!(r#"{{ [ ! -d {TOOLS_SEED} ] || cp -R {TOOLS_SEED}/. {TOOLS}; }} && "$@""#),
+            "exec sleep 2147483647",
         ),
     };
-    format!("exec <{JOB}/{STDIN} >>{JOB}/{STDOUT} 2>>{JOB}/{STDERR}; . {JOB}/{ENVIRONMENT}; {body}")
+    format!(
+        "if [ -s {JOB}/{STARTED} ]; then read -r status < {JOB}/{EXIT}; exit ${{status:-1}}; fi
+        echo > {JOB}/{STARTED} || exit
+        exec < {JOB}/{STDIN} >> {JOB}/{STDOUT} 2>> {JOB}/{STDERR}
+        (. {JOB}/{ENVIRONMENT}; {body})
+        status=$?; echo $status > {JOB}/{EXIT}; {then}"
+    )
 }
 
 fn mounts(job: &Job) -> Vec<Mount> {
@@ -124,10 +134,13 @@ fn mounts(job: &Job) -> Vec<Mount> {
     };
     let file = |name, is_writable| mount(&job.file(name), &Path::new(JOB).join(name), is_writable);
     let mut mounts = Vec::from([ENVIRONMENT, STDIN, ATTACHMENT].map(|name| file(name, false)));
-    mounts.extend([STDOUT, STDERR].map(|name| file(name, true)));
+    mounts.extend([STDOUT, STDERR, STARTED, EXIT].map(|name| file(name, true)));
     if job.role == Role::Setup {
         return mounts;
     }
+    mounts.extend(
+        accounts::FILES.map(|name| mount(&job.file(name), &Path::new("/etc").join(name), false)),
+    );
     mounts.push(mount(&job.workspace, WORKSPACE.as_ref(), true));
     mounts.push(mount(&job.home, HOME.as_ref(), true));
     // At their own paths, which is how the workspace's `.git` names them.
@@ -135,8 +148,6 @@ fn mounts(job: &Job) -> Vec<Mount> {
     if job.run_has_startup {
         mounts.push(mount(&job.tools, TOOLS.as_ref(), job.role == Role::Startup));
     }
-    if job.role == Role::Startup {
-        mounts.push(file(EXIT, true));
-    }
+
     mounts
 }

@@ -76,8 +76,10 @@ impl Docker {
     pub async fn commit(&self, job: &Job, name: &str) -> anyhow::Result<String> {
         let container = self.name(&job.run, &job.name);
         let options = CommitContainerOptionsBuilder::new().container(&container).repo(name).build();
-        let committed =
-            self.client().await?.commit_container(options, ContainerConfig::default()).await;
+        // A large image takes minutes, and the engine is silent meanwhile.
+        let client =
+            self.client().await?.clone().with_timeout(std::time::Duration::from_secs(1800));
+        let committed = client.commit_container(options, ContainerConfig::default()).await;
         Ok(committed.map_err(explain).context("cannot save the result of `setup`")?.id)
     }
 

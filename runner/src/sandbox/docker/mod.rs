@@ -1,15 +1,16 @@
 //! Jobs as Docker containers, one each. It needs no more than API 1.41.
 
+mod accounts;
 mod container;
 mod image;
 mod network;
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use bollard::errors::Error as DockerError;
-use bollard::models::ContainerStateStatusEnum;
+use bollard::models::{ContainerStateStatusEnum, ContainerSummary};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, ListContainersOptionsBuilder, RemoveContainerOptionsBuilder,
     StopContainerOptionsBuilder,
@@ -21,12 +22,15 @@ use tokio::sync::{Mutex, OnceCell};
 use zeroshot_protocol::ids::RunId;
 
 use crate::folders;
-use crate::job::{Exit, Job, Launch, STARTED};
+use crate::job::{EXIT, Exit, Job, Launch, Role, State, recorded_exit};
 
 const SERVER_LABEL: &str = "zeroshot.server";
 const RUN_LABEL: &str = "zeroshot.run";
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(10);
+/// For the start of an answer. A call that passes it is made again.
+const CALL_LIMIT: Duration = Duration::from_secs(60);
 const GRACE_SECONDS: i32 = 2;
+const CONFLICT: u16 = 409;
 
 pub struct DockerSettings {
     /// Tells this server's containers from those of another on the same engine.
@@ -49,6 +53,8 @@ pub struct Docker {
     client: OnceCell<bollard::Docker>,
     /// Held while the shared network or the default image is being made.
     making: Mutex<()>,
+    /// The account files of images, by id.
+    accounts: parking_lot::Mutex<HashMap<String, [String; 2]>>,
 }
 
 pub async fn docker_is_reachable() -> Result<(), Unavailable> {
@@ -56,12 +62,13 @@ pub async fn docker_is_reachable() -> Result<(), Unavailable> {
 }
 
 async fn connect() -> Result<bollard::Docker, Unavailable> {
-    // Committing a large image takes minutes, and the engine is silent meanwhile.
-    let patient = |client: bollard::Docker| client.with_timeout(Duration::from_secs(1800));
-    promptly(async {
-        patient(bollard::Docker::connect_with_local_defaults()?).negotiate_version().await
-    })
-    .await
+    let connected = async {
+        bollard::Docker::connect_with_local_defaults()?
+            .with_timeout(CALL_LIMIT)
+            .negotiate_version()
+            .await
+    };
+    promptly(connected).await
 }
 
 async fn promptly<T>(call: impl Future<Output = Result<T, DockerError>>) -> Result<T, Unavailable> {
@@ -74,6 +81,10 @@ async fn promptly<T>(call: impl Future<Output = Result<T, DockerError>>) -> Resu
 /// Tells a refusal by the engine from the engine's absence.
 fn explain(error: DockerError) -> anyhow::Error {
     match error {
+        // It is still carrying out an order of a server that was killed.
+        DockerError::DockerResponseServerError { status_code: CONFLICT, message } => {
+            Unavailable(message).into()
+        }
         DockerError::DockerResponseServerError { message, .. }
         | DockerError::DockerStreamError { error: message } => anyhow::Error::msg(message),
         error => Unavailable(error.to_string()).into(),
@@ -90,57 +101,96 @@ fn found<T>(answer: Result<T, DockerError>) -> anyhow::Result<Option<T>> {
 
 impl Docker {
     pub fn new(settings: DockerSettings) -> Self {
-        Self { settings, client: OnceCell::new(), making: Mutex::new(()) }
+        Self {
+            settings,
+            client: OnceCell::new(),
+            making: Mutex::new(()),
+            accounts: Default::default(),
+        }
     }
 
     pub async fn check(&self) -> Result<(), Unavailable> {
         promptly(self.client().await?.ping()).await.map(drop)
     }
 
-    pub async fn has_started(&self, job: &Job) -> anyhow::Result<bool> {
-        let name = self.name(&job.run, &job.name);
-        let Some(container) = found(self.client().await?.inspect_container(&name, None).await)?
+    pub async fn state(&self, job: &Job) -> anyhow::Result<State> {
+        let (client, name) = (self.client().await?, self.name(&job.run, &job.name));
+        let Some(state) =
+            found(client.inspect_container(&name, None).await)?.and_then(|found| found.state)
         else {
-            return Ok(job.file(STARTED).exists());
+            return Ok(job.state_at_rest());
         };
-        if container.state.and_then(|state| state.status) != Some(ContainerStateStatusEnum::CREATED)
-        {
-            return Ok(true);
+        if state.status == Some(ContainerStateStatusEnum::CREATED) {
+            // A killed server's order to start it may still be under way. The entry script makes
+            // a second one harmless.
+            return self.start_container(&name).await.map(|()| State::Running);
         }
-        self.remove(&job.run, &job.name).await.map(|()| false)
+        Ok(match (state.running, state.exit_code.unwrap_or_default(), recorded_exit(&job.folder)) {
+            (Some(true), ..) => State::Running,
+            (_, 1.., _) if state.oom_killed == Some(true) => State::Ended(Exit::OutOfMemory),
+            // The job can write to its exit file, so that says only that the entry script saw the end.
+            (_, status, Some(_)) => State::Ended(Exit::Status(status)),
+            (_, _, None) => State::Ended(Exit::Lost),
+        })
     }
 
     pub async fn start(&self, job: &Job, launch: Launch) -> anyhow::Result<()> {
-        let client = self.client().await?;
         container::write_environment(job, &launch)?;
+        if job.role != Role::Setup {
+            self.write_accounts(job).await?;
+        }
         folders::hand_over(job.folder.clone(), other_user()).await?;
         let name = self.name(&job.run, &job.name);
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        let body = self.describe(job, launch.command);
-        let started = async {
-            client.create_container(Some(options), body).await?;
-            client.start_container(&name, None).await
-        };
-        started.await.map_err(explain).context("Docker cannot start the container")?;
-        // So that a container which someone removes is lost, and is not started a second time.
-        Ok(std::fs::write(job.file(STARTED), "")?)
+        let created = self
+            .client()
+            .await?
+            .create_container(Some(options), self.describe(job, launch.command));
+        created.await.map_err(explain).context("Docker cannot create the container")?;
+        self.start_container(&name).await
     }
 
-    pub async fn wait(&self, job: &Job) -> anyhow::Result<Exit> {
+    async fn start_container(&self, name: &str) -> anyhow::Result<()> {
+        let started = self.client().await?.start_container(name, None).await;
+        started.map(drop).map_err(explain).context("Docker cannot start the container")
+    }
+
+    pub async fn wait(&self, job: &Job) -> anyhow::Result<()> {
         let name = self.name(&job.run, &job.name);
         match self.client().await?.wait_container(&name, None).next().await {
-            Some(Err(DockerError::DockerContainerWaitError { code, .. })) => Ok(Exit::Status(code)),
-            Some(answer) => {
-                Ok(found(answer)?.map_or(Exit::Lost, |end| Exit::Status(end.status_code)))
-            }
+            Some(Err(DockerError::DockerContainerWaitError { .. })) => Ok(()),
+            Some(answer) => found(answer).map(drop),
             None => Err(Unavailable("it hung up".into()).into()),
         }
     }
 
     pub async fn stop(&self, job: &Job) -> anyhow::Result<()> {
+        // So that it is not taken for lost, should the server die before it has committed why.
+        if recorded_exit(&job.folder).is_none() {
+            let _ = std::fs::write(job.file(EXIT), "143\n");
+        }
         let options = StopContainerOptionsBuilder::new().t(GRACE_SECONDS).build();
         let name = self.name(&job.run, &job.name);
         found(self.client().await?.stop_container(&name, Some(options)).await).map(drop)
+    }
+
+    pub async fn pause(&self, job: &Job, is_paused: bool) -> anyhow::Result<()> {
+        let (client, name) = (self.client().await?, self.name(&job.run, &job.name));
+        let state =
+            found(client.inspect_container(&name, None).await)?.and_then(|found| found.state);
+        match state.filter(|state| state.running == Some(true)).and_then(|state| state.paused) {
+            Some(false) if is_paused => client.pause_container(&name).await.map_err(explain),
+            Some(true) if !is_paused => client.unpause_container(&name).await.map_err(explain),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn present_runs(&self) -> anyhow::Result<Vec<RunId>> {
+        let containers = self.list(&[(SERVER_LABEL, &self.settings.server_id)]).await?;
+        Ok(containers
+            .iter()
+            .filter_map(|container| container.labels.as_ref()?.get(RUN_LABEL)?.parse().ok())
+            .collect())
     }
 
     pub async fn remove(&self, run: &RunId, job: &str) -> anyhow::Result<()> {
@@ -148,19 +198,37 @@ impl Docker {
     }
 
     pub async fn clear(&self, run: &RunId) -> anyhow::Result<()> {
-        let labels = self.labels(run).into_iter().map(|(name, value)| format!("{name}={value}"));
-        let filters = HashMap::from([("label", labels.collect::<Vec<_>>())]);
-        let options = ListContainersOptionsBuilder::new().all(true).filters(&filters).build();
-        let containers =
-            self.client().await?.list_containers(Some(options)).await.map_err(explain)?;
+        let containers = self
+            .list(&[(SERVER_LABEL, &self.settings.server_id), (RUN_LABEL, run.as_str())])
+            .await?;
         let ids = containers.iter().filter_map(|container| container.id.as_deref());
         try_join_all(ids.map(|id| self.remove_container(id))).await?;
         self.remove_private_image(run).await
     }
 
+    async fn list(&self, labels: &[(&str, &str)]) -> anyhow::Result<Vec<ContainerSummary>> {
+        let labels: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let options = ListContainersOptionsBuilder::new()
+            .all(true)
+            .filters(&HashMap::from([("label", labels)]));
+        Ok(promptly(self.client().await?.list_containers(Some(options.build()))).await?)
+    }
+
+    /// With its anonymous volumes.
     async fn remove_container(&self, name: &str) -> anyhow::Result<()> {
         let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
-        found(self.client().await?.remove_container(name, Some(options)).await).map(drop)
+        let (client, since) = (self.client().await?, Instant::now());
+        loop {
+            match client.remove_container(name, Some(options.clone())).await {
+                // A killed server's order to remove it is still under way.
+                Err(DockerError::DockerResponseServerError { status_code: CONFLICT, .. })
+                    if since.elapsed() < PATIENCE =>
+                {
+                    tokio::time::sleep(PATIENCE / 100).await;
+                }
+                removed => return found(removed).map(drop),
+            }
+        }
     }
 
     async fn client(&self) -> Result<&bollard::Docker, Unavailable> {

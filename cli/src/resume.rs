@@ -1,0 +1,118 @@
+//! `zeroshot resume`, `checkpoints` and `discard-workspace`.
+
+use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunInspect, RunRef, RunResume};
+use zeroshot_protocol::ids::{ExecutionId, RunId};
+use zeroshot_protocol::resume::{Checkpoint, ListCheckpoints, Resume, StartingPoint};
+
+use crate::observe::RunOn;
+use crate::output::{self, Output};
+use crate::secrets;
+
+/// If this command's environment has all of the run's secrets, they replace those that it had.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    run: RunOn,
+    /// Go back to the results and files of this moment, from `zeroshot checkpoints`
+    #[arg(long, value_name = "ID")]
+    from_checkpoint: Option<ExecutionId>,
+    /// Begin at the graph's root, with the run's latest files
+    #[arg(long, conflicts_with = "from_checkpoint")]
+    restart: bool,
+}
+
+impl Args {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        let (target, run_id) = (self.run.target.resolve()?, self.run.run_id);
+        let run = target.call::<RunInspect>(&RunRef { run_id: run_id.clone() }).await?.run;
+        let required = run
+            .workspace_recovery
+            .and_then(|recovery| recovery.connection_requirements)
+            .unwrap_or_default();
+        let (set, unset): (Vec<_>, Vec<_>) = required
+            .values()
+            .flatten()
+            .map(|name| name.as_str())
+            .partition(|name| secrets::named(name).is_some());
+        if !set.is_empty() && !unset.is_empty() {
+            let unset = unset.join(", ");
+            output::note(format_args!(
+                "zeroshot: using the run's earlier secrets. To replace them, also set {unset}"
+            ));
+        }
+        let is_on_github = run
+            .heading
+            .source
+            .is_some_and(|source| source.address().is_ok_and(|address| address.is_github()));
+        let checkpoint =
+            self.from_checkpoint.map(|checkpoint_id| StartingPoint::Checkpoint { checkpoint_id });
+        let resume = Resume {
+            run_id,
+            successor_run_id: Some(RunId::generate()),
+            from: checkpoint.or(self.restart.then_some(StartingPoint::Restart {})),
+            connections: if unset.is_empty() {
+                secrets::from_environment(&required)
+            } else {
+                Default::default()
+            },
+            git_credentials: None,
+            github_token: secrets::named("GH_TOKEN").filter(|_| is_on_github),
+        };
+        output.show(&target.call_until_answered::<RunResume>(&resume).await?, |resumed| {
+            format!(
+                "It goes on as a new run. See it with `zeroshot logs {} --target {}`.",
+                resumed.run_id, target.name
+            )
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Checkpoints {
+    #[command(flatten)]
+    run: RunOn,
+    /// The page that follows this checkpoint
+    #[arg(long, value_name = "ID")]
+    after: Option<ExecutionId>,
+    /// How many a page has, up to 100 [default: 50]
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<u32>,
+}
+
+impl Checkpoints {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        let list =
+            ListCheckpoints { run_id: self.run.run_id, after: self.after, limit: self.limit };
+        output.show(&self.run.target.resolve()?.call::<RunCheckpoints>(&list).await?, |page| {
+            let numbers = |numbers: &[usize]| {
+                numbers.iter().map(usize::to_string).collect::<Vec<_>>().join(".")
+            };
+            let row = |at: &Checkpoint| {
+                let (round, item) = (numbers(&at.loop_iterations), numbers(&at.map_indices));
+                [
+                    at.checkpoint_id.to_string(),
+                    at.created_at.to_string(),
+                    at.node.to_string(),
+                    round,
+                    item,
+                ]
+            };
+            let more = page.next_after.map(|last| format!("\nLater ones: add `--after {last}`"));
+            output::table(
+                ["CHECKPOINT", "AT", "BEFORE", "ROUND", "ITEM"],
+                page.checkpoints.iter().map(row),
+            ) + &more.unwrap_or_default()
+        })
+    }
+}
+
+pub async fn discard(RunOn { run_id, target }: RunOn, output: Output) -> anyhow::Result<()> {
+    output.show(&target.resolve()?.call::<RunDiscard>(&RunRef { run_id }).await?, |answer| {
+        if answer.discarded {
+            "Deleted its snapshots and secrets."
+        } else {
+            "It had nothing to delete."
+        }
+        .into()
+    })
+}

@@ -1,0 +1,146 @@
+//! Continuing a finished run. Its successor plays the graph from the root, and takes the results
+//! that it inherits in place of running their nodes. What it does not inherit, it runs.
+
+mod blame;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::ledger::{Archive, Fact, NodeError};
+use zeroshot_protocol::resume::{Checkpoint, StartingPoint};
+use zeroshot_protocol::text::Name;
+use zeroshot_protocol::time::Timestamp;
+
+use super::Run;
+use crate::check::Admitted;
+use crate::machine::{Place, Route};
+
+pub(super) type Inherited = (Place, Result<Value, NodeError>);
+
+/// What a run takes over from the one that it continues. A new run has none of it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Inheritance {
+    /// In the order in which they came, so that races end as they did.
+    pub(super) results: Vec<Inherited>,
+    /// A loop is here once for each fresh bound that it was given.
+    pub(super) extended: Vec<Place>,
+    pub(super) archive: Option<Archive>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotResumable {
+    #[error("the run has no checkpoint {0}; `zeroshot checkpoints` lists them")]
+    NoCheckpoint(ExecutionId),
+    #[error("no node of the run can change how it ended; use `--restart` or `--from-checkpoint`")]
+    NothingToTry,
+}
+
+/// One thing that happened in the graph.
+pub(super) enum Step {
+    Reached(Route),
+    Began {
+        execution: ExecutionId,
+        at: Timestamp,
+        place: Place,
+        tree: ObjectId,
+    },
+    Ended {
+        place: Place,
+        route: Route,
+        result: Result<Value, NodeError>,
+    },
+    Exhausted {
+        place: Place,
+        route: Route,
+    },
+    /// The graph ended at this `fail` node.
+    Failed(Name),
+}
+
+/// A run's steps. It holds every answer, so it is kept only for a run that is being looked back on.
+#[derive(Default)]
+pub(super) struct Trail(Option<Vec<Step>>);
+
+impl Trail {
+    pub fn note<Steps: IntoIterator<Item = Step>>(&mut self, steps: impl FnOnce() -> Steps) {
+        if let Some(trail) = &mut self.0 {
+            trail.extend(steps());
+        }
+    }
+}
+
+/// A run, looked back on.
+pub struct Past {
+    run: Run,
+    steps: Vec<Step>,
+    extended: Vec<Place>,
+}
+
+impl Past {
+    pub fn replay(
+        admitted: Arc<Admitted>,
+        inheritance: Inheritance,
+        facts: impl IntoIterator<Item = (Timestamp, Fact)>,
+    ) -> Self {
+        let extended = inheritance.extended.clone();
+        let mut run = Run { trail: Trail(Some(Vec::new())), ..Run::new(admitted, inheritance) };
+        facts.into_iter().for_each(|(at, fact)| drop(run.apply(at, &fact)));
+        Self { steps: run.trail.0.take().unwrap_or_default(), run, extended }
+    }
+
+    pub fn checkpoints(&self) -> impl Iterator<Item = Checkpoint> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Began { execution, at, place, .. } => Some(Checkpoint {
+                checkpoint_id: *execution,
+                sequence: execution.0,
+                node: place.node.clone(),
+                map_indices: place.item.clone(),
+                loop_iterations: place.iterations.iter().map(|index| index + 1).collect(),
+                created_at: *at,
+            }),
+            _ => None,
+        })
+    }
+
+    pub fn bequeath(self, from: Option<StartingPoint>) -> Result<Inheritance, NotResumable> {
+        let Self { run, mut steps, mut extended } = self;
+        let mut archive = run.archive;
+        let mut undone = Vec::new();
+        match from {
+            Some(StartingPoint::Restart {}) => {
+                return Ok(Inheritance { archive, ..Default::default() });
+            }
+            Some(StartingPoint::Checkpoint { checkpoint_id }) => {
+                let (index, tree) = find(&steps, checkpoint_id)?;
+                steps.truncate(index);
+                archive = archive.map(|archive| Archive { tree, ..archive });
+            }
+            None => undone = blame::culprits(&steps, run.admitted.graph())?,
+        }
+        // A run that ended before its graph started passes on what it was given.
+        let mut results = run.inherited.unwrap_or_default();
+        for (index, step) in steps.into_iter().enumerate() {
+            match (step, undone.binary_search(&index).is_ok()) {
+                (Step::Ended { place, result, .. }, false) => results.push((place, result)),
+                (Step::Exhausted { place, .. }, true) => extended.push(place),
+                _ => {}
+            }
+        }
+        Ok(Inheritance { results, extended, archive })
+    }
+}
+
+fn find(steps: &[Step], checkpoint: ExecutionId) -> Result<(usize, ObjectId), NotResumable> {
+    let found = steps.iter().enumerate().find_map(|(index, step)| match step {
+        Step::Began { execution, tree, .. } if *execution == checkpoint => {
+            Some((index, tree.clone()))
+        }
+        _ => None,
+    });
+    found.ok_or(NotResumable::NoCheckpoint(checkpoint))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,84 @@
+//! Trouble with the model's provider, and what becomes of the turn that met it.
+
+use std::time::Duration;
+
+use zeroshot_protocol::ledger::{NodeError, Outcome, Parking};
+use zeroshot_protocol::time::Timestamp;
+
+/// A CLI is left to make this many quick retries of its own.
+pub const MOST_OWN_RETRIES: u64 = 3;
+pub const SHORTEST_PARKING: Duration = Duration::from_secs(5);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Credentials,
+    /// A rate limit or a usage limit.
+    Limit,
+    Outage,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Setback {
+    pub cause: Cause,
+    pub message: String,
+    /// When the provider says to come back.
+    pub reset_in: Option<Duration>,
+}
+
+impl Cause {
+    pub fn of_status(status: u64) -> Option<Self> {
+        match status {
+            401 | 403 => Some(Self::Credentials),
+            429 => Some(Self::Limit),
+            408 | 500..=599 => Some(Self::Outage),
+            _ => None,
+        }
+    }
+}
+
+impl Setback {
+    /// `earlier` is the wait before this turn, if the agent has got nothing done since.
+    pub fn outcome(&self, now: Timestamp, earlier: Option<&Parking>, longest: Duration) -> Outcome {
+        let reason = match self.cause {
+            Cause::Limit => format!("the provider's limit is reached: {}", self.message),
+            Cause::Outage => format!("the provider is unavailable: {}", self.message),
+            Cause::Credentials => {
+                let message = format!(
+                    "the provider refuses the credentials; mend them and resume. {}",
+                    self.message
+                );
+                return Outcome::failed(NodeError::Refusal, message);
+            }
+        };
+        let since = earlier.map_or(now, |earlier| earlier.since);
+        // Waiting as long again as it has waited doubles the time between tries.
+        let backoff = now.since(since).min(LONGEST_BACKOFF);
+        let until = now.plus(self.reset_in.unwrap_or(backoff).max(SHORTEST_PARKING));
+        if until.since(since) > longest {
+            let message = format!(
+                "{reason}. Waiting for it would pass the target's `--park-limit`; resume later"
+            );
+            return Outcome::failed(NodeError::Crash, message);
+        }
+        Outcome::Parked(Parking { reason, since, until })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_stated_reset_the_waits_double_up_to_a_bound_and_then_end() {
+        let setback = Setback { cause: Cause::Outage, message: String::new(), reset_in: None };
+        let (mut now, mut earlier, mut waits) = (Timestamp(0), None, Vec::new());
+        while let Outcome::Parked(parking) =
+            setback.outcome(now, earlier.as_ref(), Duration::from_secs(2000))
+        {
+            waits.push(parking.until.since(now).as_secs());
+            (now, earlier) = (parking.until, Some(parking));
+        }
+        assert_eq!(waits, [5, 5, 10, 20, 40, 80, 160, 320, 600, 600]);
+    }
+}

@@ -1,0 +1,67 @@
+//! What is still there of a run that a server takes up again.
+
+use std::fs;
+
+use anyhow::Context;
+use zeroshot_protocol::ledger::{Fact, Prepared, Turn};
+
+use super::Site;
+use crate::job::{Exit, Job, Role, State};
+
+const MARK: &str = "private/site";
+
+impl Site {
+    /// `Displaced` or `Lost`, if either has happened. What cannot be told now, as with Docker away,
+    /// each turn finds out for itself.
+    pub async fn survey(&self, prepared: &Prepared, turns: Vec<&Turn>) -> Option<Fact> {
+        // Files are not synced as agents write them, so after a reboot none can be trusted.
+        let is_marked =
+            fs::read_to_string(self.folder.join(MARK)).is_ok_and(|mark| mark == prepared.site);
+        let is_this_boot = boot_id().is_ok_and(|boot| prepared.site.starts_with(&boot));
+        if !is_marked || !is_this_boot || !self.has_its_services().await.ok()? {
+            return Some(Fact::Displaced);
+        }
+        let mut executions = Vec::new();
+        for turn in turns {
+            let state = self.runner.sandbox.state(&self.job_of(turn, None)).await.ok()?;
+            executions.extend((state == State::Ended(Exit::Lost)).then_some(turn.id.execution));
+        }
+        (!executions.is_empty()).then_some(Fact::Lost { executions })
+    }
+
+    /// Gives this preparation a name by which `survey` knows it.
+    pub(super) fn mark(&self) -> anyhow::Result<String> {
+        let site = format!("{} {}", boot_id()?, uuid::Uuid::new_v4());
+        fs::write(self.folder.join(MARK), &site).context("cannot mark the run's folder")?;
+        Ok(site)
+    }
+
+    pub(super) async fn has_its_services(&self) -> anyhow::Result<bool> {
+        match self.services() {
+            Some(services) => Ok(self.runner.sandbox.state(&services).await? == State::Running),
+            None => Ok(true),
+        }
+    }
+
+    pub(super) async fn pause_services(&self, is_paused: bool) -> anyhow::Result<()> {
+        match self.runner.sandbox.docker().zip(self.services()) {
+            Some((docker, services)) => docker.pause(&services, is_paused).await,
+            None => Ok(()),
+        }
+    }
+
+    fn services(&self) -> Option<Job> {
+        self.brief
+            .environment
+            .startup
+            .as_ref()
+            .map(|_| self.job(Role::Startup, Role::Startup.name().into(), None))
+    }
+}
+
+fn boot_id() -> anyhow::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .context("cannot read the boot id")?
+        .trim()
+        .into())
+}

@@ -1,0 +1,163 @@
+//! The run's files: snapshots into the vault, copies for verifiers, and the way back to a snapshot.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::MutexGuard;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::ledger::{Archive, Fact, Report, Snapshot, Turn};
+
+use super::Site;
+use crate::folders;
+use crate::job::Job;
+
+const WORKSPACE_INDEX: &str = "workspace";
+/// An agent can make Git wait for ever, with a pipe in place of `.gitignore`.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(600);
+/// A stop waits only this long for its last snapshot.
+const LAST_SNAPSHOT_PATIENCE: Duration = Duration::from_secs(10);
+/// Git gives up on a file that another process changes while it is being read.
+const SNAPSHOT_TRIES: u32 = 20;
+const SNAPSHOT_PAUSE: Duration = Duration::from_millis(25);
+const MOST_PACK_BYTES: u64 = 1 << 30;
+
+/// Where a run's Git packs are kept, so that any server can rebuild its workspace.
+pub trait Vault: Send + Sync {
+    /// Returns once the file is durably stored.
+    fn put<'a>(&'a self, pack: &'a ObjectId, file: &'a Path) -> BoxFuture<'a, anyhow::Result<()>>;
+    fn get<'a>(&'a self, pack: &'a ObjectId, file: &'a Path) -> BoxFuture<'a, anyhow::Result<()>>;
+}
+
+impl Site {
+    /// Makes the repository and the workspace, from the archive or else the source. Returns its tree.
+    pub(super) async fn check_out(&self, archive: Option<&Archive>) -> anyhow::Result<ObjectId> {
+        // `setup` may have left files in the workspace, where the process runner starts it.
+        folders::remove(self.workspace()).await?;
+        folders::remove(self.repository.folder.clone()).await?;
+        let base = self.repository.create().await.context("cannot create the run's repository")?;
+        for pack in archive.iter().flat_map(|archive| &archive.packs) {
+            self.vault.get(pack, &self.repository.pack_file(pack)).await?;
+            self.repository.index_pack(pack).await.context("a stored snapshot is damaged")?;
+        }
+        let tree = archive.map_or(base, |archive| archive.tree.clone());
+        let checked_out =
+            self.repository.check_out(&tree, &self.workspace(), &self.index(WORKSPACE_INDEX)).await;
+        checked_out.context("cannot check the source out")?;
+        self.repository.keep("start", &tree)?;
+        folders::hand_over(self.workspace(), self.runner.sandbox.other_user()).await?;
+        Ok(tree)
+    }
+
+    /// Adds the workspace to a step's report. No other snapshot is taken while the guard is held.
+    pub(super) async fn add_snapshot(
+        &self,
+        execution: ExecutionId,
+        report: &mut Report,
+    ) -> MutexGuard<'_, Option<ObjectId>> {
+        let (mut latest, name) = (self.latest.lock().await, execution.to_string());
+        let snapshot = self.patiently(|| async {
+            let earlier = latest.as_ref().context("the run has no workspace")?;
+            Ok(self.snapshot(&name, earlier).await?)
+        });
+        match snapshot.await {
+            Ok(snapshot) => *latest = Some(report.snapshot.insert(snapshot).tree.clone()),
+            // Going on would let a reviewer approve an older tree than the one that was written.
+            Err(halt) => self.feed.abort(halt).await,
+        }
+        latest
+    }
+
+    /// Records the workspace, and stores what `earlier` did not have.
+    pub(super) async fn snapshot(
+        &self,
+        name: &str,
+        earlier: &ObjectId,
+    ) -> anyhow::Result<Snapshot> {
+        let ending = self.ending.cancelled().then(|()| sleep(LAST_SNAPSHOT_PATIENCE));
+        let tree = tokio::select! {
+            tree = self.write_tree() => tree,
+            () = sleep(SNAPSHOT_PATIENCE) => Err(anyhow!("Git took more than ten minutes")),
+            () = ending => Err(anyhow!("the run is ending")),
+        };
+        let tree = tree.context("cannot record the workspace")?;
+        self.repository.keep(name, &tree)?;
+        let pack = if tree == *earlier { None } else { Some(self.store(&tree, &[earlier]).await?) };
+        Ok(Snapshot { tree, pack })
+    }
+
+    async fn write_tree(&self) -> anyhow::Result<ObjectId> {
+        let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
+        let mut tree = self.repository.snapshot(&workspace, &index).await;
+        for _ in 1..SNAPSHOT_TRIES {
+            if tree.is_err() {
+                sleep(SNAPSHOT_PAUSE).await;
+                tree = self.repository.snapshot(&workspace, &index).await;
+            }
+        }
+        tree
+    }
+
+    /// Puts the objects of `new` that are not among those of `known` into the vault.
+    pub(super) async fn store(
+        &self,
+        new: &ObjectId,
+        known: &[&ObjectId],
+    ) -> anyhow::Result<ObjectId> {
+        let scratch = tempfile::tempdir_in(&self.repository.folder)?;
+        let (pack, file) = self.repository.pack(new, known, scratch.path()).await?;
+        anyhow::ensure!(
+            file.metadata()?.len() <= MOST_PACK_BYTES,
+            "one step added more than 1 GiB to the workspace; put build output in .gitignore"
+        );
+        self.vault.put(&pack, &file).await.map(|()| pack)
+    }
+
+    /// Puts the workspace back to the latest snapshot, and reports `Restored` or `Aborted`.
+    pub async fn restore(&self) {
+        let latest = self.latest.lock().await;
+        let restored = self.patiently(|| async {
+            let tree = latest.as_ref().context("the run has no workspace")?;
+            // The server is about to write where the services can, perhaps with more rights.
+            self.pause_services(true).await?;
+            let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
+            self.repository
+                .reset(tree, &workspace, &index)
+                .await
+                .context("cannot restore the workspace")?;
+            folders::hand_over(workspace, self.runner.sandbox.other_user()).await?;
+            Ok(self.pause_services(false).await?)
+        });
+        match self.ending.run_until_cancelled(restored).await {
+            Some(Ok(())) => self.feed.tell(Fact::Restored).await,
+            Some(Err(halt)) => self.feed.abort(halt).await,
+            None => {}
+        }
+    }
+
+    /// The judged tree, with the workspace's ignored files. A cancel leaves it incomplete.
+    pub(super) async fn make_copy(
+        &self,
+        turn: &Turn,
+        job: &Job,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let (copy, scratch) = (&job.workspace, tempfile::tempdir_in(self.folder.join("private"))?);
+        folders::remove(copy.clone()).await?;
+        let index = scratch.path().join("index");
+        let Some(checked_out) =
+            cancel.run_until_cancelled(self.repository.check_out(&turn.tree, copy, &index)).await
+        else {
+            return Ok(());
+        };
+        checked_out?;
+        self.repository
+            .copy_ignored(&self.workspace(), &self.index(WORKSPACE_INDEX), copy, cancel)
+            .await?;
+        folders::hand_over(copy.clone(), self.runner.sandbox.other_user()).await
+    }
+}

@@ -1,0 +1,80 @@
+//! This server's place among those that share a database.
+
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use tokio::time::{sleep, timeout};
+
+use crate::pool::Pool;
+use crate::store::{self, Member, Store};
+
+const RENEWALS_PER_LEASE: u32 = 6;
+const DRAIN_POLL: Duration = Duration::from_millis(250);
+
+/// Refuses a master key that differs from the other servers', since it could open none of their
+/// runs' secrets and would fail each run that it claimed.
+pub async fn join(store: &Store, member: &Member, is_key_new: bool) -> anyhow::Result<()> {
+    let strangers = store.strangers(&member.master_key_digest).await?;
+    let is_alone = strangers.iter().all(|stranger| !stranger.is_alive || stranger.id == member.id);
+    ensure!(
+        strangers.is_empty() || is_key_new && is_alone,
+        "this database is used with another master key; copy master.key from the storage of a server \
+         that uses it. If that key is lost, stop those servers and pass `--new-master-key`, which \
+         fails the unfinished runs"
+    );
+    if !strangers.is_empty() {
+        store.adopt_master_key(&member.master_key_digest).await?;
+    }
+    Ok(store.join(member).await?)
+}
+
+/// Renews the lease, and frees the runs of servers that do not. It returns only why it must end.
+pub async fn keep_up(store: &Store, member: &Member, pool: &Pool) -> anyhow::Error {
+    let interval = member.lease / RENEWALS_PER_LEASE;
+    loop {
+        sleep(interval).await;
+        let renewal = async {
+            Ok::<_, store::Error>((store.renew(&member.id).await?, store.reap(&member.id).await?))
+        };
+        match timeout(member.lease, renewal).await {
+            Ok(Ok((false, _))) => {
+                return anyhow!(
+                    "another server has started with this one's server.id; give each its own `--storage`"
+                );
+            }
+            Ok(Ok((true, 0))) => {}
+            Ok(Ok((true, reaped))) => {
+                tracing::warn!("{reaped} runs of a server that fell silent are back in the queue");
+                pool.notice_submission();
+            }
+            Ok(Err(error)) => tracing::error!("cannot renew the lease: {error}"),
+            Err(_) => tracing::error!("cannot renew the lease: the database does not answer"),
+        }
+    }
+}
+
+/// Stops the server from claiming runs, and waits for those that it has. `report` hears how many
+/// are left, whenever that changes.
+pub async fn drain(store: &Store, id: &str, report: impl Fn(usize)) -> anyhow::Result<()> {
+    store.drain(id).await?;
+    let mut reported = None;
+    loop {
+        // First, so that a claim which was under way has landed.
+        sleep(DRAIN_POLL).await;
+        let left = store::patiently(|| store.duties(id))
+            .await?
+            .iter()
+            .filter(|duty| duty.is_claimed)
+            .count();
+        if left == 0 {
+            return Ok(());
+        }
+        if reported.replace(left) != Some(left) {
+            report(left);
+        }
+        ensure!(
+            store::patiently(|| store.is_alive(id)).await? == Some(true),
+            "the server is not running, and has {left} unfinished runs; start it, and drain it again"
+        );
+    }
+}

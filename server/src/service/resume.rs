@@ -1,0 +1,159 @@
+//! Continuing a failed run as a new one, and giving one up.
+
+use std::sync::Arc;
+
+use zeroshot_engine::run::{NotResumable, Past};
+use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunRef, RunResume};
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
+use zeroshot_protocol::status::{Heading, RunStatus, State};
+
+use super::Service;
+use super::secrets::Offer;
+use super::submit::{detached, new_run_id};
+use crate::auth::{Allowed, Caller};
+use crate::store::{Definition, NewRun, Predecessor, RunNumber, Work};
+
+const DEFAULT_PAGE: u32 = 50;
+const LARGEST_PAGE: u32 = 100;
+
+impl Service {
+    pub async fn checkpoints(
+        self: Arc<Self>,
+        caller: Allowed<RunCheckpoints>,
+        ListCheckpoints { run_id, after, limit }: ListCheckpoints,
+    ) -> Result<Checkpoints, Error> {
+        let limit = limit.unwrap_or(DEFAULT_PAGE);
+        if !(1..=LARGEST_PAGE).contains(&limit) {
+            return Err(Error::new(
+                Code::RequestInvalid,
+                format!("`limit` is from 1 to {LARGEST_PAGE}"),
+            ));
+        }
+        let run = self.find(&caller, &run_id).await?;
+        let mut checkpoints = Vec::new();
+        if !run.summary.run.status.is_finished() || why_not_resumable(&run.summary.run).is_none() {
+            let (_, past) = self.look_back(run.number).await?;
+            let later =
+                past.checkpoints().filter(|checkpoint| Some(checkpoint.checkpoint_id) > after);
+            checkpoints.extend(later.take(limit as usize + 1));
+        }
+        let has_more = checkpoints.len() > limit as usize;
+        checkpoints.truncate(limit as usize);
+        let next_after = checkpoints.last().filter(|_| has_more).map(|last| last.checkpoint_id);
+        Ok(Checkpoints { run_id, checkpoints, next_after })
+    }
+
+    pub async fn resume(
+        self: Arc<Self>,
+        caller: Allowed<RunResume>,
+        resume: Resume,
+    ) -> Result<Resumed, Error> {
+        detached(async move { self.enqueue_successor(&caller, resume).await }).await
+    }
+
+    async fn enqueue_successor(&self, caller: &Caller, resume: Resume) -> Result<Resumed, Error> {
+        let resumed = Resumed {
+            run_id: new_run_id(resume.successor_run_id.clone())?,
+            resumed_from: resume.run_id.clone(),
+        };
+        let Some(number) = self.resumable(caller, &resumed).await? else {
+            return Ok(resumed);
+        };
+        let (work, past) = self.look_back(number).await?;
+        let inheritance = past.bequeath(resume.from).map_err(|refusal| match refusal {
+            NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, refusal),
+            NotResumable::NothingToTry => Error::new(Code::NotResumable, refusal),
+        })?;
+        let Work { heading, definition, sealed_secrets, lineage, .. } = work;
+        let earlier =
+            sealed_secrets.and_then(|sealed| self.sealer.open(heading.run_id.as_str(), &sealed));
+        let offer = Offer {
+            connections: resume.connections,
+            git: resume.git_credentials,
+            github_token: resume.github_token,
+        };
+        let secrets = offer.gather(&definition, heading.source.as_ref(), earlier)?;
+        self.check_runner().await?;
+        let successor = NewRun {
+            team: caller.team().clone(),
+            submitter: caller.name().clone(),
+            submission_key: format!("resume-{}", uuid::Uuid::new_v4())
+                .parse()
+                .expect("it is short and printable"),
+            digest: String::new(),
+            sealed_secrets: self.sealer.seal(resumed.run_id.as_str(), &secrets),
+            heading: Heading { run_id: resumed.run_id.clone(), ..heading },
+            definition: Definition { inheritance, ..definition },
+            predecessor: Some(Predecessor { id: resume.run_id, lineage }),
+        };
+        if self.store.insert_run(&successor).await? {
+            self.pool.notice_submission();
+        } else if self.resumable(caller, &resumed).await?.is_some() {
+            return Err(Error::new(
+                Code::RunConflict,
+                "the successor's id is taken; use a new one",
+            ));
+        }
+        Ok(resumed)
+    }
+
+    /// The run to resume, or `None` if it has this very successor already.
+    async fn resumable(
+        &self,
+        caller: &Caller,
+        resumed: &Resumed,
+    ) -> Result<Option<RunNumber>, Error> {
+        let run = self.find(caller, &resumed.resumed_from).await?;
+        let recovery = run.summary.run.workspace_recovery.as_ref();
+        if recovery
+            .is_some_and(|recovery| recovery.successor_run_id.as_ref() == Some(&resumed.run_id))
+        {
+            return Ok(None);
+        }
+        why_not_resumable(&run.summary.run)
+            .map_or(Ok(Some(run.number)), |why| Err(Error::new(Code::NotResumable, why)))
+    }
+
+    pub async fn discard(
+        self: Arc<Self>,
+        caller: Allowed<RunDiscard>,
+        RunRef { run_id }: RunRef,
+    ) -> Result<Discarded, Error> {
+        let run = self.find(&caller, &run_id).await?;
+        if !run.summary.run.status.is_finished() {
+            return Err(Error::new(
+                Code::RequestInvalid,
+                "the run has not finished; stop it first with `force-stop`",
+            ));
+        }
+        let store = self.store.clone();
+        let discarded = detached(async move { Ok(store.discard(run.number).await?) }).await?;
+        if let Err(error) = self.pool.crew.runner.remove_snapshots(&run_id).await {
+            tracing::error!("{error:#}");
+        }
+        Ok(Discarded { run_id, discarded })
+    }
+
+    async fn look_back(&self, run: RunNumber) -> Result<(Work, Past), Error> {
+        let (work, facts) = (self.store.work(run).await?, self.store.facts(run).await?);
+        let Definition { admitted, inheritance, .. } = work.definition.clone();
+        Ok((work, tokio::task::block_in_place(|| Past::replay(admitted, inheritance, facts))))
+    }
+}
+
+fn why_not_resumable(run: &RunStatus) -> Option<String> {
+    let recovery = run.workspace_recovery.as_ref();
+    Some(
+        match (run.status.state(), recovery.and_then(|recovery| recovery.successor_run_id.as_ref()))
+        {
+            _ if recovery.is_some_and(|recovery| recovery.recoverable) => return None,
+            (_, Some(successor)) => {
+                format!("the run was resumed as {successor}; go on from that one")
+            }
+            (State::Failed, None) => "the run's workspace was discarded; submit it anew".into(),
+            (State::Succeeded, None) => "the run succeeded, so nothing is left to do".into(),
+            _ => "the run has not finished; wait for it, or stop it with `force-stop`".into(),
+        },
+    )
+}

@@ -1,0 +1,70 @@
+//! What is kept so that a run can go on elsewhere or later: its packs and its secrets.
+
+use sqlx::Row;
+use zeroshot_protocol::ids::{ObjectId, RunId};
+use zeroshot_protocol::time::Timestamp;
+
+use super::{Error, RunNumber, Store};
+
+impl Store {
+    /// Needs no owner: a part is named by its content, and counts only once a fact refers to it.
+    pub async fn put_part(
+        &self,
+        lineage: &RunId,
+        pack: &ObjectId,
+        part: i64,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let query = sqlx::query(
+            "INSERT INTO packs (lineage, id, part, bytes) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        );
+        let query = query.bind(lineage.as_str()).bind(pack.as_str()).bind(part).bind(bytes);
+        Ok(query.execute(&self.writer).await.map(drop)?)
+    }
+
+    pub async fn part(
+        &self,
+        lineage: &RunId,
+        pack: &ObjectId,
+        part: i64,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let query =
+            sqlx::query("SELECT bytes FROM packs WHERE lineage = $1 AND id = $2 AND part = $3");
+        let row = query
+            .bind(lineage.as_str())
+            .bind(pack.as_str())
+            .bind(part)
+            .fetch_optional(&self.reader)
+            .await?;
+        Ok(row.map(|row| row.try_get("bytes")).transpose()?)
+    }
+
+    /// Deletes a finished run's packs and secrets. Returns false if that was done before, or if a
+    /// successor has taken them over.
+    pub async fn discard(&self, run: RunNumber) -> Result<bool, Error> {
+        let mut transaction = self.writer.begin().await?;
+        let mark = "UPDATE runs SET is_discarded = 1
+            WHERE number = $1 AND state IN ('succeeded', 'failed') AND is_discarded = 0 AND successor IS NULL";
+        if sqlx::query(mark).bind(run.0).execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Ok(false);
+        }
+        for delete in [
+            "DELETE FROM packs WHERE lineage = (SELECT lineage FROM runs WHERE number = $1)",
+            ERASE_SECRETS,
+        ] {
+            sqlx::query(delete).bind(run.0).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    pub async fn erase_expired_secrets(&self, now: Timestamp) -> Result<(), Error> {
+        Ok(sqlx::query("DELETE FROM secrets WHERE expires_at <= $1")
+            .bind(now.0)
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
+    }
+}
+
+pub(super) const ERASE_SECRETS: &str = "DELETE FROM secrets WHERE run = $1";

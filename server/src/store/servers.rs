@@ -1,0 +1,120 @@
+//! Leases. A server keeps its runs for as long as it renews its lease, on the database's clock.
+
+use std::time::Duration;
+
+use sqlx::Row;
+
+use super::queue::UNFINISHED;
+use super::{Error, Notice, Store};
+
+pub struct Member {
+    pub id: String,
+    pub master_key_digest: String,
+    pub lease: Duration,
+}
+
+/// A server that has used this database with another master key.
+#[derive(Debug, PartialEq)]
+pub struct Stranger {
+    pub id: String,
+    pub is_alive: bool,
+}
+
+impl Store {
+    /// Enters this process as the server `member.id`, in place of any earlier one.
+    pub async fn join(&self, member: &Member) -> Result<(), Error> {
+        let now = self.dialect.now;
+        let sql = format!(
+            "INSERT INTO servers (id, instance, master_key_digest, lease, renewed_at, steady_since, is_draining)
+             VALUES ($1, $2, $3, $4, {now}, {now}, 0)
+             ON CONFLICT (id) DO UPDATE SET instance = $2, master_key_digest = $3, lease = $4,
+                 renewed_at = {now}, steady_since = {now}, is_draining = 0"
+        );
+        let lease = i64::try_from(member.lease.as_millis()).unwrap_or(i64::MAX);
+        let query = sqlx::query(&sql)
+            .bind(&member.id)
+            .bind(&*self.instance)
+            .bind(&member.master_key_digest);
+        Ok(query.bind(lease).execute(&self.writer).await.map(drop)?)
+    }
+
+    pub async fn strangers(&self, master_key_digest: &str) -> Result<Vec<Stranger>, Error> {
+        let sql = format!(
+            "SELECT id, renewed_at + lease - {} AS time_left FROM servers WHERE master_key_digest <> $1",
+            self.dialect.now
+        );
+        let rows = sqlx::query(&sql).bind(master_key_digest).fetch_all(&self.reader).await?;
+        rows.iter()
+            .map(|row| {
+                Ok(Stranger {
+                    id: row.try_get("id")?,
+                    is_alive: row.try_get::<i64, _>("time_left")? > 0,
+                })
+            })
+            .collect()
+    }
+
+    /// Records that all servers are to have this master key from now on.
+    pub async fn adopt_master_key(&self, digest: &str) -> Result<(), Error> {
+        Ok(sqlx::query("UPDATE servers SET master_key_digest = $1")
+            .bind(digest)
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
+    }
+
+    /// Returns false if another process has joined under this id since.
+    pub async fn renew(&self, id: &str) -> Result<bool, Error> {
+        let now = self.dialect.now;
+        let sql = format!(
+            "UPDATE servers SET renewed_at = {now},
+                 steady_since = CASE WHEN {now} - renewed_at > lease / 2 THEN {now} ELSE steady_since END
+             WHERE id = $1 AND instance = $2"
+        );
+        let renewed =
+            sqlx::query(&sql).bind(id).bind(&*self.instance).execute(&self.writer).await?;
+        self.notify(&self.writer, Notice::Pulse).await?;
+        Ok(renewed.rows_affected() == 1)
+    }
+
+    /// Puts the runs of servers whose lease has run out back in the queue, and says how many.
+    ///
+    /// Only a server that has itself reached the database steadily for that long may judge so. After
+    /// an outage of the database, every owner thus gets a whole lease period to renew.
+    pub async fn reap(&self, judge: &str) -> Result<u64, Error> {
+        let (now, skip_locked) = (self.dialect.now, self.dialect.skip_locked);
+        let sql = format!(
+            "UPDATE runs SET owner = NULL WHERE number IN (
+                 SELECT number FROM runs WHERE {UNFINISHED} AND owner IN (
+                     SELECT silent.id FROM servers silent, servers judge
+                     WHERE judge.id = $1 AND {now} - judge.renewed_at < judge.lease / 2
+                         AND {now} - judge.steady_since > silent.lease
+                         AND {now} - silent.renewed_at > silent.lease
+                 ) {skip_locked})"
+        );
+        let reaped = sqlx::query(&sql).bind(judge).execute(&self.writer).await?.rows_affected();
+        if reaped > 0 {
+            self.notify(&self.writer, Notice::Queue).await?;
+        }
+        Ok(reaped)
+    }
+
+    /// Stops the server from claiming runs until it is started again.
+    pub async fn drain(&self, id: &str) -> Result<(), Error> {
+        Ok(sqlx::query("UPDATE servers SET is_draining = 1 WHERE id = $1")
+            .bind(id)
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
+    }
+
+    /// Whether the server's lease holds, or `None` if it has never used this database.
+    pub async fn is_alive(&self, id: &str) -> Result<Option<bool>, Error> {
+        let sql = format!(
+            "SELECT renewed_at + lease - {} AS time_left FROM servers WHERE id = $1",
+            self.dialect.now
+        );
+        let row = sqlx::query(&sql).bind(id).fetch_optional(&self.reader).await?;
+        row.map(|row| Ok(row.try_get::<i64, _>("time_left")? > 0)).transpose()
+    }
+}
