@@ -52,7 +52,7 @@ pub struct Parked {
 pub struct Heading {
     pub run_id: RunId,
     pub title: Label,
-    /// Only `run/search` shows a source that the released client would refuse, such as a folder.
+    /// Only `run/search` and `run/inspect` show a source that the released client would refuse, such as a folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
     pub size: Size,

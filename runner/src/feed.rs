@@ -1,5 +1,7 @@
 //! The one way out of the runner. All text is redacted here, before it is cut or split.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use tokio::sync::mpsc;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::ids::ExecutionId;
@@ -48,11 +50,13 @@ impl Said {
 pub struct Feed {
     sender: mpsc::Sender<Progress>,
     redactor: Redactor,
+    /// Set once the log is full, so that no work is spent on output that would be left out.
+    pub is_muted: AtomicBool,
 }
 
 impl Feed {
     pub fn new(sender: mpsc::Sender<Progress>, redactor: Redactor) -> Self {
-        Self { sender, redactor }
+        Self { sender, redactor, is_muted: AtomicBool::new(false) }
     }
 
     pub async fn say(&self, speaker: Speaker, text: &str) {
@@ -60,6 +64,9 @@ impl Feed {
     }
 
     pub async fn log(&self, speaker: Speaker, said: Vec<Said>, read: Option<(TurnId, Offsets)>) {
+        if speaker != Speaker::Engine && self.is_muted.load(Ordering::Relaxed) {
+            return;
+        }
         let records = said.into_iter().flat_map(|Said { level, text, most_bytes }| {
             Record::lines(level, speaker, &self.redacted(&text, most_bytes))
         });
@@ -109,6 +116,7 @@ impl Feed {
 
     fn redacted(&self, text: &str, most_bytes: usize) -> String {
         // Colours go first, since they may stand in the middle of a secret.
-        cut(self.redactor.text(&anstream::adapter::strip_str(text).to_string()), most_bytes)
+        let plain = text.contains('\x1b').then(|| anstream::adapter::strip_str(text).to_string());
+        cut(self.redactor.text(plain.as_deref().unwrap_or(text)), most_bytes)
     }
 }

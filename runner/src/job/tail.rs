@@ -38,21 +38,26 @@ impl Tail {
             return Ok(None);
         }
         let mut lines = Vec::new();
-        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-            self.position += piece.len() as u64;
-            let text = piece.strip_suffix(b"\n").unwrap_or(piece);
-            self.unfinished
-                .extend(&text[..text.len().min(MOST_LINE_BYTES - self.unfinished.len())]);
-            if piece.ends_with(b"\n") {
-                lines.push(self.take_line());
-            }
+        let mut rest = &chunk[..];
+        while let Some(end) = memchr::memchr(b'\n', rest) {
+            self.keep(&rest[..end]);
+            self.position += 1;
+            lines.push(self.take_line());
+            rest = &rest[end + 1..];
         }
+        self.keep(rest);
         Ok(Some(lines))
     }
 
     /// A last line that the writer never finished.
     pub fn rest(&mut self) -> Option<Line> {
         (!self.unfinished.is_empty()).then(|| self.take_line())
+    }
+
+    fn keep(&mut self, piece: &[u8]) {
+        self.position += piece.len() as u64;
+        self.unfinished
+            .extend_from_slice(&piece[..piece.len().min(MOST_LINE_BYTES - self.unfinished.len())]);
     }
 
     fn take_line(&mut self) -> Line {

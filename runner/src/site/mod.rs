@@ -103,6 +103,11 @@ impl Site {
         self.ending.cancel();
     }
 
+    /// Says that the run's log is full.
+    pub fn mute(&self) {
+        self.feed.is_muted.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+
     /// Removes a turn's container and raw output, once its outcome is committed. If no later turn
     /// resumes its conversation, that one's home and copy go too.
     pub async fn release(&self, turn: TurnId, ended: Option<ExecutionId>) -> anyhow::Result<()> {

@@ -167,6 +167,9 @@ impl Driver {
         if engine.is_decided() {
             site.hurry();
         }
+        if self.journal.is_log_full() {
+            site.mute();
+        }
         let wanted = match engine.stage() {
             Stage::Preparing => Some(Chore::Prepare),
             Stage::Working if engine.is_restoring() => Some(Chore::Restore),

@@ -60,6 +60,10 @@ impl Journal {
         self.prepared.as_ref()
     }
 
+    pub fn is_log_full(&self) -> bool {
+        self.log_bytes > self.crew.most_log_bytes
+    }
+
     /// How much of each live turn's output is in the log.
     pub async fn logged(&self) -> Result<HashMap<TurnId, Offsets>, store::Error> {
         let mut logged = HashMap::new();
@@ -78,8 +82,7 @@ impl Journal {
         let at = Timestamp::now();
         let mut bodies = Vec::new();
         for progress in progress {
-            let most = self.crew.most_log_bytes;
-            let was_full = self.log_bytes > most;
+            let was_full = self.is_log_full();
             let mut added = match progress {
                 // The engine's own words are never left out.
                 Progress::Logs(batch)
@@ -92,8 +95,8 @@ impl Journal {
                 Progress::Fact(fact) => self.apply(at, fact),
             };
             self.log_bytes += added.iter().map(Body::log_bytes).sum::<u64>();
-            if !was_full && self.log_bytes > most {
-                added.extend(split(narration::log_is_full(at, most)));
+            if !was_full && self.is_log_full() {
+                added.extend(split(narration::log_is_full(at, self.crew.most_log_bytes)));
             }
             bodies.extend(added);
         }
