@@ -1,7 +1,6 @@
 //! How an error reaches the user, or the SDK that runs this program. Every error exits with 1.
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use serde_json::{Value, json};
 use zeroshot_engine::check::Faults;
@@ -15,10 +14,11 @@ use crate::output::Closed;
 #[error("{1}")]
 pub struct Coded(pub &'static str, pub String);
 
-pub fn report(error: &anyhow::Error) -> ExitCode {
+/// Returns the exit status.
+pub fn report(error: &anyhow::Error) -> u8 {
     if error.is::<Closed>() {
         // The status of a program that a closed pipe has killed.
-        return ExitCode::from(141);
+        return 141;
     }
     let text = match error.downcast_ref::<clap::Error>() {
         _ if std::env::var_os("ZEROSHOT_ERROR_FORMAT").is_some_and(|format| format == "json") => {
@@ -28,7 +28,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         None => format!("zeroshot: {error:#}"),
     };
     let _ = writeln!(io::stderr(), "{}", text.trim_end());
-    ExitCode::FAILURE
+    1
 }
 
 fn as_json(error: &anyhow::Error) -> Value {

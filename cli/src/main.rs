@@ -83,7 +83,7 @@ fn main() -> ExitCode {
         Err(help) if !help.use_stderr() => help.print().map_err(Into::into),
         Err(usage) => Err(usage.into()),
     };
-    result.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
+    result.map_or_else(|error| failure::report(&error).into(), |()| ExitCode::SUCCESS)
 }
 
 fn execute(Cli { json, command }: Cli) -> anyhow::Result<()> {

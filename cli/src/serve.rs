@@ -12,8 +12,8 @@ use zeroshot_protocol::origin::Origin;
 use zeroshot_runner::Limits;
 use zeroshot_server::{Config, Console, RunnerKind, Server};
 
-use crate::output;
 use crate::targets::{self, Entry, LOCAL, Registry};
+use crate::{failure, output};
 
 const EXAMPLE: &str = "run --target local --title example --no-source \\
       --graph examples/review-loop/graph.json \\
@@ -150,11 +150,15 @@ impl Args {
             output::note(format_args!("zeroshot: `--target local` will not work: {error:#}"));
         }
         output::line(greeting(&server, &storage, needs_keys))?;
-        tokio::select! {
-            served = server.run() => served,
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
-        }
+        let mut serving = std::pin::pin!(server.run());
+        // It ends as a crash would, which the next start recovers from. Were its tasks torn down one
+        // by one, those still alive could commit the others' end as a failure of their runs.
+        let status = tokio::select! {
+            error = &mut serving => failure::report(&error),
+            _ = interrupt.recv() => 0,
+            _ = terminate.recv() => 0,
+        };
+        std::process::exit(status.into())
     }
 }
 

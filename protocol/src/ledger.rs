@@ -111,6 +111,8 @@ pub struct Snapshot {
 /// All that any server needs, beside the source, to rebuild a workspace.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Archive {
+    /// The tree that the first node found.
+    pub start: ObjectId,
     pub tree: ObjectId,
     pub packs: Vec<ObjectId>,
 }

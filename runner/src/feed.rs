@@ -99,7 +99,7 @@ impl Feed {
         self.tell(Fact::TurnEnded { execution, report }).await;
     }
 
-    pub async fn abort(&self, Halt { reason, cause }: Halt) {
+    pub async fn abort(&self, Halt { reason, cause, .. }: Halt) {
         let message = self.redacted(&format!("{cause:#}"), MOST_FAILURE_BYTES);
         self.tell(Fact::Aborted { reason, message }).await;
     }

@@ -8,7 +8,14 @@ use crate::sandbox::Unavailable;
 pub struct Halt {
     pub reason: Abort,
     pub cause: anyhow::Error,
+    /// Whether it is worth waiting for, as when Docker is away or the disk is full.
+    pub may_pass: bool,
 }
+
+/// An error that quotes a user's program, whose words say nothing about the target.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Foreign(pub String);
 
 impl From<anyhow::Error> for Halt {
     fn from(cause: anyhow::Error) -> Self {
@@ -20,18 +27,15 @@ impl Halt {
     /// Gives an error its reason, unless the Docker engine's absence is behind it.
     pub fn because(reason: Abort) -> impl Fn(anyhow::Error) -> Self {
         move |cause| match cause.is::<Unavailable>() {
-            true => Self { reason: Abort::RunnerUnavailable, cause },
-            false => Self { reason, cause },
+            true => Self { reason: Abort::RunnerUnavailable, cause, may_pass: true },
+            false => Self { reason, may_pass: is_disk_full(&cause), cause },
         }
     }
+}
 
-    /// Whether Docker is away or the disk is full, which an operator can mend.
-    pub fn may_pass(&self) -> bool {
-        // By its words, since it comes from Git and Docker too.
-        let words = format!("{:#}", self.cause).to_lowercase();
-        self.cause.is::<Unavailable>()
-            || ["no space left on device", "disk quota exceeded", "out of diskspace"]
-                .iter()
-                .any(|full| words.contains(full))
-    }
+/// Told by its words, since it comes from Git and Docker too.
+fn is_disk_full(cause: &anyhow::Error) -> bool {
+    let words = format!("{cause:#}").to_lowercase();
+    let signs = ["no space left on device", "disk quota exceeded", "out of diskspace"];
+    !cause.is::<Foreign>() && signs.iter().any(|sign| words.contains(sign))
 }

@@ -3,6 +3,7 @@
 //! Nothing here decides or stores anything. All that happens is reported as `Progress`, and every
 //! turn can be asked for twice: the second time finds the process that the first one started.
 
+mod disk;
 mod feed;
 mod folders;
 mod git;
@@ -28,6 +29,7 @@ use zeroshot_protocol::graph::{Delivery, Graph};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::plan::{Binding, RuntimePlan};
 
+use crate::disk::Disk;
 use crate::git::Mirrors;
 use crate::job::Watcher;
 use crate::sandbox::Sandbox;
@@ -59,6 +61,7 @@ pub struct Runner {
     git_ca: Option<PathBuf>,
     limits: Limits,
     sandbox: Sandbox,
+    disk: Disk,
     mirrors: Mirrors,
     watcher: Arc<Watcher>,
 }
@@ -87,10 +90,16 @@ impl Runner {
             git_ca: settings.git_ca,
             limits: settings.limits,
             sandbox: Sandbox::new(settings.docker),
+            disk: Disk::new(&settings.storage).context("cannot write to the storage")?,
             mirrors: Mirrors::new(mirrors),
             watcher: Watcher::new()
                 .context("cannot watch files; raise fs.inotify.max_user_instances")?,
         })
+    }
+
+    /// Must be polled for as long as runs are carried out.
+    pub async fn keep_watch(&self) -> std::convert::Infallible {
+        self.disk.keep_watch().await
     }
 
     /// The runs that have a folder or a container of this server's.

@@ -117,8 +117,8 @@ impl Server {
         })
     }
 
-    /// Serves until it is dropped. Agents outlive that, and the next start finds them.
-    pub async fn run(self) -> anyhow::Result<()> {
+    /// Serves until it cannot. Agents outlive the server, and its next start finds them.
+    pub async fn run(self) -> anyhow::Error {
         let Service { store, hub, pool, authority, .. } = &*self.service;
         let hear = |notice| match notice {
             Notice::Queue => pool.notice_submission(),
@@ -128,10 +128,11 @@ impl Server {
             Notice::Pulse => {}
         };
         tokio::select! {
-            served = api::serve(self.listener, self.service.clone(), self.origin) => served,
-            error = membership::keep_up(store, &self.member, pool) => Err(error),
+            served = api::serve(self.listener, self.service.clone(), self.origin) => served.err().unwrap_or_else(|| anyhow::anyhow!("the listener has closed")),
+            error = membership::keep_up(store, &self.member, pool) => error,
             never = store.listen(self.member.lease, hear) => match never {},
             never = pool.run() => match never {},
+            never = pool.crew.runner.keep_watch() => match never {},
             never = authority.keep_watch() => match never {},
         }
     }

@@ -37,10 +37,10 @@ if os.fork() == 0:
 fn a_failing_hook_ends_the_run_before_any_node(target: Target) {
     for hook in ["setup", "startup"] {
         let run = Run::script("true")
-            .with("environment", json!({hook: "echo no such package; false; true"}));
+            .with("environment", json!({hook: "echo No space left on device; false; true"}));
         let context = target.fails(&run, "environment_setup_failed");
         assert_has(&context, &format!("the `{hook}` hook failed"));
-        assert_has(&context, "no such package");
+        assert_has(&context, "No space left on device");
     }
     target.assert_nothing_is_left();
 }

@@ -91,7 +91,6 @@ fn work_cut_short_by_a_full_tmpfs_is_no_success_and_is_done_again_when_space_ret
     let mut target = Target::unstarted(&["--runner=process"], &[]);
     let disk = SmallDisk::mount(target.storage());
     target.start();
-    // Like many programs, it takes no notice of a failed write.
     let careless = Node::gated("rm -f gate", "head -c 100000 /dev/zero > result || true");
     let run = target
         .submit(&Run::of([careless, Node::verifier("check", "test $(wc -c < result) = 100000")]));
@@ -99,15 +98,37 @@ fn work_cut_short_by_a_full_tmpfs_is_no_success_and_is_done_again_when_space_ret
     log.until("ready");
 
     disk.fill();
-    target.open_gate(&run, "");
-    eventually("the step has ended", || target.leftovers().len() == 1);
-    assert_eq!(target.socket().refusal("run/submit", &Run::script("true").0).0, "INTERNAL_ERROR");
-    assert_eq!(target.status(&run)["phase"], "running");
-
-    disk.free();
     log.until("work was lost, and runs again.");
+    log.until_start("Waiting until this is mended: the target's storage is full");
+    disk.free();
     log.until("ready");
     target.open_gate(&run, "");
     log.until("The run succeeded.");
+    target.succeeds(&Run::script("true"));
+
+    // While it is full, nothing is acknowledged. Afterwards all is stored.
+    eventually("a submission meets the full disk", || {
+        disk.fill();
+        let answer = target.socket().try_call("run/submit", &Run::of([]).0);
+        answer.is_err_and(|error| error["data"]["code"] == "INTERNAL_ERROR")
+    });
+    for _ in 0..3 {
+        let _ = target.socket().try_call("run/submit", &Run::of([]).0);
+    }
+    disk.free();
+    target.succeeds(&Run::script("true"));
+}
+
+#[test]
+fn a_run_that_fills_its_tmpfs_itself_can_be_stopped() {
+    let mut target = Target::unstarted(&["--runner=process"], &[]);
+    let _disk = SmallDisk::mount(target.storage());
+    target.start();
+    let run = target.submit(&Run::script("cat /dev/zero > ../tools/big || sleep 600"));
+    target.logs(&run).until_start("Waiting until this is mended");
+    assert_eq!(
+        target.socket().call("run/force", &run)["status"]["terminalResult"]["reason"],
+        "force_stopped"
+    );
     target.succeeds(&Run::script("true"));
 }

@@ -129,7 +129,8 @@ fn a_lost_step_runs_again_from_the_last_checkpoint(mut target: Target) {
 
 fn dead_services_are_started_again_with_the_runs_files(mut target: Target) {
     let run = target.submit(
-        &Run::of(interrupted_work()).with("environment", json!({"startup": "echo hook ran"})),
+        &Run::of(interrupted_work())
+            .with("environment", json!({"startup": "echo hook ran; : > made"})),
     );
     target.logs(&run).until("ready");
     target.kill();
@@ -285,4 +286,29 @@ fn a_run_waits_out_the_docker_engines_absence_and_a_stopped_one_is_removed_later
     target.terminate();
     target.start();
     eventually("the stopped run's container is gone", || target.leftovers().is_empty());
+}
+
+#[test]
+fn a_rebuild_waits_for_a_remote_that_is_away_unless_the_mirror_will_do() {
+    let (remote, mut target) = (Remote::new(), Target::process(&["--no-auth"]));
+    let run = target.submit(
+        &Run::of([Node::gated(":", ":")]).with("source", remote.source(&remote.path("app.git"))),
+    );
+    target.logs(&run).until("ready");
+    remote.shell("mv app.git away.git");
+    for (lost, then) in
+        [("snapshots", "ready"), ("mirrors", "Waiting until this is mended: cannot fetch")]
+    {
+        let cursor = target.socket().call("run/status", &run)["atCursor"].take();
+        target.kill();
+        fs::remove_file(target.folder_of(&run).join("private/site")).unwrap();
+        fs::remove_dir_all(target.storage().join(lost)).unwrap();
+        target.start();
+        target.logs(&json!({"runId": run["runId"], "fromCursor": cursor})).until_start(then);
+    }
+    remote.shell("mv away.git app.git");
+    assert_eq!(
+        target.logs(&run).filter(|event| event["record"]["message"] == "ready").take(3).count(),
+        3
+    );
 }

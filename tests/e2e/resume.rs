@@ -93,6 +93,7 @@ fn a_checkpoint_goes_back_and_a_restart_begins_again_with_the_latest_files() {
     let discard = |run| target.local(&["discard-workspace", id(run)]).json()["discarded"].take();
     assert_eq!([discard(&second), discard(&third), discard(&third)], [false, true, false]);
     assert_has(target.local(&["resume", id(&third)]).refusal(), "discarded");
+    assert_eq!(target.storage().join("snapshots").read_dir().unwrap().count(), 0);
     assert_eq!(target.socket().call("run/checkpoints", &third)["checkpoints"], json!([]));
 }
 

@@ -74,15 +74,23 @@ pub(super) struct Execution {
 
 impl Run {
     pub(super) fn begin(&mut self, at: Timestamp, mut attempt: Attempt) {
-        let Visit { place, input, .. } = attempt.visit.clone();
+        let Visit { place, route, input, .. } = attempt.visit.clone();
         let (Some(rules), Some(archive)) = (self.rules.get(&place.node).cloned(), &self.archive)
         else {
             return self.abort(Abort::RuntimeFailed, "the run has no workspace");
         };
         self.begun += 1;
         let (execution, tree) = (ExecutionId(self.begun), archive.tree.clone());
-        self.trail
-            .note(|| [Step::Began { execution, at, place: place.clone(), tree: tree.clone() }]);
+        self.trail.note(|| {
+            [Step::Began {
+                execution,
+                at,
+                place: place.clone(),
+                route,
+                writes: !rules.is_verifier,
+                tree: tree.clone(),
+            }]
+        });
         let Place { node, item, .. } = place;
         let fresh = Conversation { opened_by: execution, id: None, tokens: Default::default() };
         let turn = Turn {

@@ -184,9 +184,10 @@ impl Run {
 
     fn keep(&mut self, snapshot: Option<&Snapshot>) {
         if let Some(Snapshot { tree, pack }) = snapshot.cloned() {
-            let mut packs = self.archive.take().map(|archive| archive.packs).unwrap_or_default();
-            packs.extend(pack);
-            self.archive = Some(Archive { tree, packs });
+            let first = || Archive { start: tree.clone(), tree: tree.clone(), packs: Vec::new() };
+            let archive = self.archive.get_or_insert_with(first);
+            archive.tree = tree;
+            archive.packs.extend(pack);
         }
     }
 

@@ -54,11 +54,7 @@ impl Mirrors {
 
         let lock = self.lock(mirror);
         let _fetching = lock.lock().await;
-        // A pin is set only once its commit is whole. Pins also tell the remote what to leave out.
-        let pin = format!("refs/pinned/{}", source.revision);
-        if std::fs::read_to_string(mirror.join(&pin))
-            .is_ok_and(|pinned| pinned.trim() == source.revision.as_str())
-        {
+        if Self::holds(mirror, source) {
             return Ok(());
         }
         if !mirror.join("HEAD").exists() {
@@ -72,7 +68,12 @@ impl Mirrors {
             remote.run(mirror, &FETCH, revision).await.map_err(FetchError::UnknownRevision)?;
             check_commit(mirror, revision).await.map_err(FetchError::UnknownRevision)?;
         }
-        Ok(set_ref(mirror, &pin, &source.revision).context("cannot write to the mirror")?)
+        Ok(set_ref(mirror, &pin(source), &source.revision).context("cannot write to the mirror")?)
+    }
+
+    pub fn holds(mirror: &Path, source: &Source) -> bool {
+        std::fs::read_to_string(mirror.join(pin(source)))
+            .is_ok_and(|pinned| pinned.trim() == source.revision.as_str())
     }
 
     fn lock(&self, mirror: &Path) -> Arc<Mutex<()>> {
@@ -82,6 +83,11 @@ impl Mirrors {
         fetching.insert(mirror.to_owned(), Arc::downgrade(&lock));
         lock
     }
+}
+
+/// A ref that is set only once its commit is whole. Pins also tell the remote what to leave out.
+fn pin(source: &Source) -> String {
+    format!("refs/pinned/{}", source.revision)
 }
 
 async fn check_commit(mirror: &Path, revision: &str) -> anyhow::Result<()> {

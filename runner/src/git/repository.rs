@@ -70,6 +70,20 @@ impl Repository {
         Git::new(&self.folder).work_tree(folder, index).run(&["clean", "-ffdq"]).await.map(drop)
     }
 
+    /// Writes again, from the index, the files that were added or changed between two trees.
+    pub async fn rewrite(
+        &self,
+        [from, to]: [&ObjectId; 2],
+        folder: &Path,
+        index: &Path,
+    ) -> anyhow::Result<()> {
+        let changed =
+            ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", from.as_str(), to.as_str()];
+        let paths = Git::new(&self.folder).run(&changed).await?;
+        let git = Git::new(&self.folder).work_tree(folder, index).input(paths);
+        git.run(&["checkout-index", "--force", "-z", "--stdin"]).await.map(drop)
+    }
+
     /// Packs the objects of `new` that `known` do not have, into `folder`. Returns its id and file.
     pub async fn pack(
         &self,

@@ -5,7 +5,7 @@
 //! so they hold across a restart as well.
 
 use std::pin::pin;
-use std::sync::Arc;
+
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
@@ -14,9 +14,9 @@ use zeroshot_protocol::ledger::{Offsets, TurnId};
 use zeroshot_protocol::status::{Level, Speaker};
 
 use super::tail::{Line, Tail};
-use super::{EXIT, Exit, Job, Role, STARTED, STDERR, STDOUT, Watcher, recorded_exit};
+use super::{EXIT, Exit, Job, Role, STARTED, STDERR, STDOUT, recorded_exit};
+use crate::Runner;
 use crate::feed::{Feed, Said};
-use crate::sandbox::Sandbox;
 
 /// Raw output stays on disk until its job ends.
 const MOST_OUTPUT_BYTES: u64 = 4 << 30;
@@ -51,11 +51,12 @@ pub enum End {
     FellSilent,
     Cancelled,
     Flooded,
+    /// Its files may be cut short, whatever its status says.
+    DiskWasFull,
 }
 
 pub struct Follower<'a> {
-    pub sandbox: &'a Sandbox,
-    pub watcher: &'a Arc<Watcher>,
+    pub runner: &'a Runner,
     pub feed: &'a Feed,
     pub job: &'a Job,
     pub timeout: Option<Duration>,
@@ -72,7 +73,7 @@ type Tails = [(Stream, Tail); 2];
 impl Follower<'_> {
     /// Returns how the job ended, and how long it ran.
     pub async fn follow(mut self, listener: &mut dyn Listener) -> anyhow::Result<(End, Duration)> {
-        let (job, sandbox) = (self.job, self.sandbox);
+        let (job, sandbox) = (self.job, &self.runner.sandbox);
         let started_at = job.written_at(STARTED).unwrap_or_else(SystemTime::now);
         let open = |name| Tail::open(&job.file(name)).context("cannot read the job's output");
         let mut tails = [(Stream::Stdout, open(STDOUT)?), (Stream::Stderr, open(STDERR)?)];
@@ -88,7 +89,9 @@ impl Follower<'_> {
         // It may have ended while no server was watching, before its limit or after.
         let ended_at = job.written_at(EXIT).unwrap_or_else(SystemTime::now);
         let end = match (end, self.limit(started_at)) {
-            (End::Exited(Exit::Lost) | End::Cancelled, _) => end,
+            (End::Cancelled, _) => end,
+            _ if self.runner.disk.was_full_since(started_at) => End::DiskWasFull,
+            (End::Exited(Exit::Lost), _) => end,
             _ if is_flooded => End::Flooded,
             (_, Some((due, overdue))) if ended_at > due => overdue,
             _ => end,
@@ -104,8 +107,9 @@ impl Follower<'_> {
         started_at: SystemTime,
     ) -> anyhow::Result<Option<End>> {
         let (job, cancel) = (self.job, self.cancel);
-        let watch = self.watcher.watch(&job.folder).context("cannot watch the job's output")?;
-        let mut exited = pin!(self.sandbox.wait(job));
+        let watch =
+            self.runner.watcher.watch(&job.folder).context("cannot watch the job's output")?;
+        let mut exited = pin!(self.runner.sandbox.wait(job));
         let mut limit = self.limit(started_at);
         let mut is_behind = true;
         loop {
@@ -115,6 +119,7 @@ impl Follower<'_> {
                 biased;
                 exit = &mut exited => return Ok(Some(End::Exited(exit?))),
                 () = cancel.cancelled() => return Ok(Some(End::Cancelled)),
+                () = self.runner.disk.filled.notified() => return Ok(Some(End::DiskWasFull)),
                 () = sleep(left) => {
                     // Output since may have moved it.
                     let earlier = std::mem::replace(&mut limit, self.limit(started_at));

@@ -8,7 +8,7 @@ mod watch;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -29,10 +29,6 @@ pub const ATTACHMENT: &str = "attachment";
 pub const STARTED: &str = "started";
 /// Empty until the sandbox writes an exit status to it.
 pub const EXIT: &str = "exit";
-
-/// With less free space than this, some write has probably failed.
-const FULL_BYTES: u64 = 1 << 20;
-const LEAST_BYTES_TO_START: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -133,25 +129,10 @@ impl Job {
         }
     }
 
-    /// On a full disk, an ended job's files may be cut short whatever its status says. Emptying
-    /// the exit file needs no space, and makes the job lost for good.
-    pub fn disown_if_disk_is_full(&self) -> bool {
-        self.free_bytes() < FULL_BYTES && fs::write(self.file(EXIT), "").is_ok()
-    }
-
-    fn free_bytes(&self) -> u64 {
-        let disk = rustix::fs::statvfs(&self.folder).ok().filter(|disk| disk.f_blocks > 0);
-        disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
-    }
-
     /// Makes the folder afresh, for a job that has not started.
     pub async fn lay_out(&self, launch: &Launch) -> anyhow::Result<()> {
         folders::remove(self.folder.clone()).await?;
         folders::create_private(&self.folder)?;
-        if self.free_bytes() < LEAST_BYTES_TO_START {
-            return Err(io::Error::from(rustix::io::Errno::NOSPC))
-                .context("the target's storage is full");
-        }
         let inputs = [(STDIN, launch.stdin.as_str()), (ATTACHMENT, &launch.attachment)];
         for (name, content) in
             inputs.into_iter().chain([STDOUT, STDERR, STARTED, EXIT].map(|name| (name, "")))

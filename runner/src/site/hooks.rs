@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::json;
 use zeroshot_protocol::ledger::Abort;
@@ -12,7 +12,7 @@ use zeroshot_protocol::status::{Level, Speaker};
 use super::Site;
 
 use crate::feed::Said;
-use crate::halt::Halt;
+use crate::halt::{Foreign, Halt};
 use crate::job::{End, Exit, FLOODED, Follower, Job, Launch, Listener, Role, Stream};
 
 impl Site {
@@ -91,11 +91,11 @@ impl Site {
             environment: self.environment(&self.brief.environment.connections),
             ..Launch::default()
         };
+        self.runner.disk.check_room()?;
         self.provide(job.home.clone()).await?;
         self.runner.sandbox.start(job, launch).await?;
         let follower = Follower {
-            sandbox: &self.runner.sandbox,
-            watcher: &self.runner.watcher,
+            runner: &self.runner,
             feed: &self.feed,
             job,
             timeout: Some(timeout),
@@ -106,11 +106,11 @@ impl Site {
         };
         let mut output = HookOutput::default();
         match follower.follow(&mut output).await?.0 {
-            End::Exited(_) if job.disown_if_disk_is_full() => {
-                Err(std::io::Error::from(rustix::io::Errno::NOSPC).into())
-            }
+            End::DiskWasFull => Err(std::io::Error::from(rustix::io::Errno::NOSPC).into()),
             End::Exited(Exit::SUCCESS) => Ok(()),
-            End::Exited(exit) => Err(anyhow!("it {exit}; see the run's log. {}", output.last_line)),
+            End::Exited(exit) => {
+                Err(Foreign(format!("it {exit}; see the run's log. {}", output.last_line)).into())
+            }
             End::TimedOut | End::FellSilent => {
                 bail!("it took more than {timeout:?}, the target's `--hook-timeout`")
             }

@@ -25,7 +25,7 @@ impl<'a> Patience<'a> {
     /// Pauses and returns true if the work should be tried again.
     pub async fn waits_out(&mut self, halt: &Halt) -> bool {
         let waited = self.since.map(|since| since.elapsed());
-        if !halt.may_pass() || waited > Some(self.site.runner.limits.park) {
+        if !halt.may_pass || waited > Some(self.site.runner.limits.park) {
             return false;
         }
         if self.since.is_none() {

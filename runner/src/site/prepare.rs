@@ -8,21 +8,25 @@ use zeroshot_protocol::status::Speaker;
 use super::Site;
 
 use crate::folders;
-use crate::git::FetchError;
+use crate::git::{FetchError, Mirrors};
 use crate::halt::Halt;
 
 impl Site {
     /// Reports `Prepared` or `Aborted`, unless it is cancelled first. It starts from scratch, so
-    /// what an interrupted try left behind does no harm.
-    pub async fn prepare(&self, archive: Option<Archive>) {
-        match self.patiently(|| self.try_prepare(archive.as_ref())).await {
+    /// what an interrupted try left behind does no harm. `is_rebuild` says that this run was prepared before.
+    pub async fn prepare(&self, archive: Option<Archive>, is_rebuild: bool) {
+        match self.patiently(|| self.try_prepare(archive.as_ref(), is_rebuild)).await {
             _ if self.ending.is_cancelled() => {}
             Ok(prepared) => self.feed.tell(Fact::Prepared(prepared)).await,
             Err(halt) => self.feed.abort(halt).await,
         }
     }
 
-    async fn try_prepare(&self, archive: Option<&Archive>) -> Result<Prepared, Halt> {
+    async fn try_prepare(
+        &self,
+        archive: Option<&Archive>,
+        is_rebuild: bool,
+    ) -> Result<Prepared, Halt> {
         let cancel = &self.ending;
         self.clear_earlier().await?;
         folders::create_private(&self.folder.join("private"))?;
@@ -30,13 +34,14 @@ impl Site {
         folders::create_private(&self.folder.join("tools/bin"))?;
         folders::hand_over(self.folder.join("tools"), self.runner.sandbox.other_user()).await?;
         // The source comes first: a wrong address should not wait for an image to be built.
-        unless(cancel, self.fetch()).await?;
+        unless(cancel, self.fetch(is_rebuild)).await?;
         let image = unless(cancel, self.image()).await?;
         let image = self.run_setup(image, cancel).await?;
         let tree = unless(cancel, async { Ok(self.check_out(archive).await?) }).await?;
         let has_startup = self.run_startup(image.clone(), cancel).await?;
         let snapshot = match archive {
             // What the hook changes this time must not slip into a tree that was approved.
+            Some(archive) if has_startup => self.reassert(archive).await.map(|()| None)?,
             Some(_) => None,
             None if has_startup => Some(self.snapshot("start", &tree).await?),
             None => Some(Snapshot { tree: tree.clone(), pack: None }),
@@ -46,10 +51,14 @@ impl Site {
         Ok(Prepared { snapshot, site: self.mark()?, image })
     }
 
-    async fn fetch(&self) -> Result<(), Halt> {
+    async fn fetch(&self, is_rebuild: bool) -> Result<(), Halt> {
         let (Some(remote), Some((source, mirror))) = (&self.remote, &self.repository.base) else {
             return Ok(());
         };
+        // A run that was prepared before has shown the remote its credentials.
+        if is_rebuild && Mirrors::holds(mirror, source) {
+            return Ok(());
+        }
         let (address, revision) = (&remote.address, &source.revision);
         self.feed.say(Speaker::Engine, &format!("Fetching {address} at {revision}.")).await;
         let (reason, cause, advice) = match self.runner.mirrors.fetch(mirror, remote, source).await
@@ -75,7 +84,11 @@ impl Site {
                 (Abort::SourceRevisionUnknown, cause, advice)
             }
         };
-        Err(Halt { reason, cause: cause.context(advice) })
+        let halt = Halt::because(reason)(cause.context(advice));
+        Err(Halt {
+            may_pass: halt.may_pass || is_rebuild && reason == Abort::SourceCheckoutUnavailable,
+            ..halt
+        })
     }
 
     async fn image(&self) -> Result<Option<String>, Halt> {

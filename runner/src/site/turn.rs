@@ -140,7 +140,7 @@ impl Site {
                 node.name,
                 lane.harness.name(),
             );
-            return Err(Halt { reason: Abort::AgentUnavailable, cause }.into());
+            return Err(Halt::because(Abort::AgentUnavailable)(cause).into());
         }
         let outcome = self.outcome(end, node, |exit| match transcript.setback() {
             Some(setback) => {
@@ -166,6 +166,7 @@ impl Site {
             if !self.has_its_services().await? {
                 return Err(Mishap::Displaced);
             }
+            self.runner.disk.check_room()?;
             self.provide(job.home.clone()).await?;
             if job.workspace != self.workspace() && turn.id.number == 0 {
                 self.make_copy(turn, job, cancel)
@@ -178,8 +179,7 @@ impl Site {
             sandbox.start(job, launch).await?;
         }
         let follower = Follower {
-            sandbox,
-            watcher: &self.runner.watcher,
+            runner: &self.runner,
             feed: &self.feed,
             job,
             timeout: turn.timeout,
@@ -190,8 +190,7 @@ impl Site {
             logged,
         };
         match follower.follow(listener).await? {
-            (End::Exited(Exit::Lost), _) => Err(Mishap::Lost),
-            (End::Exited(_), _) if job.disown_if_disk_is_full() => Err(Mishap::Lost),
+            (End::Exited(Exit::Lost) | End::DiskWasFull, _) => Err(Mishap::Lost),
             (end, ran_for) => Ok((end, ran_for.as_millis().try_into().unwrap_or(u64::MAX))),
         }
     }
@@ -204,7 +203,7 @@ impl Site {
     ) -> Outcome {
         match end {
             End::Exited(exit) => of_exit(exit),
-            End::Cancelled => Outcome::Cancelled,
+            End::Cancelled | End::DiskWasFull => Outcome::Cancelled,
             End::TimedOut => timed_out(node),
             End::FellSilent => {
                 let limit = self.runner.limits.silence;

@@ -12,7 +12,10 @@ use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::ledger::{Archive, Fact, Report, Snapshot, Turn};
 
+use zeroshot_protocol::status::{Level, Speaker};
+
 use super::Site;
+use crate::feed::Said;
 use crate::folders;
 use crate::job::Job;
 
@@ -67,7 +70,11 @@ impl Site {
         match snapshot.await {
             Ok(snapshot) => *latest = Some(report.snapshot.insert(snapshot).tree.clone()),
             // Going on would let a reviewer approve an older tree than the one that was written.
-            Err(halt) => self.feed.abort(halt).await,
+            Err(halt) => {
+                let text = format!("The edits of {name} are not kept: {:#}", halt.cause);
+                self.feed.log(Speaker::Engine, vec![Said::new(Level::Error, text)], None).await;
+                self.feed.abort(halt).await;
+            }
         }
         latest
     }
@@ -122,21 +129,29 @@ impl Site {
         let latest = self.latest.lock().await;
         let restored = self.patiently(|| async {
             let tree = latest.as_ref().context("the run has no workspace")?;
-            // The server is about to write where the services can, perhaps with more rights.
-            self.pause_services(true).await?;
             let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
-            self.repository
-                .reset(tree, &workspace, &index)
-                .await
-                .context("cannot restore the workspace")?;
-            folders::hand_over(workspace, self.runner.sandbox.other_user()).await?;
-            Ok(self.pause_services(false).await?)
+            Ok(self.alone(self.repository.reset(tree, &workspace, &index)).await?)
         });
         match self.ending.run_until_cancelled(restored).await {
             Some(Ok(())) => self.feed.tell(Fact::Restored).await,
             Some(Err(halt)) => self.feed.abort(halt).await,
             None => {}
         }
+    }
+
+    /// Undoes what a `startup` hook that ran again did to the files that steps had changed.
+    pub(super) async fn reassert(&self, archive: &Archive) -> anyhow::Result<()> {
+        let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
+        self.alone(self.repository.rewrite([&archive.start, &archive.tree], &workspace, &index))
+            .await
+    }
+
+    /// Writes to the workspace with the services paused, since the server may have more rights there.
+    async fn alone(&self, write: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        self.pause_services(true).await?;
+        write.await.context("cannot restore the workspace")?;
+        folders::hand_over(self.workspace(), self.runner.sandbox.other_user()).await?;
+        self.pause_services(false).await
     }
 
     /// The judged tree, with the workspace's ignored files. A cancel leaves it incomplete.

@@ -177,10 +177,11 @@ impl Driver {
             _ => None,
         };
         if let Some(chore) = wanted.filter(|chore| self.chore.replace(*chore) != Some(*chore)) {
-            let archive = engine.archive().cloned();
+            let (archive, is_rebuild) =
+                (engine.archive().cloned(), self.journal.prepared().is_some());
             self.tasks.spawn(async move {
                 match chore {
-                    Chore::Prepare => site.prepare(archive).await,
+                    Chore::Prepare => site.prepare(archive, is_rebuild).await,
                     Chore::Restore => site.restore().await,
                     Chore::Clear => site.clear().await,
                 }

@@ -129,8 +129,15 @@ impl Service {
         }
         let store = self.store.clone();
         let discarded = detached(async move { Ok(store.discard(run.number).await?) }).await?;
-        if let Err(error) = self.pool.crew.runner.remove_snapshots(&run_id).await {
-            tracing::error!("{error:#}");
+        let mut next = Some(run.summary.run).filter(|_| discarded);
+        while let Some(run) = next.take() {
+            if let Err(error) = self.pool.crew.runner.remove_snapshots(&run.heading.run_id).await {
+                tracing::error!("{error:#}");
+            }
+            if let Some(earlier) = run.workspace_recovery.and_then(|recovery| recovery.resumed_from)
+            {
+                next = Some(self.find(&caller, &earlier).await?.summary.run);
+            }
         }
         Ok(Discarded { run_id, discarded })
     }

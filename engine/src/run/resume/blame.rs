@@ -10,10 +10,10 @@ use crate::machine::Route;
 
 /// Their indexes, in order. A run that was stopped may have none.
 pub fn culprits(steps: &[Step], graph: &Graph) -> Result<Vec<usize>, NotResumable> {
-    let last_setbacks: Vec<_> =
+    let mut culprits: Vec<_> =
         (0..steps.len()).filter(|index| is_last_setback(&steps[*index..])).collect();
-    let (true, Some(Step::Failed(fail))) = (last_setbacks.is_empty(), steps.last()) else {
-        return Ok(last_setbacks);
+    let Some(Step::Failed(fail)) = steps.last() else {
+        return Ok(culprits);
     };
     let accusations = accusations(graph, fail);
     let mut latest = HashMap::new();
@@ -22,10 +22,31 @@ pub fn culprits(steps: &[Step], graph: &Graph) -> Result<Vec<usize>, NotResumabl
             latest.insert((&place.node, &place.item), index);
         }
     }
-    let mut accused: Vec<_> = latest.into_values().collect();
-    accused.retain(|index| accusations.iter().any(|accusation| accusation.fits(&steps[*index])));
-    accused.sort_unstable();
-    Some(accused).filter(|accused| !accused.is_empty()).ok_or(NotResumable::NothingToTry)
+    let accused =
+        latest.into_values().filter(|index| accusations.iter().any(|one| one.fits(&steps[*index])));
+    culprits.extend(accused.map(|index| exhausted_around(steps, index, graph).unwrap_or(index)));
+    culprits.sort_unstable();
+    culprits.dedup();
+    Some(culprits).filter(|culprits| !culprits.is_empty()).ok_or(NotResumable::NothingToTry)
+}
+
+/// The outermost loop that ran out with this step in its last iteration. Another round may change
+/// a verdict there, which asking again about the same work should not.
+fn exhausted_around(steps: &[Step], index: usize, graph: &Graph) -> Option<usize> {
+    let (Step::Ended { place: inner, result: Ok(_), .. } | Step::Exhausted { place: inner, .. }) =
+        &steps[index]
+    else {
+        return None;
+    };
+    (index + 1..steps.len()).rfind(|later| {
+        let Step::Exhausted { place, .. } = &steps[*later] else {
+            return false;
+        };
+        let repeat = graph.root.walk().find(|node| *node.name() == place.node);
+        inner.item.starts_with(&place.item)
+            && inner.iterations.starts_with(&place.iterations)
+            && repeat.is_some_and(|repeat| repeat.walk().any(|node| *node.name() == inner.node))
+    })
 }
 
 /// Whether the first step is an error or an exhausted loop that no later node built on. Of nested

@@ -44,6 +44,8 @@ pub(super) enum Step {
         execution: ExecutionId,
         at: Timestamp,
         place: Place,
+        route: Route,
+        writes: bool,
         tree: ObjectId,
     },
     Ended {
@@ -107,17 +109,21 @@ impl Past {
     pub fn bequeath(self, from: Option<StartingPoint>) -> Result<Inheritance, NotResumable> {
         let Self { run, mut steps, mut extended } = self;
         let mut archive = run.archive;
-        let mut undone = Vec::new();
-        match from {
+        let (undone, checkpoint) = match from {
             Some(StartingPoint::Restart {}) => {
                 return Ok(Inheritance { archive, ..Default::default() });
             }
-            Some(StartingPoint::Checkpoint { checkpoint_id }) => {
-                let (index, tree) = find(&steps, checkpoint_id)?;
-                steps.truncate(index);
-                archive = archive.map(|archive| Archive { tree, ..archive });
+            Some(StartingPoint::Checkpoint { checkpoint_id }) => (Vec::new(), Some(checkpoint_id)),
+            None => {
+                let undone = blame::culprits(&steps, run.admitted.graph())?;
+                let first_to_undo = first_writer_after(&steps, &undone);
+                (undone, first_to_undo)
             }
-            None => undone = blame::culprits(&steps, run.admitted.graph())?,
+        };
+        if let Some(checkpoint) = checkpoint {
+            let (index, tree) = find(&steps, checkpoint)?;
+            steps.truncate(index);
+            archive = archive.map(|archive| Archive { tree, ..archive });
         }
         // A run that ended before its graph started passes on what it was given.
         let mut results = run.inherited.unwrap_or_default();
@@ -130,6 +136,23 @@ impl Past {
         }
         Ok(Inheritance { results, extended, archive })
     }
+}
+
+/// The first step that ran because of something that is now undone. Its edits must go with it, or
+/// they would be delivered under verdicts from before them.
+fn first_writer_after(steps: &[Step], undone: &[usize]) -> Option<ExecutionId> {
+    steps.iter().enumerate().find_map(|(index, step)| {
+        let Step::Began { execution, route, writes: true, .. } = step else {
+            return None;
+        };
+        let leads_here = |earlier: &usize| match &steps[*earlier] {
+            Step::Ended { route: cause, .. } | Step::Exhausted { route: cause, .. } => {
+                !cause.is_beside(route)
+            }
+            _ => false,
+        };
+        undone.iter().take_while(|earlier| **earlier < index).any(leads_here).then_some(*execution)
+    })
 }
 
 fn find(steps: &[Step], checkpoint: ExecutionId) -> Result<(usize, ObjectId), NotResumable> {

@@ -144,3 +144,37 @@ fn a_checkpoint_has_the_files_of_its_moment_and_a_restart_the_latest() {
     );
     assert_eq!(runs.play("ok ok ok"), "one two three: failed");
 }
+
+#[test]
+fn edits_made_on_the_way_to_a_failure_are_not_kept_under_earlier_verdicts() {
+    let handler = seq("handler", [step("diagnose"), fail("failure")]);
+    let outcome = either("outcome", is("tests", "accepted"), succeed("success"), handler);
+    let mut runs = root([step("write"), verifier("review"), verifier("tests"), outcome]);
+    runs.play("ok accepted rejected ok");
+    assert_eq!(
+        runs.resume(None).unwrap().inheritance.archive.clone().unwrap().tree,
+        snapshot(3).unwrap().tree
+    );
+    assert_eq!(runs.play("accepted"), "tests: succeeded");
+}
+
+#[test]
+fn a_loop_is_extended_though_a_node_followed_it() {
+    let rounds = repeat("rounds", seq("round", [step("work"), verifier("review")]))
+        .with("until", is("review", "accepted"));
+    let mut runs = root([
+        rounds.with("maxIterations", json!(1)),
+        step("report"),
+        ending("review", "rejected"),
+    ]);
+    runs.play("ok rejected ok");
+    assert_eq!(runs.go_on("ok accepted ok"), "work review report: succeeded");
+}
+
+#[test]
+fn a_tolerated_error_does_not_hide_the_verdict_that_failed_the_run() {
+    let both = par("both", kind("all"), [verifier("review"), verifier("optional")]);
+    let mut runs = root([both, ending("review", "rejected")]);
+    runs.play("rejected crash");
+    assert_eq!(runs.go_on("accepted crash"), "review optional: succeeded");
+}
