@@ -16,7 +16,7 @@ pub struct Malformed(String);
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
     serde_json::from_slice::<UniqueKeys>(bytes).map_err(|error| {
         let too_deep = "nested more than 128 levels deep";
-        Malformed(error.to_string().replace("recursion limit exceeded", too_deep))
+        Malformed(format!("not valid JSON: {error}").replace("recursion limit exceeded", too_deep))
     })?;
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(bytes))
         .map_err(|error| Malformed(error.to_string()))
