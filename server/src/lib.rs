@@ -72,7 +72,7 @@ impl Server {
     pub async fn bind(config: Config) -> anyhow::Result<Self> {
         check_exposure(&config)?;
         let storage = Storage::open(&config.storage)?;
-        let lock = storage.lock()?;
+        let lock = storage.lock().await?;
         let listener = TcpListener::bind(config.listen).await.with_context(|| {
             format!("cannot listen on {}; choose another address with `--listen`", config.listen)
         })?;

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 
@@ -12,6 +13,7 @@ use crate::seal::{Sealer, random_hex};
 use crate::store::Store;
 
 const SERVER_ID: &str = "server.id";
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const SQLITE: &str = "zeroshot.sqlite";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,15 +62,23 @@ impl Storage {
     }
 
     /// Keeps other servers out for as long as the file is open.
-    pub fn lock(&self) -> anyhow::Result<File> {
-        let file = self.touch("server.lock")?;
-        match file.try_lock() {
-            Ok(()) => Ok(file),
-            Err(TryLockError::WouldBlock) => bail!(
-                "another target is serving {}; stop it, or choose another `--storage`",
-                self.folder.display()
-            ),
-            Err(TryLockError::Error(error)) => Err(error).context("cannot lock the storage"),
+    pub async fn lock(&self) -> anyhow::Result<File> {
+        let (file, since) = (self.touch("server.lock")?, Instant::now());
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                // A child that a killed server was just starting holds its files for a moment.
+                Err(TryLockError::WouldBlock) if since.elapsed() < LOCK_PATIENCE => {
+                    tokio::time::sleep(LOCK_PATIENCE / 200).await
+                }
+                Err(TryLockError::WouldBlock) => bail!(
+                    "another target is serving {}; stop it, or choose another `--storage`",
+                    self.folder.display()
+                ),
+                Err(TryLockError::Error(error)) => {
+                    return Err(error).context("cannot lock the storage");
+                }
+            }
         }
     }
 
