@@ -91,12 +91,13 @@ fn in_docker_bad_credentials_are_a_refusal_at_once_and_a_resume_can_bring_better
 
 #[test]
 fn in_docker_a_silent_agent_times_out_and_a_far_reset_is_not_waited_for() {
-    let target = Target::docker(&["--idle-timeout=5s", "--park-limit=1h"]);
+    let target = Target::docker(&["--idle-timeout=5s"]);
     let silent = Model::serve(json!([{"turns": [{"delay": 600, "text": ""}]}]));
     assert_has(
         target.fails(&work("claude", &silent), "work_failed"),
         "timeout: it was silent for 5s",
     );
+    let target = Target::docker(&["--park-limit=1h"]);
     let limited = Model::serve(json!([{"turns": [{"error": 429, "retry_after": 7200}]}]));
     assert_has(target.fails(&work("claude", &limited), "work_failed"), "--park-limit");
 }
