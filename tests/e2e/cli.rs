@@ -148,3 +148,16 @@ fn simulate_plays_a_template_without_agents() {
     assert_eq!(played["result"], json!({"status": "succeeded", "output": null}));
     assert_eq!(played["nodes"]["worker"][1]["input"]["codeFeedback"], "rejected");
 }
+
+#[test]
+fn a_base_url_in_the_environment_goes_with_the_providers_key() {
+    let target = Target::process(&[]);
+    let agent = "printf '#!/bin/sh\\necho at $ANTHROPIC_BASE_URL >&2' > $ZEROSHOT_TOOLS/bin/claude; chmod +x $ZEROSHOT_TOOLS/bin/*";
+    fs::write(target.home().join("hooks.json"), json!({"startup": agent}).to_string()).unwrap();
+    let files = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")])
+        .arguments(target.home());
+    let mut run = target.cli(&[]);
+    run.args(files).args(["--target=local", "--no-source", "--environment=hooks.json"]);
+    run.envs([("ANTHROPIC_API_KEY", "dummy"), ("ANTHROPIC_BASE_URL", "https://proxy.invalid")]);
+    assert_has(run.refusal(), "at https://proxy.invalid");
+}
