@@ -6,6 +6,8 @@ ARG BASE=debian:bookworm-slim
 
 # The makers of both CLIs publish them on PyPI, which spares the image Node.js.
 FROM ${BASE} AS agents
+# By which a target finds what this stage leaves behind.
+LABEL zeroshot.stage=agents
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3-pip \
     && pip install --no-cache-dir --no-deps --progress-bar off --target /opt/agents \

@@ -1,4 +1,4 @@
-//! Reading the JSON files that people write.
+//! Reading the files that people write.
 
 use std::fs::File;
 use std::io::Read;
@@ -9,13 +9,15 @@ use serde::de::DeserializeOwned;
 use zeroshot_protocol::json::{self, MOST_BYTES};
 
 pub fn read<T: DeserializeOwned>(what: &str, path: &Path) -> anyhow::Result<T> {
-    let parse = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() <= MOST_BYTES, "it is over 4 MiB");
-        let text = String::from_utf8(bytes).context("it must be saved as UTF-8")?;
-        // Some Windows programs begin UTF-8 with a byte order mark.
-        Ok(json::parse(text.trim_start_matches('\u{feff}').as_bytes())?)
-    };
+    let parse = || anyhow::Ok(json::parse(text(File::open(path)?)?.as_bytes())?);
     parse().with_context(|| format!("cannot read the {what} in {}", path.display()))
+}
+
+pub fn text(source: impl Read) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MOST_BYTES, "it is over 4 MiB");
+    let text = String::from_utf8(bytes).context("it must be saved as UTF-8")?;
+    // Some Windows programs begin UTF-8 with a byte order mark.
+    Ok(text.trim_start_matches('\u{feff}').into())
 }

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use zeroshot_protocol::api::{KeyCreate, KeyList, KeyRef, KeyRevoke, Nothing};
-use zeroshot_protocol::keys::{CreatedKey, KeyId, KeyInfo, NewKey, Scope};
+use zeroshot_protocol::api::{KeyCreate, KeyList, KeyRef, KeyRevoke, KeyRotate, Nothing};
+use zeroshot_protocol::keys::{CreatedKey, Grants, KeyId, KeyInfo, NewKey, RotateKey, Scope};
+use zeroshot_protocol::location::Location;
+use zeroshot_protocol::plan::ConnectionKey;
+use zeroshot_protocol::profiles::ProfileName;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
@@ -16,7 +19,8 @@ pub enum Command {
     Create {
         /// Who or what uses it, such as `ci`
         name: Label,
-        /// Any of runs:read, runs:submit, runs:control, connections:write, profiles:write, admin
+        /// Any of runs:read, runs:submit, runs:control, connections:write, profiles:write,
+        /// metrics:read, admin
         #[arg(long, value_name = "A,B", value_delimiter = ',', required = true)]
         scope: Vec<Scope>,
         /// Such as 90s, 1h or 30d [default: 90d]
@@ -25,11 +29,32 @@ pub enum Command {
         /// The team whose runs it sees [default: your own]
         #[arg(long)]
         team: Option<Name>,
+        /// Limit it to runs on these: `acme/app` or `acme/*` on GitHub, `git.example/group`, or a Git URL
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        repository: Vec<Location>,
+        /// Limit it to runs of these profiles of the team's, which may use the profiles' connections
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        profile: Vec<ProfileName>,
+        /// Let it use these stored connections of the team's
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        connection: Vec<ConnectionKey>,
         #[command(flatten)]
         target: TargetArg,
     },
     /// List the keys
     List(TargetArg),
+    /// Make a key with the name and rights of another, which then expires after an overlap
+    Rotate {
+        id: KeyId,
+        /// How long the old key still works [default: 1d]
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        overlap: Option<Duration>,
+        /// How long the new key lasts [default: as long as the old one was made to]
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        expires_in: Option<Duration>,
+        #[command(flatten)]
+        target: TargetArg,
+    },
     /// Revoke a key, and end its open streams
     Revoke {
         id: KeyId,
@@ -41,27 +66,41 @@ pub enum Command {
 impl Command {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Create { name, scope, expires_in, team, target } => {
-                let scopes = scope.try_into().map_err(anyhow::Error::msg)?;
+            Self::Create {
+                name,
+                scope,
+                expires_in,
+                team,
+                repository,
+                profile,
+                connection,
+                target,
+            } => {
                 let new = NewKey {
                     name,
-                    scopes,
+                    scopes: scope.try_into().map_err(anyhow::Error::msg)?,
                     expires_in_seconds: expires_in.map(|time| time.as_secs()),
                     team,
+                    grants: Grants {
+                        repositories: repository,
+                        profiles: profile,
+                        connections: connection,
+                    },
                 };
-                output.show(&target.resolve()?.call::<KeyCreate>(&new).await?, |CreatedKey { info, key }| {
-                    format!(
-                        "Made the key {}, valid until {}. It is not shown again:\n\n  ZEROSHOT_API_KEY={}",
-                        info.id,
-                        info.expires_at,
-                        key.expose()
-                    )
-                })
+                output.show(&target.resolve()?.call::<KeyCreate>(&new).await?, made)
+            }
+            Self::Rotate { id, overlap, expires_in, target } => {
+                let rotate = RotateKey {
+                    id,
+                    overlap_seconds: overlap.map(|time| time.as_secs()),
+                    expires_in_seconds: expires_in.map(|time| time.as_secs()),
+                };
+                output.show(&target.resolve()?.call::<KeyRotate>(&rotate).await?, made)
             }
             Self::List(target) => {
                 output.show(&target.resolve()?.call::<KeyList>(&Nothing {}).await?, |list| {
                     output::table(
-                        ["ID", "NAME", "TEAM", "SCOPES", "LAST USED", "STATE"],
+                        ["ID", "NAME", "TEAM", "SCOPES", "LAST USED", "STATE", "GRANTS"],
                         list.keys.iter().map(row),
                     )
                 })
@@ -74,8 +113,22 @@ impl Command {
     }
 }
 
-fn row(key: &KeyInfo) -> [String; 6] {
+fn made(CreatedKey { info, key }: &CreatedKey) -> String {
+    format!(
+        "Made the key {}, valid until {}. It is not shown again:\n\n  ZEROSHOT_API_KEY={}",
+        info.id,
+        info.expires_at,
+        key.expose()
+    )
+}
+
+fn row(key: &KeyInfo) -> [String; 7] {
     let scopes: Vec<_> = key.scopes.iter().map(|scope| scope.name()).collect();
+    let Grants { repositories, profiles, connections } = &key.grants;
+    let grants = (repositories.iter().map(ToString::to_string))
+        .chain(profiles.iter().map(|name| format!("profile {name}")))
+        .chain(connections.iter().map(|key| format!("connection {key}")));
+    let successor = key.replaced_by.as_ref().map(|id| format!(", rotated to {id}"));
     let state = match key.revoked_at {
         Some(at) => format!("revoked {at}"),
         None if key.expires_at <= Timestamp::now() => format!("expired {}", key.expires_at),
@@ -88,6 +141,7 @@ fn row(key: &KeyInfo) -> [String; 6] {
         key.team.to_string(),
         scopes.join(","),
         last_used,
-        state,
+        state + &successor.unwrap_or_default(),
+        grants.collect::<Vec<_>>().join(", "),
     ]
 }

@@ -1,19 +1,26 @@
 //! The `zeroshot` command.
 
+mod audit;
+mod connection;
 mod definition;
+mod doctor;
 mod failure;
 mod files;
 mod follow;
 mod key;
 mod observe;
 mod output;
+mod profile;
 mod resume;
 mod run;
 mod secrets;
 mod serve;
+mod settings;
+mod shelf;
 mod simulate;
 mod target;
 mod targets;
+mod team;
 mod template;
 
 use std::path::PathBuf;
@@ -34,6 +41,9 @@ struct Cli {
     /// Print JSON lines, as is done whenever the output is not a terminal
     #[arg(long, global = true)]
     json: bool,
+    /// Print for people, as is done on a terminal
+    #[arg(long, global = true, conflicts_with = "json")]
+    text: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -71,6 +81,19 @@ enum Command {
     /// Manage a target's API keys
     #[command(subcommand)]
     Key(key::Command),
+    /// Manage the secrets that a target stores
+    #[command(subcommand)]
+    Connection(connection::Command),
+    /// Manage the graphs and plans that a target stores
+    #[command(subcommand)]
+    Profile(profile::Command),
+    /// Show and limit the teams of a target
+    #[command(subcommand)]
+    Team(team::Command),
+    /// Show who did what on a target, and who was refused
+    Audit(audit::Args),
+    /// Check this machine's set-up and a target's key, and say how to mend each fault
+    Doctor(doctor::Args),
     /// Print the version
     Version,
     #[command(name = zeroshot_runner::SUPERVISE, hide = true)]
@@ -78,16 +101,18 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::try_parse() {
-        Ok(cli) => execute(cli),
-        Err(help) if !help.use_stderr() => help.print().map_err(Into::into),
-        Err(usage) => Err(usage.into()),
-    };
+    let result = settings::parse().map_or_else(
+        |error| match error.downcast_ref::<clap::Error>() {
+            Some(help) if !help.use_stderr() => Ok(help.print()?),
+            _ => Err(error),
+        },
+        execute,
+    );
     result.map_or_else(|error| failure::report(&error).into(), |()| ExitCode::SUCCESS)
 }
 
-fn execute(Cli { json, command }: Cli) -> anyhow::Result<()> {
-    let output = Output::new(json);
+fn execute(Cli { json, text, command }: Cli) -> anyhow::Result<()> {
+    let output = Output::new(json, text);
     match command {
         Command::Run(args) => block_on(args.execute(output)),
         Command::List(args) => block_on(args.execute(output)),
@@ -110,6 +135,11 @@ fn execute(Cli { json, command }: Cli) -> anyhow::Result<()> {
                 .block_on(command.execute(output))
         }
         Command::Key(command) => block_on(command.execute(output)),
+        Command::Connection(command) => block_on(command.execute(output)),
+        Command::Profile(command) => block_on(command.execute(output)),
+        Command::Team(command) => block_on(command.execute(output)),
+        Command::Audit(args) => block_on(args.execute(output)),
+        Command::Doctor(args) => block_on(args.execute(output)),
         Command::Version => output::line(format_args!("zeroshot {}", env!("CARGO_PKG_VERSION"))),
         Command::Supervise { folder } => Ok(zeroshot_runner::supervise(&folder)?),
     }

@@ -20,37 +20,47 @@ pub struct RunOn {
     pub target: TargetArg,
 }
 
-/// A status as the released CLI prints it, with one member more while anything is parked.
+/// A status as the released CLI prints it, with a member more while it waits or is parked.
 #[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Shown {
     #[serde(flatten)]
     run: RunStatus,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     parked: Vec<Parked>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queue_place: Option<u32>,
 }
 
 impl RunOn {
     pub async fn status(self, output: Output) -> anyhow::Result<()> {
-        let RunSummary { run, parked, .. } =
+        let RunSummary { run, parked, queue_place, .. } =
             self.target.resolve()?.call::<RunInspect>(&RunRef { run_id: self.run_id }).await?;
-        output.show(&Shown { run, parked }, |Shown { run, parked }| {
+        output.show(&Shown { run, parked, queue_place }, |Shown { run, parked, .. }| {
             let waits = parked.iter().map(|wait| {
                 format!("\n  {} is parked until {}, because {}", wait.node, wait.until, wait.reason)
             });
-            describe(run) + &waits.collect::<String>()
+            describe(run, queue_place) + &waits.collect::<String>()
         })
     }
 
     pub async fn force_stop(self, output: Output) -> anyhow::Result<()> {
         let run = self.target.resolve()?.call::<RunForce>(&RunRef { run_id: self.run_id }).await?;
-        output.show(&run, describe)
+        output.show(&run, |run| describe(run, None))
     }
 }
 
-fn describe(RunStatus { heading, status, workspace_recovery: recovery, .. }: &RunStatus) -> String {
+fn place(in_queue: Option<u32>) -> String {
+    in_queue.map(|place| format!(", at place {place}")).unwrap_or_default()
+}
+
+fn describe(
+    RunStatus { heading, status, workspace_recovery: recovery, .. }: &RunStatus,
+    queue_place: Option<u32>,
+) -> String {
     let mut lines = vec![format!("{}  {}", heading.run_id, heading.title)];
     lines.extend(heading.source.as_ref().map(ToString::to_string));
-    lines.push(output::in_full(status));
+    lines.push(output::in_full(status) + &place(queue_place));
     if let Some(recovery) = recovery {
         lines.extend(
             recovery.resumed_from.as_ref().map(|earlier| format!("It continues {earlier}.")),
@@ -101,7 +111,7 @@ impl List {
             return output.show(&target.call::<RunList>(&Nothing {}).await?, |_| String::new());
         }
         output.show(&target.call::<RunSearch>(&search).await?, |SearchPage { runs, next }| {
-            let row = |RunSummary { run, submitter, submitted_at, parked, .. }: &RunSummary| {
+            let row = |RunSummary { run, submitter, submitted_at, parked, queue_place, .. }: &RunSummary| {
                 let wait = parked.first().map(|wait| format!(", parked until {}", wait.until));
                 let (id, title) = (run.heading.run_id.to_string(), run.heading.title.to_string());
                 [
@@ -109,7 +119,7 @@ impl List {
                     submitted_at.to_string(),
                     submitter.to_string(),
                     title,
-                    output::brief(&run.status) + &wait.unwrap_or_default(),
+                    output::brief(&run.status) + &place(*queue_place) + &wait.unwrap_or_default(),
                 ]
             };
             let more = next.as_ref().map(|next| format!("\nOlder runs: add `--after {next}`"));

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use serde::Serialize;
 use zeroshot_protocol::json;
 use zeroshot_protocol::status::{ActiveExecution, LogEvent, RunResult, Status};
+use zeroshot_protocol::teams::Deleted;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -18,8 +19,8 @@ pub struct Output {
 pub struct Closed;
 
 impl Output {
-    pub fn new(json: bool) -> Self {
-        Self { is_for_people: !json && io::stdout().is_terminal() }
+    pub fn new(json: bool, text: bool) -> Self {
+        Self { is_for_people: text || !json && io::stdout().is_terminal() }
     }
 
     pub fn show<T: Serialize>(
@@ -98,4 +99,8 @@ pub fn in_full(status: &Status) -> String {
 pub fn log_line(event: &LogEvent) -> String {
     let execution = event.execution.map(String::from).unwrap_or_default();
     format!("{}  {execution:8} {}", event.timestamp, event.record.message)
+}
+
+pub fn deleted(answer: &Deleted) -> String {
+    if answer.deleted { "Deleted it." } else { "There was none in that scope." }.into()
 }

@@ -1,6 +1,9 @@
 //! Secrets come from the command's environment, and never from an argument or a file of ours.
 
-use zeroshot_protocol::submission::{ConnectionValues, Requirements, Secret};
+use zeroshot_protocol::plan::RuntimePlan;
+use zeroshot_protocol::submission::{
+    ConnectionValues, Environment, Requirements, Secret, requirements,
+};
 
 /// CI systems give an empty string for a secret that is not set.
 pub fn named(variable: &str) -> Option<Secret> {
@@ -16,4 +19,15 @@ pub fn from_environment(required: &Requirements) -> ConnectionValues {
         )
     });
     connections.collect()
+}
+
+/// All that a run declares, and the base URLs that go with its agents' keys.
+pub fn for_run(mut plan: RuntimePlan, hooks: Option<&Environment>) -> ConnectionValues {
+    plan.complete_connections();
+    let declared = from_environment(&requirements(&plan, hooks, None));
+    plan.declare_base_urls(|key, name| {
+        let is_public = hooks.is_some_and(|hooks| hooks.variables.contains_key(name));
+        declared.get(key).is_some_and(|values| !values.is_empty()) && !is_public
+    });
+    from_environment(&requirements(&plan, hooks, None))
 }

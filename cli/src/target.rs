@@ -1,5 +1,7 @@
 //! `zeroshot target`.
 
+use std::path::PathBuf;
+
 use anyhow::{bail, ensure};
 use serde_json::json;
 use zeroshot_protocol::client::{self, Client};
@@ -34,6 +36,20 @@ pub enum Command {
     ResetAdminKey(serve::Place),
     /// Stop this machine's target from taking runs, and wait for those that it has. A restart ends this
     Drain(serve::Place),
+    /// Copy this machine's target's database, which may be in use, to one file. It holds no master key
+    Backup {
+        file: PathBuf,
+        #[command(flatten)]
+        place: serve::Place,
+    },
+    /// Fill a new SQLite or Postgres database from a backup
+    Restore {
+        file: PathBuf,
+        #[command(flatten)]
+        place: serve::Place,
+    },
+    /// Encrypt all secrets under a new master key. Stop every server first
+    RotateMasterKey(serve::Place),
 }
 
 impl Command {
@@ -55,6 +71,37 @@ impl Command {
                     .await?;
                 output.show(&json!({"drained": true}), |_| {
                     "The target has no runs, and takes none.".into()
+                })
+            }
+            Self::Backup { file, place } => {
+                place.console().await?.back_up(&file).await?;
+                output.show(&json!({"backup": file.to_string_lossy()}), |_| {
+                    format!(
+                        "Wrote {}. To restore its secrets, you also need the master key.",
+                        file.display()
+                    )
+                })
+            }
+            Self::Restore { file, place } => {
+                let has_key = zeroshot_server::restore(&place.resolve()?, &file).await?;
+                output.show(&json!({"restored": true, "hasMasterKey": has_key}), |_| {
+                    let key = if has_key {
+                        ""
+                    } else {
+                        " Put the backup's master key in place before you serve."
+                    };
+                    format!("Restored {}.{key}", file.display())
+                })
+            }
+            Self::RotateMasterKey(place) => {
+                let rotated = place.console().await?.rotate_master_key().await?;
+                let (new, old) =
+                    (rotated.new_key.to_string_lossy(), rotated.old_key.to_string_lossy());
+                output.show(&json!({"keyFile": new, "oldKeyFile": old}), |_| {
+                    format!(
+                        "The new key is in {new}; give it to every server.\n\
+                         Earlier backups need the old one, in {old}; move that off this machine."
+                    )
                 })
             }
             Self::ResetAdminKey(place) => {

@@ -124,8 +124,8 @@ impl Registry {
 
 #[derive(clap::Args)]
 pub struct TargetArg {
-    /// A name from `zeroshot target list`; `local` is the one served on this machine
-    #[arg(long, value_name = "NAME")]
+    /// A URL, or a name from `zeroshot target list`; `local` is the one served on this machine
+    #[arg(long, value_name = "NAME|URL", env = "ZEROSHOT_TARGET", hide_env_values = true)]
     target: Option<String>,
 }
 
@@ -137,13 +137,28 @@ pub struct Target {
 }
 
 impl TargetArg {
+    pub fn name(&self) -> Option<&str> {
+        self.target.as_deref().map(str::trim).filter(|name| !name.is_empty())
+    }
+
     pub fn resolve(&self) -> anyhow::Result<Target> {
-        let name = self.target.as_deref().context(
-            "name a target with `--target`; `--target local` is the one that `zeroshot target serve` starts",
-        )?;
+        Target::named(self.name().context(
+            "name a target with `--target` or ZEROSHOT_TARGET; `local` is the one that `zeroshot target serve` starts",
+        )?)
+    }
+}
+
+impl Target {
+    pub fn named(name: &str) -> anyhow::Result<Self> {
+        let given = env::var("ZEROSHOT_API_KEY").ok().filter(|key| !key.trim().is_empty());
+        let trimmed = |key: String| Secret::new(key.trim());
+        // No name has these.
+        if name.contains([':', '.']) {
+            let origin: Origin = name.parse().context("the target's address is wrong")?;
+            return Ok(Self { name: origin.to_string(), origin, key: given.map(trimmed) });
+        }
         let registry = Registry::load()?;
         let entry = registry.get(name)?;
-        let given = env::var("ZEROSHOT_API_KEY").ok().filter(|key| !key.trim().is_empty());
         let key = match (given, registry.key_files.get(&entry.id)) {
             _ if entry.access == Access::Direct => None,
             (None, Some(file)) => Some(fs::read_to_string(file).with_context(|| {
@@ -151,15 +166,9 @@ impl TargetArg {
             })?),
             (given, _) => given,
         };
-        Ok(Target {
-            name: name.into(),
-            origin: entry.origin.clone(),
-            key: key.map(|key| Secret::new(key.trim())),
-        })
+        Ok(Self { name: name.into(), origin: entry.origin.clone(), key: key.map(trimmed) })
     }
-}
 
-impl Target {
     pub async fn connect(&self) -> Result<Client, client::Error> {
         Client::connect(&self.origin, self.key.as_ref()).await
     }
@@ -189,10 +198,14 @@ impl Target {
     pub fn explain(&self, error: client::Error) -> anyhow::Error {
         match error {
             client::Error::Refused(_) => error.into(),
-            _ => anyhow::Error::from(error).context(format!(
-                "cannot reach the target `{}` at {}; is it being served?",
-                self.name, self.origin
-            )),
+            _ => {
+                let advice = match error.to_string().contains("certificate") {
+                    true => "if its certificate is your own, name that in SSL_CERT_FILE",
+                    false => "is it being served?",
+                };
+                anyhow::Error::from(error)
+                    .context(format!("cannot reach the target at {}; {advice}", self.origin))
+            }
         }
     }
 }

@@ -52,6 +52,10 @@ pub fn parser() -> impl TypedValueParser<Value = Template> {
 }
 
 impl DeliveryArgs {
+    pub fn is_given(&self) -> bool {
+        self.delivery.is_some() || self.push || self.pr || self.ship
+    }
+
     pub fn graph_of(&self, template: Template) -> anyhow::Result<Graph> {
         let flagged =
             self.push.then_some(Mode::Push).or((self.pr || self.ship).then_some(Mode::PullRequest));

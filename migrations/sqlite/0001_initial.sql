@@ -1,5 +1,13 @@
--- Times are Unix milliseconds. `heading`, `requirements`, `status`, `parked`, `scopes` and each
--- `body` hold JSON.
+-- Times are Unix milliseconds. `heading`, `requirements`, `status`, `parked`, `scopes`, `grants`,
+-- `fields` and each `body` hold JSON.
+
+CREATE TABLE teams (
+    name TEXT PRIMARY KEY,
+    max_running BIGINT NOT NULL DEFAULT 1000,
+    max_queued BIGINT NOT NULL DEFAULT 10000,
+    -- Highest for the team whose run was last taken from the queue.
+    turn BIGINT NOT NULL DEFAULT 0
+);
 
 -- `seq`, `log_bytes`, `state`, `status` and `parked` follow from the ledger, and change in one
 -- transaction with it.
@@ -15,6 +23,9 @@ CREATE TABLE runs (
     lower_title TEXT NOT NULL,
     repository TEXT NOT NULL,
     branch TEXT NOT NULL,
+    -- What limited keys are held to: the source's location, and the team's profile. Either may be ''.
+    location TEXT NOT NULL,
+    profile TEXT NOT NULL,
     submitted_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
     seq BIGINT NOT NULL DEFAULT 0,
@@ -30,11 +41,14 @@ CREATE TABLE runs (
     resumed_from TEXT,
     successor TEXT,
     is_discarded BIGINT NOT NULL DEFAULT 0,
+    is_log_deleted BIGINT NOT NULL DEFAULT 0,
     UNIQUE (team, submission_key)
 );
 CREATE INDEX runs_by_team ON runs (team, number);
 CREATE INDEX runs_by_state ON runs (state, number);
 CREATE INDEX runs_unfinished ON runs (number) WHERE state IN ('queued', 'running');
+CREATE INDEX runs_waiting ON runs (team, number) WHERE state IN ('queued', 'running') AND owner IS NULL;
+CREATE INDEX runs_claimed ON runs (team) WHERE state IN ('queued', 'running') AND owner IS NOT NULL;
 
 -- Apart from `runs`, whose rows are rewritten with every commit.
 CREATE TABLE definitions (
@@ -76,7 +90,6 @@ CREATE TABLE servers (
     id TEXT PRIMARY KEY,
     -- Differs with each start.
     instance TEXT NOT NULL,
-    master_key_digest TEXT NOT NULL,
     lease BIGINT NOT NULL,
     renewed_at BIGINT NOT NULL,
     -- Since when it has renewed without a gap.
@@ -84,16 +97,59 @@ CREATE TABLE servers (
     is_draining BIGINT NOT NULL
 );
 
+-- One row, which tells the key that all is encrypted under, and nothing of the key.
+CREATE TABLE master_key (
+    id BIGINT PRIMARY KEY CHECK (id = 1),
+    digest TEXT NOT NULL
+);
+
 CREATE TABLE api_keys (
     id TEXT PRIMARY KEY,
     team TEXT NOT NULL,
     name TEXT NOT NULL,
     scopes TEXT NOT NULL,
+    grants TEXT NOT NULL,
     -- argon2id, in PHC form.
     hash TEXT NOT NULL,
     created_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL,
     last_used_at BIGINT,
-    revoked_at BIGINT
+    revoked_at BIGINT,
+    replaced_by TEXT,
+    -- When it was last revoked or rotated.
+    changed_at BIGINT
 );
-CREATE INDEX api_keys_by_revocation ON api_keys (revoked_at);
+CREATE INDEX api_keys_by_change ON api_keys (changed_at);
+
+-- Here and in `profiles`, `owner` is the name of a key, or '' for the whole team.
+CREATE TABLE connections (
+    team TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    name TEXT NOT NULL,
+    fields TEXT NOT NULL,
+    author TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    PRIMARY KEY (team, owner, name)
+);
+
+CREATE TABLE profiles (
+    team TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    name TEXT NOT NULL,
+    id TEXT NOT NULL,
+    is_default BIGINT NOT NULL DEFAULT 0,
+    body TEXT NOT NULL,
+    PRIMARY KEY (team, owner, name)
+);
+
+-- Ids sort by time. `team` and `actor` are '' where there is none.
+CREATE TABLE audit (
+    id TEXT PRIMARY KEY,
+    at BIGINT NOT NULL,
+    team TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    is_refusal BIGINT NOT NULL,
+    times BIGINT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX audit_by_team ON audit (team, id);

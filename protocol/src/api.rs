@@ -5,13 +5,20 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::audit::{AuditPage, AuditSearch};
+use crate::connections::{ConnectionInfos, ConnectionRef, SavedConnection, SetConnection};
 use crate::error::Code;
 use crate::ids::{Cursor, ExecutionId, RunId};
-use crate::keys::{CreatedKey, KeyId, KeyInfo, NewKey, Scope};
+use crate::keys::{CreatedKey, KeyId, KeyInfo, NewKey, RotateKey, Scope};
+use crate::profiles::{
+    DefaultProfile, FindProfile, ProfileInfos, ProfileRef, RunProfile, SavedProfile, SetProfile,
+    SubmitProfile,
+};
 use crate::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
 use crate::source::{Branch, Repository};
 use crate::status::{AttachEvent, LogEvent, Parked, RunStatus, State, WatchEvent};
 use crate::submission::Submit;
+use crate::teams::{Deleted, OwnedBy, SetTeam, Team, Teams};
 use crate::text::Label;
 use crate::time::Timestamp;
 
@@ -115,7 +122,7 @@ methods! {
     needs Some(Scope::RunsSubmit);
     fails [
         RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing, SourceRefused,
-        IdempotencyReuse, RunConflict, RunnerUnavailable
+        IdempotencyReuse, RunConflict, QueueLimit, RunnerUnavailable
     ];
 
     /// Returns all of the team's runs, oldest first. Use `run/search` when there are many.
@@ -130,21 +137,21 @@ methods! {
     call RunGet = "run/status" (RunRef) -> RunStatus;
     needs Some(Scope::RunsRead); fails [NotFound];
 
-    /// Returns a run's status, with who submitted it and which executions are parked.
+    /// Returns a run's status, with who submitted it, its place in the queue and what is parked.
     call RunInspect = "run/inspect" (RunRef) -> RunSummary;
     needs Some(Scope::RunsRead); fails [NotFound];
 
     /// Sends each change of a run's status after `fromCursor`, until the run has finished.
     subscription RunWatch = "run/watch" (Watch) -> Following, events WatchEvent;
-    needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid];
+    needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid, SubscriptionLimit];
 
     /// Sends each log record after `fromCursor`, until the run has finished.
     subscription RunLogs = "run/logs" (Logs) -> Following, events LogEvent;
-    needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid];
+    needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid, SubscriptionLimit];
 
     /// Sends what one execution says from now on, until it settles.
     subscription RunAttach = "run/attach" (Attach) -> Attached, events AttachEvent;
-    needs Some(Scope::RunsRead); fails [NotFound, Gone];
+    needs Some(Scope::RunsRead); fails [NotFound, Gone, SubscriptionLimit];
 
     /// Stops a run in any phase. It answers when all of the run's processes have ended, or with
     /// the phase `stopping` after 20 seconds. On a finished run it changes nothing.
@@ -158,11 +165,58 @@ methods! {
     /// Continues a failed or stopped run as a new one. A run has one successor at most.
     call RunResume = "run/resume" (Resume) -> Resumed;
     needs Some(Scope::RunsControl);
-    fails [NotFound, NotResumable, RequestInvalid, RunConflict, ConnectionMissing, RunnerUnavailable];
+    fails [
+        NotFound, NotResumable, RequestInvalid, RunConflict, ConnectionMissing, QueueLimit,
+        RunnerUnavailable
+    ];
 
     /// Deletes a finished run's snapshots and secrets, so that it cannot be resumed. Its log stays.
     call RunDiscard = "run/discard_workspace" (RunRef) -> Discarded;
     needs Some(Scope::RunsControl); fails [NotFound, RequestInvalid];
+
+    /// Stores a connection, encrypted, in place of any with that key.
+    call ConnectionSet = "connection/set" (SetConnection) -> SavedConnection;
+    needs Some(Scope::ConnectionsWrite); fails [RequestInvalid];
+
+    /// Returns the names of a scope's connections and of their fields.
+    call ConnectionList = "connection/list" (OwnedBy) -> ConnectionInfos;
+    needs None; fails [];
+
+    /// Deletes a connection. Runs that were given it keep their copy until they end.
+    call ConnectionDelete = "connection/delete" (ConnectionRef) -> Deleted;
+    needs Some(Scope::ConnectionsWrite); fails [];
+
+    /// Checks a profile and stores it, in place of any with that name.
+    call ProfileSet = "profile/set" (SetProfile) -> SavedProfile;
+    needs Some(Scope::ProfilesWrite); fails [RequestInvalid, RunRejected, RunUnsupported];
+
+    /// Returns the names of a scope's profiles.
+    call ProfileList = "profile/list" (OwnedBy) -> ProfileInfos;
+    needs None; fails [];
+
+    /// Returns a profile.
+    call ProfileShow = "profile/show" (FindProfile) -> RunProfile;
+    needs None; fails [ProfileNotFound];
+
+    /// Deletes a profile. Its runs go on.
+    call ProfileDelete = "profile/delete" (ProfileRef) -> Deleted;
+    needs Some(Scope::ProfilesWrite); fails [];
+
+    /// Sets or clears a scope's default profile.
+    call ProfileDefault = "profile/default" (DefaultProfile) -> DefaultProfile;
+    needs Some(Scope::ProfilesWrite); fails [ProfileNotFound];
+
+    /// Queues a run of a stored profile, as `run/submit` does for a graph.
+    call ProfileRun = "profile/run" (SubmitProfile) -> RunRef;
+    needs Some(Scope::RunsSubmit);
+    fails [
+        ProfileNotFound, RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing,
+        SourceRefused, IdempotencyReuse, RunConflict, QueueLimit, RunnerUnavailable
+    ];
+
+    /// Returns what is known of the caller's own key, or null on a target without keys.
+    call KeyCurrent = "key/current" (Nothing) -> Option<KeyInfo>;
+    needs None; fails [];
 
     /// Makes an API key.
     call KeyCreate = "key/create" (NewKey) -> CreatedKey;
@@ -175,6 +229,23 @@ methods! {
     /// Revokes a key, and closes its sockets and streams within a second.
     call KeyRevoke = "key/revoke" (KeyRef) -> KeyInfo;
     needs Some(Scope::Admin); fails [NotFound];
+
+    /// Makes a key with the name and rights of another, which then expires after an overlap.
+    call KeyRotate = "key/rotate" (RotateKey) -> CreatedKey;
+    needs Some(Scope::Admin); fails [NotFound, RequestInvalid];
+
+    /// Sets a team's limits. Only an admin of the team `default` may.
+    call TeamSet = "team/set" (SetTeam) -> Team;
+    needs Some(Scope::Admin); fails [];
+
+    /// Returns the team's limits and load. An admin of the team `default` sees every team's.
+    call TeamList = "team/list" (Nothing) -> Teams;
+    needs Some(Scope::RunsRead); fails [];
+
+    /// Returns a page of the team's audit log, newest first. An admin of the team `default` sees
+    /// every team's, and the refusals of strangers.
+    call AuditList = "audit/list" (AuditSearch) -> AuditPage;
+    needs Some(Scope::Admin); fails [RequestInvalid];
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -254,6 +325,9 @@ pub struct RunSummary {
     pub updated_at: Timestamp,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parked: Vec<Parked>,
+    /// While it waits: 1 if it is next. Other teams' later runs may still pass it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_place: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

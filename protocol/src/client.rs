@@ -38,7 +38,9 @@ impl Error {
     pub fn may_pass(&self) -> bool {
         match self {
             Self::Unreachable(_) => true,
-            Self::Refused(refusal) => matches!(refusal.code, Code::Busy | Code::Internal),
+            Self::Refused(refusal) => {
+                matches!(refusal.code, Code::Busy | Code::RateLimit | Code::Internal)
+            }
             Self::Protocol(_) => false,
         }
     }

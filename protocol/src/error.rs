@@ -9,7 +9,7 @@ use crate::text::single_line;
 macro_rules! codes {
     ($($name:ident = $text:literal, $http:literal, $rpc:literal, $meaning:literal;)*) => {
         /// The stable code of an error. Those in capitals are spelt as the released SDK expects.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
         pub enum Code {
             $(#[serde(rename = $text)] $name,)*
         }
@@ -48,8 +48,14 @@ codes! {
     KeyExpired = "auth.expired", 401, -32000, "The key has expired.";
     KeyRevoked = "auth.revoked", 401, -32000, "The key was revoked.";
     Forbidden = "auth.forbidden", 403, -32000, "The caller may not do this.";
+    Throttled = "auth.throttled", 429, -32000, "The key is refused, and so were many others from this address in the last minute.";
     Busy = "target.busy", 429, -32000, "Too many keys are waiting to be checked. Try again.";
-    NotFound = "NOT_FOUND", 404, -32000, "The caller's team has no such run, execution or key.";
+    RateLimit = "limit.rate", 429, -32000, "The key makes too many requests. Try again.";
+    SocketLimit = "limit.sockets", 429, -32000, "The key has too many sockets open.";
+    SubscriptionLimit = "limit.subscriptions", 429, -32000, "The key has too many subscriptions open.";
+    QueueLimit = "limit.queue", 429, -32000, "The team has too many runs waiting.";
+    NotFound = "NOT_FOUND", 404, -32000, "The caller can see no such run, execution or key.";
+    ProfileNotFound = "profile.not_found", 404, -32000, "The caller can see no such profile.";
     Gone = "GONE", 410, -32000, "The execution has settled.";
     CursorInvalid = "cursor.invalid", 400, -32000, "The cursor is junk, or past the run's end.";
     RunRejected = "run.rejected", 400, -32000, "The graph, plan or input fails admission. `details.faults` lists why.";

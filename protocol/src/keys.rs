@@ -4,6 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::graph::NonEmpty;
+use crate::location::Location;
+use crate::plan::ConnectionKey;
+use crate::profiles::ProfileName;
 use crate::submission::Secret;
 use crate::text::{Invalid, Label, Name, checked_text};
 use crate::time::Timestamp;
@@ -25,17 +28,20 @@ pub enum Scope {
     ConnectionsWrite,
     #[serde(rename = "profiles:write")]
     ProfilesWrite,
+    #[serde(rename = "metrics:read")]
+    MetricsRead,
     #[serde(rename = "admin")]
     Admin,
 }
 
 impl Scope {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::RunsRead,
         Self::RunsSubmit,
         Self::RunsControl,
         Self::ConnectionsWrite,
         Self::ProfilesWrite,
+        Self::MetricsRead,
         Self::Admin,
     ];
 
@@ -46,6 +52,7 @@ impl Scope {
             Self::RunsControl => "runs:control",
             Self::ConnectionsWrite => "connections:write",
             Self::ProfilesWrite => "profiles:write",
+            Self::MetricsRead => "metrics:read",
             Self::Admin => "admin",
         }
     }
@@ -56,7 +63,7 @@ impl std::str::FromStr for Scope {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         const RULE: &str = "a scope: runs:read, runs:submit, runs:control, connections:write, \
-                            profiles:write or admin";
+                            profiles:write, metrics:read or admin";
         let scope = Self::ALL.into_iter().find(|scope| scope.name() == text.trim());
         scope.ok_or_else(|| Invalid::new(text, RULE))
     }
@@ -73,6 +80,31 @@ pub struct NewKey {
     /// The caller's team by default. Only an admin of the team `default` may name another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub team: Option<Name>,
+    #[serde(default)]
+    pub grants: Grants,
+}
+
+/// What a key is held to, and which of the team's secrets it may use.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grants {
+    /// If there are any, the key submits and sees only runs on these.
+    pub repositories: Vec<Location>,
+    /// If there are any, the key submits and sees only runs of these profiles of the team's. The
+    /// runs may use the profiles' connections.
+    pub profiles: Vec<ProfileName>,
+    /// The team's stored connections that the key may use.
+    pub connections: Vec<ConnectionKey>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RotateKey {
+    pub id: KeyId,
+    /// How long the old key still works, if it would not expire sooner. One day by default.
+    pub overlap_seconds: Option<u64>,
+    /// By default, the new key lasts as long as the old one was made to.
+    pub expires_in_seconds: Option<u64>,
 }
 
 /// All that is known of a key, but for the key itself.
@@ -83,11 +115,14 @@ pub struct KeyInfo {
     pub name: Label,
     pub team: Name,
     pub scopes: Vec<Scope>,
+    pub grants: Grants,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     /// Exact to a minute.
     pub last_used_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
+    /// The key that it was rotated to.
+    pub replaced_by: Option<KeyId>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

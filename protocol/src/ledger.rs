@@ -288,6 +288,17 @@ pub enum Ending {
     Cancelled,
 }
 
+impl Ending {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Ok { .. } => "ok",
+            Self::Failed(failure) => failure.error.label(),
+            Self::Lost => "lost",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
 /// Log records that are committed together.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LogBatch {

@@ -25,6 +25,9 @@ checked_text!(Argument, "text with no NUL, 65,536 bytes at most", |text| {
     text.len() <= 65_536 && !text.contains('\0')
 });
 
+const ANTHROPIC_LOGINS: [&str; 3] =
+    ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
+
 /// A binding for every step and verifier, by node name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -212,29 +215,25 @@ impl Connections {
         self.0.iter().flat_map(|(key, names)| names.iter().map(move |name| (key, name)))
     }
 
-    pub fn declares(&self, variable: &str) -> bool {
-        self.fields().any(|(_, name)| name.as_str() == variable)
+    /// Adds what `lane` needs and is not declared yet, under the provider's usual key.
+    fn complete_for(&mut self, lane: Lane) {
+        if lane.provider != Provider::Anthropic || self.key_of(&ANTHROPIC_LOGINS).is_none() {
+            let key = ConnectionKey::known(lane.provider.name());
+            lane.variables().iter().for_each(|name| self.declare(&key, name));
+        }
     }
 
-    /// Adds what `lane` needs and is not declared yet, under the provider's usual key.
-    fn complete_for(&mut self, lane: Lane, is_given: impl Fn(&str) -> bool) {
-        let other_logins = ["ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
-        let (needed, base_url) = match lane.provider {
-            Provider::Anthropic if other_logins.iter().any(|name| self.declares(name)) => {
-                (&[][..], Some("ANTHROPIC_BASE_URL"))
-            }
-            Provider::Anthropic => (lane.variables(), Some("ANTHROPIC_BASE_URL")),
-            Provider::Openai => (lane.variables(), Some("OPENAI_BASE_URL")),
-            _ => (lane.variables(), None),
-        };
-        let wanted = needed.iter().copied().chain(base_url.filter(|name| is_given(name)));
-        let mut names: Vec<_> =
-            wanted.filter(|name| !self.declares(name)).map(Variable::known).collect();
-        let key = ConnectionKey::known(lane.provider.name());
-        names.extend(self.0.get(&key).iter().flat_map(|declared| declared.iter().cloned()));
-        if let Ok(names) = names.try_into() {
-            self.0.insert(key, names);
+    fn declare(&mut self, key: &ConnectionKey, name: &'static str) {
+        let earlier = self.0.get(key).into_iter().flat_map(|names| names.iter().cloned());
+        let names: Vec<_> = earlier.chain([Variable::known(name)]).collect();
+        if let (None, Ok(names)) = (self.key_of(&[name]), names.try_into()) {
+            self.0.insert(key.clone(), names);
         }
+    }
+
+    /// The connection that gives one of these variables.
+    fn key_of(&self, names: &[&str]) -> Option<ConnectionKey> {
+        self.fields().find(|(_, name)| names.contains(&name.as_str())).map(|(key, _)| key.clone())
     }
 }
 
@@ -293,14 +292,31 @@ impl RuntimePlan {
     }
 
     /// Gives each agent the connection that its provider needs, unless it declares that itself.
-    /// The provider's base URL is part of it if `is_given` says so.
-    pub fn complete_connections(&mut self, is_given: impl Fn(&str) -> bool) {
-        let lane = self.lane();
-        for binding in self.nodes.values_mut() {
-            if let Binding::Agent(agent) = binding {
-                agent.connections.complete_for(agent.lane.unwrap_or(lane), &is_given);
+    pub fn complete_connections(&mut self) {
+        self.agents().for_each(|(lane, connections)| connections.complete_for(lane));
+    }
+
+    /// Declares the provider's base URL wherever the connection that holds an agent's key `has`
+    /// one too. A key that is meant for a proxy must not go to the provider's own address.
+    pub fn declare_base_urls(&mut self, has: impl Fn(&ConnectionKey, &str) -> bool) {
+        for (lane, connections) in self.agents() {
+            let (logins, url) = match lane.provider {
+                Provider::Anthropic => (&ANTHROPIC_LOGINS[..], "ANTHROPIC_BASE_URL"),
+                Provider::Openai => (lane.variables(), "OPENAI_BASE_URL"),
+                _ => continue,
+            };
+            if let Some(key) = connections.key_of(logins).filter(|key| has(key, url)) {
+                connections.declare(&key, url);
             }
         }
+    }
+
+    fn agents(&mut self) -> impl Iterator<Item = (Lane, &mut Connections)> {
+        let usual = self.lane();
+        self.nodes.values_mut().filter_map(move |binding| match binding {
+            Binding::Agent(agent) => Some((agent.lane.unwrap_or(usual), &mut agent.connections)),
+            _ => None,
+        })
     }
 
     /// Whether the plan asks for the memory or postmortem agents, which we never start.

@@ -105,6 +105,16 @@ impl GitCredentials {
     pub const HTTPS_FIELDS: [&str; 2] = ["GIT_USERNAME", "GIT_PASSWORD"];
     pub const SSH_FIELDS: [&str; 2] = ["GIT_SSH_PRIVATE_KEY", "GIT_SSH_KNOWN_HOSTS"];
 
+    pub fn https_in(values: &BTreeMap<Variable, Secret>) -> Option<Self> {
+        let [username, password] = Self::HTTPS_FIELDS.map(|name| values.get(name).cloned());
+        Some(Self::Https { username: username?, password: password? })
+    }
+
+    pub fn ssh_in(values: &BTreeMap<Variable, Secret>) -> Option<Self> {
+        let [private_key, known_hosts] = Self::SSH_FIELDS.map(|name| values.get(name).cloned());
+        Some(Self::Ssh { private_key: private_key?, known_hosts: known_hosts? })
+    }
+
     pub fn for_github(token: Secret) -> Self {
         Self::Https { username: Secret::new("x-access-token"), password: token }
     }
@@ -115,6 +125,9 @@ impl GitCredentials {
 pub struct Secrets {
     pub connections: ConnectionValues,
     pub git: Option<GitCredentials>,
+    /// Whether `git` came from a stored connection.
+    #[serde(default)]
+    pub is_git_stored: bool,
 }
 
 /// Text that is never printed: no NUL, 65,536 bytes at most.

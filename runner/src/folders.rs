@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
 use walkdir::WalkDir;
@@ -32,6 +33,12 @@ pub async fn hand_over(folder: PathBuf, owner: Option<u32>) -> anyhow::Result<()
         Ok(())
     })
     .await
+}
+
+/// Whether a file or folder was last changed more than `age` ago.
+pub fn is_older(path: &Path, age: Duration) -> bool {
+    let changed = path.metadata().and_then(|metadata| metadata.modified());
+    changed.is_ok_and(|at| at.elapsed().is_ok_and(|elapsed| elapsed > age))
 }
 
 /// Removes a folder with all in it. It need not exist.

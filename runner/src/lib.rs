@@ -16,14 +16,16 @@ mod site;
 mod strays;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 pub use feed::Progress;
 pub use git::list_refs;
-pub use sandbox::{DockerSettings, SUPERVISE, Unavailable, docker_is_reachable, supervise};
+pub use sandbox::{
+    DockerSettings, Examination, SUPERVISE, Unavailable, docker_is_reachable, supervise,
+};
 pub use site::{Assignment, Brief, Site, Vault};
 use zeroshot_protocol::graph::{Delivery, Graph};
 use zeroshot_protocol::ids::RunId;
@@ -84,12 +86,19 @@ impl Runner {
             .try_for_each(|folder| folders::create_private(folder))?;
         // Git commands of a server that was killed would race with ours.
         strays::end(strays::GIT, &settings.storage).await;
+        let sandbox = Sandbox::new(settings.docker);
+        if let Some(docker) = sandbox.docker()
+            && let Err(error) = docker.host_paths().await
+            && !error.is::<Unavailable>()
+        {
+            return Err(error);
+        }
         Ok(Self {
             runs,
             snapshots,
             git_ca: settings.git_ca,
             limits: settings.limits,
-            sandbox: Sandbox::new(settings.docker),
+            sandbox,
             disk: Disk::new(&settings.storage).context("cannot write to the storage")?,
             mirrors: Mirrors::new(mirrors),
             watcher: Watcher::new()
@@ -104,9 +113,7 @@ impl Runner {
 
     /// The runs that have a folder or a container of this server's.
     pub async fn present_runs(&self) -> anyhow::Result<BTreeSet<RunId>> {
-        let folders = std::fs::read_dir(&self.runs)?.flatten();
-        let mut runs: BTreeSet<_> =
-            folders.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        let mut runs = runs_in(&self.runs)?;
         if let Some(docker) = self.sandbox.docker() {
             runs.extend(docker.present_runs().await?);
         }
@@ -125,10 +132,36 @@ impl Runner {
         folders::remove(self.snapshots.join(run.as_str())).await
     }
 
+    pub fn snapshotted_runs(&self) -> anyhow::Result<BTreeSet<RunId>> {
+        runs_in(&self.snapshots)
+    }
+
+    /// Removes the mirrors that no run has used for `age`, and that no snapshot borrows from.
+    pub async fn expire_mirrors(&self, age: Duration) -> anyhow::Result<()> {
+        self.mirrors.expire(age, &self.snapshots).await
+    }
+
+    /// Removes the images made here that no run has used for `age`.
+    pub async fn expire_images(&self, age: Duration) -> anyhow::Result<()> {
+        match self.sandbox.docker() {
+            Some(docker) => docker.expire_images(age).await,
+            None => Ok(()),
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.disk.check_room().is_ok()
+    }
+
     /// Whether a run could start now.
     pub async fn check(&self) -> Result<(), Unavailable> {
         self.sandbox.check().await
     }
+}
+
+fn runs_in(folder: &Path) -> anyhow::Result<BTreeSet<RunId>> {
+    let entries = std::fs::read_dir(folder)?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
 /// Refuses, before anything starts, what would fail when the run got there.

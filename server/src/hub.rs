@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use zeroshot_protocol::ids::Cursor;
 
+use crate::metrics::Metrics;
 use crate::store::{self, Body, Entry, RunNumber, Selection, Store};
 
 const ENTRIES_IN_MEMORY: usize = 256;
@@ -17,13 +18,14 @@ const ENTRIES_PER_PAGE: u32 = 64;
 #[derive(Clone)]
 pub struct Hub {
     pub store: Store,
+    metrics: Arc<Metrics>,
     /// Only runs that somebody follows have a channel.
     channels: Arc<Mutex<HashMap<RunNumber, broadcast::Sender<Arc<Entry>>>>>,
 }
 
 impl Hub {
-    pub fn new(store: Store) -> Self {
-        Self { store, channels: Arc::default() }
+    pub fn new(store: Store, metrics: Arc<Metrics>) -> Self {
+        Self { store, metrics, channels: Arc::default() }
     }
 
     pub async fn commit(
@@ -33,6 +35,9 @@ impl Hub {
         entries: Vec<Entry>,
     ) -> Result<(), store::Error> {
         let committed = self.store.append(run, owner, &entries).await;
+        if committed.is_ok() {
+            entries.iter().for_each(|entry| self.metrics.observe(entry));
+        }
         let mut channels = self.channels.lock();
         if committed.is_err() {
             // It may have been committed all the same. Readers whose channel closes ask the store.

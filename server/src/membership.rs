@@ -11,21 +11,25 @@ use crate::store::{self, Member, Store};
 const RENEWALS_PER_LEASE: u32 = 6;
 const DRAIN_POLL: Duration = Duration::from_millis(250);
 
+pub const OTHER_KEY: &str = "this database is used with another master key; copy master.key from a \
+    server that uses it, or finish an interrupted `zeroshot target rotate-master-key`. If that key is \
+    lost, stop those servers and pass `--new-master-key`, which fails the unfinished runs and voids \
+    the stored connections";
+
 /// Refuses a master key that differs from the other servers', since it could open none of their
 /// runs' secrets and would fail each run that it claimed.
 pub async fn join(store: &Store, member: &Member, is_key_new: bool) -> anyhow::Result<()> {
-    let strangers = store.strangers(&member.master_key_digest).await?;
-    let is_alone = strangers.iter().all(|stranger| !stranger.is_alive || stranger.id == member.id);
-    ensure!(
-        strangers.is_empty() || is_key_new && is_alone,
-        "this database is used with another master key; copy master.key from the storage of a server \
-         that uses it. If that key is lost, stop those servers and pass `--new-master-key`, which \
-         fails the unfinished runs"
-    );
-    if !strangers.is_empty() {
-        store.adopt_master_key(&member.master_key_digest).await?;
+    if let Some(lost) = store
+        .master_key_digest()
+        .await?
+        .filter(|digest| is_key_new && *digest != member.master_key_digest)
+    {
+        store
+            .change_master_key(&member.id, [&lost, &member.master_key_digest], |_, _| None)
+            .await?;
     }
-    Ok(store.join(member).await?)
+    ensure!(store.join(member).await?, OTHER_KEY);
+    Ok(())
 }
 
 /// Renews the lease, and frees the runs of servers that do not. It returns only why it must end.
@@ -39,7 +43,8 @@ pub async fn keep_up(store: &Store, member: &Member, pool: &Pool) -> anyhow::Err
         match timeout(member.lease, renewal).await {
             Ok(Ok((false, _))) => {
                 return anyhow!(
-                    "another server has started with this one's server.id; give each its own `--storage`"
+                    "another server has started with this one's server.id, or the master key has changed; \
+                     give each server its own `--storage` and the current key"
                 );
             }
             Ok(Ok((true, 0))) => {}

@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use tempfile::{NamedTempFile, PersistError};
 
+use crate::Place;
 use crate::seal::{Sealer, random_hex};
 use crate::store::Store;
 
 const SERVER_ID: &str = "server.id";
+const RUNNER: &str = "runner";
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const SQLITE: &str = "zeroshot.sqlite";
 
@@ -40,25 +43,45 @@ impl std::str::FromStr for RunnerKind {
     }
 }
 
+impl Place {
+    /// Whether a target has ever been served from it.
+    pub fn is_used(&self) -> bool {
+        self.storage.join(SERVER_ID).exists()
+    }
+
+    /// The runner that it was last served with.
+    pub fn earlier_runner(&self) -> anyhow::Result<Option<RunnerKind>> {
+        earlier_runner(&self.storage)
+    }
+}
+
 pub struct Storage {
     pub folder: PathBuf,
+    pub master_key: PathBuf,
+    postgres: Option<String>,
 }
 
 impl Storage {
-    pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-        let opened = created.and_then(|()| folder.canonicalize()).map(|folder| Self { folder });
-        opened
-            .with_context(|| format!("cannot use {}; choose another `--storage`", folder.display()))
+    pub fn open(place: &Place) -> anyhow::Result<Self> {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&place.storage);
+        let folder = created.and_then(|()| place.storage.canonicalize()).with_context(|| {
+            format!("cannot use {}; choose another `--storage`", place.storage.display())
+        })?;
+        let master_key = place.master_key.as_ref().map(std::path::absolute).transpose()?;
+        Ok(Self {
+            master_key: master_key.unwrap_or_else(|| folder.join("master.key")),
+            postgres: place.database.clone(),
+            folder,
+        })
     }
 
-    pub fn open_existing(folder: &Path) -> anyhow::Result<Self> {
+    pub fn open_existing(place: &Place) -> anyhow::Result<Self> {
         ensure!(
-            folder.join(SERVER_ID).exists(),
+            place.is_used(),
             "no target has used {}; give the `--storage` that it is served with",
-            folder.display()
+            place.storage.display()
         );
-        Self::open(folder)
+        Self::open(place)
     }
 
     /// Keeps other servers out for as long as the file is open.
@@ -82,8 +105,20 @@ impl Storage {
         }
     }
 
-    pub async fn store(&self, postgres: Option<&str>) -> anyhow::Result<Store> {
-        let Some(url) = postgres else {
+    pub async fn existing_store(&self) -> anyhow::Result<Store> {
+        ensure!(self.postgres.is_some() || self.folder.join(SQLITE).exists(), self.is_elsewhere());
+        self.store().await
+    }
+
+    pub fn is_elsewhere(&self) -> String {
+        format!(
+            "the target of {} does not use this database; give the `--database` that it is served with",
+            self.folder.display()
+        )
+    }
+
+    pub async fn store(&self) -> anyhow::Result<Store> {
+        let Some(url) = &self.postgres else {
             // Made here so that it is private; SQLite's side files take its mode.
             self.touch(SQLITE)?;
             let file = self.folder.join(SQLITE);
@@ -96,12 +131,20 @@ impl Storage {
 
     /// Lasts across restarts, so that a server knows its own runs and containers.
     pub fn server_id(&self) -> anyhow::Result<String> {
-        self.read_or_create(SERVER_ID, random_hex::<4>)
+        read_or_create(&self.folder.join(SERVER_ID), random_hex::<4>)
+    }
+
+    pub fn sealer_or_new(&self) -> anyhow::Result<Sealer> {
+        read_or_create(&self.master_key, random_hex::<32>).and_then(|_| self.sealer())
     }
 
     pub fn sealer(&self) -> anyhow::Result<Sealer> {
-        let key = self.read_or_create("master.key", random_hex::<32>)?;
-        Sealer::new(&key).context("master.key is damaged; restore it from a backup")
+        read(&self.master_key)?.as_deref().and_then(Sealer::new).with_context(|| {
+            let file = self.master_key.display();
+            format!(
+                "{file} must hold the master key, which is 64 hex digits; restore it from your copy"
+            )
+        })
     }
 
     pub fn admin_key(&self) -> PathBuf {
@@ -116,8 +159,7 @@ impl Storage {
         listen: SocketAddr,
         has_live_runs: bool,
     ) -> anyhow::Result<RunnerKind> {
-        let file = self.folder.join("runner");
-        let earlier = read(&file)?.map(|text| text.parse()).transpose()?;
+        let earlier = earlier_runner(&self.folder)?;
         let chosen = match asked.or(earlier) {
             Some(chosen) => chosen,
             None => match zeroshot_runner::docker_is_reachable().await {
@@ -131,7 +173,7 @@ impl Storage {
                 !has_live_runs,
                 "runs are still live under the other runner; serve with it until they end or are stopped"
             );
-            write_private(&file, chosen.name())?;
+            write_private(&self.folder.join(RUNNER), chosen.name())?;
         }
         Ok(chosen)
     }
@@ -141,15 +183,20 @@ impl Storage {
         let opened = File::options().append(true).create(true).mode(0o600).open(&file);
         opened.with_context(|| format!("cannot open {}", file.display()))
     }
+}
 
-    fn read_or_create(&self, name: &str, create: fn() -> String) -> anyhow::Result<String> {
-        let file = self.folder.join(name);
-        if let Some(text) = read(&file)? {
-            return Ok(text);
-        }
-        let text = create();
-        write_private(&file, &text).map(|()| text)
+fn earlier_runner(storage: &Path) -> anyhow::Result<Option<RunnerKind>> {
+    read(&storage.join(RUNNER))?.map(|text| text.parse()).transpose()
+}
+
+fn read_or_create(file: &Path, create: fn() -> String) -> anyhow::Result<String> {
+    if let Some(text) = read(file)? {
+        return Ok(text);
     }
+    let text = create();
+    // Another server may be creating the same master key, and the first must stand.
+    let written = write(file, &text, |draft| draft.persist_noclobber(file));
+    written.map(|()| text).or_else(|error| read(file)?.ok_or(error))
 }
 
 /// The one line in a file, if the file exists.
@@ -163,11 +210,19 @@ pub fn read(file: &Path) -> anyhow::Result<Option<String>> {
 
 /// Replaces a file, whole and durably, with one line that only its owner can read.
 pub fn write_private(file: &Path, line: &str) -> anyhow::Result<()> {
+    write(file, line, |draft| draft.persist(file))
+}
+
+fn write(
+    file: &Path,
+    line: &str,
+    persist: impl FnOnce(NamedTempFile) -> Result<File, PersistError>,
+) -> anyhow::Result<()> {
     let write = || -> std::io::Result<()> {
         let folder = file.parent().unwrap_or(file);
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        let mut draft = NamedTempFile::new_in(folder)?;
         writeln!(draft, "{line}")?;
-        draft.persist(file)?.sync_all()?;
+        persist(draft)?.sync_all()?;
         File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", file.display()))

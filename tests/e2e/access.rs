@@ -3,11 +3,19 @@
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
+use crate::support::graph::profile_run;
 use crate::support::socket::{DOCUMENT, Socket};
 use crate::support::*;
 
-const SCOPES: [&str; 6] =
-    ["runs:read", "runs:submit", "runs:control", "connections:write", "profiles:write", "admin"];
+const SCOPES: [&str; 7] = [
+    "runs:read",
+    "runs:submit",
+    "runs:control",
+    "connections:write",
+    "profiles:write",
+    "metrics:read",
+    "admin",
+];
 const ANY_KEY: &str = "any key";
 const NO_KEY: &str = "no key";
 
@@ -16,7 +24,7 @@ fn text(value: &Value) -> &str {
 }
 
 /// A key for each single scope.
-fn one_key_for_each_scope(target: &Target) -> [(&'static str, String); 6] {
+fn one_key_for_each_scope(target: &Target) -> [(&'static str, String); 7] {
     SCOPES.map(|scope| (scope, text(&target.create_key(scope, &[])["key"]).to_owned()))
 }
 
@@ -29,7 +37,9 @@ fn every_method_needs_its_scope() {
     let target = Target::process(&[]);
     let run = target.submit(&Run::of([Node::idle("work")]));
     target.logs(&run).until("ready");
-    let spare = target.create_key("runs:read", &[]);
+    let [spare, old] = [(); 2].map(|()| target.create_key("runs:read", &[]));
+    let (scope, profile) = (json!({"scope": "org"}), json!({"scope": "org", "name": "empty"}));
+    target.set_profile("kept", &Run::of([]));
     let cases = [
         ("initialize", ANY_KEY, json!({"protocolVersion": "openengine.cluster/v1"})),
         ("rpc.discover", ANY_KEY, json!({})),
@@ -49,9 +59,27 @@ fn every_method_needs_its_scope() {
             json!({"runId": run["runId"], "successorRunId": uuid::Uuid::now_v7()}),
         ),
         ("run/discard_workspace", "runs:control", run.clone()),
+        (
+            "connection/set",
+            "connections:write",
+            json!({"scope": "user", "key": "k", "values": {"A": "b"}}),
+        ),
+        ("connection/list", ANY_KEY, scope.clone()),
+        ("connection/delete", "connections:write", json!({"scope": "user", "key": "k"})),
+        ("profile/set", "profiles:write", Run::of([]).as_profile("empty")),
+        ("profile/list", ANY_KEY, scope.clone()),
+        ("profile/show", ANY_KEY, profile.clone()),
+        ("profile/delete", "profiles:write", profile),
+        ("profile/default", "profiles:write", scope),
+        ("profile/run", "runs:submit", profile_run("kept")),
+        ("key/current", ANY_KEY, json!({})),
         ("key/create", "admin", json!({"name": "more", "scopes": ["admin"]})),
         ("key/list", "admin", json!({})),
         ("key/revoke", "admin", json!({"id": spare["id"]})),
+        ("key/rotate", "admin", json!({"id": old["id"]})),
+        ("team/set", "admin", json!({"name": "more"})),
+        ("team/list", "runs:read", json!({})),
+        ("audit/list", "admin", json!({})),
     ];
     let declared = DOCUMENT["methods"].as_array().unwrap().iter();
     let declared = declared
@@ -98,6 +126,18 @@ fn every_route_needs_its_scope() {
         ("POST", "/runs/{run_id}/checkpoints", "runs:read", 200),
         ("POST", "/runs/{run_id}/resume", "runs:control", 409),
         ("POST", "/runs/{run_id}/discard", "runs:control", 200),
+        ("POST", "/connections/set", "connections:write", 400),
+        ("POST", "/connections/list", ANY_KEY, 400),
+        ("POST", "/connections/delete", "connections:write", 400),
+        ("POST", "/profiles/set", "profiles:write", 400),
+        ("POST", "/profiles/list", ANY_KEY, 400),
+        ("POST", "/profiles/show", ANY_KEY, 404),
+        ("POST", "/profiles/delete", "profiles:write", 400),
+        ("POST", "/profiles/default", "profiles:write", 400),
+        ("POST", "/profiles/run", "runs:submit", 400),
+        ("GET", "/healthz", NO_KEY, 200),
+        ("GET", "/readyz", NO_KEY, 200),
+        ("GET", "/metrics", "metrics:read", 200),
     ];
     assert_eq!(
         zeroshot_server::ROUTES,

@@ -1,14 +1,15 @@
 //! One suite for the store, run on SQLite and on a real Postgres.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use zeroshot_protocol::api::Search;
 use zeroshot_protocol::ids::{Cursor, ExecutionId, RunId};
-use zeroshot_protocol::keys::{KeyInfo, Scope};
+use zeroshot_protocol::keys::{Grants, KeyInfo, Scope};
 use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, TurnId};
 use zeroshot_protocol::status::{Heading, Level, Record, RunResult, Speaker, Status};
 use zeroshot_protocol::submission::Submit;
+use zeroshot_protocol::teams::SetTeam;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_server::store::*;
@@ -25,15 +26,15 @@ macro_rules! on_both_databases {
             async fn sqlite() {
                 let folder = tempfile::Builder::new().prefix("odd ?#% name").tempdir().unwrap();
                 let file = folder.path().join("test.sqlite");
-                Store::sqlite(&file).await.unwrap();
-                super::$test(Store::sqlite(&file).await.unwrap()).await;
+                migrated(Store::sqlite(&file).await).await;
+                super::$test(migrated(Store::sqlite(&file).await).await).await;
             }
 
             #[tokio::test]
             async fn postgres() {
                 let postgres = Postgres::start();
-                Store::postgres(&postgres.url).await.unwrap();
-                super::$test(Store::postgres(&postgres.url).await.unwrap()).await;
+                migrated(Store::postgres(&postgres.url).await).await;
+                super::$test(migrated(Store::postgres(&postgres.url).await).await).await;
             }
         }
     )*};
@@ -42,6 +43,7 @@ macro_rules! on_both_databases {
 on_both_databases!(
     an_id_or_a_teams_submission_key_is_taken_once,
     each_run_is_claimed_once_in_order,
+    teams_take_turns_within_their_limits,
     an_append_is_whole_and_follows_the_head,
     a_search_filters_and_keeps_text_as_text,
     a_key_is_found_listed_and_revoked,
@@ -51,6 +53,17 @@ on_both_databases!(
 
 const TEAM: &str = "team";
 const HOUR: Duration = Duration::from_secs(3600);
+
+async fn migrated(store: Result<Store, Error>) -> Store {
+    let store = store.unwrap();
+    store.migrate().await.unwrap();
+    store
+}
+
+fn member_of(team: &Name) -> Viewer<'_> {
+    static NONE: LazyLock<Grants> = LazyLock::new(Grants::default);
+    Viewer { team, grants: &NONE }
+}
 
 fn new_run(team: &'static str, title: &str) -> NewRun {
     let submission = serde_json::from_value::<Submit>(Run::of([]).0).unwrap().submission;
@@ -75,6 +88,8 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             admitted: Arc::new(admitted),
             environment: Default::default(),
             inheritance: Default::default(),
+            profile: None,
+            taken: Default::default(),
         },
         sealed_secrets: vec![0, 1, 255],
         predecessor: None,
@@ -83,11 +98,16 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
 
 async fn insert(store: &Store, run: NewRun) -> RunNumber {
     assert!(store.insert_run(&run).await.unwrap());
-    store.run(&run.team, &run.heading.run_id).await.unwrap().unwrap().number
+    store.run(member_of(&run.team), &run.heading.run_id).await.unwrap().unwrap().number
 }
 
 async fn join(store: &Store, id: &str, lease: Duration) {
-    store.join(&Member { id: id.into(), master_key_digest: "key".into(), lease }).await.unwrap();
+    assert!(
+        store
+            .join(&Member { id: id.into(), master_key_digest: "key".into(), lease })
+            .await
+            .unwrap()
+    );
 }
 
 async fn an_id_or_a_teams_submission_key_is_taken_once(store: Store) {
@@ -108,7 +128,10 @@ async fn an_id_or_a_teams_submission_key_is_taken_once(store: Store) {
         submitted,
         Some(Submitted { run_id: first.heading.run_id.clone(), digest: "digest".into() })
     );
-    assert_eq!(store.run(&Name::known("other"), &first.heading.run_id).await.unwrap(), None);
+    assert_eq!(
+        store.run(member_of(&Name::known("other")), &first.heading.run_id).await.unwrap(),
+        None
+    );
 }
 
 async fn each_run_is_claimed_once_in_order(store: Store) {
@@ -141,6 +164,42 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
     let claimed: Vec<_> = rivals.join_all().await.into_iter().flatten().collect();
     assert!(claimed.len() == 10 && runs[1..11].iter().all(|run| claimed.contains(run)));
     assert!(!store.has_waiting_runs().await.unwrap());
+}
+
+async fn teams_take_turns_within_their_limits(store: Store) {
+    join(&store, "owner", HOUR).await;
+    let limit = async |max_running, max_queued| {
+        store
+            .set_team(&SetTeam { name: Name::known("busy"), max_running, max_queued })
+            .await
+            .unwrap()
+    };
+    limit(None, Some(500)).await;
+    let mut busy = Vec::new();
+    for _ in 0..500 {
+        busy.push(insert(&store, new_run("busy", "run")).await);
+    }
+    assert!(matches!(store.insert_run(&new_run("busy", "run")).await, Err(Error::QueueFull(500))));
+
+    // One place, which each run gives up before the next is claimed.
+    let quiet = [
+        insert(&store, new_run("quiet", "run")).await,
+        insert(&store, new_run("quiet", "run")).await,
+    ];
+    for expected in [busy[0], quiet[0], busy[1], quiet[1], busy[2]] {
+        assert_eq!(store.claim_next("owner").await.unwrap(), Some(expected));
+        fail(&store, expected).await;
+    }
+
+    limit(Some(3), None).await;
+    let rivals = (0..16).map(|_| {
+        let store = store.clone();
+        async move { store.claim_next("owner").await.unwrap() }
+    });
+    let claimed = tokio::task::JoinSet::from_iter(rivals).join_all().await;
+    assert_eq!(claimed.iter().flatten().count(), 3);
+    let team = store.teams().await.unwrap().pop().unwrap();
+    assert_eq!((team.running, team.queued, team.max_queued), (3, 494, 500));
 }
 
 async fn an_append_is_whole_and_follows_the_head(store: Store) {
@@ -209,7 +268,7 @@ async fn a_search_filters_and_keeps_text_as_text(store: Store) {
     ] {
         let found = store
             .search(
-                &Name::known(TEAM),
+                member_of(&Name::known(TEAM)),
                 &serde_json::from_value::<Search>(search.clone()).unwrap(),
                 before,
                 2,
@@ -230,10 +289,15 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
         name: Label::known("ci"),
         team: Name::known(TEAM),
         scopes: vec![Scope::RunsRead],
+        grants: serde_json::from_value(
+            json!({"repositories": ["acme/app"], "profiles": ["review"]}),
+        )
+        .unwrap(),
         created_at: Timestamp(1),
         expires_at: Timestamp(1 << 41),
         last_used_at: None,
         revoked_at: None,
+        replaced_by: None,
     };
     store.insert_key(&StoredKey { info: info.clone(), hash: "hash".into() }).await.unwrap();
     assert_eq!(store.keys(None).await.unwrap(), [info.clone()]);
@@ -244,8 +308,8 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
     store.revoke_key(&info.id, Timestamp(1 << 41)).await.unwrap();
     (info.last_used_at, info.revoked_at) = (Some(used), Some(revoked));
     assert_eq!(store.key(&info.id).await.unwrap().unwrap().info, info);
-    assert_eq!(store.keys_revoked_since(revoked).await.unwrap(), [info.id]);
-    assert_eq!(store.keys_revoked_since(Timestamp(1 << 41)).await.unwrap(), []);
+    assert_eq!(store.keys_changed_since(revoked).await.unwrap(), [info]);
+    assert_eq!(store.keys_changed_since(Timestamp(1 << 41)).await.unwrap(), []);
 }
 
 async fn fail(store: &Store, run: RunNumber) {

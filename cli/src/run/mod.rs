@@ -1,28 +1,29 @@
 //! `zeroshot run`.
 
+mod outcome;
 mod source;
 
 use std::path::PathBuf;
 
+use anyhow::{Context, ensure};
 use serde_json::json;
 use uuid::Uuid;
 use zeroshot_engine::check::Admitted;
-use zeroshot_protocol::api::{Logs, RunGet, RunLogs, RunRef, RunSubmit, RunWatch, Watch};
+use zeroshot_protocol::api::{ProfileRun, ProfileShow, RunRef, RunSubmit};
 use zeroshot_protocol::ids::RunId;
-
-use zeroshot_protocol::status::{RunResult, Status};
-use zeroshot_protocol::submission::{Environment, Submission, Submit, requirements};
+use zeroshot_protocol::profiles::{FindProfile, ProfileRef, RunProfile, SubmitProfile};
+use zeroshot_protocol::submission::{Environment, Submission, Submit};
 use zeroshot_protocol::text::Label;
 
 use self::source::{Resolved, SourceArgs};
 use crate::definition::Definition;
-use crate::failure::Coded;
 use crate::follow::Follower;
 use crate::output::{self, Output};
 use crate::targets::{Target, TargetArg};
-use crate::{files, secrets};
+use crate::{files, profile, secrets};
 
 /// Secrets are read from this command's environment, by the names that the plan declares.
+/// A connection with none of its variables there comes from the target's store.
 /// Ctrl-C stops following the run, and the run goes on.
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,10 +32,13 @@ pub struct Args {
     title: Label,
     #[command(flatten)]
     definition: Definition,
+    /// A profile on the target: NAME, user:NAME or org:NAME [default, with no graph: the default profile]
+    #[arg(long, value_name = "[SCOPE:]NAME", value_parser = profile::reference)]
+    profile: Option<FindProfile>,
     /// The `setup` and `startup` hooks, `variables`, and the hooks' `connections`
     #[arg(long, value_name = "FILE")]
     environment: Option<PathBuf>,
-    /// Use no hooks or variables, which is also the default
+    /// Use no hooks or variables, not even a profile's
     #[arg(long, conflicts_with = "environment")]
     no_environment: bool,
     #[command(flatten)]
@@ -54,9 +58,17 @@ pub struct Args {
 
 impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
-        let admitted = self.definition.admit()?;
-        let environment =
-            self.environment.as_ref().map(|file| files::read("environment", file)).transpose()?;
+        let profile = self.find_profile().await?;
+        let admitted = match &profile {
+            Some(stored) => {
+                self.definition.admit_to((stored.graph.clone(), stored.runtime.clone()))?
+            }
+            None => self.definition.admit()?,
+        };
+        let environment = match &self.environment {
+            Some(file) => Some(files::read("environment", file)?),
+            None => self.no_environment.then(Environment::default),
+        };
         if self.validate_only {
             if let Err(unsupported) = zeroshot_runner::check_support(
                 admitted.graph(),
@@ -85,93 +97,75 @@ impl Args {
                 )
             },
         )?;
-        let submit = self.request(&admitted, environment, source)?;
         // Made now, so that Ctrl-C cannot leave the user unsure whether the run started.
         let follower = Follower::new(&target)?.has_answered();
-        let run = target.call_until_answered::<RunSubmit>(&submit).await?;
+        let run = self.submit(&target, &admitted, profile, environment, source).await?;
         output.show(&run, |run| format!("Submitted the run {}.", run.run_id))?;
-        if self.detach { Ok(()) } else { follow(follower, &target, run, output).await }
+        if self.detach { Ok(()) } else { outcome::follow(follower, &target, run, output).await }
     }
 
-    fn request(
+    async fn find_profile(&self) -> anyhow::Result<Option<RunProfile>> {
+        if self.definition.process.is_given() {
+            ensure!(
+                self.profile.is_none(),
+                "a profile has its own graph, plan and delivery; leave those flags or `--profile` out"
+            );
+            return Ok(None);
+        }
+        let find = self.profile.clone().unwrap_or_default();
+        let found = async { self.target.resolve()?.call::<ProfileShow>(&find).await }.await;
+        match self.profile {
+            Some(_) => found.map(Some),
+            None => found.map(Some).context("with no `--profile`, `--template` or `--graph`, a run needs the target's default profile"),
+        }
+    }
+
+    async fn submit(
         &self,
+        target: &Target,
         admitted: &Admitted,
+        profile: Option<RunProfile>,
         environment: Option<Environment>,
         source: Option<Resolved>,
-    ) -> anyhow::Result<Submit> {
-        let mut runtime = admitted.plan().clone();
-        // A key that is meant for the user's proxy must not go to the provider's own address.
-        let is_public = |name: &str| {
-            environment.as_ref().is_some_and(|environment| environment.variables.contains_key(name))
-        };
-        runtime.complete_connections(|name| secrets::named(name).is_some() && !is_public(name));
+    ) -> anyhow::Result<RunRef> {
+        let hooks = environment
+            .as_ref()
+            .or(profile.as_ref().and_then(|stored| stored.environment.as_ref()));
+        let connections = secrets::for_run(admitted.plan().clone(), hooks);
         let (source, git_credentials) =
             source.map(|resolved| (resolved.source, resolved.credentials)).unzip();
+        let (git_credentials, github_token) = (git_credentials.flatten(), None);
         let fresh_key = || format!("cli-{}", Uuid::new_v4().simple()).parse();
-        Ok(Submit {
-            run_id: Some(RunId::generate()),
-            connections: secrets::from_environment(&requirements(
-                &runtime,
-                environment.as_ref(),
-                None,
-            )),
-            git_credentials: git_credentials.flatten(),
-            github_token: None,
-            submission: Submission {
-                title: self.title.clone(),
-                graph: admitted.graph().clone(),
-                initial_input: admitted.input().clone(),
-                runtime,
+        let submission_key = self.submission_key.clone().map_or_else(fresh_key, Ok)?;
+        let (run_id, title, initial_input) =
+            (Some(RunId::generate()), self.title.clone(), admitted.input().clone());
+        if let Some(RunProfile { info, .. }) = profile {
+            let profile = ProfileRef { scope: info.scope, name: info.name };
+            let submit = SubmitProfile {
+                run_id,
+                profile,
+                title,
+                initial_input,
                 environment,
                 source,
-                submission_key: self.submission_key.clone().map_or_else(fresh_key, Ok)?,
-            },
-        })
-    }
-}
-
-/// People see the log, which tells the whole story. Programs get the changes of status.
-async fn follow(
-    mut follower: Follower<'_>,
-    target: &Target,
-    run: RunRef,
-    output: Output,
-) -> anyhow::Result<()> {
-    let run_id = &run.run_id;
-    let mut last: Option<Status> = None;
-    if output.is_for_people {
-        let params = |from_cursor| Logs { run_id: run_id.clone(), from_cursor, execution: None };
-        if follower
-            .follow::<RunLogs>(None, params, |event| output::line(output::log_line(&event)))
-            .await?
-        {
-            last = Some(target.call::<RunGet>(&run).await?.status);
+                submission_key,
+                connections,
+                git_credentials,
+                github_token,
+            };
+            return target.call_until_answered::<ProfileRun>(&submit).await;
         }
-    } else {
-        let params = |from_cursor| Watch { run_id: run_id.clone(), from_cursor };
-        let followed = follower.follow::<RunWatch>(None, params, |event| {
-            output.show(&event, |_| String::new())?;
-            last = Some(event.status);
-            Ok(())
-        });
-        followed.await?;
-    }
-    match last.as_ref().and_then(|status| Some((status, status.result()?))) {
-        Some((status, RunResult::Failed { .. })) => {
-            Err(Coded("run.failed", format!("the run {}", output::in_full(status))).into())
-        }
-        Some((_, RunResult::Succeeded { output: value }))
-            if output.is_for_people && !value.is_null() =>
-        {
-            output::line(format_args!("{value:#}"))
-        }
-        Some(_) => Ok(()),
-        None => {
-            output::note(format_args!(
-                "The run goes on. See it with `zeroshot logs {run_id} --target {}`.",
-                target.name
-            ));
-            Ok(())
-        }
+        let (graph, runtime) = (admitted.graph().clone(), admitted.plan().clone());
+        let submission = Submission {
+            title,
+            graph,
+            initial_input,
+            runtime,
+            environment,
+            source,
+            submission_key,
+        };
+        let submit = Submit { run_id, submission, connections, git_credentials, github_token };
+        target.call_until_answered::<RunSubmit>(&submit).await
     }
 }

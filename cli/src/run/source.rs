@@ -16,6 +16,8 @@ use crate::failure::Coded;
 use crate::secrets;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// GitHub's for a pull request, and for a push, then GitLab's.
+const CI_BRANCHES: [&str; 3] = ["GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME"];
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -28,11 +30,12 @@ pub struct SourceArgs {
     /// The branch to start from [default: the current one's upstream, or the repository's default]
     #[arg(long)]
     branch: Option<Branch>,
-    /// The commit to start from [default: the branch's last at the remote]
+    /// The commit to start from [default: the branch's last at the remote, or a detached HEAD]
     #[arg(long, value_name = "SHA")]
     revision: Option<ObjectId>,
-    /// Send Git credentials under this name: GIT_USERNAME and GIT_PASSWORD for HTTPS,
-    /// GIT_SSH_PRIVATE_KEY and GIT_SSH_KNOWN_HOSTS for SSH. For github.com, GH_TOKEN does too
+    /// The connection with the Git credentials: GIT_USERNAME and GIT_PASSWORD for HTTPS,
+    /// GIT_SSH_PRIVATE_KEY and GIT_SSH_KNOWN_HOSTS for SSH. They are sent if they are set here
+    /// [default: GH_TOKEN for github.com, or the stored connection for the repository's host]
     #[arg(long, value_name = "KEY")]
     source_connection: Option<ConnectionKey>,
     /// Start in an empty folder
@@ -47,24 +50,37 @@ pub struct Resolved {
     pub is_dirty: bool,
 }
 
+/// What is known of the source before the remote is asked.
+struct Start {
+    repository: Repository,
+    branch: Option<Branch>,
+    revision: Option<ObjectId>,
+    is_dirty: bool,
+}
+
 impl SourceArgs {
     pub async fn resolve(&self) -> anyhow::Result<Option<Resolved>> {
         if self.no_source {
             return Ok(None);
         }
-        let (repository, branch, is_dirty) = match &self.repository {
-            Some(repository) => (repository.clone(), self.branch.clone(), false),
+        let Start { repository, branch, revision, is_dirty } = match &self.repository {
+            Some(repository) => Start {
+                repository: repository.clone(),
+                branch: self.branch.clone(),
+                revision: self.revision.clone(),
+                is_dirty: false,
+            },
             None => self.of_working_copy()?,
         };
         let address =
             repository.address().map_err(|refused| Coded("source.refused", refused.to_string()))?;
         let credentials = self.credentials(&address)?;
-        let (branch, revision) = match (branch, &self.revision) {
-            (Some(branch), Some(revision)) => (branch, revision.clone()),
+        let (branch, revision) = match (branch, revision) {
+            (Some(branch), Some(revision)) => (branch, revision),
             (branch, revision) => {
                 let (branch, head) =
                     self.remote_head(&address, credentials.clone(), branch).await?;
-                (branch, revision.clone().unwrap_or(head))
+                (branch, revision.unwrap_or(head))
             }
         };
         let remote = Remote {
@@ -76,7 +92,7 @@ impl SourceArgs {
         Ok(Some(Resolved { source, credentials, is_dirty }))
     }
 
-    fn of_working_copy(&self) -> anyhow::Result<(Repository, Option<Branch>, bool)> {
+    fn of_working_copy(&self) -> anyhow::Result<Start> {
         let changes = self.git(&["--no-optional-locks", "status", "--porcelain"]).context(
             "there is no Git working copy here; pass `--repository`, or `--no-source` to start empty",
         )?;
@@ -86,34 +102,59 @@ impl SourceArgs {
         let remote = upstream("remote").filter(|remote| remote != ".");
         let tracked =
             remote.as_ref().and(upstream("merge")).map(|name| name.replacen("refs/heads/", "", 1));
-        let branch = match &self.branch {
-            Some(branch) => branch.clone(),
-            None => tracked
-                .or(current.clone())
-                .context("HEAD is on no branch; pass `--branch`")?
-                .parse()?,
+        let (branch, head) = match (&self.branch, tracked.or(current.clone())) {
+            (Some(branch), _) => (branch.clone(), None),
+            (None, Some(name)) => (name.parse()?, None),
+            (None, None) => {
+                (self.branch_of_detached_head()?, Some(self.git(&["rev-parse", "HEAD"])?.parse()?))
+            }
         };
         let url = self.git(&["remote", "get-url", "--", remote.as_deref().unwrap_or("origin")]);
         let url =
             url.context("the working copy has no remote to fetch from; pass `--repository`")?;
-        Ok((without_login(url).parse()?, Some(branch), !changes.is_empty()))
+        Ok(Start {
+            repository: without_login(url).parse()?,
+            branch: Some(branch),
+            revision: self.revision.clone().or(head),
+            is_dirty: !changes.is_empty(),
+        })
+    }
+
+    /// What the CI system says that it checked out, or else the remote's one branch at HEAD.
+    fn branch_of_detached_head(&self) -> anyhow::Result<Branch> {
+        let named =
+            CI_BRANCHES.iter().find_map(|name| env::var(name).ok().filter(|name| !name.is_empty()));
+        let listing = [
+            "for-each-ref",
+            "--points-at=HEAD",
+            "--format=%(refname:lstrip=3)",
+            "refs/remotes/origin",
+        ];
+        let at_head = self.git(&listing)?;
+        let at_head: Vec<_> = at_head.lines().filter(|name| *name != "HEAD").collect();
+        match (named, &at_head[..]) {
+            (Some(name), _) => Ok(name.parse()?),
+            (None, [name]) => Ok(name.parse()?),
+            _ => {
+                bail!("HEAD is on no branch; pass `--branch`, and `--revision` to start from HEAD")
+            }
+        }
     }
 
     fn credentials(&self, address: &Address) -> anyhow::Result<Option<GitCredentials>> {
-        let pair = |[first, second]: [&str; 2]| {
-            secrets::named(first)
-                .zip(secrets::named(second))
-                .with_context(|| format!("`--source-connection` needs {first} and {second}"))
-        };
+        // With neither, the target uses the connection that it stores.
+        let pair =
+            |[first, second]: [&str; 2]| match (secrets::named(first), secrets::named(second)) {
+                (Some(_), None) | (None, Some(_)) => {
+                    bail!("`--source-connection` needs both {first} and {second}")
+                }
+                (first, second) => Ok(first.zip(second)),
+            };
         Ok(match (address, &self.source_connection) {
-            (Address::Https(_), Some(_)) => {
-                let (username, password) = pair(GitCredentials::HTTPS_FIELDS)?;
-                Some(GitCredentials::Https { username, password })
-            }
-            (Address::Ssh(_), Some(_)) => {
-                let (private_key, known_hosts) = pair(GitCredentials::SSH_FIELDS)?;
-                Some(GitCredentials::Ssh { private_key, known_hosts })
-            }
+            (Address::Https(_), Some(_)) => pair(GitCredentials::HTTPS_FIELDS)?
+                .map(|(username, password)| GitCredentials::Https { username, password }),
+            (Address::Ssh(_), Some(_)) => pair(GitCredentials::SSH_FIELDS)?
+                .map(|(private_key, known_hosts)| GitCredentials::Ssh { private_key, known_hosts }),
             _ => secrets::named("GH_TOKEN")
                 .filter(|_| address.is_github())
                 .map(GitCredentials::for_github),
@@ -143,7 +184,7 @@ impl SourceArgs {
         };
         let unavailable = |message: String| Coded("source.unavailable", message);
         let listing = listing.with_context(|| {
-            unavailable(format!("cannot read {address}; check the address and your access to it"))
+            unavailable(format!("cannot read {address}; check the address and your access to it, or pass `--branch` and `--revision`"))
         })?;
         let values =
             || listing.lines().filter_map(|line| line.strip_suffix(&wanted)?.strip_suffix('\t'));

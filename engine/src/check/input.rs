@@ -9,9 +9,9 @@ use super::tree::Tree;
 use super::types;
 use crate::value;
 
-pub fn check(graph: &Graph, input: &Value, tree: &Tree, report: &mut Report) -> Checked {
+pub fn check(graph: &Graph, input: Option<&Value>, tree: &Tree, report: &mut Report) -> Checked {
     let declared = &graph.initial_input;
-    if let Err(mismatch) = value::check(declared, input) {
+    if let Some(Err(mismatch)) = input.map(|input| value::check(declared, input)) {
         let message = format!("the input does not match `initialInput` {mismatch}");
         report.overall("input-mismatch", message)?;
     }
@@ -21,7 +21,7 @@ pub fn check(graph: &Graph, input: &Value, tree: &Tree, report: &mut Report) -> 
         };
         let why = match types::find(declared, path).map(|found| found.r#type) {
             None => types::missing("`initialInput`", declared, path),
-            Some(Type::Integer {}) => match path.find(input) {
+            Some(Type::Integer {}) => match input.and_then(|input| path.find(input)) {
                 Some(given) if given.is_number() && Count::deserialize(given).is_err() => {
                     format!("the input gives {given} for `{path}`")
                 }

@@ -98,17 +98,26 @@ impl fmt::Display for Faults {
 
 /// Admits a run, or gives every reason not to. Time and memory are bounded for any graph.
 pub fn admit(graph: Graph, plan: RuntimePlan, input: Value) -> Result<Admitted, Faults> {
+    find_faults(&graph, &plan, Some(&input))?;
+    Ok(Admitted { graph, plan, input })
+}
+
+/// The faults that a graph and its plan have with any input.
+pub fn without_input(graph: &Graph, plan: &RuntimePlan) -> Result<(), Faults> {
+    find_faults(graph, plan, None)
+}
+
+fn find_faults(graph: &Graph, plan: &RuntimePlan, input: Option<&Value>) -> Result<(), Faults> {
     let tree = Tree::new(&graph.root);
     let mut report = Report::new(&tree);
-    let ending = check(&graph, &plan, &input, &tree, &mut report);
-    report.finish(ending)?;
-    Ok(Admitted { graph, plan, input })
+    let ending = check(graph, plan, input, &tree, &mut report);
+    report.finish(ending)
 }
 
 fn check(
     graph: &Graph,
     plan: &RuntimePlan,
-    input: &Value,
+    input: Option<&Value>,
     tree: &Tree,
     report: &mut Report,
 ) -> Checked {
@@ -120,6 +129,7 @@ fn check(
     let writers = Writers::new(tree);
     nodes::check(tree, report)?;
     input::check(graph, input, tree, report)?;
+    let input = input.unwrap_or(&Value::Null);
     ceilings::check_work(tree, input, report)?;
     plan::check(plan, tree, report)?;
     delivery::check(tree, report)?;

@@ -13,8 +13,14 @@ use crate::error::{Code, ErrorData};
 const SCHEMAS: &str = "/components/schemas";
 
 /// The errors that any method can give.
-const COMMON_ERRORS: [Code; 5] =
-    [Code::SchemaViolation, Code::KeyExpired, Code::KeyRevoked, Code::Forbidden, Code::Internal];
+const COMMON_ERRORS: [Code; 6] = [
+    Code::SchemaViolation,
+    Code::KeyExpired,
+    Code::KeyRevoked,
+    Code::Forbidden,
+    Code::RateLimit,
+    Code::Internal,
+];
 
 pub fn document() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| {

@@ -2,9 +2,11 @@
 //!
 //! A mirror is no right: each run first shows the remote that its own credentials can read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use sha2::{Digest, Sha256};
@@ -14,12 +16,16 @@ use zeroshot_protocol::text::Name;
 
 use super::Remote;
 use super::command::{Git, create_repository, set_ref};
+use crate::folders;
 
 const FETCH: [&str; 4] = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"];
 
+/// Keeps a mirror from being removed. It is locked for a fetch.
+pub type Hold = Arc<Mutex<()>>;
+
 pub struct Mirrors {
     root: PathBuf,
-    fetching: parking_lot::Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>,
+    holds: parking_lot::Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>,
 }
 
 pub enum FetchError {
@@ -35,7 +41,7 @@ impl From<anyhow::Error> for FetchError {
 
 impl Mirrors {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, fetching: Default::default() }
+        Self { root, holds: Default::default() }
     }
 
     pub fn folder(&self, team: &Name, address: &Address) -> PathBuf {
@@ -52,8 +58,8 @@ impl Mirrors {
         let branch = format!("refs/heads/{}", source.branch);
         let has_branch = !remote.list(&branch).await?.is_empty();
 
-        let lock = self.lock(mirror);
-        let _fetching = lock.lock().await;
+        let hold = self.hold(mirror);
+        let _fetching = hold.lock().await;
         if Self::holds(mirror, source) {
             return Ok(());
         }
@@ -72,16 +78,46 @@ impl Mirrors {
     }
 
     pub fn holds(mirror: &Path, source: &Source) -> bool {
-        std::fs::read_to_string(mirror.join(pin(source)))
+        fs::read_to_string(mirror.join(pin(source)))
             .is_ok_and(|pinned| pinned.trim() == source.revision.as_str())
     }
 
-    fn lock(&self, mirror: &Path) -> Arc<Mutex<()>> {
-        let mut fetching = self.fetching.lock();
-        fetching.retain(|_, lock| lock.strong_count() > 0);
-        let lock = fetching.get(mirror).and_then(Weak::upgrade).unwrap_or_default();
-        fetching.insert(mirror.to_owned(), Arc::downgrade(&lock));
-        lock
+    /// Counts as a use.
+    pub fn hold(&self, mirror: &Path) -> Hold {
+        let mut holds = self.holds.lock();
+        holds.retain(|_, hold| hold.strong_count() > 0);
+        let hold = holds.get(mirror).and_then(Weak::upgrade).unwrap_or_default();
+        holds.insert(mirror.to_owned(), Arc::downgrade(&hold));
+        let _ = fs::File::open(mirror).and_then(|folder| folder.set_modified(SystemTime::now()));
+        hold
+    }
+
+    /// `borrowers` is the folder of the repositories that may borrow objects from mirrors.
+    pub async fn expire(&self, age: Duration, borrowers: &Path) -> anyhow::Result<()> {
+        let borrowed: HashSet<_> = fs::read_dir(borrowers)?
+            .flatten()
+            .filter_map(|entry| {
+                fs::read_to_string(entry.path().join("objects/info/alternates")).ok()
+            })
+            .map(|objects| PathBuf::from(objects.trim_end()))
+            .collect();
+        for mirror in fs::read_dir(&self.root)?.flatten().map(|entry| entry.path()) {
+            // Moved first, so that no run ever finds half a mirror.
+            let removed = mirror.with_extension("removed");
+            if mirror != removed {
+                let holds = self.holds.lock();
+                let is_held = holds.get(&mirror).is_some_and(|hold| hold.strong_count() > 0);
+                if is_held
+                    || borrowed.contains(&mirror.join("objects"))
+                    || !folders::is_older(&mirror, age)
+                {
+                    continue;
+                }
+                fs::rename(&mirror, &removed)?;
+            }
+            folders::remove(removed).await?;
+        }
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ mod remote;
 mod repository;
 mod snapshot;
 
-pub use mirror::{FetchError, Mirrors};
+pub use mirror::{FetchError, Hold, Mirrors};
 pub use remote::{Remote, list_refs};
 pub use repository::Repository;
 

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use zeroshot_protocol::ids::RunId;
 
 use self::docker::Docker;
-pub use self::docker::{DockerSettings, Unavailable, docker_is_reachable};
+pub use self::docker::{DockerSettings, Examination, Unavailable, docker_is_reachable};
 pub use self::supervisor::{SUPERVISE, supervise};
 use crate::job::{ATTACHMENT, Exit, Job, Launch, State};
 

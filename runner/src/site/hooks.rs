@@ -42,6 +42,9 @@ impl Site {
             ))
         });
         let name = docker.setup_image(&job.run, recipe.as_deref());
+        if recipe.is_some() {
+            docker.note_use(&name, &job.run).await?;
+        }
         if let Some(cached) = docker.image_id(&name).await? {
             self.feed.say(Speaker::Engine, "Using the image that this `setup` made before.").await;
             return Ok(Some(cached));

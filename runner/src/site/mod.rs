@@ -36,7 +36,7 @@ use zeroshot_protocol::text::{Label, Name};
 pub use self::turn::Assignment;
 pub use self::workspace::Vault;
 use crate::feed::{Feed, Progress, Said};
-use crate::git::{Remote, Repository};
+use crate::git::{Hold, Remote, Repository};
 use crate::job::{Job, Role};
 use crate::redact::Redactor;
 use crate::{Runner, folders};
@@ -58,6 +58,7 @@ pub struct Site {
     brief: Brief,
     folder: PathBuf,
     repository: Repository,
+    _mirror: Option<Hold>,
     remote: Option<Remote>,
     feed: Feed,
     /// The latest snapshot. It is held from taking one until that is reported, to keep their order.
@@ -78,6 +79,7 @@ impl Site {
         let address = brief.source.as_ref().map(Source::address).transpose()?;
         let mirror = address.as_ref().map(|address| runner.mirrors.folder(&brief.team, address));
         Ok(Self {
+            _mirror: mirror.as_deref().map(|mirror| runner.mirrors.hold(mirror)),
             repository: Repository {
                 folder: runner.snapshots.join(brief.run.as_str()),
                 base: brief.source.clone().zip(mirror),

@@ -68,7 +68,8 @@ impl Site {
                 let advice = match address {
                     Address::Folder(_) => "it must be a repository that the target's user owns",
                     _ => {
-                        "check the address, the credentials (`--source-connection`) and the target's `--git-ca`"
+                        "check the address, the credentials (`--source-connection`, or a stored connection \
+                         that the key may use) and the target's `--git-ca`"
                     }
                 };
                 (
@@ -97,7 +98,7 @@ impl Site {
         };
         docker.ensure_network().await.map_err(Halt::because(Abort::RunnerUnavailable))?;
         docker
-            .ensure_image(&self.feed)
+            .ensure_image(&self.brief.run, &self.feed)
             .await
             .map(Some)
             .map_err(Halt::because(Abort::ImageUnavailable))

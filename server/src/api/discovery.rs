@@ -69,6 +69,29 @@ pub async fn document(State(api): State<Arc<Api>>) -> Json<Value> {
             "discard_workspace": "/runs/{run_id}/discard",
         },
     });
+    document["extensions"]["connections"] = json!({
+        "kind": "zeroshot.connections/v1",
+        "baseUrl": origin,
+        "routeTemplates": {
+            "list": "/connections/list",
+            "set": "/connections/set",
+            "delete": "/connections/delete",
+            // The client wants it named, and never calls it. There is no such route.
+            "resolve": "/connections/resolve",
+        },
+    });
+    document["extensions"]["run_profiles"] = json!({
+        "kind": "zeroshot.run-profiles/v1",
+        "baseUrl": origin,
+        "routeTemplates": {
+            "list": "/profiles/list",
+            "show": "/profiles/show",
+            "set": "/profiles/set",
+            "delete": "/profiles/delete",
+            "default": "/profiles/default",
+            "run": "/profiles/run",
+        },
+    });
     Json(document)
 }
 

@@ -9,19 +9,21 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use zeroshot_protocol::api::{
-    CloseReason, Logs, RunCheckpoints, RunDiscard, RunForce, RunGet, RunList, RunLogs, RunRef,
-    RunResume, RunSubmit, RunWatch, Subscription, Watch,
+    CloseReason, Logs, Method, ProfileShow, RunCheckpoints, RunDiscard, RunForce, RunGet, RunList,
+    RunLogs, RunRef, RunResume, RunWatch, Subscription, Watch,
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::{ExecutionId, RunId};
 use zeroshot_protocol::json::{self, MOST_BYTES};
+use zeroshot_protocol::profiles::RunProfile;
 
-use super::{Api, Refusal};
+use super::{Api, Handler, Refusal};
 use crate::auth::{Allowed, Caller};
 use crate::service::Opened;
 
@@ -48,8 +50,28 @@ pub async fn identity(_: Caller) -> Json<Value> {
     Json(json!({"owner": "org"}))
 }
 
-pub async fn submit(State(api): State<Arc<Api>>, caller: Allowed<RunSubmit>, body: Body) -> Answer {
-    answer(&api.service.clone().submit(caller, read(body).await?).await?)
+/// A route whose body and answer are a method's params and result.
+pub fn call<M: Method, Reply>(
+    handler: Handler<M, Reply>,
+) -> impl Fn(State<Arc<Api>>, Allowed<M>, Body) -> BoxFuture<'static, Answer> + Clone + Send + Sync
+where
+    Reply: Future<Output = Result<M::Result, Error>> + Send + 'static,
+{
+    move |State(api), caller, body| {
+        Box::pin(async move {
+            Ok(Json(handler(api.service.clone(), caller, read(body).await?).await?).into_response())
+        })
+    }
+}
+
+pub async fn profile(
+    State(api): State<Arc<Api>>,
+    caller: Allowed<ProfileShow>,
+    body: Body,
+) -> Answer {
+    let profile = api.service.clone().show_profile(caller, read(body).await?).await?;
+    // The released client knows no such member. It applies to that client's runs all the same.
+    Ok(Json(RunProfile { environment: None, ..profile }).into_response())
 }
 
 /// The ticket carries the key's own rights, which each method on the socket checks.

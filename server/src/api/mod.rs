@@ -2,39 +2,52 @@
 
 mod access;
 mod discovery;
+mod health;
 mod http;
+mod listener;
 mod rpc;
 mod socket;
+mod tls;
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
-use axum::serve::ListenerExt;
-use axum::{Json, Router, middleware};
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpStream};
-use zeroshot_protocol::api::SOCKET_PATH;
+use axum::{Extension, Json, Router, middleware};
+pub use tls::{Tls, TlsFiles};
+use tokio::net::TcpListener;
+use zeroshot_protocol::api::{Method, SOCKET_PATH};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::origin::Origin;
 
+use crate::auth::Allowed;
 use crate::service::Service;
 
-/// A peer that takes nothing for this long is dropped. It can come back with its cursor.
-const STALL_LIMIT: Duration = Duration::from_secs(60);
+/// An address at which the target answers.
+pub struct Door {
+    pub listener: TcpListener,
+    pub origin: Origin,
+    pub tls: Option<Tls>,
+    pub is_behind_proxy: bool,
+}
 
 struct Api {
     service: Arc<Service>,
     origin: Origin,
+    is_behind_proxy: bool,
     sockets: socket::Sockets,
+    readiness: health::Readiness,
 }
+
+/// A function of the service.
+type Handler<M, Answer> = fn(Arc<Service>, Allowed<M>, <M as Method>::Params) -> Answer;
 
 /// Declares the routes once, for the router and for the test that walks them all.
 macro_rules! routes {
-    ($($method:ident $path:expr => $handler:path,)*) => {
+    ($($method:ident $path:expr => $handler:expr,)*) => {
         /// The method and path of every HTTP route.
         pub const ROUTES: &[(&str, &str)] = &[$((stringify!($method), $path)),*];
 
@@ -49,7 +62,7 @@ routes! {
     GET "/oauth/metadata" => discovery::oauth_metadata,
     POST "/oauth/device" => discovery::no_login,
     GET "/identity" => http::identity,
-    POST "/native-v2/run" => http::submit,
+    POST "/native-v2/run" => http::call(Service::submit),
     POST "/native-v2/oecp-session" => http::session,
     GET SOCKET_PATH => socket::upgrade,
     GET "/runs" => http::list,
@@ -60,32 +73,30 @@ routes! {
     POST "/runs/{run_id}/checkpoints" => http::checkpoints,
     POST "/runs/{run_id}/resume" => http::resume,
     POST "/runs/{run_id}/discard" => http::discard,
+    POST "/connections/set" => http::call(Service::set_connection),
+    POST "/connections/list" => http::call(Service::list_connections),
+    POST "/connections/delete" => http::call(Service::delete_connection),
+    POST "/profiles/set" => http::call(Service::set_profile),
+    POST "/profiles/list" => http::call(Service::list_profiles),
+    POST "/profiles/show" => http::profile,
+    POST "/profiles/delete" => http::call(Service::delete_profile),
+    POST "/profiles/default" => http::call(Service::set_default_profile),
+    POST "/profiles/run" => http::call(Service::run_profile),
+    GET "/healthz" => health::alive,
+    GET "/readyz" => health::ready,
+    GET "/metrics" => health::metrics,
 }
 
-pub async fn serve(
-    listener: TcpListener,
-    service: Arc<Service>,
-    origin: Origin,
-) -> anyhow::Result<()> {
-    let api = Arc::new(Api { sockets: socket::Sockets::new(&service), service, origin });
+pub async fn serve(door: Door, service: Arc<Service>) -> Infallible {
+    let Door { listener, origin, tls, is_behind_proxy } = door;
+    let (sockets, readiness) = (socket::Sockets::new(&service), Default::default());
+    let api = Arc::new(Api { service, origin, is_behind_proxy, sockets, readiness });
     let router = router()
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
-        .layer(middleware::from_fn_with_state(api.clone(), access::refuse_foreign_pages))
+        .layer(middleware::from_fn_with_state(api.clone(), access::receive))
         .with_state(api);
-    let listener = listener.tap_io(|stream| {
-        if let Err(error) = tune(stream) {
-            tracing::debug!("cannot tune a connection: {error}");
-        }
-    });
-    Ok(axum::serve(listener, router).await?)
-}
-
-fn tune(stream: &TcpStream) -> std::io::Result<()> {
-    let socket = SockRef::from(stream);
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(STALL_LIMIT))?;
-    socket.set_tcp_user_timeout(Some(STALL_LIMIT))
+    listener::serve(listener, tls, router).await
 }
 
 async fn no_route(request: Request) -> Refusal {
@@ -105,6 +116,7 @@ impl From<Error> for Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.0.code.http_status());
-        (status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Json(self.0)).into_response()
+        let status = status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        (status, Extension(self.0.clone()), Json(self.0)).into_response()
     }
 }

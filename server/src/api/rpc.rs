@@ -18,8 +18,9 @@ use zeroshot_protocol::api::{
 use zeroshot_protocol::error::{Code, Error, ErrorData};
 use zeroshot_protocol::json;
 
+use super::Handler;
 use super::socket::Connection;
-use crate::auth::Allowed;
+
 use crate::service::{Opened, Service};
 
 pub fn methods(service: &Arc<Service>) -> Methods {
@@ -38,13 +39,27 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     table.call(Service::checkpoints);
     table.call(Service::resume);
     table.call(Service::discard);
+    table.call(Service::set_connection);
+    table.call(Service::list_connections);
+    table.call(Service::delete_connection);
+    table.call(Service::set_profile);
+    table.call(Service::list_profiles);
+    table.call(Service::show_profile);
+    table.call(Service::delete_profile);
+    table.call(Service::set_default_profile);
+    table.call(Service::run_profile);
+    table.call(Service::current_key);
     table.call(Service::create_key);
+
     table.call(Service::list_keys);
     table.call(Service::revoke_key);
+    table.call(Service::rotate_key);
+    table.call(Service::set_team);
+    table.call(Service::list_teams);
+    table.call(Service::list_audit);
+
     table.methods
 }
-
-type Handler<M, Answer> = fn(Arc<Service>, Allowed<M>, <M as Method>::Params) -> Answer;
 
 struct Table<'a> {
     service: &'a Arc<Service>,
@@ -79,18 +94,25 @@ impl Table<'_> {
             MethodCallback::Subscription(Arc::new(move |id, params, sink, state, extensions| {
                 let connection =
                     extensions.get::<Arc<Connection>>().expect("the upgrade adds it").clone();
-                let handled = connection.caller.allow::<M>().and_then(|caller| {
-                    let params = json::parse(params.as_str().unwrap_or("{}").as_bytes());
-                    let params =
-                        params.map_err(|fault| Error::new(Code::SchemaViolation, fault))?;
-                    Ok(handler(service.clone(), caller, params))
-                });
+                let (caller, service) = (&connection.caller, service.clone());
+                let handled = caller.quota().request().and_then(|()| caller.allow::<M>()).and_then(
+                    |caller| {
+                        let params = json::parse(params.as_str().unwrap_or("{}").as_bytes());
+                        let params =
+                            params.map_err(|fault| Error::new(Code::SchemaViolation, fault))?;
+                        Ok(handler(service.clone(), caller, params))
+                    },
+                );
                 let (call, place) =
                     (Call { id: id.into_owned(), sink, connection }, state.subscription_permit);
                 async move {
                     match async { handled?.await }.await {
                         Ok(result) => send(call, result).await,
-                        Err(error) => call.answer(Err::<(), _>(error)).await,
+                        Err(error) => {
+                            let Connection { caller, address, .. } = &*call.connection;
+                            service.note_refusal(Some(caller), *address, M::NAME, &error);
+                            call.answer(Err::<(), _>(error)).await
+                        }
                     }
                     drop(place);
                     MethodResponse::notification()

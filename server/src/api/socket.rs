@@ -1,6 +1,7 @@
 //! One WebSocket: who opened it, what it subscribes to, and when it must close.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -17,7 +18,8 @@ use zeroshot_protocol::api::{CANCEL, Cancel, SOCKET_PATH};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::json::{self, MOST_BYTES};
 
-use super::{Api, Refusal, access, rpc};
+use super::access::{self, Visit};
+use super::{Api, Refusal, rpc};
 use crate::auth::Caller;
 use crate::service::Service;
 
@@ -34,6 +36,7 @@ pub struct Sockets {
 
 pub struct Connection {
     pub caller: Caller,
+    pub address: IpAddr,
     pub subscriptions: Mutex<HashMap<String, CancellationToken>>,
 }
 
@@ -58,11 +61,14 @@ pub async fn upgrade(
     State(api): State<Arc<Api>>,
     mut request: Request,
 ) -> Result<Response, Refusal> {
-    let caller = api.service.authority.by_key_or_ticket(access::bearer(request.headers())).await?;
+    let (visit, bearer) = (Visit::of(request.extensions()), access::bearer(request.headers()));
+    let caller = api.service.authority.by_key_or_ticket(bearer, visit.address).await?;
+    let caller = visit.admit(&api, caller).await?;
     if !ws::is_upgrade_request(&request) {
         let message = format!("{SOCKET_PATH} is a WebSocket; ask for an upgrade");
         return Err(Error::new(Code::RequestInvalid, message).into());
     }
+    let place = (caller.quota().socket()?, api.service.metrics.sockets.count());
     let (stop, socket) = stop_channel();
     let key_ended = caller.ended();
     tokio::spawn(async move {
@@ -70,10 +76,13 @@ pub async fn upgrade(
             () = key_ended => drop(socket.stop()),
             () = socket.clone().stopped() => {}
         }
+        drop(place);
     });
-    request
-        .extensions_mut()
-        .insert(Arc::new(Connection { caller, subscriptions: Mutex::default() }));
+    request.extensions_mut().insert(Arc::new(Connection {
+        caller,
+        address: visit.address,
+        subscriptions: Mutex::default(),
+    }));
     let builder = api
         .sockets
         .builder

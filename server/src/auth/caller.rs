@@ -1,24 +1,33 @@
 //! What a caller may do. Service functions take an `Allowed`, so none can be reached unchecked.
 
 use std::marker::PhantomData;
+use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::api::Method;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::keys::{KeyId, KeyInfo, Scope};
+use zeroshot_protocol::keys::{Grants, KeyId, KeyInfo, Scope};
+use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
+
+use super::quota::{KeyLimits, Quota};
+use crate::store::{Holder, Shelf, Viewer};
 
 /// The team of the first admin key. Its admins manage every team's keys.
 pub const OPERATORS: &str = "default";
 const USE_RESOLUTION: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub struct Caller(Arc<Identity>);
+pub struct Caller {
+    key: Arc<Identity>,
+    address: Option<IpAddr>,
+}
 
 struct Identity {
     /// `None` on a target without keys.
@@ -26,9 +35,28 @@ struct Identity {
     name: Label,
     team: Name,
     scopes: Vec<Scope>,
-    expires_at: Timestamp,
+    grants: Grants,
+    /// A rotation brings it forward.
+    expires_at: AtomicI64,
+    quota: Quota,
     ended: CancellationToken,
     usage: Mutex<Usage>,
+}
+
+impl Identity {
+    fn anyone(limits: KeyLimits) -> Self {
+        Self {
+            key_id: None,
+            name: Label::known("anyone"),
+            team: Name::known(OPERATORS),
+            scopes: vec![Scope::Admin],
+            grants: Grants::default(),
+            expires_at: i64::MAX.into(),
+            quota: Quota::new(limits),
+            ended: CancellationToken::new(),
+            usage: Mutex::default(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -48,98 +76,149 @@ impl<M> Deref for Allowed<M> {
     }
 }
 
-impl From<KeyInfo> for Caller {
-    fn from(key: KeyInfo) -> Self {
-        let caller = Self::new(Some(key.id), key.name, key.team, key.scopes, key.expires_at);
-        if key.revoked_at.is_some() {
-            caller.revoke();
-        }
+impl Caller {
+    pub(super) fn of(key: KeyInfo, limits: KeyLimits) -> Self {
+        let identity = Identity {
+            key_id: Some(key.id.clone()),
+            name: key.name.clone(),
+            team: key.team.clone(),
+            scopes: key.scopes.clone(),
+            grants: key.grants.clone(),
+            ..Identity::anyone(limits)
+        };
+        let caller = Self { key: Arc::new(identity), address: None };
+        caller.update(&key);
         caller
     }
-}
 
-impl Caller {
     /// Whoever calls a target without keys.
-    pub(super) fn anyone() -> Self {
-        let (name, team) = (Label::known("anyone"), Name::known(OPERATORS));
-        Self::new(None, name, team, vec![Scope::Admin], Timestamp(i64::MAX))
+    pub(super) fn anyone(limits: KeyLimits) -> Self {
+        Self { key: Arc::new(Identity::anyone(limits)), address: None }
     }
 
-    fn new(
-        key_id: Option<KeyId>,
-        name: Label,
-        team: Name,
-        scopes: Vec<Scope>,
-        expires_at: Timestamp,
-    ) -> Self {
-        let (ended, usage) = Default::default();
-        Self(Arc::new(Identity { key_id, name, team, scopes, expires_at, ended, usage }))
+    pub(super) fn at(self, address: IpAddr) -> Self {
+        Self { address: Some(address), ..self }
     }
 
     pub fn allow<M: Method>(&self) -> Result<Allowed<M>, Error> {
         self.check_key()?;
-        let has = |scope| self.0.scopes.contains(&scope);
-        match M::SCOPE {
-            Some(needed) if !has(needed) && !has(Scope::Admin) => Err(Error::new(
-                Code::Forbidden,
-                format!(
-                    "`{}` needs a key with the scope `{}`; ask an admin for one",
-                    M::NAME,
-                    needed.name()
-                ),
-            )),
-            _ => Ok(Allowed(self.clone(), PhantomData)),
+        M::SCOPE.into_iter().try_for_each(|scope| self.require(scope, M::NAME))?;
+        Ok(Allowed(self.clone(), PhantomData))
+    }
+
+    pub fn require(&self, scope: Scope, action: &str) -> Result<(), Error> {
+        if self.key.scopes.contains(&scope) || self.is_admin() {
+            return Ok(());
+        }
+        let scope = scope.name();
+        let message =
+            format!("`{action}` needs a key with the scope `{scope}`; ask an admin for one");
+        Err(Error::new(Code::Forbidden, message))
+    }
+
+    fn is_admin(&self) -> bool {
+        self.key.scopes.contains(&Scope::Admin)
+    }
+
+    /// The one team that the caller may know of, or `None` for all teams.
+    pub fn sole_team(&self) -> Option<&Name> {
+        Some(self.team()).filter(|team| team.as_str() != OPERATORS || !self.is_admin())
+    }
+
+    pub fn grants(&self) -> &Grants {
+        &self.key.grants
+    }
+
+    pub fn is_held_to_profiles(&self) -> bool {
+        !self.grants().profiles.is_empty()
+    }
+
+    pub fn viewer(&self) -> Viewer<'_> {
+        Viewer { team: self.team(), grants: self.grants() }
+    }
+
+    pub fn holder(&self) -> Holder {
+        match self.is_admin() {
+            true => Holder::Admin,
+            false => Holder::Member {
+                name: self.name().clone(),
+                granted: self.grants().connections.clone(),
+            },
         }
     }
 
+    pub fn shelf(&self, owner: Owner) -> Shelf {
+        Shelf {
+            team: self.team().clone(),
+            user: (owner == Owner::User).then(|| self.name().clone()),
+        }
+    }
+
+    pub fn quota(&self) -> &Quota {
+        &self.key.quota
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.address
+    }
+
     pub fn key_id(&self) -> Option<&KeyId> {
-        self.0.key_id.as_ref()
+        self.key.key_id.as_ref()
     }
 
     pub fn name(&self) -> &Label {
-        &self.0.name
+        &self.key.name
     }
 
     pub fn team(&self) -> &Name {
-        &self.0.team
+        &self.key.team
     }
 
     /// Completes when the key expires or is revoked.
     pub fn ended(&self) -> impl Future<Output = ()> + use<> {
-        self.0.ended.clone().cancelled_owned()
+        self.key.ended.clone().cancelled_owned()
     }
 
     pub(super) fn check_key(&self) -> Result<(), Error> {
-        let now = Timestamp::now();
-        if now >= self.0.expires_at {
-            let message = format!("the API key expired at {}; {}", self.0.expires_at, NEXT_STEP);
+        let (now, expiry) = (Timestamp::now(), self.expires_at());
+        if now >= expiry {
+            let message = format!("the API key expired at {expiry}; {NEXT_STEP}");
             return Err(Error::new(Code::KeyExpired, message));
         }
-        if self.0.ended.is_cancelled() {
+        if self.key.ended.is_cancelled() {
             return Err(Error::new(
                 Code::KeyRevoked,
                 format!("the API key was revoked; {NEXT_STEP}"),
             ));
         }
-        self.0.usage.lock().latest = now;
+        self.key.usage.lock().latest = now;
         Ok(())
     }
 
-    pub(super) fn revoke(&self) {
-        self.0.ended.cancel();
+    /// Takes note of a revocation or a rotation.
+    pub(super) fn update(&self, key: &KeyInfo) {
+        self.key.expires_at.fetch_min(key.expires_at.0, Ordering::Relaxed);
+        if key.revoked_at.is_some() {
+            self.key.ended.cancel();
+        }
     }
 
-    pub(super) fn end_if_expired(&self) -> bool {
-        let is_expired = Timestamp::now() >= self.0.expires_at;
-        if is_expired {
-            self.0.ended.cancel();
+    /// Says for how long it has been.
+    pub(super) fn end_if_expired(&self) -> Duration {
+        let expired_for = Timestamp::now().since(self.expires_at());
+        if !expired_for.is_zero() {
+            self.key.ended.cancel();
         }
-        is_expired
+        expired_for
+    }
+
+    fn expires_at(&self) -> Timestamp {
+        Timestamp(self.key.expires_at.load(Ordering::Relaxed))
     }
 
     /// The time of the last use, if the store's is more than a minute behind it.
     pub(super) fn take_unrecorded_use(&self) -> Option<Timestamp> {
-        let mut usage = self.0.usage.lock();
+        let mut usage = self.key.usage.lock();
         (usage.latest.since(usage.recorded) > USE_RESOLUTION).then(|| {
             usage.recorded = usage.latest;
             usage.latest

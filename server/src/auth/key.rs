@@ -1,4 +1,7 @@
 //! A key in the clear: `zsk_`, a public id, `_`, and a secret of 256 random bits.
+//!
+//! The id follows from the secret. So a guess at a known key's secret is no key at all, and only
+//! those who hold a key can make the target hash one.
 
 use argon2::password_hash::SaltString;
 use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
@@ -6,7 +9,7 @@ use sha2::{Digest, Sha256};
 use zeroshot_protocol::keys::KeyId;
 use zeroshot_protocol::submission::Secret;
 
-use crate::seal::{random, random_hex};
+use crate::seal::random;
 
 /// Lets secret scanners recognise a leaked key.
 const PREFIX: &str = "zsk_";
@@ -18,12 +21,17 @@ pub struct ClearKey {
 
 impl ClearKey {
     pub fn generate() -> Self {
-        Self { id: random_hex::<8>().parse().expect("8 bytes are 16 hex digits"), secret: random() }
+        Self::of(random())
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         let (id, secret) = text.strip_prefix(PREFIX)?.split_once('_')?;
-        Some(Self { id: id.parse().ok()?, secret: hex::FromHex::from_hex(secret).ok()? })
+        Some(Self::of(hex::FromHex::from_hex(secret).ok()?)).filter(|key| key.id.as_str() == id)
+    }
+
+    fn of(secret: [u8; 32]) -> Self {
+        let id = hex::encode(&Sha256::new_with_prefix(PREFIX).chain_update(secret).finalize()[..8]);
+        Self { id: id.parse().expect("8 bytes are 16 hex digits"), secret }
     }
 
     pub fn text(&self) -> Secret {
@@ -58,6 +66,7 @@ mod tests {
         let hash = key.hash();
         assert!(hash.starts_with("$argon2id$"));
         assert!(ClearKey::parse(key.text().expose()).unwrap().matches(&hash));
-        assert!(!ClearKey { secret: random(), ..key }.matches(&hash));
+        let forged = ClearKey { secret: random(), ..key };
+        assert!(!forged.matches(&hash) && ClearKey::parse(forged.text().expose()).is_none());
     }
 }

@@ -1,45 +1,55 @@
 //! Who is calling. A key is checked with argon2id once, and then remembered by a quick digest.
 
 mod caller;
+mod issue;
 mod key;
+mod quota;
+mod throttle;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::net::IpAddr;
 use std::time::Duration;
 
 pub use caller::{Allowed, Caller, OPERATORS};
+pub use issue::{DEFAULT_LIFETIME, Rights, mint, replace_admin_key};
 use parking_lot::Mutex;
+pub use quota::KeyLimits;
 use subtle::ConstantTimeEq;
-use tokio::sync::Semaphore;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::keys::{CreatedKey, KeyId, KeyInfo, Scope};
-use zeroshot_protocol::submission::Secret;
-use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::keys::{KeyId, KeyInfo};
 use zeroshot_protocol::time::Timestamp;
 
 use self::key::ClearKey;
+use self::throttle::Throttle;
 use crate::seal::Sealer;
-use crate::storage::{self, Storage};
-use crate::store::{self, Store, StoredKey};
+use crate::store::{self, Store};
 
-pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
 const TICKET_PREFIX: &str = "zst_";
 const TICKET_LIFETIME: Duration = Duration::from_secs(60);
 /// Expiry, and revocation by another process, are noticed this soon.
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 /// Covers slow commits, and other servers' clocks.
-const REVOCATION_SLACK_MILLISECONDS: i64 = 300_000;
-/// Strangers can keep one core hashing, and no more.
-const MOST_WAITING_CHECKS: usize = 256;
+const CHANGE_SLACK_MILLISECONDS: i64 = 300_000;
+/// So that a client that keeps trying an expired key does not cost a hash each time.
+const EXPIRED_KEYS_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub needs_keys: bool,
+    pub key_limits: KeyLimits,
+    /// From one address in a minute.
+    pub most_failed_sign_ins: u32,
+}
 
 pub struct Authority {
     store: Store,
     sealer: Sealer,
-    needs_keys: bool,
+    key_limits: KeyLimits,
+    /// On a target without keys.
+    anyone: Option<Caller>,
     known: Mutex<HashMap<KeyId, Known>>,
-    hashing: Arc<Semaphore>,
-    waiting: Semaphore,
+    throttle: Throttle,
 }
 
 struct Known {
@@ -49,45 +59,69 @@ struct Known {
 }
 
 impl Authority {
-    pub fn new(store: Store, sealer: Sealer, needs_keys: bool) -> Self {
-        let (hashing, waiting) = (Arc::new(Semaphore::new(1)), Semaphore::new(MOST_WAITING_CHECKS));
-        Self { store, sealer, needs_keys, known: Mutex::default(), hashing, waiting }
+    pub fn new(store: Store, sealer: Sealer, access: Access) -> Self {
+        Self {
+            store,
+            sealer,
+            key_limits: access.key_limits,
+            anyone: (!access.needs_keys).then(|| Caller::anyone(access.key_limits)),
+            known: Mutex::default(),
+            throttle: Throttle::new(access.most_failed_sign_ins),
+        }
     }
 
     pub fn needs_keys(&self) -> bool {
-        self.needs_keys
+        self.anyone.is_none()
     }
 
-    /// The caller who shows this API key.
-    pub async fn by_key(&self, bearer: Option<&str>) -> Result<Caller, Error> {
-        if !self.needs_keys {
-            return Ok(Caller::anyone());
+    /// Whose API key this is. They have yet to be admitted.
+    pub async fn by_key(&self, bearer: Option<&str>, address: IpAddr) -> Result<Caller, Error> {
+        if let Some(anyone) = &self.anyone {
+            return Ok(anyone.clone().at(address));
         }
         let missing =
             || Error::new(Code::KeyMissing, "this target needs an API key; set ZEROSHOT_API_KEY");
-        let key = ClearKey::parse(bearer.ok_or_else(missing)?).ok_or_else(invalid)?;
-        let caller = match self.recall(&key) {
-            Some(recalled) => recalled?,
-            None => self.verify(key).await?,
+        let key = ClearKey::parse(bearer.ok_or_else(missing)?);
+        let caller = match key.as_ref().and_then(|key| self.recall(key)) {
+            Some(caller) => caller,
+            None => {
+                let check = async { self.verify(key.ok_or_else(invalid)?).await };
+                self.throttle.guard(address, check).await?
+            }
         };
-        self.admit(caller).await
+        Ok(caller.at(address))
     }
 
-    /// The caller who shows this API key or session ticket.
-    pub async fn by_key_or_ticket(&self, bearer: Option<&str>) -> Result<Caller, Error> {
-        let Some(ticket) = bearer.and_then(|bearer| bearer.strip_prefix(TICKET_PREFIX)) else {
-            return self.by_key(bearer).await;
+    /// Whose API key or session ticket this is.
+    pub async fn by_key_or_ticket(
+        &self,
+        bearer: Option<&str>,
+        address: IpAddr,
+    ) -> Result<Caller, Error> {
+        let ticket =
+            bearer.and_then(|bearer| hex::decode(bearer.strip_prefix(TICKET_PREFIX)?).ok());
+        let opened: Option<(KeyId, Timestamp)> =
+            ticket.and_then(|sealed| self.sealer.open(TICKET_PREFIX, &sealed));
+        let Some((id, _)) = opened.filter(|(_, until)| Timestamp::now() < *until) else {
+            return self.by_key(bearer, address).await;
         };
-        let opened =
-            hex::decode(ticket).ok().and_then(|sealed| self.sealer.open(TICKET_PREFIX, &sealed));
-        let (id, _): (KeyId, Timestamp) =
-            opened.filter(|(_, until)| Timestamp::now() < *until).ok_or_else(invalid)?;
         let known = self.known.lock().get(&id).map(|known| known.caller.clone());
         let caller = match known {
             Some(caller) => caller,
             None => self.remember(self.store.key(&id).await?.ok_or_else(invalid)?.info, None),
         };
-        self.admit(caller).await
+        Ok(caller.at(address))
+    }
+
+    /// Refuses a key that has ended, or that is asking too often.
+    pub async fn admit(&self, caller: &Caller) -> Result<(), Error> {
+        caller.check_key()?;
+        caller.quota().request()?;
+        // A full disk must not lock out those who come to see what is wrong.
+        if let Err(error) = self.record_use(caller).await {
+            tracing::warn!("cannot record a key's use: {error}");
+        }
+        Ok(())
     }
 
     /// What the released client shows in place of its key to open a WebSocket.
@@ -96,35 +130,11 @@ impl Authority {
         Some(TICKET_PREFIX.to_owned() + &hex::encode(self.sealer.seal(TICKET_PREFIX, &ticket)))
     }
 
-    pub async fn create_key(
-        &self,
-        name: Label,
-        team: Name,
-        scopes: Vec<Scope>,
-        lifetime: Duration,
-    ) -> Result<CreatedKey, Error> {
-        let (key, stored) = self.mint(name, team, scopes, lifetime).await;
-        self.store.insert_key(&stored).await?;
-        Ok(CreatedKey { info: stored.info, key })
-    }
-
-    pub async fn revoke_key(&self, id: &KeyId) -> Result<(), store::Error> {
-        self.store.revoke_key(id, Timestamp::now()).await?;
-        self.end_revoked(id);
-        Ok(())
-    }
-
-    /// Writes a new key to the storage's `admin.key`, and revokes the one that was there.
-    pub async fn replace_admin_key(&self, storage: &Storage) -> anyhow::Result<()> {
-        let file = storage.admin_key();
-        if let Some(old) = storage::read(&file)?.as_deref().and_then(ClearKey::parse) {
-            self.revoke_key(&old.id).await?;
+    /// Takes note of a revocation or a rotation.
+    pub fn update(&self, key: &KeyInfo) {
+        if let Some(known) = self.known.lock().get(&key.id) {
+            known.caller.update(key);
         }
-        let (name, team) = (Label::known("admin"), Name::known(OPERATORS));
-        let (key, stored) = self.mint(name, team, vec![Scope::Admin], DEFAULT_LIFETIME).await;
-        // The file comes first: a start that dies in between finds no key, and makes another.
-        storage::write_private(&file, key.expose())?;
-        Ok(self.store.insert_key(&stored).await?)
     }
 
     /// Ends the sockets and streams of keys that expire or are revoked elsewhere.
@@ -132,7 +142,9 @@ impl Authority {
         let expiry = async {
             loop {
                 tokio::time::sleep(WATCH_INTERVAL).await;
-                self.known.lock().retain(|_, known| !known.caller.end_if_expired());
+                self.known
+                    .lock()
+                    .retain(|_, known| known.caller.end_if_expired() < EXPIRED_KEYS_REMEMBERED);
             }
         };
         let mut checked = Timestamp::now();
@@ -149,29 +161,14 @@ impl Authority {
     }
 
     async fn review_keys(&self, checked: Timestamp) -> Result<(), store::Error> {
-        let since = Timestamp(checked.0 - REVOCATION_SLACK_MILLISECONDS);
-        self.store.keys_revoked_since(since).await?.iter().for_each(|id| self.end_revoked(id));
+        let since = Timestamp(checked.0 - CHANGE_SLACK_MILLISECONDS);
+        self.store.keys_changed_since(since).await?.iter().for_each(|key| self.update(key));
         let callers: Vec<_> =
             self.known.lock().values().map(|known| known.caller.clone()).collect();
         for caller in callers {
             self.record_use(&caller).await?;
         }
         Ok(())
-    }
-
-    fn end_revoked(&self, id: &KeyId) {
-        if let Some(known) = self.known.lock().get(id) {
-            known.caller.revoke();
-        }
-    }
-
-    async fn admit(&self, caller: Caller) -> Result<Caller, Error> {
-        caller.check_key()?;
-        // A full disk must not lock out those who come to see what is wrong.
-        if let Err(error) = self.record_use(&caller).await {
-            tracing::warn!("cannot record a key's use: {error}");
-        }
-        Ok(caller)
     }
 
     async fn record_use(&self, caller: &Caller) -> Result<(), store::Error> {
@@ -181,21 +178,17 @@ impl Authority {
         }
     }
 
-    /// The verdict on a key whose id has been verified before. A wrong secret costs no hashing then.
-    fn recall(&self, key: &ClearKey) -> Option<Result<Caller, Error>> {
+    fn recall(&self, key: &ClearKey) -> Option<Caller> {
         let known = self.known.lock();
         let Known { caller, digest } = known.get(&key.id)?;
-        let is_right = bool::from(digest.as_ref()?.ct_eq(&key.digest()));
-        Some(is_right.then(|| caller.clone()).ok_or_else(invalid))
+        bool::from(digest.as_ref()?.ct_eq(&key.digest())).then(|| caller.clone())
     }
 
     async fn verify(&self, key: ClearKey) -> Result<Caller, Error> {
         let stored = self.store.key(&key.id).await?.ok_or_else(invalid)?;
-        let busy = |_| Error::new(Code::Busy, "too many keys are waiting to be checked; try again");
-        let _waiting = self.waiting.try_acquire().map_err(busy)?;
-        let turn = self.hashing.clone().acquire_owned().await;
+        let turn = issue::HASHING.acquire().await;
         if let Some(recalled) = self.recall(&key) {
-            return recalled;
+            return Ok(recalled);
         }
         let digest = key.digest();
         // The turn goes with the work, which a caller that hangs up cannot stop.
@@ -208,35 +201,11 @@ impl Authority {
 
     fn remember(&self, info: KeyInfo, digest: Option<[u8; 32]>) -> Caller {
         let mut known = self.known.lock();
-        let known =
-            known.entry(info.id.clone()).or_insert_with(|| Known { caller: info.into(), digest });
+        let known = known
+            .entry(info.id.clone())
+            .or_insert_with(|| Known { caller: Caller::of(info, self.key_limits), digest });
         known.digest = known.digest.or(digest);
         known.caller.clone()
-    }
-
-    async fn mint(
-        &self,
-        name: Label,
-        team: Name,
-        scopes: Vec<Scope>,
-        lifetime: Duration,
-    ) -> (Secret, StoredKey) {
-        let key = ClearKey::generate();
-        let (id, text) = (key.id.clone(), key.text());
-        let _turn = self.hashing.acquire().await;
-        let hash = tokio::task::block_in_place(|| key.hash());
-        let now = Timestamp::now();
-        let info = KeyInfo {
-            id,
-            name,
-            team,
-            scopes,
-            created_at: now,
-            expires_at: now.plus(lifetime),
-            last_used_at: None,
-            revoked_at: None,
-        };
-        (text, StoredKey { info, hash })
     }
 }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span, field};
 use zeroshot_engine::run::Stage;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::ledger::{Abort, Fact, Offsets, TurnId};
@@ -28,13 +29,13 @@ const MOST_UNCOMMITTED: usize = 16;
 /// Returns when the run has finished, or is no longer this server's.
 pub async fn drive(crew: Arc<Crew>, run: RunNumber, line: Arc<Line>) {
     loop {
-        match take_up(&crew, run, &line).await {
+        // At this level, so that no filter leaves a line without its run.
+        let span = tracing::error_span!("run", run_id = field::Empty, team = field::Empty);
+        match take_up(&crew, run, &line).instrument(span.clone()).await {
             Ok(Next::Nothing) => return,
             Ok(Next::LoadAgain) => {}
             Err(error) => {
-                tracing::error!(
-                    "driving {run:?} failed, and starts again from its record: {error:#}"
-                );
+                tracing::error!(parent: &span, "driving failed, and starts again from the record: {error:#}");
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
@@ -48,9 +49,10 @@ enum Next {
 
 async fn take_up(crew: &Arc<Crew>, run: RunNumber, line: &Line) -> anyhow::Result<Next> {
     let work = crew.hub.store.work(run).await?;
+    let id = &work.heading.run_id;
+    Span::current().record("run_id", id.as_str()).record("team", work.team.as_str());
     if work.owner.as_ref() != Some(&crew.server_id) {
-        let id = &work.heading.run_id;
-        tracing::warn!("the run {id} was taken from this server; ending what it has here");
+        tracing::warn!("the run was taken from this server; ending what it has here");
         // The pool's sweep does it later, if it fails now.
         let _ = crew.runner.clear(id).await.and(crew.runner.remove_snapshots(id).await);
         return Ok(Next::Nothing);
@@ -223,11 +225,14 @@ impl Driver {
         let ended =
             Some(conversation).filter(|opened_by| !self.journal.engine().remembers(*opened_by));
         let site = self.site.clone();
-        self.tasks.spawn(async move {
-            if let Err(error) = site.release(id, ended).await {
-                tracing::warn!("{id} stays until its run ends: {error:#}");
+        self.tasks.spawn(
+            async move {
+                if let Err(error) = site.release(id, ended).await {
+                    tracing::warn!("{id} stays until its run ends: {error:#}");
+                }
             }
-        });
+            .in_current_span(),
+        );
     }
 }
 

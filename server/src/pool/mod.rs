@@ -5,7 +5,7 @@
 
 mod driver;
 mod journal;
-mod narration;
+pub mod narration;
 mod vault;
 
 use std::collections::HashMap;

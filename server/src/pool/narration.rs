@@ -58,6 +58,14 @@ pub fn log_is_full(at: Timestamp, most_bytes: u64) -> LogBatch {
     )
 }
 
+pub fn log_was_deleted(at: Timestamp) -> LogBatch {
+    remark(
+        at,
+        Level::Info,
+        "The log was deleted, as it was older than the target's `--keep-logs`.".into(),
+    )
+}
+
 fn remark(at: Timestamp, level: Level, text: String) -> LogBatch {
     let records = Record::lines(level, Speaker::Engine, &cut(text, Record::MOST_TEXT_BYTES));
     LogBatch { at, execution: None, records, read: None }

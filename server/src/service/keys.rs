@@ -1,19 +1,36 @@
-//! Making, listing and revoking keys.
+//! Making, listing, rotating and revoking keys.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use zeroshot_protocol::api::{KeyCreate, KeyList, KeyRef, KeyRevoke, Keys, Nothing};
+use zeroshot_protocol::api::{
+    KeyCreate, KeyCurrent, KeyList, KeyRef, KeyRevoke, KeyRotate, Keys, Nothing,
+};
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::keys::{CreatedKey, KeyId, KeyInfo, NewKey, Scope};
+use zeroshot_protocol::json;
+use zeroshot_protocol::keys::{CreatedKey, Grants, KeyId, KeyInfo, NewKey, RotateKey, Scope};
 use zeroshot_protocol::text::Name;
+use zeroshot_protocol::time::Timestamp;
 
-use super::Service;
-use crate::auth::{Allowed, Caller, DEFAULT_LIFETIME, OPERATORS};
+use super::{Service, forbidden, invalid};
+use crate::auth::{self, Allowed, Caller, DEFAULT_LIFETIME, OPERATORS, Rights};
 
 const LONGEST_LIFETIME: Duration = Duration::from_secs(3660 * 24 * 3600);
+const DEFAULT_OVERLAP: Duration = Duration::from_secs(24 * 3600);
+const MOST_GRANTS: usize = 100;
 
 impl Service {
+    pub async fn current_key(
+        self: Arc<Self>,
+        caller: Allowed<KeyCurrent>,
+        _: Nothing,
+    ) -> Result<Option<KeyInfo>, Error> {
+        match caller.key_id() {
+            Some(id) => Ok(self.store.key(id).await?.map(|stored| stored.info)),
+            None => Ok(None),
+        }
+    }
+
     pub async fn create_key(
         self: Arc<Self>,
         caller: Allowed<KeyCreate>,
@@ -21,19 +38,20 @@ impl Service {
     ) -> Result<CreatedKey, Error> {
         let team = new.team.unwrap_or_else(|| caller.team().clone());
         if managed_team(&caller)?.is_some_and(|own| *own != team) {
-            let message =
-                format!("only an admin of the team `{OPERATORS}` makes keys for other teams");
-            return Err(Error::new(Code::Forbidden, message));
-        }
-        let lifetime = new.expires_in_seconds.map_or(DEFAULT_LIFETIME, Duration::from_secs);
-        if lifetime.is_zero() || lifetime > LONGEST_LIFETIME {
-            return Err(Error::new(
-                Code::RequestInvalid,
-                "a key lasts from one second to ten years",
-            ));
+            return Err(forbidden(format!(
+                "only an admin of the team `{OPERATORS}` makes keys for other teams"
+            )));
         }
         let scopes = Scope::ALL.into_iter().filter(|scope| new.scopes.contains(scope)).collect();
-        self.authority.create_key(new.name, team, scopes, lifetime).await
+        let rights = Rights { name: new.name, team, scopes, grants: new.grants };
+        check(&rights)?;
+        let lifetime = lifetime(new.expires_in_seconds, DEFAULT_LIFETIME)?;
+        let (created, stored) = auth::mint(rights, lifetime).await;
+        self.store.insert_key(&stored).await?;
+        let KeyInfo { id, name, team, scopes, grants, .. } = &created.info;
+        let (scopes, grants) = (json::to_string(scopes), json::to_string(grants));
+        self.audit.done_to(team, &caller, format!("{id} ({name}) {scopes} {grants}")).await;
+        Ok(created)
     }
 
     pub async fn list_keys(
@@ -47,11 +65,36 @@ impl Service {
     pub async fn revoke_key(
         self: Arc<Self>,
         caller: Allowed<KeyRevoke>,
-        key: KeyRef,
+        KeyRef { id }: KeyRef,
     ) -> Result<KeyInfo, Error> {
-        self.managed_key(&caller, &key.id).await?;
-        self.authority.revoke_key(&key.id).await?;
-        self.managed_key(&caller, &key.id).await
+        self.managed_key(&caller, &id).await?;
+        self.store.revoke_key(&id, Timestamp::now()).await?;
+        let key = self.managed_key(&caller, &id).await?;
+        self.authority.update(&key);
+        self.audit.done_to(&key.team, &caller, format!("{id} ({})", key.name)).await;
+        Ok(key)
+    }
+
+    pub async fn rotate_key(
+        self: Arc<Self>,
+        caller: Allowed<KeyRotate>,
+        RotateKey { id, overlap_seconds, expires_in_seconds }: RotateKey,
+    ) -> Result<CreatedKey, Error> {
+        let KeyInfo { name, team, scopes, grants, created_at, expires_at, .. } =
+            self.managed_key(&caller, &id).await?;
+        let lifetime = lifetime(expires_in_seconds, expires_at.since(created_at))?;
+        let (created, stored) = auth::mint(Rights { name, team, scopes, grants }, lifetime).await;
+        let new = &created.info;
+        let until =
+            new.created_at.plus(overlap_seconds.map_or(DEFAULT_OVERLAP, Duration::from_secs));
+        if !self.store.replace_key(&id, &stored, until).await? {
+            return Err(invalid(format!(
+                "the key {id} was revoked or rotated already; `zeroshot key list` shows which is current"
+            )));
+        }
+        self.authority.update(&self.managed_key(&caller, &id).await?);
+        self.audit.done_to(&new.team, &caller, format!("{id} ({}) to {}", new.name, new.id)).await;
+        Ok(created)
     }
 
     async fn managed_key(&self, caller: &Caller, id: &KeyId) -> Result<KeyInfo, Error> {
@@ -70,8 +113,35 @@ impl Service {
 fn managed_team(caller: &Caller) -> Result<Option<&Name>, Error> {
     if caller.key_id().is_none() {
         // A key made now would still open the target once it asks for keys.
-        let message = "this target takes no keys; serve it without `--no-auth` to manage them";
-        return Err(Error::new(Code::Forbidden, message));
+        return Err(forbidden(
+            "this target takes no keys; serve it without `--no-auth` to manage them",
+        ));
     }
-    Ok(Some(caller.team()).filter(|team| team.as_str() != OPERATORS))
+    Ok(caller.sole_team())
+}
+
+fn lifetime(seconds: Option<u64>, usual: Duration) -> Result<Duration, Error> {
+    let lifetime = Some(seconds.map_or(usual, Duration::from_secs));
+    lifetime
+        .filter(|lifetime| !lifetime.is_zero() && *lifetime <= LONGEST_LIFETIME)
+        .ok_or_else(|| invalid("a key lasts from one second to ten years"))
+}
+
+/// Refuses a key whose scopes would undo its limits.
+fn check(Rights { team, scopes, grants, .. }: &Rights) -> Result<(), Error> {
+    let Grants { repositories, profiles, connections } = grants;
+    let writes = [Scope::ConnectionsWrite, Scope::ProfilesWrite];
+    Err(invalid(if scopes.contains(&Scope::Admin) && *grants != Grants::default() {
+        "an admin can make itself any key, so it cannot be limited; give other scopes".into()
+    } else if !profiles.is_empty() && writes.iter().any(|scope| scopes.contains(scope)) {
+        "a key that is limited to profiles may not change profiles or connections; leave those scopes out".into()
+    } else if scopes.contains(&Scope::MetricsRead) && team.as_str() != OPERATORS {
+        format!("metrics cover all teams, so `metrics:read` is for keys of the team `{OPERATORS}`")
+    } else if repositories.len() + profiles.len() + connections.len() > MOST_GRANTS {
+        format!(
+            "a key names {MOST_GRANTS} repositories, profiles and connections at most; name groups of repositories"
+        )
+    } else {
+        return Ok(());
+    }))
 }

@@ -1,12 +1,16 @@
 //! What each method does. JSON-RPC and the HTTP routes are both thin adapters over this.
 
+mod connections;
 mod keys;
+mod profiles;
 mod resume;
 mod runs;
 mod secrets;
 mod streams;
 mod submit;
+mod teams;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
@@ -19,11 +23,15 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::graph::Profile;
 use zeroshot_protocol::openrpc;
 
-use crate::auth::{Allowed, Authority};
+use crate::audit::Audit;
+use crate::auth::{Allowed, Authority, Caller};
 use crate::hub::Hub;
+use crate::metrics::Metrics;
 use crate::pool::Pool;
 use crate::seal::Sealer;
 use crate::store::Store;
+
+const DEFAULT_PAGE: u32 = 50;
 
 pub struct Service {
     pub store: Store,
@@ -31,10 +39,25 @@ pub struct Service {
     pub pool: Pool,
     pub authority: Authority,
     pub sealer: Sealer,
+    pub audit: Audit,
+    pub metrics: Arc<Metrics>,
+    pub storage: PathBuf,
     pub source_folders: Vec<PathBuf>,
 }
 
 impl Service {
+    /// Every error that a caller is answered with passes here.
+    pub fn note_refusal(
+        &self,
+        caller: Option<&Caller>,
+        address: IpAddr,
+        action: &str,
+        error: &Error,
+    ) {
+        self.metrics.count_refusal(error.code);
+        self.audit.refused(caller, address, action, error);
+    }
+
     pub async fn initialize(
         self: Arc<Self>,
         _: Allowed<Initialize>,
@@ -64,4 +87,17 @@ impl Service {
         static DOCUMENT: LazyLock<Value> = LazyLock::new(openrpc::document);
         Ok(DOCUMENT.clone())
     }
+}
+
+fn page_size(asked: Option<u32>, largest: u32) -> Result<u32, Error> {
+    let size = Some(asked.unwrap_or(DEFAULT_PAGE)).filter(|size| (1..=largest).contains(size));
+    size.ok_or_else(|| invalid(format!("`limit` is from 1 to {largest}")))
+}
+
+fn forbidden(message: impl ToString) -> Error {
+    Error::new(Code::Forbidden, message)
+}
+
+fn invalid(message: impl ToString) -> Error {
+    Error::new(Code::RequestInvalid, message)
 }

@@ -8,13 +8,12 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
 use zeroshot_protocol::status::{Heading, RunStatus, State};
 
-use super::Service;
 use super::secrets::Offer;
-use super::submit::{detached, new_run_id};
+use super::submit::new_run_id;
+use super::{Service, page_size};
 use crate::auth::{Allowed, Caller};
 use crate::store::{Definition, NewRun, Predecessor, RunNumber, Work};
 
-const DEFAULT_PAGE: u32 = 50;
 const LARGEST_PAGE: u32 = 100;
 
 impl Service {
@@ -23,13 +22,7 @@ impl Service {
         caller: Allowed<RunCheckpoints>,
         ListCheckpoints { run_id, after, limit }: ListCheckpoints,
     ) -> Result<Checkpoints, Error> {
-        let limit = limit.unwrap_or(DEFAULT_PAGE);
-        if !(1..=LARGEST_PAGE).contains(&limit) {
-            return Err(Error::new(
-                Code::RequestInvalid,
-                format!("`limit` is from 1 to {LARGEST_PAGE}"),
-            ));
-        }
+        let limit = page_size(limit, LARGEST_PAGE)?;
         let run = self.find(&caller, &run_id).await?;
         let mut checkpoints = Vec::new();
         if !run.summary.run.status.is_finished() || why_not_resumable(&run.summary.run).is_none() {
@@ -49,15 +42,11 @@ impl Service {
         caller: Allowed<RunResume>,
         resume: Resume,
     ) -> Result<Resumed, Error> {
-        detached(async move { self.enqueue_successor(&caller, resume).await }).await
-    }
-
-    async fn enqueue_successor(&self, caller: &Caller, resume: Resume) -> Result<Resumed, Error> {
         let resumed = Resumed {
             run_id: new_run_id(resume.successor_run_id.clone())?,
             resumed_from: resume.run_id.clone(),
         };
-        let Some(number) = self.resumable(caller, &resumed).await? else {
+        let Some(number) = self.resumable(&caller, &resumed).await? else {
             return Ok(resumed);
         };
         let (work, past) = self.look_back(number).await?;
@@ -73,7 +62,17 @@ impl Service {
             git: resume.git_credentials,
             github_token: resume.github_token,
         };
-        let secrets = offer.gather(&definition, heading.source.as_ref(), earlier)?;
+        let supply = self.supply(&caller, definition.profile.as_ref(), offer).await?;
+        let supply = supply.after(&definition.taken, earlier.unwrap_or_default());
+        let mut plan = definition.admitted.plan().clone();
+        supply.complete(&mut plan);
+        if plan != *definition.admitted.plan() {
+            let message =
+                "a connection now has a base URL that the run does not declare; submit it anew";
+            return Err(Error::new(Code::NotResumable, message));
+        }
+        let (secrets, taken) =
+            supply.gather(&plan, &definition.environment, heading.source.as_ref())?;
         self.check_runner().await?;
         let successor = NewRun {
             team: caller.team().clone(),
@@ -84,12 +83,12 @@ impl Service {
             digest: String::new(),
             sealed_secrets: self.sealer.seal(resumed.run_id.as_str(), &secrets),
             heading: Heading { run_id: resumed.run_id.clone(), ..heading },
-            definition: Definition { inheritance, ..definition },
+            definition: Definition { inheritance, taken, ..definition },
             predecessor: Some(Predecessor { id: resume.run_id, lineage }),
         };
-        if self.store.insert_run(&successor).await? {
-            self.pool.notice_submission();
-        } else if self.resumable(caller, &resumed).await?.is_some() {
+        if !self.insert(&caller, &successor).await?
+            && self.resumable(&caller, &resumed).await?.is_some()
+        {
             return Err(Error::new(
                 Code::RunConflict,
                 "the successor's id is taken; use a new one",
@@ -127,8 +126,10 @@ impl Service {
                 "the run has not finished; stop it first with `force-stop`",
             ));
         }
-        let store = self.store.clone();
-        let discarded = detached(async move { Ok(store.discard(run.number).await?) }).await?;
+        let discarded = self.store.discard(run.number).await?;
+        if discarded {
+            self.audit.done(&caller, &run_id).await;
+        }
         let mut next = Some(run.summary.run).filter(|_| discarded);
         while let Some(run) = next.take() {
             if let Err(error) = self.pool.crew.runner.remove_snapshots(&run.heading.run_id).await {
@@ -136,7 +137,7 @@ impl Service {
             }
             if let Some(earlier) = run.workspace_recovery.and_then(|recovery| recovery.resumed_from)
             {
-                next = Some(self.find(&caller, &earlier).await?.summary.run);
+                next = self.store.run(caller.viewer(), &earlier).await?.map(|run| run.summary.run);
             }
         }
         Ok(Discarded { run_id, discarded })
@@ -158,7 +159,9 @@ fn why_not_resumable(run: &RunStatus) -> Option<String> {
             (_, Some(successor)) => {
                 format!("the run was resumed as {successor}; go on from that one")
             }
-            (State::Failed, None) => "the run's workspace was discarded; submit it anew".into(),
+            (State::Failed, None) => {
+                "the run's workspace was discarded, by hand or by age; submit it anew".into()
+            }
             (State::Succeeded, None) => "the run succeeded, so nothing is left to do".into(),
             _ => "the run has not finished; wait for it, or stop it with `force-stop`".into(),
         },

@@ -12,11 +12,10 @@ use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::status::RunStatus;
 
-use super::Service;
+use super::{Service, page_size};
 use crate::auth::{Allowed, Caller};
 use crate::store::{Selection, StoredRun};
 
-const DEFAULT_PAGE: u32 = 50;
 const LARGEST_PAGE: u32 = 200;
 /// Room for what goes around a list of runs.
 const ENVELOPE_BYTES: usize = 256;
@@ -37,7 +36,9 @@ impl Service {
         caller: Allowed<RunInspect>,
         run: RunRef,
     ) -> Result<RunSummary, Error> {
-        Ok(self.find(&caller, &run.run_id).await?.summary)
+        let mut found = self.find(&caller, &run.run_id).await?;
+        self.store.add_places(caller.team(), std::slice::from_mut(&mut found)).await?;
+        Ok(found.summary)
     }
 
     pub async fn list(
@@ -63,8 +64,10 @@ impl Service {
         let most_bytes = most_bytes - ENVELOPE_BYTES;
         let (mut runs, mut room, mut before, mut is_whole) = (Vec::new(), most_bytes, None, true);
         'pages: loop {
-            let page =
-                self.store.search(caller.team(), &Search::default(), before, LARGEST_PAGE).await?;
+            let page = self
+                .store
+                .search(caller.viewer(), &Search::default(), before, LARGEST_PAGE)
+                .await?;
             let is_last = page.len() < LARGEST_PAGE as usize;
             for run in page {
                 before = Some(run.number);
@@ -92,22 +95,17 @@ impl Service {
         caller: Allowed<RunSearch>,
         search: Search,
     ) -> Result<SearchPage, Error> {
-        let limit = search.limit.unwrap_or(DEFAULT_PAGE);
-        if !(1..=LARGEST_PAGE).contains(&limit) {
-            return Err(Error::new(
-                Code::RequestInvalid,
-                format!("`limit` is from 1 to {LARGEST_PAGE}"),
-            ));
-        }
+        let limit = page_size(search.limit, LARGEST_PAGE)?;
         let no_page =
             || Error::new(Code::CursorInvalid, "`after` must be the `next` of an earlier page");
         let before = match &search.after {
             Some(after) => {
-                Some(self.store.run(caller.team(), after).await?.ok_or_else(no_page)?.number)
+                Some(self.store.run(caller.viewer(), after).await?.ok_or_else(no_page)?.number)
             }
             None => None,
         };
-        let found = self.store.search(caller.team(), &search, before, limit + 1).await?;
+        let mut found = self.store.search(caller.viewer(), &search, before, limit + 1).await?;
+        self.store.add_places(caller.team(), &mut found).await?;
         let (count, mut bytes) = (found.len(), ENVELOPE_BYTES);
         let runs = found.into_iter().take(limit as usize).map(|run| run.summary);
         let runs = runs.enumerate().take_while(|(index, run)| {
@@ -131,6 +129,7 @@ impl Service {
         }
         self.store.request_stop(found.number).await?;
         self.pool.notice_stop();
+        self.audit.done(&caller, &run.run_id).await;
         let mut statuses =
             self.hub.read(found.number, Selection::Statuses, found.summary.run.at_cursor);
         let finished = async { while let Ok(Some(_)) = statuses.next().await {} };
@@ -139,9 +138,8 @@ impl Service {
         Ok(self.find(&caller, &run.run_id).await?.into_portable())
     }
 
-    /// Another team's run does not exist for the caller.
     pub(super) async fn find(&self, caller: &Caller, id: &RunId) -> Result<StoredRun, Error> {
-        self.store.run(caller.team(), id).await?.ok_or_else(|| {
+        self.store.run(caller.viewer(), id).await?.ok_or_else(|| {
             Error::new(
                 Code::NotFound,
                 format!("there is no run {id}; `zeroshot list` shows the ids"),

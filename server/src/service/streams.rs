@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::sync::OwnedSemaphorePermit;
 use zeroshot_protocol::api::{
     Attach, Attached, Following, Logs, RunAttach, RunLogs, RunWatch, Subscription, Watch,
 };
@@ -12,10 +13,13 @@ use zeroshot_protocol::ledger::Decision;
 use zeroshot_protocol::status::{Activity, AttachEvent, LogEvent, RunStatus, WatchEvent};
 
 use super::Service;
-use crate::auth::Allowed;
+use crate::auth::{Allowed, Caller};
 use crate::hub::Reader;
+use crate::metrics::Counted;
 use crate::seal::random_hex;
 use crate::store::{Body, Entry, RunNumber, Selection, StoredRun};
+
+type Place = (OwnedSemaphorePermit, Counted);
 
 /// A subscription's id, its result, and its events in batches. An error is the last item.
 pub struct Opened<S: Subscription> {
@@ -35,7 +39,7 @@ impl Service {
         let (id, number, heading) =
             (result.subscription_id.clone(), run.number, run.into_portable().heading);
         let reader = self.hub.read(number, Selection::Statuses, result.at_cursor);
-        let events = view(reader, move |entry, events| {
+        let events = view(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Status(status) = &entry.body {
                 let (subscription_id, heading) = (id.clone(), heading.clone());
                 events.push(WatchEvent {
@@ -62,7 +66,7 @@ impl Service {
         }
         let (id, from) = (result.subscription_id.clone(), result.at_cursor);
         let reader = self.hub.read(number, Selection::Logs(logs.execution), from);
-        let events = view(reader, move |entry, events| {
+        let events = view(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Logs(batch) = &entry.body {
                 let records = (entry.start().0 + 1..).map(Cursor).zip(&batch.records);
                 // A client can stop in the middle of an entry.
@@ -103,7 +107,7 @@ impl Service {
         };
         let working = stream::iter([Ok(vec![wrap(Activity::Working)])]);
         let reader = self.hub.read(number, Selection::Execution(execution), summary.run.at_cursor);
-        let rest = view(reader, move |entry, events| {
+        let rest = view(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Logs(batch) = &entry.body {
                 let texts = batch.records.iter().map(|record| record.message.clone());
                 events.extend(texts.map(|text| wrap(Activity::Output { text })));
@@ -118,6 +122,11 @@ impl Service {
             result,
             events: working.chain(rest).boxed(),
         })
+    }
+
+    /// Held for as long as a subscription is open.
+    fn place(&self, caller: &Caller) -> Result<Place, Error> {
+        Ok((caller.quota().subscription()?, self.metrics.subscribers.count()))
     }
 
     async fn decisions_on(
@@ -166,11 +175,12 @@ enum Flow {
 
 /// The events that `show` makes of the reader's entries.
 fn view<E: Send + 'static>(
+    place: Place,
     reader: Reader,
     show: impl FnMut(&Entry, &mut Vec<E>) -> Flow + Send + 'static,
 ) -> BoxStream<'static, Result<Vec<E>, Error>> {
-    let batches = stream::try_unfold(Some((reader, show)), |state| async {
-        let Some((mut reader, mut show)) = state else {
+    let batches = stream::try_unfold(Some((place, reader, show)), |state| async {
+        let Some((place, mut reader, mut show)) = state else {
             return Ok(None);
         };
         let Some(entries) = reader.next().await? else {
@@ -178,7 +188,7 @@ fn view<E: Send + 'static>(
         };
         let mut events = Vec::new();
         let is_done = entries.iter().any(|entry| show(entry, &mut events) == Flow::Done);
-        Ok(Some((events, (!is_done).then_some((reader, show)))))
+        Ok(Some((events, (!is_done).then_some((place, reader, show)))))
     });
     batches.boxed()
 }

@@ -5,21 +5,23 @@ use std::sync::Arc;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
-use zeroshot_engine::check::{self, Admitted, Faults};
-use zeroshot_protocol::api::{RunRef, RunSubmit};
+use zeroshot_engine::check::{self, Faults};
+use zeroshot_protocol::api::{Method, RunRef, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
-
+use zeroshot_protocol::location::Location;
+use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::source::{Address, Source};
 use zeroshot_protocol::status::Heading;
 use zeroshot_protocol::submission::{Submission, Submit};
 use zeroshot_protocol::text::Label;
 
-use super::Service;
 use super::secrets::Offer;
+use super::{Service, forbidden, invalid};
 use crate::auth::{Allowed, Caller};
-use crate::store::{Definition, NewRun};
+use crate::store::{Definition, NewRun, ProfileUse};
 
 /// Keeps the error within what the released client reads.
 const MOST_FAULTS_SENT: usize = 20;
@@ -32,9 +34,13 @@ impl Service {
         caller: Allowed<RunSubmit>,
         submit: Submit,
     ) -> Result<RunRef, Error> {
-        detached(async move { self.enqueue(&caller, submit).await })
-            .await
-            .map(|run_id| RunRef { run_id })
+        if caller.is_held_to_profiles() {
+            return Err(forbidden(
+                "this key is limited to profiles, and cannot submit a graph; use `--profile`",
+            ));
+        }
+        let digest = digest(&submit.submission);
+        self.enqueue(&caller, submit, digest, None).await
     }
 
     pub(super) async fn check_runner(&self) -> Result<(), Error> {
@@ -46,51 +52,88 @@ impl Service {
             .map_err(|error| Error::new(Code::RunnerUnavailable, error))
     }
 
-    async fn enqueue(&self, caller: &Caller, submit: Submit) -> Result<RunId, Error> {
-        let run_id = new_run_id(submit.run_id)?;
-        let digest = hex::encode(Sha256::digest(json::to_string(&submit.submission)));
-        let key = submit.submission.submission_key.clone();
-        if let Some(first) = self.earlier(caller, &key, &digest).await? {
+    pub(super) async fn enqueue<M: Method>(
+        &self,
+        caller: &Allowed<M>,
+        Submit { run_id, submission, connections, git_credentials: git, github_token }: Submit,
+        digest: String,
+        profile: Option<ProfileUse>,
+    ) -> Result<RunRef, Error> {
+        let Submission {
+            title,
+            graph,
+            initial_input,
+            mut runtime,
+            environment,
+            source,
+            submission_key,
+        } = submission;
+        let (run_id, has_source) = (new_run_id(run_id)?, source.is_some());
+        source.iter().try_for_each(|source| self.check_source(source))?;
+        check_repository(caller, source.as_ref())?;
+        if let Some(first) = self.earlier(caller, &submission_key, &digest).await? {
             return Ok(first);
         }
-        let submission = submit.submission.clone();
-        let turn = CHECKS.acquire().await;
-        let admitted =
-            tokio::task::spawn_blocking(|| admit(submission)).await.map_err(internal)??;
-        drop(turn);
-        let Submission { title, source, environment, .. } = submit.submission;
-        source.iter().try_for_each(|source| self.check_source(source))?;
-        let (size, environment) = (admitted.plan().size, environment.unwrap_or_default());
-        let definition = Definition {
-            admitted: Arc::new(admitted),
-            environment,
-            inheritance: Default::default(),
-        };
-        let offer = Offer {
-            connections: submit.connections,
-            git: submit.git_credentials,
-            github_token: submit.github_token,
-        };
-        let secrets = offer.gather(&definition, source.as_ref(), None)?;
+        let supply =
+            self.supply(caller, profile.as_ref(), Offer { connections, git, github_token }).await?;
+        supply.complete(&mut runtime);
+        let admitted = checking(move || {
+            let admitted = check::admit(graph, runtime, initial_input).map_err(rejected)?;
+            check_support(admitted.graph(), admitted.plan(), has_source).map(|()| admitted)
+        })
+        .await?;
+        let environment = environment.unwrap_or_default();
+        let (secrets, taken) = supply.gather(admitted.plan(), &environment, source.as_ref())?;
         self.check_runner().await?;
         let run = NewRun {
             team: caller.team().clone(),
             submitter: caller.name().clone(),
-            submission_key: key,
+            submission_key,
             digest,
             sealed_secrets: self.sealer.seal(run_id.as_str(), &secrets),
-            heading: Heading { run_id: run_id.clone(), title, source, size },
-            definition,
+            heading: Heading { run_id: run_id.clone(), title, source, size: admitted.plan().size },
+            definition: Definition {
+                admitted: Arc::new(admitted),
+                environment,
+                inheritance: Default::default(),
+                profile,
+                taken,
+            },
             predecessor: None,
         };
-        if self.store.insert_run(&run).await? {
-            self.pool.notice_submission();
-            return Ok(run_id);
+        if self.insert(caller, &run).await? {
+            return Ok(RunRef { run_id });
         }
         self.earlier(caller, &run.submission_key, &run.digest).await?.ok_or_else(|| {
             Error::new(Code::RunConflict, "the run id is taken; submit with a new one")
                 .with("existingRunId", run_id.as_str())
         })
+    }
+
+    /// Returns false if the store does.
+    pub(super) async fn insert<M: Method>(
+        &self,
+        caller: &Allowed<M>,
+        run: &NewRun,
+    ) -> Result<bool, Error> {
+        if !self.store.insert_run(run).await? {
+            return Ok(false);
+        }
+        self.pool.notice_submission();
+        let Definition { profile, taken, .. } = &run.definition;
+        let mut facts = vec![run.heading.run_id.to_string()];
+        facts.extend(run.predecessor.iter().map(|earlier| format!("after {}", earlier.id)));
+        facts.extend(
+            run.heading
+                .source
+                .iter()
+                .flat_map(Source::address)
+                .map(|address| format!("on {address}")),
+        );
+        facts.extend(profile.iter().map(|used| format!("with the profile {}", used.profile.name)));
+        facts.extend(taken.keys().map(|key| format!("with the connection {key}")));
+        self.audit.done(caller, facts.join(", ")).await;
+        Ok(true)
     }
 
     /// The run that this very submission started before, if it did.
@@ -99,7 +142,7 @@ impl Service {
         caller: &Caller,
         key: &Label,
         digest: &str,
-    ) -> Result<Option<RunId>, Error> {
+    ) -> Result<Option<RunRef>, Error> {
         match self.store.submitted(caller.team(), key).await? {
             Some(first) if first.digest != digest => {
                 let message = format!(
@@ -109,7 +152,7 @@ impl Service {
                 Err(Error::new(Code::IdempotencyReuse, message)
                     .with("existingRunId", first.run_id.as_str()))
             }
-            first => Ok(first.map(|first| first.run_id)),
+            first => Ok(first.map(|first| RunRef { run_id: first.run_id })),
         }
     }
 
@@ -121,7 +164,9 @@ impl Service {
         if let Address::Folder(path) = &address
             && self.authority.needs_keys()
             && !path.canonicalize().is_ok_and(|path| {
+                // The storage holds every team's mirrors and snapshots.
                 self.source_folders.iter().any(|allowed| path.starts_with(allowed))
+                    && !path.starts_with(&self.storage)
             })
         {
             let message = format!(
@@ -134,36 +179,51 @@ impl Service {
     }
 }
 
+fn check_repository(caller: &Caller, source: Option<&Source>) -> Result<(), Error> {
+    let allowed = &caller.grants().repositories;
+    let location = source.and_then(|source| Location::of(&source.address().ok()?));
+    if allowed.is_empty()
+        || location.is_some_and(|location| allowed.iter().any(|outer| outer.covers(&location)))
+    {
+        return Ok(());
+    }
+    let allowed: Vec<_> = allowed.iter().map(ToString::to_string).collect();
+    Err(forbidden(format!(
+        "this key is limited to runs on {}; name such a source",
+        allowed.join(", ")
+    )))
+}
+
 pub(super) fn new_run_id(proposed: Option<RunId>) -> Result<RunId, Error> {
-    let invalid = || {
-        Error::new(Code::RequestInvalid, "a new run's id must be a lower-case UUIDv7, or absent")
-    };
-    Some(proposed.unwrap_or_else(RunId::generate)).filter(RunId::is_uuid_v7).ok_or_else(invalid)
+    let id = Some(proposed.unwrap_or_else(RunId::generate)).filter(RunId::is_uuid_v7);
+    id.ok_or_else(|| invalid("a new run's id must be a lower-case UUIDv7, or absent"))
 }
 
-/// In a task of its own, so that a client that hangs up cannot cut a commit short.
-pub(super) async fn detached<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+pub(super) fn digest(content: &impl serde::Serialize) -> String {
+    hex::encode(Sha256::digest(json::to_string(content)))
+}
+
+/// Runs the checker off the async threads.
+pub(super) async fn checking<T: Send + 'static>(
+    check: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    tokio::spawn(work).await.map_err(internal)?
+    let _turn = CHECKS.acquire().await;
+    tokio::task::spawn_blocking(check).await.unwrap_or_else(|error| {
+        tracing::error!("the checker failed: {error}");
+        Err(Error::new(Code::Internal, "the target failed to check the graph; see its log"))
+    })
 }
 
-fn admit(
-    Submission { graph, mut runtime, initial_input, source, .. }: Submission,
-) -> Result<Admitted, Error> {
-    runtime.complete_connections(|_| false);
-    let admitted = check::admit(graph, runtime, initial_input).map_err(rejected)?;
-    zeroshot_runner::check_support(admitted.graph(), admitted.plan(), source.is_some())
-        .map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))?;
-    Ok(admitted)
+pub(super) fn check_support(
+    graph: &Graph,
+    plan: &RuntimePlan,
+    has_source: bool,
+) -> Result<(), Error> {
+    zeroshot_runner::check_support(graph, plan, has_source)
+        .map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))
 }
 
-fn rejected(faults: Faults) -> Error {
+pub(super) fn rejected(faults: Faults) -> Error {
     let sent: Vec<_> = faults.0.iter().take(MOST_FAULTS_SENT).collect();
     Error::new(Code::RunRejected, &faults).with("faults", json!(sent))
-}
-
-fn internal(error: tokio::task::JoinError) -> Error {
-    tracing::error!("a submission failed: {error}");
-    Error::new(Code::Internal, "the target failed to handle the submission; see its log")
 }

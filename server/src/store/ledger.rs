@@ -74,6 +74,7 @@ impl Store {
         let (Some(first), Some(last)) = (entries.first(), entries.last()) else {
             return Ok(());
         };
+        let _timer = self.latencies.time("append");
         let mut transaction = self.writer.begin().await?;
         let moved =
             sqlx::query("UPDATE runs SET seq = $1, log_bytes = log_bytes + $5 WHERE number = $2 AND seq = $3 AND owner = $4")
@@ -162,6 +163,7 @@ impl Store {
         after: Cursor,
         order: &str,
     ) -> Result<Vec<Entry>, Error> {
+        let _timer = self.latencies.time("read");
         let sql = format!(
             "SELECT seq, at, kind, body FROM ledger
              WHERE run = $1 AND seq > $2 AND {} AND ($3 < 0 OR execution = $3) {order}",

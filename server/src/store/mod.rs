@@ -1,30 +1,47 @@
 //! All SQL. One code path serves SQLite and Postgres, so it keeps to BIGINT, TEXT and bytes.
 
+mod audit;
+mod backup;
+mod connections;
 mod entry;
 mod keys;
 mod ledger;
+mod master_key;
 mod notices;
+mod profiles;
 mod queue;
 mod recovery;
+mod retention;
 mod runs;
+mod search;
 mod servers;
+mod shelf;
+mod teams;
+mod versions;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use connections::{Holder, StoredConnection};
 pub use entry::{Body, Entry};
 pub use keys::StoredKey;
 pub use ledger::{Head, Selection};
 pub use notices::Notice;
+pub use profiles::{ProfileBody, StoredProfile};
 pub use queue::{Duty, Work};
-pub use runs::{Definition, NewRun, Predecessor, RunNumber, StoredRun, Submitted};
+pub use runs::{Definition, NewRun, Predecessor, ProfileUse, RunNumber, Submitted, Taken};
+pub use search::{StoredRun, Viewer};
 use serde::de::DeserializeOwned;
-pub use servers::{Member, Stranger};
+pub use servers::Member;
+pub use shelf::Shelf;
 use sqlx::any::{AnyPoolOptions, AnyRow};
+use sqlx::migrate::Migrator;
 use sqlx::{AnyConnection, AnyPool, Connection, Executor, Row};
 use zeroshot_protocol::error::{self, Code};
 use zeroshot_protocol::json;
+
+use crate::metrics::Latencies;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -41,16 +58,39 @@ pub enum Error {
     Overtaken,
     #[error("the URL must start with postgres://")]
     NotPostgres,
+    #[error(
+        "a newer version of Zeroshot wrote this database, so it is left untouched; use that version, \
+         or restore a backup from before the upgrade"
+    )]
+    Newer,
+    #[error("the database is not at this version yet; `zeroshot target serve` brings it there")]
+    Older,
+    #[error(
+        "the database is in use; restore into a new one, or with SQLite into a new `--storage`"
+    )]
+    NotEmpty,
+    #[error("other servers are using the database; stop those servers first")]
+    OthersAlive,
+    #[error(
+        "the team has reached its limit of {0} waiting runs; try again later, or have it raised"
+    )]
+    QueueFull(i64),
+    #[error("this scope has reached its limit of {0} {1}; delete one first")]
+    ShelfFull(i64, &'static str),
 }
 
-/// The cause is for the operator, not for a client.
 impl From<Error> for error::Error {
     fn from(error: Error) -> Self {
-        tracing::error!("the store failed: {:#}", anyhow::Error::from(error));
-        Self::new(
-            Code::Internal,
-            "the target's database failed; try again, or see the target's log",
-        )
+        match error {
+            Error::QueueFull(_) => Self::new(Code::QueueLimit, error),
+            Error::ShelfFull(..) => Self::new(Code::RequestInvalid, error),
+            // The cause is for the operator, not for a client.
+            _ => {
+                tracing::error!("the store failed: {:#}", anyhow::Error::from(error));
+                let message = "the target's database failed; try again, or see the target's log";
+                Self::new(Code::Internal, message)
+            }
+        }
     }
 }
 
@@ -62,10 +102,12 @@ pub struct Store {
     dialect: Arc<Dialect>,
     /// Tells this process from any other that uses the database.
     instance: Arc<str>,
+    pub(crate) latencies: Latencies,
 }
 
 /// The little in which the two databases differ.
 struct Dialect {
+    migrator: Migrator,
     /// The database's clock, in Unix milliseconds.
     now: &'static str,
     skip_locked: &'static str,
@@ -73,6 +115,7 @@ struct Dialect {
     postgres: Option<String>,
 }
 
+/// A store that was just opened must be given `migrate` or `check_version` first.
 impl Store {
     pub async fn sqlite(file: &Path) -> Result<Self, Error> {
         let path = url::Url::from_file_path(file)
@@ -88,9 +131,13 @@ impl Store {
                 .connect(&url)
         };
         let writer = connect(1).await?;
-        sqlx::migrate!("../migrations/sqlite").run(&writer).await?;
-        let now = "CAST(unixepoch('subsec') * 1000 AS BIGINT)";
-        Ok(Self::new(connect(4).await?, writer, Dialect { now, skip_locked: "", postgres: None }))
+        let dialect = Dialect {
+            migrator: sqlx::migrate!("../migrations/sqlite"),
+            now: "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+            skip_locked: "",
+            postgres: None,
+        };
+        Ok(Self::new(connect(4).await?, writer, dialect))
     }
 
     pub async fn postgres(url: &str) -> Result<Self, Error> {
@@ -99,8 +146,7 @@ impl Store {
         }
         // A pool would retry in silence, and then report only that it timed out.
         sqlx::any::install_default_drivers();
-        let mut first = AnyConnection::connect(url).await?;
-        sqlx::migrate!("../migrations/postgres").run(&mut first).await?;
+        AnyConnection::connect(url).await?.close().await?;
         // A server that freezes in a transaction must not keep its runs locked.
         let settings = "SET idle_in_transaction_session_timeout = '10s'";
         let pool = options(16)
@@ -108,9 +154,12 @@ impl Store {
                 Box::pin(async move { connection.execute(settings).await.map(drop) })
             })
             .connect_lazy(url)?;
-        let now = "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)";
-        let dialect =
-            Dialect { now, skip_locked: "FOR UPDATE SKIP LOCKED", postgres: Some(url.into()) };
+        let dialect = Dialect {
+            migrator: sqlx::migrate!("../migrations/postgres"),
+            now: "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)",
+            skip_locked: "FOR UPDATE SKIP LOCKED",
+            postgres: Some(url.into()),
+        };
         Ok(Self::new(pool.clone(), pool, dialect))
     }
 
@@ -120,7 +169,12 @@ impl Store {
             writer,
             dialect: Arc::new(dialect),
             instance: crate::seal::random_hex::<8>().into(),
+            latencies: Latencies::default(),
         }
+    }
+
+    pub async fn ping(&self) -> Result<(), Error> {
+        Ok(sqlx::query("SELECT id FROM master_key").execute(&self.reader).await.map(drop)?)
     }
 }
 
@@ -131,7 +185,9 @@ where
 {
     loop {
         match call().await {
-            Err(Error::Database(error)) => tracing::warn!("waiting for the database: {error}"),
+            Err(Error::Database(error)) if !matches!(error, sqlx::Error::RowNotFound) => {
+                tracing::warn!("waiting for the database: {error}")
+            }
             done => return done,
         }
         tokio::time::sleep(RETRY_PAUSE).await;
@@ -162,6 +218,18 @@ where
     T: std::str::FromStr<Err = zeroshot_protocol::text::Invalid>,
 {
     row.try_get::<&str, _>(column)?.parse().map_err(|error| Error::Damaged(column, Box::new(error)))
+}
+
+fn optional_text_column<T>(row: &AnyRow, column: &'static str) -> Result<Option<T>, Error>
+where
+    T: std::str::FromStr<Err = zeroshot_protocol::text::Invalid>,
+{
+    let text = row.try_get::<Option<&str>, _>(column)?.filter(|text| !text.is_empty());
+    text.map(|_| text_column(row, column)).transpose()
+}
+
+fn count_column(row: &AnyRow, column: &'static str) -> Result<u32, Error> {
+    Ok(row.try_get::<i64, _>(column)?.try_into().unwrap_or(u32::MAX))
 }
 
 fn cursor_column(row: &AnyRow) -> Result<zeroshot_protocol::ids::Cursor, Error> {

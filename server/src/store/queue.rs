@@ -5,10 +5,15 @@ use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::status::{Heading, Parked, Status};
 use zeroshot_protocol::text::Name;
 
-use super::{Definition, Error, Notice, RunNumber, Store, cursor_column, json_column, text_column};
+use super::{
+    Definition, Error, Notice, RunNumber, Store, StoredRun, cursor_column, json_column, teams,
+    text_column,
+};
 
-/// Spelt as in the index of that name.
+// Spelt as in the indexes of these names.
 pub(super) const UNFINISHED: &str = "state IN ('queued', 'running')";
+pub(super) const WAITING: &str = "state IN ('queued', 'running') AND owner IS NULL";
+pub(super) const CLAIMED: &str = "state IN ('queued', 'running') AND owner IS NOT NULL";
 
 /// An unfinished run that a server must attend to: its own, or a waiting one that is to be stopped.
 #[derive(Debug, PartialEq)]
@@ -36,22 +41,64 @@ pub struct Work {
 
 impl Store {
     pub async fn has_waiting_runs(&self) -> Result<bool, Error> {
-        let sql = format!("SELECT number FROM runs WHERE {UNFINISHED} AND owner IS NULL LIMIT 1");
+        let sql = format!("SELECT number FROM runs WHERE {WAITING} LIMIT 1");
         Ok(sqlx::query(&sql).fetch_optional(&self.reader).await?.is_some())
     }
 
-    /// Takes the oldest run that waits, unless `owner` is draining or its lease has run out.
+    /// Takes the oldest waiting run of the team whose turn it is, unless `owner` is draining or
+    /// its lease has run out.
     pub async fn claim_next(&self, owner: &str) -> Result<Option<RunNumber>, Error> {
+        let _timer = self.latencies.time("claim");
+        for team in self.teams().await? {
+            if team.queued > 0
+                && team.running < team.max_running
+                && let Some(run) = self.claim_for(&team.name, owner).await?
+            {
+                return Ok(Some(run));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn claim_for(&self, team: &Name, owner: &str) -> Result<Option<RunNumber>, Error> {
+        let mut transaction = self.writer.begin().await?;
+        // This also locks the team, so that two servers cannot both take its last place.
+        sqlx::query("UPDATE teams SET turn = (SELECT MAX(turn) + 1 FROM teams) WHERE name = $1")
+            .bind(team.as_str())
+            .execute(&mut *transaction)
+            .await?;
         let (now, skip_locked) = (self.dialect.now, self.dialect.skip_locked);
         let sql = format!(
             "UPDATE runs SET owner = $1
              WHERE EXISTS (SELECT 1 FROM servers WHERE id = $1 AND is_draining = 0 AND {now} - renewed_at < lease)
+                 AND (SELECT COUNT(*) FROM runs WHERE team = $2 AND {CLAIMED})
+                     < (SELECT max_running FROM teams WHERE name = $2)
                  AND number = (
-                     SELECT number FROM runs WHERE {UNFINISHED} AND owner IS NULL ORDER BY number LIMIT 1 {skip_locked})
+                     SELECT number FROM runs WHERE team = $2 AND {WAITING} ORDER BY number LIMIT 1 {skip_locked})
              RETURNING number"
         );
-        let claimed = sqlx::query(&sql).bind(owner).fetch_all(&self.writer).await?;
-        claimed.first().map(|row| Ok(RunNumber(row.try_get("number")?))).transpose()
+        let claim = sqlx::query_scalar(&sql).bind(owner).bind(team.as_str());
+        let claimed = claim.fetch_all(&mut *transaction).await?.pop().map(RunNumber);
+        if claimed.is_some() {
+            transaction.commit().await?;
+        }
+        Ok(claimed)
+    }
+
+    /// Gives those of the team's `runs` that wait their places in the queue.
+    pub async fn add_places(&self, team: &Name, runs: &mut [StoredRun]) -> Result<(), Error> {
+        if runs.iter().all(|run| run.summary.run.status != Status::Admitted) {
+            return Ok(());
+        }
+        let sql = format!("SELECT number FROM runs WHERE team = $1 AND {WAITING} ORDER BY number");
+        let waiting: Vec<i64> =
+            sqlx::query_scalar(&sql).bind(team.as_str()).fetch_all(&self.reader).await?;
+        let teams = self.teams().await?;
+        for run in runs {
+            let ahead = waiting.binary_search(&run.number.0).ok();
+            run.summary.queue_place = ahead.map(|ahead| teams::place(&teams, team, ahead as u32));
+        }
+        Ok(())
     }
 
     /// Takes one waiting run out of turn. Returns false if it has an owner already.

@@ -1,24 +1,26 @@
-//! Storing runs and finding them. Every look-up by a client names its team.
+//! Storing runs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sqlx::Row;
-use sqlx::any::AnyRow;
 use zeroshot_engine::check::Admitted;
 use zeroshot_engine::run::Inheritance;
-use zeroshot_protocol::api::{RunSummary, Search};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
-use zeroshot_protocol::status::{Heading, Parked, Recovery, RunStatus, State, Status};
+use zeroshot_protocol::location::Location;
+use zeroshot_protocol::plan::ConnectionKey;
+use zeroshot_protocol::profiles::ProfileRef;
+use zeroshot_protocol::status::{Heading, Status};
 use zeroshot_protocol::submission::{Environment, requirements};
+use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
+use super::queue::WAITING;
 use super::recovery::ERASE_SECRETS;
-use super::{Error, Notice, Store, cursor_column, json_column, text_column};
-
-const SUMMARY: &str = "number, heading, seq, status, submitter, submitted_at, updated_at, parked, requirements, resumed_from, successor, is_discarded";
+use super::{Error, Holder, Notice, Store, teams, text_column};
 
 /// A run's place in the order of submission. Clients never see it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,7 +32,19 @@ pub struct Definition {
     pub admitted: Arc<Admitted>,
     pub environment: Environment,
     pub inheritance: Inheritance,
+    pub profile: Option<ProfileUse>,
+    pub taken: Taken,
 }
+
+/// The stored profile that a run's graph came from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ProfileUse {
+    pub profile: ProfileRef,
+    pub author: Holder,
+}
+
+/// The stored connections that a run was given: the team's, or else those of the key name.
+pub type Taken = BTreeMap<ConnectionKey, Option<Label>>;
 
 pub struct NewRun {
     pub team: Name,
@@ -50,21 +64,6 @@ pub struct Predecessor {
     pub lineage: RunId,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct StoredRun {
-    pub number: RunNumber,
-    pub summary: RunSummary,
-}
-
-impl StoredRun {
-    /// Its status, as the methods that the released client calls give it.
-    pub fn into_portable(self) -> RunStatus {
-        let mut run = self.summary.run;
-        run.heading.source.take_if(|source| !source.is_portable());
-        run
-    }
-}
-
 /// The run that holds a submission key.
 #[derive(Debug, PartialEq)]
 pub struct Submitted {
@@ -77,12 +76,19 @@ impl Store {
     /// predecessor cannot be resumed.
     pub async fn insert_run(&self, run: &NewRun) -> Result<bool, Error> {
         let (id, source) = (&run.heading.run_id, run.heading.source.as_ref());
-        let Definition { admitted, environment, .. } = &run.definition;
+        let Definition { admitted, environment, profile, taken, .. } = &run.definition;
+        let mut submitted = requirements(admitted.plan(), Some(environment), source);
+        submitted.retain(|key, _| !taken.contains_key(key));
+        let location = source.and_then(|source| Location::of(&source.address().ok()?));
+        let profile = profile.as_ref().filter(|used| used.profile.scope == Owner::Org);
+        let _timer = self.latencies.time("submit");
         let mut transaction = self.writer.begin().await?;
+        teams::lock(&mut transaction, &run.team).await?;
         let inserted = sqlx::query(
             "INSERT INTO runs (id, team, submitter, submission_key, digest, heading, requirements,
-                 lower_title, repository, branch, submitted_at, updated_at, status, lineage, resumed_from)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $11, $12, $13, NULLIF($14, ''))
+                 lower_title, repository, branch, submitted_at, updated_at, status, lineage, resumed_from,
+                 location, profile)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $11, $12, $13, NULLIF($14, ''), $15, $16)
              ON CONFLICT DO NOTHING RETURNING number",
         )
         .bind(id.as_str())
@@ -91,7 +97,7 @@ impl Store {
         .bind(run.submission_key.as_str())
         .bind(&run.digest)
         .bind(json::to_string(&run.heading))
-        .bind(json::to_string(&requirements(admitted.plan(), Some(environment), source)))
+        .bind(json::to_string(&submitted))
         .bind(run.heading.title.as_str().to_lowercase())
         .bind(source.map_or("", |source| source.repository.as_str()))
         .bind(source.map_or("", |source| source.branch.as_str()))
@@ -99,6 +105,8 @@ impl Store {
         .bind(json::to_string(&Status::Admitted))
         .bind(run.predecessor.as_ref().map_or(id, |earlier| &earlier.lineage).as_str())
         .bind(run.predecessor.as_ref().map_or("", |earlier| earlier.id.as_str()))
+        .bind(location.as_ref().map(Location::as_prefix).unwrap_or_default())
+        .bind(profile.map_or("", |used| used.profile.name.as_str()))
         .fetch_all(&mut *transaction)
         .await?;
         let Some(number) =
@@ -110,6 +118,14 @@ impl Store {
             && !succeed(&mut transaction, &earlier.id, id).await?
         {
             return Ok(false);
+        }
+        let passed_limit = format!(
+            "SELECT max_queued FROM teams
+             WHERE name = $1 AND max_queued < (SELECT COUNT(*) FROM runs WHERE team = $1 AND {WAITING})"
+        );
+        let passed_limit = sqlx::query_scalar(&passed_limit).bind(run.team.as_str());
+        if let Some(limit) = passed_limit.fetch_optional(&mut *transaction).await? {
+            return Err(Error::QueueFull(limit));
         }
         let definition = sqlx::query("INSERT INTO definitions (run, body) VALUES ($1, $2)");
         definition
@@ -142,45 +158,6 @@ impl Store {
         })
         .transpose()
     }
-
-    pub async fn run(&self, team: &Name, id: &RunId) -> Result<Option<StoredRun>, Error> {
-        let sql = format!("SELECT {SUMMARY} FROM runs WHERE id = $1 AND team = $2");
-        let query = sqlx::query(&sql).bind(id.as_str()).bind(team.as_str());
-        query.fetch_optional(&self.reader).await?.as_ref().map(stored_run).transpose()
-    }
-
-    /// The `most` newest runs that match the filters of `search` and are older than `before`.
-    pub async fn search(
-        &self,
-        team: &Name,
-        search: &Search,
-        before: Option<RunNumber>,
-        most: u32,
-    ) -> Result<Vec<StoredRun>, Error> {
-        let filters = [
-            ("state = ?", search.state.map(|state| state.name().to_owned())),
-            ("repository = ?", search.repository.as_ref().map(ToString::to_string)),
-            ("branch = ?", search.branch.as_ref().map(ToString::to_string)),
-            ("submitter = ?", search.submitter.as_ref().map(ToString::to_string)),
-            ("lower_title LIKE ? ESCAPE '!'", search.title.as_ref().map(containing)),
-        ];
-        let filters: Vec<_> =
-            filters.into_iter().filter_map(|(sql, value)| Some((sql, value?))).collect();
-        let conditions =
-            filters.iter().zip(5..).map(|((sql, _), place)| sql.replace('?', &format!("${place}")));
-        let conditions: String = conditions.map(|condition| format!(" AND {condition}")).collect();
-        let sql = format!(
-            "SELECT {SUMMARY} FROM runs WHERE team = $1 AND number < $2 AND submitted_at >= $3{conditions}
-             ORDER BY number DESC LIMIT $4"
-        );
-        let query = sqlx::query(&sql)
-            .bind(team.as_str())
-            .bind(before.map_or(i64::MAX, |before| before.0))
-            .bind(search.since.unwrap_or_default().0)
-            .bind(i64::from(most));
-        let query = filters.into_iter().fold(query, |query, (_, value)| query.bind(value));
-        query.fetch_all(&self.reader).await?.iter().map(stored_run).collect()
-    }
 }
 
 /// Gives a resumable run its one successor, which has its secrets from now on.
@@ -200,47 +177,4 @@ async fn succeed(
     };
     sqlx::query(ERASE_SECRETS).bind(row.try_get::<i64, _>("number")?).execute(transaction).await?;
     Ok(true)
-}
-
-/// A LIKE pattern in which the text stays text.
-fn containing(text: &Label) -> String {
-    let text = text.as_str().to_lowercase();
-    format!("%{}%", text.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
-}
-
-fn stored_run(row: &AnyRow) -> Result<StoredRun, Error> {
-    let status: Status = json_column(row, "status")?;
-    let run = RunStatus {
-        heading: json_column(row, "heading")?,
-        at_cursor: cursor_column(row)?,
-        workspace_recovery: recovery(row, status.state())?,
-        status,
-    };
-    let mut parked: Vec<Parked> = json_column(row, "parked")?;
-    parked.retain(|parked| parked.until > Timestamp::now());
-    let summary = RunSummary {
-        run,
-        submitter: text_column(row, "submitter")?,
-        submitted_at: Timestamp(row.try_get("submitted_at")?),
-        updated_at: Timestamp(row.try_get("updated_at")?),
-        parked,
-    };
-    Ok(StoredRun { number: RunNumber(row.try_get("number")?), summary })
-}
-
-fn recovery(row: &AnyRow, state: State) -> Result<Option<Recovery>, Error> {
-    let id = |column| {
-        row.try_get::<Option<&str>, _>(column)?.map(|_| text_column(row, column)).transpose()
-    };
-    let (resumed_from, successor_run_id): (Option<RunId>, _) =
-        (id("resumed_from")?, id("successor")?);
-    if state != State::Failed && resumed_from.is_none() {
-        return Ok(None);
-    }
-    let recoverable = state == State::Failed
-        && successor_run_id.is_none()
-        && row.try_get::<i64, _>("is_discarded")? == 0;
-    let connection_requirements =
-        recoverable.then(|| json_column(row, "requirements")).transpose()?;
-    Ok(Some(Recovery { recoverable, connection_requirements, resumed_from, successor_run_id }))
 }

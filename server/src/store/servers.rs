@@ -13,54 +13,49 @@ pub struct Member {
     pub lease: Duration,
 }
 
-/// A server that has used this database with another master key.
-#[derive(Debug, PartialEq)]
-pub struct Stranger {
-    pub id: String,
-    pub is_alive: bool,
-}
-
 impl Store {
-    /// Enters this process as the server `member.id`, in place of any earlier one.
-    pub async fn join(&self, member: &Member) -> Result<(), Error> {
+    /// Enters this process as the server `member.id`, in place of any earlier one. Returns false,
+    /// and does not, if the database is used with another master key.
+    pub async fn join(&self, member: &Member) -> Result<bool, Error> {
+        let mut transaction = self.writer.begin().await?;
+        let same_key = sqlx::query(
+            "INSERT INTO master_key (id, digest) VALUES (1, $1)
+             ON CONFLICT (id) DO UPDATE SET id = 1 WHERE master_key.digest = $1",
+        );
+        let same_key = same_key.bind(&member.master_key_digest).execute(&mut *transaction).await?;
+        if same_key.rows_affected() == 0 {
+            return Ok(false);
+        }
         let now = self.dialect.now;
         let sql = format!(
-            "INSERT INTO servers (id, instance, master_key_digest, lease, renewed_at, steady_since, is_draining)
-             VALUES ($1, $2, $3, $4, {now}, {now}, 0)
-             ON CONFLICT (id) DO UPDATE SET instance = $2, master_key_digest = $3, lease = $4,
+            "INSERT INTO servers (id, instance, lease, renewed_at, steady_since, is_draining)
+             VALUES ($1, $2, $3, {now}, {now}, 0)
+             ON CONFLICT (id) DO UPDATE SET instance = $2, lease = $3,
                  renewed_at = {now}, steady_since = {now}, is_draining = 0"
         );
         let lease = i64::try_from(member.lease.as_millis()).unwrap_or(i64::MAX);
-        let query = sqlx::query(&sql)
-            .bind(&member.id)
-            .bind(&*self.instance)
-            .bind(&member.master_key_digest);
-        Ok(query.bind(lease).execute(&self.writer).await.map(drop)?)
+        let query = sqlx::query(&sql).bind(&member.id).bind(&*self.instance).bind(lease);
+        query.execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(true)
     }
 
-    pub async fn strangers(&self, master_key_digest: &str) -> Result<Vec<Stranger>, Error> {
+    /// How long until every server but `id` has lost its lease, if none renews it.
+    pub async fn until_alone(&self, id: &str) -> Result<Duration, Error> {
+        self.others_lease(&self.reader, id).await
+    }
+
+    pub(super) async fn others_lease<'c>(
+        &self,
+        through: impl sqlx::AnyExecutor<'c>,
+        id: &str,
+    ) -> Result<Duration, Error> {
+        let now = self.dialect.now;
         let sql = format!(
-            "SELECT id, renewed_at + lease - {} AS time_left FROM servers WHERE master_key_digest <> $1",
-            self.dialect.now
+            "SELECT COALESCE(MAX(renewed_at + lease), 0) - {now} FROM servers WHERE id <> $1"
         );
-        let rows = sqlx::query(&sql).bind(master_key_digest).fetch_all(&self.reader).await?;
-        rows.iter()
-            .map(|row| {
-                Ok(Stranger {
-                    id: row.try_get("id")?,
-                    is_alive: row.try_get::<i64, _>("time_left")? > 0,
-                })
-            })
-            .collect()
-    }
-
-    /// Records that all servers are to have this master key from now on.
-    pub async fn adopt_master_key(&self, digest: &str) -> Result<(), Error> {
-        Ok(sqlx::query("UPDATE servers SET master_key_digest = $1")
-            .bind(digest)
-            .execute(&self.writer)
-            .await
-            .map(drop)?)
+        let left: i64 = sqlx::query_scalar(&sql).bind(id).fetch_one(through).await?;
+        Ok(Duration::from_millis(left.try_into().unwrap_or(0)))
     }
 
     /// Returns false if another process has joined under this id since.

@@ -131,6 +131,12 @@ impl Run {
         self
     }
 
+    /// The params of `profile/set`, for the team.
+    pub fn as_profile(&self, name: &str) -> Value {
+        let own = &self.0["submission"];
+        json!({"name": name, "scope": "org", "graph": own["graph"], "runtime": own["runtime"], "environment": own["environment"]})
+    }
+
     /// Writes the three files into `folder`, and returns the arguments of `run` that name them.
     pub fn arguments(&self, folder: &Path) -> Vec<String> {
         let files = [("graph", "graph"), ("runtime-config", "runtime"), ("input", "initialInput")];
@@ -141,4 +147,10 @@ impl Run {
         });
         ["run", "--title", "test"].map(String::from).into_iter().chain(flags).collect()
     }
+}
+
+/// The params of `profile/run`, for one of the team's.
+pub fn profile_run(name: &str) -> Value {
+    let key = uuid::Uuid::new_v4();
+    json!({"profile": {"scope": "org", "name": name}, "title": "test", "initialInput": {}, "submissionKey": key})
 }

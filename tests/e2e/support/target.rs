@@ -74,15 +74,22 @@ impl Target {
     /// Starts the server, on the port that it had before.
     pub fn start(&mut self) {
         let mut serve =
-            self.cli(&["target", "serve", "--listen", self.origin.trim_start_matches("http://")]);
-        serve.args(&self.arguments).envs(self.environment.clone()).stdout(Stdio::piped());
+            self.cli(&["target", "serve", "--listen", self.origin.split_once("://").unwrap().1]);
+        serve
+            .env("ZEROSHOT_LOG", "warn")
+            .args(&self.arguments)
+            .envs(self.environment.clone())
+            .stdout(Stdio::piped());
         let server = self.server.insert(Daemon(serve.spawn().unwrap()));
         let lines = BufReader::new(server.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
         let mut is_whole = false;
         self.greeting.clear();
         for line in lines {
             self.greeting += &format!("{line}\n");
-            if std::mem::replace(&mut is_whole, line.contains("--input")) {
+            if std::mem::replace(
+                &mut is_whole,
+                line.contains("--input") || line.starts_with("  local"),
+            ) {
                 break;
             }
         }
@@ -191,6 +198,21 @@ impl Target {
     /// Returns `{"id", "key", ...}`.
     pub fn create_key(&self, scopes: &str, more: &[&str]) -> Value {
         self.local(&[&["key", "create", "ci", "--scope", scopes], more].concat()).json()
+    }
+
+    /// A socket with a new key. `flags` are those of `key create`, its name first.
+    pub fn socket_for(&self, flags: &str) -> Socket {
+        let key = self.local(&["key", "create"]).args(flags.split(' ')).json();
+        self.socket_with(key["key"].as_str().unwrap()).unwrap()
+    }
+
+    pub fn set_connection(&self, key: &str, values: Value) {
+        self.socket()
+            .call("connection/set", &json!({"scope": "org", "key": key, "values": values}));
+    }
+
+    pub fn set_profile(&self, name: &str, run: &Run) {
+        self.socket().call("profile/set", &run.as_profile(name));
     }
 
     /// Returns `{"runId": ...}`, which is also the params of most methods on the run.

@@ -12,6 +12,7 @@ use bollard::models::{
 use rustix::process::{getegid, geteuid};
 use zeroshot_protocol::plan::Size;
 
+use super::host::HostPaths;
 use super::{Docker, accounts, network};
 use crate::job::{ATTACHMENT, EXIT, Job, Launch, Role, STARTED, STDERR, STDIN, STDOUT};
 use crate::sandbox::View;
@@ -56,7 +57,12 @@ pub fn write_environment(job: &Job, launch: &Launch) -> std::io::Result<()> {
 }
 
 impl Docker {
-    pub(super) fn describe(&self, job: &Job, command: Vec<String>) -> ContainerCreateBody {
+    pub(super) fn describe(
+        &self,
+        job: &Job,
+        command: Vec<String>,
+        host: &HostPaths,
+    ) -> ContainerCreateBody {
         let is_setup = job.role == Role::Setup;
         let (uid, gid) = if is_setup { (0, 0) } else { user() };
         let (cpus, gibibytes) = match job.size {
@@ -66,7 +72,7 @@ impl Docker {
         };
         let joins_services = job.role == Role::Node && job.run_has_startup;
         let host_config = HostConfig {
-            mounts: Some(mounts(job)),
+            mounts: Some(mounts(job, host)),
             network_mode: Some(match joins_services {
                 true => format!("container:{}", self.name(&job.run, Role::Startup.name())),
                 false => network::NAME.into(),
@@ -124,10 +130,10 @@ fn entry_script(job: &Job) -> String {
     )
 }
 
-fn mounts(job: &Job) -> Vec<Mount> {
+fn mounts(job: &Job, host: &HostPaths) -> Vec<Mount> {
     let mount = |source: &Path, target: &Path, is_writable: bool| Mount {
         typ: Some(MountType::BIND),
-        source: Some(source.display().to_string()),
+        source: Some(host.of(source).display().to_string()),
         target: Some(target.display().to_string()),
         read_only: Some(!is_writable),
         ..Default::default()

@@ -21,18 +21,28 @@ const DOCKERFILE: &str = include_str!("../../../../deploy/run.Dockerfile");
 const PUBLIC_BASE: &str = "debian:bookworm-slim";
 /// What `deploy/base-image.sh` makes.
 const LOCAL_BASE: &str = "zeroshot-base";
+pub const RUN_IMAGES: &str = "zeroshot-run";
 const SETUP_IMAGES: &str = "zeroshot-setup";
 
 impl Docker {
-    /// The id of the image that runs start from, which is fetched or built if it is missing.
-    pub async fn ensure_image(&self, feed: &Feed) -> anyhow::Result<String> {
-        let base = match &self.settings.image_base {
-            Some(base) => base,
-            None if self.image_id(LOCAL_BASE).await?.is_some() => LOCAL_BASE,
-            None => PUBLIC_BASE,
+    /// The name of the image that runs start from, and its base if it is ours to build.
+    pub(super) async fn run_image(&self) -> anyhow::Result<(String, Option<&str>)> {
+        let base = match (&self.settings.image, &self.settings.image_base) {
+            (Some(image), _) => return Ok((image.clone(), None)),
+            (None, Some(base)) => base,
+            (None, None) if self.image_id(LOCAL_BASE).await?.is_some() => LOCAL_BASE,
+            (None, None) => PUBLIC_BASE,
         };
         let recipe = hex::encode(&Sha256::digest(format!("{base}\n{DOCKERFILE}"))[..6]);
-        let name = self.settings.image.clone().unwrap_or(format!("zeroshot-run:{recipe}"));
+        Ok((format!("{RUN_IMAGES}:{recipe}"), Some(base)))
+    }
+
+    /// The id of the image that runs start from, which is fetched or built if it is missing.
+    pub async fn ensure_image(&self, run: &RunId, feed: &Feed) -> anyhow::Result<String> {
+        let (name, base) = self.run_image().await?;
+        if base.is_some() {
+            self.note_use(&name, run).await?;
+        }
         if let Some(id) = self.image_id(&name).await? {
             return Ok(id);
         }
@@ -42,12 +52,12 @@ impl Docker {
         )
         .await;
         let _making = self.making.lock().await;
-        match self.image_id(&name).await? {
-            Some(id) => return Ok(id),
-            None if self.settings.image.is_some() => self.pull(&name).await.with_context(|| {
+        match (self.image_id(&name).await?, base) {
+            (Some(id), _) => return Ok(id),
+            (None, None) => self.pull(&name).await.with_context(|| {
                 format!("cannot pull {name}; pull or build it on the target, or change `--image`")
             })?,
-            None => self.build(&name, base, feed).await.with_context(|| {
+            (None, Some(base)) => self.build(&name, base, feed).await.with_context(|| {
                 format!(
                     "cannot build the run image on {base}. With no image registry in reach, run \
                      `deploy/base-image.sh` on the target and submit again"
@@ -63,13 +73,15 @@ impl Docker {
             .and_then(|image| image.id))
     }
 
-    /// The name for what a `setup` hook makes. Runs with the same `recipe` share one image; an
+    /// The name for what a `setup` hook makes. This server's runs with one `recipe` share it; an
     /// image with none is private to its run, and goes with it.
     pub fn setup_image(&self, run: &RunId, recipe: Option<&str>) -> String {
-        match recipe {
-            Some(recipe) => format!("{SETUP_IMAGES}:{}", hex::encode(Sha256::digest(recipe))),
-            None => format!("{SETUP_IMAGES}:{}-{run}", self.settings.server_id),
-        }
+        let recipe = recipe.map(|recipe| hex::encode(Sha256::digest(recipe)));
+        format!(
+            "{SETUP_IMAGES}:{}-{}",
+            self.settings.server_id,
+            recipe.as_deref().unwrap_or(run.as_str())
+        )
     }
 
     /// Saves an ended job's container as the image `name`, and returns its id.
@@ -84,9 +96,12 @@ impl Docker {
     }
 
     pub(super) async fn remove_private_image(&self, run: &RunId) -> anyhow::Result<()> {
-        let name = self.setup_image(run, None);
+        self.remove_image(&self.setup_image(run, None)).await
+    }
+
+    pub(super) async fn remove_image(&self, name: &str) -> anyhow::Result<()> {
         let options = None::<RemoveImageOptions>;
-        found(self.client().await?.remove_image(&name, options, None).await).map(drop)
+        found(self.client().await?.remove_image(name, options, None).await).map(drop)
     }
 
     async fn pull(&self, name: &str) -> anyhow::Result<()> {

@@ -2,20 +2,25 @@
 
 mod accounts;
 mod container;
+mod examination;
+mod expiry;
+mod host;
 mod image;
 mod network;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use bollard::errors::Error as DockerError;
-use bollard::models::{ContainerStateStatusEnum, ContainerSummary};
+use bollard::models::{ContainerState, ContainerStateStatusEnum, ContainerSummary};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, ListContainersOptionsBuilder, RemoveContainerOptionsBuilder,
     StopContainerOptionsBuilder,
 };
 pub use container::{other_user, view};
+pub use examination::Examination;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use tokio::sync::{Mutex, OnceCell};
@@ -35,6 +40,7 @@ const CONFLICT: u16 = 409;
 pub struct DockerSettings {
     /// Tells this server's containers from those of another on the same engine.
     pub server_id: String,
+    pub storage: PathBuf,
     /// Replaces the default run image.
     pub image: Option<String>,
     /// What the default run image is built on.
@@ -51,6 +57,9 @@ pub struct Unavailable(String);
 pub struct Docker {
     settings: DockerSettings,
     client: OnceCell<bollard::Docker>,
+    host_paths: OnceCell<host::HostPaths>,
+    /// Held while an image is noted as used, or removed as unused.
+    expiring: Mutex<()>,
     /// Held while the shared network or the default image is being made.
     making: Mutex<()>,
     /// The account files of images, by id.
@@ -104,6 +113,8 @@ impl Docker {
         Self {
             settings,
             client: OnceCell::new(),
+            host_paths: OnceCell::new(),
+            expiring: Mutex::new(()),
             making: Mutex::new(()),
             accounts: Default::default(),
         }
@@ -114,10 +125,8 @@ impl Docker {
     }
 
     pub async fn state(&self, job: &Job) -> anyhow::Result<State> {
-        let (client, name) = (self.client().await?, self.name(&job.run, &job.name));
-        let Some(state) =
-            found(client.inspect_container(&name, None).await)?.and_then(|found| found.state)
-        else {
+        let name = self.name(&job.run, &job.name);
+        let Some(state) = self.container_state(&name).await? else {
             return Ok(job.state_at_rest());
         };
         if state.status == Some(ContainerStateStatusEnum::CREATED) {
@@ -142,12 +151,15 @@ impl Docker {
         folders::hand_over(job.folder.clone(), other_user()).await?;
         let name = self.name(&job.run, &job.name);
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        let created = self
-            .client()
-            .await?
-            .create_container(Some(options), self.describe(job, launch.command));
+        let container = self.describe(job, launch.command, self.host_paths().await?);
+        let created = self.client().await?.create_container(Some(options), container);
         created.await.map_err(explain).context("Docker cannot create the container")?;
         self.start_container(&name).await
+    }
+
+    async fn container_state(&self, name: &str) -> anyhow::Result<Option<ContainerState>> {
+        Ok(found(self.client().await?.inspect_container(name, None).await)?
+            .and_then(|found| found.state))
     }
 
     async fn start_container(&self, name: &str) -> anyhow::Result<()> {
@@ -176,8 +188,7 @@ impl Docker {
 
     pub async fn pause(&self, job: &Job, is_paused: bool) -> anyhow::Result<()> {
         let (client, name) = (self.client().await?, self.name(&job.run, &job.name));
-        let state =
-            found(client.inspect_container(&name, None).await)?.and_then(|found| found.state);
+        let state = self.container_state(&name).await?;
         match state.filter(|state| state.running == Some(true)).and_then(|state| state.paused) {
             Some(false) if is_paused => client.pause_container(&name).await.map_err(explain),
             Some(true) if !is_paused => client.unpause_container(&name).await.map_err(explain),

@@ -1,0 +1,99 @@
+//! `zeroshot connection`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+use zeroshot_protocol::api::{ConnectionDelete, ConnectionList, ConnectionSet};
+use zeroshot_protocol::connections::{
+    ConnectionInfo, ConnectionInfos, ConnectionRef, SetConnection,
+};
+use zeroshot_protocol::json;
+use zeroshot_protocol::plan::{ConnectionKey, Variable};
+use zeroshot_protocol::submission::Secret;
+
+use crate::files;
+use crate::output::{self, Output};
+use crate::shelf::Shelf;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Store a connection, in place of all that it held
+    ///
+    /// Git credentials are GIT_USERNAME and GIT_PASSWORD, or GIT_SSH_PRIVATE_KEY and
+    /// GIT_SSH_KNOWN_HOSTS. They need the field GIT_HOST too, such as `git.example` or
+    /// `github.com/acme`, and are sent nowhere else.
+    Set {
+        /// What plans call it, such as `anthropic`
+        key: ConnectionKey,
+        /// Ask for this variable's value, without showing it. May be repeated
+        #[arg(long, value_name = "ENV", required_unless_present = "json_stdin")]
+        field: Vec<Variable>,
+        /// Read the values from stdin, as {"NAME": "value"}
+        #[arg(long, conflicts_with = "field")]
+        json_stdin: bool,
+        #[command(flatten)]
+        shelf: Shelf,
+    },
+    /// List the connections and the names of their fields
+    List(Shelf),
+    /// Delete a connection
+    Delete {
+        key: ConnectionKey,
+        #[command(flatten)]
+        shelf: Shelf,
+    },
+}
+
+impl Command {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        match self {
+            Self::Set { key, field, json_stdin, shelf } => {
+                let target = shelf.target.resolve()?;
+                let values = if json_stdin { from_stdin()? } else { ask(field)? };
+                let set = SetConnection { key, scope: shelf.scope(), values };
+                output.show(&target.call::<ConnectionSet>(&set).await?, |saved| {
+                    table(std::slice::from_ref(&saved.connection))
+                })
+            }
+            Self::List(shelf) => {
+                let lists = shelf.list::<ConnectionList>().await?;
+                let connections = lists.into_iter().flat_map(|list| list.connections).collect();
+                output.show(&ConnectionInfos { connections }, |list| table(&list.connections))
+            }
+            Self::Delete { key, shelf } => {
+                let connection = ConnectionRef { key, scope: shelf.scope() };
+                let deleted = shelf.target.resolve()?.call::<ConnectionDelete>(&connection).await?;
+                output.show(&deleted, output::deleted)
+            }
+        }
+    }
+}
+
+fn from_stdin() -> anyhow::Result<BTreeMap<Variable, Secret>> {
+    let read = || {
+        let text = files::text(std::io::stdin())?;
+        // The parser's own message would quote it.
+        ensure!(
+            text.trim_start().starts_with('{'),
+            r#"it must be JSON, such as {{"NAME": "value"}}"#
+        );
+        Ok(json::parse(text.as_bytes())?)
+    };
+    read().context("cannot read the values from stdin")
+}
+
+fn ask(fields: Vec<Variable>) -> anyhow::Result<BTreeMap<Variable, Secret>> {
+    let ask = |name: Variable| {
+        let value = rpassword::prompt_password(format!("{name}: "));
+        Ok((name, Secret::new(value.context("cannot ask on a terminal; use `--json-stdin`")?)))
+    };
+    fields.into_iter().map(ask).collect()
+}
+
+fn table(connections: &[ConnectionInfo]) -> String {
+    let row = |ConnectionInfo { key, scope, fields, .. }: &ConnectionInfo| {
+        let fields: Vec<_> = fields.iter().map(Variable::as_str).collect();
+        [key.to_string(), scope.name().into(), fields.join(", ")]
+    };
+    output::table(["CONNECTION", "SCOPE", "FIELDS"], connections.iter().map(row))
+}

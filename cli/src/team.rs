@@ -1,0 +1,53 @@
+//! `zeroshot team`.
+
+use zeroshot_protocol::api::{Nothing, TeamList, TeamSet};
+use zeroshot_protocol::teams::{SetTeam, Team};
+use zeroshot_protocol::text::Name;
+
+use crate::output::{self, Output};
+use crate::targets::TargetArg;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Set a team's limits. One that is not given stays as it is
+    Set {
+        name: Name,
+        /// How many of its runs may run at once, on all servers; 0 pauses the team
+        #[arg(long, value_name = "N")]
+        max_running: Option<u32>,
+        /// How many of its runs may wait; further ones are refused
+        #[arg(long, value_name = "N")]
+        max_queued: Option<u32>,
+        #[command(flatten)]
+        target: TargetArg,
+    },
+    /// List the teams, with their runs and limits
+    List(TargetArg),
+}
+
+impl Command {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        match self {
+            Self::Set { name, max_running, max_queued, target } => {
+                let set = SetTeam { name, max_running, max_queued };
+                let team = target.resolve()?.call::<TeamSet>(&set).await?;
+                output.show(&team, |team| table(std::slice::from_ref(team)))
+            }
+            Self::List(target) => {
+                let list = target.resolve()?.call::<TeamList>(&Nothing {}).await?;
+                output.show(&list, |list| table(&list.teams))
+            }
+        }
+    }
+}
+
+fn table(teams: &[Team]) -> String {
+    let row = |Team { name, max_running, max_queued, running, queued }: &Team| {
+        [
+            name.to_string(),
+            format!("{running} of {max_running}"),
+            format!("{queued} of {max_queued}"),
+        ]
+    };
+    output::table(["TEAM", "RUNNING", "QUEUED"], teams.iter().map(row))
+}

@@ -1,0 +1,147 @@
+//! Where repositories are, in one spelling, so that a key or a credential can be held to a place.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::source::{Address, Repository};
+use crate::text::Invalid;
+
+/// A repository, or a host or group with all that lies under it, such as `https://github.com/acme`.
+/// It covers the same host, port and path over SSH.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Location(String);
+
+impl Location {
+    /// `None` if the remote could read the path as another one. No location covers such an address.
+    pub fn of(address: &Address) -> Option<Self> {
+        match address {
+            Address::Https(url) => Self::of_url(url),
+            Address::Ssh(text) if text.contains("://") => Self::of_url(&Url::parse(text).ok()?),
+            Address::Ssh(text) => {
+                let (login, path) = text.split_once(':')?;
+                Self::new(&format!("https://{}", login.rsplit('@').next()?), path)
+            }
+            Address::Folder(path) => Self::new("", path.to_str()?),
+        }
+    }
+
+    /// Reads `HOST[:PORT][/PATH]`, or the same as a URL.
+    pub fn of_host(text: &str) -> Option<Self> {
+        let text = text.trim().trim_end_matches("/*");
+        let url = if text.contains("://") { text.into() } else { format!("https://{text}") };
+        Self::of(&url.parse::<Repository>().ok()?.address().ok()?)
+    }
+
+    fn of_url(url: &Url) -> Option<Self> {
+        let port = url.port().filter(|port| (url.scheme(), *port) != ("ssh", 22));
+        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+        let host = format!("https://{}{port}", url.host_str()?);
+        Self::new(&host, url.path()).filter(|_| url.fragment().is_none())
+    }
+
+    fn new(host: &str, path: &str) -> Option<Self> {
+        let path = path.trim_end_matches('/');
+        let path = path.strip_suffix(".git").unwrap_or(path);
+        let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
+        let is_plain = |part: &&str| !part.starts_with("..") && !part.contains(['%', '\\', '*']);
+        let text = parts.iter().fold(host.to_lowercase(), |text, part| text + "/" + part);
+        (parts.iter().all(is_plain) && !text.is_empty()).then_some(Self(text))
+    }
+
+    pub fn covers(&self, inner: &Self) -> bool {
+        inner.as_prefix().starts_with(&self.as_prefix())
+    }
+
+    /// With a closing `/`, so that `acme` is no prefix of `acme-labs`.
+    pub fn as_prefix(&self) -> String {
+        format!("{}/", self.0)
+    }
+}
+
+impl std::str::FromStr for Location {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        const RULE: &str = "a repository or a group of them, such as `acme/app` on GitHub, \
+                            `git.example/acme` or a Git URL";
+        let path = text.trim_end_matches("/*");
+        let first = path.split('/').next().unwrap_or_default();
+        let location = if first.is_empty() || first.contains('@') {
+            path.parse::<Repository>().ok().and_then(|path| Self::of(&path.address().ok()?))
+        } else if first.contains(['.', ':']) {
+            Self::of_host(path)
+        } else {
+            Self::of_host(&format!("github.com/{path}")).filter(|_| text.contains('/'))
+        };
+        location.ok_or_else(|| Invalid::new(text, RULE))
+    }
+}
+
+impl TryFrom<String> for Location {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn covers(outer: &str, repository: &str) -> bool {
+        let outer: Location = outer.parse().unwrap();
+        assert_eq!(outer.to_string().parse(), Ok(outer.clone()));
+        let address = repository.parse::<Repository>().unwrap().address().unwrap();
+        Location::of(&address).is_some_and(|inner| outer.covers(&inner))
+    }
+
+    #[test]
+    fn every_spelling_of_a_repository_is_covered() {
+        for outer in ["acme/app", "acme/*", "github.com", "git@github.com:acme/app.git"] {
+            for inner in [
+                "acme/app",
+                "https://GitHub.com:443/acme/app.git/",
+                "git@github.com:acme/app.git",
+                "ssh://git@github.com:22/acme/app",
+            ] {
+                assert!(covers(outer, inner), "{outer} {inner}");
+            }
+        }
+        assert!(covers("git.example:8443/a", "https://git.example:8443/a/b/c.git"));
+        assert!(covers("/srv/git", "file:///srv/git/app.git"));
+    }
+
+    #[test]
+    fn nothing_that_leads_elsewhere_is_covered() {
+        for elsewhere in [
+            "https://git.example/acme-labs/app",
+            "https://git.example.evil.example/acme/app",
+            "https://git.example@evil.example/acme/app",
+            "https://git.example:8443/acme/app",
+            "https://git.example/acme/../other",
+            "https://git.example/acme/%2e%2e/other",
+            "https://git.example/acme/..%2fother",
+            "https://git.example/acme/..;/other",
+            "ssh://git@git.example/acme/app#/../../other",
+            "git@git.example:acme/../other",
+            "/git.example/acme/app",
+        ] {
+            assert!(!covers("git.example/acme", elsewhere), "{elsewhere}");
+        }
+        assert!(!covers("/srv/git", "/srv/git/../private"));
+        for unclear in ["", "*", "/", "acme", "acme/app-*", "http://git.example"] {
+            assert!(unclear.parse::<Location>().is_err(), "{unclear}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! A graph and its plan, stored on a target under a name.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::graph::Graph;
+use crate::ids::RunId;
+use crate::plan::RuntimePlan;
+use crate::source::Source;
+use crate::submission::{ConnectionValues, Environment, GitCredentials, Secret};
+use crate::teams::Owner;
+use crate::text::{Label, checked_text};
+
+checked_text!(
+    ProfileName,
+    "a profile name: a letter or digit, then up to 63 of those, `.`, `_` or `-`",
+    |text| {
+        text.len() <= 64
+            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    }
+);
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SetProfile {
+    pub name: ProfileName,
+    pub scope: Owner,
+    pub graph: Graph,
+    pub runtime: RuntimePlan,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
+    /// If false, the scope's default stays as it is.
+    #[serde(default)]
+    pub set_default: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProfileRef {
+    pub scope: Owner,
+    pub name: ProfileName,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FindProfile {
+    /// Without it, `user` and then `org`.
+    pub scope: Option<Owner>,
+    /// Without it, the scope's default.
+    pub name: Option<ProfileName>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DefaultProfile {
+    pub scope: Owner,
+    /// Absent or null for none.
+    pub name: Option<ProfileName>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProfileInfo {
+    pub id: String,
+    pub name: ProfileName,
+    pub scope: Owner,
+    pub is_default: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RunProfile {
+    #[serde(flatten)]
+    pub info: ProfileInfo,
+    pub graph: Graph,
+    pub runtime: RuntimePlan,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SavedProfile {
+    pub profile: RunProfile,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ProfileInfos {
+    pub profiles: Vec<ProfileInfo>,
+}
+
+/// Its other members are as in `run/submit`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SubmitProfile {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<RunId>,
+    pub profile: ProfileRef,
+    pub title: Label,
+    pub initial_input: Value,
+    /// Replaces the profile's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    pub submission_key: Label,
+    #[serde(default)]
+    pub connections: ConnectionValues,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git_credentials: Option<GitCredentials>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub github_token: Option<Secret>,
+}

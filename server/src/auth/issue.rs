@@ -1,0 +1,68 @@
+//! Making keys.
+
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use zeroshot_protocol::keys::{CreatedKey, Grants, KeyInfo, Scope};
+use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::time::Timestamp;
+
+use super::OPERATORS;
+use super::key::ClearKey;
+use crate::storage::{self, Storage};
+use crate::store::{Store, StoredKey};
+
+pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
+/// Each hash takes a core and 19 MiB.
+pub(super) static HASHING: Semaphore = Semaphore::const_new(1);
+
+/// Who a key is, and what it may do.
+pub struct Rights {
+    pub name: Label,
+    pub team: Name,
+    pub scopes: Vec<Scope>,
+    pub grants: Grants,
+}
+
+/// A new key, as its holder and the store get it.
+pub async fn mint(
+    Rights { name, team, scopes, grants }: Rights,
+    lifetime: Duration,
+) -> (CreatedKey, StoredKey) {
+    let key = ClearKey::generate();
+    let _turn = HASHING.acquire().await;
+    let hash = tokio::task::block_in_place(|| key.hash());
+    let now = Timestamp::now();
+    let info = KeyInfo {
+        id: key.id.clone(),
+        name,
+        team,
+        scopes,
+        grants,
+        created_at: now,
+        expires_at: now.plus(lifetime),
+        last_used_at: None,
+        revoked_at: None,
+        replaced_by: None,
+    };
+    (CreatedKey { info: info.clone(), key: key.text() }, StoredKey { info, hash })
+}
+
+/// Writes a new key to the storage's `admin.key`, and revokes the one that was there.
+pub async fn replace_admin_key(store: &Store, storage: &Storage) -> anyhow::Result<KeyInfo> {
+    let file = storage.admin_key();
+    if let Some(old) = storage::read(&file)?.as_deref().and_then(ClearKey::parse) {
+        store.revoke_key(&old.id, Timestamp::now()).await?;
+    }
+    let rights = Rights {
+        name: Label::known("admin"),
+        team: Name::known(OPERATORS),
+        scopes: vec![Scope::Admin],
+        grants: Grants::default(),
+    };
+    let (created, stored) = mint(rights, DEFAULT_LIFETIME).await;
+    // The file comes first: a start that dies in between finds no key, and makes another.
+    storage::write_private(&file, created.key.expose())?;
+    store.insert_key(&stored).await?;
+    Ok(created.info)
+}

@@ -1,0 +1,65 @@
+//! How much of one server a single key may take.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use governor::{DefaultDirectRateLimiter, RateLimiter};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use zeroshot_protocol::error::{Code, Error};
+
+const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(10).unwrap();
+
+#[derive(Clone, Copy)]
+pub struct KeyLimits {
+    pub requests_per_second: NonZeroU32,
+    pub sockets: NonZeroU32,
+    pub subscriptions: NonZeroU32,
+}
+
+pub struct Quota {
+    limits: KeyLimits,
+    requests: DefaultDirectRateLimiter,
+    sockets: Arc<Semaphore>,
+    subscriptions: Arc<Semaphore>,
+}
+
+impl Quota {
+    pub fn new(limits: KeyLimits) -> Self {
+        let rate = governor::Quota::per_second(limits.requests_per_second)
+            .allow_burst(limits.requests_per_second.saturating_mul(BURST_SECONDS));
+        let places = |count: NonZeroU32| Arc::new(Semaphore::new(count.get() as usize));
+        Self {
+            limits,
+            requests: RateLimiter::direct(rate),
+            sockets: places(limits.sockets),
+            subscriptions: places(limits.subscriptions),
+        }
+    }
+
+    pub fn request(&self) -> Result<(), Error> {
+        self.requests.check().map_err(|_| {
+            let most = self.limits.requests_per_second;
+            let message =
+                format!("this key may make {most} requests a second; slow down, and try again");
+            Error::new(Code::RateLimit, message)
+        })
+    }
+
+    pub fn socket(&self) -> Result<OwnedSemaphorePermit, Error> {
+        let full = |_| too_many(Code::SocketLimit, self.limits.sockets, "sockets");
+        self.sockets.clone().try_acquire_owned().map_err(full)
+    }
+
+    pub fn subscription(&self) -> Result<OwnedSemaphorePermit, Error> {
+        let full =
+            |_| too_many(Code::SubscriptionLimit, self.limits.subscriptions, "subscriptions");
+        self.subscriptions.clone().try_acquire_owned().map_err(full)
+    }
+}
+
+fn too_many(code: Code, most: NonZeroU32, what: &str) -> Error {
+    Error::new(
+        code,
+        format!("this key has reached its limit of {most} open {what}; close one first"),
+    )
+}

@@ -1,0 +1,162 @@
+//! Storing profiles, and running them.
+
+use std::sync::Arc;
+
+use zeroshot_engine::check;
+use zeroshot_protocol::api::{
+    ProfileDefault, ProfileDelete, ProfileList, ProfileRun, ProfileSet, ProfileShow, RunRef,
+};
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::profiles::{
+    DefaultProfile, FindProfile, ProfileInfo, ProfileInfos, ProfileName, ProfileRef, RunProfile,
+    SavedProfile, SetProfile, SubmitProfile,
+};
+use zeroshot_protocol::submission::{Submission, Submit};
+use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
+
+use super::submit::{check_support, checking, digest, rejected};
+use super::{Service, forbidden};
+use crate::auth::{Allowed, Caller};
+use crate::store::{ProfileBody, ProfileUse, StoredProfile};
+
+impl Service {
+    pub async fn set_profile(
+        self: Arc<Self>,
+        caller: Allowed<ProfileSet>,
+        SetProfile { name, scope, graph, runtime, environment, set_default }: SetProfile,
+    ) -> Result<SavedProfile, Error> {
+        let body = ProfileBody { graph, runtime, environment, author: caller.holder() };
+        let body = checking(move || {
+            check::without_input(&body.graph, &body.runtime).map_err(rejected)?;
+            check_support(&body.graph, &body.runtime, true).map(|()| body)
+        })
+        .await?;
+        let shelf = caller.shelf(scope);
+        let mut info = self.store.set_profile(&shelf, &name, &body).await?;
+        self.audit
+            .done(
+                &caller,
+                described(scope, Some(&name)) + if set_default { ", as the default" } else { "" },
+            )
+            .await;
+        if set_default {
+            self.store.set_default_profile(&shelf, Some(&name)).await?;
+            info.is_default = true;
+        }
+        Ok(SavedProfile { profile: shown(StoredProfile { info, body }) })
+    }
+
+    pub async fn list_profiles(
+        self: Arc<Self>,
+        caller: Allowed<ProfileList>,
+        OwnedBy { scope }: OwnedBy,
+    ) -> Result<ProfileInfos, Error> {
+        let mut profiles = self.store.profiles(&caller.shelf(scope)).await?;
+        profiles.retain(|profile| is_visible(&caller, profile));
+        Ok(ProfileInfos { profiles })
+    }
+
+    pub async fn show_profile(
+        self: Arc<Self>,
+        caller: Allowed<ProfileShow>,
+        FindProfile { scope, name }: FindProfile,
+    ) -> Result<RunProfile, Error> {
+        self.find_profile(&caller, scope, name.as_ref()).await.map(shown)
+    }
+
+    pub async fn delete_profile(
+        self: Arc<Self>,
+        caller: Allowed<ProfileDelete>,
+        ProfileRef { scope, name }: ProfileRef,
+    ) -> Result<Deleted, Error> {
+        let deleted = self.store.delete_profile(&caller.shelf(scope), &name).await?;
+        if deleted {
+            self.audit.done(&caller, described(scope, Some(&name))).await;
+        }
+        Ok(Deleted { deleted })
+    }
+
+    pub async fn set_default_profile(
+        self: Arc<Self>,
+        caller: Allowed<ProfileDefault>,
+        default: DefaultProfile,
+    ) -> Result<DefaultProfile, Error> {
+        let (scope, name) = (default.scope, default.name.as_ref());
+        if name.is_some() {
+            self.find_profile(&caller, Some(scope), name).await?;
+        }
+        self.store.set_default_profile(&caller.shelf(scope), name).await?;
+        self.audit.done(&caller, described(scope, name)).await;
+        Ok(default)
+    }
+
+    pub async fn run_profile(
+        self: Arc<Self>,
+        caller: Allowed<ProfileRun>,
+        run: SubmitProfile,
+    ) -> Result<RunRef, Error> {
+        // Not of the profile's content, so that a retry finds its run although that has changed.
+        let digest =
+            digest(&(&run.profile, &run.title, &run.initial_input, &run.environment, &run.source));
+        let found = self.find_profile(&caller, Some(run.profile.scope), Some(&run.profile.name));
+        let ProfileBody { graph, runtime, environment, author } = found.await?.body;
+        let stored = environment.unwrap_or_default();
+        if caller.is_held_to_profiles()
+            && run.environment.as_ref().is_some_and(|own| *own != stored)
+        {
+            return Err(forbidden(
+                "this key is limited to profiles, and cannot replace their hooks or variables; \
+                 leave out `--environment` and `--no-environment`",
+            ));
+        }
+        let submit = Submit {
+            run_id: run.run_id,
+            submission: Submission {
+                title: run.title,
+                graph,
+                initial_input: run.initial_input,
+                runtime,
+                environment: run.environment.or(Some(stored)),
+                source: run.source,
+                submission_key: run.submission_key,
+            },
+            connections: run.connections,
+            git_credentials: run.git_credentials,
+            github_token: run.github_token,
+        };
+        self.enqueue(&caller, submit, digest, Some(ProfileUse { profile: run.profile, author }))
+            .await
+    }
+
+    async fn find_profile(
+        &self,
+        caller: &Caller,
+        scope: Option<Owner>,
+        name: Option<&ProfileName>,
+    ) -> Result<StoredProfile, Error> {
+        for owner in Owner::among(scope) {
+            let found = self.store.profile(&caller.shelf(owner), name).await?;
+            if let Some(found) = found.filter(|found| is_visible(caller, &found.info)) {
+                return Ok(found);
+            }
+        }
+        let wanted = name.map_or("default profile".into(), |name| format!("profile `{name}`"));
+        let message = format!(
+            "this key can use no {wanted}; `zeroshot profile list` shows those that it can"
+        );
+        Err(Error::new(Code::ProfileNotFound, message))
+    }
+}
+
+fn is_visible(caller: &Caller, profile: &ProfileInfo) -> bool {
+    !caller.is_held_to_profiles()
+        || profile.scope == Owner::Org && caller.grants().profiles.contains(&profile.name)
+}
+
+fn shown(StoredProfile { info, body }: StoredProfile) -> RunProfile {
+    RunProfile { info, graph: body.graph, runtime: body.runtime, environment: body.environment }
+}
+
+fn described(scope: Owner, name: Option<&ProfileName>) -> String {
+    format!("{}:{}", scope.name(), name.map_or("(none)", ProfileName::as_str))
+}

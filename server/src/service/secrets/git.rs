@@ -1,0 +1,138 @@
+//! The credentials for a run's source. Stored ones go only to the host that they are bound to.
+
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::location::Location;
+use zeroshot_protocol::plan::ConnectionKey;
+use zeroshot_protocol::source::{Address, Source};
+use zeroshot_protocol::submission::GitCredentials;
+
+use super::{EarlierGit, Supply, Values, no_value, not_granted};
+use crate::service::{forbidden, invalid};
+use crate::store::StoredConnection;
+
+const HOST: &str = "GIT_HOST";
+const GITHUB_TOKEN: &str = "GH_TOKEN";
+const SECRET_FIELDS: [&str; 3] =
+    [GitCredentials::HTTPS_FIELDS[1], GitCredentials::SSH_FIELDS[0], GITHUB_TOKEN];
+
+/// Credentials, and the stored connection that they are from.
+type Found<'a> = (Option<GitCredentials>, Option<&'a StoredConnection>);
+
+pub fn holds_credentials(stored: &StoredConnection) -> bool {
+    stored.fields.iter().any(|field| SECRET_FIELDS.contains(&field.as_str()))
+}
+
+/// Where a connection's Git credentials may go, if it has any.
+pub fn binding(values: &Values) -> Result<Option<Location>, Error> {
+    if !SECRET_FIELDS.iter().any(|field| values.contains_key(*field)) {
+        return Ok(None);
+    }
+    let (https, ssh) = (GitCredentials::https_in(values), GitCredentials::ssh_in(values));
+    let has_pair = https.or(ssh).is_some();
+    if !has_pair && !values.contains_key(GITHUB_TOKEN) {
+        let [https, ssh] = [GitCredentials::HTTPS_FIELDS, GitCredentials::SSH_FIELDS]
+            .map(|pair| pair.join(" and "));
+        return Err(invalid(format!("Git credentials are {https}, or {ssh}; give both of a pair")));
+    }
+    let host = values.get(HOST).map(|host| host.expose()).or((!has_pair).then_some("github.com"));
+    host.and_then(Location::of_host).map(Some).ok_or_else(|| {
+        invalid(format!(
+            "stored Git credentials are bound to their host; add the field {HOST}, such as \
+             `git.example`, `git.example:8443` or `github.com/acme`"
+        ))
+    })
+}
+
+/// Those of the values that suit the address's protocol.
+fn credentials(values: &Values, address: &Address) -> Option<GitCredentials> {
+    match address {
+        Address::Https(_) => GitCredentials::https_in(values),
+        Address::Ssh(_) => GitCredentials::ssh_in(values),
+        Address::Folder(_) => None,
+    }
+}
+
+impl Supply<'_> {
+    pub(super) fn git(&self, source: &Source) -> Result<Found<'_>, Error> {
+        let address = source.address().map_err(|cause| Error::new(Code::SourceRefused, cause))?;
+        let named = source.remote.as_ref().and_then(|remote| remote.connection.as_ref());
+        let fields = match address {
+            Address::Folder(_) => return Ok((None, None)),
+            Address::Https(_) => GitCredentials::HTTPS_FIELDS,
+            Address::Ssh(_) => GitCredentials::SSH_FIELDS,
+        };
+        if let Some(sent) = self.sent(named, &address) {
+            return Ok((Some(sent), None));
+        }
+        let found = match (&self.earlier_git, named) {
+            (EarlierGit::Sent(earlier), _) => return Ok((Some(earlier.clone()), None)),
+            (_, Some(key)) if self.offer.connections.contains_key(key) => None,
+            (EarlierGit::Stored(key), _) | (_, Some(key)) => match self.find(key) {
+                Some(stored) => Some((self.open_for(stored, &address)?.0, stored)),
+                None => None,
+            },
+            (_, None) => self.closest(&address),
+        };
+        match found {
+            Some((credentials, stored)) => Ok((Some(credentials), Some(stored))),
+            None if named.is_none() && matches!(address, Address::Https(_)) => Ok((None, None)),
+            None => Err(no_value(&format!(
+                "{}, which `--source-connection` sends",
+                fields.join(" and ")
+            ))),
+        }
+    }
+
+    fn sent(&self, named: Option<&ConnectionKey>, address: &Address) -> Option<GitCredentials> {
+        match (address, &self.offer.git, named) {
+            (Address::Https(_), Some(GitCredentials::Https { .. }), _)
+            | (Address::Ssh(_), Some(GitCredentials::Ssh { .. }), _) => self.offer.git.clone(),
+            (_, _, Some(key)) => credentials(self.offer.connections.get(key)?, address),
+            // A GitHub token goes to GitHub and nowhere else.
+            _ => self
+                .offer
+                .github_token
+                .clone()
+                .filter(|_| address.is_github())
+                .map(GitCredentials::for_github),
+        }
+    }
+
+    /// As Git itself would choose: the caller's own before the team's, then the narrowest binding.
+    fn closest(&self, address: &Address) -> Option<(GitCredentials, &StoredConnection)> {
+        let candidates = self.stored.iter().filter(|stored| holds_credentials(stored));
+        let fitting =
+            candidates.filter_map(|stored| Some((self.open_for(stored, address).ok()?, stored)));
+        let closest = fitting.max_by_key(|((_, bound), stored)| {
+            (stored.shelf.user.is_some(), bound.as_prefix().len())
+        });
+        closest.map(|((credentials, _), stored)| (credentials, stored))
+    }
+
+    fn open_for(
+        &self,
+        stored: &StoredConnection,
+        address: &Address,
+    ) -> Result<(GitCredentials, Location), Error> {
+        let key = &stored.key;
+        if stored.shelf.user.is_none() && !self.caller.holder().may_use(stored) {
+            return Err(not_granted(key));
+        }
+        let values = self.open(stored)?;
+        let token = values.get(GITHUB_TOKEN).filter(|_| matches!(address, Address::Https(_)));
+        let credentials =
+            credentials(&values, address).or(token.cloned().map(GitCredentials::for_github));
+        let Some((credentials, bound)) = credentials.zip(binding(&values)?) else {
+            let message = format!(
+                "the connection `{key}` holds no Git credentials for an address like {address}"
+            );
+            return Err(Error::new(Code::ConnectionMissing, message));
+        };
+        if !Location::of(address).is_some_and(|location| bound.covers(&location)) {
+            return Err(forbidden(format!(
+                "the connection `{key}` is bound to {bound}, and is not sent to {address}; use another"
+            )));
+        }
+        Ok((credentials, bound))
+    }
+}

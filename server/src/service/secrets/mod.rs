@@ -1,0 +1,239 @@
+//! Finds the secrets that a run declares, in the request or in the store. The rest are not kept.
+//!
+//! Whoever wrote a graph can print any secret that it is given. So a stored connection goes to a
+//! run only if both the caller and the graph's author may use it.
+
+pub mod git;
+
+use std::collections::BTreeMap;
+
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::plan::{Binding, ConnectionKey, Harness, RuntimePlan, Variable};
+use zeroshot_protocol::source::Source;
+use zeroshot_protocol::submission::{
+    ConnectionValues, Environment, GitCredentials, Secret, Secrets, requirements,
+};
+use zeroshot_protocol::teams::Owner;
+
+use super::{Service, forbidden, invalid};
+use crate::auth::Caller;
+use crate::seal::Sealer;
+use crate::store::{ProfileUse, StoredConnection, Taken};
+
+/// One connection's fields.
+pub type Values = BTreeMap<Variable, Secret>;
+
+/// The secrets that came with a request.
+pub struct Offer {
+    pub connections: ConnectionValues,
+    pub git: Option<GitCredentials>,
+    pub github_token: Option<Secret>,
+}
+
+/// All that a run's secrets may come from.
+pub struct Supply<'a> {
+    caller: &'a Caller,
+    sealer: &'a Sealer,
+    profile: Option<&'a ProfileUse>,
+    offer: Offer,
+    earlier_git: EarlierGit,
+    /// The caller's own before the team's.
+    stored: Vec<StoredConnection>,
+}
+
+/// The Git credentials of the run that this one continues.
+enum EarlierGit {
+    None,
+    Sent(GitCredentials),
+    Stored(ConnectionKey),
+}
+
+impl Service {
+    pub(super) async fn supply<'a>(
+        &'a self,
+        caller: &'a Caller,
+        profile: Option<&'a ProfileUse>,
+        mut offer: Offer,
+    ) -> Result<Supply<'a>, Error> {
+        // CI systems give an empty string for a secret that is not set.
+        offer.connections.retain(|_, values| {
+            values.retain(|_, value| !value.expose().is_empty());
+            !values.is_empty()
+        });
+        let stored = self.store.connections(&caller.shelf(Owner::User)).await?;
+        Ok(Supply {
+            caller,
+            sealer: &self.sealer,
+            profile,
+            offer,
+            earlier_git: EarlierGit::None,
+            stored,
+        })
+    }
+}
+
+impl Supply<'_> {
+    /// Narrows it for a run that continues another. The stored connections that that one took are
+    /// read anew, and no others: whoever resumes it may not have read its graph.
+    pub fn after(mut self, taken: &Taken, earlier: Secrets) -> Self {
+        self.stored.retain(|stored| taken.get(&stored.key) == Some(&stored.shelf.user));
+        // Never some new and some earlier, or a new base URL could be sent an earlier key.
+        if !earlier.connections.keys().any(|key| self.offer.connections.contains_key(key)) {
+            let sent = earlier.connections.into_iter().filter(|(key, _)| !taken.contains_key(key));
+            self.offer.connections.extend(sent);
+        }
+        let stored_git = self.stored.iter().find(|stored| git::holds_credentials(stored));
+        self.earlier_git = match stored_git {
+            Some(stored) => EarlierGit::Stored(stored.key.clone()),
+            None => earlier
+                .git
+                .filter(|_| !earlier.is_git_stored)
+                .map_or(EarlierGit::None, EarlierGit::Sent),
+        };
+        self
+    }
+
+    /// Declares the base URLs that come with the agents' keys.
+    pub fn complete(&self, plan: &mut RuntimePlan) {
+        plan.complete_connections();
+        plan.declare_base_urls(|key, name| match self.offer.connections.get(key) {
+            Some(offered) => offered.contains_key(name),
+            None => self
+                .find(key)
+                .is_some_and(|stored| stored.fields.iter().any(|field| field.as_str() == name)),
+        });
+    }
+
+    /// Each connection comes whole from one place: the request, the caller's shelf or the team's.
+    pub fn gather(
+        &self,
+        plan: &RuntimePlan,
+        environment: &Environment,
+        source: Option<&Source>,
+    ) -> Result<(Secrets, Taken), Error> {
+        let (mut connections, mut taken, mut missing) =
+            (ConnectionValues::new(), Taken::new(), Vec::new());
+        for (key, names) in requirements(plan, Some(environment), None) {
+            let (mut values, place) = match (self.offer.connections.get(&key), self.find(&key)) {
+                (Some(offered), _) => (offered.clone(), " beside the fields that were sent"),
+                (None, Some(stored)) => {
+                    let values = self.open_for_nodes(stored)?;
+                    taken.insert(key.clone(), stored.shelf.user.clone());
+                    (values, " among the fields that are stored")
+                }
+                (None, None) => (Values::new(), ""),
+            };
+            values.retain(|name, _| names.contains(name));
+            let absent = names.iter().filter(|name| !values.contains_key(*name));
+            missing.extend(absent.map(|name| format!("{name} (connection `{key}`){place}")));
+            connections.insert(key, values);
+        }
+        if !missing.is_empty() {
+            return Err(no_value(&missing.join(", ")));
+        }
+        refuse_credentials_in_urls(plan, &connections)?;
+        let (git, stored_git) =
+            source.map(|source| self.git(source)).transpose()?.unwrap_or_default();
+        if self.caller.is_held_to_profiles() && taken.values().any(Option::is_none) {
+            self.check_loan(&connections, &taken, source, stored_git)?;
+        }
+        taken.extend(stored_git.map(|stored| (stored.key.clone(), stored.shelf.user.clone())));
+        Ok((Secrets { connections, git, is_git_stored: stored_git.is_some() }, taken))
+    }
+
+    /// A key that is held to profiles must not choose where the team's secrets are sent, nor what
+    /// code runs beside them.
+    fn check_loan(
+        &self,
+        connections: &ConnectionValues,
+        taken: &Taken,
+        source: Option<&Source>,
+        stored_git: Option<&StoredConnection>,
+    ) -> Result<(), Error> {
+        if let Some(own) = connections.keys().find(|key| taken.get(*key) != Some(&None)) {
+            return Err(forbidden(format!(
+                "this key cannot mix the team's connections with its own `{own}`; have an admin store \
+                 that for the team too, and unset its variables here"
+            )));
+        }
+        let is_named = !self.caller.grants().repositories.is_empty()
+            || stored_git.is_some_and(|stored| stored.shelf.user.is_none());
+        if source.is_some() && !is_named {
+            return Err(forbidden(
+                "this key may use the team's secrets only on repositories that an admin has named; \
+                 ask for a key with `--repository`, or with `--connection` for the team's Git credentials",
+            ));
+        }
+        Ok(())
+    }
+
+    fn find(&self, key: &ConnectionKey) -> Option<&StoredConnection> {
+        self.stored.iter().find(|stored| stored.key == *key)
+    }
+
+    fn open_for_nodes(&self, stored: &StoredConnection) -> Result<Values, Error> {
+        let key = &stored.key;
+        if git::holds_credentials(stored) {
+            return Err(forbidden(format!(
+                "the stored connection `{key}` holds Git credentials, which go to their host and to no \
+                 node or hook; take it out of the plan, and use `--source-connection`"
+            )));
+        }
+        if stored.shelf.user.is_none() {
+            // A key that is held to profiles reaches this only with one that it was granted.
+            if !self.caller.is_held_to_profiles() && !self.caller.holder().may_use(stored) {
+                return Err(not_granted(key));
+            }
+            if self.profile.is_some_and(|profile| !profile.author.may_use(stored)) {
+                return Err(forbidden(format!(
+                    "the profile was written with a key that may not use the team's connection `{key}`; \
+                     have an admin read the profile, and set it again"
+                )));
+            }
+        }
+        self.open(stored)
+    }
+
+    fn open(&self, stored: &StoredConnection) -> Result<Values, Error> {
+        self.sealer.open(&stored.purpose(), &stored.sealed).ok_or_else(|| {
+            let message = format!(
+                "the connection `{}` was stored under a master key that is lost; set it again",
+                stored.key
+            );
+            Error::new(Code::ConnectionMissing, message)
+        })
+    }
+}
+
+/// Codex takes its base URL on the command line, which every user of the machine can read.
+fn refuse_credentials_in_urls(plan: &RuntimePlan, values: &ConnectionValues) -> Result<(), Error> {
+    let is_codex = |binding: &&Binding| matches!(binding, Binding::Agent(agent) if plan.lane_of(agent).harness == Harness::Codex);
+    for (key, name) in
+        plan.nodes.values().filter(is_codex).flat_map(|binding| binding.connections().fields())
+    {
+        let value = values.get(key).and_then(|fields| fields.get(name));
+        if matches!(name.as_str(), "GATEWAY_BASE_URL" | "OPENAI_BASE_URL")
+            && value.is_some_and(|url| url.expose().contains(['@', '?']))
+        {
+            return Err(invalid(format!(
+                "{name} holds a login or a query, which Codex would show; pass the key on its own"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn not_granted(key: &ConnectionKey) -> Error {
+    forbidden(format!(
+        "the team's connection `{key}` is not granted to this key; ask an admin for a key with \
+         `--connection {key}`, or set its variables in the environment of `zeroshot`"
+    ))
+}
+
+fn no_value(fields: &str) -> Error {
+    let message = format!(
+        "no value was given for {fields}; either set all of a connection's variables in the environment \
+         of `zeroshot`, or store all with `zeroshot connection set`"
+    );
+    Error::new(Code::ConnectionMissing, message)
+}

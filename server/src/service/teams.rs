@@ -1,0 +1,64 @@
+//! Teams' limits, and their audit log.
+
+use std::sync::Arc;
+
+use zeroshot_protocol::api::{AuditList, Nothing, TeamList, TeamSet};
+use zeroshot_protocol::audit::{AuditPage, AuditSearch};
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::teams::{SetTeam, Team, Teams};
+
+use super::{Service, forbidden, page_size};
+use crate::auth::{Allowed, OPERATORS};
+
+const LARGEST_PAGE: u32 = 1000;
+
+impl Service {
+    pub async fn set_team(
+        self: Arc<Self>,
+        caller: Allowed<TeamSet>,
+        set: SetTeam,
+    ) -> Result<Team, Error> {
+        if caller.sole_team().is_some() {
+            return Err(forbidden(format!("only an admin of the team `{OPERATORS}` sets limits")));
+        }
+        self.store.set_team(&set).await?;
+        self.pool.notice_submission();
+        let team = self.store.teams().await?.into_iter().find(|team| team.name == set.name);
+        let team = team.ok_or_else(|| Error::new(Code::Internal, "the team has vanished"))?;
+        let limits = format!("{} running, {} queued", team.max_running, team.max_queued);
+        self.audit.done_to(&team.name, &caller, limits).await;
+        Ok(team)
+    }
+
+    pub async fn list_teams(
+        self: Arc<Self>,
+        caller: Allowed<TeamList>,
+        _: Nothing,
+    ) -> Result<Teams, Error> {
+        let mut teams = self.store.teams().await?;
+        teams.retain(|team| caller.sole_team().is_none_or(|own| *own == team.name));
+        teams.sort_by(|first, second| first.name.cmp(&second.name));
+        Ok(Teams { teams })
+    }
+
+    pub async fn list_audit(
+        self: Arc<Self>,
+        caller: Allowed<AuditList>,
+        mut search: AuditSearch,
+    ) -> Result<AuditPage, Error> {
+        let limit = page_size(search.limit, LARGEST_PAGE)?;
+        if let Some(own) = caller.sole_team()
+            && search.team.get_or_insert_with(|| own.clone()) != own
+        {
+            return Err(forbidden(format!(
+                "only an admin of the team `{OPERATORS}` reads other teams' logs"
+            )));
+        }
+        self.audit.save().await;
+        let mut entries = self.store.audit(&search, limit + 1).await?;
+        let has_more = entries.len() > limit as usize;
+        entries.truncate(limit as usize);
+        let next = entries.last().filter(|_| has_more).map(|last| last.id.clone());
+        Ok(AuditPage { entries, next })
+    }
+}

@@ -1,0 +1,59 @@
+//! Where connections and profiles are kept.
+
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, Row};
+use zeroshot_protocol::teams::Owner;
+use zeroshot_protocol::text::{Label, Name};
+
+use super::{Error, Store, optional_text_column, text_column};
+
+/// Keeps a list within what the released client reads.
+const MOST_ITEMS: i64 = 256;
+
+/// A team's own shelf, or that of one key name in it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Shelf {
+    pub team: Name,
+    pub user: Option<Label>,
+}
+
+impl Shelf {
+    pub fn owner(&self) -> Owner {
+        if self.user.is_some() { Owner::User } else { Owner::Org }
+    }
+
+    /// A query whose `$1` and `$2` are the columns `team` and `owner`.
+    pub(super) fn query<'q>(&'q self, sql: &'q str) -> Query<'q, Any, AnyArguments<'q>> {
+        sqlx::query(sql).bind(self.team.as_str()).bind(self.user.as_ref().map_or("", Label::as_str))
+    }
+
+    pub(super) fn from_row(row: &AnyRow) -> Result<Self, Error> {
+        Ok(Self { team: text_column(row, "team")?, user: optional_text_column(row, "owner")? })
+    }
+}
+
+impl Store {
+    pub(super) async fn check_room(
+        &self,
+        shelf: &Shelf,
+        table: &'static str,
+        name: &str,
+    ) -> Result<(), Error> {
+        let sql =
+            format!("SELECT COUNT(*) FROM {table} WHERE team = $1 AND owner = $2 AND name <> $3");
+        let others: i64 = shelf.query(&sql).bind(name).fetch_one(&self.reader).await?.try_get(0)?;
+        if others < MOST_ITEMS { Ok(()) } else { Err(Error::ShelfFull(MOST_ITEMS, table)) }
+    }
+
+    /// Returns false if there was none.
+    pub(super) async fn take_off(
+        &self,
+        shelf: &Shelf,
+        table: &str,
+        name: &str,
+    ) -> Result<bool, Error> {
+        let sql = format!("DELETE FROM {table} WHERE team = $1 AND owner = $2 AND name = $3");
+        Ok(shelf.query(&sql).bind(name).execute(&self.writer).await?.rows_affected() == 1)
+    }
+}
