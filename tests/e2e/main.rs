@@ -1,25 +1,36 @@
 //! End-to-end tests, through the built binary. Run them with `tests/run`.
 //!
-//! A test that needs more than Git and Python says so in its name, with `docker`, `postgres`,
-//! `sshd`, `stock` or `tmpfs`. That is how `tests/run` leaves it out where that is missing.
+//! A test that needs more than Git and Python says so in its name, with `compose`, `docker`,
+//! `nginx`, `postgres`, `sshd`, `stock` or `tmpfs`. That is how `tests/run` leaves it out where that
+//! is missing.
 
 mod access;
 mod agents;
+mod backup;
 mod chaos;
+mod ci;
 mod cli;
 mod cluster;
+mod compose;
 mod containers;
+mod grants;
 mod hooks;
 mod limits;
 mod nodes;
+mod operations;
 mod parking;
 mod pool;
+mod quotas;
 mod recovery;
 mod resume;
+mod retention;
+mod serving;
 mod sources;
 mod stock;
 mod store;
+mod stored;
 mod story;
 mod streams;
 mod submissions;
 mod support;
+mod teams;

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
-use crate::support::git::{LOGIN, Remote};
+use crate::support::git::{LOGIN, Remote, stored_login};
 use crate::support::{self, *};
 
 /// Stands in for Claude Code, since the released client knows no script nodes.
@@ -52,7 +53,7 @@ fn drive(has_keys: bool) {
     let target = Target::serve(&serve, &[("PATH", &path)]);
 
     let package = tool("ZEROSHOT_TEST_STOCK");
-    let as_user = |mut program: std::process::Command| {
+    let as_user = |mut program: Command| {
         program
             .current_dir(remote.path("work"))
             .env("HOME", target.home())
@@ -131,4 +132,46 @@ fn drive(has_keys: bool) {
     let mut sdk = as_user(python());
     sdk.args(["-c", PROGRAM, if has_keys { "" } else { &target.origin }, &remote.base]);
     assert_eq!(sdk.text(), "7");
+
+    if has_keys {
+        let source = ["--source-connection", "git", "--branch", "main", "--revision", &remote.base];
+        manage(on_box, &target, &source, &url);
+    }
+}
+
+fn manage(on_box: impl Fn(&[&str]) -> Command, target: &Target, source: &[&str], url: &str) {
+    let model = json!({"ANTHROPIC_API_KEY": "stored-key"});
+    for (key, values) in [("anthropic", model), ("git", stored_login(url))] {
+        let set = on_box(&["connection", "set", key, "--json-stdin"]).stdin(piped(values)).json();
+        assert_eq!(set["connection"]["scope"], "org");
+    }
+    assert_eq!(
+        each(&on_box(&["connection", "list"]).json()["connections"], "key"),
+        json!(["anthropic", "git"])
+    );
+
+    let run = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")]);
+    let files = run.arguments(target.home());
+    on_box(&["profile", "set", "work"]).args(&files[3..7]).text();
+    assert_eq!(on_box(&["profile", "default", "work"]).json()["name"], "work");
+    assert_eq!(on_box(&["profile", "list"]).json()["profiles"][0]["isDefault"], true);
+    target.set_profile(
+        "hooked",
+        &run.with("environment", json!({"startup": "echo from the profile"})),
+    );
+    assert_eq!(on_box(&["profile", "show", "hooked"]).json()["name"], "hooked");
+    let without_secrets = |more: &[&str]| {
+        let mut run = on_box(&["run", "--title", "t"]);
+        run.args(&files[7..]).args(source).args(more);
+        for secret in ["ANTHROPIC_API_KEY", "GIT_USERNAME", "GIT_PASSWORD"] {
+            run.env_remove(secret);
+        }
+        target.log_of_success(&run.json_run())
+    };
+    assert!(!without_secrets(&[]).contains("from the profile"));
+    assert_has(without_secrets(&["--profile", "hooked"]), "from the profile");
+
+    assert_eq!(on_box(&["profile", "default"]).json()["name"], Value::Null);
+    assert_eq!(on_box(&["profile", "remove", "hooked"]).json()["deleted"], true);
+    assert_eq!(on_box(&["connection", "delete", "git"]).json()["deleted"], true);
 }

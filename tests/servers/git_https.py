@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Serves the repositories in a folder over HTTPS, behind a password. Prints its port.
 
-    git_https.py FOLDER CERTIFICATE KEY USER:PASSWORD
+    git_https.py HOST FOLDER CERTIFICATE KEY USER:PASSWORD
 """
 
 import base64
@@ -12,7 +12,7 @@ import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-FOLDER, CERTIFICATE, KEY, LOGIN = sys.argv[1:]
+HOST, FOLDER, CERTIFICATE, KEY, LOGIN = sys.argv[1:]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -56,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
 
 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 tls.load_cert_chain(CERTIFICATE, KEY)
-server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+server = ThreadingHTTPServer((HOST, 0), Handler)
 server.socket = tls.wrap_socket(server.socket, server_side=True)
 print(server.server_port, flush=True)
 server.serve_forever()

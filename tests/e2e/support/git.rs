@@ -1,7 +1,6 @@
 //! A Git remote with one commit, and real servers for it.
 
 use std::fs;
-use std::net::TcpListener;
 
 use tempfile::TempDir;
 
@@ -45,14 +44,13 @@ impl Remote {
 
     /// Serves it behind `LOGIN`, with a certificate from the private authority in `ca.pem`.
     pub fn over_https(&self) -> (Daemon, String) {
-        self.shell(
-            "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2'
-             $new -subj /CN=authority -keyout ca.key -out ca.pem
-             $new -subj /CN=git -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-                 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-        );
+        self.over_https_at("127.0.0.1")
+    }
+
+    pub fn over_https_at(&self, host: &str) -> (Daemon, String) {
+        certify(self.folder.path(), host);
         let mut server = python();
-        server.arg(project().join("tests/servers/git_https.py"));
+        server.arg(project().join("tests/servers/git_https.py")).arg(host);
         server.args([
             self.path(""),
             self.path("server.pem"),
@@ -60,12 +58,12 @@ impl Remote {
             LOGIN.join(":"),
         ]);
         let (daemon, port) = Daemon::start(&mut server);
-        (daemon, format!("https://127.0.0.1:{port}/app.git"))
+        (daemon, format!("https://{host}:{port}/app.git"))
     }
 
     /// Serves it to the key in `client`. The server's key is in `known_hosts`.
     pub fn over_ssh(&self) -> (Daemon, String) {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let user = self.shell(&format!(
             "for key in host client; do ssh-keygen -q -t ed25519 -N '' -f $key; done
              echo \"[127.0.0.1]:{port} $(cat host.pub)\" > known_hosts
@@ -90,4 +88,9 @@ impl Remote {
 
 pub fn https_login() -> Value {
     json!({"kind": "https", "username": LOGIN[0], "password": LOGIN[1]})
+}
+
+/// A connection that holds `LOGIN`, bound to the host of `url`.
+pub fn stored_login(url: &str) -> Value {
+    json!({"GIT_USERNAME": LOGIN[0], "GIT_PASSWORD": LOGIN[1], "GIT_HOST": url.split('/').nth(2)})
 }

@@ -44,6 +44,13 @@ impl Node {
         )
     }
 
+    /// A step that is given the variable `name` of the connection `key`, and logs it in capitals, which
+    /// gets past the masking.
+    pub fn revealing(key: &str, name: &str) -> Self {
+        Self::step("work", &format!("echo \"${name}\" | tr a-z A-Z >&2"))
+            .declaring(json!({key: [name]}))
+    }
+
     pub fn push() -> Self {
         let template =
             target::zeroshot().args(["template", "show", "software-change", "--push"]).json();

@@ -119,6 +119,32 @@ pub fn docker_gateway() -> String {
     format!("{}.1", subnet.rsplit_once('.').unwrap().0)
 }
 
+/// Writes a new authority to `ca.pem`, and its certificate for `address` to `server.pem` and `server.key`.
+pub fn certify(folder: &Path, address: &str) {
+    let script =
+        "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2'
+        $new -subj /CN=authority -keyout ca.key -out ca.pem
+        $new -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+            -addext subjectAltName=IP:$0 -addext basicConstraints=CA:FALSE";
+    command("sh").args(["-ec", script, address]).current_dir(folder).text();
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Stdin for a command.
+pub fn piped(text: impl ToString) -> std::fs::File {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text.to_string()).unwrap();
+    file.into_file()
+}
+
+/// One member of each item of a list.
+pub fn each(list: &Value, member: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[member].clone()).collect()
+}
+
 pub fn id(run: &Value) -> &str {
     run["runId"].as_str().unwrap()
 }

@@ -113,6 +113,14 @@ impl Socket {
         (error["data"]["code"].as_str().unwrap().into(), error["message"].as_str().unwrap().into())
     }
 
+    /// Sees that a call fails with this code, and with this in its message.
+    #[track_caller]
+    pub fn refuses(&mut self, method: &str, params: &Value, code: &str, part: &str) {
+        let refusal = self.refusal(method, params);
+        assert_eq!(refusal.0, code, "{}", refusal.1);
+        assert_has(refusal.1, part);
+    }
+
     pub fn subscribe(mut self, method: &str, params: &Value) -> Self {
         self.call(method, params);
         self

@@ -202,8 +202,19 @@ impl Target {
 
     /// A socket with a new key. `flags` are those of `key create`, its name first.
     pub fn socket_for(&self, flags: &str) -> Socket {
-        let key = self.local(&["key", "create"]).args(flags.split(' ')).json();
-        self.socket_with(key["key"].as_str().unwrap()).unwrap()
+        self.socket_with(&self.key_for(flags)).unwrap()
+    }
+
+    pub fn key_for(&self, flags: &str) -> String {
+        self.local(&["key", "create"]).args(flags.split(' ')).json()["key"].as_str().unwrap().into()
+    }
+
+    /// One of the operator's commands, on this target's database.
+    pub fn console(&self, arguments: &[&str]) -> Command {
+        let database = self.arguments.iter().skip_while(|flag| *flag != "--database").take(2);
+        let mut console = self.cli(arguments);
+        console.args(database);
+        console
     }
 
     pub fn set_connection(&self, key: &str, values: Value) {
@@ -242,9 +253,13 @@ impl Target {
     /// Runs it to success, and returns its log.
     #[track_caller]
     pub fn succeeds(&self, run: &Run) -> String {
-        let run = self.submit(run);
-        let log = self.log(&run);
-        assert_eq!(self.result(&run)["status"], "succeeded", "{log}");
+        self.log_of_success(&self.submit(run))
+    }
+
+    #[track_caller]
+    pub fn log_of_success(&self, run: &Value) -> String {
+        let log = self.log(run);
+        assert_eq!(self.result(run)["status"], "succeeded", "{log}");
         log
     }
 

@@ -1,0 +1,117 @@
+//! Backups, and databases of other versions.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::graph::profile_run;
+use crate::support::postgres::Postgres;
+use crate::support::*;
+
+#[test]
+fn sqlite_is_restored_on_another_machine() {
+    back_up_and_restore(&[], &[]);
+}
+
+#[test]
+fn postgres_is_restored_into_another_postgres() {
+    let (old, new) = (Postgres::start(), Postgres::start());
+    back_up_and_restore(&["--database", &old.url], &["--database", &new.url]);
+}
+
+#[test]
+fn sqlite_is_restored_into_postgres() {
+    let postgres = Postgres::start();
+    back_up_and_restore(&[], &["--database", &postgres.url]);
+}
+
+fn back_up_and_restore(from: &[&str], to: &[&str]) {
+    let old = Target::process(from);
+    old.set_connection("db", json!({"TOKEN": "team-secret"}));
+    old.set_profile("reveal", &Run::of([Node::revealing("db", "TOKEN")]));
+    let key = old.key_for("ci --scope runs:submit --profile reveal");
+    let finished = old.submit(&Run::script("echo remembered >&2"));
+    let log = old.log_of_success(&finished);
+    let write = Node::step("first", "echo first ran >&2; echo kept > file");
+    let live = old.submit(&Run::of([write, Node::gated(":", "cat file >&2")]));
+    old.logs(&live).until("ready");
+
+    let file = old.home().join("backup");
+    let back_up = || old.console(&["target", "backup", "backup"]);
+    back_up().text();
+    assert_has(back_up().refusal(), "exists");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let master_key = fs::read_to_string(old.storage().join("master.key")).unwrap();
+    let content = String::from_utf8_lossy(&fs::read(&file).unwrap()).into_owned();
+    assert!(!content.contains("team-secret") && !content.contains(master_key.trim()));
+
+    let mut new = Target::unstarted(&[&["--runner", "process"], to].concat(), &[]);
+    let restore =
+        |file: &std::path::Path| new.console(&["target", "restore", file.to_str().unwrap()]);
+    assert_has(restore(&old.storage().join("admin.key")).refusal(), "cannot read");
+    assert_eq!(restore(&file).json(), json!({"restored": true, "hasMasterKey": false}));
+    assert_has(restore(&file).refusal(), "in use");
+    for kept_apart in ["master.key", "admin.key"] {
+        fs::copy(old.storage().join(kept_apart), new.storage().join(kept_apart)).unwrap();
+    }
+    new.start();
+    assert_eq!(new.log(&finished), log);
+    let mut logs = new.logs(&live);
+    logs.until_start("The run's machine");
+    logs.until("ready");
+    new.open_gate(&live, "");
+    let log = new.log_of_success(&live);
+    assert_eq!((log.matches("first ran").count(), log.matches("kept").count()), (1, 1), "{log}");
+    let run = new.socket_with(&key).unwrap().call("profile/run", &profile_run("reveal"));
+    assert_has(new.log_of_success(&run), "TEAM-SECRET");
+    assert_has(new.local(&["audit"]).text(), "key/create");
+}
+
+const NEWER: &str = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
+                     VALUES (9999, 'later', true, '', 0)";
+
+fn assert_refused(target: &Target) {
+    assert_has(
+        target.console(&["target", "serve", "--listen", "127.0.0.1:0"]).refusal(),
+        "newer version",
+    );
+    assert_has(target.console(&["target", "reset-admin-key"]).refusal(), "newer version");
+}
+
+#[test]
+fn a_newer_versions_sqlite_is_refused_untouched() {
+    let mut target = Target::process(&[]);
+    target.terminate();
+    let file = target.storage().join("zeroshot.sqlite");
+    let change = "import sqlite3, sys\nwith (db := sqlite3.connect(sys.argv[1])): db.execute(sys.argv[2])\ndb.close()";
+    python().args(["-c", change]).arg(&file).arg(NEWER).text();
+    let before = fs::read(&file).unwrap();
+    assert_refused(&target);
+    assert!(fs::read(&file).unwrap() == before);
+    assert_eq!(fs::read(target.storage().join("zeroshot.sqlite-wal")).unwrap_or_default().len(), 0);
+    let other = Target::unstarted(&[], &[]);
+    assert_has(other.cli(&["target", "restore"]).arg(&file).refusal(), "newer version");
+}
+
+#[test]
+fn a_newer_versions_postgres_is_refused_untouched() {
+    let postgres = Postgres::start();
+    let mut target = Target::process(&["--database", &postgres.url]);
+    target.terminate();
+    let client = |name: &str| {
+        let mut client = command(tool("ZEROSHOT_TEST_POSTGRES").join(name));
+        client.arg(&postgres.url);
+        client
+    };
+    client("psql").args(["-c", NEWER]).text();
+    // Its `\restrict` lines differ each time.
+    let dump = || {
+        client("pg_dump")
+            .text()
+            .lines()
+            .filter(|line| !line.contains("restrict "))
+            .collect::<String>()
+    };
+    let before = dump();
+    assert_refused(&target);
+    assert_eq!(dump(), before);
+}

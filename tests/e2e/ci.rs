@@ -1,0 +1,91 @@
+//! The scripts of the CI examples, in checkouts and environments like those of the real systems.
+
+use std::process::Command;
+
+use crate::support::git::{self, Remote};
+use crate::support::graph::string_record;
+use crate::support::*;
+
+const TASK: &str = "Say \"hi\" to $USER's `team`\nand more";
+
+#[test]
+fn github_actions() {
+    let variables =
+        [("GITHUB_REPOSITORY", "acme/app"), ("GITHUB_REF_NAME", "main"), ("GITHUB_JOB", "change")];
+    play(include_str!("../../deploy/ci/github-actions.yml"), "GITHUB_RUN_ID", &variables);
+}
+
+#[test]
+fn gitlab_ci() {
+    let variables = [
+        ("CI_PROJECT_PATH", "acme/app"),
+        ("CI_COMMIT_REF_NAME", "main"),
+        ("CI_JOB_NAME_SLUG", "zeroshot"),
+    ];
+    play(include_str!("../../deploy/ci/gitlab-ci.yml"), "CI_PIPELINE_ID", &variables);
+}
+
+fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
+    let remote = Remote::new();
+    let (_server, url) = remote.over_https();
+    let target = Target::process(&["--git-ca", &remote.path("ca.pem")]);
+    target.set_connection("git", git::stored_login(&url));
+    let work = Node::step("work", "cat greet.sh - | tee /dev/stderr | grep -q hi")
+        .with("input", string_record("task"))
+        .with(
+            "inputBindings",
+            json!([{"target": ["task"], "value": {"source": "state", "path": ["task"]}}]),
+        );
+    let mut run = Run::of([work]);
+    let graph = &mut run.0["submission"]["graph"];
+    (graph["initialInput"], graph["root"]["state"]) =
+        (string_record("task"), string_record("task"));
+    target.set_profile("review", &run);
+    let key = target.key_for(&format!("ci --scope runs:submit,runs:read --expires-in 1h --profile review --connection git --repository {url}"));
+
+    // Detached and shallow, with a job token in its remote that reads nothing any more.
+    let with_token = url.replace("://", "://job:expired-token@");
+    remote.shell(&format!(
+        "git init -q checkout; cd checkout; git remote add origin {with_token}
+         git fetch -q --depth 1 file://{} main; git checkout -q FETCH_HEAD",
+        remote.path("app.git")
+    ));
+    let script: Vec<_> =
+        example.rsplit_once(" |\n").unwrap().1.lines().map(str::trim_start).collect();
+    let job = |number: &str, task: &str| -> Command {
+        let mut job = command("bash");
+        job.args(["-e", "-c", &script.join("\n")])
+            .current_dir(remote.path("checkout"))
+            .envs(variables.to_vec());
+        job.envs([
+            (pipeline, number),
+            ("TASK", task),
+            ("GITHUB_SHA", &remote.base),
+            ("TMPDIR", &remote.path("")),
+        ]);
+        job.env(
+            "PATH",
+            format!(
+                "{}:{}",
+                tool("ZEROSHOT_TEST_PYTHON").parent().unwrap().display(),
+                std::env::var("PATH").unwrap()
+            ),
+        );
+        job.envs([("ZEROSHOT_TARGET", &target.origin), ("ZEROSHOT_API_KEY", &key)]);
+        job.env("ZEROSHOT_DOWNLOAD", concat!("file://", env!("CARGO_BIN_EXE_zeroshot")));
+        job
+    };
+    let printed = job("1", TASK).text();
+    for part in
+        [&format!("{url}@main#{}", remote.base), "echo hello", &json!({"task": TASK}).to_string()]
+    {
+        assert_has(&printed, part);
+    }
+
+    // The branch moves on, and the job is retried.
+    remote.shell("cd work; git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m later; git push -q ../app.git main");
+    assert_has(job("1", TASK).text(), "The run succeeded.");
+    assert_eq!(target.local(&["list"]).json()["runs"].as_array().unwrap().len(), 1);
+    assert_has(job("2", "Fail.").refusal(), "work_failed");
+    target.assert_not_stored("expired-token");
+}

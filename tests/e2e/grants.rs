@@ -1,0 +1,266 @@
+//! What a limited key can do, and each way in which it might get at more.
+
+use std::fs;
+
+use crate::support::git::{self, Remote};
+use crate::support::graph::profile_run;
+use crate::support::socket::Socket;
+use crate::support::*;
+
+const RUNS: &str = "--scope runs:submit,runs:read,runs:control";
+const FORBIDDEN: &str = "auth.forbidden";
+
+/// A target with the team's secret, and the profile `review`, which uses it without showing it.
+fn with_secret(arguments: &[&str]) -> Target {
+    let target = Target::process(arguments);
+    target.set_connection(
+        "gateway",
+        json!({"GATEWAY_API_KEY": "team-secret", "GATEWAY_BASE_URL": "http://team.invalid"}),
+    );
+    let call = Node::step(
+        "work",
+        "test $GATEWAY_API_KEY = team-secret; echo calling $GATEWAY_BASE_URL >&2",
+    );
+    target.set_profile(
+        "review",
+        &Run::of([call.declaring(json!({"gateway": ["GATEWAY_API_KEY", "GATEWAY_BASE_URL"]}))]),
+    );
+    target
+}
+
+fn revealing() -> Run {
+    Run::of([Node::revealing("gateway", "GATEWAY_API_KEY")])
+}
+
+fn review(member: &str, value: Value) -> Value {
+    let mut run = profile_run("review");
+    run[member] = value;
+    run
+}
+
+#[test]
+fn a_graph_of_ones_own_gets_only_the_connections_granted() {
+    let target = with_secret(&[]);
+    let mut member = target
+        .socket_for(&format!("member {RUNS},connections:write,profiles:write --connection other"));
+    member.refuses("run/submit", &revealing().0, FORBIDDEN, "not granted");
+    let hook = json!({"startup": "env", "connections": {"gateway": ["GATEWAY_API_KEY"]}});
+    member.refuses(
+        "run/submit",
+        &Run::of([]).with("environment", hook).0,
+        FORBIDDEN,
+        "not granted",
+    );
+    member.refuses("profile/run", &profile_run("review"), FORBIDDEN, "not granted");
+    let swap = json!({"scope": "org", "key": "gateway", "values": {"GATEWAY_BASE_URL": "http://own.invalid"}});
+    member.refuses("connection/set", &swap, FORBIDDEN, "not granted");
+    member.refuses(
+        "connection/delete",
+        &json!({"scope": "org", "key": "gateway"}),
+        FORBIDDEN,
+        "not granted",
+    );
+
+    // Nor does it get there by writing the profile that someone with more rights runs.
+    member.call("profile/set", &revealing().as_profile("review"));
+    for mut trusted in [target.socket(), target.socket_for(&format!("ci {RUNS} --profile review"))]
+    {
+        trusted.refuses("profile/run", &profile_run("review"), FORBIDDEN, "was written with a key");
+    }
+
+    // What it stored for itself is nobody else's, and a name alone makes no admin.
+    member.call(
+        "connection/set",
+        &json!({"scope": "user", "key": "gateway", "values": {"GATEWAY_API_KEY": "own"}}),
+    );
+    assert_has(target.log_of_success(&member.call("run/submit", &revealing().0)), "OWN");
+    target.socket_for(&format!("admin {RUNS}")).refuses(
+        "run/submit",
+        &revealing().0,
+        FORBIDDEN,
+        "not granted",
+    );
+    target.socket_for("admin --scope admin --team other").refuses(
+        "run/submit",
+        &revealing().0,
+        "connection.missing",
+        "gateway",
+    );
+    let mut granted = target.socket_for(&format!("lead {RUNS} --connection gateway"));
+    assert_has(target.log_of_success(&granted.call("run/submit", &revealing().0)), "TEAM-SECRET");
+}
+
+#[test]
+fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
+    let target = with_secret(&[]);
+    target.set_profile("debug", &revealing());
+    let mut ci = target.socket_for(&format!("ci {RUNS} --profile review,split"));
+    assert_has(
+        target.log_of_success(&ci.call("profile/run", &profile_run("review"))),
+        "calling http://team.invalid",
+    );
+
+    ci.refuses("run/submit", &revealing().0, FORBIDDEN, "cannot submit a graph");
+    ci.refuses("profile/run", &profile_run("debug"), "profile.not_found", "debug");
+    assert_eq!(
+        each(&ci.call("profile/list", &json!({"scope": "org"}))["profiles"], "name"),
+        json!(["review"])
+    );
+    for environment in [
+        json!({"variables": {"HTTPS_PROXY": "http://own.invalid"}}),
+        json!({"setup": "env"}),
+        json!({"startup": "env"}),
+        json!({"connections": {"gateway": ["GATEWAY_API_KEY"]}}),
+    ] {
+        ci.refuses(
+            "profile/run",
+            &review("environment", environment),
+            FORBIDDEN,
+            "hooks or variables",
+        );
+    }
+    let own_url = json!({"GATEWAY_BASE_URL": "http://own.invalid"});
+    ci.refuses(
+        "profile/run",
+        &review("connections", json!({"gateway": own_url})),
+        "connection.missing",
+        "GATEWAY_API_KEY",
+    );
+
+    // Also where the profile takes the URL from a connection of its own, and when it is resumed.
+    let split = Node::step("work", "false")
+        .declaring(json!({"gateway": ["GATEWAY_API_KEY"], "proxy": ["GATEWAY_BASE_URL"]}));
+    target.set_profile("split", &Run::of([split]));
+    target.set_connection("proxy", json!({"GATEWAY_BASE_URL": "http://team.invalid"}));
+    let mut failed = ci.call("profile/run", &profile_run("split"));
+    target.result(&failed);
+    let mut redirected = profile_run("split");
+    (redirected["connections"], failed["connections"]) =
+        (json!({"proxy": own_url}), json!({"proxy": own_url}));
+    ci.refuses("profile/run", &redirected, FORBIDDEN, "cannot mix");
+    ci.refuses("run/resume", &failed, FORBIDDEN, "cannot mix");
+
+    // Another run's log may show what its graph was allowed to.
+    let debugging = target.submit(&revealing());
+    ci.refuses("run/logs", &debugging, "NOT_FOUND", "no run");
+    assert_eq!(ci.call("run/list", &json!({}))["runs"].as_array().unwrap().len(), 2);
+    for scopes in ["admin", "profiles:write", "connections:write"] {
+        let mut create =
+            target.local(&["key", "create", "ci", "--profile", "review", "--scope", scopes]);
+        assert_has(create.refusal(), "limited");
+    }
+}
+
+#[test]
+fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round() {
+    let (private, foreign) = (Remote::new(), Remote::new());
+    let ((_server, url), (_foreign_server, foreign_url)) =
+        (private.over_https(), foreign.over_https());
+    let authorities =
+        [&private, &foreign].map(|remote| fs::read_to_string(remote.path("ca.pem")).unwrap());
+    fs::write(private.path("both.pem"), authorities.concat()).unwrap();
+    let target =
+        with_secret(&["--git-ca", &private.path("both.pem"), "--allow-source-folder", "/"]);
+    target.set_connection("git", git::stored_login(&url));
+    let read = |source: Value| Run::script("cat greet.sh >&2").with("source", source);
+    let is_shut_out = |socket: &mut Socket, source: Value| {
+        let run = socket.call("run/submit", &read(source).0);
+        assert_eq!(target.result(&run)["reason"], "source_checkout_unavailable");
+    };
+
+    let mut granted = target.socket_for(&format!("lead {RUNS} --connection git"));
+    assert_has(
+        target.log_of_success(&granted.call("run/submit", &read(private.source(&url)).0)),
+        "echo hello",
+    );
+    // The foreign server would take the same password, so a failure shows that it was not sent.
+    is_shut_out(&mut granted, foreign.source(&foreign_url));
+    let mut named = foreign.source(&foreign_url);
+    (named["repository"], named["remote"]["connection"]) = (json!(url), json!("git"));
+    granted.refuses("run/submit", &read(named.clone()).0, FORBIDDEN, "is bound to");
+    let printing = Run::of([Node::revealing("git", "GIT_PASSWORD")]);
+    target.socket().refuses("run/submit", &printing.0, FORBIDDEN, "no node or hook");
+
+    // The mirror now holds the commit.
+    let mut member = target.socket_for(&format!("member {RUNS}"));
+    is_shut_out(&mut member, private.source(&url));
+    named["remote"]["url"] = json!(url);
+    member.refuses("run/submit", &read(named).0, FORBIDDEN, "not granted");
+    let mirror =
+        fs::read_dir(target.storage().join("mirrors")).unwrap().next().unwrap().unwrap().path();
+    member.refuses(
+        "run/submit",
+        &read(private.source(mirror.to_str().unwrap())).0,
+        "source.refused",
+        "not a folder",
+    );
+
+    // A repository of the caller's choice could bring hooks that run beside the team's secret.
+    let mut ci = target.socket_for(&format!("ci {RUNS} --profile review --connection git"));
+    let mut planted = review("source", foreign.source(&foreign_url));
+    planted["gitCredentials"] = git::https_login();
+    ci.refuses("profile/run", &planted, FORBIDDEN, "repositories that an admin has named");
+    target.log_of_success(&ci.call("profile/run", &review("source", private.source(&url))));
+}
+
+#[test]
+fn a_key_held_to_repositories_submits_and_sees_only_runs_on_them() {
+    let (own, other) = (Remote::new(), Remote::new());
+    let target = Target::process(&["--allow-source-folder", "/"]);
+    let on = |remote: &Remote| Run::of([]).with("source", remote.source(&remote.path("app.git")));
+    let mut ci = target.socket_for(&format!("ci {RUNS} --repository {},acme/*", own.path("")));
+    let (by_admin, hidden) = (target.submit(&on(&own)), target.submit(&on(&other)));
+    let by_itself = ci.call("run/submit", &on(&own).0);
+    target.log_of_success(&by_itself);
+
+    let mut disguised = on(&other);
+    disguised.0["submission"]["source"]["repository"] = json!("acme/app");
+    let climbing = Run::of([])
+        .with("source", other.source(&own.path(&format!("../..{}", other.path("app.git")))));
+    for run in [on(&other), disguised, climbing, Run::of([])] {
+        ci.refuses("run/submit", &run.0, FORBIDDEN, "limited to runs on");
+    }
+    assert_eq!(
+        each(&ci.call("run/list", &json!({}))["runs"], "runId"),
+        json!([by_admin["runId"], by_itself["runId"]])
+    );
+    for method in ["run/status", "run/logs", "run/force", "run/resume", "run/discard_workspace"] {
+        ci.refuses(method, &hidden, "NOT_FOUND", "no run");
+    }
+}
+
+#[test]
+fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
+    let target = with_secret(&[]);
+    let old = target.create_key(
+        "runs:read,connections:write",
+        &["--expires-in", "30d", "--connection", "gateway"],
+    );
+    let mut before = target.socket_with(old["key"].as_str().unwrap()).unwrap();
+    before.call("connection/set", &json!({"scope": "user", "key": "own", "values": {"A": "b"}}));
+    let rotate = |key: &Value, overlap| {
+        target.local(&["key", "rotate", key["id"].as_str().unwrap(), "--overlap", overlap])
+    };
+    let new = rotate(&old, "1h").json();
+    let lifetime =
+        |key: &Value| key["expiresAt"].as_i64().unwrap() - new["createdAt"].as_i64().unwrap();
+    assert_eq!(
+        (lifetime(&new), &new["grants"], &new["scopes"]),
+        (30 * 86_400_000, &old["grants"], &old["scopes"])
+    );
+    let current = before.call("key/current", &json!({}));
+    assert_eq!((lifetime(&current), &current["replacedBy"]), (3_600_000, &new["id"]));
+    assert_has(rotate(&old, "1h").refusal(), "rotated already");
+
+    let mut after = target.socket_with(new["key"].as_str().unwrap()).unwrap();
+    assert_eq!(
+        after.call("connection/list", &json!({"scope": "user"}))["connections"][0]["key"],
+        "own"
+    );
+    rotate(&new, "1s").text();
+    assert_eq!(after.receive(), None);
+    assert_eq!(
+        target.socket_with(new["key"].as_str().unwrap()).err(),
+        Some((401, "auth.expired".into()))
+    );
+}

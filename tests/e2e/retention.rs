@@ -1,0 +1,90 @@
+//! What is old goes, and what is unfinished stays.
+
+use std::fs;
+
+use crate::support::git::Remote;
+use crate::support::postgres::Postgres;
+use crate::support::*;
+
+const BRIEF: [&str; 8] = [
+    "--keep-workspaces",
+    "1s",
+    "--keep-logs",
+    "1s",
+    "--keep-mirrors",
+    "1s",
+    "--allow-source-folder",
+    "/",
+];
+
+#[test]
+fn workspaces_logs_and_mirrors_expire() {
+    expire(Target::process(&BRIEF));
+}
+
+#[test]
+fn workspaces_logs_and_mirrors_expire_on_postgres() {
+    let postgres = Postgres::start();
+    expire(Target::process(&[&BRIEF[..], &["--database", &postgres.url]].concat()));
+}
+
+fn expire(mut target: Target) {
+    let (busy, idle) = (Remote::new(), Remote::new());
+    let on = |remote: &Remote, run: Run| run.with("source", remote.source(&remote.path("app.git")));
+    let steps = [
+        Node::step("first", "echo early | tee file >&2"),
+        Node::gated(":", ":"),
+        Node::verifier("check", "git log --format=%s >&2; cat file >&2"),
+    ];
+    let live = target.submit(&on(&busy, Run::of(steps)));
+    target.logs(&live).until("ready");
+    let old = target.submit(&on(&idle, Run::script("seq 100000 >&2; touch file; false")));
+    target.result(&old);
+
+    let count =
+        |target: &Target, folder| fs::read_dir(target.storage().join(folder)).unwrap().count();
+    eventually("the finished run's files are gone", || {
+        [count(&target, "snapshots"), count(&target, "mirrors")] == [1, 1]
+    });
+    eventually("its log is gone", || target.logs(&old).nth(1).is_none());
+    assert_has(target.log(&old), "--keep-logs");
+    assert_eq!(target.result(&old)["reason"], "work_failed");
+    target.socket().refuses("run/resume", &old, "run.not_resumable", "by age");
+
+    target.terminate();
+    target.arguments.extend(["--keep-records", "1s"].map(String::from));
+    target.start();
+    eventually("its record is gone", || target.socket().try_call("run/status", &old).is_err());
+    let logs = target.logs(&live);
+    target.open_gate(&live, "");
+    let said: Vec<_> = logs
+        .filter(|event| event["record"]["target"] == "script")
+        .map(|event| event["record"]["message"].clone())
+        .collect();
+    assert_eq!(said, ["early", "ready", "start", "early"]);
+    eventually("all is gone", || {
+        count(&target, "mirrors") == 0
+            && target.socket().call("run/list", &json!({}))["runs"] == json!([])
+    });
+}
+
+#[test]
+fn a_setup_image_leaves_docker_once_no_run_uses_it() {
+    let target = Target::docker(&["--keep-images", "1s"]);
+    let with_setup = |run: Run, script: &str| run.with("environment", json!({"setup": script}));
+    let live = target.submit(&with_setup(
+        Run::of([Node::gated(":", ":"), Node::step("next", "test -e /live")]),
+        "touch /live",
+    ));
+    target.logs(&live).until("ready");
+    target.succeeds(&with_setup(Run::script("test -e /old"), "touch /old"));
+    let images = |pattern: &str| {
+        command("docker").args(["images", "--quiet", pattern]).text().lines().count()
+    };
+    let own = format!("zeroshot-setup:{}-*", target.server_id());
+    eventually("the finished run's image is gone", || images(&own) == 1);
+    target.open_gate(&live, "");
+    target.log_of_success(&live);
+    eventually("the other is gone too", || images(&own) == 0);
+    assert!(!target.succeeds(&Run::script("true")).contains("is missing"));
+}
