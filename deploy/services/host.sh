@@ -1,0 +1,20 @@
+#!/bin/sh
+# Does what needs root, so that the servers need neither root nor the host's `docker` group.
+set -eu
+server=65532
+
+if [ ! -e /tls/cert.pem ] && [ ! -e /tls/key.pem ]; then
+    case $ZEROSHOT_HOST in
+        *[!0-9.]*) name=DNS:$ZEROSHOT_HOST ;;
+        *) name=IP:$ZEROSHOT_HOST ;;
+    esac
+    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 825 \
+        -subj /CN=Zeroshot -addext "subjectAltName=$name" -addext basicConstraints=CA:FALSE \
+        -keyout /tls/key.pem -out /tls/cert.pem
+    echo "Made a self-signed certificate for $ZEROSHOT_HOST. Clients name tls/cert.pem in SSL_CERT_FILE."
+fi
+chgrp $server /tls /tls/cert.pem /tls/key.pem
+chmod g+rX /tls /tls/cert.pem /tls/key.pem
+
+exec socat "UNIX-LISTEN:/run/zeroshot/docker.sock,fork,unlink-early,backlog=1024,user=$server,mode=600" \
+    UNIX-CONNECT:/var/run/docker.sock
