@@ -63,6 +63,10 @@ impl Feed {
         self.log(speaker, vec![Said::new(Level::Info, text)], None).await;
     }
 
+    pub async fn warn(&self, text: String) {
+        self.log(Speaker::Engine, vec![Said::new(Level::Error, text)], None).await;
+    }
+
     pub async fn log(&self, speaker: Speaker, said: Vec<Said>, read: Option<(TurnId, Offsets)>) {
         if speaker != Speaker::Engine && self.is_muted.load(Ordering::Relaxed) {
             return;

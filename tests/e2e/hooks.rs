@@ -83,5 +83,5 @@ fn in_docker_setup_runs_as_root_once_unless_it_has_secrets() {
     let private = target
         .submit(&private.sending("connections", json!({"registry": {"TOKEN": "hook-secret"}})));
     assert_eq!(target.result(&private)["status"], "succeeded");
-    assert!(!images().contains(private["runId"].as_str().unwrap()));
+    assert!(!images().contains(id(&private)));
 }

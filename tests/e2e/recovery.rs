@@ -19,11 +19,8 @@ crate::on_both_runners!(
 fn a_killed_server_finds_its_agent_again(mut target: Target) {
     let run = target
         .submit(&Run::of([Node::gated("seq 1 3 >&2", "seq 4 6 >&2"), Node::step("next", "true")]));
-    let mut follower = target
-        .local(&["logs", run["runId"].as_str().unwrap()])
-        .stdout(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
+    let mut follower =
+        target.local(&["logs", id(&run)]).stdout(std::process::Stdio::piped()).spawn().unwrap();
     let mut followed = std::io::BufRead::lines(std::io::BufReader::new(
         follower.stdout.take().unwrap(),
     ))

@@ -109,7 +109,7 @@ fn play(plan: Value, serve: &[&str]) {
     // The reviewed tree is on the run's branch, and nothing of the reviewers' is.
     let (log, finished) = (target.log(&run), &statuses.last().unwrap()["status"]);
     let receipt = &finished["terminalResult"]["output"];
-    let branch = format!("zeroshot/{}", run["runId"].as_str().unwrap());
+    let branch = format!("zeroshot/{}", id(&run));
     assert_eq!(receipt["headBranch"], branch, "{log}");
     assert_eq!(receipt["headRevision"], remote.git(&["rev-parse", &branch]));
     assert_eq!(remote.git(&["log", "--format=%s", &branch]), "Greet by name\nstart");

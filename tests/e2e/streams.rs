@@ -23,11 +23,8 @@ fn a_log_goes_on_from_any_cursor_on_either_transport() {
     for (index, event) in whole.iter().enumerate() {
         let rest = messages(whole[index + 1..].iter().cloned());
         assert_eq!(messages(target.logs(&with(&run, "fromCursor", event["cursor"].clone()))), rest);
-        let path = format!(
-            "/runs/{}/logs?from_cursor={}",
-            run["runId"].as_str().unwrap(),
-            event["cursor"].as_str().unwrap()
-        );
+        let path =
+            format!("/runs/{}/logs?from_cursor={}", id(&run), event["cursor"].as_str().unwrap());
         let body =
             target.http("GET", &path, Some(&target.admin_key())).send().unwrap().text().unwrap();
         let mut frames: Vec<Value> =

@@ -109,7 +109,7 @@ impl<'a> Reader<'a, '_> {
         let Some(list) = self.find_source(over)? else {
             return Ok(());
         };
-        if types::element(list.r#type).is_some() {
+        if list.r#type.items().is_some() {
             return self.check_read(over, list, list.r#type);
         }
         let shown = types::shown(list.r#type);

@@ -184,7 +184,7 @@ impl<'a> Certainty<'a> {
     fn supplied_by_map(&self, id: Id, map: &Map, need: Need, given: Given) -> Checked<Formula> {
         let outcomes = self.flow.outcomes;
         let formulas = &outcomes.formulas;
-        let Some(element) = types::element(need.r#type) else {
+        let Some(element) = need.r#type.items() else {
             return Ok(FALSE);
         };
         let body = self.state.tree.body(id);

@@ -99,7 +99,7 @@ impl Group<'_> {
             return Ok(Some(types::missing("the enclosing state", outer, path)));
         }
         let is_map = matches!(state.tree.node(self.id), Node::Map(_));
-        if is_map && types::element(declared.r#type).is_none() {
+        if is_map && declared.r#type.items().is_none() {
             let shown = types::shown(declared.r#type);
             return Ok(Some(format!("a map collects into an array, and this is {shown}")));
         }

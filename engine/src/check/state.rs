@@ -48,7 +48,7 @@ impl<'a> State<'a> {
         let mut declared = types::find(state, path);
         for _ in self.slots(id)?.filter(|slot| slot[..] == *path) {
             declared = declared.map(|array| Declared {
-                r#type: types::element(array.r#type).unwrap_or(array.r#type),
+                r#type: array.r#type.items().unwrap_or(array.r#type),
                 required: false,
             });
         }
@@ -75,7 +75,7 @@ impl<'a> State<'a> {
             }
             (DataSource::Item, None) => None,
         };
-        Ok(array.and_then(|array| types::element(array.r#type)))
+        Ok(array.and_then(|array| array.r#type.items()))
     }
 }
 

@@ -27,13 +27,6 @@ pub fn fields(of: &Type) -> &BTreeMap<Name, Field> {
     }
 }
 
-pub fn element(of: &Type) -> Option<&Type> {
-    match of {
-        Type::Array { items } => Some(items),
-        _ => None,
-    }
-}
-
 pub fn find<'a>(root: &'a Type, path: &[Name]) -> Option<Declared<'a>> {
     path.iter().try_fold(Declared { r#type: root, required: true }, |outer, name| {
         let field = fields(outer.r#type).get(name)?;

@@ -1,7 +1,5 @@
 //! The `setup` and `startup` hooks of a run's environment.
 
-use std::time::Duration;
-
 use anyhow::bail;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::json;
@@ -75,7 +73,7 @@ impl Site {
         cancel: &CancellationToken,
     ) -> Result<(), Halt> {
         self.feed.say(Speaker::Engine, &format!("Running the `{}` hook.", job.name)).await;
-        let ran = self.try_hook(job, script, self.runner.limits.hook, cancel).await;
+        let ran = self.try_hook(job, script, cancel).await;
         ran.map_err(|cause| cause.context(format!("the `{}` hook failed", job.name)))
             .map_err(Halt::because(Abort::EnvironmentSetupFailed))
     }
@@ -84,9 +82,9 @@ impl Site {
         &self,
         job: &Job,
         script: &Argument,
-        timeout: Duration,
         cancel: &CancellationToken,
     ) -> anyhow::Result<()> {
+        let timeout = self.runner.limits.hook;
         // A script saved on Windows would otherwise end each command with a carriage return.
         let script = script.as_str().replace("\r\n", "\n");
         let launch = Launch {

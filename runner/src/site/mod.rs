@@ -29,13 +29,13 @@ use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
 use zeroshot_protocol::ledger::{Fact, TurnId};
 use zeroshot_protocol::plan::{Connections, RuntimePlan};
 use zeroshot_protocol::source::Source;
-use zeroshot_protocol::status::{Level, Speaker};
+
 use zeroshot_protocol::submission::{Environment, Secrets};
 use zeroshot_protocol::text::{Label, Name};
 
 pub use self::turn::Assignment;
 pub use self::workspace::Vault;
-use crate::feed::{Feed, Progress, Said};
+use crate::feed::{Feed, Progress};
 use crate::git::{Hold, Remote, Repository};
 use crate::job::{Job, Role};
 use crate::redact::Redactor;
@@ -125,8 +125,7 @@ impl Site {
     /// something of it cannot be removed yet.
     pub async fn clear(&self) {
         if let Err(error) = self.clear_earlier().await {
-            let said = Said::new(Level::Error, format!("Cleaning up must wait: {error:#}"));
-            self.feed.log(Speaker::Engine, vec![said], None).await;
+            self.feed.warn(format!("Cleaning up must wait: {error:#}")).await;
         }
         self.feed.tell(Fact::Cleared).await;
     }
@@ -184,8 +183,8 @@ impl Site {
         self.folder.join("workspace")
     }
 
-    fn index(&self, name: &str) -> PathBuf {
-        self.folder.join("private").join(name)
+    fn index(&self) -> PathBuf {
+        self.folder.join("private/workspace")
     }
 
     fn copy(&self, opened_by: ExecutionId) -> PathBuf {

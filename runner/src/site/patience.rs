@@ -3,10 +3,9 @@
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
-use zeroshot_protocol::status::{Level, Speaker};
 
 use super::Site;
-use crate::feed::Said;
+
 use crate::halt::Halt;
 
 const PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(10));
@@ -30,9 +29,7 @@ impl<'a> Patience<'a> {
         }
         if self.since.is_none() {
             self.since = Some(Instant::now());
-            let said =
-                Said::new(Level::Error, format!("Waiting until this is mended: {:#}", halt.cause));
-            self.site.feed.log(Speaker::Engine, vec![said], None).await;
+            self.site.feed.warn(format!("Waiting until this is mended: {:#}", halt.cause)).await;
         }
         let pause = tokio::time::sleep((waited.unwrap_or_default() / 4).clamp(PAUSES.0, PAUSES.1));
         self.cancel.run_until_cancelled(pause).await.is_some()

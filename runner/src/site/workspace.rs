@@ -12,14 +12,11 @@ use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::ledger::{Archive, Fact, Report, Snapshot, Turn};
 
-use zeroshot_protocol::status::{Level, Speaker};
-
 use super::Site;
-use crate::feed::Said;
+
 use crate::folders;
 use crate::job::Job;
 
-const WORKSPACE_INDEX: &str = "workspace";
 /// An agent can make Git wait for ever, with a pipe in place of `.gitignore`.
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(600);
 /// A stop waits only this long for its last snapshot.
@@ -48,8 +45,7 @@ impl Site {
             self.repository.index_pack(pack).await.context("a stored snapshot is damaged")?;
         }
         let tree = archive.map_or(base, |archive| archive.tree.clone());
-        let checked_out =
-            self.repository.check_out(&tree, &self.workspace(), &self.index(WORKSPACE_INDEX)).await;
+        let checked_out = self.repository.check_out(&tree, &self.workspace(), &self.index()).await;
         checked_out.context("cannot check the source out")?;
         self.repository.keep("start", &tree)?;
         folders::hand_over(self.workspace(), self.runner.sandbox.other_user()).await?;
@@ -71,8 +67,7 @@ impl Site {
             Ok(snapshot) => *latest = Some(report.snapshot.insert(snapshot).tree.clone()),
             // Going on would let a reviewer approve an older tree than the one that was written.
             Err(halt) => {
-                let text = format!("The edits of {name} are not kept: {:#}", halt.cause);
-                self.feed.log(Speaker::Engine, vec![Said::new(Level::Error, text)], None).await;
+                self.feed.warn(format!("The edits of {name} are not kept: {:#}", halt.cause)).await;
                 self.feed.abort(halt).await;
             }
         }
@@ -98,7 +93,7 @@ impl Site {
     }
 
     async fn write_tree(&self) -> anyhow::Result<ObjectId> {
-        let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
+        let (workspace, index) = (self.workspace(), self.index());
         let mut tree = self.repository.snapshot(&workspace, &index).await;
         for _ in 1..SNAPSHOT_TRIES {
             if tree.is_err() {
@@ -129,7 +124,7 @@ impl Site {
         let latest = self.latest.lock().await;
         let restored = self.patiently(|| async {
             let tree = latest.as_ref().context("the run has no workspace")?;
-            let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
+            let (workspace, index) = (self.workspace(), self.index());
             Ok(self.alone(self.repository.reset(tree, &workspace, &index)).await?)
         });
         match self.ending.run_until_cancelled(restored).await {
@@ -141,7 +136,7 @@ impl Site {
 
     /// Undoes what a `startup` hook that ran again did to the files that steps had changed.
     pub(super) async fn reassert(&self, archive: &Archive) -> anyhow::Result<()> {
-        let (workspace, index) = (self.workspace(), self.index(WORKSPACE_INDEX));
+        let (workspace, index) = (self.workspace(), self.index());
         self.alone(self.repository.rewrite([&archive.start, &archive.tree], &workspace, &index))
             .await
     }
@@ -170,9 +165,7 @@ impl Site {
             return Ok(());
         };
         checked_out?;
-        self.repository
-            .copy_ignored(&self.workspace(), &self.index(WORKSPACE_INDEX), copy, cancel)
-            .await?;
+        self.repository.copy_ignored(&self.workspace(), &self.index(), copy, cancel).await?;
         folders::hand_over(copy.clone(), self.runner.sandbox.other_user()).await
     }
 }

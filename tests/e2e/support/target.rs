@@ -337,7 +337,7 @@ impl Drop for Target {
         let listed: Value = serde_json::from_slice(&listed.stdout).unwrap_or_default();
         let runs = listed["runs"].as_array().into_iter().flatten();
         for run in runs.filter(|run| run["status"]["phase"] != "finished").rev() {
-            let _ = self.local(&["force-stop", run["runId"].as_str().unwrap()]).output();
+            let _ = self.local(&["force-stop", id(run)]).output();
         }
     }
 }
