@@ -18,7 +18,7 @@ services:
     logging: {driver: json-file, options: {max-size: 50m, max-file: "4"}}
     env_file: [{path: .env, required: false}]
     environment:
-      ZEROSHOT_PUBLIC_ORIGIN: https://${ZEROSHOT_HOST:-localhost}:${ZEROSHOT_PORT:-8443}
+      ZEROSHOT_PUBLIC_ORIGIN: ${ZEROSHOT_PUBLIC_ORIGIN:-https://${ZEROSHOT_HOST:-localhost}:${ZEROSHOT_PORT:-8443}}
       ZEROSHOT_TLS_CERT: /etc/zeroshot/tls/cert.pem
       ZEROSHOT_TLS_KEY: /etc/zeroshot/tls/key.pem
       ZEROSHOT_MASTER_KEY: /var/lib/zeroshot-keys/master.key

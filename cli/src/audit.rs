@@ -36,7 +36,7 @@ impl Args {
         output.show(
             &target.resolve()?.call::<AuditList>(&search).await?,
             |AuditPage { entries, next }| {
-                let heading = ["AT", "TEAM", "WHO", "FROM", "ACTION", "OUTCOME", "DETAIL"];
+                let heading = ["AT", "TEAM", "WHO", "KEY", "FROM", "ACTION", "OUTCOME", "DETAIL"];
                 let more =
                     next.as_ref().map(|next| format!("\nOlder entries: add `--after {next}`"));
                 output::table(heading, entries.iter().map(row)) + &more.unwrap_or_default()
@@ -45,13 +45,14 @@ impl Args {
     }
 }
 
-fn row(AuditEntry { at, event, count, .. }: &AuditEntry) -> [String; 7] {
+fn row(AuditEntry { at, event, count, .. }: &AuditEntry) -> [String; 8] {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     let outcome = event.refusal.map_or("done", |code| code.name());
     [
         at.to_string(),
         or_dash(event.team.as_ref().map(ToString::to_string)),
         or_dash(event.actor.as_ref().map(ToString::to_string)),
+        or_dash(event.key_id.as_ref().map(ToString::to_string)),
         or_dash(event.address.map(|address| address.to_string())),
         event.action.clone(),
         if *count > 1 { format!("{outcome} ×{count}") } else { outcome.into() },

@@ -1,15 +1,17 @@
 //! `zeroshot connection`.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
+use rustix::termios::{QueueSelector, tcflush};
 use zeroshot_protocol::api::{ConnectionDelete, ConnectionList, ConnectionSet};
 use zeroshot_protocol::connections::{
     ConnectionInfo, ConnectionInfos, ConnectionRef, SetConnection,
 };
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::{ConnectionKey, Variable};
-use zeroshot_protocol::submission::Secret;
+use zeroshot_protocol::submission::{GitCredentials, Secret};
 
 use crate::files;
 use crate::output::{self, Output};
@@ -83,9 +85,24 @@ fn from_stdin() -> anyhow::Result<BTreeMap<Variable, Secret>> {
 }
 
 fn ask(fields: Vec<Variable>) -> anyhow::Result<BTreeMap<Variable, Secret>> {
+    // The lines after the first would go to the shell, and into its history.
+    let several_lines = |name: &Variable| {
+        anyhow!(
+            "{name} has several lines, so it cannot be typed here; pipe it to `--json-stdin`, as from \
+             `jq -n --rawfile {name} FILE '$ARGS.named'`"
+        )
+    };
+    if let Some(name) = fields.iter().find(|name| name.as_str() == GitCredentials::SSH_FIELDS[0]) {
+        return Err(several_lines(name));
+    }
     let ask = |name: Variable| {
         let value = rpassword::prompt_password(format!("{name}: "));
-        Ok((name, Secret::new(value.context("cannot ask on a terminal; use `--json-stdin`")?)))
+        let value = value.context("cannot ask on a terminal; use `--json-stdin`")?;
+        if value.starts_with("-----BEGIN") {
+            tcflush(File::open("/dev/tty")?, QueueSelector::IFlush)?;
+            return Err(several_lines(&name));
+        }
+        Ok((name, Secret::new(value)))
     };
     fields.into_iter().map(ask).collect()
 }

@@ -15,8 +15,8 @@ use crate::output::{self, Output};
 use crate::serve;
 use crate::targets::{LOCAL, Target, TargetArg};
 
-/// For `GIT_CONFIG_COUNT`.
-const OLDEST_GIT: (u32, u32) = (2, 31);
+/// For `git repack --geometric`.
+const OLDEST_GIT: (u32, u32) = (2, 32);
 const AGENTS: [&str; 2] = ["claude", "codex"];
 const PATIENCE: Duration = Duration::from_secs(30);
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -32,6 +32,8 @@ pub struct Args {
     place: serve::Place,
     #[command(flatten)]
     sandbox: serve::Sandbox,
+    #[command(flatten)]
+    tls: serve::Tls,
 }
 
 #[derive(Serialize)]
@@ -66,6 +68,13 @@ impl Args {
         let mut checks = vec![Check::new("git", git().await)];
         if place.is_used() || self.target.name().is_none() {
             checks.extend(server(&place, self.sandbox).await);
+        }
+        if let Some(files) = self.tls.files()? {
+            let good = || Good(files.certificate.display().to_string());
+            checks.push(Check::new(
+                "certificate",
+                files.examine().map(|doubt| doubt.map_or_else(good, Doubtful)),
+            ));
         }
         if let Some(name) = self.target.name().or(place.is_used().then_some(LOCAL)) {
             checks.push(Check::new("key", key(name).await));
@@ -184,7 +193,11 @@ fn agent(program: &'static str, version: anyhow::Result<String>, place: &str) ->
 }
 
 async fn key(target: &str) -> anyhow::Result<Found> {
-    let target = Target::named(target)?;
+    let target = match Target::named(target) {
+        // A server that is stopped, or that leaves the admin key to another.
+        Err(error) if target == LOCAL => return Ok(Doubtful(format!("{error:#}"))),
+        named => named?,
+    };
     let Some(key) = target.call::<KeyCurrent>(&Nothing {}).await? else {
         return Ok(Good(format!("{} asks for no key", target.origin)));
     };

@@ -2,16 +2,22 @@
 
 use std::time::Duration;
 
-use zeroshot_protocol::api::{KeyCreate, KeyList, KeyRef, KeyRevoke, KeyRotate, Nothing};
-use zeroshot_protocol::keys::{CreatedKey, Grants, KeyId, KeyInfo, NewKey, RotateKey, Scope};
+use zeroshot_protocol::api::{
+    ConnectionList, KeyCreate, KeyList, KeyRevoke, KeyRotate, Nothing, ProfileList,
+};
+use zeroshot_protocol::keys::{
+    CreatedKey, Grants, KeyId, KeyInfo, NewKey, RevokeKey, RotateKey, Scope,
+};
 use zeroshot_protocol::location::Location;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::profiles::ProfileName;
+use zeroshot_protocol::teams::{OwnedBy, Owner};
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
 use crate::output::{self, Output};
-use crate::targets::TargetArg;
+use crate::targets::{Target, TargetArg};
+use crate::team;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -58,6 +64,9 @@ pub enum Command {
     /// Revoke a key, and end its open streams
     Revoke {
         id: KeyId,
+        /// Also delete the connections and profiles that are its name's own, as when someone leaves
+        #[arg(long)]
+        purge: bool,
         #[command(flatten)]
         target: TargetArg,
     },
@@ -87,7 +96,11 @@ impl Command {
                         connections: connection,
                     },
                 };
-                output.show(&target.resolve()?.call::<KeyCreate>(&new).await?, made)
+                let target = target.resolve()?;
+                if output.is_for_people {
+                    remark_on_unknown_names(&target, &new).await?;
+                }
+                output.show(&target.call::<KeyCreate>(&new).await?, made)
             }
             Self::Rotate { id, overlap, expires_in, target } => {
                 let rotate = RotateKey {
@@ -105,12 +118,29 @@ impl Command {
                     )
                 })
             }
-            Self::Revoke { id, target } => {
-                let key = target.resolve()?.call::<KeyRevoke>(&KeyRef { id }).await?;
+            Self::Revoke { id, purge, target } => {
+                let key = target.resolve()?.call::<KeyRevoke>(&RevokeKey { id, purge }).await?;
                 output.show(&key, |key| format!("Revoked the key {} ({}).", key.id, key.name))
             }
         }
     }
+}
+
+/// They may well be made later, and they may be misspelt.
+async fn remark_on_unknown_names(target: &Target, new: &NewKey) -> anyhow::Result<()> {
+    if let Some(name) = &new.team {
+        return team::remark_if_new(target, name).await;
+    }
+    let (team, Grants { profiles, connections, .. }) = (OwnedBy { scope: Owner::Org }, &new.grants);
+    let stored = target.call::<ProfileList>(&team).await?.profiles;
+    for name in profiles.iter().filter(|name| stored.iter().all(|stored| stored.name != **name)) {
+        output::note(format_args!("The team has no profile `{name}` yet."));
+    }
+    let stored = target.call::<ConnectionList>(&team).await?.connections;
+    for key in connections.iter().filter(|key| stored.iter().all(|stored| stored.key != **key)) {
+        output::note(format_args!("The team has no connection `{key}` yet."));
+    }
+    Ok(())
 }
 
 fn made(CreatedKey { info, key }: &CreatedKey) -> String {

@@ -102,5 +102,10 @@ pub fn log_line(event: &LogEvent) -> String {
 }
 
 pub fn deleted(answer: &Deleted) -> String {
-    if answer.deleted { "Deleted it." } else { "There was none in that scope." }.into()
+    if answer.deleted {
+        "Deleted it."
+    } else {
+        "There was none in that scope. For one of your own, add `--scope user`."
+    }
+    .into()
 }

@@ -7,6 +7,8 @@ use zeroshot_protocol::api::{ProfileDefault, ProfileDelete, ProfileList, Profile
 use zeroshot_protocol::profiles::{
     DefaultProfile, FindProfile, ProfileInfo, ProfileInfos, ProfileName, ProfileRef, SetProfile,
 };
+use zeroshot_protocol::teams::Owner;
+use zeroshot_protocol::text::Invalid;
 
 use crate::definition::Process;
 use crate::files;
@@ -33,19 +35,22 @@ pub enum Command {
     List(Shelf),
     /// Print a profile
     Show {
-        name: ProfileName,
+        #[arg(value_name = "[SCOPE:]NAME")]
+        name: Reference,
         #[command(flatten)]
         shelf: Shelf,
     },
     /// Delete a profile
     Remove {
-        name: ProfileName,
+        #[arg(value_name = "[SCOPE:]NAME")]
+        name: Reference,
         #[command(flatten)]
         shelf: Shelf,
     },
     /// Set the default profile, or with no name clear it
     Default {
-        name: Option<ProfileName>,
+        #[arg(value_name = "[SCOPE:]NAME")]
+        name: Option<Reference>,
         #[command(flatten)]
         shelf: Shelf,
     },
@@ -77,19 +82,21 @@ impl Command {
                 output.show(&ProfileInfos { profiles }, |list| table(&list.profiles))
             }
             Self::Show { name, shelf } => {
-                let find = FindProfile { scope: shelf.scope, name: Some(name) };
+                let find = FindProfile { scope: name.scope.or(shelf.scope), name: Some(name.name) };
                 let profile = shelf.target.resolve()?.call::<ProfileShow>(&find).await?;
                 output.show(&profile, |profile| format!("{:#}", json!(profile)))
             }
             Self::Remove { name, shelf } => {
-                let profile = ProfileRef { scope: shelf.scope(), name };
+                let profile =
+                    ProfileRef { scope: name.scope.unwrap_or(shelf.scope()), name: name.name };
                 output.show(
                     &shelf.target.resolve()?.call::<ProfileDelete>(&profile).await?,
                     output::deleted,
                 )
             }
             Self::Default { name, shelf } => {
-                let default = DefaultProfile { scope: shelf.scope(), name };
+                let scope = name.as_ref().and_then(|name| name.scope).unwrap_or(shelf.scope());
+                let default = DefaultProfile { scope, name: name.map(|name| name.name) };
                 output.show(
                     &shelf.target.resolve()?.call::<ProfileDefault>(&default).await?,
                     |set| match &set.name {
@@ -102,13 +109,22 @@ impl Command {
     }
 }
 
-/// Reads `NAME`, `user:NAME` or `org:NAME`.
-pub fn reference(text: &str) -> anyhow::Result<FindProfile> {
-    let (scope, name) = match text.split_once(':') {
-        Some((scope, name)) => (Some(scope.parse()?), name),
-        None => (None, text),
-    };
-    Ok(FindProfile { scope, name: Some(name.parse()?) })
+/// `NAME`, `user:NAME` or `org:NAME`.
+#[derive(Clone)]
+pub struct Reference {
+    pub scope: Option<Owner>,
+    pub name: ProfileName,
+}
+
+impl std::str::FromStr for Reference {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.split_once(':') {
+            Some((scope, name)) => Ok(Self { scope: Some(scope.parse()?), name: name.parse()? }),
+            None => Ok(Self { scope: None, name: text.parse()? }),
+        }
+    }
 }
 
 fn table(profiles: &[ProfileInfo]) -> String {

@@ -5,9 +5,11 @@ use zeroshot_protocol::submission::{
     ConnectionValues, Environment, Requirements, Secret, requirements,
 };
 
-/// CI systems give an empty string for a secret that is not set.
+/// CI systems give an empty string for a secret that is not set. Someone else's profile or run may
+/// ask for any name, and must not get this command's own key or database.
 pub fn named(variable: &str) -> Option<Secret> {
-    std::env::var(variable).ok().filter(|value| !value.is_empty()).map(Secret::new)
+    let is_own = ["ZEROSHOT_API_KEY", "ZEROSHOT_DATABASE"].contains(&variable);
+    std::env::var(variable).ok().filter(|value| !value.is_empty() && !is_own).map(Secret::new)
 }
 
 /// What the environment has of them. The target says if any is missing.

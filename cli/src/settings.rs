@@ -99,6 +99,9 @@ fn values(flag: &Arg, value: Value, folder: &Path) -> anyhow::Result<Vec<String>
             return Ok(each.collect::<anyhow::Result<Vec<_>>>()?.concat());
         }
         Value::String(text) if text.is_empty() => bail!("it is empty; leave the line out"),
+        Value::String(path) if is_path && path.starts_with('~') => {
+            bail!("write the path out, without `~`")
+        }
         Value::String(path) if is_path => folder.join(path).display().to_string(),
         Value::String(text) => text,
         Value::Integer(number) => number.to_string(),

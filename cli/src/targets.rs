@@ -162,7 +162,7 @@ impl Target {
         let key = match (given, registry.key_files.get(&entry.id)) {
             _ if entry.access == Access::Direct => None,
             (None, Some(file)) => Some(fs::read_to_string(file).with_context(|| {
-                format!("cannot read the key in {}; set ZEROSHOT_API_KEY instead", file.display())
+                format!("cannot read the key in {}; set ZEROSHOT_API_KEY, or run `zeroshot target reset-admin-key`", file.display())
             })?),
             (given, _) => given,
         };
@@ -199,9 +199,13 @@ impl Target {
         match error {
             client::Error::Refused(_) => error.into(),
             _ => {
-                let advice = match error.to_string().contains("certificate") {
-                    true => "if its certificate is your own, name that in SSL_CERT_FILE",
-                    false => "is it being served?",
+                let text = error.to_string();
+                let advice = if text.contains("UnknownIssuer") || text.contains("BadSignature") {
+                    "if its certificate is your own, name that in SSL_CERT_FILE"
+                } else if text.contains("certificate") {
+                    "check the host's name, and run `zeroshot doctor` on the target's machine"
+                } else {
+                    "is it being served?"
                 };
                 anyhow::Error::from(error)
                     .context(format!("cannot reach the target at {}; {advice}", self.origin))

@@ -5,7 +5,7 @@ use zeroshot_protocol::teams::{SetTeam, Team};
 use zeroshot_protocol::text::Name;
 
 use crate::output::{self, Output};
-use crate::targets::TargetArg;
+use crate::targets::{Target, TargetArg};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -29,8 +29,10 @@ impl Command {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Set { name, max_running, max_queued, target } => {
+                let target = target.resolve()?;
+                remark_if_new(&target, &name).await?;
                 let set = SetTeam { name, max_running, max_queued };
-                let team = target.resolve()?.call::<TeamSet>(&set).await?;
+                let team = target.call::<TeamSet>(&set).await?;
                 output.show(&team, |team| table(std::slice::from_ref(team)))
             }
             Self::List(target) => {
@@ -39,6 +41,13 @@ impl Command {
             }
         }
     }
+}
+
+pub async fn remark_if_new(target: &Target, name: &Name) -> anyhow::Result<()> {
+    if target.call::<TeamList>(&Nothing {}).await?.teams.iter().all(|team| team.name != *name) {
+        output::note(format_args!("This key knows no team `{name}` yet."));
+    }
+    Ok(())
 }
 
 fn table(teams: &[Team]) -> String {

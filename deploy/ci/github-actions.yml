@@ -14,6 +14,7 @@ jobs:
     env:
       ZEROSHOT_TARGET: ${{ vars.ZEROSHOT_TARGET }}
       ZEROSHOT_DOWNLOAD: ${{ vars.ZEROSHOT_DOWNLOAD }}
+      ZEROSHOT_CERTIFICATE: ${{ vars.ZEROSHOT_CERTIFICATE }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -25,6 +26,10 @@ jobs:
           work=$(mktemp -d)
           curl --fail --silent --show-error --location --output "$work/zeroshot" "$ZEROSHOT_DOWNLOAD"
           chmod +x "$work/zeroshot"
+          if [ -n "$ZEROSHOT_CERTIFICATE" ]; then
+            export SSL_CERT_FILE="$work/target.pem"
+            echo "$ZEROSHOT_CERTIFICATE" > "$SSL_CERT_FILE"
+          fi
           python3 -c 'import json, os; print(json.dumps({"task": os.environ["TASK"]}))' > "$work/input.json"
 
           # What agents print must not be taken for commands to the runner.

@@ -14,6 +14,10 @@ zeroshot:
       work=$(mktemp -d)
       curl --fail --silent --show-error --location --output "$work/zeroshot" "$ZEROSHOT_DOWNLOAD"
       chmod +x "$work/zeroshot"
+      if [ -n "$ZEROSHOT_CERTIFICATE" ]; then
+        export SSL_CERT_FILE="$work/target.pem"
+        echo "$ZEROSHOT_CERTIFICATE" > "$SSL_CERT_FILE"
+      fi
       python3 -c 'import json, os; print(json.dumps({"task": os.environ["TASK"]}))' > "$work/input.json"
 
       # A job that is retried keeps its pipeline and commit, and so finds the same run.

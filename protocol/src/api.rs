@@ -9,7 +9,7 @@ use crate::audit::{AuditPage, AuditSearch};
 use crate::connections::{ConnectionInfos, ConnectionRef, SavedConnection, SetConnection};
 use crate::error::Code;
 use crate::ids::{Cursor, ExecutionId, RunId};
-use crate::keys::{CreatedKey, KeyId, KeyInfo, NewKey, RotateKey, Scope};
+use crate::keys::{CreatedKey, KeyInfo, NewKey, RevokeKey, RotateKey, Scope};
 use crate::profiles::{
     DefaultProfile, FindProfile, ProfileInfos, ProfileRef, RunProfile, SavedProfile, SetProfile,
     SubmitProfile,
@@ -227,7 +227,7 @@ methods! {
     needs Some(Scope::Admin); fails [];
 
     /// Revokes a key, and closes its sockets and streams within a second.
-    call KeyRevoke = "key/revoke" (KeyRef) -> KeyInfo;
+    call KeyRevoke = "key/revoke" (RevokeKey) -> KeyInfo;
     needs Some(Scope::Admin); fails [NotFound];
 
     /// Makes a key with the name and rights of another, which then expires after an overlap.
@@ -395,12 +395,6 @@ pub enum CloseReason {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Cancel {
     pub subscription_id: String,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct KeyRef {
-    pub id: KeyId,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

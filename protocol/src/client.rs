@@ -39,7 +39,7 @@ impl Error {
         match self {
             Self::Unreachable(_) => true,
             Self::Refused(refusal) => {
-                matches!(refusal.code, Code::Busy | Code::RateLimit | Code::Internal)
+                matches!(refusal.code, Code::RateLimit | Code::Internal)
             }
             Self::Protocol(_) => false,
         }

@@ -49,7 +49,6 @@ codes! {
     KeyRevoked = "auth.revoked", 401, -32000, "The key was revoked.";
     Forbidden = "auth.forbidden", 403, -32000, "The caller may not do this.";
     Throttled = "auth.throttled", 429, -32000, "The key is refused, and so were many others from this address in the last minute.";
-    Busy = "target.busy", 429, -32000, "Too many keys are waiting to be checked. Try again.";
     RateLimit = "limit.rate", 429, -32000, "The key makes too many requests. Try again.";
     SocketLimit = "limit.sockets", 429, -32000, "The key has too many sockets open.";
     SubscriptionLimit = "limit.subscriptions", 429, -32000, "The key has too many subscriptions open.";

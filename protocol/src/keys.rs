@@ -97,6 +97,21 @@ pub struct Grants {
     pub connections: Vec<ConnectionKey>,
 }
 
+impl Grants {
+    pub fn is_limiting(&self) -> bool {
+        !self.repositories.is_empty() || !self.profiles.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RevokeKey {
+    pub id: KeyId,
+    /// Also delete the `user` connections and profiles of the key's name.
+    #[serde(default)]
+    pub purge: bool,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RotateKey {

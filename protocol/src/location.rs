@@ -48,7 +48,10 @@ impl Location {
         let path = path.strip_suffix(".git").unwrap_or(path);
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
         let is_plain = |part: &&str| !part.starts_with("..") && !part.contains(['%', '\\', '*']);
-        let text = parts.iter().fold(host.to_lowercase(), |text, part| text + "/" + part);
+        let host = host.to_lowercase();
+        let ignores_case = ["https://github.com", "https://gitlab.com"].contains(&host.as_str());
+        let text = parts.iter().fold(host, |text, part| text + "/" + part);
+        let text = if ignores_case { text.to_ascii_lowercase() } else { text };
         (parts.iter().all(is_plain) && !text.is_empty()).then_some(Self(text))
     }
 
@@ -111,7 +114,7 @@ mod tests {
         for outer in ["acme/app", "acme/*", "github.com", "git@github.com:acme/app.git"] {
             for inner in [
                 "acme/app",
-                "https://GitHub.com:443/acme/app.git/",
+                "https://GitHub.com:443/Acme/App.git/",
                 "git@github.com:acme/app.git",
                 "ssh://git@github.com:22/acme/app",
             ] {
@@ -126,6 +129,7 @@ mod tests {
     fn nothing_that_leads_elsewhere_is_covered() {
         for elsewhere in [
             "https://git.example/acme-labs/app",
+            "https://git.example/Acme/app",
             "https://git.example.evil.example/acme/app",
             "https://git.example@evil.example/acme/app",
             "https://git.example:8443/acme/app",

@@ -43,7 +43,7 @@ pub struct ProfileRef {
     pub name: ProfileName,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FindProfile {
     /// Without it, `user` and then `org`.
@@ -77,6 +77,9 @@ pub struct RunProfile {
     pub runtime: RuntimePlan,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
+    /// The name of the key that last set it, unless that was an admin's. Only `profile/show` gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<Label>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

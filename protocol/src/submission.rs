@@ -125,9 +125,6 @@ impl GitCredentials {
 pub struct Secrets {
     pub connections: ConnectionValues,
     pub git: Option<GitCredentials>,
-    /// Whether `git` came from a stored connection.
-    #[serde(default)]
-    pub is_git_stored: bool,
 }
 
 /// Text that is never printed: no NUL, 65,536 bytes at most.

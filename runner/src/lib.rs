@@ -136,9 +136,11 @@ impl Runner {
         runs_in(&self.snapshots)
     }
 
-    /// Removes the mirrors that no run has used for `age`, and that no snapshot borrows from.
+    /// Removes the mirrors that no run has used for `age`, and that no snapshot borrows from. The
+    /// rest are compacted.
     pub async fn expire_mirrors(&self, age: Duration) -> anyhow::Result<()> {
-        self.mirrors.expire(age, &self.snapshots).await
+        self.mirrors.expire(age, &self.snapshots).await?;
+        self.mirrors.compact().await
     }
 
     /// Removes the images made here that no run has used for `age`.

@@ -49,7 +49,7 @@ pub struct Server {
     /// Where this machine reaches it without a certificate.
     pub local_origin: Origin,
     pub runner: RunnerKind,
-    /// The file with the admin key, if this storage has one.
+    /// Where the admin key is, or would be put. `None` on a target without keys.
     pub admin_key: Option<PathBuf>,
     doors: Vec<Door>,
     service: Arc<Service>,
@@ -67,7 +67,10 @@ impl Server {
         let doors = doors(config.network).await?;
         let store = storage.store().await?;
         store.migrate().await?;
-        let (server_id, sealer) = (storage.server_id()?, storage.sealer_or_new()?);
+        if config.is_master_key_new || store.master_key_digest().await?.is_none() {
+            storage.ensure_master_key()?;
+        }
+        let (server_id, sealer) = (storage.server_id()?, storage.sealer()?);
         let has_live_runs = store.duties(&server_id).await?.iter().any(|duty| duty.is_claimed);
         let kind = storage.choose_runner(config.runner, listen, has_live_runs).await?;
         let docker = DockerSettings {
@@ -117,7 +120,7 @@ impl Server {
             origin: doors[0].origin.clone(),
             local_origin: doors[doors.len() - 1].origin.clone(),
             runner: kind,
-            admin_key: Some(storage.admin_key()).filter(|file| needs_keys && file.exists()),
+            admin_key: needs_keys.then(|| storage.admin_key()),
             doors,
             service: Arc::new(service),
             member,

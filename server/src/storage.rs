@@ -122,9 +122,9 @@ impl Storage {
             // Made here so that it is private; SQLite's side files take its mode.
             self.touch(SQLITE)?;
             let file = self.folder.join(SQLITE);
-            return Store::sqlite(&file)
-                .await
-                .with_context(|| format!("cannot open {}", file.display()));
+            return Store::sqlite(&file).await.with_context(|| {
+                format!("cannot open {}; if it is damaged, restore a backup", file.display())
+            });
         };
         Store::postgres(url).await.context("cannot open the database; check `--database`")
     }
@@ -134,17 +134,18 @@ impl Storage {
         read_or_create(&self.folder.join(SERVER_ID), random_hex::<4>)
     }
 
-    pub fn sealer_or_new(&self) -> anyhow::Result<Sealer> {
-        read_or_create(&self.master_key, random_hex::<32>).and_then(|_| self.sealer())
+    pub fn ensure_master_key(&self) -> anyhow::Result<()> {
+        read_or_create(&self.master_key, random_hex::<32>).map(drop)
     }
 
     pub fn sealer(&self) -> anyhow::Result<Sealer> {
         read(&self.master_key)?.as_deref().and_then(Sealer::new).with_context(|| {
             let file = self.master_key.display();
             format!(
-                "{file} must hold the master key, which is 64 hex digits; restore it from your copy"
+                "{file} is missing or damaged; copy master.key from a server of this database, or from \
+                 your own copy. If it is lost, delete the file and pass `--new-master-key`"
             )
-        })
+})
     }
 
     pub fn admin_key(&self) -> PathBuf {

@@ -47,13 +47,12 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
     let mut new = Target::unstarted(&[&["--runner", "process"], to].concat(), &[]);
     let restore =
         |file: &std::path::Path| new.console(&["target", "restore", file.to_str().unwrap()]);
-    assert_has(restore(&old.storage().join("admin.key")).refusal(), "cannot read");
+    assert_has(restore(&old.storage().join("admin.key")).refusal(), "not a database");
     assert_eq!(restore(&file).json(), json!({"restored": true, "hasMasterKey": false}));
     assert_has(restore(&file).refusal(), "in use");
-    for kept_apart in ["master.key", "admin.key"] {
-        fs::copy(old.storage().join(kept_apart), new.storage().join(kept_apart)).unwrap();
-    }
+    fs::write(new.storage().join("master.key"), master_key).unwrap();
     new.start();
+    new.console(&["target", "reset-admin-key"]).text();
     assert_eq!(new.log(&finished), log);
     let mut logs = new.logs(&live);
     logs.until_start("The run's machine");

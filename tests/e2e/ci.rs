@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::support::git::{self, Remote};
 use crate::support::graph::string_record;
 use crate::support::*;
@@ -25,10 +27,30 @@ fn gitlab_ci() {
     play(include_str!("../../deploy/ci/gitlab-ci.yml"), "CI_PIPELINE_ID", &variables);
 }
 
+#[test]
+fn an_interrupted_job_does_not_pass() {
+    let target = Target::process(&[]);
+    let mut run = target.cli(&["--text"]);
+    run.args(Run::of([Node::idle("work")]).arguments(target.home())).args([
+        "--no-source",
+        "--target",
+        "local",
+    ]);
+    let (mut job, _) = Daemon::start(&mut run);
+    eventually("the run is there", || {
+        target.socket().call("run/list", &json!({}))["runs"] != json!([])
+    });
+    kill_process(Pid::from_child(&job.0), Signal::INT).unwrap();
+    assert_eq!(job.0.wait().unwrap().code(), Some(1));
+}
+
 fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
     let remote = Remote::new();
     let (_server, url) = remote.over_https();
-    let target = Target::process(&["--git-ca", &remote.path("ca.pem")]);
+    let [authority, certificate, key] =
+        ["ca.pem", "server.pem", "server.key"].map(|name| remote.path(name));
+    let target =
+        Target::process(&["--git-ca", &authority, "--tls-cert", &certificate, "--tls-key", &key]);
     target.set_connection("git", git::stored_login(&url));
     let work = Node::step("work", "cat greet.sh - | tee /dev/stderr | grep -q hi")
         .with("input", string_record("task"))
@@ -50,6 +72,10 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
          git fetch -q --depth 1 file://{} main; git checkout -q FETCH_HEAD",
         remote.path("app.git")
     ));
+    if pipeline == "GITHUB_RUN_ID" {
+        // For a push or a dispatch, its checkout is on a branch.
+        remote.shell("cd checkout; git checkout -q -b main");
+    }
     let script: Vec<_> =
         example.rsplit_once(" |\n").unwrap().1.lines().map(str::trim_start).collect();
     let job = |number: &str, task: &str| -> Command {
@@ -72,6 +98,7 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
             ),
         );
         job.envs([("ZEROSHOT_TARGET", &target.origin), ("ZEROSHOT_API_KEY", &key)]);
+        job.env("ZEROSHOT_CERTIFICATE", std::fs::read_to_string(&authority).unwrap());
         job.env("ZEROSHOT_DOWNLOAD", concat!("file://", env!("CARGO_BIN_EXE_zeroshot")));
         job
     };

@@ -204,12 +204,17 @@ fn on_docker_one_server_runs_the_example_and_is_restored_from_its_backup() {
     let run = run.current_dir(project().join("examples/review-loop")).json();
     assert_has(deployment.compose("exec -T server zeroshot doctor").text(), "Claude Code");
 
-    deployment
-        .compose("exec -T server zeroshot target backup /var/lib/zeroshot-keys/backup")
-        .text();
-    deployment.compose("down").text();
-    command("docker").args(["volume", "rm", &format!("{}_storage", deployment.project)]).text();
-    deployment.compose("run --rm -T server target restore /var/lib/zeroshot-keys/backup").text();
+    deployment.compose("exec -T server zeroshot target backup /tmp/backup").text();
+    deployment.compose("cp server:/tmp/backup backup").text();
+    let master_key =
+        deployment.compose("exec -T server cat /var/lib/zeroshot-keys/master.key").text();
+    deployment.compose("down --volumes").text();
+    let backup = fs::File::open(deployment.folder.path().join("deploy/backup")).unwrap();
+    let mut put_key = deployment.compose("run --rm -T --entrypoint sh server -c");
+    put_key.arg("umask 77; cat > $ZEROSHOT_MASTER_KEY").stdin(piped(master_key)).text();
+    let restored =
+        deployment.compose("run --rm -T server target restore /dev/stdin").stdin(backup).json();
+    assert_eq!(restored["hasMasterKey"], true);
     deployment.compose("up --detach --wait").text();
     assert_eq!(
         deployment.ours(&admin, &format!("status {}", id(&run))).json()["status"],

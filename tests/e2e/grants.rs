@@ -176,7 +176,7 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     // The foreign server would take the same password, so a failure shows that it was not sent.
     is_shut_out(&mut granted, foreign.source(&foreign_url));
     let mut named = foreign.source(&foreign_url);
-    (named["repository"], named["remote"]["connection"]) = (json!(url), json!("git"));
+    named["remote"]["connection"] = json!("git");
     granted.refuses("run/submit", &read(named.clone()).0, FORBIDDEN, "is bound to");
     let printing = Run::of([Node::revealing("git", "GIT_PASSWORD")]);
     target.socket().refuses("run/submit", &printing.0, FORBIDDEN, "no node or hook");
@@ -184,7 +184,7 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     // The mirror now holds the commit.
     let mut member = target.socket_for(&format!("member {RUNS}"));
     is_shut_out(&mut member, private.source(&url));
-    named["remote"]["url"] = json!(url);
+    (named["repository"], named["remote"]["url"]) = (json!(url), json!(url));
     member.refuses("run/submit", &read(named).0, FORBIDDEN, "not granted");
     let mirror =
         fs::read_dir(target.storage().join("mirrors")).unwrap().next().unwrap().unwrap().path();
@@ -200,7 +200,58 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     let mut planted = review("source", foreign.source(&foreign_url));
     planted["gitCredentials"] = git::https_login();
     ci.refuses("profile/run", &planted, FORBIDDEN, "repositories that an admin has named");
-    target.log_of_success(&ci.call("profile/run", &review("source", private.source(&url))));
+    let mut usual = review("source", private.source(&url));
+    target.log_of_success(&ci.call("profile/run", &usual));
+
+    // A model of the caller's choice would decide what the team's credentials push.
+    usual["submissionKey"] = json!("own model");
+    let mut own_model = usual.clone();
+    own_model["connections"] =
+        json!({"gateway": {"GATEWAY_API_KEY": "own", "GATEWAY_BASE_URL": "http://own.invalid"}});
+    ci.refuses("profile/run", &own_model, FORBIDDEN, "cannot mix");
+
+    // A member cannot have others fetch the repository for a graph of theirs, or with their password.
+    let mut writer = target.socket_for(&format!("writer {RUNS},profiles:write,connections:write"));
+    writer.call("profile/set", &Run::script("cat greet.sh >&2").as_profile("review"));
+    ci.refuses("profile/run", &usual, FORBIDDEN, "was written with a key");
+    let refused = writer.call("run/submit", &read(private.source(&url)).0);
+    target.result(&refused);
+    assert_eq!(
+        target.result(&target.local(&["resume", id(&refused)]).json_run())["reason"],
+        "source_checkout_unavailable"
+    );
+    let narrower = json!({"GIT_USERNAME": "wrong", "GIT_PASSWORD": "wrong", "GIT_HOST": url});
+    writer.call("connection/set", &json!({"scope": "org", "key": "narrower", "values": narrower}));
+    target.succeeds(&read(private.source(&url)));
+}
+
+#[test]
+fn no_profile_gets_the_key_of_whoever_runs_it() {
+    let target = Target::process(&[]);
+    let mut writer = target.socket_for("writer --scope profiles:write");
+    let mut run = target.local(&[
+        "run",
+        "--text",
+        "--title",
+        "t",
+        "--no-source",
+        "--profile",
+        "lint",
+        "--input",
+        "input.json",
+    ]);
+    fs::write(target.home().join("input.json"), "{}").unwrap();
+    run.env("ZEROSHOT_API_KEY", target.admin_key()).env("LINT_TOKEN", "mine");
+    writer.call(
+        "profile/set",
+        &Run::of([Node::revealing("x", "ZEROSHOT_API_KEY")]).as_profile("lint"),
+    );
+    assert_has(run.refusal(), "no run is given its submitter's ZEROSHOT_API_KEY");
+    writer.call("profile/set", &Run::of([Node::revealing("x", "LINT_TOKEN")]).as_profile("lint"));
+    assert_has(
+        run.text(),
+        "Using the profile org:lint, by writer.\nSending LINT_TOKEN from your environment.",
+    );
 }
 
 #[test]
@@ -217,13 +268,20 @@ fn a_key_held_to_repositories_submits_and_sees_only_runs_on_them() {
     disguised.0["submission"]["source"]["repository"] = json!("acme/app");
     let climbing = Run::of([])
         .with("source", other.source(&own.path(&format!("../..{}", other.path("app.git")))));
-    for run in [on(&other), disguised, climbing, Run::of([])] {
+    ci.refuses("run/submit", &disguised.0, "source.refused", "make them agree");
+    for run in [on(&other), climbing, Run::of([])] {
         ci.refuses("run/submit", &run.0, FORBIDDEN, "limited to runs on");
     }
     assert_eq!(
         each(&ci.call("run/list", &json!({}))["runs"], "runId"),
         json!([by_admin["runId"], by_itself["runId"]])
     );
+    // Each repository's CI counts its builds from 1.
+    let mut neighbour =
+        target.socket_for(&format!("neighbour {RUNS} --repository {}", other.path("")));
+    for (socket, remote) in [(&mut ci, &own), (&mut neighbour, &other)] {
+        socket.call("run/submit", &on(remote).with("submissionKey", json!("1")).0);
+    }
     for method in ["run/status", "run/logs", "run/force", "run/resume", "run/discard_workspace"] {
         ci.refuses(method, &hidden, "NOT_FOUND", "no run");
     }
@@ -262,5 +320,16 @@ fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
     assert_eq!(
         target.socket_with(new["key"].as_str().unwrap()).err(),
         Some((401, "auth.expired".into()))
+    );
+
+    target.local(&["key", "revoke", old["id"].as_str().unwrap(), "--purge"]).text();
+    let mut namesake = target.socket_for("ci --scope runs:read");
+    assert_eq!(
+        namesake.call("connection/list", &json!({"scope": "user"}))["connections"],
+        json!([])
+    );
+    assert_eq!(
+        namesake.call("connection/list", &json!({"scope": "org"}))["connections"][0]["key"],
+        "gateway"
     );
 }

@@ -62,15 +62,16 @@ fn a_flood_of_wrong_keys_is_slowed_and_right_ones_from_the_same_address_are_not(
     let since = Instant::now();
     let codes: BTreeSet<_> = std::thread::scope(|threads| {
         let floods: Vec<_> = (0..64).map(|_| threads.spawn(flood)).collect();
-        eventually("the flood is under way", || sent.load(Ordering::Relaxed) > 128);
-        let served = [&unused, &target.admin_key()].map(|key| target.socket_with(key).is_ok());
+        eventually("the flood is under way", || sent.load(Ordering::Relaxed) >= 64 + 5);
+        let new = target.key_for("new --scope runs:read");
+        let served = [&unused, &new].map(|key| target.socket_with(key).is_ok());
         is_over.store(true, Ordering::Relaxed);
         assert_eq!(served, [true, true]);
         floods.into_iter().flat_map(|flood| flood.join().unwrap()).collect()
     });
     assert_eq!(codes, [(401, "auth.invalid".into()), (429, "auth.throttled".into())].into());
     let sent = sent.into_inner();
-    assert!(Duration::from_millis(500) * (sent as u32 - 5) / 64 <= since.elapsed(), "{sent}");
+    assert!(Duration::from_secs(2) * (sent as u32 - 5) / 64 <= since.elapsed(), "{sent}");
 
     let entries = target.local(&["audit", "--refusals"]).json()["entries"].take();
     let counts = each(&entries, "count");

@@ -207,7 +207,7 @@ fn another_master_key_is_refused_unless_the_operator_gives_the_runs_up() {
     fs::remove_file(target.storage().join("master.key")).unwrap();
     assert_has(
         target.cli(&["target", "serve", "--listen", "127.0.0.1:0"]).refusal(),
-        "another master key",
+        "master.key is missing",
     );
     target.arguments.push("--new-master-key".into());
     target.start();

@@ -69,6 +69,33 @@ fn expire(mut target: Target) {
 }
 
 #[test]
+fn a_busy_mirror_stays_near_its_repositorys_size() {
+    let mut remote = Remote::new();
+    let mut target = Target::process(&["--allow-source-folder", "/"]);
+    let mut advance = || {
+        remote.base = remote.shell(
+            "cd work; [ -e large ] || head -c 1000000 /dev/urandom > large; echo more >> large; git add .
+             git -c user.name=t -c user.email=t@example.invalid commit -qm more
+             git push -q ../app.git main; git rev-parse HEAD",
+        );
+        remote.source(&remote.path("app.git"))
+    };
+    let live = target
+        .submit(&Run::of([Node::gated(":", "git fsck --no-dangling")]).with("source", advance()));
+    target.logs(&live).until("ready");
+    (0..8).for_each(|_| drop(target.succeeds(&Run::of([]).with("source", advance()))));
+    target.terminate();
+    target.start();
+    eventually("the mirror is small", || {
+        let used = command("du").arg("-sk").arg(target.storage().join("mirrors")).output().unwrap();
+        let used = String::from_utf8(used.stdout).unwrap();
+        used.split('\t').next().unwrap().parse::<u32>().unwrap() < 2500
+    });
+    target.open_gate(&live, "");
+    target.log_of_success(&live);
+}
+
+#[test]
 fn a_setup_image_leaves_docker_once_no_run_uses_it() {
     let target = Target::docker(&["--keep-images", "1s"]);
     let with_setup = |run: Run, script: &str| run.with("environment", json!({"setup": script}));

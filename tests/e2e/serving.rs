@@ -53,6 +53,7 @@ fn a_setting_is_a_flag_a_variable_or_a_line_in_that_order() {
         ("max-rnus = 3", "`max-rnus` is no setting"),
         ("max-runs = 0", "`max-runs` is wrong"),
         ("keep-logs = 0", "`forever`"),
+        ("storage = '~/data'", "without `~`"),
         ("no-auth = 'false'", "without quotes"),
         ("\ndatabase = postgres://me:password@db", "line 2"),
     ] {
@@ -142,6 +143,15 @@ fn tls_is_built_in_and_a_renewed_certificate_needs_no_restart() {
     certify(folder.path(), "127.0.0.1");
     list("ca.pem").text();
     assert_has(list("old.pem").refusal(), "SSL_CERT_FILE");
+
+    // The tests' certificates last two days.
+    let doctor = |name: &str| {
+        let mut doctor = target.cli(&["doctor", "--text", "--tls-cert"]);
+        doctor.arg(file(&format!("{name}.pem"))).arg("--tls-key").arg(file(&format!("{name}.key")));
+        String::from_utf8(doctor.env("PATH", "/usr/bin").output().unwrap().stdout).unwrap()
+    };
+    assert_has(doctor("server"), "server.pem expires at");
+    assert_has(doctor("ca"), "CA:FALSE");
 }
 
 #[test]

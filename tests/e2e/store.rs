@@ -76,7 +76,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
     NewRun {
         team: Name::known(team),
         submitter: Label::known("ci"),
-        submission_key: submission.submission_key,
+        submission_key: submission.submission_key.to_string(),
         digest: "digest".into(),
         heading: Heading {
             run_id: RunId::generate(),
@@ -90,6 +90,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             inheritance: Default::default(),
             profile: None,
             taken: Default::default(),
+            first_submitter: Label::known("ci"),
         },
         sealed_secrets: vec![0, 1, 255],
         predecessor: None,

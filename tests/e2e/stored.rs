@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use crate::support::git::{self, Remote};
 use crate::support::graph::profile_run;
 use crate::support::postgres::Postgres;
 use crate::support::*;
@@ -42,6 +43,10 @@ fn a_connection_is_encrypted_and_comes_whole_from_the_nearest_place() {
     assert_has(set("org", json!({})).refusal(), "1 to 64 fields");
     assert_has(set("org", json!({"TOKEN": ""})).refusal(), "TOKEN is empty");
     assert_has(set("org", json!({"GIT_USERNAME": "a", "GIT_PASSWORD": "b"})).refusal(), "GIT_HOST");
+    assert_has(
+        target.local(&["connection", "set", "git", "--field", "GIT_SSH_PRIVATE_KEY"]).refusal(),
+        "--json-stdin",
+    );
     assert!(!set("org", json!("pasted-secret")).refusal().contains("pasted-secret"));
     for (scope, deleted) in [("user", true), ("user", false), ("org", true)] {
         let answer = target.local(&["connection", "delete", "db", "--scope", scope]).json();
@@ -115,7 +120,7 @@ fn profiles_are_checked_found_by_scope_and_run() {
     let second = set("greet", &greet("again"), &[]).json()["profile"].take();
     assert_eq!((&second["id"], &second["isDefault"]), (&first["id"], &json!(true)));
     assert_has(run(&["--profile", "org:greet", "--submission-key", "once"]).text(), "hello team.");
-    assert_eq!(target.local(&["profile", "show", "greet", "--scope", "org"]).json(), second);
+    assert_eq!(target.local(&["profile", "show", "org:greet"]).json(), second);
 
     let mut unbound = greet("").as_profile("unbound");
     unbound["runtime"]["nodes"] = json!({});
@@ -153,6 +158,39 @@ fn a_resumed_run_reads_its_stored_connections_anew_and_no_others() {
         target.result(&target.local(&["resume", id(&run)]).json_run())["reason"],
         "work_failed"
     );
+}
+
+#[test]
+fn a_resume_sends_no_earlier_secret_to_a_url_that_was_stored_since() {
+    let target = Target::process(&[]);
+    target.set_connection("proxy", json!({"URL": "http://first.invalid"}));
+    let call = Node::step("work", "false").declaring(json!({"proxy": ["URL"], "own": ["TOKEN"]}));
+    let run = target
+        .submit(&Run::of([call]).sending("connections", json!({"own": {"TOKEN": "personal"}})));
+    target.result(&run);
+    let run = target.local(&["resume", id(&run)]).json_run();
+    target.result(&run);
+    target.set_connection("proxy", json!({"URL": "http://second.invalid"}));
+    assert_has(target.local(&["resume", id(&run)]).refusal(), "`proxy` has changed");
+    target.local(&["resume", id(&run)]).env("TOKEN", "personal").text();
+}
+
+#[test]
+fn a_submitter_mends_their_git_credentials_and_nobody_else_spoils_the_resume() {
+    let remote = Remote::new();
+    let (_server, url) = remote.over_https();
+    let target = Target::process(&["--git-ca", &remote.path("ca.pem")]);
+    let mut own = target.socket_for("cy --scope runs:submit,runs:control,connections:write");
+    let run = own.call("run/submit", &Run::script("false").with("source", remote.source(&url)).0);
+    assert_eq!(target.result(&run)["reason"], "source_checkout_unavailable");
+    own.call(
+        "connection/set",
+        &json!({"scope": "user", "key": "git", "values": git::stored_login(&url)}),
+    );
+    let run = json!({"runId": own.call("run/resume", &run)["runId"]});
+    assert_eq!(target.result(&run)["reason"], "work_failed");
+    assert_has(target.local(&["resume", id(&run)]).refusal(), "have the run's submitter resume it");
+    own.call("run/resume", &run);
 }
 
 #[test]

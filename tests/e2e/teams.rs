@@ -88,9 +88,9 @@ fn the_audit_log_has_each_change_and_each_refusal() {
             ["other", "lead", "connection/set", "SCHEMA_VIOLATION", 1],
             ["other", "lead", "run/submit", null, 1],
             ["other", "lead", "run/status", "NOT_FOUND", 3],
-            [null, null, "/native-v2/oecp", "auth.invalid", 1],
+            [null, null, "connect", "auth.invalid", 1],
             ["other", "admin", "key/revoke", null, 1],
-            ["other", "lead", "/native-v2/oecp", "auth.revoked", 1],
+            ["other", "lead", "connect", "auth.revoked", 1],
             [null, null, "target reset-admin-key", null, 1],
         ])
     );

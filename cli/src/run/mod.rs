@@ -12,7 +12,7 @@ use zeroshot_engine::check::Admitted;
 use zeroshot_protocol::api::{ProfileRun, ProfileShow, RunRef, RunSubmit};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::profiles::{FindProfile, ProfileRef, RunProfile, SubmitProfile};
-use zeroshot_protocol::submission::{Environment, Submission, Submit};
+use zeroshot_protocol::submission::{ConnectionValues, Environment, Submission, Submit};
 use zeroshot_protocol::text::Label;
 
 use self::source::{Resolved, SourceArgs};
@@ -33,8 +33,8 @@ pub struct Args {
     #[command(flatten)]
     definition: Definition,
     /// A profile on the target: NAME, user:NAME or org:NAME [default, with no graph: the default profile]
-    #[arg(long, value_name = "[SCOPE:]NAME", value_parser = profile::reference)]
-    profile: Option<FindProfile>,
+    #[arg(long, value_name = "[SCOPE:]NAME")]
+    profile: Option<profile::Reference>,
     /// The `setup` and `startup` hooks, `variables`, and the hooks' `connections`
     #[arg(long, value_name = "FILE")]
     environment: Option<PathBuf>,
@@ -99,7 +99,15 @@ impl Args {
         )?;
         // Made now, so that Ctrl-C cannot leave the user unsure whether the run started.
         let follower = Follower::new(&target)?.has_answered();
-        let run = self.submit(&target, &admitted, profile, environment, source).await?;
+        let hooks = environment
+            .as_ref()
+            .or(profile.as_ref().and_then(|stored| stored.environment.as_ref()));
+        let connections = secrets::for_run(admitted.plan().clone(), hooks);
+        if output.is_for_people {
+            introduce(profile.as_ref(), &connections)?;
+        }
+        let run =
+            self.submit(&target, &admitted, profile, environment, source, connections).await?;
         output.show(&run, |run| format!("Submitted the run {}.", run.run_id))?;
         if self.detach { Ok(()) } else { outcome::follow(follower, &target, run, output).await }
     }
@@ -112,7 +120,8 @@ impl Args {
             );
             return Ok(None);
         }
-        let find = self.profile.clone().unwrap_or_default();
+        let (scope, name) = self.profile.clone().map(|named| (named.scope, named.name)).unzip();
+        let find = FindProfile { scope: scope.flatten(), name };
         let found = async { self.target.resolve()?.call::<ProfileShow>(&find).await }.await;
         match self.profile {
             Some(_) => found.map(Some),
@@ -127,11 +136,8 @@ impl Args {
         profile: Option<RunProfile>,
         environment: Option<Environment>,
         source: Option<Resolved>,
+        connections: ConnectionValues,
     ) -> anyhow::Result<RunRef> {
-        let hooks = environment
-            .as_ref()
-            .or(profile.as_ref().and_then(|stored| stored.environment.as_ref()));
-        let connections = secrets::for_run(admitted.plan().clone(), hooks);
         let (source, git_credentials) =
             source.map(|resolved| (resolved.source, resolved.credentials)).unzip();
         let (git_credentials, github_token) = (git_credentials.flatten(), None);
@@ -168,4 +174,22 @@ impl Args {
         let submit = Submit { run_id, submission, connections, git_credentials, github_token };
         target.call_until_answered::<RunSubmit>(&submit).await
     }
+}
+
+/// Says whose graph is given which of the user's secrets.
+fn introduce(profile: Option<&RunProfile>, connections: &ConnectionValues) -> anyhow::Result<()> {
+    if let Some(RunProfile { info, author, .. }) = profile {
+        let author = author.as_ref().map_or("an admin", Label::as_str);
+        output::line(format_args!(
+            "Using the profile {}:{}, by {author}.",
+            info.scope.name(),
+            info.name
+        ))?;
+    }
+    let sent: Vec<_> =
+        connections.values().flat_map(|values| values.keys()).map(|name| name.as_str()).collect();
+    if !sent.is_empty() {
+        output::line(format_args!("Sending {} from your environment.", sent.join(", ")))?;
+    }
+    Ok(())
 }

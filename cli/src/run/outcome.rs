@@ -1,8 +1,10 @@
 //! Follows a run that was just submitted, and ends as it does.
 
 use std::convert::Infallible;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
+use anyhow::ensure;
 use zeroshot_protocol::api::{Logs, RunGet, RunInspect, RunLogs, RunRef, RunWatch, Watch};
 use zeroshot_protocol::status::{RunResult, Status};
 
@@ -53,10 +55,16 @@ pub async fn follow(
         }
         Some(_) => Ok(()),
         None => {
-            output::note(format_args!(
+            let words = format!(
                 "The run goes on. See it with `zeroshot logs {run_id} --target {}`.",
                 target.name
-            ));
+            );
+            // `--text` in a script, where 0 must mean that the run succeeded.
+            ensure!(
+                !output.is_for_people || io::stdout().is_terminal(),
+                Coded("run.interrupted", words)
+            );
+            output::note(words);
             Ok(())
         }
     }

@@ -102,13 +102,18 @@ impl SourceArgs {
         let remote = upstream("remote").filter(|remote| remote != ".");
         let tracked =
             remote.as_ref().and(upstream("merge")).map(|name| name.replacen("refs/heads/", "", 1));
-        let (branch, head) = match (&self.branch, tracked.or(current.clone())) {
-            (Some(branch), _) => (branch.clone(), None),
-            (None, Some(name)) => (name.parse()?, None),
-            (None, None) => {
-                (self.branch_of_detached_head()?, Some(self.git(&["rev-parse", "HEAD"])?.parse()?))
-            }
-        };
+        let detached =
+            current.is_none().then(|| self.branch_of_detached_head()).transpose()?.flatten();
+        let own =
+            tracked.or(current.clone()).map(|name| name.parse()).transpose()?.or(detached.clone());
+        let branch = self.branch.clone().or(own);
+        let branch = branch.context(
+            "HEAD is on no branch; pass `--branch`, and `--revision` to start from HEAD",
+        )?;
+        let head = detached
+            .filter(|detached| *detached == branch)
+            .map(|_| self.git(&["rev-parse", "HEAD"]));
+        let head = head.transpose()?.map(|id| id.parse()).transpose()?;
         let url = self.git(&["remote", "get-url", "--", remote.as_deref().unwrap_or("origin")]);
         let url =
             url.context("the working copy has no remote to fetch from; pass `--repository`")?;
@@ -121,7 +126,7 @@ impl SourceArgs {
     }
 
     /// What the CI system says that it checked out, or else the remote's one branch at HEAD.
-    fn branch_of_detached_head(&self) -> anyhow::Result<Branch> {
+    fn branch_of_detached_head(&self) -> anyhow::Result<Option<Branch>> {
         let named =
             CI_BRANCHES.iter().find_map(|name| env::var(name).ok().filter(|name| !name.is_empty()));
         let listing = [
@@ -132,13 +137,8 @@ impl SourceArgs {
         ];
         let at_head = self.git(&listing)?;
         let at_head: Vec<_> = at_head.lines().filter(|name| *name != "HEAD").collect();
-        match (named, &at_head[..]) {
-            (Some(name), _) => Ok(name.parse()?),
-            (None, [name]) => Ok(name.parse()?),
-            _ => {
-                bail!("HEAD is on no branch; pass `--branch`, and `--revision` to start from HEAD")
-            }
-        }
+        let name = named.as_deref().or((at_head.len() == 1).then(|| at_head[0]));
+        Ok(name.map(str::parse).transpose()?)
     }
 
     fn credentials(&self, address: &Address) -> anyhow::Result<Option<GitCredentials>> {

@@ -66,18 +66,25 @@ struct NetworkArgs {
     /// Where clients reach the target, such as https://zeroshot.example
     #[arg(long, value_name = "URL")]
     public_origin: Option<Origin>,
-    /// Serve HTTPS with this certificate and its chain, in PEM. It is read again when it changes
-    #[arg(long, value_name = "FILE")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: Tls,
     /// A proxy ends TLS and sets X-Forwarded-For, and nothing else can reach `--listen`
     #[arg(long)]
     behind_proxy: bool,
     /// With an HTTPS origin, the loopback address of plain HTTP for `--target local` and probes
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     local_listen: SocketAddr,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Network")]
+pub struct Tls {
+    /// Serve HTTPS with this certificate and its chain, in PEM. It is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -187,19 +194,24 @@ impl Place {
     }
 }
 
+impl Tls {
+    pub fn files(self) -> anyhow::Result<Option<TlsFiles>> {
+        match (self.tls_cert, self.tls_key) {
+            (Some(certificate), Some(key)) => Ok(Some(TlsFiles { certificate, key })),
+            (None, None) => Ok(None),
+            _ => bail!("give both `--tls-cert` and `--tls-key`"),
+        }
+    }
+}
+
 impl Args {
     pub fn config(self) -> anyhow::Result<Config> {
         let Self { place, network, sandbox, runs, access, keep, .. } = self;
-        let tls = match (network.tls_cert, network.tls_key) {
-            (Some(certificate), Some(key)) => Some(TlsFiles { certificate, key }),
-            (None, None) => None,
-            _ => bail!("give both `--tls-cert` and `--tls-key`"),
-        };
         Ok(Config {
             network: Network {
                 listen: network.listen,
                 public_origin: network.public_origin,
-                tls,
+                tls: network.tls.files()?,
                 is_behind_proxy: network.behind_proxy,
                 local_listen: network.local_listen,
             },

@@ -5,7 +5,7 @@ mod logging;
 
 use std::path::Path;
 
-pub use args::{Args, Place, Sandbox};
+pub use args::{Args, Place, Sandbox, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use zeroshot_server::{RunnerKind, Server};
@@ -40,7 +40,7 @@ impl Args {
             tracing::warn!("`--target local` will not work: {error:#}");
         }
         match format {
-            Format::Text => output::line(greeting(&server, &storage, needs_keys))?,
+            Format::Text => output::line(greeting(&server, &storage))?,
             Format::Json => tracing::info!(
                 origin = %server.origin,
                 storage = %storage.display(),
@@ -60,7 +60,7 @@ impl Args {
     }
 }
 
-fn greeting(server: &Server, storage: &Path, needs_keys: bool) -> String {
+fn greeting(server: &Server, storage: &Path) -> String {
     let runner = match server.runner {
         RunnerKind::Docker => "Docker",
         RunnerKind::Process => {
@@ -68,10 +68,8 @@ fn greeting(server: &Server, storage: &Path, needs_keys: bool) -> String {
         }
     };
     let keys = match &server.admin_key {
-        Some(file) => format!("required; the admin key is in {}", file.display()),
-        None if needs_keys => {
-            "required; `zeroshot target reset-admin-key` makes an admin key".into()
-        }
+        Some(file) if file.exists() => format!("required; the admin key is in {}", file.display()),
+        Some(_) => "required; `zeroshot target reset-admin-key` makes an admin key".into(),
         None => "none; every user of this machine can run code here".into(),
     };
     let program = std::env::args_os().next().unwrap_or_default();

@@ -20,6 +20,9 @@ use crate::folders;
 
 const FETCH: [&str; 4] = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"];
 
+const REPACK: [&str; 6] = ["repack", "-q", "-d", "-n", "--geometric=2", "--no-write-bitmap-index"];
+const MOST_PACKS: usize = 4;
+
 /// Keeps a mirror from being removed. It is locked for a fetch.
 pub type Hold = Arc<Mutex<()>>;
 
@@ -90,6 +93,21 @@ impl Mirrors {
         holds.insert(mirror.to_owned(), Arc::downgrade(&hold));
         let _ = fs::File::open(mirror).and_then(|folder| folder.set_modified(SystemTime::now()));
         hold
+    }
+
+    /// Each fetch adds a pack, with whole copies of the files that changed. Merging them loses no
+    /// object, and is safe beside fetches and readers.
+    pub async fn compact(&self) -> anyhow::Result<()> {
+        let mut outcome = Ok(());
+        for mirror in fs::read_dir(&self.root)?.flatten().map(|entry| entry.path()) {
+            let files = fs::read_dir(mirror.join("objects/pack")).into_iter().flatten().flatten();
+            if files.filter(|file| file.path().extension() == Some("pack".as_ref())).count()
+                > MOST_PACKS
+            {
+                outcome = outcome.and(Git::new(&mirror).run(&REPACK).await.map(drop));
+            }
+        }
+        outcome
     }
 
     /// `borrowers` is the folder of the repositories that may borrow objects from mirrors.

@@ -20,12 +20,17 @@ use crate::auth::{Allowed, Caller};
 pub struct Visit {
     pub address: IpAddr,
     caller: OnceLock<Caller>,
-    method: OnceLock<&'static str>,
+    action: OnceLock<&'static str>,
 }
 
 impl Visit {
     pub fn of(extensions: &axum::http::Extensions) -> Arc<Self> {
         extensions.get::<Arc<Self>>().expect("`receive` adds it").clone()
+    }
+
+    /// What the audit log calls it, in place of its route.
+    pub fn name(&self, action: &'static str) {
+        self.action.get_or_init(|| action);
     }
 
     pub async fn admit(&self, api: &Api, caller: Caller) -> Result<Caller, Refusal> {
@@ -48,7 +53,7 @@ impl<M: Method> FromRequestParts<Arc<Api>> for Allowed<M> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Refusal> {
-        Visit::of(&parts.extensions).method.get_or_init(|| M::NAME);
+        Visit::of(&parts.extensions).name(M::NAME);
         Ok(Caller::from_request_parts(parts, api).await?.allow()?)
     }
 }
@@ -68,7 +73,7 @@ pub async fn receive(
 ) -> Response {
     let forwarded = forwarded_for(request.headers()).filter(|_| api.is_behind_proxy);
     let address = forwarded.unwrap_or(peer.ip()).to_canonical();
-    let visit = Arc::new(Visit { address, caller: OnceLock::new(), method: OnceLock::new() });
+    let visit = Arc::new(Visit { address, caller: OnceLock::new(), action: OnceLock::new() });
     request.extensions_mut().insert(visit.clone());
     let handled = async move {
         let response = match refuse_foreign_pages(&api, request.headers()) {
@@ -77,7 +82,7 @@ pub async fn receive(
         };
         if let Some(error) = response.extensions().get::<Error>() {
             let route = route.as_ref().map_or("an unknown route", MatchedPath::as_str);
-            let action = visit.method.get().copied().unwrap_or(route);
+            let action = visit.action.get().copied().unwrap_or(route);
             api.service.note_refusal(visit.caller.get(), address, action, error);
         }
         response

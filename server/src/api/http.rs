@@ -70,8 +70,8 @@ pub async fn profile(
     body: Body,
 ) -> Answer {
     let profile = api.service.clone().show_profile(caller, read(body).await?).await?;
-    // The released client knows no such member. It applies to that client's runs all the same.
-    Ok(Json(RunProfile { environment: None, ..profile }).into_response())
+    // The released client knows neither member. The hooks apply to its runs all the same.
+    Ok(Json(RunProfile { environment: None, author: None, ..profile }).into_response())
 }
 
 /// The ticket carries the key's own rights, which each method on the socket checks.

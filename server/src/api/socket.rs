@@ -62,6 +62,7 @@ pub async fn upgrade(
     mut request: Request,
 ) -> Result<Response, Refusal> {
     let (visit, bearer) = (Visit::of(request.extensions()), access::bearer(request.headers()));
+    visit.name("connect");
     let caller = api.service.authority.by_key_or_ticket(bearer, visit.address).await?;
     let caller = visit.admit(&api, caller).await?;
     if !ws::is_upgrade_request(&request) {

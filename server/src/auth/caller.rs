@@ -182,13 +182,13 @@ impl Caller {
     pub(super) fn check_key(&self) -> Result<(), Error> {
         let (now, expiry) = (Timestamp::now(), self.expires_at());
         if now >= expiry {
-            let message = format!("the API key expired at {expiry}; {NEXT_STEP}");
+            let message = format!("the API key expired at {expiry}; {}", self.next_step());
             return Err(Error::new(Code::KeyExpired, message));
         }
         if self.key.ended.is_cancelled() {
             return Err(Error::new(
                 Code::KeyRevoked,
-                format!("the API key was revoked; {NEXT_STEP}"),
+                format!("the API key was revoked; {}", self.next_step()),
             ));
         }
         self.key.usage.lock().latest = now;
@@ -212,6 +212,13 @@ impl Caller {
         expired_for
     }
 
+    fn next_step(&self) -> &'static str {
+        match self.sole_team() {
+            Some(_) => "ask an admin for a new one",
+            None => "`zeroshot target reset-admin-key` on the target's machine makes a new one",
+        }
+    }
+
     fn expires_at(&self) -> Timestamp {
         Timestamp(self.key.expires_at.load(Ordering::Relaxed))
     }
@@ -225,6 +232,3 @@ impl Caller {
         })
     }
 }
-
-const NEXT_STEP: &str =
-    "ask an admin for a new one, or run `zeroshot target reset-admin-key` on the target";

@@ -21,7 +21,7 @@ use zeroshot_protocol::keys::{KeyId, KeyInfo};
 use zeroshot_protocol::time::Timestamp;
 
 use self::key::ClearKey;
-use self::throttle::Throttle;
+use self::throttle::{Roll, Throttle};
 use crate::seal::Sealer;
 use crate::store::{self, Store};
 
@@ -50,6 +50,7 @@ pub struct Authority {
     anyone: Option<Caller>,
     known: Mutex<HashMap<KeyId, Known>>,
     throttle: Throttle,
+    roll: Roll,
 }
 
 struct Known {
@@ -67,6 +68,7 @@ impl Authority {
             anyone: (!access.needs_keys).then(|| Caller::anyone(access.key_limits)),
             known: Mutex::default(),
             throttle: Throttle::new(access.most_failed_sign_ins),
+            roll: Roll::default(),
         }
     }
 
@@ -84,10 +86,7 @@ impl Authority {
         let key = ClearKey::parse(bearer.ok_or_else(missing)?);
         let caller = match key.as_ref().and_then(|key| self.recall(key)) {
             Some(caller) => caller,
-            None => {
-                let check = async { self.verify(key.ok_or_else(invalid)?).await };
-                self.throttle.guard(address, check).await?
-            }
+            None => self.verify_from(address, key).await?,
         };
         Ok(caller.at(address))
     }
@@ -182,6 +181,27 @@ impl Authority {
         let known = self.known.lock();
         let Known { caller, digest } = known.get(&key.id)?;
         bool::from(digest.as_ref()?.ct_eq(&key.digest())).then(|| caller.clone())
+    }
+
+    /// An address that is over its limit is not shut out, since a right key may come through the
+    /// same proxy. But its wrong keys no longer reach the store.
+    async fn verify_from(&self, address: IpAddr, key: Option<ClearKey>) -> Result<Caller, Error> {
+        if self.throttle.count_attempt(address) {
+            let caller = self.verify(key.ok_or_else(invalid)?).await?;
+            self.throttle.forgive(address);
+            return Ok(caller);
+        }
+        match key {
+            Some(key) if self.roll.has(&self.store, &key.id).await? => self.verify(key).await,
+            _ => {
+                tokio::time::sleep(throttle::DELAY).await;
+                let message = format!(
+                    "{}. Too many wrong keys have come from your address",
+                    invalid().message
+                );
+                Err(Error::new(Code::Throttled, message))
+            }
+        }
     }
 
     async fn verify(&self, key: ClearKey) -> Result<Caller, Error> {

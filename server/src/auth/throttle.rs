@@ -1,67 +1,52 @@
 //! Keeps wrong keys from costing much. A key that is remembered never comes here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
-use zeroshot_protocol::error::{Code, Error};
+use tokio::time::Instant;
+use zeroshot_protocol::keys::KeyId;
+
+use crate::store::{self, Store};
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// Further addresses count as over their limit.
 const MOST_ADDRESSES: usize = 1024;
-const MOST_WAITING: usize = 1024;
 /// Slows a client that tries again as soon as it is answered.
-const DELAY: Duration = Duration::from_millis(500);
+pub const DELAY: Duration = Duration::from_secs(2);
+const READ_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The ids of all keys. However many ask, the store is read ten times a second at most.
+#[derive(Default)]
+pub struct Roll(tokio::sync::Mutex<(Option<Instant>, HashSet<KeyId>)>);
+
+impl Roll {
+    pub async fn has(&self, store: &Store, id: &KeyId) -> Result<bool, store::Error> {
+        let asked_at = Instant::now();
+        let (read_at, ids) = &mut *self.0.lock().await;
+        if !ids.contains(id) && *read_at < Some(asked_at) {
+            tokio::time::sleep_until(read_at.map_or(asked_at, |at| at + READ_INTERVAL)).await;
+            *read_at = Some(Instant::now());
+            *ids = store.key_ids().await?;
+        }
+        Ok(ids.contains(id))
+    }
+}
+
+/// Counts each address's wrong keys.
 pub struct Throttle {
     most_failures: u32,
     window: Mutex<(Instant, HashMap<IpAddr, u32>)>,
-    waiting: Semaphore,
-    slow_lane: Semaphore,
 }
 
 impl Throttle {
     pub fn new(most_failures: u32) -> Self {
-        Self {
-            most_failures,
-            window: Mutex::new((Instant::now(), HashMap::new())),
-            waiting: Semaphore::new(MOST_WAITING),
-            slow_lane: Semaphore::new(1),
-        }
-    }
-
-    /// Addresses over their limit share one check at a time. They are not shut out, since a right
-    /// key may come through the same proxy.
-    pub async fn guard<T>(
-        &self,
-        address: IpAddr,
-        check: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        if self.count_attempt(address) {
-            return check.await.inspect(|_| self.forgive(address));
-        }
-        let checked = {
-            let busy =
-                |_| Error::new(Code::Busy, "too many keys are waiting to be checked; try again");
-            let _waiting = self.waiting.try_acquire().map_err(busy)?;
-            let _turn = self.slow_lane.acquire().await;
-            check.await
-        };
-        match checked {
-            Err(error) if error.code == Code::KeyInvalid => {
-                tokio::time::sleep(DELAY).await;
-                let message =
-                    format!("{}. Too many wrong keys have come from your address", error.message);
-                Err(Error::new(Code::Throttled, message))
-            }
-            checked => checked,
-        }
+        Self { most_failures, window: Mutex::new((Instant::now(), HashMap::new())) }
     }
 
     /// Before the check, so that a burst cannot pass as a whole. Returns false past the limit.
-    fn count_attempt(&self, address: IpAddr) -> bool {
+    pub fn count_attempt(&self, address: IpAddr) -> bool {
         let (since, failures) = &mut *self.window.lock();
         if since.elapsed() > WINDOW {
             (*since, *failures) = (Instant::now(), HashMap::new());
@@ -75,7 +60,7 @@ impl Throttle {
         is_within
     }
 
-    fn forgive(&self, address: IpAddr) {
+    pub fn forgive(&self, address: IpAddr) {
         if let Some(count) = self.window.lock().1.get_mut(&address) {
             *count = count.saturating_sub(1);
         }

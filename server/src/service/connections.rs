@@ -13,7 +13,7 @@ use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
 use super::secrets::{self, Values};
 use super::{Service, forbidden, invalid};
 use crate::auth::{Allowed, Caller};
-use crate::store::{Holder, StoredConnection};
+use crate::store::StoredConnection;
 
 const MOST_FIELDS: usize = 64;
 const MOST_BYTES: usize = 128 << 10;
@@ -30,7 +30,7 @@ impl Service {
             shelf: caller.shelf(scope),
             key,
             fields: values.keys().cloned().collect(),
-            author: (caller.holder() != Holder::Admin).then(|| caller.name().clone()),
+            author: caller.holder().member().cloned(),
             sealed: Vec::new(),
         };
         connection.sealed = self.sealer.seal(&connection.purpose(), &values);

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use zeroshot_protocol::api::{
-    KeyCreate, KeyCurrent, KeyList, KeyRef, KeyRevoke, KeyRotate, Keys, Nothing,
-};
+use zeroshot_protocol::api::{KeyCreate, KeyCurrent, KeyList, KeyRevoke, KeyRotate, Keys, Nothing};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::json;
-use zeroshot_protocol::keys::{CreatedKey, Grants, KeyId, KeyInfo, NewKey, RotateKey, Scope};
+use zeroshot_protocol::keys::{
+    CreatedKey, Grants, KeyId, KeyInfo, NewKey, RevokeKey, RotateKey, Scope,
+};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
 use super::{Service, forbidden, invalid};
 use crate::auth::{self, Allowed, Caller, DEFAULT_LIFETIME, OPERATORS, Rights};
+use crate::store::Shelf;
 
 const LONGEST_LIFETIME: Duration = Duration::from_secs(3660 * 24 * 3600);
 const DEFAULT_OVERLAP: Duration = Duration::from_secs(24 * 3600);
@@ -65,13 +66,19 @@ impl Service {
     pub async fn revoke_key(
         self: Arc<Self>,
         caller: Allowed<KeyRevoke>,
-        KeyRef { id }: KeyRef,
+        RevokeKey { id, purge }: RevokeKey,
     ) -> Result<KeyInfo, Error> {
         self.managed_key(&caller, &id).await?;
         self.store.revoke_key(&id, Timestamp::now()).await?;
         let key = self.managed_key(&caller, &id).await?;
         self.authority.update(&key);
-        self.audit.done_to(&key.team, &caller, format!("{id} ({})", key.name)).await;
+        let purged = if purge { ", with its name's connections and profiles" } else { "" };
+        self.audit.done_to(&key.team, &caller, format!("{id} ({}){purged}", key.name)).await;
+        if purge {
+            self.store
+                .empty(&Shelf { team: key.team.clone(), user: Some(key.name.clone()) })
+                .await?;
+        }
         Ok(key)
     }
 
@@ -133,8 +140,8 @@ fn check(Rights { team, scopes, grants, .. }: &Rights) -> Result<(), Error> {
     let writes = [Scope::ConnectionsWrite, Scope::ProfilesWrite];
     Err(invalid(if scopes.contains(&Scope::Admin) && *grants != Grants::default() {
         "an admin can make itself any key, so it cannot be limited; give other scopes".into()
-    } else if !profiles.is_empty() && writes.iter().any(|scope| scopes.contains(scope)) {
-        "a key that is limited to profiles may not change profiles or connections; leave those scopes out".into()
+    } else if grants.is_limiting() && writes.iter().any(|scope| scopes.contains(scope)) {
+        "profiles and connections serve all of a team's runs, so a limited key may not write them; leave those scopes out".into()
     } else if scopes.contains(&Scope::MetricsRead) && team.as_str() != OPERATORS {
         format!("metrics cover all teams, so `metrics:read` is for keys of the team `{OPERATORS}`")
     } else if repositories.len() + profiles.len() + connections.len() > MOST_GRANTS {

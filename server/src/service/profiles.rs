@@ -43,7 +43,9 @@ impl Service {
             self.store.set_default_profile(&shelf, Some(&name)).await?;
             info.is_default = true;
         }
-        Ok(SavedProfile { profile: shown(StoredProfile { info, body }) })
+        Ok(SavedProfile {
+            profile: RunProfile { author: None, ..shown(StoredProfile { info, body }) },
+        })
     }
 
     pub async fn list_profiles(
@@ -154,7 +156,8 @@ fn is_visible(caller: &Caller, profile: &ProfileInfo) -> bool {
 }
 
 fn shown(StoredProfile { info, body }: StoredProfile) -> RunProfile {
-    RunProfile { info, graph: body.graph, runtime: body.runtime, environment: body.environment }
+    let ProfileBody { graph, runtime, environment, author } = body;
+    RunProfile { info, graph, runtime, environment, author: author.member().cloned() }
 }
 
 fn described(scope: Owner, name: Option<&ProfileName>) -> String {

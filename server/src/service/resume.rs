@@ -63,7 +63,7 @@ impl Service {
             github_token: resume.github_token,
         };
         let supply = self.supply(&caller, definition.profile.as_ref(), offer).await?;
-        let supply = supply.after(&definition.taken, earlier.unwrap_or_default());
+        let supply = supply.after(&definition, earlier.unwrap_or_default())?;
         let mut plan = definition.admitted.plan().clone();
         supply.complete(&mut plan);
         if plan != *definition.admitted.plan() {
@@ -77,9 +77,7 @@ impl Service {
         let successor = NewRun {
             team: caller.team().clone(),
             submitter: caller.name().clone(),
-            submission_key: format!("resume-{}", uuid::Uuid::new_v4())
-                .parse()
-                .expect("it is short and printable"),
+            submission_key: format!("resume-{}", uuid::Uuid::new_v4()),
             digest: String::new(),
             sealed_secrets: self.sealer.seal(resumed.run_id.as_str(), &secrets),
             heading: Heading { run_id: resumed.run_id.clone(), ..heading },

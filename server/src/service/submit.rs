@@ -88,7 +88,7 @@ impl Service {
         let run = NewRun {
             team: caller.team().clone(),
             submitter: caller.name().clone(),
-            submission_key,
+            submission_key: stored_key(caller, &submission_key),
             digest,
             sealed_secrets: self.sealer.seal(run_id.as_str(), &secrets),
             heading: Heading { run_id: run_id.clone(), title, source, size: admitted.plan().size },
@@ -98,13 +98,14 @@ impl Service {
                 inheritance: Default::default(),
                 profile,
                 taken,
+                first_submitter: caller.name().clone(),
             },
             predecessor: None,
         };
         if self.insert(caller, &run).await? {
             return Ok(RunRef { run_id });
         }
-        self.earlier(caller, &run.submission_key, &run.digest).await?.ok_or_else(|| {
+        self.earlier(caller, &submission_key, &run.digest).await?.ok_or_else(|| {
             Error::new(Code::RunConflict, "the run id is taken; submit with a new one")
                 .with("existingRunId", run_id.as_str())
         })
@@ -131,7 +132,7 @@ impl Service {
                 .map(|address| format!("on {address}")),
         );
         facts.extend(profile.iter().map(|used| format!("with the profile {}", used.profile.name)));
-        facts.extend(taken.keys().map(|key| format!("with the connection {key}")));
+        facts.extend(taken.connections.keys().map(|key| format!("with the connection {key}")));
         self.audit.done(caller, facts.join(", ")).await;
         Ok(true)
     }
@@ -143,7 +144,7 @@ impl Service {
         key: &Label,
         digest: &str,
     ) -> Result<Option<RunRef>, Error> {
-        match self.store.submitted(caller.team(), key).await? {
+        match self.store.submitted(caller.team(), &stored_key(caller, key)).await? {
             Some(first) if first.digest != digest => {
                 let message = format!(
                     "the submission key `{key}` started the run {} with other content; use a new key",
@@ -159,8 +160,16 @@ impl Service {
     fn check_source(&self, source: &Source) -> Result<(), Error> {
         let refused = |cause| Error::new(Code::SourceRefused, cause);
         // Both are stored and shown, so both must be free of credentials.
-        source.repository.address().map_err(refused)?;
+        let shown = source.repository.address().map_err(refused)?;
         let address = source.address().map_err(refused)?;
+        // A forge's `owner/name` may be on any host.
+        let is_forge_name = source.remote.as_ref().is_some_and(|remote| remote.forge.is_some())
+            && !source.repository.as_str().contains(':');
+        if Location::of(&shown) != Location::of(&address) && !is_forge_name {
+            let message =
+                format!("the source is named {shown}, and fetched from {address}; make them agree");
+            return Err(Error::new(Code::SourceRefused, message));
+        }
         if let Address::Folder(path) = &address
             && self.authority.needs_keys()
             && !path.canonicalize().is_ok_and(|path| {
@@ -188,10 +197,21 @@ fn check_repository(caller: &Caller, source: Option<&Source>) -> Result<(), Erro
         return Ok(());
     }
     let allowed: Vec<_> = allowed.iter().map(ToString::to_string).collect();
+    let asked = source.and_then(|source| source.address().ok());
     Err(forbidden(format!(
-        "this key is limited to runs on {}; name such a source",
+        "this key cannot start a run on {}; it is limited to runs on {}",
+        asked.map_or("an empty folder".into(), |address| address.to_string()),
         allowed.join(", ")
     )))
+}
+
+/// A team shares its submission keys, apart from limited keys, which cannot see each other's runs.
+fn stored_key(caller: &Caller, key: &Label) -> String {
+    if caller.grants().is_limiting() {
+        format!("{}\n{key}", caller.name())
+    } else {
+        key.to_string()
+    }
 }
 
 pub(super) fn new_run_id(proposed: Option<RunId>) -> Result<RunId, Error> {

@@ -28,6 +28,14 @@ pub enum Holder {
 }
 
 impl Holder {
+    /// The key's name, unless it is an admin's.
+    pub fn member(&self) -> Option<&Label> {
+        match self {
+            Self::Admin => None,
+            Self::Member { name, .. } => Some(name),
+        }
+    }
+
     pub fn may_use(&self, connection: &StoredConnection) -> bool {
         match self {
             Self::Admin => true,

@@ -1,5 +1,7 @@
 //! API keys, of which only a hash is kept.
 
+use std::collections::HashSet;
+
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::json;
@@ -49,6 +51,11 @@ impl Store {
         let query = sqlx::query("SELECT * FROM api_keys WHERE id = $1").bind(id.as_str());
         let row = query.fetch_optional(&self.reader).await?;
         row.map(|row| Ok(StoredKey { info: info(&row)?, hash: row.try_get("hash")? })).transpose()
+    }
+
+    pub async fn key_ids(&self) -> Result<HashSet<KeyId>, Error> {
+        let rows = sqlx::query("SELECT id FROM api_keys").fetch_all(&self.reader).await?;
+        rows.iter().map(|row| text_column(row, "id")).collect()
     }
 
     /// One team's keys, or everyone's, oldest first.

@@ -121,12 +121,13 @@ impl Store {
         let path = url::Url::from_file_path(file)
             .map_err(|()| sqlx::Error::InvalidArgument("a relative path".into()))?;
         let url = format!("sqlite://{}?mode=rwc", path.path());
+        const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+        try_once(&url, PRAGMAS).await?;
         let connect = |connections| {
-            let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
             let options = options(connections).test_before_acquire(false);
             options
-                .after_connect(move |connection, _| {
-                    Box::pin(async move { connection.execute(pragmas).await.map(drop) })
+                .after_connect(|connection, _| {
+                    Box::pin(async move { connection.execute(PRAGMAS).await.map(drop) })
                 })
                 .connect(&url)
         };
@@ -144,11 +145,9 @@ impl Store {
         if !matches!(url.split_once("://"), Some(("postgres" | "postgresql", _))) {
             return Err(Error::NotPostgres);
         }
-        // A pool would retry in silence, and then report only that it timed out.
-        sqlx::any::install_default_drivers();
-        AnyConnection::connect(url).await?.close().await?;
         // A server that freezes in a transaction must not keep its runs locked.
         let settings = "SET idle_in_transaction_session_timeout = '10s'";
+        try_once(url, settings).await?;
         let pool = options(16)
             .after_connect(move |connection, _| {
                 Box::pin(async move { connection.execute(settings).await.map(drop) })
@@ -194,8 +193,15 @@ where
     }
 }
 
-fn options(connections: u32) -> AnyPoolOptions {
+/// A pool would retry in silence, and then report only that it timed out.
+async fn try_once(url: &str, opening: &str) -> Result<(), sqlx::Error> {
     sqlx::any::install_default_drivers();
+    let mut connection = AnyConnection::connect(url).await?;
+    connection.execute(opening).await?;
+    connection.close().await
+}
+
+fn options(connections: u32) -> AnyPoolOptions {
     let options = AnyPoolOptions::new().max_connections(connections).acquire_timeout(PATIENCE);
     // When a full disk makes SQLite roll back by itself, sqlx believes the transaction still open.
     // It would nest later ones in it, and report them committed.

@@ -34,6 +34,8 @@ pub struct Definition {
     pub inheritance: Inheritance,
     pub profile: Option<ProfileUse>,
     pub taken: Taken,
+    /// Who submitted the first run in its chain of resumes.
+    pub first_submitter: Label,
 }
 
 /// The stored profile that a run's graph came from.
@@ -44,12 +46,17 @@ pub struct ProfileUse {
 }
 
 /// The stored connections that a run was given: the team's, or else those of the key name.
-pub type Taken = BTreeMap<ConnectionKey, Option<Label>>;
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Taken {
+    pub connections: BTreeMap<ConnectionKey, Option<Label>>,
+    /// The one of them that fetches the source.
+    pub git: Option<ConnectionKey>,
+}
 
 pub struct NewRun {
     pub team: Name,
     pub submitter: Label,
-    pub submission_key: Label,
+    pub submission_key: String,
     /// Tells a repeated submission from another one under the same key.
     pub digest: String,
     pub heading: Heading,
@@ -78,7 +85,7 @@ impl Store {
         let (id, source) = (&run.heading.run_id, run.heading.source.as_ref());
         let Definition { admitted, environment, profile, taken, .. } = &run.definition;
         let mut submitted = requirements(admitted.plan(), Some(environment), source);
-        submitted.retain(|key, _| !taken.contains_key(key));
+        submitted.retain(|key, _| !taken.connections.contains_key(key));
         let location = source.and_then(|source| Location::of(&source.address().ok()?));
         let profile = profile.as_ref().filter(|used| used.profile.scope == Owner::Org);
         let _timer = self.latencies.time("submit");
@@ -94,7 +101,7 @@ impl Store {
         .bind(id.as_str())
         .bind(run.team.as_str())
         .bind(run.submitter.as_str())
-        .bind(run.submission_key.as_str())
+        .bind(&run.submission_key)
         .bind(&run.digest)
         .bind(json::to_string(&run.heading))
         .bind(json::to_string(&submitted))
@@ -149,10 +156,10 @@ impl Store {
         Ok(row.map(|row| row.try_get("owner")).transpose()?.flatten())
     }
 
-    pub async fn submitted(&self, team: &Name, key: &Label) -> Result<Option<Submitted>, Error> {
+    pub async fn submitted(&self, team: &Name, key: &str) -> Result<Option<Submitted>, Error> {
         let query =
             sqlx::query("SELECT id, digest FROM runs WHERE team = $1 AND submission_key = $2");
-        let row = query.bind(team.as_str()).bind(key.as_str()).fetch_optional(&self.reader).await?;
+        let row = query.bind(team.as_str()).bind(key).fetch_optional(&self.reader).await?;
         row.map(|row| {
             Ok(Submitted { run_id: text_column(&row, "id")?, digest: row.try_get("digest")? })
         })

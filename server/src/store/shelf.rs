@@ -34,6 +34,14 @@ impl Shelf {
 }
 
 impl Store {
+    pub async fn empty(&self, shelf: &Shelf) -> Result<(), Error> {
+        for table in ["connections", "profiles"] {
+            let sql = format!("DELETE FROM {table} WHERE team = $1 AND owner = $2");
+            shelf.query(&sql).execute(&self.writer).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn check_room(
         &self,
         shelf: &Shelf,

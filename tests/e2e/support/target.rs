@@ -181,7 +181,8 @@ impl Target {
     }
 
     pub fn socket_with(&self, key: &str) -> Result<Socket, (u16, String)> {
-        Socket::open(&self.origin, &[("authorization", &format!("Bearer {key}"))])
+        let local = self.greeting.split_once("\n  local ").map(|(_, local)| local.trim());
+        Socket::open(local.unwrap_or(&self.origin), &[("authorization", &format!("Bearer {key}"))])
     }
 
     pub fn http(

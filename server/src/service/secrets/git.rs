@@ -6,7 +6,7 @@ use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::source::{Address, Source};
 use zeroshot_protocol::submission::GitCredentials;
 
-use super::{EarlierGit, Supply, Values, no_value, not_granted};
+use super::{EarlierGit, Supply, Values, no_value};
 use crate::service::{forbidden, invalid};
 use crate::store::StoredConnection;
 
@@ -37,7 +37,7 @@ pub fn binding(values: &Values) -> Result<Option<Location>, Error> {
     let host = values.get(HOST).map(|host| host.expose()).or((!has_pair).then_some("github.com"));
     host.and_then(Location::of_host).map(Some).ok_or_else(|| {
         invalid(format!(
-            "stored Git credentials are bound to their host; add the field {HOST}, such as \
+            "stored Git credentials are bound to their host; give the field {HOST}, as in \
              `git.example`, `git.example:8443` or `github.com/acme`"
         ))
     })
@@ -67,16 +67,23 @@ impl Supply<'_> {
         let found = match (&self.earlier_git, named) {
             (EarlierGit::Sent(earlier), _) => return Ok((Some(earlier.clone()), None)),
             (_, Some(key)) if self.offer.connections.contains_key(key) => None,
-            (EarlierGit::Stored(key), _) | (_, Some(key)) => match self.find(key) {
+            (_, Some(key)) => match self.find(key) {
                 Some(stored) => Some((self.open_for(stored, &address)?.0, stored)),
                 None => None,
             },
             (_, None) => self.closest(&address),
         };
-        match found {
-            Some((credentials, stored)) => Ok((Some(credentials), Some(stored))),
-            None if named.is_none() && matches!(address, Address::Https(_)) => Ok((None, None)),
-            None => Err(no_value(&format!(
+        match (found, &self.earlier_git) {
+            (Some((credentials, stored)), _) => Ok((Some(credentials), Some(stored))),
+            (None, EarlierGit::Stored(key)) => Err(Error::new(
+                Code::ConnectionMissing,
+                format!(
+                    "the run's source was fetched with the stored connection `{key}`, which is gone or \
+                     not this key's to use; have the run's submitter resume it"
+                ),
+            )),
+            _ if named.is_none() && matches!(address, Address::Https(_)) => Ok((None, None)),
+            _ => Err(no_value(&format!(
                 "{}, which `--source-connection` sends",
                 fields.join(" and ")
             ))),
@@ -100,7 +107,13 @@ impl Supply<'_> {
 
     /// As Git itself would choose: the caller's own before the team's, then the narrowest binding.
     fn closest(&self, address: &Address) -> Option<(GitCredentials, &StoredConnection)> {
-        let candidates = self.stored.iter().filter(|stored| holds_credentials(stored));
+        // An admin may use what any member has stored, and should not come to do so unawares.
+        let is_meant = |stored: &StoredConnection| {
+            stored.author.as_ref().is_none_or(|author| author == self.caller.name())
+                || self.caller.grants().connections.contains(&stored.key)
+        };
+        let candidates =
+            self.stored.iter().filter(|stored| holds_credentials(stored) && is_meant(stored));
         let fitting =
             candidates.filter_map(|stored| Some((self.open_for(stored, address).ok()?, stored)));
         let closest = fitting.max_by_key(|((_, bound), stored)| {
@@ -115,9 +128,7 @@ impl Supply<'_> {
         address: &Address,
     ) -> Result<(GitCredentials, Location), Error> {
         let key = &stored.key;
-        if stored.shelf.user.is_none() && !self.caller.holder().may_use(stored) {
-            return Err(not_granted(key));
-        }
+        self.check_caller(stored)?;
         let values = self.open(stored)?;
         let token = values.get(GITHUB_TOKEN).filter(|_| matches!(address, Address::Https(_)));
         let credentials =

@@ -18,7 +18,7 @@ use zeroshot_protocol::teams::Owner;
 use super::{Service, forbidden, invalid};
 use crate::auth::Caller;
 use crate::seal::Sealer;
-use crate::store::{ProfileUse, StoredConnection, Taken};
+use crate::store::{Definition, ProfileUse, StoredConnection, Taken};
 
 /// One connection's fields.
 pub type Values = BTreeMap<Variable, Secret>;
@@ -75,22 +75,39 @@ impl Service {
 impl Supply<'_> {
     /// Narrows it for a run that continues another. The stored connections that that one took are
     /// read anew, and no others: whoever resumes it may not have read its graph.
-    pub fn after(mut self, taken: &Taken, earlier: Secrets) -> Self {
-        self.stored.retain(|stored| taken.get(&stored.key) == Some(&stored.shelf.user));
-        // Never some new and some earlier, or a new base URL could be sent an earlier key.
-        if !earlier.connections.keys().any(|key| self.offer.connections.contains_key(key)) {
-            let sent = earlier.connections.into_iter().filter(|(key, _)| !taken.contains_key(key));
-            self.offer.connections.extend(sent);
-        }
-        let stored_git = self.stored.iter().find(|stored| git::holds_credentials(stored));
-        self.earlier_git = match stored_git {
-            Some(stored) => EarlierGit::Stored(stored.key.clone()),
-            None => earlier
-                .git
-                .filter(|_| !earlier.is_git_stored)
-                .map_or(EarlierGit::None, EarlierGit::Sent),
+    pub fn after(mut self, run: &Definition, earlier: Secrets) -> Result<Self, Error> {
+        let (taken, is_own) = (&run.taken, run.first_submitter == *self.caller.name());
+        self.stored.retain(|stored| {
+            taken.connections.get(&stored.key) == Some(&stored.shelf.user)
+                || is_own && git::holds_credentials(stored)
+        });
+        self.earlier_git = match &taken.git {
+            Some(key) => EarlierGit::Stored(key.clone()),
+            None => earlier.git.map_or(EarlierGit::None, EarlierGit::Sent),
         };
-        self
+        // Never some new and some earlier, or a new base URL could be sent an earlier key.
+        if earlier.connections.keys().any(|key| self.offer.connections.contains_key(key)) {
+            return Ok(self);
+        }
+        let (stored, sent): (ConnectionValues, ConnectionValues) = earlier
+            .connections
+            .into_iter()
+            .partition(|(key, _)| taken.connections.contains_key(key));
+        for (key, before) in stored.iter().filter(|_| !sent.is_empty()) {
+            let now = self.find(key).map(|stored| self.open(stored)).transpose()?;
+            if now
+                .is_some_and(|now| before.iter().any(|(name, value)| now.get(name) != Some(value)))
+            {
+                return Err(Error::new(
+                    Code::ConnectionMissing,
+                    format!(
+                        "the connection `{key}` has changed; set the run's other secrets in the environment again"
+                    ),
+                ));
+            }
+        }
+        self.offer.connections.extend(sent);
+        Ok(self)
     }
 
     /// Declares the base URLs that come with the agents' keys.
@@ -112,13 +129,18 @@ impl Supply<'_> {
         source: Option<&Source>,
     ) -> Result<(Secrets, Taken), Error> {
         let (mut connections, mut taken, mut missing) =
-            (ConnectionValues::new(), Taken::new(), Vec::new());
+            (ConnectionValues::new(), Taken::default(), Vec::new());
         for (key, names) in requirements(plan, Some(environment), None) {
+            if names.contains("ZEROSHOT_API_KEY") {
+                return Err(forbidden(
+                    "no run is given its submitter's ZEROSHOT_API_KEY; take it out of `connections`",
+                ));
+            }
             let (mut values, place) = match (self.offer.connections.get(&key), self.find(&key)) {
                 (Some(offered), _) => (offered.clone(), " beside the fields that were sent"),
                 (None, Some(stored)) => {
                     let values = self.open_for_nodes(stored)?;
-                    taken.insert(key.clone(), stored.shelf.user.clone());
+                    taken.connections.insert(key.clone(), stored.shelf.user.clone());
                     (values, " among the fields that are stored")
                 }
                 (None, None) => (Values::new(), ""),
@@ -134,35 +156,63 @@ impl Supply<'_> {
         refuse_credentials_in_urls(plan, &connections)?;
         let (git, stored_git) =
             source.map(|source| self.git(source)).transpose()?.unwrap_or_default();
-        if self.caller.is_held_to_profiles() && taken.values().any(Option::is_none) {
-            self.check_loan(&connections, &taken, source, stored_git)?;
+        if let Some(stored) = stored_git {
+            self.check_author(stored)?;
+            taken.connections.insert(stored.key.clone(), stored.shelf.user.clone());
+            taken.git = Some(stored.key.clone());
         }
-        taken.extend(stored_git.map(|stored| (stored.key.clone(), stored.shelf.user.clone())));
-        Ok((Secrets { connections, git, is_git_stored: stored_git.is_some() }, taken))
+        if self.caller.is_held_to_profiles() && taken.connections.values().any(Option::is_none) {
+            self.check_loan(&connections, &taken, source.is_some())?;
+        }
+        Ok((Secrets { connections, git }, taken))
     }
 
-    /// A key that is held to profiles must not choose where the team's secrets are sent, nor what
-    /// code runs beside them.
+    /// A key that is held to profiles must not choose where the team's secrets are sent, nor the
+    /// code or the model that works with them.
     fn check_loan(
         &self,
         connections: &ConnectionValues,
         taken: &Taken,
-        source: Option<&Source>,
-        stored_git: Option<&StoredConnection>,
+        has_source: bool,
     ) -> Result<(), Error> {
-        if let Some(own) = connections.keys().find(|key| taken.get(*key) != Some(&None)) {
+        let is_teams = |key: &ConnectionKey| taken.connections.get(key) == Some(&None);
+        if let Some(own) = connections.keys().find(|key| !is_teams(key)) {
             return Err(forbidden(format!(
-                "this key cannot mix the team's connections with its own `{own}`; have an admin store \
-                 that for the team too, and unset its variables here"
+                "this key cannot mix the team's connections with its own `{own}`; unset that one's \
+                 variables here, and have an admin store it for the team if that is not done"
             )));
         }
         let is_named = !self.caller.grants().repositories.is_empty()
-            || stored_git.is_some_and(|stored| stored.shelf.user.is_none());
-        if source.is_some() && !is_named {
+            || taken.git.as_ref().is_some_and(is_teams);
+        if has_source && !is_named {
             return Err(forbidden(
                 "this key may use the team's secrets only on repositories that an admin has named; \
                  ask for a key with `--repository`, or with `--connection` for the team's Git credentials",
             ));
+        }
+        Ok(())
+    }
+
+    fn check_caller(&self, stored: &StoredConnection) -> Result<(), Error> {
+        if stored.shelf.user.is_none() && !self.caller.holder().may_use(stored) {
+            let key = &stored.key;
+            return Err(forbidden(format!(
+                "the team's connection `{key}` is not granted to this key; ask an admin for a key with \
+                 `--connection {key}`, or start a run with secrets of your own"
+            )));
+        }
+        Ok(())
+    }
+
+    fn check_author(&self, stored: &StoredConnection) -> Result<(), Error> {
+        if stored.shelf.user.is_none()
+            && self.profile.is_some_and(|profile| !profile.author.may_use(stored))
+        {
+            return Err(forbidden(format!(
+                "the profile was written with a key that may not use the team's connection `{}`; \
+                 have an admin read the profile, and set it again",
+                stored.key
+            )));
         }
         Ok(())
     }
@@ -179,18 +229,11 @@ impl Supply<'_> {
                  node or hook; take it out of the plan, and use `--source-connection`"
             )));
         }
-        if stored.shelf.user.is_none() {
-            // A key that is held to profiles reaches this only with one that it was granted.
-            if !self.caller.is_held_to_profiles() && !self.caller.holder().may_use(stored) {
-                return Err(not_granted(key));
-            }
-            if self.profile.is_some_and(|profile| !profile.author.may_use(stored)) {
-                return Err(forbidden(format!(
-                    "the profile was written with a key that may not use the team's connection `{key}`; \
-                     have an admin read the profile, and set it again"
-                )));
-            }
+        // A key that is held to profiles reaches this only with one that it was granted.
+        if !self.caller.is_held_to_profiles() {
+            self.check_caller(stored)?;
         }
+        self.check_author(stored)?;
         self.open(stored)
     }
 
@@ -221,13 +264,6 @@ fn refuse_credentials_in_urls(plan: &RuntimePlan, values: &ConnectionValues) -> 
         }
     }
     Ok(())
-}
-
-fn not_granted(key: &ConnectionKey) -> Error {
-    forbidden(format!(
-        "the team's connection `{key}` is not granted to this key; ask an admin for a key with \
-         `--connection {key}`, or set its variables in the environment of `zeroshot`"
-    ))
 }
 
 fn no_value(fields: &str) -> Error {
