@@ -1,22 +1,22 @@
 //! The graph, plan and input that commands are given.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use zeroshot_engine::check::{self, Admitted};
-use zeroshot_engine::templates::{self, Template};
-use zeroshot_protocol::graph::Graph;
-use zeroshot_protocol::plan::{RuntimePlan, UniformPlan};
+use zeroshot_engine::check::Admitted;
+use zeroshot_engine::document::Diagnostic;
+use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::templates::Template;
 
-use crate::files;
 use crate::template::{self, DeliveryArgs};
+use crate::{failure, files, output};
 
 /// A graph and its plan.
 #[derive(clap::Args)]
-pub struct Process {
-    /// A graph of your own
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["template", "DeliveryArgs"])]
-    graph: Option<PathBuf>,
+pub struct ProcessArgs {
+    /// A graph of your own, short or full, in YAML or JSON
+    #[arg(long, value_name = "FILE", conflicts_with = "template")]
+    pub graph: Option<PathBuf>,
     /// A built-in graph
     #[arg(long, value_name = "NAME", value_parser = template::parser())]
     template: Option<Template>,
@@ -33,53 +33,46 @@ pub struct Process {
 #[derive(clap::Args)]
 pub struct Definition {
     #[command(flatten)]
-    pub process: Process,
+    pub process: ProcessArgs,
     /// The graph's input, such as {"task": "..."}
     #[arg(long, value_name = "FILE")]
-    input: PathBuf,
+    pub input: PathBuf,
 }
 
-impl Process {
+impl ProcessArgs {
     pub fn is_given(&self) -> bool {
         let files = [&self.graph, &self.runtime_config, &self.uniform_runtime_config];
         files.iter().any(|file| file.is_some())
             || self.template.is_some()
-            || self.delivery.is_given()
+            || self.delivery.mode().is_some()
     }
 
-    pub fn load(&self) -> anyhow::Result<(Graph, RuntimePlan)> {
+    /// `otherwise` stands for a plan that is not given.
+    pub fn load(&self, otherwise: Plan) -> anyhow::Result<Process> {
         let graph = match (self.template, &self.graph) {
-            (Some(template), _) => self.delivery.graph_of(template)?,
+            (Some(template), _) => self.delivery.document_of(template)?,
             (None, file) => {
-                files::read("graph", file.as_ref().context("give `--graph` or `--template`")?)?
+                files::document("graph", file.as_ref().context("give `--graph` or `--template`")?)?
             }
         };
-        let mut plan = match (&self.runtime_config, &self.uniform_runtime_config) {
-            (Some(file), _) => files::read("runtime plan", file)?,
-            (None, file) => {
-                let file = file
-                    .as_ref()
-                    .context("give `--runtime-config` or `--uniform-runtime-config`")?;
-                let uniform: UniformPlan = files::read("uniform runtime plan", file)?;
-                match self.template {
-                    Some(_) => templates::bind_uniform(&graph, uniform),
-                    None => uniform.bind(&graph),
-                }
-            }
+        let plan = match (&self.runtime_config, &self.uniform_runtime_config) {
+            (Some(file), _) => Plan::Exact(files::document("runtime plan", file)?),
+            (None, Some(file)) => Plan::Uniform(files::document("uniform runtime plan", file)?),
+            (None, None) => otherwise,
         };
-        if self.template.is_some() {
-            templates::bind_delivery(&graph, &mut plan);
-        }
-        Ok((graph, plan))
+        Ok(Process::load(graph, plan, self.delivery.mode())?)
     }
 }
 
-impl Definition {
-    pub fn admit(&self) -> anyhow::Result<Admitted> {
-        self.admit_to(self.process.load()?)
-    }
+pub fn admit(process: &Process, input: &Path) -> anyhow::Result<Admitted> {
+    let (admitted, warnings) = process.admit(&files::document("input", input)?)?;
+    warn(&warnings);
+    Ok(admitted)
+}
 
-    pub fn admit_to(&self, (graph, plan): (Graph, RuntimePlan)) -> anyhow::Result<Admitted> {
-        Ok(check::admit(graph, plan, files::read("input", &self.input)?)?)
+/// A program that asks for errors as JSON takes all of stderr for one.
+pub fn warn(warnings: &[Diagnostic]) {
+    if !failure::is_json() {
+        warnings.iter().for_each(|warning| output::note(format_args!("{warning}\n")));
     }
 }

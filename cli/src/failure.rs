@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use zeroshot_engine::check::Faults;
+use zeroshot_engine::document::Diagnostics;
 use zeroshot_protocol::client;
 use zeroshot_protocol::error::Code;
 
@@ -21,9 +21,7 @@ pub fn report(error: &anyhow::Error) -> u8 {
         return 141;
     }
     let text = match error.downcast_ref::<clap::Error>() {
-        _ if std::env::var_os("ZEROSHOT_ERROR_FORMAT").is_some_and(|format| format == "json") => {
-            as_json(error).to_string()
-        }
+        _ if is_json() => as_json(error).to_string(),
         Some(usage) => usage.to_string().replacen("error: ", "zeroshot: ", 1),
         None => format!("zeroshot: {error:#}"),
     };
@@ -31,8 +29,12 @@ pub fn report(error: &anyhow::Error) -> u8 {
     1
 }
 
+pub fn is_json() -> bool {
+    std::env::var_os("ZEROSHOT_ERROR_FORMAT").is_some_and(|format| format == "json")
+}
+
 fn as_json(error: &anyhow::Error) -> Value {
-    let (mut details, mut node) = (json!({}), None);
+    let (mut details, mut node, mut path) = (json!({}), None, None);
     let (kind, code) = match (error.downcast_ref(), error.downcast_ref()) {
         (Some(client::Error::Refused(refusal)), _) => {
             details = refusal.details.clone().into();
@@ -40,10 +42,15 @@ fn as_json(error: &anyhow::Error) -> Value {
         }
         (Some(client::Error::Unreachable(_)), _) => ("target", "target.unreachable"),
         (Some(client::Error::Protocol(_)), _) => ("protocol", "protocol.invalid"),
-        (_, Some(Faults(faults))) => {
+        (_, Some(Diagnostics(faults))) => {
             details["faults"] = json!(faults);
             node = faults.first().and_then(|fault| fault.node.as_ref());
-            ("invalid_request", Code::RunRejected.name())
+            path = faults.first().map(|fault| &fault.file);
+            let is_unreadable = faults.iter().all(|fault| fault.code.ends_with("syntax"));
+            (
+                "invalid_request",
+                if is_unreadable { Code::RequestInvalid } else { Code::RunRejected }.name(),
+            )
         }
         _ => match error.downcast_ref() {
             Some(Coded(code, _)) => ("target", *code),
@@ -55,7 +62,7 @@ fn as_json(error: &anyhow::Error) -> Value {
         "kind": kind,
         "code": code,
         "message": if error.is::<clap::Error>() { error.to_string() } else { format!("{error:#}") },
-        "path": null,
+        "path": path,
         "node": node,
         "details": details,
     })

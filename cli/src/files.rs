@@ -6,11 +6,17 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
-use zeroshot_protocol::json::{self, MOST_BYTES};
+use zeroshot_engine::document::Document;
+use zeroshot_protocol::json::MOST_BYTES;
 
 pub fn read<T: DeserializeOwned>(what: &str, path: &Path) -> anyhow::Result<T> {
-    let parse = || anyhow::Ok(json::parse(text(File::open(path)?)?.as_bytes())?);
-    parse().with_context(|| format!("cannot read the {what} in {}", path.display()))
+    Ok(document(what, path)?.read("file-syntax")?)
+}
+
+pub fn document(what: &str, path: &Path) -> anyhow::Result<Document> {
+    let text = File::open(path).map_err(Into::into).and_then(text);
+    let text = text.with_context(|| format!("cannot read the {what} in {}", path.display()))?;
+    Ok(Document::parse(&path.display().to_string(), text)?)
 }
 
 pub fn text(source: impl Read) -> anyhow::Result<String> {

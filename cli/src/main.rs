@@ -7,6 +7,7 @@ mod doctor;
 mod failure;
 mod files;
 mod follow;
+mod graph;
 mod key;
 mod observe;
 mod output;
@@ -72,6 +73,9 @@ enum Command {
     DiscardWorkspace(observe::RunOn),
     /// Play a graph with scripted answers, without agents or a target
     Simulate(simulate::Args),
+    /// Check, draw and expand graphs
+    #[command(subcommand)]
+    Graph(graph::Command),
     /// List and show the built-in graphs
     #[command(subcommand)]
     Template(template::Command),
@@ -125,6 +129,7 @@ fn execute(Cli { json, text, command }: Cli) -> anyhow::Result<()> {
         Command::Checkpoints(args) => block_on(args.execute(output)),
         Command::DiscardWorkspace(run) => block_on(resume::discard(run, output)),
         Command::Simulate(args) => args.execute(output),
+        Command::Graph(command) => command.execute(output),
         Command::Template(command) => command.execute(output),
         Command::Target(command) => {
             let mut runtime = tokio::runtime::Builder::new_multi_thread();

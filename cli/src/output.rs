@@ -11,6 +11,8 @@ use zeroshot_protocol::teams::Deleted;
 #[derive(Clone, Copy)]
 pub struct Output {
     pub is_for_people: bool,
+    /// By the flag, and not only because the output is piped.
+    pub is_json_asked: bool,
 }
 
 /// Whoever read the output has stopped, as `head` does.
@@ -20,7 +22,7 @@ pub struct Closed;
 
 impl Output {
     pub fn new(json: bool, text: bool) -> Self {
-        Self { is_for_people: text || !json && io::stdout().is_terminal() }
+        Self { is_for_people: text || !json && io::stdout().is_terminal(), is_json_asked: json }
     }
 
     pub fn show<T: Serialize>(

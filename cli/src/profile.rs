@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::json;
+use zeroshot_engine::process::Plan;
 use zeroshot_protocol::api::{ProfileDefault, ProfileDelete, ProfileList, ProfileSet, ProfileShow};
 use zeroshot_protocol::profiles::{
     DefaultProfile, FindProfile, ProfileInfo, ProfileInfos, ProfileName, ProfileRef, SetProfile,
@@ -10,7 +11,7 @@ use zeroshot_protocol::profiles::{
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::Invalid;
 
-use crate::definition::Process;
+use crate::definition::{self, ProcessArgs};
 use crate::files;
 use crate::output::{self, Output};
 use crate::shelf::Shelf;
@@ -21,7 +22,7 @@ pub enum Command {
     Set {
         name: ProfileName,
         #[command(flatten)]
-        process: Process,
+        process: ProcessArgs,
         /// The `setup` and `startup` hooks, `variables`, and the hooks' `connections`
         #[arg(long, value_name = "FILE")]
         environment: Option<PathBuf>,
@@ -60,8 +61,9 @@ impl Command {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Set { name, process, environment, default: set_default, shelf } => {
-                let (graph, runtime) = process.load()?;
-                zeroshot_engine::check::without_input(&graph, &runtime)?;
+                let process = process.load(Plan::Absent)?;
+                definition::warn(&process.check()?);
+                let (graph, runtime) = (process.graph, process.plan);
                 let environment =
                     environment.map(|file| files::read("environment", &file)).transpose()?;
                 let set = SetProfile {

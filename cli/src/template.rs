@@ -1,11 +1,14 @@
-//! `zeroshot template`, and the flags that choose a template's delivery.
+//! `zeroshot template`, and the flags that choose a delivery.
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use zeroshot_engine::templates::{Delivery, Template};
-use zeroshot_protocol::graph::Graph;
+use serde_json::json;
+use zeroshot_engine::document::Document;
+use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::short::Mode;
+use zeroshot_engine::templates::Template;
 
-use crate::output::Output;
+use crate::output::{self, Output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -15,6 +18,9 @@ pub enum Command {
     Show {
         #[arg(value_parser = parser())]
         template: Template,
+        /// Print the short form that it is written in, as YAML
+        #[arg(long, conflicts_with = "DeliveryArgs")]
+        short: bool,
         #[command(flatten)]
         delivery: DeliveryArgs,
     },
@@ -23,8 +29,8 @@ pub enum Command {
 #[derive(clap::Args)]
 #[group(multiple = false)]
 pub struct DeliveryArgs {
-    /// What becomes of a template's approved work [default: push for software-change]
-    #[arg(long, value_name = "MODE")]
+    /// Replaces the `deliver` of a template or short file: none, push, pull_request or merge
+    #[arg(long, value_name = "MODE", value_parser = mode)]
     delivery: Option<Mode>,
     /// Short for `--delivery push`: commit it to the branch zeroshot/RUN_ID
     #[arg(long)]
@@ -35,48 +41,59 @@ pub struct DeliveryArgs {
     ship: bool,
 }
 
-/// The released product's other modes are read, so that their users are told what to do.
-#[derive(Clone, Copy, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum Mode {
-    None,
-    Push,
-    #[value(hide = true, aliases = ["merge", "comment"])]
-    PullRequest,
+pub fn parser() -> impl TypedValueParser<Value = Template> {
+    PossibleValuesParser::new(Template::ALL.map(|template| template.name))
+        .try_map(|name| Template::named(&name).ok_or("unknown"))
 }
 
-pub fn parser() -> impl TypedValueParser<Value = Template> {
-    PossibleValuesParser::new(Template::ALL.map(Template::name)).try_map(|name| {
-        Template::ALL.into_iter().find(|template| template.name() == name).ok_or("unknown")
-    })
+fn mode(text: &str) -> anyhow::Result<Mode> {
+    match serde_json::from_value(text.into()) {
+        Ok(mode) => Ok(mode),
+        Err(_) => bail!("it is `none`, `push`, `pull_request` or `merge`"),
+    }
 }
 
 impl DeliveryArgs {
-    pub fn is_given(&self) -> bool {
-        self.delivery.is_some() || self.push || self.pr || self.ship
+    pub fn mode(&self) -> Option<Mode> {
+        let flags =
+            [(self.push, Mode::Push), (self.pr, Mode::PullRequest), (self.ship, Mode::Merge)];
+        self.delivery.or(flags.into_iter().find_map(|(is_given, mode)| is_given.then_some(mode)))
     }
 
-    pub fn graph_of(&self, template: Template) -> anyhow::Result<Graph> {
-        let flagged =
-            self.push.then_some(Mode::Push).or((self.pr || self.ship).then_some(Mode::PullRequest));
-        let delivery = match self.delivery.or(flagged) {
-            None => None,
-            Some(Mode::None) => Some(Delivery::None),
-            Some(Mode::Push) => Some(Delivery::Push),
-            Some(Mode::PullRequest) => bail!("only `--push` and `--delivery none` are available"),
-        };
-        Ok(template.graph(delivery)?)
+    pub fn document_of(&self, template: Template) -> anyhow::Result<Document> {
+        ensure!(
+            self.mode().is_none_or(|mode| template.can_deliver(mode)),
+            "`{}` cannot deliver in that way; leave the flag out, or use `software-change`",
+            template.name
+        );
+        Ok(template.document())
     }
 }
 
 impl Command {
     pub fn execute(self, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::List => output.show(&Template::ALL.map(Template::name), |names| names.join("\n")),
-            Self::Show { template, delivery } => output
-                .show(&delivery.graph_of(template)?, |graph| {
-                    format!("{:#}", serde_json::json!(graph))
-                }),
+            Self::List => output.show(&Template::ALL.map(|template| template.name), |_| {
+                let row = |template: &Template| {
+                    [
+                        template.name.into(),
+                        template.document().value["description"]
+                            .as_str()
+                            .unwrap_or_default()
+                            .into(),
+                    ]
+                };
+                output::table(["TEMPLATE", "DOES"], Template::ALL.iter().map(row))
+            }),
+            Self::Show { template, short: true, .. } => output::line(template.text.trim_end()),
+            Self::Show { template, delivery, .. } => {
+                let process = Process::load(
+                    delivery.document_of(template)?,
+                    Plan::Unneeded,
+                    delivery.mode(),
+                )?;
+                output.show(&process.graph, |graph| format!("{:#}", json!(graph)))
+            }
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Plays a run through the real engine, with scripted answers in place of agents.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
+use zeroshot_protocol::graph::{Executable, Type};
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::ledger::{
     Decision, Ending, Fact, NodeError, Outcome, Prepared, Snapshot, Turn,
@@ -15,6 +16,8 @@ use zeroshot_protocol::time::Timestamp;
 
 use crate::check::Admitted;
 use crate::run::Run;
+use crate::spelling;
+use crate::value::default_of;
 
 /// What each node answers.
 pub type Script = BTreeMap<Name, Part>;
@@ -40,7 +43,7 @@ pub struct Line {
     /// How many executions of other nodes must end first.
     #[serde(default)]
     after: BTreeMap<Name, usize>,
-    /// `output`, and for a verifier `signals` and `diagnostic`.
+    /// `output`, and for a verifier `signals` and `diagnostic`, or else each signal by its name.
     #[serde(flatten)]
     answer: Map<String, Value>,
 }
@@ -63,8 +66,8 @@ pub struct Played {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    #[error("the script names `{0}`, which is no step or verifier of the graph")]
-    UnknownNode(Name),
+    #[error("the script names `{0}`, which is no step or verifier of the graph{1}")]
+    UnknownNode(Name, String),
     #[error("`{node}` runs with the input {input}, and the script has no outcome for that")]
     NoLine { node: Name, input: Value },
     #[error("the run never ends: `{0}` hangs or waits, and has no `timeoutMs`")]
@@ -73,14 +76,17 @@ pub enum Error {
 
 pub fn simulate(admitted: Admitted, script: &Script) -> Result<Simulation, Error> {
     let nodes = admitted.graph().executables();
-    let is_verifier: HashMap<_, _> =
-        nodes.map(|node| (node.name.clone(), node.is_verifier())).collect();
-    if let Some(unknown) = script.keys().find(|name| !is_verifier.contains_key(*name)) {
-        return Err(Error::UnknownNode(unknown.clone()));
+    let nodes: HashMap<_, _> = nodes.map(|node| (node.name.clone(), node.clone())).collect();
+    if let Some(unknown) = script.keys().find(|name| !nodes.contains_key(*name)) {
+        let hint = spelling::hint(
+            unknown.as_str(),
+            nodes.keys().map(Name::as_str).collect::<BTreeSet<_>>(),
+        );
+        return Err(Error::UnknownNode(unknown.clone(), hint));
     }
     let mut stage = Stage {
         script,
-        is_verifier,
+        nodes,
         run: Run::new(Arc::new(admitted), Default::default()),
         now: Timestamp(0),
         begun: HashMap::new(),
@@ -105,7 +111,7 @@ pub fn simulate(admitted: Admitted, script: &Script) -> Result<Simulation, Error
 
 struct Stage<'a> {
     script: &'a Script,
-    is_verifier: HashMap<Name, bool>,
+    nodes: HashMap<Name, Executable>,
     run: Run,
     now: Timestamp,
     /// Executions so far, by node and the item's key in the script.
@@ -182,8 +188,7 @@ impl<'a> Stage<'a> {
         match line.error {
             Some(NodeError::Timeout) => None,
             Some(error) => Some(Outcome::failed(error, "as scripted")),
-            None if self.is_verifier[node] => Some(Outcome::Answered(line.answer.clone().into())),
-            None => Some(Outcome::Answered(line.answer.get("output").cloned().unwrap_or_default())),
+            None => Some(Outcome::Answered(line.answer_of(&self.nodes[node]))),
         }
     }
 
@@ -194,6 +199,46 @@ impl<'a> Stage<'a> {
             nodes.entry(node).or_default().push(played);
         }
         nodes
+    }
+}
+
+impl Line {
+    /// An answer that is written out is taken as it is, right or wrong. A short one is filled in.
+    fn answer_of(&self, node: &Executable) -> Value {
+        let output = self.answer.get("output").cloned();
+        let Some(diagnostic) = &node.diagnostic else {
+            return output.unwrap_or_else(|| sample(&node.output));
+        };
+        if self.answer.contains_key("signals") || self.answer.contains_key("diagnostic") {
+            return self.answer.clone().into();
+        }
+        let mut given = self.answer.clone();
+        let mut diagnostic = sample(diagnostic);
+        if let (Some(message), Some(place)) =
+            (given.remove("message"), diagnostic.get_mut("message"))
+        {
+            *place = message;
+        }
+        let mut output = output.unwrap_or_else(|| sample(&node.output));
+        if let (Some(label), Some(place)) = (given.get("delivery"), output.get_mut("outcome")) {
+            *place = label.clone();
+        }
+        given.remove("output");
+        json!({"output": output, "signals": given, "diagnostic": diagnostic})
+    }
+}
+
+/// The plainest value of a type.
+pub(crate) fn sample(of: &Type) -> Value {
+    match of {
+        Type::Boolean {} => false.into(),
+        Type::Integer {} | Type::Number {} => 0.into(),
+        Type::Enum { values } => json!(values.first()),
+        Type::Record { fields } => {
+            let required = fields.iter().filter(|(_, field)| field.required);
+            required.map(|(name, field)| (name.to_string(), sample(&field.r#type))).collect()
+        }
+        _ => default_of(of).unwrap_or_default(),
     }
 }
 

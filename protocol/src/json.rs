@@ -14,12 +14,18 @@ pub struct Malformed(String);
 
 /// Parses one JSON value. Nesting past 128 levels is refused, and so is a repeated key.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
-    serde_json::from_slice::<UniqueKeys>(bytes).map_err(|error| {
-        let too_deep = "nested more than 128 levels deep";
-        Malformed(format!("not valid JSON: {error}").replace("recursion limit exceeded", too_deep))
-    })?;
+    check_syntax(bytes).map_err(|error| Malformed(explain(&error)))?;
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(bytes))
         .map_err(|error| Malformed(error.to_string()))
+}
+
+pub fn check_syntax(bytes: &[u8]) -> serde_json::Result<()> {
+    serde_json::from_slice::<UniqueKeys>(bytes).map(drop)
+}
+
+pub fn explain(syntax: &serde_json::Error) -> String {
+    let too_deep = "nested more than 128 levels deep";
+    format!("not valid JSON: {syntax}").replace("recursion limit exceeded", too_deep)
 }
 
 /// Parses what this program wrote. Its wrappers may nest a value deeper than input may be.

@@ -68,6 +68,10 @@ pub enum Binding {
     /// A program, run without a shell. It reads the input on stdin and prints its answer.
     Script {
         command: NonEmpty<Argument>,
+        /// It answers by its exit status alone. A verifier accepts with 0, and otherwise rejects with the
+        /// end of its output.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        gate: bool,
         #[serde(default)]
         connections: Connections,
     },
@@ -247,6 +251,10 @@ impl Binding {
         }
     }
 
+    pub fn agent_mut(&mut self) -> Option<&mut Agent> {
+        if let Self::Agent(agent) = self { Some(agent) } else { None }
+    }
+
     pub fn connections(&self) -> &Connections {
         match self {
             Self::Agent(Agent { connections, .. })
@@ -313,10 +321,8 @@ impl RuntimePlan {
 
     fn agents(&mut self) -> impl Iterator<Item = (Lane, &mut Connections)> {
         let usual = self.lane();
-        self.nodes.values_mut().filter_map(move |binding| match binding {
-            Binding::Agent(agent) => Some((agent.lane.unwrap_or(usual), &mut agent.connections)),
-            _ => None,
-        })
+        let agents = self.nodes.values_mut().filter_map(Binding::agent_mut);
+        agents.map(move |agent| (agent.lane.unwrap_or(usual), &mut agent.connections))
     }
 
     /// Whether the plan asks for the memory or postmortem agents, which we never start.

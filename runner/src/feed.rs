@@ -118,7 +118,7 @@ impl Feed {
         let _ = self.sender.send(progress).await;
     }
 
-    fn redacted(&self, text: &str, most_bytes: usize) -> String {
+    pub fn redacted(&self, text: &str, most_bytes: usize) -> String {
         // Colours go first, since they may stand in the middle of a secret.
         let plain = text.contains('\x1b').then(|| anstream::adapter::strip_str(text).to_string());
         cut(self.redactor.text(plain.as_deref().unwrap_or(text)), most_bytes)

@@ -181,7 +181,10 @@ pub fn check_support(
                 )
             }
             (_, Some(delivery)) if delivery != Delivery::Push => {
-                format!("uses {}; only push delivery is available, so pass `--push`", node.worker)
+                format!(
+                    "uses {}; only push delivery can be carried out, so pass `--push`",
+                    node.worker
+                )
             }
             (_, Some(_)) if !has_source => {
                 "pushes, and the run has no source; give it one, or use `--delivery none`".into()

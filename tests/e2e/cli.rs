@@ -127,7 +127,8 @@ fn files_are_read_as_people_save_them_or_refused_with_the_cause() {
     };
     assert_eq!(validate(b"\xef\xbb\xbf{\r\n\"task\": \"x\"}\r\n").json(), json!({"valid": true}));
     assert_has(validate(b"\xff\xfe{\0}\0").refusal(), "UTF-8");
-    assert_has(validate(b"{\"task\": \"x\",}").refusal(), "trailing comma at line 1");
+    let comma = validate(b"{\"task\": \"x\",}").refusal();
+    assert!(comma.contains("trailing comma") && comma.contains("input.json:1:14"), "{comma}");
     assert_has(validate(b"{\"task\": \"x\", \"task\": \"y\"}").refusal(), "`task` appears twice");
     assert_has(validate(b"{\"tsak\": \"x\"}").refusal(), "`tsak` is not declared");
 }

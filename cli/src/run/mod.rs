@@ -9,6 +9,8 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 use uuid::Uuid;
 use zeroshot_engine::check::Admitted;
+use zeroshot_engine::document::Document;
+use zeroshot_engine::process::{Plan, Process};
 use zeroshot_protocol::api::{ProfileRun, ProfileShow, RunRef, RunSubmit};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::profiles::{FindProfile, ProfileRef, RunProfile, SubmitProfile};
@@ -16,7 +18,7 @@ use zeroshot_protocol::submission::{ConnectionValues, Environment, Submission, S
 use zeroshot_protocol::text::Label;
 
 use self::source::{Resolved, SourceArgs};
-use crate::definition::Definition;
+use crate::definition::{self, Definition};
 use crate::follow::Follower;
 use crate::output::{self, Output};
 use crate::targets::{Target, TargetArg};
@@ -59,12 +61,23 @@ pub struct Args {
 impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let profile = self.find_profile().await?;
-        let admitted = match &profile {
+        let process = match &profile {
             Some(stored) => {
-                self.definition.admit_to((stored.graph.clone(), stored.runtime.clone()))?
+                let shown = |part: &str, value: serde_json::Value| {
+                    Document::parse(
+                        &format!("{part} of the profile {}", stored.info.name),
+                        format!("{value:#}"),
+                    )
+                };
+                Process::load(
+                    shown("graph", json!(stored.graph))?,
+                    Plan::Exact(shown("plan", json!(stored.runtime))?),
+                    None,
+                )?
             }
-            None => self.definition.admit()?,
+            None => self.definition.process.load(Plan::Absent)?,
         };
+        let admitted = definition::admit(&process, &self.definition.input)?;
         let environment = match &self.environment {
             Some(file) => Some(files::read("environment", file)?),
             None => self.no_environment.then(Environment::default),

@@ -19,6 +19,11 @@ impl Budget {
         Self { left: Cell::new(UNITS) }
     }
 
+    /// Leaves so much at most, for work that can be done without.
+    pub fn lower_to(&self, units: usize) {
+        self.left.set(self.left.get().min(units));
+    }
+
     pub fn spend(&self, units: usize) -> Checked {
         self.left.set(self.left.get().checked_sub(units).ok_or(Halt::TooMuchWork)?);
         Ok(())

@@ -1,4 +1,4 @@
-//! What a delivery node must declare, since a built-in worker gives its answer.
+//! What a delivery or a gate must declare, since the engine gives its answer.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use zeroshot_protocol::text::Name;
 use super::types;
 
 /// A label that a Git delivery may declare beside its own, to get other failures back for repair.
-const REPAIR: &str = "repair_required";
+pub const REPAIR: &str = "repair_required";
 
 /// The ways in which a node breaks the contract of its worker.
 pub fn breaches(node: &Executable, delivery: Delivery) -> Vec<String> {
@@ -43,7 +43,17 @@ pub fn breaches(node: &Executable, delivery: Delivery) -> Vec<String> {
     breaches
 }
 
-fn labels_of(delivery: Delivery) -> &'static [&'static str] {
+pub fn suits_gate(node: &Executable) -> bool {
+    let verdict = BTreeMap::from([(Name::known("verdict"), labels(&["accepted", "rejected"]))]);
+    node.output == Type::Null {}
+        && node.signals.as_ref().is_none_or(|signals| *signals == verdict)
+        && node
+            .diagnostic
+            .as_ref()
+            .is_none_or(|found| *found == record(strings(&["message"], true)))
+}
+
+pub fn labels_of(delivery: Delivery) -> &'static [&'static str] {
     match delivery {
         Delivery::Push => &["pushed"],
         Delivery::PullRequest(1) => &["opened"],
@@ -53,7 +63,7 @@ fn labels_of(delivery: Delivery) -> &'static [&'static str] {
     }
 }
 
-fn git_receipt(delivery: Delivery, outcome: Labels, declared: &Type) -> Type {
+pub fn git_receipt(delivery: Delivery, outcome: Labels, declared: &Type) -> Type {
     let (mode, version, further): (_, _, &[_]) = match delivery {
         Delivery::PullRequest(1) => ("pr", "v1", &["pullRequestId"]),
         Delivery::PullRequest(_) => ("pr", "v2", &["pullRequestId"]),

@@ -3,8 +3,8 @@
 use zeroshot_protocol::graph::{Control, ControlSource, Join, Node};
 use zeroshot_protocol::text::Name;
 
-use super::spelling;
 use super::tree::{Id, Tree};
+use crate::spelling;
 
 pub const ERRORS: [&str; 4] = ["crash", "malformed", "refusal", "timeout"];
 

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use zeroshot_protocol::graph::{Control, Guard, Labels, Node};
 
+use super::availability;
 use super::controls::{self, Kind, Selected};
 use super::flow::Flow;
 use super::formula::{FALSE, Formula, TRUE};
 use super::outcomes::Flag;
 use super::report::{Checked, Report};
 use super::tree::Id;
-use super::{availability, spelling};
+use crate::spelling;
 
 /// Each label of a tested control is looked up in a set or two.
 const UNITS_PER_LABEL: usize = 8;

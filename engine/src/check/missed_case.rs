@@ -93,7 +93,7 @@ fn events(flow: &Flow, guard: &Guard, control: &Control, moment: Moment) -> Chec
     Ok(events)
 }
 
-fn verb(kind: Kind, label: &str) -> String {
+pub fn verb(kind: Kind, label: &str) -> String {
     match (kind, label) {
         (Kind::Error, "crash") => "crashes".into(),
         (Kind::Error, "malformed") => "gives a malformed answer".into(),

@@ -10,7 +10,7 @@ mod budget;
 mod ceilings;
 mod certainty;
 mod comment;
-mod contracts;
+pub(crate) mod contracts;
 mod controls;
 mod delivery;
 mod flow;
@@ -23,10 +23,10 @@ mod nodes;
 mod outcomes;
 mod plan;
 mod report;
-mod spelling;
 mod state;
 mod tree;
 mod types;
+mod warnings;
 mod writers;
 mod writes;
 
@@ -43,6 +43,7 @@ use zeroshot_protocol::text::Name;
 
 use self::budget::Budget;
 use self::certainty::Certainty;
+pub(crate) use self::controls::ERRORS;
 use self::flow::Flow;
 use self::outcomes::Outcomes;
 use self::report::{Checked, Report};
@@ -98,19 +99,36 @@ impl fmt::Display for Faults {
 
 /// Admits a run, or gives every reason not to. Time and memory are bounded for any graph.
 pub fn admit(graph: Graph, plan: RuntimePlan, input: Value) -> Result<Admitted, Faults> {
-    find_faults(&graph, &plan, Some(&input))?;
+    find_faults(&graph, &plan, Some(&input), None)?;
     Ok(Admitted { graph, plan, input })
 }
 
-/// The faults that a graph and its plan have with any input.
-pub fn without_input(graph: &Graph, plan: &RuntimePlan) -> Result<(), Faults> {
-    find_faults(graph, plan, None)
+/// The same, with what is legal but almost surely wrong.
+pub fn admit_and_warn(
+    graph: Graph,
+    plan: RuntimePlan,
+    input: Value,
+) -> Result<(Admitted, Vec<Fault>), Faults> {
+    let mut warnings = Vec::new();
+    find_faults(&graph, &plan, Some(&input), Some(&mut warnings))?;
+    Ok((Admitted { graph, plan, input }, warnings))
 }
 
-fn find_faults(graph: &Graph, plan: &RuntimePlan, input: Option<&Value>) -> Result<(), Faults> {
+/// The faults that a graph and its plan have with any input, or else their warnings.
+pub fn without_input(graph: &Graph, plan: &RuntimePlan) -> Result<Vec<Fault>, Faults> {
+    let mut warnings = Vec::new();
+    find_faults(graph, plan, None, Some(&mut warnings)).map(|()| warnings)
+}
+
+fn find_faults(
+    graph: &Graph,
+    plan: &RuntimePlan,
+    input: Option<&Value>,
+    warnings: Option<&mut Vec<Fault>>,
+) -> Result<(), Faults> {
     let tree = Tree::new(&graph.root);
     let mut report = Report::new(&tree);
-    let ending = check(graph, plan, input, &tree, &mut report);
+    let ending = check(graph, plan, input, &tree, &mut report, warnings);
     report.finish(ending)
 }
 
@@ -120,6 +138,7 @@ fn check(
     input: Option<&Value>,
     tree: &Tree,
     report: &mut Report,
+    warnings: Option<&mut Vec<Fault>>,
 ) -> Checked {
     ceilings::check_size(tree, report)?;
     nodes::check_names(tree, report)?;
@@ -145,5 +164,9 @@ fn check(
     let writes = Writes::collect(&state, &flow, report)?;
     let certainty = Certainty::new(&state, &flow, &writes, &writers, input);
     bindings::check(&certainty, report)?;
-    groups::check(&certainty, report)
+    groups::check(&certainty, report)?;
+    if let Some(warnings) = warnings.filter(|_| report.is_empty()) {
+        *warnings = warnings::find(&flow, &writes);
+    }
+    Ok(())
 }

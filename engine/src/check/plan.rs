@@ -6,9 +6,10 @@ use zeroshot_protocol::graph::{Count, Delivery, Executable};
 use zeroshot_protocol::plan::{Binding, Lane, PullRequestFeedback, RuntimePlan};
 use zeroshot_protocol::text::Name;
 
+use super::contracts;
 use super::report::{Checked, Report};
-use super::spelling;
 use super::tree::{Id, Tree};
+use crate::spelling;
 
 const MOST_VARIABLES: usize = 64;
 const MOST_MEMORY_BYTES: u64 = 16_384;
@@ -49,6 +50,11 @@ fn check_binding(id: Id, node: &Executable, binding: &Binding, report: &mut Repo
                 report.at(id, "instructions-missing", "an agent needs `instructions`; add them")?;
             }
             Ok(())
+        }
+        (None, Binding::Script { gate: true, .. }) if !contracts::suits_gate(node) => {
+            let message = "a gate has no output; as a verifier, its only signal is `verdict`, with `accepted` and \
+                           `rejected`, and its diagnostic is `{message: string}`";
+            report.at(id, "gate-contract", message)
         }
         (None, Binding::Script { .. })
         | (Some(Delivery::Comment), Binding::CommentDelivery { .. }) => Ok(()),

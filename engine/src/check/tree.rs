@@ -6,7 +6,7 @@ use std::ops::Range;
 use zeroshot_protocol::graph::{Executable, Guard, Join, Map, Node, Path};
 use zeroshot_protocol::text::Name;
 
-use super::spelling;
+use crate::spelling;
 
 /// A node's position in document order.
 pub type Id = usize;

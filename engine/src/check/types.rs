@@ -7,7 +7,7 @@ use zeroshot_protocol::text::{Name, single_line};
 
 use super::budget::Budget;
 use super::report::Checked;
-use super::spelling;
+use crate::spelling;
 
 static NO_FIELDS: BTreeMap<Name, Field> = BTreeMap::new();
 

@@ -158,7 +158,7 @@ fn a_script_that_cannot_be_played_is_an_error() {
     assert!(matches!(try_play(graph(Value::Null), json!({})), Err(Error::NoLine { .. })));
     assert!(matches!(
         try_play(graph(Value::Null), json!({"wrok": []})),
-        Err(Error::UnknownNode(_))
+        Err(Error::UnknownNode(..))
     ));
 }
 

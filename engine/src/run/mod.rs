@@ -272,4 +272,4 @@ impl Run {
 #[cfg(test)]
 mod replay_tests;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

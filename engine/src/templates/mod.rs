@@ -1,78 +1,49 @@
-//! The built-in graphs. Their inputs and agent node names are those of the released product, so
-//! that input files and exact plans made for it fit.
+//! The built-in processes, which are short files. The inputs and agent node names of those that the
+//! released product has too are the same, so that input files and exact plans made for it fit.
 
-mod parts;
-mod software_change;
-
-use serde_json::json;
-use zeroshot_protocol::graph::Graph;
-use zeroshot_protocol::plan::{Binding, RuntimePlan, SessionScope, UniformPlan};
-
-use self::parts::{checked, graph, group, no_value, record, step};
+use crate::document::Document;
+use crate::short::Mode;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Template {
-    SingleWorker,
-    SoftwareChange,
+pub struct Template {
+    pub name: &'static str,
+    pub text: &'static str,
+    deliveries: &'static [Mode],
 }
 
-/// What becomes of the work.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Delivery {
-    None,
-    Push,
-}
+const ANY: &[Mode] = &[Mode::None, Mode::Push, Mode::PullRequest, Mode::Merge];
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`single-worker` has no review, so it delivers nothing; use `software-change` to push")]
-pub struct NoDelivery;
+macro_rules! template {
+    ($name:literal, $deliveries:expr) => {
+        Template {
+            name: $name,
+            text: include_str!(concat!("../../../templates/", $name, ".yaml")),
+            deliveries: $deliveries,
+        }
+    };
+}
 
 impl Template {
-    pub const ALL: [Self; 2] = [Self::SingleWorker, Self::SoftwareChange];
+    pub const ALL: [Self; 4] = [
+        template!("single-worker", &[Mode::None]),
+        template!("software-change", ANY),
+        // A pull request would end the research with the first iteration that passes CI.
+        template!("auto-research", &[Mode::None, Mode::Push]),
+        template!("conductor", ANY),
+    ];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SingleWorker => "single-worker",
-            Self::SoftwareChange => "software-change",
-        }
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|template| template.name == name)
     }
 
-    /// With no `delivery` named, `software-change` pushes.
-    pub fn graph(self, delivery: Option<Delivery>) -> Result<Graph, NoDelivery> {
-        match (self, delivery) {
-            (Self::SingleWorker, Some(Delivery::Push)) => Err(NoDelivery),
-            (Self::SingleWorker, _) => Ok(single_worker()),
-            (Self::SoftwareChange, _) => {
-                Ok(software_change::graph(delivery.unwrap_or(Delivery::Push)))
-            }
-        }
+    pub fn document(self) -> Document {
+        Document::parse(&format!("{}.yaml", self.name), self.text.into())
+            .expect("a template is well formed")
     }
-}
 
-/// Binds a template to one agent. The worker keeps its conversation, to repair what it remembers.
-pub fn bind_uniform(graph: &Graph, uniform: UniformPlan) -> RuntimePlan {
-    let mut plan = uniform.bind(graph);
-    if let Some(Binding::Agent(worker)) = plan.nodes.get_mut("worker") {
-        worker.session_scope = SessionScope::NodeInstance;
+    pub fn can_deliver(self, mode: Mode) -> bool {
+        self.deliveries.contains(&mode)
     }
-    plan
-}
-
-/// Adds the binding of the template's delivery node, which an exact plan may leave out.
-pub fn bind_delivery(graph: &Graph, plan: &mut RuntimePlan) {
-    for node in graph.executables() {
-        if let Some(delivery) = node.worker.delivery() {
-            plan.nodes.entry(node.name.clone()).or_insert_with(|| Binding::delivering(delivery));
-        }
-    }
-}
-
-fn single_worker() -> Graph {
-    let state = record(&["task"]);
-    let worker = step("worker", include_str!("prompts/single_worker.md"), &["task"]);
-    let done = json!({"kind": "succeed", "name": "done", "output": no_value(), "bindings": []});
-    let children = json!([worker, checked("worker", "worker_failed", &state, &[], done)]);
-    graph(&state, group("seq", "run", &state, &[], json!({"children": children})))
 }
 
 #[cfg(test)]

@@ -1,71 +1,184 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::check::admit;
+use crate::process::{Plan, Process};
 use crate::simulate::simulate;
 
-fn play(template: Template, delivery: Delivery, script: Value) -> Value {
-    let graph = template.graph(Some(delivery)).unwrap();
-    let uniform = json!({"harness": "claude", "provider": "anthropic", "model": "m"});
-    let plan = bind_uniform(&graph, serde_json::from_value(uniform).unwrap());
-    let admitted = admit(graph, plan, json!({"task": "t"})).unwrap();
+fn load(name: &str, delivery: Mode) -> Process {
+    Process::load(Template::named(name).unwrap().document(), Plan::Unneeded, Some(delivery))
+        .unwrap()
+}
+
+fn play(name: &str, delivery: Mode, input: Value, script: Value) -> Value {
+    let input = Document::parse("input.json", input.to_string()).unwrap();
+    let (admitted, _) = load(name, delivery).admit(&input).unwrap();
     json!(simulate(admitted, &serde_json::from_value(script).unwrap()).unwrap())
 }
 
-fn review(verdict: &str, output: Value) -> Value {
-    json!({"output": output, "signals": {"verdict": verdict}, "diagnostic": {"message": verdict}})
+/// A script in which all goes well, but for `changes`.
+fn script(steps: &str, reviews: &str, changes: Value) -> Value {
+    let steps = steps.split_whitespace().map(|name| (name, json!([{}])));
+    let reviews = reviews.split_whitespace().map(|name| (name, json!([accept()])));
+    let changes = changes.as_object().unwrap().iter().map(|(name, lines)| (&**name, lines.clone()));
+    steps.chain(reviews).chain(changes).collect()
 }
 
-fn software_change(worker: Value, code: Value, deliver: Value) -> Value {
-    let acceptance = [review("accepted", json!({"title": "T", "description": "D"}))];
-    let script =
-        json!({"worker": worker, "acceptance": acceptance, "code": code, "deliver": deliver});
-    play(Template::SoftwareChange, Delivery::Push, script)
+fn accept() -> Value {
+    json!({"verdict": "accepted"})
+}
+
+fn reject() -> Value {
+    json!({"verdict": "rejected", "message": "It is wrong."})
+}
+
+fn crash() -> Value {
+    json!({"error": "crash"})
+}
+
+fn runs(played: &Value, node: &str) -> usize {
+    played["nodes"][node].as_array().map_or(0, Vec::len)
+}
+
+#[test]
+fn no_template_has_a_fault_or_a_warning() {
+    for template in Template::ALL {
+        for &mode in template.deliveries {
+            assert_eq!(load(template.name, mode).check().unwrap(), [], "{}", template.name);
+        }
+    }
 }
 
 #[test]
 fn single_worker_fails_with_its_worker() {
     let result = |line| {
-        play(Template::SingleWorker, Delivery::None, json!({"worker": [line]}))["result"].take()
+        play("single-worker", Mode::None, json!({"task": "t"}), json!({"worker": [line]}))["result"]
+            .take()
     };
-    assert_eq!(result(json!({"output": null}))["status"], "succeeded");
-    assert_eq!(result(json!({"error": "crash"}))["reason"], "worker_failed");
+    assert_eq!(result(json!({}))["status"], "succeeded");
+    assert_eq!(result(crash())["reason"], "worker_failed");
+}
+
+fn software_change(delivery: Mode, changes: Value) -> Value {
+    play(
+        "software-change",
+        delivery,
+        json!({"task": "t"}),
+        script("worker", "acceptance code", changes),
+    )
 }
 
 #[test]
 fn approved_work_is_pushed_and_the_receipt_is_the_result() {
-    let receipt = json!({
-        "version": "v1", "mode": "push", "outcome": "pushed",
-        "repository": "r", "targetBranch": "main", "headBranch": "b", "headRevision": "c",
-    });
-    let pushed = json!({"output": receipt, "signals": {"delivery": "pushed"}, "diagnostic": {"message": ""}});
-    let code = json!([review("rejected", Value::Null), review("accepted", Value::Null)]);
-    let played = software_change(json!([{"output": null}]), code, json!([pushed]));
-    assert_eq!(played["result"]["output"], receipt);
-    let repair = json!({"task": "t", "acceptanceFeedback": "accepted", "codeFeedback": "rejected"});
+    let summary = json!({"title": "T", "description": "D"});
+    let played = software_change(
+        Mode::Push,
+        json!({
+            "acceptance": [{"verdict": "accepted", "message": "Good.", "output": summary}],
+            "code": [reject(), accept()],
+            "deliver": [{"delivery": "pushed"}],
+        }),
+    );
+    assert_eq!(played["result"]["output"]["outcome"], "pushed");
+    let repair =
+        json!({"task": "t", "acceptanceFeedback": "Good.", "codeFeedback": "It is wrong."});
     assert_eq!(played["nodes"]["worker"][1]["input"], repair);
-    assert_eq!(played["nodes"]["deliver"][0]["input"], json!({"title": "T", "description": "D"}));
+    assert_eq!(played["nodes"]["code"][1]["input"], json!({"task": "t"}));
+    assert_eq!(played["nodes"]["deliver"][0]["input"], summary);
 }
 
 #[test]
 fn nothing_is_delivered_without_both_approvals() {
-    let (done, crash) = (json!({"output": null}), json!({"error": "crash"}));
-    let (accepted, rejected) = (review("accepted", Value::Null), review("rejected", Value::Null));
-    for (worker, code, reason, rounds) in [
-        (json!([done]), json!([rejected]), "change_attempts_exhausted", 10),
-        (json!([done]), json!([rejected, crash]), "review_failed", 2),
-        (json!([done, crash]), json!([rejected, accepted]), "worker_failed", 2),
-    ] {
-        let played = software_change(worker, code, json!([]));
-        assert_eq!(played["result"]["reason"], reason);
-        assert_eq!(played["nodes"]["worker"].as_array().unwrap().len(), rounds);
-        assert_eq!(played["nodes"].get("deliver"), None);
+    for mode in [Mode::Push, Mode::PullRequest, Mode::Merge] {
+        for (changes, reason, rounds) in [
+            (json!({"code": [reject()]}), "change_attempts_exhausted", 10),
+            (json!({"acceptance": [reject(), crash()]}), "review_failed", 2),
+            (json!({"worker": [{}, crash()], "code": [reject()]}), "worker_failed", 2),
+        ] {
+            let played = software_change(mode, changes);
+            assert_eq!(played["result"]["reason"], reason);
+            assert_eq!((runs(&played, "worker"), runs(&played, "deliver")), (rounds, 0));
+        }
     }
 }
 
 #[test]
-fn a_failed_push_fails_the_run() {
-    let code = json!([review("accepted", Value::Null)]);
-    let played = software_change(json!([{"output": null}]), code, json!([{"error": "crash"}]));
+fn a_failed_delivery_fails_the_run_and_red_ci_is_repaired_and_reviewed_again() {
+    let played = software_change(Mode::Push, json!({"deliver": [crash()]}));
     assert_eq!(played["result"]["reason"], "delivery_failed");
+
+    let red = json!({"delivery": "ci_failed", "message": "lint"});
+    let played = software_change(Mode::Merge, json!({"deliver": [red, {"delivery": "merged"}]}));
+    assert_eq!(played["result"]["output"]["outcome"], "merged");
+    assert_eq!(played["nodes"]["worker"][1]["input"]["deliveryFeedback"], "lint");
+    assert_eq!(runs(&played, "code"), 2);
+    let played = software_change(Mode::Merge, json!({"deliver": [red]}));
+    assert_eq!(played["result"]["reason"], "change_attempts_exhausted");
+}
+
+fn research(options: Value, mut changes: Value) -> Value {
+    changes["deliver"] = json!([{"delivery": "pushed"}]);
+    let script = script("explorer synthesizer challenger researcher", "", changes);
+    play("auto-research", Mode::Push, json!({"task": "t", "options": options}), script)
+}
+
+#[test]
+fn research_pushes_each_accepted_iteration_and_no_other() {
+    let review = |verdict, answer| json!({"verdict": verdict, "answer": answer});
+    let (good, bad) = (review("accepted", "continue"), review("rejected", "finished"));
+    for (changes, reason, pushes) in [
+        (json!({"reviewer": [good]}), Value::Null, 10),
+        (json!({"reviewer": [bad, good, review("accepted", "finished")]}), Value::Null, 2),
+        (json!({"reviewer": [good, bad]}), json!("research_review_budget_exhausted"), 1),
+        (json!({"reviewer": [good, crash()]}), json!("reviewer_failed"), 1),
+        (json!({"reviewer": [good], "researcher": [{}, crash()]}), json!("researcher_failed"), 1),
+        (json!({"challenger": [crash()]}), json!("research_scout_failed"), 0),
+    ] {
+        let played = research(json!({}), changes);
+        assert_eq!((&played["result"]["reason"], runs(&played, "deliver")), (&reason, pushes));
+    }
+    let first = json!({"verdict": "rejected", "answer": "continue", "message": "No baseline."});
+    let played = research(json!({"iterations": 3}), json!({"reviewer": [first, good]}));
+    assert_eq!((runs(&played, "explorer"), runs(&played, "researcher")), (3, 4));
+    let feedback = |run: usize| &played["nodes"]["researcher"][run]["input"]["reviewerFeedback"];
+    assert_eq!([feedback(0), feedback(1), feedback(2)], ["", "No baseline.", ""]);
+}
+
+#[test]
+fn the_conductor_routes_by_size_and_delivers_only_what_all_accept() {
+    for (size, steps, reviews) in [
+        ("trivial", "worker", "check"),
+        ("simple", "worker", "acceptance code"),
+        ("standard", "planner worker", "acceptance code"),
+        ("critical", "planner worker", "acceptance code security tests"),
+    ] {
+        let all = |names: &str| {
+            names.split(' ').map(|name| format!("{size}.{name} ")).collect::<String>()
+        };
+        let (steps, reviews) = (all(steps), all(reviews));
+        let with = |node: &str, line: Value| {
+            let mut script = script(
+                &steps,
+                &reviews,
+                json!({"conductor": [{"answer": size}], "deliver": [{"delivery": "pushed"}]}),
+            );
+            script[node] = json!([line]);
+            play("conductor", Mode::Push, json!({"task": "t"}), script)
+        };
+        let played = with("conductor", json!({"answer": size}));
+        assert_eq!(played["result"]["status"], "succeeded");
+        let ran = played["nodes"].as_object().unwrap().len();
+        assert_eq!(ran, format!("conductor {steps}{reviews}deliver").split(' ').count());
+        for review in reviews.split_whitespace() {
+            let played = with(review, reject());
+            assert_eq!(played["result"]["reason"], "change_attempts_exhausted");
+            assert_eq!(runs(&played, "deliver"), 0);
+        }
+        for node in format!("conductor {steps}{reviews}").split_whitespace() {
+            let played = with(node, crash());
+            assert_eq!(
+                (&played["result"]["status"], runs(&played, "deliver")),
+                (&json!("failed"), 0)
+            );
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -112,6 +112,12 @@ impl<T> TryFrom<Vec<T>> for NonEmpty<T> {
     }
 }
 
+impl<T> DerefMut for NonEmpty<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
 impl<T> Deref for NonEmpty<T> {
     type Target = [T];
 
@@ -130,6 +136,13 @@ pub struct Count(u64);
 impl Count {
     pub fn get(self) -> u64 {
         self.0
+    }
+}
+
+/// For a count written in this program.
+impl From<u8> for Count {
+    fn from(count: u8) -> Self {
+        Self(count.max(1).into())
     }
 }
 

@@ -10,6 +10,7 @@
 //! ```
 
 mod delivery;
+mod gate;
 mod hooks;
 mod patience;
 mod prepare;

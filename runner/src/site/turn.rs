@@ -9,6 +9,7 @@ use zeroshot_protocol::plan::{Agent, Binding};
 use zeroshot_protocol::time::Timestamp;
 
 use super::Site;
+use super::gate::GateOutput;
 use super::patience::Patience;
 use super::script::ScriptOutput;
 use crate::halt::Halt;
@@ -90,13 +91,19 @@ impl Site {
         let job = self.job_of(turn, assignment.image.clone());
         match binding {
             Binding::Agent(agent) => self.run_agent(assignment, &job, node, agent).await,
-            Binding::Script { command, connections } => {
+            Binding::Script { command, gate, connections } => {
                 let launch = Launch {
                     command: command.iter().map(ToString::to_string).collect(),
                     environment: self.environment(connections),
                     stdin: format!("{}\n", turn.input),
                     ..Launch::default()
                 };
+                if *gate {
+                    let mut output = GateOutput::default();
+                    let (end, _) = self.run_job(assignment, &job, launch, &mut output).await?;
+                    let of_exit = |exit| output.outcome(exit, node.is_verifier(), &self.feed);
+                    return Ok(self.outcome(end, node, of_exit).into());
+                }
                 let mut output = ScriptOutput::default();
                 let (end, _) = self.run_job(assignment, &job, launch, &mut output).await?;
                 Ok(self.outcome(end, node, |exit| output.outcome(exit)).into())

@@ -12,6 +12,14 @@ pub fn string_record(name: &str) -> Value {
     json!({"kind": "record", "fields": {name: {"type": {"kind": "string"}, "required": true}}})
 }
 
+fn find<'a>(graph: &'a Value, worker: &str) -> Option<&'a Value> {
+    match graph {
+        _ if graph["name"] == worker && graph.get("worker").is_some() => Some(graph),
+        Value::Object(members) => members.values().find_map(|inner| find(inner, worker)),
+        _ => graph.as_array()?.iter().find_map(|inner| find(inner, worker)),
+    }
+}
+
 impl Node {
     pub fn step(name: &str, script: &str) -> Self {
         let graph = json!({
@@ -54,9 +62,7 @@ impl Node {
     pub fn push() -> Self {
         let template =
             target::zeroshot().args(["template", "show", "software-change", "--push"]).json();
-        let mut graph =
-            template["root"]["children"][1]["branches"][1]["node"]["children"][0].clone();
-        assert_eq!(graph["name"], "deliver");
+        let mut graph = find(&template, "deliver").unwrap().clone();
         (graph["input"], graph["inputBindings"], graph["writeBindings"]) =
             (json!({"kind": "null"}), json!([]), json!([]));
         Self { graph, binding: json!({"kind": "git_delivery"}) }

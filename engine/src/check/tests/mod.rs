@@ -3,4 +3,6 @@
 mod data;
 mod flow;
 mod limits;
+mod soundness;
 mod submission;
+mod warnings;

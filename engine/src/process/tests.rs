@@ -1,0 +1,67 @@
+//! Messages about a full graph point at the place in its file.
+
+use serde_json::Value;
+
+use super::*;
+use crate::test_graphs::*;
+
+/// Each fault's code, node and message, and the line of the file at which it points.
+fn faults(graph: &Value) -> Vec<String> {
+    let file = Document::parse("g.json", format!("{graph:#}")).unwrap();
+    let found = Process::load(file, Plan::Unneeded, None).and_then(|process| process.check());
+    let shown = |fault: &Diagnostic| {
+        let node = fault.node.as_ref().map_or("", |node| node.as_str());
+        format!("{} {node} <{}> {}", fault.code, fault.excerpt.trim(), fault.message)
+    };
+    found.unwrap_err().0.iter().map(shown).collect()
+}
+
+#[track_caller]
+fn assert_each_has(found: Vec<String>, expected: &[&[&str]]) {
+    assert_eq!(found.len(), expected.len(), "{found:#?}");
+    for (fault, parts) in found.iter().zip(expected) {
+        assert!(parts.iter().all(|part| fault.contains(part)), "{fault}");
+    }
+}
+
+#[test]
+fn every_slip_of_syntax_is_found_at_once() {
+    let mut graph = run([step("one"), step("two"), verifier("three")]).graph;
+    graph["root"]["children"][0]["atempts"] = json!(2);
+    graph["root"]["children"][1]["kind"] = json!("stpe");
+    graph["root"]["children"][2]["attempts"] = json!("2");
+    assert_each_has(
+        faults(&graph),
+        &[
+            &["one <\"atempts\": 2,>", "did you mean `attempts`?"],
+            &["two <\"kind\": \"stpe\",>", "did you mean `step`?"],
+            &["three <\"attempts\": \"2\",>"],
+        ],
+    );
+}
+
+#[test]
+fn every_fault_of_meaning_is_found_at_once() {
+    let misspelt = unless("route", is("reveiw", "rejected"));
+    let graph = run([verifier("review"), misspelt, writer("count", "task", kind("integer"))]).graph;
+    assert_each_has(
+        faults(&graph),
+        &[
+            &["route <\"name\": \"reveiw\",>", "did you mean `review`?"],
+            &["type-mismatch count <", "integer", "string"],
+        ],
+    );
+}
+
+#[test]
+fn a_missed_case_is_named() {
+    let arms = [
+        (is("review", "accepted rejected"), step("on")),
+        (is("review", "crash malformed refusal"), fail("stop")),
+    ];
+    let graph = run([verifier("review"), choice("route", arms)]).graph;
+    assert_each_has(
+        faults(&graph),
+        &[&["not-exhaustive route <\"name\": \"review\",>", "when `review` times out"]],
+    );
+}

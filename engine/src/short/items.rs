@@ -1,0 +1,355 @@
+//! Reads a short file's steps into a tree, and finds every fault that an item has by itself.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use zeroshot_protocol::graph::{Count, Field, NonEmpty, Path, Type};
+use zeroshot_protocol::plan::Argument;
+use zeroshot_protocol::text::Name;
+
+use super::syntax::{self, Mode};
+use super::{SYNTAX, flaw};
+use crate::document::{self, Flaw, Pointer};
+use crate::spelling;
+use crate::value::default_of;
+
+const KINDS: [&str; 12] = [
+    "step", "review", "ask", "command", "loop", "parallel", "sequence", "each", "branch",
+    "deliver", "succeed", "fail",
+];
+/// In all. The graph's own limit, on nodes, is reached before.
+const MOST_ITEMS: usize = 4096;
+/// Each level is a few of the graph's 64.
+const MOST_DEPTH: usize = 12;
+
+pub struct Item {
+    pub name: Name,
+    /// Of the key that gives its kind and name.
+    pub key: Pointer,
+    pub at: Pointer,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Work(Box<Work>),
+    Loop(Loop),
+    Parallel(Vec<Item>),
+    Sequence(Vec<Item>),
+    Each(Each),
+    /// The item's name is that of the node whose answer decides.
+    Branch(Vec<Case>),
+    Deliver(Mode),
+    Succeed,
+    Fail,
+}
+
+pub struct Loop {
+    pub rounds: Count,
+    pub from: Option<Path>,
+    pub items: Vec<Item>,
+}
+
+pub struct Each {
+    pub over: Name,
+    pub most: Count,
+    pub items: Vec<Item>,
+}
+
+pub struct Case {
+    pub labels: Vec<Name>,
+    pub at: Pointer,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Step,
+    Review,
+    Ask,
+    Command,
+}
+
+pub struct Work {
+    pub role: Role,
+    pub written: syntax::Work,
+    pub command: Option<NonEmpty<Argument>>,
+    pub output: BTreeMap<Name, Type>,
+    pub timeout: Option<Count>,
+}
+
+pub struct Reader {
+    /// Replaces the file's own.
+    pub delivery: Option<Mode>,
+    pub flaws: Vec<Flaw>,
+    pub count: usize,
+}
+
+impl Item {
+    pub fn children(&self) -> Vec<&Item> {
+        match &self.kind {
+            Kind::Loop(Loop { items, .. })
+            | Kind::Each(Each { items, .. })
+            | Kind::Parallel(items)
+            | Kind::Sequence(items) => items.iter().collect(),
+            Kind::Branch(cases) => cases.iter().flat_map(|case| &case.items).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Itself and all inside it.
+    pub fn walk(&self) -> Vec<&Item> {
+        std::iter::once(self).chain(self.children().into_iter().flat_map(Item::walk)).collect()
+    }
+
+    pub fn work(&self) -> Option<&Work> {
+        if let Kind::Work(work) = &self.kind { Some(work) } else { None }
+    }
+
+    /// Whether it can reject the work.
+    pub fn is_check(&self) -> bool {
+        matches!(self.kind, Kind::Deliver(Mode::PullRequest | Mode::Merge))
+            || self.work().is_some_and(|work| matches!(work.role, Role::Review | Role::Command))
+    }
+
+    /// The checks whose rejection can be told once this item has ended.
+    pub fn checks(&self) -> Vec<&Item> {
+        match &self.kind {
+            Kind::Parallel(items) => items.iter().filter(|item| item.is_check()).collect(),
+            Kind::Each(Each { items, .. }) if items.len() == 1 && items[0].is_check() => {
+                vec![&items[0]]
+            }
+            _ => self.is_check().then_some(self).into_iter().collect(),
+        }
+    }
+}
+
+impl Reader {
+    pub fn list(&mut self, values: &[Value], at: &Pointer, depth: usize) -> Vec<Item> {
+        self.count += values.len();
+        if self.count > MOST_ITEMS || depth > MOST_DEPTH {
+            let message =
+                format!("a file has {MOST_ITEMS} steps at most, {MOST_DEPTH} levels deep");
+            self.flaws.push(flaw(at, "ceiling", message));
+            return Vec::new();
+        }
+        let mut items = Vec::new();
+        for (index, value) in values.iter().enumerate() {
+            match self.item(value, at.to(index), depth) {
+                Ok(Item { kind: Kind::Deliver(Mode::None), .. }) => {}
+                Ok(item) => items.push(item),
+                Err(found) => {
+                    self.flaws.push(found);
+                    let inner = value["steps"].as_array();
+                    inner.iter().for_each(|inner| {
+                        _ = self.list(inner, &at.to(index).to("steps"), depth + 1)
+                    });
+                }
+            }
+        }
+        items
+    }
+
+    fn steps(&mut self, values: &[Value], group: &Pointer, depth: usize) -> Vec<Item> {
+        if values.is_empty() {
+            self.flaws.push(flaw(
+                &group.to("steps"),
+                SYNTAX,
+                "`steps` is empty; list at least one",
+            ));
+        }
+        self.list(values, &group.to("steps"), depth + 1)
+    }
+
+    fn item(&mut self, value: &Value, at: Pointer, depth: usize) -> Result<Item, Flaw> {
+        let key = kind_of(value, &at)?;
+        let name: Name = match key {
+            "deliver" => Name::known("deliver"),
+            _ => own_name(read(&value[key], &at.to(key))?, &at.to(key))?,
+        };
+        let kind = match key {
+            "loop" => {
+                let written: syntax::Loop = read(value, &at)?;
+                let from = written
+                    .rounds_from
+                    .map(|path| read(&path.split('.').collect(), &at.to("roundsFrom")));
+                Kind::Loop(Loop {
+                    rounds: written.rounds,
+                    from: from.transpose()?,
+                    items: self.steps(&written.steps, &at, depth),
+                })
+            }
+            "parallel" => {
+                Kind::Parallel(self.steps(&read::<syntax::Parallel>(value, &at)?.steps, &at, depth))
+            }
+            "sequence" => {
+                Kind::Sequence(self.steps(&read::<syntax::Sequence>(value, &at)?.steps, &at, depth))
+            }
+            "each" => {
+                let syntax::Each { over, max_items: most, steps, .. } = read(value, &at)?;
+                Kind::Each(Each { over, most, items: self.steps(&steps, &at, depth) })
+            }
+            "branch" => Kind::Branch(self.cases(read(value, &at)?, &at, depth)?),
+            "deliver" => {
+                Kind::Deliver(self.delivery.unwrap_or(read::<syntax::Deliver>(value, &at)?.deliver))
+            }
+            "succeed" => read::<syntax::Succeed>(value, &at).map(|_| Kind::Succeed)?,
+            "fail" => read::<syntax::Fail>(value, &at).map(|_| Kind::Fail)?,
+            _ => Kind::Work(Box::new(work(key, value, &at)?)),
+        };
+        Ok(Item { name, key: at.to(key), at, kind })
+    }
+
+    fn cases(
+        &mut self,
+        branch: syntax::Branch,
+        at: &Pointer,
+        depth: usize,
+    ) -> Result<Vec<Case>, Flaw> {
+        let cases = branch.cases.iter().map(|(key, steps)| {
+            let at = at.to("cases").to(key);
+            let labels = read(&key.split(',').map(str::trim).collect(), &at)?;
+            Ok(Case { labels, items: self.list(steps, &at, depth + 1), at })
+        });
+        cases.collect()
+    }
+}
+
+fn kind_of(value: &Value, at: &Pointer) -> Result<&'static str, Flaw> {
+    let kinds: Vec<_> = KINDS.into_iter().filter(|kind| value.get(kind).is_some()).collect();
+    let message = match kinds[..] {
+        [kind] => return Ok(kind),
+        [first, second, ..] => {
+            format!("it is both a `{second}` and a `{first}`; begin each item with a `-`")
+        }
+        [] => {
+            let keys = value.as_object().into_iter().flatten().map(|(key, _)| key);
+            let mut slips =
+                keys.filter(|key| *key != "steps").map(|key| (key, spelling::hint(key, KINDS)));
+            match slips.find(|(_, hint)| !hint.is_empty()) {
+                Some((key, hint)) => format!("`{key}` is no kind of step{hint}"),
+                None => format!(
+                    "a step begins with its kind and name; the kinds are {}",
+                    KINDS.join(", ")
+                ),
+            }
+        }
+    };
+    Err(flaw(at, SYNTAX, message))
+}
+
+fn work(key: &str, value: &Value, at: &Pointer) -> Result<Work, Flaw> {
+    let written: syntax::Work = read(value, at)?;
+    let role = match key {
+        "step" => Role::Step,
+        "review" => Role::Review,
+        "ask" => Role::Ask,
+        _ => Role::Command,
+    };
+    let for_agents = [
+        "prompt",
+        "agent",
+        "provider",
+        "model",
+        "effort",
+        "sessionScope",
+        "output",
+        "answers",
+        "summary",
+    ];
+    let (needed, refused, what): (_, &[_], _) = match role {
+        Role::Command => ("run", &for_agents, "a `command`"),
+        Role::Step if written.run.is_some() => ("run", &for_agents, "a `step` with `run`"),
+        Role::Step => ("prompt", &["answers"], "a `step`"),
+        Role::Review | Role::Ask => ("prompt", &["run"], "an agent"),
+    };
+    if let Some(extra) = refused.iter().find(|key| value.get(key).is_some()) {
+        return Err(flaw(
+            &at.to(extra),
+            SYNTAX,
+            format!("{what} has no `{extra}`; remove it, or use another kind of step"),
+        ));
+    }
+    if value[needed].is_null() {
+        return Err(flaw(&at.to(key), SYNTAX, format!("the key `{needed}` is missing; add it")));
+    }
+    let command = written.run.as_ref().map(|run| command(run, &at.to("run"))).transpose()?;
+    let output =
+        written.output.as_ref().map(|fields| output(fields, &at.to("output"))).transpose()?;
+    let timeout =
+        written.timeout.as_ref().map(|text| timeout(text, &at.to("timeout"))).transpose()?;
+    Ok(Work { role, written, command, output: output.unwrap_or_default(), timeout })
+}
+
+fn command(run: &Value, at: &Pointer) -> Result<NonEmpty<Argument>, Flaw> {
+    match run {
+        Value::Array(_) => read(run, at),
+        // A script that goes on after a failure, or a pipe that hides one, would pass a gate.
+        Value::String(script) if !script.trim().is_empty() => {
+            read(&["bash", "-e", "-o", "pipefail", "-c", "--", script].into_iter().collect(), at)
+        }
+        _ => Err(flaw(
+            at,
+            SYNTAX,
+            "`run` is a script or a list of words; put a bare `true` or `false` in quotes",
+        )),
+    }
+}
+
+fn timeout(text: &str, at: &Pointer) -> Result<Count, Flaw> {
+    let time =
+        humantime::parse_duration(text).ok().filter(|time| *time >= Duration::from_millis(1));
+    let time = time.ok_or_else(|| flaw(at, SYNTAX, "a timeout is written like `90s` or `20m`"))?;
+    read(&(time.as_millis() as f64).into(), at)
+}
+
+fn output(written: &Map<String, Value>, at: &Pointer) -> Result<BTreeMap<Name, Type>, Flaw> {
+    let fields = fields(written, at)?.into_iter().map(|(name, Field { r#type, required })| {
+        if required && default_of(&r#type).is_some() {
+            return Ok((name, r#type));
+        }
+        let message = format!("the output `{name}` needs a value for before it is written; make it a required string or list");
+        Err(flaw(at, SYNTAX, message))
+    });
+    fields.collect()
+}
+
+/// Reads `{name: TYPE, "optional?": TYPE}`.
+pub fn fields(written: &Map<String, Value>, at: &Pointer) -> Result<BTreeMap<Name, Field>, Flaw> {
+    let field = |(key, value): (&String, &Value)| {
+        let name = own_name(read(&key.trim_end_matches('?').into(), &at.to(key))?, &at.to(key))?;
+        Ok((name, Field { r#type: r#type(value, &at.to(key))?, required: !key.ends_with('?') }))
+    };
+    written.iter().map(field).collect()
+}
+
+fn r#type(written: &Value, at: &Pointer) -> Result<Type, Flaw> {
+    Ok(match (written, written.as_str()) {
+        (_, Some("string")) => Type::String {},
+        (_, Some("integer")) => Type::Integer {},
+        (_, Some("number")) => Type::Number {},
+        (_, Some("boolean")) => Type::Boolean {},
+        (Value::Array(item), _) if item.len() == 1 => {
+            Type::Array { items: Box::new(r#type(&item[0], &at.to(0))?) }
+        }
+        (Value::Object(written), _) => Type::Record { fields: fields(written, at)? },
+        _ => {
+            let message =
+                "a type is `string`, `integer`, `number`, `boolean`, `[TYPE]` or `{name: TYPE}`";
+            return Err(flaw(at, SYNTAX, message));
+        }
+    })
+}
+
+/// Names with a `.` are kept for what the compiler adds, and so is some of the length.
+fn own_name(name: Name, at: &Pointer) -> Result<Name, Flaw> {
+    match name.as_str().contains('.') || name.as_str().len() > 48 {
+        true => Err(flaw(at, SYNTAX, "a name here has no `.`, and 48 characters at most")),
+        false => Ok(name),
+    }
+}
+
+fn read<T: DeserializeOwned>(value: &Value, at: &Pointer) -> Result<T, Flaw> {
+    document::read(value, at, SYNTAX)
+}

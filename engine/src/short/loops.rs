@@ -1,0 +1,172 @@
+//! Loops.
+//!
+//! A graph has no `break`, and a loop's `until` may test only what runs in every round. So a loop
+//! with one stage of checks ends by `until`. A loop with several skips the rest of a round after a
+//! rejection, and holds all that follows it in the file, up to the run's end.
+
+use zeroshot_protocol::graph::{self, Arm, Guard, Node, Type};
+use zeroshot_protocol::text::Name;
+
+use super::build::{self, any, ended, name};
+use super::items::{Item, Kind, Loop, Role};
+use super::route::{MISPLACED, Piece, Rejection, rejects};
+use super::scope::{Scope, feedback_of};
+use super::{Compiler, SYNTAX};
+
+impl Loop {
+    /// Whether `until` cannot tell that all of its checks have accepted.
+    pub fn has_stages(&self) -> bool {
+        let stages: Vec<_> = self.items.iter().filter(|item| !item.checks().is_empty()).collect();
+        stages.len() > 1
+            || stages.iter().any(|stage| matches!(stage.kind, Kind::Each(_) | Kind::Deliver(_)))
+    }
+
+    fn round(&self) -> &[Item] {
+        let last_check = self.items.iter().rposition(|item| !item.checks().is_empty());
+        last_check.map_or(&self.items, |last| &self.items[..=last])
+    }
+
+    /// What follows its last check runs only once that has accepted, and so just once.
+    pub fn after(&self) -> &[Item] {
+        &self.items[self.round().len()..]
+    }
+
+    fn node(&self, own: Name, body: Node, until: Option<Guard>) -> Node {
+        Node::Loop(graph::Loop {
+            name: own,
+            state: Type::Null {},
+            body: Box::new(body),
+            max_iterations: self.rounds,
+            max_iterations_input: self.from.clone(),
+            until,
+            promoted_state_paths: Vec::new(),
+        })
+    }
+}
+
+impl Compiler {
+    /// A loop, and the `rest` of its list.
+    pub(super) fn repeat(
+        &mut self,
+        item: &Item,
+        repeat: &Loop,
+        rest: &[&Item],
+        scope: &mut Scope,
+        ends_run: bool,
+    ) -> Vec<Piece> {
+        let rest: Vec<_> = repeat.after().iter().chain(rest.iter().copied()).collect();
+        if !repeat.has_stages() {
+            let mut pieces = self.plain_loop(item, repeat, scope);
+            pieces.extend(self.pieces(&rest, scope, ends_run));
+            return pieces;
+        }
+        if !ends_run {
+            let message = "a loop that stands in a group may have only one stage of checks, and no `each` or delivery \
+                           among them; put its checks in one `parallel`, or move it to the top level";
+            self.refuse(&item.key, MISPLACED, message);
+        }
+        self.staged_loop(item, repeat, &rest, scope)
+    }
+
+    /// A loop with no checks, or with one stage of them.
+    fn plain_loop(&mut self, item: &Item, repeat: &Loop, scope: &mut Scope) -> Vec<Piece> {
+        let (own, mut inner) = (self.place(item, scope), self.enter(item, repeat.round(), scope));
+        let (mut pieces, mut rejections) = (Vec::new(), Vec::new());
+        for step in repeat.round() {
+            let checks = step.checks();
+            let rejection = if checks.is_empty() { Rejection::Fails } else { Rejection::IsLeft };
+            pieces.extend(self.item(step, &mut inner, rejection));
+            rejections.extend(
+                checks.iter().filter_map(|check| rejects(check, &inner.qualified(&check.name))),
+            );
+        }
+        (scope.outputs, scope.answers) = (inner.outputs, inner.answers);
+        let (body, rejected) = (self.join(name(format!("{own}.round")), pieces), any(rejections));
+        let until = rejected.clone().map(|rejected| Guard::Not { guard: Box::new(rejected) });
+        let mut pieces = vec![Piece::Node(repeat.node(own.clone(), body, until))];
+        pieces.extend(rejected.map(|when| Piece::Exits {
+            name: name(format!("{own}.check")),
+            arms: vec![exhausted(item, &own, when)],
+            skips: false,
+        }));
+        pieces
+    }
+
+    /// A loop with several stages of checks, with the `rest` of the run inside it.
+    fn staged_loop(
+        &mut self,
+        item: &Item,
+        repeat: &Loop,
+        rest: &[&Item],
+        scope: &mut Scope,
+    ) -> Vec<Piece> {
+        let (own, round) = (self.place(item, scope), repeat.round());
+        let (mut inner, mut pieces, mut has_ended) =
+            (self.enter(item, round, scope), Vec::new(), false);
+        for (index, step) in round.iter().enumerate() {
+            let rejection =
+                if step.checks().is_empty() { Rejection::Fails } else { Rejection::SkipsTheRound };
+            match step.kind {
+                Kind::Deliver(mode)
+                    if index + 1 == round.len() && rest.is_empty() && self.result.is_empty() =>
+                {
+                    pieces.push(Piece::Node(self.final_delivery(step, mode, &inner, rejection)));
+                    has_ended = true;
+                }
+                _ => pieces.extend(self.item(step, &mut inner, rejection)),
+            }
+        }
+        (scope.outputs, scope.answers) = (inner.outputs, inner.answers);
+        if !has_ended {
+            pieces.extend(self.pieces(rest, scope, true));
+        }
+        let body = self.join(name(format!("{own}.round")), pieces);
+        let ran_out = exhausted(item, &own, ended(&own, "terminated", &["converged", "exhausted"]));
+        let check = build::choice(name(format!("{own}.check")), vec![ran_out], None);
+        vec![Piece::Node(repeat.node(own, body, None)), Piece::Node(check)]
+    }
+
+    /// The scope of a loop's round, in which its checks' messages can be heard.
+    fn enter(&mut self, item: &Item, round: &[Item], scope: &Scope) -> Scope {
+        let mut inner = Scope { repeat: Some(item.name.clone()), ..scope.clone() };
+        for step in round {
+            let text = Type::String {};
+            let r#type = if matches!(step.kind, Kind::Each(_)) {
+                Type::Array { items: Box::new(text) }
+            } else {
+                text
+            };
+            for check in step.checks() {
+                let field = feedback_of(&check.name);
+                if self.inputs.contains(&field)
+                    || self.handed_on.contains(&field)
+                    || !inner.feedback.insert(field.clone())
+                {
+                    self.refuse(
+                        &check.key,
+                        "duplicate-name",
+                        format!("`{field}`, where its messages go, is taken; rename one"),
+                    );
+                }
+                self.declare(&field, &r#type, &check.key);
+                self.state.feedback.insert(field);
+            }
+        }
+        let is_repair = |step: &Item| step.work().is_some_and(|work| work.role == Role::Step);
+        if inner.feedback != scope.feedback && !round.iter().flat_map(Item::walk).any(is_repair) {
+            let message = "nothing would mend what its checks reject; add a `step` before them";
+            self.refuse(&item.key, SYNTAX, message);
+        }
+        inner
+    }
+}
+
+fn exhausted(item: &Item, own: &Name, when: Guard) -> Arm {
+    Arm {
+        when,
+        node: build::fail(
+            name(format!("{own}.exhausted")),
+            name(format!("{}_exhausted", item.name)),
+        ),
+    }
+}

@@ -1,0 +1,190 @@
+//! The short form: a process as a list of steps, compiled to an ordinary graph and its plan.
+//!
+//! It fails closed. Every error ends the run, and so does every rejection that no loop repairs.
+
+mod build;
+mod cast;
+mod groups;
+mod items;
+mod loops;
+mod route;
+mod scope;
+mod state;
+pub(crate) mod syntax;
+mod work;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+pub use build::NO_ITEMS;
+pub use cast::Cast;
+use serde_json::Value;
+pub use syntax::Mode;
+use zeroshot_protocol::graph::{Field, Graph, Node, Policy, PolicyDefault, Profile, Type};
+use zeroshot_protocol::text::Name;
+
+use self::build::name;
+use self::cast::{Choices, Part};
+use self::items::{Item, Kind, Reader};
+use self::scope::Scope;
+use self::state::State;
+use crate::document::{self, Flaw, Pointer};
+
+const SYNTAX: &str = "graph-syntax";
+
+pub struct Compiled {
+    pub graph: Graph,
+    pub cast: Cast,
+    places: HashMap<Name, Pointer>,
+}
+
+#[derive(Default)]
+struct Compiler {
+    /// Those that always have a value.
+    inputs: BTreeSet<Name>,
+    /// The outputs of the whole file.
+    handed_on: BTreeSet<Name>,
+    result: BTreeSet<Name>,
+    delivers: bool,
+    has_summary: bool,
+    state: State,
+    parts: Vec<(Name, Pointer, Part)>,
+    places: HashMap<Name, Pointer>,
+    flaws: Vec<Flaw>,
+}
+
+/// A full graph has these, and a short file has not.
+pub fn is_short(value: &Value) -> bool {
+    ["root", "profile", "initialInput"].iter().all(|key| value.get(key).is_none())
+}
+
+/// `delivery` replaces the mode of the file's own.
+pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<Compiled, Vec<Flaw>> {
+    let top = Pointer::default();
+    let mut reader = Reader { delivery, flaws: Vec::new(), count: 0 };
+    let items =
+        reader.list(value["steps"].as_array().map_or(&[], Vec::as_slice), &top.to("steps"), 0);
+    let head = document::read::<syntax::File>(value, &top, SYNTAX).and_then(|file| {
+        let task = Field { r#type: Type::String {}, required: true };
+        let input =
+            file.input.as_ref().map(|input| items::fields(input, &top.to("input"))).transpose()?;
+        if file.steps.is_empty() {
+            return Err(flaw(&top.to("steps"), SYNTAX, "`steps` is empty; list at least one"));
+        }
+        Ok((file, input.unwrap_or_else(|| [(name("task"), task)].into())))
+    });
+    let (file, input) = match head {
+        Ok(head) if reader.flaws.is_empty() => head,
+        head => return Err(head.err().into_iter().chain(reader.flaws).collect()),
+    };
+
+    let mut compiler = Compiler::default();
+    compiler.declare_all(&input, &items);
+    let result = file.result.iter().flat_map(|fields| fields.iter());
+    compiler.result =
+        result.filter(|field| compiler.is_readable(field, &top.to("result"))).cloned().collect();
+    let mut root = match compiler.list(
+        name("run.all"),
+        &Vec::from_iter(&items),
+        &mut Scope::default(),
+        true,
+    ) {
+        root @ Node::Seq(_) => root,
+        only => build::seq(name("run.all"), vec![only]),
+    };
+    if delivery.is_some_and(|mode| mode != Mode::None) && !compiler.delivers {
+        compiler.refuse(
+            &top.to("steps"),
+            "delivery-count",
+            "it has no `deliver` step, so it delivers nothing; leave the flag out",
+        );
+    }
+    if !compiler.flaws.is_empty() {
+        return Err(compiler.flaws);
+    }
+    compiler.state.declare_in(&mut root);
+    let graph = Graph {
+        schema: None,
+        description: None,
+        profile: Profile::Full,
+        initial_input: Type::Record { fields: input },
+        policy: Policy {
+            policy: "policy.native-v2@1".parse().expect("it is a reference"),
+            default: PolicyDefault::Deny,
+        },
+        root,
+    };
+    let usual = Choices {
+        harness: file.agent,
+        provider: file.provider,
+        model: file.model,
+        effort: file.effort,
+        ..Choices::default()
+    };
+    Ok(Compiled {
+        graph,
+        cast: Cast { usual, size: file.size, parts: compiler.parts },
+        places: compiler.places,
+    })
+}
+
+impl Compiled {
+    /// The step that a node of the graph came from, and where that is written.
+    pub fn origin(&self, node: &Name) -> Option<(&Name, &Pointer)> {
+        let mut names =
+            std::iter::successors(Some(node.as_str()), |name| Some(name.rsplit_once('.')?.0));
+        names.find_map(|name| self.places.get_key_value(name))
+    }
+}
+
+impl Compiler {
+    /// Beforehand, since a step in a loop may read what a later one wrote in the round before.
+    fn declare_all(&mut self, input: &BTreeMap<Name, Field>, items: &[Item]) {
+        for (field, declared) in
+            input.iter().filter(|(_, declared)| work::always_has_value(declared))
+        {
+            self.inputs.insert(field.clone());
+            self.declare(field, &declared.r#type, &Pointer::default());
+        }
+        let all: Vec<_> = items.iter().flat_map(Item::walk).collect();
+        self.delivers = all.iter().any(|item| matches!(item.kind, Kind::Deliver(_)));
+        for item in all {
+            let mut outputs = item.work().map(|work| work.output.clone()).unwrap_or_default();
+            if self.delivers && item.work().is_some_and(|work| work.written.summary) {
+                self.has_summary = true;
+                outputs.extend(work::SUMMARY.map(|field| (name(field), Type::String {})));
+            }
+            if let Kind::Each(each) = &item.kind {
+                let lists = groups::collected(&each.items).map(|(field, item)| {
+                    (field.clone(), Type::Array { items: Box::new(item.clone()) })
+                });
+                outputs.extend(
+                    Some(build::payload(lists))
+                        .filter(|lists| *lists != Type::Null {})
+                        .map(|lists| (item.name.clone(), lists)),
+                );
+            }
+            for (field, r#type) in outputs {
+                if input.contains_key(&field) || field.as_str() == "item" {
+                    self.refuse(
+                        &item.at,
+                        "duplicate-name",
+                        format!("`{field}` is taken, by the run's input or an `each`; rename one"),
+                    );
+                }
+                self.declare(&field, &r#type, &item.at);
+                self.handed_on.insert(field);
+            }
+        }
+    }
+
+    fn refuse(&mut self, at: &Pointer, code: &'static str, message: impl Into<String>) {
+        self.flaws.push(flaw(at, code, message));
+    }
+}
+
+fn flaw(at: &Pointer, code: &'static str, message: impl Into<String>) -> Flaw {
+    Flaw { at: at.clone(), code, message: message.into() }
+}
+
+#[cfg(test)]
+mod tests;

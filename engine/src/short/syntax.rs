@@ -1,0 +1,186 @@
+//! The keys of a short file. Their comments are what editors show.
+#![expect(dead_code, reason = "some are here only to be checked, and described to editors")]
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use zeroshot_protocol::graph::{Count, Instructions, Labels, NonEmpty};
+use zeroshot_protocol::plan::{Connections, Effort, Harness, Model, Provider, SessionScope, Size};
+use zeroshot_protocol::text::Name;
+
+/// Each is read apart, so that one's fault hides no other's.
+type Items = Vec<Value>;
+
+/// A process in the short form.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct File {
+    #[serde(rename = "$schema")]
+    pub _schema: Option<String>,
+    pub description: Option<String>,
+    /// The agent CLI of every node that names none.
+    pub agent: Option<Harness>,
+    /// By default, the agent's maker.
+    pub provider: Option<Provider>,
+    pub model: Option<Model>,
+    pub effort: Option<Effort>,
+    /// The processors and memory of each container.
+    pub size: Option<Size>,
+    /// The run's input, such as `{task: string, "ticket?": string}`. By default, `{task: string}`.
+    pub input: Option<Map<String, Value>>,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+    /// The outputs that are the run's result. By default, the receipt of a final delivery.
+    pub result: Option<NonEmpty<Name>>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+enum Item {
+    Work(Box<Work>),
+    Loop(Loop),
+    Parallel(Parallel),
+    Sequence(Sequence),
+    Each(Each),
+    Branch(Branch),
+    Deliver(Deliver),
+    Succeed(Succeed),
+    Fail(Fail),
+}
+
+/// One agent or command. It has one of `step`, `review`, `ask` and `command`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("oneOf" = [
+    {"required": ["step"]}, {"required": ["review"]}, {"required": ["ask"]}, {"required": ["command"]},
+]))]
+pub struct Work {
+    /// Names work that changes the files.
+    pub step: Option<Name>,
+    /// Names an agent that accepts or rejects the files.
+    pub review: Option<Name>,
+    /// Names an agent that reads the files and answers, and changes nothing.
+    pub ask: Option<Name>,
+    /// Names a command that accepts the files by exiting with 0.
+    pub command: Option<Name>,
+    /// What the agent is to do.
+    pub prompt: Option<Instructions>,
+    /// A shell script, or a program and its arguments.
+    #[schemars(with = "Option<Run>")]
+    pub run: Option<Value>,
+    pub agent: Option<Harness>,
+    pub provider: Option<Provider>,
+    pub model: Option<Model>,
+    pub effort: Option<Effort>,
+    /// By default, a step keeps its conversation through the repairs of its loop.
+    pub session_scope: Option<SessionScope>,
+    /// The secrets that it is given, by connection.
+    pub connections: Option<Connections>,
+    /// The inputs and outputs that it is given, in place of the usual ones.
+    pub reads: Option<Vec<Name>>,
+    /// What the agent hands on, such as `{plan: string, files: [{path: string}]}`.
+    pub output: Option<Map<String, Value>>,
+    /// The labels of which the agent picks one, for a `branch`.
+    pub answers: Option<Labels>,
+    /// Whether this agent writes the title and description of what is delivered.
+    #[serde(default)]
+    pub summary: bool,
+    /// How often it is tried if it crashes.
+    pub attempts: Option<Count>,
+    /// Such as `90s` or `20m`.
+    pub timeout: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+enum Run {
+    Script(String),
+    Program(Vec<String>),
+}
+
+/// Repeats its steps until its checks accept, or with no checks for all its rounds.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Loop {
+    pub r#loop: Name,
+    pub rounds: Count,
+    /// An integer of the input, such as `options.rounds`, that replaces `rounds` when it is given.
+    pub rounds_from: Option<String>,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+}
+
+/// Starts all its steps at once, and waits for all.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Parallel {
+    pub parallel: Name,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+}
+
+/// Runs its steps in order, as one part of a `parallel`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sequence {
+    pub sequence: Name,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+}
+
+/// Runs its steps for every item of a list, all at once.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Each {
+    pub each: Name,
+    /// An input or output that is a list of records.
+    pub over: Name,
+    /// A longer list fails the run.
+    pub max_items: Count,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+}
+
+/// Takes one case, by an earlier agent's answer.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Branch {
+    /// An earlier `ask` or `review` that has `answers`.
+    pub branch: Name,
+    /// The steps for each answer, or for several, as in `standard, critical`.
+    #[schemars(with = "BTreeMap<String, Vec<Item>>")]
+    pub cases: BTreeMap<String, Items>,
+}
+
+/// Delivers the files.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Deliver {
+    pub deliver: Mode,
+}
+
+/// What becomes of the work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    None,
+    Push,
+    PullRequest,
+    Merge,
+}
+
+/// Ends the run early, with success.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Succeed {
+    pub succeed: Name,
+}
+
+/// Ends the run, with this reason.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fail {
+    pub fail: Name,
+}

@@ -1,0 +1,86 @@
+//! Each mistake gets a message that points at it.
+
+use super::*;
+
+/// Each fault as `CODE at TEXT: MESSAGE`, with the first word at its position.
+fn faults(text: &str) -> Vec<String> {
+    let found = load(text, Plan::Unneeded).err().unwrap().0.into_iter().map(|fault| {
+        let rest = &text.lines().nth(fault.line - 1).unwrap()[fault.column - 1..];
+        let word = rest.split(|next: char| !next.is_alphanumeric()).find(|word| !word.is_empty());
+        format!("{} at {}: {}", fault.code, word.unwrap_or_default(), fault.message)
+    });
+    found.collect()
+}
+
+#[test]
+fn a_mistake_is_named_where_it_is() {
+    let work = "{step: w, prompt: p}";
+    let ask = "{ask: size, prompt: p, answers: [small, large]}";
+    let checks = "{command: a, run: a}, {command: b, run: b}";
+    for (steps, expected) in [
+        ("{stpe: w}".to_owned(), "at stpe: `stpe` is no kind of step; did you mean `step`?"),
+        ("{step: w, promt: p}".into(), "at promt: `promt` is no key here; did you mean `prompt`?"),
+        (
+            "{step: w, prompt: p, agent: cluade}".into(),
+            "at cluade: `cluade` is no choice here; did you mean `claude`?",
+        ),
+        ("{review: w}".into(), "at review: the key `prompt` is missing"),
+        ("{command: c, run: c, model: m}".into(), "at model: a `command` has no `model`"),
+        ("{command: c, run: true}".into(), "in quotes"),
+        ("{step: w, prompt: p, timeout: soon}".into(), "at timeout: a timeout is written like"),
+        ("{step: w, prompt: p, reads: [tsak]}".into(), "unknown-path at tsak: `tsak` is no output"),
+        (format!("{work}, {{review: w, prompt: p}}"), "duplicate-name at w"),
+        (format!("{{fail: no}}, {work}"), "unreachable-node at step"),
+        (
+            format!("{ask}, {{branch: size, cases: {{small: []}}}}"),
+            "not-exhaustive at cases: no case is taken when `size` answers `large`",
+        ),
+        (format!("{ask}, {{branch: sise, cases: {{}}}}"), "did you mean `size`?"),
+        (
+            "{each: e, over: task, maxItems: 2, steps: [{step: w, run: w}]}".into(),
+            "type-mismatch at task: `task` is string",
+        ),
+        ("{loop: l, rounds: 2, steps: [{review: r, prompt: p}]}".into(), "nothing would mend"),
+        (
+            format!(
+                "{{loop: l, rounds: 2, steps: [{work}, {{sequence: s, steps: [{{command: c, run: c}}]}}]}}"
+            ),
+            "misplaced at command",
+        ),
+        (
+            format!(
+                "{{loop: o, rounds: 2, steps: [{{loop: l, rounds: 2, steps: [{work}, {checks}]}}]}}"
+            ),
+            "misplaced at loop",
+        ),
+        (format!("{{loop: l, rounds: 99999, steps: [{work}]}}"), "ceiling at loop"),
+        (format!("{work}, {{deliver: push}}, {{deliver: merge}}"), "at deliver"),
+    ] {
+        let found = faults(&format!("steps: [{steps}]"));
+        assert!(found[0].contains(expected), "{steps}: {found:#?}");
+    }
+}
+
+#[test]
+fn one_mistake_hides_no_other() {
+    let text = "modle: m
+steps:
+  - loop: change
+    round: 5
+    steps:
+      - {step: worker}
+      - {reveiw: code, prompt: p}
+  - deliver: pr";
+    let found = faults(text);
+    let places: Vec<_> =
+        found.iter().map(|fault| fault.split([' ', ':']).nth(2).unwrap()).collect();
+    assert_eq!(places, ["modle", "round", "step", "reveiw", "pr"], "{found:#?}");
+}
+
+#[test]
+fn a_run_needs_an_agent_and_its_model() {
+    let text = "agent: claude\nmodel: m\nsteps: [{step: w, prompt: p, agent: codex}]";
+    let fault = load(text, Plan::Absent).err().unwrap().0.remove(0);
+    assert_eq!((fault.code, fault.line), ("binding-missing", 3));
+    assert!(fault.message.contains("no model"), "{fault}");
+}

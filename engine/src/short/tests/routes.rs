@@ -1,0 +1,119 @@
+//! What short files do, and who does it.
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::simulate::simulate;
+
+fn play(text: &str, input: Value, script: Value) -> Value {
+    let input = Document::parse("input.json", input.to_string()).unwrap();
+    let (admitted, _) = load(text, Plan::Unneeded).unwrap().admit(&input).unwrap();
+    json!(simulate(admitted, &serde_json::from_value(script).unwrap()).unwrap())
+}
+
+fn inputs(played: &Value, node: &str, field: &str) -> Value {
+    played["nodes"][node]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| run["input"][field].clone())
+        .collect()
+}
+
+fn says(verdict: &str, message: &str) -> Value {
+    json!({"verdict": verdict, "message": message})
+}
+
+#[test]
+fn a_repair_hears_the_check_that_rejected_and_later_checks_wait() {
+    let text = "steps:
+      - loop: change
+        rounds: 3
+        steps: [{step: worker, prompt: p}, {command: lint, run: l}, {review: code, prompt: p}]
+      - {step: after, run: a}";
+    let script = json!({
+        "worker": [{}], "after": [{}],
+        "lint": [says("rejected", "E501"), says("accepted", "")],
+        "code": [says("rejected", "Racy."), says("accepted", "")],
+    });
+    let played = play(text, json!({"task": "t"}), script);
+    assert_eq!(played["result"]["status"], "succeeded");
+    assert_eq!(inputs(&played, "worker", "lintFeedback"), json!(["", "E501", ""]));
+    assert_eq!(inputs(&played, "worker", "codeFeedback"), json!(["", "", "Racy."]));
+    assert_eq!(inputs(&played, "code", "task"), json!(["t", "t"]));
+    assert_eq!(inputs(&played, "after", "task"), json!([null]));
+}
+
+#[test]
+fn outputs_reach_later_steps_but_no_reviewer_that_does_not_ask() {
+    let text = "result: [plan]
+steps:
+  - {ask: planner, prompt: p, output: {plan: string}}
+  - {step: worker, prompt: p}
+  - {review: blind, prompt: p}
+  - {review: told, prompt: p, reads: [plan]}";
+    let accept = json!([says("accepted", "")]);
+    let script = json!({"planner": [{"output": {"plan": "P"}}], "worker": [{}], "blind": accept, "told": accept});
+    let played = play(text, json!({"task": "t"}), script);
+    let given = ["worker", "blind", "told"].map(|node| &played["nodes"][node][0]["input"]);
+    assert_eq!(json!(given), json!([{"task": "t", "plan": "P"}, {"task": "t"}, {"plan": "P"}]));
+    assert_eq!(played["result"]["output"], json!({"plan": "P"}));
+}
+
+#[test]
+fn each_collects_in_order_and_its_rejections_reach_the_repair() {
+    let text = "input: {files: [{path: string}]}
+result: [notes]
+steps:
+  - each: notes
+    over: files
+    maxItems: 2
+    steps: [{ask: read, prompt: p, output: {note: string}}]
+  - loop: change
+    rounds: 2
+    steps:
+      - {step: worker, prompt: p}
+      - {each: every, over: files, maxItems: 2, steps: [{review: check, prompt: p}]}";
+    let script = json!({
+        "read": [{"output": {"note": "a"}}, {"output": {"note": "b"}}], "worker": [{}],
+        "check": [says("accepted", "fine"), says("rejected", "b is bad"), says("accepted", "")],
+    });
+    let files = |names: &[&str]| json!({"files": Value::from_iter(names.iter().map(|path| json!({"path": path})))});
+    let played = play(text, files(&["a", "b"]), script.clone());
+    assert_eq!(inputs(&played, "read", "item"), json!([{"path": "a"}, {"path": "b"}]));
+    assert_eq!(inputs(&played, "worker", "checkFeedback"), json!([[], ["fine", "b is bad"]]));
+    assert_eq!(played["result"]["output"], json!({"notes": {"note": ["a", "b"]}}));
+    assert_eq!(play(text, files(&["a", "b", "c"]), script)["result"]["reason"], "notes_overflow");
+}
+
+#[test]
+fn a_node_on_another_agent_inherits_nothing_that_is_the_usual_agents() {
+    let text = "agent: claude
+model: opus
+effort: max
+steps:
+  - {step: usual, prompt: p}
+  - {review: other, prompt: p, agent: codex, model: gpt}
+  - {command: gate, run: [make, test], connections: {db: [URL]}}";
+    let plan = |plan| json!(load(text, plan).unwrap().plan);
+    let own = plan(Plan::Absent);
+    assert_eq!((&own["harness"], &own["provider"]), (&json!("claude"), &json!("anthropic")));
+    let [usual, other, gate] = ["usual", "other", "gate"].map(|node| &own["nodes"][node]);
+    assert_eq!(
+        json!([usual["model"], usual["effort"], usual["lane"]]),
+        json!(["opus", "max", null])
+    );
+    let lane = json!({"harness": "codex", "provider": "openai"});
+    assert_eq!(json!([other["model"], other["effort"], other["lane"]]), json!(["gpt", null, lane]));
+    assert_eq!(
+        *gate,
+        json!({"kind": "script", "command": ["make", "test"], "gate": true, "connections": {"db": ["URL"]}})
+    );
+    let uniform = r#"{"harness": "claude", "provider": "gateway", "model": "haiku"}"#;
+    let replaced = plan(Plan::Uniform(Document::parse("u.json", uniform.into()).unwrap()));
+    assert_eq!(
+        json!([replaced["provider"], replaced["nodes"]["usual"]["model"]]),
+        json!(["gateway", "haiku"])
+    );
+    assert_eq!(replaced["nodes"]["other"], own["nodes"]["other"]);
+}

@@ -1,0 +1,301 @@
+//! The steps and verifiers of a short file: what each is given, answers and hands on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use zeroshot_protocol::graph::{
+    Channel, DataSource, Delivery, Executable, Field, InputBinding, Instructions, Node, Path,
+    Succeed, Type,
+};
+use zeroshot_protocol::plan::{Binding, SessionScope};
+use zeroshot_protocol::text::Name;
+
+use super::build::{self, name, path, payload, reading, writing};
+use super::cast::{Choices, Part};
+use super::items::{Item, Role, Work};
+use super::scope::{Scope, feedback_of};
+use super::syntax::Mode;
+use super::{Compiler, SYNTAX};
+use crate::check::contracts;
+use crate::document::Pointer;
+use crate::spelling;
+use crate::value::default_of;
+
+pub const VERDICT: &str = "verdict";
+pub const ANSWER: &str = "answer";
+pub const SUMMARY: [&str; 2] = ["title", "description"];
+
+impl Compiler {
+    /// `is_heard` says whether a check's loop hands its message on.
+    pub(super) fn work(
+        &mut self,
+        item: &Item,
+        work: &Work,
+        scope: &mut Scope,
+        is_heard: bool,
+    ) -> Node {
+        let (own, written) = (scope.qualified(&item.name), &work.written);
+        let has_feedback = !item.is_check() && !scope.feedback.is_empty();
+        let mut reads = self.reads(item, work, scope);
+        reads.extend(scope.feedback.iter().filter(|_| has_feedback).cloned());
+        let (input, input_bindings) = self.input(&reads, scope);
+
+        let mut output = work.output.clone();
+        let is_summary = written.summary && self.delivers;
+        output.extend(
+            SUMMARY.iter().filter(|_| is_summary).map(|field| (name(field), Type::String {})),
+        );
+        let mut write_bindings = Vec::new();
+        for (field, r#type) in &output {
+            write_bindings.push(writing(path([field]), &own, Channel::Out, field));
+            write_bindings.extend(
+                self.collect(field, r#type, scope)
+                    .map(|slot| writing(slot, &own, Channel::Out, field)),
+            );
+        }
+        scope.outputs.extend(work.output.keys().cloned());
+        if is_heard {
+            write_bindings.push(writing(
+                path([&feedback_of(&item.name)]),
+                &own,
+                Channel::Diagnostic,
+                &name("message"),
+            ));
+        }
+
+        let mut signals = BTreeMap::new();
+        signals.extend(
+            item.is_check().then(|| (name(VERDICT), build::labels(["accepted", "rejected"]))),
+        );
+        if let Some(answers) = &written.answers {
+            signals.insert(name(ANSWER), answers.clone());
+            scope.answers.insert(item.name.clone(), (own.clone(), answers.clone()));
+        }
+        self.cast(&own, item, work, has_feedback);
+        let is_step = work.role == Role::Step;
+        let node = Executable {
+            worker: format!("short.{own}@1").parse().expect("a name makes a reference"),
+            instructions: self.instructions(item, work, is_summary, has_feedback),
+            name: own,
+            input,
+            output: payload(output),
+            input_bindings,
+            write_bindings,
+            timeout_ms: work.timeout,
+            // Another try at a step would find the first one's half-made edits.
+            attempts: written
+                .attempts
+                .unwrap_or(if is_step || work.command.is_some() { 1 } else { 2 }.into()),
+            signals: (!is_step).then_some(signals),
+            diagnostic: (!is_step).then(|| if item.is_check() { message() } else { Type::Null {} }),
+        };
+        if is_step { Node::Step(node) } else { Node::Verifier(node) }
+    }
+
+    /// A reviewer hears nothing from other agents unless the file says so.
+    fn reads(&mut self, item: &Item, work: &Work, scope: &Scope) -> BTreeSet<Name> {
+        let Some(listed) = &work.written.reads else {
+            let inputs = self.inputs.iter().filter(|_| work.command.is_none());
+            let outputs = scope
+                .outputs
+                .iter()
+                .filter(|_| work.command.is_none() && work.role != Role::Review);
+            return inputs.chain(outputs).cloned().collect();
+        };
+        listed
+            .iter()
+            .filter(|field| {
+                scope.feedback.contains(*field) || self.is_readable(field, &item.at.to("reads"))
+            })
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn is_readable(&mut self, field: &Name, at: &Pointer) -> bool {
+        let is_known = self.inputs.contains(field) || self.handed_on.contains(field);
+        if !is_known {
+            let known = self.inputs.iter().chain(&self.handed_on).map(Name::as_str);
+            let hint = spelling::hint(field.as_str(), known);
+            self.refuse(
+                at,
+                "unknown-path",
+                format!("`{field}` is no output, nor an input that always has a value{hint}"),
+            );
+        }
+        is_known
+    }
+
+    fn input(&self, reads: &BTreeSet<Name>, scope: &Scope) -> (Type, Vec<InputBinding>) {
+        let mut fields: BTreeMap<_, _> =
+            reads.iter().map(|field| (field.clone(), self.type_of(field))).collect();
+        let mut bindings: Vec<_> =
+            reads.iter().map(|field| reading(DataSource::State, path([field]), field)).collect();
+        if let Some(each) = &scope.each {
+            let (item, parts) = (name("item"), each.item.iter().filter(|(_, part)| part.required));
+            bindings.extend(
+                parts.clone().map(|(part, _)| reading(DataSource::Item, path([&item, part]), part)),
+            );
+            fields.insert(
+                item,
+                Type::record(parts.map(|(part, field)| (part.clone(), field.r#type.clone()))),
+            );
+        }
+        (payload(fields), bindings)
+    }
+
+    fn instructions(
+        &mut self,
+        item: &Item,
+        work: &Work,
+        is_summary: bool,
+        has_feedback: bool,
+    ) -> Option<Instructions> {
+        let mut parts = vec![work.written.prompt.as_ref()?.as_str().trim().to_owned()];
+        parts.extend(is_summary.then(|| include_str!("prompts/summary.md").into()));
+        parts.extend((work.role == Role::Review).then(|| include_str!("prompts/review.md").into()));
+        if has_feedback && work.role == Role::Step {
+            parts.push(include_str!("prompts/repair.md").into());
+        }
+        let text = parts.iter().map(|part| part.trim()).collect::<Vec<_>>().join("\n\n");
+        let too_long =
+            "with the rules that are added to it, the prompt is over 16,384 bytes; shorten it";
+        text.parse().map_err(|_| self.refuse(&item.at.to("prompt"), SYNTAX, too_long)).ok()
+    }
+
+    fn cast(&mut self, own: &Name, item: &Item, work: &Work, has_feedback: bool) {
+        let written = &work.written;
+        let connections = written.connections.clone();
+        let part = match work.command.clone() {
+            Some(command) => Part::Fixed(Binding::Script {
+                command,
+                gate: true,
+                connections: connections.unwrap_or_default(),
+            }),
+            None => Part::Agent(Choices {
+                harness: written.agent,
+                provider: written.provider,
+                model: written.model.clone(),
+                effort: written.effort,
+                session_scope: written
+                    .session_scope
+                    .or((has_feedback && work.role == Role::Step)
+                        .then_some(SessionScope::NodeInstance)),
+                connections,
+            }),
+        };
+        self.parts.push((own.clone(), item.key.clone(), part));
+    }
+
+    /// The list in which the nearest `each` collects an output.
+    fn collect(&mut self, field: &Name, r#type: &Type, scope: &Scope) -> Option<Path> {
+        let each = scope.each.as_ref().filter(|each| each.collects)?;
+        let Some(Field { r#type: Type::Record { fields }, .. }) = self.state.fields.get(&each.name)
+        else {
+            return None;
+        };
+        fields
+            .get(field)
+            .filter(|list| list.r#type.items() == Some(r#type))
+            .map(|_| path([&each.name, field]))
+    }
+
+    pub(super) fn delivery(
+        &mut self,
+        item: &Item,
+        mode: Mode,
+        is_heard: bool,
+        is_last: bool,
+    ) -> Executable {
+        let (worker, delivery) = match mode {
+            Mode::Merge => ("builtin.git-delivery.merge@3", Delivery::Merge(3)),
+            Mode::PullRequest => ("builtin.git-delivery.pr@2", Delivery::PullRequest(2)),
+            Mode::Push | Mode::None => ("builtin.git-delivery.push@1", Delivery::Push),
+        };
+        let repair = (delivery != Delivery::Push).then_some(contracts::REPAIR);
+        let outcomes = build::labels(contracts::labels_of(delivery).iter().copied().chain(repair));
+        let receipt = contracts::git_receipt(delivery, outcomes.clone(), &Type::Null {});
+        let summary = SUMMARY.iter().map(name).filter(|_| self.has_summary);
+        let (input, input_bindings) = self.input(&summary.collect(), &Scope::default());
+        let mut write_bindings = Vec::new();
+        if is_heard {
+            write_bindings.push(writing(
+                path([&feedback_of(&item.name)]),
+                &item.name,
+                Channel::Diagnostic,
+                &name("message"),
+            ));
+        }
+        if let (true, Type::Record { fields }) = (is_last, &receipt) {
+            for (part, field) in fields {
+                self.state
+                    .fields
+                    .insert(in_receipt(part), Field { required: false, ..field.clone() });
+                write_bindings.push(writing(
+                    path([&in_receipt(part)]),
+                    &item.name,
+                    Channel::Out,
+                    part,
+                ));
+            }
+        }
+        self.parts.push((
+            item.name.clone(),
+            item.key.clone(),
+            Part::Fixed(Binding::delivering(delivery)),
+        ));
+        Executable {
+            name: item.name.clone(),
+            worker: worker.parse().expect("it is a reference"),
+            instructions: None,
+            input,
+            output: receipt,
+            input_bindings,
+            write_bindings,
+            timeout_ms: None,
+            attempts: 1.into(),
+            signals: Some([(name("delivery"), outcomes)].into()),
+            diagnostic: Some(message()),
+        }
+    }
+
+    /// Ends the run with the file's `result`, or with the `receipt` that was just written.
+    pub(super) fn success(&self, own: Name, receipt: Option<&Type>) -> Node {
+        let (output, bindings) = match receipt {
+            Some(receipt @ Type::Record { fields }) => {
+                let bindings = fields
+                    .keys()
+                    .map(|part| reading(DataSource::State, path([part]), &in_receipt(part)));
+                (receipt.clone(), bindings.collect())
+            }
+            _ => self.input(&self.result, &Scope::default()),
+        };
+        Node::Succeed(Succeed { name: own, output, bindings })
+    }
+
+    /// Adds a field to the state, or sees that it is there with this type.
+    pub(super) fn declare(&mut self, field: &Name, r#type: &Type, at: &Pointer) {
+        let wanted = Field { r#type: r#type.clone(), required: true };
+        let known = self.state.fields.entry(field.clone()).or_insert_with(|| wanted.clone());
+        if *known != wanted {
+            let message =
+                format!("`{field}` is {type} here, and {} elsewhere; rename one", known.r#type);
+            self.refuse(at, "type-mismatch", message);
+        }
+    }
+
+    pub(super) fn type_of(&self, field: &Name) -> Type {
+        self.state.fields.get(field).map_or(Type::String {}, |field| field.r#type.clone())
+    }
+}
+
+/// Whether an input has a value even when the run is given none.
+pub fn always_has_value(input: &Field) -> bool {
+    input.required || default_of(&input.r#type).is_some()
+}
+
+fn message() -> Type {
+    Type::record([(name("message"), Type::String {})])
+}
+
+fn in_receipt(part: &Name) -> Name {
+    name(format!("receipt.{part}"))
+}
