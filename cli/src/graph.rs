@@ -9,6 +9,7 @@ use zeroshot_engine::document::{Diagnostic, Diagnostics};
 use zeroshot_engine::draw::{self, Subject};
 use zeroshot_engine::process::{Plan, Process};
 use zeroshot_engine::schema;
+use zeroshot_protocol::graph::Node;
 
 use crate::definition::{self, ProcessArgs};
 use crate::failure::Coded;
@@ -85,6 +86,11 @@ impl Command {
                     names_agents: !process.has_stand_ins,
                 };
                 let calls = draw::most_agent_calls(&process.graph, &process.plan, &input);
+                let is_open = |node: &Node| matches!(node, Node::Loop(repeat) if repeat.max_iterations_input.is_some());
+                let caveat = match input.is_null() && process.graph.root.walk().any(is_open) {
+                    true => " An input can change that; give it with `--input`.",
+                    false => "",
+                };
                 let (drawing, remark) = if mermaid {
                     (draw::mermaid(subject), "    %% ")
                 } else {
@@ -93,7 +99,7 @@ impl Command {
                 match output.is_json_asked {
                     true => output::line(json!({"drawing": drawing, "mostAgentCalls": calls})),
                     false => output::line(format_args!(
-                        "{drawing}{remark}At most {calls} agent calls, second attempts included."
+                        "{drawing}{remark}At most {calls} agent calls, second attempts included.{caveat}"
                     )),
                 }
             }

@@ -24,15 +24,29 @@ pub type Script = BTreeMap<Name, Part>;
 
 /// One line for each execution; the last one repeats.
 #[derive(Debug, Deserialize)]
-#[serde(untagged, deny_unknown_fields)]
-#[serde(expecting = "a list of outcomes, or `key` and `items` with a list for each map item")]
+#[serde(try_from = "Value")]
 pub enum Part {
     Lines(Vec<Line>),
-    /// Lines for each value of the input field `key`.
-    ByItem {
-        key: String,
-        items: BTreeMap<String, Vec<Line>>,
-    },
+    ByItem(ByItem),
+}
+
+/// Lines for each value of the input field `key`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a list of outcomes, or `key` and `items`")]
+pub struct ByItem {
+    key: String,
+    items: BTreeMap<String, Vec<Line>>,
+}
+
+impl TryFrom<Value> for Part {
+    type Error = serde_json::Error;
+
+    fn try_from(written: Value) -> serde_json::Result<Self> {
+        match written.is_array() {
+            true => serde_json::from_value(written).map(Self::Lines),
+            false => serde_json::from_value(written).map(Self::ByItem),
+        }
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -70,6 +84,8 @@ pub enum Error {
     UnknownNode(Name, String),
     #[error("`{node}` runs with the input {input}, and the script has no outcome for that")]
     NoLine { node: Name, input: Value },
+    #[error("in an outcome of `{0}`, {1}")]
+    Slip(Name, String),
     #[error("the run never ends: `{0}` hangs or waits, and has no `timeoutMs`")]
     Stuck(Name),
 }
@@ -83,6 +99,15 @@ pub fn simulate(admitted: Admitted, script: &Script) -> Result<Simulation, Error
             nodes.keys().map(Name::as_str).collect::<BTreeSet<_>>(),
         );
         return Err(Error::UnknownNode(unknown.clone(), hint));
+    }
+    for (node, part) in script {
+        let lines: Vec<_> = match part {
+            Part::Lines(lines) => lines.iter().collect(),
+            Part::ByItem(by_item) => by_item.items.values().flatten().collect(),
+        };
+        if let Some(slip) = lines.into_iter().find_map(|line| line.slip(&nodes[node])) {
+            return Err(Error::Slip(node.clone(), slip));
+        }
     }
     let mut stage = Stage {
         script,
@@ -146,7 +171,7 @@ impl<'a> Stage<'a> {
 
     fn next_line(&mut self, node: &Name, input: &Value) -> Result<&'a Line, Error> {
         let (item, lines) = match self.script.get(node) {
-            Some(Part::ByItem { key, items }) => {
+            Some(Part::ByItem(ByItem { key, items })) => {
                 let item =
                     input[key].as_str().map_or_else(|| input[key].to_string(), str::to_owned);
                 let lines = items.get(&item);
@@ -203,13 +228,35 @@ impl<'a> Stage<'a> {
 }
 
 impl Line {
+    fn is_written_out(&self) -> bool {
+        self.answer.contains_key("signals") || self.answer.contains_key("diagnostic")
+    }
+
+    /// Played as a malformed answer, a slip could pass a test for the wrong reason.
+    fn slip(&self, node: &Executable) -> Option<String> {
+        if self.is_written_out() {
+            return None;
+        }
+        let signals = node.signals.iter().flatten();
+        let keys = ["output", "message", "error", "hang", "after"].into_iter();
+        let keys = keys.chain(signals.clone().map(|(signal, _)| signal.as_str()));
+        if let Some(key) = self.answer.keys().find(|key| keys.clone().all(|known| known != *key)) {
+            return Some(format!("`{key}` is no key{}", spelling::hint(key, keys)));
+        }
+        signals.filter(|_| self.error.is_none() && !self.hang).find_map(|(signal, labels)| {
+            let given = self.answer.get(signal.as_str()).and_then(Value::as_str);
+            let is_right = given.is_some_and(|label| labels.contains(label));
+            (!is_right).then(|| format!("`{signal}` must be {labels}; set it to one of those"))
+        })
+    }
+
     /// An answer that is written out is taken as it is, right or wrong. A short one is filled in.
     fn answer_of(&self, node: &Executable) -> Value {
         let output = self.answer.get("output").cloned();
         let Some(diagnostic) = &node.diagnostic else {
             return output.unwrap_or_else(|| sample(&node.output));
         };
-        if self.answer.contains_key("signals") || self.answer.contains_key("diagnostic") {
+        if self.is_written_out() {
             return self.answer.clone().into();
         }
         let mut given = self.answer.clone();

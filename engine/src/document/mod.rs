@@ -4,8 +4,6 @@ mod diagnostic;
 mod spot;
 mod yaml;
 
-use std::cell::OnceCell;
-
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,8 +17,7 @@ pub struct Document {
     name: String,
     text: String,
     pub value: Value,
-    /// For JSON, found only once there is something to point at.
-    spots: OnceCell<Spot>,
+    spots: Spot,
 }
 
 /// The keys and list indexes that lead to a value.
@@ -47,8 +44,11 @@ impl Document {
         let is_yaml = [".yaml", ".yml"].iter().any(|ending| name.to_lowercase().ends_with(ending));
         let text = if text.contains('\r') { text.replace("\r\n", "\n") } else { text };
         let parsed = match is_yaml {
-            true => yaml::parse(&text).map(|(value, spot)| (value, OnceCell::from(spot))),
-            false => parse_json(&text).map(|value| (value, OnceCell::new())),
+            true => yaml::parse(&text),
+            false => {
+                let start = At::Byte(text.len() - text.trim_start().len());
+                parse_json(&text).map(|value| (value, Spot::at(start)))
+            }
         };
         match parsed {
             Ok((value, spots)) => Ok(Self { name: name.into(), text, value, spots }),
@@ -71,10 +71,9 @@ impl Document {
         Flaw { at, code, message }: &Flaw,
         members: &[&str],
     ) -> Diagnostic {
-        let root = self.spots.get_or_init(|| Spot::of_json(&self.text));
-        let (spot, value) = root.descend(&self.value, &at.0);
-        let mut parts: Vec<_> =
-            members.iter().filter_map(|key| Some((spot.member(key)?, value.get(key)?))).collect();
+        let (spot, value) = self.spots.descend(&self.text, &self.value, &at.0);
+        let part = |key: &&str| spot.members(&self.text).get(*key).zip(value.get(key));
+        let mut parts: Vec<_> = members.iter().filter_map(part).collect();
         parts.retain(|(_, value)| *value != &Value::Array(Vec::new()));
         if members.is_empty() {
             parts.push((spot, value));
@@ -82,8 +81,9 @@ impl Document {
         // What follows the `;` is advice, which names what is right.
         let quoted = message.split(';').next().unwrap_or_default().split('`').skip(1).step_by(2);
         let mut names = quoted.flat_map(|name| [name, name.rsplit('.').next().unwrap_or(name)]);
-        let named =
-            names.find_map(|name| parts.iter().find_map(|(spot, value)| spot.find(value, name)));
+        let named = names.find_map(|name| {
+            parts.iter().find_map(|(spot, value)| spot.find(&self.text, value, name))
+        });
         let at = named.unwrap_or(parts.first().map_or(spot.start, |(spot, _)| spot.start));
         Diagnostic::new(code, message, &self.name, &self.text, at)
     }
@@ -117,12 +117,14 @@ fn reword(message: &str) -> String {
         return format!("the key `{first}` is missing; add it");
     }
     let message = message.replace("a sequence", "a list").replace("sequence,", "a list,");
-    match message
-        .split_once("expected struct ")
-        .or(message.split_once("expected internally tagged"))
-    {
-        Some((found, _)) => format!("{found}expected keys and values"),
-        None => message,
+    let (found, expected) = message.split_once(", expected ").unwrap_or_default();
+    match expected {
+        _ if expected.starts_with("struct ") || expected.starts_with("internally tagged") => {
+            format!("{found}, expected keys and values")
+        }
+        "a string" if found.contains('`') => format!("{message}; put it in quotes"),
+        "a list" if found.ends_with("null") => format!("{message}; write `[]` for none"),
+        _ => message,
     }
 }
 

@@ -13,6 +13,10 @@ fn yaml_is_the_json_that_it_stands_for() {
     let text =
         "---\r\na: &x [no, 1:30, '7', 7, 2.5, true, ~]\r\nb: *x\r\n1: |\r\n  two\r\n  lines\r\n";
     let list = json!(["no", "1:30", "7", 7, 2.5, true, null]);
+    assert_eq!(
+        Document::parse("a.yml", "prompt: Go. # why".into()).unwrap().value["prompt"],
+        "Go."
+    );
     let value = Document::parse("P.YML", text.into()).unwrap().value;
     assert_eq!(value, json!({"a": list, "b": list, "1": "two\nlines\n"}));
 }
@@ -26,6 +30,10 @@ fn a_slip_of_syntax_has_its_position() {
         ("a.yaml", "é: 1\nb:\n  c: 1\n  c: 2", 4, 3, "`c` appears twice"),
         ("a.yaml", "a: Fix this: now", 1, 12, "quote text"),
         ("a.yaml", "a: ! grep x", 1, 4, "put the text in quotes"),
+        ("a.yaml", "prompt: Fix issue #123 first", 1, 18, "drops the text"),
+        ("a.yaml", "run:\n  echo lint\n  make test", 2, 3, "`run: |`"),
+        ("a.yaml", "a: `b`", 1, 4, "put the text in quotes"),
+        ("a.yaml", "a: &a {}\nb: {<<: *a}", 2, 5, "merge keys"),
         ("a.yaml", "a: 1\n---\nb: 1", 2, 1, "second document"),
         ("a.yaml", "a: &a [*a]", 1, 8, "own anchor"),
     ] {

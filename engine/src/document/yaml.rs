@@ -1,6 +1,6 @@
 //! Reads YAML as the JSON that it stands for, and notes where each value is written.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput};
 use serde_json::{Map, Value};
@@ -24,14 +24,23 @@ struct Parsed {
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
+    lines: Vec<&'a str>,
+    /// Where the latest event ends.
+    end: Marker,
     anchors: HashMap<usize, Parsed>,
+
     /// Anchors and aliases are copies, which a small file could otherwise multiply without end.
     copied_bytes: usize,
 }
 
 pub fn parse(text: &str) -> Result<(Value, Spot), Fault> {
-    let mut reader =
-        Reader { parser: Parser::new_from_str(text), anchors: HashMap::new(), copied_bytes: 0 };
+    let mut reader = Reader {
+        parser: Parser::new_from_str(text),
+        lines: text.lines().collect(),
+        end: Marker::default(),
+        anchors: HashMap::new(),
+        copied_bytes: 0,
+    };
     let mut parsed = None;
     loop {
         match reader.next()? {
@@ -55,13 +64,19 @@ impl<'a> Reader<'a> {
             column: marker.col(),
         };
         match self.parser.next().unwrap_or(Ok((Event::StreamEnd, Span::default()))) {
-            Ok((event, span)) => Ok((event, at(&span.start))),
+            Ok((event, span)) => {
+                self.end = span.end;
+                Ok((event, at(&span.start)))
+            }
             Err(error) => {
-                let is_colon = error.info().starts_with("mapping values are not allowed");
-                let advice = if is_colon {
-                    "; check the indent, and quote text that has `: ` in it"
-                } else {
-                    ""
+                let advice = match error.info() {
+                    cause if cause.starts_with("mapping values are not allowed") => {
+                        "; check the indent, and quote text that has `: ` in it"
+                    }
+                    cause if cause.starts_with("unexpected character") => {
+                        "; put the text in quotes"
+                    }
+                    _ => "",
                 };
                 Err((at(error.marker()), format!("not valid YAML: {}{advice}", error.info())))
             }
@@ -115,23 +130,59 @@ impl<'a> Reader<'a> {
     }
 
     fn members(&mut self, mut outer: Parsed, depth: usize) -> Result<Parsed, Fault> {
+        let mut spots = BTreeMap::new();
         loop {
             let (key, start, first) = match (self.next()?, &outer.value) {
-                ((Event::SequenceEnd | Event::MappingEnd, _), _) => return Ok(outer),
+                ((Event::SequenceEnd | Event::MappingEnd, _), _) => break,
                 (first, Value::Array(items)) => (items.len().to_string(), first.1, first),
+                ((Event::Scalar(key, ScalarStyle::Plain, ..), at), _) if key == "<<" => {
+                    return Err((
+                        at,
+                        "merge keys are not read; repeat the keys, or alias a whole value".into(),
+                    ));
+                }
                 ((Event::Scalar(key, ..), at), _) => (key.into_owned(), at, self.next()?),
                 ((_, at), _) => return Err((at, "a key must be plain text".into())),
             };
+            if let (Event::Scalar(_, ScalarStyle::Plain, ..), at) = &first {
+                self.refuse_mangled(&key, *at)?;
+            }
             let Parsed { value, spot, bytes, height } = self.value(first, depth + 1)?;
             (outer.bytes, outer.height) =
                 (outer.bytes + key.len() + bytes, outer.height.max(height + 1));
-            if outer.spot.members.insert(key.clone(), Spot { start, ..spot }).is_some() {
+            if spots.insert(key.clone(), Spot { start, ..spot }).is_some() {
                 return Err((start, format!("the key `{key}` appears twice; keep one")));
             }
             match &mut outer.value {
                 Value::Array(items) => items.push(value),
                 members => members[key] = value,
             }
+        }
+        outer.spot.members = spots.into();
+        Ok(outer)
+    }
+
+    /// Unquoted, these texts would silently lose their end or their line breaks.
+    fn refuse_mangled(&self, key: &str, start: At) -> Result<(), Fault> {
+        let (line, column) = (self.end.line().saturating_sub(1), self.end.col());
+        if key == "run" && matches!(start, At::Cell { line: first, .. } if first < line) {
+            return Err((
+                start,
+                "YAML would join these lines into one command; write `run: |`".into(),
+            ));
+        }
+        // A comment has a space after its `#`, and `issue #12` has none.
+        let is_cut = ["prompt", "instructions", "task"].contains(&key)
+            && self.lines.get(line).is_some_and(|text| {
+                let mut rest = text.chars().skip(column).skip_while(|next| next.is_whitespace());
+                rest.next() == Some('#') && rest.next().is_some_and(|next| !next.is_whitespace())
+            });
+        match is_cut {
+            true => Err((
+                At::Cell { line, column },
+                "YAML drops the text from this `#` on; put the text in quotes".into(),
+            )),
+            false => Ok(()),
         }
     }
 
@@ -144,10 +195,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Only what JSON itself would read as something else is not text, so `no` and `1:30` stay text.
+/// Beside these, only what JSON would read as something else is not text, so `no` and `1:30` stay text.
 fn scalar(text: &str, style: ScalarStyle) -> Value {
     match (style, text) {
         (ScalarStyle::Plain, "" | "~") => Value::Null,
+        (ScalarStyle::Plain, "True" | "TRUE") => true.into(),
+        (ScalarStyle::Plain, "False" | "FALSE") => false.into(),
         (ScalarStyle::Plain, _) => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
         _ => text.into(),
     }

@@ -141,6 +141,7 @@ fn outcome(control: &Control, labels: &Labels) -> String {
     match control.source {
         ControlSource::Error if labels.len() == ERRORS.len() => "has an error".into(),
         ControlSource::Group if labels.len() == 2 => "has ended".into(),
+        ControlSource::Group if labels.contains("quorum_unreachable") => "cannot join".into(),
         ControlSource::Signal => format!("says {}", labels.to_string().replace(" | ", "/")),
         _ => format!("ends as {}", labels.to_string().replace(" | ", "/")),
     }

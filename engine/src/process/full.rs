@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use zeroshot_protocol::graph::{
     Choice, Executable, Fail, Graph, Loop, Map, Node, Par, Seq, Succeed,
 };
-use zeroshot_protocol::text::Name;
 
 use crate::document::{self, Diagnostic, Diagnostics, Document, Flaw, Pointer};
 use crate::spelling;
@@ -34,9 +33,9 @@ pub fn read(file: &Document) -> Result<Graph, Diagnostics> {
 }
 
 /// Where each node is written. Of two with one name, the later, which is the one at fault.
-pub fn places(graph: &Value) -> HashMap<Name, Pointer> {
-    let named = |(at, node): (Pointer, &Value)| Some((node["name"].as_str()?.parse().ok()?, at));
-    nodes(graph).into_iter().filter_map(named).collect()
+pub fn places(graph: &Value) -> HashMap<&str, Pointer> {
+    let nodes = nodes(graph).into_iter();
+    nodes.filter_map(|(at, node)| Some((node["name"].as_str()?, at))).collect()
 }
 
 /// In document order.

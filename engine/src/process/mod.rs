@@ -130,7 +130,8 @@ impl Process {
                     self.file.explain(&Flaw { at: Pointer::default().to("steps"), ..flaw })
                 }
                 None => {
-                    let flaw = Flaw { at: places.get(node).cloned().unwrap_or_default(), ..flaw };
+                    let flaw =
+                        Flaw { at: places.get(node.as_str()).cloned().unwrap_or_default(), ..flaw };
                     self.file
                         .explain_within(&flaw, members_at_fault(code))
                         .of_node(Some(node.clone()))

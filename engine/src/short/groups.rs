@@ -22,7 +22,7 @@ impl Compiler {
         rejection: Rejection,
     ) -> Stage {
         let (mut branches, mut errors, mut rejections) = (Vec::new(), Vec::new(), Vec::new());
-        let before = Scope { is_beside_others: true, ..scope.clone() };
+        let before = scope.clone();
         let mut has_inner_routes = false;
         for item in items {
             let mut inner = before.clone();
@@ -34,7 +34,7 @@ impl Compiler {
             } else {
                 has_inner_routes = true;
                 branches.push(self.list(
-                    name(format!("{}.part", inner.qualified(&item.name))),
+                    name(format!("{own}.part{}", branches.len())),
                     &[item],
                     &mut inner,
                     false,
@@ -72,15 +72,19 @@ impl Compiler {
         rejection: Rejection,
     ) -> Stage {
         let (own, Each { over, most, items }) = (self.place(item, scope), each);
-        let parts = match (self.is_readable(over, &item.at.to("over")), self.type_of(over).items())
-        {
-            (_, Some(Type::Record { fields })) if fields.values().any(|field| field.required) => {
+        let parts = match (
+            self.is_readable(over, &item.at.to("over"), scope),
+            self.type_of(over).items(),
+        ) {
+            (_, Some(Type::Record { fields }))
+                if !fields.is_empty() && fields.values().all(|field| field.required) =>
+            {
                 fields.clone()
             }
             (false, _) => Default::default(),
             _ => {
                 let message = format!(
-                    "`{over}` is {}, and `over` needs a list of records; write it like `[{{path: string}}]`",
+                    "`{over}` is {}, and `over` needs a list of records with no optional field; write it like `[{{path: string}}]`",
                     self.type_of(over)
                 );
                 self.refuse(&item.at.to("over"), "type-mismatch", message);
@@ -88,7 +92,7 @@ impl Compiler {
             }
         };
         let each = InEach { name: item.name.clone(), item: parts, collects: true };
-        let mut inner = Scope { each: Some(each), is_beside_others: true, ..scope.clone() };
+        let mut inner = Scope { each: Some(each), ..scope.clone() };
         let mut failures = vec![(ended(&own, "overflow", &["overflow"]), "overflow")];
         let mut collected: Vec<_> =
             collected(items).map(|(field, _)| path([&item.name, field])).collect();
@@ -119,12 +123,7 @@ impl Compiler {
         scope: &mut Scope,
         ends_run: bool,
     ) -> Node {
-        let own = name(format!(
-            "{}.branch{}",
-            scope.qualified(&item.name),
-            self.next_branch(item, scope)
-        ));
-        self.places.insert(own.clone(), item.key.clone());
+        let own = self.place_unnamed(item, scope, "branch");
         let Some((decider, answers)) = scope.answers.get(&item.name).cloned() else {
             let hint = spelling::hint(item.name.as_str(), scope.answers.keys().map(Name::as_str));
             let message = format!(
@@ -157,10 +156,12 @@ impl Compiler {
             arms.push(Arm { when: signals(&decider, ANSWER, build::labels(&case.labels)), node });
             scope.outputs.extend(inner.outputs);
         }
-        if let Some(label) = left.first() {
+        if !left.is_empty() {
+            let labels: Vec<_> = left.iter().map(|label| format!("`{label}`")).collect();
             let message = format!(
-                "no case is taken when `{}` answers `{label}`; add one, with `[]` to do nothing",
-                item.name
+                "no case is taken when `{}` answers {}; add one, with `[]` to do nothing",
+                item.name,
+                labels.join(" or ")
             );
             self.refuse(&item.at.to("cases"), "not-exhaustive", message);
         }
@@ -169,18 +170,6 @@ impl Compiler {
             Some(last) if !arms.is_empty() => build::choice(own, arms, Some(last.node)),
             last => last.map_or_else(|| self.nothing(own), |only| only.node),
         }
-    }
-
-    /// Tells apart several branches on one answer.
-    fn next_branch(&self, item: &Item, scope: &Scope) -> String {
-        let suffixes =
-            (1..).map(|number: usize| if number == 1 { String::new() } else { number.to_string() });
-        let is_free = |suffix: &String| {
-            !self
-                .places
-                .contains_key(&name(format!("{}.branch{suffix}", scope.qualified(&item.name))))
-        };
-        suffixes.into_iter().find(is_free).unwrap_or_default()
     }
 }
 

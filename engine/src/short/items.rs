@@ -166,6 +166,15 @@ impl Reader {
         let key = kind_of(value, &at)?;
         let name: Name = match key {
             "deliver" => Name::known("deliver"),
+            _ if !value[key].is_string() => {
+                return Err(flaw(
+                    &at.to(key),
+                    SYNTAX,
+                    format!(
+                        "`{key}` takes a name; what it holds goes in further keys, such as `steps`"
+                    ),
+                ));
+            }
             _ => own_name(read(&value[key], &at.to(key))?, &at.to(key))?,
         };
         let kind = match key {
@@ -309,7 +318,7 @@ fn output(written: &Map<String, Value>, at: &Pointer) -> Result<BTreeMap<Name, T
         if required && default_of(&r#type).is_some() {
             return Ok((name, r#type));
         }
-        let message = format!("the output `{name}` needs a value for before it is written; make it a required string or list");
+        let message = format!("the output `{name}` has no empty value to start with; make it a required string or list");
         Err(flaw(at, SYNTAX, message))
     });
     fields.collect()

@@ -1,8 +1,8 @@
 //! Loops.
 //!
-//! A graph has no `break`, and a loop's `until` may test only what runs in every round. So a loop
-//! with one stage of checks ends by `until`. A loop with several skips the rest of a round after a
-//! rejection, and holds all that follows it in the file, up to the run's end.
+//! A graph has no `break`, and a loop's `until` may test only what runs in every round. So a plain
+//! loop runs all its checks, and ends by `until`. A staged one skips the rest of a round after a
+//! rejection. To end, it must hold all that follows it in the file, up to the run's end.
 
 use zeroshot_protocol::graph::{self, Arm, Guard, Node, Type};
 use zeroshot_protocol::text::Name;
@@ -14,14 +14,18 @@ use super::scope::{Scope, feedback_of};
 use super::{Compiler, SYNTAX};
 
 impl Loop {
-    /// Whether `until` cannot tell that all of its checks have accepted.
     pub fn has_stages(&self) -> bool {
-        let stages: Vec<_> = self.items.iter().filter(|item| !item.checks().is_empty()).collect();
-        stages.len() > 1
-            || stages.iter().any(|stage| matches!(stage.kind, Kind::Each(_) | Kind::Deliver(_)))
+        self.items.iter().filter(|item| !item.checks().is_empty()).count() > 1
+            || self.needs_stages()
     }
 
-    fn round(&self) -> &[Item] {
+    /// `until` cannot test a map's items, and a delivery must not run after a rejection.
+    fn needs_stages(&self) -> bool {
+        let mut stages = self.items.iter().filter(|item| !item.checks().is_empty());
+        stages.any(|stage| matches!(stage.kind, Kind::Each(_) | Kind::Deliver(_)))
+    }
+
+    pub fn round(&self) -> &[Item] {
         let last_check = self.items.iter().rposition(|item| !item.checks().is_empty());
         last_check.map_or(&self.items, |last| &self.items[..=last])
     }
@@ -54,21 +58,23 @@ impl Compiler {
         scope: &mut Scope,
         ends_run: bool,
     ) -> Vec<Piece> {
+        if let Some(path) = repeat.from.as_ref().filter(|path| !self.has_integer_input(path)) {
+            let message = format!("`{path}` is no integer of the input; declare it in `input`");
+            self.refuse(&item.at.to("roundsFrom"), "loop-input", message);
+        }
         let rest: Vec<_> = repeat.after().iter().chain(rest.iter().copied()).collect();
-        if !repeat.has_stages() {
+        if !(repeat.needs_stages() || ends_run && repeat.has_stages()) {
             let mut pieces = self.plain_loop(item, repeat, scope);
             pieces.extend(self.pieces(&rest, scope, ends_run));
             return pieces;
         }
         if !ends_run {
-            let message = "a loop that stands in a group may have only one stage of checks, and no `each` or delivery \
-                           among them; put its checks in one `parallel`, or move it to the top level";
+            let message = "a loop with an `each` or a delivery among its checks cannot stand here; move it to the top level";
             self.refuse(&item.key, MISPLACED, message);
         }
         self.staged_loop(item, repeat, &rest, scope)
     }
 
-    /// A loop with no checks, or with one stage of them.
     fn plain_loop(&mut self, item: &Item, repeat: &Loop, scope: &mut Scope) -> Vec<Piece> {
         let (own, mut inner) = (self.place(item, scope), self.enter(item, repeat.round(), scope));
         let (mut pieces, mut rejections) = (Vec::new(), Vec::new());
@@ -92,7 +98,7 @@ impl Compiler {
         pieces
     }
 
-    /// A loop with several stages of checks, with the `rest` of the run inside it.
+    /// With the `rest` of the run inside it.
     fn staged_loop(
         &mut self,
         item: &Item,
@@ -126,9 +132,18 @@ impl Compiler {
         vec![Piece::Node(repeat.node(own, body, None)), Piece::Node(check)]
     }
 
+    fn has_integer_input(&self, path: &[Name]) -> bool {
+        let found = path.iter().try_fold(&self.input, |outer, name| match outer {
+            Type::Record { fields } => Some(&fields.get(name)?.r#type),
+            _ => None,
+        });
+        found == Some(&Type::Integer {})
+    }
+
     /// The scope of a loop's round, in which its checks' messages can be heard.
     fn enter(&mut self, item: &Item, round: &[Item], scope: &Scope) -> Scope {
-        let mut inner = Scope { repeat: Some(item.name.clone()), ..scope.clone() };
+        let mut inner =
+            Scope { repeat: Some(item.name.clone()), is_in_loop: true, ..scope.clone() };
         for step in round {
             let text = Type::String {};
             let r#type = if matches!(step.kind, Kind::Each(_)) {

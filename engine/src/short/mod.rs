@@ -7,19 +7,21 @@ mod cast;
 mod groups;
 mod items;
 mod loops;
+mod order;
 mod route;
 mod scope;
 mod state;
 pub(crate) mod syntax;
 mod work;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub use build::NO_ITEMS;
 pub use cast::Cast;
 use serde_json::Value;
 pub use syntax::Mode;
 use zeroshot_protocol::graph::{Field, Graph, Node, Policy, PolicyDefault, Profile, Type};
+use zeroshot_protocol::json;
 use zeroshot_protocol::text::Name;
 
 use self::build::name;
@@ -30,6 +32,8 @@ use self::state::State;
 use crate::document::{self, Flaw, Pointer};
 
 const SYNTAX: &str = "graph-syntax";
+/// Any step may be given all the data, so the graph can grow as their product.
+const MOST_STEPS_TIMES_DATA_BYTES: usize = 16 << 20;
 
 pub struct Compiled {
     pub graph: Graph,
@@ -37,11 +41,12 @@ pub struct Compiled {
     places: HashMap<Name, Pointer>,
 }
 
-#[derive(Default)]
 struct Compiler {
+    input: Type,
+
     /// Those that always have a value.
     inputs: BTreeSet<Name>,
-    /// The outputs of the whole file.
+    /// The outputs of the whole file, but for those of single items.
     handed_on: BTreeSet<Name>,
     result: BTreeSet<Name>,
     delivers: bool,
@@ -60,6 +65,14 @@ pub fn is_short(value: &Value) -> bool {
 /// `delivery` replaces the mode of the file's own.
 pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<Compiled, Vec<Flaw>> {
     let top = Pointer::default();
+    if !value.is_object() {
+        return Err(vec![flaw(
+            &top,
+            SYNTAX,
+            "a process has keys and values; list its steps under `steps:`",
+        )]);
+    }
+
     let mut reader = Reader { delivery, flaws: Vec::new(), count: 0 };
     let items =
         reader.list(value["steps"].as_array().map_or(&[], Vec::as_slice), &top.to("steps"), 0);
@@ -77,11 +90,27 @@ pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<Compiled, Vec<Fl
         head => return Err(head.err().into_iter().chain(reader.flaws).collect()),
     };
 
-    let mut compiler = Compiler::default();
-    compiler.declare_all(&input, &items);
-    let result = file.result.iter().flat_map(|fields| fields.iter());
-    compiler.result =
-        result.filter(|field| compiler.is_readable(field, &top.to("result"))).cloned().collect();
+    let mut compiler = Compiler {
+        input: Type::Record { fields: input.clone() },
+        inputs: BTreeSet::new(),
+        handed_on: BTreeSet::new(),
+        result: BTreeSet::new(),
+        delivers: false,
+        has_summary: false,
+        state: State::default(),
+        parts: Vec::new(),
+        places: HashMap::new(),
+        flaws: order::check(&items),
+    };
+    compiler.declare_all(&input, &items).map_err(|flaw| vec![flaw])?;
+    let (result, at_end) = (
+        file.result.iter().flat_map(|fields| fields.iter()),
+        Scope { outputs: compiler.handed_on.clone(), ..Scope::default() },
+    );
+    compiler.result = result
+        .filter(|field| compiler.is_readable(field, &top.to("result"), &at_end))
+        .cloned()
+        .collect();
     let mut root = match compiler.list(
         name("run.all"),
         &Vec::from_iter(&items),
@@ -106,7 +135,7 @@ pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<Compiled, Vec<Fl
         schema: None,
         description: None,
         profile: Profile::Full,
-        initial_input: Type::Record { fields: input },
+        initial_input: compiler.input,
         policy: Policy {
             policy: "policy.native-v2@1".parse().expect("it is a reference"),
             default: PolicyDefault::Deny,
@@ -138,16 +167,30 @@ impl Compiled {
 
 impl Compiler {
     /// Beforehand, since a step in a loop may read what a later one wrote in the round before.
-    fn declare_all(&mut self, input: &BTreeMap<Name, Field>, items: &[Item]) {
-        for (field, declared) in
-            input.iter().filter(|(_, declared)| work::always_has_value(declared))
-        {
-            self.inputs.insert(field.clone());
-            self.declare(field, &declared.r#type, &Pointer::default());
+    fn declare_all(&mut self, input: &BTreeMap<Name, Field>, items: &[Item]) -> Result<(), Flaw> {
+        let (top, all): (_, Vec<_>) =
+            (Pointer::default(), items.iter().flat_map(Item::walk).collect());
+        for (field, declared) in input {
+            let sets_rounds = |item: &&Item| matches!(&item.kind, Kind::Loop(repeat) if repeat.from.as_ref().is_some_and(|path| path[0] == *field));
+            if work::always_has_value(declared) {
+                self.inputs.insert(field.clone());
+                self.declare(field, &declared.r#type, &top);
+            } else if !all.iter().any(sets_rounds) {
+                let message = format!(
+                    "`{field}?` has no empty value, so no step could be given it; make it required, or an optional field of a record"
+                );
+                self.refuse(&top.to("input"), SYNTAX, message);
+            }
         }
-        let all: Vec<_> = items.iter().flat_map(Item::walk).collect();
         self.delivers = all.iter().any(|item| matches!(item.kind, Kind::Deliver(_)));
-        for item in all {
+        let per_item: HashSet<_> = all
+            .iter()
+            .filter(|item| matches!(item.kind, Kind::Each(_)))
+            .flat_map(|each| each.children())
+            .flat_map(Item::walk)
+            .map(std::ptr::from_ref)
+            .collect();
+        for &item in &all {
             let mut outputs = item.work().map(|work| work.output.clone()).unwrap_or_default();
             if self.delivers && item.work().is_some_and(|work| work.written.summary) {
                 self.has_summary = true;
@@ -172,9 +215,17 @@ impl Compiler {
                     );
                 }
                 self.declare(&field, &r#type, &item.at);
-                self.handed_on.insert(field);
+                self.handed_on
+                    .extend((!per_item.contains(&std::ptr::from_ref(item))).then_some(field));
             }
         }
+        let feedback_bytes = 64 * all.iter().filter(|item| item.is_check()).count();
+        let data_bytes = json::to_string(&self.state.fields).len() + feedback_bytes;
+        if all.len() * data_bytes > MOST_STEPS_TIMES_DATA_BYTES {
+            let message = "it has too many steps for so many inputs, outputs and checks; split it, or use `each`";
+            return Err(flaw(&top.to("steps"), "ceiling", message));
+        }
+        Ok(())
     }
 
     fn refuse(&mut self, at: &Pointer, code: &'static str, message: impl Into<String>) {

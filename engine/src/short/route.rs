@@ -3,12 +3,12 @@
 use zeroshot_protocol::graph::{Arm, Guard, Node, Type};
 use zeroshot_protocol::text::Name;
 
-use super::Compiler;
 use super::build::{self, NO_ITEMS, has_error, name, signals};
 use super::items::{Item, Kind};
 use super::scope::Scope;
 use super::syntax::Mode;
 use super::work::VERDICT;
+use super::{Compiler, order};
 use crate::check::contracts;
 
 pub const MISPLACED: &str = "misplaced";
@@ -81,19 +81,10 @@ impl Compiler {
                     )));
                     return pieces;
                 }
-                Kind::Succeed | Kind::Fail if !rest.is_empty() => {
-                    self.refuse(
-                        &rest[0].key,
-                        "unreachable-node",
-                        "the run has ended before it; remove it, or move it up",
-                    );
-                }
                 _ => pieces.extend(self.item(item, scope, Rejection::Fails)),
             }
         }
-        let has_ended =
-            items.last().is_some_and(|last| matches!(last.kind, Kind::Succeed | Kind::Fail));
-        if ends_run && !has_ended {
+        if ends_run && !items.last().is_some_and(|last| order::ends_run(last)) {
             pieces.push(Piece::Node(self.success(name(format!("{}run.done", scope.prefix)), None)));
         }
         pieces
@@ -146,24 +137,20 @@ impl Compiler {
         scope: &mut Scope,
         rejection: Rejection,
     ) -> Vec<Piece> {
-        let own = self.place(item, scope);
         let node = match &item.kind {
             Kind::Loop(repeat) => return self.repeat(item, repeat, &[], scope, false),
-            Kind::Sequence(items) => self.list(own, &Vec::from_iter(items), scope, false),
+            Kind::Sequence(items) => {
+                let own = self.place(item, scope);
+                self.list(own, &Vec::from_iter(items), scope, false)
+            }
             Kind::Branch(cases) => self.branch(item, cases, scope, false),
-            Kind::Fail => build::fail(name(format!("{own}.end")), item.name.clone()),
+            Kind::Fail => build::fail(self.place_unnamed(item, scope, "end"), item.name.clone()),
             Kind::Succeed => {
-                if scope.is_beside_others {
-                    self.refuse(
-                        &item.key,
-                        MISPLACED,
-                        "a run cannot succeed while other work goes on; move it after the group",
-                    );
-                }
-                self.success(name(format!("{own}.end")), None)
+                let own = self.place_unnamed(item, scope, "end");
+                self.success(own, None)
             }
             _ => {
-                let stage = self.stage(item, scope, rejection);
+                let (own, stage) = (self.place(item, scope), self.stage(item, scope, rejection));
                 return self.guarded(item, own, stage, rejection);
             }
         };
@@ -242,6 +229,13 @@ impl Compiler {
         self.join(name("deliver.all"), pieces)
     }
 
+    /// A name in the graph for an item whose own may be repeated, since it names an answer or a reason.
+    pub(super) fn place_unnamed(&mut self, item: &Item, scope: &Scope, kind: &str) -> Name {
+        let own = name(format!("{}.{kind}{}", scope.qualified(&item.name), self.places.len()));
+        self.places.insert(own.clone(), item.key.clone());
+        own
+    }
+
     /// The item's name in the graph. Messages about that node, and those named after it, point here.
     pub(super) fn place(&mut self, item: &Item, scope: &Scope) -> Name {
         let own = if matches!(item.kind, Kind::Deliver(_)) {
@@ -249,16 +243,11 @@ impl Compiler {
         } else {
             scope.qualified(&item.name)
         };
-        let is_named = !matches!(item.kind, Kind::Branch(_));
-        if is_named
-            && self
-                .places
-                .insert(own.clone(), item.key.clone())
-                .is_some_and(|other| other != item.key)
+        if self.places.insert(own.clone(), item.key.clone()).is_some_and(|other| other != item.key)
         {
             let message = match item.kind {
                 Kind::Deliver(_) => {
-                    "a process has one delivery; put it after the cases that share it".into()
+                    "`deliver` appears twice; put one after the cases that share it".into()
                 }
                 _ => format!("an earlier step is named `{}` too; rename one", item.name),
             };

@@ -20,8 +20,8 @@ pub struct Scope {
     /// The nearest loop, unless only its last check leads here.
     pub repeat: Option<Name>,
     pub each: Option<InEach>,
-    /// In a `parallel` or an `each`.
-    pub is_beside_others: bool,
+    /// In a loop, a step may read what a later one wrote in the round before.
+    pub is_in_loop: bool,
 }
 
 /// The nearest `each`.

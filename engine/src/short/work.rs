@@ -103,22 +103,26 @@ impl Compiler {
         };
         listed
             .iter()
-            .filter(|field| {
-                scope.feedback.contains(*field) || self.is_readable(field, &item.at.to("reads"))
-            })
+            .filter(|field| self.is_readable(field, &item.at.to("reads"), scope))
             .cloned()
             .collect()
     }
 
-    pub(super) fn is_readable(&mut self, field: &Name, at: &Pointer) -> bool {
-        let is_known = self.inputs.contains(field) || self.handed_on.contains(field);
+    pub(super) fn is_readable(&mut self, field: &Name, at: &Pointer, scope: &Scope) -> bool {
+        let of_earlier_rounds = self.handed_on.iter().filter(|_| scope.is_in_loop);
+        let known = self
+            .inputs
+            .iter()
+            .chain(&scope.outputs)
+            .chain(&scope.feedback)
+            .chain(of_earlier_rounds);
+        let is_known = known.clone().any(|known| known == field);
         if !is_known {
-            let known = self.inputs.iter().chain(&self.handed_on).map(Name::as_str);
-            let hint = spelling::hint(field.as_str(), known);
+            let hint = spelling::hint(field.as_str(), known.map(Name::as_str));
             self.refuse(
                 at,
                 "unknown-path",
-                format!("`{field}` is no output, nor an input that always has a value{hint}"),
+                format!("`{field}` is no input, nor an output that can be read here{hint}"),
             );
         }
         is_known
@@ -130,7 +134,7 @@ impl Compiler {
         let mut bindings: Vec<_> =
             reads.iter().map(|field| reading(DataSource::State, path([field]), field)).collect();
         if let Some(each) = &scope.each {
-            let (item, parts) = (name("item"), each.item.iter().filter(|(_, part)| part.required));
+            let (item, parts) = (name("item"), each.item.iter());
             bindings.extend(
                 parts.clone().map(|(part, _)| reading(DataSource::Item, path([&item, part]), part)),
             );

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::de::Error as _;
+use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -272,16 +272,46 @@ impl Node {
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         const MARK: &str = "in node `";
-        let mut members = serde_json::Map::deserialize(deserializer)?;
+        let (mut members, children) = deserializer.deserialize_map(MembersReader)?;
         let kind = members.remove("kind").unwrap_or_default();
         let name = members.get("name").and_then(Value::as_str).map(str::to_owned);
-        Self::from_members(kind.as_str().unwrap_or_default(), members.into()).map_err(
-            |fault| match (fault.find(MARK), name) {
-                (Some(innermost), _) => D::Error::custom(&fault[innermost..]),
-                (None, Some(name)) => D::Error::custom(format!("{MARK}{name}`: {fault}")),
-                (None, None) => D::Error::custom(fault),
-            },
-        )
+        let mut node = Self::from_members(kind.as_str().unwrap_or_default(), members.into());
+        if let (Ok(Self::Seq(seq)), Some(children)) = (&mut node, children) {
+            seq.children = children;
+        }
+        node.map_err(|fault| match (fault.find(MARK), name) {
+            (Some(innermost), _) => D::Error::custom(&fault[innermost..]),
+            (None, Some(name)) => D::Error::custom(format!("{MARK}{name}`: {fault}")),
+            (None, None) => D::Error::custom(fault),
+        })
+    }
+}
+
+/// A node's members are held until its `kind` is known. Holding `children` would copy most of the
+/// graph, so they are read at once, and a placeholder is held.
+struct MembersReader;
+
+impl<'de> Visitor<'de> for MembersReader {
+    type Value = (serde_json::Map<String, Value>, Option<NonEmpty<Node>>);
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("a node")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut written: A) -> Result<Self::Value, A::Error> {
+        let placeholder =
+            || serde_json::json!([{"kind": "fail", "name": "none", "reason": "none"}]);
+        let (mut members, mut children) = (serde_json::Map::new(), None);
+        while let Some(key) = written.next_key::<String>()? {
+            let value = if key == "children" {
+                children = Some(written.next_value()?);
+                placeholder()
+            } else {
+                written.next_value()?
+            };
+            members.insert(key, value);
+        }
+        Ok((members, children))
     }
 }
 

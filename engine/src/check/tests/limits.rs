@@ -43,6 +43,8 @@ fn the_deepest_graphs_fit_on_a_small_stack() {
         repeat(name, body).with("state", record([])).with("maxIterations", json!(1))
     };
     Run::of(names("loop", 124).iter().fold(fail("stop"), bare)).is_refused("ceiling");
+    let list_of = |child, name: &String| seq(name, [child]).with("state", record([]));
+    Run::of(names("seq", 61).iter().fold(fail("stop"), list_of)).is_admitted();
 
     let guard = (0..118).fold(is("work", "crash"), |guard, _| not(guard));
     let deep = (0..118).fold(text(), |items, _| list(items));

@@ -131,9 +131,17 @@ impl Grower {
             8 => return if self.random.u8(..4) == 0 { succeed(&name) } else { fail(&name) },
             10 | 17 => {
                 let (work, gate) = (self.name(), self.name());
-                let child = self.tested(writer(&work, path, r#type), ERRORS);
+                let field = if self.random.u8(..4) == 0 { "value?" } else { "value" };
+                let child =
+                    step(&work).with("output", record([(field, r#type)])).copying(&work, path);
+                let child = self.tested(child, ERRORS);
                 let when = if self.random.bool() { is(&work, ERRORS) } else { self.guard() };
-                seq(&name, [child, unless(&gate, when)])
+                // This can take `plan.title` away again.
+                let later = self
+                    .random
+                    .bool()
+                    .then(|| writer(&self.name(), "plan", record([("title?", text())])));
+                seq(&name, [child, unless(&gate, when)].into_iter().chain(later))
             }
             11 => either(&name, self.guard(), self.body(inner), self.body(inner)),
             12 => {
@@ -171,7 +179,7 @@ impl Grower {
 
     /// It persists with one sort of node, or those that are hard to get right would be rare.
     fn grow(&mut self, root: &mut Value) {
-        let (known, sort) = (self.controls.len(), self.random.u8(4..17));
+        let (known, sort) = (self.controls.len(), self.random.u8(4..18));
         for _ in 0..8 {
             let list = self.random.choice(lists(root)).unwrap();
             if try_insert(

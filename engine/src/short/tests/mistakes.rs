@@ -16,7 +16,7 @@ fn faults(text: &str) -> Vec<String> {
 fn a_mistake_is_named_where_it_is() {
     let work = "{step: w, prompt: p}";
     let ask = "{ask: size, prompt: p, answers: [small, large]}";
-    let checks = "{command: a, run: a}, {command: b, run: b}";
+    let (check, push) = ("{command: c, run: c}", "{deliver: push}");
     for (steps, expected) in [
         ("{stpe: w}".to_owned(), "at stpe: `stpe` is no kind of step; did you mean `step`?"),
         ("{step: w, promt: p}".into(), "at promt: `promt` is no key here; did you mean `prompt`?"),
@@ -28,7 +28,7 @@ fn a_mistake_is_named_where_it_is() {
         ("{command: c, run: c, model: m}".into(), "at model: a `command` has no `model`"),
         ("{command: c, run: true}".into(), "in quotes"),
         ("{step: w, prompt: p, timeout: soon}".into(), "at timeout: a timeout is written like"),
-        ("{step: w, prompt: p, reads: [tsak]}".into(), "unknown-path at tsak: `tsak` is no output"),
+        ("{step: w, prompt: p, reads: [tsak]}".into(), "unknown-path at tsak: `tsak` is no input"),
         (format!("{work}, {{review: w, prompt: p}}"), "duplicate-name at w"),
         (format!("{{fail: no}}, {work}"), "unreachable-node at step"),
         (
@@ -49,10 +49,38 @@ fn a_mistake_is_named_where_it_is() {
         ),
         (
             format!(
-                "{{loop: o, rounds: 2, steps: [{{loop: l, rounds: 2, steps: [{work}, {checks}]}}]}}"
+                "{{loop: o, rounds: 2, steps: [{{loop: l, rounds: 2, steps: [{work}, {{deliver: merge}}]}}]}}"
             ),
             "misplaced at loop",
         ),
+        (
+            format!("{{loop: l, rounds: 2, steps: [{work}, {push}, {check}]}}"),
+            "misplaced at deliver",
+        ),
+        (
+            format!(
+                "{{loop: l, rounds: 2, steps: [{ask}, {{branch: size, cases: {{small: [{{succeed: s}}], large: []}}}}, {work}, {check}]}}"
+            ),
+            "misplaced at succeed",
+        ),
+        (format!("{check}, {work}, {push}"), "misplaced at step: its edits would be delivered"),
+        (format!("{{parallel: p, steps: [{work}, {check}]}}, {push}"), "misplaced at step"),
+        (format!("{{parallel: p, steps: [{check}, {push}]}}"), "misplaced at deliver"),
+        (
+            format!("{ask}, {{branch: size, cases: {{'small, large': [{{fail: no}}]}}}}, {work}"),
+            "unreachable-node at step",
+        ),
+        (
+            format!("{{loop: l, rounds: 2, roundsFrom: task, steps: [{work}]}}"),
+            "loop-input at task",
+        ),
+        (
+            "{step: a, prompt: p, reads: [late]}, {ask: b, prompt: p, output: {late: string}}"
+                .into(),
+            "unknown-path at late",
+        ),
+        ("{step: w, prompt: p, model: 5.5}".into(), "put it in quotes"),
+        ("{parallel: [{step: w}]}".into(), "`parallel` takes a name"),
         (format!("{{loop: l, rounds: 99999, steps: [{work}]}}"), "ceiling at loop"),
         (format!("{work}, {{deliver: push}}, {{deliver: merge}}"), "at deliver"),
     ] {
@@ -83,4 +111,19 @@ fn a_run_needs_an_agent_and_its_model() {
     let fault = load(text, Plan::Absent).err().unwrap().0.remove(0);
     assert_eq!((fault.code, fault.line), ("binding-missing", 3));
     assert!(fault.message.contains("no model"), "{fault}");
+}
+
+#[test]
+fn data_that_would_be_lost_or_huge_is_refused() {
+    assert!(
+        faults("input: {n?: integer}\nsteps: [{step: w, prompt: p}]")[0]
+            .contains("at n: `n?` has no empty value")
+    );
+    let each = "result: [note]\ninput: {all: [{id: string}]}
+steps: [{each: e, over: all, maxItems: 2, steps: [{ask: a, prompt: p, output: {note: string}}]}]";
+    assert!(faults(each)[0].contains("unknown-path at note"));
+    let steps: String = (0..4000)
+        .map(|n| format!("\n- {{ask: a{n}, prompt: p, output: {{o{n}: string}}}}"))
+        .collect();
+    assert!(faults(&format!("steps:{steps}"))[0].contains("ceiling at steps"));
 }

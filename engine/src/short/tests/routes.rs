@@ -117,3 +117,39 @@ steps:
     );
     assert_eq!(replaced["nodes"]["other"], own["nodes"]["other"]);
 }
+
+#[test]
+fn a_slip_in_a_script_is_not_played() {
+    let process = load("steps: [{review: code, prompt: p}]", Plan::Unneeded).unwrap();
+    for (line, cause) in [
+        (json!({"eror": "crash"}), "did you mean `error`?"),
+        (json!({"verdict": "rejectd"}), "`verdict` must be accepted | rejected"),
+        (json!({}), "`verdict` must be"),
+    ] {
+        let input = Document::parse("i.yaml", "task: t".into()).unwrap();
+        let script = serde_json::from_value(json!({"code": [line]})).unwrap();
+        let error = simulate(process.admit(&input).unwrap().0, &script).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_loop_in_a_loop_runs_all_its_checks_and_both_repair() {
+    let text = "steps:
+      - loop: ship
+        rounds: 2
+        steps:
+          - loop: change
+            rounds: 2
+            steps: [{step: worker, prompt: p}, {command: lint, run: l}, {review: code, prompt: p}]
+          - deliver: merge";
+    let script = json!({
+        "worker": [{}], "lint": [says("rejected", "E501"), says("accepted", "")], "code": [says("accepted", "")],
+        "deliver": [{"delivery": "conflict", "message": "a.rs"}, {"delivery": "merged"}],
+    });
+    let played = play(text, json!({"task": "t"}), script);
+    assert_eq!(played["result"]["output"]["outcome"], "merged");
+    assert_eq!(inputs(&played, "worker", "lintFeedback"), json!(["", "E501", ""]));
+    assert_eq!(inputs(&played, "worker", "deliveryFeedback"), json!(["", "", "a.rs"]));
+    assert_eq!(inputs(&played, "code", "task"), json!(["t", "t", "t"]));
+}

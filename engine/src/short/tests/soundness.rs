@@ -29,7 +29,10 @@ fn item(random: &mut Rng, depth: u8) -> Vec<Value> {
         8 => json!({"each": name, "over": "files", "maxItems": 2, "steps": inner()}),
         _ => {
             let ask = json!({"ask": name, "prompt": "p", "answers": ["a", "b", "c"]});
-            let branch = json!({"branch": name, "cases": {"a": inner(), "b": inner(), "c": []}});
+            let (a, b) = (inner(), inner());
+            let c =
+                random.choice([json!([]), json!([{"succeed": "early"}]), json!([{"fail": "no"}])]);
+            let branch = json!({"branch": name, "cases": {"a": a, "b": b, "c": c}});
             return vec![json!({"sequence": format!("{name}_s"), "steps": [ask, branch]})];
         }
     }]
