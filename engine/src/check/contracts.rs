@@ -9,6 +9,7 @@ use super::types;
 
 /// A label that a Git delivery may declare beside its own, to get other failures back for repair.
 pub const REPAIR: &str = "repair_required";
+pub const VERDICT: &str = "verdict";
 
 /// The ways in which a node breaks the contract of its worker.
 pub fn breaches(node: &Executable, delivery: Delivery) -> Vec<String> {
@@ -44,13 +45,19 @@ pub fn breaches(node: &Executable, delivery: Delivery) -> Vec<String> {
 }
 
 pub fn suits_gate(node: &Executable) -> bool {
-    let verdict = BTreeMap::from([(Name::known("verdict"), labels(&["accepted", "rejected"]))]);
     node.output == Type::Null {}
-        && node.signals.as_ref().is_none_or(|signals| *signals == verdict)
-        && node
-            .diagnostic
-            .as_ref()
-            .is_none_or(|found| *found == record(strings(&["message"], true)))
+        && node.signals.as_ref().is_none_or(|signals| *signals == verdict())
+        && node.diagnostic.as_ref().is_none_or(|found| *found == message())
+}
+
+/// The signals of a gate, and of any check in a short file.
+pub fn verdict() -> BTreeMap<Name, Labels> {
+    [(Name::known(VERDICT), labels(&["accepted", "rejected"]))].into()
+}
+
+/// Their diagnostic.
+pub fn message() -> Type {
+    record(strings(&["message"], true))
 }
 
 pub fn labels_of(delivery: Delivery) -> &'static [&'static str] {

@@ -114,8 +114,13 @@ pub fn admit_and_warn(
     Ok((Admitted { graph, plan, input }, warnings))
 }
 
-/// The faults that a graph and its plan have with any input, or else their warnings.
-pub fn without_input(graph: &Graph, plan: &RuntimePlan) -> Result<Vec<Fault>, Faults> {
+/// The faults that a graph and its plan have with any input.
+pub fn without_input(graph: &Graph, plan: &RuntimePlan) -> Result<(), Faults> {
+    find_faults(graph, plan, None, None)
+}
+
+/// The same, or if there are none, the warnings.
+pub fn warn_without_input(graph: &Graph, plan: &RuntimePlan) -> Result<Vec<Fault>, Faults> {
     let mut warnings = Vec::new();
     find_faults(graph, plan, None, Some(&mut warnings)).map(|()| warnings)
 }

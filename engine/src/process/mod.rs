@@ -82,7 +82,7 @@ impl Process {
 
     /// Returns the warnings.
     pub fn check(&self) -> Result<Vec<Diagnostic>, Diagnostics> {
-        match check::without_input(&self.graph, &self.plan) {
+        match check::warn_without_input(&self.graph, &self.plan) {
             Ok(warnings) => Ok(self.warn(&warnings)),
             Err(Faults(faults)) => Err(Diagnostics(self.explain(&faults, None))),
         }
@@ -147,9 +147,9 @@ impl Process {
 
 fn read(file: &Document, delivery: Option<Mode>) -> Result<(Graph, Option<Compiled>), Diagnostics> {
     if short::is_short(&file.value) {
-        let short =
+        let (graph, short) =
             short::compile(&file.value, delivery).map_err(|flaws| explain_all(file, &flaws))?;
-        return Ok((short.graph.clone(), Some(short)));
+        return Ok((graph, Some(short)));
     }
     if delivery.is_some() {
         let message = "a full graph has its delivery written in it; leave the flag out";

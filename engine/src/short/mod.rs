@@ -14,7 +14,7 @@ mod state;
 pub(crate) mod syntax;
 mod work;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub use build::NO_ITEMS;
 pub use cast::Cast;
@@ -35,15 +35,14 @@ const SYNTAX: &str = "graph-syntax";
 /// Any step may be given all the data, so the graph can grow as their product.
 const MOST_STEPS_TIMES_DATA_BYTES: usize = 16 << 20;
 
+/// What a short file says beside its graph.
 pub struct Compiled {
-    pub graph: Graph,
     pub cast: Cast,
     places: HashMap<Name, Pointer>,
 }
 
 struct Compiler {
     input: Type,
-
     /// Those that always have a value.
     inputs: BTreeSet<Name>,
     /// The outputs of the whole file, but for those of single items.
@@ -63,7 +62,7 @@ pub fn is_short(value: &Value) -> bool {
 }
 
 /// `delivery` replaces the mode of the file's own.
-pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<Compiled, Vec<Flaw>> {
+pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<(Graph, Compiled), Vec<Flaw>> {
     let top = Pointer::default();
     if !value.is_object() {
         return Err(vec![flaw(
@@ -149,11 +148,8 @@ pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<Compiled, Vec<Fl
         effort: file.effort,
         ..Choices::default()
     };
-    Ok(Compiled {
-        graph,
-        cast: Cast { usual, size: file.size, parts: compiler.parts },
-        places: compiler.places,
-    })
+    let cast = Cast { usual, size: file.size, parts: compiler.parts };
+    Ok((graph, Compiled { cast, places: compiler.places }))
 }
 
 impl Compiled {
@@ -171,7 +167,10 @@ impl Compiler {
         let (top, all): (_, Vec<_>) =
             (Pointer::default(), items.iter().flat_map(Item::walk).collect());
         for (field, declared) in input {
-            let sets_rounds = |item: &&Item| matches!(&item.kind, Kind::Loop(repeat) if repeat.from.as_ref().is_some_and(|path| path[0] == *field));
+            let sets_rounds = |item: &&Item| match &item.kind {
+                Kind::Loop(repeat) => repeat.from.as_ref().is_some_and(|path| path[0] == *field),
+                _ => false,
+            };
             if work::always_has_value(declared) {
                 self.inputs.insert(field.clone());
                 self.declare(field, &declared.r#type, &top);
@@ -183,14 +182,23 @@ impl Compiler {
             }
         }
         self.delivers = all.iter().any(|item| matches!(item.kind, Kind::Deliver(_)));
-        let per_item: HashSet<_> = all
-            .iter()
-            .filter(|item| matches!(item.kind, Kind::Each(_)))
-            .flat_map(|each| each.children())
-            .flat_map(Item::walk)
-            .map(std::ptr::from_ref)
-            .collect();
-        for &item in &all {
+        self.declare_outputs(input, &Vec::from_iter(items), false);
+        let feedback_bytes = 64 * all.iter().filter(|item| item.is_check()).count();
+        let data_bytes = json::to_string(&self.state.fields).len() + feedback_bytes;
+        if all.len() * data_bytes > MOST_STEPS_TIMES_DATA_BYTES {
+            let message = "it has too many steps for so many inputs, outputs and checks; split it, or use `each`";
+            return Err(flaw(&top.to("steps"), "ceiling", message));
+        }
+        Ok(())
+    }
+
+    fn declare_outputs(
+        &mut self,
+        input: &BTreeMap<Name, Field>,
+        items: &[&Item],
+        is_per_item: bool,
+    ) {
+        for item in items {
             let mut outputs = item.work().map(|work| work.output.clone()).unwrap_or_default();
             if self.delivers && item.work().is_some_and(|work| work.written.summary) {
                 self.has_summary = true;
@@ -215,17 +223,13 @@ impl Compiler {
                     );
                 }
                 self.declare(&field, &r#type, &item.at);
-                self.handed_on
-                    .extend((!per_item.contains(&std::ptr::from_ref(item))).then_some(field));
+                if !is_per_item {
+                    self.handed_on.insert(field);
+                }
             }
+            let is_per_item = is_per_item || matches!(item.kind, Kind::Each(_));
+            self.declare_outputs(input, &item.children(), is_per_item);
         }
-        let feedback_bytes = 64 * all.iter().filter(|item| item.is_check()).count();
-        let data_bytes = json::to_string(&self.state.fields).len() + feedback_bytes;
-        if all.len() * data_bytes > MOST_STEPS_TIMES_DATA_BYTES {
-            let message = "it has too many steps for so many inputs, outputs and checks; split it, or use `each`";
-            return Err(flaw(&top.to("steps"), "ceiling", message));
-        }
-        Ok(())
     }
 
     fn refuse(&mut self, at: &Pointer, code: &'static str, message: impl Into<String>) {

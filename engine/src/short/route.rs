@@ -7,9 +7,9 @@ use super::build::{self, NO_ITEMS, has_error, name, signals};
 use super::items::{Item, Kind};
 use super::scope::Scope;
 use super::syntax::Mode;
-use super::work::VERDICT;
+
 use super::{Compiler, order};
-use crate::check::contracts;
+use crate::check::contracts::{self, VERDICT};
 
 pub const MISPLACED: &str = "misplaced";
 

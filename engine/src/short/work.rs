@@ -15,12 +15,11 @@ use super::items::{Item, Role, Work};
 use super::scope::{Scope, feedback_of};
 use super::syntax::Mode;
 use super::{Compiler, SYNTAX};
-use crate::check::contracts;
+use crate::check::contracts::{self, message};
 use crate::document::Pointer;
 use crate::spelling;
 use crate::value::default_of;
 
-pub const VERDICT: &str = "verdict";
 pub const ANSWER: &str = "answer";
 pub const SUMMARY: [&str; 2] = ["title", "description"];
 
@@ -62,10 +61,7 @@ impl Compiler {
             ));
         }
 
-        let mut signals = BTreeMap::new();
-        signals.extend(
-            item.is_check().then(|| (name(VERDICT), build::labels(["accepted", "rejected"]))),
-        );
+        let mut signals = if item.is_check() { contracts::verdict() } else { BTreeMap::new() };
         if let Some(answers) = &written.answers {
             signals.insert(name(ANSWER), answers.clone());
             scope.answers.insert(item.name.clone(), (own.clone(), answers.clone()));
@@ -294,10 +290,6 @@ impl Compiler {
 /// Whether an input has a value even when the run is given none.
 pub fn always_has_value(input: &Field) -> bool {
     input.required || default_of(&input.r#type).is_some()
-}
-
-fn message() -> Type {
-    Type::record([(name("message"), Type::String {})])
 }
 
 fn in_receipt(part: &Name) -> Name {

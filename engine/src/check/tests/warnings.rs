@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::check::without_input;
+use crate::check::warn_without_input;
 use crate::test_graphs::*;
 
 /// The nodes that get this warning.
 fn warned(code: &str, nodes: impl IntoIterator<Item = Value>) -> Vec<String> {
     let admitted = run(nodes).admit().unwrap();
-    let warnings = without_input(admitted.graph(), admitted.plan()).unwrap();
+    let warnings = warn_without_input(admitted.graph(), admitted.plan()).unwrap();
     let warnings = warnings.into_iter().filter(|warning| warning.code == code);
     warnings.map(|warning| warning.node.unwrap().to_string()).collect()
 }
