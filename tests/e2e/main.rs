@@ -20,6 +20,7 @@ mod constraints;
 mod containers;
 mod docs;
 mod fallbacks;
+mod forge_replies;
 mod forges;
 mod grants;
 mod graphs;

@@ -8,6 +8,7 @@ use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use reqwest::header::{self, HeaderMap};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 use zeroshot_protocol::submission::Secret;
@@ -36,6 +37,8 @@ pub struct Later {
     why: String,
     /// No call may be made before then.
     pub not_before: Duration,
+    /// Whether something answered, but not in the shape that the forge's API documents.
+    is_unexpected_reply: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,8 +77,27 @@ struct Page {
 
 impl Later {
     pub fn soon(why: impl Into<String>) -> Self {
-        Self { why: why.into(), not_before: Duration::ZERO }
+        Self::after(Duration::ZERO, why)
     }
+
+    fn after(not_before: Duration, why: impl Into<String>) -> Self {
+        Self { why: why.into(), not_before, is_unexpected_reply: false }
+    }
+}
+
+/// A reply of another shape may come from a proxy, so it is waited out and never read as empty.
+pub fn unexpected_reply(call: &str, fault: impl std::fmt::Display) -> anyhow::Error {
+    let fault = single_line(&fault.to_string(), MOST_ERROR_BYTES);
+    let why = format!("the forge gives an unexpected reply to {call}: {fault}");
+    Later { is_unexpected_reply: true, ..Later::soon(why) }.into()
+}
+
+pub fn is_unexpected_reply(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Later>().is_some_and(|later| later.is_unexpected_reply)
+}
+
+pub fn decode<T: DeserializeOwned>(call: &str, reply: &Value) -> anyhow::Result<T> {
+    serde_path_to_error::deserialize(reply).map_err(|fault| unexpected_reply(call, fault))
 }
 
 /// The refusal, if the error is one with such a status.
@@ -88,6 +110,17 @@ pub fn unless<T>(statuses: &[u16], result: anyhow::Result<T>) -> anyhow::Result<
     match result {
         Err(error) if refusal(&error, statuses).is_some() => Ok(None),
         other => other.map(Some),
+    }
+}
+
+/// Like `unless`, for a refusal that means "there is none" and so lets a delivery go ahead. It counts
+/// only with the JSON message that a forge gives, which a proxy's error page lacks.
+pub fn unless_absent<T>(statuses: &[u16], result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match result.as_ref().err().and_then(|error| refusal(error, statuses)) {
+        Some(Refused { call, status, message }) if message.is_empty() => {
+            Err(unexpected_reply(call, format_args!("HTTP {status} with no message")))
+        }
+        _ => unless(statuses, result),
     }
 }
 
@@ -111,24 +144,28 @@ impl Api {
         Self { client, root, login, minted: Mutex::default(), cache: Mutex::default() }
     }
 
-    pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
-        Ok(self.page(self.url(path)?).await?.body)
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        let url = self.url(path)?;
+        decode(url.path(), &self.page(url.clone()).await?.body)
     }
 
     /// The items of every page. They are its `member`, or else the page itself.
-    pub async fn all(&self, path: &str, member: Option<&str>) -> anyhow::Result<Vec<Value>> {
+    pub async fn all<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        member: Option<&str>,
+    ) -> anyhow::Result<Vec<T>> {
         let (mut first, mut items) = (self.url(path)?, Vec::new());
         first
             .query_pairs_mut()
             .extend_pairs(["per_page", "limit"].map(|name| (name, PAGE_SIZE.to_string())));
         let mut url = first.clone();
         for number in 2..=MOST_PAGES {
-            let Page { mut body, next, total } = self.page(url.clone()).await?;
-            let Value::Array(page) =
-                (if let Some(member) = member { body[member].take() } else { body })
-            else {
-                return Ok(items);
-            };
+            let Page { body, next, total } = self.page(url.clone()).await?;
+            let page: Vec<T> = decode(first.path(), member.map_or(&body, |member| &body[member]))?;
+            if items.is_empty() && page.is_empty() && body["total_count"].as_u64() > Some(0) {
+                return Err(unexpected_reply(first.path(), "it counts items and lists none"));
+            }
             let has_more =
                 !page.is_empty() && total.is_some_and(|total| items.len() + page.len() < total);
             items.extend(page);
@@ -143,10 +180,16 @@ impl Api {
         bail!("{} has over {MOST_PAGES} pages", first.path())
     }
 
-    pub async fn send(&self, method: Method, path: &str, body: Value) -> anyhow::Result<Value> {
-        let bytes =
-            read(self.call(method, self.url(path)?, |request| request.json(&body)).await?).await?;
-        Ok(serde_json::from_slice(&bytes).unwrap_or_default())
+    /// Sends a write whose reply does not matter.
+    pub async fn send(&self, method: Method, path: &str, body: Value) -> anyhow::Result<()> {
+        read(self.call(method, self.url(path)?, |request| request.json(&body)).await?).await?;
+        Ok(())
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> anyhow::Result<T> {
+        let url = self.url(path)?;
+        let response = self.call(Method::POST, url.clone(), |request| request.json(&body)).await?;
+        decode(url.path(), &read_json(&url, response).await?)
     }
 
     /// Posts nothing, which a forge refuses as invalid only if it would have let us post.
@@ -194,8 +237,7 @@ impl Api {
             return Ok(Page { next: next.or(page.next), ..page });
         }
         let tag = value(headers, "etag").map(str::to_owned);
-        let body = serde_json::from_slice(&read(response).await?)
-            .with_context(|| format!("{url} does not answer in JSON"))?;
+        let body = read_json(&url, response).await?;
         let page = Page { body, next, total };
         // A full page stays the same when another is added after it.
         let is_full = |list: &Value| list.as_array().is_some_and(|items| items.len() >= PAGE_SIZE);
@@ -267,6 +309,11 @@ async fn read(mut response: Response) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+async fn read_json(url: &Url, response: Response) -> anyhow::Result<Value> {
+    let bytes = read(response).await?;
+    serde_json::from_slice(&bytes).map_err(|_| unexpected_reply(url.path(), "it is not JSON"))
+}
+
 async fn failure(call: String, response: Response) -> anyhow::Error {
     let (status, headers) = (response.status().as_u16(), response.headers().clone());
     let body = read(response).await.unwrap_or_default();
@@ -286,16 +333,13 @@ async fn failure(call: String, response: Response) -> anyhow::Error {
     let is_limit = status == 429
         || status == 403 && (stated.is_some() || message.to_lowercase().contains("rate limit"));
     match status {
-        _ if is_limit => Later {
-            why: "the forge's rate limit is reached".into(),
-            not_before: stated.unwrap_or(USUAL_LIMIT),
+        _ if is_limit => {
+            Later::after(stated.unwrap_or(USUAL_LIMIT), "the forge's rate limit is reached").into()
         }
-        .into(),
-        408 | 500.. => Later {
-            why: format!("the forge answers {call} with HTTP {status}"),
-            not_before: stated.unwrap_or_default(),
+        408 | 500.. => {
+            let why = format!("the forge answers {call} with HTTP {status}");
+            Later::after(stated.unwrap_or_default(), why).into()
         }
-        .into(),
         _ => Refused { call, status, message }.into(),
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use reqwest::{Client, Method};
+use reqwest::Client;
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -13,7 +13,7 @@ use zeroshot_protocol::time::Timestamp;
 
 use super::api::{self, Api, Login};
 use super::discovery::Place;
-use super::text;
+use super::replies::github::{Installation, InstallationToken};
 use crate::git::Remote;
 
 #[derive(Clone)]
@@ -47,12 +47,11 @@ impl App {
             &self.repository,
         );
         let installation = api.get(&format!("/repos/{repository}/installation")).await;
-        let installation = installation.with_context(|| format!("the GitHub App has no way into {repository}; check its id and key, and install it there"))?;
-        let path = format!("/app/installations/{}/access_tokens", installation["id"]);
-        let minted = api
-            .send(Method::POST, &path, json!({"repositories": [repository.rsplit('/').next()]}))
-            .await?;
-        Ok(Secret::new(text(&minted["token"])))
+        let installation: Installation = installation.with_context(|| format!("the GitHub App has no way into {repository}; check its id and key, and install it there"))?;
+        let path = format!("/app/installations/{}/access_tokens", installation.id);
+        let wanted = json!({"repositories": [repository.rsplit('/').next()]});
+        let minted: InstallationToken = api.post(&path, wanted).await?;
+        Ok(Secret::new(minted.token))
     }
 
     /// A JSON Web Token.

@@ -7,7 +7,7 @@ use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::source::Address;
 use zeroshot_protocol::submission::Secret;
 
-use super::api::{self, Api, Login, refusal};
+use super::api::{self, Api, Login, is_unexpected_reply, refusal};
 use super::app::App;
 use super::gitea::Gitea;
 use super::github::GitHub;
@@ -160,6 +160,7 @@ pub async fn connect(remote: &Remote) -> anyhow::Result<Box<dyn Forge>> {
     let candidates =
         place.candidates(matches!(remote.credentials, Some(GitCredentials::GithubApp { .. })));
     let mut telling = None;
+    let mut met_unexpected_reply = false;
     for kind in &candidates {
         match place.open(*kind, client.clone(), remote.credentials.as_ref()).await {
             Ok(forge) => return Ok(forge),
@@ -169,6 +170,10 @@ pub async fn connect(remote: &Remote) -> anyhow::Result<Box<dyn Forge>> {
                     .is_some_and(|later| !later.not_before.is_zero()) =>
             {
                 return Err(error);
+            }
+            // Asking one kind of forge for another's API can give any page, so this tells little.
+            Err(error) if is_unexpected_reply(&error) && candidates.len() > 1 => {
+                met_unexpected_reply = true;
             }
             Err(error)
                 if error.is::<Later>()
@@ -181,10 +186,11 @@ pub async fn connect(remote: &Remote) -> anyhow::Result<Box<dyn Forge>> {
         }
     }
     let none = || {
-        anyhow!(
+        let why = format!(
             "no API of GitHub, GitLab or Gitea at {} shows it to these credentials",
             place.origin
-        )
+        );
+        if met_unexpected_reply { Later::soon(why).into() } else { anyhow!(why) }
     };
     Err(telling
         .unwrap_or_else(none)

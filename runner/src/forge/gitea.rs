@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::json;
 use url::Url;
 use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Branch;
 
-use super::api::{Api, refusal, unless};
+use super::api::{Api, is_unexpected_reply, refusal, unless, unless_absent};
 use super::hub::{self, Hub};
+use super::replies::gitea::{self as reply, InlineComment, Job, Reference, Team, WorkflowRun};
+use super::replies::hub::{CommitStatus, ListedPull, Pull as PullReply, ReviewState, User};
 use super::{
-    Author, Check, Comment, Forge, Merging, Pull, Queue, Standing, State, Text, commit, encoded,
-    list, place, text,
+    Author, Check, Comment, Forge, Merging, Pull, Queue, Standing, State, Text, commit, place,
 };
 
 pub struct Gitea {
@@ -25,6 +27,24 @@ pub struct Gitea {
 impl Gitea {
     pub async fn open(api: Api, repository: &str) -> anyhow::Result<Self> {
         Ok(Self { hub: Hub::open(api, repository).await? })
+    }
+
+    /// A status of Gitea's own Actions is named `WORKFLOW / JOB (EVENT)`.
+    async fn failed_job(&self, check: &Check, commit: &ObjectId) -> anyhow::Result<Option<Job>> {
+        let api = &self.hub.api;
+        let runs: Vec<WorkflowRun> =
+            api.all(&format!("/actions/runs?head_sha={commit}"), Some("workflow_runs")).await?;
+        for run in runs {
+            let jobs = api.all(&format!("/actions/runs/{}/jobs", run.id), Some("jobs")).await;
+            let is_it = |job: &Job| {
+                job.conclusion.as_deref() == Some("failure")
+                    && check.name.contains(&format!("/ {} (", job.name))
+            };
+            if let Some(job) = unless(&[403, 404], jobs)?.into_iter().flatten().find(is_it) {
+                return Ok(Some(job));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -36,15 +56,14 @@ impl Forge for Gitea {
 
     async fn check_rights(&self, base: &Branch, is_to_merge: bool) -> anyhow::Result<()> {
         // It lets a reader go as far as sending a push.
-        ensure!(
-            self.hub.repository["permissions"]["push"] != false,
-            "the token's user may only read"
-        );
+        let may_push = self.hub.repository.permissions.as_ref().and_then(|rights| rights.push);
+        ensure!(may_push != Some(false), "the token's user may only read");
         self.hub.check_right_to_pull().await?;
-        let comments = self.hub.api.get("/issues/comments?limit=1").await;
+        let comments = self.hub.api.get::<IgnoredAny>("/issues/comments?limit=1").await;
         comments.context("the token may not read comments; give it the scope `write:issue`")?;
         ensure!(
-            !is_to_merge || self.hub.branch(base).await?["user_can_merge"] != false,
+            !is_to_merge
+                || self.hub.branch::<reply::Branch>(base).await?.user_can_merge != Some(false),
             "the token's user may not merge into {base}"
         );
         Ok(())
@@ -53,10 +72,9 @@ impl Forge for Gitea {
     async fn find_pull(&self, branch: &str) -> anyhow::Result<Option<u64>> {
         // It cannot filter by branch. One of ours that is closed and not on record is among the latest.
         let mut pulls = self.hub.api.all("/pulls?state=open", None).await?;
-        pulls.extend(
-            list(&self.hub.api.get("/pulls?state=closed&sort=recentupdate&limit=50").await?)
-                .cloned(),
-        );
+        let closed: Vec<ListedPull> =
+            self.hub.api.get("/pulls?state=closed&sort=recentupdate&limit=50").await?;
+        pulls.extend(closed);
         Ok(hub::number_of(&pulls, branch))
     }
 
@@ -72,8 +90,9 @@ impl Forge for Gitea {
         let mut pull = self.hub.pull(number, standing).await?;
         // Its `head` goes on following the branch.
         if let State::Merged(_) = pull.state {
-            let refs = self.hub.api.get(&format!("/git/refs/pull/{number}/head")).await?;
-            pull.head = commit(&refs[0]["object"]["sha"])?;
+            let refs: Vec<Reference> =
+                self.hub.api.get(&format!("/git/refs/pull/{number}/head")).await?;
+            pull.head = commit(refs.first().map(|head| head.object.sha.as_str()))?;
         }
         Ok(pull)
     }
@@ -83,13 +102,14 @@ impl Forge for Gitea {
     }
 
     async fn fork_point(&self, pull: &Pull) -> anyhow::Result<ObjectId> {
-        commit(&pull.raw["merge_base"])
+        commit(pull.reply::<PullReply>()?.merge_base.as_deref())
     }
 
     async fn checks(&self, commit: &ObjectId, _: Option<&Pull>) -> anyhow::Result<Vec<Check>> {
-        let mut statuses = self.hub.api.all(&format!("/commits/{commit}/statuses"), None).await?;
-        statuses.sort_by_key(|status| status["id"].as_u64());
-        let checks = statuses.iter().map(|status| hub::status(status, &status["status"]));
+        let mut statuses: Vec<CommitStatus> =
+            self.hub.api.all(&format!("/commits/{commit}/statuses"), None).await?;
+        statuses.sort_by_key(|status| status.id);
+        let checks = statuses.iter().map(hub::status);
         Ok(checks
             .map(|check| (check.name.clone(), check))
             .collect::<BTreeMap<_, _>>()
@@ -98,52 +118,42 @@ impl Forge for Gitea {
     }
 
     async fn required_checks(&self, base: &Branch) -> anyhow::Result<Vec<String>> {
-        let branch = self.hub.branch(base).await?;
-        let patterns: Vec<_> = list(&branch["status_check_contexts"]).map(text).collect();
-        Ok(match branch["enable_status_check"] == true {
+        let branch: reply::Branch = self.hub.branch(base).await?;
+        let patterns = branch.status_check_contexts.unwrap_or_default();
+        Ok(match branch.enable_status_check {
             true if patterns.is_empty() => vec!["*".into()],
             true => patterns,
             false => Vec::new(),
         })
     }
 
-    /// A status of its own Actions is named `WORKFLOW / JOB (EVENT)`.
     async fn log(&self, check: &Check, commit: &ObjectId) -> anyhow::Result<Option<String>> {
-        let api = &self.hub.api;
-        let runs =
-            api.all(&format!("/actions/runs?head_sha={commit}"), Some("workflow_runs")).await;
-        for run in unless(&[403, 404], runs)?.into_iter().flatten() {
-            let jobs = api.all(&format!("/actions/runs/{}/jobs", run["id"]), Some("jobs")).await;
-            let is_it = |job: &Value| {
-                job["conclusion"] == "failure"
-                    && check.name.contains(&format!("/ {} (", text(&job["name"])))
-            };
-            if let Some(job) = unless(&[403, 404], jobs)?.into_iter().flatten().find(is_it) {
-                return api.tail(&format!("/actions/jobs/{}/logs", job["id"])).await;
+        match unless(&[403, 404], self.failed_job(check, commit).await) {
+            Ok(Some(Some(job))) => {
+                self.hub.api.tail(&format!("/actions/jobs/{}/logs", job.id)).await
             }
+            Err(error) if !is_unexpected_reply(&error) => Err(error),
+            // The check has failed, whether or not its log can be found.
+            _ => Ok(None),
         }
-        Ok(None)
     }
 
     async fn feedback(&self, number: u64) -> anyhow::Result<Vec<Comment>> {
         let mut comments = self.hub.comments(number).await?;
-        let reviews = self.hub.api.all(&format!("/pulls/{number}/reviews"), None).await?;
-        for review in reviews
-            .iter()
-            .filter(|review| review["state"] != "PENDING" && review["dismissed"] != true)
-        {
-            comments
-                .extend((review["state"] != "APPROVED").then(|| hub::comment("review-", review)));
-            if review["comments_count"] != 0 {
-                let inline = self
-                    .hub
-                    .api
-                    .get(&format!("/pulls/{number}/reviews/{}/comments", review["id"]))
-                    .await?;
-                let open = list(&inline).filter(|comment| comment["resolver"].is_null());
-                comments.extend(open.map(|raw| Comment {
-                    place: place(&raw["path"], &raw["position"]),
-                    ..hub::comment("inline-", raw)
+        for review in self.hub.reviews(number).await? {
+            if review.state == ReviewState::Pending || review.dismissed {
+                continue;
+            }
+            if review.state != ReviewState::Approved {
+                comments.push(hub::comment("review-", &review.comment));
+            }
+            if review.comments_count != Some(0) {
+                let path = format!("/pulls/{number}/reviews/{}/comments", review.comment.id);
+                let inline: Vec<InlineComment> = self.hub.api.get(&path).await?;
+                let open = inline.into_iter().filter(|one| one.resolver.is_none());
+                comments.extend(open.map(|one| Comment {
+                    place: place(one.path, one.position),
+                    ..hub::comment("inline-", &one.comment)
                 }));
             }
         }
@@ -153,20 +163,22 @@ impl Forge for Gitea {
     /// Only an admin may ask for another's rights. Assignees are writers, and members of teams that only read.
     async fn may_write(&self, author: &Author) -> anyhow::Result<bool> {
         let (api, name) = (&self.hub.api, &author.name);
-        if !list(&api.get("/assignees").await?).any(|user| user["id"] == author.id) {
+        let assignees: Vec<User> = api.get("/assignees").await?;
+        if !assignees.iter().any(|user| user.id == author.id) {
             return Ok(false);
         }
-        let writes = |right: &Value| ["write", "admin", "owner"].contains(&&*text(right));
         // A person's repository has none.
-        let teams = unless(&[405], api.all("/teams", None).await)?.unwrap_or_default();
-        if teams.iter().all(|team| writes(&team["units_map"]["repo.code"])) {
+        let teams = unless_absent(&[405], api.all("/teams", None).await)?.unwrap_or_default();
+        let writes = |team: &Team| {
+            let right = team.units_map.as_ref().and_then(|units| units.get("repo.code"));
+            right.is_some_and(|right| right.may_write())
+        };
+        if teams.iter().all(writes) {
             return Ok(true);
         }
-        let rights = api.get(&format!("/collaborators/{}/permission", encoded(name))).await;
-        let rights = rights.with_context(|| {
+        self.hub.has_write_permission(author).await.with_context(|| {
             format!("cannot tell if {name}, who has commented, may write; make the token's user an admin of the repository and resume, or run with `--no-pr-feedback`")
-        })?;
-        Ok(writes(&rights["permission"]))
+        })
     }
 
     async fn objectors(&self, number: u64) -> anyhow::Result<Vec<Author>> {
@@ -191,13 +203,14 @@ impl Forge for Gitea {
             ("rebase-merge", "allow_rebase_explicit"),
         ];
         let repository = &self.hub.repository;
-        let allowed = styles.into_iter().find(|(_, setting)| repository[setting] == true);
+        let allowed =
+            styles.into_iter().find(|(_, setting)| repository.setting(setting) == Some(true));
         let asked = json!({
             "Do": allowed.context("the repository allows no way to merge")?.0,
             "head_commit_id": pull.head,
             "MergeTitleField": format!("{title} (#{})", pull.number),
             "MergeMessageField": body,
-            "delete_branch_after_merge": repository["default_delete_branch_after_merge"] == true,
+            "delete_branch_after_merge": repository.setting("default_delete_branch_after_merge") == Some(true),
         });
         let Err(error) =
             self.hub.api.send(Method::POST, &format!("/pulls/{}/merge", pull.number), asked).await
@@ -229,8 +242,8 @@ impl Forge for Gitea {
 }
 
 /// It says `false` both for a conflict and while it looks for one. Its rules show only when a merge is refused.
-fn standing(pull: &Value) -> Standing {
-    match (pull["draft"] == true, pull["mergeable"] == true) {
+fn standing(pull: &PullReply) -> Standing {
+    match (pull.draft, pull.mergeable == Some(true)) {
         (true, _) => Standing::Held("draft".into()),
         (_, true) => Standing::Mergeable,
         _ => Standing::Unsettled("not mergeable".into()),

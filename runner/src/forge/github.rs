@@ -11,11 +11,18 @@ use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Branch;
 
-use super::api::{Api, refusal, unless};
+use super::api::{
+    Api, decode, is_unexpected_reply, refusal, unexpected_reply, unless, unless_absent,
+};
 use super::hub::{self, Hub};
+use super::replies::github::{
+    self as reply, Annotation, CheckRun, Comparison, GraphQl, InlineComment, Progress, QueueData,
+    Rule, WorkflowRun,
+};
+use super::replies::hub::{Pull as PullReply, ReviewState};
 use super::{
     Author, Check, CheckResult, Comment, Forge, Later, Merging, Pull, Queue, Standing, Text,
-    commit, encoded, list, text,
+    commit, encoded, place, summary,
 };
 
 const QUEUE: &str = "query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) \
@@ -34,49 +41,40 @@ impl GitHub {
         Ok(Self { hub: Hub::open(api, repository).await?, graphql })
     }
 
-    /// The parameters of the rules of this type. Older servers and free private repositories have no rulesets.
-    async fn rules(&self, base: &str, kind: &str) -> anyhow::Result<Vec<Value>> {
+    /// Older servers and free private repositories have no rulesets.
+    async fn rules(&self, base: &str) -> anyhow::Result<Vec<Rule>> {
         let rules = self.hub.api.all(&format!("/rules/branches/{}", encoded(base)), None).await;
-        let rules = unless(&[403, 404], rules)?.into_iter().flatten();
-        Ok(rules
-            .filter(|rule| rule["type"] == kind)
-            .map(|mut rule| rule["parameters"].take())
-            .collect())
+        Ok(unless_absent(&[403, 404], rules)?.unwrap_or_default())
     }
 
     async fn checks_on(
         &self,
         commit: &ObjectId,
-        workflows: &[Value],
+        workflows: &[WorkflowRun],
     ) -> anyhow::Result<Vec<Check>> {
         let api = &self.hub.api;
         let runs = api.all(&format!("/commits/{commit}/check-runs"), Some("check_runs")).await?;
         // Its own `state` says `pending` when there are none.
         let statuses = api.all(&format!("/commits/{commit}/status"), Some("statuses")).await?;
-        let runs = latest(&runs, workflows).map(|run| {
-            let (output, link) = (&run["output"], text(&run["html_url"]));
-            let summary = format!("{} {} {link}", text(&output["title"]), text(&output["summary"]));
-            Check {
-                name: text(&run["name"]),
-                result: result(run),
-                summary,
-                job: Some(run["id"].to_string()),
-            }
+        let runs = latest(&runs, workflows).into_iter().map(|run| Check {
+            name: run.name.clone(),
+            result: result(&run.progress),
+            summary: summary(&[&run.output.title, &run.output.summary, &run.html_url]),
+            job: Some(run.id.to_string()),
         });
-        Ok(runs
-            .chain(statuses.iter().map(|status| hub::status(status, &status["state"])))
-            .collect())
+        Ok(runs.chain(statuses.iter().map(hub::status)).collect())
     }
 
     /// The data, or the errors in words.
     async fn ask(&self, query: &str, variables: Value) -> anyhow::Result<Result<Value, String>> {
-        let mut answer = self
-            .hub
-            .api
-            .send(Method::POST, &self.graphql, json!({"query": query, "variables": variables}))
-            .await?;
-        let errors: Vec<_> = list(&answer["errors"]).map(|error| text(&error["message"])).collect();
-        Ok(if errors.is_empty() { Ok(answer["data"].take()) } else { Err(errors.join("; ")) })
+        let request = json!({"query": query, "variables": variables});
+        let answer: GraphQl = self.hub.api.post(&self.graphql, request).await?;
+        let errors: Vec<_> = answer.errors.into_iter().map(|error| error.message).collect();
+        match answer.data {
+            _ if !errors.is_empty() => Ok(Err(errors.join("; "))),
+            data @ Value::Object(_) => Ok(Ok(data)),
+            _ => Err(unexpected_reply(&self.graphql, "it has neither data nor errors")),
+        }
     }
 }
 
@@ -91,7 +89,7 @@ impl Forge for GitHub {
     }
 
     async fn find_pull(&self, branch: &str) -> anyhow::Result<Option<u64>> {
-        let head = encoded(&format!("{}:{branch}", text(&self.hub.repository["owner"]["login"])));
+        let head = encoded(&format!("{}:{branch}", self.hub.repository.owner.login));
         Ok(hub::number_of(
             &self.hub.api.all(&format!("/pulls?state=all&head={head}"), None).await?,
             branch,
@@ -115,9 +113,10 @@ impl Forge for GitHub {
     }
 
     async fn fork_point(&self, pull: &Pull) -> anyhow::Result<ObjectId> {
-        let path =
-            format!("/compare/{}...{}?per_page=1", commit(&pull.raw["base"]["sha"])?, pull.head);
-        commit(&self.hub.api.get(&path).await?["merge_base_commit"]["sha"])
+        let base = commit(pull.reply::<PullReply>()?.base.sha.as_deref())?;
+        let path = format!("/compare/{base}...{}?per_page=1", pull.head);
+        let comparison: Comparison = self.hub.api.get(&path).await?;
+        commit(Some(&comparison.merge_base_commit.sha))
     }
 
     async fn checks(&self, head: &ObjectId, pull: Option<&Pull>) -> anyhow::Result<Vec<Check>> {
@@ -126,31 +125,37 @@ impl Forge for GitHub {
             .api
             .all(&format!("/actions/runs?head_sha={head}"), Some("workflow_runs"))
             .await;
-        let workflows = unless(&[403, 404], workflows)?.unwrap_or_default();
+        let workflows = unless_absent(&[403, 404], workflows)?.unwrap_or_default();
         let mut checks = self.checks_on(head, &workflows).await?;
         checks.extend(workflows.iter().filter_map(unfinished));
+        let pull = pull.map(Pull::reply::<PullReply>).transpose()?;
         let trial = pull
-            .filter(|pull| pull.raw["mergeable"] == true)
-            .and_then(|pull| commit(&pull.raw["merge_commit_sha"]).ok());
+            .filter(|pull| pull.mergeable == Some(true))
+            .and_then(|pull| commit(pull.merge_commit_sha.as_deref()).ok());
         if let Some(trial) = trial {
-            checks.extend(
-                unless(&[404, 422], self.checks_on(&trial, &[]).await)?.into_iter().flatten(),
-            );
+            let on_trial = unless_absent(&[404, 422], self.checks_on(&trial, &[]).await)?;
+            checks.extend(on_trial.unwrap_or_default());
         }
         Ok(checks)
     }
 
     async fn required_checks(&self, base: &Branch) -> anyhow::Result<Vec<String>> {
-        let rules = self.rules(base.as_str(), "required_status_checks").await?;
         // Unlike the branch's `protection` itself, this needs no right to administer.
-        let branch = self.hub.branch(base).await?;
-        let classic = &branch["protection"]["required_status_checks"];
-        let classic = list(&classic["contexts"]).filter(|_| classic["enforcement_level"] != "off");
-        let ruled = rules
-            .iter()
-            .flat_map(|rule| list(&rule["required_status_checks"]))
-            .map(|check| &check["context"]);
-        Ok(classic.chain(ruled).map(|name| globset::escape(&text(name))).collect())
+        let branch: reply::Branch = self.hub.branch(base).await?;
+        if branch.protected && branch.protection.is_none() {
+            return Err(unexpected_reply(&format!("/branches/{base}"), "it lacks `protection`"));
+        }
+        let mut names = branch
+            .protection
+            .and_then(|protection| protection.required_status_checks)
+            .filter(|checks| checks.enforcement_level.as_deref() != Some("off"))
+            .map_or(Vec::new(), |checks| checks.contexts);
+        for rule in self.rules(base.as_str()).await? {
+            if let Rule::RequiredStatusChecks { parameters } = rule {
+                names.extend(parameters.required_status_checks.into_iter().map(|one| one.context));
+            }
+        }
+        Ok(names.iter().map(|name| globset::escape(name)).collect())
     }
 
     async fn log(&self, check: &Check, _: &ObjectId) -> anyhow::Result<Option<String>> {
@@ -163,38 +168,42 @@ impl Forge for GitHub {
                 log.rfind("##[error]").and_then(|start| Some(start + log[start..].find('\n')?));
             return Ok(Some(log[..end.unwrap_or(log.len())].into()));
         }
-        let notes = unless(
-            &[403, 404],
-            self.hub.api.all(&format!("/check-runs/{job}/annotations"), None).await,
-        )?;
-        let line = |note: &Value| {
-            format!("{}:{}: {}\n", text(&note["path"]), note["start_line"], text(&note["message"]))
+        let notes = self.hub.api.all(&format!("/check-runs/{job}/annotations"), None).await;
+        if notes.as_ref().is_err_and(is_unexpected_reply) {
+            // The check has failed, whether or not its annotations can be read.
+            return Ok(None);
+        }
+        let line = |Annotation { path, start_line, message }| {
+            format!("{path}:{start_line}: {}\n", message.unwrap_or_default())
         };
-        Ok(notes.map(|notes| notes.iter().map(line).collect()))
+        Ok(unless(&[403, 404], notes)?.map(|notes| notes.into_iter().map(line).collect()))
     }
 
     async fn feedback(&self, number: u64) -> anyhow::Result<Vec<Comment>> {
         let mut comments = self.hub.comments(number).await?;
-        let reviews = self.hub.api.all(&format!("/pulls/{number}/reviews"), None).await?;
+        let reviews = self.hub.reviews(number).await?;
         let asking = reviews.iter().filter(|review| {
-            review["state"] == "CHANGES_REQUESTED" || review["state"] == "COMMENTED"
+            matches!(review.state, ReviewState::ChangesRequested | ReviewState::Commented)
         });
-        comments.extend(asking.map(|review| hub::comment("review-", review)));
-        let inline = self.hub.api.all(&format!("/pulls/{number}/comments"), None).await?;
-        let is_unsent = |id: &Value| {
-            reviews.iter().any(|review| review["id"] == *id && review["state"] == "PENDING")
+        comments.extend(asking.map(|review| hub::comment("review-", &review.comment)));
+        let inline: Vec<InlineComment> =
+            self.hub.api.all(&format!("/pulls/{number}/comments"), None).await?;
+        let is_unsent = |id: u64| {
+            reviews
+                .iter()
+                .any(|review| review.comment.id == id && review.state == ReviewState::Pending)
         };
-        let sent = inline.iter().filter(|comment| !is_unsent(&comment["pull_request_review_id"]));
-        comments.extend(sent.map(|comment| hub::comment("inline-", comment)));
+        let sent =
+            inline.into_iter().filter(|one| !one.pull_request_review_id.is_some_and(is_unsent));
+        comments.extend(sent.map(|one| Comment {
+            place: place(one.path, one.line.or(one.original_line)),
+            ..hub::comment("inline-", &one.comment)
+        }));
         Ok(comments)
     }
 
     async fn may_write(&self, author: &Author) -> anyhow::Result<bool> {
-        let rights =
-            self.hub.api.get(&format!("/collaborators/{}/permission", encoded(&author.name))).await;
-        Ok(unless(&[404], rights)?.is_some_and(|rights| {
-            rights["permission"] == "write" || rights["permission"] == "admin"
-        }))
+        Ok(unless_absent(&[404], self.hub.has_write_permission(author).await)?.unwrap_or(false))
     }
 
     async fn objectors(&self, number: u64) -> anyhow::Result<Vec<Author>> {
@@ -203,25 +212,24 @@ impl Forge for GitHub {
 
     async fn queue(&self, pull: &Pull) -> anyhow::Result<Queue> {
         let repository = &self.hub.repository;
-        let variables = json!({"owner": repository["owner"]["login"], "name": repository["name"], "number": pull.number});
-        match self
-            .ask(QUEUE, variables)
-            .await?
-            .map(|mut data| data["repository"]["pullRequest"].take())
-        {
-            Ok(pull) if pull["isInMergeQueue"] == true => Ok(Queue::Inside),
-            Ok(pull) if pull["isMergeQueueEnabled"] == true => Ok(Queue::Outside),
-            Ok(pull) if pull["isMergeQueueEnabled"] == false => Ok(Queue::None),
+        let variables = json!({"owner": repository.owner.login, "name": repository.name, "number": pull.number});
+        let data = match self.ask(QUEUE, variables).await? {
+            Ok(data) => data,
             // A server from before merge queues.
             Err(errors) if errors.contains("'isMergeQueueEnabled' doesn't exist") => {
-                Ok(Queue::None)
+                return Ok(Queue::None);
             }
-            unclear => Err(Later::soon(format!(
-                "the forge does not say if it has a merge queue: {}",
-                unclear.err().unwrap_or_default()
-            ))
-            .into()),
-        }
+            Err(errors) => {
+                let why = format!("the forge does not say if it has a merge queue: {errors}");
+                return Err(Later::soon(why).into());
+            }
+        };
+        let found = decode::<QueueData>(&self.graphql, &data)?.repository.pull_request;
+        Ok(match found.is_merge_queue_enabled {
+            _ if found.is_in_merge_queue => Queue::Inside,
+            true => Queue::Outside,
+            false => Queue::None,
+        })
     }
 
     async fn merge(
@@ -231,21 +239,25 @@ impl Forge for GitHub {
         Text { title, body }: &Text,
     ) -> anyhow::Result<Merging> {
         if queue == Queue::Outside {
-            let asked =
-                self.ask(ENQUEUE, json!({"id": pull.raw["node_id"], "head": pull.head})).await?;
+            let id = pull.reply::<PullReply>()?.node_id;
+            let asked = self.ask(ENQUEUE, json!({"id": id, "head": pull.head})).await?;
             return Ok(asked.map_or_else(Merging::Refused, |_| Merging::Asked));
         }
-        let rules = self.rules(&pull.base, "pull_request").await?;
+        let rules = self.rules(&pull.base).await?;
         let methods = [
             ("squash", "allow_squash_merge"),
             ("merge", "allow_merge_commit"),
             ("rebase", "allow_rebase_merge"),
         ];
         let is_allowed = |(method, setting): &(&str, &str)| {
-            let mut lists =
-                rules.iter().filter_map(|rule| rule["allowed_merge_methods"].as_array());
-            self.hub.repository[setting] != false
-                && lists.all(|allowed| allowed.contains(&json!(method)))
+            let mut lists = rules.iter().filter_map(|rule| match rule {
+                Rule::PullRequest { parameters } => {
+                    parameters.as_ref()?.allowed_merge_methods.as_ref()
+                }
+                _ => None,
+            });
+            self.hub.repository.setting(setting) != Some(false)
+                && lists.all(|allowed| allowed.iter().any(|name| name == method))
         };
         let (method, _) = methods
             .into_iter()
@@ -255,7 +267,7 @@ impl Forge for GitHub {
         let asked = json!({"sha": pull.head, "merge_method": method, "commit_title": title, "commit_message": body});
         match self.hub.api.send(Method::PUT, &format!("/pulls/{}/merge", pull.number), asked).await
         {
-            Ok(_) => Ok(Merging::Asked),
+            Ok(()) => Ok(Merging::Asked),
             Err(error) => refusal(&error, &[405, 409])
                 .map(|refused| Merging::Refused(refused.message.clone()))
                 .ok_or(error),
@@ -280,11 +292,11 @@ impl Forge for GitHub {
 }
 
 /// An admin's token could merge in any of these states, so only those that anyone's could are mergeable.
-fn standing(pull: &Value) -> Standing {
-    match pull["mergeable_state"].as_str().unwrap_or("unknown") {
-        _ if pull["mergeable"] == false => Standing::Conflicting,
-        _ if pull["mergeable"] != true => Standing::Unsettled("unknown".into()),
-        _ if pull["draft"] == true => Standing::Held("draft".into()),
+fn standing(pull: &PullReply) -> Standing {
+    match pull.mergeable_state.as_deref().unwrap_or("unknown") {
+        _ if pull.mergeable == Some(false) => Standing::Conflicting,
+        _ if pull.mergeable.is_none() => Standing::Unsettled("unknown".into()),
+        _ if pull.draft => Standing::Held("draft".into()),
         "clean" | "has_hooks" => Standing::Mergeable,
         "behind" => Standing::Behind,
         "dirty" => Standing::Conflicting,
@@ -294,42 +306,36 @@ fn standing(pull: &Value) -> Standing {
 }
 
 /// A workflow that runs again on a commit leaves its earlier jobs listed. A skipped job replaces none.
-fn latest<'a>(runs: &'a [Value], workflows: &[Value]) -> impl Iterator<Item = &'a Value> + use<'a> {
+fn latest<'a>(runs: &'a [CheckRun], workflows: &[WorkflowRun]) -> Vec<&'a CheckRun> {
     let mut runs: Vec<_> = runs.iter().collect();
-    runs.sort_by_key(|run| (result(run) != CheckResult::Skipped, run["id"].as_u64()));
-    let place = |run: &Value| {
-        let suite = &run["check_suite"]["id"];
-        let own = workflows.iter().find(|workflow| workflow["check_suite_id"] == *suite);
-        let workflow = own.map_or(suite.clone(), |own| json!([own["workflow_id"], own["event"]]));
-        (json!([workflow, run["name"]]).to_string(), suite.to_string())
+    runs.sort_by_key(|run| (result(&run.progress) != CheckResult::Skipped, run.id));
+    let suite_of = |run: &CheckRun| run.check_suite.as_ref().map(|suite| suite.id);
+    // A job is known by its name and its workflow, or outside Actions by its name and its suite.
+    let job_of = |run: &'a CheckRun| {
+        let suite = suite_of(run);
+        let workflow = workflows.iter().find(|workflow| workflow.check_suite_id == suite);
+        (&run.name, workflow.map(|workflow| (workflow.workflow_id, &workflow.event)).ok_or(suite))
     };
     // Two jobs of one run may share a name, so it is the run that is chosen.
-    let suites: BTreeMap<_, _> = runs.iter().map(|run| place(run)).collect();
-    runs.retain(|run| {
-        let (job, suite) = place(run);
-        suites[&job] == suite
-    });
-    runs.into_iter()
+    let suites: BTreeMap<_, _> = runs.iter().map(|run| (job_of(run), suite_of(run))).collect();
+    runs.retain(|run| suites[&job_of(run)] == suite_of(run));
+    runs
 }
 
 /// A workflow that waits, is between two jobs or could not start has no check run to show that.
-fn unfinished(workflow: &Value) -> Option<Check> {
-    let is_stuck =
-        ["startup_failure", "action_required"].contains(&&*text(&workflow["conclusion"]));
-    (workflow["status"] != "completed" || is_stuck).then(|| Check {
-        name: format!("the workflow {}", text(&workflow["name"])),
-        result: result(workflow),
-        summary: text(&workflow["html_url"]),
+fn unfinished(workflow: &WorkflowRun) -> Option<Check> {
+    let Progress { status, conclusion } = &workflow.progress;
+    let is_stuck = matches!(conclusion.as_deref(), Some("startup_failure" | "action_required"));
+    (status != "completed" || is_stuck).then(|| Check {
+        name: format!("the workflow {}", workflow.name.as_deref().unwrap_or_default()),
+        result: result(&workflow.progress),
+        summary: summary(&[&workflow.html_url]),
         job: None,
     })
 }
 
-/// Of a check run or a workflow run.
-fn result(run: &Value) -> CheckResult {
-    match (
-        run["status"].as_str().unwrap_or_default(),
-        run["conclusion"].as_str().unwrap_or("no conclusion"),
-    ) {
+fn result(Progress { status, conclusion }: &Progress) -> CheckResult {
+    match (status.as_str(), conclusion.as_deref().unwrap_or("no conclusion")) {
         ("completed", "success") => CheckResult::Passed,
         ("completed", "neutral" | "skipped") => CheckResult::Skipped,
         ("completed", "failure" | "timed_out" | "startup_failure") => CheckResult::Failed,
@@ -346,8 +352,9 @@ mod tests {
     fn a_job_is_replaced_only_by_itself_in_a_later_run_that_was_not_skipped() {
         let workflows =
             [(1, "push"), (2, "pull_request"), (3, "pull_request"), (4, "pull_request")].map(
-                |(suite, event)| json!({"check_suite_id": suite, "workflow_id": 7, "event": event}),
+                |(suite, event)| json!({"check_suite_id": suite, "workflow_id": 7, "event": event, "status": "completed"}),
             );
+        let workflows: Vec<WorkflowRun> = decode("test", &json!(workflows)).unwrap();
         let jobs = [
             (1, "failure"),
             (2, "cancelled"),
@@ -359,9 +366,9 @@ mod tests {
         let runs = jobs.iter().enumerate().map(|(id, (suite, conclusion))| {
             json!({"id": id, "name": "test", "check_suite": {"id": suite}, "status": "completed", "conclusion": conclusion})
         });
-        let runs: Vec<_> = runs.collect();
+        let runs: Vec<CheckRun> = decode("test", &runs.collect()).unwrap();
         assert_eq!(
-            latest(&runs, &workflows).map(|run| &run["id"]).collect::<Vec<_>>(),
+            latest(&runs, &workflows).iter().map(|run| run.id).collect::<Vec<_>>(),
             [0, 2, 3, 5]
         );
     }

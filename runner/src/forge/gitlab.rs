@@ -11,10 +11,14 @@ use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Branch;
 
-use super::api::{Api, refusal, unless};
+use super::api::{Api, decode, refusal, unless, unless_absent};
+use super::replies::gitlab::{
+    self as reply, Bridge, Grant, Issue, Job, ListedMergeRequest, Member, MergeRequest, Note,
+    Pipeline, Project, ProtectedBranch, TrainEntry,
+};
 use super::{
     Author, Check, CheckResult, Comment, Forge, Merging, Pull, Queue, Standing, State, Text,
-    commit, encoded, list, place, text,
+    commit, encoded, place, summary,
 };
 
 const DEVELOPER: u64 = 30;
@@ -22,7 +26,7 @@ const MOST_PIPELINES: usize = 200;
 
 pub struct GitLab {
     api: Api,
-    project: Value,
+    project: Project,
     /// By its number, since a write does not follow a move.
     own: String,
     page: Url,
@@ -30,9 +34,9 @@ pub struct GitLab {
 
 impl GitLab {
     pub async fn open(api: Api, encoded_path: &str) -> anyhow::Result<Self> {
-        let project = api.get(&format!("/projects/{encoded_path}")).await?;
-        let page = text(&project["web_url"]).parse().context("its answer is no project")?;
-        Ok(Self { own: format!("/projects/{}", project["id"]), api, project, page })
+        let project: Project = api.get(&format!("/projects/{encoded_path}")).await?;
+        let page = project.web_url.parse().context("its answer is no project")?;
+        Ok(Self { own: format!("/projects/{}", project.id), api, project, page })
     }
 
     fn request(&self, number: u64) -> String {
@@ -53,27 +57,27 @@ impl GitLab {
     }
 
     /// The latest of each ref, and the request's own if that ran on a trial merge of this head.
-    async fn pipelines(&self, head: &ObjectId, pull: Option<&Pull>) -> anyhow::Result<Vec<Value>> {
-        let mut pipelines =
+    async fn pipelines(
+        &self,
+        head: &ObjectId,
+        pull: Option<&Pull>,
+    ) -> anyhow::Result<Vec<Pipeline>> {
+        let mut pipelines: Vec<Pipeline> =
             self.api.all(&format!("{}/pipelines?sha={head}", self.own), None).await?;
-        if let Some(own) = pull
-            .map(|pull| &pull.raw["head_pipeline"])
-            .filter(|own| own["sha"].is_string() && own["sha"] != head.as_str())
-        {
-            let trial = self
-                .api
-                .get(&format!("{}/repository/commits/{}", self.own, commit(&own["sha"])?))
-                .await;
-            if unless(&[404], trial)?.is_some_and(|trial| {
-                list(&trial["parent_ids"]).any(|parent| parent == head.as_str())
-            }) {
-                pipelines.push(own.clone());
+        let request = pull.map(Pull::reply::<MergeRequest>).transpose()?;
+        let own = request.and_then(|request| request.head_pipeline);
+        if let Some(own) = own.filter(|own| own.sha != head.as_str()) {
+            let path = format!("{}/repository/commits/{}", self.own, commit(Some(&own.sha))?);
+            let trial: Option<reply::Commit> = unless_absent(&[404], self.api.get(&path).await)?;
+            if trial.is_some_and(|trial| trial.parent_ids.contains(&head.to_string())) {
+                pipelines.push(own);
             }
         }
-        pipelines.sort_by_key(|pipeline| pipeline["id"].as_u64());
-        let by_ref = pipelines
-            .into_iter()
-            .map(|pipeline| ((text(&pipeline["ref"]), pipeline["source"] == "external"), pipeline));
+        pipelines.sort_by_key(|pipeline| pipeline.id);
+        let by_ref = pipelines.into_iter().map(|pipeline| {
+            let is_external = pipeline.source.as_deref() == Some("external");
+            ((pipeline.reference.clone(), is_external), pipeline)
+        });
         Ok(by_ref.collect::<BTreeMap<_, _>>().into_values().collect())
     }
 }
@@ -85,11 +89,11 @@ impl Forge for GitLab {
     }
 
     async fn check_rights(&self, base: &Branch, is_to_merge: bool) -> anyhow::Result<()> {
-        ensure!(self.project["archived"] != true, "the project is archived");
-        let levels = ["project_access", "group_access"]
-            .map(|kind| self.project["permissions"][kind]["access_level"].as_u64());
+        ensure!(self.project.archived != Some(true), "the project is archived");
+        let permissions = self.project.permissions.iter();
+        let memberships = permissions.flat_map(|all| [&all.project_access, &all.group_access]);
         // A member through a shared group, or an admin, has neither.
-        let level = levels.into_iter().flatten().max();
+        let level = memberships.flatten().map(|member| member.access_level).max();
         ensure!(
             level.is_none_or(|level| level >= DEVELOPER),
             "the token's role is below Developer"
@@ -101,20 +105,23 @@ impl Forge for GitLab {
             )
             .await?;
         if is_to_merge && level == Some(DEVELOPER) {
-            let branch = self
+            let branch: reply::Branch = self
                 .api
                 .get(&format!("{}/repository/branches/{}", self.own, encoded(base.as_str())))
                 .await?;
             let rule = self
                 .api
-                .get(&format!("{}/protected_branches/{}", self.own, encoded(base.as_str())))
+                .get::<ProtectedBranch>(&format!(
+                    "{}/protected_branches/{}",
+                    self.own,
+                    encoded(base.as_str())
+                ))
                 .await;
-            let is_personal =
-                |grant: &Value| !grant["user_id"].is_null() || !grant["group_id"].is_null();
+            let is_personal = |grant: &Grant| grant.user_id.is_some() || grant.group_id.is_some();
             let has_grants = unless(&[403, 404], rule)?
-                .is_some_and(|rule| list(&rule["merge_access_levels"]).any(is_personal));
+                .is_some_and(|rule| rule.merge_access_levels.iter().any(is_personal));
             ensure!(
-                branch["protected"] != true || branch["developers_can_merge"] == true || has_grants,
+                !branch.protected || branch.developers_can_merge || has_grants,
                 "the token's role is Developer, which may not merge into {base}"
             );
         }
@@ -122,7 +129,7 @@ impl Forge for GitLab {
     }
 
     async fn find_pull(&self, branch: &str) -> anyhow::Result<Option<u64>> {
-        let found = self
+        let found: Vec<ListedMergeRequest> = self
             .api
             .all(
                 &format!("{}/merge_requests?state=all&source_branch={}", self.own, encoded(branch)),
@@ -131,8 +138,8 @@ impl Forge for GitLab {
             .await?;
         let own = found
             .iter()
-            .filter(|request| request["source_project_id"] == request["target_project_id"]);
-        Ok(own.filter_map(|request| request["iid"].as_u64()).max())
+            .filter(|request| request.source_project_id == Some(request.target_project_id));
+        Ok(own.map(|request| request.iid).max())
     }
 
     async fn open_pull(
@@ -146,91 +153,86 @@ impl Forge for GitLab {
             "target_branch": base,
             "title": title,
             "description": body,
-            "remove_source_branch": self.project["remove_source_branch_after_merge"] == true,
+            "remove_source_branch": self.project.remove_source_branch_after_merge == Some(true),
         });
-        self.api.send(Method::POST, &format!("{}/merge_requests", self.own), request).await?["iid"]
-            .as_u64()
-            .context("the forge gives it no number")
+        let path = format!("{}/merge_requests", self.own);
+        Ok(self.api.post::<ListedMergeRequest>(&path, request).await?.iid)
     }
 
     async fn describe_pull(&self, number: u64, body: &str) -> anyhow::Result<()> {
-        self.api
-            .send(Method::PUT, &self.request(number), json!({"description": body}))
-            .await
-            .map(drop)
+        self.api.send(Method::PUT, &self.request(number), json!({"description": body})).await
     }
 
     async fn pull(&self, number: u64) -> anyhow::Result<Pull> {
-        let raw = self.api.get(&self.request(number)).await?;
-        let state = match raw["state"].as_str().unwrap_or_default() {
+        let path = self.request(number);
+        let raw: Value = self.api.get(&path).await?;
+        let request: MergeRequest = decode(&path, &raw)?;
+        let head = commit(request.sha.as_deref())?;
+        let state = match request.state.as_str() {
             // A fast-forward makes no commit of its own.
             "merged" => State::Merged(
-                commit(&raw["merge_commit_sha"])
-                    .or(commit(&raw["squash_commit_sha"]))
-                    .or(commit(&raw["sha"]))?,
+                commit(request.merge_commit_sha.as_deref())
+                    .or(commit(request.squash_commit_sha.as_deref()))
+                    .unwrap_or(head.clone()),
             ),
             "closed" => State::Closed,
-            "opened" => State::Open(standing(&text(&raw["detailed_merge_status"]))),
+            "opened" => State::Open(standing(&request.detailed_merge_status.unwrap_or_default())),
             other => State::Open(Standing::Unsettled(other.into())),
         };
         Ok(Pull {
             number,
-            url: text(&raw["web_url"]),
-            text: text_of(&raw),
+            url: request.web_url,
+            text: text_of(request.issue),
             state,
-            head: commit(&raw["sha"])?,
-            branch: text(&raw["source_branch"]),
-            base: text(&raw["target_branch"]),
+            head,
+            branch: request.source_branch,
+            base: request.target_branch,
             raw,
         })
     }
 
     async fn merged_head(&self) -> anyhow::Result<Option<ObjectId>> {
-        let merged =
+        let merged: Vec<ListedMergeRequest> =
             self.api.get(&format!("{}/merge_requests?state=merged&per_page=1", self.own)).await?;
-        Ok(commit(&merged[0]["sha"]).ok())
+        Ok(merged.first().and_then(|request| commit(request.sha.as_deref()).ok()))
     }
 
     async fn fork_point(&self, pull: &Pull) -> anyhow::Result<ObjectId> {
-        commit(&pull.raw["diff_refs"]["base_sha"])
+        commit(pull.reply::<MergeRequest>()?.diff_refs.and_then(|refs| refs.base_sha).as_deref())
     }
 
     async fn checks(&self, head: &ObjectId, pull: Option<&Pull>) -> anyhow::Result<Vec<Check>> {
         // With CI turned off, these are forbidden.
-        let has_ci = self.project["builds_access_level"] != "disabled";
+        let has_ci = self.project.builds_access_level.as_deref() != Some("disabled");
         let mut pipelines = if has_ci { self.pipelines(head, pull).await? } else { Vec::new() };
         let (mut checks, mut seen) = (Vec::new(), 0);
         while let Some(pipeline) = pipelines.pop() {
             seen += 1;
             ensure!(seen <= MOST_PIPELINES, "the commit has over {MOST_PIPELINES} pipelines");
-            let project = pipeline["project_id"]
-                .as_u64()
-                .map_or(self.own.clone(), |id| format!("/projects/{id}"));
-            let path = format!("{project}/pipelines/{}", pipeline["id"]);
-            let jobs = self.api.all(&format!("{path}/jobs"), None).await?;
+            let project = format!("/projects/{}", pipeline.project_id.unwrap_or(self.project.id));
+            let path = format!("{project}/pipelines/{}", pipeline.id);
+            let jobs: Vec<Job> = self.api.all(&format!("{path}/jobs"), None).await?;
             checks.extend(jobs.iter().map(|job| Check {
-                job: Some(format!("{project}/jobs/{}/trace", job["id"])),
+                job: Some(format!("{project}/jobs/{}/trace", job.id)),
                 ..check(job)
             }));
             checks.push(Check {
-                name: format!("pipeline {}", pipeline["id"]),
-                result: result(&pipeline),
-                ..check(&pipeline)
+                name: format!("pipeline {}", pipeline.id),
+                result: result(&pipeline.status),
+                summary: summary(&[&pipeline.web_url]),
+                job: None,
             });
             // A child can fail under a parent that is green. Another project's pipeline counts only through its bridge.
-            let bridges = self.api.all(&format!("{path}/bridges"), None).await?;
+            let bridges: Vec<Bridge> = self.api.all(&format!("{path}/bridges"), None).await?;
             let children = bridges
-                .iter()
-                .filter(|bridge| bridge["allow_failure"] != true)
-                .map(|bridge| &bridge["downstream_pipeline"]);
-            let is_own = |child: &&Value| {
-                child.is_object()
-                    && (child["project_id"].is_null() || child["project_id"] == self.project["id"])
-            };
-            pipelines.extend(children.filter(is_own).cloned());
+                .into_iter()
+                .filter(|bridge| !bridge.allow_failure)
+                .filter_map(|bridge| bridge.downstream_pipeline);
+            let is_own = |child: &Pipeline| child.project_id.is_none_or(|id| id == self.project.id);
+            pipelines.extend(children.filter(is_own));
         }
         // These are the jobs once more, and what other systems report.
-        let statuses = unless(
+        let statuses = unless_absent(
             &[403],
             self.api.all(&format!("{}/repository/commits/{head}/statuses", self.own), None).await,
         )?;
@@ -245,7 +247,7 @@ impl Forge for GitLab {
 
     async fn required_checks(&self, _: &Branch) -> anyhow::Result<Vec<String>> {
         Ok(Vec::from_iter(
-            (self.project["only_allow_merge_if_pipeline_succeeds"] == true)
+            (self.project.only_allow_merge_if_pipeline_succeeds == Some(true))
                 .then(|| "pipeline *".into()),
         ))
     }
@@ -258,21 +260,21 @@ impl Forge for GitLab {
     }
 
     async fn feedback(&self, number: u64) -> anyhow::Result<Vec<Comment>> {
-        let mut notes = self.api.all(&format!("{}/notes", self.request(number)), None).await?;
-        notes.retain(|note| note["system"] != true && note["resolved"] != true);
-        notes.sort_by_key(|note| note["id"].as_u64());
+        let mut notes: Vec<Note> =
+            self.api.all(&format!("{}/notes", self.request(number)), None).await?;
+        notes.retain(|note| !note.system && note.resolved != Some(true));
+        notes.sort_by_key(|note| note.id);
         Ok(notes
-            .iter()
+            .into_iter()
             .map(|note| comment(note, &format!("{}/-/merge_requests/{number}", self.page)))
             .collect())
     }
 
     async fn may_write(&self, author: &Author) -> anyhow::Result<bool> {
         let member =
-            unless(&[404], self.api.get(&format!("{}/members/all/{}", self.own, author.id)).await)?;
-        Ok(member.is_some_and(|member| {
-            member["access_level"].as_u64() >= Some(DEVELOPER) && member["bot"] != true
-        }))
+            self.api.get::<Member>(&format!("{}/members/all/{}", self.own, author.id)).await;
+        let member = unless_absent(&[404], member)?;
+        Ok(member.is_some_and(|member| member.access_level >= DEVELOPER && !member.bot))
     }
 
     async fn objectors(&self, _: u64) -> anyhow::Result<Vec<Author>> {
@@ -280,10 +282,10 @@ impl Forge for GitLab {
     }
 
     async fn queue(&self, pull: &Pull) -> anyhow::Result<Queue> {
-        if self.project["merge_trains_enabled"] != true {
+        if self.project.merge_trains_enabled != Some(true) {
             return Ok(Queue::None);
         }
-        Ok(unless(&[404], self.api.get(&self.train(pull)).await)?
+        Ok(unless_absent(&[404], self.api.get::<TrainEntry>(&self.train(pull)).await)?
             .map_or(Queue::Outside, |_| Queue::Inside))
     }
 
@@ -293,14 +295,14 @@ impl Forge for GitLab {
         queue: Queue,
         Text { title, body }: &Text,
     ) -> anyhow::Result<Merging> {
-        let squash = self.project["squash_option"] != "never";
+        let squash = self.project.squash_option.as_deref() != Some("never");
         let (method, path) = match queue {
             Queue::Outside => (Method::POST, self.train(pull)),
             _ => (Method::PUT, format!("{}/merge", self.request(pull.number))),
         };
         let asked = json!({"sha": pull.head, "squash": squash, "squash_commit_message": format!("{title}\n\n{body}")});
         match self.api.send(method, &path, asked).await {
-            Ok(_) => Ok(Merging::Asked),
+            Ok(()) => Ok(Merging::Asked),
             // With a valid token too.
             Err(error) if refusal(&error, &[401]).is_some() => {
                 Err(error.context(format!("the token may not merge into {}", pull.base)))
@@ -312,7 +314,7 @@ impl Forge for GitLab {
     }
 
     async fn issue(&self, number: u64) -> anyhow::Result<Text> {
-        Ok(text_of(&self.api.get(&format!("{}/issues/{number}", self.own)).await?))
+        Ok(text_of(self.api.get(&format!("{}/issues/{number}", self.own)).await?))
     }
 
     async fn comments(&self, on: &Discussion) -> anyhow::Result<Vec<Comment>> {
@@ -326,7 +328,7 @@ impl Forge for GitLab {
             .api
             .all(&self.notes(on), None)
             .await?
-            .iter()
+            .into_iter()
             .map(|note| comment(note, &page))
             .collect())
     }
@@ -336,7 +338,7 @@ impl Forge for GitLab {
     }
 
     async fn comment(&self, on: &Discussion, body: &str) -> anyhow::Result<()> {
-        self.api.send(Method::POST, &self.notes(on), json!({"body": body})).await.map(drop)
+        self.api.send(Method::POST, &self.notes(on), json!({"body": body})).await
     }
 }
 
@@ -354,19 +356,18 @@ fn standing(status: &str) -> Standing {
 }
 
 /// A job that is skipped or manual holds nothing up by itself. If it does, its pipeline says so.
-fn check(job: &Value) -> Check {
-    let result = match job["status"].as_str() {
-        Some("skipped" | "manual") => CheckResult::Skipped,
-        Some("failed" | "canceled") if job["allow_failure"] == true => CheckResult::Skipped,
-        _ => result(job),
+fn check(job: &Job) -> Check {
+    let result = match job.status.as_str() {
+        "skipped" | "manual" => CheckResult::Skipped,
+        "failed" | "canceled" if job.allow_failure => CheckResult::Skipped,
+        status => result(status),
     };
-    let parts =
-        ["failure_reason", "description", "web_url", "target_url"].map(|name| text(&job[name]));
-    Check { name: text(&job["name"]), result, summary: parts.join(" "), job: None }
+    let summary = summary(&[&job.failure_reason, &job.description, &job.web_url, &job.target_url]);
+    Check { name: job.name.clone(), result, summary, job: None }
 }
 
-fn result(of: &Value) -> CheckResult {
-    match of["status"].as_str().unwrap_or_default() {
+fn result(status: &str) -> CheckResult {
+    match status {
         "success" => CheckResult::Passed,
         "failed" => CheckResult::Failed,
         "created" | "waiting_for_resource" | "preparing" | "pending" | "running" | "scheduled" => {
@@ -376,21 +377,20 @@ fn result(of: &Value) -> CheckResult {
     }
 }
 
-fn comment(note: &Value, page: &str) -> Comment {
-    let (author, position) = (&note["author"], &note["position"]);
-    let name = text(&author["username"]);
+fn comment(note: Note, page: &str) -> Comment {
+    let name = note.author.username;
     // Those of access tokens, such as `project_7_bot_1a2b`.
     let is_bot =
         (name.starts_with("project_") || name.starts_with("group_")) && name.contains("_bot");
     Comment {
-        id: note["id"].to_string(),
-        url: format!("{page}#note_{}", note["id"]),
-        author: Author { id: author["id"].as_u64().unwrap_or_default(), name, is_bot },
-        place: place(&position["new_path"], &position["new_line"]),
-        body: text(&note["body"]),
+        id: note.id.to_string(),
+        url: format!("{page}#note_{}", note.id),
+        author: Author { id: note.author.id, name, is_bot },
+        place: note.position.and_then(|position| place(position.new_path, position.new_line)),
+        body: note.body,
     }
 }
 
-fn text_of(raw: &Value) -> Text {
-    Text { title: text(&raw["title"]), body: text(&raw["description"]) }
+fn text_of(issue: Issue) -> Text {
+    Text { title: issue.title, body: issue.description.unwrap_or_default() }
 }

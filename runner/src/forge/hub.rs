@@ -2,43 +2,47 @@
 
 use anyhow::{Context, ensure};
 use reqwest::Method;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Branch;
 
-use super::api::Api;
+use super::api::{Api, decode};
+use super::replies::hub::{
+    self as reply, Collaborator, CommitStatus, CreatedPull, ListedPull, PullState, Repository,
+    Review, ReviewState,
+};
 use super::{
-    Author, Check, CheckResult, Comment, Pull, Standing, State, Text, commit, encoded, list, place,
-    text,
+    Author, Check, CheckResult, Comment, Pull, Standing, State, Text, commit, encoded, summary,
 };
 
 pub struct Hub {
     /// Its root is the repository.
     pub api: Api,
-    pub repository: Value,
+    pub repository: Repository,
     pub page: Url,
 }
 
 impl Hub {
     pub async fn open(mut api: Api, path: &str) -> anyhow::Result<Self> {
-        let repository = api.get(&format!("/repos/{path}")).await?;
-        let page = text(&repository["html_url"]).parse().context("its answer is no repository")?;
+        let repository: Repository = api.get(&format!("/repos/{path}")).await?;
+        let page = repository.html_url.parse().context("its answer is no repository")?;
         // By its present name, since a write does not follow a move.
-        api.root += &format!("/repos/{}", text(&repository["full_name"]));
+        api.root += &format!("/repos/{}", repository.full_name);
         Ok(Self { api, repository, page })
     }
 
     pub async fn check_right_to_pull(&self) -> anyhow::Result<()> {
-        ensure!(self.repository["archived"] != true, "the repository is archived");
+        ensure!(self.repository.archived != Some(true), "the repository is archived");
         ensure!(
-            self.repository["has_pull_requests"] != false,
+            self.repository.has_pull_requests != Some(false),
             "the repository has pull requests turned off"
         );
         self.api.probe("/pulls", "open pull requests").await
     }
 
-    pub async fn branch(&self, name: &Branch) -> anyhow::Result<Value> {
+    pub async fn branch<T: DeserializeOwned>(&self, name: &Branch) -> anyhow::Result<T> {
         let parts: Vec<_> = name.as_str().split('/').map(encoded).collect();
         self.api.get(&format!("/branches/{}", parts.join("/"))).await
     }
@@ -50,63 +54,70 @@ impl Hub {
         Text { title, body }: &Text,
     ) -> anyhow::Result<u64> {
         let pull = json!({"head": branch, "base": base, "title": title, "body": body});
-        self.api.send(Method::POST, "/pulls", pull).await?["number"]
-            .as_u64()
-            .context("the forge gives it no number")
+        Ok(self.api.post::<CreatedPull>("/pulls", pull).await?.number)
     }
 
     pub async fn describe_pull(&self, number: u64, body: &str) -> anyhow::Result<()> {
-        self.api
-            .send(Method::PATCH, &format!("/pulls/{number}"), json!({"body": body}))
-            .await
-            .map(drop)
+        self.api.send(Method::PATCH, &format!("/pulls/{number}"), json!({"body": body})).await
     }
 
     pub async fn pull(
         &self,
         number: u64,
-        standing: fn(&Value) -> Standing,
+        standing: fn(&reply::Pull) -> Standing,
     ) -> anyhow::Result<Pull> {
-        let raw = self.api.get(&format!("/pulls/{number}")).await?;
-        // On an open one, `merge_commit_sha` is only a trial.
-        let state = match raw["state"].as_str() {
-            _ if raw["merged"] == true => State::Merged(commit(&raw["merge_commit_sha"])?),
-            Some("closed") => State::Closed,
-            _ => State::Open(standing(&raw)),
+        let path = format!("/pulls/{number}");
+        let raw: Value = self.api.get(&path).await?;
+        let pull: reply::Pull = decode(&path, &raw)?;
+        let state = match pull.state {
+            _ if pull.merged => State::Merged(commit(pull.merge_commit_sha.as_deref())?),
+            PullState::Closed => State::Closed,
+            PullState::Open => State::Open(standing(&pull)),
         };
         Ok(Pull {
             number,
-            url: text(&raw["html_url"]),
-            text: text_of(&raw),
+            url: pull.html_url,
+            text: Text { title: pull.title, body: pull.body.unwrap_or_default() },
             state,
-            head: commit(&raw["head"]["sha"])?,
-            branch: text(&raw["head"]["ref"]),
-            base: text(&raw["base"]["ref"]),
+            head: commit(pull.head.sha.as_deref())?,
+            branch: pull.head.name,
+            base: pull.base.name,
             raw,
         })
     }
 
     pub async fn merged_head(&self) -> anyhow::Result<Option<ObjectId>> {
-        let closed = self.api.get("/pulls?state=closed").await?;
-        let merged = list(&closed).find(|pull| pull["merged_at"].is_string());
-        Ok(merged.and_then(|pull| commit(&pull["head"]["sha"]).ok()))
+        let closed: Vec<ListedPull> = self.api.get("/pulls?state=closed").await?;
+        let merged = closed.into_iter().find(|pull| pull.merged_at.is_some());
+        Ok(merged.and_then(|pull| commit(pull.head.sha.as_deref()).ok()))
+    }
+
+    /// Lists them from the oldest to the newest.
+    pub async fn reviews(&self, number: u64) -> anyhow::Result<Vec<Review>> {
+        self.api.all(&format!("/pulls/{number}/reviews"), None).await
     }
 
     pub async fn objectors(&self, number: u64) -> anyhow::Result<Vec<Author>> {
         let mut objectors = Vec::new();
-        for review in self.api.all(&format!("/pulls/{number}/reviews"), None).await? {
-            let (author, state) = (comment("", &review).author, text(&review["state"]));
-            let objects = ["CHANGES_REQUESTED", "REQUEST_CHANGES"].contains(&&*state);
-            if objects || ["APPROVED", "DISMISSED"].contains(&&*state) {
+        for review in self.reviews(number).await? {
+            let author = author(&review.comment);
+            let objects = review.state == ReviewState::ChangesRequested;
+            if objects || matches!(review.state, ReviewState::Approved | ReviewState::Dismissed) {
                 objectors.retain(|earlier| *earlier != author);
-                objectors.extend((objects && review["dismissed"] != true).then_some(author));
+                objectors.extend((objects && !review.dismissed).then_some(author));
             }
         }
         Ok(objectors)
     }
 
+    pub async fn has_write_permission(&self, author: &Author) -> anyhow::Result<bool> {
+        let path = format!("/collaborators/{}/permission", encoded(&author.name));
+        Ok(self.api.get::<Collaborator>(&path).await?.permission.may_write())
+    }
+
     pub async fn issue(&self, number: u64) -> anyhow::Result<Text> {
-        Ok(text_of(&self.api.get(&format!("/issues/{number}")).await?))
+        let issue: reply::Issue = self.api.get(&format!("/issues/{number}")).await?;
+        Ok(Text { title: issue.title, body: issue.body.unwrap_or_default() })
     }
 
     pub async fn comments(&self, number: u64) -> anyhow::Result<Vec<Comment>> {
@@ -122,50 +133,48 @@ impl Hub {
         self.api
             .send(Method::POST, &format!("/issues/{number}/comments"), json!({"body": body}))
             .await
-            .map(drop)
     }
 }
 
 /// The number of the pull request from this branch of the repository's own, and not of a fork's.
-pub fn number_of(pulls: &[Value], branch: &str) -> Option<u64> {
-    let is_own =
-        |pull: &&Value| pull["head"]["repo"]["full_name"] == pull["base"]["repo"]["full_name"];
-    let is_from = |pull: &&Value| pull["head"]["ref"] == branch || pull["head"]["label"] == branch;
-    pulls.iter().filter(is_own).filter(is_from).filter_map(|pull| pull["number"].as_u64()).max()
+pub fn number_of(pulls: &[ListedPull], branch: &str) -> Option<u64> {
+    let own = pulls.iter().filter(|pull| pull.head.repo == pull.base.repo);
+    let from_branch =
+        own.filter(|pull| pull.head.name == branch || pull.head.label.as_deref() == Some(branch));
+    from_branch.map(|pull| pull.number).max()
 }
 
 /// Each kind has ids of its own.
-pub fn comment(kind: &str, raw: &Value) -> Comment {
-    let (user, lines) = (&raw["user"], ["line", "original_line"].map(|name| &raw[name]));
+pub fn comment(kind: &str, reply: &reply::Comment) -> Comment {
     Comment {
-        id: format!("{kind}{}", raw["id"]),
-        url: text(&raw["html_url"]),
-        author: Author {
-            id: user["id"].as_u64().unwrap_or_default(),
-            name: text(&user["login"]),
-            is_bot: user["type"] == "Bot",
-        },
-        place: place(
-            &raw["path"],
-            lines.into_iter().find(|line| line.is_u64()).unwrap_or(&Value::Null),
-        ),
-        body: text(&raw["body"]),
+        id: format!("{kind}{}", reply.id),
+        url: reply.html_url.clone().unwrap_or_default(),
+        author: author(reply),
+        place: None,
+        body: reply.body.clone().unwrap_or_default(),
     }
 }
 
-/// A commit status, whose state the forges name differently.
-pub fn status(raw: &Value, state: &Value) -> Check {
-    let result = match state.as_str().unwrap_or_default() {
+fn author(comment: &reply::Comment) -> Author {
+    match &comment.user {
+        Some(user) => Author {
+            id: user.id,
+            name: user.login.clone(),
+            is_bot: user.kind.as_deref() == Some("Bot"),
+        },
+        // Both forges show a deleted account under this name.
+        None => Author { id: 0, name: "ghost".into(), is_bot: false },
+    }
+}
+
+pub fn status(status: &CommitStatus) -> Check {
+    let result = match status.state.as_str() {
         "success" => CheckResult::Passed,
         "skipped" => CheckResult::Skipped,
         "pending" => CheckResult::Pending,
         "failure" | "error" => CheckResult::Failed,
         other => CheckResult::Other(other.into()),
     };
-    let summary = format!("{} {}", text(&raw["description"]), text(&raw["target_url"]));
-    Check { name: text(&raw["context"]), result, summary, job: None }
-}
-
-fn text_of(raw: &Value) -> Text {
-    Text { title: text(&raw["title"]), body: text(&raw["body"]) }
+    let summary = summary(&[&status.description, &status.target_url]);
+    Check { name: status.context.clone(), result, summary, job: None }
 }

@@ -7,9 +7,11 @@ mod gitea;
 mod github;
 mod gitlab;
 mod hub;
+mod replies;
 mod task;
 
 use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 use zeroshot_protocol::discussion::Discussion;
@@ -81,6 +83,12 @@ pub struct Pull {
     raw: Value,
 }
 
+impl Pull {
+    fn reply<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+        api::decode(&self.url, &self.raw)
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum State {
     Open(Standing),
@@ -134,7 +142,7 @@ pub struct Comment {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Author {
-    pub id: u64,
+    pub id: i64,
     pub name: String,
     pub is_bot: bool,
 }
@@ -154,25 +162,20 @@ pub enum Merging {
     Refused(String),
 }
 
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn commit(value: &Value) -> anyhow::Result<ObjectId> {
+fn commit(id: Option<&str>) -> anyhow::Result<ObjectId> {
     // A forge that has only just been pushed to may not have it yet.
-    text(value).parse().map_err(|_| Later::soon("the forge names no commit yet").into())
+    let id = id.and_then(|id| id.parse().ok());
+    id.ok_or_else(|| Later::soon("the forge names no commit yet").into())
 }
 
-fn place(path: &Value, line: &Value) -> Option<String> {
-    Some(format!(
-        "{}{}",
-        path.as_str()?,
-        line.as_u64().map(|line| format!(":{line}")).unwrap_or_default()
-    ))
+fn place(path: Option<String>, line: Option<u64>) -> Option<String> {
+    Some(format!("{}{}", path?, line.map(|line| format!(":{line}")).unwrap_or_default()))
+}
+
+/// Joins the parts of a check's summary that the forge has given.
+fn summary(parts: &[&Option<String>]) -> String {
+    let given: Vec<_> = parts.iter().filter_map(|part| part.as_deref()).collect();
+    given.join(" ")
 }
 
 /// As one part of a path, or as a value in a query.

@@ -107,6 +107,8 @@ class Forge:
             if effect == "limit":
                 self.quiet_until = time.monotonic() + 2
                 reply = Reply(429, "Retry later\n", {"Retry-After": 2}) if git else self.limited()
+            elif isinstance(effect, dict):
+                reply = Reply(effect.get("status", 200), effect["body"])
             elif isinstance(effect, int):
                 reply = Reply(effect, {"message": f"{effect} Error"})
             else:
@@ -308,8 +310,12 @@ class Forge:
         self.merge(pull, {})
 
     def do_fault(self, method, path, effect, times=1):
-        effect = effect if effect in ("lose", "limit", "hang") else int(effect)
+        """The effect is a word, a status, or `{"status"?, "body"}` for a reply that the forge would never give."""
+        effect = effect if effect in ("lose", "limit", "hang") or isinstance(effect, dict) else int(effect)
         self.faults.append({"method": method, "path": re.compile(path), "effect": effect, "times": times})
+
+    def do_clear_faults(self) -> None:
+        self.faults.clear()
 
     def do_state(self):
         names = ("number", "branch", "title", "body", "state", "queued", "head")

@@ -1,0 +1,156 @@
+//! The replies that only GitHub gives.
+
+use serde::Deserialize;
+
+use super::hub::{Comment, Commit};
+use super::nullable;
+
+#[derive(Deserialize)]
+pub struct Branch {
+    pub protected: bool,
+    pub protection: Option<Protection>,
+}
+
+#[derive(Deserialize)]
+pub struct Protection {
+    pub required_status_checks: Option<ProtectedChecks>,
+}
+
+#[derive(Deserialize)]
+pub struct ProtectedChecks {
+    pub contexts: Vec<String>,
+    pub enforcement_level: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Rule {
+    RequiredStatusChecks {
+        parameters: StatusChecksRule,
+    },
+    PullRequest {
+        parameters: Option<PullRequestRule>,
+    },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+pub struct StatusChecksRule {
+    pub required_status_checks: Vec<RequiredCheck>,
+}
+
+#[derive(Deserialize)]
+pub struct RequiredCheck {
+    pub context: String,
+}
+
+#[derive(Deserialize)]
+pub struct PullRequestRule {
+    pub allowed_merge_methods: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+pub struct Comparison {
+    pub merge_base_commit: Commit,
+}
+
+/// How far a check run or a workflow run has come.
+#[derive(Deserialize)]
+pub struct Progress {
+    pub status: String,
+    pub conclusion: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct CheckRun {
+    pub id: u64,
+    pub name: String,
+    #[serde(flatten)]
+    pub progress: Progress,
+    #[serde(deserialize_with = "nullable")]
+    pub check_suite: Option<CheckSuite>,
+    pub html_url: Option<String>,
+    #[serde(default)]
+    pub output: CheckOutput,
+}
+
+#[derive(Deserialize)]
+pub struct CheckSuite {
+    pub id: u64,
+}
+
+#[derive(Default, Deserialize)]
+pub struct CheckOutput {
+    pub title: Option<String>,
+    pub summary: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct WorkflowRun {
+    pub name: Option<String>,
+    #[serde(flatten)]
+    pub progress: Progress,
+    pub workflow_id: u64,
+    pub event: String,
+    pub check_suite_id: Option<u64>,
+    pub html_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Annotation {
+    pub path: String,
+    pub start_line: u64,
+    pub message: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct InlineComment {
+    #[serde(flatten)]
+    pub comment: Comment,
+    pub pull_request_review_id: Option<u64>,
+    pub path: Option<String>,
+    pub line: Option<u64>,
+    pub original_line: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct Installation {
+    pub id: u64,
+}
+
+#[derive(Deserialize)]
+pub struct InstallationToken {
+    pub token: String,
+}
+
+#[derive(Deserialize)]
+pub struct GraphQl {
+    #[serde(default)]
+    pub data: serde_json::Value,
+    #[serde(default)]
+    pub errors: Vec<GraphQlError>,
+}
+
+#[derive(Deserialize)]
+pub struct GraphQlError {
+    pub message: String,
+}
+
+#[derive(Deserialize)]
+pub struct QueueData {
+    pub repository: QueueRepository,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueRepository {
+    pub pull_request: QueuePull,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueuePull {
+    pub is_merge_queue_enabled: bool,
+    pub is_in_merge_queue: bool,
+}

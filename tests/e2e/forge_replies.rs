@@ -1,0 +1,66 @@
+//! A forge's reply of an unexpected shape holds a merge up, and never reads as an empty list.
+
+use crate::support::forge::{Forge, looping};
+use crate::support::*;
+
+/// Serves each reply in turn in place of the forge's own, and expects a wait that names its request.
+fn assert_each_holds_the_merge(forge: &Forge, cases: &[(&str, &str, Value)]) {
+    let target = forge.target(&[]);
+    let deliver = json!({"deliver": "merge", "checks": ["tests"]});
+    let run = target.submit(&forge.aim(looping("touch new", deliver)));
+    let mut log = target.logs(&run);
+    let head = log.next_push();
+    log.until_start("deliver waits: the required check");
+    forge.ci(&head, "tests", "pending", "");
+    for (path, fault, reply) in cases {
+        forge.control(json!({"do": "clear_faults"}));
+        forge.control(json!({"do": "fault", "method": "GET", "path": format!("{path}$"), "effect": reply, "times": 1000}));
+        if path.contains("permission") || path.contains("members") {
+            // A comment makes the delivery ask for its author's rights.
+            forge.comment("stranger", "review", "No.");
+        }
+        let expected = format!("{path}: {fault}");
+        while !log.until_start("deliver waits: the forge gives an unexpected").contains(&expected) {
+        }
+    }
+    assert_eq!(forge.pulls()[0]["state"], "open");
+    forge.ci(&head, "tests", "success", "");
+    forge.control(json!({"do": "clear_faults"}));
+    target.log_of_success(&run);
+    forge.assert_in_order(&[]);
+}
+
+fn ok(body: Value) -> Value {
+    json!({"body": body})
+}
+
+#[test]
+fn on_github_an_unexpected_reply_is_waited_out() {
+    let review = json!({"id": 1, "user": null, "body": "", "state": "VETOED"});
+    let error_page = json!({"status": 404, "body": "<h1>Not found</h1>"});
+    let cases = [
+        ("/reviews", "invalid type: map", ok(json!({"message": "Try later"}))),
+        ("/reviews", "[0].state: unknown variant `VETOED`", ok(json!([review]))),
+        ("/check-runs", "invalid type: null", ok(json!([]))),
+        ("/check-runs", "it counts items", ok(json!({"total_count": 1, "check_runs": []}))),
+        ("/status", "it is not JSON", ok(json!("<h1>Sign in</h1>"))),
+        ("/branches/main", "", ok(json!({}))),
+        ("/actions/runs", "HTTP 404 with no message", error_page),
+        ("/pulls/1", "missing field", ok(json!({}))),
+        ("/permission", "missing field `permission`", ok(json!({}))),
+    ];
+    assert_each_holds_the_merge(&Forge::start("github"), &cases);
+}
+
+#[test]
+fn on_gitlab_an_unexpected_reply_is_waited_out() {
+    let cases = [
+        ("/pipelines", "invalid type: null", ok(json!(null))),
+        ("/jobs", "[0]: missing field `status`", ok(json!([{"id": 1, "name": "tests"}]))),
+        ("/bridges", "[0]: missing field `downstream_pipeline`", ok(json!([{"id": 1}]))),
+        ("/statuses", "invalid type: map", ok(json!({}))),
+        ("/notes", "it is not JSON", ok(json!("<h1>Sign in</h1>"))),
+        ("/members/all/14", "missing field `access_level`", ok(json!({}))),
+    ];
+    assert_each_holds_the_merge(&Forge::start("gitlab"), &cases);
+}
