@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use zeroshot_protocol::approval::Approval;
 use zeroshot_protocol::budget::Budget;
+use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::plan::{
     Agent, Binding, Choice, Connections, Effort, Harness, Lane, Model, Provider, RuntimePlan,
     SessionScope, Size, UniformPlan, Workspace,
@@ -22,6 +23,8 @@ pub struct Cast {
     pub parts: Vec<(Name, Pointer, Part)>,
     pub require_approval: Option<Approval>,
     pub end_on_stall: Option<bool>,
+    pub keep_ignored: Option<Vec<Pattern>>,
+    pub deliver_ignored: Option<Vec<Pattern>>,
     pub budget: Budget,
 }
 
@@ -71,35 +74,36 @@ impl Cast {
         agents.iter_mut().for_each(|agent| _ = agent.lane.take_if(|own| *own == lane));
         let Lane { harness, provider } = lane;
         let size = self.size.or(uniform.as_ref().map(|uniform| uniform.size)).unwrap_or_default();
-        let (require_approval, end_on_stall, budget, active_memory, global_agents) = uniform
-            .map(|plan| {
-                (
-                    plan.require_approval,
-                    plan.end_on_stall,
-                    plan.budget,
-                    plan.active_memory,
-                    plan.global_agents,
-                )
-            })
-            .unwrap_or_default();
-        Ok(RuntimePlan {
+        let uniform = uniform.as_ref();
+        let mut plan = RuntimePlan {
             harness,
             provider,
             size,
             nodes,
-            require_approval: require_approval.or(self.require_approval.clone()),
-            end_on_stall: end_on_stall.or(self.end_on_stall),
-            budget: budget.or(&self.budget),
-            active_memory,
-            global_agents,
-        })
+            require_approval: uniform.and_then(|plan| plan.require_approval.clone()),
+            end_on_stall: uniform.and_then(|plan| plan.end_on_stall),
+            keep_ignored: uniform.and_then(|plan| plan.keep_ignored.clone()),
+            deliver_ignored: uniform.and_then(|plan| plan.deliver_ignored.clone()),
+            budget: uniform.map(|plan| plan.budget.clone()).unwrap_or_default(),
+            active_memory: uniform.and_then(|plan| plan.active_memory.clone()),
+            global_agents: uniform.and_then(|plan| plan.global_agents.clone()),
+        };
+        self.complete_settings(&mut plan);
+        Ok(plan)
+    }
+
+    /// Takes each top-level setting that the plan leaves out from the file.
+    fn complete_settings(&self, plan: &mut RuntimePlan) {
+        plan.require_approval = plan.require_approval.take().or(self.require_approval.clone());
+        plan.end_on_stall = plan.end_on_stall.or(self.end_on_stall);
+        plan.keep_ignored = plan.keep_ignored.take().or(self.keep_ignored.clone());
+        plan.deliver_ignored = plan.deliver_ignored.take().or(self.deliver_ignored.clone());
+        plan.budget = plan.budget.clone().or(&self.budget);
     }
 
     /// Adds to an exact plan all that it leaves out and the file says.
     pub fn complete(&self, plan: &mut RuntimePlan) {
-        plan.require_approval = plan.require_approval.take().or(self.require_approval.clone());
-        plan.end_on_stall = plan.end_on_stall.or(self.end_on_stall);
-        plan.budget = plan.budget.clone().or(&self.budget);
+        self.complete_settings(plan);
         for (name, _, part) in &self.parts {
             let binding = match part {
                 Part::Fixed(binding) => Some(binding.clone()),

@@ -162,6 +162,8 @@ pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<(Graph, Compiled
         parts: compiler.parts,
         require_approval: file.require_approval.or(order.approval),
         end_on_stall: file.end_on_stall,
+        keep_ignored: file.keep_ignored,
+        deliver_ignored: file.deliver_ignored,
         budget: file.budget,
     };
     Ok((graph, Compiled { cast, places: compiler.places }))

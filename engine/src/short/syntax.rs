@@ -49,6 +49,10 @@ pub struct File {
     pub require_approval: Option<Approval>,
     /// Whether the run ends, with `no_progress`, once repairs stop answering rejections.
     pub end_on_stall: Option<bool>,
+    /// Ignored files that checks get although an agent made them, in `.gitignore` syntax.
+    pub keep_ignored: Option<Vec<Pattern>>,
+    /// Files that are part of the change although Git ignores them, in `.gitignore` syntax.
+    pub deliver_ignored: Option<Vec<Pattern>>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]

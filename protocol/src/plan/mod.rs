@@ -14,7 +14,7 @@ pub use self::connections::{ConnectionKey, Connections, Variable};
 pub use self::lane::{GATEWAY_API, GATEWAY_APIS, Harness, Lane, Provider};
 use crate::approval::Approval;
 use crate::budget::Budget;
-use crate::constraints::Constraints;
+use crate::constraints::{Constraints, Pattern};
 use crate::graph::{Count, Delivery, Executable, Graph, NonEmpty};
 use crate::text::{Label, Name, checked_text};
 
@@ -45,6 +45,12 @@ pub struct RuntimePlan {
     /// Whether the run ends, with `no_progress`, once repairs stop answering rejections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_on_stall: Option<bool>,
+    /// Ignored files that checks get although an agent made them, in `.gitignore` syntax.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_ignored: Option<Vec<Pattern>>,
+    /// Files that are part of the change although Git ignores them, in `.gitignore` syntax.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deliver_ignored: Option<Vec<Pattern>>,
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +77,8 @@ pub struct UniformPlan {
     pub budget: Budget,
     pub require_approval: Option<Approval>,
     pub end_on_stall: Option<bool>,
+    pub keep_ignored: Option<Vec<Pattern>>,
+    pub deliver_ignored: Option<Vec<Pattern>>,
     pub active_memory: Option<ActiveMemory>,
     pub global_agents: Option<GlobalAgents>,
 }
@@ -244,6 +252,8 @@ impl UniformPlan {
             nodes: nodes.collect(),
             require_approval: self.require_approval,
             end_on_stall: self.end_on_stall,
+            keep_ignored: self.keep_ignored,
+            deliver_ignored: self.deliver_ignored,
             budget: self.budget,
             active_memory: self.active_memory,
             global_agents: self.global_agents,

@@ -80,6 +80,7 @@ fn as_released(mut profile: RunProfile) -> RunProfile {
     profile.text = None;
     let plan = &mut profile.runtime;
     (plan.require_approval, plan.end_on_stall, plan.budget) = Default::default();
+    (plan.keep_ignored, plan.deliver_ignored) = Default::default();
     for binding in plan.nodes.values_mut() {
         if let Binding::GitDelivery { checks, .. } = binding {
             *checks = None;
