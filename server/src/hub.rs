@@ -1,6 +1,6 @@
 //! Gives subscribers what is committed: from memory when they keep up, from the store when not.
 //!
-//! A subscriber that stops reading holds one page of entries, and the writer never waits for it.
+//! A subscriber that stops reading holds one entry at most, and the writer never waits for it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +13,11 @@ use crate::metrics::Metrics;
 use crate::store::{self, Body, Entry, RunNumber, Selection, Store};
 
 const ENTRIES_IN_MEMORY: usize = 256;
-const ENTRIES_PER_PAGE: u32 = 64;
+const MAX_PAGE_ENTRIES: u32 = 64;
+/// A page ends with the entry at which its log text reaches this size.
+const MAX_PAGE_BYTES: u64 = 48 << 10;
+/// The size of a reader's first page. Log entries are usually full, and a few of them fill a page.
+const FIRST_PAGE_ENTRIES: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum StoreKind {
@@ -73,7 +77,16 @@ impl Hub {
     }
 
     pub fn read(&self, run: RunNumber, selection: Selection, after: Cursor) -> Reader {
-        Reader { hub: self.clone(), run, selection, cursor: after, live: None, is_finished: false }
+        Reader {
+            hub: self.clone(),
+            run,
+            selection,
+            cursor: after,
+            live: None,
+            received: None,
+            page_entries: FIRST_PAGE_ENTRIES,
+            is_finished: false,
+        }
     }
 
     fn subscribe(&self, run: RunNumber) -> Subscription {
@@ -115,25 +128,43 @@ pub struct Reader {
     cursor: Cursor,
     /// Present while the reader has caught up with the store.
     live: Option<Subscription>,
+    /// An entry from `live` that has not been read yet.
+    received: Option<Arc<Entry>>,
+    /// How many entries to ask the store for, judged by the size of the previous ones.
+    page_entries: u32,
     is_finished: bool,
 }
 
 impl Reader {
     /// One or more entries, or `None` once the run has finished and all were given.
     pub async fn next(&mut self) -> Result<Option<Vec<Arc<Entry>>>, store::Error> {
-        while !self.is_finished {
-            let entries = match &mut self.live {
-                Some(live) => {
-                    let entry = live.next().await;
-                    self.take_live(entry).into_iter().collect()
-                }
-                None => self.read_page().await?,
-            };
-            if !entries.is_empty() {
-                return Ok(Some(entries));
+        loop {
+            self.ready().await;
+            match self.read().await? {
+                Some(entries) if entries.is_empty() => {}
+                entries => return Ok(entries),
             }
         }
-        Ok(None)
+    }
+
+    /// Waits until `read` need not wait for the run.
+    pub async fn ready(&mut self) {
+        while !self.is_finished
+            && self.received.is_none()
+            && let Some(live) = &mut self.live
+        {
+            let entry = live.next().await;
+            self.received = self.take_live(entry);
+        }
+    }
+
+    /// Returns the entries that are available, which may be none, or `None` after the run's last.
+    pub async fn read(&mut self) -> Result<Option<Vec<Arc<Entry>>>, store::Error> {
+        match self.received.take() {
+            Some(entry) => Ok(Some(vec![entry])),
+            None if self.is_finished => Ok(None),
+            None => self.read_page().await.map(Some),
+        }
     }
 
     fn take_live(&mut self, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
@@ -152,12 +183,26 @@ impl Reader {
         let live = self.hub.subscribe(self.run);
         let store = &self.hub.store;
         let head = store::patiently(|| store.head(self.run)).await?;
-        let page = store::patiently(|| {
-            store.entries(self.run, self.selection, self.cursor, ENTRIES_PER_PAGE)
+        let mut page = store::patiently(|| {
+            store.entries(self.run, self.selection, self.cursor, self.page_entries)
         })
         .await?;
+        let mut has_more = page.len() == self.page_entries as usize;
+        let mut bytes = 0;
+        let last = page.iter().position(|entry| {
+            bytes += entry.body.log_bytes();
+            bytes >= MAX_PAGE_BYTES
+        });
+        self.page_entries = match last {
+            Some(last) => {
+                has_more = true;
+                page.truncate(last + 1);
+                page.len() as u32
+            }
+            None => MAX_PAGE_ENTRIES.min(2 * self.page_entries),
+        };
         self.cursor = page.last().map_or(self.cursor, |last| last.cursor);
-        if page.len() < ENTRIES_PER_PAGE as usize {
+        if !has_more {
             self.cursor = self.cursor.max(head.cursor);
             self.is_finished = head.is_finished || self.hub.kind == StoreKind::Copy;
             self.live = Some(live);

@@ -47,6 +47,7 @@ mod retention;
 mod secrets;
 mod serving;
 mod skills;
+mod sockets;
 mod sources;
 mod stock;
 mod store;

@@ -173,13 +173,14 @@ fn lines<S: Subscription>(
     let line = |frame: Frame<S::Event>| json::to_string(&frame) + "\n";
     let chunks = stream::unfold(Some(opened.events), move |events| async move {
         let mut events = events?;
-        Some(match events.next().await {
-            Some(Ok(batch)) => (
+        events.ready().await;
+        Some(match events.read().await {
+            Ok(Some(batch)) => (
                 batch.into_iter().map(|event| line(Frame::Event { event })).collect(),
                 Some(events),
             ),
-            Some(Err(_)) => (line(Frame::Closed { reason: CloseReason::SourceUnavailable }), None),
-            None => (line(Frame::Closed { reason: CloseReason::Done }), None),
+            Err(_) => (line(Frame::Closed { reason: CloseReason::SourceUnavailable }), None),
+            Ok(None) => (line(Frame::Closed { reason: CloseReason::Done }), None),
         })
     });
     let body = Body::from_stream(chunks.take_until(key_ended).map(Ok::<String, Infallible>));

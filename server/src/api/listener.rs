@@ -10,7 +10,7 @@ use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
@@ -25,7 +25,6 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const MOST_HEAD_BYTES: usize = 32 << 10;
 /// A peer that takes nothing for this long is dropped. It can come back with its cursor.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
-const MOST_GATHERED_BYTES: usize = 32 << 10;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub async fn serve(listener: TcpListener, mut tls: Option<Tls>, router: Router) -> Infallible {
@@ -76,18 +75,7 @@ pub async fn answer(
     let service = TowerToHyperService::new(Extension(ConnectInfo(peer)).layer(router));
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MOST_HEAD_BYTES);
-    Ok(http.serve_connection(TokioIo::new(gathering(stream)), service).with_upgrades().await?)
-}
-
-/// jsonrpsee flushes each frame. Through a pipe, all that are ready go out in one system call.
-fn gathering(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> impl AsyncRead + AsyncWrite {
-    let ((reader, mut writer), (near, mut far)) =
-        (io::split(stream), io::duplex(MOST_GATHERED_BYTES));
-    tokio::spawn(async move {
-        io::copy(&mut far, &mut writer).await?;
-        writer.shutdown().await
-    });
-    io::join(reader, near)
+    Ok(http.serve_connection(TokioIo::new(stream), service).with_upgrades().await?)
 }
 
 fn tune(stream: &TcpStream) -> std::io::Result<()> {

@@ -1,26 +1,30 @@
-//! The JSON-RPC methods.
-//!
-//! All are registered as raw subscriptions. That gives each the socket's sink, which this wire's
-//! frames need, and counts an answer against the socket's limit until it has been sent.
+//! The JSON-RPC methods: each call is authorized, carried out by the service and answered.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures_util::{FutureExt, StreamExt};
-use jsonrpsee::server::{MethodCallback, MethodResponse, MethodSink, Methods};
-use jsonrpsee::types::Id;
-use serde::Serialize;
-use serde_json::json;
-use serde_json::value::{RawValue, to_raw_value};
-use tokio_util::sync::CancellationToken;
-use zeroshot_protocol::api::{
-    self, CloseReason, Closed, MOST_RESPONSE_BYTES, Method, Positioned, Subscription,
-};
-use zeroshot_protocol::error::{Code, Error, ErrorData};
-use zeroshot_protocol::json;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::Semaphore;
+use zeroshot_protocol::api::{self, CloseReason, Closed, Method, Positioned, Subscription};
+use zeroshot_protocol::error::Error;
+use zeroshot_protocol::keys::Scope;
 
 use super::Handler;
+use super::jsonrpc::{Call, Subscriber, notification};
 use super::socket::Connection;
-use crate::service::{Opened, Service};
+use crate::service::{Events, Opened, Service};
+
+/// The most calls of one read-only method that build their answers at once, on all sockets. Such
+/// an answer can be far larger than its request. Each method has its own limit, so that a slow one
+/// delays no other.
+const MAX_CONCURRENT_READS: usize = 4;
+
+/// Likewise limits the batches of events that are being built.
+static EVENT_READS: Semaphore = Semaphore::const_new(MAX_CONCURRENT_READS);
+
+type Callback = Box<dyn Fn(Arc<Connection>, Call) -> BoxFuture<'static, ()> + Send + Sync>;
+pub type Methods = HashMap<&'static str, Callback>;
 
 pub fn methods(service: &Arc<Service>) -> Methods {
     let mut table = Table { service, methods: Methods::new() };
@@ -80,135 +84,91 @@ impl Table<'_> {
     where
         Answer: Future<Output = Result<M::Result, Error>> + Send + 'static,
     {
-        self.register(handler, |call, result| async move { call.answer(Ok(result)).await });
+        self.register(handler, |call, result| async move {
+            call.answer(Ok(result)).await;
+            None
+        });
     }
 
     fn subscription<S: Subscription, Answer>(&mut self, handler: Handler<S, Answer>)
     where
         Answer: Future<Output = Result<Opened<S>, Error>> + Send + 'static,
     {
-        self.register(handler, Call::stream);
+        self.register(handler, |call, Opened { id, result, events }| async move {
+            let subscriber = call.subscribe(id.clone(), result).await;
+            Some(async move { subscriber.run(send_events(&subscriber, id, events)).await }.boxed())
+        });
     }
 
-    fn register<M: Method, T: Send + 'static, Answer, Sent>(
+    /// `respond` sends the result. For a subscription, it returns the future that sends the events.
+    fn register<M: Method, T: Send + 'static, Answer, Responded>(
         &mut self,
         handler: Handler<M, Answer>,
-        send: fn(Call, T) -> Sent,
+        respond: fn(Call, T) -> Responded,
     ) where
         Answer: Future<Output = Result<T, Error>> + Send + 'static,
-        Sent: Future<Output = ()> + Send + 'static,
+        Responded: Future<Output = Option<BoxFuture<'static, ()>>> + Send + 'static,
     {
         let service = self.service.clone();
-        let callback =
-            MethodCallback::Subscription(Arc::new(move |id, params, sink, state, extensions| {
-                let connection =
-                    extensions.get::<Arc<Connection>>().expect("the upgrade adds it").clone();
-                let (caller, service) = (&connection.caller, service.clone());
-                let handled = caller.quota().request().and_then(|()| caller.allow::<M>()).and_then(
-                    |caller| {
-                        let params = json::parse(params.as_str().unwrap_or("{}").as_bytes());
-                        let params =
-                            params.map_err(|fault| Error::new(Code::SchemaViolation, fault))?;
-                        Ok(handler(service.clone(), caller, params))
-                    },
-                );
-                let (call, place) =
-                    (Call { id: id.into_owned(), sink, connection }, state.subscription_permit);
-                async move {
-                    match async { handled?.await }.await {
-                        Ok(result) => send(call, result).await,
-                        Err(error) => {
-                            let Connection { caller, address, .. } = &*call.connection;
-                            service.note_refusal(Some(caller), *address, M::NAME, &error);
-                            call.answer(Err::<(), _>(error)).await
-                        }
-                    }
-                    drop(place);
-                    MethodResponse::notification()
+        let is_read_only = matches!(M::SCOPE, None | Some(Scope::RunsRead));
+        let limit = if is_read_only { MAX_CONCURRENT_READS } else { Semaphore::MAX_PERMITS };
+        let running = Arc::new(Semaphore::new(limit));
+        let callback = move |connection: Arc<Connection>, mut call: Call| {
+            let service = service.clone();
+            let running = running.clone();
+            async move {
+                let permit = running.acquire().await;
+                if is_read_only && call.is_abandoned() {
+                    return;
                 }
-                .boxed()
-            }));
-        self.methods.verify_and_insert(M::NAME, callback).expect("each method is registered once");
-    }
-}
-
-struct Call {
-    id: Id<'static>,
-    sink: MethodSink,
-    connection: Arc<Connection>,
-}
-
-#[derive(Serialize)]
-struct Success<'a, R> {
-    jsonrpc: &'static str,
-    id: &'a Id<'a>,
-    result: R,
-}
-
-#[derive(Serialize)]
-struct Notification<P> {
-    jsonrpc: &'static str,
-    method: &'static str,
-    params: P,
-}
-
-impl Call {
-    async fn answer(&self, result: Result<impl Serialize, Error>) {
-        let frame = result.map(|result| raw(&Success { jsonrpc: "2.0", id: &self.id, result }));
-        let frame = frame.and_then(|frame| match frame.get().len() {
-            ..=MOST_RESPONSE_BYTES => Ok(frame),
-            _ => Err(Error::new(Code::ResponseTooLarge, "the answer is over 16 MiB")),
-        });
-        let frame = frame.unwrap_or_else(|error| {
-            raw(&json!({"jsonrpc": "2.0", "id": self.id, "error": error_object(error)}))
-        });
-        // It fails only if the client has gone.
-        let _ = self.sink.send(frame).await;
-    }
-
-    async fn stream<S: Subscription>(self, opened: Opened<S>) {
-        let (id, cancelled) = (opened.id.clone(), CancellationToken::new());
-        self.connection.subscriptions.lock().insert(id.clone(), cancelled.clone());
-        tokio::select! {
-            biased;
-            () = self.connection.caller.ended() => {}
-            () = cancelled.cancelled() => {}
-            _ = self.send_all(opened) => {}
-        }
-        self.connection.subscriptions.lock().remove(&id);
-    }
-
-    /// The result, then the events, then the notice that there are no more.
-    async fn send_all<S: Subscription>(
-        &self,
-        Opened { id, result, mut events }: Opened<S>,
-    ) -> Option<()> {
-        self.answer(Ok(result)).await;
-        let mut last_delivered_cursor = None;
-        let reason = loop {
-            let batch = match events.next().await {
-                Some(Ok(batch)) => batch,
-                Some(Err(_)) => break CloseReason::SourceUnavailable,
-                None => break CloseReason::Done,
-            };
-            for event in batch {
-                last_delivered_cursor = event.cursor();
-                self.notify(api::EVENT, event).await?;
+                let Connection { caller, address, .. } = &*connection;
+                let handled = async {
+                    caller.quota().request()?;
+                    let allowed = caller.allow::<M>()?;
+                    handler(service.clone(), allowed, call.take_params()?).await
+                };
+                let events = match handled.await {
+                    Ok(result) => respond(call, result).await,
+                    Err(error) => {
+                        service.note_refusal(Some(caller), *address, M::NAME, &error);
+                        return call.answer(Err::<(), _>(error)).await;
+                    }
+                };
+                drop(permit);
+                if let Some(events) = events {
+                    events.await;
+                }
             }
+            .boxed()
         };
-        self.notify(api::CLOSED, Closed { subscription_id: id, reason, last_delivered_cursor })
-            .await
-    }
-
-    async fn notify(&self, method: &'static str, params: impl Serialize) -> Option<()> {
-        self.sink.send(raw(&Notification { jsonrpc: "2.0", method, params })).await.ok()
+        let earlier = self.methods.insert(M::NAME, Box::new(callback));
+        assert!(earlier.is_none(), "{} is registered twice", M::NAME);
     }
 }
 
-pub fn error_object(Error { code, message, details }: Error) -> serde_json::Value {
-    json!({"code": code.rpc_code(), "message": message, "data": ErrorData { code, details }})
-}
-
-fn raw(frame: &impl Serialize) -> Box<RawValue> {
-    to_raw_value(frame).expect("our types have string keys only")
+/// Sends the events, and then the notice that there are no more. A batch is read only when the
+/// socket has room for it.
+async fn send_events<E: Positioned + serde::Serialize>(
+    subscriber: &Subscriber,
+    subscription_id: String,
+    mut events: Events<E>,
+) {
+    let mut last_delivered_cursor = None;
+    let (slot, reason) = loop {
+        events.ready().await;
+        let slot = subscriber.reserve().await;
+        let _permit = EVENT_READS.acquire().await;
+        let batch = match events.read().await {
+            Ok(Some(batch)) => batch,
+            Ok(None) => break (slot, CloseReason::Done),
+            Err(_) => break (slot, CloseReason::SourceUnavailable),
+        };
+        if let Some(last) = batch.last() {
+            last_delivered_cursor = last.cursor();
+            let batch = batch.into_iter().map(|event| notification(api::EVENT, event));
+            subscriber.send(slot, batch.collect()).await;
+        }
+    };
+    let closed = Closed { subscription_id, reason, last_delivered_cursor };
+    subscriber.send(slot, vec![notification(api::CLOSED, closed)]).await;
 }

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
-pub use streams::Opened;
+pub use streams::{Events, Opened};
 use zeroshot_protocol::api::{
     Capabilities, Discover, Hello, Initialize, Nothing, PROTOCOL_VERSION, Welcome,
 };

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use zeroshot_protocol::api::{
     Attach, Attached, Following, Logs, RunAttach, RunLogs, RunWatch, Subscription, Watch,
@@ -21,11 +20,25 @@ use crate::store::{Body, Entry, RunNumber, Selection, StoredRun};
 
 type Place = (OwnedSemaphorePermit, Counted);
 
-/// A subscription's id, its result, and its events in batches. An error is the last item.
+/// A subscription's id, its result, and its events.
 pub struct Opened<S: Subscription> {
     pub id: String,
     pub result: S::Result,
-    pub events: BoxStream<'static, Result<Vec<S::Event>, Error>>,
+    pub events: Events<S::Event>,
+}
+
+/// Adds the events for one entry to a batch.
+type Convert<E> = Box<dyn FnMut(&Entry, &mut Vec<E>) -> Flow + Send>;
+
+/// A subscription's events, in batches. Waiting for a batch and reading it are separate steps, so
+/// that a subscriber holds no batch until it can send one.
+pub struct Events<E> {
+    /// `None` after the last event.
+    reader: Option<Reader>,
+    convert: Convert<E>,
+    /// An event that comes before those of the ledger.
+    first: Option<E>,
+    _place: Place,
 }
 
 impl Service {
@@ -39,7 +52,7 @@ impl Service {
         let (id, number, heading) =
             (result.subscription_id.clone(), run.number, run.into_portable().heading);
         let reader = self.hub.read(number, Selection::Statuses, result.at_cursor);
-        let events = view(self.place(&caller)?, reader, move |entry, events| {
+        let events = Events::new(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Status(status) = &entry.body {
                 let (subscription_id, heading) = (id.clone(), heading.clone());
                 events.push(WatchEvent {
@@ -66,7 +79,7 @@ impl Service {
         }
         let (id, from) = (result.subscription_id.clone(), result.at_cursor);
         let reader = self.hub.read(number, Selection::Logs(logs.execution), from);
-        let events = view(self.place(&caller)?, reader, move |entry, events| {
+        let events = Events::new(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Logs(batch) = &entry.body {
                 let records = (entry.start().0 + 1..).map(Cursor).zip(&batch.records);
                 // A client can stop in the middle of an entry.
@@ -105,9 +118,9 @@ impl Service {
             execution,
             event,
         };
-        let working = stream::iter([Ok(vec![wrap(Activity::Working)])]);
+        let first = Some(wrap(Activity::Working));
         let reader = self.hub.read(number, Selection::Execution(execution), summary.run.at_cursor);
-        let rest = view(self.place(&caller)?, reader, move |entry, events| {
+        let rest = Events::new(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Logs(batch) = &entry.body {
                 let texts = batch.records.iter().map(|record| record.message.clone());
                 events.extend(texts.map(|text| wrap(Activity::Output { text })));
@@ -117,11 +130,7 @@ impl Service {
             }
             Flow::More
         });
-        Ok(Opened {
-            id: result.subscription_id.clone(),
-            result,
-            events: working.chain(rest).boxed(),
-        })
+        Ok(Opened { id: result.subscription_id.clone(), result, events: Events { first, ..rest } })
     }
 
     /// Held for as long as a subscription is open.
@@ -175,22 +184,37 @@ enum Flow {
     Done,
 }
 
-/// The events that `show` makes of the reader's entries.
-fn view<E: Send + 'static>(
-    place: Place,
-    reader: Reader,
-    show: impl FnMut(&Entry, &mut Vec<E>) -> Flow + Send + 'static,
-) -> BoxStream<'static, Result<Vec<E>, Error>> {
-    let batches = stream::try_unfold(Some((place, reader, show)), |state| async {
-        let Some((place, mut reader, mut show)) = state else {
+impl<E> Events<E> {
+    fn new(
+        place: Place,
+        reader: Reader,
+        convert: impl FnMut(&Entry, &mut Vec<E>) -> Flow + Send + 'static,
+    ) -> Self {
+        Self { reader: Some(reader), convert: Box::new(convert), first: None, _place: place }
+    }
+
+    /// Waits until `read` need not wait for the run.
+    pub async fn ready(&mut self) {
+        if let Some(reader) = self.reader.as_mut().filter(|_| self.first.is_none()) {
+            reader.ready().await;
+        }
+    }
+
+    /// Returns the next batch, which may be empty, or `None` after the last.
+    pub async fn read(&mut self) -> Result<Option<Vec<E>>, Error> {
+        if let Some(first) = self.first.take() {
+            return Ok(Some(vec![first]));
+        }
+        let Some(reader) = &mut self.reader else {
             return Ok(None);
         };
-        let Some(entries) = reader.next().await? else {
+        let Some(entries) = reader.read().await? else {
             return Ok(None);
         };
         let mut events = Vec::new();
-        let is_done = entries.iter().any(|entry| show(entry, &mut events) == Flow::Done);
-        Ok(Some((events, (!is_done).then_some((place, reader, show)))))
-    });
-    batches.boxed()
+        if entries.iter().any(|entry| (self.convert)(entry, &mut events) == Flow::Done) {
+            self.reader = None;
+        }
+        Ok(Some(events))
+    }
 }

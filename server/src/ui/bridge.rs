@@ -1,37 +1,27 @@
 //! `zeroshot ui`: serves the UI on this machine, and passes its calls on to local runs or a target.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Uri};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
-use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
-use zeroshot_protocol::api::{CANCEL, CLOSED, CloseReason, Signature};
+use zeroshot_protocol::api::{CLOSED, CloseReason, Signature};
 use zeroshot_protocol::client::{self, Client};
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::json::{self, MOST_BYTES};
 use zeroshot_protocol::origin::Origin;
 
 use super::session::Sessions;
+use crate::api::jsonrpc::{self, Call, Dispatcher, Subscriber, notification};
 use crate::api::{self, Refusal};
 use crate::seal::{Sealer, random_hex};
-
-const MOST_UNSENT: usize = 64;
 
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
@@ -54,21 +44,8 @@ pub struct Bridge {
     backend: Box<dyn Backend>,
 }
 
-#[derive(Deserialize)]
-struct Call {
-    #[serde(default)]
-    id: Value,
-    method: String,
-    /// Read later, so that a fault in them can be answered.
-    params: Box<RawValue>,
-}
-
 /// One page's socket.
-struct Line {
-    bridge: Arc<Bridge>,
-    frames: mpsc::Sender<String>,
-    subscriptions: Mutex<HashMap<Value, CancellationToken>>,
-}
+struct PageSocket(Arc<Bridge>);
 
 impl Bridge {
     pub fn new(origin: Origin, backend: Box<dyn Backend>) -> Self {
@@ -138,79 +115,38 @@ async fn sign_out(
     Ok(bridge.sessions().end(&headers)?)
 }
 
-async fn socket(
-    State(bridge): State<Arc<Bridge>>,
-    headers: HeaderMap,
-    uri: Uri,
-    upgrade: WebSocketUpgrade,
-) -> Result<Response, Refusal> {
-    bridge.sessions().holder::<()>(&headers, &uri)?;
-    Ok(upgrade
-        .max_message_size(MOST_BYTES)
-        .on_upgrade(|socket| attend(bridge, socket))
-        .into_response())
+async fn socket(State(bridge): State<Arc<Bridge>>, request: Request) -> Result<Response, Refusal> {
+    bridge.sessions().holder::<()>(request.headers(), request.uri())?;
+    Ok(jsonrpc::accept(request, PageSocket(bridge), std::future::pending())?)
 }
 
-async fn attend(bridge: Arc<Bridge>, mut socket: WebSocket) {
-    let ((frames, mut unsent), mut calls) = (mpsc::channel(MOST_UNSENT), JoinSet::new());
-    let line = Arc::new(Line { bridge, frames, subscriptions: Mutex::default() });
-    loop {
-        tokio::select! {
-            Some(frame) = unsent.recv() => if socket.send(Message::text(frame)).await.is_err() { return },
-            Some(_) = calls.join_next() => {}
-            heard = socket.recv() => match heard {
-                Some(Ok(Message::Text(text))) => match serde_json::from_str(&text) {
-                    Ok(call) => _ = calls.spawn(line.clone().pass_on(call)),
-                    Err(_) => return,
-                },
-                Some(Ok(_)) => {}
-                _ => return,
-            },
+impl Dispatcher for PageSocket {
+    async fn dispatch(self: Arc<Self>, mut call: Call) {
+        let Some(method) = Signature::of(&call.method) else {
+            return call.reject_unknown_method().await;
+        };
+        let answered = async { self.ask(method, call.take_params()?).await };
+        match answered.await {
+            Ok((result, None)) => call.answer(Ok(result)).await,
+            Ok((result, Some(client))) => {
+                let id = result["subscriptionId"].as_str().unwrap_or_default().to_owned();
+                let subscriber = call.subscribe(id.clone(), result).await;
+                subscriber.run(relay(client, &subscriber, id)).await;
+            }
+            Err(client::Error::Refused(refusal)) => call.answer(Err::<(), _>(refusal)).await,
+            Err(other) => call.answer(Err::<(), _>(Error::new(Code::Internal, other))).await,
         }
     }
 }
 
-impl Line {
-    async fn pass_on(self: Arc<Self>, Call { id, method, params }: Call) {
-        let params: Value = match json::parse(params.get().as_bytes()) {
-            Ok(params) => params,
-            Err(fault) => return self.refuse(id, Error::new(Code::SchemaViolation, fault)).await,
-        };
-        if method == CANCEL {
-            self.subscriptions
-                .lock()
-                .remove(&params["subscriptionId"])
-                .iter()
-                .for_each(CancellationToken::cancel);
-            return;
-        }
-        let (result, events) = match self.ask(&method, params).await {
-            Ok(answered) => answered,
-            Err(client::Error::Refused(refusal)) => return self.refuse(id, refusal).await,
-            Err(other) => return self.refuse(id, Error::new(Code::Internal, other)).await,
-        };
-        let (subscription, cancelled) =
-            (result["subscriptionId"].clone(), CancellationToken::new());
-        self.subscriptions
-            .lock()
-            .extend(events.is_some().then(|| (subscription.clone(), cancelled.clone())));
-        self.send(json!({"id": id, "result": result})).await;
-        if let Some(client) = events {
-            cancelled.run_until_cancelled(self.relay(client, &subscription)).await;
-            self.subscriptions.lock().remove(&subscription);
-        }
-    }
-
+impl PageSocket {
     /// With the connection on which events follow, if any do.
     async fn ask(
         &self,
-        method: &str,
+        method: Signature,
         params: Value,
     ) -> Result<(Value, Option<Client>), client::Error> {
-        let method = Signature::of(method).ok_or_else(|| {
-            Error::new(Code::RequestInvalid, format!("there is no method `{method}`"))
-        })?;
-        match self.bridge.backend.reach(method, &params).await? {
+        match self.0.backend.reach(method, &params).await? {
             Reply::Answer(answer) => Ok((answer, None)),
             Reply::Ask(mut client) => Ok((
                 client.call_by_name(method.name, params).await?,
@@ -218,24 +154,16 @@ impl Line {
             )),
         }
     }
+}
 
-    async fn relay(&self, mut client: Client, subscription: &Value) {
-        while let Ok((method, params)) = client.notification().await {
-            self.send(json!({"method": method, "params": params})).await;
-            if method == CLOSED {
-                return;
-            }
+async fn relay(mut client: Client, subscriber: &Subscriber, id: String) {
+    let send = async |message| subscriber.send(subscriber.reserve().await, vec![message]).await;
+    while let Ok((method, params)) = client.notification().await {
+        send(notification(&method, params)).await;
+        if method == CLOSED {
+            return;
         }
-        self.send(json!({"method": CLOSED, "params": {"subscriptionId": subscription, "reason": CloseReason::SourceUnavailable}})).await;
     }
-
-    async fn refuse(&self, id: Value, error: Error) {
-        self.send(json!({"id": id, "error": api::error_object(error)})).await;
-    }
-
-    async fn send(&self, mut frame: Value) {
-        frame["jsonrpc"] = "2.0".into();
-        // It fails only if the page has gone.
-        let _ = self.frames.send(frame.to_string()).await;
-    }
+    let closed = json!({"subscriptionId": id, "reason": CloseReason::SourceUnavailable});
+    send(notification(CLOSED, closed)).await;
 }
