@@ -1,8 +1,9 @@
 //! The one way out of the runner. All text is redacted here, before it is cut or split.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::ledger::{
@@ -26,13 +27,16 @@ pub enum Progress {
     Logs(LogBatch),
     Exhibit(Exhibit),
     Fact(Fact),
+    /// Asks when this server's lease on the run ends. It is answered once all earlier progress is
+    /// committed, and dropped if the run is ending or belongs to another server.
+    OwnershipCheck(oneshot::Sender<Instant>),
 }
 
 impl Progress {
     pub fn fact(&self) -> Option<&Fact> {
         match self {
             Self::Fact(fact) => Some(fact),
-            Self::Logs(_) | Self::Exhibit(_) => None,
+            Self::Logs(_) | Self::Exhibit(_) | Self::OwnershipCheck(_) => None,
         }
     }
 }
@@ -142,6 +146,13 @@ impl Feed {
     /// For a fact with no text in it.
     pub async fn tell(&self, fact: Fact) {
         self.send(Progress::Fact(fact)).await;
+    }
+
+    /// Returns the end of this server's lease, if it may still act for the run.
+    pub async fn confirm_ownership(&self) -> Option<Instant> {
+        let (reply, lease_end) = oneshot::channel();
+        self.send(Progress::OwnershipCheck(reply)).await;
+        lease_end.await.ok()
     }
 
     async fn send(&self, progress: Progress) {

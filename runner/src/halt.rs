@@ -2,6 +2,7 @@
 
 use zeroshot_protocol::ledger::Abort;
 
+use crate::disk::is_out_of_space;
 use crate::sandbox::Unavailable;
 
 #[derive(Debug)]
@@ -28,13 +29,15 @@ impl Halt {
     pub fn because(reason: Abort) -> impl Fn(anyhow::Error) -> Self {
         move |cause| match cause.is::<Unavailable>() {
             true => Self { reason: Abort::RunnerUnavailable, cause, may_pass: true },
-            false => Self { reason, may_pass: is_disk_full(&cause), cause },
+            false => {
+                Self { reason, may_pass: is_out_of_space(&cause) || says_disk_full(&cause), cause }
+            }
         }
     }
 }
 
-/// Told by its words, since it comes from Git and Docker too.
-fn is_disk_full(cause: &anyhow::Error) -> bool {
+/// Docker's disk may be another than the storage's, so only its words tell.
+fn says_disk_full(cause: &anyhow::Error) -> bool {
     let words = format!("{cause:#}").to_lowercase();
     let signs = ["no space left on device", "disk quota exceeded", "out of diskspace"];
     !cause.is::<Foreign>() && signs.iter().any(|sign| words.contains(sign))

@@ -197,6 +197,11 @@ impl Runner {
         self.disk.check_room().is_ok()
     }
 
+    /// Fails unless so much can be written to the storage without filling it.
+    pub fn check_room_for(&self, bytes: u64) -> anyhow::Result<()> {
+        self.disk.check_room_for(bytes)
+    }
+
     /// Whether a run could start now.
     pub async fn check(&self) -> Result<(), Unavailable> {
         self.sandbox.check().await

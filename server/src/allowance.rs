@@ -34,7 +34,8 @@ impl Allowance {
 
     /// All that the run has been `charged` must be committed.
     pub async fn refresh(&mut self, store: &Store, charged: Amount) -> Result<(), store::Error> {
-        self.day = store.day(&self.team, &self.submitter, Timestamp::now()).await?;
+        self.day =
+            store::patiently(|| store.day(&self.team, &self.submitter, Timestamp::now())).await?;
         self.charged_then = charged;
         Ok(())
     }

@@ -81,8 +81,7 @@ fn a_newer_versions_sqlite_is_refused_untouched() {
     let mut target = Target::process(&[]);
     target.terminate();
     let file = target.storage().join("zeroshot.sqlite");
-    let change = "import sqlite3, sys\nwith (db := sqlite3.connect(sys.argv[1])): db.execute(sys.argv[2])\ndb.close()";
-    python().args(["-c", change]).arg(&file).arg(NEWER).text();
+    target.execute_on_sqlite(NEWER);
     let before = fs::read(&file).unwrap();
     assert_refused(&target);
     assert!(fs::read(&file).unwrap() == before);

@@ -1,8 +1,7 @@
-//! Floods of output, a full disk, and running out of memory.
+//! Floods of output, and running out of memory.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 
 use crate::support::*;
 
@@ -58,77 +57,4 @@ fn in_docker_running_out_of_memory_is_reported_as_that() {
         .text();
     target.open_gate(&run, "");
     assert_has(target.result(&run), "killed for running out of memory; raise the plan's `size`");
-}
-
-struct SmallDisk(PathBuf);
-
-impl SmallDisk {
-    fn mount(folder: PathBuf) -> Self {
-        command("mount")
-            .args(["-t", "tmpfs", "-o", "size=32m,mode=700", "test"])
-            .arg(&folder)
-            .text();
-        Self(folder)
-    }
-
-    fn fill(&self) {
-        assert!(fs::write(self.0.join("ballast"), vec![0; 32 << 20]).is_err());
-    }
-
-    fn free(&self) {
-        fs::remove_file(self.0.join("ballast")).unwrap();
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = command("umount").arg("--lazy").arg(&self.0).output();
-    }
-}
-
-#[test]
-fn work_cut_short_by_a_full_tmpfs_is_no_success_and_is_done_again_when_space_returns() {
-    let mut target = Target::unstarted(&["--runner=process"], &[]);
-    let disk = SmallDisk::mount(target.storage());
-    target.start();
-    let careless = Node::gated("rm -f gate", "head -c 100000 /dev/zero > result || true");
-    let run = target
-        .submit(&Run::of([careless, Node::verifier("check", "test $(wc -c < result) = 100000")]));
-    let mut log = target.logs(&run);
-    log.until("ready");
-
-    disk.fill();
-    log.until("work was lost, and runs again.");
-    log.until_start("Waiting until this is mended: the target's storage is full");
-    disk.free();
-    log.until("ready");
-    target.open_gate(&run, "");
-    log.until("The run succeeded.");
-    target.succeeds(&Run::script("true"));
-
-    // While it is full, nothing is acknowledged. Afterwards all is stored.
-    eventually("a submission meets the full disk", || {
-        disk.fill();
-        let answer = target.socket().try_call("run/submit", &Run::of([]).0);
-        answer.is_err_and(|error| error["data"]["code"] == "INTERNAL_ERROR")
-    });
-    for _ in 0..3 {
-        let _ = target.socket().try_call("run/submit", &Run::of([]).0);
-    }
-    disk.free();
-    target.succeeds(&Run::script("true"));
-}
-
-#[test]
-fn a_run_that_fills_its_tmpfs_itself_can_be_stopped() {
-    let mut target = Target::unstarted(&["--runner=process"], &[]);
-    let _disk = SmallDisk::mount(target.storage());
-    target.start();
-    let run = target.submit(&Run::script("cat /dev/zero > ../tools/big || sleep 600"));
-    target.logs(&run).until_start("Waiting until this is mended");
-    assert_eq!(
-        target.socket().call("run/force", &run)["status"]["terminalResult"]["reason"],
-        "force_stopped"
-    );
-    target.succeeds(&Run::script("true"));
 }

@@ -23,6 +23,12 @@ impl Run {
         })
     }
 
+    /// The delivery that began and gave no answer, with all that is on record of the run's branch.
+    pub fn unanswered_delivery(&self) -> Option<Turn> {
+        let turn = self.unanswered_delivery.clone()?;
+        Some(Turn { shipping: self.shipping.clone(), ..turn })
+    }
+
     pub(super) fn wait(&mut self, id: ExecutionId, wait: Wait) {
         let Some(execution) = self.live.get_mut(&id) else {
             return;

@@ -110,6 +110,9 @@ impl Run {
                 .unwrap_or_default(),
             trial: None,
         };
+        if rules.role == Role::Delivery {
+            self.unanswered_delivery = Some(turn.clone());
+        }
         let number = attempt.number;
         let rounds = iterations.iter().map(|index| index + 1).collect();
         self.decisions.push(Decision::Begin {
@@ -223,6 +226,7 @@ impl Run {
 
     pub(super) fn accept(&mut self, execution: Execution, answer: Value) {
         let Execution { attempt, turn, rules, judge, .. } = &execution;
+        self.unanswered_delivery.take_if(|delivery| delivery.id.execution == turn.id.execution);
         let part =
             |name: &str| if rules.role == Role::Step { Value::Null } else { answer[name].clone() };
         let verdict = (rules.role == Role::Verifier).then(|| Verdict {

@@ -87,6 +87,8 @@ pub struct Run {
     kept: Vec<(Place, Standing)>,
     trail: Trail,
     shipping: Option<Shipping>,
+    /// The first turn of the latest delivery, until that has answered.
+    unanswered_delivery: Option<Turn>,
     tally: Tally,
     meter: Meter,
     decisions: Vec<Decision>,
@@ -114,6 +116,7 @@ impl Run {
             kept: Vec::new(),
             trail: Trail::default(),
             shipping: inheritance.shipping,
+            unanswered_delivery: None,
             tally: Tally::default(),
             meter: Meter::default(),
             decisions: Vec::new(),

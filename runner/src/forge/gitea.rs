@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use reqwest::Method;
 use serde::de::IgnoredAny;
@@ -17,7 +17,8 @@ use super::hub::{self, Hub};
 use super::replies::gitea::{self as reply, InlineComment, Job, Reference, Team, WorkflowRun};
 use super::replies::hub::{CommitStatus, ListedPull, Pull as PullReply, ReviewState, User};
 use super::{
-    Author, Check, Comment, Forge, Merging, Pull, Queue, Standing, State, Text, commit, place,
+    Author, Check, Comment, Forge, MergeMethod, Merging, Pull, Queue, Standing, State, Text,
+    commit, place,
 };
 
 pub struct Gitea {
@@ -189,12 +190,7 @@ impl Forge for Gitea {
         Ok(Queue::None)
     }
 
-    async fn merge(
-        &self,
-        pull: &Pull,
-        _: Queue,
-        Text { title, body }: &Text,
-    ) -> anyhow::Result<Merging> {
+    async fn merge_method(&self, _: &Pull, _: Queue) -> anyhow::Result<MergeMethod> {
         let styles = [
             ("squash", "allow_squash_merge"),
             ("merge", "allow_merge_commits"),
@@ -205,12 +201,24 @@ impl Forge for Gitea {
         let repository = &self.hub.repository;
         let allowed =
             styles.into_iter().find(|(_, setting)| repository.setting(setting) == Some(true));
+        Ok(MergeMethod::Direct(allowed.context("the repository allows no way to merge")?.0))
+    }
+
+    async fn merge(
+        &self,
+        pull: &Pull,
+        method: MergeMethod,
+        Text { title, body }: &Text,
+    ) -> anyhow::Result<Merging> {
+        let MergeMethod::Direct(style) = method else {
+            bail!("Gitea has no merge queue");
+        };
         let asked = json!({
-            "Do": allowed.context("the repository allows no way to merge")?.0,
+            "Do": style,
             "head_commit_id": pull.head,
             "MergeTitleField": format!("{title} (#{})", pull.number),
             "MergeMessageField": body,
-            "delete_branch_after_merge": repository.setting("default_delete_branch_after_merge") == Some(true),
+            "delete_branch_after_merge": self.hub.repository.setting("default_delete_branch_after_merge") == Some(true),
         });
         let Err(error) =
             self.hub.api.send(Method::POST, &format!("/pulls/{}/merge", pull.number), asked).await
@@ -222,6 +230,10 @@ impl Forge for Gitea {
             Some(why) => Ok(Merging::Refused(why)),
             None => Err(error),
         }
+    }
+
+    async fn dequeue(&self, _: &Pull) -> anyhow::Result<()> {
+        Ok(())
     }
 
     async fn issue(&self, number: u64) -> anyhow::Result<Text> {

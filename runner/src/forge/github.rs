@@ -21,14 +21,16 @@ use super::replies::github::{
 };
 use super::replies::hub::{Pull as PullReply, ReviewState};
 use super::{
-    Author, Check, CheckResult, Comment, Forge, Later, Merging, Pull, Queue, Standing, Text,
-    commit, encoded, place, summary,
+    Author, Check, CheckResult, Comment, Forge, Later, MergeMethod, Merging, Pull, Queue, Standing,
+    Text, commit, encoded, place, summary,
 };
 
 const QUEUE: &str = "query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) \
                      { pullRequest(number: $number) { isMergeQueueEnabled isInMergeQueue } } }";
 const ENQUEUE: &str = "mutation($id: ID!, $head: GitObjectID!) \
                        { enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $head}) { clientMutationId } }";
+const DEQUEUE: &str =
+    "mutation($id: ID!) { dequeuePullRequest(input: {id: $id}) { clientMutationId } }";
 
 pub struct GitHub {
     hub: Hub,
@@ -232,16 +234,9 @@ impl Forge for GitHub {
         })
     }
 
-    async fn merge(
-        &self,
-        pull: &Pull,
-        queue: Queue,
-        Text { title, body }: &Text,
-    ) -> anyhow::Result<Merging> {
+    async fn merge_method(&self, pull: &Pull, queue: Queue) -> anyhow::Result<MergeMethod> {
         if queue == Queue::Outside {
-            let id = pull.reply::<PullReply>()?.node_id;
-            let asked = self.ask(ENQUEUE, json!({"id": id, "head": pull.head})).await?;
-            return Ok(asked.map_or_else(Merging::Refused, |_| Merging::Asked));
+            return Ok(MergeMethod::Enqueue);
         }
         let rules = self.rules(&pull.base).await?;
         let methods = [
@@ -263,6 +258,20 @@ impl Forge for GitHub {
             .into_iter()
             .find(is_allowed)
             .context("the repository allows no way to merge")?;
+        Ok(MergeMethod::Direct(method))
+    }
+
+    async fn merge(
+        &self,
+        pull: &Pull,
+        method: MergeMethod,
+        Text { title, body }: &Text,
+    ) -> anyhow::Result<Merging> {
+        let MergeMethod::Direct(method) = method else {
+            let id = pull.reply::<PullReply>()?.node_id;
+            let asked = self.ask(ENQUEUE, json!({"id": id, "head": pull.head})).await?;
+            return Ok(asked.map_or_else(Merging::Refused, |_| Merging::Asked));
+        };
         let title = format!("{title} (#{})", pull.number);
         let asked = json!({"sha": pull.head, "merge_method": method, "commit_title": title, "commit_message": body});
         match self.hub.api.send(Method::PUT, &format!("/pulls/{}/merge", pull.number), asked).await
@@ -272,6 +281,12 @@ impl Forge for GitHub {
                 .map(|refused| Merging::Refused(refused.message.clone()))
                 .ok_or(error),
         }
+    }
+
+    async fn dequeue(&self, pull: &Pull) -> anyhow::Result<()> {
+        let id = pull.reply::<PullReply>()?.node_id;
+        let asked = self.ask(DEQUEUE, json!({"id": id})).await?;
+        asked.map(drop).map_err(|errors| Later::soon(errors).into())
     }
 
     async fn issue(&self, number: u64) -> anyhow::Result<Text> {

@@ -17,8 +17,8 @@ use super::replies::gitlab::{
     Pipeline, Project, ProtectedBranch, TrainEntry,
 };
 use super::{
-    Author, Check, CheckResult, Comment, Forge, Merging, Pull, Queue, Standing, State, Text,
-    commit, encoded, place, summary,
+    Author, Check, CheckResult, Comment, Forge, MergeMethod, Merging, Pull, Queue, Standing, State,
+    Text, commit, encoded, place, summary,
 };
 
 const DEVELOPER: u64 = 30;
@@ -289,16 +289,25 @@ impl Forge for GitLab {
             .map_or(Queue::Outside, |_| Queue::Inside))
     }
 
+    async fn merge_method(&self, _: &Pull, queue: Queue) -> anyhow::Result<MergeMethod> {
+        // The project's own settings decide how it merges.
+        Ok(if queue == Queue::Outside {
+            MergeMethod::Enqueue
+        } else {
+            MergeMethod::Direct("merge")
+        })
+    }
+
     async fn merge(
         &self,
         pull: &Pull,
-        queue: Queue,
+        method: MergeMethod,
         Text { title, body }: &Text,
     ) -> anyhow::Result<Merging> {
         let squash = self.project.squash_option.as_deref() != Some("never");
-        let (method, path) = match queue {
-            Queue::Outside => (Method::POST, self.train(pull)),
-            _ => (Method::PUT, format!("{}/merge", self.request(pull.number))),
+        let (method, path) = match method {
+            MergeMethod::Enqueue => (Method::POST, self.train(pull)),
+            MergeMethod::Direct(_) => (Method::PUT, format!("{}/merge", self.request(pull.number))),
         };
         let asked = json!({"sha": pull.head, "squash": squash, "squash_commit_message": format!("{title}\n\n{body}")});
         match self.api.send(method, &path, asked).await {
@@ -311,6 +320,12 @@ impl Forge for GitLab {
                 .map(|refused| Merging::Refused(refused.message.clone()))
                 .ok_or(error),
         }
+    }
+
+    /// A merge train is a kind of auto-merge, and this cancels every kind.
+    async fn dequeue(&self, pull: &Pull) -> anyhow::Result<()> {
+        let path = format!("{}/cancel_merge_when_pipeline_succeeds", self.request(pull.number));
+        self.api.send(Method::POST, &path, json!({})).await
     }
 
     async fn issue(&self, number: u64) -> anyhow::Result<Text> {

@@ -56,8 +56,13 @@ pub trait Forge: Send + Sync {
     async fn may_write(&self, author: &Author) -> anyhow::Result<bool>;
 
     async fn queue(&self, pull: &Pull) -> anyhow::Result<Queue>;
-    /// Asks to merge `pull.head` and no other commit, or to add it to the queue.
-    async fn merge(&self, pull: &Pull, queue: Queue, text: &Text) -> anyhow::Result<Merging>;
+    /// Chooses among the ways to merge that the repository allows.
+    async fn merge_method(&self, pull: &Pull, queue: Queue) -> anyhow::Result<MergeMethod>;
+    /// Asks to merge `pull.head` and no other commit, in a single request.
+    async fn merge(&self, pull: &Pull, method: MergeMethod, text: &Text)
+    -> anyhow::Result<Merging>;
+    /// Asks to take the pull request out of its merge queue. Only `queue` can tell that it has left.
+    async fn dequeue(&self, pull: &Pull) -> anyhow::Result<()>;
 
     async fn issue(&self, number: u64) -> anyhow::Result<Text>;
     async fn comments(&self, on: &Discussion) -> anyhow::Result<Vec<Comment>>;
@@ -153,6 +158,13 @@ pub enum Queue {
     None,
     Outside,
     Inside,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum MergeMethod {
+    Enqueue,
+    /// With the forge's own name for it, such as `squash`.
+    Direct(&'static str),
 }
 
 pub enum Merging {

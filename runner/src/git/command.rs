@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::LazyLock;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdout, Command};
@@ -33,6 +33,7 @@ static PROGRAM: LazyLock<PathBuf> =
 
 pub struct Git {
     command: Command,
+    repository: PathBuf,
     input: Vec<u8>,
     /// Whether the exit status 1 is an answer, and no error.
     may_say_no: bool,
@@ -51,7 +52,7 @@ impl Git {
             .env("GIT_TERMINAL_PROMPT", "0")
             .args(CONFIGURATION.into_iter().flat_map(|setting| ["-c", setting]))
             .current_dir(repository);
-        Self { command, input: Vec::new(), may_say_no: false }
+        Self { command, repository: repository.into(), input: Vec::new(), may_say_no: false }
     }
 
     /// With the user's helpers, keys and rewritten addresses, and none of their other settings.
@@ -126,11 +127,12 @@ impl Git {
             let lines: Vec<_> =
                 stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
             let last = lines[lines.len().saturating_sub(MOST_ERROR_LINES)..].join(" ");
-            bail!(
+            let error = anyhow!(
                 "git {}: {}",
                 arguments[0],
                 if last.is_empty() { output.status.to_string() } else { last }
             );
+            return Err(crate::disk::blame_if_full(&self.repository, error));
         }
         read
     }

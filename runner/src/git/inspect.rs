@@ -64,11 +64,14 @@ impl Repository {
     pub async fn write_patch(&self, tree: &ObjectId, file: &Path) -> anyhow::Result<()> {
         // This repository calls every file text, and a patch with raw bytes in it is not safe to show.
         let (scratch, base) = (self.borrower()?, self.base());
-        let output = format!("--output={}", file.display());
-        Git::new(scratch.path())
-            .run(&["diff-tree", "-r", "--binary", &output, base.as_str(), tree.as_str()])
-            .await
-            .map(drop)
+        // With `--output`, Git ignores a failed write, and a full disk would cut the patch short.
+        let mut file = tokio::fs::File::create(file).await?;
+        let write = |mut stdout: ChildStdout| async move {
+            tokio::io::copy(&mut stdout, &mut file).await?;
+            Ok(())
+        };
+        let diff = ["diff-tree", "-r", "--binary", base.as_str(), tree.as_str()];
+        Git::new(scratch.path()).stream(&diff, write).await
     }
 
     /// For reading, so binary files are only named.

@@ -16,7 +16,7 @@ use zeroshot_protocol::text::Name;
 
 use super::Remote;
 use super::command::{Git, create_repository, set_ref};
-use crate::folders;
+use crate::{disk, folders};
 
 pub(super) const FETCH: [&str; 4] = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"];
 
@@ -69,12 +69,16 @@ impl Mirrors {
         if !mirror.join("HEAD").exists() {
             create_repository(mirror, "main", &[]).context("cannot create the mirror")?;
         }
+        let fetch = async |wanted: &str| {
+            let fetched = remote.run(mirror, &FETCH, &[wanted]).await;
+            fetched.inspect_err(|_| disk::remove_partial_objects(mirror))
+        };
         if has_branch {
-            remote.run(mirror, &FETCH, &[&branch]).await?;
+            fetch(&branch).await?;
         }
         let revision = source.revision.as_str();
         if check_commit(mirror, revision).await.is_err() {
-            remote.run(mirror, &FETCH, &[revision]).await.map_err(FetchError::UnknownRevision)?;
+            fetch(revision).await.map_err(FetchError::UnknownRevision)?;
             check_commit(mirror, revision).await.map_err(FetchError::UnknownRevision)?;
         }
         Ok(set_ref(mirror, &pin(source), &source.revision).context("cannot write to the mirror")?)

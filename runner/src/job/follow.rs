@@ -5,15 +5,18 @@
 //! so they hold across a restart as well.
 
 use std::cmp::Ordering;
+use std::convert::Infallible;
 use std::pin::pin;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::ledger::{Fact, Metered, Offsets, TurnId};
 use zeroshot_protocol::status::{Level, Speaker};
 
+use super::limits::Limits;
 use super::tail::{Line, Tail};
 use super::{EXIT, Exit, Job, Listener, Role, STARTED, STDERR, STDOUT, Stream, recorded_exit};
 use crate::Runner;
@@ -65,7 +68,15 @@ impl Follower<'_> {
         let started_at = job.written_at(STARTED).unwrap_or_else(SystemTime::now);
         let open = |name| Tail::open(&job.file(name)).context("cannot read the job's output");
         let mut tails = [(Stream::Stdout, open(STDOUT)?), (Stream::Stderr, open(STDERR)?)];
-        let end = match self.watch(&mut tails, listener, started_at).await? {
+        let limits = Limits { job, started_at, timeout: self.timeout, silence: self.silence };
+        let (order_stop, stop_ordered) = oneshot::channel();
+        let enforcing = enforce(self.runner, &limits, self.cancel, order_stop);
+        let watched = tokio::select! {
+            biased;
+            watched = self.watch(&mut tails, listener, stop_ordered) => watched?,
+            never = enforcing => match never {},
+        };
+        let end = match watched {
             Some(end @ End::Exited(_)) => end,
             Some(end) => sandbox.stop(job).await.map(|()| end)?,
             None => End::Exited(sandbox.stop(job).await.and(sandbox.wait(job).await)?),
@@ -77,7 +88,7 @@ impl Follower<'_> {
         self.say_early(listener, true).await;
         // It may have ended while no server was watching, before its limit or after.
         let ended_at = job.written_at(EXIT).unwrap_or_else(SystemTime::now);
-        let end = match (end, self.limit(started_at)) {
+        let end = match (end, limits.next()) {
             (End::Cancelled, _) => end,
             _ if self.runner.disk.was_full_since(started_at) => End::DiskWasFull,
             (End::Exited(Exit::Lost), _) => end,
@@ -93,32 +104,20 @@ impl Follower<'_> {
         &mut self,
         tails: &mut Tails,
         listener: &mut dyn Listener,
-        started_at: SystemTime,
+        mut stop_ordered: oneshot::Receiver<Option<End>>,
     ) -> anyhow::Result<Option<End>> {
-        let (job, cancel) = (self.job, self.cancel);
+        let job = self.job;
         let watch =
             self.runner.watcher.watch(&job.folder).context("cannot watch the job's output")?;
         let mut exited = pin!(self.runner.sandbox.wait(job));
-        let mut limit = self.limit(started_at);
         let (mut is_behind, mut used) = (true, None);
         // When to log an unfinished line, and how far the output had come when that was set.
         let mut speech_due: Option<(Instant, u64)> = None;
         loop {
-            let left =
-                limit.map(|(due, _)| due.duration_since(SystemTime::now()).unwrap_or_default());
             tokio::select! {
                 biased;
+                end = &mut stop_ordered => return Ok(end?),
                 exit = &mut exited => return Ok(Some(End::Exited(exit?))),
-                () = cancel.cancelled() => return Ok(Some(End::Cancelled)),
-                () = self.runner.disk.filled.notified() => return Ok(Some(End::DiskWasFull)),
-                () = sleep(left) => {
-                    // Output since may have moved it.
-                    let earlier = std::mem::replace(&mut limit, self.limit(started_at));
-                    if limit == earlier {
-                        let is_in_time = job.written_at(EXIT).is_some_and(|at| limit.is_some_and(|(due, _)| at <= due));
-                        return Ok(limit.filter(|_| !is_in_time).map(|(_, overdue)| overdue));
-                    }
-                }
                 () = sleep(speech_due.map(|(due, _)| due.saturating_duration_since(Instant::now()))), if !is_behind => {
                     let is_paused = speech_due.take().is_some_and(|(_, position)| position == self.logged.stdout);
                     self.say_early(listener, is_paused).await;
@@ -147,18 +146,6 @@ impl Follower<'_> {
                 return Ok(Some(End::Exited(exit)));
             }
         }
-    }
-
-    /// When the job must have ended, and what it is called if it has not.
-    fn limit(&self, started_at: SystemTime) -> Option<(SystemTime, End)> {
-        let written = [STDOUT, STDERR].into_iter().filter_map(|name| self.job.written_at(name));
-        let heard_at = written.fold(started_at, SystemTime::max);
-        let limits =
-            [(started_at, self.timeout, End::TimedOut), (heard_at, self.silence, End::FellSilent)];
-        let limits = limits
-            .into_iter()
-            .filter_map(|(from, allowed, end)| Some((from.checked_add(allowed?)?, end)));
-        limits.min_by_key(|(due, _)| *due)
     }
 
     /// Reads up to `most_bytes` of what each file holds now, and no more: a service may go on writing.
@@ -261,6 +248,28 @@ impl Follower<'_> {
                 .await;
         }
     }
+}
+
+/// Stops the job when it is cancelled, a limit has passed or the disk is full. This runs beside the
+/// reading of output, which blocks for as long as the store is down.
+async fn enforce(
+    runner: &Runner,
+    limits: &Limits<'_>,
+    cancel: &CancellationToken,
+    order_stop: oneshot::Sender<Option<End>>,
+) -> Infallible {
+    let end = tokio::select! {
+        biased;
+        () = cancel.cancelled() => Some(End::Cancelled),
+        () = runner.disk.filled.notified() => Some(End::DiskWasFull),
+        end = limits.passed() => end,
+    };
+    let _ = order_stop.send(end);
+    // A reader that is not blocked takes the order now, and stops the job itself.
+    tokio::task::yield_now().await;
+    // The reader repeats this when it goes on, and reports any error.
+    let _ = runner.sandbox.stop(limits.job).await;
+    std::future::pending().await
 }
 
 /// For ever, if there is no duration.

@@ -3,6 +3,7 @@
 //! The process writes to files and not to pipes that the server holds, so it outlives the server.
 
 mod follow;
+mod limits;
 mod listener;
 mod speech;
 mod tail;

@@ -95,6 +95,11 @@ impl Site {
             Err(Halt { reason: Abort::EnvironmentSetupFailed, may_pass: false, cause }) => {
                 Err(Mishap::Unprepared(format!("in a clean copy of the work, {cause:#}")))
             }
+            Err(halt) if self.runner.disk.is_short() => {
+                // Other runs need the room while this one waits.
+                let _ = folders::remove(self.copies.files(&booth.name)).await;
+                Err(halt.into())
+            }
             furnished => Ok(furnished?),
         }
     }

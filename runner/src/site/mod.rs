@@ -47,6 +47,7 @@ use crate::copies::Copies;
 use crate::feed::{Feed, Progress};
 use crate::forge::Forge;
 use crate::git::{Hold, Remote, Repository};
+use crate::halt::Halt;
 use crate::job::{Job, Role};
 use crate::redact::{Redactor, Sieve, proxy_passwords, secrets_of};
 use crate::{Runner, folders};
@@ -181,14 +182,15 @@ impl Site {
     }
 
     /// Ends all that the run started, and reports `Cleared`. A run keeps its result even if
-    /// something of it cannot be removed yet.
-    pub async fn clear(&self, archive: Option<Archive>) {
+    /// something of it cannot be removed yet. It waits for room to store the run's change, until `stop`.
+    pub async fn clear(&self, archive: Option<Archive>, stop: &CancellationToken) {
         if let Err(error) = self.clear_earlier().await {
             self.feed.warn(format!("Cleaning up must wait: {error:#}")).await;
         }
-        let patch = match self.store_patch(archive).await {
+        let storing = || async { Ok(self.store_patch(archive.clone()).await?) };
+        let patch = match self.retry_until(stop, storing).await {
             Ok(patch) => patch,
-            Err(error) => {
+            Err(Halt { cause: error, .. }) => {
                 self.feed
                     .warn(format!("`zeroshot diff` will have nothing to show: {error:#}"))
                     .await;

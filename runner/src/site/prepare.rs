@@ -15,7 +15,15 @@ impl Site {
     /// Reports `Prepared` or `Aborted`, unless it is cancelled first. It starts from scratch, so
     /// what an interrupted try left behind does no harm. `is_rebuild` says that this run was prepared before.
     pub async fn prepare(&self, archive: Option<Archive>, is_rebuild: bool) {
-        match self.patiently(|| self.try_prepare(archive.as_ref(), is_rebuild)).await {
+        let attempt = || async {
+            let prepared = self.try_prepare(archive.as_ref(), is_rebuild).await;
+            if prepared.is_err() && self.runner.disk.is_short() {
+                // Other runs need the room while this one waits.
+                let _ = self.clear_earlier().await;
+            }
+            prepared
+        };
+        match self.patiently(attempt).await {
             _ if self.ending.is_cancelled() => {}
             Ok(prepared) => self.feed.tell(Fact::Prepared(prepared)).await,
             Err(halt) => self.feed.abort(halt).await,

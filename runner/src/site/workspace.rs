@@ -42,7 +42,9 @@ impl Site {
         folders::remove(self.repository.folder.clone()).await?;
         self.repository.create().context("cannot create the run's repository")?;
         for pack in archive.iter().flat_map(|archive| &archive.packs) {
-            self.vault.get(pack, &self.repository.pack_file(pack)).await?;
+            let file = self.repository.pack_file(pack);
+            // A pack that did not fit must not keep the disk full.
+            self.vault.get(pack, &file).await.inspect_err(|_| _ = std::fs::remove_file(&file))?;
             self.repository.index_pack(pack).await.context("a stored snapshot is damaged")?;
         }
         Ok(())

@@ -1,12 +1,17 @@
 //! Drives one run: decide, commit, then act.
 //!
 //! It holds nothing that the ledger and the run's folder do not. When anything fails it is thrown
-//! away and loaded again, exactly as after a restart of the server.
+//! away and loaded again, exactly as after a restart of the server. It stays through an outage of
+//! the store, so that the run's time limits hold meanwhile.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::anyhow;
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -18,28 +23,48 @@ use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_runner::{Assignment, Brief, Need, Progress, Site};
 
+use super::abandon::abandon;
 use super::journal::Journal;
 use super::vault::StoreVault;
 use super::{Crew, Line, Place};
-use crate::store::{RunNumber, Work};
+use crate::store::{self, RunNumber, Work};
 
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const MIN_RETRY_PAUSE: Duration = Duration::from_millis(250);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(4);
+/// A run fails once its driver has met so many errors that are no outage of the store.
+const MAX_FAULTS: u32 = 3;
+/// A panic's own message is not redacted, so it stays out of the run's record.
+const PANICKED: &str = "the server met an internal error, which its own log shows";
 /// When the store falls behind, readers of output wait and the output stays in its files.
 const MOST_UNCOMMITTED: usize = 16;
 
 /// Returns when the run has finished, or is no longer this server's.
 pub async fn drive(crew: Arc<Crew>, run: RunNumber, line: Arc<Line>) {
+    let mut faults = 0;
+    let mut pause = MIN_RETRY_PAUSE;
     loop {
         // At this level, so that no filter leaves a line without its run.
         let span = tracing::error_span!("run", run_id = field::Empty, team = field::Empty);
-        match take_up(&crew, run, &line).instrument(span.clone()).await {
-            Ok(Next::Nothing) => return,
-            Ok(Next::LoadAgain) => {}
-            Err(error) => {
-                tracing::error!(parent: &span, "driving failed, and starts again from the record: {error:#}");
-                tokio::time::sleep(RETRY_PAUSE).await;
+        let driving = AssertUnwindSafe(take_up(&crew, run, &line)).catch_unwind();
+        let error = match driving.instrument(span.clone()).await {
+            Ok(Ok(Next::Nothing)) => return,
+            Ok(Ok(Next::LoadAgain)) => continue,
+            Ok(Err(error)) => error,
+            Err(_) => anyhow!(PANICKED),
+        };
+        tracing::error!(parent: &span, "driving failed: {error:#}");
+        let is_transient = error.downcast_ref().is_some_and(|error: &store::Error| {
+            error.is_transient() || matches!(error, store::Error::Overtaken)
+        });
+        faults += u32::from(!is_transient);
+        if faults >= MAX_FAULTS {
+            match abandon(&crew, run, &error).instrument(span.clone()).await {
+                Ok(()) => return,
+                Err(error) => tracing::error!(parent: &span, "cannot fail the run yet: {error:#}"),
             }
         }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(MAX_RETRY_PAUSE);
     }
 }
 
@@ -98,8 +123,11 @@ impl Driver {
             .and_then(|sealed| crew.sealer.open(work.heading.run_id.as_str(), sealed));
         let (has_secrets, is_to_stop) = (secrets.is_some(), work.is_to_stop);
         let (sender, progress) = mpsc::channel(MOST_UNCOMMITTED);
-        let vault =
-            Box::new(StoreVault { store: crew.hub.store.clone(), lineage: work.lineage.clone() });
+        let vault = Box::new(StoreVault {
+            store: crew.hub.store.clone(),
+            runner: crew.runner.clone(),
+            lineage: work.lineage.clone(),
+        });
         let site = Site::new(
             crew.runner.clone(),
             brief(work, secrets.unwrap_or_default()),
@@ -138,12 +166,13 @@ impl Driver {
     async fn run(&mut self, crew: &Crew, line: &Line) -> anyhow::Result<Next> {
         while self.journal.engine().stage() != Stage::Finished {
             if self.may_work(crew, line) {
-                self.act();
+                self.act(line);
             }
             let mut batch = Vec::new();
+            let deadline = self.journal.deadline().map(|(at, _)| *at);
             let time_is_up = async {
                 let (at, fact) = self.journal.deadline()?;
-                tokio::time::sleep(at.since(Timestamp::now())).await;
+                sleep_until(*at).await;
                 Some(fact.clone())
             };
             tokio::select! {
@@ -154,7 +183,7 @@ impl Driver {
                 }
                 Some(fact) = time_is_up => batch.push(Progress::Fact(fact)),
                 () = line.granted.notified() => continue,
-                Some(joined) = self.tasks.join_next() => joined?,
+                Some(joined) = self.tasks.join_next() => joined.map_err(|_| anyhow!(PANICKED))?,
                 _ = self.progress.recv_many(&mut batch, MOST_UNCOMMITTED) => {}
             }
             let facts = || batch.iter().filter_map(Progress::fact);
@@ -163,7 +192,11 @@ impl Driver {
             if facts().any(|fact| *fact == Fact::Restored) {
                 self.chore = None;
             }
-            self.journal.commit(batch).await?;
+            tokio::select! {
+                biased;
+                committed = self.journal.commit(batch) => committed?,
+                never = cancel_when_due(&self.site, &self.turns, deadline, &line.stop) => match never {},
+            }
             if is_displaced {
                 return Ok(Next::LoadAgain);
             }
@@ -188,7 +221,7 @@ impl Driver {
     }
 
     /// Starts and cancels work until it matches what the engine wants, all of which is committed.
-    fn act(&mut self) {
+    fn act(&mut self, line: &Line) {
         let (engine, site) = (self.journal.engine(), self.site.clone());
         if engine.is_decided() {
             site.hurry();
@@ -205,11 +238,18 @@ impl Driver {
         if let Some(chore) = wanted.filter(|chore| self.chore.replace(*chore) != Some(*chore)) {
             let (archive, is_rebuild) =
                 (engine.archive().cloned(), self.journal.prepared().is_some());
+            let delivery = engine.unanswered_delivery();
+            let stop = line.stop.clone();
             self.tasks.spawn(async move {
                 match chore {
                     Chore::Prepare => site.prepare(archive, is_rebuild).await,
                     Chore::Restore => site.restore(archive).await,
-                    Chore::Clear => site.clear(archive).await,
+                    Chore::Clear => {
+                        if let Some(delivery) = delivery {
+                            site.wind_up_delivery(&delivery).await;
+                        }
+                        site.clear(archive, &stop).await
+                    }
                 }
             });
         }
@@ -264,6 +304,30 @@ impl Driver {
             }
             .in_current_span(),
         );
+    }
+}
+
+/// Cancels the run's work at its time limit or its stop, though the store cannot record that yet.
+/// Both follow from what is stored already, so any later driver comes to the same decision.
+async fn cancel_when_due(
+    site: &Site,
+    turns: &HashMap<ExecutionId, StartedTurn>,
+    deadline: Option<Timestamp>,
+    stop: &CancellationToken,
+) -> Infallible {
+    match deadline {
+        Some(deadline) => _ = stop.run_until_cancelled(sleep_until(deadline)).await,
+        None => stop.cancelled().await,
+    }
+    site.hurry();
+    turns.values().for_each(|turn| turn.cancel.cancel());
+    std::future::pending().await
+}
+
+/// Is ready at once if the time has passed, which a timer of no length is not.
+async fn sleep_until(at: Timestamp) {
+    while Timestamp::now() < at {
+        tokio::time::sleep(at.since(Timestamp::now())).await;
     }
 }
 

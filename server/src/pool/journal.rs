@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
+use tokio::sync::oneshot;
 use zeroshot_engine::run::Run;
 use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::delivery::Delivered;
@@ -18,7 +20,7 @@ use zeroshot_runner::{Enclosure, Progress};
 use super::receipts::Letterhead;
 use super::{Crew, narration};
 use crate::allowance::Allowance;
-use crate::store::{self, Body, Definition, Entry, RunNumber, Work};
+use crate::store::{self, Body, Definition, Entry, RunNumber, Work, patiently};
 
 /// A subscriber holds a page of entries in memory, so each is kept small.
 const LOG_ENTRY_BYTES: usize = 16 << 10;
@@ -119,14 +121,15 @@ impl Journal {
         Ok(logged)
     }
 
-    /// Commits the progress with all that follows from it. After an error the engine is ahead of
-    /// the ledger, and the journal must be replayed.
+    /// Commits the progress with all that follows from it, and waits for the store if that is down.
+    /// After an error the engine is ahead of the ledger, and the journal must be replayed.
     pub async fn commit(&mut self, progress: Vec<Progress>) -> Result<(), store::Error> {
         if progress.iter().any(|progress| progress.fact().is_some()) {
             self.refresh_allowance().await?;
         }
         let at = Timestamp::now();
         let mut bodies = Vec::new();
+        let mut ownership_checks = Vec::new();
         for progress in progress {
             let was_full = self.is_log_full();
             let mut added = match progress {
@@ -138,6 +141,10 @@ impl Journal {
                     continue;
                 }
                 Progress::Logs(batch) => split(batch),
+                Progress::OwnershipCheck(reply) => {
+                    ownership_checks.push(reply);
+                    continue;
+                }
                 Progress::Exhibit(_) if was_full => continue,
                 Progress::Exhibit(exhibit) => vec![Body::Exhibit(exhibit)],
                 Progress::Fact(fact) => {
@@ -155,6 +162,14 @@ impl Journal {
             }
             bodies.extend(added);
         }
+        self.append(at, bodies).await?;
+        for reply in ownership_checks {
+            self.confirm_ownership(reply).await;
+        }
+        Ok(())
+    }
+
+    async fn append(&mut self, at: Timestamp, mut bodies: Vec<Body>) -> Result<(), store::Error> {
         if bodies.is_empty() {
             return Ok(());
         }
@@ -178,12 +193,22 @@ impl Journal {
             self.status = status.clone();
             bodies.push(Body::Status(status));
         }
-        let entries = bodies.into_iter().map(|body| {
-            self.head.0 += body.length();
-            Entry { cursor: self.head, at, body }
-        });
-        let entries = entries.collect();
-        self.crew.hub.commit(self.run, &self.crew.server_id, entries).await
+        let entries = Entry::sequence(self.head, at, bodies);
+        self.head = entries.last().map_or(self.head, |last| last.cursor);
+        // If an attempt was committed and its reply lost, the next is refused as overtaken.
+        patiently(|| self.crew.hub.commit(self.run, &self.crew.server_id, entries.clone())).await
+    }
+
+    /// Replies with the end of this server's lease, unless the run is ending or is another's.
+    async fn confirm_ownership(&self, reply: oneshot::Sender<Instant>) {
+        let asked_at = Instant::now();
+        if !self.engine.is_decided()
+            && let Ok(Some(owned)) =
+                self.crew.hub.store.owned_run(self.run, &self.crew.server_id).await
+            && !owned.is_to_stop
+        {
+            let _ = reply.send(asked_at + owned.lease_left);
+        }
     }
 
     async fn refresh_allowance(&mut self) -> Result<(), store::Error> {

@@ -3,6 +3,7 @@
 //! A wake-up carries no data: the pool compares the store with what it is driving and closes the
 //! gap. So a restart is one more wake-up.
 
+mod abandon;
 mod driver;
 mod journal;
 pub mod narration;

@@ -128,7 +128,7 @@ fn settled(node: &str, ending: &Ending) -> (Level, String) {
     }
 }
 
-fn concluded(result: &RunResult) -> (Level, String) {
+pub fn concluded(result: &RunResult) -> (Level, String) {
     let RunResult::Failed { reason, context } = result else {
         return (Level::Info, "The run succeeded.".into());
     };

@@ -12,7 +12,7 @@ use super::secrets::Offer;
 use super::submit::new_run_id;
 use super::{Service, page_size, usage};
 use crate::auth::{Allowed, Caller};
-use crate::store::{Definition, NewRun, Predecessor, RunNumber, Work};
+use crate::store::{self, Definition, NewRun, Predecessor, RunNumber, Work};
 
 const LARGEST_PAGE: u32 = 100;
 
@@ -26,9 +26,14 @@ impl Service {
         let run = self.find(&caller, &run_id).await?;
         let mut checkpoints = Vec::new();
         if !run.summary.run.status.is_finished() || why_not_resumable(&run.summary.run).is_none() {
-            let (_, past) = self.look_back(run.number).await?;
-            let later =
-                past.checkpoints().filter(|checkpoint| Some(checkpoint.checkpoint_id) > after);
+            let past = match self.look_back(run.number).await {
+                Err(error) if error.code == Code::NotResumable => None,
+                loaded => Some(loaded?.1),
+            };
+            let later = past
+                .iter()
+                .flat_map(Past::checkpoints)
+                .filter(|checkpoint| Some(checkpoint.checkpoint_id) > after);
             checkpoints.extend(later.take(limit as usize + 1));
         }
         let has_more = checkpoints.len() > limit as usize;
@@ -157,9 +162,19 @@ impl Service {
     }
 
     async fn look_back(&self, run: RunNumber) -> Result<(Work, Past), Error> {
-        let (work, facts) = (self.store.work(run).await?, self.store.facts(run).await?);
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            let message = format!("the run's record cannot be loaded ({cause}); submit it anew");
+            Error::new(Code::NotResumable, message)
+        };
+        let explain = |error: store::Error| match error.is_transient() {
+            true => error.into(),
+            false => unreadable(&error),
+        };
+        let work = self.store.work(run).await.map_err(explain)?;
+        let facts = self.store.facts(run).await.map_err(explain)?;
         let Definition { admitted, inheritance, .. } = work.definition.clone();
-        Ok((work, tokio::task::block_in_place(|| Past::replay(admitted, inheritance, facts))))
+        let replay = tokio::task::spawn_blocking(|| Past::replay(admitted, inheritance, facts));
+        Ok((work, replay.await.map_err(|_| unreadable(&"its replay fails"))?))
     }
 }
 

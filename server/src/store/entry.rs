@@ -93,6 +93,15 @@ impl Body {
 }
 
 impl Entry {
+    /// Numbers the bodies so that they follow `head`.
+    pub fn sequence(mut head: Cursor, at: Timestamp, bodies: Vec<Body>) -> Vec<Self> {
+        let entries = bodies.into_iter().map(|body| {
+            head.0 += body.length();
+            Self { cursor: head, at, body }
+        });
+        entries.collect()
+    }
+
     /// The cursor just before the entry.
     pub fn start(&self) -> Cursor {
         Cursor(self.cursor.0 - self.body.length())

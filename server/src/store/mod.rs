@@ -8,6 +8,7 @@ mod keys;
 mod ledger;
 mod master_key;
 mod notices;
+mod ownership;
 mod profiles;
 mod queue;
 mod recovery;
@@ -97,6 +98,27 @@ impl From<Error> for error::Error {
     }
 }
 
+impl Error {
+    /// Whether the same call may succeed later, as when the database restarts or is full.
+    pub fn is_transient(&self) -> bool {
+        use sqlx::Error as Sql;
+        match self {
+            Self::Database(Sql::Database(error)) => error.kind() == sqlx::error::ErrorKind::Other,
+            Self::Database(Sql::RowNotFound | Sql::ColumnDecode { .. } | Sql::Decode(_)) => false,
+            Self::Database(_) => true,
+            _ => false,
+        }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        let Self::Database(sqlx::Error::Database(error)) = self else {
+            return false;
+        };
+        // These are SQLite's `SQLITE_FULL` and Postgres's `disk_full`.
+        matches!(error.code().as_deref(), Some("13" | "53100"))
+    }
+}
+
 #[derive(Clone)]
 pub struct Store {
     reader: AnyPool,
@@ -175,6 +197,11 @@ impl Store {
         }
     }
 
+    /// Whether the database is a file in the storage folder.
+    pub fn is_sqlite(&self) -> bool {
+        self.dialect.postgres.is_none()
+    }
+
     pub async fn ping(&self) -> Result<(), Error> {
         Ok(sqlx::query("SELECT id FROM master_key").execute(&self.reader).await.map(drop)?)
     }
@@ -187,7 +214,7 @@ where
 {
     loop {
         match call().await {
-            Err(Error::Database(error)) if !matches!(error, sqlx::Error::RowNotFound) => {
+            Err(error) if error.is_transient() => {
                 tracing::warn!("waiting for the database: {error}")
             }
             done => return done,

@@ -40,6 +40,10 @@ impl Postgres {
         self.program("pg_ctl").args(["stop", "--mode=fast"]).text();
     }
 
+    pub fn execute(&self, sql: &str) {
+        self.program("psql").args([&self.url, "--command", sql]).text();
+    }
+
     /// Postgres refuses to run as root.
     fn program(&self, name: &str) -> Command {
         let mut program = command(tool("ZEROSHOT_TEST_POSTGRES").join(name));

@@ -233,6 +233,11 @@ impl Target {
         console
     }
 
+    pub fn execute_on_sqlite(&self, sql: &str) {
+        let program = "import sqlite3, sys\nwith (db := sqlite3.connect(sys.argv[1])): db.execute(sys.argv[2])\ndb.close()";
+        python().args(["-c", program]).arg(self.storage().join("zeroshot.sqlite")).arg(sql).text();
+    }
+
     pub fn set_connection(&self, key: &str, values: Value) {
         self.socket()
             .call("connection/set", &json!({"scope": "org", "key": key, "values": values}));

@@ -323,6 +323,7 @@ class Forge:
             "pulls": [{n: getattr(p, n) for n in names} | {"mergeCommit": p.merge_commit} for p in self.pulls()],
             "comments": self.posted,
             "effects": list(dict.fromkeys(self.effects)),
+            "faultsLeft": sum(fault["times"] for fault in self.faults),
             "violations": self.violations,
             "requests": self.requests,
         }

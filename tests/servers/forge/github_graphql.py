@@ -2,7 +2,7 @@
 
 import re
 
-from forge import WRITERS
+from forge import WRITERS, Forge
 from web import Refusal
 
 TYPES = {"owner": "String!", "name": "String!", "number": "Int!", "id": "ID!", "head": "GitObjectID!?"}
@@ -19,7 +19,7 @@ def answer(forge, request):
         if not is_declared or not isinstance(variables.get(name), int if name == "number" else str):
             raise error("INVALID", f"Variable ${name} is undeclared, or has the wrong type or value")
     if query.lstrip().startswith("mutation"):
-        data = enqueue(forge, request.user, query, variables)
+        data = (dequeue if "dequeuePullRequest" in query else enqueue)(forge, request.user, query, variables)
     else:
         pull = next((pull for pull in forge.pulls() if pull.number == variables.get("number")), None)
         if not pull or (variables.get("owner"), variables.get("name")) != ("acme", "app"):
@@ -53,6 +53,16 @@ def enqueue(forge, user, query, variables):
         raise refuse("UNPROCESSABLE", "Pull request cannot be added to a merge queue")
     pull.queued = True
     return {"enqueuePullRequest": {"clientMutationId": None, "mergeQueueEntry": entry(pull)}}
+
+
+def dequeue(forge: Forge, user: str, query: str, variables: dict[str, str]) -> dict[str, object]:
+    if not re.search(r"dequeuePullRequest\s*\(\s*input\s*:\s*\{\s*id\s*:\s*\$id\b", query):
+        raise error("INVALID", "Only dequeuePullRequest(input: {id: $id}) is known")
+    pull = next((pull for pull in forge.pulls() if f"PR_{pull.number}" == variables["id"]), None)
+    if user not in WRITERS or not pull or not pull.queued:
+        raise error("UNPROCESSABLE", "Could not dequeue the pull request", {"dequeuePullRequest": None})
+    pull.queued = False
+    return {"dequeuePullRequest": {"clientMutationId": None}}
 
 
 def select(words, value):

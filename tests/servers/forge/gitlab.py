@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from forge import USERS, WRITERS, Forge, Job, Pull
-from web import Refusal, Reply, route, timestamp
+from web import Refusal, Reply, Request, route, timestamp
 
 PROJECT, PATH = 42, "acme/platform/app"
 SIGN_IN = "/lab/users/sign_in"
@@ -375,6 +375,12 @@ class GitLab(Forge):
         self.boarded.add((pull.number, pull.head))
         self.comment(pull, request.user, "started a merge train", "system")
         return Reply(201, [self.show_car(other) for other in self.pulls() if other.queued])
+
+    @route("POST", r"/merge_requests/(\d+)/cancel_merge_when_pipeline_succeeds")
+    def cancel_auto_merge(self, _: Request, number: str) -> Reply:
+        pull = self.find(number)
+        was_queued, pull.queued = pull.queued, False
+        return Reply(201, {"status": "success" if was_queued else "error"})
 
     @route("GET", r"/issues/(\d+)")
     def get_issue(self, _, number):

@@ -33,8 +33,8 @@ class Request:
         return value if isinstance(value, dict) else None
 
     def is_probe(self):
-        """Whether this only tries its rights: an empty pull request, or what Git sends before a large push."""
-        creates = self.method == "POST" and self.path.endswith(("/pulls", "/merge_requests"))
+        """Whether this only tries its rights: an empty pull request or comment, or what Git sends before a large push."""
+        creates = self.method == "POST" and self.path.endswith(("/pulls", "/merge_requests", "/comments", "/notes"))
         return (creates and self.json() == {}) or self.body == b"0000"
 
 

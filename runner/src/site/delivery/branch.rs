@@ -10,6 +10,7 @@ use zeroshot_protocol::ledger::{Outcome, Report, Snapshot};
 use zeroshot_protocol::source::Branch;
 
 use super::{Courier, Site};
+use crate::disk::is_out_of_space;
 use crate::forge::{Later, Pull, State};
 use crate::git::Remote;
 
@@ -19,6 +20,7 @@ impl Courier<'_> {
     /// The commit and the head that it expects both follow from the record, so a repeat is harmless.
     pub(super) async fn push(&self) -> anyhow::Result<Report> {
         let (repository, tree, branch) = (&self.site.repository, &self.turn.tree, &self.branch);
+        self.site.runner.disk.check_room()?;
         let base = repository.base();
         let untouched = || Shipping {
             head: base.clone(),
@@ -45,8 +47,9 @@ impl Courier<'_> {
             None => false,
         };
         let [tip] = self.remote.tips([branch]).await.map_err(may_pass)?;
-        let head = match tip {
-            _ if is_merged || tip.as_ref() == Some(&commit) => commit,
+        let is_pushed = is_merged || tip.as_ref() == Some(&commit);
+        let (head, needs_push) = match tip.clone() {
+            _ if is_pushed => (commit, false),
             Some(tip) if tip != shipping.head => {
                 repository.fetch(self.remote, branch, &tip).await.map_err(may_pass)?;
                 // As after a stop that came between a push and its record.
@@ -55,15 +58,16 @@ impl Courier<'_> {
                 {
                     return self.merge_in_branch(&commit, tip, &shipping, None).await;
                 }
-                tip
+                (tip, false)
             }
-            tip => {
-                self.push_over(tip, &commit).await?;
-                commit
-            }
+            _ => (commit, true),
         };
-        // A later push builds on this commit, perhaps on another server.
+        // A later push builds on this commit, perhaps on another server. It is stored first, so that
+        // a full disk cannot come between the push and its record.
         let pack = Some(self.site.store(&[&head], &[&shipping.head, &base, tree]).await?);
+        if needs_push {
+            self.write(format!("Pushing {head} to {branch}."), self.push_over(tip, &head)).await?;
+        }
         let change = if head == self.source.revision { ", with no change" } else { "" };
         let (message, shipping) =
             (format!("Pushed {head} to {branch}{change}."), Shipping { head, ..shipping });
@@ -277,6 +281,7 @@ pub(super) fn may_pass(error: anyhow::Error) -> anyhow::Error {
     ];
     let words = format!("{error:#}");
     match error.is::<Later>()
+        || is_out_of_space(&error)
         || REFUSALS.iter().any(|refusal| words.to_lowercase().contains(refusal))
     {
         true => error,

@@ -8,13 +8,28 @@ use zeroshot_protocol::ledger::{Outcome, Report};
 use zeroshot_protocol::text::cut;
 
 use super::inert::inert;
-use super::{Courier, Look, filled};
-use crate::forge::check_place;
+use super::{Courier, Look, Site, filled};
+use crate::forge::{Comment, check_place};
 
 /// No agent's text can hold it.
 pub(super) const MARK: &str = "<!-- zeroshot ";
 /// GitHub takes 65,536 characters.
 const MOST_BODY_BYTES: usize = 60_000;
+
+impl Site {
+    fn comment_mark(&self) -> String {
+        format!("{MARK}{} -->", self.brief.branch_of)
+    }
+
+    pub(super) async fn posted_comment(
+        &self,
+        discussion: &Discussion,
+    ) -> anyhow::Result<Option<Comment>> {
+        let mark = self.comment_mark();
+        let comments = self.forge().await?.comments(discussion).await?;
+        Ok(comments.into_iter().find(|comment| comment.body.starts_with(&mark)))
+    }
+}
 
 impl Courier<'_> {
     pub(super) async fn post_comment(&self) -> anyhow::Result<Look> {
@@ -23,28 +38,20 @@ impl Courier<'_> {
         check_place(forge, &discussion)?;
         let said = input["body"].as_str().unwrap_or_default().trim();
         ensure!(!said.is_empty(), "the comment is empty");
-        let (mark, revision) = (
-            format!("{MARK}{} -->", self.site.brief.branch_of),
-            self.source.change.as_ref().unwrap_or(&self.source.revision),
-        );
+        let mark = self.site.comment_mark();
+        let revision = self.source.change.as_ref().unwrap_or(&self.source.revision);
         let body = format!(
             "{mark}\n*An agent wrote this, of {revision}.*\n\n{}",
             cut(inert(said), MOST_BODY_BYTES)
         );
-        let posted = async || {
-            anyhow::Ok(
-                forge
-                    .comments(&discussion)
-                    .await?
-                    .into_iter()
-                    .find(|comment| comment.body.starts_with(&mark)),
-            )
-        };
-        let comment = match posted().await? {
+        let comment = match self.site.posted_comment(&discussion).await? {
             Some(comment) => comment,
             None => {
-                forge.comment(&discussion, &body).await.context("cannot post the comment")?;
-                posted().await?.context("the forge took the comment, and does not list it; look there before you resume")?
+                let intent = format!("Posting a comment on #{}.", discussion.number);
+                self.write(intent, forge.comment(&discussion, &body))
+                    .await
+                    .context("cannot post the comment")?;
+                self.site.posted_comment(&discussion).await?.context("the forge took the comment, and does not list it; look there before you resume")?
             }
         };
         let receipt = json!({"receipt": {

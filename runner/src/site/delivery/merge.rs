@@ -46,7 +46,12 @@ impl Courier<'_> {
                 return Ok(Look::Hold(format!("a person or a rule holds the merge: `{state}`")));
             }
             Standing::Behind if queue == Queue::None => Merging::Behind,
-            _ => scene.forge.merge(scene.pull, queue, &self.commit_text()).await?,
+            _ => {
+                let method = scene.forge.merge_method(scene.pull, queue).await?;
+                let text = self.commit_text();
+                let intent = format!("Asking the forge to merge {}.", scene.pull.url);
+                self.write(intent, scene.forge.merge(scene.pull, method, &text)).await?
+            }
         };
         Ok(match merging {
             Merging::Behind if scene.is_behind => {

@@ -9,15 +9,18 @@ mod checks;
 mod comment;
 mod feedback;
 mod inert;
+mod interrupted;
 mod merge;
 mod pull;
 mod rights;
 mod wording;
+mod writes;
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::delivery::Shipping;
 use zeroshot_protocol::graph::{Delivery, Executable, Type};
 use zeroshot_protocol::ledger::{Fact, NodeError, Outcome, Report, Turn};
@@ -28,7 +31,9 @@ use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
 
 use self::pull::Watch;
+use self::writes::Writes;
 use super::{Assignment, Site};
+use crate::disk::is_out_of_space;
 use crate::forge::{self, Forge, Later, Pull};
 use crate::git::Remote;
 
@@ -54,6 +59,8 @@ struct Courier<'a> {
     source: &'a Source,
     remote: &'a Remote,
     branch: String,
+    cancel: &'a CancellationToken,
+    writes: Writes,
 }
 
 enum Look {
@@ -84,20 +91,30 @@ impl Site {
             .zip(self.remote.as_ref())
             .context("the run has no source")?;
         let delivery = node.worker.delivery().context("the node is no delivery")?;
-        let branch = format!("zeroshot/{}", self.brief.branch_of);
-        let courier =
-            Courier { site: self, turn, enclosure, node, delivery, source, remote, branch };
+        let courier = Courier {
+            site: self,
+            turn,
+            enclosure,
+            node,
+            delivery,
+            source,
+            remote,
+            branch: self.branch(),
+            cancel,
+            writes: Writes::default(),
+        };
         self.after_turn(turn.id.execution, false);
-        let report = cancel
-            .run_until_cancelled(courier.carry_out())
-            .await
-            .unwrap_or(Outcome::Cancelled.into());
+        let report = courier.carry_out_until_cancelled().await?;
         if let Some(snapshot) = report.snapshot.as_ref().filter(|snapshot| snapshot.base.is_some())
         {
             self.repository.move_base(snapshot.base.clone());
             *self.latest.lock().await = Some(snapshot.tree.clone());
         }
         Ok(report)
+    }
+
+    fn branch(&self) -> String {
+        format!("zeroshot/{}", self.brief.branch_of)
     }
 
     async fn forge(&self) -> anyhow::Result<&dyn Forge> {
@@ -107,26 +124,38 @@ impl Site {
 }
 
 impl Courier<'_> {
-    async fn carry_out(&self) -> Report {
+    /// Fails only for lack of disk space, which the caller waits for.
+    async fn carry_out(&self) -> anyhow::Result<Report> {
         let limits = self.site.runner.limits;
         let allowed = self.turn.timeout.unwrap_or(limits.delivery);
         let until = self.turn.reached_at.plus(allowed);
         let (mut watch, mut told, mut since) = (Watch::default(), String::new(), Instant::now());
         loop {
             let patience = until.since(Timestamp::now()).max(LAST_LOOK.min(allowed));
+            let started_at = SystemTime::now();
             let looked = tokio::time::timeout(patience, self.look(&mut watch)).await;
+            self.writes.end_poll();
             let needs_person = matches!(looked, Ok(Ok(Look::Hold(_))));
             let (reason, least) = match looked
                 .unwrap_or(Ok(Look::Wait("the remote gives no answer".into())))
             {
-                Ok(Look::Done(report)) => return *report,
+                Ok(Look::Done(report)) => return Ok(*report),
+                _ if self.cancel.is_cancelled() => return Ok(Outcome::Cancelled.into()),
+                Err(error)
+                    if is_out_of_space(&error)
+                        || self.site.runner.disk.was_full_since(started_at) =>
+                {
+                    return Err(error);
+                }
                 Ok(Look::Wait(reason) | Look::Hold(reason)) => (reason, Duration::ZERO),
                 Err(error) => match error.downcast_ref::<Later>() {
                     // A write that got no reply may yet land, and must be seen by the next look.
                     Some(later) => {
                         (later.to_string(), later.not_before.max(limits.check_grace / 4))
                     }
-                    None => return Outcome::failed(NodeError::Crash, format!("{error:#}")).into(),
+                    None => {
+                        return Ok(Outcome::failed(NodeError::Crash, format!("{error:#}")).into());
+                    }
                 },
             };
             let (reason, left) = (
@@ -137,7 +166,7 @@ impl Courier<'_> {
                 let limit = humantime::format_duration(allowed);
                 let message =
                     format!("it may wait {limit}, and {reason}; `zeroshot resume` goes on waiting");
-                return Outcome::failed(NodeError::Timeout, message).into();
+                return Ok(Outcome::failed(NodeError::Timeout, message).into());
             }
             if reason != told {
                 (told, since) = (reason.clone(), Instant::now());

@@ -44,10 +44,12 @@ impl Courier<'_> {
         let forge = self.site.forge().await?;
         let number = match forge.find_pull(&self.branch).await? {
             Some(number) => number,
-            None => forge
-                .open_pull(&self.branch, &self.source.branch, &self.pull_text())
-                .await
-                .context("cannot open the pull request")?,
+            None => {
+                let text = self.pull_text();
+                let intent = format!("Opening a pull request from {}.", self.branch);
+                let opening = forge.open_pull(&self.branch, &self.source.branch, &text);
+                self.write(intent, opening).await.context("cannot open the pull request")?
+            }
         };
         let url = forge.pull(number).await?.url;
         self.site.feed.remark(self.turn.id.execution, format!("The pull request is {url}.")).await;
@@ -83,7 +85,8 @@ impl Courier<'_> {
         if !watch.is_described {
             let body = self.pull_text().body;
             if pull.text.body.trim() != body.trim() {
-                forge.describe_pull(number, &body).await?;
+                let intent = format!("Updating the description of {}.", pull.url);
+                self.write(intent, forge.describe_pull(number, &body)).await?;
             }
             watch.is_described = true;
         }

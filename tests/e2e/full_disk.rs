@@ -1,0 +1,256 @@
+//! A storage that fills up, at every stage of a run.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use crate::support::git::{FOLDERS, Remote};
+use crate::support::*;
+
+const MIB: u64 = 1 << 20;
+const WAITING: &str = "Waiting until this is mended";
+
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn mount(folder: PathBuf, mib: u64) -> Self {
+        let options = format!("size={mib}m,mode=700");
+        command("mount").args(["-t", "tmpfs", "-o", &options, "test"]).arg(&folder).text();
+        Self(folder)
+    }
+
+    fn room(&self) -> u64 {
+        let disk = rustix::fs::statvfs(&self.0).unwrap();
+        disk.f_bavail * disk.f_frsize
+    }
+
+    fn fill(&self) {
+        let size = fs::metadata(self.0.join("ballast")).map_or(0, |ballast| ballast.len());
+        assert!(
+            fs::write(self.0.join("ballast"), vec![0; (size + self.room() + MIB) as usize])
+                .is_err()
+        );
+    }
+
+    fn free(&self) {
+        fs::remove_file(self.0.join("ballast")).unwrap();
+    }
+
+    fn await_reserve(&self) {
+        eventually("the server has its reserve", || self.0.join("reserve").exists());
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = command("umount").arg("--lazy").arg(&self.0).output();
+    }
+}
+
+/// `reach EVENT` takes the first pattern off the list in `trap` if the event matches it. With the
+/// last pattern it fills the disk, but for the bytes in `leave`.
+const REACH: &str = r#"#!/bin/sh
+cd "$(dirname "$0")"
+test -s trap || exit 0
+case "$1" in $(head -n 1 trap)) sed -i 1d trap;; *) exit 0;; esac
+test -s trap || head -c $(($(df --output=avail -B1 storage/ | tail -n 1) - $(cat leave))) /dev/zero > storage/ballast
+exit 0
+"#;
+
+/// Announces every Git command to `reach`, before it and after it.
+const GIT: &str = r#"#!/bin/sh
+reach "before $GIT_WORK_TREE $*" </dev/null
+PATH=${PATH#*:} git "$@"
+status=$?
+reach "after $*" </dev/null
+exit $status
+"#;
+
+const BEFORE_COPY: &str = "before */copies/* read-tree *";
+const BEFORE_SNAPSHOT: &str = "before */workspace * update-index *";
+const BEFORE_PATCH: &str = "before * diff-tree *--binary *";
+
+/// Each stage of a run, with the events that lead up to it.
+const STAGES: [(&str, &[&str]); 13] = [
+    ("fetch", &["before * fetch *"]),
+    ("checkout", &["before */workspace * read-tree *"]),
+    ("hook", &["hook"]),
+    ("step", &["step"]),
+    ("snapshot", &["step", BEFORE_SNAPSHOT]),
+    ("packing the checkpoint", &["step", "before * pack-objects *"]),
+    ("storing the checkpoint", &["step", "after * pack-objects *"]),
+    ("the gate's copy", &[BEFORE_COPY]),
+    ("gate", &["gate"]),
+    ("commit", &["gate", "before * commit-tree *"]),
+    ("the delivery's checkpoint", &["gate", "after * pack-objects *"]),
+    ("push", &["before * push *--force-with-lease*"]),
+    ("final patch", &["gate", BEFORE_PATCH]),
+];
+
+/// A target on a small disk, which fills itself when a run reaches the point that the test names.
+struct Rig {
+    target: Target,
+    disk: SmallDisk,
+    remote: Remote,
+    tools: tempfile::TempDir,
+}
+
+impl Rig {
+    fn start(remote: Remote) -> Self {
+        let tools = tempfile::tempdir().unwrap();
+        for (name, script) in [("reach", REACH), ("git", GIT)] {
+            fs::write(tools.path().join(name), script).unwrap();
+            fs::set_permissions(tools.path().join(name), fs::Permissions::from_mode(0o755))
+                .unwrap();
+        }
+        let path = format!("{}:{}", tools.path().display(), std::env::var("PATH").unwrap());
+        let mut target =
+            Target::unstarted(&["--runner=process", FOLDERS[0], FOLDERS[1]], &[("PATH", &path)]);
+        let disk = SmallDisk::mount(target.storage(), 160);
+        std::os::unix::fs::symlink(target.storage(), tools.path().join("storage")).unwrap();
+        target.start();
+        Self { target, disk, remote, tools }
+    }
+
+    /// Submits a run that writes `bytes` of data, checks and pushes it. Returns once it waits for room.
+    fn submit_until_full(&self, events: &[&str], bytes: u64, leaving: u64) -> Value {
+        self.disk.await_reserve();
+        fs::write(self.tools.path().join("leave"), leaving.to_string()).unwrap();
+        fs::write(self.tools.path().join("trap"), events.join("\n") + "\n").unwrap();
+        // Like many programs, these scripts take no notice of a failed write.
+        let step = format!("reach step; head -c {bytes} /dev/urandom > data || true");
+        let gate = format!("reach gate; cp data copy || true; test $(wc -c < copy) = {bytes}");
+        let run = Run::of([
+            Node::step("work", &step),
+            Node::verifier("gate", &gate).in_workspace("copy"),
+            Node::push(),
+        ]);
+        let run = run.with("source", self.remote.as_folder());
+        let run = self.target.submit(&run.with("environment", json!({"setup": "reach hook"})));
+        self.target.logs(&run).until_start(WAITING);
+        run
+    }
+
+    fn stop(&self, run: &Value) -> Value {
+        // SQLite can record the stop once the server has given up its reserve.
+        eventually("the stop is recorded", || {
+            self.target.socket().try_call("run/force", run).is_ok()
+        });
+        self.target.result(run)
+    }
+
+    fn assert_delivered(&self, run: &Value, branch_of: &Value, bytes: u64) {
+        self.target.log_of_success(run);
+        let data = format!("zeroshot/{}:data", id(branch_of));
+        assert_eq!(self.remote.git(&["cat-file", "-s", &data]), bytes.to_string());
+    }
+
+    fn assert_patch_is_whole(&self, run: &Value) {
+        let patch = self.target.local(&["diff", id(run)]).text();
+        fs::write(self.remote.path("patch"), patch + "\n\n").unwrap();
+        self.remote.shell("cd work; git apply --check ../patch");
+    }
+}
+
+#[test]
+fn on_a_full_tmpfs_every_stage_waits_for_room_and_then_delivers_all() {
+    let rig = Rig::start(Remote::new());
+    for (stage, events) in STAGES {
+        println!("{stage}");
+        let run = rig.submit_until_full(events, 100_000, 0);
+        rig.disk.free();
+        rig.assert_delivered(&run, &run, 100_000);
+        rig.assert_patch_is_whole(&run);
+    }
+    rig.target.assert_nothing_is_left();
+}
+
+#[test]
+fn on_a_full_tmpfs_every_stage_can_be_stopped_and_resumed() {
+    let rig = Rig::start(Remote::new());
+    for (stage, events) in STAGES {
+        println!("{stage}");
+        let run = rig.submit_until_full(events, 100_000, 0);
+        let result = rig.stop(&run);
+        rig.disk.free();
+        if ["push", "final patch"].contains(&stage) {
+            // The work was delivered, and only the patch waited.
+            rig.assert_delivered(&run, &run, 100_000);
+            continue;
+        }
+        assert_eq!(result["reason"], "force_stopped");
+        let resumed = rig.target.local(&["resume", id(&run)]).json_run();
+        rig.assert_delivered(&resumed, &run, 100_000);
+    }
+}
+
+#[test]
+fn on_a_tmpfs_what_does_not_fit_waits_alone_and_leaves_its_room_to_other_runs() {
+    let large = 12 * MIB;
+    let cases: [(&str, &[&str], u64); 7] = [
+        ("fetch", STAGES[0].1, 10),
+        ("checkout", STAGES[1].1, 10),
+        ("snapshot", STAGES[4].1, 10),
+        ("packing the checkpoint", STAGES[5].1, 10),
+        ("storing the checkpoint", STAGES[5].1, 20),
+        ("the gate's copy", &[BEFORE_COPY], 10),
+        ("final patch", &["gate", BEFORE_PATCH], 10),
+    ];
+    let rig = Rig::start(Remote::with(&format!("head -c {large} /dev/urandom > large")));
+    for (stage, events, mib_left) in cases {
+        println!("{stage}");
+        let run = rig.submit_until_full(events, large, mib_left * MIB);
+        rig.target.succeeds(&Run::script("echo small > file"));
+        assert_eq!(rig.target.status(&run)["phase"], "running");
+        rig.disk.free();
+        rig.assert_delivered(&run, &run, large);
+        rig.target.local(&["discard-workspace", id(&run)]).text();
+    }
+}
+
+#[test]
+fn work_cut_short_by_a_full_tmpfs_is_no_success_and_is_done_again_when_space_returns() {
+    let mut target = Target::unstarted(&["--runner=process"], &[]);
+    let disk = SmallDisk::mount(target.storage(), 32);
+    target.start();
+    let careless = Node::gated("rm -f gate", "head -c 100000 /dev/zero > result || true");
+    let run = target
+        .submit(&Run::of([careless, Node::verifier("check", "test $(wc -c < result) = 100000")]));
+    let mut log = target.logs(&run);
+    log.until("ready");
+
+    disk.fill();
+    log.until("work was lost, and runs again.");
+    log.until_start("Waiting until this is mended: the target's storage is full");
+    disk.free();
+    log.until("ready");
+    target.open_gate(&run, "");
+    log.until("The run succeeded.");
+    target.succeeds(&Run::script("true"));
+
+    // While it is full, nothing is acknowledged. Afterwards all is stored.
+    eventually("a submission meets the full disk", || {
+        disk.fill();
+        let answer = target.socket().try_call("run/submit", &Run::of([]).0);
+        answer.is_err_and(|error| error["data"]["code"] == "INTERNAL_ERROR")
+    });
+    for _ in 0..3 {
+        let _ = target.socket().try_call("run/submit", &Run::of([]).0);
+    }
+    disk.free();
+    target.succeeds(&Run::script("true"));
+}
+
+#[test]
+fn a_run_that_fills_its_tmpfs_itself_can_be_stopped() {
+    let mut target = Target::unstarted(&["--runner=process"], &[]);
+    let _disk = SmallDisk::mount(target.storage(), 32);
+    target.start();
+    let run = target.submit(&Run::script("cat /dev/zero > ../tools/big || sleep 600"));
+    target.logs(&run).until_start("Waiting until this is mended");
+    assert_eq!(
+        target.socket().call("run/force", &run)["status"]["terminalResult"]["reason"],
+        "force_stopped"
+    );
+    target.succeeds(&Run::script("true"));
+}
