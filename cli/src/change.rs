@@ -1,9 +1,9 @@
 //! `zeroshot diff` and `zeroshot apply`.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
 use base64::Engine;
@@ -11,7 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 use zeroshot_protocol::api::RunDiff;
 use zeroshot_protocol::delivery::{AskDiff, Diff};
-use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::ids::{ObjectId, RunId};
 
 use crate::failure::Coded;
 use crate::git;
@@ -20,6 +20,7 @@ use crate::output::{self, Closed, Output};
 use crate::targets::Target;
 
 const MOST_NAMED: usize = 10;
+const APPLY: [&str; 2] = ["apply", "--whitespace=nowarn"];
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -56,17 +57,21 @@ impl Apply {
     /// It changes files, and neither the index nor HEAD.
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let ((target, id), folder) = (self.run.resolve().await?, self.cwd.unwrap_or(".".into()));
-        let (Diff { base, .. }, patch) = fetch(&target, &id).await?;
-        let paths: BTreeSet<_> = counts(&patch)?.into_iter().map(|[.., path]| path).collect();
+        let (Diff { base, .. }, mut patch) = fetch(&target, &id).await?;
+        let top =
+            git::run(Some(&folder), &["rev-parse", "--show-toplevel"]).ok().map(PathBuf::from);
+        if let Some(top) = &top {
+            let seed = target.local().and_then(|local| local.uncommitted_patch(&id));
+            match seed.and_then(|seed| without_seed(top, &base, &seed, &patch).ok()) {
+                Some(remainder) => patch = remainder,
+                None => refuse_local_edits(top, &changed_paths(&patch)?)?,
+            }
+        }
+        let paths = changed_paths(&patch)?;
         if !patch.is_empty() {
-            let top =
-                git::run(Some(&folder), &["rev-parse", "--show-toplevel"]).ok().map(PathBuf::from);
-            let (folder, file) = (top.as_ref().unwrap_or(&folder), tempfile::NamedTempFile::new()?);
-            std::fs::write(&file, patch)?;
-            top.iter().try_for_each(|top| refuse_local_edits(top, &paths))?;
+            let folder = top.as_ref().unwrap_or(&folder);
             refuse_obstacles(folder, &paths)?;
-            let mut apply = git::command(Some(folder), &["apply", "--whitespace=nowarn"]);
-            git::stdout(apply.stdin(File::open(&file)?).output()).with_context(|| {
+            apply(git::command(Some(folder), &APPLY), &patch).with_context(|| {
                 let advice = format!("the change is to {base}, and does not fit these files; check that out, or pipe `zeroshot diff {id}` to `git apply --3way`");
                 Coded("apply.refused", advice)
             })?;
@@ -80,6 +85,45 @@ impl Apply {
                 .join("\n"),
         })
     }
+}
+
+fn apply(mut git: Command, patch: &[u8]) -> anyhow::Result<()> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(patch)?;
+    file.rewind()?;
+    git::stdout(git.stdin(file).output()).map(drop)
+}
+
+/// Returns what the run added to `seed`, the uncommitted edits that it started from. It fails
+/// unless the working copy still has those edits.
+fn without_seed(top: &Path, base: &ObjectId, seed: &Path, patch: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let seed = std::fs::read(seed)?;
+    apply(git::command(Some(top), &["apply", "--check", "--reverse"]), &seed)?;
+    // The user's index and objects are left alone.
+    let scratch = tempfile::tempdir()?;
+    let objects =
+        git::run(Some(top), &["rev-parse", "--path-format=absolute", "--git-path", "objects"])?;
+    let git = |arguments: &[&str]| {
+        let mut git = git::command(Some(top), arguments);
+        git.env("GIT_INDEX_FILE", scratch.path().join("index"))
+            .env("GIT_OBJECT_DIRECTORY", scratch.path())
+            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &objects);
+        git
+    };
+    let tree_after = |patch: &[u8]| {
+        git::stdout(git(&["read-tree", base.as_str()]).output())?;
+        apply(git(&[&APPLY[..], &["--cached", "--allow-empty"]].concat()), patch)?;
+        git::stdout(git(&["write-tree"]).output())
+    };
+    let start = tree_after(&seed)?;
+    let end = tree_after(patch)?;
+    let remainder = git(&["diff-tree", "-r", "--binary", &start, &end]).output()?;
+    ensure!(remainder.status.success(), "Git cannot compare {start} and {end}");
+    Ok(remainder.stdout)
+}
+
+fn changed_paths(patch: &[u8]) -> anyhow::Result<BTreeSet<String>> {
+    Ok(counts(patch)?.into_iter().map(|[.., path]| path).collect())
 }
 
 /// Git itself refuses to write over a file that it does not track.

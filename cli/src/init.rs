@@ -11,7 +11,7 @@ use zeroshot_engine::templates::Template;
 use zeroshot_protocol::plan::{Harness, Model};
 
 use crate::local::checkout::top_of;
-use crate::local::logins;
+use crate::local::{logins, python};
 use crate::output::Output;
 use crate::profile;
 
@@ -126,16 +126,21 @@ fn test_command(top: &Path) -> Option<&'static str> {
     })
 }
 
-/// An editable install points at the user's own `src`, and a gate must test its copy's.
+/// Uses the project's virtual environment, and names its sources unless that installs them.
 fn for_python_project(top: &Path, command: &str) -> String {
-    if !command.ends_with("pytest") {
+    // uv and Poetry install the project themselves.
+    let Some(arguments) = command.strip_prefix("python3 ") else {
         return command.into();
+    };
+    let environment =
+        [".venv", "venv"].into_iter().find(|name| top.join(name).join("bin/python").exists());
+    let python = environment.map_or("python3".into(), |name| format!("{name}/bin/python"));
+    let program = environment.map_or(PathBuf::from(&python), |_| top.join(&python));
+    if python::imports_project(top, &program) {
+        return format!("{python} {arguments}");
     }
-    let python = [".venv/bin/python", "venv/bin/python"]
-        .into_iter()
-        .find(|python| top.join(python).exists());
     let sources = if top.join("src").is_dir() { "src" } else { "." };
-    format!("PYTHONPATH={sources} {}", command.replace("python3", python.unwrap_or("python3")))
+    format!("PYTHONPATH={sources} {python} {arguments}")
 }
 
 /// `software-change`, with the gate before its reviews, and no delivery unless a flag asks for one.

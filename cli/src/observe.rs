@@ -49,8 +49,10 @@ impl RunOn {
         let RunSummary { mut run, parked, queue_place, usage, delivery, .. } =
             target.call::<RunInspect>(&RunRef { run_id }).await?;
         let folder = target.local().and_then(|local| local.folder_of(&run.heading.run_id));
+        let is_from_folder =
+            target.local().is_some_and(|local| local.is_from_folder(&run.heading.run_id));
         // A working copy with no remote is no source that the released SDK can read.
-        run.heading.source.take_if(|source| folder.is_some() && !source.is_portable());
+        run.heading.source.take_if(|source| is_from_folder && !source.is_portable());
         output.show(&Shown { run, parked, queue_place }, |Shown { run, parked, .. }| {
             let waits = parked.iter().map(|wait| {
                 format!(

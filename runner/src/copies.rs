@@ -5,7 +5,7 @@
 //! NAME/index    the engine's index of it
 //! ```
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::Gitignore;
@@ -15,6 +15,8 @@ use zeroshot_protocol::ids::ObjectId;
 
 use crate::folders;
 use crate::git::Repository;
+use crate::ignored::Withheld;
+use crate::relocation::Relocation;
 use crate::replica::{Order, Replica};
 
 const MOST_SPARES: usize = 8;
@@ -28,17 +30,25 @@ pub struct Copies {
 }
 
 /// The folder whose ignored files a copy gets.
-#[derive(Clone, Copy)]
 pub struct Original<'a> {
     pub folder: &'a Path,
     pub index: &'a Path,
     /// For a linter, which gets only whole folders, and none of these. An ignored file of settings
     /// would turn it off, unseen.
     pub protected: Option<&'a Gitignore>,
+    pub withheld: Withheld,
+    /// The paths that are rewritten to the copy's, unless it is mounted in the original's place.
+    pub known_as: Vec<PathBuf>,
 }
 
-impl Original<'_> {
-    pub async fn paths(self, repository: &Repository) -> anyhow::Result<Vec<PathBuf>> {
+impl<'a> Original<'a> {
+    /// With all of its ignored files, and known only by its own path.
+    pub fn new(folder: &'a Path, index: &'a Path) -> Self {
+        let known_as = vec![folder.into()];
+        Self { folder, index, protected: None, withheld: Withheld::default(), known_as }
+    }
+
+    async fn paths(&self, repository: &Repository) -> anyhow::Result<Vec<PathBuf>> {
         let mut paths = repository.ignored(self.folder, self.index).await?;
         paths.extend(repository.submodule_files(self.folder, self.index).await?);
         if let Some(protected) = self.protected {
@@ -81,7 +91,7 @@ impl Copies {
         folders::remove(self.folder.join(name)).await?;
         let ignored = async {
             repository.check_out(tree, &files, &index).await?;
-            match original {
+            match &original {
                 Some(original) => original.paths(repository).await,
                 None => Ok(Vec::new()),
             }
@@ -90,20 +100,31 @@ impl Copies {
             return Ok(Vec::new());
         };
         folders::hand_over(files.clone(), self.owner).await?;
-        let Some(Original { folder: from, .. }) = original.filter(|_| !paths.is_empty()) else {
+        let Some(original) = original.filter(|_| !paths.is_empty()) else {
             return Ok(Vec::new());
         };
         let spare = self.spares.lock().pop();
         let remains = spare.as_ref().and_then(|spare| Some(spare.folder.parent()?.to_owned()));
-        let order = Order {
-            from: from.into(),
-            to: files,
-            paths,
-            spare,
+        let relocation = (!original.known_as.is_empty())
+            .then(|| Relocation::new(&original.known_as, &files))
+            .transpose()?;
+        let order = |from: &Path, paths| Order {
+            relocation: relocation.clone(),
             owner: self.owner,
             cancel: cancel.clone(),
+            ..Order::new(from, &files, paths)
         };
-        let mut replica = folders::blocking(|| Replica::make(order)).await?;
+        let Withheld { paths: withheld, files: mut replaced, originals } = original.withheld;
+        let wanted: HashSet<_> = paths.iter().map(PathBuf::as_path).collect();
+        replaced.retain(|file| file.ancestors().any(|path| wanted.contains(path)));
+        let saved_files = (!replaced.is_empty()).then(|| order(&originals, replaced));
+        let current_files = Order { withheld, spare, ..order(original.folder, paths) };
+        let mut replica = folders::blocking(|| {
+            let replica = Replica::make(current_files)?;
+            saved_files.map(Replica::make).transpose()?;
+            Ok(replica)
+        })
+        .await?;
         if let Some(remains) = remains {
             // What cannot be removed now goes with the run's folder.
             let _ = folders::remove(remains).await;

@@ -13,9 +13,12 @@ mod forge;
 mod git;
 mod halt;
 mod harness;
+mod ignored;
 mod job;
+mod patterns;
 pub mod platform;
 mod redact;
+mod relocation;
 mod replica;
 mod roster;
 mod sandbox;
@@ -38,7 +41,7 @@ pub use roster::Roster;
 pub use sandbox::{
     DockerSettings, Examination, SUPERVISE, Unavailable, docker_is_reachable, supervise,
 };
-pub use site::{Assignment, Brief, Enclosure, Need, Site, Vault};
+pub use site::{Assignment, Brief, Enclosure, Need, Site, UNCOMMITTED_PATCH, Vault};
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::plan::{Binding, RuntimePlan};
@@ -100,9 +103,9 @@ pub struct Runner {
 
 /// A part of a valid run that cannot be carried out.
 #[derive(Debug, thiserror::Error)]
-#[error("node `{node}` {problem}")]
+#[error("{subject} {problem}")]
 pub struct Unsupported {
-    node: String,
+    subject: String,
     problem: String,
 }
 
@@ -224,6 +227,13 @@ pub fn check_support(
     plan: &RuntimePlan,
     has_source: bool,
 ) -> Result<(), Unsupported> {
+    for (key, patterns) in
+        [("keepIgnored", &plan.keep_ignored), ("deliverIgnored", &plan.deliver_ignored)]
+    {
+        patterns::matcher(patterns.as_deref().unwrap_or_default()).map_err(|fault| {
+            Unsupported { subject: format!("`{key}`"), problem: format!("{fault:#}") }
+        })?;
+    }
     for node in graph.executables() {
         let problem = match (plan.nodes.get(&node.name), node.worker.delivery()) {
             (Some(Binding::Constraints(constraints)), _) => {
@@ -237,7 +247,7 @@ pub fn check_support(
             }
             _ => continue,
         };
-        return Err(Unsupported { node: node.name.to_string(), problem });
+        return Err(Unsupported { subject: format!("node `{}`", node.name), problem });
     }
     Ok(())
 }

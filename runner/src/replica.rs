@@ -6,10 +6,11 @@
 //! Another process may be changing the source meanwhile, so every path is resolved beneath its
 //! root, and no link is followed out of it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
@@ -17,6 +18,8 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::{AtFlags, FileType, Gid, OFlags, Uid};
 use tokio_util::sync::CancellationToken;
+
+use crate::relocation::{MAX_REWRITTEN_BYTES, Relocation, may_hold_paths};
 
 /// Where the file system has no reflinks.
 const MOST_BYTES: u64 = 10 << 30;
@@ -49,6 +52,10 @@ pub struct Order {
     pub to: PathBuf,
     /// Those that `to` has already are passed over.
     pub paths: Vec<PathBuf>,
+    /// Files and folders among them to leave out. A folder is still made if anything in it is copied.
+    pub withheld: HashSet<PathBuf>,
+    /// Needed unless the copy is mounted at the original's path.
+    pub relocation: Option<Relocation>,
     /// An earlier replica that nothing uses. What is still good is moved out of it.
     pub spare: Option<Replica>,
     pub owner: Option<u32>,
@@ -56,11 +63,28 @@ pub struct Order {
     pub cancel: CancellationToken,
 }
 
+impl Order {
+    /// A plain copy, for the server's own user.
+    pub fn new(from: &Path, to: &Path, paths: Vec<PathBuf>) -> Self {
+        Self {
+            from: from.into(),
+            to: to.into(),
+            paths,
+            withheld: HashSet::new(),
+            relocation: None,
+            spare: None,
+            owner: None,
+            cancel: CancellationToken::new(),
+        }
+    }
+}
+
 struct Copier {
     source: PathBuf,
     from: Dir,
     to: Dir,
     owner: Option<u32>,
+    relocation: Option<Relocation>,
     stamps: Stamps,
 }
 
@@ -69,14 +93,16 @@ impl Replica {
         self.stamps.is_empty()
     }
 
-    pub fn make(
-        Order { from: source, to: folder, paths, spare, owner, cancel }: Order,
-    ) -> anyhow::Result<Self> {
+    pub fn make(order: Order) -> anyhow::Result<Self> {
+        let Order { from: source, to: folder, paths, withheld, relocation, spare, owner, cancel } =
+            order;
         let [from, to] =
             [&source, &folder].map(|path| Dir::open_ambient_dir(path, ambient_authority()));
-        let mut copier = Copier { source, from: from?, to: to?, owner, stamps: Stamps::new() };
+        let mut copier =
+            Copier { source, from: from?, to: to?, owner, relocation, stamps: Stamps::new() };
         let paths = paths.iter().filter(|path| copier.to.symlink_metadata(path).is_err());
         let mut listings: Vec<_> = paths.map(|path| list(&copier.from, path)).collect();
+        listings.iter_mut().for_each(|listing| withhold(listing, &withheld));
         listings.retain(|listing| !listing.is_empty());
         let left_out = leave_out_the_largest(&mut listings, &folder);
         let spare = spare.and_then(|Self { folder, stamps, .. }| {
@@ -141,20 +167,12 @@ impl Copier {
                 self.hand_over(path)?;
             }
             FileType::RegularFile => {
-                let mut source = open_regular(&self.from, path)?;
-                let mut options = OpenOptions::new();
-                options.write(true).create_new(true).mode(stamp.mode & 0o777);
-                let mut copy = self.to.open_with(path, &options)?.into_std();
-                // The kernel makes this a reflink where the file system can.
-                io::copy(&mut source, &mut copy)?;
-                // Build output from the future would pass for that of the files just checked out.
-                let (modified, now) = (source.metadata()?.modified()?, SystemTime::now());
-                copy.set_modified(if modified > now {
-                    now - Duration::from_secs(3600)
-                } else {
-                    modified
-                })?;
+                let is_rewritten = self.copy_file(path, stamp)?;
                 self.hand_over(path)?;
+                // Without a stamp it is not reused by a later copy, which has another path.
+                if is_rewritten {
+                    return Ok(());
+                }
             }
             _ => return Ok(()),
         }
@@ -162,16 +180,70 @@ impl Copier {
         Ok(())
     }
 
-    /// An absolute link into the source would lead a reviewer's edits to the work.
+    /// Returns whether paths in the file were rewritten.
+    fn copy_file(&self, path: &Path, stamp: Stamp) -> io::Result<bool> {
+        let mut source = open_regular(&self.from, path)?;
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(true).mode(stamp.mode & 0o777);
+        let mut copy = self.to.open_with(path, &options)?.into_std();
+        let mut modified = source.metadata()?.modified()?;
+        // Build output from the future would pass for that of the files just checked out.
+        if modified > SystemTime::now() {
+            modified = SystemTime::now() - Duration::from_secs(3600);
+        }
+        let rewritten = self.rewritten_text(&mut source, path, stamp)?;
+        if let Some(text) = &rewritten {
+            copy.write_all(text.as_bytes())?;
+            // Python would go on using the cached bytecode of a file whose time is unchanged.
+            modified = modified.checked_sub(Duration::from_secs(1)).unwrap_or(modified);
+        } else {
+            // The kernel makes this a reflink where the file system can.
+            io::copy(&mut source, &mut copy)?;
+        }
+        copy.set_modified(modified)?;
+        Ok(rewritten.is_some())
+    }
+
+    /// Returns the text for the copy of a file that names the original. It leaves `source` at its start.
+    fn rewritten_text(
+        &self,
+        source: &mut File,
+        path: &Path,
+        stamp: Stamp,
+    ) -> io::Result<Option<String>> {
+        let is_executable = stamp.mode & 0o111 != 0;
+        let Some(relocation) = &self.relocation else {
+            return Ok(None);
+        };
+        if stamp.bytes > MAX_REWRITTEN_BYTES || !may_hold_paths(path, is_executable) {
+            return Ok(None);
+        }
+        let mut bytes = Vec::new();
+        source.take(MAX_REWRITTEN_BYTES).read_to_end(&mut bytes)?;
+        source.rewind()?;
+        let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+        Ok(text.and_then(|text| relocation.rewrite(text)))
+    }
+
+    /// A link into the source must lead into the copy, or a reviewer's edits would reach the work.
+    /// A link out of the source must lead where it did.
     fn target_of(&self, link: &Path) -> io::Result<PathBuf> {
         let target = self.from.read_link_contents(link)?;
-        let Ok(inside) = target.strip_prefix(&self.source) else {
+        let up: PathBuf = link.iter().skip(1).map(|_| "..").collect();
+        if let Ok(inside) = target.strip_prefix(&self.source) {
+            let relative = up.join(inside);
+            return Ok(if relative.as_os_str().is_empty() { ".".into() } else { relative });
+        }
+        let Some(relocation) = &self.relocation else {
             return Ok(target);
         };
-        let up: PathBuf = link.iter().skip(1).map(|_| "..").collect();
-        Ok(Some(up.join(inside))
-            .filter(|target| target.iter().next().is_some())
-            .unwrap_or(".".into()))
+        let climbs = target.components().take_while(|part| *part == Component::ParentDir).count();
+        if let Some(outside) = self.source.join(link).ancestors().nth(climbs + 1)
+            && climbs > up.iter().count()
+        {
+            return Ok(outside.join(target.components().skip(climbs).collect::<PathBuf>()));
+        }
+        Ok(target.to_str().and_then(|text| relocation.rewrite(text)).map_or(target, PathBuf::from))
     }
 
     fn make_folder(&self, path: &Path) -> io::Result<()> {
@@ -218,6 +290,17 @@ fn list(root: &Dir, top: &Path) -> Listing {
     listing
 }
 
+fn withhold(listing: &mut Listing, withheld: &HashSet<PathBuf>) {
+    if withheld.is_empty() {
+        return;
+    }
+    let wanted = listing.iter().filter(|(path, _)| !withheld.contains(path));
+    let parents = wanted.flat_map(|(path, _)| path.ancestors().skip(1));
+    let needed: HashSet<_> =
+        parents.filter(|parent| withheld.contains(*parent)).map(Path::to_owned).collect();
+    listing.retain(|(path, _)| !withheld.contains(path) || needed.contains(path));
+}
+
 fn leave_out_the_largest(listings: &mut Vec<Listing>, to: &Path) -> Vec<PathBuf> {
     let bytes = |listing: &Listing| {
         listing.iter().fold(0, |sum: u64, (_, stamp)| sum.saturating_add(stamp.bytes))
@@ -253,7 +336,7 @@ fn is_out_of_reach(error: &io::Error) -> bool {
 }
 
 /// Opens it without blocking, in case it has just been replaced by a pipe.
-pub fn open_regular(root: &Dir, path: &Path) -> io::Result<std::fs::File> {
+fn open_regular(root: &Dir, path: &Path) -> io::Result<File> {
     let no_wait = OFlags::NONBLOCK.bits().cast_signed();
     let file =
         root.open_with(path, OpenOptions::new().read(true).custom_flags(no_wait))?.into_std();

@@ -34,7 +34,10 @@ impl Roster {
                 // fallback the run would go on without it, and so would the day.
                 let must_tell_at_once = daily.cost_usd.is_some() || place + 1 < choices.len();
                 self.check_choice(choice, !plan.is_writer(node), own.or(daily), must_tell_at_once)
-                    .map_err(|problem| Unsupported { node: node.name.to_string(), problem })?;
+                    .map_err(|problem| Unsupported {
+                        subject: format!("node `{}`", node.name),
+                        problem,
+                    })?;
             }
         }
         Ok(())

@@ -130,5 +130,5 @@ fn the_command_takes_its_rules_from_a_short_file_and_refuses_to_check_nothing() 
     remote.shell("cd work; touch two");
     assert!(!gate(&remote, &["--graph", "team.yaml"]).0);
     assert_has(gate(&remote, &[]).1, "there is nothing to check");
-    assert_has(gate(&remote, &["--protect", "[a"]).1, "cannot protect `[a`");
+    assert_has(gate(&remote, &["--protect", "[a"]).1, "cannot use the pattern `[a`");
 }

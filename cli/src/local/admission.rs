@@ -3,20 +3,24 @@
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
 use zeroshot_protocol::api::Search;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::text::Label;
+use zeroshot_runner::UsersFolder;
 use zeroshot_server::local;
 
-use super::checkout::Checkout;
+use super::checkout::{Checkout, Mode};
 use super::controller::{Controller, Orders};
 use super::{Local, logins};
 use crate::failure::Coded;
 use crate::git;
 use crate::targets::{no_run, short};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Local {
     /// `submit` is given the run's id. If it fails, nothing is left. With no checkout, the run has a workspace as on a target.
@@ -43,14 +47,18 @@ impl Local {
         );
         let folder = checkout.map(|checkout| checkout.provide(&worktree)).transpose()?;
         let submitted = async {
-            if let Some(folder) = &folder {
-                self.check_free(&folder.path).await?;
-            }
+            let project = checkout.map(|checkout| &*checkout.top);
+            let orders = Orders {
+                folder,
+                has_own_workspace: checkout.is_some_and(|it| it.mode == Mode::OwnWorkspace),
+                head: checkout.and_then(|checkout| checkout.head.clone()),
+                environment: logins::surroundings(git_ca, project),
+            };
+            self.check_folder(&orders).await?;
             fs::create_dir(&controller.folder)?;
             link.iter()
                 .try_for_each(|link| symlink(Path::new("../runs").join(id.as_str()), link))?;
-            let head = checkout.and_then(|checkout| checkout.head.clone());
-            controller.give(&Orders { folder, head, environment: logins::surroundings(git_ca) })?;
+            controller.give(&orders)?;
             submit(id.clone()).await
         };
         let submitted = submitted.await;
@@ -83,29 +91,49 @@ impl Local {
                 "the run's folder {} is gone; `zeroshot diff` still gives its change",
                 folder.path.display()
             );
-            if let Some(head) = &orders.head {
+            if let Some(head) = orders.head.as_ref().filter(|_| !orders.has_own_workspace) {
                 git::run(Some(&folder.path), &["merge-base", "--is-ancestor", head.as_str(), "HEAD"]).map_err(|_| {
                     anyhow!("the run started from {head}, which the HEAD of {} no longer has; switch back to its branch first", folder.path.display())
                 })?;
             }
-            self.check_free(&folder.path).await?;
         }
-        orders.environment =
-            logins::surroundings(orders.environment.get(logins::GIT_CA).map(Path::new));
+        self.check_folder(&orders).await?;
+        let git_ca = orders.environment.get(logins::GIT_CA).map(Path::new);
+        let project = orders.folder.as_ref().map(UsersFolder::project);
+        orders.environment = logins::surroundings(git_ca, project);
         controller.give(&orders)?;
         let link = self.root.join("runs").join(successor.as_str());
         symlink(controller.folder.file_name().unwrap_or_default(), &link)?;
         resume.await.inspect_err(|_| _ = fs::remove_file(&link))
     }
 
-    async fn check_free(&self, folder: &Path) -> anyhow::Result<()> {
+    /// Waits until the run has read the user's uncommitted edits, so that it gets no later ones.
+    pub async fn wait_for_uncommitted_edits(&self, run: &RunId) -> anyhow::Result<()> {
+        let controller = self.controller(run.as_str()).ok_or_else(|| no_run(run))?;
+        while self.uncommitted_patch(run).is_none() && controller.dial().is_ok() {
+            let runs = local::search(&controller.folder, &Search::default()).await?;
+            if runs.iter().all(|run| run.run.status.is_finished()) {
+                break;
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    async fn check_folder(&self, orders: &Orders) -> anyhow::Result<()> {
+        let Some(folder) = orders.folder.as_ref().map(|folder| &folder.path) else {
+            return Ok(());
+        };
         ensure!(
             !self.root.starts_with(folder),
             "{} holds Zeroshot's own state; run in a project's folder, or set ZEROSHOT_STATE_DIR",
             folder.display()
         );
+        if orders.has_own_workspace {
+            return Ok(());
+        }
         for controller in self.live()? {
-            let taken = controller.orders()?.folder.map(|taken| taken.path);
+            let taken = controller.orders()?.working_folder().map(Path::to_owned);
             let Some(taken) =
                 taken.filter(|taken| taken.starts_with(folder) || folder.starts_with(taken))
             else {

@@ -14,7 +14,7 @@ const STORING: &str = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precom
 #[derive(clap::Args)]
 #[command(next_help_heading = "Local runs")]
 pub struct LocalArgs {
-    /// Work in a new Git worktree at HEAD, and leave this folder alone
+    /// Work in a new Git worktree at HEAD, which stays after the run, and leave this folder alone
     #[arg(long, conflicts_with_all = ["no_source", "repository", "task_from"])]
     worktree: bool,
     /// Review and deliver your uncommitted edits as a part of the change
@@ -26,8 +26,18 @@ pub struct Checkout {
     pub top: PathBuf,
     /// Unless it is a plain folder, or has no commit yet.
     pub head: Option<ObjectId>,
-    is_for_worktree: bool,
-    includes_uncommitted: bool,
+    pub mode: Mode,
+    pub includes_uncommitted: bool,
+}
+
+/// Where a local run's steps work.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    InPlace,
+    /// A Git worktree, which is the user's to remove.
+    Worktree,
+    /// A workspace that goes with the run.
+    OwnWorkspace,
 }
 
 impl LocalArgs {
@@ -39,6 +49,7 @@ impl LocalArgs {
         &self,
         folder: Option<&Path>,
         revision: Option<&ObjectId>,
+        delivers_files: bool,
     ) -> anyhow::Result<Checkout> {
         let top = top_of(folder)?;
         let head = git::resolve(Some(&top), "HEAD", "commit").ok();
@@ -46,12 +57,18 @@ impl LocalArgs {
             head.is_some() || !self.worktree,
             "`--worktree` needs a Git repository with a commit"
         );
+        let mode = match (self.worktree, delivers_files) {
+            (true, _) => Mode::Worktree,
+            (false, true) => Mode::OwnWorkspace,
+            (false, false) => Mode::InPlace,
+        };
+        let starts_from_commit = mode != Mode::InPlace && !self.include_uncommitted;
         ensure!(
-            self.worktree || revision.is_none_or(|revision| Some(revision) == head.as_ref()),
+            starts_from_commit || revision.is_none_or(|revision| Some(revision) == head.as_ref()),
             "a local run starts from the files as they are; add `--worktree` to start from `--revision`"
         );
         ensure!(
-            self.worktree
+            starts_from_commit
                 || head.is_none()
                 || git::run(Some(&top), &["ls-files", "--unmerged"])?.is_empty(),
             "this working copy has conflicts; resolve them, or add `--worktree`"
@@ -59,7 +76,7 @@ impl LocalArgs {
         Ok(Checkout {
             top,
             head: revision.cloned().or(head),
-            is_for_worktree: self.worktree,
+            mode,
             includes_uncommitted: self.include_uncommitted,
         })
     }
@@ -79,7 +96,7 @@ impl Checkout {
     /// Makes the worktree, if it is to have one.
     pub fn provide(&self, worktree: &Path) -> anyhow::Result<UsersFolder> {
         let mut path = self.top.clone();
-        if let Some(head) = self.head.as_ref().filter(|_| self.is_for_worktree) {
+        if let Some(head) = self.head.as_ref().filter(|_| self.mode == Mode::Worktree) {
             let add = [
                 "worktree",
                 "add",
@@ -119,19 +136,39 @@ impl Checkout {
             .lines()
             .map(|line| line.trim_start_matches("core.").replacen(' ', " = ", 1) + "\n")
             .collect();
-        let original = self.is_for_worktree.then(|| self.top.clone());
+        let original = (self.mode == Mode::Worktree).then(|| self.top.clone());
         Ok(UsersFolder {
             path,
             git,
             excludes,
             settings,
             original,
+            alias: self.alias(),
             includes_uncommitted: self.includes_uncommitted,
         })
     }
 
+    /// Whether the run leaves out edits that the user has not committed.
+    pub fn leaves_out_edits(&self) -> bool {
+        let status = ["--no-optional-locks", "status", "--porcelain"];
+        self.mode != Mode::InPlace
+            && !self.includes_uncommitted
+            && git::run(Some(&self.top), &status).is_ok_and(|changes| !changes.is_empty())
+    }
+
+    /// Finds the path by which the user's shell knows the working copy, if a link leads there.
+    fn alias(&self) -> Option<PathBuf> {
+        let mut known = ["VIRTUAL_ENV", "PWD"].into_iter().filter_map(std::env::var_os);
+        let is_alias = |path: &&Path| {
+            path.is_absolute()
+                && *path != self.top
+                && path.canonicalize().is_ok_and(|real| real == self.top)
+        };
+        known.find_map(|path| Some(Path::new(&path).ancestors().find(is_alias)?.into()))
+    }
+
     pub fn withdraw(&self, worktree: &Path) {
-        if self.is_for_worktree {
+        if self.mode == Mode::Worktree {
             let _ = git::run(Some(&self.top), &["worktree", "remove", &worktree.to_string_lossy()]);
         }
     }

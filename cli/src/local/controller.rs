@@ -30,9 +30,19 @@ const LOG: &str = "controller.log";
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
     pub folder: Option<UsersFolder>,
+    /// Whether the run only reads `folder`, and works in a workspace of its own.
+    #[serde(default)]
+    pub has_own_workspace: bool,
     /// The commit that the run started from.
     pub head: Option<ObjectId>,
     pub environment: BTreeMap<String, String>,
+}
+
+impl Orders {
+    /// The user's folder, if the run's steps work there.
+    pub fn working_folder(&self) -> Option<&Path> {
+        self.folder.as_ref().filter(|_| !self.has_own_workspace).map(|folder| &*folder.path)
+    }
 }
 
 pub struct Controller {

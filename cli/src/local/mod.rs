@@ -11,6 +11,7 @@ mod admission;
 pub mod checkout;
 mod controller;
 pub mod logins;
+pub mod python;
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
@@ -28,6 +29,7 @@ use zeroshot_protocol::client::{self, Client};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::keys::Scope;
+use zeroshot_runner::UNCOMMITTED_PATCH;
 use zeroshot_server::local::{self, SQLITE};
 
 use self::controller::Controller;
@@ -189,7 +191,18 @@ impl Local {
 
     /// The user's folder in which the run works.
     pub fn folder_of(&self, run: &RunId) -> Option<PathBuf> {
-        Some(self.controller(run.as_str())?.orders().ok()?.folder?.path)
+        Some(self.controller(run.as_str())?.orders().ok()?.working_folder()?.into())
+    }
+
+    /// Whether the run was started from a folder of the user's, and not from a named repository.
+    pub fn is_from_folder(&self, run: &RunId) -> bool {
+        let orders = self.controller(run.as_str()).and_then(|controller| controller.orders().ok());
+        orders.is_some_and(|orders| orders.folder.is_some())
+    }
+
+    /// The file with the edits that `--include-uncommitted` took into the run's own workspace.
+    pub fn uncommitted_patch(&self, run: &RunId) -> Option<PathBuf> {
+        Some(self.controller(run.as_str())?.folder.join(UNCOMMITTED_PATCH)).filter(|it| it.exists())
     }
 
     /// Newest first.

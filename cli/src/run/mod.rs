@@ -24,7 +24,7 @@ use self::choice::Choice;
 use self::source::{Resolved, SourceArgs};
 use crate::definition::{self, ProcessArgs};
 use crate::follow::Follower;
-use crate::local::checkout::LocalArgs;
+use crate::local::checkout::{LocalArgs, Mode};
 use crate::local::{Local, logins};
 use crate::output::{self, Output};
 use crate::targets::{Target, TargetArg};
@@ -135,6 +135,9 @@ impl Args {
         output.show(&run, |RunRef { run_id }| {
             match target.local().and_then(|local| local.folder_of(run_id)) {
                 Some(folder) => format!("Started the run {run_id} in {}.", folder.display()),
+                None if target.local().is_some() => {
+                    format!("Started the run {run_id} in a workspace of its own.")
+                }
                 None => format!("Submitted the run {run_id}."),
             }
         })?;
@@ -201,10 +204,11 @@ impl Args {
         let (graph, mut checkout) = (draft.admitted.graph(), None);
         let mut source = match source {
             None if self.source.is_working_copy() => {
-                let checkout = checkout.insert(
-                    self.local
-                        .checkout(self.source.cwd.as_deref(), self.source.revision.as_ref())?,
-                );
+                let checkout = checkout.insert(self.local.checkout(
+                    self.source.cwd.as_deref(),
+                    self.source.revision.as_ref(),
+                    graph.executables().any(|node| node.worker.delivers_files()),
+                )?);
                 self.source.of_checkout(checkout, deliveries(graph).next().is_some())?
             }
             None => self.source.resolve(target).await?,
@@ -218,12 +222,16 @@ impl Args {
             .flatten();
         let follower = Follower::new(target)?;
         let submit = async |id| self.submit(target, id, draft, source, output).await;
-        Ok((
-            follower,
-            local
-                .admit(self.submission_key.as_ref(), checkout.as_ref(), git_ca.as_deref(), submit)
-                .await?,
-        ))
+        let key = self.submission_key.as_ref();
+        let run: RunRef = local.admit(key, checkout.as_ref(), git_ca.as_deref(), submit).await?;
+        if let Some(checkout) = checkout {
+            if checkout.mode == Mode::OwnWorkspace && checkout.includes_uncommitted {
+                local.wait_for_uncommitted_edits(&run.run_id).await?;
+            } else if output.is_for_people && checkout.leaves_out_edits() {
+                output::line("Your uncommitted changes are not part of this run.")?;
+            }
+        }
+        Ok((follower, run))
     }
 
     async fn submit(

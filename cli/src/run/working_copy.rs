@@ -93,7 +93,7 @@ impl WorkingCopy<'_> {
         }
         ensure!(
             unpushed == "0",
-            "a delivery would publish your commits that `{remote}` is not known to have ({unpushed}); push or fetch first, or start from an earlier one with `--worktree --revision`"
+            "a delivery would publish your commits that `{remote}` is not known to have ({unpushed}); push or fetch first, or start from an earlier one with `--revision`"
         );
         Ok(())
     }

@@ -75,7 +75,9 @@ pub async fn words(
         _ if can_resume && target.local().is_none_or(|local| local.copied_file().is_none()) => {
             ("resume", "goes on from here")
         }
-        RunResult::Succeeded { .. } if !files.is_empty() && (is_here || is_delivered) => {
+        RunResult::Succeeded { .. }
+            if !files.is_empty() && (is_here || is_delivered && target.local().is_none()) =>
+        {
             ("diff", "shows the change")
         }
         RunResult::Succeeded { .. } if !files.is_empty() => {

@@ -1,13 +1,13 @@
 //! Protected files, and the size of a change.
 
-use anyhow::Context;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use zeroshot_protocol::constraints::{Constraints, Pattern};
+use ignore::gitignore::Gitignore;
+use zeroshot_protocol::constraints::Constraints;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::text::single_line;
 
 use super::{MOST_LINE_BYTES, MOST_SHOWN};
 use crate::git::{Change, Repository, Status};
+use crate::patterns::matcher;
 
 pub fn check_patterns(constraints: &Constraints) -> anyhow::Result<()> {
     protected(constraints).and(matcher(&constraints.protect_existing)).map(drop)
@@ -80,18 +80,4 @@ pub async fn breaches(
 /// As a folder too, since a link can stand in for one.
 fn covers(matcher: &Gitignore, path: &str) -> bool {
     matcher.matched_path_or_any_parents(path, true).is_ignore()
-}
-
-fn matcher(patterns: &[Pattern]) -> anyhow::Result<Gitignore> {
-    let mut builder = GitignoreBuilder::new("");
-    builder.allow_unclosed_class(false);
-    for pattern in patterns {
-        // In a `.gitignore`, `./tests` would match nothing.
-        let line = pattern.as_str().trim().strip_prefix('.').filter(|rest| rest.starts_with('/'));
-        let added = builder.add_line(None, line.unwrap_or(pattern.as_str().trim()));
-        added.with_context(|| {
-            format!("cannot protect `{pattern}`; write it as in a `.gitignore`")
-        })?;
-    }
-    Ok(builder.build()?)
 }

@@ -69,7 +69,7 @@ impl Bench for OwnBench<'_> {
 
     async fn run(&mut self, linter: &Linter, tree: &ObjectId) -> anyhow::Result<Printed> {
         let (Checkout { folder, index, .. }, protected) = (self.checkout, Some(&self.protected));
-        let original = Original { folder, index, protected };
+        let original = Original { protected, ..Original::new(folder, index) };
         let (original, never) =
             (Some(original).filter(|_| !self.is_clean), CancellationToken::new());
         let left_out = self.copies.make(COPY, (self.repository, tree), original, &never).await?;

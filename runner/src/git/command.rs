@@ -94,20 +94,34 @@ impl Git {
 
     /// Returns stdout.
     pub async fn run(self, arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
+        Ok(self.run_with_warnings(arguments).await?.0)
+    }
+
+    /// Returns stdout and stderr.
+    pub async fn run_with_warnings(self, arguments: &[&str]) -> anyhow::Result<(Vec<u8>, String)> {
         let read = |mut stdout: ChildStdout| async move {
             let mut bytes = Vec::new();
             stdout.read_to_end(&mut bytes).await?;
             Ok(bytes)
         };
-        self.stream(arguments, read).await
+        self.execute(arguments, read).await
     }
 
-    /// Gives stdout to `read`. Dropping the future kills Git and its helpers.
+    /// Gives stdout to `read`.
     pub async fn stream<T, Reading: Future<Output = anyhow::Result<T>>>(
-        mut self,
+        self,
         arguments: &[&str],
         read: impl FnOnce(ChildStdout) -> Reading,
     ) -> anyhow::Result<T> {
+        Ok(self.execute(arguments, read).await?.0)
+    }
+
+    /// Returns what `read` made of stdout, and stderr. Dropping the future kills Git and its helpers.
+    async fn execute<T, Reading: Future<Output = anyhow::Result<T>>>(
+        mut self,
+        arguments: &[&str],
+        read: impl FnOnce(ChildStdout) -> Reading,
+    ) -> anyhow::Result<(T, String)> {
         let command = self.command.args(arguments).process_group(0);
         let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().context("cannot run `git`; install it on the target")?;
@@ -121,9 +135,9 @@ impl Git {
         let output = output?;
         let is_answer =
             output.status.success() || self.may_say_no && output.status.code() == Some(1);
+        let stderr = String::from_utf8_lossy(&output.stderr);
         if !is_answer {
             // The cause comes last, after any banners.
-            let stderr = String::from_utf8_lossy(&output.stderr);
             let lines: Vec<_> =
                 stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
             let last = lines[lines.len().saturating_sub(MOST_ERROR_LINES)..].join(" ");
@@ -134,7 +148,7 @@ impl Git {
             );
             return Err(crate::disk::blame_if_full(&self.repository, error));
         }
-        read
+        Ok((read?, stderr.into_owned()))
     }
 
     pub async fn object_id(self, arguments: &[&str]) -> anyhow::Result<ObjectId> {
@@ -171,6 +185,13 @@ pub fn create_repository(folder: &Path, branch: &str, borrowed: &[&Path]) -> std
         fs::set_permissions(folder.join(readable), fs::Permissions::from_mode(0o755))?;
     }
     fs::write(folder.join("HEAD"), format!("ref: refs/heads/{branch}\n"))
+}
+
+/// Keeps the index's time, which Git compares with its files' to know which it must read again.
+pub fn copy_index(index: &Path, copy: &Path) -> std::io::Result<()> {
+    let modified = index.metadata()?.modified()?;
+    std::fs::copy(index, copy)?;
+    std::fs::File::open(copy)?.set_modified(modified)
 }
 
 /// Sets a ref by renaming a file into place, which leaves no lock behind if the server is killed.

@@ -8,8 +8,8 @@ use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
 use zeroshot_protocol::ids::ObjectId;
 
-use super::Repository;
 use super::command::{Git, create_repository, items, paths};
+use super::{PathList, Repository};
 
 /// A file that keeps a third of its lines is the same file.
 const DIFF: [&str; 4] = ["diff-tree", "-r", "--find-renames=30%", "--ignore-submodules=none"];
@@ -72,6 +72,17 @@ impl Repository {
         };
         let diff = ["diff-tree", "-r", "--binary", base.as_str(), tree.as_str()];
         Git::new(scratch.path()).stream(&diff, write).await
+    }
+
+    /// Returns the tree that a patch from `write_patch` makes of the base.
+    pub async fn read_patch(&self, file: &Path) -> anyhow::Result<ObjectId> {
+        let scratch = tempfile::tempdir_in(&self.folder)?;
+        let index = scratch.path().join("index");
+        let git = || Git::new(&self.folder).work_tree(scratch.path(), &index);
+        git().run(&["read-tree", self.base().as_str()]).await?;
+        let apply = ["apply", "--cached", "--whitespace=nowarn", "--allow-empty"];
+        git().input(std::fs::read(file)?).run(&apply).await?;
+        git().object_id(&["write-tree"]).await
     }
 
     /// For reading, so binary files are only named.
@@ -138,22 +149,23 @@ impl Repository {
         Ok(texts.map(Option::unwrap_or_default).collect())
     }
 
-    /// The ignored files and folders, none inside another.
+    /// Lists the ignored files and folders, none inside another. The user's private files count as
+    /// ignored even if `.gitignore` no longer covers them.
     pub async fn ignored(&self, folder: &Path, index: &Path) -> anyhow::Result<Vec<PathBuf>> {
-        let mut paths = self.list_ignored(folder, index).await?;
+        let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        let listing = Git::new(&self.folder).work_tree(folder, index).run(&list).await?;
+        let mut paths: Vec<PathBuf> = paths(&listing).map(|path| path.iter().collect()).collect();
+        paths.extend(PathList::Exposed.read(index)?);
+        paths.sort();
         paths.dedup_by(|inner, outer| inner.starts_with(outer));
         Ok(paths)
     }
 
-    /// When a folder's files are ignored one by one, it has both the folder and the files.
-    pub(super) async fn list_ignored(
-        &self,
-        folder: &Path,
-        index: &Path,
-    ) -> anyhow::Result<Vec<PathBuf>> {
-        let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+    /// Lists the files that were added since the last snapshot, apart from ignored ones.
+    pub async fn untracked(&self, folder: &Path, index: &Path) -> anyhow::Result<Vec<PathBuf>> {
+        let list = ["ls-files", "-z", "--others", "--exclude-standard"];
         let listing = Git::new(&self.folder).work_tree(folder, index).run(&list).await?;
-        Ok(paths(&listing).map(|path| path.components().collect()).collect())
+        Ok(paths(&listing).map(Path::to_owned).collect())
     }
 
     /// What was added, changed or deleted since `check_out`, ignored files aside.

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
 
 use anyhow::{Context, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
 use zeroshot_protocol::ids::ObjectId;
 
-use super::Repository;
 use super::command::{Git, items};
+use super::quarantine::Quarantine;
 use crate::redact::Sieve;
 
 const SUBMODULE: &str = "160000";
@@ -37,21 +36,20 @@ struct Written<'a> {
     earlier: [&'a str; 2],
 }
 
-impl Repository {
-    /// `tree` is the latest snapshot of the folder. Returns it with each file that holds a secret
-    /// as it was in `earlier`. The folder is left as it is.
-    pub async fn without_leaks(
+impl Quarantine<'_> {
+    /// `tree` is what the index holds. Returns it with each file that holds a secret as it was in
+    /// `earlier`. The folder is left as it is.
+    pub async fn remove_leaks(
         &self,
-        [earlier, tree]: [&ObjectId; 2],
+        earlier: &ObjectId,
+        tree: &ObjectId,
         sieve: &Sieve,
-        folder: &Path,
-        index: &Path,
     ) -> anyhow::Result<(ObjectId, Vec<Leak>)> {
         if sieve.secrets.is_empty() || earlier == tree {
             return Ok((tree.clone(), Vec::new()));
         }
         let diff = ["diff-tree", "-r", "-z", "--diff-filter=d", earlier.as_str(), tree.as_str()];
-        let listing = Git::new(&self.folder).run(&diff).await?;
+        let listing = self.git().run(&diff).await?;
         let files = written(&listing).context("cannot read Git's list of changes")?;
         let findings = self.search(&files, sieve).await?;
         let mut private = BTreeSet::from_iter(findings.iter().flatten().copied());
@@ -71,11 +69,8 @@ impl Repository {
         if leaks.is_empty() {
             return Ok((tree.clone(), leaks));
         }
-        let git = || Git::new(&self.folder).work_tree(folder, index);
-        git().input(entries).run(&["update-index", "-z", "--index-info"]).await?;
-        let clean = git().object_id(&["write-tree"]).await?;
-        self.erase(tree, [&clean, earlier]).await?;
-        Ok((clean, leaks))
+        self.git().input(entries).run(&["update-index", "-z", "--index-info"]).await?;
+        Ok((self.git().object_id(&["write-tree"]).await?, leaks))
     }
 
     /// For each file, the places of the secrets in its path or its content.
@@ -85,7 +80,7 @@ impl Repository {
         sieve: &Sieve,
     ) -> anyhow::Result<Vec<BTreeSet<usize>>> {
         let blobs = files.iter().filter_map(|file| file.blob).flat_map(|blob| [blob, "\n"]);
-        let git = Git::new(&self.folder).input(blobs.collect::<String>().into_bytes());
+        let git = self.git().input(blobs.collect::<String>().into_bytes());
         let read = |stdout: ChildStdout| async move {
             let mut stdout = BufReader::with_capacity(CHUNK_BYTES, stdout);
             let (mut findings, mut chunk) = (Vec::new(), vec![0; CHUNK_BYTES]);
@@ -112,27 +107,14 @@ impl Repository {
 
     /// What the source has already, such as the address of a test database, is no secret from it.
     async fn base_holds(&self, value: &str) -> bool {
-        let (git, base) = (Git::new(&self.folder).input(value.into()), self.base());
+        let git = Git::new(&self.repository.folder).input(value.into());
+        let base = self.repository.base();
         // Git would take any one line for all of it.
         !value.contains('\n')
             && git
                 .run(&["grep", "--quiet", "--fixed-strings", "-f", "-", base.as_str()])
                 .await
                 .is_ok()
-    }
-
-    /// Deletes the objects that only `tree` has. The repository outlasts the run.
-    async fn erase(&self, tree: &ObjectId, [clean, earlier]: [&ObjectId; 2]) -> anyhow::Result<()> {
-        let kept = ["--not", clean.as_str(), earlier.as_str(), "--glob=refs/checkpoints"];
-        let list = [["rev-list", "--objects", "--no-object-names", tree.as_str()], kept].concat();
-        let listing = String::from_utf8(Git::new(&self.folder).run(&list).await?)?;
-        for (fan, rest) in listing.lines().filter_map(|id| id.split_at_checked(2)) {
-            let file = self.folder.join("objects").join(fan).join(rest);
-            if file.exists() {
-                std::fs::remove_file(file)?;
-            }
-        }
-        Ok(())
     }
 }
 

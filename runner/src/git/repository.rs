@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Source;
 
-use super::command::{Git, create_repository, set_ref};
+use super::command::{Git, copy_index, create_repository, set_ref};
+use super::submodules::NO_SUBMODULES;
 use crate::folders;
 
 pub(super) const EMPTY_TREE: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
@@ -74,15 +75,13 @@ impl Repository {
         folders::create_private(folder)?;
         let git = Git::new(&self.folder).work_tree(folder, index);
         git.run(&["read-tree", "--reset", "-u", tree.as_str()]).await?;
-        if folder.join(".gitmodules").exists() {
-            fs::write(index.with_extension(super::snapshot::HAS_SUBMODULES), "")?;
-        }
         self.furnish(&folder.join(".git"), index).context("cannot create the workspace's `.git`")
     }
 
     /// Puts a folder that `check_out` made back to `tree`. Ignored files stay.
     pub async fn reset(&self, tree: &ObjectId, folder: &Path, index: &Path) -> anyhow::Result<()> {
         let _ = fs::remove_file(index.with_extension("lock"));
+        let _ = fs::remove_file(index.with_extension(NO_SUBMODULES));
         let _ = fs::remove_file(folder.join(".git"));
         folders::remove(folder.join(".git")).await?;
         self.check_out(tree, folder, index).await?;
@@ -110,20 +109,7 @@ impl Repository {
         known: &[&ObjectId],
         folder: &Path,
     ) -> anyhow::Result<(ObjectId, PathBuf)> {
-        let revisions: String = new
-            .iter()
-            .map(|new| format!("{new}\n"))
-            .chain(known.iter().map(|known| format!("^{known}\n")))
-            .collect();
-        let base = folder.join("new").display().to_string();
-        let pack = ["pack-objects", "--quiet", "--revs", "--window=0", "--", &base];
-        // The vault makes it durable.
-        let id = Git::new(&self.folder)
-            .setting("core.fsync=none")
-            .input(revisions.into_bytes())
-            .object_id(&pack)
-            .await?;
-        Ok((id.clone(), format!("{base}-{id}.pack").into()))
+        write_pack(Git::new(&self.folder), new, known, folder).await
     }
 
     /// Where a stored pack must be put for `index_pack`.
@@ -148,9 +134,7 @@ impl Repository {
         }
         // No `.gitattributes` can keep a change out of the reviewer's diff.
         self.configure(git, "!diff")?;
-        // Git compares the index's time with its files' to know which it must read again.
-        fs::copy(index, git.join("index"))?;
-        fs::File::open(git.join("index"))?.set_modified(index.metadata()?.modified()?)
+        copy_index(index, &git.join("index"))
     }
 
     fn configure(&self, git: &Path, diff: &str) -> std::io::Result<()> {
@@ -178,14 +162,6 @@ impl Repository {
         list.map_or(Ok(()), |list| fs::copy(list, to.join("shallow")).map(drop))
     }
 
-    pub fn kept(&self, name: &str) -> Option<ObjectId> {
-        fs::read_to_string(self.folder.join("refs/checkpoints").join(name))
-            .ok()?
-            .trim()
-            .parse()
-            .ok()
-    }
-
     /// Keeps a snapshot findable, under `refs/checkpoints/`.
     pub fn keep(&self, name: &str, tree: &ObjectId) -> anyhow::Result<()> {
         Ok(set_ref(&self.folder, &format!("refs/checkpoints/{name}"), tree)?)
@@ -194,4 +170,22 @@ impl Repository {
     pub async fn tree_of(&self, commit: &ObjectId) -> anyhow::Result<ObjectId> {
         Git::new(&self.folder).object_id(&["rev-parse", &format!("{commit}^{{tree}}")]).await
     }
+}
+
+pub(super) async fn write_pack(
+    git: Git,
+    new: &[&ObjectId],
+    known: &[&ObjectId],
+    folder: &Path,
+) -> anyhow::Result<(ObjectId, PathBuf)> {
+    let revisions: String = new
+        .iter()
+        .map(|new| format!("{new}\n"))
+        .chain(known.iter().map(|known| format!("^{known}\n")))
+        .collect();
+    let base = folder.join("new").display().to_string();
+    let pack = ["pack-objects", "--quiet", "--revs", "--window=0", "--", &base];
+    // The vault makes it durable.
+    let id = git.setting("core.fsync=none").input(revisions.into_bytes()).object_id(&pack).await?;
+    Ok((id.clone(), format!("{base}-{id}.pack").into()))
 }

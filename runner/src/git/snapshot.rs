@@ -2,185 +2,279 @@
 //!
 //! `git add` and `git status` would run a nested repository's filters, which an agent can plant.
 //! So the changed paths are listed by commands that run nothing, and given to `update-index`.
+//! The agent's own index is never read, so `git add --force` has no effect on a snapshot.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
-use std::io::Read;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use cap_std::ambient_authority;
-use cap_std::fs::Dir;
+use anyhow::Context;
+use parking_lot::Mutex;
+use rustix::fs::Access;
+use rustix::io::Errno;
+use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::ids::ObjectId;
 
-use super::Repository;
-use super::command::{Git, items, paths, terminated};
-use crate::replica::open_regular;
+use super::command::{Git, items, paths, terminated, terminated_paths};
+use super::path_list::PathList;
+use super::quarantine::Quarantine;
+use super::{Leak, Repository};
+use crate::patterns;
+use crate::redact::Sieve;
 
 const EMPTY_BLOB: &str = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391";
-const MOST_INDEX_BYTES: u64 = 256 << 20;
-/// The extension of a mark beside the index, which spares other workspaces a listing.
-pub(super) const HAS_SUBMODULES: &str = "has-submodules";
-/// The extension of a list beside the index, of paths that stay ignored whatever `.gitignore` comes to say.
-pub(super) const STAY_IGNORED: &str = "ignored";
-const PLACEHOLDER: &[u8] = b".zeroshot-placeholder";
+const PLACEHOLDER: &str = ".zeroshot-placeholder";
+const LIST_TRACKED_IGNORED: [&str; 5] =
+    ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
 
-struct Index<'a> {
-    repository: &'a Path,
-    folder: &'a Path,
-    file: &'a Path,
+pub struct SnapshotRequest<'a> {
+    pub folder: &'a Path,
+    /// The engine's index of the folder.
+    pub index: &'a Path,
+    /// The snapshot before this one.
+    pub earlier: &'a ObjectId,
+    pub sieve: &'a Sieve,
+    pub deliver_ignored: &'a [Pattern],
+}
+
+/// A tree, and what it lacks of its folder. Each file that is left out is as the earlier tree had it.
+pub struct Capture {
+    pub tree: ObjectId,
+    /// The repository's pack with the objects that the earlier tree lacks.
+    pub pack: Option<ObjectId>,
+    pub leaks: Vec<Leak>,
+    /// One line for each path that Git could not read or store, with the reason.
+    pub unreadable: BTreeSet<String>,
+    /// The user's private files that `.gitignore` has ceased to cover since the last snapshot.
+    pub exposed: Vec<PathBuf>,
 }
 
 impl Repository {
-    /// `index` is the one that `check_out` made for the folder.
-    pub async fn snapshot(&self, folder: &Path, index: &Path) -> anyhow::Result<ObjectId> {
-        // Left by a Git that was killed. The caller takes one snapshot at a time.
-        let _ = std::fs::remove_file(index.with_extension("lock"));
-        let index = Index { repository: &self.folder, folder, file: index };
-        let (changes, mut survey) = tokio::try_join!(index.changes(), index.survey())?;
-        let changes: Vec<_> = items(&changes).collect();
-        let changes = changes.chunks_exact(2).map(|pair| (pair[0], pair[1]));
-        // A path that changed its type leaves the index, and comes back as whatever it is now.
-        let (modified, gone): (Vec<_>, Vec<_>) =
-            changes.partition(|(status, path)| *status == b"M" && index.is_storable(path));
-        let mut gone: Vec<_> = gone.into_iter().map(|(_, path)| path.to_vec()).collect();
-        gone.extend(index.replaced_submodules().await?);
-        if !gone.is_empty() {
-            index.update("--force-remove", gone.iter()).await?;
-            survey = index.survey().await?;
-        }
-        index.add(modified.into_iter().map(|(_, path)| path).collect(), survey.untracked).await?;
-        if let Some(ignored) = survey.ignored {
-            index.follow_staging(ignored).await?;
-        }
-        // In the folder: as it rewrites the index, Git marks files that changed within their second.
-        index.git().object_id(&["write-tree"]).await
+    /// Must be called whenever `index` has been made or reset, before any step changes the folder.
+    pub async fn note_tracked_ignored(&self, folder: &Path, index: &Path) -> anyhow::Result<()> {
+        let listing =
+            Git::new(&self.folder).work_tree(folder, index).run(&LIST_TRACKED_IGNORED).await?;
+        Ok(PathList::TrackedIgnored.write(index, paths(&listing))?)
+    }
+
+    /// The caller takes one snapshot of a folder at a time.
+    pub async fn snapshot(&self, request: &SnapshotRequest<'_>) -> anyhow::Result<Capture> {
+        let quarantine = Quarantine::new(self, request.folder, request.index)?;
+        let staging = Staging {
+            quarantine: &quarantine,
+            deliver_ignored: request.deliver_ignored,
+            unreadable: Mutex::default(),
+        };
+        let exposed = staging.stage_changes().await?;
+        let unreadable = staging.unreadable.into_inner();
+        // As it rewrites the index, Git marks the files that changed within their second.
+        let tree = quarantine.git().object_id(&["write-tree"]).await?;
+        let (tree, leaks) = quarantine
+            .remove_leaks(request.earlier, &tree, request.sieve)
+            .await
+            .context("cannot search the workspace for secrets")?;
+        let pack = quarantine.accept(&tree, request.earlier).await?;
+        let exposed_before = PathList::Exposed.read(request.index)?;
+        PathList::Exposed.write(request.index, &exposed)?;
+        let exposed = exposed.difference(&exposed_before).cloned().collect();
+        Ok(Capture { tree, pack, leaks, unreadable, exposed })
     }
 }
 
-struct Survey {
-    untracked: Vec<u8>,
-    /// The ignored files of the agent's own index, if it has one, and those of ours.
-    ignored: Option<[Vec<u8>; 2]>,
+/// Brings a quarantine's index up to date with its folder.
+struct Staging<'a> {
+    quarantine: &'a Quarantine<'a>,
+    deliver_ignored: &'a [Pattern],
+    unreadable: Mutex<BTreeSet<String>>,
 }
 
-impl Index<'_> {
-    async fn changes(&self) -> anyhow::Result<Vec<u8>> {
-        self.git().run(&["diff-files", "-z", "--name-status", "--ignore-submodules=dirty"]).await
+/// The files that the index lacks.
+#[derive(Default)]
+struct NewFiles {
+    files: BTreeSet<PathBuf>,
+    /// Nested repositories, which Git does not look into.
+    repositories: Vec<PathBuf>,
+    exposed: HashSet<PathBuf>,
+}
+
+impl Staging<'_> {
+    /// Returns the private paths that only their list keeps out of the index.
+    async fn stage_changes(&self) -> anyhow::Result<HashSet<PathBuf>> {
+        let list_changes = ["diff-files", "-z", "--name-status", "--ignore-submodules=dirty"];
+        let (changes, ignored, mut new) = tokio::try_join!(
+            self.run(self.git(), &list_changes),
+            self.run(self.git(), &LIST_TRACKED_IGNORED),
+            self.new_files(),
+        )?;
+        let mut modified = BTreeSet::new();
+        let mut removed = HashSet::new();
+        for change in Vec::from_iter(items(&changes)).chunks_exact(2) {
+            let path = PathBuf::from(OsStr::from_bytes(change[1]));
+            // A path that changed its type leaves the index, and comes back as whatever it is now.
+            if change[0] == b"M" && self.is_storable(&path) {
+                modified.insert(path);
+            } else {
+                removed.insert(path);
+            }
+        }
+        let ignored: HashSet<_> = paths(&ignored).map(Path::to_owned).collect();
+        let tracked_ignored = PathList::TrackedIgnored.read(self.quarantine.index)?;
+        removed.extend(self.newly_ignored(&ignored - &tracked_ignored).await?);
+        removed.extend(self.quarantine.vendored_submodules().await?);
+        modified.retain(|path| !removed.contains(path));
+        if !removed.is_empty() {
+            self.update("--force-remove", &removed).await?;
+            new = self.new_files().await?;
+        }
+        // Git does not list a tracked, ignored file that one step deleted and another made again.
+        let recreated = tracked_ignored.into_iter().filter(|path| {
+            (!ignored.contains(path) || removed.contains(path)) && self.is_file_in_folder(path)
+        });
+        modified.extend(recreated);
+        self.add(modified, new).await
     }
 
-    async fn survey(&self) -> anyhow::Result<Survey> {
-        let (untracked, ignored) = tokio::try_join!(self.untracked(), self.ignored())?;
-        Ok(Survey { untracked, ignored })
+    async fn new_files(&self) -> anyhow::Result<NewFiles> {
+        let (untracked, delivered) = tokio::try_join!(
+            self.run(self.git(), &["ls-files", "-z", "--others", "--exclude-standard"]),
+            self.list_delivered("--others"),
+        )?;
+        let private = if untracked.is_empty() {
+            HashSet::new()
+        } else {
+            PathList::Private.read(self.quarantine.index)?
+        };
+        let delivered: HashSet<_> = paths(&delivered).collect();
+        let mut new = NewFiles::default();
+        for path in paths(&untracked).chain(delivered.iter().copied()) {
+            let private_path = path.ancestors().find(|path| private.contains(*path));
+            if let Some(private_path) = private_path.filter(|_| !delivered.contains(path)) {
+                new.exposed.insert(private_path.into());
+            } else if path.as_os_str().as_bytes().ends_with(b"/") {
+                new.repositories.push(path.into());
+            } else {
+                new.files.insert(path.into());
+            }
+        }
+        Ok(new)
     }
 
-    async fn untracked(&self) -> anyhow::Result<Vec<u8>> {
-        self.git().run(&["ls-files", "-z", "--others", "--exclude-standard"]).await
-    }
-
-    /// Git calls a pipe or a socket in a file's place modified, and then refuses to read it.
-    fn is_storable(&self, path: &[u8]) -> bool {
-        let kind = self.full(path).symlink_metadata().map(|metadata| metadata.file_type());
-        kind.is_ok_and(|kind| kind.is_file() || kind.is_symlink() || kind.is_dir())
-    }
-
-    /// Git takes ordinary files in a submodule's folder for a submodule that is not checked out.
-    async fn replaced_submodules(&self) -> anyhow::Result<Vec<Vec<u8>>> {
-        if !self.file.with_extension(HAS_SUBMODULES).exists() {
+    /// Lists the files that `deliverIgnored` names, among the `--cached` or the `--others`.
+    async fn list_delivered(&self, among: &str) -> anyhow::Result<Vec<u8>> {
+        if self.deliver_ignored.is_empty() {
             return Ok(Vec::new());
         }
-        let mut submodules = submodules(self.git()).await?;
-        submodules.retain(|path| {
-            let folder = self.full(path);
-            !folder.join(".git").exists()
-                && folder.read_dir().is_ok_and(|mut entries| entries.next().is_some())
-        });
-        Ok(submodules)
-    }
-
-    /// Only paths are taken from the agent's index.
-    async fn ignored(&self) -> anyhow::Result<Option<[Vec<u8>; 2]>> {
-        let copy = self.file.with_extension("agent");
-        let root = Dir::open_ambient_dir(self.folder, ambient_authority())?;
-        let Ok(index) = open_regular(&root, ".git/index".as_ref()) else {
-            return Ok(None);
-        };
-        std::io::copy(&mut index.take(MOST_INDEX_BYTES), &mut std::fs::File::create(&copy)?)?;
-        let list = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
-        let theirs = Git::new(self.repository).work_tree(self.folder, &copy).run(&list);
-        let (theirs, ours) = tokio::join!(theirs, self.git().run(&list));
-        theirs.ok().map(|theirs| Ok([theirs, ours?])).transpose()
-    }
-
-    /// An ignored file is part of the work while the agent's own index has it, as with Git: from
-    /// the base or `git add --force`, until `git rm --cached`.
-    async fn follow_staging(&self, [theirs, ours]: [Vec<u8>; 2]) -> anyhow::Result<()> {
-        let [theirs, ours] =
-            [&theirs, &ours].map(|listing| items(listing).collect::<BTreeSet<_>>());
-        self.update("--force-remove", ours.difference(&theirs)).await?;
-        let is_plain_file = |path: &&[u8]| {
-            let file = self.full(path);
-            file.is_file()
-                && file.canonicalize().is_ok_and(|real| real.as_os_str() == file.as_os_str())
-        };
-        let forced: Vec<_> = theirs.difference(&ours).copied().filter(is_plain_file).collect();
-        self.update("--add", forced.into_iter()).await
-    }
-
-    /// Git lists a nested repository as `name/` and does not look inside, unless the index has
-    /// something there. A placeholder makes it an ordinary folder.
-    async fn add(&self, modified: Vec<&[u8]>, mut listing: Vec<u8>) -> anyhow::Result<()> {
-        let list = std::fs::read(self.file.with_extension(STAY_IGNORED)).unwrap_or_default();
-        let (ignored, mut placeholders) = (HashSet::<&Path>::from_iter(paths(&list)), Vec::new());
-        let counts = |path: &&[u8]| {
-            !Path::new(OsStr::from_bytes(path)).ancestors().any(|path| ignored.contains(path))
-        };
-        loop {
-            let (nested, files): (Vec<_>, Vec<_>) =
-                items(&listing).filter(counts).partition(|path| path.ends_with(b"/"));
-            let new: Vec<_> = nested.iter().map(|folder| [folder, PLACEHOLDER].concat()).collect();
-            if new.iter().all(|placeholder| placeholders.contains(placeholder)) {
-                self.update("--add", modified.iter().chain(&files)).await?;
-                return self.update("--force-remove", placeholders.iter()).await;
-            }
-            let entries =
-                new.iter().map(|path| [format!("100644 {EMPTY_BLOB}\t").as_bytes(), path].concat());
-            self.git()
-                .input(terminated(entries))
-                .run(&["update-index", "-z", "--index-info"])
-                .await?;
-            placeholders.extend(new);
-            listing = self.untracked().await?;
+        let mut arguments = vec!["ls-files", "-z", among, "--ignored"];
+        for pattern in self.deliver_ignored {
+            arguments.extend(["--exclude", patterns::as_line(pattern)]);
         }
+        self.run(self.git(), &arguments).await
+    }
+
+    /// Returns those of the `ignored` files that the run itself added before `.gitignore` covered
+    /// them. They leave the work, as they would if the whole change were added at once.
+    async fn newly_ignored(&self, mut ignored: HashSet<PathBuf>) -> anyhow::Result<Vec<PathBuf>> {
+        if ignored.is_empty() {
+            return Ok(Vec::new());
+        }
+        for path in paths(&self.list_delivered("--cached").await?) {
+            ignored.remove(path);
+        }
+        let base = self.quarantine.repository.base();
+        let list_added =
+            ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", base.as_str()];
+        let added = self.git().run(&list_added).await?;
+        Ok(paths(&added).filter(|path| ignored.contains(*path)).map(Path::to_owned).collect())
+    }
+
+    /// Git looks into a nested repository only if the index has something there, so a placeholder
+    /// makes each an ordinary folder.
+    async fn add(
+        &self,
+        mut files: BTreeSet<PathBuf>,
+        mut new: NewFiles,
+    ) -> anyhow::Result<HashSet<PathBuf>> {
+        let mut placeholders = HashSet::new();
+        loop {
+            let mut entries = Vec::new();
+            for placeholder in new.repositories.iter().map(|folder| folder.join(PLACEHOLDER)) {
+                let mode_and_id = format!("100644 {EMPTY_BLOB}\t");
+                let entry = [mode_and_id.as_bytes(), placeholder.as_os_str().as_bytes()].concat();
+                entries.extend(placeholders.insert(placeholder).then_some(entry));
+            }
+            if entries.is_empty() {
+                break;
+            }
+            let git = self.git().input(terminated(entries));
+            self.run(git, &["update-index", "-z", "--index-info"]).await?;
+            new = self.new_files().await?;
+        }
+        files.append(&mut new.files);
+        // One unreadable file would make Git give up on all the others.
+        files.retain(|path| self.check_readable(path));
+        self.update("--add", files).await?;
+        self.update("--force-remove", placeholders).await?;
+        Ok(new.exposed)
     }
 
     async fn update(
         &self,
-        how: &str,
-        paths: impl Iterator<Item: AsRef<[u8]>>,
+        action: &str,
+        paths: impl IntoIterator<Item: AsRef<Path>>,
     ) -> anyhow::Result<()> {
-        let paths = terminated(paths);
+        let paths = terminated_paths(paths);
         if !paths.is_empty() {
-            let update = ["update-index", "-z", "--remove", "--replace", how, "--stdin"];
-            self.git().input(paths).run(&update).await?;
+            let update = ["update-index", "-z", "--remove", "--replace", action, "--stdin"];
+            self.run(self.git().input(paths), &update).await?;
         }
         Ok(())
     }
 
-    fn full(&self, path: &[u8]) -> PathBuf {
-        self.folder.join(OsStr::from_bytes(path))
+    /// Runs Git, and notes the paths that it passes over with no more than a warning.
+    async fn run(&self, git: Git, arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
+        let (output, warnings) = git.run_with_warnings(arguments).await?;
+        let skipped = warnings.lines().filter(|line| {
+            let is_vanished = line.ends_with("No such file or directory");
+            line.ends_with("Permission denied")
+                || line.starts_with("Ignoring path")
+                || line.contains("could not open directory") && !is_vanished
+        });
+        let skipped = skipped.map(|line| line.trim_start_matches("warning: ").to_owned());
+        self.unreadable.lock().extend(skipped);
+        Ok(output)
+    }
+
+    /// Notes a file that cannot be read, and returns false for it.
+    fn check_readable(&self, path: &Path) -> bool {
+        let file = self.quarantine.folder.join(path);
+        let is_denied = match file.symlink_metadata() {
+            Ok(found) => {
+                found.is_file() && rustix::fs::access(&file, Access::READ_OK) == Err(Errno::ACCESS)
+            }
+            Err(error) => error.kind() == ErrorKind::PermissionDenied,
+        };
+        if is_denied {
+            self.unreadable.lock().insert(format!("{}: Permission denied", path.display()));
+        }
+        !is_denied
+    }
+
+    /// Git calls a pipe or a socket in a file's place modified, and then refuses to read it.
+    fn is_storable(&self, path: &Path) -> bool {
+        let found = self.quarantine.folder.join(path).symlink_metadata();
+        found.is_ok_and(|found| found.is_file() || found.is_symlink() || found.is_dir())
+    }
+
+    /// Whether the path is a file or a link, and no link leads to it.
+    fn is_file_in_folder(&self, path: &Path) -> bool {
+        let metadata = |path: &Path| self.quarantine.folder.join(path).symlink_metadata();
+        metadata(path).is_ok_and(|found| found.is_file() || found.is_symlink())
+            && path.ancestors().skip(1).all(|parent| metadata(parent).is_ok_and(|at| at.is_dir()))
     }
 
     fn git(&self) -> Git {
-        Git::new(self.repository).work_tree(self.folder, self.file)
+        self.quarantine.git()
     }
-}
-
-pub(super) async fn submodules(git: Git) -> anyhow::Result<Vec<Vec<u8>>> {
-    let entries = git.run(&["ls-files", "-z", "--stage"]).await?;
-    let submodules = items(&entries).filter(|entry| entry.starts_with(b"160000 "));
-    Ok(submodules
-        .filter_map(|entry| entry.splitn(2, |byte| *byte == b'\t').nth(1))
-        .map(Vec::from)
-        .collect())
 }

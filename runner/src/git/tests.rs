@@ -3,20 +3,24 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
+use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::ids::ObjectId;
 
-use super::{Change, Repository, Status};
+use super::{Change, Repository, SnapshotRequest, Status};
 use crate::copies::{Copies, Original};
+use crate::redact::Sieve;
 
 pub struct Scene {
     folder: TempDir,
     pub repository: Repository,
+    deliver_ignored: Vec<Pattern>,
 }
 
 impl Scene {
     pub async fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let scene = Self { repository: Repository::new(folder.path().join("git"), None), folder };
+        let repository = Repository::new(folder.path().join("git"), None);
+        let scene = Self { repository, folder, deliver_ignored: Vec::new() };
         scene.repository.create().unwrap();
         let empty = scene.repository.base();
         scene
@@ -40,7 +44,14 @@ impl Scene {
     }
 
     pub async fn snapshot(&self) -> ObjectId {
-        self.repository.snapshot(&self.path("work"), &self.path("index")).await.unwrap()
+        let request = SnapshotRequest {
+            folder: &self.path("work"),
+            index: &self.path("index"),
+            earlier: &self.repository.base(),
+            sieve: &Sieve::new(Vec::new()).unwrap(),
+            deliver_ignored: &self.deliver_ignored,
+        };
+        self.repository.snapshot(&request).await.unwrap().tree
     }
 
     /// Makes what the script leaves the run's base.
@@ -59,7 +70,7 @@ impl Scene {
             .make(
                 "it",
                 (&self.repository, &tree),
-                Some(Original { folder: &work, index: &index, protected: None }),
+                Some(Original::new(&work, &index)),
                 &Default::default(),
             )
             .await
@@ -131,6 +142,7 @@ async fn a_copy_has_the_very_bytes_and_the_ignored_files_and_follows_no_link() {
         "cd ../copies/it/files; find deps out -mindepth 1 -printf '%p %y\\n' | sort | paste -sd ,";
     assert_eq!(scene.shell(listing), "deps/empty d,deps/lib f,deps/link l,deps/own l,out/a.o f");
     assert_eq!(scene.shell("readlink ../copies/it/files/deps/own"), "../dos");
+    assert_eq!(scene.shell("cat ../copies/it/files/deps/link/f"), "secret");
     assert_eq!(scene.shell("find ../copies/it/files/deps/lib -printf '%m %TY'"), "755 2001");
 }
 
@@ -211,21 +223,51 @@ async fn changes_and_texts_are_read_from_trees() {
 }
 
 #[tokio::test]
-async fn an_ignored_file_is_recorded_only_while_the_agent_has_it_staged() {
+async fn only_the_plan_can_add_an_ignored_file() {
+    let mut scene = Scene::new().await;
+    assert_eq!(scene.after("mkdir dist; touch dist/early").await, "100644 dist/early");
+    let script = "echo dist > .gitignore; touch dist/forced dist/api.rs; git add -f dist/forced";
+    assert_eq!(scene.after(script).await, "100644 .gitignore");
+    scene.deliver_ignored = vec![Pattern::known("./dist/*.rs"), Pattern::known("!b.rs")];
+    for script in ["touch dist/b.rs", "echo junk > .git/index"] {
+        assert_eq!(scene.after(script).await, "100644 .gitignore,100644 dist/api.rs");
+    }
+    assert_eq!(scene.after("rm dist/api.rs").await, "100644 .gitignore");
+}
+
+#[tokio::test]
+async fn a_tracked_file_stays_tracked_although_it_is_ignored() {
+    let mut scene = Scene::new().await;
+    scene.start_from("touch kept.log").await;
+    let both = "100644 .gitignore,100644 kept.log";
+    assert_eq!(scene.after("echo '*.log' > .gitignore; touch new.log").await, both);
+    scene.repository.note_tracked_ignored(&scene.path("work"), &scene.path("index")).await.unwrap();
+    assert_eq!(scene.after("git rm -q --cached --ignore-unmatch kept.log").await, both);
+    assert_eq!(scene.after("rm kept.log").await, "100644 .gitignore");
+    assert_eq!(scene.after("echo again > kept.log").await, both);
+}
+
+#[tokio::test]
+async fn a_snapshot_that_fails_leaves_no_object_and_the_next_one_is_whole() {
     let scene = Scene::new().await;
-    assert_eq!(scene.after("mkdir dist; touch dist/left").await, "100644 dist/left");
-    let script = "echo dist > .gitignore; touch dist/kept; git add -f dist/kept";
-    assert_eq!(scene.after(script).await, "100644 .gitignore,100644 dist/kept");
-    assert_eq!(scene.after("git rm -q --cached dist/kept").await, "100644 .gitignore");
-    assert_eq!(scene.after("echo junk > .git/index").await, "100644 .gitignore");
-    assert_eq!(scene.after("rm .git/index; mkfifo .git/index").await, "100644 .gitignore");
+    scene.shell("echo s3cret-value-4711 > settings");
+    let request = SnapshotRequest {
+        folder: &scene.path("work"),
+        index: &scene.path("index"),
+        earlier: &"1".repeat(40).parse().unwrap(),
+        sieve: &Sieve::new(Vec::new()).unwrap(),
+        deliver_ignored: &[],
+    };
+    assert!(scene.repository.snapshot(&request).await.is_err());
+    assert_eq!(scene.shell("find .. -path '*/objects/*' -type f ! -name alternates"), "");
+    assert_eq!(scene.after(":").await, "100644 settings");
 }
 
 #[tokio::test]
 async fn a_submodule_can_be_left_moved_removed_or_replaced() {
     let scene = Scene::new().await;
     let tree = scene.shell(&format!(
-        "export GIT_DIR=../git; file=$(git hash-object -w /dev/null); cd ..; rm -r work index; mkdir work; cd work
+        "export GIT_DIR=../git; file=$(git hash-object -w /dev/null); cd ..; rm -r work index*; mkdir work; cd work
          (printf '100644 blob %s\\t.gitmodules\\n' $file; printf '160000 commit {}\\t%s\\n' a b c d) | git mktree",
         "1".repeat(40)
     ));

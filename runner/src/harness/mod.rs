@@ -18,7 +18,7 @@ mod transcript;
 pub use declared::{Declaration, Measure};
 pub use docket::Docket;
 pub use gauge::Price;
-pub use prompt::prompt;
+pub use prompt::{Audience, prompt};
 pub use request::Request;
 use serde_json::Value;
 pub use transcript::Transcript;

@@ -1,6 +1,9 @@
 //! What an agent is told. It opens with our own text: a CLI reads a leading `/` as a command.
 
+use std::path::PathBuf;
+
 use zeroshot_protocol::graph::Executable;
+use zeroshot_protocol::json;
 use zeroshot_protocol::ledger::Turn;
 use zeroshot_protocol::plan::Workspace;
 
@@ -17,7 +20,7 @@ then, and its processes have ended. Go on from there; here is the job in full.\n
 const WRITER: &str = "\
 You work in the current folder, which is a Git checkout with no remote. The files that you leave \
 there, apart from ignored ones, are your work. They are recorded for you: do not commit or push. \
-If an ignored file belongs to the work, stage it with `git add --force`.";
+Staging has no effect, not even with `git add --force`. To stop tracking a file, delete it.";
 
 const GUEST: &str = "\
 You work in the current folder, which is the user's own. What you change there, apart from ignored \
@@ -34,8 +37,22 @@ const JUDGE_IN_PLACE: &str = "\
 The current folder holds the work to judge. It is no copy: whatever you change there, apart from \
 ignored files, becomes part of the work.";
 
-/// A verifier has a docket.
-pub fn prompt(node: &Executable, turn: &Turn, docket: Option<&Docket>, is_guest: bool) -> String {
+const WITHHELD: &str = "\
+Git ignores these files, which you or another agent wrote. They are not delivered, and checks do \
+not get them. If the work needs one, move it to a path that is not ignored, change `.gitignore`, or \
+have the build make it. Build output and scratch files can stay as they are.";
+const MAX_WITHHELD_NAMES: usize = 50;
+
+pub enum Audience<'a> {
+    Writer {
+        is_in_users_folder: bool,
+        /// The ignored files that agents wrote.
+        withheld: Vec<PathBuf>,
+    },
+    Verifier(&'a Docket),
+}
+
+pub fn prompt(node: &Executable, turn: &Turn, audience: &Audience<'_>) -> String {
     let correction = turn.correction.as_ref().map(|fault| {
         format!("Your answer could not be used: {fault}. Mend only that, and answer again.\n\n")
     });
@@ -49,13 +66,16 @@ pub fn prompt(node: &Executable, turn: &Turn, docket: Option<&Docket>, is_guest:
     if !correction.is_empty() && turn.conversation.id.is_some() && !turn.was_interrupted {
         return correction + &answer;
     }
-    let role = match docket.map(|docket| docket.workspace) {
-        Some(Workspace::Copy | Workspace::Clean) => JUDGE,
-        Some(Workspace::Shared) => JUDGE_IN_PLACE,
-        None if is_guest => GUEST,
-        None => WRITER,
+    let role = match audience {
+        Audience::Verifier(Docket { workspace: Workspace::Shared, .. }) => JUDGE_IN_PLACE,
+        Audience::Verifier(_) => JUDGE,
+        Audience::Writer { is_in_users_folder: true, .. } => GUEST,
+        Audience::Writer { .. } => WRITER,
     };
-    let docket = docket.map(Docket::in_words).unwrap_or_default();
+    let context = match audience {
+        Audience::Verifier(docket) => docket.in_words(),
+        Audience::Writer { withheld, .. } => describe_withheld(withheld),
+    };
     let interrupted = if turn.was_interrupted { INTERRUPTED } else { "" };
     let instructions = node.instructions.as_ref().map_or("", |text| text.as_str().trim());
     let input = match turn.input.is_null() {
@@ -63,6 +83,20 @@ pub fn prompt(node: &Executable, turn: &Turn, docket: Option<&Docket>, is_guest:
         false => format!("# Input\n\n{:#}\n\n", turn.input),
     };
     format!(
-        "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n{input}{docket}{correction}{answer}"
+        "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n{input}{context}{correction}{answer}"
     )
+}
+
+/// File names are an agent's text, so they stand as JSON.
+fn describe_withheld(files: &[PathBuf]) -> String {
+    if files.is_empty() {
+        return String::new();
+    }
+    let named: Vec<_> =
+        files.iter().take(MAX_WITHHELD_NAMES).map(|file| file.to_string_lossy()).collect();
+    let more = match files.len() - named.len() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    format!("# Ignored files\n\n{WITHHELD}\n\n{}{more}\n\n", json::to_string(&named))
 }

@@ -11,7 +11,7 @@ use zeroshot_protocol::time::Timestamp;
 use super::Site;
 use super::turn::{Assignment, Mishap, Place};
 use crate::halt::Halt;
-use crate::harness::{self, Request, Transcript};
+use crate::harness::{self, Audience, Request, Transcript};
 use crate::job::{End, Exit, STARTED};
 
 const MOST_URL_BYTES: usize = 2048;
@@ -50,7 +50,14 @@ impl Site {
             connection: choice.account(),
             endpoint: url.map(|url| self.feed.redacted(&public_part(url), MOST_URL_BYTES)),
         };
-        let prompt = harness::prompt(node, turn, docket.as_ref(), self.users_folder().is_some());
+        let audience = match &docket {
+            Some(docket) => Audience::Verifier(docket),
+            None => Audience::Writer {
+                is_in_users_folder: self.users_folder().is_some(),
+                withheld: self.withheld_files().await?.files,
+            },
+        };
+        let prompt = harness::prompt(node, turn, &audience);
         if place.job.written_at(STARTED).is_none() {
             self.feed.exhibit(turn.id.execution, ExhibitKind::Prompt, &prompt).await;
         }

@@ -114,9 +114,16 @@ impl Site {
             self.remove_job(&services.name).await?;
         }
         let (workspace, index) = (self.workspace(), self.index());
-        let original =
-            Original { folder: &workspace, index: &index, protected: booth.protected.as_ref() };
-        let original = booth.has_ignored_files.then_some(original);
+        let mut original = None;
+        if booth.has_ignored_files {
+            original = Some(Original {
+                folder: &workspace,
+                index: &index,
+                protected: booth.protected.as_ref(),
+                withheld: self.withheld_files().await?,
+                known_as: self.paths_to_relocate(),
+            });
+        }
         let made = self.copies.make(&booth.name, (&self.repository, &booth.tree), original, cancel);
         let left_out = made.await.context("cannot copy the work for its verifier")?;
         if !left_out.is_empty() {
@@ -212,13 +219,11 @@ impl Site {
 
     async fn copy_tools(&self, from: &Path) -> anyhow::Result<()> {
         self.provide(self.verifiers_tools()).await?;
+        let paths = from.read_dir()?.flatten().map(|entry| entry.file_name().into()).collect();
         let order = Order {
-            paths: from.read_dir()?.flatten().map(|entry| entry.file_name().into()).collect(),
-            from: from.into(),
-            to: self.verifiers_tools(),
-            spare: None,
             owner: self.runner.sandbox.other_user(),
             cancel: self.ending.clone(),
+            ..Order::new(from, &self.verifiers_tools(), paths)
         };
         let copied = folders::blocking(|| Replica::make(order)).await;
         anyhow::ensure!(

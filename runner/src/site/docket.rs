@@ -40,12 +40,12 @@ impl Site {
             let (folder, index) = (self.workspace(), self.index());
             let ignored =
                 self.ending.run_until_cancelled(self.repository.ignored(&folder, &index)).await;
-            docket.ignored = ignored
-                .transpose()?
-                .iter()
-                .flatten()
-                .map(|path| path.display().to_string())
-                .collect();
+            let mut ignored = ignored.transpose()?.unwrap_or_default();
+            if workspace == Workspace::Copy {
+                let withheld = self.withheld_files().await?.paths;
+                ignored.retain(|path| !withheld.contains(path));
+            }
+            docket.ignored = ignored.iter().map(|path| path.display().to_string()).collect();
         }
         Ok(docket)
     }

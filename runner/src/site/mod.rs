@@ -7,7 +7,7 @@
 //! jobs/NAME/      a process's input and raw output
 //! tools/          $ZEROSHOT_TOOLS
 //! sealed-tools/   the same for verifiers
-//! private/        the engine's indexes, and an SSH key while Git needs it
+//! private/        the engine's indexes, copies of small ignored files, and an SSH key while Git needs it
 //! ```
 
 mod agent;
@@ -16,13 +16,16 @@ mod constraints;
 mod delivery;
 mod docket;
 mod gate;
-mod guest;
 mod hooks;
+mod ignored;
+mod local_workspace;
 mod patience;
 mod prepare;
 mod script;
+mod snapshot;
 mod survey;
 mod turn;
+mod users_folder;
 mod workspace;
 
 use std::collections::{BTreeMap, HashMap};
@@ -41,6 +44,7 @@ use zeroshot_protocol::submission::{Environment, Secrets};
 use zeroshot_protocol::text::{Label, Name};
 
 pub use self::delivery::Enclosure;
+pub use self::local_workspace::UNCOMMITTED_PATCH;
 pub use self::turn::Assignment;
 pub use self::workspace::Vault;
 use crate::copies::Copies;
@@ -48,6 +52,7 @@ use crate::feed::{Feed, Progress};
 use crate::forge::Forge;
 use crate::git::{Hold, Remote, Repository};
 use crate::halt::Halt;
+use crate::ignored::Author;
 use crate::job::{Job, Role};
 use crate::redact::{Redactor, Sieve, proxy_passwords, secrets_of};
 use crate::{Runner, folders};
@@ -92,7 +97,8 @@ pub struct Site {
     sieve: Sieve,
     /// The latest snapshot. It is held from taking one until that is reported, to keep their order.
     latest: Mutex<Option<ObjectId>>,
-    visit: parking_lot::Mutex<guest::Visit>,
+    /// The executions that are writing to the workspace now.
+    writers: parking_lot::Mutex<HashMap<ExecutionId, Author>>,
     vault: Box<dyn Vault>,
     ending: CancellationToken,
 }
@@ -136,7 +142,7 @@ impl Site {
             feed: Feed::new(progress, Redactor::new(&secrets)?),
             sieve: Sieve::new(secrets)?,
             latest: Mutex::new(archive.map(|archive| archive.tree.clone())),
-            visit: Default::default(),
+            writers: Default::default(),
             vault,
             ending: CancellationToken::new(),
             runner,
@@ -285,4 +291,8 @@ fn listed(files: impl IntoIterator<Item: ToString>) -> String {
     let more = names.split_off(names.len().min(MOST_NAMED_FILES)).len();
     names.extend((more > 0).then(|| format!("and {more} more")));
     names.join(", ")
+}
+
+fn listed_paths<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> String {
+    listed(files.into_iter().map(|file| file.display()))
 }

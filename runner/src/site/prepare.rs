@@ -8,8 +8,9 @@ use zeroshot_protocol::status::Speaker;
 use super::Site;
 
 use crate::folders;
-use crate::git::{FetchError, Mirrors};
+use crate::git::{FetchError, Mirrors, UsersFolder};
 use crate::halt::Halt;
+use crate::ignored::Author;
 
 impl Site {
     /// Reports `Prepared` or `Aborted`, unless it is cancelled first. It starts from scratch, so
@@ -42,22 +43,21 @@ impl Site {
         folders::create_private(&self.tools().join("bin"))?;
         folders::hand_over(self.tools(), self.runner.sandbox.other_user()).await?;
         // The source comes first: a wrong address should not wait for an image to be built.
-        if self.users_folder().is_none() {
+        if self.local_folder().is_none() {
             unless(cancel, self.fetch(archive.is_none(), is_rebuild)).await?;
         }
         unless(cancel, async { Ok(self.create_repository(archive).await?) }).await?;
+        if let Some(folder) = self.local_folder() {
+            let snapshot = unless(cancel, self.prepare_local(folder, archive, is_rebuild)).await?;
+            return Ok(Prepared { snapshot: Some(snapshot), site: self.mark()?, image: None });
+        }
         if !is_rebuild {
             unless(cancel, self.check_delivery()).await?;
         }
-        if let Some(folder) = self.users_folder() {
-            let snapshot =
-                unless(cancel, async { Ok(self.move_in(folder, archive).await?) }).await?;
-            *self.latest.lock().await = Some(snapshot.tree.clone());
-            return Ok(Prepared { snapshot: Some(snapshot), site: self.mark()?, image: None });
-        }
         let image = unless(cancel, self.image()).await?;
         let image = self.run_setup(image, cancel).await?;
-        let tree = unless(cancel, async { Ok(self.check_out(archive).await?) }).await?;
+        let tree = self.starting_tree(archive).await?;
+        unless(cancel, async { Ok(self.check_out(&tree).await?) }).await?;
         let has_startup = self.run_startup(image.clone(), cancel).await?;
         self.seal_tools(archive, image.clone()).await?;
         let snapshot = match archive {
@@ -73,7 +73,32 @@ impl Site {
         };
         *self.latest.lock().await =
             Some(snapshot.as_ref().map_or(tree, |snapshot| snapshot.tree.clone()));
+        self.note_ignored_files(Author::Trusted).await?;
         Ok(Prepared { snapshot, site: self.mark()?, image })
+    }
+
+    async fn prepare_local(
+        &self,
+        folder: &UsersFolder,
+        archive: Option<&Archive>,
+        is_rebuild: bool,
+    ) -> Result<Snapshot, Halt> {
+        // The user's edits are taken first, since `zeroshot run` waits for that.
+        let seed = match self.users_folder() {
+            Some(_) => None,
+            None => Some(self.seed(folder, archive).await?),
+        };
+        if !is_rebuild {
+            self.check_delivery().await?;
+        }
+        let snapshot = match seed {
+            Some(seed) => self.create_local_workspace(folder, &seed.tree).await.map(|()| seed)?,
+            None => self.enter_users_folder(folder, archive).await?,
+        };
+        *self.latest.lock().await = Some(snapshot.tree.clone());
+        // The user's folder outlasts a rebuild, with all that an interrupted agent wrote there.
+        self.note_ignored_files(if is_rebuild { Author::Agent } else { Author::Trusted }).await?;
+        Ok(snapshot)
     }
 
     async fn fetch(&self, is_first: bool, is_rebuild: bool) -> Result<(), Halt> {

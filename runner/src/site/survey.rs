@@ -21,7 +21,11 @@ impl Site {
         let is_marked =
             fs::read_to_string(self.folder.join(MARK)).is_ok_and(|mark| mark == prepared.site);
         let is_this_boot = boot_id().is_ok_and(|boot| prepared.site.starts_with(&boot));
-        if !is_marked || !is_this_boot || !self.has_its_services().await.ok()? {
+        if !is_marked
+            || !is_this_boot
+            || self.lacks_local_workspace()
+            || !self.has_its_services().await.ok()?
+        {
             return Some(Fact::Displaced);
         }
         let mut executions = Vec::new();

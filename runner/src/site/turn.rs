@@ -18,6 +18,7 @@ use super::script::ScriptOutput;
 use super::{Enclosure, Site};
 use crate::feed::MOST_EXHIBIT_BYTES;
 use crate::halt::Halt;
+use crate::ignored::Author;
 use crate::job::{End, Exit, FLOODED, Follower, Job, Launch, Listener, Role, State};
 
 pub(super) const MOST_ANSWER_BYTES: usize = 1 << 20;
@@ -78,7 +79,7 @@ impl Site {
                     .into();
                 }
                 Err(Mishap::Lost) => {
-                    self.after_turn(execution, false);
+                    self.writers.lock().remove(&execution);
                     return self.feed.tell(Fact::Lost { executions: vec![execution] }).await;
                 }
                 Err(Mishap::Displaced) => return self.feed.tell(Fact::Displaced).await,
@@ -251,14 +252,18 @@ impl Site {
         &self,
         Assignment { turn, logged, cancel, .. }: &mut Assignment,
         Place { job, booth }: &Place,
-        launch: Launch,
+        mut launch: Launch,
         listener: &mut dyn Listener,
         agent: Option<&AnsweringAgent>,
     ) -> Result<(End, u64), Mishap> {
         let sandbox = &self.runner.sandbox;
         let is_new = sandbox.state(job).await? == State::NotStarted;
-        if self.users_folder().is_some() {
-            self.before_turn((turn, job), booth.is_none(), is_new).await?;
+        if booth.is_none() {
+            let author = if agent.is_some() { Author::Agent } else { Author::Trusted };
+            let is_alone = self.start_writing(turn.id.execution, author);
+            if is_new && is_alone && turn.id.number == 0 {
+                self.note_users_new_files().await?;
+            }
         }
         if is_new {
             if !self.has_its_services().await? {
@@ -272,6 +277,7 @@ impl Site {
                 return Ok((End::Cancelled, 0));
             }
             self.provide(job.home.clone()).await?;
+            self.relocate_variables(&mut launch.environment, &job.workspace)?;
             sandbox.start(job, launch).await?;
         }
         let follower = Follower {

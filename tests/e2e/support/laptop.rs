@@ -5,6 +5,11 @@ use std::fs;
 use super::git::Remote;
 use super::*;
 
+/// Edits of every kind that a user may have in a working copy with the file `long`.
+pub const USERS_EDITS: &str = "echo stashed > greet.sh; git -c user.name=t -c user.email=t@example.invalid stash -q
+    sed -i '1s/.*/mine/' long; echo staged > staged; git add staged; echo new > untracked
+    echo own > own.log; echo own.log > .git/info/exclude; mkdir -p ../home/.config/git; echo '*.tmp' > ../home/.config/git/ignore; touch a.tmp";
+
 pub struct Laptop<'a> {
     /// Its `work` is the working copy, and `home` the home.
     pub remote: &'a Remote,
@@ -23,17 +28,46 @@ impl<'a> Laptop<'a> {
     }
 
     pub fn as_user<'c>(&self, program: &'c mut Command) -> &'c mut Command {
-        program.current_dir(self.remote.path("work")).env("HOME", self.remote.path("home"))
+        let path = format!("{}:{}", self.remote.path("home/bin"), std::env::var("PATH").unwrap());
+        program.current_dir(self.remote.path("work"));
+        program.env("HOME", self.remote.path("home")).env("PATH", path)
+    }
+
+    /// Installs a `claude` that runs this script, with the number of its call from 1 in `$CALL`.
+    pub fn install_agent(&self, script: &str) {
+        let answer =
+            json!({"type": "result", "is_error": false, "structured_output": {"response": null}});
+        self.remote.shell(
+            "rm -rf home/prompts; mkdir -p home/bin home/prompts
+             touch home/bin/claude; chmod +x home/bin/claude",
+        );
+        let agent = format!(
+            "#!/bin/bash -e\nCALL=$(($(ls ~/prompts | wc -l) + 1)); cat > ~/prompts/$CALL\n\
+             {{ {script}\n}} >&2\necho '{answer}'"
+        );
+        fs::write(self.remote.path("home/bin/claude"), agent).unwrap();
+    }
+
+    pub fn prompt(&self, call: usize) -> String {
+        fs::read_to_string(self.remote.path(&format!("home/prompts/{call}"))).unwrap()
+    }
+
+    /// The files that a run's branch changes, in a working copy with no remote.
+    pub fn delivered(&self, run: &Value) -> String {
+        self.log_of_success(run);
+        let branch = self.result(run)["output"]["headBranch"].as_str().unwrap().to_owned();
+        self.shell(&format!("git diff --name-only HEAD {branch} | paste -sd ' '"))
     }
 
     /// `zeroshot run`, of this short file, or of one with these steps.
     pub fn run(&self, steps: Value) -> Command {
         let file = self.remote.path(&format!("{}.json", uuid::Uuid::new_v4()));
-        fs::write(
-            &file,
-            (if steps.is_array() { json!({"steps": steps}) } else { steps }).to_string(),
-        )
-        .unwrap();
+        let mut short = if steps.is_array() { json!({"steps": steps}) } else { steps };
+        if short.to_string().contains(r#""prompt":"#) && short["agent"].is_null() {
+            short["agent"] = "claude".into();
+            short["model"] = "sonnet".into();
+        }
+        fs::write(&file, short.to_string()).unwrap();
         self.cli(&["run", "Greet by name.", "--graph", &file])
     }
 
@@ -91,6 +125,25 @@ impl<'a> Laptop<'a> {
                 rustix::process::Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)
             })
             .collect()
+    }
+
+    /// Has the next command find the run as it would after a restart of the machine.
+    pub fn reboot(&self, run: &Value) {
+        self.kill_controllers();
+        eventually("the controller is gone", || self.controllers().is_empty());
+        self.shell(&format!(
+            "cd {}/runs/*; rm private/site; for job in jobs/*; do echo > $job/control; done
+             for job in jobs/*; do until test -s $job/exit; do :; done; done",
+            self.folder_of(run)
+        ));
+    }
+
+    /// All of the user's Git that a run must leave alone.
+    pub fn git_state(&self) -> String {
+        self.shell(
+            "git rev-parse HEAD; git stash list; git for-each-ref; cksum .git/index; git count-objects
+             git worktree list",
+        )
     }
 
     pub fn kill_controllers(&self) {

@@ -103,7 +103,6 @@ impl Site {
             cancel,
             writes: Writes::default(),
         };
-        self.after_turn(turn.id.execution, false);
         let report = courier.carry_out_until_cancelled().await?;
         if let Some(snapshot) = report.snapshot.as_ref().filter(|snapshot| snapshot.base.is_some())
         {

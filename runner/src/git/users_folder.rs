@@ -1,12 +1,12 @@
 //! A folder that is the user's. Its `.git` is only ever read, and nothing in it is lost.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
@@ -14,9 +14,8 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::time::Timestamp;
 
 use super::Repository;
-use super::command::{Git, paths, terminated_paths};
+use super::command::{Git, copy_index, paths, terminated_paths};
 use super::repository::EMPTY_TREE;
-use super::snapshot::{STAY_IGNORED, submodules};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UsersFolder {
@@ -29,8 +28,17 @@ pub struct UsersFolder {
     pub settings: String,
     /// The working copy of which this is a new worktree. It lends its ignored files and submodules.
     pub original: Option<PathBuf>,
+    /// Another path to the working copy, through a symbolic link, that the user's tools may know it by.
+    pub alias: Option<PathBuf>,
     /// Whether the user's edits are to be reviewed and delivered as a part of the change.
     pub includes_uncommitted: bool,
+}
+
+impl UsersFolder {
+    /// The working copy in which the user started the run.
+    pub fn project(&self) -> &Path {
+        self.original.as_ref().unwrap_or(&self.path)
+    }
 }
 
 /// How a folder is to go from one tree to another.
@@ -54,9 +62,7 @@ impl Repository {
         for entry in own.read_dir()?.flatten() {
             let name = entry.file_name();
             if name == "index" {
-                let time = entry.metadata()?.modified()?;
-                fs::copy(entry.path(), index)?;
-                fs::File::open(index)?.set_modified(time)?;
+                copy_index(&entry.path(), index)?;
             } else if name.as_bytes().starts_with(b"sharedindex.") {
                 fs::copy(entry.path(), self.folder.join(name))?;
             }
@@ -64,62 +70,26 @@ impl Repository {
         Ok(())
     }
 
-    /// Has snapshots leave out what `folder` ignores now, and all that `list` has from before.
-    pub async fn keep_ignored(
+    /// Has Git trust the times in the index of a new worktree. It would otherwise read the files of
+    /// the last second again, and take one that a filter has decrypted for an edit.
+    pub async fn trust_new_worktree(&self, index: &Path) -> anyhow::Result<()> {
+        if !self.filtered_files(&self.base(), None).await?.is_empty() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            fs::File::open(index)?.set_modified(SystemTime::now())?;
+        }
+        Ok(())
+    }
+
+    /// Makes an adopted index hold `tree`, and keeps what it knows of the files that are the same.
+    /// An agent may have staged files in the user's index since the run began.
+    pub async fn reset_index(
         &self,
+        tree: &ObjectId,
         folder: &Path,
         index: &Path,
-        list: &Path,
     ) -> anyhow::Result<()> {
-        let mut ignored = self.list_ignored(folder, index).await?;
-        ignored.reverse();
-        ignored.dedup_by(|outer, inner| inner.starts_with(outer));
-        let mut file = fs::File::options().create(true).append(true).open(list)?;
-        file.write_all(&terminated_paths(ignored))?;
-        Ok(fs::copy(list, index.with_extension(STAY_IGNORED)).map(drop)?)
-    }
-
-    /// What is at the top of each of a user's submodules, which no tree has.
-    pub async fn submodule_files(
-        &self,
-        folder: &Path,
-        index: &Path,
-    ) -> anyhow::Result<Vec<PathBuf>> {
-        if !self.has_users_submodules(folder) {
-            return Ok(Vec::new());
-        }
-        let mut files = Vec::new();
-        for submodule in submodules(Git::new(&self.folder).work_tree(folder, index)).await? {
-            let submodule = Path::new(OsStr::from_bytes(&submodule));
-            let names = folder
-                .join(submodule)
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.file_name());
-            files.extend(names.filter(|name| name != ".git").map(|name| submodule.join(name)));
-        }
-        Ok(files)
-    }
-
-    /// To be asked just after a snapshot, when nothing else differs from the index.
-    pub async fn edited_submodules(
-        &self,
-        folder: &Path,
-        index: &Path,
-    ) -> anyhow::Result<Vec<PathBuf>> {
-        if !self.has_users_submodules(folder) {
-            return Ok(Vec::new());
-        }
-        let git = Git::new(&self.folder).work_tree(folder, index).env("GIT_OPTIONAL_LOCKS", "0");
-        let edited =
-            git.run(&["diff-files", "-z", "--name-only", "--ignore-submodules=none"]).await?;
-        Ok(paths(&edited).filter(|path| folder.join(path).is_dir()).map(Path::to_owned).collect())
-    }
-
-    fn has_users_submodules(&self, folder: &Path) -> bool {
-        self.users_settings.is_some() && folder.join(".gitmodules").exists()
+        let git = Git::new(&self.folder).work_tree(folder, index);
+        git.run(&["read-tree", "--reset", tree.as_str()]).await.map(drop)
     }
 
     /// A commit that stands for where the user is, and is never pushed.
@@ -128,37 +98,7 @@ impl Repository {
         self.write_commit(tree, parent.as_slice(), "Uncommitted work", Timestamp::now()).await
     }
 
-    /// `onto`, with the change between two other trees, unless they conflict.
-    pub async fn transplant(
-        &self,
-        [before, after]: [&ObjectId; 2],
-        onto: &ObjectId,
-    ) -> anyhow::Result<Option<ObjectId>> {
-        let root = [self.write_commit(before, &[], "", Timestamp(0)).await?];
-        let ours = self.write_commit(onto, &root, "", Timestamp(0)).await?;
-        let merge =
-            self.merge(&ours, &self.write_commit(after, &root, "", Timestamp(0)).await?).await?;
-        Ok(merge.conflicts.is_empty().then_some(merge.tree))
-    }
-
-    /// `tree`, with these files as `other` has them.
-    pub async fn graft(
-        &self,
-        tree: &ObjectId,
-        other: &ObjectId,
-        files: &[PathBuf],
-    ) -> anyhow::Result<ObjectId> {
-        let scratch = tempfile::tempdir_in(&self.folder)?;
-        let git =
-            || Git::new(&self.folder).work_tree(scratch.path(), &scratch.path().join("index"));
-        git().run(&["read-tree", tree.as_str()]).await?;
-        let reset =
-            ["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", other.as_str()];
-        git().env("GIT_LITERAL_PATHSPECS", "1").input(terminated_paths(files)).run(&reset).await?;
-        git().object_id(&["write-tree"]).await
-    }
-
-    pub async fn write_files(
+    async fn write_files(
         &self,
         tree: &ObjectId,
         files: &HashSet<PathBuf>,

@@ -1,0 +1,48 @@
+//! Lists of paths that are kept in files beside a workspace's index.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::command::{paths, terminated_paths};
+
+#[derive(Clone, Copy)]
+pub enum PathList {
+    /// The user's ignored files. No snapshot has them, whatever a step does to `.gitignore`.
+    Private,
+    /// Those private files that `.gitignore` no longer covers.
+    Exposed,
+    /// The files that were both tracked and ignored when the workspace was checked out.
+    TrackedIgnored,
+}
+
+impl PathList {
+    pub fn file(self, index: &Path) -> PathBuf {
+        index.with_extension(match self {
+            Self::Private => "ignored",
+            Self::Exposed => "exposed",
+            Self::TrackedIgnored => "tracked-ignored",
+        })
+    }
+
+    pub fn read(self, index: &Path) -> io::Result<HashSet<PathBuf>> {
+        read_paths(&self.file(index))
+    }
+
+    pub fn write(
+        self,
+        index: &Path,
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+    ) -> io::Result<()> {
+        fs::write(self.file(index), terminated_paths(paths))
+    }
+}
+
+/// Reads paths that each end with a NUL. A missing file is an empty list.
+pub fn read_paths(file: &Path) -> io::Result<HashSet<PathBuf>> {
+    match fs::read(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(HashSet::new()),
+        bytes => Ok(paths(&bytes?).map(Path::to_owned).collect()),
+    }
+}

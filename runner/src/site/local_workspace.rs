@@ -1,0 +1,203 @@
+//! The workspace of a local run that delivers: a copy of the user's project that goes with the run.
+//!
+//! The user's folder is only read, at the start. So they can go on working and start other runs,
+//! and a restart treats the workspace as it would on a target.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use ignore::gitignore::Gitignore;
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::ledger::{Archive, Snapshot};
+
+use super::{Site, listed, listed_paths};
+use crate::folders;
+use crate::git::{PathList, UsersFolder};
+use crate::ignored::Scan;
+use crate::relocation::Relocation;
+use crate::replica::{Order, Replica};
+
+/// The file in a local run's folder with the edits that `--include-uncommitted` took.
+pub const UNCOMMITTED_PATCH: &str = "uncommitted.patch";
+const CREATED_MARKER: &str = "private/local-workspace";
+/// The user's variables that may name a toolchain or an environment inside their project.
+const PATH_VARIABLES: [&str; 10] = [
+    "PATH",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHONPATH",
+    "LD_LIBRARY_PATH",
+    "PKG_CONFIG_PATH",
+    "GEM_HOME",
+    "GEM_PATH",
+    "GOPATH",
+    "PNPM_HOME",
+];
+
+impl Site {
+    /// The folder in which the user started a local run, wherever its steps work.
+    pub(super) fn local_folder(&self) -> Option<&UsersFolder> {
+        self.runner.local.as_ref()?.folder.as_ref()
+    }
+
+    /// Whether the run needs a local workspace and has none. The released version began such runs
+    /// in the user's folder, and they go on from their last checkpoint.
+    pub(super) fn lacks_local_workspace(&self) -> bool {
+        self.local_folder().is_some()
+            && self.users_folder().is_none()
+            && !self.folder.join(CREATED_MARKER).exists()
+    }
+
+    /// Returns the files that the workspace starts with.
+    pub(super) async fn seed(
+        &self,
+        folder: &UsersFolder,
+        archive: Option<&Archive>,
+    ) -> anyhow::Result<Snapshot> {
+        self.repository.adopt(folder, &self.users_index()).context("cannot copy your index")?;
+        let start = self.starting_tree(archive).await?;
+        if archive.is_some() || !folder.includes_uncommitted {
+            return Ok(Snapshot { tree: start, pack: None, base: None });
+        }
+        let tree = self.take_uncommitted(folder, &start).await?;
+        let mut pack = None;
+        if tree != start {
+            pack = Some(self.store(&[&tree], &[&start]).await?);
+        }
+        Ok(Snapshot { tree, pack, base: None })
+    }
+
+    /// Reads the user's edits only once, so that a restart does not take later ones.
+    async fn take_uncommitted(
+        &self,
+        folder: &UsersFolder,
+        base: &ObjectId,
+    ) -> anyhow::Result<ObjectId> {
+        let patch = self.runner.storage.join(UNCOMMITTED_PATCH);
+        if patch.exists() {
+            return self.repository.read_patch(&patch).await;
+        }
+        let index = self.users_index();
+        self.repository.note_tracked_ignored(&folder.path, &index).await?;
+        let capture = self.capture(&folder.path, &index, base).await?;
+        if let Some(leak) = capture.leaks.first() {
+            bail!("your file {leak}, so it cannot be recorded; name it in .gitignore");
+        }
+        ensure!(
+            capture.unreadable.is_empty(),
+            "Git cannot read some of your files ({}); make them readable, or name them in .gitignore",
+            listed(&capture.unreadable)
+        );
+        let edits = self.repository.submodule_edits(&folder.path, &index, None).await?;
+        ensure!(
+            edits.is_empty(),
+            "your edits inside a submodule cannot be delivered ({}); commit and push them there first",
+            listed_paths(&edits)
+        );
+        let draft = patch.with_extension("draft");
+        self.repository.write_patch(&capture.tree, &draft).await?;
+        fs::File::open(&draft)?.sync_data()?;
+        fs::rename(draft, patch)?;
+        Ok(capture.tree)
+    }
+
+    pub(super) async fn create_local_workspace(
+        &self,
+        folder: &UsersFolder,
+        tree: &ObjectId,
+    ) -> anyhow::Result<()> {
+        self.check_out(tree).await?;
+        let ignored = self.repository.ignored(&folder.path, &self.index()).await?;
+        let private = private_paths(&folder.path, ignored.clone()).await?;
+        PathList::Private.write(&self.index(), private)?;
+        self.copy_from_project(folder.project(), ignored).await?;
+        Ok(fs::write(self.folder.join(CREATED_MARKER), "")?)
+    }
+
+    /// Gives the workspace what its tests need beside the tree: submodules, and the `ignored` files.
+    pub(super) async fn copy_from_project(
+        &self,
+        project: &Path,
+        mut ignored: Vec<PathBuf>,
+    ) -> anyhow::Result<()> {
+        let workspace = self.workspace();
+        let submodules =
+            self.repository.check_out_submodules(&workspace, &self.index(), project).await;
+        let submodules = submodules.context("cannot check out your submodules")?;
+        if !submodules.missing.is_empty() {
+            let warning = format!(
+                "These submodules are empty, because your clones of them lack the recorded commit. \
+                 Run `git submodule update` before the next run: {}",
+                listed_paths(&submodules.missing)
+            );
+            self.feed.warn(warning).await;
+        }
+        ignored.extend(submodules.ignored);
+        let order = Order {
+            relocation: Some(Relocation::new(&self.paths_to_relocate(), &workspace)?),
+            cancel: self.ending.clone(),
+            ..Order::new(project, &workspace, ignored)
+        };
+        let copied = folders::blocking(|| Replica::make(order)).await;
+        let left_out = copied.context("cannot copy your ignored files")?.left_out;
+        if !left_out.is_empty() {
+            let warning = format!(
+                "The workspace lacks these ignored files, as all together are over 10 GiB or a \
+                 million files: {}",
+                listed_paths(&left_out)
+            );
+            self.feed.warn(warning).await;
+        }
+        Ok(())
+    }
+
+    /// Returns the paths that a copy must not refer to. Docker mounts every copy at the same path.
+    pub(super) fn paths_to_relocate(&self) -> Vec<PathBuf> {
+        if self.runner.sandbox.docker().is_some() {
+            return Vec::new();
+        }
+        let mut paths = vec![self.workspace()];
+        if let Some(folder) = self.local_folder() {
+            paths.push(folder.project().into());
+            paths.extend(folder.alias.clone());
+        }
+        paths
+    }
+
+    /// Points the variables that name the user's project at the copy in which a job works.
+    pub(super) fn relocate_variables(
+        &self,
+        environment: &mut BTreeMap<String, String>,
+        copy: &Path,
+    ) -> anyhow::Result<()> {
+        if self.local_folder().is_none_or(|folder| folder.project() == copy) {
+            return Ok(());
+        }
+        let relocation = Relocation::new(&self.paths_to_relocate(), copy)?;
+        let declared = self.brief.environment.variables.keys().map(|name| name.as_str());
+        for name in declared.chain(PATH_VARIABLES) {
+            let value = environment.get(name).cloned().or_else(|| std::env::var(name).ok());
+            if let Some(value) = value.and_then(|value| relocation.rewrite(&value)) {
+                environment.insert(name.into(), value);
+            }
+        }
+        Ok(())
+    }
+
+    /// The engine's copy of the user's index.
+    fn users_index(&self) -> PathBuf {
+        self.folder.join("private/users-index")
+    }
+}
+
+/// Lists the user's ignored files one by one, so that a new file beside them can still be delivered.
+pub(super) async fn private_paths(
+    project: &Path,
+    ignored: Vec<PathBuf>,
+) -> anyhow::Result<Vec<PathBuf>> {
+    let project = project.to_owned();
+    folders::blocking(move || Ok(Scan::of(&project, &ignored, &Gitignore::empty()).into_paths()))
+        .await
+}

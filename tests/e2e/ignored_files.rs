@@ -1,0 +1,118 @@
+//! Which ignored files a check gets, and which are delivered.
+
+use crate::support::git::{FOLDERS, Remote};
+use crate::support::laptop::Laptop;
+use crate::support::*;
+
+fn worker() -> Value {
+    json!({"step": "worker", "prompt": "Work."})
+}
+
+fn gate(script: &str) -> Value {
+    json!({"command": "check", "run": script})
+}
+
+/// Lists the ignored files that the gate has, with their text.
+fn listing_gate() -> Value {
+    gate("echo has: $(git ls-files --others --ignored --exclude-standard | xargs -r grep -H '')")
+}
+
+#[test]
+fn a_gate_rejects_work_that_needs_an_ignored_file_and_the_worker_is_told() {
+    let remote = Remote::with("echo lib/ > .gitignore");
+    let laptop = Laptop::at(&remote);
+    laptop.install_agent(
+        "if [ $CALL = 1 ]; then mkdir lib; echo true > lib/helper.sh; echo '. lib/helper.sh' > greet.sh
+         else : > .gitignore; fi",
+    );
+    let steps = json!([worker(), gate("bash -e greet.sh"), {"deliver": "push"}]);
+    let run = laptop.start(json!([{"loop": "change", "rounds": 2, "steps": steps}]));
+    assert_eq!(laptop.delivered(&run), ".gitignore greet.sh lib/helper.sh");
+    assert_has(laptop.log(&run), "names them: lib/helper.sh\n");
+    assert!(!laptop.prompt(1).contains("# Ignored files"));
+    assert_has(laptop.prompt(2), r#"["lib/helper.sh"]"#);
+}
+
+#[test]
+fn a_check_gets_what_was_there_what_scripts_made_and_dependencies() {
+    let remote = Remote::with(
+        "printf '%s\\n' .env gen/ dist/ logs/ node_modules target env/ > .gitignore; mkdir -p rust src; touch rust/Cargo.toml",
+    );
+    let laptop = Laptop::at(&remote);
+    laptop.install_agent(
+        "mkdir -p dist node_modules/a rust/target src/target env
+         for file in .env gen/new gen/rebuilt dist/out logs/run node_modules/a/index.js rust/target/app src/target/mod.rs env/pyvenv.cfg
+         do echo agent > $file; done",
+    );
+    // The run in place comes last, since it leaves its files in the folder.
+    laptop.shell("mkdir gen logs; echo user | tee .env > gen/old");
+    for place in [&["--push"][..], &["--worktree"], &[]] {
+        let steps = json!([
+            {"step": "before", "run": "echo script > gen/made"},
+            worker(),
+            {"step": "after", "run": "echo script > gen/rebuilt; chmod -R u+x gen"},
+            listing_gate(),
+            {"command": "folders", "run": "test -d logs; test ! -e src/target"},
+            {"deliver": "none"},
+        ]);
+        let file = json!({"keepIgnored": ["dist/"], "steps": steps});
+        assert_has(
+            laptop.log_of_success(&laptop.run(file).arg("-d").args(place).json_run()),
+            "has: .env:user dist/out:agent env/pyvenv.cfg:agent gen/made:script gen/old:user \
+             gen/rebuilt:script node_modules/a/index.js:agent rust/target/app:agent\n",
+        );
+    }
+}
+
+#[test]
+fn an_agents_file_in_the_users_folder_is_still_withheld_after_a_resume() {
+    let remote = Remote::new();
+    let laptop = Laptop::at(&remote);
+    laptop.install_agent("mkdir cache; echo agent > cache/needed");
+    let mut run = laptop.start(json!([worker(), gate("test -e cache/needed")]));
+    for _ in 0..2 {
+        assert_eq!(laptop.result(&run)["reason"], "check_rejected");
+        run = laptop.cli(&["resume", id(&run)]).json_run();
+    }
+    assert_eq!(laptop.result(&run)["reason"], "check_rejected");
+    laptop.shell("echo the user > cache/needed");
+    laptop.log_of_success(&laptop.cli(&["resume", id(&run)]).json_run());
+}
+
+#[test]
+fn deliver_ignored_makes_ignored_files_a_part_of_the_change() {
+    let remote = Remote::with("echo gen/ > .gitignore");
+    let laptop = Laptop::at(&remote);
+    laptop.shell("mkdir gen; echo user | tee gen/api.rs > gen/private");
+    laptop.install_agent("echo agent | tee gen/api.rs > gen/scratch");
+    let steps = json!([worker(), gate("grep agent gen/api.rs"), {"deliver": "push"}]);
+    let run = laptop.start(json!({"deliverIgnored": ["gen/*.rs"], "steps": steps}));
+    assert_eq!(laptop.delivered(&run), "gen/api.rs");
+    assert_has(
+        laptop.run(json!({"keepIgnored": ["[a"], "steps": steps})).refusal(),
+        "`keepIgnored` cannot use the pattern `[a`",
+    );
+}
+
+#[test]
+fn on_a_target_a_hooks_files_reach_a_copy_and_an_agents_do_not_even_after_a_restart() {
+    let remote = Remote::new();
+    let mut target = puppet::target(&FOLDERS);
+    let act = "echo agent | tee cache/hook > cache/own; git add --force cache; answer";
+    let nodes = [
+        puppet::node("write", "puppet", "ACT"),
+        Node::gated(":", ":"),
+        Node::verifier("check", "echo has: $(grep -r '' cache) >&2"),
+        Node::push(),
+    ];
+    let environment =
+        json!({"startup": "mkdir cache; echo hook > cache/hook", "variables": {"ACT": act}});
+    let run = Run::of(nodes).with("source", remote.as_folder()).with("environment", environment);
+    let run = target.submit(&run);
+    target.logs(&run).until("ready");
+    target.kill();
+    target.start();
+    target.open_gate(&run, "");
+    assert_has(target.log_of_success(&run), "has: cache/hook:hook\n");
+    assert_eq!(remote.git(&["diff", "--name-only", "main", &format!("zeroshot/{}", id(&run))]), "");
+}

@@ -1,0 +1,93 @@
+//! A copy of a project runs its own files, and never the original's.
+
+use crate::support::git::Remote;
+use crate::support::laptop::Laptop;
+use crate::support::*;
+
+const PROJECT: &str =
+    "printf '.venv/\\n__pycache__/\\n' > .gitignore; mkdir -p src/app flat; touch pyproject.toml
+    echo 'ANSWER = 1' | tee src/app/__init__.py > flat/__init__.py";
+const CHANGE: &str = "echo 'ANSWER = 22' | tee src/app/__init__.py > flat/__init__.py";
+/// Fails unless both packages come from the folder in which it runs.
+const PROBE: &str = "import app, flat, os; assert app.ANSWER == flat.ANSWER == 22
+assert app.__file__.startswith(os.getcwd()) and flat.__file__.startswith(os.getcwd())";
+
+/// Makes an environment with both kinds of editable install, as setuptools does, and a console script.
+fn install(environment: &str) -> String {
+    let finder = "import importlib.util, sys
+MAPPING = {'flat': '$project/flat'}
+class Finder:
+    def find_spec(name, *rest):
+        return importlib.util.spec_from_file_location(name, MAPPING[name] + '/__init__.py') if name in MAPPING else None
+sys.meta_path.append(Finder)";
+    format!(
+        "project=$PWD; {} -m venv --without-pip {environment}; cd {environment}
+         printf '#!%s/bin/python\\n%s\\n' $PWD '{PROBE}' > bin/probe; chmod +x bin/probe
+         cd lib/*/site-packages; echo \"{finder}\" > __editable___flat_finder.py
+         printf '%s\\n' $project/src 'import __editable___flat_finder' > __editable__.app.pth
+         ../../../bin/python -c pass; cd $project",
+        tool("ZEROSHOT_TEST_PYTHON").display()
+    )
+}
+
+/// Two gates, so that the second reuses the first one's copy.
+fn probing(probe: &str) -> Value {
+    json!([
+        {"step": "worker", "run": format!("{CHANGE}\n{probe}")},
+        {"command": "first", "run": probe},
+        {"command": "second", "run": probe},
+        {"deliver": "none"},
+    ])
+}
+
+fn path_with(environment: &str) -> String {
+    format!("{environment}/bin:{}", std::env::var("PATH").unwrap())
+}
+
+#[test]
+fn a_virtual_environment_in_the_project_leads_to_each_copy() {
+    let remote = Remote::with(PROJECT);
+    let laptop = Laptop::at(&remote);
+    // The user reaches the project through a link.
+    remote.shell(&format!("ln -s work link; cd link; {}", install(".venv")));
+    let environment = remote.path("link/.venv");
+    let state = "find .venv -type f | sort | xargs cksum";
+    let before = laptop.shell(state);
+    let probe = format!(
+        ".venv/bin/probe; probe; python -c '{PROBE}'; test $VIRTUAL_ENV -ef .venv
+         . .venv/bin/activate; test $VIRTUAL_ENV -ef .venv"
+    );
+    for place in [&["--push"][..], &["--worktree"]] {
+        let mut run = laptop.run(probing(&probe));
+        run.arg("-d")
+            .args(place)
+            .env("VIRTUAL_ENV", &environment)
+            .env("PATH", path_with(&environment));
+        laptop.log_of_success(&run.json_run());
+        assert_eq!(laptop.shell(state), before);
+        assert_eq!(laptop.shell("git status --short --ignored"), "!! .venv/");
+    }
+}
+
+#[test]
+fn an_environment_outside_the_project_leads_to_each_copy() {
+    let remote = Remote::with(PROJECT);
+    let laptop = Laptop::at(&remote);
+    let environment = remote.path("home/env");
+    laptop.shell(&install(&environment));
+    for place in [&["--push"][..], &[]] {
+        let mut run = laptop.run(probing("probe"));
+        laptop.log_of_success(
+            &run.arg("-d").args(place).env("PATH", path_with(&environment)).json_run(),
+        );
+    }
+}
+
+#[test]
+fn on_a_target_a_steps_environment_leads_to_the_checks_copy() {
+    let nodes = [
+        Node::step("write", &format!("{PROJECT}; {CHANGE}; {}", install(".venv"))),
+        Node::verifier("check", ".venv/bin/probe"),
+    ];
+    Target::process(&[]).succeeds(&Run::of(nodes));
+}
