@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::support::forge::Forge;
 use crate::support::git::{LOGIN, Remote};
 use crate::support::model::{self, Model};
 use crate::support::postgres::Postgres;
@@ -22,6 +23,43 @@ fn codex_in_docker_on_postgres() {
         json!({"harness": "codex", "provider": "gateway", "model": "gpt-5.5"}),
         &["--database", &postgres.url],
     );
+}
+
+#[test]
+fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
+    let mut rules = script();
+    let repair = &mut rules[3]["turns"][2]["shell"];
+    *repair = format!("mkfifo gate; cat gate; rm gate; {}", repair.as_str().unwrap()).into();
+    let model = Model::serve(rules);
+    let forge = Forge::start("gitea");
+    let mut target =
+        Target::docker(&["--git-ca", &forge.remote.path("ca.pem"), "--check-grace=1s"]);
+    let plan = json!({"harness": "claude", "provider": "gateway", "model": "claude-sonnet-4-6"});
+    fs::write(forge.remote.path("plan.json"), plan.to_string()).unwrap();
+    let run = target
+        .local(&["run", "Greet the user by name.", "--template=software-change", "--pr", "-d"])
+        .args(["--repository", &forge.url, "--source-connection=git"])
+        .args(["--uniform-runtime-config", &forge.remote.path("plan.json")])
+        .envs([("GATEWAY_API_KEY", model::KEY), ("GATEWAY_BASE_URL", &model.url)])
+        .envs([("GIT_USERNAME", "writer"), ("GIT_PASSWORD", &forge.token)])
+        .env("GIT_SSL_CAINFO", forge.remote.path("ca.pem"))
+        .json_run();
+
+    // The server dies in the middle of the repair, which ends while no server is there.
+    let gate = target.folder_of(&run).join("workspace/gate");
+    eventually("the worker is repairing", || gate.exists());
+    target.kill();
+    target.open_gate(&run, "");
+    eventually("the repair is made", || !gate.exists());
+    target.start();
+
+    let log = target.log_of_success(&run);
+    assert_eq!(log.matches("verdict: rejected").count(), 1, "{log}");
+    assert_eq!(model.requests("worker").len(), 4, "{log}");
+    assert_eq!(each(&forge.pulls().into(), "title"), json!(["Greet by name"]));
+    assert_eq!(forge.show(&format!("zeroshot/{}", id(&run)), "greet.sh"), "echo hello, $1");
+    assert_eq!(forge.shell("git diff --name-only main FETCH_HEAD"), "greet.sh");
+    target.assert_nothing_is_left();
 }
 
 fn script() -> Value {
