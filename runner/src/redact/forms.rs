@@ -1,4 +1,4 @@
-//! The ways in which programs usually print a secret.
+//! The encodings in which programs usually print a secret. For quoting, see `unquote`.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
@@ -18,8 +18,9 @@ const KEPT_IN_URLS: [&str; 5] = ["-_.", "-_.*", "-_.~", "-_.~/", "-_.~!*'()"];
 /// Each holds all of the secret, but for two bytes at either end in base64.
 pub fn whole(secret: &str) -> Vec<String> {
     let bytes = secret.as_bytes();
-    let mut forms: Vec<_> = in_json(secret).chain(in_urls(secret)).collect();
-    forms.push(secret.replace('\'', r"'\''"));
+    let mut forms: Vec<_> = in_urls(secret).collect();
+    // Unquoting finds this form too, but leaves a quote or backslash at either end unmasked.
+    forms.push(in_json(secret));
     forms.extend(encoded(bytes).into_iter().chain(encoded(format!("{secret}\n").as_bytes())));
     // Inside longer text, the secret starts at any of three places in a base64 group.
     for rest in (0..3).filter_map(|skipped| bytes.get(skipped..)) {
@@ -60,26 +61,9 @@ fn in_base64(bytes: &[u8]) -> [String; 2] {
     [STANDARD_NO_PAD.encode(bytes), URL_SAFE_NO_PAD.encode(bytes)]
 }
 
-/// As written by most, by Python, by Go and by PHP, and each of those quoted once more.
-fn in_json(secret: &str) -> impl Iterator<Item = String> {
-    let plain = quoted(secret);
-    let ascii = escaped(&plain, |unit| unit > 127);
-    let for_html = escaped(&plain, |unit| b"<>&".map(u16::from).contains(&unit));
-    let slashed = ascii.replace('/', "\\/");
-    [plain, ascii, for_html, slashed].into_iter().flat_map(|form| [quoted(&form), form])
-}
-
-fn quoted(text: &str) -> String {
+fn in_json(text: &str) -> String {
     let quoted = json::to_string(&text);
     quoted[1..quoted.len() - 1].to_owned()
-}
-
-fn escaped(text: &str, is_escaped: fn(u16) -> bool) -> String {
-    let units = text.encode_utf16().flat_map(|unit| match is_escaped(unit) {
-        true => format!("\\u{unit:04x}").encode_utf16().collect(),
-        false => vec![unit],
-    });
-    String::from_utf16_lossy(&units.collect::<Vec<_>>())
 }
 
 fn in_urls(secret: &str) -> impl Iterator<Item = String> {

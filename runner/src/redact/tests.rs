@@ -226,12 +226,102 @@ fn any_secret_in_any_form_is_masked_and_found_however_it_is_split() {
 fn a_file_holds_a_key_that_is_indented_or_wrapped_but_not_one_of_which_it_has_a_line() {
     let key = "-----BEGIN KEY-----\nZ1x9Qw7Lk2Mn4Bv6\n-----END KEY-----";
     let sieve = Sieve::new(secrets(json!({"KEY": key, "STAGE": "production"}))).unwrap();
-    let holds = |text: &str| {
-        let mut search = sieve.search();
-        search.read(text.as_bytes());
-        !search.found.is_empty()
-    };
+    let holds = |text: &str| is_found(&sieve, text, text.len());
     assert!(holds(&key.replace('\n', "\r\n    ")));
     assert!(holds(&wrapped(&STANDARD.encode(format!("key={key}")), 20)));
     assert!(!holds("in production, a key starts with -----BEGIN KEY-----"));
+}
+
+/// Whether the file check finds a secret in the text, when it reads chunks of this size.
+fn is_found(sieve: &Sieve, text: &str, chunk_bytes: usize) -> bool {
+    let mut search = sieve.search();
+    text.as_bytes().chunks(chunk_bytes).for_each(|chunk| search.read(chunk));
+    !search.found.is_empty()
+}
+
+/// What real programs print for the secret, and what Rust does.
+fn quoted_forms(secret: &str) -> Vec<String> {
+    let script = r#"
+        show() { "$@" 2>&1; printf '\0'; }
+        for locale in C C.UTF-8; do
+            export LC_ALL=$locale
+            show declare -p TOKEN
+            show printf %q "$TOKEN"
+            show printf %q "$(printf %q "$TOKEN")"
+            show echo "${TOKEN@Q}"
+            show bash -xc ': "$TOKEN"'
+            show env printf %q "$TOKEN"
+        done
+        show sh -c 'unset LC_ALL PATH; export -p'
+        python3 -I -c 'if True:
+            import html, json, os, shlex
+            s = os.environ["TOKEN"]
+            once = [repr(s), ascii(s), repr(s.encode()), json.dumps(s), shlex.quote(s)]
+            twice = [quote(form) for form in once for quote in (repr, json.dumps, shlex.quote)]
+            print(*once, *twice, json.dumps(twice[10]), html.escape(s), sep="\0", end="")'
+    "#;
+    let mut bash = std::process::Command::new("bash");
+    bash.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("TOKEN", secret);
+    let output = bash.args(["-ec", script]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let printed = String::from_utf8(output.stdout).unwrap();
+    let in_rust = [format!("{secret:?}"), secret.escape_default().to_string()];
+    printed.split('\0').map(String::from).chain(in_rust).collect()
+}
+
+#[test]
+fn a_secret_is_masked_and_found_however_programs_quote_it() {
+    const WORDS: [&str; 4] = ["kq7Zp", "nx93m", "4r4tB", "uA82w"];
+    let signs: Vec<_> = "\"'$\\`!&< \t\n\u{1}é€😀".chars().collect();
+    for seed in 0..25 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut secret = WORDS[0].to_owned();
+        for word in &WORDS[1..] {
+            secret.extend((0..random.usize(1..3)).map(|_| random.choice(&signs).unwrap()));
+            secret.push_str(word);
+        }
+        let secrets = secrets(json!({"TOKEN": secret}));
+        let redactor = Redactor::new(&secrets).unwrap();
+        let sieve = Sieve::new(secrets).unwrap();
+        for form in quoted_forms(&secret) {
+            assert!(form.contains(WORDS[0]), "{form}");
+            let log: String = form.lines().map(|line| redactor.text(line)).collect();
+            assert!(!WORDS.iter().any(|word| log.contains(word)), "{secret:?} in {form}: {log}");
+            let file = format!("{form}{}", "\n".repeat(random.usize(..400)));
+            assert!(is_found(&sieve, &file, random.usize(1..400)), "{secret:?} in {form}");
+        }
+    }
+}
+
+#[test]
+fn a_quoted_secret_is_not_logged_early_in_parts() {
+    let redactor = redactor(json!({"PHRASE": "open \"sésame\" now"}));
+    let line = r#"say open \"s\u00e9same\" now please"#;
+    for cut in 0..line.len() {
+        let early = redactor.last_break(&line[..cut], true);
+        let log = redactor.text(&line[..early]) + &redactor.text(&line[early..]);
+        assert_eq!(log, "say [redacted] please", "{cut}");
+    }
+}
+
+#[test]
+fn unquoting_does_not_mask_ordinary_words() {
+    let redactor = redactor(json!({"A": "pa$ss", "B": "test", "C": "user\nlong-second-line"}));
+    let text = r#"3 "passed", a late start, and the user's name"#;
+    assert_eq!(redactor.text(text), text);
+    assert_eq!(redactor.text(r"A=pa\$ss C='user"), "A=[redacted] C='[redacted]");
+}
+
+#[test]
+fn a_file_holds_a_secret_that_colour_codes_break_up() {
+    let sieve = Sieve::new(secrets(json!({"TOKEN": "tok_7Hq2Vx9Lm4Zr"}))).unwrap();
+    let codes =
+        ["\x1b[01;31m\x1b[K", "\x1b(B\x1b[m", "\x1b]8;;https://a.example\x1b\\", r"\u001b[0m"];
+    for code in codes {
+        let file = format!("\x1b]unfinished {0} tok_7H{code}q2Vx{code}9Lm4Zr {0}", ".".repeat(300));
+        for chunk_bytes in [1, 7, 320, 1000] {
+            assert!(is_found(&sieve, &file, chunk_bytes), "{code:?} {chunk_bytes}");
+            assert!(!is_found(&sieve, &file.replace("q2", "q3"), chunk_bytes));
+        }
+    }
 }
