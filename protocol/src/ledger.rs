@@ -217,21 +217,32 @@ pub enum Abort {
 impl Abort {
     /// The failed run's `reason`.
     pub fn reason(self) -> Name {
-        Name::known(match self {
-            Self::SourceCheckoutUnavailable => "source_checkout_unavailable",
-            Self::SourceRevisionUnknown => "source_revision_unknown",
-            Self::EnvironmentSetupFailed => "environment_setup_failed",
-            Self::ImageUnavailable => "image_unavailable",
-            Self::RunnerUnavailable => "runner_unavailable",
-            Self::AgentUnavailable => "agent_unavailable",
-            Self::DeliveryUnavailable => "delivery_unavailable",
-            Self::RuntimeFailed => "runtime_failed",
-            Self::TokenLimit => "token_limit",
-            Self::CostLimit => "cost_limit",
-            Self::TimeLimit => "time_limit",
-            Self::DailyLimit => "daily_limit",
-            Self::UsageUnknown => "usage_unknown",
-        })
+        EngineReason::Aborted(self).name()
+    }
+}
+
+/// Every `reason` with which the engine itself fails a run. A graph's `fail` may not use them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EngineReason {
+    ForceStopped,
+    NoProgress,
+    ApprovalMissing,
+    OutputTooLarge,
+    /// Only Zeroshot 10.19.1 gives this and the next, but its clients know them as the engine's.
+    Unhandled,
+    RuntimeLost,
+    #[serde(untagged)]
+    Aborted(Abort),
+}
+
+impl EngineReason {
+    pub fn named(name: &Name) -> Option<Self> {
+        serde_json::from_value(name.as_str().into()).ok()
+    }
+
+    pub fn name(self) -> Name {
+        serde_json::from_value(serde_json::json!(self)).expect("each variant is written as a name")
     }
 }
 

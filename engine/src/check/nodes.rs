@@ -3,15 +3,12 @@
 use std::collections::HashMap;
 
 use zeroshot_protocol::graph::{Executable, Node};
+use zeroshot_protocol::ledger::EngineReason;
 
 use super::report::{Checked, Report};
 use super::tree::Tree;
 
 const MOST_ATTEMPTS: u64 = 100;
-
-/// The engine ends runs with these, and a graph must not pass for it.
-const RESERVED_REASONS: [&str; 4] =
-    ["unhandled", "runtime_failed", "runtime_lost", "environment_setup_failed"];
 
 pub fn check_names(tree: &Tree, report: &mut Report) -> Checked {
     for id in tree.ids().filter(|&id| tree.find(tree.name(id)) != Ok(id)) {
@@ -23,9 +20,12 @@ pub fn check_names(tree: &Tree, report: &mut Report) -> Checked {
 pub fn check(tree: &Tree, report: &mut Report) -> Checked {
     for id in tree.ids() {
         if let Node::Fail(fail) = tree.node(id)
-            && RESERVED_REASONS.contains(&fail.reason.as_str())
+            && EngineReason::named(&fail.reason).is_some()
         {
-            let message = format!("the reason `{}` is the engine's own; pick another", fail.reason);
+            let message = format!(
+                "the reason `{}` is reserved for runs that the engine ends; choose another name",
+                fail.reason
+            );
             report.at(id, "graph-syntax", message)?;
         }
     }

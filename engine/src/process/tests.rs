@@ -65,3 +65,19 @@ fn a_missed_case_is_named() {
         &[&["not-exhaustive route <\"name\": \"review\",>", "when `review` times out"]],
     );
 }
+
+#[test]
+fn a_fail_cannot_use_a_reason_that_the_manual_lists_as_the_engines() {
+    let manual = include_str!("../../../docs/runs.md");
+    let table = manual.split_once("| Reason | Cause |\n").unwrap().1.split("\n\n").next().unwrap();
+    let cells = table.lines().filter_map(|row| row.split('|').nth(1));
+    let reasons: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    assert!(reasons.len() >= 17, "{reasons:?}");
+    for reason in reasons.into_iter().chain(["unhandled", "runtime_lost"]) {
+        let full = Run::of(fail("stop").with("reason", json!(reason))).graph;
+        let short = json!({"steps": [{"step": "work", "run": "make"}, {"fail": reason}]});
+        for graph in [full, short] {
+            assert_each_has(faults(&graph), &[&[&format!("`{reason}` is reserved")]]);
+        }
+    }
+}

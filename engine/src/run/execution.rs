@@ -8,12 +8,11 @@ use serde_json::Value;
 use zeroshot_protocol::approval::{Judge, Verdict};
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::ledger::{
-    Abort, Conversation, Decision, Ending, Evidence, Failure, NodeError, Outcome, Parking, Report,
-    Turn, TurnId,
+    Abort, Conversation, Decision, Ending, EngineReason, Evidence, Failure, NodeError, Outcome,
+    Parking, Report, Turn, TurnId,
 };
 use zeroshot_protocol::plan::SessionScope;
 use zeroshot_protocol::status::ActiveExecution;
-use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
 use super::claims::Trials;
@@ -75,7 +74,7 @@ impl Run {
         };
         let tree = archive.tree.clone();
         if let Some((reason, cause)) = self.reason_to_stop(&rules, &tree) {
-            return self.end_early(self.tally.failure(Name::known(reason), Some(&cause)));
+            return self.end_early(self.tally.failure(reason.name(), Some(&cause)));
         }
         self.begun += 1;
         let execution = ExecutionId(self.begun);
@@ -142,14 +141,16 @@ impl Run {
     }
 
     /// The reason and the cause with which the run fails, if such a node must not begin.
-    fn reason_to_stop(&mut self, rules: &Rules, tree: &ObjectId) -> Option<(&'static str, String)> {
+    fn reason_to_stop(&mut self, rules: &Rules, tree: &ObjectId) -> Option<(EngineReason, String)> {
         let stall = match rules.role {
-            Role::Delivery => return Some(("approval_missing", self.lack_of_approval(tree)?)),
+            Role::Delivery => {
+                return Some((EngineReason::ApprovalMissing, self.lack_of_approval(tree)?));
+            }
             Role::Step => self.argument.as_mut()?.before_repair(),
             Role::Verifier | Role::Recheck => self.argument.as_ref()?.before_review(tree),
         };
         // Beside other work, no tree is the outcome of one repair.
-        Some(("no_progress", stall.filter(|_| self.live.is_empty())?))
+        Some((EngineReason::NoProgress, stall.filter(|_| self.live.is_empty())?))
     }
 
     pub(super) fn end_turn(&mut self, at: Timestamp, id: ExecutionId, report: &Report) {

@@ -21,7 +21,7 @@ use zeroshot_protocol::delivery::Shipping;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::ledger::{
-    Abort, Archive, Conversation, Decision, Ending, Fact, Snapshot, Turn,
+    Abort, Archive, Conversation, Decision, Ending, EngineReason, Fact, Snapshot, Turn,
 };
 use zeroshot_protocol::moment::Standing;
 use zeroshot_protocol::status::{ActiveExecution, Metadata, Parked, RunResult, Status, TokenUsage};
@@ -151,7 +151,7 @@ impl Run {
             }
             (_, Fact::StopRequested) if self.result.is_none() => {
                 self.is_stopping = true;
-                self.end_early(self.tally.failure(Name::known("force_stopped"), None));
+                self.end_early(self.tally.failure(EngineReason::ForceStopped.name(), None));
             }
             (_, Fact::Aborted { reason, message }) if self.result.is_none() => {
                 self.abort(*reason, message);
@@ -312,7 +312,7 @@ impl Run {
         self.result = terminal.map(|terminal| match terminal {
             Terminal::Succeeded(output) if json::to_string(&output).len() > MOST_OUTPUT_BYTES => {
                 let cause = "the run's output is over 1 MiB; bind less to its `succeed` node";
-                self.tally.failure(Name::known("output_too_large"), Some(cause))
+                self.tally.failure(EngineReason::OutputTooLarge.name(), Some(cause))
             }
             Terminal::Succeeded(output) => RunResult::Succeeded { output },
             Terminal::Failed(node) => {

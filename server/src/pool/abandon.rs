@@ -1,8 +1,8 @@
 //! Ends a run that cannot be driven. This needs neither its definition nor the engine.
 
-use zeroshot_protocol::ledger::Abort;
+use zeroshot_protocol::ledger::{Abort, EngineReason};
 use zeroshot_protocol::status::{Diagnostic, FailureContext, RunResult, Status};
-use zeroshot_protocol::text::{Name, single_line};
+use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
 
 use super::{Crew, narration};
@@ -20,7 +20,7 @@ pub async fn abandon(crew: &Crew, run: RunNumber, cause: &anyhow::Error) -> anyh
         tracing::warn!("the pool's sweep will remove what is left of the run: {error:#}");
     }
     let reason = match owned.is_to_stop {
-        true => Name::known("force_stopped"),
+        true => EngineReason::ForceStopped.name(),
         false => Abort::RuntimeFailed.reason(),
     };
     let message =
