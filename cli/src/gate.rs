@@ -9,6 +9,7 @@ use zeroshot_engine::process::{Plan, Process};
 use zeroshot_protocol::constraints::{Constraints, Linter, Pattern};
 use zeroshot_protocol::graph::Count;
 use zeroshot_protocol::plan::{Argument, Binding, RuntimePlan, Workspace};
+use zeroshot_protocol::script;
 use zeroshot_runner::{Checkout, judge_checkout};
 
 use crate::failure::Coded;
@@ -79,6 +80,9 @@ impl Args {
             gates.iter().any(|gate| !gate.is_empty()),
             "there is nothing to check; give `--lint`, `--protect` or a limit, or a file that has `constraints`"
         );
+        for linter in gates.iter().flat_map(|gate| &gate.linters) {
+            script::check_linter(linter).context("a linter's findings could go unnoticed")?;
+        }
         let (checkout, mut is_accepted) = (self.checkout(scratch.canonicalize()?)?, true);
         for mut gate in gates {
             gate.workspace = self.clean.then_some(Workspace::Clean);

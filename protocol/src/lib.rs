@@ -26,6 +26,7 @@ pub mod plan;
 pub mod profiles;
 pub mod receipt;
 pub mod resume;
+pub mod script;
 pub mod sketch;
 pub mod source;
 pub mod status;

@@ -67,11 +67,11 @@ impl Choice {
         };
         ensure!(!flags.is_given(), HAS_ITS_OWN);
         let shown = |part: &str, value: Value| {
-            Document::parse(&format!("{part} of the profile {}", info.name), format!("{value:#}"))
+            Document::of_value(&format!("{part} of the profile {}", info.name), value)
         };
         let process = Process::load(
-            shown("graph", json!(graph))?,
-            Plan::Exact(shown("plan", json!(runtime))?),
+            shown("graph", json!(graph)),
+            Plan::Exact(shown("plan", json!(runtime))),
             None,
         )?;
         Ok(Self { process, environment, origin: Some(origin), served: is_served.then_some(info) })

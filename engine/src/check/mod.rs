@@ -47,6 +47,7 @@ use self::certainty::Certainty;
 pub(crate) use self::controls::ERRORS;
 use self::flow::Flow;
 use self::outcomes::Outcomes;
+pub(crate) use self::plan::UNSAFE_SCRIPT;
 use self::report::{Checked, Report};
 use self::state::State;
 use self::tree::Tree;

@@ -7,6 +7,7 @@ use zeroshot_protocol::graph::{Count, Delivery, Executable};
 use zeroshot_protocol::plan::{
     Binding, Harness, Provider, PullRequestFeedback, RuntimePlan, Workspace,
 };
+use zeroshot_protocol::script;
 use zeroshot_protocol::text::Name;
 
 use super::contracts;
@@ -14,6 +15,8 @@ use super::report::{Checked, Report};
 use super::tree::{Id, Tree};
 use crate::spelling;
 
+/// The code of a script in which a failure could go unnoticed.
+pub const UNSAFE_SCRIPT: &str = "unsafe-script";
 const GATE_CONTRACT: &str = "a gate has no output; as a verifier, its only signal is `verdict`, with \
                              `accepted` and `rejected`, and its diagnostic is `{message: string}`";
 const MOST_FALLBACKS: usize = 8;
@@ -54,6 +57,9 @@ fn check_binding(id: Id, node: &Executable, binding: &Binding, report: &mut Repo
             "runtime-invalid",
             "a step works in the run's own files; remove its `workspace`",
         )?;
+    }
+    if let Err(problem) = script::check_binding(binding, node.is_verifier()) {
+        report.at(id, UNSAFE_SCRIPT, problem.to_string())?;
     }
     match (node.worker.delivery(), binding) {
         (None, Binding::Agent(agent)) => {

@@ -5,8 +5,6 @@ use std::fmt;
 use serde::Serialize;
 use zeroshot_protocol::text::{Name, single_line};
 
-use super::spot::At;
-
 const MOST_MESSAGE_BYTES: usize = 1000;
 /// Of a long line, the characters that are shown before the place and from it on.
 const EXCERPT: (usize, usize) = (40, 60);
@@ -39,21 +37,26 @@ pub struct Diagnostic {
 pub struct Diagnostics(pub Vec<Diagnostic>);
 
 impl Diagnostic {
-    pub(super) fn new(code: &'static str, message: &str, file: &str, text: &str, at: At) -> Self {
-        let (line, column) = match at {
-            At::Cell { line, column } => (line, column),
-            At::Byte(offset) => {
-                let before = &text[..text.floor_char_boundary(offset)];
-                (
-                    before.matches('\n').count(),
-                    before.chars().rev().take_while(|last| *last != '\n').count(),
-                )
-            }
-        };
-        let written = text.lines().nth(line).unwrap_or_default();
-        let is_long = written.chars().nth(EXCERPT.0 + EXCERPT.1).is_some();
-        let skipped = if is_long { column.saturating_sub(EXCERPT.0) } else { 0 };
-        let shown = written.chars().skip(skipped).take(EXCERPT.0 + EXCERPT.1);
+    pub(super) fn new(
+        code: &'static str,
+        message: &str,
+        file: &str,
+        text: &str,
+        offset: usize,
+    ) -> Self {
+        let (before, after) = text.split_at(text.floor_char_boundary(offset));
+        let line = before.matches('\n').count();
+        let before = &before[before.rfind('\n').map_or(0, |newline| newline + 1)..];
+        let column = before.chars().count();
+        let width = EXCERPT.0 + EXCERPT.1;
+        let after = after.chars().take_while(|next| *next != '\n').take(width + 1);
+        let is_long = column + after.clone().count() > width;
+        let indent = if is_long { column.min(EXCERPT.0) } else { column };
+        let first = before.char_indices().rev().take(indent).last();
+        let shown = before[first.map_or(before.len(), |(first, _)| first)..]
+            .chars()
+            .chain(after)
+            .take(width);
         Self {
             severity: Severity::Error,
             code,
@@ -63,7 +66,7 @@ impl Diagnostic {
             line: line + 1,
             column: column + 1,
             excerpt: shown.map(|next| if next.is_control() { ' ' } else { next }).collect(),
-            indent: column - skipped,
+            indent,
         }
     }
 

@@ -7,82 +7,116 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-#[derive(Debug, Clone, Copy)]
-pub enum At {
-    Byte(usize),
-    /// Both counted from 0, the column in characters.
-    Cell {
-        line: usize,
-        column: usize,
-    },
-}
-
+/// The position of one value. A document can have very many, so offsets take 32 bits.
 #[derive(Clone)]
 pub struct Spot {
-    /// Of its key, if it has one.
-    pub start: At,
-    pub value: At,
-    /// By key or by index. In JSON, they are found only once there is something to point at.
-    pub members: OnceCell<BTreeMap<String, Spot>>,
+    key_offset: u32,
+    value_offset: u32,
+    /// In the order of the value's members. In JSON, they are found only when they are needed.
+    members: OnceCell<Box<[Spot]>>,
+}
+
+/// A value with its position, in the text of its document.
+#[derive(Clone, Copy)]
+pub struct Located<'a> {
+    pub text: &'a str,
+    pub value: &'a Value,
+    pub spot: &'a Spot,
 }
 
 impl Spot {
-    pub fn at(at: At) -> Self {
-        Self { start: at, value: at, members: OnceCell::new() }
+    pub fn at(offset: usize) -> Self {
+        Self { key_offset: offset as u32, value_offset: offset as u32, members: OnceCell::new() }
     }
 
-    pub fn members(&self, text: &str) -> &BTreeMap<String, Spot> {
-        self.members.get_or_init(|| match self.value {
-            At::Byte(offset) => json_members(text, &text[offset..]).unwrap_or_default(),
-            At::Cell { .. } => BTreeMap::new(),
-        })
+    pub fn with_key_at(self, offset: usize) -> Self {
+        Self { key_offset: offset as u32, ..self }
     }
 
-    /// As far along the steps as the document goes.
-    pub fn descend<'a>(
-        &'a self,
-        text: &str,
-        value: &'a Value,
-        steps: &[String],
-    ) -> (&'a Self, &'a Value) {
-        let next =
-            steps.first().and_then(|step| self.members(text).get(step).zip(inner(value, step)));
-        next.map_or((self, value), |(spot, value)| spot.descend(text, value, &steps[1..]))
+    pub fn with_members(self, members: Vec<Self>) -> Self {
+        Self { members: members.into_boxed_slice().into(), ..self }
+    }
+}
+
+impl<'a> Located<'a> {
+    /// The byte offset of its key if it has one, and otherwise of the value.
+    pub fn start(self) -> usize {
+        self.spot.key_offset as usize
+    }
+
+    pub fn value_start(self) -> usize {
+        self.spot.value_offset as usize
+    }
+
+    /// The member with this key or index.
+    pub fn member(self, step: &str) -> Option<Self> {
+        let (index, value) = match self.value {
+            Value::Array(items) => {
+                step.parse().ok().and_then(|index| Some((index, items.get(index)?)))?
+            }
+            Value::Object(members) => {
+                (members.keys().position(|key| key == step)?, members.get(step)?)
+            }
+            _ => return None,
+        };
+        Some(Self { value, spot: self.spots().get(index)?, ..self })
+    }
+
+    /// Follows the steps as far as the document has them.
+    pub fn descend(self, steps: &[&str]) -> Self {
+        let next = steps.first().and_then(|step| self.member(step));
+        next.map_or(self, |next| next.descend(&steps[1..]))
     }
 
     /// Where `name` is written as a text or a key.
-    pub fn find(&self, text: &str, value: &Value, name: &str) -> Option<At> {
-        if value.as_str() == Some(name) {
-            return Some(self.value);
-        }
-        self.members(text).iter().find_map(|(key, spot)| {
-            // A graph's node has messages of its own.
-            let value = inner(value, key)
-                .filter(|inner| inner.get("kind").and(inner.get("name")).is_none())?;
-            if key == name { Some(spot.start) } else { spot.find(text, value, name) }
-        })
+    pub fn find(self, name: &str) -> Option<usize> {
+        let mut steps = Vec::new();
+        let is_key = path_to(self.value, name, &mut steps)?;
+        let found = self.descend(&steps.iter().rev().map(String::as_str).collect::<Vec<_>>());
+        Some(if is_key { found.start() } else { found.value_start() })
     }
-}
 
-/// Of the value with which `rest` of the text begins.
-fn json_members(text: &str, rest: &str) -> serde_json::Result<BTreeMap<String, Spot>> {
-    let offset = |value: &RawValue| value.get().as_ptr() as usize - text.as_ptr() as usize;
-    let reader = &mut serde_json::Deserializer::from_str(rest);
-    if rest.starts_with('[') {
-        let items = Vec::<&RawValue>::deserialize(reader)?.into_iter().enumerate();
-        return Ok(items
-            .map(|(index, item)| (index.to_string(), Spot::at(At::Byte(offset(item)))))
-            .collect());
+    fn spots(self) -> &'a [Spot] {
+        self.spot.members.get_or_init(|| self.json_spots().unwrap_or_default().into())
     }
-    let spots =
-        BTreeMap::<String, &RawValue>::deserialize(reader)?.into_iter().map(|(key, value)| {
-            let before = text[..offset(value)].trim_end().trim_end_matches(':').trim_end();
-            let start = before.strip_suffix('"').and_then(|key| key.rfind('"')).unwrap_or_default();
-            (key, Spot { start: At::Byte(start), ..Spot::at(At::Byte(offset(value))) })
+
+    fn json_spots(self) -> Option<Vec<Spot>> {
+        let offset = |value: &RawValue| value.get().as_ptr() as usize - self.text.as_ptr() as usize;
+        let reader = &mut serde_json::Deserializer::from_str(self.text.get(self.value_start()..)?);
+        let Value::Object(members) = self.value else {
+            let items = Vec::<&RawValue>::deserialize(reader).ok()?;
+            return Some(items.into_iter().map(|item| Spot::at(offset(item))).collect());
+        };
+        let written = BTreeMap::<String, &RawValue>::deserialize(reader).ok()?;
+        let spots = members.keys().map(|key| {
+            let value = offset(written.get(key)?);
+            let before = self.text[..value].trim_end().trim_end_matches(':').trim_end();
+            let key = before.strip_suffix('"').and_then(|key| key.rfind('"')).unwrap_or_default();
+            Some(Spot::at(value).with_key_at(key))
         });
-    Ok(spots.collect())
+        spots.collect()
+    }
 }
 
-fn inner<'a>(value: &'a Value, step: &str) -> Option<&'a Value> {
-    value.get(step).or_else(|| value.get(step.parse::<usize>().ok()?))
+/// Adds the steps that lead to `name`, the innermost first. Returns whether it is a key there.
+fn path_to(value: &Value, name: &str, steps: &mut Vec<String>) -> Option<bool> {
+    // A graph's node has messages of its own.
+    let is_searched = |inner: &Value| inner.get("kind").is_none() || inner.get("name").is_none();
+    let (step, is_key) = match value {
+        Value::Array(items) => {
+            let mut items = items.iter().enumerate().filter(|(_, item)| is_searched(item));
+            items.find_map(|(index, item)| {
+                path_to(item, name, steps).map(|is_key| (index.to_string(), is_key))
+            })?
+        }
+        Value::Object(members) => {
+            members.iter().filter(|(_, member)| is_searched(member)).find_map(|(key, member)| {
+                let is_key = key == name || path_to(member, name, steps)?;
+                Some((key.clone(), is_key))
+            })?
+        }
+        _ => return (value.as_str() == Some(name)).then_some(false),
+    };
+    steps.push(step);
+    Some(is_key)
 }

@@ -4,7 +4,7 @@ use super::*;
 
 fn fault(name: &str, text: &str) -> (usize, usize, String) {
     let Diagnostic { line, column, message, .. } =
-        Document::parse(name, text.into()).err().unwrap().0.remove(0);
+        Document::parse(name, text.into()).err().expect(text).0.remove(0);
     (line, column, message)
 }
 
@@ -14,7 +14,7 @@ fn yaml_is_the_json_that_it_stands_for() {
         "---\r\na: &x [no, 1:30, '7', 7, 2.5, true, ~]\r\nb: *x\r\n1: |\r\n  two\r\n  lines\r\n";
     let list = json!(["no", "1:30", "7", 7, 2.5, true, null]);
     assert_eq!(
-        Document::parse("a.yml", "prompt: Go. # why".into()).unwrap().value["prompt"],
+        Document::parse("a.yml", "prompt: Go.  # why".into()).unwrap().value["prompt"],
         "Go."
     );
     let value = Document::parse("P.YML", text.into()).unwrap().value;
@@ -40,6 +40,76 @@ fn a_slip_of_syntax_has_its_position() {
         let found = fault(name, text);
         assert!(found.2.contains(cause), "{found:?}");
         assert_eq!((found.0, found.1), (line, column), "{text}");
+    }
+}
+
+#[test]
+fn text_that_yaml_would_cut_or_join_is_refused() {
+    for (text, line, cause) in [
+        ("é: é\nprompt: Fix bug # 12", 2, "drops the text"),
+        ("prompt: Fix bug  # 12", 1, "drops the text"),
+        ("prompt: Use # for comments", 1, "drops the text"),
+        ("prompt: Fix bug\n  #12 first", 1, "drops the text"),
+        ("checks:\n  - build step #2", 2, "drops the text"),
+        ("run: echo issue #12 && false", 1, "drops the text"),
+        ("run: echo issue\\  # twelve", 1, "drops the text"),
+        ("run: echo step # one && false", 1, "drops the text"),
+        ("startup: echo \"a  # b\"", 1, "drops the text"),
+        ("run: >\n  echo a\n  false", 2, "would join"),
+        ("run: >-\n\n  a\n\n  b\n  c\nnext: 1", 5, "would join"),
+        ("run: >\n  a # why\n  && b", 2, "would join"),
+        ("run: >\n  a \\\n  -b", 2, "would join"),
+        ("run: 'echo a\n  false'", 1, "would join"),
+        ("run: \"echo a\n  false\"", 1, "would join"),
+        ("linters:\n  - >\n    a\n    b", 3, "would join"),
+        ("command:\n  - sh\n  - -c\n  - a\n    b", 4, "would join"),
+        ("setup: >\n  a\n  b", 2, "would join"),
+    ] {
+        let found = fault("a.yaml", text);
+        assert!(found.0 == line && found.2.contains(cause), "{text}: {found:?}");
+    }
+}
+
+#[test]
+fn clear_comments_and_continued_commands_are_read() {
+    for (text, value) in [
+        ("agent: claude # or codex", "claude"),
+        ("prompt: 'Fix bug # 12' # why", "Fix bug # 12"),
+        ("prompt: Go.\n# 2. The next step", "Go."),
+        ("prompt: >\n  One\n  sentence.", "One sentence.\n"),
+        ("run: make test # the slow part", "make test"),
+        ("run: >-\n  pytest\n  --quiet &&\n  make\n# why", "pytest --quiet && make"),
+        ("run: >-\n  a\n\n  if b; then\n    c\n  fi", "a\nif b; then\n  c\nfi"),
+        ("run: |-\n  a # b\n  c", "a # b\nc"),
+    ] {
+        let read = Document::parse("a.yaml", text.into()).unwrap().value;
+        assert_eq!(read.as_object().unwrap().values().next().unwrap(), value);
+    }
+}
+
+#[test]
+fn every_text_of_an_input_is_free_text() {
+    let is_whole = |text: &str| {
+        Document::parse("a.yaml", text.into()).is_ok_and(|input| input.check_as_prose().is_ok())
+    };
+    for text in ["task: Fix # 12", "title: Issue #12", "notes:\n  - Use # for comments"] {
+        assert!(!is_whole(text), "{text}");
+    }
+    for text in ["rounds: 3 # at most", "task: Fix it  # why", "url: https://a.example/1 # why"] {
+        assert!(is_whole(text), "{text}");
+    }
+}
+
+#[test]
+fn only_brackets_are_limited_in_their_punctuation() {
+    let long = "[a], ".repeat(50_000);
+    for text in
+        [format!("- [{long}]"), format!("a: [&b [{long}]]"), format!("--- # c\n{{a: [{long}]}}")]
+    {
+        assert!(fault("a.yaml", &text).2.contains("too many values"));
+    }
+    for text in [format!("a: [{long}]"), format!("a: |\n  {long}"), format!("a: '{long}'")] {
+        assert!(Document::parse("a.yaml", text).is_ok());
     }
 }
 

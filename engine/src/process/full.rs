@@ -14,6 +14,8 @@ const SYNTAX: &str = "graph-syntax";
 const KINDS: [&str; 9] =
     ["step", "verifier", "seq", "choice", "par", "loop", "map", "succeed", "fail"];
 const MOST_FLAWS: usize = 100;
+/// More than an admitted graph can have. Further nodes are not searched for faults.
+const MAX_NODES_SEARCHED: usize = 5000;
 
 pub fn read(file: &Document) -> Result<Graph, Diagnostics> {
     let whole = match document::read(&file.value, &Pointer::default(), SYNTAX) {
@@ -43,7 +45,7 @@ fn nodes(graph: &Value) -> Vec<(Pointer, &Value)> {
     let mut pending =
         Vec::from_iter(graph.get("root").map(|root| (Pointer::default().to("root"), root)));
     let mut nodes = Vec::new();
-    while let Some((at, node)) = pending.pop() {
+    while let Some((at, node)) = pending.pop().filter(|_| nodes.len() < MAX_NODES_SEARCHED) {
         for slot in child_slots(node).into_iter().rev() {
             let child = node.pointer(&slot).unwrap_or(&Value::Null);
             pending.push((slot.split('/').skip(1).fold(at.clone(), |at, step| at.to(step)), child));
@@ -63,7 +65,10 @@ fn child_slots(node: &Value) -> Vec<String> {
     let slots = list("children", "")
         .chain(list("branches", arm))
         .chain(["/otherwise".into(), "/body".into()]);
-    slots.filter(|slot| node.pointer(slot).is_some_and(|child| !child.is_null())).collect()
+    slots
+        .filter(|slot| node.pointer(slot).is_some_and(|child| !child.is_null()))
+        .take(MAX_NODES_SEARCHED)
+        .collect()
 }
 
 fn flaw_of(node: &Value, at: &Pointer) -> Option<Flaw> {

@@ -5,6 +5,8 @@ mod full;
 use serde_json::json;
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::plan::{Binding, RuntimePlan, UniformPlan};
+use zeroshot_protocol::script;
+use zeroshot_protocol::text::Name;
 
 use crate::check::{self, Admitted, Fault, Faults};
 use crate::document::{Diagnostic, Diagnostics, Document, Flaw, Pointer};
@@ -83,15 +85,15 @@ impl Process {
 
     /// Of a short file that names its agents, or of `{graph, runtime}`. Messages about those two point into no file of the user's.
     pub fn of_text(text: &str) -> Result<Self, Diagnostics> {
-        let file = Document::parse(
+        let mut file = Document::parse(
             if text.trim_start().starts_with('{') { "text.json" } else { "text.yaml" },
             text.into(),
         )?;
-        let part = |name| Document::parse(name, format!("{:#}", file.value[name]));
-        match file.value.get("graph") {
-            Some(_) => Self::load(part("graph")?, Plan::Exact(part("runtime")?), None),
-            None => Self::load(file, Plan::Absent, None),
+        if file.value.get("graph").is_none() {
+            return Self::load(file, Plan::Absent, None);
         }
+        let mut part = |name| Document::of_value(name, file.value[name].take());
+        Self::load(part("graph"), Plan::Exact(part("runtime")), None)
     }
 
     /// Returns the warnings.
@@ -103,6 +105,7 @@ impl Process {
     }
 
     pub fn admit(&self, input: &Document) -> Result<(Admitted, Vec<Diagnostic>), Diagnostics> {
+        input.check_as_prose()?;
         match check::admit_and_warn(self.graph.clone(), self.plan.clone(), input.value.clone()) {
             Ok((admitted, warnings)) => Ok((admitted, self.warn(&warnings))),
             Err(Faults(faults)) => Err(Diagnostics(self.explain(&faults, Some(input)))),
@@ -141,6 +144,9 @@ impl Process {
                 };
                 return file.unwrap_or(&self.file).explain(&flaw);
             };
+            if let Some(diagnostic) = self.explain_script(node, &flaw) {
+                return diagnostic;
+            }
             match self.short.as_ref().map(|short| short.origin(node)) {
                 Some(Some((step, at))) => {
                     self.file.explain(&Flaw { at: at.clone(), ..flaw }).of_node(Some(step.clone()))
@@ -161,6 +167,24 @@ impl Process {
         // Several nodes of the graph may come from one step.
         explained.dedup();
         explained
+    }
+
+    /// Points at the line of a node's script that admission refused, in the file that has it.
+    fn explain_script(&self, node: &Name, flaw: &Flaw) -> Option<Diagnostic> {
+        let binding = self.plan.nodes.get(node).filter(|_| flaw.code == check::UNSAFE_SCRIPT)?;
+        let is_verifier = self.graph.executables().find(|it| it.name == *node)?.is_verifier();
+        let problem = script::check_binding(binding, is_verifier).err()?;
+        let has_node = |plan: &&Document| !plan.value["nodes"][node.as_str()].is_null();
+        let (file, name, at) = match self.plan_file.as_ref().filter(has_node) {
+            Some(plan) => (plan, node, Pointer::default().to("nodes").to(node)),
+            None => {
+                let (step, at) = self.short.as_ref()?.origin(node)?;
+                (&self.file, step, at.parent())
+            }
+        };
+        Some(
+            file.explain_script(&Flaw { at, ..flaw.clone() }, &problem).of_node(Some(name.clone())),
+        )
     }
 }
 

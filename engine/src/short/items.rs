@@ -159,10 +159,12 @@ impl Item {
 
 impl Reader {
     pub fn list(&mut self, values: &[Value], at: &Pointer, depth: usize) -> Vec<Item> {
-        self.count += values.len();
+        let linters = values.iter().map(|value| list_in(&value["linters"]).len());
+        self.count += values.len() + linters.sum::<usize>();
         if self.count > MOST_ITEMS || depth > MOST_DEPTH {
-            let message =
-                format!("a file has {MOST_ITEMS} steps at most, {MOST_DEPTH} levels deep");
+            let message = format!(
+                "a file has {MOST_ITEMS} steps and linters at most, {MOST_DEPTH} levels deep"
+            );
             self.flaws.push(flaw(at, "ceiling", message));
             return Vec::new();
         }
@@ -183,7 +185,8 @@ impl Reader {
         items
     }
 
-    fn steps(&mut self, values: &[Value], group: &Pointer, depth: usize) -> Vec<Item> {
+    fn steps(&mut self, value: &Value, group: &Pointer, depth: usize) -> Vec<Item> {
+        let values = list_in(&value["steps"]);
         if values.is_empty() {
             self.flaws.push(flaw(
                 &group.to("steps"),
@@ -215,11 +218,11 @@ impl Reader {
                 let from = written
                     .rounds_from
                     .map(|path| read(&path.split('.').collect(), &at.to("roundsFrom")));
-                let (from, items) = (from.transpose()?, self.steps(&written.steps, &at, depth));
+                let (from, items) = (from.transpose()?, self.steps(value, &at, depth));
                 let awaits_forge =
                     |step: &Value| step["deliver"] == "pull_request" || step["deliver"] == "merge";
                 // A flag has replaced its only check, so nothing can ask for a second round.
-                if written.steps.iter().any(awaits_forge)
+                if list_in(&value["steps"]).iter().any(awaits_forge)
                     && items.iter().all(|item| item.checks().is_empty())
                 {
                     Kind::Loop(Loop { rounds: 1.into(), from: None, items })
@@ -229,7 +232,7 @@ impl Reader {
             }
             "parallel" => {
                 let syntax::Parallel { steps, quorum, .. } = read(value, &at)?;
-                let items = self.steps(&steps, &at, depth);
+                let items = self.steps(value, &at, depth);
                 let votes =
                     |item: &Item| item.is_check() && item.work().is_some_and(|work| !work.writes());
                 if quorum.is_some_and(|quorum| {
@@ -241,13 +244,14 @@ impl Reader {
                 Kind::Parallel(items, quorum)
             }
             "sequence" => {
-                Kind::Sequence(self.steps(&read::<syntax::Sequence>(value, &at)?.steps, &at, depth))
+                read::<syntax::Sequence>(value, &at)?;
+                Kind::Sequence(self.steps(value, &at, depth))
             }
             "each" => {
-                let syntax::Each { over, max_items: most, steps, .. } = read(value, &at)?;
-                Kind::Each(Each { over, most, items: self.steps(&steps, &at, depth) })
+                let syntax::Each { over, max_items: most, .. } = read(value, &at)?;
+                Kind::Each(Each { over, most, items: self.steps(value, &at, depth) })
             }
-            "branch" => Kind::Branch(self.cases(read(value, &at)?, &at, depth)?),
+            "branch" => Kind::Branch(self.cases(value, &at, depth)?),
             "deliver" => {
                 let written: syntax::Deliver = read(value, &at)?;
                 let mode = self.delivery.unwrap_or(written.deliver);
@@ -275,19 +279,21 @@ impl Reader {
         Ok(Item { name, key: at.to(key), at, kind })
     }
 
-    fn cases(
-        &mut self,
-        branch: syntax::Branch,
-        at: &Pointer,
-        depth: usize,
-    ) -> Result<Vec<Case>, Flaw> {
-        let cases = branch.cases.iter().map(|(key, steps)| {
+    fn cases(&mut self, value: &Value, at: &Pointer, depth: usize) -> Result<Vec<Case>, Flaw> {
+        let branch: syntax::Branch = read(value, at)?;
+        let cases = branch.cases.keys().map(|key| {
+            let steps = list_in(&value["cases"][key]);
             let at = at.to("cases").to(key);
             let labels = read(&key.split(',').map(str::trim).collect(), &at)?;
             Ok(Case { labels, items: self.list(steps, &at, depth + 1), at })
         });
         cases.collect()
     }
+}
+
+/// The items of a list, or none if the value is no list.
+pub fn list_in(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn kind_of(value: &Value, at: &Pointer) -> Result<&'static str, Flaw> {

@@ -37,6 +37,10 @@ use crate::document::{self, Flaw, Pointer};
 const SYNTAX: &str = "graph-syntax";
 /// Any step may be given all the data, so the graph can grow as their product.
 const MOST_STEPS_TIMES_DATA_BYTES: usize = 16 << 20;
+/// How many further copies of the data a graph of any length has, in its input and its groups.
+const EXTRA_DATA_COPIES: usize = 16;
+/// What a record counts for beside its JSON, since it takes far more memory than a field.
+const RECORD_BYTES: usize = 256;
 
 /// What a short file says beside its graph.
 pub struct Compiled {
@@ -76,8 +80,7 @@ pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<(Graph, Compiled
     }
 
     let mut reader = Reader { delivery, flaws: Vec::new(), count: 0 };
-    let items =
-        reader.list(value["steps"].as_array().map_or(&[], Vec::as_slice), &top.to("steps"), 0);
+    let items = reader.list(items::list_in(&value["steps"]), &top.to("steps"), 0);
     let head = document::read::<syntax::File>(value, &top, SYNTAX).and_then(|file| {
         let task = Field { r#type: Type::String {}, required: true };
         let input = file
@@ -201,8 +204,10 @@ impl Compiler {
         self.delivers = all.iter().any(|item| matches!(item.kind, Kind::Deliver(_)));
         self.declare_outputs(input, &Vec::from_iter(items), false);
         let feedback_bytes = 64 * all.iter().filter(|item| item.is_check()).count();
-        let data_bytes = json::to_string(&self.state.fields).len() + feedback_bytes;
-        if all.len() * data_bytes > MOST_STEPS_TIMES_DATA_BYTES {
+        let data = json::to_string(&self.state.fields);
+        let record_bytes = RECORD_BYTES * data.matches(r#""kind":"record""#).count();
+        let data_bytes = data.len() + record_bytes + feedback_bytes;
+        if (all.len() + EXTRA_DATA_COPIES) * data_bytes > MOST_STEPS_TIMES_DATA_BYTES {
             let message = "it has too many steps for so many inputs, outputs and checks; split it, or use `each`";
             return Err(flaw(&top.to("steps"), "ceiling", message));
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use zeroshot_protocol::approval::Approval;
 use zeroshot_protocol::budget::Budget;
@@ -16,8 +17,8 @@ use zeroshot_protocol::plan::{
 };
 use zeroshot_protocol::text::{Label, Name};
 
-/// Each is read apart, so that one's fault hides no other's.
-type Items = Vec<Value>;
+/// Each is read apart from the file's own value, so that one's fault hides no other's.
+type Items = Vec<IgnoredAny>;
 
 /// A process in the short form.
 #[derive(Deserialize, JsonSchema)]

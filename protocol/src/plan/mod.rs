@@ -23,9 +23,9 @@ checked_text!(Argument, "text with no NUL, 65,536 bytes at most", |text| {
 });
 
 impl Argument {
-    /// As a script. One that went on after a failure, or a pipe that hid one, would pass a gate.
+    /// The command that runs this text as a script. See `script` for what the runner adds.
     pub fn in_bash(self) -> NonEmpty<Self> {
-        let bash = ["bash", "-e", "-o", "pipefail", "-c", "--"].map(Self::known);
+        let bash = crate::script::BASH.map(Self::known);
         [&bash[..], &[self]].concat().try_into().expect("it has words")
     }
 }

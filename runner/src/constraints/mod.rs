@@ -13,6 +13,7 @@ pub use outside::{Checkout, judge_checkout};
 use serde::Serialize;
 use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::script;
 use zeroshot_protocol::text::single_line;
 
 use self::findings::Finding;
@@ -65,6 +66,13 @@ pub async fn judge<B: Bench>(
     let notes = Vec::from_iter(limits::idle_patterns(constraints, repository).await?);
     let mut ruling = Ruling { breaches, notes, ..Ruling::default() };
     for linter in &constraints.linters {
+        // Admission refuses such a linter, but a stored run is not admitted again.
+        if let Err(problem) = script::check_linter(linter) {
+            ruling
+                .breaches
+                .push(format!("The linter `{}` cannot be trusted: {problem}.", shown(linter)));
+            continue;
+        }
         let now = match findings::of(linter, bench.run(linter, tree).await?) {
             Ok(now) if now.is_empty() => continue,
             Ok(now) => now,
@@ -91,11 +99,8 @@ pub async fn judge<B: Bench>(
 }
 
 fn shown(linter: &Linter) -> String {
-    let words = match linter.command.last() {
-        Some(script) if script.clone().in_bash() == linter.command => std::slice::from_ref(script),
-        _ => &linter.command,
-    };
-    single_line(&words.iter().map(|word| word.as_str()).collect::<Vec<_>>().join(" "), 120)
+    let words = || linter.command.iter().map(|word| word.as_str()).collect::<Vec<_>>().join(" ");
+    single_line(&script::script_of(&linter.command).map_or_else(words, String::from), 120)
 }
 
 impl Ruling {

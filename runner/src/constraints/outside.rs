@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::plan::Workspace;
+use zeroshot_protocol::script::{self, Purpose};
 use zeroshot_protocol::source::{self, Branch, Source};
 
 use super::{Bench, Printed, Ruling, judge, protected};
@@ -76,9 +77,11 @@ impl Bench for OwnBench<'_> {
         if let Some(largest) = left_out.last() {
             bail!("the ignored `{}` is too large to copy; pass `--clean`", largest.display());
         }
-        let (folder, program) = (self.copies.files(COPY), linter.command[0].as_str());
+        let folder = self.copies.files(COPY);
+        let words = script::command_line(&linter.command, Purpose::Step);
+        let program = &words[0];
         let mut command = tokio::process::Command::new(program);
-        command.args(linter.command[1..].iter().map(|word| word.as_str())).current_dir(&folder);
+        command.args(&words[1..]).current_dir(&folder);
         // In a Git hook, these would lead back to the user's own repository.
         for name in ["GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"] {
             command.env_remove(name);

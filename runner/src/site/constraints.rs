@@ -8,6 +8,7 @@ use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::ledger::Outcome;
+use zeroshot_protocol::script::Purpose;
 use zeroshot_protocol::status::Speaker;
 
 use super::Site;
@@ -67,7 +68,7 @@ impl Bench for SiteBench<'_> {
         booth.protected = Some(constraints::protected(constraints)?);
         let place =
             Place { job: site.job_in(&booth, name, assignment.image.clone()), booth: Some(booth) };
-        let launch = site.launch_of(&linter.command, &constraints.connections);
+        let launch = site.launch_of(&linter.command, Purpose::Step, &constraints.connections);
         let ran = site.run_alone(assignment, &place, launch, &mut Unheard).await;
         let (end, milliseconds) = ran.map_err(Interruption::Mishap)?;
         let left = &mut assignment.turn.timeout;

@@ -5,6 +5,7 @@ use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::json;
 use zeroshot_protocol::ledger::Abort;
 use zeroshot_protocol::plan::Argument;
+use zeroshot_protocol::script::{self, Purpose};
 use zeroshot_protocol::status::{Level, Speaker};
 
 use super::Site;
@@ -88,7 +89,7 @@ impl Site {
     ) -> anyhow::Result<()> {
         let timeout = self.runner.limits.hook;
         // A script saved on Windows would otherwise end each command with a carriage return.
-        let script = script.as_str().replace("\r\n", "\n");
+        let script = script::rewrite(&script.as_str().replace("\r\n", "\n"), Purpose::Step);
         let mut launch = Launch {
             command: ["bash", "-e", "-c", "--", &script].map(Into::into).into(),
             environment: self.environment(&self.brief.environment.connections),

@@ -9,6 +9,7 @@ use zeroshot_protocol::ledger::{
     Evidence, ExhibitKind, Fact, NodeError, Offsets, Outcome, Report, Trial, Turn,
 };
 use zeroshot_protocol::plan::{Argument, Binding, Connections};
+use zeroshot_protocol::script::{self, Purpose};
 use zeroshot_protocol::usage::Usd;
 
 use super::booth::{Booth, services_of};
@@ -147,7 +148,8 @@ impl Site {
         let report = match binding {
             Binding::Agent(agent) => self.run_agent(assignment, &place, node, agent).await?,
             Binding::Script { command, gate, connections, .. } => {
-                let launch = self.launch_of(command, connections);
+                let purpose = Purpose::of_node(*gate, node.is_verifier());
+                let launch = self.launch_of(command, purpose, connections);
                 self.run_script(assignment, &place, node, launch, *gate).await?.into()
             }
             Binding::Constraints(constraints) => {
@@ -163,9 +165,14 @@ impl Site {
         Ok(report)
     }
 
-    pub(super) fn launch_of(&self, command: &[Argument], connections: &Connections) -> Launch {
+    pub(super) fn launch_of(
+        &self,
+        command: &[Argument],
+        purpose: Purpose,
+        connections: &Connections,
+    ) -> Launch {
         Launch {
-            command: command.iter().map(ToString::to_string).collect(),
+            command: script::command_line(command, purpose),
             environment: self.environment(connections),
             ..Launch::default()
         }
@@ -204,8 +211,8 @@ impl Site {
         place: &Place,
         command: Argument,
     ) -> Result<Outcome, Mishap> {
-        let (launch, mut output) =
-            (self.launch_of(&command.in_bash(), &Connections::default()), GateOutput::default());
+        let launch = self.launch_of(&command.in_bash(), Purpose::Step, &Connections::default());
+        let mut output = GateOutput::default();
         let (end, _) = self.run_alone(assignment, place, launch, &mut output).await?;
         let is_first = assignment
             .turn
