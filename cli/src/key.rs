@@ -67,7 +67,8 @@ pub enum Command {
     /// Revoke a key, and end its open streams
     Revoke {
         id: KeyId,
-        /// Also delete the connections and profiles that are its name's own, as when someone leaves
+        /// Remove its name from the team, as when someone leaves: revoke all keys of that name, stop
+        /// its queued and running runs, and delete its own connections and profiles
         #[arg(long)]
         purge: bool,
         #[command(flatten)]
@@ -125,7 +126,10 @@ impl Command {
             }
             Self::Revoke { id, purge, target } => {
                 let key = target.served()?.call::<KeyRevoke>(&RevokeKey { id, purge }).await?;
-                output.show(&key, |key| format!("Revoked the key {} ({}).", key.id, key.name))
+                output.show(&key, |KeyInfo { id, name, .. }| match purge {
+                    true => format!("Revoked every key of {name}, and stopped their runs."),
+                    false => format!("Revoked the key {id} ({name})."),
+                })
             }
         }
     }

@@ -260,7 +260,7 @@ methods! {
 
     /// Checks a profile and stores it, in place of any with that name.
     call ProfileSet = "profile/set" (SetProfile) -> SavedProfile;
-    needs Some(Scope::ProfilesWrite); fails [RequestInvalid, RunRejected, RunUnsupported];
+    needs Some(Scope::ProfilesWrite); fails [RequestInvalid, RunRejected, RunUnsupported, ProfileConflict];
 
     /// Checks and draws a profile's text, and stores nothing.
     call ProfileCheck = "profile/check" (CheckProfile) -> CheckedProfile;

@@ -56,6 +56,7 @@ codes! {
     DailyLimit = "limit.daily", 429, -32000, "The key or the team has used up its daily limit.";
     NotFound = "NOT_FOUND", 404, -32000, "The caller can see no such run, execution, receipt or key.";
     ProfileNotFound = "profile.not_found", 404, -32000, "The caller can see no such profile.";
+    ProfileConflict = "profile.conflict", 409, -32000, "The profile does not have the expected revision, or its name is taken.";
     Gone = "GONE", 410, -32000, "The execution has settled.";
     CursorInvalid = "cursor.invalid", 400, -32000, "The cursor is junk, or past the run's end.";
     RunRejected = "run.rejected", 400, -32000, "The graph, plan or input fails admission. `details.faults` lists why.";

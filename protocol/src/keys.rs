@@ -119,7 +119,8 @@ impl Grants {
 #[serde(deny_unknown_fields)]
 pub struct RevokeKey {
     pub id: KeyId,
-    /// Also delete the `user` connections and profiles of the key's name.
+    /// Remove the key's name from its team: revoke all of its keys, stop its queued and running runs,
+    /// and delete its `user` connections and profiles and its runs' secrets.
     #[serde(default)]
     pub purge: bool,
 }

@@ -40,6 +40,12 @@ pub struct SetProfile {
     /// If false, the scope's default stays as it is.
     #[serde(default)]
     pub set_default: bool,
+    /// Store it only if the profile still has this `revision`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_revision: Option<String>,
+    /// Store it only if no profile has this name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub create_only: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,6 +95,9 @@ pub struct RunProfile {
     /// What it was written as, if that was stored. Only `profile/show` gives it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
+    /// Changes with every edit. `profile/set` takes it as `expectedRevision`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

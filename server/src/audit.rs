@@ -1,4 +1,6 @@
-//! Writes the audit log. A change is written before it is answered. Refusals are gathered first,
+//! Builds the audit log's events, and records refusals.
+//!
+//! The store writes a change's event in the change's own transaction. Refusals are gathered first,
 //! so that a flood of them costs a bounded amount of memory, disk and time.
 
 use std::collections::HashMap;
@@ -45,28 +47,6 @@ impl Audit {
         Self { store, gathered: Mutex::new(gathered), saving: Default::default() }
     }
 
-    pub async fn done<M: Method>(&self, caller: &Allowed<M>, detail: impl ToString) {
-        self.done_to(caller.team(), caller, detail).await;
-    }
-
-    pub async fn done_to<M: Method>(
-        &self,
-        team: &Name,
-        caller: &Allowed<M>,
-        detail: impl ToString,
-    ) {
-        let event = event(Some(caller), M::NAME);
-        self.record(AuditEvent { team: Some(team.clone()), detail: detail.to_string(), ..event })
-            .await;
-    }
-
-    /// If the store fails, it is saved later.
-    pub async fn record(&self, event: AuditEvent) {
-        let id = announce(&event);
-        self.gathered.lock().add(AuditEntry { id, at: Timestamp::now(), event, count: 1 });
-        self.save().await;
-    }
-
     pub fn refused(&self, caller: Option<&Caller>, address: IpAddr, action: &str, error: &Error) {
         let detail = match error.code {
             // These quote the request, in which a secret may be misplaced.
@@ -89,19 +69,26 @@ impl Audit {
             let detail = "too many different refusals to list".into();
             event = AuditEvent { address: None, action: "various".into(), detail, ..event };
         }
-        let id = kinds.entry(event.clone()).or_insert_with_key(announce).clone();
-        gathered.add(AuditEntry { id, at: Timestamp::now(), event, count: 1 });
+        let entry = new_entry(event);
+        let id = kinds.entry(entry.event.clone()).or_insert_with_key(|event| {
+            log_event(event);
+            entry.id.clone()
+        });
+        let id = id.clone();
+        gathered.add(AuditEntry { id, ..entry });
     }
 
+    /// Writes the gathered refusals. They stay in memory until the store has them, so none is lost
+    /// if this fails or is cancelled.
     pub async fn save(&self) {
         let _saving = self.saving.lock().await;
-        let entries: Vec<_> =
-            std::mem::take(&mut self.gathered.lock().unsaved).into_values().collect();
-        if !entries.is_empty()
-            && let Err(error) = self.store.add_to_audit(&entries).await
-        {
-            tracing::warn!("cannot write the audit log yet: {error}");
-            entries.into_iter().for_each(|entry| self.gathered.lock().add(entry));
+        let entries: Vec<_> = self.gathered.lock().unsaved.values().cloned().collect();
+        if entries.is_empty() {
+            return;
+        }
+        match self.store.add_refusals(&entries).await {
+            Ok(()) => self.gathered.lock().mark_saved(&entries),
+            Err(error) => tracing::warn!("cannot write the audit log yet: {error}"),
         }
     }
 
@@ -117,10 +104,41 @@ impl Gathered {
     fn add(&mut self, entry: AuditEntry) {
         if let Some(earlier) = self.unsaved.get_mut(&entry.id) {
             earlier.count = earlier.count.saturating_add(entry.count);
-        } else if self.unsaved.len() < MOST_UNSAVED || entry.event.refusal.is_none() {
+        } else if self.unsaved.len() < MOST_UNSAVED {
             self.unsaved.insert(entry.id.clone(), entry);
         }
     }
+
+    /// Keeps only the repeats that arrived while `saved` were being written.
+    fn mark_saved(&mut self, saved: &[AuditEntry]) {
+        for entry in saved {
+            if let Some(unsaved) = self.unsaved.get_mut(&entry.id) {
+                unsaved.count -= entry.count;
+            }
+        }
+        self.unsaved.retain(|_, entry| entry.count > 0);
+    }
+}
+
+/// Describes a change that the caller makes in their own team.
+pub fn change<M: Method>(caller: &Allowed<M>, detail: impl ToString) -> AuditEvent {
+    change_in(caller.team(), caller, detail)
+}
+
+/// Describes a change that the caller makes in `team`.
+pub fn change_in<M: Method>(team: &Name, caller: &Allowed<M>, detail: impl ToString) -> AuditEvent {
+    let event = event(Some(caller), M::NAME);
+    AuditEvent { team: Some(team.clone()), detail: detail.to_string(), ..event }
+}
+
+/// Describes a command that is run on the target's machine, with no key.
+pub fn command(name: &str, detail: impl ToString) -> AuditEvent {
+    AuditEvent { detail: detail.to_string(), ..event(None, name) }
+}
+
+pub fn new_entry(event: AuditEvent) -> AuditEntry {
+    let id = uuid::Uuid::now_v7().simple().to_string();
+    AuditEntry { id, at: Timestamp::now(), event, count: 1 }
 }
 
 fn event(caller: Option<&Caller>, action: &str) -> AuditEvent {
@@ -134,8 +152,8 @@ fn event(caller: Option<&Caller>, action: &str) -> AuditEvent {
     }
 }
 
-/// Puts a new entry in the server's log too, and returns its id.
-fn announce(event: &AuditEvent) -> String {
+/// Writes the event to the server's log.
+pub fn log_event(event: &AuditEvent) {
     tracing::info!(
         team = event.team.as_ref().map(|team| team.as_str()),
         actor = event.actor.as_ref().map(|actor| actor.as_str()),
@@ -145,5 +163,4 @@ fn announce(event: &AuditEvent) -> String {
         "{}",
         event.action,
     );
-    uuid::Uuid::now_v7().simple().to_string()
 }

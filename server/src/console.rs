@@ -4,14 +4,12 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::time::Timestamp;
 
-use crate::audit::Audit;
 use crate::seal::{Sealer, random_hex};
 use crate::storage::{self, Storage};
 use crate::store::{self, Store};
-use crate::{Place, auth, membership};
+use crate::{Place, audit, auth, membership};
 
 pub struct Console {
     storage: Storage,
@@ -46,13 +44,11 @@ impl Console {
 
     /// Returns the new key's file.
     pub async fn reset_admin_key(self) -> anyhow::Result<PathBuf> {
-        let key = auth::replace_admin_key(&self.store, &self.storage).await?;
-        record(&self.store, "target reset-admin-key", key.id).await;
+        auth::reset_admin_key(&self.store, &self.storage).await?;
         Ok(self.storage.admin_key())
     }
 
     pub async fn drain(self, report: impl Fn(usize)) -> anyhow::Result<()> {
-        record(&self.store, "target drain", &self.server_id).await;
         membership::drain(&self.store, &self.server_id, report).await
     }
 
@@ -67,11 +63,11 @@ impl Console {
             backup.migrate().await?;
             backup.copy_from(&self.store).await?;
             backup.close().await?;
+            // The entry comes first, so that no backup exists without one.
+            self.store.record(audit::command("target backup", file.display())).await?;
             anyhow::Ok(draft.persist_noclobber(&file)?)
         };
-        written.await.with_context(|| format!("cannot write the backup to {}", file.display()))?;
-        record(&self.store, "target backup", file.display()).await;
-        Ok(())
+        written.await.with_context(|| format!("cannot write the backup to {}", file.display()))
     }
 
     /// The new key is on disk before the database changes, and in place after. So wherever this is
@@ -96,8 +92,8 @@ impl Console {
                 Some(new.seal(purpose, &old.open::<serde_json::Value>(purpose, sealed)?))
             };
             let digests = [old.digest.as_str(), &new.digest];
-            let count = self.store.change_master_key(&self.server_id, digests, reseal).await?;
-            record(&self.store, "target rotate-master-key", format!("{count} secrets")).await;
+            let event = audit::command("target rotate-master-key", "");
+            self.store.change_master_key(&self.server_id, digests, reseal, event).await?;
         }
         // Backups from before now still need it.
         let old_key = file.with_added_extension(format!("until-{}", Timestamp::now().0 / 1000));
@@ -125,13 +121,6 @@ pub async fn restore(place: &Place, file: &Path) -> anyhow::Result<bool> {
     let (backup, digest) = read.await.with_context(|| format!("cannot read {}", file.display()))?;
     let store = storage.store().await?;
     store.migrate().await?;
-    store.copy_from(&backup).await?;
-    record(&store, "target restore", file.display()).await;
+    store.restore_from(&backup, audit::command("target restore", file.display())).await?;
     Ok(storage.sealer().is_ok_and(|sealer| sealer.digest == digest))
-}
-
-async fn record(store: &Store, action: &str, detail: impl ToString) {
-    let event =
-        AuditEvent { action: action.into(), detail: detail.to_string(), ..Default::default() };
-    Audit::new(store.clone()).record(event).await;
 }

@@ -99,7 +99,7 @@ impl Server {
         };
         membership::join(&store, &member, config.is_master_key_new).await?;
         if needs_keys && store.keys(None).await?.is_empty() {
-            auth::replace_admin_key(&store, &storage).await?;
+            auth::create_first_admin_key(&store, &storage).await?;
         }
         let metrics = Arc::<Metrics>::default();
         let hub = Hub::new(store.clone(), StoreKind::Shared, metrics.clone());

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use tokio::time::{sleep, timeout};
 use zeroshot_protocol::receipt::Notary;
 
+use crate::audit;
 use crate::pool::Pool;
 use crate::seal::{Sealer, random};
 use crate::store::{self, Member, RECEIPT_KEY, Store};
@@ -26,9 +27,9 @@ pub async fn join(store: &Store, member: &Member, is_key_new: bool) -> anyhow::R
         .await?
         .filter(|digest| is_key_new && *digest != member.master_key_digest)
     {
-        store
-            .change_master_key(&member.id, [&lost, &member.master_key_digest], |_, _| None)
-            .await?;
+        let digests = [lost.as_str(), &member.master_key_digest];
+        let event = audit::command("target serve --new-master-key", "");
+        store.change_master_key(&member.id, digests, |_, _| None, event).await?;
     }
     ensure!(store.join(member).await?, OTHER_KEY);
     Ok(())
@@ -69,7 +70,7 @@ pub async fn keep_up(store: &Store, member: &Member, pool: &Pool) -> anyhow::Err
 /// Stops the server from claiming runs, and waits for those that it has. `report` hears how many
 /// are left, whenever that changes.
 pub async fn drain(store: &Store, id: &str, report: impl Fn(usize)) -> anyhow::Result<()> {
-    store.drain(id).await?;
+    store.drain(id, audit::command("target drain", id)).await?;
     let mut reported = None;
     loop {
         // First, so that a claim which was under way has landed.

@@ -74,6 +74,60 @@ def test_a_profile_that_the_cli_stored_keeps_its_hooks_through_an_edit(admin, pa
     expect(page.get_by_text("No profiles yet")).to_be_visible()
 
 
+def store_profile(target, text):
+    process = target.call("profile/check", text=text)["process"]
+    parts = {"graph": process["graph"], "runtime": process["runtime"]}
+    target.call("profile/set", scope="org", name="copy", text=text, **parts)
+
+
+def test_saving_a_profile_keeps_someone_elses_newer_edit(admin, page, target):
+    mine, theirs, later = (PROFILE.replace("write", name) for name in ("mine", "theirs", "later"))
+    text, newer = page.get_by_label("Profile text"), admin.region("Newer version")
+    store_profile(target, PROFILE)
+    admin.open("profiles/org/copy")
+    text.fill(mine)
+    store_profile(target, theirs)
+    admin.button("Save").click()
+    expect(newer).to_contain_text("saved this profile while you were editing it")
+    expect(newer).to_contain_text("step: theirs")
+    expect(text).to_have_value(mine)
+
+    # The draft stays tied to its revision when the page reads the profile again.
+    admin.link("Keys").click()
+    expect(admin.button("New key")).to_be_visible()
+    page.go_back()
+    expect(newer).to_be_visible()
+    store_profile(target, later)
+    admin.button("Replace their version").click()
+    expect(newer).to_contain_text("step: later")
+    assert target.call("profile/show", name="copy")["text"] == later
+
+    admin.button("Replace their version").click()
+    expect(newer).to_have_count(0)
+    assert target.call("profile/show", name="copy")["text"] == mine
+
+
+def test_a_profile_that_was_deleted_or_whose_name_was_taken_meanwhile(admin, page, target):
+    mine, text = PROFILE.replace("write", "mine"), page.get_by_label("Profile text")
+    store_profile(target, PROFILE)
+    admin.open("profiles/org/copy")
+    text.fill(mine)
+    target.call("profile/delete", scope="org", name="copy")
+    admin.button("Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("deleted this profile")
+
+    admin.button("Save").click()
+    admin.dialog.get_by_label("Name", exact=True).fill("copy")
+    store_profile(target, PROFILE)
+    page.keyboard.press("Enter")
+    expect(admin.dialog.get_by_role("alert")).to_contain_text("a profile `copy` already")
+    assert target.call("profile/show", name="copy")["text"] == PROFILE
+    admin.dialog.get_by_label("Name", exact=True).fill("other")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="other")).to_be_visible()
+    assert target.call("profile/show", name="other")["text"] == mine
+
+
 def test_every_template_is_drawn_within_a_phones_width(admin, page, target):
     page.set_viewport_size({"width": 390, "height": 800})
     for name in target.call("template/list")["templates"]:

@@ -7,6 +7,7 @@
 mod access;
 mod adapters;
 mod agents;
+mod audit;
 mod backup;
 mod budgets;
 mod changes;
@@ -43,6 +44,7 @@ mod people;
 mod pool;
 mod providers;
 mod pulls;
+mod purge;
 mod quotas;
 mod receipts;
 mod recovery;

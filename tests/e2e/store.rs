@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use zeroshot_protocol::api::Search;
+use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::ids::{Cursor, ExecutionId, RunId};
 use zeroshot_protocol::keys::{Grants, KeyInfo, Scope};
 use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, TurnId};
@@ -47,6 +48,8 @@ on_both_databases!(
     an_append_is_whole_and_follows_the_head,
     a_search_filters_and_keeps_text_as_text,
     a_key_is_found_listed_and_revoked,
+    only_one_of_several_writers_with_the_same_precondition_stores_a_profile,
+    a_request_that_is_under_way_adds_nothing_after_its_key_is_purged,
     a_failed_run_has_one_successor_which_takes_over_its_packs,
     only_a_steady_server_frees_a_silent_ones_runs,
 );
@@ -58,6 +61,10 @@ async fn migrated(store: Result<Store, Error>) -> Store {
     let store = store.unwrap();
     store.migrate().await.unwrap();
     store
+}
+
+fn event() -> AuditEvent {
+    AuditEvent { action: "test".into(), ..AuditEvent::default() }
 }
 
 fn member_of(team: &Name) -> Viewer<'_> {
@@ -101,7 +108,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
 }
 
 async fn insert(store: &Store, run: NewRun) -> RunNumber {
-    assert!(store.insert_run(&run).await.unwrap());
+    assert!(store.insert_run(&run, event()).await.unwrap());
     store.run(member_of(&run.team), &run.heading.run_id).await.unwrap().unwrap().number
 }
 
@@ -116,14 +123,17 @@ async fn join(store: &Store, id: &str, lease: Duration) {
 
 async fn an_id_or_a_teams_submission_key_is_taken_once(store: Store) {
     let first = new_run(TEAM, "first");
-    assert!(store.insert_run(&first).await.unwrap());
+    assert!(store.insert_run(&first, event()).await.unwrap());
     let same_key =
         |team| NewRun { submission_key: first.submission_key.clone(), ..new_run(team, "again") };
-    assert!(!store.insert_run(&same_key(TEAM)).await.unwrap());
-    assert!(store.insert_run(&same_key("other")).await.unwrap());
+    assert!(!store.insert_run(&same_key(TEAM), event()).await.unwrap());
+    assert!(store.insert_run(&same_key("other"), event()).await.unwrap());
     assert!(
         !store
-            .insert_run(&NewRun { heading: first.heading.clone(), ..new_run(TEAM, "again") })
+            .insert_run(
+                &NewRun { heading: first.heading.clone(), ..new_run(TEAM, "again") },
+                event()
+            )
             .await
             .unwrap()
     );
@@ -146,10 +156,10 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
     for server in ["a", "b", "draining"] {
         join(&store, server, HOUR).await;
     }
-    store.drain("draining").await.unwrap();
+    store.drain("draining", event()).await.unwrap();
     assert_eq!(store.claim_next("draining").await.unwrap(), None);
     assert_eq!(store.claim_next("a").await.unwrap(), Some(runs[0]));
-    store.request_stop(runs[11]).await.unwrap();
+    store.request_stop(runs[11], event()).await.unwrap();
     let duties = store
         .duties("a")
         .await
@@ -174,13 +184,16 @@ async fn teams_take_turns_within_their_limits(store: Store) {
     join(&store, "owner", HOUR).await;
     let limit = async |max_running, max_queued| {
         store
-            .set_team(&SetTeam {
-                delivery_profiles: None,
-                daily_limit: None,
-                name: Name::known("busy"),
-                max_running,
-                max_queued,
-            })
+            .set_team(
+                &SetTeam {
+                    delivery_profiles: None,
+                    daily_limit: None,
+                    name: Name::known("busy"),
+                    max_running,
+                    max_queued,
+                },
+                event(),
+            )
             .await
             .unwrap()
     };
@@ -189,7 +202,10 @@ async fn teams_take_turns_within_their_limits(store: Store) {
     for _ in 0..500 {
         busy.push(insert(&store, new_run("busy", "run")).await);
     }
-    assert!(matches!(store.insert_run(&new_run("busy", "run")).await, Err(Error::QueueFull(500))));
+    assert!(matches!(
+        store.insert_run(&new_run("busy", "run"), event()).await,
+        Err(Error::QueueFull(500))
+    ));
 
     // One place, which each run gives up before the next is claimed.
     let quiet = [
@@ -295,8 +311,8 @@ async fn a_search_filters_and_keeps_text_as_text(store: Store) {
     }
 }
 
-async fn a_key_is_found_listed_and_revoked(store: Store) {
-    let mut info = KeyInfo {
+fn key_info() -> KeyInfo {
+    KeyInfo {
         id: "0123456789abcdef".parse().unwrap(),
         name: Label::known("ci"),
         team: Name::known(TEAM),
@@ -310,18 +326,68 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
         last_used_at: None,
         revoked_at: None,
         replaced_by: None,
-    };
-    store.insert_key(&StoredKey { info: info.clone(), hash: "hash".into() }).await.unwrap();
+    }
+}
+
+async fn a_request_that_is_under_way_adds_nothing_after_its_key_is_purged(store: Store) {
+    let key = StoredKey { info: key_info(), hash: "hash".into() };
+    store.insert_key(&key, event()).await.unwrap();
+    let by_key = || AuditEvent { key_id: Some(key.info.id.clone()), ..event() };
+    assert!(store.insert_run(&new_run(TEAM, "before"), by_key()).await.unwrap());
+    store.purge_user(&key.info.team, &key.info.name, event()).await.unwrap();
+    let late = store.insert_run(&new_run(TEAM, "after"), by_key()).await;
+    assert!(matches!(late, Err(Error::KeyRevoked)));
+}
+
+async fn a_key_is_found_listed_and_revoked(store: Store) {
+    let mut info = key_info();
+    store
+        .insert_key(&StoredKey { info: info.clone(), hash: "hash".into() }, event())
+        .await
+        .unwrap();
     assert_eq!(store.keys(None).await.unwrap(), [info.clone()]);
     assert_eq!(store.keys(Some(&Name::known("other"))).await.unwrap(), []);
     let (used, revoked) = (Timestamp(1 << 40), Timestamp((1 << 40) + 1));
     store.note_key_use(&info.id, used).await.unwrap();
-    store.revoke_key(&info.id, revoked).await.unwrap();
-    store.revoke_key(&info.id, Timestamp(1 << 41)).await.unwrap();
+    store.revoke_key(&info.id, revoked, event()).await.unwrap();
+    store.revoke_key(&info.id, Timestamp(1 << 41), event()).await.unwrap();
     (info.last_used_at, info.revoked_at) = (Some(used), Some(revoked));
     assert_eq!(store.key(&info.id).await.unwrap().unwrap().info, info);
     assert_eq!(store.keys_changed_since(revoked).await.unwrap(), [info]);
     assert_eq!(store.keys_changed_since(Timestamp(1 << 41)).await.unwrap(), []);
+}
+
+async fn only_one_of_several_writers_with_the_same_precondition_stores_a_profile(store: Store) {
+    let race = async |revision: Option<&String>, round: &str| {
+        let writers = (0..8).map(|writer| {
+            let admitted = new_run(TEAM, "run").definition.admitted;
+            let body = ProfileBody {
+                graph: admitted.graph().clone(),
+                runtime: admitted.plan().clone(),
+                environment: None,
+                text: Some(format!("{round} {writer}")),
+                author: Holder::Admin,
+            };
+            let write = ProfileWrite {
+                name: "review".parse().unwrap(),
+                body,
+                set_default: false,
+                precondition: revision
+                    .cloned()
+                    .map_or(Precondition::Absent, Precondition::Revision),
+            };
+            let shelf = Shelf { team: Name::known(TEAM), user: None };
+            let store = store.clone();
+            async move { store.set_profile(&shelf, write, event()).await }
+        });
+        let results = tokio::task::JoinSet::from_iter(writers).join_all().await;
+        let stored: Vec<_> = results.into_iter().flatten().collect();
+        assert_eq!(stored.len(), 1);
+        stored[0].revision.clone()
+    };
+    let created = race(None, "create").await;
+    assert_ne!(race(Some(&created), "edit").await, created);
+    assert_eq!(store.audit(&Default::default(), 100).await.unwrap().len(), 2);
 }
 
 async fn fail(store: &Store, run: RunNumber) {
@@ -346,12 +412,18 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
     for _ in 0..2 {
         store.put_part(&lineage, &pack, 0, &[0, 255]).await.unwrap();
     }
-    assert!(!store.insert_run(&successor()).await.unwrap() && !store.discard(first).await.unwrap());
+    assert!(
+        !store.insert_run(&successor(), event()).await.unwrap()
+            && !store.discard(first, event()).await.unwrap()
+    );
 
     fail(&store, first).await;
     assert!(has_secrets(first).await);
     let second = insert(&store, successor()).await;
-    assert!(!store.insert_run(&successor()).await.unwrap() && !store.discard(first).await.unwrap());
+    assert!(
+        !store.insert_run(&successor(), event()).await.unwrap()
+            && !store.discard(first, event()).await.unwrap()
+    );
     assert!(!has_secrets(first).await);
     assert_eq!(store.part(&lineage, &pack, 0).await.unwrap(), Some(vec![0, 255]));
 
@@ -360,7 +432,7 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
         store.erase_expired_secrets(Timestamp(0).plus(HOUR * 24 * days)).await.unwrap();
         assert_eq!(has_secrets(second).await, are_kept);
     }
-    assert!(store.discard(second).await.unwrap());
+    assert!(store.discard(second, event()).await.unwrap());
     assert_eq!(store.part(&lineage, &pack, 0).await.unwrap(), None);
 }
 

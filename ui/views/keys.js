@@ -43,8 +43,11 @@ export function keysView(page) {
     openDialog({
       title: `Revoke the key of ${name}?`,
       body: [
-        h("p", "It stops working within a second, for good. Runs that it submitted go on."),
-        checkbox("Also delete this name's own connections and profiles", { name: "purge" }),
+        h("p", "It stops working within a second, for good. That alone stops no run."),
+        checkbox(
+          `Remove ${name}: revoke all their keys, stop their runs, and delete their own ` +
+            "connections and profiles",
+          { name: "purge" }),
       ],
       action: "Revoke",
       isDangerous: true,

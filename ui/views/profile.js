@@ -23,7 +23,11 @@ const FIRST_STEPS = `steps:
         prompt: Read the change. Reject what a careful maintainer would not merge.
 `;
 
-/** Unsaved texts by address, so that looking at another page loses none. */
+/**
+ * Unsaved texts by address, so that looking at another page loses none. Each has the revision of
+ * the profile that it was edited from.
+ * @type {Map<string, {text: string, revision?: string}>}
+ */
 const drafts = new Map();
 addEventListener("beforeunload", (event) => {
   if (drafts.size > 0) event.preventDefault();
@@ -38,14 +42,16 @@ export function profileView(page) {
   const editor = new Resource(page, async () => {
     if (scope === "new") return new Editor(page, await startingText(page.api, name), null);
     const stored = await page.api.read("profile/show", { scope, name });
-    const { graph: root, runtime } = stored;
-    const text = stored.text ?? JSON.stringify({ graph: root, runtime }, null, 2);
-    return new Editor(page, text, stored);
+    return new Editor(page, textOf(stored), stored);
   });
   return {
     title: () => (scope === "new" ? "New profile" : name),
     draw: () => loaded(editor, (ready) => ready.draw()),
   };
+}
+
+function textOf({ text, graph: root, runtime }) {
+  return text ?? JSON.stringify({ graph: root, runtime }, null, 2);
 }
 
 async function startingText(api, template) {
@@ -79,30 +85,67 @@ class Editor {
   }
 
   get #text() {
-    return drafts.get(this.#address) ?? this.#savedText;
+    return drafts.get(this.#address)?.text ?? this.#savedText;
   }
 
-  #edit(text) {
+  /** The revision that the text in the editor started from. */
+  get #baseRevision() {
+    return (drafts.get(this.#address) ?? this.#stored)?.revision;
+  }
+
+  /** Whether someone else has saved the profile since this edit began. */
+  get #isOutdated() {
+    return this.#stored !== null && this.#baseRevision !== this.#stored.revision;
+  }
+
+  #edit(text, revision = this.#baseRevision) {
     if (text === this.#savedText) drafts.delete(this.#address);
-    else drafts.set(this.#address, text);
+    else drafts.set(this.#address, { text, revision });
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.#checked.refresh(), TYPING_PAUSE_MS);
     this.#page.redraw();
   }
 
-  async #store({ scope, name, environment }, setDefault) {
+  /** `options` are further params of `profile/set`, with its precondition. */
+  async #store({ scope, name, environment }, options) {
     const { api } = this.#page;
     const text = this.#text;
     const { process } = await api.call("profile/check", { text });
     if (!process) throw new Error("it is not saved, since the checker finds an error");
     const { graph: root, runtime } = process;
-    const params = { scope, name, text, graph: root, runtime, environment, setDefault };
+    const params = { scope, name, text, graph: root, runtime, environment, ...options };
     const { profile } = await api.call("profile/set", params);
     // The user may have typed on meanwhile.
     const typed = this.#text;
     this.#stored = { ...profile, environment };
     this.#savedText = text;
-    this.#edit(typed);
+    this.#edit(typed, profile.revision);
+  }
+
+  /** Saves over that revision only. If there is a newer one, it is loaded beside the user's text. */
+  async #update(expectedRevision) {
+    try {
+      await this.#store(this.#stored, { expectedRevision });
+    } catch (error) {
+      if (error.code !== "profile.conflict") throw error;
+      await this.#loadNewer();
+    }
+  }
+
+  async #loadNewer() {
+    const { scope, name } = this.#stored;
+    const newer = await this.#page.api.read("profile/show", { scope, name }).catch((error) => {
+      if (error.code === "profile.not_found") return null;
+      throw error;
+    });
+    const typed = this.#text;
+    const revision = this.#baseRevision;
+    this.#stored = newer;
+    if (newer) this.#savedText = textOf(newer);
+    this.#edit(typed, revision);
+    if (!newer) {
+      throw new Error("someone has deleted this profile. Your text is kept; save it as a new one");
+    }
   }
 
   /** Runs an action that has no dialog to show its error in. */
@@ -112,7 +155,7 @@ class Editor {
   }
 
   #save() {
-    if (this.#stored) this.#attempt(() => this.#store(this.#stored, false));
+    if (this.#stored) this.#attempt(() => this.#update(this.#baseRevision));
     else this.#askForName();
   }
 
@@ -131,11 +174,7 @@ class Editor {
       action: "Save",
       submit: async (values) => {
         const { scope, name } = Object.fromEntries(values);
-        const { profiles } = await this.#page.api.call("profile/list", { scope });
-        if (profiles.some((other) => other.name === name)) {
-          throw new Error(`there is a profile \`${name}\` already; choose another name`);
-        }
-        await this.#store({ scope, name }, values.has("default"));
+        await this.#store({ scope, name }, { setDefault: values.has("default"), createOnly: true });
         location.replace(link(["profiles", scope, name]));
       },
     });
@@ -179,10 +218,22 @@ class Editor {
       heading(this.#stored?.name ?? "New profile", this.#actions()),
       h("p.lede", { role: "status" }, this.#standing()),
       this.#trouble && failure(this.#trouble),
+      this.#isOutdated && this.#conflict(),
       h("div.workbench",
         h("div.card.source", this.#textArea(), loaded(this.#checked, messages)),
         h("section.card.drawing", { "aria-label": "Drawing" }, this.#drawing())),
     ];
+  }
+
+  #conflict() {
+    const { author, revision } = this.#stored;
+    const overwrite = () => this.#attempt(() => this.#update(revision));
+    return h("section.stack.conflict", { "aria-label": "Newer version" },
+      failure(new Error(
+        `${author ?? "an admin"} saved this profile while you were editing it, so your text is ` +
+          "not saved. Copy their changes into your text and replace their version, or revert")),
+      h("details", h("summary", "Their version"), h("pre", this.#savedText)),
+      h("div", h("button", { onclick: overwrite }, "Replace their version")));
   }
 
   #standing() {

@@ -31,6 +31,12 @@ pub enum Command {
         /// Use it for runs that name no graph or profile
         #[arg(long)]
         default: bool,
+        /// Fail if the profile no longer has this `revision`, from `profile show --json`
+        #[arg(long, value_name = "REVISION")]
+        expected_revision: Option<String>,
+        /// Fail if a profile has this name already
+        #[arg(long, conflicts_with = "expected_revision")]
+        create_only: bool,
         #[command(flatten)]
         shelf: Shelf,
     },
@@ -62,7 +68,15 @@ pub enum Command {
 impl Command {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Set { name, process, environment, default: set_default, shelf } => {
+            Self::Set {
+                name,
+                process,
+                environment,
+                default: set_default,
+                expected_revision,
+                create_only,
+                shelf,
+            } => {
                 let written = process
                     .graph
                     .as_ref()
@@ -85,6 +99,8 @@ impl Command {
                     environment,
                     text,
                     set_default,
+                    expected_revision,
+                    create_only,
                 };
                 output.show(&shelf.resolve()?.call::<ProfileSet>(&set).await?, |saved| {
                     table(std::slice::from_ref(&saved.profile.info), &[])

@@ -31,6 +31,17 @@ async def test_a_profile_is_stored_run_and_deleted(client):
     assert [await profiles.delete("two"), await profiles.delete("two")] == [True, False]
 
 
+async def test_a_conditional_write_keeps_a_newer_profile(client):
+    profiles = client.profiles
+    first = await profiles.set("p", READS_SOURCE, create_only=True)
+    second = await profiles.set("p", graph(TWO_ROUNDS), expected_revision=first.revision)
+    for condition in ({"create_only": True}, {"expected_revision": first.revision}):
+        with pytest.raises(z.TargetError) as conflict:
+            await profiles.set("p", READS_SOURCE, **condition)
+        assert conflict.value.code == "profile.conflict"
+    assert await profiles.get("p") == second
+
+
 async def test_a_profile_runs_on_a_commit(client, home):
     await client.profiles.set("read", READS_SOURCE)
     url, revision = str(home / "remote.git"), shell("git rev-parse HEAD; rm README")

@@ -15,8 +15,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use zeroshot_protocol::api::{
-    CloseReason, Logs, Method, ProfileShow, RunCheckpoints, RunDiscard, RunForce, RunGet, RunList,
-    RunLogs, RunRef, RunResume, RunWatch, Subscription, Watch,
+    CloseReason, Logs, Method, ProfileSet, ProfileShow, RunCheckpoints, RunDiscard, RunForce,
+    RunGet, RunList, RunLogs, RunRef, RunResume, RunWatch, Subscription, Watch,
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::{ExecutionId, RunId};
@@ -65,6 +65,17 @@ where
     }
 }
 
+pub async fn set_profile(
+    State(api): State<Arc<Api>>,
+    caller: Allowed<ProfileSet>,
+    body: Body,
+) -> Answer {
+    let mut saved = api.service.clone().set_profile(caller, read(body).await?).await?;
+    // The released client refuses members that it does not know.
+    saved.profile.revision = None;
+    Ok(Json(saved).into_response())
+}
+
 pub async fn profile(
     State(api): State<Arc<Api>>,
     caller: Allowed<ProfileShow>,
@@ -78,6 +89,7 @@ pub async fn profile(
 /// applies to its runs all the same.
 fn as_released(mut profile: RunProfile) -> RunProfile {
     profile.text = None;
+    profile.revision = None;
     let plan = &mut profile.runtime;
     (plan.require_approval, plan.end_on_stall, plan.budget) = Default::default();
     (plan.keep_ignored, plan.deliver_ignored) = Default::default();

@@ -81,7 +81,7 @@ routes! {
     POST "/connections/set" => http::call(Service::set_connection),
     POST "/connections/list" => http::call(Service::list_connections),
     POST "/connections/delete" => http::call(Service::delete_connection),
-    POST "/profiles/set" => http::call(Service::set_profile),
+    POST "/profiles/set" => http::set_profile,
     POST "/profiles/list" => http::call(Service::list_profiles),
     POST "/profiles/show" => http::profile,
     POST "/profiles/delete" => http::call(Service::delete_profile),

@@ -9,6 +9,7 @@ use zeroshot_protocol::time::Timestamp;
 
 use super::OPERATORS;
 use super::key::ClearKey;
+use crate::audit;
 use crate::storage::{self, Storage};
 use crate::store::{Store, StoredKey};
 
@@ -48,21 +49,31 @@ pub async fn mint(
     (CreatedKey { info: info.clone(), key: key.text() }, StoredKey { info, hash })
 }
 
-/// Writes a new key to the storage's `admin.key`, and revokes the one that was there.
-pub async fn replace_admin_key(store: &Store, storage: &Storage) -> anyhow::Result<KeyInfo> {
+/// Makes a new database's first key, and writes it to the storage's `admin.key`.
+pub async fn create_first_admin_key(store: &Store, storage: &Storage) -> anyhow::Result<()> {
+    let (created, stored) = mint_admin_key().await;
+    // The file comes first: a start that dies in between finds no key, and makes another.
+    storage::write_private(&storage.admin_key(), created.key.expose())?;
+    Ok(store.insert_key(&stored, audit::command("target serve", created.info.id)).await?)
+}
+
+/// Revokes the key in the storage's `admin.key`, and writes a new one there.
+pub async fn reset_admin_key(store: &Store, storage: &Storage) -> anyhow::Result<()> {
     let file = storage.admin_key();
-    if let Some(old) = storage::read(&file)?.as_deref().and_then(ClearKey::parse) {
-        store.revoke_key(&old.id, Timestamp::now()).await?;
-    }
+    let old = storage::read(&file)?.as_deref().and_then(ClearKey::parse).map(|key| key.id);
+    let (created, stored) = mint_admin_key().await;
+    let event = audit::command("target reset-admin-key", created.info.id);
+    // The file comes last: it must name the old key until that is revoked.
+    store.reset_key(old.as_ref(), &stored, event).await?;
+    storage::write_private(&file, created.key.expose())
+}
+
+async fn mint_admin_key() -> (CreatedKey, StoredKey) {
     let rights = Rights {
         name: Label::known("admin"),
         team: Name::known(OPERATORS),
         scopes: vec![Scope::Admin],
         grants: Grants::default(),
     };
-    let (created, stored) = mint(rights, DEFAULT_LIFETIME).await;
-    // The file comes first: a start that dies in between finds no key, and makes another.
-    storage::write_private(&file, created.key.expose())?;
-    store.insert_key(&stored).await?;
-    Ok(created.info)
+    mint(rights, DEFAULT_LIFETIME).await
 }

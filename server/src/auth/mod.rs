@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 pub use caller::{Allowed, Caller, OPERATORS};
-pub use issue::{DEFAULT_LIFETIME, Rights, mint, replace_admin_key};
+pub use issue::{DEFAULT_LIFETIME, Rights, create_first_admin_key, mint, reset_admin_key};
 use parking_lot::Mutex;
 pub use quota::KeyLimits;
 use subtle::ConstantTimeEq;

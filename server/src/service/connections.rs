@@ -12,6 +12,7 @@ use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
 
 use super::secrets::{self, Values};
 use super::{Service, forbidden, invalid};
+use crate::audit;
 use crate::auth::{Allowed, Caller};
 use crate::store::StoredConnection;
 
@@ -34,8 +35,8 @@ impl Service {
             sealed: Vec::new(),
         };
         connection.sealed = self.sealer.seal(&connection.purpose(), &values);
-        self.shelves.set_connection(&connection).await?;
-        self.audit.done(&caller, format!("{}:{}", scope.name(), connection.key)).await;
+        let event = audit::change(&caller, format!("{}:{}", scope.name(), connection.key));
+        self.shelves.set_connection(&connection, event).await?;
         Ok(SavedConnection { connection: info(connection) })
     }
 
@@ -54,10 +55,8 @@ impl Service {
         ConnectionRef { key, scope }: ConnectionRef,
     ) -> Result<Deleted, Error> {
         self.check_change(&caller, scope, &key).await?;
-        let deleted = self.shelves.delete_connection(&caller.shelf(scope), &key).await?;
-        if deleted {
-            self.audit.done(&caller, format!("{}:{key}", scope.name())).await;
-        }
+        let event = audit::change(&caller, format!("{}:{key}", scope.name()));
+        let deleted = self.shelves.delete_connection(&caller.shelf(scope), &key, event).await?;
         Ok(Deleted { deleted })
     }
 

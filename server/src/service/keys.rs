@@ -12,8 +12,8 @@ use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
 use super::{Service, forbidden, invalid};
+use crate::audit;
 use crate::auth::{self, Allowed, Caller, DEFAULT_LIFETIME, OPERATORS, Rights};
-use crate::store::Shelf;
 
 const LONGEST_LIFETIME: Duration = Duration::from_secs(3660 * 24 * 3600);
 const DEFAULT_OVERLAP: Duration = Duration::from_secs(24 * 3600);
@@ -47,11 +47,11 @@ impl Service {
         check(&rights)?;
         let lifetime = lifetime(new.expires_in_seconds, DEFAULT_LIFETIME)?;
         let (created, stored) = auth::mint(rights, lifetime).await;
-        self.store.insert_key(&stored).await?;
         let KeyInfo { id, name, team, scopes, grants, .. } = &created.info;
         let rights = scopes.iter().map(|scope| scope.name().into()).chain(grants.in_words());
         let rights = rights.collect::<Vec<String>>().join(", ");
-        self.audit.done_to(team, &caller, format!("{id} ({name}): {rights}")).await;
+        let event = audit::change_in(team, &caller, format!("{id} ({name}): {rights}"));
+        self.store.insert_key(&stored, event).await?;
         Ok(created)
     }
 
@@ -68,18 +68,18 @@ impl Service {
         caller: Allowed<KeyRevoke>,
         RevokeKey { id, purge }: RevokeKey,
     ) -> Result<KeyInfo, Error> {
-        self.managed_key(&caller, &id).await?;
-        self.store.revoke_key(&id, Timestamp::now()).await?;
-        let key = self.managed_key(&caller, &id).await?;
-        self.authority.update(&key);
-        let purged = if purge { ", with its name's connections and profiles" } else { "" };
-        self.audit.done_to(&key.team, &caller, format!("{id} ({}){purged}", key.name)).await;
+        let KeyInfo { team, name, .. } = self.managed_key(&caller, &id).await?;
+        let event = audit::change_in(&team, &caller, format!("{id} ({name})"));
         if purge {
-            self.store
-                .empty(&Shelf { team: key.team.clone(), user: Some(key.name.clone()) })
-                .await?;
+            self.store.purge_user(&team, &name, event).await?;
+            self.pool.notice_stop();
+        } else {
+            self.store.revoke_key(&id, Timestamp::now(), event).await?;
         }
-        Ok(key)
+        for key in self.store.keys(Some(&team)).await? {
+            self.authority.update(&key);
+        }
+        self.managed_key(&caller, &id).await
     }
 
     pub async fn rotate_key(
@@ -94,13 +94,14 @@ impl Service {
         let new = &created.info;
         let until =
             new.created_at.plus(overlap_seconds.map_or(DEFAULT_OVERLAP, Duration::from_secs));
-        if !self.store.replace_key(&id, &stored, until).await? {
+        let detail = format!("{id} ({}) to {}", new.name, new.id);
+        let event = audit::change_in(&new.team, &caller, detail);
+        if !self.store.replace_key(&id, &stored, until, event).await? {
             return Err(invalid(format!(
                 "the key {id} was revoked or rotated already; `zeroshot key list` shows which is current"
             )));
         }
         self.authority.update(&self.managed_key(&caller, &id).await?);
-        self.audit.done_to(&new.team, &caller, format!("{id} ({}) to {}", new.name, new.id)).await;
         Ok(created)
     }
 

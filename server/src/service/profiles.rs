@@ -17,15 +17,25 @@ use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
 
 use super::submit::{check_support, checking, digest, rejected};
 use super::{Service, forbidden, invalid};
+use crate::audit;
 use crate::auth::{Allowed, Caller};
-use crate::store::{ProfileBody, ProfileUse, StoredProfile};
+use crate::store::{Precondition, ProfileBody, ProfileUse, ProfileWrite, StoredProfile};
 
 impl Service {
     pub async fn set_profile(
         self: Arc<Self>,
         caller: Allowed<ProfileSet>,
-        SetProfile { name, scope, graph, runtime, environment, text, set_default }: SetProfile,
+        set: SetProfile,
     ) -> Result<SavedProfile, Error> {
+        let SetProfile { name, scope, graph, runtime, environment, text, set_default, .. } = set;
+        let precondition = match (set.expected_revision, set.create_only) {
+            (None, false) => Precondition::None,
+            (None, true) => Precondition::Absent,
+            (Some(revision), false) => Precondition::Revision(revision),
+            (Some(_), true) => {
+                return Err(invalid("give `expectedRevision` or `createOnly`, and not both"));
+            }
+        };
         self.check_profile_change(&caller, &ProfileRef { scope, name: name.clone() }).await?;
         let body = ProfileBody { graph, runtime, environment, text, author: caller.holder() };
         let body = checking(move || {
@@ -43,21 +53,11 @@ impl Service {
             &body.runtime,
             [body.runtime.budget.quota(), Default::default()],
         )?;
-        let shelf = caller.shelf(scope);
-        let mut info = self.shelves.set_profile(&shelf, &name, &body).await?;
-        self.audit
-            .done(
-                &caller,
-                described(scope, Some(&name)) + if set_default { ", as the default" } else { "" },
-            )
-            .await;
-        if set_default {
-            self.shelves.set_default_profile(&shelf, Some(&name)).await?;
-            info.is_default = true;
-        }
-        Ok(SavedProfile {
-            profile: RunProfile { author: None, text: None, ..shown(StoredProfile { info, body }) },
-        })
+        let suffix = if set_default { ", as the default" } else { "" };
+        let event = audit::change(&caller, described(scope, Some(&name)) + suffix);
+        let write = ProfileWrite { name, body, set_default, precondition };
+        let stored = self.shelves.set_profile(&caller.shelf(scope), write, event).await?;
+        Ok(SavedProfile { profile: RunProfile { author: None, text: None, ..shown(stored) } })
     }
 
     pub async fn list_profiles(
@@ -84,10 +84,8 @@ impl Service {
         ProfileRef { scope, name }: ProfileRef,
     ) -> Result<Deleted, Error> {
         self.check_profile_change(&caller, &ProfileRef { scope, name: name.clone() }).await?;
-        let deleted = self.shelves.delete_profile(&caller.shelf(scope), &name).await?;
-        if deleted {
-            self.audit.done(&caller, described(scope, Some(&name))).await;
-        }
+        let event = audit::change(&caller, described(scope, Some(&name)));
+        let deleted = self.shelves.delete_profile(&caller.shelf(scope), &name, event).await?;
         Ok(Deleted { deleted })
     }
 
@@ -100,8 +98,8 @@ impl Service {
         if name.is_some() {
             self.find_profile(&caller, Some(scope), name).await?;
         }
-        self.shelves.set_default_profile(&caller.shelf(scope), name).await?;
-        self.audit.done(&caller, described(scope, name)).await;
+        let event = audit::change(&caller, described(scope, name));
+        self.shelves.set_default_profile(&caller.shelf(scope), name, event).await?;
         Ok(default)
     }
 
@@ -175,9 +173,10 @@ fn is_visible(caller: &Caller, profile: &ProfileInfo) -> bool {
         || profile.scope == Owner::Org && caller.grants().profiles.contains(&profile.name)
 }
 
-fn shown(StoredProfile { info, body }: StoredProfile) -> RunProfile {
+fn shown(StoredProfile { info, body, revision }: StoredProfile) -> RunProfile {
     let ProfileBody { graph, runtime, environment, text, author } = body;
-    RunProfile { info, graph, runtime, environment, text, author: author.member().cloned() }
+    let author = author.member().cloned();
+    RunProfile { info, graph, runtime, environment, text, author, revision: Some(revision) }
 }
 
 fn described(scope: Owner, name: Option<&ProfileName>) -> String {

@@ -11,6 +11,7 @@ use zeroshot_protocol::status::{Heading, RunStatus, State};
 use super::secrets::Offer;
 use super::submit::new_run_id;
 use super::{Service, page_size, usage};
+use crate::audit;
 use crate::auth::{Allowed, Caller};
 use crate::store::{self, Definition, NewRun, Predecessor, RunNumber, Work};
 
@@ -144,10 +145,7 @@ impl Service {
                 "the run has not finished; stop it first with `force-stop`",
             ));
         }
-        let discarded = self.store.discard(run.number).await?;
-        if discarded {
-            self.audit.done(&caller, &run_id).await;
-        }
+        let discarded = self.store.discard(run.number, audit::change(&caller, &run_id)).await?;
         let mut next = Some(run.summary.run).filter(|_| discarded);
         while let Some(run) = next.take() {
             if let Err(error) = self.pool.crew.runner.remove_snapshots(&run.heading.run_id).await {

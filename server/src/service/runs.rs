@@ -13,6 +13,7 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::status::RunStatus;
 
 use super::{Service, page_size};
+use crate::audit;
 use crate::auth::{Allowed, Caller};
 use crate::store::{Selection, StoredRun};
 
@@ -127,9 +128,8 @@ impl Service {
         if found.summary.run.status.is_finished() {
             return Ok(found.into_portable());
         }
-        self.store.request_stop(found.number).await?;
+        self.store.request_stop(found.number, audit::change(&caller, &run.run_id)).await?;
         self.pool.notice_stop();
-        self.audit.done(&caller, &run.run_id).await;
         let mut statuses =
             self.hub.read(found.number, Selection::Statuses, found.summary.run.at_cursor);
         let finished = async { while let Ok(Some(_)) = statuses.next().await {} };

@@ -20,6 +20,7 @@ use zeroshot_protocol::text::Label;
 
 use super::secrets::Offer;
 use super::{Service, forbidden, invalid, usage};
+use crate::audit;
 use crate::auth::{Allowed, Caller};
 use crate::store::{Definition, NewRun, ProfileUse};
 
@@ -128,10 +129,6 @@ impl Service {
         caller: &Allowed<M>,
         run: &NewRun,
     ) -> Result<bool, Error> {
-        if !self.store.insert_run(run).await? {
-            return Ok(false);
-        }
-        self.pool.notice_submission();
         let Definition { profile, taken, .. } = &run.definition;
         let mut facts = vec![run.heading.run_id.to_string()];
         facts.extend(run.predecessor.iter().map(|earlier| format!("after {}", earlier.id)));
@@ -144,8 +141,11 @@ impl Service {
         );
         facts.extend(profile.iter().map(|used| format!("with the profile {}", used.profile.name)));
         facts.extend(taken.connections.keys().map(|key| format!("with the connection {key}")));
-        self.audit.done(caller, facts.join(", ")).await;
-        Ok(true)
+        let inserted = self.store.insert_run(run, audit::change(caller, facts.join(", "))).await?;
+        if inserted {
+            self.pool.notice_submission();
+        }
+        Ok(inserted)
     }
 
     /// The run that this very submission started before, if it did.
@@ -241,8 +241,13 @@ pub(super) fn digest(content: &impl serde::Serialize) -> String {
 pub(super) async fn checking<T: Send + 'static>(
     check: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let _turn = CHECKS.acquire().await;
-    tokio::task::spawn_blocking(check).await.unwrap_or_else(|error| {
+    let permit = CHECKS.acquire().await;
+    // The closure owns the permit, since the check goes on even if this future is dropped.
+    let checked = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        check()
+    });
+    checked.await.unwrap_or_else(|error| {
         tracing::error!("the checker failed: {error}");
         Err(Error::new(Code::Internal, "the target failed to check the graph; see its log"))
     })

@@ -8,6 +8,7 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::teams::{SetTeam, Team, Teams};
 
 use super::{Service, forbidden, page_size};
+use crate::audit;
 use crate::auth::{Allowed, OPERATORS};
 use crate::store::Shelf;
 
@@ -32,28 +33,10 @@ impl Service {
                 return Err(Error::new(Code::ProfileNotFound, message));
             }
         }
-        self.store.set_team(&set).await?;
+        self.store.set_team(&set, audit::change_in(&set.name, &caller, describe(&set))).await?;
         self.pool.notice_submission();
         let team = self.store.teams().await?.into_iter().find(|team| team.name == set.name);
-        let team = team.ok_or_else(|| Error::new(Code::Internal, "the team has vanished"))?;
-        let mut limits = format!("{} running, {} queued", team.max_running, team.max_queued);
-        if let Some(profiles) = &set.delivery_profiles {
-            let names = if profiles.is_empty() {
-                "any graph".into()
-            } else {
-                profiles.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" or ")
-            };
-            limits += &format!(", deliveries by {names}");
-        }
-        if let Some(limit) = set.daily_limit {
-            limits += &if limit.is_empty() {
-                ", no daily limit".into()
-            } else {
-                format!(", {limit} a day")
-            };
-        }
-        self.audit.done_to(&team.name, &caller, limits).await;
-        Ok(team)
+        team.ok_or_else(|| Error::new(Code::Internal, "the team has vanished"))
     }
 
     pub async fn list_teams(
@@ -87,4 +70,25 @@ impl Service {
         let next = entries.last().filter(|_| has_more).map(|last| last.id.clone());
         Ok(AuditPage { entries, next })
     }
+}
+
+/// Lists the settings that the request changes, for the audit log.
+fn describe(set: &SetTeam) -> String {
+    let mut parts = Vec::new();
+    parts.extend(set.max_running.map(|count| format!("{count} running")));
+    parts.extend(set.max_queued.map(|count| format!("{count} queued")));
+    if let Some(profiles) = &set.delivery_profiles {
+        let names: Vec<_> = profiles.iter().map(|name| name.as_str()).collect();
+        parts.push(match names.is_empty() {
+            true => "no delivery profiles".into(),
+            false => format!("deliveries by {}", names.join(" or ")),
+        });
+    }
+    if let Some(limit) = set.daily_limit {
+        parts.push(match limit.is_empty() {
+            true => "no daily limit".into(),
+            false => format!("{limit} a day"),
+        });
+    }
+    parts.join(", ")
 }

@@ -4,6 +4,7 @@
 use futures_util::TryStreamExt;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Column, Executor, Row, ValueRef};
+use zeroshot_protocol::audit::AuditEvent;
 
 use super::queue::UNFINISHED;
 use super::{Error, Store};
@@ -25,10 +26,23 @@ const TABLES: [&str; 12] = [
 ];
 
 impl Store {
-    /// Fills this empty store with one moment of `other`, which may be in use. No server owns the
-    /// copy's unfinished runs, so they go on from their last checkpoints.
+    /// Fills this empty store with a backup of `other`, which may be in use.
     pub async fn copy_from(&self, other: &Store) -> Result<(), Error> {
-        let (mut from, mut to) = (other.reader.begin().await?, self.writer.begin().await?);
+        let mut transaction = self.writer.begin().await?;
+        self.copy_tables(other, &mut transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Fills this empty store from a backup.
+    pub async fn restore_from(&self, backup: &Store, audit: AuditEvent) -> Result<(), Error> {
+        let mut transaction = self.begin_audited(audit).await?;
+        self.copy_tables(backup, &mut transaction).await?;
+        transaction.commit().await
+    }
+
+    /// Copies one moment of `other`. No server owns the copy's unfinished runs.
+    async fn copy_tables(&self, other: &Store, to: &mut AnyConnection) -> Result<(), Error> {
+        let mut from = other.reader.begin().await?;
         if other.dialect.postgres.is_some() {
             from.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
             from.execute("SET LOCAL idle_in_transaction_session_timeout = 0").await?;
@@ -40,7 +54,7 @@ impl Store {
             }
             let mut rows = from.fetch(&*all);
             while let Some(row) = rows.try_next().await? {
-                insert(&mut to, table, &row).await?;
+                insert(to, table, &row).await?;
             }
         }
         to.execute(&*format!("UPDATE runs SET owner = NULL WHERE {UNFINISHED}")).await?;
@@ -50,7 +64,7 @@ impl Store {
             )
             .await?;
         }
-        Ok(to.commit().await?)
+        Ok(())
     }
 
     /// Leaves a SQLite store whole in its one file.

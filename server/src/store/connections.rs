@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::any::AnyRow;
+use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::{ConnectionKey, Variable};
 use zeroshot_protocol::text::Label;
@@ -64,9 +65,14 @@ impl StoredConnection {
 }
 
 impl Store {
-    pub async fn set_connection(&self, connection: &StoredConnection) -> Result<(), Error> {
+    pub async fn set_connection(
+        &self,
+        connection: &StoredConnection,
+        audit: AuditEvent,
+    ) -> Result<(), Error> {
         let StoredConnection { shelf, key, fields, author, sealed } = connection;
-        self.check_room(shelf, "connections", key.as_str()).await?;
+        let mut transaction = self.begin_audited_in(&shelf.team, audit).await?;
+        shelf.check_room(&mut transaction, "connections", key.as_str()).await?;
         let query = shelf.query(
             "INSERT INTO connections (team, owner, name, fields, author, sealed)
              VALUES ($1, $2, $3, $4, $5, $6)
@@ -74,7 +80,8 @@ impl Store {
         );
         let query = query.bind(key.as_str()).bind(json::to_string(fields));
         let query = query.bind(author.as_ref().map_or("", Label::as_str)).bind(sealed);
-        Ok(query.execute(&self.writer).await.map(drop)?)
+        query.execute(&mut *transaction).await?;
+        transaction.commit().await
     }
 
     /// Those on the shelf, and after a user's, those on the team's.
@@ -89,7 +96,8 @@ impl Store {
         &self,
         shelf: &Shelf,
         key: &ConnectionKey,
+        audit: AuditEvent,
     ) -> Result<bool, Error> {
-        self.take_off(shelf, "connections", key.as_str()).await
+        self.take_off(shelf, "connections", key.as_str(), audit).await
     }
 }

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
+use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::json;
 use zeroshot_protocol::keys::{KeyId, KeyInfo};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
-use super::{Error, Store, json_column, optional_text_column, teams, text_column};
+use super::{Error, Store, json_column, optional_text_column, text_column};
 
 pub struct StoredKey {
     pub info: KeyInfo,
@@ -17,10 +18,25 @@ pub struct StoredKey {
 }
 
 impl Store {
-    pub async fn insert_key(&self, key: &StoredKey) -> Result<(), Error> {
-        let mut transaction = self.writer.begin().await?;
+    pub async fn insert_key(&self, key: &StoredKey, audit: AuditEvent) -> Result<(), Error> {
+        let mut transaction = self.begin_audited_in(&key.info.team, audit).await?;
         insert(&mut transaction, key).await?;
-        Ok(transaction.commit().await?)
+        transaction.commit().await
+    }
+
+    /// Adds `new` and revokes `old`, if there is one.
+    pub async fn reset_key(
+        &self,
+        old: Option<&KeyId>,
+        new: &StoredKey,
+        audit: AuditEvent,
+    ) -> Result<(), Error> {
+        let mut transaction = self.begin_audited_in(&new.info.team, audit).await?;
+        if let Some(old) = old {
+            revoke(&mut transaction, old, new.info.created_at).await?;
+        }
+        insert(&mut transaction, new).await?;
+        transaction.commit().await
     }
 
     /// Adds `new`, and has `old` expire by `until`. Returns false, and does neither, if that was
@@ -30,8 +46,9 @@ impl Store {
         old: &KeyId,
         new: &StoredKey,
         until: Timestamp,
+        audit: AuditEvent,
     ) -> Result<bool, Error> {
-        let mut transaction = self.writer.begin().await?;
+        let mut transaction = self.begin_audited_in(&new.info.team, audit).await?;
         let query = sqlx::query(
             "UPDATE api_keys SET replaced_by = $2, changed_at = $3,
                  expires_at = CASE WHEN expires_at < $4 THEN expires_at ELSE $4 END
@@ -72,11 +89,15 @@ impl Store {
     }
 
     /// A second revocation keeps the time of the first.
-    pub async fn revoke_key(&self, id: &KeyId, at: Timestamp) -> Result<(), Error> {
-        let query = sqlx::query(
-            "UPDATE api_keys SET revoked_at = $1, changed_at = $1 WHERE id = $2 AND revoked_at IS NULL",
-        );
-        Ok(query.bind(at.0).bind(id.as_str()).execute(&self.writer).await.map(drop)?)
+    pub async fn revoke_key(
+        &self,
+        id: &KeyId,
+        at: Timestamp,
+        audit: AuditEvent,
+    ) -> Result<(), Error> {
+        let mut transaction = self.begin_audited(audit).await?;
+        revoke(&mut transaction, id, at).await?;
+        transaction.commit().await
     }
 
     /// Those that were revoked or rotated.
@@ -91,9 +112,20 @@ impl Store {
     }
 }
 
+pub(super) async fn is_revoked(transaction: &mut AnyConnection, id: &KeyId) -> Result<bool, Error> {
+    let query = sqlx::query("SELECT id FROM api_keys WHERE id = $1 AND revoked_at IS NOT NULL");
+    Ok(query.bind(id.as_str()).fetch_optional(transaction).await?.is_some())
+}
+
+async fn revoke(transaction: &mut AnyConnection, id: &KeyId, at: Timestamp) -> Result<(), Error> {
+    let query = sqlx::query(
+        "UPDATE api_keys SET revoked_at = $1, changed_at = $1 WHERE id = $2 AND revoked_at IS NULL",
+    );
+    Ok(query.bind(at.0).bind(id.as_str()).execute(transaction).await.map(drop)?)
+}
+
 async fn insert(transaction: &mut AnyConnection, key: &StoredKey) -> Result<(), Error> {
     let StoredKey { info, hash } = key;
-    teams::lock(transaction, &info.team).await?;
     sqlx::query(
         "INSERT INTO api_keys (id, team, name, scopes, grants, hash, created_at, expires_at)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",

@@ -238,9 +238,13 @@ async fn keep_status(
     let secrets = match status.state() {
         State::Queued | State::Running => return Ok(()),
         State::Succeeded => sqlx::query(ERASE_SECRETS).bind(run.0),
-        State::Failed => sqlx::query("UPDATE secrets SET expires_at = $2 WHERE run = $1")
-            .bind(run.0)
-            .bind(at.plus(SECRETS_KEPT).0),
+        State::Failed => {
+            let erase = sqlx::query("DELETE FROM secrets WHERE run = $1 AND erase_at_end = 1");
+            erase.bind(run.0).execute(&mut *transaction).await?;
+            sqlx::query("UPDATE secrets SET expires_at = $2 WHERE run = $1")
+                .bind(run.0)
+                .bind(at.plus(SECRETS_KEPT).0)
+        }
     };
     Ok(secrets.execute(transaction).await.map(drop)?)
 }

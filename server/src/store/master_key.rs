@@ -1,6 +1,7 @@
 //! Which key the database's secrets are sealed under, and changing it.
 
 use sqlx::{AnyConnection, Row};
+use zeroshot_protocol::audit::AuditEvent;
 
 use super::{Error, Store, StoredConnection};
 
@@ -23,14 +24,15 @@ impl Store {
     }
 
     /// Changes the key and all secrets in one transaction, while no server but `server` is alive.
-    /// `reseal` is given a purpose and what is sealed for it. Returns how many it changed.
+    /// `reseal` is given a purpose and what is sealed for it. The audit entry says how many changed.
     pub async fn change_master_key(
         &self,
         server: &str,
         [old_digest, new_digest]: [&str; 2],
         reseal: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
-    ) -> Result<u64, Error> {
-        let mut transaction = self.writer.begin().await?;
+        audit: AuditEvent,
+    ) -> Result<(), Error> {
+        let mut transaction = self.begin_audited(audit).await?;
         // First, since it keeps servers from joining.
         let change = sqlx::query("UPDATE master_key SET digest = $2 WHERE digest = $1");
         let change = change.bind(old_digest).bind(new_digest).execute(&mut *transaction).await?;
@@ -44,8 +46,8 @@ impl Store {
         let changed = reseal_connections(&mut transaction, &reseal).await?
             + reseal_runs(&mut transaction, &reseal).await?;
         reseal_receipt_key(&mut transaction, &reseal).await?;
-        transaction.commit().await?;
-        Ok(changed)
+        transaction.event.detail = format!("{changed} secrets");
+        transaction.commit().await
     }
 }
 

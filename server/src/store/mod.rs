@@ -10,6 +10,7 @@ mod master_key;
 mod notices;
 mod ownership;
 mod profiles;
+mod purge;
 mod queue;
 mod recovery;
 mod retention;
@@ -31,7 +32,7 @@ pub use connections::{Holder, StoredConnection};
 pub use entry::{Body, Entry};
 pub use keys::StoredKey;
 pub use notices::Notice;
-pub use profiles::{ProfileBody, StoredProfile};
+pub use profiles::{Precondition, ProfileBody, ProfileWrite, StoredProfile};
 pub use queue::{Duty, Work};
 pub use runs::{Definition, NewRun, Predecessor, ProfileUse, RunNumber, Submitted, Taken};
 pub use search::{StoredRun, Viewer};
@@ -44,6 +45,7 @@ use sqlx::migrate::Migrator;
 use sqlx::{AnyConnection, AnyPool, Connection, Executor, Row};
 use zeroshot_protocol::error::{self, Code};
 use zeroshot_protocol::json;
+use zeroshot_protocol::profiles::ProfileName;
 
 use crate::metrics::Latencies;
 
@@ -81,6 +83,15 @@ pub enum Error {
     QueueFull(i64),
     #[error("this scope has reached its limit of {0} {1}; delete one first")]
     ShelfFull(i64, &'static str),
+    #[error("the API key was revoked; ask an admin for a new one")]
+    KeyRevoked,
+    #[error("there is a profile `{0}` already; choose another name")]
+    ProfileExists(ProfileName),
+    #[error(
+        "the profile `{0}` was changed or deleted since you read it; read it again, and reapply \
+         your edit"
+    )]
+    ProfileChanged(ProfileName),
 }
 
 impl From<Error> for error::Error {
@@ -88,6 +99,10 @@ impl From<Error> for error::Error {
         match error {
             Error::QueueFull(_) => Self::new(Code::QueueLimit, error),
             Error::ShelfFull(..) => Self::new(Code::RequestInvalid, error),
+            Error::KeyRevoked => Self::new(Code::KeyRevoked, error),
+            Error::ProfileExists(_) | Error::ProfileChanged(_) => {
+                Self::new(Code::ProfileConflict, error)
+            }
             // The cause is for the operator, not for a client.
             _ => {
                 tracing::error!("the store failed: {:#}", anyhow::Error::from(error));

@@ -1,6 +1,7 @@
 //! The durable queue: a run waits until a server makes itself its owner.
 
 use sqlx::Row;
+use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::status::{Heading, Parked, Status};
 use zeroshot_protocol::text::{Label, Name};
@@ -108,12 +109,14 @@ impl Store {
         Ok(query.bind(owner).bind(run.0).execute(&self.writer).await?.rows_affected() == 1)
     }
 
-    pub async fn request_stop(&self, run: RunNumber) -> Result<(), Error> {
+    pub async fn request_stop(&self, run: RunNumber, audit: AuditEvent) -> Result<(), Error> {
+        let mut transaction = self.begin_audited(audit).await?;
         sqlx::query("UPDATE runs SET stop_requested = 1 WHERE number = $1")
             .bind(run.0)
-            .execute(&self.writer)
+            .execute(&mut *transaction)
             .await?;
-        self.notify(&self.writer, Notice::Stop).await
+        self.notify(&mut *transaction, Notice::Stop).await?;
+        transaction.commit().await
     }
 
     pub async fn duties(&self, owner: &str) -> Result<Vec<Duty>, Error> {

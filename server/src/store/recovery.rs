@@ -1,6 +1,7 @@
 //! What is kept so that a run can go on elsewhere or later: its packs and its secrets.
 
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
+use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::ids::{ObjectId, RunId};
 use zeroshot_protocol::time::Timestamp;
 
@@ -57,21 +58,20 @@ impl Store {
 
     /// Deletes a finished run's packs and secrets. Returns false if that was done before, or if a
     /// successor has taken them over.
-    pub async fn discard(&self, run: RunNumber) -> Result<bool, Error> {
+    pub async fn discard(&self, run: RunNumber, audit: AuditEvent) -> Result<bool, Error> {
+        let mut transaction = self.begin_audited(audit).await?;
+        let discarded = delete_workspace(&mut transaction, run).await?;
+        if discarded {
+            transaction.commit().await?;
+        }
+        Ok(discarded)
+    }
+
+    /// Discards a run for its age, which is nobody's action and has no audit entry.
+    pub(super) async fn discard_expired(&self, run: RunNumber) -> Result<(), Error> {
         let mut transaction = self.writer.begin().await?;
-        let mark = "UPDATE runs SET is_discarded = 1
-            WHERE number = $1 AND state IN ('succeeded', 'failed') AND is_discarded = 0 AND successor IS NULL";
-        if sqlx::query(mark).bind(run.0).execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Ok(false);
-        }
-        for delete in [
-            "DELETE FROM packs WHERE lineage = (SELECT lineage FROM runs WHERE number = $1)",
-            ERASE_SECRETS,
-        ] {
-            sqlx::query(delete).bind(run.0).execute(&mut *transaction).await?;
-        }
-        transaction.commit().await?;
-        Ok(true)
+        delete_workspace(&mut transaction, run).await?;
+        Ok(transaction.commit().await?)
     }
 
     pub async fn erase_expired_secrets(&self, now: Timestamp) -> Result<(), Error> {
@@ -81,6 +81,21 @@ impl Store {
             .await
             .map(drop)?)
     }
+}
+
+async fn delete_workspace(transaction: &mut AnyConnection, run: RunNumber) -> Result<bool, Error> {
+    let mark = "UPDATE runs SET is_discarded = 1
+        WHERE number = $1 AND state IN ('succeeded', 'failed') AND is_discarded = 0 AND successor IS NULL";
+    if sqlx::query(mark).bind(run.0).execute(&mut *transaction).await?.rows_affected() == 0 {
+        return Ok(false);
+    }
+    for delete in [
+        "DELETE FROM packs WHERE lineage = (SELECT lineage FROM runs WHERE number = $1)",
+        ERASE_SECRETS,
+    ] {
+        sqlx::query(delete).bind(run.0).execute(&mut *transaction).await?;
+    }
+    Ok(true)
 }
 
 pub(super) const ERASE_SECRETS: &str = "DELETE FROM secrets WHERE run = $1";

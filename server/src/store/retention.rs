@@ -15,7 +15,7 @@ impl Store {
     /// Discards the runs that finished before `cutoff`.
     pub async fn expire_workspaces(&self, cutoff: Timestamp) -> Result<(), Error> {
         for run in self.finished_before(cutoff, "is_discarded = 0 AND successor IS NULL").await? {
-            self.discard(run).await?;
+            self.discard_expired(run).await?;
         }
         Ok(())
     }
@@ -55,7 +55,7 @@ impl Store {
     /// Deletes those runs altogether, and the audit entries from before `cutoff`.
     pub async fn expire_records(&self, cutoff: Timestamp) -> Result<(), Error> {
         for run in self.finished_before(cutoff, "1 = 1").await? {
-            self.discard(run).await?;
+            self.discard_expired(run).await?;
             self.delete_entries(run, "1 = 1").await?;
             let mut transaction = self.writer.begin().await?;
             for delete in

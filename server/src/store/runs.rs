@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use zeroshot_engine::check::Admitted;
 use zeroshot_engine::run::Inheritance;
+use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::budget::{Budget, Quota};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
@@ -22,7 +23,7 @@ use zeroshot_protocol::time::Timestamp;
 use super::queue::WAITING;
 use super::recovery::ERASE_SECRETS;
 use super::search::reversed;
-use super::{Error, Holder, Notice, Store, teams, text_column};
+use super::{Error, Holder, Notice, Store, text_column};
 
 /// A run's place in the order of submission. Clients never see it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -88,7 +89,7 @@ pub struct Submitted {
 impl Store {
     /// Queues the run, durably. Returns false, and stores nothing, if its id or key is taken or its
     /// predecessor cannot be resumed.
-    pub async fn insert_run(&self, run: &NewRun) -> Result<bool, Error> {
+    pub async fn insert_run(&self, run: &NewRun, audit: AuditEvent) -> Result<bool, Error> {
         let (id, source) = (&run.heading.run_id, run.heading.source.as_ref());
         let Definition { admitted, environment, profile, taken, .. } = &run.definition;
         let mut submitted = requirements(admitted.plan(), Some(environment), source);
@@ -96,8 +97,7 @@ impl Store {
         let location = source.and_then(|source| Location::of(&source.address().ok()?));
         let profile = profile.as_ref().filter(|used| used.profile.scope == Owner::Org);
         let _timer = self.latencies.time("submit");
-        let mut transaction = self.writer.begin().await?;
-        teams::lock(&mut transaction, &run.team).await?;
+        let mut transaction = self.begin_audited_in(&run.team, audit).await?;
         let inserted = sqlx::query(
             "INSERT INTO runs (id, team, submitter, submission_key, digest, heading, requirements,
                  lower_title, repository, branch, submitted_at, updated_at, status, lineage, resumed_from,

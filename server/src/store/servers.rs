@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sqlx::Row;
+use zeroshot_protocol::audit::AuditEvent;
 
 use super::queue::UNFINISHED;
 use super::{Error, Notice, Store};
@@ -95,12 +96,11 @@ impl Store {
     }
 
     /// Stops the server from claiming runs until it is started again.
-    pub async fn drain(&self, id: &str) -> Result<(), Error> {
-        Ok(sqlx::query("UPDATE servers SET is_draining = 1 WHERE id = $1")
-            .bind(id)
-            .execute(&self.writer)
-            .await
-            .map(drop)?)
+    pub async fn drain(&self, id: &str, audit: AuditEvent) -> Result<(), Error> {
+        let mut transaction = self.begin_audited(audit).await?;
+        let drain = sqlx::query("UPDATE servers SET is_draining = 1 WHERE id = $1");
+        drain.bind(id).execute(&mut *transaction).await?;
+        transaction.commit().await
     }
 
     /// Whether the server's lease holds, or `None` if it has never used this database.

@@ -2,7 +2,8 @@
 
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
-use sqlx::{Any, Row};
+use sqlx::{Any, AnyConnection, Row};
+use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 
@@ -31,37 +32,36 @@ impl Shelf {
     pub(super) fn from_row(row: &AnyRow) -> Result<Self, Error> {
         Ok(Self { team: text_column(row, "team")?, user: optional_text_column(row, "owner")? })
     }
-}
 
-impl Store {
-    pub async fn empty(&self, shelf: &Shelf) -> Result<(), Error> {
-        for table in ["connections", "profiles"] {
-            let sql = format!("DELETE FROM {table} WHERE team = $1 AND owner = $2");
-            shelf.query(&sql).execute(&self.writer).await?;
-        }
-        Ok(())
-    }
-
+    /// Fails if the shelf is full, unless `name` would replace an item.
     pub(super) async fn check_room(
         &self,
-        shelf: &Shelf,
+        transaction: &mut AnyConnection,
         table: &'static str,
         name: &str,
     ) -> Result<(), Error> {
         let sql =
             format!("SELECT COUNT(*) FROM {table} WHERE team = $1 AND owner = $2 AND name <> $3");
-        let others: i64 = shelf.query(&sql).bind(name).fetch_one(&self.reader).await?.try_get(0)?;
+        let others: i64 = self.query(&sql).bind(name).fetch_one(transaction).await?.try_get(0)?;
         if others < MOST_ITEMS { Ok(()) } else { Err(Error::ShelfFull(MOST_ITEMS, table)) }
     }
+}
 
-    /// Returns false if there was none.
+impl Store {
+    /// Deletes an item. Returns false, and records nothing, if there was none.
     pub(super) async fn take_off(
         &self,
         shelf: &Shelf,
         table: &str,
         name: &str,
+        audit: AuditEvent,
     ) -> Result<bool, Error> {
+        let mut transaction = self.begin_audited_in(&shelf.team, audit).await?;
         let sql = format!("DELETE FROM {table} WHERE team = $1 AND owner = $2 AND name = $3");
-        Ok(shelf.query(&sql).bind(name).execute(&self.writer).await?.rows_affected() == 1)
+        if shelf.query(&sql).bind(name).execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Ok(false);
+        }
+        transaction.commit().await?;
+        Ok(true)
     }
 }

@@ -2,6 +2,7 @@
 
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
+use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::json;
 use zeroshot_protocol::profiles::ProfileName;
 use zeroshot_protocol::teams::{SetTeam, Team};
@@ -50,9 +51,8 @@ impl Store {
         row.map_or(Ok(Vec::new()), |row| json_column(&row, "delivery_profiles"))
     }
 
-    pub async fn set_team(&self, team: &SetTeam) -> Result<(), Error> {
-        let mut transaction = self.writer.begin().await?;
-        lock(&mut transaction, &team.name).await?;
+    pub async fn set_team(&self, team: &SetTeam, audit: AuditEvent) -> Result<(), Error> {
+        let mut transaction = self.begin_audited_in(&team.name, audit).await?;
         sqlx::query(
             "UPDATE teams SET max_running = COALESCE(NULLIF($2, -1), max_running),
                  max_queued = COALESCE(NULLIF($3, -1), max_queued),
@@ -67,7 +67,7 @@ impl Store {
         .execute(&mut *transaction)
         .await?;
         self.notify(&mut *transaction, Notice::Queue).await?;
-        Ok(transaction.commit().await?)
+        transaction.commit().await
     }
 }
 

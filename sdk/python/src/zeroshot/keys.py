@@ -73,7 +73,10 @@ class Keys:
             return tuple(decode(KeyInfo, key) for key in answer["keys"])
 
     async def revoke(self, key_id: str, *, purge: bool = False) -> KeyInfo:
-        """Ends a key and its streams. `purge` deletes its name's own connections and profiles."""
+        """Ends a key and its streams.
+
+        `purge` [removes its name](keys.md#removing-a-user) from the team, with all keys and runs.
+        """
         return decode(KeyInfo, await self._call("key/revoke", id=key_id, purge=purge))
 
     async def rotate(

@@ -30,11 +30,12 @@ class ProfileInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Profile(ProfileInfo):
-    """A stored graph, with its plan and its [hooks](hooks.md)."""
+    """A stored graph, with its plan and its [hooks](hooks.md). Each edit changes `revision`."""
 
     graph: GraphSpec
     runtime: RuntimePlan
     environment: dict[str, JsonValue] | None
+    revision: str | None = None
 
 
 class Profiles:
@@ -69,11 +70,23 @@ class Profiles:
         environment: Mapping[str, JsonValue] | None = None,
         scope: Scope | None = None,
         default: bool = False,
+        expected_revision: str | None = None,
+        create_only: bool = False,
     ) -> Profile:
-        """Checks a graph and its plan, and stores them in place of any with that name."""
+        """Checks a graph and its plan, and stores them in place of any with that name.
+
+        It raises `TargetError` with the code `profile.conflict` if the profile no longer has
+        `expected_revision`, or with `create_only` if the name is taken.
+        """
+        options = flags(
+            scope=scope,
+            default=default,
+            expected_revision=expected_revision,
+            create_only=create_only,
+        )
         answer = await execute(
             self._client._transport.binary,
-            *("profile", "set", name, *flags(scope=scope, default=default)),
+            *("profile", "set", name, *options),
             graph=graph,
             runtime=runtime,
             files={} if environment is None else {"environment": dict(environment)},
