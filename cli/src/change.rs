@@ -57,24 +57,32 @@ impl Apply {
     /// It changes files, and neither the index nor HEAD.
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let ((target, id), folder) = (self.run.resolve().await?, self.cwd.unwrap_or(".".into()));
-        let (Diff { base, .. }, mut patch) = fetch(&target, &id).await?;
+        let (Diff { base, .. }, patch) = fetch(&target, &id).await?;
         let top =
             git::run(Some(&folder), &["rev-parse", "--show-toplevel"]).ok().map(PathBuf::from);
-        if let Some(top) = &top {
-            let seed = target.local().and_then(|local| local.uncommitted_patch(&id));
-            match seed.and_then(|seed| without_seed(top, &base, &seed, &patch).ok()) {
-                Some(remainder) => patch = remainder,
-                None => refuse_local_edits(top, &changed_paths(&patch)?)?,
+        let folder = top.as_ref().unwrap_or(&folder);
+        let seed = target.local().and_then(|local| local.seed_patch(&id));
+        let remainder = seed.and_then(|seed| without_seed(folder, &base, &seed, &patch).ok());
+        let change = remainder.as_ref().unwrap_or(&patch);
+        let paths = changed_paths(change)?;
+        let try_apply = || {
+            if top.is_some() && remainder.is_none() {
+                refuse_local_edits(folder, &paths)?;
             }
-        }
-        let paths = changed_paths(&patch)?;
-        if !patch.is_empty() {
-            let folder = top.as_ref().unwrap_or(&folder);
             refuse_obstacles(folder, &paths)?;
-            apply(git::command(Some(folder), &APPLY), &patch).with_context(|| {
+            apply(git::command(Some(folder), &APPLY), change).with_context(|| {
                 let advice = format!("the change is to {base}, and does not fit these files; check that out, or pipe `zeroshot diff {id}` to `git apply --3way`");
                 Coded("apply.refused", advice)
-            })?;
+            })
+        };
+        if !change.is_empty()
+            && let Err(refusal) = try_apply()
+        {
+            ensure!(
+                !is_applied(folder, &patch),
+                Coded("apply.refused", "these files have the run's change already".into())
+            );
+            return Err(refusal);
         }
         output.show(&json!({"runId": id, "files": paths}), |_| match paths.len() {
             0 => "The run changed nothing.".into(),
@@ -94,11 +102,15 @@ fn apply(mut git: Command, patch: &[u8]) -> anyhow::Result<()> {
     git::stdout(git.stdin(file).output()).map(drop)
 }
 
-/// Returns what the run added to `seed`, the uncommitted edits that it started from. It fails
-/// unless the working copy still has those edits.
+fn is_applied(folder: &Path, patch: &[u8]) -> bool {
+    apply(git::command(Some(folder), &["apply", "--check", "--reverse"]), patch).is_ok()
+}
+
+/// Returns what the run added to `seed`, the files of the user's that it started from. It fails
+/// unless the working copy still has those.
 fn without_seed(top: &Path, base: &ObjectId, seed: &Path, patch: &[u8]) -> anyhow::Result<Vec<u8>> {
     let seed = std::fs::read(seed)?;
-    apply(git::command(Some(top), &["apply", "--check", "--reverse"]), &seed)?;
+    ensure!(is_applied(top, &seed), "the working copy no longer has the run's first files");
     // The user's index and objects are left alone.
     let scratch = tempfile::tempdir()?;
     let objects =

@@ -133,10 +133,10 @@ fn for_python_project(top: &Path, command: &str) -> String {
         return command.into();
     };
     let environment =
-        [".venv", "venv"].into_iter().find(|name| top.join(name).join("bin/python").exists());
+        python::ENVIRONMENTS.into_iter().find(|name| top.join(name).join("bin/python").exists());
     let python = environment.map_or("python3".into(), |name| format!("{name}/bin/python"));
     let program = environment.map_or(PathBuf::from(&python), |_| top.join(&python));
-    if python::imports_project(top, &program) {
+    if python::Environment::of(&program, top).is_some_and(|it| !it.project_folders.is_empty()) {
         return format!("{python} {arguments}");
     }
     let sources = if top.join("src").is_dir() { "src" } else { "." };

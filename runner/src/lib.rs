@@ -7,6 +7,7 @@ mod audition;
 mod constraints;
 mod copies;
 mod disk;
+mod editable_installs;
 mod feed;
 mod folders;
 mod forge;
@@ -41,7 +42,7 @@ pub use roster::Roster;
 pub use sandbox::{
     DockerSettings, Examination, SUPERVISE, Unavailable, docker_is_reachable, supervise,
 };
-pub use site::{Assignment, Brief, Enclosure, Need, Site, UNCOMMITTED_PATCH, Vault};
+pub use site::{Assignment, Brief, Enclosure, Need, SEED_PATCH, Site, Vault};
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::plan::{Binding, RuntimePlan};

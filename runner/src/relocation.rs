@@ -2,10 +2,12 @@
 //!
 //! Without this, a copied virtual environment would import, test and change the original's files.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use ignore::gitignore::Gitignore;
 
 /// Larger files are programs or data, and are copied as they are.
 pub const MAX_REWRITTEN_BYTES: u64 = 8 << 20;
@@ -27,22 +29,49 @@ const NAMES: [&str; 9] = [
 ];
 const NAME_PREFIXES: [&str; 2] = [".env.", ".pnpm-workspace-state"];
 
+/// The ways in which shells and Python escape a path's characters, starting with none.
+const ESCAPES: [(&str, &str); 6] =
+    [("'", "'"), ("'", r#"'"'"'"#), ("'", r"'\''"), ("'", r"\'"), (" ", r"\ "), (" ", "%20")];
+/// Linux reads no more of a script's `#!` line.
+const MAX_SHEBANG_BYTES: usize = 255;
+
 #[derive(Clone)]
 pub struct Relocation {
     originals: AhoCorasick,
+    /// For each of those, the copy's path with the same escapes.
+    replacements: Vec<String>,
     copy: String,
+    exempt: Gitignore,
 }
 
 impl Relocation {
     /// `originals` are all the paths by which the copied folder may be known.
     pub fn new(originals: &[PathBuf], copy: &Path) -> anyhow::Result<Self> {
-        let originals = originals.iter().filter_map(|path| path.to_str());
+        let copy = copy.display().to_string();
+        let mut spellings = BTreeMap::new();
+        for original in originals.iter().filter_map(|path| path.to_str()) {
+            for (plain, escaped) in ESCAPES {
+                let spelling = original.replace(plain, escaped);
+                spellings.entry(spelling).or_insert_with(|| copy.replace(plain, escaped));
+            }
+        }
         Ok(Self {
             originals: AhoCorasick::builder()
                 .match_kind(MatchKind::LeftmostLongest)
-                .build(originals)?,
-            copy: copy.display().to_string(),
+                .build(spellings.keys())?,
+            replacements: spellings.into_values().collect(),
+            copy,
+            exempt: Gitignore::empty(),
         })
+    }
+
+    /// Leaves the files that match as they are.
+    pub fn except(self, exempt: Gitignore) -> Self {
+        Self { exempt, ..self }
+    }
+
+    pub fn applies_to(&self, file: &Path) -> bool {
+        !self.exempt.matched_path_or_any_parents(file, false).is_ignore()
     }
 
     /// Returns the text with the copy's path in place of the original's, or `None` if it has none.
@@ -53,11 +82,25 @@ impl Relocation {
             let continues_name = text[found.end()..].starts_with(is_name_character);
             if starts_path(&text[..found.start()]) && !continues_name {
                 rewritten += &text[done..found.start()];
-                rewritten += &self.copy;
+                rewritten += &self.replacements[found.pattern()];
                 done = found.end();
             }
         }
         (done > 0).then(|| rewritten + &text[done..])
+    }
+
+    /// Like `rewrite`. If a `#!` line cannot hold the copy's Python, the shell starts that instead,
+    /// with a command that Python reads as a string.
+    pub fn rewrite_file(&self, text: &str) -> Option<String> {
+        let text = self.rewrite(text)?;
+        let (first_line, body) = text.split_once('\n').unwrap_or((&text, ""));
+        let fits = first_line.len() <= MAX_SHEBANG_BYTES && !self.copy.contains([' ', '\t']);
+        let in_copy = first_line.strip_prefix("#!").and_then(|line| line.strip_prefix(&self.copy));
+        let Some(python) = in_copy.filter(|python| !fits && python.contains("/python")) else {
+            return Some(text);
+        };
+        let copy = self.copy.replace('\'', r#"'"'"'"#);
+        Some(format!("#!/bin/sh\n'''exec' '{copy}'{python} \"$0\" \"$@\"\n' '''\n{body}"))
     }
 }
 
@@ -96,10 +139,11 @@ mod tests {
 
     #[test]
     fn only_whole_paths_are_rewritten() {
-        let originals = ["/app".into(), "/link/to app".into()];
+        let originals = ["/app".into(), "/link/to app".into(), "/it's".into()];
         let relocation = Relocation::new(&originals, Path::new("/copy")).unwrap();
         for (text, expected) in [
             ("#!/app/.venv/bin/python", "#!/copy/.venv/bin/python"),
+            (r#"exec '/it'"'"'s/bin' /link/to\ app"#, "exec '/copy/bin' /copy"),
             ("/app\n/app/src", "/copy\n/copy/src"),
             ("MAPPING = {'é': '/link/to app/é'}", "MAPPING = {'é': '/copy/é'}"),
             ("PATH=/app/bin:/bin:/app", "PATH=/copy/bin:/bin:/copy"),

@@ -212,7 +212,7 @@ impl Copier {
         stamp: Stamp,
     ) -> io::Result<Option<String>> {
         let is_executable = stamp.mode & 0o111 != 0;
-        let Some(relocation) = &self.relocation else {
+        let Some(relocation) = self.relocation_of(path) else {
             return Ok(None);
         };
         if stamp.bytes > MAX_REWRITTEN_BYTES || !may_hold_paths(path, is_executable) {
@@ -222,7 +222,11 @@ impl Copier {
         source.take(MAX_REWRITTEN_BYTES).read_to_end(&mut bytes)?;
         source.rewind()?;
         let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
-        Ok(text.and_then(|text| relocation.rewrite(text)))
+        Ok(text.and_then(|text| relocation.rewrite_file(text)))
+    }
+
+    fn relocation_of(&self, path: &Path) -> Option<&Relocation> {
+        self.relocation.as_ref().filter(|relocation| relocation.applies_to(path))
     }
 
     /// A link into the source must lead into the copy, or a reviewer's edits would reach the work.
@@ -234,7 +238,7 @@ impl Copier {
             let relative = up.join(inside);
             return Ok(if relative.as_os_str().is_empty() { ".".into() } else { relative });
         }
-        let Some(relocation) = &self.relocation else {
+        let Some(relocation) = self.relocation_of(link) else {
             return Ok(target);
         };
         let climbs = target.components().take_while(|part| *part == Component::ParentDir).count();
@@ -336,7 +340,7 @@ fn is_out_of_reach(error: &io::Error) -> bool {
 }
 
 /// Opens it without blocking, in case it has just been replaced by a pipe.
-fn open_regular(root: &Dir, path: &Path) -> io::Result<File> {
+pub fn open_regular(root: &Dir, path: &Path) -> io::Result<File> {
     let no_wait = OFlags::NONBLOCK.bits().cast_signed();
     let file =
         root.open_with(path, OpenOptions::new().read(true).custom_flags(no_wait))?.into_std();

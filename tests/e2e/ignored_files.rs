@@ -65,6 +65,30 @@ fn a_check_gets_what_was_there_what_scripts_made_and_dependencies() {
 }
 
 #[test]
+fn a_script_makes_an_agents_file_its_own_by_building_it_and_not_by_formatting_it() {
+    let remote = Remote::new();
+    let laptop = Laptop::at(&remote);
+    laptop.install_agent("mkdir cache; echo 'f(a,b)' | tee cache/built > cache/formatted");
+    let script = "echo 'f(a,b)' > cache/built; echo 'f(a, b);' > cache/formatted";
+    let run = laptop.start(json!([worker(), {"step": "after", "run": script}, listing_gate()]));
+    assert_has(laptop.log_of_success(&run), "has: cache/built:f(a,b)\n");
+}
+
+#[test]
+fn an_agents_ignored_file_in_a_submodule_is_withheld() {
+    let remote =
+        Remote::with("git -c protocol.file.allow=always submodule -q add $PWD/../app.git lib");
+    let laptop = Laptop::at(&remote);
+    laptop.shell("mkdir lib/cache; touch lib/cache/users");
+    laptop.install_agent("touch lib/cache/agents");
+    for place in [&["--push"][..], &[]] {
+        let steps = json!([worker(), gate("echo has: lib/cache/*"), {"deliver": "none"}]);
+        let run = laptop.run(steps).arg("-d").args(place).json_run();
+        assert_has(laptop.log_of_success(&run), "has: lib/cache/users\n");
+    }
+}
+
+#[test]
 fn an_agents_file_in_the_users_folder_is_still_withheld_after_a_resume() {
     let remote = Remote::new();
     let laptop = Laptop::at(&remote);
@@ -83,11 +107,18 @@ fn an_agents_file_in_the_users_folder_is_still_withheld_after_a_resume() {
 fn deliver_ignored_makes_ignored_files_a_part_of_the_change() {
     let remote = Remote::with("echo gen/ > .gitignore");
     let laptop = Laptop::at(&remote);
-    laptop.shell("mkdir gen; echo user | tee gen/api.rs > gen/private");
+    laptop.shell("mkdir gen; echo user | tee gen/api.rs > gen/private; echo $PWD > gen/.env");
     laptop.install_agent("echo agent | tee gen/api.rs > gen/scratch");
     let steps = json!([worker(), gate("grep agent gen/api.rs"), {"deliver": "push"}]);
-    let run = laptop.start(json!({"deliverIgnored": ["gen/*.rs"], "steps": steps}));
-    assert_eq!(laptop.delivered(&run), "gen/api.rs");
+    let run = laptop.start(json!({"deliverIgnored": ["gen/*.rs", ".env"], "steps": steps}));
+    assert_eq!(laptop.delivered(&run), "gen/.env gen/api.rs");
+    assert_eq!(
+        laptop.shell(&format!("git show zeroshot/{}:gen/.env", id(&run))),
+        remote.path("work")
+    );
+    assert_eq!(laptop.cli(&["apply", id(&run)]).json()["files"], json!(["gen/api.rs"]));
+    assert_eq!(laptop.shell("cat gen/api.rs"), "agent");
+    assert_has(laptop.cli(&["apply", id(&run)]).refusal(), "have the run's change already");
     assert_has(
         laptop.run(json!({"keepIgnored": ["[a"], "steps": steps})).refusal(),
         "`keepIgnored` cannot use the pattern `[a`",

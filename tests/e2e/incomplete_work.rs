@@ -104,8 +104,9 @@ fn a_local_run_gives_checks_the_submodule_and_delivers_no_edit_of_it() {
     laptop.shell("echo 'echo uncommitted' > lib/greet.sh; mkdir lib/cache; touch lib/cache/built");
     for place in [&[][..], &["--worktree"]] {
         let start = |edit: &str| laptop.run(pushing(script(edit))).arg("-d").args(place).json_run();
-        let run =
-            start("test -e lib/cache/built; mkdir lib/__pycache__; touch made lib/__pycache__/a");
+        let run = start(
+            "git submodule update --init --recursive; test -e lib/cache/built; mkdir lib/__pycache__; touch made lib/__pycache__/a",
+        );
         assert_eq!(laptop.delivered(&run), "made");
         assert_has(laptop.log(&run), "\necho hello\n");
         for (edit, named) in [
@@ -123,7 +124,7 @@ fn a_local_run_gives_checks_the_submodule_and_delivers_no_edit_of_it() {
     let in_place =
         laptop.start(json!([script("true"), {"command": "check", "run": "cat lib/greet.sh"}]));
     let log = laptop.log_of_success(&in_place);
-    assert_has(&log, "does not show the edits inside lib.");
+    assert_has(&log, "lacks the edits in submodules: lib/greet.sh");
     assert_has(&log, "echo uncommitted");
 }
 

@@ -129,6 +129,7 @@ fn the_users_ignored_files_stay_private_when_gitignore_changes() {
         let run = laptop.run(steps).args(place).json_run();
         assert_eq!(laptop.delivered(&run), ".gitignore logs/README private/README");
         assert_has(laptop.log(&run), "names them: .env, logs/a.log, private/key\n");
+        assert!(!laptop.log(&run).contains("Its edits are discarded"));
     }
 }
 

@@ -84,6 +84,34 @@ fn an_environment_outside_the_project_leads_to_each_copy() {
 }
 
 #[test]
+fn a_linked_environment_leads_to_each_copy_and_afterwards_to_the_project() {
+    let remote = Remote::with(PROJECT);
+    let laptop = Laptop::at(&remote);
+    let environment = remote.path("home/env");
+    laptop.shell(&format!(
+        "{}; ln -s {environment} .venv; echo .venv > .git/info/exclude",
+        install(&environment)
+    ));
+    let installed = format!("{environment}/lib/*/site-packages/__editable__.app.pth");
+    let before = laptop.shell(&format!("cat {installed}"));
+    let mut steps = probing(".venv/bin/probe");
+    steps[2]["run"] = format!(".venv/bin/probe; sed -i \"1s#.*#$PWD/src#\" {installed}").into();
+    laptop.log_of_success(&laptop.run(steps).args(["-d", "--push"]).json_run());
+    assert_eq!(laptop.shell(&format!("cat {installed}")), before);
+}
+
+#[test]
+fn a_copys_scripts_run_from_a_path_that_no_shebang_can_hold() {
+    let remote = Remote::with(PROJECT);
+    let laptop = Laptop::at(&remote);
+    laptop.shell(&install(".venv"));
+    for state in ["with space".to_owned(), "long".repeat(50)] {
+        let mut run = laptop.run(probing(".venv/bin/probe"));
+        run.arg("--push").env("ZEROSHOT_STATE_DIR", remote.path(&format!("home/{state}"))).text();
+    }
+}
+
+#[test]
 fn on_a_target_a_steps_environment_leads_to_the_checks_copy() {
     let nodes = [
         Node::step("write", &format!("{PROJECT}; {CHANGE}; {}", install(".venv"))),

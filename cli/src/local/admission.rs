@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
@@ -10,7 +10,6 @@ use sha2::{Digest, Sha256};
 use zeroshot_protocol::api::Search;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::text::Label;
-use zeroshot_runner::UsersFolder;
 use zeroshot_server::local;
 
 use super::checkout::{Checkout, Mode};
@@ -47,13 +46,13 @@ impl Local {
         );
         let folder = checkout.map(|checkout| checkout.provide(&worktree)).transpose()?;
         let submitted = async {
-            let project = checkout.map(|checkout| &*checkout.top);
-            let orders = Orders {
+            let mut orders = Orders {
                 folder,
                 has_own_workspace: checkout.is_some_and(|it| it.mode == Mode::OwnWorkspace),
                 head: checkout.and_then(|checkout| checkout.head.clone()),
-                environment: logins::surroundings(git_ca, project),
+                environment: Default::default(),
             };
+            orders.take_surroundings(git_ca);
             self.check_folder(&orders).await?;
             fs::create_dir(&controller.folder)?;
             link.iter()
@@ -98,9 +97,8 @@ impl Local {
             }
         }
         self.check_folder(&orders).await?;
-        let git_ca = orders.environment.get(logins::GIT_CA).map(Path::new);
-        let project = orders.folder.as_ref().map(UsersFolder::project);
-        orders.environment = logins::surroundings(git_ca, project);
+        let git_ca = orders.environment.get(logins::GIT_CA).map(PathBuf::from);
+        orders.take_surroundings(git_ca.as_deref());
         controller.give(&orders)?;
         let link = self.root.join("runs").join(successor.as_str());
         symlink(controller.folder.file_name().unwrap_or_default(), &link)?;
@@ -110,7 +108,7 @@ impl Local {
     /// Waits until the run has read the user's uncommitted edits, so that it gets no later ones.
     pub async fn wait_for_uncommitted_edits(&self, run: &RunId) -> anyhow::Result<()> {
         let controller = self.controller(run.as_str()).ok_or_else(|| no_run(run))?;
-        while self.uncommitted_patch(run).is_none() && controller.dial().is_ok() {
+        while self.seed_patch(run).is_none() && controller.dial().is_ok() {
             let runs = local::search(&controller.folder, &Search::default()).await?;
             if runs.iter().all(|run| run.run.status.is_finished()) {
                 break;

@@ -144,6 +144,7 @@ impl Checkout {
             settings,
             original,
             alias: self.alias(),
+            python_sites: Vec::new(),
             includes_uncommitted: self.includes_uncommitted,
         })
     }

@@ -16,6 +16,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_runner::{PROXIES, UsersFolder, platform};
 use zeroshot_server::local::{Desk, Settings};
 
+use super::{logins, python};
 use crate::{files, registry, serve, settings};
 
 /// The hidden subcommand that must call `control` with its one argument.
@@ -39,6 +40,21 @@ pub struct Orders {
 }
 
 impl Orders {
+    /// Takes the variables and the Python environments of the command that is running now.
+    pub fn take_surroundings(&mut self, git_ca: Option<&Path>) {
+        self.environment = logins::surroundings(git_ca);
+        let Some(folder) = &mut self.folder else {
+            return;
+        };
+        let pythons = python::Environment::outside(folder.project());
+        let imported = std::env::join_paths(pythons.iter().flat_map(|it| &it.project_folders));
+        let imported = imported.ok().and_then(|paths| paths.into_string().ok());
+        if let Some(paths) = imported.filter(|paths| !paths.is_empty()) {
+            self.environment.insert("PYTHONPATH".into(), paths);
+        }
+        folder.python_sites = pythons.into_iter().flat_map(|it| it.site_folders).collect();
+    }
+
     /// The user's folder, if the run's steps work there.
     pub fn working_folder(&self) -> Option<&Path> {
         self.folder.as_ref().filter(|_| !self.has_own_workspace).map(|folder| &*folder.path)

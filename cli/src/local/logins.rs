@@ -11,7 +11,6 @@ use zeroshot_protocol::plan::{Binding, Harness, RuntimePlan};
 use zeroshot_protocol::source::Address;
 use zeroshot_protocol::submission::Secret;
 
-use super::python;
 use crate::{git, secrets};
 
 pub const GIT_CA: &str = "ZEROSHOT_GIT_CA";
@@ -29,7 +28,7 @@ const PATHS: [&str; 5] =
     ["ZEROSHOT_CONFIG", "ZEROSHOT_CONFIG_DIR", "ZEROSHOT_ADAPTERS", "ZEROSHOT_PRICES", GIT_CA];
 
 /// A controller's environment.
-pub fn surroundings(git_ca: Option<&Path>, project: Option<&Path>) -> BTreeMap<String, String> {
+pub fn surroundings(git_ca: Option<&Path>) -> BTreeMap<String, String> {
     let all = env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let kept = all.filter_map(|(name, value)| {
@@ -44,9 +43,7 @@ pub fn surroundings(git_ca: Option<&Path>, project: Option<&Path>) -> BTreeMap<S
         }
     });
     let git_ca = git_ca.map(|file| (GIT_CA.into(), file.display().to_string()));
-    let python_path =
-        project.and_then(python::editable_paths).map(|paths| ("PYTHONPATH".into(), paths));
-    git_ca.into_iter().chain(python_path).chain(kept).collect()
+    git_ca.into_iter().chain(kept).collect()
 }
 
 pub fn is_installed(harness: &Harness) -> bool {

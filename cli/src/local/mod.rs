@@ -29,7 +29,7 @@ use zeroshot_protocol::client::{self, Client};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::keys::Scope;
-use zeroshot_runner::UNCOMMITTED_PATCH;
+use zeroshot_runner::SEED_PATCH;
 use zeroshot_server::local::{self, SQLITE};
 
 use self::controller::Controller;
@@ -200,9 +200,9 @@ impl Local {
         orders.is_some_and(|orders| orders.folder.is_some())
     }
 
-    /// The file with the edits that `--include-uncommitted` took into the run's own workspace.
-    pub fn uncommitted_patch(&self, run: &RunId) -> Option<PathBuf> {
-        Some(self.controller(run.as_str())?.folder.join(UNCOMMITTED_PATCH)).filter(|it| it.exists())
+    /// The file with the part of the run's change that came from the user's folder.
+    pub fn seed_patch(&self, run: &RunId) -> Option<PathBuf> {
+        Some(self.controller(run.as_str())?.folder.join(SEED_PATCH)).filter(|it| it.exists())
     }
 
     /// Newest first.

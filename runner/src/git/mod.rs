@@ -25,6 +25,7 @@ pub use path_list::{PathList, read_paths};
 pub use remote::{NoBranch, Remote, find_tip, ref_of, tip_in};
 pub use repository::Repository;
 pub use snapshot::{Capture, SnapshotRequest};
+pub use submodules::SubmoduleReport;
 pub use users_folder::{Passage, UsersFolder};
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use zeroshot_protocol::ids::ObjectId;
 
 use super::Repository;
-use super::command::{Git, create_repository, items, paths};
+use super::command::{Git, copy_index, create_repository, items, paths};
 use super::quarantine::Quarantine;
 use crate::folders;
 use crate::ignored::DEPENDENCY_NAMES;
@@ -35,6 +35,14 @@ pub struct SubmoduleCheckout {
     pub ignored: Vec<PathBuf>,
     /// The submodules that stay empty, because the user's clone of them lacks the commit.
     pub missing: Vec<PathBuf>,
+}
+
+/// What `inspect_submodules` found. All paths are relative to the workspace.
+#[derive(Default)]
+pub struct SubmoduleReport {
+    /// The edits that no snapshot can hold.
+    pub edits: Vec<PathBuf>,
+    pub ignored: Vec<PathBuf>,
 }
 
 impl Repository {
@@ -64,24 +72,22 @@ impl Repository {
                 continue;
             }
             view.git(&files).run(&["read-tree", "--reset", "-u", commit.as_str()]).await?;
-            let list_ignored =
-                ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
-            let ignored = view.git(&project.join(&path)).run(&list_ignored).await?;
-            checkout.ignored.extend(paths(&ignored).map(|inner| path.join(inner).iter().collect()));
+            view.create_dot_git(&files, &clone, &commit).await?;
+            checkout.ignored.extend(view.ignored(project, &path).await?);
             pending.extend(list_submodules(view.git(&files), &path).await?);
         }
         Ok(checkout)
     }
 
-    /// Returns the edits in submodules that the latest snapshot lacks. A submodule with a `.git`
-    /// of its own is named as a whole, also if it is at a new commit that its remote does not have.
-    pub async fn submodule_edits(
+    /// Compares each submodule with the commit that the latest snapshot has for it. Moving one to
+    /// a commit that its remote does not have counts as an edit. `project` is that of a local run.
+    pub async fn inspect_submodules(
         &self,
         folder: &Path,
         index: &Path,
         project: Option<&Path>,
-    ) -> anyhow::Result<Vec<PathBuf>> {
-        let mut edits = Vec::new();
+    ) -> anyhow::Result<SubmoduleReport> {
+        let mut report = SubmoduleReport::default();
         let mut pending = self.submodules(folder, index).await?;
         let outermost: HashSet<_> = pending.iter().map(|outer| outer.path.clone()).collect();
         while let Some(submodule) = pending.pop() {
@@ -98,23 +104,26 @@ impl Repository {
                 _ => own_clone.clone(),
             };
             let view = SubmoduleView::new(self, index, path, clone.as_deref())?;
-            // Git's error is dropped, since it may quote any file that the `.git` points to.
+            // On a target, a `.git` may point to any of the server's files. So neither Git's error
+            // nor the names that it lists are passed on.
             let Ok(changed) = view.changes(&files, clone.is_some().then_some(commit)).await else {
-                edits.push(path.clone());
+                report.edits.push(path.clone());
                 continue;
             };
-            if own_clone.is_none() {
-                edits.extend(changed.iter().map(|file| path.join(file)));
-            } else if !changed.is_empty()
-                || outermost.contains(path)
-                    && !self.is_in_base(&submodule).await?
-                    && !view.is_published(commit).await
-            {
-                edits.push(path.clone());
+            let is_unpublished = outermost.contains(path)
+                && own_clone.is_some()
+                && !self.is_in_base(&submodule).await?
+                && !view.is_published(commit).await;
+            let may_name_files = project.is_some() || own_clone.is_none();
+            if is_unpublished || !may_name_files && !changed.is_empty() {
+                report.edits.push(path.clone());
+            } else {
+                report.edits.extend(changed.iter().map(|file| path.join(file)));
             }
+            report.ignored.extend(view.ignored(folder, path).await?);
             pending.extend(list_submodules(view.git(&files), path).await?);
         }
-        Ok(edits)
+        Ok(report)
     }
 
     /// Lists the top of each submodule of a local run, for the copies that checks work in.
@@ -250,6 +259,33 @@ impl SubmoduleView {
         let (listing, warnings) = self.git(files).run_with_warnings(&list).await?;
         anyhow::ensure!(!warnings.contains("Permission denied"), "{warnings}");
         Ok(paths(&listing).map(Path::to_owned).collect())
+    }
+
+    /// Lists the ignored files in the submodule at `path` of `root`.
+    async fn ignored(&self, root: &Path, path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+        let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        let listing = self.git(&root.join(path)).run(&list).await?;
+        Ok(paths(&listing).map(|inner| path.join(inner).iter().collect()).collect())
+    }
+
+    /// Gives the files a `.git` for the agent's own use, so that `git submodule update` accepts them.
+    async fn create_dot_git(
+        &self,
+        files: &Path,
+        clone: &Path,
+        commit: &ObjectId,
+    ) -> anyhow::Result<()> {
+        let dot_git = files.join(".git");
+        let _ = fs::remove_file(&dot_git);
+        folders::remove(dot_git.clone()).await?;
+        create_repository(&dot_git, "main", &[&clone.join("objects")])?;
+        fs::write(dot_git.join("HEAD"), format!("{commit}\n"))?;
+        for name in
+            ["config", "shallow"].into_iter().filter(|name| self.git_folder.join(name).exists())
+        {
+            fs::copy(self.git_folder.join(name), dot_git.join(name))?;
+        }
+        Ok(copy_index(&self.git_folder.join("index"), &dot_git.join("index"))?)
     }
 
     /// Whether the commit is in the history of a branch or a tag that was fetched.

@@ -30,6 +30,9 @@ pub struct UsersFolder {
     pub original: Option<PathBuf>,
     /// Another path to the working copy, through a symbolic link, that the user's tools may know it by.
     pub alias: Option<PathBuf>,
+    /// Where the user's Python environments outside the working copy install packages.
+    #[serde(default)]
+    pub python_sites: Vec<PathBuf>,
     /// Whether the user's edits are to be reviewed and delivered as a part of the change.
     pub includes_uncommitted: bool,
 }

@@ -5,6 +5,7 @@
 //! caches are exempt, because they can be installed again from the delivered files.
 
 mod dependencies;
+mod digest;
 mod scan;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -14,11 +15,14 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
 use ignore::gitignore::Gitignore;
 use serde::{Deserialize, Serialize};
 use zeroshot_protocol::json;
 
 pub use self::dependencies::NAMES as DEPENDENCY_NAMES;
+use self::digest::TextDigest;
 use self::scan::Fingerprint;
 pub use self::scan::Scan;
 use crate::folders;
@@ -37,7 +41,21 @@ pub enum Author {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Entry(Author, Fingerprint);
+struct Entry {
+    author: Author,
+    fingerprint: Fingerprint,
+    /// Of a text file that an agent wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<TextDigest>,
+}
+
+/// JSON has no form for a path that is not UTF-8, so such a path is stored as bytes.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredPath {
+    Text(String),
+    Bytes(OsString),
+}
 
 type Record = BTreeMap<PathBuf, Entry>;
 
@@ -69,20 +87,27 @@ impl IgnoredFiles {
     pub fn update(&self, ignored: &[PathBuf], author: Author) -> anyhow::Result<Vec<PathBuf>> {
         let stored = self.read()?;
         let author = if stored.is_some() { author } else { Author::Trusted };
-        let earlier = |path: &Path| stored.as_ref()?.get(path).copied();
+        let root = Dir::open_ambient_dir(&self.workspace, ambient_authority())?;
         let mut record = Record::new();
         let mut newly_withheld = Vec::new();
-        for (path, found) in Scan::of(&self.workspace, ignored, &self.keep).entries {
-            let unchanged = earlier(&path).filter(|Entry(_, known)| *known == found);
-            if unchanged.is_none() && found != Fingerprint::Folder {
-                let was_withheld = matches!(earlier(&path), Some(Entry(Author::Agent, _)));
-                match author {
-                    Author::Trusted => self.forget_original(&path),
-                    Author::Agent if !was_withheld => newly_withheld.push(path.clone()),
-                    Author::Agent => {}
+        for (path, fingerprint) in Scan::of(&self.workspace, ignored, &self.keep).entries {
+            let earlier = stored.as_ref().and_then(|stored| stored.get(&path)).copied();
+            let entry = match earlier {
+                Some(earlier) if earlier.fingerprint == fingerprint => earlier,
+                _ if fingerprint == Fingerprint::Folder => {
+                    Entry { author, fingerprint, text: None }
                 }
-            }
-            record.insert(path, unchanged.unwrap_or(Entry(author, found)));
+                _ => {
+                    let entry = changed_entry(&root, &path, fingerprint, earlier, author);
+                    if entry.author == Author::Trusted {
+                        self.forget_original(&path);
+                    } else if earlier.is_none_or(|earlier| earlier.author == Author::Trusted) {
+                        newly_withheld.push(path.clone());
+                    }
+                    entry
+                }
+            };
+            record.insert(path, entry);
         }
         self.save_originals(&record).context("cannot save copies of the ignored files")?;
         if stored.as_ref() != Some(&record) {
@@ -93,8 +118,8 @@ impl IgnoredFiles {
 
     pub fn withheld(&self) -> anyhow::Result<Withheld> {
         let mut record = self.read()?.unwrap_or_default();
-        record.retain(|_, Entry(author, _)| *author == Author::Agent);
-        let files = record.iter().filter(|(_, Entry(_, found))| *found != Fingerprint::Folder);
+        record.retain(|_, entry| entry.author == Author::Agent);
+        let files = record.iter().filter(|(_, entry)| entry.fingerprint != Fingerprint::Folder);
         Ok(Withheld {
             files: lone_files_first(files.map(|(path, _)| path.clone()).collect()),
             paths: record.into_keys().collect(),
@@ -108,8 +133,11 @@ impl IgnoredFiles {
     }
 
     fn save_originals(&self, record: &Record) -> anyhow::Result<()> {
-        let small_files = record.iter().filter(|(_, entry)| {
-            matches!(entry, Entry(Author::Trusted, Fingerprint::File { bytes, .. }) if *bytes <= MAX_ORIGINAL_BYTES)
+        let small_files = record.iter().filter(|(_, entry)| match entry.fingerprint {
+            Fingerprint::File { bytes, .. } => {
+                entry.author == Author::Trusted && bytes <= MAX_ORIGINAL_BYTES
+            }
+            Fingerprint::Folder => false,
         });
         let mut paths: Vec<_> = small_files.map(|(path, _)| path.clone()).collect();
         paths.sort_by_cached_key(|path| path.components().count());
@@ -123,19 +151,46 @@ impl IgnoredFiles {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes?,
         };
-        let entries: Vec<(OsString, Entry)> = serde_json::from_slice(&bytes)
+        let entries: Vec<(StoredPath, Entry)> = serde_json::from_slice(&bytes)
             .with_context(|| format!("{} is damaged; delete it", self.record.display()))?;
-        Ok(Some(entries.into_iter().map(|(path, entry)| (path.into(), entry)).collect()))
+        let entries = entries.into_iter().map(|(path, entry)| match path {
+            StoredPath::Text(path) => (path.into(), entry),
+            StoredPath::Bytes(path) => (path.into(), entry),
+        });
+        Ok(Some(entries.collect()))
     }
 
     fn write(&self, record: Record) -> std::io::Result<()> {
-        // JSON takes an `OsString`, and no path that is not UTF-8.
-        let entries = record.into_iter().map(|(path, entry)| (path.into_os_string(), entry));
+        let entries = record.into_iter().map(|(path, entry)| {
+            let text = path.into_os_string().into_string();
+            (text.map_or_else(StoredPath::Bytes, StoredPath::Text), entry)
+        });
         let draft = self.record.with_extension("draft");
         fs::write(&draft, json::to_string(&Vec::from_iter(entries)))?;
         fs::File::open(&draft)?.sync_data()?;
         fs::rename(draft, &self.record)
     }
+}
+
+/// Describes a file that `author` has written. An agent's file stays the agent's when a formatter
+/// rewrites it, as `cargo fmt` does with an ignored module.
+fn changed_entry(
+    root: &Dir,
+    path: &Path,
+    fingerprint: Fingerprint,
+    earlier: Option<Entry>,
+    author: Author,
+) -> Entry {
+    let agents_text = earlier.and_then(|earlier| earlier.text);
+    if author == Author::Agent || agents_text.is_some() {
+        let text = TextDigest::of(root, path);
+        let is_reformatted =
+            text.zip(agents_text).is_some_and(|(text, earlier)| text.is_reformatting_of(earlier));
+        if author == Author::Agent || is_reformatted {
+            return Entry { author: Author::Agent, fingerprint, text };
+        }
+    }
+    Entry { author, fingerprint, text: None }
 }
 
 /// Messages name only the first files, and a folder of build output must not hide a source file.

@@ -15,6 +15,7 @@ use super::turn::Mishap;
 use super::{Site, listed};
 use crate::copies::Original;
 use crate::folders;
+use crate::git::PathList;
 use crate::halt::Halt;
 use crate::job::{Job, Role, State};
 use crate::replica::{Order, Replica};
@@ -177,11 +178,18 @@ impl Site {
         let (files, index) = (self.copies.files(&booth.name), self.copies.index(&booth.name));
         let edits = tokio::time::timeout(LISTING_PATIENCE, self.repository.edits(&files, &index));
         let text = match cancel.run_until_cancelled(edits).await {
-            Some(Ok(Ok(edits))) if !edits.is_empty() => {
+            Some(Ok(Ok(mut edits))) => {
+                // The copy was given these, although Git no longer ignores them.
+                let exposed = PathList::Exposed.read(&self.index()).unwrap_or_default();
+                edits
+                    .retain(|edit| !Path::new(edit).ancestors().any(|path| exposed.contains(path)));
+                if edits.is_empty() {
+                    return;
+                }
                 format!("Its edits are discarded: {}.", listed(edits))
             }
             Some(Ok(Err(_)) | Err(_)) => "Its edits are discarded. Git cannot list them.".into(),
-            _ => return,
+            None => return,
         };
         self.feed.remark(execution, text).await;
     }

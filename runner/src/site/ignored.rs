@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::ids::ExecutionId;
 
 use super::{MOST_NAMED_FILES, Site, listed_paths};
@@ -29,12 +30,25 @@ impl Site {
         }
     }
 
+    /// Credits `author` with the ignored files that have changed before the first step.
+    pub(super) async fn note_first_ignored_files(&self, author: Author) -> anyhow::Result<()> {
+        if self.ignored_files()?.is_some() {
+            self.note_ignored_files(author, self.inspect_submodules().await?.ignored).await?;
+        }
+        Ok(())
+    }
+
     /// Credits `author` with the ignored files that have changed. Returns those newly withheld.
-    pub(super) async fn note_ignored_files(&self, author: Author) -> anyhow::Result<Vec<PathBuf>> {
+    pub(super) async fn note_ignored_files(
+        &self,
+        author: Author,
+        in_submodules: Vec<PathBuf>,
+    ) -> anyhow::Result<Vec<PathBuf>> {
         let Some(files) = self.ignored_files()? else {
             return Ok(Vec::new());
         };
-        let ignored = self.repository.ignored(&self.workspace(), &self.index()).await?;
+        let mut ignored = self.repository.ignored(&self.workspace(), &self.index()).await?;
+        ignored.extend(in_submodules);
         let updated = folders::blocking(move || files.update(&ignored, author)).await;
         updated.context("cannot list the workspace's ignored files")
     }
@@ -69,6 +83,10 @@ impl Site {
             );
             self.feed.remark(execution, text).await;
         }
+    }
+
+    pub(super) fn deliver_ignored(&self) -> &[Pattern] {
+        self.brief.plan.deliver_ignored.as_deref().unwrap_or_default()
     }
 
     /// Returns `None` if no agent writes in this run, since there is then nothing to withhold.

@@ -11,16 +11,21 @@ use anyhow::{Context, bail, ensure};
 use ignore::gitignore::Gitignore;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::ledger::{Archive, Snapshot};
+use zeroshot_protocol::status::Speaker;
 
 use super::{Site, listed, listed_paths};
-use crate::folders;
-use crate::git::{PathList, UsersFolder};
+use crate::git::{Capture, PathList, UsersFolder};
 use crate::ignored::Scan;
 use crate::relocation::Relocation;
 use crate::replica::{Order, Replica};
+use crate::{editable_installs, folders, patterns};
 
-/// The file in a local run's folder with the edits that `--include-uncommitted` took.
-pub const UNCOMMITTED_PATCH: &str = "uncommitted.patch";
+/// The file in a local run's folder with the part of the change that came from the user's folder,
+/// through `--include-uncommitted` or `deliverIgnored`. `zeroshot apply` leaves that part out.
+pub const SEED_PATCH: &str = "seed.patch";
+const REBUILT: &str = "\
+The workspace has the checkpoint's files and your ignored ones. If a node needs ignored files that an \
+earlier step made, `zeroshot resume --restart` runs that step again.";
 const CREATED_MARKER: &str = "private/local-workspace";
 /// The user's variables that may name a toolchain or an environment inside their project.
 const PATH_VARIABLES: [&str; 10] = [
@@ -75,45 +80,59 @@ impl Site {
         folder: &UsersFolder,
         base: &ObjectId,
     ) -> anyhow::Result<ObjectId> {
-        let patch = self.runner.storage.join(UNCOMMITTED_PATCH);
+        let patch = self.runner.storage.join(SEED_PATCH);
         if patch.exists() {
             return self.repository.read_patch(&patch).await;
         }
         let index = self.users_index();
         self.repository.note_tracked_ignored(&folder.path, &index).await?;
         let capture = self.capture(&folder.path, &index, base).await?;
-        if let Some(leak) = capture.leaks.first() {
-            bail!("your file {leak}, so it cannot be recorded; name it in .gitignore");
-        }
+        refuse_users_secrets(&capture)?;
         ensure!(
             capture.unreadable.is_empty(),
             "Git cannot read some of your files ({}); make them readable, or name them in .gitignore",
             listed(&capture.unreadable)
         );
-        let edits = self.repository.submodule_edits(&folder.path, &index, None).await?;
+        let edits = self.repository.inspect_submodules(&folder.path, &index, None).await?.edits;
         ensure!(
             edits.is_empty(),
             "your edits inside a submodule cannot be delivered ({}); commit and push them there first",
             listed_paths(&edits)
         );
-        let draft = patch.with_extension("draft");
-        self.repository.write_patch(&capture.tree, &draft).await?;
-        fs::File::open(&draft)?.sync_data()?;
-        fs::rename(draft, patch)?;
+        self.write_seed_patch(&capture.tree).await?;
         Ok(capture.tree)
     }
 
+    pub(super) async fn write_seed_patch(&self, tree: &ObjectId) -> anyhow::Result<()> {
+        let patch = self.runner.storage.join(SEED_PATCH);
+        let draft = patch.with_extension("draft");
+        self.repository.write_patch(tree, &draft).await?;
+        fs::File::open(&draft)?.sync_data()?;
+        Ok(fs::rename(draft, patch)?)
+    }
+
+    /// Returns the run's files as the first node finds them.
     pub(super) async fn create_local_workspace(
         &self,
         folder: &UsersFolder,
-        tree: &ObjectId,
-    ) -> anyhow::Result<()> {
-        self.check_out(tree).await?;
+        mut seed: Snapshot,
+        archive: Option<&Archive>,
+    ) -> anyhow::Result<Snapshot> {
+        self.check_out(&seed.tree).await?;
         let ignored = self.repository.ignored(&folder.path, &self.index()).await?;
         let private = private_paths(&folder.path, ignored.clone()).await?;
         PathList::Private.write(&self.index(), private)?;
         self.copy_from_project(folder.project(), ignored).await?;
-        Ok(fs::write(self.folder.join(CREATED_MARKER), "")?)
+        if archive.is_some() {
+            self.feed.say(Speaker::Engine, REBUILT).await;
+        } else if !folder.includes_uncommitted && !self.deliver_ignored().is_empty() {
+            let capture = self.capture_workspace(&seed.tree).await?;
+            refuse_users_secrets(&capture)?;
+            self.write_seed_patch(&capture.tree).await?;
+            seed = self.save("start", &capture).await?;
+        }
+        fs::write(self.folder.join(CREATED_MARKER), "")?;
+        Ok(seed)
     }
 
     /// Gives the workspace what its tests need beside the tree: submodules, and the `ignored` files.
@@ -135,8 +154,10 @@ impl Site {
             self.feed.warn(warning).await;
         }
         ignored.extend(submodules.ignored);
+        let relocation = Relocation::new(&self.paths_to_relocate(), &workspace)?;
+        let delivered = patterns::matcher(self.deliver_ignored())?;
         let order = Order {
-            relocation: Some(Relocation::new(&self.paths_to_relocate(), &workspace)?),
+            relocation: Some(relocation.except(delivered)),
             cancel: self.ending.clone(),
             ..Order::new(project, &workspace, ignored)
         };
@@ -186,9 +207,33 @@ impl Site {
         Ok(())
     }
 
+    /// Points the user's Python environments back at their project, once all nodes have ended.
+    pub(super) async fn repair_editable_installs(&self) {
+        let Some(folder) = self.local_folder().cloned() else {
+            return;
+        };
+        let run_folder = self.folder.clone();
+        let repaired = folders::blocking(move || {
+            editable_installs::point_back(&folder.python_sites, &run_folder, folder.project())
+        });
+        if let Err(error) = repaired.await {
+            let warning =
+                format!("Install your project into your Python environment again: {error:#}");
+            self.feed.warn(warning).await;
+        }
+    }
+
     /// The engine's copy of the user's index.
     fn users_index(&self) -> PathBuf {
         self.folder.join("private/users-index")
+    }
+}
+
+/// No agent is to blame for a secret in a file of the user's, or should take it out.
+pub(super) fn refuse_users_secrets(capture: &Capture) -> anyhow::Result<()> {
+    match capture.leaks.first() {
+        Some(leak) => bail!("your file {leak}, so it cannot be recorded; name it in .gitignore"),
+        None => Ok(()),
     }
 }
 

@@ -44,7 +44,7 @@ use zeroshot_protocol::submission::{Environment, Secrets};
 use zeroshot_protocol::text::{Label, Name};
 
 pub use self::delivery::Enclosure;
-pub use self::local_workspace::UNCOMMITTED_PATCH;
+pub use self::local_workspace::SEED_PATCH;
 pub use self::turn::Assignment;
 pub use self::workspace::Vault;
 use crate::copies::Copies;
@@ -193,6 +193,7 @@ impl Site {
         if let Err(error) = self.clear_earlier().await {
             self.feed.warn(format!("Cleaning up must wait: {error:#}")).await;
         }
+        self.repair_editable_installs().await;
         let storing = || async { Ok(self.store_patch(archive.clone()).await?) };
         let patch = match self.retry_until(stop, storing).await {
             Ok(patch) => patch,

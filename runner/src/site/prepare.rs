@@ -73,7 +73,7 @@ impl Site {
         };
         *self.latest.lock().await =
             Some(snapshot.as_ref().map_or(tree, |snapshot| snapshot.tree.clone()));
-        self.note_ignored_files(Author::Trusted).await?;
+        self.note_first_ignored_files(Author::Trusted).await?;
         Ok(Prepared { snapshot, site: self.mark()?, image })
     }
 
@@ -92,12 +92,13 @@ impl Site {
             self.check_delivery().await?;
         }
         let snapshot = match seed {
-            Some(seed) => self.create_local_workspace(folder, &seed.tree).await.map(|()| seed)?,
+            Some(seed) => self.create_local_workspace(folder, seed, archive).await?,
             None => self.enter_users_folder(folder, archive).await?,
         };
         *self.latest.lock().await = Some(snapshot.tree.clone());
         // The user's folder outlasts a rebuild, with all that an interrupted agent wrote there.
-        self.note_ignored_files(if is_rebuild { Author::Agent } else { Author::Trusted }).await?;
+        self.note_first_ignored_files(if is_rebuild { Author::Agent } else { Author::Trusted })
+            .await?;
         Ok(snapshot)
     }
 

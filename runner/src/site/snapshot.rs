@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -17,7 +17,7 @@ use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::ledger::{Abort, NodeError, Outcome, Report, Snapshot};
 
 use super::{Site, listed, listed_paths};
-use crate::git::{Capture, SnapshotRequest, UsersFolder};
+use crate::git::{Capture, SnapshotRequest, SubmoduleReport, UsersFolder};
 use crate::halt::Halt;
 
 /// A stop or a limit waits for the last snapshot just as long, or the step's edits would be lost.
@@ -59,8 +59,9 @@ impl Site {
         };
         *latest = Some(report.snapshot.insert(snapshot).tree.clone());
         let inspect = async || {
-            let omissions = self.omissions(&capture).await?;
-            let withheld = self.note_ignored_files(author).await?;
+            let submodules = self.inspect_submodules().await?;
+            let omissions = self.omissions(&capture, &submodules.edits).await;
+            let withheld = self.note_ignored_files(author, submodules.ignored).await?;
             self.log_ignored_files(execution, &withheld, &capture.exposed).await;
             Ok(omissions)
         };
@@ -109,7 +110,7 @@ impl Site {
         index: &Path,
         earlier: &ObjectId,
     ) -> anyhow::Result<Capture> {
-        let deliver_ignored = self.brief.plan.deliver_ignored.as_deref().unwrap_or_default();
+        let deliver_ignored = self.deliver_ignored();
         let request =
             SnapshotRequest { folder, index, earlier, sieve: &self.sieve, deliver_ignored };
         let with_retries = async {
@@ -133,8 +134,13 @@ impl Site {
         Ok(Snapshot { tree: capture.tree.clone(), pack: capture.pack.clone(), base: None })
     }
 
+    pub(super) async fn inspect_submodules(&self) -> anyhow::Result<SubmoduleReport> {
+        let project = self.local_folder().map(UsersFolder::project);
+        self.repository.inspect_submodules(&self.workspace(), &self.index(), project).await
+    }
+
     /// Describes each part of a step's work that the capture lacks, and what to do about it.
-    async fn omissions(&self, capture: &Capture) -> anyhow::Result<Vec<String>> {
+    async fn omissions(&self, capture: &Capture, submodule_edits: &[PathBuf]) -> Vec<String> {
         let mut omissions = Vec::new();
         if !capture.leaks.is_empty() {
             omissions.push(format!(
@@ -155,14 +161,11 @@ impl Site {
                 listed(unreadable)
             ));
         }
-        let project = self.local_folder().map(UsersFolder::project);
-        let edits =
-            self.repository.submodule_edits(&self.workspace(), &self.index(), project).await?;
-        if !edits.is_empty() {
-            let edits = listed_paths(&edits);
-            if project == Some(&self.workspace()) {
+        if !submodule_edits.is_empty() {
+            let edits = listed_paths(submodule_edits);
+            if self.users_folder().is_some_and(|folder| folder.original.is_none()) {
                 // They stay in the user's own folder, and may well be the user's.
-                let warning = format!("`zeroshot diff` does not show the edits inside {edits}.");
+                let warning = format!("`zeroshot diff` lacks the edits in submodules: {edits}");
                 self.feed.warn(warning).await;
             } else {
                 omissions.push(format!(
@@ -171,7 +174,7 @@ impl Site {
                 ));
             }
         }
-        Ok(omissions)
+        omissions
     }
 
     /// An answer does not stand while a part of the work is left out. An agent is asked to mend it.

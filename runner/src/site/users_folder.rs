@@ -6,12 +6,12 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::ledger::{Archive, Snapshot};
 use zeroshot_protocol::time::Timestamp;
 
-use super::local_workspace::private_paths;
+use super::local_workspace::{private_paths, refuse_users_secrets};
 use super::{Site, listed, listed_paths};
 use crate::git::{Passage, PathList, UsersFolder, read_paths, terminated_paths};
 
@@ -68,11 +68,12 @@ impl Site {
     async fn start_in_folder(&self, folder: &UsersFolder) -> anyhow::Result<Snapshot> {
         let committed = self.repository.tree_of(&self.repository.base()).await?;
         let capture = self.capture_workspace(&committed).await?;
-        if let Some(leak) = capture.leaks.first() {
-            bail!("your file {leak}, so it cannot be recorded; name it in .gitignore");
-        }
+        refuse_users_secrets(&capture)?;
         self.note_unreadable_at_start(&capture).await?;
         // A worktree has no edits of the user's, only what `deliverIgnored` names.
+        if folder.original.is_some() && capture.tree != committed {
+            self.write_seed_patch(&capture.tree).await?;
+        }
         if capture.tree == committed || folder.includes_uncommitted || folder.original.is_some() {
             return self.save("start", &capture).await;
         }
