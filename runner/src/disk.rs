@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::Notify;
 use walkdir::WalkDir;
@@ -66,9 +66,12 @@ impl Disk {
         Ok(Self { last_full, reserve: storage.join("reserve"), filled: Notify::new() })
     }
 
-    /// Fails unless there is room to start something.
+    /// Fails unless there is room to start something, beside the reserve.
     pub fn check_room(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(self.free_bytes() >= LEAST_BYTES_TO_START, StorageFull);
+        anyhow::ensure!(
+            self.take_reserve() && self.free_bytes() >= LEAST_BYTES_TO_START,
+            StorageFull
+        );
         Ok(())
     }
 
@@ -98,23 +101,32 @@ impl Disk {
     }
 
     pub async fn keep_watch(&self) -> Infallible {
+        let mut full_since = None;
         loop {
             if self.sample() {
                 self.filled.notify_waiters();
-                tokio::time::sleep(RESERVE_DELAY).await;
-                self.give_up_reserve();
-            } else if !self.reserve.exists() && self.free_bytes() > 2 * LEAST_BYTES_TO_START {
-                let _ = File::create(&self.reserve).map(|file| {
-                    rustix::fs::fallocate(
-                        file,
-                        rustix::fs::FallocateFlags::empty(),
-                        0,
-                        RESERVE_BYTES,
-                    )
-                });
+                if full_since.get_or_insert_with(Instant::now).elapsed() >= RESERVE_DELAY {
+                    self.give_up_reserve();
+                }
+            } else {
+                full_since = None;
+                self.take_reserve();
             }
             tokio::time::sleep(SAMPLE_INTERVAL).await;
         }
+    }
+
+    /// Sets the reserve aside if there is room for it, and returns whether it is in place.
+    fn take_reserve(&self) -> bool {
+        if !self.reserve.exists()
+            && self.free_bytes() >= LEAST_BYTES_TO_START + RESERVE_BYTES
+            && let Ok(file) = File::create(&self.reserve)
+        {
+            // Some file systems cannot allocate in advance, and runs must still start on them.
+            let _ =
+                rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_BYTES);
+        }
+        self.reserve.exists()
     }
 
     pub fn give_up_reserve(&self) {

@@ -49,7 +49,7 @@ use zeroshot_protocol::plan::{Binding, RuntimePlan};
 
 use crate::disk::Disk;
 use crate::git::Mirrors;
-use crate::job::Watcher;
+use crate::job::{Suspects, Watcher};
 use crate::sandbox::Sandbox;
 
 /// Variables that a local run's nodes get, and that may hold a password.
@@ -98,6 +98,7 @@ pub struct Runner {
     limits: Limits,
     sandbox: Sandbox,
     disk: Disk,
+    suspects: Suspects,
     mirrors: Mirrors,
     watcher: Arc<Watcher>,
 }
@@ -134,6 +135,7 @@ impl Runner {
             limits: settings.limits,
             sandbox,
             disk: Disk::new(&settings.storage).context("cannot write to the storage")?,
+            suspects: Suspects::default(),
             mirrors: Mirrors::new(mirrors),
             watcher: Watcher::new()
                 .context("cannot watch files; raise fs.inotify.max_user_instances")?,
@@ -168,6 +170,7 @@ impl Runner {
 
     /// Ends all that a run started here, and removes all but its snapshots.
     pub async fn clear(&self, run: &RunId) -> anyhow::Result<()> {
+        self.suspects.forget(run);
         let folder = self.runs.join(run.as_str());
         let stopped = self.sandbox.clear(run, folder.join("jobs")).await;
         folders::remove(folder).await?;

@@ -96,7 +96,7 @@ struct Rig {
 }
 
 impl Rig {
-    fn start(remote: Remote) -> Self {
+    fn start(remote: Remote, mib: u64) -> Self {
         let tools = tempfile::tempdir().unwrap();
         for (name, script) in [("reach", REACH), ("git", GIT)] {
             fs::write(tools.path().join(name), script).unwrap();
@@ -106,7 +106,7 @@ impl Rig {
         let path = format!("{}:{}", tools.path().display(), std::env::var("PATH").unwrap());
         let mut target =
             Target::unstarted(&["--runner=process", FOLDERS[0], FOLDERS[1]], &[("PATH", &path)]);
-        let disk = SmallDisk::mount(target.storage(), 160);
+        let disk = SmallDisk::mount(target.storage(), mib);
         std::os::unix::fs::symlink(target.storage(), tools.path().join("storage")).unwrap();
         target.start();
         Self { target, disk, remote, tools }
@@ -154,7 +154,7 @@ impl Rig {
 
 #[test]
 fn on_a_full_tmpfs_every_stage_waits_for_room_and_then_delivers_all() {
-    let rig = Rig::start(Remote::new());
+    let rig = Rig::start(Remote::new(), 64);
     for (stage, events) in STAGES {
         println!("{stage}");
         let run = rig.submit_until_full(events, 100_000, 0);
@@ -167,7 +167,7 @@ fn on_a_full_tmpfs_every_stage_waits_for_room_and_then_delivers_all() {
 
 #[test]
 fn on_a_full_tmpfs_every_stage_can_be_stopped_and_resumed() {
-    let rig = Rig::start(Remote::new());
+    let rig = Rig::start(Remote::new(), 64);
     for (stage, events) in STAGES {
         println!("{stage}");
         let run = rig.submit_until_full(events, 100_000, 0);
@@ -186,17 +186,17 @@ fn on_a_full_tmpfs_every_stage_can_be_stopped_and_resumed() {
 
 #[test]
 fn on_a_tmpfs_what_does_not_fit_waits_alone_and_leaves_its_room_to_other_runs() {
-    let large = 12 * MIB;
+    let large = 16 * MIB;
     let cases: [(&str, &[&str], u64); 7] = [
-        ("fetch", STAGES[0].1, 10),
-        ("checkout", STAGES[1].1, 10),
-        ("snapshot", STAGES[4].1, 10),
-        ("packing the checkpoint", STAGES[5].1, 10),
+        ("fetch", STAGES[0].1, 14),
+        ("checkout", STAGES[1].1, 14),
+        ("snapshot", STAGES[4].1, 14),
+        ("packing the checkpoint", STAGES[5].1, 14),
         ("storing the checkpoint", STAGES[5].1, 20),
-        ("the gate's copy", &[BEFORE_COPY], 10),
-        ("final patch", &["gate", BEFORE_PATCH], 10),
+        ("the gate's copy", &[BEFORE_COPY], 14),
+        ("final patch", &["gate", BEFORE_PATCH], 14),
     ];
-    let rig = Rig::start(Remote::with(&format!("head -c {large} /dev/urandom > large")));
+    let rig = Rig::start(Remote::with(&format!("head -c {large} /dev/urandom > large")), 256);
     for (stage, events, mib_left) in cases {
         println!("{stage}");
         let run = rig.submit_until_full(events, large, mib_left * MIB);
@@ -253,4 +253,16 @@ fn a_run_that_fills_its_tmpfs_itself_can_be_stopped() {
         "force_stopped"
     );
     target.succeeds(&Run::script("true"));
+}
+
+#[test]
+fn a_step_that_keeps_filling_its_tmpfs_fails_alone() {
+    let mut target = Target::unstarted(&["--runner=process"], &[]);
+    let _disk = SmallDisk::mount(target.storage(), 32);
+    target.start();
+    let bystander = target.submit(&Run::script("echo ready >&2; sleep 3"));
+    target.logs(&bystander).until("ready");
+    let filling = Run::script("cat /dev/zero > big || sleep 600");
+    assert_has(target.fails(&filling, "work_failed"), "6 times");
+    assert!(target.log_of_success(&bystander).matches("work was lost").count() <= 3);
 }

@@ -96,6 +96,10 @@ impl Follower<'_> {
             (_, Some((due, overdue))) if ended_at > due => overdue,
             _ => end,
         };
+        match end {
+            End::DiskWasFull => self.runner.suspects.note_loss(&job.run, started_at),
+            _ => self.runner.suspects.forget(&job.run),
+        }
         Ok((end, ended_at.duration_since(started_at).unwrap_or_default()))
     }
 

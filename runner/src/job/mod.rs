@@ -6,6 +6,7 @@ mod follow;
 mod limits;
 mod listener;
 mod speech;
+mod suspects;
 mod tail;
 mod watch;
 
@@ -19,6 +20,7 @@ use anyhow::Context;
 pub use follow::{End, FLOODED, Follower};
 pub use listener::{Listener, Stream};
 pub use speech::Speech;
+pub use suspects::Suspects;
 pub use tail::Tail;
 pub use watch::Watcher;
 use zeroshot_protocol::ids::RunId;

@@ -272,7 +272,10 @@ impl Site {
                 self.note_users_new_files().await?;
             }
         }
+        let mut _turn_among_suspects = None;
         if is_new {
+            _turn_among_suspects =
+                cancel.run_until_cancelled(self.runner.suspects.take_turn(&job.run)).await;
             if !self.has_its_services().await? {
                 return Err(Mishap::Displaced);
             }
