@@ -212,6 +212,7 @@ pub enum Abort {
     TimeLimit,
     DailyLimit,
     UsageUnknown,
+    RestoredFromBackup,
 }
 
 impl Abort {

@@ -25,7 +25,7 @@ fn sqlite_is_restored_into_postgres() {
 }
 
 fn back_up_and_restore(from: &[&str], to: &[&str]) {
-    let old = Target::process(from);
+    let old = Target::process(&[from, &["--max-runs=1"]].concat());
     old.set_connection("db", json!({"TOKEN": "team-secret"}));
     old.set_profile("reveal", &Run::of([Node::revealing("db", "TOKEN")]));
     let key = old.key_for("ci --scope runs:submit --profile reveal");
@@ -34,6 +34,7 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
     let write = Node::step("first", "echo first ran >&2; echo kept > file");
     let live = old.submit(&Run::of([write, Node::gated(":", "cat file >&2")]));
     old.logs(&live).until("ready");
+    let queued = old.submit(&Run::script("true"));
 
     let file = old.home().join("backup");
     let back_up = || old.console(&["target", "backup", "backup"]);
@@ -54,12 +55,18 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
     new.start();
     new.console(&["target", "reset-admin-key"]).text();
     assert_eq!(new.log(&finished), log);
-    let mut logs = new.logs(&live);
-    logs.until_start("The run's machine");
-    logs.until("ready");
-    new.open_gate(&live, "");
-    let log = new.log_of_success(&live);
-    assert_eq!((log.matches("first ran").count(), log.matches("kept").count()), (1, 1), "{log}");
+    for (run, starts) in [(&live, 1), (&queued, 0)] {
+        let result = new.result(run);
+        assert_eq!(result["reason"], "restored_from_backup");
+        assert_has(&result["context"], "`zeroshot resume`");
+        assert_eq!(new.log(run).matches("work started").count(), starts);
+    }
+    new.log_of_success(&new.local(&["resume", id(&queued)]).json_run());
+    let resumed = new.local(&["resume", id(&live)]).json_run();
+    new.logs(&resumed).until("ready");
+    new.open_gate(&resumed, "");
+    let log = new.log_of_success(&resumed);
+    assert_eq!((log.matches("first ran").count(), log.matches("kept").count()), (0, 1), "{log}");
     let run = new.socket_with(&key).unwrap().call("profile/run", &profile_run("reveal"));
     assert_has(new.log_of_success(&run), "TEAM-SECRET");
     assert_has(new.local(&["audit"]).text(), "key/create");

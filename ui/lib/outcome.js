@@ -9,6 +9,7 @@ const ANOTHER_TRY = "Read the objections. Resume it to give the worker more roun
 /** The engine's own reasons, as [standing, word, why, advice]. */
 const REASONS = new Map(Object.entries({
   force_stopped: ["cancelled", "Stopped", "Someone stopped it.", "Resume it to go on from there."],
+  restored_from_backup: ["cancelled", "Restored", "It was unfinished in a backup.", "Resume it to go on from there."],
   no_progress: ["rejected", "Rejected", "Repairs stopped answering the objections.", ANOTHER_TRY],
   approval_missing: ["rejected", "Rejected", "The tree to deliver was not approved.", MEND],
   token_limit: ["cancelled", "Over limit", "It passed its limit on tokens.", RAISE],

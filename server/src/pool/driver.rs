@@ -99,6 +99,8 @@ struct Driver {
     turns: HashMap<ExecutionId, StartedTurn>,
     /// For turns that were live when the run was loaded.
     logged: HashMap<TurnId, Offsets>,
+    /// A run from a backup leaves the remote alone, where its original may still be delivering.
+    is_restored: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -122,6 +124,7 @@ impl Driver {
             .as_ref()
             .and_then(|sealed| crew.sealer.open(work.heading.run_id.as_str(), sealed));
         let (has_secrets, is_to_stop) = (secrets.is_some(), work.is_to_stop);
+        let is_restored = work.is_restored;
         let (sender, progress) = mpsc::channel(MOST_UNCOMMITTED);
         let vault = Box::new(StoreVault {
             store: crew.hub.store.clone(),
@@ -138,6 +141,13 @@ impl Driver {
 
         let opening = match (journal.engine().stage(), journal.prepared()) {
             (Stage::Clearing | Stage::Finished, _) => Vec::new(),
+            _ if is_restored => {
+                let message =
+                    "the run was unfinished when the backup was made, and its original may \
+                    have been stopped or delivered since; `zeroshot resume` lets it go on"
+                        .into();
+                vec![Fact::Aborted { reason: Abort::RestoredFromBackup, message }, Fact::Displaced]
+            }
             // Its output is not read either, since that could not be redacted.
             _ if !has_secrets => {
                 let message = "the run's secrets were sealed under another master.key; resume it with its secrets".into();
@@ -160,6 +170,7 @@ impl Driver {
             tasks: JoinSet::new(),
             chore: None,
             turns: HashMap::new(),
+            is_restored,
         })
     }
 
@@ -238,7 +249,7 @@ impl Driver {
         if let Some(chore) = wanted.filter(|chore| self.chore.replace(*chore) != Some(*chore)) {
             let (archive, is_rebuild) =
                 (engine.archive().cloned(), self.journal.prepared().is_some());
-            let delivery = engine.unanswered_delivery();
+            let delivery = engine.unanswered_delivery().filter(|_| !self.is_restored);
             let stop = line.stop.clone();
             self.tasks.spawn(async move {
                 match chore {

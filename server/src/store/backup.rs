@@ -40,7 +40,8 @@ impl Store {
         transaction.commit().await
     }
 
-    /// Copies one moment of `other`. No server owns the copy's unfinished runs.
+    /// Copies one moment of `other`. The copy's unfinished runs are marked to be ended, since their
+    /// originals may have been stopped or delivered since.
     async fn copy_tables(&self, other: &Store, to: &mut AnyConnection) -> Result<(), Error> {
         let mut from = other.reader.begin().await?;
         if other.dialect.postgres.is_some() {
@@ -57,7 +58,8 @@ impl Store {
                 insert(to, table, &row).await?;
             }
         }
-        to.execute(&*format!("UPDATE runs SET owner = NULL WHERE {UNFINISHED}")).await?;
+        let mark = "UPDATE runs SET owner = NULL, stop_requested = 1, is_restored = 1";
+        to.execute(&*format!("{mark} WHERE {UNFINISHED}")).await?;
         if self.dialect.postgres.is_some() {
             to.execute(
                 "SELECT setval(pg_get_serial_sequence('runs', 'number'), MAX(number)) FROM runs",

@@ -39,6 +39,8 @@ pub struct Work {
     pub status: Status,
     pub parked: Vec<Parked>,
     pub is_to_stop: bool,
+    /// Whether it was unfinished in the backup that it comes from.
+    pub is_restored: bool,
 }
 
 impl Store {
@@ -137,7 +139,8 @@ impl Store {
 
     pub async fn work(&self, run: RunNumber) -> Result<Work, Error> {
         let query = sqlx::query(
-            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked, stop_requested, body, sealed
+            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked, stop_requested,
+                 is_restored, body, sealed
              FROM runs JOIN definitions ON definitions.run = number LEFT JOIN secrets ON secrets.run = number
              WHERE number = $1",
         );
@@ -154,6 +157,7 @@ impl Store {
             log_bytes: row.try_get::<i64, _>("log_bytes")?.cast_unsigned(),
             status: json_column(&row, "status")?,
             parked: json_column(&row, "parked")?,
+            is_restored: row.try_get::<i64, _>("is_restored")? == 1,
             is_to_stop: row.try_get::<i64, _>("stop_requested")? == 1,
         })
     }
