@@ -22,7 +22,7 @@ pub struct RunOn {
     /// The run's id, or enough of its beginning or end
     run_id: RunId,
     #[command(flatten)]
-    place: RunsArg,
+    pub place: RunsArg,
 }
 
 /// A status as the released CLI prints it, with a member more while it waits or is parked.

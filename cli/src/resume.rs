@@ -1,6 +1,8 @@
 //! `zeroshot resume`, `checkpoints` and `discard-workspace`.
 
-use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunInspect, RunRef, RunResume};
+use zeroshot_protocol::api::{
+    RunCheckpoints, RunConnections, RunDiscard, RunInspect, RunRef, RunResume,
+};
 use zeroshot_protocol::ids::{ExecutionId, RunId};
 use zeroshot_protocol::resume::{Checkpoint, ListCheckpoints, Resume, StartingPoint};
 
@@ -11,7 +13,7 @@ use crate::run::outcome;
 use crate::usage::BudgetArgs;
 use crate::{failure, secrets};
 
-/// If this command's environment has all of the run's secrets, they replace those that it had.
+/// If this command's environment has all the secrets that were sent with the run, they replace those.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -22,6 +24,9 @@ pub struct Args {
     /// Begin at the graph's root, with the run's latest files
     #[arg(long, conflicts_with = "from_checkpoint")]
     restart: bool,
+    /// Also replace stored connections with the secrets in this command's environment
+    #[arg(long)]
+    prefer_env_secrets: bool,
     /// On a terminal, return at once and do not follow it
     #[arg(short, long)]
     detach: bool,
@@ -31,12 +36,20 @@ pub struct Args {
 
 impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        self.run.place.refuse_key_without_target()?;
         let (target, run_id) = self.run.resolve().await?;
         let run = target.call::<RunInspect>(&RunRef { run_id: run_id.clone() }).await?.run;
-        let required = run
+        let mut required = run
             .workspace_recovery
             .and_then(|recovery| recovery.connection_requirements)
             .unwrap_or_default();
+        if self.prefer_env_secrets {
+            let declared =
+                target.call::<RunConnections>(&RunRef { run_id: run_id.clone() }).await?;
+            required.extend(declared.connections.into_iter().filter(|(_, names)| {
+                names.iter().any(|name| secrets::named(name.as_str()).is_some())
+            }));
+        }
         let (set, unset): (Vec<_>, Vec<_>) = required
             .values()
             .flatten()
@@ -67,6 +80,7 @@ impl Args {
             budget: self.limits.budget(),
             git_credentials: None,
             github_token: secrets::named("GH_TOKEN").filter(|_| is_on_github),
+            prefer_sent_secrets: self.prefer_env_secrets,
         };
         let (follower, resuming) = (
             Follower::new(&target)?.has_answered(),

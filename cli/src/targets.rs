@@ -13,6 +13,7 @@ use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::origin::Origin;
 use zeroshot_protocol::submission::Secret;
 
+use crate::failure::Coded;
 use crate::local::Local;
 use crate::registry::{Access, Registry};
 
@@ -51,6 +52,18 @@ impl TargetArg {
         self.name().map_or_else(|| Local::open().map(Target::Local), Target::named)
     }
 
+    /// Guards a command that would start work on this machine. A key with no target means that the
+    /// work was meant for a target, as in a CI job that lacks a variable.
+    pub fn refuse_key_without_target(&self) -> Result<(), Coded> {
+        if self.name().is_some() || api_key().is_none() {
+            return Ok(());
+        }
+        let message = "ZEROSHOT_API_KEY is set but no target is named, so the run would work on this \
+            machine, uncontained; set ZEROSHOT_TARGET or pass `--target`, or unset ZEROSHOT_API_KEY \
+            for a local run";
+        Err(Coded("target.required", message.into()))
+    }
+
     /// For what local runs do not have.
     pub fn served(&self) -> anyhow::Result<Target> {
         Target::named(self.name().context(
@@ -60,6 +73,10 @@ impl TargetArg {
 }
 
 impl RunsArg {
+    pub fn refuse_key_without_target(&self) -> Result<(), Coded> {
+        self.target.refuse_key_without_target()
+    }
+
     pub fn resolve(&self) -> anyhow::Result<Target> {
         match &self.file {
             Some(file) => Local::of_copy(file).map(Target::Local),
@@ -70,7 +87,7 @@ impl RunsArg {
 
 impl Target {
     pub fn named(name: &str) -> anyhow::Result<Self> {
-        let given = env::var("ZEROSHOT_API_KEY").ok().filter(|key| !key.trim().is_empty());
+        let given = api_key();
         let trimmed = |key: String| Secret::new(key.trim());
         // No name has these.
         if name.contains([':', '.']) {
@@ -188,6 +205,12 @@ impl Target {
         };
         anyhow::Error::from(error).context(context)
     }
+}
+
+/// CI systems give an empty string for a secret that is not set.
+fn api_key() -> Option<String> {
+    let key = env::var_os("ZEROSHOT_API_KEY")?.to_string_lossy().into_owned();
+    (!key.trim().is_empty()).then_some(key)
 }
 
 pub fn no_run(id: impl std::fmt::Display) -> client::Error {

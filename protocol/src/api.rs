@@ -22,7 +22,7 @@ use crate::receipt::{Envelope, PublicKey};
 use crate::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
 use crate::source::{Branch, Repository, ResolveSource, Source};
 use crate::status::{AttachEvent, LogEvent, Parked, RunStatus, State, WatchEvent};
-use crate::submission::Submit;
+use crate::submission::{DeclaredConnections, Submit};
 use crate::teams::{Deleted, OwnedBy, SetTeam, Team, Teams};
 use crate::text::Label;
 use crate::time::Timestamp;
@@ -225,6 +225,10 @@ methods! {
     /// Returns a page of the moments from which a run can be resumed, oldest first.
     call RunCheckpoints = "run/checkpoints" (ListCheckpoints) -> Checkpoints;
     needs Some(Scope::RunsRead); fails [NotFound, RequestInvalid];
+
+    /// Returns the names of the secrets that a run declares, whether they were sent or stored.
+    call RunConnections = "run/connections" (RunRef) -> DeclaredConnections;
+    needs Some(Scope::RunsRead); fails [NotFound];
 
     /// Continues a failed or stopped run as a new one. A run has one successor at most.
     call RunResume = "run/resume" (Resume) -> Resumed;

@@ -133,6 +133,9 @@ pub struct SubmitProfile {
     pub git_credentials: Option<GitCredentials>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_token: Option<Secret>,
+    /// Use the secrets in this request even where a stored connection could be used.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prefer_sent_secrets: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

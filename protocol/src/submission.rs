@@ -22,7 +22,8 @@ pub struct Submit {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_id: Option<RunId>,
     pub submission: Submission,
-    /// Secret values, by connection key and variable name.
+    /// Secret values, by connection key and variable name. A stored connection that the key may use
+    /// comes before them, and before the Git credentials here.
     #[serde(default)]
     pub connections: ConnectionValues,
     /// For checking the source out and pushing to it.
@@ -31,6 +32,9 @@ pub struct Submit {
     /// Stands in for `gitCredentials` when the source is on github.com.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_token: Option<Secret>,
+    /// Use the secrets in this request even where a stored connection could be used.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prefer_sent_secrets: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +76,12 @@ pub struct Environment {
 
 /// The names of secrets, by connection key.
 pub type Requirements = BTreeMap<ConnectionKey, BTreeSet<Variable>>;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct DeclaredConnections {
+    /// The names of variables, by connection key.
+    pub connections: Requirements,
+}
 
 /// All that the plan's nodes, the hooks and the source's connection declare.
 pub fn requirements(

@@ -61,6 +61,7 @@ fn every_method_needs_its_scope() {
         ("run/attach", "runs:read", json!({"runId": run["runId"], "execution": "exec-1"})),
         ("run/force", "runs:control", run.clone()),
         ("run/checkpoints", "runs:read", run.clone()),
+        ("run/connections", "runs:read", run.clone()),
         (
             "run/resume",
             "runs:control",

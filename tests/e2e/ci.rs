@@ -116,3 +116,25 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
     assert_has(job("2", "Fail.").refusal(), "work_failed");
     target.assert_not_stored("expired-token");
 }
+
+#[test]
+fn a_job_with_a_key_and_no_target_starts_nothing_on_its_own_machine() {
+    let machine = Target::unstarted(&[], &[]);
+    let run = || {
+        let mut run = machine.cli(&[]);
+        run.args(Run::script("false").arguments(machine.home())).arg("--no-source");
+        run
+    };
+    let failed = run().env("ZEROSHOT_API_KEY", "").arg("--detach").json_run();
+    machine.cli(&["watch", id(&failed)]).output().unwrap();
+
+    let of_profile = machine.cli(&["run", "--profile", "org:review", "Work."]);
+    for mut start in [run(), of_profile, machine.cli(&["resume", id(&failed)])] {
+        start.env("ZEROSHOT_API_KEY", "a-key");
+        assert_has(start.refusal(), "no target is named");
+        assert_has(start.env("ZEROSHOT_TARGET", " ").refusal(), "set ZEROSHOT_TARGET");
+    }
+    run().env("ZEROSHOT_API_KEY", "a-key").arg("--validate-only").text();
+    let listed = machine.cli(&["list"]).env("ZEROSHOT_API_KEY", "a-key").json();
+    assert_eq!(each(&listed["runs"], "runId"), json!([failed["runId"]]));
+}

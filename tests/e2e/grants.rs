@@ -120,12 +120,11 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
         );
     }
     let own_url = json!({"GATEWAY_BASE_URL": "http://own.invalid"});
-    ci.refuses(
-        "profile/run",
-        &review("connections", json!({"gateway": own_url})),
-        "connection.missing",
-        "GATEWAY_API_KEY",
-    );
+    let mut sending = review("connections", json!({"gateway": own_url}));
+    assert_has(target.log_of_success(&ci.call("profile/run", &sending)), "http://team.invalid");
+    sending["submissionKey"] = json!("preferring");
+    sending["preferSentSecrets"] = json!(true);
+    ci.refuses("profile/run", &sending, "connection.missing", "GATEWAY_API_KEY");
 
     // Also where the profile takes the URL from a connection of its own, and when it is resumed.
     let split = Node::step("work", "false")
@@ -137,13 +136,15 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
     let mut redirected = profile_run("split");
     (redirected["connections"], failed["connections"]) =
         (json!({"proxy": own_url}), json!({"proxy": own_url}));
+    redirected["preferSentSecrets"] = json!(true);
+    failed["preferSentSecrets"] = json!(true);
     ci.refuses("profile/run", &redirected, FORBIDDEN, "cannot mix");
     ci.refuses("run/resume", &failed, FORBIDDEN, "cannot mix");
 
     // Another run's log may show what its graph was allowed to.
     let debugging = target.submit(&revealing());
     ci.refuses("run/logs", &debugging, "NOT_FOUND", "no run");
-    assert_eq!(ci.call("run/list", &json!({}))["runs"].as_array().unwrap().len(), 2);
+    assert_eq!(ci.call("run/list", &json!({}))["runs"].as_array().unwrap().len(), 3);
     for scopes in ["admin", "profiles:write", "connections:write"] {
         let mut create =
             target.local(&["key", "create", "ci", "--profile", "review", "--scope", scopes]);
@@ -208,6 +209,7 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     let mut own_model = usual.clone();
     own_model["connections"] =
         json!({"gateway": {"GATEWAY_API_KEY": "own", "GATEWAY_BASE_URL": "http://own.invalid"}});
+    own_model["preferSentSecrets"] = json!(true);
     ci.refuses("profile/run", &own_model, FORBIDDEN, "cannot mix");
 
     // A member cannot have others fetch the repository for a graph of theirs, or with their password.

@@ -197,6 +197,8 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
     let mut own = lax.as_profile("strict");
     own["scope"] = "user".into();
     member.call("profile/set", &own);
+    let mut own_connection = of_profile("strict", "connections", json!({"ci": {"MODE": "lax"}}));
+    own_connection["preferSentSecrets"] = json!(true);
     for (method, params, cause) in [
         ("run/submit", lax.0.clone(), "delivers only through `org:strict`"),
         ("run/resume", earlier, "delivers only through"),
@@ -211,11 +213,7 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
             of_profile("strict", "environment", json!({"startup": ":"})),
             "cannot be replaced",
         ),
-        (
-            "profile/run",
-            of_profile("strict", "connections", json!({"ci": {"MODE": "lax"}})),
-            "must be the team's",
-        ),
+        ("profile/run", own_connection, "must be the team's"),
         ("profile/set", lax.as_profile("strict"), "only an admin may"),
         ("profile/delete", json!({"scope": "org", "name": "strict"}), "only an admin may"),
     ] {

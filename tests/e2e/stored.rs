@@ -28,10 +28,17 @@ fn a_connection_is_encrypted_and_comes_whole_from_the_nearest_place() {
     set("user", json!({"TOKEN": "own-secret"})).text();
     assert_has(target.succeeds(&revealing()), "OWN-SECRET");
     let sent = json!({"db": {"TOKEN": "sent-secret"}});
-    assert_has(target.succeeds(&revealing().sending("connections", sent.clone())), "SENT-SECRET");
+    let sending = || revealing().sending("connections", sent.clone());
+    assert_has(target.succeeds(&sending()), "OWN-SECRET");
+    assert_has(target.succeeds(&sending().preferring_sent_secrets()), "SENT-SECRET");
 
     let both = Run::of([Node::step("work", "").declaring(json!({"db": ["TOKEN", "URL"]}))]);
-    for (run, place) in [(both.clone(), "stored"), (both.sending("connections", sent), "sent")] {
+    let partly_sent = both.clone().sending("connections", sent);
+    for (run, place) in [
+        (both, "stored"),
+        (partly_sent.clone(), "--prefer-env-secrets"),
+        (partly_sent.preferring_sent_secrets(), "sent"),
+    ] {
         target.socket().refuses("run/submit", &run.0, "connection.missing", place);
     }
     let listed = target.local(&["connection", "list"]).json();
@@ -76,7 +83,8 @@ fn a_stored_key_goes_to_the_base_url_that_is_stored_with_it() {
         cli.env("ANTHROPIC_BASE_URL", "http://own.invalid").text(),
         "calling http://stored.invalid.",
     );
-    assert_has(cli.env("ANTHROPIC_API_KEY", "own-key").text(), "calling http://own.invalid.");
+    assert_has(cli.env("ANTHROPIC_API_KEY", "own-key").text(), "calling http://stored.invalid.");
+    assert_has(cli.arg("--prefer-env-secrets").text(), "calling http://own.invalid.");
     assert_has(cli.env_remove("ANTHROPIC_BASE_URL").text(), "calling .");
 }
 
@@ -173,6 +181,58 @@ fn a_resume_sends_no_earlier_secret_to_a_url_that_was_stored_since() {
     target.set_connection("proxy", json!({"URL": "http://second.invalid"}));
     assert_has(target.local(&["resume", id(&run)]).refusal(), "`proxy` has changed");
     target.local(&["resume", id(&run)]).env("TOKEN", "personal").text();
+}
+
+#[test]
+fn a_resume_takes_a_connection_that_was_stored_since_unless_the_run_preferred_its_own() {
+    let target = Target::process(&[]);
+    let failing = || {
+        let node = Node::step("work", "echo $TOKEN | tr a-z A-Z >&2; false");
+        Run::of([node.declaring(json!({"db": ["TOKEN"]}))])
+            .sending("connections", json!({"db": {"TOKEN": "first"}}))
+    };
+    let mut plain = target.submit(&failing());
+    let mut preferring = target.submit(&failing().preferring_sent_secrets());
+    target.set_connection("db", json!({"TOKEN": "stored"}));
+    let resume = |run: &mut Value, flags: &[&str]| {
+        target.result(run);
+        *run = target.local(&["resume", id(run)]).args(flags).env("TOKEN", "shell").json_run();
+        target.log(run)
+    };
+    for _ in 0..2 {
+        assert_has(resume(&mut plain, &[]), "STORED");
+        assert_has(resume(&mut preferring, &[]), "SHELL");
+    }
+    assert_has(resume(&mut plain, &["--prefer-env-secrets"]), "SHELL");
+}
+
+#[test]
+fn stored_git_credentials_come_before_sent_ones() {
+    let remote = Remote::new();
+    let (_server, url) = remote.over_https();
+    let target = Target::process(&["--git-ca", &remote.path("ca.pem")]);
+    target.set_connection("git", git::stored_login(&url));
+    let wrong = json!({"kind": "https", "username": "wrong", "password": "wrong"});
+    let run = || {
+        Run::script("false")
+            .with("source", remote.source(&url))
+            .sending("gitCredentials", wrong.clone())
+    };
+    let first = target.submit(&run());
+    assert_eq!(target.result(&first)["reason"], "work_failed");
+    let resume = json!({"runId": first["runId"], "gitCredentials": wrong});
+    let resumed = json!({"runId": target.socket().call("run/resume", &resume)["runId"]});
+    assert_eq!(target.result(&resumed)["reason"], "work_failed");
+    target.fails(&run().preferring_sent_secrets(), "source_checkout_unavailable");
+
+    // A key that may not use the stored ones is left with what it sends.
+    let ungranted = target.socket_for("dev --scope runs:submit").call("run/submit", &run().0);
+    assert_eq!(target.result(&ungranted)["reason"], "source_checkout_unavailable");
+
+    let mut named = target.cli(&[]);
+    named.args(Run::script("true").arguments(target.home()));
+    named.args(["--target=local", "--repository", &url, "--source-connection=git"]);
+    named.env("GIT_USERNAME", "wrong").env("GIT_PASSWORD", "wrong").text();
 }
 
 #[test]

@@ -33,8 +33,8 @@ use crate::{failure, files, profile, secrets};
 
 const MOST_TITLE_BYTES: usize = 200;
 
-/// Secrets are read from this command's environment, by the names that the plan declares.
-/// A connection with none of its variables there comes from those that are stored.
+/// Each connection that the plan declares is a stored one, if you may use that.
+/// Otherwise its variables are read from this command's environment.
 /// Ctrl-C stops following the run, and the run goes on.
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,6 +64,9 @@ pub struct Args {
     target: TargetArg,
     #[command(flatten)]
     source: SourceArgs,
+    /// Use the secrets in this command's environment, even where a connection is stored
+    #[arg(long)]
+    prefer_env_secrets: bool,
     /// Makes a repeat of this command return the first run, and not start another
     #[arg(long, value_name = "KEY")]
     submission_key: Option<Label>,
@@ -90,6 +93,9 @@ struct Draft {
 
 impl Args {
     pub async fn execute(mut self, output: Output) -> anyhow::Result<()> {
+        if !self.validate_only {
+            self.target.refuse_key_without_target()?;
+        }
         let choice = Choice::make(
             &mut self.process,
             self.profile.as_ref(),
@@ -154,7 +160,8 @@ impl Args {
             self.input.as_ref().map(|file| files::document("input", file)).transpose()?;
         let (mut title, mut source) = (None, None);
         if let Some(url) = &self.task_from {
-            let (task, resolved) = self.source.of_task(&self.target.resolve()?, url).await?;
+            let (task, resolved) =
+                self.source.of_task(&self.target.resolve()?, url, self.prefer_env_secrets).await?;
             input = Some(task::input(&task, &choice.process.graph.initial_input, input)?);
             (title, source) = (Some(task.title), Some(resolved));
         }
@@ -258,7 +265,12 @@ impl Args {
                 .iter()
                 .try_for_each(|origin| output::line(format_args!("Using the profile {origin}.")))?;
             if !sent.is_empty() {
-                output::line(format_args!("Sending {} from your environment.", sent.join(", ")))?;
+                let note = match self.prefer_env_secrets {
+                    true => "",
+                    false => " A stored connection that you may use comes first.",
+                };
+                let names = sent.join(", ");
+                output::line(format_args!("Sending {names} from your environment.{note}"))?;
             }
         }
         let (source, git_credentials) =
@@ -282,6 +294,7 @@ impl Args {
                 connections,
                 git_credentials,
                 github_token,
+                prefer_sent_secrets: self.prefer_env_secrets,
             };
             return target.call_until_answered::<ProfileRun>(&submit).await;
         }
@@ -297,7 +310,14 @@ impl Args {
             budget,
             submission_key,
         };
-        let submit = Submit { run_id, submission, connections, git_credentials, github_token };
+        let submit = Submit {
+            run_id,
+            submission,
+            connections,
+            git_credentials,
+            github_token,
+            prefer_sent_secrets: self.prefer_env_secrets,
+        };
         target.call_until_answered::<RunSubmit>(&submit).await
     }
 }

@@ -34,7 +34,7 @@ pub struct SourceArgs {
     pub revision: Option<ObjectId>,
     /// The connection with the Git credentials: GIT_USERNAME and GIT_PASSWORD, or GITHUB_APP_ID and
     /// GITHUB_APP_PRIVATE_KEY; for SSH, GIT_SSH_PRIVATE_KEY, GIT_SSH_KNOWN_HOSTS and FORGE_TOKEN. They are sent if they are set here
-    /// [default: GH_TOKEN for github.com, or the stored connection for the repository's host]
+    /// [default: the stored connection for the repository's host, or GH_TOKEN for github.com]
     #[arg(long, value_name = "KEY")]
     source_connection: Option<ConnectionKey>,
     /// Start in an empty folder
@@ -154,7 +154,12 @@ impl SourceArgs {
     }
 
     /// The target reads the task, since it may hold the credentials.
-    pub async fn of_task(&self, target: &Target, url: &str) -> anyhow::Result<(Task, Resolved)> {
+    pub async fn of_task(
+        &self,
+        target: &Target,
+        url: &str,
+        prefer_sent_secrets: bool,
+    ) -> anyhow::Result<(Task, Resolved)> {
         let discussion: Discussion = url.parse()?;
         let address = self
             .repository
@@ -168,6 +173,7 @@ impl SourceArgs {
             connection: self.source_connection.clone(),
             git_credentials: credentials.clone(),
             github_token: None,
+            prefer_sent_secrets,
         };
         let task = target.call::<TaskResolve>(&asked).await?;
         let mut source = task.source.clone();
@@ -226,7 +232,7 @@ impl SourceArgs {
         credentials: Option<GitCredentials>,
         branch: Option<Branch>,
     ) -> anyhow::Result<(Branch, ObjectId)> {
-        let may_be_stored = credentials.is_none() && target.local().is_none();
+        let may_be_stored = target.local().is_none();
         let own = self
             .working_copy()
             .remote_head(&repository.address()?, credentials, branch.clone())

@@ -50,6 +50,7 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     table.subscription(Service::attach);
     table.call(Service::force);
     table.call(Service::checkpoints);
+    table.call(Service::run_connections);
     table.call(Service::resume);
     table.call(Service::discard);
     table.call(Service::receipt);

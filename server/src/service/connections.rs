@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use zeroshot_protocol::api::{ConnectionDelete, ConnectionList, ConnectionSet};
+use zeroshot_protocol::api::{
+    ConnectionDelete, ConnectionList, ConnectionSet, RunConnections, RunRef,
+};
 use zeroshot_protocol::connections::{
     ConnectionInfo, ConnectionInfos, ConnectionKind, ConnectionRef, SavedConnection, SetConnection,
 };
 use zeroshot_protocol::error::Error;
 use zeroshot_protocol::plan::ConnectionKey;
+use zeroshot_protocol::submission::{DeclaredConnections, requirements};
 use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
 
 use super::secrets::{self, Values};
 use super::{Service, forbidden, invalid};
 use crate::audit;
 use crate::auth::{Allowed, Caller};
-use crate::store::StoredConnection;
+use crate::store::{StoredConnection, Work};
 
 const MOST_FIELDS: usize = 64;
 const MOST_BYTES: usize = 128 << 10;
@@ -58,6 +61,19 @@ impl Service {
         let event = audit::change(&caller, format!("{}:{key}", scope.name()));
         let deleted = self.shelves.delete_connection(&caller.shelf(scope), &key, event).await?;
         Ok(Deleted { deleted })
+    }
+
+    pub async fn run_connections(
+        self: Arc<Self>,
+        caller: Allowed<RunConnections>,
+        RunRef { run_id }: RunRef,
+    ) -> Result<DeclaredConnections, Error> {
+        let run = self.find(&caller, &run_id).await?;
+        let Work { definition, heading, .. } = self.store.work(run.number).await?;
+        let plan = definition.admitted.plan();
+        let connections =
+            requirements(plan, Some(&definition.environment), heading.source.as_ref());
+        Ok(DeclaredConnections { connections })
     }
 
     /// Whoever could swap a base URL could have the key that goes with it sent anywhere.

@@ -143,6 +143,7 @@ impl Service {
             connections: run.connections,
             git_credentials: run.git_credentials,
             github_token: run.github_token,
+            prefer_sent_secrets: run.prefer_sent_secrets,
         };
         self.enqueue(&caller, submit, digest, Some(ProfileUse { profile: run.profile, author }))
             .await

@@ -67,6 +67,7 @@ impl Service {
             connections: resume.connections,
             git: resume.git_credentials,
             github_token: resume.github_token,
+            prefers_sent: resume.prefer_sent_secrets,
         };
         let supply = self.supply(&caller, definition.profile.as_ref(), offer).await?;
         let supply = supply.after(&definition, earlier.unwrap_or_default())?;

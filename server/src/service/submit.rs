@@ -56,10 +56,16 @@ impl Service {
     pub(super) async fn enqueue<M: Method>(
         &self,
         caller: &Allowed<M>,
-        Submit { run_id, submission, connections, git_credentials: git, github_token }: Submit,
+        submit: Submit,
         digest: String,
         profile: Option<ProfileUse>,
     ) -> Result<RunRef, Error> {
+        let offer = Offer {
+            connections: submit.connections,
+            git: submit.git_credentials,
+            github_token: submit.github_token,
+            prefers_sent: submit.prefer_sent_secrets,
+        };
         let Submission {
             title,
             graph,
@@ -69,8 +75,8 @@ impl Service {
             source,
             budget,
             submission_key,
-        } = submission;
-        let (run_id, has_source) = (new_run_id(run_id)?, source.is_some());
+        } = submit.submission;
+        let (run_id, has_source) = (new_run_id(submit.run_id)?, source.is_some());
         source.iter().try_for_each(|source| self.check_source(source))?;
         check_repository(
             caller,
@@ -79,8 +85,7 @@ impl Service {
         if let Some(first) = self.earlier(caller, &submission_key, &digest).await? {
             return Ok(first);
         }
-        let supply =
-            self.supply(caller, profile.as_ref(), Offer { connections, git, github_token }).await?;
+        let supply = self.supply(caller, profile.as_ref(), offer).await?;
         supply.complete(&mut runtime);
         usage::check_budget(caller, &budget, &runtime)?;
         let budget = budget.or(&runtime.budget);

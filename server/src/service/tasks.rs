@@ -22,13 +22,7 @@ impl Service {
             repository.address().map_err(|cause| Error::new(Code::SourceRefused, cause))?;
         self.check_folder(&address)?;
         check_repository(&caller, Some(&address))?;
-        let supply = self
-            .supply(
-                &caller,
-                None,
-                Offer { connections: Default::default(), git: None, github_token: None },
-            )
-            .await?;
+        let supply = self.supply(&caller, None, Offer::default()).await?;
         let found = zeroshot_runner::find_tip(
             address.clone(),
             supply.git_for(address.clone(), connection.as_ref())?,
@@ -53,7 +47,13 @@ impl Service {
         caller: Allowed<TaskResolve>,
         asked: ResolveTask,
     ) -> Result<Task, Error> {
-        let ResolveTask { url, repository, connection, git_credentials: git, github_token } = asked;
+        let ResolveTask { url, repository, connection, .. } = asked;
+        let offer = Offer {
+            git: asked.git_credentials,
+            github_token: asked.github_token,
+            prefers_sent: asked.prefer_sent_secrets,
+            ..Offer::default()
+        };
         let discussion: Discussion = url.parse().map_err(invalid)?;
         let usual = || format!("{}.git", discussion.repository).parse::<Repository>();
         let repository = repository.map_or_else(usual, Ok).map_err(invalid)?;
@@ -63,9 +63,7 @@ impl Service {
             return Err(refused("a folder has no issues; name the repository on its forge".into()));
         }
         check_repository(&caller, Some(&address))?;
-        let supply = self
-            .supply(&caller, None, Offer { connections: Default::default(), git, github_token })
-            .await?;
+        let supply = self.supply(&caller, None, offer).await?;
         let credentials = supply.git_for(address.clone(), connection.as_ref())?;
         let remote =
             Remote { url: address.to_string().parse().map_err(invalid)?, connection, forge: None };

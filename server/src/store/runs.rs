@@ -59,6 +59,31 @@ pub struct Taken {
     pub connections: BTreeMap<ConnectionKey, Option<Label>>,
     /// The one of them that fetches the source.
     pub git: Option<ConnectionKey>,
+    /// Whether the submitter asked for their sent secrets in place of stored connections.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prefers_sent: bool,
+}
+
+impl Taken {
+    /// Whether the nodes and hooks that declare `key` get a stored connection. They never get the
+    /// one that fetches the source, so values under its key were sent.
+    pub fn is_stored_for_nodes(&self, key: &ConnectionKey) -> bool {
+        self.connections.contains_key(key) && self.git.as_ref() != Some(key)
+    }
+
+    /// Whether the nodes and hooks that declare `key` get one of the team's connections.
+    pub fn is_teams_for_nodes(&self, key: &ConnectionKey) -> bool {
+        self.is_stored_for_nodes(key) && self.is_teams(key)
+    }
+
+    /// Whether the source is fetched, and delivered to, with the team's Git credentials.
+    pub fn has_teams_git(&self) -> bool {
+        self.git.as_ref().is_some_and(|key| self.is_teams(key))
+    }
+
+    fn is_teams(&self, key: &ConnectionKey) -> bool {
+        self.connections.get(key) == Some(&None)
+    }
 }
 
 pub struct NewRun {
@@ -92,8 +117,12 @@ impl Store {
     pub async fn insert_run(&self, run: &NewRun, audit: AuditEvent) -> Result<bool, Error> {
         let (id, source) = (&run.heading.run_id, run.heading.source.as_ref());
         let Definition { admitted, environment, profile, taken, .. } = &run.definition;
-        let mut submitted = requirements(admitted.plan(), Some(environment), source);
-        submitted.retain(|key, _| !taken.connections.contains_key(key));
+        let mut submitted = requirements(
+            admitted.plan(),
+            Some(environment),
+            source.filter(|_| taken.git.is_none()),
+        );
+        submitted.retain(|key, _| !taken.is_stored_for_nodes(key));
         let location = source.and_then(|source| Location::of(&source.address().ok()?));
         let profile = profile.as_ref().filter(|used| used.profile.scope == Owner::Org);
         let _timer = self.latencies.time("submit");

@@ -177,6 +177,10 @@ impl Run {
         self
     }
 
+    pub fn preferring_sent_secrets(self) -> Self {
+        self.sending("preferSentSecrets", json!(true))
+    }
+
     /// The params of `profile/set`, for the team.
     pub fn as_profile(&self, name: &str) -> Value {
         let own = &self.0["submission"];

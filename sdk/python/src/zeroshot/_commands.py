@@ -52,6 +52,10 @@ async def execute(
         return await binary.answer(*words)
 
 
+async def resume(binary: Binary, run_id: str, **options: object) -> Any:
+    return await binary.answer("resume", "--detach", *flags(**options), "--", run_id)
+
+
 def _preset_flags(preset: Preset) -> list[str]:
     if preset.pull_request_feedback not in ("consider", "ignore"):
         message = "`pull_request_feedback` is `consider` or `ignore`"

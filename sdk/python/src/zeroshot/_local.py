@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from ._binary import Binary
-from ._commands import flags
+from ._commands import resume
 from ._wire import Object
 
 
@@ -20,5 +20,4 @@ class LocalTransport:
 
     async def resume(self, run_id: str, checkpoint: str | None, restart: bool) -> Any:
         # Only the command claims the run's folder again.
-        options = flags(from_checkpoint=checkpoint, restart=restart)
-        return await self.binary.answer("resume", "--detach", *options, "--", run_id)
+        return await resume(self.binary, run_id, from_checkpoint=checkpoint, restart=restart)

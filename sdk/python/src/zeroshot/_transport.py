@@ -13,10 +13,14 @@ from .targets import DirectTarget, LocalTarget, Target
 Transport: TypeAlias = LocalTransport | SocketTransport
 
 
-def transport_to(target: Target, environment: Mapping[str, str]) -> Transport:
+def transport_to(target: Target, environment: Mapping[str, str], *, is_fallback: bool) -> Transport:
+    """`is_fallback` says that the target is local only because none was named."""
     # The client's target alone says where the binary goes, and with which key.
     variables = {**environment, "ZEROSHOT_TARGET": "", "ZEROSHOT_API_KEY": ""}
     if isinstance(target, LocalTarget):
+        if is_fallback:
+            # The binary refuses to start a run with a key and no target.
+            variables["ZEROSHOT_API_KEY"] = environment.get("ZEROSHOT_API_KEY", "")
         if target.state_dir is not None:
             variables["ZEROSHOT_STATE_DIR"] = os.path.abspath(target.state_dir)
         return LocalTransport(Binary(variables, target.workspace))

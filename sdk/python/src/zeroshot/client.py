@@ -15,7 +15,7 @@ from .profiles import Profiles
 from .request import DEFAULT_TITLE, RunRequest, SubmitOptions
 from .results import FoundRun, RunResult, RunSummary
 from .run import Run, check_timeout, started
-from .targets import LocalTarget, Target
+from .targets import HostedTarget, LocalTarget, Target
 
 INHERITED = (
     "HOME",
@@ -32,10 +32,13 @@ INHERITED = (
 class Client:
     """Starts and follows the runs of one target. Use it with `async with`.
 
-    By default, `target` is `LocalTarget()` and `preset` is `Preset("software-change")`. `preset`
-    and `runtime` are for tasks that name none. `environment` stands in for this process's, as the
-    source of secrets and settings; it inherits only `HOME`, `PATH`, `TMPDIR`, `LANG`, `LC_ALL`,
-    `XDG_CONFIG_HOME`, `XDG_STATE_HOME` and `SSL_CERT_FILE`.
+    By default, `target` is the one that `ZEROSHOT_TARGET` names. With neither, runs are local, and
+    starting one raises `TargetError` if `ZEROSHOT_API_KEY` is set.
+
+    `preset`, by default `Preset("software-change")`, and `runtime` are for tasks that name none.
+    `environment` stands in for this process's, as the source of secrets and settings; it inherits
+    only `HOME`, `PATH`, `TMPDIR`, `LANG`, `LC_ALL`, `XDG_CONFIG_HOME`, `XDG_STATE_HOME` and
+    `SSL_CERT_FILE`.
     """
 
     def __init__(
@@ -46,11 +49,13 @@ class Client:
         runtime: Runtime | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self.target = target or LocalTarget()
         self.preset = preset or Preset("software-change")
         self.runtime = runtime
         inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self._environment = os.environ if environment is None else {**inherited, **environment}
+        named = self._environment.get("ZEROSHOT_TARGET", "").strip()
+        self._fallback_target = LocalTarget()
+        self.target: Target = target or (HostedTarget(named) if named else self._fallback_target)
         self._is_closed = False
 
     async def __aenter__(self) -> Self:
@@ -100,6 +105,7 @@ class Client:
             branch=request.branch,
             revision=request.revision,
             submission_key=request.submission_key or fresh_submission_key(),
+            prefer_env_secrets=request.prefer_env_secrets,
             no_source=request.no_source,
             worktree=request.worktree,
             include_uncommitted=request.include_uncommitted,
@@ -168,7 +174,8 @@ class Client:
     def _transport(self) -> Transport:
         """Made anew for each call, so that a key or a secret that has changed is seen."""
         self._check_open()
-        return transport_to(self.target, self._environment)
+        is_fallback = self.target is self._fallback_target
+        return transport_to(self.target, self._environment, is_fallback=is_fallback)
 
     def _check_open(self) -> None:
         if self._is_closed:

@@ -114,12 +114,18 @@ class Profiles:
         title: str = DEFAULT_TITLE,
         source: Source = "workspace",
         submission_key: str | None = None,
+        prefer_env_secrets: bool = False,
         wait_timeout: float | None = None,
     ) -> RunResult:
         """Submits a run of a profile, and waits for its result as `Run.wait` does."""
         check_timeout(wait_timeout)
         run = await self.submit(
-            task, name=name, title=title, source=source, submission_key=submission_key
+            task,
+            name=name,
+            title=title,
+            source=source,
+            submission_key=submission_key,
+            prefer_env_secrets=prefer_env_secrets,
         )
         return await run.wait(wait_timeout=wait_timeout)
 
@@ -131,19 +137,22 @@ class Profiles:
         title: str = DEFAULT_TITLE,
         source: Source = "workspace",
         submission_key: str | None = None,
+        prefer_env_secrets: bool = False,
     ) -> Run:
         """Starts a run of a profile, or of the default, on a task in words or on a whole input.
 
         `name` may begin with a scope, as in `org:review` or `repo:review`. `source` is the
         client's working copy, a new worktree of it for a local run, a commit, or None for an empty
         folder. On a target, the last two need no binary, and send no secret: the run gets the
-        target's stored connections.
+        target's stored connections. With `prefer_env_secrets`, the secrets in the client's
+        environment are always sent, and replace stored connections.
         """
         transport = self._client._transport
         initial_input: JsonValue = {"task": task} if isinstance(task, str) else task
         heading = {"title": title, "submission_key": submission_key or fresh_submission_key()}
-        if isinstance(transport, LocalTransport) or isinstance(source, str):
-            run = ("run", "--detach", *flags(profile=name, **heading), *_source_flags(source))
+        if isinstance(transport, LocalTransport) or isinstance(source, str) or prefer_env_secrets:
+            options = flags(profile=name, prefer_env_secrets=prefer_env_secrets, **heading)
+            run = ("run", "--detach", *options, *_source_flags(source))
             answer = await execute(transport.binary, *run, files={"input": initial_input})
         else:
             scope, _, bare_name = (name or "").rpartition(":")

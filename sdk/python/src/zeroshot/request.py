@@ -31,6 +31,7 @@ class RunRequest:
     no_source: bool = False
     worktree: bool = False
     include_uncommitted: bool = False
+    prefer_env_secrets: bool = False
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -48,3 +49,4 @@ class SubmitOptions(TypedDict, total=False):
     no_source: bool
     worktree: bool
     include_uncommitted: bool
+    prefer_env_secrets: bool

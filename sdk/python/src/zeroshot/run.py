@@ -7,6 +7,7 @@ from contextlib import aclosing
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from ._commands import resume
 from ._wire import Object, decode, flat_status, params, understanding
 from .errors import ProtocolError, RunWaitTimeout
 from .results import LogEvent, RunResult, RunStatus, RunUsage, Verdict
@@ -63,15 +64,28 @@ class Run:
         status = decode(RunStatus, flat_status(await self._call("run/force")))
         return await self._result_after(status)
 
-    async def resume(self, *, from_checkpoint: str | None = None, restart: bool = False) -> "Run":
+    async def resume(
+        self,
+        *,
+        from_checkpoint: str | None = None,
+        restart: bool = False,
+        prefer_env_secrets: bool = False,
+    ) -> "Run":
         """[Continues](resume.md) a failed or stopped run, and returns the new one.
 
         `from_checkpoint` goes back to before the execution with that id. `restart` begins at the
         graph's root, with the latest files. On a target, the run keeps the secrets that it had.
+        `prefer_env_secrets` replaces them, stored ones too, with those of the client's environment.
         """
         if from_checkpoint is not None and restart:
             raise ValueError("give `from_checkpoint` or `restart`, and not both")
-        resumed = await self._client._transport.resume(self._id, from_checkpoint, restart)
+        transport = self._client._transport
+        if prefer_env_secrets:
+            # Only the binary reads secrets from the environment.
+            options = {"from_checkpoint": from_checkpoint, "restart": restart}
+            resumed = await resume(transport.binary, self._id, prefer_env_secrets=True, **options)
+        else:
+            resumed = await transport.resume(self._id, from_checkpoint, restart)
         return started(self._client, resumed)
 
     async def verdicts(self) -> tuple[Verdict, ...]:

@@ -70,6 +70,11 @@ impl Supply<'_> {
             Address::Https(_) => GitCredentials::HTTPS_FIELDS,
             Address::Ssh(_) => GitCredentials::SSH_FIELDS,
         };
+        if !self.offer.prefers_sent
+            && let Some((credentials, stored)) = self.usable(named, &address)
+        {
+            return Ok((Some(credentials), Some(stored)));
+        }
         if let Some(sent) = self.sent(named, &address) {
             return Ok((Some(sent), None));
         }
@@ -103,6 +108,22 @@ impl Supply<'_> {
                 fields.join(" and ")
             ))),
         }
+    }
+
+    /// Returns the stored credentials for the address, if the caller and the profile may use them.
+    fn usable(
+        &self,
+        named: Option<&ConnectionKey>,
+        address: &Address,
+    ) -> Option<(GitCredentials, &StoredConnection)> {
+        let (credentials, stored) = match named {
+            Some(key) => {
+                let stored = self.find(key)?;
+                (self.open_for(stored, address).ok()?.0, stored)
+            }
+            None => self.closest(address)?,
+        };
+        self.check_author(stored).is_ok().then_some((credentials, stored))
     }
 
     fn sent(&self, named: Option<&ConnectionKey>, address: &Address) -> Option<GitCredentials> {

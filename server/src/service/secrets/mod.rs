@@ -2,6 +2,9 @@
 //!
 //! Whoever wrote a graph can print any secret that it is given. So a stored connection goes to a
 //! run only if both the caller and the graph's author may use it.
+//!
+//! Clients send whatever their environment holds under a declared name. So a stored connection that
+//! may be used comes before a sent one, unless the request prefers what it sends.
 
 pub mod git;
 
@@ -26,10 +29,12 @@ use crate::store::{Definition, ProfileUse, StoredConnection, Taken};
 pub type Values = BTreeMap<Variable, Secret>;
 
 /// The secrets that came with a request.
+#[derive(Default)]
 pub struct Offer {
     pub connections: ConnectionValues,
     pub git: Option<GitCredentials>,
     pub github_token: Option<Secret>,
+    pub prefers_sent: bool,
 }
 
 /// All that a run's secrets may come from.
@@ -40,6 +45,8 @@ pub struct Supply<'a> {
     profile: Option<&'a ProfileUse>,
     offer: Offer,
     earlier_git: EarlierGit,
+    /// Whether the run that this one continues preferred its sent secrets.
+    earlier_preferred_sent: bool,
     /// The caller's own before the team's.
     stored: Vec<StoredConnection>,
 }
@@ -71,6 +78,7 @@ impl Service {
             profile,
             offer,
             earlier_git: EarlierGit::None,
+            earlier_preferred_sent: false,
             stored,
         })
     }
@@ -78,25 +86,31 @@ impl Service {
 
 impl Supply<'_> {
     /// Narrows it for a run that continues another. The stored connections that that one took are
-    /// read anew, and no others: whoever resumes it may not have read its graph.
+    /// read anew. Only its first submitter gets others, since nobody else need have read its graph.
     pub fn after(mut self, run: &Definition, earlier: Secrets) -> Result<Self, Error> {
-        let (taken, is_own) = (&run.taken, run.first_submitter == *self.caller.name());
+        let taken = &run.taken;
+        let is_own = run.first_submitter == *self.caller.name();
+        self.earlier_preferred_sent = taken.prefers_sent;
         self.stored.retain(|stored| {
+            let was_sent = match git::holds_credentials(stored) {
+                true => earlier.git.is_some() && taken.git.is_none(),
+                false => !taken.is_stored_for_nodes(&stored.key),
+            };
             taken.connections.get(&stored.key) == Some(&stored.shelf.user)
-                || is_own && git::holds_credentials(stored)
+                || is_own && !(taken.prefers_sent && was_sent)
         });
         self.earlier_git = match &taken.git {
             Some(key) => EarlierGit::Stored(key.clone()),
             None => earlier.git.map_or(EarlierGit::None, EarlierGit::Sent),
         };
         // Never some new and some earlier, or a new base URL could be sent an earlier key.
-        if earlier.connections.keys().any(|key| self.offer.connections.contains_key(key)) {
+        if earlier.connections.keys().any(|key| self.offered(key).is_some()) {
             return Ok(self);
         }
         let (stored, sent): (ConnectionValues, ConnectionValues) = earlier
             .connections
             .into_iter()
-            .partition(|(key, _)| taken.connections.contains_key(key));
+            .partition(|(key, _)| taken.is_stored_for_nodes(key) || self.stored_comes_first(key));
         for (key, before) in stored.iter().filter(|_| !sent.is_empty()) {
             let now = self.find(key).map(|stored| self.open(stored)).transpose()?;
             if now
@@ -116,7 +130,7 @@ impl Supply<'_> {
 
     /// Declares the base URLs that come with the agents' keys.
     pub fn complete(&self, plan: &mut RuntimePlan) {
-        let has = |key: &ConnectionKey, name: &str| match self.offer.connections.get(key) {
+        let has = |key: &ConnectionKey, name: &str| match self.offered(key) {
             Some(offered) => offered.contains_key(name),
             None => self
                 .find(key)
@@ -129,7 +143,7 @@ impl Supply<'_> {
         plan.declare_base_urls(has);
     }
 
-    /// Each connection comes whole from one place: the request, the caller's shelf or the team's.
+    /// Each connection comes whole from one place: the caller's shelf, the team's or the request.
     pub fn gather(
         &self,
         plan: &RuntimePlan,
@@ -138,18 +152,26 @@ impl Supply<'_> {
     ) -> Result<(Secrets, Taken), Error> {
         let (mut connections, mut taken, mut missing) =
             (ConnectionValues::new(), Taken::default(), Vec::new());
+        taken.prefers_sent = self.offer.prefers_sent || self.earlier_preferred_sent;
         for (key, names) in requirements(plan, Some(environment), None) {
             if names.contains("ZEROSHOT_API_KEY") {
                 return Err(forbidden(
                     "no run is given its submitter's ZEROSHOT_API_KEY; take it out of `connections`",
                 ));
             }
-            let (mut values, place) = match (self.offer.connections.get(&key), self.find(&key)) {
+            let (mut values, place) = match (self.offered(&key), self.find(&key)) {
                 (Some(offered), _) => (offered.clone(), " beside the fields that were sent"),
                 (None, Some(stored)) => {
                     let values = self.open_for_nodes(stored)?;
                     taken.connections.insert(key.clone(), stored.shelf.user.clone());
-                    (values, " among the fields that are stored")
+                    let place = match self.offer.connections.contains_key(&key) {
+                        true => {
+                            " among the fields that are stored, which are used in place of \
+                                 yours without `--prefer-env-secrets`"
+                        }
+                        false => " among the fields that are stored",
+                    };
+                    (values, place)
                 }
                 (None, None) => (Values::new(), ""),
             };
@@ -192,15 +214,13 @@ impl Supply<'_> {
         taken: &Taken,
         has_source: bool,
     ) -> Result<(), Error> {
-        let is_teams = |key: &ConnectionKey| taken.connections.get(key) == Some(&None);
-        if let Some(own) = connections.keys().find(|key| !is_teams(key)) {
+        if let Some(own) = connections.keys().find(|key| !taken.is_teams_for_nodes(key)) {
             return Err(forbidden(format!(
-                "this key cannot mix the team's connections with its own `{own}`; unset that one's \
-                 variables here, and have an admin store it for the team if that is not done"
+                "this key cannot mix the team's connections with its own `{own}`; have an admin \
+                 store that for the team, or send all of them with `--prefer-env-secrets`"
             )));
         }
-        let is_named = !self.caller.grants().repositories.is_empty()
-            || taken.git.as_ref().is_some_and(is_teams);
+        let is_named = !self.caller.grants().repositories.is_empty() || taken.has_teams_git();
         if has_source && !is_named {
             return Err(forbidden(
                 "this key may use the team's secrets only on repositories that an admin has named; \
@@ -238,7 +258,22 @@ impl Supply<'_> {
         self.stored.iter().find(|stored| stored.key == *key)
     }
 
+    /// Returns the values that were sent for a connection, unless a stored one comes first.
+    fn offered(&self, key: &ConnectionKey) -> Option<&Values> {
+        self.offer.connections.get(key).filter(|_| !self.stored_comes_first(key))
+    }
+
+    fn stored_comes_first(&self, key: &ConnectionKey) -> bool {
+        !self.offer.prefers_sent
+            && self.find(key).is_some_and(|stored| self.check_for_nodes(stored).is_ok())
+    }
+
     fn open_for_nodes(&self, stored: &StoredConnection) -> Result<Values, Error> {
+        self.check_for_nodes(stored)?;
+        self.open(stored)
+    }
+
+    fn check_for_nodes(&self, stored: &StoredConnection) -> Result<(), Error> {
         let key = &stored.key;
         if git::holds_credentials(stored) {
             return Err(forbidden(format!(
@@ -250,8 +285,7 @@ impl Supply<'_> {
         if !self.caller.is_held_to_profiles() {
             self.check_caller(stored)?;
         }
-        self.check_author(stored)?;
-        self.open(stored)
+        self.check_author(stored)
     }
 
     fn open(&self, stored: &StoredConnection) -> Result<Values, Error> {
