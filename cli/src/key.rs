@@ -45,6 +45,9 @@ pub enum Command {
         /// Let it use these stored connections of the team's
         #[arg(long, value_name = "A,B", value_delimiter = ',')]
         connection: Vec<ConnectionKey>,
+        /// The user's account names on forges, if they differ from NAME. Their approvals do not count for the user's own merges
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        forge_user: Vec<Label>,
         #[command(flatten)]
         daily: DailyArgs,
         #[command(flatten)]
@@ -87,6 +90,7 @@ impl Command {
                 repository,
                 profile,
                 connection,
+                forge_user,
                 daily,
                 target,
             } => {
@@ -100,6 +104,7 @@ impl Command {
                         profiles: profile,
                         connections: connection,
                         daily_limit: daily.limit(),
+                        forge_users: forge_user,
                     },
                 };
                 let target = target.served()?;

@@ -25,7 +25,8 @@ pub struct RunOn {
     pub place: RunsArg,
 }
 
-/// A status as the released CLI prints it, with a member more while it waits or is parked.
+/// A status as the released CLI prints it, with its submitter on a target, and a member more
+/// while it waits or is parked.
 #[derive(serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Shown {
@@ -35,6 +36,8 @@ struct Shown {
     parked: Vec<Parked>,
     #[serde(skip_serializing_if = "Option::is_none")]
     queue_place: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    submitter: Option<Label>,
 }
 
 impl RunOn {
@@ -46,33 +49,40 @@ impl RunOn {
 
     pub async fn status(self, output: Output) -> anyhow::Result<()> {
         let (target, run_id) = self.resolve().await?;
-        let RunSummary { mut run, parked, queue_place, usage, delivery, .. } =
+        let RunSummary { mut run, submitter, parked, queue_place, usage, delivery, .. } =
             target.call::<RunInspect>(&RunRef { run_id }).await?;
         let folder = target.local().and_then(|local| local.folder_of(&run.heading.run_id));
         let is_from_folder =
             target.local().is_some_and(|local| local.is_from_folder(&run.heading.run_id));
         // A working copy with no remote is no source that the released SDK can read.
         run.heading.source.take_if(|source| is_from_folder && !source.is_portable());
-        output.show(&Shown { run, parked, queue_place }, |Shown { run, parked, .. }| {
-            let waits = parked.iter().map(|wait| {
-                format!(
-                    "\n  {} waits, until {} at the latest, because {}",
-                    wait.node, wait.until, wait.reason
-                )
-            });
-            let pull = delivery
-                .and_then(|delivery| delivery.pull_request)
-                .map(|url| format!("\nIts pull request is {}.", url.escape_debug()));
-            let used = usage.map(|usage| format!("\nIts agents have used {usage}."));
-            let folder = folder
-                .map(|folder| format!("\nIts folder is {}.", folder.display()))
-                .unwrap_or_default();
-            describe(run, queue_place)
-                + &pull.unwrap_or_default()
-                + &folder
-                + &waits.collect::<String>()
-                + &used.unwrap_or_default()
-        })
+        let submitter = target.local().is_none().then_some(submitter);
+        output.show(
+            &Shown { run, parked, queue_place, submitter },
+            |Shown { run, parked, submitter, .. }| {
+                let submitter =
+                    submitter.as_ref().map(|name| format!("\nIt was submitted by {name}."));
+                let waits = parked.iter().map(|wait| {
+                    format!(
+                        "\n  {} waits, until {} at the latest, because {}",
+                        wait.node, wait.until, wait.reason
+                    )
+                });
+                let pull = delivery
+                    .and_then(|delivery| delivery.pull_request)
+                    .map(|url| format!("\nIts pull request is {}.", url.escape_debug()));
+                let used = usage.map(|usage| format!("\nIts agents have used {usage}."));
+                let folder = folder
+                    .map(|folder| format!("\nIts folder is {}.", folder.display()))
+                    .unwrap_or_default();
+                describe(run, queue_place)
+                    + &submitter.unwrap_or_default()
+                    + &pull.unwrap_or_default()
+                    + &folder
+                    + &waits.collect::<String>()
+                    + &used.unwrap_or_default()
+            },
+        )
     }
 
     pub async fn force_stop(self, output: Output) -> anyhow::Result<()> {

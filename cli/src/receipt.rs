@@ -217,6 +217,9 @@ fn describe(receipt: &Receipt) -> String {
     let Receipt { run, title, source, branch, base, delivered_at, process, shipment, .. } = receipt;
     let Shipment { commit, tree, approved_by, verdicts } = shipment;
     let approvers = if approved_by.is_empty() { "nobody".into() } else { approved_by.join(", ") };
+    let mut submitter =
+        receipt.submitter.as_ref().map_or("not recorded".into(), ToString::to_string);
+    submitter.extend(receipt.resumed_by.as_ref().map(|name| format!(", resumed by {name}")));
     let row = |Verdict { node, item, tree, signals, judge }: &Verdict| {
         let labels =
             signals.as_object().into_iter().flatten().filter_map(|(_, label)| label.as_str());
@@ -234,7 +237,8 @@ fn describe(receipt: &Receipt) -> String {
         ]
     };
     format!(
-        "{title}\n  run       {run}\n  source    {source}, {branch}\n  base      {base}\n  commit    {commit}\n  \
+        "{title}\n  run       {run}\n  submitter {submitter}\n  \
+         source    {source}, {branch}\n  base      {base}\n  commit    {commit}\n  \
          tree      {tree}\n  time      {delivered_at}\n  process   {process}\n  approval  {approvers}\n\n{}",
         output::table(["VERIFIER", "VERDICT", "TREE", "WORKSPACE", "BY"], verdicts.iter().map(row))
     )

@@ -24,9 +24,13 @@ pub enum Command {
         /// Let only these of the team's profiles deliver, and only its admins change them
         #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
         delivery_profiles: Option<Vec<ProfileName>>,
-        /// Let any graph deliver again
+        /// Let any graph deliver, and let members merge theirs with the team's Git credentials
         #[arg(long, conflicts_with = "delivery_profiles")]
         any_delivery: bool,
+        /// Go back to the default: members merge with the team's Git credentials only through a
+        /// profile that an admin set
+        #[arg(long, conflicts_with_all = ["delivery_profiles", "any_delivery"])]
+        default_delivery: bool,
         #[command(flatten)]
         daily: DailyArgs,
         /// Lift its daily limits, but for any that is given here
@@ -48,6 +52,7 @@ impl Command {
                 max_queued,
                 delivery_profiles,
                 any_delivery,
+                default_delivery,
                 daily,
                 no_daily_limit,
                 target,
@@ -57,8 +62,17 @@ impl Command {
                 let daily_limit = (no_daily_limit || !daily.limit().is_empty()).then(|| {
                     daily.limit().or(earlier.map(|team| team.daily_limit).unwrap_or_default())
                 });
-                let delivery_profiles = delivery_profiles.or(any_delivery.then(Vec::new));
-                let set = SetTeam { name, max_running, max_queued, delivery_profiles, daily_limit };
+                let delivery_profiles =
+                    delivery_profiles.or((any_delivery || default_delivery).then(Vec::new));
+                let any_delivery = delivery_profiles.is_some().then_some(any_delivery);
+                let set = SetTeam {
+                    name,
+                    max_running,
+                    max_queued,
+                    delivery_profiles,
+                    any_delivery,
+                    daily_limit,
+                };
                 let team = target.call::<TeamSet>(&set).await?;
                 output.show(&team, |team| table(std::slice::from_ref(team)))
             }
@@ -88,7 +102,11 @@ fn table(teams: &[Team]) -> String {
             team.name.to_string(),
             format!("{} of {}", team.running, team.max_running),
             format!("{} of {}", team.queued, team.max_queued),
-            if profiles.is_empty() { "any graph".into() } else { profiles.join(", ") },
+            match (profiles.is_empty(), team.any_delivery) {
+                (false, _) => profiles.join(", "),
+                (true, true) => "any graph".into(),
+                (true, false) => "merges by admins' profiles".into(),
+            },
             format!("{tokens} tokens{}", cost.unwrap_or_default()),
             if team.daily_limit.is_empty() { "none".into() } else { team.daily_limit.to_string() },
         ]

@@ -99,6 +99,10 @@ pub struct Grants {
     /// For the runs of all keys of its name together.
     #[serde(skip_serializing_if = "Quota::is_empty")]
     pub daily_limit: Quota,
+    /// The user's account names on forges, beside the key's own name. Their approvals do not count
+    /// for a merge by a run that any key of this name submitted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forge_users: Vec<Label>,
 }
 
 impl Grants {
@@ -107,11 +111,12 @@ impl Grants {
     }
 
     pub fn in_words(&self) -> impl Iterator<Item = String> {
-        let Self { repositories, profiles, connections, daily_limit } = self;
+        let Self { repositories, profiles, connections, daily_limit, forge_users } = self;
         (repositories.iter().map(ToString::to_string))
             .chain(profiles.iter().map(|name| format!("profile {name}")))
             .chain(connections.iter().map(|key| format!("connection {key}")))
             .chain((!daily_limit.is_empty()).then(|| format!("{daily_limit} a day")))
+            .chain(forge_users.iter().map(|name| format!("forge user {name}")))
     }
 }
 

@@ -58,6 +58,12 @@ pub struct Receipt {
     pub run: RunId,
     pub title: Label,
     pub team: Name,
+    /// The name of the key that submitted the task. Receipts of earlier versions have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submitter: Option<Label>,
+    /// The name of the key that resumed the run, if that is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_by: Option<Label>,
     pub source: Repository,
     pub branch: Branch,
     pub base: ObjectId,

@@ -63,6 +63,10 @@ pub struct SetTeam {
     pub max_queued: Option<u32>,
     /// An empty list lifts the limit.
     pub delivery_profiles: Option<Vec<ProfileName>>,
+    /// Whether members may merge with the team's Git credentials through graphs of their own.
+    /// `deliveryProfiles` comes before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub any_delivery: Option<bool>,
     /// An empty one lifts the limit.
     pub daily_limit: Option<Quota>,
 }
@@ -78,6 +82,9 @@ pub struct Team {
     /// If there are any, only these profiles of the team's may deliver, and only an admin changes them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub delivery_profiles: Vec<ProfileName>,
+    /// If false, members merge with the team's Git credentials only through a profile that an admin set.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub any_delivery: bool,
     #[serde(default, skip_serializing_if = "Quota::is_empty")]
     pub daily_limit: Quota,
     pub used_today: Amount,

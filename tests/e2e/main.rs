@@ -36,6 +36,7 @@ mod limits;
 mod local;
 mod local_workspace;
 mod logins;
+mod merges;
 mod nodes;
 mod operations;
 mod outages;

@@ -101,6 +101,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             budget: Default::default(),
             key_limit: Default::default(),
             first_submitter: Label::known("ci"),
+            forge_users: Default::default(),
         },
         sealed_secrets: vec![0, 1, 255],
         predecessor: None,
@@ -187,6 +188,7 @@ async fn teams_take_turns_within_their_limits(store: Store) {
             .set_team(
                 &SetTeam {
                     delivery_profiles: None,
+                    any_delivery: None,
                     daily_limit: None,
                     name: Name::known("busy"),
                     max_running,

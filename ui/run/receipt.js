@@ -35,6 +35,8 @@ function receipt(envelope, at) {
   return [
     pairs({
       Signed: format.dayAndClock(predicate.deliveredAt),
+      "Submitted by": predicate.submitter,
+      "Resumed by": predicate.resumedBy,
       "Approved by": predicate.approvedBy?.join(", ") || "No approval was required",
       Tree: code(predicate.tree),
       Base: code(predicate.base),

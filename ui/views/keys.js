@@ -21,6 +21,7 @@ const GRANTS = {
   connections: "The team's connections that it may use",
   repositories: "Only these repositories",
   profiles: "Only these profiles",
+  forgeUsers: "Account names on forges, if they differ from its name",
 };
 
 /** @type {(page: import("../app.js").Page) => import("../app.js").View} */

@@ -17,8 +17,8 @@ use super::hub::{self, Hub};
 use super::replies::gitea::{self as reply, InlineComment, Job, Reference, Team, WorkflowRun};
 use super::replies::hub::{CommitStatus, ListedPull, Pull as PullReply, ReviewState, User};
 use super::{
-    Author, Check, Comment, Forge, MergeMethod, Merging, Pull, Queue, Standing, State, Text,
-    commit, place,
+    Approval, ApprovalRule, Author, Check, Comment, Forge, MergeMethod, Merging, Pull, Queue,
+    Standing, State, Text, commit, place,
 };
 
 pub struct Gitea {
@@ -184,6 +184,19 @@ impl Forge for Gitea {
 
     async fn objectors(&self, number: u64) -> anyhow::Result<Vec<Author>> {
         self.hub.objectors(number).await
+    }
+
+    async fn approval_rules(&self, pull: &Pull) -> anyhow::Result<Vec<ApprovalRule>> {
+        let branch: reply::Branch = self.hub.branch(&pull.base.parse()?).await?;
+        let reviews = self.hub.approvals(pull.number).await?;
+        let approvals = reviews.iter().filter(|review| review.official).map(|review| Approval {
+            login: hub::author(&review.comment).name,
+            is_stale: review.stale,
+        });
+        Ok(vec![ApprovalRule {
+            required: branch.required_approvals,
+            approvals: approvals.collect(),
+        }])
     }
 
     async fn queue(&self, _: &Pull) -> anyhow::Result<Queue> {

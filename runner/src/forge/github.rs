@@ -16,17 +16,20 @@ use super::api::{
 };
 use super::hub::{self, Hub};
 use super::replies::github::{
-    self as reply, Annotation, CheckRun, Comparison, GraphQl, InlineComment, Progress, QueueData,
-    Rule, WorkflowRun,
+    self as reply, Annotation, BasePull, CheckRun, Comparison, GraphQl, InlineComment, Progress,
+    PullData, QueuePull, Rule, WorkflowRun,
 };
 use super::replies::hub::{Pull as PullReply, ReviewState};
 use super::{
-    Author, Check, CheckResult, Comment, Forge, Later, MergeMethod, Merging, Pull, Queue, Standing,
-    Text, commit, encoded, place, summary,
+    Approval, ApprovalRule, Author, Check, CheckResult, Comment, Forge, Later, MergeMethod,
+    Merging, Pull, Queue, Standing, Text, commit, encoded, place, summary,
 };
 
 const QUEUE: &str = "query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) \
                      { pullRequest(number: $number) { isMergeQueueEnabled isInMergeQueue } } }";
+/// Unlike the branch's protection rule itself, `refUpdateRule` needs no right to administer.
+const REQUIRED_APPROVALS: &str = "query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) \
+                     { pullRequest(number: $number) { baseRef { refUpdateRule { requiredApprovingReviewCount } } } } }";
 const ENQUEUE: &str = "mutation($id: ID!, $head: GitObjectID!) \
                        { enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $head}) { clientMutationId } }";
 const DEQUEUE: &str =
@@ -65,6 +68,30 @@ impl GitHub {
             job: Some(run.id.to_string()),
         });
         Ok(runs.chain(statuses.iter().map(hub::status)).collect())
+    }
+
+    /// Returns the most that the branch's protection or any ruleset asks for.
+    async fn required_approvals(&self, pull: &Pull) -> anyhow::Result<usize> {
+        let data =
+            self.ask(REQUIRED_APPROVALS, self.variables_for(pull)).await?.map_err(|errors| {
+                Later::soon(format!(
+                    "the forge does not say how many approvals it requires: {errors}"
+                ))
+            })?;
+        let base =
+            decode::<PullData<BasePull>>(&self.graphql, &data)?.repository.pull_request.base_ref;
+        let by_protection =
+            base.ref_update_rule.and_then(|rule| rule.required_approving_review_count);
+        let by_rulesets = self.rules(&pull.base).await?.into_iter().filter_map(|rule| match rule {
+            Rule::PullRequest { parameters } => Some(parameters?.required_approving_review_count),
+            _ => None,
+        });
+        Ok(by_rulesets.chain(by_protection).max().unwrap_or(0))
+    }
+
+    fn variables_for(&self, pull: &Pull) -> Value {
+        let repository = &self.hub.repository;
+        json!({"owner": repository.owner.login, "name": repository.name, "number": pull.number})
     }
 
     /// The data, or the errors in words.
@@ -212,10 +239,23 @@ impl Forge for GitHub {
         self.hub.objectors(number).await
     }
 
+    async fn approval_rules(&self, pull: &Pull) -> anyhow::Result<Vec<ApprovalRule>> {
+        let mut approvals = Vec::new();
+        for review in self.hub.approvals(pull.number).await? {
+            let author = hub::author(&review.comment);
+            // An App is no collaborator, and its approval counts all the same.
+            if author.is_bot || self.may_write(&author).await? {
+                approvals.push(Approval { login: author.name, is_stale: false });
+            }
+        }
+        if approvals.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(vec![ApprovalRule { required: self.required_approvals(pull).await?, approvals }])
+    }
+
     async fn queue(&self, pull: &Pull) -> anyhow::Result<Queue> {
-        let repository = &self.hub.repository;
-        let variables = json!({"owner": repository.owner.login, "name": repository.name, "number": pull.number});
-        let data = match self.ask(QUEUE, variables).await? {
+        let data = match self.ask(QUEUE, self.variables_for(pull)).await? {
             Ok(data) => data,
             // A server from before merge queues.
             Err(errors) if errors.contains("'isMergeQueueEnabled' doesn't exist") => {
@@ -226,7 +266,7 @@ impl Forge for GitHub {
                 return Err(Later::soon(why).into());
             }
         };
-        let found = decode::<QueueData>(&self.graphql, &data)?.repository.pull_request;
+        let found = decode::<PullData<QueuePull>>(&self.graphql, &data)?.repository.pull_request;
         Ok(match found.is_merge_queue_enabled {
             _ if found.is_in_merge_queue => Queue::Inside,
             true => Queue::Outside,

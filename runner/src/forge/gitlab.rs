@@ -17,8 +17,8 @@ use super::replies::gitlab::{
     Pipeline, Project, ProtectedBranch, TrainEntry,
 };
 use super::{
-    Author, Check, CheckResult, Comment, Forge, MergeMethod, Merging, Pull, Queue, Standing, State,
-    Text, commit, encoded, place, summary,
+    Approval, ApprovalRule, Author, Check, CheckResult, Comment, Forge, MergeMethod, Merging, Pull,
+    Queue, Standing, State, Text, commit, encoded, place, summary,
 };
 
 const DEVELOPER: u64 = 30;
@@ -279,6 +279,22 @@ impl Forge for GitLab {
 
     async fn objectors(&self, _: u64) -> anyhow::Result<Vec<Author>> {
         Ok(Vec::new())
+    }
+
+    async fn approval_rules(&self, pull: &Pull) -> anyhow::Result<Vec<ApprovalRule>> {
+        let path = format!("{}/approval_state", self.request(pull.number));
+        // The free edition cannot require approvals.
+        let state: Option<reply::ApprovalState> = unless_absent(&[404], self.api.get(&path).await)?;
+        let rules = state.into_iter().flat_map(|state| state.rules);
+        // GitLab waives a rule that nobody can meet, and reports any other unmet one as `not_approved`.
+        let met = rules.filter(|rule| rule.approved_by.len() >= rule.approvals_required);
+        let approval = |user: reply::User| Approval { login: user.username, is_stale: false };
+        Ok(met
+            .map(|rule| ApprovalRule {
+                required: rule.approvals_required,
+                approvals: rule.approved_by.into_iter().map(approval).collect(),
+            })
+            .collect())
     }
 
     async fn queue(&self, pull: &Pull) -> anyhow::Result<Queue> {

@@ -97,17 +97,30 @@ impl Hub {
         self.api.all(&format!("/pulls/{number}/reviews"), None).await
     }
 
-    pub async fn objectors(&self, number: u64) -> anyhow::Result<Vec<Author>> {
-        let mut objectors = Vec::new();
+    /// Returns each reviewer's latest approval or request for changes, unless that was dismissed.
+    async fn standing_reviews(&self, number: u64) -> anyhow::Result<Vec<Review>> {
+        use ReviewState::{Approved, ChangesRequested, Dismissed};
+        let mut standing: Vec<Review> = Vec::new();
         for review in self.reviews(number).await? {
-            let author = author(&review.comment);
-            let objects = review.state == ReviewState::ChangesRequested;
-            if objects || matches!(review.state, ReviewState::Approved | ReviewState::Dismissed) {
-                objectors.retain(|earlier| *earlier != author);
-                objectors.extend((objects && !review.dismissed).then_some(author));
+            if matches!(review.state, Approved | ChangesRequested | Dismissed) {
+                standing.retain(|earlier| author(&earlier.comment) != author(&review.comment));
+                standing.push(review);
             }
         }
-        Ok(objectors)
+        standing.retain(|review| review.state != Dismissed && !review.dismissed);
+        Ok(standing)
+    }
+
+    pub async fn objectors(&self, number: u64) -> anyhow::Result<Vec<Author>> {
+        let reviews = self.standing_reviews(number).await?;
+        let objections = reviews.iter().filter(|one| one.state == ReviewState::ChangesRequested);
+        Ok(objections.map(|review| author(&review.comment)).collect())
+    }
+
+    pub async fn approvals(&self, number: u64) -> anyhow::Result<Vec<Review>> {
+        let mut reviews = self.standing_reviews(number).await?;
+        reviews.retain(|review| review.state == ReviewState::Approved);
+        Ok(reviews)
     }
 
     pub async fn has_write_permission(&self, author: &Author) -> anyhow::Result<bool> {
@@ -155,7 +168,7 @@ pub fn comment(kind: &str, reply: &reply::Comment) -> Comment {
     }
 }
 
-fn author(comment: &reply::Comment) -> Author {
+pub fn author(comment: &reply::Comment) -> Author {
     match &comment.user {
         Some(user) => Author {
             id: user.id,

@@ -53,6 +53,9 @@ pub trait Forge: Send + Sync {
     async fn feedback(&self, number: u64) -> anyhow::Result<Vec<Comment>>;
     /// Whose request for changes stands, unless the pull request's own `Standing` tells of that.
     async fn objectors(&self, number: u64) -> anyhow::Result<Vec<Author>>;
+    /// The forge's rules that ask for approvals. One that is not met may be left out if the pull
+    /// request's own `Standing` tells of that.
+    async fn approval_rules(&self, pull: &Pull) -> anyhow::Result<Vec<ApprovalRule>>;
     async fn may_write(&self, author: &Author) -> anyhow::Result<bool>;
 
     async fn queue(&self, pull: &Pull) -> anyhow::Result<Queue>;
@@ -150,6 +153,18 @@ pub struct Author {
     pub id: i64,
     pub name: String,
     pub is_bot: bool,
+}
+
+pub struct ApprovalRule {
+    pub required: usize,
+    /// Those that the forge may count towards it.
+    pub approvals: Vec<Approval>,
+}
+
+pub struct Approval {
+    pub login: String,
+    /// Whether it is of earlier files, and the forge does not say if it still counts.
+    pub is_stale: bool,
 }
 
 /// A pull request's place in a merge queue or train.

@@ -65,6 +65,10 @@ pub struct Brief {
     /// The run whose branch and comment it has: itself, or one that it continues.
     pub branch_of: RunId,
     pub team: Name,
+    /// The name of the key that submitted the task, whoever has resumed it since.
+    pub submitter: Label,
+    /// The submitter's accounts on the forge, beside the one that has their name.
+    pub forge_users: Vec<Label>,
     pub title: Label,
     pub nodes: HashMap<Name, Executable>,
     pub plan: RuntimePlan,

@@ -349,6 +349,8 @@ fn brief(Work { team, heading, definition, .. }: Work, secrets: Secrets) -> Brie
         branch_of: definition.branch_of,
         input: definition.admitted.input().clone(),
         team,
+        submitter: definition.first_submitter,
+        forge_users: definition.forge_users.into_iter().collect(),
         title: heading.title,
         nodes: nodes.map(|node| (node.name.clone(), node.clone())).collect(),
         plan: definition.admitted.plan().clone(),

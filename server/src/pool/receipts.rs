@@ -7,7 +7,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::receipt::{ProcessDigest, Receipt, Shipment};
 use zeroshot_protocol::status::Heading;
 use zeroshot_protocol::submission::Environment;
-use zeroshot_protocol::text::Name;
+use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
 use crate::store::Work;
@@ -15,15 +15,19 @@ use crate::store::Work;
 pub struct Letterhead {
     heading: Heading,
     team: Name,
+    submitter: Label,
+    resumed_by: Option<Label>,
     admitted: Arc<Admitted>,
     environment: Environment,
 }
 
 impl Letterhead {
-    pub fn of(Work { heading, team, definition, .. }: &Work) -> Self {
+    pub fn of(Work { heading, team, submitter, definition, .. }: &Work) -> Self {
         Self {
             heading: heading.clone(),
             team: team.clone(),
+            submitter: definition.first_submitter.clone(),
+            resumed_by: (*submitter != definition.first_submitter).then(|| submitter.clone()),
             admitted: definition.admitted.clone(),
             environment: definition.environment.clone(),
         }
@@ -41,6 +45,8 @@ impl Letterhead {
             run: self.heading.run_id.clone(),
             title: self.heading.title.clone(),
             team: self.team.clone(),
+            submitter: Some(self.submitter.clone()),
+            resumed_by: self.resumed_by.clone(),
             source: source.repository,
             branch: source.branch,
             base: moved_base.unwrap_or(source.revision),

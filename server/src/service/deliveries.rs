@@ -1,19 +1,31 @@
-//! Whether a run may deliver: it has what a forge needs, and the profile that the operator has named.
+//! Whether a run may deliver: it has what a forge needs, and follows a profile that the team trusts.
 //!
 //! Whoever chooses a run's reviewers, its hooks or its models' address can have anything approved.
 
+use std::collections::BTreeSet;
+
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::graph::Delivery;
-use zeroshot_protocol::plan::ConnectionKey;
-use zeroshot_protocol::profiles::ProfileRef;
+use zeroshot_protocol::graph::{Delivery, Graph};
+use zeroshot_protocol::plan::{ConnectionKey, Provider};
+use zeroshot_protocol::profiles::{ProfileName, ProfileRef};
 use zeroshot_protocol::source::{Address, Source};
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::teams::Owner;
+use zeroshot_protocol::text::Label;
 
+use super::secrets::Values;
 use super::{Service, forbidden};
 use crate::auth::Caller;
 use crate::store::{Definition, Holder, NewRun};
+
+/// Which deliveries of a team need a profile that an admin set.
+enum Policy {
+    /// Only members' merges with the team's Git credentials do, and any such profile serves.
+    MembersMerges,
+    /// All deliveries of files do, and only these profiles serve.
+    NamedProfiles(Vec<ProfileName>),
+}
 
 impl Service {
     /// For every run, resumed ones too.
@@ -28,52 +40,93 @@ impl Service {
             return Ok(());
         }
         let named = self.store.delivery_profiles(caller.team()).await?;
-        if named.is_empty() {
+        let is_members_merge = merges(run.admitted.graph())
+            && run.taken.has_teams_git()
+            && caller.holder() != Holder::Admin;
+        let policy = if !named.is_empty() {
+            Policy::NamedProfiles(named)
+        } else if is_members_merge && !self.store.allows_any_delivery(caller.team()).await? {
+            Policy::MembersMerges
+        } else {
             return Ok(());
-        }
-        let refused = |why: String| {
-            let names: Vec<_> = named.iter().map(|name| format!("`org:{name}`")).collect();
-            Err(forbidden(format!("this team delivers only through {}; {why}", names.join(", "))))
         };
+        let Some(why) = self.policy_violation(caller, &policy, run, secrets).await? else {
+            return Ok(());
+        };
+        Err(forbidden(match policy {
+            Policy::NamedProfiles(named) => {
+                let names: Vec<_> = named.iter().map(|name| format!("`org:{name}`")).collect();
+                format!("this team delivers only through {}; {why}", names.join(", "))
+            }
+            Policy::MembersMerges => format!(
+                "merging with the team's Git credentials needs a profile that an admin set; {why}. \
+                 An admin stores one with `zeroshot profile set NAME`, or an operator allows any \
+                 graph with `zeroshot team set {} --any-delivery`. `--pr` and `--push` need neither",
+                caller.team()
+            ),
+        }))
+    }
+
+    /// Says what to change, unless the run is an admin's profile as that stands now.
+    async fn policy_violation(
+        &self,
+        caller: &Caller,
+        policy: &Policy,
+        run: &Definition,
+        secrets: &Secrets,
+    ) -> Result<Option<String>, Error> {
+        let shelf = caller.shelf(Owner::Org);
         let used = run.profile.as_ref().map(|used| &used.profile);
-        let Some(used) = used.filter(|used| used.scope == Owner::Org && named.contains(&used.name))
-        else {
-            return refused(
+        let Some(ProfileRef { name, .. }) = used.filter(|used| policy.accepts_profile(used)) else {
+            return Ok(Some(
                 "start a run with `--profile org:NAME`, or with `--delivery none`".into(),
-            );
+            ));
         };
-        let stored = self.store.profile(&caller.shelf(Owner::Org), Some(&used.name)).await?;
-        let Some(stored) =
-            stored.map(|stored| stored.body).filter(|stored| stored.author == Holder::Admin)
-        else {
-            return refused(format!("have an admin read `{}`, and set it again", used.name));
+        let stored = self.store.profile(&shelf, Some(name)).await?.map(|stored| stored.body);
+        let Some(stored) = stored.filter(|stored| stored.author == Holder::Admin) else {
+            return Ok(Some(format!("have an admin read `{name}`, and set it again")));
         };
         if stored.environment.unwrap_or_default() != run.environment {
-            return refused("its hooks and variables cannot be replaced, so leave out `--environment` and `--no-environment`".into());
+            return Ok(Some("its hooks and variables cannot be replaced, so leave out `--environment` and `--no-environment`".into()));
         }
         let plan = run.admitted.plan().clone().without_provider_connections();
         if stored.graph != *run.admitted.graph()
             || stored.runtime.without_provider_connections() != plan
         {
-            return refused(format!(
-                "`{}` has changed since this run began, so submit it anew",
-                used.name
-            ));
+            return Ok(Some(format!(
+                "`{name}` has changed since this run began, so submit it anew"
+            )));
         }
-        let connections = self.store.connections(&caller.shelf(Owner::Org)).await?;
+        let teams_connections = self.store.connections(&shelf).await?;
         let is_an_admins = |key: &ConnectionKey| {
-            let mut stored = connections
-                .iter()
-                .filter(|stored| stored.shelf.user.is_none() && stored.key == *key);
-            run.taken.connections.get(key) == Some(&None)
-                && stored.any(|stored| stored.author.is_none())
+            run.taken.is_teams_for_nodes(key)
+                && teams_connections
+                    .iter()
+                    .any(|stored| stored.key == *key && stored.author.is_none())
         };
-        match secrets.connections.keys().find(|key| !is_an_admins(key)) {
-            Some(own) => refused(format!(
-                "the connection `{own}` must be the team's, stored by an admin; have one store it, and unset its variables here"
-            )),
-            None => Ok(()),
+        let untrusted = secrets
+            .connections
+            .iter()
+            .find(|(key, values)| !is_an_admins(key) && !policy.accepts_own_connection(values));
+        Ok(untrusted.map(|(key, _)| {
+            format!(
+                "the connection `{key}` must be the team's, stored by an admin, and not replaced by one of your own"
+            )
+        }))
+    }
+
+    /// Returns the forge accounts that are recorded on any key of the caller's name, if the graph merges.
+    pub(super) async fn forge_users(
+        &self,
+        caller: &Caller,
+        graph: &Graph,
+    ) -> Result<BTreeSet<Label>, Error> {
+        if !merges(graph) {
+            return Ok(BTreeSet::new());
         }
+        let keys = self.store.keys(Some(caller.team())).await?;
+        let own = keys.into_iter().filter(|key| key.name == *caller.name());
+        Ok(own.flat_map(|key| key.grants.forge_users).collect())
     }
 
     pub(super) async fn check_profile_change(
@@ -89,6 +142,29 @@ impl Service {
         }
         Ok(())
     }
+}
+
+impl Policy {
+    fn accepts_profile(&self, profile: &ProfileRef) -> bool {
+        profile.scope == Owner::Org
+            && match self {
+                Self::MembersMerges => true,
+                Self::NamedProfiles(named) => named.contains(&profile.name),
+            }
+    }
+
+    /// A key for a provider's own address decides who pays, and cannot change what a reviewer says.
+    fn accepts_own_connection(&self, values: &Values) -> bool {
+        let providers =
+            [Provider::Anthropic, Provider::Openai, Provider::Openrouter, Provider::Github];
+        let is_model_key =
+            |name: &str| providers.iter().any(|provider| provider.logins().contains(&name));
+        matches!(self, Self::MembersMerges) && values.keys().all(|name| is_model_key(name.as_str()))
+    }
+}
+
+fn merges(graph: &Graph) -> bool {
+    graph.executables().any(|node| matches!(node.worker.delivery(), Some(Delivery::Merge(_))))
 }
 
 fn check_forge(run: &Definition, source: Option<&Source>, secrets: &Secrets) -> Result<(), Error> {

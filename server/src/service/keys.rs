@@ -137,17 +137,20 @@ fn lifetime(seconds: Option<u64>, usual: Duration) -> Result<Duration, Error> {
 
 /// Refuses a key whose scopes would undo its limits.
 fn check(Rights { team, scopes, grants, .. }: &Rights) -> Result<(), Error> {
-    let Grants { repositories, profiles, connections, .. } = grants;
+    let Grants { repositories, profiles, connections, forge_users, .. } = grants;
+    let limits = Grants { forge_users: Vec::new(), ..grants.clone() };
     let writes = [Scope::ConnectionsWrite, Scope::ProfilesWrite];
-    Err(invalid(if scopes.contains(&Scope::Admin) && *grants != Grants::default() {
+    Err(invalid(if scopes.contains(&Scope::Admin) && limits != Grants::default() {
         "an admin can make itself any key, so it cannot be limited; give other scopes".into()
     } else if grants.is_limiting() && writes.iter().any(|scope| scopes.contains(scope)) {
         "profiles and connections serve all of a team's runs, so a limited key may not write them; leave those scopes out".into()
     } else if scopes.contains(&Scope::MetricsRead) && team.as_str() != OPERATORS {
         format!("metrics cover all teams, so `metrics:read` is for keys of the team `{OPERATORS}`")
-    } else if repositories.len() + profiles.len() + connections.len() > MOST_GRANTS {
+    } else if repositories.len() + profiles.len() + connections.len() + forge_users.len()
+        > MOST_GRANTS
+    {
         format!(
-            "a key names {MOST_GRANTS} repositories, profiles and connections at most; name groups of repositories"
+            "a key names {MOST_GRANTS} repositories, profiles, connections and forge users at most; name groups of repositories"
         )
     } else {
         return Ok(());

@@ -96,6 +96,7 @@ impl Service {
         .await?;
         let environment = environment.unwrap_or_default();
         let (secrets, taken) = supply.gather(admitted.plan(), &environment, source.as_ref())?;
+        let forge_users = self.forge_users(caller, admitted.graph()).await?;
         self.check_runner().await?;
         let run = NewRun {
             team: caller.team().clone(),
@@ -114,6 +115,7 @@ impl Service {
                 budget,
                 key_limit: caller.grants().daily_limit,
                 first_submitter: caller.name().clone(),
+                forge_users,
             },
             predecessor: None,
         };

@@ -84,6 +84,10 @@ fn describe(set: &SetTeam) -> String {
             false => format!("deliveries by {}", names.join(" or ")),
         });
     }
+    if let Some(is_allowed) = set.any_delivery {
+        let by = if is_allowed { "any graph" } else { "admins' profiles" };
+        parts.push(format!("members' merges by {by}"));
+    }
     if let Some(limit) = set.daily_limit {
         parts.push(match limit.is_empty() {
             true => "no daily limit".into(),

@@ -1,6 +1,6 @@
 //! Storing runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,9 @@ pub struct Definition {
     pub key_limit: Quota,
     /// Who submitted the first run in its chain of resumes.
     pub first_submitter: Label,
+    /// The first submitter's accounts on the forge, beside the one that has their name.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub forge_users: BTreeSet<Label>,
 }
 
 /// The stored profile that a run's graph came from.

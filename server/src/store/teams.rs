@@ -1,7 +1,7 @@
 //! Teams, their limits, and the order in which they are served.
 
-use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::json;
 use zeroshot_protocol::profiles::ProfileName;
@@ -16,7 +16,7 @@ impl Store {
     /// In the order in which they are served: the fewest running first, then by turns.
     pub async fn teams(&self) -> Result<Vec<Team>, Error> {
         let sql = format!(
-            "SELECT name, max_running, max_queued, delivery_profiles, daily_limit,
+            "SELECT name, max_running, max_queued, delivery_profiles, any_delivery, daily_limit,
                  (SELECT CAST(COALESCE(SUM(tokens), 0) AS BIGINT) FROM spending WHERE team = name AND day = $1) AS tokens,
                  (SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) FROM spending WHERE team = name AND day = $1) AS cost,
                  (SELECT COUNT(*) FROM runs WHERE team = name AND {CLAIMED}) AS running,
@@ -29,6 +29,7 @@ impl Store {
                 max_running: count_column(row, "max_running")?,
                 max_queued: count_column(row, "max_queued")?,
                 delivery_profiles: json_column(row, "delivery_profiles")?,
+                any_delivery: row.try_get::<i64, _>("any_delivery")? == 1,
                 daily_limit: json_column(row, "daily_limit")?,
                 used_today: spending::amount(row)?,
                 running: count_column(row, "running")?,
@@ -51,19 +52,26 @@ impl Store {
         row.map_or(Ok(Vec::new()), |row| json_column(&row, "delivery_profiles"))
     }
 
+    pub async fn allows_any_delivery(&self, team: &Name) -> Result<bool, Error> {
+        let query = sqlx::query("SELECT name FROM teams WHERE name = $1 AND any_delivery = 1");
+        Ok(query.bind(team.as_str()).fetch_optional(&self.reader).await?.is_some())
+    }
+
     pub async fn set_team(&self, team: &SetTeam, audit: AuditEvent) -> Result<(), Error> {
         let mut transaction = self.begin_audited_in(&team.name, audit).await?;
         sqlx::query(
             "UPDATE teams SET max_running = COALESCE(NULLIF($2, -1), max_running),
                  max_queued = COALESCE(NULLIF($3, -1), max_queued),
                  delivery_profiles = COALESCE(NULLIF($4, 'null'), delivery_profiles),
-                 daily_limit = COALESCE(NULLIF($5, 'null'), daily_limit) WHERE name = $1",
+                 daily_limit = COALESCE(NULLIF($5, 'null'), daily_limit),
+                 any_delivery = COALESCE(NULLIF($6, -1), any_delivery) WHERE name = $1",
         )
         .bind(team.name.as_str())
         .bind(team.max_running.map_or(-1, i64::from))
         .bind(team.max_queued.map_or(-1, i64::from))
         .bind(json::to_string(&team.delivery_profiles))
         .bind(json::to_string(&team.daily_limit))
+        .bind(team.any_delivery.map_or(-1, i64::from))
         .execute(&mut *transaction)
         .await?;
         self.notify(&mut *transaction, Notice::Queue).await?;
@@ -103,6 +111,7 @@ mod tests {
             max_running,
             max_queued: 1000,
             delivery_profiles: Vec::new(),
+            any_delivery: false,
             daily_limit: Default::default(),
             used_today: Default::default(),
             running,

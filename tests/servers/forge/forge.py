@@ -58,6 +58,7 @@ class Pull(Issue):
     tip: str  # Of the base.
     trial: str | None = None  # The two merged, unless they conflict.
     stale: dict = field(default_factory=dict)  # What the next read still shows, by kind of read.
+    approvals: list[Comment] = field(default_factory=list)
     unsure: int = 2
     seen: str | None = None
     queued: bool = False
@@ -240,6 +241,9 @@ class Forge:
         self.posted.append({"number": issue.number, "body": text})
         return self.comment(issue, author, text, "general")
 
+    def lacks_approval(self, pull: Pull) -> bool:
+        return bool(self.settings["approval"]) and not pull.approvals
+
     def close(self, issue):
         issue.state, issue.queued = "closed", False
 
@@ -279,6 +283,10 @@ class Forge:
         if author not in USERS or kind not in ("general", "inline", "review"):
             raise ValueError(author, kind)
         self.comment(self.issues[number], author, text, kind)
+
+    def do_approve(self, number: int, author: str) -> None:
+        pull = self.issues[number]
+        pull.approvals.append(Comment(next(self.ids), author, "", "approval", pull.head))
 
     def do_issue(self, title, body=""):
         number = len(self.issues) + 1

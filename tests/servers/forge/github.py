@@ -82,7 +82,7 @@ class GitHub(Forge):
             return "dirty"
         if self.is_behind(pull):
             return "behind"
-        if self.settings["approval"] or required & unmet or required - {job.name for job in jobs}:
+        if self.lacks_approval(pull) or required & unmet or required - {job.name for job in jobs}:
             return "blocked"
         return "unstable" if unmet else "clean"
 
@@ -238,6 +238,7 @@ class GitHub(Forge):
     def list_reviews(self, request, number):
         pull = self.pull(number)
         reviews = [self.shapes.review(pull, c) for c in pull.comments if c.kind in ("review", "inline")]
+        reviews += [self.shapes.review(pull, approval) | {"state": "APPROVED"} for approval in pull.approvals]
         return self.page(request, reviews)
 
     @route("GET", r"/pulls/(\d+)/comments")

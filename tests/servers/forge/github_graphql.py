@@ -1,4 +1,4 @@
-"""Just enough GraphQL for the merge queue. As on GitHub, an error comes with status 200."""
+"""Just enough GraphQL for the merge queue and approvals. As on GitHub, an error comes with status 200."""
 
 import re
 
@@ -25,7 +25,10 @@ def answer(forge, request):
         if not pull or (variables.get("owner"), variables.get("name")) != ("acme", "app"):
             raise error("NOT_FOUND", "Could not resolve to a PullRequest", {"repository": {"pullRequest": None}})
         queue = {"isMergeQueueEnabled": forge.settings["queue"], "isInMergeQueue": pull.queued}
-        data = {"repository": {"pullRequest": {"id": f"PR_{pull.number}", "mergeQueueEntry": entry(pull), **queue}}}
+        # The stand-in asks for approvals in a ruleset, and not in the branch's protection.
+        base = {"refUpdateRule": {"requiredApprovingReviewCount": None}}
+        found = {"id": f"PR_{pull.number}", "mergeQueueEntry": entry(pull), "baseRef": base, **queue}
+        data = {"repository": {"pullRequest": found}}
     words = re.findall(r"\w+|[{}]", re.sub(r"\([^)]*\)", "", query).partition("{")[2])
     return {"data": select(words, data)}
 

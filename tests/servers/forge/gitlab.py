@@ -144,7 +144,7 @@ class GitLab(Forge):
             "draft_status": is_draft(pull),
             "commits_status": self.repository.contains(pull.tip, pull.head),
             "conflict": not pull.trial,
-            "not_approved": self.settings["approval"],
+            "not_approved": self.lacks_approval(pull),
             "need_rebase": self.is_behind(pull),
             "ci_still_running": self.settings["required"] and result == "running",
             "ci_must_pass": self.settings["required"] and result != "success",
@@ -385,6 +385,12 @@ class GitLab(Forge):
     @route("GET", r"/issues/(\d+)")
     def get_issue(self, _, number):
         return self.show_issue(self.find(number, "issues"))
+
+    @route("GET", r"/merge_requests/(\d+)/approval_state")
+    def get_approval_state(self, _: object, number: str) -> dict[str, object]:
+        approvers = [self.show_user(approval.author) for approval in self.find(number, "merge_requests").approvals]
+        rule = {"id": 1, "rule_type": "any_approver", "approvals_required": 1, "approved_by": approvers}
+        return {"approval_rules_overwritten": False, "rules": [rule] if self.settings["approval"] else []}
 
     @route("GET", r"/(issues|merge_requests)/(\d+)/notes")
     def list_notes(self, request, kind, number):

@@ -12,6 +12,7 @@ pub struct Branch {
     pub enable_status_check: bool,
     #[serde(deserialize_with = "nullable")]
     pub status_check_contexts: Option<Vec<String>>,
+    pub required_approvals: usize,
     pub user_can_merge: Option<bool>,
 }
 

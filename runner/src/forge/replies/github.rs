@@ -47,6 +47,7 @@ pub struct RequiredCheck {
 
 #[derive(Deserialize)]
 pub struct PullRequestRule {
+    pub required_approving_review_count: usize,
     pub allowed_merge_methods: Option<Vec<String>>,
 }
 
@@ -138,14 +139,14 @@ pub struct GraphQlError {
 }
 
 #[derive(Deserialize)]
-pub struct QueueData {
-    pub repository: QueueRepository,
+pub struct PullData<T> {
+    pub repository: PullRepository<T>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct QueueRepository {
-    pub pull_request: QueuePull,
+pub struct PullRepository<T> {
+    pub pull_request: T,
 }
 
 #[derive(Deserialize)]
@@ -153,4 +154,24 @@ pub struct QueueRepository {
 pub struct QueuePull {
     pub is_merge_queue_enabled: bool,
     pub is_in_merge_queue: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BasePull {
+    pub base_ref: BaseRef,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BaseRef {
+    #[serde(deserialize_with = "nullable")]
+    pub ref_update_rule: Option<RefUpdateRule>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RefUpdateRule {
+    #[serde(deserialize_with = "nullable")]
+    pub required_approving_review_count: Option<usize>,
 }

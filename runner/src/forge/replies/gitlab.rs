@@ -154,3 +154,14 @@ pub struct TrainEntry {
     #[serde(rename = "merge_request")]
     _merge_request: IgnoredAny,
 }
+
+#[derive(Deserialize)]
+pub struct ApprovalState {
+    pub rules: Vec<ApprovalRule>,
+}
+
+#[derive(Deserialize)]
+pub struct ApprovalRule {
+    pub approvals_required: usize,
+    pub approved_by: Vec<User>,
+}

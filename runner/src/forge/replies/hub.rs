@@ -152,6 +152,12 @@ pub struct Review {
     pub dismissed: bool,
     /// Only Gitea has it.
     pub comments_count: Option<u64>,
+    /// Whether the reviewer's approval counts for the branch's rule. Only Gitea has it.
+    #[serde(default)]
+    pub official: bool,
+    /// Whether the files have changed since. Only Gitea has it.
+    #[serde(default)]
+    pub stale: bool,
 }
 
 /// The aliases are Gitea's names.

@@ -47,6 +47,9 @@ impl Courier<'_> {
             }
             Standing::Behind if queue == Queue::None => Merging::Behind,
             _ => {
+                if let Some(reason) = self.missing_approvals(scene.forge, scene.pull).await? {
+                    return Ok(Look::Hold(reason));
+                }
                 let method = scene.forge.merge_method(scene.pull, queue).await?;
                 let text = self.commit_text();
                 let intent = format!("Asking the forge to merge {}.", scene.pull.url);

@@ -4,6 +4,7 @@
 //! short, by a crash or a lost reply, is simply taken again. What the record must hold first, such
 //! as a push, ends the turn, and the next turn goes on from there.
 
+mod approvals;
 mod branch;
 mod checks;
 mod comment;

@@ -72,6 +72,10 @@ impl Courier<'_> {
             .map(|usage| format!(" Its agents used {usage}."))
             .unwrap_or_default();
         parts.push(format!("Delivered by the Zeroshot run `{}`.{used}", brief.run));
+        // The token's account is the pull request's author, so reviewers cannot otherwise see whose it is.
+        if self.site.runner.local.is_none() {
+            parts.push(inert(&format!("Submitted by {}.", brief.submitter)));
+        }
         parts.extend(envelope.map(json::to_string).map(|receipt| match receipt.len() {
             ..=MOST_RECEIPT_BYTES => format!("<details><summary>Signed receipt</summary>\n\n```json\n{receipt}\n```\n\n</details>"),
             _ => format!("`zeroshot receipt show {}` gives the signed receipt.", brief.run),
