@@ -5,7 +5,8 @@ use crate::support::forge::{Forge, looping};
 use crate::support::graph::profile_run;
 use crate::support::*;
 
-const MEMBER: &str = "--scope runs:submit,runs:read,runs:control,profiles:write --connection git";
+const MEMBER: &str = "--scope runs:submit,runs:read,runs:control,profiles:write,connections:write \
+    --connection git,anthropic";
 const FORBIDDEN: &str = "auth.forbidden";
 
 on_forges!([gitea, github, gitlab]: the_submitters_own_approval_does_not_count);
@@ -75,6 +76,17 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     with_url["connections"]["anthropic"]["ANTHROPIC_BASE_URL"] = json!("http://own.invalid");
     ada.refuses("profile/run", &with_url, FORBIDDEN, "`anthropic` must be the team's");
     ada.call("profile/run", &with_key);
+
+    // Nor can she get verdicts from her own address, and resume with the team's connections.
+    let teams = json!({"ANTHROPIC_API_KEY": "team", "ANTHROPIC_BASE_URL": "http://team.invalid"});
+    let own_git = json!({"GIT_USERNAME": "ada", "GIT_PASSWORD": "own", "GIT_HOST": forge.url});
+    ada.call("connection/set", &json!({"scope": "user", "key": "git", "values": own_git}));
+    with_url["submissionKey"] = json!("with her own credentials");
+    let swayed = ada.call("profile/run", &with_url);
+    ada.call("run/force", &swayed);
+    ada.call("connection/delete", &json!({"scope": "user", "key": "git"}));
+    target.set_connection("anthropic", teams);
+    ada.refuses("run/resume", &swayed, FORBIDDEN, "`anthropic` must be the team's");
 
     target.local(&["team", "set", "default", "--any-delivery"]).text();
     ada.call("run/submit", &merging().0);

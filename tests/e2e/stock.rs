@@ -212,6 +212,10 @@ fn manage(on_box: impl Fn(&[&str]) -> Command, target: &Target, source: &[&str],
     };
     assert!(!without_secrets(&[]).contains("from the profile"));
     assert_has(without_secrets(&["--profile", "hooked"]), "from the profile");
+    // It sends what the shell holds, and the stored connection comes first.
+    let mut with_stray_password = on_box(&["run", "--title", "t"]);
+    with_stray_password.args(&files[7..]).args(source).env("GIT_PASSWORD", "wrong");
+    target.log_of_success(&with_stray_password.json_run());
 
     assert_eq!(on_box(&["profile", "default"]).json()["name"], Value::Null);
     assert_eq!(on_box(&["profile", "remove", "hooked"]).json()["deleted"], true);

@@ -7,14 +7,14 @@ use std::collections::BTreeSet;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::graph::{Delivery, Graph};
-use zeroshot_protocol::plan::{ConnectionKey, Provider};
+use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::profiles::{ProfileName, ProfileRef};
 use zeroshot_protocol::source::{Address, Source};
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::Label;
 
-use super::secrets::Values;
+use super::secrets::{Values, is_model_key};
 use super::{Service, forbidden};
 use crate::auth::Caller;
 use crate::store::{Definition, Holder, NewRun};
@@ -153,13 +153,8 @@ impl Policy {
             }
     }
 
-    /// A key for a provider's own address decides who pays, and cannot change what a reviewer says.
     fn accepts_own_connection(&self, values: &Values) -> bool {
-        let providers =
-            [Provider::Anthropic, Provider::Openai, Provider::Openrouter, Provider::Github];
-        let is_model_key =
-            |name: &str| providers.iter().any(|provider| provider.logins().contains(&name));
-        matches!(self, Self::MembersMerges) && values.keys().all(|name| is_model_key(name.as_str()))
+        matches!(self, Self::MembersMerges) && values.keys().all(is_model_key)
     }
 }
 

@@ -14,7 +14,7 @@ use url::Url;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::plan::{
-    Binding, ConnectionKey, GATEWAY_API, GATEWAY_APIS, Harness, RuntimePlan, Variable,
+    Binding, ConnectionKey, GATEWAY_API, GATEWAY_APIS, Harness, Provider, RuntimePlan, Variable,
 };
 use zeroshot_protocol::source::Source;
 use zeroshot_protocol::submission::{ConnectionValues, Environment, Secret, Secrets, requirements};
@@ -91,13 +91,22 @@ impl Supply<'_> {
         let taken = &run.taken;
         let is_own = run.first_submitter == *self.caller.name();
         self.earlier_preferred_sent = taken.prefers_sent;
+        let delivers = run.admitted.graph().executables().any(|node| node.worker.delivers_files());
+        let declared = requirements(run.admitted.plan(), Some(&run.environment), None);
+        let may_be_added = |stored: &StoredConnection| {
+            if git::holds_credentials(stored) {
+                let was_sent = earlier.git.is_some() && taken.git.is_none();
+                return !(taken.prefers_sent && was_sent);
+            }
+            // The run keeps its verdicts. One that was reached with the submitter's own base URL
+            // must not pass for one that was reached with the team's.
+            let may_sway_verdicts =
+                delivers && !declared.get(&stored.key).into_iter().flatten().all(is_model_key);
+            !taken.prefers_sent && !may_sway_verdicts
+        };
         self.stored.retain(|stored| {
-            let was_sent = match git::holds_credentials(stored) {
-                true => earlier.git.is_some() && taken.git.is_none(),
-                false => !taken.is_stored_for_nodes(&stored.key),
-            };
             taken.connections.get(&stored.key) == Some(&stored.shelf.user)
-                || is_own && !(taken.prefers_sent && was_sent)
+                || is_own && may_be_added(stored)
         });
         self.earlier_git = match &taken.git {
             Some(key) => EarlierGit::Stored(key.clone()),
@@ -165,10 +174,7 @@ impl Supply<'_> {
                     let values = self.open_for_nodes(stored)?;
                     taken.connections.insert(key.clone(), stored.shelf.user.clone());
                     let place = match self.offer.connections.contains_key(&key) {
-                        true => {
-                            " among the fields that are stored, which are used in place of \
-                                 yours without `--prefer-env-secrets`"
-                        }
+                        true => " among the stored fields (`--prefer-env-secrets` uses yours)",
                         false => " among the fields that are stored",
                     };
                     (values, place)
@@ -297,6 +303,13 @@ impl Supply<'_> {
             Error::new(Code::ConnectionMissing, message)
         })
     }
+}
+
+/// Whether the variable is a key for a provider's own address. Such a key decides who pays, and
+/// cannot change what a reviewer says.
+pub fn is_model_key(name: &Variable) -> bool {
+    let providers = [Provider::Anthropic, Provider::Openai, Provider::Openrouter, Provider::Github];
+    providers.iter().any(|provider| provider.logins().contains(&name.as_str()))
 }
 
 fn check_endpoints(plan: &RuntimePlan, values: &ConnectionValues) -> Result<(), Error> {
