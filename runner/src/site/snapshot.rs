@@ -116,8 +116,8 @@ impl Site {
         let with_retries = async {
             for _ in 1..MAX_SNAPSHOT_TRIES {
                 match self.repository.snapshot(&request).await {
-                    Ok(capture) => return Ok(capture),
-                    Err(_) => sleep(RETRY_PAUSE).await,
+                    Err(error) if !crate::disk::is_out_of_space(&error) => sleep(RETRY_PAUSE).await,
+                    captured => return captured,
                 }
             }
             self.repository.snapshot(&request).await
