@@ -32,11 +32,14 @@ fn checking_the_largest_files_takes_little_memory() {
     let target = Target::process(&[]);
     let list = |item: &str| item.repeat(3_500_000 / item.len());
     let loops = "[{loop: a, rounds: 1, steps: ".repeat(10);
+    let fields: String =
+        (0..40_000).map(|number| format!("  k{number}: {{a: string}}\n")).collect();
     for text in [
         format!("steps: [{}]", list("a,")),
         format!("steps: [{}]", list("{a: 1},")),
         format!("steps: [[{}]]", list("a,")),
         format!("steps: {loops}[{}]{}", "a,".repeat(40_000), "}]".repeat(10)),
+        format!("steps: [{{step: a, run: b}}]\ninput:\n{fields}"),
         format!("{{\"steps\": [{}1]}}", list("[1],")),
     ] {
         let checked = target.socket().call("profile/check", &json!({"text": text}));

@@ -12,9 +12,9 @@ fn short(steps: Value) -> Run {
     Run::short(json!({"steps": steps}), json!({}))
 }
 
-#[test]
-fn a_failure_before_the_last_line_fails_a_gate_a_step_and_a_hook() {
-    let target = Target::process(&[]);
+crate::on_both_runners!(a_failure_before_the_last_line_fails_a_gate_a_step_and_a_hook);
+
+fn a_failure_before_the_last_line_fails_a_gate_a_step_and_a_hook(target: Target) {
     for failure in FAILURES {
         let script = format!("true\n{failure}\necho done");
         let gate = short(json!([{"command": "gate", "run": script}]));

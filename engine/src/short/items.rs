@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use zeroshot_protocol::constraints::Linter;
 use zeroshot_protocol::graph::{Count, NonEmpty, Path, Type};
 use zeroshot_protocol::plan::{Argument, Workspace};
@@ -33,6 +33,8 @@ const KINDS: [&str; 14] = [
 ];
 /// In all. The graph's own limit, on nodes, is reached before.
 const MOST_ITEMS: usize = 4096;
+/// In the input and all outputs together. The compiler holds several copies of each.
+const MAX_FIELDS: usize = 10_000;
 /// Each level is a few of the graph's 64.
 const MOST_DEPTH: usize = 12;
 
@@ -112,6 +114,8 @@ pub struct Reader {
     pub delivery: Option<Mode>,
     pub flaws: Vec<Flaw>,
     pub count: usize,
+    /// How many fields have been declared so far.
+    pub fields: usize,
 }
 
 impl Item {
@@ -158,6 +162,23 @@ impl Item {
 }
 
 impl Reader {
+    /// Counts the fields of an `input` or `output`, and refuses them past the limit.
+    pub fn count_fields(&mut self, declared: &Value, at: &Pointer) -> Result<(), Flaw> {
+        let mut pending = vec![declared];
+        while let Some(next) = pending.pop() {
+            let before = pending.len();
+            pending.extend(next.as_object().into_iter().flat_map(Map::values).chain(list_in(next)));
+            self.fields += pending.len() - before;
+        }
+        if self.fields > MAX_FIELDS && !declared.is_null() {
+            let message = format!(
+                "a file may declare {MAX_FIELDS} fields in its input and outputs; use fewer"
+            );
+            return Err(flaw(at, "ceiling", message));
+        }
+        Ok(())
+    }
+
     pub fn list(&mut self, values: &[Value], at: &Pointer, depth: usize) -> Vec<Item> {
         let linters = values.iter().map(|value| list_in(&value["linters"]).len());
         self.count += values.len() + linters.sum::<usize>();
@@ -199,6 +220,7 @@ impl Reader {
 
     fn item(&mut self, value: &Value, at: Pointer, depth: usize) -> Result<Item, Flaw> {
         let key = kind_of(value, &at)?;
+        self.count_fields(&value["output"], &at.to("output"))?;
         let name: Name = match key {
             "deliver" => Name::known("deliver"),
             _ if !value[key].is_string() => {

@@ -79,7 +79,8 @@ pub fn compile(value: &Value, delivery: Option<Mode>) -> Result<(Graph, Compiled
         )]);
     }
 
-    let mut reader = Reader { delivery, flaws: Vec::new(), count: 0 };
+    let mut reader = Reader { delivery, flaws: Vec::new(), count: 0, fields: 0 };
+    reader.count_fields(&value["input"], &top.to("input")).map_err(|flaw| vec![flaw])?;
     let items = reader.list(items::list_in(&value["steps"]), &top.to("steps"), 0);
     let head = document::read::<syntax::File>(value, &top, SYNTAX).and_then(|file| {
         let task = Field { r#type: Type::String {}, required: true };
