@@ -29,7 +29,6 @@ fn a_task_that_yaml_would_cut_is_refused() {
 
 #[test]
 fn checking_the_largest_files_takes_little_memory() {
-    let target = Target::process(&[]);
     let list = |item: &str| item.repeat(3_500_000 / item.len());
     let loops = "[{loop: a, rounds: 1, steps: ".repeat(10);
     let fields: String =
@@ -42,6 +41,7 @@ fn checking_the_largest_files_takes_little_memory() {
         format!("steps: [{{step: a, run: b}}]\ninput:\n{fields}"),
         format!("{{\"steps\": [{}1]}}", list("[1],")),
     ] {
+        let target = Target::process(&[]);
         let checked = target.socket().call("profile/check", &json!({"text": text}));
         assert_eq!(checked["messages"][0]["isError"], true);
         assert!(target.memory("VmHWM") < MAX_KIB, "{:.30}: {}", text, target.memory("VmHWM"));

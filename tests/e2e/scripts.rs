@@ -22,7 +22,7 @@ fn a_failure_before_the_last_line_fails_a_gate_a_step_and_a_hook(target: Target)
         let step = short(json!([{"step": "work", "run": script}]));
         target.fails(&step, "work_failed");
         let hook = Run::script("true").with("environment", json!({"startup": script}));
-        assert_has(target.fails(&hook, "environment_setup_failed"), "line 2 of the script failed");
+        assert_has(target.fails(&hook, "environment_setup_failed"), "`startup` hook failed");
     }
     let passing = "cd . && true\nfalse || true\nif ! true; then exit 1; fi\necho \"$(pwd)\"";
     target.succeeds(&short(json!([

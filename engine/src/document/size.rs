@@ -1,15 +1,16 @@
 //! Bounds the memory that a parsed document takes. A few bytes of text, such as `{a: 1}`, take
 //! hundreds as a `Value`, so a limit on the file's size is not enough.
 
-/// Estimates of what each part of a `Value` allocates, with its position and beside its text.
-pub const VALUE_BYTES: usize = 96;
-pub const KEY_BYTES: usize = 96;
-pub const LIST_BYTES: usize = 96;
-pub const MAP_BYTES: usize = 512;
+// Estimates of what each part of a `Value` allocates, with its later copies.
+pub const VALUE_BYTES: usize = 160;
+pub const KEY_BYTES: usize = 32;
+pub const LIST_BYTES: usize = 32;
+pub const MAP_BYTES: usize = 320;
 
-pub const MAX_BYTES: usize = 48 << 20;
-pub const TOO_MANY_VALUES: &str = "the file has too many values; it may have about 500,000, or 50,000 \
-    that have keys; keep large data in the repository, and give its path";
+/// It fits a full graph with the most nodes, each of which reads and writes a value.
+pub const MAX_BYTES: usize = 52 << 20;
+pub const TOO_MANY_VALUES: &str = "the file has too many values; it may have about 300,000 in JSON or \
+    200,000 in YAML, and fewer if many have keys; keep large data in the repository, and give its path";
 
 /// Returns the offset at which valid JSON passes the limit, if it does.
 pub fn overflow_of_json(text: &str) -> Option<usize> {

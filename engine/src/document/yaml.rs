@@ -16,6 +16,8 @@ use super::{Contents, SyntaxError};
 const MOST_DEPTH: usize = 100;
 /// What a value counts for beside its text, against the limit on copies.
 const BYTES_PER_VALUE: usize = 8;
+/// What a value takes beyond one in JSON, where positions are found only when they are needed.
+const POSITION_BYTES: usize = 96;
 /// What an anchor takes in the parser's table and in ours.
 const ANCHOR_BYTES: usize = 256;
 
@@ -100,7 +102,7 @@ impl<'a> Reader<'a> {
     ) -> Result<Parsed, SyntaxError> {
         let start = at.start;
         let before = self.size;
-        self.grow(Size { text: BYTES_PER_VALUE, memory: VALUE_BYTES }, start)?;
+        self.grow(Size { text: BYTES_PER_VALUE, memory: VALUE_BYTES + POSITION_BYTES }, start)?;
         let (parsed, anchor) = match event {
             _ if position.depth > MOST_DEPTH => return Err(too_deep(start)),
             Event::Scalar(.., Some(_))

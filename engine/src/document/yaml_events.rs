@@ -13,7 +13,7 @@ use saphyr_parser::{BufferedInput, Event, Marker, Parser, Span};
 use super::SyntaxError;
 
 /// The most punctuation marks and line breaks that the parser may read in brackets without giving an event.
-const MAX_PENDING_MARKS: usize = 100_000;
+const MAX_PENDING_MARKS: usize = 60_000;
 const TOO_LONG: &str = "this `[...]` or `{...}` has too many values; write one on each line, or give \
     the file a name that ends in `.json` if it is JSON";
 

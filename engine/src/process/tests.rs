@@ -81,3 +81,16 @@ fn a_fail_cannot_use_a_reason_that_the_manual_lists_as_the_engines() {
         }
     }
 }
+
+#[test]
+fn a_file_can_hold_a_graph_of_4000_steps_that_pass_a_value_on() {
+    let record =
+        json!({"kind": "record", "fields": {"note": {"type": kind("string"), "required": true}}});
+    let step = json!({
+        "kind": "step", "name": "a", "worker": "relay@1", "instructions": "Work.", "attempts": 1,
+        "input": record, "output": record,
+        "inputBindings": [{"target": ["note"], "value": {"source": "state", "path": ["note"]}}],
+        "writeBindings": [{"target": ["note"], "value": {"node": "a", "channel": "out", "path": ["note"]}}],
+    });
+    assert!(Document::parse("g.json", json!(vec![step; 4096]).to_string()).is_ok());
+}

@@ -180,11 +180,12 @@ impl Reader {
     }
 
     pub fn list(&mut self, values: &[Value], at: &Pointer, depth: usize) -> Vec<Item> {
-        let linters = values.iter().map(|value| list_in(&value["linters"]).len());
-        self.count += values.len() + linters.sum::<usize>();
+        let cases = |value: &Value| value["cases"].as_object().map_or(0, Map::len);
+        let parts = values.iter().map(|value| list_in(&value["linters"]).len() + cases(value));
+        self.count += values.len() + parts.sum::<usize>();
         if self.count > MOST_ITEMS || depth > MOST_DEPTH {
             let message = format!(
-                "a file has {MOST_ITEMS} steps and linters at most, {MOST_DEPTH} levels deep"
+                "a file has {MOST_ITEMS} steps, cases and linters at most, {MOST_DEPTH} levels deep"
             );
             self.flaws.push(flaw(at, "ceiling", message));
             return Vec::new();

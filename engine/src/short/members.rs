@@ -9,7 +9,7 @@ use zeroshot_protocol::graph::{Count, Field, NonEmpty, Type};
 use zeroshot_protocol::plan::Argument;
 use zeroshot_protocol::text::Name;
 
-use super::items::{Role, Work, own_name, read};
+use super::items::{Role, Work, list_in, own_name, read};
 use super::{SYNTAX, flaw, syntax};
 use crate::document::{Flaw, Pointer};
 use crate::value::default_of;
@@ -58,10 +58,10 @@ pub fn work(key: &str, value: &Value, at: &Pointer) -> Result<Work, Flaw> {
     if value[needed].is_null() {
         return Err(flaw(&at.to(key), SYNTAX, format!("the key `{needed}` is missing; add it")));
     }
-    let linters = written.linters.iter().enumerate();
+    let linters = list_in(&value["linters"]).iter().enumerate();
     let linters = linters.map(|(index, written)| linter(written, &at.to("linters").to(index)));
     let linters = linters.collect::<Result<_, _>>()?;
-    let command = written.run.as_ref().map(|run| command(run, &at.to("run"))).transpose()?;
+    let command = written.run.map(|_| command(&value["run"], &at.to("run"))).transpose()?;
     let output =
         written.output.as_ref().map(|fields| output(fields, &at.to("output"))).transpose()?;
     let timeout =
@@ -73,8 +73,8 @@ fn linter(written: &Value, at: &Pointer) -> Result<Linter, Flaw> {
     if !written.is_object() {
         return Ok(Linter { command: command(written, at)?, exit_codes: None });
     }
-    let syntax::Linter { run, exit_codes } = read(written, at)?;
-    Ok(Linter { command: command(&run, &at.to("run"))?, exit_codes })
+    let syntax::Linter { exit_codes, .. } = read(written, at)?;
+    Ok(Linter { command: command(&written["run"], &at.to("run"))?, exit_codes })
 }
 
 fn command(run: &Value, at: &Pointer) -> Result<NonEmpty<Argument>, Flaw> {

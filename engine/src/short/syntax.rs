@@ -108,7 +108,7 @@ pub struct Work {
     pub prompt: Option<Instructions>,
     /// A shell script, or a program and its arguments.
     #[schemars(with = "Option<Run>")]
-    pub run: Option<Value>,
+    pub run: Option<IgnoredAny>,
     pub agent: Option<Harness>,
     pub provider: Option<Provider>,
     pub model: Option<Model>,
@@ -137,7 +137,7 @@ pub struct Work {
     /// Commands that print SARIF, or lines like `path:line:column: message`.
     #[serde(default)]
     #[schemars(with = "Vec<AnyLinter>")]
-    pub linters: Vec<Value>,
+    pub linters: Vec<IgnoredAny>,
     /// Files that the change may not add, change or delete, written as in `.gitignore`.
     #[serde(default)]
     pub protect: Vec<Pattern>,
@@ -160,7 +160,7 @@ enum AnyLinter {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Linter {
     #[schemars(with = "Run")]
-    pub run: Value,
+    pub run: IgnoredAny,
     /// The exit statuses that mean "there are findings"; by default 1. Any other but 0 is a crash.
     pub exit_codes: Option<Vec<u8>>,
 }

@@ -1,6 +1,7 @@
 //! Help with writing a profile.
 
 use std::sync::Arc;
+use std::{panic, thread};
 
 use serde_json::Value;
 use zeroshot_engine::document::{Diagnostic, Diagnostics};
@@ -23,7 +24,7 @@ impl Service {
         _: Allowed<ProfileCheck>,
         CheckProfile { text }: CheckProfile,
     ) -> Result<CheckedProfile, Error> {
-        checking(move || {
+        let check = move || {
             let (found, process) =
                 match Process::of_text(&text).and_then(|process| Ok((process.check()?, process))) {
                     Ok((warnings, process)) => (warnings, Some(drawn(process))),
@@ -37,8 +38,11 @@ impl Service {
                     + &found.message,
             };
             Ok(CheckedProfile { messages: found.into_iter().map(message).collect(), process })
-        })
-        .await
+        };
+        // A check can take tens of megabytes. The allocator keeps what a pooled thread has freed for
+        // that thread alone, but gives what an ended thread had to the next.
+        checking(|| thread::spawn(check).join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+            .await
     }
 
     pub async fn list_templates(

@@ -12,7 +12,7 @@ use futures_util::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
 
 /// The most bytes of large messages that wait on all sockets together.
-const MAX_UNSENT_BYTES: usize = 64 << 20;
+const MAX_UNSENT_BYTES: usize = 48 << 20;
 /// Messages up to this size never wait for the shared budget, so other clients cannot delay them.
 const MAX_SMALL_BYTES: usize = 16 << 10;
 /// How long a write may take while the shared budget is used up.
