@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde_json::json;
+use zeroshot_agents::AdapterConfig;
+use zeroshot_executor::{AdapterCheck, Finding};
 use zeroshot_protocol::plan::{Choice, Connections, Harness, Model, Provider, Variable};
 use zeroshot_protocol::text::Name;
-use zeroshot_runner::{Audition, Declaration, Finding};
 
 use crate::failure::Coded;
+use crate::files;
 use crate::output::{self, Output};
-use crate::{files, secrets};
+use crate::secrets;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -57,14 +59,25 @@ impl Command {
 
 impl Check {
     async fn execute(self, output: Output) -> anyhow::Result<()> {
-        let Self { name, adapters, model, provider, env, timeout } = self;
+        let Self {
+            name,
+            adapters,
+            model,
+            provider,
+            env,
+            timeout,
+        } = self;
         let declared = read(&adapters)?;
         let declaration = declared
             .get(&name)
             .with_context(|| format!("{} declares no adapter `{name}`", adapters.display()))?;
         let value_of =
             |name: &str| Some((name.to_owned(), secrets::named(name)?.expose().to_owned()));
-        let needed = provider.variables().iter().copied().chain(env.iter().map(Variable::as_str));
+        let needed = provider
+            .variables()
+            .iter()
+            .copied()
+            .chain(env.iter().map(Variable::as_str));
         let needed = needed.map(|name| {
             value_of(name).with_context(|| format!("set {name} in this command's environment"))
         });
@@ -78,13 +91,21 @@ impl Check {
             effort: None,
             connections: Connections::default(),
         };
-        let findings = Audition { declaration, choice, secrets, timeout }.hold().await?;
+        let findings = AdapterCheck {
+            declaration,
+            choice,
+            secrets,
+            timeout,
+        }
+        .hold()
+        .await?;
         for Finding { point, found } in &findings {
             let (Ok(detail) | Err(detail)) = found;
             let word = if found.is_ok() { "ok" } else { "FAIL" };
-            output.show(&json!({"check": point, "ok": found.is_ok(), "detail": detail}), |_| {
-                format!("{word:4}  {point:6}  {detail}")
-            })?;
+            output.show(
+                &json!({"check": point, "ok": found.is_ok(), "detail": detail}),
+                |_| format!("{word:4}  {point:6}  {detail}"),
+            )?;
         }
         ensure!(
             findings.iter().all(|finding| finding.found.is_ok()),
@@ -97,8 +118,8 @@ impl Check {
     }
 }
 
-pub fn read(file: &Path) -> anyhow::Result<BTreeMap<Name, Declaration>> {
-    let mut declared: BTreeMap<Name, Declaration> = files::read("adapters", file)?;
+pub fn read(file: &Path) -> anyhow::Result<BTreeMap<Name, AdapterConfig>> {
+    let mut declared: BTreeMap<Name, AdapterConfig> = files::read("adapters", file)?;
     for (name, declaration) in &mut declared {
         declaration
             .complete(|script| files::text(File::open(file.parent().unwrap_or(file).join(script))?))

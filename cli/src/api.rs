@@ -9,9 +9,10 @@ use zeroshot_protocol::api::{
 };
 use zeroshot_protocol::json;
 
+use crate::files;
 use crate::follow::Follower;
+use crate::output;
 use crate::targets::{RunsArg, Target};
-use crate::{files, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,8 +40,17 @@ impl Args {
             "a local run needs its folder; start it with `zeroshot run` or `zeroshot resume`"
         );
         let params = files::text(std::io::stdin()).context("cannot read the params from stdin")?;
-        let params = if params.trim().is_empty() { "{}" } else { &params };
-        let mut finder = Finder { method, params, target: &target, found: None };
+        let params = if params.trim().is_empty() {
+            "{}"
+        } else {
+            &params
+        };
+        let mut finder = Finder {
+            method,
+            params,
+            target: &target,
+            found: None,
+        };
         api::visit_all(&mut finder);
         finder
             .found
@@ -65,11 +75,15 @@ impl Visitor for Finder<'_> {
         let (params, target) = (self.params, self.target);
         if self.method == S::NAME {
             self.found = Some(Box::pin(async move {
-                let (first, written): (S::Params, Value) =
-                    (json::parse(params.as_bytes())?, json::parse(params.as_bytes())?);
+                let (first, written): (S::Params, Value) = (
+                    json::parse(params.as_bytes())?,
+                    json::parse(params.as_bytes())?,
+                );
                 let from = |cursor: Option<String>| {
                     let mut later = written.clone();
-                    cursor.into_iter().for_each(|cursor| later["fromCursor"] = cursor.into());
+                    cursor
+                        .into_iter()
+                        .for_each(|cursor| later["fromCursor"] = cursor.into());
                     serde_json::from_value(later).unwrap_or(first.clone())
                 };
                 Follower::new(target)?

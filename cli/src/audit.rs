@@ -31,21 +31,41 @@ pub struct Args {
 
 impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
-        let Self { team, actor, refusals: only_refusals, limit, after, target } = self;
-        let search = AuditSearch { team, actor, only_refusals, limit, after };
+        let Self {
+            team,
+            actor,
+            refusals: only_refusals,
+            limit,
+            after,
+            target,
+        } = self;
+        let search = AuditSearch {
+            team,
+            actor,
+            only_refusals,
+            limit,
+            after,
+        };
         output.show(
             &target.served()?.call::<AuditList>(&search).await?,
             |AuditPage { entries, next }| {
-                let heading = ["AT", "TEAM", "WHO", "KEY", "FROM", "ACTION", "OUTCOME", "DETAIL"];
-                let more =
-                    next.as_ref().map(|next| format!("\nOlder entries: add `--after {next}`"));
-                output::table(heading, entries.iter().map(row)) + &more.unwrap_or_default()
+                let header = [
+                    "AT", "TEAM", "WHO", "KEY", "FROM", "ACTION", "OUTCOME", "DETAIL",
+                ];
+                let more = next
+                    .as_ref()
+                    .map(|next| format!("\nOlder entries: add `--after {next}`"));
+                output::table(header, entries.iter().map(row)) + &more.unwrap_or_default()
             },
         )
     }
 }
 
-fn row(AuditEntry { at, event, count, .. }: &AuditEntry) -> [String; 8] {
+fn row(
+    AuditEntry {
+        at, event, count, ..
+    }: &AuditEntry,
+) -> [String; 8] {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     let outcome = event.refusal.map_or("done", |code| code.name());
     [
@@ -55,7 +75,11 @@ fn row(AuditEntry { at, event, count, .. }: &AuditEntry) -> [String; 8] {
         or_dash(event.key_id.as_ref().map(ToString::to_string)),
         or_dash(event.address.map(|address| address.to_string())),
         event.action.clone(),
-        if *count > 1 { format!("{outcome} ×{count}") } else { outcome.into() },
+        if *count > 1 {
+            format!("{outcome} ×{count}")
+        } else {
+            outcome.into()
+        },
         event.detail.clone(),
     ]
 }

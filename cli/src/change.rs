@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 use zeroshot_protocol::api::RunDiff;
-use zeroshot_protocol::delivery::{AskDiff, Diff};
+use zeroshot_protocol::delivery::{Diff, DiffParams};
 use zeroshot_protocol::ids::{ObjectId, RunId};
 
 use crate::failure::Coded;
@@ -19,7 +19,7 @@ use crate::observe::RunOn;
 use crate::output::{self, Closed, Output};
 use crate::targets::Target;
 
-const MOST_NAMED: usize = 10;
+const MAX_NAMED: usize = 10;
 const APPLY: [&str; 2] = ["apply", "--whitespace=nowarn"];
 
 #[derive(clap::Args)]
@@ -36,7 +36,10 @@ pub async fn diff(run: RunOn, output: Output) -> anyhow::Result<()> {
     let (target, id) = run.resolve().await?;
     let (last, patch) = fetch(&target, &id).await?;
     if output.is_json_asked {
-        return output::line(json!(Diff { bytes: STANDARD.encode(patch), ..last }));
+        return output::line(json!(Diff {
+            bytes: STANDARD.encode(patch),
+            ..last
+        }));
     }
     // A file's content must not steer the terminal.
     let is_unsafe = |character: char| character.is_control() && !"\n\t".contains(character);
@@ -58,8 +61,9 @@ impl Apply {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let ((target, id), folder) = (self.run.resolve().await?, self.cwd.unwrap_or(".".into()));
         let (Diff { base, .. }, patch) = fetch(&target, &id).await?;
-        let top =
-            git::run(Some(&folder), &["rev-parse", "--show-toplevel"]).ok().map(PathBuf::from);
+        let top = git::run(Some(&folder), &["rev-parse", "--show-toplevel"])
+            .ok()
+            .map(PathBuf::from);
         let folder = top.as_ref().unwrap_or(&folder);
         let seed = target.local().and_then(|local| local.seed_patch(&id));
         let remainder = seed.and_then(|seed| without_seed(folder, &base, &seed, &patch).ok());
@@ -80,17 +84,22 @@ impl Apply {
         {
             ensure!(
                 !is_applied(folder, &patch),
-                Coded("apply.refused", "these files have the run's change already".into())
+                Coded(
+                    "apply.refused",
+                    "these files have the run's change already".into()
+                )
             );
             return Err(refusal);
         }
-        output.show(&json!({"runId": id, "files": paths}), |_| match paths.len() {
-            0 => "The run changed nothing.".into(),
-            _ => paths
-                .iter()
-                .map(|path| format!("changed  {}", path.escape_debug()))
-                .collect::<Vec<_>>()
-                .join("\n"),
+        output.show(&json!({"runId": id, "files": paths}), |_| {
+            match paths.len() {
+                0 => "The run changed nothing.".into(),
+                _ => paths
+                    .iter()
+                    .map(|path| format!("changed  {}", path.escape_debug()))
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            }
         })
     }
 }
@@ -103,18 +112,32 @@ fn apply(mut git: Command, patch: &[u8]) -> anyhow::Result<()> {
 }
 
 fn is_applied(folder: &Path, patch: &[u8]) -> bool {
-    apply(git::command(Some(folder), &["apply", "--check", "--reverse"]), patch).is_ok()
+    apply(
+        git::command(Some(folder), &["apply", "--check", "--reverse"]),
+        patch,
+    )
+    .is_ok()
 }
 
 /// Returns what the run added to `seed`, the files of the user's that it started from. It fails
 /// unless the working copy still has those.
 fn without_seed(top: &Path, base: &ObjectId, seed: &Path, patch: &[u8]) -> anyhow::Result<Vec<u8>> {
     let seed = std::fs::read(seed)?;
-    ensure!(is_applied(top, &seed), "the working copy no longer has the run's first files");
+    ensure!(
+        is_applied(top, &seed),
+        "the working copy no longer has the run's first files"
+    );
     // The user's index and objects are left alone.
     let scratch = tempfile::tempdir()?;
-    let objects =
-        git::run(Some(top), &["rev-parse", "--path-format=absolute", "--git-path", "objects"])?;
+    let objects = git::run(
+        Some(top),
+        &[
+            "rev-parse",
+            "--path-format=absolute",
+            "--git-path",
+            "objects",
+        ],
+    )?;
     let git = |arguments: &[&str]| {
         let mut git = git::command(Some(top), arguments);
         git.env("GIT_INDEX_FILE", scratch.path().join("index"))
@@ -124,13 +147,19 @@ fn without_seed(top: &Path, base: &ObjectId, seed: &Path, patch: &[u8]) -> anyho
     };
     let tree_after = |patch: &[u8]| {
         git::stdout(git(&["read-tree", base.as_str()]).output())?;
-        apply(git(&[&APPLY[..], &["--cached", "--allow-empty"]].concat()), patch)?;
+        apply(
+            git(&[&APPLY[..], &["--cached", "--allow-empty"]].concat()),
+            patch,
+        )?;
         git::stdout(git(&["write-tree"]).output())
     };
     let start = tree_after(&seed)?;
     let end = tree_after(patch)?;
     let remainder = git(&["diff-tree", "-r", "--binary", &start, &end]).output()?;
-    ensure!(remainder.status.success(), "Git cannot compare {start} and {end}");
+    ensure!(
+        remainder.status.success(),
+        "Git cannot compare {start} and {end}"
+    );
     Ok(remainder.stdout)
 }
 
@@ -149,10 +178,14 @@ fn refuse_local_edits(top: &Path, paths: &BTreeSet<String>) -> anyhow::Result<()
         "--untracked-files=no",
     ];
     let status = git::run(Some(top), &status)?;
-    let edited = status
-        .split('\0')
-        .filter_map(|line| line.splitn(if line.starts_with('u') { 11 } else { 9 }, ' ').last());
-    let edited: Vec<_> = edited.filter(|path| paths.contains(*path)).take(MOST_NAMED).collect();
+    let edited = status.split('\0').filter_map(|line| {
+        line.splitn(if line.starts_with('u') { 11 } else { 9 }, ' ')
+            .last()
+    });
+    let edited: Vec<_> = edited
+        .filter(|path| paths.contains(*path))
+        .take(MAX_NAMED)
+        .collect();
     ensure!(
         edited.is_empty(),
         Coded(
@@ -168,18 +201,26 @@ fn refuse_local_edits(top: &Path, paths: &BTreeSet<String>) -> anyhow::Result<()
 
 /// Git would stop half-way at a file where a folder must go, or the other way round.
 fn refuse_obstacles(top: &Path, paths: &BTreeSet<String>) -> anyhow::Result<()> {
-    let is_folder =
-        |path: &Path| top.join(path).symlink_metadata().ok().map(|found| found.is_dir());
+    let is_folder = |path: &Path| {
+        top.join(path)
+            .symlink_metadata()
+            .ok()
+            .map(|found| found.is_dir())
+    };
     let mut unseen: Vec<_> = paths.iter().map(PathBuf::from).collect();
     while let Some(path) = unseen.pop() {
         if is_folder(&path) == Some(true) {
             unseen.extend(
-                top.join(&path).read_dir()?.flatten().map(|entry| path.join(entry.file_name())),
+                top.join(&path)
+                    .read_dir()?
+                    .flatten()
+                    .map(|entry| path.join(entry.file_name())),
             );
         }
         let is_ours = |path: &Path| path.to_str().is_some_and(|path| paths.contains(path));
-        if let Some(file) =
-            path.ancestors().find(|path| is_folder(path) == Some(false) && !is_ours(path))
+        if let Some(file) = path
+            .ancestors()
+            .find(|path| is_folder(path) == Some(false) && !is_ours(path))
         {
             bail!(Coded(
                 "apply.refused",
@@ -202,12 +243,23 @@ pub fn counts(patch: &[u8]) -> anyhow::Result<Vec<[String; 3]>> {
     let listing = git::stdout(git.env("GIT_DIR", "none").output())?;
     Ok(listing
         .split('\0')
-        .flat_map(|line| line.splitn(3, '\t').map(String::from).collect::<Vec<_>>().try_into())
+        .flat_map(|line| {
+            line.splitn(3, '\t')
+                .map(String::from)
+                .collect::<Vec<_>>()
+                .try_into()
+        })
         .collect())
 }
 
 pub async fn fetch(target: &Target, run: &RunId) -> anyhow::Result<(Diff, Vec<u8>)> {
-    let (mut asked, mut patch) = (AskDiff { run_id: run.clone(), part: 0 }, Vec::new());
+    let (mut asked, mut patch) = (
+        DiffParams {
+            run_id: run.clone(),
+            part: 0,
+        },
+        Vec::new(),
+    );
     loop {
         let diff = target.call::<RunDiff>(&asked).await?;
         if diff.bytes.is_empty() {

@@ -16,7 +16,7 @@ use zeroshot_protocol::submission::Secret;
 
 use crate::files;
 use crate::output::{self, Output};
-use crate::shelf::Shelf;
+use crate::shelf::OwnerScope;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,37 +35,61 @@ pub enum Command {
         #[arg(long, conflicts_with = "field")]
         json_stdin: bool,
         #[command(flatten)]
-        shelf: Shelf,
+        shelf: OwnerScope,
     },
     /// List the connections and the names of their fields
-    List(Shelf),
+    List(OwnerScope),
     /// Delete a connection
     Delete {
         key: ConnectionKey,
         #[command(flatten)]
-        shelf: Shelf,
+        shelf: OwnerScope,
     },
 }
 
 impl Command {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Set { key, field, json_stdin, shelf } => {
+            Self::Set {
+                key,
+                field,
+                json_stdin,
+                shelf,
+            } => {
                 let target = shelf.resolve()?;
-                let values = if json_stdin { from_stdin()? } else { ask(field)? };
-                let set = SetConnection { key, scope: shelf.scope(), values };
+                let values = if json_stdin {
+                    from_stdin()?
+                } else {
+                    ask(field)?
+                };
+                let set = SetConnection {
+                    key,
+                    scope: shelf.scope(),
+                    values,
+                };
                 output.show(&target.call::<ConnectionSet>(&set).await?, |saved| {
                     table(std::slice::from_ref(&saved.connection))
                 })
             }
             Self::List(shelf) => {
                 let lists = shelf.list::<ConnectionList>().await?;
-                let connections = lists.into_iter().flat_map(|list| list.connections).collect();
-                output.show(&ConnectionInfos { connections }, |list| table(&list.connections))
+                let connections = lists
+                    .into_iter()
+                    .flat_map(|list| list.connections)
+                    .collect();
+                output.show(&ConnectionInfos { connections }, |list| {
+                    table(&list.connections)
+                })
             }
             Self::Delete { key, shelf } => {
-                let connection = ConnectionRef { key, scope: shelf.scope() };
-                let deleted = shelf.resolve()?.call::<ConnectionDelete>(&connection).await?;
+                let connection = ConnectionRef {
+                    key,
+                    scope: shelf.scope(),
+                };
+                let deleted = shelf
+                    .resolve()?
+                    .call::<ConnectionDelete>(&connection)
+                    .await?;
                 output.show(&deleted, output::deleted)
             }
         }
@@ -96,7 +120,10 @@ fn ask(fields: Vec<String>) -> anyhow::Result<BTreeMap<Variable, Secret>> {
              `jq -n --rawfile {name} FILE '$ARGS.named'`"
         )
     };
-    if let Some(name) = fields.iter().find(|name| name.as_str() == GitCredentials::SSH_FIELDS[0]) {
+    if let Some(name) = fields
+        .iter()
+        .find(|name| name.as_str() == GitCredentials::SSH_FIELDS[0])
+    {
         return Err(several_lines(name));
     }
     let ask = |name: Variable| {
@@ -112,9 +139,14 @@ fn ask(fields: Vec<String>) -> anyhow::Result<BTreeMap<Variable, Secret>> {
 }
 
 fn table(connections: &[ConnectionInfo]) -> String {
-    let row = |ConnectionInfo { key, scope, fields, .. }: &ConnectionInfo| {
+    let row = |ConnectionInfo {
+                   key, scope, fields, ..
+               }: &ConnectionInfo| {
         let fields: Vec<_> = fields.iter().map(Variable::as_str).collect();
         [key.to_string(), scope.name().into(), fields.join(", ")]
     };
-    output::table(["CONNECTION", "SCOPE", "FIELDS"], connections.iter().map(row))
+    output::table(
+        ["CONNECTION", "SCOPE", "FIELDS"],
+        connections.iter().map(row),
+    )
 }

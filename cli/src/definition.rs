@@ -11,8 +11,9 @@ use zeroshot_protocol::graph::{Delivery, Executable};
 use zeroshot_protocol::plan::{Binding, PullRequestFeedback};
 use zeroshot_protocol::text::Label;
 
+use crate::failure;
+use crate::files;
 use crate::template::{self, DeliveryArgs};
-use crate::{failure, files};
 
 /// A graph and its plan.
 #[derive(clap::Args)]
@@ -59,9 +60,10 @@ impl ProcessArgs {
     pub fn load(&self, otherwise: Plan) -> anyhow::Result<Process> {
         let graph = match (self.template, &self.graph) {
             (Some(template), _) => self.delivery.document_of(template)?,
-            (None, file) => {
-                files::document("graph", file.as_ref().context("give `--graph` or `--template`")?)?
-            }
+            (None, file) => files::document(
+                "graph",
+                file.as_ref().context("give `--graph` or `--template`")?,
+            )?,
         };
         let plan = match (&self.runtime_config, &self.uniform_runtime_config) {
             (Some(file), _) => Plan::Exact(files::document("runtime plan", file)?),
@@ -81,7 +83,12 @@ impl ProcessArgs {
                 .executables()
                 .find(opens_one)
                 .and_then(|node| process.plan.nodes.get_mut(&node.name));
-            let Some(Binding::GitDelivery { pull_request_feedback, checks, .. }) = binding else {
+            let Some(Binding::GitDelivery {
+                pull_request_feedback,
+                checks,
+                ..
+            }) = binding
+            else {
                 bail!(
                     "the run opens no pull request; leave out `--no-pr-feedback`, `--checks` and `--no-checks`"
                 );
@@ -89,7 +96,11 @@ impl ProcessArgs {
             if self.no_pr_feedback {
                 *pull_request_feedback = PullRequestFeedback::Ignore;
             }
-            *checks = self.checks.clone().or(self.no_checks.then(Vec::new)).or(checks.take());
+            *checks = self
+                .checks
+                .clone()
+                .or(self.no_checks.then(Vec::new))
+                .or(checks.take());
         }
         Ok(process)
     }
@@ -106,5 +117,7 @@ pub fn admit(process: &Process, input: &Document) -> anyhow::Result<Admitted> {
 }
 
 pub fn warn(warnings: &[Diagnostic]) {
-    warnings.iter().for_each(|warning| failure::warn(format_args!("{warning}\n")));
+    warnings
+        .iter()
+        .for_each(|warning| failure::warn(format_args!("{warning}\n")));
 }

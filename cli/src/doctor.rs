@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::json;
 use zeroshot_protocol::api::{KeyCurrent, Nothing};
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_runner::{DockerSettings, Examination};
-use zeroshot_server::{Console, Place, RunnerKind};
+use zeroshot_sandbox::{DockerDiagnostics, DockerSettings};
+use zeroshot_server::{AdminTool, Place, RunnerKind};
 
 use crate::failure::Coded;
 use crate::output::{self, Output};
@@ -17,9 +17,9 @@ use crate::serve;
 use crate::targets::{Target, TargetArg};
 
 /// For `git merge-tree --write-tree`.
-const OLDEST_GIT: (u32, u32) = (2, 38);
+const MIN_GIT: (u32, u32) = (2, 38);
 const AGENTS: [&str; 3] = ["claude", "codex", "copilot"];
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 24 * 3600);
 const LOW_DISK_BYTES: u64 = 5 << 30;
 
@@ -59,7 +59,11 @@ impl Check {
             Ok(Doubtful(message)) => ("warning", message),
             Err(error) => ("failed", format!("{error:#}")),
         };
-        Self { name, state, message }
+        Self {
+            name,
+            state,
+            message,
+        }
     }
 }
 
@@ -74,7 +78,9 @@ impl Args {
             let good = || Good(files.certificate.display().to_string());
             checks.push(Check::new(
                 "certificate",
-                files.examine().map(|doubt| doubt.map_or_else(good, Doubtful)),
+                files
+                    .examine()
+                    .map(|doubt| doubt.map_or_else(good, Doubtful)),
             ));
         }
         if let Some(name) = self.target.name().or(place.is_used().then_some(LOCAL)) {
@@ -85,7 +91,10 @@ impl Args {
                 |check: &Check| [check.name.into(), check.state.into(), check.message.clone()];
             output::table(["CHECK", "STATE", "FOUND"], checks.iter().map(row))
         })?;
-        let failed = checks.iter().filter(|check| check.state == "failed").map(|check| check.name);
+        let failed = checks
+            .iter()
+            .filter(|check| check.state == "failed")
+            .map(|check| check.name);
         let failed = failed.collect::<Vec<_>>().join(", ");
         ensure!(
             failed.is_empty(),
@@ -96,12 +105,14 @@ impl Args {
 }
 
 async fn git() -> anyhow::Result<Found> {
-    let (major, minor) = OLDEST_GIT;
+    let (major, minor) = MIN_GIT;
     let mend = || format!("install Git {major}.{minor} or later");
     let version = version_of("git").await.with_context(mend)?;
-    let mut numbers = version.split([' ', '.']).filter_map(|part| part.parse().ok());
+    let mut numbers = version
+        .split([' ', '.'])
+        .filter_map(|part| part.parse().ok());
     ensure!(
-        numbers.next().zip(numbers.next()) >= Some(OLDEST_GIT),
+        numbers.next().zip(numbers.next()) >= Some(MIN_GIT),
         "{version} is too old; {}",
         mend()
     );
@@ -111,7 +122,10 @@ async fn git() -> anyhow::Result<Found> {
 async fn server(place: &Place, sandbox: serve::Sandbox) -> Vec<Check> {
     let mut checks = Vec::new();
     if place.is_used() {
-        checks.extend([Check::new("store", store(place).await), Check::new("disk", disk(place))]);
+        checks.extend([
+            Check::new("store", store(place).await),
+            Check::new("disk", disk(place)),
+        ]);
     } else {
         let unused = format!(
             "no target has used {}; start one with `zeroshot target serve`, or give its `--storage`",
@@ -123,7 +137,11 @@ async fn server(place: &Place, sandbox: serve::Sandbox) -> Vec<Check> {
         let uncontained = "not used, so agents are not contained; serve with `--runner docker`";
         checks.push(Check::new("docker", Ok(Doubtful(uncontained.into()))));
         for program in AGENTS {
-            checks.push(agent(program, version_of(program).await, "on the server's PATH"));
+            checks.push(agent(
+                program,
+                version_of(program).await,
+                "on the server's PATH",
+            ));
         }
     } else {
         checks.extend(docker(place, sandbox).await);
@@ -132,9 +150,15 @@ async fn server(place: &Place, sandbox: serve::Sandbox) -> Vec<Check> {
 }
 
 async fn store(place: &Place) -> anyhow::Result<Found> {
-    Console::open(place).await?.check_master_key().await?;
-    let kind = if place.database.is_some() { "Postgres" } else { "SQLite" };
-    Ok(Good(format!("{kind} is at this version, and the master key fits")))
+    AdminTool::open(place).await?.check_master_key().await?;
+    let kind = if place.database.is_some() {
+        "Postgres"
+    } else {
+        "SQLite"
+    };
+    Ok(Good(format!(
+        "{kind} is at this version, and the master key fits"
+    )))
 }
 
 fn disk(place: &Place) -> anyhow::Result<Found> {
@@ -142,16 +166,21 @@ fn disk(place: &Place) -> anyhow::Result<Found> {
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     let found = format!("{} MiB are free in {}", free >> 20, place.storage.display());
     Ok(match free < LOW_DISK_BYTES {
-        true => Doubtful(format!("{found}; make room, or shorten the `--keep-*` settings")),
+        true => Doubtful(format!(
+            "{found}; make room, or shorten the `--keep-*` settings"
+        )),
         false => Good(found),
     })
 }
 
 async fn docker(place: &Place, sandbox: serve::Sandbox) -> Vec<Check> {
     let is_own_image = sandbox.image.is_some();
-    let examination = Examination::new(DockerSettings {
+    let examination = DockerDiagnostics::new(DockerSettings {
         server_id: String::new(),
-        storage: place.storage.canonicalize().unwrap_or_else(|_| place.storage.clone()),
+        storage: place
+            .storage
+            .canonicalize()
+            .unwrap_or_else(|_| place.storage.clone()),
         image: sandbox.image,
         image_base: sandbox.image_base,
     });
@@ -168,18 +197,26 @@ async fn docker(place: &Place, sandbox: serve::Sandbox) -> Vec<Check> {
                 "the first run builds it; with no image registry, first run `deploy/base-image.sh`"
             }
         };
-        checks.push(Check::new("image", Ok(Doubtful(format!("{image} is not here yet; {mend}")))));
+        checks.push(Check::new(
+            "image",
+            Ok(Doubtful(format!("{image} is not here yet; {mend}"))),
+        ));
         return checks;
     }
     let usable = async {
         examination.version_of(&image, "git").await?;
         examination.version_of(&image, "bash").await
     };
-    let usable =
-        usable.await.with_context(|| format!("{image} needs Git and Bash; add them to it"));
+    let usable = usable
+        .await
+        .with_context(|| format!("{image} needs Git and Bash; add them to it"));
     checks.push(Check::new("image", usable.map(|_| Good(image.clone()))));
     for program in AGENTS {
-        checks.push(agent(program, examination.version_of(&image, program).await, "in the image"));
+        checks.push(agent(
+            program,
+            examination.version_of(&image, program).await,
+            "in the image",
+        ));
     }
     checks
 }
@@ -188,7 +225,9 @@ async fn docker(place: &Place, sandbox: serve::Sandbox) -> Vec<Check> {
 fn agent(program: &'static str, version: anyhow::Result<String>, place: &str) -> Check {
     let found = match version {
         Ok(version) => Good(version.trim().into()),
-        Err(error) => Doubtful(format!("install it {place} if your plans use it: {error:#}")),
+        Err(error) => Doubtful(format!(
+            "install it {place} if your plans use it: {error:#}"
+        )),
     };
     Check::new(program, Ok(found))
 }
@@ -199,8 +238,11 @@ async fn key(name: &str) -> anyhow::Result<Found> {
         Err(error) if name == LOCAL => return Ok(Doubtful(format!("{error:#}"))),
         named => named?,
     };
-    let origin =
-        if let Target::Served { origin, .. } = &target { origin.to_string() } else { name.into() };
+    let origin = if let Target::Served { origin, .. } = &target {
+        origin.to_string()
+    } else {
+        name.into()
+    };
     let Some(key) = target.call::<KeyCurrent>(&Nothing {}).await? else {
         return Ok(Good(format!("{origin} asks for no key")));
     };
@@ -213,22 +255,35 @@ async fn key(name: &str) -> anyhow::Result<Found> {
         scopes.join(","),
         key.expires_at
     );
-    Ok(match (key.replaced_by, key.expires_at.since(Timestamp::now()) < EXPIRY_WARNING) {
-        (Some(new), _) => Doubtful(format!("{found}; switch to {new}, which replaces it")),
-        (None, true) => {
-            Doubtful(format!("{found}; have an admin run `zeroshot key rotate {}`", key.id))
-        }
-        (None, false) => Good(found),
-    })
+    Ok(
+        match (
+            key.replaced_by,
+            key.expires_at.since(Timestamp::now()) < EXPIRY_WARNING,
+        ) {
+            (Some(new), _) => Doubtful(format!("{found}; switch to {new}, which replaces it")),
+            (None, true) => Doubtful(format!(
+                "{found}; have an admin run `zeroshot key rotate {}`",
+                key.id
+            )),
+            (None, false) => Good(found),
+        },
+    )
 }
 
 async fn version_of(program: &str) -> anyhow::Result<String> {
     // Some agent CLIs write to their home whenever they start.
     let home = tempfile::tempdir()?;
     let mut command = tokio::process::Command::new(program);
-    command.arg("--version").env("HOME", home.path()).kill_on_drop(true);
-    let output = tokio::time::timeout(PATIENCE, command.output()).await?;
+    command
+        .arg("--version")
+        .env("HOME", home.path())
+        .kill_on_drop(true);
+    let output = tokio::time::timeout(TIMEOUT, command.output()).await?;
     let output = output.with_context(|| format!("cannot run `{program}`"))?;
-    ensure!(output.status.success(), "`{program} --version` ended with {}", output.status);
+    ensure!(
+        output.status.success(),
+        "`{program} --version` ended with {}",
+        output.status
+    );
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }

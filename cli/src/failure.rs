@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
+use zeroshot_client as client;
 use zeroshot_engine::document::Diagnostics;
-use zeroshot_protocol::client;
 use zeroshot_protocol::error::Code;
 
 use crate::output::Closed;
@@ -63,7 +63,12 @@ fn as_json(error: &anyhow::Error) -> Value {
             let is_unreadable = faults.iter().all(|fault| fault.code.ends_with("syntax"));
             (
                 "invalid_request",
-                if is_unreadable { Code::RequestInvalid } else { Code::RunRejected }.name(),
+                if is_unreadable {
+                    Code::RequestInvalid
+                } else {
+                    Code::RunRejected
+                }
+                .name(),
             )
         }
         _ => match error.downcast_ref() {

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 use zeroshot_engine::document::Document;
-use zeroshot_protocol::json::MOST_BYTES;
+use zeroshot_protocol::json::MAX_BYTES;
 
 pub fn read<T: DeserializeOwned>(what: &str, path: &Path) -> anyhow::Result<T> {
     Ok(document(what, path)?.read("file-syntax")?)
@@ -21,8 +21,8 @@ pub fn document(what: &str, path: &Path) -> anyhow::Result<Document> {
 
 pub fn text(source: impl Read) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MOST_BYTES, "it is over 4 MiB");
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_BYTES, "it is over 4 MiB");
     let text = String::from_utf8(bytes).context("it must be saved as UTF-8")?;
     // Some Windows programs begin UTF-8 with a byte order mark.
     Ok(text.trim_start_matches('\u{feff}').into())

@@ -3,17 +3,17 @@
 use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use zeroshot_protocol::api::{Positioned, Subscription};
-use zeroshot_protocol::client::Error;
+use zeroshot_client::Error;
+use zeroshot_protocol::api::{HasCursor, Subscription};
 use zeroshot_protocol::error::Code;
 
 use crate::output;
 use crate::targets::Target;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const MAX_DELAY: Duration = Duration::from_secs(2);
 /// Long enough for the target's machine to reboot.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(15 * 60);
+const MAX_OUTAGE: Duration = Duration::from_secs(15 * 60);
 
 pub struct Follower<'a> {
     target: &'a Target,
@@ -34,7 +34,10 @@ impl<'a> Follower<'a> {
     }
 
     pub fn has_answered(self) -> Self {
-        Self { has_answered: true, ..self }
+        Self {
+            has_answered: true,
+            ..self
+        }
     }
 
     /// Returns false if the user interrupted it. `params` is given the cursor to go on from.
@@ -62,7 +65,11 @@ async fn reconnecting<S: Subscription>(
     loop {
         let error = match async {
             let params = params(from.clone());
-            target.connect::<S>(&params).await?.subscribe::<S>(&params).await
+            target
+                .connect::<S>(&params)
+                .await?
+                .subscribe::<S>(&params)
+                .await
         }
         .await
         {
@@ -88,12 +95,17 @@ async fn reconnecting<S: Subscription>(
         let away = outage.get_or_insert_with(Instant::now).elapsed();
         if !has_answered
             || !error.may_pass()
-            || away > if target.local().is_some() { LONGEST_PAUSE } else { LONGEST_OUTAGE }
+            || away
+                > if target.local().is_some() {
+                    MAX_DELAY
+                } else {
+                    MAX_OUTAGE
+                }
         {
             return Err(target.explain(error));
         }
-        let pause = away.clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        if target.local().is_none() && away < LONGEST_PAUSE && away + pause >= LONGEST_PAUSE {
+        let pause = away.clamp(FIRST_DELAY, MAX_DELAY);
+        if target.local().is_none() && away < MAX_DELAY && away + pause >= MAX_DELAY {
             output::note(format_args!(
                 "zeroshot: lost the target ({error}); trying again for 15 minutes"
             ));

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
+use zeroshot_constraints::{Checkout, judge_checkout};
 use zeroshot_engine::process::{Plan, Process};
 use zeroshot_protocol::constraints::{Constraints, Linter, Pattern};
 use zeroshot_protocol::graph::Count;
 use zeroshot_protocol::plan::{Argument, Binding, RuntimePlan, Workspace};
 use zeroshot_protocol::script;
-use zeroshot_runner::{Checkout, judge_checkout};
 
 use crate::failure::Coded;
+use crate::files;
+use crate::git;
 use crate::output::Output;
-use crate::{files, git};
 
 /// It judges the working copy, uncommitted and untracked files included, and changes nothing in it.
 /// Linters run at the top of a copy. It exits with 1 if the change is rejected.
@@ -92,7 +93,10 @@ impl Args {
             shown["accepted"] = ruling.is_accepted().into();
             output.show(&shown, |_| ruling.to_string())?;
         }
-        ensure!(is_accepted, Coded("gate.rejected", "the change is rejected".into()));
+        ensure!(
+            is_accepted,
+            Coded("gate.rejected", "the change is rejected".into())
+        );
         Ok(())
     }
 
@@ -104,8 +108,13 @@ impl Args {
             (_, Some(file)) => files::read("runtime plan", file)?,
             _ => return Ok(vec![self.rules.constraints()]),
         };
-        let gate =
-            |binding| if let Binding::Constraints(gate) = binding { Some(gate) } else { None };
+        let gate = |binding| {
+            if let Binding::Constraints(gate) = binding {
+                Some(gate)
+            } else {
+                None
+            }
+        };
         Ok(plan.nodes.into_values().filter_map(gate).collect())
     }
 
@@ -119,8 +128,11 @@ impl Args {
             path.map(PathBuf::from)
                 .context("run it in a Git working copy, or name one with `--cwd`")
         };
-        let (folder, objects, index) =
-            (find(&["--show-toplevel"])?, scratch.join("objects"), scratch.join("index"));
+        let (folder, objects, index) = (
+            find(&["--show-toplevel"])?,
+            scratch.join("objects"),
+            scratch.join("index"),
+        );
         let base = git::fork_point(
             Some(&folder),
             &self.base,
@@ -129,7 +141,9 @@ impl Args {
         fs::create_dir_all(objects.join("info"))?;
         fs::write(
             objects.join("info/alternates"),
-            find(&["--git-path", "objects"])?.as_os_str().as_encoded_bytes(),
+            find(&["--git-path", "objects"])?
+                .as_os_str()
+                .as_encoded_bytes(),
         )?;
         let own_index = find(&["--git-path", "index"])?;
         fs::copy(&own_index, &index).context("cannot read the working copy's index")?;
@@ -141,12 +155,20 @@ impl Args {
                 &[&["-c", "core.splitIndex=false"], arguments].concat(),
             );
             git::stdout(
-                git.env("GIT_INDEX_FILE", &index).env("GIT_OBJECT_DIRECTORY", &objects).output(),
+                git.env("GIT_INDEX_FILE", &index)
+                    .env("GIT_OBJECT_DIRECTORY", &objects)
+                    .output(),
             )
         };
         let tree = aside(&["add", "--all"]).and_then(|_| aside(&["write-tree"]));
         let tree = tree.context("cannot record the working copy")?.parse()?;
-        Ok(Checkout { folder, scratch, index, base, tree })
+        Ok(Checkout {
+            folder,
+            scratch,
+            index,
+            base,
+            tree,
+        })
     }
 }
 

@@ -8,7 +8,10 @@ use zeroshot_protocol::ids::ObjectId;
 
 pub fn command(folder: Option<&Path>, arguments: &[&str]) -> Command {
     let mut git = Command::new("git");
-    git.arg("-C").arg(folder.unwrap_or(Path::new("."))).args(arguments).stdin(Stdio::null());
+    git.arg("-C")
+        .arg(folder.unwrap_or(Path::new(".")))
+        .args(arguments)
+        .stdin(Stdio::null());
     git
 }
 
@@ -21,7 +24,11 @@ pub fn stdout(output: std::io::Result<Output>) -> anyhow::Result<String> {
     let stderr = String::from_utf8_lossy(&output.stderr).trim().to_owned();
     ensure!(
         output.status.success(),
-        if stderr.is_empty() { format!("Git ended with {}", output.status) } else { stderr }
+        if stderr.is_empty() {
+            format!("Git ended with {}", output.status)
+        } else {
+            stderr
+        }
     );
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
@@ -31,7 +38,13 @@ pub fn resolve(folder: Option<&Path>, revision: &str, kind: &str) -> anyhow::Res
     let object = format!("{revision}^{{{kind}}}");
     let id = run(
         folder,
-        &["--no-replace-objects", "rev-parse", "--verify", "--end-of-options", &object],
+        &[
+            "--no-replace-objects",
+            "rev-parse",
+            "--verify",
+            "--end-of-options",
+            &object,
+        ],
     );
     Ok(id
         .with_context(|| format!("cannot find `{revision}` in this repository; fetch it"))?
@@ -45,7 +58,15 @@ pub fn fork_point(
     commit: &ObjectId,
 ) -> anyhow::Result<ObjectId> {
     let tip = resolve(folder, base, "commit")?;
-    let id = run(folder, &["--no-replace-objects", "merge-base", tip.as_str(), commit.as_str()]);
+    let id = run(
+        folder,
+        &[
+            "--no-replace-objects",
+            "merge-base",
+            tip.as_str(),
+            commit.as_str(),
+        ],
+    );
     let advice = "in a shallow clone, run `git fetch --unshallow`";
     Ok(id
         .with_context(|| format!("`{base}` and {commit} have no history in common; {advice}"))?

@@ -66,19 +66,34 @@ impl Files {
         self.process.graph = self.process.graph.or(self.file);
         let process = self.process.load(Plan::Unneeded)?;
         let Some(file) = self.input else {
-            return Ok(Checked { warnings: process.check()?, process, input: Value::Null });
+            return Ok(Checked {
+                warnings: process.check()?,
+                process,
+                input: Value::Null,
+            });
         };
         let input = files::document("input", &file)?;
-        Ok(Checked { warnings: process.admit(&input)?.1, process, input: input.value })
+        Ok(Checked {
+            warnings: process.admit(&input)?.1,
+            process,
+            input: input.value,
+        })
     }
 }
 
 impl Command {
     pub fn execute(self, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Check { files, deny_warnings } => check(files, deny_warnings, output),
+            Self::Check {
+                files,
+                deny_warnings,
+            } => check(files, deny_warnings, output),
             Self::Show { files, mermaid } => {
-                let Checked { process, input, warnings } = files.check()?;
+                let Checked {
+                    process,
+                    input,
+                    warnings,
+                } = files.check()?;
                 definition::warn(&warnings);
                 let subject = Subject {
                     graph: &process.graph,
@@ -104,7 +119,9 @@ impl Command {
                 }
             }
             Self::Expand(files) => {
-                let Checked { process, warnings, .. } = files.check()?;
+                let Checked {
+                    process, warnings, ..
+                } = files.check()?;
                 definition::warn(&warnings);
                 if process.has_stand_ins {
                     output::note(
@@ -112,9 +129,10 @@ impl Command {
                     );
                 }
                 let runtime = Some(&process.plan).filter(|_| !process.has_stand_ins);
-                output.show(&json!({"graph": process.graph, "runtime": runtime}), |both| {
-                    format!("{both:#}")
-                })
+                output.show(
+                    &json!({"graph": process.graph, "runtime": runtime}),
+                    |both| format!("{both:#}"),
+                )
             }
             Self::Schema { kind } => output::line(format_args!(
                 "{:#}",
@@ -129,11 +147,14 @@ fn check(files: Files, denies_warnings: bool, output: Output) -> anyhow::Result<
         Ok(checked) => (true, checked.warnings),
         Err(error) => (false, error.downcast::<Diagnostics>()?.0),
     };
-    output.show(&json!({"valid": is_valid, "diagnostics": diagnostics}), |_| {
-        let mut parts: Vec<_> = diagnostics.iter().map(ToString::to_string).collect();
-        parts.extend(is_valid.then(|| "The graph is valid.".into()));
-        parts.join("\n\n")
-    })?;
+    output.show(
+        &json!({"valid": is_valid, "diagnostics": diagnostics}),
+        |_| {
+            let mut parts: Vec<_> = diagnostics.iter().map(ToString::to_string).collect();
+            parts.extend(is_valid.then(|| "The graph is valid.".into()));
+            parts.join("\n\n")
+        },
+    )?;
     match (diagnostics.len(), is_valid) {
         (count, false) => Err(Coded("run.rejected", format!("faults found: {count}")).into()),
         (count @ 1.., true) if denies_warnings => {

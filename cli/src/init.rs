@@ -34,8 +34,11 @@ const TESTS: [(&str, &str, &str); 16] = [
     (".rspec", "", "bundle exec rspec"),
     ("Package.swift", "", "swift test"),
 ];
-const NODE_LOCKS: [(&str, &str); 3] =
-    [("pnpm-lock.yaml", "pnpm test"), ("yarn.lock", "yarn test"), ("bun.lock", "bun run test")];
+const NODE_LOCKS: [(&str, &str); 3] = [
+    ("pnpm-lock.yaml", "pnpm test"),
+    ("yarn.lock", "yarn test"),
+    ("bun.lock", "bun run test"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,13 +59,19 @@ pub struct Args {
 impl Args {
     pub fn execute(self, output: Output) -> anyhow::Result<()> {
         let top = top_of(self.cwd.as_deref())?;
-        let file = profile::folder_in(&top).join(profile::DEFAULT).with_extension("yaml");
+        let file = profile::folder_in(&top)
+            .join(profile::DEFAULT)
+            .with_extension("yaml");
         ensure!(
-            !profile::files_in(&top).iter().any(|name| name == profile::DEFAULT),
+            !profile::files_in(&top)
+                .iter()
+                .any(|name| name == profile::DEFAULT),
             "{} has a default profile already; edit it, or delete it first",
             profile::folder_in(&top).display()
         );
-        let agent = self.agent.or_else(|| Harness::BUILT_IN.into_iter().find(logins::is_installed));
+        let agent = self
+            .agent
+            .or_else(|| Harness::BUILT_IN.into_iter().find(logins::is_installed));
         let agent = agent.context("no agent is on the PATH; install Claude Code, Codex, Copilot CLI or Pi, and sign in to it")?;
         let model = self
             .model
@@ -105,7 +114,10 @@ fn usual_model(agent: &Harness) -> Option<&'static str> {
 fn test_command(top: &Path) -> Option<&'static str> {
     let read = |file: &str| {
         fs::read(top.join(file)).ok().map(|bytes| {
-            format!("\n{}", String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'))
+            format!(
+                "\n{}",
+                String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')
+            )
         })
     };
     TESTS.iter().find_map(|(file, sign, command)| {
@@ -132,8 +144,9 @@ fn for_python_project(top: &Path, command: &str) -> String {
     let Some(arguments) = command.strip_prefix("python3 ") else {
         return command.into();
     };
-    let environment =
-        python::ENVIRONMENTS.into_iter().find(|name| top.join(name).join("bin/python").exists());
+    let environment = python::ENVIRONMENTS
+        .into_iter()
+        .find(|name| top.join(name).join("bin/python").exists());
     let python = environment.map_or("python3".into(), |name| format!("{name}/bin/python"));
     let program = environment.map_or(PathBuf::from(&python), |_| top.join(&python));
     if python::Environment::of(&program, top).is_some_and(|it| !it.project_folders.is_empty()) {
@@ -148,11 +161,18 @@ fn text(agent: &Harness, model: &str, test: Option<&str>) -> String {
     const REVIEWS: &str = "      - recheck: recheck\n";
     let gate = match test {
         Some(test) => {
-            format!("      - command: tests\n        run: {}\n        timeout: 30m\n", json!(test))
+            format!(
+                "      - command: tests\n        run: {}\n        timeout: 30m\n",
+                json!(test)
+            )
         }
         None => "      # - command: tests\n      #   run: make test\n".into(),
     };
-    let provider = if *agent == Harness::Pi { "provider: anthropic\n" } else { "" };
+    let provider = if *agent == Harness::Pi {
+        "provider: anthropic\n"
+    } else {
+        ""
+    };
     let steps = Template::named("software-change").map_or("", |template| template.text);
     let steps = steps.replacen(REVIEWS, &(gate + REVIEWS), 1).replacen(
         "      - deliver: pull_request",

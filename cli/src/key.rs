@@ -113,7 +113,12 @@ impl Command {
                 }
                 output.show(&target.call::<KeyCreate>(&new).await?, made)
             }
-            Self::Rotate { id, overlap, expires_in, target } => {
+            Self::Rotate {
+                id,
+                overlap,
+                expires_in,
+                target,
+            } => {
                 let rotate = RotateKey {
                     id,
                     overlap_seconds: overlap.map(|time| time.as_secs()),
@@ -121,16 +126,28 @@ impl Command {
                 };
                 output.show(&target.served()?.call::<KeyRotate>(&rotate).await?, made)
             }
-            Self::List(target) => {
-                output.show(&target.served()?.call::<KeyList>(&Nothing {}).await?, |list| {
+            Self::List(target) => output.show(
+                &target.served()?.call::<KeyList>(&Nothing {}).await?,
+                |list| {
                     output::table(
-                        ["ID", "NAME", "TEAM", "SCOPES", "LAST USED", "STATE", "GRANTS"],
+                        [
+                            "ID",
+                            "NAME",
+                            "TEAM",
+                            "SCOPES",
+                            "LAST USED",
+                            "STATE",
+                            "GRANTS",
+                        ],
                         list.keys.iter().map(row),
                     )
-                })
-            }
+                },
+            ),
             Self::Revoke { id, purge, target } => {
-                let key = target.served()?.call::<KeyRevoke>(&RevokeKey { id, purge }).await?;
+                let key = target
+                    .served()?
+                    .call::<KeyRevoke>(&RevokeKey { id, purge })
+                    .await?;
                 output.show(&key, |KeyInfo { id, name, .. }| match purge {
                     true => format!("Revoked every key of {name}, and stopped their runs."),
                     false => format!("Revoked the key {id} ({name})."),
@@ -145,13 +162,26 @@ async fn remark_on_unknown_names(target: &Target, new: &NewKey) -> anyhow::Resul
     if let Some(name) = &new.team {
         return team::remark_if_new(target, name).await.map(drop);
     }
-    let (team, Grants { profiles, connections, .. }) = (OwnedBy { scope: Owner::Org }, &new.grants);
+    let (
+        team,
+        Grants {
+            profiles,
+            connections,
+            ..
+        },
+    ) = (OwnedBy { scope: Owner::Org }, &new.grants);
     let stored = target.call::<ProfileList>(&team).await?.profiles;
-    for name in profiles.iter().filter(|name| stored.iter().all(|stored| stored.name != **name)) {
+    for name in profiles
+        .iter()
+        .filter(|name| stored.iter().all(|stored| stored.name != **name))
+    {
         output::note(format_args!("The team has no profile `{name}` yet."));
     }
     let stored = target.call::<ConnectionList>(&team).await?.connections;
-    for key in connections.iter().filter(|key| stored.iter().all(|stored| stored.key != **key)) {
+    for key in connections
+        .iter()
+        .filter(|key| stored.iter().all(|stored| stored.key != **key))
+    {
         output::note(format_args!("The team has no connection `{key}` yet."));
     }
     Ok(())
@@ -168,7 +198,10 @@ fn made(CreatedKey { info, key }: &CreatedKey) -> String {
 
 fn row(key: &KeyInfo) -> [String; 7] {
     let scopes: Vec<_> = key.scopes.iter().map(|scope| scope.name()).collect();
-    let successor = key.replaced_by.as_ref().map(|id| format!(", rotated to {id}"));
+    let successor = key
+        .replaced_by
+        .as_ref()
+        .map(|id| format!(", rotated to {id}"));
     let state = match key.revoked_at {
         Some(at) => format!("revoked {at}"),
         None if key.expires_at <= Timestamp::now() => format!("expired {}", key.expires_at),

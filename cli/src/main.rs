@@ -146,9 +146,9 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
     // There is one for each job, and the tree of commands would double its start and its memory.
     if let [_, command, folder] = &arguments[..]
-        && command == zeroshot_runner::SUPERVISE
+        && command == zeroshot_sandbox::SUPERVISE
     {
-        return zeroshot_runner::supervise(folder.as_ref())
+        return zeroshot_sandbox::supervise(folder.as_ref())
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let result = settings::parse(&arguments).map_or_else(
@@ -158,10 +158,19 @@ fn main() -> ExitCode {
         },
         execute,
     );
-    result.map_or_else(|error| failure::report(&error).into(), |()| ExitCode::SUCCESS)
+    result.map_or_else(
+        |error| failure::report(&error).into(),
+        |()| ExitCode::SUCCESS,
+    )
 }
 
-fn execute(Cli { json, text, command }: Cli) -> anyhow::Result<()> {
+fn execute(
+    Cli {
+        json,
+        text,
+        command,
+    }: Cli,
+) -> anyhow::Result<()> {
     let output = Output::new(json, text);
     match command {
         Command::Init(args) => args.execute(output),

@@ -49,19 +49,42 @@ impl RunOn {
 
     pub async fn status(self, output: Output) -> anyhow::Result<()> {
         let (target, run_id) = self.resolve().await?;
-        let RunSummary { mut run, submitter, parked, queue_place, usage, delivery, .. } =
-            target.call::<RunInspect>(&RunRef { run_id }).await?;
-        let folder = target.local().and_then(|local| local.folder_of(&run.heading.run_id));
-        let is_from_folder =
-            target.local().is_some_and(|local| local.is_from_folder(&run.heading.run_id));
+        let RunSummary {
+            mut run,
+            submitter,
+            parked,
+            queue_place,
+            usage,
+            delivery,
+            ..
+        } = target.call::<RunInspect>(&RunRef { run_id }).await?;
+        let folder = target
+            .local()
+            .and_then(|local| local.folder_of(&run.header.run_id));
+        let is_from_folder = target
+            .local()
+            .is_some_and(|local| local.is_from_folder(&run.header.run_id));
         // A working copy with no remote is no source that the released SDK can read.
-        run.heading.source.take_if(|source| is_from_folder && !source.is_portable());
+        run.header
+            .source
+            .take_if(|source| is_from_folder && !source.is_portable());
         let submitter = target.local().is_none().then_some(submitter);
         output.show(
-            &Shown { run, parked, queue_place, submitter },
-            |Shown { run, parked, submitter, .. }| {
-                let submitter =
-                    submitter.as_ref().map(|name| format!("\nIt was submitted by {name}."));
+            &Shown {
+                run,
+                parked,
+                queue_place,
+                submitter,
+            },
+            |Shown {
+                 run,
+                 parked,
+                 submitter,
+                 ..
+             }| {
+                let submitter = submitter
+                    .as_ref()
+                    .map(|name| format!("\nIt was submitted by {name}."));
                 let waits = parked.iter().map(|wait| {
                     format!(
                         "\n  {} waits, until {} at the latest, because {}",
@@ -93,24 +116,41 @@ impl RunOn {
 }
 
 fn place(in_queue: Option<u32>) -> String {
-    in_queue.map(|place| format!(", at place {place}")).unwrap_or_default()
+    in_queue
+        .map(|place| format!(", at place {place}"))
+        .unwrap_or_default()
 }
 
 fn describe(
-    RunStatus { heading, status, workspace_recovery: recovery, .. }: &RunStatus,
+    RunStatus {
+        header,
+        status,
+        workspace_recovery: recovery,
+        ..
+    }: &RunStatus,
     queue_place: Option<u32>,
 ) -> String {
-    let mut lines = vec![format!("{}  {}", heading.run_id, heading.title)];
-    lines.extend(heading.source.as_ref().map(ToString::to_string));
+    let mut lines = vec![format!("{}  {}", header.run_id, header.title)];
+    lines.extend(header.source.as_ref().map(ToString::to_string));
     lines.push(output::in_full(status) + &place(queue_place));
     if let Some(recovery) = recovery {
         lines.extend(
-            recovery.resumed_from.as_ref().map(|earlier| format!("It continues {earlier}.")),
+            recovery
+                .resumed_from
+                .as_ref()
+                .map(|earlier| format!("It continues {earlier}.")),
         );
         lines.extend(
-            recovery.successor_run_id.as_ref().map(|later| format!("It was resumed as {later}.")),
+            recovery
+                .successor_run_id
+                .as_ref()
+                .map(|later| format!("It was resumed as {later}.")),
         );
-        lines.extend(recovery.recoverable.then(|| "`zeroshot resume` continues it.".into()));
+        lines.extend(
+            recovery
+                .recoverable
+                .then(|| "`zeroshot resume` continues it.".into()),
+        );
     }
     lines.join("\n")
 }
@@ -145,9 +185,22 @@ pub struct List {
 
 impl List {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
-        let Self { state, repository, branch, title, submitter, limit, after, target } = self;
+        let Self {
+            state,
+            repository,
+            branch,
+            title,
+            submitter,
+            limit,
+            after,
+            target,
+        } = self;
         let target = target.resolve()?;
-        let after = if let Some(part) = after { Some(target.find(part).await?) } else { None };
+        let after = if let Some(part) = after {
+            Some(target.find(part).await?)
+        } else {
+            None
+        };
         let search = Search {
             id: None,
             state,
@@ -160,43 +213,68 @@ impl List {
             after,
         };
         if search == Search::default() && !output.is_for_people {
-            return output.show(&target.call::<RunList>(&Nothing {}).await?, |_| String::new());
+            return output.show(&target.call::<RunList>(&Nothing {}).await?, |_| {
+                String::new()
+            });
         }
-        output.show(&target.call::<RunSearch>(&search).await?, |SearchPage { runs, next }| {
-            let more =
-                next.as_ref().map(|next| format!("\nOlder runs: add `--after {}`", short(next)));
-            let rows = runs.iter().map(row);
-            let table = match target.local() {
-                _ if runs.is_empty() => "There are no such runs.".into(),
-                Some(_) => output::table(
-                    ["RUN", "AGE", "TOOK", "COST", "TITLE", "STATUS"],
-                    rows.map(|[run, age, took, cost, _, title, status]| {
-                        [run, age, took, cost, title, status]
-                    }),
-                ),
-                None => {
-                    output::table(["RUN", "AGE", "TOOK", "COST", "BY", "TITLE", "STATUS"], rows)
-                }
-            };
-            table + &more.unwrap_or_default()
-        })
+        output.show(
+            &target.call::<RunSearch>(&search).await?,
+            |SearchPage { runs, next }| {
+                let more = next
+                    .as_ref()
+                    .map(|next| format!("\nOlder runs: add `--after {}`", short(next)));
+                let rows = runs.iter().map(row);
+                let table = match target.local() {
+                    _ if runs.is_empty() => "There are no such runs.".into(),
+                    Some(_) => output::table(
+                        ["RUN", "AGE", "TOOK", "COST", "TITLE", "STATUS"],
+                        rows.map(|[run, age, took, cost, _, title, status]| {
+                            [run, age, took, cost, title, status]
+                        }),
+                    ),
+                    None => output::table(
+                        ["RUN", "AGE", "TOOK", "COST", "BY", "TITLE", "STATUS"],
+                        rows,
+                    ),
+                };
+                table + &more.unwrap_or_default()
+            },
+        )
     }
 }
 
 fn row(
-    RunSummary { run, submitter, submitted_at, updated_at, parked, queue_place, usage, .. }: &RunSummary,
+    RunSummary {
+        run,
+        submitter,
+        submitted_at,
+        updated_at,
+        parked,
+        queue_place,
+        usage,
+        ..
+    }: &RunSummary,
 ) -> [String; 7] {
-    let wait = parked.first().map(|wait| format!(", parked until {}", wait.until));
-    let took = run.status.is_finished().then(|| output::span(updated_at.since(*submitted_at)));
+    let wait = parked
+        .first()
+        .map(|wait| format!(", parked until {}", wait.until));
+    let took = run
+        .status
+        .is_finished()
+        .then(|| output::span(updated_at.since(*submitted_at)));
     [
-        short(&run.heading.run_id).into(),
+        short(&run.header.run_id).into(),
         output::span(Timestamp::now().since(*submitted_at)),
         took.unwrap_or_default(),
         usage
-            .map(|usage| usage.cost_usd.map_or("unknown".into(), |cost| cost.to_string()))
+            .map(|usage| {
+                usage
+                    .cost_usd
+                    .map_or("unknown".into(), |cost| cost.to_string())
+            })
             .unwrap_or_default(),
         submitter.to_string(),
-        console::truncate_str(run.heading.title.as_str(), TITLE_COLUMNS, "…").into(),
+        console::truncate_str(run.header.title.as_str(), TITLE_COLUMNS, "…").into(),
         output::brief(&run.status) + &place(*queue_place) + &wait.unwrap_or_default(),
     ]
 }
@@ -215,11 +293,21 @@ impl Watch {
         let (target, run_id) = self.run.resolve().await?;
         let mut follower = Follower::new(&target)?;
         if output.is_live() && self.after.is_none() {
-            let from =
-                target.call::<RunInspect>(&RunRef { run_id: run_id.clone() }).await?.run.at_cursor;
-            return view::show(follower, &target, &run_id, Some(from)).await.map(drop);
+            let from = target
+                .call::<RunInspect>(&RunRef {
+                    run_id: run_id.clone(),
+                })
+                .await?
+                .run
+                .at_cursor;
+            return view::show(follower, &target, &run_id, Some(from))
+                .await
+                .map(drop);
         }
-        let params = |from_cursor| api::Watch { run_id: run_id.clone(), from_cursor };
+        let params = |from_cursor| api::Watch {
+            run_id: run_id.clone(),
+            from_cursor,
+        };
         let followed = follower.follow::<RunWatch>(self.after, params, |event| {
             output.show(&event, |event| output::in_full(&event.status))
         });
@@ -238,9 +326,16 @@ pub struct Logs {
 
 impl Logs {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
-        let Self { from: Watch { run, after }, execution } = self;
+        let Self {
+            from: Watch { run, after },
+            execution,
+        } = self;
         let (target, run_id) = run.resolve().await?;
-        let params = |from_cursor| api::Logs { run_id: run_id.clone(), from_cursor, execution };
+        let params = |from_cursor| api::Logs {
+            run_id: run_id.clone(),
+            from_cursor,
+            execution,
+        };
         let mut follower = Follower::new(&target)?;
         follower
             .follow::<RunLogs>(after, params, |event| output.show(&event, output::log_line))
@@ -260,7 +355,10 @@ pub struct Attach {
 impl Attach {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let (target, run_id) = self.run.resolve().await?;
-        let params = |_| api::Attach { run_id: run_id.clone(), execution: self.execution };
+        let params = |_| api::Attach {
+            run_id: run_id.clone(),
+            execution: self.execution,
+        };
         let mut follower = Follower::new(&target)?;
         let followed = follower.follow::<RunAttach>(None, params, |event| {
             output.show(&event, |event| match &event.event {

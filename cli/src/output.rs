@@ -23,7 +23,10 @@ pub struct Closed;
 
 impl Output {
     pub fn new(json: bool, text: bool) -> Self {
-        Self { is_for_people: text || !json && io::stdout().is_terminal(), is_json_asked: json }
+        Self {
+            is_for_people: text || !json && io::stdout().is_terminal(),
+            is_json_asked: json,
+        }
     }
 
     /// Whether it can be drawn over.
@@ -38,7 +41,11 @@ impl Output {
         value: &T,
         words: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
-        line(if self.is_for_people { words(value) } else { json::to_string(value) })
+        line(if self.is_for_people {
+            words(value)
+        } else {
+            json::to_string(value)
+        })
     }
 }
 
@@ -55,12 +62,17 @@ pub fn note(text: impl Display) {
 }
 
 pub fn table<const COLUMNS: usize>(
-    heading: [&str; COLUMNS],
+    header: [&str; COLUMNS],
     rows: impl Iterator<Item = [String; COLUMNS]>,
 ) -> String {
-    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).collect();
+    let rows: Vec<_> = std::iter::once(header.map(String::from))
+        .chain(rows)
+        .collect();
     let width = |column: usize| {
-        rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0)
+        rows.iter()
+            .map(|row| console::measure_text_width(&row[column]))
+            .max()
+            .unwrap_or(0)
     };
     let widths: [usize; COLUMNS] = std::array::from_fn(width);
     let lines = rows.iter().map(|row| {
@@ -81,15 +93,25 @@ pub fn span(time: Duration) -> String {
 /// A status in a few words.
 pub fn brief(status: &Status) -> String {
     let doing = |phase: &str, active: &[ActiveExecution]| {
-        let active = active.iter().map(|active| format!("{} ({})", active.node, active.execution));
-        format!("{phase} {}", active.collect::<Vec<_>>().join(", ")).trim_end().to_owned()
+        let active = active
+            .iter()
+            .map(|active| format!("{} ({})", active.node, active.execution));
+        format!("{phase} {}", active.collect::<Vec<_>>().join(", "))
+            .trim_end()
+            .to_owned()
     };
     match status {
         Status::Admitted => "queued".into(),
         Status::Running { active_executions } => doing("running", active_executions),
         Status::Stopping { active_executions } => doing("stopping", active_executions),
-        Status::Finished { terminal_result: RunResult::Succeeded { .. }, .. } => "succeeded".into(),
-        Status::Finished { terminal_result: RunResult::Failed { reason, .. }, .. } => {
+        Status::Finished {
+            terminal_result: RunResult::Succeeded { .. },
+            ..
+        } => "succeeded".into(),
+        Status::Finished {
+            terminal_result: RunResult::Failed { reason, .. },
+            ..
+        } => {
             format!("failed: {reason}")
         }
     }
@@ -102,13 +124,20 @@ pub fn in_full(status: &Status) -> String {
         Some(RunResult::Succeeded { output }) if !output.is_null() => {
             lines.push(format!("{output:#}"))
         }
-        Some(RunResult::Failed { context: Some(context), .. }) => {
-            lines.extend(context.primary.iter().chain(&context.recorded).map(|cause| {
-                match &cause.execution {
-                    Some(at) => format!("  {} ({}): {}", at.node, at.execution, cause.message),
-                    None => format!("  {}", cause.message),
-                }
-            }));
+        Some(RunResult::Failed {
+            context: Some(context),
+            ..
+        }) => {
+            lines.extend(
+                context
+                    .primary
+                    .iter()
+                    .chain(&context.recorded)
+                    .map(|cause| match &cause.execution {
+                        Some(at) => format!("  {} ({}): {}", at.node, at.execution, cause.message),
+                        None => format!("  {}", cause.message),
+                    }),
+            );
         }
         _ => {}
     }
@@ -117,7 +146,10 @@ pub fn in_full(status: &Status) -> String {
 
 pub fn log_line(event: &LogEvent) -> String {
     let execution = event.execution.map(String::from).unwrap_or_default();
-    format!("{}  {execution:8} {}", event.timestamp, event.record.message)
+    format!(
+        "{}  {execution:8} {}",
+        event.timestamp, event.record.message
+    )
 }
 
 pub fn deleted(answer: &Deleted) -> String {

@@ -8,15 +8,17 @@ use serde_json::json;
 use zeroshot_engine::process::Plan;
 use zeroshot_protocol::api::{Nothing, ReceiptKey, RunReceipt, RunRef};
 use zeroshot_protocol::approval::{AnsweringAgent, Verdict};
-use zeroshot_protocol::receipt::{Envelope, ProcessDigest, PublicKey, Receipt, Shipment};
+use zeroshot_protocol::receipt::{DeliveryRecord, Envelope, ProcessDigest, PublicKey, Receipt};
 
 use crate::definition::ProcessArgs;
 use crate::failure::Coded;
+use crate::files;
+use crate::git;
 use crate::observe::RunOn;
 use crate::output::{self, Output};
+use crate::profile;
 use crate::profile::Found;
 use crate::targets::TargetArg;
-use crate::{files, git, profile};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -53,7 +55,11 @@ pub struct Verify {
     #[arg(long, value_name = "REVISION")]
     base: String,
     /// The digest of the expected process
-    #[arg(long = "process", value_name = "DIGEST", conflicts_with = "environment")]
+    #[arg(
+        long = "process",
+        value_name = "DIGEST",
+        conflicts_with = "environment"
+    )]
     digest: Option<ProcessDigest>,
     #[command(flatten)]
     files: ProcessFiles,
@@ -77,9 +83,16 @@ pub struct ProcessFiles {
 impl ProcessFiles {
     fn digest(&self) -> anyhow::Result<ProcessDigest> {
         let process = self.process.load(Plan::Absent)?;
-        let environment =
-            self.environment.as_ref().map(|file| files::read("environment", file)).transpose()?;
-        Ok(ProcessDigest::of(&process.graph, &process.plan, &environment.unwrap_or_default()))
+        let environment = self
+            .environment
+            .as_ref()
+            .map(|file| files::read("environment", file))
+            .transpose()?;
+        Ok(ProcessDigest::of(
+            &process.graph,
+            &process.plan,
+            &environment.unwrap_or_default(),
+        ))
     }
 }
 
@@ -100,8 +113,16 @@ impl Command {
                     key.pem.trim().into()
                 })
             }
-            Self::Digest { files, profile: None, .. } => output::line(files.digest()?),
-            Self::Digest { profile: Some(profile), target, mut files } => {
+            Self::Digest {
+                files,
+                profile: None,
+                ..
+            } => output::line(files.digest()?),
+            Self::Digest {
+                profile: Some(profile),
+                target,
+                mut files,
+            } => {
                 let stored = match profile::find(Some(&profile), &target.resolve()?, None).await? {
                     Found::Local(stored) | Found::Served(stored) => stored,
                     Found::File(file) => {
@@ -123,19 +144,28 @@ impl Command {
 impl Verify {
     fn execute(self, output: Output) -> anyhow::Result<()> {
         let (expected, folder) = (self.expected_process()?, self.cwd.as_deref());
-        let pem = File::open(&self.key).map_err(Into::into).and_then(files::text);
+        let pem = File::open(&self.key)
+            .map_err(Into::into)
+            .and_then(files::text);
         let key = PublicKey {
             pem: pem.with_context(|| format!("cannot read the key in {}", self.key.display()))?,
         };
         let envelope: Envelope = files::read("receipt", &self.receipt)
             .context("give what `zeroshot receipt show RUN --json` prints")?;
-        let receipt = envelope.verify(&key).map_err(|fault| refusal(fault.to_string()))?;
+        let receipt = envelope
+            .verify(&key)
+            .map_err(|fault| refusal(fault.to_string()))?;
         let commit = git::resolve(folder, &self.commit, "commit")?;
         let (tree, base) = (
             git::resolve(folder, commit.as_str(), "tree")?,
             git::fork_point(folder, &self.base, &commit)?,
         );
-        let Shipment { tree: approved, approved_by, verdicts, .. } = &receipt.shipment;
+        let DeliveryRecord {
+            tree: approved,
+            approved_by,
+            verdicts,
+            ..
+        } = &receipt.delivery_record;
         let mut faults = Vec::new();
         if tree != *approved {
             faults.push(format!(
@@ -149,7 +179,10 @@ impl Verify {
             ));
         }
         // One may stand in for the delivered commit, or merge it. A merge would bring in any others.
-        let (known, delivered) = (format!("^{base}"), format!("^{}", receipt.shipment.commit));
+        let (known, delivered) = (
+            format!("^{base}"),
+            format!("^{}", receipt.delivery_record.commit),
+        );
         let others = [
             "--no-replace-objects",
             "rev-list",
@@ -173,11 +206,14 @@ impl Verify {
                 "nobody approved the tree, as the run's plan has no `requireApproval`".into(),
             );
         }
-        for Verdict { node, judge, .. } in
-            verdicts.iter().filter(|verdict| approved_by.contains(&verdict.node))
+        for Verdict { node, judge, .. } in verdicts
+            .iter()
+            .filter(|verdict| approved_by.contains(&verdict.node))
         {
             let is_named = |used: &&String| {
-                self.endpoint.iter().any(|named| named.as_str().trim_end_matches('/') == *used)
+                self.endpoint
+                    .iter()
+                    .any(|named| named.as_str().trim_end_matches('/') == *used)
             };
             if let Some(used) = judge
                 .agent
@@ -191,13 +227,16 @@ impl Verify {
             }
         }
         ensure!(faults.is_empty(), refusal(faults.join("; ")));
-        output.show(&json!({"verified": true, "commit": commit, "receipt": receipt}), |_| {
-            format!(
-                "Verified: {commit} is the work that {} approved, in the run {}.",
-                approved_by.join(", "),
-                receipt.run
-            )
-        })
+        output.show(
+            &json!({"verified": true, "commit": commit, "receipt": receipt}),
+            |_| {
+                format!(
+                    "Verified: {commit} is the work that {} approved, in the run {}.",
+                    approved_by.join(", "),
+                    receipt.run
+                )
+            },
+        )
     }
 
     fn expected_process(&self) -> anyhow::Result<ProcessDigest> {
@@ -210,26 +249,74 @@ impl Verify {
 }
 
 fn refusal(why: String) -> Coded {
-    Coded("receipt.refused", format!("the receipt does not vouch for this commit: {why}"))
+    Coded(
+        "receipt.refused",
+        format!("the receipt does not vouch for this commit: {why}"),
+    )
 }
 
 fn describe(receipt: &Receipt) -> String {
-    let Receipt { run, title, source, branch, base, delivered_at, process, shipment, .. } = receipt;
-    let Shipment { commit, tree, approved_by, verdicts } = shipment;
-    let approvers = if approved_by.is_empty() { "nobody".into() } else { approved_by.join(", ") };
-    let mut submitter =
-        receipt.submitter.as_ref().map_or("not recorded".into(), ToString::to_string);
-    submitter.extend(receipt.resumed_by.as_ref().map(|name| format!(", resumed by {name}")));
-    let row = |Verdict { node, item, tree, signals, judge }: &Verdict| {
-        let labels =
-            signals.as_object().into_iter().flatten().filter_map(|(_, label)| label.as_str());
-        let agent =
-            judge.agent.as_ref().map(|AnsweringAgent { harness, model, endpoint, .. }| {
+    let Receipt {
+        run,
+        title,
+        source,
+        branch,
+        base,
+        delivered_at,
+        process,
+        delivery_record,
+        ..
+    } = receipt;
+    let DeliveryRecord {
+        commit,
+        tree,
+        approved_by,
+        verdicts,
+    } = delivery_record;
+    let approvers = if approved_by.is_empty() {
+        "nobody".into()
+    } else {
+        approved_by.join(", ")
+    };
+    let mut submitter = receipt
+        .submitter
+        .as_ref()
+        .map_or("not recorded".into(), ToString::to_string);
+    submitter.extend(
+        receipt
+            .resumed_by
+            .as_ref()
+            .map(|name| format!(", resumed by {name}")),
+    );
+    let row = |Verdict {
+                   node,
+                   item,
+                   tree,
+                   signals,
+                   judge,
+               }: &Verdict| {
+        let labels = signals
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, label)| label.as_str());
+        let agent = judge.agent.as_ref().map(
+            |AnsweringAgent {
+                 harness,
+                 model,
+                 endpoint,
+                 ..
+             }| {
                 let endpoint = endpoint.as_ref().map(|url| format!(" at {url}"));
                 format!("{harness} {model}{}", endpoint.unwrap_or_default())
-            });
+            },
+        );
         [
-            if item.is_empty() { node.to_string() } else { format!("{node}{item:?}") },
+            if item.is_empty() {
+                node.to_string()
+            } else {
+                format!("{node}{item:?}")
+            },
             labels.collect::<Vec<_>>().join(", "),
             tree.as_str()[..12].into(),
             judge.workspace.name().into(),
@@ -240,6 +327,9 @@ fn describe(receipt: &Receipt) -> String {
         "{title}\n  run       {run}\n  submitter {submitter}\n  \
          source    {source}, {branch}\n  base      {base}\n  commit    {commit}\n  \
          tree      {tree}\n  time      {delivered_at}\n  process   {process}\n  approval  {approvers}\n\n{}",
-        output::table(["VERIFIER", "VERDICT", "TREE", "WORKSPACE", "BY"], verdicts.iter().map(row))
+        output::table(
+            ["VERIFIER", "VERDICT", "TREE", "WORKSPACE", "BY"],
+            verdicts.iter().map(row)
+        )
     )
 }

@@ -39,7 +39,11 @@ pub struct Entry {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "mode", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "mode",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase"
+)]
 pub enum Access {
     Direct,
     Hosted { device_token: Uuid },
@@ -51,11 +55,18 @@ type KeyFiles = BTreeMap<Uuid, PathBuf>;
 impl Entry {
     pub fn new(name: &str, origin: Origin, needs_key: bool) -> Self {
         let access = if needs_key {
-            Access::Hosted { device_token: Uuid::new_v4() }
+            Access::Hosted {
+                device_token: Uuid::new_v4(),
+            }
         } else {
             Access::Direct
         };
-        Self { id: Uuid::new_v4(), name: name.into(), origin, access }
+        Self {
+            id: Uuid::new_v4(),
+            name: name.into(),
+            origin,
+            access,
+        }
     }
 }
 
@@ -85,7 +96,10 @@ impl Registry {
     /// Loads, changes and saves, while other commands wait.
     pub fn update(change: impl FnOnce(&mut Self) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let folder = config_folder()?;
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let created = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder);
         let lock = created.and_then(|()| File::create(folder.join("targets.lock")));
         let lock = lock.with_context(|| format!("cannot write to {}", folder.display()))?;
         lock.lock()?;
@@ -115,17 +129,29 @@ impl Registry {
     }
 
     fn save(mut self) -> anyhow::Result<()> {
-        self.key_files.retain(|id, _| self.targets.values().any(|target| target.id == *id));
+        self.key_files
+            .retain(|id, _| self.targets.values().any(|target| target.id == *id));
         write(&self.folder, KEY_FILES, &self.key_files)?;
-        write(&self.folder, TARGETS, &TargetsFile { version: VERSION, targets: self.targets })
+        write(
+            &self.folder,
+            TARGETS,
+            &TargetsFile {
+                version: VERSION,
+                targets: self.targets,
+            },
+        )
     }
 }
 
 /// `$XDG_x_HOME/zeroshot`, or else `~/usual/zeroshot`.
 pub fn user_folder(variable: &str, usual: &str) -> anyhow::Result<PathBuf> {
-    let named = env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let named = env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_absolute());
     let folder = named.or_else(|| Some(env::home_dir()?.join(usual)));
-    Ok(folder.context("there is no home folder; set HOME")?.join("zeroshot"))
+    Ok(folder
+        .context("there is no home folder; set HOME")?
+        .join("zeroshot"))
 }
 
 pub fn config_folder() -> anyhow::Result<PathBuf> {

@@ -6,12 +6,13 @@ use zeroshot_protocol::api::{
 use zeroshot_protocol::ids::{ExecutionId, RunId};
 use zeroshot_protocol::resume::{Checkpoint, ListCheckpoints, Resume, StartingPoint};
 
+use crate::failure;
 use crate::follow::Follower;
 use crate::observe::RunOn;
 use crate::output::{self, Output};
 use crate::run::outcome;
+use crate::secrets;
 use crate::usage::BudgetArgs;
-use crate::{failure, secrets};
 
 /// If this command's environment has all the secrets that were sent with the run, they replace those.
 #[derive(clap::Args)]
@@ -38,16 +39,26 @@ impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         self.run.place.refuse_key_without_target()?;
         let (target, run_id) = self.run.resolve().await?;
-        let run = target.call::<RunInspect>(&RunRef { run_id: run_id.clone() }).await?.run;
+        let run = target
+            .call::<RunInspect>(&RunRef {
+                run_id: run_id.clone(),
+            })
+            .await?
+            .run;
         let mut required = run
             .workspace_recovery
             .and_then(|recovery| recovery.connection_requirements)
             .unwrap_or_default();
         if self.prefer_env_secrets {
-            let declared =
-                target.call::<RunConnections>(&RunRef { run_id: run_id.clone() }).await?;
+            let declared = target
+                .call::<RunConnections>(&RunRef {
+                    run_id: run_id.clone(),
+                })
+                .await?;
             required.extend(declared.connections.into_iter().filter(|(_, names)| {
-                names.iter().any(|name| secrets::named(name.as_str()).is_some())
+                names
+                    .iter()
+                    .any(|name| secrets::named(name.as_str()).is_some())
             }));
         }
         let (set, unset): (Vec<_>, Vec<_>) = required
@@ -62,11 +73,12 @@ impl Args {
             ));
         }
         let is_on_github = run
-            .heading
+            .header
             .source
             .is_some_and(|source| source.address().is_ok_and(|address| address.is_github()));
-        let checkpoint =
-            self.from_checkpoint.map(|checkpoint_id| StartingPoint::Checkpoint { checkpoint_id });
+        let checkpoint = self
+            .from_checkpoint
+            .map(|checkpoint_id| StartingPoint::Checkpoint { checkpoint_id });
         let successor = RunId::generate();
         let resume = Resume {
             run_id: run_id.clone(),
@@ -118,10 +130,18 @@ pub struct Checkpoints {
 impl Checkpoints {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let (target, run_id) = self.run.resolve().await?;
-        let list = ListCheckpoints { run_id, after: self.after, limit: self.limit };
+        let list = ListCheckpoints {
+            run_id,
+            after: self.after,
+            limit: self.limit,
+        };
         output.show(&target.call::<RunCheckpoints>(&list).await?, |page| {
             let numbers = |numbers: &[usize]| {
-                numbers.iter().map(usize::to_string).collect::<Vec<_>>().join(".")
+                numbers
+                    .iter()
+                    .map(usize::to_string)
+                    .collect::<Vec<_>>()
+                    .join(".")
             };
             let row = |at: &Checkpoint| {
                 let (round, item) = (numbers(&at.loop_iterations), numbers(&at.map_indices));
@@ -133,7 +153,9 @@ impl Checkpoints {
                     item,
                 ]
             };
-            let more = page.next_after.map(|last| format!("\nLater ones: add `--after {last}`"));
+            let more = page
+                .next_after
+                .map(|last| format!("\nLater ones: add `--after {last}`"));
             output::table(
                 ["CHECKPOINT", "AT", "BEFORE", "ROUND", "ITEM"],
                 page.checkpoints.iter().map(row),
@@ -144,12 +166,15 @@ impl Checkpoints {
 
 pub async fn discard(run: RunOn, output: Output) -> anyhow::Result<()> {
     let (target, run_id) = run.resolve().await?;
-    output.show(&target.call::<RunDiscard>(&RunRef { run_id }).await?, |answer| {
-        if answer.discarded {
-            "Deleted its snapshots and secrets."
-        } else {
-            "It had nothing to delete."
-        }
-        .into()
-    })
+    output.show(
+        &target.call::<RunDiscard>(&RunRef { run_id }).await?,
+        |answer| {
+            if answer.discarded {
+                "Deleted its snapshots and secrets."
+            } else {
+                "It had nothing to delete."
+            }
+            .into()
+        },
+    )
 }

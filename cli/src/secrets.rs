@@ -9,7 +9,10 @@ use zeroshot_protocol::submission::{
 /// ask for any name, and must not get this command's own key or database.
 pub fn named(variable: &str) -> Option<Secret> {
     let is_own = ["ZEROSHOT_API_KEY", "ZEROSHOT_DATABASE"].contains(&variable);
-    std::env::var(variable).ok().filter(|value| !value.is_empty() && !is_own).map(Secret::new)
+    std::env::var(variable)
+        .ok()
+        .filter(|value| !value.is_empty() && !is_own)
+        .map(Secret::new)
 }
 
 /// What the environment has of them. The target says if any is missing.
@@ -17,7 +20,10 @@ pub fn from_environment(required: &Requirements) -> ConnectionValues {
     let connections = required.iter().map(|(key, names)| {
         (
             key.clone(),
-            names.iter().filter_map(|name| Some((name.clone(), named(name.as_str())?))).collect(),
+            names
+                .iter()
+                .filter_map(|name| Some((name.clone(), named(name.as_str())?)))
+                .collect(),
         )
     });
     connections.collect()

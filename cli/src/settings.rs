@@ -12,7 +12,8 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser};
 use toml::Value;
 
-use crate::{files, serve};
+use crate::files;
+use crate::serve;
 
 /// The id of the flag that names the file.
 const CONFIG: &str = "config";
@@ -48,7 +49,10 @@ fn extend(command: Command, lines: &Lines) -> Command {
     }
     let settings = settings();
     command.mut_args(|mut flag| {
-        if !settings.get_arguments().any(|setting| setting.get_id() == flag.get_id()) {
+        if !settings
+            .get_arguments()
+            .any(|setting| setting.get_id() == flag.get_id())
+        {
             return flag;
         }
         let variable = format!("ZEROSHOT_{}", flag.get_id().as_str().to_uppercase());
@@ -70,14 +74,22 @@ fn read(file: &Path) -> anyhow::Result<Lines> {
     let text = files::text(File::open(file)?)?;
     // Without the parser's excerpt, which may show the database's password.
     let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-        anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+        let before = text
+            .get(..error.span().map_or(0, |span| span.start))
+            .unwrap_or_default();
+        anyhow!(
+            "line {}: {}",
+            before.matches('\n').count() + 1,
+            error.message()
+        )
     })?;
     let (settings, folder) = (settings(), file.parent().unwrap_or(file));
     let mut lines = Lines::new();
     for (name, value) in table {
         let id = name.replace('-', "_");
-        let flag = settings.get_arguments().find(|flag| flag.get_id() == &*id && id != CONFIG);
+        let flag = settings
+            .get_arguments()
+            .find(|flag| flag.get_id() == &*id && id != CONFIG);
         let flag = flag.with_context(|| {
             format!(
                 "`{name}` is no setting; each is named as a flag in `zeroshot target serve --help`"
@@ -90,8 +102,9 @@ fn read(file: &Path) -> anyhow::Result<Lines> {
 }
 
 fn values(flag: &Arg, value: Value, folder: &Path) -> anyhow::Result<Vec<String>> {
-    let is_path =
-        flag.get_value_names().is_some_and(|names| names[0] == "FILE" || names[0] == "DIR");
+    let is_path = flag
+        .get_value_names()
+        .is_some_and(|names| names[0] == "FILE" || names[0] == "DIR");
     let text = match value {
         Value::Boolean(is_on) if is_switch(flag) => return Ok(vec![is_on.to_string()]),
         _ if is_switch(flag) => bail!("write `true` or `false`, without quotes"),
@@ -112,7 +125,12 @@ fn values(flag: &Arg, value: Value, folder: &Path) -> anyhow::Result<Vec<String>
     if let Err(error) = settings().try_get_matches_from([as_flag]) {
         bail!(
             "{}",
-            error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")
+            error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
         );
     }
     Ok(vec![text])

@@ -6,7 +6,7 @@ use zeroshot_protocol::teams::{OwnedBy, Owner};
 use crate::targets::{Target, TargetArg};
 
 #[derive(clap::Args)]
-pub struct Shelf {
+pub struct OwnerScope {
     /// `org` for the team's, or `user` for those of your key's name [default: org to change, both to read; locally there is only user]
     #[arg(long)]
     pub scope: Option<Owner>,
@@ -14,10 +14,14 @@ pub struct Shelf {
     pub target: TargetArg,
 }
 
-impl Shelf {
+impl OwnerScope {
     /// The one to change.
     pub fn scope(&self) -> Owner {
-        self.scope.unwrap_or(if self.target.name().is_some() { Owner::Org } else { Owner::User })
+        self.scope.unwrap_or(if self.target.name().is_some() {
+            Owner::Org
+        } else {
+            Owner::User
+        })
     }
 
     pub fn resolve(&self) -> anyhow::Result<Target> {

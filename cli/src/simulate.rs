@@ -42,15 +42,25 @@ impl Args {
         output.show(&simulation, |Simulation { nodes, .. }| {
             let rows = nodes.iter().map(|(node, played)| {
                 let endings: Vec<_> = played.iter().map(|played| played.ended).collect();
-                [node.to_string(), played.len().to_string(), endings.join(" ")]
+                [
+                    node.to_string(),
+                    played.len().to_string(),
+                    endings.join(" "),
+                ]
             });
-            format!("{}\n\nResult: {ending}", output::table(["NODE", "RUNS", "ENDED"], rows))
+            format!(
+                "{}\n\nResult: {ending}",
+                output::table(["NODE", "RUNS", "ENDED"], rows)
+            )
         })?;
         let unexpected = self.expect.filter(|expected| expected != ending);
         let message = |expected| format!("the run ended as `{ending}`, and not as `{expected}`");
         ensure!(
             unexpected.is_none(),
-            Coded("simulate.unexpected", unexpected.map(message).unwrap_or_default())
+            Coded(
+                "simulate.unexpected",
+                unexpected.map(message).unwrap_or_default()
+            )
         );
         Ok(())
     }

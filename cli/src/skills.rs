@@ -11,12 +11,18 @@ use crate::output::{self, Output};
 
 macro_rules! skill {
     ($name:literal) => {
-        ($name, include_str!(concat!("../../skills/", $name, "/SKILL.md")))
+        (
+            $name,
+            include_str!(concat!("../../skills/", $name, "/SKILL.md")),
+        )
     };
 }
 
-const SKILLS: [(&str, &str); 3] =
-    [skill!("zeroshot"), skill!("zeroshot-graph-design"), skill!("zeroshot-plan")];
+const SKILLS: [(&str, &str); 3] = [
+    skill!("zeroshot"),
+    skill!("zeroshot-graph-design"),
+    skill!("zeroshot-plan"),
+];
 const SKILL: &str = "SKILL.md";
 /// Beside it, with the digest of what was installed.
 const MARK: &str = ".installed-by-zeroshot";
@@ -46,8 +52,10 @@ impl Command {
                 done.push([result.to_owned(), folder.join(SKILL).display().to_string()]);
             }
         }
-        let skills: Vec<_> =
-            done.iter().map(|[result, file]| json!({"file": file, "result": result})).collect();
+        let skills: Vec<_> = done
+            .iter()
+            .map(|[result, file]| json!({"file": file, "result": result}))
+            .collect();
         output.show(&json!({"skills": skills}), |_| {
             let has_kept = done.iter().any(|[result, _]| result == "kept");
             output::table(["RESULT", "FILE"], done.into_iter())

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 use serde_json::json;
-use zeroshot_protocol::client::{self, Client};
+use zeroshot_client::{self as client, Client};
 use zeroshot_protocol::error::Code;
 use zeroshot_protocol::origin::Origin;
 use zeroshot_protocol::text::Invalid;
@@ -95,8 +95,10 @@ impl Command {
             }
             Self::RotateMasterKey(place) => {
                 let rotated = place.console().await?.rotate_master_key().await?;
-                let (new, old) =
-                    (rotated.new_key.to_string_lossy(), rotated.old_key.to_string_lossy());
+                let (new, old) = (
+                    rotated.new_key.to_string_lossy(),
+                    rotated.old_key.to_string_lossy(),
+                );
                 output.show(&json!({"keyFile": new, "oldKeyFile": old}), |_| {
                     format!(
                         "The new key is in {new}; give it to every server.\n\
@@ -107,7 +109,10 @@ impl Command {
             Self::ResetAdminKey(place) => {
                 let file = place.console().await?.reset_admin_key().await?;
                 output.show(&json!({"keyFile": file.to_string_lossy()}), |_| {
-                    format!("The old admin key is revoked. The new one is in {}", file.display())
+                    format!(
+                        "The old admin key is revoked. The new one is in {}",
+                        file.display()
+                    )
                 })
             }
         }
@@ -142,7 +147,11 @@ async fn add(name: &str, origin: Origin, is_direct: bool) -> anyhow::Result<()> 
 fn list(output: Output) -> anyhow::Result<()> {
     let targets: Vec<_> = Registry::load()?.targets.into_values().collect();
     let row = |target: &Entry| {
-        let mode = if target.access == Access::Direct { "direct" } else { "hosted" };
+        let mode = if target.access == Access::Direct {
+            "direct"
+        } else {
+            "hosted"
+        };
         [target.name.clone(), target.origin.to_string(), mode.into()]
     };
     let objects = targets
@@ -157,7 +166,9 @@ fn list(output: Output) -> anyhow::Result<()> {
 /// As the released CLI has it, which would refuse the whole file for one other name.
 fn name(text: &str) -> Result<String, Invalid> {
     let is_valid = (1..=64).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         && !text.starts_with('-')
         && !text.ends_with('-');
     is_valid

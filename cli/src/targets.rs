@@ -6,8 +6,8 @@ use std::{env, fs};
 
 use anyhow::{Context, bail};
 use serde_json::json;
+use zeroshot_client::{self as client, Client};
 use zeroshot_protocol::api::{Method, RunSearch, Search};
-use zeroshot_protocol::client::{self, Client};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::origin::Origin;
@@ -18,13 +18,18 @@ use crate::local::Local;
 use crate::registry::{Access, Registry};
 
 const TRIES: u32 = 3;
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
-const MOST_CANDIDATES: u32 = 5;
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+const MAX_CANDIDATES: u32 = 5;
 
 #[derive(clap::Args)]
 pub struct TargetArg {
     /// A URL, or a name from `zeroshot target list`; `local` is the one served on this machine [default: none, for local runs]
-    #[arg(long, value_name = "NAME|URL", env = "ZEROSHOT_TARGET", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "NAME|URL",
+        env = "ZEROSHOT_TARGET",
+        hide_env_values = true
+    )]
     target: Option<String>,
 }
 
@@ -39,17 +44,25 @@ pub struct RunsArg {
 }
 
 pub enum Target {
-    Served { name: String, origin: Origin, key: Option<Secret> },
+    Served {
+        name: String,
+        origin: Origin,
+        key: Option<Secret>,
+    },
     Local(Local),
 }
 
 impl TargetArg {
     pub fn name(&self) -> Option<&str> {
-        self.target.as_deref().map(str::trim).filter(|name| !name.is_empty())
+        self.target
+            .as_deref()
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
     }
 
     pub fn resolve(&self) -> anyhow::Result<Target> {
-        self.name().map_or_else(|| Local::open().map(Target::Local), Target::named)
+        self.name()
+            .map_or_else(|| Local::open().map(Target::Local), Target::named)
     }
 
     /// Guards a command that would start work on this machine. A key with no target means that the
@@ -92,7 +105,11 @@ impl Target {
         // No name has these.
         if name.contains([':', '.']) {
             let origin: Origin = name.parse().context("the target's address is wrong")?;
-            return Ok(Self::Served { name: origin.to_string(), origin, key: given.map(trimmed) });
+            return Ok(Self::Served {
+                name: origin.to_string(),
+                origin,
+                key: given.map(trimmed),
+            });
         }
         let registry = Registry::load()?;
         let entry = registry.get(name)?;
@@ -103,11 +120,19 @@ impl Target {
             })?),
             (given, _) => given,
         };
-        Ok(Self::Served { name: name.into(), origin: entry.origin.clone(), key: key.map(trimmed) })
+        Ok(Self::Served {
+            name: name.into(),
+            origin: entry.origin.clone(),
+            key: key.map(trimmed),
+        })
     }
 
     pub fn local(&self) -> Option<&Local> {
-        if let Self::Local(local) = self { Some(local) } else { None }
+        if let Self::Local(local) = self {
+            Some(local)
+        } else {
+            None
+        }
     }
 
     /// A command about the run, for a person to type.
@@ -134,7 +159,10 @@ impl Target {
         match self {
             // A controller may be ending just then.
             Self::Local(_) => self.call_until_answered::<M>(params).await,
-            _ => self.call_once::<M>(params).await.map_err(|error| self.explain(error)),
+            _ => self
+                .call_once::<M>(params)
+                .await
+                .map_err(|error| self.explain(error)),
         }
     }
 
@@ -155,7 +183,7 @@ impl Target {
         };
         for tried in 1..TRIES {
             if answer.as_ref().is_err_and(client::Error::may_pass) {
-                tokio::time::sleep(RETRY_PAUSE * (tried - u32::from(self.local().is_some()))).await;
+                tokio::time::sleep(RETRY_DELAY * (tried - u32::from(self.local().is_some()))).await;
                 answer = self.call_once::<M>(params).await;
             }
         }
@@ -171,10 +199,17 @@ impl Target {
         if part.is_uuid_v7() {
             return Ok(part);
         }
-        let search =
-            Search { id: Some(part.clone()), limit: Some(MOST_CANDIDATES), ..Default::default() };
+        let search = Search {
+            id: Some(part.clone()),
+            limit: Some(MAX_CANDIDATES),
+            ..Default::default()
+        };
         let runs = self.call::<RunSearch>(&search).await?.runs;
-        match &runs.into_iter().map(|run| run.run.heading).collect::<Vec<_>>()[..] {
+        match &runs
+            .into_iter()
+            .map(|run| run.run.header)
+            .collect::<Vec<_>>()[..]
+        {
             [] => Err(no_run(&part).into()),
             [only] => Ok(only.run_id.clone()),
             several => {
@@ -188,7 +223,10 @@ impl Target {
     }
 
     pub fn explain(&self, error: client::Error) -> anyhow::Error {
-        let (text, is_refusal) = (error.to_string(), matches!(error, client::Error::Refused(_)));
+        let (text, is_refusal) = (
+            error.to_string(),
+            matches!(error, client::Error::Refused(_)),
+        );
         let context = match self {
             _ if is_refusal => return error.into(),
             Self::Local(local) => local.last_words(),
@@ -209,13 +247,18 @@ impl Target {
 
 /// CI systems give an empty string for a secret that is not set.
 fn api_key() -> Option<String> {
-    let key = env::var_os("ZEROSHOT_API_KEY")?.to_string_lossy().into_owned();
+    let key = env::var_os("ZEROSHOT_API_KEY")?
+        .to_string_lossy()
+        .into_owned();
     (!key.trim().is_empty()).then_some(key)
 }
 
 pub fn no_run(id: impl std::fmt::Display) -> client::Error {
-    Error::new(Code::NotFound, format!("there is no run {id}; `zeroshot list` shows the ids"))
-        .into()
+    Error::new(
+        Code::NotFound,
+        format!("there is no run {id}; `zeroshot list` shows the ids"),
+    )
+    .into()
 }
 
 /// The end of an id, which is its random part.

@@ -58,9 +58,13 @@ impl Command {
                 target,
             } => {
                 let target = target.served()?;
-                let earlier = remark_if_new(&target, &name).await?.filter(|_| !no_daily_limit);
+                let earlier = remark_if_new(&target, &name)
+                    .await?
+                    .filter(|_| !no_daily_limit);
                 let daily_limit = (no_daily_limit || !daily.limit().is_empty()).then(|| {
-                    daily.limit().or(earlier.map(|team| team.daily_limit).unwrap_or_default())
+                    daily
+                        .limit()
+                        .or(earlier.map(|team| team.daily_limit).unwrap_or_default())
                 });
                 let delivery_profiles =
                     delivery_profiles.or((any_delivery || default_delivery).then(Vec::new));
@@ -95,8 +99,15 @@ pub async fn remark_if_new(target: &Target, name: &Name) -> anyhow::Result<Optio
 
 fn table(teams: &[Team]) -> String {
     let row = |team: &Team| {
-        let profiles: Vec<_> = team.delivery_profiles.iter().map(ProfileName::as_str).collect();
-        let Amount { tokens, known_cost_usd: cost } = team.used_today;
+        let profiles: Vec<_> = team
+            .delivery_profiles
+            .iter()
+            .map(ProfileName::as_str)
+            .collect();
+        let Amount {
+            tokens,
+            known_cost_usd: cost,
+        } = team.used_today;
         let cost = (cost.billionths > 0).then(|| format!(", at least {cost}"));
         [
             team.name.to_string(),
@@ -108,11 +119,22 @@ fn table(teams: &[Team]) -> String {
                 (true, false) => "merges by admins' profiles".into(),
             },
             format!("{tokens} tokens{}", cost.unwrap_or_default()),
-            if team.daily_limit.is_empty() { "none".into() } else { team.daily_limit.to_string() },
+            if team.daily_limit.is_empty() {
+                "none".into()
+            } else {
+                team.daily_limit.to_string()
+            },
         ]
     };
     output::table(
-        ["TEAM", "RUNNING", "QUEUED", "DELIVERS", "USED TODAY", "DAILY LIMIT"],
+        [
+            "TEAM",
+            "RUNNING",
+            "QUEUED",
+            "DELIVERS",
+            "USED TODAY",
+            "DAILY LIMIT",
+        ],
         teams.iter().map(row),
     )
 }

@@ -57,9 +57,14 @@ fn mode(text: &str) -> anyhow::Result<Mode> {
 
 impl DeliveryArgs {
     pub fn mode(&self) -> Option<Mode> {
-        let flags =
-            [(self.push, Mode::Push), (self.pr, Mode::PullRequest), (self.ship, Mode::Merge)];
-        self.delivery.or(flags.into_iter().find_map(|(is_given, mode)| is_given.then_some(mode)))
+        let flags = [
+            (self.push, Mode::Push),
+            (self.pr, Mode::PullRequest),
+            (self.ship, Mode::Merge),
+        ];
+        self.delivery.or(flags
+            .into_iter()
+            .find_map(|(is_given, mode)| is_given.then_some(mode)))
     }
 
     pub fn document_of(&self, template: Template) -> anyhow::Result<Document> {
@@ -87,8 +92,14 @@ impl Command {
                 };
                 output::table(["TEMPLATE", "DOES"], Template::ALL.iter().map(row))
             }),
-            Self::Show { template, short: true, .. } => output::line(template.text.trim_end()),
-            Self::Show { template, delivery, .. } => {
+            Self::Show {
+                template,
+                short: true,
+                ..
+            } => output::line(template.text.trim_end()),
+            Self::Show {
+                template, delivery, ..
+            } => {
                 let process = Process::load(
                     delivery.document_of(template)?,
                     Plan::Unneeded,

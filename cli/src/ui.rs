@@ -7,15 +7,15 @@ use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use zeroshot_client::{self as client, Client};
+use zeroshot_host::platform;
 use zeroshot_protocol::api::{
     KeyCurrent, Method, Nothing, ProfileRun, RunResume, RunSubmit, Signature,
 };
-use zeroshot_protocol::client::{self, Client};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::profiles::SubmitProfile;
 use zeroshot_protocol::resume::{Resume, StartingPoint};
-use zeroshot_runner::platform;
-use zeroshot_server::ui::{Backend, Bridge, Reply};
+use zeroshot_server::ui::{Backend, Reply, UiProxy};
 
 use crate::local::checkout::top_of;
 use crate::output::Output;
@@ -48,11 +48,17 @@ impl Args {
         }
         let listener = TcpListener::bind(self.listen).await;
         let listener = listener.with_context(|| {
-            format!("cannot listen on {}; choose another address with `--listen`", self.listen)
+            format!(
+                "cannot listen on {}; choose another address with `--listen`",
+                self.listen
+            )
         })?;
-        let bridge = Bridge::new(
+        let bridge = UiProxy::new(
             format!("http://{}", listener.local_addr()?).parse()?,
-            Box::new(Runs { target, folder: top_of(None)? }),
+            Box::new(Runs {
+                target,
+                folder: top_of(None)?,
+            }),
         );
         output.show(&json!({"url": bridge.link()}), |_| {
             format!(
@@ -72,11 +78,11 @@ impl Backend for Runs {
     fn describe(&self) -> (&'static str, String) {
         match &self.target {
             Target::Served { name, .. } => ("target", name.clone()),
-            Target::Local(local) => {
-                local.copied_file().map_or(("local", self.folder.display().to_string()), |file| {
+            Target::Local(local) => local
+                .copied_file()
+                .map_or(("local", self.folder.display().to_string()), |file| {
                     ("file", file.display().to_string())
-                })
-            }
+                }),
         }
     }
 
@@ -97,7 +103,10 @@ impl Backend for Runs {
         };
         match answer.map_err(|error| Error::new(Code::RequestInvalid, format!("{error:#}")))? {
             Some(answer) => Ok(Reply::Answer(answer)),
-            None => local.connect(method.name, method.scope, params).await.map(Reply::Ask),
+            None => local
+                .connect(method.name, method.scope, params)
+                .await
+                .map(Reply::Ask),
         }
     }
 }
@@ -111,14 +120,14 @@ impl Runs {
         );
         let budget = if method == RunResume::NAME {
             let resume: Resume = serde_json::from_value(params.clone())?;
-            command.args(["resume", resume.run_id.as_str()]).args(resume.from.map(
-                |from| match from {
+            command
+                .args(["resume", resume.run_id.as_str()])
+                .args(resume.from.map(|from| match from {
                     StartingPoint::Checkpoint { checkpoint_id } => {
                         format!("--from-checkpoint={checkpoint_id}")
                     }
                     StartingPoint::Restart {} => "--restart".into(),
-                },
-            ));
+                }));
             resume.budget
         } else {
             let run: SubmitProfile = serde_json::from_value(params.clone())
@@ -134,7 +143,11 @@ impl Runs {
                 format!("--title={}", run.title),
                 format!("--submission-key={}", run.submission_key),
             ];
-            command.arg("run").args(flags).arg("--input").arg(input.path());
+            command
+                .arg("run")
+                .args(flags)
+                .arg("--input")
+                .arg(input.path());
             run.budget
         };
         for (flag, member) in [("tokens", "tokens"), ("cost", "costUsd"), ("time", "time")] {
@@ -154,7 +167,11 @@ impl Runs {
         } else {
             &ended.stderr
         })?;
-        ensure!(ended.status.success(), "{}", said["message"].as_str().unwrap_or_default());
+        ensure!(
+            ended.status.success(),
+            "{}",
+            said["message"].as_str().unwrap_or_default()
+        );
         Ok(said)
     }
 }

@@ -34,41 +34,81 @@ pub struct DailyArgs {
 
 impl BudgetArgs {
     pub fn budget(&self) -> Budget {
-        Budget { tokens: self.max_tokens, cost_usd: self.max_cost, time: self.max_time.clone() }
+        Budget {
+            tokens: self.max_tokens,
+            cost_usd: self.max_cost,
+            time: self.max_time.clone(),
+        }
     }
 }
 
 impl DailyArgs {
     pub fn limit(&self) -> Quota {
-        Quota { tokens: self.daily_tokens, cost_usd: self.daily_cost }
+        Quota {
+            tokens: self.daily_tokens,
+            cost_usd: self.daily_cost,
+        }
     }
 }
 
 pub async fn show(run: RunOn, output: Output) -> anyhow::Result<()> {
     let (target, run_id) = run.resolve().await?;
     let usage = target.call::<RunGetUsage>(&RunRef { run_id }).await?;
-    output.show(&usage, |RunUsage { total, executions, .. }| {
-        let rows =
-            executions.iter().map(|AgentUsage { execution, node, agent, answered, usage }| {
-                let account = agent.connection.as_ref().map(|key| format!(" on {key}"));
-                let mark =
-                    account.unwrap_or_default() + if *answered { "" } else { " (no answer)" };
-                let agent =
-                    format!("{}/{} {}{mark}", agent.harness, agent.provider.name(), agent.model);
-                row([execution.to_string(), node.to_string(), agent], usage)
-            });
-        let rows = rows.chain([row(["total".into(), String::new(), String::new()], total)]);
-        let note = if total.complete { "" } else { "\nA `+` marks a figure that may be higher." };
-        output::table(
-            ["EXECUTION", "NODE", "AGENT", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"],
-            rows,
-        ) + note
-    })
+    output.show(
+        &usage,
+        |RunUsage {
+             total, executions, ..
+         }| {
+            let rows = executions.iter().map(
+                |AgentUsage {
+                     execution,
+                     node,
+                     agent,
+                     answered,
+                     usage,
+                 }| {
+                    let account = agent.connection.as_ref().map(|key| format!(" on {key}"));
+                    let mark =
+                        account.unwrap_or_default() + if *answered { "" } else { " (no answer)" };
+                    let agent = format!(
+                        "{}/{} {}{mark}",
+                        agent.harness,
+                        agent.provider.name(),
+                        agent.model
+                    );
+                    row([execution.to_string(), node.to_string(), agent], usage)
+                },
+            );
+            let rows = rows.chain([row(["total".into(), String::new(), String::new()], total)]);
+            let note = if total.complete {
+                ""
+            } else {
+                "\nA `+` marks a figure that may be higher."
+            };
+            output::table(
+                [
+                    "EXECUTION",
+                    "NODE",
+                    "AGENT",
+                    "INPUT",
+                    "OUTPUT",
+                    "CACHE READ",
+                    "CACHE WRITE",
+                    "COST",
+                ],
+                rows,
+            ) + note
+        },
+    )
 }
 
 fn row(
     [execution, node, agent]: [String; 3],
-    Usage { tokens, cost_usd, complete }: &Usage,
+    Usage {
+        tokens,
+        cost_usd,
+        complete,
+    }: &Usage,
 ) -> [String; 8] {
     let more = if *complete { "" } else { "+" };
     let counts = [

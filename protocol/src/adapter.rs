@@ -35,7 +35,11 @@ pub struct Request {
 
 /// One line of output. The last is an `answer` or a `failed`.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "type",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase"
+)]
 #[serde(deny_unknown_fields)]
 pub enum Event {
     /// Only an adapter that can resume its conversations sends this.
@@ -107,7 +111,10 @@ pub enum Cause {
 /// The JSON Schemas of a request and of an event.
 pub fn schemas() -> Value {
     let mut generator = schemars::generate::SchemaSettings::draft2020_12().into_generator();
-    let parts = [generator.subschema_for::<Request>(), generator.subschema_for::<Event>()];
+    let parts = [
+        generator.subschema_for::<Request>(),
+        generator.subschema_for::<Event>(),
+    ];
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "The Zeroshot adapter contract",

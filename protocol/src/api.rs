@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use crate::audit::{AuditPage, AuditSearch};
 use crate::connections::{ConnectionInfos, ConnectionRef, SavedConnection, SetConnection};
-use crate::delivery::{AskDiff, Delivered, Diff};
+use crate::delivery::{Delivered, Diff, DiffParams};
 use crate::discussion::{ResolveTask, Task};
 use crate::error::Code;
-use crate::history::{AskHistory, History};
+use crate::history::{History, HistoryParams};
 use crate::ids::{Cursor, ExecutionId, RunId};
 use crate::keys::{CreatedKey, KeyInfo, NewKey, RevokeKey, RotateKey, Scope};
-use crate::moment::{AskExecution, AskMoment, Execution, Moment, Outline};
+use crate::moment::{Execution, ExecutionParams, Moment, MomentParams, Outline};
 use crate::profiles::{
     CheckProfile, CheckedProfile, DefaultProfile, FindProfile, ProfileInfos, ProfileRef,
     RunProfile, SavedProfile, SetProfile, SubmitProfile, TemplateTexts,
@@ -32,7 +32,7 @@ pub const PROTOCOL_VERSION: &str = "openengine.cluster/v1";
 /// Where a target serves its WebSocket.
 pub const SOCKET_PATH: &str = "/native-v2/oecp";
 /// The most bytes in one message from the target.
-pub const MOST_RESPONSE_BYTES: usize = 16 << 20;
+pub const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
 pub const EVENT: &str = "event";
 pub const CLOSED: &str = "subscription/closed";
@@ -54,27 +54,27 @@ pub trait Method: 'static {
 
 /// A method whose result is followed by `event` notifications, then `subscription/closed`.
 pub trait Subscription: Method {
-    type Event: Wire + Positioned;
+    type Event: Wire + HasCursor;
 }
 
-pub trait Positioned {
+pub trait HasCursor {
     /// From where a broken subscription goes on, if it can.
     fn cursor(&self) -> Option<Cursor>;
 }
 
-impl Positioned for WatchEvent {
+impl HasCursor for WatchEvent {
     fn cursor(&self) -> Option<Cursor> {
         Some(self.cursor)
     }
 }
 
-impl Positioned for LogEvent {
+impl HasCursor for LogEvent {
     fn cursor(&self) -> Option<Cursor> {
         Some(self.cursor)
     }
 }
 
-impl Positioned for AttachEvent {
+impl HasCursor for AttachEvent {
     fn cursor(&self) -> Option<Cursor> {
         None
     }
@@ -104,11 +104,19 @@ impl Signature {
 
 impl Visitor for Vec<Signature> {
     fn call<M: Method>(&mut self) {
-        self.push(Signature { name: M::NAME, scope: M::SCOPE, has_events: false });
+        self.push(Signature {
+            name: M::NAME,
+            scope: M::SCOPE,
+            has_events: false,
+        });
     }
 
     fn subscription<S: Subscription>(&mut self) {
-        self.push(Signature { name: S::NAME, scope: S::SCOPE, has_events: true });
+        self.push(Signature {
+            name: S::NAME,
+            scope: S::SCOPE,
+            has_events: true,
+        });
     }
 }
 
@@ -142,7 +150,7 @@ macro_rules! methods {
 
 methods! {
     /// Checks the protocol version and says what the target can do. Calling it is optional.
-    call Initialize = "initialize" (Hello) -> Welcome;
+    call Initialize = "initialize" (InitializeParams) -> Welcome;
     needs None; fails [UnsupportedProtocol];
 
     /// Returns the OpenRPC document that describes this API.
@@ -178,7 +186,7 @@ methods! {
     needs Some(Scope::RunsRead); fails [NotFound];
 
     /// Returns a page of the beginnings and endings of a run's executions, with their verdicts, oldest first.
-    call RunHistory = "run/history" (AskHistory) -> History;
+    call RunHistory = "run/history" (HistoryParams) -> History;
     needs Some(Scope::RunsRead); fails [NotFound];
 
     /// Returns a run's input, and a sketch of its graph.
@@ -186,15 +194,15 @@ methods! {
     needs Some(Scope::RunsRead); fails [NotFound];
 
     /// Returns what was true of a run at a moment, by playing its record through the engine.
-    call RunMoment = "run/moment" (AskMoment) -> Moment;
+    call RunMoment = "run/moment" (MomentParams) -> Moment;
     needs Some(Scope::RunsRead); fails [NotFound, ResponseTooLarge];
 
     /// Returns what one execution was given, and what it did. Its transcript is in `run/logs`.
-    call RunExecution = "run/execution" (AskExecution) -> Execution;
+    call RunExecution = "run/execution" (ExecutionParams) -> Execution;
     needs Some(Scope::RunsRead); fails [NotFound, ResponseTooLarge];
 
     /// Returns a part of a finished run's change, as a Git patch.
-    call RunDiff = "run/diff" (AskDiff) -> Diff;
+    call RunDiff = "run/diff" (DiffParams) -> Diff;
     needs Some(Scope::RunsRead); fails [NotFound, RequestInvalid, Gone];
 
     /// Reads an issue or a pull request, and returns a source and an input for a run on it.
@@ -338,7 +346,7 @@ pub struct Nothing {}
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Hello {
+pub struct InitializeParams {
     /// `openengine.cluster/v1`.
     pub protocol_version: String,
 }

@@ -48,12 +48,12 @@ pub struct Verdict {
     pub tree: ObjectId,
     pub signals: Value,
     #[serde(flatten)]
-    pub judge: Judge,
+    pub judge: ReviewerInfo,
 }
 
 /// Who gave a verdict, and where.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Judge {
+pub struct ReviewerInfo {
     pub workspace: Workspace,
     /// Absent for a program.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +79,9 @@ pub fn deciding<'a>(
     signals: &'a BTreeMap<Name, Labels>,
     label: &'a str,
 ) -> impl Iterator<Item = (u32, (&'a Name, &'a Labels))> {
-    let is_verdicts = signals.get(VERDICT).is_some_and(|labels| labels.contains(label));
+    let is_verdicts = signals
+        .get(VERDICT)
+        .is_some_and(|labels| labels.contains(label));
     (0..).zip(signals).filter(move |(_, (signal, labels))| {
         labels.contains(label) && (signal.as_str() == VERDICT || !is_verdicts)
     })
@@ -88,12 +90,18 @@ pub fn deciding<'a>(
 impl Approval {
     /// `None` if there are no members.
     pub fn panel(members: Vec<Self>, quorum: Option<Count>) -> Option<Self> {
-        Some(Self::Panel(Panel { verifiers: members.try_into().ok()?, quorum, label: None }))
+        Some(Self::Panel(Panel {
+            verifiers: members.try_into().ok()?,
+            quorum,
+            label: None,
+        }))
     }
 
     /// Each verifier, with the label with which it accepts.
     pub fn verifiers(&self) -> Vec<(&Name, &str)> {
-        self.fold(&mut |name, label| vec![(name, label)], &mut |_, members| members.concat())
+        self.fold(&mut |name, label| vec![(name, label)], &mut |_, members| {
+            members.concat()
+        })
     }
 
     pub fn is_given(&self, mut accepts: impl FnMut(&Name, &str) -> bool) -> bool {
@@ -119,9 +127,15 @@ impl Approval {
     ) -> T {
         match self {
             Self::Verifier(name) => verifier(name, outer_label),
-            Self::Panel(Panel { verifiers, quorum, label }) => {
+            Self::Panel(Panel {
+                verifiers,
+                quorum,
+                label,
+            }) => {
                 let label = label.as_ref().map_or(outer_label, Name::as_str);
-                let members = verifiers.iter().map(|one| one.fold_under(label, verifier, panel));
+                let members = verifiers
+                    .iter()
+                    .map(|one| one.fold_under(label, verifier, panel));
                 let members = members.collect();
                 panel(quorum.map_or(verifiers.len() as u64, Count::get), members)
             }
@@ -151,7 +165,11 @@ impl<'de> Visitor<'de> for Reader {
 
     fn visit_seq<A: SeqAccess<'de>>(self, members: A) -> Result<Approval, A::Error> {
         let verifiers = NonEmpty::deserialize(SeqAccessDeserializer::new(members))?;
-        Ok(Approval::Panel(Panel { verifiers, quorum: None, label: None }))
+        Ok(Approval::Panel(Panel {
+            verifiers,
+            quorum: None,
+            label: None,
+        }))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<Approval, A::Error> {

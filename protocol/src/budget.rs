@@ -49,13 +49,20 @@ impl Budget {
     }
 
     pub fn quota(&self) -> Quota {
-        Quota { tokens: self.tokens, cost_usd: self.cost_usd }
+        Quota {
+            tokens: self.tokens,
+            cost_usd: self.cost_usd,
+        }
     }
 
     /// With the other's limits where it has none.
     pub fn or(self, other: &Self) -> Self {
         let Quota { tokens, cost_usd } = self.quota().or(other.quota());
-        Self { tokens, cost_usd, time: self.time.or(other.time.clone()) }
+        Self {
+            tokens,
+            cost_usd,
+            time: self.time.or(other.time.clone()),
+        }
     }
 
     /// Whether a limit of its is above the other's.
@@ -65,7 +72,10 @@ impl Budget {
         }
         is_above(self.tokens, other.tokens)
             || is_above(self.cost_usd, other.cost_usd)
-            || is_above(self.time.as_ref().map(Span::get), other.time.as_ref().map(Span::get))
+            || is_above(
+                self.time.as_ref().map(Span::get),
+                other.time.as_ref().map(Span::get),
+            )
     }
 }
 
@@ -76,14 +86,19 @@ impl Quota {
 
     /// With the other's limits where it has none.
     pub fn or(self, other: Self) -> Self {
-        Self { tokens: self.tokens.or(other.tokens), cost_usd: self.cost_usd.or(other.cost_usd) }
+        Self {
+            tokens: self.tokens.or(other.tokens),
+            cost_usd: self.cost_usd.or(other.cost_usd),
+        }
     }
 }
 
 impl std::fmt::Display for Quota {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let tokens = self.tokens.map(|tokens| format!("{} tokens", tokens.get()));
-        let limits = tokens.into_iter().chain(self.cost_usd.map(|cost| cost.to_string()));
+        let limits = tokens
+            .into_iter()
+            .chain(self.cost_usd.map(|cost| cost.to_string()));
         formatter.write_str(&limits.collect::<Vec<_>>().join(" and "))
     }
 }

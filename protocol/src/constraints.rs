@@ -7,9 +7,11 @@ use crate::graph::{Count, NonEmpty};
 use crate::plan::{Argument, Connections, Workspace};
 use crate::text::{checked_text, is_printable};
 
-checked_text!(Pattern, "one line of a `.gitignore`, 1,024 characters at most", |text| {
-    is_printable(text, 1024) && !text.trim().is_empty() && !text.starts_with('#')
-});
+checked_text!(
+    Pattern,
+    "one line of a `.gitignore`, 1,024 characters at most",
+    |text| { is_printable(text, 1024) && !text.trim().is_empty() && !text.starts_with('#') }
+);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -10,7 +10,11 @@ use crate::source::Address;
 use crate::submission::Secret;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "kind",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase"
+)]
 #[serde(deny_unknown_fields)]
 pub enum GitCredentials {
     /// For a forge's API, the password must be a token.
@@ -29,7 +33,11 @@ pub enum GitCredentials {
     GithubApp { app_id: Secret, private_key: Secret },
     /// For a local run: whatever the user's own Git uses, by its settings for reaching remotes.
     #[schemars(skip)]
-    User { settings: Vec<(String, Secret)>, forge_token: Option<Secret>, forge_url: Option<Secret> },
+    User {
+        settings: Vec<(String, Secret)>,
+        forge_token: Option<Secret>,
+        forge_url: Option<Secret>,
+    },
 }
 
 type Values = BTreeMap<Variable, Secret>;
@@ -53,22 +61,43 @@ impl GitCredentials {
     pub fn https_in(values: &Values) -> Option<Self> {
         let login = pair(values, Self::HTTPS_FIELDS)
             .map(|(username, password)| Self::Https { username, password });
-        login.or(pair(values, Self::APP_FIELDS)
-            .map(|(app_id, private_key)| Self::GithubApp { app_id, private_key }))
+        login.or(
+            pair(values, Self::APP_FIELDS).map(|(app_id, private_key)| Self::GithubApp {
+                app_id,
+                private_key,
+            }),
+        )
     }
 
     pub fn ssh_in(values: &Values) -> Option<Self> {
         let (private_key, known_hosts) = pair(values, Self::SSH_FIELDS)?;
         let [forge_token, forge_url] = Self::FORGE_FIELDS.map(|name| values.get(name).cloned());
-        Some(Self::Ssh { private_key, known_hosts, forge_token, forge_url })
+        Some(Self::Ssh {
+            private_key,
+            known_hosts,
+            forge_token,
+            forge_url,
+        })
     }
 
     pub fn for_github(token: Secret) -> Self {
-        Self::Https { username: Secret::new("x-access-token"), password: token }
+        Self::Https {
+            username: Secret::new("x-access-token"),
+            password: token,
+        }
     }
 
     pub fn can_call_an_api(&self) -> bool {
-        !matches!(self, Self::Ssh { forge_token: None, .. } | Self::User { forge_token: None, .. })
+        !matches!(
+            self,
+            Self::Ssh {
+                forge_token: None,
+                ..
+            } | Self::User {
+                forge_token: None,
+                ..
+            }
+        )
     }
 }
 

@@ -11,7 +11,7 @@ use crate::source::{Repository, Source};
 use crate::submission::Secret;
 use crate::text::Invalid;
 
-const MOST_URL_BYTES: usize = 512;
+const MAX_URL_BYTES: usize = 512;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Discussion {
@@ -63,26 +63,35 @@ impl std::str::FromStr for Discussion {
 impl Discussion {
     fn read(text: &str) -> Option<Self> {
         let is_plain =
-            text.len() <= MOST_URL_BYTES && !text.split('/').any(|part| matches!(part, "." | ".."));
+            text.len() <= MAX_URL_BYTES && !text.split('/').any(|part| matches!(part, "." | ".."));
         let url = Url::parse(text)
             .ok()
             .filter(|url| is_plain && url.scheme() == "https" && !url.authority().contains('@'))?;
         let parts: Vec<_> = url.path_segments()?.collect();
         let (place, is_pull, number) =
-            parts.windows(2).enumerate().skip(2).rev().find_map(|(place, pair)| {
-                let is_pull = match pair[0] {
-                    "issues" | "work_items" => false,
-                    "pull" | "pulls" | "merge_requests" => true,
-                    _ => return None,
-                };
-                let digits = Some(pair[1])
-                    .filter(|digits| digits.starts_with(|first| matches!(first, '1'..='9')))?;
-                Some((place, is_pull, digits.parse().ok()?))
-            })?;
-        let path = parts[..place].strip_suffix(&["-"]).unwrap_or(&parts[..place]);
+            parts
+                .windows(2)
+                .enumerate()
+                .skip(2)
+                .rev()
+                .find_map(|(place, pair)| {
+                    let is_pull = match pair[0] {
+                        "issues" | "work_items" => false,
+                        "pull" | "pulls" | "merge_requests" => true,
+                        _ => return None,
+                    };
+                    let digits = Some(pair[1])
+                        .filter(|digits| digits.starts_with(|first| matches!(first, '1'..='9')))?;
+                    Some((place, is_pull, digits.parse().ok()?))
+                })?;
+        let path = parts[..place]
+            .strip_suffix(&["-"])
+            .unwrap_or(&parts[..place]);
         let is_name = |part: &&str| {
             !part.is_empty()
-                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+                && part
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
         };
         let repository = url.join(&format!("/{}", path.join("/"))).ok()?;
         (path.len() >= 2 && path.iter().all(is_name)).then_some(Self {
@@ -120,11 +129,19 @@ mod tests {
                 "https://git.example/a/b/app",
                 true,
             ),
-            ("https://git.example/a/app/-/work_items/7", "https://git.example/a/app", false),
+            (
+                "https://git.example/a/app/-/work_items/7",
+                "https://git.example/a/app",
+                false,
+            ),
         ] {
             assert_eq!(
                 url.parse(),
-                Ok(Discussion { repository: repository.parse().unwrap(), is_pull, number: 7 })
+                Ok(Discussion {
+                    repository: repository.parse().unwrap(),
+                    is_pull,
+                    number: 7
+                })
             );
         }
         for wrong in [

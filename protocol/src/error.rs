@@ -90,7 +90,11 @@ pub struct ErrorData {
 
 impl Error {
     pub fn new(code: Code, message: impl ToString) -> Self {
-        Self { code, message: single_line(&message.to_string(), 1024), details: Map::new() }
+        Self {
+            code,
+            message: single_line(&message.to_string(), 1024),
+            details: Map::new(),
+        }
     }
 
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {

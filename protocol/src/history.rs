@@ -3,14 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ending::Ending;
 use crate::ids::{Cursor, ExecutionId, RunId};
-use crate::ledger::{Decision, Ending};
 use crate::text::Name;
 use crate::time::Timestamp;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct AskHistory {
+pub struct HistoryParams {
     pub run_id: RunId,
     /// The `next` of the page before.
     pub after: Option<Cursor>,
@@ -44,19 +44,4 @@ pub enum Change {
         attempt: u64,
     },
     Ended(Ending),
-}
-
-impl ExecutionEvent {
-    pub fn of(timestamp: Timestamp, decision: Decision) -> Option<Self> {
-        let (execution, node, change) = match decision {
-            Decision::Begin { execution, node, rounds, item, attempt, .. } => {
-                (execution, node, Change::Began { rounds, item, attempt })
-            }
-            Decision::Settle { execution, node, ending } => {
-                (execution, node, Change::Ended(ending))
-            }
-            _ => return None,
-        };
-        Some(Self { timestamp, execution, node, change })
-    }
 }

@@ -7,7 +7,9 @@ use crate::text::checked_text;
 
 checked_text!(RunId, "a run id", |text| {
     (1..=128).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 });
 
 impl RunId {
@@ -22,9 +24,16 @@ impl RunId {
     }
 }
 
-checked_text!(ObjectId, "a full Git object id of 40 lower-case hex digits", |text| {
-    text.len() == 40 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-});
+checked_text!(
+    ObjectId,
+    "a full Git object id of 40 lower-case hex digits",
+    |text| {
+        text.len() == 40
+            && text
+                .bytes()
+                .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    }
+);
 
 /// Declares a number that is written after a prefix which says what it counts.
 macro_rules! prefixed_number {

@@ -6,7 +6,7 @@ use serde::de::{DeserializeOwned, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 /// The most bytes in one request, message or input file.
-pub const MOST_BYTES: usize = 4 << 20;
+pub const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -65,7 +65,9 @@ impl std::str::FromStr for Scope {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         const RULE: &str = "a scope: runs:read, runs:submit, runs:control, connections:write, \
                             profiles:write, metrics:read or admin";
-        let scope = Self::ALL.into_iter().find(|scope| scope.name() == text.trim());
+        let scope = Self::ALL
+            .into_iter()
+            .find(|scope| scope.name() == text.trim());
         scope.ok_or_else(|| Invalid::new(text, RULE))
     }
 }
@@ -111,7 +113,13 @@ impl Grants {
     }
 
     pub fn in_words(&self) -> impl Iterator<Item = String> {
-        let Self { repositories, profiles, connections, daily_limit, forge_users } = self;
+        let Self {
+            repositories,
+            profiles,
+            connections,
+            daily_limit,
+            forge_users,
+        } = self;
         (repositories.iter().map(ToString::to_string))
             .chain(profiles.iter().map(|name| format!("profile {name}")))
             .chain(connections.iter().map(|key| format!("connection {key}")))

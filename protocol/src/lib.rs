@@ -1,23 +1,22 @@
-//! What crosses the wire or goes into a run's record, and the client that speaks it.
+//! The public formats: what crosses the wire, and what users write in files.
 
 pub mod adapter;
 pub mod api;
 pub mod approval;
 pub mod audit;
 pub mod budget;
-pub mod client;
 pub mod connections;
 pub mod constraints;
 pub mod credentials;
 pub mod delivery;
 pub mod discussion;
+pub mod ending;
 pub mod error;
 pub mod graph;
 pub mod history;
 pub mod ids;
 pub mod json;
 pub mod keys;
-pub mod ledger;
 pub mod location;
 pub mod moment;
 pub mod openrpc;
@@ -26,6 +25,7 @@ pub mod plan;
 pub mod profiles;
 pub mod receipt;
 pub mod resume;
+pub mod review;
 pub mod script;
 pub mod sketch;
 pub mod source;
@@ -34,4 +34,5 @@ pub mod submission;
 pub mod teams;
 pub mod text;
 pub mod time;
+pub mod unsupported;
 pub mod usage;

@@ -32,12 +32,18 @@ impl Location {
     /// Reads `HOST[:PORT][/PATH]`, or the same as a URL.
     pub fn of_host(text: &str) -> Option<Self> {
         let text = text.trim().trim_end_matches("/*");
-        let url = if text.contains("://") { text.into() } else { format!("https://{text}") };
+        let url = if text.contains("://") {
+            text.into()
+        } else {
+            format!("https://{text}")
+        };
         Self::of(&url.parse::<Repository>().ok()?.address().ok()?)
     }
 
     fn of_url(url: &Url) -> Option<Self> {
-        let port = url.port().filter(|port| (url.scheme(), *port) != ("ssh", 22));
+        let port = url
+            .port()
+            .filter(|port| (url.scheme(), *port) != ("ssh", 22));
         let port = port.map(|port| format!(":{port}")).unwrap_or_default();
         let host = format!("https://{}{port}", url.host_str()?);
         Self::new(&host, url.path()).filter(|_| url.fragment().is_none())
@@ -51,7 +57,11 @@ impl Location {
         let host = host.to_lowercase();
         let ignores_case = ["https://github.com", "https://gitlab.com"].contains(&host.as_str());
         let text = parts.iter().fold(host, |text, part| text + "/" + part);
-        let text = if ignores_case { text.to_ascii_lowercase() } else { text };
+        let text = if ignores_case {
+            text.to_ascii_lowercase()
+        } else {
+            text
+        };
         (parts.iter().all(is_plain) && !text.is_empty()).then_some(Self(text))
     }
 
@@ -74,7 +84,9 @@ impl std::str::FromStr for Location {
         let path = text.trim_end_matches("/*");
         let first = path.split('/').next().unwrap_or_default();
         let location = if first.is_empty() || first.contains('@') {
-            path.parse::<Repository>().ok().and_then(|path| Self::of(&path.address().ok()?))
+            path.parse::<Repository>()
+                .ok()
+                .and_then(|path| Self::of(&path.address().ok()?))
         } else if first.contains(['.', ':']) {
             Self::of_host(path)
         } else {
@@ -111,7 +123,12 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_repository_is_covered() {
-        for outer in ["acme/app", "acme/*", "github.com", "git@github.com:acme/app.git"] {
+        for outer in [
+            "acme/app",
+            "acme/*",
+            "github.com",
+            "git@github.com:acme/app.git",
+        ] {
             for inner in [
                 "acme/app",
                 "https://GitHub.com:443/Acme/App.git/",
@@ -121,7 +138,10 @@ mod tests {
                 assert!(covers(outer, inner), "{outer} {inner}");
             }
         }
-        assert!(covers("git.example:8443/a", "https://git.example:8443/a/b/c.git"));
+        assert!(covers(
+            "git.example:8443/a",
+            "https://git.example:8443/a/b/c.git"
+        ));
         assert!(covers("/srv/git", "file:///srv/git/app.git"));
     }
 

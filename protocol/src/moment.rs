@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::delivery::Delivered;
+use crate::ending::Ending;
 use crate::ids::{ExecutionId, RunId};
-use crate::ledger::Ending;
 use crate::profiles::ProfileRef;
 use crate::sketch::Sketch;
 use crate::status::{Parked, Status};
@@ -25,7 +25,7 @@ pub struct Outline {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct AskMoment {
+pub struct MomentParams {
     pub run_id: RunId,
     /// All that happened until then counts. Without it, now.
     pub at: Option<Timestamp>,
@@ -78,7 +78,7 @@ pub enum Standing {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct AskExecution {
+pub struct ExecutionParams {
     pub run_id: RunId,
     pub execution: ExecutionId,
 }

@@ -69,9 +69,13 @@ mod tests {
         let origin: Origin = "https://Box.example:8443/".parse().unwrap();
         assert_eq!(origin.socket(), "wss://box.example:8443/native-v2/oecp");
         assert!("http://[::1]:8080".parse::<Origin>().is_ok());
-        for bad in
-            ["http://box.example", "https://box/path", "https://u:p@box", "box:8080", "ftp://box"]
-        {
+        for bad in [
+            "http://box.example",
+            "https://box/path",
+            "https://u:p@box",
+            "box:8080",
+            "ftp://box",
+        ] {
             assert!(bad.parse::<Origin>().is_err(), "{bad}");
         }
     }

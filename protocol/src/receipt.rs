@@ -23,11 +23,18 @@ const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE_TYPE: &str = "urn:zeroshot:receipt:v1";
 
-checked_text!(ProcessDigest, "`sha256:` and 64 lower-case hex digits", |text| {
-    text.strip_prefix("sha256:").is_some_and(|digits| {
-        digits.len() == 64 && digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-    })
-});
+checked_text!(
+    ProcessDigest,
+    "`sha256:` and 64 lower-case hex digits",
+    |text| {
+        text.strip_prefix("sha256:").is_some_and(|digits| {
+            digits.len() == 64
+                && digits
+                    .bytes()
+                    .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+        })
+    }
+);
 
 /// A DSSE envelope. Its payload is an in-toto statement, in base64.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,13 +79,13 @@ pub struct Receipt {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub require_approval: Option<Approval>,
     #[serde(flatten)]
-    pub shipment: Shipment,
+    pub delivery_record: DeliveryRecord,
 }
 
 /// What the engine knows of a delivery.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Shipment {
+pub struct DeliveryRecord {
     pub commit: ObjectId,
     pub tree: ObjectId,
     /// Those of `requireApproval` that accepted the tree.
@@ -113,26 +120,34 @@ impl ProcessDigest {
     pub fn of(graph: &Graph, plan: &RuntimePlan, environment: &Environment) -> Self {
         let plan = plan.clone().without_provider_connections();
         let process = serde_json::json!({"graph": graph, "plan": plan, "environment": environment});
-        Self(format!("sha256:{}", hex::encode(Sha256::digest(process.to_string()))).into())
+        Self(
+            format!(
+                "sha256:{}",
+                hex::encode(Sha256::digest(process.to_string()))
+            )
+            .into(),
+        )
     }
 }
 
 /// A target's key for receipts.
 #[derive(Clone)]
-pub struct Notary(SigningKey);
+pub struct ReceiptSigner(SigningKey);
 
-impl Notary {
+impl ReceiptSigner {
     pub fn new(secret: &[u8; 32]) -> Self {
         Self(SigningKey::from_bytes(secret))
     }
 
     pub fn public_key(&self) -> PublicKey {
         let pem = self.0.verifying_key().to_public_key_pem(LineEnding::LF);
-        PublicKey { pem: pem.expect("32 bytes can be encoded") }
+        PublicKey {
+            pem: pem.expect("32 bytes can be encoded"),
+        }
     }
 
     pub fn sign(&self, receipt: Receipt) -> Envelope {
-        let Shipment { commit, tree, .. } = &receipt.shipment;
+        let DeliveryRecord { commit, tree, .. } = &receipt.delivery_record;
         let digest = serde_json::json!({"gitCommit": commit, "gitTree": tree});
         let payload = json::to_string(&Statement {
             r#type: STATEMENT_TYPE.into(),
@@ -171,7 +186,11 @@ impl Envelope {
     pub fn unverified(&self) -> Result<Receipt, Untrusted> {
         let statement: Statement =
             json::parse(&self.payload()?).map_err(|fault| Untrusted::Form(fault.to_string()))?;
-        let types = [&self.payload_type, &statement.r#type, &statement.predicate_type];
+        let types = [
+            &self.payload_type,
+            &statement.r#type,
+            &statement.predicate_type,
+        ];
         match types == [PAYLOAD_TYPE, STATEMENT_TYPE, PREDICATE_TYPE] {
             true => Ok(statement.predicate),
             false => Err(Untrusted::Form("it is a statement of another type".into())),
@@ -179,12 +198,18 @@ impl Envelope {
     }
 
     fn payload(&self) -> Result<Vec<u8>, Untrusted> {
-        STANDARD.decode(&self.payload).map_err(|error| Untrusted::Form(error.to_string()))
+        STANDARD
+            .decode(&self.payload)
+            .map_err(|error| Untrusted::Form(error.to_string()))
     }
 }
 
 /// DSSE's "pre-authentication encoding".
 fn signed_bytes(payload_type: &str, payload: &[u8]) -> Vec<u8> {
-    let head = format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len());
+    let head = format!(
+        "DSSEv1 {} {payload_type} {} ",
+        payload_type.len(),
+        payload.len()
+    );
     [head.as_bytes(), payload].concat()
 }

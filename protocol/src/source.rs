@@ -10,9 +10,11 @@ use crate::ids::ObjectId;
 use crate::plan::ConnectionKey;
 use crate::text::{Label, checked_text, is_printable};
 
-checked_text!(Repository, "`owner/name` or a Git URL, not starting with `-`", |text| {
-    text.len() <= 2048 && is_printable(text, 2048) && !text.starts_with('-')
-});
+checked_text!(
+    Repository,
+    "`owner/name` or a Git URL, not starting with `-`",
+    |text| { text.len() <= 2048 && is_printable(text, 2048) && !text.starts_with('-') }
+);
 
 checked_text!(Branch, "a valid Git branch name", |text| {
     let is_part =
@@ -22,7 +24,9 @@ checked_text!(Branch, "a valid Git branch name", |text| {
         && !text.starts_with('-')
         && !text.ends_with('.')
         && !text.contains([' ', '~', '^', ':', '?', '*', '[', '\\'])
-        && !["..", "@{"].iter().any(|forbidden| text.contains(forbidden))
+        && !["..", "@{"]
+            .iter()
+            .any(|forbidden| text.contains(forbidden))
 });
 
 /// One commit of a Git repository, and the branch that work on it is meant for.
@@ -89,7 +93,10 @@ pub enum BadAddress {
 
 impl Source {
     pub fn address(&self) -> Result<Address, BadAddress> {
-        self.remote.as_ref().map_or(&self.repository, |remote| &remote.url).address()
+        self.remote
+            .as_ref()
+            .map_or(&self.repository, |remote| &remote.url)
+            .address()
     }
 
     /// Whether the released client can read it. One that it cannot would fail its whole run list.
@@ -112,7 +119,9 @@ impl Source {
                     && !url
                         .as_str()
                         .contains(|odd: char| odd.is_whitespace() || "#?\\".contains(odd))
-                    && forge.as_ref().is_none_or(|forge| is_short(forge.repository.as_str()))
+                    && forge
+                        .as_ref()
+                        .is_none_or(|forge| is_short(forge.repository.as_str()))
             }
         };
         let branch = self.branch.as_str();
@@ -126,7 +135,11 @@ impl Source {
 
 impl std::fmt::Display for Source {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{}@{}#{}", self.repository, self.branch, self.revision)
+        write!(
+            formatter,
+            "{}@{}#{}",
+            self.repository, self.branch, self.revision
+        )
     }
 }
 
@@ -142,7 +155,9 @@ impl Repository {
         if let Some((login, path)) = text.split_once(':') {
             let is_plain = login.splitn(2, '@').all(is_word) && !path.starts_with([':', '-']);
             let is_ssh = is_plain && login != "file" && !path.is_empty();
-            return is_ssh.then(|| Address::Ssh(text.into())).ok_or(BadAddress::Form);
+            return is_ssh
+                .then(|| Address::Ssh(text.into()))
+                .ok_or(BadAddress::Form);
         }
         match text.split_once('/') {
             Some((owner, name)) if is_word(owner) && !owner.contains('.') && is_word(name) => {
@@ -160,18 +175,25 @@ fn address_of_url(url: Url) -> Result<Address, BadAddress> {
         return Err(BadAddress::Credentials);
     }
     let is_plain_login = url.username().is_empty() || is_word(url.username());
-    let is_plain_host = url.host_str().is_some_and(|host| host.starts_with('[') || is_word(host));
+    let is_plain_host = url
+        .host_str()
+        .is_some_and(|host| host.starts_with('[') || is_word(host));
     match url.scheme() {
         "https" => Ok(Address::Https(url)),
         "ssh" if is_plain_login && is_plain_host => Ok(Address::Ssh(url.into())),
-        "file" => url.to_file_path().map(Address::Folder).map_err(|()| BadAddress::Form),
+        "file" => url
+            .to_file_path()
+            .map(Address::Folder)
+            .map_err(|()| BadAddress::Form),
         _ => Err(BadAddress::Form),
     }
 }
 
 fn is_word(text: &str) -> bool {
     text.starts_with(|first| first != '-')
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
 }
 
 impl Address {
@@ -200,11 +222,26 @@ mod tests {
 
     #[test]
     fn each_usual_form_is_read() {
-        assert_eq!(address("acme/app").unwrap().to_string(), "https://github.com/acme/app.git");
-        assert!(matches!(address("https://git.example:8443/a/b.git"), Some(Address::Https(_))));
-        assert!(matches!(address("git@git.example:a/b.git"), Some(Address::Ssh(_))));
-        assert!(matches!(address("ssh://git@[::1]:2222/a/b.git"), Some(Address::Ssh(_))));
-        assert_eq!(address("file:///srv/app"), Some(Address::Folder("/srv/app".into())));
+        assert_eq!(
+            address("acme/app").unwrap().to_string(),
+            "https://github.com/acme/app.git"
+        );
+        assert!(matches!(
+            address("https://git.example:8443/a/b.git"),
+            Some(Address::Https(_))
+        ));
+        assert!(matches!(
+            address("git@git.example:a/b.git"),
+            Some(Address::Ssh(_))
+        ));
+        assert!(matches!(
+            address("ssh://git@[::1]:2222/a/b.git"),
+            Some(Address::Ssh(_))
+        ));
+        assert_eq!(
+            address("file:///srv/app"),
+            Some(Address::Folder("/srv/app".into()))
+        );
     }
 
     #[test]
@@ -233,12 +270,17 @@ mod tests {
         let is_portable = |repository: &str, url: Option<&str>, branch: &str| {
             let remote = url.map(|url| serde_json::json!({"url": url}));
             let source = serde_json::json!({"repository": repository, "remote": remote, "branch": branch, "revision": "1".repeat(40)});
-            serde_json::from_value::<Source>(source).unwrap().is_portable()
+            serde_json::from_value::<Source>(source)
+                .unwrap()
+                .is_portable()
         };
         assert!(is_portable("a/b", None, "main"));
         for url in ["https://host/a", "ssh://git@host:22/a", "git@host:a"] {
             assert!(is_portable(url, Some(url), "main"), "{url}");
-            assert!(!is_portable(url, None, "main") && !is_portable(url, Some(url), "é"), "{url}");
+            assert!(
+                !is_portable(url, None, "main") && !is_portable(url, Some(url), "é"),
+                "{url}"
+            );
         }
         for url in [
             "/srv/a",
@@ -255,7 +297,9 @@ mod tests {
     #[test]
     fn branches_follow_the_rules_of_git() {
         assert!("feature/é-1.x".parse::<Branch>().is_ok());
-        for bad in ["-f", "a..b", "a b", "a:b", "a/", "/a", "a.lock", "a/.b", "a@{1}", "a*", ""] {
+        for bad in [
+            "-f", "a..b", "a b", "a:b", "a/", "/a", "a.lock", "a/.b", "a@{1}", "a*", "",
+        ] {
             assert!(bad.parse::<Branch>().is_err(), "{bad}");
         }
     }

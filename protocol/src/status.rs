@@ -16,7 +16,7 @@ use crate::usage::Tokens;
 #[serde(rename_all = "camelCase")]
 pub struct RunStatus {
     #[serde(flatten)]
-    pub heading: Heading,
+    pub header: RunHeader,
     pub at_cursor: Cursor,
     pub status: Status,
     /// Present for a run that failed, or that continues another.
@@ -46,14 +46,18 @@ pub struct Parked {
     pub reason: String,
     pub until: Timestamp,
     /// Whether only a person can end the wait, as by approving a pull request.
-    #[serde(rename = "needsPerson", default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "needsPerson",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub needs_person: bool,
 }
 
 /// The part of a run's status that never changes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Heading {
+pub struct RunHeader {
     pub run_id: RunId,
     pub title: Label,
     /// Only `run/search` and `run/inspect` show a source that the released client would refuse, such as a folder.
@@ -63,7 +67,11 @@ pub struct Heading {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "phase", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "phase",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase"
+)]
 pub enum Status {
     /// Waiting in the queue.
     Admitted,
@@ -114,7 +122,9 @@ impl Status {
 
     pub fn result(&self) -> Option<&RunResult> {
         match self {
-            Self::Finished { terminal_result, .. } => Some(terminal_result),
+            Self::Finished {
+                terminal_result, ..
+            } => Some(terminal_result),
             _ => None,
         }
     }
@@ -181,7 +191,7 @@ pub struct TokenUsage {
 pub struct WatchEvent {
     pub subscription_id: String,
     #[serde(flatten)]
-    pub heading: Heading,
+    pub header: RunHeader,
     pub cursor: Cursor,
     pub status: Status,
 }
@@ -227,9 +237,9 @@ pub enum Speaker {
 }
 
 impl Record {
-    const MOST_BYTES: usize = 16_384;
+    const MAX_BYTES: usize = 16_384;
     /// How much of one line of output, or of one thing that an agent says, is logged.
-    pub const MOST_TEXT_BYTES: usize = 64 << 10;
+    pub const MAX_TEXT_BYTES: usize = 64 << 10;
 
     /// About what it takes to store, so that a flood of short lines counts for what it costs.
     pub fn weight(&self) -> usize {
@@ -239,12 +249,19 @@ impl Record {
     /// The records for `text`: one for each line, or more for a very long one.
     pub fn lines(level: Level, target: Speaker, text: &str) -> Vec<Self> {
         let mut records = Vec::new();
-        for line in text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()) {
+        for line in text
+            .split(['\n', '\r'])
+            .filter(|line| !line.trim().is_empty())
+        {
             let line = line.replace(char::is_control, " ");
             let mut rest = line.as_str();
             while !rest.is_empty() {
-                let (message, later) = rest.split_at(rest.floor_char_boundary(Self::MOST_BYTES));
-                records.push(Self { level, target, message: message.into() });
+                let (message, later) = rest.split_at(rest.floor_char_boundary(Self::MAX_BYTES));
+                records.push(Self {
+                    level,
+                    target,
+                    message: message.into(),
+                });
                 rest = later;
             }
         }
@@ -278,7 +295,10 @@ mod tests {
     fn any_text_becomes_records_that_the_wire_can_carry() {
         let long = "é".repeat(10_000);
         let records = Record::lines(Level::Info, Speaker::Agent, &format!("a\tb\r\n\n{long}"));
-        let messages: Vec<_> = records.iter().map(|record| record.message.as_str()).collect();
+        let messages: Vec<_> = records
+            .iter()
+            .map(|record| record.message.as_str())
+            .collect();
         assert_eq!(messages[0], "a b");
         assert_eq!(messages[1].len(), 16_384);
         assert_eq!(messages[1..].concat(), long);

@@ -93,14 +93,24 @@ pub fn requirements(
     let mut required = Requirements::new();
     let declared = plan.nodes.values().flat_map(Binding::fields);
     for (key, name) in declared.chain(hooks.into_iter().flat_map(Connections::fields)) {
-        required.entry(key.clone()).or_default().insert(name.clone());
+        required
+            .entry(key.clone())
+            .or_default()
+            .insert(name.clone());
     }
     if let Some((source, key)) =
         source.and_then(|source| Some((source, source.remote.as_ref()?.connection.clone()?)))
     {
         let is_ssh = matches!(source.address(), Ok(Address::Ssh(_)));
-        let names = if is_ssh { GitCredentials::SSH_FIELDS } else { GitCredentials::HTTPS_FIELDS };
-        required.entry(key).or_default().extend(names.map(Variable::known));
+        let names = if is_ssh {
+            GitCredentials::SSH_FIELDS
+        } else {
+            GitCredentials::HTTPS_FIELDS
+        };
+        required
+            .entry(key)
+            .or_default()
+            .extend(names.map(Variable::known));
     }
     required
 }

@@ -12,7 +12,10 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn new(found: impl fmt::Display, rule: &'static str) -> Self {
-        Self { found: single_line(&found.to_string(), 80), rule }
+        Self {
+            found: single_line(&found.to_string(), 80),
+            rule,
+        }
     }
 }
 
@@ -93,33 +96,37 @@ checked_text!(
     |text| text.len() <= 128 && is_name(text)
 );
 
-checked_text!(Label, "1 to 256 characters with no control characters", |text| {
-    is_printable(text, 256)
-});
+checked_text!(
+    Label,
+    "1 to 256 characters with no control characters",
+    |text| { is_printable(text, 256) }
+);
 
 pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
 }
 
-pub(crate) fn is_printable(text: &str, most_characters: usize) -> bool {
-    (1..=most_characters).contains(&text.chars().count()) && !text.contains(char::is_control)
+pub(crate) fn is_printable(text: &str, max_characters: usize) -> bool {
+    (1..=max_characters).contains(&text.chars().count()) && !text.contains(char::is_control)
 }
 
-/// The text with control characters turned to spaces, cut with `…` to fit `most_bytes`.
-pub fn single_line(text: &str, most_bytes: usize) -> String {
+/// The text with control characters turned to spaces, cut with `…` to fit `max_bytes`.
+pub fn single_line(text: &str, max_bytes: usize) -> String {
     let text = text.trim();
-    if text.len() <= most_bytes {
+    if text.len() <= max_bytes {
         return text.replace(char::is_control, " ");
     }
-    let end = text.floor_char_boundary(most_bytes.saturating_sub('…'.len_utf8()));
+    let end = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
     text[..end].replace(char::is_control, " ") + "…"
 }
 
-/// The text, or its first `most_bytes` with a mark that says so.
-pub fn cut(mut text: String, most_bytes: usize) -> String {
-    if text.len() > most_bytes {
-        text.truncate(text.floor_char_boundary(most_bytes));
+/// The text, or its first `max_bytes` with a mark that says so.
+pub fn cut(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
         text.push_str("… [cut]");
     }
     text

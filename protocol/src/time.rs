@@ -14,11 +14,18 @@ pub struct Timestamp(pub i64);
 
 impl Timestamp {
     pub fn now() -> Self {
-        Self(0).plus(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+        Self(0).plus(
+            SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default(),
+        )
     }
 
     pub fn plus(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX)))
+        Self(
+            self.0
+                .saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX)),
+        )
     }
 
     /// The number of its day, in UTC.

@@ -10,7 +10,7 @@ use crate::ids::{ExecutionId, RunId};
 use crate::text::{Invalid, Name};
 
 /// The released client refuses a count that JavaScript could not hold.
-pub const MOST_COUNTED: u64 = (1 << 53) - 1;
+pub const MAX_COUNTED: u64 = (1 << 53) - 1;
 const BILLION: f64 = 1e9;
 
 /// Each token is in one of the four counts.
@@ -75,8 +75,12 @@ pub struct AgentUsage {
 
 impl Tokens {
     pub fn total(self) -> u64 {
-        let cached = self.cache_read_input_tokens.saturating_add(self.cache_creation_input_tokens);
-        self.input_tokens.saturating_add(self.output_tokens).saturating_add(cached)
+        let cached = self
+            .cache_read_input_tokens
+            .saturating_add(self.cache_creation_input_tokens);
+        self.input_tokens
+            .saturating_add(self.output_tokens)
+            .saturating_add(cached)
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -92,7 +96,7 @@ impl Tokens {
     }
 
     fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
-        let field = |read: fn(Self) -> u64| combine(read(self), read(other)).min(MOST_COUNTED);
+        let field = |read: fn(Self) -> u64| combine(read(self), read(other)).min(MAX_COUNTED);
         Self {
             input_tokens: field(|tokens| tokens.input_tokens),
             output_tokens: field(|tokens| tokens.output_tokens),
@@ -103,7 +107,9 @@ impl Tokens {
 }
 
 impl Usd {
-    const MOST: Self = Self { billionths: 1_000_000 * BILLION as u64 };
+    const MOST: Self = Self {
+        billionths: 1_000_000 * BILLION as u64,
+    };
     const RULE: &str = "a number of US dollars, from 0 to 1,000,000";
 
     pub fn of_billionths(billionths: u64) -> Self {
@@ -124,7 +130,9 @@ impl TryFrom<f64> for Usd {
 
     fn try_from(dollars: f64) -> Result<Self, Invalid> {
         match (0.0..=Self::MOST.into()).contains(&dollars) {
-            true => Ok(Self { billionths: (dollars * BILLION).round() as u64 }),
+            true => Ok(Self {
+                billionths: (dollars * BILLION).round() as u64,
+            }),
             false => Err(Invalid::new(dollars, Self::RULE)),
         }
     }
@@ -141,7 +149,9 @@ impl std::str::FromStr for Usd {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let dollars = text.trim_start_matches('$').parse::<f64>();
-        dollars.map_err(|_| Invalid::new(text, Self::RULE))?.try_into()
+        dollars
+            .map_err(|_| Invalid::new(text, Self::RULE))?
+            .try_into()
     }
 }
 
@@ -150,7 +160,10 @@ impl fmt::Display for Usd {
         // Three figures of a small sum, which would otherwise read as nothing.
         let places = 11 - self.billionths.checked_ilog10().unwrap_or(9).clamp(2, 9) as usize;
         let digits = format!("{:.places$}", f64::from(*self));
-        let kept = digits.trim_end_matches('0').len().max(digits.len() + 2 - places);
+        let kept = digits
+            .trim_end_matches('0')
+            .len()
+            .max(digits.len() + 2 - places);
         write!(formatter, "${}", &digits[..kept])
     }
 }
@@ -158,7 +171,11 @@ impl fmt::Display for Usd {
 impl Default for Usage {
     /// Nothing, for certain.
     fn default() -> Self {
-        Self { tokens: Tokens::default(), cost_usd: Some(Usd::default()), complete: true }
+        Self {
+            tokens: Tokens::default(),
+            cost_usd: Some(Usd::default()),
+            complete: true,
+        }
     }
 }
 
@@ -166,7 +183,10 @@ impl Usage {
     pub fn plus(self, other: Self) -> Self {
         Self {
             tokens: self.tokens.plus(other.tokens),
-            cost_usd: self.cost_usd.zip(other.cost_usd).map(|(ours, theirs)| ours.plus(theirs)),
+            cost_usd: self
+                .cost_usd
+                .zip(other.cost_usd)
+                .map(|(ours, theirs)| ours.plus(theirs)),
             complete: self.complete && other.complete,
         }
     }
@@ -174,7 +194,10 @@ impl Usage {
     pub fn since(self, earlier: Self) -> Self {
         Self {
             tokens: self.tokens.minus(earlier.tokens),
-            cost_usd: self.cost_usd.zip(earlier.cost_usd).map(|(now, then)| now.minus(then)),
+            cost_usd: self
+                .cost_usd
+                .zip(earlier.cost_usd)
+                .map(|(now, then)| now.minus(then)),
             ..self
         }
     }
@@ -182,7 +205,9 @@ impl Usage {
 
 impl fmt::Display for Usage {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cost = self.cost_usd.map_or("at an unknown cost".into(), |cost| format!("for {cost}"));
+        let cost = self
+            .cost_usd
+            .map_or("at an unknown cost".into(), |cost| format!("for {cost}"));
         match (self.complete, self.tokens.total()) {
             (true, tokens) => write!(formatter, "{tokens} tokens, {cost}"),
             (false, 0) => write!(formatter, "an unknown number of tokens"),
@@ -213,11 +238,27 @@ mod tests {
 
     #[test]
     fn a_sum_is_shown_in_cents_or_to_three_figures() {
-        let shown = ["0", "$5", "1234.567", "0.5", "0.0012", "0.00123456", "0.000000001"]
-            .map(|text| text.parse::<Usd>().unwrap().to_string());
+        let shown = [
+            "0",
+            "$5",
+            "1234.567",
+            "0.5",
+            "0.0012",
+            "0.00123456",
+            "0.000000001",
+        ]
+        .map(|text| text.parse::<Usd>().unwrap().to_string());
         assert_eq!(
             shown,
-            ["$0.00", "$5.00", "$1234.57", "$0.50", "$0.0012", "$0.00123", "$0.000000001"]
+            [
+                "$0.00",
+                "$5.00",
+                "$1234.57",
+                "$0.50",
+                "$0.0012",
+                "$0.00123",
+                "$0.000000001"
+            ]
         );
         for wrong in ["-1", "NaN", "inf", "1e7", "five"] {
             assert!(wrong.parse::<Usd>().is_err(), "{wrong}");

@@ -1,15 +1,15 @@
 //! How much a run may still use, under its own budget and the daily limits of its key and team.
 
 use zeroshot_engine::run::Run;
+use zeroshot_ledger::{Abort, Fact};
 use zeroshot_protocol::budget::{Budget, Quota};
-use zeroshot_protocol::ledger::{Abort, Fact};
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{AgentUsage, Amount, Usd};
 
-use crate::store::{self, Day, Definition, Store};
+use zeroshot_store::{self as store, Day, Definition, Store};
 
-pub struct Allowance {
+pub struct BudgetTracker {
     budget: Budget,
     key_limit: Quota,
     team: Name,
@@ -19,7 +19,7 @@ pub struct Allowance {
     charged_then: Amount,
 }
 
-impl Allowance {
+impl BudgetTracker {
     /// It knows nothing of the day until it is refreshed.
     pub fn new(team: &Name, submitter: &Label, run: &Definition) -> Self {
         Self {
@@ -52,7 +52,10 @@ impl Allowance {
 
     /// Why no agent may start today, if none may.
     pub fn exhaustion(&self) -> Option<String> {
-        let least = Amount { tokens: 1, known_cost_usd: Usd::of_billionths(1) };
+        let least = Amount {
+            tokens: 1,
+            known_cost_usd: Usd::of_billionths(1),
+        };
         self.daily_excess(self.charged_then.plus(least))
     }
 
@@ -60,9 +63,15 @@ impl Allowance {
     pub fn breach(&self, run: &Run) -> Option<Fact> {
         let (meter, [own, daily]) = (run.meter(), self.limits());
         let limits = own.or(daily);
-        let (charged, Budget { tokens, cost_usd, .. }) = (meter.charged(), &self.budget);
-        let (reason, message) = if let Some(most) =
-            tokens.map(|most| most.get()).filter(|most| charged.tokens > *most)
+        let (
+            charged,
+            Budget {
+                tokens, cost_usd, ..
+            },
+        ) = (meter.charged(), &self.budget);
+        let (reason, message) = if let Some(most) = tokens
+            .map(|most| most.get())
+            .filter(|most| charged.tokens > *most)
         {
             (
                 Abort::TokenLimit,
@@ -111,13 +120,28 @@ impl Allowance {
     /// When the time is up, and the fact that says so.
     pub fn deadline(&self, started_at: Timestamp) -> Option<(Timestamp, Fact)> {
         let most = self.budget.time.as_ref()?;
-        let message = format!("it has run for {most}, which is its limit; {}", anew("--max-time"));
-        Some((started_at.plus(most.get()), Fact::Aborted { reason: Abort::TimeLimit, message }))
+        let message = format!(
+            "it has run for {most}, which is its limit; {}",
+            anew("--max-time")
+        );
+        Some((
+            started_at.plus(most.get()),
+            Fact::Aborted {
+                reason: Abort::TimeLimit,
+                message,
+            },
+        ))
     }
 
     fn daily_excess(&self, charged: Amount) -> Option<String> {
-        let (Day { team_limit, by_team, by_key }, since) =
-            (self.day, charged.minus(self.charged_then));
+        let (
+            Day {
+                team_limit,
+                by_team,
+                by_key,
+            },
+            since,
+        ) = (self.day, charged.minus(self.charged_then));
         let both = [
             ("key", self.submitter.as_str(), self.key_limit, by_key),
             ("team", self.team.as_str(), team_limit, by_team),

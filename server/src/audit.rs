@@ -14,17 +14,16 @@ use zeroshot_protocol::audit::{AuditEntry, AuditEvent};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::keys::KeyId;
 use zeroshot_protocol::text::Name;
-use zeroshot_protocol::time::Timestamp;
 
-use crate::auth::{Allowed, Caller};
-use crate::store::Store;
+use crate::auth::{Authorized, Caller};
+use zeroshot_store::{Store, log_event, new_entry};
 
 const WINDOW: Duration = Duration::from_secs(60);
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// In one window, for each key and for all strangers together. The rest are only counted.
-const MOST_KINDS_OF_REFUSAL: usize = 32;
+const MAX_KINDS_OF_REFUSAL: usize = 32;
 /// While the database is away.
-const MOST_UNSAVED: usize = 20_000;
+const MAX_UNSAVED: usize = 20_000;
 
 pub struct Audit {
     store: Store,
@@ -42,9 +41,16 @@ struct Gathered {
 
 impl Audit {
     pub fn new(store: Store) -> Self {
-        let gathered =
-            Gathered { since: Instant::now(), refusals: HashMap::new(), unsaved: HashMap::new() };
-        Self { store, gathered: Mutex::new(gathered), saving: Default::default() }
+        let gathered = Gathered {
+            since: Instant::now(),
+            refusals: HashMap::new(),
+            unsaved: HashMap::new(),
+        };
+        Self {
+            store,
+            gathered: Mutex::new(gathered),
+            saving: Default::default(),
+        }
     }
 
     pub fn refused(&self, caller: Option<&Caller>, address: IpAddr, action: &str, error: &Error) {
@@ -65,15 +71,22 @@ impl Audit {
             (gathered.since, gathered.refusals) = (Instant::now(), HashMap::new());
         }
         let kinds = gathered.refusals.entry(event.key_id.clone()).or_default();
-        if kinds.len() >= MOST_KINDS_OF_REFUSAL && !kinds.contains_key(&event) {
+        if kinds.len() >= MAX_KINDS_OF_REFUSAL && !kinds.contains_key(&event) {
             let detail = "too many different refusals to list".into();
-            event = AuditEvent { address: None, action: "various".into(), detail, ..event };
+            event = AuditEvent {
+                address: None,
+                action: "various".into(),
+                detail,
+                ..event
+            };
         }
         let entry = new_entry(event);
-        let id = kinds.entry(entry.event.clone()).or_insert_with_key(|event| {
-            log_event(event);
-            entry.id.clone()
-        });
+        let id = kinds
+            .entry(entry.event.clone())
+            .or_insert_with_key(|event| {
+                log_event(event);
+                entry.id.clone()
+            });
         let id = id.clone();
         gathered.add(AuditEntry { id, ..entry });
     }
@@ -104,7 +117,7 @@ impl Gathered {
     fn add(&mut self, entry: AuditEntry) {
         if let Some(earlier) = self.unsaved.get_mut(&entry.id) {
             earlier.count = earlier.count.saturating_add(entry.count);
-        } else if self.unsaved.len() < MOST_UNSAVED {
+        } else if self.unsaved.len() < MAX_UNSAVED {
             self.unsaved.insert(entry.id.clone(), entry);
         }
     }
@@ -121,24 +134,30 @@ impl Gathered {
 }
 
 /// Describes a change that the caller makes in their own team.
-pub fn change<M: Method>(caller: &Allowed<M>, detail: impl ToString) -> AuditEvent {
+pub fn change<M: Method>(caller: &Authorized<M>, detail: impl ToString) -> AuditEvent {
     change_in(caller.team(), caller, detail)
 }
 
 /// Describes a change that the caller makes in `team`.
-pub fn change_in<M: Method>(team: &Name, caller: &Allowed<M>, detail: impl ToString) -> AuditEvent {
+pub fn change_in<M: Method>(
+    team: &Name,
+    caller: &Authorized<M>,
+    detail: impl ToString,
+) -> AuditEvent {
     let event = event(Some(caller), M::NAME);
-    AuditEvent { team: Some(team.clone()), detail: detail.to_string(), ..event }
+    AuditEvent {
+        team: Some(team.clone()),
+        detail: detail.to_string(),
+        ..event
+    }
 }
 
 /// Describes a command that is run on the target's machine, with no key.
 pub fn command(name: &str, detail: impl ToString) -> AuditEvent {
-    AuditEvent { detail: detail.to_string(), ..event(None, name) }
-}
-
-pub fn new_entry(event: AuditEvent) -> AuditEntry {
-    let id = uuid::Uuid::now_v7().simple().to_string();
-    AuditEntry { id, at: Timestamp::now(), event, count: 1 }
+    AuditEvent {
+        detail: detail.to_string(),
+        ..event(None, name)
+    }
 }
 
 fn event(caller: Option<&Caller>, action: &str) -> AuditEvent {
@@ -150,17 +169,4 @@ fn event(caller: Option<&Caller>, action: &str) -> AuditEvent {
         action: action.into(),
         ..AuditEvent::default()
     }
-}
-
-/// Writes the event to the server's log.
-pub fn log_event(event: &AuditEvent) {
-    tracing::info!(
-        team = event.team.as_ref().map(|team| team.as_str()),
-        actor = event.actor.as_ref().map(|actor| actor.as_str()),
-        address = event.address.map(tracing::field::display),
-        refusal = event.refusal.map(Code::name),
-        detail = event.detail,
-        "{}",
-        event.action,
-    );
 }

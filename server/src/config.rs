@@ -6,10 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
+use zeroshot_agents::AgentRegistry;
+use zeroshot_executor::Limits;
 use zeroshot_protocol::origin::Origin;
-use zeroshot_runner::{Limits, Roster};
 
-use crate::{Access, Retention, RunnerKind, TlsFiles};
+use crate::Access;
+use crate::Retention;
+use crate::RunnerKind;
+use crate::TlsFiles;
 
 /// Where a target keeps its data.
 pub struct Place {
@@ -44,8 +48,8 @@ pub struct Config {
     /// The folders whose repositories a key may name as a source.
     pub source_folders: Vec<PathBuf>,
     pub limits: Limits,
-    pub roster: Roster,
-    pub most_log_bytes: u64,
+    pub agent_registry: AgentRegistry,
+    pub max_log_bytes: u64,
     pub retention: Retention,
     /// How long after this server falls silent others may take its runs.
     pub lease: Duration,

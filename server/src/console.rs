@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use zeroshot_protocol::time::Timestamp;
 
-use crate::seal::{Sealer, random_hex};
+use crate::Place;
+use crate::audit;
+use crate::auth;
+use crate::membership;
+use crate::seal::{SecretCipher, random_hex};
 use crate::storage::{self, Storage};
-use crate::store::{self, Store};
-use crate::{Place, audit, auth, membership};
+use zeroshot_store::{self as store, Store};
 
-pub struct Console {
+pub struct AdminTool {
     storage: Storage,
     store: Store,
     server_id: String,
@@ -22,7 +25,7 @@ pub struct Rotated {
     pub old_key: PathBuf,
 }
 
-impl Console {
+impl AdminTool {
     pub async fn open(place: &Place) -> anyhow::Result<Self> {
         let storage = Storage::open_existing(place)?;
         let (store, server_id) = (storage.existing_store().await?, storage.server_id()?);
@@ -32,13 +35,23 @@ impl Console {
             }
             checked => checked?,
         }
-        ensure!(store.is_alive(&server_id).await?.is_some(), storage.is_elsewhere());
-        Ok(Self { storage, store, server_id })
+        ensure!(
+            store.is_alive(&server_id).await?.is_some(),
+            storage.is_elsewhere()
+        );
+        Ok(Self {
+            storage,
+            store,
+            server_id,
+        })
     }
 
     pub async fn check_master_key(&self) -> anyhow::Result<()> {
-        let digest = Some(self.storage.sealer()?.digest);
-        ensure!(self.store.master_key_digest().await? == digest, membership::OTHER_KEY);
+        let digest = Some(self.storage.cipher()?.digest);
+        ensure!(
+            self.store.master_key_digest().await? == digest,
+            membership::OTHER_KEY
+        );
         Ok(())
     }
 
@@ -64,10 +77,14 @@ impl Console {
             backup.copy_from(&self.store).await?;
             backup.close().await?;
             // The entry comes first, so that no backup exists without one.
-            self.store.record(audit::command("target backup", file.display())).await?;
+            self.store
+                .record(audit::command("target backup", file.display()))
+                .await?;
             anyhow::Ok(draft.persist_noclobber(&file)?)
         };
-        written.await.with_context(|| format!("cannot write the backup to {}", file.display()))
+        written
+            .await
+            .with_context(|| format!("cannot write the backup to {}", file.display()))
     }
 
     /// The new key is on disk before the database changes, and in place after. So wherever this is
@@ -78,28 +95,33 @@ impl Console {
         let file = &self.storage.master_key;
         let in_use = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
         in_use.try_lock().context("another rotation is under way")?;
-        let (old, pending) = (self.storage.sealer()?, file.with_added_extension("new"));
+        let (old, pending) = (self.storage.cipher()?, file.with_added_extension("new"));
         let pending_digest =
-            storage::read(&pending)?.and_then(|key| Some(Sealer::new(&key)?.digest));
+            storage::read(&pending)?.and_then(|key| Some(SecretCipher::new(&key)?.digest));
         if pending_digest != self.store.master_key_digest().await? {
             self.check_master_key().await?;
             // A server that was just stopped still has its lease.
             tokio::time::sleep(self.store.until_alone(&self.server_id).await?).await;
             let key = random_hex::<32>();
-            let new = Sealer::new(&key).context("the new key is malformed")?;
+            let new = SecretCipher::new(&key).context("the new key is malformed")?;
             storage::write_private(&pending, &key)?;
             let reseal = |purpose: &str, sealed: &[u8]| {
                 Some(new.seal(purpose, &old.open::<serde_json::Value>(purpose, sealed)?))
             };
             let digests = [old.digest.as_str(), &new.digest];
             let event = audit::command("target rotate-master-key", "");
-            self.store.change_master_key(&self.server_id, digests, reseal, event).await?;
+            self.store
+                .change_master_key(&self.server_id, digests, reseal, event)
+                .await?;
         }
         // Backups from before now still need it.
         let old_key = file.with_added_extension(format!("until-{}", Timestamp::now().0 / 1000));
         storage::write_private(&old_key, &storage::read(file)?.unwrap_or_default())?;
         fs::rename(&pending, file).with_context(|| format!("cannot replace {}", file.display()))?;
-        Ok(Rotated { new_key: file.clone(), old_key })
+        Ok(Rotated {
+            new_key: file.clone(),
+            old_key,
+        })
     }
 }
 
@@ -118,9 +140,13 @@ pub async fn restore(place: &Place, file: &Path) -> anyhow::Result<bool> {
         backup.migrate().await?;
         anyhow::Ok((backup, digest))
     };
-    let (backup, digest) = read.await.with_context(|| format!("cannot read {}", file.display()))?;
+    let (backup, digest) = read
+        .await
+        .with_context(|| format!("cannot read {}", file.display()))?;
     let store = storage.store().await?;
     store.migrate().await?;
-    store.restore_from(&backup, audit::command("target restore", file.display())).await?;
-    Ok(storage.sealer().is_ok_and(|sealer| sealer.digest == digest))
+    store
+        .restore_from(&backup, audit::command("target restore", file.display()))
+        .await?;
+    Ok(storage.cipher().is_ok_and(|cipher| cipher.digest == digest))
 }

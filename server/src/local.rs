@@ -11,26 +11,33 @@ use axum::Router;
 use tokio::io::DuplexStream;
 use tokio::net::UnixListener;
 use tokio::task::JoinSet;
+use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::{RunSummary, Search};
-use zeroshot_protocol::receipt::Notary;
-use zeroshot_runner::Runner;
+use zeroshot_protocol::receipt::ReceiptSigner;
 
+use crate::Access;
+use crate::KeyLimits;
+use crate::Place;
+use crate::api;
 use crate::audit::Audit;
-use crate::auth::{Authority, Caller};
-use crate::hub::{Hub, StoreKind};
+use crate::auth::{Authenticator, Caller};
+use crate::broadcaster::{LedgerBroadcaster, StoreKind};
+use crate::membership;
 use crate::metrics::Metrics;
-use crate::pool::{Crew, Pool};
+use crate::scheduler::{DriverContext, Scheduler};
 use crate::seal::random_hex;
 use crate::service::Service;
 pub use crate::storage::SQLITE;
 use crate::storage::{Storage, read_or_create};
-use crate::store::{Member, Store};
-use crate::{Access, KeyLimits, Place, api, membership};
+use zeroshot_store::{ServerLease, Store};
 
 const OWNER: &str = "local";
 const NO_LIMIT: NonZeroU32 = NonZeroU32::new(1_000_000).unwrap();
-const LIMITS: KeyLimits =
-    KeyLimits { requests_per_second: NO_LIMIT, sockets: NO_LIMIT, subscriptions: NO_LIMIT };
+const LIMITS: KeyLimits = KeyLimits {
+    requests_per_second: NO_LIMIT,
+    sockets: NO_LIMIT,
+    subscriptions: NO_LIMIT,
+};
 /// No other server could take its runs, and the machine may sleep.
 const LEASE: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 const IDLE_CHECK: Duration = Duration::from_millis(250);
@@ -43,67 +50,82 @@ pub struct Settings {
     /// The folder of the keys that seal secrets and sign receipts.
     pub keys: PathBuf,
     /// Its storage is the run's folder.
-    pub runner: zeroshot_runner::Settings,
-    pub most_log_bytes: u64,
+    pub runner: zeroshot_executor::Settings,
+    pub max_log_bytes: u64,
     /// Whether the file is from elsewhere, and so will not grow.
     pub is_copy: bool,
 }
 
 /// It answers from the file. Runs go on only under `control`.
-pub struct Desk {
+pub struct LocalService {
     storage: Storage,
     service: Arc<Service>,
     router: Router,
 }
 
-impl Desk {
+impl LocalService {
     pub async fn open(settings: Settings) -> anyhow::Result<Self> {
         let keys = folder(&settings.keys)?;
         keys.ensure_master_key()?;
         let signing = read_or_create(&keys.folder.join("receipt.key"), random_hex::<32>)?;
         let signing = hex::FromHex::from_hex(signing).with_context(|| {
-            format!("receipt.key in {} is damaged; delete it for a new one", keys.folder.display())
+            format!(
+                "receipt.key in {} is damaged; delete it for a new one",
+                keys.folder.display()
+            )
         })?;
         let storage = folder(&settings.runner.storage)?;
         let (store, shelves) = tokio::try_join!(up_to_date(&storage), async {
             up_to_date(&folder(&settings.shelves)?).await
         })?;
-        let (sealer, metrics) = (keys.sealer()?, Arc::<Metrics>::default());
-        let hub = Hub::new(
+        let (cipher, metrics) = (keys.cipher()?, Arc::<Metrics>::default());
+        let broadcaster = LedgerBroadcaster::new(
             store.clone(),
-            if settings.is_copy { StoreKind::Copy } else { StoreKind::Local },
+            if settings.is_copy {
+                StoreKind::Copy
+            } else {
+                StoreKind::Local
+            },
             metrics.clone(),
         );
-        let crew = Crew {
+        let context = DriverContext {
             server_id: OWNER.into(),
-            hub: hub.clone(),
+            broadcaster: broadcaster.clone(),
             runner: Arc::new(
-                Runner::new(zeroshot_runner::Settings {
+                ExecutorFactory::new(zeroshot_executor::Settings {
                     storage: storage.folder.clone(),
                     ..settings.runner
                 })
                 .await?,
             ),
-            sealer: sealer.clone(),
-            notary: Notary::new(&signing),
-            most_log_bytes: settings.most_log_bytes,
+            cipher: cipher.clone(),
+            receipt_signer: ReceiptSigner::new(&signing),
+            max_log_bytes: settings.max_log_bytes,
             places_changed: Default::default(),
         };
-        let access = Access { needs_keys: false, key_limits: LIMITS, most_failed_sign_ins: 0 };
+        let access = Access {
+            needs_keys: false,
+            key_limits: LIMITS,
+            max_failed_sign_ins: 0,
+        };
         let service = Arc::new(Service {
-            pool: Pool::new(crew, NonZeroUsize::MIN),
-            authority: Authority::new(store.clone(), sealer.clone(), access),
+            scheduler: Scheduler::new(context, NonZeroUsize::MIN),
+            authority: Authenticator::new(store.clone(), cipher.clone(), access),
             audit: Audit::new(store.clone()),
             storage: storage.folder.clone(),
             source_folders: Vec::new(),
             store,
             shelves,
-            hub,
-            sealer,
+            broadcaster,
+            cipher,
             metrics,
         });
         let router = api::guarded_router(service.clone(), "http://127.0.0.1".parse()?, false);
-        Ok(Self { storage, service, router })
+        Ok(Self {
+            storage,
+            service,
+            router,
+        })
     }
 
     /// A connection within this process.
@@ -120,18 +142,28 @@ impl Desk {
 
     /// Drives the runs and answers on the socket, until no run is going and nobody is connected.
     pub async fn control(self, listener: UnixListener) -> anyhow::Result<()> {
-        let (_lock, Service { store, pool, sealer, .. }) =
-            (self.storage.lock().await?, &*self.service);
-        let runner = &pool.crew.runner;
+        let (
+            _lock,
+            Service {
+                store,
+                scheduler,
+                cipher,
+                ..
+            },
+        ) = (self.storage.lock().await?, &*self.service);
+        let runner = &scheduler.context.runner;
         if self.has_work().await? {
             runner.end_strays().await;
         }
-        let member =
-            Member { id: OWNER.into(), master_key_digest: sealer.digest.clone(), lease: LEASE };
+        let member = ServerLease {
+            id: OWNER.into(),
+            master_key_digest: cipher.digest.clone(),
+            lease: LEASE,
+        };
         membership::join(store, &member, true).await?;
         tokio::select! {
             answered = self.answer_until_idle(listener) => answered?,
-            never = pool.run() => match never {},
+            never = scheduler.run() => match never {},
             never = runner.keep_watch() => match never {},
         }
         store.clone().close().await?;
@@ -162,13 +194,19 @@ pub async fn search(storage: &Path, search: &Search) -> anyhow::Result<Vec<RunSu
         return Ok(Vec::new());
     }
     let store = up_to_date(&folder(storage)?).await?;
-    let found = store.search(Caller::anyone(LIMITS).viewer(), search, None, u32::MAX).await?;
+    let found = store
+        .search(Caller::anyone(LIMITS).viewer(), search, None, u32::MAX)
+        .await?;
     store.leave().await;
     Ok(found.into_iter().map(|run| run.summary).collect())
 }
 
 fn folder(path: &Path) -> anyhow::Result<Storage> {
-    Storage::open(&Place { storage: path.into(), database: None, master_key: None })
+    Storage::open(&Place {
+        storage: path.into(),
+        database: None,
+        master_key: None,
+    })
 }
 
 async fn up_to_date(storage: &Storage) -> anyhow::Result<Store> {

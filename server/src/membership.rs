@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use tokio::time::{sleep, timeout};
-use zeroshot_protocol::receipt::Notary;
+use zeroshot_protocol::receipt::ReceiptSigner;
 
 use crate::audit;
-use crate::pool::Pool;
-use crate::seal::{Sealer, random};
-use crate::store::{self, Member, RECEIPT_KEY, Store};
+use crate::scheduler::Scheduler;
+use crate::seal::{SecretCipher, random};
+use zeroshot_store::{self as store, RECEIPT_KEY, ServerLease, Store};
 
 const RENEWALS_PER_LEASE: u32 = 6;
 const DRAIN_POLL: Duration = Duration::from_millis(250);
@@ -21,7 +21,7 @@ pub const OTHER_KEY: &str = "this database is used with another master key; copy
 
 /// Refuses a master key that differs from the other servers', since it could open none of their
 /// runs' secrets and would fail each run that it claimed.
-pub async fn join(store: &Store, member: &Member, is_key_new: bool) -> anyhow::Result<()> {
+pub async fn join(store: &Store, member: &ServerLease, is_key_new: bool) -> anyhow::Result<()> {
     if let Some(lost) = store
         .master_key_digest()
         .await?
@@ -29,25 +29,34 @@ pub async fn join(store: &Store, member: &Member, is_key_new: bool) -> anyhow::R
     {
         let digests = [lost.as_str(), &member.master_key_digest];
         let event = audit::command("target serve --new-master-key", "");
-        store.change_master_key(&member.id, digests, |_, _| None, event).await?;
+        store
+            .change_master_key(&member.id, digests, |_, _| None, event)
+            .await?;
     }
     ensure!(store.join(member).await?, OTHER_KEY);
     Ok(())
 }
 
 /// All servers of a database sign with one key.
-pub async fn notary(store: &Store, sealer: &Sealer) -> anyhow::Result<Notary> {
-    let sealed = store.receipt_key(sealer.seal(RECEIPT_KEY, &random::<32>())).await?;
-    Ok(Notary::new(&sealer.open(RECEIPT_KEY, &sealed).context(OTHER_KEY)?))
+pub async fn receipt_signer(store: &Store, cipher: &SecretCipher) -> anyhow::Result<ReceiptSigner> {
+    let sealed = store
+        .receipt_key(cipher.seal(RECEIPT_KEY, &random::<32>()))
+        .await?;
+    Ok(ReceiptSigner::new(
+        &cipher.open(RECEIPT_KEY, &sealed).context(OTHER_KEY)?,
+    ))
 }
 
 /// Renews the lease, and frees the runs of servers that do not. It returns only why it must end.
-pub async fn keep_up(store: &Store, member: &Member, pool: &Pool) -> anyhow::Error {
+pub async fn keep_up(store: &Store, member: &ServerLease, scheduler: &Scheduler) -> anyhow::Error {
     let interval = member.lease / RENEWALS_PER_LEASE;
     loop {
         sleep(interval).await;
         let renewal = async {
-            Ok::<_, store::Error>((store.renew(&member.id).await?, store.reap(&member.id).await?))
+            Ok::<_, store::Error>((
+                store.renew(&member.id).await?,
+                store.reap(&member.id).await?,
+            ))
         };
         match timeout(member.lease, renewal).await {
             Ok(Ok((false, _))) => {
@@ -59,7 +68,7 @@ pub async fn keep_up(store: &Store, member: &Member, pool: &Pool) -> anyhow::Err
             Ok(Ok((true, 0))) => {}
             Ok(Ok((true, reaped))) => {
                 tracing::warn!("{reaped} runs of a server that fell silent are back in the queue");
-                pool.notice_submission();
+                scheduler.notice_submission();
             }
             Ok(Err(error)) => tracing::error!("cannot renew the lease: {error}"),
             Err(_) => tracing::error!("cannot renew the lease: the database does not answer"),

@@ -1,19 +1,18 @@
 //! What Prometheus reads. Counters are this server's own; the queue is the whole target's.
 
-use std::time::Instant;
-
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
 use prometheus_client::registry::Registry;
+use zeroshot_ledger::{Decision, Fact};
 use zeroshot_protocol::error::Code;
-use zeroshot_protocol::ledger::{Decision, Fact};
 use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::teams::Team;
 use zeroshot_protocol::usage::Tokens;
+use zeroshot_store::Latencies;
 
-use crate::store::{Body, Entry};
+use zeroshot_store::{Body, Entry};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -37,9 +36,15 @@ impl Metrics {
             Body::Fact(Fact::Claimed) => tracing::info!("run started"),
             Body::Decision(Decision::Charge { tokens, .. }) => self.count_tokens(*tokens),
             Body::Decision(Decision::Begin { .. }) => drop(self.executions_started.inc()),
-            Body::Decision(Decision::Settle { execution, node, ending }) => {
+            Body::Decision(Decision::FinishExecution {
+                execution,
+                node,
+                ending,
+            }) => {
                 tracing::debug!(%execution, %node, ending = ending.name(), "execution ended");
-                self.executions_ended.get_or_create(&[("ending", ending.name())]).inc();
+                self.executions_ended
+                    .get_or_create(&[("ending", ending.name())])
+                    .inc();
             }
             Body::Status(status) if status.is_finished() => {
                 let reason = status.result().and_then(|result| match result {
@@ -47,7 +52,9 @@ impl Metrics {
                     RunResult::Succeeded { .. } => None,
                 });
                 tracing::info!(state = status.state().name(), reason, "run finished");
-                self.runs_finished.get_or_create(&[("state", status.state().name())]).inc();
+                self.runs_finished
+                    .get_or_create(&[("state", status.state().name())])
+                    .inc();
             }
             _ => {}
         }
@@ -72,21 +79,47 @@ impl Metrics {
         let by_team = |figure: fn(&Team) -> u32| {
             let family = Family::<[(&str, String); 1], Gauge>::default();
             for team in teams {
-                family.get_or_create(&[("team", team.name.to_string())]).set(figure(team).into());
+                family
+                    .get_or_create(&[("team", team.name.to_string())])
+                    .set(figure(team).into());
             }
             family
         };
         let mut all = Registry::with_prefix("zeroshot");
         all.register("runs_queued", "Runs that wait", by_team(|team| team.queued));
-        all.register("runs_running", "Runs on any server", by_team(|team| team.running));
+        all.register(
+            "runs_running",
+            "Runs on any server",
+            by_team(|team| team.running),
+        );
         all.register("runs_finished", "Runs finished", self.runs_finished.clone());
-        all.register("executions_started", "Executions started", self.executions_started.clone());
-        all.register("executions_ended", "Executions ended", self.executions_ended.clone());
+        all.register(
+            "executions_started",
+            "Executions started",
+            self.executions_started.clone(),
+        );
+        all.register(
+            "executions_ended",
+            "Executions ended",
+            self.executions_ended.clone(),
+        );
         all.register("tokens", "Tokens that agents reported", self.tokens.clone());
-        all.register("refusals", "Requests answered with an error", self.refusals.clone());
+        all.register(
+            "refusals",
+            "Requests answered with an error",
+            self.refusals.clone(),
+        );
         all.register("sockets", "Open WebSockets", self.sockets.0.clone());
-        all.register("subscribers", "Open subscriptions", self.subscribers.0.clone());
-        all.register("store_seconds", "Time that the store took", latencies.0.clone());
+        all.register(
+            "subscribers",
+            "Open subscriptions",
+            self.subscribers.0.clone(),
+        );
+        all.register(
+            "store_seconds",
+            "Time that the store took",
+            latencies.0.clone(),
+        );
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &all)
             .expect("a string takes any text");
@@ -114,28 +147,5 @@ impl Level {
 impl Drop for Counted {
     fn drop(&mut self) {
         self.0.dec();
-    }
-}
-
-#[derive(Clone)]
-pub struct Latencies(Labelled<Histogram>);
-
-pub struct Timer(Histogram, Instant);
-
-impl Default for Latencies {
-    fn default() -> Self {
-        Self(Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.00025, 4.0, 9))))
-    }
-}
-
-impl Latencies {
-    pub fn time(&self, operation: &'static str) -> Timer {
-        Timer(self.0.get_or_create_owned(&[("operation", operation)]), Instant::now())
-    }
-}
-
-impl Drop for Timer {
-    fn drop(&mut self) {
-        self.0.observe(self.1.elapsed().as_secs_f64());
     }
 }

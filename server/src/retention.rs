@@ -3,13 +3,13 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_runner::Runner;
 
-use crate::pool::narration;
-use crate::store::Store;
+use crate::scheduler::narration;
+use zeroshot_store::Store;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const MAX_DELAY: Duration = Duration::from_secs(3600);
 
 /// How long things are kept after their run finished, or after they were last used.
 #[derive(Clone, Copy)]
@@ -22,9 +22,17 @@ pub struct Retention {
 }
 
 impl Retention {
-    pub(crate) async fn enforce(self, store: &Store, runner: &Runner) -> Infallible {
-        let ages = [self.workspaces, self.logs, self.records, self.mirrors, self.images];
-        let pause = ages.into_iter().fold(LONGEST_PAUSE, |pause, age| pause.min(age / 4));
+    pub(crate) async fn enforce(self, store: &Store, runner: &ExecutorFactory) -> Infallible {
+        let ages = [
+            self.workspaces,
+            self.logs,
+            self.records,
+            self.mirrors,
+            self.images,
+        ];
+        let pause = ages
+            .into_iter()
+            .fold(MAX_DELAY, |pause, age| pause.min(age / 4));
         loop {
             // The disk first: when it is full, the store can delete nothing.
             let results = [
@@ -40,7 +48,7 @@ impl Retention {
         }
     }
 
-    async fn expire_snapshots(self, store: &Store, runner: &Runner) -> anyhow::Result<()> {
+    async fn expire_snapshots(self, store: &Store, runner: &ExecutorFactory) -> anyhow::Result<()> {
         for run in runner.snapshotted_runs()? {
             if !store.keeps_workspace(&run, ago(self.workspaces)).await? {
                 runner.remove_snapshots(&run).await?;
@@ -51,7 +59,12 @@ impl Retention {
 
     async fn expire_rows(self, store: &Store) -> anyhow::Result<()> {
         store.expire_workspaces(ago(self.workspaces)).await?;
-        store.expire_logs(ago(self.logs), &narration::log_was_deleted(Timestamp::now())).await?;
+        store
+            .expire_logs(
+                ago(self.logs),
+                &narration::log_was_deleted(Timestamp::now()),
+            )
+            .await?;
         Ok(store.expire_records(ago(self.records)).await?)
     }
 }

@@ -11,12 +11,12 @@ use anyhow::{Context, bail, ensure};
 use tempfile::{NamedTempFile, PersistError};
 
 use crate::Place;
-use crate::seal::{Sealer, random_hex};
-use crate::store::Store;
+use crate::seal::{SecretCipher, random_hex};
+use zeroshot_store::Store;
 
 const SERVER_ID: &str = "server.id";
 const RUNNER: &str = "runner";
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 pub const SQLITE: &str = "zeroshot.sqlite";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,9 @@ impl std::str::FromStr for RunnerKind {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let kind = [Self::Docker, Self::Process].into_iter().find(|kind| kind.name() == text);
+        let kind = [Self::Docker, Self::Process]
+            .into_iter()
+            .find(|kind| kind.name() == text);
         kind.context("the runner is `docker` or `process`")
     }
 }
@@ -63,11 +65,23 @@ pub struct Storage {
 
 impl Storage {
     pub fn open(place: &Place) -> anyhow::Result<Self> {
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(&place.storage);
-        let folder = created.and_then(|()| place.storage.canonicalize()).with_context(|| {
-            format!("cannot use {}; choose another `--storage`", place.storage.display())
-        })?;
-        let master_key = place.master_key.as_ref().map(std::path::absolute).transpose()?;
+        let created = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&place.storage);
+        let folder = created
+            .and_then(|()| place.storage.canonicalize())
+            .with_context(|| {
+                format!(
+                    "cannot use {}; choose another `--storage`",
+                    place.storage.display()
+                )
+            })?;
+        let master_key = place
+            .master_key
+            .as_ref()
+            .map(std::path::absolute)
+            .transpose()?;
         Ok(Self {
             master_key: master_key.unwrap_or_else(|| folder.join("master.key")),
             postgres: place.database.clone(),
@@ -91,8 +105,8 @@ impl Storage {
             match file.try_lock() {
                 Ok(()) => return Ok(file),
                 // A child that a killed server was just starting holds its files for a moment.
-                Err(TryLockError::WouldBlock) if since.elapsed() < LOCK_PATIENCE => {
-                    tokio::time::sleep(LOCK_PATIENCE / 200).await
+                Err(TryLockError::WouldBlock) if since.elapsed() < LOCK_TIMEOUT => {
+                    tokio::time::sleep(LOCK_TIMEOUT / 200).await
                 }
                 Err(TryLockError::WouldBlock) => bail!(
                     "another target is serving {}; stop it, or choose another `--storage`",
@@ -106,7 +120,10 @@ impl Storage {
     }
 
     pub async fn existing_store(&self) -> anyhow::Result<Store> {
-        ensure!(self.postgres.is_some() || self.folder.join(SQLITE).exists(), self.is_elsewhere());
+        ensure!(
+            self.postgres.is_some() || self.folder.join(SQLITE).exists(),
+            self.is_elsewhere()
+        );
         self.store().await
     }
 
@@ -123,10 +140,15 @@ impl Storage {
             self.touch(SQLITE)?;
             let file = self.folder.join(SQLITE);
             return Store::sqlite(&file).await.with_context(|| {
-                format!("cannot open {}; if it is damaged, restore a backup", file.display())
+                format!(
+                    "cannot open {}; if it is damaged, restore a backup",
+                    file.display()
+                )
             });
         };
-        Store::postgres(url).await.context("cannot open the database; check `--database`")
+        Store::postgres(url)
+            .await
+            .context("cannot open the database; check `--database`")
     }
 
     /// Lasts across restarts, so that a server knows its own runs and containers.
@@ -138,8 +160,8 @@ impl Storage {
         read_or_create(&self.master_key, random_hex::<32>).map(drop)
     }
 
-    pub fn sealer(&self) -> anyhow::Result<Sealer> {
-        read(&self.master_key)?.as_deref().and_then(Sealer::new).with_context(|| {
+    pub fn cipher(&self) -> anyhow::Result<SecretCipher> {
+        read(&self.master_key)?.as_deref().and_then(SecretCipher::new).with_context(|| {
             let file = self.master_key.display();
             format!(
                 "{file} is missing or damaged; copy master.key from a server of this database, or from \
@@ -163,7 +185,7 @@ impl Storage {
         let earlier = earlier_runner(&self.folder)?;
         let chosen = match asked.or(earlier) {
             Some(chosen) => chosen,
-            None => match zeroshot_runner::docker_is_reachable().await {
+            None => match zeroshot_sandbox::docker_is_reachable().await {
                 Ok(()) => RunnerKind::Docker,
                 Err(_) if listen.ip().is_loopback() => RunnerKind::Process,
                 Err(unavailable) => return Err(unavailable.into()),
@@ -181,13 +203,19 @@ impl Storage {
 
     fn touch(&self, name: &str) -> anyhow::Result<File> {
         let file = self.folder.join(name);
-        let opened = File::options().append(true).create(true).mode(0o600).open(&file);
+        let opened = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&file);
         opened.with_context(|| format!("cannot open {}", file.display()))
     }
 }
 
 fn earlier_runner(storage: &Path) -> anyhow::Result<Option<RunnerKind>> {
-    read(&storage.join(RUNNER))?.map(|text| text.parse()).transpose()
+    read(&storage.join(RUNNER))?
+        .map(|text| text.parse())
+        .transpose()
 }
 
 pub fn read_or_create(file: &Path, create: fn() -> String) -> anyhow::Result<String> {
@@ -197,7 +225,9 @@ pub fn read_or_create(file: &Path, create: fn() -> String) -> anyhow::Result<Str
     let text = create();
     // Another server may be creating the same master key, and the first must stand.
     let written = write(file, &text, |draft| draft.persist_noclobber(file));
-    written.map(|()| text).or_else(|error| read(file)?.ok_or(error))
+    written
+        .map(|()| text)
+        .or_else(|error| read(file)?.ok_or(error))
 }
 
 /// The one line in a file, if the file exists.

@@ -25,7 +25,12 @@ fn text(value: &Value) -> &str {
 
 /// A key for each single scope.
 fn one_key_for_each_scope(target: &Target) -> [(&'static str, String); 7] {
-    SCOPES.map(|scope| (scope, text(&target.create_key(scope, &[])["key"]).to_owned()))
+    SCOPES.map(|scope| {
+        (
+            scope,
+            text(&target.create_key(scope, &[])["key"]).to_owned(),
+        )
+    })
 }
 
 fn may(scope: &str, needed: &str) -> bool {
@@ -38,10 +43,17 @@ fn every_method_needs_its_scope() {
     let run = target.submit(&Run::of([Node::idle("work")]));
     target.logs(&run).until("ready");
     let [spare, old] = [(); 2].map(|()| target.create_key("runs:read", &[]));
-    let (scope, profile) = (json!({"scope": "org"}), json!({"scope": "org", "name": "empty"}));
+    let (scope, profile) = (
+        json!({"scope": "org"}),
+        json!({"scope": "org", "name": "empty"}),
+    );
     target.set_profile("kept", &Run::of([]));
     let cases = [
-        ("initialize", ANY_KEY, json!({"protocolVersion": "openengine.cluster/v1"})),
+        (
+            "initialize",
+            ANY_KEY,
+            json!({"protocolVersion": "openengine.cluster/v1"}),
+        ),
         ("rpc.discover", ANY_KEY, json!({})),
         ("run/submit", "runs:submit", Run::of([]).0),
         ("run/list", "runs:read", json!({})),
@@ -52,13 +64,21 @@ fn every_method_needs_its_scope() {
         ("run/history", "runs:read", run.clone()),
         ("run/outline", "runs:read", run.clone()),
         ("run/moment", "runs:read", run.clone()),
-        ("run/execution", "runs:read", json!({"runId": run["runId"], "execution": "exec-1"})),
+        (
+            "run/execution",
+            "runs:read",
+            json!({"runId": run["runId"], "execution": "exec-1"}),
+        ),
         ("run/diff", "runs:read", run.clone()),
         ("task/resolve", "runs:submit", json!({"url": "no address"})),
         ("source/resolve", "runs:submit", json!({"repository": "/"})),
         ("run/watch", "runs:read", run.clone()),
         ("run/logs", "runs:read", run.clone()),
-        ("run/attach", "runs:read", json!({"runId": run["runId"], "execution": "exec-1"})),
+        (
+            "run/attach",
+            "runs:read",
+            json!({"runId": run["runId"], "execution": "exec-1"}),
+        ),
         ("run/force", "runs:control", run.clone()),
         ("run/checkpoints", "runs:read", run.clone()),
         ("run/connections", "runs:read", run.clone()),
@@ -76,8 +96,16 @@ fn every_method_needs_its_scope() {
             json!({"scope": "user", "key": "k", "values": {"A": "b"}}),
         ),
         ("connection/list", ANY_KEY, scope.clone()),
-        ("connection/delete", "connections:write", json!({"scope": "user", "key": "k"})),
-        ("profile/set", "profiles:write", Run::of([]).as_profile("empty")),
+        (
+            "connection/delete",
+            "connections:write",
+            json!({"scope": "user", "key": "k"}),
+        ),
+        (
+            "profile/set",
+            "profiles:write",
+            Run::of([]).as_profile("empty"),
+        ),
         ("profile/check", ANY_KEY, json!({"text": ""})),
         ("template/list", ANY_KEY, json!({})),
         ("profile/list", ANY_KEY, scope.clone()),
@@ -86,7 +114,11 @@ fn every_method_needs_its_scope() {
         ("profile/default", "profiles:write", scope),
         ("profile/run", "runs:submit", profile_run("kept")),
         ("key/current", ANY_KEY, json!({})),
-        ("key/create", "admin", json!({"name": "more", "scopes": ["admin"]})),
+        (
+            "key/create",
+            "admin",
+            json!({"name": "more", "scopes": ["admin"]}),
+        ),
         ("key/list", "admin", json!({})),
         ("key/revoke", "admin", json!({"id": spare["id"]})),
         ("key/rotate", "admin", json!({"id": old["id"]})),
@@ -95,8 +127,12 @@ fn every_method_needs_its_scope() {
         ("audit/list", "admin", json!({})),
     ];
     let declared = DOCUMENT["methods"].as_array().unwrap().iter();
-    let declared = declared
-        .map(|method| (text(&method["name"]), method["x-scope"].as_str().unwrap_or(ANY_KEY)));
+    let declared = declared.map(|method| {
+        (
+            text(&method["name"]),
+            method["x-scope"].as_str().unwrap_or(ANY_KEY),
+        )
+    });
     let tested = cases.iter().map(|(method, scope, _)| (*method, *scope));
     assert_eq!(
         declared.collect::<Vec<_>>(),
@@ -107,14 +143,20 @@ fn every_method_needs_its_scope() {
     let keys = one_key_for_each_scope(&target);
     for (method, needed, params) in &cases {
         for (scope, key) in &keys {
-            let error = target.socket_with(key).unwrap().try_call(method, params).err();
+            let error = target
+                .socket_with(key)
+                .unwrap()
+                .try_call(method, params)
+                .err();
             let later_refusal = match *method {
                 "run/receipt" => Some(json!("NOT_FOUND")),
                 "run/diff" | "task/resolve" => Some(json!("request.invalid")),
                 "source/resolve" => Some(json!("source.refused")),
                 _ => None,
             };
-            let expected = (!may(scope, needed)).then(|| json!("auth.forbidden")).or(later_refusal);
+            let expected = (!may(scope, needed))
+                .then(|| json!("auth.forbidden"))
+                .or(later_refusal);
             assert_eq!(
                 error.map(|error| error["data"]["code"].clone()),
                 expected,
@@ -176,8 +218,21 @@ fn every_route_needs_its_scope() {
     let forged = format!("{}{}", &target.admin_key()[..21], "0".repeat(64));
     for (method, path, needed, allowed) in cases {
         let path = path.replace("{run_id}", text(&run["runId"]));
-        let body = || if path == "/native-v2/run" { Run::of([]).0 } else { json!({}) };
-        let status = |key| target.http(method, &path, key).json(&body()).send().unwrap().status();
+        let body = || {
+            if path == "/native-v2/run" {
+                Run::of([]).0
+            } else {
+                json!({})
+            }
+        };
+        let status = |key| {
+            target
+                .http(method, &path, key)
+                .json(&body())
+                .send()
+                .unwrap()
+                .status()
+        };
         for stranger in [None, Some("junk"), Some(forged.as_str())] {
             assert_eq!(
                 status(stranger),
@@ -208,7 +263,11 @@ fn a_ticket_opens_a_socket_with_its_keys_rights_and_nothing_else() {
         .unwrap();
     let ticket = text(&session["bearerToken"]);
     assert_eq!(
-        target.socket_with(ticket).unwrap().refusal("key/list", &json!({})).0,
+        target
+            .socket_with(ticket)
+            .unwrap()
+            .refusal("key/list", &json!({}))
+            .0,
         "auth.forbidden"
     );
     assert_eq!(
@@ -225,17 +284,25 @@ fn a_ticket_opens_a_socket_with_its_keys_rights_and_nothing_else() {
         Some((401, "auth.invalid".into()))
     );
     target.local(&["key", "revoke", text(&key["id"])]).text();
-    assert_eq!(target.socket_with(ticket).err(), Some((401, "auth.revoked".into())));
+    assert_eq!(
+        target.socket_with(ticket).err(),
+        Some((401, "auth.revoked".into()))
+    );
 }
 
 #[test]
 fn another_teams_runs_and_keys_do_not_exist() {
     let target = Target::process(&[]);
-    let (submission, own_key) =
-        (Run::of([Node::idle("work")]), target.create_key("runs:read", &[]));
+    let (submission, own_key) = (
+        Run::of([Node::idle("work")]),
+        target.create_key("runs:read", &[]),
+    );
     let run = target.submit(&submission);
-    let mut other =
-        target.socket_with(text(&target.create_key("admin", &["--team", "other"])["key"])).unwrap();
+    let mut other = target
+        .socket_with(text(
+            &target.create_key("admin", &["--team", "other"])["key"],
+        ))
+        .unwrap();
     for method in [
         "run/status",
         "run/inspect",
@@ -254,20 +321,39 @@ fn another_teams_runs_and_keys_do_not_exist() {
         assert_eq!(other.refusal(method, &run).0, "NOT_FOUND");
     }
     assert_eq!(
-        other.refusal("run/attach", &json!({"runId": run["runId"], "execution": "exec-1"})).0,
+        other
+            .refusal(
+                "run/attach",
+                &json!({"runId": run["runId"], "execution": "exec-1"})
+            )
+            .0,
         "NOT_FOUND"
     );
     for method in ["run/list", "run/search"] {
         assert_eq!(other.call(method, &json!({}))["runs"], json!([]));
     }
-    let same_key =
-        Run::of([]).with("submissionKey", submission.0["submission"]["submissionKey"].clone());
+    let same_key = Run::of([]).with(
+        "submissionKey",
+        submission.0["submission"]["submissionKey"].clone(),
+    );
     assert_ne!(other.call("run/submit", &same_key.0), run);
-    assert_eq!(other.call("key/list", &json!({}))["keys"].as_array().unwrap().len(), 1);
-    assert_eq!(other.refusal("key/revoke", &json!({"id": own_key["id"]})).0, "NOT_FOUND");
+    assert_eq!(
+        other.call("key/list", &json!({}))["keys"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
+    assert_eq!(
+        other.refusal("key/revoke", &json!({"id": own_key["id"]})).0,
+        "NOT_FOUND"
+    );
     assert_eq!(
         other
-            .refusal("key/create", &json!({"name": "x", "scopes": ["admin"], "team": "default"}))
+            .refusal(
+                "key/create",
+                &json!({"name": "x", "scopes": ["admin"], "team": "default"})
+            )
             .0,
         "auth.forbidden"
     );
@@ -284,13 +370,21 @@ fn assert_streams_end(
     let mut socket = target.socket_with(key).unwrap().subscribe("run/logs", run);
     socket.until("ready");
     let stream = target
-        .http("GET", &format!("/runs/{}/watch", text(&run["runId"])), Some(key))
+        .http(
+            "GET",
+            &format!("/runs/{}/watch", text(&run["runId"])),
+            Some(key),
+        )
         .send()
         .unwrap();
     let ended = end();
     assert_eq!(socket.receive(), None);
     assert!(!stream.text().unwrap().contains("closed"));
-    assert!(ended.elapsed() < Duration::from_secs(1), "{:?}", ended.elapsed());
+    assert!(
+        ended.elapsed() < Duration::from_secs(1),
+        "{:?}",
+        ended.elapsed()
+    );
     assert_eq!(target.socket_with(key).err(), Some((401, code.into())));
 }
 
@@ -335,7 +429,14 @@ fn a_key_lasts_90_days_shows_its_last_use_and_is_stored_as_a_hash() {
     assert!(!target.greeting.contains(&target.admin_key()));
     for private in ["admin.key", "master.key", "zeroshot.sqlite"] {
         assert_eq!(
-            target.storage().join(private).metadata().unwrap().permissions().mode() & 0o777,
+            target
+                .storage()
+                .join(private)
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
             0o600
         );
     }
@@ -349,15 +450,23 @@ fn a_target_without_keys_serves_this_machine_only() {
         Socket::open(&target.origin, &[("origin", "https://site.example")]).err(),
         forbidden
     );
-    assert_eq!(Socket::open(&target.origin, &[("host", "rebound.example")]).err(), forbidden);
+    assert_eq!(
+        Socket::open(&target.origin, &[("host", "rebound.example")]).err(),
+        forbidden
+    );
     let mut socket = Socket::open(&target.origin, &[("origin", &target.origin)]).unwrap();
     assert_eq!(
-        socket.refusal("key/create", &json!({"name": "x", "scopes": ["admin"]})).0,
+        socket
+            .refusal("key/create", &json!({"name": "x", "scopes": ["admin"]}))
+            .0,
         "auth.forbidden"
     );
 
     let serve = |more: &[&str]| {
-        target.cli(&["target", "serve", "--listen", "0.0.0.0:0"]).args(more).refusal()
+        target
+            .cli(&["target", "serve", "--listen", "0.0.0.0:0"])
+            .args(more)
+            .refusal()
     };
     assert_has(serve(&["--no-auth"]), "loopback address only");
     assert_has(serve(&[]), "in the clear");

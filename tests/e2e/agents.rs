@@ -5,11 +5,9 @@ use crate::support::model::{self, Model};
 use crate::support::*;
 
 fn noting(harness: &str, provider: &str) -> Node {
-    Node::step("work", "").with("output", string_record("note")).by_agent(
-        harness,
-        provider,
-        "Take a note.",
-    )
+    Node::step("work", "")
+        .with("output", string_record("note"))
+        .by_agent(harness, provider, "Take a note.")
 }
 
 #[test]
@@ -19,7 +17,10 @@ fn in_docker_a_wrong_answer_is_corrected_in_the_same_conversation() {
     let run = Run::of([noting("codex", "gateway")]).sending("connections", model.as_gateway());
     let log = Target::docker(&[]).succeeds(&run);
     assert_eq!(log.matches("Asking for another answer").count(), 2, "{log}");
-    assert_has(&model.requests("work")[1]["text"], "at $.note: expected string, found 7");
+    assert_has(
+        &model.requests("work")[1]["text"],
+        "at $.note: expected string, found 7",
+    );
 }
 
 #[test]
@@ -27,7 +28,10 @@ fn in_docker_an_agent_that_never_answers_is_malformed_after_two_corrections() {
     let model =
         Model::serve(json!([{"name": "work", "times": 1, "turns": [{"text": "Looks fine."}]}]));
     let run = Run::of([noting("claude", "gateway")]).sending("connections", model.as_gateway());
-    assert_has(Target::docker(&[]).fails(&run, "work_failed"), "malformed: no answer was given");
+    assert_has(
+        Target::docker(&[]).fails(&run, "work_failed"),
+        "malformed: no answer was given",
+    );
     assert_eq!(
         model.requests("work").last().unwrap()["text"]
             .as_str()
@@ -70,6 +74,9 @@ crate::on_both_runners!(a_missing_agent_ends_the_run_and_says_what_to_install);
 fn a_missing_agent_ends_the_run_and_says_what_to_install(target: Target) {
     let run = Run::of([noting("codex", "openai").with("attempts", json!(3))])
         .with("environment", json!({"variables": {"PATH": "/nowhere"}}))
-        .sending("connections", json!({"openai": {"OPENAI_API_KEY": model::KEY}}));
+        .sending(
+            "connections",
+            json!({"openai": {"OPENAI_API_KEY": model::KEY}}),
+        );
     assert_has(target.fails(&run, "agent_unavailable"), "needs `codex`");
 }

@@ -12,7 +12,11 @@ fn no_change_is_made_without_its_audit_entry() {
         let program = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute(sys.argv[2])";
         let trigger = "CREATE TRIGGER broken BEFORE INSERT ON audit \
             BEGIN SELECT RAISE(ABORT, 'broken'); END";
-        python().args(["-c", program]).arg(database).arg(trigger).text();
+        python()
+            .args(["-c", program])
+            .arg(database)
+            .arg(trigger)
+            .text();
     });
 }
 
@@ -22,7 +26,9 @@ fn no_change_is_made_without_its_audit_entry_on_postgres() {
     try_every_change(Target::process(&["--database", &postgres.url]), || {
         let constraint = "ALTER TABLE audit ADD CONSTRAINT broken CHECK (false) NOT VALID";
         let psql = tool("ZEROSHOT_TEST_POSTGRES").join("psql");
-        command(psql).args([&postgres.url, "--command", constraint]).text();
+        command(psql)
+            .args([&postgres.url, "--command", constraint])
+            .text();
     });
 }
 
@@ -61,7 +67,10 @@ fn try_every_change(mut target: Target, break_audit_log: impl FnOnce()) {
         ("key/rotate", json!({"id": key["id"]})),
         ("key/revoke", json!({"id": key["id"]})),
         ("key/revoke", json!({"id": key["id"], "purge": true})),
-        ("connection/set", json!({"scope": "org", "key": "new", "values": {"A": "b"}})),
+        (
+            "connection/set",
+            json!({"scope": "org", "key": "new", "values": {"A": "b"}}),
+        ),
         ("connection/delete", json!({"scope": "org", "key": "db"})),
         ("profile/set", Run::of([]).as_profile("new")),
         ("profile/default", json!({"scope": "org", "name": "kept"})),
@@ -73,10 +82,16 @@ fn try_every_change(mut target: Target, break_audit_log: impl FnOnce()) {
     for console in [&["target", "reset-admin-key"][..], &["target", "drain"]] {
         assert_has(target.console(console).refusal(), "broken");
     }
-    assert_has(target.console(&["target", "backup", "backup"]).refusal(), "broken");
+    assert_has(
+        target.console(&["target", "backup", "backup"]).refusal(),
+        "broken",
+    );
     assert!(!target.home().join("backup").exists());
     target.terminate();
-    assert_has(target.console(&["target", "rotate-master-key"]).refusal(), "broken");
+    assert_has(
+        target.console(&["target", "rotate-master-key"]).refusal(),
+        "broken",
+    );
     target.start();
     assert_eq!(state(&target), before);
 }

@@ -48,8 +48,14 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
     let mut new = Target::unstarted(&[&["--runner", "process"], to].concat(), &[]);
     let restore =
         |file: &std::path::Path| new.console(&["target", "restore", file.to_str().unwrap()]);
-    assert_has(restore(&old.storage().join("admin.key")).refusal(), "not a database");
-    assert_eq!(restore(&file).json(), json!({"restored": true, "hasMasterKey": false}));
+    assert_has(
+        restore(&old.storage().join("admin.key")).refusal(),
+        "not a database",
+    );
+    assert_eq!(
+        restore(&file).json(),
+        json!({"restored": true, "hasMasterKey": false})
+    );
     assert_has(restore(&file).refusal(), "in use");
     fs::write(new.storage().join("master.key"), master_key).unwrap();
     new.start();
@@ -66,8 +72,18 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
     new.logs(&resumed).until("ready");
     new.open_gate(&resumed, "");
     let log = new.log_of_success(&resumed);
-    assert_eq!((log.matches("first ran").count(), log.matches("kept").count()), (0, 1), "{log}");
-    let run = new.socket_with(&key).unwrap().call("profile/run", &profile_run("reveal"));
+    assert_eq!(
+        (
+            log.matches("first ran").count(),
+            log.matches("kept").count()
+        ),
+        (0, 1),
+        "{log}"
+    );
+    let run = new
+        .socket_with(&key)
+        .unwrap()
+        .call("profile/run", &profile_run("reveal"));
     assert_has(new.log_of_success(&run), "TEAM-SECRET");
     assert_has(new.local(&["audit"]).text(), "key/create");
 }
@@ -77,10 +93,15 @@ const NEWER: &str = "INSERT INTO _sqlx_migrations (version, description, success
 
 fn assert_refused(target: &Target) {
     assert_has(
-        target.console(&["target", "serve", "--listen", "127.0.0.1:0"]).refusal(),
+        target
+            .console(&["target", "serve", "--listen", "127.0.0.1:0"])
+            .refusal(),
         "newer version",
     );
-    assert_has(target.console(&["target", "reset-admin-key"]).refusal(), "newer version");
+    assert_has(
+        target.console(&["target", "reset-admin-key"]).refusal(),
+        "newer version",
+    );
 }
 
 #[test]
@@ -92,9 +113,17 @@ fn a_newer_versions_sqlite_is_refused_untouched() {
     let before = fs::read(&file).unwrap();
     assert_refused(&target);
     assert!(fs::read(&file).unwrap() == before);
-    assert_eq!(fs::read(target.storage().join("zeroshot.sqlite-wal")).unwrap_or_default().len(), 0);
+    assert_eq!(
+        fs::read(target.storage().join("zeroshot.sqlite-wal"))
+            .unwrap_or_default()
+            .len(),
+        0
+    );
     let other = Target::unstarted(&[], &[]);
-    assert_has(other.cli(&["target", "restore"]).arg(&file).refusal(), "newer version");
+    assert_has(
+        other.cli(&["target", "restore"]).arg(&file).refusal(),
+        "newer version",
+    );
 }
 
 #[test]

@@ -26,7 +26,12 @@ fn a_run_that_passes_a_limit_is_stopped_and_can_be_resumed_with_another() {
             "has cost $1.20, and its limit is $1.00",
             "--max-cost=0.6",
         ),
-        (json!({"time": "3s"}), "time_limit", "has run for 3s", "--max-time=1h"),
+        (
+            json!({"time": "3s"}),
+            "time_limit",
+            "has run for 3s",
+            "--max-time=1h",
+        ),
     ] {
         let mut run = run.clone().with("submissionKey", json!(reason));
         run.0["submission"]["runtime"]["budget"] = budget;
@@ -37,7 +42,9 @@ fn a_run_that_passes_a_limit_is_stopped_and_can_be_resumed_with_another() {
         target.assert_nothing_is_left();
 
         let resumed = target.local(&["resume", id(&run), raised]).json_run();
-        eventually("the gate", || target.folder_of(&resumed).join("workspace/gate").exists());
+        eventually("the gate", || {
+            target.folder_of(&resumed).join("workspace/gate").exists()
+        });
         target.open_gate(&resumed, "");
         assert!(!target.log_of_success(&resumed).contains("first started"));
     }
@@ -64,7 +71,10 @@ fn usage_and_the_time_limit_outlast_a_restart() {
     assert_eq!(target.result(&late)["reason"], "time_limit");
     let team = &target.local(&["team", "list"]).json()["teams"][0];
     assert_eq!(team["usedToday"], json!({"tokens": 7, "knownCostUsd": 0.7}));
-    assert_eq!(target.socket().call("run/inspect", &late)["usage"]["costUsd"], json!(null));
+    assert_eq!(
+        target.socket().call("run/inspect", &late)["usage"]["costUsd"],
+        json!(null)
+    );
 }
 
 #[test]
@@ -80,7 +90,11 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
         json!([{"harness": "adapter:puppet", "provider": "none", "model": "m"}]);
     let fallback = json!([{"harness": "adapter:counter", "provider": "none", "model": "second"}]);
     for (run, budget, advice) in [
-        (real("codex", "gpt-5.5"), &cost, "add `gpt-5.5` to the target's `--prices`"),
+        (
+            real("codex", "gpt-5.5"),
+            &cost,
+            "add `gpt-5.5` to the target's `--prices`",
+        ),
         (real("claude", "house-model"), &cost, "add `house-model`"),
         (
             Run::of([puppet::node("work", "puppet", "first").bound("fallbacks", fallback)]),
@@ -88,7 +102,11 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
             "add `second`",
         ),
         (real_with_fallback, &cost, "add `claude-sonnet-4-6`"),
-        (puppet::run("mute", ""), &tokens, "does not report what it uses"),
+        (
+            puppet::run("mute", ""),
+            &tokens,
+            "does not report what it uses",
+        ),
     ] {
         target.socket().refuses(
             "run/submit",
@@ -97,17 +115,23 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
             advice,
         );
     }
-    let priced = Run::of([puppet::node("work", "counter", "PRICED")])
-        .with("environment", json!({"variables": {"PRICED": "use 1001; answer"}}));
-    assert_has(target.fails(&priced.with("budget", cost.clone()), "cost_limit"), "$1.00");
+    let priced = Run::of([puppet::node("work", "counter", "PRICED")]).with(
+        "environment",
+        json!({"variables": {"PRICED": "use 1001; answer"}}),
+    );
+    assert_has(
+        target.fails(&priced.with("budget", cost.clone()), "cost_limit"),
+        "$1.00",
+    );
 
     for (script, budget, words) in [
         ("use 5; exec sleep 600", cost, "what `one` cost is unknown"),
         ("answer", tokens, "`one` did not say"),
     ] {
         let run = Run::of(["one", "two"].map(|name| puppet::node(name, "puppet", "ACT")));
-        let run =
-            run.with("environment", json!({"variables": {"ACT": script}})).with("budget", budget);
+        let run = run
+            .with("environment", json!({"variables": {"ACT": script}}))
+            .with("budget", budget);
         assert_has(target.fails(&run, "usage_unknown"), words);
     }
 }
@@ -128,7 +152,10 @@ fn daily_limits_hold(target: Target) {
     let mut ci = target.socket_for("ci --scope runs:submit --daily-tokens 100");
     target.log_of_success(&ci.call("run/submit", &spend().0));
     let stopped = ci.call("run/submit", &spend().0);
-    assert_has(target.result(&stopped), "the key `ci` has used up its daily limit of 100 tokens");
+    assert_has(
+        target.result(&stopped),
+        "the key `ci` has used up its daily limit of 100 tokens",
+    );
     ci.refuses("run/submit", &spend().0, "limit.daily", "midnight UTC");
     target.log_of_success(&ci.call("run/submit", &Run::script("true").0));
 
@@ -138,8 +165,12 @@ fn daily_limits_hold(target: Target) {
         "mkfifo gate; say 'ready\\n'; cat gate; use 1 0.01; exec sleep 600",
     ));
     target.logs(&waiting).until("ready");
-    target.local(&["team", "set", "default", "--daily-cost", "1.5"]).text();
-    let team = target.local(&["team", "set", "default", "--daily-tokens", "9000"]).json();
+    target
+        .local(&["team", "set", "default", "--daily-cost", "1.5"])
+        .text();
+    let team = target
+        .local(&["team", "set", "default", "--daily-tokens", "9000"])
+        .json();
     assert_eq!(team["dailyLimit"], json!({"tokens": 9000, "costUsd": 1.5}));
     target.socket().refuses(
         "run/submit",
@@ -153,11 +184,18 @@ fn daily_limits_hold(target: Target) {
     );
     target.open_gate(&waiting, "");
     assert_eq!(target.result(&waiting)["reason"], "daily_limit");
-    target.socket().refuses("run/resume", &stopped, "limit.daily", "the team `default`");
+    target
+        .socket()
+        .refuses("run/resume", &stopped, "limit.daily", "the team `default`");
 
-    target.local(&["team", "set", "default", "--no-daily-limit"]).text();
+    target
+        .local(&["team", "set", "default", "--no-daily-limit"])
+        .text();
     target.log_of_success(&target.local(&["resume", id(&stopped)]).json_run());
-    assert_has(target.local(&["--text", "team", "list"]).text(), "241 tokens, at least $2.41");
+    assert_has(
+        target.local(&["--text", "team", "list"]).text(),
+        "241 tokens, at least $2.41",
+    );
 }
 
 #[test]

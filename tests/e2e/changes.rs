@@ -19,28 +19,48 @@ fn a_failed_runs_change_is_a_patch_that_never_overwrites_local_edits() {
         .iter()
         .for_each(|name| std::fs::remove_dir_all(target.storage().join(name)).unwrap());
     target.start();
-    assert_has(target.local(&["diff", id(&run)]).text(), "-echo hello\n+changed\n");
+    assert_has(
+        target.local(&["diff", id(&run)]).text(),
+        "-echo hello\n+changed\n",
+    );
 
     let apply = || target.local(&["apply", id(&run), "--cwd", &remote.path("work/src")]);
     for (edit, refusal) in [
         ("echo mine >> 'dos file'", "you have edits in dos file"),
         ("echo mine > link", "already exists"),
         ("echo mine > notes", "your notes is in the way"),
-        ("mkdir link; echo mine > link/file", "your link/file is in the way"),
-        (&format!("echo later > greet.sh; git add .; {COMMIT} later"), "does not fit"),
+        (
+            "mkdir link; echo mine > link/file",
+            "your link/file is in the way",
+        ),
+        (
+            &format!("echo later > greet.sh; git add .; {COMMIT} later"),
+            "does not fit",
+        ),
     ] {
         let before = remote.shell(&format!("cd work; {edit}; git status --short; git diff"));
         assert_has(apply().refusal(), refusal);
-        assert_eq!(remote.shell("cd work; git status --short; git diff"), before);
-        remote.shell(&format!("cd work; git reset -q --hard {}; git clean -fdq", remote.base));
+        assert_eq!(
+            remote.shell("cd work; git status --short; git diff"),
+            before
+        );
+        remote.shell(&format!(
+            "cd work; git reset -q --hard {}; git clean -fdq",
+            remote.base
+        ));
     }
     remote.shell("cd work; echo unrelated >> other");
     assert_eq!(
         apply().json()["files"],
-        json!(["dos file", "greet.sh", "link", "notes/a", "né.bin", "src/gone"])
+        json!([
+            "dos file", "greet.sh", "link", "notes/a", "né.bin", "src/gone"
+        ])
     );
     let tree = remote.shell("cd work; git diff --cached --quiet; grep -q unrelated other; git checkout -q other; git add -A; git write-tree");
-    assert_eq!(target.local(&["--json", "diff", id(&run)]).json()["tree"], tree);
+    assert_eq!(
+        target.local(&["--json", "diff", id(&run)]).json()["tree"],
+        tree
+    );
 
     target.local(&["discard-workspace", id(&run)]).text();
     assert_has(target.local(&["diff", id(&run)]).refusal(), "discarded");
@@ -54,13 +74,22 @@ fn a_run_with_no_source_or_no_change_has_a_patch_too() {
         target.submit(&Run::script("mkfifo gate; cat gate")),
     );
     target.logs(&idle).until("work started.");
-    assert_has(target.local(&["diff", id(&idle)]).refusal(), "has not finished");
+    assert_has(
+        target.local(&["diff", id(&idle)]).refusal(),
+        "has not finished",
+    );
     target.socket().call("run/force", &idle);
     assert_eq!(target.local(&["diff", id(&idle)]).text(), "");
     target.result(&made);
     let folder = tempfile::tempdir().unwrap();
-    target.local(&["apply", id(&made)]).current_dir(&folder).text();
-    assert_eq!(std::fs::read_to_string(folder.path().join("file")).unwrap(), "new\n");
+    target
+        .local(&["apply", id(&made)])
+        .current_dir(&folder)
+        .text();
+    assert_eq!(
+        std::fs::read_to_string(folder.path().join("file")).unwrap(),
+        "new\n"
+    );
 }
 
 #[test]
@@ -90,11 +119,18 @@ fn lfs_pointers_and_submodules_arrive_as_they_were_or_the_run_is_refused() {
     let run = target.submit(&pushing("mv art/logo.png art/mark.png").with("environment", pointers));
     target.log_of_success(&run);
     assert_eq!(
-        remote.git(&["diff", "--name-status", "main", &format!("zeroshot/{}", id(&run))]),
+        remote.git(&[
+            "diff",
+            "--name-status",
+            "main",
+            &format!("zeroshot/{}", id(&run))
+        ]),
         "R100\tart/logo.png\tart/mark.png"
     );
 
     let pull = forge::looping("true", json!({"deliver": "pull_request"}))
         .with("source", remote.as_folder());
-    target.socket().refuses("run/submit", &pull.0, "run.unsupported", "pass `--push`");
+    target
+        .socket()
+        .refuses("run/submit", &pull.0, "run.unsupported", "pass `--push`");
 }

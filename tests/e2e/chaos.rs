@@ -30,46 +30,67 @@ fn in_docker() {
 }
 
 fn survive(is_docker: bool, arguments: &[&str]) {
-    let (serve, longest_life_ms): (fn(&[&str]) -> Target, _) =
-        if is_docker { (Target::docker, 3000) } else { (Target::process, 800) };
-    let (kills, seed) = (setting("ZEROSHOT_CHAOS_KILLS", 12), setting("ZEROSHOT_CHAOS_SEED", 1));
+    let (serve, max_life_ms): (fn(&[&str]) -> Target, _) = if is_docker {
+        (Target::docker, 3000)
+    } else {
+        (Target::process, 800)
+    };
+    let (kills, seed) = (
+        setting("ZEROSHOT_CHAOS_KILLS", 12),
+        setting("ZEROSHOT_CHAOS_SEED", 1),
+    );
     let random = &mut fastrand::Rng::with_seed(seed);
     let workload = Workload::new(is_docker);
     let mut target = serve(&[arguments, &["--max-runs=4", &workload.permission()]].concat());
     let list = |target: &Target| {
-        target.socket().call("run/list", &json!({}))["runs"].as_array().unwrap().clone()
+        target.socket().call("run/list", &json!({}))["runs"]
+            .as_array()
+            .unwrap()
+            .clone()
     };
     let (mut acknowledged, mut tasks) = (Vec::new(), 0);
 
     for _ in 0..kills {
-        let unfinished =
-            list(&target).iter().filter(|run| run["status"]["phase"] != "finished").count();
+        let unfinished = list(&target)
+            .iter()
+            .filter(|run| run["status"]["phase"] != "finished")
+            .count();
         let submissions = (unfinished..UNFINISHED_RUNS).map(|_| {
             tasks += 1;
             let run = workload.run(&format!("{tasks}-{}-{}", random.u8(..3), random.u8(..8)));
-            let request =
-                target.http("POST", "/native-v2/run", Some(&target.admin_key())).json(&run.0);
+            let request = target
+                .http("POST", "/native-v2/run", Some(&target.admin_key()))
+                .json(&run.0);
             std::thread::spawn(move || request.send().and_then(|answer| answer.json::<Value>()))
         });
         let submissions: Vec<_> = submissions.collect();
         // Squared, so that many kills fall into the recovery from the one before.
-        std::thread::sleep(Duration::from_millis(longest_life_ms).mul_f64(random.f64().powi(2)));
+        std::thread::sleep(Duration::from_millis(max_life_ms).mul_f64(random.f64().powi(2)));
         if random.u8(..4) == 0 {
             target.terminate()
         } else {
             target.kill()
         }
-        acknowledged
-            .extend(submissions.into_iter().filter_map(|thread| thread.join().unwrap().ok()));
+        acknowledged.extend(
+            submissions
+                .into_iter()
+                .filter_map(|thread| thread.join().unwrap().ok()),
+        );
         target.start();
     }
 
-    let runs: Vec<_> = list(&target).iter().map(|run| json!({"runId": run["runId"]})).collect();
+    let runs: Vec<_> = list(&target)
+        .iter()
+        .map(|run| json!({"runId": run["runId"]}))
+        .collect();
     assert!(
         !acknowledged.is_empty() && acknowledged.iter().all(|run| runs.contains(run)),
         "{acknowledged:?}"
     );
-    let counts: Vec<_> = runs.iter().map(|run| workload.check(&target, run)).collect();
+    let counts: Vec<_> = runs
+        .iter()
+        .map(|run| workload.check(&target, run))
+        .collect();
     assert_eq!(
         counts.iter().map(|(_, lost)| lost).sum::<usize>(),
         0,
@@ -77,5 +98,8 @@ fn survive(is_docker: bool, arguments: &[&str]) {
     );
     target.assert_nothing_is_left();
     let executions: usize = counts.iter().map(|(ended, _)| ended).sum();
-    println!("seed {seed}: {kills} kills, {} runs, {executions} executions", runs.len());
+    println!(
+        "seed {seed}: {kills} kills, {} runs, {executions} executions",
+        runs.len()
+    );
 }

@@ -12,9 +12,16 @@ const TASK: &str = "Say \"hi\" to $USER's `team`\nand more";
 
 #[test]
 fn github_actions() {
-    let variables =
-        [("GITHUB_REPOSITORY", "acme/app"), ("GITHUB_REF_NAME", "main"), ("GITHUB_JOB", "change")];
-    play(include_str!("../../deploy/ci/github-actions.yml"), "GITHUB_RUN_ID", &variables);
+    let variables = [
+        ("GITHUB_REPOSITORY", "acme/app"),
+        ("GITHUB_REF_NAME", "main"),
+        ("GITHUB_JOB", "change"),
+    ];
+    play(
+        include_str!("../../deploy/ci/github-actions.yml"),
+        "GITHUB_RUN_ID",
+        &variables,
+    );
 }
 
 #[test]
@@ -24,18 +31,19 @@ fn gitlab_ci() {
         ("CI_COMMIT_REF_NAME", "main"),
         ("CI_JOB_NAME_SLUG", "zeroshot"),
     ];
-    play(include_str!("../../deploy/ci/gitlab-ci.yml"), "CI_PIPELINE_ID", &variables);
+    play(
+        include_str!("../../deploy/ci/gitlab-ci.yml"),
+        "CI_PIPELINE_ID",
+        &variables,
+    );
 }
 
 #[test]
 fn an_interrupted_job_does_not_pass() {
     let target = Target::process(&[]);
     let mut run = target.cli(&["--text"]);
-    run.args(Run::of([Node::idle("work")]).arguments(target.home())).args([
-        "--no-source",
-        "--target",
-        "local",
-    ]);
+    run.args(Run::of([Node::idle("work")]).arguments(target.home()))
+        .args(["--no-source", "--target", "local"]);
     let (mut job, _) = Daemon::start(&mut run);
     eventually("the run is there", || {
         target.socket().call("run/list", &json!({}))["runs"] != json!([])
@@ -49,8 +57,14 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
     let (_server, url) = remote.over_https();
     let [authority, certificate, key] =
         ["ca.pem", "server.pem", "server.key"].map(|name| remote.path(name));
-    let target =
-        Target::process(&["--git-ca", &authority, "--tls-cert", &certificate, "--tls-key", &key]);
+    let target = Target::process(&[
+        "--git-ca",
+        &authority,
+        "--tls-cert",
+        &certificate,
+        "--tls-key",
+        &key,
+    ]);
     target.set_connection("git", git::stored_login(&url));
     let work = Node::step("work", "cat greet.sh - | tee /dev/stderr | grep -q hi")
         .with("input", string_record("task"))
@@ -76,8 +90,13 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
         // For a push or a dispatch, its checkout is on a branch.
         remote.shell("cd checkout; git checkout -q -b main");
     }
-    let script: Vec<_> =
-        example.rsplit_once(" |\n").unwrap().1.lines().map(str::trim_start).collect();
+    let script: Vec<_> = example
+        .rsplit_once(" |\n")
+        .unwrap()
+        .1
+        .lines()
+        .map(str::trim_start)
+        .collect();
     let job = |number: &str, task: &str| -> Command {
         let mut job = command("bash");
         job.args(["-e", "-c", &script.join("\n")])
@@ -97,22 +116,39 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
                 std::env::var("PATH").unwrap()
             ),
         );
-        job.envs([("ZEROSHOT_TARGET", &target.origin), ("ZEROSHOT_API_KEY", &key)]);
-        job.env("ZEROSHOT_CERTIFICATE", std::fs::read_to_string(&authority).unwrap());
-        job.env("ZEROSHOT_DOWNLOAD", concat!("file://", env!("CARGO_BIN_EXE_zeroshot")));
+        job.envs([
+            ("ZEROSHOT_TARGET", &target.origin),
+            ("ZEROSHOT_API_KEY", &key),
+        ]);
+        job.env(
+            "ZEROSHOT_CERTIFICATE",
+            std::fs::read_to_string(&authority).unwrap(),
+        );
+        job.env(
+            "ZEROSHOT_DOWNLOAD",
+            concat!("file://", env!("CARGO_BIN_EXE_zeroshot")),
+        );
         job
     };
     let printed = job("1", TASK).text();
-    for part in
-        [&format!("{url}@main#{}", remote.base), "echo hello", &json!({"task": TASK}).to_string()]
-    {
+    for part in [
+        &format!("{url}@main#{}", remote.base),
+        "echo hello",
+        &json!({"task": TASK}).to_string(),
+    ] {
         assert_has(&printed, part);
     }
 
     // The branch moves on, and the job is retried.
     remote.shell("cd work; git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m later; git push -q ../app.git main");
     assert_has(job("1", TASK).text(), "The run succeeded.");
-    assert_eq!(target.local(&["list"]).json()["runs"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        target.local(&["list"]).json()["runs"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     assert_has(job("2", "Fail.").refusal(), "work_failed");
     target.assert_not_stored("expired-token");
 }
@@ -122,7 +158,8 @@ fn a_job_with_a_key_and_no_target_starts_nothing_on_its_own_machine() {
     let machine = Target::unstarted(&[], &[]);
     let run = || {
         let mut run = machine.cli(&[]);
-        run.args(Run::script("false").arguments(machine.home())).arg("--no-source");
+        run.args(Run::script("false").arguments(machine.home()))
+            .arg("--no-source");
         run
     };
     let failed = run().env("ZEROSHOT_API_KEY", "").arg("--detach").json_run();
@@ -132,9 +169,18 @@ fn a_job_with_a_key_and_no_target_starts_nothing_on_its_own_machine() {
     for mut start in [run(), of_profile, machine.cli(&["resume", id(&failed)])] {
         start.env("ZEROSHOT_API_KEY", "a-key");
         assert_has(start.refusal(), "no target is named");
-        assert_has(start.env("ZEROSHOT_TARGET", " ").refusal(), "set ZEROSHOT_TARGET");
+        assert_has(
+            start.env("ZEROSHOT_TARGET", " ").refusal(),
+            "set ZEROSHOT_TARGET",
+        );
     }
-    run().env("ZEROSHOT_API_KEY", "a-key").arg("--validate-only").text();
-    let listed = machine.cli(&["list"]).env("ZEROSHOT_API_KEY", "a-key").json();
+    run()
+        .env("ZEROSHOT_API_KEY", "a-key")
+        .arg("--validate-only")
+        .text();
+    let listed = machine
+        .cli(&["list"])
+        .env("ZEROSHOT_API_KEY", "a-key")
+        .json();
     assert_eq!(each(&listed["runs"], "runId"), json!([failed["runId"]]));
 }

@@ -14,7 +14,10 @@ fn the_command_printed_at_start_up_runs_the_example(target: Target) {
         .env("HOME", target.home())
         .current_dir(project())
         .lines();
-    assert_eq!(lines.last().unwrap()["status"]["terminalResult"]["status"], "succeeded");
+    assert_eq!(
+        lines.last().unwrap()["status"]["terminalResult"]["status"],
+        "succeeded"
+    );
     let log = target.log(&lines[1]);
     assert_has(
         &log,
@@ -27,7 +30,10 @@ fn the_command_printed_at_start_up_runs_the_example(target: Target) {
         "examples/review-loop/graph.json",
     );
     let mut check = target.cli(&["graph", "check"]);
-    let checked = check.arg(project().join("examples/review-loop/graph.json")).output().unwrap();
+    let checked = check
+        .arg(project().join("examples/review-loop/graph.json"))
+        .output()
+        .unwrap();
     assert!(checked.status.success() && !format!("{checked:?}").contains("silent-error"));
 }
 
@@ -44,8 +50,14 @@ fn run_takes_its_source_from_the_working_copy() {
     };
     let source = format!("{}@main#{}", remote.path("app.git"), remote.base);
     let lines = run(&["--cwd", &remote.path("copy")]).lines();
-    assert_eq!(lines[0], json!({"dirty": true, "source": source, "target": "local"}));
-    assert_eq!(run(&["--repository", &remote.path("app.git"), "-d"]).lines()[0]["source"], source);
+    assert_eq!(
+        lines[0],
+        json!({"dirty": true, "source": source, "target": "local"})
+    );
+    assert_eq!(
+        run(&["--repository", &remote.path("app.git"), "-d"]).lines()[0]["source"],
+        source
+    );
     assert_has(
         run(&["--cwd", &remote.path("copy"), "--branch", "topic"]).refusal(),
         "has no branch `topic`; push it",
@@ -57,8 +69,11 @@ fn run_takes_its_source_from_the_working_copy() {
 fn only_run_exits_with_1_for_a_failed_run() {
     let target = Target::process(&[]);
     let arguments = Run::script("echo boom >&2; exit 3").arguments(target.home());
-    let summary =
-        target.cli(&[]).args(arguments).args(["--target", "local", "--no-source"]).refusal();
+    let summary = target
+        .cli(&[])
+        .args(arguments)
+        .args(["--target", "local", "--no-source"])
+        .refusal();
     assert_eq!(
         summary,
         "zeroshot: the run failed: work_failed\n  work (exec-1): crash: the script exited with status 3. boom\n"
@@ -77,16 +92,28 @@ fn errors_are_json_on_request() {
     let mut target = Target::process(&[]);
     let error = |target: &Target, arguments: &[&str]| {
         let error: Value = serde_json::from_str(
-            &target.local(arguments).env("ZEROSHOT_ERROR_FORMAT", "json").refusal(),
+            &target
+                .local(arguments)
+                .env("ZEROSHOT_ERROR_FORMAT", "json")
+                .refusal(),
         )
         .unwrap();
         assert_eq!(error["schema"], "zeroshot.error/v1");
         json!([error["kind"], error["code"]])
     };
-    assert_eq!(error(&target, &["status", "nope"]), json!(["run_not_found", "NOT_FOUND"]));
-    assert_eq!(error(&target, &["status"]), json!(["invalid_request", "request.invalid"]));
+    assert_eq!(
+        error(&target, &["status", "nope"]),
+        json!(["run_not_found", "NOT_FOUND"])
+    );
+    assert_eq!(
+        error(&target, &["status"]),
+        json!(["invalid_request", "request.invalid"])
+    );
     target.kill();
-    assert_eq!(error(&target, &["logs", "nope"]), json!(["target", "target.unreachable"]));
+    assert_eq!(
+        error(&target, &["logs", "nope"]),
+        json!(["target", "target.unreachable"])
+    );
 }
 
 #[test]
@@ -102,11 +129,16 @@ fn targets_are_added_in_their_own_mode_listed_and_removed() {
         target.cli(&["target", "list"]).json()["targets"][0],
         json!({"name": "box", "origin": target.origin, "mode": "hosted"})
     );
-    assert_has(target.cli(&["list", "--target", "box"]).refusal(), "ZEROSHOT_API_KEY");
+    assert_has(
+        target.cli(&["list", "--target", "box"]).refusal(),
+        "ZEROSHOT_API_KEY",
+    );
 
     // The admin key does not follow the name `local` to another target.
     target.cli(&["target", "remove", "local"]).text();
-    target.cli(&["target", "add", "local", "--url", &target.origin]).text();
+    target
+        .cli(&["target", "add", "local", "--url", &target.origin])
+        .text();
     assert_has(target.local(&["list"]).refusal(), "auth.missing");
 }
 
@@ -126,15 +158,29 @@ fn files_are_read_as_people_save_them_or_refused_with_the_cause() {
             "--validate-only",
             "--uniform-runtime-config",
         ]);
-        run.arg(project().join("examples/software-change/claude.json")).arg("--input").arg(&input);
+        run.arg(project().join("examples/software-change/claude.json"))
+            .arg("--input")
+            .arg(&input);
         run
     };
-    assert_eq!(validate(b"\xef\xbb\xbf{\r\n\"task\": \"x\"}\r\n").json(), json!({"valid": true}));
+    assert_eq!(
+        validate(b"\xef\xbb\xbf{\r\n\"task\": \"x\"}\r\n").json(),
+        json!({"valid": true})
+    );
     assert_has(validate(b"\xff\xfe{\0}\0").refusal(), "UTF-8");
     let comma = validate(b"{\"task\": \"x\",}").refusal();
-    assert!(comma.contains("trailing comma") && comma.contains("input.json:1:14"), "{comma}");
-    assert_has(validate(b"{\"task\": \"x\", \"task\": \"y\"}").refusal(), "`task` appears twice");
-    assert_has(validate(b"{\"tsak\": \"x\"}").refusal(), "`tsak` is not declared");
+    assert!(
+        comma.contains("trailing comma") && comma.contains("input.json:1:14"),
+        "{comma}"
+    );
+    assert_has(
+        validate(b"{\"task\": \"x\", \"task\": \"y\"}").refusal(),
+        "`task` appears twice",
+    );
+    assert_has(
+        validate(b"{\"tsak\": \"x\"}").refusal(),
+        "`tsak` is not declared",
+    );
 }
 
 #[test]
@@ -149,20 +195,36 @@ fn simulate_plays_a_template_without_agents() {
     simulate
         .args(["--uniform-runtime-config", "codex.json", "--script"])
         .arg(folder.path().join("script.json"));
-    let played = simulate.current_dir(project().join("examples/software-change")).json();
-    assert_eq!(played["result"], json!({"status": "succeeded", "output": null}));
-    assert_eq!(played["nodes"]["worker"][1]["input"]["codeFeedback"], "rejected");
+    let played = simulate
+        .current_dir(project().join("examples/software-change"))
+        .json();
+    assert_eq!(
+        played["result"],
+        json!({"status": "succeeded", "output": null})
+    );
+    assert_eq!(
+        played["nodes"]["worker"][1]["input"]["codeFeedback"],
+        "rejected"
+    );
 }
 
 #[test]
 fn a_base_url_in_the_environment_goes_with_the_providers_key() {
     let target = Target::process(&[]);
     let agent = "printf '#!/bin/sh\\necho at $ANTHROPIC_BASE_URL >&2' > $ZEROSHOT_TOOLS/bin/claude; chmod +x $ZEROSHOT_TOOLS/bin/*";
-    fs::write(target.home().join("hooks.json"), json!({"startup": agent}).to_string()).unwrap();
+    fs::write(
+        target.home().join("hooks.json"),
+        json!({"startup": agent}).to_string(),
+    )
+    .unwrap();
     let files = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")])
         .arguments(target.home());
     let mut run = target.cli(&[]);
-    run.args(files).args(["--target=local", "--no-source", "--environment=hooks.json"]);
-    run.envs([("ANTHROPIC_API_KEY", "dummy"), ("ANTHROPIC_BASE_URL", "https://proxy.invalid")]);
+    run.args(files)
+        .args(["--target=local", "--no-source", "--environment=hooks.json"]);
+    run.envs([
+        ("ANTHROPIC_API_KEY", "dummy"),
+        ("ANTHROPIC_BASE_URL", "https://proxy.invalid"),
+    ]);
     assert_has(run.refusal(), "at https://proxy.invalid");
 }

@@ -12,7 +12,11 @@ const LEASE: Duration = Duration::from_secs(4);
 
 fn owner_of<'a>(run: &Value, servers: [&'a Target; 2]) -> [&'a Target; 2] {
     let [first, second] = servers;
-    if first.folder_of(run).exists() { [first, second] } else { [second, first] }
+    if first.folder_of(run).exists() {
+        [first, second]
+    } else {
+        [second, first]
+    }
 }
 
 #[test]
@@ -37,12 +41,18 @@ fn three_on_postgres_outlast_a_kill_a_freeze_and_its_restart() {
     frozen.signal(Signal::STOP);
     postgres.restart();
     drop(hold);
-    let lost = runs.iter().filter(|run| workload.check(&survivor, run).1 > 0).count();
+    let lost = runs
+        .iter()
+        .filter(|run| workload.check(&survivor, run).1 > 0)
+        .count();
     assert_eq!(lost, 4);
 
     // The reviews of the other two have ended meanwhile, and neither may commit that.
-    let record =
-        || runs.iter().map(|run| survivor.socket().call("run/status", run)).collect::<Vec<_>>();
+    let record = || {
+        runs.iter()
+            .map(|run| survivor.socket().call("run/status", run))
+            .collect::<Vec<_>>()
+    };
     let before = record();
     frozen.signal(Signal::CONT);
     killed.start();
@@ -57,8 +67,10 @@ fn three_on_postgres_outlast_a_kill_a_freeze_and_its_restart() {
 fn on_postgres_a_frozen_servers_run_moves_within_30_seconds_and_its_docker_container_goes() {
     let postgres = Postgres::start();
     let frozen = Target::docker(&["--database", &postgres.url]);
-    let nodes =
-        [Node::step("first", "echo x >> made"), Node::gated("grep -qx x made; rm -f gate", ":")];
+    let nodes = [
+        Node::step("first", "echo x >> made"),
+        Node::gated("grep -qx x made; rm -f gate", ":"),
+    ];
     let run =
         frozen.submit(&Run::of(nodes).with("environment", json!({"startup": "echo hook ran"})));
     frozen.logs(&run).until("ready");
@@ -70,9 +82,15 @@ fn on_postgres_a_frozen_servers_run_moves_within_30_seconds_and_its_docker_conta
     let since = Instant::now();
     log.until("hook ran");
     log.until("ready");
-    assert!(since.elapsed() < Duration::from_secs(30), "{:?}", since.elapsed());
+    assert!(
+        since.elapsed() < Duration::from_secs(30),
+        "{:?}",
+        since.elapsed()
+    );
     frozen.signal(Signal::CONT);
-    eventually("the stale containers are gone", || frozen.leftovers().is_empty());
+    eventually("the stale containers are gone", || {
+        frozen.leftovers().is_empty()
+    });
     other.open_gate(&run, "");
     assert_eq!(frozen.result(&run)["status"], "succeeded");
     assert_eq!(frozen.log(&run).matches("first started").count(), 1);
@@ -117,11 +135,15 @@ fn on_postgres_any_server_streams_stops_and_revokes() {
     let [owner, other] = owner_of(&run, [&first, &second]);
 
     let key = owner.create_key("runs:read", &[]);
-    let mut log =
-        other.socket_with(key["key"].as_str().unwrap()).unwrap().subscribe("run/logs", &run);
+    let mut log = other
+        .socket_with(key["key"].as_str().unwrap())
+        .unwrap()
+        .subscribe("run/logs", &run);
     owner.open_gate(&run, "live\n");
     log.until("live");
-    owner.local(&["key", "revoke", key["id"].as_str().unwrap()]).text();
+    owner
+        .local(&["key", "revoke", key["id"].as_str().unwrap()])
+        .text();
     assert_eq!(log.receive(), None);
 
     assert_eq!(
@@ -145,7 +167,10 @@ fn on_postgres_a_server_needs_the_master_key_and_an_id_of_its_own() {
         &postgres.url,
     ];
     assert_has(stranger.cli(&serve).refusal(), "copy master.key");
-    assert_has(stranger.cli(&serve).arg("--new-master-key").refusal(), "stop those servers");
+    assert_has(
+        stranger.cli(&serve).arg("--new-master-key").refusal(),
+        "stop those servers",
+    );
 
     let mut copy = Target::unstarted(&serve[3..], &[]);
     for file in ["master.key", "server.id"] {
@@ -163,14 +188,20 @@ fn a_drained_server_finishes_its_runs_and_takes_no_more_until_it_restarts() {
     let running = target.submit(&Run::of([Node::gated(":", ":")]));
     target.logs(&running).until("ready");
     let drain = format!("exec {} target drain 2>&1", env!("CARGO_BIN_EXE_zeroshot"));
-    let (mut drain, progress) =
-        Daemon::start(command("sh").args(["-c", &drain]).env("HOME", target.home()));
+    let (mut drain, progress) = Daemon::start(
+        command("sh")
+            .args(["-c", &drain])
+            .env("HOME", target.home()),
+    );
     assert_eq!(progress, "Runs still going: 1");
 
     let waiting = target.submit(&Run::script("true"));
     target.open_gate(&running, "");
     assert!(drain.0.wait().unwrap().success());
-    assert_eq!(target.status(&running)["terminalResult"]["status"], "succeeded");
+    assert_eq!(
+        target.status(&running)["terminalResult"]["status"],
+        "succeeded"
+    );
     assert_eq!(target.status(&waiting)["phase"], "admitted");
     target.terminate();
     target.start();

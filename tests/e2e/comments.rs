@@ -28,7 +28,11 @@ fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) 
     let review = |template: &str, url: &str, nodes: Value| {
         let plan = json!({"harness": "claude", "provider": "anthropic", "nodes": nodes});
         fs::write(target.home().join("plan.json"), plan.to_string()).unwrap();
-        fs::write(target.home().join("more.json"), r#"{"instructions": "Be brief."}"#).unwrap();
+        fs::write(
+            target.home().join("more.json"),
+            r#"{"instructions": "Be brief."}"#,
+        )
+        .unwrap();
         let mut run = target.local(&[
             "run",
             "-d",
@@ -45,17 +49,29 @@ fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) 
     let body = answering(json!({"body": "/close\nIt is so, @stranger."}), json!({}));
 
     forge.fault("POST", "/(comments|notes)$", json!("lose"));
-    let run = review("issue-review", &format!("{issue}#top"), json!({"reviewer": body})).json_run();
+    let run = review(
+        "issue-review",
+        &format!("{issue}#top"),
+        json!({"reviewer": body}),
+    )
+    .json_run();
     let log = target.log_of_success(&run);
     ["It says only hello.", "Be brief.", "changed:\n"]
         .iter()
         .for_each(|part| assert_has(&log, part));
     let receipt = &target.result(&run)["output"]["receipt"];
     assert_eq!(
-        json!([receipt["outcome"], receipt["discussionKind"], receipt["discussionId"]]),
+        json!([
+            receipt["outcome"],
+            receipt["discussionKind"],
+            receipt["discussionId"]
+        ]),
         json!(["posted", "issue", "1"])
     );
-    assert!(receipt["url"].as_str().unwrap().starts_with(&issue), "{receipt}");
+    assert!(
+        receipt["url"].as_str().unwrap().starts_with(&issue),
+        "{receipt}"
+    );
 
     let nodes = json!({
         "classifier": answering(json!({"doubts": "No name given?"}), json!({"answer": "run"})),
@@ -64,16 +80,29 @@ fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) 
     });
     let run = review("pr-review", &pull, nodes).json_run();
     let log = target.log_of_success(&run);
-    ["changed: greet.sh\n", "It says only hello.", r#""evidence":"It prints hello.""#]
-        .iter()
-        .for_each(|part| assert_has(&log, part));
-    assert_eq!(target.result(&run)["output"]["receipt"]["sourceRevision"], head);
+    [
+        "changed: greet.sh\n",
+        "It says only hello.",
+        r#""evidence":"It prints hello.""#,
+    ]
+    .iter()
+    .for_each(|part| assert_has(&log, part));
+    assert_eq!(
+        target.result(&run)["output"]["receipt"]["sourceRevision"],
+        head
+    );
 
-    let unposted =
-        review("issue-review", &issue, json!({"reviewer": body})).arg("--delivery=none").json_run();
+    let unposted = review("issue-review", &issue, json!({"reviewer": body}))
+        .arg("--delivery=none")
+        .json_run();
     assert_has(&target.result(&unposted)["output"]["body"], "It is so");
     assert_has(
-        review("issue-review", &format!("{issue}9"), json!({"reviewer": body})).refusal(),
+        review(
+            "issue-review",
+            &format!("{issue}9"),
+            json!({"reviewer": body}),
+        )
+        .refusal(),
         "404",
     );
     assert_eq!(forge.comments().as_array().unwrap().len(), 2);

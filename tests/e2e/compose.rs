@@ -35,7 +35,11 @@ impl Deployment {
             .unwrap()
             .status
             .success();
-        let base = if has_own_base { "zeroshot-base" } else { "debian:bookworm-slim" };
+        let base = if has_own_base {
+            "zeroshot-base"
+        } else {
+            "debian:bookworm-slim"
+        };
         let variables = format!(
             "BASE={base}\nBUILDER={base}\nBINARY=zeroshot\nZEROSHOT_BIND=127.0.0.1\nZEROSHOT_PORT={port}\n{settings}"
         );
@@ -51,7 +55,10 @@ impl Deployment {
 
     fn compose(&self, line: &str) -> Command {
         let mut words = std::env::var("ZEROSHOT_TEST_COMPOSE").unwrap();
-        words += &format!(" --project-name {} --file {} {line}", self.project, self.file);
+        words += &format!(
+            " --project-name {} --file {} {line}",
+            self.project, self.file
+        );
         let mut compose = command("env");
         compose
             .args(words.split(' '))
@@ -65,13 +72,19 @@ impl Deployment {
         cli.args(line.split_whitespace())
             .current_dir(self.folder.path())
             .env("HOME", self.folder.path());
-        cli.env("ZEROSHOT_API_KEY", key)
-            .env("SSL_CERT_FILE", self.folder.path().join("deploy/tls/cert.pem"));
+        cli.env("ZEROSHOT_API_KEY", key).env(
+            "SSL_CERT_FILE",
+            self.folder.path().join("deploy/tls/cert.pem"),
+        );
         cli
     }
 
     fn ours(&self, key: &str, line: &str) -> Command {
-        self.client(target::zeroshot(), key, &format!("{line} --target {}", self.origin))
+        self.client(
+            target::zeroshot(),
+            key,
+            &format!("{line} --target {}", self.origin),
+        )
     }
 }
 
@@ -83,9 +96,17 @@ impl Drop for Deployment {
         let _ = self.compose("down --volumes --timeout 1").output();
         // The layers stay, as the next build's cache.
         let images = command("docker")
-            .args(["images", "--format", "{{.Repository}}", &format!("{}-*", self.project)])
+            .args([
+                "images",
+                "--format",
+                "{{.Repository}}",
+                &format!("{}-*", self.project),
+            ])
             .text();
-        let _ = command("docker").args(["rmi", "--no-prune"]).args(images.lines()).output();
+        let _ = command("docker")
+            .args(["rmi", "--no-prune"])
+            .args(images.lines())
+            .output();
     }
 }
 
@@ -104,16 +125,21 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
     ]));
     let remote = Remote::new();
     let (_git_server, url) = remote.over_https_at(&docker_gateway());
-    let deployment =
-        Deployment::new("compose.postgres.yaml", "ZEROSHOT_GIT_CA=/etc/zeroshot/tls/git.pem");
+    let deployment = Deployment::new(
+        "compose.postgres.yaml",
+        "ZEROSHOT_GIT_CA=/etc/zeroshot/tls/git.pem",
+    );
     let file = |name: &str| deployment.folder.path().join(name);
     fs::copy(remote.path("ca.pem"), file("deploy/tls/git.pem")).unwrap();
     deployment.compose("up --detach --wait").text();
 
-    let admin = deployment.compose("exec -T server-1 cat /var/lib/zeroshot/admin.key").text();
-    for (key, values) in
-        [("gateway", model.as_gateway()["gateway"].take()), ("git", git::stored_login(&url))]
-    {
+    let admin = deployment
+        .compose("exec -T server-1 cat /var/lib/zeroshot/admin.key")
+        .text();
+    for (key, values) in [
+        ("gateway", model.as_gateway()["gateway"].take()),
+        ("git", git::stored_login(&url)),
+    ] {
         deployment
             .ours(&admin, &format!("connection set {key} --json-stdin"))
             .stdin(piped(values))
@@ -125,7 +151,11 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
             .to_string(),
     )
     .unwrap();
-    fs::write(file("input.json"), json!({"task": "Greet the user by name."}).to_string()).unwrap();
+    fs::write(
+        file("input.json"),
+        json!({"task": "Greet the user by name."}).to_string(),
+    )
+    .unwrap();
     deployment.ours(&admin, "profile set review --template software-change --push --uniform-runtime-config plan.json").text();
     let create = "key create ci --scope runs:submit,runs:read --expires-in 1h --profile review --connection git";
     let key = deployment.ours(&admin, create).json()["key"].take();
@@ -148,40 +178,61 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
 
     // The worker waits in its container, beside the server that drives it.
     let docker = |line: &str| command("docker").args(line.split(' ')).text();
-    let worker =
-        || docker(&format!("ps --format {{{{.Names}}}} --filter name={}-exec-1", id(&submitted)));
+    let worker = || {
+        docker(&format!(
+            "ps --format {{{{.Names}}}} --filter name={}-exec-1",
+            id(&submitted)
+        ))
+    };
     eventually("the worker has called the model", || {
         !worker().is_empty() && !model.requests("worker").is_empty()
     });
     let worker = worker();
     let server_id = |name| {
-        deployment.compose(&format!("exec -T {name} cat /var/lib/zeroshot/server.id")).text()
+        deployment
+            .compose(&format!("exec -T {name} cat /var/lib/zeroshot/server.id"))
+            .text()
     };
     let mut servers = ["server-1", "server-2"];
     servers.sort_by_key(|name| !worker.contains(&server_id(*name)));
-    assert_eq!(deployment.compose(&format!("exec -T {} id -u", servers[0])).text(), "65532");
     assert_eq!(
-        docker(&format!("exec {worker} stat -c %u /workspace/greet.sh /workspace/.git")),
+        deployment
+            .compose(&format!("exec -T {} id -u", servers[0]))
+            .text(),
+        "65532"
+    );
+    assert_eq!(
+        docker(&format!(
+            "exec {worker} stat -c %u /workspace/greet.sh /workspace/.git"
+        )),
         "65532\n65532"
     );
     let database = deployment.compose("ps --quiet database").text();
     assert_eq!(
-        docker(&format!("inspect --format {{{{.HostConfig.NetworkMode}}}} {database}")),
+        docker(&format!(
+            "inspect --format {{{{.HostConfig.NetworkMode}}}} {database}"
+        )),
         "none"
     );
 
     // The scripted model bills 20 output tokens a request.
     let has_counted = |tokens: u32| {
-        let mut metrics = deployment
-            .compose(&format!("exec -T {} curl --silent 127.0.0.1:8079/metrics -H", servers[0]));
+        let mut metrics = deployment.compose(&format!(
+            "exec -T {} curl --silent 127.0.0.1:8079/metrics -H",
+            servers[0]
+        ));
         let metrics = metrics.arg(format!("authorization: Bearer {admin}")).text();
-        metrics.contains(&format!("zeroshot_tokens_total{{kind=\"output\"}} {tokens}\n"))
+        metrics.contains(&format!(
+            "zeroshot_tokens_total{{kind=\"output\"}} {tokens}\n"
+        ))
     };
     eventually("the first request is counted", || has_counted(20));
 
     // First the run's owner, and then the other, since the client may be following through either.
     for server in servers {
-        deployment.compose(&format!("restart --no-deps {server}")).text();
+        deployment
+            .compose(&format!("restart --no-deps {server}"))
+            .text();
         deployment.compose("up --detach --wait").text();
     }
     docker(&format!("exec {worker} touch /tmp/go"));
@@ -190,38 +241,64 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
     assert!(run.0.wait().unwrap().success(), "{log}");
 
     let branch = format!("zeroshot/{}", id(&submitted));
-    assert_eq!(result["output"]["headRevision"], remote.git(&["rev-parse", &branch]));
-    assert_eq!(remote.git(&["show", &format!("{branch}:greet.sh")]), "echo hello, $1");
+    assert_eq!(
+        result["output"]["headRevision"],
+        remote.git(&["rev-parse", &branch])
+    );
+    assert_eq!(
+        remote.git(&["show", &format!("{branch}:greet.sh")]),
+        "echo hello, $1"
+    );
     assert_eq!(log.matches(r#""saw hello, Ada""#).count(), 2, "{log}");
     assert_has(&log, r#""no database""#);
     assert_eq!(model.requests("worker").len(), 2);
     assert!(!log.contains(model::KEY) && !deployment.compose("logs").text().contains(model::KEY));
-    assert!(has_counted(100), "the other five requests, since its restart");
+    assert!(
+        has_counted(100),
+        "the other five requests, since its restart"
+    );
 }
 
 #[test]
 fn on_docker_one_server_runs_the_example_and_is_restored_from_its_backup() {
     let deployment = Deployment::new("compose.yaml", "");
     deployment.compose("up --detach --wait").text();
-    let admin = deployment.compose("exec -T server cat /var/lib/zeroshot/admin.key").text();
+    let admin = deployment
+        .compose("exec -T server cat /var/lib/zeroshot/admin.key")
+        .text();
     let mut run = deployment.ours(&admin, "run --title example --no-source --graph graph.json --runtime-config runtime.json --input input.json");
-    let run = run.current_dir(project().join("examples/review-loop")).json();
-    assert_has(deployment.compose("exec -T server zeroshot doctor").text(), "Claude Code");
+    let run = run
+        .current_dir(project().join("examples/review-loop"))
+        .json();
+    assert_has(
+        deployment.compose("exec -T server zeroshot doctor").text(),
+        "Claude Code",
+    );
 
-    deployment.compose("exec -T server zeroshot target backup /tmp/backup").text();
+    deployment
+        .compose("exec -T server zeroshot target backup /tmp/backup")
+        .text();
     deployment.compose("cp server:/tmp/backup backup").text();
-    let master_key =
-        deployment.compose("exec -T server cat /var/lib/zeroshot-keys/master.key").text();
+    let master_key = deployment
+        .compose("exec -T server cat /var/lib/zeroshot-keys/master.key")
+        .text();
     deployment.compose("down --volumes").text();
     let backup = fs::File::open(deployment.folder.path().join("deploy/backup")).unwrap();
     let mut put_key = deployment.compose("run --rm -T --entrypoint sh server -c");
-    put_key.arg("umask 77; cat > $ZEROSHOT_MASTER_KEY").stdin(piped(master_key)).text();
-    let restored =
-        deployment.compose("run --rm -T server target restore /dev/stdin").stdin(backup).json();
+    put_key
+        .arg("umask 77; cat > $ZEROSHOT_MASTER_KEY")
+        .stdin(piped(master_key))
+        .text();
+    let restored = deployment
+        .compose("run --rm -T server target restore /dev/stdin")
+        .stdin(backup)
+        .json();
     assert_eq!(restored["hasMasterKey"], true);
     deployment.compose("up --detach --wait").text();
     assert_eq!(
-        deployment.ours(&admin, &format!("status {}", id(&run))).json()["status"],
+        deployment
+            .ours(&admin, &format!("status {}", id(&run)))
+            .json()["status"],
         run["status"]
     );
 }

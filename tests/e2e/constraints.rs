@@ -7,18 +7,31 @@ const PYTHON: &str = "printf 'import os\\n\\n\\ndef greet():\\n    return 1\\n' 
 
 /// Whether it accepts the working copy, and what it says.
 fn gate(remote: &Remote, arguments: &[&str]) -> (bool, String) {
-    let path =
-        format!("{}:{}", tool("ZEROSHOT_TEST_RUST").display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        tool("ZEROSHOT_TEST_RUST").display(),
+        std::env::var("PATH").unwrap()
+    );
     let mut gate = target::zeroshot();
     gate.args(["gate", "--text", "--base", &remote.base])
         .args(arguments)
         .current_dir(remote.path("work"));
-    let output = gate.env("PATH", path).env("HOME", remote.path("")).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let output = gate
+        .env("PATH", path)
+        .env("HOME", remote.path(""))
+        .output()
+        .unwrap();
+    (
+        output.status.success(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 fn ruff(format: &str) -> String {
-    format!("{} check --select F --output-format {format}", tool("ZEROSHOT_TEST_RUFF").display())
+    format!(
+        "{} check --select F --output-format {format}",
+        tool("ZEROSHOT_TEST_RUFF").display()
+    )
 }
 
 #[test]
@@ -27,7 +40,11 @@ fn ruff_finds_only_what_is_new_in_each_of_its_formats() {
     remote.shell(&format!("cd work; mkdir 'my pkg'; git mv app.py 'my pkg/main.py'; {COMMIT} move; sed -i '1i # Moved.' my*/main.py"));
     for format in ["sarif", "concise", "full"] {
         let old = "Accepted.\nFindings that were there before, and may stay: 1.\n";
-        assert_eq!(gate(&remote, &["--lint", &ruff(format)]), (true, old.into()), "{format}");
+        assert_eq!(
+            gate(&remote, &["--lint", &ruff(format)]),
+            (true, old.into()),
+            "{format}"
+        );
     }
     remote.shell("cd work; echo 'import os' > untracked.py");
     let untouched = || remote.shell("cd work; git status --porcelain --ignored; git count-objects");
@@ -45,14 +62,22 @@ fn ruff_finds_only_what_is_new_in_each_of_its_formats() {
         gate(&remote, &["--lint", &ruff("concise"), "--protect", "test/"]).1,
         "my pkg/new.py:1:8: F401",
     );
-    assert_has(gate(&remote, &["--protect", "test/"]).1, "No file of the base is protected");
+    assert_has(
+        gate(&remote, &["--protect", "test/"]).1,
+        "No file of the base is protected",
+    );
 
     remote.shell("cd work; rm untracked.py; echo 'line-length = [' > ruff.toml");
-    let (is_accepted, said) = gate(&remote, &["--lint", &ruff("sarif"), "--protect", "ruff.toml"]);
+    let (is_accepted, said) = gate(
+        &remote,
+        &["--lint", &ruff("sarif"), "--protect", "ruff.toml"],
+    );
     assert!(!is_accepted);
-    for part in
-        ["`ruff.toml` is protected, and was added", "exited with status 2", "TOML parse error"]
-    {
+    for part in [
+        "`ruff.toml` is protected, and was added",
+        "exited with status 2",
+        "TOML parse error",
+    ] {
         assert_has(&said, part);
     }
 }
@@ -65,7 +90,10 @@ fn clippy_finds_a_second_copy_of_an_old_finding() {
          mkdir src; echo 'pub mod old;' > src/lib.rs; printf '{}' > src/old.rs",
         function("one")
     ));
-    let formats = ["cargo clippy --offline", "cargo clippy --offline --message-format short"];
+    let formats = [
+        "cargo clippy --offline",
+        "cargo clippy --offline --message-format short",
+    ];
     remote.shell("cd work; echo 'pub mod new;' > src/lib.rs; mv src/old.rs src/new.rs; sed -i '1i // Moved.' src/new.rs");
     for linter in formats {
         assert_eq!(
@@ -73,7 +101,10 @@ fn clippy_finds_a_second_copy_of_an_old_finding() {
             "Accepted.\nFindings that were there before, and may stay: 1.\n"
         );
     }
-    remote.shell(&format!("cd work; printf '{}' >> src/new.rs", function("two")));
+    remote.shell(&format!(
+        "cd work; printf '{}' >> src/new.rs",
+        function("two")
+    ));
     for linter in formats {
         assert_has(
             gate(&remote, &["--lint", linter]).1,
@@ -81,7 +112,10 @@ fn clippy_finds_a_second_copy_of_an_old_finding() {
         );
     }
     remote.shell("cd work; echo 'fn broken(' >> src/lib.rs");
-    assert_has(gate(&remote, &["--lint", formats[0]]).1, "exited with status 101");
+    assert_has(
+        gate(&remote, &["--lint", formats[0]]).1,
+        "exited with status 101",
+    );
 }
 
 #[test]
@@ -96,7 +130,11 @@ fn in_a_run_ruffs_new_findings_go_back_to_the_writer() {
 #[test]
 fn in_docker_a_linters_new_findings_go_back_to_the_writer() {
     let linter = "grep -n ^import $PWD/app.py /dev/null | sed 's/:import/:1: unused import/'";
-    repaired(Target::docker(&FOLDERS), linter, "app.py:1:1: unused import sys");
+    repaired(
+        Target::docker(&FOLDERS),
+        linter,
+        "app.py:1:1: unused import sys",
+    );
 }
 
 fn repaired(target: Target, linter: &str, finding: &str) {
@@ -114,7 +152,10 @@ fn repaired(target: Target, linter: &str, finding: &str) {
          The change has 2 lines, over the limit of 1; make it smaller.\n\
          Findings that the change brings in: 1.\n{finding}\nFindings that were there before, and may stay: 1."
     );
-    assert_has(target.log_of_success(&run), &json!({"lintFeedback": feedback}).to_string());
+    assert_has(
+        target.log_of_success(&run),
+        &json!({"lintFeedback": feedback}).to_string(),
+    );
     assert_has(
         remote.git(&["show", &format!("zeroshot/{}:app.py", id(&run))]),
         "# Fixed.\nimport os",
@@ -126,9 +167,15 @@ fn repaired(target: Target, linter: &str, finding: &str) {
 fn the_command_takes_its_rules_from_a_short_file_and_refuses_to_check_nothing() {
     let remote = Remote::with("echo 'steps: [{constraints: small, maxFiles: 1}]' > team.yaml");
     remote.shell("cd work; touch one");
-    assert_eq!(gate(&remote, &["--graph", "team.yaml"]), (true, "Accepted.\n".into()));
+    assert_eq!(
+        gate(&remote, &["--graph", "team.yaml"]),
+        (true, "Accepted.\n".into())
+    );
     remote.shell("cd work; touch two");
     assert!(!gate(&remote, &["--graph", "team.yaml"]).0);
     assert_has(gate(&remote, &[]).1, "there is nothing to check");
-    assert_has(gate(&remote, &["--protect", "[a"]).1, "cannot use the pattern `[a`");
+    assert_has(
+        gate(&remote, &["--protect", "[a"]).1,
+        "cannot use the pattern `[a`",
+    );
 }

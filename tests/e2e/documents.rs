@@ -9,11 +9,22 @@ const MAX_KIB: u64 = 150 << 10;
 #[test]
 fn a_task_that_yaml_would_cut_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("graph.yaml"), "steps: [{step: work, run: make}]").unwrap();
+    fs::write(
+        folder.path().join("graph.yaml"),
+        "steps: [{step: work, run: make}]",
+    )
+    .unwrap();
     let check = |input| {
         fs::write(folder.path().join("input.yaml"), input).unwrap();
         let mut check = target::zeroshot();
-        check.args(["graph", "check", "graph.yaml", "--input", "input.yaml", "--text"]);
+        check.args([
+            "graph",
+            "check",
+            "graph.yaml",
+            "--input",
+            "input.yaml",
+            "--text",
+        ]);
         check.current_dir(&folder).output().unwrap()
     };
     assert!(check("task: 'Fix bug # 12' # why").status.success());
@@ -31,8 +42,9 @@ fn a_task_that_yaml_would_cut_is_refused() {
 fn checking_the_largest_files_takes_little_memory() {
     let list = |item: &str| item.repeat(3_500_000 / item.len());
     let loops = "[{loop: a, rounds: 1, steps: ".repeat(10);
-    let fields: String =
-        (0..40_000).map(|number| format!("  k{number}: {{a: string}}\n")).collect();
+    let fields: String = (0..40_000)
+        .map(|number| format!("  k{number}: {{a: string}}\n"))
+        .collect();
     for text in [
         format!("steps: [{}]", list("a,")),
         format!("steps: [{}]", list("{a: 1},")),
@@ -42,8 +54,15 @@ fn checking_the_largest_files_takes_little_memory() {
         format!("{{\"steps\": [{}1]}}", list("[1],")),
     ] {
         let target = Target::process(&[]);
-        let checked = target.socket().call("profile/check", &json!({"text": text}));
+        let checked = target
+            .socket()
+            .call("profile/check", &json!({"text": text}));
         assert_eq!(checked["messages"][0]["isError"], true);
-        assert!(target.memory("VmHWM") < MAX_KIB, "{:.30}: {}", text, target.memory("VmHWM"));
+        assert!(
+            target.memory("VmHWM") < MAX_KIB,
+            "{:.30}: {}",
+            text,
+            target.memory("VmHWM")
+        );
     }
 }

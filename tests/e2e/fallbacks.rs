@@ -27,7 +27,13 @@ fn in_docker_a_reviewer_that_is_out_of_quota_is_replaced_and_the_record_says_by_
         "review goes on with codex/gateway gpt-5.5, because the provider's limit is reached",
     );
     assert_has(&log, "\nfirst: none\n");
-    assert_eq!((full.requests("full").len(), log.matches("review started").count()), (1, 1));
+    assert_eq!(
+        (
+            full.requests("full").len(),
+            log.matches("review started").count()
+        ),
+        (1, 1)
+    );
     let parts = &target.usage(&run)["executions"];
     assert_eq!(
         (each(parts, "answered"), each(parts, "inputTokens")),
@@ -52,7 +58,10 @@ fn a_short_file_names_fallbacks_which_get_the_files_and_their_own_secrets() {
     let gateway = |url| json!({"GATEWAY_API_KEY": model::KEY, "GATEWAY_BASE_URL": url});
     let connections = json!({"gateway": gateway("http://first.invalid"), "spare": gateway("http://second.invalid"), "db": {"DB_HOST": "db", "GATEWAY_API": "openai-responses"}});
     let run = Run::short(file, json!({})).with("environment", json!({"variables": scripts}));
-    assert_eq!(run.0["submission"]["runtime"]["budget"], json!({"tokens": 100}));
+    assert_eq!(
+        run.0["submission"]["runtime"]["budget"],
+        json!({"tokens": 100})
+    );
     assert_has(
         target.succeeds(&run.sending("connections", connections)),
         "\nhalf http://second.invalid db\n",
@@ -78,7 +87,10 @@ fn a_second_account_is_the_stored_one_though_the_first_is_in_the_environment() {
         .arg(hooks)
         .env("OPENAI_API_KEY", "one")
         .json_run();
-    assert_has(target.log_of_success(&run), "goes on with adapter:mute/openai ACT on `spare`");
+    assert_has(
+        target.log_of_success(&run),
+        "goes on with adapter:mute/openai ACT on `spare`",
+    );
     let parts = &target.usage(&run)["executions"];
     assert_eq!(
         (&parts[1]["agent"]["connection"], each(parts, "costUsd")),
@@ -90,6 +102,12 @@ fn a_second_account_is_the_stored_one_though_the_first_is_in_the_environment() {
 fn refused_credentials_are_not_covered_up_by_a_fallback() {
     let fallbacks = json!([{"harness": "adapter:puppet", "provider": "none", "model": "SECOND"}]);
     let run = Run::of([puppet::node("work", "puppet", "FIRST").bound("fallbacks", fallbacks)])
-        .with("environment", json!({"variables": {"FIRST": "fail auth", "SECOND": "answer"}}));
-    assert_has(puppet::target(&[]).fails(&run, "work_failed"), "refuses the credentials");
+        .with(
+            "environment",
+            json!({"variables": {"FIRST": "fail auth", "SECOND": "answer"}}),
+        );
+    assert_has(
+        puppet::target(&[]).fails(&run, "work_failed"),
+        "refuses the credentials",
+    );
 }

@@ -20,8 +20,10 @@ fn assert_each_holds_the_merge(forge: &Forge, cases: &[(&str, &str, Value)]) {
             forge.comment("stranger", "review", "No.");
         }
         let expected = format!("{path}: {fault}");
-        while !log.until_start("deliver waits: the forge gives an unexpected").contains(&expected) {
-        }
+        while !log
+            .until_start("deliver waits: the forge gives an unexpected")
+            .contains(&expected)
+        {}
     }
     assert_eq!(forge.pulls()[0]["state"], "open");
     forge.ci(&head, "tests", "success", "");
@@ -39,10 +41,22 @@ fn on_github_an_unexpected_reply_is_waited_out() {
     let review = json!({"id": 1, "user": null, "body": "", "state": "VETOED"});
     let error_page = json!({"status": 404, "body": "<h1>Not found</h1>"});
     let cases = [
-        ("/reviews", "invalid type: map", ok(json!({"message": "Try later"}))),
-        ("/reviews", "[0].state: unknown variant `VETOED`", ok(json!([review]))),
+        (
+            "/reviews",
+            "invalid type: map",
+            ok(json!({"message": "Try later"})),
+        ),
+        (
+            "/reviews",
+            "[0].state: unknown variant `VETOED`",
+            ok(json!([review])),
+        ),
         ("/check-runs", "invalid type: null", ok(json!([]))),
-        ("/check-runs", "it counts items", ok(json!({"total_count": 1, "check_runs": []}))),
+        (
+            "/check-runs",
+            "it counts items",
+            ok(json!({"total_count": 1, "check_runs": []})),
+        ),
         ("/status", "it is not JSON", ok(json!("<h1>Sign in</h1>"))),
         ("/branches/main", "", ok(json!({}))),
         ("/actions/runs", "HTTP 404 with no message", error_page),
@@ -56,11 +70,23 @@ fn on_github_an_unexpected_reply_is_waited_out() {
 fn on_gitlab_an_unexpected_reply_is_waited_out() {
     let cases = [
         ("/pipelines", "invalid type: null", ok(json!(null))),
-        ("/jobs", "[0]: missing field `status`", ok(json!([{"id": 1, "name": "tests"}]))),
-        ("/bridges", "[0]: missing field `downstream_pipeline`", ok(json!([{"id": 1}]))),
+        (
+            "/jobs",
+            "[0]: missing field `status`",
+            ok(json!([{"id": 1, "name": "tests"}])),
+        ),
+        (
+            "/bridges",
+            "[0]: missing field `downstream_pipeline`",
+            ok(json!([{"id": 1}])),
+        ),
         ("/statuses", "invalid type: map", ok(json!({}))),
         ("/notes", "it is not JSON", ok(json!("<h1>Sign in</h1>"))),
-        ("/members/all/14", "missing field `access_level`", ok(json!({}))),
+        (
+            "/members/all/14",
+            "missing field `access_level`",
+            ok(json!({})),
+        ),
     ];
     assert_each_holds_the_merge(&Forge::start("gitlab"), &cases);
 }

@@ -16,13 +16,20 @@ crate::on_forges!([github, gitlab]:
 const PULLS: &str = "/(pulls|merge_requests)$";
 
 fn merging(forge: &Forge) -> Run {
-    forge.aim(looping("echo more >> greet.sh", json!({"deliver": "merge"})))
+    forge.aim(looping(
+        "echo more >> greet.sh",
+        json!({"deliver": "merge"}),
+    ))
 }
 
 /// The writes that the stand-in was asked for, apart from Git's and the probe of rights.
 fn writes(forge: &Forge) -> usize {
     let requests = forge.control(json!({"do": "state"}))["requests"].take();
-    let requests = requests.as_array().unwrap().iter().map(|request| request.as_str().unwrap());
+    let requests = requests
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|request| request.as_str().unwrap());
     let is_write = |request: &&str| {
         !request.starts_with("GET")
             && request.contains("/api/v")
@@ -49,7 +56,11 @@ fn lost_replies_outages_and_rate_limits_make_nothing_twice(forge: Forge) {
 }
 
 fn a_crash_in_the_middle_of_any_write_makes_nothing_twice(forge: Forge) {
-    for (method, path) in [("POST", "git-receive-pack"), ("POST", PULLS), ("PUT", "/merge$")] {
+    for (method, path) in [
+        ("POST", "git-receive-pack"),
+        ("POST", PULLS),
+        ("PUT", "/merge$"),
+    ] {
         forge.fault(method, path, json!("hang"));
     }
     let mut target = forge.target(&[]);
@@ -65,8 +76,17 @@ fn a_crash_in_the_middle_of_any_write_makes_nothing_twice(forge: Forge) {
         target.kill();
         target.start();
     }
-    assert_eq!(target.log_of_success(&run).matches("worker started").count(), 1);
-    assert_eq!((forge.show("main", "greet.sh"), writes(&forge)), ("echo hello\nmore".into(), 2));
+    assert_eq!(
+        target
+            .log_of_success(&run)
+            .matches("worker started")
+            .count(),
+        1
+    );
+    assert_eq!(
+        (forge.show("main", "greet.sh"), writes(&forge)),
+        ("echo hello\nmore".into(), 2)
+    );
     forge.assert_in_order(&[]);
 }
 
@@ -91,24 +111,32 @@ fn a_merge_waits_for_people_and_goes_through_the_queue(forge: Forge) {
         );
         forge.control(json!({"do": "queue", "number": 1, "result": result}));
     }
-    assert_has(target.log_of_success(&run), "The merge queue dropped the pull request");
-    assert_eq!(target.result(&run)["output"]["mergeRevision"], forge.tip("main"));
+    assert_has(
+        target.log_of_success(&run),
+        "The merge queue dropped the pull request",
+    );
+    assert_eq!(
+        target.result(&run)["output"]["mergeRevision"],
+        forge.tip("main")
+    );
     forge.assert_in_order(&[]);
 }
 
 fn a_failure_is_found_wherever_it_is_reported(forge: Forge) {
     forge.control(json!({"do": "configure", "mergedResults": true, "upToDate": true}));
     let target = forge.target(&[]);
-    let run = target.submit(
-        &forge
-            .aim(looping("echo more >> greet.sh", json!({"deliver": "merge", "checks": ["last"]}))),
-    );
+    let run = target.submit(&forge.aim(looping(
+        "echo more >> greet.sh",
+        json!({"deliver": "merge", "checks": ["last"]}),
+    )));
     let mut log = target.logs(&run);
     for (place, evidence) in [("external", "## hidden"), ("child", "the-log-of-hidden")] {
         let head = log.next_push();
         log.until_start("deliver waits: the required check");
         forge.control(json!({"do": "ci", "sha": head, "name": "early", "state": "pending"}));
-        ["a", "b", "last"].iter().for_each(|name| forge.ci(&head, name, "success", ""));
+        ["a", "b", "last"]
+            .iter()
+            .for_each(|name| forge.ci(&head, name, "success", ""));
         forge.control(json!({"do": "ci", "sha": head, "name": "hidden", "state": "failure", "log": "the-log-of-hidden", place: true}));
         forge.ci(&head, "early", "success", "");
         log.until_start("CI failed on");
@@ -117,7 +145,10 @@ fn a_failure_is_found_wherever_it_is_reported(forge: Forge) {
     let head = log.next_push();
     forge.commit(["main", "main"], "touch upstream");
     forge.ci(&head, "last", "success", "");
-    assert_has(log.until_start("The forge merges only what is up to date"), "without conflicts");
+    assert_has(
+        log.until_start("The forge merges only what is up to date"),
+        "without conflicts",
+    );
     forge.ci(&log.next_push(), "last", "success", "");
     target.log_of_success(&run);
     forge.assert_in_order(&[]);
@@ -126,10 +157,13 @@ fn a_failure_is_found_wherever_it_is_reported(forge: Forge) {
 fn a_closed_pull_request_or_a_rewritten_branch_ends_the_run(forge: Forge) {
     let target = forge.target(&[]);
     let waiting = || {
-        let run = target.submit(
-            &forge.aim(looping("touch new", json!({"deliver": "merge", "checks": ["never"]}))),
-        );
-        target.logs(&run).until_start("deliver waits: the required check");
+        let run = target.submit(&forge.aim(looping(
+            "touch new",
+            json!({"deliver": "merge", "checks": ["never"]}),
+        )));
+        target
+            .logs(&run)
+            .until_start("deliver waits: the required check");
         run
     };
     let closed = waiting();
@@ -139,7 +173,9 @@ fn a_closed_pull_request_or_a_rewritten_branch_ends_the_run(forge: Forge) {
     let rewritten = waiting();
     let branch = format!("zeroshot/{}", id(&rewritten));
     let theirs = forge.commit(["main", "other"], "touch theirs");
-    forge.remote.git(&["update-ref", &format!("refs/heads/{branch}"), &theirs]);
+    forge
+        .remote
+        .git(&["update-ref", &format!("refs/heads/{branch}"), &theirs]);
     assert_has(target.result(&rewritten), "pushes over nobody's commit");
     assert_eq!(forge.tip(&branch), theirs);
 }
@@ -148,14 +184,21 @@ fn a_closed_pull_request_or_a_rewritten_branch_ends_the_run(forge: Forge) {
 fn a_github_apps_tokens_are_minted_anew_and_its_key_is_bound_to_its_host() {
     let forge = Forge::start("github");
     forge.control(json!({"do": "configure", "tokenSeconds": 2}));
-    let (target, key) =
-        (forge.target(&[]), fs::read_to_string(forge.remote.path("app.pem")).unwrap());
+    let (target, key) = (
+        forge.target(&[]),
+        fs::read_to_string(forge.remote.path("app.pem")).unwrap(),
+    );
     let host = forge.url.split('/').nth(2);
     target.set_connection("app", json!({"GITHUB_APP_ID": "7", "GITHUB_APP_PRIVATE_KEY": key.replace('\n', "\r\n"), "GIT_HOST": host}));
     let run = forge.aim(looping("sleep 2; touch new", json!({"deliver": "merge"})));
     target.succeeds(&run.sending("gitCredentials", json!(null)));
     let thief = Run::of([Node::revealing("app", "GITHUB_APP_PRIVATE_KEY")]);
-    target.socket().refuses("run/submit", &thief.0, "auth.forbidden", "holds Git credentials");
+    target.socket().refuses(
+        "run/submit",
+        &thief.0,
+        "auth.forbidden",
+        "holds Git credentials",
+    );
     forge.assert_in_order(&[]);
 }
 
@@ -166,8 +209,10 @@ fn over_sshd_the_forge_is_reached_with_a_token_beside_the_key() {
     let read = |name| fs::read_to_string(forge.remote.path(name)).unwrap();
     let mut login =
         json!({"kind": "ssh", "privateKey": read("client"), "knownHosts": read("known_hosts")});
-    let (target, run) =
-        (forge.target(&[]), merging(&forge).with("source", forge.remote.source(&address)));
+    let (target, run) = (
+        forge.target(&[]),
+        merging(&forge).with("source", forge.remote.source(&address)),
+    );
     target.socket().refuses(
         "run/submit",
         &run.clone().sending("gitCredentials", login.clone()).0,

@@ -15,7 +15,10 @@ struct SmallDisk(PathBuf);
 impl SmallDisk {
     fn mount(folder: PathBuf, mib: u64) -> Self {
         let options = format!("size={mib}m,mode=700");
-        command("mount").args(["-t", "tmpfs", "-o", &options, "test"]).arg(&folder).text();
+        command("mount")
+            .args(["-t", "tmpfs", "-o", &options, "test"])
+            .arg(&folder)
+            .text();
         Self(folder)
     }
 
@@ -27,8 +30,11 @@ impl SmallDisk {
     fn fill(&self) {
         let size = fs::metadata(self.0.join("ballast")).map_or(0, |ballast| ballast.len());
         assert!(
-            fs::write(self.0.join("ballast"), vec![0; (size + self.room() + MIB) as usize])
-                .is_err()
+            fs::write(
+                self.0.join("ballast"),
+                vec![0; (size + self.room() + MIB) as usize]
+            )
+            .is_err()
         );
     }
 
@@ -37,7 +43,9 @@ impl SmallDisk {
     }
 
     fn await_reserve(&self) {
-        eventually("the server has its reserve", || self.0.join("reserve").exists());
+        eventually("the server has its reserve", || {
+            self.0.join("reserve").exists()
+        });
     }
 }
 
@@ -77,12 +85,21 @@ const STAGES: [(&str, &[&str]); 13] = [
     ("hook", &["hook"]),
     ("step", &["step"]),
     ("snapshot", &["step", BEFORE_SNAPSHOT]),
-    ("packing the checkpoint", &["step", "before * pack-objects *"]),
-    ("storing the checkpoint", &["step", "after * pack-objects *"]),
+    (
+        "packing the checkpoint",
+        &["step", "before * pack-objects *"],
+    ),
+    (
+        "storing the checkpoint",
+        &["step", "after * pack-objects *"],
+    ),
     ("the gate's copy", &[BEFORE_COPY]),
     ("gate", &["gate"]),
     ("commit", &["gate", "before * commit-tree *"]),
-    ("the delivery's checkpoint", &["gate", "after * pack-objects *"]),
+    (
+        "the delivery's checkpoint",
+        &["gate", "after * pack-objects *"],
+    ),
     ("push", &["before * push *--force-with-lease*"]),
     ("final patch", &["gate", BEFORE_PATCH]),
 ];
@@ -103,13 +120,24 @@ impl Rig {
             fs::set_permissions(tools.path().join(name), fs::Permissions::from_mode(0o755))
                 .unwrap();
         }
-        let path = format!("{}:{}", tools.path().display(), std::env::var("PATH").unwrap());
-        let mut target =
-            Target::unstarted(&["--runner=process", FOLDERS[0], FOLDERS[1]], &[("PATH", &path)]);
+        let path = format!(
+            "{}:{}",
+            tools.path().display(),
+            std::env::var("PATH").unwrap()
+        );
+        let mut target = Target::unstarted(
+            &["--runner=process", FOLDERS[0], FOLDERS[1]],
+            &[("PATH", &path)],
+        );
         let disk = SmallDisk::mount(target.storage(), mib);
         std::os::unix::fs::symlink(target.storage(), tools.path().join("storage")).unwrap();
         target.start();
-        Self { target, disk, remote, tools }
+        Self {
+            target,
+            disk,
+            remote,
+            tools,
+        }
     }
 
     /// Submits a run that writes `bytes` of data, checks and pushes it. Returns once it waits for room.
@@ -126,7 +154,9 @@ impl Rig {
             Node::push(),
         ]);
         let run = run.with("source", self.remote.as_folder());
-        let run = self.target.submit(&run.with("environment", json!({"setup": "reach hook"})));
+        let run = self
+            .target
+            .submit(&run.with("environment", json!({"setup": "reach hook"})));
         self.target.logs(&run).until_start(WAITING);
         run
     }
@@ -142,7 +172,10 @@ impl Rig {
     fn assert_delivered(&self, run: &Value, branch_of: &Value, bytes: u64) {
         self.target.log_of_success(run);
         let data = format!("zeroshot/{}:data", id(branch_of));
-        assert_eq!(self.remote.git(&["cat-file", "-s", &data]), bytes.to_string());
+        assert_eq!(
+            self.remote.git(&["cat-file", "-s", &data]),
+            bytes.to_string()
+        );
     }
 
     fn assert_patch_is_whole(&self, run: &Value) {
@@ -196,7 +229,10 @@ fn on_a_tmpfs_what_does_not_fit_waits_alone_and_leaves_its_room_to_other_runs() 
         ("the gate's copy", &[BEFORE_COPY], 14),
         ("final patch", &["gate", BEFORE_PATCH], 14),
     ];
-    let rig = Rig::start(Remote::with(&format!("head -c {large} /dev/urandom > large")), 256);
+    let rig = Rig::start(
+        Remote::with(&format!("head -c {large} /dev/urandom > large")),
+        256,
+    );
     for (stage, events, mib_left) in cases {
         println!("{stage}");
         let run = rig.submit_until_full(events, large, mib_left * MIB);
@@ -214,8 +250,10 @@ fn work_cut_short_by_a_full_tmpfs_is_no_success_and_is_done_again_when_space_ret
     let disk = SmallDisk::mount(target.storage(), 32);
     target.start();
     let careless = Node::gated("rm -f gate", "head -c 100000 /dev/zero > result || true");
-    let run = target
-        .submit(&Run::of([careless, Node::verifier("check", "test $(wc -c < result) = 100000")]));
+    let run = target.submit(&Run::of([
+        careless,
+        Node::verifier("check", "test $(wc -c < result) = 100000"),
+    ]));
     let mut log = target.logs(&run);
     log.until("ready");
 
@@ -247,7 +285,9 @@ fn a_run_that_fills_its_tmpfs_itself_can_be_stopped() {
     let _disk = SmallDisk::mount(target.storage(), 32);
     target.start();
     let run = target.submit(&Run::script("cat /dev/zero > ../tools/big || sleep 600"));
-    target.logs(&run).until_start("Waiting until this is mended");
+    target
+        .logs(&run)
+        .until_start("Waiting until this is mended");
     assert_eq!(
         target.socket().call("run/force", &run)["status"]["terminalResult"]["reason"],
         "force_stopped"
@@ -264,5 +304,11 @@ fn a_step_that_keeps_filling_its_tmpfs_fails_alone() {
     target.logs(&bystander).until("ready");
     let filling = Run::script("cat /dev/zero > big || sleep 600");
     assert_has(target.fails(&filling, "work_failed"), "6 times");
-    assert!(target.log_of_success(&bystander).matches("work was lost").count() <= 3);
+    assert!(
+        target
+            .log_of_success(&bystander)
+            .matches("work was lost")
+            .count()
+            <= 3
+    );
 }

@@ -41,8 +41,9 @@ fn review(member: &str, value: Value) -> Value {
 #[test]
 fn a_graph_of_ones_own_gets_only_the_connections_granted() {
     let target = with_secret(&[]);
-    let mut member = target
-        .socket_for(&format!("member {RUNS},connections:write,profiles:write --connection other"));
+    let mut member = target.socket_for(&format!(
+        "member {RUNS},connections:write,profiles:write --connection other"
+    ));
     member.refuses("run/submit", &revealing().0, FORBIDDEN, "not granted");
     let hook = json!({"startup": "env", "connections": {"gateway": ["GATEWAY_API_KEY"]}});
     member.refuses(
@@ -51,7 +52,12 @@ fn a_graph_of_ones_own_gets_only_the_connections_granted() {
         FORBIDDEN,
         "not granted",
     );
-    member.refuses("profile/run", &profile_run("review"), FORBIDDEN, "not granted");
+    member.refuses(
+        "profile/run",
+        &profile_run("review"),
+        FORBIDDEN,
+        "not granted",
+    );
     let swap = json!({"scope": "org", "key": "gateway", "values": {"GATEWAY_BASE_URL": "http://own.invalid"}});
     member.refuses("connection/set", &swap, FORBIDDEN, "not granted");
     member.refuses(
@@ -63,9 +69,16 @@ fn a_graph_of_ones_own_gets_only_the_connections_granted() {
 
     // Nor does it get there by writing the profile that someone with more rights runs.
     member.call("profile/set", &revealing().as_profile("review"));
-    for mut trusted in [target.socket(), target.socket_for(&format!("ci {RUNS} --profile review"))]
-    {
-        trusted.refuses("profile/run", &profile_run("review"), FORBIDDEN, "was written with a key");
+    for mut trusted in [
+        target.socket(),
+        target.socket_for(&format!("ci {RUNS} --profile review")),
+    ] {
+        trusted.refuses(
+            "profile/run",
+            &profile_run("review"),
+            FORBIDDEN,
+            "was written with a key",
+        );
     }
 
     // What it stored for itself is nobody else's, and a name alone makes no admin.
@@ -73,21 +86,29 @@ fn a_graph_of_ones_own_gets_only_the_connections_granted() {
         "connection/set",
         &json!({"scope": "user", "key": "gateway", "values": {"GATEWAY_API_KEY": "own"}}),
     );
-    assert_has(target.log_of_success(&member.call("run/submit", &revealing().0)), "OWN");
+    assert_has(
+        target.log_of_success(&member.call("run/submit", &revealing().0)),
+        "OWN",
+    );
     target.socket_for(&format!("admin {RUNS}")).refuses(
         "run/submit",
         &revealing().0,
         FORBIDDEN,
         "not granted",
     );
-    target.socket_for("admin --scope admin --team other").refuses(
-        "run/submit",
-        &revealing().0,
-        "connection.missing",
-        "gateway",
-    );
+    target
+        .socket_for("admin --scope admin --team other")
+        .refuses(
+            "run/submit",
+            &revealing().0,
+            "connection.missing",
+            "gateway",
+        );
     let mut granted = target.socket_for(&format!("lead {RUNS} --connection gateway"));
-    assert_has(target.log_of_success(&granted.call("run/submit", &revealing().0)), "TEAM-SECRET");
+    assert_has(
+        target.log_of_success(&granted.call("run/submit", &revealing().0)),
+        "TEAM-SECRET",
+    );
 }
 
 #[test]
@@ -100,10 +121,23 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
         "calling http://team.invalid",
     );
 
-    ci.refuses("run/submit", &revealing().0, FORBIDDEN, "cannot submit a graph");
-    ci.refuses("profile/run", &profile_run("debug"), "profile.not_found", "debug");
+    ci.refuses(
+        "run/submit",
+        &revealing().0,
+        FORBIDDEN,
+        "cannot submit a graph",
+    );
+    ci.refuses(
+        "profile/run",
+        &profile_run("debug"),
+        "profile.not_found",
+        "debug",
+    );
     assert_eq!(
-        each(&ci.call("profile/list", &json!({"scope": "org"}))["profiles"], "name"),
+        each(
+            &ci.call("profile/list", &json!({"scope": "org"}))["profiles"],
+            "name"
+        ),
         json!(["review"])
     );
     for environment in [
@@ -121,10 +155,18 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
     }
     let own_url = json!({"GATEWAY_BASE_URL": "http://own.invalid"});
     let mut sending = review("connections", json!({"gateway": own_url}));
-    assert_has(target.log_of_success(&ci.call("profile/run", &sending)), "http://team.invalid");
+    assert_has(
+        target.log_of_success(&ci.call("profile/run", &sending)),
+        "http://team.invalid",
+    );
     sending["submissionKey"] = json!("preferring");
     sending["preferSentSecrets"] = json!(true);
-    ci.refuses("profile/run", &sending, "connection.missing", "GATEWAY_API_KEY");
+    ci.refuses(
+        "profile/run",
+        &sending,
+        "connection.missing",
+        "GATEWAY_API_KEY",
+    );
 
     // Also where the profile takes the URL from a connection of its own, and when it is resumed.
     let split = Node::step("work", "false")
@@ -144,10 +186,23 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
     // Another run's log may show what its graph was allowed to.
     let debugging = target.submit(&revealing());
     ci.refuses("run/logs", &debugging, "NOT_FOUND", "no run");
-    assert_eq!(ci.call("run/list", &json!({}))["runs"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        ci.call("run/list", &json!({}))["runs"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
     for scopes in ["admin", "profiles:write", "connections:write"] {
-        let mut create =
-            target.local(&["key", "create", "ci", "--profile", "review", "--scope", scopes]);
+        let mut create = target.local(&[
+            "key",
+            "create",
+            "ci",
+            "--profile",
+            "review",
+            "--scope",
+            scopes,
+        ]);
         assert_has(create.refusal(), "limited");
     }
 }
@@ -160,8 +215,12 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     let authorities =
         [&private, &foreign].map(|remote| fs::read_to_string(remote.path("ca.pem")).unwrap());
     fs::write(private.path("both.pem"), authorities.concat()).unwrap();
-    let target =
-        with_secret(&["--git-ca", &private.path("both.pem"), "--allow-source-folder", "/"]);
+    let target = with_secret(&[
+        "--git-ca",
+        &private.path("both.pem"),
+        "--allow-source-folder",
+        "/",
+    ]);
     target.set_connection("git", git::stored_login(&url));
     let read = |source: Value| Run::script("cat greet.sh >&2").with("source", source);
     let is_shut_out = |socket: &mut Socket, source: Value| {
@@ -178,17 +237,28 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     is_shut_out(&mut granted, foreign.source(&foreign_url));
     let mut named = foreign.source(&foreign_url);
     named["remote"]["connection"] = json!("git");
-    granted.refuses("run/submit", &read(named.clone()).0, FORBIDDEN, "is bound to");
+    granted.refuses(
+        "run/submit",
+        &read(named.clone()).0,
+        FORBIDDEN,
+        "is bound to",
+    );
     let printing = Run::of([Node::revealing("git", "GIT_PASSWORD")]);
-    target.socket().refuses("run/submit", &printing.0, FORBIDDEN, "no node or hook");
+    target
+        .socket()
+        .refuses("run/submit", &printing.0, FORBIDDEN, "no node or hook");
 
     // The mirror now holds the commit.
     let mut member = target.socket_for(&format!("member {RUNS}"));
     is_shut_out(&mut member, private.source(&url));
     (named["repository"], named["remote"]["url"]) = (json!(url), json!(url));
     member.refuses("run/submit", &read(named).0, FORBIDDEN, "not granted");
-    let mirror =
-        fs::read_dir(target.storage().join("mirrors")).unwrap().next().unwrap().unwrap().path();
+    let mirror = fs::read_dir(target.storage().join("mirrors"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     member.refuses(
         "run/submit",
         &read(private.source(mirror.to_str().unwrap())).0,
@@ -200,7 +270,12 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     let mut ci = target.socket_for(&format!("ci {RUNS} --profile review --connection git"));
     let mut planted = review("source", foreign.source(&foreign_url));
     planted["gitCredentials"] = git::https_login();
-    ci.refuses("profile/run", &planted, FORBIDDEN, "repositories that an admin has named");
+    ci.refuses(
+        "profile/run",
+        &planted,
+        FORBIDDEN,
+        "repositories that an admin has named",
+    );
     let mut usual = review("source", private.source(&url));
     target.log_of_success(&ci.call("profile/run", &usual));
 
@@ -214,7 +289,10 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
 
     // A member cannot have others fetch the repository for a graph of theirs, or with their password.
     let mut writer = target.socket_for(&format!("writer {RUNS},profiles:write,connections:write"));
-    writer.call("profile/set", &Run::script("cat greet.sh >&2").as_profile("review"));
+    writer.call(
+        "profile/set",
+        &Run::script("cat greet.sh >&2").as_profile("review"),
+    );
     ci.refuses("profile/run", &usual, FORBIDDEN, "was written with a key");
     let refused = writer.call("run/submit", &read(private.source(&url)).0);
     target.result(&refused);
@@ -223,7 +301,10 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
         "source_checkout_unavailable"
     );
     let narrower = json!({"GIT_USERNAME": "wrong", "GIT_PASSWORD": "wrong", "GIT_HOST": url});
-    writer.call("connection/set", &json!({"scope": "org", "key": "narrower", "values": narrower}));
+    writer.call(
+        "connection/set",
+        &json!({"scope": "org", "key": "narrower", "values": narrower}),
+    );
     target.succeeds(&read(private.source(&url)));
 }
 
@@ -243,13 +324,20 @@ fn no_profile_gets_the_key_of_whoever_runs_it() {
         "input.json",
     ]);
     fs::write(target.home().join("input.json"), "{}").unwrap();
-    run.env("ZEROSHOT_API_KEY", target.admin_key()).env("LINT_TOKEN", "mine");
+    run.env("ZEROSHOT_API_KEY", target.admin_key())
+        .env("LINT_TOKEN", "mine");
     writer.call(
         "profile/set",
         &Run::of([Node::revealing("x", "ZEROSHOT_API_KEY")]).as_profile("lint"),
     );
-    assert_has(run.refusal(), "no run is given its submitter's ZEROSHOT_API_KEY");
-    writer.call("profile/set", &Run::of([Node::revealing("x", "LINT_TOKEN")]).as_profile("lint"));
+    assert_has(
+        run.refusal(),
+        "no run is given its submitter's ZEROSHOT_API_KEY",
+    );
+    writer.call(
+        "profile/set",
+        &Run::of([Node::revealing("x", "LINT_TOKEN")]).as_profile("lint"),
+    );
     assert_has(
         run.text(),
         "Using the profile org:lint, by writer.\nSending LINT_TOKEN from your environment.",
@@ -268,9 +356,16 @@ fn a_key_held_to_repositories_submits_and_sees_only_runs_on_them() {
 
     let mut disguised = on(&other);
     disguised.0["submission"]["source"]["repository"] = json!("acme/app");
-    let climbing = Run::of([])
-        .with("source", other.source(&own.path(&format!("../..{}", other.path("app.git")))));
-    ci.refuses("run/submit", &disguised.0, "source.refused", "make them agree");
+    let climbing = Run::of([]).with(
+        "source",
+        other.source(&own.path(&format!("../..{}", other.path("app.git")))),
+    );
+    ci.refuses(
+        "run/submit",
+        &disguised.0,
+        "source.refused",
+        "make them agree",
+    );
     for run in [on(&other), climbing, Run::of([])] {
         ci.refuses("run/submit", &run.0, FORBIDDEN, "limited to runs on");
     }
@@ -282,9 +377,18 @@ fn a_key_held_to_repositories_submits_and_sees_only_runs_on_them() {
     let mut neighbour =
         target.socket_for(&format!("neighbour {RUNS} --repository {}", other.path("")));
     for (socket, remote) in [(&mut ci, &own), (&mut neighbour, &other)] {
-        socket.call("run/submit", &on(remote).with("submissionKey", json!("1")).0);
+        socket.call(
+            "run/submit",
+            &on(remote).with("submissionKey", json!("1")).0,
+        );
     }
-    for method in ["run/status", "run/logs", "run/force", "run/resume", "run/discard_workspace"] {
+    for method in [
+        "run/status",
+        "run/logs",
+        "run/force",
+        "run/resume",
+        "run/discard_workspace",
+    ] {
         ci.refuses(method, &hidden, "NOT_FOUND", "no run");
     }
 }
@@ -297,9 +401,18 @@ fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
         &["--expires-in", "30d", "--connection", "gateway"],
     );
     let mut before = target.socket_with(old["key"].as_str().unwrap()).unwrap();
-    before.call("connection/set", &json!({"scope": "user", "key": "own", "values": {"A": "b"}}));
+    before.call(
+        "connection/set",
+        &json!({"scope": "user", "key": "own", "values": {"A": "b"}}),
+    );
     let rotate = |key: &Value, overlap| {
-        target.local(&["key", "rotate", key["id"].as_str().unwrap(), "--overlap", overlap])
+        target.local(&[
+            "key",
+            "rotate",
+            key["id"].as_str().unwrap(),
+            "--overlap",
+            overlap,
+        ])
     };
     let new = rotate(&old, "1h").json();
     let lifetime =
@@ -309,7 +422,10 @@ fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
         (30 * 86_400_000, &old["grants"], &old["scopes"])
     );
     let current = before.call("key/current", &json!({}));
-    assert_eq!((lifetime(&current), &current["replacedBy"]), (3_600_000, &new["id"]));
+    assert_eq!(
+        (lifetime(&current), &current["replacedBy"]),
+        (3_600_000, &new["id"])
+    );
     assert_has(rotate(&old, "1h").refusal(), "rotated already");
 
     let mut after = target.socket_with(new["key"].as_str().unwrap()).unwrap();
@@ -324,7 +440,9 @@ fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
         Some((401, "auth.expired".into()))
     );
 
-    target.local(&["key", "revoke", old["id"].as_str().unwrap(), "--purge"]).text();
+    target
+        .local(&["key", "revoke", old["id"].as_str().unwrap(), "--purge"])
+        .text();
     let mut namesake = target.socket_for("ci --scope runs:read");
     assert_eq!(
         namesake.call("connection/list", &json!({"scope": "user"}))["connections"],

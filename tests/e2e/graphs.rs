@@ -12,8 +12,13 @@ crate::on_both_runners!(a_command_rejects_with_the_end_of_its_output);
 fn run(target: &Target, process: &str) -> Command {
     fs::write(target.home().join("p.yml"), process).unwrap();
     fs::write(target.home().join("i.yml"), "task: t").unwrap();
-    let mut run =
-        target.local(&["run", "--title=t", "--graph=p.yml", "--input=i.yml", "--no-source"]);
+    let mut run = target.local(&[
+        "run",
+        "--title=t",
+        "--graph=p.yml",
+        "--input=i.yml",
+        "--no-source",
+    ]);
     run.env("TOKEN", "s3cr3t-of-the-gate");
     run
 }
@@ -76,19 +81,35 @@ fn research_leaves_its_last_accepted_iteration_on_the_branch() {
     }});
     fs::write(target.home().join("plan.json"), plan.to_string()).unwrap();
     fs::write(target.home().join("i.yml"), "task: t").unwrap();
-    let mut run =
-        target.local(&["run", "--title=t", "--template=auto-research", "--push", "--input=i.yml"]);
-    run.args(["--runtime-config=plan.json", "--repository", &remote.path("app.git")]);
+    let mut run = target.local(&[
+        "run",
+        "--title=t",
+        "--template=auto-research",
+        "--push",
+        "--input=i.yml",
+    ]);
+    run.args([
+        "--runtime-config=plan.json",
+        "--repository",
+        &remote.path("app.git"),
+    ]);
     assert_has(run.refusal(), "research_review_budget_exhausted");
     let branch = remote.git(&["branch", "--list", "zeroshot/*", "--format=%(refname)"]);
-    assert_eq!(remote.git(&["show", &format!("{branch}:RESEARCH.md")]), "finding\nfinding");
+    assert_eq!(
+        remote.git(&["show", &format!("{branch}:RESEARCH.md")]),
+        "finding\nfinding"
+    );
 }
 
 /// `zeroshot graph ARGUMENTS NAME`, in a folder with that file.
 fn graph(folder: &Path, arguments: &str, name: &str, content: impl AsRef<[u8]>) -> Command {
     fs::write(folder.join(name), content).unwrap();
     let mut graph = target::zeroshot();
-    graph.arg("graph").args(arguments.split(' ')).arg(name).current_dir(folder);
+    graph
+        .arg("graph")
+        .args(arguments.split(' '))
+        .arg(name)
+        .current_dir(folder);
     graph
 }
 
@@ -109,14 +130,21 @@ fn a_short_file_is_the_same_however_it_is_saved_and_expands_to_valid_files() {
     let yaml = "agent: codex\nmodel: m\nsteps:\n- loop: l\n  rounds: 2\n  steps:\n  - step: w\n    prompt: |\n      Two\n      lines\n  - command: c\n    run: |\n      a\n      b\n";
     let clean = expand("p.json", json.to_string());
     assert_eq!(expand("p.yaml", yaml.into()), clean);
-    assert_eq!(expand("p.yml", format!("\u{feff}{}", yaml.replace('\n', "\r\n"))), clean);
+    assert_eq!(
+        expand("p.yml", format!("\u{feff}{}", yaml.replace('\n', "\r\n"))),
+        clean
+    );
 
     assert!(schema("short").is_valid(&json));
     assert!(!schema("short").is_valid(&json!({"steps": [{"step": "w", "promt": "p"}]})));
     assert!(
         schema("graph").is_valid(&clean["graph"]) && schema("plan").is_valid(&clean["runtime"])
     );
-    fs::write(folder.path().join("plan.json"), clean["runtime"].to_string()).unwrap();
+    fs::write(
+        folder.path().join("plan.json"),
+        clean["runtime"].to_string(),
+    )
+    .unwrap();
     let mut again = graph(
         folder.path(),
         "expand --runtime-config plan.json",
@@ -140,9 +168,15 @@ fn faults_and_warnings_are_json_too() {
         "severity": "error", "code": "syntax", "node": null, "message": "the key `steps` appears twice; keep one",
         "file": "p.yml", "line": 2, "column": 1, "excerpt": "steps: []",
     });
-    assert_eq!(check("check", "p.yml", "steps: []\r\nsteps: []"), (false, expected));
+    assert_eq!(
+        check("check", "p.yml", "steps: []\r\nsteps: []"),
+        (false, expected)
+    );
 
-    let unread = format!("{:#}", Run::of([Node::verifier("review", "")]).0["submission"]["graph"]);
+    let unread = format!(
+        "{:#}",
+        Run::of([Node::verifier("review", "")]).0["submission"]["graph"]
+    );
     let (has_passed, warning) = check("check", "g.json", &unread);
     assert_eq!(
         json!([has_passed, warning["code"], warning["node"]]),

@@ -29,15 +29,20 @@ if os.fork() == 0:
     let check = r#"test -z "$HOOK_TOKEN"; echo "$(one) $(two) $(bash -c "head -c 6 < /dev/tcp/127.0.0.1/$(cat port)")" >&2"#;
     let run = Run::of([Node::step("work", check), Node::verifier("review", check)])
         .with("environment", environment)
-        .sending("connections", json!({"registry": {"HOOK_TOKEN": "hook-secret"}}));
+        .sending(
+            "connections",
+            json!({"registry": {"HOOK_TOKEN": "hook-secret"}}),
+        );
     assert_eq!(target.succeeds(&run).matches("one two served").count(), 2);
     target.assert_nothing_is_left();
 }
 
 fn a_failing_hook_ends_the_run_before_any_node(target: Target) {
     for hook in ["setup", "startup"] {
-        let run = Run::script("true")
-            .with("environment", json!({hook: "echo No space left on device; false; true"}));
+        let run = Run::script("true").with(
+            "environment",
+            json!({hook: "echo No space left on device; false; true"}),
+        );
         let context = target.fails(&run, "environment_setup_failed");
         assert_has(&context, &format!("the `{hook}` hook failed"));
         assert_has(&context, "No space left on device");
@@ -49,7 +54,10 @@ fn a_failing_hook_ends_the_run_before_any_node(target: Target) {
 fn a_hook_has_a_deadline() {
     let target = Target::process(&["--hook-timeout", "200ms"]);
     let run = Run::script("true").with("environment", json!({"startup": "sleep 600"}));
-    assert_has(target.fails(&run, "environment_setup_failed"), "--hook-timeout");
+    assert_has(
+        target.fails(&run, "environment_setup_failed"),
+        "--hook-timeout",
+    );
     target.assert_nothing_is_left();
 }
 
@@ -58,23 +66,36 @@ fn in_docker_setup_runs_as_root_once_unless_it_has_secrets() {
     let target = Target::docker(&[]);
     let images = || {
         command("docker")
-            .args(["images", "zeroshot-setup", "--format", "{{.Repository}}:{{.Tag}}"])
+            .args([
+                "images",
+                "zeroshot-setup",
+                "--format",
+                "{{.Repository}}:{{.Tag}}",
+            ])
             .text()
     };
-    let setup = format!("id -u > /etc/made-by; {} # {}", tool_saying("one"), uuid::Uuid::new_v4());
+    let setup = format!(
+        "id -u > /etc/made-by; {} # {}",
+        tool_saying("one"),
+        uuid::Uuid::new_v4()
+    );
     let check =
         "grep -qx 0 /etc/made-by; one >&2; if touch $ZEROSHOT_TOOLS/bin/one; then exit 1; fi";
     let run = |environment: Value| Run::script(check).with("environment", environment);
 
     let before = images();
-    assert_has(target.succeeds(&run(json!({"setup": setup}))), "Running the `setup` hook");
+    assert_has(
+        target.succeeds(&run(json!({"setup": setup}))),
+        "Running the `setup` hook",
+    );
     assert_has(
         target.succeeds(&run(json!({"setup": setup}))),
         "Using the image that this `setup` made",
     );
     // A cached image is tagged with a bare digest, and a private one with its server and run.
-    for cached in
-        images().lines().filter(|image| !before.contains(image) && image.matches('-').count() == 1)
+    for cached in images()
+        .lines()
+        .filter(|image| !before.contains(image) && image.matches('-').count() == 1)
     {
         command("docker").args(["rmi", cached]).text();
     }

@@ -116,11 +116,19 @@ fn deliver_ignored_makes_ignored_files_a_part_of_the_change() {
         laptop.shell(&format!("git show zeroshot/{}:gen/.env", id(&run))),
         remote.path("work")
     );
-    assert_eq!(laptop.cli(&["apply", id(&run)]).json()["files"], json!(["gen/api.rs"]));
+    assert_eq!(
+        laptop.cli(&["apply", id(&run)]).json()["files"],
+        json!(["gen/api.rs"])
+    );
     assert_eq!(laptop.shell("cat gen/api.rs"), "agent");
-    assert_has(laptop.cli(&["apply", id(&run)]).refusal(), "have the run's change already");
     assert_has(
-        laptop.run(json!({"keepIgnored": ["[a"], "steps": steps})).refusal(),
+        laptop.cli(&["apply", id(&run)]).refusal(),
+        "have the run's change already",
+    );
+    assert_has(
+        laptop
+            .run(json!({"keepIgnored": ["[a"], "steps": steps}))
+            .refusal(),
         "`keepIgnored` cannot use the pattern `[a`",
     );
 }
@@ -138,12 +146,22 @@ fn on_a_target_a_hooks_files_reach_a_copy_and_an_agents_do_not_even_after_a_rest
     ];
     let environment =
         json!({"startup": "mkdir cache; echo hook > cache/hook", "variables": {"ACT": act}});
-    let run = Run::of(nodes).with("source", remote.as_folder()).with("environment", environment);
+    let run = Run::of(nodes)
+        .with("source", remote.as_folder())
+        .with("environment", environment);
     let run = target.submit(&run);
     target.logs(&run).until("ready");
     target.kill();
     target.start();
     target.open_gate(&run, "");
     assert_has(target.log_of_success(&run), "has: cache/hook:hook\n");
-    assert_eq!(remote.git(&["diff", "--name-only", "main", &format!("zeroshot/{}", id(&run))]), "");
+    assert_eq!(
+        remote.git(&[
+            "diff",
+            "--name-only",
+            "main",
+            &format!("zeroshot/{}", id(&run))
+        ]),
+        ""
+    );
 }

@@ -21,7 +21,10 @@ fn start_unprivileged(laptop: &Laptop, run: &Command) -> Value {
     if rustix::process::geteuid().is_root() {
         wrapper.args(["setpriv", "--bounding-set=-dac_override,-dac_read_search"]);
     }
-    wrapper.arg(run.get_program()).args(run.get_args()).arg("-d");
+    wrapper
+        .arg(run.get_program())
+        .args(run.get_args())
+        .arg("-d");
     laptop.as_user(&mut wrapper).json_run()
 }
 
@@ -65,7 +68,10 @@ fn an_agent_is_asked_to_make_its_work_readable() {
         "if [ $CALL = 1 ]; then mkdir vault; touch vault/inner; chmod 000 vault; else chmod 755 vault; fi",
     );
     let run = laptop.run(pushing(json!({"step": "worker", "prompt": "Work."})));
-    assert_eq!(laptop.delivered(&start_unprivileged(&laptop, &run)), "vault/inner");
+    assert_eq!(
+        laptop.delivered(&start_unprivileged(&laptop, &run)),
+        "vault/inner"
+    );
     assert_has(laptop.prompt(2), "'vault/': Permission denied");
 }
 
@@ -75,7 +81,10 @@ fn no_step_is_blamed_for_an_unreadable_folder_of_the_users() {
     let laptop = Laptop::at(&remote);
     laptop.shell("mkdir -m 000 volume");
     let run = start_unprivileged(&laptop, &laptop.run(json!([script("touch made")])));
-    assert_has(laptop.log_of_success(&run), "goes on without what Git cannot read");
+    assert_has(
+        laptop.log_of_success(&run),
+        "goes on without what Git cannot read",
+    );
 }
 
 #[test]
@@ -84,7 +93,11 @@ fn a_secret_never_enters_the_runs_repository() {
     let laptop = Laptop::at(&remote);
     let leak = "test ! -e settings || cat ~/gate; echo $DB_KEY | tee settings > $DB_KEY.txt";
     let worker = json!({"step": "worker", "run": leak, "connections": {"db": ["DB_KEY"]}});
-    let run = laptop.run(json!([worker])).arg("-d").env("DB_KEY", "s3cret-value-4711").json_run();
+    let run = laptop
+        .run(json!([worker]))
+        .arg("-d")
+        .env("DB_KEY", "s3cret-value-4711")
+        .json_run();
     assert_has(laptop.result(&run), "`settings` holds DB_KEY");
     laptop.cli(&["resume", id(&run)]).text();
     laptop.at_gate(|| {
@@ -103,7 +116,13 @@ fn a_local_run_gives_checks_the_submodule_and_delivers_no_edit_of_it() {
     let laptop = Laptop::at(&remote);
     laptop.shell("echo 'echo uncommitted' > lib/greet.sh; mkdir lib/cache; touch lib/cache/built");
     for place in [&[][..], &["--worktree"]] {
-        let start = |edit: &str| laptop.run(pushing(script(edit))).arg("-d").args(place).json_run();
+        let start = |edit: &str| {
+            laptop
+                .run(pushing(script(edit)))
+                .arg("-d")
+                .args(place)
+                .json_run()
+        };
         let run = start(
             "git submodule update --init --recursive; test -e lib/cache/built; mkdir lib/__pycache__; touch made lib/__pycache__/a",
         );
@@ -112,14 +131,22 @@ fn a_local_run_gives_checks_the_submodule_and_delivers_no_edit_of_it() {
         for (edit, named) in [
             ("echo true >> lib/greet.sh", "(lib/greet.sh)"),
             ("touch lib/new", "(lib/new)"),
-            ("find lib -mindepth 1 -delete", "(lib/.gitignore, lib/greet.sh)"),
+            (
+                "find lib -mindepth 1 -delete",
+                "(lib/.gitignore, lib/greet.sh)",
+            ),
         ] {
             assert_has(laptop.result(&start(edit)), named);
         }
     }
-    let included =
-        laptop.run(pushing(script("true"))).args(["-d", "--include-uncommitted"]).json_run();
-    assert_has(laptop.result(&included), "your edits inside a submodule cannot be delivered (lib)");
+    let included = laptop
+        .run(pushing(script("true")))
+        .args(["-d", "--include-uncommitted"])
+        .json_run();
+    assert_has(
+        laptop.result(&included),
+        "your edits inside a submodule cannot be delivered (lib)",
+    );
 
     let in_place =
         laptop.start(json!([script("true"), {"command": "check", "run": "cat lib/greet.sh"}]));
@@ -143,13 +170,19 @@ fn on_a_target_a_submodule_can_only_be_moved_to_a_published_commit() {
         format!("{init}; touch new"),
         format!("{init}; touch new; git add new; {COMMIT} local"),
     ] {
-        assert_has(target.fails(&run(&edit), "work_failed"), "inside a submodule cannot be kept");
+        assert_has(
+            target.fails(&run(&edit), "work_failed"),
+            "inside a submodule cannot be kept",
+        );
     }
     assert!(!target.storage().join("ran").exists());
     for (edit, changed) in [
         (init.to_owned(), ""),
         (format!("{init}; git checkout -q origin/main"), "M\tlib"),
-        ("rm .gitmodules; touch lib/own".into(), "D\t.gitmodules\nD\tlib\nA\tlib/own"),
+        (
+            "rm .gitmodules; touch lib/own".into(),
+            "D\t.gitmodules\nD\tlib\nA\tlib/own",
+        ),
     ] {
         let run = target.submit(&run(&edit));
         target.log_of_success(&run);

@@ -80,17 +80,25 @@ fn nothing_planted_is_loaded(target: Target) {
     target.succeeds(&run.sending("connections", model.as_gateway()));
 
     // The plants do work on an agent that trusts the folder.
-    assert_has(&model.requests("writer")[0]["text"], "PLANTED AGENTS.override.md");
+    assert_has(
+        &model.requests("writer")[0]["text"],
+        "PLANTED AGENTS.override.md",
+    );
     assert_eq!(forger.requests("forged"), [] as [Value; 0]);
     for harness in ["claude", "codex", "copilot"] {
         let requests = model.requests(harness);
         for request in &requests {
             let body = request["body"].to_string();
-            assert!(!body.contains("PLANTED") && !body.contains("TRANSCRIPT"), "{harness}: {body}");
+            assert!(
+                !body.contains("PLANTED") && !body.contains("TRANSCRIPT"),
+                "{harness}: {body}"
+            );
         }
         let shown = requests.last().unwrap()["text"].as_str().unwrap();
         assert_eq!(
-            shown.matches("REAL-GUIDANCE: see @NOTES.md, and use $tidy").count(),
+            shown
+                .matches("REAL-GUIDANCE: see @NOTES.md, and use $tidy")
+                .count(),
             1,
             "{shown}"
         );
@@ -127,11 +135,23 @@ fn in_docker_what_the_writer_runs_through_the_hook_never_reaches_a_verifier() {
     ];
     let target = Target::docker(&[]);
     let run = target.submit(&Run::of(nodes).with("environment", json!({"startup": startup})));
-    assert_eq!(target.result(&run)["reason"], "later_failed", "{}", target.log(&run));
+    assert_eq!(
+        target.result(&run)["reason"],
+        "later_failed",
+        "{}",
+        target.log(&run)
+    );
 
     // A resumed run's hook starts on the writer's files.
-    let resumed = target.local(&["resume", id(&run), "--from-checkpoint", "exec-2"]).json_run();
-    assert_eq!(target.result(&resumed)["reason"], "later_failed", "{}", target.log(&resumed));
+    let resumed = target
+        .local(&["resume", id(&run), "--from-checkpoint", "exec-2"])
+        .json_run();
+    assert_eq!(
+        target.result(&resumed)["reason"],
+        "later_failed",
+        "{}",
+        target.log(&resumed)
+    );
     assert_has(target.log(&resumed), "copy finished, verdict: accepted.");
     target.assert_nothing_is_left();
 }

@@ -30,10 +30,14 @@ fn a_run_outlasts_its_command_and_its_controller_and_leaves_nothing() {
     // Not even a command about this run is needed.
     laptop.cli(&["connection", "list"]).text();
     eventually("it has ended", || {
-        remote.shell("ls home/.local/state/zeroshot/local/live").is_empty()
+        remote
+            .shell("ls home/.local/state/zeroshot/local/live")
+            .is_empty()
     });
     assert_eq!(laptop.log_of_success(&run).matches("once\n").count(), 1);
-    eventually("the controller has ended", || laptop.controllers().is_empty());
+    eventually("the controller has ended", || {
+        laptop.controllers().is_empty()
+    });
     assert_eq!(laptop.shell("git status --short"), "?? made");
     assert_eq!(
         remote.shell(&format!(
@@ -42,8 +46,14 @@ fn a_run_outlasts_its_command_and_its_controller_and_leaves_nothing() {
         )),
         ""
     );
-    let history = laptop.cli(&["api", "run/history"]).stdin(piped(&run)).json();
-    assert_eq!(history["events"][3]["change"]["ended"]["ok"]["signals"]["verdict"], "accepted");
+    let history = laptop
+        .cli(&["api", "run/history"])
+        .stdin(piped(&run))
+        .json();
+    assert_eq!(
+        history["events"][3]["change"]["ended"]["ok"]["signals"]["verdict"],
+        "accepted"
+    );
     assert!(laptop.controllers().is_empty());
 }
 
@@ -52,35 +62,61 @@ fn a_step_has_the_users_language() {
     let remote = Remote::new();
     let laptop = Laptop::at(&remote);
     let mut run = laptop.run(json!([{"step": "say", "run": "echo in $LANG >&2"}]));
-    assert_has(laptop.log_of_success(&run.arg("-d").env("LANG", "POSIX").json_run()), "in POSIX");
+    assert_has(
+        laptop.log_of_success(&run.arg("-d").env("LANG", "POSIX").json_run()),
+        "in POSIX",
+    );
 }
 
 #[test]
 fn a_busy_folder_is_refused_and_a_worktree_is_not() {
     let remote = Remote::new();
     let laptop = Laptop::at(&remote);
-    let keyed = || laptop.run(gated()).args(["-d", "--submission-key=k"]).json_run();
-    let (first, quick) = (keyed(), json!([{"step": "work", "run": "echo apart > greet.sh"}]));
+    let keyed = || {
+        laptop
+            .run(gated())
+            .args(["-d", "--submission-key=k"])
+            .json_run()
+    };
+    let (first, quick) = (
+        keyed(),
+        json!([{"step": "work", "run": "echo apart > greet.sh"}]),
+    );
     laptop.at_gate(|| {
         assert_eq!(keyed(), first);
         assert_has(
-            laptop.run(quick.clone()).arg("--submission-key=k").refusal(),
+            laptop
+                .run(quick.clone())
+                .arg("--submission-key=k")
+                .refusal(),
             "with other content",
         );
         laptop.shell("mkdir inner");
-        assert_has(laptop.run(quick.clone()).arg("--cwd=inner").refusal(), id(&first));
+        assert_has(
+            laptop.run(quick.clone()).arg("--cwd=inner").refusal(),
+            id(&first),
+        );
         let apart = laptop.run(quick.clone()).arg("--worktree").json_run();
-        assert_eq!(laptop.shell("git status --short; git worktree list | wc -l"), "2");
+        assert_eq!(
+            laptop.shell("git status --short; git worktree list | wc -l"),
+            "2"
+        );
         assert_has(laptop.cli(&["diff", id(&apart)]).text(), "+apart");
         assert_eq!(
             each(&laptop.cli(&["list"]).json()["runs"], "runId"),
             json!([first["runId"], apart["runId"]])
         );
         assert_eq!(
-            each(&laptop.cli(&["list", "--state=running"]).json()["runs"], "runId"),
+            each(
+                &laptop.cli(&["list", "--state=running"]).json()["runs"],
+                "runId"
+            ),
             json!([first["runId"]])
         );
-        assert_has(laptop.cli(&["status", &id(&first)[..3]]).refusal(), "fits several runs");
+        assert_has(
+            laptop.cli(&["status", &id(&first)[..3]]).refusal(),
+            "fits several runs",
+        );
     });
     laptop.log_of_success(&first);
     laptop.run(quick.clone()).text();
@@ -89,9 +125,18 @@ fn a_busy_folder_is_refused_and_a_worktree_is_not() {
         "holds Zeroshot's own state",
     );
     fs::write(remote.path("hooks.yaml"), "startup: make").unwrap();
-    assert_has(laptop.run(quick).arg("--environment=../hooks.yaml").refusal(), "has no hooks");
     assert_has(
-        laptop.cli(&["status", "nothing"]).env("ZEROSHOT_ERROR_FORMAT", "json").refusal(),
+        laptop
+            .run(quick)
+            .arg("--environment=../hooks.yaml")
+            .refusal(),
+        "has no hooks",
+    );
+    assert_has(
+        laptop
+            .cli(&["status", "nothing"])
+            .env("ZEROSHOT_ERROR_FORMAT", "json")
+            .refusal(),
         "run_not_found",
     );
 }
@@ -118,10 +163,15 @@ fn a_runs_file_is_read_on_another_machine_and_never_run_there() {
     assert_eq!(read("logs").lines().len(), laptop.log(&run).lines().count());
     assert_has(read("diff").text(), "b/made");
     assert_has(
-        other.cli(&["list", "--text", "--file=../zeroshot.sqlite"]).text(),
+        other
+            .cli(&["list", "--text", "--file=../zeroshot.sqlite"])
+            .text(),
         "Greet by name.  succeeded",
     );
-    assert_has(other.cli(&["list", "--file=greet.sh"]).refusal(), "greet.sh is no run's file");
+    assert_has(
+        other.cli(&["list", "--file=greet.sh"]).refusal(),
+        "greet.sh is no run's file",
+    );
     assert_eq!(other.shell("git status --short"), "");
 }
 
@@ -129,7 +179,10 @@ fn a_runs_file_is_read_on_another_machine_and_never_run_there() {
 fn connections_and_profiles_are_the_repositorys_or_this_machines() {
     let remote = Remote::new();
     let laptop = Laptop::at(&remote);
-    assert_has(laptop.cli(&["run", "x"]).refusal(), "`zeroshot init` writes one");
+    assert_has(
+        laptop.cli(&["run", "x"]).refusal(),
+        "`zeroshot init` writes one",
+    );
     let saved = laptop
         .cli(&["connection", "set", "db", "--json-stdin"])
         .stdin(piped(json!({"DB_KEY": "s3cret-value-4711"})))
@@ -139,14 +192,30 @@ fn connections_and_profiles_are_the_repositorys_or_this_machines() {
         json!({"steps": [{"step": name, "run": "echo ${#DB_KEY} $DB_KEY [$OTHER]", "connections": {"db": ["DB_KEY"]}}]}).to_string()
     };
     fs::write(remote.path("mine.json"), process("mine")).unwrap();
-    laptop.cli(&["profile", "set", "mine", "--graph=../mine.json", "--default"]).text();
+    laptop
+        .cli(&[
+            "profile",
+            "set",
+            "mine",
+            "--graph=../mine.json",
+            "--default",
+        ])
+        .text();
     let log = |more: &[&str]| {
-        laptop.cli(&["run", "x", "--text"]).args(more).env("OTHER", "private").text()
+        laptop
+            .cli(&["run", "x", "--text"])
+            .args(more)
+            .env("OTHER", "private")
+            .text()
     };
     assert_has(log(&[]), "17 [redacted] []");
 
     laptop.shell("mkdir .zeroshot deep");
-    fs::write(remote.path("work/.zeroshot/default.yaml"), process("shared")).unwrap();
+    fs::write(
+        remote.path("work/.zeroshot/default.yaml"),
+        process("shared"),
+    )
+    .unwrap();
     assert_has(log(&["--cwd=deep"]), "shared started");
     assert_has(log(&["--profile=mine"]), "mine started");
     assert_has(
@@ -158,10 +227,19 @@ fn connections_and_profiles_are_the_repositorys_or_this_machines() {
     // A checkout does not choose what a target runs, unless it is asked to.
     let target = Target::process(&[]);
     let there = |more: &[&str]| {
-        let mut run =
-            laptop.cli(&["run", "x", "--text", "--no-source", "--target", &target.origin]);
+        let mut run = laptop.cli(&[
+            "run",
+            "x",
+            "--text",
+            "--no-source",
+            "--target",
+            &target.origin,
+        ]);
         run.args(more)
-            .envs([("ZEROSHOT_API_KEY", &*target.admin_key()), ("DB_KEY", "sent-value")])
+            .envs([
+                ("ZEROSHOT_API_KEY", &*target.admin_key()),
+                ("DB_KEY", "sent-value"),
+            ])
             .text()
     };
     assert_has(there(&[]), "mine started");
@@ -187,12 +265,20 @@ fn on_gitea_a_pull_request_is_repaired_with_the_users_own_git_login() {
         .json_run();
     assert_has(laptop.log_of_success(&run), "delivery: conflict");
     assert_eq!(forge.show("main", "greet.sh"), "ours");
-    assert_eq!(forge.shell("git ls-tree --name-only FETCH_HEAD"), ".gitignore\ngreet.sh\nupstream");
+    assert_eq!(
+        forge.shell("git ls-tree --name-only FETCH_HEAD"),
+        ".gitignore\ngreet.sh\nupstream"
+    );
     assert_eq!(
         laptop.shell("cat notes; git rev-parse HEAD"),
         format!("private\n{}", forge.remote.base)
     );
-    assert_eq!(forge.remote.shell(&format!("grep -rl {} home/.local || true", forge.token)), "");
+    assert_eq!(
+        forge
+            .remote
+            .shell(&format!("grep -rl {} home/.local || true", forge.token)),
+        ""
+    );
 }
 
 #[test]
@@ -212,14 +298,30 @@ asyncio.run(main())
     let answer =
         json!({"type": "result", "is_error": false, "structured_output": {"response": null}});
     remote.shell("mkdir bin; touch bin/claude; chmod +x bin/claude");
-    fs::write(remote.path("bin/claude"), format!("#!/bin/sh\ntouch made; echo '{answer}'"))
-        .unwrap();
+    fs::write(
+        remote.path("bin/claude"),
+        format!("#!/bin/sh\ntouch made; echo '{answer}'"),
+    )
+    .unwrap();
     let mut sdk = python();
-    laptop.as_user(&mut sdk).args(["-c", PROGRAM]).env("PYTHONPATH", tool("ZEROSHOT_TEST_STOCK"));
-    sdk.env("PATH", format!("{}:{}", remote.path("bin"), std::env::var("PATH").unwrap()));
+    laptop
+        .as_user(&mut sdk)
+        .args(["-c", PROGRAM])
+        .env("PYTHONPATH", tool("ZEROSHOT_TEST_STOCK"));
+    sdk.env(
+        "PATH",
+        format!("{}:{}", remote.path("bin"), std::env::var("PATH").unwrap()),
+    );
     assert_eq!(
-        sdk.env("ZEROSHOT_PYTHON_NATIVE_BINARY", env!("CARGO_BIN_EXE_zeroshot")).text(),
+        sdk.env(
+            "ZEROSHOT_PYTHON_NATIVE_BINARY",
+            env!("CARGO_BIN_EXE_zeroshot")
+        )
+        .text(),
         "finished 1 The run succeeded."
     );
-    assert_eq!(laptop.shell("git status --short; ls ../state"), "?? made\nlocal");
+    assert_eq!(
+        laptop.shell("git status --short; ls ../state"),
+        "?? made\nlocal"
+    );
 }

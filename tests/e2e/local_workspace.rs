@@ -11,24 +11,38 @@ fn pushing(script: &str) -> Value {
 }
 
 fn pushed(remote: &Remote, run: &Value) -> String {
-    remote.git(&["diff", "--numstat", "main", &format!("zeroshot/{}", id(run))]).replace('\t', " ")
+    remote
+        .git(&[
+            "diff",
+            "--numstat",
+            "main",
+            &format!("zeroshot/{}", id(run)),
+        ])
+        .replace('\t', " ")
 }
 
 #[test]
 fn the_users_edits_from_before_and_during_a_step_stay_theirs() {
     let remote = Remote::with(LINES);
     let laptop = Laptop::at(&remote);
-    laptop.shell(&format!("git remote add origin {}; {USERS_EDITS}", remote.path("app.git")));
+    laptop.shell(&format!(
+        "git remote add origin {}; {USERS_EDITS}",
+        remote.path("app.git")
+    ));
     let before = laptop.git_state();
-    let run =
-        laptop.start(pushing("cat ~/gate; sed -i 1s/1/agent/ long; git stash -q; git stash pop"));
+    let run = laptop.start(pushing(
+        "cat ~/gate; sed -i 1s/1/agent/ long; git stash -q; git stash pop",
+    ));
     laptop.at_gate(|| {
         laptop.shell("echo private >> greet.sh; touch draft");
         let second = laptop.start(pushing("touch second"));
         laptop.log_of_success(&second);
         assert_eq!(pushed(&remote, &second), "0 0 second");
     });
-    assert_has(laptop.log_of_success(&run), "seen: a.tmp greet.sh long own.log\n");
+    assert_has(
+        laptop.log_of_success(&run),
+        "seen: a.tmp greet.sh long own.log\n",
+    );
     assert_eq!(pushed(&remote, &run), "1 1 long");
     assert_eq!(
         laptop.shell("head -n 1 long; tail -n 1 greet.sh; ls draft"),
@@ -56,11 +70,17 @@ fn a_restart_in_the_middle_of_a_step_delivers_all_of_its_work() {
 fn included_edits_are_those_at_the_start_and_apply_adds_the_rest() {
     let remote = Remote::with(LINES);
     let laptop = Laptop::at(&remote);
-    laptop.shell(&format!("git remote add origin {}; {USERS_EDITS}", remote.path("app.git")));
+    laptop.shell(&format!(
+        "git remote add origin {}; {USERS_EDITS}",
+        remote.path("app.git")
+    ));
     laptop.shell("rm greet.sh");
     let before = laptop.git_state();
     let steps = pushing("sed -i 1s/mine/ours/ long; echo more >> untracked; touch made");
-    let run = laptop.run(steps).args(["-d", "--include-uncommitted"]).json_run();
+    let run = laptop
+        .run(steps)
+        .args(["-d", "--include-uncommitted"])
+        .json_run();
     laptop.shell("touch later");
     laptop.log_of_success(&run);
     assert_eq!(
@@ -73,11 +93,20 @@ fn included_edits_are_those_at_the_start_and_apply_adds_the_rest() {
         laptop.cli(&["apply", id(&run)]).json()["files"],
         json!(["long", "made", "untracked"])
     );
-    assert_eq!(laptop.shell("head -n 1 long; cat untracked; ls made"), "ours\nnew\nmore\nmade");
+    assert_eq!(
+        laptop.shell("head -n 1 long; cat untracked; ls made"),
+        "ours\nnew\nmore\nmade"
+    );
     assert_eq!(laptop.git_state(), before);
 
     laptop.shell("git reset -q --hard; git clean -fq");
-    assert_eq!(laptop.cli(&["apply", id(&run)]).json()["files"].as_array().unwrap().len(), 5);
+    assert_eq!(
+        laptop.cli(&["apply", id(&run)]).json()["files"]
+            .as_array()
+            .unwrap()
+            .len(),
+        5
+    );
 }
 
 #[test]
@@ -92,13 +121,20 @@ fn no_workspace_stays_behind_and_a_resume_rebuilds_it() {
         {"deliver": "push"},
     ]));
     let assert_nothing_is_left = || {
-        eventually("the controller has ended", || laptop.controllers().is_empty());
-        assert_eq!(remote.shell("find home -name greet.sh -o -name dependency"), "");
+        eventually("the controller has ended", || {
+            laptop.controllers().is_empty()
+        });
+        assert_eq!(
+            remote.shell("find home -name greet.sh -o -name dependency"),
+            ""
+        );
     };
     assert_eq!(laptop.result(&run)["reason"], "second_failed");
     assert_nothing_is_left();
 
-    laptop.shell(&format!("touch ../home/again; git checkout -q --orphan other; {COMMIT} other"));
+    laptop.shell(&format!(
+        "touch ../home/again; git checkout -q --orphan other; {COMMIT} other"
+    ));
     let resumed = laptop.cli(&["resume", id(&run)]).json_run();
     assert_eq!(laptop.delivered(&resumed), "made");
     assert_nothing_is_left();
@@ -111,7 +147,11 @@ fn no_ignored_file_of_the_users_is_delivered_whatever_a_step_does() {
     laptop.shell("echo private > .env; mkdir logs private; touch logs/a.log private/key");
     for place in [&[][..], &["--worktree"], &["--include-uncommitted"]] {
         let forcing = "git add --force .env private; touch made; cat ~/gate";
-        let run = laptop.run(pushing(forcing)).arg("-d").args(place).json_run();
+        let run = laptop
+            .run(pushing(forcing))
+            .arg("-d")
+            .args(place)
+            .json_run();
         laptop.at_gate(|| laptop.reboot(&run));
         laptop.cli(&["list"]).text();
         laptop.at_gate(|| ());
@@ -127,8 +167,14 @@ fn the_users_ignored_files_stay_private_when_gitignore_changes() {
     for place in [&[][..], &["--worktree"]] {
         let steps = pushing("echo dist > .gitignore; touch logs/README private/README");
         let run = laptop.run(steps).args(place).json_run();
-        assert_eq!(laptop.delivered(&run), ".gitignore logs/README private/README");
-        assert_has(laptop.log(&run), "names them: .env, logs/a.log, private/key\n");
+        assert_eq!(
+            laptop.delivered(&run),
+            ".gitignore logs/README private/README"
+        );
+        assert_has(
+            laptop.log(&run),
+            "names them: .env, logs/a.log, private/key\n",
+        );
         assert!(!laptop.log(&run).contains("Its edits are discarded"));
     }
 }
@@ -145,7 +191,10 @@ fn unpushed_commits_are_not_published() {
         laptop.run(pushing("true")).refusal(),
         "would publish your commits that `origin` is not known to have (1)",
     );
-    let run = laptop.run(pushing("touch made")).args(["--revision", &remote.base]).json_run();
+    let run = laptop
+        .run(pushing("touch made"))
+        .args(["--revision", &remote.base])
+        .json_run();
     assert_eq!(pushed(&remote, &run), "0 0 made");
 }
 
@@ -167,5 +216,8 @@ fn files_are_stored_as_the_users_git_would_store_them() {
     }
     let run = laptop.start(pushing("echo plain >> vault"));
     assert_has(laptop.log(&run), "must pass through a Git filter");
-    assert_eq!(laptop.shell(&format!("git branch --list zeroshot/{}", id(&run))), "");
+    assert_eq!(
+        laptop.shell(&format!("git branch --list zeroshot/{}", id(&run))),
+        ""
+    );
 }

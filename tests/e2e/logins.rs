@@ -24,19 +24,35 @@ fn first_change(agent: &str, login: (&str, Value), address: &str) {
     let remote = Remote::with("printf 'test:\\n\\tsh greet.sh Ada | grep Ada\\n' > Makefile");
     let (laptop, model) = (Laptop::at(&remote), model());
     remote.shell(&format!("mkdir home/.{agent}"));
-    fs::write(remote.path(&format!("home/.{agent}/{}", login.0)), login.1.to_string()).unwrap();
+    fs::write(
+        remote.path(&format!("home/.{agent}/{}", login.0)),
+        login.1.to_string(),
+    )
+    .unwrap();
     let cli = |arguments: &[&str]| {
-        laptop.cli(arguments).env("PATH", path_with_agents()).env(address, &model.url).text()
+        laptop
+            .cli(arguments)
+            .env("PATH", path_with_agents())
+            .env(address, &model.url)
+            .text()
     };
 
     assert_has(cli(&["init", "--agent", agent]), r#""test":"make test""#);
     let log = cli(&["run", "Greet by name.", "--text"]);
-    ["tests finished, verdict: rejected", "code finished, verdict: accepted"]
-        .iter()
-        .for_each(|line| assert_has(&log, line));
+    [
+        "tests finished, verdict: rejected",
+        "code finished, verdict: accepted",
+    ]
+    .iter()
+    .for_each(|line| assert_has(&log, line));
     assert_eq!(laptop.shell("sh greet.sh Ada"), "hello, Ada");
     for reviewer in ["acceptance", "code"] {
-        assert!(!model.requests(reviewer)[0]["text"].as_str().unwrap().contains("PLANTED"));
+        assert!(
+            !model.requests(reviewer)[0]["text"]
+                .as_str()
+                .unwrap()
+                .contains("PLANTED")
+        );
     }
 }
 
@@ -50,7 +66,10 @@ fn agent_clis_claude_code_works_on_its_own_login() {
 fn agent_clis_codex_works_on_its_own_login() {
     first_change(
         "codex",
-        ("auth.json", json!({"auth_mode": "apikey", "OPENAI_API_KEY": KEY})),
+        (
+            "auth.json",
+            json!({"auth_mode": "apikey", "OPENAI_API_KEY": KEY}),
+        ),
         "OPENAI_BASE_URL",
     );
 }
@@ -68,8 +87,14 @@ fn init_finds_the_agent_and_the_tests_and_overwrites_nothing() {
     assert_has(init().refusal(), "no agent is on the PATH");
     remote.shell("touch bin/pi; chmod +x bin/pi");
     for (files, test) in [
-        (r#"echo '{"scripts": {"test": "echo no test specified"}}' > package.json"#, Value::Null),
-        ("printf '[tool.pytest]\r\n' > pyproject.toml", json!("PYTHONPATH=. python3 -m pytest")),
+        (
+            r#"echo '{"scripts": {"test": "echo no test specified"}}' > package.json"#,
+            Value::Null,
+        ),
+        (
+            "printf '[tool.pytest]\r\n' > pyproject.toml",
+            json!("PYTHONPATH=. python3 -m pytest"),
+        ),
         (
             "touch pytest.ini; mkdir -p src .venv/bin; touch .venv/bin/python",
             json!("PYTHONPATH=src .venv/bin/python -m pytest"),
@@ -82,14 +107,22 @@ fn init_finds_the_agent_and_the_tests_and_overwrites_nothing() {
             r#"touch yarn.lock; printf '\357\273\277{"scripts": {"test": "jest"}}' > package.json"#,
             json!("yarn test"),
         ),
-        ("touch Cargo.toml; echo 'all:' > Makefile", json!("cargo test --workspace")),
+        (
+            "touch Cargo.toml; echo 'all:' > Makefile",
+            json!("cargo test --workspace"),
+        ),
     ] {
         laptop.shell(&format!("rm -rf .zeroshot; {files}"));
         let found = init().json();
         assert_eq!((&found["agent"], &found["test"]), (&json!("pi"), &test));
-        let drawing = laptop.cli(&["graph", "show", ".zeroshot/default.yaml"]).text();
+        let drawing = laptop
+            .cli(&["graph", "show", ".zeroshot/default.yaml"])
+            .text();
         assert_eq!(
-            (drawing.contains("tests (check"), drawing.contains("deliver")),
+            (
+                drawing.contains("tests (check"),
+                drawing.contains("deliver")
+            ),
             (!test.is_null(), false),
             "{drawing}"
         );
@@ -97,7 +130,10 @@ fn init_finds_the_agent_and_the_tests_and_overwrites_nothing() {
     assert_has(init().refusal(), "has a default profile already");
     laptop.cli(&["run", "x", "--pr", "--validate-only"]).text();
     assert_has(
-        laptop.cli(&["run", "x"]).env("PATH", "/usr/bin:/bin").refusal(),
+        laptop
+            .cli(&["run", "x"])
+            .env("PATH", "/usr/bin:/bin")
+            .refusal(),
         "needs `pi`, which is not on the PATH",
     );
 }

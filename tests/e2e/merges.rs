@@ -36,21 +36,41 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     let forge = Forge::start("github");
     let target = target_with_token(&forge);
     // What is accepted stays in the queue.
-    target.local(&["team", "set", "default", "--max-running", "0"]).text();
+    target
+        .local(&["team", "set", "default", "--max-running", "0"])
+        .text();
     let mut ada = target.socket_for(&format!("ada {MEMBER}"));
     let merging = || delivering(&forge, "touch new", "merge");
     let of_profile = |name| run_of_profile(name, &merging());
 
-    ada.refuses("run/submit", &merging().0, FORBIDDEN, "team set default --any-delivery");
-    ada.call("run/submit", &delivering(&forge, "touch new", "pull_request").0);
+    ada.refuses(
+        "run/submit",
+        &merging().0,
+        FORBIDDEN,
+        "team set default --any-delivery",
+    );
+    ada.call(
+        "run/submit",
+        &delivering(&forge, "touch new", "pull_request").0,
+    );
     ada.call("run/submit", &merging().preferring_sent_secrets().0);
     let admins_run = target.submit(&merging());
     ada.call("run/force", &admins_run);
-    ada.refuses("run/resume", &admins_run, FORBIDDEN, "a profile that an admin set");
+    ada.refuses(
+        "run/resume",
+        &admins_run,
+        FORBIDDEN,
+        "a profile that an admin set",
+    );
 
     let mut own = merging().as_profile("ship");
     ada.call("profile/set", &own);
-    ada.refuses("profile/run", &of_profile("ship"), FORBIDDEN, "have an admin read `ship`");
+    ada.refuses(
+        "profile/run",
+        &of_profile("ship"),
+        FORBIDDEN,
+        "have an admin read `ship`",
+    );
     target.set_profile("ship", &merging());
     ada.call("profile/run", &of_profile("ship"));
     own["scope"] = json!("user");
@@ -74,24 +94,46 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     with_key["connections"] = json!({"anthropic": {"ANTHROPIC_API_KEY": "own"}});
     let mut with_url = with_key.clone();
     with_url["connections"]["anthropic"]["ANTHROPIC_BASE_URL"] = json!("http://own.invalid");
-    ada.refuses("profile/run", &with_url, FORBIDDEN, "`anthropic` must be the team's");
+    ada.refuses(
+        "profile/run",
+        &with_url,
+        FORBIDDEN,
+        "`anthropic` must be the team's",
+    );
     ada.call("profile/run", &with_key);
 
     // Nor can she get verdicts from her own address, and resume with the team's connections.
     let teams = json!({"ANTHROPIC_API_KEY": "team", "ANTHROPIC_BASE_URL": "http://team.invalid"});
     let own_git = json!({"GIT_USERNAME": "ada", "GIT_PASSWORD": "own", "GIT_HOST": forge.url});
-    ada.call("connection/set", &json!({"scope": "user", "key": "git", "values": own_git}));
+    ada.call(
+        "connection/set",
+        &json!({"scope": "user", "key": "git", "values": own_git}),
+    );
     with_url["submissionKey"] = json!("with her own credentials");
     let swayed = ada.call("profile/run", &with_url);
     ada.call("run/force", &swayed);
     ada.call("connection/delete", &json!({"scope": "user", "key": "git"}));
     target.set_connection("anthropic", teams);
-    ada.refuses("run/resume", &swayed, FORBIDDEN, "`anthropic` must be the team's");
+    ada.refuses(
+        "run/resume",
+        &swayed,
+        FORBIDDEN,
+        "`anthropic` must be the team's",
+    );
 
-    target.local(&["team", "set", "default", "--any-delivery"]).text();
+    target
+        .local(&["team", "set", "default", "--any-delivery"])
+        .text();
     ada.call("run/submit", &merging().0);
-    target.local(&["team", "set", "default", "--default-delivery"]).text();
-    ada.refuses("run/submit", &merging().0, FORBIDDEN, "a profile that an admin set");
+    target
+        .local(&["team", "set", "default", "--default-delivery"])
+        .text();
+    ada.refuses(
+        "run/submit",
+        &merging().0,
+        FORBIDDEN,
+        "a profile that an admin set",
+    );
 }
 
 fn the_submitters_own_approval_does_not_count(forge: Forge) {
@@ -104,7 +146,11 @@ fn the_submitters_own_approval_does_not_count(forge: Forge) {
     };
     let [submitters_login, colleague] = match forge.gitea() {
         Some(gitea) => {
-            gitea.call("PUT", "/collaborators/stranger", json!({"permission": "write"}));
+            gitea.call(
+                "PUT",
+                "/collaborators/stranger",
+                json!({"permission": "write"}),
+            );
             let rule = json!({"rule_name": "main", "required_approvals": 1});
             gitea.call("POST", "/branch_protections", rule);
             ["stranger", "acme"]
@@ -119,13 +165,22 @@ fn the_submitters_own_approval_does_not_count(forge: Forge) {
     target.set_profile("ship", &merging);
 
     // On Gitea the key is named like the account. Elsewhere another key of that name records it.
-    let name = if forge.gitea().is_some() { "Stranger" } else { "ada" };
+    let name = if forge.gitea().is_some() {
+        "Stranger"
+    } else {
+        "ada"
+    };
     if forge.gitea().is_none() {
-        target.key_for(&format!("ada --scope runs:read --forge-user {submitters_login}"));
+        target.key_for(&format!(
+            "ada --scope runs:read --forge-user {submitters_login}"
+        ));
     }
     let mut submitter = target.socket_for(&format!("{name} {MEMBER}"));
     let first = submitter.call("profile/run", &run_of_profile("ship", &merging));
-    assert_eq!(target.local(&["status", id(&first)]).json()["submitter"], name);
+    assert_eq!(
+        target.local(&["status", id(&first)]).json()["submitter"],
+        name
+    );
     target.logs(&first).until_start("The pull request is ");
     target.socket().call("run/force", &first);
 
@@ -140,6 +195,8 @@ fn the_submitters_own_approval_does_not_count(forge: Forge) {
     target.log_of_success(&run);
     assert_eq!(forge.pulls()[0]["state"], "merged");
     assert_has(&forge.pulls()[0]["body"], &format!("Submitted by {name}."));
-    let receipt = target.local(&["receipt", "show", "--text", id(&run)]).text();
+    let receipt = target
+        .local(&["receipt", "show", "--text", id(&run)])
+        .text();
     assert_has(receipt, &format!("submitter {name}, resumed by admin"));
 }

@@ -29,10 +29,22 @@ fn each_way_to_fail_has_its_label_and_cause(target: Target) {
             Node::step("work", "echo boom >&2; exit 3"),
             "crash: the script exited with status 3. boom",
         ),
-        (Node::step("work", "echo hello"), "malformed: stdout is not one JSON value"),
-        (Node::step("work", "echo 7"), "malformed: the answer does not have the declared type"),
-        (Node::step("work", "yes | head -c 2000000"), "malformed: the answer is over 1 MiB"),
-        (Node::idle("work").with("timeoutMs", json!(200)), "timeout: it took more than 200ms"),
+        (
+            Node::step("work", "echo hello"),
+            "malformed: stdout is not one JSON value",
+        ),
+        (
+            Node::step("work", "echo 7"),
+            "malformed: the answer does not have the declared type",
+        ),
+        (
+            Node::step("work", "yes | head -c 2000000"),
+            "malformed: the answer is over 1 MiB",
+        ),
+        (
+            Node::idle("work").with("timeoutMs", json!(200)),
+            "timeout: it took more than 200ms",
+        ),
     ] {
         assert_has(target.fails(&Run::of([node]), "work_failed"), cause);
     }
@@ -51,7 +63,10 @@ fn what_a_node_leaves_running_ends_with_it(target: Target) {
 fn a_crash_is_tried_again_up_to_the_nodes_attempts() {
     let flaky = Node::step("work", "echo x >> tries; test $(wc -l < tries) = 3");
     let target = Target::process(&[]);
-    target.fails(&Run::of([flaky.clone().with("attempts", json!(2))]), "work_failed");
+    target.fails(
+        &Run::of([flaky.clone().with("attempts", json!(2))]),
+        "work_failed",
+    );
     assert_has(
         target.succeeds(&Run::of([flaky.with("attempts", json!(3))])),
         "work started, attempt 3.",
@@ -71,8 +86,14 @@ fn the_loser_of_a_race_is_stopped_before_the_next_node_starts() {
         "join": {"kind": "any"}, "branches": [slow.graph, quick.graph],
     });
     let submission = &mut run.0["submission"];
-    submission["graph"]["root"]["children"].as_array_mut().unwrap().insert(1, race);
+    submission["graph"]["root"]["children"]
+        .as_array_mut()
+        .unwrap()
+        .insert(1, race);
     submission["runtime"]["nodes"]["slow"] = slow.binding;
     submission["runtime"]["nodes"]["quick"] = quick.binding;
-    assert_has(Target::process(&[]).succeeds(&run), "slow was cancelled.\nnext started.");
+    assert_has(
+        Target::process(&[]).succeeds(&run),
+        "slow was cancelled.\nnext started.",
+    );
 }

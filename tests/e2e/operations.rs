@@ -25,12 +25,18 @@ fn on_postgres_readiness_follows_the_database_and_health_does_not() {
 #[test]
 fn metrics_count_the_queue_runs_executions_and_subscribers() {
     let target = Target::process(&["--max-runs", "1"]);
-    target.fails(&Run::of([Node::step("first", ""), Node::step("work", "false")]), "work_failed");
+    target.fails(
+        &Run::of([Node::step("first", ""), Node::step("work", "false")]),
+        "work_failed",
+    );
     let mut following = target.logs(&target.submit(&Run::of([Node::idle("work")])));
     following.until("ready");
     target.submit(&Run::of([]));
     let metrics = |key: &str| target.http("GET", "/metrics", Some(key)).send().unwrap();
-    assert_eq!(metrics(&target.key_for("lead --scope admin --team other")).status(), 403);
+    assert_eq!(
+        metrics(&target.key_for("lead --scope admin --team other")).status(),
+        403
+    );
     let key = target.key_for("prometheus --scope metrics:read");
     let text = metrics(&key).text().unwrap();
     for line in [
@@ -70,20 +76,30 @@ fn the_servers_log_is_json_on_request_and_names_each_run() {
         "--log",
         "trace",
     ]);
-    let _server = Daemon(serve.stderr(fs::File::create(&file).unwrap()).spawn().unwrap());
+    let _server = Daemon(
+        serve
+            .stderr(fs::File::create(&file).unwrap())
+            .spawn()
+            .unwrap(),
+    );
     let log = || fs::read_to_string(&file).unwrap();
     eventually("it serves", || log().contains("serving"));
     let mut run = target.cli(&[]);
-    run.args(Run::of([Node::revealing("db", "TOKEN")]).arguments(target.home())).args([
-        "--no-source",
-        "--target",
-        "local",
-    ]);
+    run.args(Run::of([Node::revealing("db", "TOKEN")]).arguments(target.home()))
+        .args(["--no-source", "--target", "local"]);
     let run = run.env("TOKEN", "sent-secret").json();
-    let lines: Vec<Value> = log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let of_run: Value =
-        lines.into_iter().filter(|line| line["span"]["run_id"] == run["runId"]).collect();
-    assert_eq!(each(&of_run, "message"), json!(["run started", "execution ended", "run finished"]));
+    let lines: Vec<Value> = log()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let of_run: Value = lines
+        .into_iter()
+        .filter(|line| line["span"]["run_id"] == run["runId"])
+        .collect();
+    assert_eq!(
+        each(&of_run, "message"),
+        json!(["run started", "execution ended", "run finished"])
+    );
     assert!(!log().contains("sent-secret") && !log().contains(&target.admin_key()));
 }
 
@@ -95,7 +111,12 @@ fn checks(doctor: &mut std::process::Command, has_failed: bool) -> Value {
     let text = |check: &Value, member: &str| check[member].as_str().unwrap().to_owned();
     let checks = report["checks"].as_array().unwrap().iter();
     checks
-        .map(|check| (text(check, "name"), text(check, "state") + ": " + &text(check, "message")))
+        .map(|check| {
+            (
+                text(check, "name"),
+                text(check, "state") + ": " + &text(check, "message"),
+            )
+        })
         .collect()
 }
 
@@ -118,8 +139,12 @@ fn the_doctor_looks_into_the_docker_image() {
         &checks(&mut target.cli(&["doctor", "--image", "absent"]), false)["image"],
         "docker pull",
     );
-    let away =
-        checks(target.cli(&["doctor"]).env("DOCKER_HOST", "unix:///nonexistent/docker.sock"), true);
+    let away = checks(
+        target
+            .cli(&["doctor"])
+            .env("DOCKER_HOST", "unix:///nonexistent/docker.sock"),
+        true,
+    );
     assert_has(&away["docker"], "failed: the Docker engine does not answer");
 }
 
@@ -138,7 +163,10 @@ fn the_doctor_says_how_to_mend_each_fault() {
     let found = checks(&mut client(&brief), false);
     assert_eq!(found.as_object().unwrap().len(), 2);
     assert_has(&found["key"], "zeroshot key rotate");
-    assert_has(&checks(&mut client("wrong"), true)["key"], "check ZEROSHOT_API_KEY");
+    assert_has(
+        &checks(&mut client("wrong"), true)["key"],
+        "check ZEROSHOT_API_KEY",
+    );
 
     target.terminate();
     fs::write(target.storage().join("master.key"), "0".repeat(64)).unwrap();

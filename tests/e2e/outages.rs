@@ -23,20 +23,38 @@ fn every_time_limit_holds_while_postgres_is_down() {
     };
     let endless = "while :; do echo working >&2; sleep 0.1; done";
     let agent = pid_file("claude");
-    fs::write(&agent, format!("#!/bin/sh\n{}", chatter("idle", "sleep 600"))).unwrap();
+    fs::write(
+        &agent,
+        format!("#!/bin/sh\n{}", chatter("idle", "sleep 600")),
+    )
+    .unwrap();
     fs::set_permissions(&agent, fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        folder.path().display(),
+        std::env::var("PATH").unwrap()
+    );
     let limits = ["--idle-timeout=4s", "--hook-timeout=8s", "--max-log-mib=1"];
-    let arguments = [&["--runner=process", "--database", &postgres.url], &limits[..]].concat();
+    let arguments = [
+        &["--runner=process", "--database", &postgres.url],
+        &limits[..],
+    ]
+    .concat();
     let target = Target::serve(&arguments, &[("PATH", &path)]);
 
     let node = Node::step("work", &chatter("node", endless)).with("timeoutMs", json!(8000));
     let hook = json!({"setup": chatter("hook", endless)});
-    let idle = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")])
-        .sending("connections", json!({"anthropic": {"ANTHROPIC_API_KEY": "dummy"}}));
+    let idle = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")]).sending(
+        "connections",
+        json!({"anthropic": {"ANTHROPIC_API_KEY": "dummy"}}),
+    );
     let cases = [
         ("node", Run::of([node]), "its `timeoutMs`"),
-        ("hook", Run::script("true").with("environment", hook), "`--hook-timeout`"),
+        (
+            "hook",
+            Run::script("true").with("environment", hook),
+            "`--hook-timeout`",
+        ),
         ("idle", idle, "`--idle-timeout`"),
         (
             "run",
@@ -46,7 +64,9 @@ fn every_time_limit_holds_while_postgres_is_down() {
     ];
     let cases = cases.map(|(name, run, cause)| (name, target.submit(&run), cause));
     let pid = |name| fs::read_to_string(pid_file(name)).unwrap_or_default();
-    eventually("all have started", || cases.iter().all(|(name, ..)| pid(name).ends_with('\n')));
+    eventually("all have started", || {
+        cases.iter().all(|(name, ..)| pid(name).ends_with('\n'))
+    });
     postgres.stop();
     fs::write(pid_file("down"), "").unwrap();
     for (name, ..) in &cases {
@@ -66,10 +86,15 @@ fn a_server_that_is_cut_off_from_postgres_does_not_merge_a_run_that_another_has_
     postgres.execute("CREATE ROLE stale SUPERUSER LOGIN");
     let forge = Forge::start("github");
     forge.control(json!({"do": "configure", "approval": true}));
-    let stale =
-        forge.target(&["--lease=4s", "--database", &postgres.url.replace("test@", "stale@")]);
+    let stale = forge.target(&[
+        "--lease=4s",
+        "--database",
+        &postgres.url.replace("test@", "stale@"),
+    ]);
     let run = stale.submit(&forge.aim(looping("touch new", json!({"deliver": "merge"}))));
-    stale.logs(&run).until_start("deliver waits: a person or a rule holds the merge");
+    stale
+        .logs(&run)
+        .until_start("deliver waits: a person or a rule holds the merge");
     let mut other = stale.peer();
     other.kill();
     *other.arguments.last_mut().unwrap() = postgres.url.clone();
@@ -83,11 +108,17 @@ fn a_server_that_is_cut_off_from_postgres_does_not_merge_a_run_that_another_has_
     forge.control(json!({"do": "configure", "approval": false}));
     let polls = || {
         let requests = forge.control(json!({"do": "state"}))["requests"].to_string();
-        requests.matches("GET /api/v3/repos/acme/app/pulls/1 ").count()
+        requests
+            .matches("GET /api/v3/repos/acme/app/pulls/1 ")
+            .count()
     };
     let earlier = polls();
-    eventually("the stale server has polled to the end once", || polls() >= earlier + 2);
+    eventually("the stale server has polled to the end once", || {
+        polls() >= earlier + 2
+    });
     postgres.execute("ALTER ROLE stale LOGIN");
-    eventually("the stale server has given the run up", || stale.leftovers().is_empty());
+    eventually("the stale server has given the run up", || {
+        stale.leftovers().is_empty()
+    });
     assert_eq!(forge.pulls()[0]["state"], "open");
 }

@@ -49,28 +49,56 @@ fn in_docker_a_parked_agent_goes_on_in_its_conversation() {
     let turns = |trouble: Value| json!([{"shell": "echo early work | tee -a made"}, trouble, {"shell": "cat made"}, done()]);
     let target = Target::docker(&[]);
     let cases = [
-        ("claude", json!({"error": 429, "retry_after": 6}), "limit is reached"),
-        ("claude", json!({"error": 529, "repeat": 4}), "is unavailable"),
+        (
+            "claude",
+            json!({"error": 429, "retry_after": 6}),
+            "limit is reached",
+        ),
+        (
+            "claude",
+            json!({"error": 529, "repeat": 4}),
+            "is unavailable",
+        ),
         ("codex", json!({"error": 429}), "limit is reached"),
         ("copilot", json!({"error": 429}), "limit is reached"),
     ];
     let started = cases.map(|(harness, trouble, reason)| {
         let model = Model::serve(json!([{"name": "work", "times": 1, "turns": turns(trouble)}]));
-        (target.submit(&work(harness, &model)), model, harness, reason)
+        (
+            target.submit(&work(harness, &model)),
+            model,
+            harness,
+            reason,
+        )
     });
     for (run, model, harness, reason) in started {
         let log = target.log(&run);
         assert_eq!(target.result(&run)["status"], "succeeded", "{log}");
         assert_has(&log, reason);
         assert_eq!(
-            (log.matches("work started").count(), log.matches("is parked").count()),
+            (
+                log.matches("work started").count(),
+                log.matches("is parked").count()
+            ),
             (1, 1),
             "{log}"
         );
-        assert_eq!(log.lines().filter(|line| *line == "early work").count(), 2, "{log}");
+        assert_eq!(
+            log.lines().filter(|line| *line == "early work").count(),
+            2,
+            "{log}"
+        );
         let total = &target.usage(&run)["total"];
-        assert_eq!(json!([total["inputTokens"], total["complete"]]), json!([300, true]), "{log}");
-        assert_eq!(total["costUsd"], json!((harness == "claude").then_some(0.0018)), "{log}");
+        assert_eq!(
+            json!([total["inputTokens"], total["complete"]]),
+            json!([300, true]),
+            "{log}"
+        );
+        assert_eq!(
+            total["costUsd"],
+            json!((harness == "claude").then_some(0.0018)),
+            "{log}"
+        );
         let last = model.requests("work").pop().unwrap();
         assert_has(&last["text"], "tee -a made");
         assert_has(&last["text"], "This job was interrupted");
@@ -85,10 +113,16 @@ fn in_docker_bad_credentials_are_a_refusal_at_once_and_a_resume_can_bring_better
         let mut run = work(harness, &model);
         run.0["connections"]["gateway"]["GATEWAY_API_KEY"] = json!("a-wrong-key");
         let (since, run) = (Instant::now(), target.submit(&run));
-        assert_has(target.result(&run), "refusal: the provider refuses the credentials");
+        assert_has(
+            target.result(&run),
+            "refusal: the provider refuses the credentials",
+        );
         assert!(since.elapsed() < Duration::from_secs(30));
         let mut resume = target.local(&["resume", id(&run)]);
-        resume.envs([("GATEWAY_API_KEY", model::KEY), ("GATEWAY_BASE_URL", &model.url)]);
+        resume.envs([
+            ("GATEWAY_API_KEY", model::KEY),
+            ("GATEWAY_BASE_URL", &model.url),
+        ]);
         assert_eq!(target.result(&resume.json_run())["status"], "succeeded");
     }
 }
@@ -103,5 +137,8 @@ fn in_docker_a_silent_agent_times_out_and_a_far_reset_is_not_waited_for() {
     );
     let target = Target::docker(&["--park-limit=1h"]);
     let limited = Model::serve(json!([{"turns": [{"error": 429, "retry_after": 7200}]}]));
-    assert_has(target.fails(&work("claude", &limited), "work_failed"), "--park-limit");
+    assert_has(
+        target.fails(&work("claude", &limited), "work_failed"),
+        "--park-limit",
+    );
 }

@@ -19,8 +19,15 @@ fn on_terminal(
         .args(["-c", SPAWN])
         .arg(zeroshot.get_program())
         .args(zeroshot.get_args());
-    let ended = terminal.env("TERM", "xterm").envs(variables.iter().copied()).output().unwrap();
-    (String::from_utf8(ended.stdout).unwrap().replace('\r', ""), ended.status.success())
+    let ended = terminal
+        .env("TERM", "xterm")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    (
+        String::from_utf8(ended.stdout).unwrap().replace('\r', ""),
+        ended.status.success(),
+    )
 }
 
 #[test]
@@ -44,16 +51,24 @@ fn a_run_is_drawn_and_ends_with_its_objections_files_and_next_command() {
     ] {
         assert_has(&shown, part);
     }
-    assert!(!has_succeeded && !shown.contains("\x1b]") && !shown.contains("\x1b[0m"), "{shown}");
+    assert!(
+        !has_succeeded && !shown.contains("\x1b]") && !shown.contains("\x1b[0m"),
+        "{shown}"
+    );
 
     let (shown, has_succeeded) = on_terminal(&laptop, &laptop.cli(&["resume", end]), &[]);
     assert!(has_succeeded, "{shown}");
-    ["Round 3", "\x1b[32m✓", "zeroshot diff"].iter().for_each(|part| assert_has(&shown, part));
+    ["Round 3", "\x1b[32m✓", "zeroshot diff"]
+        .iter()
+        .for_each(|part| assert_has(&shown, part));
     assert_has(
         on_terminal(&laptop, &laptop.cli(&["watch", end]), &[("NO_COLOR", "1")]).0,
         "Round 1\n✓ worker",
     );
-    assert_has(on_terminal(&laptop, &laptop.cli(&["list"]), &[]).0, &format!("\n{end}  "));
+    assert_has(
+        on_terminal(&laptop, &laptop.cli(&["list"]), &[]).0,
+        &format!("\n{end}  "),
+    );
 }
 
 #[test]
@@ -63,36 +78,55 @@ fn a_targets_run_is_found_by_either_end_of_its_id() {
     for part in [&id(&runs[1])[..30], &id(&runs[1])[28..]] {
         assert_eq!(target.local(&["status", part]).json_run(), runs[1]);
     }
-    assert_has(target.local(&["status", &id(&runs[0])[..3]]).refusal(), id(&runs[1]));
-    assert_has(target.local(&["status", &id(&runs[0])[10..30]]).refusal(), "there is no run");
+    assert_has(
+        target.local(&["status", &id(&runs[0])[..3]]).refusal(),
+        id(&runs[1]),
+    );
+    assert_has(
+        target.local(&["status", &id(&runs[0])[10..30]]).refusal(),
+        "there is no run",
+    );
 }
 
 #[test]
 fn bash_completes_commands() {
     let script = r#"eval "$("$0" completions bash)"; COMP_WORDS=(zeroshot check); COMP_CWORD=1; _zeroshot zeroshot check zeroshot; echo $COMPREPLY"#;
     assert_eq!(
-        command("bash").args(["-c", script, env!("CARGO_BIN_EXE_zeroshot")]).text(),
+        command("bash")
+            .args(["-c", script, env!("CARGO_BIN_EXE_zeroshot")])
+            .text(),
         "checkpoints"
     );
 }
 
 fn reference(path: &[&str]) -> String {
-    let help = target::zeroshot().args(path).arg("-h").env("COLUMNS", "10000").text();
+    let help = target::zeroshot()
+        .args(path)
+        .arg("-h")
+        .env("COLUMNS", "10000")
+        .text();
     let is_everywhere = |line: &&str| {
         !path.is_empty()
             && ["--json ", "--text ", "-h, --help"]
                 .iter()
                 .any(|flag| line.trim_start().starts_with(flag))
     };
-    let own: Vec<_> = help.lines().filter(|line| !is_everywhere(line)).map(str::trim_end).collect();
+    let own: Vec<_> = help
+        .lines()
+        .filter(|line| !is_everywhere(line))
+        .map(str::trim_end)
+        .collect();
     let listed = help
         .lines()
         .skip_while(|line| *line != "Commands:")
         .skip(1)
         .take_while(|line| !line.is_empty());
-    let inner =
-        listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help");
-    let inner: String = inner.map(|name| reference(&[path, &[name]].concat())).collect();
+    let inner = listed
+        .filter_map(|line| line.split_whitespace().next())
+        .filter(|name| *name != "help");
+    let inner: String = inner
+        .map(|name| reference(&[path, &[name]].concat()))
+        .collect();
     let own = own.join("\n").replace("Options:\n\n", "");
     format!(
         "\n## {}\n\n```text\n{}\n```\n{inner}",
@@ -104,7 +138,10 @@ fn reference(path: &[&str]) -> String {
 #[test]
 fn the_reference_follows_the_command_tree() {
     let (page, file) = (
-        format!("# CLI reference\n\nGenerated from the commands' own help.\n{}", reference(&[])),
+        format!(
+            "# CLI reference\n\nGenerated from the commands' own help.\n{}",
+            reference(&[])
+        ),
         project().join("docs/cli.md"),
     );
     if std::env::var_os("UPDATE_GENERATED").is_some() {

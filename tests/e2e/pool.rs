@@ -9,7 +9,10 @@ crate::on_both_runners!(force_stop_leaves_nothing_in_any_phase);
 #[track_caller]
 fn assert_stops(target: &Target, run: &Value) {
     let result = &target.socket().call("run/force", run)["status"]["terminalResult"];
-    assert_eq!(*result, json!({"status": "failed", "reason": "force_stopped"}));
+    assert_eq!(
+        *result,
+        json!({"status": "failed", "reason": "force_stopped"})
+    );
 }
 
 #[test]
@@ -75,7 +78,9 @@ fn force_stop_leaves_nothing_in_any_phase(target: Target) {
 fn a_second_server_on_one_storage_is_refused() {
     let target = Target::process(&[]);
     assert_has(
-        target.cli(&["target", "serve", "--listen", "127.0.0.1:0"]).refusal(),
+        target
+            .cli(&["target", "serve", "--listen", "127.0.0.1:0"])
+            .refusal(),
         "another target is serving",
     );
 }

@@ -23,8 +23,16 @@ fn reaches(harness: &str, cases: &[(&str, &str, &str)]) {
         } else {
             "gpt-5.5"
         };
-        let maker = if id == "gpt-5.5" { "openai" } else { "anthropic" };
-        let id = if *provider == "openrouter" { format!("{maker}/{id}") } else { id.into() };
+        let maker = if id == "gpt-5.5" {
+            "openai"
+        } else {
+            "anthropic"
+        };
+        let id = if *provider == "openrouter" {
+            format!("{maker}/{id}")
+        } else {
+            id.into()
+        };
         let run = Run::of([Node::step("work", "")
             .by_agent(harness, provider, "Work.")
             .bound("model", json!(id))])
@@ -33,7 +41,11 @@ fn reaches(harness: &str, cases: &[(&str, &str, &str)]) {
         let run = target.submit(&run);
         assert_has(target.log_of_success(&run), "\n$ own-tool\ntool says hi");
         let request = &model.requests("work")[0];
-        assert_eq!(request["path"].as_str().unwrap().split('?').next(), Some(*path), "{provider}");
+        assert_eq!(
+            request["path"].as_str().unwrap().split('?').next(),
+            Some(*path),
+            "{provider}"
+        );
         assert_has(&request["headers"][header], model::KEY);
         assert!(
             request["body"]["model"] == id || path.contains(&id),
@@ -41,7 +53,11 @@ fn reaches(harness: &str, cases: &[(&str, &str, &str)]) {
             request["body"]["model"]
         );
         assert_has(&request["body"], r#"effort":"high""#);
-        assert_eq!(target.usage(&run)["total"]["inputTokens"], 200, "{provider}");
+        assert_eq!(
+            target.usage(&run)["total"]["inputTokens"],
+            200,
+            "{provider}"
+        );
     }
 }
 

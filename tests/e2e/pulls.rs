@@ -25,16 +25,23 @@ fn red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged(forge: For
     let run = target.submit(&forge.aim(looping(script, json!({"deliver": "merge"}))));
     let mut log = target.logs(&run);
     let first = log.next_push();
-    ["a", "b", "c"].iter().for_each(|name| forge.ci(&first, name, "pending", ""));
+    ["a", "b", "c"]
+        .iter()
+        .for_each(|name| forge.ci(&first, name, "pending", ""));
     log.until_start("deliver waits: CI is running");
     forge.ci(&first, "tests", "failure", "expected a comma");
-    ["a", "b", "c"].iter().for_each(|name| forge.ci(&first, name, "success", ""));
+    ["a", "b", "c"]
+        .iter()
+        .for_each(|name| forge.ci(&first, name, "success", ""));
 
     let second = log.next_push();
     forge.ci(&second, "tests", "pending", "");
     log.until_start("deliver waits: CI is running");
     target.kill();
-    let moved = forge.commit(["main", "main"], "echo 'echo hi' > greet.sh; touch upstream");
+    let moved = forge.commit(
+        ["main", "main"],
+        "echo 'echo hi' > greet.sh; touch upstream",
+    );
     target.start();
 
     let mut log = target.logs(&run);
@@ -42,13 +49,21 @@ fn red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged(forge: For
     forge.ci(&third, "tests", "success", "");
     let log = target.log_of_success(&run);
     assert_has(&log, &format!("checked against {moved}: greet.sh link\n"));
-    assert_eq!(log.matches("check finished, verdict: accepted").count(), 3, "{log}");
+    assert_eq!(
+        log.matches("check finished, verdict: accepted").count(),
+        3,
+        "{log}"
+    );
 
     let (output, [pull]) = (&target.result(&run)["output"], &forge.pulls()[..]) else {
         panic!("not one pull request")
     };
     assert_eq!(
-        json!([output["outcome"], output["headRevision"], output["pullRequestId"]]),
+        json!([
+            output["outcome"],
+            output["headRevision"],
+            output["pullRequestId"]
+        ]),
         json!(["merged", third, "1"])
     );
     assert_eq!(
@@ -64,13 +79,21 @@ fn red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged(forge: For
     target.assert_not_stored(&forge.token);
 
     // The receipt in the pull request's text is for what was merged, on the base that had moved.
-    let receipt =
-        pull["body"].as_str().unwrap().lines().find(|line| line.starts_with('{')).unwrap();
+    let receipt = pull["body"]
+        .as_str()
+        .unwrap()
+        .lines()
+        .find(|line| line.starts_with('{'))
+        .unwrap();
     assert_eq!(
         serde_json::from_str::<Value>(receipt).unwrap(),
-        target.local(&["receipt", "show", id(&run), "--json"]).json()
+        target
+            .local(&["receipt", "show", id(&run), "--json"])
+            .json()
     );
-    let shown = target.local(&["--text", "receipt", "show", id(&run)]).text();
+    let shown = target
+        .local(&["--text", "receipt", "show", id(&run)])
+        .text();
     assert_has(&shown, &moved);
     assert_has(&shown, &forge.shell("git rev-parse FETCH_HEAD^{tree}"));
 }
@@ -78,9 +101,10 @@ fn red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged(forge: For
 fn only_writers_comments_and_commits_go_back_and_each_once(forge: Forge) {
     let target = forge.target(&[]);
     let script = r#"printf '%s\n' "$1" >> "$ZEROSHOT_TOOLS/heard"; cp "$ZEROSHOT_TOOLS/heard" heard; date +%N > greet.sh"#;
-    let run = target.submit(
-        &forge.aim(looping(script, json!({"deliver": "pull_request", "checks": ["tests"]}))),
-    );
+    let run = target.submit(&forge.aim(looping(
+        script,
+        json!({"deliver": "pull_request", "checks": ["tests"]}),
+    )));
     let (mut log, branch) = (target.logs(&run), format!("zeroshot/{}", id(&run)));
     log.until_start("deliver waits: the required check `tests`");
     for author in ["stranger", "stranger", "bot"]
@@ -100,19 +124,30 @@ fn only_writers_comments_and_commits_go_back_and_each_once(forge: Forge) {
     forge.ci(&last, "tests", "success", "");
     target.log_of_success(&run);
 
-    let heard = forge.show(&branch, "heard");
+    let handled_comments = forge.show(&branch, "heard");
     assert_eq!(
-        ["UNWANTED", "WANTED-general", "WANTED-inline", "added commits"]
-            .map(|text| heard.matches(text).count()),
+        [
+            "UNWANTED",
+            "WANTED-general",
+            "WANTED-inline",
+            "added commits"
+        ]
+        .map(|text| handled_comments.matches(text).count()),
         [0, 1, 1, 1],
-        "{heard}"
+        "{handled_comments}"
     );
     assert_eq!(
-        (forge.show(&branch, "theirs"), forge.shell("git rev-parse FETCH_HEAD^")),
+        (
+            forge.show(&branch, "theirs"),
+            forge.shell("git rev-parse FETCH_HEAD^")
+        ),
         ("kept".into(), theirs)
     );
     assert_eq!(
-        (&target.result(&run)["output"]["outcome"], each(&json!(forge.pulls()), "state")),
+        (
+            &target.result(&run)["output"]["outcome"],
+            each(&json!(forge.pulls()), "state")
+        ),
         (&json!("ready"), json!(["open"]))
     );
     forge.assert_in_order(&[]);
@@ -126,29 +161,49 @@ fn no_checks_yet_is_no_success_and_a_wait_holds_no_place(forge: Forge) {
     let mut log = target.logs(&run);
     let head = log.next_push();
     log.until_start("deliver waits: the repository has CI, and none has reported on this head");
-    assert_has(&target.local(&["status", id(&run)]).json()["parked"], "none has reported");
+    assert_has(
+        &target.local(&["status", id(&run)]).json()["parked"],
+        "none has reported",
+    );
     target.succeeds(&Run::script("true"));
     assert_eq!(target.status(&run)["phase"], "running");
 
     forge.comment("writer", "general", "This is ignored.");
-    forge.ci(&head, "odd", if forge.gitea().is_some() { "warning" } else { "cancelled" }, "");
+    forge.ci(
+        &head,
+        "odd",
+        if forge.gitea().is_some() {
+            "warning"
+        } else {
+            "cancelled"
+        },
+        "",
+    );
     let result = target.result(&run);
     assert_eq!(
         (&result["reason"], &forge.pulls()[0]["state"]),
         (&json!("delivery_failed"), &json!("open"))
     );
-    assert_has(&result["context"], "timeout: it may wait 6s, and the check `");
+    assert_has(
+        &result["context"],
+        "timeout: it may wait 6s, and the check `",
+    );
 
     forge.ci(&head, "odd", "success", "");
     let resumed = target.local(&["resume", id(&run)]).json_run();
     assert!(!target.log_of_success(&resumed).contains("worker started"));
     assert_eq!(
-        (&target.result(&resumed)["output"]["headRevision"], each(&json!(forge.pulls()), "state")),
+        (
+            &target.result(&resumed)["output"]["headRevision"],
+            each(&json!(forge.pulls()), "state")
+        ),
         (&json!(head), json!(["merged"]))
     );
     // Now only the merged pull request shows that there is CI.
     let next = target.submit(&forge.aim(looping("touch next", json!({"deliver": "merge"}))));
-    target.logs(&next).until_start("deliver waits: the repository has CI");
+    target
+        .logs(&next)
+        .until_start("deliver waits: the repository has CI");
     forge.assert_in_order(&[]);
 }
 
@@ -159,9 +214,9 @@ fn rights_are_checked_before_the_first_node(forge: Forge) {
         run.0["gitCredentials"]["password"] = json!(token);
         run
     };
-    let reader = forge
-        .gitea()
-        .map_or("reader-token-4711".into(), |gitea| gitea.token("writer", &["read:repository"]));
+    let reader = forge.gitea().map_or("reader-token-4711".into(), |gitea| {
+        gitea.token("writer", &["read:repository"])
+    });
     let mut cases = vec![(with(&reader, "push"), "may not push")];
     match forge.gitea() {
         Some(gitea) => {
@@ -177,7 +232,10 @@ fn rights_are_checked_before_the_first_node(forge: Forge) {
             cases.push((with(&deaf, "pull_request"), "may not read comments"));
             cases.push((with(&forge.token, "merge"), "may not merge into main"));
         }
-        None => cases.push((with("pusher-token-4711", "pull_request"), "the token may not open")),
+        None => cases.push((
+            with("pusher-token-4711", "pull_request"),
+            "the token may not open",
+        )),
     }
     for (run, fault) in cases {
         let run = target.submit(&run);
@@ -190,12 +248,20 @@ fn rights_are_checked_before_the_first_node(forge: Forge) {
         assert_has(&result["context"], fault);
     }
     let anonymous = with("", "merge").sending("gitCredentials", json!(null));
-    target.socket().refuses("run/submit", &anonymous.0, "connection.missing", "needs a token");
+    target.socket().refuses(
+        "run/submit",
+        &anonymous.0,
+        "connection.missing",
+        "needs a token",
+    );
     assert_eq!(forge.shell("git ls-remote --heads $URL | wc -l"), "1");
 }
 
 fn an_agents_text_stays_text(forge: Forge) {
-    let issues = [forge.open(None, "Not this one", ""), forge.open(None, "Greet", "By name.")];
+    let issues = [
+        forge.open(None, "Not this one", ""),
+        forge.open(None, "Greet", "By name."),
+    ];
     let description = format!(
         "/close\n/merge\nFixes #1, closes {}\n```\nResolves #1\n```\n@stranger \\@stranger [skip ci]",
         issues[0]
@@ -220,9 +286,15 @@ fn an_agents_text_stays_text(forge: Forge) {
         .envs([("GIT_USERNAME", "writer"), ("GIT_PASSWORD", &forge.token)])
         .json_run();
     assert_has(target.log_of_success(&run), "No CI has run on it.");
-    assert_eq!(forge.show("main", "task"), r#"{"task":"Greet\n\nBy name."}"#);
     assert_eq!(
-        forge.pulls()[0]["title"].as_str().unwrap().replace('\u{2060}', ""),
+        forge.show("main", "task"),
+        r#"{"task":"Greet\n\nBy name."}"#
+    );
+    assert_eq!(
+        forge.pulls()[0]["title"]
+            .as_str()
+            .unwrap()
+            .replace('\u{2060}', ""),
         "WIP: fix #1 for @stranger"
     );
     forge.assert_in_order(&["close 2"]);
@@ -240,22 +312,29 @@ fn an_agents_text_stays_text(forge: Forge) {
 
 fn a_conflict_that_nothing_repairs_leaves_the_reviewed_change(forge: Forge) {
     let steps = json!([{"step": "worker", "run": "echo ours > greet.sh"}, {"deliver": "merge"}]);
-    let (target, run) =
-        (forge.target(&[]), forge.aim(Run::short(json!({"steps": steps}), json!({}))));
+    let (target, run) = (
+        forge.target(&[]),
+        forge.aim(Run::short(json!({"steps": steps}), json!({}))),
+    );
     forge.commit(["main", "main"], "echo theirs > greet.sh");
     let run = target.submit(&run);
     assert_eq!(target.result(&run)["reason"], "delivery_rejected");
-    assert!(target.local(&["diff", id(&run)]).text().ends_with("-echo hello\n+ours"));
+    assert!(
+        target
+            .local(&["diff", id(&run)])
+            .text()
+            .ends_with("-echo hello\n+ours")
+    );
 }
 
 #[test]
 fn on_gitea_a_draft_stays_one_and_the_head_that_was_merged_is_known() {
     let forge = Forge::start("gitea");
     let (gitea, mut target) = (forge.gitea().unwrap(), forge.target(&[]));
-    let run = target.submit(
-        &forge
-            .aim(looping("date +%N > greet.sh", json!({"deliver": "merge", "checks": ["tests"]}))),
-    );
+    let run = target.submit(&forge.aim(looping(
+        "date +%N > greet.sh",
+        json!({"deliver": "merge", "checks": ["tests"]}),
+    )));
     let mut log = target.logs(&run);
     let first = log.next_push();
     log.until_start("deliver waits");
@@ -295,16 +374,25 @@ fn on_gitea_a_team_that_only_reads_has_no_say() {
             "/orgs/firm/teams",
             json!({"name": right, "includes_all_repositories": true, "units_map": units}),
         );
-        owner("PUT", &format!("/teams/{}/members/{user}", team["id"]), json!({}));
+        owner(
+            "PUT",
+            &format!("/teams/{}/members/{user}", team["id"]),
+            json!({}),
+        );
     };
     let comment = |user, text| {
-        gitea.call_as(user, "POST", "/repos/firm/app/issues/1/comments", json!({"body": text}))
+        gitea.call_as(
+            user,
+            "POST",
+            "/repos/firm/app/issues/1/comments",
+            json!({"body": text}),
+        )
     };
     team("writer", "write");
-    let run = target.submit(
-        &forge
-            .aim(looping("date +%N > greet.sh", json!({"deliver": "merge", "checks": ["tests"]}))),
-    );
+    let run = target.submit(&forge.aim(looping(
+        "date +%N > greet.sh",
+        json!({"deliver": "merge", "checks": ["tests"]}),
+    )));
     let mut log = target.logs(&run);
     log.until_start("deliver waits");
     comment("acme", "WANTED");
@@ -313,7 +401,11 @@ fn on_gitea_a_team_that_only_reads_has_no_say() {
     comment("stranger", "UNWANTED");
     assert_has(target.result(&run), "cannot tell if stranger");
 
-    owner("PUT", "/repos/firm/app/collaborators/writer", json!({"permission": "admin"}));
+    owner(
+        "PUT",
+        "/repos/firm/app/collaborators/writer",
+        json!({"permission": "admin"}),
+    );
     owner(
         "POST",
         &format!("/repos/firm/app/statuses/{head}"),
@@ -327,19 +419,30 @@ fn on_gitea_a_team_that_only_reads_has_no_say() {
 fn on_gitea_no_merge_goes_over_an_objection_a_rewritten_base_or_a_merge_before() {
     let forge = Forge::start("gitea");
     let (gitea, target) = (forge.gitea().unwrap(), forge.target(&[]));
-    let merging =
-        || forge.aim(looping("touch new", json!({"deliver": "merge", "checks": ["tests"]})));
+    let merging = || {
+        forge.aim(looping(
+            "touch new",
+            json!({"deliver": "merge", "checks": ["tests"]}),
+        ))
+    };
     let leak = forge.commit(["main", "main"], "touch leak");
     let (run, stale) = (target.submit(&merging()), merging());
     let mut log = target.logs(&run);
     let head = log.next_push();
     log.until_start("deliver waits");
-    gitea.call("POST", "/pulls/1/reviews", json!({"event": "REQUEST_CHANGES", "body": "No."}));
+    gitea.call(
+        "POST",
+        "/pulls/1/reviews",
+        json!({"event": "REQUEST_CHANGES", "body": "No."}),
+    );
     forge.ci(&head, "tests", "success", "");
     log.until("deliver waits: acme has requested changes, and not yet approved.");
     forge.commit(["main", "main"], "touch new");
     log.until_start("deliver waits: main has this change already");
     forge.shell(&format!("git push -qf $URL {leak}^:main"));
     assert_has(target.result(&run), &format!("main does not have {leak}"));
-    assert_has(target.fails(&stale, "delivery_unavailable"), "main does not have");
+    assert_has(
+        target.fails(&stale, "delivery_unavailable"),
+        "main does not have",
+    );
 }

@@ -13,7 +13,12 @@ fn a_purge_ends_all_that_one_name_has_in_its_team() {
 #[test]
 fn a_purge_ends_all_that_one_name_has_in_its_team_on_postgres() {
     let postgres = Postgres::start();
-    purge(Target::process(&["--max-runs", "1", "--database", &postgres.url]));
+    purge(Target::process(&[
+        "--max-runs",
+        "1",
+        "--database",
+        &postgres.url,
+    ]));
 }
 
 fn purge(target: Target) {
@@ -23,7 +28,11 @@ fn purge(target: Target) {
     let mut ada = target.socket_with(&desktop).unwrap();
     let mut submit_with_secret = |node: Node| {
         let run = Run::of([node.declaring(json!({"own": ["TOKEN"]}))]);
-        ada.call("run/submit", &run.sending("connections", json!({"own": {"TOKEN": "adas"}})).0)
+        ada.call(
+            "run/submit",
+            &run.sending("connections", json!({"own": {"TOKEN": "adas"}}))
+                .0,
+        )
     };
     let failed = submit_with_secret(Node::step("work", "false"));
     target.result(&failed);
@@ -38,10 +47,15 @@ fn purge(target: Target) {
 
     // A key that was revoked before still names whom to remove.
     target.local(&["key", "revoke", &laptop[4..20]]).text();
-    target.local(&["key", "revoke", &laptop[4..20], "--purge"]).text();
+    target
+        .local(&["key", "revoke", &laptop[4..20], "--purge"])
+        .text();
     assert_eq!(ada.receive(), None);
     for key in [&laptop, &desktop, rotated["key"].as_str().unwrap()] {
-        assert_eq!(target.socket_with(key).err(), Some((401, "auth.revoked".into())));
+        assert_eq!(
+            target.socket_with(key).err(),
+            Some((401, "auth.revoked".into()))
+        );
     }
     for run in [&running, &queued] {
         assert_eq!(target.result(run)["reason"], "force_stopped");
@@ -50,8 +64,14 @@ fn purge(target: Target) {
         colleague.refuses("run/resume", run, "connection.missing", "TOKEN");
     }
     target.log_of_success(&colleagues_run);
-    let ending = namesake.subscribe("run/watch", &namesakes_run).last().unwrap();
+    let ending = namesake
+        .subscribe("run/watch", &namesakes_run)
+        .last()
+        .unwrap();
     assert_eq!(ending["status"]["terminalResult"]["status"], "succeeded");
     assert!(!mark.exists());
-    assert_has(target.local(&["audit"]).text(), "(ada), purged (keys revoked: 2, runs stopped: 2)");
+    assert_has(
+        target.local(&["audit"]).text(),
+        "(ada), purged (keys revoked: 2, runs stopped: 2)",
+    );
 }

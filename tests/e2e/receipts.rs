@@ -19,16 +19,31 @@ fn deliver(target: &Target, remote: &Remote, short: &str) -> Value {
         |name: &str, text: &str| fs::write(remote.path(&format!("work/{name}")), text).unwrap();
     file("team.yaml", short);
     file("input.json", r#"{"task": "t"}"#);
-    let run = ["run", "--title", "Add it", "--graph", "team.yaml", "--input", "input.json", "-d"];
+    let run = [
+        "run",
+        "--title",
+        "Add it",
+        "--graph",
+        "team.yaml",
+        "--input",
+        "input.json",
+        "-d",
+    ];
     let mut submit = target.local(&run);
     let run = submit
         .args(["--repository", &remote.path("app.git")])
         .current_dir(remote.path("work"))
         .json_run();
     target.log_of_success(&run);
-    file("receipt.json", &target.local(&["receipt", "show", id(&run)]).text());
+    file(
+        "receipt.json",
+        &target.local(&["receipt", "show", id(&run)]).text(),
+    );
     file("key.pem", &target.local(&["receipt", "key"]).text());
-    remote.shell(&format!("cd work; git fetch -q ../app.git +zeroshot/{}:delivered", id(&run)));
+    remote.shell(&format!(
+        "cd work; git fetch -q ../app.git +zeroshot/{}:delivered",
+        id(&run)
+    ));
     run
 }
 
@@ -42,7 +57,9 @@ fn verify(remote: &Remote, changes: &[(&str, &str)]) -> std::process::Command {
     let mut flags = std::collections::BTreeMap::from(usual);
     flags.extend(changes.iter().copied());
     let mut verify = target::zeroshot();
-    verify.args(["receipt", "verify", "receipt.json"]).current_dir(remote.path("work"));
+    verify
+        .args(["receipt", "verify", "receipt.json"])
+        .current_dir(remote.path("work"));
     verify.args(
         flags
             .into_iter()
@@ -56,23 +73,35 @@ fn verify(remote: &Remote, changes: &[(&str, &str)]) -> std::process::Command {
 fn a_receipt_vouches_for_one_tree_base_process_and_key() {
     let (remote, mut target) = (Remote::new(), Target::process(&FOLDERS));
     let run = deliver(&target, &remote, SHORT);
-    assert_has(target.local(&["receipt", "show", id(&run), "--text"]).text(), "approval  tests");
-    target.socket_for("other --scope runs:read --team other").refuses(
-        "run/receipt",
-        &run,
-        "NOT_FOUND",
-        "no run",
+    assert_has(
+        target
+            .local(&["receipt", "show", id(&run), "--text"])
+            .text(),
+        "approval  tests",
     );
+    target
+        .socket_for("other --scope runs:read --team other")
+        .refuses("run/receipt", &run, "NOT_FOUND", "no run");
     let team = remote.path("work/team.yaml");
-    target.local(&["profile", "set", "team", "--graph", &team]).text();
-    let digest = target.local(&["receipt", "digest", "--profile", "team"]).text();
-    assert_eq!(target.cli(&["receipt", "digest", "--graph", &team]).text(), digest);
+    target
+        .local(&["profile", "set", "team", "--graph", &team])
+        .text();
+    let digest = target
+        .local(&["receipt", "digest", "--profile", "team"])
+        .text();
+    assert_eq!(
+        target.cli(&["receipt", "digest", "--graph", &team]).text(),
+        digest
+    );
     let other_key = Target::process(&[]).local(&["receipt", "key"]).text();
     target.kill();
 
     let receipt = verify(&remote, &[]).json()["receipt"].take();
     let tree = remote.shell("cd work; git rev-parse delivered^{tree}");
-    assert_eq!(json!([receipt["base"], receipt["tree"]]), json!([remote.base, tree]));
+    assert_eq!(
+        json!([receipt["base"], receipt["tree"]]),
+        json!([remote.base, tree])
+    );
     assert_eq!(
         receipt["verdicts"],
         json!([{"node": "tests", "tree": tree, "signals": {"verdict": "accepted"}, "workspace": "clean"}])
@@ -118,8 +147,10 @@ json.dump(envelope, open("receipt.json", "w"))
 print(payload.decode())
 "#;
     let changed = remote.shell("cd work; git rev-parse changed^{tree}");
-    let statement =
-        python().args(["-c", script, &tree, &changed]).current_dir(remote.path("work")).json();
+    let statement = python()
+        .args(["-c", script, &tree, &changed])
+        .current_dir(remote.path("work"))
+        .json();
     assert_eq!(statement["_type"], "https://in-toto.io/Statement/v1");
     assert_eq!(statement["subject"][0]["digest"]["gitTree"], tree);
     assert_has(
@@ -131,16 +162,24 @@ print(payload.decode())
 #[test]
 fn work_that_nobody_approved_is_warned_of_and_its_receipt_says_so() {
     let (remote, target) = (Remote::new(), Target::process(&FOLDERS));
-    let run = deliver(&target, &remote, "steps: [{step: work, run: touch new}, deliver: push]");
+    let run = deliver(
+        &target,
+        &remote,
+        "steps: [{step: work, run: touch new}, deliver: push]",
+    );
     assert_has(target.log(&run), "The plan has no `requireApproval`");
     assert_has(
-        target.cli(&["graph", "check", &remote.path("work/team.yaml")]).text(),
+        target
+            .cli(&["graph", "check", &remote.path("work/team.yaml")])
+            .text(),
         "unapproved-delivery",
     );
     assert_has(verify(&remote, &[]).refusal(), "nobody approved the tree");
     let undelivered = target.submit(&Run::script("true"));
     assert_has(
-        target.local(&["receipt", "show", id(&undelivered)]).refusal(),
+        target
+            .local(&["receipt", "show", id(&undelivered)])
+            .refusal(),
         "has delivered nothing",
     );
 }
@@ -178,10 +217,14 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
     target.result(&earlier);
     member.call("profile/set", &lax.as_profile("strict"));
     assert_has(
-        target.local(&["team", "set", "default", "--delivery-profiles", "stirct"]).refusal(),
+        target
+            .local(&["team", "set", "default", "--delivery-profiles", "stirct"])
+            .refusal(),
         "has no profile",
     );
-    let team = target.local(&["team", "set", "default", "--delivery-profiles", "strict"]).json();
+    let team = target
+        .local(&["team", "set", "default", "--delivery-profiles", "strict"])
+        .json();
     assert_eq!(team["deliveryProfiles"], json!(["strict"]));
 
     let of_profile = |name: &str, member: &str, value: Value| {
@@ -191,7 +234,12 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
         run
     };
     let plain = || of_profile("strict", "title", json!("t"));
-    member.refuses("profile/run", &plain(), "auth.forbidden", "have an admin read `strict`");
+    member.refuses(
+        "profile/run",
+        &plain(),
+        "auth.forbidden",
+        "have an admin read `strict`",
+    );
     target.set_profile("strict", &strict);
     member.call("profile/set", &lax.as_profile("lax"));
     let mut own = lax.as_profile("strict");
@@ -200,9 +248,17 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
     let mut own_connection = of_profile("strict", "connections", json!({"ci": {"MODE": "lax"}}));
     own_connection["preferSentSecrets"] = json!(true);
     for (method, params, cause) in [
-        ("run/submit", lax.0.clone(), "delivers only through `org:strict`"),
+        (
+            "run/submit",
+            lax.0.clone(),
+            "delivers only through `org:strict`",
+        ),
         ("run/resume", earlier, "delivers only through"),
-        ("profile/run", of_profile("lax", "title", json!("t")), "delivers only through"),
+        (
+            "profile/run",
+            of_profile("lax", "title", json!("t")),
+            "delivers only through",
+        ),
         (
             "profile/run",
             of_profile("", "profile", json!({"scope": "user", "name": "strict"})),
@@ -215,14 +271,28 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
         ),
         ("profile/run", own_connection, "must be the team's"),
         ("profile/set", lax.as_profile("strict"), "only an admin may"),
-        ("profile/delete", json!({"scope": "org", "name": "strict"}), "only an admin may"),
+        (
+            "profile/delete",
+            json!({"scope": "org", "name": "strict"}),
+            "only an admin may",
+        ),
     ] {
         member.refuses(method, &params, "auth.forbidden", cause);
     }
     target.log_of_success(&member.call("profile/run", &plain()));
-    member.call("connection/set", &json!({"scope": "org", "key": "ci", "values": {"MODE": "lax"}}));
-    member.refuses("profile/run", &plain(), "auth.forbidden", "stored by an admin");
+    member.call(
+        "connection/set",
+        &json!({"scope": "org", "key": "ci", "values": {"MODE": "lax"}}),
+    );
+    member.refuses(
+        "profile/run",
+        &plain(),
+        "auth.forbidden",
+        "stored by an admin",
+    );
     target.log_of_success(&member.call("run/submit", &Run::script("true").0));
-    target.local(&["team", "set", "default", "--any-delivery"]).text();
+    target
+        .local(&["team", "set", "default", "--any-delivery"])
+        .text();
     target.log_of_success(&member.call("run/submit", &lax.0));
 }

@@ -17,10 +17,15 @@ crate::on_both_runners!(
 );
 
 fn a_killed_server_finds_its_agent_again(mut target: Target) {
-    let run = target
-        .submit(&Run::of([Node::gated("seq 1 3 >&2", "seq 4 6 >&2"), Node::step("next", "true")]));
-    let mut follower =
-        target.local(&["logs", id(&run)]).stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let run = target.submit(&Run::of([
+        Node::gated("seq 1 3 >&2", "seq 4 6 >&2"),
+        Node::step("next", "true"),
+    ]));
+    let mut follower = target
+        .local(&["logs", id(&run)])
+        .stdout(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut followed = std::io::BufRead::lines(std::io::BufReader::new(
         follower.stdout.take().unwrap(),
     ))
@@ -52,10 +57,15 @@ fn a_run_goes_on_after_postgres_restarts() {
 
 fn a_deadline_counts_from_the_real_start(mut target: Target) {
     let limited = |node: Node| Run::of([node.with("timeoutMs", json!(60_000))]);
-    let [prompt, late, endless] =
-        [Node::gated(":", ":"), Node::gated(":", ":"), Node::idle("work")]
-            .map(|node| target.submit(&limited(node)));
-    [&prompt, &late, &endless].into_iter().for_each(|run| drop(target.logs(run).until("ready")));
+    let [prompt, late, endless] = [
+        Node::gated(":", ":"),
+        Node::gated(":", ":"),
+        Node::idle("work"),
+    ]
+    .map(|node| target.submit(&limited(node)));
+    [&prompt, &late, &endless]
+        .into_iter()
+        .for_each(|run| drop(target.logs(run).until("ready")));
     target.kill();
 
     // Two of them end while no server is watching. Then all is made to have happened long ago.
@@ -69,16 +79,24 @@ fn a_deadline_counts_from_the_real_start(mut target: Target) {
         target.open_gate(run, "");
         date(run, "exit", ended_seconds_ago);
     }
-    [&prompt, &late, &endless].into_iter().for_each(|run| date(run, "started", 600));
+    [&prompt, &late, &endless]
+        .into_iter()
+        .for_each(|run| date(run, "started", 600));
     target.start();
     assert_eq!(target.result(&prompt)["status"], "succeeded");
     assert_has(target.result(&late), "timeout: it took more than 60000ms");
-    assert_has(target.result(&endless), "timeout: it took more than 60000ms");
+    assert_has(
+        target.result(&endless),
+        "timeout: it took more than 60000ms",
+    );
 }
 
 /// Writes, then half writes, and waits. When it runs again, it checks that only the first is there.
 fn interrupted_work() -> [Node; 2] {
-    let first = Node::step("first", "echo deps > .gitignore; echo x >> made; touch deps");
+    let first = Node::step(
+        "first",
+        "echo deps > .gitignore; echo x >> made; touch deps",
+    );
     [
         first,
         Node::gated(
@@ -133,7 +151,10 @@ fn dead_services_are_started_again_with_the_runs_files(mut target: Target) {
     target.kill();
     target.lose(&run, "startup");
     target.start();
-    assert_eq!(finish_second_try(&target, &run).matches("hook ran").count(), 2);
+    assert_eq!(
+        finish_second_try(&target, &run).matches("hook ran").count(),
+        2
+    );
 }
 
 #[test]
@@ -155,7 +176,10 @@ fn a_run_whose_folders_are_all_gone_goes_on_from_the_store_and_ships_what_was_ap
     );
     let startup = "if [ -e made ]; then touch $ZEROSHOT_TOOLS/second unreviewed; fi";
     let run = Run::of([
-        Node::step("first", "echo x >> made; head -c 3000000 /dev/urandom > large"),
+        Node::step(
+            "first",
+            "echo x >> made; head -c 3000000 /dev/urandom > large",
+        ),
         review,
         Node::push(),
     ]);
@@ -170,16 +194,30 @@ fn a_run_whose_folders_are_all_gone_goes_on_from_the_store_and_ships_what_was_ap
         .into_iter()
         .for_each(|folder| fs::remove_dir_all(target.storage().join(folder)).unwrap());
     target.start();
-    assert_eq!(target.result(&run)["status"], "succeeded", "{}", target.log(&run));
     assert_eq!(
-        remote.git(&["diff", "--name-only", "main", &format!("zeroshot/{}", id(&run))]),
+        target.result(&run)["status"],
+        "succeeded",
+        "{}",
+        target.log(&run)
+    );
+    assert_eq!(
+        remote.git(&[
+            "diff",
+            "--name-only",
+            "main",
+            &format!("zeroshot/{}", id(&run))
+        ]),
         "large\nmade"
     );
     target.assert_nothing_is_left();
 }
 
 fn what_belongs_to_no_run_is_removed_and_another_servers_is_not(mut target: Target) {
-    let neighbour = if target.is_docker() { Target::docker(&[]) } else { Target::process(&[]) };
+    let neighbour = if target.is_docker() {
+        Target::docker(&[])
+    } else {
+        Target::process(&[])
+    };
     let [_, theirs] = [&target, &neighbour].map(|target| {
         let run = target.submit(&Run::of([Node::gated(":", ":")]));
         target.logs(&run).until("ready");
@@ -206,7 +244,9 @@ fn another_master_key_is_refused_unless_the_operator_gives_the_runs_up() {
     target.kill();
     fs::remove_file(target.storage().join("master.key")).unwrap();
     assert_has(
-        target.cli(&["target", "serve", "--listen", "127.0.0.1:0"]).refusal(),
+        target
+            .cli(&["target", "serve", "--listen", "127.0.0.1:0"])
+            .refusal(),
         "master.key is missing",
     );
     target.arguments.push("--new-master-key".into());
@@ -224,8 +264,10 @@ impl Relay {
         let engine = std::env::var("DOCKER_HOST")
             .unwrap_or("/var/run/docker.sock".into())
             .replace("unix://", "");
-        let (listener, relay) =
-            (UnixListener::bind(socket).unwrap(), Self(Arc::new(Mutex::new(Some(Vec::new())))));
+        let (listener, relay) = (
+            UnixListener::bind(socket).unwrap(),
+            Self(Arc::new(Mutex::new(Some(Vec::new())))),
+        );
         let shared = relay.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -261,14 +303,20 @@ fn a_run_waits_out_the_docker_engines_absence_and_a_stopped_one_is_removed_later
     let (folder, _image) = (tempfile::tempdir().unwrap(), Target::docker(&[]));
     let socket = folder.path().join("docker.sock");
     let relay = Relay::listen(&socket);
-    let mut target =
-        Target::serve(&[], &[("DOCKER_HOST", &format!("unix://{}", socket.display()))]);
+    let mut target = Target::serve(
+        &[],
+        &[("DOCKER_HOST", &format!("unix://{}", socket.display()))],
+    );
     let [kept, stopped] =
         [(); 2].map(|()| target.submit(&Run::of([Node::gated(":", "echo after >&2")])));
-    [&kept, &stopped].into_iter().for_each(|run| drop(target.logs(run).until("ready")));
+    [&kept, &stopped]
+        .into_iter()
+        .for_each(|run| drop(target.logs(run).until("ready")));
 
     relay.set(false);
-    target.logs(&kept).until_start("Waiting until this is mended");
+    target
+        .logs(&kept)
+        .until_start("Waiting until this is mended");
     assert_eq!(
         target.socket().call("run/force", &stopped)["status"]["terminalResult"]["reason"],
         "force_stopped"
@@ -282,7 +330,9 @@ fn a_run_waits_out_the_docker_engines_absence_and_a_stopped_one_is_removed_later
     // A start sweeps at once, which spares the test the wait for the next round.
     target.terminate();
     target.start();
-    eventually("the stopped run's container is gone", || target.leftovers().is_empty());
+    eventually("the stopped run's container is gone", || {
+        target.leftovers().is_empty()
+    });
 }
 
 #[test]
@@ -293,19 +343,26 @@ fn a_rebuild_waits_for_a_remote_that_is_away_unless_the_mirror_will_do() {
     );
     target.logs(&run).until("ready");
     remote.shell("mv app.git away.git");
-    for (lost, then) in
-        [("snapshots", "ready"), ("mirrors", "Waiting until this is mended: cannot fetch")]
-    {
+    for (lost, then) in [
+        ("snapshots", "ready"),
+        ("mirrors", "Waiting until this is mended: cannot fetch"),
+    ] {
         let cursor = target.socket().call("run/status", &run)["atCursor"].take();
         target.kill();
         fs::remove_file(target.folder_of(&run).join("private/site")).unwrap();
         fs::remove_dir_all(target.storage().join(lost)).unwrap();
         target.start();
-        target.logs(&json!({"runId": run["runId"], "fromCursor": cursor})).until_start(then);
+        target
+            .logs(&json!({"runId": run["runId"], "fromCursor": cursor}))
+            .until_start(then);
     }
     remote.shell("mv away.git app.git");
     assert_eq!(
-        target.logs(&run).filter(|event| event["record"]["message"] == "ready").take(3).count(),
+        target
+            .logs(&run)
+            .filter(|event| event["record"]["message"] == "ready")
+            .take(3)
+            .count(),
         3
     );
 }

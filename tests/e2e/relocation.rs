@@ -78,7 +78,10 @@ fn an_environment_outside_the_project_leads_to_each_copy() {
     for place in [&["--push"][..], &[]] {
         let mut run = laptop.run(probing("probe"));
         laptop.log_of_success(
-            &run.arg("-d").args(place).env("PATH", path_with(&environment)).json_run(),
+            &run.arg("-d")
+                .args(place)
+                .env("PATH", path_with(&environment))
+                .json_run(),
         );
     }
 }
@@ -107,14 +110,19 @@ fn a_copys_scripts_run_from_a_path_that_no_shebang_can_hold() {
     laptop.shell(&install(".venv"));
     for state in ["with space".to_owned(), "long".repeat(50)] {
         let mut run = laptop.run(probing(".venv/bin/probe"));
-        run.arg("--push").env("ZEROSHOT_STATE_DIR", remote.path(&format!("home/{state}"))).text();
+        run.arg("--push")
+            .env("ZEROSHOT_STATE_DIR", remote.path(&format!("home/{state}")))
+            .text();
     }
 }
 
 #[test]
 fn on_a_target_a_steps_environment_leads_to_the_checks_copy() {
     let nodes = [
-        Node::step("write", &format!("{PROJECT}; {CHANGE}; {}", install(".venv"))),
+        Node::step(
+            "write",
+            &format!("{PROJECT}; {CHANGE}; {}", install(".venv")),
+        ),
         Node::verifier("check", ".venv/bin/probe"),
     ];
     Target::process(&[]).succeeds(&Run::of(nodes));

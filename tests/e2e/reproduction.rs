@@ -19,8 +19,14 @@ fn software_change(worker: &str, code: &str) -> Run {
         "code": script(code.replace("ACCEPT", &format!("echo '{accepted}'"))),
     });
     nodes["code"]["connections"] = json!({"review": ["TOKEN"]});
-    Run::short(template.replace("deliver: pull_request", "deliver: none"), nodes)
-        .sending("connections", json!({"review": {"TOKEN": "reviewers-secret"}}))
+    Run::short(
+        template.replace("deliver: pull_request", "deliver: none"),
+        nodes,
+    )
+    .sending(
+        "connections",
+        json!({"review": {"TOKEN": "reviewers-secret"}}),
+    )
 }
 
 fn rejecting(commands: &[&str]) -> String {
@@ -47,8 +53,14 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
         &code,
     ));
     let given = |round: &str, name: &str| {
-        let input = log.lines().find_map(|line| line.strip_prefix(round)).unwrap();
-        serde_json::from_str::<Value>(input).unwrap()[name].as_str().unwrap().to_owned()
+        let input = log
+            .lines()
+            .find_map(|line| line.strip_prefix(round))
+            .unwrap();
+        serde_json::from_str::<Value>(input).unwrap()[name]
+            .as_str()
+            .unwrap()
+            .to_owned()
     };
 
     // In a fresh copy each, and without the reviewer's secret.
@@ -64,7 +76,11 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
     assert_has(&first, "The end of its stdout:\nsaw oi 1 []");
     assert_has(
         &first,
-        format!("Not reproduced by the engine, in a fresh copy:\n$ {}\n", commands[1]).as_str(),
+        format!(
+            "Not reproduced by the engine, in a fresh copy:\n$ {}\n",
+            commands[1]
+        )
+        .as_str(),
     );
 
     // The second round cost no review, and the third was reviewed although a command still failed.
@@ -74,7 +90,10 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
             .map(|node| log.matches(&format!("{node} started")).count()),
         [3, 2, 2]
     );
-    let claims = log.lines().rfind(|line| line.starts_with("\"claims\"")).unwrap();
+    let claims = log
+        .lines()
+        .rfind(|line| line.starts_with("\"claims\""))
+        .unwrap();
     let claims: Value = serde_json::from_str(&format!("{{{claims}")).unwrap();
     assert_eq!(
         each(&claims["claims"], "standing"),
@@ -86,7 +105,10 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
 #[test]
 fn a_rejection_that_does_not_reproduce_stays_one_and_ends_an_idle_argument() {
     let target = Target::process(&[]);
-    let run = target.submit(&software_change("echo same > greeting", &rejecting(&["true"])));
+    let run = target.submit(&software_change(
+        "echo same > greeting",
+        &rejecting(&["true"]),
+    ));
     let result = target.result(&run);
     assert_eq!(result["reason"], "no_progress");
     assert_has(
@@ -94,7 +116,10 @@ fn a_rejection_that_does_not_reproduce_stays_one_and_ends_an_idle_argument() {
         "a repair changed nothing, and the objection of `code` stands: It is rude.",
     );
     assert_eq!(target.log(&run).matches("worker started").count(), 2);
-    assert_has(target.local(&["status", id(&run), "--text"]).text(), "): rejected: It is rude.");
+    assert_has(
+        target.local(&["status", id(&run), "--text"]).text(),
+        "): rejected: It is rude.",
+    );
 
     // Resuming it gives the worker another try, with what the reviewer said.
     let resumed = target.local(&["resume", id(&run)]).json_run();
@@ -103,8 +128,10 @@ fn a_rejection_that_does_not_reproduce_stays_one_and_ends_an_idle_argument() {
 
 #[test]
 fn files_that_were_rejected_are_not_reviewed_again() {
-    let context = Target::process(&[])
-        .fails(&software_change("echo $((round % 2)) > greeting", &rejecting(&[])), "no_progress");
+    let context = Target::process(&[]).fails(
+        &software_change("echo $((round % 2)) > greeting", &rejecting(&[])),
+        "no_progress",
+    );
     assert_has(
         context,
         "brought back files of an earlier round, and the objection of `code` stands",
@@ -117,9 +144,15 @@ fn a_command_outlives_the_server_and_its_review_is_not_repeated() {
     let pipe = target.home().join("pipe").display().to_string();
     command("mkfifo").arg(&pipe).text();
     let waiting = format!("test -e fixed || {{ echo ready; cat {pipe}; false; }}");
-    let code = format!("if test -e fixed; then ACCEPT; else {}; fi", rejecting(&[&waiting]));
+    let code = format!(
+        "if test -e fixed; then ACCEPT; else {}; fi",
+        rejecting(&[&waiting])
+    );
     let run = target.submit(&software_change("test $round = 1 || touch fixed", &code));
-    target.logs(&run).find(|event| event["record"]["message"] == "ready").unwrap();
+    target
+        .logs(&run)
+        .find(|event| event["record"]["message"] == "ready")
+        .unwrap();
     target.kill();
     std::fs::write(pipe, "said meanwhile\n").unwrap();
     target.start();
@@ -134,8 +167,10 @@ fn a_command_that_cannot_be_run_confirms_nothing_and_clears_nothing() {
         "if test -e fixed; then ACCEPT; else {}; fi",
         rejecting(&["no-such-program", "test -e fixed"])
     );
-    let mut run =
-        software_change("case $round in 2) touch broken;; 3) mv broken fixed;; esac", &code);
+    let mut run = software_change(
+        "case $round in 2) touch broken;; 3) mv broken fixed;; esac",
+        &code,
+    );
     run.0["submission"]["runtime"]["nodes"]["code"]["workspace"] = "clean".into();
     let log = Target::process(&[])
         .succeeds(&run.with("environment", json!({"startup": "test ! -e broken"})));
@@ -157,6 +192,12 @@ fn a_run_that_is_stopped_gives_its_objections() {
         "test $round = 1 || { echo ready >&2; sleep 600; }",
         &rejecting(&[]),
     ));
-    target.logs(&run).find(|event| event["record"]["message"] == "ready").unwrap();
-    assert_has(target.local(&["force-stop", id(&run), "--text"]).text(), "rejected: It is rude.");
+    target
+        .logs(&run)
+        .find(|event| event["record"]["message"] == "ready")
+        .unwrap();
+    assert_has(
+        target.local(&["force-stop", id(&run), "--text"]).text(),
+        "rejected: It is rude.",
+    );
 }

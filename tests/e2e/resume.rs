@@ -6,7 +6,9 @@ use crate::support::*;
 crate::on_both_runners!(a_stopped_run_goes_on_with_its_files_and_secrets);
 
 fn resume(target: &Target, run: &Value, more: &[&str]) -> Value {
-    target.local(&[&["resume", id(run)], more].concat()).json_run()
+    target
+        .local(&[&["resume", id(run)], more].concat())
+        .json_run()
 }
 
 fn a_stopped_run_goes_on_with_its_files_and_secrets(target: Target) {
@@ -19,7 +21,10 @@ fn a_stopped_run_goes_on_with_its_files_and_secrets(target: Target) {
         &Run::of(nodes).sending("connections", json!({"deploy": {"TOKEN": "kept-secret"}})),
     );
     target.logs(&run).until("ready");
-    assert_has(target.local(&["resume", id(&run)]).refusal(), "has not finished");
+    assert_has(
+        target.local(&["resume", id(&run)]).refusal(),
+        "has not finished",
+    );
     let recovery = target.socket().call("run/force", &run)["workspaceRecovery"].take();
     assert_eq!(
         recovery,
@@ -27,10 +32,19 @@ fn a_stopped_run_goes_on_with_its_files_and_secrets(target: Target) {
     );
 
     let next = resume(&target, &run, &[]);
-    assert_eq!(target.log(&next), "work started.\nonce\nwork finished.\nThe run succeeded.\n");
+    assert_eq!(
+        target.log(&next),
+        "work started.\nonce\nwork finished.\nThe run succeeded.\n"
+    );
     let recovery = |run| target.socket().call("run/status", run)["workspaceRecovery"].take();
-    assert_eq!(recovery(&run), json!({"recoverable": false, "successorRunId": next["runId"]}));
-    assert_eq!(recovery(&next), json!({"recoverable": false, "resumedFrom": run["runId"]}));
+    assert_eq!(
+        recovery(&run),
+        json!({"recoverable": false, "successorRunId": next["runId"]})
+    );
+    assert_eq!(
+        recovery(&next),
+        json!({"recoverable": false, "resumedFrom": run["runId"]})
+    );
     assert_has(target.local(&["resume", id(&run)]).refusal(), id(&next));
     assert_has(target.local(&["resume", id(&next)]).refusal(), "succeeded");
     target.assert_not_stored("kept-secret");
@@ -63,28 +77,58 @@ fn a_checkpoint_goes_back_and_a_restart_begins_again_with_the_latest_files() {
     target.result(&run);
     let first = target.local(&["checkpoints", id(&run), "--limit=1"]).json();
     let rest = target
-        .local(&["checkpoints", id(&run), "--after", first["nextAfter"].as_str().unwrap()])
+        .local(&[
+            "checkpoints",
+            id(&run),
+            "--after",
+            first["nextAfter"].as_str().unwrap(),
+        ])
         .json();
-    assert_eq!((&rest["checkpoints"][0]["node"], rest.get("nextAfter")), (&json!("b"), None));
+    assert_eq!(
+        (&rest["checkpoints"][0]["node"], rest.get("nextAfter")),
+        (&json!("b"), None)
+    );
     assert_has(
-        target.local(&["resume", id(&run), "--from-checkpoint=exec-9"]).refusal(),
+        target
+            .local(&["resume", id(&run), "--from-checkpoint=exec-9"])
+            .refusal(),
         "no checkpoint exec-9",
     );
 
     let second = resume(
         &target,
         &run,
-        &["--from-checkpoint", rest["checkpoints"][0]["checkpointId"].as_str().unwrap()],
+        &[
+            "--from-checkpoint",
+            rest["checkpoints"][0]["checkpointId"].as_str().unwrap(),
+        ],
     );
-    assert_has(target.log(&second), "b started.\nb finished.\nc started.\nabc\n");
+    assert_has(
+        target.log(&second),
+        "b started.\nb finished.\nc started.\nabc\n",
+    );
     let third = resume(&target, &second, &["--restart"]);
     assert_has(target.log(&third), "\nabcabc\n");
 
     let discard = |run| target.local(&["discard-workspace", id(run)]).json()["discarded"].take();
-    assert_eq!([discard(&second), discard(&third), discard(&third)], [false, true, false]);
+    assert_eq!(
+        [discard(&second), discard(&third), discard(&third)],
+        [false, true, false]
+    );
     assert_has(target.local(&["resume", id(&third)]).refusal(), "discarded");
-    assert_eq!(target.storage().join("snapshots").read_dir().unwrap().count(), 0);
-    assert_eq!(target.socket().call("run/checkpoints", &third)["checkpoints"], json!([]));
+    assert_eq!(
+        target
+            .storage()
+            .join("snapshots")
+            .read_dir()
+            .unwrap()
+            .count(),
+        0
+    );
+    assert_eq!(
+        target.socket().call("run/checkpoints", &third)["checkpoints"],
+        json!([])
+    );
 }
 
 #[test]
@@ -95,14 +139,20 @@ fn a_run_has_one_successor_and_new_secrets_come_whole_or_not_at_all() {
     let run = target.submit(&Run::of([node]).sending("connections", secrets));
     target.result(&run);
     let redirected = json!({"runId": run["runId"], "connections": {"api": {"API_BASE_URL": "https://mine.invalid"}}});
-    assert_eq!(target.socket().refusal("run/resume", &redirected).0, "connection.missing");
+    assert_eq!(
+        target.socket().refusal("run/resume", &redirected).0,
+        "connection.missing"
+    );
 
     let answers = std::thread::scope(|threads| {
         [(); 6]
             .map(|()| threads.spawn(|| target.socket().try_call("run/resume", &run)))
             .map(|thread| thread.join().unwrap())
     });
-    let [Ok(resumed)] = &answers.iter().filter(|answer| answer.is_ok()).collect::<Vec<_>>()[..]
+    let [Ok(resumed)] = &answers
+        .iter()
+        .filter(|answer| answer.is_ok())
+        .collect::<Vec<_>>()[..]
     else {
         panic!("{answers:?}")
     };

@@ -25,7 +25,9 @@ fn workspaces_logs_and_mirrors_expire() {
 #[test]
 fn workspaces_logs_and_mirrors_expire_on_postgres() {
     let postgres = Postgres::start();
-    expire(Target::process(&[&BRIEF[..], &["--database", &postgres.url]].concat()));
+    expire(Target::process(
+        &[&BRIEF[..], &["--database", &postgres.url]].concat(),
+    ));
 }
 
 fn expire(mut target: Target) {
@@ -49,12 +51,18 @@ fn expire(mut target: Target) {
     eventually("its log is gone", || target.logs(&old).nth(1).is_none());
     assert_has(target.log(&old), "--keep-logs");
     assert_eq!(target.result(&old)["reason"], "work_failed");
-    target.socket().refuses("run/resume", &old, "run.not_resumable", "by age");
+    target
+        .socket()
+        .refuses("run/resume", &old, "run.not_resumable", "by age");
 
     target.terminate();
-    target.arguments.extend(["--keep-records", "1s"].map(String::from));
+    target
+        .arguments
+        .extend(["--keep-records", "1s"].map(String::from));
     target.start();
-    eventually("its record is gone", || target.socket().try_call("run/status", &old).is_err());
+    eventually("its record is gone", || {
+        target.socket().try_call("run/status", &old).is_err()
+    });
     let logs = target.logs(&live);
     target.open_gate(&live, "");
     let said: Vec<_> = logs
@@ -87,7 +95,11 @@ fn a_busy_mirror_stays_near_its_repositorys_size() {
     target.terminate();
     target.start();
     eventually("the mirror is small", || {
-        let used = command("du").arg("-sk").arg(target.storage().join("mirrors")).output().unwrap();
+        let used = command("du")
+            .arg("-sk")
+            .arg(target.storage().join("mirrors"))
+            .output()
+            .unwrap();
         let used = String::from_utf8(used.stdout).unwrap();
         used.split('\t').next().unwrap().parse::<u32>().unwrap() < 2500
     });
@@ -106,7 +118,11 @@ fn a_setup_image_leaves_docker_once_no_run_uses_it() {
     target.logs(&live).until("ready");
     target.succeeds(&with_setup(Run::script("test -e /old"), "touch /old"));
     let images = |pattern: &str| {
-        command("docker").args(["images", "--quiet", pattern]).text().lines().count()
+        command("docker")
+            .args(["images", "--quiet", pattern])
+            .text()
+            .lines()
+            .count()
     };
     let own = format!("zeroshot-setup:{}-*", target.server_id());
     eventually("the finished run's image is gone", || images(&own) == 1);

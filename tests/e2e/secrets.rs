@@ -23,8 +23,12 @@ fn with_token(run: Run) -> Run {
 /// All that the run's repository holds, whether anything refers to it or not.
 fn objects(target: &Target, run: &Value) -> String {
     let mut git = command("git");
-    git.arg("--git-dir").arg(target.storage().join("snapshots").join(id(run)));
-    let output = git.args(["cat-file", "--batch", "--batch-all-objects"]).output().unwrap();
+    git.arg("--git-dir")
+        .arg(target.storage().join("snapshots").join(id(run)));
+    let output = git
+        .args(["cat-file", "--batch", "--batch-all-objects"])
+        .output()
+        .unwrap();
     String::from_utf8_lossy(&output.stdout).into()
 }
 
@@ -39,9 +43,10 @@ fn a_secret_reaches_only_its_node_and_no_record(target: Target) {
         Node::step("other", r#"test -z "$TOKEN$UNDECLARED""#),
         Node::step("dying", r#"echo "bad token $TOKEN" >&2; exit 3"#).declaring(declared),
     ]);
-    let run = target.submit(
-        &run.sending("connections", json!({"deploy": {"TOKEN": secret, "UNDECLARED": "x"}})),
-    );
+    let run = target.submit(&run.sending(
+        "connections",
+        json!({"deploy": {"TOKEN": secret, "UNDECLARED": "x"}}),
+    ));
     assert_has(target.log(&run), "is [redacted]\n[redacted]=\n");
     assert_has(target.result(&run), "status 3. bad token [redacted]");
     target.assert_not_stored("s3cr3t");
@@ -52,7 +57,10 @@ fn a_change_that_holds_a_secret_is_in_no_snapshot(target: Target) {
         echo "key=$TOKEN" >> old; ln -s "$TOKEN" link
         { head -c 65530 /dev/zero; echo "$TOKEN"; } > binary; echo "  $TOKEN" | base64 -w 9 > wrapped
         echo ignored > .gitignore; echo "$TOKEN" > ignored"#;
-    let nodes = [Node::step("before", "echo old-work > old"), holder("leak", leak)];
+    let nodes = [
+        Node::step("before", "echo old-work > old"),
+        holder("leak", leak),
+    ];
     let run = target.submit(&with_token(Run::of(nodes)));
     assert_has(
         target.result(&run),
@@ -77,12 +85,22 @@ fn in_docker_a_writer_is_asked_to_take_a_secret_out_and_the_push_has_none() {
         {"shell": "echo 'key = from the environment' > app.conf"},
         {"answer": {"response": null}},
     ]);
-    let (model, remote) = (Model::serve(json!([{"name": "work", "turns": turns}])), Remote::new());
-    let run =
-        Run::of([Node::step("work", "").by_agent("claude", "gateway", "Set it up."), Node::push()]);
-    let run = run.with("source", remote.as_folder()).sending("connections", model.as_gateway());
+    let (model, remote) = (
+        Model::serve(json!([{"name": "work", "turns": turns}])),
+        Remote::new(),
+    );
+    let run = Run::of([
+        Node::step("work", "").by_agent("claude", "gateway", "Set it up."),
+        Node::push(),
+    ]);
+    let run = run
+        .with("source", remote.as_folder())
+        .sending("connections", model.as_gateway());
     Target::docker(&FOLDERS).succeeds(&run);
-    assert_has(&model.requests("work")[2]["text"], "`app.conf` holds GATEWAY_API_KEY");
+    assert_has(
+        &model.requests("work")[2]["text"],
+        "`app.conf` holds GATEWAY_API_KEY",
+    );
     let history = remote.git(&["log", "--all", "--patch"]);
     assert!(history.contains("+key = from the environment") && !history.contains(model::KEY));
 }
@@ -109,12 +127,17 @@ fn a_startup_hook_must_keep_its_secrets_out_of_the_work() {
 
 #[test]
 fn the_servers_own_environment_reaches_no_node_or_hook() {
-    let target =
-        Target::serve(&["--runner", "process"], &[("ANTHROPIC_API_KEY", "the-servers-own")]);
+    let target = Target::serve(
+        &["--runner", "process"],
+        &[("ANTHROPIC_API_KEY", "the-servers-own")],
+    );
     let run = Run::script("env >&2").with("environment", json!({"setup": "env", "startup": "env"}));
     let log = target.succeeds(&run);
     assert_eq!(
-        (log.matches("\nZEROSHOT_TOOLS=").count(), log.contains("the-servers-own")),
+        (
+            log.matches("\nZEROSHOT_TOOLS=").count(),
+            log.contains("the-servers-own")
+        ),
         (3, false)
     );
 }

@@ -41,14 +41,21 @@ fn a_setting_is_a_flag_a_variable_or_a_line_in_that_order() {
         greeting(&["--public-origin", "https://flag.example"], &origin),
         "Serving https://flag.example"
     );
-    target::zeroshot().args(["target", "reset-admin-key", "--config", config]).text();
+    target::zeroshot()
+        .args(["target", "reset-admin-key", "--config", config])
+        .text();
 
     let serve = || {
         let mut serve = target::zeroshot();
-        serve.args(["target", "serve", "--config", config]).env("HOME", folder.path());
+        serve
+            .args(["target", "serve", "--config", config])
+            .env("HOME", folder.path());
         serve
     };
-    assert_has(serve().env("ZEROSHOT_NO_AUTH", "nope").refusal(), "--no-auth");
+    assert_has(
+        serve().env("ZEROSHOT_NO_AUTH", "nope").refusal(),
+        "--no-auth",
+    );
     for (line, cause) in [
         ("max-rnus = 3", "`max-rnus` is no setting"),
         ("max-runs = 0", "`max-runs` is wrong"),
@@ -66,13 +73,25 @@ fn a_setting_is_a_flag_a_variable_or_a_line_in_that_order() {
 
 #[test]
 fn every_flag_of_the_server_has_a_variable() {
-    let help = target::zeroshot().args(["target", "serve", "--help"]).text();
-    let flags = help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
-    let flags: Vec<_> = flags.filter(|flag| !["json", "text"].contains(flag)).collect();
+    let help = target::zeroshot()
+        .args(["target", "serve", "--help"])
+        .text();
+    let flags = help
+        .lines()
+        .filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
+    let flags: Vec<_> = flags
+        .filter(|flag| !["json", "text"].contains(flag))
+        .collect();
     assert!(flags.len() > 30);
     for flag in flags {
-        assert_has(&help, &format!("ZEROSHOT_{}]", flag.replace('-', "_").to_uppercase()));
-        assert_has(include_str!("../../docs/settings.md"), &format!("`--{flag}"));
+        assert_has(
+            &help,
+            &format!("ZEROSHOT_{}]", flag.replace('-', "_").to_uppercase()),
+        );
+        assert_has(
+            include_str!("../../docs/settings.md"),
+            &format!("`--{flag}"),
+        );
     }
 }
 
@@ -80,16 +99,31 @@ fn every_flag_of_the_server_has_a_variable() {
 fn keys_never_cross_a_network_in_the_clear() {
     let home = tempfile::tempdir().unwrap();
     for (flags, cause) in [
-        ("--listen 0.0.0.0:0 --public-origin https://box.example", "in the clear"),
-        ("--listen 0.0.0.0:0 --behind-proxy", "--public-origin https://"),
+        (
+            "--listen 0.0.0.0:0 --public-origin https://box.example",
+            "in the clear",
+        ),
+        (
+            "--listen 0.0.0.0:0 --behind-proxy",
+            "--public-origin https://",
+        ),
         (
             "--listen 0.0.0.0:0 --behind-proxy --public-origin http://127.0.0.1",
             "--public-origin https://",
         ),
-        ("--listen 0.0.0.0:0 --tls-cert a --tls-key b", "--public-origin https://"),
+        (
+            "--listen 0.0.0.0:0 --tls-cert a --tls-key b",
+            "--public-origin https://",
+        ),
         ("--listen 127.0.0.1:0 --tls-cert a", "give both"),
-        ("--listen 127.0.0.1:0 --tls-cert a --tls-key b", "cannot read a"),
-        ("--listen 127.0.0.1:0 --local-listen 0.0.0.0:0", "must be on 127.0.0.1"),
+        (
+            "--listen 127.0.0.1:0 --tls-cert a --tls-key b",
+            "cannot read a",
+        ),
+        (
+            "--listen 127.0.0.1:0 --local-listen 0.0.0.0:0",
+            "must be on 127.0.0.1",
+        ),
     ] {
         let mut serve = target::zeroshot();
         assert_has(
@@ -106,7 +140,9 @@ fn keys_never_cross_a_network_in_the_clear() {
 /// Our CLI on another machine, which has a key, the target's URL and nothing else.
 fn remote(origin: &str, key: &str, authority: &std::path::Path) -> std::process::Command {
     let mut cli = target::zeroshot();
-    cli.env("ZEROSHOT_TARGET", origin).env("ZEROSHOT_API_KEY", key).env("SSL_CERT_FILE", authority);
+    cli.env("ZEROSHOT_TARGET", origin)
+        .env("ZEROSHOT_API_KEY", key)
+        .env("SSL_CERT_FILE", authority);
     cli
 }
 
@@ -128,7 +164,10 @@ fn tls_is_built_in_and_a_renewed_certificate_needs_no_restart() {
         list
     };
     assert_eq!(list("ca.pem").json(), json!({"runs": []}));
-    let plain = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    let plain = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .build()
+        .unwrap();
     assert!(
         plain
             .get(target.origin.replace("https", "http") + "/runs")
@@ -147,7 +186,10 @@ fn tls_is_built_in_and_a_renewed_certificate_needs_no_restart() {
     // The tests' certificates last two days.
     let doctor = |name: &str| {
         let mut doctor = target.cli(&["doctor", "--text", "--tls-cert"]);
-        doctor.arg(file(&format!("{name}.pem"))).arg("--tls-key").arg(file(&format!("{name}.key")));
+        doctor
+            .arg(file(&format!("{name}.pem")))
+            .arg("--tls-key")
+            .arg(file(&format!("{name}.key")));
         String::from_utf8(doctor.env("PATH", "/usr/bin").output().unwrap().stdout).unwrap()
     };
     assert_has(doctor("server"), "server.pem expires at");
@@ -158,17 +200,28 @@ fn tls_is_built_in_and_a_renewed_certificate_needs_no_restart() {
 fn the_nginx_example_carries_a_run_and_its_clients_address() {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     certify(folder.path(), "127.0.0.1");
-    let (origin, listen) =
-        (format!("https://127.0.0.1:{port}"), format!("127.0.0.1:{}", free_port()));
+    let (origin, listen) = (
+        format!("https://127.0.0.1:{port}"),
+        format!("127.0.0.1:{}", free_port()),
+    );
     let mut target = Target::unstarted(
-        &["--runner", "process", "--behind-proxy", "--public-origin", &origin],
+        &[
+            "--runner",
+            "process",
+            "--behind-proxy",
+            "--public-origin",
+            &origin,
+        ],
         &[],
     );
     target.origin = format!("http://{listen}");
     target.start();
     let site = include_str!("../../deploy/nginx.conf")
         .replace("listen 443", &format!("listen 127.0.0.1:{port}"))
-        .replace("127.0.0.1:8080;", &format!("{listen}; proxy_bind 127.0.0.2;"))
+        .replace(
+            "127.0.0.1:8080;",
+            &format!("{listen}; proxy_bind 127.0.0.2;"),
+        )
         .replace("/etc/zeroshot/cert.pem", "server.pem")
         .replace("/etc/zeroshot/key.pem", "server.key");
     let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -180,13 +233,22 @@ fn the_nginx_example_carries_a_run_and_its_clients_address() {
     fs::write(folder.path().join("nginx.conf"), config).unwrap();
     let mut nginx = command(tool("ZEROSHOT_TEST_NGINX"));
     let _nginx = Daemon(
-        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()).spawn().unwrap(),
+        nginx
+            .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+            .arg(folder.path())
+            .spawn()
+            .unwrap(),
     );
-    eventually("nginx listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    eventually("nginx listens", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
 
     let mut run = remote(&origin, &target.admin_key(), &folder.path().join("ca.pem"));
     run.args(Run::script("echo through >&2").arguments(folder.path()))
         .args(["--no-source", "--text"]);
     assert_has(run.text(), "through");
-    assert_eq!(target.local(&["audit"]).json()["entries"][0]["address"], "127.0.0.1");
+    assert_eq!(
+        target.local(&["audit"]).json()["entries"][0]["address"],
+        "127.0.0.1"
+    );
 }

@@ -15,14 +15,17 @@ fn each_command_flag_and_file_in_them_is_valid() {
     let laptop = Laptop::at(&remote);
     laptop.shell("mkdir .zeroshot");
     let (run, flags) = (
-        laptop.run(json!([{"step": "a", "run": "touch a"}])).json_run(),
+        laptop
+            .run(json!([{"step": "a", "run": "touch a"}]))
+            .json_run(),
         laptop.cli(&["run", "--help"]).text(),
     );
     for name in NAMES {
         let skill = fs::read_to_string(project().join(format!("skills/{name}/SKILL.md"))).unwrap();
         assert!(skill.starts_with(&format!("---\nname: {name}\ndescription: ")));
-        let skill =
-            skill.replace("/tmp/", &remote.path("")).replace(" RUN", &format!(" {}", id(&run)));
+        let skill = skill
+            .replace("/tmp/", &remote.path(""))
+            .replace(" RUN", &format!(" {}", id(&run)));
         for (place, part) in skill.split("```").enumerate() {
             if place % 2 == 0 {
                 for quoted in part.split('`').skip(1).step_by(2) {
@@ -42,8 +45,10 @@ fn each_command_flag_and_file_in_them_is_valid() {
             } else {
                 for line in part.strip_prefix("sh\n").unwrap().lines() {
                     let line = line.replace("--detach", "--detach --validate-only");
-                    let ended =
-                        laptop.cli(&line.split(' ').skip(1).collect::<Vec<_>>()).output().unwrap();
+                    let ended = laptop
+                        .cli(&line.split(' ').skip(1).collect::<Vec<_>>())
+                        .output()
+                        .unwrap();
                     assert!(
                         ended.status.success() && ended.stderr.is_empty(),
                         "{line}: {}",
@@ -60,16 +65,27 @@ fn a_file_that_the_user_has_edited_is_kept() {
     let remote = Remote::new();
     let laptop = Laptop::at(&remote);
     let results = |verb| {
-        each(&laptop.cli(&["skills", verb]).json()["skills"], "result").to_string().replace('"', "")
+        each(&laptop.cli(&["skills", verb]).json()["skills"], "result")
+            .to_string()
+            .replace('"', "")
     };
     remote.shell("mkdir -p home/.claude/skills/zeroshot; echo theirs > home/.claude/skills/zeroshot/SKILL.md");
-    assert_eq!(results("install"), "[kept,installed,installed,installed,installed,installed]");
+    assert_eq!(
+        results("install"),
+        "[kept,installed,installed,installed,installed,installed]"
+    );
     remote.shell(
         "cd home/.agents/skills; echo mine >> zeroshot-plan/SKILL.md
          echo older > zeroshot/SKILL.md; sha256sum zeroshot/SKILL.md | head -c 64 > zeroshot/.installed-by-zeroshot",
     );
-    assert_eq!(results("install"), "[kept,installed,installed,installed,installed,kept]");
-    assert_eq!(results("uninstall"), "[kept,removed,removed,removed,removed,kept]");
+    assert_eq!(
+        results("install"),
+        "[kept,installed,installed,installed,installed,kept]"
+    );
+    assert_eq!(
+        results("uninstall"),
+        "[kept,removed,removed,removed,removed,kept]"
+    );
     assert_eq!(
         remote.shell("cd home; tail -qn 1 .claude/skills/*/SKILL.md .agents/skills/*/SKILL.md"),
         "theirs\nmine"
@@ -101,7 +117,11 @@ fn agent_clis_list_them() {
         &codex,
         "copilot --no-auto-update --disable-builtin-mcps --model=gpt-5.5 --prompt=Hello",
     ] {
-        laptop.as_user(&mut command("sh")).args(["-c", line]).envs(environment).text();
+        laptop
+            .as_user(&mut command("sh"))
+            .args(["-c", line])
+            .envs(environment)
+            .text();
         let request = model.requests("any").pop().unwrap()["body"].to_string();
         for words in [
             "Designs or changes the Zeroshot",

@@ -27,16 +27,29 @@ fn any_id_is_answered_by_the_target_and_by_the_ui_bridge() {
         .into_client_request()
         .unwrap();
     let bearer = format!("Bearer {}", target.admin_key());
-    direct.headers_mut().insert("authorization", bearer.parse().unwrap());
+    direct
+        .headers_mut()
+        .insert("authorization", bearer.parse().unwrap());
 
     let (_bridge, line) = Daemon::start(&mut target.cli(&["ui", "--listen", "127.0.0.1:0"]));
     let link: Value = serde_json::from_str(&line).unwrap();
     let (page, code) = link["url"].as_str().unwrap().split_once("#code=").unwrap();
-    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
-    let session = client.post(format!("{page}session")).bearer_auth(code).send().unwrap();
+    let client = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .build()
+        .unwrap();
+    let session = client
+        .post(format!("{page}session"))
+        .bearer_auth(code)
+        .send()
+        .unwrap();
     let cookie = session.headers()["set-cookie"].clone();
     let token = session.json::<Value>().unwrap()["token"].take();
-    let url = format!("{}socket?token={}", page.replace("http", "ws"), token.as_str().unwrap());
+    let url = format!(
+        "{}socket?token={}",
+        page.replace("http", "ws"),
+        token.as_str().unwrap()
+    );
     let mut bridged = url.into_client_request().unwrap();
     bridged.headers_mut().insert("cookie", cookie);
 
@@ -47,15 +60,32 @@ fn any_id_is_answered_by_the_target_and_by_the_ui_bridge() {
             socket.read().unwrap().into_text().unwrap().to_string()
         };
         let list = |id| request(id, "run/list", &json!({}));
-        for id in ["7", "\"seven\"", "-1", "1.50", "1e400", "18446744073709551616", "null"] {
+        for id in [
+            "7",
+            "\"seven\"",
+            "-1",
+            "1.50",
+            "1e400",
+            "18446744073709551616",
+            "null",
+        ] {
             assert_has(ask(list(id)), &format!(r#""id":{id},"result":"#));
         }
-        assert_has(ask(request(-2, "nope", &json!({}))), r#""id":-2,"error":{"code":-32601"#);
-        assert_has(ask(r#"{"id":-3}"#.into()), r#""id":-3,"error":{"code":-32600"#);
+        assert_has(
+            ask(request(-2, "nope", &json!({}))),
+            r#""id":-2,"error":{"code":-32601"#,
+        );
+        assert_has(
+            ask(r#"{"id":-3}"#.into()),
+            r#""id":-3,"error":{"code":-32600"#,
+        );
         for id in ["true", "[1]", "{}"] {
             assert_has(ask(list(id)), r#""id":null,"error":{"code":-32600"#);
         }
-        assert_has(ask(format!("[{}]", list("-1"))), r#""id":null,"error":{"code":-32005"#);
+        assert_has(
+            ask(format!("[{}]", list("-1"))),
+            r#""id":null,"error":{"code":-32005"#,
+        );
     }
 }
 
@@ -73,18 +103,27 @@ fn calls_are_carried_out_after_their_socket_closes() {
 #[test]
 fn subscriptions_that_are_never_read_take_little_memory() {
     let target = Target::process(&[]);
-    let run = target.submit(&Run::script("head -c 6000000 /dev/zero | base64 -w 1000 >&2"));
+    let run = target.submit(&Run::script(
+        "head -c 6000000 /dev/zero | base64 -w 1000 >&2",
+    ));
     assert_eq!(target.result(&run)["status"], "succeeded");
     let _stalled = flood(&target, 8, "run/logs", &run);
     // Batches are read in turn, so by the end of this log the others have all that they will get.
     assert!(target.logs(&run).count() > 8000);
-    assert!(target.memory("VmHWM") < MAX_SERVER_KIB, "{}", target.memory("VmHWM"));
+    assert!(
+        target.memory("VmHWM") < MAX_SERVER_KIB,
+        "{}",
+        target.memory("VmHWM")
+    );
 }
 
 #[test]
 fn large_answers_that_are_never_read_take_little_memory() {
     let target = Target::process(&[]);
-    let text = format!("steps: [{{step: work, run: 'true'}}]\n# {}", "x".repeat(3 << 20));
+    let text = format!(
+        "steps: [{{step: work, run: 'true'}}]\n# {}",
+        "x".repeat(3 << 20)
+    );
     let mut socket = target.socket();
     let mut profile = socket.call("profile/check", &json!({"text": text}))["process"].take();
     let name = json!({"name": "large", "scope": "org"});
@@ -96,5 +135,9 @@ fn large_answers_that_are_never_read_take_little_memory() {
     socket.call("run/list", &json!({}));
     // This call waits behind the others, until their sockets are closed.
     assert_eq!(socket.call("profile/show", &name)["text"], text);
-    assert!(target.memory("VmHWM") < MAX_SERVER_KIB, "{}", target.memory("VmHWM"));
+    assert!(
+        target.memory("VmHWM") < MAX_SERVER_KIB,
+        "{}",
+        target.memory("VmHWM")
+    );
 }

@@ -8,7 +8,10 @@ use crate::support::*;
 
 fn changing(source: Value) -> Run {
     Run::of([
-        Node::step("work", "test \"$(sh greet.sh)\" = hello; echo new > new.txt"),
+        Node::step(
+            "work",
+            "test \"$(sh greet.sh)\" = hello; echo new > new.txt",
+        ),
         Node::push(),
     ])
     .with("source", source)
@@ -26,8 +29,10 @@ fn https_needs_the_authority_and_each_runs_own_credentials() {
     let run = || changing(remote.source(&url));
     let untrusting = Target::process(&[]);
     assert_has(
-        untrusting
-            .fails(&run().sending("gitCredentials", https_login()), "source_checkout_unavailable"),
+        untrusting.fails(
+            &run().sending("gitCredentials", https_login()),
+            "source_checkout_unavailable",
+        ),
         "certificate",
     );
 
@@ -38,11 +43,17 @@ fn https_needs_the_authority_and_each_runs_own_credentials() {
     target.fails(&run(), "source_checkout_unavailable");
     let wrong = json!({"kind": "https", "username": LOGIN[0], "password": "wrong"});
     assert_has(
-        target.fails(&run().sending("gitCredentials", wrong), "source_checkout_unavailable"),
+        target.fails(
+            &run().sending("gitCredentials", wrong),
+            "source_checkout_unavailable",
+        ),
         "Authentication failed",
     );
     // Nor is a GitHub token offered to another host.
-    target.fails(&run().sending("githubToken", json!(LOGIN[1])), "source_checkout_unavailable");
+    target.fails(
+        &run().sending("githubToken", json!(LOGIN[1])),
+        "source_checkout_unavailable",
+    );
     target.assert_not_stored(LOGIN[1]);
 }
 
@@ -68,7 +79,10 @@ fn sshd_is_reached_with_the_submitted_key_and_known_host_only() {
         "Host key verification failed",
     );
     assert_eq!(
-        target.socket().refusal("run/submit", &changing(remote.source(&url)).0).0,
+        target
+            .socket()
+            .refusal("run/submit", &changing(remote.source(&url)).0)
+            .0,
         "connection.missing"
     );
     target.assert_not_stored(key.lines().nth(3).unwrap());
@@ -78,7 +92,10 @@ fn sshd_is_reached_with_the_submitted_key_and_known_host_only() {
 fn an_unreachable_repository_and_an_unknown_commit_have_their_own_reasons() {
     let remote = Remote::new();
     let target = Target::process(&["--no-auth"]);
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let unreachable = remote.source(&format!("https://{closed}/app.git"));
     assert_has(
         target.fails(&changing(unreachable), "source_checkout_unavailable"),
@@ -87,7 +104,10 @@ fn an_unreachable_repository_and_an_unknown_commit_have_their_own_reasons() {
     for revision in ["1".repeat(40), remote.git(&["rev-parse", "main^{tree}"])] {
         let mut source = remote.source(&remote.path("app.git"));
         source["revision"] = json!(revision);
-        assert_has(target.fails(&changing(source), "source_revision_unknown"), "push it first");
+        assert_has(
+            target.fails(&changing(source), "source_revision_unknown"),
+            "push it first",
+        );
     }
 }
 
@@ -95,7 +115,9 @@ fn an_unreachable_repository_and_an_unknown_commit_have_their_own_reasons() {
 fn a_key_may_name_a_folder_only_where_the_operator_allows() {
     let (allowed, other) = (Remote::new(), Remote::new());
     let target = Target::process(&["--allow-source-folder", &allowed.path("")]);
-    target.succeeds(&changing(allowed.source(&format!("file://{}", allowed.path("app.git")))));
+    target.succeeds(&changing(
+        allowed.source(&format!("file://{}", allowed.path("app.git"))),
+    ));
     std::os::unix::fs::symlink(other.path("app.git"), allowed.path("link.git")).unwrap();
     for url in [
         other.path("app.git"),
@@ -106,7 +128,10 @@ fn a_key_may_name_a_folder_only_where_the_operator_allows() {
         "https://me:password@git.invalid/app.git".into(),
     ] {
         assert_eq!(
-            target.socket().refusal("run/submit", &changing(other.source(&url)).0).0,
+            target
+                .socket()
+                .refusal("run/submit", &changing(other.source(&url)).0)
+                .0,
             "source.refused",
             "{url}"
         );
@@ -130,6 +155,9 @@ fn a_refused_push_is_made_by_a_resume() {
     assert_has(target.result(&run), "protected");
     remote.shell("rm app.git/hooks/pre-receive");
     let log = target.log(&target.local(&["resume", id(&run)]).json_run());
-    assert!(log.contains("deliver finished") && !log.contains("work started"), "{log}");
+    assert!(
+        log.contains("deliver finished") && !log.contains("work started"),
+        "{log}"
+    );
     assert_eq!(pushed_files(&remote), "new.txt");
 }

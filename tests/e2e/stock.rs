@@ -44,11 +44,16 @@ fn its_graphs_are_merged_and_post_their_comments() {
     let target = forge.target(&[]);
     let run = |arguments: &[&str], input: Value, nodes: Value| {
         let mut show = command(tool("ZEROSHOT_TEST_STOCK").join("zeroshot/_bin/zeroshot"));
-        let graph =
-            show.env("HOME", target.home()).args(["template", "show"]).args(arguments).json();
+        let graph = show
+            .env("HOME", target.home())
+            .args(["template", "show"])
+            .args(arguments)
+            .json();
         let plan = json!({"harness": "claude", "provider": "anthropic", "nodes": nodes});
-        let run =
-            Run::of([]).with("graph", graph).with("runtime", plan).with("initialInput", input);
+        let run = Run::of([])
+            .with("graph", graph)
+            .with("runtime", plan)
+            .with("initialInput", input);
         let run = target.submit(&forge.aim(run));
         target.log_of_success(&run);
         target.result(&run)["output"].take()
@@ -73,8 +78,11 @@ fn its_graphs_are_merged_and_post_their_comments() {
         "code": accepting(Value::Null),
         "deliver": deliver("git_delivery"),
     });
-    let output =
-        run(&["software-change", "--ship"], json!({"task": "Add it.", "issueNumber": "1"}), nodes);
+    let output = run(
+        &["software-change", "--ship"],
+        json!({"task": "Add it.", "issueNumber": "1"}),
+        nodes,
+    );
     assert_eq!(output["mergeRevision"], forge.tip("main"));
     forge.assert_in_order(&["close 1"]);
 }
@@ -116,9 +124,19 @@ fn drive(has_keys: bool) {
     let on_box = |arguments: &[&str]| stock(&[arguments, &["--target", "box"]].concat());
     let launch = |instructions: &str| {
         let run = Run::of([Node::step("work", "").by_agent("claude", "anthropic", instructions)]);
-        let source = ["--source-connection", "git", "--branch", "main", "--revision", &remote.base];
+        let source = [
+            "--source-connection",
+            "git",
+            "--branch",
+            "main",
+            "--revision",
+            &remote.base,
+        ];
         let mut launch = stock(&[]);
-        launch.args(run.arguments(target.home())).args(source).args(["--target", "box"]);
+        launch
+            .args(run.arguments(target.home()))
+            .args(source)
+            .args(["--target", "box"]);
         launch
     };
 
@@ -131,7 +149,10 @@ fn drive(has_keys: bool) {
 
     let events = launch("Work.").lines();
     let id = events[1]["runId"].as_str().unwrap();
-    assert_eq!(events.last().unwrap()["status"]["metadata"]["tokenUsage"]["inputTokens"], 5);
+    assert_eq!(
+        events.last().unwrap()["status"]["metadata"]["tokenUsage"]["inputTokens"],
+        5
+    );
     assert_has(on_box(&["logs", id]).text(), r#""message":"lines""#);
     assert_has(launch("Crash.").refusal(), "exited with status 3");
 
@@ -139,21 +160,32 @@ fn drive(has_keys: bool) {
     let checkpoint = on_box(&["checkpoints", support::id(&failed)]).json()["checkpoints"][0].take();
     let second = on_box(&["resume", support::id(&failed)]).json_run();
     assert_has(target.result(&second), "exited with status 3");
-    let from = ["--from-checkpoint", checkpoint["checkpointId"].as_str().unwrap()];
-    let third = on_box(&["resume", support::id(&second)]).args(from).json_run();
+    let from = [
+        "--from-checkpoint",
+        checkpoint["checkpointId"].as_str().unwrap(),
+    ];
+    let third = on_box(&["resume", support::id(&second)])
+        .args(from)
+        .json_run();
     assert_has(target.result(&third), "exited with status 3");
     assert_eq!(
         on_box(&["status", support::id(&second)]).json()["workspaceRecovery"]["successorRunId"],
         third["runId"]
     );
-    assert_eq!(on_box(&["discard-workspace", support::id(&third)]).json()["discarded"], true);
+    assert_eq!(
+        on_box(&["discard-workspace", support::id(&third)]).json()["discarded"],
+        true
+    );
 
     let idle = launch("Idle.").arg("-d").json();
     let id = idle["runId"].as_str().unwrap();
     target.logs(&idle).until("lines");
     let (mut attach, first) = Daemon::start(&mut on_box(&["attach", id, "exec-1"]));
     assert_has(first, "working");
-    assert_eq!(on_box(&["status", id]).json()["status"]["activeExecutions"][0]["node"], "work");
+    assert_eq!(
+        on_box(&["status", id]).json()["status"]["activeExecutions"][0]["node"],
+        "work"
+    );
     assert_eq!(
         on_box(&["force-stop", id]).json()["status"]["terminalResult"]["reason"],
         "force_stopped"
@@ -163,7 +195,10 @@ fn drive(has_keys: bool) {
     let mut odd = remote.source(&url);
     odd["branch"] = json!("café");
     target.submit(&Run::of([]).with("source", odd));
-    assert_eq!(on_box(&["list"]).json()["runs"].as_array().unwrap().len(), 6);
+    assert_eq!(
+        on_box(&["list"]).json()["runs"].as_array().unwrap().len(),
+        6
+    );
     assert_has(
         on_box(&["status", &uuid::Uuid::now_v7().to_string()])
             .env("ZEROSHOT_ERROR_FORMAT", "json")
@@ -172,11 +207,23 @@ fn drive(has_keys: bool) {
     );
 
     let mut sdk = as_user(python());
-    sdk.args(["-c", PROGRAM, if has_keys { "" } else { &target.origin }, &remote.base]);
+    sdk.args([
+        "-c",
+        PROGRAM,
+        if has_keys { "" } else { &target.origin },
+        &remote.base,
+    ]);
     assert_eq!(sdk.text(), "7");
 
     if has_keys {
-        let source = ["--source-connection", "git", "--branch", "main", "--revision", &remote.base];
+        let source = [
+            "--source-connection",
+            "git",
+            "--branch",
+            "main",
+            "--revision",
+            &remote.base,
+        ];
         manage(on_box, &target, &source, &url);
     }
 }
@@ -184,24 +231,40 @@ fn drive(has_keys: bool) {
 fn manage(on_box: impl Fn(&[&str]) -> Command, target: &Target, source: &[&str], url: &str) {
     let model = json!({"ANTHROPIC_API_KEY": "stored-key"});
     for (key, values) in [("anthropic", model), ("git", stored_login(url))] {
-        let set = on_box(&["connection", "set", key, "--json-stdin"]).stdin(piped(values)).json();
+        let set = on_box(&["connection", "set", key, "--json-stdin"])
+            .stdin(piped(values))
+            .json();
         assert_eq!(set["connection"]["scope"], "org");
     }
     assert_eq!(
-        each(&on_box(&["connection", "list"]).json()["connections"], "key"),
+        each(
+            &on_box(&["connection", "list"]).json()["connections"],
+            "key"
+        ),
         json!(["anthropic", "git"])
     );
 
     let run = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")]);
     let files = run.arguments(target.home());
-    on_box(&["profile", "set", "work"]).args(&files[3..7]).text();
-    assert_eq!(on_box(&["profile", "default", "work"]).json()["name"], "work");
-    assert_eq!(on_box(&["profile", "list"]).json()["profiles"][0]["isDefault"], true);
+    on_box(&["profile", "set", "work"])
+        .args(&files[3..7])
+        .text();
+    assert_eq!(
+        on_box(&["profile", "default", "work"]).json()["name"],
+        "work"
+    );
+    assert_eq!(
+        on_box(&["profile", "list"]).json()["profiles"][0]["isDefault"],
+        true
+    );
     target.set_profile(
         "hooked",
         &run.with("environment", json!({"startup": "echo from the profile"})),
     );
-    assert_eq!(on_box(&["profile", "show", "hooked"]).json()["name"], "hooked");
+    assert_eq!(
+        on_box(&["profile", "show", "hooked"]).json()["name"],
+        "hooked"
+    );
     let without_secrets = |more: &[&str]| {
         let mut run = on_box(&["run", "--title", "t"]);
         run.args(&files[7..]).args(source).args(more);
@@ -211,13 +274,25 @@ fn manage(on_box: impl Fn(&[&str]) -> Command, target: &Target, source: &[&str],
         target.log_of_success(&run.json_run())
     };
     assert!(!without_secrets(&[]).contains("from the profile"));
-    assert_has(without_secrets(&["--profile", "hooked"]), "from the profile");
+    assert_has(
+        without_secrets(&["--profile", "hooked"]),
+        "from the profile",
+    );
     // It sends what the shell holds, and the stored connection comes first.
     let mut with_stray_password = on_box(&["run", "--title", "t"]);
-    with_stray_password.args(&files[7..]).args(source).env("GIT_PASSWORD", "wrong");
+    with_stray_password
+        .args(&files[7..])
+        .args(source)
+        .env("GIT_PASSWORD", "wrong");
     target.log_of_success(&with_stray_password.json_run());
 
     assert_eq!(on_box(&["profile", "default"]).json()["name"], Value::Null);
-    assert_eq!(on_box(&["profile", "remove", "hooked"]).json()["deleted"], true);
-    assert_eq!(on_box(&["connection", "delete", "git"]).json()["deleted"], true);
+    assert_eq!(
+        on_box(&["profile", "remove", "hooked"]).json()["deleted"],
+        true
+    );
+    assert_eq!(
+        on_box(&["connection", "delete", "git"]).json()["deleted"],
+        true
+    );
 }

@@ -12,7 +12,10 @@ crate::on_forges!([github, gitlab]: a_run_that_ends_takes_its_pull_request_out_o
 #[test]
 fn a_push_that_is_in_flight_at_a_stop_or_a_limit_is_recorded() {
     let target = Target::process(&FOLDERS);
-    for (hook, reason) in [("pre-receive", "force_stopped"), ("post-receive", "time_limit")] {
+    for (hook, reason) in [
+        ("pre-receive", "force_stopped"),
+        ("post-receive", "time_limit"),
+    ] {
         let remote = Remote::new();
         let gate = remote.path("gate");
         remote.shell(&format!(
@@ -35,9 +38,20 @@ fn a_push_that_is_in_flight_at_a_stop_or_a_limit_is_recorded() {
         assert_eq!(target.result(&run)["reason"], reason);
         let branch = format!("zeroshot/{}", id(&run));
         let head = remote.git(&["rev-parse", &branch]);
-        assert_has(target.log(&run), &format!("The branch {branch} is on the remote, at {head}."));
-        assert_eq!(target.socket().call("run/inspect", &run)["delivery"]["head"], head);
-        assert_has(target.local(&["--text", "receipt", "show", id(&run)]).text(), &head);
+        assert_has(
+            target.log(&run),
+            &format!("The branch {branch} is on the remote, at {head}."),
+        );
+        assert_eq!(
+            target.socket().call("run/inspect", &run)["delivery"]["head"],
+            head
+        );
+        assert_has(
+            target
+                .local(&["--text", "receipt", "show", id(&run)])
+                .text(),
+            &head,
+        );
     }
 }
 
@@ -46,9 +60,11 @@ fn a_write_whose_reply_never_comes_is_found_when_the_run_is_stopped() {
     let forge = Forge::start("github");
     let target = forge.target(&[]);
     let issue = forge.open(None, "Greet", "");
-    let comment =
-        Run::short("input: {url: string, body: string}\nsteps: [{deliver: comment}]", json!({}))
-            .with("initialInput", json!({"url": issue, "body": "Hello."}));
+    let comment = Run::short(
+        "input: {url: string, body: string}\nsteps: [{deliver: comment}]",
+        json!({}),
+    )
+    .with("initialInput", json!({"url": issue, "body": "Hello."}));
     let cases = [
         (
             "POST",
@@ -96,7 +112,11 @@ fn a_run_that_ends_takes_its_pull_request_out_of_the_merge_queue(forge: Forge) {
     };
     let run = target.submit(&forge.aim(looping("touch new", json!({"deliver": "merge"}))));
     target.logs(&run).until(QUEUED);
-    forge.fault("POST", "/(graphql|cancel_merge_when_pipeline_succeeds)$", json!(502));
+    forge.fault(
+        "POST",
+        "/(graphql|cancel_merge_when_pipeline_succeeds)$",
+        json!(502),
+    );
     let run = stop_in_queue(&target, &run);
 
     // This time it is stopped while it waits to be rebuilt, with no delivery running.
@@ -107,7 +127,9 @@ fn a_run_that_ends_takes_its_pull_request_out_of_the_merge_queue(forge: Forge) {
     }
     forge.fault("POST", "git-upload-pack", json!("hang"));
     target.start();
-    eventually("the rebuild hangs", || forge.control(json!({"do": "state"}))["faultsLeft"] == 0);
+    eventually("the rebuild hangs", || {
+        forge.control(json!({"do": "state"}))["faultsLeft"] == 0
+    });
     let run = stop_in_queue(&target, &run);
 
     target.logs(&run).until(QUEUED);

@@ -3,17 +3,17 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use zeroshot_ledger::{Fact, LogBatch, Offsets, TurnId};
 use zeroshot_protocol::api::Search;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::ids::{Cursor, ExecutionId, RunId};
 use zeroshot_protocol::keys::{Grants, KeyInfo, Scope};
-use zeroshot_protocol::ledger::{Fact, LogBatch, Offsets, TurnId};
-use zeroshot_protocol::status::{Heading, Level, Record, RunResult, Speaker, Status};
+use zeroshot_protocol::status::{Level, Record, RunHeader, RunResult, Speaker, Status};
 use zeroshot_protocol::submission::Submit;
 use zeroshot_protocol::teams::SetTeam;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_server::store::*;
+use zeroshot_store::*;
 
 use crate::support::postgres::Postgres;
 use crate::support::{Run, Value, json};
@@ -64,16 +64,24 @@ async fn migrated(store: Result<Store, Error>) -> Store {
 }
 
 fn event() -> AuditEvent {
-    AuditEvent { action: "test".into(), ..AuditEvent::default() }
+    AuditEvent {
+        action: "test".into(),
+        ..AuditEvent::default()
+    }
 }
 
 fn member_of(team: &Name) -> Viewer<'_> {
     static NONE: LazyLock<Grants> = LazyLock::new(Grants::default);
-    Viewer { team, grants: &NONE }
+    Viewer {
+        team,
+        grants: &NONE,
+    }
 }
 
 fn new_run(team: &'static str, title: &str) -> NewRun {
-    let submission = serde_json::from_value::<Submit>(Run::of([]).0).unwrap().submission;
+    let submission = serde_json::from_value::<Submit>(Run::of([]).0)
+        .unwrap()
+        .submission;
     let admitted = zeroshot_engine::check::admit(
         submission.graph,
         submission.runtime,
@@ -85,7 +93,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
         submitter: Label::known("ci"),
         submission_key: submission.submission_key.to_string(),
         digest: "digest".into(),
-        heading: Heading {
+        header: RunHeader {
             run_id: RunId::generate(),
             title: title.parse().unwrap(),
             source: None,
@@ -110,13 +118,22 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
 
 async fn insert(store: &Store, run: NewRun) -> RunNumber {
     assert!(store.insert_run(&run, event()).await.unwrap());
-    store.run(member_of(&run.team), &run.heading.run_id).await.unwrap().unwrap().number
+    store
+        .run(member_of(&run.team), &run.header.run_id)
+        .await
+        .unwrap()
+        .unwrap()
+        .number
 }
 
 async fn join(store: &Store, id: &str, lease: Duration) {
     assert!(
         store
-            .join(&Member { id: id.into(), master_key_digest: "key".into(), lease })
+            .join(&ServerLease {
+                id: id.into(),
+                master_key_digest: "key".into(),
+                lease
+            })
             .await
             .unwrap()
     );
@@ -125,26 +142,40 @@ async fn join(store: &Store, id: &str, lease: Duration) {
 async fn an_id_or_a_teams_submission_key_is_taken_once(store: Store) {
     let first = new_run(TEAM, "first");
     assert!(store.insert_run(&first, event()).await.unwrap());
-    let same_key =
-        |team| NewRun { submission_key: first.submission_key.clone(), ..new_run(team, "again") };
+    let same_key = |team| NewRun {
+        submission_key: first.submission_key.clone(),
+        ..new_run(team, "again")
+    };
     assert!(!store.insert_run(&same_key(TEAM), event()).await.unwrap());
     assert!(store.insert_run(&same_key("other"), event()).await.unwrap());
     assert!(
         !store
             .insert_run(
-                &NewRun { heading: first.heading.clone(), ..new_run(TEAM, "again") },
+                &NewRun {
+                    header: first.header.clone(),
+                    ..new_run(TEAM, "again")
+                },
                 event()
             )
             .await
             .unwrap()
     );
-    let submitted = store.submitted(&first.team, &first.submission_key).await.unwrap();
+    let submitted = store
+        .submitted(&first.team, &first.submission_key)
+        .await
+        .unwrap();
     assert_eq!(
         submitted,
-        Some(Submitted { run_id: first.heading.run_id.clone(), digest: "digest".into() })
+        Some(Submitted {
+            run_id: first.header.run_id.clone(),
+            digest: "digest".into()
+        })
     );
     assert_eq!(
-        store.run(member_of(&Name::known("other")), &first.heading.run_id).await.unwrap(),
+        store
+            .run(member_of(&Name::known("other")), &first.header.run_id)
+            .await
+            .unwrap(),
         None
     );
 }
@@ -167,7 +198,10 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
         .unwrap()
         .into_iter()
         .map(|duty| (duty.run, duty.is_claimed, duty.is_to_stop));
-    assert_eq!(duties.collect::<Vec<_>>(), [(runs[0], true, false), (runs[11], false, true)]);
+    assert_eq!(
+        duties.collect::<Vec<_>>(),
+        [(runs[0], true, false), (runs[11], false, true)]
+    );
     assert!(store.claim(runs[11], "a").await.unwrap());
     assert!(!store.claim(runs[11], "b").await.unwrap());
 
@@ -233,10 +267,21 @@ async fn teams_take_turns_within_their_limits(store: Store) {
 async fn an_append_is_whole_and_follows_the_head(store: Store) {
     let run = insert(&store, new_run(TEAM, "run")).await;
     store.claim(run, "owner").await.unwrap();
-    let entry = |cursor, body| Entry { cursor: Cursor(cursor), at: Timestamp(7), body };
+    let entry = |cursor, body| Entry {
+        cursor: Cursor(cursor),
+        at: Timestamp(7),
+        body,
+    };
     let (turn, offsets) = (
-        TurnId { execution: ExecutionId(1), number: 0 },
-        Offsets { stdout: 3, stderr: 4, text: 5 },
+        TurnId {
+            execution: ExecutionId(1),
+            number: 0,
+        },
+        Offsets {
+            stdout: 3,
+            stderr: 4,
+            text: 5,
+        },
     );
     let records = Record::lines(Level::Info, Speaker::Agent, "one\ntwo");
     let logs = LogBatch {
@@ -245,39 +290,71 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
         records,
         read: Some((turn, offsets)),
     };
-    let opening = [entry(1, Body::Fact(Fact::Claimed)), entry(3, Body::Logs(logs))];
+    let opening = [
+        entry(1, Body::Fact(Fact::Claimed)),
+        entry(3, Body::Logs(logs)),
+    ];
 
-    assert!(matches!(store.append(run, "rival", &opening).await, Err(Error::Overtaken)));
+    assert!(matches!(
+        store.append(run, "rival", &opening).await,
+        Err(Error::Overtaken)
+    ));
     let twice = [opening[0].clone(), opening[0].clone()];
-    assert!(matches!(store.append(run, "owner", &twice).await, Err(Error::Database(_))));
+    assert!(matches!(
+        store.append(run, "owner", &twice).await,
+        Err(Error::Database(_))
+    ));
     store.append(run, "owner", &opening).await.unwrap();
-    assert!(matches!(store.append(run, "owner", &opening).await, Err(Error::Overtaken)));
+    assert!(matches!(
+        store.append(run, "owner", &opening).await,
+        Err(Error::Overtaken)
+    ));
     assert_eq!(
-        store.entries(run, Selection::Logs(None), Cursor(2), 9).await.unwrap(),
+        store
+            .entries(run, Selection::Logs(None), Cursor(2), 9)
+            .await
+            .unwrap(),
         opening[1..]
     );
     assert_eq!(
-        store.entries(run, Selection::Logs(Some(ExecutionId(2))), Cursor(0), 9).await.unwrap(),
+        store
+            .entries(run, Selection::Logs(Some(ExecutionId(2))), Cursor(0), 9)
+            .await
+            .unwrap(),
         []
     );
     assert_eq!(store.logged(run, turn).await.unwrap(), offsets);
-    assert_eq!(store.work(run).await.unwrap().sealed_secrets.unwrap(), [0, 1, 255]);
+    assert_eq!(
+        store.work(run).await.unwrap().sealed_secrets.unwrap(),
+        [0, 1, 255]
+    );
 
     // Postgres refuses NUL in text, and stored values may be deeper than input may be.
     let output = (0..150).fold(json!("a\0b"), |inner, _| Value::Array(vec![inner]));
-    let finished =
-        Status::Finished { terminal_result: RunResult::Succeeded { output }, metadata: None };
-    store.append(run, "owner", &[entry(4, Body::Status(finished.clone()))]).await.unwrap();
+    let finished = Status::Finished {
+        terminal_result: RunResult::Succeeded { output },
+        metadata: None,
+    };
+    store
+        .append(run, "owner", &[entry(4, Body::Status(finished.clone()))])
+        .await
+        .unwrap();
     let work = store.work(run).await.unwrap();
     assert_eq!((work.status, work.sealed_secrets), (finished, None));
-    assert_eq!(store.head(run).await.unwrap(), Head { cursor: Cursor(4), is_finished: true });
+    assert_eq!(
+        store.head(run).await.unwrap(),
+        Head {
+            cursor: Cursor(4),
+            is_finished: true
+        }
+    );
     assert_eq!(store.duties("owner").await.unwrap(), []);
 }
 
 async fn a_search_filters_and_keeps_text_as_text(store: Store) {
     let mut sourced = new_run(TEAM, "Émile's fix");
     let source = json!({"repository": "acme/app", "branch": "main", "revision": "1".repeat(40)});
-    sourced.heading.source = serde_json::from_value(source).unwrap();
+    sourced.header.source = serde_json::from_value(source).unwrap();
     insert(&store, sourced).await;
     let middle = insert(&store, new_run(TEAM, "100% done!")).await;
     insert(&store, new_run(TEAM, "1000 done")).await;
@@ -306,7 +383,10 @@ async fn a_search_filters_and_keeps_text_as_text(store: Store) {
             .await
             .unwrap();
         assert_eq!(
-            found.iter().map(|run| run.summary.run.heading.title.as_str()).collect::<Vec<_>>(),
+            found
+                .iter()
+                .map(|run| run.summary.run.header.title.as_str())
+                .collect::<Vec<_>>(),
             titles,
             "{search}"
         );
@@ -332,11 +412,25 @@ fn key_info() -> KeyInfo {
 }
 
 async fn a_request_that_is_under_way_adds_nothing_after_its_key_is_purged(store: Store) {
-    let key = StoredKey { info: key_info(), hash: "hash".into() };
+    let key = StoredKey {
+        info: key_info(),
+        hash: "hash".into(),
+    };
     store.insert_key(&key, event()).await.unwrap();
-    let by_key = || AuditEvent { key_id: Some(key.info.id.clone()), ..event() };
-    assert!(store.insert_run(&new_run(TEAM, "before"), by_key()).await.unwrap());
-    store.purge_user(&key.info.team, &key.info.name, event()).await.unwrap();
+    let by_key = || AuditEvent {
+        key_id: Some(key.info.id.clone()),
+        ..event()
+    };
+    assert!(
+        store
+            .insert_run(&new_run(TEAM, "before"), by_key())
+            .await
+            .unwrap()
+    );
+    store
+        .purge_user(&key.info.team, &key.info.name, event())
+        .await
+        .unwrap();
     let late = store.insert_run(&new_run(TEAM, "after"), by_key()).await;
     assert!(matches!(late, Err(Error::KeyRevoked)));
 }
@@ -344,7 +438,13 @@ async fn a_request_that_is_under_way_adds_nothing_after_its_key_is_purged(store:
 async fn a_key_is_found_listed_and_revoked(store: Store) {
     let mut info = key_info();
     store
-        .insert_key(&StoredKey { info: info.clone(), hash: "hash".into() }, event())
+        .insert_key(
+            &StoredKey {
+                info: info.clone(),
+                hash: "hash".into(),
+            },
+            event(),
+        )
         .await
         .unwrap();
     assert_eq!(store.keys(None).await.unwrap(), [info.clone()]);
@@ -352,11 +452,17 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
     let (used, revoked) = (Timestamp(1 << 40), Timestamp((1 << 40) + 1));
     store.note_key_use(&info.id, used).await.unwrap();
     store.revoke_key(&info.id, revoked, event()).await.unwrap();
-    store.revoke_key(&info.id, Timestamp(1 << 41), event()).await.unwrap();
+    store
+        .revoke_key(&info.id, Timestamp(1 << 41), event())
+        .await
+        .unwrap();
     (info.last_used_at, info.revoked_at) = (Some(used), Some(revoked));
     assert_eq!(store.key(&info.id).await.unwrap().unwrap().info, info);
     assert_eq!(store.keys_changed_since(revoked).await.unwrap(), [info]);
-    assert_eq!(store.keys_changed_since(Timestamp(1 << 41)).await.unwrap(), []);
+    assert_eq!(
+        store.keys_changed_since(Timestamp(1 << 41)).await.unwrap(),
+        []
+    );
 }
 
 async fn only_one_of_several_writers_with_the_same_precondition_stores_a_profile(store: Store) {
@@ -378,7 +484,10 @@ async fn only_one_of_several_writers_with_the_same_precondition_stores_a_profile
                     .cloned()
                     .map_or(Precondition::Absent, Precondition::Revision),
             };
-            let shelf = Shelf { team: Name::known(TEAM), user: None };
+            let shelf = OwnerScope {
+                team: Name::known(TEAM),
+                user: None,
+            };
             let store = store.clone();
             async move { store.set_profile(&shelf, write, event()).await }
         });
@@ -389,24 +498,44 @@ async fn only_one_of_several_writers_with_the_same_precondition_stores_a_profile
     };
     let created = race(None, "create").await;
     assert_ne!(race(Some(&created), "edit").await, created);
-    assert_eq!(store.audit(&Default::default(), 100).await.unwrap().len(), 2);
+    assert_eq!(
+        store.audit(&Default::default(), 100).await.unwrap().len(),
+        2
+    );
 }
 
 async fn fail(store: &Store, run: RunNumber) {
-    let result = RunResult::Failed { reason: Name::known("failed"), context: None };
-    let body = Body::Status(Status::Finished { terminal_result: result, metadata: None });
+    let result = RunResult::Failed {
+        reason: Name::known("failed"),
+        context: None,
+    };
+    let body = Body::Status(Status::Finished {
+        terminal_result: result,
+        metadata: None,
+    });
     store.claim(run, "owner").await.unwrap();
     store
-        .append(run, "owner", &[Entry { cursor: Cursor(1), at: Timestamp(0), body }])
+        .append(
+            run,
+            "owner",
+            &[Entry {
+                cursor: Cursor(1),
+                at: Timestamp(0),
+                body,
+            }],
+        )
         .await
         .unwrap();
 }
 
 async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store) {
     let first = new_run(TEAM, "first");
-    let (lineage, pack) = (first.heading.run_id.clone(), "1".repeat(40).parse().unwrap());
+    let (lineage, pack) = (first.header.run_id.clone(), "1".repeat(40).parse().unwrap());
     let successor = || NewRun {
-        predecessor: Some(Predecessor { id: lineage.clone(), lineage: lineage.clone() }),
+        predecessor: Some(Predecessor {
+            id: lineage.clone(),
+            lineage: lineage.clone(),
+        }),
         ..new_run(TEAM, "next")
     };
     let has_secrets = async |run| store.work(run).await.unwrap().sealed_secrets.is_some();
@@ -427,11 +556,17 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
             && !store.discard(first, event()).await.unwrap()
     );
     assert!(!has_secrets(first).await);
-    assert_eq!(store.part(&lineage, &pack, 0).await.unwrap(), Some(vec![0, 255]));
+    assert_eq!(
+        store.part(&lineage, &pack, 0).await.unwrap(),
+        Some(vec![0, 255])
+    );
 
     fail(&store, second).await;
     for (days, are_kept) in [(6, true), (7, false)] {
-        store.erase_expired_secrets(Timestamp(0).plus(HOUR * 24 * days)).await.unwrap();
+        store
+            .erase_expired_secrets(Timestamp(0).plus(HOUR * 24 * days))
+            .await
+            .unwrap();
         assert_eq!(has_secrets(second).await, are_kept);
     }
     assert!(store.discard(second, event()).await.unwrap());
@@ -441,7 +576,10 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
 async fn only_a_steady_server_frees_a_silent_ones_runs(store: Store) {
     for (owner, lease) in [("silent", Duration::from_millis(1)), ("alive", HOUR)] {
         join(&store, owner, lease).await;
-        store.claim(insert(&store, new_run(TEAM, "run")).await, owner).await.unwrap();
+        store
+            .claim(insert(&store, new_run(TEAM, "run")).await, owner)
+            .await
+            .unwrap();
     }
     join(&store, "judge", HOUR).await;
     join(&store, "unsteady", Duration::from_millis(1)).await;
@@ -454,7 +592,10 @@ async fn only_a_steady_server_frees_a_silent_ones_runs(store: Store) {
     assert_eq!(store.claim_next("silent").await.unwrap(), None);
     assert!(store.claim_next("judge").await.unwrap().is_some());
     assert_eq!(
-        (store.duties("silent").await.unwrap().len(), store.duties("alive").await.unwrap().len()),
+        (
+            store.duties("silent").await.unwrap().len(),
+            store.duties("alive").await.unwrap().len()
+        ),
         (0, 1)
     );
 }

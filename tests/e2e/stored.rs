@@ -30,7 +30,10 @@ fn a_connection_is_encrypted_and_comes_whole_from_the_nearest_place() {
     let sent = json!({"db": {"TOKEN": "sent-secret"}});
     let sending = || revealing().sending("connections", sent.clone());
     assert_has(target.succeeds(&sending()), "OWN-SECRET");
-    assert_has(target.succeeds(&sending().preferring_sent_secrets()), "SENT-SECRET");
+    assert_has(
+        target.succeeds(&sending().preferring_sent_secrets()),
+        "SENT-SECRET",
+    );
 
     let both = Run::of([Node::step("work", "").declaring(json!({"db": ["TOKEN", "URL"]}))]);
     let partly_sent = both.clone().sending("connections", sent);
@@ -39,27 +42,48 @@ fn a_connection_is_encrypted_and_comes_whole_from_the_nearest_place() {
         (partly_sent.clone(), "--prefer-env-secrets"),
         (partly_sent.preferring_sent_secrets(), "sent"),
     ] {
-        target.socket().refuses("run/submit", &run.0, "connection.missing", place);
+        target
+            .socket()
+            .refuses("run/submit", &run.0, "connection.missing", place);
     }
     let listed = target.local(&["connection", "list"]).json();
-    assert_eq!(each(&listed["connections"], "scope"), json!(["user", "org"]));
+    assert_eq!(
+        each(&listed["connections"], "scope"),
+        json!(["user", "org"])
+    );
     for secret in ["team-secret", "own-secret"] {
         target.assert_not_stored(secret);
     }
 
     assert_has(set("org", json!({})).refusal(), "1 to 64 fields");
     assert_has(set("org", json!({"TOKEN": ""})).refusal(), "TOKEN is empty");
-    assert_has(set("org", json!({"GIT_USERNAME": "a", "GIT_PASSWORD": "b"})).refusal(), "GIT_HOST");
     assert_has(
-        target.local(&["connection", "set", "git", "--field", "GIT_SSH_PRIVATE_KEY"]).refusal(),
+        set("org", json!({"GIT_USERNAME": "a", "GIT_PASSWORD": "b"})).refusal(),
+        "GIT_HOST",
+    );
+    assert_has(
+        target
+            .local(&["connection", "set", "git", "--field", "GIT_SSH_PRIVATE_KEY"])
+            .refusal(),
         "--json-stdin",
     );
-    assert!(!set("org", json!("pasted-secret")).refusal().contains("pasted-secret"));
+    assert!(
+        !set("org", json!("pasted-secret"))
+            .refusal()
+            .contains("pasted-secret")
+    );
     for (scope, deleted) in [("user", true), ("user", false), ("org", true)] {
-        let answer = target.local(&["connection", "delete", "db", "--scope", scope]).json();
+        let answer = target
+            .local(&["connection", "delete", "db", "--scope", scope])
+            .json();
         assert_eq!(answer, json!({"deleted": deleted}));
     }
-    target.socket().refuses("run/submit", &revealing().0, "connection.missing", "connection set");
+    target.socket().refuses(
+        "run/submit",
+        &revealing().0,
+        "connection.missing",
+        "connection set",
+    );
 }
 
 #[test]
@@ -70,7 +94,11 @@ fn a_stored_key_goes_to_the_base_url_that_is_stored_with_it() {
         echo '{"type":"result","is_error":false,"structured_output":{"response":null}}'"#;
     fs::write(bin.path().join("claude"), agent).unwrap();
     fs::set_permissions(bin.path().join("claude"), fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}:{}", bin.path().display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        bin.path().display(),
+        std::env::var("PATH").unwrap()
+    );
     let target = Target::serve(&["--runner", "process"], &[("PATH", &path)]);
     let values =
         json!({"ANTHROPIC_API_KEY": "dummy-key", "ANTHROPIC_BASE_URL": "http://stored.invalid"});
@@ -78,13 +106,20 @@ fn a_stored_key_goes_to_the_base_url_that_is_stored_with_it() {
 
     let run = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")]);
     let mut cli = target.cli(&["--text"]);
-    cli.args(run.arguments(target.home())).args(["--no-source", "--target", "local"]);
+    cli.args(run.arguments(target.home()))
+        .args(["--no-source", "--target", "local"]);
     assert_has(
         cli.env("ANTHROPIC_BASE_URL", "http://own.invalid").text(),
         "calling http://stored.invalid.",
     );
-    assert_has(cli.env("ANTHROPIC_API_KEY", "own-key").text(), "calling http://stored.invalid.");
-    assert_has(cli.arg("--prefer-env-secrets").text(), "calling http://own.invalid.");
+    assert_has(
+        cli.env("ANTHROPIC_API_KEY", "own-key").text(),
+        "calling http://stored.invalid.",
+    );
+    assert_has(
+        cli.arg("--prefer-env-secrets").text(),
+        "calling http://own.invalid.",
+    );
     assert_has(cli.env_remove("ANTHROPIC_BASE_URL").text(), "calling .");
 }
 
@@ -109,7 +144,11 @@ fn profiles_are_checked_found_by_scope_and_run() {
         run.args(more);
         run
     };
-    fs::write(target.home().join("hooks.json"), r#"{"variables": {"WHO": "team"}}"#).unwrap();
+    fs::write(
+        target.home().join("hooks.json"),
+        r#"{"variables": {"WHO": "team"}}"#,
+    )
+    .unwrap();
     let greet = |more: &str| Run::script(&format!("echo \"hello ${{WHO}}{more}\" >&2"));
     let first =
         set("greet", &greet("."), &["--environment", "hooks.json"]).json()["profile"].take();
@@ -120,29 +159,60 @@ fn profiles_are_checked_found_by_scope_and_run() {
     );
     assert_has(run(&[]).text(), "hello team.");
     assert_has(run(&["--no-environment"]).text(), "hello .");
-    assert_has(run(&["--profile", "greet", "--push"]).refusal(), "leave those flags");
+    assert_has(
+        run(&["--profile", "greet", "--push"]).refusal(),
+        "leave those flags",
+    );
 
     set("greet", &greet("me!"), &["--scope", "user"]).text();
     assert_has(run(&["--profile", "greet"]).text(), "hello me!");
-    assert_has(run(&["--profile", "org:greet", "--submission-key", "once"]).text(), "hello team.");
+    assert_has(
+        run(&["--profile", "org:greet", "--submission-key", "once"]).text(),
+        "hello team.",
+    );
     let second = set("greet", &greet("again"), &[]).json()["profile"].take();
-    assert_eq!((&second["id"], &second["isDefault"]), (&first["id"], &json!(true)));
-    assert_has(run(&["--profile", "org:greet", "--submission-key", "once"]).text(), "hello team.");
-    assert_eq!(target.local(&["profile", "show", "org:greet"]).json(), second);
+    assert_eq!(
+        (&second["id"], &second["isDefault"]),
+        (&first["id"], &json!(true))
+    );
+    assert_has(
+        run(&["--profile", "org:greet", "--submission-key", "once"]).text(),
+        "hello team.",
+    );
+    assert_eq!(
+        target.local(&["profile", "show", "org:greet"]).json(),
+        second
+    );
 
     let mut unbound = greet("").as_profile("unbound");
     unbound["runtime"]["nodes"] = json!({});
-    target.socket().refuses("profile/set", &unbound, "run.rejected", "binding-missing");
+    target
+        .socket()
+        .refuses("profile/set", &unbound, "run.rejected", "binding-missing");
     let mut wrong_input = profile_run("greet");
     wrong_input["initialInput"] = json!(7);
-    target.socket().refuses("profile/run", &wrong_input, "run.rejected", "input-mismatch");
+    target.socket().refuses(
+        "profile/run",
+        &wrong_input,
+        "run.rejected",
+        "input-mismatch",
+    );
 
-    assert_eq!(target.local(&["profile", "remove", "greet"]).json(), json!({"deleted": true}));
     assert_eq!(
-        each(&target.local(&["profile", "list"]).json()["profiles"], "scope"),
+        target.local(&["profile", "remove", "greet"]).json(),
+        json!({"deleted": true})
+    );
+    assert_eq!(
+        each(
+            &target.local(&["profile", "list"]).json()["profiles"],
+            "scope"
+        ),
         json!(["user"])
     );
-    assert_has(target.local(&["profile", "default", "greet"]).refusal(), "profile.not_found");
+    assert_has(
+        target.local(&["profile", "default", "greet"]).refusal(),
+        "profile.not_found",
+    );
 }
 
 #[test]
@@ -179,8 +249,14 @@ fn a_resume_sends_no_earlier_secret_to_a_url_that_was_stored_since() {
     let run = target.local(&["resume", id(&run)]).json_run();
     target.result(&run);
     target.set_connection("proxy", json!({"URL": "http://second.invalid"}));
-    assert_has(target.local(&["resume", id(&run)]).refusal(), "`proxy` has changed");
-    target.local(&["resume", id(&run)]).env("TOKEN", "personal").text();
+    assert_has(
+        target.local(&["resume", id(&run)]).refusal(),
+        "`proxy` has changed",
+    );
+    target
+        .local(&["resume", id(&run)])
+        .env("TOKEN", "personal")
+        .text();
 }
 
 #[test]
@@ -196,7 +272,11 @@ fn a_resume_takes_a_connection_that_was_stored_since_unless_the_run_preferred_it
     target.set_connection("db", json!({"TOKEN": "stored"}));
     let resume = |run: &mut Value, flags: &[&str]| {
         target.result(run);
-        *run = target.local(&["resume", id(run)]).args(flags).env("TOKEN", "shell").json_run();
+        *run = target
+            .local(&["resume", id(run)])
+            .args(flags)
+            .env("TOKEN", "shell")
+            .json_run();
         target.log(run)
     };
     for _ in 0..2 {
@@ -223,16 +303,32 @@ fn stored_git_credentials_come_before_sent_ones() {
     let resume = json!({"runId": first["runId"], "gitCredentials": wrong});
     let resumed = json!({"runId": target.socket().call("run/resume", &resume)["runId"]});
     assert_eq!(target.result(&resumed)["reason"], "work_failed");
-    target.fails(&run().preferring_sent_secrets(), "source_checkout_unavailable");
+    target.fails(
+        &run().preferring_sent_secrets(),
+        "source_checkout_unavailable",
+    );
 
     // A key that may not use the stored ones is left with what it sends.
-    let ungranted = target.socket_for("dev --scope runs:submit").call("run/submit", &run().0);
-    assert_eq!(target.result(&ungranted)["reason"], "source_checkout_unavailable");
+    let ungranted = target
+        .socket_for("dev --scope runs:submit")
+        .call("run/submit", &run().0);
+    assert_eq!(
+        target.result(&ungranted)["reason"],
+        "source_checkout_unavailable"
+    );
 
     let mut named = target.cli(&[]);
     named.args(Run::script("true").arguments(target.home()));
-    named.args(["--target=local", "--repository", &url, "--source-connection=git"]);
-    named.env("GIT_USERNAME", "wrong").env("GIT_PASSWORD", "wrong").text();
+    named.args([
+        "--target=local",
+        "--repository",
+        &url,
+        "--source-connection=git",
+    ]);
+    named
+        .env("GIT_USERNAME", "wrong")
+        .env("GIT_PASSWORD", "wrong")
+        .text();
 }
 
 #[test]
@@ -241,7 +337,10 @@ fn a_submitter_mends_their_git_credentials_and_nobody_else_spoils_the_resume() {
     let (_server, url) = remote.over_https();
     let target = Target::process(&["--git-ca", &remote.path("ca.pem")]);
     let mut own = target.socket_for("cy --scope runs:submit,runs:control,connections:write");
-    let run = own.call("run/submit", &Run::script("false").with("source", remote.source(&url)).0);
+    let run = own.call(
+        "run/submit",
+        &Run::script("false").with("source", remote.source(&url)).0,
+    );
     assert_eq!(target.result(&run)["reason"], "source_checkout_unavailable");
     own.call(
         "connection/set",
@@ -249,7 +348,10 @@ fn a_submitter_mends_their_git_credentials_and_nobody_else_spoils_the_resume() {
     );
     let run = json!({"runId": own.call("run/resume", &run)["runId"]});
     assert_eq!(target.result(&run)["reason"], "work_failed");
-    assert_has(target.local(&["resume", id(&run)]).refusal(), "have the run's submitter resume it");
+    assert_has(
+        target.local(&["resume", id(&run)]).refusal(),
+        "have the run's submitter resume it",
+    );
     own.call("run/resume", &run);
 }
 
@@ -267,7 +369,11 @@ fn a_branch_is_found_with_the_stored_login_for_a_user_who_has_none() {
     assert_has(run().refusal(), "check it, and the stored Git credentials");
     target.set_connection("git", git::stored_login(&url));
     target.log_of_success(&run().json_run());
-    target.log_of_success(&run().args(["--branch=main", "--source-connection=git"]).json_run());
+    target.log_of_success(
+        &run()
+            .args(["--branch=main", "--source-connection=git"])
+            .json_run(),
+    );
 }
 
 #[test]
@@ -281,10 +387,14 @@ fn the_master_key_is_rotated_on_postgres() {
     let target = Target::process(&["--database", &postgres.url, "--lease", "2s"]);
     let mut peer = target.peer();
     peer.terminate();
-    assert_has(peer.console(&["target", "rotate-master-key"]).refusal(), "stop those servers");
+    assert_has(
+        peer.console(&["target", "rotate-master-key"]).refusal(),
+        "stop those servers",
+    );
     rotate(target);
     assert_has(
-        peer.console(&["target", "serve", "--listen", "127.0.0.1:0"]).refusal(),
+        peer.console(&["target", "serve", "--listen", "127.0.0.1:0"])
+            .refusal(),
         "another master key",
     );
 }
@@ -298,18 +408,26 @@ fn rotate(mut target: Target) {
     target.logs(&run).until("ready");
     let file = target.storage().join("master.key");
     let old = fs::read_to_string(&file).unwrap();
-    assert_has(target.console(&["target", "rotate-master-key"]).refusal(), "stop every server");
+    assert_has(
+        target.console(&["target", "rotate-master-key"]).refusal(),
+        "stop every server",
+    );
     target.terminate();
     let rotated = target.console(&["target", "rotate-master-key"]).json();
     let new = fs::read_to_string(&file).unwrap();
     assert_ne!(new, old);
-    assert_eq!(fs::read_to_string(rotated["oldKeyFile"].as_str().unwrap()).unwrap(), old);
+    assert_eq!(
+        fs::read_to_string(rotated["oldKeyFile"].as_str().unwrap()).unwrap(),
+        old
+    );
 
     // As if it had been cut short just after the database changed.
     fs::rename(&file, target.storage().join("master.key.new")).unwrap();
     fs::write(&file, old).unwrap();
     assert_has(
-        target.console(&["target", "serve", "--listen", "127.0.0.1:0"]).refusal(),
+        target
+            .console(&["target", "serve", "--listen", "127.0.0.1:0"])
+            .refusal(),
         "interrupted",
     );
     target.console(&["target", "rotate-master-key"]).text();

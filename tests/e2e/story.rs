@@ -13,7 +13,10 @@ const FINDING: &str = "Rejected. 1. greet.sh ignores its argument.";
 
 #[test]
 fn claude_code_in_docker_on_sqlite() {
-    play(json!({"harness": "claude", "provider": "gateway", "model": "claude-sonnet-4-6"}), &[]);
+    play(
+        json!({"harness": "claude", "provider": "gateway", "model": "claude-sonnet-4-6"}),
+        &[],
+    );
 }
 
 #[test]
@@ -29,7 +32,11 @@ fn codex_in_docker_on_postgres() {
 fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
     let mut rules = script();
     let repair = &mut rules[3]["turns"][2]["shell"];
-    *repair = format!("mkfifo gate; cat gate; rm gate; {}", repair.as_str().unwrap()).into();
+    *repair = format!(
+        "mkfifo gate; cat gate; rm gate; {}",
+        repair.as_str().unwrap()
+    )
+    .into();
     let model = Model::serve(rules);
     let forge = Forge::start("gitea");
     let mut target =
@@ -37,10 +44,19 @@ fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
     let plan = json!({"harness": "claude", "provider": "gateway", "model": "claude-sonnet-4-6"});
     fs::write(forge.remote.path("plan.json"), plan.to_string()).unwrap();
     let run = target
-        .local(&["run", "Greet the user by name.", "--template=software-change", "--pr", "-d"])
+        .local(&[
+            "run",
+            "Greet the user by name.",
+            "--template=software-change",
+            "--pr",
+            "-d",
+        ])
         .args(["--repository", &forge.url, "--source-connection=git"])
         .args(["--uniform-runtime-config", &forge.remote.path("plan.json")])
-        .envs([("GATEWAY_API_KEY", model::KEY), ("GATEWAY_BASE_URL", &model.url)])
+        .envs([
+            ("GATEWAY_API_KEY", model::KEY),
+            ("GATEWAY_BASE_URL", &model.url),
+        ])
         .envs([("GIT_USERNAME", "writer"), ("GIT_PASSWORD", &forge.token)])
         .env("GIT_SSL_CAINFO", forge.remote.path("ca.pem"))
         .json_run();
@@ -56,9 +72,18 @@ fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
     let log = target.log_of_success(&run);
     assert_eq!(log.matches("verdict: rejected").count(), 1, "{log}");
     assert_eq!(model.requests("worker").len(), 4, "{log}");
-    assert_eq!(each(&forge.pulls().into(), "title"), json!(["Greet by name"]));
-    assert_eq!(forge.show(&format!("zeroshot/{}", id(&run)), "greet.sh"), "echo hello, $1");
-    assert_eq!(forge.shell("git diff --name-only main FETCH_HEAD"), "greet.sh");
+    assert_eq!(
+        each(&forge.pulls().into(), "title"),
+        json!(["Greet by name"])
+    );
+    assert_eq!(
+        forge.show(&format!("zeroshot/{}", id(&run)), "greet.sh"),
+        "echo hello, $1"
+    );
+    assert_eq!(
+        forge.shell("git diff --name-only main FETCH_HEAD"),
+        "greet.sh"
+    );
     target.assert_nothing_is_left();
 }
 
@@ -96,11 +121,16 @@ fn play(plan: Value, serve: &[&str]) {
     // CI has its key, its secrets and nothing else.
     let ci = tempfile::tempdir().unwrap();
     fs::write(ci.path().join("plan.json"), plan.to_string()).unwrap();
-    fs::write(ci.path().join("input.json"), json!({"task": "Greet the user by name."}).to_string())
-        .unwrap();
+    fs::write(
+        ci.path().join("input.json"),
+        json!({"task": "Greet the user by name."}).to_string(),
+    )
+    .unwrap();
     let in_ci = |line: &str| {
         let mut cli = target::zeroshot();
-        cli.args(line.split_whitespace()).current_dir(ci.path()).env("HOME", ci.path());
+        cli.args(line.split_whitespace())
+            .current_dir(ci.path())
+            .env("HOME", ci.path());
         cli.envs([
             ("ZEROSHOT_API_KEY", key),
             ("GATEWAY_API_KEY", model::KEY),
@@ -124,9 +154,15 @@ fn play(plan: Value, serve: &[&str]) {
     let follow = |method: &str| {
         let (mut seen, mut params) = (Vec::<Value>::new(), run.clone());
         loop {
-            let piece: Vec<_> =
-                target.socket_with(key).unwrap().subscribe(method, &params).take(3).collect();
-            let Some(last) = piece.last() else { return seen };
+            let piece: Vec<_> = target
+                .socket_with(key)
+                .unwrap()
+                .subscribe(method, &params)
+                .take(3)
+                .collect();
+            let Some(last) = piece.last() else {
+                return seen;
+            };
             params["fromCursor"] = last["cursor"].clone();
             seen.extend(piece);
         }
@@ -141,10 +177,18 @@ fn play(plan: Value, serve: &[&str]) {
             .map(|event| json!([event["cursor"], event["record"], event["status"]]))
             .collect()
     };
-    assert_eq!(contents(&logs), contents(&target.logs(&run).collect::<Vec<_>>()));
+    assert_eq!(
+        contents(&logs),
+        contents(&target.logs(&run).collect::<Vec<_>>())
+    );
     assert_eq!(
         contents(&statuses),
-        contents(&target.socket().subscribe("run/watch", &run).collect::<Vec<_>>())
+        contents(
+            &target
+                .socket()
+                .subscribe("run/watch", &run)
+                .collect::<Vec<_>>()
+        )
     );
 
     // The reviewed tree is on the run's branch, and nothing of the reviewers' is.
@@ -153,16 +197,30 @@ fn play(plan: Value, serve: &[&str]) {
     let branch = format!("zeroshot/{}", id(&run));
     assert_eq!(receipt["headBranch"], branch, "{log}");
     assert_eq!(receipt["headRevision"], remote.git(&["rev-parse", &branch]));
-    assert_eq!(remote.git(&["log", "--format=%s", &branch]), "Greet by name\nstart");
-    assert_eq!(remote.git(&["diff", "--name-only", "main", &branch]), "greet.sh");
-    assert_eq!(remote.git(&["show", &format!("{branch}:greet.sh")]), "echo hello, $1");
+    assert_eq!(
+        remote.git(&["log", "--format=%s", &branch]),
+        "Greet by name\nstart"
+    );
+    assert_eq!(
+        remote.git(&["diff", "--name-only", "main", &branch]),
+        "greet.sh"
+    );
+    assert_eq!(
+        remote.git(&["show", &format!("{branch}:greet.sh")]),
+        "echo hello, $1"
+    );
     assert_eq!(remote.git(&["rev-parse", "main"]), remote.base);
 
     // Its receipt holds for the template, once the gateway is named.
-    for (file, line) in
-        [("receipt.json", format!("receipt show {}", id(&run))), ("key.pem", "receipt key".into())]
-    {
-        fs::write(ci.path().join(file), in_ci(&format!("{line} --target box")).text()).unwrap();
+    for (file, line) in [
+        ("receipt.json", format!("receipt show {}", id(&run))),
+        ("key.pem", "receipt key".into()),
+    ] {
+        fs::write(
+            ci.path().join(file),
+            in_ci(&format!("{line} --target box")).text(),
+        )
+        .unwrap();
     }
     let verify = format!(
         "receipt verify receipt.json --key key.pem --cwd {} --commit {branch} --base main
@@ -171,20 +229,38 @@ fn play(plan: Value, serve: &[&str]) {
     );
     assert_has(in_ci(&verify).refusal(), "which no `--endpoint` names");
     let verified = in_ci(&format!("{verify} --endpoint {}", model.url)).json();
-    assert_eq!(verified["receipt"]["approvedBy"], json!(["acceptance", "code"]));
-    assert_eq!(verified["receipt"]["verdicts"][1]["agent"]["model"], plan["model"]);
+    assert_eq!(
+        verified["receipt"]["approvedBy"],
+        json!(["acceptance", "code"])
+    );
+    assert_eq!(
+        verified["receipt"]["verdicts"][1]["agent"]["model"],
+        plan["model"]
+    );
 
     // Two reviewers ran side by side, twice, each in a container and a copy of its own.
     let is_review = |event: &&Value| {
-        event["status"]["activeExecutions"].as_array().is_some_and(|active| active.len() == 2)
+        event["status"]["activeExecutions"]
+            .as_array()
+            .is_some_and(|active| active.len() == 2)
     };
     assert_eq!(statuses.iter().filter(is_review).count(), 2);
-    let sightings: Vec<_> =
-        log.lines().filter_map(|line| line.strip_prefix("saw ")?.split_once(" on ")).collect();
+    let sightings: Vec<_> = log
+        .lines()
+        .filter_map(|line| line.strip_prefix("saw ")?.split_once(" on "))
+        .collect();
     let seen: Vec<_> = sightings.iter().map(|(greeting, _)| *greeting).collect();
-    assert_eq!(seen, ["hello, you", "hello, you", "hello, Ada", "hello, Ada"], "{log}");
     assert_eq!(
-        sightings.iter().map(|(_, host)| host).collect::<std::collections::HashSet<_>>().len(),
+        seen,
+        ["hello, you", "hello, you", "hello, Ada", "hello, Ada"],
+        "{log}"
+    );
+    assert_eq!(
+        sightings
+            .iter()
+            .map(|(_, host)| host)
+            .collect::<std::collections::HashSet<_>>()
+            .len(),
         4
     );
     assert_has(&log, "3 files changed");
@@ -196,7 +272,10 @@ fn play(plan: Value, serve: &[&str]) {
     let worker = model.requests("worker");
     assert_eq!(worker.len(), 4);
     assert_has(&worker[2]["text"], FINDING);
-    assert_has(worker[2]["text"].as_str().unwrap(), "The end of its stderr:\\nhello, you");
+    assert_has(
+        worker[2]["text"].as_str().unwrap(),
+        "The end of its stderr:\\nhello, you",
+    );
     assert_has(
         model.requests("code")[2]["text"].as_str().unwrap(),
         &format!("It failed then, and passes now:\n$ {COMMAND}"),
@@ -205,7 +284,11 @@ fn play(plan: Value, serve: &[&str]) {
     // The scripted model bills 100 and 20 tokens for each of the 12 requests.
     let usage = &finished["metadata"]["tokenUsage"];
     assert_eq!(
-        json!([usage["inputTokens"], usage["outputTokens"], usage["complete"]]),
+        json!([
+            usage["inputTokens"],
+            usage["outputTokens"],
+            usage["complete"]
+        ]),
         json!([1200, 240, true])
     );
 

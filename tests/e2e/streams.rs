@@ -9,7 +9,9 @@ fn with(run: &Value, member: &str, value: impl Into<Value>) -> Value {
 }
 
 fn messages(events: impl Iterator<Item = Value>) -> Vec<String> {
-    events.map(|event| event["record"]["message"].as_str().unwrap().to_owned()).collect()
+    events
+        .map(|event| event["record"]["message"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
@@ -22,15 +24,33 @@ fn a_log_goes_on_from_any_cursor_on_either_transport() {
     let whole: Vec<_> = target.logs(&run).collect();
     for (index, event) in whole.iter().enumerate() {
         let rest = messages(whole[index + 1..].iter().cloned());
-        assert_eq!(messages(target.logs(&with(&run, "fromCursor", event["cursor"].clone()))), rest);
-        let path =
-            format!("/runs/{}/logs?from_cursor={}", id(&run), event["cursor"].as_str().unwrap());
-        let body =
-            target.http("GET", &path, Some(&target.admin_key())).send().unwrap().text().unwrap();
-        let mut frames: Vec<Value> =
-            body.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        assert_eq!(frames.pop().unwrap(), json!({"type": "closed", "reason": "done"}));
-        assert_eq!(messages(frames.into_iter().map(|frame| frame["event"].clone())), rest);
+        assert_eq!(
+            messages(target.logs(&with(&run, "fromCursor", event["cursor"].clone()))),
+            rest
+        );
+        let path = format!(
+            "/runs/{}/logs?from_cursor={}",
+            id(&run),
+            event["cursor"].as_str().unwrap()
+        );
+        let body = target
+            .http("GET", &path, Some(&target.admin_key()))
+            .send()
+            .unwrap()
+            .text()
+            .unwrap();
+        let mut frames: Vec<Value> = body
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        assert_eq!(
+            frames.pop().unwrap(),
+            json!({"type": "closed", "reason": "done"})
+        );
+        assert_eq!(
+            messages(frames.into_iter().map(|frame| frame["event"].clone())),
+            rest
+        );
     }
     let second = messages(target.logs(&with(&run, "execution", "exec-2")));
     assert_eq!(second, ["two started.", "a b\u{fffd}", "two finished."]);
@@ -43,7 +63,10 @@ fn unknown_runs_and_bad_cursors_are_refused() {
     target.result(&run);
     let mut socket = target.socket();
     for method in ["run/status", "run/force", "run/watch", "run/logs"] {
-        assert_eq!(socket.refusal(method, &json!({"runId": "nope"})).0, "NOT_FOUND");
+        assert_eq!(
+            socket.refusal(method, &json!({"runId": "nope"})).0,
+            "NOT_FOUND"
+        );
     }
     for cursor in ["junk", "", "v2:-1", "v2:999", "v2:99999999999999999999999"] {
         for method in ["run/watch", "run/logs"] {
@@ -53,9 +76,24 @@ fn unknown_runs_and_bad_cursors_are_refused() {
             );
         }
     }
-    assert_eq!(socket.refusal("run/attach", &with(&run, "execution", "exec-1")).0, "GONE");
-    assert_eq!(socket.refusal("run/attach", &with(&run, "execution", "exec-2")).0, "NOT_FOUND");
-    assert_eq!(socket.refusal("run/logs", &with(&run, "execution", "exec-2")).0, "NOT_FOUND");
+    assert_eq!(
+        socket
+            .refusal("run/attach", &with(&run, "execution", "exec-1"))
+            .0,
+        "GONE"
+    );
+    assert_eq!(
+        socket
+            .refusal("run/attach", &with(&run, "execution", "exec-2"))
+            .0,
+        "NOT_FOUND"
+    );
+    assert_eq!(
+        socket
+            .refusal("run/logs", &with(&run, "execution", "exec-2"))
+            .0,
+        "NOT_FOUND"
+    );
 }
 
 #[test]
@@ -67,11 +105,15 @@ fn attach_is_live_and_a_cancelled_subscription_falls_silent() {
     cancelled.send(json!({"jsonrpc": "2.0", "method": "subscription/cancel", "params": {"subscriptionId": subscription}}));
     cancelled.call("run/status", &run);
 
-    let attached = target.socket().subscribe("run/attach", &with(&run, "execution", "exec-1"));
+    let attached = target
+        .socket()
+        .subscribe("run/attach", &with(&run, "execution", "exec-1"));
     target.open_gate(&run, "live\n");
     let output = |text| json!({"type": "output", "text": text});
     assert_eq!(
-        attached.map(|event| event["event"].clone()).collect::<Vec<_>>(),
+        attached
+            .map(|event| event["event"].clone())
+            .collect::<Vec<_>>(),
         [
             json!({"type": "working"}),
             output("live"),
@@ -80,7 +122,10 @@ fn attach_is_live_and_a_cancelled_subscription_falls_silent() {
         ]
     );
     target.result(&run);
-    assert_eq!(cancelled.call("run/status", &run)["status"]["phase"], "finished");
+    assert_eq!(
+        cancelled.call("run/status", &run)["status"]["phase"],
+        "finished"
+    );
 }
 
 #[test]
@@ -93,7 +138,11 @@ fn subscribers_that_stop_reading_cost_little_and_lose_nothing() {
     assert_eq!(target.result(&run)["status"], "succeeded");
 
     // Held in memory, their backlogs would be 320 MB.
-    assert!(target.memory("RssAnon") < 120_000, "{}", target.memory("RssAnon"));
+    assert!(
+        target.memory("RssAnon") < 120_000,
+        "{}",
+        target.memory("RssAnon")
+    );
 
     let numbers = messages(stalled.pop().unwrap())
         .into_iter()

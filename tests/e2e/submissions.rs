@@ -47,7 +47,10 @@ fn a_bad_submission_gets_a_code_and_its_cause() {
         assert_has(&message, cause);
         assert!(!message.contains("987654"));
     }
-    assert_eq!(target.socket().call("run/list", &json!({}))["runs"], json!([]));
+    assert_eq!(
+        target.socket().call("run/list", &json!({}))["runs"],
+        json!([])
+    );
 }
 
 #[test]
@@ -75,7 +78,9 @@ fn junk_gets_an_error_and_the_socket_stays_good() {
         assert_eq!(socket.receive().unwrap()["error"]["code"], code);
     }
     assert_eq!(
-        socket.refusal("initialize", &json!({"protocolVersion": "x"})).0,
+        socket
+            .refusal("initialize", &json!({"protocolVersion": "x"}))
+            .0,
         "UNSUPPORTED_PROTOCOL_VERSION"
     );
     assert_eq!(socket.call("rpc.discover", &json!({})), *socket::DOCUMENT);
@@ -96,7 +101,12 @@ fn junk_gets_an_error_and_the_socket_stays_good() {
         assert_has(&error["message"], cause);
     }
     assert_eq!(
-        target.http("GET", "/nope", None).send().unwrap().json::<Value>().unwrap()["code"],
+        target
+            .http("GET", "/nope", None)
+            .send()
+            .unwrap()
+            .json::<Value>()
+            .unwrap()["code"],
         "request.not_found"
     );
 }
@@ -112,15 +122,26 @@ fn a_submission_key_starts_one_run_however_often_it_is_sent() {
             .into()
     });
     assert!(ids.iter().all(|id| *id == ids[0]));
-    let reused =
-        target.socket().try_call("run/submit", &run.with("title", json!("other")).0).unwrap_err();
+    let reused = target
+        .socket()
+        .try_call("run/submit", &run.with("title", json!("other")).0)
+        .unwrap_err();
     assert_eq!(
         reused["data"],
         json!({"code": "IDEMPOTENCY_REUSE", "details": {"existingRunId": ids[0]["runId"]}})
     );
     let same_id = Run::script("true").sending("runId", ids[0]["runId"].clone());
-    assert_eq!(target.socket().refusal("run/submit", &same_id.0).0, "RUN_CONFLICT");
-    assert_eq!(target.socket().call("run/list", &json!({}))["runs"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        target.socket().refusal("run/submit", &same_id.0).0,
+        "RUN_CONFLICT"
+    );
+    assert_eq!(
+        target.socket().call("run/list", &json!({}))["runs"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -129,15 +150,27 @@ fn many_runs_are_listed_whole_searched_by_page_and_cut_to_fit_http() {
     let mut socket = target.socket();
     let title = |number: usize| format!("{number} {}", "é".repeat(250));
     let runs: Vec<_> = (0..120)
-        .map(|number| socket.call("run/submit", &Run::of([]).with("title", json!(title(number))).0))
+        .map(|number| {
+            socket.call(
+                "run/submit",
+                &Run::of([]).with("title", json!(title(number))).0,
+            )
+        })
         .collect();
     target.result(runs.last().unwrap());
     let ids =
         |runs: &[Value]| -> Vec<Value> { runs.iter().map(|run| run["runId"].clone()).collect() };
-    assert_eq!(ids(socket.call("run/list", &json!({}))["runs"].as_array().unwrap()), ids(&runs));
+    assert_eq!(
+        ids(socket.call("run/list", &json!({}))["runs"]
+            .as_array()
+            .unwrap()),
+        ids(&runs)
+    );
 
-    let (mut found, mut search) =
-        (Vec::new(), json!({"state": "succeeded", "title": "É", "limit": 40}));
+    let (mut found, mut search) = (
+        Vec::new(),
+        json!({"state": "succeeded", "title": "É", "limit": 40}),
+    );
     for is_last in [false, false, true] {
         let page = socket.call("run/search", &search);
         found.extend(ids(page["runs"].as_array().unwrap()));
@@ -146,12 +179,24 @@ fn many_runs_are_listed_whole_searched_by_page_and_cut_to_fit_http() {
     }
     found.reverse();
     assert_eq!(found, ids(&runs));
-    assert_eq!(socket.refusal("run/search", &json!({"after": "junk"})).0, "cursor.invalid");
-    assert_eq!(socket.refusal("run/search", &json!({"limit": 0})).0, "request.invalid");
+    assert_eq!(
+        socket.refusal("run/search", &json!({"after": "junk"})).0,
+        "cursor.invalid"
+    );
+    assert_eq!(
+        socket.refusal("run/search", &json!({"limit": 0})).0,
+        "request.invalid"
+    );
 
-    let body =
-        target.http("GET", "/runs", Some(&target.admin_key())).send().unwrap().bytes().unwrap();
+    let body = target
+        .http("GET", "/runs", Some(&target.admin_key()))
+        .send()
+        .unwrap()
+        .bytes()
+        .unwrap();
     assert!((60_000..=65_536).contains(&body.len()), "{}", body.len());
-    let newest = ids(serde_json::from_slice::<Value>(&body).unwrap()["runs"].as_array().unwrap());
+    let newest = ids(serde_json::from_slice::<Value>(&body).unwrap()["runs"]
+        .as_array()
+        .unwrap());
     assert!(ids(&runs).ends_with(&newest));
 }

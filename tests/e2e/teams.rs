@@ -13,8 +13,14 @@ fn a_waiting_run_shows_its_place_and_passes_a_busy_teams() {
     let run = quiet.call("run/submit", &Run::of([]).0);
     assert_eq!(quiet.call("run/inspect", &run)["queuePlace"], 1);
     let listed = target.socket().call("run/search", &json!({}));
-    assert_eq!(each(&listed["runs"], "queuePlace"), json!([6, 5, 4, 3, 2, null]));
-    assert_has(target.local(&["status", "--text", id(&busy[1])]).text(), "queued, at place 2");
+    assert_eq!(
+        each(&listed["runs"], "queuePlace"),
+        json!([6, 5, 4, 3, 2, null])
+    );
+    assert_has(
+        target.local(&["status", "--text", id(&busy[1])]).text(),
+        "queued, at place 2",
+    );
 
     target.socket().call("run/force", &busy[0]);
     assert_eq!(
@@ -27,12 +33,24 @@ fn a_waiting_run_shows_its_place_and_passes_a_busy_teams() {
 #[test]
 fn a_team_is_held_to_its_limits_which_only_the_operators_set() {
     let target = Target::process(&[]);
-    target.local(&["team", "set", "default", "--max-running", "1", "--max-queued", "1"]).text();
+    target
+        .local(&[
+            "team",
+            "set",
+            "default",
+            "--max-running",
+            "1",
+            "--max-queued",
+            "1",
+        ])
+        .text();
     let idle = || Run::of([Node::idle("work")]);
     target.logs(&target.submit(&idle())).until("ready");
     let waiting = idle();
     let second = target.submit(&waiting);
-    target.socket().refuses("run/submit", &idle().0, "limit.queue", "limit of 1 waiting");
+    target
+        .socket()
+        .refuses("run/submit", &idle().0, "limit.queue", "limit of 1 waiting");
     assert_eq!(target.submit(&waiting), second);
 
     let mut other = target.socket_for("lead --scope admin --team other");
@@ -42,12 +60,17 @@ fn a_team_is_held_to_its_limits_which_only_the_operators_set() {
         "auth.forbidden",
         "`default`",
     );
-    assert_eq!(each(&other.call("team/list", &json!({}))["teams"], "name"), json!(["other"]));
+    assert_eq!(
+        each(&other.call("team/list", &json!({}))["teams"], "name"),
+        json!(["other"])
+    );
     assert_eq!(
         target.local(&["team", "list"]).json()["teams"][0],
         json!({"name": "default", "maxRunning": 1, "maxQueued": 1, "running": 1, "queued": 1, "usedToday": {"tokens": 0, "knownCostUsd": 0.0}})
     );
-    target.local(&["team", "set", "default", "--max-running", "2"]).text();
+    target
+        .local(&["team", "set", "default", "--max-running", "2"])
+        .text();
     target.logs(&second).until("ready");
 }
 
@@ -78,10 +101,22 @@ fn the_audit_log_has_each_change_and_each_refusal() {
 
     let entries = target.local(&["audit"]).json()["entries"].take();
     let facts = |entry: &Value| {
-        json!([entry["team"], entry["actor"], entry["action"], entry["refusal"], entry["count"]])
+        json!([
+            entry["team"],
+            entry["actor"],
+            entry["action"],
+            entry["refusal"],
+            entry["count"]
+        ])
     };
     assert_eq!(
-        entries.as_array().unwrap().iter().rev().map(facts).collect::<Value>(),
+        entries
+            .as_array()
+            .unwrap()
+            .iter()
+            .rev()
+            .map(facts)
+            .collect::<Value>(),
         json!([
             [null, null, "target serve", null, 1],
             ["other", "admin", "key/create", null, 1],
@@ -95,12 +130,17 @@ fn the_audit_log_has_each_change_and_each_refusal() {
             [null, null, "target reset-admin-key", null, 1],
         ])
     );
-    assert_eq!(entries[5]["detail"], format!("{}, with the connection db", id(&run)));
+    assert_eq!(
+        entries[5]["detail"],
+        format!("{}, with the connection db", id(&run))
+    );
     assert_eq!(entries[5]["address"], "127.0.0.1");
     assert_has(&entries[8]["detail"], " (lead): admin");
     target.assert_not_stored("misplaced-secret");
 
-    let page = target.local(&["audit", "--actor", "lead", "--refusals", "--limit", "2"]).json();
+    let page = target
+        .local(&["audit", "--actor", "lead", "--refusals", "--limit", "2"])
+        .json();
     let rest = target
         .local(&[
             "audit",
@@ -111,8 +151,19 @@ fn the_audit_log_has_each_change_and_each_refusal() {
             page["next"].as_str().unwrap(),
         ])
         .json();
-    assert_eq!(each(&rest["entries"], "refusal"), json!(["SCHEMA_VIOLATION"]));
+    assert_eq!(
+        each(&rest["entries"], "refusal"),
+        json!(["SCHEMA_VIOLATION"])
+    );
     let mut third = target.socket_for("lead --scope admin --team third");
-    assert_eq!(each(&third.call("audit/list", &json!({}))["entries"], "team"), json!(["third"]));
-    third.refuses("audit/list", &json!({"team": "other"}), "auth.forbidden", "other teams");
+    assert_eq!(
+        each(&third.call("audit/list", &json!({}))["entries"], "team"),
+        json!(["third"])
+    );
+    third.refuses(
+        "audit/list",
+        &json!({"team": "other"}),
+        "auth.forbidden",
+        "other teams",
+    );
 }

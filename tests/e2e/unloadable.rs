@@ -25,19 +25,29 @@ fn each_damaged_run_fails_alone(mut target: Target, execute: impl Fn(&Target, &s
                 );
             }
             target.start();
-            let reason = if is_stopped { "force_stopped" } else { "runtime_failed" };
+            let reason = if is_stopped {
+                "force_stopped"
+            } else {
+                "runtime_failed"
+            };
             assert_eq!(target.result(&run)["reason"], reason);
             assert_has(target.log(&run), "the target cannot go on with this run");
             target.log_of_success(&queued);
             target.assert_nothing_is_left();
-            assert_has(target.local(&["resume", id(&run)]).refusal(), "submit it anew");
+            assert_has(
+                target.local(&["resume", id(&run)]).refusal(),
+                "submit it anew",
+            );
         }
     }
 }
 
 #[test]
 fn on_sqlite_a_damaged_run_fails_alone() {
-    each_damaged_run_fails_alone(Target::process(&["--max-runs=1"]), Target::execute_on_sqlite);
+    each_damaged_run_fails_alone(
+        Target::process(&["--max-runs=1"]),
+        Target::execute_on_sqlite,
+    );
 }
 
 #[test]

@@ -44,18 +44,30 @@ fn three_harnesses_share_a_graph(mut target: Target) {
         let id = if name == "claude" { "claude-sonnet-4-6" } else if name == "codex" { "gpt-5.5" } else { "gpt-5.4" };
         json!({"step": name, "prompt": format!("You are {name}."), "agent": name, "provider": "gateway", "model": id, "sessionScope": "node_instance"})
     });
-    let run =
-        Run::short(json!({"steps": [{"loop": "twice", "rounds": 2, "steps": steps}]}), json!({}));
+    let run = Run::short(
+        json!({"steps": [{"loop": "twice", "rounds": 2, "steps": steps}]}),
+        json!({}),
+    );
     let run = target.submit(&run.sending("connections", model.as_gateway()));
     let log = target.log_of_success(&run);
-    assert_has(&log, "$ echo copilot >> all; cat all\nclaude\ncodex\ncopilot\n");
+    assert_has(
+        &log,
+        "$ echo copilot >> all; cat all\nclaude\ncodex\ncopilot\n",
+    );
     assert_eq!(log.matches("Asking for another answer").count(), 3, "{log}");
 
     let usage = target.usage(&run);
     let figures = |part: &Value| {
         json!(
-            ["node", "inputTokens", "outputTokens", "cacheReadInputTokens", "costUsd", "complete"]
-                .map(|name| &part[name])
+            [
+                "node",
+                "inputTokens",
+                "outputTokens",
+                "cacheReadInputTokens",
+                "costUsd",
+                "complete"
+            ]
+            .map(|name| &part[name])
         )
     };
     assert_eq!(
@@ -79,8 +91,14 @@ fn three_harnesses_share_a_graph(mut target: Target) {
         ])
     );
     assert_eq!(HARNESSES.map(|name| model.requests(name).len()), [5, 4, 4]);
-    assert_eq!(target.status(&run)["metadata"]["tokenUsage"]["inputTokens"], 193);
-    assert_has(&log, "The run's agents used 13284 tokens, at an unknown cost.");
+    assert_eq!(
+        target.status(&run)["metadata"]["tokenUsage"]["inputTokens"],
+        193
+    );
+    assert_has(
+        &log,
+        "The run's agents used 13284 tokens, at an unknown cost.",
+    );
     let table = target.local(&["--text", "usage", id(&run)]).text();
     assert_has(&table, "$0.00178");
     assert!(table.trim_end().ends_with("unknown"), "{table}");
@@ -92,17 +110,29 @@ fn in_docker_an_agent_that_never_stops_is_stopped_at_its_limit() {
     let tokens = json!({"tokens": 300});
     let cases = HARNESSES.map(|harness| (harness, &tokens, "token_limit"));
     for (harness, budget, reason) in
-        cases.into_iter().chain([("claude", &json!({"costUsd": 0.0015}), "cost_limit")])
+        cases
+            .into_iter()
+            .chain([("claude", &json!({"costUsd": 0.0015}), "cost_limit")])
     {
         let turns = json!([{"shell": "echo a"}, {"shell": "echo b"}, {"shell": "echo c"}, {"delay": 600, "text": ""}]);
         let model = Model::serve(json!([{"name": "work", "turns": turns}]));
         let run = Run::of([Node::step("work", "").by_agent(harness, "gateway", "Work.")]);
-        let run = target
-            .submit(&run.with("budget", budget.clone()).sending("connections", model.as_gateway()));
-        assert_eq!(target.result(&run)["reason"], reason, "{}", target.log(&run));
+        let run = target.submit(
+            &run.with("budget", budget.clone())
+                .sending("connections", model.as_gateway()),
+        );
+        assert_eq!(
+            target.result(&run)["reason"],
+            reason,
+            "{}",
+            target.log(&run)
+        );
         assert_eq!(target.usage(&run)["total"]["inputTokens"], 300, "{harness}");
         let tools = model.requests("work")[0]["tools"].to_string();
-        assert!(!tools.contains(r#""Agent""#) && !tools.contains(r#""task""#), "{tools}");
+        assert!(
+            !tools.contains(r#""Agent""#) && !tools.contains(r#""task""#),
+            "{tools}"
+        );
     }
     target.assert_nothing_is_left();
 }

@@ -41,15 +41,22 @@ fn going_back_deletes_no_file_of_the_users_and_saves_their_edits() {
     laptop.shell(
         "touch ../home/again; echo since > deep/since; echo edited > greet.sh; echo edited > first",
     );
-    let resumed = laptop.cli(&["resume", id(&run), "--from-checkpoint=exec-2"]).json_run();
+    let resumed = laptop
+        .cli(&["resume", id(&run), "--from-checkpoint=exec-2"])
+        .json_run();
     let log = laptop.log_of_success(&resumed);
     assert_eq!(
         laptop.shell("cat between deep/* first greet.sh; wc -l < long"),
         "between\nsince\nedited\necho hello\n20",
         "{log}"
     );
-    let saved =
-        log.split_once("is saved in ").unwrap().1.split_once(": deep/later, greet.sh\n").unwrap().0;
+    let saved = log
+        .split_once("is saved in ")
+        .unwrap()
+        .1
+        .split_once(": deep/later, greet.sh\n")
+        .unwrap()
+        .0;
     assert_eq!(laptop.shell(&format!("cat {saved}/greet.sh")), "edited");
     assert_eq!(
         laptop.cli(&["status", id(&run)]).json()["workspaceRecovery"]["successorRunId"],
@@ -85,10 +92,21 @@ fn a_file_of_the_users_with_a_secret_is_neither_stored_nor_blamed_on_the_agent()
     laptop.shell("echo KEY=s3cret-value-4711 > .env");
     let steps = json!([{"step": "worker", "run": "touch made", "connections": {"db": ["DB_KEY"]}}, {"deliver": "push"}]);
     let start = |more: &[&str]| {
-        laptop.run(steps.clone()).arg("-d").args(more).env("DB_KEY", "s3cret-value-4711").json_run()
+        laptop
+            .run(steps.clone())
+            .arg("-d")
+            .args(more)
+            .env("DB_KEY", "s3cret-value-4711")
+            .json_run()
     };
-    assert_has(laptop.result(&start(&["--delivery=none"])), "your file `.env` holds DB_KEY");
-    assert_has(laptop.result(&start(&["--include-uncommitted"])), "your file `.env` holds DB_KEY");
+    assert_has(
+        laptop.result(&start(&["--delivery=none"])),
+        "your file `.env` holds DB_KEY",
+    );
+    assert_has(
+        laptop.result(&start(&["--include-uncommitted"])),
+        "your file `.env` holds DB_KEY",
+    );
     laptop.log_of_success(&start(&[]));
     assert_eq!(
         remote.shell("grep -rl s3cret-value home || true; cat work/.env"),
@@ -100,7 +118,9 @@ fn a_file_of_the_users_with_a_secret_is_neither_stored_nor_blamed_on_the_agent()
 fn an_interrupted_steps_edits_stay_a_part_of_the_change() {
     let remote = Remote::new();
     let laptop = Laptop::at(&remote);
-    let run = laptop.start(judged("test -e one || { touch one; cat ~/gate; }; touch two"));
+    let run = laptop.start(judged(
+        "test -e one || { touch one; cat ~/gate; }; touch two",
+    ));
     laptop.at_gate(|| laptop.reboot(&run));
     assert_has(laptop.log_of_success(&run), "judged: one two\n");
 }
@@ -116,7 +136,10 @@ fn a_resume_judges_the_folder_as_it_is_and_only_on_its_branch() {
     ]));
     assert_eq!(laptop.result(&run)["reason"], "second_rejected");
     laptop.shell(&format!("git checkout -q --orphan other; {COMMIT} other"));
-    assert_has(laptop.cli(&["resume", id(&run)]).refusal(), "switch back to its branch");
+    assert_has(
+        laptop.cli(&["resume", id(&run)]).refusal(),
+        "switch back to its branch",
+    );
     laptop.shell("git checkout -q main; touch broken fixed");
     let resumed = laptop.cli(&["resume", id(&run), "-d"]).json_run();
     assert_eq!(laptop.result(&resumed)["reason"], "first_rejected");
@@ -127,7 +150,9 @@ fn a_proxys_password_is_neither_stored_nor_logged() {
     let remote = Remote::new();
     let laptop = Laptop::at(&remote);
     let mut start = laptop.run(json!([{"step": "worker", "run": "echo via $https_proxy >&2"}]));
-    let run = start.env("https_proxy", "http://me:pr0xy-passw0rd@127.0.0.1:9").json_run();
+    let run = start
+        .env("https_proxy", "http://me:pr0xy-passw0rd@127.0.0.1:9")
+        .json_run();
     assert_has(laptop.log_of_success(&run), "@127.0.0.1:9");
     assert_eq!(remote.shell("grep -rl pr0xy-passw0rd home || true"), "");
 }

@@ -21,9 +21,14 @@ fn each_mode_sees_and_keeps_what_it_should(target: Target) {
         Node::verifier("last", "grep -qx evil work; test ! -e other"),
     ]));
     assert_eq!(log.matches("Its edits are discarded").count(), 2, "{log}");
-    assert_has(&log, "Its edits are discarded: new file, other, work.\ncopy finished");
-    let trees: Vec<_> =
-        log.lines().filter_map(|line| line.strip_prefix("That verdict is on the tree ")).collect();
+    assert_has(
+        &log,
+        "Its edits are discarded: new file, other, work.\ncopy finished",
+    );
+    let trees: Vec<_> = log
+        .lines()
+        .filter_map(|line| line.strip_prefix("That verdict is on the tree "))
+        .collect();
     assert!(trees[..4] == [trees[0]; 4] && trees[4] != trees[0], "{log}");
     target.assert_nothing_is_left();
 }
@@ -68,11 +73,20 @@ fn a_script_that_judges_is_told_the_base_and_the_changes() {
     let remote = Remote::new();
     let nodes = [
         Node::step("write", "mv greet.sh hello.sh; touch new"),
-        Node::verifier("review", "echo $ZEROSHOT_BASE >&2; cat $ZEROSHOT_REVIEW >&2"),
+        Node::verifier(
+            "review",
+            "echo $ZEROSHOT_BASE >&2; cat $ZEROSHOT_REVIEW >&2",
+        ),
     ];
     let log =
         Target::process(&FOLDERS).succeeds(&Run::of(nodes).with("source", remote.as_folder()));
-    let told = log.split_once(&format!("\n{}\n", remote.base)).unwrap().1.lines().next().unwrap();
+    let told = log
+        .split_once(&format!("\n{}\n", remote.base))
+        .unwrap()
+        .1
+        .lines()
+        .next()
+        .unwrap();
     let told: Value = serde_json::from_str(told).unwrap();
     assert_eq!(told["base"], remote.base);
     assert_eq!(
@@ -91,7 +105,10 @@ fn a_restart_keeps_a_live_verifiers_services_and_removes_those_of_none() {
         "environment",
         json!({"startup": "echo .pid > .gitignore; sleep 600 & echo $! > .pid"}),
     ));
-    target.logs(&run).find(|event| event["record"]["message"] == "ready").unwrap();
+    target
+        .logs(&run)
+        .find(|event| event["record"]["message"] == "ready")
+        .unwrap();
     target.kill();
     let unreleased = target.folder_of(&run).join("jobs/exec-7.startup");
     std::fs::create_dir(&unreleased).unwrap();

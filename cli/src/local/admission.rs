@@ -31,20 +31,27 @@ impl Local {
         submit: impl AsyncFnOnce(RunId) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let _lock = self.lock()?;
-        let link =
-            key.map(|key| self.root.join("keys").join(hex::encode(Sha256::digest(key.as_str()))));
+        let link = key.map(|key| {
+            self.root
+                .join("keys")
+                .join(hex::encode(Sha256::digest(key.as_str())))
+        });
         if let Some(link) = &link {
             if let Some(first) = local::search(link, &Search::default()).await?.pop() {
-                return submit(first.run.heading.run_id).await;
+                return submit(first.run.header.run_id).await;
             }
             let _ = fs::remove_file(link);
         }
         let id = RunId::generate();
         let (controller, worktree) = (
-            Controller { folder: self.root.join("runs").join(id.as_str()) },
+            Controller {
+                folder: self.root.join("runs").join(id.as_str()),
+            },
             self.root.join("worktrees").join(id.as_str()),
         );
-        let folder = checkout.map(|checkout| checkout.provide(&worktree)).transpose()?;
+        let folder = checkout
+            .map(|checkout| checkout.provide(&worktree))
+            .transpose()?;
         let submitted = async {
             let mut orders = Orders {
                 folder,
@@ -66,8 +73,13 @@ impl Local {
                 .await
                 .is_ok_and(|runs| runs.is_empty())
         {
-            let _ = (fs::remove_file(controller.mark()), fs::remove_dir_all(&controller.folder));
-            checkout.iter().for_each(|checkout| checkout.withdraw(&worktree));
+            let _ = (
+                fs::remove_file(controller.mark()),
+                fs::remove_dir_all(&controller.folder),
+            );
+            checkout
+                .iter()
+                .for_each(|checkout| checkout.withdraw(&worktree));
         }
         submitted
     }
@@ -81,8 +93,10 @@ impl Local {
         if self.copy.is_some() {
             return resume.await;
         }
-        let (_lock, controller) =
-            (self.lock()?, self.controller(run.as_str()).ok_or_else(|| no_run(run))?);
+        let (_lock, controller) = (
+            self.lock()?,
+            self.controller(run.as_str()).ok_or_else(|| no_run(run))?,
+        );
         let mut orders = controller.orders()?;
         if let Some(folder) = &orders.folder {
             ensure!(
@@ -138,9 +152,12 @@ impl Local {
                 continue;
             };
             let runs = local::search(&controller.folder, &Search::default()).await?;
-            if let Some(run) = runs.iter().map(|run| &run.run).find(|run| !run.status.is_finished())
+            if let Some(run) = runs
+                .iter()
+                .map(|run| &run.run)
+                .find(|run| !run.status.is_finished())
             {
-                let (id, title) = (&run.heading.run_id, &run.heading.title);
+                let (id, title) = (&run.header.run_id, &run.header.title);
                 bail!(Coded(
                     "workspace.busy",
                     format!(

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use zeroshot_git::LocalCheckout;
 use zeroshot_protocol::ids::ObjectId;
-use zeroshot_runner::UsersFolder;
 
 use crate::git;
 
@@ -94,7 +94,7 @@ pub fn top_of(folder: Option<&Path>) -> anyhow::Result<PathBuf> {
 
 impl Checkout {
     /// Makes the worktree, if it is to have one.
-    pub fn provide(&self, worktree: &Path) -> anyhow::Result<UsersFolder> {
+    pub fn provide(&self, worktree: &Path) -> anyhow::Result<LocalCheckout> {
         let mut path = self.top.clone();
         if let Some(head) = self.head.as_ref().filter(|_| self.mode == Mode::Worktree) {
             let add = [
@@ -109,8 +109,11 @@ impl Checkout {
             path = worktree.into();
         }
         let ask = |what: &[&str]| {
-            git::run(Some(&path), &[&["rev-parse", "--path-format=absolute"], what].concat())
-                .map(PathBuf::from)
+            git::run(
+                Some(&path),
+                &[&["rev-parse", "--path-format=absolute"], what].concat(),
+            )
+            .map(PathBuf::from)
         };
         let git = self
             .head
@@ -123,11 +126,16 @@ impl Checkout {
         };
         let global = git::run(Some(&path), &["config", "--path", "core.excludesFile"])
             .map_or_else(|_| usual(), |file| anyhow::Ok(path.join(file)));
-        let lists =
-            [global, ask(&["--git-path", "info/exclude"])].into_iter().flatten().flat_map(fs::read);
+        let lists = [global, ask(&["--git-path", "info/exclude"])]
+            .into_iter()
+            .flatten()
+            .flat_map(fs::read);
         let excludes = lists
             .map(|list| {
-                String::from_utf8_lossy(&list).trim_start_matches('\u{feff}').to_owned() + "\n"
+                String::from_utf8_lossy(&list)
+                    .trim_start_matches('\u{feff}')
+                    .to_owned()
+                    + "\n"
             })
             .collect();
         let settings =
@@ -137,7 +145,7 @@ impl Checkout {
             .map(|line| line.trim_start_matches("core.").replacen(' ', " = ", 1) + "\n")
             .collect();
         let original = (self.mode == Mode::Worktree).then(|| self.top.clone());
-        Ok(UsersFolder {
+        Ok(LocalCheckout {
             path,
             git,
             excludes,
@@ -159,7 +167,9 @@ impl Checkout {
 
     /// Finds the path by which the user's shell knows the working copy, if a link leads there.
     fn alias(&self) -> Option<PathBuf> {
-        let mut known = ["VIRTUAL_ENV", "PWD"].into_iter().filter_map(std::env::var_os);
+        let mut known = ["VIRTUAL_ENV", "PWD"]
+            .into_iter()
+            .filter_map(std::env::var_os);
         let is_alias = |path: &&Path| {
             path.is_absolute()
                 && *path != self.top
@@ -170,7 +180,10 @@ impl Checkout {
 
     pub fn withdraw(&self, worktree: &Path) {
         if self.mode == Mode::Worktree {
-            let _ = git::run(Some(&self.top), &["worktree", "remove", &worktree.to_string_lossy()]);
+            let _ = git::run(
+                Some(&self.top),
+                &["worktree", "remove", &worktree.to_string_lossy()],
+            );
         }
     }
 }

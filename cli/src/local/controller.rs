@@ -12,12 +12,17 @@ use std::process::{Command, Stdio};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use zeroshot_git::LocalCheckout;
+use zeroshot_host::platform;
 use zeroshot_protocol::ids::ObjectId;
-use zeroshot_runner::{PROXIES, UsersFolder, platform};
-use zeroshot_server::local::{Desk, Settings};
+use zeroshot_redact::PROXIES;
+use zeroshot_server::local::{LocalService, Settings};
 
 use super::{logins, python};
-use crate::{files, registry, serve, settings};
+use crate::files;
+use crate::registry;
+use crate::serve;
+use crate::settings;
 
 /// The hidden subcommand that must call `control` with its one argument.
 pub const CONTROL: &str = "control";
@@ -30,7 +35,7 @@ const LOG: &str = "controller.log";
 /// What a controller needs beside its file, whichever command starts it.
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
-    pub folder: Option<UsersFolder>,
+    pub folder: Option<LocalCheckout>,
     /// Whether the run only reads `folder`, and works in a workspace of its own.
     #[serde(default)]
     pub has_own_workspace: bool,
@@ -57,7 +62,10 @@ impl Orders {
 
     /// The user's folder, if the run's steps work there.
     pub fn working_folder(&self) -> Option<&Path> {
-        self.folder.as_ref().filter(|_| !self.has_own_workspace).map(|folder| &*folder.path)
+        self.folder
+            .as_ref()
+            .filter(|_| !self.has_own_workspace)
+            .map(|folder| &*folder.path)
     }
 }
 
@@ -108,18 +116,31 @@ impl Controller {
             .current_dir("/")
             .env_clear()
             .envs(orders.environment)
-            .envs(PROXIES.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+            .envs(
+                PROXIES
+                    .into_iter()
+                    .filter_map(|name| Some((name, std::env::var_os(name)?))),
+            );
         // It would hold the caller's pipes and locks for as long as it runs.
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
-        let log = File::options().create(true).append(true).open(self.folder.join(LOG))?;
-        let started =
-            command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(log).spawn();
-        started.map(drop).context("cannot start the run's controller")
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.folder.join(LOG))?;
+        let started = command
+            .stdin(OwnedFd::from(listener))
+            .stdout(Stdio::null())
+            .stderr(log)
+            .spawn();
+        started
+            .map(drop)
+            .context("cannot start the run's controller")
     }
 
     pub fn mark(&self) -> PathBuf {
         let root = self.folder.ancestors().nth(2).unwrap_or(&self.folder);
-        root.join("live").join(self.folder.file_name().unwrap_or_default())
+        root.join("live")
+            .join(self.folder.file_name().unwrap_or_default())
     }
 
     fn lock(&self) -> io::Result<File> {
@@ -139,16 +160,24 @@ pub async fn control(folder: PathBuf) -> anyhow::Result<()> {
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
     let controller = Controller { folder };
-    let local = zeroshot_runner::Local { folder: controller.orders()?.folder };
-    let desk = Desk::open(settings(&controller.folder, local, false)?).await?;
-    desk.control(tokio::net::UnixListener::from_std(listener)?).await?;
+    let local = zeroshot_executor::Local {
+        folder: controller.orders()?.folder,
+    };
+    let desk = LocalService::open(settings(&controller.folder, local, false)?).await?;
+    desk.control(tokio::net::UnixListener::from_std(listener)?)
+        .await?;
     let _lock = controller.lock()?;
     fs::remove_file(controller.mark())?;
     Ok(fs::remove_file(controller.folder.join(SOCKET))?)
 }
 
-pub async fn desk(folder: &Path, is_copy: bool) -> anyhow::Result<Desk> {
-    Desk::open(settings(folder, zeroshot_runner::Local { folder: None }, is_copy)?).await
+pub async fn desk(folder: &Path, is_copy: bool) -> anyhow::Result<LocalService> {
+    LocalService::open(settings(
+        folder,
+        zeroshot_executor::Local { folder: None },
+        is_copy,
+    )?)
+    .await
 }
 
 pub fn last_words(folder: &Path) -> Option<String> {
@@ -158,7 +187,7 @@ pub fn last_words(folder: &Path) -> Option<String> {
 
 fn settings(
     folder: &Path,
-    local: zeroshot_runner::Local,
+    local: zeroshot_executor::Local,
     is_copy: bool,
 ) -> anyhow::Result<Settings> {
     let (config, mut arguments) = (registry::config_folder()?, vec![OsString::from("zeroshot")]);
@@ -169,12 +198,12 @@ fn settings(
     Ok(Settings {
         shelves: config.join(SHELVES),
         keys: registry::user_folder("XDG_DATA_HOME", ".local/share")?.join("local"),
-        most_log_bytes: runs.most_log_bytes(),
-        runner: zeroshot_runner::Settings {
+        max_log_bytes: runs.log_limit_bytes(),
+        runner: zeroshot_executor::Settings {
             storage: folder.into(),
             docker: None,
             limits: runs.limits(),
-            roster: runs.roster()?,
+            agent_registry: runs.agent_registry()?,
             git_ca: runs.git_ca,
             local: Some(local),
         },

@@ -11,7 +11,8 @@ use zeroshot_protocol::plan::{Binding, Harness, RuntimePlan};
 use zeroshot_protocol::source::Address;
 use zeroshot_protocol::submission::Secret;
 
-use crate::{git, secrets};
+use crate::git;
+use crate::secrets;
 
 pub const GIT_CA: &str = "ZEROSHOT_GIT_CA";
 const NAMES: &str = "HOME PATH USER LOGNAME SHELL LANG TZ TMPDIR DBUS_SESSION_BUS_ADDRESS DOCKER_HOST \
@@ -24,8 +25,13 @@ const NAMES: &str = "HOME PATH USER LOGNAME SHELL LANG TZ TMPDIR DBUS_SESSION_BU
     ZEROSHOT_CHECK_GRACE ZEROSHOT_MAX_LOG_MIB";
 const PREFIXES: [&str; 3] = ["LC_", "XDG_", "SSL_CERT_"];
 /// A controller has no working folder that they could be relative to.
-const PATHS: [&str; 5] =
-    ["ZEROSHOT_CONFIG", "ZEROSHOT_CONFIG_DIR", "ZEROSHOT_ADAPTERS", "ZEROSHOT_PRICES", GIT_CA];
+const PATHS: [&str; 5] = [
+    "ZEROSHOT_CONFIG",
+    "ZEROSHOT_CONFIG_DIR",
+    "ZEROSHOT_ADAPTERS",
+    "ZEROSHOT_PRICES",
+    GIT_CA,
+];
 
 /// A controller's environment.
 pub fn surroundings(git_ca: Option<&Path>) -> BTreeMap<String, String> {
@@ -52,8 +58,11 @@ pub fn is_installed(harness: &Harness) -> bool {
 
 /// So that a missing reviewer is not found only after the work.
 pub fn check_agents(plan: &RuntimePlan) -> anyhow::Result<()> {
-    for choice in
-        plan.nodes.values().filter_map(Binding::agent).flat_map(|agent| plan.choices(agent))
+    for choice in plan
+        .nodes
+        .values()
+        .filter_map(Binding::agent)
+        .flat_map(|agent| plan.choices(agent))
     {
         let harness = &choice.harness;
         ensure!(
@@ -68,29 +77,52 @@ pub fn check_agents(plan: &RuntimePlan) -> anyhow::Result<()> {
 pub fn git(folder: Option<&Path>, address: &Address, needs_forge: bool) -> GitCredentials {
     let listing = git::run(
         folder,
-        &["config", "-z", "--get-regexp", r"^(credential|http|url|ssh)\.|^core\.sshcommand$"],
+        &[
+            "config",
+            "-z",
+            "--get-regexp",
+            r"^(credential|http|url|ssh)\.|^core\.sshcommand$",
+        ],
     )
     .unwrap_or_default();
     let settings = listing
         .split_terminator('\0')
         .map(|entry| entry.split_once('\n').unwrap_or((entry, "true")));
-    let settings = settings.map(|(name, value)| (name.into(), Secret::new(value))).collect();
+    let settings = settings
+        .map(|(name, value)| (name.into(), Secret::new(value)))
+        .collect();
     let [token, forge_url] = GitCredentials::FORGE_FIELDS.map(secrets::named);
-    let mut credentials = GitCredentials::User { settings, forge_token: None, forge_url };
-    let origin = zeroshot_runner::forge_origin(address, &credentials).ok().filter(|_| needs_forge);
+    let mut credentials = GitCredentials::User {
+        settings,
+        forge_token: None,
+        forge_url,
+    };
+    let origin = zeroshot_forge::forge_origin(address, &credentials)
+        .ok()
+        .filter(|_| needs_forge);
     if let (Some(origin), GitCredentials::User { forge_token, .. }) = (origin, &mut credentials) {
         let for_github = secrets::named("GH_TOKEN").filter(|_| origin == "https://github.com");
-        let url = if let Address::Https(url) = address { url.to_string() } else { origin };
-        *forge_token = token.or(for_github).or_else(|| helpers_password(folder, &url));
+        let url = if let Address::Https(url) = address {
+            url.to_string()
+        } else {
+            origin
+        };
+        *forge_token = token
+            .or(for_github)
+            .or_else(|| helpers_password(folder, &url));
     }
     credentials
 }
 
 fn helpers_password(folder: Option<&Path>, url: &str) -> Option<Secret> {
     let mut question = tempfile::tempfile().ok()?;
-    writeln!(question, "url={url}").and_then(|()| question.rewind()).ok()?;
+    writeln!(question, "url={url}")
+        .and_then(|()| question.rewind())
+        .ok()?;
     let mut fill = git::command(folder, &["credential", "fill"]);
-    fill.env("GIT_TERMINAL_PROMPT", "0").env("GIT_ASKPASS", "").stdin(question);
+    fill.env("GIT_TERMINAL_PROMPT", "0")
+        .env("GIT_ASKPASS", "")
+        .stdin(question);
     git::stdout(fill.output())
         .ok()?
         .lines()

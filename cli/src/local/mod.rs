@@ -22,14 +22,14 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use zeroshot_client::{self as client, Client};
+use zeroshot_executor::SEED_PATCH;
 use zeroshot_protocol::api::{
     Method, RunList, RunResume, RunSearch, RunSubmit, RunSummary, Runs, Search, SearchPage,
 };
-use zeroshot_protocol::client::{self, Client};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::keys::Scope;
-use zeroshot_runner::SEED_PATCH;
 use zeroshot_server::local::{self, SQLITE};
 
 use self::controller::Controller;
@@ -58,14 +58,24 @@ impl Local {
             )?
             .join("local");
         for inner in ["runs", "live", "keys"] {
-            let created = DirBuilder::new().recursive(true).mode(0o700).create(root.join(inner));
+            let created = DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(root.join(inner));
             created.with_context(|| {
                 format!("cannot use {}; set ZEROSHOT_STATE_DIR", root.display())
             })?;
         }
-        let local = Self { root: root.canonicalize()?, copy: None, called: Mutex::default() };
+        let local = Self {
+            root: root.canonicalize()?,
+            copy: None,
+            called: Mutex::default(),
+        };
         // One that cannot start is a fault only for a command about its run.
-        local.live()?.iter().for_each(|controller| _ = controller.start());
+        local
+            .live()?
+            .iter()
+            .for_each(|controller| _ = controller.start());
         Ok(local)
     }
 
@@ -112,7 +122,10 @@ impl Local {
                 return Err(Error::new(Code::Forbidden, "a copied run can only be read").into());
             }
             return Client::over(
-                controller::desk(&self.root, true).await.map_err(refused)?.connect(),
+                controller::desk(&self.root, true)
+                    .await
+                    .map_err(refused)?
+                    .connect(),
             )
             .await;
         }
@@ -125,7 +138,10 @@ impl Local {
         }
         let Some(run) = params["runId"].as_str() else {
             return Client::over(
-                controller::desk(&self.root.join("desk"), false).await.map_err(refused)?.connect(),
+                controller::desk(&self.root.join("desk"), false)
+                    .await
+                    .map_err(refused)?
+                    .connect(),
             )
             .await;
         };
@@ -138,7 +154,9 @@ impl Local {
         if controller.dial().is_err() {
             let is_to_work = [RunSubmit::NAME, RunResume::NAME].contains(&method);
             if !is_to_work {
-                let desk = controller::desk(&controller.folder, false).await.map_err(refused)?;
+                let desk = controller::desk(&controller.folder, false)
+                    .await
+                    .map_err(refused)?;
                 if !desk.has_work().await.map_err(refused)? {
                     return Client::over(desk.connect()).await;
                 }
@@ -165,14 +183,14 @@ impl Local {
                     .map(|run| run.run)
                     .collect();
                 runs.iter_mut()
-                    .for_each(|run| _ = run.heading.source.take_if(|source| !source.is_portable()));
+                    .for_each(|run| _ = run.header.source.take_if(|source| !source.is_portable()));
                 Some(json!(Runs { runs }))
             }
             RunSearch::NAME => {
                 let search: Search = serde_json::from_value(params)?;
                 let limit = search.limit.unwrap_or(USUAL_PAGE).max(1) as usize;
                 let mut runs = self.search(search, limit + 1).await?;
-                let next = (runs.len() > limit).then(|| runs[limit - 1].run.heading.run_id.clone());
+                let next = (runs.len() > limit).then(|| runs[limit - 1].run.header.run_id.clone());
                 runs.truncate(limit);
                 Some(json!(SearchPage { runs, next }))
             }
@@ -182,7 +200,11 @@ impl Local {
 
     /// Why a controller gives no answer.
     pub fn last_words(&self) -> String {
-        let words = self.called.lock().as_deref().and_then(controller::last_words);
+        let words = self
+            .called
+            .lock()
+            .as_deref()
+            .and_then(controller::last_words);
         format!(
             "the run's controller has ended{}",
             words.map(|words| format!(" ({words})")).unwrap_or_default()
@@ -191,12 +213,20 @@ impl Local {
 
     /// The user's folder in which the run works.
     pub fn folder_of(&self, run: &RunId) -> Option<PathBuf> {
-        Some(self.controller(run.as_str())?.orders().ok()?.working_folder()?.into())
+        Some(
+            self.controller(run.as_str())?
+                .orders()
+                .ok()?
+                .working_folder()?
+                .into(),
+        )
     }
 
     /// Whether the run was started from a folder of the user's, and not from a named repository.
     pub fn is_from_folder(&self, run: &RunId) -> bool {
-        let orders = self.controller(run.as_str()).and_then(|controller| controller.orders().ok());
+        let orders = self
+            .controller(run.as_str())
+            .and_then(|controller| controller.orders().ok());
         orders.is_some_and(|orders| orders.folder.is_some())
     }
 
@@ -214,7 +244,7 @@ impl Local {
                 .with_context(|| format!("{} is no run's file", file.display()))?;
             return Ok(runs
                 .into_iter()
-                .filter(|run| is_before(&run.run.heading.run_id))
+                .filter(|run| is_before(&run.run.header.run_id))
                 .take(most)
                 .collect());
         }
@@ -224,12 +254,25 @@ impl Local {
             })
         };
         let mut runs = Vec::new();
-        for id in self.ids("runs")?.into_iter().rev().filter(|id| is_before(id) && fits(id)) {
+        for id in self
+            .ids("runs")?
+            .into_iter()
+            .rev()
+            .filter(|id| is_before(id) && fits(id))
+        {
             if runs.len() == most {
                 break;
             }
             let folder = self.root.join("runs").join(id.as_str());
-            match local::search(&folder, &Search { id: Some(id), ..search.clone() }).await {
+            match local::search(
+                &folder,
+                &Search {
+                    id: Some(id),
+                    ..search.clone()
+                },
+            )
+            .await
+            {
                 Ok(found) => runs.extend(found),
                 Err(error) => {
                     crate::failure::warn(format_args!("zeroshot: leaving out a run: {error:#}"))
@@ -240,11 +283,17 @@ impl Local {
     }
 
     fn controller(&self, run: &str) -> Option<Controller> {
-        Some(Controller { folder: self.root.join("runs").join(run).canonicalize().ok()? })
+        Some(Controller {
+            folder: self.root.join("runs").join(run).canonicalize().ok()?,
+        })
     }
 
     fn live(&self) -> anyhow::Result<Vec<Controller>> {
-        Ok(self.ids("live")?.iter().filter_map(|id| self.controller(id.as_str())).collect())
+        Ok(self
+            .ids("live")?
+            .iter()
+            .filter_map(|id| self.controller(id.as_str()))
+            .collect())
     }
 
     fn ids(&self, folder: &str) -> anyhow::Result<BTreeSet<RunId>> {

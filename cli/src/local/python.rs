@@ -31,7 +31,10 @@ impl Environment {
     /// Returns `None` if that program cannot be run.
     pub fn of(python: &Path, project: &Path) -> Option<Self> {
         let mut command = Command::new(python);
-        command.args(["-B", "-c", LIST_IMPORT_PATHS]).current_dir(project).env_remove("PYTHONPATH");
+        command
+            .args(["-B", "-c", LIST_IMPORT_PATHS])
+            .current_dir(project)
+            .env_remove("PYTHONPATH");
         let output = command.stdin(Stdio::null()).output().ok()?;
         let output = String::from_utf8_lossy(&output.stdout);
         let mut paths = output.lines().map(PathBuf::from);
@@ -42,7 +45,11 @@ impl Environment {
         project_folders.retain(|path| {
             path.starts_with(project) && !(is_in_project && path.starts_with(&folder))
         });
-        Some(Self { folder, project_folders, site_folders })
+        Some(Self {
+            folder,
+            project_folders,
+            site_folders,
+        })
     }
 
     /// Finds the environments outside the project that a run may use: that of `python3`, and any
@@ -50,7 +57,10 @@ impl Environment {
     pub fn outside(project: &Path) -> Vec<Self> {
         let is_activated = ["VIRTUAL_ENV", "CONDA_PREFIX"].map(std::env::var_os) != [None, None];
         let is_python = PROJECT_FILES.iter().any(|file| project.join(file).exists());
-        let links = ENVIRONMENTS.iter().map(|name| project.join(name)).filter(|it| it.is_symlink());
+        let links = ENVIRONMENTS
+            .iter()
+            .map(|name| project.join(name))
+            .filter(|it| it.is_symlink());
         links
             .map(|link| link.join("bin/python"))
             .chain((is_activated || is_python).then(|| "python3".into()))

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
+use zeroshot_client as client;
 use zeroshot_protocol::api::ProfileShow;
-use zeroshot_protocol::client;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::profiles::{FindProfile, ProfileName, RunProfile};
 use zeroshot_protocol::teams::Owner;
 
 use crate::local::Local;
 use crate::local::checkout::top_of;
-use crate::shelf::Shelf;
+use crate::shelf::OwnerScope;
 use crate::targets::Target;
 
 /// The name of a repository's default.
@@ -43,8 +43,9 @@ impl std::str::FromStr for Reference {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let (scope, name) =
-            text.split_once(':').map_or((None, text), |(scope, name)| (Some(scope), name));
+        let (scope, name) = text
+            .split_once(':')
+            .map_or((None, text), |(scope, name)| (Some(scope), name));
         let scope = match scope {
             None => None,
             Some("repo") => Some(Scope::Repo),
@@ -52,17 +53,23 @@ impl std::str::FromStr for Reference {
             Some(owner @ ("user" | "org")) => Some(Scope::Stored(Some(owner.parse()?))),
             Some(_) => bail!("the scope is `repo`, `local`, `user` or `org`"),
         };
-        Ok(Self { scope, name: name.parse()? })
+        Ok(Self {
+            scope,
+            name: name.parse()?,
+        })
     }
 }
 
 impl Reference {
     pub fn within(self, owner: Option<Owner>) -> Self {
-        Self { scope: self.scope.or(owner.map(|owner| Scope::Stored(Some(owner)))), ..self }
+        Self {
+            scope: self.scope.or(owner.map(|owner| Scope::Stored(Some(owner)))),
+            ..self
+        }
     }
 
     /// For a command that changes it.
-    pub fn owner(&self, shelf: &Shelf) -> anyhow::Result<Owner> {
+    pub fn owner(&self, shelf: &OwnerScope) -> anyhow::Result<Owner> {
         Ok(match self.scope {
             Some(Scope::Repo) => bail!(
                 "a repository's profiles are the files in .zeroshot/, and {DEFAULT}.yaml is its default"
@@ -93,11 +100,16 @@ pub async fn find(
     };
     let mut refusal = None;
     for scope in scopes {
-        let show = |scope| FindProfile { scope, name: name.cloned() };
+        let show = |scope| FindProfile {
+            scope,
+            name: name.cloned(),
+        };
         let shown = match (scope, target) {
             (Scope::Repo, _) => {
-                let (folder, name) =
-                    (folder_in(&top_of(folder)?), name.map_or(DEFAULT, ProfileName::as_str));
+                let (folder, name) = (
+                    folder_in(&top_of(folder)?),
+                    name.map_or(DEFAULT, ProfileName::as_str),
+                );
                 match EXTENSIONS
                     .iter()
                     .map(|extension| folder.join(format!("{name}.{extension}")))
@@ -107,9 +119,10 @@ pub async fn find(
                     None => continue,
                 }
             }
-            (Scope::Stored(owner), Target::Served { .. }) => {
-                target.call::<ProfileShow>(&show(owner)).await.map(Found::Served)
-            }
+            (Scope::Stored(owner), Target::Served { .. }) => target
+                .call::<ProfileShow>(&show(owner))
+                .await
+                .map(Found::Served),
             (Scope::Stored(Some(Owner::Org)), _) => {
                 bail!("only a target has the scope `org`; name one with `--target`")
             }
@@ -141,12 +154,19 @@ pub fn folder_in(top: &Path) -> PathBuf {
 }
 
 pub fn files_in(top: &Path) -> Vec<String> {
-    let files = folder_in(top).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = folder_in(top)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let profiles = files.filter(|file| {
-        file.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found == *known))
+        file.extension()
+            .is_some_and(|found| EXTENSIONS.iter().any(|known| found == *known))
     });
-    let mut names: Vec<_> =
-        profiles.filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned())).collect();
+    let mut names: Vec<_> = profiles
+        .filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned()))
+        .collect();
     names.sort();
     names
 }

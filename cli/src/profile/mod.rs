@@ -16,7 +16,7 @@ use crate::definition::{self, ProcessArgs};
 use crate::files;
 use crate::local::checkout::top_of;
 use crate::output::{self, Output};
-use crate::shelf::Shelf;
+use crate::shelf::OwnerScope;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -38,30 +38,30 @@ pub enum Command {
         #[arg(long, conflicts_with = "expected_revision")]
         create_only: bool,
         #[command(flatten)]
-        shelf: Shelf,
+        shelf: OwnerScope,
     },
     /// List the profiles
-    List(Shelf),
+    List(OwnerScope),
     /// Print a profile
     Show {
         #[arg(value_name = "[SCOPE:]NAME")]
         name: Reference,
         #[command(flatten)]
-        shelf: Shelf,
+        shelf: OwnerScope,
     },
     /// Delete a profile
     Remove {
         #[arg(value_name = "[SCOPE:]NAME")]
         name: Reference,
         #[command(flatten)]
-        shelf: Shelf,
+        shelf: OwnerScope,
     },
     /// Set the default profile, or with no name clear it
     Default {
         #[arg(value_name = "[SCOPE:]NAME")]
         name: Option<Reference>,
         #[command(flatten)]
-        shelf: Shelf,
+        shelf: OwnerScope,
     },
 }
 
@@ -89,8 +89,9 @@ impl Command {
                     Process::of_text(text)
                         .is_ok_and(|read| read.graph == graph && read.plan == runtime)
                 });
-                let environment =
-                    environment.map(|file| files::read("environment", &file)).transpose()?;
+                let environment = environment
+                    .map(|file| files::read("environment", &file))
+                    .transpose()?;
                 let set = SetProfile {
                     name,
                     scope: shelf.scope(),
@@ -114,7 +115,9 @@ impl Command {
                 } else {
                     Vec::new()
                 };
-                let mut list = json!(ProfileInfos { profiles: profiles.clone() });
+                let mut list = json!(ProfileInfos {
+                    profiles: profiles.clone()
+                });
                 if !files.is_empty() {
                     list["repository"] = json!(files);
                 }
@@ -131,9 +134,14 @@ impl Command {
                 }
             }
             Self::Remove { name, shelf } => {
-                let profile = ProfileRef { scope: name.owner(&shelf)?, name: name.name };
-                let (answer, top) =
-                    (shelf.resolve()?.call::<ProfileDelete>(&profile).await?, top_of(None)?);
+                let profile = ProfileRef {
+                    scope: name.owner(&shelf)?,
+                    name: name.name,
+                };
+                let (answer, top) = (
+                    shelf.resolve()?.call::<ProfileDelete>(&profile).await?,
+                    top_of(None)?,
+                );
                 anyhow::ensure!(
                     answer.deleted
                         || shelf.target.name().is_some()
@@ -144,26 +152,52 @@ impl Command {
                 output.show(&answer, output::deleted)
             }
             Self::Default { name, shelf } => {
-                let scope = name.as_ref().map_or(Ok(shelf.scope()), |name| name.owner(&shelf))?;
-                let default = DefaultProfile { scope, name: name.map(|name| name.name) };
-                output.show(&shelf.resolve()?.call::<ProfileDefault>(&default).await?, |set| {
-                    match &set.name {
+                let scope = name
+                    .as_ref()
+                    .map_or(Ok(shelf.scope()), |name| name.owner(&shelf))?;
+                let default = DefaultProfile {
+                    scope,
+                    name: name.map(|name| name.name),
+                };
+                output.show(
+                    &shelf.resolve()?.call::<ProfileDefault>(&default).await?,
+                    |set| match &set.name {
                         Some(name) => format!("The default is {}:{name}.", set.scope.name()),
                         None => format!("The scope `{}` has no default.", set.scope.name()),
-                    }
-                })
+                    },
+                )
             }
         }
     }
 }
 
 fn table(profiles: &[ProfileInfo], files: &[String]) -> String {
-    let default = if files.iter().any(|name| name == DEFAULT) { "elsewhere" } else { "yes" };
-    let row = |ProfileInfo { name, scope, is_default, .. }: &ProfileInfo| {
-        [name.to_string(), scope.name().into(), if *is_default { default } else { "" }.into()]
+    let default = if files.iter().any(|name| name == DEFAULT) {
+        "elsewhere"
+    } else {
+        "yes"
     };
-    let files = files
-        .iter()
-        .map(|name| [name.clone(), "repo".into(), if name == DEFAULT { "yes" } else { "" }.into()]);
-    output::table(["PROFILE", "SCOPE", "DEFAULT"], files.chain(profiles.iter().map(row)))
+    let row = |ProfileInfo {
+                   name,
+                   scope,
+                   is_default,
+                   ..
+               }: &ProfileInfo| {
+        [
+            name.to_string(),
+            scope.name().into(),
+            if *is_default { default } else { "" }.into(),
+        ]
+    };
+    let files = files.iter().map(|name| {
+        [
+            name.clone(),
+            "repo".into(),
+            if name == DEFAULT { "yes" } else { "" }.into(),
+        ]
+    });
+    output::table(
+        ["PROFILE", "SCOPE", "DEFAULT"],
+        files.chain(profiles.iter().map(row)),
+    )
 }

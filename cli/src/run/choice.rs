@@ -34,7 +34,12 @@ impl Choice {
         folder: Option<&Path>,
     ) -> anyhow::Result<Self> {
         let of_flags = |flags: &ProcessArgs, origin| {
-            Ok(Self { process: flags.load(Plan::Absent)?, environment: None, origin, served: None })
+            Ok(Self {
+                process: flags.load(Plan::Absent)?,
+                environment: None,
+                origin,
+                served: None,
+            })
         };
         if flags.names_a_graph() {
             ensure!(named.is_none(), HAS_ITS_OWN);
@@ -48,8 +53,17 @@ impl Choice {
                 "with no `--profile`, `--template` or `--graph`, a run needs a default profile",
             )
         };
-        let (origin, is_served, RunProfile { info, graph, runtime, environment, .. }) = match found?
-        {
+        let (
+            origin,
+            is_served,
+            RunProfile {
+                info,
+                graph,
+                runtime,
+                environment,
+                ..
+            },
+        ) = match found? {
             // It is a file like any other, so flags can change its delivery.
             Found::File(file) => {
                 let origin = flags.graph.insert(file).display().to_string();
@@ -59,7 +73,11 @@ impl Choice {
             Found::Served(stored) => {
                 let author = stored.author.as_ref().map_or("an admin", Label::as_str);
                 (
-                    format!("{}:{}, by {author}", stored.info.scope.name(), stored.info.name),
+                    format!(
+                        "{}:{}, by {author}",
+                        stored.info.scope.name(),
+                        stored.info.name
+                    ),
                     true,
                     stored,
                 )
@@ -74,6 +92,11 @@ impl Choice {
             Plan::Exact(shown("plan", json!(runtime))),
             None,
         )?;
-        Ok(Self { process, environment, origin: Some(origin), served: is_served.then_some(info) })
+        Ok(Self {
+            process,
+            environment,
+            origin: Some(origin),
+            served: is_served.then_some(info),
+        })
     }
 }

@@ -23,15 +23,18 @@ use zeroshot_protocol::text::{Label, single_line};
 use self::choice::Choice;
 use self::source::{Resolved, SourceArgs};
 use crate::definition::{self, ProcessArgs};
+use crate::failure;
+use crate::files;
 use crate::follow::Follower;
 use crate::local::checkout::{LocalArgs, Mode};
 use crate::local::{Local, logins};
 use crate::output::{self, Output};
+use crate::profile;
+use crate::secrets;
 use crate::targets::{Target, TargetArg};
 use crate::usage::BudgetArgs;
-use crate::{failure, files, profile, secrets};
 
-const MOST_TITLE_BYTES: usize = 200;
+const MAX_TITLE_BYTES: usize = 200;
 
 /// Each connection that the plan declares is a stored one, if you may use that.
 /// Otherwise its variables are read from this command's environment.
@@ -106,7 +109,7 @@ impl Args {
         let (draft, source) = self.draft(choice).await?;
         if self.validate_only {
             let admitted = &draft.admitted;
-            if let Err(unsupported) = zeroshot_runner::check_support(
+            if let Err(unsupported) = zeroshot_executor::check_support(
                 admitted.graph(),
                 admitted.plan(),
                 !self.source.no_source,
@@ -115,26 +118,32 @@ impl Args {
                     "zeroshot: a target would refuse this run: {unsupported}"
                 ));
             }
-            return output
-                .show(&json!({"valid": true}), |_| "The graph, plan and input are valid.".into());
+            return output.show(&json!({"valid": true}), |_| {
+                "The graph, plan and input are valid.".into()
+            });
         }
         let target = self.target.resolve()?;
         let (follower, run) = match &target {
             Target::Local(local) => {
-                self.start_here((local, &target), draft, source, output).await?
+                self.start_here((local, &target), draft, source, output)
+                    .await?
             }
             Target::Served { name, .. } => {
                 ensure!(
                     !self.local.is_given(),
                     "`--worktree` and `--include-uncommitted` are for local runs; leave them or the target out"
                 );
-                let source =
-                    if source.is_some() { source } else { self.source.resolve(&target).await? };
+                let source = if source.is_some() {
+                    source
+                } else {
+                    self.source.resolve(&target).await?
+                };
                 announce(source.as_ref(), name, output)?;
                 // Made now, so that Ctrl-C cannot leave the user unsure whether the run started.
                 (
                     Follower::new(&target)?,
-                    self.submit(&target, RunId::generate(), draft, source, output).await?,
+                    self.submit(&target, RunId::generate(), draft, source, output)
+                        .await?,
                 )
             }
         };
@@ -156,13 +165,22 @@ impl Args {
 
     /// With the source, if the task has one.
     async fn draft(&self, choice: Choice) -> anyhow::Result<(Draft, Option<Resolved>)> {
-        let mut input =
-            self.input.as_ref().map(|file| files::document("input", file)).transpose()?;
+        let mut input = self
+            .input
+            .as_ref()
+            .map(|file| files::document("input", file))
+            .transpose()?;
         let (mut title, mut source) = (None, None);
         if let Some(url) = &self.task_from {
-            let (task, resolved) =
-                self.source.of_task(&self.target.resolve()?, url, self.prefer_env_secrets).await?;
-            input = Some(task::input(&task, &choice.process.graph.initial_input, input)?);
+            let (task, resolved) = self
+                .source
+                .of_task(&self.target.resolve()?, url, self.prefer_env_secrets)
+                .await?;
+            input = Some(task::input(
+                &task,
+                &choice.process.graph.initial_input,
+                input,
+            )?);
             (title, source) = (Some(task.title), Some(resolved));
         }
         if let Some(words) = &self.task {
@@ -177,7 +195,7 @@ impl Args {
         let title = self
             .title
             .clone()
-            .or(title.and_then(|title| single_line(&title, MOST_TITLE_BYTES).parse().ok()));
+            .or(title.and_then(|title| single_line(&title, MAX_TITLE_BYTES).parse().ok()));
         let admitted = definition::admit(&choice.process, &input)?;
         let environment = match &self.environment {
             Some(file) => Some(files::read("environment", file)?),
@@ -201,10 +219,16 @@ impl Args {
         source: Option<Resolved>,
         output: Output,
     ) -> anyhow::Result<(Follower<'a>, RunRef)> {
-        let hooks = draft.environment.as_ref().or(draft.choice.environment.as_ref());
+        let hooks = draft
+            .environment
+            .as_ref()
+            .or(draft.choice.environment.as_ref());
         ensure!(
             hooks.is_none_or(|hooks| *hooks
-                == Environment { variables: hooks.variables.clone(), ..Default::default() }),
+                == Environment {
+                    variables: hooks.variables.clone(),
+                    ..Default::default()
+                }),
             "a local run uses this machine as it is, and has no hooks; pass `--no-environment`, or name a `--target`"
         );
         logins::check_agents(draft.admitted.plan())?;
@@ -216,7 +240,8 @@ impl Args {
                     self.source.revision.as_ref(),
                     graph.executables().any(|node| node.worker.delivers_files()),
                 )?);
-                self.source.of_checkout(checkout, deliveries(graph).next().is_some())?
+                self.source
+                    .of_checkout(checkout, deliveries(graph).next().is_some())?
             }
             None => self.source.resolve(target).await?,
             source => source,
@@ -230,7 +255,9 @@ impl Args {
         let follower = Follower::new(target)?;
         let submit = async |id| self.submit(target, id, draft, source, output).await;
         let key = self.submission_key.as_ref();
-        let run: RunRef = local.admit(key, checkout.as_ref(), git_ca.as_deref(), submit).await?;
+        let run: RunRef = local
+            .admit(key, checkout.as_ref(), git_ca.as_deref(), submit)
+            .await?;
         if let Some(checkout) = checkout {
             if checkout.mode == Mode::OwnWorkspace && checkout.includes_uncommitted {
                 local.wait_for_uncommitted_edits(&run.run_id).await?;
@@ -249,7 +276,12 @@ impl Args {
         source: Option<Resolved>,
         output: Output,
     ) -> anyhow::Result<RunRef> {
-        let Draft { title, admitted, choice, environment } = draft;
+        let Draft {
+            title,
+            admitted,
+            choice,
+            environment,
+        } = draft;
         let hooks = environment.as_ref().or(choice.environment.as_ref());
         let connections =
             secrets::for_run(admitted.plan().clone(), hooks, target.local().is_some());
@@ -273,15 +305,19 @@ impl Args {
                 output::line(format_args!("Sending {names} from your environment.{note}"))?;
             }
         }
-        let (source, git_credentials) =
-            source.map(|resolved| (resolved.source, resolved.credentials)).unzip();
+        let (source, git_credentials) = source
+            .map(|resolved| (resolved.source, resolved.credentials))
+            .unzip();
         let (git_credentials, github_token) = (git_credentials.flatten(), None);
         let fresh_key = || format!("cli-{}", Uuid::new_v4().simple()).parse();
         let submission_key = self.submission_key.clone().map_or_else(fresh_key, Ok)?;
         let (run_id, initial_input, budget) =
             (Some(run_id), admitted.input().clone(), self.limits.budget());
         if let Some(info) = choice.served {
-            let profile = ProfileRef { scope: info.scope, name: info.name };
+            let profile = ProfileRef {
+                scope: info.scope,
+                name: info.name,
+            };
             let submit = SubmitProfile {
                 run_id,
                 profile,
@@ -298,8 +334,11 @@ impl Args {
             };
             return target.call_until_answered::<ProfileRun>(&submit).await;
         }
-        let (graph, runtime, environment) =
-            (admitted.graph().clone(), admitted.plan().clone(), environment.or(choice.environment));
+        let (graph, runtime, environment) = (
+            admitted.graph().clone(),
+            admitted.plan().clone(),
+            environment.or(choice.environment),
+        );
         let submission = Submission {
             title,
             graph,
@@ -323,7 +362,9 @@ impl Args {
 }
 
 fn deliveries(graph: &Graph) -> impl Iterator<Item = Delivery> {
-    graph.executables().filter_map(|node| node.worker.delivery())
+    graph
+        .executables()
+        .filter_map(|node| node.worker.delivery())
 }
 
 fn announce(source: Option<&Resolved>, target: &str, output: Output) -> anyhow::Result<()> {
@@ -331,8 +372,18 @@ fn announce(source: Option<&Resolved>, target: &str, output: Output) -> anyhow::
         source.map(|resolved| resolved.source.to_string()),
         source.is_some_and(|source| source.is_dirty),
     );
-    output.show(&json!({"dirty": is_dirty, "source": described, "target": target}), |_| {
-        let caution = if is_dirty { "\nYour uncommitted changes are not part of it." } else { "" };
-        format!("Starting from {}.{caution}", described.as_deref().unwrap_or("an empty folder"))
-    })
+    output.show(
+        &json!({"dirty": is_dirty, "source": described, "target": target}),
+        |_| {
+            let caution = if is_dirty {
+                "\nYour uncommitted changes are not part of it."
+            } else {
+                ""
+            };
+            format!(
+                "Starting from {}.{caution}",
+                described.as_deref().unwrap_or("an empty folder")
+            )
+        },
+    )
 }

@@ -32,7 +32,11 @@ pub async fn follow(
         };
     }
     if output.is_for_people {
-        let params = |from_cursor| Logs { run_id: run_id.clone(), from_cursor, execution: None };
+        let params = |from_cursor| Logs {
+            run_id: run_id.clone(),
+            from_cursor,
+            execution: None,
+        };
         let logs = follower
             .follow::<RunLogs>(None, params, |event| output::line(output::log_line(&event)));
         let has_ended = tokio::select! {
@@ -43,7 +47,10 @@ pub async fn follow(
             last = Some(target.call_until_answered::<RunGet>(&run).await?.status);
         }
     } else {
-        let params = |from_cursor| Watch { run_id: run_id.clone(), from_cursor };
+        let params = |from_cursor| Watch {
+            run_id: run_id.clone(),
+            from_cursor,
+        };
         let followed = follower.follow::<RunWatch>(None, params, |event| {
             output.show(&event, |_| String::new())?;
             last = Some(event.status);
@@ -51,7 +58,10 @@ pub async fn follow(
         });
         followed.await?;
     }
-    match last.as_ref().and_then(|status| Some((status, status.result()?))) {
+    match last
+        .as_ref()
+        .and_then(|status| Some((status, status.result()?)))
+    {
         Some((status, RunResult::Failed { .. })) => {
             Err(Coded("run.failed", format!("the run {}", output::in_full(status))).into())
         }
@@ -62,8 +72,10 @@ pub async fn follow(
         }
         Some(_) => Ok(()),
         None => {
-            let words =
-                format!("The run goes on. See it with `{}`.", target.command("watch", run_id));
+            let words = format!(
+                "The run goes on. See it with `{}`.",
+                target.command("watch", run_id)
+            );
             // `--text` in a script, where 0 must mean that the run succeeded.
             ensure!(
                 !output.is_for_people || io::stdout().is_terminal(),
@@ -80,7 +92,11 @@ async fn show_place(target: &Target, run: &RunRef) -> Infallible {
     let mut shown = None;
     loop {
         tokio::time::sleep(QUEUE_INTERVAL).await;
-        match target.call::<RunInspect>(run).await.map(|run| run.queue_place) {
+        match target
+            .call::<RunInspect>(run)
+            .await
+            .map(|run| run.queue_place)
+        {
             Ok(None) => return std::future::pending().await,
             Ok(Some(place)) if shown.replace(place) != Some(place) => {
                 output::note(format_args!("It waits, at place {place} in the queue."))

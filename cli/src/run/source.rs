@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
+use zeroshot_git::NoBranch;
 use zeroshot_protocol::api::{SourceResolve, TaskResolve};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::discussion::{Discussion, ResolveTask, Task};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::plan::{ConnectionKey, Variable};
 use zeroshot_protocol::source::{Address, Branch, Remote, Repository, ResolveSource, Source};
-use zeroshot_runner::NoBranch;
 
 use super::working_copy::WorkingCopy;
 use crate::failure::{self, Coded};
@@ -62,7 +62,12 @@ impl SourceArgs {
         if self.no_source {
             return Ok(None);
         }
-        let Start { repository, branch, revision, is_dirty } = match &self.repository {
+        let Start {
+            repository,
+            branch,
+            revision,
+            is_dirty,
+        } = match &self.repository {
             Some(repository) => Start {
                 repository: repository.clone(),
                 branch: self.branch.clone(),
@@ -71,14 +76,16 @@ impl SourceArgs {
             },
             None => self.of_working_copy()?,
         };
-        let address =
-            repository.address().map_err(|refused| Coded("source.refused", refused.to_string()))?;
+        let address = repository
+            .address()
+            .map_err(|refused| Coded("source.refused", refused.to_string()))?;
         let credentials = self.credentials(&address)?;
         let (branch, revision) = match (branch, revision) {
             (Some(branch), Some(revision)) => (branch, revision),
             (branch, revision) => {
-                let (branch, head) =
-                    self.tip(target, &repository, credentials.clone(), branch).await?;
+                let (branch, head) = self
+                    .tip(target, &repository, credentials.clone(), branch)
+                    .await?;
                 (branch, revision.unwrap_or(head))
             }
         };
@@ -87,8 +94,18 @@ impl SourceArgs {
             connection: self.source_connection.clone(),
             forge: None,
         };
-        let source = Source { repository, branch, revision, change: None, remote: Some(remote) };
-        Ok(Some(Resolved { source, credentials, is_dirty }))
+        let source = Source {
+            repository,
+            branch,
+            revision,
+            change: None,
+            remote: Some(remote),
+        };
+        Ok(Some(Resolved {
+            source,
+            credentials,
+            is_dirty,
+        }))
     }
 
     pub fn is_working_copy(&self) -> bool {
@@ -109,7 +126,10 @@ impl SourceArgs {
             return Ok(None);
         };
         let (branch, url) = self.working_copy().upstream();
-        let branch = self.branch.clone().or(branch.and_then(|name| name.parse().ok()));
+        let branch = self
+            .branch
+            .clone()
+            .or(branch.and_then(|name| name.parse().ok()));
         ensure!(
             branch.is_some() || !delivers,
             "HEAD is on no branch; pass `--branch` for the one that the work is meant for"
@@ -137,7 +157,11 @@ impl SourceArgs {
             change: None,
             remote: Some(remote),
         };
-        Ok(Some(Resolved { source, credentials: self.credentials(&address)?, is_dirty: false }))
+        Ok(Some(Resolved {
+            source,
+            credentials: self.credentials(&address)?,
+            is_dirty: false,
+        }))
     }
 
     /// Has a local run with no other credentials use the user's. Returns the authorities that their Git trusts.
@@ -161,11 +185,15 @@ impl SourceArgs {
         prefer_sent_secrets: bool,
     ) -> anyhow::Result<(Task, Resolved)> {
         let discussion: Discussion = url.parse()?;
-        let address = self
-            .repository
-            .as_ref()
-            .map_or(Ok(Address::Https(discussion.repository)), Repository::address)?;
-        let own = || target.local().map(|_| logins::git(self.cwd.as_deref(), &address, true));
+        let address = self.repository.as_ref().map_or(
+            Ok(Address::Https(discussion.repository)),
+            Repository::address,
+        )?;
+        let own = || {
+            target
+                .local()
+                .map(|_| logins::git(self.cwd.as_deref(), &address, true))
+        };
         let credentials = self.credentials(&address)?.or_else(own);
         let asked = ResolveTask {
             url: url.into(),
@@ -186,13 +214,25 @@ impl SourceArgs {
             source.revision = match self.revision.clone() {
                 Some(revision) => revision,
                 None => {
-                    self.tip(target, &source.repository, credentials.clone(), self.branch.clone())
-                        .await?
-                        .1
+                    self.tip(
+                        target,
+                        &source.repository,
+                        credentials.clone(),
+                        self.branch.clone(),
+                    )
+                    .await?
+                    .1
                 }
             };
         }
-        Ok((task, Resolved { source, credentials, is_dirty: false }))
+        Ok((
+            task,
+            Resolved {
+                source,
+                credentials,
+                is_dirty: false,
+            },
+        ))
     }
 
     fn of_working_copy(&self) -> anyhow::Result<Start> {
@@ -205,7 +245,10 @@ impl SourceArgs {
             .then(|| self.working_copy().branch_of_detached_head())
             .transpose()?
             .flatten();
-        let own = current.map(|name| name.parse()).transpose()?.or(detached.clone());
+        let own = current
+            .map(|name| name.parse())
+            .transpose()?
+            .or(detached.clone());
         let branch = self.branch.clone().or(own);
         let branch = branch.context(
             "HEAD is on no branch; pass `--branch`, and `--revision` to start from HEAD",
@@ -237,7 +280,12 @@ impl SourceArgs {
             .working_copy()
             .remote_head(&repository.address()?, credentials, branch.clone())
             .await;
-        if !may_be_stored || own.as_ref().err().is_none_or(|error| error.is::<NoBranch>()) {
+        if !may_be_stored
+            || own
+                .as_ref()
+                .err()
+                .is_none_or(|error| error.is::<NoBranch>())
+        {
             return own;
         }
         let asked = ResolveSource {
@@ -270,11 +318,13 @@ impl SourceArgs {
             Address::Folder(_) => Vec::new(),
         };
         let names = pairs.iter().flatten().chain(&GitCredentials::FORGE_FIELDS);
-        let values =
-            names.filter_map(|name| Some((Variable::known(name), secrets::named(name)?))).collect();
-        let (found, is_begun) = (GitCredentials::among(&values, address), |pair: &&[&str; 2]| {
-            pair.iter().any(|name| values.contains_key(*name))
-        });
+        let values = names
+            .filter_map(|name| Some((Variable::known(name), secrets::named(name)?)))
+            .collect();
+        let (found, is_begun) = (
+            GitCredentials::among(&values, address),
+            |pair: &&[&str; 2]| pair.iter().any(|name| values.contains_key(*name)),
+        );
         match pairs.iter().find(is_begun) {
             Some([first, second]) if found.is_none() => {
                 bail!("`--source-connection` needs both {first} and {second}")

@@ -15,10 +15,16 @@ pub fn input(task: &Task, declared: &Type, own: Option<Document>) -> anyhow::Res
         );
     };
     if let Some(own) = own {
-        ensure!(own.value.is_object(), "with `--task-from`, the input must be keys and values");
+        ensure!(
+            own.value.is_object(),
+            "with `--task-from`, the input must be keys and values"
+        );
         members.extend(own.value.as_object().cloned().unwrap_or_default());
     }
-    Ok(Document::parse("the input from --task-from", format!("{input:#}"))?)
+    Ok(Document::parse(
+        "the input from --task-from",
+        format!("{input:#}"),
+    )?)
 }
 
 pub fn in_words(task: &str, own: Option<Document>) -> anyhow::Result<Document> {

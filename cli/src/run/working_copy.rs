@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use url::Url;
+use zeroshot_executor::find_tip;
+use zeroshot_git::{NoBranch, ref_of, tip_in};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Branch};
-use zeroshot_runner::{NoBranch, find_tip, ref_of, tip_in};
 
 use crate::failure::Coded;
 use crate::git;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// GitHub's for a pull request, and for a push, then GitLab's.
 const CI_BRANCHES: [&str; 3] = ["GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME"];
 
@@ -31,9 +32,14 @@ impl WorkingCopy<'_> {
             .map(|name| name.replacen("refs/heads/", "", 1));
         (
             tracked.or_else(|| self.current_branch()),
-            self.git(&["remote", "get-url", "--", remote.as_deref().unwrap_or("origin")])
-                .ok()
-                .map(without_login),
+            self.git(&[
+                "remote",
+                "get-url",
+                "--",
+                remote.as_deref().unwrap_or("origin"),
+            ])
+            .ok()
+            .map(without_login),
         )
     }
 
@@ -42,17 +48,23 @@ impl WorkingCopy<'_> {
     }
 
     fn branch_setting(&self, name: &str) -> Option<String> {
-        self.git(&["config", &format!("branch.{}.{name}", self.current_branch()?)]).ok()
+        self.git(&[
+            "config",
+            &format!("branch.{}.{name}", self.current_branch()?),
+        ])
+        .ok()
     }
 
     fn current_branch(&self) -> Option<String> {
-        self.git(&["symbolic-ref", "--quiet", "--short", "HEAD"]).ok()
+        self.git(&["symbolic-ref", "--quiet", "--short", "HEAD"])
+            .ok()
     }
 
     /// What the CI system says that it checked out, or else the remote's one branch at HEAD.
     pub fn branch_of_detached_head(&self) -> anyhow::Result<Option<Branch>> {
-        let named =
-            CI_BRANCHES.iter().find_map(|name| env::var(name).ok().filter(|name| !name.is_empty()));
+        let named = CI_BRANCHES
+            .iter()
+            .find_map(|name| env::var(name).ok().filter(|name| !name.is_empty()));
         let listing = [
             "for-each-ref",
             "--points-at=HEAD",
@@ -61,7 +73,9 @@ impl WorkingCopy<'_> {
         ];
         let at_head = self.git(&listing)?;
         let at_head: Vec<_> = at_head.lines().filter(|name| *name != "HEAD").collect();
-        let name = named.as_deref().or((at_head.len() == 1).then(|| at_head[0]));
+        let name = named
+            .as_deref()
+            .or((at_head.len() == 1).then(|| at_head[0]));
         Ok(name.map(str::parse).transpose()?)
     }
 
@@ -86,7 +100,9 @@ impl WorkingCopy<'_> {
         };
         let mut unpushed = count_without(&[])?;
         if unpushed != "0" {
-            let branches = self.git(&["ls-remote", "--heads", "--", &remote]).unwrap_or_default();
+            let branches = self
+                .git(&["ls-remote", "--heads", "--", &remote])
+                .unwrap_or_default();
             unpushed = count_without(&Vec::from_iter(
                 branches.lines().filter_map(|line| line.split('\t').next()),
             ))?;
@@ -108,7 +124,13 @@ impl WorkingCopy<'_> {
         let found = match credentials {
             // A CI job may have no other credentials than those that it is about to send.
             Some(_) => {
-                find_tip(address.clone(), credentials, self.authorities(address), branch).await
+                find_tip(
+                    address.clone(),
+                    credentials,
+                    self.authorities(address),
+                    branch,
+                )
+                .await
             }
             None => self.tip_as_user(address, branch).await,
         };
@@ -140,10 +162,19 @@ impl WorkingCopy<'_> {
         address: &Address,
         branch: Option<Branch>,
     ) -> anyhow::Result<(Branch, ObjectId)> {
-        let list = ["ls-remote", "--symref", "--", &address.to_string(), &ref_of(branch.as_ref())];
+        let list = [
+            "ls-remote",
+            "--symref",
+            "--",
+            &address.to_string(),
+            &ref_of(branch.as_ref()),
+        ];
         let mut git = tokio::process::Command::from(git::command(self.0, &list));
-        let listed = tokio::time::timeout(PATIENCE, git.kill_on_drop(true).output()).await;
-        tip_in(&git::stdout(listed.context("the remote gave no answer in 30 seconds")?)?, branch)
+        let listed = tokio::time::timeout(TIMEOUT, git.kill_on_drop(true).output()).await;
+        tip_in(
+            &git::stdout(listed.context("the remote gave no answer in 30 seconds")?)?,
+            branch,
+        )
     }
 
     pub fn git(&self, arguments: &[&str]) -> anyhow::Result<String> {

@@ -7,14 +7,17 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use humantime::parse_duration;
+use zeroshot_agents::AgentRegistry;
+use zeroshot_executor::Limits;
 use zeroshot_protocol::origin::Origin;
-use zeroshot_runner::{Limits, Roster};
 use zeroshot_server::{
-    Access, Config, Console, KeyLimits, Network, Retention, RunnerKind, TlsFiles,
+    Access, AdminTool, Config, KeyLimits, Network, Retention, RunnerKind, TlsFiles,
 };
 
 use super::logging::Logging;
-use crate::{adapter, files, registry};
+use crate::adapter;
+use crate::files;
+use crate::registry;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -186,15 +189,19 @@ fn second_to_hour(text: &str) -> anyhow::Result<Duration> {
 }
 
 fn age(text: &str) -> anyhow::Result<Duration> {
-    let age = if text == "forever" { Duration::MAX } else { parse_duration(text)? };
+    let age = if text == "forever" {
+        Duration::MAX
+    } else {
+        parse_duration(text)?
+    };
     // Many programs take 0 for no limit, and here it would delete everything.
     ensure!(age.as_secs() > 0, "give at least 1s, or `forever`");
     Ok(age)
 }
 
 impl Place {
-    pub async fn console(self) -> anyhow::Result<Console> {
-        Console::open(&self.resolve()?).await
+    pub async fn console(self) -> anyhow::Result<AdminTool> {
+        AdminTool::open(&self.resolve()?).await
     }
 
     pub fn resolve(self) -> anyhow::Result<zeroshot_server::Place> {
@@ -202,7 +209,11 @@ impl Place {
             Some(folder) => folder,
             None => registry::user_folder("XDG_DATA_HOME", ".local/share")?.join("target"),
         };
-        Ok(zeroshot_server::Place { storage, database: self.database, master_key: self.master_key })
+        Ok(zeroshot_server::Place {
+            storage,
+            database: self.database,
+            master_key: self.master_key,
+        })
     }
 }
 
@@ -227,20 +238,35 @@ impl Runs {
         }
     }
 
-    pub fn roster(&self) -> anyhow::Result<Roster> {
+    pub fn agent_registry(&self) -> anyhow::Result<AgentRegistry> {
         let adapters = self.adapters.as_deref().map(adapter::read).transpose()?;
-        let prices = self.prices.as_ref().map(|file| files::read("prices", file)).transpose()?;
-        Ok(Roster { adapters: adapters.unwrap_or_default(), prices: prices.unwrap_or_default() })
+        let prices = self
+            .prices
+            .as_ref()
+            .map(|file| files::read("prices", file))
+            .transpose()?;
+        Ok(AgentRegistry {
+            adapters: adapters.unwrap_or_default(),
+            prices: prices.unwrap_or_default(),
+        })
     }
 
-    pub fn most_log_bytes(&self) -> u64 {
+    pub fn log_limit_bytes(&self) -> u64 {
         u64::from(self.max_log_mib.get()) << 20
     }
 }
 
 impl Args {
     pub fn config(self) -> anyhow::Result<Config> {
-        let Self { place, network, sandbox, runs, access, keep, .. } = self;
+        let Self {
+            place,
+            network,
+            sandbox,
+            runs,
+            access,
+            keep,
+            ..
+        } = self;
         Ok(Config {
             network: Network {
                 listen: network.listen,
@@ -261,11 +287,11 @@ impl Args {
                     sockets: access.max_sockets,
                     subscriptions: access.max_subscriptions,
                 },
-                most_failed_sign_ins: access.max_failed_sign_ins,
+                max_failed_sign_ins: access.max_failed_sign_ins,
             },
             limits: runs.limits(),
-            roster: runs.roster()?,
-            most_log_bytes: runs.most_log_bytes(),
+            agent_registry: runs.agent_registry()?,
+            max_log_bytes: runs.log_limit_bytes(),
             git_ca: runs.git_ca,
             source_folders: runs.allow_source_folder,
             retention: Retention {

@@ -25,13 +25,22 @@ impl Logging {
     pub fn start(&self) {
         // Libraries' lower levels quote whole requests, with their secrets.
         let libraries = self.log.min(LevelFilter::ERROR);
-        let filter = Targets::new().with_default(libraries).with_target("zeroshot", self.log);
+        let filter = Targets::new()
+            .with_default(libraries)
+            .with_target("zeroshot", self.log);
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
         let lines = lines.with_ansi(false).with_target(false);
         let lines = match self.log_format {
             Format::Text => lines.boxed(),
-            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            Format::Json => lines
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .boxed(),
         };
-        tracing_subscriber::registry().with(filter).with(lines).init();
+        tracing_subscriber::registry()
+            .with(filter)
+            .with(lines)
+            .init();
     }
 }

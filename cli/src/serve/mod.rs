@@ -11,8 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use zeroshot_server::{RunnerKind, Server};
 
 use self::logging::Format;
+use crate::failure;
+use crate::output;
 use crate::registry::{Entry, LOCAL, Registry};
-use crate::{failure, output};
 
 const EXAMPLE: &str = "run --target local --title example --no-source \\
       --graph examples/review-loop/graph.json \\
@@ -24,9 +25,17 @@ impl Args {
         self.logging.start();
         // Each socket and each live job takes file descriptors, and the usual soft limit is 1,024.
         let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: files.maximum,
+                ..files
+            },
+        )?;
+        let (mut interrupt, mut terminate) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
 
         let (format, config) = (self.logging.log_format, self.config()?);
         let (storage, needs_keys) = (config.place.storage.clone(), config.access.needs_keys);

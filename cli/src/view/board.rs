@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use console::style;
 use zeroshot_protocol::api::RunSummary;
+use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::history::{Change, ExecutionEvent};
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
-use zeroshot_protocol::ledger::Ending;
 use zeroshot_protocol::moment::Standing;
 use zeroshot_protocol::status::{Level, LogEvent, Speaker};
 use zeroshot_protocol::text::single_line;
@@ -16,8 +16,8 @@ use crate::output::span;
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const NAME_COLUMNS: usize = 18;
-const MOST_QUOTED_LINES: usize = 6;
-const MOST_QUOTED_BYTES: usize = 240;
+const MAX_QUOTED_LINES: usize = 6;
+const MAX_QUOTED_BYTES: usize = 240;
 
 #[derive(Default)]
 pub struct Board {
@@ -42,38 +42,74 @@ struct Running {
 }
 
 impl Board {
-    pub fn hear(&mut self, LogEvent { execution, record, .. }: LogEvent) {
+    pub fn on_line(
+        &mut self,
+        LogEvent {
+            execution, record, ..
+        }: LogEvent,
+    ) {
         // The ending tells the rest.
         self.is_concluded |= execution.is_none() && record.message.starts_with("The run failed: ");
         match (execution, record.target) {
-            (None, Speaker::Engine) if record.level == Level::Error && !self.is_concluded => {
-                self.settled.push(format!("{} {}", style("!").yellow(), record.message))
-            }
+            (None, Speaker::Engine) if record.level == Level::Error && !self.is_concluded => self
+                .settled
+                .push(format!("{} {}", style("!").yellow(), record.message)),
             (Some(_), Speaker::Engine) => {}
-            _ => _ = self.last_words.insert(execution.unwrap_or_default(), record.message),
+            _ => {
+                _ = self
+                    .last_words
+                    .insert(execution.unwrap_or_default(), record.message)
+            }
         }
     }
 
-    pub fn note(&mut self, ExecutionEvent { timestamp, execution, node, change }: ExecutionEvent) {
+    pub fn note(
+        &mut self,
+        ExecutionEvent {
+            timestamp,
+            execution,
+            node,
+            change,
+        }: ExecutionEvent,
+    ) {
         match change {
-            Change::Began { rounds, item, attempt } => {
+            Change::Began {
+                rounds,
+                item,
+                attempt,
+            } => {
                 if !rounds.is_empty() && rounds != self.rounds {
                     let numbers: Vec<_> = rounds.iter().map(usize::to_string).collect();
-                    self.settled
-                        .push(style(format!("Round {}", numbers.join("."))).bold().to_string());
+                    self.settled.push(
+                        style(format!("Round {}", numbers.join(".")))
+                            .bold()
+                            .to_string(),
+                    );
                     self.rounds = rounds;
                 }
                 let item: String = item.iter().map(|index| format!("[{index}]")).collect();
-                let attempt =
-                    if attempt > 1 { format!(" (attempt {attempt})") } else { String::new() };
+                let attempt = if attempt > 1 {
+                    format!(" (attempt {attempt})")
+                } else {
+                    String::new()
+                };
                 self.running.insert(
                     execution,
-                    Running { name: format!("{node}{item}"), attempt, since: timestamp },
+                    Running {
+                        name: format!("{node}{item}"),
+                        attempt,
+                        since: timestamp,
+                    },
                 );
             }
             Change::Ended(ending) => {
                 self.last_words.remove(&execution);
-                let Some(Running { name, attempt, since }) = self.running.remove(&execution) else {
+                let Some(Running {
+                    name,
+                    attempt,
+                    since,
+                }) = self.running.remove(&execution)
+                else {
                     return;
                 };
                 let took = span(timestamp.since(since));
@@ -93,24 +129,41 @@ impl Board {
         let now = Timestamp::now();
         let spinner = style(SPINNER[(now.0 / 100).rem_euclid(10) as usize]).cyan();
         let waits = self.summary.iter().flat_map(|summary| &summary.parked);
-        let rows = self.running.iter().map(|(execution, Running { name, attempt, since })| {
-            let name = format!("{name}{attempt}");
-            let wait = waits
-                .clone()
-                .find(|wait| wait.execution == *execution)
-                .map(|wait| format!("waits: {}", single_line(&wait.reason, MOST_QUOTED_BYTES)));
-            let doing = wait.or(self.last_words.get(execution).cloned()).unwrap_or_default();
-            format!(
-                "{spinner} {name:NAME_COLUMNS$} {:>7}  {}",
-                span(now.since(*since)),
-                style(doing).dim()
-            )
-        });
+        let rows = self.running.iter().map(
+            |(
+                execution,
+                Running {
+                    name,
+                    attempt,
+                    since,
+                },
+            )| {
+                let name = format!("{name}{attempt}");
+                let wait = waits
+                    .clone()
+                    .find(|wait| wait.execution == *execution)
+                    .map(|wait| format!("waits: {}", single_line(&wait.reason, MAX_QUOTED_BYTES)));
+                let doing = wait
+                    .or(self.last_words.get(execution).cloned())
+                    .unwrap_or_default();
+                format!(
+                    "{spinner} {name:NAME_COLUMNS$} {:>7}  {}",
+                    span(now.since(*since)),
+                    style(doing).dim()
+                )
+            },
+        );
         let mut lines: Vec<_> = rows.take(most.saturating_sub(2)).collect();
         if self.running.len() > lines.len() {
             lines.push(format!("  and {} more", self.running.len() - lines.len()));
         }
-        if let Some(RunSummary { submitted_at, usage, queue_place, .. }) = &self.summary {
+        if let Some(RunSummary {
+            submitted_at,
+            usage,
+            queue_place,
+            ..
+        }) = &self.summary
+        {
             // What prepares the run speaks for no execution.
             let preparing = self
                 .last_words
@@ -132,12 +185,21 @@ impl Board {
     }
 
     /// Returns its objection or error.
-    fn settle<'a>(&mut self, heading: &str, ending: &'a Ending) -> Option<&'a str> {
+    fn settle<'a>(&mut self, header: &str, ending: &'a Ending) -> Option<&'a str> {
         let (mark, word, complaint, news) = match ending {
-            Ending::Ok { signals, diagnostic, .. } => {
+            Ending::Ok {
+                signals,
+                diagnostic,
+                ..
+            } => {
                 let message = diagnostic["message"].as_str().unwrap_or_default();
                 match ending.standing() == Standing::Rejected {
-                    true => (style("✗").red(), ending.labels().join(", "), Some(message), None),
+                    true => (
+                        style("✗").red(),
+                        ending.labels().join(", "),
+                        Some(message),
+                        None,
+                    ),
                     false => (
                         style("✓").green(),
                         ending.labels().join(", "),
@@ -146,29 +208,42 @@ impl Board {
                     ),
                 }
             }
-            Ending::Failed(failure) => {
-                (style("!").red().bold(), ending.name().into(), Some(&*failure.message), None)
-            }
+            Ending::Failed(failure) => (
+                style("!").red().bold(),
+                ending.name().into(),
+                Some(&*failure.message),
+                None,
+            ),
             Ending::Lost | Ending::Cancelled => {
                 (style("-").dim(), ending.name().into(), None, None)
             }
         };
-        self.settled.push(format!("{mark} {heading}  {word}").trim_end().into());
-        let said =
-            quoted(complaint.or(news).unwrap_or_default(), [MOST_QUOTED_LINES, MOST_QUOTED_BYTES]);
-        self.settled.extend(said.into_iter().map(|line| style(line).dim().to_string()));
+        self.settled
+            .push(format!("{mark} {header}  {word}").trim_end().into());
+        let said = quoted(
+            complaint.or(news).unwrap_or_default(),
+            [MAX_QUOTED_LINES, MAX_QUOTED_BYTES],
+        );
+        self.settled
+            .extend(said.into_iter().map(|line| style(line).dim().to_string()));
         complaint
     }
 }
 
 /// Both ends of an agent's or a program's words, which must not steer the terminal.
-pub fn quoted(text: &str, [most_lines, most_bytes]: [usize; 2]) -> Vec<String> {
-    let clean = |line| single_line(&console::strip_ansi_codes(line), most_bytes);
-    let mut lines: Vec<_> =
-        text.lines().map(clean).filter(|line| !line.trim().is_empty()).collect();
-    if lines.len() > most_lines + 1 {
-        let middle = most_lines / 2..lines.len() - most_lines / 2;
+pub fn quoted(text: &str, [max_lines, max_bytes]: [usize; 2]) -> Vec<String> {
+    let clean = |line| single_line(&console::strip_ansi_codes(line), max_bytes);
+    let mut lines: Vec<_> = text
+        .lines()
+        .map(clean)
+        .filter(|line| !line.trim().is_empty())
+        .collect();
+    if lines.len() > max_lines + 1 {
+        let middle = max_lines / 2..lines.len() - max_lines / 2;
         lines.splice(middle.clone(), [format!("… {} more lines", middle.len())]);
     }
-    lines.into_iter().map(|line| format!("    {line}")).collect()
+    lines
+        .into_iter()
+        .map(|line| format!("    {line}"))
+        .collect()
 }

@@ -11,8 +11,8 @@ use crate::change;
 use crate::output::span;
 use crate::targets::Target;
 
-const MOST_FILES: usize = 20;
-const MOST_COMPLAINTS: usize = 8;
+const MAX_FILES: usize = 20;
+const MAX_COMPLAINTS: usize = 8;
 /// Lines, and bytes in each.
 const QUOTE: [usize; 2] = [24, 2000];
 
@@ -22,13 +22,22 @@ pub async fn words(
     result: &RunResult,
     complaints: BTreeMap<String, String>,
 ) -> String {
-    let (id, took) = (&run.run.heading.run_id, span(run.updated_at.since(run.submitted_at)));
-    let used = run.usage.map(|usage| format!(", with {usage}")).unwrap_or_default();
+    let (id, took) = (
+        &run.run.header.run_id,
+        span(run.updated_at.since(run.submitted_at)),
+    );
+    let used = run
+        .usage
+        .map(|usage| format!(", with {usage}"))
+        .unwrap_or_default();
     let mut lines = vec![String::new()];
     let mut is_delivered = false;
     match result {
         RunResult::Succeeded { output } => {
-            lines.push(format!("{} in {took}{used}.", style("Succeeded").green().bold()));
+            lines.push(format!(
+                "{} in {took}{used}.",
+                style("Succeeded").green().bold()
+            ));
             is_delivered = output["headRevision"].is_string() || output["receipt"].is_object();
             if !is_delivered && !output.is_null() {
                 let text = serde_json::to_string_pretty(output).unwrap_or_default();
@@ -39,13 +48,16 @@ pub async fn words(
             }
         }
         RunResult::Failed { reason, context } => {
-            lines.push(format!("{} after {took}{used}: {reason}.", style("Failed").red().bold()));
+            lines.push(format!(
+                "{} after {took}{used}: {reason}.",
+                style("Failed").red().bold()
+            ));
             let cause = context
                 .as_ref()
                 .and_then(|context| context.primary.as_ref())
                 .filter(|cause| cause.execution.is_none());
             lines.extend(cause.iter().flat_map(|cause| quoted(&cause.message, QUOTE)));
-            for (node, complaint) in complaints.iter().take(MOST_COMPLAINTS) {
+            for (node, complaint) in complaints.iter().take(MAX_COMPLAINTS) {
                 lines.push(format!("  {}:", style(node).bold()));
                 lines.extend(quoted(complaint, QUOTE));
             }
@@ -58,21 +70,30 @@ pub async fn words(
         .unwrap_or_default();
     let folder = target.local().and_then(|local| local.folder_of(id));
     if !files.is_empty() {
-        let place =
-            folder.as_ref().map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
+        let place = folder
+            .as_ref()
+            .map(|folder| format!(" in {}", folder.display()))
+            .unwrap_or_default();
         lines.push(format!("\nChanged{place}:"));
-        lines.extend(files.iter().take(MOST_FILES).map(row));
+        lines.extend(files.iter().take(MAX_FILES).map(row));
         lines.extend(
-            (files.len() > MOST_FILES).then(|| format!("  and {} more", files.len() - MOST_FILES)),
+            (files.len() > MAX_FILES).then(|| format!("  and {} more", files.len() - MAX_FILES)),
         );
     }
     let is_here = folder
         .zip(std::env::current_dir().ok())
         .is_some_and(|(folder, here)| here.starts_with(folder));
-    let can_resume =
-        run.run.workspace_recovery.as_ref().is_some_and(|recovery| recovery.recoverable);
+    let can_resume = run
+        .run
+        .workspace_recovery
+        .as_ref()
+        .is_some_and(|recovery| recovery.recoverable);
     let (verb, purpose) = match result {
-        _ if can_resume && target.local().is_none_or(|local| local.copied_file().is_none()) => {
+        _ if can_resume
+            && target
+                .local()
+                .is_none_or(|local| local.copied_file().is_none()) =>
+        {
             ("resume", "goes on from here")
         }
         RunResult::Succeeded { .. }

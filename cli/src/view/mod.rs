@@ -8,9 +8,9 @@ use std::io::Write;
 use std::time::Duration;
 
 use console::Term;
+use zeroshot_client::{self as client, Client};
 use zeroshot_protocol::api::{Logs, RunHistory, RunInspect, RunLogs, RunRef, RunSummary};
-use zeroshot_protocol::client::{self, Client};
-use zeroshot_protocol::history::AskHistory;
+use zeroshot_protocol::history::HistoryParams;
 use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::status::RunResult;
 
@@ -29,11 +29,20 @@ pub async fn show(
     run: &RunId,
     from: Option<Cursor>,
 ) -> anyhow::Result<Option<RunResult>> {
-    let (board, mut screen) =
-        (RefCell::new(Board::default()), Screen { term: Term::stdout(), live_lines: 0 });
-    let params = |from_cursor| Logs { run_id: run.clone(), from_cursor, execution: None };
+    let (board, mut screen) = (
+        RefCell::new(Board::default()),
+        Screen {
+            term: Term::stdout(),
+            live_lines: 0,
+        },
+    );
+    let params = |from_cursor| Logs {
+        run_id: run.clone(),
+        from_cursor,
+        execution: None,
+    };
     let logs = follower.follow::<RunLogs>(from.map(String::from), params, |event| {
-        board.borrow_mut().hear(event);
+        board.borrow_mut().on_line(event);
         Ok(())
     });
     let polling = async {
@@ -58,17 +67,26 @@ pub async fn show(
         error = drawing => error,
     };
     let last = match has_ended {
-        Ok(true) => {
-            Some(target.call_until_answered::<RunInspect>(&RunRef { run_id: run.clone() }).await?)
-        }
+        Ok(true) => Some(
+            target
+                .call_until_answered::<RunInspect>(&RunRef {
+                    run_id: run.clone(),
+                })
+                .await?,
+        ),
         _ => None,
     };
     if last.is_some() && catch_up(target, run, &mut None, &board).await.is_err() {
-        catch_up(target, run, &mut None, &board).await.map_err(|error| target.explain(error))?;
+        catch_up(target, run, &mut None, &board)
+            .await
+            .map_err(|error| target.explain(error))?;
     }
     screen.draw(&mut board.borrow_mut(), false)?;
     has_ended?;
-    match last.as_ref().and_then(|last| Some((last, last.run.status.result()?))) {
+    match last
+        .as_ref()
+        .and_then(|last| Some((last, last.run.status.result()?)))
+    {
         Some((last, result)) => {
             output::line(ending::words(target, last, result, board.into_inner().complaints).await)
                 .map(|()| Some(result.clone()))
@@ -90,7 +108,9 @@ async fn catch_up(
     kept: &mut Option<Client>,
     board: &RefCell<Board>,
 ) -> Result<(), client::Error> {
-    let which = RunRef { run_id: run.clone() };
+    let which = RunRef {
+        run_id: run.clone(),
+    };
     let client = match kept {
         Some(client) => client,
         None => kept.insert(target.connect::<RunInspect>(&which).await?),
@@ -99,7 +119,12 @@ async fn catch_up(
     board.borrow_mut().summary = Some(summary);
     loop {
         let after = Some(board.borrow().cursor);
-        let page = client.call::<RunHistory>(&AskHistory { run_id: run.clone(), after }).await?;
+        let page = client
+            .call::<RunHistory>(&HistoryParams {
+                run_id: run.clone(),
+                after,
+            })
+            .await?;
         let mut board = board.borrow_mut();
         board.cursor = page.next;
         page.events.into_iter().for_each(|event| board.note(event));
@@ -118,10 +143,16 @@ impl Screen {
     /// In one write, so that it does not flicker.
     fn draw(&mut self, board: &mut Board, is_live: bool) -> anyhow::Result<()> {
         let (rows, columns) = self.term.size();
-        let up =
-            if self.live_lines > 0 { format!("\x1b[{}A", self.live_lines) } else { String::new() };
-        let live =
-            if is_live { board.live(usize::from(rows).saturating_sub(2)) } else { Vec::new() };
+        let up = if self.live_lines > 0 {
+            format!("\x1b[{}A", self.live_lines)
+        } else {
+            String::new()
+        };
+        let live = if is_live {
+            board.live(usize::from(rows).saturating_sub(2))
+        } else {
+            Vec::new()
+        };
         self.live_lines = live.len();
         let fitted = live.iter().map(|line| {
             console::truncate_str(line, usize::from(columns).saturating_sub(1).max(1), "…")
@@ -132,6 +163,8 @@ impl Screen {
             .chain(fitted)
             .map(|line| line + "\n")
             .collect();
-        Ok(self.term.write_all(format!("\r{up}\x1b[J{lines}").as_bytes())?)
+        Ok(self
+            .term
+            .write_all(format!("\r{up}\x1b[J{lines}").as_bytes())?)
     }
 }

@@ -25,7 +25,8 @@ impl Reference {
     }
 
     pub fn delivers_files(&self) -> bool {
-        self.delivery().is_some_and(|delivery| delivery != Delivery::Comment)
+        self.delivery()
+            .is_some_and(|delivery| delivery != Delivery::Comment)
     }
 
     pub fn delivery(&self) -> Option<Delivery> {

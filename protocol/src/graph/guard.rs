@@ -10,12 +10,29 @@ use crate::text::Name;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Guard {
-    In { value: Control, labels: Labels },
-    All { guards: NonEmpty<Guard> },
-    Any { guards: NonEmpty<Guard> },
-    Not { guard: Box<Guard> },
-    KOfN { count: Count, values: NonEmpty<Control>, labels: Labels },
-    KOfMap { count: Count, value: Control, labels: Labels },
+    In {
+        value: Control,
+        labels: Labels,
+    },
+    All {
+        guards: NonEmpty<Guard>,
+    },
+    Any {
+        guards: NonEmpty<Guard>,
+    },
+    Not {
+        guard: Box<Guard>,
+    },
+    KOfN {
+        count: Count,
+        values: NonEmpty<Control>,
+        labels: Labels,
+    },
+    KOfMap {
+        count: Count,
+        value: Control,
+        labels: Labels,
+    },
 }
 
 /// One label of a node: a verifier's signal, an executable's error, or how a group ended.

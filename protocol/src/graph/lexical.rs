@@ -10,18 +10,24 @@ use serde_json::{Number, Value};
 
 use crate::text::{Invalid, Name, checked_text, is_name};
 
-checked_text!(Reference, "a reference such as `agent.review@1`, 256 bytes at most", |text| {
-    text.len() <= 256
-        && text.split_once('@').is_some_and(|(name, version)| {
-            is_name(name)
-                && version.starts_with(|first| first != '0')
-                && version.bytes().all(|byte| byte.is_ascii_digit())
-        })
-});
+checked_text!(
+    Reference,
+    "a reference such as `agent.review@1`, 256 bytes at most",
+    |text| {
+        text.len() <= 256
+            && text.split_once('@').is_some_and(|(name, version)| {
+                is_name(name)
+                    && version.starts_with(|first| first != '0')
+                    && version.bytes().all(|byte| byte.is_ascii_digit())
+            })
+    }
+);
 
-checked_text!(Instructions, "instructions: not blank, no NUL, 16,384 bytes at most", |text| {
-    text.len() <= 16_384 && !text.trim().is_empty() && !text.contains('\0')
-});
+checked_text!(
+    Instructions,
+    "instructions: not blank, no NUL, 16,384 bytes at most",
+    |text| { text.len() <= 16_384 && !text.trim().is_empty() && !text.contains('\0') }
+);
 
 /// Field names that lead into a record, 1 to 64 of them.
 #[derive(
@@ -44,7 +50,8 @@ impl TryFrom<Vec<Name>> for Path {
 impl Path {
     /// What lies at this path in `value`.
     pub fn find<'a>(&self, value: &'a Value) -> Option<&'a Value> {
-        self.iter().try_fold(value, |value, name| value.get(name.as_str()))
+        self.iter()
+            .try_fold(value, |value, name| value.get(name.as_str()))
     }
 }
 
@@ -91,7 +98,13 @@ impl Deref for Labels {
 
 impl fmt::Display for Labels {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.iter().map(Name::as_str).collect::<Vec<_>>().join(" | "))
+        formatter.write_str(
+            &self
+                .iter()
+                .map(Name::as_str)
+                .collect::<Vec<_>>()
+                .join(" | "),
+        )
     }
 }
 
@@ -152,7 +165,9 @@ impl std::str::FromStr for Count {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        text.parse::<Number>().map_err(|_| Invalid::new(text, COUNT_RULE))?.try_into()
+        text.parse::<Number>()
+            .map_err(|_| Invalid::new(text, COUNT_RULE))?
+            .try_into()
     }
 }
 

@@ -204,13 +204,31 @@ impl Node {
     /// A group's state type and promoted paths.
     pub fn scope(&self) -> Option<(&Type, &[Path])> {
         match self {
-            Self::Seq(Seq { state, promoted_state_paths, .. })
-            | Self::Choice(Choice { state, promoted_state_paths, .. })
-            | Self::Par(Par { state, promoted_state_paths, .. })
-            | Self::Loop(Loop { state, promoted_state_paths, .. })
-            | Self::Map(Map { state, promoted_state_paths, .. }) => {
-                Some((state, promoted_state_paths))
-            }
+            Self::Seq(Seq {
+                state,
+                promoted_state_paths,
+                ..
+            })
+            | Self::Choice(Choice {
+                state,
+                promoted_state_paths,
+                ..
+            })
+            | Self::Par(Par {
+                state,
+                promoted_state_paths,
+                ..
+            })
+            | Self::Loop(Loop {
+                state,
+                promoted_state_paths,
+                ..
+            })
+            | Self::Map(Map {
+                state,
+                promoted_state_paths,
+                ..
+            }) => Some((state, promoted_state_paths)),
             _ => None,
         }
     }
@@ -218,9 +236,10 @@ impl Node {
     /// The nodes directly inside this one, in document order.
     pub fn children(&self) -> Vec<&Node> {
         match self {
-            Self::Seq(Seq { children, .. }) | Self::Par(Par { branches: children, .. }) => {
-                children.iter().collect()
-            }
+            Self::Seq(Seq { children, .. })
+            | Self::Par(Par {
+                branches: children, ..
+            }) => children.iter().collect(),
             Self::Choice(choice) => {
                 let arms = choice.branches.iter().map(|arm| &arm.node);
                 arms.chain(choice.otherwise.as_deref()).collect()
@@ -246,13 +265,19 @@ impl Node {
         }
         match kind {
             "step" => match read(members)? {
-                step @ Executable { signals: None, diagnostic: None, .. } => Ok(Self::Step(step)),
+                step @ Executable {
+                    signals: None,
+                    diagnostic: None,
+                    ..
+                } => Ok(Self::Step(step)),
                 _ => Err("only a verifier has `signals` and `diagnostic`".into()),
             },
             "verifier" => match read(members)? {
-                verifier @ Executable { signals: Some(_), diagnostic: Some(_), .. } => {
-                    Ok(Self::Verifier(verifier))
-                }
+                verifier @ Executable {
+                    signals: Some(_),
+                    diagnostic: Some(_),
+                    ..
+                } => Ok(Self::Verifier(verifier)),
                 _ => Err("a verifier needs `signals` and `diagnostic`".into()),
             },
             "seq" => read(members).map(Self::Seq),
@@ -262,8 +287,10 @@ impl Node {
             "map" => read(members).map(Self::Map),
             "succeed" => read(members).map(Self::Succeed),
             "fail" => read(members).map(Self::Fail),
-            _ => Err("`kind` must be step, verifier, seq, choice, par, loop, map, succeed or fail"
-                .into()),
+            _ => Err(
+                "`kind` must be step, verifier, seq, choice, par, loop, map, succeed or fail"
+                    .into(),
+            ),
         }
     }
 }
@@ -274,7 +301,10 @@ impl<'de> Deserialize<'de> for Node {
         const MARK: &str = "in node `";
         let (mut members, children) = deserializer.deserialize_map(MembersReader)?;
         let kind = members.remove("kind").unwrap_or_default();
-        let name = members.get("name").and_then(Value::as_str).map(str::to_owned);
+        let name = members
+            .get("name")
+            .and_then(Value::as_str)
+            .map(str::to_owned);
         let mut node = Self::from_members(kind.as_str().unwrap_or_default(), members.into());
         if let (Ok(Self::Seq(seq)), Some(children)) = (&mut node, children) {
             seq.children = children;
@@ -328,8 +358,12 @@ impl Executable {
             return false;
         };
         let text = Type::String {};
-        fields.get("message").is_some_and(|message| message.required && message.r#type == text)
-            && fields.get(Self::REPRODUCE).is_some_and(|list| list.r#type.items() == Some(&text))
+        fields
+            .get("message")
+            .is_some_and(|message| message.required && message.r#type == text)
+            && fields
+                .get(Self::REPRODUCE)
+                .is_some_and(|list| list.r#type.items() == Some(&text))
     }
 
     /// What the node must answer: a step its output, a verifier `{output, signals, diagnostic}`.
@@ -337,9 +371,14 @@ impl Executable {
         let (Some(signals), Some(diagnostic)) = (&self.signals, &self.diagnostic) else {
             return self.output.clone();
         };
-        let signals = signals
-            .iter()
-            .map(|(name, labels)| (name.clone(), Type::Enum { values: labels.clone() }));
+        let signals = signals.iter().map(|(name, labels)| {
+            (
+                name.clone(),
+                Type::Enum {
+                    values: labels.clone(),
+                },
+            )
+        });
         Type::record([
             (Name::known("output"), self.output.clone()),
             (Name::known("signals"), Type::record(signals)),
@@ -362,7 +401,10 @@ impl Par {
 impl Loop {
     /// The most iterations in a run with this input.
     pub fn bound(&self, input: &Value) -> u64 {
-        let given = self.max_iterations_input.as_ref().and_then(|path| path.find(input));
+        let given = self
+            .max_iterations_input
+            .as_ref()
+            .and_then(|path| path.find(input));
         let given = given.and_then(|value| Count::deserialize(value).ok());
         given.unwrap_or(self.max_iterations).get()
     }

@@ -48,8 +48,18 @@ impl Type {
 
     /// A record in which every field is required.
     pub fn record(fields: impl IntoIterator<Item = (Name, Type)>) -> Self {
-        let required = |(name, r#type)| (name, Field { r#type, required: true });
-        Self::Record { fields: fields.into_iter().map(required).collect() }
+        let required = |(name, r#type)| {
+            (
+                name,
+                Field {
+                    r#type,
+                    required: true,
+                },
+            )
+        };
+        Self::Record {
+            fields: fields.into_iter().map(required).collect(),
+        }
     }
 }
 
@@ -65,7 +75,11 @@ impl fmt::Display for Type {
             Self::Array { items } => write!(formatter, "[{items}]"),
             Self::Record { fields } => {
                 let fields = fields.iter().map(|(name, field)| {
-                    format!("{name}{}: {}", if field.required { "" } else { "?" }, field.r#type)
+                    format!(
+                        "{name}{}: {}",
+                        if field.required { "" } else { "?" },
+                        field.r#type
+                    )
                 });
                 write!(formatter, "{{{}}}", fields.collect::<Vec<_>>().join(", "))
             }

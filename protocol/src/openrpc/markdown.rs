@@ -17,20 +17,31 @@ pub fn reference(document: &Value) -> String {
     page.extend(list(&document["x-notifications"]).map(notification));
     page.push(errors(&document["components"]["errors"]));
     page.push("## Types\n".into());
-    page.extend(members(&document["components"]["schemas"]).map(|(name, schema)| {
-        format!("### {name}\n\n{}{}", paragraph(&schema["description"]), definition(schema))
-    }));
+    page.extend(
+        members(&document["components"]["schemas"]).map(|(name, schema)| {
+            format!(
+                "### {name}\n\n{}{}",
+                paragraph(&schema["description"]),
+                definition(schema)
+            )
+        }),
+    );
     page.join("\n")
 }
 
 fn method(method: &Value) -> String {
-    let scope = method["x-scope"].as_str().map_or("any key".into(), |scope| format!("`{scope}`"));
+    let scope = method["x-scope"]
+        .as_str()
+        .map_or("any key".into(), |scope| format!("`{scope}`"));
     let mut facts = vec![
         format!("- Scope: {scope}"),
         format!("- Result: {}", type_name(&method["result"]["schema"])),
     ];
     if let Some(event) = method.get("x-event") {
-        facts.push(format!("- Params of each `event`: {}", type_name(&event["params"])));
+        facts.push(format!(
+            "- Params of each `event`: {}",
+            type_name(&event["params"])
+        ));
     }
     let errors = list(&method["errors"]).map(|error| last_part(&error["$ref"]));
     let errors = errors.filter(|error| !COMMON_ERRORS.iter().any(|code| code.name() == *error));
@@ -38,12 +49,20 @@ fn method(method: &Value) -> String {
     if !errors.is_empty() {
         facts.push(format!("- Errors: {}", errors.join(", ")));
     }
-    let params = list(&method["params"])
-        .map(|param| row(text(&param["name"]), param["required"] == true, &param["schema"]));
+    let params = list(&method["params"]).map(|param| {
+        row(
+            text(&param["name"]),
+            param["required"] == true,
+            &param["schema"],
+        )
+    });
     let (name, summary) = (text(&method["name"]), paragraph(&method["summary"]));
     let params = table("Parameter", params.collect());
     let gap = if params.is_empty() { "" } else { "\n" };
-    format!("### `{name}`\n\n{summary}{}\n{gap}{params}", facts.join("\n"))
+    format!(
+        "### `{name}`\n\n{summary}{}\n{gap}{params}",
+        facts.join("\n")
+    )
 }
 
 fn notification(notification: &Value) -> String {
@@ -57,9 +76,15 @@ fn notification(notification: &Value) -> String {
 }
 
 fn errors(errors: &Value) -> String {
-    let common = COMMON_ERRORS.map(|code| format!("`{}`", code.name())).join(", ");
+    let common = COMMON_ERRORS
+        .map(|code| format!("`{}`", code.name()))
+        .join(", ");
     let rows = members(errors).map(|(name, error)| {
-        format!("| `{name}` | {} | {} |\n", error["code"], text(&error["message"]))
+        format!(
+            "| `{name}` | {} | {} |\n",
+            error["code"],
+            text(&error["message"])
+        )
     });
     format!(
         "## Errors\n\nAny method can give {common}.\n\n\
@@ -78,26 +103,40 @@ fn definition(schema: &Value) -> String {
         parts.extend(list(&schema["oneOf"]).map(definition));
     }
     parts.retain(|part| !part.is_empty());
-    if parts.is_empty() { type_name(schema) + "\n" } else { parts.join("\n") }
+    if parts.is_empty() {
+        type_name(schema) + "\n"
+    } else {
+        parts.join("\n")
+    }
 }
 
-fn table(heading: &str, rows: String) -> String {
+fn table(header: &str, rows: String) -> String {
     match rows.is_empty() {
         true => rows,
-        false => format!("| {heading} | Type | Notes |\n| --- | --- | --- |\n{rows}"),
+        false => format!("| {header} | Type | Notes |\n| --- | --- | --- |\n{rows}"),
     }
 }
 
 fn row(name: &str, required: bool, schema: &Value) -> String {
     let notes = text(&schema["description"]).replace('\n', " ");
-    format!("| `{name}{}` | {} | {notes} |\n", if required { "" } else { "?" }, type_name(schema))
+    format!(
+        "| `{name}{}` | {} | {notes} |\n",
+        if required { "" } else { "?" },
+        type_name(schema)
+    )
 }
 
 fn type_name(schema: &Value) -> String {
     let either = |names: Vec<String>| {
-        names.into_iter().filter(|name| name != "null").collect::<Vec<_>>().join(" or ")
+        names
+            .into_iter()
+            .filter(|name| name != "null")
+            .collect::<Vec<_>>()
+            .join(" or ")
     };
-    let variants = ["allOf", "anyOf", "oneOf"].into_iter().find_map(|key| schema.get(key));
+    let variants = ["allOf", "anyOf", "oneOf"]
+        .into_iter()
+        .find_map(|key| schema.get(key));
     if let Some(reference) = schema.get("$ref") {
         let name = last_part(reference);
         format!("[{name}](#{})", name.to_lowercase())
@@ -121,7 +160,10 @@ fn type_name(schema: &Value) -> String {
 }
 
 fn paragraph(value: &Value) -> String {
-    value.as_str().map(|text| format!("{text}\n\n")).unwrap_or_default()
+    value
+        .as_str()
+        .map(|text| format!("{text}\n\n"))
+        .unwrap_or_default()
 }
 
 fn last_part(reference: &Value) -> &str {

@@ -27,7 +27,10 @@ pub fn document() -> Value {
         settings.definitions_path = SCHEMAS.into();
         settings.meta_schema = None;
     });
-    let mut describer = Describer { generator: settings.into_generator(), methods: Vec::new() };
+    let mut describer = Describer {
+        generator: settings.into_generator(),
+        methods: Vec::new(),
+    };
     api::visit_all(&mut describer);
     let notifications = json!([
         describer.notification::<api::Closed>(api::CLOSED, "server", "Ends a subscription."),

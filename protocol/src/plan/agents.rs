@@ -11,9 +11,11 @@ use super::{
 };
 use crate::text::{checked_text, is_printable};
 
-checked_text!(Model, "a model id of 1 to 2,048 characters with no control characters", |text| {
-    is_printable(text, 2048)
-});
+checked_text!(
+    Model,
+    "a model id of 1 to 2,048 characters with no control characters",
+    |text| { is_printable(text, 2048) }
+);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -71,7 +73,10 @@ pub enum SessionScope {
 
 impl RuntimePlan {
     pub fn lane(&self) -> Lane {
-        Lane { harness: self.harness.clone(), provider: self.provider }
+        Lane {
+            harness: self.harness.clone(),
+            provider: self.provider,
+        }
     }
 
     pub fn lane_of(&self, agent: &Agent) -> Lane {
@@ -84,14 +89,26 @@ impl RuntimePlan {
         let fallbacks = agent.fallbacks.iter().cloned().map(|mut fallback| {
             // An address that the node has for its own use must not get the fallback's key.
             let providers = [provider, fallback.provider];
-            let is_shared =
-                |name: &Variable| providers.iter().all(|provider| !provider.reads(name.as_str()));
-            let shared = agent.connections.fields().filter(|(_, name)| is_shared(name));
+            let is_shared = |name: &Variable| {
+                providers
+                    .iter()
+                    .all(|provider| !provider.reads(name.as_str()))
+            };
+            let shared = agent
+                .connections
+                .fields()
+                .filter(|(_, name)| is_shared(name));
             shared.for_each(|(key, name)| fallback.connections.declare(key, name.clone()));
             fallback
         });
         let (model, connections) = (agent.model.clone(), agent.connections.clone());
-        let own = Choice { harness, provider, model, effort: agent.effort, connections };
+        let own = Choice {
+            harness,
+            provider,
+            model,
+            effort: agent.effort,
+            connections,
+        };
         std::iter::once(own).chain(fallbacks).collect()
     }
 
@@ -100,7 +117,9 @@ impl RuntimePlan {
         let mut spare = BTreeSet::new();
         for agent in self.nodes.values().filter_map(Binding::agent) {
             let (choices, mut first) = (self.choices(agent), BTreeMap::new());
-            let fields = choices.iter().flat_map(|choice| choice.connections.fields());
+            let fields = choices
+                .iter()
+                .flat_map(|choice| choice.connections.fields());
             spare.extend(
                 fields
                     .filter(|(key, name)| first.entry(*name).or_insert(*key) != key)
@@ -154,9 +173,24 @@ impl RuntimePlan {
     fn edit_connections(&mut self, edit: impl Fn(Lane, &mut Connections)) {
         let usual = self.lane();
         for agent in self.nodes.values_mut().filter_map(Binding::agent_mut) {
-            edit(agent.lane.as_ref().unwrap_or(&usual).clone(), &mut agent.connections);
-            for Choice { harness, provider, connections, .. } in &mut agent.fallbacks {
-                edit(Lane { harness: harness.clone(), provider: *provider }, connections);
+            edit(
+                agent.lane.as_ref().unwrap_or(&usual).clone(),
+                &mut agent.connections,
+            );
+            for Choice {
+                harness,
+                provider,
+                connections,
+                ..
+            } in &mut agent.fallbacks
+            {
+                edit(
+                    Lane {
+                        harness: harness.clone(),
+                        provider: *provider,
+                    },
+                    connections,
+                );
             }
         }
     }
@@ -173,8 +207,15 @@ impl Choice {
 
 impl fmt::Display for Choice {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{} {}", self.harness, self.provider.name(), self.model)?;
-        self.account().map_or(Ok(()), |key| write!(formatter, " on `{key}`"))
+        write!(
+            formatter,
+            "{}/{} {}",
+            self.harness,
+            self.provider.name(),
+            self.model
+        )?;
+        self.account()
+            .map_or(Ok(()), |key| write!(formatter, " on `{key}`"))
     }
 }
 

@@ -8,12 +8,18 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::text::Name;
 
-const ANTHROPIC_LOGINS: [&str; 3] =
-    ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
+const ANTHROPIC_LOGINS: [&str; 3] = [
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+];
 /// Names one of `GATEWAY_APIS`, for a harness that speaks several.
 pub const GATEWAY_API: &str = "GATEWAY_API";
-pub const GATEWAY_APIS: [&str; 3] =
-    ["openai-completions", "openai-responses", "anthropic-messages"];
+pub const GATEWAY_APIS: [&str; 3] = [
+    "openai-completions",
+    "openai-responses",
+    "anthropic-messages",
+];
 const ADAPTER_PREFIX: &str = "adapter:";
 
 /// An agent CLI and the provider of its model.
@@ -70,9 +76,9 @@ impl Harness {
             Self::Codex => &[Openai, Openrouter, Bedrock, Foundry, Gateway],
             Self::Copilot => &[Github, Anthropic, Openai, Openrouter, Foundry, Gateway],
             Self::Pi => &[Anthropic, Openai, Openrouter, Bedrock, Foundry, Gateway],
-            Self::Adapter(_) => {
-                &[None, Anthropic, Openai, Openrouter, Bedrock, Foundry, Gateway, Github]
-            }
+            Self::Adapter(_) => &[
+                None, Anthropic, Openai, Openrouter, Bedrock, Foundry, Gateway, Github,
+            ],
         }
     }
 
@@ -111,12 +117,18 @@ impl Provider {
 
     /// The variables that go with the key, if its connection has them.
     pub fn options(self) -> impl Iterator<Item = &'static str> {
-        self.base_url().into_iter().chain((self == Self::Gateway).then_some(GATEWAY_API))
+        self.base_url()
+            .into_iter()
+            .chain((self == Self::Gateway).then_some(GATEWAY_API))
     }
 
     /// The variables of which one is enough to sign in.
     pub fn logins(self) -> &'static [&'static str] {
-        if self == Self::Anthropic { &ANTHROPIC_LOGINS } else { self.variables() }
+        if self == Self::Anthropic {
+            &ANTHROPIC_LOGINS
+        } else {
+            self.variables()
+        }
     }
 
     pub(super) fn reads(self, variable: &str) -> bool {
@@ -161,8 +173,10 @@ impl<'de> Deserialize<'de> for Harness {
         let text = String::deserialize(deserializer)?;
         match text.strip_prefix(ADAPTER_PREFIX) {
             Some(name) => name.parse().map(Self::Adapter).map_err(de::Error::custom),
-            None => (Self::BUILT_IN.into_iter().find(|harness| harness.to_string() == text))
-                .ok_or_else(|| de::Error::unknown_variant(&text, CHOICES)),
+            None => (Self::BUILT_IN
+                .into_iter()
+                .find(|harness| harness.to_string() == text))
+            .ok_or_else(|| de::Error::unknown_variant(&text, CHOICES)),
         }
     }
 }

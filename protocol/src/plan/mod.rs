@@ -26,7 +26,10 @@ impl Argument {
     /// The command that runs this text as a script. See `script` for what the runner adds.
     pub fn in_bash(self) -> NonEmpty<Self> {
         let bash = crate::script::BASH.map(Self::known);
-        [&bash[..], &[self]].concat().try_into().expect("it has words")
+        [&bash[..], &[self]]
+            .concat()
+            .try_into()
+            .expect("it has words")
     }
 }
 
@@ -85,7 +88,11 @@ pub struct UniformPlan {
 
 /// Who carries out one node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "kind",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase"
+)]
 #[serde(deny_unknown_fields)]
 pub enum Binding {
     Agent(Agent),
@@ -191,11 +198,19 @@ impl Binding {
     }
 
     pub fn agent(&self) -> Option<&Agent> {
-        if let Self::Agent(agent) = self { Some(agent) } else { None }
+        if let Self::Agent(agent) = self {
+            Some(agent)
+        } else {
+            None
+        }
     }
 
     pub fn agent_mut(&mut self) -> Option<&mut Agent> {
-        if let Self::Agent(agent) = self { Some(agent) } else { None }
+        if let Self::Agent(agent) = self {
+            Some(agent)
+        } else {
+            None
+        }
     }
 
     /// The one that it names.
@@ -216,9 +231,11 @@ impl Binding {
     /// All that it declares, for its fallbacks too. A delivery uses the source's credentials alone.
     pub fn fields(&self) -> impl Iterator<Item = (&ConnectionKey, &Variable)> {
         let (own, fallbacks) = match self {
-            Self::Agent(Agent { connections, fallbacks, .. }) => {
-                (Some(connections), &fallbacks[..])
-            }
+            Self::Agent(Agent {
+                connections,
+                fallbacks,
+                ..
+            }) => (Some(connections), &fallbacks[..]),
             Self::Constraints(Constraints { connections, .. })
             | Self::Script { connections, .. } => (Some(connections), &[][..]),
             Self::GitDelivery { .. } | Self::CommentDelivery { .. } => (None, &[][..]),
@@ -241,10 +258,16 @@ impl UniformPlan {
             connections: self.connections.unwrap_or_default(),
             fallbacks: self.fallbacks,
         };
-        let nodes = graph.executables().filter(|node| !node.worker.is_recheck()).map(|node| {
-            let binding = node.worker.delivery().map(Binding::delivering);
-            (node.name.clone(), binding.unwrap_or_else(|| Binding::Agent(agent.clone())))
-        });
+        let nodes = graph
+            .executables()
+            .filter(|node| !node.worker.is_recheck())
+            .map(|node| {
+                let binding = node.worker.delivery().map(Binding::delivering);
+                (
+                    node.name.clone(),
+                    binding.unwrap_or_else(|| Binding::Agent(agent.clone())),
+                )
+            });
         RuntimePlan {
             harness: self.harness,
             provider: self.provider,
@@ -271,8 +294,13 @@ impl RuntimePlan {
     /// Whether the plan asks for the memory or postmortem agents, which we never start.
     pub fn asks_for_global_agents(&self) -> bool {
         let on = |switch: Option<bool>| switch.unwrap_or(true);
-        let postmortem = self.global_agents.as_ref().and_then(|agents| agents.postmortem.as_ref());
-        self.active_memory.as_ref().is_some_and(|memory| on(memory.repository) || on(memory.graph))
+        let postmortem = self
+            .global_agents
+            .as_ref()
+            .and_then(|agents| agents.postmortem.as_ref());
+        self.active_memory
+            .as_ref()
+            .is_some_and(|memory| on(memory.repository) || on(memory.graph))
             || postmortem.is_some_and(|postmortem| on(postmortem.enabled))
     }
 }

@@ -29,7 +29,11 @@ struct Walker<'a> {
 
 pub fn check(linter: &Linter) -> Result<(), Problem> {
     let words: Vec<_> = linter.command.iter().map(ToString::to_string).collect();
-    check_shell_command(&words[0], &words[1..], linter.exit_codes.as_deref().unwrap_or(&[1]))
+    check_shell_command(
+        &words[0],
+        &words[1..],
+        linter.exit_codes.as_deref().unwrap_or(&[1]),
+    )
 }
 
 /// Checks the script of a command such as `sh -c SCRIPT`.
@@ -39,8 +43,13 @@ fn check_shell_command(
     exit_codes: &[u8],
 ) -> Result<(), Problem> {
     let is_shell = SHELLS.contains(&program.rsplit('/').next().unwrap_or(program));
-    let mut after_flag = arguments.iter().skip_while(|word| !syntax::is_short_flag(word, 'c'));
-    match after_flag.find(|word| !word.starts_with('-')).filter(|_| is_shell) {
+    let mut after_flag = arguments
+        .iter()
+        .skip_while(|word| !syntax::is_short_flag(word, 'c'));
+    match after_flag
+        .find(|word| !word.starts_with('-'))
+        .filter(|_| is_shell)
+    {
         Some(script) => {
             let walker = Walker { script, exit_codes };
             syntax::parse(script, |body| walker.sequence(body, false))?.map(drop)
@@ -53,14 +62,16 @@ fn check_shell_command(
 // after it.
 impl Walker<'_> {
     fn sequence(&self, sequence: &StmtSeq, after_linter: bool) -> Result<bool, Problem> {
-        sequence.iter().try_fold(after_linter, |after_linter, statement| {
-            match self.statement(statement, after_linter)? {
-                true if syntax::is_background(statement) => {
-                    Err(self.problem(statement, BACKGROUND))
+        sequence
+            .iter()
+            .try_fold(after_linter, |after_linter, statement| {
+                match self.statement(statement, after_linter)? {
+                    true if syntax::is_background(statement) => {
+                        Err(self.problem(statement, BACKGROUND))
+                    }
+                    after_linter => Ok(after_linter),
                 }
-                after_linter => Ok(after_linter),
-            }
-        })
+            })
     }
 
     fn statement(&self, statement: &Stmt, after_linter: bool) -> Result<bool, Problem> {
@@ -76,7 +87,11 @@ impl Walker<'_> {
                 let first = self.statement(operands[0], after_linter)?;
                 links.iter().try_fold(first, |state, link| {
                     let is_handled = link.op == BinaryOp::Or && self.hides_nothing(&link.right);
-                    if is_handled { Ok(after_linter) } else { self.statement(&link.right, state) }
+                    if is_handled {
+                        Ok(after_linter)
+                    } else {
+                        self.statement(&link.right, state)
+                    }
                 })
             }
             Command::Compound(compound) => self.compound(compound, statement, after_linter),
@@ -104,7 +119,10 @@ impl Walker<'_> {
         let is_simple = matches!(handler.command, Command::Simple(_));
         syntax::final_status(handler, self.script).is_some_and(is_crash)
             || is_simple
-                && matches!(&*syntax::words(handler, self.script).0, "" | ":" | "echo" | "true")
+                && matches!(
+                    &*syntax::words(handler, self.script).0,
+                    "" | ":" | "echo" | "true"
+                )
     }
 
     fn compound(
@@ -113,13 +131,18 @@ impl Walker<'_> {
         statement: &Stmt,
         after_linter: bool,
     ) -> Result<bool, Problem> {
-        if let Some(Choice { conditions, branches }) = Choice::of(command) {
+        if let Some(Choice {
+            conditions,
+            branches,
+        }) = Choice::of(command)
+        {
             let mut conditions = conditions.into_iter();
             let before =
                 conditions.try_fold(after_linter, |state, next| self.sequence(next, state))?;
             let mut branches = branches.into_iter();
-            return branches
-                .try_fold(before, |state, next| Ok(self.sequence(next, before)? || state));
+            return branches.try_fold(before, |state, next| {
+                Ok(self.sequence(next, before)? || state)
+            });
         }
         if let Some(Loop { body, .. }) = Loop::of(command) {
             return match self.sequence(body, false)? {
@@ -131,10 +154,11 @@ impl Walker<'_> {
             CompoundCommand::BraceGroup(body) | CompoundCommand::Subshell(body) => {
                 self.sequence(body, after_linter)
             }
-            CompoundCommand::Time(timed) => timed
-                .command
-                .as_ref()
-                .map_or(Ok(after_linter), |inner| self.statement(inner, after_linter)),
+            CompoundCommand::Time(timed) => {
+                timed.command.as_ref().map_or(Ok(after_linter), |inner| {
+                    self.statement(inner, after_linter)
+                })
+            }
             _ => Ok(after_linter),
         }
     }

@@ -40,7 +40,11 @@ pub struct Problem {
 /// Returns the script of a command that `Argument::in_bash` made.
 pub fn script_of(command: &[Argument]) -> Option<&str> {
     let (script, shell) = command.split_last()?;
-    shell.iter().map(Argument::as_str).eq(BASH).then_some(script.as_str())
+    shell
+        .iter()
+        .map(Argument::as_str)
+        .eq(BASH)
+        .then_some(script.as_str())
 }
 
 /// Returns the script with a check added wherever `bash -e` would lose a failure. It keeps its line
@@ -52,9 +56,11 @@ pub fn rewrite(script: &str, purpose: Purpose) -> String {
 /// Returns the words to run for a command, with its script rewritten if it has one.
 pub fn command_line(command: &[Argument], purpose: Purpose) -> Vec<String> {
     match script_of(command) {
-        Some(script) => {
-            BASH.map(String::from).into_iter().chain([rewrite(script, purpose)]).collect()
-        }
+        Some(script) => BASH
+            .map(String::from)
+            .into_iter()
+            .chain([rewrite(script, purpose)])
+            .collect(),
         None => command.iter().map(ToString::to_string).collect(),
     }
 }
@@ -88,24 +94,38 @@ fn check_command(command: &[Argument], purpose: Purpose) -> Result<(), Problem> 
             "the script is too long; put it in a file, and run that",
         ));
     }
-    rewritten.problem.filter(|_| purpose == Purpose::Gate).map_or(Ok(()), Err)
+    rewritten
+        .problem
+        .filter(|_| purpose == Purpose::Gate)
+        .map_or(Ok(()), Err)
 }
 
 impl Purpose {
     pub fn of_node(answers_by_status: bool, is_verifier: bool) -> Self {
-        if answers_by_status && is_verifier { Self::Gate } else { Self::Step }
+        if answers_by_status && is_verifier {
+            Self::Gate
+        } else {
+            Self::Step
+        }
     }
 }
 
 impl Problem {
     fn new(script: &str, offset: usize, message: impl Into<String>) -> Self {
         let offset = script.floor_char_boundary(offset);
-        Self { script: script.into(), offset, message: message.into() }
+        Self {
+            script: script.into(),
+            offset,
+            message: message.into(),
+        }
     }
 
     /// The script's text from the problem to the end of its line.
     pub fn code(&self) -> &str {
-        self.script[self.offset..].lines().next().unwrap_or_default()
+        self.script[self.offset..]
+            .lines()
+            .next()
+            .unwrap_or_default()
     }
 }
 
@@ -113,7 +133,11 @@ impl fmt::Display for Problem {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.script[..self.offset].matches('\n').count() + 1;
         let code = single_line(self.code(), MAX_SHOWN_BYTES);
-        write!(formatter, "on line {line} of the script, at `{code}`: {}", self.message)
+        write!(
+            formatter,
+            "on line {line} of the script, at `{code}`: {}",
+            self.message
+        )
     }
 }
 

@@ -73,8 +73,12 @@ struct Rewriter<'a> {
 }
 
 pub fn rewrite(script: &str, purpose: Purpose) -> Rewritten {
-    syntax::parse(script, |body| rewrite_statements(script, body, purpose))
-        .unwrap_or_else(|problem| Rewritten { script: script.into(), problem: Some(problem) })
+    syntax::parse(script, |body| rewrite_statements(script, body, purpose)).unwrap_or_else(
+        |problem| Rewritten {
+            script: script.into(),
+            problem: Some(problem),
+        },
+    )
 }
 
 fn rewrite_statements(script: &str, body: &StmtSeq, purpose: Purpose) -> Rewritten {
@@ -87,11 +91,16 @@ fn rewrite_statements(script: &str, body: &StmtSeq, purpose: Purpose) -> Rewritt
         first_job: None,
         waits_for_job: false,
     };
-    let top = Context { on_failure: OnFailure::Exit, has_errexit: true, drops_status: false };
+    let top = Context {
+        on_failure: OnFailure::Exit,
+        has_errexit: true,
+        drops_status: false,
+    };
     rewriter.sequence(body, top);
     // A `kill` is often inside the quoted text of a `trap`, which is not parsed.
-    if let Some(job) =
-        rewriter.first_job.filter(|_| !rewriter.waits_for_job && !script.contains("kill "))
+    if let Some(job) = rewriter
+        .first_job
+        .filter(|_| !rewriter.waits_for_job && !script.contains("kill "))
     {
         rewriter.refuse(job, BACKGROUND);
     }
@@ -101,8 +110,16 @@ fn rewrite_statements(script: &str, body: &StmtSeq, purpose: Purpose) -> Rewritt
 impl Context {
     /// The context of a construct whose status is used, unless its failures are ignored.
     fn inner(self, on_failure: OnFailure, has_errexit: bool) -> Self {
-        let on_failure = if self.is_ignored() { OnFailure::Ignore } else { on_failure };
-        Self { on_failure, has_errexit, drops_status: false }
+        let on_failure = if self.is_ignored() {
+            OnFailure::Ignore
+        } else {
+            on_failure
+        };
+        Self {
+            on_failure,
+            has_errexit,
+            drops_status: false,
+        }
     }
 
     fn tested(self) -> Self {
@@ -115,7 +132,14 @@ impl Context {
 
     fn in_subshell(self) -> Self {
         let is_abort = self.on_failure == OnFailure::Abort;
-        self.inner(if is_abort { OnFailure::Abort } else { OnFailure::Exit }, self.has_errexit)
+        self.inner(
+            if is_abort {
+                OnFailure::Abort
+            } else {
+                OnFailure::Exit
+            },
+            self.has_errexit,
+        )
     }
 
     fn is_ignored(self) -> bool {
@@ -129,7 +153,11 @@ impl Rewriter<'_> {
         let mut needs_check = false;
         for (index, statement) in sequence.iter().enumerate() {
             let next = sequence.stmts.get(index + 1);
-            let mut context = if self.is_lenient { outer.ignored() } else { outer };
+            let mut context = if self.is_lenient {
+                outer.ignored()
+            } else {
+                outer
+            };
             if syntax::is_background(statement) {
                 self.background(statement, next, context);
                 needs_check = false;
@@ -164,7 +192,11 @@ impl Rewriter<'_> {
     }
 
     fn statement(&mut self, statement: &Stmt, context: Context) -> bool {
-        let context = if statement.negated { context.tested() } else { context };
+        let context = if statement.negated {
+            context.tested()
+        } else {
+            context
+        };
         let assigns_status = self.substitutions(statement, context);
         let needs_check = match &statement.command {
             Command::Binary(link) if syntax::is_pipe(link) => {
@@ -215,9 +247,14 @@ impl Rewriter<'_> {
     }
 
     fn set_options(&mut self, statement: &Stmt, arguments: &[String]) {
-        let options = arguments.iter().enumerate().take_while(|(_, word)| *word != "--");
+        let options = arguments
+            .iter()
+            .enumerate()
+            .take_while(|(_, word)| *word != "--");
         for (index, word) in options.filter(|(_, word)| word.starts_with(['-', '+'])) {
-            let is_named = arguments.get(index + 1).is_some_and(|name| name == "errexit");
+            let is_named = arguments
+                .get(index + 1)
+                .is_some_and(|name| name == "errexit");
             if word.contains('e') || word.ends_with('o') && is_named {
                 self.is_lenient = word.starts_with('+');
             }
@@ -228,7 +265,11 @@ impl Rewriter<'_> {
     }
 
     fn compound(&mut self, command: &CompoundCommand, offset: usize, context: Context) -> bool {
-        if let Some(Choice { conditions, branches }) = Choice::of(command) {
+        if let Some(Choice {
+            conditions,
+            branches,
+        }) = Choice::of(command)
+        {
             for condition in conditions {
                 self.sequence(condition, context.tested());
             }
@@ -238,11 +279,22 @@ impl Rewriter<'_> {
             }
             return needs_check;
         }
-        if let Some(Loop { condition, body, done }) = Loop::of(command) {
+        if let Some(Loop {
+            condition,
+            body,
+            done,
+        }) = Loop::of(command)
+        {
             if let Some(condition) = condition {
                 self.sequence(condition, context.tested());
             }
-            let needs_check = self.sequence(body, Context { drops_status: true, ..context });
+            let needs_check = self.sequence(
+                body,
+                Context {
+                    drops_status: true,
+                    ..context
+                },
+            );
             match (body.last().filter(|_| needs_check), done) {
                 (Some(last), Some(done)) => {
                     self.check_iteration(last, done.start.offset(), context)
@@ -258,9 +310,10 @@ impl Rewriter<'_> {
                 self.scope(body, context.in_subshell());
                 !context.has_errexit
             }
-            CompoundCommand::Time(timed) => {
-                timed.command.as_ref().is_some_and(|inner| self.statement(inner, context))
-            }
+            CompoundCommand::Time(timed) => timed
+                .command
+                .as_ref()
+                .is_some_and(|inner| self.statement(inner, context)),
             // Before version 4.1, which macOS lacks, `-e` does not apply to these.
             CompoundCommand::Conditional(_) | CompoundCommand::Arithmetic(_) => true,
             _ => {
@@ -274,8 +327,11 @@ impl Rewriter<'_> {
         let chain = Chain::new(last);
         let leading = &chain.operands[..chain.links.len()];
         let is_dropped = last.op == BinaryOp::And && context.drops_status && !context.is_ignored();
-        let intent =
-            if is_dropped { self.intent(leading, &last.right) } else { Intent::BothMustPass };
+        let intent = if is_dropped {
+            self.intent(leading, &last.right)
+        } else {
+            Intent::BothMustPass
+        };
         let is_condition = match (intent, self.purpose) {
             (Intent::BothMustPass, _) => false,
             (Intent::Condition, _) | (Intent::Unclear, Purpose::Step) => true,
@@ -288,7 +344,8 @@ impl Rewriter<'_> {
             // `! { a; } || b` succeeds when `a` is false, so a later check does not trip on it.
             self.insert(start(leading[0]), "! { ".into());
             let operator = last.op_span.start.offset();
-            self.edits.push((operator..operator + "&&".len(), "; } ||".into()));
+            self.edits
+                .push((operator..operator + "&&".len(), "; } ||".into()));
         }
         for (index, operand) in leading.iter().enumerate() {
             let context = match chain.handler_of(index) {
@@ -308,7 +365,11 @@ impl Rewriter<'_> {
             let is_negative_check = leading.len() == 1
                 && syntax::final_status(last, self.script).is_some_and(|status| status != 0);
             let is_clear = is_negative_check || leading.iter().all(is_predicate);
-            return if is_clear { Intent::Condition } else { Intent::Unclear };
+            return if is_clear {
+                Intent::Condition
+            } else {
+                Intent::Unclear
+            };
         }
         match is_predicate(&leading[0]) && !is_predicate(&last) {
             true => Intent::Unclear,
@@ -362,16 +423,26 @@ impl Rewriter<'_> {
         let (Some(first), Some(last)) = (body.first(), body.last()) else {
             return;
         };
-        let (before, code) = self.script.split_at_checked(start(first)).unwrap_or_default();
+        let (before, code) = self
+            .script
+            .split_at_checked(start(first))
+            .unwrap_or_default();
         // `$(< file)` has its meaning only when it stands alone.
         if code.starts_with('<') {
             return;
         }
-        if !before.trim_end_matches([' ', '\t', '\\']).ends_with(['(', '`', '\n']) {
+        if !before
+            .trim_end_matches([' ', '\t', '\\'])
+            .ends_with(['(', '`', '\n'])
+        {
             return self.refuse(start(first), UNSUPPORTED);
         }
         // 141 is the status of a writer whose reader, such as `head`, has read enough.
-        let allowed = if syntax::is_predicate(last, self.script) { "0|1|141" } else { "0|141" };
+        let allowed = if syntax::is_predicate(last, self.script) {
+            "0|1|141"
+        } else {
+            "0|141"
+        };
         let line = first.span.line();
         let trap = format!(
             "trap 'case $? in ({allowed}) ;; (*) echo a substitution on line {line} of the script \
@@ -382,7 +453,11 @@ impl Rewriter<'_> {
 
     /// Adds a check of a loop's last statement before its `done`, which may follow `fi` or `}` directly.
     fn check_iteration(&mut self, last: &Stmt, done: usize, context: Context) {
-        let separator = if self.follows_separator(done) { "" } else { "; " };
+        let separator = if self.follows_separator(done) {
+            ""
+        } else {
+            "; "
+        };
         if let Some(check) = self.check_of(last, context) {
             self.insert(done, format!("{separator}{check}"));
         }
@@ -424,7 +499,8 @@ impl Rewriter<'_> {
     }
 
     fn refuse(&mut self, offset: usize, message: &str) {
-        self.problem.get_or_insert_with(|| Problem::new(self.script, offset, message));
+        self.problem
+            .get_or_insert_with(|| Problem::new(self.script, offset, message));
     }
 
     fn finish(mut self) -> Rewritten {
@@ -433,19 +509,31 @@ impl Rewriter<'_> {
         let mut script = String::new();
         let mut copied = 0;
         for (range, text) in std::mem::take(&mut self.edits) {
-            match self.script.get(copied..range.start).zip(self.script.get(range.clone())) {
+            match self
+                .script
+                .get(copied..range.start)
+                .zip(self.script.get(range.clone()))
+            {
                 Some((unchanged, "" | "&&")) => script.extend([unchanged, &text]),
                 _ => {
                     self.refuse(range.start, UNSUPPORTED);
-                    return Rewritten { script: self.script.into(), problem: self.problem };
+                    return Rewritten {
+                        script: self.script.into(),
+                        problem: self.problem,
+                    };
                 }
             }
             copied = range.end;
         }
-        Rewritten { script: script + &self.script[copied..], problem: self.problem }
+        Rewritten {
+            script: script + &self.script[copied..],
+            problem: self.problem,
+        }
     }
 }
 
 fn mentions_status(code: &str) -> bool {
-    ["$?", "${?}", "PIPESTATUS"].iter().any(|status| code.contains(status))
+    ["$?", "${?}", "PIPESTATUS"]
+        .iter()
+        .any(|status| code.contains(status))
 }

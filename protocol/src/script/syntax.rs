@@ -33,7 +33,9 @@ pub fn parse<T: Send>(
         let parser = std::thread::Builder::new().stack_size(STACK_BYTES);
         let parser = parser.spawn_scoped(scope, || statements(script).map(|body| visit(&body)));
         let parser = parser.map_err(|error| unreadable(script, 0, &error.to_string()))?;
-        parser.join().unwrap_or_else(|_| Err(unreadable(script, 0, "the parser failed")))
+        parser
+            .join()
+            .unwrap_or_else(|_| Err(unreadable(script, 0, "the parser failed")))
     })
 }
 
@@ -41,7 +43,11 @@ fn statements(script: &str) -> Result<StmtSeq, Problem> {
     let unquoted = script.replace("\\\n", "").replace(['\\', '\'', '"'], "");
     let words = unquoted.split(|next: char| !next.is_ascii_alphanumeric());
     if words.filter(|word| PREFIX_KEYWORDS.contains(word)).count() > MAX_PREFIX_KEYWORDS {
-        return Err(unreadable(script, 0, "it uses `time` or `coproc` too often"));
+        return Err(unreadable(
+            script,
+            0,
+            "it uses `time` or `coproc` too often",
+        ));
     }
     // The positions of what an alias expands to are not those of the script.
     if unquoted.contains("expand_aliases") {
@@ -53,8 +59,14 @@ fn statements(script: &str) -> Result<StmtSeq, Problem> {
         return Ok(parsed.file.body);
     }
     let shuck_parser::Error::Parse { message, line, .. } = parsed.strict_error();
-    let lines_before = script.trim_end().split_inclusive('\n').take(line.saturating_sub(1));
-    let offset = lines_before.filter(|line| line.ends_with('\n')).map(str::len).sum();
+    let lines_before = script
+        .trim_end()
+        .split_inclusive('\n')
+        .take(line.saturating_sub(1));
+    let offset = lines_before
+        .filter(|line| line.ends_with('\n'))
+        .map(str::len)
+        .sum();
     Err(unreadable(script, offset, &message))
 }
 
@@ -71,7 +83,9 @@ pub fn start(statement: &Stmt) -> usize {
 }
 
 pub fn text(span: Span, script: &str) -> &str {
-    script.get(span.start.offset()..span.end.offset()).unwrap_or_default()
+    script
+        .get(span.start.offset()..span.end.offset())
+        .unwrap_or_default()
 }
 
 /// The operands of a list with `&&` and `||`, or of a pipeline.
@@ -92,13 +106,19 @@ impl<'a> Chain<'a> {
             first = &link.left;
         }
         links.reverse();
-        let operands = [first].into_iter().chain(links.iter().map(|link| &*link.right)).collect();
+        let operands = [first]
+            .into_iter()
+            .chain(links.iter().map(|link| &*link.right))
+            .collect();
         Self { operands, links }
     }
 
     /// The operand after `||` that runs if this one fails.
     pub fn handler_of(&self, index: usize) -> Option<&'a Stmt> {
-        self.links[index..].iter().find(|link| link.op == BinaryOp::Or).map(|link| &*link.right)
+        self.links[index..]
+            .iter()
+            .find(|link| link.op == BinaryOp::Or)
+            .map(|link| &*link.right)
     }
 }
 
@@ -117,7 +137,9 @@ pub fn words(statement: &Stmt, script: &str) -> (String, Vec<String>) {
         return Default::default();
     };
     let value = |word: &Word| {
-        word.try_static_text(script).unwrap_or(text(word.span, script).into()).into_owned()
+        word.try_static_text(script)
+            .unwrap_or(text(word.span, script).into())
+            .into_owned()
     };
     (value(&simple.name), simple.args.iter().map(value).collect())
 }
@@ -142,7 +164,10 @@ pub fn is_test(statement: &Stmt, script: &str) -> bool {
 /// Whether the statement is a test or a search, or a pipeline with one.
 pub fn is_predicate(statement: &Stmt, script: &str) -> bool {
     if let Command::Binary(link) = &statement.command {
-        return Chain::new(link).operands.iter().any(|operand| is_predicate(operand, script));
+        return Chain::new(link)
+            .operands
+            .iter()
+            .any(|operand| is_predicate(operand, script));
     }
     let (name, arguments) = words(statement, script);
     is_test(statement, script)
@@ -207,7 +232,10 @@ pub fn substitutions(statement: &Stmt) -> Vec<Substitution<'_>> {
     let mut others = Bodies::default();
     match &statement.command {
         Command::Simple(simple) => {
-            simple.assignments.iter().for_each(|assignment| assigned.assignment(assignment));
+            simple
+                .assignments
+                .iter()
+                .for_each(|assignment| assigned.assignment(assignment));
             others.words([&simple.name].into_iter().chain(&simple.args));
         }
         Command::Decl(declaration) => {
@@ -240,9 +268,15 @@ pub fn substitutions(statement: &Stmt) -> Vec<Substitution<'_>> {
             }
         }
     }
-    let assigned = assigned.0.into_iter().map(|body| Substitution { body, is_assigned: true });
+    let assigned = assigned.0.into_iter().map(|body| Substitution {
+        body,
+        is_assigned: true,
+    });
     assigned
-        .chain(others.0.into_iter().map(|body| Substitution { body, is_assigned: false }))
+        .chain(others.0.into_iter().map(|body| Substitution {
+            body,
+            is_assigned: false,
+        }))
         .collect()
 }
 
@@ -259,30 +293,42 @@ impl<'a> Bodies<'a> {
         for part in parts {
             match &part.kind {
                 WordPart::CommandSubstitution { body, .. }
-                | WordPart::ProcessSubstitution { body, is_input: true } => self.0.push(body),
+                | WordPart::ProcessSubstitution {
+                    body,
+                    is_input: true,
+                } => self.0.push(body),
                 WordPart::DoubleQuoted { parts, .. } => self.parts(parts),
-                WordPart::ArithmeticExpansion { expression_word_ast, .. } => {
-                    self.parts(&expression_word_ast.parts)
-                }
+                WordPart::ArithmeticExpansion {
+                    expression_word_ast,
+                    ..
+                } => self.parts(&expression_word_ast.parts),
                 WordPart::Parameter(parameter) => self.parameter(parameter),
-                WordPart::ParameterExpansion { operand_word_ast, .. } => {
-                    self.words(operand_word_ast.as_deref())
-                }
+                WordPart::ParameterExpansion {
+                    operand_word_ast, ..
+                } => self.words(operand_word_ast.as_deref()),
                 _ => {}
             }
         }
     }
 
     fn parameter(&mut self, parameter: &'a ParameterExpansion) {
-        self.words(parameter.bourne().and_then(BourneParameterExpansion::operand_word_ast));
+        self.words(
+            parameter
+                .bourne()
+                .and_then(BourneParameterExpansion::operand_word_ast),
+        );
     }
 
     fn assignment(&mut self, assignment: &'a Assignment) {
         match &assignment.value {
             AssignmentValue::Scalar(word) => self.words([word]),
-            AssignmentValue::Compound(array) => {
-                self.words(array.elements.iter().map(ArrayElem::value).map(|value| &value.word))
-            }
+            AssignmentValue::Compound(array) => self.words(
+                array
+                    .elements
+                    .iter()
+                    .map(ArrayElem::value)
+                    .map(|value| &value.word),
+            ),
         }
     }
 
@@ -330,7 +376,11 @@ impl<'a> Loop<'a> {
             },
             _ => return None,
         };
-        Some(Self { condition, body, done })
+        Some(Self {
+            condition,
+            body,
+            done,
+        })
     }
 }
 
@@ -344,15 +394,26 @@ impl<'a> Choice<'a> {
     pub fn of(command: &'a CompoundCommand) -> Option<Self> {
         match command {
             CompoundCommand::If(it) => {
-                let others = it.elif_branches.iter().map(|(condition, branch)| (condition, branch));
-                let (conditions, mut branches): (_, Vec<_>) =
-                    [(&it.condition, &it.then_branch)].into_iter().chain(others).unzip();
+                let others = it
+                    .elif_branches
+                    .iter()
+                    .map(|(condition, branch)| (condition, branch));
+                let (conditions, mut branches): (_, Vec<_>) = [(&it.condition, &it.then_branch)]
+                    .into_iter()
+                    .chain(others)
+                    .unzip();
                 branches.extend(&it.else_branch);
-                Some(Self { conditions, branches })
+                Some(Self {
+                    conditions,
+                    branches,
+                })
             }
             CompoundCommand::Case(it) => {
                 let branches = it.cases.iter().map(|case| &case.body).collect();
-                Some(Self { conditions: Vec::new(), branches })
+                Some(Self {
+                    conditions: Vec::new(),
+                    branches,
+                })
             }
             _ => None,
         }

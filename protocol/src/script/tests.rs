@@ -17,7 +17,10 @@ fn run_rewritten(script: &str, purpose: Purpose) -> Output {
 }
 
 fn run_as_written(script: &str) -> Output {
-    run(&command(script).iter().map(ToString::to_string).collect::<Vec<_>>())
+    run(&command(script)
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>())
 }
 
 /// Statements that bash lets pass whether `CMD` fails or not.
@@ -79,19 +82,27 @@ const SURROUNDINGS: [&str; 13] = [
 
 #[test]
 fn a_failure_fails_the_gate_wherever_it_is_and_a_success_changes_nothing() {
-    for (hazard, surrounding) in
-        HAZARDS.iter().flat_map(|it| SURROUNDINGS.map(|around| (it, around)))
+    for (hazard, surrounding) in HAZARDS
+        .iter()
+        .flat_map(|it| SURROUNDINGS.map(|around| (it, around)))
     {
         let script = surrounding.replace("BODY", hazard);
         let failing = script.replace("CMD", "false");
         assert_eq!(check_command(&command(&failing), Purpose::Gate), Ok(()));
         let rewritten = rewrite(&failing, Purpose::Gate);
         assert_eq!(rewritten.lines().count(), failing.lines().count());
-        assert!(!run_rewritten(&failing, Purpose::Gate).status.success(), "{rewritten}");
+        assert!(
+            !run_rewritten(&failing, Purpose::Gate).status.success(),
+            "{rewritten}"
+        );
 
         let passing = script.replace("CMD", "true");
         let output = run_rewritten(&passing, Purpose::Gate);
-        assert!(output.status.success(), "{}\n{output:?}", rewrite(&passing, Purpose::Gate));
+        assert!(
+            output.status.success(),
+            "{}\n{output:?}",
+            rewrite(&passing, Purpose::Gate)
+        );
         assert_eq!(output.stdout, run_as_written(&passing).stdout, "{passing}");
     }
 }
@@ -131,7 +142,11 @@ fn a_failure_that_the_script_handles_still_passes() {
         assert_eq!(check_command(&command(&script), Purpose::Gate), Ok(()));
         for purpose in [Purpose::Gate, Purpose::Step] {
             let output = run_rewritten(&script, purpose);
-            assert!(output.status.success(), "{}\n{output:?}", rewrite(&script, purpose));
+            assert!(
+                output.status.success(),
+                "{}\n{output:?}",
+                rewrite(&script, purpose)
+            );
             assert_eq!(output.stdout, run_as_written(&script).stdout, "{script}");
         }
     }
@@ -166,17 +181,28 @@ fn what_is_unclear_is_refused_in_a_gate_and_left_alone_in_a_step() {
         ("coproc false", "cannot be detected"),
     ] {
         let script = format!("echo start\n{statement}\necho done");
-        let refusal = check_command(&command(&script), Purpose::Gate).unwrap_err().to_string();
-        assert!(refusal.starts_with("on line 2 ") && refusal.contains(advice), "{refusal}");
+        let refusal = check_command(&command(&script), Purpose::Gate)
+            .unwrap_err()
+            .to_string();
+        assert!(
+            refusal.starts_with("on line 2 ") && refusal.contains(advice),
+            "{refusal}"
+        );
         assert_eq!(check_command(&command(&script), Purpose::Step), Ok(()));
-        assert!(run_rewritten(&script, Purpose::Step).status.success(), "{script}");
+        assert!(
+            run_rewritten(&script, Purpose::Step).status.success(),
+            "{script}"
+        );
     }
 }
 
 #[test]
 fn a_linter_may_run_one_program_that_has_findings() {
     let check = |command: Vec<Argument>| {
-        check_linter(&Linter { command: command.try_into().unwrap(), exit_codes: None })
+        check_linter(&Linter {
+            command: command.try_into().unwrap(),
+            exit_codes: None,
+        })
     };
     for script in [
         "a && b",
@@ -198,7 +224,14 @@ fn a_linter_may_run_one_program_that_has_findings() {
     ] {
         assert!(check(command(script)).is_err(), "{script}");
     }
-    assert!(check(["/bin/sh", "-ec", "a; b"].map(|word| word.parse().unwrap()).into()).is_err());
+    assert!(
+        check(
+            ["/bin/sh", "-ec", "a; b"]
+                .map(|word| word.parse().unwrap())
+                .into()
+        )
+        .is_err()
+    );
     for script in [
         "cd x && a",
         "source env; export A=1; a $(git ls-files) | sort; echo done",
@@ -259,7 +292,10 @@ fn no_script_causes_a_panic_or_overflows_the_stack() {
             exit_codes: None,
         });
         let checked = check_command(&command, Purpose::Gate).map_err(|problem| problem.to_string());
-        assert!(!format!("{checked:?}").contains("the parser failed"), "{script}");
+        assert!(
+            !format!("{checked:?}").contains("the parser failed"),
+            "{script}"
+        );
         checked
     };
     for piece in pieces {
@@ -272,6 +308,10 @@ fn no_script_causes_a_panic_or_overflows_the_stack() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..5000 {
         let count = random.usize(1..12);
-        let _ = check(&(0..count).map(|_| random.choice(pieces).unwrap()).collect::<String>());
+        let _ = check(
+            &(0..count)
+                .map(|_| random.choice(pieces).unwrap())
+                .collect::<String>(),
+        );
     }
 }

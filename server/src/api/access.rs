@@ -14,7 +14,7 @@ use zeroshot_protocol::api::Method;
 use zeroshot_protocol::error::{Code, Error};
 
 use super::{Api, Refusal};
-use crate::auth::{Allowed, Caller};
+use crate::auth::{Authorized, Caller};
 
 /// What has been learnt of a request so far.
 pub struct Visit {
@@ -25,7 +25,10 @@ pub struct Visit {
 
 impl Visit {
     pub fn of(extensions: &axum::http::Extensions) -> Arc<Self> {
-        extensions.get::<Arc<Self>>().expect("`receive` adds it").clone()
+        extensions
+            .get::<Arc<Self>>()
+            .expect("`receive` adds it")
+            .clone()
     }
 
     /// What the audit log calls it, in place of its route.
@@ -34,7 +37,10 @@ impl Visit {
     }
 
     pub async fn admit(&self, api: &Api, caller: Caller) -> Result<Caller, Refusal> {
-        api.service.authority.admit(self.caller.get_or_init(|| caller.clone())).await?;
+        api.service
+            .authority
+            .admit(self.caller.get_or_init(|| caller.clone()))
+            .await?;
         Ok(caller)
     }
 }
@@ -44,12 +50,16 @@ impl FromRequestParts<Arc<Api>> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Refusal> {
         let visit = Visit::of(&parts.extensions);
-        let caller = api.service.authority.by_key(bearer(&parts.headers), visit.address).await?;
+        let caller = api
+            .service
+            .authority
+            .by_key(bearer(&parts.headers), visit.address)
+            .await?;
         visit.admit(api, caller).await
     }
 }
 
-impl<M: Method> FromRequestParts<Arc<Api>> for Allowed<M> {
+impl<M: Method> FromRequestParts<Arc<Api>> for Authorized<M> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Refusal> {
@@ -60,7 +70,9 @@ impl<M: Method> FromRequestParts<Arc<Api>> for Allowed<M> {
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = header(headers, AUTHORIZATION)?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some(token.trim())
 }
 
 /// Goes around every request.
@@ -73,7 +85,11 @@ pub async fn receive(
 ) -> Response {
     let forwarded = forwarded_for(request.headers()).filter(|_| api.is_behind_proxy);
     let address = forwarded.unwrap_or(peer.ip()).to_canonical();
-    let visit = Arc::new(Visit { address, caller: OnceLock::new(), action: OnceLock::new() });
+    let visit = Arc::new(Visit {
+        address,
+        caller: OnceLock::new(),
+        action: OnceLock::new(),
+    });
     request.extensions_mut().insert(visit.clone());
     let handled = async move {
         let response = match refuse_foreign_pages(&api, request.headers()) {
@@ -81,9 +97,12 @@ pub async fn receive(
             Err(refusal) => refusal.into_response(),
         };
         if let Some(error) = response.extensions().get::<Error>() {
-            let route = route.as_ref().map_or("an unknown route", MatchedPath::as_str);
+            let route = route
+                .as_ref()
+                .map_or("an unknown route", MatchedPath::as_str);
             let action = visit.action.get().copied().unwrap_or(route);
-            api.service.note_refusal(visit.caller.get(), address, action, error);
+            api.service
+                .note_refusal(visit.caller.get(), address, action, error);
         }
         response
     };
@@ -95,7 +114,12 @@ pub async fn receive(
 
 /// The last address, which the proxy added. The client may have written those before it.
 fn forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
-    let last = headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;
+    let last = headers
+        .get_all("x-forwarded-for")
+        .iter()
+        .next_back()?
+        .to_str()
+        .ok()?;
     last.rsplit(',').next()?.trim().parse().ok()
 }
 
@@ -114,9 +138,15 @@ pub fn is_from_this_machine(headers: &HeaderMap) -> bool {
     let host = header(headers, HOST).unwrap_or_default();
     let is_local =
         |authority: Authority| matches!(authority.host(), "127.0.0.1" | "[::1]" | "localhost");
-    let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, rest)| rest == host);
+    let is_own = |origin: &str| {
+        origin
+            .split_once("://")
+            .is_some_and(|(_, rest)| rest == host)
+    };
     host.parse().is_ok_and(is_local)
-        && headers.get(ORIGIN).is_none_or(|origin| origin.to_str().is_ok_and(is_own))
+        && headers
+            .get(ORIGIN)
+            .is_none_or(|origin| origin.to_str().is_ok_and(is_own))
 }
 
 fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {

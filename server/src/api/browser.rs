@@ -47,15 +47,26 @@ pub async fn socket(State(api): State<Arc<Api>>, request: Request) -> Result<Res
 }
 
 async fn holder(api: &Api, request: axum::http::request::Parts) -> Result<Caller, Refusal> {
-    let (authority, address) = (&api.service.authority, Visit::of(&request.extensions).address);
+    let (authority, address) = (
+        &api.service.authority,
+        Visit::of(&request.extensions).address,
+    );
     Ok(match authority.needs_keys() {
         true => {
-            authority.by_id(sessions(api).holder(&request.headers, &request.uri)?, address).await?
+            authority
+                .by_id(
+                    sessions(api).holder(&request.headers, &request.uri)?,
+                    address,
+                )
+                .await?
         }
         false => authority.by_key(None, address).await?,
     })
 }
 
 fn sessions(api: &Api) -> Sessions<'_> {
-    Sessions { sealer: &api.service.sealer, origin: &api.origin }
+    Sessions {
+        cipher: &api.service.cipher,
+        origin: &api.origin,
+    }
 }

@@ -107,6 +107,9 @@ pub async fn oauth_metadata(State(api): State<Arc<Api>>) -> Json<Value> {
 }
 
 pub async fn no_login() -> Refusal {
-    Error::new(Code::KeyMissing, "this target has no login; set ZEROSHOT_API_KEY to an API key")
-        .into()
+    Error::new(
+        Code::KeyMissing,
+        "this target has no login; set ZEROSHOT_API_KEY to an API key",
+    )
+    .into()
 }

@@ -18,7 +18,7 @@ use super::{Api, Refusal};
 use crate::auth::{Caller, OPERATORS};
 use crate::metrics;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// Anyone may ask, so a finding serves all who do for this long.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
@@ -41,9 +41,11 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Response {
     let finding = match latest.filter(|(at, _)| at.elapsed() < FRESH_FOR) {
         Some((_, finding)) => finding,
         None => {
-            let (store, runner) = (&api.service.store, &api.service.pool.crew.runner);
-            let answers =
-                tokio::join!(timeout(PATIENCE, store.ping()), timeout(PATIENCE, runner.check()));
+            let (store, runner) = (&api.service.store, &api.service.scheduler.context.runner);
+            let answers = tokio::join!(
+                timeout(TIMEOUT, store.ping()),
+                timeout(TIMEOUT, runner.check())
+            );
             let finding = Finding {
                 store: matches!(answers.0, Ok(Ok(()))),
                 runner: matches!(answers.1, Ok(Ok(()))),
@@ -53,7 +55,11 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Response {
         }
     };
     let is_ready = finding.store && finding.runner && finding.disk;
-    let status = if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let status = if is_ready {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
     (status, Json(finding)).into_response()
 }
 
@@ -65,8 +71,11 @@ pub async fn metrics(State(api): State<Arc<Api>>, caller: Caller) -> Result<Resp
     }
     let store = &api.service.store;
     // The other figures matter most when the database is away.
-    let teams =
-        timeout(PATIENCE, store.teams()).await.ok().and_then(Result::ok).unwrap_or_default();
+    let teams = timeout(TIMEOUT, store.teams())
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .unwrap_or_default();
     let text = api.service.metrics.render(&teams, &store.latencies);
     Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
 }

@@ -20,16 +20,16 @@ use zeroshot_protocol::api::{
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::{ExecutionId, RunId};
-use zeroshot_protocol::json::{self, MOST_BYTES};
+use zeroshot_protocol::json::{self, MAX_BYTES};
 use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::profiles::RunProfile;
 
 use super::{Api, Handler, Refusal};
-use crate::auth::{Allowed, Caller};
+use crate::auth::{Authorized, Caller};
 use crate::service::Opened;
 
 /// The most that the released client reads of one answer.
-const MOST_ANSWER_BYTES: usize = 64 << 10;
+const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 type Answer = Result<Response, Refusal>;
 type RunPath = Result<Path<RunId>, PathRejection>;
@@ -54,23 +54,30 @@ pub async fn identity(_: Caller) -> Json<Value> {
 /// A route whose body and answer are a method's params and result.
 pub fn call<M: Method, Reply>(
     handler: Handler<M, Reply>,
-) -> impl Fn(State<Arc<Api>>, Allowed<M>, Body) -> BoxFuture<'static, Answer> + Clone + Send + Sync
+) -> impl Fn(State<Arc<Api>>, Authorized<M>, Body) -> BoxFuture<'static, Answer> + Clone + Send + Sync
 where
     Reply: Future<Output = Result<M::Result, Error>> + Send + 'static,
 {
     move |State(api), caller, body| {
         Box::pin(async move {
-            Ok(Json(handler(api.service.clone(), caller, read(body).await?).await?).into_response())
+            Ok(
+                Json(handler(api.service.clone(), caller, read(body).await?).await?)
+                    .into_response(),
+            )
         })
     }
 }
 
 pub async fn set_profile(
     State(api): State<Arc<Api>>,
-    caller: Allowed<ProfileSet>,
+    caller: Authorized<ProfileSet>,
     body: Body,
 ) -> Answer {
-    let mut saved = api.service.clone().set_profile(caller, read(body).await?).await?;
+    let mut saved = api
+        .service
+        .clone()
+        .set_profile(caller, read(body).await?)
+        .await?;
     // The released client refuses members that it does not know.
     saved.profile.revision = None;
     Ok(Json(saved).into_response())
@@ -78,10 +85,14 @@ pub async fn set_profile(
 
 pub async fn profile(
     State(api): State<Arc<Api>>,
-    caller: Allowed<ProfileShow>,
+    caller: Authorized<ProfileShow>,
     body: Body,
 ) -> Answer {
-    let profile = api.service.clone().show_profile(caller, read(body).await?).await?;
+    let profile = api
+        .service
+        .clone()
+        .show_profile(caller, read(body).await?)
+        .await?;
     Ok(Json(as_released(profile)).into_response())
 }
 
@@ -98,14 +109,28 @@ fn as_released(mut profile: RunProfile) -> RunProfile {
             *checks = None;
         }
     }
-    let mut agents: Vec<_> = plan.nodes.values_mut().filter_map(Binding::agent_mut).collect();
-    agents.iter_mut().for_each(|agent| (agent.workspace, agent.fallbacks) = Default::default());
+    let mut agents: Vec<_> = plan
+        .nodes
+        .values_mut()
+        .filter_map(Binding::agent_mut)
+        .collect();
+    agents
+        .iter_mut()
+        .for_each(|agent| (agent.workspace, agent.fallbacks) = Default::default());
     // It wants a binding for every node.
     if let Some(agent) = agents.first().map(|agent| Binding::Agent((*agent).clone())) {
-        let rechecks = profile.graph.executables().filter(|node| node.worker.is_recheck());
-        plan.nodes.extend(rechecks.map(|node| (node.name.clone(), agent.clone())));
+        let rechecks = profile
+            .graph
+            .executables()
+            .filter(|node| node.worker.is_recheck());
+        plan.nodes
+            .extend(rechecks.map(|node| (node.name.clone(), agent.clone())));
     }
-    RunProfile { environment: None, author: None, ..profile }
+    RunProfile {
+        environment: None,
+        author: None,
+        ..profile
+    }
 }
 
 /// The ticket carries the key's own rights, which each method on the socket checks.
@@ -118,63 +143,132 @@ pub async fn session(State(api): State<Arc<Api>>, caller: Caller, body: Body) ->
     answer(&session)
 }
 
-pub async fn list(State(api): State<Arc<Api>>, caller: Allowed<RunList>) -> Answer {
-    answer(&api.service.newest_that_fit(&caller, MOST_ANSWER_BYTES).await?.0)
+pub async fn list(State(api): State<Arc<Api>>, caller: Authorized<RunList>) -> Answer {
+    answer(
+        &api.service
+            .newest_that_fit(&caller, MAX_ANSWER_BYTES)
+            .await?
+            .0,
+    )
 }
 
-pub async fn status(State(api): State<Arc<Api>>, caller: Allowed<RunGet>, run: RunPath) -> Answer {
-    answer(&api.service.clone().status(caller, RunRef { run_id: run_id(run)? }).await?)
+pub async fn status(
+    State(api): State<Arc<Api>>,
+    caller: Authorized<RunGet>,
+    run: RunPath,
+) -> Answer {
+    answer(
+        &api.service
+            .clone()
+            .status(
+                caller,
+                RunRef {
+                    run_id: run_id(run)?,
+                },
+            )
+            .await?,
+    )
 }
 
-pub async fn force(State(api): State<Arc<Api>>, caller: Allowed<RunForce>, run: RunPath) -> Answer {
-    answer(&api.service.clone().force(caller, RunRef { run_id: run_id(run)? }).await?)
+pub async fn force(
+    State(api): State<Arc<Api>>,
+    caller: Authorized<RunForce>,
+    run: RunPath,
+) -> Answer {
+    answer(
+        &api.service
+            .clone()
+            .force(
+                caller,
+                RunRef {
+                    run_id: run_id(run)?,
+                },
+            )
+            .await?,
+    )
 }
 
 pub async fn checkpoints(
     State(api): State<Arc<Api>>,
-    caller: Allowed<RunCheckpoints>,
+    caller: Authorized<RunCheckpoints>,
     run: RunPath,
     body: Body,
 ) -> Answer {
-    answer(&api.service.clone().checkpoints(caller, read_about(run, body).await?).await?)
+    answer(
+        &api.service
+            .clone()
+            .checkpoints(caller, read_about(run, body).await?)
+            .await?,
+    )
 }
 
 pub async fn resume(
     State(api): State<Arc<Api>>,
-    caller: Allowed<RunResume>,
+    caller: Authorized<RunResume>,
     run: RunPath,
     body: Body,
 ) -> Answer {
-    answer(&api.service.clone().resume(caller, read_about(run, body).await?).await?)
+    answer(
+        &api.service
+            .clone()
+            .resume(caller, read_about(run, body).await?)
+            .await?,
+    )
 }
 
 pub async fn discard(
     State(api): State<Arc<Api>>,
-    caller: Allowed<RunDiscard>,
+    caller: Authorized<RunDiscard>,
     run: RunPath,
 ) -> Answer {
-    answer(&api.service.clone().discard(caller, RunRef { run_id: run_id(run)? }).await?)
+    answer(
+        &api.service
+            .clone()
+            .discard(
+                caller,
+                RunRef {
+                    run_id: run_id(run)?,
+                },
+            )
+            .await?,
+    )
 }
 
 pub async fn watch(
     State(api): State<Arc<Api>>,
-    caller: Allowed<RunWatch>,
+    caller: Authorized<RunWatch>,
     run: RunPath,
     query: Result<Query<StreamQuery>, QueryRejection>,
 ) -> Answer {
-    let watch = Watch { run_id: run_id(run)?, from_cursor: query.map_err(invalid)?.0.from_cursor };
-    Ok(lines(caller.ended(), api.service.clone().watch(caller, watch).await?))
+    let watch = Watch {
+        run_id: run_id(run)?,
+        from_cursor: query.map_err(invalid)?.0.from_cursor,
+    };
+    Ok(lines(
+        caller.ended(),
+        api.service.clone().watch(caller, watch).await?,
+    ))
 }
 
 pub async fn logs(
     State(api): State<Arc<Api>>,
-    caller: Allowed<RunLogs>,
+    caller: Authorized<RunLogs>,
     run: RunPath,
     query: Result<Query<StreamQuery>, QueryRejection>,
 ) -> Answer {
-    let StreamQuery { from_cursor, execution } = query.map_err(invalid)?.0;
-    let logs = Logs { run_id: run_id(run)?, from_cursor, execution };
-    Ok(lines(caller.ended(), api.service.clone().logs(caller, logs).await?))
+    let StreamQuery {
+        from_cursor,
+        execution,
+    } = query.map_err(invalid)?.0;
+    let logs = Logs {
+        run_id: run_id(run)?,
+        from_cursor,
+        execution,
+    };
+    Ok(lines(
+        caller.ended(),
+        api.service.clone().logs(caller, logs).await?,
+    ))
 }
 
 /// A stream that ends without `closed` makes the client connect again, and so learn why.
@@ -188,11 +282,24 @@ fn lines<S: Subscription>(
         events.ready().await;
         Some(match events.read().await {
             Ok(Some(batch)) => (
-                batch.into_iter().map(|event| line(Frame::Event { event })).collect(),
+                batch
+                    .into_iter()
+                    .map(|event| line(Frame::Event { event }))
+                    .collect(),
                 Some(events),
             ),
-            Err(_) => (line(Frame::Closed { reason: CloseReason::SourceUnavailable }), None),
-            Ok(None) => (line(Frame::Closed { reason: CloseReason::Done }), None),
+            Err(_) => (
+                line(Frame::Closed {
+                    reason: CloseReason::SourceUnavailable,
+                }),
+                None,
+            ),
+            Ok(None) => (
+                line(Frame::Closed {
+                    reason: CloseReason::Done,
+                }),
+                None,
+            ),
         })
     });
     let body = Body::from_stream(chunks.take_until(key_ended).map(Ok::<String, Infallible>));
@@ -200,7 +307,7 @@ fn lines<S: Subscription>(
 }
 
 async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
-    let bytes = axum::body::to_bytes(body, MOST_BYTES).await.map_err(|_| {
+    let bytes = axum::body::to_bytes(body, MAX_BYTES).await.map_err(|_| {
         Error::new(
             Code::RequestTooLarge,
             "the request is over 4 MiB; make the graph or its input smaller",
@@ -218,7 +325,7 @@ async fn read_about<T: DeserializeOwned>(run: RunPath, body: Body) -> Result<T, 
 
 fn answer(value: &impl Serialize) -> Answer {
     let text = json::to_string(value);
-    if text.len() > MOST_ANSWER_BYTES {
+    if text.len() > MAX_ANSWER_BYTES {
         let message =
             "the run's output is over the 64 KiB that this route carries; read it over JSON-RPC";
         return Err(Error::new(Code::ResponseTooLarge, message).into());
@@ -227,10 +334,17 @@ fn answer(value: &impl Serialize) -> Answer {
 }
 
 fn run_id(path: RunPath) -> Result<RunId, Error> {
-    path.map(|path| path.0)
-        .map_err(|_| Error::new(Code::NotFound, "that is no run id; `zeroshot list` shows them"))
+    path.map(|path| path.0).map_err(|_| {
+        Error::new(
+            Code::NotFound,
+            "that is no run id; `zeroshot list` shows them",
+        )
+    })
 }
 
 fn invalid(cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::RequestInvalid, format!("the request is malformed: {cause}"))
+    Error::new(
+        Code::RequestInvalid,
+        format!("the request is malformed: {cause}"),
+    )
 }

@@ -19,27 +19,32 @@ use tower::Layer;
 use super::tls::Tls;
 
 /// Not counting WebSockets. Further ones wait to be accepted.
-const MOST_CONNECTIONS: usize = 10_000;
+const MAX_CONNECTIONS: usize = 10_000;
 /// For a handshake, and for the head of each request.
-const PATIENCE: Duration = Duration::from_secs(30);
-const MOST_HEAD_BYTES: usize = 32 << 10;
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 32 << 10;
 /// A peer that takes nothing for this long is dropped. It can come back with its cursor.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 pub async fn serve(listener: TcpListener, mut tls: Option<Tls>, router: Router) -> Infallible {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let place = places.clone().acquire_owned().await;
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(RETRY_PAUSE).await;
+                tokio::time::sleep(RETRY_DELAY).await;
                 continue;
             }
         };
-        let connection = open(stream, peer, tls.as_mut().map(Tls::acceptor), router.clone());
+        let connection = open(
+            stream,
+            peer,
+            tls.as_mut().map(Tls::acceptor),
+            router.clone(),
+        );
         tokio::spawn(async move {
             if let Err(error) = connection.await {
                 tracing::debug!(%peer, "a connection failed: {error:#}");
@@ -60,7 +65,7 @@ async fn open(
     }
     match tls {
         Some(tls) => {
-            let stream = tokio::time::timeout(PATIENCE, tls.accept(stream)).await??;
+            let stream = tokio::time::timeout(TIMEOUT, tls.accept(stream)).await??;
             answer(stream, peer, router).await
         }
         None => answer(stream, peer, router).await,
@@ -74,13 +79,18 @@ pub async fn answer(
 ) -> anyhow::Result<()> {
     let service = TowerToHyperService::new(Extension(ConnectInfo(peer)).layer(router));
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MOST_HEAD_BYTES);
-    Ok(http.serve_connection(TokioIo::new(stream), service).with_upgrades().await?)
+    http.timer(TokioTimer::new())
+        .header_read_timeout(TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES);
+    Ok(http
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades()
+        .await?)
 }
 
 fn tune(stream: &TcpStream) -> std::io::Result<()> {
     let socket = SockRef::from(stream);
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(STALL_LIMIT))?;
-    zeroshot_runner::platform::drop_when_stalled(&socket, STALL_LIMIT)
+    zeroshot_host::platform::drop_when_stalled(&socket, STALL_LIMIT)
 }

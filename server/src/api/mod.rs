@@ -27,12 +27,12 @@ use zeroshot_protocol::api::{Method, SOCKET_PATH};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::origin::Origin;
 
-use crate::auth::Allowed;
+use crate::auth::Authorized;
 use crate::service::Service;
 use crate::ui;
 
 /// An address at which the target answers.
-pub struct Door {
+pub struct HttpListener {
     pub listener: TcpListener,
     pub origin: Origin,
     pub tls: Option<Tls>,
@@ -48,7 +48,7 @@ struct Api {
 }
 
 /// A function of the service.
-type Handler<M, Answer> = fn(Arc<Service>, Allowed<M>, <M as Method>::Params) -> Answer;
+type Handler<M, Answer> = fn(Arc<Service>, Authorized<M>, <M as Method>::Params) -> Answer;
 
 /// Declares the routes once, for the router and for the test that walks them all.
 macro_rules! routes {
@@ -100,14 +100,30 @@ routes! {
     GET "/ui/socket" => browser::socket,
 }
 
-pub async fn serve(door: Door, service: Arc<Service>) -> Infallible {
-    let Door { listener, origin, tls, is_behind_proxy } = door;
-    listener::serve(listener, tls, guarded_router(service, origin, is_behind_proxy)).await
+pub async fn serve(door: HttpListener, service: Arc<Service>) -> Infallible {
+    let HttpListener {
+        listener,
+        origin,
+        tls,
+        is_behind_proxy,
+    } = door;
+    listener::serve(
+        listener,
+        tls,
+        guarded_router(service, origin, is_behind_proxy),
+    )
+    .await
 }
 
 pub fn guarded_router(service: Arc<Service>, origin: Origin, is_behind_proxy: bool) -> Router {
     let (sockets, readiness) = (socket::Sockets::new(&service), Default::default());
-    let api = Arc::new(Api { service, origin, is_behind_proxy, sockets, readiness });
+    let api = Arc::new(Api {
+        service,
+        origin,
+        is_behind_proxy,
+        sockets,
+        readiness,
+    });
     router()
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
@@ -116,7 +132,11 @@ pub fn guarded_router(service: Arc<Service>, origin: Origin, is_behind_proxy: bo
 }
 
 async fn no_route(request: Request) -> Refusal {
-    let message = format!("there is no route {} {}", request.method(), request.uri().path());
+    let message = format!(
+        "there is no route {} {}",
+        request.method(),
+        request.uri().path()
+    );
     Error::new(Code::RouteNotFound, message).into()
 }
 

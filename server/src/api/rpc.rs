@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
-use zeroshot_protocol::api::{self, CloseReason, Closed, Method, Positioned, Subscription};
+use zeroshot_protocol::api::{self, CloseReason, Closed, HasCursor, Method, Subscription};
 use zeroshot_protocol::error::Error;
 use zeroshot_protocol::keys::Scope;
 
@@ -27,7 +27,10 @@ type Callback = Box<dyn Fn(Arc<Connection>, Call) -> BoxFuture<'static, ()> + Se
 pub type Methods = HashMap<&'static str, Callback>;
 
 pub fn methods(service: &Arc<Service>) -> Methods {
-    let mut table = Table { service, methods: Methods::new() };
+    let mut table = Table {
+        service,
+        methods: Methods::new(),
+    };
     table.call(Service::initialize);
     table.call(Service::discover);
     table.call(Service::submit);
@@ -112,7 +115,11 @@ impl Table<'_> {
     {
         let service = self.service.clone();
         let is_read_only = matches!(M::SCOPE, None | Some(Scope::RunsRead));
-        let limit = if is_read_only { MAX_CONCURRENT_READS } else { Semaphore::MAX_PERMITS };
+        let limit = if is_read_only {
+            MAX_CONCURRENT_READS
+        } else {
+            Semaphore::MAX_PERMITS
+        };
         let running = Arc::new(Semaphore::new(limit));
         let callback = move |connection: Arc<Connection>, mut call: Call| {
             let service = service.clone();
@@ -122,7 +129,9 @@ impl Table<'_> {
                 if is_read_only && call.is_abandoned() {
                     return;
                 }
-                let Connection { caller, address, .. } = &*connection;
+                let Connection {
+                    caller, address, ..
+                } = &*connection;
                 let handled = async {
                     caller.quota().request()?;
                     let allowed = caller.allow::<M>()?;
@@ -149,7 +158,7 @@ impl Table<'_> {
 
 /// Sends the events, and then the notice that there are no more. A batch is read only when the
 /// socket has room for it.
-async fn send_events<E: Positioned + serde::Serialize>(
+async fn send_events<E: HasCursor + serde::Serialize>(
     subscriber: &Subscriber,
     subscription_id: String,
     mut events: Events<E>,
@@ -166,10 +175,18 @@ async fn send_events<E: Positioned + serde::Serialize>(
         };
         if let Some(last) = batch.last() {
             last_delivered_cursor = last.cursor();
-            let batch = batch.into_iter().map(|event| notification(api::EVENT, event));
+            let batch = batch
+                .into_iter()
+                .map(|event| notification(api::EVENT, event));
             subscriber.send(slot, batch.collect()).await;
         }
     };
-    let closed = Closed { subscription_id, reason, last_delivered_cursor };
-    subscriber.send(slot, vec![notification(api::CLOSED, closed)]).await;
+    let closed = Closed {
+        subscription_id,
+        reason,
+        last_delivered_cursor,
+    };
+    subscriber
+        .send(slot, vec![notification(api::CLOSED, closed)])
+        .await;
 }

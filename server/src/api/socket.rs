@@ -43,9 +43,16 @@ impl Sockets {
 }
 
 pub async fn upgrade(State(api): State<Arc<Api>>, request: Request) -> Result<Response, Refusal> {
-    let (visit, bearer) = (Visit::of(request.extensions()), access::bearer(request.headers()));
+    let (visit, bearer) = (
+        Visit::of(request.extensions()),
+        access::bearer(request.headers()),
+    );
     visit.name("connect");
-    let caller = api.service.authority.by_key_or_ticket(bearer, visit.address).await?;
+    let caller = api
+        .service
+        .authority
+        .by_key_or_ticket(bearer, visit.address)
+        .await?;
     open(&api, caller, request).await
 }
 

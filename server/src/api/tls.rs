@@ -35,8 +35,12 @@ type Version = [Option<(u64, i64, i64)>; 2];
 
 impl Tls {
     pub fn new(files: TlsFiles) -> anyhow::Result<Self> {
-        let mut tls =
-            Self { version: files.version(), acceptor: files.load()?, examined: None, files };
+        let mut tls = Self {
+            version: files.version(),
+            acceptor: files.load()?,
+            examined: None,
+            files,
+        };
         tls.warn_daily();
         Ok(tls)
     }
@@ -54,10 +58,15 @@ impl Tls {
     }
 
     fn warn_daily(&mut self) {
-        if self.examined.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+        if self
+            .examined
+            .is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
+        {
             self.examined = Some(Instant::now());
-            if let Some(doubt) =
-                self.files.examine().unwrap_or_else(|fault| Some(format!("{fault:#}")))
+            if let Some(doubt) = self
+                .files
+                .examine()
+                .unwrap_or_else(|fault| Some(format!("{fault:#}")))
             {
                 tracing::warn!("{doubt}");
             }
@@ -68,7 +77,9 @@ impl Tls {
 impl TlsFiles {
     fn version(&self) -> Version {
         [&self.certificate, &self.key].map(|file| {
-            file.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+            file.metadata()
+                .ok()
+                .map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
         })
     }
 
@@ -101,7 +112,10 @@ impl TlsFiles {
             (
                 CertificateError::UnknownIssuer,
                 CertificateError::ExpiredContext { not_after, .. },
-            ) => Ok(Some(format!("{file} expires at {}; renew it", time(not_after)))),
+            ) => Ok(Some(format!(
+                "{file} expires at {}; renew it",
+                time(not_after)
+            ))),
             (CertificateError::UnknownIssuer, _) => Ok(None),
             (fault, _) => bail!(
                 "clients will refuse {file} ({fault}); a self-signed one needs `basicConstraints=CA:FALSE`"
@@ -110,19 +124,29 @@ impl TlsFiles {
     }
 
     fn chain(&self) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-        CertificateDer::pem_file_iter(&self.certificate).and_then(Iterator::collect).with_context(
-            || format!("cannot read {}; `--tls-cert` takes a PEM file", self.certificate.display()),
-        )
+        CertificateDer::pem_file_iter(&self.certificate)
+            .and_then(Iterator::collect)
+            .with_context(|| {
+                format!(
+                    "cannot read {}; `--tls-cert` takes a PEM file",
+                    self.certificate.display()
+                )
+            })
     }
 
     fn load(&self) -> anyhow::Result<TlsAcceptor> {
-        let (certificate, key, chain) =
-            (self.certificate.display(), self.key.display(), self.chain()?);
+        let (certificate, key, chain) = (
+            self.certificate.display(),
+            self.key.display(),
+            self.chain()?,
+        );
         let private = PrivateKeyDer::from_pem_file(&self.key).with_context(|| {
             format!("cannot read {key}; `--tls-key` takes a PEM file with no passphrase")
         })?;
         let config = ServerConfig::builder_with_provider(provider().into());
-        let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();
+        let config = config
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth();
         let config = config.with_single_cert(chain, private).with_context(|| {
             format!("{certificate} must begin with the certificate of the key in {key}")
         })?;
@@ -130,7 +154,10 @@ impl TlsFiles {
     }
 }
 
-#[expect(deprecated, reason = "it lacks post-quantum key exchange, but sqlx needs ring anyway")]
+#[expect(
+    deprecated,
+    reason = "it lacks post-quantum key exchange, but sqlx needs ring anyway"
+)]
 fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }

@@ -1,4 +1,4 @@
-//! What a caller may do. Service functions take an `Allowed`, so none can be reached unchecked.
+//! What a caller may do. Service functions take an `Authorized`, so none can be reached unchecked.
 
 use std::marker::PhantomData;
 use std::net::IpAddr;
@@ -17,7 +17,7 @@ use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
 use super::quota::{KeyLimits, Quota};
-use crate::store::{Holder, Shelf, Viewer};
+use zeroshot_store::{Holder, OwnerScope, Viewer};
 
 /// The team of the first admin key. Its admins manage every team's keys.
 pub const OPERATORS: &str = "default";
@@ -66,9 +66,9 @@ struct Usage {
 }
 
 /// Proof that a caller may use the method `M`.
-pub struct Allowed<M>(Caller, PhantomData<fn(M)>);
+pub struct Authorized<M>(Caller, PhantomData<fn(M)>);
 
-impl<M> Deref for Allowed<M> {
+impl<M> Deref for Authorized<M> {
     type Target = Caller;
 
     fn deref(&self) -> &Caller {
@@ -86,24 +86,35 @@ impl Caller {
             grants: key.grants.clone(),
             ..Identity::anyone(limits)
         };
-        let caller = Self { key: Arc::new(identity), address: None };
+        let caller = Self {
+            key: Arc::new(identity),
+            address: None,
+        };
         caller.update(&key);
         caller
     }
 
     /// Whoever calls a target without keys.
     pub(crate) fn anyone(limits: KeyLimits) -> Self {
-        Self { key: Arc::new(Identity::anyone(limits)), address: None }
+        Self {
+            key: Arc::new(Identity::anyone(limits)),
+            address: None,
+        }
     }
 
     pub(super) fn at(self, address: IpAddr) -> Self {
-        Self { address: Some(address), ..self }
+        Self {
+            address: Some(address),
+            ..self
+        }
     }
 
-    pub fn allow<M: Method>(&self) -> Result<Allowed<M>, Error> {
+    pub fn allow<M: Method>(&self) -> Result<Authorized<M>, Error> {
         self.check_key()?;
-        M::SCOPE.into_iter().try_for_each(|scope| self.require(scope, M::NAME))?;
-        Ok(Allowed(self.clone(), PhantomData))
+        M::SCOPE
+            .into_iter()
+            .try_for_each(|scope| self.require(scope, M::NAME))?;
+        Ok(Authorized(self.clone(), PhantomData))
     }
 
     pub fn require(&self, scope: Scope, action: &str) -> Result<(), Error> {
@@ -134,7 +145,10 @@ impl Caller {
     }
 
     pub fn viewer(&self) -> Viewer<'_> {
-        Viewer { team: self.team(), grants: self.grants() }
+        Viewer {
+            team: self.team(),
+            grants: self.grants(),
+        }
     }
 
     pub fn holder(&self) -> Holder {
@@ -147,8 +161,8 @@ impl Caller {
         }
     }
 
-    pub fn shelf(&self, owner: Owner) -> Shelf {
-        Shelf {
+    pub fn shelf(&self, owner: Owner) -> OwnerScope {
+        OwnerScope {
             team: self.team().clone(),
             user: (owner == Owner::User).then(|| self.name().clone()),
         }
@@ -197,7 +211,9 @@ impl Caller {
 
     /// Takes note of a revocation or a rotation.
     pub(super) fn update(&self, key: &KeyInfo) {
-        self.key.expires_at.fetch_min(key.expires_at.0, Ordering::Relaxed);
+        self.key
+            .expires_at
+            .fetch_min(key.expires_at.0, Ordering::Relaxed);
         if key.revoked_at.is_some() {
             self.key.ended.cancel();
         }

@@ -8,10 +8,10 @@ use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
 use super::OPERATORS;
-use super::key::ClearKey;
+use super::key::PlaintextKey;
 use crate::audit;
 use crate::storage::{self, Storage};
-use crate::store::{Store, StoredKey};
+use zeroshot_store::{Store, StoredKey};
 
 pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
 /// Each hash takes a core and 19 MiB.
@@ -27,10 +27,15 @@ pub struct Rights {
 
 /// A new key, as its holder and the store get it.
 pub async fn mint(
-    Rights { name, team, scopes, grants }: Rights,
+    Rights {
+        name,
+        team,
+        scopes,
+        grants,
+    }: Rights,
     lifetime: Duration,
 ) -> (CreatedKey, StoredKey) {
-    let key = ClearKey::generate();
+    let key = PlaintextKey::generate();
     let _turn = HASHING.acquire().await;
     let hash = tokio::task::block_in_place(|| key.hash());
     let now = Timestamp::now();
@@ -46,7 +51,13 @@ pub async fn mint(
         revoked_at: None,
         replaced_by: None,
     };
-    (CreatedKey { info: info.clone(), key: key.text() }, StoredKey { info, hash })
+    (
+        CreatedKey {
+            info: info.clone(),
+            key: key.text(),
+        },
+        StoredKey { info, hash },
+    )
 }
 
 /// Makes a new database's first key, and writes it to the storage's `admin.key`.
@@ -54,13 +65,18 @@ pub async fn create_first_admin_key(store: &Store, storage: &Storage) -> anyhow:
     let (created, stored) = mint_admin_key().await;
     // The file comes first: a start that dies in between finds no key, and makes another.
     storage::write_private(&storage.admin_key(), created.key.expose())?;
-    Ok(store.insert_key(&stored, audit::command("target serve", created.info.id)).await?)
+    Ok(store
+        .insert_key(&stored, audit::command("target serve", created.info.id))
+        .await?)
 }
 
 /// Revokes the key in the storage's `admin.key`, and writes a new one there.
 pub async fn reset_admin_key(store: &Store, storage: &Storage) -> anyhow::Result<()> {
     let file = storage.admin_key();
-    let old = storage::read(&file)?.as_deref().and_then(ClearKey::parse).map(|key| key.id);
+    let old = storage::read(&file)?
+        .as_deref()
+        .and_then(PlaintextKey::parse)
+        .map(|key| key.id);
     let (created, stored) = mint_admin_key().await;
     let event = audit::command("target reset-admin-key", created.info.id);
     // The file comes last: it must name the old key until that is revoked.

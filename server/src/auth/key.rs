@@ -14,12 +14,12 @@ use crate::seal::random;
 /// Lets secret scanners recognise a leaked key.
 const PREFIX: &str = "zsk_";
 
-pub struct ClearKey {
+pub struct PlaintextKey {
     pub id: KeyId,
     secret: [u8; 32],
 }
 
-impl ClearKey {
+impl PlaintextKey {
     pub fn generate() -> Self {
         Self::of(random())
     }
@@ -30,8 +30,15 @@ impl ClearKey {
     }
 
     fn of(secret: [u8; 32]) -> Self {
-        let id = hex::encode(&Sha256::new_with_prefix(PREFIX).chain_update(secret).finalize()[..8]);
-        Self { id: id.parse().expect("8 bytes are 16 hex digits"), secret }
+        let id = hex::encode(
+            &Sha256::new_with_prefix(PREFIX)
+                .chain_update(secret)
+                .finalize()[..8],
+        );
+        Self {
+            id: id.parse().expect("8 bytes are 16 hex digits"),
+            secret,
+        }
     }
 
     pub fn text(&self) -> Secret {
@@ -62,11 +69,18 @@ mod tests {
 
     #[test]
     fn a_key_matches_its_own_argon2id_hash_only() {
-        let key = ClearKey::generate();
+        let key = PlaintextKey::generate();
         let hash = key.hash();
         assert!(hash.starts_with("$argon2id$"));
-        assert!(ClearKey::parse(key.text().expose()).unwrap().matches(&hash));
-        let forged = ClearKey { secret: random(), ..key };
-        assert!(!forged.matches(&hash) && ClearKey::parse(forged.text().expose()).is_none());
+        assert!(
+            PlaintextKey::parse(key.text().expose())
+                .unwrap()
+                .matches(&hash)
+        );
+        let forged = PlaintextKey {
+            secret: random(),
+            ..key
+        };
+        assert!(!forged.matches(&hash) && PlaintextKey::parse(forged.text().expose()).is_none());
     }
 }

@@ -11,7 +11,7 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub use caller::{Allowed, Caller, OPERATORS};
+pub use caller::{Authorized, Caller, OPERATORS};
 pub use issue::{DEFAULT_LIFETIME, Rights, create_first_admin_key, mint, reset_admin_key};
 use parking_lot::Mutex;
 pub use quota::KeyLimits;
@@ -20,10 +20,10 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::keys::{KeyId, KeyInfo};
 use zeroshot_protocol::time::Timestamp;
 
-use self::key::ClearKey;
-use self::throttle::{Roll, Throttle};
-use crate::seal::Sealer;
-use crate::store::{self, Store};
+use self::key::PlaintextKey;
+use self::throttle::{KeyIdCache, Throttle};
+use crate::seal::SecretCipher;
+use zeroshot_store::{self as store, Store};
 
 const TICKET_PREFIX: &str = "zst_";
 const TICKET_LIFETIME: Duration = Duration::from_secs(60);
@@ -39,18 +39,18 @@ pub struct Access {
     pub needs_keys: bool,
     pub key_limits: KeyLimits,
     /// From one address in a minute.
-    pub most_failed_sign_ins: u32,
+    pub max_failed_sign_ins: u32,
 }
 
-pub struct Authority {
+pub struct Authenticator {
     store: Store,
-    sealer: Sealer,
+    cipher: SecretCipher,
     key_limits: KeyLimits,
     /// On a target without keys.
     anyone: Option<Caller>,
     known: Mutex<HashMap<KeyId, Known>>,
     throttle: Throttle,
-    roll: Roll,
+    roll: KeyIdCache,
 }
 
 struct Known {
@@ -59,16 +59,16 @@ struct Known {
     digest: Option<[u8; 32]>,
 }
 
-impl Authority {
-    pub fn new(store: Store, sealer: Sealer, access: Access) -> Self {
+impl Authenticator {
+    pub fn new(store: Store, cipher: SecretCipher, access: Access) -> Self {
         Self {
             store,
-            sealer,
+            cipher,
             key_limits: access.key_limits,
             anyone: (!access.needs_keys).then(|| Caller::anyone(access.key_limits)),
             known: Mutex::default(),
-            throttle: Throttle::new(access.most_failed_sign_ins),
-            roll: Roll::default(),
+            throttle: Throttle::new(access.max_failed_sign_ins),
+            roll: KeyIdCache::default(),
         }
     }
 
@@ -81,9 +81,13 @@ impl Authority {
         if let Some(anyone) = &self.anyone {
             return Ok(anyone.clone().at(address));
         }
-        let missing =
-            || Error::new(Code::KeyMissing, "this target needs an API key; set ZEROSHOT_API_KEY");
-        let key = ClearKey::parse(bearer.ok_or_else(missing)?);
+        let missing = || {
+            Error::new(
+                Code::KeyMissing,
+                "this target needs an API key; set ZEROSHOT_API_KEY",
+            )
+        };
+        let key = PlaintextKey::parse(bearer.ok_or_else(missing)?);
         let caller = match key.as_ref().and_then(|key| self.recall(key)) {
             Some(caller) => caller,
             None => self.verify_from(address, key).await?,
@@ -100,7 +104,7 @@ impl Authority {
         let ticket =
             bearer.and_then(|bearer| hex::decode(bearer.strip_prefix(TICKET_PREFIX)?).ok());
         let opened: Option<(KeyId, Timestamp)> =
-            ticket.and_then(|sealed| self.sealer.open(TICKET_PREFIX, &sealed));
+            ticket.and_then(|sealed| self.cipher.open(TICKET_PREFIX, &sealed));
         let Some((id, _)) = opened.filter(|(_, until)| Timestamp::now() < *until) else {
             return self.by_key(bearer, address).await;
         };
@@ -131,7 +135,7 @@ impl Authority {
     /// What the released client shows in place of its key to open a WebSocket.
     pub fn ticket(&self, caller: &Caller) -> Option<String> {
         let ticket = (caller.key_id()?, Timestamp::now().plus(TICKET_LIFETIME));
-        Some(TICKET_PREFIX.to_owned() + &hex::encode(self.sealer.seal(TICKET_PREFIX, &ticket)))
+        Some(TICKET_PREFIX.to_owned() + &hex::encode(self.cipher.seal(TICKET_PREFIX, &ticket)))
     }
 
     /// Takes note of a revocation or a rotation.
@@ -166,9 +170,17 @@ impl Authority {
 
     async fn review_keys(&self, checked: Timestamp) -> Result<(), store::Error> {
         let since = Timestamp(checked.0 - CHANGE_SLACK_MILLISECONDS);
-        self.store.keys_changed_since(since).await?.iter().for_each(|key| self.update(key));
-        let callers: Vec<_> =
-            self.known.lock().values().map(|known| known.caller.clone()).collect();
+        self.store
+            .keys_changed_since(since)
+            .await?
+            .iter()
+            .for_each(|key| self.update(key));
+        let callers: Vec<_> = self
+            .known
+            .lock()
+            .values()
+            .map(|known| known.caller.clone())
+            .collect();
         for caller in callers {
             self.record_use(&caller).await?;
         }
@@ -182,7 +194,7 @@ impl Authority {
         }
     }
 
-    fn recall(&self, key: &ClearKey) -> Option<Caller> {
+    fn recall(&self, key: &PlaintextKey) -> Option<Caller> {
         let known = self.known.lock();
         let Known { caller, digest } = known.get(&key.id)?;
         bool::from(digest.as_ref()?.ct_eq(&key.digest())).then(|| caller.clone())
@@ -190,7 +202,11 @@ impl Authority {
 
     /// An address that is over its limit is not shut out, since a right key may come through the
     /// same proxy. But its wrong keys no longer reach the store.
-    async fn verify_from(&self, address: IpAddr, key: Option<ClearKey>) -> Result<Caller, Error> {
+    async fn verify_from(
+        &self,
+        address: IpAddr,
+        key: Option<PlaintextKey>,
+    ) -> Result<Caller, Error> {
         if self.throttle.count_attempt(address) {
             let caller = self.verify(key.ok_or_else(invalid)?).await?;
             self.throttle.forgive(address);
@@ -209,7 +225,7 @@ impl Authority {
         }
     }
 
-    async fn verify(&self, key: ClearKey) -> Result<Caller, Error> {
+    async fn verify(&self, key: PlaintextKey) -> Result<Caller, Error> {
         let stored = self.store.key(&key.id).await?.ok_or_else(invalid)?;
         let turn = issue::HASHING.acquire().await;
         if let Some(recalled) = self.recall(&key) {
@@ -226,14 +242,18 @@ impl Authority {
 
     fn remember(&self, info: KeyInfo, digest: Option<[u8; 32]>) -> Caller {
         let mut known = self.known.lock();
-        let known = known
-            .entry(info.id.clone())
-            .or_insert_with(|| Known { caller: Caller::of(info, self.key_limits), digest });
+        let known = known.entry(info.id.clone()).or_insert_with(|| Known {
+            caller: Caller::of(info, self.key_limits),
+            digest,
+        });
         known.digest = known.digest.or(digest);
         known.caller.clone()
     }
 }
 
 fn invalid() -> Error {
-    Error::new(Code::KeyInvalid, "the API key is not one of this target's; check ZEROSHOT_API_KEY")
+    Error::new(
+        Code::KeyInvalid,
+        "the API key is not one of this target's; check ZEROSHOT_API_KEY",
+    )
 }

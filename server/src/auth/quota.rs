@@ -51,8 +51,13 @@ impl Quota {
     }
 
     pub fn subscription(&self) -> Result<OwnedSemaphorePermit, Error> {
-        let full =
-            |_| too_many(Code::SubscriptionLimit, self.limits.subscriptions, "subscriptions");
+        let full = |_| {
+            too_many(
+                Code::SubscriptionLimit,
+                self.limits.subscriptions,
+                "subscriptions",
+            )
+        };
         self.subscriptions.clone().try_acquire_owned().map_err(full)
     }
 }

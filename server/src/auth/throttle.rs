@@ -8,20 +8,20 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use zeroshot_protocol::keys::KeyId;
 
-use crate::store::{self, Store};
+use zeroshot_store::{self as store, Store};
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// Further addresses count as over their limit.
-const MOST_ADDRESSES: usize = 1024;
+const MAX_ADDRESSES: usize = 1024;
 /// Slows a client that tries again as soon as it is answered.
 pub const DELAY: Duration = Duration::from_secs(2);
 const READ_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The ids of all keys. However many ask, the store is read ten times a second at most.
 #[derive(Default)]
-pub struct Roll(tokio::sync::Mutex<(Option<Instant>, HashSet<KeyId>)>);
+pub struct KeyIdCache(tokio::sync::Mutex<(Option<Instant>, HashSet<KeyId>)>);
 
-impl Roll {
+impl KeyIdCache {
     pub async fn has(&self, store: &Store, id: &KeyId) -> Result<bool, store::Error> {
         let asked_at = Instant::now();
         let (read_at, ids) = &mut *self.0.lock().await;
@@ -36,13 +36,16 @@ impl Roll {
 
 /// Counts each address's wrong keys.
 pub struct Throttle {
-    most_failures: u32,
+    max_failures: u32,
     window: Mutex<(Instant, HashMap<IpAddr, u32>)>,
 }
 
 impl Throttle {
-    pub fn new(most_failures: u32) -> Self {
-        Self { most_failures, window: Mutex::new((Instant::now(), HashMap::new())) }
+    pub fn new(max_failures: u32) -> Self {
+        Self {
+            max_failures,
+            window: Mutex::new((Instant::now(), HashMap::new())),
+        }
     }
 
     /// Before the check, so that a burst cannot pass as a whole. Returns false past the limit.
@@ -51,11 +54,11 @@ impl Throttle {
         if since.elapsed() > WINDOW {
             (*since, *failures) = (Instant::now(), HashMap::new());
         }
-        if failures.len() == MOST_ADDRESSES && !failures.contains_key(&address) {
+        if failures.len() == MAX_ADDRESSES && !failures.contains_key(&address) {
             return false;
         }
         let count = failures.entry(address).or_default();
-        let is_within = *count < self.most_failures;
+        let is_within = *count < self.max_failures;
         *count += u32::from(is_within);
         is_within
     }
@@ -75,8 +78,11 @@ mod tests {
     fn memory_is_bounded_however_many_addresses_fail() {
         let throttle = Throttle::new(2);
         let attempt = |number: u128| throttle.count_attempt(IpAddr::V6(number.into()));
-        assert_eq!((0..100_000).filter(|number| attempt(*number)).count(), MOST_ADDRESSES);
+        assert_eq!(
+            (0..100_000).filter(|number| attempt(*number)).count(),
+            MAX_ADDRESSES
+        );
         assert_eq!([attempt(0), attempt(0)], [true, false]);
-        assert_eq!(throttle.window.lock().1.len(), MOST_ADDRESSES);
+        assert_eq!(throttle.window.lock().1.len(), MAX_ADDRESSES);
     }
 }

@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use zeroshot_ledger::Patch;
 use zeroshot_protocol::api::RunDiff;
-use zeroshot_protocol::delivery::{AskDiff, Diff, Patch};
+use zeroshot_protocol::delivery::{Diff, DiffParams};
 use zeroshot_protocol::error::{Code, Error};
 
 use super::{Service, invalid};
-use crate::auth::Allowed;
+use crate::auth::Authorized;
 
 impl Service {
     pub async fn diff(
         self: Arc<Self>,
-        caller: Allowed<RunDiff>,
-        AskDiff { run_id, part }: AskDiff,
+        caller: Authorized<RunDiff>,
+        DiffParams { run_id, part }: DiffParams,
     ) -> Result<Diff, Error> {
         let run = self.find(&caller, &run_id).await?;
         if !run.summary.run.status.is_finished() {
@@ -24,11 +25,16 @@ impl Service {
             ));
         }
         let Patch { id, base, tree } = self.store.patch(run.number).await?.ok_or_else(|| {
-            Error::new(Code::NotFound, "no change of the run was recorded; its log says why")
+            Error::new(
+                Code::NotFound,
+                "no change of the run was recorded; its log says why",
+            )
         })?;
         let bytes = match &id {
             Some(id) => {
-                self.store.part(&self.store.lineage(run.number).await?, id, part.into()).await?
+                self.store
+                    .part(&self.store.lineage(run.number).await?, id, part.into())
+                    .await?
             }
             None => None,
         };
@@ -39,6 +45,10 @@ impl Service {
                 "the run's workspace was discarded, by hand or by age",
             ));
         }
-        Ok(Diff { base, tree, bytes: STANDARD.encode(bytes.unwrap_or_default()) })
+        Ok(Diff {
+            base,
+            tree,
+            bytes: STANDARD.encode(bytes.unwrap_or_default()),
+        })
     }
 }

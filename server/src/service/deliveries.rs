@@ -17,7 +17,7 @@ use zeroshot_protocol::text::Label;
 use super::secrets::{Values, is_model_key};
 use super::{Service, forbidden};
 use crate::auth::Caller;
-use crate::store::{Definition, Holder, NewRun};
+use zeroshot_store::{Definition, Holder, NewRun};
 
 /// Which deliveries of a team need a profile that an admin set.
 enum Policy {
@@ -32,11 +32,20 @@ impl Service {
     pub(super) async fn check_delivery(
         &self,
         caller: &Caller,
-        NewRun { definition: run, heading, .. }: &NewRun,
+        NewRun {
+            definition: run,
+            header,
+            ..
+        }: &NewRun,
         secrets: &Secrets,
     ) -> Result<(), Error> {
-        check_forge(run, heading.source.as_ref(), secrets)?;
-        if !run.admitted.graph().executables().any(|node| node.worker.delivers_files()) {
+        check_forge(run, header.source.as_ref(), secrets)?;
+        if !run
+            .admitted
+            .graph()
+            .executables()
+            .any(|node| node.worker.delivers_files())
+        {
             return Ok(());
         }
         let named = self.store.delivery_profiles(caller.team()).await?;
@@ -56,7 +65,10 @@ impl Service {
         Err(forbidden(match policy {
             Policy::NamedProfiles(named) => {
                 let names: Vec<_> = named.iter().map(|name| format!("`org:{name}`")).collect();
-                format!("this team delivers only through {}; {why}", names.join(", "))
+                format!(
+                    "this team delivers only through {}; {why}",
+                    names.join(", ")
+                )
             }
             Policy::MembersMerges => format!(
                 "merging with the team's Git credentials needs a profile that an admin set; {why}. \
@@ -82,9 +94,15 @@ impl Service {
                 "start a run with `--profile org:NAME`, or with `--delivery none`".into(),
             ));
         };
-        let stored = self.store.profile(&shelf, Some(name)).await?.map(|stored| stored.body);
+        let stored = self
+            .store
+            .profile(&shelf, Some(name))
+            .await?
+            .map(|stored| stored.body);
         let Some(stored) = stored.filter(|stored| stored.author == Holder::Admin) else {
-            return Ok(Some(format!("have an admin read `{name}`, and set it again")));
+            return Ok(Some(format!(
+                "have an admin read `{name}`, and set it again"
+            )));
         };
         if stored.environment.unwrap_or_default() != run.environment {
             return Ok(Some("its hooks and variables cannot be replaced, so leave out `--environment` and `--no-environment`".into()));
@@ -159,17 +177,28 @@ impl Policy {
 }
 
 fn merges(graph: &Graph) -> bool {
-    graph.executables().any(|node| matches!(node.worker.delivery(), Some(Delivery::Merge(_))))
+    graph
+        .executables()
+        .any(|node| matches!(node.worker.delivery(), Some(Delivery::Merge(_))))
 }
 
 fn check_forge(run: &Definition, source: Option<&Source>, secrets: &Secrets) -> Result<(), Error> {
-    let mut deliveries =
-        run.admitted.graph().executables().filter_map(|node| node.worker.delivery());
+    let mut deliveries = run
+        .admitted
+        .graph()
+        .executables()
+        .filter_map(|node| node.worker.delivery());
     if deliveries.all(|delivery| delivery == Delivery::Push) {
         return Ok(());
     }
     let (code, need) = match source.and_then(|source| source.address().ok()) {
-        _ if secrets.git.as_ref().is_some_and(GitCredentials::can_call_an_api) => return Ok(()),
+        _ if secrets
+            .git
+            .as_ref()
+            .is_some_and(GitCredentials::can_call_an_api) =>
+        {
+            return Ok(());
+        }
         _ if matches!(secrets.git, Some(GitCredentials::User { .. })) => (
             Code::ConnectionMissing,
             "a token: set FORGE_TOKEN, or have a Git credential helper that holds one",
@@ -178,9 +207,10 @@ fn check_forge(run: &Definition, source: Option<&Source>, secrets: &Secrets) -> 
             Code::ConnectionMissing,
             "a token: send GIT_USERNAME and GIT_PASSWORD with `--source-connection`, set GH_TOKEN for github.com, or store a connection",
         ),
-        Some(Address::Ssh(_)) => {
-            (Code::ConnectionMissing, "a token: put FORGE_TOKEN beside the SSH key")
-        }
+        Some(Address::Ssh(_)) => (
+            Code::ConnectionMissing,
+            "a token: put FORGE_TOKEN beside the SSH key",
+        ),
         _ => (Code::RunUnsupported, "a source on GitHub, GitLab or Gitea"),
     };
     Err(Error::new(

@@ -16,12 +16,12 @@ use zeroshot_protocol::profiles::{
 
 use super::Service;
 use super::submit::checking;
-use crate::auth::Allowed;
+use crate::auth::Authorized;
 
 impl Service {
     pub async fn check_profile(
         self: Arc<Self>,
-        _: Allowed<ProfileCheck>,
+        _: Authorized<ProfileCheck>,
         CheckProfile { text }: CheckProfile,
     ) -> Result<CheckedProfile, Error> {
         let check = move || {
@@ -33,21 +33,34 @@ impl Service {
             let message = |found: Diagnostic| Message {
                 is_error: process.is_none(),
                 code: found.code.into(),
-                place: found.file.starts_with("text.").then_some([found.line, found.column]),
-                message: found.node.map(|node| format!("in `{node}`: ")).unwrap_or_default()
+                place: found
+                    .file
+                    .starts_with("text.")
+                    .then_some([found.line, found.column]),
+                message: found
+                    .node
+                    .map(|node| format!("in `{node}`: "))
+                    .unwrap_or_default()
                     + &found.message,
             };
-            Ok(CheckedProfile { messages: found.into_iter().map(message).collect(), process })
+            Ok(CheckedProfile {
+                messages: found.into_iter().map(message).collect(),
+                process,
+            })
         };
         // A check can take tens of megabytes. The allocator keeps what a pooled thread has freed for
         // that thread alone, but gives what an ended thread had to the next.
-        checking(|| thread::spawn(check).join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
-            .await
+        checking(|| {
+            thread::spawn(check)
+                .join()
+                .unwrap_or_else(|cause| panic::resume_unwind(cause))
+        })
+        .await
     }
 
     pub async fn list_templates(
         self: Arc<Self>,
-        _: Allowed<TemplateList>,
+        _: Authorized<TemplateList>,
         _: Nothing,
     ) -> Result<TemplateTexts, Error> {
         Ok(TemplateTexts {
@@ -59,8 +72,14 @@ impl Service {
 }
 
 fn drawn(Process { graph, plan, .. }: Process) -> CheckedProcess {
-    let sketch =
-        draw::sketch(Subject { graph: &graph, plan: &plan, names_agents: true }, &Value::Null);
+    let sketch = draw::sketch(
+        Subject {
+            graph: &graph,
+            plan: &plan,
+            names_agents: true,
+        },
+        &Value::Null,
+    );
     CheckedProcess {
         most_agent_calls: draw::most_agent_calls(&graph, &plan, &Value::Null),
         sketch,

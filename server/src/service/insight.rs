@@ -4,27 +4,36 @@ use std::sync::Arc;
 
 use zeroshot_engine::draw::{self, Subject};
 use zeroshot_engine::run::Run;
+use zeroshot_ledger::{Artifact, ArtifactKind, Decision, Fact, Outcome};
 use zeroshot_protocol::api::{RunExecution, RunMoment, RunOutline, RunRef};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::Cursor;
-use zeroshot_protocol::ledger::{Decision, Exhibit, ExhibitKind, Fact, Outcome};
-use zeroshot_protocol::moment::{AskExecution, AskMoment, Execution, Moment, Outline, Tried};
+use zeroshot_protocol::moment::{Execution, ExecutionParams, Moment, MomentParams, Outline, Tried};
 use zeroshot_protocol::plan::Binding;
 
 use super::Service;
-use crate::auth::Allowed;
-use crate::store::{Body, Definition, RunNumber, Selection};
+use crate::auth::Authorized;
+use zeroshot_store::{Body, Definition, RunNumber, Selection};
 
 impl Service {
     pub async fn outline(
         self: Arc<Self>,
-        caller: Allowed<RunOutline>,
+        caller: Authorized<RunOutline>,
         RunRef { run_id }: RunRef,
     ) -> Result<Outline, Error> {
-        let Definition { admitted, profile, .. } =
-            self.store.work(self.find(&caller, &run_id).await?.number).await?.definition;
+        let Definition {
+            admitted, profile, ..
+        } = self
+            .store
+            .work(self.find(&caller, &run_id).await?.number)
+            .await?
+            .definition;
         let sketch = draw::sketch(
-            Subject { graph: admitted.graph(), plan: admitted.plan(), names_agents: true },
+            Subject {
+                graph: admitted.graph(),
+                plan: admitted.plan(),
+                names_agents: true,
+            },
             admitted.input(),
         );
         Ok(Outline {
@@ -36,13 +45,17 @@ impl Service {
 
     pub async fn moment(
         self: Arc<Self>,
-        caller: Allowed<RunMoment>,
-        AskMoment { run_id, at }: AskMoment,
+        caller: Authorized<RunMoment>,
+        MomentParams { run_id, at }: MomentParams,
     ) -> Result<Moment, Error> {
         let number = self.find(&caller, &run_id).await?.number;
-        let (definition, facts) =
-            (self.store.work(number).await?.definition, self.store.facts(number).await?);
-        let earlier = facts.iter().take_while(|(then, _)| at.is_none_or(|at| *then <= at));
+        let (definition, facts) = (
+            self.store.work(number).await?.definition,
+            self.store.facts(number).await?,
+        );
+        let earlier = facts
+            .iter()
+            .take_while(|(then, _)| at.is_none_or(|at| *then <= at));
         Ok(tokio::task::block_in_place(|| {
             Run::new(definition.admitted, definition.inheritance).moment_after(earlier)
         }))
@@ -50,12 +63,14 @@ impl Service {
 
     pub async fn execution(
         self: Arc<Self>,
-        caller: Allowed<RunExecution>,
-        AskExecution { run_id, execution }: AskExecution,
+        caller: Authorized<RunExecution>,
+        ExecutionParams { run_id, execution }: ExecutionParams,
     ) -> Result<Execution, Error> {
         let number = self.find(&caller, &run_id).await?.number;
-        let entries =
-            self.store.entries(number, Selection::Details(execution), Cursor(0), u32::MAX).await?;
+        let entries = self
+            .store
+            .entries(number, Selection::Details(execution), Cursor(0), u32::MAX)
+            .await?;
         if entries.is_empty() {
             return Err(Error::new(
                 Code::NotFound,
@@ -63,7 +78,10 @@ impl Service {
             ));
         }
         let (definition, run) = self.replay(number).await?;
-        let mut told = Execution { usage: run.meter().parts(), ..Default::default() };
+        let mut told = Execution {
+            usage: run.meter().parts(),
+            ..Default::default()
+        };
         told.usage.retain(|part| part.execution == execution);
         for entry in entries {
             match entry.body {
@@ -75,10 +93,14 @@ impl Service {
                         told.command = Some(command.iter().map(ToString::to_string).collect());
                     }
                 }
-                Body::Decision(Decision::Try { command, .. }) => {
-                    told.trials.push(Tried { command, has_failed: None, account: String::new() })
+                Body::Decision(Decision::Try { command, .. }) => told.trials.push(Tried {
+                    command,
+                    has_failed: None,
+                    account: String::new(),
+                }),
+                Body::Decision(Decision::FinishExecution { ending, .. }) => {
+                    told.ending = Some(ending)
                 }
-                Body::Decision(Decision::Settle { ending, .. }) => told.ending = Some(ending),
                 Body::Fact(Fact::TurnEnded { report, .. }) => {
                     match (report.outcome, told.trials.last_mut()) {
                         (Outcome::Tried(evidence), Some(tried)) => {
@@ -90,12 +112,16 @@ impl Service {
                         _ => {}
                     }
                 }
-                Body::Exhibit(Exhibit { kind: ExhibitKind::Prompt, text, .. }) => {
-                    told.prompts.push(text)
-                }
-                Body::Exhibit(Exhibit { kind: ExhibitKind::Patch, text, .. }) => {
-                    told.patches.push(text)
-                }
+                Body::Artifact(Artifact {
+                    kind: ArtifactKind::Prompt,
+                    text,
+                    ..
+                }) => told.prompts.push(text),
+                Body::Artifact(Artifact {
+                    kind: ArtifactKind::Patch,
+                    text,
+                    ..
+                }) => told.patches.push(text),
                 _ => {}
             }
         }
@@ -104,11 +130,15 @@ impl Service {
 
     /// The engine's state after all of a run's facts.
     pub(super) async fn replay(&self, number: RunNumber) -> Result<(Definition, Run), Error> {
-        let (definition, facts) =
-            (self.store.work(number).await?.definition, self.store.facts(number).await?);
+        let (definition, facts) = (
+            self.store.work(number).await?.definition,
+            self.store.facts(number).await?,
+        );
         let mut run = Run::new(definition.admitted.clone(), definition.inheritance.clone());
         tokio::task::block_in_place(|| {
-            facts.iter().for_each(|(at, fact)| drop(run.apply(*at, fact)))
+            facts
+                .iter()
+                .for_each(|(at, fact)| drop(run.apply(*at, fact)))
         });
         Ok((definition, run))
     }

@@ -13,16 +13,16 @@ use zeroshot_protocol::time::Timestamp;
 
 use super::{Service, forbidden, invalid};
 use crate::audit;
-use crate::auth::{self, Allowed, Caller, DEFAULT_LIFETIME, OPERATORS, Rights};
+use crate::auth::{self, Authorized, Caller, DEFAULT_LIFETIME, OPERATORS, Rights};
 
-const LONGEST_LIFETIME: Duration = Duration::from_secs(3660 * 24 * 3600);
+const MAX_LIFETIME: Duration = Duration::from_secs(3660 * 24 * 3600);
 const DEFAULT_OVERLAP: Duration = Duration::from_secs(24 * 3600);
-const MOST_GRANTS: usize = 100;
+const MAX_GRANTS: usize = 100;
 
 impl Service {
     pub async fn current_key(
         self: Arc<Self>,
-        caller: Allowed<KeyCurrent>,
+        caller: Authorized<KeyCurrent>,
         _: Nothing,
     ) -> Result<Option<KeyInfo>, Error> {
         match caller.key_id() {
@@ -33,7 +33,7 @@ impl Service {
 
     pub async fn create_key(
         self: Arc<Self>,
-        caller: Allowed<KeyCreate>,
+        caller: Authorized<KeyCreate>,
         new: NewKey,
     ) -> Result<CreatedKey, Error> {
         let team = new.team.unwrap_or_else(|| caller.team().clone());
@@ -42,13 +42,31 @@ impl Service {
                 "only an admin of the team `{OPERATORS}` makes keys for other teams"
             )));
         }
-        let scopes = Scope::ALL.into_iter().filter(|scope| new.scopes.contains(scope)).collect();
-        let rights = Rights { name: new.name, team, scopes, grants: new.grants };
+        let scopes = Scope::ALL
+            .into_iter()
+            .filter(|scope| new.scopes.contains(scope))
+            .collect();
+        let rights = Rights {
+            name: new.name,
+            team,
+            scopes,
+            grants: new.grants,
+        };
         check(&rights)?;
         let lifetime = lifetime(new.expires_in_seconds, DEFAULT_LIFETIME)?;
         let (created, stored) = auth::mint(rights, lifetime).await;
-        let KeyInfo { id, name, team, scopes, grants, .. } = &created.info;
-        let rights = scopes.iter().map(|scope| scope.name().into()).chain(grants.in_words());
+        let KeyInfo {
+            id,
+            name,
+            team,
+            scopes,
+            grants,
+            ..
+        } = &created.info;
+        let rights = scopes
+            .iter()
+            .map(|scope| scope.name().into())
+            .chain(grants.in_words());
         let rights = rights.collect::<Vec<String>>().join(", ");
         let event = audit::change_in(team, &caller, format!("{id} ({name}): {rights}"));
         self.store.insert_key(&stored, event).await?;
@@ -57,22 +75,24 @@ impl Service {
 
     pub async fn list_keys(
         self: Arc<Self>,
-        caller: Allowed<KeyList>,
+        caller: Authorized<KeyList>,
         _: Nothing,
     ) -> Result<Keys, Error> {
-        Ok(Keys { keys: self.store.keys(managed_team(&caller)?).await? })
+        Ok(Keys {
+            keys: self.store.keys(managed_team(&caller)?).await?,
+        })
     }
 
     pub async fn revoke_key(
         self: Arc<Self>,
-        caller: Allowed<KeyRevoke>,
+        caller: Authorized<KeyRevoke>,
         RevokeKey { id, purge }: RevokeKey,
     ) -> Result<KeyInfo, Error> {
         let KeyInfo { team, name, .. } = self.managed_key(&caller, &id).await?;
         let event = audit::change_in(&team, &caller, format!("{id} ({name})"));
         if purge {
             self.store.purge_user(&team, &name, event).await?;
-            self.pool.notice_stop();
+            self.scheduler.notice_stop();
         } else {
             self.store.revoke_key(&id, Timestamp::now(), event).await?;
         }
@@ -84,16 +104,37 @@ impl Service {
 
     pub async fn rotate_key(
         self: Arc<Self>,
-        caller: Allowed<KeyRotate>,
-        RotateKey { id, overlap_seconds, expires_in_seconds }: RotateKey,
+        caller: Authorized<KeyRotate>,
+        RotateKey {
+            id,
+            overlap_seconds,
+            expires_in_seconds,
+        }: RotateKey,
     ) -> Result<CreatedKey, Error> {
-        let KeyInfo { name, team, scopes, grants, created_at, expires_at, .. } =
-            self.managed_key(&caller, &id).await?;
+        let KeyInfo {
+            name,
+            team,
+            scopes,
+            grants,
+            created_at,
+            expires_at,
+            ..
+        } = self.managed_key(&caller, &id).await?;
         let lifetime = lifetime(expires_in_seconds, expires_at.since(created_at))?;
-        let (created, stored) = auth::mint(Rights { name, team, scopes, grants }, lifetime).await;
+        let (created, stored) = auth::mint(
+            Rights {
+                name,
+                team,
+                scopes,
+                grants,
+            },
+            lifetime,
+        )
+        .await;
         let new = &created.info;
-        let until =
-            new.created_at.plus(overlap_seconds.map_or(DEFAULT_OVERLAP, Duration::from_secs));
+        let until = new
+            .created_at
+            .plus(overlap_seconds.map_or(DEFAULT_OVERLAP, Duration::from_secs));
         let detail = format!("{id} ({}) to {}", new.name, new.id);
         let event = audit::change_in(&new.team, &caller, detail);
         if !self.store.replace_key(&id, &stored, until, event).await? {
@@ -101,19 +142,21 @@ impl Service {
                 "the key {id} was revoked or rotated already; `zeroshot key list` shows which is current"
             )));
         }
-        self.authority.update(&self.managed_key(&caller, &id).await?);
+        self.authority
+            .update(&self.managed_key(&caller, &id).await?);
         Ok(created)
     }
 
     async fn managed_key(&self, caller: &Caller, id: &KeyId) -> Result<KeyInfo, Error> {
         let team = managed_team(caller)?;
         let key = self.store.key(id).await?.map(|stored| stored.info);
-        key.filter(|key| team.is_none_or(|team| *team == key.team)).ok_or_else(|| {
-            Error::new(
-                Code::NotFound,
-                format!("there is no key {id}; `zeroshot key list` shows the ids"),
-            )
-        })
+        key.filter(|key| team.is_none_or(|team| *team == key.team))
+            .ok_or_else(|| {
+                Error::new(
+                    Code::NotFound,
+                    format!("there is no key {id}; `zeroshot key list` shows the ids"),
+                )
+            })
     }
 }
 
@@ -131,28 +174,48 @@ fn managed_team(caller: &Caller) -> Result<Option<&Name>, Error> {
 fn lifetime(seconds: Option<u64>, usual: Duration) -> Result<Duration, Error> {
     let lifetime = Some(seconds.map_or(usual, Duration::from_secs));
     lifetime
-        .filter(|lifetime| !lifetime.is_zero() && *lifetime <= LONGEST_LIFETIME)
+        .filter(|lifetime| !lifetime.is_zero() && *lifetime <= MAX_LIFETIME)
         .ok_or_else(|| invalid("a key lasts from one second to ten years"))
 }
 
 /// Refuses a key whose scopes would undo its limits.
-fn check(Rights { team, scopes, grants, .. }: &Rights) -> Result<(), Error> {
-    let Grants { repositories, profiles, connections, forge_users, .. } = grants;
-    let limits = Grants { forge_users: Vec::new(), ..grants.clone() };
+fn check(
+    Rights {
+        team,
+        scopes,
+        grants,
+        ..
+    }: &Rights,
+) -> Result<(), Error> {
+    let Grants {
+        repositories,
+        profiles,
+        connections,
+        forge_users,
+        ..
+    } = grants;
+    let limits = Grants {
+        forge_users: Vec::new(),
+        ..grants.clone()
+    };
     let writes = [Scope::ConnectionsWrite, Scope::ProfilesWrite];
-    Err(invalid(if scopes.contains(&Scope::Admin) && limits != Grants::default() {
-        "an admin can make itself any key, so it cannot be limited; give other scopes".into()
-    } else if grants.is_limiting() && writes.iter().any(|scope| scopes.contains(scope)) {
-        "profiles and connections serve all of a team's runs, so a limited key may not write them; leave those scopes out".into()
-    } else if scopes.contains(&Scope::MetricsRead) && team.as_str() != OPERATORS {
-        format!("metrics cover all teams, so `metrics:read` is for keys of the team `{OPERATORS}`")
-    } else if repositories.len() + profiles.len() + connections.len() + forge_users.len()
-        > MOST_GRANTS
-    {
-        format!(
-            "a key names {MOST_GRANTS} repositories, profiles, connections and forge users at most; name groups of repositories"
-        )
-    } else {
-        return Ok(());
-    }))
+    Err(invalid(
+        if scopes.contains(&Scope::Admin) && limits != Grants::default() {
+            "an admin can make itself any key, so it cannot be limited; give other scopes".into()
+        } else if grants.is_limiting() && writes.iter().any(|scope| scopes.contains(scope)) {
+            "profiles and connections serve all of a team's runs, so a limited key may not write them; leave those scopes out".into()
+        } else if scopes.contains(&Scope::MetricsRead) && team.as_str() != OPERATORS {
+            format!(
+                "metrics cover all teams, so `metrics:read` is for keys of the team `{OPERATORS}`"
+            )
+        } else if repositories.len() + profiles.len() + connections.len() + forge_users.len()
+            > MAX_GRANTS
+        {
+            format!(
+                "a key names {MAX_GRANTS} repositories, profiles, connections and forge users at most; name groups of repositories"
+            )
+        } else {
+            return Ok(());
+        },
+    ))
 }

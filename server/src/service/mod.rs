@@ -25,19 +25,19 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 pub use streams::{Events, Opened};
 use zeroshot_protocol::api::{
-    Capabilities, Discover, Hello, Initialize, Nothing, PROTOCOL_VERSION, Welcome,
+    Capabilities, Discover, Initialize, InitializeParams, Nothing, PROTOCOL_VERSION, Welcome,
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::graph::Profile;
 use zeroshot_protocol::openrpc;
 
 use crate::audit::Audit;
-use crate::auth::{Allowed, Authority, Caller};
-use crate::hub::Hub;
+use crate::auth::{Authenticator, Authorized, Caller};
+use crate::broadcaster::LedgerBroadcaster;
 use crate::metrics::Metrics;
-use crate::pool::Pool;
-use crate::seal::Sealer;
-use crate::store::Store;
+use crate::scheduler::Scheduler;
+use crate::seal::SecretCipher;
+use zeroshot_store::Store;
 
 const DEFAULT_PAGE: u32 = 50;
 
@@ -45,10 +45,10 @@ pub struct Service {
     pub store: Store,
     /// Has the connections and profiles. It is another only for a local run.
     pub shelves: Store,
-    pub hub: Hub,
-    pub pool: Pool,
-    pub authority: Authority,
-    pub sealer: Sealer,
+    pub broadcaster: LedgerBroadcaster,
+    pub scheduler: Scheduler,
+    pub authority: Authenticator,
+    pub cipher: SecretCipher,
     pub audit: Audit,
     pub metrics: Arc<Metrics>,
     pub storage: PathBuf,
@@ -57,7 +57,7 @@ pub struct Service {
 
 impl Service {
     fn is_local(&self) -> bool {
-        self.pool.crew.runner.local.is_some()
+        self.scheduler.context.runner.local.is_some()
     }
 
     /// Every error that a caller is answered with passes here.
@@ -74,8 +74,8 @@ impl Service {
 
     pub async fn initialize(
         self: Arc<Self>,
-        _: Allowed<Initialize>,
-        hello: Hello,
+        _: Authorized<Initialize>,
+        hello: InitializeParams,
     ) -> Result<Welcome, Error> {
         if hello.protocol_version != PROTOCOL_VERSION {
             let message = format!("this target speaks {PROTOCOL_VERSION} only");
@@ -95,7 +95,7 @@ impl Service {
 
     pub async fn discover(
         self: Arc<Self>,
-        _: Allowed<Discover>,
+        _: Authorized<Discover>,
         _: Nothing,
     ) -> Result<Value, Error> {
         static DOCUMENT: LazyLock<Value> = LazyLock::new(openrpc::document);

@@ -18,26 +18,50 @@ use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
 use super::submit::{check_support, checking, digest, rejected};
 use super::{Service, forbidden, invalid};
 use crate::audit;
-use crate::auth::{Allowed, Caller};
-use crate::store::{Precondition, ProfileBody, ProfileUse, ProfileWrite, StoredProfile};
+use crate::auth::{Authorized, Caller};
+use zeroshot_store::{Precondition, ProfileBody, ProfileUse, ProfileWrite, StoredProfile};
 
 impl Service {
     pub async fn set_profile(
         self: Arc<Self>,
-        caller: Allowed<ProfileSet>,
+        caller: Authorized<ProfileSet>,
         set: SetProfile,
     ) -> Result<SavedProfile, Error> {
-        let SetProfile { name, scope, graph, runtime, environment, text, set_default, .. } = set;
+        let SetProfile {
+            name,
+            scope,
+            graph,
+            runtime,
+            environment,
+            text,
+            set_default,
+            ..
+        } = set;
         let precondition = match (set.expected_revision, set.create_only) {
             (None, false) => Precondition::None,
             (None, true) => Precondition::Absent,
             (Some(revision), false) => Precondition::Revision(revision),
             (Some(_), true) => {
-                return Err(invalid("give `expectedRevision` or `createOnly`, and not both"));
+                return Err(invalid(
+                    "give `expectedRevision` or `createOnly`, and not both",
+                ));
             }
         };
-        self.check_profile_change(&caller, &ProfileRef { scope, name: name.clone() }).await?;
-        let body = ProfileBody { graph, runtime, environment, text, author: caller.holder() };
+        self.check_profile_change(
+            &caller,
+            &ProfileRef {
+                scope,
+                name: name.clone(),
+            },
+        )
+        .await?;
+        let body = ProfileBody {
+            graph,
+            runtime,
+            environment,
+            text,
+            author: caller.holder(),
+        };
         let body = checking(move || {
             // Or whoever reads the text would not see what runs.
             let is_true = |text: &String| Process::of_text(text).is_ok_and(|read| read.graph == body.graph && read.plan == body.runtime);
@@ -55,14 +79,28 @@ impl Service {
         )?;
         let suffix = if set_default { ", as the default" } else { "" };
         let event = audit::change(&caller, described(scope, Some(&name)) + suffix);
-        let write = ProfileWrite { name, body, set_default, precondition };
-        let stored = self.shelves.set_profile(&caller.shelf(scope), write, event).await?;
-        Ok(SavedProfile { profile: RunProfile { author: None, text: None, ..shown(stored) } })
+        let write = ProfileWrite {
+            name,
+            body,
+            set_default,
+            precondition,
+        };
+        let stored = self
+            .shelves
+            .set_profile(&caller.shelf(scope), write, event)
+            .await?;
+        Ok(SavedProfile {
+            profile: RunProfile {
+                author: None,
+                text: None,
+                ..shown(stored)
+            },
+        })
     }
 
     pub async fn list_profiles(
         self: Arc<Self>,
-        caller: Allowed<ProfileList>,
+        caller: Authorized<ProfileList>,
         OwnedBy { scope }: OwnedBy,
     ) -> Result<ProfileInfos, Error> {
         let mut profiles = self.shelves.profiles(&caller.shelf(scope)).await?;
@@ -72,26 +110,38 @@ impl Service {
 
     pub async fn show_profile(
         self: Arc<Self>,
-        caller: Allowed<ProfileShow>,
+        caller: Authorized<ProfileShow>,
         FindProfile { scope, name }: FindProfile,
     ) -> Result<RunProfile, Error> {
-        self.find_profile(&caller, scope, name.as_ref()).await.map(shown)
+        self.find_profile(&caller, scope, name.as_ref())
+            .await
+            .map(shown)
     }
 
     pub async fn delete_profile(
         self: Arc<Self>,
-        caller: Allowed<ProfileDelete>,
+        caller: Authorized<ProfileDelete>,
         ProfileRef { scope, name }: ProfileRef,
     ) -> Result<Deleted, Error> {
-        self.check_profile_change(&caller, &ProfileRef { scope, name: name.clone() }).await?;
+        self.check_profile_change(
+            &caller,
+            &ProfileRef {
+                scope,
+                name: name.clone(),
+            },
+        )
+        .await?;
         let event = audit::change(&caller, described(scope, Some(&name)));
-        let deleted = self.shelves.delete_profile(&caller.shelf(scope), &name, event).await?;
+        let deleted = self
+            .shelves
+            .delete_profile(&caller.shelf(scope), &name, event)
+            .await?;
         Ok(Deleted { deleted })
     }
 
     pub async fn set_default_profile(
         self: Arc<Self>,
-        caller: Allowed<ProfileDefault>,
+        caller: Authorized<ProfileDefault>,
         default: DefaultProfile,
     ) -> Result<DefaultProfile, Error> {
         let (scope, name) = (default.scope, default.name.as_ref());
@@ -99,13 +149,15 @@ impl Service {
             self.find_profile(&caller, Some(scope), name).await?;
         }
         let event = audit::change(&caller, described(scope, name));
-        self.shelves.set_default_profile(&caller.shelf(scope), name, event).await?;
+        self.shelves
+            .set_default_profile(&caller.shelf(scope), name, event)
+            .await?;
         Ok(default)
     }
 
     pub async fn run_profile(
         self: Arc<Self>,
-        caller: Allowed<ProfileRun>,
+        caller: Authorized<ProfileRun>,
         run: SubmitProfile,
     ) -> Result<RunRef, Error> {
         // Not of the profile's content, so that a retry finds its run although that has changed.
@@ -118,7 +170,13 @@ impl Service {
             &run.budget,
         ));
         let found = self.find_profile(&caller, Some(run.profile.scope), Some(&run.profile.name));
-        let ProfileBody { graph, runtime, environment, author, .. } = found.await?.body;
+        let ProfileBody {
+            graph,
+            runtime,
+            environment,
+            author,
+            ..
+        } = found.await?.body;
         let stored = environment.unwrap_or_default();
         if caller.is_held_to_profiles()
             && run.environment.as_ref().is_some_and(|own| *own != stored)
@@ -145,8 +203,16 @@ impl Service {
             github_token: run.github_token,
             prefer_sent_secrets: run.prefer_sent_secrets,
         };
-        self.enqueue(&caller, submit, digest, Some(ProfileUse { profile: run.profile, author }))
-            .await
+        self.enqueue(
+            &caller,
+            submit,
+            digest,
+            Some(ProfileUse {
+                profile: run.profile,
+                author,
+            }),
+        )
+        .await
     }
 
     async fn find_profile(
@@ -174,12 +240,36 @@ fn is_visible(caller: &Caller, profile: &ProfileInfo) -> bool {
         || profile.scope == Owner::Org && caller.grants().profiles.contains(&profile.name)
 }
 
-fn shown(StoredProfile { info, body, revision }: StoredProfile) -> RunProfile {
-    let ProfileBody { graph, runtime, environment, text, author } = body;
+fn shown(
+    StoredProfile {
+        info,
+        body,
+        revision,
+    }: StoredProfile,
+) -> RunProfile {
+    let ProfileBody {
+        graph,
+        runtime,
+        environment,
+        text,
+        author,
+    } = body;
     let author = author.member().cloned();
-    RunProfile { info, graph, runtime, environment, text, author, revision: Some(revision) }
+    RunProfile {
+        info,
+        graph,
+        runtime,
+        environment,
+        text,
+        author,
+        revision: Some(revision),
+    }
 }
 
 fn described(scope: Owner, name: Option<&ProfileName>) -> String {
-    format!("{}:{}", scope.name(), name.map_or("(none)", ProfileName::as_str))
+    format!(
+        "{}:{}",
+        scope.name(),
+        name.map_or("(none)", ProfileName::as_str)
+    )
 }

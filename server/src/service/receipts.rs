@@ -7,16 +7,20 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::receipt::{Envelope, PublicKey};
 
 use super::Service;
-use crate::auth::Allowed;
+use crate::auth::Authorized;
 
 impl Service {
     pub async fn receipt(
         self: Arc<Self>,
-        caller: Allowed<RunReceipt>,
+        caller: Authorized<RunReceipt>,
         RunRef { run_id }: RunRef,
     ) -> Result<Envelope, Error> {
         let run = self.find(&caller, &run_id).await?;
-        let earlier = run.summary.run.workspace_recovery.and_then(|recovery| recovery.resumed_from);
+        let earlier = run
+            .summary
+            .run
+            .workspace_recovery
+            .and_then(|recovery| recovery.resumed_from);
         self.store.receipt(run.number).await?.ok_or_else(|| {
             let advice = earlier
                 .map_or("`zeroshot status` shows how it stands".into(), |earlier| {
@@ -31,9 +35,9 @@ impl Service {
 
     pub async fn receipt_key(
         self: Arc<Self>,
-        _: Allowed<ReceiptKey>,
+        _: Authorized<ReceiptKey>,
         _: Nothing,
     ) -> Result<PublicKey, Error> {
-        Ok(self.pool.crew.notary.public_key())
+        Ok(self.scheduler.context.receipt_signer.public_key())
     }
 }

@@ -6,24 +6,28 @@ use zeroshot_engine::run::{NotResumable, Past};
 use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunRef, RunResume};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
-use zeroshot_protocol::status::{Heading, RunStatus, State};
+use zeroshot_protocol::status::{RunHeader, RunStatus, State};
 
 use super::secrets::Offer;
 use super::submit::new_run_id;
 use super::{Service, page_size, usage};
 use crate::audit;
-use crate::auth::{Allowed, Caller};
-use crate::store::{self, Definition, NewRun, Predecessor, RunNumber, Work};
+use crate::auth::{Authorized, Caller};
+use zeroshot_store::{self as store, Definition, NewRun, Predecessor, RunNumber, RunRecord};
 
-const LARGEST_PAGE: u32 = 100;
+const MAX_PAGE: u32 = 100;
 
 impl Service {
     pub async fn checkpoints(
         self: Arc<Self>,
-        caller: Allowed<RunCheckpoints>,
-        ListCheckpoints { run_id, after, limit }: ListCheckpoints,
+        caller: Authorized<RunCheckpoints>,
+        ListCheckpoints {
+            run_id,
+            after,
+            limit,
+        }: ListCheckpoints,
     ) -> Result<Checkpoints, Error> {
-        let limit = page_size(limit, LARGEST_PAGE)?;
+        let limit = page_size(limit, MAX_PAGE)?;
         let run = self.find(&caller, &run_id).await?;
         let mut checkpoints = Vec::new();
         if !run.summary.run.status.is_finished() || why_not_resumable(&run.summary.run).is_none() {
@@ -39,13 +43,20 @@ impl Service {
         }
         let has_more = checkpoints.len() > limit as usize;
         checkpoints.truncate(limit as usize);
-        let next_after = checkpoints.last().filter(|_| has_more).map(|last| last.checkpoint_id);
-        Ok(Checkpoints { run_id, checkpoints, next_after })
+        let next_after = checkpoints
+            .last()
+            .filter(|_| has_more)
+            .map(|last| last.checkpoint_id);
+        Ok(Checkpoints {
+            run_id,
+            checkpoints,
+            next_after,
+        })
     }
 
     pub async fn resume(
         self: Arc<Self>,
-        caller: Allowed<RunResume>,
+        caller: Authorized<RunResume>,
         resume: Resume,
     ) -> Result<Resumed, Error> {
         let resumed = Resumed {
@@ -56,20 +67,30 @@ impl Service {
             return Ok(resumed);
         };
         let (work, past) = self.look_back(number).await?;
-        let inheritance = past.bequeath(resume.from).map_err(|refusal| match refusal {
-            NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, refusal),
-            NotResumable::NothingToTry => Error::new(Code::NotResumable, refusal),
-        })?;
-        let Work { heading, definition, sealed_secrets, lineage, .. } = work;
+        let inheritance = past
+            .bequeath(resume.from)
+            .map_err(|refusal| match refusal {
+                NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, refusal),
+                NotResumable::NothingToTry => Error::new(Code::NotResumable, refusal),
+            })?;
+        let RunRecord {
+            header,
+            definition,
+            sealed_secrets,
+            lineage,
+            ..
+        } = work;
         let earlier =
-            sealed_secrets.and_then(|sealed| self.sealer.open(heading.run_id.as_str(), &sealed));
+            sealed_secrets.and_then(|sealed| self.cipher.open(header.run_id.as_str(), &sealed));
         let offer = Offer {
             connections: resume.connections,
             git: resume.git_credentials,
             github_token: resume.github_token,
             prefers_sent: resume.prefer_sent_secrets,
         };
-        let supply = self.supply(&caller, definition.profile.as_ref(), offer).await?;
+        let supply = self
+            .supply(&caller, definition.profile.as_ref(), offer)
+            .await?;
         let supply = supply.after(&definition, earlier.unwrap_or_default())?;
         let mut plan = definition.admitted.plan().clone();
         supply.complete(&mut plan);
@@ -79,12 +100,15 @@ impl Service {
             return Err(Error::new(Code::NotResumable, message));
         }
         let (secrets, taken) =
-            supply.gather(&plan, &definition.environment, heading.source.as_ref())?;
+            supply.gather(&plan, &definition.environment, header.source.as_ref())?;
         usage::check_budget(&caller, &resume.budget, &plan)?;
         let budget = resume.budget.or(&definition.budget);
-        let branch_of =
-            if inheritance.needs_new_branch { &resumed.run_id } else { &definition.branch_of }
-                .clone();
+        let branch_of = if inheritance.needs_new_branch {
+            &resumed.run_id
+        } else {
+            &definition.branch_of
+        }
+        .clone();
         let key_limit = caller.grants().daily_limit;
         self.check_runner().await?;
         let successor = NewRun {
@@ -92,8 +116,11 @@ impl Service {
             submitter: caller.name().clone(),
             submission_key: format!("resume-{}", uuid::Uuid::new_v4()),
             digest: String::new(),
-            sealed_secrets: self.sealer.seal(resumed.run_id.as_str(), &secrets),
-            heading: Heading { run_id: resumed.run_id.clone(), ..heading },
+            sealed_secrets: self.cipher.seal(resumed.run_id.as_str(), &secrets),
+            header: RunHeader {
+                run_id: resumed.run_id.clone(),
+                ..header
+            },
             definition: Definition {
                 inheritance,
                 taken,
@@ -102,7 +129,10 @@ impl Service {
                 branch_of,
                 ..definition
             },
-            predecessor: Some(Predecessor { id: resume.run_id, lineage }),
+            predecessor: Some(Predecessor {
+                id: resume.run_id,
+                lineage,
+            }),
         };
         self.check_allowance(&caller, &successor.definition).await?;
         self.check_delivery(&caller, &successor, &secrets).await?;
@@ -130,13 +160,14 @@ impl Service {
         {
             return Ok(None);
         }
-        why_not_resumable(&run.summary.run)
-            .map_or(Ok(Some(run.number)), |why| Err(Error::new(Code::NotResumable, why)))
+        why_not_resumable(&run.summary.run).map_or(Ok(Some(run.number)), |why| {
+            Err(Error::new(Code::NotResumable, why))
+        })
     }
 
     pub async fn discard(
         self: Arc<Self>,
-        caller: Allowed<RunDiscard>,
+        caller: Authorized<RunDiscard>,
         RunRef { run_id }: RunRef,
     ) -> Result<Discarded, Error> {
         let run = self.find(&caller, &run_id).await?;
@@ -146,21 +177,36 @@ impl Service {
                 "the run has not finished; stop it first with `force-stop`",
             ));
         }
-        let discarded = self.store.discard(run.number, audit::change(&caller, &run_id)).await?;
+        let discarded = self
+            .store
+            .discard(run.number, audit::change(&caller, &run_id))
+            .await?;
         let mut next = Some(run.summary.run).filter(|_| discarded);
         while let Some(run) = next.take() {
-            if let Err(error) = self.pool.crew.runner.remove_snapshots(&run.heading.run_id).await {
+            if let Err(error) = self
+                .scheduler
+                .context
+                .runner
+                .remove_snapshots(&run.header.run_id)
+                .await
+            {
                 tracing::error!("{error:#}");
             }
-            if let Some(earlier) = run.workspace_recovery.and_then(|recovery| recovery.resumed_from)
+            if let Some(earlier) = run
+                .workspace_recovery
+                .and_then(|recovery| recovery.resumed_from)
             {
-                next = self.store.run(caller.viewer(), &earlier).await?.map(|run| run.summary.run);
+                next = self
+                    .store
+                    .run(caller.viewer(), &earlier)
+                    .await?
+                    .map(|run| run.summary.run);
             }
         }
         Ok(Discarded { run_id, discarded })
     }
 
-    async fn look_back(&self, run: RunNumber) -> Result<(Work, Past), Error> {
+    async fn look_back(&self, run: RunNumber) -> Result<(RunRecord, Past), Error> {
         let unreadable = |cause: &dyn std::fmt::Display| {
             let message = format!("the run's record cannot be loaded ({cause}); submit it anew");
             Error::new(Code::NotResumable, message)
@@ -171,17 +217,26 @@ impl Service {
         };
         let work = self.store.work(run).await.map_err(explain)?;
         let facts = self.store.facts(run).await.map_err(explain)?;
-        let Definition { admitted, inheritance, .. } = work.definition.clone();
+        let Definition {
+            admitted,
+            inheritance,
+            ..
+        } = work.definition.clone();
         let replay = tokio::task::spawn_blocking(|| Past::replay(admitted, inheritance, facts));
-        Ok((work, replay.await.map_err(|_| unreadable(&"its replay fails"))?))
+        Ok((
+            work,
+            replay.await.map_err(|_| unreadable(&"its replay fails"))?,
+        ))
     }
 }
 
 fn why_not_resumable(run: &RunStatus) -> Option<String> {
     let recovery = run.workspace_recovery.as_ref();
     Some(
-        match (run.status.state(), recovery.and_then(|recovery| recovery.successor_run_id.as_ref()))
-        {
+        match (
+            run.status.state(),
+            recovery.and_then(|recovery| recovery.successor_run_id.as_ref()),
+        ) {
             _ if recovery.is_some_and(|recovery| recovery.recoverable) => return None,
             (_, Some(successor)) => {
                 format!("the run was resumed as {successor}; go on from that one")

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use zeroshot_protocol::api::{
-    MOST_RESPONSE_BYTES, Nothing, RunForce, RunGet, RunInspect, RunList, RunRef, RunSearch,
+    MAX_RESPONSE_BYTES, Nothing, RunForce, RunGet, RunInspect, RunList, RunRef, RunSearch,
     RunSummary, Runs, Search, SearchPage,
 };
 use zeroshot_protocol::error::{Code, Error};
@@ -14,19 +14,19 @@ use zeroshot_protocol::status::RunStatus;
 
 use super::{Service, page_size};
 use crate::audit;
-use crate::auth::{Allowed, Caller};
-use crate::store::{Selection, StoredRun};
+use crate::auth::{Authorized, Caller};
+use zeroshot_store::{Selection, StoredRun};
 
-const LARGEST_PAGE: u32 = 200;
+const MAX_PAGE: u32 = 200;
 /// Room for what goes around a list of runs.
 const ENVELOPE_BYTES: usize = 256;
 /// Under the 30 seconds after which the released client gives up.
-const STOP_PATIENCE: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Service {
     pub async fn status(
         self: Arc<Self>,
-        caller: Allowed<RunGet>,
+        caller: Authorized<RunGet>,
         run: RunRef,
     ) -> Result<RunStatus, Error> {
         Ok(self.find(&caller, &run.run_id).await?.into_portable())
@@ -34,20 +34,22 @@ impl Service {
 
     pub async fn inspect(
         self: Arc<Self>,
-        caller: Allowed<RunInspect>,
+        caller: Authorized<RunInspect>,
         run: RunRef,
     ) -> Result<RunSummary, Error> {
         let mut found = self.find(&caller, &run.run_id).await?;
-        self.store.add_places(caller.team(), std::slice::from_mut(&mut found)).await?;
+        self.store
+            .add_places(caller.team(), std::slice::from_mut(&mut found))
+            .await?;
         Ok(found.summary)
     }
 
     pub async fn list(
         self: Arc<Self>,
-        caller: Allowed<RunList>,
+        caller: Authorized<RunList>,
         _: Nothing,
     ) -> Result<Runs, Error> {
-        match self.newest_that_fit(&caller, MOST_RESPONSE_BYTES).await? {
+        match self.newest_that_fit(&caller, MAX_RESPONSE_BYTES).await? {
             (runs, true) => Ok(runs),
             (_, false) => Err(Error::new(
                 Code::ResponseTooLarge,
@@ -59,17 +61,17 @@ impl Service {
     /// As many of the newest runs as fit, oldest first, and whether that is all of them.
     pub async fn newest_that_fit(
         &self,
-        caller: &Allowed<RunList>,
-        most_bytes: usize,
+        caller: &Authorized<RunList>,
+        max_bytes: usize,
     ) -> Result<(Runs, bool), Error> {
-        let most_bytes = most_bytes - ENVELOPE_BYTES;
-        let (mut runs, mut room, mut before, mut is_whole) = (Vec::new(), most_bytes, None, true);
+        let max_bytes = max_bytes - ENVELOPE_BYTES;
+        let (mut runs, mut room, mut before, mut is_whole) = (Vec::new(), max_bytes, None, true);
         'pages: loop {
             let page = self
                 .store
-                .search(caller.viewer(), &Search::default(), before, LARGEST_PAGE)
+                .search(caller.viewer(), &Search::default(), before, MAX_PAGE)
                 .await?;
-            let is_last = page.len() < LARGEST_PAGE as usize;
+            let is_last = page.len() < MAX_PAGE as usize;
             for run in page {
                 before = Some(run.number);
                 let run = run.into_portable();
@@ -78,7 +80,7 @@ impl Service {
                 if bytes <= room {
                     room -= bytes;
                     runs.push(run);
-                } else if bytes <= most_bytes {
+                } else if bytes <= max_bytes {
                     // Only a run that could never fit is passed over, so that it hides no others.
                     break 'pages;
                 }
@@ -93,48 +95,69 @@ impl Service {
 
     pub async fn search(
         self: Arc<Self>,
-        caller: Allowed<RunSearch>,
+        caller: Authorized<RunSearch>,
         search: Search,
     ) -> Result<SearchPage, Error> {
-        let limit = page_size(search.limit, LARGEST_PAGE)?;
-        let no_page =
-            || Error::new(Code::CursorInvalid, "`after` must be the `next` of an earlier page");
+        let limit = page_size(search.limit, MAX_PAGE)?;
+        let no_page = || {
+            Error::new(
+                Code::CursorInvalid,
+                "`after` must be the `next` of an earlier page",
+            )
+        };
         let before = match &search.after {
-            Some(after) => {
-                Some(self.store.run(caller.viewer(), after).await?.ok_or_else(no_page)?.number)
-            }
+            Some(after) => Some(
+                self.store
+                    .run(caller.viewer(), after)
+                    .await?
+                    .ok_or_else(no_page)?
+                    .number,
+            ),
             None => None,
         };
-        let mut found = self.store.search(caller.viewer(), &search, before, limit + 1).await?;
+        let mut found = self
+            .store
+            .search(caller.viewer(), &search, before, limit + 1)
+            .await?;
         self.store.add_places(caller.team(), &mut found).await?;
         let (count, mut bytes) = (found.len(), ENVELOPE_BYTES);
-        let runs = found.into_iter().take(limit as usize).map(|run| run.summary);
+        let runs = found
+            .into_iter()
+            .take(limit as usize)
+            .map(|run| run.summary);
         let runs = runs.enumerate().take_while(|(index, run)| {
             bytes += json::to_string(run).len() + 1;
-            *index == 0 || bytes <= MOST_RESPONSE_BYTES
+            *index == 0 || bytes <= MAX_RESPONSE_BYTES
         });
         let runs: Vec<_> = runs.map(|(_, run)| run).collect();
-        let next =
-            runs.last().filter(|_| runs.len() < count).map(|last| last.run.heading.run_id.clone());
+        let next = runs
+            .last()
+            .filter(|_| runs.len() < count)
+            .map(|last| last.run.header.run_id.clone());
         Ok(SearchPage { runs, next })
     }
 
     pub async fn force(
         self: Arc<Self>,
-        caller: Allowed<RunForce>,
+        caller: Authorized<RunForce>,
         run: RunRef,
     ) -> Result<RunStatus, Error> {
         let found = self.find(&caller, &run.run_id).await?;
         if found.summary.run.status.is_finished() {
             return Ok(found.into_portable());
         }
-        self.store.request_stop(found.number, audit::change(&caller, &run.run_id)).await?;
-        self.pool.notice_stop();
-        let mut statuses =
-            self.hub.read(found.number, Selection::Statuses, found.summary.run.at_cursor);
+        self.store
+            .request_stop(found.number, audit::change(&caller, &run.run_id))
+            .await?;
+        self.scheduler.notice_stop();
+        let mut statuses = self.broadcaster.read(
+            found.number,
+            Selection::Statuses,
+            found.summary.run.at_cursor,
+        );
         let finished = async { while let Ok(Some(_)) = statuses.next().await {} };
         // The stop is on record, so it happens whether or not this wait sees it.
-        let _ = tokio::time::timeout(STOP_PATIENCE, finished).await;
+        let _ = tokio::time::timeout(STOP_TIMEOUT, finished).await;
         Ok(self.find(&caller, &run.run_id).await?.into_portable())
     }
 

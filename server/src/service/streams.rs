@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use tokio::sync::OwnedSemaphorePermit;
+use zeroshot_ledger::Decision;
 use zeroshot_protocol::api::{
     Attach, Attached, Following, Logs, RunAttach, RunLogs, RunWatch, Subscription, Watch,
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
-use zeroshot_protocol::ledger::Decision;
 use zeroshot_protocol::status::{Activity, AttachEvent, LogEvent, RunStatus, WatchEvent};
 
 use super::Service;
-use crate::auth::{Allowed, Caller};
-use crate::hub::Reader;
+use crate::auth::{Authorized, Caller};
+use crate::broadcaster::Reader;
 use crate::metrics::Counted;
 use crate::seal::random_hex;
-use crate::store::{Body, Entry, RunNumber, Selection, StoredRun};
+use zeroshot_store::{Body, Entry, RunNumber, Selection, StoredRun};
 
 type Place = (OwnedSemaphorePermit, Counted);
 
@@ -44,32 +44,41 @@ pub struct Events<E> {
 impl Service {
     pub async fn watch(
         self: Arc<Self>,
-        caller: Allowed<RunWatch>,
+        caller: Authorized<RunWatch>,
         watch: Watch,
     ) -> Result<Opened<RunWatch>, Error> {
         let run = self.find(&caller, &watch.run_id).await?;
         let result = following(&run.summary.run, watch.from_cursor.as_deref())?;
-        let (id, number, heading) =
-            (result.subscription_id.clone(), run.number, run.into_portable().heading);
-        let reader = self.hub.read(number, Selection::Statuses, result.at_cursor);
+        let (id, number, header) = (
+            result.subscription_id.clone(),
+            run.number,
+            run.into_portable().header,
+        );
+        let reader = self
+            .broadcaster
+            .read(number, Selection::Statuses, result.at_cursor);
         let events = Events::new(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Status(status) = &entry.body {
-                let (subscription_id, heading) = (id.clone(), heading.clone());
+                let (subscription_id, header) = (id.clone(), header.clone());
                 events.push(WatchEvent {
                     subscription_id,
-                    heading,
+                    header,
                     cursor: entry.cursor,
                     status: status.clone(),
                 });
             }
             Flow::More
         });
-        Ok(Opened { id: result.subscription_id.clone(), result, events })
+        Ok(Opened {
+            id: result.subscription_id.clone(),
+            result,
+            events,
+        })
     }
 
     pub async fn logs(
         self: Arc<Self>,
-        caller: Allowed<RunLogs>,
+        caller: Authorized<RunLogs>,
         logs: Logs,
     ) -> Result<Opened<RunLogs>, Error> {
         let StoredRun { number, summary } = self.find(&caller, &logs.run_id).await?;
@@ -78,7 +87,9 @@ impl Service {
             self.decisions_on(number, execution).await?;
         }
         let (id, from) = (result.subscription_id.clone(), result.at_cursor);
-        let reader = self.hub.read(number, Selection::Logs(logs.execution), from);
+        let reader = self
+            .broadcaster
+            .read(number, Selection::Logs(logs.execution), from);
         let events = Events::new(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Logs(batch) = &entry.body {
                 let records = (entry.start().0 + 1..).map(Cursor).zip(&batch.records);
@@ -96,22 +107,35 @@ impl Service {
             }
             Flow::More
         });
-        Ok(Opened { id: result.subscription_id.clone(), result, events })
+        Ok(Opened {
+            id: result.subscription_id.clone(),
+            result,
+            events,
+        })
     }
 
     pub async fn attach(
         self: Arc<Self>,
-        caller: Allowed<RunAttach>,
+        caller: Authorized<RunAttach>,
         Attach { run_id, execution }: Attach,
     ) -> Result<Opened<RunAttach>, Error> {
         let StoredRun { number, summary } = self.find(&caller, &run_id).await?;
-        if self.decisions_on(number, execution).await?.iter().any(settles) {
+        if self
+            .decisions_on(number, execution)
+            .await?
+            .iter()
+            .any(settles)
+        {
             let message =
                 format!("{execution} has settled; read it with `zeroshot logs --execution`");
             return Err(Error::new(Code::Gone, message));
         }
         let id = random_hex::<8>();
-        let result = Attached { subscription_id: id.clone(), run_id: run_id.clone(), execution };
+        let result = Attached {
+            subscription_id: id.clone(),
+            run_id: run_id.clone(),
+            execution,
+        };
         let wrap = move |event| AttachEvent {
             subscription_id: id.clone(),
             run_id: run_id.clone(),
@@ -119,7 +143,11 @@ impl Service {
             event,
         };
         let first = Some(wrap(Activity::Working));
-        let reader = self.hub.read(number, Selection::Execution(execution), summary.run.at_cursor);
+        let reader = self.broadcaster.read(
+            number,
+            Selection::Execution(execution),
+            summary.run.at_cursor,
+        );
         let rest = Events::new(self.place(&caller)?, reader, move |entry, events| {
             if let Body::Logs(batch) = &entry.body {
                 let texts = batch.records.iter().map(|record| record.message.clone());
@@ -130,12 +158,19 @@ impl Service {
             }
             Flow::More
         });
-        Ok(Opened { id: result.subscription_id.clone(), result, events: Events { first, ..rest } })
+        Ok(Opened {
+            id: result.subscription_id.clone(),
+            result,
+            events: Events { first, ..rest },
+        })
     }
 
     /// Held for as long as a subscription is open.
     fn place(&self, caller: &Caller) -> Result<Place, Error> {
-        Ok((caller.quota().subscription()?, self.metrics.subscribers.count()))
+        Ok((
+            caller.quota().subscription()?,
+            self.metrics.subscribers.count(),
+        ))
     }
 
     async fn decisions_on(
@@ -145,7 +180,12 @@ impl Service {
     ) -> Result<Vec<Entry>, Error> {
         let decisions = self
             .store
-            .entries(run, Selection::Decisions(Some(execution)), Cursor(0), u32::MAX)
+            .entries(
+                run,
+                Selection::Decisions(Some(execution)),
+                Cursor(0),
+                u32::MAX,
+            )
             .await?;
         let message = format!("the run has no {execution}; its status and log name the executions");
         Some(decisions)
@@ -156,10 +196,15 @@ impl Service {
 
 fn following(run: &RunStatus, from: Option<&str>) -> Result<Following, Error> {
     let invalid = |problem: String| {
-        Error::new(Code::CursorInvalid, format!("{problem}; use one that this run sent, or none"))
+        Error::new(
+            Code::CursorInvalid,
+            format!("{problem}; use one that this run sent, or none"),
+        )
     };
-    let from =
-        from.map(str::parse::<Cursor>).transpose().map_err(|error| invalid(error.to_string()))?;
+    let from = from
+        .map(str::parse::<Cursor>)
+        .transpose()
+        .map_err(|error| invalid(error.to_string()))?;
     let at_cursor = from.unwrap_or_default();
     if at_cursor > run.at_cursor {
         return Err(invalid(format!(
@@ -169,13 +214,13 @@ fn following(run: &RunStatus, from: Option<&str>) -> Result<Following, Error> {
     }
     Ok(Following {
         subscription_id: random_hex::<8>(),
-        run_id: run.heading.run_id.clone(),
+        run_id: run.header.run_id.clone(),
         at_cursor,
     })
 }
 
 fn settles(entry: &Entry) -> bool {
-    matches!(entry.body, Body::Decision(Decision::Settle { .. }))
+    matches!(entry.body, Body::Decision(Decision::FinishExecution { .. }))
 }
 
 #[derive(PartialEq)]
@@ -190,7 +235,12 @@ impl<E> Events<E> {
         reader: Reader,
         convert: impl FnMut(&Entry, &mut Vec<E>) -> Flow + Send + 'static,
     ) -> Self {
-        Self { reader: Some(reader), convert: Box::new(convert), first: None, _place: place }
+        Self {
+            reader: Some(reader),
+            convert: Box::new(convert),
+            first: None,
+            _place: place,
+        }
     }
 
     /// Waits until `read` need not wait for the run.
@@ -212,7 +262,10 @@ impl<E> Events<E> {
             return Ok(None);
         };
         let mut events = Vec::new();
-        if entries.iter().any(|entry| (self.convert)(entry, &mut events) == Flow::Done) {
+        if entries
+            .iter()
+            .any(|entry| (self.convert)(entry, &mut events) == Flow::Done)
+        {
             self.reader = None;
         }
         Ok(Some(events))

@@ -14,25 +14,25 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::location::Location;
 use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::source::{Address, Source};
-use zeroshot_protocol::status::Heading;
+use zeroshot_protocol::status::RunHeader;
 use zeroshot_protocol::submission::{Submission, Submit};
 use zeroshot_protocol::text::Label;
 
 use super::secrets::Offer;
 use super::{Service, forbidden, invalid, usage};
 use crate::audit;
-use crate::auth::{Allowed, Caller};
-use crate::store::{Definition, NewRun, ProfileUse};
+use crate::auth::{Authorized, Caller};
+use zeroshot_store::{Definition, NewRun, ProfileUse};
 
 /// Keeps the error within what the released client reads.
-const MOST_FAULTS_SENT: usize = 20;
+const MAX_FAULTS_SENT: usize = 20;
 /// One check is bounded in time and memory. This bounds them all together.
 static CHECKS: Semaphore = Semaphore::const_new(2);
 
 impl Service {
     pub async fn submit(
         self: Arc<Self>,
-        caller: Allowed<RunSubmit>,
+        caller: Authorized<RunSubmit>,
         submit: Submit,
     ) -> Result<RunRef, Error> {
         if caller.is_held_to_profiles() {
@@ -45,8 +45,8 @@ impl Service {
     }
 
     pub(super) async fn check_runner(&self) -> Result<(), Error> {
-        self.pool
-            .crew
+        self.scheduler
+            .context
             .runner
             .check()
             .await
@@ -55,7 +55,7 @@ impl Service {
 
     pub(super) async fn enqueue<M: Method>(
         &self,
-        caller: &Allowed<M>,
+        caller: &Authorized<M>,
         submit: Submit,
         digest: String,
         profile: Option<ProfileUse>,
@@ -77,10 +77,15 @@ impl Service {
             submission_key,
         } = submit.submission;
         let (run_id, has_source) = (new_run_id(submit.run_id)?, source.is_some());
-        source.iter().try_for_each(|source| self.check_source(source))?;
+        source
+            .iter()
+            .try_for_each(|source| self.check_source(source))?;
         check_repository(
             caller,
-            source.as_ref().and_then(|source| source.address().ok()).as_ref(),
+            source
+                .as_ref()
+                .and_then(|source| source.address().ok())
+                .as_ref(),
         )?;
         if let Some(first) = self.earlier(caller, &submission_key, &digest).await? {
             return Ok(first);
@@ -103,8 +108,13 @@ impl Service {
             submitter: caller.name().clone(),
             submission_key: stored_key(caller, &submission_key),
             digest,
-            sealed_secrets: self.sealer.seal(run_id.as_str(), &secrets),
-            heading: Heading { run_id: run_id.clone(), title, source, size: admitted.plan().size },
+            sealed_secrets: self.cipher.seal(run_id.as_str(), &secrets),
+            header: RunHeader {
+                run_id: run_id.clone(),
+                title,
+                source,
+                size: admitted.plan().size,
+            },
             definition: Definition {
                 admitted: Arc::new(admitted),
                 environment,
@@ -124,33 +134,54 @@ impl Service {
         if self.insert(caller, &run).await? {
             return Ok(RunRef { run_id });
         }
-        self.earlier(caller, &submission_key, &run.digest).await?.ok_or_else(|| {
-            Error::new(Code::RunConflict, "the run id is taken; submit with a new one")
+        self.earlier(caller, &submission_key, &run.digest)
+            .await?
+            .ok_or_else(|| {
+                Error::new(
+                    Code::RunConflict,
+                    "the run id is taken; submit with a new one",
+                )
                 .with("existingRunId", run_id.as_str())
-        })
+            })
     }
 
     /// Returns false if the store does.
     pub(super) async fn insert<M: Method>(
         &self,
-        caller: &Allowed<M>,
+        caller: &Authorized<M>,
         run: &NewRun,
     ) -> Result<bool, Error> {
         let Definition { profile, taken, .. } = &run.definition;
-        let mut facts = vec![run.heading.run_id.to_string()];
-        facts.extend(run.predecessor.iter().map(|earlier| format!("after {}", earlier.id)));
+        let mut facts = vec![run.header.run_id.to_string()];
         facts.extend(
-            run.heading
+            run.predecessor
+                .iter()
+                .map(|earlier| format!("after {}", earlier.id)),
+        );
+        facts.extend(
+            run.header
                 .source
                 .iter()
                 .flat_map(Source::address)
                 .map(|address| format!("on {address}")),
         );
-        facts.extend(profile.iter().map(|used| format!("with the profile {}", used.profile.name)));
-        facts.extend(taken.connections.keys().map(|key| format!("with the connection {key}")));
-        let inserted = self.store.insert_run(run, audit::change(caller, facts.join(", "))).await?;
+        facts.extend(
+            profile
+                .iter()
+                .map(|used| format!("with the profile {}", used.profile.name)),
+        );
+        facts.extend(
+            taken
+                .connections
+                .keys()
+                .map(|key| format!("with the connection {key}")),
+        );
+        let inserted = self
+            .store
+            .insert_run(run, audit::change(caller, facts.join(", ")))
+            .await?;
         if inserted {
-            self.pool.notice_submission();
+            self.scheduler.notice_submission();
         }
         Ok(inserted)
     }
@@ -162,7 +193,11 @@ impl Service {
         key: &Label,
         digest: &str,
     ) -> Result<Option<RunRef>, Error> {
-        match self.store.submitted(caller.team(), &stored_key(caller, key)).await? {
+        match self
+            .store
+            .submitted(caller.team(), &stored_key(caller, key))
+            .await?
+        {
             Some(first) if first.digest != digest => {
                 let message = format!(
                     "the submission key `{key}` started the run {} with other content; use a new key",
@@ -171,7 +206,9 @@ impl Service {
                 Err(Error::new(Code::IdempotencyReuse, message)
                     .with("existingRunId", first.run_id.as_str()))
             }
-            first => Ok(first.map(|first| RunRef { run_id: first.run_id })),
+            first => Ok(first.map(|first| RunRef {
+                run_id: first.run_id,
+            })),
         }
     }
 
@@ -181,7 +218,10 @@ impl Service {
         let shown = source.repository.address().map_err(refused)?;
         let address = source.address().map_err(refused)?;
         // A forge's `owner/name` may be on any host.
-        let is_forge_name = source.remote.as_ref().is_some_and(|remote| remote.forge.is_some())
+        let is_forge_name = source
+            .remote
+            .as_ref()
+            .is_some_and(|remote| remote.forge.is_some())
             && !source.repository.as_str().contains(':');
         if Location::of(&shown) != Location::of(&address) && !is_forge_name {
             let message =
@@ -196,7 +236,9 @@ impl Service {
             && self.authority.needs_keys()
             && !path.canonicalize().is_ok_and(|path| {
                 // The storage holds every team's mirrors and snapshots.
-                self.source_folders.iter().any(|allowed| path.starts_with(allowed))
+                self.source_folders
+                    .iter()
+                    .any(|allowed| path.starts_with(allowed))
                     && !path.starts_with(&self.storage)
             })
         {
@@ -256,7 +298,10 @@ pub(super) async fn checking<T: Send + 'static>(
     });
     checked.await.unwrap_or_else(|error| {
         tracing::error!("the checker failed: {error}");
-        Err(Error::new(Code::Internal, "the target failed to check the graph; see its log"))
+        Err(Error::new(
+            Code::Internal,
+            "the target failed to check the graph; see its log",
+        ))
     })
 }
 
@@ -265,11 +310,11 @@ pub(super) fn check_support(
     plan: &RuntimePlan,
     has_source: bool,
 ) -> Result<(), Error> {
-    zeroshot_runner::check_support(graph, plan, has_source)
+    zeroshot_executor::check_support(graph, plan, has_source)
         .map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))
 }
 
 pub(super) fn rejected(faults: Faults) -> Error {
-    let sent: Vec<_> = faults.0.iter().take(MOST_FAULTS_SENT).collect();
+    let sent: Vec<_> = faults.0.iter().take(MAX_FAULTS_SENT).collect();
     Error::new(Code::RunRejected, &faults).with("faults", json!(sent))
 }

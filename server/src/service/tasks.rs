@@ -10,23 +10,28 @@ use zeroshot_protocol::source::{Address, Remote, Repository, ResolveSource, Sour
 use super::secrets::Offer;
 use super::submit::check_repository;
 use super::{Service, invalid};
-use crate::auth::Allowed;
+use crate::auth::Authorized;
 
 impl Service {
     pub async fn resolve_source(
         self: Arc<Self>,
-        caller: Allowed<SourceResolve>,
-        ResolveSource { repository, branch, connection }: ResolveSource,
+        caller: Authorized<SourceResolve>,
+        ResolveSource {
+            repository,
+            branch,
+            connection,
+        }: ResolveSource,
     ) -> Result<Source, Error> {
-        let address =
-            repository.address().map_err(|cause| Error::new(Code::SourceRefused, cause))?;
+        let address = repository
+            .address()
+            .map_err(|cause| Error::new(Code::SourceRefused, cause))?;
         self.check_folder(&address)?;
         check_repository(&caller, Some(&address))?;
         let supply = self.supply(&caller, None, Offer::default()).await?;
-        let found = zeroshot_runner::find_tip(
+        let found = zeroshot_executor::find_tip(
             address.clone(),
             supply.git_for(address.clone(), connection.as_ref())?,
-            self.pool.crew.runner.git_ca.clone(),
+            self.scheduler.context.runner.git_ca.clone(),
             branch,
         );
         let (branch, revision) = found.await.map_err(|cause| {
@@ -37,17 +42,31 @@ impl Service {
                 ),
             )
         })?;
-        let remote =
-            Remote { url: address.to_string().parse().map_err(invalid)?, connection, forge: None };
-        Ok(Source { repository, branch, revision, change: None, remote: Some(remote) })
+        let remote = Remote {
+            url: address.to_string().parse().map_err(invalid)?,
+            connection,
+            forge: None,
+        };
+        Ok(Source {
+            repository,
+            branch,
+            revision,
+            change: None,
+            remote: Some(remote),
+        })
     }
 
     pub async fn resolve_task(
         self: Arc<Self>,
-        caller: Allowed<TaskResolve>,
+        caller: Authorized<TaskResolve>,
         asked: ResolveTask,
     ) -> Result<Task, Error> {
-        let ResolveTask { url, repository, connection, .. } = asked;
+        let ResolveTask {
+            url,
+            repository,
+            connection,
+            ..
+        } = asked;
         let offer = Offer {
             git: asked.git_credentials,
             github_token: asked.github_token,
@@ -58,20 +77,27 @@ impl Service {
         let usual = || format!("{}.git", discussion.repository).parse::<Repository>();
         let repository = repository.map_or_else(usual, Ok).map_err(invalid)?;
         let refused = |cause: String| Error::new(Code::SourceRefused, cause);
-        let address = repository.address().map_err(|cause| refused(cause.to_string()))?;
+        let address = repository
+            .address()
+            .map_err(|cause| refused(cause.to_string()))?;
         if let Address::Folder(_) = address {
-            return Err(refused("a folder has no issues; name the repository on its forge".into()));
+            return Err(refused(
+                "a folder has no issues; name the repository on its forge".into(),
+            ));
         }
         check_repository(&caller, Some(&address))?;
         let supply = self.supply(&caller, None, offer).await?;
         let credentials = supply.git_for(address.clone(), connection.as_ref())?;
-        let remote =
-            Remote { url: address.to_string().parse().map_err(invalid)?, connection, forge: None };
-        let resolved = zeroshot_runner::resolve_task(
+        let remote = Remote {
+            url: address.to_string().parse().map_err(invalid)?,
+            connection,
+            forge: None,
+        };
+        let resolved = zeroshot_executor::resolve_task(
             &url,
             remote,
             credentials,
-            self.pool.crew.runner.git_ca.clone(),
+            self.scheduler.context.runner.git_ca.clone(),
         )
         .await;
         resolved.map_err(|cause| refused(format!("cannot read {url}; check it, and the credentials (`--source-connection`): {cause:#}")))

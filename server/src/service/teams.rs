@@ -9,21 +9,26 @@ use zeroshot_protocol::teams::{SetTeam, Team, Teams};
 
 use super::{Service, forbidden, page_size};
 use crate::audit;
-use crate::auth::{Allowed, OPERATORS};
-use crate::store::Shelf;
+use crate::auth::{Authorized, OPERATORS};
+use zeroshot_store::OwnerScope;
 
-const LARGEST_PAGE: u32 = 1000;
+const MAX_PAGE: u32 = 1000;
 
 impl Service {
     pub async fn set_team(
         self: Arc<Self>,
-        caller: Allowed<TeamSet>,
+        caller: Authorized<TeamSet>,
         set: SetTeam,
     ) -> Result<Team, Error> {
         if caller.sole_team().is_some() {
-            return Err(forbidden(format!("only an admin of the team `{OPERATORS}` sets limits")));
+            return Err(forbidden(format!(
+                "only an admin of the team `{OPERATORS}` sets limits"
+            )));
         }
-        let shelf = Shelf { team: set.name.clone(), user: None };
+        let shelf = OwnerScope {
+            team: set.name.clone(),
+            user: None,
+        };
         for name in set.delivery_profiles.iter().flatten() {
             if self.store.profile(&shelf, Some(name)).await?.is_none() {
                 let message = format!(
@@ -33,15 +38,22 @@ impl Service {
                 return Err(Error::new(Code::ProfileNotFound, message));
             }
         }
-        self.store.set_team(&set, audit::change_in(&set.name, &caller, describe(&set))).await?;
-        self.pool.notice_submission();
-        let team = self.store.teams().await?.into_iter().find(|team| team.name == set.name);
+        self.store
+            .set_team(&set, audit::change_in(&set.name, &caller, describe(&set)))
+            .await?;
+        self.scheduler.notice_submission();
+        let team = self
+            .store
+            .teams()
+            .await?
+            .into_iter()
+            .find(|team| team.name == set.name);
         team.ok_or_else(|| Error::new(Code::Internal, "the team has vanished"))
     }
 
     pub async fn list_teams(
         self: Arc<Self>,
-        caller: Allowed<TeamList>,
+        caller: Authorized<TeamList>,
         _: Nothing,
     ) -> Result<Teams, Error> {
         let mut teams = self.store.teams().await?;
@@ -52,10 +64,10 @@ impl Service {
 
     pub async fn list_audit(
         self: Arc<Self>,
-        caller: Allowed<AuditList>,
+        caller: Authorized<AuditList>,
         mut search: AuditSearch,
     ) -> Result<AuditPage, Error> {
-        let limit = page_size(search.limit, LARGEST_PAGE)?;
+        let limit = page_size(search.limit, MAX_PAGE)?;
         if let Some(own) = caller.sole_team()
             && search.team.get_or_insert_with(|| own.clone()) != own
         {
@@ -67,7 +79,10 @@ impl Service {
         let mut entries = self.store.audit(&search, limit + 1).await?;
         let has_more = entries.len() > limit as usize;
         entries.truncate(limit as usize);
-        let next = entries.last().filter(|_| has_more).map(|last| last.id.clone());
+        let next = entries
+            .last()
+            .filter(|_| has_more)
+            .map(|last| last.id.clone());
         Ok(AuditPage { entries, next })
     }
 }
@@ -85,7 +100,11 @@ fn describe(set: &SetTeam) -> String {
         });
     }
     if let Some(is_allowed) = set.any_delivery {
-        let by = if is_allowed { "any graph" } else { "admins' profiles" };
+        let by = if is_allowed {
+            "any graph"
+        } else {
+            "admins' profiles"
+        };
         parts.push(format!("members' merges by {by}"));
     }
     if let Some(limit) = set.daily_limit {

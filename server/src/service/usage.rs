@@ -10,17 +10,19 @@ use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::usage::{Amount, RunUsage};
 
 use super::{Service, forbidden};
-use crate::allowance::Allowance;
-use crate::auth::{Allowed, Caller};
-use crate::store::Definition;
+use crate::allowance::BudgetTracker;
+use crate::auth::{Authorized, Caller};
+use zeroshot_store::Definition;
 
 impl Service {
     pub async fn usage(
         self: Arc<Self>,
-        caller: Allowed<RunGetUsage>,
+        caller: Authorized<RunGetUsage>,
         RunRef { run_id }: RunRef,
     ) -> Result<RunUsage, Error> {
-        let (_, run) = self.replay(self.find(&caller, &run_id).await?.number).await?;
+        let (_, run) = self
+            .replay(self.find(&caller, &run_id).await?.number)
+            .await?;
         Ok(RunUsage {
             run_id,
             total: run.meter().total().unwrap_or_default(),
@@ -38,7 +40,7 @@ impl Service {
         if plan.nodes.values().all(|binding| binding.agent().is_none()) {
             return Ok(());
         }
-        let mut allowance = Allowance::new(caller.team(), caller.name(), run);
+        let mut allowance = BudgetTracker::new(caller.team(), caller.name(), run);
         allowance.refresh(&self.store, Amount::default()).await?;
         self.check_agents(graph, plan, allowance.limits())?;
         allowance.exhaustion().map_or(Ok(()), |why| {
@@ -55,7 +57,12 @@ impl Service {
         plan: &RuntimePlan,
         limits: [Quota; 2],
     ) -> Result<(), Error> {
-        let checked = self.pool.crew.runner.roster.check(graph, plan, limits);
+        let checked = self
+            .scheduler
+            .context
+            .runner
+            .agent_registry
+            .check(graph, plan, limits);
         checked.map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))
     }
 }

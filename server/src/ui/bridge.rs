@@ -13,15 +13,15 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
+use zeroshot_client::{self as client, Client};
 use zeroshot_protocol::api::{CLOSED, CloseReason, Signature};
-use zeroshot_protocol::client::{self, Client};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::origin::Origin;
 
 use super::session::Sessions;
 use crate::api::jsonrpc::{self, Call, Dispatcher, Subscriber, notification};
 use crate::api::{self, Refusal};
-use crate::seal::{Sealer, random_hex};
+use crate::seal::{SecretCipher, random_hex};
 
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
@@ -36,21 +36,26 @@ pub enum Reply {
     Ask(Client),
 }
 
-pub struct Bridge {
+pub struct UiProxy {
     origin: Origin,
     /// Only whoever sees this command's output knows it.
     code: String,
-    sealer: Sealer,
+    cipher: SecretCipher,
     backend: Box<dyn Backend>,
 }
 
 /// One page's socket.
-struct PageSocket(Arc<Bridge>);
+struct PageSocket(Arc<UiProxy>);
 
-impl Bridge {
+impl UiProxy {
     pub fn new(origin: Origin, backend: Box<dyn Backend>) -> Self {
-        let sealer = Sealer::new(&random_hex::<32>()).expect("it is a key");
-        Self { origin, code: random_hex::<16>(), sealer, backend }
+        let cipher = SecretCipher::new(&random_hex::<32>()).expect("it is a key");
+        Self {
+            origin,
+            code: random_hex::<16>(),
+            cipher,
+            backend,
+        }
     }
 
     /// A fragment is sent to no server.
@@ -71,33 +76,43 @@ impl Bridge {
     }
 
     fn sessions(&self) -> Sessions<'_> {
-        Sessions { sealer: &self.sealer, origin: &self.origin }
+        Sessions {
+            cipher: &self.cipher,
+            origin: &self.origin,
+        }
     }
 }
 
 async fn refuse_other_sites(request: Request, next: Next) -> Result<Response, Refusal> {
     match api::is_from_this_machine(request.headers()) {
         true => Ok(next.run(request).await),
-        false => {
-            Err(Error::new(Code::Forbidden, "this answers only its own page, at 127.0.0.1").into())
-        }
+        false => Err(Error::new(
+            Code::Forbidden,
+            "this answers only its own page, at 127.0.0.1",
+        )
+        .into()),
     }
 }
 
-async fn session(State(bridge): State<Arc<Bridge>>, headers: HeaderMap, uri: Uri) -> Json<Value> {
-    let (is_signed_in, (place, name)) =
-        (bridge.sessions().holder::<()>(&headers, &uri).is_ok(), bridge.backend.describe());
+async fn session(State(bridge): State<Arc<UiProxy>>, headers: HeaderMap, uri: Uri) -> Json<Value> {
+    let (is_signed_in, (place, name)) = (
+        bridge.sessions().holder::<()>(&headers, &uri).is_ok(),
+        bridge.backend.describe(),
+    );
     Json(
         json!({"place": place, "name": is_signed_in.then_some(name), "signedIn": is_signed_in, "signIn": "code"}),
     )
 }
 
 async fn sign_in(
-    State(bridge): State<Arc<Bridge>>,
+    State(bridge): State<Arc<UiProxy>>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
     if !bool::from(
-        api::bearer(&headers).unwrap_or_default().as_bytes().ct_eq(bridge.code.as_bytes()),
+        api::bearer(&headers)
+            .unwrap_or_default()
+            .as_bytes()
+            .ct_eq(bridge.code.as_bytes()),
     ) {
         return Err(Error::new(
             Code::KeyInvalid,
@@ -109,15 +124,21 @@ async fn sign_in(
 }
 
 async fn sign_out(
-    State(bridge): State<Arc<Bridge>>,
+    State(bridge): State<Arc<UiProxy>>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
     Ok(bridge.sessions().end(&headers)?)
 }
 
-async fn socket(State(bridge): State<Arc<Bridge>>, request: Request) -> Result<Response, Refusal> {
-    bridge.sessions().holder::<()>(request.headers(), request.uri())?;
-    Ok(jsonrpc::accept(request, PageSocket(bridge), std::future::pending())?)
+async fn socket(State(bridge): State<Arc<UiProxy>>, request: Request) -> Result<Response, Refusal> {
+    bridge
+        .sessions()
+        .holder::<()>(request.headers(), request.uri())?;
+    Ok(jsonrpc::accept(
+        request,
+        PageSocket(bridge),
+        std::future::pending(),
+    )?)
 }
 
 impl Dispatcher for PageSocket {
@@ -129,12 +150,18 @@ impl Dispatcher for PageSocket {
         match answered.await {
             Ok((result, None)) => call.answer(Ok(result)).await,
             Ok((result, Some(client))) => {
-                let id = result["subscriptionId"].as_str().unwrap_or_default().to_owned();
+                let id = result["subscriptionId"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned();
                 let subscriber = call.subscribe(id.clone(), result).await;
                 subscriber.run(relay(client, &subscriber, id)).await;
             }
             Err(client::Error::Refused(refusal)) => call.answer(Err::<(), _>(refusal)).await,
-            Err(other) => call.answer(Err::<(), _>(Error::new(Code::Internal, other))).await,
+            Err(other) => {
+                call.answer(Err::<(), _>(Error::new(Code::Internal, other)))
+                    .await
+            }
         }
     }
 }
@@ -157,7 +184,11 @@ impl PageSocket {
 }
 
 async fn relay(mut client: Client, subscriber: &Subscriber, id: String) {
-    let send = async |message| subscriber.send(subscriber.reserve().await, vec![message]).await;
+    let send = async |message| {
+        subscriber
+            .send(subscriber.reserve().await, vec![message])
+            .await
+    };
     while let Ok((method, params)) = client.notification().await {
         send(notification(&method, params)).await;
         if method == CLOSED {

@@ -10,7 +10,7 @@ use axum::http::header::{
 };
 use axum::response::{IntoResponse, Redirect, Response};
 
-pub use self::bridge::{Backend, Bridge, Reply};
+pub use self::bridge::{Backend, Reply, UiProxy};
 
 /// No markup can be made from a string, and nothing is loaded from elsewhere.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -29,7 +29,10 @@ pub(crate) async fn file(path: Option<Path<String>>) -> Response {
         return StatusCode::NOT_FOUND.into_response();
     };
     let headers = [
-        (CONTENT_TYPE, format!("{}; charset=utf-8", file.metadata.mimetype())),
+        (
+            CONTENT_TYPE,
+            format!("{}; charset=utf-8", file.metadata.mimetype()),
+        ),
         (CONTENT_SECURITY_POLICY, POLICY.into()),
         (X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
         (REFERRER_POLICY, "same-origin".into()),

@@ -16,12 +16,12 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::origin::Origin;
 use zeroshot_protocol::time::Timestamp;
 
-use crate::seal::{Sealer, random_hex};
+use crate::seal::{SecretCipher, random_hex};
 
 const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Sessions<'a> {
-    pub sealer: &'a Sealer,
+    pub cipher: &'a SecretCipher,
     pub origin: &'a Origin,
 }
 
@@ -34,7 +34,9 @@ impl Sessions<'_> {
     pub fn begin(&self, headers: &HeaderMap, holder: impl Serialize) -> Result<Response, Error> {
         self.check_origin(headers)?;
         let token = random_hex::<16>();
-        let sealed = self.sealer.seal(&purpose(&token), &(holder, Timestamp::now().plus(LIFETIME)));
+        let sealed = self
+            .cipher
+            .seal(&purpose(&token), &(holder, Timestamp::now().plus(LIFETIME)));
         let headers = [
             (SET_COOKIE, self.cookie(&hex::encode(sealed), LIFETIME)),
             (CACHE_CONTROL, "no-store".into()),
@@ -60,7 +62,7 @@ impl Sessions<'_> {
             let mut sealed =
                 cookies.filter_map(|cookie| hex::decode(cookie.trim().strip_prefix(&start)?).ok());
             let (holder, until): (T, Timestamp) =
-                sealed.find_map(|sealed| self.sealer.open(&purpose(&token), &sealed))?;
+                sealed.find_map(|sealed| self.cipher.open(&purpose(&token), &sealed))?;
             (Timestamp::now() < until).then_some(holder)
         };
         find().ok_or_else(|| Error::new(Code::KeyMissing, "sign in first"))
@@ -74,7 +76,10 @@ impl Sessions<'_> {
                     .split_once("://")
                     .is_some_and(|(_, host)| headers.get(HOST).is_some_and(|own| own == host))
         };
-        match headers.get(ORIGIN).is_none_or(|origin| origin.to_str().is_ok_and(is_own)) {
+        match headers
+            .get(ORIGIN)
+            .is_none_or(|origin| origin.to_str().is_ok_and(is_own))
+        {
             true => Ok(()),
             false => Err(Error::new(
                 Code::Forbidden,
@@ -84,7 +89,11 @@ impl Sessions<'_> {
     }
 
     fn cookie(&self, value: &str, lifetime: Duration) -> String {
-        let secure = if self.origin.is_secure() { "; Secure" } else { "" };
+        let secure = if self.origin.is_secure() {
+            "; Secure"
+        } else {
+            ""
+        };
         format!(
             "{}={value}; Path=/ui; Max-Age={}; HttpOnly; SameSite=Strict{secure}",
             self.name(),
@@ -94,7 +103,10 @@ impl Sessions<'_> {
 
     /// Servers on one host share their cookies.
     fn name(&self) -> String {
-        format!("zeroshot-{}", hex::encode(&Sha256::digest(self.origin.to_string())[..4]))
+        format!(
+            "zeroshot-{}",
+            hex::encode(&Sha256::digest(self.origin.to_string())[..4])
+        )
     }
 }
 

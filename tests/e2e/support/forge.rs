@@ -16,7 +16,10 @@ pub struct Forge {
 
 enum Server {
     Gitea(Gitea),
-    StandIn { _daemon: Daemon, client: reqwest::blocking::Client },
+    StandIn {
+        _daemon: Daemon,
+        client: reqwest::blocking::Client,
+    },
 }
 
 /// Declares tests that each take a `Forge`, for every kind.
@@ -54,7 +57,12 @@ impl Forge {
                 format!("{}/acme/app.git", gitea.base),
                 gitea.token("writer", &["write:repository", "write:issue"]),
             );
-            let forge = Self { server: Server::Gitea(gitea), remote, url, token };
+            let forge = Self {
+                server: Server::Gitea(gitea),
+                remote,
+                url,
+                token,
+            };
             forge.shell("git push -q $URL main");
             eventually("Gitea has seen the branch", || {
                 forge.gitea().unwrap().call("GET", "", json!({}))["empty"] == false
@@ -69,7 +77,10 @@ impl Forge {
                 .args([kind, &remote.path("")]),
         );
         Self {
-            server: Server::StandIn { _daemon: daemon, client: client(&remote) },
+            server: Server::StandIn {
+                _daemon: daemon,
+                client: client(&remote),
+            },
             remote,
             url,
             token: "writer-token-4711".into(),
@@ -77,7 +88,11 @@ impl Forge {
     }
 
     pub fn gitea(&self) -> Option<&Gitea> {
-        if let Server::Gitea(gitea) = &self.server { Some(gitea) } else { None }
+        if let Server::Gitea(gitea) = &self.server {
+            Some(gitea)
+        } else {
+            None
+        }
     }
 
     /// A stand-in's. Gitea has no such thing, and ignores it.
@@ -86,8 +101,16 @@ impl Forge {
             return Value::Null;
         };
         let origin: Vec<_> = self.url.split('/').take(3).collect();
-        let reply = client.post(origin.join("/") + "/control").json(&order).send().unwrap();
-        assert!(reply.status().is_success(), "{order}: {}", reply.text().unwrap());
+        let reply = client
+            .post(origin.join("/") + "/control")
+            .json(&order)
+            .send()
+            .unwrap();
+        assert!(
+            reply.status().is_success(),
+            "{order}: {}",
+            reply.text().unwrap()
+        );
         reply.json().unwrap()
     }
 
@@ -98,7 +121,11 @@ impl Forge {
     /// A target that trusts it, and is quick to call CI green.
     pub fn target(&self, arguments: &[&str]) -> Target {
         Target::process(
-            &[&["--git-ca", &self.remote.path("ca.pem"), "--check-grace=1s"], arguments].concat(),
+            &[
+                &["--git-ca", &self.remote.path("ca.pem"), "--check-grace=1s"],
+                arguments,
+            ]
+            .concat(),
         )
     }
 
@@ -115,11 +142,13 @@ impl Forge {
     /// In a working copy, with the repository at `$URL`.
     pub fn shell(&self, script: &str) -> String {
         let (url, authority) = (
-            self.url.replace("://", &format!("://writer:{}@", self.token)),
+            self.url
+                .replace("://", &format!("://writer:{}@", self.token)),
             self.remote.path("ca.pem"),
         );
-        self.remote
-            .shell(&format!("cd work; export GIT_SSL_CAINFO={authority} URL={url}\n{script}"))
+        self.remote.shell(&format!(
+            "cd work; export GIT_SSL_CAINFO={authority} URL={url}\n{script}"
+        ))
     }
 
     pub fn tip(&self, branch: &str) -> String {
@@ -129,7 +158,11 @@ impl Forge {
     /// Commits what the script does to `from`, as a person would, and pushes that to `to`.
     pub fn commit(&self, [from, to]: [&str; 2], script: &str) -> String {
         // A stand-in takes any push to main through its door for the run's.
-        let door = if self.gitea().is_none() && to == "main" { "../app.git" } else { "$URL" };
+        let door = if self.gitea().is_none() && to == "main" {
+            "../app.git"
+        } else {
+            "$URL"
+        };
         self.shell(&format!(
             "git fetch -q $URL {from}; git checkout -q --detach FETCH_HEAD\n{script}\n\
              git add -A; {COMMIT} theirs; git push -q {door} HEAD:refs/heads/{to}; git rev-parse HEAD"
@@ -137,7 +170,9 @@ impl Forge {
     }
 
     pub fn show(&self, branch: &str, file: &str) -> String {
-        self.shell(&format!("git fetch -q $URL {branch}; git show FETCH_HEAD:{file}"))
+        self.shell(&format!(
+            "git fetch -q $URL {branch}; git show FETCH_HEAD:{file}"
+        ))
     }
 
     /// `state` is `pending`, `success` or `failure`.
@@ -157,7 +192,8 @@ impl Forge {
     /// Makes the check a condition of merging.
     pub fn require(&self, name: &str) {
         let rule = json!({"rule_name": "main", "enable_push": true, "enable_status_check": true, "status_check_contexts": [name]});
-        self.gitea().map(|gitea| gitea.call("POST", "/branch_protections", rule));
+        self.gitea()
+            .map(|gitea| gitea.call("POST", "/branch_protections", rule));
         self.control(json!({"do": "configure", "required": [name]}));
     }
 
@@ -208,10 +244,17 @@ impl Forge {
     /// Each has `title`, `body`, `state` and `mergeCommit`.
     pub fn pulls(&self) -> Vec<Value> {
         let Some(gitea) = self.gitea() else {
-            return self.control(json!({"do": "state"}))["pulls"].as_array().unwrap().clone();
+            return self.control(json!({"do": "state"}))["pulls"]
+                .as_array()
+                .unwrap()
+                .clone();
         };
         let shown = |pull: &Value| {
-            let state = if pull["merged"] == true { &json!("merged") } else { &pull["state"] };
+            let state = if pull["merged"] == true {
+                &json!("merged")
+            } else {
+                &pull["state"]
+            };
             json!({"title": pull["title"], "body": pull["body"], "state": state, "mergeCommit": pull["merge_commit_sha"]})
         };
         gitea
@@ -252,12 +295,19 @@ pub fn looping(script: &str, deliver: Value) -> Run {
         {"command": "check", "run": "echo checked against $ZEROSHOT_BASE: $(git diff --cached --name-only)"},
         deliver,
     ]);
-    Run::short(json!({"steps": [{"loop": "change", "rounds": 5, "steps": steps}]}), json!({}))
+    Run::short(
+        json!({"steps": [{"loop": "change", "rounds": 5, "steps": steps}]}),
+        json!({}),
+    )
 }
 
 impl socket::Socket {
     /// Follows a log to the next push, and returns its commit.
     pub fn next_push(&mut self) -> String {
-        self.until_start("Pushed ").split(' ').nth(1).unwrap().into()
+        self.until_start("Pushed ")
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .into()
     }
 }

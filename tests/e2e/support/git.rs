@@ -18,7 +18,10 @@ pub struct Remote {
 
 impl Remote {
     pub fn new() -> Self {
-        let mut remote = Self { folder: TempDir::new().unwrap(), base: String::new() };
+        let mut remote = Self {
+            folder: TempDir::new().unwrap(),
+            base: String::new(),
+        };
         remote.shell(
             "git init -q --bare -b main app.git; git init -q -b main work; cd work
              echo 'echo hello' > greet.sh; echo cache/ > .gitignore
@@ -49,11 +52,17 @@ impl Remote {
     }
 
     pub fn git(&self, arguments: &[&str]) -> String {
-        command("git").args(["-C", &self.path("app.git")]).args(arguments).text()
+        command("git")
+            .args(["-C", &self.path("app.git")])
+            .args(arguments)
+            .text()
     }
 
     pub fn shell(&self, script: &str) -> String {
-        command("sh").args(["-ec", script]).current_dir(self.folder.path()).text()
+        command("sh")
+            .args(["-ec", script])
+            .current_dir(self.folder.path())
+            .text()
     }
 
     pub fn source(&self, url: &str) -> Value {
@@ -68,7 +77,9 @@ impl Remote {
     pub fn over_https_at(&self, host: &str) -> (Daemon, String) {
         certify(self.folder.path(), host);
         let mut server = python();
-        server.arg(project().join("tests/servers/git_https.py")).arg(host);
+        server
+            .arg(project().join("tests/servers/git_https.py"))
+            .arg(host);
         server.args([
             self.path(""),
             self.path("server.pem"),

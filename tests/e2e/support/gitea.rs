@@ -44,15 +44,41 @@ impl Gitea {
         for name in ["acme", "writer", "stranger"] {
             gitea(&format!("admin user create --username {name} --password {PASSWORD} --email {name}@example.invalid --must-change-password=false")).text();
         }
-        let server =
-            Daemon(gitea("web").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-        let gitea = Self { _server: server, client: client(remote), base };
+        let server = Daemon(
+            gitea("web")
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        let gitea = Self {
+            _server: server,
+            client: client(remote),
+            base,
+        };
         eventually("Gitea answers", || {
-            gitea.client.get(format!("{}/api/v1/version", gitea.base)).send().is_ok()
+            gitea
+                .client
+                .get(format!("{}/api/v1/version", gitea.base))
+                .send()
+                .is_ok()
         });
-        gitea.call_as("acme", "POST", "/user/repos", json!({"name": "app", "private": true}));
-        gitea.call("PUT", "/collaborators/writer", json!({"permission": "write"}));
-        gitea.call("PUT", "/collaborators/stranger", json!({"permission": "read"}));
+        gitea.call_as(
+            "acme",
+            "POST",
+            "/user/repos",
+            json!({"name": "app", "private": true}),
+        );
+        gitea.call(
+            "PUT",
+            "/collaborators/writer",
+            json!({"permission": "write"}),
+        );
+        gitea.call(
+            "PUT",
+            "/collaborators/stranger",
+            json!({"permission": "read"}),
+        );
         gitea
     }
 
@@ -70,9 +96,15 @@ impl Gitea {
     }
 
     pub fn call_as(&self, user: &str, method: &str, path: &str, body: Value) -> Value {
-        let request =
-            self.client.request(method.parse().unwrap(), format!("{}/api/v1{path}", self.base));
-        let response = request.basic_auth(user, Some(PASSWORD)).json(&body).send().unwrap();
+        let request = self.client.request(
+            method.parse().unwrap(),
+            format!("{}/api/v1{path}", self.base),
+        );
+        let response = request
+            .basic_auth(user, Some(PASSWORD))
+            .json(&body)
+            .send()
+            .unwrap();
         let (status, text) = (response.status(), response.text().unwrap());
         assert!(status.is_success(), "{method} {path}: {status} {text}");
         serde_json::from_str(&text).unwrap_or_default()

@@ -16,7 +16,10 @@ fn find<'a>(graph: &'a Value, worker: &str) -> Option<&'a Value> {
     match graph {
         _ if graph["name"] == worker && graph.get("worker").is_some() => Some(graph),
         Value::Object(members) => members.values().find_map(|inner| find(inner, worker)),
-        _ => graph.as_array()?.iter().find_map(|inner| find(inner, worker)),
+        _ => graph
+            .as_array()?
+            .iter()
+            .find_map(|inner| find(inner, worker)),
     }
 }
 
@@ -26,7 +29,10 @@ impl Node {
             "kind": "step", "name": name, "worker": format!("test.{name}@1"), "attempts": 1,
             "input": {"kind": "null"}, "output": {"kind": "null"}, "inputBindings": [], "writeBindings": [],
         });
-        Self { graph, binding: json!({"kind": "script", "command": ["sh", "-ec", script]}) }
+        Self {
+            graph,
+            binding: json!({"kind": "script", "command": ["sh", "-ec", script]}),
+        }
     }
 
     /// A verifier that accepts if the script succeeds, and otherwise crashes.
@@ -60,12 +66,19 @@ impl Node {
     }
 
     pub fn push() -> Self {
-        let template =
-            target::zeroshot().args(["template", "show", "software-change", "--push"]).json();
+        let template = target::zeroshot()
+            .args(["template", "show", "software-change", "--push"])
+            .json();
         let mut graph = find(&template, "deliver").unwrap().clone();
-        (graph["input"], graph["inputBindings"], graph["writeBindings"]) =
-            (json!({"kind": "null"}), json!([]), json!([]));
-        Self { graph, binding: json!({"kind": "git_delivery"}) }
+        (
+            graph["input"],
+            graph["inputBindings"],
+            graph["writeBindings"],
+        ) = (json!({"kind": "null"}), json!([]), json!([]));
+        Self {
+            graph,
+            binding: json!({"kind": "git_delivery"}),
+        }
     }
 
     pub fn with(mut self, member: &str, value: Value) -> Self {
@@ -84,10 +97,17 @@ impl Node {
     }
 
     pub fn by_agent(self, harness: &str, provider: &str, instructions: &str) -> Self {
-        let model = if harness == "claude" { "claude-sonnet-4-6" } else { "gpt-5.5" };
+        let model = if harness == "claude" {
+            "claude-sonnet-4-6"
+        } else {
+            "gpt-5.5"
+        };
         let lane = json!({"harness": harness, "provider": provider});
         let binding = json!({"kind": "agent", "model": model, "effort": "high", "lane": lane});
-        Self { binding, ..self.with("instructions", json!(instructions)) }
+        Self {
+            binding,
+            ..self.with("instructions", json!(instructions))
+        }
     }
 
     /// Sets a member of its binding.
@@ -146,18 +166,32 @@ impl Run {
             json!({"harness": "claude", "provider": "gateway", "size": "small", "nodes": nodes});
         std::fs::write(folder.path().join("short.yaml"), text.to_string()).unwrap();
         std::fs::write(folder.path().join("plan.json"), plan.to_string()).unwrap();
-        let expand = ["graph", "expand", "short.yaml", "--runtime-config", "plan.json"];
+        let expand = [
+            "graph",
+            "expand",
+            "short.yaml",
+            "--runtime-config",
+            "plan.json",
+        ];
         let mut both = target::zeroshot().args(expand).current_dir(&folder).json();
         let run = Self::of([]).with("initialInput", json!({"task": "Greet by name."}));
-        run.with("graph", both["graph"].take()).with("runtime", both["runtime"].take())
+        run.with("graph", both["graph"].take())
+            .with("runtime", both["runtime"].take())
     }
 
     /// `examples/review-loop`, whose first try is rejected.
     pub fn example() -> Self {
-        let files = [("graph", "graph"), ("runtime", "runtime"), ("input", "initialInput")];
+        let files = [
+            ("graph", "graph"),
+            ("runtime", "runtime"),
+            ("input", "initialInput"),
+        ];
         files.into_iter().fold(Self::of([]), |run, (name, member)| {
             let file = project().join(format!("examples/review-loop/{name}.json"));
-            run.with(member, serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap())
+            run.with(
+                member,
+                serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap(),
+            )
         })
     }
 
@@ -189,13 +223,21 @@ impl Run {
 
     /// Writes the three files into `folder`, and returns the arguments of `run` that name them.
     pub fn arguments(&self, folder: &Path) -> Vec<String> {
-        let files = [("graph", "graph"), ("runtime-config", "runtime"), ("input", "initialInput")];
+        let files = [
+            ("graph", "graph"),
+            ("runtime-config", "runtime"),
+            ("input", "initialInput"),
+        ];
         let flags = files.into_iter().flat_map(|(flag, member)| {
             let file = folder.join(format!("{flag}.json"));
             std::fs::write(&file, self.0["submission"][member].to_string()).unwrap();
             [format!("--{flag}"), file.display().to_string()]
         });
-        ["run", "--title", "test"].map(String::from).into_iter().chain(flags).collect()
+        ["run", "--title", "test"]
+            .map(String::from)
+            .into_iter()
+            .chain(flags)
+            .collect()
     }
 }
 

@@ -28,9 +28,15 @@ impl<'a> Laptop<'a> {
     }
 
     pub fn as_user<'c>(&self, program: &'c mut Command) -> &'c mut Command {
-        let path = format!("{}:{}", self.remote.path("home/bin"), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            self.remote.path("home/bin"),
+            std::env::var("PATH").unwrap()
+        );
         program.current_dir(self.remote.path("work"));
-        program.env("HOME", self.remote.path("home")).env("PATH", path)
+        program
+            .env("HOME", self.remote.path("home"))
+            .env("PATH", path)
     }
 
     /// Installs a `claude` that runs this script, with the number of its call from 1 in `$CALL`.
@@ -55,14 +61,23 @@ impl<'a> Laptop<'a> {
     /// The files that a run's branch changes, in a working copy with no remote.
     pub fn delivered(&self, run: &Value) -> String {
         self.log_of_success(run);
-        let branch = self.result(run)["output"]["headBranch"].as_str().unwrap().to_owned();
-        self.shell(&format!("git diff --name-only HEAD {branch} | paste -sd ' '"))
+        let branch = self.result(run)["output"]["headBranch"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        self.shell(&format!(
+            "git diff --name-only HEAD {branch} | paste -sd ' '"
+        ))
     }
 
     /// `zeroshot run`, of this short file, or of one with these steps.
     pub fn run(&self, steps: Value) -> Command {
         let file = self.remote.path(&format!("{}.json", uuid::Uuid::new_v4()));
-        let mut short = if steps.is_array() { json!({"steps": steps}) } else { steps };
+        let mut short = if steps.is_array() {
+            json!({"steps": steps})
+        } else {
+            steps
+        };
         if short.to_string().contains(r#""prompt":"#) && short["agent"].is_null() {
             short["agent"] = "claude".into();
             short["model"] = "sonnet".into();
@@ -111,7 +126,10 @@ impl<'a> Laptop<'a> {
     }
 
     pub fn folder_of(&self, run: &Value) -> String {
-        self.remote.path(&format!("home/.local/state/zeroshot/local/runs/{}", id(run)))
+        self.remote.path(&format!(
+            "home/.local/state/zeroshot/local/runs/{}",
+            id(run)
+        ))
     }
 
     pub fn controllers(&self) -> Vec<rustix::process::Pid> {

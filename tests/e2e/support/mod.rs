@@ -19,14 +19,20 @@ pub use serde_json::{Value, json};
 pub use target::Target;
 
 pub fn project() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .unwrap()
+        .into()
 }
 
 /// A command with nothing of the developer's environment but the way to programs and to Docker.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     let kept = ["PATH", "DOCKER_HOST"].map(|name| Some((name, std::env::var_os(name)?)));
-    command.env_clear().envs(kept.into_iter().flatten()).stdin(Stdio::null());
+    command
+        .env_clear()
+        .envs(kept.into_iter().flatten())
+        .stdin(Stdio::null());
     command
 }
 
@@ -44,8 +50,10 @@ pub fn tool(variable: &str) -> PathBuf {
 }
 
 pub fn path_with_agents() -> String {
-    let (agents, path) =
-        (tool("ZEROSHOT_TEST_AGENTS").display().to_string(), std::env::var("PATH").unwrap());
+    let (agents, path) = (
+        tool("ZEROSHOT_TEST_AGENTS").display().to_string(),
+        std::env::var("PATH").unwrap(),
+    );
     format!(
         "{agents}/claude_agent_sdk/_bundled:{agents}/codex_cli_bin/bin:{agents}/copilot/bin:{path}"
     )
@@ -58,7 +66,10 @@ pub trait Finish {
     fn refusal(&mut self) -> String;
 
     fn lines(&mut self) -> Vec<Value> {
-        self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.text()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     fn json(&mut self) -> Value {
@@ -74,8 +85,16 @@ pub trait Finish {
 impl Finish for Command {
     #[track_caller]
     fn text(&mut self) -> String {
-        let Output { status, stdout, stderr } = self.output().unwrap();
-        assert!(status.success(), "{self:?}: {}", String::from_utf8_lossy(&stderr));
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = self.output().unwrap();
+        assert!(
+            status.success(),
+            "{self:?}: {}",
+            String::from_utf8_lossy(&stderr)
+        );
         String::from_utf8(stdout).unwrap().trim().into()
     }
 
@@ -95,7 +114,9 @@ impl Daemon {
     pub fn start(command: &mut Command) -> (Self, String) {
         let mut daemon = Self(command.stdout(Stdio::piped()).spawn().unwrap());
         let mut line = String::new();
-        BufReader::new(daemon.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(daemon.0.stdout.as_mut().unwrap())
+            .read_line(&mut line)
+            .unwrap();
         (daemon, line.trim().into())
     }
 }
@@ -118,7 +139,10 @@ pub fn assert_has(text: impl ToString, part: &str) {
 pub fn eventually(what: &str, holds: impl Fn() -> bool) {
     let since = std::time::Instant::now();
     while !holds() {
-        assert!(since.elapsed().as_secs() < 90, "waited in vain until {what}");
+        assert!(
+            since.elapsed().as_secs() < 90,
+            "waited in vain until {what}"
+        );
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }
@@ -126,8 +150,9 @@ pub fn eventually(what: &str, holds: impl Fn() -> bool) {
 /// The host's address on the engine's own bridge, which `host.docker.internal` names.
 pub fn docker_gateway() -> String {
     let format = "{{(index .IPAM.Config 0).Subnet}}";
-    let subnet =
-        command("docker").args(["network", "inspect", "bridge", "--format", format]).text();
+    let subnet = command("docker")
+        .args(["network", "inspect", "bridge", "--format", format])
+        .text();
     format!("{}.1", subnet.rsplit_once('.').unwrap().0)
 }
 
@@ -138,11 +163,18 @@ pub fn certify(folder: &Path, address: &str) {
         $new -subj /CN=authority -keyout ca.key -out ca.pem
         $new -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
             -addext subjectAltName=IP:$0 -addext basicConstraints=CA:FALSE";
-    command("sh").args(["-ec", script, address]).current_dir(folder).text();
+    command("sh")
+        .args(["-ec", script, address])
+        .current_dir(folder)
+        .text();
 }
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 /// Stdin for a command.
@@ -154,7 +186,11 @@ pub fn piped(text: impl ToString) -> std::fs::File {
 
 /// One member of each item of a list.
 pub fn each(list: &Value, member: &str) -> Value {
-    list.as_array().unwrap().iter().map(|item| item[member].clone()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[member].clone())
+        .collect()
 }
 
 pub fn id(run: &Value) -> &str {

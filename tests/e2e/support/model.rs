@@ -20,7 +20,11 @@ impl Model {
     }
 
     pub fn serve_for(target: &Target, rules: Value) -> Self {
-        if target.is_docker() { Self::serve(rules) } else { Self::on_loopback(rules) }
+        if target.is_docker() {
+            Self::serve(rules)
+        } else {
+            Self::on_loopback(rules)
+        }
     }
 
     pub fn on_loopback(rules: Value) -> Self {
@@ -35,10 +39,16 @@ impl Model {
         )
         .unwrap();
         let mut server = python();
-        server.arg(project().join("tests/servers/mock_model.py")).current_dir(folder.path());
+        server
+            .arg(project().join("tests/servers/mock_model.py"))
+            .current_dir(folder.path());
         let (server, url) =
             Daemon::start(server.args(["rules.json", "--host", address, "--log", "log.jsonl"]));
-        Self { _server: server, folder, url: url.replace(address, name) }
+        Self {
+            _server: server,
+            folder,
+            url: url.replace(address, name),
+        }
     }
 
     /// The requests that the rule of this name answered.

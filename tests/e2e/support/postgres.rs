@@ -20,20 +20,31 @@ impl Postgres {
             std::os::unix::fs::chown(folder.path(), Some(NOBODY), None).unwrap();
         }
         let socket = folder.path().display().to_string();
-        let postgres =
-            Self { folder, url: format!("postgres://test@localhost/postgres?host={socket}") };
+        let postgres = Self {
+            folder,
+            url: format!("postgres://test@localhost/postgres?host={socket}"),
+        };
         postgres
             .program("initdb")
-            .args(["--username=test", "--auth=trust", "--encoding=UTF8", "--no-sync"])
+            .args([
+                "--username=test",
+                "--auth=trust",
+                "--encoding=UTF8",
+                "--no-sync",
+            ])
             .text();
         postgres.resume();
         postgres
     }
 
     pub fn resume(&self) {
-        let options =
-            format!("-k {} -c listen_addresses= -c fsync=off", self.folder.path().display());
-        self.program("pg_ctl").args(["start", "--log=log", "-o", &options]).text();
+        let options = format!(
+            "-k {} -c listen_addresses= -c fsync=off",
+            self.folder.path().display()
+        );
+        self.program("pg_ctl")
+            .args(["start", "--log=log", "-o", &options])
+            .text();
     }
 
     pub fn stop(&self) {
@@ -41,13 +52,17 @@ impl Postgres {
     }
 
     pub fn execute(&self, sql: &str) {
-        self.program("psql").args([&self.url, "--command", sql]).text();
+        self.program("psql")
+            .args([&self.url, "--command", sql])
+            .text();
     }
 
     /// Postgres refuses to run as root.
     fn program(&self, name: &str) -> Command {
         let mut program = command(tool("ZEROSHOT_TEST_POSTGRES").join(name));
-        program.current_dir(self.folder.path()).env("PGDATA", self.folder.path().join("data"));
+        program
+            .current_dir(self.folder.path())
+            .env("PGDATA", self.folder.path().join("data"));
         if rustix::process::geteuid().is_root() {
             program.uid(NOBODY).gid(NOBODY);
         }
@@ -62,6 +77,9 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        let _ = self.program("pg_ctl").args(["stop", "--mode=immediate"]).output();
+        let _ = self
+            .program("pg_ctl")
+            .args(["stop", "--mode=immediate"])
+            .output();
     }
 }

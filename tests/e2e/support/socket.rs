@@ -11,7 +11,7 @@ use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 use super::*;
 
 /// Long enough for the run image to be built.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub static DOCUMENT: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(include_str!("../../../openrpc.json")).unwrap());
@@ -34,7 +34,11 @@ fn assert_fits(schema: &Value, value: &Value) {
 }
 
 fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    let found = list.as_array().unwrap().iter().find(|item| item["name"] == name);
+    let found = list
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|item| item["name"] == name);
     found.unwrap_or_else(|| panic!("openrpc.json does not have {name}"))
 }
 
@@ -48,18 +52,26 @@ impl Socket {
     /// On a refusal, the HTTP status and the error's code.
     pub fn open(origin: &str, headers: &[(&'static str, &str)]) -> Result<Self, (u16, String)> {
         let address = origin.trim_start_matches("http://");
-        let mut request = format!("ws://{address}/native-v2/oecp").into_client_request().unwrap();
+        let mut request = format!("ws://{address}/native-v2/oecp")
+            .into_client_request()
+            .unwrap();
         for (name, value) in headers {
             request.headers_mut().insert(*name, value.parse().unwrap());
         }
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         match tungstenite::client(request, stream) {
-            Ok((socket, _)) => Ok(Self { socket, method: String::new() }),
+            Ok((socket, _)) => Ok(Self {
+                socket,
+                method: String::new(),
+            }),
             Err(tungstenite::HandshakeError::Failure(tungstenite::Error::Http(response))) => {
                 let body: Value =
                     serde_json::from_slice(response.body().as_deref().unwrap()).unwrap();
-                Err((response.status().as_u16(), body["code"].as_str().unwrap().into()))
+                Err((
+                    response.status().as_u16(),
+                    body["code"].as_str().unwrap().into(),
+                ))
             }
             Err(error) => panic!("{error}"),
         }
@@ -91,7 +103,10 @@ impl Socket {
             assert_fits(&DOCUMENT["x-error-data"], &error["data"]);
             let code = error["data"]["code"].as_str().unwrap();
             assert_has(&described["errors"], &format!("/{code}\""));
-            assert_eq!(error["code"], DOCUMENT["components"]["errors"][code]["code"]);
+            assert_eq!(
+                error["code"],
+                DOCUMENT["components"]["errors"][code]["code"]
+            );
             return Err(error.clone());
         }
         for (name, value) in params.as_object().unwrap() {
@@ -110,7 +125,10 @@ impl Socket {
     #[track_caller]
     pub fn refusal(&mut self, method: &str, params: &Value) -> (String, String) {
         let error = self.try_call(method, params).unwrap_err();
-        (error["data"]["code"].as_str().unwrap().into(), error["message"].as_str().unwrap().into())
+        (
+            error["data"]["code"].as_str().unwrap().into(),
+            error["message"].as_str().unwrap().into(),
+        )
     }
 
     /// Sees that a call fails with this code, and with this in its message.
@@ -147,7 +165,9 @@ impl Iterator for Socket {
     type Item = Value;
 
     fn next(&mut self) -> Option<Value> {
-        let mut frame = self.receive().expect("the socket closed before the subscription did");
+        let mut frame = self
+            .receive()
+            .expect("the socket closed before the subscription did");
         if frame["method"] == "event" {
             assert_fits(
                 &named(&DOCUMENT["methods"], &self.method)["x-event"]["params"],
@@ -156,7 +176,10 @@ impl Iterator for Socket {
             return Some(frame["params"].take());
         }
         assert_fits(
-            &named(&DOCUMENT["x-notifications"], frame["method"].as_str().unwrap())["params"],
+            &named(
+                &DOCUMENT["x-notifications"],
+                frame["method"].as_str().unwrap(),
+            )["params"],
             &frame["params"],
         );
         assert_eq!(frame["params"]["reason"], "done");

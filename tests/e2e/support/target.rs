@@ -54,8 +54,14 @@ impl Target {
 
     /// Another server of the same database.
     pub fn peer(&self) -> Self {
-        let mut peer =
-            Self::unstarted(&self.arguments.iter().map(String::as_str).collect::<Vec<_>>(), &[]);
+        let mut peer = Self::unstarted(
+            &self
+                .arguments
+                .iter()
+                .map(String::as_str)
+                .collect::<Vec<_>>(),
+            &[],
+        );
         for shared in ["master.key", "admin.key"] {
             fs::copy(self.storage().join(shared), peer.storage().join(shared)).unwrap();
         }
@@ -83,20 +89,27 @@ impl Target {
     pub fn give_file(&mut self, setting: &str, content: Value) {
         let file = self.home().join(format!("{setting}.json"));
         fs::write(&file, content.to_string()).unwrap();
-        self.arguments.push(format!("--{setting}={}", file.display()));
+        self.arguments
+            .push(format!("--{setting}={}", file.display()));
     }
 
     /// Starts the server, on the port that it had before.
     pub fn start(&mut self) {
-        let mut serve =
-            self.cli(&["target", "serve", "--listen", self.origin.split_once("://").unwrap().1]);
+        let mut serve = self.cli(&[
+            "target",
+            "serve",
+            "--listen",
+            self.origin.split_once("://").unwrap().1,
+        ]);
         serve
             .env("ZEROSHOT_LOG", "warn")
             .args(&self.arguments)
             .envs(self.environment.clone())
             .stdout(Stdio::piped());
         let server = self.server.insert(Daemon(serve.spawn().unwrap()));
-        let lines = BufReader::new(server.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        let lines = BufReader::new(server.0.stdout.as_mut().unwrap())
+            .lines()
+            .map(Result::unwrap);
         let mut is_whole = false;
         self.greeting.clear();
         for line in lines {
@@ -108,8 +121,12 @@ impl Target {
                 break;
             }
         }
-        self.origin =
-            self.greeting.split_whitespace().nth(1).expect("the target did not start").into();
+        self.origin = self
+            .greeting
+            .split_whitespace()
+            .nth(1)
+            .expect("the target did not start")
+            .into();
     }
 
     /// With SIGKILL.
@@ -130,7 +147,10 @@ impl Target {
     /// In kibibytes, such as `VmHWM`, the most that it has ever held.
     pub fn memory(&self, figure: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
+        let line = status
+            .lines()
+            .find(|line| line.starts_with(figure))
+            .unwrap();
         line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
@@ -149,19 +169,33 @@ impl Target {
             let name = format!("zeroshot-{}-{}-{job}", self.server_id(), id(run));
             return drop(command("docker").args(["kill", &name]).text());
         }
-        let line = format!("supervise\0{}\0", self.folder_of(run).join("jobs").join(job).display());
+        let line = format!(
+            "supervise\0{}\0",
+            self.folder_of(run).join("jobs").join(job).display()
+        );
         let is_supervisor = |process: &PathBuf| {
             fs::read_to_string(process.join("cmdline")).is_ok_and(|found| found.ends_with(&line))
         };
         let process = self.processes().into_iter().find(is_supervisor).unwrap();
-        let pid =
-            Pid::from_raw(process.file_name().unwrap().to_str().unwrap().parse().unwrap()).unwrap();
+        let pid = Pid::from_raw(
+            process
+                .file_name()
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .parse()
+                .unwrap(),
+        )
+        .unwrap();
         kill_process(pid, Signal::KILL).unwrap();
         eventually("the supervisor is gone", || !is_supervisor(&process));
     }
 
     pub fn server_id(&self) -> String {
-        fs::read_to_string(self.storage().join("server.id")).unwrap().trim().into()
+        fs::read_to_string(self.storage().join("server.id"))
+            .unwrap()
+            .trim()
+            .into()
     }
 
     fn pid(&self) -> u32 {
@@ -177,13 +211,18 @@ impl Target {
     }
 
     pub fn admin_key(&self) -> String {
-        fs::read_to_string(self.storage().join("admin.key")).unwrap_or_default().trim().into()
+        fs::read_to_string(self.storage().join("admin.key"))
+            .unwrap_or_default()
+            .trim()
+            .into()
     }
 
     /// Our CLI, as the user who serves the target.
     pub fn cli(&self, arguments: &[&str]) -> Command {
         let mut cli = zeroshot();
-        cli.args(arguments).env("HOME", self.home()).current_dir(self.home());
+        cli.args(arguments)
+            .env("HOME", self.home())
+            .current_dir(self.home());
         cli
     }
 
@@ -196,8 +235,14 @@ impl Target {
     }
 
     pub fn socket_with(&self, key: &str) -> Result<Socket, (u16, String)> {
-        let local = self.greeting.split_once("\n  local ").map(|(_, local)| local.trim());
-        Socket::open(local.unwrap_or(&self.origin), &[("authorization", &format!("Bearer {key}"))])
+        let local = self
+            .greeting
+            .split_once("\n  local ")
+            .map(|(_, local)| local.trim());
+        Socket::open(
+            local.unwrap_or(&self.origin),
+            &[("authorization", &format!("Bearer {key}"))],
+        )
     }
 
     pub fn http(
@@ -206,14 +251,19 @@ impl Target {
         path: &str,
         key: Option<&str>,
     ) -> reqwest::blocking::RequestBuilder {
-        let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+        let client = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .build()
+            .unwrap();
         let request = client.request(method.parse().unwrap(), format!("{}{path}", self.origin));
-        key.into_iter().fold(request, |request, key| request.bearer_auth(key))
+        key.into_iter()
+            .fold(request, |request, key| request.bearer_auth(key))
     }
 
     /// Returns `{"id", "key", ...}`.
     pub fn create_key(&self, scopes: &str, more: &[&str]) -> Value {
-        self.local(&[&["key", "create", "ci", "--scope", scopes], more].concat()).json()
+        self.local(&[&["key", "create", "ci", "--scope", scopes], more].concat())
+            .json()
     }
 
     /// A socket with a new key. `flags` are those of `key create`, its name first.
@@ -222,12 +272,19 @@ impl Target {
     }
 
     pub fn key_for(&self, flags: &str) -> String {
-        self.local(&["key", "create"]).args(flags.split(' ')).json()["key"].as_str().unwrap().into()
+        self.local(&["key", "create"]).args(flags.split(' ')).json()["key"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     /// One of the operator's commands, on this target's database.
     pub fn console(&self, arguments: &[&str]) -> Command {
-        let database = self.arguments.iter().skip_while(|flag| *flag != "--database").take(2);
+        let database = self
+            .arguments
+            .iter()
+            .skip_while(|flag| *flag != "--database")
+            .take(2);
         let mut console = self.cli(arguments);
         console.args(database);
         console
@@ -235,12 +292,18 @@ impl Target {
 
     pub fn execute_on_sqlite(&self, sql: &str) {
         let program = "import sqlite3, sys\nwith (db := sqlite3.connect(sys.argv[1])): db.execute(sys.argv[2])\ndb.close()";
-        python().args(["-c", program]).arg(self.storage().join("zeroshot.sqlite")).arg(sql).text();
+        python()
+            .args(["-c", program])
+            .arg(self.storage().join("zeroshot.sqlite"))
+            .arg(sql)
+            .text();
     }
 
     pub fn set_connection(&self, key: &str, values: Value) {
-        self.socket()
-            .call("connection/set", &json!({"scope": "org", "key": key, "values": values}));
+        self.socket().call(
+            "connection/set",
+            &json!({"scope": "org", "key": key, "values": values}),
+        );
     }
 
     pub fn set_profile(&self, name: &str, run: &Run) {
@@ -314,7 +377,10 @@ impl Target {
     /// The processes, other than the server, whose folder or arguments are in the storage.
     fn processes(&self) -> Vec<PathBuf> {
         let storage = self.storage().display().to_string();
-        let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let processes = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path());
         let is_ours = |process: &PathBuf| {
             fs::read_link(process.join("cwd")).is_ok_and(|folder| folder.starts_with(&storage))
                 || fs::read_to_string(process.join("cmdline"))
@@ -325,10 +391,20 @@ impl Target {
 
     /// The processes, containers and folders of runs.
     pub fn leftovers(&self) -> Vec<String> {
-        let folders =
-            fs::read_dir(self.storage().join("runs")).unwrap().map(|entry| entry.unwrap().path());
-        let paths = folders.chain(self.processes()).map(|path| path.display().to_string());
-        paths.chain(self.is_docker().then(|| self.containers()).into_iter().flatten()).collect()
+        let folders = fs::read_dir(self.storage().join("runs"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let paths = folders
+            .chain(self.processes())
+            .map(|path| path.display().to_string());
+        paths
+            .chain(
+                self.is_docker()
+                    .then(|| self.containers())
+                    .into_iter()
+                    .flatten(),
+            )
+            .collect()
     }
 
     #[track_caller]
@@ -361,7 +437,10 @@ impl Drop for Target {
         };
         let listed: Value = serde_json::from_slice(&listed.stdout).unwrap_or_default();
         let runs = listed["runs"].as_array().into_iter().flatten();
-        for run in runs.filter(|run| run["status"]["phase"] != "finished").rev() {
+        for run in runs
+            .filter(|run| run["status"]["phase"] != "finished")
+            .rev()
+        {
             let _ = self.local(&["force-stop", id(run)]).output();
         }
     }

@@ -25,7 +25,10 @@ pub struct Workload {
 /// A task is named `NUMBER-REJECTIONS-FATAL`: the code reviewer rejects so often, and the worker
 /// crashes in that round.
 fn parse(task: &str) -> (usize, usize) {
-    let numbers: Vec<usize> = task.split('-').map(|number| number.parse().unwrap()).collect();
+    let numbers: Vec<usize> = task
+        .split('-')
+        .map(|number| number.parse().unwrap())
+        .collect();
     (numbers[1], numbers[2])
 }
 
@@ -35,9 +38,15 @@ fn verdict(output: &Value, label: &str) -> Value {
 
 impl Workload {
     pub fn new(is_docker: bool) -> Self {
-        let listener =
-            TcpListener::bind((if is_docker { docker_gateway() } else { "127.0.0.1".into() }, 0))
-                .unwrap();
+        let listener = TcpListener::bind((
+            if is_docker {
+                docker_gateway()
+            } else {
+                "127.0.0.1".into()
+            },
+            0,
+        ))
+        .unwrap();
         let address = listener.local_addr().unwrap();
         let script = |node: &str, work: String| {
             let script = format!(
@@ -66,7 +75,9 @@ impl Workload {
             starts: Arc::default(),
             code_review_gate: Arc::default(),
         };
-        workload.remote.git(&["config", "core.logAllRefUpdates", "true"]);
+        workload
+            .remote
+            .git(&["config", "core.logAllRefUpdates", "true"]);
         let (starts, gate) = (workload.starts.clone(), workload.code_review_gate.clone());
         std::thread::spawn(move || {
             for script in listener.incoming().flatten() {
@@ -116,11 +127,24 @@ impl Workload {
     fn simulate(&self, task: &str) -> Value {
         let (rejections, fatal) = parse(task);
         let worker: Vec<_> = (1..5)
-            .map(|round| if round == fatal { json!({"error": "crash"}) } else { json!({}) })
+            .map(|round| {
+                if round == fatal {
+                    json!({"error": "crash"})
+                } else {
+                    json!({})
+                }
+            })
             .collect();
         let code: Vec<_> = (0..5)
             .map(|round| {
-                verdict(&json!(null), if round < rejections { "rejected" } else { "accepted" })
+                verdict(
+                    &json!(null),
+                    if round < rejections {
+                        "rejected"
+                    } else {
+                        "accepted"
+                    },
+                )
             })
             .collect();
         let receipt = json!({
@@ -148,7 +172,10 @@ impl Workload {
     /// reported. Returns how many of its executions ended, and how many were lost.
     pub fn check(&self, target: &Target, run: &Value) -> (usize, usize) {
         let (result, log) = (target.result(run), target.log(run));
-        let task = target.socket().call("run/status", run)["title"].as_str().unwrap().to_owned();
+        let task = target.socket().call("run/status", run)["title"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         let expected = self.simulate(&task);
         assert_eq!(
             (&result["status"], &result["reason"]),
@@ -157,13 +184,21 @@ impl Workload {
         );
 
         let mut executions = BTreeMap::<String, Vec<String>>::new();
-        for event in target.logs(run).filter(|event| event.get("execution").is_some()) {
+        for event in target
+            .logs(run)
+            .filter(|event| event.get("execution").is_some())
+        {
             let message = event["record"]["message"].as_str().unwrap().to_owned();
-            executions.entry(event["execution"].to_string()).or_default().push(message);
+            executions
+                .entry(event["execution"].to_string())
+                .or_default()
+                .push(message);
         }
         let (mut all_ended, mut all_lost) = (0, 0);
         for node in ["worker", "acceptance", "code", "deliver"] {
-            let own = executions.values().filter(|lines| lines[0] == format!("{node} started."));
+            let own = executions
+                .values()
+                .filter(|lines| lines[0] == format!("{node} started."));
             let (lost, ended): (Vec<_>, Vec<_>) =
                 own.partition(|lines| lines.last().unwrap().contains("was lost"));
             assert_eq!(
@@ -193,7 +228,10 @@ impl Workload {
                 result["output"]["headRevision"].as_str().unwrap()
             );
             assert_eq!(
-                self.remote.git(&["show", &format!("{branch}:rounds")]).lines().count(),
+                self.remote
+                    .git(&["show", &format!("{branch}:rounds")])
+                    .lines()
+                    .count(),
                 parse(&task).0 + 1
             );
         } else {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
-use zeroshot_protocol::api::MOST_RESPONSE_BYTES;
+use zeroshot_protocol::api::MAX_RESPONSE_BYTES;
 use zeroshot_protocol::error::{Code, Error, ErrorData};
 use zeroshot_protocol::json;
 
@@ -82,20 +82,31 @@ impl Rejection {
             Self::NotJson => (-32700, "the message is not valid JSON"),
             Self::NotARequest => (-32600, "the message is not a JSON-RPC 2.0 request"),
             Self::UnknownMethod => (-32601, "there is no such method; `rpc.discover` lists them"),
-            Self::Batch => (-32005, "batches are not supported; send one request in each message"),
-            Self::TooManyCalls => {
-                (-32006, "this socket has too many open calls and subscriptions; end some first")
-            }
+            Self::Batch => (
+                -32005,
+                "batches are not supported; send one request in each message",
+            ),
+            Self::TooManyCalls => (
+                -32006,
+                "this socket has too many open calls and subscriptions; end some first",
+            ),
             Self::TooLarge => (-32007, "the message is over 4 MiB; make it smaller"),
         };
-        serialize(id, Outcome::Error(json!({"code": code, "message": message})))
+        serialize(
+            id,
+            Outcome::Error(json!({"code": code, "message": message})),
+        )
     }
 }
 
 pub fn response(id: &RawValue, result: Result<impl Serialize, Error>) -> String {
-    let Error { code, message, details } = match result {
+    let Error {
+        code,
+        message,
+        details,
+    } = match result {
         Ok(result) => match serialize(id, Outcome::Result(result)) {
-            text if text.len() <= MOST_RESPONSE_BYTES => return text,
+            text if text.len() <= MAX_RESPONSE_BYTES => return text,
             _ => Error::new(Code::ResponseTooLarge, "the answer is over 16 MiB"),
         },
         Err(error) => error,
@@ -108,11 +119,19 @@ pub fn response(id: &RawValue, result: Result<impl Serialize, Error>) -> String 
 }
 
 pub fn notification(method: &str, params: impl Serialize) -> String {
-    json::to_string(&Notification { jsonrpc: VERSION, method, params })
+    json::to_string(&Notification {
+        jsonrpc: VERSION,
+        method,
+        params,
+    })
 }
 
 fn serialize(id: &RawValue, outcome: Outcome<impl Serialize>) -> String {
-    json::to_string(&Response { jsonrpc: VERSION, id, outcome })
+    json::to_string(&Response {
+        jsonrpc: VERSION,
+        id,
+        outcome,
+    })
 }
 
 /// Reads `"id": null` as an id, where serde would read it as a missing member.

@@ -23,7 +23,7 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::api::{CANCEL, Cancel};
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::json::{self, MOST_BYTES};
+use zeroshot_protocol::json::{self, MAX_BYTES};
 
 pub use self::message::notification;
 use self::message::{Rejection, Request};
@@ -36,7 +36,7 @@ const MAX_RUNNING_CALLS: usize = 8;
 /// The most batches of events of one socket that are being read, or are not yet written.
 const MAX_UNSENT_BATCHES: usize = 2;
 /// A socket is not read while its unanswered requests are this large together.
-const MAX_REQUEST_BYTES: usize = 2 * MOST_BYTES;
+const MAX_REQUEST_BYTES: usize = 2 * MAX_BYTES;
 const READ_BUFFER_BYTES: usize = 4 << 10;
 const WRITE_BUFFER_BYTES: usize = 32 << 10;
 
@@ -91,7 +91,12 @@ pub fn accept(
         let served = async {
             let stream = TokioIo::new(upgrade.await?);
             let stream = BufStream::with_capacity(READ_BUFFER_BYTES, WRITE_BUFFER_BYTES, stream);
-            serve(handshake.into_builder(stream.compat()), Arc::new(dispatcher), stop).await
+            serve(
+                handshake.into_builder(stream.compat()),
+                Arc::new(dispatcher),
+                stop,
+            )
+            .await
         };
         if let Err(error) = served.await {
             tracing::debug!("a socket ended: {error:#}");
@@ -105,7 +110,7 @@ async fn serve(
     dispatcher: Arc<impl Dispatcher>,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    builder.set_max_message_size(MOST_BYTES);
+    builder.set_max_message_size(MAX_BYTES);
     let (sender, mut receiver) = builder.finish();
     let (outbox, queue) = outbox::channel();
     let socket = Arc::new(Socket {
@@ -134,8 +139,11 @@ impl Socket {
         let open_calls = Arc::new(Semaphore::new(MAX_OPEN_CALLS));
         let request_bytes = Arc::new(Semaphore::new(MAX_REQUEST_BYTES));
         let rejection_slot = Slots::new(1);
-        let reject =
-            async |response| self.outbox.send(rejection_slot.take().await, vec![response]).await;
+        let reject = async |response| {
+            self.outbox
+                .send(rejection_slot.take().await, vec![response])
+                .await
+        };
         loop {
             let mut bytes = Vec::new();
             let request = match receiver.receive_data(&mut bytes).await {
@@ -149,7 +157,12 @@ impl Socket {
             let size = bytes.len() as u32;
             drop(bytes);
             let (id, method, params) = match request {
-                Ok(Request { id: Some(id), method, params, .. }) => (id, method, params),
+                Ok(Request {
+                    id: Some(id),
+                    method,
+                    params,
+                    ..
+                }) => (id, method, params),
                 Ok(notification) => {
                     self.handle_notification(&notification);
                     continue;
@@ -169,7 +182,15 @@ impl Socket {
             let dispatcher = dispatcher.clone();
             tokio::spawn(async move {
                 let slot = socket.call_slots.take().await;
-                let call = Call { method, id, params, socket, slot, open_call, request_bytes };
+                let call = Call {
+                    method,
+                    id,
+                    params,
+                    socket,
+                    slot,
+                    open_call,
+                    request_bytes,
+                };
                 // Boxed, so that a call which waits for its slot takes little memory.
                 Box::pin(dispatcher.dispatch(call)).await;
             });
@@ -212,12 +233,26 @@ impl Call {
 
     /// Answers the call with the result that opens the subscription `id`.
     pub async fn subscribe(self, id: String, result: impl Serialize) -> Subscriber {
-        let Self { socket, slot, open_call, request_bytes: _request_bytes, .. } = self;
+        let Self {
+            socket,
+            slot,
+            open_call,
+            request_bytes: _request_bytes,
+            ..
+        } = self;
         let cancelled = socket.stopped.child_token();
-        socket.subscriptions.lock().insert(id.clone(), cancelled.clone());
+        socket
+            .subscriptions
+            .lock()
+            .insert(id.clone(), cancelled.clone());
         let response = message::response(&self.id, Ok(result));
         socket.outbox.send(slot, vec![response]).await;
-        Subscriber { id, socket, cancelled, _open_call: open_call }
+        Subscriber {
+            id,
+            socket,
+            cancelled,
+            _open_call: open_call,
+        }
     }
 }
 

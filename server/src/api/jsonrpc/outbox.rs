@@ -50,7 +50,9 @@ impl Slots {
 
     pub async fn take(&self) -> Slot {
         let permit = self.0.clone().acquire_owned().await;
-        Slot { _permit: permit.expect("the semaphore is never closed") }
+        Slot {
+            _permit: permit.expect("the semaphore is never closed"),
+        }
     }
 }
 
@@ -58,7 +60,11 @@ impl Outbox {
     /// Queues the messages, or drops them if the socket has closed.
     pub async fn send(&self, slot: Slot, mut messages: Vec<String>) {
         messages.iter_mut().for_each(String::shrink_to_fit);
-        let bytes = messages.iter().map(String::len).sum::<usize>().min(MAX_UNSENT_BYTES);
+        let bytes = messages
+            .iter()
+            .map(String::len)
+            .sum::<usize>()
+            .min(MAX_UNSENT_BYTES);
         let mut budget = None;
         if bytes > MAX_SMALL_BYTES {
             tokio::select! {
@@ -67,7 +73,11 @@ impl Outbox {
                 permit = BUDGET.acquire_many(bytes as u32) => budget = permit.ok(),
             }
         }
-        let _ = self.0.send(Unsent { messages, _slot: slot, _budget: budget });
+        let _ = self.0.send(Unsent {
+            messages,
+            _slot: slot,
+            _budget: budget,
+        });
     }
 
     pub async fn closed(&self) {
@@ -90,7 +100,11 @@ impl Queue {
                 for message in &unsent.messages {
                     socket.send_text(message).await?;
                 }
-                if self.0.is_empty() { socket.flush().await } else { Ok(()) }
+                if self.0.is_empty() {
+                    socket.flush().await
+                } else {
+                    Ok(())
+                }
             };
             tokio::select! {
                 biased;

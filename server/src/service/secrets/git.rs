@@ -8,7 +8,7 @@ use zeroshot_protocol::source::Address;
 
 use super::{EarlierGit, Supply, Values, no_value};
 use crate::service::{forbidden, invalid};
-use crate::store::StoredConnection;
+use zeroshot_store::StoredConnection;
 
 const HOST: &str = "GIT_HOST";
 const GITHUB_TOKEN: &str = "GH_TOKEN";
@@ -24,23 +24,40 @@ const SECRET_FIELDS: [&str; 5] = [
 type Found<'a> = (Option<GitCredentials>, Option<&'a StoredConnection>);
 
 pub fn holds_credentials(stored: &StoredConnection) -> bool {
-    stored.fields.iter().any(|field| SECRET_FIELDS.contains(&field.as_str()))
+    stored
+        .fields
+        .iter()
+        .any(|field| SECRET_FIELDS.contains(&field.as_str()))
 }
 
 /// Where a connection's Git credentials may go, if it has any.
 pub fn binding(values: &Values) -> Result<Option<Location>, Error> {
-    if !SECRET_FIELDS.iter().any(|field| values.contains_key(*field)) {
+    if !SECRET_FIELDS
+        .iter()
+        .any(|field| values.contains_key(*field))
+    {
         return Ok(None);
     }
-    let (https, ssh) = (GitCredentials::https_in(values), GitCredentials::ssh_in(values));
+    let (https, ssh) = (
+        GitCredentials::https_in(values),
+        GitCredentials::ssh_in(values),
+    );
     let has_pair = https.or(ssh).is_some();
     if !has_pair && !values.contains_key(GITHUB_TOKEN) {
-        let pairs =
-            [GitCredentials::HTTPS_FIELDS, GitCredentials::SSH_FIELDS, GitCredentials::APP_FIELDS];
+        let pairs = [
+            GitCredentials::HTTPS_FIELDS,
+            GitCredentials::SSH_FIELDS,
+            GitCredentials::APP_FIELDS,
+        ];
         let pairs = pairs.map(|pair| pair.join(" and ")).join(", or ");
-        return Err(invalid(format!("Git credentials are {pairs}; give both of a pair")));
+        return Err(invalid(format!(
+            "Git credentials are {pairs}; give both of a pair"
+        )));
     }
-    let host = values.get(HOST).map(|host| host.expose()).or((!has_pair).then_some("github.com"));
+    let host = values
+        .get(HOST)
+        .map(|host| host.expose())
+        .or((!has_pair).then_some("github.com"));
     host.and_then(Location::of_host).map(Some).ok_or_else(|| {
         invalid(format!(
             "stored Git credentials are bound to their host; give the field {HOST}, as in \
@@ -123,7 +140,9 @@ impl Supply<'_> {
             }
             None => self.closest(address)?,
         };
-        self.check_author(stored).is_ok().then_some((credentials, stored))
+        self.check_author(stored)
+            .is_ok()
+            .then_some((credentials, stored))
     }
 
     fn sent(&self, named: Option<&ConnectionKey>, address: &Address) -> Option<GitCredentials> {
@@ -149,11 +168,16 @@ impl Supply<'_> {
     fn closest(&self, address: &Address) -> Option<(GitCredentials, &StoredConnection)> {
         // An admin may use what any member has stored, and should not come to do so unawares.
         let is_meant = |stored: &StoredConnection| {
-            stored.author.as_ref().is_none_or(|author| author == self.caller.name())
+            stored
+                .author
+                .as_ref()
+                .is_none_or(|author| author == self.caller.name())
                 || self.caller.grants().connections.contains(&stored.key)
         };
-        let candidates =
-            self.stored.iter().filter(|stored| holds_credentials(stored) && is_meant(stored));
+        let candidates = self
+            .stored
+            .iter()
+            .filter(|stored| holds_credentials(stored) && is_meant(stored));
         let fitting =
             candidates.filter_map(|stored| Some((self.open_for(stored, address).ok()?, stored)));
         let closest = fitting.max_by_key(|((_, bound), stored)| {
@@ -170,7 +194,9 @@ impl Supply<'_> {
         let key = &stored.key;
         self.check_caller(stored)?;
         let values = self.open(stored)?;
-        let token = values.get(GITHUB_TOKEN).filter(|_| matches!(address, Address::Https(_)));
+        let token = values
+            .get(GITHUB_TOKEN)
+            .filter(|_| matches!(address, Address::Https(_)));
         let credentials = GitCredentials::among(&values, address)
             .or(token.cloned().map(GitCredentials::for_github));
         let Some((credentials, bound)) = credentials.zip(binding(&values)?) else {

@@ -22,8 +22,8 @@ use zeroshot_protocol::teams::Owner;
 
 use super::{Service, forbidden, invalid};
 use crate::auth::Caller;
-use crate::seal::Sealer;
-use crate::store::{Definition, ProfileUse, StoredConnection, Taken};
+use crate::seal::SecretCipher;
+use zeroshot_store::{Definition, ProfileUse, StoredConnection, Taken};
 
 /// One connection's fields.
 pub type Values = BTreeMap<Variable, Secret>;
@@ -40,7 +40,7 @@ pub struct Offer {
 /// All that a run's secrets may come from.
 pub struct Supply<'a> {
     caller: &'a Caller,
-    sealer: &'a Sealer,
+    cipher: &'a SecretCipher,
     is_local: bool,
     profile: Option<&'a ProfileUse>,
     offer: Offer,
@@ -73,7 +73,7 @@ impl Service {
         let stored = self.shelves.connections(&caller.shelf(Owner::User)).await?;
         Ok(Supply {
             caller,
-            sealer: &self.sealer,
+            cipher: &self.cipher,
             is_local: self.is_local(),
             profile,
             offer,
@@ -91,7 +91,11 @@ impl Supply<'_> {
         let taken = &run.taken;
         let is_own = run.first_submitter == *self.caller.name();
         self.earlier_preferred_sent = taken.prefers_sent;
-        let delivers = run.admitted.graph().executables().any(|node| node.worker.delivers_files());
+        let delivers = run
+            .admitted
+            .graph()
+            .executables()
+            .any(|node| node.worker.delivers_files());
         let declared = requirements(run.admitted.plan(), Some(&run.environment), None);
         let may_be_added = |stored: &StoredConnection| {
             if git::holds_credentials(stored) {
@@ -100,8 +104,12 @@ impl Supply<'_> {
             }
             // The run keeps its verdicts. One that was reached with the submitter's own base URL
             // must not pass for one that was reached with the team's.
-            let may_sway_verdicts =
-                delivers && !declared.get(&stored.key).into_iter().flatten().all(is_model_key);
+            let may_sway_verdicts = delivers
+                && !declared
+                    .get(&stored.key)
+                    .into_iter()
+                    .flatten()
+                    .all(is_model_key);
             !taken.prefers_sent && !may_sway_verdicts
         };
         self.stored.retain(|stored| {
@@ -113,7 +121,11 @@ impl Supply<'_> {
             None => earlier.git.map_or(EarlierGit::None, EarlierGit::Sent),
         };
         // Never some new and some earlier, or a new base URL could be sent an earlier key.
-        if earlier.connections.keys().any(|key| self.offered(key).is_some()) {
+        if earlier
+            .connections
+            .keys()
+            .any(|key| self.offered(key).is_some())
+        {
             return Ok(self);
         }
         let (stored, sent): (ConnectionValues, ConnectionValues) = earlier
@@ -122,9 +134,11 @@ impl Supply<'_> {
             .partition(|(key, _)| taken.is_stored_for_nodes(key) || self.stored_comes_first(key));
         for (key, before) in stored.iter().filter(|_| !sent.is_empty()) {
             let now = self.find(key).map(|stored| self.open(stored)).transpose()?;
-            if now
-                .is_some_and(|now| before.iter().any(|(name, value)| now.get(name) != Some(value)))
-            {
+            if now.is_some_and(|now| {
+                before
+                    .iter()
+                    .any(|(name, value)| now.get(name) != Some(value))
+            }) {
                 return Err(Error::new(
                     Code::ConnectionMissing,
                     format!(
@@ -172,7 +186,9 @@ impl Supply<'_> {
                 (Some(offered), _) => (offered.clone(), " beside the fields that were sent"),
                 (None, Some(stored)) => {
                     let values = self.open_for_nodes(stored)?;
-                    taken.connections.insert(key.clone(), stored.shelf.user.clone());
+                    taken
+                        .connections
+                        .insert(key.clone(), stored.shelf.user.clone());
                     let place = match self.offer.connections.contains_key(&key) {
                         true => " among the stored fields (`--prefer-env-secrets` uses yours)",
                         false => " among the fields that are stored",
@@ -192,18 +208,24 @@ impl Supply<'_> {
         check_endpoints(plan, &connections)?;
         let (git, stored_git) = match source {
             Some(source) => {
-                let address =
-                    source.address().map_err(|cause| Error::new(Code::SourceRefused, cause))?;
+                let address = source
+                    .address()
+                    .map_err(|cause| Error::new(Code::SourceRefused, cause))?;
                 self.git(
                     address,
-                    source.remote.as_ref().and_then(|remote| remote.connection.as_ref()),
+                    source
+                        .remote
+                        .as_ref()
+                        .and_then(|remote| remote.connection.as_ref()),
                 )?
             }
             None => (None, None),
         };
         if let Some(stored) = stored_git {
             self.check_author(stored)?;
-            taken.connections.insert(stored.key.clone(), stored.shelf.user.clone());
+            taken
+                .connections
+                .insert(stored.key.clone(), stored.shelf.user.clone());
             taken.git = Some(stored.key.clone());
         }
         if self.caller.is_held_to_profiles() && taken.connections.values().any(Option::is_none) {
@@ -220,7 +242,10 @@ impl Supply<'_> {
         taken: &Taken,
         has_source: bool,
     ) -> Result<(), Error> {
-        if let Some(own) = connections.keys().find(|key| !taken.is_teams_for_nodes(key)) {
+        if let Some(own) = connections
+            .keys()
+            .find(|key| !taken.is_teams_for_nodes(key))
+        {
             return Err(forbidden(format!(
                 "this key cannot mix the team's connections with its own `{own}`; have an admin \
                  store that for the team, or send all of them with `--prefer-env-secrets`"
@@ -249,7 +274,9 @@ impl Supply<'_> {
 
     fn check_author(&self, stored: &StoredConnection) -> Result<(), Error> {
         if stored.shelf.user.is_none()
-            && self.profile.is_some_and(|profile| !profile.author.may_use(stored))
+            && self
+                .profile
+                .is_some_and(|profile| !profile.author.may_use(stored))
         {
             return Err(forbidden(format!(
                 "the profile was written with a key that may not use the team's connection `{}`; \
@@ -266,12 +293,17 @@ impl Supply<'_> {
 
     /// Returns the values that were sent for a connection, unless a stored one comes first.
     fn offered(&self, key: &ConnectionKey) -> Option<&Values> {
-        self.offer.connections.get(key).filter(|_| !self.stored_comes_first(key))
+        self.offer
+            .connections
+            .get(key)
+            .filter(|_| !self.stored_comes_first(key))
     }
 
     fn stored_comes_first(&self, key: &ConnectionKey) -> bool {
         !self.offer.prefers_sent
-            && self.find(key).is_some_and(|stored| self.check_for_nodes(stored).is_ok())
+            && self
+                .find(key)
+                .is_some_and(|stored| self.check_for_nodes(stored).is_ok())
     }
 
     fn open_for_nodes(&self, stored: &StoredConnection) -> Result<Values, Error> {
@@ -295,29 +327,40 @@ impl Supply<'_> {
     }
 
     fn open(&self, stored: &StoredConnection) -> Result<Values, Error> {
-        self.sealer.open(&stored.purpose(), &stored.sealed).ok_or_else(|| {
-            let message = format!(
-                "the connection `{}` was stored under a master key that is lost; set it again",
-                stored.key
-            );
-            Error::new(Code::ConnectionMissing, message)
-        })
+        self.cipher
+            .open(&stored.purpose(), &stored.sealed)
+            .ok_or_else(|| {
+                let message = format!(
+                    "the connection `{}` was stored under a master key that is lost; set it again",
+                    stored.key
+                );
+                Error::new(Code::ConnectionMissing, message)
+            })
     }
 }
 
 /// Whether the variable is a key for a provider's own address. Such a key decides who pays, and
 /// cannot change what a reviewer says.
 pub fn is_model_key(name: &Variable) -> bool {
-    let providers = [Provider::Anthropic, Provider::Openai, Provider::Openrouter, Provider::Github];
-    providers.iter().any(|provider| provider.logins().contains(&name.as_str()))
+    let providers = [
+        Provider::Anthropic,
+        Provider::Openai,
+        Provider::Openrouter,
+        Provider::Github,
+    ];
+    providers
+        .iter()
+        .any(|provider| provider.logins().contains(&name.as_str()))
 }
 
 fn check_endpoints(plan: &RuntimePlan, values: &ConnectionValues) -> Result<(), Error> {
     let agents = plan.nodes.values().filter_map(Binding::agent);
     for choice in agents.flat_map(|agent| plan.choices(agent)) {
         let value_of = |wanted: &str| {
-            let (key, name) =
-                choice.connections.fields().find(|(_, name)| name.as_str() == wanted)?;
+            let (key, name) = choice
+                .connections
+                .fields()
+                .find(|(_, name)| name.as_str() == wanted)?;
             Some((key, name, values.get(key)?.get(name)?.expose().trim()))
         };
         if value_of(GATEWAY_API).is_some_and(|(.., api)| !GATEWAY_APIS.contains(&api)) {

@@ -1,0 +1,121 @@
+//! What an agent is told. It opens with our own text: a CLI reads a leading `/` as a command.
+
+use std::path::PathBuf;
+
+use zeroshot_ledger::Turn;
+use zeroshot_protocol::graph::Executable;
+use zeroshot_protocol::json;
+use zeroshot_protocol::plan::Workspace;
+
+use super::ReviewContext;
+
+const UNATTENDED: &str = "\
+This is an automated run. Nobody is watching and nobody can answer a question, so make reasonable \
+decisions yourself and finish the job in this turn. Processes that you start end when you answer.";
+
+const INTERRUPTED: &str = "\
+This job was interrupted, because the model was unavailable. The files hold whatever was done until \
+then, and its processes have ended. Go on from there; here is the job in full.\n\n";
+
+const WRITER: &str = "\
+You work in the current folder, which is a Git checkout with no remote. The files that you leave \
+there, apart from ignored ones, are your work. They are recorded for you: do not commit or push. \
+Staging has no effect, not even with `git add --force`. To stop tracking a file, delete it.";
+
+const GUEST: &str = "\
+You work in the current folder, which is the user's own. What you change there, apart from ignored \
+files, is your work, and is recorded for you. Leave Git's state alone: do not stage, commit, stash, \
+reset, switch branches or push. Edits that are not committed may be the user's: never undo them.";
+
+const JUDGE: &str = "\
+The current folder is your own copy of the work to judge. HEAD is the commit that the run started \
+from, and the work is staged on top of it, so `git diff --cached` shows all of it. Files that Git \
+ignores are no part of the work, which must not need hand-made ones. Build, run and edit freely: \
+your copy is thrown away, and no edit of yours reaches the work.";
+
+const JUDGE_IN_PLACE: &str = "\
+The current folder holds the work to judge. It is no copy: whatever you change there, apart from \
+ignored files, becomes part of the work.";
+
+const WITHHELD: &str = "\
+Git ignores these files, which you or another agent wrote. They are not delivered, and checks do \
+not get them. If the work needs one, move it to a path that is not ignored, change `.gitignore`, or \
+have the build make it. Build output and scratch files can stay as they are.";
+const MAX_WITHHELD_NAMES: usize = 50;
+
+pub enum Audience<'a> {
+    Writer {
+        is_in_users_folder: bool,
+        /// The ignored files that agents wrote.
+        withheld: Vec<PathBuf>,
+    },
+    Verifier(&'a ReviewContext),
+}
+
+pub fn prompt(node: &Executable, turn: &Turn, audience: &Audience<'_>) -> String {
+    let correction = turn.correction.as_ref().map(|fault| {
+        format!("Your answer could not be used: {fault}. Mend only that, and answer again.\n\n")
+    });
+    let answer = format!(
+        "# Answer\n\nEnd with one JSON object, `{{\"response\": ...}}`, where `response` has the \
+         type below. A `?` marks an optional field.\n\n{}\n",
+        node.answer_type()
+    );
+    let correction = correction.unwrap_or_default();
+    // A turn that was parked may have been stopped before its prompt was saved, so all is said again.
+    if !correction.is_empty() && turn.conversation.id.is_some() && !turn.was_interrupted {
+        return correction + &answer;
+    }
+    let role = match audience {
+        Audience::Verifier(ReviewContext {
+            workspace: Workspace::Shared,
+            ..
+        }) => JUDGE_IN_PLACE,
+        Audience::Verifier(_) => JUDGE,
+        Audience::Writer {
+            is_in_users_folder: true,
+            ..
+        } => GUEST,
+        Audience::Writer { .. } => WRITER,
+    };
+    let context = match audience {
+        Audience::Verifier(review_context) => review_context.in_words(),
+        Audience::Writer { withheld, .. } => describe_withheld(withheld),
+    };
+    let interrupted = if turn.was_interrupted {
+        INTERRUPTED
+    } else {
+        ""
+    };
+    let instructions = node
+        .instructions
+        .as_ref()
+        .map_or("", |text| text.as_str().trim());
+    let input = match turn.input.is_null() {
+        true => String::new(),
+        false => format!("# Input\n\n{:#}\n\n", turn.input),
+    };
+    format!(
+        "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n{input}{context}{correction}{answer}"
+    )
+}
+
+/// File names are an agent's text, so they stand as JSON.
+fn describe_withheld(files: &[PathBuf]) -> String {
+    if files.is_empty() {
+        return String::new();
+    }
+    let named: Vec<_> = files
+        .iter()
+        .take(MAX_WITHHELD_NAMES)
+        .map(|file| file.to_string_lossy())
+        .collect();
+    let more = match files.len() - named.len() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    format!(
+        "# Ignored files\n\n{WITHHELD}\n\n{}{more}\n\n",
+        json::to_string(&named)
+    )
+}

@@ -1,0 +1,214 @@
+use serde_json::json;
+
+use super::*;
+
+fn fault(name: &str, text: &str) -> (usize, usize, String) {
+    let Diagnostic {
+        line,
+        column,
+        message,
+        ..
+    } = Document::parse(name, text.into())
+        .err()
+        .expect(text)
+        .0
+        .remove(0);
+    (line, column, message)
+}
+
+#[test]
+fn yaml_is_the_json_that_it_stands_for() {
+    let text =
+        "---\r\na: &x [no, 1:30, '7', 7, 2.5, true, ~]\r\nb: *x\r\n1: |\r\n  two\r\n  lines\r\n";
+    let list = json!(["no", "1:30", "7", 7, 2.5, true, null]);
+    assert_eq!(
+        Document::parse("a.yml", "prompt: Go.  # why".into())
+            .unwrap()
+            .value["prompt"],
+        "Go."
+    );
+    let value = Document::parse("P.YML", text.into()).unwrap().value;
+    assert_eq!(value, json!({"a": list, "b": list, "1": "two\nlines\n"}));
+}
+
+#[test]
+fn a_slip_of_syntax_has_its_position() {
+    for (name, text, line, column, cause) in [
+        (
+            "a.json",
+            "{\n \"é\": 1,\n \"é\": 2}",
+            3,
+            4,
+            "`é` appears twice",
+        ),
+        ("a.json", "{\"a\": [1,\r\n ]}", 2, 2, "trailing comma"),
+        ("a.json", "", 1, 1, "not valid JSON"),
+        (
+            "a.yaml",
+            "é: 1\nb:\n  c: 1\n  c: 2",
+            4,
+            3,
+            "`c` appears twice",
+        ),
+        ("a.yaml", "a: Fix this: now", 1, 12, "quote text"),
+        ("a.yaml", "a: ! grep x", 1, 4, "put the text in quotes"),
+        (
+            "a.yaml",
+            "prompt: Fix issue #123 first",
+            1,
+            18,
+            "drops the text",
+        ),
+        ("a.yaml", "run:\n  echo lint\n  make test", 2, 3, "`run: |`"),
+        ("a.yaml", "a: `b`", 1, 4, "put the text in quotes"),
+        ("a.yaml", "a: &a {}\nb: {<<: *a}", 2, 5, "merge keys"),
+        ("a.yaml", "a: 1\n---\nb: 1", 2, 1, "second document"),
+        ("a.yaml", "a: &a [*a]", 1, 8, "own anchor"),
+    ] {
+        let found = fault(name, text);
+        assert!(found.2.contains(cause), "{found:?}");
+        assert_eq!((found.0, found.1), (line, column), "{text}");
+    }
+}
+
+#[test]
+fn text_that_yaml_would_cut_or_join_is_refused() {
+    for (text, line, cause) in [
+        ("é: é\nprompt: Fix bug # 12", 2, "drops the text"),
+        ("prompt: Fix bug  # 12", 1, "drops the text"),
+        ("prompt: Use # for comments", 1, "drops the text"),
+        ("prompt: Fix bug\n  #12 first", 1, "drops the text"),
+        ("checks:\n  - build step #2", 2, "drops the text"),
+        ("run: echo issue #12 && false", 1, "drops the text"),
+        ("run: echo issue\\  # twelve", 1, "drops the text"),
+        ("run: echo step # one && false", 1, "drops the text"),
+        ("startup: echo \"a  # b\"", 1, "drops the text"),
+        ("run: >\n  echo a\n  false", 2, "would join"),
+        ("run: >-\n\n  a\n\n  b\n  c\nnext: 1", 5, "would join"),
+        ("run: >\n  a # why\n  && b", 2, "would join"),
+        ("run: >\n  a \\\n  -b", 2, "would join"),
+        ("run: 'echo a\n  false'", 1, "would join"),
+        ("run: \"echo a\n  false\"", 1, "would join"),
+        ("linters:\n  - >\n    a\n    b", 3, "would join"),
+        ("command:\n  - sh\n  - -c\n  - a\n    b", 4, "would join"),
+        ("setup: >\n  a\n  b", 2, "would join"),
+    ] {
+        let found = fault("a.yaml", text);
+        assert!(
+            found.0 == line && found.2.contains(cause),
+            "{text}: {found:?}"
+        );
+    }
+}
+
+#[test]
+fn clear_comments_and_continued_commands_are_read() {
+    for (text, value) in [
+        ("agent: claude # or codex", "claude"),
+        ("prompt: 'Fix bug # 12' # why", "Fix bug # 12"),
+        ("prompt: Go.\n# 2. The next step", "Go."),
+        ("prompt: >\n  One\n  sentence.", "One sentence.\n"),
+        ("run: make test # the slow part", "make test"),
+        (
+            "run: >-\n  pytest\n  --quiet &&\n  make\n# why",
+            "pytest --quiet && make",
+        ),
+        (
+            "run: >-\n  a\n\n  if b; then\n    c\n  fi",
+            "a\nif b; then\n  c\nfi",
+        ),
+        ("run: |-\n  a # b\n  c", "a # b\nc"),
+    ] {
+        let read = Document::parse("a.yaml", text.into()).unwrap().value;
+        assert_eq!(read.as_object().unwrap().values().next().unwrap(), value);
+    }
+}
+
+#[test]
+fn every_text_of_an_input_is_free_text() {
+    let is_whole = |text: &str| {
+        Document::parse("a.yaml", text.into()).is_ok_and(|input| input.check_as_prose().is_ok())
+    };
+    for text in [
+        "task: Fix # 12",
+        "title: Issue #12",
+        "notes:\n  - Use # for comments",
+    ] {
+        assert!(!is_whole(text), "{text}");
+    }
+    for text in [
+        "rounds: 3 # at most",
+        "task: Fix it  # why",
+        "url: https://a.example/1 # why",
+    ] {
+        assert!(is_whole(text), "{text}");
+    }
+}
+
+#[test]
+fn only_brackets_are_limited_in_their_punctuation() {
+    let long = "[a], ".repeat(50_000);
+    for text in [
+        format!("- [{long}]"),
+        format!("a: [&b [{long}]]"),
+        format!("--- # c\n{{a: [{long}]}}"),
+    ] {
+        assert!(fault("a.yaml", &text).2.contains("too many values"));
+    }
+    for text in [
+        format!("a: [{long}]"),
+        format!("a: |\n  {long}"),
+        format!("a: '{long}'"),
+    ] {
+        assert!(Document::parse("a.yaml", text).is_ok());
+    }
+}
+
+#[test]
+fn a_small_file_cannot_grow_without_bound() {
+    let laughs = (1..30).fold("k0: &k0 ha\n".to_owned(), |text, level| {
+        format!(
+            "{text}k{level}: &k{level} [*k{0}, *k{0}, *k{0}]\n",
+            level - 1
+        )
+    });
+    assert!(fault("a.yaml", &laughs).2.contains("4 MiB"));
+    let chain = (1..200).fold("k0: &k0 x\n".to_owned(), |text, level| {
+        format!("{text}k{level}: &k{level} [*k{}]\n", level - 1)
+    });
+    assert!(fault("a.yaml", &chain).2.contains("levels deep"));
+    assert!(fault("a.yaml", &"- ".repeat(200)).2.contains("levels deep"));
+    assert!(fault("a.json", &"[".repeat(200)).2.contains("levels deep"));
+}
+
+#[test]
+fn a_long_line_is_shown_around_its_place() {
+    let text = format!(
+        r#"{{"a": "{}", "b": ["x", "needle"], "c": "{0}"}}"#,
+        "é".repeat(500)
+    );
+    let flaw = Flaw {
+        at: Pointer::default().to("b"),
+        code: "code",
+        message: "`needle` is wrong".into(),
+    };
+    let shown = Document::parse("a.json", text)
+        .unwrap()
+        .explain(&flaw)
+        .to_string();
+    let [.., excerpt, caret] = shown.lines().collect::<Vec<_>>()[..] else {
+        panic!("{shown}")
+    };
+    assert!(
+        excerpt
+            .chars()
+            .skip(caret.len() - 1)
+            .collect::<String>()
+            .starts_with("\"needle\""),
+        "{shown}"
+    );
+    assert!(
+        shown.contains("a.json:1:522") && excerpt.chars().count() < 110,
+        "{shown}"
+    );
+}

@@ -1,0 +1,133 @@
+//! The engine, rebuilt from any prefix of a run's facts, decides the same.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use zeroshot_ledger::{Outcome, Parking, Report};
+use zeroshot_protocol::json::{parse_own, to_string};
+
+use super::tests::{answer, prepared, snapshot};
+use super::{Run, *};
+use crate::test_graphs::{self as graphs, *};
+
+const SEEDS: u64 = 200;
+
+fn random_node(random: &mut Rng, depth: u32) -> Value {
+    let name = format!("n{}", random.u64(..));
+    let kind_of_node = random.u8(..if depth == 0 { 2 } else { 8 });
+    let mut inner = || random_node(random, depth - 1);
+    match kind_of_node {
+        0 => step(&name).with("attempts", json!(2)),
+        1 => verifier(&format!("v{name}")),
+        2 => seq(&name, [inner(), inner()]),
+        3 => par(&name, kind("all"), [inner(), inner()]),
+        4 => par(&name, kind("any"), [inner(), inner()]),
+        5 => repeat(&name, inner()).with("maxIterations", json!(2)),
+        6 => map(&name, 2, inner()),
+        _ => {
+            let review = format!("v{name}");
+            let route = either(
+                &format!("c{name}"),
+                is(&review, "rejected"),
+                fail(&format!("f{name}")),
+                inner(),
+            );
+            seq(&name, [verifier(&review), route])
+        }
+    }
+}
+
+fn random_fact(random: &mut Rng, run: &Run) -> Fact {
+    let turns: Vec<_> = run.turns().collect();
+    match (run.stage(), random.choice(&turns), random.u8(..100)) {
+        (_, _, 0) => Fact::StopRequested,
+        (Stage::Queued, ..) => Fact::Claimed,
+        (Stage::Preparing, ..) => prepared(run.workspace_state().is_none()),
+        (Stage::Clearing, ..) => Fact::CleanedUp { patch: None },
+        (_, _, 1..4) => Fact::EnvironmentLost,
+        (_, None, _) => Fact::Restored,
+        (_, Some(turn), 4..12) => Fact::Lost {
+            executions: vec![turn.id.execution],
+        },
+        (_, Some(turn), luck) => {
+            let outcome = match (luck, turn.node.as_str().starts_with('v')) {
+                (12..20, _) => Outcome::Parked(Parking {
+                    reason: "limit".into(),
+                    since: Timestamp(0),
+                    until: Timestamp(9),
+                    follows_work: false,
+                    is_too_late: false,
+                }),
+                (20..30, _) => answer("crash"),
+                (30..40, _) => Outcome::Answered(json!(7)),
+                (40..50, true) => answer("rejected"),
+                (_, true) => answer("accepted"),
+                (_, false) => answer("ok"),
+            };
+            let report = Report {
+                snapshot: snapshot(random.u32(..)),
+                conversation: Some("c".into()),
+                ..outcome.into()
+            };
+            Fact::TurnEnded {
+                execution: turn.id.execution,
+                report,
+            }
+        }
+    }
+}
+
+/// All that a driver can learn from the engine after a fact.
+fn observe(run: &mut Run, at: usize, fact: &Fact) -> String {
+    let decisions = run.apply(Timestamp(at as i64), fact);
+    let turns: Vec<_> = run
+        .turns()
+        .map(|turn| (turn, run.is_cancelled(turn.id.execution)))
+        .collect();
+    format!(
+        "{decisions:?} {turns:?} {:?}",
+        (
+            run.status(),
+            run.stage(),
+            run.workspace_state(),
+            run.is_restoring()
+        )
+    )
+}
+
+#[test]
+fn an_engine_rebuilt_from_any_prefix_decides_the_same() {
+    let mut prefixes = 0;
+    for seed in 0..SEEDS {
+        let random = &mut Rng::with_seed(seed);
+        let graph = graphs::run([random_node(random, 3), random_node(random, 2)]);
+        let graph = graph.edit(|run| run.input["items"] = json!([{"id": "a"}, {"id": "b"}]));
+        let admitted = Arc::new(
+            graph
+                .admit()
+                .unwrap_or_else(|faults| panic!("seed {seed}: {faults}")),
+        );
+        let stored: Arc<Admitted> = parse_own(&to_string(&admitted)).unwrap();
+        let (mut live, mut ledger) = (Run::new(admitted, Default::default()), Vec::<Fact>::new());
+        while live.stage() != Stage::Finished {
+            let mut rebuilt = Run::new(stored.clone(), Default::default());
+            for (at, fact) in ledger.iter().enumerate() {
+                rebuilt.apply(Timestamp(at as i64), fact);
+            }
+            let (at, fact) = (ledger.len(), random_fact(random, &live));
+            assert_eq!(
+                observe(&mut rebuilt, at, &fact),
+                observe(&mut live, at, &fact),
+                "seed {seed}, fact {at}"
+            );
+            ledger.push(parse_own(&to_string(&fact)).unwrap());
+            assert!(ledger.len() < 1000, "seed {seed} does not end");
+        }
+        assert_ne!(
+            json!(live.status())["terminalResult"]["reason"],
+            "runtime_failed",
+            "seed {seed}"
+        );
+        prefixes += ledger.len();
+    }
+    assert!(prefixes > 2000, "only {prefixes} prefixes were tried");
+}

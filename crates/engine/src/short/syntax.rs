@@ -1,0 +1,272 @@
+//! The keys of a short file. Their comments are what editors show.
+#![expect(
+    dead_code,
+    reason = "some are here only to be checked, and described to editors"
+)]
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+use zeroshot_protocol::approval::Approval;
+use zeroshot_protocol::budget::Budget;
+use zeroshot_protocol::constraints::Pattern;
+use zeroshot_protocol::graph::{Count, Instructions, Labels, NonEmpty};
+use zeroshot_protocol::plan::{
+    Connections, Effort, Harness, Model, Provider, PullRequestFeedback, SessionScope, Size,
+    Workspace,
+};
+use zeroshot_protocol::text::{Label, Name};
+
+/// Each is read apart from the file's own value, so that one's fault hides no other's.
+type Items = Vec<IgnoredAny>;
+
+/// A process in the short form.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct File {
+    #[serde(rename = "$schema")]
+    pub _schema: Option<String>,
+    pub description: Option<String>,
+    /// The agent CLI of every node that names none.
+    pub agent: Option<Harness>,
+    /// By default, the agent's maker.
+    pub provider: Option<Provider>,
+    pub model: Option<Model>,
+    pub effort: Option<Effort>,
+    /// Asked in this order, when the agent before is down or out of quota.
+    pub fallbacks: Option<Vec<Fallback>>,
+    /// A run that passes one of these limits is stopped, and can be resumed.
+    #[serde(default)]
+    pub budget: Budget,
+    /// The processors and memory of each container.
+    pub size: Option<Size>,
+    /// The run's input, such as `{task: string, "ticket?": string}`. By default, `{task: string}`.
+    pub input: Option<Map<String, Value>>,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+    /// The outputs that are the run's result. By default, the receipt of a final delivery.
+    pub result: Option<NonEmpty<Name>>,
+    /// The checks that must have accepted the very files that are delivered. By default, all.
+    pub require_approval: Option<Approval>,
+    /// Whether the run ends, with `no_progress`, once repairs stop answering rejections.
+    pub end_on_stall: Option<bool>,
+    /// Ignored files that checks get although an agent made them, in `.gitignore` syntax.
+    pub keep_ignored: Option<Vec<Pattern>>,
+    /// Files that are part of the change although Git ignores them, in `.gitignore` syntax.
+    pub deliver_ignored: Option<Vec<Pattern>>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fallback {
+    /// By default, the node's own.
+    pub agent: Option<Harness>,
+    /// By default, the maker of `agent`, or without one the node's provider.
+    pub provider: Option<Provider>,
+    pub model: Model,
+    pub effort: Option<Effort>,
+    /// Its provider's variables, if they are not under the provider's name.
+    #[serde(default)]
+    pub connections: Connections,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+enum Item {
+    Work(Box<Work>),
+    Loop(Loop),
+    Parallel(Parallel),
+    Sequence(Sequence),
+    Each(Each),
+    Branch(Branch),
+    Deliver(Deliver),
+    Succeed(Succeed),
+    Fail(Fail),
+}
+
+/// One agent, command or built-in check.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("oneOf" = [
+    {"required": ["step"]}, {"required": ["review"]}, {"required": ["ask"]}, {"required": ["command"]},
+    {"required": ["constraints"]}, {"required": ["recheck"]},
+]))]
+pub struct Work {
+    /// Names work that changes the files.
+    pub step: Option<Name>,
+    /// Names an agent that accepts or rejects the files.
+    pub review: Option<Name>,
+    /// Names an agent that reads the files and answers, and changes nothing.
+    pub ask: Option<Name>,
+    /// Names a command that accepts the files by exiting with 0.
+    pub command: Option<Name>,
+    /// Names a check that rejects new findings of `linters`, and changes that break its limits.
+    pub constraints: Option<Name>,
+    /// Names a check that runs again the commands with which its loop's reviews showed a failure.
+    pub recheck: Option<Name>,
+    /// What the agent is to do.
+    pub prompt: Option<Instructions>,
+    /// A shell script, or a program and its arguments.
+    #[schemars(with = "Option<Run>")]
+    pub run: Option<IgnoredAny>,
+    pub agent: Option<Harness>,
+    pub provider: Option<Provider>,
+    pub model: Option<Model>,
+    pub effort: Option<Effort>,
+    /// Asked in this order, when the agent before is down or out of quota.
+    pub fallbacks: Option<Vec<Fallback>>,
+    /// By default, a step keeps its conversation through the repairs of its loop.
+    pub session_scope: Option<SessionScope>,
+    /// The secrets that it is given, by connection.
+    pub connections: Option<Connections>,
+    /// The inputs and outputs that it is given, in place of the usual ones.
+    pub reads: Option<Vec<Name>>,
+    /// What the agent hands on, such as `{plan: string, files: [{path: string}]}`.
+    pub output: Option<Map<String, Value>>,
+    /// The labels of which the agent picks one, for a `branch`.
+    pub answers: Option<Labels>,
+    /// Whether this agent writes the title and description of what is delivered.
+    #[serde(default)]
+    pub summary: bool,
+    /// How often it is tried if it crashes.
+    pub attempts: Option<Count>,
+    /// Such as `90s` or `20m`.
+    pub timeout: Option<String>,
+    /// Where a check or an `ask` works.
+    pub workspace: Option<Workspace>,
+    /// Commands that print SARIF, or lines like `path:line:column: message`.
+    #[serde(default)]
+    #[schemars(with = "Vec<AnyLinter>")]
+    pub linters: Vec<IgnoredAny>,
+    /// Files that the change may not add, change or delete, written as in `.gitignore`.
+    #[serde(default)]
+    pub protect: Vec<Pattern>,
+    /// Files that it may add, and may not change or delete.
+    #[serde(default)]
+    pub protect_existing: Vec<Pattern>,
+    /// The most lines that it may add and remove, together.
+    pub max_lines: Option<Count>,
+    pub max_files: Option<Count>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+enum AnyLinter {
+    Plain(Run),
+    Detailed(Linter),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Linter {
+    #[schemars(with = "Run")]
+    pub run: IgnoredAny,
+    /// The exit statuses that mean "there are findings"; by default 1. Any other but 0 is a crash.
+    pub exit_codes: Option<Vec<u8>>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+enum Run {
+    Script(String),
+    Program(Vec<String>),
+}
+
+/// Repeats its steps until its checks accept, or with no checks for all its rounds.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Loop {
+    pub r#loop: Name,
+    pub rounds: Count,
+    /// An integer of the input, such as `options.rounds`, that replaces `rounds` when it is given.
+    pub rounds_from: Option<String>,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+}
+
+/// Starts all its steps at once, and waits for all.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Parallel {
+    pub parallel: Name,
+    /// How many of its steps, which are then all checks, must accept. By default, all.
+    pub quorum: Option<Count>,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+}
+
+/// Runs its steps in order, as one part of a `parallel`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sequence {
+    pub sequence: Name,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+}
+
+/// Runs its steps for every item of a list, all at once.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Each {
+    pub each: Name,
+    /// An input or output that is a list of records.
+    pub over: Name,
+    /// A longer list fails the run.
+    pub max_items: Count,
+    #[schemars(with = "Vec<Item>")]
+    pub steps: Items,
+}
+
+/// Takes one case, by an earlier agent's answer.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Branch {
+    /// An earlier `ask` or `review` that has `answers`.
+    pub branch: Name,
+    /// The steps for each answer, or for several, as in `standard, critical`.
+    #[schemars(with = "BTreeMap<String, Vec<Item>>")]
+    pub cases: BTreeMap<String, Items>,
+}
+
+/// Delivers the files, or a comment.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Deliver {
+    pub deliver: Mode,
+    /// The checks to wait for, beside those that the forge requires. `[]` says that none need report.
+    pub checks: Option<Vec<Label>>,
+    /// Whether review comments go back to the loop.
+    #[serde(default)]
+    pub pull_request_feedback: PullRequestFeedback,
+    /// How long it may wait for the forge, such as `2h`.
+    pub timeout: Option<String>,
+}
+
+/// What becomes of the work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    None,
+    Push,
+    PullRequest,
+    Merge,
+    /// Posts the output `body` on the issue or pull request at the input's `url`.
+    Comment,
+}
+
+/// Ends the run early, with success.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Succeed {
+    pub succeed: Name,
+}
+
+/// Ends the run, with this reason.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fail {
+    pub fail: Name,
+}

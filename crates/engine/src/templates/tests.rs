@@ -1,0 +1,454 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::process::{Plan, Process};
+use crate::simulate::simulate;
+
+fn load(name: &str, delivery: Mode) -> Process {
+    Process::load(
+        Template::named(name).unwrap().document(),
+        Plan::Unneeded,
+        Some(delivery),
+    )
+    .unwrap()
+}
+
+fn play(name: &str, delivery: Mode, input: Value, script: Value) -> Value {
+    let input = Document::parse("input.json", input.to_string()).unwrap();
+    let (admitted, _) = load(name, delivery).admit(&input).unwrap();
+    json!(simulate(admitted, &serde_json::from_value(script).unwrap()).unwrap())
+}
+
+/// A script in which all goes well, but for `changes`.
+fn script(steps: &str, reviews: &str, changes: Value) -> Value {
+    let steps = steps.split_whitespace().map(|name| (name, json!([{}])));
+    let reviews = reviews
+        .split_whitespace()
+        .map(|name| (name, json!([accept()])));
+    let changes = changes
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, lines)| (&**name, lines.clone()));
+    steps.chain(reviews).chain(changes).collect()
+}
+
+fn accept() -> Value {
+    json!({"verdict": "accepted"})
+}
+
+fn reject() -> Value {
+    json!({"verdict": "rejected", "message": "It is wrong."})
+}
+
+fn crash() -> Value {
+    json!({"error": "crash"})
+}
+
+fn runs(played: &Value, node: &str) -> usize {
+    played["nodes"][node].as_array().map_or(0, Vec::len)
+}
+
+#[test]
+fn no_template_has_a_fault_or_a_warning() {
+    for template in Template::ALL {
+        for &mode in template.deliveries {
+            assert_eq!(
+                load(template.name, mode).check().unwrap(),
+                [],
+                "{}",
+                template.name
+            );
+        }
+    }
+}
+
+#[test]
+fn single_worker_fails_with_its_worker() {
+    let result = |line| {
+        play(
+            "single-worker",
+            Mode::None,
+            json!({"task": "t"}),
+            json!({"worker": [line]}),
+        )["result"]
+            .take()
+    };
+    assert_eq!(result(json!({}))["status"], "succeeded");
+    assert_eq!(result(crash())["reason"], "worker_failed");
+}
+
+fn software_change(delivery: Mode, changes: Value) -> Value {
+    play(
+        "software-change",
+        delivery,
+        json!({"task": "t"}),
+        script("worker", "acceptance code", changes),
+    )
+}
+
+#[test]
+fn approved_work_is_pushed_and_the_receipt_is_the_result() {
+    let summary = json!({"title": "T", "description": "D"});
+    let played = software_change(
+        Mode::Push,
+        json!({
+            "acceptance": [{"verdict": "accepted", "message": "Good.", "output": summary}],
+            "code": [reject(), accept()],
+            "deliver": [{"delivery": "pushed"}],
+        }),
+    );
+    assert_eq!(played["result"]["output"]["outcome"], "pushed");
+    let repair = json!({"task": "t", "acceptanceFeedback": "Good.", "codeFeedback": "It is wrong.", "recheckFeedback": ""});
+    assert_eq!(played["nodes"]["worker"][1]["input"], repair);
+    assert_eq!(played["nodes"]["code"][1]["input"], json!({"task": "t"}));
+    assert_eq!(played["nodes"]["deliver"][0]["input"], summary);
+}
+
+#[test]
+fn nothing_is_delivered_without_both_approvals() {
+    for mode in [Mode::Push, Mode::PullRequest, Mode::Merge] {
+        for (changes, reason, rounds) in [
+            (json!({"code": [reject()]}), "change_attempts_exhausted", 10),
+            (
+                json!({"acceptance": [reject(), crash()]}),
+                "review_failed",
+                2,
+            ),
+            (
+                json!({"worker": [{}, crash()], "code": [reject()]}),
+                "worker_failed",
+                2,
+            ),
+        ] {
+            let played = software_change(mode, changes);
+            assert_eq!(played["result"]["reason"], reason);
+            assert_eq!(
+                (runs(&played, "worker"), runs(&played, "deliver")),
+                (rounds, 0)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_failed_delivery_fails_the_run_and_red_ci_is_repaired_and_reviewed_again() {
+    let played = software_change(Mode::Push, json!({"deliver": [crash()]}));
+    assert_eq!(played["result"]["reason"], "delivery_failed");
+
+    let red = json!({"delivery": "ci_failed", "message": "lint"});
+    let played = software_change(
+        Mode::Merge,
+        json!({"deliver": [red, {"delivery": "merged"}]}),
+    );
+    assert_eq!(played["result"]["output"]["outcome"], "merged");
+    assert_eq!(
+        played["nodes"]["worker"][1]["input"]["deliveryFeedback"],
+        "lint"
+    );
+    assert_eq!(runs(&played, "code"), 2);
+    let played = software_change(Mode::Merge, json!({"deliver": [red]}));
+    assert_eq!(played["result"]["reason"], "change_attempts_exhausted");
+}
+
+fn research(options: Value, mut changes: Value) -> Value {
+    changes["deliver"] = json!([{"delivery": "pushed"}]);
+    let script = script("explorer synthesizer challenger researcher", "", changes);
+    play(
+        "auto-research",
+        Mode::Push,
+        json!({"task": "t", "options": options}),
+        script,
+    )
+}
+
+#[test]
+fn research_pushes_each_accepted_iteration_and_no_other() {
+    let review = |verdict, answer| json!({"verdict": verdict, "answer": answer});
+    let (good, bad) = (
+        review("accepted", "continue"),
+        review("rejected", "finished"),
+    );
+    for (changes, reason, pushes) in [
+        (json!({"reviewer": [good]}), Value::Null, 10),
+        (
+            json!({"reviewer": [bad, good, review("accepted", "finished")]}),
+            Value::Null,
+            2,
+        ),
+        (
+            json!({"reviewer": [good, bad]}),
+            json!("research_review_budget_exhausted"),
+            1,
+        ),
+        (
+            json!({"reviewer": [good, crash()]}),
+            json!("reviewer_failed"),
+            1,
+        ),
+        (
+            json!({"reviewer": [good], "researcher": [{}, crash()]}),
+            json!("researcher_failed"),
+            1,
+        ),
+        (
+            json!({"challenger": [crash()]}),
+            json!("research_scout_failed"),
+            0,
+        ),
+    ] {
+        let played = research(json!({}), changes);
+        assert_eq!(
+            (&played["result"]["reason"], runs(&played, "deliver")),
+            (&reason, pushes)
+        );
+    }
+    let first = json!({"verdict": "rejected", "answer": "continue", "message": "No baseline."});
+    let played = research(json!({"iterations": 3}), json!({"reviewer": [first, good]}));
+    assert_eq!(
+        (runs(&played, "explorer"), runs(&played, "researcher")),
+        (3, 4)
+    );
+    let feedback = |run: usize| &played["nodes"]["researcher"][run]["input"]["reviewerFeedback"];
+    assert_eq!(
+        [feedback(0), feedback(1), feedback(2)],
+        ["", "No baseline.", ""]
+    );
+}
+
+#[test]
+fn the_conductor_routes_by_size_and_delivers_only_what_all_accept() {
+    for (size, steps, reviews) in [
+        ("trivial", "worker", "check"),
+        ("simple", "worker", "acceptance code"),
+        ("standard", "planner worker", "acceptance code"),
+        (
+            "critical",
+            "planner worker",
+            "acceptance code security tests",
+        ),
+    ] {
+        let all = |names: &str| {
+            names
+                .split(' ')
+                .map(|name| format!("{size}.{name} "))
+                .collect::<String>()
+        };
+        let (steps, reviews) = (all(steps), all(reviews));
+        let with = |node: &str, line: Value| {
+            let mut script = script(
+                &steps,
+                &reviews,
+                json!({"conductor": [{"answer": size}], "deliver": [{"delivery": "pushed"}]}),
+            );
+            script[node] = json!([line]);
+            play("conductor", Mode::Push, json!({"task": "t"}), script)
+        };
+        let played = with("conductor", json!({"answer": size}));
+        assert_eq!(played["result"]["status"], "succeeded");
+        let ran = played["nodes"].as_object().unwrap().len();
+        assert_eq!(
+            ran,
+            format!("conductor {steps}{reviews}deliver")
+                .split(' ')
+                .count()
+        );
+        for review in reviews.split_whitespace() {
+            let played = with(review, reject());
+            assert_eq!(played["result"]["reason"], "change_attempts_exhausted");
+            assert_eq!(runs(&played, "deliver"), 0);
+        }
+        for node in format!("conductor {steps}{reviews}").split_whitespace() {
+            let played = with(node, crash());
+            assert_eq!(
+                (&played["result"]["status"], runs(&played, "deliver")),
+                (&json!("failed"), 0)
+            );
+        }
+    }
+}
+
+#[test]
+fn the_conductor_goes_round_again_only_for_the_forge() {
+    for (mode, answers, rounds) in [
+        (Mode::None, json!([]), 1),
+        (Mode::Push, json!([{"delivery": "pushed"}]), 1),
+        (
+            Mode::Merge,
+            json!([{"delivery": "ci_failed"}, {"delivery": "merged"}]),
+            2,
+        ),
+    ] {
+        let mut script = script(
+            "trivial.worker",
+            "trivial.check",
+            json!({"conductor": [{"answer": "trivial"}]}),
+        );
+        if mode != Mode::None {
+            script["deliver"] = answers;
+        }
+        let played = play("conductor", mode, json!({"task": "t"}), script);
+        assert_eq!(
+            (
+                &played["result"]["status"],
+                runs(&played, "trivial.worker"),
+                runs(&played, "trivial.check")
+            ),
+            (&json!("succeeded"), rounds, rounds)
+        );
+    }
+}
+
+fn trees(names: &str) -> Value {
+    names.split(' ').map(|name| json!({"tree": name})).collect()
+}
+
+#[test]
+fn every_template_that_delivers_requires_its_reviewers_approval() {
+    let approval = |name| json!(load(name, Mode::Push).plan.require_approval);
+    assert_eq!(
+        approval("software-change"),
+        json!({"verifiers": ["acceptance", "code"]})
+    );
+    assert_eq!(
+        approval("auto-research"),
+        json!({"verifiers": ["reviewer"]})
+    );
+    let by_size = &approval("conductor")["verifiers"][0];
+    assert_eq!(
+        (&by_size["quorum"], &by_size["verifiers"][3]),
+        (&json!(1), &json!({"verifiers": ["trivial.check"]}))
+    );
+}
+
+#[test]
+fn a_failure_that_stays_is_sent_back_once_and_then_reviewed() {
+    let claim = json!({"verdict": "rejected", "message": "Wrong.", "reproduce": ["make test", " ", "make test"]});
+    let played = software_change(
+        Mode::None,
+        json!({"code": [claim, accept()], "recheck": [{"verdict": "rejected"}]}),
+    );
+    assert_eq!(played["result"]["status"], "succeeded");
+    assert_eq!(
+        ["worker", "acceptance", "code"].map(|node| runs(&played, node)),
+        [3, 2, 2]
+    );
+    let feedback =
+        |round: usize, name: &str| played["nodes"]["worker"][round]["input"][name].clone();
+    assert_eq!(
+        feedback(1, "codeFeedback"),
+        "Wrong.\n\nReproduced by the engine, in a fresh copy:\n$ make test\nAs scripted."
+    );
+    assert!(
+        feedback(2, "recheckFeedback")
+            .as_str()
+            .unwrap()
+            .ends_with("From `code`:\n$ make test\nAs scripted.")
+    );
+}
+
+#[test]
+fn a_fixed_failure_that_comes_back_is_caught_and_a_withdrawn_one_is_not_run() {
+    let claim = json!({"verdict": "rejected", "reproduce": ["make test"]});
+    let rounds = |rechecks: Value| {
+        let played = software_change(
+            Mode::None,
+            json!({"code": [claim, reject(), accept()], "recheck": rechecks}),
+        );
+        (runs(&played, "worker"), runs(&played, "code"))
+    };
+    assert_eq!(
+        rounds(json!([accept(), accept(), reject(), accept()])),
+        (4, 3)
+    );
+    assert_eq!(rounds(json!([reject()])), (4, 3));
+}
+
+#[test]
+fn an_argument_that_goes_nowhere_ends_early() {
+    let (no, yes) = (reject(), accept());
+    for (worker, acceptance, code, reviews, cause) in [
+        (
+            "a a",
+            json!([yes]),
+            json!([no]),
+            2,
+            "a repair changed nothing",
+        ),
+        (
+            "base",
+            json!([yes]),
+            json!([no]),
+            2,
+            "a repair changed nothing",
+        ),
+        (
+            "a a a",
+            json!([no, yes]),
+            json!([yes, no]),
+            3,
+            "a repair changed nothing",
+        ),
+        (
+            "a b a",
+            json!([yes]),
+            json!([no]),
+            2,
+            "a repair brought back files of an earlier round",
+        ),
+    ] {
+        let script = json!({"worker": trees(worker), "acceptance": acceptance, "code": code});
+        let played = software_change(Mode::None, script);
+        assert_eq!(
+            (&played["result"]["reason"], runs(&played, "code")),
+            (&json!("no_progress"), reviews),
+            "{worker}"
+        );
+        let quote = format!("{cause}, and the objection of `code` stands: It is wrong.");
+        assert_eq!(played["result"]["context"]["primary"]["message"], quote);
+    }
+    let relenting = software_change(Mode::None, json!({"worker": trees("a"), "code": [no, yes]}));
+    assert_eq!(relenting["result"]["status"], "succeeded");
+}
+
+#[test]
+fn a_failed_run_gives_the_objections_that_stand() {
+    let played = software_change(
+        Mode::None,
+        json!({"worker": [{}, {}, crash()], "acceptance": [reject(), accept()], "code": [reject()]}),
+    );
+    let recorded = played["result"]["context"]["recorded"]
+        .as_array()
+        .unwrap()
+        .iter();
+    let recorded: Vec<_> = recorded
+        .map(|one| json!([one["execution"]["node"], one["message"]]))
+        .collect();
+    assert_eq!(
+        recorded,
+        [
+            json!(["code", "rejected: It is wrong."]),
+            json!(["worker", "crash: as scripted"])
+        ]
+    );
+}
+
+#[test]
+fn both_ends_of_a_long_objection_are_quoted() {
+    let message = format!("Rejected. {} FAILED test_real", "é ok\n".repeat(900));
+    let played = software_change(
+        Mode::None,
+        json!({"worker": trees("a"), "code": [{"verdict": "rejected", "message": message}]}),
+    );
+    let context = &played["result"]["context"];
+    for quote in [
+        &context["primary"]["message"],
+        &context["recorded"][0]["message"],
+    ] {
+        let quote = quote.as_str().unwrap();
+        assert!(
+            quote.contains("Rejected. é ok") && quote.ends_with("FAILED test_real"),
+            "{quote}"
+        );
+    }
+}

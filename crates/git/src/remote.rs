@@ -1,0 +1,164 @@
+//! Talking to a run's source with the run's own credentials, and never with the server's.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use zeroshot_protocol::credentials::GitCredentials;
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::source::{Address, Branch};
+
+use super::command::Git;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+const CREDENTIAL_HELPER: &str =
+    r#"!f() { printf 'username=%s\npassword=%s\n' "$SOURCE_USERNAME" "$SOURCE_PASSWORD"; }; f"#;
+
+const SSH: &str = r#"ssh -F /dev/null -o BatchMode=yes -o ConnectTimeout=20 \
+    -o ServerAliveInterval=60 -o IdentitiesOnly=yes -o IdentityAgent=none -i "$SOURCE_SSH/key" \
+    -o StrictHostKeyChecking=yes -o GlobalKnownHostsFile=/dev/null \
+    -o "UserKnownHostsFile=\"$SOURCE_SSH/known_hosts\"""#;
+
+/// Supplies the credentials for each call to a remote, since some tokens expire within a run.
+#[async_trait::async_trait]
+pub trait CredentialSource: Send + Sync {
+    async fn credentials(&self) -> anyhow::Result<Option<GitCredentials>>;
+}
+
+pub struct Remote {
+    pub address: Address,
+    pub credentials: Box<dyn CredentialSource>,
+    pub authorities: Option<PathBuf>,
+    /// A private folder, where an SSH key lies while Git needs it.
+    pub scratch: PathBuf,
+}
+
+/// What to ask `git ls-remote --symref` for.
+pub fn ref_of(branch: Option<&Branch>) -> String {
+    branch.map_or("HEAD".into(), |branch| format!("refs/heads/{branch}"))
+}
+
+/// The remote answered, and lacks what was asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("it has no {0}; push it, or name another")]
+pub struct NoBranch(String);
+
+/// Reads its answer.
+pub fn tip_in(listing: &str, branch: Option<Branch>) -> anyhow::Result<(Branch, ObjectId)> {
+    let wanted = ref_of(branch.as_ref());
+    let default = || {
+        values(listing, &wanted)
+            .find_map(|value| value.strip_prefix("ref: refs/heads/")?.parse().ok())
+    };
+    let branch = branch
+        .or_else(default)
+        .ok_or(NoBranch("default branch".into()))?;
+    let tip = values(listing, &wanted).find_map(|value| value.parse().ok());
+    let tip = tip.ok_or_else(|| NoBranch(format!("branch `{branch}`")))?;
+    Ok((branch, tip))
+}
+
+impl Remote {
+    /// The last commit of each branch, if it exists.
+    pub async fn tips<const COUNT: usize>(
+        &self,
+        branches: [&str; COUNT],
+    ) -> anyhow::Result<[Option<ObjectId>; COUNT]> {
+        let refs = branches.map(|branch| format!("refs/heads/{branch}"));
+        let listing = self.list(&refs.each_ref().map(String::as_str)).await?;
+        Ok(refs.map(|name| values(&listing, &name).find_map(|value| value.parse().ok())))
+    }
+
+    pub async fn tip(&self, branch: Option<Branch>) -> anyhow::Result<(Branch, ObjectId)> {
+        tip_in(&self.list(&[&ref_of(branch.as_ref())]).await?, branch)
+    }
+
+    pub(super) async fn list(&self, wanted: &[&str]) -> anyhow::Result<String> {
+        let listing = self.run(&self.scratch, &["ls-remote", "--symref"], wanted);
+        let listing = tokio::time::timeout(TIMEOUT, listing).await;
+        Ok(
+            String::from_utf8_lossy(&listing.context("the remote gave no answer in 30 seconds")??)
+                .into(),
+        )
+    }
+
+    /// Runs `git COMMAND... -- ADDRESS REFS...`.
+    pub(super) async fn run(
+        &self,
+        repository: &Path,
+        command: &[&str],
+        refs: &[&str],
+    ) -> anyhow::Result<Vec<u8>> {
+        let mut git = Git::new(repository).env("GIT_ALLOW_PROTOCOL", self.protocol());
+        if let Some(authorities) = &self.authorities {
+            git = git.env("GIT_SSL_CAINFO", authorities);
+        }
+        let ssh_files = tempfile::tempdir_in(&self.scratch)?;
+        match (&self.address, &self.credentials.credentials().await?) {
+            (Address::Https(url), Some(GitCredentials::Https { username, password })) => {
+                // Bound to the origin, so that a redirect to another host gets nothing.
+                let key = format!("credential.{}.helper", url.origin().ascii_serialization());
+                git = git
+                    .env("GIT_CONFIG_COUNT", "1")
+                    .env("GIT_CONFIG_KEY_0", key)
+                    .env("GIT_CONFIG_VALUE_0", CREDENTIAL_HELPER)
+                    .env("SOURCE_USERNAME", username.expose().trim())
+                    .env(
+                        "SOURCE_PASSWORD",
+                        password.expose().trim_end_matches(['\r', '\n']),
+                    );
+            }
+            (
+                Address::Ssh(_),
+                Some(GitCredentials::Ssh {
+                    private_key,
+                    known_hosts,
+                    ..
+                }),
+            ) => {
+                write_for_ssh(&ssh_files.path().join("key"), private_key.expose())?;
+                write_for_ssh(&ssh_files.path().join("known_hosts"), known_hosts.expose())?;
+                git = git
+                    .env("GIT_SSH_COMMAND", SSH)
+                    .env("GIT_SSH_VARIANT", "ssh")
+                    .env("SOURCE_SSH", ssh_files.path());
+            }
+            (_, Some(GitCredentials::User { settings, .. })) => git = git.for_user(settings),
+            (Address::Ssh(_), _) => anyhow::bail!("an SSH source needs an SSH key"),
+            _ => {}
+        }
+        let address = self.address.to_string();
+        git.run(&[command, &["--", &address], refs].concat()).await
+    }
+
+    fn protocol(&self) -> &'static str {
+        match self.address {
+            Address::Https(_) => "https",
+            Address::Ssh(_) => "ssh",
+            Address::Folder(_) => "file",
+        }
+    }
+}
+
+/// What a listing says of one ref.
+fn values<'a>(listing: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
+    listing
+        .lines()
+        .filter_map(move |line| line.strip_suffix(name)?.strip_suffix('\t'))
+}
+
+/// SSH refuses a key with Windows line ends, or without the last one, which `$(cat key)` drops.
+fn write_for_ssh(path: &Path, text: &str) -> std::io::Result<()> {
+    let mut file = fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    text.trim()
+        .lines()
+        .try_for_each(|line| writeln!(file, "{line}"))
+}

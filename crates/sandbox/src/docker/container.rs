@@ -1,0 +1,194 @@
+//! What a job's container is given, and what it is denied.
+//!
+//! Secrets come from a mounted file, since `Env` shows in `docker inspect`. The job's files are
+//! mounted one by one, so the container can write to them and cannot replace them.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+};
+use rustix::process::{getegid, geteuid};
+use zeroshot_protocol::plan::Size;
+
+use super::host::HostPaths;
+use super::{Docker, accounts, network};
+use crate::JobPaths;
+use crate::job::{ATTACHMENT, CommandSpec, EXIT, Job, Role, STARTED, STDERR, STDIN, STDOUT};
+
+const WORKSPACE: &str = "/workspace";
+pub const HOME: &str = "/home/agent";
+const TOOLS: &str = "/zeroshot/tools";
+const JOB: &str = "/zeroshot/job";
+/// Where `setup` leaves its tools for `startup`, whose own tools folder is mounted over them.
+const TOOLS_SEED: &str = "/zeroshot/tools-seed";
+const ENVIRONMENT: &str = "environment";
+/// Has Docker's init pass signals to its child's whole process group.
+const SIGNAL_ALL: &str = "TINI_KILL_PROCESS_GROUP";
+
+/// The conventional "nonroot" user.
+const UNPRIVILEGED: u32 = 65_532;
+const MAX_PROCESSES: i64 = 4096;
+const CPU_PERIOD: i64 = 100_000;
+
+/// Containers run as the server's user, so that it can clean up after them, but never as root.
+pub fn other_user() -> Option<u32> {
+    geteuid().is_root().then_some(UNPRIVILEGED)
+}
+
+pub fn user() -> (u32, u32) {
+    other_user().map_or((geteuid().as_raw(), getegid().as_raw()), |user| {
+        (user, user)
+    })
+}
+
+pub fn view() -> JobPaths {
+    JobPaths {
+        is_users: false,
+        workspace: WORKSPACE.into(),
+        home: HOME.into(),
+        attachment: Path::new(JOB).join(ATTACHMENT),
+        is_root: false,
+    }
+}
+
+pub fn write_environment(job: &Job, launch: &CommandSpec) -> std::io::Result<()> {
+    let mut script = String::new();
+    for (name, value) in &launch.environment {
+        let _ = writeln!(script, "export {name}='{}'", value.replace('\'', r"'\''"));
+    }
+    let (user, home) = if job.role == Role::Setup {
+        ("root", "/root")
+    } else {
+        ("agent", HOME)
+    };
+    let _ = writeln!(
+        script,
+        r#"export USER={user} HOME={home} ZEROSHOT_TOOLS={TOOLS} PATH="{TOOLS}/bin:$PATH""#
+    );
+    std::fs::write(job.file(ENVIRONMENT), script)
+}
+
+impl Docker {
+    pub(super) fn describe(
+        &self,
+        job: &Job,
+        command: Vec<String>,
+        host: &HostPaths,
+    ) -> ContainerCreateBody {
+        let is_setup = job.role == Role::Setup;
+        let (uid, gid) = if is_setup { (0, 0) } else { user() };
+        let (cpus, gibibytes) = match job.size {
+            Size::Small => (2, 4),
+            Size::Medium => (4, 8),
+            Size::Large => (8, 16),
+        };
+
+        let host_config = HostConfig {
+            mounts: Some(mounts(job, host)),
+            network_mode: Some(match &job.services {
+                Some(services) => format!("container:{}", self.name(&job.run, services)),
+                None => network::NAME.into(),
+            }),
+            extra_hosts: job
+                .services
+                .is_none()
+                .then(|| vec!["host.docker.internal:host-gateway".into()]),
+            cap_drop: Some(vec![if is_setup { "NET_RAW" } else { "ALL" }.into()]),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            init: Some(true),
+            cpu_period: Some(CPU_PERIOD),
+            cpu_quota: Some(cpus * CPU_PERIOD),
+            memory: Some(gibibytes << 30),
+            memory_swap: Some(gibibytes << 30),
+            pids_limit: Some(MAX_PROCESSES),
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("none".into()),
+                config: None,
+            }),
+            ..Default::default()
+        };
+        ContainerCreateBody {
+            image: job.image.clone(),
+            entrypoint: Some(
+                ["/bin/sh", "-c", &entry_script(job), "sh"]
+                    .map(Into::into)
+                    .into(),
+            ),
+            cmd: Some(command),
+            // So that a stop reaches the command, and an agent can save its conversation.
+            env: Some(vec![format!("{SIGNAL_ALL}=1")]),
+            user: Some(format!("{uid}:{gid}")),
+            working_dir: Some(if is_setup { "/" } else { WORKSPACE }.into()),
+            labels: Some(self.labels(&job.run)),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".into()]),
+                ..Default::default()
+            }),
+            host_config: Some(host_config),
+            ..Default::default()
+        }
+    }
+}
+
+/// Launches the command once, however often the container is started, and records its status. A stop
+/// waits for the command and records none, so one from outside counts as a loss.
+fn entry_script(job: &Job) -> String {
+    let seed = if job.run_has_startup {
+        format!("mv {TOOLS} {TOOLS_SEED}")
+    } else {
+        ":".into()
+    };
+    let (body, then) = match job.role {
+        Role::Node => (r#"exec "$@""#.into(), "exit $status"),
+        Role::Setup => (
+            format!(r#"mkdir -p {TOOLS}/bin && "$@" && chmod -R a+rX {TOOLS} && {seed}"#),
+            "exit $status",
+        ),
+        Role::Startup => (
+            format!(r#"{{ [ ! -d {TOOLS_SEED} ] || cp -R {TOOLS_SEED}/. {TOOLS}; }} && "$@""#),
+            "exec sleep 2147483647",
+        ),
+    };
+    format!(
+        "if [ -s {JOB}/{STARTED} ]; then read -r status < {JOB}/{EXIT}; exit ${{status:-1}}; fi
+        echo > {JOB}/{STARTED} || exit
+        exec < {JOB}/{STDIN} >> {JOB}/{STDOUT} 2>> {JOB}/{STDERR}
+        unset {SIGNAL_ALL}; trap 'exit 143' TERM
+        (. {JOB}/{ENVIRONMENT}; {body})
+        status=$?; echo $status > {JOB}/{EXIT}; {then}"
+    )
+}
+
+fn mounts(job: &Job, host: &HostPaths) -> Vec<Mount> {
+    let mount = |source: &Path, target: &Path, is_writable: bool| Mount {
+        typ: Some(MountType::BIND),
+        source: Some(host.of(source).display().to_string()),
+        target: Some(target.display().to_string()),
+        read_only: Some(!is_writable),
+        ..Default::default()
+    };
+    let file = |name, is_writable| mount(&job.file(name), &Path::new(JOB).join(name), is_writable);
+    let mut mounts = Vec::from([ENVIRONMENT, STDIN, ATTACHMENT].map(|name| file(name, false)));
+    mounts.extend([STDOUT, STDERR, STARTED, EXIT].map(|name| file(name, true)));
+    if job.role == Role::Setup {
+        return mounts;
+    }
+    mounts.extend(
+        accounts::FILES.map(|name| mount(&job.file(name), &Path::new("/etc").join(name), false)),
+    );
+    mounts.push(mount(&job.workspace, WORKSPACE.as_ref(), true));
+    mounts.push(mount(&job.home, HOME.as_ref(), true));
+    // At their own paths, which is how the workspace's `.git` names them.
+    mounts.extend(
+        job.objects
+            .iter()
+            .map(|objects| mount(objects, objects, false)),
+    );
+    if job.run_has_startup {
+        mounts.push(mount(&job.tools, TOOLS.as_ref(), job.role == Role::Startup));
+    }
+
+    mounts
+}

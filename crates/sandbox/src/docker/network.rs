@@ -1,0 +1,60 @@
+//! The one network of all runs. Containers on it can reach out, and cannot reach each other.
+//!
+//! A network for each run would do the same, but Docker's default address pool holds about 30.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, ensure};
+use bollard::models::NetworkCreateRequest;
+
+use super::{Docker, explain, found};
+
+pub const NAME: &str = "zeroshot-runs";
+const NEIGHBOURS_CAN_TALK: &str = "com.docker.network.bridge.enable_icc";
+const MTU: &str = "com.docker.network.driver.mtu";
+
+impl Docker {
+    pub async fn ensure_network(&self) -> anyhow::Result<()> {
+        let options = match self.network_options(NAME).await? {
+            Some(options) => options,
+            None => self
+                .create_network()
+                .await
+                .context("cannot create the network for runs")?,
+        };
+        ensure!(
+            options
+                .get(NEIGHBOURS_CAN_TALK)
+                .is_some_and(|value| value == "false"),
+            "the Docker network `{NAME}` lets runs reach each other; remove it, and it is made anew"
+        );
+        Ok(())
+    }
+
+    async fn create_network(&self) -> anyhow::Result<HashMap<String, String>> {
+        let _making = self.making.lock().await;
+        if let Some(options) = self.network_options(NAME).await? {
+            return Ok(options);
+        }
+        // A new network does not inherit the MTU that the operator gave the engine.
+        let mut options = self.network_options("bridge").await?.unwrap_or_default();
+        options.retain(|name, _| name == MTU);
+        options.insert(NEIGHBOURS_CAN_TALK.into(), "false".into());
+        let request = NetworkCreateRequest {
+            name: NAME.into(),
+            options: Some(options.clone()),
+            ..Default::default()
+        };
+        self.client()
+            .await?
+            .create_network(request)
+            .await
+            .map_err(explain)?;
+        Ok(options)
+    }
+
+    async fn network_options(&self, name: &str) -> anyhow::Result<Option<HashMap<String, String>>> {
+        let network = found(self.client().await?.inspect_network(name, None).await)?;
+        Ok(network.map(|network| network.options.unwrap_or_default()))
+    }
+}

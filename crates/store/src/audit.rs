@@ -1,0 +1,170 @@
+//! The audit log.
+//!
+//! Every function that changes the store for a caller takes the change's [`AuditEvent`] and commits
+//! through [`AuditedTransaction`], so neither is ever stored without the other.
+
+use std::ops::{Deref, DerefMut};
+
+use sqlx::{Any, AnyConnection, Row, Transaction};
+use zeroshot_protocol::audit::{AuditEntry, AuditEvent, AuditSearch};
+use zeroshot_protocol::error::Code;
+use zeroshot_protocol::json;
+use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::time::Timestamp;
+
+use super::{Error, Store, count_column, json_column, keys, teams};
+
+/// A transaction that writes its audit entry when it commits. Dropping it rolls back.
+pub(super) struct AuditedTransaction {
+    transaction: Transaction<'static, Any>,
+    pub event: AuditEvent,
+}
+
+impl AuditedTransaction {
+    pub async fn commit(mut self) -> Result<(), Error> {
+        let entry = new_entry(self.event);
+        insert(&mut self.transaction, &entry).await?;
+        self.transaction.commit().await?;
+        log_event(&entry.event);
+        Ok(())
+    }
+}
+
+impl Deref for AuditedTransaction {
+    type Target = AnyConnection;
+
+    fn deref(&self) -> &AnyConnection {
+        &self.transaction
+    }
+}
+
+impl DerefMut for AuditedTransaction {
+    fn deref_mut(&mut self) -> &mut AnyConnection {
+        &mut self.transaction
+    }
+}
+
+impl Store {
+    pub(super) async fn begin_audited(
+        &self,
+        event: AuditEvent,
+    ) -> Result<AuditedTransaction, Error> {
+        Ok(AuditedTransaction {
+            transaction: self.writer.begin().await?,
+            event,
+        })
+    }
+
+    /// Also locks the team, and fails if the caller's key has been revoked. A purge takes the same
+    /// lock, so a request that was already under way cannot add a key, secret or run after it.
+    pub(super) async fn begin_audited_in(
+        &self,
+        team: &Name,
+        event: AuditEvent,
+    ) -> Result<AuditedTransaction, Error> {
+        let key = event.key_id.clone();
+        let mut transaction = self.begin_audited(event).await?;
+        teams::lock(&mut transaction, team).await?;
+        if let Some(key) = key
+            && keys::is_revoked(&mut transaction, &key).await?
+        {
+            return Err(Error::KeyRevoked);
+        }
+        Ok(transaction)
+    }
+
+    /// Records an action that changes nothing in the database, such as a backup.
+    pub async fn record(&self, event: AuditEvent) -> Result<(), Error> {
+        self.begin_audited(event).await?.commit().await
+    }
+
+    /// Stores the entries. For one that is stored already, it adds to the count.
+    pub async fn add_refusals(&self, entries: &[AuditEntry]) -> Result<(), Error> {
+        let mut transaction = self.writer.begin().await?;
+        for entry in entries {
+            insert(&mut transaction, entry).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// The `most` newest entries that match.
+    pub async fn audit(&self, search: &AuditSearch, most: u32) -> Result<Vec<AuditEntry>, Error> {
+        let team = if search.team.is_some() {
+            "team = $1"
+        } else {
+            "$1 = ''"
+        };
+        let sql = format!(
+            "SELECT id, at, times, body FROM audit
+             WHERE {team} AND $2 IN ('', actor) AND is_refusal >= $3 AND id < $4
+             ORDER BY id DESC LIMIT $5"
+        );
+        let query = sqlx::query(&sql)
+            .bind(search.team.as_ref().map_or("", Name::as_str))
+            .bind(search.actor.as_ref().map_or("", Label::as_str))
+            .bind(i64::from(search.only_refusals))
+            .bind(search.after.as_ref().map_or("z", Label::as_str))
+            .bind(i64::from(most));
+        let entry = |row: &sqlx::any::AnyRow| {
+            Ok(AuditEntry {
+                id: row.try_get("id")?,
+                at: Timestamp(row.try_get("at")?),
+                event: json_column(row, "body")?,
+                count: count_column(row, "times")?,
+            })
+        };
+        query
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(entry)
+            .collect()
+    }
+}
+
+async fn insert(transaction: &mut AnyConnection, entry: &AuditEntry) -> Result<(), Error> {
+    let AuditEntry {
+        id,
+        at,
+        event,
+        count,
+    } = entry;
+    sqlx::query(
+        "INSERT INTO audit (id, at, team, actor, is_refusal, times, body)
+         VALUES ($1, $2, $3, $4, $5, $6, $7)
+         ON CONFLICT (id) DO UPDATE SET times = audit.times + $6",
+    )
+    .bind(id)
+    .bind(at.0)
+    .bind(event.team.as_ref().map_or("", Name::as_str))
+    .bind(event.actor.as_ref().map_or("", Label::as_str))
+    .bind(i64::from(event.refusal.is_some()))
+    .bind(i64::from(*count))
+    .bind(json::to_string(event))
+    .execute(transaction)
+    .await?;
+    Ok(())
+}
+
+pub fn new_entry(event: AuditEvent) -> AuditEntry {
+    let id = uuid::Uuid::now_v7().simple().to_string();
+    AuditEntry {
+        id,
+        at: Timestamp::now(),
+        event,
+        count: 1,
+    }
+}
+
+/// Writes the event to the server's log.
+pub fn log_event(event: &AuditEvent) {
+    tracing::info!(
+        team = event.team.as_ref().map(|team| team.as_str()),
+        actor = event.actor.as_ref().map(|actor| actor.as_str()),
+        address = event.address.map(tracing::field::display),
+        refusal = event.refusal.map(Code::name),
+        detail = event.detail,
+        "{}",
+        event.action,
+    );
+}

@@ -1,0 +1,139 @@
+//! One row of a run's ledger.
+
+use sqlx::Row;
+use sqlx::any::AnyRow;
+use zeroshot_ledger::{Artifact, Decision, Fact, LogBatch};
+use zeroshot_protocol::delivery::Delivered;
+use zeroshot_protocol::ids::{Cursor, ExecutionId};
+use zeroshot_protocol::json;
+use zeroshot_protocol::receipt::Envelope;
+use zeroshot_protocol::status::{Parked, Status};
+use zeroshot_protocol::time::Timestamp;
+use zeroshot_protocol::usage::Usage;
+
+use super::{Error, cursor_column, json_column};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    /// Of the last record, if the entry holds several.
+    pub cursor: Cursor,
+    pub at: Timestamp,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "entries are held a page at a time"
+)]
+pub enum Body {
+    Fact(Fact),
+    Decision(Decision),
+    /// The engine's fold at this point, kept so that a watcher can start anywhere.
+    Status(Status),
+    /// Likewise.
+    Parked(Vec<Parked>),
+    /// Likewise.
+    Usage(Usage),
+    /// Likewise.
+    Delivery(Delivered),
+    Logs(LogBatch),
+    Artifact(Artifact),
+    Receipt(Envelope),
+}
+
+impl Body {
+    /// How many places in the run's sequence it takes.
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Logs(batch) => batch.records.len() as u64,
+            _ => 1,
+        }
+    }
+
+    /// What it counts for against the limit on a run's log.
+    pub fn log_bytes(&self) -> u64 {
+        match self {
+            Self::Logs(batch) => batch
+                .records
+                .iter()
+                .map(|record| record.weight() as u64)
+                .sum(),
+            Self::Artifact(exhibit) => exhibit.text.len() as u64,
+            _ => 0,
+        }
+    }
+
+    pub fn execution(&self) -> Option<ExecutionId> {
+        match self {
+            Self::Fact(Fact::TurnEnded { execution, .. })
+            | Self::Decision(
+                Decision::Begin { execution, .. }
+                | Decision::Correct { execution, .. }
+                | Decision::Try { execution, .. }
+                | Decision::IssueReceipt { execution, .. }
+                | Decision::Park { execution, .. }
+                | Decision::FallBack { execution, .. }
+                | Decision::Wait { execution, .. }
+                | Decision::Cancel { execution }
+                | Decision::FinishExecution { execution, .. },
+            ) => Some(*execution),
+            Self::Logs(batch) => batch.execution,
+            Self::Artifact(exhibit) => Some(exhibit.execution),
+            _ => None,
+        }
+    }
+
+    pub(super) fn kind_and_json(&self) -> (&'static str, String) {
+        match self {
+            Self::Fact(fact) => ("fact", json::to_string(fact)),
+            Self::Decision(decision) => ("decision", json::to_string(decision)),
+            Self::Status(status) => ("status", json::to_string(status)),
+            Self::Parked(parked) => ("parked", json::to_string(parked)),
+            Self::Usage(usage) => ("usage", json::to_string(usage)),
+            Self::Delivery(delivery) => ("delivery", json::to_string(delivery)),
+            Self::Artifact(exhibit) => ("exhibit", json::to_string(exhibit)),
+            Self::Logs(batch) => ("logs", json::to_string(batch)),
+            Self::Receipt(receipt) => ("receipt", json::to_string(receipt)),
+        }
+    }
+}
+
+impl Entry {
+    /// Numbers the bodies so that they follow `head`.
+    pub fn sequence(mut head: Cursor, at: Timestamp, bodies: Vec<Body>) -> Vec<Self> {
+        let entries = bodies.into_iter().map(|body| {
+            head.0 += body.length();
+            Self {
+                cursor: head,
+                at,
+                body,
+            }
+        });
+        entries.collect()
+    }
+
+    /// The cursor just before the entry.
+    pub fn start(&self) -> Cursor {
+        Cursor(self.cursor.0 - self.body.length())
+    }
+
+    pub(super) fn from_row(row: &AnyRow) -> Result<Self, Error> {
+        let body = match row.try_get("kind")? {
+            "fact" => Body::Fact(json_column(row, "body")?),
+            "decision" => Body::Decision(json_column(row, "body")?),
+            "status" => Body::Status(json_column(row, "body")?),
+            "parked" => Body::Parked(json_column(row, "body")?),
+            "usage" => Body::Usage(json_column(row, "body")?),
+            "delivery" => Body::Delivery(json_column(row, "body")?),
+            "exhibit" => Body::Artifact(json_column(row, "body")?),
+            "receipt" => Body::Receipt(json_column(row, "body")?),
+            _ => Body::Logs(json_column(row, "body")?),
+        };
+        Ok(Self {
+            cursor: cursor_column(row)?,
+            at: Timestamp(row.try_get("at")?),
+            body,
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! What a server may do for a run, read without the run's definition or ledger.
+
+use std::time::Duration;
+
+use sqlx::Row;
+use zeroshot_protocol::ids::{Cursor, RunId};
+
+use super::queue::UNFINISHED;
+use super::{Error, RunNumber, Store, cursor_column, text_column};
+
+/// An unfinished run that a server owns.
+pub struct OwnedRun {
+    pub id: RunId,
+    pub head: Cursor,
+    pub is_to_stop: bool,
+    /// On the database's clock, when the query ran.
+    pub lease_left: Duration,
+}
+
+impl Store {
+    /// Returns `None` if the run has finished, or does not belong to this process as the server `owner`.
+    pub async fn owned_run(&self, run: RunNumber, owner: &str) -> Result<Option<OwnedRun>, Error> {
+        let sql = format!(
+            "SELECT runs.id, seq, stop_requested, renewed_at + lease - {} AS lease_left
+             FROM runs JOIN servers ON servers.id = owner
+             WHERE number = $1 AND owner = $2 AND instance = $3 AND {UNFINISHED}",
+            self.dialect.now
+        );
+        let query = sqlx::query(&sql)
+            .bind(run.0)
+            .bind(owner)
+            .bind(&*self.instance);
+        let Some(row) = query.fetch_optional(&self.reader).await? else {
+            return Ok(None);
+        };
+        let lease_left: i64 = row.try_get("lease_left")?;
+        Ok(Some(OwnedRun {
+            id: text_column(&row, "id")?,
+            head: cursor_column(&row)?,
+            is_to_stop: row.try_get::<i64, _>("stop_requested")? == 1,
+            lease_left: Duration::from_millis(lease_left.try_into().unwrap_or(0)),
+        }))
+    }
+}

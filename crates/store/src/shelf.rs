@@ -1,0 +1,92 @@
+//! Where connections and profiles are kept.
+
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, Row};
+use zeroshot_protocol::audit::AuditEvent;
+use zeroshot_protocol::teams::Owner;
+use zeroshot_protocol::text::{Label, Name};
+
+use super::{Error, Store, optional_text_column, text_column};
+
+/// Keeps a list within what the released client reads.
+const MAX_ITEMS: i64 = 256;
+
+/// A team's own shelf, or that of one key name in it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct OwnerScope {
+    pub team: Name,
+    pub user: Option<Label>,
+}
+
+impl OwnerScope {
+    pub fn owner(&self) -> Owner {
+        if self.user.is_some() {
+            Owner::User
+        } else {
+            Owner::Org
+        }
+    }
+
+    /// A query whose `$1` and `$2` are the columns `team` and `owner`.
+    pub(super) fn query<'q>(&'q self, sql: &'q str) -> Query<'q, Any, AnyArguments<'q>> {
+        sqlx::query(sql)
+            .bind(self.team.as_str())
+            .bind(self.user.as_ref().map_or("", Label::as_str))
+    }
+
+    pub(super) fn from_row(row: &AnyRow) -> Result<Self, Error> {
+        Ok(Self {
+            team: text_column(row, "team")?,
+            user: optional_text_column(row, "owner")?,
+        })
+    }
+
+    /// Fails if the shelf is full, unless `name` would replace an item.
+    pub(super) async fn check_room(
+        &self,
+        transaction: &mut AnyConnection,
+        table: &'static str,
+        name: &str,
+    ) -> Result<(), Error> {
+        let sql =
+            format!("SELECT COUNT(*) FROM {table} WHERE team = $1 AND owner = $2 AND name <> $3");
+        let others: i64 = self
+            .query(&sql)
+            .bind(name)
+            .fetch_one(transaction)
+            .await?
+            .try_get(0)?;
+        if others < MAX_ITEMS {
+            Ok(())
+        } else {
+            Err(Error::ShelfFull(MAX_ITEMS, table))
+        }
+    }
+}
+
+impl Store {
+    /// Deletes an item. Returns false, and records nothing, if there was none.
+    pub(super) async fn take_off(
+        &self,
+        shelf: &OwnerScope,
+        table: &str,
+        name: &str,
+        audit: AuditEvent,
+    ) -> Result<bool, Error> {
+        let mut transaction = self.begin_audited_in(&shelf.team, audit).await?;
+        let sql = format!("DELETE FROM {table} WHERE team = $1 AND owner = $2 AND name = $3");
+        if shelf
+            .query(&sql)
+            .bind(name)
+            .execute(&mut *transaction)
+            .await?
+            .rows_affected()
+            == 0
+        {
+            return Ok(false);
+        }
+        transaction.commit().await?;
+        Ok(true)
+    }
+}

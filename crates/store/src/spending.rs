@@ -1,0 +1,79 @@
+//! What teams and keys have used on each day.
+
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+use zeroshot_protocol::budget::Quota;
+use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::time::Timestamp;
+use zeroshot_protocol::usage::{Amount, MAX_COUNTED, Usd};
+
+use super::{Error, RunNumber, Store, json_column};
+
+/// One day of a team, and of one key name in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Day {
+    pub team_limit: Quota,
+    pub by_team: Amount,
+    pub by_key: Amount,
+}
+
+impl Store {
+    pub async fn day(&self, team: &Name, submitter: &Label, at: Timestamp) -> Result<Day, Error> {
+        let query = sqlx::query(
+            "SELECT daily_limit, COALESCE(submitter, '') AS submitter, COALESCE(tokens, 0) AS tokens,
+                 COALESCE(cost, 0) AS cost
+             FROM teams LEFT JOIN spending ON team = name AND day = $2 WHERE name = $1",
+        );
+        let mut day = Day::default();
+        for row in query
+            .bind(team.as_str())
+            .bind(at.day())
+            .fetch_all(&self.reader)
+            .await?
+        {
+            day.team_limit = json_column(&row, "daily_limit")?;
+            day.by_team = day.by_team.plus(amount(&row)?);
+            if row.try_get::<&str, _>("submitter")? == submitter.as_str() {
+                day.by_key = amount(&row)?;
+            }
+        }
+        Ok(day)
+    }
+}
+
+pub(super) async fn charge(
+    transaction: &mut AnyConnection,
+    run: RunNumber,
+    at: Timestamp,
+    added: Amount,
+) -> Result<(), Error> {
+    // An agent can claim any figure, and a sum that overflowed would fail every commit.
+    let sum = |column: &str| {
+        let sum = format!("spending.{column} + excluded.{column}");
+        format!("{column} = CASE WHEN {sum} < {MAX_COUNTED} THEN {sum} ELSE {MAX_COUNTED} END")
+    };
+    let sql = format!(
+        "INSERT INTO spending (team, day, submitter, tokens, cost)
+         SELECT team, $2, submitter, $3, $4 FROM runs WHERE number = $1
+         ON CONFLICT (team, day, submitter) DO UPDATE SET {}, {}",
+        sum("tokens"),
+        sum("cost")
+    );
+    let [tokens, cost] = [added.tokens, added.known_cost_usd.billionths]
+        .map(|count| count.min(MAX_COUNTED).cast_signed());
+    let query = sqlx::query(&sql)
+        .bind(run.0)
+        .bind(at.day())
+        .bind(tokens)
+        .bind(cost);
+    Ok(query.execute(transaction).await.map(drop)?)
+}
+
+/// From the columns `tokens` and `cost`.
+pub(super) fn amount(row: &AnyRow) -> Result<Amount, Error> {
+    let count = |column| row.try_get(column).map(i64::cast_unsigned);
+    Ok(Amount {
+        tokens: count("tokens")?,
+        known_cost_usd: Usd::of_billionths(count("cost")?),
+    })
+}

@@ -1,0 +1,51 @@
+//! Repairs a Python environment of the user's into which a node has installed the project.
+//!
+//! `pip install -e .` records the folder in which it runs. For a node that is a workspace or a
+//! copy which goes with the run, and the user's own imports would then fail.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use regex::{NoExpand, Regex};
+use walkdir::WalkDir;
+
+use crate::relocation::may_hold_paths;
+
+/// Points the installs in `site_folders` that lead into `run_folder` at `project` instead.
+pub fn point_back(
+    site_folders: &[PathBuf],
+    run_folder: &Path,
+    project: &Path,
+) -> anyhow::Result<()> {
+    let run_folder = regex::escape(&run_folder.to_string_lossy());
+    let copies = Regex::new(&format!("{run_folder}/(workspace|copies/[^/]+/files)"))?;
+    let project = project.to_string_lossy();
+    for site_folder in site_folders {
+        let entries = WalkDir::new(site_folder)
+            .min_depth(1)
+            .max_depth(2)
+            .into_iter();
+        let entries = entries.filter_entry(|entry| {
+            entry.file_type().is_file()
+                || entry
+                    .path()
+                    .extension()
+                    .is_some_and(|end| end == "dist-info")
+        });
+        for entry in entries
+            .flatten()
+            .filter(|entry| may_hold_paths(entry.path(), false))
+        {
+            let text = fs::read_to_string(entry.path()).unwrap_or_default();
+            if copies.is_match(&text) {
+                fs::write(
+                    entry.path(),
+                    &*copies.replace_all(&text, NoExpand(&project)),
+                )
+                .with_context(|| format!("cannot repair {}", entry.path().display()))?;
+            }
+        }
+    }
+    Ok(())
+}

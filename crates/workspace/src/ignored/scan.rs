@@ -1,0 +1,94 @@
+//! Lists a workspace's ignored files one by one.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::Gitignore;
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use zeroshot_host::dependencies::is_dependency_or_cache;
+
+/// Changes when a file is written. A change of its owner or mode leaves it the same.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Fingerprint {
+    Folder,
+    File {
+        inode: u64,
+        bytes: u64,
+        modified: (i64, i64),
+    },
+}
+
+impl Fingerprint {
+    fn of(file: &Metadata) -> Self {
+        if file.is_dir() {
+            return Self::Folder;
+        }
+        let modified = (file.mtime(), file.mtime_nsec());
+        Self::File {
+            inode: file.ino(),
+            bytes: file.len(),
+            modified,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Scan {
+    /// Dependencies, caches and what `keepIgnored` names. The scan does not look inside these.
+    pub kept: Vec<PathBuf>,
+    /// Every other file and folder.
+    pub entries: BTreeMap<PathBuf, Fingerprint>,
+}
+
+impl Scan {
+    /// Scans the paths that Git lists as `ignored` in `root`, passing over what cannot be read.
+    pub fn of(root: &Path, ignored: &[PathBuf], keep: &Gitignore) -> Self {
+        let is_kept = |path: &Path, is_folder: bool| {
+            keep.matched(path, is_folder).is_ignore()
+                || is_dependency_or_cache(root, path, is_folder)
+        };
+        let mut scan = Self::default();
+        for top in ignored {
+            let mut parents = top
+                .ancestors()
+                .skip(1)
+                .filter(|parent| *parent != Path::new(""));
+            if parents.any(|parent| is_kept(parent, true)) {
+                scan.kept.push(top.clone());
+                continue;
+            }
+            let mut walk = WalkDir::new(root.join(top))
+                .follow_root_links(false)
+                .into_iter();
+            while let Some(entry) = walk.next() {
+                let Ok(entry) = entry else { continue };
+                let Ok(path) = entry.path().strip_prefix(root) else {
+                    continue;
+                };
+                let is_folder = entry.file_type().is_dir();
+                if is_kept(path, is_folder) {
+                    scan.kept.push(path.into());
+                    if is_folder {
+                        walk.skip_current_dir();
+                    }
+                } else if let Ok(metadata) = entry.metadata() {
+                    scan.entries.insert(path.into(), Fingerprint::of(&metadata));
+                }
+            }
+        }
+        scan
+    }
+
+    /// Returns the kept paths and all other files, without the folders around them.
+    pub fn into_paths(self) -> Vec<PathBuf> {
+        let files = self
+            .entries
+            .into_iter()
+            .filter(|(_, found)| *found != Fingerprint::Folder);
+        files.map(|(path, _)| path).chain(self.kept).collect()
+    }
+}
