@@ -7,6 +7,7 @@
 mod linter;
 mod strict;
 mod syntax;
+mod uses;
 
 use std::fmt;
 

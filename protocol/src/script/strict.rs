@@ -9,6 +9,7 @@ use std::ops::Range;
 use shuck_ast::{BinaryCommand, BinaryOp, Command, CompoundCommand, Stmt, StmtSeq};
 
 use super::syntax::{self, Chain, Choice, Loop, start};
+use super::uses::Uses;
 use super::{Problem, Purpose};
 
 const AMBIGUOUS: &str = "the part before `&&` could be a condition or a check that must pass; write \
@@ -16,11 +17,9 @@ const AMBIGUOUS: &str = "the part before `&&` could be a condition or a check th
 const TESTED_GROUP: &str = "bash would go on after this command failed, because it is in a group or loop \
     whose status is tested; put that group or loop in `( )`";
 const BACKGROUND: &str = "a failure in the background would go unnoticed; write `pid=$!` after it and \
-    later `wait $pid` or `kill $pid`, or end it with `|| true &`";
+    later `wait $pid` or `kill $pid` (a bare `wait` discards failures), or end it with `|| true &`";
 const WAIT_FOR_MANY: &str =
     "`wait` reports only the last of its jobs; wait for each one separately";
-const UNREAD_STATUS: &str = "after `set +e`, failures go unnoticed because nothing reads `$?`; remove it, \
-    and add `|| true` to each command that may fail";
 const UNSUPPORTED: &str = "a failure here cannot be detected; write it more simply, or put the script in a file and run that";
 
 pub struct Rewritten {
@@ -65,11 +64,9 @@ struct Rewriter<'a> {
     /// Each replaces a range of the script, which is usually empty.
     edits: Vec<(Range<usize>, String)>,
     problem: Option<Problem>,
-    /// Whether `set +e` is in effect.
+    uses: Uses<'a>,
+    /// Whether `set +e` is in effect in a step, where it means that any command may fail.
     is_lenient: bool,
-    /// Where the first background job starts whose process id is kept.
-    first_job: Option<usize>,
-    waits_for_job: bool,
 }
 
 pub fn rewrite(script: &str, purpose: Purpose) -> Rewritten {
@@ -87,23 +84,16 @@ fn rewrite_statements(script: &str, body: &StmtSeq, purpose: Purpose) -> Rewritt
         purpose,
         edits: Vec::new(),
         problem: None,
+        uses: Uses::of(script, body),
         is_lenient: false,
-        first_job: None,
-        waits_for_job: false,
     };
     let top = Context {
         on_failure: OnFailure::Exit,
-        has_errexit: true,
+        // In a gate, `set +e` only lets the script read a status. Any other failure still counts.
+        has_errexit: !(purpose == Purpose::Gate && rewriter.uses.disables_errexit),
         drops_status: false,
     };
     rewriter.sequence(body, top);
-    // A `kill` is often inside the quoted text of a `trap`, which is not parsed.
-    if let Some(job) = rewriter
-        .first_job
-        .filter(|_| !rewriter.waits_for_job && !script.contains("kill "))
-    {
-        rewriter.refuse(job, BACKGROUND);
-    }
     rewriter.finish()
 }
 
@@ -163,7 +153,7 @@ impl Rewriter<'_> {
                 needs_check = false;
                 continue;
             }
-            let is_read = next.is_some_and(|next| self.reads_status(next, statement, context));
+            let is_read = next.is_some_and(|next| self.uses.handles_status(next));
             context.drops_status = next.map_or(outer.drops_status, |_| !is_read);
             needs_check = self.statement(statement, context) && !context.is_ignored();
             if let Some(next) = next.filter(|_| needs_check && !is_read) {
@@ -178,17 +168,6 @@ impl Rewriter<'_> {
         let was_lenient = self.is_lenient;
         self.sequence(sequence, context);
         self.is_lenient = was_lenient;
-    }
-
-    /// Whether a statement uses the status of the previous one. Printing it counts only where that
-    /// is the usual way to pass it on, as in `$(a; echo $?)`.
-    fn reads_status(&self, statement: &Stmt, previous: &Stmt, context: Context) -> bool {
-        let is_list = previous.negated
-            || matches!(&previous.command, Command::Binary(link) if !syntax::is_pipe(link));
-        let only_logs = (context.has_errexit || is_list)
-            && statement.redirects.is_empty()
-            && matches!(&*syntax::words(statement, self.script).0, "echo" | "printf");
-        !only_logs && mentions_status(syntax::first_text(statement, self.script))
     }
 
     fn statement(&mut self, statement: &Stmt, context: Context) -> bool {
@@ -230,11 +209,15 @@ impl Rewriter<'_> {
     fn simple(&mut self, statement: &Stmt) -> bool {
         let (name, arguments) = syntax::words(statement, self.script);
         match &*name {
-            "set" => self.set_options(statement, &arguments),
+            "set" if self.purpose == Purpose::Step => {
+                if let Some(has_errexit) = syntax::errexit_change(&name, &arguments) {
+                    self.is_lenient = !has_errexit;
+                }
+            }
             "wait" => {
                 let mut jobs = arguments.iter().filter(|word| !word.starts_with('-'));
                 let first = jobs.next();
-                self.waits_for_job |= first.is_some();
+
                 let is_list =
                     |word: &String| ["[@]", "[*]", "$("].iter().any(|list| word.contains(list));
                 if jobs.next().is_some() || first.is_some_and(is_list) {
@@ -244,24 +227,6 @@ impl Rewriter<'_> {
             _ => {}
         }
         !matches!(&*name, "" | ":" | "true" | "echo" | "printf")
-    }
-
-    fn set_options(&mut self, statement: &Stmt, arguments: &[String]) {
-        let options = arguments
-            .iter()
-            .enumerate()
-            .take_while(|(_, word)| *word != "--");
-        for (index, word) in options.filter(|(_, word)| word.starts_with(['-', '+'])) {
-            let is_named = arguments
-                .get(index + 1)
-                .is_some_and(|name| name == "errexit");
-            if word.contains('e') || word.ends_with('o') && is_named {
-                self.is_lenient = word.starts_with('+');
-            }
-        }
-        if self.is_lenient && !mentions_status(self.script) {
-            self.refuse(start(statement), UNREAD_STATUS);
-        }
     }
 
     fn compound(&mut self, command: &CompoundCommand, offset: usize, context: Context) -> bool {
@@ -384,9 +349,7 @@ impl Rewriter<'_> {
         if may_fail || context.is_ignored() || self.purpose == Purpose::Step {
             return;
         }
-        if next.is_some_and(|next| syntax::first_text(next, self.script).contains("$!")) {
-            self.first_job.get_or_insert(start(job));
-        } else {
+        if !next.is_some_and(|next| self.uses.handles_job(next)) {
             self.refuse(start(job), BACKGROUND);
         }
         self.statement(job, context.in_subshell());
@@ -530,10 +493,4 @@ impl Rewriter<'_> {
             problem: self.problem,
         }
     }
-}
-
-fn mentions_status(code: &str) -> bool {
-    ["$?", "${?}", "PIPESTATUS"]
-        .iter()
-        .any(|status| code.contains(status))
 }

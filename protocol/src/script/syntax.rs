@@ -199,24 +199,20 @@ pub fn final_status(statement: &Stmt, script: &str) -> Option<u8> {
     status.as_ref()?.try_static_text(script)?.parse().ok()
 }
 
-/// The text that is expanded first when the statement runs, and so can read `$?` or `$!`.
-pub fn first_text<'a>(mut statement: &Stmt, script: &'a str) -> &'a str {
-    loop {
-        let inner = match &statement.command {
-            Command::Binary(link) => Some(&*link.left),
-            Command::Compound(CompoundCommand::If(branch)) => branch.condition.first(),
-            Command::Compound(CompoundCommand::Case(case)) => return text(case.word.span, script),
-            Command::Compound(CompoundCommand::Conditional(_) | CompoundCommand::Arithmetic(_))
-            | Command::Simple(_)
-            | Command::Decl(_)
-            | Command::Builtin(_) => return text(statement.span, script),
-            _ => None,
-        };
-        let Some(inner) = inner else {
-            return "";
-        };
-        statement = inner;
+/// Returns whether a command turns `-e` on or off, or `None` if it does neither.
+pub fn errexit_change(name: &str, arguments: &[String]) -> Option<bool> {
+    if name != "set" {
+        return None;
     }
+    let mut change = None;
+    let mut words = arguments.iter().take_while(|word| *word != "--").peekable();
+    while let Some(word) = words.next() {
+        let is_named = word.ends_with('o') && words.peek().is_some_and(|next| *next == "errexit");
+        if word.starts_with(['-', '+']) && (word.contains('e') || is_named) {
+            change = Some(word.starts_with('-'));
+        }
+    }
+    change
 }
 
 /// A `$(...)`, a pair of backticks or a `<(...)`.

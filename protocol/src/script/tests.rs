@@ -24,7 +24,7 @@ fn run_as_written(script: &str) -> Output {
 }
 
 /// Statements that bash lets pass whether `CMD` fails or not.
-const HAZARDS: [&str; 36] = [
+const HAZARDS: [&str; 40] = [
     "CMD && true",
     "true && CMD && true",
     "CMD && test -d /",
@@ -60,7 +60,11 @@ const HAZARDS: [&str; 36] = [
     "test -z \"$(CMD)\"",
     "[[ -z $(CMD) ]]",
     "while read -r x; do true; done < <(CMD)",
-    "CMD && true; echo $?",
+    "CMD && true; echo \"status $?\" >&2",
+    "CMD && true; true \"status $?\" | cat",
+    "CMD && true; echo $? >/dev/null",
+    "CMD && true; code=$?; echo $code >&2",
+    "CMD && true; code=$?; true; code=$?; [ $code = 0 ]",
 ];
 
 /// Places for a statement, `BODY`, from which bash goes on.
@@ -77,7 +81,7 @@ const SURROUNDINGS: [&str; 13] = [
     "case a in a)\nBODY\n;; esac\necho done",
     "{\nBODY\necho done\n} | cat",
     "out=$(\nBODY\necho done\n)",
-    "trap 'echo bye' EXIT; set +e; false; x=$?; set -e\nBODY\nexit 0",
+    "trap 'echo bye' EXIT; set +e; false; x=$?; set -e; [ $x = 1 ]\nBODY\nexit 0",
 ];
 
 #[test]
@@ -117,7 +121,12 @@ fn a_failure_that_the_script_handles_still_passes() {
         "! false",
         "cd / && true",
         "false && true; status=$?; [ $status = 1 ]",
-        "set +e; false; ! true; status=$?; set -e",
+        "set +e; false; status=$?; set -e; if ((status > 1)); then exit 1; fi",
+        "set +e; false | true; first=${PIPESTATUS[0]}; copy=$first; case $copy in 0) exit 1;; esac",
+        "set +e; expect() { [ $1 = 1 ]; }; false; expect $?",
+        "set +e; for i in 1 2; do false; sum=$((sum + $?)); done; [ $sum = 2 ]",
+        "for i in 1 2; do true & pids+=($!); done; for pid in \"${pids[@]}\"; do wait $pid; done",
+        "stop() { kill $pid; }; trap stop EXIT; sleep 9 >/dev/null 2>&1 & pid=$!",
         "[ \"$(false; echo $?)\" = 1 ]",
         "grep -q x /dev/null && { echo found; exit 1; }",
         "false && exit 1",
@@ -153,6 +162,26 @@ fn a_failure_that_the_script_handles_still_passes() {
 }
 
 #[test]
+fn after_set_plus_e_a_gate_still_fails_on_a_status_that_it_does_not_act_on() {
+    for script in [
+        "set +e; CMD; true; echo \"done $?\"",
+        "set +e; CMD; echo $?",
+        "set +o errexit; CMD; true; status=$?; exit $status",
+        "set +e; CMD; status=$?; true; status=$?; exit $status",
+        "set +e; for x in CMD true; do $x; status=$?; done; exit $status",
+        "relax() { set +e; }; relax; CMD; true",
+    ] {
+        let passes = |command, purpose| {
+            let script = script.replace("CMD", command);
+            run_rewritten(&script, purpose).status.success()
+        };
+        assert!(!passes("false", Purpose::Gate), "{script}");
+        assert!(passes("true", Purpose::Gate), "{script}");
+        assert!(passes("false", Purpose::Step), "{script}");
+    }
+}
+
+#[test]
 fn a_failure_keeps_its_status_and_names_its_line() {
     let output = run_rewritten("true\n(exit 7) && true\necho done", Purpose::Step);
     assert_eq!(output.status.code(), Some(7));
@@ -177,7 +206,10 @@ fn what_is_unclear_is_refused_in_a_gate_and_left_alone_in_a_step() {
         ("false & wait", "pid=$!"),
         ("false & pid=$!; wait", "pid=$!"),
         ("false & a=$!; true & wait $a $!", "each one separately"),
-        ("set +e; false", "`|| true`"),
+        ("false & a=$!; true & b=$!; wait $b", "pid=$!"),
+        ("false & a=$!; true & a=$!; wait $a", "pid=$!"),
+        ("for x in false true; do $x & a=$!; done; wait $a", "pid=$!"),
+        ("false & a=$!; trap 'kill $a || true' EXIT; wait", "pid=$!"),
         ("coproc false", "cannot be detected"),
     ] {
         let script = format!("echo start\n{statement}\necho done");
