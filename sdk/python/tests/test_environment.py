@@ -11,7 +11,12 @@ async def test_the_environment_names_the_default_target(admin, server, monkeypat
     monkeypatch.setenv("ZEROSHOT_TARGET", server.origin)
     monkeypatch.setenv("ZEROSHOT_API_KEY", key.key)
     assert (await z.Client().run(request({"step": "work", "run": "true"}))).succeeded
-    assert [found.submitter async for found in admin.search_runs()] == ["ci"]
+    with_secrets = z.Client(environment={"TOKEN": "a-secret"})
+    assert (await with_secrets.run(request({"step": "work", "run": "true"}))).succeeded
+    assert [found.submitter async for found in admin.search_runs()] == ["ci", "ci"]
+
+    with pytest.raises(z.TargetError):
+        await z.Client(environment={"ZEROSHOT_TARGET": server.origin}).list_runs()
 
 
 async def test_a_key_without_a_target_starts_nothing_here(monkeypatch):
@@ -21,7 +26,12 @@ async def test_a_key_without_a_target_starts_nothing_here(monkeypatch):
 
     monkeypatch.setenv("ZEROSHOT_API_KEY", "a-key")
     monkeypatch.setenv("ZEROSHOT_TARGET", "")
-    for start in (client.submit(request(failing)), client.profiles.submit("x"), failed.resume()):
+    for start in (
+        client.submit(request(failing)),
+        client.profiles.submit("x"),
+        failed.resume(),
+        z.Client(environment={}).submit(request(failing)),
+    ):
         with pytest.raises(z.TargetError, match="ZEROSHOT_TARGET") as refusal:
             await start
         assert refusal.value.code == "target.required"

@@ -26,6 +26,7 @@ INHERITED = (
     "XDG_CONFIG_HOME",
     "XDG_STATE_HOME",
     "SSL_CERT_FILE",
+    "ZEROSHOT_TARGET",
 )
 
 
@@ -37,8 +38,9 @@ class Client:
 
     `preset`, by default `Preset("software-change")`, and `runtime` are for tasks that name none.
     `environment` stands in for this process's, as the source of secrets and settings; it inherits
-    only `HOME`, `PATH`, `TMPDIR`, `LANG`, `LC_ALL`, `XDG_CONFIG_HOME`, `XDG_STATE_HOME` and
-    `SSL_CERT_FILE`.
+    only `HOME`, `PATH`, `TMPDIR`, `LANG`, `LC_ALL`, `XDG_CONFIG_HOME`, `XDG_STATE_HOME`,
+    `SSL_CERT_FILE` and `ZEROSHOT_TARGET`. It also inherits `ZEROSHOT_API_KEY` if neither it nor
+    `target` names a target.
     """
 
     def __init__(
@@ -52,6 +54,10 @@ class Client:
         self.preset = preset or Preset("software-change")
         self.runtime = runtime
         inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        names_target = target is not None or "ZEROSHOT_TARGET" in (environment or {})
+        # The process's key is meant for the process's target, and is sent to no other.
+        if not names_target and "ZEROSHOT_API_KEY" in os.environ:
+            inherited["ZEROSHOT_API_KEY"] = os.environ["ZEROSHOT_API_KEY"]
         self._environment = os.environ if environment is None else {**inherited, **environment}
         named = self._environment.get("ZEROSHOT_TARGET", "").strip()
         self._fallback_target = LocalTarget()
