@@ -15,7 +15,7 @@ use zeroshot_protocol::api::{
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::profiles::SubmitProfile;
 use zeroshot_protocol::resume::{Resume, StartingPoint};
-use zeroshot_server::ui::{Backend, Reply, UiProxy};
+use zeroshot_server::ui_proxy::{Backend, Reply, UiProxy};
 
 use crate::local::checkout::top_of;
 use crate::output::Output;

@@ -6,3 +6,22 @@ ALTER TABLE teams ADD COLUMN any_delivery BIGINT NOT NULL DEFAULT 0;
 
 -- 1 if the run was unfinished in the backup that it comes from. It is ended, and waits to be resumed.
 ALTER TABLE runs ADD COLUMN is_restored BIGINT NOT NULL DEFAULT 0;
+
+-- What has reached a live run from outside, such as a stop. The server that owns the run acts on
+-- each row. A run's rows are deleted when it finishes.
+CREATE TABLE commands (
+    run BIGINT NOT NULL REFERENCES runs (number),
+    -- A second command with the same key changes nothing.
+    key TEXT NOT NULL,
+    -- JSON.
+    body TEXT NOT NULL,
+    issued_at BIGINT NOT NULL,
+    PRIMARY KEY (run, key)
+);
+INSERT INTO commands (run, key, body, issued_at)
+SELECT number, 'stop', '{"type":"stop"}', updated_at FROM runs
+WHERE stop_requested = 1 AND state IN ('queued', 'running');
+ALTER TABLE runs DROP COLUMN stop_requested;
+
+-- An older server that was frozen during this migration cannot renew its lease, and so it exits.
+UPDATE servers SET instance = '';

@@ -35,7 +35,7 @@ impl BudgetTracker {
     /// All that the run has been `charged` must be committed.
     pub async fn refresh(&mut self, store: &Store, charged: Amount) -> Result<(), store::Error> {
         self.day =
-            store::patiently(|| store.day(&self.team, &self.submitter, Timestamp::now())).await?;
+            store::retry(|| store.day(&self.team, &self.submitter, Timestamp::now())).await?;
         self.charged_then = charged;
         Ok(())
     }

@@ -56,8 +56,7 @@ impl Audit {
     pub fn refused(&self, caller: Option<&Caller>, address: IpAddr, action: &str, error: &Error) {
         let detail = match error.code {
             // These quote the request, in which a secret may be misplaced.
-            Code::SchemaViolation | Code::RouteNotFound => error.code.meaning(),
-            Code::RequestInvalid => error.message.split(": ").next().unwrap_or_default(),
+            Code::SchemaViolation | Code::RouteNotFound | Code::RequestInvalid => error.code.meaning(),
             _ => &error.message,
         };
         let mut event = AuditEvent {

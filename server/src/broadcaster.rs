@@ -197,8 +197,8 @@ impl Reader {
         // Subscribed before the head is read, so that nothing falls between the two.
         let live = self.broadcaster.subscribe(self.run);
         let store = &self.broadcaster.store;
-        let head = store::patiently(|| store.head(self.run)).await?;
-        let mut page = store::patiently(|| {
+        let head = store::retry(|| store.head(self.run)).await?;
+        let mut page = store::retry(|| {
             store.entries(self.run, self.selection, self.cursor, self.page_entries)
         })
         .await?;

@@ -1,6 +1,8 @@
-//! The target: a store, keys, the API, and a pool that drives runs.
+//! The server behind `zeroshot target serve`: it authenticates callers, serves the API and schedules
+//! runs.
 //!
-//! A submission flows one way: api, service, store, pool, engine, store, runner, store.
+//! A request passes from `api` through `auth` to `service`, which writes to the store. The `scheduler`
+//! takes runs from the store, and drives each with the engine and an executor.
 
 mod allowance;
 mod api;
@@ -17,16 +19,19 @@ mod scheduler;
 mod seal;
 mod service;
 mod storage;
-pub mod ui;
+mod ui;
+pub mod ui_proxy;
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use futures_util::future::select_all;
 use tokio::net::TcpListener;
-use zeroshot_executor::ExecutorFactory;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use zeroshot_executor::Machine;
 use zeroshot_protocol::origin::Origin;
 use zeroshot_sandbox::DockerSettings;
 
@@ -69,13 +74,15 @@ impl Server {
         let lock = storage.lock().await?;
         let doors = doors(config.network).await?;
         let store = storage.store().await?;
-        store.migrate().await?;
+        let server_id = storage.server_id()?;
+        membership::migrate_when_alone(&store, &server_id).await?;
+        store.detect_restored_dump().await?;
         if config.is_master_key_new || store.master_key_digest().await?.is_none() {
             storage.ensure_master_key()?;
         }
-        let (server_id, cipher) = (storage.server_id()?, storage.cipher()?);
+        let cipher = storage.cipher()?;
         let has_live_runs = store
-            .duties(&server_id)
+            .assigned_runs(&server_id)
             .await?
             .iter()
             .any(|duty| duty.is_claimed);
@@ -88,7 +95,7 @@ impl Server {
             image: config.image,
             image_base: config.image_base,
         };
-        let runner = ExecutorFactory::new(zeroshot_executor::Settings {
+        let machine = Machine::new(zeroshot_executor::Settings {
             storage: storage.folder.clone(),
             docker: (kind == RunnerKind::Docker).then_some(docker),
             git_ca: config.git_ca.as_deref().map(existing).transpose()?,
@@ -96,8 +103,8 @@ impl Server {
             agent_registry: config.agent_registry,
             local: None,
         });
-        let runner = Arc::new(runner.await?);
-        runner.end_strays().await;
+        let machine = Arc::new(machine.await?);
+machine.kill_orphaned_git().await;
         let member = ServerLease {
             id: server_id.clone(),
             master_key_digest: cipher.digest.clone(),
@@ -109,18 +116,19 @@ impl Server {
         }
         let metrics = Arc::<Metrics>::default();
         let broadcaster = LedgerBroadcaster::new(store.clone(), StoreKind::Shared, metrics.clone());
-        let context = DriverContext {
+        let context = DriverContext::new(
             server_id,
-            broadcaster: broadcaster.clone(),
-            runner,
-            cipher: cipher.clone(),
-            receipt_signer: membership::receipt_signer(&store, &cipher).await?,
-            max_log_bytes: config.max_log_bytes,
-            places_changed: Default::default(),
-        };
+            broadcaster.clone(),
+            machine.clone(),
+            cipher.clone(),
+            membership::receipt_signer(&store, &cipher).await?,
+            config.max_log_bytes,
+        );
         let source_folders = config.source_folders.iter().map(|folder| existing(folder));
         let service = Service {
             scheduler: Scheduler::new(context, config.max_runs),
+machine,
+history_permits: Semaphore::new(service::MAX_CONCURRENT_HISTORY_READS),
             authority: Authenticator::new(store.clone(), cipher.clone(), config.access),
             audit: Audit::new(store.clone()),
             storage: storage.folder.clone(),
@@ -144,37 +152,60 @@ impl Server {
         })
     }
 
-    /// Serves until it cannot. Agents outlive the server, and its next start finds them.
+    /// Serves until it cannot, and returns why. Agents outlive the server, and its next start adopts
+    /// them.
     pub async fn run(self) -> anyhow::Error {
-        let Service {
-            store,
-            broadcaster,
-            scheduler,
-            authority,
-            audit,
-            ..
-        } = &*self.service;
-        let on_line = |notice| match notice {
-            ClusterEvent::Queue => scheduler.notice_submission(),
-            ClusterEvent::Stop => scheduler.notice_stop(),
-            ClusterEvent::Ledger(run) => broadcaster.wake(Some(run)),
-            ClusterEvent::Gap => broadcaster.wake(None),
-            ClusterEvent::Pulse => {}
+        // Each loop has its own task, so that a slow one cannot delay the renewal of the lease.
+        let mut loops = Loops {
+            service: self.service.clone(),
+            tasks: JoinSet::new(),
         };
-        let doors = self
-            .doors
-            .into_iter()
-            .map(|door| Box::pin(api::serve(door, self.service.clone())));
-        tokio::select! {
-            (never, ..) = select_all(doors) => match never {},
-            error = membership::keep_up(store, &self.member, scheduler) => error,
-            never = store.listen(self.member.lease, on_line) => match never {},
-            never = scheduler.run() => match never {},
-            never = scheduler.context.runner.keep_watch() => match never {},
-            never = authority.keep_watch() => match never {},
-            never = audit.keep_saving() => match never {},
-            never = self.retention.enforce(store, &scheduler.context.runner) => match never {},
+        for listener in self.doors {
+            loops.spawn(|service| api::serve(listener, service));
         }
+        let lease = self.member.lease;
+        let retention = self.retention;
+        loops.spawn(|service| async move { service.scheduler.run().await });
+        loops.spawn(|service| async move { service.machine.monitor_disk().await });
+        loops.spawn(|service| async move { service.authority.keep_watch().await });
+        loops.spawn(|service| async move { service.audit.keep_saving().await });
+        loops.spawn(|service| async move { retention.enforce(&service.store, &service.machine).await });
+        loops.spawn(|service| async move {
+            let on_event = |event| handle_cluster_event(&service, event);
+            service.store.listen(lease, on_event).await
+        });
+        let service = &self.service;
+        tokio::select! {
+            error = membership::keep_up(&service.store, &self.member, &service.scheduler) => error,
+            Some(Err(panic)) = loops.tasks.join_next() => {
+                anyhow::Error::from(panic).context("the server met an internal error")
+            }
+        }
+    }
+}
+
+/// The server's background loops, none of which ever returns.
+struct Loops {
+    service: Arc<Service>,
+    tasks: JoinSet<Infallible>,
+}
+
+impl Loops {
+    fn spawn<Loop>(&mut self, start: impl FnOnce(Arc<Service>) -> Loop)
+    where
+        Loop: Future<Output = Infallible> + Send + 'static,
+    {
+        self.tasks.spawn(start(self.service.clone()));
+    }
+}
+
+fn handle_cluster_event(service: &Service, event: ClusterEvent) {
+    match event {
+        ClusterEvent::Queue => service.scheduler.wake_for_submission(),
+        ClusterEvent::Command => service.scheduler.wake_for_command(),
+        ClusterEvent::Ledger(run) => service.broadcaster.wake(Some(run)),
+        ClusterEvent::Resync => service.broadcaster.wake(None),
+        ClusterEvent::Heartbeat => {}
     }
 }
 

@@ -10,8 +10,9 @@ use anyhow::Context;
 use axum::Router;
 use tokio::io::DuplexStream;
 use tokio::net::UnixListener;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use zeroshot_executor::ExecutorFactory;
+use zeroshot_executor::Machine;
 use zeroshot_protocol::api::{RunSummary, Search};
 use zeroshot_protocol::receipt::ReceiptSigner;
 
@@ -26,7 +27,7 @@ use crate::membership;
 use crate::metrics::Metrics;
 use crate::scheduler::{DriverContext, Scheduler};
 use crate::seal::random_hex;
-use crate::service::Service;
+use crate::service::{MAX_CONCURRENT_HISTORY_READS, Service};
 pub use crate::storage::SQLITE;
 use crate::storage::{Storage, read_or_create};
 use zeroshot_store::{ServerLease, Store};
@@ -88,21 +89,19 @@ impl LocalService {
             },
             metrics.clone(),
         );
-        let context = DriverContext {
-            server_id: OWNER.into(),
-            broadcaster: broadcaster.clone(),
-            runner: Arc::new(
-                ExecutorFactory::new(zeroshot_executor::Settings {
-                    storage: storage.folder.clone(),
-                    ..settings.runner
-                })
-                .await?,
-            ),
-            cipher: cipher.clone(),
-            receipt_signer: ReceiptSigner::new(&signing),
-            max_log_bytes: settings.max_log_bytes,
-            places_changed: Default::default(),
-        };
+        let machine = Machine::new(zeroshot_executor::Settings {
+            storage: storage.folder.clone(),
+            ..settings.runner
+        });
+        let machine = Arc::new(machine.await?);
+        let context = DriverContext::new(
+            OWNER.into(),
+            broadcaster.clone(),
+            machine.clone(),
+            cipher.clone(),
+            ReceiptSigner::new(&signing),
+            settings.max_log_bytes,
+        );
         let access = Access {
             needs_keys: false,
             key_limits: LIMITS,
@@ -110,6 +109,8 @@ impl LocalService {
         };
         let service = Arc::new(Service {
             scheduler: Scheduler::new(context, NonZeroUsize::MIN),
+machine,
+history_permits: Semaphore::new(MAX_CONCURRENT_HISTORY_READS),
             authority: Authenticator::new(store.clone(), cipher.clone(), access),
             audit: Audit::new(store.clone()),
             storage: storage.folder.clone(),
@@ -137,23 +138,21 @@ impl LocalService {
 
     pub async fn has_work(&self) -> anyhow::Result<bool> {
         let store = &self.service.store;
-        Ok(store.has_waiting_runs().await? || !store.duties(OWNER).await?.is_empty())
+        Ok(store.has_waiting_runs().await? || !store.assigned_runs(OWNER).await?.is_empty())
     }
 
     /// Drives the runs and answers on the socket, until no run is going and nobody is connected.
     pub async fn control(self, listener: UnixListener) -> anyhow::Result<()> {
-        let (
-            _lock,
-            Service {
-                store,
-                scheduler,
-                cipher,
-                ..
-            },
-        ) = (self.storage.lock().await?, &*self.service);
-        let runner = &scheduler.context.runner;
+        let _lock = self.storage.lock().await?;
+        let Service {
+            store,
+            scheduler,
+            machine,
+            cipher,
+            ..
+        } = &*self.service;
         if self.has_work().await? {
-            runner.end_strays().await;
+            machine.kill_orphaned_git().await;
         }
         let member = ServerLease {
             id: OWNER.into(),
@@ -164,10 +163,10 @@ impl LocalService {
         tokio::select! {
             answered = self.answer_until_idle(listener) => answered?,
             never = scheduler.run() => match never {},
-            never = runner.keep_watch() => match never {},
+            never = machine.monitor_disk() => match never {},
         }
         store.clone().close().await?;
-        runner.vacate().await
+        Ok(machine.remove_caches().await?)
     }
 
     async fn answer_until_idle(&self, listener: UnixListener) -> anyhow::Result<()> {
@@ -193,7 +192,20 @@ pub async fn search(storage: &Path, search: &Search) -> anyhow::Result<Vec<RunSu
     if !storage.join(SQLITE).exists() {
         return Ok(Vec::new());
     }
-    let store = up_to_date(&folder(storage)?).await?;
+    let mut storage = folder(storage)?;
+    // A controller of an older version may still be writing to the file. The file must keep its
+    // format until that process has ended, so a temporary copy is migrated in its place.
+    let mut copy = None;
+    if storage.is_locked()? {
+        let store = storage.store().await?;
+        if store.is_outdated().await? {
+            let directory = copy.insert(tempfile::tempdir()?).path();
+            store.copy_to_file(&directory.join(SQLITE)).await?;
+            storage = folder(directory)?;
+        }
+        store.leave().await;
+    }
+    let store = up_to_date(&storage).await?;
     let found = store
         .search(Caller::anyone(LIMITS).viewer(), search, None, u32::MAX)
         .await?;
@@ -214,6 +226,11 @@ async fn up_to_date(storage: &Storage) -> anyhow::Result<Store> {
     let lock = std::fs::File::open(&storage.folder)?;
     let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
     let store = storage.store().await?;
+    let mut _controller_lock = None;
+    if store.is_outdated().await? {
+        let in_use = "a process of an older version of Zeroshot is using the run; try again later";
+        _controller_lock = Some(storage.lock().await.context(in_use)?);
+    }
     store
         .migrate()
         .await

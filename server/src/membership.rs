@@ -12,12 +12,28 @@ use crate::seal::{SecretCipher, random};
 use zeroshot_store::{self as store, RECEIPT_KEY, ServerLease, Store};
 
 const RENEWALS_PER_LEASE: u32 = 6;
+const MIGRATION_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const DRAIN_POLL: Duration = Duration::from_millis(250);
 
 pub const OTHER_KEY: &str = "this database is used with another master key; copy master.key from a \
     server that uses it, or finish an interrupted `zeroshot target rotate-master-key`. If that key is \
     lost, stop those servers and pass `--new-master-key`, which fails the unfinished runs, voids \
     the stored connections and changes the key that signs receipts";
+
+/// Brings the database to the current format, once no server of an older version is using it.
+pub async fn migrate_when_alone(store: &Store, server_id: &str) -> Result<(), store::Error> {
+    let mut has_warned = false;
+    while store.is_outdated().await? && !store.until_alone(server_id).await?.is_zero() {
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(
+                "waiting to upgrade the database until no server of an older version uses it; \
+                 stop those servers"
+            );
+        }
+        sleep(MIGRATION_POLL_INTERVAL).await;
+    }
+    store.migrate().await
+}
 
 /// Refuses a master key that differs from the other servers', since it could open none of their
 /// runs' secrets and would fail each run that it claimed.
@@ -68,7 +84,7 @@ pub async fn keep_up(store: &Store, member: &ServerLease, scheduler: &Scheduler)
             Ok(Ok((true, 0))) => {}
             Ok(Ok((true, reaped))) => {
                 tracing::warn!("{reaped} runs of a server that fell silent are back in the queue");
-                scheduler.notice_submission();
+                scheduler.wake_for_submission();
             }
             Ok(Err(error)) => tracing::error!("cannot renew the lease: {error}"),
             Err(_) => tracing::error!("cannot renew the lease: the database does not answer"),
@@ -84,7 +100,7 @@ pub async fn drain(store: &Store, id: &str, report: impl Fn(usize)) -> anyhow::R
     loop {
         // First, so that a claim which was under way has landed.
         sleep(DRAIN_POLL).await;
-        let left = store::patiently(|| store.duties(id))
+        let left = store::retry(|| store.assigned_runs(id))
             .await?
             .iter()
             .filter(|duty| duty.is_claimed)
@@ -96,7 +112,7 @@ pub async fn drain(store: &Store, id: &str, report: impl Fn(usize)) -> anyhow::R
             report(left);
         }
         ensure!(
-            store::patiently(|| store.is_alive(id)).await? == Some(true),
+            store::retry(|| store.is_alive(id)).await? == Some(true),
             "the server is not running, and has {left} unfinished runs; start it, and drain it again"
         );
     }

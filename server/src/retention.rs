@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use zeroshot_executor::ExecutorFactory;
+use zeroshot_error::Result;
+use zeroshot_executor::{ExecutorFactory, Machine};
 use zeroshot_protocol::time::Timestamp;
 
-use crate::scheduler::narration;
+use crate::scheduler::log_messages;
 use zeroshot_store::Store;
 
 const MAX_DELAY: Duration = Duration::from_secs(3600);
@@ -22,7 +23,7 @@ pub struct Retention {
 }
 
 impl Retention {
-    pub(crate) async fn enforce(self, store: &Store, runner: &ExecutorFactory) -> Infallible {
+    pub(crate) async fn enforce(self, store: &Store, machine: &Machine) -> Infallible {
         let ages = [
             self.workspaces,
             self.logs,
@@ -34,12 +35,13 @@ impl Retention {
             .into_iter()
             .fold(MAX_DELAY, |pause, age| pause.min(age / 4));
         loop {
-            // The disk first: when it is full, the store can delete nothing.
+            // Snapshots come first, because the database can delete nothing while the disk is full.
+            // Mirrors come last, because compacting them can take long.
             let results = [
-                self.expire_snapshots(store, runner).await,
-                runner.expire_mirrors(self.mirrors).await,
-                runner.expire_images(self.images).await,
+                self.expire_snapshots(store, machine).await,
                 self.expire_rows(store).await,
+                machine.expire_images(self.images).await,
+                machine.expire_mirrors(self.mirrors).await,
             ];
             for error in results.into_iter().filter_map(Result::err) {
                 tracing::warn!("cannot delete old data yet: {error:#}");
@@ -48,21 +50,23 @@ impl Retention {
         }
     }
 
-    async fn expire_snapshots(self, store: &Store, runner: &ExecutorFactory) -> anyhow::Result<()> {
-        for run in runner.snapshotted_runs()? {
+    /// Continues after an error, so that one run's files cannot keep all others' from being removed.
+    async fn expire_snapshots(self, store: &Store, machine: &Machine) -> Result<()> {
+        let mut outcome = Ok(());
+        for run in machine.runs_with_snapshots()? {
             if !store.keeps_workspace(&run, ago(self.workspaces)).await? {
-                runner.remove_snapshots(&run).await?;
+                outcome = outcome.and(machine.remove_snapshots(&run).await);
             }
         }
-        Ok(())
+        outcome
     }
 
-    async fn expire_rows(self, store: &Store) -> anyhow::Result<()> {
+    async fn expire_rows(self, store: &Store) -> Result<()> {
         store.expire_workspaces(ago(self.workspaces)).await?;
         store
             .expire_logs(
                 ago(self.logs),
-                &narration::log_was_deleted(Timestamp::now()),
+                &log_messages::log_was_deleted(Timestamp::now()),
             )
             .await?;
         Ok(store.expire_records(ago(self.records)).await?)

@@ -98,6 +98,11 @@ impl Storage {
         Self::open(place)
     }
 
+    /// Returns true if a server or a local run's controller holds the lock.
+    pub fn is_locked(&self) -> anyhow::Result<bool> {
+        Ok(self.touch("server.lock")?.try_lock().is_err())
+    }
+
     /// Keeps other servers out for as long as the file is open.
     pub async fn lock(&self) -> anyhow::Result<File> {
         let (file, since) = (self.touch("server.lock")?, Instant::now());

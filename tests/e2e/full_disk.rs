@@ -8,7 +8,7 @@ use crate::support::git::{FOLDERS, Remote};
 use crate::support::*;
 
 const MIB: u64 = 1 << 20;
-const WAITING: &str = "Waiting until this is mended";
+const WAITING: &str = "Waiting until this is fixed";
 
 struct SmallDisk(PathBuf);
 
@@ -259,7 +259,7 @@ fn work_cut_short_by_a_full_tmpfs_is_no_success_and_is_done_again_when_space_ret
 
     disk.fill();
     log.until("work was lost, and runs again.");
-    log.until_start("Waiting until this is mended: the target's storage is full");
+    log.until_start("Waiting until this is fixed: the target's storage is full");
     disk.free();
     log.until("ready");
     target.open_gate(&run, "");
@@ -287,7 +287,7 @@ fn a_run_that_fills_its_tmpfs_itself_can_be_stopped() {
     let run = target.submit(&Run::script("cat /dev/zero > ../tools/big || sleep 600"));
     target
         .logs(&run)
-        .until_start("Waiting until this is mended");
+        .until_start("Waiting until this is fixed");
     assert_eq!(
         target.socket().call("run/force", &run)["status"]["terminalResult"]["reason"],
         "force_stopped"

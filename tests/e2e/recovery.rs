@@ -316,7 +316,7 @@ fn a_run_waits_out_the_docker_engines_absence_and_a_stopped_one_is_removed_later
     relay.set(false);
     target
         .logs(&kept)
-        .until_start("Waiting until this is mended");
+        .until_start("Waiting until this is fixed");
     assert_eq!(
         target.socket().call("run/force", &stopped)["status"]["terminalResult"]["reason"],
         "force_stopped"
@@ -345,7 +345,7 @@ fn a_rebuild_waits_for_a_remote_that_is_away_unless_the_mirror_will_do() {
     remote.shell("mv app.git away.git");
     for (lost, then) in [
         ("snapshots", "ready"),
-        ("mirrors", "Waiting until this is mended: cannot fetch"),
+        ("mirrors", "Waiting until this is fixed: cannot fetch"),
     ] {
         let cursor = target.socket().call("run/status", &run)["atCursor"].take();
         target.kill();

@@ -192,14 +192,14 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
     assert_eq!(store.claim_next("draining").await.unwrap(), None);
     assert_eq!(store.claim_next("a").await.unwrap(), Some(runs[0]));
     store.request_stop(runs[11], event()).await.unwrap();
-    let duties = store
-        .duties("a")
+    let assigned_runs = store
+        .assigned_runs("a")
         .await
         .unwrap()
         .into_iter()
         .map(|duty| (duty.run, duty.is_claimed, duty.is_to_stop));
     assert_eq!(
-        duties.collect::<Vec<_>>(),
+        assigned_runs.collect::<Vec<_>>(),
         [(runs[0], true, false), (runs[11], false, true)]
     );
     assert!(store.claim(runs[11], "a").await.unwrap());
@@ -325,7 +325,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
     );
     assert_eq!(store.logged(run, turn).await.unwrap(), offsets);
     assert_eq!(
-        store.work(run).await.unwrap().sealed_secrets.unwrap(),
+        store.run_record(run).await.unwrap().sealed_secrets.unwrap(),
         [0, 1, 255]
     );
 
@@ -339,7 +339,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
         .append(run, "owner", &[entry(4, Body::Status(finished.clone()))])
         .await
         .unwrap();
-    let work = store.work(run).await.unwrap();
+    let work = store.run_record(run).await.unwrap();
     assert_eq!((work.status, work.sealed_secrets), (finished, None));
     assert_eq!(
         store.head(run).await.unwrap(),
@@ -348,7 +348,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
             is_finished: true
         }
     );
-    assert_eq!(store.duties("owner").await.unwrap(), []);
+    assert_eq!(store.assigned_runs("owner").await.unwrap(), []);
 }
 
 async fn a_search_filters_and_keeps_text_as_text(store: Store) {
@@ -538,7 +538,7 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
         }),
         ..new_run(TEAM, "next")
     };
-    let has_secrets = async |run| store.work(run).await.unwrap().sealed_secrets.is_some();
+    let has_secrets = async |run| store.run_record(run).await.unwrap().sealed_secrets.is_some();
     let first = insert(&store, first).await;
     for _ in 0..2 {
         store.put_part(&lineage, &pack, 0, &[0, 255]).await.unwrap();
@@ -593,8 +593,8 @@ async fn only_a_steady_server_frees_a_silent_ones_runs(store: Store) {
     assert!(store.claim_next("judge").await.unwrap().is_some());
     assert_eq!(
         (
-            store.duties("silent").await.unwrap().len(),
-            store.duties("alive").await.unwrap().len()
+            store.assigned_runs("silent").await.unwrap().len(),
+            store.assigned_runs("alive").await.unwrap().len()
         ),
         (0, 1)
     );

@@ -21,7 +21,7 @@ fn each_damaged_run_fails_alone(mut target: Target, execute: impl Fn(&Target, &s
             if is_stopped {
                 execute(
                     &target,
-                    &format!("UPDATE runs SET stop_requested = 1 WHERE number = {live}"),
+                    &format!(r#"INSERT INTO commands VALUES ({live}, 'stop', '{{"type":"stop"}}', 0)"#),
                 );
             }
             target.start();

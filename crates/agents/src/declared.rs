@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
+use zeroshot_error::{Context, Result, bail, ensure};
 use zeroshot_protocol::graph::NonEmpty;
 use zeroshot_protocol::plan::Argument;
 use zeroshot_protocol::{adapter as contract, json};
@@ -50,8 +50,8 @@ impl AdapterConfig {
     /// Checks it, and has `read` fetch its script.
     pub fn complete(
         &mut self,
-        read: impl Fn(&Path) -> anyhow::Result<String>,
-    ) -> anyhow::Result<()> {
+        read: impl Fn(&Path) -> Result<String>,
+    ) -> Result<()> {
         match (&self.command, &self.acp, &self.script) {
             (Some(command), None, None) | (None, Some(command), None) => {
                 let program = command[0].as_str();

@@ -38,7 +38,7 @@ impl Request<'_> {
 
     /// Whether the agent CLI signs in as the user has set it up, and so needs their state folder.
     pub(super) fn uses_own_login(&self) -> bool {
-        self.view.is_users
+        self.view.uses_users_home
             && self
                 .choice
                 .provider

@@ -382,7 +382,7 @@ fn each_provider_is_named_as_its_harness_documents() {
                 home: "/h".into(),
                 attachment: "/a".into(),
                 is_root: false,
-                is_users: false,
+                uses_users_home: false,
             },
         });
         let shown = launch.command.join(" ") + &launch.attachment;

@@ -22,7 +22,7 @@ pub struct Transcript<'a> {
     adapter: Adapter<'a>,
     is_resumed: bool,
     gauge: UsageAccumulator,
-    speech: LineBuffer,
+    line_buffer: LineBuffer,
     last_stderr: String,
     /// Whether the agent's program ever printed an event.
     pub has_spoken: bool,
@@ -45,7 +45,7 @@ impl<'a> Transcript<'a> {
             adapter,
             is_resumed: conversation.id.is_some(),
             gauge: UsageAccumulator::new(conversation.usage, price),
-            speech: LineBuffer::default(),
+            line_buffer: LineBuffer::default(),
             last_stderr: String::new(),
             has_spoken: false,
             has_progressed: false,
@@ -127,8 +127,8 @@ impl<'a> Transcript<'a> {
         };
         match event {
             Event::Started(id) => self.conversation = is_plain_id(&id).then_some(id),
-            Event::Text(piece) => self.speech.add(&piece, said),
-            Event::TextEnded(whole) => self.speech.end(&whole, said),
+            Event::Text(piece) => self.line_buffer.add(&piece, said),
+            Event::TextEnded(whole) => self.line_buffer.end(&whole, said),
             Event::ToolCalled(call) => said.push(bounded(Level::Info, call)),
             Event::ToolAnswered(result) => {
                 self.has_progressed = true;
@@ -188,8 +188,8 @@ impl OutputParser for Transcript<'_> {
         self.provider_error.is_some()
     }
 
-    fn speech(&mut self) -> Option<&mut LineBuffer> {
-        Some(&mut self.speech)
+    fn line_buffer(&mut self) -> Option<&mut LineBuffer> {
+        Some(&mut self.line_buffer)
     }
 
     fn usage(&self) -> Option<UsageReport> {

@@ -31,7 +31,7 @@ pub fn of(
         exit,
         stdout,
         stderr,
-        folder,
+        directory,
     }: LinterOutput,
 ) -> Result<Vec<Finding>, String> {
     if stdout.len().max(stderr.len()) > MAX_OUTPUT_BYTES {
@@ -53,9 +53,9 @@ pub fn of(
         .unwrap_or(&[1])
         .iter()
         .any(means_findings);
-    let inside = format!("{}/", folder.display());
+    let inside = format!("{}/", directory.display());
     let found = match json_in(&stdout) {
-        Some(json) => in_sarif(json, &folder),
+        Some(json) => in_sarif(json, &directory),
         None => Ok([&stdout, &stderr]
             .into_iter()
             .flat_map(|text| in_text(&text.replace(&inside, "")))
@@ -165,7 +165,7 @@ fn in_text(text: &str) -> Vec<Finding> {
     found
 }
 
-fn in_sarif(json: &str, folder: &Path) -> Result<Vec<Finding>, String> {
+fn in_sarif(json: &str, directory: &Path) -> Result<Vec<Finding>, String> {
     let mut found = Vec::new();
     let mut logs = serde_json::Deserializer::from_str(json).into_iter::<Value>();
     let mut next = logs.next();
@@ -187,7 +187,7 @@ fn in_sarif(json: &str, folder: &Path) -> Result<Vec<Finding>, String> {
                 results
                     .iter()
                     .filter(|result| counts(result))
-                    .map(|result| in_result(run, result, folder)),
+                    .map(|result| in_result(run, result, directory)),
             );
         }
         next = json[logs.byte_offset()..]
@@ -212,7 +212,7 @@ fn counts(result: &Value) -> bool {
         && !members(&result["suppressions"]).any(is_in_force)
 }
 
-fn in_result(run: &Value, result: &Value, folder: &Path) -> Finding {
+fn in_result(run: &Value, result: &Value, directory: &Path) -> Finding {
     let place = &result["locations"][0]["physicalLocation"];
     let file = match (
         &place["artifactLocation"],
@@ -227,13 +227,13 @@ fn in_result(run: &Value, result: &Value, folder: &Path) -> Finding {
         .as_str()
         .and_then(|id| run["originalUriBaseIds"][id]["uri"].as_str());
     let path = || {
-        let url = Url::from_directory_path(folder)
+        let url = Url::from_directory_path(directory)
             .ok()?
             .join(base.unwrap_or_default())
             .ok()?;
         let path = url.join(file["uri"].as_str()?).ok()?.to_file_path().ok()?;
         Some(
-            path.strip_prefix(folder)
+            path.strip_prefix(directory)
                 .unwrap_or(&path)
                 .display()
                 .to_string(),
@@ -253,7 +253,7 @@ fn in_result(run: &Value, result: &Value, folder: &Path) -> Finding {
         column: number("startColumn"),
         message: format!("{} {text}", rule.unwrap_or_default())
             .trim()
-            .replace(&format!("{}/", folder.display()), ""),
+            .replace(&format!("{}/", directory.display()), ""),
     }
 }
 

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 pub use limits::{check_patterns, protected};
 pub use outside::{Checkout, judge_checkout};
 use serde::Serialize;
+use zeroshot_error::{Error};
 use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::script;
@@ -27,7 +28,7 @@ const MAX_LINE_BYTES: usize = 400;
 
 /// Runs a linter in a fresh copy of a tree.
 pub trait LinterRunner {
-    type Error: From<anyhow::Error>;
+    type Error: From<Error>;
 
     fn run(
         &mut self,
@@ -41,7 +42,7 @@ pub struct LinterOutput {
     pub stdout: String,
     pub stderr: String,
     /// The copy, as the linter saw it.
-    pub folder: PathBuf,
+    pub directory: PathBuf,
 }
 
 #[derive(Default, Serialize)]

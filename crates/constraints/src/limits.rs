@@ -1,6 +1,7 @@
 //! Protected files, and the size of a change.
 
 use ignore::gitignore::Gitignore;
+use zeroshot_error::{Result};
 use zeroshot_protocol::constraints::Constraints;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::text::single_line;
@@ -10,14 +11,14 @@ use zeroshot_git::Repository;
 use zeroshot_git::patterns::matcher;
 use zeroshot_protocol::review::{Change, Status};
 
-pub fn check_patterns(constraints: &Constraints) -> anyhow::Result<()> {
+pub fn check_patterns(constraints: &Constraints) -> Result<()> {
     protected(constraints)
         .and(matcher(&constraints.protect_existing))
         .map(drop)
 }
 
 /// What may not be added, so that no linter is given it among the ignored files either.
-pub fn protected(constraints: &Constraints) -> anyhow::Result<Gitignore> {
+pub fn protected(constraints: &Constraints) -> Result<Gitignore> {
     matcher(&constraints.protect)
 }
 
@@ -25,7 +26,7 @@ pub fn protected(constraints: &Constraints) -> anyhow::Result<Gitignore> {
 pub async fn idle_patterns(
     constraints: &Constraints,
     repository: &Repository,
-) -> anyhow::Result<Option<String>> {
+) -> Result<Option<String>> {
     let patterns = [&constraints.protect[..], &constraints.protect_existing].concat();
     if patterns.is_empty() {
         return Ok(None);
@@ -45,7 +46,7 @@ pub async fn breaches(
     repository: &Repository,
     tree: &ObjectId,
     changes: &[Change],
-) -> anyhow::Result<Vec<String>> {
+) -> Result<Vec<String>> {
     let (all, existing) = (
         matcher(&constraints.protect)?,
         matcher(&constraints.protect_existing)?,
@@ -93,7 +94,7 @@ pub async fn breaches(
     Ok(breaches)
 }
 
-/// As a folder too, since a link can stand in for one.
+/// As a directory too, since a link can stand in for one.
 fn covers(matcher: &Gitignore, path: &str) -> bool {
     matcher.matched_path_or_any_parents(path, true).is_ignore()
 }

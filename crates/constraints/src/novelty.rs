@@ -6,13 +6,14 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
 use regex::Regex;
+use zeroshot_error::{Result};
 use zeroshot_protocol::ids::ObjectId;
 
 use super::findings::Finding;
 use zeroshot_git::Repository;
 use zeroshot_protocol::review::Change;
 
-const MAX_FOLDERS: usize = 16;
+const MAX_DIRECTORIES: usize = 16;
 
 /// A tree, and what a linter found in it.
 type Side<'a> = (&'a ObjectId, &'a [Finding]);
@@ -34,7 +35,7 @@ pub async fn new_findings(
     changes: &[Change],
     before: Side<'_>,
     now: Side<'_>,
-) -> anyhow::Result<Vec<Finding>> {
+) -> Result<Vec<Finding>> {
     let old_names = changes.iter().map(|change| {
         (
             change.from.as_deref().unwrap_or(&change.path),
@@ -47,22 +48,22 @@ pub async fn new_findings(
         .map(|change| (&*change.path, &*change.path))
         .collect();
     let mut fewest: Option<Vec<Finding>> = None;
-    // Under a wrong folder, lines are read from the wrong files, so old findings look new.
-    for folder in folders(&repository.files(now.0, &[]).await?, now.1, &new_names) {
-        let old = sightings(repository, before, &folder, &old_names).await?;
-        let present = sightings(repository, now, &folder, &new_names).await?;
+    // Under a wrong directory, lines are read from the wrong files, so old findings look new.
+    for directory in directories(&repository.files(now.0, &[]).await?, now.1, &new_names) {
+        let old = sightings(repository, before, &directory, &old_names).await?;
+        let present = sightings(repository, now, &directory, &new_names).await?;
         let new = unmatched(&old, &present);
         if fewest
             .as_ref()
             .is_none_or(|fewest| new.len() < fewest.len())
         {
-            let in_folder = |finding: &Finding| Finding {
-                path: format!("{folder}{}", finding.path),
+            let in_directory = |finding: &Finding| Finding {
+                path: format!("{directory}{}", finding.path),
                 ..finding.clone()
             };
             fewest = Some(
                 new.into_iter()
-                    .map(|index| in_folder(&now.1[index]))
+                    .map(|index| in_directory(&now.1[index]))
                     .collect(),
             );
         }
@@ -111,14 +112,14 @@ fn unmatched(old: &[Sighting], present: &[Sighting]) -> Vec<usize> {
 async fn sightings(
     repository: &Repository,
     (tree, findings): Side<'_>,
-    folder: &str,
+    directory: &str,
     changed: &HashMap<&str, &str>,
-) -> anyhow::Result<Vec<Sighting>> {
+) -> Result<Vec<Sighting>> {
     static LINE_NUMBER: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(\b[Ll]ines? |:)[0-9]+").expect("the pattern is valid"));
     static NUMBER: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\b[0-9]+\b").expect("the pattern is valid"));
-    let in_tree = |finding: &Finding| format!("{folder}{}", finding.path);
+    let in_tree = |finding: &Finding| format!("{directory}{}", finding.path);
     let paths = findings
         .iter()
         .filter_map(|finding| Some(*changed.get_key_value(&*in_tree(finding))?.0));
@@ -161,9 +162,9 @@ fn digest(value: impl Hash) -> u64 {
     KEY.hash_one(value)
 }
 
-/// Where the linter may have run, each with its final `/`: the folders that have the most of the files
+/// Where the linter may have run, each with its final `/`: the directories that have the most of the files
 /// that it names. Those in which none of them changed are alike, so one stands for all.
-fn folders(files: &[String], findings: &[Finding], changed: &HashMap<&str, &str>) -> Vec<String> {
+fn directories(files: &[String], findings: &[Finding], changed: &HashMap<&str, &str>) -> Vec<String> {
     let named: HashSet<_> = findings.iter().map(|finding| &*finding.path).collect();
     let mut scores = BTreeMap::from([("", (0, false))]);
     for file in files {
@@ -183,7 +184,7 @@ fn folders(files: &[String], findings: &[Finding], changed: &HashMap<&str, &str>
         best.partition(|(_, (_, has_changes))| *has_changes);
     let likely = with_changes
         .into_iter()
-        .take(MAX_FOLDERS)
+        .take(MAX_DIRECTORIES)
         .chain(without.into_iter().take(1));
-    likely.map(|(folder, _)| folder.into()).collect()
+    likely.map(|(directory, _)| directory.into()).collect()
 }

@@ -4,9 +4,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use anyhow::{Context, bail};
 use ignore::gitignore::Gitignore;
 use tokio_util::sync::CancellationToken;
+use zeroshot_error::{Context, Error, Result, bail};
 use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::plan::Workspace;
@@ -15,15 +15,15 @@ use zeroshot_protocol::source::{self, Branch, Source};
 
 use super::{GateResult, LinterOutput, LinterRunner, judge, protected};
 use zeroshot_git::Repository;
-use zeroshot_host::folders;
+use zeroshot_host::directories;
 use zeroshot_sandbox::job::Exit;
 use zeroshot_workspace::copies::{Copies, CopySource};
 
 const COPY: &str = "copy";
 
 pub struct Checkout {
-    pub folder: PathBuf,
-    /// A folder for the gate's own use, whose `objects` reach both the base and the tree.
+    pub directory: PathBuf,
+    /// A directory for the gate's own use, whose `objects` reach both the base and the tree.
     pub scratch: PathBuf,
     /// An index that holds the tree.
     pub index: PathBuf,
@@ -42,7 +42,7 @@ struct OwnBench<'a> {
 pub async fn judge_checkout(
     constraints: &Constraints,
     checkout: &Checkout,
-) -> anyhow::Result<GateResult> {
+) -> Result<GateResult> {
     let source = Source {
         repository: source::Repository::known("/"),
         branch: Branch::known("main"),
@@ -66,13 +66,13 @@ pub async fn judge_checkout(
 }
 
 impl LinterRunner for OwnBench<'_> {
-    type Error = anyhow::Error;
+    type Error = Error;
 
-    async fn run(&mut self, linter: &Linter, tree: &ObjectId) -> anyhow::Result<LinterOutput> {
-        let (Checkout { folder, index, .. }, protected) = (self.checkout, Some(&self.protected));
+    async fn run(&mut self, linter: &Linter, tree: &ObjectId) -> Result<LinterOutput> {
+        let (Checkout { directory, index, .. }, protected) = (self.checkout, Some(&self.protected));
         let original = CopySource {
             protected,
-            ..CopySource::new(folder, index)
+            ..CopySource::new(directory, index)
         };
         let (original, never) = (
             Some(original).filter(|_| !self.is_clean),
@@ -80,7 +80,7 @@ impl LinterRunner for OwnBench<'_> {
         );
         let left_out = self
             .copies
-            .make(COPY, (self.repository, tree), original, &never)
+            .create(COPY, self.repository, tree, original, &never)
             .await?;
         if let Some(largest) = left_out.last() {
             bail!(
@@ -88,11 +88,11 @@ impl LinterRunner for OwnBench<'_> {
                 largest.display()
             );
         }
-        let folder = self.copies.files(COPY);
+        let directory = self.copies.files(COPY);
         let words = script::command_line(&linter.command, Purpose::Step);
         let program = &words[0];
         let mut command = tokio::process::Command::new(program);
-        command.args(&words[1..]).current_dir(&folder);
+        command.args(&words[1..]).current_dir(&directory);
         // In a Git hook, these would lead back to the user's own repository.
         for name in ["GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"] {
             command.env_remove(name);
@@ -104,7 +104,7 @@ impl LinterRunner for OwnBench<'_> {
             .await;
         let output = output.with_context(|| format!("cannot run the linter `{program}`"))?;
         if let Some(remains) = self.copies.retire(COPY) {
-            folders::remove(remains).await?;
+            directories::remove(remains).await?;
         }
         let status = output
             .status
@@ -116,7 +116,7 @@ impl LinterRunner for OwnBench<'_> {
             exit: Exit::Status(status.unwrap_or(1).into()),
             stdout,
             stderr,
-            folder,
+            directory,
         })
     }
 }

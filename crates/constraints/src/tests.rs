@@ -1,16 +1,17 @@
 use serde_json::{Value, json};
 
+use zeroshot_error::{Error, Result};
 use super::*;
-use zeroshot_git::testing::Scene;
+use zeroshot_git::testing::TestRepository;
 
 fn read(status: i64, stdout: impl ToString, stderr: &str) -> Result<Vec<String>, String> {
     let linter = serde_json::from_value(json!({"command": ["lint"]})).unwrap();
-    let (exit, folder) = (Exit::Status(status), "/my work".into());
+    let (exit, directory) = (Exit::Status(status), "/my work".into());
     let printed = LinterOutput {
         exit,
         stdout: stdout.to_string(),
         stderr: stderr.into(),
-        folder,
+        directory,
     };
     findings::of(&linter, printed).map(|found| found.iter().map(ToString::to_string).collect())
 }
@@ -115,12 +116,12 @@ fn what_cannot_be_trusted_is_a_crash() {
 }
 
 /// Finds each line with `BAD` in `sub/`, and names files from there.
-struct Grep<'a>(&'a Scene);
+struct Grep<'a>(&'a TestRepository);
 
 impl LinterRunner for Grep<'_> {
-    type Error = anyhow::Error;
+    type Error = Error;
 
-    async fn run(&mut self, _: &Linter, tree: &ObjectId) -> anyhow::Result<LinterOutput> {
+    async fn run(&mut self, _: &Linter, tree: &ObjectId) -> Result<LinterOutput> {
         let grep = format!(
             r"git --git-dir ../git grep -n BAD {tree}:sub | sed -E 's|^[^:]*:sub:([^:]*):([0-9]+):.*|\1:\2:2: \1 is bad, see line \2 |'"
         );
@@ -128,20 +129,20 @@ impl LinterRunner for Grep<'_> {
             exit: Exit::SUCCESS,
             stdout: self.0.shell(&grep),
             stderr: String::new(),
-            folder: "/".into(),
+            directory: "/".into(),
         })
     }
 }
 
 async fn ruling(base: &str, change: &str, constraints: Value) -> GateResult {
-    let mut scene = Scene::new().await;
-    scene.start_from(base).await;
-    scene.shell(change);
+    let mut test = TestRepository::new().await;
+    test.start_from(base).await;
+    test.shell(change);
     let (constraints, tree) = (
         serde_json::from_value(constraints).unwrap(),
-        scene.snapshot().await,
+        test.snapshot().await,
     );
-    judge(&constraints, &scene.repository, &tree, &mut Grep(&scene))
+    judge(&constraints, &test.repository, &tree, &mut Grep(&test))
         .await
         .unwrap()
 }
@@ -185,13 +186,13 @@ async fn only_what_the_change_brings_in_is_new() {
 
 #[tokio::test]
 async fn debt_may_shrink_and_may_not_grow() {
-    let mut scene = Scene::new().await;
-    scene
+    let mut test = TestRepository::new().await;
+    test
         .start_from("echo 'import a' > a.py; echo 'def f():' >> a.py")
         .await;
-    scene.shell("sed -i '1i # Moved down.' a.py");
-    let (base, tree) = (scene.repository.base(), scene.snapshot().await);
-    let changes = scene.repository.changes(&tree).await.unwrap();
+    test.shell("sed -i '1i # Moved down.' a.py");
+    let (base, tree) = (test.repository.base(), test.snapshot().await);
+    let changes = test.repository.changes(&tree).await.unwrap();
     let at = |line, message: &str| Finding {
         path: "a.py".into(),
         line,
@@ -210,7 +211,7 @@ async fn debt_may_shrink_and_may_not_grow() {
     ] {
         let now = [now];
         let new =
-            novelty::new_findings(&scene.repository, &changes, (&base, &before), (&tree, &now));
+            novelty::new_findings(&test.repository, &changes, (&base, &before), (&tree, &now));
         assert_eq!(new.await.unwrap() == now, is_new, "{now:?}");
     }
 }

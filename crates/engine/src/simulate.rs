@@ -140,7 +140,7 @@ pub fn simulate(admitted: Admitted, script: &Script) -> Result<Simulation, Error
     stage.run.apply(stage.now, &Fact::Claimed);
     let mut fact = Fact::Prepared(Prepared {
         snapshot: snapshot(0),
-        site: String::new(),
+        preparation_id: String::new(),
         image: None,
     });
     loop {

@@ -1,104 +1,125 @@
-//! An issue or a pull request as a run's source and input.
+//! Turns the URL of an issue or a pull request into a run's source and input.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use anyhow::Context;
 use regex::Regex;
 use serde_json::{Value, json};
+use zeroshot_error::{Error, Result, ensure};
+use zeroshot_forge::{Forge, ForgeAccess, TitleAndBody, connect, ignore_statuses};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::discussion::{Discussion, Task};
 use zeroshot_protocol::source::{self, Source};
 
-use crate::remote::git_remote;
-use zeroshot_forge::{Forge, ForgeAccess, Text, connect, ignore_statuses};
+use crate::source::git_remote;
 
 const MAX_LINKED_ISSUES: usize = 5;
 
-/// `named` is where its repository is fetched from.
+/// Reads the issue or pull request at `url`. `remote` is where its repository is fetched from.
 pub async fn resolve_task(
     url: &str,
-    named: source::Remote,
+    remote: source::Remote,
     credentials: Option<GitCredentials>,
     authorities: Option<PathBuf>,
-) -> anyhow::Result<Task> {
-    let (discussion, scratch): (Discussion, _) = (url.parse()?, tempfile::tempdir()?);
+) -> Result<Task> {
+    let discussion: Discussion = url.parse().map_err(Error::permanent)?;
     let access = ForgeAccess {
-        address: named.url.address()?,
+        address: remote.url.address().map_err(Error::permanent)?,
         credentials,
         authorities,
     };
-    let remote = git_remote(&access, scratch.path().into());
-    let (forge, repository) = (connect(&access).await?, named.url.clone());
-    check_place(&*forge, &discussion)?;
-    let (text, source, scope, linked) = if discussion.is_pull {
-        let pull = forge.pull(discussion.number).await?;
-        let (branch, revision) = (pull.base.parse()?, forge.fork_point(&pull).await?);
-        let scope = json!({
-            "baseRepository": repository, "baseBranch": branch, "baseRevision": revision,
-            "headRepository": repository, "headBranch": pull.branch, "headRevision": pull.head,
-        });
-        let linked = linked_issues(&*forge, &pull.text.body).await?;
-        (
-            pull.text,
-            Source {
-                repository,
-                branch,
-                revision,
-                change: Some(pull.head),
-                remote: Some(named),
-            },
-            scope,
-            linked,
-        )
+    let forge = connect(&access).await?;
+    check_same_repository(&*forge, &discussion)?;
+    if discussion.is_pull {
+        pull_request_task(&*forge, url, discussion.number, remote).await
     } else {
-        let text = forge.issue(discussion.number).await?;
-        let (branch, revision) = remote.tip(None).await?;
-        let scope =
-            json!({"baseRepository": repository, "baseBranch": branch, "baseRevision": revision});
-        (
-            text,
-            Source {
-                repository,
-                branch,
-                revision,
-                change: None,
-                remote: Some(named),
-            },
-            scope,
-            Vec::new(),
-        )
-    };
-    let Text { title, body } = text;
-    let context =
-        json!({"title": title, "body": body, "reviewScope": scope, "linkedIssues": linked});
-    let mut input =
-        json!({"url": url, "task": format!("{title}\n\n{body}").trim(), "context": context});
-    if !discussion.is_pull {
-        input["issueNumber"] = discussion.number.to_string().into();
+        issue_task(&*forge, url, discussion.number, remote, &access).await
     }
-    Ok(Task {
+}
+
+async fn pull_request_task(
+    forge: &dyn Forge,
+    url: &str,
+    number: u64,
+    remote: source::Remote,
+) -> Result<Task> {
+    let pull = forge.pull(number).await?;
+    let source = Source {
+        repository: remote.url.clone(),
+        branch: pull.base.parse().map_err(Error::permanent)?,
+        revision: forge.fork_point(&pull).await?,
+        change: Some(pull.head.clone()),
+        remote: Some(remote),
+    };
+    let linked = linked_issues(forge, &pull.text.body).await?;
+    let mut task = new_task(url, pull.text, source, linked);
+    let scope = &mut task.input["context"]["reviewScope"];
+    scope["headRepository"] = json!(task.source.repository);
+    scope["headBranch"] = json!(pull.branch);
+    scope["headRevision"] = json!(pull.head);
+    Ok(task)
+}
+
+async fn issue_task(
+    forge: &dyn Forge,
+    url: &str,
+    number: u64,
+    remote: source::Remote,
+    access: &ForgeAccess,
+) -> Result<Task> {
+    let text = forge.issue(number).await?;
+    let scratch = tempfile::tempdir()?;
+    let (branch, revision) = git_remote(access, scratch.path().into()).tip(None).await?;
+    let source = Source {
+        repository: remote.url.clone(),
+        branch,
+        revision,
+        change: None,
+        remote: Some(remote),
+    };
+    let mut task = new_task(url, text, source, Vec::new());
+    task.input["issueNumber"] = number.to_string().into();
+    Ok(task)
+}
+
+fn new_task(url: &str, text: TitleAndBody, source: Source, linked_issues: Vec<Value>) -> Task {
+    let TitleAndBody { title, body } = text;
+    let input = json!({
+        "url": url,
+        "task": format!("{title}\n\n{body}").trim(),
+        "context": {
+            "title": title,
+            "body": body,
+            "linkedIssues": linked_issues,
+            "reviewScope": {
+                "baseRepository": source.repository,
+                "baseBranch": source.branch,
+                "baseRevision": source.revision,
+            },
+        },
+    });
+    Task {
         title,
         source,
         input,
-    })
+    }
 }
 
-/// A repository's credentials are for that repository alone.
-pub fn check_place(forge: &dyn Forge, discussion: &Discussion) -> anyhow::Result<()> {
-    let (page, asked) = (forge.page(), &discussion.repository);
-    let is_same = page
-        .as_str()
-        .trim_end_matches('/')
-        .eq_ignore_ascii_case(asked.as_str());
-    is_same.then_some(()).with_context(|| {
-        format!("the run's repository is {page}, and the address is of {asked}; make them agree")
-    })
+/// Fails unless the discussion is in the forge's repository, which the credentials are meant for.
+pub fn check_same_repository(forge: &dyn Forge, discussion: &Discussion) -> Result<()> {
+    let page = forge.page();
+    let wanted = &discussion.repository;
+    let own = page.as_str().trim_end_matches('/');
+    ensure!(
+        own.eq_ignore_ascii_case(wanted.as_str()),
+        "the run's repository is {page}, and the address is of {wanted}; make them agree"
+    );
+    Ok(())
 }
 
-/// Those that the text says it closes.
-async fn linked_issues(forge: &dyn Forge, text: &str) -> anyhow::Result<Vec<Value>> {
+/// Returns the issues that a pull request's text says it closes.
+async fn linked_issues(forge: &dyn Forge, text: &str) -> Result<Vec<Value>> {
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\b(?i-u:clos|fix|resolv)[a-zA-Z]*:?\s+#([0-9]+)")
             .expect("the pattern is valid")
@@ -109,10 +130,11 @@ async fn linked_issues(forge: &dyn Forge, text: &str) -> anyhow::Result<Vec<Valu
         .collect();
     let mut issues = Vec::new();
     for number in numbers.into_iter().take(MAX_LINKED_ISSUES) {
-        if let Some(Text { title, body }) =
+        if let Some(TitleAndBody { title, body }) =
             ignore_statuses(&[403, 404, 410], forge.issue(number).await)?
         {
-            issues.push(json!({"url": format!("{}/issues/{number}", forge.page()), "title": title, "body": body}));
+            let url = format!("{}/issues/{number}", forge.page());
+issues.push(json!({"url": url, "title": title, "body": body}));
         }
     }
     Ok(issues)

@@ -1,26 +1,26 @@
-//! A forge's HTTP API: logins, redirects, pages, rate limits, and which errors may pass.
+//! An HTTP client for a forge's API: authentication, redirects, pagination and rate limits.
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use reqwest::header::{self, HeaderMap};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
+use zeroshot_error::{Context, bail, ensure};
 use zeroshot_protocol::submission::Secret;
 use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
 
-use super::app::App;
+use crate::error::{Error, MAX_MESSAGE_BYTES, Result, ignore_statuses};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// What GitHub asks for when it names no time.
-const USUAL_LIMIT: Duration = Duration::from_secs(60);
-/// A token serves one round of calls.
+/// GitHub asks clients to wait this long after a rate limit that names no time.
+const DEFAULT_RATE_LIMIT_DELAY: Duration = Duration::from_secs(60);
+/// A GitHub App's token is reused for this long, which covers one poll.
 const TOKEN_REUSE: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 5;
 const PAGE_SIZE: usize = 100;
@@ -28,127 +28,45 @@ const MAX_PAGES: usize = 100;
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 const MAX_CACHED: usize = 64;
 const LOG_END_BYTES: usize = 1 << 20;
-const MAX_ERROR_BYTES: usize = 300;
 
-/// Trouble that may pass. A write that met it may have happened all the same.
-#[derive(Debug, thiserror::Error)]
-#[error("{why}")]
-pub struct TransientError {
-    why: String,
-    /// No call may be made before then.
-    pub not_before: Duration,
-    /// Whether something answered, but not in the shape that the forge's API documents.
-    is_unexpected_reply: bool,
+/// Creates a short-lived token whenever one is needed.
+#[async_trait::async_trait]
+pub trait TokenSource: Send + Sync {
+    async fn create_token(&self, client: &Client) -> Result<Secret>;
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{call} is refused with HTTP {status}: {message}")]
-pub struct Refused {
-    call: String,
-    pub status: u16,
-    pub message: String,
-}
-
-#[derive(Clone)]
-pub enum Login {
+pub enum Auth {
     None,
     Bearer(Secret),
     Basic(Secret, Secret),
-    App(App),
+    App(Box<dyn TokenSource>),
 }
 
 pub struct Api {
     client: Client,
-    /// What paths are appended to.
+    /// The URL to which paths are appended.
     pub root: String,
-    login: Login,
-    minted: Mutex<Option<(Instant, Secret)>>,
-    /// By address, with its ETag. An unchanged answer costs no quota.
+    auth: Auth,
+    app_token: Mutex<Option<(Instant, Secret)>>,
+    /// Each page with its ETag, by URL. An unchanged page does not count against the rate limit.
     cache: Mutex<HashMap<Url, (String, Page)>>,
 }
 
 #[derive(Clone)]
 struct Page {
     body: Value,
-    /// The query that gives the next one.
+    /// The query string of the next page.
     next: Option<String>,
     total: Option<usize>,
 }
 
-impl TransientError {
-    pub fn soon(why: impl Into<String>) -> Self {
-        Self::after(Duration::ZERO, why)
-    }
-
-    fn after(not_before: Duration, why: impl Into<String>) -> Self {
-        Self {
-            why: why.into(),
-            not_before,
-            is_unexpected_reply: false,
-        }
-    }
+/// Deserializes a reply. `call` names the request in the error.
+pub fn decode<T: DeserializeOwned>(call: &str, reply: &Value) -> Result<T> {
+    serde_path_to_error::deserialize(reply).map_err(|error| Error::unexpected_reply(call, error))
 }
 
-/// A reply of another shape may come from a proxy, so it is waited out and never read as empty.
-pub fn unexpected_reply(call: &str, fault: impl std::fmt::Display) -> anyhow::Error {
-    let fault = single_line(&fault.to_string(), MAX_ERROR_BYTES);
-    let why = format!("the forge gives an unexpected reply to {call}: {fault}");
-    TransientError {
-        is_unexpected_reply: true,
-        ..TransientError::soon(why)
-    }
-    .into()
-}
-
-pub fn is_unexpected_reply(error: &anyhow::Error) -> bool {
-    error
-        .downcast_ref::<TransientError>()
-        .is_some_and(|later| later.is_unexpected_reply)
-}
-
-pub fn decode<T: DeserializeOwned>(call: &str, reply: &Value) -> anyhow::Result<T> {
-    serde_path_to_error::deserialize(reply).map_err(|fault| unexpected_reply(call, fault))
-}
-
-/// The refusal, if the error is one with such a status.
-pub fn refusal<'a>(error: &'a anyhow::Error, statuses: &[u16]) -> Option<&'a Refused> {
-    error
-        .downcast_ref::<Refused>()
-        .filter(|refused| statuses.contains(&refused.status))
-}
-
-/// `None` in place of such a refusal.
-pub fn ignore_statuses<T>(
-    statuses: &[u16],
-    result: anyhow::Result<T>,
-) -> anyhow::Result<Option<T>> {
-    match result {
-        Err(error) if refusal(&error, statuses).is_some() => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// Like `ignore_statuses`, for a refusal that means "there is none" and so lets a delivery go ahead. It counts
-/// only with the JSON message that a forge gives, which a proxy's error page lacks.
-pub fn unless_absent<T>(statuses: &[u16], result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
-    match result
-        .as_ref()
-        .err()
-        .and_then(|error| refusal(error, statuses))
-    {
-        Some(Refused {
-            call,
-            status,
-            message,
-        }) if message.is_empty() => Err(unexpected_reply(
-            call,
-            format_args!("HTTP {status} with no message"),
-        )),
-        _ => ignore_statuses(statuses, result),
-    }
-}
-
-pub fn client(authorities: Option<&Path>) -> anyhow::Result<Client> {
+/// Builds an HTTPS client that also trusts the certificate authorities in a PEM file.
+pub fn client(authorities: Option<&Path>) -> Result<Client> {
     let mut client = Client::builder()
         .user_agent(concat!("zeroshot/", env!("CARGO_PKG_VERSION")))
         .https_only(true)
@@ -156,45 +74,50 @@ pub fn client(authorities: Option<&Path>) -> anyhow::Result<Client> {
         .timeout(TIMEOUT);
     if let Some(file) = authorities {
         let pem = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-        client = Certificate::from_pem_bundle(&pem)?
-            .into_iter()
-            .fold(client, |client, one| client.add_root_certificate(one));
+        let certificates = Certificate::from_pem_bundle(&pem)
+            .map_err(zeroshot_error::Error::permanent)
+            .with_context(|| format!("{} is not a PEM file of certificates", file.display()))?;
+        for certificate in certificates {
+            client = client.add_root_certificate(certificate);
+        }
     }
-    client.build().context("cannot set up HTTPS")
+    let built = client.build().map_err(zeroshot_error::Error::permanent);
+    Ok(built.context("cannot set up HTTPS")?)
 }
 
 impl Api {
-    pub fn new(client: Client, root: String, login: Login) -> Self {
+    pub fn new(client: Client, root: String, auth: Auth) -> Self {
         Self {
             client,
             root,
-            login,
-            minted: Mutex::default(),
+            auth,
+            app_token: Mutex::default(),
             cache: Mutex::default(),
         }
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let url = self.url(path)?;
         decode(url.path(), &self.page(url.clone()).await?.body)
     }
 
-    /// The items of every page. They are its `member`, or else the page itself.
+    /// Returns the items of every page. They are in the given field, or else are the page itself.
     pub async fn all<T: DeserializeOwned>(
         &self,
         path: &str,
-        member: Option<&str>,
-    ) -> anyhow::Result<Vec<T>> {
-        let (mut first, mut items) = (self.url(path)?, Vec::new());
+        field: Option<&str>,
+    ) -> Result<Vec<T>> {
+        let mut first = self.url(path)?;
+        let mut items = Vec::new();
         first
             .query_pairs_mut()
             .extend_pairs(["per_page", "limit"].map(|name| (name, PAGE_SIZE.to_string())));
         let mut url = first.clone();
-        for number in 2..=MAX_PAGES {
+        for page_number in 2..=MAX_PAGES {
             let Page { body, next, total } = self.page(url.clone()).await?;
-            let page: Vec<T> = decode(first.path(), member.map_or(&body, |member| &body[member]))?;
+            let page: Vec<T> = decode(first.path(), field.map_or(&body, |field| &body[field]))?;
             if items.is_empty() && page.is_empty() && body["total_count"].as_u64() > Some(0) {
-                return Err(unexpected_reply(
+                return Err(Error::unexpected_reply(
                     first.path(),
                     "it counts items and lists none",
                 ));
@@ -203,8 +126,8 @@ impl Api {
                 !page.is_empty() && total.is_some_and(|total| items.len() + page.len() < total);
             items.extend(page);
             // Only the query is taken from a link, so that the token stays with this host.
-            let counted =
-                has_more.then(|| format!("{}&page={number}", first.query().unwrap_or_default()));
+            let counted = has_more
+                .then(|| format!("{}&page={page_number}", first.query().unwrap_or_default()));
             match next.or(counted) {
                 Some(query) => url.set_query(Some(&query)),
                 None => return Ok(items),
@@ -214,7 +137,7 @@ impl Api {
     }
 
     /// Sends a write whose reply does not matter.
-    pub async fn send(&self, method: Method, path: &str, body: Value) -> anyhow::Result<()> {
+    pub async fn send(&self, method: Method, path: &str, body: Value) -> Result<()> {
         read(
             self.call(method, self.url(path)?, |request| request.json(&body))
                 .await?,
@@ -223,7 +146,7 @@ impl Api {
         Ok(())
     }
 
-    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> anyhow::Result<T> {
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T> {
         let url = self.url(path)?;
         let response = self
             .call(Method::POST, url.clone(), |request| request.json(&body))
@@ -231,23 +154,24 @@ impl Api {
         decode(url.path(), &read_json(&url, response).await?)
     }
 
-    /// Posts nothing, which a forge refuses as invalid only if it would have let us post.
-    pub async fn probe(&self, path: &str, right: &str) -> anyhow::Result<()> {
+    /// Checks the permission to post by posting an empty object. A forge calls that invalid only if
+    /// the token may post.
+    pub async fn probe(&self, path: &str, right: &str) -> Result<()> {
         let posted = ignore_statuses(&[400, 422], self.send(Method::POST, path, json!({})).await);
-        posted
-            .map(drop)
-            .with_context(|| format!("the token may not {right}"))
+        posted.with_context(|| format!("the token may not {right}"))?;
+        Ok(())
     }
 
-    /// The end of a text, from the start of a line. `None` if there is none to be had.
-    pub async fn tail(&self, path: &str) -> anyhow::Result<Option<String>> {
+    /// Returns the last lines of a text such as a log, or `None` if the forge does not give it.
+    pub async fn tail(&self, path: &str) -> Result<Option<String>> {
         let called = self
             .call(Method::GET, self.url(path)?, |request| request)
             .await;
         let Some(mut response) = ignore_statuses(&[401, 403, 404, 410], called)? else {
             return Ok(None);
         };
-        let (mut end, mut is_cut) = (Vec::new(), false);
+        let mut end = Vec::new();
+        let mut is_cut = false;
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
             end.extend_from_slice(&chunk);
             if end.len() > 2 * LOG_END_BYTES {
@@ -264,36 +188,38 @@ impl Api {
         ))
     }
 
-    /// A path that begins with `https:` is whole already.
-    fn url(&self, path: &str) -> anyhow::Result<Url> {
-        let whole = if path.starts_with("https:") {
+    /// Returns the URL of a path. One that begins with `https:` is used as it is.
+    fn url(&self, path: &str) -> Result<Url> {
+        let absolute = if path.starts_with("https:") {
             path.into()
         } else {
             format!("{}{path}", self.root)
         };
-        Url::parse(&whole).with_context(|| format!("{whole} is no address"))
+        let url = Url::parse(&absolute).ok();
+        Ok(url.with_context(|| format!("{absolute} is not a valid URL"))?)
     }
 
-    async fn page(&self, url: Url) -> anyhow::Result<Page> {
-        let known = self.cache.lock().get(&url).cloned();
-        let ask = |request: RequestBuilder| {
-            known.iter().fold(request, |request, (tag, _)| {
+    async fn page(&self, url: Url) -> Result<Page> {
+        let cached = self.cache.lock().get(&url).cloned();
+        let add_etag = |request: RequestBuilder| {
+            cached.iter().fold(request, |request, (tag, _)| {
                 request.header(header::IF_NONE_MATCH, tag)
             })
         };
-        let response = self.call(Method::GET, url.clone(), ask).await?;
+        let response = self.call(Method::GET, url.clone(), add_etag).await?;
         let headers = response.headers();
-        let (next, total) = (next_query(headers), number(headers, "x-total-count"));
-        if let Some((_, page)) = known.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
+        let next = next_query(headers);
+        let total = header_number(headers, "x-total-count");
+        if let Some((_, page)) = cached.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
             return Ok(Page {
                 next: next.or(page.next),
                 ..page
             });
         }
-        let tag = value(headers, "etag").map(str::to_owned);
+        let tag = header_text(headers, "etag").map(str::to_owned);
         let body = read_json(&url, response).await?;
         let page = Page { body, next, total };
-        // A full page stays the same when another is added after it.
+        // A full page is not cached, because it stays the same when a page is added after it.
         let is_full = |list: &Value| {
             list.as_array()
                 .is_some_and(|items| items.len() >= PAGE_SIZE)
@@ -302,7 +228,7 @@ impl Api {
             || page
                 .body
                 .as_object()
-                .is_some_and(|members| members.values().any(is_full));
+                .is_some_and(|fields| fields.values().any(is_full));
         let mut cache = self.cache.lock();
         if cache.len() >= MAX_CACHED {
             cache.clear();
@@ -314,63 +240,69 @@ impl Api {
         Ok(page)
     }
 
+    /// Sends a request, following redirects. Credentials go only to the first URL's origin.
+    #[tracing::instrument(name = "forge", level = "debug", skip_all, fields(%method, path = first.path()))]
     async fn call(
         &self,
         method: Method,
         first: Url,
-        finish: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> anyhow::Result<Response> {
+        customize: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
         let mut url = first.clone();
         for _ in 0..MAX_REDIRECTS {
-            let mut request = finish(self.client.request(method.clone(), url.clone()));
+            let mut request = customize(self.client.request(method.clone(), url.clone()));
             if url.origin() == first.origin() {
-                request = self.sign(request).await?;
+                request = self.authenticate(request).await?;
             }
             let response = request.send().await.map_err(unreachable)?;
             let status = response.status();
-            match value(response.headers(), "location").filter(|_| status.is_redirection()) {
-                // Only these promise that a write is repeated as it was.
+            tracing::debug!(status = status.as_u16(), "the forge answered");
+            match header_text(response.headers(), "location").filter(|_| status.is_redirection()) {
+                // Only 307 and 308 ask for a write to be repeated unchanged.
                 Some(moved) if method == Method::GET || matches!(status.as_u16(), 307 | 308) => {
-                    url = url.join(moved)?
+                    url = url
+                        .join(moved)
+                        .map_err(|error| Error::unexpected_reply(first.path(), error))?;
                 }
                 _ if status.is_success() || status == StatusCode::NOT_MODIFIED => {
                     return Ok(response);
                 }
-                _ if status == StatusCode::UNAUTHORIZED && self.minted.lock().take().is_some() => {}
+                _ if status == StatusCode::UNAUTHORIZED
+                    && self.app_token.lock().take().is_some() => {}
                 _ => return Err(failure(format!("{method} {}", first.path()), response).await),
             }
         }
         bail!(
-            "{method} {} is turned away or redirected again and again",
+            "{method} {} was redirected or unauthorized {MAX_REDIRECTS} times in a row",
             first.path()
         )
     }
 
-    async fn sign(&self, request: RequestBuilder) -> anyhow::Result<RequestBuilder> {
-        Ok(match &self.login {
-            Login::None => request,
-            Login::Bearer(token) => request.bearer_auth(token.expose().trim()),
-            Login::Basic(user, password) => {
+    async fn authenticate(&self, request: RequestBuilder) -> Result<RequestBuilder> {
+        Ok(match &self.auth {
+            Auth::None => request,
+            Auth::Bearer(token) => request.bearer_auth(token.expose().trim()),
+            Auth::Basic(user, password) => {
                 request.basic_auth(user.expose().trim(), Some(password.expose().trim()))
             }
-            Login::App(app) => {
+            Auth::App(app) => {
                 let fresh = self
-                    .minted
+                    .app_token
                     .lock()
                     .clone()
                     .filter(|(at, _)| at.elapsed() < TOKEN_REUSE);
                 let (at, token) = match fresh {
                     Some(fresh) => fresh,
-                    None => (Instant::now(), Box::pin(app.mint(&self.client)).await?),
+                    None => (Instant::now(), app.create_token(&self.client).await?),
                 };
-                *self.minted.lock() = Some((at, token.clone()));
+                *self.app_token.lock() = Some((at, token.clone()));
                 request.bearer_auth(token.expose())
             }
         })
     }
 }
 
-async fn read(mut response: Response) -> anyhow::Result<Vec<u8>> {
+async fn read(mut response: Response) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
         bytes.extend_from_slice(&chunk);
@@ -382,72 +314,79 @@ async fn read(mut response: Response) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn read_json(url: &Url, response: Response) -> anyhow::Result<Value> {
+async fn read_json(url: &Url, response: Response) -> Result<Value> {
     let bytes = read(response).await?;
-    serde_json::from_slice(&bytes).map_err(|_| unexpected_reply(url.path(), "it is not JSON"))
+    serde_json::from_slice(&bytes)
+        .map_err(|_| Error::unexpected_reply(url.path(), "it is not JSON"))
 }
 
-async fn failure(call: String, response: Response) -> anyhow::Error {
-    let (status, headers) = (response.status().as_u16(), response.headers().clone());
+/// Turns an HTTP error into an `Error`. A rate limit carries the time that the forge names.
+async fn failure(call: String, response: Response) -> Error {
+    let status = response.status().as_u16();
+    let stated_delay = stated_delay(response.headers());
     let body = read(response).await.unwrap_or_default();
-    let said: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let parts = ["message", "error", "errors"]
-        .map(|name| &said[name])
-        .into_iter()
-        .filter(|part| !part.is_null());
-    let parts: Vec<_> = parts
-        .map(|part| part.as_str().map_or_else(|| part.to_string(), Into::into))
-        .collect();
-    let message = single_line(&parts.join(" "), MAX_ERROR_BYTES);
-    let reset = number(&headers, "x-ratelimit-reset")
-        .filter(|_| value(&headers, "x-ratelimit-remaining") == Some("0"));
-    let reset = reset.map(|seconds| {
-        Timestamp(0)
-            .plus(Duration::from_secs(seconds))
-            .since(Timestamp::now())
-    });
-    let stated = number(&headers, "retry-after")
-        .map(Duration::from_secs)
-        .or(reset);
-    let is_limit = status == 429
-        || status == 403 && (stated.is_some() || message.to_lowercase().contains("rate limit"));
+    let message = error_message(&serde_json::from_slice(&body).unwrap_or_default());
+    let names_limit = stated_delay.is_some() || message.to_lowercase().contains("rate limit");
     match status {
-        _ if is_limit => TransientError::after(
-            stated.unwrap_or(USUAL_LIMIT),
-            "the forge's rate limit is reached",
-        )
-        .into(),
-        408 | 500.. => {
-            let why = format!("the forge answers {call} with HTTP {status}");
-            TransientError::after(stated.unwrap_or_default(), why).into()
-        }
-        _ => Refused {
+        429 | 403 if status == 429 || names_limit => Error::Unavailable {
+            reason: "the forge's rate limit is reached".into(),
+            retry_after: stated_delay.unwrap_or(DEFAULT_RATE_LIMIT_DELAY),
+        },
+        408 | 500.. => Error::Unavailable {
+            reason: format!("the forge answers {call} with HTTP {status}"),
+            retry_after: stated_delay.unwrap_or_default(),
+        },
+        _ => Error::Refused {
             call,
             status,
             message,
-        }
-        .into(),
+        },
     }
 }
 
-fn unreachable(error: reqwest::Error) -> anyhow::Error {
-    // A link to a log may be signed, and so be a secret.
-    let cause = anyhow::Error::from(error.without_url());
-    TransientError::soon(format!("the forge gives no answer: {}", cause.root_cause())).into()
+fn error_message(body: &Value) -> String {
+    let parts: Vec<_> = ["message", "error", "errors"]
+        .into_iter()
+        .map(|name| &body[name])
+        .filter(|part| !part.is_null())
+        .map(|part| part.as_str().map_or_else(|| part.to_string(), Into::into))
+        .collect();
+    single_line(&parts.join(" "), MAX_MESSAGE_BYTES)
+}
+
+/// Returns how long the forge asks a client to wait.
+fn stated_delay(headers: &HeaderMap) -> Option<Duration> {
+    if let Some(seconds) = header_number(headers, "retry-after") {
+        return Some(Duration::from_secs(seconds));
+    }
+    let is_exhausted = header_text(headers, "x-ratelimit-remaining") == Some("0");
+    let reset = header_number(headers, "x-ratelimit-reset").filter(|_| is_exhausted)?;
+    let reset_at = Timestamp(0).plus(Duration::from_secs(reset));
+    Some(reset_at.since(Timestamp::now()))
+}
+
+fn unreachable(error: reqwest::Error) -> Error {
+    // The URL is left out, because a link to a log may be signed, and so be a secret.
+    let error = error.without_url();
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    Error::unavailable(format!("the forge gives no answer: {cause}"))
 }
 
 fn next_query(headers: &HeaderMap) -> Option<String> {
-    let mut links = value(headers, "link")?
+    let mut links = header_text(headers, "link")?
         .split('<')
         .filter_map(|link| link.split_once('>'));
     let (address, _) = links.find(|(_, parameters)| parameters.contains(r#"rel="next""#))?;
     Some(address.split_once('?')?.1.into())
 }
 
-fn value<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-fn number<T: std::str::FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
-    value(headers, name)?.trim().parse().ok()
+fn header_number<T: std::str::FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
+    header_text(headers, name)?.trim().parse().ok()
 }

@@ -1,6 +1,5 @@
-//! A GitHub App's tokens, which last an hour and so are never stored.
+//! Creates a GitHub App's tokens. They last an hour, so they are never stored.
 
-use anyhow::{Context, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use reqwest::Client;
@@ -8,13 +7,15 @@ use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::json;
+use zeroshot_error::Context;
 use zeroshot_protocol::submission::Secret;
 use zeroshot_protocol::time::Timestamp;
 
-use super::api::{self, Api, Login};
-use super::discovery::Place;
-use super::replies::github::{Installation, InstallationToken};
 use crate::ForgeAccess;
+use crate::api::{self, Api, Auth, TokenSource};
+use crate::error::Result;
+use crate::replies::github::{Installation, InstallationToken};
+use crate::repository_url::RepositoryUrl;
 
 #[derive(Clone)]
 pub struct App {
@@ -26,13 +27,13 @@ pub struct App {
     pub repository: String,
 }
 
-/// A password for Git.
+/// Creates a token that Git can use as a password.
 pub async fn installation_token(
     remote: &ForgeAccess,
     id: &Secret,
     private_key: &Secret,
-) -> anyhow::Result<Secret> {
-    let (root, repository) = Place::of(remote)?
+) -> Result<Secret> {
+    let (root, repository) = RepositoryUrl::of(remote)?
         .on_github()
         .context("a GitHub App needs a repository like OWNER/NAME")?;
     let app = App {
@@ -41,30 +42,34 @@ pub async fn installation_token(
         root,
         repository,
     };
-    app.mint(&api::client(remote.authorities.as_deref())?).await
+    app.create_token(&api::client(remote.authorities.as_deref())?)
+        .await
+}
+
+#[async_trait::async_trait]
+impl TokenSource for App {
+    /// Creates a token that is valid for this repository alone.
+    async fn create_token(&self, client: &Client) -> Result<Secret> {
+        let auth = Auth::Bearer(self.signed_jwt()?);
+        let api = Api::new(client.clone(), self.root.clone(), auth);
+        let repository = &self.repository;
+        let installation = api.get(&format!("/repos/{repository}/installation")).await;
+        let installation: Installation = installation.with_context(|| {
+            format!(
+                "the GitHub App has no access to {repository}; check its id and key, and install \
+                 it there"
+            )
+        })?;
+        let path = format!("/app/installations/{}/access_tokens", installation.id);
+        let wanted = json!({"repositories": [repository.rsplit('/').next()]});
+        let created: InstallationToken = api.post(&path, wanted).await?;
+        Ok(Secret::new(created.token))
+    }
 }
 
 impl App {
-    /// It is good for this repository alone.
-    pub async fn mint(&self, client: &Client) -> anyhow::Result<Secret> {
-        let (api, repository) = (
-            Api::new(
-                client.clone(),
-                self.root.clone(),
-                Login::Bearer(self.assertion()?),
-            ),
-            &self.repository,
-        );
-        let installation = api.get(&format!("/repos/{repository}/installation")).await;
-        let installation: Installation = installation.with_context(|| format!("the GitHub App has no way into {repository}; check its id and key, and install it there"))?;
-        let path = format!("/app/installations/{}/access_tokens", installation.id);
-        let wanted = json!({"repositories": [repository.rsplit('/').next()]});
-        let minted: InstallationToken = api.post(&path, wanted).await?;
-        Ok(Secret::new(minted.token))
-    }
-
-    /// A JSON Web Token.
-    fn assertion(&self) -> anyhow::Result<Secret> {
+    /// Returns the JSON Web Token with which the App identifies itself.
+    fn signed_jwt(&self) -> Result<Secret> {
         let pem: Vec<_> = self.private_key.expose().lines().map(str::trim).collect();
         let key = match PrivateKeyDer::from_pem_slice(pem.join("\n").as_bytes()) {
             Ok(PrivateKeyDer::Pkcs1(key)) => RsaKeyPair::from_der(key.secret_pkcs1_der()).ok(),
@@ -72,9 +77,9 @@ impl App {
             _ => None,
         };
         let key = key.context(
-            "GITHUB_APP_PRIVATE_KEY is no RSA key; give the whole content of the App's .pem file",
+            "GITHUB_APP_PRIVATE_KEY is not an RSA key; give the whole content of the App's .pem file",
         )?;
-        // GitHub allows ten minutes, and advises room for clocks that differ.
+        // GitHub allows ten minutes, and advises a margin for clocks that differ.
         let now = Timestamp::now().0 / 1000;
         let parts = [
             json!({"alg": "RS256", "typ": "JWT"}),
@@ -90,7 +95,8 @@ impl App {
             signed.as_bytes(),
             &mut signature,
         )
-        .map_err(|_| anyhow!("cannot sign with the GitHub App's key"))?;
+        .ok()
+        .context("cannot sign with the GitHub App's key")?;
         Ok(Secret::new(format!(
             "{signed}.{}",
             URL_SAFE_NO_PAD.encode(signature)

@@ -1,40 +1,43 @@
-//! Gitea, and Forgejo.
+//! Implements `Forge` for Gitea and Forgejo.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use reqwest::Method;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use url::Url;
+use zeroshot_error::{Context, bail, ensure};
 use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Branch;
 
-use super::api::{Api, ignore_statuses, is_unexpected_reply, refusal, unless_absent};
-use super::hub::{self, Hub};
-use super::replies::gitea::{self as reply, InlineComment, Job, Reference, Team, WorkflowRun};
-use super::replies::hub::{CommitStatus, ListedPull, PullRequest as PullReply, ReviewState, User};
-use super::{
-    Approval, ApprovalRule, Author, Check, Comment, Forge, MergeMethod, MergeOutcome, PullRequest,
-    Queue, Standing, State, Text, commit, place,
+use crate::api::Api;
+use crate::common::{self, GitHubCompatibleApi};
+use crate::error::{Result, ignore_statuses, none_if_absent};
+use crate::replies::common::{
+    CommitStatus, ListedPull, PullRequest as PullReply, ReviewState, User,
+};
+use crate::replies::gitea::{self as reply, InlineComment, Job, Reference, Team, WorkflowRun};
+use crate::{
+    Approval, ApprovalRule, Author, Check, Comment, Forge, MergeMethod, MergeOutcome, MergeQueue,
+    Mergeability, PullRequest, PullRequestState, TitleAndBody, commit, location,
 };
 
 pub struct Gitea {
-    hub: Hub,
+    common: GitHubCompatibleApi,
 }
 
 impl Gitea {
-    pub async fn open(api: Api, repository: &str) -> anyhow::Result<Self> {
+    pub async fn open(api: Api, repository: &str) -> Result<Self> {
         Ok(Self {
-            hub: Hub::open(api, repository).await?,
+            common: GitHubCompatibleApi::open(api, repository).await?,
         })
     }
 
-    /// A status of Gitea's own Actions is named `WORKFLOW / JOB (EVENT)`.
-    async fn failed_job(&self, check: &Check, commit: &ObjectId) -> anyhow::Result<Option<Job>> {
-        let api = &self.hub.api;
+    /// Finds the job behind a status of Gitea Actions, which is named `WORKFLOW / JOB (EVENT)`.
+    async fn failed_job(&self, check: &Check, commit: &ObjectId) -> Result<Option<Job>> {
+        let api = &self.common.api;
         let runs: Vec<WorkflowRun> = api
             .all(
                 &format!("/actions/runs?head_sha={commit}"),
@@ -45,14 +48,14 @@ impl Gitea {
             let jobs = api
                 .all(&format!("/actions/runs/{}/jobs", run.id), Some("jobs"))
                 .await;
-            let is_it = |job: &Job| {
+            let is_match = |job: &Job| {
                 job.conclusion.as_deref() == Some("failure")
                     && check.name.contains(&format!("/ {} (", job.name))
             };
             if let Some(job) = ignore_statuses(&[403, 404], jobs)?
                 .into_iter()
                 .flatten()
-                .find(is_it)
+                .find(is_match)
             {
                 return Ok(Some(job));
             }
@@ -64,59 +67,65 @@ impl Gitea {
 #[async_trait]
 impl Forge for Gitea {
     fn page(&self) -> &Url {
-        &self.hub.page
+        &self.common.page
     }
 
-    async fn check_rights(&self, base: &Branch, is_to_merge: bool) -> anyhow::Result<()> {
-        // It lets a reader go as far as sending a push.
+    async fn check_permissions(&self, base: &Branch, will_merge: bool) -> Result<()> {
+        // Gitea lets a read-only user pass a dry-run push, so the permission is checked here.
         let may_push = self
-            .hub
+            .common
             .repository
             .permissions
             .as_ref()
             .and_then(|rights| rights.push);
         ensure!(may_push != Some(false), "the token's user may only read");
-        self.hub.check_right_to_pull().await?;
+        self.common.check_pull_permission().await?;
         let comments = self
-            .hub
+            .common
             .api
             .get::<IgnoredAny>("/issues/comments?limit=1")
             .await;
         comments.context("the token may not read comments; give it the scope `write:issue`")?;
         ensure!(
-            !is_to_merge
-                || self.hub.branch::<reply::Branch>(base).await?.user_can_merge != Some(false),
+            !will_merge
+                || self
+                    .common
+                    .branch::<reply::Branch>(base)
+                    .await?
+                    .user_can_merge
+                    != Some(false),
             "the token's user may not merge into {base}"
         );
         Ok(())
     }
 
-    async fn find_pull(&self, branch: &str) -> anyhow::Result<Option<u64>> {
-        // It cannot filter by branch. One of ours that is closed and not on record is among the latest.
-        let mut pulls = self.hub.api.all("/pulls?state=open", None).await?;
+    async fn find_pull(&self, branch: &str) -> Result<Option<u64>> {
+        // Gitea cannot filter by branch. If the run's pull request was closed before the run recorded
+        // it, it is among the most recently updated.
+        let mut pulls = self.common.api.all("/pulls?state=open", None).await?;
         let closed: Vec<ListedPull> = self
-            .hub
+            .common
             .api
             .get("/pulls?state=closed&sort=recentupdate&limit=50")
             .await?;
         pulls.extend(closed);
-        Ok(hub::number_of(&pulls, branch))
+        Ok(common::number_of(&pulls, branch))
     }
 
-    async fn open_pull(&self, branch: &str, base: &Branch, text: &Text) -> anyhow::Result<u64> {
-        self.hub.open_pull(branch, base, text).await
+    async fn open_pull(&self, branch: &str, base: &Branch, text: &TitleAndBody) -> Result<u64> {
+        self.common.open_pull(branch, base, text).await
     }
 
-    async fn describe_pull(&self, number: u64, body: &str) -> anyhow::Result<()> {
-        self.hub.describe_pull(number, body).await
+    async fn update_description(&self, number: u64, body: &str) -> Result<()> {
+        self.common.update_description(number, body).await
     }
 
-    async fn pull(&self, number: u64) -> anyhow::Result<PullRequest> {
-        let mut pull = self.hub.pull(number, standing).await?;
-        // Its `head` goes on following the branch.
-        if let State::Merged(_) = pull.state {
+    async fn pull(&self, number: u64) -> Result<PullRequest> {
+        let mut pull = self.common.pull(number, mergeability).await?;
+        // After a merge, Gitea's `head` field still follows the branch.
+        if let PullRequestState::Merged(_) = pull.state {
             let refs: Vec<Reference> = self
-                .hub
+                .common
                 .api
                 .get(&format!("/git/refs/pull/{number}/head"))
                 .await?;
@@ -125,26 +134,22 @@ impl Forge for Gitea {
         Ok(pull)
     }
 
-    async fn merged_head(&self) -> anyhow::Result<Option<ObjectId>> {
-        self.hub.merged_head().await
+    async fn recently_merged_head(&self) -> Result<Option<ObjectId>> {
+        self.common.recently_merged_head().await
     }
 
-    async fn fork_point(&self, pull: &PullRequest) -> anyhow::Result<ObjectId> {
+    async fn fork_point(&self, pull: &PullRequest) -> Result<ObjectId> {
         commit(pull.reply::<PullReply>()?.merge_base.as_deref())
     }
 
-    async fn checks(
-        &self,
-        commit: &ObjectId,
-        _: Option<&PullRequest>,
-    ) -> anyhow::Result<Vec<Check>> {
+    async fn checks(&self, commit: &ObjectId, _: Option<&PullRequest>) -> Result<Vec<Check>> {
         let mut statuses: Vec<CommitStatus> = self
-            .hub
+            .common
             .api
             .all(&format!("/commits/{commit}/statuses"), None)
             .await?;
         statuses.sort_by_key(|status| status.id);
-        let checks = statuses.iter().map(hub::status);
+        let checks = statuses.iter().map(common::status);
         Ok(checks
             .map(|check| (check.name.clone(), check))
             .collect::<BTreeMap<_, _>>()
@@ -152,8 +157,8 @@ impl Forge for Gitea {
             .collect())
     }
 
-    async fn required_checks(&self, base: &Branch) -> anyhow::Result<Vec<String>> {
-        let branch: reply::Branch = self.hub.branch(base).await?;
+    async fn required_checks(&self, base: &Branch) -> Result<Vec<String>> {
+        let branch: reply::Branch = self.common.branch(base).await?;
         let patterns = branch.status_check_contexts.unwrap_or_default();
         Ok(match branch.enable_status_check {
             true if patterns.is_empty() => vec!["*".into()],
@@ -162,51 +167,53 @@ impl Forge for Gitea {
         })
     }
 
-    async fn log(&self, check: &Check, commit: &ObjectId) -> anyhow::Result<Option<String>> {
+    async fn log(&self, check: &Check, commit: &ObjectId) -> Result<Option<String>> {
         match ignore_statuses(&[403, 404], self.failed_job(check, commit).await) {
             Ok(Some(Some(job))) => {
-                self.hub
+                self.common
                     .api
                     .tail(&format!("/actions/jobs/{}/logs", job.id))
                     .await
             }
-            Err(error) if !is_unexpected_reply(&error) => Err(error),
+            Err(error) if !error.is_unexpected_reply() => Err(error),
             // The check has failed, whether or not its log can be found.
             _ => Ok(None),
         }
     }
 
-    async fn feedback(&self, number: u64) -> anyhow::Result<Vec<Comment>> {
-        let mut comments = self.hub.comments(number).await?;
-        for review in self.hub.reviews(number).await? {
+    async fn feedback(&self, number: u64) -> Result<Vec<Comment>> {
+        let mut comments = self.common.comments(number).await?;
+        for review in self.common.reviews(number).await? {
             if review.state == ReviewState::Pending || review.dismissed {
                 continue;
             }
             if review.state != ReviewState::Approved {
-                comments.push(hub::comment("review-", &review.comment));
+                comments.push(common::comment("review-", &review.comment));
             }
             if review.comments_count != Some(0) {
                 let path = format!("/pulls/{number}/reviews/{}/comments", review.comment.id);
-                let inline: Vec<InlineComment> = self.hub.api.get(&path).await?;
+                let inline: Vec<InlineComment> = self.common.api.get(&path).await?;
                 let open = inline.into_iter().filter(|one| one.resolver.is_none());
                 comments.extend(open.map(|one| Comment {
-                    place: place(one.path, one.position),
-                    ..hub::comment("inline-", &one.comment)
+                    location: location(one.path, one.position),
+                    ..common::comment("inline-", &one.comment)
                 }));
             }
         }
         Ok(comments)
     }
 
-    /// Only an admin may ask for another's rights. Assignees are writers, and members of teams that only read.
-    async fn may_write(&self, author: &Author) -> anyhow::Result<bool> {
-        let (api, name) = (&self.hub.api, &author.name);
+    /// Only an admin may ask for another user's permission, so this starts from the possible
+    /// assignees. Those are the writers, and the members of read-only teams.
+    async fn may_write(&self, author: &Author) -> Result<bool> {
+        let api = &self.common.api;
+        let name = &author.name;
         let assignees: Vec<User> = api.get("/assignees").await?;
         if !assignees.iter().any(|user| user.id == author.id) {
             return Ok(false);
         }
-        // A person's repository has none.
-        let teams = unless_absent(&[405], api.all("/teams", None).await)?.unwrap_or_default();
+        // A repository that belongs to a person has no teams.
+        let teams = none_if_absent(&[405], api.all("/teams", None).await)?.unwrap_or_default();
         let writes = |team: &Team| {
             let right = team
                 .units_map
@@ -217,36 +224,42 @@ impl Forge for Gitea {
         if teams.iter().all(writes) {
             return Ok(true);
         }
-        self.hub.has_write_permission(author).await.with_context(|| {
-            format!("cannot tell if {name}, who has commented, may write; make the token's user an admin of the repository and resume, or run with `--no-pr-feedback`")
-        })
+        let permission = self.common.has_write_permission(author).await;
+        Ok(permission.with_context(|| {
+            format!(
+                "cannot tell if {name}, who has commented, may write; make the token's user an \
+                 admin of the repository and resume, or run with `--no-pr-feedback`"
+            )
+        })?)
     }
 
-    async fn blocking_reviewers(&self, number: u64) -> anyhow::Result<Vec<Author>> {
-        self.hub.blocking_reviewers(number).await
+    async fn blocking_reviewers(&self, number: u64) -> Result<Vec<Author>> {
+        self.common.blocking_reviewers(number).await
     }
 
-    async fn approval_rules(&self, pull: &PullRequest) -> anyhow::Result<Vec<ApprovalRule>> {
-        let branch: reply::Branch = self.hub.branch(&pull.base.parse()?).await?;
-        let reviews = self.hub.approvals(pull.number).await?;
+    async fn approval_rules(&self, pull: &PullRequest) -> Result<Vec<ApprovalRule>> {
+        let base = pull.base.parse().map_err(zeroshot_error::Error::permanent)?;
+let branch: reply::Branch = self.common.branch(&base).await?;
+        let reviews = self.common.approvals(pull.number).await?;
         let approvals = reviews
             .iter()
             .filter(|review| review.official)
             .map(|review| Approval {
-                login: hub::author(&review.comment).name,
+                login: common::author(&review.comment).name,
                 is_stale: review.stale,
             });
         Ok(vec![ApprovalRule {
             required: branch.required_approvals,
+            needs_particular_reviewer: false,
             approvals: approvals.collect(),
         }])
     }
 
-    async fn queue(&self, _: &PullRequest) -> anyhow::Result<Queue> {
-        Ok(Queue::None)
+    async fn queue(&self, _: &PullRequest) -> Result<MergeQueue> {
+        Ok(MergeQueue::None)
     }
 
-    async fn merge_method(&self, _: &PullRequest, _: Queue) -> anyhow::Result<MergeMethod> {
+    async fn merge_method(&self, _: &PullRequest, _: MergeQueue) -> Result<MergeMethod> {
         let styles = [
             ("squash", "allow_squash_merge"),
             ("merge", "allow_merge_commits"),
@@ -254,7 +267,7 @@ impl Forge for Gitea {
             ("rebase", "allow_rebase"),
             ("rebase-merge", "allow_rebase_explicit"),
         ];
-        let repository = &self.hub.repository;
+        let repository = &self.common.repository;
         let allowed = styles
             .into_iter()
             .find(|(_, setting)| repository.setting(setting) == Some(true));
@@ -267,63 +280,69 @@ impl Forge for Gitea {
         &self,
         pull: &PullRequest,
         method: MergeMethod,
-        Text { title, body }: &Text,
-    ) -> anyhow::Result<MergeOutcome> {
+        text: &TitleAndBody,
+    ) -> Result<MergeOutcome> {
+        let TitleAndBody { title, body } = text;
+        let repository = &self.common.repository;
+        let deletes_branch = repository.setting("default_delete_branch_after_merge") == Some(true);
         let MergeMethod::Direct(style) = method else {
             bail!("Gitea has no merge queue");
         };
-        let asked = json!({
+        let request = json!({
             "Do": style,
             "head_commit_id": pull.head,
             "MergeTitleField": format!("{title} (#{})", pull.number),
             "MergeMessageField": body,
-            "delete_branch_after_merge": self.hub.repository.setting("default_delete_branch_after_merge") == Some(true),
+            "delete_branch_after_merge": deletes_branch,
         });
         let Err(error) = self
-            .hub
+            .common
             .api
             .send(
                 Method::POST,
                 &format!("/pulls/{}/merge", pull.number),
-                asked,
+                request,
             )
             .await
         else {
-            return Ok(MergeOutcome::Asked);
+            return Ok(MergeOutcome::Requested);
         };
-        match refusal(&error, &[405, 409]).map(|refused| refused.message.clone()) {
+        match error.refusal(&[405, 409]).map(str::to_owned) {
             Some(why) if why.contains("behind the base") => Ok(MergeOutcome::Behind),
             Some(why) => Ok(MergeOutcome::Refused(why)),
             None => Err(error),
         }
     }
 
-    async fn dequeue(&self, _: &PullRequest) -> anyhow::Result<()> {
+    async fn dequeue(&self, _: &PullRequest) -> Result<()> {
         Ok(())
     }
 
-    async fn issue(&self, number: u64) -> anyhow::Result<Text> {
-        self.hub.issue(number).await
+    async fn issue(&self, number: u64) -> Result<TitleAndBody> {
+        self.common.issue(number).await
     }
 
-    async fn comments(&self, on: &Discussion) -> anyhow::Result<Vec<Comment>> {
-        self.hub.comments(on.number).await
+    async fn comments(&self, discussion: &Discussion) -> Result<Vec<Comment>> {
+        self.common.comments(discussion.number).await
     }
 
-    async fn check_right_to_comment(&self, on: &Discussion) -> anyhow::Result<()> {
-        self.hub.check_right_to_comment(on.number).await
+    async fn check_comment_permission(&self, discussion: &Discussion) -> Result<()> {
+        self.common
+            .check_comment_permission(discussion.number)
+            .await
     }
 
-    async fn comment(&self, on: &Discussion, body: &str) -> anyhow::Result<()> {
-        self.hub.comment(on.number, body).await
+    async fn comment(&self, discussion: &Discussion, body: &str) -> Result<()> {
+        self.common.comment(discussion.number, body).await
     }
 }
 
-/// It says `false` both for a conflict and while it looks for one. Its rules show only when a merge is refused.
-fn standing(pull: &PullReply) -> Standing {
+/// Gitea's `mergeable` is false both for a conflict and while it looks for one. Its branch rules
+/// show only when it refuses a merge.
+fn mergeability(pull: &PullReply) -> Mergeability {
     match (pull.draft, pull.mergeable == Some(true)) {
-        (true, _) => Standing::Held("draft".into()),
-        (_, true) => Standing::Mergeable,
-        _ => Standing::Unsettled("not mergeable".into()),
+        (true, _) => Mergeability::Blocked("draft".into()),
+        (_, true) => Mergeability::Mergeable,
+        _ => Mergeability::Unknown("not mergeable".into()),
     }
 }

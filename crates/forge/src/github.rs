@@ -1,74 +1,79 @@
-//! GitHub, and GitHub Enterprise Server.
+//! Implements `Forge` for GitHub and GitHub Enterprise Server.
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
 use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::{Value, json};
 use url::Url;
+use zeroshot_error::Context;
 use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Branch;
 
-use super::api::{
-    Api, decode, ignore_statuses, is_unexpected_reply, refusal, unexpected_reply, unless_absent,
-};
-use super::hub::{self, Hub};
-use super::replies::github::{
+use crate::api::{Api, decode};
+use crate::common::{self, GitHubCompatibleApi};
+use crate::error::{Error, Result, ignore_statuses, none_if_absent};
+use crate::replies::common::{PullRequest as PullReply, ReviewState};
+use crate::replies::github::{
     self as reply, Annotation, BasePull, CheckRun, Comparison, GraphQl, InlineComment, Progress,
     PullData, QueuePull, Rule, WorkflowRun,
 };
-use super::replies::hub::{PullRequest as PullReply, ReviewState};
-use super::{
+use crate::{
     Approval, ApprovalRule, Author, Check, CheckResult, Comment, Forge, MergeMethod, MergeOutcome,
-    PullRequest, Queue, Standing, Text, TransientError, commit, encoded, place, summary,
+    MergeQueue, Mergeability, PullRequest, TitleAndBody, commit, encoded, location, summary,
 };
 
-const QUEUE: &str = "query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) \
-                     { pullRequest(number: $number) { isMergeQueueEnabled isInMergeQueue } } }";
+const QUEUE: &str = "query($owner: String!, $name: String!, $number: Int!) \
+    { repository(owner: $owner, name: $name) \
+    { pullRequest(number: $number) { isMergeQueueEnabled isInMergeQueue } } }";
 /// Unlike the branch's protection rule itself, `refUpdateRule` needs no right to administer.
-const REQUIRED_APPROVALS: &str = "query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) \
-                     { pullRequest(number: $number) { baseRef { refUpdateRule { requiredApprovingReviewCount } } } } }";
+const REQUIRED_APPROVALS: &str = "query($owner: String!, $name: String!, $number: Int!) \
+    { repository(owner: $owner, name: $name) { pullRequest(number: $number) \
+    { baseRef { refUpdateRule { requiredApprovingReviewCount requiresCodeOwnerReviews } } } } }";
 const ENQUEUE: &str = "mutation($id: ID!, $head: GitObjectID!) \
-                       { enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $head}) { clientMutationId } }";
+    { enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $head}) { clientMutationId } }";
 const DEQUEUE: &str =
     "mutation($id: ID!) { dequeuePullRequest(input: {id: $id}) { clientMutationId } }";
 
 pub struct GitHub {
-    hub: Hub,
+    common: GitHubCompatibleApi,
     graphql: String,
 }
 
 impl GitHub {
-    pub async fn open(api: Api, repository: &str) -> anyhow::Result<Self> {
+    pub async fn open(api: Api, repository: &str) -> Result<Self> {
         let graphql = format!("{}/graphql", api.root.trim_end_matches("/v3"));
         Ok(Self {
-            hub: Hub::open(api, repository).await?,
+            common: GitHubCompatibleApi::open(api, repository).await?,
             graphql,
         })
     }
 
-    /// Older servers and free private repositories have no rulesets.
-    async fn rules(&self, base: &str) -> anyhow::Result<Vec<Rule>> {
+    /// Returns the rules of all rulesets that apply to a branch.
+    async fn rules(&self, base: &str) -> Result<Vec<Rule>> {
         let rules = self
-            .hub
+            .common
             .api
             .all(&format!("/rules/branches/{}", encoded(base)), None)
             .await;
-        Ok(unless_absent(&[403, 404], rules)?.unwrap_or_default())
+        // Older servers answer 404, and a free private repository is told to upgrade its plan.
+        let is_free_plan = |error: &Error| {
+            let message = error.refusal(&[403]);
+            message.is_some_and(|message| message.contains("Upgrade to"))
+        };
+        if rules.as_ref().is_err_and(is_free_plan) {
+            return Ok(Vec::new());
+        }
+        Ok(none_if_absent(&[404], rules)?.unwrap_or_default())
     }
 
-    async fn checks_on(
-        &self,
-        commit: &ObjectId,
-        workflows: &[WorkflowRun],
-    ) -> anyhow::Result<Vec<Check>> {
-        let api = &self.hub.api;
+    async fn checks_on(&self, commit: &ObjectId, workflows: &[WorkflowRun]) -> Result<Vec<Check>> {
+        let api = &self.common.api;
         let runs = api
             .all(&format!("/commits/{commit}/check-runs"), Some("check_runs"))
             .await?;
-        // Its own `state` says `pending` when there are none.
+        // The reply's overall `state` is not used, because it says `pending` if there are none.
         let statuses = api
             .all(&format!("/commits/{commit}/status"), Some("statuses"))
             .await?;
@@ -78,16 +83,20 @@ impl GitHub {
             summary: summary(&[&run.output.title, &run.output.summary, &run.html_url]),
             job: Some(run.id.to_string()),
         });
-        Ok(runs.chain(statuses.iter().map(hub::status)).collect())
+        Ok(runs.chain(statuses.iter().map(common::status)).collect())
     }
 
-    /// Returns the most that the branch's protection or any ruleset asks for.
-    async fn required_approvals(&self, pull: &PullRequest) -> anyhow::Result<usize> {
+    /// Combines the branch's protection and all its rulesets into the strictest rule.
+    async fn approval_rule(
+        &self,
+        pull: &PullRequest,
+        approvals: Vec<Approval>,
+    ) -> Result<ApprovalRule> {
         let data = self
-            .ask(REQUIRED_APPROVALS, self.variables_for(pull))
+            .graphql_request(REQUIRED_APPROVALS, self.variables_for(pull))
             .await?
             .map_err(|errors| {
-                TransientError::soon(format!(
+                Error::unavailable(format!(
                     "the forge does not say how many approvals it requires: {errors}"
                 ))
             })?;
@@ -95,31 +104,38 @@ impl GitHub {
             .repository
             .pull_request
             .base_ref;
-        let by_protection = base
-            .ref_update_rule
-            .and_then(|rule| rule.required_approving_review_count);
-        let by_rulesets = self
-            .rules(&pull.base)
-            .await?
-            .into_iter()
-            .filter_map(|rule| match rule {
-                Rule::PullRequest { parameters } => {
-                    Some(parameters?.required_approving_review_count)
-                }
-                _ => None,
-            });
-        Ok(by_rulesets.chain(by_protection).max().unwrap_or(0))
+        let mut combined = ApprovalRule {
+            required: 0,
+            needs_particular_reviewer: false,
+            approvals,
+        };
+        if let Some(protection) = base.ref_update_rule {
+            combined.required = protection.required_approving_review_count.unwrap_or(0);
+            combined.needs_particular_reviewer = protection.requires_code_owner_reviews;
+        }
+        for rule in self.rules(&pull.base).await? {
+            if let Rule::PullRequest { parameters } = rule {
+                let count = parameters.required_approving_review_count;
+                combined.required = combined.required.max(count);
+                combined.needs_particular_reviewer |= parameters.require_code_owner_review;
+            }
+        }
+        Ok(combined)
     }
 
     fn variables_for(&self, pull: &PullRequest) -> Value {
-        let repository = &self.hub.repository;
+        let repository = &self.common.repository;
         json!({"owner": repository.owner.login, "name": repository.name, "number": pull.number})
     }
 
-    /// The data, or the errors in words.
-    async fn ask(&self, query: &str, variables: Value) -> anyhow::Result<Result<Value, String>> {
+    /// Sends a GraphQL request. Returns its data, or the messages of its errors.
+    async fn graphql_request(
+        &self,
+        query: &str,
+        variables: Value,
+    ) -> Result<Result<Value, String>> {
         let request = json!({"query": query, "variables": variables});
-        let answer: GraphQl = self.hub.api.post(&self.graphql, request).await?;
+        let answer: GraphQl = self.common.api.post(&self.graphql, request).await?;
         let errors: Vec<_> = answer
             .errors
             .into_iter()
@@ -128,7 +144,7 @@ impl GitHub {
         match answer.data {
             _ if !errors.is_empty() => Ok(Err(errors.join("; "))),
             data @ Value::Object(_) => Ok(Ok(data)),
-            _ => Err(unexpected_reply(
+            _ => Err(Error::unexpected_reply(
                 &self.graphql,
                 "it has neither data nor errors",
             )),
@@ -139,18 +155,18 @@ impl GitHub {
 #[async_trait]
 impl Forge for GitHub {
     fn page(&self) -> &Url {
-        &self.hub.page
+        &self.common.page
     }
 
-    async fn check_rights(&self, _: &Branch, _: bool) -> anyhow::Result<()> {
-        self.hub.check_right_to_pull().await
+    async fn check_permissions(&self, _: &Branch, _: bool) -> Result<()> {
+        self.common.check_pull_permission().await
     }
 
-    async fn find_pull(&self, branch: &str) -> anyhow::Result<Option<u64>> {
-        let head = encoded(&format!("{}:{branch}", self.hub.repository.owner.login));
-        Ok(hub::number_of(
+    async fn find_pull(&self, branch: &str) -> Result<Option<u64>> {
+        let head = encoded(&format!("{}:{branch}", self.common.repository.owner.login));
+        Ok(common::number_of(
             &self
-                .hub
+                .common
                 .api
                 .all(&format!("/pulls?state=all&head={head}"), None)
                 .await?,
@@ -158,43 +174,39 @@ impl Forge for GitHub {
         ))
     }
 
-    async fn open_pull(&self, branch: &str, base: &Branch, text: &Text) -> anyhow::Result<u64> {
-        self.hub.open_pull(branch, base, text).await
+    async fn open_pull(&self, branch: &str, base: &Branch, text: &TitleAndBody) -> Result<u64> {
+        self.common.open_pull(branch, base, text).await
     }
 
-    async fn describe_pull(&self, number: u64, body: &str) -> anyhow::Result<()> {
-        self.hub.describe_pull(number, body).await
+    async fn update_description(&self, number: u64, body: &str) -> Result<()> {
+        self.common.update_description(number, body).await
     }
 
-    async fn pull(&self, number: u64) -> anyhow::Result<PullRequest> {
-        self.hub.pull(number, standing).await
+    async fn pull(&self, number: u64) -> Result<PullRequest> {
+        self.common.pull(number, mergeability).await
     }
 
-    async fn merged_head(&self) -> anyhow::Result<Option<ObjectId>> {
-        self.hub.merged_head().await
+    async fn recently_merged_head(&self) -> Result<Option<ObjectId>> {
+        self.common.recently_merged_head().await
     }
 
-    async fn fork_point(&self, pull: &PullRequest) -> anyhow::Result<ObjectId> {
+    async fn fork_point(&self, pull: &PullRequest) -> Result<ObjectId> {
         let base = commit(pull.reply::<PullReply>()?.base.sha.as_deref())?;
         let path = format!("/compare/{base}...{}?per_page=1", pull.head);
-        let comparison: Comparison = self.hub.api.get(&path).await?;
+        let comparison: Comparison = self.common.api.get(&path).await?;
         commit(Some(&comparison.merge_base_commit.sha))
     }
 
-    async fn checks(
-        &self,
-        head: &ObjectId,
-        pull: Option<&PullRequest>,
-    ) -> anyhow::Result<Vec<Check>> {
+    async fn checks(&self, head: &ObjectId, pull: Option<&PullRequest>) -> Result<Vec<Check>> {
         let workflows = self
-            .hub
+            .common
             .api
             .all(
                 &format!("/actions/runs?head_sha={head}"),
                 Some("workflow_runs"),
             )
             .await;
-        let workflows = unless_absent(&[403, 404], workflows)?.unwrap_or_default();
+        let workflows = none_if_absent(&[403, 404], workflows)?.unwrap_or_default();
         let mut checks = self.checks_on(head, &workflows).await?;
         checks.extend(workflows.iter().filter_map(unfinished));
         let pull = pull.map(PullRequest::reply::<PullReply>).transpose()?;
@@ -202,17 +214,17 @@ impl Forge for GitHub {
             .filter(|pull| pull.mergeable == Some(true))
             .and_then(|pull| commit(pull.merge_commit_sha.as_deref()).ok());
         if let Some(trial) = trial {
-            let on_trial = unless_absent(&[404, 422], self.checks_on(&trial, &[]).await)?;
+            let on_trial = none_if_absent(&[404, 422], self.checks_on(&trial, &[]).await)?;
             checks.extend(on_trial.unwrap_or_default());
         }
         Ok(checks)
     }
 
-    async fn required_checks(&self, base: &Branch) -> anyhow::Result<Vec<String>> {
+    async fn required_checks(&self, base: &Branch) -> Result<Vec<String>> {
         // Unlike the branch's `protection` itself, this needs no right to administer.
-        let branch: reply::Branch = self.hub.branch(base).await?;
+        let branch: reply::Branch = self.common.branch(base).await?;
         if branch.protected && branch.protection.is_none() {
-            return Err(unexpected_reply(
+            return Err(Error::unexpected_reply(
                 &format!("/branches/{base}"),
                 "it lacks `protection`",
             ));
@@ -235,52 +247,51 @@ impl Forge for GitHub {
         Ok(names.iter().map(|name| globset::escape(name)).collect())
     }
 
-    async fn log(&self, check: &Check, _: &ObjectId) -> anyhow::Result<Option<String>> {
+    async fn log(&self, check: &Check, _: &ObjectId) -> Result<Option<String>> {
         let Some(job) = &check.job else {
             return Ok(None);
         };
         if let Some(log) = self
-            .hub
+            .common
             .api
             .tail(&format!("/actions/jobs/{job}/logs"))
             .await?
         {
-            // What follows the last error is the runner tidying up.
+            // After the last error, the log has only the runner's cleanup.
             let end = log
                 .rfind("##[error]")
                 .and_then(|start| Some(start + log[start..].find('\n')?));
             return Ok(Some(log[..end.unwrap_or(log.len())].into()));
         }
-        let notes = self
-            .hub
+        let annotations = self
+            .common
             .api
             .all(&format!("/check-runs/{job}/annotations"), None)
             .await;
-        if notes.as_ref().is_err_and(is_unexpected_reply) {
+        if annotations.as_ref().is_err_and(Error::is_unexpected_reply) {
             // The check has failed, whether or not its annotations can be read.
             return Ok(None);
         }
-        let line =
-            |Annotation {
-                 path,
-                 start_line,
-                 message,
-             }| { format!("{path}:{start_line}: {}\n", message.unwrap_or_default()) };
-        Ok(ignore_statuses(&[403, 404], notes)?.map(|notes| notes.into_iter().map(line).collect()))
+        let line = |annotation: Annotation| {
+            let message = annotation.message.unwrap_or_default();
+            format!("{}:{}: {message}\n", annotation.path, annotation.start_line)
+        };
+        Ok(ignore_statuses(&[403, 404], annotations)?
+            .map(|annotations| annotations.into_iter().map(line).collect()))
     }
 
-    async fn feedback(&self, number: u64) -> anyhow::Result<Vec<Comment>> {
-        let mut comments = self.hub.comments(number).await?;
-        let reviews = self.hub.reviews(number).await?;
+    async fn feedback(&self, number: u64) -> Result<Vec<Comment>> {
+        let mut comments = self.common.comments(number).await?;
+        let reviews = self.common.reviews(number).await?;
         let asking = reviews.iter().filter(|review| {
             matches!(
                 review.state,
                 ReviewState::ChangesRequested | ReviewState::Commented
             )
         });
-        comments.extend(asking.map(|review| hub::comment("review-", &review.comment)));
+        comments.extend(asking.map(|review| common::comment("review-", &review.comment)));
         let inline: Vec<InlineComment> = self
-            .hub
+            .common
             .api
             .all(&format!("/pulls/{number}/comments"), None)
             .await?;
@@ -293,25 +304,28 @@ impl Forge for GitHub {
             .into_iter()
             .filter(|one| !one.pull_request_review_id.is_some_and(is_unsent));
         comments.extend(sent.map(|one| Comment {
-            place: place(one.path, one.line.or(one.original_line)),
-            ..hub::comment("inline-", &one.comment)
+            location: location(one.path, one.line.or(one.original_line)),
+            ..common::comment("inline-", &one.comment)
         }));
         Ok(comments)
     }
 
-    async fn may_write(&self, author: &Author) -> anyhow::Result<bool> {
-        Ok(unless_absent(&[404], self.hub.has_write_permission(author).await)?.unwrap_or(false))
+    async fn may_write(&self, author: &Author) -> Result<bool> {
+        Ok(
+            none_if_absent(&[404], self.common.has_write_permission(author).await)?
+                .unwrap_or(false),
+        )
     }
 
-    async fn blocking_reviewers(&self, number: u64) -> anyhow::Result<Vec<Author>> {
-        self.hub.blocking_reviewers(number).await
+    async fn blocking_reviewers(&self, number: u64) -> Result<Vec<Author>> {
+        self.common.blocking_reviewers(number).await
     }
 
-    async fn approval_rules(&self, pull: &PullRequest) -> anyhow::Result<Vec<ApprovalRule>> {
+    async fn approval_rules(&self, pull: &PullRequest) -> Result<Vec<ApprovalRule>> {
         let mut approvals = Vec::new();
-        for review in self.hub.approvals(pull.number).await? {
-            let author = hub::author(&review.comment);
-            // An App is no collaborator, and its approval counts all the same.
+        for review in self.common.approvals(pull.number).await? {
+            let author = common::author(&review.comment);
+            // An App is not a collaborator, but its approval counts.
             if author.is_bot || self.may_write(&author).await? {
                 approvals.push(Approval {
                     login: author.name,
@@ -322,36 +336,36 @@ impl Forge for GitHub {
         if approvals.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(vec![ApprovalRule {
-            required: self.required_approvals(pull).await?,
-            approvals,
-        }])
+        Ok(vec![self.approval_rule(pull, approvals).await?])
     }
 
-    async fn queue(&self, pull: &PullRequest) -> anyhow::Result<Queue> {
-        let data = match self.ask(QUEUE, self.variables_for(pull)).await? {
+    async fn queue(&self, pull: &PullRequest) -> Result<MergeQueue> {
+        let data = match self
+            .graphql_request(QUEUE, self.variables_for(pull))
+            .await?
+        {
             Ok(data) => data,
-            // A server from before merge queues.
+            // This server is older than merge queues.
             Err(errors) if errors.contains("'isMergeQueueEnabled' doesn't exist") => {
-                return Ok(Queue::None);
+                return Ok(MergeQueue::None);
             }
             Err(errors) => {
                 let why = format!("the forge does not say if it has a merge queue: {errors}");
-                return Err(TransientError::soon(why).into());
+                return Err(Error::unavailable(why));
             }
         };
         let found = decode::<PullData<QueuePull>>(&self.graphql, &data)?
             .repository
             .pull_request;
         Ok(match found.is_merge_queue_enabled {
-            _ if found.is_in_merge_queue => Queue::Inside,
-            true => Queue::Outside,
-            false => Queue::None,
+            _ if found.is_in_merge_queue => MergeQueue::Queued,
+            true => MergeQueue::NotQueued,
+            false => MergeQueue::None,
         })
     }
 
-    async fn merge_method(&self, pull: &PullRequest, queue: Queue) -> anyhow::Result<MergeMethod> {
-        if queue == Queue::Outside {
+    async fn merge_method(&self, pull: &PullRequest, queue: MergeQueue) -> Result<MergeMethod> {
+        if queue == MergeQueue::NotQueued {
             return Ok(MergeMethod::Enqueue);
         }
         let rules = self.rules(&pull.base).await?;
@@ -362,12 +376,10 @@ impl Forge for GitHub {
         ];
         let is_allowed = |(method, setting): &(&str, &str)| {
             let mut lists = rules.iter().filter_map(|rule| match rule {
-                Rule::PullRequest { parameters } => {
-                    parameters.as_ref()?.allowed_merge_methods.as_ref()
-                }
+                Rule::PullRequest { parameters } => parameters.allowed_merge_methods.as_ref(),
                 _ => None,
             });
-            self.hub.repository.setting(setting) != Some(false)
+            self.common.repository.setting(setting) != Some(false)
                 && lists.all(|allowed| allowed.iter().any(|name| name == method))
         };
         let (method, _) = methods
@@ -381,70 +393,83 @@ impl Forge for GitHub {
         &self,
         pull: &PullRequest,
         method: MergeMethod,
-        Text { title, body }: &Text,
-    ) -> anyhow::Result<MergeOutcome> {
+        text: &TitleAndBody,
+    ) -> Result<MergeOutcome> {
+        let TitleAndBody { title, body } = text;
         let MergeMethod::Direct(method) = method else {
             let id = pull.reply::<PullReply>()?.node_id;
-            let asked = self
-                .ask(ENQUEUE, json!({"id": id, "head": pull.head}))
+            let reply = self
+                .graphql_request(ENQUEUE, json!({"id": id, "head": pull.head}))
                 .await?;
-            return Ok(asked.map_or_else(MergeOutcome::Refused, |_| MergeOutcome::Asked));
+            return Ok(reply.map_or_else(MergeOutcome::Refused, |_| MergeOutcome::Requested));
         };
         let title = format!("{title} (#{})", pull.number);
-        let asked = json!({"sha": pull.head, "merge_method": method, "commit_title": title, "commit_message": body});
+        let request = json!({
+            "sha": pull.head,
+            "merge_method": method,
+            "commit_title": title,
+            "commit_message": body,
+        });
         match self
-            .hub
+            .common
             .api
-            .send(Method::PUT, &format!("/pulls/{}/merge", pull.number), asked)
+            .send(
+                Method::PUT,
+                &format!("/pulls/{}/merge", pull.number),
+                request,
+            )
             .await
         {
-            Ok(()) => Ok(MergeOutcome::Asked),
-            Err(error) => refusal(&error, &[405, 409])
-                .map(|refused| MergeOutcome::Refused(refused.message.clone()))
+            Ok(()) => Ok(MergeOutcome::Requested),
+            Err(error) => error
+                .refusal(&[405, 409])
+                .map(|message| MergeOutcome::Refused(message.into()))
                 .ok_or(error),
         }
     }
 
-    async fn dequeue(&self, pull: &PullRequest) -> anyhow::Result<()> {
+    async fn dequeue(&self, pull: &PullRequest) -> Result<()> {
         let id = pull.reply::<PullReply>()?.node_id;
-        let asked = self.ask(DEQUEUE, json!({"id": id})).await?;
-        asked
-            .map(drop)
-            .map_err(|errors| TransientError::soon(errors).into())
+        let reply = self.graphql_request(DEQUEUE, json!({"id": id})).await?;
+        reply.map(drop).map_err(|errors| Error::unavailable(errors))
     }
 
-    async fn issue(&self, number: u64) -> anyhow::Result<Text> {
-        self.hub.issue(number).await
+    async fn issue(&self, number: u64) -> Result<TitleAndBody> {
+        self.common.issue(number).await
     }
 
-    async fn comments(&self, on: &Discussion) -> anyhow::Result<Vec<Comment>> {
-        self.hub.comments(on.number).await
+    async fn comments(&self, discussion: &Discussion) -> Result<Vec<Comment>> {
+        self.common.comments(discussion.number).await
     }
 
-    async fn check_right_to_comment(&self, on: &Discussion) -> anyhow::Result<()> {
-        self.hub.check_right_to_comment(on.number).await
+    async fn check_comment_permission(&self, discussion: &Discussion) -> Result<()> {
+        self.common
+            .check_comment_permission(discussion.number)
+            .await
     }
 
-    async fn comment(&self, on: &Discussion, body: &str) -> anyhow::Result<()> {
-        self.hub.comment(on.number, body).await
+    async fn comment(&self, discussion: &Discussion, body: &str) -> Result<()> {
+        self.common.comment(discussion.number, body).await
     }
 }
 
-/// An admin's token could merge in any of these states, so only those that anyone's could are mergeable.
-fn standing(pull: &PullReply) -> Standing {
+/// Treats a pull request as mergeable only if anyone could merge it. An admin's token could also
+/// merge in the other states.
+fn mergeability(pull: &PullReply) -> Mergeability {
     match pull.mergeable_state.as_deref().unwrap_or("unknown") {
-        _ if pull.mergeable == Some(false) => Standing::Conflicting,
-        _ if pull.mergeable.is_none() => Standing::Unsettled("unknown".into()),
-        _ if pull.draft => Standing::Held("draft".into()),
-        "clean" | "has_hooks" => Standing::Mergeable,
-        "behind" => Standing::Behind,
-        "dirty" => Standing::Conflicting,
-        state @ ("blocked" | "draft") => Standing::Held(state.into()),
-        state => Standing::Unsettled(state.into()),
+        _ if pull.mergeable == Some(false) => Mergeability::Conflicting,
+        _ if pull.mergeable.is_none() => Mergeability::Unknown("unknown".into()),
+        _ if pull.draft => Mergeability::Blocked("draft".into()),
+        "clean" | "has_hooks" => Mergeability::Mergeable,
+        "behind" => Mergeability::Behind,
+        "dirty" => Mergeability::Conflicting,
+        state @ ("blocked" | "draft") => Mergeability::Blocked(state.into()),
+        state => Mergeability::Unknown(state.into()),
     }
 }
 
-/// A workflow that runs again on a commit leaves its earlier jobs listed. A skipped job replaces none.
+/// Keeps the latest run of each job, since a workflow that runs again leaves its earlier jobs
+/// listed. A skipped job does not replace one that ran.
 fn latest<'a>(runs: &'a [CheckRun], workflows: &[WorkflowRun]) -> Vec<&'a CheckRun> {
     let mut runs: Vec<_> = runs.iter().collect();
     runs.sort_by_key(|run| (result(&run.progress) != CheckResult::Skipped, run.id));
@@ -471,7 +496,8 @@ fn latest<'a>(runs: &'a [CheckRun], workflows: &[WorkflowRun]) -> Vec<&'a CheckR
     runs
 }
 
-/// A workflow that waits, is between two jobs or could not start has no check run to show that.
+/// Returns a check for a workflow that waits, is between two jobs or could not start. Such a
+/// workflow has no check run of its own.
 fn unfinished(workflow: &WorkflowRun) -> Option<Check> {
     let Progress { status, conclusion } = &workflow.progress;
     let is_stuck = matches!(

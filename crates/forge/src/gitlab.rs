@@ -1,24 +1,26 @@
-//! GitLab.
+//! Implements `Forge` for GitLab.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::{Value, json};
 use url::Url;
+use zeroshot_error::{Context, ensure};
 use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Branch;
 
-use super::api::{Api, decode, ignore_statuses, refusal, unless_absent};
-use super::replies::gitlab::{
+use crate::api::{Api, decode};
+use crate::error::{Error, Result, ignore_statuses, none_if_absent};
+use crate::replies::gitlab::{
     self as reply, Bridge, Grant, Issue, Job, ListedMergeRequest, Member, MergeRequest, Note,
     Pipeline, Project, ProtectedBranch, TrainEntry,
 };
-use super::{
+use crate::{
     Approval, ApprovalRule, Author, Check, CheckResult, Comment, Forge, MergeMethod, MergeOutcome,
-    PullRequest, Queue, Standing, State, Text, commit, encoded, place, summary,
+    MergeQueue, Mergeability, PullRequest, PullRequestState, TitleAndBody, commit, encoded,
+    location, summary,
 };
 
 const DEVELOPER: u64 = 30;
@@ -27,66 +29,72 @@ const MAX_PIPELINES: usize = 200;
 pub struct GitLab {
     api: Api,
     project: Project,
-    /// By its number, since a write does not follow a move.
-    own: String,
+    /// The project's API path. It uses the id, because writes are not redirected after a rename.
+    project_path: String,
     page: Url,
 }
 
 impl GitLab {
-    pub async fn open(api: Api, encoded_path: &str) -> anyhow::Result<Self> {
+    pub async fn open(api: Api, encoded_path: &str) -> Result<Self> {
         let project: Project = api.get(&format!("/projects/{encoded_path}")).await?;
         let page = project
             .web_url
             .parse()
-            .context("its answer is no project")?;
+            .ok()
+            .context("the forge's reply has no valid URL for the project")?;
         Ok(Self {
-            own: format!("/projects/{}", project.id),
+            project_path: format!("/projects/{}", project.id),
             api,
             project,
             page,
         })
     }
 
-    fn request(&self, number: u64) -> String {
-        format!("{}/merge_requests/{number}", self.own)
+    fn merge_request_path(&self, number: u64) -> String {
+        format!("{}/merge_requests/{number}", self.project_path)
     }
 
-    fn notes(&self, on: &Discussion) -> String {
+    fn notes_path(&self, discussion: &Discussion) -> String {
         format!(
-            "{}/{}/{}/notes",
-            self.own,
-            if on.is_pull {
-                "merge_requests"
-            } else {
-                "issues"
-            },
-            on.number
+            "{}/{}/notes",
+            self.project_path,
+            discussion_path(discussion)
         )
     }
 
-    fn train(&self, pull: &PullRequest) -> String {
-        format!("{}/merge_trains/merge_requests/{}", self.own, pull.number)
+    fn train_path(&self, pull: &PullRequest) -> String {
+        format!(
+            "{}/merge_trains/merge_requests/{}",
+            self.project_path, pull.number
+        )
     }
 
-    /// The latest of each ref, and the request's own if that ran on a trial merge of this head.
+    /// Returns the latest pipeline of each ref. The merge request's own pipeline is included if it
+    /// ran on a trial merge of `head`.
     async fn pipelines(
         &self,
         head: &ObjectId,
         pull: Option<&PullRequest>,
-    ) -> anyhow::Result<Vec<Pipeline>> {
+    ) -> Result<Vec<Pipeline>> {
         let mut pipelines: Vec<Pipeline> = self
             .api
-            .all(&format!("{}/pipelines?sha={head}", self.own), None)
+            .all(&format!("{}/pipelines?sha={head}", self.project_path), None)
             .await?;
+        if let Some(pull) = pull.filter(|pull| pull.raw.get("head_pipeline").is_none()) {
+            return Err(Error::unexpected_reply(
+                &pull.url,
+                "it lacks `head_pipeline`",
+            ));
+        }
         let request = pull.map(PullRequest::reply::<MergeRequest>).transpose()?;
         let own = request.and_then(|request| request.head_pipeline);
         if let Some(own) = own.filter(|own| own.sha != head.as_str()) {
             let path = format!(
                 "{}/repository/commits/{}",
-                self.own,
+                self.project_path,
                 commit(Some(&own.sha))?
             );
-            let trial: Option<reply::Commit> = unless_absent(&[404], self.api.get(&path).await)?;
+            let trial: Option<reply::Commit> = none_if_absent(&[404], self.api.get(&path).await)?;
             if trial.is_some_and(|trial| trial.parent_ids.contains(&head.to_string())) {
                 pipelines.push(own);
             }
@@ -106,7 +114,7 @@ impl Forge for GitLab {
         &self.page
     }
 
-    async fn check_rights(&self, base: &Branch, is_to_merge: bool) -> anyhow::Result<()> {
+    async fn check_permissions(&self, base: &Branch, will_merge: bool) -> Result<()> {
         ensure!(
             self.project.archived != Some(true),
             "the project is archived"
@@ -124,16 +132,16 @@ impl Forge for GitLab {
         );
         self.api
             .probe(
-                &format!("{}/merge_requests", self.own),
+                &format!("{}/merge_requests", self.project_path),
                 "open merge requests; give it the scope `api`",
             )
             .await?;
-        if is_to_merge && level == Some(DEVELOPER) {
+        if will_merge && level == Some(DEVELOPER) {
             let branch: reply::Branch = self
                 .api
                 .get(&format!(
                     "{}/repository/branches/{}",
-                    self.own,
+                    self.project_path,
                     encoded(base.as_str())
                 ))
                 .await?;
@@ -141,7 +149,7 @@ impl Forge for GitLab {
                 .api
                 .get::<ProtectedBranch>(&format!(
                     "{}/protected_branches/{}",
-                    self.own,
+                    self.project_path,
                     encoded(base.as_str())
                 ))
                 .await;
@@ -156,13 +164,13 @@ impl Forge for GitLab {
         Ok(())
     }
 
-    async fn find_pull(&self, branch: &str) -> anyhow::Result<Option<u64>> {
+    async fn find_pull(&self, branch: &str) -> Result<Option<u64>> {
         let found: Vec<ListedMergeRequest> = self
             .api
             .all(
                 &format!(
                     "{}/merge_requests?state=all&source_branch={}",
-                    self.own,
+                    self.project_path,
                     encoded(branch)
                 ),
                 None,
@@ -174,12 +182,8 @@ impl Forge for GitLab {
         Ok(own.map(|request| request.iid).max())
     }
 
-    async fn open_pull(
-        &self,
-        branch: &str,
-        base: &Branch,
-        Text { title, body }: &Text,
-    ) -> anyhow::Result<u64> {
+    async fn open_pull(&self, branch: &str, base: &Branch, text: &TitleAndBody) -> Result<u64> {
+        let TitleAndBody { title, body } = text;
         let request = json!({
             "source_branch": branch,
             "target_branch": base,
@@ -187,7 +191,7 @@ impl Forge for GitLab {
             "description": body,
             "remove_source_branch": self.project.remove_source_branch_after_merge == Some(true),
         });
-        let path = format!("{}/merge_requests", self.own);
+        let path = format!("{}/merge_requests", self.project_path);
         Ok(self
             .api
             .post::<ListedMergeRequest>(&path, request)
@@ -195,31 +199,33 @@ impl Forge for GitLab {
             .iid)
     }
 
-    async fn describe_pull(&self, number: u64, body: &str) -> anyhow::Result<()> {
+    async fn update_description(&self, number: u64, body: &str) -> Result<()> {
         self.api
             .send(
                 Method::PUT,
-                &self.request(number),
+                &self.merge_request_path(number),
                 json!({"description": body}),
             )
             .await
     }
 
-    async fn pull(&self, number: u64) -> anyhow::Result<PullRequest> {
-        let path = self.request(number);
+    async fn pull(&self, number: u64) -> Result<PullRequest> {
+        let path = self.merge_request_path(number);
         let raw: Value = self.api.get(&path).await?;
         let request: MergeRequest = decode(&path, &raw)?;
         let head = commit(request.sha.as_deref())?;
         let state = match request.state.as_str() {
             // A fast-forward makes no commit of its own.
-            "merged" => State::Merged(
+            "merged" => PullRequestState::Merged(
                 commit(request.merge_commit_sha.as_deref())
                     .or(commit(request.squash_commit_sha.as_deref()))
                     .unwrap_or(head.clone()),
             ),
-            "closed" => State::Closed,
-            "opened" => State::Open(standing(&request.detailed_merge_status.unwrap_or_default())),
-            other => State::Open(Standing::Unsettled(other.into())),
+            "closed" => PullRequestState::Closed,
+            "opened" => PullRequestState::Open(mergeability(
+                &request.detailed_merge_status.unwrap_or_default(),
+            )),
+            other => PullRequestState::Open(Mergeability::Unknown(other.into())),
         };
         Ok(PullRequest {
             number,
@@ -233,12 +239,12 @@ impl Forge for GitLab {
         })
     }
 
-    async fn merged_head(&self) -> anyhow::Result<Option<ObjectId>> {
+    async fn recently_merged_head(&self) -> Result<Option<ObjectId>> {
         let merged: Vec<ListedMergeRequest> = self
             .api
             .get(&format!(
                 "{}/merge_requests?state=merged&per_page=1",
-                self.own
+                self.project_path
             ))
             .await?;
         Ok(merged
@@ -246,7 +252,7 @@ impl Forge for GitLab {
             .and_then(|request| commit(request.sha.as_deref()).ok()))
     }
 
-    async fn fork_point(&self, pull: &PullRequest) -> anyhow::Result<ObjectId> {
+    async fn fork_point(&self, pull: &PullRequest) -> Result<ObjectId> {
         commit(
             pull.reply::<MergeRequest>()?
                 .diff_refs
@@ -255,19 +261,16 @@ impl Forge for GitLab {
         )
     }
 
-    async fn checks(
-        &self,
-        head: &ObjectId,
-        pull: Option<&PullRequest>,
-    ) -> anyhow::Result<Vec<Check>> {
-        // With CI turned off, these are forbidden.
+    async fn checks(&self, head: &ObjectId, pull: Option<&PullRequest>) -> Result<Vec<Check>> {
+        // With CI turned off, GitLab refuses to list pipelines and statuses.
         let has_ci = self.project.builds_access_level.as_deref() != Some("disabled");
         let mut pipelines = if has_ci {
             self.pipelines(head, pull).await?
         } else {
             Vec::new()
         };
-        let (mut checks, mut seen) = (Vec::new(), 0);
+        let mut checks = Vec::new();
+        let mut seen = 0;
         while let Some(pipeline) = pipelines.pop() {
             seen += 1;
             ensure!(
@@ -290,7 +293,8 @@ impl Forge for GitLab {
                 summary: summary(&[&pipeline.web_url]),
                 job: None,
             });
-            // A child can fail under a parent that is green. Another project's pipeline counts only through its bridge.
+            // A child pipeline can fail although its parent is green. Another project's pipeline
+            // counts only through its bridge job.
             let bridges: Vec<Bridge> = self.api.all(&format!("{path}/bridges"), None).await?;
             let children = bridges
                 .into_iter()
@@ -299,16 +303,10 @@ impl Forge for GitLab {
             let is_own = |child: &Pipeline| child.project_id.is_none_or(|id| id == self.project.id);
             pipelines.extend(children.filter(is_own));
         }
-        // These are the jobs once more, and what other systems report.
-        let statuses = unless_absent(
-            &[403],
-            self.api
-                .all(
-                    &format!("{}/repository/commits/{head}/statuses", self.own),
-                    None,
-                )
-                .await,
-        )?;
+        // The statuses repeat the jobs, and add what other systems report.
+        let path = format!("{}/repository/commits/{head}/statuses", self.project_path);
+        let expected_refusals: &[u16] = if has_ci { &[] } else { &[403] };
+        let statuses = none_if_absent(expected_refusals, self.api.all(&path, None).await)?;
         let others = statuses
             .iter()
             .flatten()
@@ -318,24 +316,24 @@ impl Forge for GitLab {
         Ok(checks)
     }
 
-    async fn required_checks(&self, _: &Branch) -> anyhow::Result<Vec<String>> {
+    async fn required_checks(&self, _: &Branch) -> Result<Vec<String>> {
         Ok(Vec::from_iter(
             (self.project.only_allow_merge_if_pipeline_succeeds == Some(true))
                 .then(|| "pipeline *".into()),
         ))
     }
 
-    async fn log(&self, check: &Check, _: &ObjectId) -> anyhow::Result<Option<String>> {
+    async fn log(&self, check: &Check, _: &ObjectId) -> Result<Option<String>> {
         match &check.job {
             Some(trace) => self.api.tail(trace).await,
             None => Ok(None),
         }
     }
 
-    async fn feedback(&self, number: u64) -> anyhow::Result<Vec<Comment>> {
+    async fn feedback(&self, number: u64) -> Result<Vec<Comment>> {
         let mut notes: Vec<Note> = self
             .api
-            .all(&format!("{}/notes", self.request(number)), None)
+            .all(&format!("{}/notes", self.merge_request_path(number)), None)
             .await?;
         notes.retain(|note| !note.system && note.resolved != Some(true));
         notes.sort_by_key(|note| note.id);
@@ -345,23 +343,24 @@ impl Forge for GitLab {
             .collect())
     }
 
-    async fn may_write(&self, author: &Author) -> anyhow::Result<bool> {
+    async fn may_write(&self, author: &Author) -> Result<bool> {
         let member = self
             .api
-            .get::<Member>(&format!("{}/members/all/{}", self.own, author.id))
+            .get::<Member>(&format!("{}/members/all/{}", self.project_path, author.id))
             .await;
-        let member = unless_absent(&[404], member)?;
+        let member = none_if_absent(&[404], member)?;
         Ok(member.is_some_and(|member| member.access_level >= DEVELOPER && !member.bot))
     }
 
-    async fn blocking_reviewers(&self, _: u64) -> anyhow::Result<Vec<Author>> {
+    async fn blocking_reviewers(&self, _: u64) -> Result<Vec<Author>> {
         Ok(Vec::new())
     }
 
-    async fn approval_rules(&self, pull: &PullRequest) -> anyhow::Result<Vec<ApprovalRule>> {
-        let path = format!("{}/approval_state", self.request(pull.number));
+    async fn approval_rules(&self, pull: &PullRequest) -> Result<Vec<ApprovalRule>> {
+        let path = format!("{}/approval_state", self.merge_request_path(pull.number));
         // The free edition cannot require approvals.
-        let state: Option<reply::ApprovalState> = unless_absent(&[404], self.api.get(&path).await)?;
+        let state: Option<reply::ApprovalState> =
+            none_if_absent(&[404], self.api.get(&path).await)?;
         let rules = state.into_iter().flat_map(|state| state.rules);
         // GitLab waives a rule that nobody can meet, and reports any other unmet one as `not_approved`.
         let met = rules.filter(|rule| rule.approved_by.len() >= rule.approvals_required);
@@ -372,24 +371,26 @@ impl Forge for GitLab {
         Ok(met
             .map(|rule| ApprovalRule {
                 required: rule.approvals_required,
+                needs_particular_reviewer: false,
                 approvals: rule.approved_by.into_iter().map(approval).collect(),
             })
             .collect())
     }
 
-    async fn queue(&self, pull: &PullRequest) -> anyhow::Result<Queue> {
+    async fn queue(&self, pull: &PullRequest) -> Result<MergeQueue> {
         if self.project.merge_trains_enabled != Some(true) {
-            return Ok(Queue::None);
+            return Ok(MergeQueue::None);
         }
-        Ok(
-            unless_absent(&[404], self.api.get::<TrainEntry>(&self.train(pull)).await)?
-                .map_or(Queue::Outside, |_| Queue::Inside),
-        )
+        Ok(none_if_absent(
+            &[404],
+            self.api.get::<TrainEntry>(&self.train_path(pull)).await,
+        )?
+        .map_or(MergeQueue::NotQueued, |_| MergeQueue::Queued))
     }
 
-    async fn merge_method(&self, _: &PullRequest, queue: Queue) -> anyhow::Result<MergeMethod> {
+    async fn merge_method(&self, _: &PullRequest, queue: MergeQueue) -> Result<MergeMethod> {
         // The project's own settings decide how it merges.
-        Ok(if queue == Queue::Outside {
+        Ok(if queue == MergeQueue::NotQueued {
             MergeMethod::Enqueue
         } else {
             MergeMethod::Direct("merge")
@@ -400,90 +401,108 @@ impl Forge for GitLab {
         &self,
         pull: &PullRequest,
         method: MergeMethod,
-        Text { title, body }: &Text,
-    ) -> anyhow::Result<MergeOutcome> {
+        text: &TitleAndBody,
+    ) -> Result<MergeOutcome> {
+        let TitleAndBody { title, body } = text;
         let squash = self.project.squash_option.as_deref() != Some("never");
         let (method, path) = match method {
-            MergeMethod::Enqueue => (Method::POST, self.train(pull)),
-            MergeMethod::Direct(_) => (Method::PUT, format!("{}/merge", self.request(pull.number))),
+            MergeMethod::Enqueue => (Method::POST, self.train_path(pull)),
+            MergeMethod::Direct(_) => (
+                Method::PUT,
+                format!("{}/merge", self.merge_request_path(pull.number)),
+            ),
         };
-        let asked = json!({"sha": pull.head, "squash": squash, "squash_commit_message": format!("{title}\n\n{body}")});
-        match self.api.send(method, &path, asked).await {
-            Ok(()) => Ok(MergeOutcome::Asked),
-            // With a valid token too.
-            Err(error) if refusal(&error, &[401]).is_some() => {
+        let request = json!({
+            "sha": pull.head,
+            "squash": squash,
+            "squash_commit_message": format!("{title}\n\n{body}"),
+        });
+        match self.api.send(method, &path, request).await {
+            Ok(()) => Ok(MergeOutcome::Requested),
+            // GitLab gives 401 for a valid token that may not merge.
+            Err(error) if error.refusal(&[401]).is_some() => {
                 Err(error.context(format!("the token may not merge into {}", pull.base)))
             }
-            Err(error) => refusal(&error, &[400, 405, 406, 409, 422])
-                .map(|refused| MergeOutcome::Refused(refused.message.clone()))
+            Err(error) => error
+                .refusal(&[400, 405, 406, 409, 422])
+                .map(|message| MergeOutcome::Refused(message.into()))
                 .ok_or(error),
         }
     }
 
     /// A merge train is a kind of auto-merge, and this cancels every kind.
-    async fn dequeue(&self, pull: &PullRequest) -> anyhow::Result<()> {
+    async fn dequeue(&self, pull: &PullRequest) -> Result<()> {
         let path = format!(
             "{}/cancel_merge_when_pipeline_succeeds",
-            self.request(pull.number)
+            self.merge_request_path(pull.number)
         );
         self.api.send(Method::POST, &path, json!({})).await
     }
 
-    async fn issue(&self, number: u64) -> anyhow::Result<Text> {
+    async fn issue(&self, number: u64) -> Result<TitleAndBody> {
         Ok(text_of(
             self.api
-                .get(&format!("{}/issues/{number}", self.own))
+                .get(&format!("{}/issues/{number}", self.project_path))
                 .await?,
         ))
     }
 
-    async fn comments(&self, on: &Discussion) -> anyhow::Result<Vec<Comment>> {
-        let page = format!(
-            "{}/-/{}/{}",
-            self.page,
-            if on.is_pull {
-                "merge_requests"
-            } else {
-                "issues"
-            },
-            on.number
-        );
+    async fn comments(&self, discussion: &Discussion) -> Result<Vec<Comment>> {
+        let page = format!("{}/-/{}", self.page, discussion_path(discussion));
         Ok(self
             .api
-            .all(&self.notes(on), None)
+            .all(&self.notes_path(discussion), None)
             .await?
             .into_iter()
             .map(|note| comment(note, &page))
             .collect())
     }
 
-    async fn check_right_to_comment(&self, on: &Discussion) -> anyhow::Result<()> {
+    async fn check_comment_permission(&self, discussion: &Discussion) -> Result<()> {
         self.api
-            .probe(&self.notes(on), "comment there; give it the scope `api`")
+            .probe(
+                &self.notes_path(discussion),
+                "comment there; give it the scope `api`",
+            )
             .await
     }
 
-    async fn comment(&self, on: &Discussion, body: &str) -> anyhow::Result<()> {
+    async fn comment(&self, discussion: &Discussion, body: &str) -> Result<()> {
         self.api
-            .send(Method::POST, &self.notes(on), json!({"body": body}))
+            .send(
+                Method::POST,
+                &self.notes_path(discussion),
+                json!({"body": body}),
+            )
             .await
     }
 }
 
-fn standing(status: &str) -> Standing {
-    const BY_PEOPLE: &str = "not_approved draft_status merge_request_blocked merge_time jira_association_missing \
+fn discussion_path(discussion: &Discussion) -> String {
+    if discussion.is_pull {
+        format!("merge_requests/{}", discussion.number)
+    } else {
+        format!("issues/{}", discussion.number)
+    }
+}
+
+fn mergeability(status: &str) -> Mergeability {
+    const BLOCKED_STATUSES: &str = "not_approved draft_status merge_request_blocked merge_time jira_association_missing \
         security_policy_violations locked_paths locked_lfs_files requested_changes discussions_not_resolved \
         title_regex blocked_status policies_denied";
     match status {
-        "mergeable" => Standing::Mergeable,
-        "conflict" => Standing::Conflicting,
-        "need_rebase" => Standing::Behind,
-        _ if BY_PEOPLE.split(' ').any(|known| known == status) => Standing::Held(status.into()),
-        _ => Standing::Unsettled(status.into()),
+        "mergeable" => Mergeability::Mergeable,
+        "conflict" => Mergeability::Conflicting,
+        "need_rebase" => Mergeability::Behind,
+        _ if BLOCKED_STATUSES.split(' ').any(|known| known == status) => {
+            Mergeability::Blocked(status.into())
+        }
+        _ => Mergeability::Unknown(status.into()),
     }
 }
 
-/// A job that is skipped or manual holds nothing up by itself. If it does, its pipeline says so.
+/// Converts a job. A skipped or manual job does not block by itself. If it does block, its
+/// pipeline's status says so.
 fn check(job: &Job) -> Check {
     let result = match job.status.as_str() {
         "skipped" | "manual" => CheckResult::Skipped,
@@ -517,7 +536,7 @@ fn result(status: &str) -> CheckResult {
 
 fn comment(note: Note, page: &str) -> Comment {
     let name = note.author.username;
-    // Those of access tokens, such as `project_7_bot_1a2b`.
+    // An access token has a user with a name such as `project_7_bot_1a2b`.
     let is_bot =
         (name.starts_with("project_") || name.starts_with("group_")) && name.contains("_bot");
     Comment {
@@ -528,15 +547,15 @@ fn comment(note: Note, page: &str) -> Comment {
             name,
             is_bot,
         },
-        place: note
+        location: note
             .position
-            .and_then(|position| place(position.new_path, position.new_line)),
+            .and_then(|position| location(position.new_path, position.new_line)),
         body: note.body,
     }
 }
 
-fn text_of(issue: Issue) -> Text {
-    Text {
+fn text_of(issue: Issue) -> TitleAndBody {
+    TitleAndBody {
         title: issue.title,
         body: issue.description.unwrap_or_default(),
     }

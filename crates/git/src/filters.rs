@@ -1,24 +1,29 @@
-//! Files that Git passes through a program, such as those of LFS, which are only pointers here.
+//! Finds the files that Git would pass through a filter program, such as Git LFS.
+//!
+//! No filter is ever run here, so a run sees these files as Git stores them.
 
+use zeroshot_error::Result;
 use zeroshot_protocol::ids::ObjectId;
 
-use super::Repository;
-use super::command::{Git, items};
+use crate::Repository;
+use crate::command::Git;
+use crate::lists::items;
 
 #[derive(PartialEq, Eq, Hash)]
-pub struct Filtered {
+pub struct FilteredFile {
     pub path: String,
     pub is_in_lfs: bool,
 }
 
 impl Repository {
-    /// The files of `tree` that it says are kept in LFS, or in a user's folder that have any filter:
-    /// all, or those written `since` another tree.
+    /// Lists the files of `tree` that are kept in LFS. For a local run, any filter counts.
+    ///
+    /// With `since`, only the files that were written after that tree are listed.
     pub async fn filtered_files(
         &self,
         tree: &ObjectId,
         since: Option<&ObjectId>,
-    ) -> anyhow::Result<Vec<Filtered>> {
+    ) -> Result<Vec<FilteredFile>> {
         let search = [
             "grep",
             "-l",
@@ -28,8 +33,8 @@ impl Repository {
             "--",
             ":(glob)**/.gitattributes",
         ];
-        if Git::new(&self.folder)
-            .may_say_no()
+        if Git::new(&self.directory)
+            .allow_exit_one()
             .run(&search)
             .await?
             .is_empty()
@@ -50,10 +55,8 @@ impl Repository {
             ],
             None => vec!["ls-tree", "-r", "-z", "--name-only", tree.as_str()],
         };
-        let (paths, scratch) = (
-            Git::new(&self.folder).run(&listing).await?,
-            self.borrower()?,
-        );
+        let paths = Git::new(&self.directory).run(&listing).await?;
+        let scratch = self.scratch_repository()?;
         let git =
             || Git::new(scratch.path()).work_tree(scratch.path(), &scratch.path().join("index"));
         git().run(&["read-tree", tree.as_str()]).await?;
@@ -62,7 +65,7 @@ impl Repository {
             .run(&["check-attr", "--cached", "--stdin", "-z", "filter"])
             .await?;
         let answers: Vec<_> = items(&answers).collect();
-        let has_filter = |value: &[u8]| match self.users_settings {
+        let has_filter = |value: &[u8]| match self.local_settings {
             Some(_) => !matches!(value, b"unspecified" | b"unset"),
             None => value == b"lfs",
         };
@@ -70,7 +73,7 @@ impl Repository {
             .chunks_exact(3)
             .filter(|answer| has_filter(answer[2]));
         Ok(filtered
-            .map(|answer| Filtered {
+            .map(|answer| FilteredFile {
                 path: String::from_utf8_lossy(answer[0]).into(),
                 is_in_lfs: answer[2] == b"lfs",
             })

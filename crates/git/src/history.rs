@@ -1,31 +1,35 @@
-//! Commits: making them, merging others' in, and exchanging them with the remote.
+//! Creates, merges, fetches and pushes commits.
 
-use anyhow::Context;
+use zeroshot_error::{Context, ErrorKind, Result};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::time::Timestamp;
 
-use super::command::{Git, items, set_ref};
-use super::mirror::FETCH;
-use super::repository::AUTHOR;
-use super::{Remote, Repository};
+use crate::command::Git;
+use crate::layout::set_ref;
+use crate::lists::texts;
+use crate::mirror::FETCH;
+use crate::repository::{AUTHOR_EMAIL, AUTHOR_NAME};
+use crate::{Remote, Repository};
 
 pub struct Merge {
-    /// Conflicts are marked in its files.
+    /// The merged files, with conflict markers where the merge failed.
     pub tree: ObjectId,
-    /// Git's words on each.
+    /// Git's message for each conflict.
     pub conflicts: Vec<String>,
 }
 
 impl Repository {
-    /// The commit of `tree` on `parent` and on the base, or `parent` itself if it is just that. The
-    /// same arguments give the same commit, so a delivery that is repeated pushes nothing new.
+    /// Returns a commit of `tree` that descends from both `parent` and the base. That is `parent`
+    /// itself if it already has that tree and history.
+    ///
+    /// The same arguments give the same commit, so a repeated delivery pushes nothing new.
     pub async fn commit(
         &self,
         tree: &ObjectId,
         parent: &ObjectId,
         message: &str,
         at: Timestamp,
-    ) -> anyhow::Result<ObjectId> {
+    ) -> Result<ObjectId> {
         let base = self.base();
         let mut parents = vec![parent.clone()];
         if !self.includes(parent, &base).await? {
@@ -36,23 +40,23 @@ impl Repository {
         self.write_commit(tree, &parents, message, at).await
     }
 
-    pub(super) async fn write_commit(
+    pub(crate) async fn write_commit(
         &self,
         tree: &ObjectId,
         parents: &[ObjectId],
         message: &str,
         at: Timestamp,
-    ) -> anyhow::Result<ObjectId> {
+    ) -> Result<ObjectId> {
         let parents = parents.iter().flat_map(|parent| ["-p", parent.as_str()]);
         let arguments: Vec<_> = ["commit-tree", tree.as_str()]
             .into_iter()
             .chain(parents)
             .collect();
-        let mut git = Git::new(&self.folder).input(message.into());
+        let mut git = Git::new(&self.directory).input(message.into());
         for role in ["AUTHOR", "COMMITTER"] {
             git = git
-                .env(&format!("GIT_{role}_NAME"), AUTHOR.0)
-                .env(&format!("GIT_{role}_EMAIL"), AUTHOR.1)
+                .env(&format!("GIT_{role}_NAME"), AUTHOR_NAME)
+                .env(&format!("GIT_{role}_EMAIL"), AUTHOR_EMAIL)
                 .env(
                     &format!("GIT_{role}_DATE"),
                     format!("@{} +0000", at.0 / 1000),
@@ -61,27 +65,30 @@ impl Repository {
         git.object_id(&arguments).await
     }
 
-    /// Whether `other` is in the history of `commit`.
-    pub async fn includes(&self, commit: &ObjectId, other: &ObjectId) -> anyhow::Result<bool> {
+    /// Returns true if `other` is `commit` or one of its ancestors.
+    pub async fn includes(&self, commit: &ObjectId, other: &ObjectId) -> Result<bool> {
         Ok(commit == other || self.fork_point(other, &[commit]).await?.as_ref() == Some(other))
     }
 
-    /// The latest commit of `tip`'s history that one of the `others` has.
+    /// Returns the latest ancestor of `tip` that one of the `others` has too.
     pub async fn fork_point(
         &self,
         tip: &ObjectId,
         others: &[&ObjectId],
-    ) -> anyhow::Result<Option<ObjectId>> {
+    ) -> Result<Option<ObjectId>> {
         let others = others.iter().map(|other| other.as_str());
         let arguments: Vec<_> = ["merge-base", tip.as_str()]
             .into_iter()
             .chain(others)
             .collect();
-        let found = Git::new(&self.folder).may_say_no().run(&arguments).await?;
+        let found = Git::new(&self.directory)
+            .allow_exit_one()
+            .run(&arguments)
+            .await?;
         Ok(String::from_utf8_lossy(&found).trim().parse().ok())
     }
 
-    pub async fn merge(&self, ours: &ObjectId, theirs: &ObjectId) -> anyhow::Result<Merge> {
+    pub async fn merge(&self, ours: &ObjectId, theirs: &ObjectId) -> Result<Merge> {
         let merge = [
             "merge-tree",
             "--write-tree",
@@ -89,7 +96,7 @@ impl Repository {
             ours.as_str(),
             theirs.as_str(),
         ];
-        let output = Git::new(&self.folder).may_say_no().run(&merge).await?;
+        let output = Git::new(&self.directory).allow_exit_one().run(&merge).await?;
         let output = String::from_utf8_lossy(&output);
         let tree = output
             .lines()
@@ -106,39 +113,30 @@ impl Repository {
         })
     }
 
-    /// The changed files that still have a mark from a merge of one of these commits.
-    pub async fn marked_files(
+    /// Lists the changed files that still have a conflict marker from merging the base or `head`.
+    pub async fn files_with_conflict_markers(
         &self,
         tree: &ObjectId,
-        merged: [&ObjectId; 2],
-    ) -> anyhow::Result<Vec<String>> {
-        let (base, mark) = (
-            self.base(),
-            format!("-G^>>>>>>> ({}|{})", merged[0], merged[1]),
-        );
+        head: &ObjectId,
+    ) -> Result<Vec<String>> {
+        let base = self.base();
+        let marker = format!("-G^>>>>>>> ({base}|{head})");
         let search = [
             "diff-tree",
             "-r",
             "-z",
             "--name-only",
-            &mark,
+            &marker,
             base.as_str(),
             tree.as_str(),
         ];
-        let listing = Git::new(&self.folder).run(&search).await?;
-        Ok(items(&listing)
-            .map(|path| String::from_utf8_lossy(path).into_owned())
-            .collect())
+        let listing = Git::new(&self.directory).run(&search).await?;
+        Ok(texts(&listing).collect())
     }
 
-    /// Sees to it that the repository has `commit`, which the remote's `branch` was at a moment ago.
-    pub async fn fetch(
-        &self,
-        remote: &Remote,
-        branch: &str,
-        commit: &ObjectId,
-    ) -> anyhow::Result<()> {
-        let whole = [
+    /// Fetches `commit`, which was lately the tip of the remote's `branch`, unless it is here already.
+    pub async fn fetch(&self, remote: &Remote, branch: &str, commit: &ObjectId) -> Result<()> {
+        let check_connectivity = [
             "rev-list",
             "--quiet",
             "--objects",
@@ -146,15 +144,25 @@ impl Repository {
             "--not",
             "--all",
         ];
-        if Git::new(&self.folder).run(&whole).await.is_err() {
+        if Git::new(&self.directory)
+            .run(&check_connectivity)
+            .await
+            .is_err()
+        {
             remote
-                .run(&self.folder, &FETCH, &[&format!("refs/heads/{branch}")])
+                .run(&self.directory, &FETCH, &[&format!("refs/heads/{branch}")])
                 .await?;
-            Git::new(&self.folder).run(&whole).await?;
+            match Git::new(&self.directory).run(&check_connectivity).await {
+                // The branch may have been rewritten meanwhile, which the caller's next try will see.
+                Err(error) if !error.is_disk_full() => {
+                    return Err(error.with_kind(ErrorKind::Transient));
+                }
+                checked => checked?,
+            };
         }
-        // It tells the remote what to leave out next time.
+        // The ref lets the next fetch tell the remote what it need not send.
         Ok(set_ref(
-            &self.folder,
+            &self.directory,
             &format!("refs/fetched/{commit}"),
             commit,
         )?)
@@ -167,14 +175,14 @@ impl Repository {
         branch: &str,
         commit: &ObjectId,
         expected: Option<&ObjectId>,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let lease = format!(
             "--force-with-lease=refs/heads/{branch}:{}",
             expected.map_or("", ObjectId::as_str)
         );
         remote
             .run(
-                &self.folder,
+                &self.directory,
                 &["push", "--quiet", &lease],
                 &[&format!("{commit}:refs/heads/{branch}")],
             )
@@ -182,11 +190,11 @@ impl Repository {
             .map(drop)
     }
 
-    /// Goes as far with a push of a new branch as the remote's check of the credentials.
-    pub async fn rehearse_push(&self, remote: &Remote, branch: &str) -> anyhow::Result<()> {
+    /// Has the remote check the credentials for a push of a new branch, and pushes nothing.
+    pub async fn dry_run_push(&self, remote: &Remote, branch: &str) -> Result<()> {
         remote
             .run(
-                &self.folder,
+                &self.directory,
                 &["push", "--quiet", "--dry-run"],
                 &[&format!("{}:refs/heads/{branch}", self.base())],
             )

@@ -1,17 +1,20 @@
-//! Reading trees and folders: what differs, what a file holds, what is ignored.
+//! Reads trees and workspaces: their differences, their files, and what Git ignores in them.
 
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
+use zeroshot_error::Result;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::review::{Change, Status};
 
-use super::command::{Git, create_repository, items, paths};
-use super::{PathList, Repository};
+use crate::command::Git;
+use crate::layout::create_repository;
+use crate::lists::{paths, texts};
+use crate::{PathList, Repository};
 
-/// A file that keeps a third of its lines is the same file.
+/// A file counts as renamed if it keeps about a third of its content.
 const DIFF: [&str; 4] = [
     "diff-tree",
     "-r",
@@ -20,10 +23,10 @@ const DIFF: [&str; 4] = [
 ];
 
 impl Repository {
-    /// From the base to `tree`.
-    pub async fn changes(&self, tree: &ObjectId) -> anyhow::Result<Vec<Change>> {
+    /// Lists the files that differ between the base and `tree`.
+    pub async fn changes(&self, tree: &ObjectId) -> Result<Vec<Change>> {
         let listing = self.diff(tree, &["-z", "--name-status"]).await?;
-        let mut items = items(&listing).map(|item| String::from_utf8_lossy(item).into_owned());
+        let mut items = texts(&listing);
         let changes = std::iter::from_fn(|| {
             let (status, from) = match items.next()?.chars().next()? {
                 'A' => (Status::Added, None),
@@ -40,8 +43,8 @@ impl Repository {
         Ok(changes.collect())
     }
 
-    /// Added and removed, from the base to `tree`.
-    pub async fn changed_lines(&self, tree: &ObjectId) -> anyhow::Result<u64> {
+    /// Counts the lines that are added or removed between the base and `tree`.
+    pub async fn changed_lines(&self, tree: &ObjectId) -> Result<u64> {
         let counts = self.diff(tree, &["--numstat"]).await?;
         let counts = String::from_utf8_lossy(&counts);
         Ok(counts
@@ -52,9 +55,10 @@ impl Repository {
     }
 
     /// Writes the change from the base to `tree` as a patch that `git apply` takes.
-    pub async fn write_patch(&self, tree: &ObjectId, file: &Path) -> anyhow::Result<()> {
-        // This repository calls every file text, and a patch with raw bytes in it is not safe to show.
-        let (scratch, base) = (self.borrower()?, self.base());
+    pub async fn write_patch(&self, tree: &ObjectId, file: &Path) -> Result<()> {
+        // This repository's attributes treat every file as text, and raw bytes are unsafe to show.
+        let scratch = self.scratch_repository()?;
+        let base = self.base();
         // With `--output`, Git ignores a failed write, and a full disk would cut the patch short.
         let mut file = tokio::fs::File::create(file).await?;
         let write = |mut stdout: ChildStdout| async move {
@@ -66,23 +70,24 @@ impl Repository {
     }
 
     /// Returns the tree that a patch from `write_patch` makes of the base.
-    pub async fn read_patch(&self, file: &Path) -> anyhow::Result<ObjectId> {
-        let scratch = tempfile::tempdir_in(&self.folder)?;
+    pub async fn read_patch(&self, file: &Path) -> Result<ObjectId> {
+        let scratch = tempfile::tempdir_in(&self.directory)?;
         let index = scratch.path().join("index");
-        let git = || Git::new(&self.folder).work_tree(scratch.path(), &index);
+        let git = || Git::new(&self.directory).work_tree(scratch.path(), &index);
         git().run(&["read-tree", self.base().as_str()]).await?;
         let apply = ["apply", "--cached", "--whitespace=nowarn", "--allow-empty"];
         git().input(std::fs::read(file)?).run(&apply).await?;
         git().object_id(&["write-tree"]).await
     }
 
-    /// For reading, so binary files are only named.
-    pub async fn start_of_patch(
+    /// Returns the first `max_bytes` of a patch for people to read. Binary files are only named.
+    pub async fn patch_preview(
         &self,
-        [from, to]: [&ObjectId; 2],
+        from: &ObjectId,
+        to: &ObjectId,
         max_bytes: usize,
-    ) -> anyhow::Result<String> {
-        let scratch = self.borrower()?;
+    ) -> Result<String> {
+        let scratch = self.scratch_repository()?;
         let read = |mut stdout: ChildStdout| async move {
             let mut start = Vec::new();
             (&mut stdout)
@@ -102,49 +107,44 @@ impl Repository {
         .await
     }
 
-    /// A repository with this one's objects, and without its attributes.
-    pub(super) fn borrower(&self) -> anyhow::Result<TempDir> {
-        let (scratch, stores) = (tempfile::tempdir_in(&self.folder)?, self.object_stores());
-        create_repository(
-            scratch.path(),
-            "main",
-            &stores.iter().map(PathBuf::as_path).collect::<Vec<_>>(),
-        )?;
+    /// Creates a temporary repository that has this one's objects, but not its attributes.
+    pub(crate) fn scratch_repository(&self) -> Result<TempDir> {
+        let scratch = tempfile::tempdir_in(&self.directory)?;
+        create_repository(scratch.path(), "main", &self.object_stores())?;
         Ok(scratch)
     }
 
-    async fn diff(&self, tree: &ObjectId, format: &[&str]) -> anyhow::Result<Vec<u8>> {
+    async fn diff(&self, tree: &ObjectId, format: &[&str]) -> Result<Vec<u8>> {
         let base = self.base();
-        Git::new(&self.folder)
+        Git::new(&self.directory)
             .run(&[&DIFF, format, &[base.as_str(), tree.as_str()]].concat())
             .await
     }
 
-    /// The files at or under `paths`, or with none all.
-    pub async fn files(&self, tree: &ObjectId, paths: &[&str]) -> anyhow::Result<Vec<String>> {
+    /// Lists the files of `tree` at or under `paths`. With no paths, it lists all files.
+    pub async fn files(&self, tree: &ObjectId, paths: &[&str]) -> Result<Vec<String>> {
         let list = [
             &["ls-tree", "-r", "-z", "--name-only", tree.as_str(), "--"],
             paths,
         ]
         .concat();
-        let listing = Git::new(&self.folder)
+        let listing = Git::new(&self.directory)
             .env("GIT_LITERAL_PATHSPECS", "1")
             .run(&list)
             .await?;
-        Ok(items(&listing)
-            .map(|path| String::from_utf8_lossy(path).into_owned())
-            .collect())
+        Ok(texts(&listing).collect())
     }
 
-    /// The text of each file, through links that stay in the tree. It is empty if there is no such file.
-    pub async fn read(&self, tree: &ObjectId, paths: &[&str]) -> anyhow::Result<Vec<String>> {
+    /// Returns the text of each file, which is empty if the file does not exist. Symbolic links are
+    /// followed if they stay inside the tree.
+    pub async fn read(&self, tree: &ObjectId, paths: &[&str]) -> Result<Vec<String>> {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
         let requests = paths
             .iter()
             .map(|path| format!("{tree}:{}\n", path.replace('\n', "//")));
-        let git = Git::new(&self.folder).input(requests.collect::<String>().into_bytes());
+        let git = Git::new(&self.directory).input(requests.collect::<String>().into_bytes());
         let output = git
             .run(&[
                 "cat-file",
@@ -153,7 +153,7 @@ impl Repository {
             ])
             .await?;
         let mut rest = &output[..];
-        let texts = paths.iter().map(|_| {
+        let contents = paths.iter().map(|_| {
             let (head, after) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
             rest = after;
             let (kind, bytes) = str::from_utf8(head).ok()?.trim_end().rsplit_once(' ')?;
@@ -161,12 +161,12 @@ impl Repository {
             rest = after.get(1..)?;
             (kind == "blob").then(|| String::from_utf8_lossy(content).into_owned())
         });
-        Ok(texts.map(Option::unwrap_or_default).collect())
+        Ok(contents.map(Option::unwrap_or_default).collect())
     }
 
-    /// Lists the ignored files and folders, none inside another. The user's private files count as
+    /// Lists the ignored files and directories, none inside another. The user's private files count as
     /// ignored even if `.gitignore` no longer covers them.
-    pub async fn ignored(&self, folder: &Path, index: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    pub async fn ignored(&self, directory: &Path, index: &Path) -> Result<Vec<PathBuf>> {
         let list = [
             "ls-files",
             "-z",
@@ -175,8 +175,8 @@ impl Repository {
             "--exclude-standard",
             "--directory",
         ];
-        let listing = Git::new(&self.folder)
-            .work_tree(folder, index)
+        let listing = Git::new(&self.directory)
+            .work_tree(directory, index)
             .run(&list)
             .await?;
         let mut paths: Vec<PathBuf> = paths(&listing).map(|path| path.iter().collect()).collect();
@@ -187,20 +187,20 @@ impl Repository {
     }
 
     /// Lists the files that were added since the last snapshot, apart from ignored ones.
-    pub async fn untracked(&self, folder: &Path, index: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    pub async fn untracked(&self, directory: &Path, index: &Path) -> Result<Vec<PathBuf>> {
         let list = ["ls-files", "-z", "--others", "--exclude-standard"];
-        let listing = Git::new(&self.folder)
-            .work_tree(folder, index)
+        let listing = Git::new(&self.directory)
+            .work_tree(directory, index)
             .run(&list)
             .await?;
         Ok(paths(&listing).map(Path::to_owned).collect())
     }
 
-    /// What was added, changed or deleted since `check_out`, ignored files aside.
-    pub async fn edits(&self, folder: &Path, index: &Path) -> anyhow::Result<Vec<String>> {
-        // Handing the files to their user has changed all else that Git would compare.
-        let git = Git::new(&self.folder)
-            .work_tree(folder, index)
+    /// Lists the files that were added, changed or deleted since `check_out`, except ignored ones.
+    pub async fn edits(&self, directory: &Path, index: &Path) -> Result<Vec<String>> {
+        // Changing the files' owner has changed everything that Git compares but size and mtime.
+        let git = Git::new(&self.directory)
+            .work_tree(directory, index)
             .setting("core.checkStat=minimal");
         let list = [
             "ls-files",
@@ -210,8 +210,6 @@ impl Repository {
             "--exclude-standard",
         ];
         let listing = git.setting("core.trustctime=false").run(&list).await?;
-        Ok(items(&listing)
-            .map(|path| String::from_utf8_lossy(path).into_owned())
-            .collect())
+        Ok(texts(&listing).collect())
     }
 }

@@ -1,32 +1,35 @@
-//! Workspaces as Git trees, by way of the `git` program.
+//! Records workspaces as Git trees, and exchanges commits with remotes, using the `git` program.
 //!
-//! An agent may write any `.git`, so Git is never run with one from a workspace, nor with the
-//! host's own configuration.
+//! An agent can write to any `.git` in its workspace, so Git is never run with one of those. It is
+//! not run with the host's configuration either.
 
 mod command;
+mod failure;
 mod filters;
 mod history;
 mod inspect;
-mod leaks;
+mod layout;
+mod lists;
+mod local_checkout;
 mod mirror;
 mod path_list;
 pub mod patterns;
 mod quarantine;
 mod remote;
 mod repository;
+mod secrets;
 mod snapshot;
 mod submodules;
-mod users_folder;
 
-pub use command::terminated_paths;
-pub use leaks::SecretFinding;
+pub use lists::nul_terminated_paths;
+pub use local_checkout::{LocalCheckout, TreeTransition};
 pub use mirror::{FetchError, MirrorGuard, Mirrors};
 pub use path_list::{PathList, read_paths};
-pub use remote::{CredentialSource, NoBranch, Remote, ref_of, tip_in};
+pub use remote::{CredentialSource, NoBranch, Remote, TipError, ref_of, tip_in};
 pub use repository::Repository;
+pub use secrets::SecretFinding;
 pub use snapshot::{Capture, SnapshotRequest};
 pub use submodules::SubmoduleReport;
-pub use users_folder::{LocalCheckout, TreeTransition};
 
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

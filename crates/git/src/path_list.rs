@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::command::{paths, terminated_paths};
+use crate::lists::{nul_terminated_paths, paths};
 
 #[derive(Clone, Copy)]
 pub enum PathList {
@@ -35,7 +35,7 @@ impl PathList {
         index: &Path,
         paths: impl IntoIterator<Item: AsRef<Path>>,
     ) -> io::Result<()> {
-        fs::write(self.file(index), terminated_paths(paths))
+        fs::write(self.file(index), nul_terminated_paths(paths))
     }
 }
 

@@ -1,18 +1,21 @@
 //! The `.gitignore` patterns with which a plan names files.
 
-use anyhow::Context;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use zeroshot_error::{Context, Error, Result};
 use zeroshot_protocol::constraints::Pattern;
 
-pub fn matcher(patterns: &[Pattern]) -> anyhow::Result<Gitignore> {
+pub fn matcher(patterns: &[Pattern]) -> Result<Gitignore> {
     let mut builder = GitignoreBuilder::new("");
     builder.allow_unclosed_class(false);
     for pattern in patterns {
-        builder.add_line(None, as_line(pattern)).with_context(|| {
-            format!("cannot use the pattern `{pattern}`; write it as in a `.gitignore`")
-        })?;
+        builder
+            .add_line(None, as_line(pattern))
+            .map_err(Error::permanent)
+            .with_context(|| {
+                format!("cannot use the pattern `{pattern}`; write it as in a `.gitignore`")
+            })?;
     }
-    Ok(builder.build()?)
+    builder.build().map_err(Error::permanent)
 }
 
 /// Returns the pattern as a line of a `.gitignore`, where `./tests` would match nothing.

@@ -1,4 +1,4 @@
-//! A snapshot in the making, with an index and an object store of its own.
+//! Holds an unfinished snapshot in a temporary index and object store.
 //!
 //! A new file may hold a secret, and the run's repository outlasts the run. So nothing enters the
 //! repository until the snapshot is complete and has been searched, whatever fails on the way.
@@ -7,37 +7,31 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
+use zeroshot_error::Result;
 use zeroshot_protocol::ids::ObjectId;
 
-use super::Repository;
-use super::command::{Git, copy_index, create_repository};
-use super::repository::write_pack;
+use crate::Repository;
+use crate::command::Git;
+use crate::layout::{copy_index, create_repository};
+use crate::repository::write_pack;
 
 pub struct Quarantine<'a> {
     pub repository: &'a Repository,
-    /// The folder that is being recorded.
-    pub folder: &'a Path,
-    /// The folder's lasting index, which only `accept` changes.
+    /// The directory that is being recorded.
+    pub directory: &'a Path,
+    /// The directory's permanent index, which only `accept` changes.
     pub index: &'a Path,
     scratch: TempDir,
 }
 
 impl<'a> Quarantine<'a> {
-    pub fn new(
-        repository: &'a Repository,
-        folder: &'a Path,
-        index: &'a Path,
-    ) -> anyhow::Result<Self> {
-        // If the server is killed, what is left beside the index goes with the workspace.
+    pub fn new(repository: &'a Repository, directory: &'a Path, index: &'a Path) -> Result<Self> {
+        // If the server is killed, what is left beside the index is removed with the workspace.
         let scratch = tempfile::tempdir_in(index.parent().unwrap_or(index))?;
-        create_repository(
-            scratch.path(),
-            "main",
-            &[&repository.folder.join("objects")],
-        )?;
+        create_repository(scratch.path(), "main", &[repository.directory.join("objects")])?;
         let quarantine = Self {
             repository,
-            folder,
+            directory,
             index,
             scratch,
         };
@@ -48,17 +42,13 @@ impl<'a> Quarantine<'a> {
     }
 
     pub fn git(&self) -> Git {
-        Git::new(&self.repository.folder)
+        Git::new(&self.repository.directory)
             .env("GIT_OBJECT_DIRECTORY", self.scratch.path().join("objects"))
-            .work_tree(self.folder, &self.draft_index())
+            .work_tree(self.directory, &self.draft_index())
     }
 
     /// Moves the objects of `tree` that `earlier` lacks into the repository, and returns their pack.
-    pub async fn accept(
-        self,
-        tree: &ObjectId,
-        earlier: &ObjectId,
-    ) -> anyhow::Result<Option<ObjectId>> {
+    pub async fn accept(self, tree: &ObjectId, earlier: &ObjectId) -> Result<Option<ObjectId>> {
         let mut pack = None;
         if tree != earlier {
             let (id, file) =

@@ -1,4 +1,4 @@
-//! Talking to a run's source with the run's own credentials, and never with the server's.
+//! Connects to a run's source with the run's own credentials, and never with the server's.
 
 use std::fs;
 use std::io::Write;
@@ -6,12 +6,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use zeroshot_error::{Error, Result, bail};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Branch};
 
-use super::command::Git;
+use crate::command::Git;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -26,29 +26,48 @@ const SSH: &str = r#"ssh -F /dev/null -o BatchMode=yes -o ConnectTimeout=20 \
 /// Supplies the credentials for each call to a remote, since some tokens expire within a run.
 #[async_trait::async_trait]
 pub trait CredentialSource: Send + Sync {
-    async fn credentials(&self) -> anyhow::Result<Option<GitCredentials>>;
+    async fn credentials(&self) -> Result<Option<GitCredentials>>;
 }
 
 pub struct Remote {
     pub address: Address,
     pub credentials: Box<dyn CredentialSource>,
+    /// A file with the certificate authorities to trust.
     pub authorities: Option<PathBuf>,
-    /// A private folder, where an SSH key lies while Git needs it.
+    /// A private directory that holds the SSH key while Git needs it.
     pub scratch: PathBuf,
 }
 
-/// What to ask `git ls-remote --symref` for.
+/// Returns the ref to ask `git ls-remote --symref` for. No branch means the default branch.
 pub fn ref_of(branch: Option<&Branch>) -> String {
     branch.map_or("HEAD".into(), |branch| format!("refs/heads/{branch}"))
 }
 
-/// The remote answered, and lacks what was asked for.
+/// The remote answered, but lacks the branch that was asked for.
 #[derive(Debug, thiserror::Error)]
 #[error("it has no {0}; push it, or name another")]
 pub struct NoBranch(String);
 
-/// Reads its answer.
-pub fn tip_in(listing: &str, branch: Option<Branch>) -> anyhow::Result<(Branch, ObjectId)> {
+/// Why the tip of a branch could not be found.
+#[derive(Debug, thiserror::Error)]
+pub enum TipError {
+    #[error(transparent)]
+    NoBranch(#[from] NoBranch),
+    #[error(transparent)]
+    Unreachable(#[from] Error),
+}
+
+impl From<TipError> for Error {
+    fn from(error: TipError) -> Self {
+        match error {
+            TipError::NoBranch(missing) => Self::permanent(missing),
+            TipError::Unreachable(error) => error,
+        }
+    }
+}
+
+/// Finds a branch and its last commit in the output of `git ls-remote --symref`.
+pub fn tip_in(listing: &str, branch: Option<Branch>) -> Result<(Branch, ObjectId), NoBranch> {
     let wanted = ref_of(branch.as_ref());
     let default = || {
         values(listing, &wanted)
@@ -63,44 +82,47 @@ pub fn tip_in(listing: &str, branch: Option<Branch>) -> anyhow::Result<(Branch, 
 }
 
 impl Remote {
-    /// The last commit of each branch, if it exists.
+    /// Returns the last commit of each branch, or `None` for a branch that does not exist.
     pub async fn tips<const COUNT: usize>(
         &self,
         branches: [&str; COUNT],
-    ) -> anyhow::Result<[Option<ObjectId>; COUNT]> {
+    ) -> Result<[Option<ObjectId>; COUNT]> {
         let refs = branches.map(|branch| format!("refs/heads/{branch}"));
         let listing = self.list(&refs.each_ref().map(String::as_str)).await?;
         Ok(refs.map(|name| values(&listing, &name).find_map(|value| value.parse().ok())))
     }
 
-    pub async fn tip(&self, branch: Option<Branch>) -> anyhow::Result<(Branch, ObjectId)> {
-        tip_in(&self.list(&[&ref_of(branch.as_ref())]).await?, branch)
+    /// Returns `branch`, or else the default branch, with its last commit.
+    pub async fn tip(&self, branch: Option<Branch>) -> Result<(Branch, ObjectId), TipError> {
+        let listing = self.list(&[&ref_of(branch.as_ref())]).await?;
+        Ok(tip_in(&listing, branch)?)
     }
 
-    pub(super) async fn list(&self, wanted: &[&str]) -> anyhow::Result<String> {
+    pub(crate) async fn list(&self, wanted: &[&str]) -> Result<String> {
         let listing = self.run(&self.scratch, &["ls-remote", "--symref"], wanted);
-        let listing = tokio::time::timeout(TIMEOUT, listing).await;
-        Ok(
-            String::from_utf8_lossy(&listing.context("the remote gave no answer in 30 seconds")??)
-                .into(),
-        )
+        let listing = tokio::time::timeout(TIMEOUT, listing)
+            .await
+            .map_err(|_| Error::transient("the remote gave no answer in 30 seconds"))??;
+        Ok(String::from_utf8_lossy(&listing).into())
     }
 
     /// Runs `git COMMAND... -- ADDRESS REFS...`.
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         repository: &Path,
         command: &[&str],
         refs: &[&str],
-    ) -> anyhow::Result<Vec<u8>> {
-        let mut git = Git::new(repository).env("GIT_ALLOW_PROTOCOL", self.protocol());
+    ) -> Result<Vec<u8>> {
+        let mut git = Git::new(repository)
+            .over_network()
+            .env("GIT_ALLOW_PROTOCOL", self.protocol());
         if let Some(authorities) = &self.authorities {
             git = git.env("GIT_SSL_CAINFO", authorities);
         }
         let ssh_files = tempfile::tempdir_in(&self.scratch)?;
         match (&self.address, &self.credentials.credentials().await?) {
             (Address::Https(url), Some(GitCredentials::Https { username, password })) => {
-                // Bound to the origin, so that a redirect to another host gets nothing.
+                // The helper is bound to the origin, so that a redirect to another host gets nothing.
                 let key = format!("credential.{}.helper", url.origin().ascii_serialization());
                 git = git
                     .env("GIT_CONFIG_COUNT", "1")
@@ -127,8 +149,10 @@ impl Remote {
                     .env("GIT_SSH_VARIANT", "ssh")
                     .env("SOURCE_SSH", ssh_files.path());
             }
-            (_, Some(GitCredentials::User { settings, .. })) => git = git.for_user(settings),
-            (Address::Ssh(_), _) => anyhow::bail!("an SSH source needs an SSH key"),
+            (_, Some(GitCredentials::User { settings, .. })) => {
+                git = git.with_user_settings(settings)
+            }
+            (Address::Ssh(_), _) => bail!("an SSH source needs an SSH key"),
             _ => {}
         }
         let address = self.address.to_string();
@@ -144,14 +168,15 @@ impl Remote {
     }
 }
 
-/// What a listing says of one ref.
+/// Returns the values that `ls-remote` output has for one ref.
 fn values<'a>(listing: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
     listing
         .lines()
         .filter_map(move |line| line.strip_suffix(name)?.strip_suffix('\t'))
 }
 
-/// SSH refuses a key with Windows line ends, or without the last one, which `$(cat key)` drops.
+/// Writes a private file with Unix line ends. SSH refuses a key with Windows line ends, or without
+/// the final one, which `$(cat key)` drops.
 fn write_for_ssh(path: &Path, text: &str) -> std::io::Result<()> {
     let mut file = fs::File::options()
         .write(true)

@@ -1,46 +1,48 @@
-//! A run's own repository: its snapshots, the folders checked out from them, and what it pushes.
+//! A run's own repository: its snapshots, the directories checked out from them, and what it pushes.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use parking_lot::Mutex;
+use zeroshot_error::{Context, Result};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Source;
 
-use super::command::{Git, copy_index, create_repository, set_ref};
-use super::submodules::NO_SUBMODULES;
-use zeroshot_host::folders;
+use crate::command::Git;
+use crate::layout::{copy_index, create_repository, remove_partial_objects, set_ref};
+use crate::submodules::NO_SUBMODULES;
+use zeroshot_host::directories;
 
-pub(super) const EMPTY_TREE: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
-pub(super) const AUTHOR: (&str, &str) = ("Zeroshot", "zeroshot@localhost");
-/// A tree holds the very bytes that the writer left and the reviewer sees.
+pub(crate) const EMPTY_TREE: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
+pub(crate) const AUTHOR_NAME: &str = "Zeroshot";
+pub(crate) const AUTHOR_EMAIL: &str = "zeroshot@localhost";
+/// Turns all conversions off, so that a reviewer sees exactly the bytes that the writer left.
 const ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding";
-/// In a user's folder, it holds what their own Git would commit, but no program of theirs is run.
-const USERS_ATTRIBUTES: &str = "* -filter";
+/// A local run stores files as the user's own Git would, but runs none of their filter programs.
+const LOCAL_ATTRIBUTES: &str = "* -filter";
 
 pub struct Repository {
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     /// The source, and the mirror that holds it.
     pub source: Option<(Source, PathBuf)>,
-    /// For a user's folder: the lines of their `[core]` that say how files are stored.
-    pub users_settings: Option<String>,
+    /// For a local run, the user's `[core]` settings that say how files are stored.
+    pub local_settings: Option<String>,
     /// A later commit of the source's branch, once one has been merged in.
     moved_base: Mutex<Option<ObjectId>>,
 }
 
 impl Repository {
-    pub fn new(folder: PathBuf, source: Option<(Source, PathBuf)>) -> Self {
+    pub fn new(directory: PathBuf, source: Option<(Source, PathBuf)>) -> Self {
         Self {
-            folder,
+            directory,
             source,
-            users_settings: None,
+            local_settings: None,
             moved_base: Mutex::default(),
         }
     }
 
-    /// The commit that the work is a change of, or with no source the empty tree.
+    /// Returns the commit that the work is compared with, or the empty tree if there is no source.
     pub fn base(&self) -> ObjectId {
         let first = self
             .source
@@ -57,65 +59,59 @@ impl Repository {
         *self.moved_base.lock() = base;
     }
 
-    pub fn create(&self) -> anyhow::Result<()> {
-        let stores = self.object_stores();
-        let borrowed: Vec<_> = stores[1..].iter().map(PathBuf::as_path).collect();
-        create_repository(&self.folder, "main", &borrowed)?;
-        // Every file has lines, or one NUL byte would hide them all from a limit.
-        self.configure(&self.folder, "diff")?;
-        self.copy_shallow_list(&self.folder)?;
+    pub fn create(&self) -> Result<()> {
+        create_repository(&self.directory, "main", &self.object_stores()[1..])?;
+        // Every file is diffed as text, or one NUL byte would hide its lines from a size limit.
+        self.configure(&self.directory, "diff")?;
+        self.copy_shallow_list(&self.directory)?;
         if let Some((source, _)) = &self.source {
-            set_ref(&self.folder, "refs/heads/main", &source.revision)?;
+            set_ref(&self.directory, "refs/heads/main", &source.revision)?;
         }
         Ok(())
     }
 
-    /// The run's own objects, then the mirror's.
+    /// Returns the run's own object store, and then the mirror's.
     pub fn object_stores(&self) -> Vec<PathBuf> {
         let mirror = self.source.as_ref().map(|(_, mirror)| mirror);
-        std::iter::once(&self.folder)
+        std::iter::once(&self.directory)
             .chain(mirror)
             .map(|store| store.join("objects"))
             .collect()
     }
 
-    /// Writes `tree` into a new folder, with a `.git` for the agent's own use: HEAD at the base,
-    /// `tree` staged, no remote and no hooks. The engine's index for the folder goes to `index`.
-    pub async fn check_out(
-        &self,
-        tree: &ObjectId,
-        folder: &Path,
-        index: &Path,
-    ) -> anyhow::Result<()> {
-        folders::create_private(folder)?;
-        let git = Git::new(&self.folder).work_tree(folder, index);
+    /// Writes `tree` into a new directory, with a `.git` for the agent's own use: HEAD at the base,
+    /// `tree` staged, no remote and no hooks. The engine's index for the directory goes to `index`.
+    pub async fn check_out(&self, tree: &ObjectId, directory: &Path, index: &Path) -> Result<()> {
+        directories::create_private(directory)?;
+        let git = Git::new(&self.directory).work_tree(directory, index);
         git.run(&["read-tree", "--reset", "-u", tree.as_str()])
             .await?;
-        self.furnish(&folder.join(".git"), index)
+        self.create_dot_git(&directory.join(".git"), index)
             .context("cannot create the workspace's `.git`")
     }
 
-    /// Puts a folder that `check_out` made back to `tree`. Ignored files stay.
-    pub async fn reset(&self, tree: &ObjectId, folder: &Path, index: &Path) -> anyhow::Result<()> {
+    /// Resets a directory that `check_out` made to `tree`. Ignored files are kept.
+    pub async fn reset(&self, tree: &ObjectId, directory: &Path, index: &Path) -> Result<()> {
         let _ = fs::remove_file(index.with_extension("lock"));
         let _ = fs::remove_file(index.with_extension(NO_SUBMODULES));
-        let _ = fs::remove_file(folder.join(".git"));
-        folders::remove(folder.join(".git")).await?;
-        self.check_out(tree, folder, index).await?;
-        Git::new(&self.folder)
-            .work_tree(folder, index)
+        let _ = fs::remove_file(directory.join(".git"));
+        directories::remove(directory.join(".git")).await?;
+        self.check_out(tree, directory, index).await?;
+        Git::new(&self.directory)
+            .work_tree(directory, index)
             .run(&["clean", "-ffdq"])
             .await
             .map(drop)
     }
 
-    /// Writes again, from the index, the files that were added or changed between two trees.
-    pub async fn rewrite(
+    /// Checks out again, from the index, the files that were added or changed between two trees.
+    pub async fn check_out_changes(
         &self,
-        [from, to]: [&ObjectId; 2],
-        folder: &Path,
+        from: &ObjectId,
+        to: &ObjectId,
+        directory: &Path,
         index: &Path,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let changed = [
             "diff-tree",
             "-r",
@@ -125,46 +121,41 @@ impl Repository {
             from.as_str(),
             to.as_str(),
         ];
-        let paths = Git::new(&self.folder).run(&changed).await?;
-        let git = Git::new(&self.folder).work_tree(folder, index).input(paths);
+        let paths = Git::new(&self.directory).run(&changed).await?;
+        let git = Git::new(&self.directory).work_tree(directory, index).input(paths);
         git.run(&["checkout-index", "--force", "-z", "--stdin"])
             .await
             .map(drop)
     }
 
-    /// Packs the objects of `new` that `known` do not have, into `folder`. Returns its id and file.
+    /// Writes a pack of the objects that `new` has and `known` lacks. Returns the pack's id and file.
     pub async fn pack(
         &self,
         new: &[&ObjectId],
         known: &[&ObjectId],
-        folder: &Path,
-    ) -> anyhow::Result<(ObjectId, PathBuf)> {
-        write_pack(Git::new(&self.folder), new, known, folder).await
+        directory: &Path,
+    ) -> Result<(ObjectId, PathBuf)> {
+        write_pack(Git::new(&self.directory), new, known, directory).await
     }
 
-    /// Where a stored pack must be put for `index_pack`.
+    /// Returns the path at which `index_pack` expects a pack.
     pub fn pack_file(&self, pack: &ObjectId) -> PathBuf {
-        self.folder.join(format!("objects/pack/pack-{pack}.pack"))
+        self.directory.join(format!("objects/pack/pack-{pack}.pack"))
     }
 
-    pub async fn index_pack(&self, pack: &ObjectId) -> anyhow::Result<()> {
+    pub async fn index_pack(&self, pack: &ObjectId) -> Result<()> {
         let file = self.pack_file(pack);
         fs::set_permissions(&file, fs::Permissions::from_mode(0o644))?;
-        Git::new(&self.folder)
+        Git::new(&self.directory)
             .run(&["index-pack", &file.display().to_string()])
             .await
             .map(drop)
     }
 
-    fn furnish(&self, git: &Path, index: &Path) -> std::io::Result<()> {
+    fn create_dot_git(&self, git: &Path, index: &Path) -> std::io::Result<()> {
         let source = self.source.as_ref().map(|(source, _)| source);
         let branch = source.map_or("main", |source| source.branch.as_str());
-        let stores = self.object_stores();
-        create_repository(
-            git,
-            branch,
-            &stores.iter().map(PathBuf::as_path).collect::<Vec<_>>(),
-        )?;
+        create_repository(git, branch, &self.object_stores())?;
         self.copy_shallow_list(git)?;
         if self.base().as_str() != EMPTY_TREE {
             set_ref(git, &format!("refs/heads/{branch}"), &self.base())?;
@@ -176,23 +167,21 @@ impl Repository {
 
     fn configure(&self, git: &Path, diff: &str) -> std::io::Result<()> {
         let (attributes, settings) = self
-            .users_settings
+            .local_settings
             .as_ref()
-            .map_or((ATTRIBUTES, ""), |settings| (USERS_ATTRIBUTES, settings));
-        let (name, email) = AUTHOR;
-        fs::write(
-            git.join("config"),
-            format!(
-                "[core]\nrepositoryformatversion = 0\n{settings}[user]\nname = {name}\nemail = {email}\n"
-            ),
-        )?;
+            .map_or((ATTRIBUTES, ""), |settings| (LOCAL_ATTRIBUTES, settings));
+        let config = format!(
+            "[core]\nrepositoryformatversion = 0\n{settings}\
+             [user]\nname = {AUTHOR_NAME}\nemail = {AUTHOR_EMAIL}\n"
+        );
+        fs::write(git.join("config"), config)?;
         fs::write(
             git.join("info/attributes"),
             format!("{attributes} {diff}\n"),
         )
     }
 
-    /// A user's clone may lack the start of its history.
+    /// Copies the list of commits at which a user's shallow clone ends, if there is one.
     fn copy_shallow_list(&self, to: &Path) -> std::io::Result<()> {
         let list = self
             .source
@@ -202,34 +191,39 @@ impl Repository {
         list.map_or(Ok(()), |list| fs::copy(list, to.join("shallow")).map(drop))
     }
 
-    /// Keeps a snapshot findable, under `refs/checkpoints/`.
-    pub fn keep(&self, name: &str, tree: &ObjectId) -> anyhow::Result<()> {
+    /// Gives a snapshot a ref under `refs/checkpoints/`.
+    pub fn set_checkpoint_ref(&self, name: &str, tree: &ObjectId) -> Result<()> {
         Ok(set_ref(
-            &self.folder,
+            &self.directory,
             &format!("refs/checkpoints/{name}"),
             tree,
         )?)
     }
 
-    pub async fn tree_of(&self, commit: &ObjectId) -> anyhow::Result<ObjectId> {
-        Git::new(&self.folder)
+    /// Removes the partial objects and packs that a failed command has left.
+    pub fn remove_partial_objects(&self) {
+        remove_partial_objects(&self.directory);
+    }
+
+    pub async fn tree_of(&self, commit: &ObjectId) -> Result<ObjectId> {
+        Git::new(&self.directory)
             .object_id(&["rev-parse", &format!("{commit}^{{tree}}")])
             .await
     }
 }
 
-pub(super) async fn write_pack(
+pub(crate) async fn write_pack(
     git: Git,
     new: &[&ObjectId],
     known: &[&ObjectId],
-    folder: &Path,
-) -> anyhow::Result<(ObjectId, PathBuf)> {
+    directory: &Path,
+) -> Result<(ObjectId, PathBuf)> {
     let revisions: String = new
         .iter()
         .map(|new| format!("{new}\n"))
         .chain(known.iter().map(|known| format!("^{known}\n")))
         .collect();
-    let base = folder.join("new").display().to_string();
+    let base = directory.join("new").display().to_string();
     let pack = [
         "pack-objects",
         "--quiet",
@@ -238,7 +232,7 @@ pub(super) async fn write_pack(
         "--",
         &base,
     ];
-    // The vault makes it durable.
+    // The pack need not be synced, because the database keeps a durable copy.
     let id = git
         .setting("core.fsync=none")
         .input(revisions.into_bytes())

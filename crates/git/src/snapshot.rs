@@ -1,4 +1,4 @@
-//! Records a folder as a tree, hashing only what changed.
+//! Records a directory as a tree, hashing only what changed.
 //!
 //! `git add` and `git status` would run a nested repository's filters, which an agent can plant.
 //! So the changed paths are listed by commands that run nothing, and given to `update-index`.
@@ -10,18 +10,19 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use parking_lot::Mutex;
 use rustix::fs::Access;
 use rustix::io::Errno;
+use zeroshot_error::{Context, Result};
 use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::ids::ObjectId;
 
-use super::command::{Git, items, paths, terminated, terminated_paths};
-use super::path_list::PathList;
-use super::quarantine::Quarantine;
-use super::{Repository, SecretFinding};
+use crate::command::Git;
+use crate::lists::{items, nul_terminated, nul_terminated_paths, paths};
+use crate::path_list::PathList;
 use crate::patterns;
+use crate::quarantine::Quarantine;
+use crate::{Repository, SecretFinding};
 use zeroshot_redact::SecretScanner;
 
 const EMPTY_BLOB: &str = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391";
@@ -35,8 +36,8 @@ const LIST_TRACKED_IGNORED: [&str; 5] = [
 ];
 
 pub struct SnapshotRequest<'a> {
-    pub folder: &'a Path,
-    /// The engine's index of the folder.
+    pub directory: &'a Path,
+    /// The engine's index of the directory.
     pub index: &'a Path,
     /// The snapshot before this one.
     pub earlier: &'a ObjectId,
@@ -44,7 +45,7 @@ pub struct SnapshotRequest<'a> {
     pub deliver_ignored: &'a [Pattern],
 }
 
-/// A tree, and what it lacks of its folder. Each file that is left out is as the earlier tree had it.
+/// A snapshot, and what was left out of it. A file that is left out keeps its earlier content.
 pub struct Capture {
     pub tree: ObjectId,
     /// The repository's pack with the objects that the earlier tree lacks.
@@ -57,18 +58,19 @@ pub struct Capture {
 }
 
 impl Repository {
-    /// Must be called whenever `index` has been made or reset, before any step changes the folder.
-    pub async fn note_tracked_ignored(&self, folder: &Path, index: &Path) -> anyhow::Result<()> {
-        let listing = Git::new(&self.folder)
-            .work_tree(folder, index)
+    /// Records which tracked files are also ignored. Call this whenever `index` has been created or
+    /// reset, before any step changes the directory.
+    pub async fn record_tracked_ignored(&self, directory: &Path, index: &Path) -> Result<()> {
+        let listing = Git::new(&self.directory)
+            .work_tree(directory, index)
             .run(&LIST_TRACKED_IGNORED)
             .await?;
         Ok(PathList::TrackedIgnored.write(index, paths(&listing))?)
     }
 
-    /// The caller takes one snapshot of a folder at a time.
-    pub async fn snapshot(&self, request: &SnapshotRequest<'_>) -> anyhow::Result<Capture> {
-        let quarantine = Quarantine::new(self, request.folder, request.index)?;
+    /// Records a directory as a tree. The caller must take one snapshot of a directory at a time.
+    pub async fn snapshot(&self, request: &SnapshotRequest<'_>) -> Result<Capture> {
+        let quarantine = Quarantine::new(self, request.directory, request.index)?;
         let staging = Staging {
             quarantine: &quarantine,
             deliver_ignored: request.deliver_ignored,
@@ -96,7 +98,7 @@ impl Repository {
     }
 }
 
-/// Brings a quarantine's index up to date with its folder.
+/// Brings a quarantine's index up to date with its directory.
 struct Staging<'a> {
     quarantine: &'a Quarantine<'a>,
     deliver_ignored: &'a [Pattern],
@@ -114,7 +116,7 @@ struct NewFiles {
 
 impl Staging<'_> {
     /// Returns the private paths that only their list keeps out of the index.
-    async fn stage_changes(&self) -> anyhow::Result<HashSet<PathBuf>> {
+    async fn stage_changes(&self) -> Result<HashSet<PathBuf>> {
         let list_changes = [
             "diff-files",
             "-z",
@@ -148,13 +150,13 @@ impl Staging<'_> {
         }
         // Git does not list a tracked, ignored file that one step deleted and another made again.
         let recreated = tracked_ignored.into_iter().filter(|path| {
-            (!ignored.contains(path) || removed.contains(path)) && self.is_file_in_folder(path)
+            (!ignored.contains(path) || removed.contains(path)) && self.is_file_in_directory(path)
         });
         modified.extend(recreated);
         self.add(modified, new).await
     }
 
-    async fn new_files(&self) -> anyhow::Result<NewFiles> {
+    async fn new_files(&self) -> Result<NewFiles> {
         let (untracked, delivered) = tokio::try_join!(
             self.run(
                 self.git(),
@@ -183,7 +185,7 @@ impl Staging<'_> {
     }
 
     /// Lists the files that `deliverIgnored` names, among the `--cached` or the `--others`.
-    async fn list_delivered(&self, among: &str) -> anyhow::Result<Vec<u8>> {
+    async fn list_delivered(&self, among: &str) -> Result<Vec<u8>> {
         if self.deliver_ignored.is_empty() {
             return Ok(Vec::new());
         }
@@ -196,7 +198,7 @@ impl Staging<'_> {
 
     /// Returns those of the `ignored` files that the run itself added before `.gitignore` covered
     /// them. They leave the work, as they would if the whole change were added at once.
-    async fn newly_ignored(&self, mut ignored: HashSet<PathBuf>) -> anyhow::Result<Vec<PathBuf>> {
+    async fn newly_ignored(&self, mut ignored: HashSet<PathBuf>) -> Result<Vec<PathBuf>> {
         if ignored.is_empty() {
             return Ok(Vec::new());
         }
@@ -219,20 +221,20 @@ impl Staging<'_> {
             .collect())
     }
 
-    /// Git looks into a nested repository only if the index has something there, so a placeholder
-    /// makes each an ordinary folder.
+    /// Adds files to the index. Git looks into a nested repository only if the index has an entry
+    /// there, so a temporary placeholder makes each one an ordinary directory.
     async fn add(
         &self,
         mut files: BTreeSet<PathBuf>,
         mut new: NewFiles,
-    ) -> anyhow::Result<HashSet<PathBuf>> {
+    ) -> Result<HashSet<PathBuf>> {
         let mut placeholders = HashSet::new();
         loop {
             let mut entries = Vec::new();
             for placeholder in new
                 .repositories
                 .iter()
-                .map(|folder| folder.join(PLACEHOLDER))
+                .map(|directory| directory.join(PLACEHOLDER))
             {
                 let mode_and_id = format!("100644 {EMPTY_BLOB}\t");
                 let entry = [mode_and_id.as_bytes(), placeholder.as_os_str().as_bytes()].concat();
@@ -241,7 +243,7 @@ impl Staging<'_> {
             if entries.is_empty() {
                 break;
             }
-            let git = self.git().input(terminated(entries));
+            let git = self.git().input(nul_terminated(entries));
             self.run(git, &["update-index", "-z", "--index-info"])
                 .await?;
             new = self.new_files().await?;
@@ -258,8 +260,8 @@ impl Staging<'_> {
         &self,
         action: &str,
         paths: impl IntoIterator<Item: AsRef<Path>>,
-    ) -> anyhow::Result<()> {
-        let paths = terminated_paths(paths);
+    ) -> Result<()> {
+        let paths = nul_terminated_paths(paths);
         if !paths.is_empty() {
             let update = [
                 "update-index",
@@ -274,8 +276,8 @@ impl Staging<'_> {
         Ok(())
     }
 
-    /// Runs Git, and notes the paths that it passes over with no more than a warning.
-    async fn run(&self, git: Git, arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
+    /// Runs Git, and records the paths that it skips with only a warning.
+    async fn run(&self, git: Git, arguments: &[&str]) -> Result<Vec<u8>> {
         let (output, warnings) = git.run_with_warnings(arguments).await?;
         let skipped = warnings.lines().filter(|line| {
             let is_vanished = line.ends_with("No such file or directory");
@@ -288,9 +290,9 @@ impl Staging<'_> {
         Ok(output)
     }
 
-    /// Notes a file that cannot be read, and returns false for it.
+    /// Returns false for a file that cannot be read, and records it.
     fn check_readable(&self, path: &Path) -> bool {
-        let file = self.quarantine.folder.join(path);
+        let file = self.quarantine.directory.join(path);
         let is_denied = match file.symlink_metadata() {
             Ok(found) => {
                 found.is_file() && rustix::fs::access(&file, Access::READ_OK) == Err(Errno::ACCESS)
@@ -305,15 +307,16 @@ impl Staging<'_> {
         !is_denied
     }
 
-    /// Git calls a pipe or a socket in a file's place modified, and then refuses to read it.
+    /// Returns false for a pipe or a socket that has replaced a file. Git lists it as modified, and
+    /// then refuses to read it.
     fn is_storable(&self, path: &Path) -> bool {
-        let found = self.quarantine.folder.join(path).symlink_metadata();
+        let found = self.quarantine.directory.join(path).symlink_metadata();
         found.is_ok_and(|found| found.is_file() || found.is_symlink() || found.is_dir())
     }
 
-    /// Whether the path is a file or a link, and no link leads to it.
-    fn is_file_in_folder(&self, path: &Path) -> bool {
-        let metadata = |path: &Path| self.quarantine.folder.join(path).symlink_metadata();
+    /// Returns true if the path is a file or a link, and none of its parents is a link.
+    fn is_file_in_directory(&self, path: &Path) -> bool {
+        let metadata = |path: &Path| self.quarantine.directory.join(path).symlink_metadata();
         metadata(path).is_ok_and(|found| found.is_file() || found.is_symlink())
             && path
                 .ancestors()

@@ -10,33 +10,32 @@ use zeroshot_protocol::ids::ObjectId;
 use crate::{Repository, SnapshotRequest};
 use zeroshot_redact::SecretScanner;
 
-pub struct Scene {
-    folder: TempDir,
+pub struct TestRepository {
+    directory: TempDir,
     pub repository: Repository,
     pub deliver_ignored: Vec<Pattern>,
 }
 
-impl Scene {
+impl TestRepository {
     pub async fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        let repository = Repository::new(folder.path().join("git"), None);
-        let scene = Self {
+        let directory = TempDir::new().unwrap();
+        let repository = Repository::new(directory.path().join("git"), None);
+        let test = Self {
             repository,
-            folder,
+            directory,
             deliver_ignored: Vec::new(),
         };
-        scene.repository.create().unwrap();
-        let empty = scene.repository.base();
-        scene
-            .repository
-            .check_out(&empty, &scene.path("work"), &scene.path("index"))
+        test.repository.create().unwrap();
+        let empty = test.repository.base();
+        test.repository
+            .check_out(&empty, &test.path("work"), &test.path("index"))
             .await
             .unwrap();
-        scene
+        test
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     pub fn shell(&self, script: &str) -> String {
@@ -59,7 +58,7 @@ impl Scene {
 
     pub async fn snapshot(&self) -> ObjectId {
         let request = SnapshotRequest {
-            folder: &self.path("work"),
+            directory: &self.path("work"),
             index: &self.path("index"),
             earlier: &self.repository.base(),
             scanner: &SecretScanner::new(Vec::new()).unwrap(),
@@ -71,7 +70,8 @@ impl Scene {
     /// Makes what the script leaves the run's base.
     pub async fn start_from(&mut self, script: &str) {
         self.shell(script);
-        let (tree, mirror) = (self.snapshot().await, self.path("git"));
+        let tree = self.snapshot().await;
+        let mirror = self.path("git");
         let source = serde_json::json!({"repository": "a/b", "branch": "main", "revision": tree});
         self.repository.source = Some((serde_json::from_value(source).unwrap(), mirror));
     }

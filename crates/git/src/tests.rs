@@ -4,12 +4,12 @@ use zeroshot_protocol::review::{Change, Status};
 use zeroshot_redact::SecretScanner;
 
 use crate::SnapshotRequest;
-use crate::testing::Scene;
+use crate::testing::TestRepository;
 use zeroshot_protocol::constraints::Pattern;
 
 #[tokio::test]
 async fn a_snapshot_follows_every_kind_of_change() {
-    let scene = Scene::new().await;
+    let test = TestRepository::new().await;
     for (script, files) in [
         ("mkdir d; echo 1 > a; echo 1 > d/f", "100644 a,100644 d/f"),
         (
@@ -26,23 +26,23 @@ async fn a_snapshot_follows_every_kind_of_change() {
             r#"100644 -x y,100644 "n\377""#,
         ),
     ] {
-        assert_eq!(scene.after(script).await, files, "{script}");
+        assert_eq!(test.after(script).await, files, "{script}");
     }
 }
 
 #[tokio::test]
 async fn an_edit_of_the_same_size_in_the_same_instant_is_seen() {
-    let scene = Scene::new().await;
+    let test = TestRepository::new().await;
     let mut trees = std::collections::HashSet::new();
     for digit in 0..5 {
-        fs::write(scene.path("work/a"), digit.to_string()).unwrap();
-        assert!(trees.insert(scene.snapshot().await));
+        fs::write(test.path("work/a"), digit.to_string()).unwrap();
+        assert!(trees.insert(test.snapshot().await));
     }
 }
 
 #[tokio::test]
 async fn a_nested_repository_is_ordinary_files_and_nothing_planted_runs() {
-    let scene = Scene::new().await;
+    let test = TestRepository::new().await;
     let plant =
         "git config filter.x.clean \"touch $MARK; cat\"; git config core.fsmonitor \"touch $MARK\"
         echo '* filter=x' > .gitattributes";
@@ -51,28 +51,27 @@ async fn a_nested_repository_is_ordinary_files_and_nothing_planted_runs() {
          git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m x; {plant}"
     );
     let files = "100644 .gitattributes,100644 one/.gitattributes,100644 one/two/f";
-    assert_eq!(scene.after(&script).await, files);
-    assert_eq!(scene.after("echo more >> one/two/f").await, files);
-    assert!(!scene.path("ran").exists());
+    assert_eq!(test.after(&script).await, files);
+    assert_eq!(test.after("echo more >> one/two/f").await, files);
+    assert!(!test.path("ran").exists());
 }
 
 #[tokio::test]
 async fn changes_and_texts_are_read_from_trees() {
-    let mut scene = Scene::new().await;
-    scene
-        .start_from(
-            "seq 20 > 'old name'; echo 1 > a; echo gone > b; ln -s a link; ln -s /etc/hosts out",
-        )
-        .await;
-    scene.shell("mv 'old name' new; echo 2 > a; rm b; echo '* -diff' > .gitattributes");
-    let tree = scene.snapshot().await;
+    let mut test = TestRepository::new().await;
+    test.start_from(
+        "seq 20 > 'old name'; echo 1 > a; echo gone > b; ln -s a link; ln -s /etc/hosts out",
+    )
+    .await;
+    test.shell("mv 'old name' new; echo 2 > a; rm b; echo '* -diff' > .gitattributes");
+    let tree = test.snapshot().await;
     let change = |status, path: &str, from: Option<&str>| Change {
         status,
         path: path.into(),
         from: from.map(Into::into),
     };
     assert_eq!(
-        scene.repository.changes(&tree).await.unwrap(),
+        test.repository.changes(&tree).await.unwrap(),
         [
             change(Status::Added, ".gitattributes", None),
             change(Status::Modified, "a", None),
@@ -80,8 +79,8 @@ async fn changes_and_texts_are_read_from_trees() {
             change(Status::Renamed, "new", Some("old name")),
         ]
     );
-    assert_eq!(scene.repository.changed_lines(&tree).await.unwrap(), 4);
-    let texts = scene
+    assert_eq!(test.repository.changed_lines(&tree).await.unwrap(), 4);
+    let texts = test
         .repository
         .read(&tree, &["no such 3", "out", "x\ny", "link", "a"])
         .await
@@ -91,104 +90,100 @@ async fn changes_and_texts_are_read_from_trees() {
 
 #[tokio::test]
 async fn only_the_plan_can_add_an_ignored_file() {
-    let mut scene = Scene::new().await;
+    let mut test = TestRepository::new().await;
     assert_eq!(
-        scene.after("mkdir dist; touch dist/early").await,
+        test.after("mkdir dist; touch dist/early").await,
         "100644 dist/early"
     );
     let script = "echo dist > .gitignore; touch dist/forced dist/api.rs; git add -f dist/forced";
-    assert_eq!(scene.after(script).await, "100644 .gitignore");
-    scene.deliver_ignored = vec![Pattern::known("./dist/*.rs"), Pattern::known("!b.rs")];
+    assert_eq!(test.after(script).await, "100644 .gitignore");
+    test.deliver_ignored = vec![Pattern::known("./dist/*.rs"), Pattern::known("!b.rs")];
     for script in ["touch dist/b.rs", "echo junk > .git/index"] {
         assert_eq!(
-            scene.after(script).await,
+            test.after(script).await,
             "100644 .gitignore,100644 dist/api.rs"
         );
     }
-    assert_eq!(scene.after("rm dist/api.rs").await, "100644 .gitignore");
+    assert_eq!(test.after("rm dist/api.rs").await, "100644 .gitignore");
 }
 
 #[tokio::test]
 async fn a_tracked_file_stays_tracked_although_it_is_ignored() {
-    let mut scene = Scene::new().await;
-    scene.start_from("touch kept.log").await;
+    let mut test = TestRepository::new().await;
+    test.start_from("touch kept.log").await;
     let both = "100644 .gitignore,100644 kept.log";
     assert_eq!(
-        scene
-            .after("echo '*.log' > .gitignore; touch new.log")
-            .await,
+        test.after("echo '*.log' > .gitignore; touch new.log").await,
         both
     );
-    scene
-        .repository
-        .note_tracked_ignored(&scene.path("work"), &scene.path("index"))
+    test.repository
+        .record_tracked_ignored(&test.path("work"), &test.path("index"))
         .await
         .unwrap();
     assert_eq!(
-        scene
-            .after("git rm -q --cached --ignore-unmatch kept.log")
+        test.after("git rm -q --cached --ignore-unmatch kept.log")
             .await,
         both
     );
-    assert_eq!(scene.after("rm kept.log").await, "100644 .gitignore");
-    assert_eq!(scene.after("echo again > kept.log").await, both);
+    assert_eq!(test.after("rm kept.log").await, "100644 .gitignore");
+    assert_eq!(test.after("echo again > kept.log").await, both);
 }
 
 #[tokio::test]
 async fn a_snapshot_that_fails_leaves_no_object_and_the_next_one_is_whole() {
-    let scene = Scene::new().await;
-    scene.shell("echo s3cret-value-4711 > settings");
+    let test = TestRepository::new().await;
+    test.shell("echo s3cret-value-4711 > settings");
     let request = SnapshotRequest {
-        folder: &scene.path("work"),
-        index: &scene.path("index"),
+        directory: &test.path("work"),
+        index: &test.path("index"),
         earlier: &"1".repeat(40).parse().unwrap(),
         scanner: &SecretScanner::new(Vec::new()).unwrap(),
         deliver_ignored: &[],
     };
-    assert!(scene.repository.snapshot(&request).await.is_err());
+    assert!(test.repository.snapshot(&request).await.is_err());
     assert_eq!(
-        scene.shell("find .. -path '*/objects/*' -type f ! -name alternates"),
+        test.shell("find .. -path '*/objects/*' -type f ! -name alternates"),
         ""
     );
-    assert_eq!(scene.after(":").await, "100644 settings");
+    assert_eq!(test.after(":").await, "100644 settings");
 }
 
 #[tokio::test]
 async fn a_submodule_can_be_left_moved_removed_or_replaced() {
-    let scene = Scene::new().await;
-    let tree = scene.shell(&format!(
+    let test = TestRepository::new().await;
+    let tree = test.shell(&format!(
         "export GIT_DIR=../git; file=$(git hash-object -w /dev/null); cd ..; rm -r work index*; mkdir work; cd work
          (printf '100644 blob %s\\t.gitmodules\\n' $file; printf '160000 commit {}\\t%s\\n' a b c d) | git mktree",
         "1".repeat(40)
     ));
-    scene
-        .repository
+    test.repository
         .check_out(
             &tree.parse().unwrap(),
-            &scene.path("work"),
-            &scene.path("index"),
+            &test.path("work"),
+            &test.path("index"),
         )
         .await
         .unwrap();
-    assert_eq!(scene.snapshot().await.as_str(), tree);
+    assert_eq!(test.snapshot().await.as_str(), tree);
     let script = "MARK=$PWD/../ran; rmdir b; touch c/file; cd d; git init -q; touch file; git add .
         git -c user.name=t -c user.email=t@example.invalid commit -qm x
         git config core.fsmonitor \"touch $MARK\"; echo dirty > file";
     assert_eq!(
-        scene.after(script).await,
+        test.after(script).await,
         "100644 .gitmodules,160000 a,100644 c/file,160000 d"
     );
-    let moved = scene.shell(&format!(
+    let moved = test.shell(&format!(
         "git --git-dir ../git rev-parse {}:d",
-        scene.snapshot().await
+        test.snapshot().await
     ));
-    assert_eq!(moved, scene.shell("git -C d rev-parse HEAD"));
-    assert!(!scene.path("ran").exists());
+    assert_eq!(moved, test.shell("git -C d rev-parse HEAD"));
+    assert!(!test.path("ran").exists());
 }
 
 #[tokio::test]
 async fn packs_rebuild_a_workspace_elsewhere_and_a_reset_undoes_all_but_ignored_files() {
-    let (here, there) = (Scene::new().await, Scene::new().await);
+    let here = TestRepository::new().await;
+    let there = TestRepository::new().await;
     let mut earlier = here.snapshot().await;
     for script in [
         "echo deps > .gitignore; mkdir src; echo 1 > src/a",

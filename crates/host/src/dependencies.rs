@@ -1,4 +1,4 @@
-//! Recognizes the folders in which package managers and build tools keep dependencies and caches.
+//! Recognizes the directories in which package managers and build tools keep dependencies and caches.
 
 use std::path::Path;
 
@@ -42,7 +42,7 @@ pub const NAMES: &[&str] = &[
     "elm-stuff",
 ];
 
-/// Names that a folder of source files could have too. They count only beside one of these files.
+/// Names that a directory of source files could have too. They count only beside one of these files.
 const NAMES_BESIDE_MANIFESTS: &[(&str, &[&str])] = &[
     (
         "target",
@@ -61,8 +61,8 @@ const NAMES_AT_THE_ROOT: [&str; 2] = ["target", "vendor"];
 /// Files with which tools mark an environment or a cache, whatever its name.
 const MARKERS: [&str; 3] = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"];
 
-/// `path` is relative to `root`.
-pub fn is_dependency_or_cache(root: &Path, path: &Path, is_folder: bool) -> bool {
+/// Returns true if `path`, which is relative to `root`, holds dependencies or a cache.
+pub fn is_dependency_or_cache(root: &Path, path: &Path, is_directory: bool) -> bool {
     let name = path
         .file_name()
         .and_then(|name| name.to_str())
@@ -70,19 +70,19 @@ pub fn is_dependency_or_cache(root: &Path, path: &Path, is_folder: bool) -> bool
     if NAMES.contains(&name) || name.ends_with(".egg-info") {
         return true;
     }
-    if !is_folder {
+    if !is_directory {
         return false;
     }
-    let folder = root.join(path);
+    let directory = root.join(path);
     let is_beside_manifest = NAMES_BESIDE_MANIFESTS.iter().any(|(known, manifests)| {
         *known == name
             && manifests
                 .iter()
-                .any(|file| folder.with_file_name(file).exists())
+                .any(|file| directory.with_file_name(file).exists())
     });
     is_beside_manifest
         || NAMES_AT_THE_ROOT
             .iter()
             .any(|known| path == Path::new(known))
-        || MARKERS.iter().any(|marker| folder.join(marker).exists())
+        || MARKERS.iter().any(|marker| directory.join(marker).exists())
 }

@@ -1,5 +1,7 @@
-//! Watches the storage's free space. Many programs take no notice of a failed write, so no job
-//! that ran while the disk was full can be believed.
+//! Watches the storage's free space.
+//!
+//! Many programs ignore a failed write, so the result of a job that ran while the disk was full
+//! cannot be trusted.
 
 use std::convert::Infallible;
 use std::fs::{self, File};
@@ -8,69 +10,46 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::Notify;
-use walkdir::WalkDir;
+use zeroshot_error::{Classified, ErrorKind};
 
+/// With less free space, the disk counts as full.
 const FULL_BYTES: u64 = 1 << 20;
 const MIN_BYTES_TO_START: u64 = 8 << 20;
-/// Given up when the disk is full, so that the store can still record a loss or a stop.
+/// The size of a file that is deleted when the disk is full, so that the store can still record a
+/// lost job or a stop.
 const RESERVE_BYTES: u64 = 4 << 20;
 /// With fewer free inodes, a disk counts as full whatever space it has.
 const MIN_FREE_INODES: u64 = 16;
 pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
-/// Time for the jobs to be stopped, which would otherwise take the reserve too.
+/// The reserve is released only after jobs have had this time to stop, or they would fill it too.
 const RESERVE_DELAY: Duration = Duration::from_secs(1);
 
-/// The storage has too little room for some work.
+/// The storage has too little free space for some work.
 #[derive(Debug, thiserror::Error)]
 #[error("the target's storage is full")]
 pub struct StorageFull;
 
-/// Whether a write failed for lack of space, here or in the database.
-pub fn is_out_of_space(error: &anyhow::Error) -> bool {
-    let mut causes = error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref::<io::Error>());
-    error.is::<StorageFull>()
-        || causes.any(|cause| {
-            matches!(
-                cause.kind(),
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-            )
-        })
-}
-
-/// Blames a program's failure on the disk, if `folder` has little room left. Git often says only
-/// that it was unable to write a file.
-pub fn blame_if_full(folder: &Path, error: anyhow::Error) -> anyhow::Error {
-    if free_bytes(folder) < MIN_BYTES_TO_START {
-        error.context(StorageFull)
-    } else {
-        error
+impl Classified for StorageFull {
+    fn error_kind(&self) -> ErrorKind {
+        ErrorKind::DiskFull
     }
 }
 
-/// Removes the partial objects and packs that Git leaves in a repository when it fails.
-pub fn remove_partial_objects(repository: &Path) {
-    for entry in WalkDir::new(repository.join("objects"))
-        .max_depth(2)
-        .into_iter()
-        .flatten()
-    {
-        if entry.file_name().as_encoded_bytes().starts_with(b"tmp_") {
-            // What cannot be removed now goes with the repository.
-            let _ = fs::remove_file(entry.path());
-        }
-    }
+/// Returns true if the disk that holds `path` has too little free space to start any work.
+pub fn is_nearly_full(path: &Path) -> bool {
+    free_bytes(path) < MIN_BYTES_TO_START
 }
 
-pub struct Disk {
-    /// Its time is when the disk was last seen full. Setting that needs no space.
+pub struct DiskMonitor {
+    /// An empty file whose modification time is when the disk was last seen full. Setting that time
+    /// needs no space.
     last_full: PathBuf,
     reserve: PathBuf,
+    /// Wakes its waiters whenever a sample finds the disk full.
     pub filled: Notify,
 }
 
-impl Disk {
+impl DiskMonitor {
     pub fn new(storage: &Path) -> io::Result<Self> {
         let last_full = storage.join("last-full");
         if !last_full.exists() {
@@ -83,33 +62,28 @@ impl Disk {
         })
     }
 
-    /// Fails unless there is room to start something, beside the reserve.
-    pub fn check_room(&self) -> anyhow::Result<()> {
-        anyhow::ensure!(
-            self.take_reserve() && self.free_bytes() >= MIN_BYTES_TO_START,
-            StorageFull
-        );
-        Ok(())
+    /// Fails unless there is space to start some work, in addition to the reserve.
+    pub fn check_space(&self) -> Result<(), StorageFull> {
+        let has_space = self.create_reserve() && self.free_bytes() >= MIN_BYTES_TO_START;
+        has_space.then_some(()).ok_or(StorageFull)
     }
 
-    /// Fails unless so much can be written without filling the disk.
-    pub fn check_room_for(&self, bytes: u64) -> anyhow::Result<()> {
-        anyhow::ensure!(
-            self.free_bytes() >= bytes.saturating_add(FULL_BYTES),
-            StorageFull
-        );
-        Ok(())
+    /// Fails unless `bytes` can be written without filling the disk.
+    pub fn check_space_for(&self, bytes: u64) -> Result<(), StorageFull> {
+        let has_space = self.free_bytes() >= bytes.saturating_add(FULL_BYTES);
+        has_space.then_some(()).ok_or(StorageFull)
     }
 
-    /// Whether there is too little room to start anything. A full disk is noted, so ask before cleaning up.
-    pub fn is_short(&self) -> bool {
-        self.sample() || self.check_room().is_err()
+    /// Returns true if there is too little space to start any work. This also records a full disk,
+    /// so call it before deleting anything.
+    pub fn is_low(&self) -> bool {
+        self.sample() || self.check_space().is_err()
     }
 
-    /// The free space, counting the reserve, so that giving that up does not look like a gain.
-    pub fn room(&self) -> u64 {
-        self.free_bytes()
-            .saturating_add(self.reserve.metadata().map_or(0, |file| file.len()))
+    /// Returns the free space with the reserve added, so that releasing the reserve is no gain.
+    pub fn available_bytes(&self) -> u64 {
+        let reserved = self.reserve.metadata().map_or(0, |file| file.len());
+        self.free_bytes().saturating_add(reserved)
     }
 
     pub fn was_full_since(&self, moment: SystemTime) -> bool {
@@ -121,24 +95,25 @@ impl Disk {
                 .is_ok_and(|at| at >= moment)
     }
 
-    pub async fn keep_watch(&self) -> Infallible {
+    /// Samples the free space for ever.
+    pub async fn monitor(&self) -> Infallible {
         let mut full_since = None;
         loop {
             if self.sample() {
                 self.filled.notify_waiters();
                 if full_since.get_or_insert_with(Instant::now).elapsed() >= RESERVE_DELAY {
-                    self.give_up_reserve();
+                    self.release_reserve();
                 }
             } else {
                 full_since = None;
-                self.take_reserve();
+                self.create_reserve();
             }
             tokio::time::sleep(SAMPLE_INTERVAL).await;
         }
     }
 
-    /// Sets the reserve aside if there is room for it, and returns whether it is in place.
-    fn take_reserve(&self) -> bool {
+    /// Creates the reserve file if there is space for it, and returns whether the file exists.
+    fn create_reserve(&self) -> bool {
         if !self.reserve.exists()
             && self.free_bytes() >= MIN_BYTES_TO_START + RESERVE_BYTES
             && let Ok(file) = File::create(&self.reserve)
@@ -150,15 +125,16 @@ impl Disk {
         self.reserve.exists()
     }
 
-    pub fn give_up_reserve(&self) {
+    pub fn release_reserve(&self) {
         let _ = fs::remove_file(&self.reserve);
     }
 
+    /// Returns true if the disk is full now, and records that.
     fn sample(&self) -> bool {
         let is_full = self.free_bytes() < FULL_BYTES;
         if is_full {
-            let _ =
-                File::open(&self.last_full).and_then(|mark| mark.set_modified(SystemTime::now()));
+            let _ = File::open(&self.last_full)
+                .and_then(|marker| marker.set_modified(SystemTime::now()));
         }
         is_full
     }

@@ -1,4 +1,6 @@
-//! All that only Linux has. Elsewhere, a job's processes are ended only as far as its process group reaches.
+//! The operations that only Linux has, with fallbacks for other systems.
+//!
+//! On other systems, stopping a job reaches only the processes in its process group.
 
 pub use self::system::*;
 
@@ -13,14 +15,14 @@ mod system {
     use rustix::fs::{CWD, Mode};
     use rustix::process::{self, Pid};
 
-    /// It stays good when an upgrade has replaced the program's file.
+    /// Returns a path to this program that stays valid when an upgrade replaces its file.
     pub fn own_program() -> io::Result<PathBuf> {
         Ok("/proc/self/exe".into())
     }
 
-    /// A path to an open folder that fits in a socket's address.
-    pub fn short_path(folder: &File, _: &Path) -> PathBuf {
-        format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
+    /// Returns a path to an open directory that is short enough for a socket's address.
+    pub fn short_path(directory: &File, _: &Path) -> PathBuf {
+        format!("/proc/self/fd/{}", directory.as_raw_fd()).into()
     }
 
     pub fn boot_id() -> io::Result<String> {
@@ -33,11 +35,11 @@ mod system {
         fs::read("/proc/self/mountinfo")
     }
 
-    pub fn make_pipe(path: &Path) -> io::Result<()> {
+    pub fn create_fifo(path: &Path) -> io::Result<()> {
         Ok(rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?)
     }
 
-    pub fn share_blocks(copy: &File, source: &File) -> io::Result<()> {
+    pub fn reflink(copy: &File, source: &File) -> io::Result<()> {
         Ok(rustix::fs::ioctl_ficlone(copy, source)?)
     }
 
@@ -45,20 +47,20 @@ mod system {
         socket.set_tcp_user_timeout(Some(limit))
     }
 
-    pub fn adopt_orphans() -> io::Result<()> {
+    pub fn become_subreaper() -> io::Result<()> {
         Ok(process::set_child_subreaper(Some(process::getpid()))?)
     }
 
     pub fn children() -> impl Iterator<Item = Pid> {
         let own = process::getpid().as_raw_nonzero().to_string();
         processes("stat").filter_map(move |(process, stat)| {
-            // After the name, which may hold anything, come the state and the parent.
+            // The state and the parent follow the name, which may hold any character.
             let after_name = stat.rsplit(|byte| *byte == b')').next()?;
             (after_name.split(|byte| *byte == b' ').nth(2)? == own.as_bytes()).then_some(process)
         })
     }
 
-    /// Those that we may read, with a NUL after each variable.
+    /// Lists the environment of each process that this user may read. A NUL ends each variable.
     pub fn environments() -> impl Iterator<Item = (Pid, Vec<u8>)> {
         processes("environ")
     }
@@ -98,14 +100,14 @@ mod system {
         Ok(Vec::new())
     }
 
-    pub fn make_pipe(path: &Path) -> io::Result<()> {
+    pub fn create_fifo(path: &Path) -> io::Result<()> {
         run(Command::new("/usr/bin/mkfifo")
             .args(["-m", "600"])
             .arg(path))
         .map(drop)
     }
 
-    pub fn share_blocks(_: &File, _: &File) -> io::Result<()> {
+    pub fn reflink(_: &File, _: &File) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())
     }
 
@@ -113,7 +115,7 @@ mod system {
         Ok(())
     }
 
-    pub fn adopt_orphans() -> io::Result<()> {
+    pub fn become_subreaper() -> io::Result<()> {
         Ok(())
     }
 
@@ -127,9 +129,9 @@ mod system {
 
     fn run(command: &mut Command) -> io::Result<String> {
         let output = command.output()?;
-        match output.status.success() {
-            true => Ok(String::from_utf8_lossy(&output.stdout).trim().into()),
-            false => Err(io::Error::other(String::from_utf8_lossy(&output.stderr))),
+        if !output.status.success() {
+            return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
         }
+        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
     }
 }

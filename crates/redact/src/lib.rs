@@ -12,6 +12,7 @@ use std::ops::{Bound, Range};
 
 use aho_corasick::AhoCorasick;
 use serde_json::Value;
+use zeroshot_error::{Error, Result};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::submission::Secrets;
@@ -162,7 +163,7 @@ impl ShortLine {
 }
 
 impl Redactor {
-    pub fn new(secrets: &[Secret]) -> anyhow::Result<Self> {
+    pub fn new(secrets: &[Secret]) -> Result<Self> {
         let values = secrets.iter().map(|secret| secret.value.as_str());
         let encoded = values
             .clone()
@@ -177,7 +178,7 @@ impl Redactor {
             .iter()
             .map(|form| form.len() < MIN_DERIVED_BYTES && !encoded.contains(form));
         Ok(Self {
-            finder: AhoCorasick::new(&forms)?,
+            finder: AhoCorasick::new(&forms).map_err(Error::permanent)?,
             needs_quoting: needs_quoting.collect(),
             short_lines: values.flat_map(ShortLine::all_of).collect(),
             forms,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::AhoCorasick;
 
+use zeroshot_error::{Error, Result};
 use super::Secret;
 use super::forms::{self, MIN_DERIVED_BYTES};
 use super::unquote::{self, MAX_ESCAPE_BYTES, Unquoted};
@@ -33,7 +34,7 @@ pub struct Search<'a> {
 }
 
 impl SecretScanner {
-    pub fn new(mut secrets: Vec<Secret>) -> anyhow::Result<Self> {
+    pub fn new(mut secrets: Vec<Secret>) -> Result<Self> {
         secrets.retain(|secret| dense(secret.value.as_bytes()).count() >= MIN_BYTES);
         let forms = secrets.iter().enumerate().flat_map(|(place, secret)| {
             let encoded = forms::whole(&secret.value)
@@ -47,7 +48,7 @@ impl SecretScanner {
         });
         let forms: BTreeMap<Vec<u8>, usize> = forms.collect();
         Ok(Self {
-            patterns: AhoCorasick::new(forms.keys())?,
+            patterns: AhoCorasick::new(forms.keys()).map_err(Error::permanent)?,
             owners: forms.into_values().collect(),
             secrets,
         })

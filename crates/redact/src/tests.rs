@@ -211,7 +211,7 @@ fn a_line_that_is_logged_early_shows_no_part_of_a_secret_wherever_it_pauses() {
             .enumerate()
         {
             speech.add(&String::from_iter(*piece), &mut said);
-            said.push(speech.say(redactor.last_break(speech.unsaid(), number % 3 != 1)));
+            said.push(speech.take_pending(redactor.last_break(speech.pending(), number % 3 != 1)));
         }
         speech.end("", &mut said);
         let log: String = said.iter().map(|said| redactor.text(&said.text)).collect();

@@ -1,4 +1,4 @@
-//! A job is one process in a sandbox, with a private folder: input in, raw output out.
+//! A job is one process in a sandbox, with a private directory for its input and its raw output.
 //!
 //! The process writes to files and not to pipes that the server holds, so it outlives the server.
 
@@ -8,32 +8,33 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::Context;
+use zeroshot_error::{Context, Result};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::plan::Size;
 
-use zeroshot_host::folders;
+use zeroshot_host::directories;
 
 pub const STDIN: &str = "stdin";
 pub const STDOUT: &str = "stdout";
 pub const STDERR: &str = "stderr";
 /// A further input, for a program that wants one in a file.
 pub const ATTACHMENT: &str = "attachment";
-/// Empty until the sandbox launches the process, which it does only while this is empty.
+/// The sandbox writes to this file when it launches the process, and launches it only while the
+/// file is empty.
 pub const STARTED: &str = "started";
-/// Empty until the sandbox writes an exit status to it.
+/// This file is empty until the sandbox writes the exit status to it.
 pub const EXIT: &str = "exit";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Setup,
-    /// What it starts stays up until the run ends.
+    /// The processes that a `startup` hook starts stay alive until the run ends.
     Startup,
     Node,
 }
 
 impl Role {
-    /// A hook's job is named after it. That of a verifier's own `startup` ends with the name.
+    /// Returns the name of a hook's job. The job of a verifier's own `startup` hook ends with it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Setup => "setup",
@@ -45,10 +46,10 @@ impl Role {
 
 pub struct Job {
     pub run: RunId,
-    /// Unique in its run.
+    /// A name that is unique in the run.
     pub name: String,
     pub role: Role,
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     pub workspace: PathBuf,
     pub home: PathBuf,
     pub tools: PathBuf,
@@ -57,7 +58,7 @@ pub struct Job {
     pub image: Option<String>,
     pub size: Size,
     pub run_has_startup: bool,
-    /// The `startup` job whose network it shares.
+    /// The name of the `startup` job whose network this job shares.
     pub services: Option<String>,
 }
 
@@ -73,6 +74,8 @@ pub struct CommandSpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     NotStarted,
+/// The job's container exists, but starting it failed or was interrupted.
+Created,
     Running,
     Ended(Exit),
 }
@@ -80,10 +83,10 @@ pub enum State {
 /// How a job's process ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    /// As a shell gives it: 127 for a missing program, 128 plus the number of a fatal signal.
+    /// A status as a shell gives it: 127 for a missing program, and 128 plus a fatal signal's number.
     Status(i64),
     OutOfMemory,
-    /// It was started, and has neither a process nor a status, as after a reboot.
+    /// The job was started, but has neither a process nor a status, as after a reboot.
     Lost,
 }
 
@@ -109,10 +112,10 @@ impl std::fmt::Display for Exit {
 
 impl Job {
     pub fn file(&self, name: &str) -> PathBuf {
-        self.folder.join(name)
+        self.directory.join(name)
     }
 
-    /// When one of its files was last written, if anything was.
+    /// Returns when one of the job's files was last written, or `None` if it is empty.
     pub fn written_at(&self, name: &str) -> Option<SystemTime> {
         self.file(name)
             .metadata()
@@ -122,21 +125,21 @@ impl Job {
             .ok()
     }
 
-    /// How it stands when it has no process.
-    pub fn state_at_rest(&self) -> State {
+    /// Returns the state of a job that has no live process.
+    pub fn state_from_files(&self) -> State {
         match self.written_at(STARTED) {
-            Some(_) => State::Ended(recorded_exit(&self.folder).unwrap_or(Exit::Lost)),
+            Some(_) => State::Ended(recorded_exit(&self.directory).unwrap_or(Exit::Lost)),
             None => State::NotStarted,
         }
     }
 
-    /// Makes the folder afresh, for a job that has not started.
-    pub async fn create_files(&self, launch: &CommandSpec) -> anyhow::Result<()> {
-        folders::remove(self.folder.clone()).await?;
-        folders::create_private(&self.folder)?;
+    /// Creates the job's directory and files afresh, for a job that has not started.
+    pub(crate) async fn create_files(&self, command: &CommandSpec) -> Result<()> {
+        directories::remove(self.directory.clone()).await?;
+        directories::create_private(&self.directory)?;
         let inputs = [
-            (STDIN, launch.stdin.as_str()),
-            (ATTACHMENT, &launch.attachment),
+            (STDIN, command.stdin.as_str()),
+            (ATTACHMENT, &command.attachment),
         ];
         for (name, content) in inputs
             .into_iter()
@@ -150,10 +153,10 @@ impl Job {
     }
 }
 
-/// The status in a job's exit file, once it is there whole.
-pub fn recorded_exit(folder: &Path) -> Option<Exit> {
+/// Returns the status in a job's exit file, once it has been written completely.
+pub fn recorded_exit(directory: &Path) -> Option<Exit> {
     let mut text = String::new();
-    fs::File::open(folder.join(EXIT))
+    fs::File::open(directory.join(EXIT))
         .ok()?
         .take(32)
         .read_to_string(&mut text)

@@ -7,10 +7,10 @@ use sqlx::{AnyConnection, Column, Executor, Row, ValueRef};
 use zeroshot_protocol::audit::AuditEvent;
 
 use super::queue::UNFINISHED;
-use super::{Error, Store};
+use super::{Command, Error, RunNumber, Store};
 
 /// All but `servers`, in an order that satisfies their references.
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 13] = [
     "master_key",
     "teams",
     "api_keys",
@@ -19,6 +19,7 @@ const TABLES: [&str; 12] = [
     "audit",
     "runs",
     "definitions",
+    "commands",
     "secrets",
     "ledger",
     "spending",
@@ -64,13 +65,37 @@ impl Store {
                 insert(to, table, &row).await?;
             }
         }
-        let mark = "UPDATE runs SET owner = NULL, stop_requested = 1, is_restored = 1";
-        to.execute(&*format!("{mark} WHERE {UNFINISHED}")).await?;
+        self.mark_runs_restored(to).await?;
         if self.dialect.postgres.is_some() {
             to.execute(
                 "SELECT setval(pg_get_serial_sequence('runs', 'number'), MAX(number)) FROM runs",
             )
             .await?;
+        }
+        Ok(())
+    }
+
+    /// Treats the unfinished runs as restored if this Postgres database has been loaded from a dump.
+    pub async fn detect_restored_dump(&self) -> Result<(), Error> {
+        if self.is_sqlite() {
+            return Ok(());
+        }
+        let oid = "CAST(CAST(CAST('runs' AS regclass) AS oid) AS BIGINT)";
+        let update = format!("UPDATE database_identity SET runs_oid = {oid} WHERE runs_oid <> {oid}");
+        let mut transaction = self.writer.begin().await?;
+        if transaction.execute(&*update).await?.rows_affected() > 0 {
+            self.mark_runs_restored(&mut transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// Has the next server end each unfinished run, so that it waits for `resume`.
+    async fn mark_runs_restored(&self, transaction: &mut AnyConnection) -> Result<(), Error> {
+        let mark =
+            format!("UPDATE runs SET owner = NULL, is_restored = 1 WHERE {UNFINISHED} RETURNING number");
+        let runs: Vec<i64> = sqlx::query_scalar(&mark).fetch_all(&mut *transaction).await?;
+        for run in runs {
+            self.insert_command(transaction, RunNumber(run), &Command::Stop).await?;
         }
         Ok(())
     }

@@ -128,7 +128,11 @@ impl Entry {
             "delivery" => Body::Delivery(json_column(row, "body")?),
             "exhibit" => Body::Artifact(json_column(row, "body")?),
             "receipt" => Body::Receipt(json_column(row, "body")?),
-            _ => Body::Logs(json_column(row, "body")?),
+            "logs" => Body::Logs(json_column(row, "body")?),
+unknown => {
+let cause = format!("`{unknown}` is not a kind of ledger entry");
+return Err(Error::Damaged("kind", cause.into()));
+}
         };
         Ok(Self {
             cursor: cursor_column(row)?,

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use zeroshot_ledger::Patch;
-use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, TurnId};
+use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, RecordedFact, TurnId};
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::status::{State, Status};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Amount;
 
+use super::commands::DELETE_COMMANDS;
 use super::recovery::ERASE_SECRETS;
 use super::{Body, ClusterEvent, Entry, Error, RunNumber, Store, cursor_column, spending};
 
@@ -29,6 +30,7 @@ pub struct Head {
 #[derive(Debug, Clone, Copy)]
 pub enum Selection {
     Facts,
+    FactsAndDecisions,
     Statuses,
     Receipts,
     Logs(Option<ExecutionId>),
@@ -43,6 +45,7 @@ impl Selection {
         let is_of_kind = matches!(
             (self, body),
             (Self::Facts, Body::Fact(_))
+| (Self::FactsAndDecisions, Body::Fact(_) | Body::Decision(_))
                 | (Self::Statuses, Body::Status(_))
                 | (Self::Receipts, Body::Receipt(_))
                 | (Self::Logs(_), Body::Logs(_))
@@ -61,7 +64,7 @@ impl Selection {
 
     fn execution(self) -> Option<ExecutionId> {
         match self {
-            Self::Facts | Self::Statuses | Self::Receipts => None,
+            Self::Facts | Self::FactsAndDecisions | Self::Statuses | Self::Receipts => None,
             Self::Logs(execution) | Self::Decisions(execution) => execution,
             Self::Execution(execution) | Self::Details(execution) => Some(execution),
         }
@@ -70,7 +73,8 @@ impl Selection {
     fn condition(self) -> &'static str {
         match self {
             Self::Facts => "kind = 'fact'",
-            Self::Statuses => "kind = 'status'",
+            Self::FactsAndDecisions => "kind IN ('fact', 'decision')",
+Self::Statuses => "kind = 'status'",
             Self::Receipts => "kind = 'receipt'",
             Self::Logs(_) => "kind = 'logs'",
             Self::Decisions(_) => "kind = 'decision'",
@@ -95,7 +99,8 @@ impl Store {
         let _timer = self.latencies.time("append");
         let mut transaction = self.writer.begin().await?;
         let moved =
-            sqlx::query("UPDATE runs SET seq = $1, log_bytes = log_bytes + $5 WHERE number = $2 AND seq = $3 AND owner = $4")
+            sqlx::query("UPDATE runs SET seq = $1, log_bytes = log_bytes + $5
+             WHERE number = $2 AND seq = $3 AND owner = $4")
                 .bind(last.cursor.0.cast_signed())
                 .bind(run.0)
                 .bind(first.start().0.cast_signed())
@@ -158,16 +163,38 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// All that the engine needs to rebuild the run's state.
-    pub async fn facts(&self, run: RunNumber) -> Result<Vec<(Timestamp, Fact)>, Error> {
-        let entries = self
-            .select(run, Selection::Facts, Cursor(0), "ORDER BY seq")
-            .await?;
-        let facts = entries.into_iter().filter_map(|entry| match entry.body {
-            Body::Fact(fact) => Some((entry.at, fact)),
-            _ => None,
-        });
-        Ok(facts.collect())
+    /// Returns each of a run's facts with the decisions that were stored for it.
+    pub async fn history(&self, run: RunNumber) -> Result<Vec<RecordedFact>, Error> {
+        let selection = Selection::FactsAndDecisions;
+        let mut history: Vec<RecordedFact> = Vec::new();
+        for entry in self.select(run, selection, Cursor(0), "ORDER BY seq").await? {
+            match (entry.body, history.last_mut()) {
+                (Body::Decision(decision), Some(cause)) => cause.decisions.push(decision),
+                (Body::Fact(fact), _) => history.push(RecordedFact {
+                    at: entry.at,
+                    fact,
+                    decisions: Vec::new(),
+                }),
+                _ => {}
+            }
+        }
+        Ok(history)
+    }
+
+    /// Returns the latest status, waits, usage and delivery that were stored by the time `at`.
+    pub async fn summaries_at(&self, run: RunNumber, at: Timestamp) -> Result<Vec<Body>, Error> {
+        let mut summaries = Vec::new();
+        for kind in ["status", "parked", "usage", "delivery"] {
+            let query = sqlx::query(
+                "SELECT seq, at, kind, body FROM ledger WHERE run = $1 AND kind = $2 AND at <= $3
+                 ORDER BY seq DESC LIMIT 1",
+            );
+            let query = query.bind(run.0).bind(kind).bind(at.0);
+            if let Some(row) = query.fetch_optional(&self.reader).await? {
+                summaries.push(Entry::from_row(&row)?.body);
+            }
+        }
+        Ok(summaries)
     }
 
     pub async fn head(&self, run: RunNumber) -> Result<Head, Error> {
@@ -294,6 +321,10 @@ async fn keep_status(
         .bind(run.0)
         .execute(&mut *transaction)
         .await?;
+    if status.is_finished() {
+let delete = sqlx::query(DELETE_COMMANDS).bind(run.0);
+delete.execute(&mut *transaction).await?;
+}
     let secrets = match status.state() {
         State::Queued | State::Running => return Ok(()),
         State::Succeeded => sqlx::query(ERASE_SECRETS).bind(run.0),

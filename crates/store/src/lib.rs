@@ -8,7 +8,9 @@ mod keys;
 mod latencies;
 mod ledger;
 mod master_key;
-mod notices;
+mod cluster_events;
+mod commands;
+mod error;
 mod ownership;
 mod profiles;
 mod purge;
@@ -32,7 +34,9 @@ pub use self::master_key::RECEIPT_KEY;
 pub use connections::{Holder, StoredConnection};
 pub use entry::{Body, Entry};
 pub use keys::StoredKey;
-pub use notices::ClusterEvent;
+pub use cluster_events::ClusterEvent;
+pub use commands::Command;
+pub use error::{Error, retry};
 pub use profiles::{Precondition, ProfileBody, ProfileWrite, StoredProfile};
 pub use queue::{AssignedRun, RunRecord};
 pub use runs::{Definition, NewRun, Predecessor, ProfileUse, RunNumber, Submitted, Taken};
@@ -44,100 +48,12 @@ pub use spending::Day;
 use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::migrate::Migrator;
 use sqlx::{AnyConnection, AnyPool, Connection, Executor, Row};
-use zeroshot_protocol::error::{self, Code};
 use zeroshot_protocol::json;
-use zeroshot_protocol::profiles::ProfileName;
 
 pub use audit::{log_event, new_entry};
 pub use latencies::Latencies;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const RETRY_DELAY: Duration = Duration::from_secs(1);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Database(#[from] sqlx::Error),
-    #[error("cannot bring the database's tables up to date")]
-    Migration(#[from] sqlx::migrate::MigrateError),
-    #[error("the column `{0}` holds something unreadable")]
-    Damaged(
-        &'static str,
-        #[source] Box<dyn std::error::Error + Send + Sync>,
-    ),
-    #[error("another writer has changed the run")]
-    Overtaken,
-    #[error("the URL must start with postgres://")]
-    NotPostgres,
-    #[error(
-        "a newer version of Zeroshot wrote this database, so it is left untouched; use that version, \
-         or restore a backup from before the upgrade"
-    )]
-    Newer,
-    #[error("the database is not at this version yet; `zeroshot target serve` brings it there")]
-    Older,
-    #[error(
-        "the database is in use; restore into a new one, or with SQLite into a new `--storage`"
-    )]
-    NotEmpty,
-    #[error("other servers are using the database; stop those servers first")]
-    OthersAlive,
-    #[error(
-        "the team has reached its limit of {0} waiting runs; try again later, or have it raised"
-    )]
-    QueueFull(i64),
-    #[error("this scope has reached its limit of {0} {1}; delete one first")]
-    ShelfFull(i64, &'static str),
-    #[error("the API key was revoked; ask an admin for a new one")]
-    KeyRevoked,
-    #[error("there is a profile `{0}` already; choose another name")]
-    ProfileExists(ProfileName),
-    #[error(
-        "the profile `{0}` was changed or deleted since you read it; read it again, and reapply \
-         your edit"
-    )]
-    ProfileChanged(ProfileName),
-}
-
-impl From<Error> for error::Error {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::QueueFull(_) => Self::new(Code::QueueLimit, error),
-            Error::ShelfFull(..) => Self::new(Code::RequestInvalid, error),
-            Error::KeyRevoked => Self::new(Code::KeyRevoked, error),
-            Error::ProfileExists(_) | Error::ProfileChanged(_) => {
-                Self::new(Code::ProfileConflict, error)
-            }
-            // The cause is for the operator, not for a client.
-            _ => {
-                tracing::error!("the store failed: {:#}", anyhow::Error::from(error));
-                let message = "the target's database failed; try again, or see the target's log";
-                Self::new(Code::Internal, message)
-            }
-        }
-    }
-}
-
-impl Error {
-    /// Whether the same call may succeed later, as when the database restarts or is full.
-    pub fn is_transient(&self) -> bool {
-        use sqlx::Error as Sql;
-        match self {
-            Self::Database(Sql::Database(error)) => error.kind() == sqlx::error::ErrorKind::Other,
-            Self::Database(Sql::RowNotFound | Sql::ColumnDecode { .. } | Sql::Decode(_)) => false,
-            Self::Database(_) => true,
-            _ => false,
-        }
-    }
-
-    pub fn is_disk_full(&self) -> bool {
-        let Self::Database(sqlx::Error::Database(error)) = self else {
-            return false;
-        };
-        // These are SQLite's `SQLITE_FULL` and Postgres's `disk_full`.
-        matches!(error.code().as_deref(), Some("13" | "53100"))
-    }
-}
 
 #[derive(Clone)]
 pub struct Store {
@@ -178,7 +94,7 @@ impl Store {
         };
         let writer = connect(1).await?;
         let dialect = Dialect {
-            migrator: sqlx::migrate!("../../migrations/sqlite"),
+            migrator: versions::migrator(versions::SQLITE_MIGRATIONS),
             now: "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
             skip_locked: "",
             postgres: None,
@@ -199,7 +115,7 @@ impl Store {
             })
             .connect_lazy(url)?;
         let dialect = Dialect {
-            migrator: sqlx::migrate!("../../migrations/postgres"),
+            migrator: versions::migrator(versions::POSTGRES_MIGRATIONS),
             now: "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)",
             skip_locked: "FOR UPDATE SKIP LOCKED",
             postgres: Some(url.into()),
@@ -227,22 +143,6 @@ impl Store {
             .execute(&self.reader)
             .await
             .map(drop)?)
-    }
-}
-
-/// Repeats a call for as long as the database fails, as it does while it restarts or is full.
-pub async fn patiently<T, Call>(call: impl Fn() -> Call) -> Result<T, Error>
-where
-    Call: Future<Output = Result<T, Error>>,
-{
-    loop {
-        match call().await {
-            Err(error) if error.is_transient() => {
-                tracing::warn!("waiting for the database: {error}")
-            }
-            done => return done,
-        }
-        tokio::time::sleep(RETRY_DELAY).await;
     }
 }
 

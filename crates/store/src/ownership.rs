@@ -5,6 +5,7 @@ use std::time::Duration;
 use sqlx::Row;
 use zeroshot_protocol::ids::{Cursor, RunId};
 
+use super::commands::HAS_STOP_COMMAND;
 use super::queue::UNFINISHED;
 use super::{Error, RunNumber, Store, cursor_column, text_column};
 
@@ -21,7 +22,8 @@ impl Store {
     /// Returns `None` if the run has finished, or does not belong to this process as the server `owner`.
     pub async fn owned_run(&self, run: RunNumber, owner: &str) -> Result<Option<OwnedRun>, Error> {
         let sql = format!(
-            "SELECT runs.id, seq, stop_requested, renewed_at + lease - {} AS lease_left
+            "SELECT runs.id, seq, renewed_at + lease - {} AS lease_left,
+                 CASE WHEN {HAS_STOP_COMMAND} THEN 1 ELSE 0 END AS is_to_stop
              FROM runs JOIN servers ON servers.id = owner
              WHERE number = $1 AND owner = $2 AND instance = $3 AND {UNFINISHED}",
             self.dialect.now
@@ -37,7 +39,7 @@ impl Store {
         Ok(Some(OwnedRun {
             id: text_column(&row, "id")?,
             head: cursor_column(&row)?,
-            is_to_stop: row.try_get::<i64, _>("stop_requested")? == 1,
+            is_to_stop: row.try_get::<i64, _>("is_to_stop")? == 1,
             lease_left: Duration::from_millis(lease_left.try_into().unwrap_or(0)),
         }))
     }

@@ -1,11 +1,12 @@
 //! Removing a user: everything that one key name has in a team.
 
+use sqlx::Row;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
 use super::queue::UNFINISHED;
-use super::{ClusterEvent, Error, OwnerScope, Store};
+use super::{Command, Error, OwnerScope, RunNumber, Store};
 
 impl Store {
     /// Revokes the user's keys, stops their queued and running runs, and deletes their connections,
@@ -31,15 +32,17 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
 
-        let stop = format!(
-            "UPDATE runs SET stop_requested = 1 WHERE team = $1 AND submitter = $2 AND {UNFINISHED}"
-        );
-        let stopped = shelf.query(&stop).execute(&mut *transaction).await?;
+        let runs = "SELECT number FROM runs WHERE team = $1 AND submitter = $2";
+        let unfinished = format!("{runs} AND {UNFINISHED}");
+        let stopped = shelf.query(&unfinished).fetch_all(&mut *transaction).await?;
+        for row in &stopped {
+            let run = RunNumber(row.try_get("number")?);
+            self.insert_command(&mut transaction, run, &Command::Stop).await?;
+        }
 
         // A run needs its secrets until it has stopped, to mask them in its last output.
-        let runs = "SELECT number FROM runs WHERE team = $1 AND submitter = $2";
         for statement in [
-            &format!("UPDATE secrets SET erase_at_end = 1 WHERE run IN ({runs} AND {UNFINISHED})"),
+            &format!("UPDATE secrets SET erase_at_end = 1 WHERE run IN ({unfinished})"),
             &format!("DELETE FROM secrets WHERE run IN ({runs} AND NOT {UNFINISHED})"),
             "DELETE FROM connections WHERE team = $1 AND owner = $2",
             "DELETE FROM profiles WHERE team = $1 AND owner = $2",
@@ -47,11 +50,11 @@ impl Store {
             shelf.query(statement).execute(&mut *transaction).await?;
         }
 
-        self.notify(&mut *transaction, ClusterEvent::Stop).await?;
+        
         transaction.event.detail += &format!(
             ", purged (keys revoked: {}, runs stopped: {})",
             revoked.rows_affected(),
-            stopped.rows_affected()
+            stopped.len()
         );
         transaction.commit().await
     }

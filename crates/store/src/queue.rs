@@ -6,8 +6,9 @@ use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::status::{Parked, RunHeader, Status};
 use zeroshot_protocol::text::{Label, Name};
 
+use super::commands::HAS_STOP_COMMAND;
 use super::{
-    ClusterEvent, Definition, Error, RunNumber, Store, StoredRun, cursor_column, json_column,
+    Command, Definition, Error, RunNumber, Store, StoredRun, cursor_column, json_column,
     teams, text_column,
 };
 
@@ -22,7 +23,7 @@ pub struct AssignedRun {
     pub run: RunNumber,
     pub id: RunId,
     pub is_claimed: bool,
-    pub is_to_stop: bool,
+    pub commands: Vec<Command>,
 }
 
 /// What it takes to drive a run, or to resume it.
@@ -129,46 +130,42 @@ impl Store {
             == 1)
     }
 
-    pub async fn request_stop(&self, run: RunNumber, audit: AuditEvent) -> Result<(), Error> {
-        let mut transaction = self.begin_audited(audit).await?;
-        sqlx::query("UPDATE runs SET stop_requested = 1 WHERE number = $1")
-            .bind(run.0)
-            .execute(&mut *transaction)
-            .await?;
-        self.notify(&mut *transaction, ClusterEvent::Stop).await?;
-        transaction.commit().await
-    }
-
-    pub async fn duties(&self, owner: &str) -> Result<Vec<AssignedRun>, Error> {
+    /// Lists the unfinished runs that `owner` has, and the waiting runs that have a command.
+    pub async fn assigned_runs(&self, owner: &str) -> Result<Vec<AssignedRun>, Error> {
         let sql = format!(
-            "SELECT number, id, owner, stop_requested FROM runs
-             WHERE {UNFINISHED} AND (owner = $1 OR owner IS NULL AND stop_requested = 1) ORDER BY number"
+            "SELECT number, id, owner, body FROM runs LEFT JOIN commands ON run = number
+             WHERE {UNFINISHED} AND (owner = $1 OR owner IS NULL AND body IS NOT NULL)
+             ORDER BY number, issued_at"
         );
-        let duty = |row: &sqlx::any::AnyRow| {
-            Ok(AssignedRun {
-                run: RunNumber(row.try_get("number")?),
-                id: text_column(row, "id")?,
-                is_claimed: row.try_get::<Option<&str>, _>("owner")?.is_some(),
-                is_to_stop: row.try_get::<i64, _>("stop_requested")? == 1,
-            })
-        };
-        sqlx::query(&sql)
-            .bind(owner)
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(duty)
-            .collect()
+        let mut runs: Vec<AssignedRun> = Vec::new();
+        for row in sqlx::query(&sql).bind(owner).fetch_all(&self.reader).await? {
+            let run = RunNumber(row.try_get("number")?);
+            if runs.last().is_none_or(|last| last.run != run) {
+                runs.push(AssignedRun {
+                    run,
+                    id: text_column(&row, "id")?,
+                    is_claimed: row.try_get::<Option<&str>, _>("owner")?.is_some(),
+                    commands: Vec::new(),
+                });
+            }
+            if let Some(assigned) = runs.last_mut()
+                && row.try_get::<Option<&str>, _>("body")?.is_some()
+            {
+                assigned.commands.push(json_column(&row, "body")?);
+            }
+        }
+        Ok(runs)
     }
 
-    pub async fn work(&self, run: RunNumber) -> Result<RunRecord, Error> {
-        let query = sqlx::query(
-            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked, stop_requested,
-                 is_restored, body, sealed
-             FROM runs JOIN definitions ON definitions.run = number LEFT JOIN secrets ON secrets.run = number
-             WHERE number = $1",
+    pub async fn run_record(&self, run: RunNumber) -> Result<RunRecord, Error> {
+        let sql = format!(
+            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked,
+                 is_restored, body, sealed, CASE WHEN {HAS_STOP_COMMAND} THEN 1 ELSE 0 END AS is_to_stop
+             FROM runs JOIN definitions ON definitions.run = number
+                 LEFT JOIN secrets ON secrets.run = number
+             WHERE number = $1"
         );
-        let row = query.bind(run.0).fetch_one(&self.reader).await?;
+        let row = sqlx::query(&sql).bind(run.0).fetch_one(&self.reader).await?;
         Ok(RunRecord {
             team: text_column(&row, "team")?,
             submitter: text_column(&row, "submitter")?,
@@ -182,7 +179,7 @@ impl Store {
             status: json_column(&row, "status")?,
             parked: json_column(&row, "parked")?,
             is_restored: row.try_get::<i64, _>("is_restored")? == 1,
-            is_to_stop: row.try_get::<i64, _>("stop_requested")? == 1,
+            is_to_stop: row.try_get::<i64, _>("is_to_stop")? == 1,
         })
     }
 }

@@ -5,6 +5,7 @@ use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::time::Timestamp;
 
+use super::commands::DELETE_COMMANDS;
 use super::queue::UNFINISHED;
 use super::{Error, RunNumber, Store};
 
@@ -62,7 +63,8 @@ impl Store {
             self.delete_entries(run, "1 = 1").await?;
             let mut transaction = self.writer.begin().await?;
             for delete in [
-                "DELETE FROM definitions WHERE run = $1",
+                DELETE_COMMANDS,
+"DELETE FROM definitions WHERE run = $1",
                 "DELETE FROM runs WHERE number = $1",
             ] {
                 sqlx::query(delete)

@@ -78,7 +78,7 @@ impl Store {
             .bind(&*self.instance)
             .execute(&self.writer)
             .await?;
-        self.notify(&self.writer, ClusterEvent::Pulse).await?;
+        self.notify(&self.writer, ClusterEvent::Heartbeat).await?;
         Ok(renewed.rows_affected() == 1)
     }
 

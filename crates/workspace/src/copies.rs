@@ -11,29 +11,30 @@ use std::path::{Path, PathBuf};
 use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+use zeroshot_error::{Result};
 use zeroshot_protocol::ids::ObjectId;
 
 use crate::ignored::Withheld;
 use crate::relocation::Relocation;
 use crate::replica::{CopyRequest, IgnoredFilesCopy};
 use zeroshot_git::Repository;
-use zeroshot_host::folders;
+use zeroshot_host::directories;
 
 const MAX_SPARES: usize = 8;
 const FILES: &str = "files";
 
 pub struct Copies {
-    folder: PathBuf,
+    directory: PathBuf,
     owner: Option<u32>,
     in_use: Mutex<HashMap<String, IgnoredFilesCopy>>,
     spares: Mutex<Vec<IgnoredFilesCopy>>,
 }
 
-/// The folder whose ignored files a copy gets.
+/// The directory whose ignored files a copy gets.
 pub struct CopySource<'a> {
-    pub folder: &'a Path,
+    pub directory: &'a Path,
     pub index: &'a Path,
-    /// For a linter, which gets only whole folders, and none of these. An ignored file of settings
+    /// For a linter, which gets only whole directories, and none of these. An ignored file of settings
     /// would turn it off, unseen.
     pub protected: Option<&'a Gitignore>,
     pub withheld: Withheld,
@@ -43,10 +44,10 @@ pub struct CopySource<'a> {
 
 impl<'a> CopySource<'a> {
     /// With all of its ignored files, and known only by its own path.
-    pub fn new(folder: &'a Path, index: &'a Path) -> Self {
-        let known_as = vec![folder.into()];
+    pub fn new(directory: &'a Path, index: &'a Path) -> Self {
+        let known_as = vec![directory.into()];
         Self {
-            folder,
+            directory,
             index,
             protected: None,
             withheld: Withheld::default(),
@@ -54,12 +55,12 @@ impl<'a> CopySource<'a> {
         }
     }
 
-    async fn paths(&self, repository: &Repository) -> anyhow::Result<Vec<PathBuf>> {
-        let mut paths = repository.ignored(self.folder, self.index).await?;
-        paths.extend(repository.submodule_files(self.folder, self.index).await?);
+    async fn paths(&self, repository: &Repository) -> Result<Vec<PathBuf>> {
+        let mut paths = repository.ignored(self.directory, self.index).await?;
+        paths.extend(repository.submodule_files(self.directory, self.index).await?);
         if let Some(protected) = self.protected {
             paths.retain(|path| {
-                self.folder
+                self.directory
                     .join(path)
                     .symlink_metadata()
                     .is_ok_and(|found| found.is_dir())
@@ -73,18 +74,18 @@ impl<'a> CopySource<'a> {
 }
 
 impl Copies {
-    pub fn new(folder: PathBuf, owner: Option<u32>) -> Self {
+    pub fn new(directory: PathBuf, owner: Option<u32>) -> Self {
         Self {
-            folder,
+            directory,
             owner,
             in_use: Mutex::default(),
             spares: Mutex::default(),
         }
     }
 
-    /// A file or folder that goes when the copy does.
+    /// A file or directory that goes when the copy does.
     pub fn beside(&self, name: &str, file: &str) -> PathBuf {
-        self.folder.join(name).join(file)
+        self.directory.join(name).join(file)
     }
 
     pub fn files(&self, name: &str) -> PathBuf {
@@ -96,15 +97,16 @@ impl Copies {
     }
 
     /// Returns the ignored paths that were too large to copy. A cancel leaves the copy incomplete.
-    pub async fn make(
+    pub async fn create(
         &self,
         name: &str,
-        (repository, tree): (&Repository, &ObjectId),
+        repository: &Repository,
+tree: &ObjectId,
         original: Option<CopySource<'_>>,
         cancel: &CancellationToken,
-    ) -> anyhow::Result<Vec<PathBuf>> {
+    ) -> Result<Vec<PathBuf>> {
         let (files, index) = (self.files(name), self.index(name));
-        folders::remove(self.folder.join(name)).await?;
+        directories::remove(self.directory.join(name)).await?;
         let ignored = async {
             repository.check_out(tree, &files, &index).await?;
             match &original {
@@ -115,14 +117,14 @@ impl Copies {
         let Some(paths) = cancel.run_until_cancelled(ignored).await.transpose()? else {
             return Ok(Vec::new());
         };
-        folders::chown_recursive(files.clone(), self.owner).await?;
+        directories::chown_recursive(files.clone(), self.owner).await?;
         let Some(original) = original.filter(|_| !paths.is_empty()) else {
             return Ok(Vec::new());
         };
         let spare = self.spares.lock().pop();
         let remains = spare
             .as_ref()
-            .and_then(|spare| Some(spare.folder.parent()?.to_owned()));
+            .and_then(|spare| Some(spare.directory.parent()?.to_owned()));
         let relocation = (!original.known_as.is_empty())
             .then(|| Relocation::new(&original.known_as, &files))
             .transpose()?;
@@ -143,17 +145,17 @@ impl Copies {
         let current_files = CopyRequest {
             withheld,
             spare,
-            ..order(original.folder, paths)
+            ..order(original.directory, paths)
         };
-        let mut replica = folders::blocking(|| {
-            let replica = IgnoredFilesCopy::make(current_files)?;
-            saved_files.map(IgnoredFilesCopy::make).transpose()?;
+        let mut replica = zeroshot_host::run_blocking(|| {
+            let replica = IgnoredFilesCopy::create(current_files)?;
+            saved_files.map(IgnoredFilesCopy::create).transpose()?;
             Ok(replica)
         })
         .await?;
         if let Some(remains) = remains {
-            // What cannot be removed now goes with the run's folder.
-            let _ = folders::remove(remains).await;
+            // What cannot be removed now goes with the run's directory.
+            let _ = directories::remove(remains).await;
         }
         let left_out = std::mem::take(&mut replica.left_out);
         self.in_use.lock().insert(name.into(), replica);
@@ -162,11 +164,11 @@ impl Copies {
 
     /// Frees the name at once, of a copy in which nothing runs. Returns what is left to remove.
     pub fn retire(&self, name: &str) -> Option<PathBuf> {
-        let (replica, retired) = (self.in_use.lock().remove(name), self.folder.join(name));
-        let spare = self.spare_folder().join(uuid::Uuid::new_v4().to_string());
+        let (replica, retired) = (self.in_use.lock().remove(name), self.directory.join(name));
+        let spare = self.spare_directory().join(uuid::Uuid::new_v4().to_string());
         retired
             .exists()
-            .then(|| folders::create_private(&self.spare_folder()))?
+            .then(|| directories::create_private(&self.spare_directory()))?
             .ok()?;
         std::fs::rename(retired, &spare).ok()?;
         let mut spares = self.spares.lock();
@@ -175,13 +177,13 @@ impl Copies {
         else {
             return Some(spare);
         };
-        replica.folder = spare.join(FILES);
+        replica.directory = spare.join(FILES);
         spares.push(replica);
         None
     }
 
     /// Those of an earlier server are of no use, since their stamps are not kept.
-    pub fn spare_folder(&self) -> PathBuf {
-        self.folder.join("spare")
+    pub fn spare_directory(&self) -> PathBuf {
+        self.directory.join("spare")
     }
 }

@@ -1,28 +1,28 @@
 //! Repairs a Python environment of the user's into which a node has installed the project.
 //!
-//! `pip install -e .` records the folder in which it runs. For a node that is a workspace or a
+//! `pip install -e .` records the directory in which it runs. For a node that is a workspace or a
 //! copy which goes with the run, and the user's own imports would then fail.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use regex::{NoExpand, Regex};
 use walkdir::WalkDir;
 
+use zeroshot_error::{Context, Error, Result};
 use crate::relocation::may_hold_paths;
 
 /// Points the installs in `site_folders` that lead into `run_folder` at `project` instead.
 pub fn point_back(
-    site_folders: &[PathBuf],
-    run_folder: &Path,
+    site_directories: &[PathBuf],
+    run_directory: &Path,
     project: &Path,
-) -> anyhow::Result<()> {
-    let run_folder = regex::escape(&run_folder.to_string_lossy());
-    let copies = Regex::new(&format!("{run_folder}/(workspace|copies/[^/]+/files)"))?;
+) -> Result<()> {
+    let run_directory = regex::escape(&run_directory.to_string_lossy());
+    let copies = Regex::new(&format!("{run_directory}/(workspace|copies/[^/]+/files)")).map_err(Error::permanent)?;
     let project = project.to_string_lossy();
-    for site_folder in site_folders {
-        let entries = WalkDir::new(site_folder)
+    for site_directory in site_directories {
+        let entries = WalkDir::new(site_directory)
             .min_depth(1)
             .max_depth(2)
             .into_iter();

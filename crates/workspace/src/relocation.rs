@@ -2,6 +2,7 @@
 //!
 //! Without this, a copied virtual environment would import, test and change the original's files.
 
+use zeroshot_error::{Error, Result};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ pub const MAX_REWRITTEN_BYTES: u64 = 8 << 20;
 
 // Only the files that tools are known to generate are rewritten. In any other file, a project
 // path as short as `/app` could just as well be part of a URL.
-const FOLDERS: [&str; 3] = ["bin", ".bin", "CMakeFiles"];
+const DIRECTORIES: [&str; 3] = ["bin", ".bin", "CMakeFiles"];
 const EXTENSIONS: [&str; 6] = ["pth", "egg-link", "pc", "cmake", "make", "ninja"];
 const NAMES: [&str; 9] = [
     "pyvenv.cfg",
@@ -51,8 +52,8 @@ pub struct Relocation {
 }
 
 impl Relocation {
-    /// `originals` are all the paths by which the copied folder may be known.
-    pub fn new(originals: &[PathBuf], copy: &Path) -> anyhow::Result<Self> {
+    /// `originals` are all the paths by which the copied directory may be known.
+    pub fn new(originals: &[PathBuf], copy: &Path) -> Result<Self> {
         let copy = copy.display().to_string();
         let mut spellings = BTreeMap::new();
         for original in originals.iter().filter_map(|path| path.to_str()) {
@@ -66,7 +67,7 @@ impl Relocation {
         Ok(Self {
             originals: AhoCorasick::builder()
                 .match_kind(MatchKind::LeftmostLongest)
-                .build(spellings.keys())?,
+                .build(spellings.keys()).map_err(Error::permanent)?,
             replacements: spellings.into_values().collect(),
             copy,
             exempt: Gitignore::empty(),
@@ -133,7 +134,7 @@ pub fn may_hold_paths(file: &Path, is_executable: bool) -> bool {
         || NAMES.contains(&name)
         || NAME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         || is_one_of(file.extension(), &EXTENSIONS)
-        || is_one_of(file.parent().and_then(Path::file_name), &FOLDERS)
+        || is_one_of(file.parent().and_then(Path::file_name), &DIRECTORIES)
 }
 
 /// Whether an absolute path can begin after this text. It can after an option such as `-I`.

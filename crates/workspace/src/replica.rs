@@ -1,4 +1,4 @@
-//! Copies files that Git does not hold, such as installed dependencies, into a verifier's folder.
+//! Copies files that Git does not hold, such as installed dependencies, into a verifier's directory.
 //!
 //! An earlier copy is used again, all but the files that differ on either side. No program can set
 //! a file's time of change back, so neither a writer nor a reviewer can hide an edit.
@@ -13,19 +13,19 @@ use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::{AtFlags, FileType, Gid, OFlags, Uid};
 use tokio_util::sync::CancellationToken;
 
+use zeroshot_error::{Context, Result};
 use crate::relocation::{MAX_REWRITTEN_BYTES, Relocation, may_hold_paths};
 
 /// Where the file system has no reflinks.
 const MAX_BYTES: u64 = 10 << 30;
 const MAX_FILES: usize = 1_000_000;
 
-/// Equal only if a file has not changed. That of a folder says nothing of what is in it.
+/// Equal only if a file has not changed. That of a directory says nothing of what is in it.
 #[derive(Clone, Copy, PartialEq)]
 struct Stamp {
     mode: u32,
@@ -34,14 +34,14 @@ struct Stamp {
     times: [i64; 4],
 }
 
-/// A file or a folder with all in it, each folder before its files.
+/// A file or a directory with all in it, each directory before its files.
 type Listing = Vec<(PathBuf, Stamp)>;
 
 /// The stamps of each file's source and of its copy, when that was made.
 type Stamps = HashMap<OsString, [Stamp; 2]>;
 
 pub struct IgnoredFilesCopy {
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     stamps: Stamps,
     /// The paths that were too large.
     pub left_out: Vec<PathBuf>,
@@ -52,7 +52,7 @@ pub struct CopyRequest {
     pub to: PathBuf,
     /// Those that `to` has already are passed over.
     pub paths: Vec<PathBuf>,
-    /// Files and folders among them to leave out. A folder is still made if anything in it is copied.
+    /// Files and directories among them to leave out. A directory is still made if anything in it is copied.
     pub withheld: HashSet<PathBuf>,
     /// Needed unless the copy is mounted at the original's path.
     pub relocation: Option<Relocation>,
@@ -93,10 +93,10 @@ impl IgnoredFilesCopy {
         self.stamps.is_empty()
     }
 
-    pub fn make(order: CopyRequest) -> anyhow::Result<Self> {
+    pub fn create(order: CopyRequest) -> Result<Self> {
         let CopyRequest {
             from: source,
-            to: folder,
+            to: directory,
             paths,
             withheld,
             relocation,
@@ -105,7 +105,7 @@ impl IgnoredFilesCopy {
             cancel,
         } = order;
         let [from, to] =
-            [&source, &folder].map(|path| Dir::open_ambient_dir(path, ambient_authority()));
+            [&source, &directory].map(|path| Dir::open_ambient_dir(path, ambient_authority()));
         let mut copier = Copier {
             source,
             from: from?,
@@ -122,21 +122,21 @@ impl IgnoredFilesCopy {
             .iter_mut()
             .for_each(|listing| withhold(listing, &withheld));
         listings.retain(|listing| !listing.is_empty());
-        let left_out = leave_out_the_largest(&mut listings, &folder);
-        let spare = spare.and_then(|Self { folder, stamps, .. }| {
+        let left_out = leave_out_the_largest(&mut listings, &directory);
+        let spare = spare.and_then(|Self { directory, stamps, .. }| {
             Some((
-                Dir::open_ambient_dir(folder, ambient_authority()).ok()?,
+                Dir::open_ambient_dir(directory, ambient_authority()).ok()?,
                 stamps,
             ))
         });
         for listing in listings {
             let mut parents: Vec<_> = listing[0].0.ancestors().skip(1).collect();
             parents.retain(|parent| !parent.as_os_str().is_empty() && !copier.to.is_dir(parent));
-            // The tree has a file or a link where the source has a folder.
+            // The tree has a file or a link where the source has a directory.
             if parents
                 .iter()
                 .rev()
-                .try_for_each(|parent| copier.make_folder(parent))
+                .try_for_each(|parent| copier.make_directory(parent))
                 .is_err()
             {
                 continue;
@@ -153,7 +153,7 @@ impl IgnoredFilesCopy {
             }
         }
         Ok(Self {
-            folder,
+            directory,
             stamps: copier.stamps,
             left_out,
         })
@@ -197,7 +197,7 @@ impl Copier {
     fn copy(&mut self, path: &Path, stamp: Stamp) -> io::Result<()> {
         match stamp.kind() {
             _ if self.stamps.contains_key(path.as_os_str()) => return Ok(()),
-            FileType::Directory => self.make_folder(path)?,
+            FileType::Directory => self.make_directory(path)?,
             FileType::Symlink => {
                 self.to.symlink_contents(self.target_of(path)?, path)?;
                 self.chown_recursive(path)?;
@@ -308,7 +308,7 @@ impl Copier {
             .map_or(target, PathBuf::from))
     }
 
-    fn make_folder(&self, path: &Path) -> io::Result<()> {
+    fn make_directory(&self, path: &Path) -> io::Result<()> {
         self.to
             .create_dir(path)
             .and_then(|()| self.chown_recursive(path))
@@ -366,11 +366,11 @@ fn list(root: &Dir, top: &Path) -> Listing {
     let mut next = 0;
     while let Some((path, stamp)) = listing.get(next).filter(|_| listing.len() <= MAX_FILES) {
         if stamp.kind() == FileType::Directory {
-            let folder: PathBuf = PathBuf::clone(path);
-            let entries = root.read_dir(&folder).into_iter().flatten().flatten();
+            let directory: PathBuf = PathBuf::clone(path);
+            let entries = root.read_dir(&directory).into_iter().flatten().flatten();
             listing.extend(entries.filter_map(|entry| {
                 Some((
-                    folder.join(entry.file_name()),
+                    directory.join(entry.file_name()),
                     Stamp::of(&entry.metadata().ok()?),
                 ))
             }));
@@ -413,14 +413,14 @@ fn leave_out_the_largest(listings: &mut Vec<Listing>, to: &Path) -> Vec<PathBuf>
         .collect()
 }
 
-fn has_reflinks(folder: &Path) -> bool {
+fn has_reflinks(directory: &Path) -> bool {
     let probe = || {
         let (mut source, copy) = (
-            tempfile::tempfile_in(folder)?,
-            tempfile::tempfile_in(folder)?,
+            tempfile::tempfile_in(directory)?,
+            tempfile::tempfile_in(directory)?,
         );
         io::Write::write_all(&mut source, b"probe")?;
-        zeroshot_host::platform::share_blocks(&copy, &source)
+        zeroshot_host::platform::reflink(&copy, &source)
     };
     probe().is_ok()
 }

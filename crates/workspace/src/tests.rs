@@ -1,22 +1,22 @@
 use std::fs;
 use std::path::PathBuf;
 
-use zeroshot_git::testing::Scene;
+use zeroshot_git::testing::TestRepository;
 
 use crate::copies::{Copies, CopySource};
 
 /// Makes `../copies/it/files`, and returns what was left out.
-async fn copy(scene: &Scene, copies: &Copies) -> Vec<PathBuf> {
+async fn copy(test: &TestRepository, copies: &Copies) -> Vec<PathBuf> {
     let (tree, work, index) = (
-        scene.snapshot().await,
-        scene.path("work"),
-        scene.path("index"),
+        test.snapshot().await,
+        test.path("work"),
+        test.path("index"),
     );
     copies.retire("it");
     copies
-        .make(
+        .create(
             "it",
-            (&scene.repository, &tree),
+            &test.repository, &tree,
             Some(CopySource::new(&work, &index)),
             &Default::default(),
         )
@@ -26,48 +26,48 @@ async fn copy(scene: &Scene, copies: &Copies) -> Vec<PathBuf> {
 
 #[tokio::test]
 async fn a_copy_has_the_very_bytes_and_the_ignored_files_and_follows_no_link() {
-    let scene = Scene::new().await;
-    scene.shell(
+    let test = TestRepository::new().await;
+    test.shell(
         "echo '* text=auto eol=lf ident' > .gitattributes; printf '$Id$\\r\\n' > dos
          printf 'deps/\\n*.o\\n' > .gitignore; mkdir -p deps/empty out ../outside; echo secret > ../outside/f
          echo lib > deps/lib; chmod 755 deps/lib; touch -d 2001-02-03 deps/lib out/a.o
          ln -s ../../outside deps/link; ln -s $PWD/dos deps/own; mkfifo deps/pipe",
     );
-    copy(&scene, &Copies::new(scene.path("copies"), None)).await;
+    copy(&test, &Copies::new(test.path("copies"), None)).await;
     assert_eq!(
-        fs::read(scene.path("copies/it/files/dos")).unwrap(),
+        fs::read(test.path("copies/it/files/dos")).unwrap(),
         b"$Id$\r\n"
     );
     let listing =
         "cd ../copies/it/files; find deps out -mindepth 1 -printf '%p %y\\n' | sort | paste -sd ,";
     assert_eq!(
-        scene.shell(listing),
+        test.shell(listing),
         "deps/empty d,deps/lib f,deps/link l,deps/own l,out/a.o f"
     );
     assert_eq!(
-        scene.shell("readlink ../copies/it/files/deps/own"),
+        test.shell("readlink ../copies/it/files/deps/own"),
         "../dos"
     );
-    assert_eq!(scene.shell("cat ../copies/it/files/deps/link/f"), "secret");
+    assert_eq!(test.shell("cat ../copies/it/files/deps/link/f"), "secret");
     assert_eq!(
-        scene.shell("find ../copies/it/files/deps/lib -printf '%m %TY'"),
+        test.shell("find ../copies/it/files/deps/lib -printf '%m %TY'"),
         "755 2001"
     );
 }
 
 #[tokio::test]
 async fn a_later_copy_keeps_what_is_unchanged_and_no_edit_of_either_side_hides() {
-    let (scene, all) = (
-        Scene::new().await,
+    let (test, all) = (
+        TestRepository::new().await,
         "find deps top.o -printf '%p %y %m %l\\n' -type f -exec cat {} ';' | sort",
     );
-    let copies = Copies::new(scene.path("copies"), None);
-    scene.shell(
+    let copies = Copies::new(test.path("copies"), None);
+    test.shell(
         "printf 'deps/\\n*.o\\n' > .gitignore; mkdir -p deps/a/b deps/c; ln -s a deps/link
          for file in top.o deps/same deps/a/b/one deps/a/two deps/c/three; do echo $file > $file; done",
     );
-    copy(&scene, &copies).await;
-    let in_copy = |script: &str| scene.shell(&format!("cd ../copies/it/files; {script}"));
+    copy(&test, &copies).await;
+    let in_copy = |script: &str| test.shell(&format!("cd ../copies/it/files; {script}"));
     let unchanged = || in_copy("stat -c '%i %w' deps/same top.o");
     let first = unchanged();
     let quietly = "cp -p deps/a/two ../t; echo deps/a/TWO > deps/a/two; touch -r ../t deps/a/two";
@@ -84,25 +84,25 @@ async fn a_later_copy_keeps_what_is_unchanged_and_no_edit_of_either_side_hides()
             "mv deps/a deps/z; ln -s z deps/a",
         ),
     ] {
-        scene.shell(writer);
+        test.shell(writer);
         in_copy(reviewer);
-        copy(&scene, &copies).await;
-        assert_eq!(in_copy(all), scene.shell(all), "{writer}; {reviewer}");
+        copy(&test, &copies).await;
+        assert_eq!(in_copy(all), test.shell(all), "{writer}; {reviewer}");
         assert_eq!(unchanged(), first, "{writer}; {reviewer}");
     }
 }
 
 #[tokio::test]
 async fn ignored_files_past_the_limit_are_left_out_unless_they_cost_nothing() {
-    let scene = Scene::new().await;
-    scene.shell("echo '/*/' > .gitignore; mkdir big small; truncate -s 11G big/f; touch small/f");
+    let test = TestRepository::new().await;
+    test.shell("echo '/*/' > .gitignore; mkdir big small; truncate -s 11G big/f; touch small/f");
     let has_reflinks =
-        scene.shell("cp --reflink=always .gitignore ../probe && echo yes || echo no") == "yes";
-    let left_out = copy(&scene, &Copies::new(scene.path("copies"), None)).await;
+        test.shell("cp --reflink=always .gitignore ../probe && echo yes || echo no") == "yes";
+    let left_out = copy(&test, &Copies::new(test.path("copies"), None)).await;
     assert_eq!(
         left_out,
         Vec::from_iter((!has_reflinks).then(|| PathBuf::from("big")))
     );
-    assert_eq!(scene.path("copies/it/files/big/f").exists(), has_reflinks);
-    assert!(scene.path("copies/it/files/small/f").exists());
+    assert_eq!(test.path("copies/it/files/big/f").exists(), has_reflinks);
+    assert!(test.path("copies/it/files/small/f").exists());
 }

@@ -41,7 +41,7 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Response {
     let finding = match latest.filter(|(at, _)| at.elapsed() < FRESH_FOR) {
         Some((_, finding)) => finding,
         None => {
-            let (store, runner) = (&api.service.store, &api.service.scheduler.context.runner);
+            let (store, runner) = (&api.service.store, &api.service.machine);
             let answers = tokio::join!(
                 timeout(TIMEOUT, store.ping()),
                 timeout(TIMEOUT, runner.check())
@@ -49,7 +49,7 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Response {
             let finding = Finding {
                 store: matches!(answers.0, Ok(Ok(()))),
                 runner: matches!(answers.1, Ok(Ok(()))),
-                disk: runner.has_room(),
+                disk: runner.has_space(),
             };
             latest.insert((Instant::now(), finding)).1
         }

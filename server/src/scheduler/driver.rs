@@ -1,378 +1,317 @@
-//! Drives one run: decide, commit, then act.
+//! Drives one run in a loop: decide, commit, then act.
 //!
-//! It holds nothing that the ledger and the run's folder do not. When anything fails it is thrown
-//! away and loaded again, exactly as after a restart of the server. It stays through an outage of
-//! the store, so that the run's time limits hold meanwhile.
+//! The engine decides, the ledger writer commits, and the executor acts. The driver outlasts an
+//! outage of the database, so that the run's time limits hold meanwhile.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::anyhow;
-use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, Span, field};
+use tracing::Instrument;
 use zeroshot_engine::run::Stage;
-use zeroshot_executor::{ExecutorEvent, Retain, RunExecutor, RunSpec, TurnRequest};
+use zeroshot_error::{Error, Result};
+use zeroshot_executor::{
+    Executor, ExecutorEvent, InterruptedDelivery, Release, Retain, TurnRequest,
+};
 use zeroshot_ledger::{Abort, Fact, Offsets, TurnId};
 use zeroshot_protocol::ids::ExecutionId;
-use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::time::Timestamp;
+use zeroshot_store::{RunNumber, RunRecord};
 
-use super::abandon::abandon;
+use super::context::{DriverContext, DriverHandle, SlotState};
 use super::ledger_writer::LedgerWriter;
-use super::vault::DatabasePackStore;
-use super::{DriverContext, Line, Place};
-use zeroshot_store::{self as store, RunNumber, RunRecord};
+use super::link::{self, MAX_UNCOMMITTED, Message};
 
-const MIN_RETRY_DELAY: Duration = Duration::from_millis(250);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
-/// A run fails once its driver has met so many errors that are no outage of the store.
-const MAX_FAULTS: u32 = 3;
 /// A panic's own message is not redacted, so it stays out of the run's record.
-const PANICKED: &str = "the server met an internal error, which its own log shows";
-/// When the store falls behind, readers of output wait and the output stays in its files.
-const MAX_UNCOMMITTED: usize = 16;
+pub const PANIC_MESSAGE: &str = "the server met an internal error, which its own log shows";
+const RESTORED_MESSAGE: &str = "the run was unfinished when the backup was made, and its original \
+    may have been stopped or delivered since; `zeroshot resume` lets it go on";
+const OTHER_KEY_MESSAGE: &str =
+    "the run's secrets were sealed under another master.key; resume it with its secrets";
 
-/// Returns when the run has finished, or is no longer this server's.
-pub async fn drive(context: Arc<DriverContext>, run: RunNumber, line: Arc<Line>) {
-    let mut faults = 0;
-    let mut pause = MIN_RETRY_DELAY;
-    loop {
-        // At this level, so that no filter leaves a line without its run.
-        let span = tracing::error_span!("run", run_id = field::Empty, team = field::Empty);
-        let driving = AssertUnwindSafe(take_up(&context, run, &line)).catch_unwind();
-        let error = match driving.instrument(span.clone()).await {
-            Ok(Ok(Next::Nothing)) => return,
-            Ok(Ok(Next::LoadAgain)) => continue,
-            Ok(Err(error)) => error,
-            Err(_) => anyhow!(PANICKED),
-        };
-        tracing::error!(parent: &span, "driving failed: {error:#}");
-        let is_transient = error.downcast_ref().is_some_and(|error: &store::Error| {
-            error.is_transient() || matches!(error, store::Error::Overtaken)
-        });
-        faults += u32::from(!is_transient);
-        if faults >= MAX_FAULTS {
-            match abandon(&context, run, &error)
-                .instrument(span.clone())
-                .await
-            {
-                Ok(()) => return,
-                Err(error) => tracing::error!(parent: &span, "cannot fail the run yet: {error:#}"),
-            }
-        }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(MAX_RETRY_DELAY);
-    }
+pub enum DriverExit {
+    /// The run has finished, or is no longer this server's.
+    Done,
+    Reload,
 }
 
-enum Next {
-    Nothing,
-    LoadAgain,
-}
-
-async fn take_up(
-    context: &Arc<DriverContext>,
-    run: RunNumber,
-    line: &Line,
-) -> anyhow::Result<Next> {
-    let work = context.broadcaster.store.work(run).await?;
-    let id = &work.header.run_id;
-    Span::current()
-        .record("run_id", id.as_str())
-        .record("team", work.team.as_str());
-    if work.owner.as_ref() != Some(&context.server_id) {
-        tracing::warn!("the run was taken from this server; ending what it has here");
-        // The pool's sweep does it later, if it fails now.
-        let _ = context
-            .runner
-            .clear(id)
-            .await
-            .and(context.runner.remove_snapshots(id).await);
-        return Ok(Next::Nothing);
-    }
-    let mut driver = Driver::load(context, run, work).await?;
-    let next = driver.run(context, line).await;
-    driver.tasks.shutdown().await;
-    next
-}
-
-struct Driver {
-    ledger_writer: LedgerWriter,
-    site: Arc<RunExecutor>,
-    progress: mpsc::Receiver<ExecutorEvent>,
+pub struct Driver {
+    context: Arc<DriverContext>,
+    ledger: LedgerWriter,
+    executor: Arc<dyn Executor>,
+    messages: mpsc::Receiver<Message>,
     tasks: JoinSet<()>,
-    /// The work on the whole site that was started last.
-    chore: Option<Chore>,
+    /// The life-cycle task that was started last.
+    lifecycle_task: Option<LifecycleTask>,
     turns: HashMap<ExecutionId, StartedTurn>,
-    /// For turns that were live when the run was loaded.
+    /// How much output is in the log already, for the turns that were live when the run was loaded.
     logged: HashMap<TurnId, Offsets>,
-    /// A run from a backup leaves the remote alone, where its original may still be delivering.
+    /// A run from a backup leaves the remote alone, because its original may still be delivering.
     is_restored: bool,
 }
 
+/// Work on the run as a whole, as opposed to a turn of one node.
 #[derive(Clone, Copy, PartialEq)]
-enum Chore {
+enum LifecycleTask {
     Prepare,
     Restore,
-    Clear,
+    Cleanup,
 }
 
 struct StartedTurn {
     id: TurnId,
     conversation: ExecutionId,
-    cancel: CancellationToken,
 }
 
 impl Driver {
-    async fn load(
+    /// Replays the run, and commits what has happened to it while it had no driver.
+    pub async fn load(
         context: &Arc<DriverContext>,
         run: RunNumber,
-        work: RunRecord,
-    ) -> anyhow::Result<Self> {
-        let mut ledger_writer = LedgerWriter::replay(context.clone(), run, &work).await?;
-        let secrets = work
-            .sealed_secrets
-            .as_ref()
-            .and_then(|sealed| context.cipher.open(work.header.run_id.as_str(), sealed));
-        let (has_secrets, is_to_stop) = (secrets.is_some(), work.is_to_stop);
-        let is_restored = work.is_restored;
-        let (sender, progress) = mpsc::channel(MAX_UNCOMMITTED);
-        let vault = Box::new(DatabasePackStore {
-            store: context.broadcaster.store.clone(),
-            runner: context.runner.clone(),
-            lineage: work.lineage.clone(),
-        });
-        let site = RunExecutor::new(
-            context.runner.clone(),
-            brief(work, secrets.unwrap_or_default()),
-            ledger_writer.engine().workspace_state(),
-            vault,
-            sender,
-        )?;
-
-        let opening = match (ledger_writer.engine().stage(), ledger_writer.prepared()) {
-            (Stage::Clearing | Stage::Finished, _) => Vec::new(),
-            _ if is_restored => {
-                let message =
-                    "the run was unfinished when the backup was made, and its original may \
-                    have been stopped or delivered since; `zeroshot resume` lets it go on"
-                        .into();
-                vec![
-                    Fact::Aborted {
-                        reason: Abort::RestoredFromBackup,
-                        message,
-                    },
-                    Fact::EnvironmentLost,
-                ]
-            }
-            // Its output is not read either, since that could not be redacted.
-            _ if !has_secrets => {
-                let message = "the run's secrets were sealed under another master.key; resume it with its secrets".into();
-                vec![
-                    Fact::Aborted {
-                        reason: Abort::RuntimeFailed,
-                        message,
-                    },
-                    Fact::EnvironmentLost,
-                ]
-            }
-            (Stage::Working, Some(prepared)) => {
-                let found = site
-                    .survey(prepared, ledger_writer.engine().turns().collect())
-                    .await;
-                is_to_stop
-                    .then_some(Fact::StopRequested)
-                    .into_iter()
-                    .chain(found)
-                    .collect()
-            }
-            _ if is_to_stop => vec![Fact::StopRequested],
-            (Stage::Queued, _) => vec![Fact::Claimed],
-            _ => Vec::new(),
-        };
-        ledger_writer
-            .commit(opening.into_iter().map(ExecutorEvent::Fact).collect())
-            .await?;
-        Ok(Self {
-            logged: ledger_writer.logged().await?,
-            ledger_writer,
-            site: Arc::new(site),
-            progress,
+        record: &RunRecord,
+    ) -> Result<Self> {
+        let ledger = LedgerWriter::load(context.clone(), run, record).await?;
+        let secrets = link::open_secrets(context, record);
+        let has_secrets = secrets.is_some();
+        let workspace = ledger.engine().workspace_state();
+        let (executor, messages) =
+            link::connect(context, record, secrets.unwrap_or_default(), workspace)?;
+        let mut driver = Self {
+            context: context.clone(),
+            ledger,
+            executor,
+            messages,
             tasks: JoinSet::new(),
-            chore: None,
+            lifecycle_task: None,
             turns: HashMap::new(),
-            is_restored,
-        })
+            logged: HashMap::new(),
+            is_restored: record.is_restored,
+        };
+        let facts = driver.opening_facts(record, has_secrets).await;
+        let facts = facts.into_iter().map(fact_message).collect();
+        driver.ledger.commit(facts).await?;
+        driver.logged = driver.ledger.logged_offsets().await?;
+        Ok(driver)
     }
 
-    async fn run(&mut self, context: &DriverContext, line: &Line) -> anyhow::Result<Next> {
-        while self.ledger_writer.engine().stage() != Stage::Finished {
-            if self.may_work(context, line) {
-                self.act(line);
+    async fn opening_facts(&self, record: &RunRecord, has_secrets: bool) -> Vec<Fact> {
+        let engine = self.ledger.engine();
+        // With `EnvironmentLost`, no turn is followed to its end, so none of its output is read.
+        let abort = |reason, message: &str| {
+            let message = message.into();
+            vec![Fact::Aborted { reason, message }, Fact::EnvironmentLost]
+        };
+        let mut facts = Vec::from_iter(record.is_to_stop.then_some(Fact::StopRequested));
+        match (engine.stage(), self.ledger.prepared()) {
+            (Stage::Clearing | Stage::Finished, _) => return Vec::new(),
+            _ if record.is_restored => return abort(Abort::RestoredFromBackup, RESTORED_MESSAGE),
+            _ if !has_secrets => return abort(Abort::RuntimeFailed, OTHER_KEY_MESSAGE),
+            (Stage::Working, Some(prepared)) => {
+                let turns = engine.turns().cloned().collect();
+                facts.extend(self.executor.inspect(prepared.clone(), turns).await);
+            }
+            (Stage::Queued, _) if !record.is_to_stop => facts.push(Fact::Claimed),
+            _ => {}
+        }
+        facts
+    }
+
+    pub(super) async fn run(&mut self, handle: &DriverHandle) -> Result<DriverExit> {
+        while self.ledger.engine().stage() != Stage::Finished {
+            if self.update_slot(handle) != SlotState::Wanted {
+                self.start_lifecycle_task(handle);
+                self.start_and_cancel_turns();
             }
             let mut batch = Vec::new();
-            let deadline = self.ledger_writer.deadline().map(|(at, _)| *at);
             let time_is_up = async {
-                let (at, fact) = self.ledger_writer.deadline()?;
-                sleep_until(*at).await;
+                let (deadline, fact) = self.ledger.deadline()?;
+                sleep_until(*deadline).await;
                 Some(fact.clone())
             };
             tokio::select! {
                 biased;
-                () = line.doubt.notified() => return Ok(Next::LoadAgain),
-                () = line.stop.cancelled(), if !self.ledger_writer.engine().is_decided() => {
-                    batch.push(ExecutorEvent::Fact(Fact::StopRequested));
+                () = handle.recheck_owner.notified() => return Ok(DriverExit::Reload),
+                () = handle.stop.cancelled(), if !self.ledger.engine().is_decided() => {
+                    batch.push(fact_message(Fact::StopRequested));
                 }
-                Some(fact) = time_is_up => batch.push(ExecutorEvent::Fact(fact)),
-                () = line.granted.notified() => continue,
-                Some(joined) = self.tasks.join_next() => joined.map_err(|_| anyhow!(PANICKED))?,
-                _ = self.progress.recv_many(&mut batch, MAX_UNCOMMITTED) => {}
+                Some(fact) = time_is_up => batch.push(fact_message(fact)),
+                () = handle.slot_granted.notified() => continue,
+                Some(joined) = self.tasks.join_next() => {
+                    joined.map_err(|_| Error::permanent(PANIC_MESSAGE))?;
+                }
+                _ = self.messages.recv_many(&mut batch, MAX_UNCOMMITTED) => {}
             }
-            let facts = || batch.iter().filter_map(ExecutorEvent::fact);
-            let ended: Vec<_> = facts().flat_map(Fact::ended_executions).copied().collect();
-            let is_displaced = facts().any(|fact| *fact == Fact::EnvironmentLost);
-            if facts().any(|fact| *fact == Fact::Restored) {
-                self.chore = None;
+            if let Some(exit) = self.commit(batch, &handle.stop).await? {
+                return Ok(exit);
             }
-            tokio::select! {
-                biased;
-                committed = self.ledger_writer.commit(batch) => committed?,
-                never = cancel_when_due(&self.site, &self.turns, deadline, &line.stop) => match never {},
-            }
-            if is_displaced {
-                return Ok(Next::LoadAgain);
-            }
-            ended
-                .into_iter()
-                .for_each(|execution| self.release(execution));
         }
-        Ok(Next::Nothing)
+        Ok(DriverExit::Done)
     }
 
-    /// A run gives up its place while it waits for its forge, and needs one again to do more than end.
-    fn may_work(&self, context: &DriverContext, line: &Line) -> bool {
-        let (engine, mut place) = (self.ledger_writer.engine(), line.place.lock());
-        let next = match *place {
-            _ if engine.is_resting() => Place::None,
-            Place::Held => Place::Held,
-            _ if engine.is_decided() => Place::None,
-            _ => Place::Wanted,
+    /// Aborts the driver's tasks, and waits for them. Their jobs keep running.
+    pub async fn shutdown(mut self) {
+        self.tasks.shutdown().await;
+    }
+
+    /// Commits a batch, and then releases the turns that it has ended.
+    async fn commit(
+        &mut self,
+        batch: Vec<Message>,
+        stop: &CancellationToken,
+    ) -> Result<Option<DriverExit>> {
+        let mut ended = Vec::new();
+        let mut is_environment_lost = false;
+        for message in &batch {
+            if let Message::Event(ExecutorEvent::Fact(fact)) = message {
+                ended.extend_from_slice(fact.ended_executions());
+                is_environment_lost |= *fact == Fact::EnvironmentLost;
+                if *fact == Fact::Restored {
+                    self.lifecycle_task = None;
+                }
+            }
+        }
+        let deadline = self.ledger.deadline().map(|(deadline, _)| *deadline);
+        let cancelling = cancel_when_due(&*self.executor, &self.turns, deadline, stop);
+        tokio::select! {
+            biased;
+            committed = self.ledger.commit(batch) => committed?,
+            never = cancelling => match never {},
+        }
+        if is_environment_lost {
+            return Ok(Some(DriverExit::Reload));
+        }
+        for execution in ended {
+            self.release(execution).await;
+        }
+        Ok(None)
+    }
+
+    /// A run gives up its slot while it waits for its forge. It needs one again to do more than end.
+    fn update_slot(&self, handle: &DriverHandle) -> SlotState {
+        let engine = self.ledger.engine();
+        let mut slot = handle.slot.lock();
+        let next = match *slot {
+            _ if engine.is_resting() => SlotState::Released,
+            SlotState::Held => SlotState::Held,
+            _ if engine.is_decided() => SlotState::Released,
+            _ => SlotState::Wanted,
         };
-        if std::mem::replace(&mut *place, next) != next {
-            context.places_changed.notify_one();
+        if std::mem::replace(&mut *slot, next) != next {
+            self.context.slots_changed.notify_one();
         }
-        next != Place::Wanted
+        next
     }
 
-    /// Starts and cancels work until it matches what the engine wants, all of which is committed.
-    fn act(&mut self, line: &Line) {
-        let (engine, site) = (self.ledger_writer.engine(), self.site.clone());
+    /// Starts the task that the run's stage calls for, unless it has been started.
+    fn start_lifecycle_task(&mut self, handle: &DriverHandle) {
+        let engine = self.ledger.engine();
+        let executor = self.executor.clone();
         if engine.is_decided() {
-            site.hurry();
+            executor.cancel();
         }
-        if self.ledger_writer.is_log_full() {
-            site.mute();
+        if self.ledger.is_log_full() {
+            executor.suppress_logs();
         }
-        let wanted = match engine.stage() {
-            Stage::Preparing => Some(Chore::Prepare),
-            Stage::Working if engine.is_restoring() => Some(Chore::Restore),
-            Stage::Clearing if self.tasks.is_empty() => Some(Chore::Clear),
-            _ => None,
+        let task = match engine.stage() {
+            Stage::Preparing => LifecycleTask::Prepare,
+            Stage::Working if engine.is_restoring() => LifecycleTask::Restore,
+            Stage::Clearing if self.tasks.is_empty() => LifecycleTask::Cleanup,
+            _ => return,
         };
-        if let Some(chore) = wanted.filter(|chore| self.chore.replace(*chore) != Some(*chore)) {
-            let (workspace_state, is_rebuild) = (
-                engine.workspace_state().cloned(),
-                self.ledger_writer.prepared().is_some(),
-            );
-            let delivery = engine.unanswered_delivery().filter(|_| !self.is_restored);
-            let stop = line.stop.clone();
-            self.tasks.spawn(async move {
-                match chore {
-                    Chore::Prepare => site.prepare(workspace_state, is_rebuild).await,
-                    Chore::Restore => site.restore(workspace_state).await,
-                    Chore::Clear => {
-                        if let Some(delivery) = delivery {
-                            site.wind_up_delivery(&delivery).await;
-                        }
-                        site.clear(workspace_state, &stop).await
+        if self.lifecycle_task.replace(task) == Some(task) {
+            return;
+        }
+        let workspace = engine.workspace_state().cloned();
+        let is_rebuild = self.ledger.prepared().is_some();
+        let delivery = engine.unanswered_delivery().filter(|_| !self.is_restored);
+        let stop = handle.stop.clone();
+        let work = async move {
+            match task {
+                LifecycleTask::Prepare => executor.prepare(workspace, is_rebuild).await,
+                LifecycleTask::Restore => executor.restore(workspace).await,
+                LifecycleTask::Cleanup => {
+                    if let Some(turn) = delivery {
+                        let interrupted = InterruptedDelivery {
+                            node: turn.node,
+                            input: turn.input,
+                            pull: turn.delivery_state.and_then(|state| state.pull),
+                        };
+                        executor.wind_up_delivery(interrupted).await;
+                    }
+                    let mut cleanup = executor.cleanup(workspace);
+                    if stop.run_until_cancelled(&mut cleanup).await.is_none() {
+                        executor.cancel_cleanup_wait();
+                        cleanup.await;
                     }
                 }
-            });
-        }
-        self.act_on_turns();
+            }
+        };
+        self.tasks.spawn(work.in_current_span());
     }
 
-    fn act_on_turns(&mut self) {
-        let engine = self.ledger_writer.engine();
+    /// Makes the running turns match those that the engine wants, all of which are committed.
+    fn start_and_cancel_turns(&mut self) {
+        let engine = self.ledger.engine();
         for turn in engine.turns() {
-            let is_new = !self.turns.contains_key(&turn.id.execution);
-            let started = self
-                .turns
-                .entry(turn.id.execution)
-                .or_insert_with(|| StartedTurn {
-                    id: turn.id,
-                    conversation: turn.conversation.opened_by,
-                    cancel: CancellationToken::new(),
-                });
-            if engine.is_cancelled(turn.id.execution) {
-                started.cancel.cancel();
+            let execution = turn.id.execution;
+            if engine.is_cancelled(execution) {
+                self.executor.cancel_turn(turn.id);
             }
-            if is_new {
-                let assignment = TurnRequest {
-                    turn: turn.clone(),
-                    image: self
-                        .ledger_writer
-                        .prepared()
-                        .and_then(|prepared| prepared.image.clone()),
-                    logged: self.logged.remove(&turn.id).unwrap_or_default(),
-                    pull_request_metadata: self.ledger_writer.pull_request_metadata(),
-                    is_limited: self.ledger_writer.is_limited(),
-                    max_cost: self.ledger_writer.cost_left(),
-                    cancel: started.cancel.clone(),
-                };
-                let site = self.site.clone();
-                self.tasks
-                    .spawn(async move { site.perform(assignment).await });
+            if self.turns.contains_key(&execution) {
+                continue;
             }
+            let started = StartedTurn {
+                id: turn.id,
+                conversation: turn.conversation.opened_by,
+            };
+            self.turns.insert(execution, started);
+            let prepared = self.ledger.prepared();
+            let request = TurnRequest {
+                turn: turn.clone(),
+                image: prepared.and_then(|prepared| prepared.image.clone()),
+                logged: self.logged.remove(&turn.id).unwrap_or_default(),
+                pull_request_metadata: self.ledger.pull_request_metadata(),
+                is_limited: self.ledger.is_limited(),
+                max_cost: self.ledger.cost_left(),
+            };
+            let executor = self.executor.clone();
+            let work = async move { executor.execute(request).await };
+            self.tasks.spawn(work.in_current_span());
         }
     }
 
-    /// Removes what a turn used, now that its outcome is committed.
-    fn release(&mut self, execution: ExecutionId) {
-        let Some(StartedTurn {
-            id, conversation, ..
-        }) = self.turns.remove(&execution)
-        else {
+    /// Frees what a turn used, now that its outcome is committed.
+    async fn release(&mut self, execution: ExecutionId) {
+        let Some(StartedTurn { id, conversation }) = self.turns.remove(&execution) else {
             return;
         };
-        let engine = self.ledger_writer.engine();
-        let need = match engine.turns().find(|turn| turn.id.execution == execution) {
-            Some(next) if next.trial.is_none() => Retain::Copy,
+        let engine = self.ledger.engine();
+        let next_turn = engine.turns().find(|turn| turn.id.execution == execution);
+        let retain = match next_turn {
+            Some(next) if next.trial.is_none() => Retain::HomeAndWorkspace,
             _ if engine.remembers(conversation) => Retain::Home,
             _ => Retain::Nothing,
         };
-        let released = self.site.clone().release(id, conversation, need);
-        self.tasks.spawn(
-            async move {
-                if let Err(error) = released.await {
-                    tracing::warn!("{id} stays until its run ends: {error:#}");
-                }
-            }
-            .in_current_span(),
-        );
+        let release = Release {
+            turn: id,
+            conversation,
+            retain,
+        };
+        self.executor.release(release).await;
     }
 }
 
-/// Cancels the run's work at its time limit or its stop, though the store cannot record that yet.
-/// Both follow from what is stored already, so any later driver comes to the same decision.
+fn fact_message(fact: Fact) -> Message {
+    Message::Event(ExecutorEvent::Fact(fact))
+}
+
+/// Cancels the run's work at its time limit or its stop, although the database cannot record that
+/// yet. Both follow from what is stored already, so any later driver comes to the same decision.
 async fn cancel_when_due(
-    site: &RunExecutor,
+    executor: &dyn Executor,
     turns: &HashMap<ExecutionId, StartedTurn>,
     deadline: Option<Timestamp>,
     stop: &CancellationToken,
@@ -381,42 +320,16 @@ async fn cancel_when_due(
         Some(deadline) => _ = stop.run_until_cancelled(sleep_until(deadline)).await,
         None => stop.cancelled().await,
     }
-    site.hurry();
-    turns.values().for_each(|turn| turn.cancel.cancel());
+    executor.cancel();
+    for turn in turns.values() {
+        executor.cancel_turn(turn.id);
+    }
     std::future::pending().await
 }
 
-/// Is ready at once if the time has passed, which a timer of no length is not.
+/// Is ready at once if the time has passed, which a timer of zero length is not.
 async fn sleep_until(at: Timestamp) {
     while Timestamp::now() < at {
         tokio::time::sleep(at.since(Timestamp::now())).await;
-    }
-}
-
-fn brief(
-    RunRecord {
-        team,
-        header,
-        definition,
-        ..
-    }: RunRecord,
-    secrets: Secrets,
-) -> RunSpec {
-    let nodes = definition.admitted.graph().executables();
-    RunSpec {
-        run: header.run_id,
-        branch_of: definition.branch_of,
-        input: definition.admitted.input().clone(),
-        team,
-        submitter: definition.first_submitter,
-        forge_users: definition.forge_users.into_iter().collect(),
-        title: header.title,
-        nodes: nodes
-            .map(|node| (node.name.clone(), node.clone()))
-            .collect(),
-        plan: definition.admitted.plan().clone(),
-        environment: definition.environment,
-        source: header.source,
-        secrets,
     }
 }

@@ -1,29 +1,31 @@
-//! Keeps a run's engine and its ledger in step.
+//! Applies facts to a run's engine, and commits them with the decisions that follow.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
-use tokio::sync::oneshot;
 use zeroshot_engine::run::Run;
+use zeroshot_error::{Error, ErrorKind, Result};
 use zeroshot_executor::{ExecutorEvent, PullRequestMetadata};
-use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, Prepared, TurnId};
+use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, Prepared, RecordedFact, TurnId};
 use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::delivery::Delivered;
 use zeroshot_protocol::ids::Cursor;
-use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::status::{Level, Parked, Record, Speaker, Status};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{Usage, Usd};
+use zeroshot_store::{self as store, Body, Entry, RunNumber, RunRecord};
 
+use super::context::DriverContext;
+use super::link::{Message, OwnershipCheck};
+use super::log_messages;
 use super::receipts::ReceiptBuilder;
-use super::{DriverContext, narration};
 use crate::allowance::BudgetTracker;
-use zeroshot_store::{self as store, Body, Definition, Entry, RunNumber, RunRecord, patiently};
 
-/// A subscriber holds a page of entries in memory, so each is kept small.
-const LOG_ENTRY_BYTES: usize = 16 << 10;
+/// A subscriber holds a page of entries in memory, so each entry is kept small.
+const MAX_LOG_ENTRY_BYTES: usize = 16 << 10;
+const RECOVERED_MESSAGE: &str = "This version of Zeroshot would have decided differently from the \
+    one that began the run. Going on from the last checkpoint, with the results so far.";
 
 pub struct LedgerWriter {
     context: Arc<DriverContext>,
@@ -31,66 +33,88 @@ pub struct LedgerWriter {
     engine: Run,
     head: Cursor,
     log_bytes: u64,
-    status: Status,
-    parked: Vec<Parked>,
-    usage: Option<Usage>,
-    delivery: Option<Delivered>,
-    allowance: BudgetTracker,
+    stored: StoredSummary,
+    budget: BudgetTracker,
     has_agents: bool,
     /// When the run's time is up, and the fact that says so.
     deadline: Option<(Timestamp, Fact)>,
     prepared: Option<Prepared>,
-    /// What the log opens with.
+    /// The warnings with which the log opens.
     caveats: Vec<&'static str>,
-    letterhead: ReceiptBuilder,
-    /// Of the latest push.
+    receipts: ReceiptBuilder,
+    /// The receipt of the latest push.
     receipt: Option<Envelope>,
 }
 
+/// What the ledger last said about the run as a whole. Each part is stored again when it changes.
+struct StoredSummary {
+    status: Status,
+    parked: Vec<Parked>,
+    usage: Option<Usage>,
+    delivery: Option<Delivered>,
+}
+
 impl LedgerWriter {
-    pub async fn replay(
+    /// Rebuilds the engine's state from the ledger.
+    ///
+    /// If today's engine would not make the stored decisions, the run goes on from its last
+    /// checkpoint instead, and that is committed first.
+    pub async fn load(
         context: Arc<DriverContext>,
         run: RunNumber,
-        work: &RunRecord,
-    ) -> Result<Self, store::Error> {
-        let facts = if work.head == Cursor(0) {
-            Vec::new()
-        } else {
-            context.broadcaster.store.facts(run).await?
-        };
-        let Definition {
-            admitted,
-            inheritance,
-            ..
-        } = &work.definition;
-        let mut ledger_writer = Self {
-            context,
+        record: &RunRecord,
+    ) -> Result<Self> {
+        let definition = &record.definition;
+        let admitted = definition.admitted.clone();
+        let inheritance = definition.inheritance.clone();
+        let mut bindings = admitted.plan().nodes.values();
+        let mut writer = Self {
             run,
-            engine: Run::new(admitted.clone(), inheritance.clone()),
-            head: work.head,
-            log_bytes: work.log_bytes,
-            status: work.status.clone(),
-            parked: work.parked.clone(),
-            usage: None,
-            delivery: None,
-            allowance: BudgetTracker::new(&work.team, &work.submitter, &work.definition),
-            has_agents: admitted
-                .plan()
-                .nodes
-                .values()
-                .any(|binding| matches!(binding, Binding::Agent(_))),
+            head: record.head,
+            log_bytes: record.log_bytes,
+            stored: StoredSummary {
+                status: record.status.clone(),
+                parked: record.parked.clone(),
+                usage: None,
+                delivery: None,
+            },
+            budget: BudgetTracker::new(&record.team, &record.submitter, definition),
+            has_agents: bindings.any(|binding| binding.agent().is_some()),
             deadline: None,
             prepared: None,
-            caveats: narration::caveats(admitted),
-            letterhead: ReceiptBuilder::of(work),
+            caveats: log_messages::caveats(&admitted),
+            receipts: ReceiptBuilder::of(record),
             receipt: None,
+            engine: Run::new(admitted.clone(), inheritance.clone()),
+            context: context.clone(),
         };
-        facts
-            .into_iter()
-            .for_each(|(at, fact)| drop(ledger_writer.apply(at, fact)));
-        ledger_writer.usage = ledger_writer.engine.meter().total();
-        ledger_writer.refresh_allowance().await?;
-        Ok(ledger_writer)
+        if record.head != Cursor(0) {
+            let _permit = context.replay_permits.acquire().await;
+            let history = context.store().history(run).await?;
+            writer.receipt = context.store().receipt(run).await?;
+            for RecordedFact { at, fact, .. } in &history {
+                writer.observe(*at, fact);
+            }
+            let replay = tokio::task::spawn_blocking(move || {
+                match Run::replay(admitted.clone(), inheritance.clone(), &history) {
+                    Ok(engine) => (engine, None),
+                    Err(divergence) => {
+                        tracing::warn!("recovering a run, because {divergence}");
+                        let (engine, decisions) = Run::recover(admitted, inheritance, &history);
+                        (engine, Some(decisions))
+                    }
+                }
+            });
+            let panicked = |_| Error::permanent("the engine cannot replay the run");
+            let (engine, recovery) = replay.await.map_err(panicked)?;
+            writer.engine = engine;
+            writer.stored.usage = writer.engine.meter().total();
+            if let Some(decisions) = recovery {
+                writer.commit_recovery(decisions).await?;
+            }
+        }
+        writer.refresh_budget().await?;
+        Ok(writer)
     }
 
     pub fn engine(&self) -> &Run {
@@ -106,17 +130,17 @@ impl LedgerWriter {
     }
 
     pub fn is_limited(&self) -> bool {
-        !self.allowance.limits().iter().all(Quota::is_empty)
+        !self.budget.limits().iter().all(Quota::is_empty)
     }
 
     pub fn cost_left(&self) -> Option<Usd> {
-        self.allowance.cost_left(self.engine.meter().charged())
+        self.budget.cost_left(self.engine.meter().charged())
     }
 
     pub fn pull_request_metadata(&self) -> PullRequestMetadata {
         PullRequestMetadata {
             receipt: self.receipt.clone(),
-            usage: self.usage,
+            usage: self.stored.usage,
         }
     }
 
@@ -124,182 +148,119 @@ impl LedgerWriter {
         self.log_bytes > self.context.max_log_bytes
     }
 
-    /// How much of each live turn's output is in the log.
-    pub async fn logged(&self) -> Result<HashMap<TurnId, Offsets>, store::Error> {
+    /// Returns how much of each live turn's output is in the log.
+    pub async fn logged_offsets(&self) -> Result<HashMap<TurnId, Offsets>> {
         let mut logged = HashMap::new();
         for turn in self.engine.turns() {
-            logged.insert(
-                turn.id,
-                self.context
-                    .broadcaster
-                    .store
-                    .logged(self.run, turn.id)
-                    .await?,
-            );
+            let offsets = self.context.store().logged(self.run, turn.id).await?;
+            logged.insert(turn.id, offsets);
         }
         Ok(logged)
     }
 
-    /// Commits the progress with all that follows from it, and waits for the store if that is down.
-    /// After an error the engine is ahead of the ledger, and the journal must be replayed.
-    pub async fn commit(&mut self, progress: Vec<ExecutorEvent>) -> Result<(), store::Error> {
-        if progress.iter().any(|progress| progress.fact().is_some()) {
-            self.refresh_allowance().await?;
+    /// Commits the events with all that follows from them, and waits if the database is down.
+    ///
+    /// After an error, the engine is ahead of the ledger, and the run must be loaded again.
+    pub async fn commit(&mut self, messages: Vec<Message>) -> Result<()> {
+        let is_fact = |message: &Message| matches!(message, Message::Event(ExecutorEvent::Fact(_)));
+        if messages.iter().any(is_fact) {
+            self.refresh_budget().await?;
         }
         let at = Timestamp::now();
         let mut bodies = Vec::new();
         let mut ownership_checks = Vec::new();
-        for progress in progress {
-            let was_full = self.is_log_full();
-            let mut added = match progress {
-                // The engine's own words are never left out.
-                ExecutorEvent::Logs(batch)
-                    if was_full
-                        && batch
-                            .records
-                            .iter()
-                            .all(|record| record.target != Speaker::Engine) =>
-                {
-                    continue;
-                }
-                ExecutorEvent::Logs(batch) => split(batch),
-                ExecutorEvent::OwnershipCheck(reply) => {
-                    ownership_checks.push(reply);
-                    continue;
-                }
-                ExecutorEvent::Artifact(_) if was_full => continue,
-                ExecutorEvent::Artifact(exhibit) => vec![Body::Artifact(exhibit)],
-                ExecutorEvent::Fact(fact) => {
-                    let mut added = self.apply(at, fact);
-                    // Before the next fact, so that the agent's end cannot pass for the run's reason.
-                    let breach = self
-                        .allowance
-                        .breach(&self.engine)
-                        .filter(|_| !self.engine.is_decided());
-                    added.extend(breach.into_iter().flat_map(|breach| self.apply(at, breach)));
-                    added
-                }
-            };
-            self.log_bytes += added.iter().map(Body::log_bytes).sum::<u64>();
-            if !was_full && self.is_log_full() {
-                added.extend(split(narration::log_is_full(
-                    at,
-                    self.context.max_log_bytes,
-                )));
+        for message in messages {
+            match message {
+                Message::Event(event) => bodies.extend(self.bodies_of(at, event)),
+                Message::OwnershipCheck(check) => ownership_checks.push(check),
             }
-            bodies.extend(added);
         }
         self.append(at, bodies).await?;
-        for reply in ownership_checks {
-            self.confirm_ownership(reply).await;
+        for check in ownership_checks {
+            self.answer(check).await;
         }
         Ok(())
     }
 
-    async fn append(&mut self, at: Timestamp, mut bodies: Vec<Body>) -> Result<(), store::Error> {
-        if bodies.is_empty() {
-            return Ok(());
-        }
-        let parked = self.engine.parked();
-        if parked != self.parked {
-            self.parked = parked.clone();
-            bodies.push(Body::Parked(parked));
-        }
-        let usage = self.engine.meter().total();
-        if usage != self.usage {
-            self.usage = usage;
-            bodies.extend(usage.map(Body::Usage));
-        }
-        let delivery = self.engine.delivered();
-        if delivery != self.delivery {
-            self.delivery = delivery.clone();
-            bodies.extend(delivery.map(Body::Delivery));
-        }
-        let status = self.engine.status();
-        if status != self.status {
-            self.status = status.clone();
-            bodies.push(Body::Status(status));
-        }
-        let entries = Entry::sequence(self.head, at, bodies);
-        self.head = entries.last().map_or(self.head, |last| last.cursor);
-        // If an attempt was committed and its reply lost, the next is refused as overtaken.
-        patiently(|| {
-            self.context
-                .broadcaster
-                .commit(self.run, &self.context.server_id, entries.clone())
-        })
-        .await
+    async fn commit_recovery(&mut self, decisions: Vec<Decision>) -> Result<()> {
+        let at = Timestamp::now();
+        let mut bodies = message(at, Level::Error, RECOVERED_MESSAGE.into());
+        bodies.push(Body::Fact(Fact::Recovered));
+        bodies.extend(self.record_decisions(at, decisions));
+        self.append(at, bodies).await
     }
 
-    /// Replies with the end of this server's lease, unless the run is ending or is another's.
-    async fn confirm_ownership(&self, reply: oneshot::Sender<Instant>) {
-        let asked_at = Instant::now();
-        if !self.engine.is_decided()
-            && let Ok(Some(owned)) = self
-                .context
-                .broadcaster
-                .store
-                .owned_run(self.run, &self.context.server_id)
-                .await
-            && !owned.is_to_stop
-        {
-            let _ = reply.send(asked_at + owned.lease_left);
+    /// Returns the entries for one event, within the limit on the log's size.
+    fn bodies_of(&mut self, at: Timestamp, event: ExecutorEvent) -> Vec<Body> {
+        let was_full = self.is_log_full();
+        // The engine's own messages are never left out.
+        let is_from_engine = |record: &Record| record.target == Speaker::Engine;
+        let mut bodies = match event {
+            ExecutorEvent::Logs(batch) if !was_full || batch.records.iter().any(is_from_engine) => {
+                split(batch)
+            }
+            ExecutorEvent::Artifact(artifact) if !was_full => vec![Body::Artifact(artifact)],
+            ExecutorEvent::Logs(_) | ExecutorEvent::Artifact(_) => Vec::new(),
+            ExecutorEvent::Fact(fact) => {
+                let mut bodies = self.apply(at, fact);
+                // This comes before the next fact, so that the limit is the run's reason for ending.
+                if let Some(breach) = self.budget.breach(&self.engine)
+                    && !self.engine.is_decided()
+                {
+                    bodies.extend(self.apply(at, breach));
+                }
+                bodies
+            }
+        };
+        self.log_bytes += bodies.iter().map(Body::log_bytes).sum::<u64>();
+        if !was_full && self.is_log_full() {
+            let notice = log_messages::log_is_full(at, self.context.max_log_bytes);
+            bodies.extend(split(notice));
         }
+        bodies
     }
 
-    async fn refresh_allowance(&mut self) -> Result<(), store::Error> {
-        if self.has_agents && !self.engine.is_decided() {
-            self.allowance
-                .refresh(
-                    &self.context.broadcaster.store,
-                    self.engine.meter().charged(),
-                )
-                .await?;
-        }
-        Ok(())
-    }
-
-    /// The fact, the decisions that follow, and the log's words for them.
+    /// Gives a fact to the engine. Returns the fact, the decisions, and the log's messages for them.
     fn apply(&mut self, at: Timestamp, fact: Fact) -> Vec<Body> {
         let decisions = self.engine.apply(at, &fact);
-        let mut bodies = Vec::new();
-        match &fact {
+        self.observe(at, &fact);
+        let mut bodies = match &fact {
+            Fact::Claimed => message(at, Level::Info, self.caveats.join("\n")),
+            Fact::EnvironmentLost if !self.engine.is_decided() => split(log_messages::displaced(at)),
+            _ => Vec::new(),
+        };
+        bodies.push(Body::Fact(fact));
+        bodies.extend(self.record_decisions(at, decisions));
+        bodies
+    }
+
+    /// Keeps what the driver needs from a fact, whether it is new or replayed.
+    fn observe(&mut self, at: Timestamp, fact: &Fact) {
+        match fact {
             Fact::Prepared(prepared) => self.prepared = Some(prepared.clone()),
-            Fact::Claimed => {
-                self.deadline = self.allowance.deadline(at);
-                bodies.extend(split(narration::remark(
-                    at,
-                    Level::Info,
-                    self.caveats.join("\n"),
-                )))
-            }
-            Fact::EnvironmentLost if !self.engine.is_decided() => {
-                bodies.extend(split(narration::displaced(at)))
-            }
+            Fact::Claimed => self.deadline = self.budget.deadline(at),
             _ => {}
         }
-        bodies.push(Body::Fact(fact));
+    }
+
+    fn record_decisions(&mut self, at: Timestamp, decisions: Vec<Decision>) -> Vec<Body> {
+        let mut bodies = Vec::new();
         for decision in decisions {
-            if let (Decision::FinishRun { .. }, Some(usage)) =
-                (&decision, self.engine.meter().total())
+            if matches!(decision, Decision::FinishRun { .. })
+                && let Some(usage) = self.engine.meter().total()
             {
-                bodies.extend(split(narration::remark(
-                    at,
-                    Level::Info,
-                    format!("The run's agents used {usage}."),
-                )));
+                let text = format!("The run's agents used {usage}.");
+                bodies.extend(message(at, Level::Info, text));
             }
-            // Before the decision, so that whoever is attached hears it before the execution settles.
-            bodies.extend(split(narration::of(at, &decision)));
+            // The message comes first, so that an attached client gets it before the execution ends.
+            bodies.extend(split(log_messages::of(at, &decision)));
             if let Decision::IssueReceipt {
                 delivery_record,
                 base,
                 ..
             } = &decision
             {
-                let receipt = self
-                    .letterhead
-                    .receipt(at, delivery_record.clone(), base.clone());
+                let receipt = self.receipts.receipt(at, delivery_record.clone(), base.clone());
                 self.receipt = receipt.map(|receipt| self.context.receipt_signer.sign(receipt));
                 bodies.extend(self.receipt.clone().map(Body::Receipt));
             }
@@ -307,28 +268,96 @@ impl LedgerWriter {
         }
         bodies
     }
+
+    async fn append(&mut self, at: Timestamp, mut bodies: Vec<Body>) -> Result<()> {
+        if bodies.is_empty() {
+            return Ok(());
+        }
+        bodies.extend(self.stored.update(&self.engine));
+        let entries = Entry::sequence(self.head, at, bodies);
+        self.head = entries.last().map_or(self.head, |last| last.cursor);
+        let context = &self.context;
+        let commit = || context.broadcaster.commit(self.run, &context.server_id, entries.clone());
+        match store::retry(commit).await {
+            // Either the run is another server's, or an attempt was committed and its reply was
+            // lost. Loading the run again tells which.
+            Err(error @ store::Error::Overtaken) => {
+                Err(Error::from(error).with_kind(ErrorKind::Transient))
+            }
+            committed => Ok(committed?),
+        }
+    }
+
+    async fn answer(&self, check: OwnershipCheck) {
+        let store = self.context.store();
+        let Ok(Some(owned)) = store.owned_run(self.run, &self.context.server_id).await else {
+            return;
+        };
+        let is_ending = self.engine.is_decided() || owned.is_to_stop;
+        if check.even_if_ending || !is_ending {
+            let _ = check.lease_left.send(owned.lease_left);
+        }
+    }
+
+    async fn refresh_budget(&mut self) -> Result<()> {
+        if self.has_agents && !self.engine.is_decided() {
+            let charged = self.engine.meter().charged();
+            self.budget.refresh(self.context.store(), charged).await?;
+        }
+        Ok(())
+    }
 }
 
+impl StoredSummary {
+    /// Returns an entry for each part that the engine now sees differently.
+    fn update(&mut self, engine: &Run) -> Vec<Body> {
+        let mut bodies = Vec::new();
+        let parked = engine.parked();
+        if parked != self.parked {
+            self.parked = parked.clone();
+            bodies.push(Body::Parked(parked));
+        }
+        let usage = engine.meter().total();
+        if usage != self.usage {
+            self.usage = usage;
+            bodies.extend(usage.map(Body::Usage));
+        }
+        let delivery = engine.delivered();
+        if delivery != self.delivery {
+            self.delivery = delivery.clone();
+            bodies.extend(delivery.map(Body::Delivery));
+        }
+        let status = engine.status();
+        if status != self.status {
+            self.status = status.clone();
+            bodies.push(Body::Status(status));
+        }
+        bodies
+    }
+}
+
+/// Returns the entries for a message from the engine.
+fn message(at: Timestamp, level: Level, text: String) -> Vec<Body> {
+    split(log_messages::remark(at, level, text))
+}
+
+/// Splits a batch into entries of at most `MAX_LOG_ENTRY_BYTES`. An empty batch gives none.
 fn split(mut batch: LogBatch) -> Vec<Body> {
     let mut parts: Vec<Vec<Record>> = Vec::new();
     let mut bytes = 0;
     for record in std::mem::take(&mut batch.records) {
         bytes += record.weight();
         match parts.last_mut() {
-            Some(part) if bytes <= LOG_ENTRY_BYTES => part.push(record),
+            Some(part) if bytes <= MAX_LOG_ENTRY_BYTES => part.push(record),
             _ => {
                 bytes = record.weight();
                 parts.push(vec![record]);
             }
         }
     }
-    parts
-        .into_iter()
-        .map(|records| {
-            Body::Logs(LogBatch {
-                records,
-                ..batch.clone()
-            })
-        })
-        .collect()
+    let with_records = |records| LogBatch {
+        records,
+        ..batch.clone()
+    };
+    parts.into_iter().map(with_records).map(Body::Logs).collect()
 }

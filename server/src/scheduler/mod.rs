@@ -1,14 +1,17 @@
-//! Takes runs from the queue and drives them, so many at a time.
+//! Takes runs from the queue, and starts a driver for each, up to `--max-runs` at a time.
 //!
-//! A wake-up carries no data: the pool compares the store with what it is driving and closes the
-//! gap. So a restart is one more wake-up.
+//! A wake-up carries no data. The scheduler compares the store with the drivers that it has, and
+//! closes the gap. A restart is therefore just one more wake-up.
 
 mod abandon;
+mod context;
 mod driver;
 mod ledger_writer;
-pub mod narration;
+mod link;
+mod load;
+pub mod log_messages;
 mod receipts;
-mod vault;
+mod sweeper;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -16,66 +19,30 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior};
-use tokio_util::sync::CancellationToken;
-use zeroshot_executor::ExecutorFactory;
-use zeroshot_protocol::receipt::ReceiptSigner;
-use zeroshot_protocol::time::Timestamp;
+use tokio::time::MissedTickBehavior;
+use zeroshot_store::{self as store, Command, RunNumber};
 
-use crate::broadcaster::LedgerBroadcaster;
-use crate::seal::SecretCipher;
-use zeroshot_store::{self as store, AssignedRun, RunNumber};
+pub use self::context::DriverContext;
+use self::context::{DriverHandle, SlotState};
 
-/// How soon the pool looks again without being woken, as after an outage of the store or Docker.
-const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+/// How often the scheduler looks without being woken, as it must after an outage of the database.
+const RECONCILE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Scheduler {
     pub context: Arc<DriverContext>,
     max_runs: NonZeroUsize,
     submitted: Notify,
-    stop_requested: Notify,
+    command_sent: Notify,
 }
 
-/// What every driver needs.
-pub struct DriverContext {
-    pub server_id: String,
-    pub broadcaster: LedgerBroadcaster,
-    pub runner: Arc<ExecutorFactory>,
-    pub cipher: SecretCipher,
-    pub receipt_signer: ReceiptSigner,
-    pub max_log_bytes: u64,
-    /// A run has given up its place, or wants one again.
-    pub places_changed: Notify,
-}
-
-/// How the pool reaches one driver.
-#[derive(Default)]
-struct Line {
-    stop: CancellationToken,
-    /// The run may be another server's by now.
-    doubt: Notify,
-    place: Mutex<Place>,
-    granted: Notify,
-}
-
-/// A run's place among `--max-runs`.
-#[derive(Default, Clone, Copy, PartialEq)]
-enum Place {
-    #[default]
-    Held,
-    None,
-    Wanted,
-}
-
+/// The drivers that are running.
 #[derive(Default)]
 struct Drivers {
     tasks: JoinSet<()>,
     runs: HashMap<tokio::task::Id, RunNumber>,
-    lines: BTreeMap<RunNumber, Arc<Line>>,
+    handles: BTreeMap<RunNumber, Arc<DriverHandle>>,
 }
 
 impl Scheduler {
@@ -84,104 +51,80 @@ impl Scheduler {
             context: Arc::new(context),
             max_runs,
             submitted: Notify::new(),
-            stop_requested: Notify::new(),
+            command_sent: Notify::new(),
         }
     }
 
-    pub fn notice_submission(&self) {
+    pub fn wake_for_submission(&self) {
         self.submitted.notify_one();
     }
 
-    pub fn notice_stop(&self) {
-        self.stop_requested.notify_one();
+    pub fn wake_for_command(&self) {
+        self.command_sent.notify_one();
     }
 
+    /// Schedules runs for ever. Dropping the future stops all drivers, but not their jobs.
     pub async fn run(&self) -> Infallible {
-        let (mut drivers, mut next_sweep) = (Drivers::default(), Instant::now());
-        let mut review = tokio::time::interval(REVIEW_INTERVAL);
-        review.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut sweeper = JoinSet::new();
+        sweeper.spawn(sweeper::sweep_periodically(self.context.clone()));
+        let mut drivers = Drivers::default();
+        let mut ticks = tokio::time::interval(RECONCILE_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let needs_review = tokio::select! {
+            let needs_reconcile = tokio::select! {
                 biased;
-                _ = review.tick() => true,
-                () = self.stop_requested.notified() => true,
-                Some(()) = drivers.next_ended() => false,
-                () = self.context.places_changed.notified() => false,
+                _ = ticks.tick() => true,
+                () = self.command_sent.notified() => true,
+                Some(()) = drivers.join_next() => false,
+                () = self.context.slots_changed.notified() => false,
                 () = self.submitted.notified() => false,
             };
             let round = async {
-                if needs_review {
-                    let duties = self.attend_to_duties(&mut drivers).await?;
-                    if next_sweep <= Instant::now() {
-                        self.sweep(&duties).await.unwrap_or_else(|error| {
-                            tracing::warn!("cannot tidy up yet: {error:#}")
-                        });
-                        next_sweep = Instant::now() + SWEEP_INTERVAL;
-                    }
+                if needs_reconcile {
+                    self.reconcile(&mut drivers).await?;
                 }
-                self.fill(&mut drivers).await
+                self.fill_slots(&mut drivers).await
             };
             if let Err(error) = round.await {
-                tracing::error!("the pool cannot read its queue: {error}");
+                tracing::error!("the scheduler cannot read its queue: {error}");
             }
         }
     }
 
-    /// Drives every run that is ours and no other, and stops those that are to be stopped. A
-    /// waiting run needs no free place for that.
-    async fn attend_to_duties(
-        &self,
-        drivers: &mut Drivers,
-    ) -> Result<Vec<AssignedRun>, store::Error> {
-        let (store, server_id) = (&self.context.broadcaster.store, &self.context.server_id);
-        let duties = store.duties(server_id).await?;
-        let mut doubtful = drivers.lines.clone();
-        for duty in &duties {
-            if duty.is_claimed || store.claim(duty.run, server_id).await? {
-                doubtful.remove(&duty.run);
-                let line = drivers.ensure(duty.run, &self.context);
-                if duty.is_to_stop {
-                    line.stop.cancel();
+    /// Gives every run that this server owns a driver, and passes commands on. A queued run with a
+    /// command is claimed out of turn, since stopping it needs no free slot.
+    async fn reconcile(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
+        let store = self.context.store();
+        let server_id = &self.context.server_id;
+        let mut unconfirmed = drivers.handles.clone();
+        for assigned in store.assigned_runs(server_id).await? {
+            if !assigned.is_claimed && !store.claim(assigned.run, server_id).await? {
+                continue;
+            }
+            unconfirmed.remove(&assigned.run);
+            let handle = drivers.ensure_started(assigned.run, &self.context);
+            for command in assigned.commands {
+                match command {
+                    Command::Stop => handle.stop.cancel(),
                 }
             }
         }
-        doubtful.values().for_each(|line| line.doubt.notify_one());
-        Ok(duties)
-    }
-
-    /// Removes the containers and folders of runs that are not ours, and secrets past their time.
-    /// Nothing is claimed meanwhile, so `duties` stays true.
-    async fn sweep(&self, duties: &[AssignedRun]) -> anyhow::Result<()> {
-        let DriverContext {
-            broadcaster,
-            runner,
-            server_id,
-            ..
-        } = &*self.context;
-        broadcaster
-            .store
-            .erase_expired_secrets(Timestamp::now())
-            .await?;
-        let mut orphans = runner.present_runs().await?;
-        duties.iter().for_each(|duty| _ = orphans.remove(&duty.id));
-        for run in orphans {
-            runner.clear(&run).await?;
-            if broadcaster.store.owner(&run).await?.as_ref() != Some(server_id) {
-                runner.remove_snapshots(&run).await?;
-            }
+        for handle in unconfirmed.values() {
+            handle.recheck_owner.notify_one();
         }
         Ok(())
     }
 
-    /// While Docker is down, runs stay in the queue instead of failing one after another.
-    async fn fill(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
-        let store = &self.context.broadcaster.store;
-        while drivers.grant_places(self.max_runs.get())
+    /// Claims queued runs while a slot is free. While Docker is down, runs stay in the queue instead
+    /// of failing one after another.
+    async fn fill_slots(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
+        let store = self.context.store();
+        while drivers.grant_slots(self.max_runs.get())
             && store.has_waiting_runs().await?
-            && self.context.runner.check().await.is_ok()
+            && self.context.executors.check().await.is_ok()
             && let Some(run) = store.claim_next(&self.context.server_id).await?
         {
-            drivers.ensure(run, &self.context);
+            drivers.ensure_started(run, &self.context);
         }
         Ok(())
     }
@@ -189,40 +132,39 @@ impl Scheduler {
 
 impl Drivers {
     /// Starts a driver for the run unless it has one.
-    fn ensure(&mut self, run: RunNumber, context: &Arc<DriverContext>) -> &Line {
-        self.lines.entry(run).or_insert_with(|| {
-            let line = Arc::<Line>::default();
-            let task = self
-                .tasks
-                .spawn(driver::drive(context.clone(), run, line.clone()));
-            self.runs.insert(task.id(), run);
-            line
+    fn ensure_started(&mut self, run: RunNumber, context: &Arc<DriverContext>) -> &DriverHandle {
+        self.handles.entry(run).or_insert_with(|| {
+            let handle = Arc::<DriverHandle>::default();
+            let driving = load::drive(context.clone(), run, handle.clone());
+            self.runs.insert(self.tasks.spawn(driving).id(), run);
+            handle
         })
     }
 
-    /// Runs that have had a place come before the queue. Says whether a place is still free.
-    fn grant_places(&self, most: usize) -> bool {
-        let mut held = self
-            .lines
-            .values()
-            .filter(|line| *line.place.lock() == Place::Held)
-            .count();
-        for line in self.lines.values() {
-            let mut place = line.place.lock();
-            if held < most && *place == Place::Wanted {
-                (*place, held) = (Place::Held, held + 1);
-                line.granted.notify_one();
+    /// Gives free slots to started runs before queued ones. Returns true if a slot remains.
+    fn grant_slots(&self, max_runs: usize) -> bool {
+        let is_held = |handle: &&Arc<DriverHandle>| *handle.slot.lock() == SlotState::Held;
+        let mut held = self.handles.values().filter(is_held).count();
+        for handle in self.handles.values() {
+            let mut slot = handle.slot.lock();
+            if held < max_runs && *slot == SlotState::Wanted {
+                *slot = SlotState::Held;
+                held += 1;
+                handle.slot_granted.notify_one();
             }
         }
-        held < most
+        held < max_runs
     }
 
-    async fn next_ended(&mut self) -> Option<()> {
-        let task = self
-            .tasks
-            .join_next_with_id()
-            .await?
-            .map_or_else(|error| error.id(), |(id, ())| id);
-        self.lines.remove(&self.runs.remove(&task)?).map(drop)
+    /// Waits for a driver to end. Returns `None` at once if there is none.
+    async fn join_next(&mut self) -> Option<()> {
+        let task = match self.tasks.join_next_with_id().await? {
+            Ok((task, ())) => task,
+            Err(error) => error.id(),
+        };
+        self.handles.remove(&self.runs.remove(&task)?).map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests;

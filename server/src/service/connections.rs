@@ -83,7 +83,7 @@ impl Service {
         let run = self.find(&caller, &run_id).await?;
         let RunRecord {
             definition, header, ..
-        } = self.store.work(run.number).await?;
+        } = self.store.run_record(run.number).await?;
         let plan = definition.admitted.plan();
         let connections = requirements(plan, Some(&definition.environment), header.source.as_ref());
         Ok(DeclaredConnections { connections })

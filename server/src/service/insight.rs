@@ -25,7 +25,7 @@ impl Service {
             admitted, profile, ..
         } = self
             .store
-            .work(self.find(&caller, &run_id).await?.number)
+            .run_record(self.find(&caller, &run_id).await?.number)
             .await?
             .definition;
         let sketch = draw::sketch(
@@ -50,7 +50,7 @@ impl Service {
     ) -> Result<Moment, Error> {
         let number = self.find(&caller, &run_id).await?.number;
         let (definition, facts) = (
-            self.store.work(number).await?.definition,
+            self.store.run_record(number).await?.definition,
             self.store.facts(number).await?,
         );
         let earlier = facts
@@ -131,7 +131,7 @@ impl Service {
     /// The engine's state after all of a run's facts.
     pub(super) async fn replay(&self, number: RunNumber) -> Result<(Definition, Run), Error> {
         let (definition, facts) = (
-            self.store.work(number).await?.definition,
+            self.store.run_record(number).await?.definition,
             self.store.facts(number).await?,
         );
         let mut run = Run::new(definition.admitted.clone(), definition.inheritance.clone());

@@ -92,7 +92,7 @@ impl Service {
         let event = audit::change_in(&team, &caller, format!("{id} ({name})"));
         if purge {
             self.store.purge_user(&team, &name, event).await?;
-            self.scheduler.notice_stop();
+            self.scheduler.wake_for_command();
         } else {
             self.store.revoke_key(&id, Timestamp::now(), event).await?;
         }

@@ -24,6 +24,8 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 pub use streams::{Events, Opened};
+use tokio::sync::Semaphore;
+use zeroshot_executor::Machine;
 use zeroshot_protocol::api::{
     Capabilities, Discover, Initialize, InitializeParams, Nothing, PROTOCOL_VERSION, Welcome,
 };
@@ -39,6 +41,7 @@ use crate::scheduler::Scheduler;
 use crate::seal::SecretCipher;
 use zeroshot_store::Store;
 
+pub const MAX_CONCURRENT_HISTORY_READS: usize = 2;
 const DEFAULT_PAGE: u32 = 50;
 
 pub struct Service {
@@ -47,6 +50,9 @@ pub struct Service {
     pub shelves: Store,
     pub broadcaster: LedgerBroadcaster,
     pub scheduler: Scheduler,
+pub machine: Arc<Machine>,
+/// Limits how many requests read a whole ledger at once, so that they cannot starve live runs.
+pub history_permits: Semaphore,
     pub authority: Authenticator,
     pub cipher: SecretCipher,
     pub audit: Audit,
@@ -57,7 +63,7 @@ pub struct Service {
 
 impl Service {
     fn is_local(&self) -> bool {
-        self.scheduler.context.runner.local.is_some()
+        self.machine.local.is_some()
     }
 
     /// Every error that a caller is answered with passes here.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use zeroshot_engine::run::{NotResumable, Past};
+use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunRef, RunResume};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
@@ -184,9 +185,7 @@ impl Service {
         let mut next = Some(run.summary.run).filter(|_| discarded);
         while let Some(run) = next.take() {
             if let Err(error) = self
-                .scheduler
-                .context
-                .runner
+                .machine
                 .remove_snapshots(&run.header.run_id)
                 .await
             {
@@ -215,7 +214,7 @@ impl Service {
             true => error.into(),
             false => unreadable(&error),
         };
-        let work = self.store.work(run).await.map_err(explain)?;
+        let work = self.store.run_record(run).await.map_err(explain)?;
         let facts = self.store.facts(run).await.map_err(explain)?;
         let Definition {
             admitted,

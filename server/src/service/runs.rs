@@ -15,7 +15,7 @@ use zeroshot_protocol::status::RunStatus;
 use super::{Service, page_size};
 use crate::audit;
 use crate::auth::{Authorized, Caller};
-use zeroshot_store::{Selection, StoredRun};
+use zeroshot_store::{Command, Selection, StoredRun};
 
 const MAX_PAGE: u32 = 200;
 /// Room for what goes around a list of runs.
@@ -147,9 +147,9 @@ impl Service {
             return Ok(found.into_portable());
         }
         self.store
-            .request_stop(found.number, audit::change(&caller, &run.run_id))
+            .send_command(found.number, Command::Stop, audit::change(&caller, &run.run_id))
             .await?;
-        self.scheduler.notice_stop();
+        self.scheduler.wake_for_command();
         let mut statuses = self.broadcaster.read(
             found.number,
             Selection::Statuses,

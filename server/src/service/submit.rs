@@ -45,9 +45,7 @@ impl Service {
     }
 
     pub(super) async fn check_runner(&self) -> Result<(), Error> {
-        self.scheduler
-            .context
-            .runner
+        self.machine
             .check()
             .await
             .map_err(|error| Error::new(Code::RunnerUnavailable, error))
@@ -181,7 +179,7 @@ impl Service {
             .insert_run(run, audit::change(caller, facts.join(", ")))
             .await?;
         if inserted {
-            self.scheduler.notice_submission();
+            self.scheduler.wake_for_submission();
         }
         Ok(inserted)
     }

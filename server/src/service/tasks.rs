@@ -31,7 +31,7 @@ impl Service {
         let found = zeroshot_executor::find_tip(
             address.clone(),
             supply.git_for(address.clone(), connection.as_ref())?,
-            self.scheduler.context.runner.git_ca.clone(),
+            self.machine.git_ca.clone(),
             branch,
         );
         let (branch, revision) = found.await.map_err(|cause| {
@@ -97,7 +97,7 @@ impl Service {
             &url,
             remote,
             credentials,
-            self.scheduler.context.runner.git_ca.clone(),
+            self.machine.git_ca.clone(),
         )
         .await;
         resolved.map_err(|cause| refused(format!("cannot read {url}; check it, and the credentials (`--source-connection`): {cause:#}")))

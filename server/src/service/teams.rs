@@ -41,7 +41,7 @@ impl Service {
         self.store
             .set_team(&set, audit::change_in(&set.name, &caller, describe(&set)))
             .await?;
-        self.scheduler.notice_submission();
+        self.scheduler.wake_for_submission();
         let team = self
             .store
             .teams()

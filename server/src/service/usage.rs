@@ -58,9 +58,7 @@ impl Service {
         limits: [Quota; 2],
     ) -> Result<(), Error> {
         let checked = self
-            .scheduler
-            .context
-            .runner
+            .machine
             .agent_registry
             .check(graph, plan, limits);
         checked.map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))

@@ -1,6 +1,5 @@
 //! The web UI's files and sessions, which a target and `zeroshot ui` serve alike.
 
-mod bridge;
 pub(crate) mod session;
 
 use axum::extract::Path;
@@ -10,7 +9,6 @@ use axum::http::header::{
 };
 use axum::response::{IntoResponse, Redirect, Response};
 
-pub use self::bridge::{Backend, Reply, UiProxy};
 
 /// No markup can be made from a string, and nothing is loaded from elsewhere.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

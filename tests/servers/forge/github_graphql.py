@@ -26,7 +26,8 @@ def answer(forge, request):
             raise error("NOT_FOUND", "Could not resolve to a PullRequest", {"repository": {"pullRequest": None}})
         queue = {"isMergeQueueEnabled": forge.settings["queue"], "isInMergeQueue": pull.queued}
         # The stand-in asks for approvals in a ruleset, and not in the branch's protection.
-        base = {"refUpdateRule": {"requiredApprovingReviewCount": None}}
+        rule = {"requiredApprovingReviewCount": None, "requiresCodeOwnerReviews": False}
+        base = {"refUpdateRule": rule}
         found = {"id": f"PR_{pull.number}", "mergeQueueEntry": entry(pull), "baseRef": base, **queue}
         data = {"repository": {"pullRequest": found}}
     words = re.findall(r"\w+|[{}]", re.sub(r"\([^)]*\)", "", query).partition("{")[2])

@@ -21,7 +21,7 @@ pub fn snapshot(number: u32) -> Option<Snapshot> {
 pub fn prepared(is_first: bool) -> Fact {
     Fact::Prepared(Prepared {
         snapshot: snapshot(0).filter(|_| is_first),
-        site: String::new(),
+        preparation_id: String::new(),
         image: None,
     })
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use super::hub::{Comment, Commit, Permission, User};
+use super::common::{Comment, Commit, Permission, User};
 use super::nullable;
 
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::hub::{Comment, Commit};
+use super::common::{Comment, Commit};
 use super::nullable;
 
 #[derive(Deserialize)]
@@ -29,7 +29,7 @@ pub enum Rule {
         parameters: StatusChecksRule,
     },
     PullRequest {
-        parameters: Option<PullRequestRule>,
+        parameters: PullRequestRule,
     },
     #[serde(other)]
     Other,
@@ -48,6 +48,7 @@ pub struct RequiredCheck {
 #[derive(Deserialize)]
 pub struct PullRequestRule {
     pub required_approving_review_count: usize,
+    pub require_code_owner_review: bool,
     pub allowed_merge_methods: Option<Vec<String>>,
 }
 
@@ -174,4 +175,5 @@ pub struct BaseRef {
 pub struct RefUpdateRule {
     #[serde(deserialize_with = "nullable")]
     pub required_approving_review_count: Option<usize>,
+    pub requires_code_owner_reviews: bool,
 }

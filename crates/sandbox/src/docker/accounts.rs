@@ -2,23 +2,24 @@
 
 use std::io::Read;
 
-use anyhow::Context;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{CreateContainerOptions, DownloadFromContainerOptionsBuilder};
 use futures_util::TryStreamExt;
 
+use zeroshot_error::{Context, Result, ensure};
 use super::container::{HOME, user};
-use super::{Docker, explain, found};
+use super::engine::{none_if_missing, classify};
+use super::{DockerSandbox};
 use crate::job::Job;
 
-/// In `/etc`, and in a job's folder.
+/// The names of the account files, both in `/etc` and in a job's directory.
 pub const FILES: [&str; 2] = ["passwd", "group"];
 const MAX_BYTES: u64 = 1 << 20;
-const MAX_IMAGES_KNOWN: usize = 256;
+const MAX_CACHED_IMAGES: usize = 256;
 
-impl Docker {
-    /// Writes the image's own account files into the job's folder, with our user added.
-    pub(super) async fn write_accounts(&self, job: &Job) -> anyhow::Result<()> {
+impl DockerSandbox {
+    /// Writes the image's own account files into the job's directory, with our user added.
+    pub(super) async fn write_accounts(&self, job: &Job) -> Result<()> {
         let image = job.image.as_ref().context("the run has no image")?;
         let known = self.accounts.lock().get(image).cloned();
         let contents = match known {
@@ -34,13 +35,13 @@ impl Docker {
             format!("agent:x:{gid}:"),
         ];
         for ((name, theirs), ours) in FILES.into_iter().zip(contents).zip(ours) {
-            // First, so that it wins over an account of the image's with the same number.
+            // Our entry comes first, so that it wins over one of the image's with the same id.
             std::fs::write(job.file(name), format!("{ours}\n{theirs}"))?;
         }
         Ok(())
     }
 
-    async fn read_accounts(&self, job: &Job, image: &str) -> anyhow::Result<[String; 2]> {
+    async fn read_accounts(&self, job: &Job, image: &str) -> Result<[String; 2]> {
         let never_started = ContainerCreateBody {
             image: Some(image.into()),
             entrypoint: Some(vec!["true".into()]),
@@ -51,22 +52,22 @@ impl Docker {
             .client()
             .await?
             .create_container(None::<CreateContainerOptions>, never_started);
-        let id = created.await.map_err(explain)?.id;
+        let id = created.await.map_err(classify)?.id;
         let contents = [
             self.read_file(&id, FILES[0]).await?,
             self.read_file(&id, FILES[1]).await?,
         ];
         self.remove_container(&id).await?;
         let mut known = self.accounts.lock();
-        if known.len() == MAX_IMAGES_KNOWN {
+        if known.len() == MAX_CACHED_IMAGES {
             known.clear();
         }
         known.insert(image.into(), contents.clone());
         Ok(contents)
     }
 
-    /// Empty if the image has no such file.
-    async fn read_file(&self, container: &str, name: &str) -> anyhow::Result<String> {
+    /// Returns the text of a file in `/etc`, which is empty if the image has no such file.
+    async fn read_file(&self, container: &str, name: &str) -> Result<String> {
         let options = DownloadFromContainerOptionsBuilder::new()
             .path(&format!("/etc/{name}"))
             .build();
@@ -74,10 +75,11 @@ impl Docker {
             .client()
             .await?
             .download_from_container(container, Some(options));
-        let (mut archive, mut text) = (Vec::new(), String::new());
-        while let Some(chunk) = found(chunks.try_next().await)?.flatten() {
+        let mut archive = Vec::new();
+let mut text = String::new();
+        while let Some(chunk) = none_if_missing(chunks.try_next().await)?.flatten() {
             archive.extend(chunk);
-            anyhow::ensure!(
+            ensure!(
                 archive.len() as u64 <= MAX_BYTES,
                 "/etc/{name} is over 1 MiB"
             );

@@ -1,4 +1,4 @@
-//! What a job's container is given, and what it is denied.
+//! Configures a job's container: its user, mounts, limits and entry script.
 //!
 //! Secrets come from a mounted file, since `Env` shows in `docker inspect`. The job's files are
 //! mounted one by one, so the container can write to them and cannot replace them.
@@ -12,8 +12,8 @@ use bollard::models::{
 use rustix::process::{getegid, geteuid};
 use zeroshot_protocol::plan::Size;
 
-use super::host::HostPaths;
-use super::{Docker, accounts, network};
+use super::host_paths::HostPaths;
+use super::{DockerSandbox, accounts, network};
 use crate::JobPaths;
 use crate::job::{ATTACHMENT, CommandSpec, EXIT, Job, Role, STARTED, STDERR, STDIN, STDOUT};
 
@@ -21,10 +21,10 @@ const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/agent";
 const TOOLS: &str = "/zeroshot/tools";
 const JOB: &str = "/zeroshot/job";
-/// Where `setup` leaves its tools for `startup`, whose own tools folder is mounted over them.
+/// Where `setup` leaves its tools for `startup`, whose own tools directory is mounted over them.
 const TOOLS_SEED: &str = "/zeroshot/tools-seed";
 const ENVIRONMENT: &str = "environment";
-/// Has Docker's init pass signals to its child's whole process group.
+/// This variable makes Docker's init pass signals to its child's whole process group.
 const SIGNAL_ALL: &str = "TINI_KILL_PROCESS_GROUP";
 
 /// The conventional "nonroot" user.
@@ -32,20 +32,21 @@ const UNPRIVILEGED: u32 = 65_532;
 const MAX_PROCESSES: i64 = 4096;
 const CPU_PERIOD: i64 = 100_000;
 
-/// Containers run as the server's user, so that it can clean up after them, but never as root.
-pub fn other_user() -> Option<u32> {
+/// Returns the containers' user, unless it is the server's. Containers run as the server's user, so
+/// that it can remove their files, but never as root.
+pub fn job_user() -> Option<u32> {
     geteuid().is_root().then_some(UNPRIVILEGED)
 }
 
 pub fn user() -> (u32, u32) {
-    other_user().map_or((geteuid().as_raw(), getegid().as_raw()), |user| {
+    job_user().map_or((geteuid().as_raw(), getegid().as_raw()), |user| {
         (user, user)
     })
 }
 
-pub fn view() -> JobPaths {
+pub fn paths() -> JobPaths {
     JobPaths {
-        is_users: false,
+        uses_users_home: false,
         workspace: WORKSPACE.into(),
         home: HOME.into(),
         attachment: Path::new(JOB).join(ATTACHMENT),
@@ -53,9 +54,9 @@ pub fn view() -> JobPaths {
     }
 }
 
-pub fn write_environment(job: &Job, launch: &CommandSpec) -> std::io::Result<()> {
+pub fn write_environment(job: &Job, command: &CommandSpec) -> std::io::Result<()> {
     let mut script = String::new();
-    for (name, value) in &launch.environment {
+    for (name, value) in &command.environment {
         let _ = writeln!(script, "export {name}='{}'", value.replace('\'', r"'\''"));
     }
     let (user, home) = if job.role == Role::Setup {
@@ -70,8 +71,8 @@ pub fn write_environment(job: &Job, launch: &CommandSpec) -> std::io::Result<()>
     std::fs::write(job.file(ENVIRONMENT), script)
 }
 
-impl Docker {
-    pub(super) fn describe(
+impl DockerSandbox {
+    pub(super) fn container_config(
         &self,
         job: &Job,
         command: Vec<String>,
@@ -88,7 +89,7 @@ impl Docker {
         let host_config = HostConfig {
             mounts: Some(mounts(job, host)),
             network_mode: Some(match &job.services {
-                Some(services) => format!("container:{}", self.name(&job.run, services)),
+                Some(services) => format!("container:{}", self.container_name(&job.run, services)),
                 None => network::NAME.into(),
             }),
             extra_hosts: job
@@ -117,7 +118,7 @@ impl Docker {
                     .into(),
             ),
             cmd: Some(command),
-            // So that a stop reaches the command, and an agent can save its conversation.
+            // A stop must reach the command, so that an agent can save its conversation.
             env: Some(vec![format!("{SIGNAL_ALL}=1")]),
             user: Some(format!("{uid}:{gid}")),
             working_dir: Some(if is_setup { "/" } else { WORKSPACE }.into()),
@@ -132,8 +133,8 @@ impl Docker {
     }
 }
 
-/// Launches the command once, however often the container is started, and records its status. A stop
-/// waits for the command and records none, so one from outside counts as a loss.
+/// Returns a script that launches the command once, however often the container is started, and
+/// records its status. On `TERM` it records none, so a stop from outside makes the job lost.
 fn entry_script(job: &Job) -> String {
     let seed = if job.run_has_startup {
         format!("mv {TOOLS} {TOOLS_SEED}")
@@ -180,7 +181,7 @@ fn mounts(job: &Job, host: &HostPaths) -> Vec<Mount> {
     );
     mounts.push(mount(&job.workspace, WORKSPACE.as_ref(), true));
     mounts.push(mount(&job.home, HOME.as_ref(), true));
-    // At their own paths, which is how the workspace's `.git` names them.
+    // The object stores keep their own paths, because the workspace's `.git` names those.
     mounts.extend(
         job.objects
             .iter()

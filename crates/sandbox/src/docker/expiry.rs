@@ -1,7 +1,7 @@
 //! Removes the images that this server made and no longer uses.
 //!
-//! Docker does not know when an image was last used. So each has a file in `images/`, whose time
-//! says that, and whose lines are the runs that may still need it.
+//! Docker does not know when an image was last used. So each image has a file in `images/`.
+//! Its modification time is the last use, and its lines are the runs that may still need the image.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,38 +9,41 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::query_parameters::PruneImagesOptionsBuilder;
+use zeroshot_error::{Result};
 use zeroshot_protocol::ids::RunId;
 
 use super::image::RUN_IMAGES;
-use super::{Docker, explain};
-use zeroshot_host::folders;
+use super::engine::{classify};
+use super::{DockerSandbox};
+use zeroshot_host::directories;
 
-/// Longer than a build that is still under way can have taken.
+/// Build stages older than this are left over, since no build in progress takes that long.
 const LEFTOVER_AGE: &str = "24h";
 
-impl Docker {
-    pub async fn note_use(&self, image: &str, run: &RunId) -> anyhow::Result<()> {
-        let _expiring = self.expiring.lock().await;
-        folders::create_private(&self.notes())?;
-        let note = self.notes().join(image);
+impl DockerSandbox {
+    pub(super) async fn record_use(&self, image: &str, run: &RunId) -> Result<()> {
+        let _guard = self.expiry_lock.lock().await;
+        directories::create_private(&self.usage_directory())?;
+        let usage_file = self.usage_directory().join(image);
         Ok(fs::write(
-            &note,
-            format!("{}{run}\n", self.live_users(&note)),
+            &usage_file,
+            format!("{}{run}\n", self.live_users(&usage_file)),
         )?)
     }
 
-    pub async fn expire_images(&self, age: Duration) -> anyhow::Result<()> {
+    pub(super) async fn remove_unused_images(&self, age: Duration) -> Result<()> {
         let mut outcome = Ok(());
-        for note in fs::read_dir(self.notes()).into_iter().flatten().flatten() {
-            let (image, note) = (note.file_name().display().to_string(), note.path());
-            let _expiring = self.expiring.lock().await;
-            if !folders::is_older(&note, age)
-                || !self.live_users(&note).is_empty()
+        for usage_file in fs::read_dir(self.usage_directory()).into_iter().flatten().flatten() {
+            let image = usage_file.file_name().display().to_string();
+let usage_file = usage_file.path();
+            let _guard = self.expiry_lock.lock().await;
+            if !directories::is_older_than(&usage_file, age)
+                || !self.live_users(&usage_file).is_empty()
                 || image == self.run_image().await?.0
             {
                 continue;
             }
-            // It refuses while a container has the image, which should not hold up the others.
+            // Docker refuses while a container uses the image, which must not hold up the others.
             if let Err(error) = self.remove_image(&image).await {
                 outcome = Err(error.context(format!("cannot remove the image {image}")));
                 continue;
@@ -48,12 +51,12 @@ impl Docker {
             if image.starts_with(RUN_IMAGES) {
                 self.prune_build_stages().await?;
             }
-            fs::remove_file(note)?;
+            fs::remove_file(usage_file)?;
         }
         outcome
     }
 
-    async fn prune_build_stages(&self) -> anyhow::Result<()> {
+    async fn prune_build_stages(&self) -> Result<()> {
         let filters = HashMap::from([
             ("label", vec!["zeroshot.stage"]),
             ("until", vec![LEFTOVER_AGE]),
@@ -64,19 +67,19 @@ impl Docker {
             .prune_images(Some(options))
             .await
             .map(drop)
-            .map_err(explain)
+            .map_err(classify)
     }
 
-    fn live_users(&self, note: &Path) -> String {
+    fn live_users(&self, usage_file: &Path) -> String {
         let is_live = |run: &&str| self.settings.storage.join("runs").join(run.trim()).exists();
-        fs::read_to_string(note)
+        fs::read_to_string(usage_file)
             .unwrap_or_default()
             .split_inclusive('\n')
             .filter(is_live)
             .collect()
     }
 
-    fn notes(&self) -> PathBuf {
+    fn usage_directory(&self) -> PathBuf {
         self.settings.storage.join("images")
     }
 }

@@ -1,308 +1,305 @@
-//! Jobs as Docker containers, one each. It needs no more than API 1.41.
+//! Runs each job in a Docker container of its own. Docker's API 1.41 is enough.
 
 mod accounts;
 mod container;
-mod examination;
+mod diagnostics;
+mod engine;
 mod expiry;
-mod host;
+mod host_paths;
 mod image;
 mod network;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Context;
+use async_trait::async_trait;
+use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error as DockerError;
 use bollard::models::{ContainerState, ContainerStateStatusEnum, ContainerSummary};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, ListContainersOptionsBuilder, RemoveContainerOptionsBuilder,
     StopContainerOptionsBuilder,
 };
-pub use container::{other_user, view};
-pub use examination::DockerDiagnostics;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use tokio::sync::{Mutex, OnceCell};
+use tracing::instrument;
+use zeroshot_error::{Context, Result};
+use zeroshot_host::directories;
 use zeroshot_protocol::ids::RunId;
 
+pub use self::diagnostics::DockerDiagnostics;
+pub use self::engine::docker_is_reachable;
+use self::engine::{classify_with_passing_conflict, none_if_missing, quick_call};
+use self::host_paths::HostPaths;
 use crate::job::{CommandSpec, EXIT, Exit, Job, Role, State, recorded_exit};
-use zeroshot_host::folders;
+use crate::{BuildProgress, JobPaths, Sandbox};
 
 const SERVER_LABEL: &str = "zeroshot.server";
 const RUN_LABEL: &str = "zeroshot.run";
-const TIMEOUT: Duration = Duration::from_secs(10);
-/// For the start of an answer. A call that passes it is made again.
-const CALL_LIMIT: Duration = Duration::from_secs(60);
-const GRACE_SECONDS: i32 = 2;
-const CONFLICT: u16 = 409;
+const STOP_GRACE_SECONDS: i32 = 2;
+const REMOVAL_RETRY_DELAY: Duration = Duration::from_millis(100);
+const MAX_REMOVAL_RETRIES: usize = 100;
 
 pub struct DockerSettings {
-    /// Tells this server's containers from those of another on the same engine.
+    /// Tells this server's containers from those of another server on the same engine.
     pub server_id: String,
     pub storage: PathBuf,
-    /// Replaces the default run image.
+    /// An image to use in place of the default run image.
     pub image: Option<String>,
-    /// What the default run image is built on.
+    /// The image on which the default run image is built.
     pub image_base: Option<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the Docker engine does not answer ({0}); start it and give this user access to its socket, \
-     or serve with `--runner process`"
-)]
-pub struct Unavailable(String);
-
-pub struct Docker {
+pub struct DockerSandbox {
     settings: DockerSettings,
     client: OnceCell<bollard::Docker>,
-    host_paths: OnceCell<host::HostPaths>,
-    /// Held while an image is noted as used, or removed as unused.
-    expiring: Mutex<()>,
-    /// Held while the shared network or the default image is being made.
-    making: Mutex<()>,
-    /// The account files of images, by id.
+    host_paths: OnceCell<HostPaths>,
+    /// Held while an image is recorded as used, or removed as unused.
+    expiry_lock: Mutex<()>,
+    /// Held while the shared network or the default image is being created.
+    creation_lock: Mutex<()>,
+    /// The contents of `/etc/passwd` and `/etc/group`, by image id.
     accounts: parking_lot::Mutex<HashMap<String, [String; 2]>>,
 }
 
-pub async fn docker_is_reachable() -> Result<(), Unavailable> {
-    connect().await.map(drop)
-}
+#[async_trait]
+impl Sandbox for DockerSandbox {
+    async fn check(&self) -> Result<()> {
+        quick_call(self.client().await?.ping()).await.map(drop)
+    }
 
-async fn connect() -> Result<bollard::Docker, Unavailable> {
-    let connected = async {
-        bollard::Docker::connect_with_local_defaults()?
-            .with_timeout(CALL_LIMIT)
-            .negotiate_version()
+    async fn check_configuration(&self) -> Result<()> {
+        self.host_paths().await.map(drop)
+    }
+
+    fn job_user(&self) -> Option<u32> {
+        container::job_user()
+    }
+
+    fn has_fixed_paths(&self) -> bool {
+        true
+    }
+
+    fn paths(&self, _: &Job) -> JobPaths {
+        container::paths()
+    }
+
+    #[instrument(name = "docker_network", level = "debug", skip_all)]
+    async fn prepare_network(&self) -> Result<()> {
+        self.ensure_network().await
+    }
+
+    #[instrument(name = "docker_image", level = "debug", skip_all)]
+    async fn prepare_image(
+        &self,
+        run: &RunId,
+        progress: &dyn BuildProgress,
+    ) -> Result<Option<String>> {
+        self.ensure_image(run, progress).await.map(Some)
+    }
+
+    async fn find_setup_image(
+        &self,
+        run: &RunId,
+        cache_key: Option<&str>,
+    ) -> Result<Option<String>> {
+        let name = self.setup_image_name(run, cache_key);
+        if cache_key.is_some() {
+            self.record_use(&name, run).await?;
+        }
+        self.image_id(&name).await
+    }
+
+    #[instrument(name = "docker_commit", level = "debug", skip_all)]
+    async fn save_setup_image(&self, job: &Job, cache_key: Option<&str>) -> Result<Option<String>> {
+        let name = self.setup_image_name(&job.run, cache_key);
+        self.commit(job, &name).await.map(Some)
+    }
+
+    async fn expire_images(&self, age: Duration) -> Result<()> {
+        self.remove_unused_images(age).await
+    }
+
+    async fn state(&self, job: &Job) -> Result<State> {
+        let name = self.container_name(&job.run, &job.name);
+        let Some(container) = self.container_state(&name).await? else {
+            return Ok(job.state_from_files());
+        };
+        let status = container.exit_code.unwrap_or_default();
+        Ok(
+            if container.status == Some(ContainerStateStatusEnum::CREATED) {
+                State::Created
+            } else if container.running == Some(true) {
+                State::Running
+            } else if container.oom_killed == Some(true) && status > 0 {
+                State::Ended(Exit::OutOfMemory)
+            } else if recorded_exit(&job.directory).is_some() {
+                // The job can write to its exit file, so the status is taken from Docker. The file
+                // only shows that the entry script saw the command end.
+                State::Ended(Exit::Status(status))
+            } else {
+                State::Ended(Exit::Lost)
+            },
+        )
+    }
+
+    #[instrument(name = "docker_create", level = "debug", skip_all, fields(job = job.name))]
+    async fn start(&self, job: &Job, command: CommandSpec) -> Result<()> {
+        job.create_files(&command).await?;
+        container::write_environment(job, &command)?;
+        if job.role != Role::Setup {
+            self.write_accounts(job).await?;
+        }
+        directories::chown_recursive(job.directory.clone(), self.job_user()).await?;
+        let name = self.container_name(&job.run, &job.name);
+        let options = CreateContainerOptionsBuilder::new().name(&name).build();
+        let config = self.container_config(job, command.command, self.host_paths().await?);
+        // After a conflict over the name, the caller's next try finds the container and adopts it.
+        self.client()
+            .await?
+            .create_container(Some(options), config)
             .await
-    };
-    promptly(connected).await
-}
+            .map_err(classify_with_passing_conflict)
+            .context("Docker cannot create the container")?;
+        self.start_container(&name).await
+    }
 
-async fn promptly<T>(call: impl Future<Output = Result<T, DockerError>>) -> Result<T, Unavailable> {
-    match tokio::time::timeout(TIMEOUT, call).await {
-        Ok(answer) => answer.map_err(|error| Unavailable(error.to_string())),
-        Err(_) => Err(Unavailable(format!("no answer in {TIMEOUT:?}"))),
+    /// A killed server's request to start the container may still be under way. The entry script
+    /// makes a second start harmless.
+    async fn start_created(&self, job: &Job) -> Result<()> {
+        let name = self.container_name(&job.run, &job.name);
+        self.start_container(&name).await
+    }
+
+    async fn wait_for_change(&self, job: &Job) -> Result<()> {
+        let name = self.container_name(&job.run, &job.name);
+        let mut answers = self.client().await?.wait_container(&name, None);
+        match answers.next().await {
+            // This is how the client library reports an exit status other than 0.
+            Some(Err(DockerError::DockerContainerWaitError { .. })) => Ok(()),
+            Some(answer) => none_if_missing(answer).map(drop),
+            None => Err(engine::unavailable("it closed the connection")),
+        }
+    }
+
+    #[instrument(name = "docker_stop", level = "debug", skip_all, fields(job = job.name))]
+    async fn stop(&self, job: &Job) -> Result<()> {
+        // Without a status, the job would count as lost if the server died before recording why.
+        if recorded_exit(&job.directory).is_none() {
+            let _ = std::fs::write(job.file(EXIT), "143\n");
+        }
+        let name = self.container_name(&job.run, &job.name);
+        let options = StopContainerOptionsBuilder::new().t(STOP_GRACE_SECONDS);
+        let client = self.client().await?;
+        none_if_missing(client.stop_container(&name, Some(options.build())).await)?;
+        tracing::debug!("stopped the container");
+        Ok(())
+    }
+
+    async fn set_paused(&self, job: &Job, is_paused: bool) -> Result<()> {
+        let client = self.client().await?;
+        let name = self.container_name(&job.run, &job.name);
+        let container = self.container_state(&name).await?;
+        let running = container.filter(|container| container.running == Some(true));
+        let changed = match running.and_then(|container| container.paused) {
+            Some(false) if is_paused => client.pause_container(&name).await,
+            Some(true) if !is_paused => client.unpause_container(&name).await,
+            _ => Ok(()),
+        };
+        // A conflict means that the container's state has just changed, which the next try sees.
+        changed.map_err(classify_with_passing_conflict)
+    }
+
+    async fn remove(&self, run: &RunId, name: &str, _: &Path) -> Result<()> {
+        self.remove_container(&self.container_name(run, name)).await
+    }
+
+    async fn remove_run(&self, run: &RunId, _: &Path) -> Result<()> {
+        let containers = self.list_containers(Some(run)).await?;
+        let ids = containers.iter().filter_map(|one| one.id.as_deref());
+        try_join_all(ids.map(|id| self.remove_container(id))).await?;
+        self.remove_image(&self.setup_image_name(run, None)).await
+    }
+
+    async fn list_runs(&self) -> Result<Vec<RunId>> {
+        let containers = self.list_containers(None).await?;
+        let run_of = |one: &ContainerSummary| one.labels.as_ref()?.get(RUN_LABEL)?.parse().ok();
+        Ok(containers.iter().filter_map(run_of).collect())
     }
 }
 
-/// Tells a refusal by the engine from the engine's absence.
-fn explain(error: DockerError) -> anyhow::Error {
-    match error {
-        // It is still carrying out an order of a server that was killed.
-        DockerError::DockerResponseServerError {
-            status_code: CONFLICT,
-            message,
-        } => Unavailable(message).into(),
-        DockerError::DockerResponseServerError { message, .. }
-        | DockerError::DockerStreamError { error: message } => anyhow::Error::msg(message),
-        error => Unavailable(error.to_string()).into(),
-    }
-}
-
-/// The answer, or `None` if the engine has no such thing.
-fn found<T>(answer: Result<T, DockerError>) -> anyhow::Result<Option<T>> {
-    match answer {
-        Err(DockerError::DockerResponseServerError {
-            status_code: 404, ..
-        }) => Ok(None),
-        answer => answer.map(Some).map_err(explain),
-    }
-}
-
-impl Docker {
+impl DockerSandbox {
     pub fn new(settings: DockerSettings) -> Self {
         Self {
             settings,
             client: OnceCell::new(),
             host_paths: OnceCell::new(),
-            expiring: Mutex::new(()),
-            making: Mutex::new(()),
-            accounts: Default::default(),
+            expiry_lock: Mutex::default(),
+            creation_lock: Mutex::default(),
+            accounts: parking_lot::Mutex::default(),
         }
     }
 
-    pub async fn check(&self) -> Result<(), Unavailable> {
-        promptly(self.client().await?.ping()).await.map(drop)
+    async fn client(&self) -> Result<&bollard::Docker> {
+        self.client.get_or_try_init(engine::connect).await
     }
 
-    pub async fn state(&self, job: &Job) -> anyhow::Result<State> {
-        let name = self.name(&job.run, &job.name);
-        let Some(state) = self.container_state(&name).await? else {
-            return Ok(job.state_at_rest());
-        };
-        if state.status == Some(ContainerStateStatusEnum::CREATED) {
-            // A killed server's order to start it may still be under way. The entry script makes
-            // a second one harmless.
-            return self.start_container(&name).await.map(|()| State::Running);
-        }
-        Ok(
-            match (
-                state.running,
-                state.exit_code.unwrap_or_default(),
-                recorded_exit(&job.folder),
-            ) {
-                (Some(true), ..) => State::Running,
-                (_, 1.., _) if state.oom_killed == Some(true) => State::Ended(Exit::OutOfMemory),
-                // The job can write to its exit file, so that says only that the entry script saw the end.
-                (_, status, Some(_)) => State::Ended(Exit::Status(status)),
-                (_, _, None) => State::Ended(Exit::Lost),
-            },
-        )
+    async fn container_state(&self, name: &str) -> Result<Option<ContainerState>> {
+        let inspected = self.client().await?.inspect_container(name, None).await;
+        Ok(none_if_missing(inspected)?.and_then(|container| container.state))
     }
 
-    pub async fn start(&self, job: &Job, launch: CommandSpec) -> anyhow::Result<()> {
-        container::write_environment(job, &launch)?;
-        if job.role != Role::Setup {
-            self.write_accounts(job).await?;
-        }
-        folders::chown_recursive(job.folder.clone(), other_user()).await?;
-        let name = self.name(&job.run, &job.name);
-        let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        let container = self.describe(job, launch.command, self.host_paths().await?);
-        let created = self
-            .client()
-            .await?
-            .create_container(Some(options), container);
-        created
-            .await
-            .map_err(explain)
-            .context("Docker cannot create the container")?;
-        self.start_container(&name).await
-    }
-
-    async fn container_state(&self, name: &str) -> anyhow::Result<Option<ContainerState>> {
-        Ok(
-            found(self.client().await?.inspect_container(name, None).await)?
-                .and_then(|found| found.state),
-        )
-    }
-
-    async fn start_container(&self, name: &str) -> anyhow::Result<()> {
+    /// A conflict means that the services whose network the container joins have ended. It is
+    /// transient, because the caller checks the services before it tries again.
+    #[instrument(name = "docker_start", level = "debug", skip(self))]
+    async fn start_container(&self, name: &str) -> Result<()> {
         let started = self.client().await?.start_container(name, None).await;
         started
-            .map(drop)
-            .map_err(explain)
-            .context("Docker cannot start the container")
+            .map_err(classify_with_passing_conflict)
+            .context("Docker cannot start the container")?;
+        tracing::debug!("started the container");
+        Ok(())
     }
 
-    pub async fn wait(&self, job: &Job) -> anyhow::Result<()> {
-        let name = self.name(&job.run, &job.name);
-        match self
-            .client()
-            .await?
-            .wait_container(&name, None)
-            .next()
-            .await
-        {
-            Some(Err(DockerError::DockerContainerWaitError { .. })) => Ok(()),
-            Some(answer) => found(answer).map(drop),
-            None => Err(Unavailable("it hung up".into()).into()),
-        }
-    }
-
-    pub async fn stop(&self, job: &Job) -> anyhow::Result<()> {
-        // So that it is not taken for lost, should the server die before it has committed why.
-        if recorded_exit(&job.folder).is_none() {
-            let _ = std::fs::write(job.file(EXIT), "143\n");
-        }
-        let options = StopContainerOptionsBuilder::new().t(GRACE_SECONDS).build();
-        let name = self.name(&job.run, &job.name);
-        found(
-            self.client()
-                .await?
-                .stop_container(&name, Some(options))
-                .await,
-        )
-        .map(drop)
-    }
-
-    pub async fn pause(&self, job: &Job, is_paused: bool) -> anyhow::Result<()> {
-        let (client, name) = (self.client().await?, self.name(&job.run, &job.name));
-        let state = self.container_state(&name).await?;
-        match state
-            .filter(|state| state.running == Some(true))
-            .and_then(|state| state.paused)
-        {
-            Some(false) if is_paused => client.pause_container(&name).await.map_err(explain),
-            Some(true) if !is_paused => client.unpause_container(&name).await.map_err(explain),
-            _ => Ok(()),
-        }
-    }
-
-    pub async fn present_runs(&self) -> anyhow::Result<Vec<RunId>> {
-        let containers = self
-            .list(&[(SERVER_LABEL, &self.settings.server_id)])
-            .await?;
-        Ok(containers
-            .iter()
-            .filter_map(|container| container.labels.as_ref()?.get(RUN_LABEL)?.parse().ok())
-            .collect())
-    }
-
-    pub async fn remove(&self, run: &RunId, job: &str) -> anyhow::Result<()> {
-        self.remove_container(&self.name(run, job)).await
-    }
-
-    pub async fn clear(&self, run: &RunId) -> anyhow::Result<()> {
-        let containers = self
-            .list(&[
-                (SERVER_LABEL, &self.settings.server_id),
-                (RUN_LABEL, run.as_str()),
-            ])
-            .await?;
-        let ids = containers
-            .iter()
-            .filter_map(|container| container.id.as_deref());
-        try_join_all(ids.map(|id| self.remove_container(id))).await?;
-        self.remove_private_image(run).await
-    }
-
-    async fn list(&self, labels: &[(&str, &str)]) -> anyhow::Result<Vec<ContainerSummary>> {
-        let labels: Vec<_> = labels
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect();
+    /// Lists this server's containers, of one run or of all.
+    async fn list_containers(&self, run: Option<&RunId>) -> Result<Vec<ContainerSummary>> {
+        let mut labels = vec![format!("{SERVER_LABEL}={}", self.settings.server_id)];
+        labels.extend(run.map(|run| format!("{RUN_LABEL}={run}")));
         let options = ListContainersOptionsBuilder::new()
             .all(true)
             .filters(&HashMap::from([("label", labels)]));
-        Ok(promptly(self.client().await?.list_containers(Some(options.build()))).await?)
+        quick_call(self.client().await?.list_containers(Some(options.build()))).await
     }
 
-    /// With its anonymous volumes.
-    async fn remove_container(&self, name: &str) -> anyhow::Result<()> {
-        let options = RemoveContainerOptionsBuilder::new()
-            .force(true)
-            .v(true)
-            .build();
-        let (client, since) = (self.client().await?, Instant::now());
-        loop {
-            match client.remove_container(name, Some(options.clone())).await {
-                // A killed server's order to remove it is still under way.
-                Err(DockerError::DockerResponseServerError {
-                    status_code: CONFLICT,
-                    ..
-                }) if since.elapsed() < TIMEOUT => {
-                    tokio::time::sleep(TIMEOUT / 100).await;
-                }
-                removed => return found(removed).map(drop),
-            }
+    /// Removes a container with its anonymous volumes.
+    #[instrument(name = "docker_remove", level = "debug", skip(self))]
+    async fn remove_container(&self, name: &str) -> Result<()> {
+        let client = self.client().await?;
+        let options = RemoveContainerOptionsBuilder::new().force(true).v(true);
+        let options = options.build();
+        let backoff = ConstantBuilder::new()
+            .with_delay(REMOVAL_RETRY_DELAY)
+            .with_max_times(MAX_REMOVAL_RETRIES);
+        // A conflict means that a killed server's request to remove it is still under way.
+        let removed = (|| client.remove_container(name, Some(options.clone())))
+            .retry(backoff)
+            .when(engine::is_conflict)
+            .await;
+        match removed {
+            Err(error) if engine::is_conflict(&error) => Err(classify_with_passing_conflict(error)),
+            removed => none_if_missing(removed).map(drop),
         }
     }
 
-    async fn client(&self) -> Result<&bollard::Docker, Unavailable> {
-        self.client.get_or_try_init(connect).await
-    }
-
-    fn name(&self, run: &RunId, job: &str) -> String {
+    fn container_name(&self, run: &RunId, job: &str) -> String {
         format!("zeroshot-{}-{run}-{job}", self.settings.server_id)
     }
 
     fn labels(&self, run: &RunId) -> HashMap<String, String> {
-        let server = self.settings.server_id.clone();
         HashMap::from([
-            (SERVER_LABEL.into(), server),
+            (SERVER_LABEL.into(), self.settings.server_id.clone()),
             (RUN_LABEL.into(), run.to_string()),
         ])
     }

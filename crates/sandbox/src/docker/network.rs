@@ -4,17 +4,18 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, ensure};
 use bollard::models::NetworkCreateRequest;
 
-use super::{Docker, explain, found};
+use zeroshot_error::{Context, Result, ensure};
+use super::engine::{none_if_missing, classify_with_passing_conflict};
+use super::{DockerSandbox};
 
 pub const NAME: &str = "zeroshot-runs";
-const NEIGHBOURS_CAN_TALK: &str = "com.docker.network.bridge.enable_icc";
+const INTER_CONTAINER_TRAFFIC: &str = "com.docker.network.bridge.enable_icc";
 const MTU: &str = "com.docker.network.driver.mtu";
 
-impl Docker {
-    pub async fn ensure_network(&self) -> anyhow::Result<()> {
+impl DockerSandbox {
+    pub(super) async fn ensure_network(&self) -> Result<()> {
         let options = match self.network_options(NAME).await? {
             Some(options) => options,
             None => self
@@ -24,22 +25,22 @@ impl Docker {
         };
         ensure!(
             options
-                .get(NEIGHBOURS_CAN_TALK)
+                .get(INTER_CONTAINER_TRAFFIC)
                 .is_some_and(|value| value == "false"),
             "the Docker network `{NAME}` lets runs reach each other; remove it, and it is made anew"
         );
         Ok(())
     }
 
-    async fn create_network(&self) -> anyhow::Result<HashMap<String, String>> {
-        let _making = self.making.lock().await;
+    async fn create_network(&self) -> Result<HashMap<String, String>> {
+        let _guard = self.creation_lock.lock().await;
         if let Some(options) = self.network_options(NAME).await? {
             return Ok(options);
         }
         // A new network does not inherit the MTU that the operator gave the engine.
         let mut options = self.network_options("bridge").await?.unwrap_or_default();
         options.retain(|name, _| name == MTU);
-        options.insert(NEIGHBOURS_CAN_TALK.into(), "false".into());
+        options.insert(INTER_CONTAINER_TRAFFIC.into(), "false".into());
         let request = NetworkCreateRequest {
             name: NAME.into(),
             options: Some(options.clone()),
@@ -48,13 +49,14 @@ impl Docker {
         self.client()
             .await?
             .create_network(request)
-            .await
-            .map_err(explain)?;
+.await
+// Another server may have just created it, which the next try finds.
+.map_err(classify_with_passing_conflict)?;
         Ok(options)
     }
 
-    async fn network_options(&self, name: &str) -> anyhow::Result<Option<HashMap<String, String>>> {
-        let network = found(self.client().await?.inspect_network(name, None).await)?;
+    async fn network_options(&self, name: &str) -> Result<Option<HashMap<String, String>>> {
+        let network = none_if_missing(self.client().await?.inspect_network(name, None).await)?;
         Ok(network.map(|network| network.options.unwrap_or_default()))
     }
 }

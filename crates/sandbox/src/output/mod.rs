@@ -17,7 +17,7 @@ pub use self::watch::Watcher;
 pub struct LogLine {
     pub level: Level,
     pub text: String,
-    /// Cut to this many bytes, if it is longer.
+    /// The length to which the text is cut after it has been redacted.
     pub max_bytes: usize,
 }
 

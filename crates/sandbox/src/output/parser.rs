@@ -1,4 +1,4 @@
-//! Whoever makes sense of a job's output.
+//! The interface through which each kind of job interprets its own output.
 
 use zeroshot_ledger::UsageReport;
 use zeroshot_protocol::status::Speaker;
@@ -15,20 +15,20 @@ pub enum Stream {
 pub trait OutputParser: Send {
     fn speaker(&self) -> Speaker;
 
-    /// Takes one line, and adds to `said` what the log should show for it.
-    fn on_line(&mut self, stream: Stream, line: String, said: &mut Vec<LogLine>);
+    /// Takes one line of output, and appends to `log` what the run's log should show for it.
+    fn on_line(&mut self, stream: Stream, line: String, log: &mut Vec<LogLine>);
 
-    /// Whether what it heard means that the job should be stopped now.
+    /// Returns true if the output so far means that the job should be stopped now.
     fn should_stop_job(&self) -> bool {
         false
     }
 
-    /// What an agent is in the middle of saying.
-    fn speech(&mut self) -> Option<&mut LineBuffer> {
+    /// Returns the unfinished line of an agent's text.
+    fn line_buffer(&mut self) -> Option<&mut LineBuffer> {
         None
     }
 
-    /// What an agent's conversation has used so far.
+    /// Returns what an agent's conversation has used so far.
     fn usage(&self) -> Option<UsageReport> {
         None
     }

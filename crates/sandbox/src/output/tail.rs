@@ -20,7 +20,7 @@ pub struct Tail {
 
 pub struct Line {
     pub text: String,
-    /// The position just after it.
+    /// The position in the file just after the line.
     pub end: u64,
 }
 
@@ -38,7 +38,7 @@ impl Tail {
         })
     }
 
-    /// The lines that the next chunk completes, or `None` if there is nothing new.
+    /// Returns the lines that the next chunk completes, or `None` if there is nothing new.
     pub fn read(&mut self) -> io::Result<Option<Vec<Line>>> {
         let mut chunk = Vec::new();
         if (&self.file).take(CHUNK_BYTES).read_to_end(&mut chunk)? == 0 {
@@ -56,7 +56,7 @@ impl Tail {
         Ok(Some(lines))
     }
 
-    /// A last line that the writer never finished.
+    /// Returns a last line that the writer never finished.
     pub fn rest(&mut self) -> Option<Line> {
         (!self.unfinished.is_empty()).then(|| self.take_line())
     }

@@ -15,10 +15,10 @@ pub struct Watcher {
     followers: Followers,
 }
 
-/// Watches a job's folder until it is dropped.
+/// Watches a job's directory until it is dropped.
 pub struct Watch {
     watcher: Arc<Watcher>,
-    folder: PathBuf,
+    directory: PathBuf,
     changed: Arc<Notify>,
 }
 
@@ -30,9 +30,9 @@ impl Watcher {
             let known = known.lock();
             match event {
                 Ok(event) if event.kind.is_modify() => {
-                    let folders = event.paths.iter().filter_map(|file| file.parent());
-                    folders
-                        .filter_map(|folder| known.get(folder))
+                    let directories = event.paths.iter().filter_map(|file| file.parent());
+                    directories
+                        .filter_map(|directory| known.get(directory))
                         .for_each(|one| one.notify_one());
                 }
                 Ok(event) if !event.need_rescan() => {}
@@ -46,18 +46,18 @@ impl Watcher {
         }))
     }
 
-    pub fn watch(self: &Arc<Self>, folder: &Path) -> notify::Result<Watch> {
+    pub fn watch(self: &Arc<Self>, directory: &Path) -> notify::Result<Watch> {
         let watch = Watch {
             watcher: self.clone(),
-            folder: folder.into(),
+            directory: directory.into(),
             changed: Arc::default(),
         };
         self.followers
             .lock()
-            .insert(folder.into(), watch.changed.clone());
+            .insert(directory.into(), watch.changed.clone());
         self.kernel
             .lock()
-            .watch(folder, RecursiveMode::NonRecursive)?;
+            .watch(directory, RecursiveMode::NonRecursive)?;
         Ok(watch)
     }
 }
@@ -71,8 +71,8 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.watcher.followers.lock().remove(&self.folder);
-        // It fails only if the folder is gone, which has ended the watch already.
-        let _ = self.watcher.kernel.lock().unwatch(&self.folder);
+        self.watcher.followers.lock().remove(&self.directory);
+        // It fails only if the directory is gone, which has ended the watch already.
+        let _ = self.watcher.kernel.lock().unwatch(&self.directory);
     }
 }

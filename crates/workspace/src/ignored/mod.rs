@@ -13,18 +13,18 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use ignore::gitignore::Gitignore;
 use serde::{Deserialize, Serialize};
+use zeroshot_error::{Context, Error, Result};
 use zeroshot_protocol::json;
 
 use self::digest::TextDigest;
 use self::scan::Fingerprint;
 pub use self::scan::Scan;
 use crate::replica::{CopyRequest, IgnoredFilesCopy};
-use zeroshot_host::folders;
+use zeroshot_host::directories;
 
 /// A copy of each small file is saved, so that checks still get a file such as `.env` as it was
 /// before an agent changed it. Files nearer to the root come first.
@@ -63,7 +63,7 @@ pub struct IgnoredFiles {
     pub workspace: PathBuf,
     /// The file that lists the ignored files and their authors.
     pub record: PathBuf,
-    /// The folder with the saved copies.
+    /// The directory with the saved copies.
     pub originals: PathBuf,
     /// The plan's `keepIgnored`.
     pub keep: Gitignore,
@@ -72,17 +72,17 @@ pub struct IgnoredFiles {
 /// The ignored paths that a check does not get from the workspace.
 #[derive(Default)]
 pub struct Withheld {
-    /// Files and folders. A folder is still made if the check gets anything in it.
+    /// Files and directories. A directory is still made if the check gets anything in it.
     pub paths: HashSet<PathBuf>,
     pub files: Vec<PathBuf>,
-    /// A folder with earlier versions of some of the files, which the check gets instead.
+    /// A directory with earlier versions of some of the files, which the check gets instead.
     pub originals: PathBuf,
 }
 
 impl IgnoredFiles {
     /// Credits `author` with every change since the last update. The first update trusts all that
     /// it finds. `ignored` is Git's list of ignored paths. Returns the files that are newly withheld.
-    pub fn update(&self, ignored: &[PathBuf], author: Author) -> anyhow::Result<Vec<PathBuf>> {
+    pub fn update(&self, ignored: &[PathBuf], author: Author) -> Result<Vec<PathBuf>> {
         let stored = self.read()?;
         let author = if stored.is_some() {
             author
@@ -125,7 +125,7 @@ impl IgnoredFiles {
         Ok(lone_files_first(newly_withheld))
     }
 
-    pub fn withheld(&self) -> anyhow::Result<Withheld> {
+    pub fn withheld(&self) -> Result<Withheld> {
         let mut record = self.read()?.unwrap_or_default();
         record.retain(|_, entry| entry.author == Author::Agent);
         let files = record
@@ -143,7 +143,7 @@ impl IgnoredFiles {
         let _ = fs::remove_file(self.originals.join(path));
     }
 
-    fn save_originals(&self, record: &Record) -> anyhow::Result<()> {
+    fn save_originals(&self, record: &Record) -> Result<()> {
         let small_files = record.iter().filter(|(_, entry)| match entry.fingerprint {
             Fingerprint::File { bytes, .. } => {
                 entry.author == Author::Trusted && bytes <= MAX_ORIGINAL_BYTES
@@ -153,16 +153,16 @@ impl IgnoredFiles {
         let mut paths: Vec<_> = small_files.map(|(path, _)| path.clone()).collect();
         paths.sort_by_cached_key(|path| path.components().count());
         paths.truncate(MAX_ORIGINALS);
-        folders::create_private(&self.originals)?;
-        IgnoredFilesCopy::make(CopyRequest::new(&self.workspace, &self.originals, paths)).map(drop)
+        directories::create_private(&self.originals)?;
+        IgnoredFilesCopy::create(CopyRequest::new(&self.workspace, &self.originals, paths)).map(drop)
     }
 
-    fn read(&self) -> anyhow::Result<Option<Record>> {
+    fn read(&self) -> Result<Option<Record>> {
         let bytes = match fs::read(&self.record) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes?,
         };
-        let entries: Vec<(StoredPath, Entry)> = serde_json::from_slice(&bytes)
+        let entries: Vec<(StoredPath, Entry)> = serde_json::from_slice(&bytes).map_err(Error::permanent)
             .with_context(|| format!("{} is damaged; delete it", self.record.display()))?;
         let entries = entries.into_iter().map(|(path, entry)| match path {
             StoredPath::Text(path) => (path.into(), entry),
@@ -213,7 +213,7 @@ fn changed_entry(
     }
 }
 
-/// Messages name only the first files, and a folder of build output must not hide a source file.
+/// Messages name only the first files, and a directory of build output must not hide a source file.
 fn lone_files_first(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
     let top_of = |file: &Path| file.iter().next().map(OsString::from);
     let mut counts = HashMap::<_, usize>::new();

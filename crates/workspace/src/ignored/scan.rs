@@ -40,16 +40,16 @@ impl Fingerprint {
 pub struct Scan {
     /// Dependencies, caches and what `keepIgnored` names. The scan does not look inside these.
     pub kept: Vec<PathBuf>,
-    /// Every other file and folder.
+    /// Every other file and directory.
     pub entries: BTreeMap<PathBuf, Fingerprint>,
 }
 
 impl Scan {
     /// Scans the paths that Git lists as `ignored` in `root`, passing over what cannot be read.
     pub fn of(root: &Path, ignored: &[PathBuf], keep: &Gitignore) -> Self {
-        let is_kept = |path: &Path, is_folder: bool| {
-            keep.matched(path, is_folder).is_ignore()
-                || is_dependency_or_cache(root, path, is_folder)
+        let is_kept = |path: &Path, is_directory: bool| {
+            keep.matched(path, is_directory).is_ignore()
+                || is_dependency_or_cache(root, path, is_directory)
         };
         let mut scan = Self::default();
         for top in ignored {
@@ -69,10 +69,10 @@ impl Scan {
                 let Ok(path) = entry.path().strip_prefix(root) else {
                     continue;
                 };
-                let is_folder = entry.file_type().is_dir();
-                if is_kept(path, is_folder) {
+                let is_directory = entry.file_type().is_dir();
+                if is_kept(path, is_directory) {
                     scan.kept.push(path.into());
-                    if is_folder {
+                    if is_directory {
                         walk.skip_current_dir();
                     }
                 } else if let Ok(metadata) = entry.metadata() {
@@ -83,7 +83,7 @@ impl Scan {
         scan
     }
 
-    /// Returns the kept paths and all other files, without the folders around them.
+    /// Returns the kept paths and all other files, without the directories around them.
     pub fn into_paths(self) -> Vec<PathBuf> {
         let files = self
             .entries

@@ -1,0 +1,144 @@
+//! The values that every part of one run's executor shares.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use zeroshot_error::{Context, Error, Result};
+use zeroshot_git::{LocalCheckout, MirrorGuard, Repository};
+use zeroshot_ledger::WorkspaceState;
+use zeroshot_protocol::constraints::Pattern;
+use zeroshot_protocol::source::Source;
+use zeroshot_redact::{Redactor, SecretScanner, proxy_passwords, secrets_of};
+use zeroshot_sandbox::Sandbox;
+
+use crate::api::{DriverLink, RunSpec};
+use crate::error::RunError;
+use crate::events::EventSink;
+use crate::machine::Machine;
+use crate::paths::RunPaths;
+use crate::source::SourceConnection;
+
+pub struct RunContext {
+    pub machine: Arc<Machine>,
+    pub spec: RunSpec,
+    pub paths: RunPaths,
+    pub driver: Arc<dyn DriverLink>,
+    pub events: EventSink,
+    pub scanner: SecretScanner,
+    /// The run's own Git repository, which holds its snapshots.
+    pub repository: Repository,
+    /// Cancelled once the run's result is known.
+    pub ending: CancellationToken,
+    source: Option<SourceConnection>,
+    _mirror_guard: Option<MirrorGuard>,
+}
+
+impl RunContext {
+    pub fn new(
+        machine: Arc<Machine>,
+        spec: RunSpec,
+        workspace: Option<&WorkspaceState>,
+        driver: Arc<dyn DriverLink>,
+    ) -> Result<Self> {
+        let paths = machine.paths_of(&spec.run);
+        let address = spec.source.as_ref().map(Source::address).transpose();
+        let address = address.map_err(Error::permanent)?;
+
+        // A local run reads the source's objects from the user's clone, and any other from a mirror.
+        let users_objects = machine.checkout().and_then(|checkout| checkout.git.clone());
+        let users_objects = users_objects.map(|[_, common]| common);
+        let mirror = address.as_ref().filter(|_| users_objects.is_none());
+        let mirror = mirror.map(|address| machine.mirrors.directory(&spec.team, address));
+        let mirror_guard = mirror.as_ref().map(|mirror| machine.mirrors.guard(mirror));
+        let mut repository = Repository::new(
+            machine.repository_of(&spec.run),
+            spec.source.clone().zip(mirror.or(users_objects)),
+        );
+        repository.local_settings = machine.checkout().map(|user| user.settings.clone());
+        repository.move_base(workspace.and_then(|state| state.base.clone()));
+
+        let mut secrets = secrets_of(&spec.secrets);
+        if machine.local.is_some() {
+            secrets.extend(proxy_passwords());
+        }
+        let source = spec.source.clone().zip(address).map(|(source, address)| {
+            let access = zeroshot_forge::ForgeAccess {
+                address,
+                credentials: spec.secrets.git.clone(),
+                authorities: machine.git_ca.clone(),
+            };
+            SourceConnection::new(source, access, paths.private())
+        });
+        Ok(Self {
+            events: EventSink::new(driver.clone(), Redactor::new(&secrets)?),
+            scanner: SecretScanner::new(secrets)?,
+            ending: CancellationToken::new(),
+            _mirror_guard: mirror_guard,
+            machine,
+            spec,
+            paths,
+            driver,
+            repository,
+            source,
+        })
+    }
+
+    pub fn sandbox(&self) -> &dyn Sandbox {
+        &*self.machine.sandbox
+    }
+
+    pub fn source(&self) -> Result<&SourceConnection> {
+        self.source.as_ref().context("the run has no source")
+    }
+
+    /// Returns the user's directory if steps work in it. A local run that delivers files works in a
+    /// copy instead, unless the user asked for a worktree.
+    pub fn in_place_checkout(&self) -> Option<&LocalCheckout> {
+        let mut nodes = self.spec.nodes.values();
+        let delivers = nodes.any(|node| node.worker.delivers_files());
+        let checkout = self.machine.checkout()?;
+        (checkout.original.is_some() || !delivers).then_some(checkout)
+    }
+
+    /// Returns the directory in which steps work.
+    pub fn workspace(&self) -> PathBuf {
+        match self.in_place_checkout() {
+            Some(checkout) => checkout.path.clone(),
+            None => self.paths.own_workspace(),
+        }
+    }
+
+    /// Returns the paths that the files and variables of a copy must not refer to.
+    pub fn paths_to_relocate(&self) -> Vec<PathBuf> {
+        if self.sandbox().has_fixed_paths() {
+            return Vec::new();
+        }
+        let mut paths = vec![self.workspace()];
+        if let Some(checkout) = self.machine.checkout() {
+            paths.push(checkout.project().into());
+            paths.extend(checkout.alias.clone());
+        }
+        paths
+    }
+
+    pub fn has_startup_hook(&self) -> bool {
+        self.spec.environment.startup.is_some()
+    }
+
+    pub fn deliver_ignored(&self) -> &[Pattern] {
+        let patterns = self.spec.plan.deliver_ignored.as_deref();
+        patterns.unwrap_or_default()
+    }
+
+    /// Abandons `work` if the run ends meanwhile. The work must be safe to drop at any point.
+    pub async fn unless_ending<T, E: Into<RunError>>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, RunError> {
+        match self.ending.run_until_cancelled(work).await {
+            Some(result) => result.map_err(Into::into),
+            None => Err(Error::permanent("the run was cancelled").into()),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Counts a pull request's approvals without the submitter's.
+//!
+//! A forge ignores the approval of a pull request's author. But the author of a run's pull request
+//! is the token's account, so the forge would let the submitter approve their own work.
+
+use zeroshot_forge::{Approval, ApprovalRule};
+
+use crate::api::RunSpec;
+
+/// Returns why the merge must wait, if the rule is not met by other people's approvals.
+pub fn blocking_reason(spec: &RunSpec, rule: &ApprovalRule) -> Option<String> {
+    let submitter = &spec.submitter;
+    let is_submitters = |approval: &Approval| {
+        let mut names = spec.forge_users.iter().chain([submitter]);
+        names.any(|name| name.as_str().eq_ignore_ascii_case(&approval.login))
+    };
+    let submitter_approved = rule.approvals.iter().any(is_submitters);
+    let counted = rule
+        .approvals
+        .iter()
+        .filter(|approval| !is_submitters(approval))
+        // If the forge ignores a stale approval, it counts the submitter's in its place.
+        .filter(|approval| !(approval.is_stale && submitter_approved))
+        .count();
+    let required = rule.required;
+    let shortfall = format!("the pull request has {counted} of {required} required approvals");
+    if counted < required && submitter_approved {
+        return Some(format!(
+            "{shortfall}; that of the submitter, {submitter}, does not count"
+        ));
+    }
+    if counted < required {
+        return Some(shortfall);
+    }
+    (submitter_approved && rule.needs_particular_reviewer).then(|| {
+        format!(
+            "the branch needs a code owner's approval, and that of the submitter, {submitter}, \
+             may be the only one; dismiss the submitter's review"
+        )
+    })
+}

@@ -1,0 +1,162 @@
+//! What all parts of one delivery turn share, and how the turn's answer is built.
+
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use zeroshot_error::{Context, Error, Result};
+use zeroshot_forge::{Forge, PullRequest, PullRequestState};
+use zeroshot_git::Remote;
+use zeroshot_ledger::{DeliveryState, Outcome, Report, Turn};
+use zeroshot_protocol::ending::NodeError;
+use zeroshot_protocol::graph::{Delivery, Executable, Type};
+use zeroshot_protocol::plan::Binding;
+use zeroshot_protocol::source::Source;
+
+use super::fence::WriteFence;
+use crate::api::PullRequestMetadata;
+use crate::context::RunContext;
+
+/// One turn of a delivery node.
+pub struct DeliveryAttempt<'a> {
+    pub run: &'a RunContext,
+    pub turn: &'a Turn,
+    pub node: &'a Executable,
+    pub metadata: &'a PullRequestMetadata,
+    pub cancel: &'a CancellationToken,
+    pub delivery: Delivery,
+    pub source: &'a Source,
+    pub remote: &'a Remote,
+    /// The run's own branch.
+    pub branch: String,
+    pub fence: WriteFence,
+}
+
+/// The result of one poll. A wait has its reason, which users see.
+pub enum PollOutcome {
+    Done(Box<Report>),
+    Wait(String),
+    /// Only a person can let the delivery continue.
+    WaitForPerson(String),
+}
+
+impl From<Report> for PollOutcome {
+    fn from(report: Report) -> Self {
+        Self::Done(Box::new(report))
+    }
+}
+
+/// Returns the name of the branch that a run pushes to.
+pub fn branch_name(run: &RunContext) -> String {
+    format!("zeroshot/{}", run.spec.branch_of)
+}
+
+impl<'a> DeliveryAttempt<'a> {
+    pub fn new(
+        run: &'a RunContext,
+        turn: &'a Turn,
+        node: &'a Executable,
+        metadata: &'a PullRequestMetadata,
+        cancel: &'a CancellationToken,
+    ) -> Result<Self> {
+        let connection = run.source()?;
+        let delivery = node.worker.delivery();
+        Ok(Self {
+            run,
+            turn,
+            node,
+            metadata,
+            cancel,
+            delivery: delivery.context("the node is not a delivery")?,
+            source: &connection.source,
+            remote: &connection.remote,
+            branch: branch_name(run),
+            fence: WriteFence::default(),
+        })
+    }
+
+    pub async fn forge(&self) -> Result<&'a dyn Forge> {
+        self.run.source()?.forge().await
+    }
+
+    pub fn binding(&self) -> Option<&Binding> {
+        self.run.spec.plan.nodes.get(&self.node.name)
+    }
+
+    pub async fn log(&self, text: impl AsRef<str>) {
+        let execution = self.turn.id.execution;
+        self.run.events.log_execution(execution, text).await;
+    }
+
+    /// Commits `intent` to the run's log, confirms that this server owns the run, and then writes.
+    pub async fn write<T, E: Into<Error>>(
+        &self,
+        intent: String,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let execution = self.turn.id.execution;
+        self.fence
+            .begin_write(self.run, execution, intent, self.cancel)
+            .await?;
+        write.await.map_err(Into::into)
+    }
+
+    /// Returns true if the node declares this signal label.
+    pub fn may_answer(&self, label: &str) -> bool {
+        let mut signals = self.node.signals.iter().flat_map(|all| all.values());
+        signals.any(|labels| labels.contains(label))
+    }
+
+    /// Returns the node's answer, or a failure with the same message if it has no such label.
+    pub fn answer(
+        &self,
+        label: &str,
+        message: String,
+        state: &DeliveryState,
+        pull: Option<&PullRequest>,
+    ) -> Report {
+        if !self.may_answer(label) {
+            return Outcome::failed(NodeError::Crash, message).into();
+        }
+        let merge_commit = match pull.map(|pull| &pull.state) {
+            Some(PullRequestState::Merged(commit)) => Some(commit),
+            _ => None,
+        };
+        let known = json!({
+            "outcome": label,
+            "repository": self.source.repository,
+            "targetBranch": self.source.branch,
+            "headBranch": self.branch,
+            "headRevision": state.head,
+            "pullRequestId": state.pull.map(|number| number.to_string()),
+            "mergeRevision": merge_commit,
+            "links": {"pullRequest": pull.map(|pull| &pull.url)},
+        });
+        Report {
+            delivery_state: Some(state.clone()),
+            ..self.outcome(label, message, &known).into()
+        }
+    }
+
+    /// Returns an answer whose output has the type that the node declares, filled from `known`.
+    pub fn outcome(&self, label: &str, message: String, known: &Value) -> Outcome {
+        Outcome::Answered(json!({
+            "output": fill(&self.node.output, known),
+            "signals": {"delivery": label},
+            "diagnostic": {"message": message},
+        }))
+    }
+}
+
+fn fill(declared: &Type, known: &Value) -> Value {
+    match declared {
+        Type::Record { fields } => fields
+            .iter()
+            .map(|(name, field)| (name, field, &known[name.as_str()]))
+            .filter(|(_, field, value)| field.required || !value.is_null())
+            .map(|(name, field, value)| (name.to_string(), fill(&field.r#type, value)))
+            .collect(),
+        _ if !known.is_null() => known.clone(),
+        // The enums that are not known are `mode` and `version`, which have one label each.
+        Type::Enum { values } => json!(values.iter().next()),
+        _ => "".into(),
+    }
+}

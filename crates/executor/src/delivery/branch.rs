@@ -1,0 +1,304 @@
+//! Pushes the approved tree to the run's branch, and merges other people's commits into the work.
+
+use std::collections::HashSet;
+
+use zeroshot_error::{Context, Error, Result, bail, ensure};
+use zeroshot_forge::{PullRequest, PullRequestState};
+use zeroshot_ledger::{DeliveryState, Outcome, Report, Snapshot};
+use zeroshot_protocol::graph::Delivery;
+use zeroshot_protocol::ids::ObjectId;
+
+use super::attempt::{DeliveryAttempt, PollOutcome};
+use super::messages;
+use super::poll_state::PullRequestSnapshot;
+use crate::context::RunContext;
+use crate::listing::bullets;
+use crate::snapshots::packs::store_objects;
+
+/// Pushes the turn's tree. Both the commit and the tip that the push expects follow from the record,
+/// so a repeated push is harmless.
+pub async fn push(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
+    let DeliveryAttempt {
+        run, turn, branch, ..
+    } = attempt;
+    let repository = &run.repository;
+    let tree = &turn.tree;
+    run.machine.disk.check_space()?;
+    let base = repository.base();
+    let state = turn.delivery_state.clone().unwrap_or(DeliveryState {
+        head: base.clone(),
+        pull: None,
+        pull_url: None,
+        handled_comments: Default::default(),
+        has_ci: false,
+    });
+    ensure!(
+        *branch != attempt.source.branch.as_str(),
+        "{branch} is the run's own target; submit it anew"
+    );
+    if let Some(refusal) = refuse_tree(attempt, &state).await? {
+        return Ok(refusal);
+    }
+    let message = messages::commit_message(attempt);
+    let commit = repository.commit(tree, &state.head, &message, turn.reached_at);
+    let commit = commit.await?;
+    let mut is_merged = false;
+    if let Some(number) = state.pull {
+        let pull = attempt.forge().await?.pull(number).await?;
+        is_merged = check_pull_request(attempt, &pull, &commit)?;
+    }
+    let [tip] = attempt.remote.tips([branch]).await?;
+    let (head, needs_push) = match tip.clone() {
+        _ if is_merged || tip.as_ref() == Some(&commit) => (commit, false),
+        Some(tip) if tip != state.head => {
+            repository.fetch(attempt.remote, branch, &tip).await?;
+            // The tip is the run's own if a stop came between an earlier push and its record.
+            let is_own =
+                repository.tree_of(&tip).await? == *tree && repository.includes(&tip, &base).await?;
+            if !is_own {
+                return merge_added_commits(attempt, &commit, tip, &state, None).await;
+            }
+            (tip, false)
+        }
+        _ => (commit, true),
+    };
+    // A later push builds on this commit, perhaps on another server. It is stored first, so that a
+    // full disk cannot come between the push and its record.
+    let pack = store_objects(run, &[&head], &[&state.head, &base, tree]).await?;
+    if needs_push {
+        let intent = format!("Pushing {head} to {branch}.");
+        let pushing = push_with_lease(attempt, tip, &head);
+        attempt.write(intent, pushing).await?;
+    }
+    Ok(report_push(attempt, DeliveryState { head, ..state }, pack).await)
+}
+
+async fn push_with_lease(
+    attempt: &DeliveryAttempt<'_>,
+    expected_tip: Option<ObjectId>,
+    commit: &ObjectId,
+) -> Result<()> {
+    let DeliveryAttempt { remote, branch, .. } = attempt;
+    let repository = &attempt.run.repository;
+    let pushed = repository.push(remote, branch, commit, expected_tip.as_ref());
+    let Err(error) = pushed.await else {
+        return Ok(());
+    };
+    // Git repeats a request whose reply was lost, and is then refused because of its own push.
+    if remote.tips([branch]).await? != [expected_tip] {
+        return Err(Error::transient(format!("{branch} moved during the push")));
+    }
+    Err(error.context(format!(
+        "cannot push {branch} to {}; check that the run's credentials may write there, then resume",
+        remote.address
+    )))
+}
+
+/// A plain push is the node's answer. Before a pull request, it only ends this turn.
+async fn report_push(attempt: &DeliveryAttempt<'_>, state: DeliveryState, pack: ObjectId) -> Report {
+    let head = state.head.clone();
+    let branch = &attempt.branch;
+    let message = if head == attempt.source.revision {
+        format!("Pushed {head} to {branch}, with no change.")
+    } else {
+        format!("Pushed {head} to {branch}.")
+    };
+    let report = if attempt.delivery == Delivery::Push {
+        attempt.answer("pushed", message, &state, None)
+    } else {
+        attempt.log(message).await;
+        Report {
+            delivery_state: Some(state),
+            ..Outcome::Progressed.into()
+        }
+    };
+    Report {
+        pushed: Some(head),
+        snapshot: Some(Snapshot {
+            tree: attempt.turn.tree.clone(),
+            pack: Some(pack),
+            base: None,
+        }),
+        ..report
+    }
+}
+
+/// Returns true if the pull request was merged at `head`, and false if it is open. It fails if
+/// someone has closed it, changed its base, or merged another commit.
+pub fn check_pull_request(
+    attempt: &DeliveryAttempt<'_>,
+    pull: &PullRequest,
+    head: &ObjectId,
+) -> Result<bool> {
+    let url = &pull.url;
+    let target = &attempt.source.branch;
+    ensure!(
+        pull.base == target.as_str(),
+        "the base branch of {url} was changed to {}; change it back to {target}, then resume the run",
+        pull.base
+    );
+    match pull.state {
+        PullRequestState::Open(_) => Ok(false),
+        PullRequestState::Merged(_) if pull.head == *head => Ok(true),
+        PullRequestState::Merged(_) => bail!(
+            "someone has merged {url} at {}, which is not the run's latest work; see that with \
+             `zeroshot diff`",
+            pull.head
+        ),
+        PullRequestState::Closed => bail!(
+            "someone has closed {url}; reopen it and resume, or take the change with \
+             `zeroshot apply`"
+        ),
+    }
+}
+
+/// Returns the answer that sends the work back, if its tree must not be pushed.
+async fn refuse_tree(attempt: &DeliveryAttempt<'_>, state: &DeliveryState) -> Result<Option<Report>> {
+    let repository = &attempt.run.repository;
+    let tree = &attempt.turn.tree;
+    let base = repository.base();
+    let opens_pull_request = attempt.delivery != Delivery::Push && state.pull.is_none();
+    ensure!(
+        !opens_pull_request || repository.tree_of(&base).await? != *tree,
+        "the run has changed nothing, so there is no pull request to open"
+    );
+    let mut filtered = repository.filtered_files(tree, Some(&base)).await?;
+    if !filtered.is_empty() {
+        // Someone else may have added these files to the branch.
+        let unpushed = repository.filtered_files(tree, Some(&state.head)).await?;
+        let unpushed = HashSet::<_>::from_iter(unpushed);
+        filtered.retain(|file| unpushed.contains(file));
+    }
+    if !filtered.is_empty() {
+        let cause = if filtered.iter().all(|file| file.is_in_lfs) {
+            "These belong in Git LFS, to which a run cannot upload"
+        } else {
+            "These must pass through a Git filter, which a run cannot apply"
+        };
+        let paths = bullets(filtered.into_iter().map(|file| file.path).collect());
+        let message = format!("{cause}. Leave them as they were:\n{paths}");
+        return Ok(Some(Report {
+            delivery_state: None,
+            ..attempt.answer(Delivery::REPAIR, message, state, None)
+        }));
+    }
+    // Only an earlier turn of the delivery can have merged anything into the work.
+    if attempt.turn.delivery_state.is_none() {
+        return Ok(None);
+    }
+    let conflicted = repository.files_with_conflict_markers(tree, &state.head);
+    let conflicted = conflicted.await?;
+    if conflicted.is_empty() {
+        return Ok(None);
+    }
+    let paths = bullets(conflicted);
+    let message = format!("These still have conflict marks. Resolve them:\n{paths}");
+    Ok(Some(attempt.answer("conflict", message, state, None)))
+}
+
+/// Sends the work back with the commits that someone else has added to the run's branch.
+///
+/// `tip` is the branch's new tip, which has been fetched. `ours` is a commit with the run's files.
+pub async fn merge_added_commits(
+    attempt: &DeliveryAttempt<'_>,
+    ours: &ObjectId,
+    tip: ObjectId,
+    state: &DeliveryState,
+    pull: Option<&PullRequest>,
+) -> Result<Report> {
+    let repository = &attempt.run.repository;
+    let branch = &attempt.branch;
+    let can_repair = attempt.delivery != Delivery::Push && attempt.may_answer(Delivery::REPAIR);
+    ensure!(
+        can_repair && repository.includes(&tip, &state.head).await?,
+        "someone else has moved {branch} to {tip}, and the run never overwrites a commit; put it \
+         back to {} and resume, or take the change with `zeroshot apply`",
+        state.head
+    );
+    // The added commits may include a merge of the target branch, which moves the base.
+    let target = fetch_target(attempt.run, None).await?;
+    let base = repository.fork_point(&target, &[ours, &tip]).await?;
+    let base = base.unwrap_or(repository.base());
+    let (snapshot, advice) = merge_into_work(attempt, ours, &tip, base, state).await?;
+    let message = format!(
+        "Someone with write access has added commits to {branch}, up to {tip}. Keep what they \
+         meant. {advice}"
+    );
+    let state = DeliveryState {
+        head: tip,
+        ..state.clone()
+    };
+    Ok(Report {
+        snapshot: Some(snapshot),
+        ..attempt.answer(Delivery::REPAIR, message, &state, pull)
+    })
+}
+
+/// Sends the work back with the target branch merged in. `label` is the node's answer.
+pub async fn return_for_repair(
+    attempt: &DeliveryAttempt<'_>,
+    current: &PullRequestSnapshot<'_>,
+    label: &str,
+    why: &str,
+) -> Result<PollOutcome> {
+    let state = &current.delivery_state;
+    let tip = &current.target_tip;
+    let (snapshot, advice) = merge_into_work(attempt, &state.head, tip, tip.clone(), state).await?;
+    let message = format!("{why} {} is now at {tip}. {advice}", attempt.source.branch);
+    let report = Report {
+        snapshot: Some(snapshot),
+        ..attempt.answer(label, message, state, Some(current.pull))
+    };
+    Ok(report.into())
+}
+
+/// Returns the merged files, and what to tell the agent about them.
+async fn merge_into_work(
+    attempt: &DeliveryAttempt<'_>,
+    ours: &ObjectId,
+    theirs: &ObjectId,
+    base: ObjectId,
+    state: &DeliveryState,
+) -> Result<(Snapshot, String)> {
+    let repository = &attempt.run.repository;
+    let merge = repository.merge(ours, theirs).await?;
+    let known = [&state.head, &repository.base(), &attempt.turn.tree];
+    let pack = store_objects(attempt.run, &[theirs, &merge.tree], &known).await?;
+    repository.set_checkpoint_ref(&attempt.turn.id.execution.to_string(), &merge.tree)?;
+    let advice = if merge.conflicts.is_empty() {
+        "That is merged into your files, without conflicts. See that all still works together.".into()
+    } else {
+        format!(
+            "That is merged into your files. Resolve these conflicts so that both sides' purposes \
+             hold, and leave no marks. Between marks, the upper side is yours. A binary file has \
+             none, and is left as yours; theirs is `git show {theirs}:PATH`.\n{}",
+            bullets(merge.conflicts)
+        )
+    };
+    let snapshot = Snapshot {
+        tree: merge.tree,
+        pack: Some(pack),
+        base: Some(base),
+    };
+    Ok((snapshot, advice))
+}
+
+/// Fetches the target branch and returns its tip, which the caller may know already.
+///
+/// The branch must contain the run's base, or a merge would bring in commits that no reviewer saw.
+pub async fn fetch_target(run: &RunContext, mut tip: Option<ObjectId>) -> Result<ObjectId> {
+    let connection = run.source()?;
+    let target = connection.source.branch.as_str();
+    if tip.is_none() {
+        [tip] = connection.remote.tips([target]).await?;
+    }
+    let tip = tip.with_context(|| format!("the remote has no branch {target}"))?;
+    run.repository.fetch(&connection.remote, target, &tip).await?;
+    let base = run.repository.base();
+    ensure!(
+        run.repository.includes(&tip, &base).await?,
+        "{target} does not have {base}, on which the run builds; start a run from a commit of that \
+         branch"
+    );
+    Ok(tip)
+}

@@ -1,0 +1,227 @@
+//! Decides whether CI is green on the pull request's head commit. In doubt, it is not.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use globset::Glob;
+use regex::Regex;
+use zeroshot_error::Result;
+use zeroshot_forge::{Check, CheckResult, Forge};
+use zeroshot_protocol::plan::Binding;
+use zeroshot_protocol::text::single_line;
+
+use super::attempt::DeliveryAttempt;
+use super::poll_state::{PollState, PullRequestSnapshot};
+
+/// A failure waits this many grace periods for the other checks, so that one repair can fix all.
+const FAILURE_GRACE_PERIODS: u32 = 5;
+const MAX_FAILURES: usize = 20;
+const MAX_LOGS: usize = 4;
+const MAX_LOG_BYTES: usize = 10 << 10;
+const MAX_SUMMARY_BYTES: usize = 1 << 10;
+const NO_CHECKS_YET: &str = "the repository has CI, and none has reported on this head (if none \
+    is to, run with `--no-checks`)";
+
+/// The state of CI, with a message that explains it.
+#[derive(Debug, PartialEq)]
+pub enum CiStatus {
+    Green(String),
+    Red(String),
+    Undecided(String),
+}
+
+/// CI is green if no check has failed or is running, every required check has reported, and nothing
+/// has changed for one grace period.
+pub async fn status(
+    attempt: &DeliveryAttempt<'_>,
+    snapshot: &mut PullRequestSnapshot<'_>,
+    state: &mut PollState,
+) -> Result<CiStatus> {
+    let forge = snapshot.forge;
+    let grace = attempt.run.machine.limits.check_grace;
+    let head = &snapshot.delivery_state.head;
+    let mut checks = forge.checks(head, Some(snapshot.pull)).await?;
+    checks.sort_by(|one, other| one.name.cmp(&other.name));
+    state.checks.take_if(|(earlier, _)| *earlier != checks);
+    let first_seen = || (checks.clone(), Instant::now());
+    let (_, unchanged_since) = *state.checks.get_or_insert_with(first_seen);
+    state.has_ci |= any_has_run(&checks);
+    snapshot.delivery_state.has_ci |= state.has_ci;
+
+    let failed = with_result(&checks, &CheckResult::Failed);
+    if !failed.is_empty() {
+        let failing_since = state.failing_since.get_or_insert_with(Instant::now);
+        let has_pending = !with_result(&checks, &CheckResult::Pending).is_empty();
+        if has_pending && failing_since.elapsed() < grace * FAILURE_GRACE_PERIODS {
+            let reason = format!("{} failed, and other checks still run", names(&failed));
+            return Ok(CiStatus::Undecided(reason));
+        }
+        let report = failure_report(attempt, snapshot, &failed).await?;
+        return Ok(CiStatus::Red(report));
+    }
+    state.failing_since = None;
+
+    let named = match attempt.binding() {
+        Some(Binding::GitDelivery { checks, .. }) => checks.as_ref(),
+        _ => None,
+    };
+    let must_pass = Vec::from_iter(named.into_iter().flatten().map(ToString::to_string));
+    let required = forge.required_checks(&attempt.source.branch).await?;
+    if let Some(reason) = blocking_reason(&checks, &required, &must_pass) {
+        return Ok(CiStatus::Undecided(reason));
+    }
+    let has_no_checks = !any_has_run(&checks) && required.is_empty() && named.is_none();
+    if has_no_checks && (snapshot.delivery_state.has_ci || repository_has_ci(attempt, forge).await?) {
+        return Ok(CiStatus::Undecided(NO_CHECKS_YET.into()));
+    }
+    // Checks report one by one, and one that passes may start the next.
+    if unchanged_since.elapsed() < grace {
+        return Ok(CiStatus::Undecided("further checks may yet report".into()));
+    }
+    Ok(match with_result(&checks, &CheckResult::Passed).len() {
+        0 => CiStatus::Green("No CI has run on it.".into()),
+        passed => CiStatus::Green(format!("CI is green, with {passed} passed.")),
+    })
+}
+
+/// Returns true if CI ran on the base commit or on a recently merged pull request.
+async fn repository_has_ci(attempt: &DeliveryAttempt<'_>, forge: &dyn Forge) -> Result<bool> {
+    let base = attempt.run.repository.base();
+    for commit in [base].into_iter().chain(forge.recently_merged_head().await?) {
+        if any_has_run(&forge.checks(&commit, None).await?) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Describes the failed checks for the agent, with the ends of their logs.
+async fn failure_report(
+    attempt: &DeliveryAttempt<'_>,
+    snapshot: &PullRequestSnapshot<'_>,
+    failed: &[&Check],
+) -> Result<String> {
+    let events = &attempt.run.events;
+    let head = &snapshot.delivery_state.head;
+    let mut report = format!("CI failed on {head}: {}.\n", names(failed));
+    let mut log_count = 0;
+    for check in failed.iter().take(MAX_FAILURES) {
+        let name = single_line(&check.name, MAX_SUMMARY_BYTES);
+        let summary = events.redact_and_cut(check.summary.trim(), MAX_SUMMARY_BYTES);
+        report += &format!("\n## {name}\n\n{summary}\n");
+        if log_count < MAX_LOGS
+            && let Some(log) = snapshot.forge.log(check, head).await?
+            && !log.trim().is_empty()
+        {
+            log_count += 1;
+            let excerpt = log_excerpt(&events.redact(&log));
+            report += &format!("\nThe end of its log:\n\n{excerpt}\n");
+        }
+    }
+    Ok(report)
+}
+
+/// Returns why CI is not green although no check has failed.
+///
+/// A check that the forge has `required` may be skipped, as the forge itself allows. One that the
+/// user has named in `must_pass` may not.
+fn blocking_reason(checks: &[Check], required: &[String], must_pass: &[String]) -> Option<String> {
+    for check in checks {
+        if let CheckResult::Other(state) = &check.result {
+            let name = &check.name;
+            return Some(format!("the check `{name}` is `{state}`, which is no success"));
+        }
+    }
+    let pending = with_result(checks, &CheckResult::Pending);
+    if !pending.is_empty() {
+        return Some(format!("CI is running: {}", names(&pending)));
+    }
+    let mut expected = required.iter().chain(must_pass);
+    if let Some(name) = expected.find(|name| !is_among(name, checks)) {
+        return Some(format!("the required check `{name}` has not reported"));
+    }
+    let passed = with_result(checks, &CheckResult::Passed);
+    let has_passed = |name: &str| is_among(name, passed.iter().copied());
+    let name = must_pass.iter().find(|name| !has_passed(name))?;
+    Some(format!("the required check `{name}` was skipped, or allowed to fail"))
+}
+
+/// Returns true if one of the checks has this name, or matches it as a glob pattern.
+fn is_among<'a>(name: &str, checks: impl IntoIterator<Item = &'a Check>) -> bool {
+    let glob = Glob::new(name).map(|glob| glob.compile_matcher());
+    checks.into_iter().any(|check| {
+        check.name == name || glob.as_ref().is_ok_and(|glob| glob.is_match(&check.name))
+    })
+}
+
+fn any_has_run(checks: &[Check]) -> bool {
+    checks
+        .iter()
+        .any(|check| check.result != CheckResult::Skipped)
+}
+
+fn with_result<'a>(checks: &'a [Check], result: &CheckResult) -> Vec<&'a Check> {
+    checks
+        .iter()
+        .filter(|check| check.result == *result)
+        .collect()
+}
+
+fn names(checks: &[&Check]) -> String {
+    let mut names: Vec<_> = checks.iter().map(|check| check.name.as_str()).collect();
+    names.sort_unstable();
+    names.dedup();
+    single_line(&names.join(", "), MAX_SUMMARY_BYTES)
+}
+
+/// Returns the end of a log, without the timestamps and section markers that CI runners add.
+fn log_excerpt(log: &str) -> String {
+    static NOISE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^\d{4}-\d\d-\d\dT[\d:.]+Z |section_(start|end):\d+:\S+\r?")
+            .expect("the pattern is valid")
+    });
+    let log = NOISE.replace_all(log, "");
+    let end = &log[log.ceil_char_boundary(log.len().saturating_sub(MAX_LOG_BYTES))..];
+    end.trim().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_required_name_is_met_by_itself_or_as_a_pattern_and_any_odd_state_blocks() {
+        let check = |name: &str, result| Check {
+            name: name.into(),
+            result,
+            summary: String::new(),
+            job: None,
+        };
+        let mut checks = vec![
+            check("test [3.12]", CheckResult::Passed),
+            check("ci / lint (push)", CheckResult::Skipped),
+        ];
+        let required = [
+            "test [3.12]".into(),
+            globset::escape("test [3.12]"),
+            "ci / *".into(),
+        ];
+        assert_eq!(blocking_reason(&checks, &required, &required[..2]), None);
+        assert!(
+            blocking_reason(&checks, &[], &required)
+                .unwrap()
+                .contains("`ci / *` was skipped")
+        );
+        assert!(
+            blocking_reason(&checks, &["test".into()], &[])
+                .unwrap()
+                .contains("`test` has not reported")
+        );
+        checks.push(check("deploy", CheckResult::Other("marvellous".into())));
+        assert!(
+            blocking_reason(&checks, &[], &[])
+                .unwrap()
+                .contains("`marvellous`")
+        );
+    }
+}

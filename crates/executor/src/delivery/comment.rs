@@ -1,0 +1,77 @@
+//! Delivers a comment on an issue or a pull request. A hidden marker shows if it has been posted.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use zeroshot_error::{Context, Error, Result, ensure};
+use zeroshot_forge::Comment;
+use zeroshot_ledger::Report;
+use zeroshot_protocol::discussion::Discussion;
+use zeroshot_protocol::text::cut;
+
+use super::attempt::{DeliveryAttempt, PollOutcome};
+use super::sanitize::sanitize;
+use crate::context::RunContext;
+use crate::task::check_same_repository;
+
+/// The start of the marker. `sanitize` keeps it out of an agent's text.
+pub const MARKER: &str = "<!-- zeroshot ";
+/// GitHub takes 65,536 characters.
+const MAX_BODY_BYTES: usize = 60_000;
+
+pub async fn post(attempt: &DeliveryAttempt<'_>) -> Result<PollOutcome> {
+    let run = attempt.run;
+    let forge = attempt.forge().await?;
+    let input = &attempt.turn.input;
+    let discussion = discussion_at(&input["url"])?;
+    check_same_repository(forge, &discussion)?;
+    let text = input["body"].as_str().unwrap_or_default().trim();
+    ensure!(!text.is_empty(), "the comment is empty");
+    let source = attempt.source;
+    let revision = source.change.as_ref().unwrap_or(&source.revision);
+    let mut comment = find_posted(run, &discussion).await?;
+    if comment.is_none() {
+        let body = format!(
+            "{}\n*An agent wrote this, of {revision}.*\n\n{}",
+            marker_of(run),
+            cut(sanitize(text), MAX_BODY_BYTES)
+        );
+        let intent = format!("Posting a comment on #{}.", discussion.number);
+        let posted = attempt.write(intent, forge.comment(&discussion, &body));
+        posted.await.context("cannot post the comment")?;
+        comment = find_posted(run, &discussion).await?;
+    }
+    let comment = comment
+        .context("the forge took the comment, and does not list it; look there before you resume")?;
+    let known = json!({"receipt": {
+        "version": "v1",
+        "mode": "comment",
+        "outcome": "posted",
+        "repository": source.repository,
+        "destinationUrl": input["url"],
+        "discussionKind": if discussion.is_pull { "pull_request" } else { "issue" },
+        "discussionId": discussion.number.to_string(),
+        "commentId": comment.id,
+        "url": comment.url,
+        "bodyHash": hex::encode(Sha256::digest(&comment.body)),
+        "sourceRevision": revision,
+    }});
+    let message = format!("Posted {}.", comment.url);
+    Ok(Report::from(attempt.outcome("posted", message, &known)).into())
+}
+
+/// Parses the `url` input of a comment node.
+pub fn discussion_at(url: &Value) -> Result<Discussion> {
+    let url = url.as_str().unwrap_or_default();
+    url.parse().map_err(Error::permanent)
+}
+
+/// Returns the comment that this run, or one that it resumes, has posted.
+pub async fn find_posted(run: &RunContext, discussion: &Discussion) -> Result<Option<Comment>> {
+    let marker = marker_of(run);
+    let comments = run.source()?.forge().await?.comments(discussion).await?;
+    Ok(comments.into_iter().find(|one| one.body.starts_with(&marker)))
+}
+
+fn marker_of(run: &RunContext) -> String {
+    format!("{MARKER}{} -->", run.spec.branch_of)
+}

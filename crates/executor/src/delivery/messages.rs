@@ -1,0 +1,116 @@
+//! Writes the texts of commits and pull requests.
+
+use zeroshot_forge::TitleAndBody;
+use zeroshot_protocol::approval::Verdict;
+use zeroshot_protocol::json;
+use zeroshot_protocol::receipt::Envelope;
+use zeroshot_protocol::text::{cut, single_line};
+
+use super::attempt::DeliveryAttempt;
+use super::sanitize::sanitize;
+use crate::api::RunSpec;
+
+const MAX_TITLE_BYTES: usize = 200;
+// Together, these limits keep a pull request's text within the 65,536 characters that GitHub takes.
+const MAX_DESCRIPTION_BYTES: usize = 10_000;
+const MAX_VERDICTS: usize = 30;
+const MAX_CELL_BYTES: usize = 100;
+const MAX_RECEIPT_BYTES: usize = 20_000;
+
+pub fn commit_text(attempt: &DeliveryAttempt) -> TitleAndBody {
+    let TitleAndBody { title, body } = summary(attempt);
+    let body = format!("{body}\n\nZeroshot-Run: {}", attempt.run.spec.run);
+    let body = body.trim_start().into();
+    TitleAndBody { title, body }
+}
+
+pub fn commit_message(attempt: &DeliveryAttempt) -> String {
+    let TitleAndBody { title, body } = commit_text(attempt);
+    format!("{title}\n\n{body}\n")
+}
+
+pub fn pull_request_text(attempt: &DeliveryAttempt) -> TitleAndBody {
+    let spec = &attempt.run.spec;
+    let TitleAndBody { title, body } = summary(attempt);
+    // The agent's description is quoted, so that it cannot pass for what the engine says.
+    let quoted = Vec::from_iter(body.lines().map(|line| format!("> {line}")));
+    let mut sections = vec![quoted.join("\n")];
+    sections.extend(issue_number(spec).map(|number| format!("Closes #{number}")));
+    sections.push(verdict_table(attempt));
+    let usage = attempt.metadata.usage;
+    let usage = usage.map(|usage| format!(" Its agents used {usage}."));
+    let usage = usage.unwrap_or_default();
+    sections.push(format!("Delivered by the Zeroshot run `{}`.{usage}", spec.run));
+    // The pull request's author is the token's account, so it does not show who asked for the work.
+    if attempt.run.machine.local.is_none() {
+        sections.push(sanitize(&format!("Submitted by {}.", spec.submitter)));
+    }
+    let receipt = attempt.metadata.receipt.as_ref();
+    sections.extend(receipt.map(|receipt| receipt_section(spec, receipt)));
+    let body = sections.join("\n\n").trim_start().into();
+    TitleAndBody { title, body }
+}
+
+/// Returns the title and the description that the node was given, made safe for a forge.
+fn summary(attempt: &DeliveryAttempt) -> TitleAndBody {
+    let input = |name: &str| {
+        let text = attempt.turn.input[name].as_str().map(str::trim);
+        text.filter(|text| !text.is_empty())
+    };
+    let title = input("title").unwrap_or(attempt.run.spec.title.as_str());
+    let title = single_line(title, MAX_TITLE_BYTES);
+    let body = input("description").unwrap_or_default();
+    let body = cut(body.into(), MAX_DESCRIPTION_BYTES);
+    // They are sanitised together, since `fixes` may end the title and `#1` begin the body.
+    let both = sanitize(&format!("{title}\n{body}"));
+    let (title, body) = both.split_once('\n').unwrap_or((&both, ""));
+    TitleAndBody {
+        title: title.into(),
+        body: body.into(),
+    }
+}
+
+/// Returns the issue that the pull request closes. It comes from the run's input, not from an agent.
+fn issue_number(spec: &RunSpec) -> Option<u64> {
+    let issue = &spec.input["issueNumber"];
+    let from_text = || issue.as_str()?.trim().trim_start_matches('#').parse().ok();
+    issue.as_u64().or_else(from_text)
+}
+
+fn verdict_table(attempt: &DeliveryAttempt) -> String {
+    let receipt = attempt.metadata.receipt.as_ref();
+    let receipt = receipt.and_then(|envelope| envelope.unverified().ok());
+    let rows: Vec<_> = receipt
+        .iter()
+        .flat_map(|receipt| &receipt.delivery_record.verdicts)
+        .filter(|verdict| verdict.tree == attempt.turn.tree)
+        .take(MAX_VERDICTS)
+        .map(verdict_row)
+        .collect();
+    if rows.is_empty() {
+        return "No check of the run has judged these files.".into();
+    }
+    let rows = rows.join("\n");
+    format!("| Check | Verdict on these files | By |\n| --- | --- | --- |\n{rows}")
+}
+
+fn verdict_row(verdict: &Verdict) -> String {
+    let signals = verdict.signals.as_object().into_iter().flatten();
+    let labels = Vec::from_iter(signals.filter_map(|(_, label)| label.as_str()));
+    let reviewer = match &verdict.judge.agent {
+        Some(agent) => format!("{} {}", agent.harness, agent.model),
+        None => "a program".into(),
+    };
+    let cells = [verdict.node.to_string(), labels.join(", "), reviewer]
+        .map(|cell| sanitize(&single_line(&cell, MAX_CELL_BYTES)).replace('|', "/"));
+    format!("| {} |", cells.join(" | "))
+}
+
+fn receipt_section(spec: &RunSpec, receipt: &Envelope) -> String {
+    let receipt = json::to_string(receipt);
+    if receipt.len() > MAX_RECEIPT_BYTES {
+        let run = &spec.run;
+        return format!("`zeroshot receipt show {run}` gives the signed receipt.");
+    }
+    format!("<details><summary>Signed receipt</summary>\n\n```json\n{receipt}\n```\n\n</details>")
+}

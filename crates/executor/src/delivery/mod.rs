@@ -1,0 +1,158 @@
+//! Delivers a run's work: pushes it, opens a pull request, waits for CI and merges.
+//!
+//! The logic is the same for every forge. Delivery polls, and each poll reads the current state
+//! before it writes anything, so a poll that a crash or a lost reply interrupts can be repeated. A
+//! step that must be on record first, such as a push, ends the turn, and the next turn continues.
+//!
+//! | Module | What it decides |
+//! | --- | --- |
+//! | `preflight` | Whether the run could deliver, before its first node |
+//! | `branch` | What to push, and how to merge other people's commits into the work |
+//! | `pull_request` | Whether the pull request is ready, must wait, or goes back for repair |
+//! | `ci` | Whether CI is green |
+//! | `feedback` | Which review comments go back to the run |
+//! | `approvals`, `merge` | Whether to merge, and how |
+//! | `fence` | Whether this server may still write for the run |
+//! | `wind_up` | What to undo when the run ends in the middle of a delivery |
+
+mod approvals;
+mod attempt;
+mod branch;
+mod ci;
+mod comment;
+mod feedback;
+mod fence;
+mod merge;
+mod messages;
+mod poll_state;
+mod preflight;
+mod pull_request;
+mod sanitize;
+mod wind_up;
+
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use zeroshot_error::Result;
+use zeroshot_ledger::{Fact, Outcome, Report, Turn};
+use zeroshot_protocol::ending::NodeError;
+use zeroshot_protocol::graph::{Delivery, Executable};
+use zeroshot_protocol::text::single_line;
+use zeroshot_protocol::time::Timestamp;
+
+use self::attempt::{DeliveryAttempt, PollOutcome};
+use self::poll_state::PollState;
+pub use self::preflight::preflight;
+pub use self::wind_up::wind_up;
+use crate::api::PullRequestMetadata;
+use crate::context::RunContext;
+
+const MAX_POLL_DELAY: Duration = Duration::from_secs(60);
+/// A server that was down past the deadline still gets this long to find out what has happened.
+const LAST_POLL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a write that is in flight may take after a stop. `force-stop` waits longer than this.
+const STOP_GRACE: Duration = Duration::from_secs(15);
+const MAX_REASON_BYTES: usize = 512;
+
+/// Runs one turn of a delivery node. It fails only for lack of disk space, which the caller waits for.
+///
+/// If the turn is cancelled during a write, that write may still finish and be recorded.
+pub async fn execute(
+    run: &RunContext,
+    turn: &Turn,
+    node: &Executable,
+    metadata: &PullRequestMetadata,
+    cancel: &CancellationToken,
+) -> Result<Report> {
+    let attempt = DeliveryAttempt::new(run, turn, node, metadata, cancel)?;
+    let mut polling = std::pin::pin!(poll_until_done(&attempt));
+    if let Some(report) = cancel.run_until_cancelled(&mut polling).await {
+        return report;
+    }
+    if attempt.fence.is_write_in_flight() {
+        if let Ok(report) = timeout(STOP_GRACE, polling).await {
+            return report;
+        }
+        let warning = "The remote has not answered the last write, which may still take effect.";
+        attempt.log(warning).await;
+    }
+    Ok(Outcome::Cancelled.into())
+}
+
+async fn poll_until_done(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
+    let run = attempt.run;
+    let limits = run.machine.limits;
+    let allowed = attempt.turn.timeout.unwrap_or(limits.delivery_timeout);
+    let deadline = attempt.turn.reached_at.plus(allowed);
+    let mut state = PollState::default();
+    let mut reported_reason = String::new();
+    let mut unchanged_since = Instant::now();
+    loop {
+        let time_left = deadline.since(Timestamp::now());
+        let poll_timeout = time_left.max(LAST_POLL_TIMEOUT.min(allowed));
+        let started_at = SystemTime::now();
+        let polled = timeout(poll_timeout, poll(attempt, &mut state)).await;
+        let polled = polled.unwrap_or(Ok(PollOutcome::Wait("the remote gives no answer".into())));
+        attempt.fence.end_poll();
+        let needs_person = matches!(polled, Ok(PollOutcome::WaitForPerson(_)));
+        let (reason, min_delay) = match polled {
+            Ok(PollOutcome::Done(report)) => return Ok(*report),
+            _ if attempt.cancel.is_cancelled() => return Ok(Outcome::Cancelled.into()),
+            Ok(PollOutcome::Wait(reason) | PollOutcome::WaitForPerson(reason)) => {
+                (reason, Duration::ZERO)
+            }
+            Err(error) if error.is_disk_full() || run.machine.disk.was_full_since(started_at) => {
+                return Err(error);
+            }
+            // A write that got no reply may yet take effect, and the next poll must see that.
+            Err(error) if error.is_transient() => {
+                let delay = error.retry_after().max(limits.check_grace / 4);
+                (error.root_cause().to_string(), delay)
+            }
+            Err(error) => {
+                return Ok(Outcome::failed(NodeError::Crash, format!("{error:#}")).into());
+            }
+        };
+        let reason = single_line(&run.events.redact(&reason), MAX_REASON_BYTES);
+        let time_left = deadline.since(Timestamp::now());
+        if time_left <= min_delay {
+            let message = format!(
+                "the delivery timed out after {}: {reason}; run `zeroshot resume` to keep waiting",
+                humantime::format_duration(allowed)
+            );
+            return Ok(Outcome::failed(NodeError::Timeout, message).into());
+        }
+        if reason != reported_reason {
+            reported_reason = reason.clone();
+            unchanged_since = Instant::now();
+            let waiting = Fact::Waiting {
+                execution: attempt.turn.id.execution,
+                reason,
+                until: deadline,
+                needs_person,
+            };
+            run.events.emit_fact(waiting).await;
+        }
+        // The longer nothing changes, the less often the forge is asked.
+        let delay = (unchanged_since.elapsed() / 10)
+            .max(limits.check_grace / 12)
+            .min(MAX_POLL_DELAY);
+        sleep(delay.max(min_delay).min(time_left)).await;
+    }
+}
+
+/// Takes the next step that the record calls for. An execution's first turn always pushes.
+async fn poll(attempt: &DeliveryAttempt<'_>, state: &mut PollState) -> Result<PollOutcome> {
+    if attempt.delivery == Delivery::Comment {
+        return comment::post(attempt).await;
+    }
+    let turn = attempt.turn;
+    let Some(pushed) = turn.delivery_state.as_ref().filter(|_| turn.id.number > 0) else {
+        return Ok(branch::push(attempt).await?.into());
+    };
+    match pushed.pull {
+        None => pull_request::open(attempt, pushed).await,
+        Some(number) => pull_request::poll(attempt, number, pushed, state).await,
+    }
+}

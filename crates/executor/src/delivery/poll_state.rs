@@ -1,0 +1,48 @@
+//! What a delivery knows about its pull request, from the current poll and from earlier ones.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use zeroshot_error::Result;
+use zeroshot_forge::{Author, Check, Forge, Mergeability, PullRequest};
+use zeroshot_ledger::DeliveryState;
+use zeroshot_protocol::ids::ObjectId;
+
+/// What earlier polls of one head commit have found. Losing this only makes a wait longer.
+#[derive(Default)]
+pub struct PollState {
+    pub is_description_current: bool,
+    /// The target branch's tip at which the pull request was last found to merge cleanly.
+    pub merges_cleanly_with: Option<ObjectId>,
+    pub has_ci: bool,
+    /// The checks, and when they were first seen in that state.
+    pub checks: Option<(Vec<Check>, Instant)>,
+    pub failing_since: Option<Instant>,
+    /// When the pull request was last known to be in the merge queue.
+    pub queued_at: Option<Instant>,
+    write_access: HashMap<Author, bool>,
+}
+
+impl PollState {
+    /// Returns true if the author has write access to the repository. The answer is cached.
+    pub async fn may_write(&mut self, forge: &dyn Forge, author: &Author) -> Result<bool> {
+        if let Some(may_write) = self.write_access.get(author) {
+            return Ok(*may_write);
+        }
+        let may_write = forge.may_write(author).await?;
+        self.write_access.insert(author.clone(), may_write);
+        Ok(may_write)
+    }
+}
+
+/// An open pull request, as one poll sees it.
+pub struct PullRequestSnapshot<'a> {
+    pub forge: &'a dyn Forge,
+    pub pull: &'a PullRequest,
+    pub mergeability: &'a Mergeability,
+    /// The recorded state, with what this poll has added.
+    pub delivery_state: DeliveryState,
+    /// The tip of the target branch, which has been fetched.
+    pub target_tip: ObjectId,
+    pub is_behind_target: bool,
+}

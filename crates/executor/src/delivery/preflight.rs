@@ -1,0 +1,101 @@
+//! Checks before the first node that the run could deliver, so that no work ends in a 403.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use zeroshot_error::{Context, ErrorKind, Result, ensure};
+use zeroshot_ledger::Abort;
+use zeroshot_protocol::graph::{Delivery, Executable};
+
+use super::branch::fetch_target;
+use super::comment::discussion_at;
+use crate::context::RunContext;
+use crate::error::RunError;
+use crate::task::check_same_repository;
+
+/// Git LFS's own variable for checking out pointers in place of files.
+const SKIP_LFS_VARIABLE: &str = "GIT_LFS_SKIP_SMUDGE";
+const MAX_ATTEMPTS: u32 = 4;
+/// The run keeps its slot while it waits, so a longer wait fails it instead.
+const MAX_DELAY: Duration = Duration::from_secs(120);
+
+/// Checks the permissions that the run's delivery needs. The run's repository must exist.
+pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
+    let mut nodes = run.spec.nodes.values();
+    let Some((node, delivery)) = nodes.find_map(|node| Some((node, node.worker.delivery()?))) else {
+        return Ok(());
+    };
+    let mut attempt = 1;
+    let error = loop {
+        let checked = match delivery {
+            Delivery::Comment => check_comment(run, node).await,
+            _ => check_git_delivery(run, delivery).await,
+        };
+        let Err(error) = checked else {
+            return Ok(());
+        };
+        if !error.is_transient() || error.retry_after() > MAX_DELAY || attempt == MAX_ATTEMPTS {
+            break error;
+        }
+        let backoff = run.machine.limits.check_grace * attempt / 12;
+        let delay = error.retry_after().max(backoff).min(MAX_DELAY);
+        let warning = format!("Waiting {}s, because {}.", delay.as_secs(), error.root_cause());
+        run.events.warn(warning).await;
+        tokio::time::sleep(delay).await;
+        attempt += 1;
+    };
+    let mut cause = error.context(
+        "the run could not deliver its work; fix this and resume, or deliver in another way",
+    );
+    if cause.is_transient() {
+        // The retries are used up.
+        cause = cause.with_kind(ErrorKind::Permanent);
+    }
+    let reason = Abort::DeliveryUnavailable;
+    Err(RunError { reason, cause })
+}
+
+async fn check_comment(run: &RunContext, node: &Executable) -> Result<()> {
+    let url = node
+        .input_bindings
+        .iter()
+        .find(|binding| binding.target.first().is_some_and(|name| name.as_str() == "url"))
+        .and_then(|binding| binding.value.path.find(&run.spec.input));
+    let discussion = discussion_at(url.unwrap_or(&Value::Null))?;
+    let forge = run.source()?.forge().await?;
+    check_same_repository(forge, &discussion)?;
+    forge.comments(&discussion).await?;
+    Ok(forge.check_comment_permission(&discussion).await?)
+}
+
+async fn check_git_delivery(run: &RunContext, delivery: Delivery) -> Result<()> {
+    let connection = run.source()?;
+    let source = &connection.source;
+    let remote = &connection.remote;
+    let filtered = run.repository.filtered_files(&source.revision, None).await?;
+    if let Some(file) = filtered.iter().find(|file| file.is_in_lfs) {
+        ensure!(
+            run.spec.environment.variables.contains_key(SKIP_LFS_VARIABLE),
+            "the repository keeps files such as {} in Git LFS, which a run sees as pointers and \
+             cannot change. If the task needs none of them, set {SKIP_LFS_VARIABLE} among the \
+             `variables` of its `--environment`",
+            file.path
+        );
+    }
+    run.repository
+        .dry_run_push(remote, &format!("zeroshot/{}", run.spec.run))
+        .await
+        .with_context(|| format!("its credentials may not push to {}", remote.address))?;
+    if delivery == Delivery::Push {
+        return Ok(());
+    }
+    fetch_target(run, None).await?;
+    let forge = connection.forge().await?;
+    let will_merge = matches!(delivery, Delivery::Merge(_));
+    forge.check_permissions(&source.branch, will_merge).await?;
+    let required = forge.required_checks(&source.branch).await;
+    required.with_context(|| format!("cannot read the branch {}", source.branch))?;
+    let checks = forge.checks(&source.revision, None).await;
+    checks.context("the token may not read checks and statuses")?;
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! The only way for text to leave the executor. All of it is redacted here, before it is cut.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use zeroshot_ledger::{
+    Artifact, ArtifactKind, Fact, LogBatch, Offsets, Outcome, Report, TurnId,
+};
+use zeroshot_protocol::graph::Type;
+use zeroshot_protocol::ids::ExecutionId;
+use zeroshot_protocol::status::{Level, Record, Speaker};
+use zeroshot_protocol::text::{cut, single_line};
+use zeroshot_protocol::time::Timestamp;
+use zeroshot_redact::Redactor;
+use zeroshot_sandbox::BuildProgress;
+use zeroshot_sandbox::output::LogLine;
+
+use crate::api::{DriverLink, ExecutorEvent};
+use crate::error::RunError;
+
+pub const MAX_ARTIFACT_BYTES: usize = 256 << 10;
+const MAX_FAILURE_BYTES: usize = 4096;
+const MAX_REASON_BYTES: usize = 512;
+
+pub struct EventSink {
+    driver: Arc<dyn DriverLink>,
+    redactor: Redactor,
+    is_log_full: AtomicBool,
+}
+
+impl EventSink {
+    pub fn new(driver: Arc<dyn DriverLink>, redactor: Redactor) -> Self {
+        Self {
+            driver,
+            redactor,
+            is_log_full: AtomicBool::new(false),
+        }
+    }
+
+    /// Drops artifacts and jobs' output from now on. The engine's own messages are still logged.
+    pub fn suppress_logs(&self) {
+        self.is_log_full.store(true, Ordering::Relaxed);
+    }
+
+    /// Logs a message from the engine.
+    pub async fn info(&self, text: impl Into<String>) {
+        let line = LogLine::new(Level::Info, text);
+        self.log(Speaker::Engine, vec![line], None).await;
+    }
+
+    /// Logs a problem that does not end the run.
+    pub async fn warn(&self, text: impl Into<String>) {
+        let line = LogLine::new(Level::Error, text);
+        self.log(Speaker::Engine, vec![line], None).await;
+    }
+
+    /// Logs a message from the engine about one execution.
+    pub async fn log_execution(&self, execution: ExecutionId, text: impl AsRef<str>) {
+        let text = self.redact_and_cut(text.as_ref(), Record::MAX_TEXT_BYTES);
+        let batch = LogBatch {
+            at: Timestamp::now(),
+            execution: Some(execution),
+            records: Record::lines(Level::Info, Speaker::Engine, &text),
+            read: None,
+        };
+        self.driver.emit(ExecutorEvent::Logs(batch)).await;
+    }
+
+    /// Logs lines. `read` says how much of a turn's output is in the log once they are.
+    pub async fn log(&self, speaker: Speaker, lines: Vec<LogLine>, read: Option<(TurnId, Offsets)>) {
+        if speaker != Speaker::Engine && self.is_log_full.load(Ordering::Relaxed) {
+            return;
+        }
+        let mut records = Vec::new();
+        for line in lines {
+            let text = self.redact_and_cut(&line.text, line.max_bytes);
+            records.extend(Record::lines(line.level, speaker, &text));
+        }
+        if records.is_empty() {
+            return;
+        }
+        let batch = LogBatch {
+            at: Timestamp::now(),
+            execution: read.map(|(turn, _)| turn.execution),
+            records,
+            read,
+        };
+        self.driver.emit(ExecutorEvent::Logs(batch)).await;
+    }
+
+    /// Records a prompt or a patch.
+    ///
+    /// Terminal escapes are kept, since removing one could hide the lines of a patch that it spans.
+    /// Only a line in which they break up a secret loses them.
+    pub async fn emit_artifact(&self, execution: ExecutionId, kind: ArtifactKind, text: &str) {
+        if self.is_log_full.load(Ordering::Relaxed) {
+            return;
+        }
+        let lines = text.split('\n').map(|line| {
+            let plain = without_escapes(line).filter(|plain| self.has_secret(plain));
+            plain.unwrap_or(line.into())
+        });
+        let text = self.redactor.text(&Vec::from_iter(lines).join("\n"));
+        let artifact = Artifact {
+            execution,
+            kind,
+            text: cut(text, MAX_ARTIFACT_BYTES),
+        };
+        self.driver.emit(ExecutorEvent::Artifact(artifact)).await;
+    }
+
+    /// Reports `TurnEnded`. `answer_type` is the type that the node declares for its answer.
+    pub async fn end_turn(
+        &self,
+        execution: ExecutionId,
+        mut report: Report,
+        answer_type: Option<&Type>,
+    ) {
+        match &mut report.outcome {
+            Outcome::Answered(answer) => *answer = self.redactor.answer(answer.take(), answer_type),
+            Outcome::Failed(failure) => {
+                failure.message = self.redact_and_cut(&failure.message, MAX_FAILURE_BYTES);
+            }
+            Outcome::Tried(result) => result.account = self.redactor.text(&result.account),
+            Outcome::Parked(parking) => {
+                let reason = self.redactor.text(&parking.reason);
+                parking.reason = single_line(&reason, MAX_REASON_BYTES);
+            }
+            Outcome::ConversationLost | Outcome::Progressed | Outcome::Cancelled => {}
+        }
+        report.conversation.take_if(|id| self.has_secret(id));
+        self.emit_fact(Fact::TurnEnded { execution, report }).await;
+    }
+
+    /// Reports `Aborted`, which fails the run.
+    pub async fn abort(&self, error: RunError) {
+        let RunError { reason, cause } = error;
+        let message = self.redact_and_cut(&format!("{cause:#}"), MAX_FAILURE_BYTES);
+        self.emit_fact(Fact::Aborted { reason, message }).await;
+    }
+
+    /// Reports a fact as it is. The caller must have redacted any text in it.
+    pub async fn emit_fact(&self, fact: Fact) {
+        self.driver.emit(ExecutorEvent::Fact(fact)).await;
+    }
+
+    /// Returns how many bytes of an unfinished line cannot be the start of a secret.
+    pub fn safe_prefix_length(&self, text: &str, is_paused: bool) -> usize {
+        self.redactor.last_break(text, is_paused)
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        // Colour codes are removed first, since they may be in the middle of a secret.
+        let plain = without_escapes(text);
+        self.redactor.text(plain.as_deref().unwrap_or(text))
+    }
+
+    pub fn redact_and_cut(&self, text: &str, max_bytes: usize) -> String {
+        cut(self.redact(text), max_bytes)
+    }
+
+    fn has_secret(&self, text: &str) -> bool {
+        self.redactor.text(text) != text
+    }
+}
+
+fn without_escapes(text: &str) -> Option<String> {
+    text.contains('\x1b')
+        .then(|| anstream::adapter::strip_str(text).to_string())
+}
+
+#[async_trait::async_trait]
+impl BuildProgress for EventSink {
+    async fn report(&self, text: &str) {
+        let line = LogLine::new(Level::Info, text);
+        self.log(Speaker::Image, vec![line], None).await;
+    }
+}

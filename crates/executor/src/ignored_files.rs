@@ -1,0 +1,100 @@
+//! Tracks who wrote each ignored file, which decides whether the run's checks get that file.
+//!
+//! `zeroshot_workspace::ignored` explains the rule.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use zeroshot_error::{Context, Result};
+use zeroshot_git::patterns;
+use zeroshot_host::run_blocking;
+use zeroshot_protocol::ids::ExecutionId;
+use zeroshot_workspace::ignored::{Author, IgnoredFiles, Withheld};
+
+use crate::context::RunContext;
+
+const RECORD_FILE: &str = "ignored-authors.json";
+
+pub struct IgnoredFilesTracker {
+    run: Arc<RunContext>,
+    /// The executions that are writing to the workspace now.
+    writers: Mutex<HashMap<ExecutionId, Author>>,
+}
+
+impl IgnoredFilesTracker {
+    pub fn new(run: Arc<RunContext>) -> Self {
+        Self {
+            run,
+            writers: Mutex::default(),
+        }
+    }
+
+    /// Records that an execution writes to the workspace. Returns true if no other one does.
+    pub fn start_writing(&self, execution: ExecutionId, author: Author) -> bool {
+        let mut writers = self.writers.lock();
+        writers.insert(execution, author);
+        writers.len() == 1
+    }
+
+    /// Returns who is taken to have written the changes. A script's changes cannot be told from
+    /// those of an agent that ran beside it, so they then count as the agent's.
+    pub fn finish_writing(&self, execution: ExecutionId) -> Author {
+        let mut writers = self.writers.lock();
+        let has_agent = writers.values().any(|author| *author == Author::Agent);
+        match writers.remove(&execution) {
+            Some(Author::Trusted) if !has_agent => Author::Trusted,
+            _ => Author::Agent,
+        }
+    }
+
+    /// Returns false if no agent writes in this run, since there is then nothing to withhold.
+    pub fn is_needed(&self) -> bool {
+        let spec = &self.run.spec;
+        spec.nodes.values().any(|node| {
+            let binding = spec.plan.nodes.get(&node.name);
+            spec.plan.is_writer(node) && binding.is_some_and(|binding| binding.agent().is_some())
+        })
+    }
+
+    /// Credits `author` with the ignored files that have changed. Returns those newly withheld.
+    pub async fn update(&self, author: Author, in_submodules: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        if !self.is_needed() {
+            return Ok(Vec::new());
+        }
+        let run = &self.run;
+        let files = self.files()?;
+        let index = run.paths.index();
+        let mut ignored = run.repository.ignored(&run.workspace(), &index).await?;
+        ignored.extend(in_submodules);
+        run_blocking(move || files.update(&ignored, author))
+            .await
+            .context("cannot list the workspace's ignored files")
+    }
+
+    /// Returns the ignored files that checks do not get.
+    pub async fn withheld(&self) -> Result<Withheld> {
+        if !self.is_needed() {
+            return Ok(Withheld::default());
+        }
+        let files = self.files()?;
+        run_blocking(move || files.withheld()).await
+    }
+
+    fn files(&self) -> Result<IgnoredFiles> {
+        let run = &self.run;
+        // The record must last as long as the files do, and the user's directory outlasts a resume.
+        let record_directory = match run.in_place_checkout() {
+            Some(_) => run.machine.storage.clone(),
+            None => run.paths.private(),
+        };
+        let keep_ignored = run.spec.plan.keep_ignored.as_deref();
+        Ok(IgnoredFiles {
+            workspace: run.workspace(),
+            record: record_directory.join(RECORD_FILE),
+            originals: run.paths.private().join("ignored-originals"),
+            keep: patterns::matcher(keep_ignored.unwrap_or_default())?,
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! Describes a run's jobs for the sandbox, follows them to their end, and removes them.
+
+mod follow;
+mod limits;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use zeroshot_error::Result;
+use zeroshot_host::directories;
+use zeroshot_protocol::plan::{Argument, Connections};
+use zeroshot_protocol::script::{self, Purpose};
+use zeroshot_sandbox::job::{CommandSpec, Job, Role};
+use zeroshot_workspace::relocation::Relocation;
+
+pub use self::follow::{Follower, OUTPUT_LIMIT_MESSAGE};
+pub use self::limits::Termination;
+use crate::context::RunContext;
+
+/// The user's variables that may name a toolchain or an environment inside their project.
+const PATH_VARIABLES: [&str; 10] = [
+    "PATH",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHONPATH",
+    "LD_LIBRARY_PATH",
+    "PKG_CONFIG_PATH",
+    "GEM_HOME",
+    "GEM_PATH",
+    "GOPATH",
+    "PNPM_HOME",
+];
+
+#[derive(Clone)]
+pub struct JobRunner {
+    run: Arc<RunContext>,
+}
+
+impl JobRunner {
+    pub fn new(run: Arc<RunContext>) -> Self {
+        Self { run }
+    }
+
+    /// Describes a job in the run's workspace, with a home directory that is named after it.
+    pub fn describe(&self, role: Role, name: String, image: Option<String>) -> Job {
+        let run = &self.run;
+        let uses_services = role == Role::Node && run.has_startup_hook();
+        Job {
+            run: run.spec.run.clone(),
+            role,
+            directory: run.paths.jobs().join(&name),
+            workspace: run.workspace(),
+            home: run.paths.home(&name),
+            tools: run.paths.tools(),
+            objects: run.repository.object_stores(),
+            image,
+            size: run.spec.plan.size,
+            run_has_startup: run.has_startup_hook(),
+            services: uses_services.then(|| Role::Startup.name().into()),
+            name,
+        }
+    }
+
+    /// Returns what to run for a plan's command, with its script made strict.
+    pub fn command(
+        &self,
+        command: &[Argument],
+        purpose: Purpose,
+        connections: &Connections,
+    ) -> CommandSpec {
+        CommandSpec {
+            command: script::command_line(command, purpose),
+            environment: self.variables(connections),
+            ..CommandSpec::default()
+        }
+    }
+
+    /// Returns the run's public variables, and the secrets that `connections` declares.
+    pub fn variables(&self, connections: &Connections) -> BTreeMap<String, String> {
+        let spec = &self.run.spec;
+        let mut variables = BTreeMap::new();
+        // A local run inherits the user's locale.
+        if self.run.machine.local.is_none() {
+            variables.insert("LANG".into(), "C.UTF-8".into());
+        }
+        for (name, value) in &spec.environment.variables {
+            variables.insert(name.as_str().into(), value.as_str().into());
+        }
+        for (key, name) in connections.fields() {
+            let connection = spec.secrets.connections.get(key);
+            if let Some(secret) = connection.and_then(|values| values.get(name)) {
+                variables.insert(name.as_str().into(), secret.expose().into());
+            }
+        }
+        variables
+    }
+
+    /// Starts a job that has not started.
+    pub async fn start(&self, job: &Job, mut command: CommandSpec) -> Result<()> {
+        self.ensure_directory(job.home.clone()).await?;
+        if job.role == Role::Node {
+            self.relocate_variables(&mut command.environment, &job.workspace)?;
+        }
+        self.run.sandbox().start(job, command).await
+    }
+
+    /// Lists the names of the jobs that have a directory.
+    pub fn list(&self) -> Vec<String> {
+        let entries = self.run.paths.jobs().read_dir().into_iter().flatten();
+        entries
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+            .collect()
+    }
+
+    /// Stops a job if it is running, and removes its container and its files.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        let directory = self.run.paths.jobs().join(name);
+        let sandbox = self.run.sandbox();
+        sandbox.remove(&self.run.spec.run, name, &directory).await?;
+        directories::remove(directory).await
+    }
+
+    /// Creates a directory that jobs can write to, unless it exists.
+    pub async fn ensure_directory(&self, directory: PathBuf) -> Result<()> {
+        if directory.exists() {
+            return Ok(());
+        }
+        directories::create_private(&directory)?;
+        self.give_to_jobs(directory).await
+    }
+
+    /// Makes the user that jobs run as the owner of a directory.
+    pub async fn give_to_jobs(&self, directory: PathBuf) -> Result<()> {
+        directories::chown_recursive(directory, self.run.sandbox().job_user()).await
+    }
+
+    /// Points the variables that name the user's project at the copy in which a job works.
+    fn relocate_variables(
+        &self,
+        variables: &mut BTreeMap<String, String>,
+        copy: &Path,
+    ) -> Result<()> {
+        let checkout = self.run.machine.checkout();
+        if checkout.is_none_or(|checkout| checkout.project() == copy) {
+            return Ok(());
+        }
+        let relocation = Relocation::new(&self.run.paths_to_relocate(), copy)?;
+        let declared = self.run.spec.environment.variables.keys();
+        for name in declared.map(|name| name.as_str()).chain(PATH_VARIABLES) {
+            let value = variables.get(name).cloned();
+            let value = value.or_else(|| std::env::var(name).ok());
+            if let Some(value) = value.and_then(|value| relocation.rewrite(&value)) {
+                variables.insert(name.into(), value);
+            }
+        }
+        Ok(())
+    }
+}

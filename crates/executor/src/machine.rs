@@ -1,0 +1,194 @@
+//! What all runs on this machine share: the storage, the sandbox, mirrors and limits.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use zeroshot_agents::AgentRegistry;
+use zeroshot_error::{Context, Error, Result};
+use zeroshot_git::{LocalCheckout, Mirrors};
+use zeroshot_host::disk::DiskMonitor;
+use zeroshot_host::{directories, orphans, run_blocking};
+use zeroshot_protocol::ids::RunId;
+use zeroshot_sandbox::output::Watcher;
+use zeroshot_sandbox::{DockerSandbox, DockerSettings, ProcessSandbox, Sandbox};
+use zeroshot_workspace::editable_installs;
+
+use crate::disk_suspects::DiskSuspects;
+use crate::paths::RunPaths;
+
+const RUNS: &str = "runs";
+const SNAPSHOTS: &str = "snapshots";
+const MIRRORS: &str = "mirrors";
+
+pub struct Settings {
+    /// The absolute path under which mirrors and the directories of runs are kept.
+    pub storage: PathBuf,
+    /// Without these, nodes run as plain processes.
+    pub docker: Option<DockerSettings>,
+    /// A file with the certificate authorities for Git over HTTPS.
+    pub git_ca: Option<PathBuf>,
+    pub limits: Limits,
+    pub agent_registry: AgentRegistry,
+    pub local: Option<Local>,
+}
+
+/// The settings of a local run, which is the user's own and runs on their machine.
+pub struct Local {
+    /// The user's working copy. Without one, the run has a workspace as on a target.
+    pub checkout: Option<LocalCheckout>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// How long each hook may run.
+    pub hook_timeout: Duration,
+    /// How long an agent may write no output.
+    pub idle_timeout: Duration,
+    /// How long a node may wait for a model's provider, the Docker engine or disk space.
+    pub park_timeout: Duration,
+    /// How long a delivery may wait, each time that its node is reached.
+    pub delivery_timeout: Duration,
+    /// How long CI has to report its first check after a push.
+    pub check_grace: Duration,
+}
+
+/// The `ExecutorFactory` for runs that execute on this machine.
+pub struct Machine {
+    pub agent_registry: AgentRegistry,
+    pub local: Option<Local>,
+    pub git_ca: Option<PathBuf>,
+    pub(crate) storage: PathBuf,
+    pub(crate) limits: Limits,
+    pub(crate) sandbox: Box<dyn Sandbox>,
+    pub(crate) disk: DiskMonitor,
+    pub(crate) disk_suspects: DiskSuspects,
+    pub(crate) mirrors: Mirrors,
+    pub(crate) watcher: Arc<Watcher>,
+}
+
+impl Machine {
+    pub async fn new(settings: Settings) -> Result<Self> {
+        let storage = settings.storage;
+        for name in [RUNS, SNAPSHOTS, MIRRORS] {
+            directories::create_private(&storage.join(name))?;
+        }
+        let sandbox: Box<dyn Sandbox> = match settings.docker {
+            Some(docker) => Box::new(DockerSandbox::new(docker)),
+            None => Box::new(ProcessSandbox {
+                inherits_environment: settings.local.is_some(),
+            }),
+        };
+        // A server may start before its sandbox is available.
+        if let Err(error) = sandbox.check_configuration().await
+            && !error.is_transient()
+        {
+            return Err(error);
+        }
+        let watcher = Watcher::new()
+            .map_err(Error::permanent)
+            .context("cannot watch files; raise fs.inotify.max_user_instances")?;
+        Ok(Self {
+            agent_registry: settings.agent_registry,
+            local: settings.local,
+            git_ca: settings.git_ca,
+            limits: settings.limits,
+            sandbox,
+            disk: DiskMonitor::new(&storage).context("cannot write to the storage")?,
+            disk_suspects: DiskSuspects::default(),
+            mirrors: Mirrors::new(storage.join(MIRRORS)),
+            watcher,
+            storage,
+        })
+    }
+
+    /// Kills the Git commands of a server that was killed, which would race with this one's. The
+    /// caller must hold the storage's lock.
+    pub async fn kill_orphaned_git(&self) {
+        orphans::kill(orphans::GIT_MARKER, &self.storage).await;
+    }
+
+    /// Watches the free disk space. This must be polled for as long as runs execute.
+    pub async fn monitor_disk(&self) -> Infallible {
+        self.disk.monitor().await
+    }
+
+    /// Returns true if there is enough disk space to start a run.
+    pub fn has_space(&self) -> bool {
+        self.disk.check_space().is_ok()
+    }
+
+    /// Removes all files that can be rebuilt from the database. No run may be active.
+    pub async fn remove_caches(&self) -> Result<()> {
+        self.disk.release_reserve();
+        directories::remove(self.storage.join(SNAPSHOTS)).await?;
+        directories::remove(self.storage.join(MIRRORS)).await
+    }
+
+    pub fn runs_with_snapshots(&self) -> Result<BTreeSet<RunId>> {
+        runs_in(&self.storage.join(SNAPSHOTS))
+    }
+
+    /// Removes the mirrors that no run has used for `age` and no snapshot needs. It then compacts
+    /// the rest.
+    pub async fn expire_mirrors(&self, age: Duration) -> Result<()> {
+        let snapshots = self.storage.join(SNAPSHOTS);
+        let expired = self.mirrors.expire(age, &snapshots).await;
+        expired.and(self.mirrors.compact().await)
+    }
+
+    /// Removes the images made here that no run has used for `age`.
+    pub async fn expire_images(&self, age: Duration) -> Result<()> {
+        self.sandbox.expire_images(age).await
+    }
+
+    pub(crate) fn checkout(&self) -> Option<&LocalCheckout> {
+        self.local.as_ref()?.checkout.as_ref()
+    }
+
+    pub(crate) fn paths_of(&self, run: &RunId) -> RunPaths {
+        RunPaths {
+            root: self.storage.join(RUNS).join(run.as_str()),
+        }
+    }
+
+    /// Returns the directory of the Git repository that holds a run's snapshots.
+    pub(crate) fn repository_of(&self, run: &RunId) -> PathBuf {
+        self.storage.join(SNAPSHOTS).join(run.as_str())
+    }
+
+    pub(crate) fn runs_with_directories(&self) -> Result<BTreeSet<RunId>> {
+        runs_in(&self.storage.join(RUNS))
+    }
+
+    /// Stops a run's jobs, and removes its directory.
+    pub(crate) async fn remove_jobs_and_files(&self, run: &RunId) -> Result<()> {
+        self.disk_suspects.forget(run);
+        let paths = self.paths_of(run);
+        let stopped = self.sandbox.remove_run(run, &paths.jobs()).await;
+        directories::remove(paths.root).await?;
+        stopped.context("cannot remove the run's containers")
+    }
+
+    /// Points the user's Python environments back at their project, after a local run has ended. A
+    /// step may have installed the project from the run's workspace.
+    pub(crate) async fn repair_editable_installs(&self, run: &RunId) -> Result<()> {
+        let Some(checkout) = self.checkout().cloned() else {
+            return Ok(());
+        };
+        let root = self.paths_of(run).root;
+        run_blocking(move || {
+            editable_installs::point_back(&checkout.python_sites, &root, checkout.project())
+        })
+        .await
+    }
+}
+
+fn runs_in(directory: &Path) -> Result<BTreeSet<RunId>> {
+    let entries = std::fs::read_dir(directory)?.flatten();
+    Ok(entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect())
+}

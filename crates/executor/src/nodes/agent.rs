@@ -1,0 +1,147 @@
+//! Runs one turn of an agent CLI.
+
+use url::Url;
+use zeroshot_agents::{Audience, Request, Transcript};
+use zeroshot_error::{Context, Error, Result};
+use zeroshot_ledger::{Abort, ArtifactKind, Fact, Report, Turn};
+use zeroshot_protocol::approval::{AnsweringAgent, ReviewerInfo};
+use zeroshot_protocol::graph::Executable;
+use zeroshot_protocol::plan::Agent;
+use zeroshot_protocol::time::Timestamp;
+use zeroshot_sandbox::job::{Exit, Job, STARTED};
+
+use super::node_jobs::{ActiveTurn, NodeJobs};
+use crate::error::{RunError, TurnError};
+use crate::jobs::Termination;
+use crate::review::{self, workspace_mode};
+
+const MAX_URL_BYTES: usize = 2048;
+
+pub async fn execute(
+    nodes: &NodeJobs,
+    active: &mut ActiveTurn,
+    node: &Executable,
+    agent: &Agent,
+) -> Result<Report, TurnError> {
+    let run = &*nodes.run;
+    let registry = &run.machine.agent_registry;
+    let turn = active.turn.clone();
+    let choices = run.spec.plan.choices(agent);
+    let choice = choices.get(turn.conversation.choice);
+    let choice = choice.context("the node has no such fallback")?;
+    let adapter = registry.adapter(&choice.harness);
+    let adapter = adapter.map_err(|problem| agent_unavailable(node, problem))?;
+    let price = registry.price(choice);
+    // The previous turn met a rate limit or an outage, and this is the wait before the retry.
+    if let Some(parking) = &turn.parking {
+        let wait = tokio::time::sleep(parking.until.since(Timestamp::now()));
+        active.cancel.run_until_cancelled(wait).await;
+    }
+
+    let placement = nodes.placement_of(&turn, active.image.clone());
+    let job = &placement.job;
+    let prompt = prompt(nodes, node, &turn).await?;
+    if job.written_at(STARTED).is_none() {
+        run.events
+            .emit_artifact(turn.id.execution, ArtifactKind::Prompt, &prompt)
+            .await;
+    }
+    let variables = nodes.jobs.variables(&choice.connections);
+    let base_url = choice.provider.base_url();
+    let base_url = base_url.and_then(|name| variables.get(name));
+    let answering = AnsweringAgent {
+        harness: choice.harness.clone(),
+        provider: choice.provider,
+        model: choice.model.clone(),
+        connection: choice.account(),
+        endpoint: base_url.map(|url| run.events.redact_and_cut(&public_part(url), MAX_URL_BYTES)),
+    };
+    let answer_type = node.answer_type();
+    let command = adapter.launch(Request {
+        choice,
+        prompt,
+        answer: &answer_type,
+        resume: turn.conversation.id.as_deref(),
+        trusts_workspace: !node.is_verifier(),
+        is_limited: active.is_limited,
+        max_cost: active.max_cost.filter(|_| price.is_none()),
+        environment: variables,
+        view: run.sandbox().paths(job),
+    });
+
+    let mut transcript = Transcript::new(adapter, &turn.conversation, price);
+    let (termination, duration) = nodes
+        .run_job(active, &placement, command, &mut transcript, Some(&answering))
+        .await?;
+    if termination == Termination::Exited(Exit::NOT_FOUND) && !transcript.has_spoken {
+        return Err(agent_unavailable(node, missing_program(&adapter.needs(), job)).into());
+    }
+    let outcome = nodes.outcome(termination, node, |exit| {
+        match transcript.provider_error() {
+            Some(error) => error.outcome(
+                Timestamp::now(),
+                turn.parking.as_ref(),
+                transcript.has_progressed,
+                run.machine.limits.park_timeout,
+            ),
+            None => transcript.outcome(exit, &answer_type),
+        }
+    });
+    if job.written_at(STARTED).is_some() {
+        let used = Fact::Used {
+            execution: turn.id.execution,
+            agent: answering.clone(),
+            usage_report: transcript.final_usage(&outcome),
+        };
+        run.events.emit_fact(used).await;
+    }
+    nodes.log_discarded_edits(active, &placement).await;
+    let judge = node.is_verifier().then(|| ReviewerInfo {
+        workspace: workspace_mode(run, &node.name),
+        agent: Some(answering),
+    });
+    Ok(Report {
+        milliseconds: duration.as_millis().try_into().unwrap_or(u64::MAX),
+        judge,
+        conversation: transcript.conversation,
+        ..outcome.into()
+    })
+}
+
+async fn prompt(nodes: &NodeJobs, node: &Executable, turn: &Turn) -> Result<String> {
+    if node.is_verifier() {
+        let context = review::context::for_agent(&nodes.run, &nodes.ignored, turn).await?;
+        let audience = Audience::Verifier(&context);
+        return Ok(zeroshot_agents::prompt(node, turn, &audience));
+    }
+    let audience = Audience::Writer {
+        is_in_users_folder: nodes.run.in_place_checkout().is_some(),
+        withheld: nodes.ignored.withheld().await?.files,
+    };
+    Ok(zeroshot_agents::prompt(node, turn, &audience))
+}
+
+fn agent_unavailable(node: &Executable, problem: String) -> RunError {
+    RunError {
+        reason: Abort::AgentUnavailable,
+        cause: Error::permanent(format!("node `{}` {problem}", node.name)),
+    }
+}
+
+fn missing_program(program: &str, job: &Job) -> String {
+    let location = match job.image {
+        Some(_) => "in the run's image",
+        None => "on the target",
+    };
+    format!(
+        "needs {program}, which is not on the PATH {location}; install it there, or into \
+         $ZEROSHOT_TOOLS/bin with a hook"
+    )
+}
+
+/// Returns a URL without its user name, password and query, which may be secret.
+fn public_part(url: &str) -> String {
+    Url::parse(url.trim()).map_or("no URL".into(), |url| {
+        url.origin().ascii_serialization() + url.path().trim_end_matches('/')
+    })
+}

@@ -1,0 +1,123 @@
+//! Runs a constraints gate. Each run of a linter is a job of its own, which a restart finds again.
+
+use std::fs::File;
+use std::io::Read;
+
+use zeroshot_constraints::{LinterOutput, LinterRunner, MAX_OUTPUT_BYTES};
+use zeroshot_error::{Context, Error, Result};
+use zeroshot_ledger::Outcome;
+use zeroshot_protocol::constraints::{Constraints, Linter};
+use zeroshot_protocol::graph::Executable;
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::script::Purpose;
+use zeroshot_protocol::status::Speaker;
+use zeroshot_sandbox::job::{Job, STDERR, STDOUT};
+use zeroshot_sandbox::output::{LogLine, OutputParser, Stream};
+
+use super::gate::verdict;
+use super::node_jobs::{ActiveTurn, NodeJobs};
+use crate::error::TurnError;
+use crate::jobs::Termination;
+use crate::review::workspace_mode;
+
+pub async fn execute(
+    nodes: &NodeJobs,
+    active: &mut ActiveTurn,
+    node: &Executable,
+    constraints: &Constraints,
+) -> Result<Outcome, TurnError> {
+    let tree = active.turn.tree.clone();
+    let timeout = active.turn.timeout;
+    let mut linters = SandboxedLinters {
+        nodes,
+        active,
+        node,
+        constraints,
+        job_count: 0,
+    };
+    let repository = &nodes.run.repository;
+    let result = zeroshot_constraints::judge(constraints, repository, &tree, &mut linters).await;
+    // A retry of this turn follows the same jobs again, and subtracts their time again.
+    active.turn.timeout = timeout;
+    match result {
+        Ok(result) => Ok(verdict(result.is_accepted(), result.to_string())),
+        Err(Interruption::Ended(outcome)) => Ok(outcome),
+        Err(Interruption::Error(error)) => Err(error),
+    }
+}
+
+struct SandboxedLinters<'a> {
+    nodes: &'a NodeJobs,
+    active: &'a mut ActiveTurn,
+    node: &'a Executable,
+    constraints: &'a Constraints,
+    job_count: usize,
+}
+
+/// Why a linter gave no output to judge.
+enum Interruption {
+    Error(TurnError),
+    /// A stop or the node's timeout has ended the turn with this outcome.
+    Ended(Outcome),
+}
+
+impl From<Error> for Interruption {
+    fn from(cause: Error) -> Self {
+        Self::Error(cause.into())
+    }
+}
+
+impl LinterRunner for SandboxedLinters<'_> {
+    type Error = Interruption;
+
+    async fn run(&mut self, linter: &Linter, tree: &ObjectId) -> Result<LinterOutput, Interruption> {
+        let nodes = self.nodes;
+        let run = &*nodes.run;
+        self.job_count += 1;
+        let name = format!("{}.{}", self.active.turn.id, self.job_count);
+        let mode = workspace_mode(run, &self.node.name);
+        let mut workspace = nodes.reviews.describe(name.clone(), tree, mode);
+        workspace.protected = Some(zeroshot_constraints::protected(self.constraints)?);
+        let placement = nodes.placement_in(workspace, name, self.active.image.clone());
+        let connections = &self.constraints.connections;
+        let command = nodes.jobs.command(&linter.command, Purpose::Step, connections);
+        let (termination, duration) = nodes
+            .run_job_and_discard(self.active, &placement, command, &mut DiscardOutput)
+            .await
+            .map_err(Interruption::Error)?;
+        // All linters of the gate share the node's timeout.
+        if let Some(time_left) = &mut self.active.turn.timeout {
+            *time_left = time_left.saturating_sub(duration);
+        }
+        let Termination::Exited(exit) = termination else {
+            let outcome = nodes.outcome(termination, self.node, |_| Outcome::Cancelled);
+            return Err(Interruption::Ended(outcome));
+        };
+        Ok(LinterOutput {
+            exit,
+            stdout: run.events.redact(&read_output(&placement.job, STDOUT)?),
+            stderr: run.events.redact(&read_output(&placement.job, STDERR)?),
+            directory: run.sandbox().paths(&placement.job).workspace,
+        })
+    }
+}
+
+/// Reads one byte more than the limit, so that the caller can see that the limit was passed.
+fn read_output(job: &Job, name: &str) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(job.file(name))
+        .and_then(|file| file.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .context("cannot read the linter's output")?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Logs nothing, because old findings would flood the log. The verdict lists the new ones.
+struct DiscardOutput;
+
+impl OutputParser for DiscardOutput {
+    fn speaker(&self) -> Speaker {
+        Speaker::Script
+    }
+
+    fn on_line(&mut self, _: Stream, _: String, _: &mut Vec<LogLine>) {}
+}

@@ -1,0 +1,57 @@
+//! The layout of one run's directory. A new server adopts it, so the names must not change.
+//!
+//! ```text
+//! workspace/      where steps work, unless they work in the user's own directory
+//! copies/NAME/    a review workspace, for a verifier, a reproduction or a linter
+//! homes/ID/       a conversation's state
+//! jobs/NAME/      a process's input and raw output
+//! tools/          $ZEROSHOT_TOOLS
+//! sealed-tools/   $ZEROSHOT_TOOLS for verifiers
+//! private/        the engine's Git indexes and markers, and an SSH key while Git needs it
+//! ```
+
+use std::path::PathBuf;
+
+pub struct RunPaths {
+    pub root: PathBuf,
+}
+
+impl RunPaths {
+    pub fn own_workspace(&self) -> PathBuf {
+        self.root.join("workspace")
+    }
+
+    pub fn review_workspaces(&self) -> PathBuf {
+        self.root.join("copies")
+    }
+
+    pub fn home(&self, name: &str) -> PathBuf {
+        self.root.join("homes").join(name)
+    }
+
+    pub fn jobs(&self) -> PathBuf {
+        self.root.join("jobs")
+    }
+
+    pub fn tools(&self) -> PathBuf {
+        self.root.join("tools")
+    }
+
+    pub fn verifier_tools(&self) -> PathBuf {
+        self.root.join("sealed-tools")
+    }
+
+    pub fn private(&self) -> PathBuf {
+        self.root.join("private")
+    }
+
+    /// The engine's Git index of the workspace.
+    pub fn index(&self) -> PathBuf {
+        self.private().join("workspace")
+    }
+
+    /// Holds the id of the preparation that made this directory.
+    pub fn preparation_marker(&self) -> PathBuf {
+        self.private().join("site")
+    }
+}

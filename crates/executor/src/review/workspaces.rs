@@ -1,0 +1,279 @@
+//! Review workspaces: copies of a tree that no writer can reach, and whose edits are discarded.
+//!
+//! Verifiers, reproductions and linters work in them.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ignore::gitignore::Gitignore;
+use tokio_util::sync::CancellationToken;
+use zeroshot_error::{Context, Result};
+use zeroshot_git::PathList;
+use zeroshot_host::directories;
+use zeroshot_ledger::Abort;
+use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::plan::{Binding, Workspace as WorkspaceMode};
+use zeroshot_protocol::text::Name;
+use zeroshot_sandbox::job::{Job, Role, State};
+use zeroshot_workspace::copies::{Copies, CopySource};
+
+use crate::context::RunContext;
+use crate::environment::RunEnvironment;
+use crate::error::{RunError, TurnError};
+use crate::ignored_files::IgnoredFilesTracker;
+use crate::jobs::JobRunner;
+use crate::listing::{listed, listed_paths};
+
+/// A reviewer can make Git wait for ever, with a pipe in place of `.gitignore`.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Describes one review workspace, which need not exist yet.
+pub struct ReviewWorkspace {
+    pub name: String,
+    /// The name of the job that runs the workspace's own `startup` hook, if it has one.
+    pub services: Option<String>,
+    pub tree: ObjectId,
+    pub has_ignored_files: bool,
+    /// The ignored files that a linter must not get.
+    pub protected: Option<Gitignore>,
+    /// False once an earlier turn has worked in the workspace.
+    pub is_new: bool,
+}
+
+/// Creates and removes a run's review workspaces.
+pub struct ReviewWorkspaces {
+    run: Arc<RunContext>,
+    jobs: JobRunner,
+    environment: RunEnvironment,
+    ignored: Arc<IgnoredFilesTracker>,
+    copies: Copies,
+}
+
+/// Returns the kind of workspace that a verifier gets.
+///
+/// The plan may say. Otherwise a gate gets a clean checkout if a `startup` hook can install its
+/// dependencies there, and any other verifier gets a copy with the workspace's ignored files.
+pub fn workspace_mode(run: &RunContext, verifier: &Name) -> WorkspaceMode {
+    let binding = run.spec.plan.nodes.get(verifier);
+    let default = if run.has_startup_hook() && binding.is_some_and(Binding::is_gate) {
+        WorkspaceMode::Clean
+    } else {
+        WorkspaceMode::Copy
+    };
+    binding.and_then(Binding::workspace).unwrap_or(default)
+}
+
+/// Returns the name of the `startup` job of a review workspace or an execution.
+pub fn services_job_name(owner: impl Display) -> String {
+    format!("{owner}.{}", Role::Startup.name())
+}
+
+/// Returns the tools directory of verifiers. Where the sandbox allows, it is a copy, because the
+/// run's services go on to run the writer's code and can write to the run's own tools.
+pub(super) fn verifier_tools(run: &RunContext) -> PathBuf {
+    if run.sandbox().has_fixed_paths() && run.has_startup_hook() {
+        run.paths.verifier_tools()
+    } else {
+        run.paths.tools()
+    }
+}
+
+impl ReviewWorkspaces {
+    pub fn new(
+        run: Arc<RunContext>,
+        jobs: JobRunner,
+        environment: RunEnvironment,
+        ignored: Arc<IgnoredFilesTracker>,
+    ) -> Self {
+        Self {
+            copies: Copies::new(run.paths.review_workspaces(), run.sandbox().job_user()),
+            run,
+            jobs,
+            environment,
+            ignored,
+        }
+    }
+
+    pub fn describe(&self, name: String, tree: &ObjectId, mode: WorkspaceMode) -> ReviewWorkspace {
+        let is_clean = mode == WorkspaceMode::Clean;
+        let has_services = is_clean && self.run.has_startup_hook();
+        ReviewWorkspace {
+            services: has_services.then(|| services_job_name(&name)),
+            tree: tree.clone(),
+            has_ignored_files: !is_clean,
+            protected: None,
+            is_new: true,
+            name,
+        }
+    }
+
+    /// Describes a job in the workspace, with a home directory that is removed with the workspace.
+    pub fn job_in(&self, workspace: &ReviewWorkspace, name: String, image: Option<String>) -> Job {
+        let job = self.jobs.describe(Role::Node, name, image);
+        Job {
+            workspace: self.copies.files(&workspace.name),
+            home: self.copies.beside(&workspace.name, "home"),
+            tools: verifier_tools(&self.run),
+            services: workspace.services.clone().or(job.services.clone()),
+            ..job
+        }
+    }
+
+    /// Describes the job of the workspace's own `startup` hook, if it has one.
+    pub(super) fn services_job(
+        &self,
+        workspace: &ReviewWorkspace,
+        image: Option<String>,
+    ) -> Option<Job> {
+        let name = workspace.services.clone()?;
+        Some(Job {
+            workspace: self.copies.files(&workspace.name),
+            home: self.copies.beside(&workspace.name, "hook-home"),
+            tools: self.copies.beside(&workspace.name, "tools"),
+            ..self.jobs.describe(Role::Startup, name, image)
+        })
+    }
+
+    /// Fails with `Lost` if the workspace has services of its own and they have died.
+    pub async fn check_services(&self, workspace: &ReviewWorkspace) -> Result<(), TurnError> {
+        match self.services_job(workspace, None) {
+            Some(services) if self.run.sandbox().state(&services).await? != State::Running => {
+                Err(TurnError::Lost)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes the workspace ready for a job that is about to start.
+    pub async fn ensure_ready(
+        &self,
+        workspace: &ReviewWorkspace,
+        image: Option<String>,
+        cancel: &CancellationToken,
+    ) -> Result<(), TurnError> {
+        if !workspace.is_new {
+            return self.check_services(workspace).await;
+        }
+        let error = match self.populate(workspace, image, cancel).await {
+            Err(error) if !cancel.is_cancelled() => error,
+            _ => return Ok(()),
+        };
+        if error.reason == Abort::EnvironmentSetupFailed && !error.cause.kind().is_retryable() {
+            let cause = format!("in a clean copy of the work, {:#}", error.cause);
+            return Err(TurnError::StartupFailed(cause));
+        }
+        if self.run.machine.disk.is_low() {
+            // Other runs need the space while this one waits.
+            let _ = directories::remove(self.copies.files(&workspace.name)).await;
+        }
+        Err(error.into())
+    }
+
+    /// Checks the tree out, and then either copies the ignored files or runs the `startup` hook.
+    pub(super) async fn populate(
+        &self,
+        workspace: &ReviewWorkspace,
+        image: Option<String>,
+        cancel: &CancellationToken,
+    ) -> Result<(), RunError> {
+        if let Some(services) = &workspace.services {
+            self.jobs.remove(services).await?;
+        }
+        self.copy_files(workspace, cancel).await?;
+        let Some(services) = self.services_job(workspace, image) else {
+            return Ok(());
+        };
+        directories::create_private(&services.tools.join("bin"))?;
+        self.jobs.give_to_jobs(services.tools.clone()).await?;
+        self.environment.run_startup_as(&services, cancel).await?;
+        // The hook has run the work's own code, and the verdict must be about the tree alone.
+        let files = &services.workspace;
+        let index = self.copies.index(&workspace.name);
+        let reset = self.run.repository.reset(&workspace.tree, files, &index);
+        let environment = &self.environment;
+        Ok(environment
+            .with_services_paused(Some(&services), files, reset)
+            .await?)
+    }
+
+    async fn copy_files(&self, workspace: &ReviewWorkspace, cancel: &CancellationToken) -> Result<()> {
+        let run = &self.run;
+        let directory = run.workspace();
+        let index = run.paths.index();
+        let mut source = None;
+        if workspace.has_ignored_files {
+            source = Some(CopySource {
+                directory: &directory,
+                index: &index,
+                protected: workspace.protected.as_ref(),
+                withheld: self.ignored.withheld().await?,
+                known_as: run.paths_to_relocate(),
+            });
+        }
+        let left_out = self
+            .copies
+            .create(&workspace.name, &run.repository, &workspace.tree, source, cancel)
+            .await
+            .context("cannot copy the work for its verifier")?;
+        if !left_out.is_empty() {
+            let warning = format!(
+                "A verifier's copy lacks these ignored files, as all together are over 10 GiB or \
+                 a million files: {}. Give it the workspace `clean`, and a `startup` hook.",
+                listed_paths(&left_out)
+            );
+            run.events.warn(warning).await;
+        }
+        Ok(())
+    }
+
+    /// Stops a workspace's services, and removes it.
+    pub async fn remove(&self, workspace: &ReviewWorkspace) -> Result<()> {
+        if let Some(services) = &workspace.services {
+            self.jobs.remove(services).await?;
+        }
+        match self.retire(&workspace.name) {
+            Some(leftovers) => directories::remove(leftovers).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Frees a workspace's name at once. Returns a directory that the caller must remove, if any.
+    pub fn retire(&self, name: &str) -> Option<PathBuf> {
+        self.copies.retire(name)
+    }
+
+    /// Removes the retired workspaces that an earlier server kept for reuse.
+    pub async fn remove_retired(&self) -> Result<()> {
+        directories::remove(self.copies.spare_directory()).await
+    }
+
+    /// Logs what a verifier changed in its workspace, since those edits are discarded.
+    pub async fn log_discarded_edits(
+        &self,
+        workspace: &ReviewWorkspace,
+        execution: ExecutionId,
+        cancel: &CancellationToken,
+    ) {
+        let files = self.copies.files(&workspace.name);
+        let index = self.copies.index(&workspace.name);
+        let edits = self.run.repository.edits(&files, &index);
+        let edits = tokio::time::timeout(LISTING_TIMEOUT, edits);
+        let message = match cancel.run_until_cancelled(edits).await {
+            Some(Ok(Ok(mut edits))) => {
+                // The copy was given these files, although Git no longer ignores them.
+                let exposed = PathList::Exposed.read(&self.run.paths.index());
+                let exposed = exposed.unwrap_or_default();
+                edits.retain(|edit| !Path::new(edit).ancestors().any(|at| exposed.contains(at)));
+                if edits.is_empty() {
+                    return;
+                }
+                format!("Its edits are discarded: {}.", listed(edits))
+            }
+            Some(_) => "Its edits are discarded. Git cannot list them.".into(),
+            None => return,
+        };
+        self.run.events.log_execution(execution, message).await;
+    }
+}

@@ -1,0 +1,321 @@
+//! One run's life cycle on this machine: prepare, execute turns, restore and clean up.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+use zeroshot_error::{Context, Result};
+use zeroshot_host::directories;
+use zeroshot_host::platform::boot_id;
+use zeroshot_ledger::{Fact, Prepared, Turn, TurnId, WorkspaceState};
+use zeroshot_sandbox::job::{Exit, Role, State};
+use zeroshot_workspace::ignored::Author;
+
+use crate::api::{Executor, InterruptedDelivery, Release, Retain, TurnRequest};
+use crate::context::RunContext;
+use crate::environment::RunEnvironment;
+use crate::error::RunError;
+use crate::ignored_files::IgnoredFilesTracker;
+use crate::jobs::JobRunner;
+use crate::nodes::{self, NodeJobs};
+use crate::retry::retry;
+use crate::review::{ReviewWorkspaces, services_job_name};
+use crate::snapshots::{SnapshotManager, capture, packs};
+use crate::workspace::{self, Workspace};
+use crate::delivery;
+
+pub struct RunExecutor {
+    run: Arc<RunContext>,
+    jobs: JobRunner,
+    environment: RunEnvironment,
+    ignored: Arc<IgnoredFilesTracker>,
+    reviews: Arc<ReviewWorkspaces>,
+    workspace: Arc<dyn Workspace>,
+    snapshots: SnapshotManager,
+    node_jobs: NodeJobs,
+    turn_cancellations: Mutex<HashMap<TurnId, CancellationToken>>,
+    cleanup_cancellation: CancellationToken,
+    /// The tasks that remove what released turns used.
+    removals: Mutex<JoinSet<()>>,
+}
+
+#[async_trait]
+impl Executor for RunExecutor {
+    async fn inspect(&self, prepared: Prepared, live_turns: Vec<Turn>) -> Option<Fact> {
+        if !self.is_prepared_as(&prepared) || !self.environment.services_are_alive().await.ok()? {
+            return Some(Fact::EnvironmentLost);
+        }
+        let mut executions = Vec::new();
+        for turn in &live_turns {
+            let job = self.node_jobs.placement_of(turn, None).job;
+            if self.run.sandbox().state(&job).await.ok()? == State::Ended(Exit::Lost) {
+                executions.push(turn.id.execution);
+            }
+        }
+        if let Err(error) = self.remove_leftovers(&live_turns).await {
+            tracing::warn!("a finished job stays until its run ends: {error:#}");
+        }
+        (!executions.is_empty()).then_some(Fact::Lost { executions })
+    }
+
+    async fn prepare(&self, state: Option<WorkspaceState>, is_rebuild: bool) {
+        let run = &*self.run;
+        let prepared = retry(run, &run.ending, || async {
+            let prepared = self.try_prepare(state.as_ref(), is_rebuild).await;
+            if prepared.is_err() && run.machine.disk.is_low() {
+                // Other runs need the space while this one waits.
+                let _ = self.remove_jobs_and_files().await;
+            }
+            prepared
+        });
+        match prepared.await {
+            _ if run.ending.is_cancelled() => {}
+            Ok(prepared) => run.events.emit_fact(Fact::Prepared(prepared)).await,
+            Err(error) => run.events.abort(error).await,
+        }
+    }
+
+    #[tracing::instrument(name = "turn", level = "debug", skip_all, fields(id = %request.turn.id))]
+    async fn execute(&self, request: TurnRequest) {
+        let cancel = self.cancellation_of(request.turn.id);
+        nodes::execute(&self.node_jobs, &self.snapshots, request, cancel).await;
+    }
+
+    fn cancel_turn(&self, turn: TurnId) {
+        self.cancellation_of(turn).cancel();
+    }
+
+    async fn release(&self, release: Release) {
+        let turn = release.turn;
+        self.turn_cancellations.lock().remove(&turn);
+        let conversation = release.conversation.to_string();
+        // A linter's jobs are named after their turn, with a suffix.
+        let mut jobs = self.jobs.list();
+        jobs.retain(|job| job.starts_with(&format!("{turn}.")));
+        jobs.insert(0, turn.to_string());
+        let mut unused_directories = Vec::new();
+        if release.retain != Retain::HomeAndWorkspace {
+            let services = services_job_name(turn.execution);
+            jobs.extend(self.run.paths.jobs().join(&services).exists().then_some(services));
+            unused_directories.extend(self.reviews.retire(&conversation));
+        }
+        if release.retain == Retain::Nothing {
+            unused_directories.push(self.run.paths.home(&conversation));
+        }
+        let runner = self.jobs.clone();
+        let remove = async move {
+            for job in jobs {
+                runner.remove(&job).await?;
+            }
+            for directory in unused_directories {
+                directories::remove(directory).await?;
+            }
+            Ok(())
+        };
+        let removal = async move {
+            if let Result::<()>::Err(error) = remove.await {
+                tracing::warn!("{turn} stays until its run ends: {error:#}");
+            }
+        };
+        let mut removals = self.removals.lock();
+        while removals.try_join_next().is_some() {}
+        removals.spawn(removal.in_current_span());
+    }
+
+    async fn restore(&self, state: Option<WorkspaceState>) {
+        let run = &*self.run;
+        let latest = self.snapshots.lock_latest().await;
+        let restored = retry(run, &run.ending, || async {
+            let recorded = latest.as_ref().zip(state.as_ref());
+            let (tree, state) = recorded.context("the run has no workspace")?;
+            Ok(self.workspace.restore(tree, state).await?)
+        });
+        match run.ending.run_until_cancelled(restored).await {
+            Some(Ok(())) => run.events.emit_fact(Fact::Restored).await,
+            Some(Err(error)) => run.events.abort(error).await,
+            None => {}
+        }
+    }
+
+    async fn wind_up_delivery(&self, delivery: InterruptedDelivery) {
+        delivery::wind_up(&self.run, &delivery).await;
+    }
+
+    /// The run keeps its result even if something of it cannot be removed or stored.
+    async fn cleanup(&self, state: Option<WorkspaceState>) {
+        let run = &*self.run;
+        let removals = std::mem::take(&mut *self.removals.lock());
+        removals.join_all().await;
+        if let Err(error) = self.remove_jobs_and_files().await {
+            let warning = format!("Cleaning up must wait: {error:#}");
+            run.events.warn(warning).await;
+        }
+        if let Err(error) = run.machine.repair_editable_installs(&run.spec.run).await {
+            let warning =
+                format!("Install your project into your Python environment again: {error:#}");
+            run.events.warn(warning).await;
+        }
+        let mut patch = None;
+        if let Some(state) = &state {
+            let store = || async { Ok(packs::store_patch(run, state).await?) };
+            match retry(run, &self.cleanup_cancellation, store).await {
+                Ok(stored) => patch = Some(stored),
+                Err(RunError { cause, .. }) => {
+                    let warning = format!("`zeroshot diff` will have nothing to show: {cause:#}");
+                    run.events.warn(warning).await;
+                }
+            }
+        }
+        run.events.emit_fact(Fact::CleanedUp { patch }).await;
+    }
+
+    fn cancel(&self) {
+        self.run.ending.cancel();
+    }
+
+    fn cancel_cleanup_wait(&self) {
+        self.cleanup_cancellation.cancel();
+    }
+
+    fn suppress_logs(&self) {
+        self.run.events.suppress_logs();
+    }
+}
+
+impl RunExecutor {
+    pub fn new(run: Arc<RunContext>, state: Option<&WorkspaceState>) -> Self {
+        let jobs = JobRunner::new(run.clone());
+        let environment = RunEnvironment::new(run.clone(), jobs.clone());
+        let ignored = Arc::new(IgnoredFilesTracker::new(run.clone()));
+        let reviews = Arc::new(ReviewWorkspaces::new(
+            run.clone(),
+            jobs.clone(),
+            environment.clone(),
+            ignored.clone(),
+        ));
+        let workspace = workspace::for_run(run.clone(), environment.clone(), reviews.clone());
+        Self {
+            snapshots: SnapshotManager::new(run.clone(), ignored.clone(), state),
+            node_jobs: NodeJobs {
+                run: run.clone(),
+                jobs: jobs.clone(),
+                environment: environment.clone(),
+                ignored: ignored.clone(),
+                reviews: reviews.clone(),
+                workspace: workspace.clone(),
+            },
+            turn_cancellations: Mutex::default(),
+            cleanup_cancellation: CancellationToken::new(),
+            removals: Mutex::default(),
+            run,
+            jobs,
+            environment,
+            ignored,
+            reviews,
+            workspace,
+        }
+    }
+
+    /// Starts from scratch, so that what an interrupted attempt left behind does no harm.
+    async fn try_prepare(
+        &self,
+        state: Option<&WorkspaceState>,
+        is_rebuild: bool,
+    ) -> Result<Prepared, RunError> {
+        let run = &*self.run;
+        self.remove_jobs_and_files().await?;
+        directories::create_private(&run.paths.private())?;
+        directories::create_private(&run.paths.own_workspace())?;
+        directories::create_private(&run.paths.tools().join("bin"))?;
+        self.jobs.give_to_jobs(run.paths.tools()).await?;
+        // The source comes first, so that a wrong address does not wait for an image to be built.
+        let start = self.workspace.load_source(state, is_rebuild);
+        let start = run.unless_ending(start).await?;
+        if !is_rebuild {
+            run.unless_ending(delivery::preflight(run)).await?;
+        }
+        let start_tree = start.tree.clone();
+        let populated = self.workspace.populate(start, state).await?;
+        let tree = populated.snapshot.as_ref().map(|first| first.tree.clone());
+        *self.snapshots.lock_latest().await = Some(tree.unwrap_or(start_tree));
+        run.unless_ending(self.record_first_ignored_files(is_rebuild))
+            .await?;
+        Ok(Prepared {
+            snapshot: populated.snapshot,
+            preparation_id: self.write_preparation_marker()?,
+            image: populated.image,
+        })
+    }
+
+    async fn record_first_ignored_files(&self, is_rebuild: bool) -> Result<()> {
+        if !self.ignored.is_needed() {
+            return Ok(());
+        }
+        // The user's directory outlasts a rebuild, with all that an interrupted agent wrote there.
+        let author = if is_rebuild && self.run.machine.checkout().is_some() {
+            Author::Agent
+        } else {
+            Author::Trusted
+        };
+        let submodules = capture::inspect_submodules(&self.run).await?;
+        self.ignored.update(author, submodules.ignored).await?;
+        Ok(())
+    }
+
+    /// Gives this preparation an id, which begins with the id of the machine's current boot.
+    fn write_preparation_marker(&self) -> Result<String> {
+        let boot = boot_id().context("cannot read the boot id")?;
+        let id = format!("{boot} {}", uuid::Uuid::new_v4());
+        fs::write(self.run.paths.preparation_marker(), &id)
+            .context("cannot write to the run's directory")?;
+        Ok(id)
+    }
+
+    /// Returns true if the run's directory comes from this preparation. Files are not synced as
+    /// agents write them, so none can be trusted after a reboot.
+    fn is_prepared_as(&self, prepared: &Prepared) -> bool {
+        let id = &prepared.preparation_id;
+        let marker = fs::read_to_string(self.run.paths.preparation_marker());
+        marker.is_ok_and(|marker| marker == *id)
+            && boot_id().is_ok_and(|boot| id.starts_with(&boot))
+            && self.workspace.exists()
+    }
+
+    /// Removes what an earlier server had not yet released when it died, such as a verifier's
+    /// services. It continues after an error.
+    async fn remove_leftovers(&self, live_turns: &[Turn]) -> Result<()> {
+        let mut owners: HashSet<String> = [Role::Setup, Role::Startup]
+            .map(|role| role.name().into())
+            .into();
+        for turn in live_turns {
+            owners.extend([turn.id.to_string(), turn.id.execution.to_string()]);
+        }
+        let mut outcome = self.reviews.remove_retired().await;
+        for job in self.jobs.list() {
+            let owner = job.split('.').next().unwrap_or_default();
+            if !owners.contains(owner) {
+                outcome = outcome.and(self.jobs.remove(&job).await);
+            }
+        }
+        outcome
+    }
+
+    async fn remove_jobs_and_files(&self) -> Result<()> {
+        if !self.run.paths.root.exists() {
+            return Ok(());
+        }
+        let run = &self.run;
+        run.machine.remove_jobs_and_files(&run.spec.run).await
+    }
+
+    /// A turn may be cancelled before it is requested, so either call creates the token.
+    fn cancellation_of(&self, turn: TurnId) -> CancellationToken {
+        let mut cancellations = self.turn_cancellations.lock();
+        cancellations.entry(turn).or_default().clone()
+    }
+}

@@ -1,0 +1,80 @@
+//! Connects to a run's source repository, both through Git and through its forge's API.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+use zeroshot_error::{Error, Result};
+use zeroshot_forge::{Forge, ForgeAccess, installation_token};
+use zeroshot_git::{CredentialSource, Remote, TipError};
+use zeroshot_protocol::credentials::GitCredentials;
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::source::{Address, Branch, Source};
+
+pub struct SourceConnection {
+    pub source: Source,
+    pub remote: Remote,
+    access: ForgeAccess,
+    forge: OnceCell<Box<dyn Forge>>,
+}
+
+impl SourceConnection {
+    pub fn new(source: Source, access: ForgeAccess, scratch: PathBuf) -> Self {
+        Self {
+            source,
+            remote: git_remote(&access, scratch),
+            access,
+            forge: OnceCell::new(),
+        }
+    }
+
+    /// Returns the repository's forge, which is found at the first call.
+    pub async fn forge(&self) -> Result<&dyn Forge> {
+        let connect = || zeroshot_forge::connect(&self.access);
+        Ok(&**self.forge.get_or_try_init(connect).await?)
+    }
+}
+
+/// Returns the remote for Git. `scratch` is a private directory for temporary key files.
+pub fn git_remote(access: &ForgeAccess, scratch: PathBuf) -> Remote {
+    Remote {
+        address: access.address.clone(),
+        credentials: Box::new(ForgeCredentials(access.clone())),
+        authorities: access.authorities.clone(),
+        scratch,
+    }
+}
+
+/// Returns `branch`, or else the default branch, with its last commit.
+pub async fn find_tip(
+    address: Address,
+    credentials: Option<GitCredentials>,
+    authorities: Option<PathBuf>,
+    branch: Option<Branch>,
+) -> Result<(Branch, ObjectId), TipError> {
+    let scratch = tempfile::tempdir().map_err(Error::from)?;
+    let access = ForgeAccess {
+        address,
+        credentials,
+        authorities,
+    };
+    git_remote(&access, scratch.path().into()).tip(branch).await
+}
+
+/// Gives Git the run's credentials. For a GitHub App, it creates a new token each time.
+struct ForgeCredentials(ForgeAccess);
+
+#[async_trait]
+impl CredentialSource for ForgeCredentials {
+    async fn credentials(&self) -> Result<Option<GitCredentials>> {
+        let Some(GitCredentials::GithubApp {
+            app_id,
+            private_key,
+        }) = &self.0.credentials
+        else {
+            return Ok(self.0.credentials.clone());
+        };
+        let token = installation_token(&self.0, app_id, private_key).await?;
+        Ok(Some(GitCredentials::for_github(token)))
+    }
+}

@@ -1,0 +1,167 @@
+//! The workspace of a run on a target: a checkout of the source, prepared by the run's hooks.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use zeroshot_error::{Error, ErrorKind, Result};
+use zeroshot_git::{FetchError, Mirrors};
+use zeroshot_ledger::{Abort, Snapshot, WorkspaceState};
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::source::{Address, Source};
+
+use super::{Populated, Workspace, checkout};
+use crate::context::RunContext;
+use crate::environment::RunEnvironment;
+use crate::error::RunError;
+use crate::listing::listed;
+use crate::review::{ReviewWorkspaces, copy_verifier_tools};
+use crate::snapshots::{capture, omissions};
+
+pub struct ManagedWorkspace {
+    pub run: Arc<RunContext>,
+    pub environment: RunEnvironment,
+    pub reviews: Arc<ReviewWorkspaces>,
+}
+
+#[async_trait]
+impl Workspace for ManagedWorkspace {
+    async fn load_source(
+        &self,
+        state: Option<&WorkspaceState>,
+        is_rebuild: bool,
+    ) -> Result<Snapshot, RunError> {
+        self.fetch(state.is_none(), is_rebuild).await?;
+        Ok(checkout::open_repository(&self.run, state).await?)
+    }
+
+    async fn populate(
+        &self,
+        start: Snapshot,
+        state: Option<&WorkspaceState>,
+    ) -> Result<Populated, RunError> {
+        let run = &*self.run;
+        let image = run.unless_ending(self.environment.prepare_image()).await?;
+        let image = self.environment.run_setup(image).await?;
+        run.unless_ending(checkout::check_out(run, &start.tree))
+            .await?;
+        self.environment.run_startup(image.clone()).await?;
+        copy_verifier_tools(run, &self.reviews, state, image.clone()).await?;
+        let source = run.spec.source.as_ref();
+        let has_change = source.is_some_and(|source| source.change.is_some());
+        let snapshot = match state {
+            Some(state) => {
+                self.reapply_snapshot(state).await?;
+                None
+            }
+            None if run.has_startup_hook() || has_change => Some(self.first_snapshot().await?),
+            None => Some(start),
+        };
+        Ok(Populated { snapshot, image })
+    }
+
+    async fn restore(&self, tree: &ObjectId, _: &WorkspaceState) -> Result<()> {
+        self.write_to_workspace(checkout::reset(&self.run, tree))
+            .await
+    }
+}
+
+impl ManagedWorkspace {
+    /// Fetches the source into the team's mirror.
+    async fn fetch(&self, is_first: bool, is_rebuild: bool) -> Result<(), RunError> {
+        let Some((source, mirror)) = &self.run.repository.source else {
+            return Ok(());
+        };
+        // A run that was prepared before has already proved that its credentials can read.
+        if is_rebuild && Mirrors::contains(mirror, source) {
+            return Ok(());
+        }
+        let remote = &self.run.source()?.remote;
+        let message = format!("Fetching {} at {}.", remote.address, source.revision);
+        self.run.events.info(message).await;
+        // A pull request's change is needed only once, since the first snapshot stores its files.
+        let change = source.change.as_ref().filter(|_| is_first);
+        for revision in [&source.revision].into_iter().chain(change) {
+            let wanted = Source {
+                revision: revision.clone(),
+                ..source.clone()
+            };
+            let fetched = self.run.machine.mirrors.fetch(mirror, remote, &wanted).await;
+            fetched.map_err(|error| explain(error, &remote.address, revision, is_rebuild))?;
+        }
+        Ok(())
+    }
+
+    /// Records what the source's `change` and the `startup` hook have made of the base.
+    async fn first_snapshot(&self) -> Result<Snapshot, RunError> {
+        let run = &*self.run;
+        let base = run.repository.tree_of(&run.repository.base()).await?;
+        let capture = capture::capture_workspace(run, &base).await?;
+        if !capture.leaks.is_empty() {
+            let cause = Error::permanent(format!(
+                "the `startup` hook put a secret into the work: {}. Have Git ignore the file, or \
+                 write it outside the workspace",
+                listed(&capture.leaks)
+            ));
+            let reason = Abort::EnvironmentSetupFailed;
+            return Err(RunError { reason, cause });
+        }
+        omissions::excuse_unreadable(run, &capture).await?;
+        Ok(capture::save(run, "start", &capture).await?)
+    }
+
+    /// Undoes what a repeated `startup` hook did to the files that steps had changed, so that it
+    /// cannot slip into a tree that was approved.
+    async fn reapply_snapshot(&self, state: &WorkspaceState) -> Result<()> {
+        let run = &self.run;
+        if !run.has_startup_hook() {
+            return Ok(());
+        }
+        let workspace = run.paths.own_workspace();
+        let index = run.paths.index();
+        let repository = &run.repository;
+        let write = repository.check_out_changes(&state.start, &state.tree, &workspace, &index);
+        self.write_to_workspace(write).await
+    }
+
+    async fn write_to_workspace(&self, write: impl Future<Output = Result<()>>) -> Result<()> {
+        let services = self.environment.services();
+        let workspace = self.run.paths.own_workspace();
+        self.environment
+            .with_services_paused(services.as_ref(), &workspace, write)
+            .await
+    }
+}
+
+/// Gives a failed fetch its reason and its advice. A run that has done work waits for an
+/// unreachable remote. A new run fails at once, because its address may simply be wrong.
+fn explain(error: FetchError, address: &Address, revision: &ObjectId, is_rebuild: bool) -> RunError {
+    let (reason, cause) = match error {
+        FetchError::Unreachable(cause) => {
+            let advice = match address {
+                Address::Folder(_) => "it must be a repository that the target's user owns",
+                _ => {
+                    "check the address, the credentials (`--source-connection`, or a stored \
+                     connection that the key may use) and the target's `--git-ca`"
+                }
+            };
+            let cause = cause.context(format!("cannot fetch {address}; {advice}"));
+            (Abort::SourceCheckoutUnavailable, cause)
+        }
+        FetchError::UnknownRevision(cause) => {
+            let cause = cause.context(format!(
+                "{address} has no commit {revision} with all its history; push it first, and use \
+                 no shallow clone"
+            ));
+            (Abort::SourceRevisionUnknown, cause)
+        }
+    };
+    let kind = if cause.is_disk_full() {
+        ErrorKind::DiskFull
+    } else if is_rebuild && reason == Abort::SourceCheckoutUnavailable {
+        ErrorKind::Transient
+    } else {
+        ErrorKind::Permanent
+    };
+    let cause = cause.with_kind(kind);
+    RunError { reason, cause }
+}

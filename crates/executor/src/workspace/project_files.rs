@@ -1,0 +1,84 @@
+//! Takes files from the user's project, for both kinds of local workspace.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::Gitignore;
+use zeroshot_error::{Context, Result, bail};
+use zeroshot_git::{Capture, patterns};
+use zeroshot_host::run_blocking;
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_workspace::ignored::Scan;
+use zeroshot_workspace::relocation::Relocation;
+use zeroshot_workspace::replica::{CopyRequest, IgnoredFilesCopy};
+
+use crate::context::RunContext;
+use crate::listing::listed_paths;
+
+/// The file in a local run's storage with the part of the change that came from the user's project,
+/// through `--include-uncommitted` or `deliverIgnored`. `zeroshot apply` leaves that part out.
+pub const SEED_PATCH: &str = "seed.patch";
+
+pub async fn write_seed_patch(run: &RunContext, tree: &ObjectId) -> Result<()> {
+    let patch = run.machine.storage.join(SEED_PATCH);
+    let draft = patch.with_extension("draft");
+    run.repository.write_patch(tree, &draft).await?;
+    fs::File::open(&draft)?.sync_data()?;
+    Ok(fs::rename(draft, patch)?)
+}
+
+/// Gives the workspace what its tests need beside the tree: submodules, and the `ignored` files.
+pub async fn copy_from_project(
+    run: &RunContext,
+    project: &Path,
+    mut ignored: Vec<PathBuf>,
+) -> Result<()> {
+    let workspace = run.workspace();
+    let submodules = run
+        .repository
+        .check_out_submodules(&workspace, &run.paths.index(), project)
+        .await
+        .context("cannot check out your submodules")?;
+    if !submodules.missing.is_empty() {
+        let warning = format!(
+            "These submodules are empty, because your clones of them lack the recorded commit. \
+             Run `git submodule update` before the next run: {}",
+            listed_paths(&submodules.missing)
+        );
+        run.events.warn(warning).await;
+    }
+    ignored.extend(submodules.ignored);
+    let relocation = Relocation::new(&run.paths_to_relocate(), &workspace)?;
+    let delivered = patterns::matcher(run.deliver_ignored())?;
+    let request = CopyRequest {
+        relocation: Some(relocation.except(delivered)),
+        cancel: run.ending.clone(),
+        ..CopyRequest::new(project, &workspace, ignored)
+    };
+    let copy = run_blocking(|| IgnoredFilesCopy::create(request))
+        .await
+        .context("cannot copy your ignored files")?;
+    if !copy.left_out.is_empty() {
+        let warning = format!(
+            "The workspace lacks these ignored files, as all together are over 10 GiB or a \
+             million files: {}",
+            listed_paths(&copy.left_out)
+        );
+        run.events.warn(warning).await;
+    }
+    Ok(())
+}
+
+/// Fails if one of the user's own files holds a secret. No agent should be asked to remove it.
+pub fn refuse_users_secrets(capture: &Capture) -> Result<()> {
+    match capture.leaks.first() {
+        Some(leak) => bail!("your file {leak}, so it cannot be recorded; name it in .gitignore"),
+        None => Ok(()),
+    }
+}
+
+/// Lists the user's ignored files one by one, so that a new file beside them can still be delivered.
+pub async fn private_paths(project: &Path, ignored: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let project = project.to_owned();
+    run_blocking(move || Ok(Scan::of(&project, &ignored, &Gitignore::empty()).into_paths())).await
+}

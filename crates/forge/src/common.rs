@@ -1,0 +1,243 @@
+//! The part of GitHub's API that Gitea shares.
+
+use reqwest::Method;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use url::Url;
+use zeroshot_error::{Context, ensure};
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::source::Branch;
+
+use crate::api::{Api, decode};
+use crate::error::Result;
+use crate::replies::common::{
+    self as reply, Collaborator, CommitStatus, CreatedPull, ListedPull, PullState, Repository,
+    Review, ReviewState,
+};
+use crate::{
+    Author, Check, CheckResult, Comment, Mergeability, PullRequest, PullRequestState, TitleAndBody,
+    commit, encoded, summary,
+};
+
+pub struct GitHubCompatibleApi {
+    /// A client whose root is the repository's own path.
+    pub api: Api,
+    pub repository: Repository,
+    pub page: Url,
+}
+
+impl GitHubCompatibleApi {
+    pub async fn open(mut api: Api, path: &str) -> Result<Self> {
+        let repository: Repository = api.get(&format!("/repos/{path}")).await?;
+        let page = repository
+            .html_url
+            .parse()
+            .ok()
+            .context("the forge's reply has no valid URL for the repository")?;
+        // The current name is used, because writes are not redirected after a repository is renamed.
+        api.root += &format!("/repos/{}", repository.full_name);
+        Ok(Self {
+            api,
+            repository,
+            page,
+        })
+    }
+
+    pub async fn check_pull_permission(&self) -> Result<()> {
+        ensure!(
+            self.repository.archived != Some(true),
+            "the repository is archived"
+        );
+        ensure!(
+            self.repository.has_pull_requests != Some(false),
+            "the repository has pull requests turned off"
+        );
+        self.api.probe("/pulls", "open pull requests").await
+    }
+
+    pub async fn branch<T: DeserializeOwned>(&self, name: &Branch) -> Result<T> {
+        let parts: Vec<_> = name.as_str().split('/').map(encoded).collect();
+        self.api
+            .get(&format!("/branches/{}", parts.join("/")))
+            .await
+    }
+
+    pub async fn open_pull(&self, branch: &str, base: &Branch, text: &TitleAndBody) -> Result<u64> {
+        let TitleAndBody { title, body } = text;
+        let pull = json!({"head": branch, "base": base, "title": title, "body": body});
+        Ok(self.api.post::<CreatedPull>("/pulls", pull).await?.number)
+    }
+
+    pub async fn update_description(&self, number: u64, body: &str) -> Result<()> {
+        self.api
+            .send(
+                Method::PATCH,
+                &format!("/pulls/{number}"),
+                json!({"body": body}),
+            )
+            .await
+    }
+
+    pub async fn pull(
+        &self,
+        number: u64,
+        mergeability: fn(&reply::PullRequest) -> Mergeability,
+    ) -> Result<PullRequest> {
+        let path = format!("/pulls/{number}");
+        let raw: Value = self.api.get(&path).await?;
+        let pull: reply::PullRequest = decode(&path, &raw)?;
+        let state = match pull.state {
+            _ if pull.merged => PullRequestState::Merged(commit(pull.merge_commit_sha.as_deref())?),
+            PullState::Closed => PullRequestState::Closed,
+            PullState::Open => PullRequestState::Open(mergeability(&pull)),
+        };
+        Ok(PullRequest {
+            number,
+            url: pull.html_url,
+            text: TitleAndBody {
+                title: pull.title,
+                body: pull.body.unwrap_or_default(),
+            },
+            state,
+            head: commit(pull.head.sha.as_deref())?,
+            branch: pull.head.name,
+            base: pull.base.name,
+            raw,
+        })
+    }
+
+    pub async fn recently_merged_head(&self) -> Result<Option<ObjectId>> {
+        let closed: Vec<ListedPull> = self.api.get("/pulls?state=closed").await?;
+        let merged = closed.into_iter().find(|pull| pull.merged_at.is_some());
+        Ok(merged.and_then(|pull| commit(pull.head.sha.as_deref()).ok()))
+    }
+
+    /// Lists the reviews from the oldest to the newest.
+    pub async fn reviews(&self, number: u64) -> Result<Vec<Review>> {
+        self.api
+            .all(&format!("/pulls/{number}/reviews"), None)
+            .await
+    }
+
+    /// Returns each reviewer's latest approval or request for changes, unless that was dismissed.
+    async fn current_reviews(&self, number: u64) -> Result<Vec<Review>> {
+        use ReviewState::{Approved, ChangesRequested, Dismissed};
+        let mut current: Vec<Review> = Vec::new();
+        for review in self.reviews(number).await? {
+            if matches!(review.state, Approved | ChangesRequested | Dismissed) {
+                current.retain(|earlier| author(&earlier.comment) != author(&review.comment));
+                current.push(review);
+            }
+        }
+        current.retain(|review| review.state != Dismissed && !review.dismissed);
+        Ok(current)
+    }
+
+    pub async fn blocking_reviewers(&self, number: u64) -> Result<Vec<Author>> {
+        let reviews = self.current_reviews(number).await?;
+        let objections = reviews
+            .iter()
+            .filter(|one| one.state == ReviewState::ChangesRequested);
+        Ok(objections.map(|review| author(&review.comment)).collect())
+    }
+
+    pub async fn approvals(&self, number: u64) -> Result<Vec<Review>> {
+        let mut reviews = self.current_reviews(number).await?;
+        reviews.retain(|review| review.state == ReviewState::Approved);
+        Ok(reviews)
+    }
+
+    pub async fn has_write_permission(&self, author: &Author) -> Result<bool> {
+        let path = format!("/collaborators/{}/permission", encoded(&author.name));
+        Ok(self
+            .api
+            .get::<Collaborator>(&path)
+            .await?
+            .permission
+            .may_write())
+    }
+
+    pub async fn issue(&self, number: u64) -> Result<TitleAndBody> {
+        let issue: reply::Issue = self.api.get(&format!("/issues/{number}")).await?;
+        Ok(TitleAndBody {
+            title: issue.title,
+            body: issue.body.unwrap_or_default(),
+        })
+    }
+
+    pub async fn comments(&self, number: u64) -> Result<Vec<Comment>> {
+        let all = self
+            .api
+            .all(&format!("/issues/{number}/comments"), None)
+            .await?;
+        Ok(all.iter().map(|one| comment("", one)).collect())
+    }
+
+    pub async fn check_comment_permission(&self, number: u64) -> Result<()> {
+        self.api
+            .probe(&format!("/issues/{number}/comments"), "comment there")
+            .await
+    }
+
+    pub async fn comment(&self, number: u64, body: &str) -> Result<()> {
+        self.api
+            .send(
+                Method::POST,
+                &format!("/issues/{number}/comments"),
+                json!({"body": body}),
+            )
+            .await
+    }
+}
+
+/// Returns the number of the latest pull request from `branch`, ignoring those from forks.
+pub fn number_of(pulls: &[ListedPull], branch: &str) -> Option<u64> {
+    let own = pulls.iter().filter(|pull| pull.head.repo == pull.base.repo);
+    let from_branch =
+        own.filter(|pull| pull.head.name == branch || pull.head.label.as_deref() == Some(branch));
+    from_branch.map(|pull| pull.number).max()
+}
+
+/// Converts a comment. `kind` prefixes its id, since each kind of comment is numbered separately.
+pub fn comment(kind: &str, reply: &reply::Comment) -> Comment {
+    Comment {
+        id: format!("{kind}{}", reply.id),
+        url: reply.html_url.clone().unwrap_or_default(),
+        author: author(reply),
+        location: None,
+        body: reply.body.clone().unwrap_or_default(),
+    }
+}
+
+pub fn author(comment: &reply::Comment) -> Author {
+    match &comment.user {
+        Some(user) => Author {
+            id: user.id,
+            name: user.login.clone(),
+            is_bot: user.kind.as_deref() == Some("Bot"),
+        },
+        // Both forges show a deleted account under this name.
+        None => Author {
+            id: 0,
+            name: "ghost".into(),
+            is_bot: false,
+        },
+    }
+}
+
+pub fn status(status: &CommitStatus) -> Check {
+    let result = match status.state.as_str() {
+        "success" => CheckResult::Passed,
+        "skipped" => CheckResult::Skipped,
+        "pending" => CheckResult::Pending,
+        "failure" | "error" => CheckResult::Failed,
+        other => CheckResult::Other(other.into()),
+    };
+    let summary = summary(&[&status.description, &status.target_url]);
+    Check {
+        name: status.context.clone(),
+        result,
+        summary,
+        job: None,
+    }
+}

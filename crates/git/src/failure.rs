@@ -1,0 +1,76 @@
+//! Classifies a failed Git command. This is the only place that reads Git's error messages.
+//!
+//! Git reports the cause of a failure only as text, which is in English because of `LC_ALL=C`.
+
+use zeroshot_error::ErrorKind;
+
+const DISK_FULL: [&str; 3] = [
+    "no space left on device",
+    "disk quota exceeded",
+    "out of diskspace",
+];
+const DENIED: [&str; 5] = [
+    "authentication failed",
+    "could not read username",
+    "denied",
+    "not allowed",
+    "remote rejected",
+];
+const PERMANENT: [&str; 3] = ["not found", "does not appear to be", "verification failed"];
+/// How Git introduces an HTTP status.
+const HTTP_STATUS: [&str; 2] = ["returned error: ", "rpc failed; http "];
+
+/// Returns the kind of a failure. A failure on the network is transient unless it is a refusal.
+pub fn classify(stderr: &str, uses_network: bool) -> ErrorKind {
+    let stderr = stderr.to_lowercase();
+    let has_any = |text: &str, phrases: &[&str]| phrases.iter().any(|one| text.contains(one));
+    // The remote's own messages are about its disk, not ours.
+    let mut local_lines = stderr.lines().filter(|line| !line.starts_with("remote:"));
+    if local_lines.any(|line| has_any(line, &DISK_FULL)) {
+        return ErrorKind::DiskFull;
+    }
+    if !uses_network {
+        return ErrorKind::Permanent;
+    }
+    match http_status(&stderr) {
+        Some(401 | 403) => ErrorKind::Denied,
+        Some(408 | 429 | 500..) => ErrorKind::Transient,
+        Some(400..) => ErrorKind::Permanent,
+        _ if has_any(&stderr, &DENIED) => ErrorKind::Denied,
+        _ if has_any(&stderr, &PERMANENT) => ErrorKind::Permanent,
+        _ => ErrorKind::Transient,
+    }
+}
+
+fn http_status(stderr: &str) -> Option<u16> {
+    let (_, rest) = HTTP_STATUS
+        .iter()
+        .find_map(|prefix| stderr.split_once(prefix))?;
+    rest.get(..3)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_network_failure_is_transient_unless_it_is_a_refusal() {
+        use ErrorKind::{Denied, DiskFull, Permanent, Transient};
+        for (stderr, kind) in [
+            ("fatal: The requested URL returned error: 408", Transient),
+            ("fatal: The requested URL returned error: 429", Transient),
+            ("remote: denied\nfatal: URL returned error: 503", Transient),
+            ("fatal: Could not resolve host: git.example", Transient),
+            ("remote: fatal: No space left on device", Transient),
+            ("fatal: The requested URL returned error: 403", Denied),
+            ("git@git.example: Permission denied (publickey).", Denied),
+            ("! [remote rejected] main (hook declined)", Denied),
+            ("error: RPC failed; HTTP 413 curl 22", Permanent),
+            ("fatal: repository 'x' not found", Permanent),
+            ("fatal: write error: No space left on device", DiskFull),
+        ] {
+            assert_eq!(classify(stderr, true), kind, "{stderr}");
+        }
+        assert_eq!(classify("fatal: bad object", false), Permanent);
+    }
+}

@@ -1,0 +1,161 @@
+//! The store's errors, and which of them are worth waiting for.
+
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use zeroshot_error::{Classified, ErrorKind};
+use zeroshot_protocol::error::{self, Code};
+use zeroshot_protocol::profiles::ProfileName;
+
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(250);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+    #[error("cannot bring the database's tables up to date")]
+    Migration(#[from] sqlx::migrate::MigrateError),
+    #[error("the column `{0}` holds something unreadable")]
+    Damaged(
+        &'static str,
+        #[source] Box<dyn std::error::Error + Send + Sync>,
+    ),
+    /// The run belongs to another server by now, or its ledger has grown since it was read.
+    #[error("another writer has changed the run")]
+    Overtaken,
+    #[error("the URL must start with postgres://")]
+    NotPostgres,
+    #[error(
+        "a newer version of Zeroshot wrote this database, so it is left untouched; use that version, \
+         or restore a backup from before the upgrade"
+    )]
+    Newer,
+    #[error("the database is not at this version yet; `zeroshot target serve` brings it there")]
+    Older,
+    #[error(
+        "the database is in use; restore into a new one, or with SQLite into a new `--storage`"
+    )]
+    NotEmpty,
+    #[error("other servers are using the database; stop those servers first")]
+    OthersAlive,
+    #[error(
+        "the team has reached its limit of {0} waiting runs; try again later, or have it raised"
+    )]
+    QueueFull(i64),
+    #[error("this scope has reached its limit of {0} {1}; delete one first")]
+    ShelfFull(i64, &'static str),
+    #[error("the API key was revoked; ask an admin for a new one")]
+    KeyRevoked,
+    #[error("there is a profile `{0}` already; choose another name")]
+    ProfileExists(ProfileName),
+    #[error(
+        "the profile `{0}` was changed or deleted since you read it; read it again, and reapply \
+         your edit"
+    )]
+    ProfileChanged(ProfileName),
+}
+
+impl From<Error> for error::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::QueueFull(_) => Self::new(Code::QueueLimit, error),
+            Error::ShelfFull(..) => Self::new(Code::RequestInvalid, error),
+            Error::KeyRevoked => Self::new(Code::KeyRevoked, error),
+            Error::ProfileExists(_) | Error::ProfileChanged(_) => {
+                Self::new(Code::ProfileConflict, error)
+            }
+            // The cause is for the operator, not for a client.
+            _ => {
+                tracing::error!("the store failed: {:#}", zeroshot_error::Error::from(error));
+                let message = "the target's database failed; try again, or see the target's log";
+                Self::new(Code::Internal, message)
+            }
+        }
+    }
+}
+
+impl Classified for Error {
+    fn error_kind(&self) -> ErrorKind {
+        use sqlx::Error as Sql;
+        match self {
+            Self::Database(Sql::Database(error)) => kind_of_code(&error.code().unwrap_or_default()),
+            Self::Database(
+                Sql::RowNotFound | Sql::ColumnNotFound(_) | Sql::ColumnDecode { .. } | Sql::Decode(_),
+            ) => ErrorKind::Permanent,
+            Self::Database(_) => ErrorKind::Transient,
+            Self::KeyRevoked => ErrorKind::Denied,
+            _ => ErrorKind::Permanent,
+        }
+    }
+}
+
+impl Error {
+    /// Returns true if the same call may succeed later, as when the database restarts or is full.
+    pub fn is_retryable(&self) -> bool {
+        self.error_kind().is_retryable()
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.error_kind() == ErrorKind::DiskFull
+    }
+}
+
+/// Classifies the error code of either database. An unknown code is taken for an outage.
+fn kind_of_code(code: &str) -> ErrorKind {
+    // Postgres has five characters, of which the first two are the class.
+    if code.len() == 5 {
+        return match &code.as_bytes()[..2] {
+            _ if code == "53100" => ErrorKind::DiskFull,
+            // Unsupported feature, bad data, constraint, bad statement, size limit and corruption.
+            b"0A" | b"22" | b"23" | b"42" | b"54" | b"XX" => ErrorKind::Permanent,
+            _ => ErrorKind::Transient,
+        };
+    }
+    // SQLite has a number, of which the low byte is the primary code.
+    match code.parse::<u32>().map(|extended| extended & 0xff) {
+        Ok(13) => ErrorKind::DiskFull,
+        // ERROR, CORRUPT, TOOBIG, CONSTRAINT, MISMATCH, MISUSE, RANGE and NOTADB.
+        Ok(1 | 11 | 18..=21 | 25 | 26) => ErrorKind::Permanent,
+        _ => ErrorKind::Transient,
+    }
+}
+
+/// Repeats a call for as long as the database is unavailable or full.
+pub async fn retry<T, Call>(call: impl FnMut() -> Call) -> Result<T, Error>
+where
+    Call: Future<Output = Result<T, Error>>,
+{
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(MIN_RETRY_DELAY)
+        .with_max_delay(MAX_RETRY_DELAY)
+        .with_jitter()
+        .without_max_times();
+    call.retry(backoff)
+        .when(Error::is_retryable)
+        .notify(|error, _| tracing::warn!("waiting for the database: {error}"))
+        .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn corruption_and_bad_statements_are_not_waited_out() {
+        for (code, kind) in [
+            ("11", ErrorKind::Permanent),
+            ("267", ErrorKind::Permanent),
+            ("XX001", ErrorKind::Permanent),
+            ("42703", ErrorKind::Permanent),
+            ("13", ErrorKind::DiskFull),
+            ("53100", ErrorKind::DiskFull),
+            ("5", ErrorKind::Transient),
+            ("778", ErrorKind::Transient),
+            ("57P01", ErrorKind::Transient),
+            ("40001", ErrorKind::Transient),
+        ] {
+            assert_eq!(kind_of_code(code), kind, "{code}");
+        }
+    }
+}

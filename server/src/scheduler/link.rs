@@ -1,0 +1,128 @@
+//! The driver's end of the connection to a run's executor.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::{mpsc, oneshot};
+use zeroshot_error::{Error, Result};
+use zeroshot_executor::{DriverLink, Executor, ExecutorEvent, PackPart, RunSpec};
+use zeroshot_ledger::WorkspaceState;
+use zeroshot_protocol::ids::{ObjectId, RunId};
+use zeroshot_protocol::submission::Secrets;
+use zeroshot_store::{self as store, RunRecord};
+
+use super::context::DriverContext;
+
+/// When the database falls behind, executors wait, and jobs' output stays in their files.
+pub const MAX_UNCOMMITTED: usize = 16;
+/// SQLite writes to its log first, and other runs must be able to go on afterwards.
+const MAX_HEADROOM_BYTES: u64 = 16 << 20;
+const HEADROOM_PER_BYTE: u64 = 4;
+
+#[expect(clippy::large_enum_variant, reason = "only a few are ever in flight")]
+pub enum Message {
+    Event(ExecutorEvent),
+    OwnershipCheck(OwnershipCheck),
+}
+
+/// Is answered once all earlier events are committed, and dropped if the answer is no.
+pub struct OwnershipCheck {
+    pub even_if_ending: bool,
+    pub lease_left: oneshot::Sender<Duration>,
+}
+
+struct Link {
+    context: Arc<DriverContext>,
+    messages: mpsc::Sender<Message>,
+    /// The first run in the chain of resumes, all of which share their packs.
+    lineage: RunId,
+}
+
+/// Decrypts a run's secrets. Returns `None` if they were sealed under another master key.
+pub fn open_secrets(context: &DriverContext, record: &RunRecord) -> Option<Secrets> {
+    let sealed = record.sealed_secrets.as_ref()?;
+    context.cipher.open(record.header.run_id.as_str(), sealed)
+}
+
+/// Creates a run's executor, and returns it with the channel on which it reports.
+pub fn connect(
+    context: &Arc<DriverContext>,
+    record: &RunRecord,
+    secrets: Secrets,
+    workspace: Option<&WorkspaceState>,
+) -> Result<(Arc<dyn Executor>, mpsc::Receiver<Message>)> {
+    let (messages, receiver) = mpsc::channel(MAX_UNCOMMITTED);
+    let link = Arc::new(Link {
+        context: context.clone(),
+        messages,
+        lineage: record.lineage.clone(),
+    });
+    let spec = run_spec(record, secrets);
+    let executor = context.executors.clone().create(spec, workspace, link)?;
+    Ok((executor, receiver))
+}
+
+fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
+    let definition = &record.definition;
+    let nodes = definition.admitted.graph().executables();
+    RunSpec {
+        run: record.header.run_id.clone(),
+        branch_of: definition.branch_of.clone(),
+        team: record.team.clone(),
+        submitter: definition.first_submitter.clone(),
+        forge_users: definition.forge_users.iter().cloned().collect(),
+        title: record.header.title.clone(),
+        nodes: nodes.map(|node| (node.name.clone(), node.clone())).collect(),
+        plan: definition.admitted.plan().clone(),
+        input: definition.admitted.input().clone(),
+        environment: definition.environment.clone(),
+        source: record.header.source.clone(),
+        secrets,
+    }
+}
+
+#[async_trait]
+impl DriverLink for Link {
+    async fn emit(&self, event: ExecutorEvent) {
+        // If the driver is gone, the run's next driver reads the same output again.
+        let _ = self.messages.send(Message::Event(event)).await;
+    }
+
+    async fn confirm_ownership(&self, even_if_ending: bool) -> Option<Duration> {
+        let (lease_left, answer) = oneshot::channel();
+        let check = Message::OwnershipCheck(OwnershipCheck {
+            even_if_ending,
+            lease_left,
+        });
+        self.messages.send(check).await.ok()?;
+        answer.await.ok()
+    }
+
+    /// Fails unless the whole rest of the pack fits. A pack must not fill the database and wait
+    /// there, since no run could then be stopped or started.
+    async fn put_pack_part(&self, part: PackPart) -> Result<()> {
+        let store = self.context.store();
+        let headroom = (part.remaining_bytes * HEADROOM_PER_BYTE).min(MAX_HEADROOM_BYTES);
+        let needed_bytes = part.remaining_bytes + headroom;
+        // Only the outer error is retried here. The executor waits for disk space itself.
+        let attempt = || async {
+            if store.is_sqlite()
+                && let Err(full) = self.context.executors.check_space_for(needed_bytes)
+            {
+                return Ok(Err(full));
+            }
+            let stored = store.put_part(&self.lineage, &part.pack, part.index, &part.bytes);
+            match stored.await {
+                Err(error) if error.is_disk_full() => Ok(Err(Error::from(error))),
+                stored => stored.map(Ok),
+            }
+        };
+        store::retry(attempt).await?
+    }
+
+    async fn get_pack_part(&self, pack: ObjectId, index: i64) -> Result<Option<Vec<u8>>> {
+        let store = self.context.store();
+        Ok(store::retry(|| store.part(&self.lineage, &pack, index)).await?)
+    }
+}
