@@ -1,4 +1,5 @@
-//! The contract between a target and an adapter: one request on stdin, then events on stdout.
+//! The contract between a target and an adapter, which is a program that connects another agent
+//! CLI. The target writes one request to the adapter's stdin, and reads events from its stdout.
 
 use std::path::PathBuf;
 
@@ -6,34 +7,38 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::plan::{Effort, Model, Provider};
+use crate::agent::{Effort, Model, Provider};
 use crate::usage::Usd;
 
+/// The version of this contract.
 pub const VERSION: u32 = 1;
 
-/// One turn of an agent. Later versions may add members. Secrets are in the environment.
+/// A request for one turn of an agent. Later versions may add fields. Secrets are passed in the
+/// environment.
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
-    /// Of the contract.
+    /// The version of this contract.
     pub version: u32,
     pub prompt: String,
-    /// The JSON Schema of the answer. The prompt describes it too.
+    /// The JSON Schema that the answer must fit. The prompt describes it too.
     pub schema: Value,
-    /// Where to work. It is also the current folder.
+    /// The directory to work in. It is also the adapter's current directory.
     pub directory: PathBuf,
-    /// It lasts as long as the conversation, and no other has it. It is also `HOME`.
+    /// A directory that belongs to this conversation alone, and lasts as long as it does. It is
+    /// also `HOME`.
     pub state_directory: PathBuf,
     pub provider: Provider,
     pub model: Model,
     pub effort: Option<Effort>,
-    /// The one to go on with, as `started` named it.
+    /// The id of the conversation to continue, from an earlier `started` event.
     pub conversation: Option<String>,
-    /// False for a reviewer, which must load no instructions, settings, hooks or tools from `directory`.
+    /// False for a reviewer. The agent must then load no instructions, settings, hooks or tools
+    /// from `directory`.
     pub trust_workspace: bool,
 }
 
-/// One line of output. The last is an `answer` or a `failed`.
+/// One line of the adapter's output. The last event must be `answer` or `failed`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(
     tag = "type",
@@ -42,34 +47,27 @@ pub struct Request {
 )]
 #[serde(deny_unknown_fields)]
 pub enum Event {
-    /// Only an adapter that can resume its conversations sends this.
+    /// Gives the conversation's id. Only an adapter that can resume its conversations sends this.
     Started {
         #[schemars(regex(pattern = r"^[0-9A-Za-z][0-9A-Za-z_.:-]{0,127}$"))]
         conversation: String,
     },
-    /// A piece of what the agent says. Pieces are joined as they are.
-    Text {
-        text: String,
-    },
+    /// A piece of the agent's message. Pieces are joined with no separator.
+    Text { text: String },
     /// A shell command that the agent runs.
-    Command {
-        command: String,
-    },
+    Command { command: String },
     /// A call of any other tool.
     ToolCall {
         name: String,
-        /// Such as a file's path.
+        /// What the tool acts on, such as a file's path.
         #[serde(default)]
         subject: String,
     },
-    ToolResult {
-        text: String,
-    },
-    /// A call to the model failed, and is made again.
-    Retry {
-        message: String,
-    },
-    /// What was used since the last such event. Each token is in one of the four counts.
+    /// The output of a command or a tool.
+    ToolResult { text: String },
+    /// A call to the model failed, and the agent is retrying it.
+    Retry { message: String },
+    /// The usage since the previous `usage` event. Each token belongs to one of the four counts.
     Usage {
         #[serde(default)]
         input_tokens: u64,
@@ -81,44 +79,44 @@ pub enum Event {
         cache_creation_input_tokens: u64,
         cost_usd: Option<Usd>,
     },
-    /// The agent has finished. The target checks the answer, and asks again if it is wrong.
+    /// The agent has finished. The target checks the answer, and asks again if it is invalid.
     Answer {
         /// The agent's last message, which ends with JSON that fits `schema`.
         text: String,
     },
+    /// The turn has failed.
     Failed {
         cause: Cause,
         message: String,
-        /// When the provider says to come back.
+        /// How long the provider asks the client to wait before it retries.
         retry_after_seconds: Option<f64>,
     },
 }
 
+/// The reason why a turn failed. `crash` covers any reason that has no value of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// The provider refuses the credentials.
+    /// The provider rejected the credentials.
     Auth,
-    /// A rate limit or a quota. The node falls back, or waits.
+    /// A rate limit or a quota was reached. The node uses its next fallback, or waits.
     RateLimit,
-    /// The provider is down. The node falls back, or waits.
+    /// The provider is down. The node uses its next fallback, or waits.
     Unavailable,
     /// The conversation cannot be resumed. The node starts a new one.
     Forgotten,
     Crash,
 }
 
-/// The JSON Schemas of a request and of an event.
+/// Returns the JSON Schemas of a request and of an event.
 pub fn schemas() -> Value {
     let mut generator = schemars::generate::SchemaSettings::draft2020_12().into_generator();
-    let parts = [
-        generator.subschema_for::<Request>(),
-        generator.subschema_for::<Event>(),
-    ];
+    let request = generator.subschema_for::<Request>();
+    let event = generator.subschema_for::<Event>();
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "The Zeroshot adapter contract",
-        "anyOf": parts,
+        "anyOf": [request, event],
         "$defs": generator.take_definitions(true),
     })
 }

@@ -1,4 +1,5 @@
-//! Who must accept a tree before it is delivered, and the record of who did.
+//! The rule that says which verifiers must accept a Git tree before it is delivered, and the record
+//! of their verdicts.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -10,16 +11,19 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+pub use crate::agent::AnsweringAgent;
 use crate::graph::{Count, Labels, NonEmpty};
 use crate::ids::ObjectId;
-use crate::plan::{ConnectionKey, Harness, Model, Provider, Workspace};
 use crate::text::Name;
+use crate::workspace::Workspace;
 
+/// The name of the signal in which a verifier usually gives its verdict.
 pub const VERDICT: &str = "verdict";
 pub const ACCEPTED: &str = "accepted";
 pub const REJECTED: &str = "rejected";
 
-/// A verifier's name, or a panel. A list is a panel of which all must accept.
+/// The verifiers that must accept: one verifier, or a panel. In a file, a list stands for a panel
+/// of which all members must accept.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Approval {
@@ -27,22 +31,25 @@ pub enum Approval {
     Panel(Panel),
 }
 
+/// A group of verifiers or nested panels, of which a quorum must accept.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Panel {
     pub verifiers: NonEmpty<Approval>,
-    /// How many of them must accept; by default all.
+    /// How many of the members must accept. By default, all of them must.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quorum: Option<Count>,
-    /// The label with which they accept; by default that of the panel around, or `accepted`.
+    /// The label with which the members accept. The default is the label of the enclosing panel, or
+    /// else `accepted`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<Name>,
 }
 
-/// What a verifier said of one tree.
+/// A verifier's verdict on one Git tree.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub node: Name,
+    /// The index of the item in each enclosing map.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub item: Vec<usize>,
     pub tree: ObjectId,
@@ -51,44 +58,31 @@ pub struct Verdict {
     pub judge: ReviewerInfo,
 }
 
-/// Who gave a verdict, and where.
+/// The agent that gave a verdict, and the kind of workspace that it worked in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReviewerInfo {
     pub workspace: Workspace,
-    /// Absent for a program.
+    /// Absent if the verifier is a script or another program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<AnsweringAgent>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct AnsweringAgent {
-    pub harness: Harness,
-    pub provider: Provider,
-    pub model: Model,
-    /// Where its model was asked, if not at the provider's own address.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub endpoint: Option<String>,
-    /// The one with its key, unless that has the provider's name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub connection: Option<ConnectionKey>,
-}
-
-/// The signals that must give `label` for a verifier to accept, with their positions: `verdict` if it has
-/// the label, and otherwise all that have it.
+/// Returns the signals that must all have the value `label` for a verifier to accept, each with its
+/// index. That is `verdict` alone if it can have the label, and otherwise every signal that can.
 pub fn deciding<'a>(
     signals: &'a BTreeMap<Name, Labels>,
     label: &'a str,
 ) -> impl Iterator<Item = (u32, (&'a Name, &'a Labels))> {
-    let is_verdicts = signals
+    let verdict_has_label = signals
         .get(VERDICT)
         .is_some_and(|labels| labels.contains(label));
     (0..).zip(signals).filter(move |(_, (signal, labels))| {
-        labels.contains(label) && (signal.as_str() == VERDICT || !is_verdicts)
+        labels.contains(label) && (signal.as_str() == VERDICT || !verdict_has_label)
     })
 }
 
 impl Approval {
-    /// `None` if there are no members.
+    /// Creates a panel. Returns `None` if `members` is empty.
     pub fn panel(members: Vec<Self>, quorum: Option<Count>) -> Option<Self> {
         Some(Self::Panel(Panel {
             verifiers: members.try_into().ok()?,
@@ -97,29 +91,31 @@ impl Approval {
         }))
     }
 
-    /// Each verifier, with the label with which it accepts.
+    /// Returns each verifier's name, with the label by which it accepts.
     pub fn verifiers(&self) -> Vec<(&Name, &str)> {
         self.fold(&mut |name, label| vec![(name, label)], &mut |_, members| {
             members.concat()
         })
     }
 
+    /// Returns true if the rule is met. `accepts` says whether a verifier gave a label.
     pub fn is_given(&self, mut accepts: impl FnMut(&Name, &str) -> bool) -> bool {
         self.fold(&mut accepts, &mut |needed, members| {
             members.into_iter().filter(|accepts| *accepts).count() as u64 >= needed
         })
     }
 
-    /// `verifier` is given a name and its label; `panel` how many must accept, and its members' results.
+    /// Evaluates the rule from its leaves up. `verifier` receives a name and its accepting label.
+    /// `panel` receives the quorum and the results of the panel's members.
     pub fn fold<'a, T>(
         &'a self,
         verifier: &mut impl FnMut(&'a Name, &'a str) -> T,
         panel: &mut impl FnMut(u64, Vec<T>) -> T,
     ) -> T {
-        self.fold_under(ACCEPTED, verifier, panel)
+        self.fold_with_label(ACCEPTED, verifier, panel)
     }
 
-    fn fold_under<'a, T>(
+    fn fold_with_label<'a, T>(
         &'a self,
         outer_label: &'a str,
         verifier: &mut impl FnMut(&'a Name, &'a str) -> T,
@@ -135,7 +131,7 @@ impl Approval {
                 let label = label.as_ref().map_or(outer_label, Name::as_str);
                 let members = verifiers
                     .iter()
-                    .map(|one| one.fold_under(label, verifier, panel));
+                    .map(|member| member.fold_with_label(label, verifier, panel));
                 let members = members.collect();
                 panel(quorum.map_or(verifiers.len() as u64, Count::get), members)
             }
@@ -143,16 +139,16 @@ impl Approval {
     }
 }
 
-// By hand, since an untagged enum would hide which key of a panel is wrong.
+// The implementation derived for an untagged enum would hide which key of a panel is wrong.
 impl<'de> Deserialize<'de> for Approval {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Reader)
+        deserializer.deserialize_any(ApprovalVisitor)
     }
 }
 
-struct Reader;
+struct ApprovalVisitor;
 
-impl<'de> Visitor<'de> for Reader {
+impl<'de> Visitor<'de> for ApprovalVisitor {
     type Value = Approval;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -163,8 +159,8 @@ impl<'de> Visitor<'de> for Reader {
         name.parse().map(Approval::Verifier).map_err(E::custom)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, members: A) -> Result<Approval, A::Error> {
-        let verifiers = NonEmpty::deserialize(SeqAccessDeserializer::new(members))?;
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Approval, A::Error> {
+        let verifiers = NonEmpty::deserialize(SeqAccessDeserializer::new(items))?;
         Ok(Approval::Panel(Panel {
             verifiers,
             quorum: None,
@@ -172,8 +168,8 @@ impl<'de> Visitor<'de> for Reader {
         }))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<Approval, A::Error> {
-        Panel::deserialize(MapAccessDeserializer::new(members)).map(Approval::Panel)
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Approval, A::Error> {
+        Panel::deserialize(MapAccessDeserializer::new(fields)).map(Approval::Panel)
     }
 }
 
@@ -184,7 +180,8 @@ impl JsonSchema for Approval {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         json_schema!({
-            "description": "A verifier's name, a list of which all must accept, or a panel.",
+            "description": "The verifiers that must accept: one verifier's name, a list of which \
+                all must accept, or a panel with a quorum.",
             "anyOf": [
                 generator.subschema_for::<Name>(),
                 generator.subschema_for::<NonEmpty<Self>>(),

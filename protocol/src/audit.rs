@@ -1,4 +1,4 @@
-//! Who changed what, and who was refused.
+//! The audit log, which records who changed what and which requests were refused.
 
 use std::net::IpAddr;
 
@@ -10,51 +10,56 @@ use crate::keys::KeyId;
 use crate::text::{Label, Name};
 use crate::time::Timestamp;
 
+/// One entry of the audit log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
     pub id: String,
     pub at: Timestamp,
     #[serde(flatten)]
     pub event: AuditEvent,
-    /// How often it happened. Equal refusals within a minute share an entry.
+    /// How many times the event happened. Identical refusals within a minute share one entry.
     pub count: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuditEvent {
-    /// The team that it concerns. Null if the caller had no key of this target's.
+    /// The team that the event concerns. Null if the caller had no key of this target.
     pub team: Option<Name>,
-    /// The key's name. Null for a stranger, and for a command run on the target's machine.
+    /// The name of the caller's API key. Null for an unknown caller, and for a command that was run
+    /// on the target's machine.
     pub actor: Option<Label>,
     pub key_id: Option<KeyId>,
+    /// The caller's IP address.
     pub address: Option<IpAddr>,
-    /// A method, an HTTP route or a command.
+    /// The method, HTTP route or command that was called.
     pub action: String,
-    /// Null if it was done.
+    /// The error code if the action was refused, and null if it was carried out.
     pub refusal: Option<Code>,
-    /// What it was done to, or why it was refused.
+    /// The object of the action, or the reason why the action was refused.
     pub detail: String,
 }
 
+/// The filters of `audit/list`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AuditSearch {
     pub team: Option<Name>,
-    /// The name of a key.
+    /// Matches the actions of API keys with this name.
     pub actor: Option<Label>,
     #[serde(default)]
     pub only_refusals: bool,
-    /// 1 to 1,000; 50 by default.
+    /// The page size, from 1 to 1,000. The default is 50.
     pub limit: Option<u32>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<Label>,
 }
 
+/// One page of the audit log.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct AuditPage {
     pub entries: Vec<AuditEntry>,
-    /// Absent on the last page.
+    /// The `after` value for the next page. Absent on the last page.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Limits on what runs may use.
+//! Limits on the tokens, money and time that runs may use.
 
 use std::time::Duration;
 
@@ -9,25 +9,32 @@ use crate::graph::Count;
 use crate::text::checked_text;
 use crate::usage::Usd;
 
-checked_text!(Span, "a time such as `90s`, `20m` or `2h`", |text| {
-    text.len() <= 64 && humantime::parse_duration(text).is_ok_and(|span| !span.is_zero())
-});
+checked_text!(
+    /// A duration.
+    Span,
+    "a time such as `90s`, `20m` or `2h`",
+    |text| {
+        text.len() <= 64 && humantime::parse_duration(text).is_ok_and(|span| !span.is_zero())
+    }
+);
 
-/// A run that passes one of these is stopped, and can be resumed.
+/// The limits of one run. A run that exceeds any of them is stopped, and can be resumed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Budget {
-    /// Of all kinds, cached ones too.
+    /// The maximum number of tokens of all kinds, including cached ones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<Count>,
+    /// The maximum cost, in US dollars.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<Usd>,
-    /// From when it leaves the queue.
+    /// The maximum duration, counted from when the run leaves the queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Span>,
 }
 
-/// A limit on what agents use. That of a key or team holds for each day, in UTC.
+/// A limit on the tokens and money that agents use. The quota of a key or a team applies to each
+/// day, in UTC.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Quota {
@@ -55,7 +62,7 @@ impl Budget {
         }
     }
 
-    /// With the other's limits where it has none.
+    /// Fills in the limits that this budget lacks from `other`.
     pub fn or(self, other: &Self) -> Self {
         let Quota { tokens, cost_usd } = self.quota().or(other.quota());
         Self {
@@ -65,7 +72,7 @@ impl Budget {
         }
     }
 
-    /// Whether a limit of its is above the other's.
+    /// Returns true if this budget sets a limit higher than the one that `other` sets.
     pub fn raises(&self, other: &Self) -> bool {
         fn is_above<T: PartialOrd>(ours: Option<T>, theirs: Option<T>) -> bool {
             theirs.is_some() && ours > theirs
@@ -84,7 +91,7 @@ impl Quota {
         *self == Self::default()
     }
 
-    /// With the other's limits where it has none.
+    /// Fills in the limits that this quota lacks from `other`.
     pub fn or(self, other: Self) -> Self {
         Self {
             tokens: self.tokens.or(other.tokens),

@@ -1,4 +1,4 @@
-//! Issues and pull requests, by their addresses on any forge.
+//! Issues and pull requests as the source of a run's task, identified by their URLs on any forge.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,16 +6,16 @@ use serde_json::Value;
 use url::Url;
 
 use crate::credentials::GitCredentials;
-use crate::plan::ConnectionKey;
+use crate::secrets::{ConnectionKey, Secret};
 use crate::source::{Repository, Source};
-use crate::submission::Secret;
 use crate::text::Invalid;
 
 const MAX_URL_BYTES: usize = 512;
 
+/// The parsed URL of an issue or a pull request.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Discussion {
-    /// The repository's own page.
+    /// The URL of the repository's web page.
     pub repository: Url,
     pub is_pull: bool,
     pub number: u64,
@@ -24,16 +24,19 @@ pub struct Discussion {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ResolveTask {
-    /// Of an issue or a pull request.
+    /// The URL of an issue or a pull request.
     pub url: String,
-    /// Where to fetch its repository, if not over HTTPS at that address.
+    /// The address from which to fetch the repository. By default, it is derived from `url` and
+    /// uses HTTPS.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repository: Option<Repository>,
-    /// The stored connection with the Git credentials.
+    /// The stored connection that holds the Git credentials.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection: Option<ConnectionKey>,
+    /// The credentials for reading the repository and calling its forge.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git_credentials: Option<GitCredentials>,
+    /// A token to use in place of `gitCredentials` on github.com.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_token: Option<Secret>,
     /// Use the secrets in this request even where a stored connection could be used.
@@ -41,60 +44,50 @@ pub struct ResolveTask {
     pub prefer_sent_secrets: bool,
 }
 
+/// The title, source and input for a run on an issue or a pull request.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Task {
     pub title: String,
-    /// The default branch, or for a pull request its base with its `change`.
+    /// For an issue, the default branch. For a pull request, its base, with its head as `change`.
     pub source: Source,
-    /// `url`, `task`, `context` and, for an issue, `issueNumber`. Give a graph those that it declares.
+    /// An object with `url`, `task`, `context` and, for an issue, `issueNumber`. Pass a graph only
+    /// the fields that it declares.
     pub input: Value,
 }
 
 impl std::str::FromStr for Discussion {
     type Err = Invalid;
 
-    /// It may go on as a browser's does, with `/files` or `#issuecomment-1`.
+    /// Accepts a URL as copied from a browser, which may end in `/files` or `#issuecomment-1`.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        const RULE: &str = "the HTTPS address of an issue or a pull request, such as https://HOST/OWNER/NAME/issues/1";
-        Self::read(text).ok_or_else(|| Invalid::new(text, RULE))
+        const RULE: &str = "the HTTPS address of an issue or a pull request, \
+            such as https://HOST/OWNER/NAME/issues/1";
+        Self::parse(text).ok_or_else(|| Invalid::new(text, RULE))
     }
 }
 
 impl Discussion {
-    fn read(text: &str) -> Option<Self> {
-        let is_plain =
-            text.len() <= MAX_URL_BYTES && !text.split('/').any(|part| matches!(part, "." | ".."));
-        let url = Url::parse(text)
-            .ok()
-            .filter(|url| is_plain && url.scheme() == "https" && !url.authority().contains('@'))?;
-        let parts: Vec<_> = url.path_segments()?.collect();
-        let (place, is_pull, number) =
-            parts
-                .windows(2)
-                .enumerate()
-                .skip(2)
-                .rev()
-                .find_map(|(place, pair)| {
-                    let is_pull = match pair[0] {
-                        "issues" | "work_items" => false,
-                        "pull" | "pulls" | "merge_requests" => true,
-                        _ => return None,
-                    };
-                    let digits = Some(pair[1])
-                        .filter(|digits| digits.starts_with(|first| matches!(first, '1'..='9')))?;
-                    Some((place, is_pull, digits.parse().ok()?))
-                })?;
-        let path = parts[..place]
-            .strip_suffix(&["-"])
-            .unwrap_or(&parts[..place]);
-        let is_name = |part: &&str| {
-            !part.is_empty()
-                && part
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
-        };
+    fn parse(text: &str) -> Option<Self> {
+        if text.len() > MAX_URL_BYTES || text.split('/').any(|part| matches!(part, "." | "..")) {
+            return None;
+        }
+        let url = Url::parse(text).ok()?;
+        if url.scheme() != "https" || url.authority().contains('@') {
+            return None;
+        }
+        let segments: Vec<_> = url.path_segments()?.collect();
+        // Search from the end, because a repository or a group may itself be called `issues`.
+        let mut pairs = segments.windows(2).enumerate().skip(2).rev();
+        let (index, (is_pull, number)) = pairs
+            .find_map(|(index, pair)| Some((index, parse_kind_and_number(pair[0], pair[1])?)))?;
+        let path = &segments[..index];
+        // GitLab puts `/-/` between the project and its pages.
+        let path = path.strip_suffix(&["-"]).unwrap_or(path);
+        if path.len() < 2 || !path.iter().copied().all(is_plain_segment) {
+            return None;
+        }
         let repository = url.join(&format!("/{}", path.join("/"))).ok()?;
-        (path.len() >= 2 && path.iter().all(is_name)).then_some(Self {
+        Some(Self {
             repository,
             is_pull,
             number,
@@ -102,12 +95,30 @@ impl Discussion {
     }
 }
 
+/// Parses two path segments such as `pull` and `7`. The boolean is true for a pull request.
+fn parse_kind_and_number(kind: &str, digits: &str) -> Option<(bool, u64)> {
+    let is_pull = match kind {
+        "issues" | "work_items" => false,
+        "pull" | "pulls" | "merge_requests" => true,
+        _ => return None,
+    };
+    if !digits.starts_with(|first| matches!(first, '1'..='9')) {
+        return None;
+    }
+    Some((is_pull, digits.parse().ok()?))
+}
+
+fn is_plain_segment(segment: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    !segment.is_empty() && segment.bytes().all(is_allowed)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn each_forges_addresses_are_read() {
+    fn the_urls_of_every_forge_are_parsed() {
         for (url, repository, is_pull) in [
             (
                 "https://github.com/acme/app/issues/7#issuecomment-1",

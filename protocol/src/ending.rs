@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::ids::ObjectId;
 
+/// The error with which an execution failed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub error: NodeError,
@@ -21,7 +22,8 @@ impl Failure {
     }
 }
 
-/// The labels of an executable's `error` control.
+/// The kind of error with which a step or verifier failed. Guards test it as the node's `error`
+/// control.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeError {
@@ -46,7 +48,8 @@ impl NodeError {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
-    /// With a verifier's signals and diagnostic, which are null for a step, and the tree that it judged.
+    /// The node answered. For a verifier, this has its signals, its diagnostic and the tree that it
+    /// judged. For a step, `signals` and `diagnostic` are null.
     Ok {
         signals: Value,
         diagnostic: Value,
@@ -54,9 +57,26 @@ pub enum Ending {
         tree: Option<ObjectId>,
     },
     Failed(Failure),
-    /// Another execution takes its place, in the same attempt.
+    /// The execution was lost. A new execution replaces it, as part of the same attempt.
     Lost,
     Cancelled,
+}
+
+/// The state of an execution or a node, for display.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+// The variants are ordered by how much attention they need, and the maximum summarizes a map.
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// The node answered without giving a verdict on the work.
+    Done,
+    Accepted,
+    Cancelled,
+    Rejected,
+    Errored,
+    Waiting,
+    Running,
 }
 
 impl Ending {
@@ -66,6 +86,33 @@ impl Ending {
             Self::Failed(failure) => failure.error.label(),
             Self::Lost => "lost",
             Self::Cancelled => "cancelled",
+        }
+    }
+
+    /// Returns the labels of a verifier's signals, or the name of an ending that has no answer.
+    pub fn labels(&self) -> Vec<&str> {
+        match self {
+            Self::Ok { signals, .. } => signals
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(|(_, label)| label.as_str())
+                .collect(),
+            _ => vec![self.name()],
+        }
+    }
+
+    /// Classifies the ending for display, by the labels that built-in nodes use.
+    pub fn standing(&self) -> Standing {
+        const REJECTING: &[&str] = &["rejected", "ci_failed", "conflict", "repair_required"];
+        const ACCEPTING: &[&str] = &["accepted", "pushed", "opened", "ready", "merged", "posted"];
+        let has_any = |wanted: &[&str]| self.labels().iter().any(|label| wanted.contains(label));
+        match self {
+            Self::Failed(_) => Standing::Errored,
+            Self::Lost | Self::Cancelled => Standing::Cancelled,
+            _ if has_any(REJECTING) => Standing::Rejected,
+            _ if has_any(ACCEPTING) => Standing::Accepted,
+            _ => Standing::Done,
         }
     }
 }

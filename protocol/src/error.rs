@@ -1,4 +1,5 @@
-//! Errors that a client can meet. Each has a stable code, and a message with the next step.
+//! The errors that a client can receive. Each has a stable code, and a message that says what to do
+//! next.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,9 +7,13 @@ use serde_json::{Map, Value};
 
 use crate::text::single_line;
 
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// Declares `Code`. Each row gives the wire name, the HTTP status, the JSON-RPC code and the
+/// meaning that the API reference shows.
 macro_rules! codes {
     ($($name:ident = $text:literal, $http:literal, $rpc:literal, $meaning:literal;)*) => {
-        /// The stable code of an error. Those in capitals are spelt as the released SDK expects.
+        /// The stable code of an error. Codes in capitals are spelt as the released client expects.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
         pub enum Code {
             $(#[serde(rename = $text)] $name,)*
@@ -37,37 +42,71 @@ macro_rules! codes {
 }
 
 codes! {
-    SchemaViolation = "SCHEMA_VIOLATION", 400, -32602, "The parameters do not fit the method.";
-    RequestInvalid = "request.invalid", 400, -32000, "The request is malformed.";
-    RequestTooLarge = "request.too_large", 413, -32000, "The request is over 4 MiB.";
-    RouteNotFound = "request.not_found", 404, -32000, "There is no such HTTP route.";
-    ResponseTooLarge = "response.too_large", 422, -32000, "The answer would not fit its transport.";
-    UnsupportedProtocol = "UNSUPPORTED_PROTOCOL_VERSION", 400, -32000, "The protocol version is not ours.";
-    KeyMissing = "auth.missing", 401, -32000, "The target needs an API key.";
-    KeyInvalid = "auth.invalid", 401, -32000, "The key or ticket is not one of this target's.";
-    KeyExpired = "auth.expired", 401, -32000, "The key has expired.";
-    KeyRevoked = "auth.revoked", 401, -32000, "The key was revoked.";
-    Forbidden = "auth.forbidden", 403, -32000, "The caller may not do this.";
-    Throttled = "auth.throttled", 429, -32000, "The key is refused, and so were many others from this address in the last minute.";
-    RateLimit = "limit.rate", 429, -32000, "The key makes too many requests. Try again.";
-    SocketLimit = "limit.sockets", 429, -32000, "The key has too many sockets open.";
-    SubscriptionLimit = "limit.subscriptions", 429, -32000, "The key has too many subscriptions open.";
-    QueueLimit = "limit.queue", 429, -32000, "The team has too many runs waiting.";
-    DailyLimit = "limit.daily", 429, -32000, "The key or the team has used up its daily limit.";
-    NotFound = "NOT_FOUND", 404, -32000, "The caller can see no such run, execution, receipt or key.";
-    ProfileNotFound = "profile.not_found", 404, -32000, "The caller can see no such profile.";
-    ProfileConflict = "profile.conflict", 409, -32000, "The profile does not have the expected revision, or its name is taken.";
-    Gone = "GONE", 410, -32000, "The execution has settled.";
-    CursorInvalid = "cursor.invalid", 400, -32000, "The cursor is junk, or past the run's end.";
-    RunRejected = "run.rejected", 400, -32000, "The graph, plan or input fails admission. `details.faults` lists why.";
-    RunUnsupported = "run.unsupported", 400, -32000, "The run is valid, but needs a harness, provider, delivery or source that it cannot have here.";
-    ConnectionMissing = "connection.missing", 400, -32000, "A declared secret has no value.";
-    SourceRefused = "source.refused", 400, -32000, "The target does not fetch from such an address.";
-    IdempotencyReuse = "IDEMPOTENCY_REUSE", 409, -32000, "The submission key was used for something else, in `details.existingRunId`.";
-    RunConflict = "RUN_CONFLICT", 409, -32000, "The run id is taken.";
-    NotResumable = "run.not_resumable", 409, -32000, "The run has not failed, was resumed or discarded already, or has nothing left to try.";
-    RunnerUnavailable = "runner.unavailable", 503, -32000, "The Docker engine does not answer.";
-    Internal = "INTERNAL_ERROR", 500, -32603, "The target or its database failed. Its log says why.";
+    SchemaViolation = "SCHEMA_VIOLATION", 400, -32602,
+        "The parameters do not fit the method.";
+    RequestInvalid = "request.invalid", 400, -32000,
+        "The request is malformed.";
+    RequestTooLarge = "request.too_large", 413, -32000,
+        "The request is over 4 MiB.";
+    RouteNotFound = "request.not_found", 404, -32000,
+        "There is no such HTTP route.";
+    ResponseTooLarge = "response.too_large", 422, -32000,
+        "The response would be too large to send.";
+    UnsupportedProtocol = "UNSUPPORTED_PROTOCOL_VERSION", 400, -32000,
+        "The target does not support this protocol version.";
+    KeyMissing = "auth.missing", 401, -32000,
+        "The target needs an API key.";
+    KeyInvalid = "auth.invalid", 401, -32000,
+        "The API key or ticket does not belong to this target.";
+    KeyExpired = "auth.expired", 401, -32000,
+        "The API key has expired.";
+    KeyRevoked = "auth.revoked", 401, -32000,
+        "The API key was revoked.";
+    Forbidden = "auth.forbidden", 403, -32000,
+        "The caller may not do this.";
+    Throttled = "auth.throttled", 429, -32000,
+        "The API key is invalid, and this address sent too many invalid keys in the last \
+         minute.";
+    RateLimit = "limit.rate", 429, -32000,
+        "The API key makes too many requests. Try again later.";
+    SocketLimit = "limit.sockets", 429, -32000,
+        "The API key has too many sockets open.";
+    SubscriptionLimit = "limit.subscriptions", 429, -32000,
+        "The API key has too many subscriptions open.";
+    QueueLimit = "limit.queue", 429, -32000,
+        "The team has too many queued runs.";
+    DailyLimit = "limit.daily", 429, -32000,
+        "The API key or the team has used up its daily limit.";
+    NotFound = "NOT_FOUND", 404, -32000,
+        "The run, execution, receipt or key does not exist, or the caller may not see it.";
+    ProfileNotFound = "profile.not_found", 404, -32000,
+        "The profile does not exist, or the caller may not see it.";
+    ProfileConflict = "profile.conflict", 409, -32000,
+        "The profile does not have the expected revision, or its name is taken.";
+    Gone = "GONE", 410, -32000,
+        "The execution has already ended, or the run's change is no longer stored.";
+    CursorInvalid = "cursor.invalid", 400, -32000,
+        "The cursor is malformed, or lies past the end of the run.";
+    RunRejected = "run.rejected", 400, -32000,
+        "The graph, plan or input is invalid. `details.faults` lists the reasons.";
+    RunUnsupported = "run.unsupported", 400, -32000,
+        "The run is valid, but this target does not support its harness, provider, delivery or \
+         source.";
+    ConnectionMissing = "connection.missing", 400, -32000,
+        "A declared secret has no value.";
+    SourceRefused = "source.refused", 400, -32000,
+        "The target does not allow the source's address.";
+    IdempotencyReuse = "IDEMPOTENCY_REUSE", 409, -32000,
+        "The submission key was already used for a different run, whose id is in \
+         `details.existingRunId`.";
+    RunConflict = "RUN_CONFLICT", 409, -32000,
+        "The run id is taken.";
+    NotResumable = "run.not_resumable", 409, -32000,
+        "The run has not failed, was already resumed or discarded, or has nothing left to try.";
+    RunnerUnavailable = "runner.unavailable", 503, -32000,
+        "The Docker engine does not respond.";
+    Internal = "INTERNAL_ERROR", 500, -32603,
+        "The target or its database failed. The target's log has the cause.";
 }
 
 /// The body of an HTTP error. Over JSON-RPC, `code` and `details` are in the error's `data`.
@@ -92,11 +131,12 @@ impl Error {
     pub fn new(code: Code, message: impl ToString) -> Self {
         Self {
             code,
-            message: single_line(&message.to_string(), 1024),
+            message: single_line(&message.to_string(), MAX_MESSAGE_BYTES),
             details: Map::new(),
         }
     }
 
+    /// Adds one entry to the error's `details`.
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.details.insert(key.into(), value.into());
         self

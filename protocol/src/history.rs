@@ -1,4 +1,4 @@
-//! When a run's executions began, and how each ended.
+//! A run's history: when each execution began, and how it ended.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,19 +12,22 @@ use crate::time::Timestamp;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HistoryParams {
     pub run_id: RunId,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub after: Option<Cursor>,
 }
 
+/// One page of a run's history.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct History {
     pub events: Vec<ExecutionEvent>,
-    /// From where to ask again, now or once more has happened.
+    /// The `after` value for the next call, whether that is made now or after more has happened.
     pub next: Cursor,
+    /// Whether more events are available already.
     pub has_more: bool,
 }
 
+/// The start or the end of an execution.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ExecutionEvent {
     pub timestamp: Timestamp,
@@ -33,13 +36,14 @@ pub struct ExecutionEvent {
     pub change: Change,
 }
 
+/// What happened to an execution.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     Began {
-        /// Of each loop around it, outermost first, from 1 on.
+        /// The round of each enclosing loop, outermost first, counted from 1.
         rounds: Vec<usize>,
-        /// Of each map around it, from 0 on.
+        /// The item index of each enclosing map, counted from 0.
         item: Vec<usize>,
         attempt: u64,
     },

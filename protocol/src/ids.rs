@@ -1,23 +1,29 @@
-//! The ids of runs and of things within a run.
+//! The ids of runs, executions and Git objects, and the cursors of subscriptions.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::text::checked_text;
 
-checked_text!(RunId, "a run id", |text| {
-    (1..=128).contains(&text.len())
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-});
+checked_text!(
+    /// The id of a run.
+    RunId,
+    "a run id",
+    |text| {
+        (1..=128).contains(&text.len())
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    }
+);
 
 impl RunId {
     pub fn generate() -> Self {
         Self(Uuid::now_v7().to_string().into())
     }
 
-    /// Whether a new run may take this id. Any other id is only looked up, and not found.
+    /// Returns true if this is a lower-case UUIDv7, as the id of a new run must be. Other ids are
+    /// accepted only in look-ups.
     pub fn is_uuid_v7(&self) -> bool {
         Uuid::parse_str(&self.0)
             .is_ok_and(|uuid| uuid.get_version_num() == 7 && uuid.to_string() == *self.0)
@@ -25,6 +31,7 @@ impl RunId {
 }
 
 checked_text!(
+    /// The id of a Git commit or tree.
     ObjectId,
     "a full Git object id of 40 lower-case hex digits",
     |text| {
@@ -35,7 +42,7 @@ checked_text!(
     }
 );
 
-/// Declares a number that is written after a prefix which says what it counts.
+/// Declares a number that is written with a prefix, which says what the number counts.
 macro_rules! prefixed_number {
     ($(#[$doc:meta])* $name:ident($number:ty), $prefix:literal, $rule:literal) => {
         $(#[$doc])*
@@ -48,8 +55,10 @@ macro_rules! prefixed_number {
             type Err = crate::text::Invalid;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
-                let number = text.strip_prefix($prefix).and_then(|digits| digits.parse().ok());
-                number.map(Self).ok_or_else(|| crate::text::Invalid::new(text, $rule))
+                text.strip_prefix($prefix)
+                    .and_then(|digits| digits.parse().ok())
+                    .map(Self)
+                    .ok_or_else(|| crate::text::Invalid::new(text, $rule))
             }
         }
 
@@ -76,14 +85,15 @@ macro_rules! prefixed_number {
 }
 
 prefixed_number!(
-    /// One attempt at one visit to a step or verifier, such as `exec-3`.
+    /// The id of an execution, such as `exec-3`. An execution is one attempt to run a step or a
+    /// verifier.
     ExecutionId(u32),
     "exec-",
     "an execution id such as `exec-3`"
 );
 
 prefixed_number!(
-    /// A place in a run's one sequence of status changes and log records. `v2:0` is the start.
+    /// A position in the sequence of a run's status changes and log records. `v2:0` is the start.
     Cursor(u64),
     "v2:",
     "a cursor such as `v2:17`"

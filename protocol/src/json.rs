@@ -1,46 +1,50 @@
-//! Reading JSON from people and peers, with errors that say where the fault is.
+//! Parses JSON from users and peers, with errors that say where the problem is.
 
 use std::collections::BTreeSet;
 
 use serde::de::{DeserializeOwned, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-/// The most bytes in one request, message or input file.
+/// The maximum size of one request, message or input file.
 pub const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Malformed(String);
+pub struct ParseError(String);
 
-/// Parses one JSON value. Nesting past 128 levels is refused, and so is a repeated key.
-pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
-    check_syntax(bytes).map_err(|error| Malformed(explain(&error)))?;
+/// Parses one JSON value. It rejects repeated keys, and nesting deeper than 128 levels.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ParseError> {
+    check_syntax(bytes).map_err(|error| ParseError(explain(&error)))?;
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(bytes))
-        .map_err(|error| Malformed(error.to_string()))
+        .map_err(|error| ParseError(error.to_string()))
 }
 
+/// Checks the syntax as `parse` does, without building the value.
 pub fn check_syntax(bytes: &[u8]) -> serde_json::Result<()> {
     serde_json::from_slice::<UniqueKeys>(bytes).map(drop)
 }
 
-pub fn explain(syntax: &serde_json::Error) -> String {
+/// Returns the message to show to a user for an error from `check_syntax`.
+pub fn explain(error: &serde_json::Error) -> String {
     let too_deep = "nested more than 128 levels deep";
-    format!("not valid JSON: {syntax}").replace("recursion limit exceeded", too_deep)
+    format!("not valid JSON: {error}").replace("recursion limit exceeded", too_deep)
 }
 
-/// Parses what this program wrote. Its wrappers may nest a value deeper than input may be.
+/// Parses JSON that this program wrote, with no limit on nesting. Stored records wrap user input,
+/// so they can be deeper than the input may be.
 pub fn parse_own<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
-    let mut reader = serde_json::Deserializer::from_str(text);
-    reader.disable_recursion_limit();
-    T::deserialize(&mut reader)
+    let mut deserializer = serde_json::Deserializer::from_str(text);
+    deserializer.disable_recursion_limit();
+    T::deserialize(&mut deserializer)
 }
 
-/// Serializes one of this project's types, none of which can fail to.
+/// Serializes one of this project's types. That cannot fail, because their maps have string keys.
 pub fn to_string(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("our types have string keys only")
 }
 
-/// Any JSON in which no object repeats a key. Serde's maps would silently keep the last.
+/// Accepts any JSON in which no object repeats a key. Serde's maps would silently keep the last
+/// value.
 struct UniqueKeys;
 
 impl<'de> Deserialize<'de> for UniqueKeys {
@@ -49,7 +53,7 @@ impl<'de> Deserialize<'de> for UniqueKeys {
     }
 }
 
-macro_rules! accept {
+macro_rules! accept_scalars {
     ($($method:ident($($value:ty)?)),*) => {
         $(fn $method<E>(self $(, _: $value)?) -> Result<Self, E> { Ok(self) })*
     };
@@ -58,7 +62,7 @@ macro_rules! accept {
 impl<'de> Visitor<'de> for UniqueKeys {
     type Value = Self;
 
-    accept!(
+    accept_scalars!(
         visit_unit(),
         visit_bool(bool),
         visit_i64(i64),
@@ -71,21 +75,21 @@ impl<'de> Visitor<'de> for UniqueKeys {
         formatter.write_str("JSON")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
-        while members.next_element::<Self>()?.is_some() {}
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
         Ok(self)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
         let mut seen = BTreeSet::<String>::new();
-        while let Some(key) = members.next_key()? {
+        while let Some(key) = entries.next_key()? {
             if let Some(key) = seen.replace(key) {
                 return Err(A::Error::custom(format_args!(
                     "the key `{}` appears twice",
                     key.escape_debug()
                 )));
             }
-            members.next_value::<Self>()?;
+            entries.next_value::<Self>()?;
         }
         Ok(self)
     }

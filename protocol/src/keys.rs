@@ -1,4 +1,4 @@
-//! API keys, as a client manages them.
+//! API keys and their permissions.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,17 +6,21 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Quota;
 use crate::graph::NonEmpty;
 use crate::location::Location;
-use crate::plan::ConnectionKey;
 use crate::profiles::ProfileName;
-use crate::submission::Secret;
+use crate::secrets::{ConnectionKey, Secret};
 use crate::text::{Invalid, Label, Name, checked_text};
 use crate::time::Timestamp;
 
-checked_text!(KeyId, "a key id of 16 hex digits", |text| {
-    text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-});
+checked_text!(
+    /// The public id of an API key.
+    KeyId,
+    "a key id of 16 hex digits",
+    |text| {
+        text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+);
 
-/// What a key may do. `admin` includes all the others.
+/// A permission of an API key. `admin` includes all the others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Scope {
     #[serde(rename = "runs:read")]
@@ -75,56 +79,65 @@ impl std::str::FromStr for Scope {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewKey {
+    /// The user or service that uses the key. Keys with the same name count as one user.
     pub name: Label,
     pub scopes: NonEmpty<Scope>,
-    /// 90 days by default, ten years at most.
+    /// The key's lifetime. The default is 90 days, and the maximum is ten years.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_in_seconds: Option<u64>,
-    /// The caller's team by default. Only an admin of the team `default` may name another.
+    /// The key's team; the default is the caller's. Only an admin of the team `default` may name
+    /// another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub team: Option<Name>,
     #[serde(default)]
     pub grants: Grants,
 }
 
-/// What a key is held to, and which of the team's secrets it may use.
+/// The limits of an API key, and the team's connections that it may use.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Grants {
-    /// If there are any, the key submits and sees only runs on these.
+    /// If this is not empty, the key can submit and see only runs on these repositories.
     pub repositories: Vec<Location>,
-    /// If there are any, the key submits and sees only runs of these profiles of the team's. The
-    /// runs may use the profiles' connections.
+    /// If this is not empty, the key can submit and see only runs of these team profiles. Those
+    /// runs may use the connections that the profiles declare.
     pub profiles: Vec<ProfileName>,
     /// The team's stored connections that the key may use.
     pub connections: Vec<ConnectionKey>,
-    /// For the runs of all keys of its name together.
+    /// The daily limit for the runs of all keys with this key's name, counted together.
     #[serde(skip_serializing_if = "Quota::is_empty")]
     pub daily_limit: Quota,
-    /// The user's account names on forges, beside the key's own name. Their approvals do not count
-    /// for a merge by a run that any key of this name submitted.
+    /// The user's account names on forges, in addition to the key's own name. An approval by one of
+    /// these accounts does not count for the merge of a run that this user submitted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forge_users: Vec<Label>,
 }
 
 impl Grants {
+    /// Returns true if the key is restricted to certain repositories or profiles.
     pub fn is_limiting(&self) -> bool {
         !self.repositories.is_empty() || !self.profiles.is_empty()
     }
 
+    /// Returns a short description of each grant, for display.
     pub fn in_words(&self) -> impl Iterator<Item = String> {
-        let Self {
-            repositories,
-            profiles,
-            connections,
-            daily_limit,
-            forge_users,
-        } = self;
-        (repositories.iter().map(ToString::to_string))
-            .chain(profiles.iter().map(|name| format!("profile {name}")))
-            .chain(connections.iter().map(|key| format!("connection {key}")))
-            .chain((!daily_limit.is_empty()).then(|| format!("{daily_limit} a day")))
-            .chain(forge_users.iter().map(|name| format!("forge user {name}")))
+        let repositories = self.repositories.iter().map(ToString::to_string);
+        let profiles = self.profiles.iter().map(|name| format!("profile {name}"));
+        let connections = self
+            .connections
+            .iter()
+            .map(|key| format!("connection {key}"));
+        let daily_limit =
+            (!self.daily_limit.is_empty()).then(|| format!("{} a day", self.daily_limit));
+        let forge_users = self
+            .forge_users
+            .iter()
+            .map(|name| format!("forge user {name}"));
+        repositories
+            .chain(profiles)
+            .chain(connections)
+            .chain(daily_limit)
+            .chain(forge_users)
     }
 }
 
@@ -132,8 +145,9 @@ impl Grants {
 #[serde(deny_unknown_fields)]
 pub struct RevokeKey {
     pub id: KeyId,
-    /// Remove the key's name from its team: revoke all of its keys, stop its queued and running runs,
-    /// and delete its `user` connections and profiles and its runs' secrets.
+    /// Also removes the user from the team: revokes all keys with this key's name, stops their
+    /// queued and running runs, and deletes their `user` connections and profiles and their runs'
+    /// secrets.
     #[serde(default)]
     pub purge: bool,
 }
@@ -142,13 +156,13 @@ pub struct RevokeKey {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RotateKey {
     pub id: KeyId,
-    /// How long the old key still works, if it would not expire sooner. One day by default.
+    /// How long the old key keeps working, unless it expires sooner. The default is one day.
     pub overlap_seconds: Option<u64>,
-    /// By default, the new key lasts as long as the old one was made to.
+    /// The new key's lifetime. The default is the old key's original lifetime.
     pub expires_in_seconds: Option<u64>,
 }
 
-/// All that is known of a key, but for the key itself.
+/// The details of an API key, without its secret value.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KeyInfo {
@@ -159,17 +173,18 @@ pub struct KeyInfo {
     pub grants: Grants,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
-    /// Exact to a minute.
+    /// The time of the key's last use, accurate to a minute.
     pub last_used_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
-    /// The key that it was rotated to.
+    /// The key that replaced this one, if it was rotated.
     pub replaced_by: Option<KeyId>,
 }
 
+/// A new API key, with its secret value.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CreatedKey {
     #[serde(flatten)]
     pub info: KeyInfo,
-    /// Shown this once. The target keeps only its hash.
+    /// The secret value. It is returned only this once, because the target keeps only its hash.
     pub key: Secret,
 }

@@ -1,4 +1,15 @@
-//! The public formats: what crosses the wire, and what users write in files.
+//! Zeroshot's public formats: what crosses the wire, and what users write in files.
+//!
+//! Start with these modules:
+//!
+//! - `api` declares every JSON-RPC method, and `error` every error code.
+//! - `graph` is the file that says which nodes run, and in which order.
+//! - `plan` is the file that says which agent or script carries out each node.
+//! - `submission` starts a run, and `status` reports on it.
+//!
+//! The doc comments of types that derive `JsonSchema` become the descriptions in `openrpc.json`
+//! and in the API reference, so they are written for users. "The released client" in a comment
+//! means the CLI and Python SDK of Zeroshot 10, which must be able to read a target's responses.
 
 pub mod adapter;
 pub mod api;
@@ -36,3 +47,11 @@ pub mod text;
 pub mod time;
 pub mod unsupported;
 pub mod usage;
+
+// Small types that several of the modules above share. Each is exported by the module whose format
+// it belongs to.
+mod agent;
+mod command;
+mod owner;
+mod secrets;
+mod workspace;

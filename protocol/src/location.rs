@@ -1,4 +1,5 @@
-//! Where repositories are, in one spelling, so that a key or a credential can be held to a place.
+//! Repository addresses in a normalized form, so that an API key or a credential can be restricted
+//! to a repository, a group or a host.
 
 use std::fmt;
 
@@ -9,14 +10,15 @@ use url::Url;
 use crate::source::{Address, Repository};
 use crate::text::Invalid;
 
-/// A repository, or a host or group with all that lies under it, such as `https://github.com/acme`.
-/// It covers the same host, port and path over SSH.
+/// A repository, or a host or group with everything under it, such as `https://github.com/acme`. It
+/// also covers the same host, port and path over SSH.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Location(String);
 
 impl Location {
-    /// `None` if the remote could read the path as another one. No location covers such an address.
+    /// Normalizes an address. Returns `None` if the remote could interpret the path differently
+    /// than we do, so that no location covers such an address.
     pub fn of(address: &Address) -> Option<Self> {
         match address {
             Address::Https(url) => Self::of_url(url),
@@ -29,7 +31,7 @@ impl Location {
         }
     }
 
-    /// Reads `HOST[:PORT][/PATH]`, or the same as a URL.
+    /// Parses `HOST[:PORT][/PATH]`, or the same written as a URL.
     pub fn of_host(text: &str) -> Option<Self> {
         let text = text.trim().trim_end_matches("/*");
         let url = if text.contains("://") {
@@ -53,7 +55,8 @@ impl Location {
         let path = path.trim_end_matches('/');
         let path = path.strip_suffix(".git").unwrap_or(path);
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
-        let is_plain = |part: &&str| !part.starts_with("..") && !part.contains(['%', '\\', '*']);
+        let is_unambiguous =
+            |part: &&str| !part.starts_with("..") && !part.contains(['%', '\\', '*']);
         let host = host.to_lowercase();
         let ignores_case = ["https://github.com", "https://gitlab.com"].contains(&host.as_str());
         let text = parts.iter().fold(host, |text, part| text + "/" + part);
@@ -62,14 +65,15 @@ impl Location {
         } else {
             text
         };
-        (parts.iter().all(is_plain) && !text.is_empty()).then_some(Self(text))
+        (parts.iter().all(is_unambiguous) && !text.is_empty()).then_some(Self(text))
     }
 
+    /// Returns true if `inner` is this location or lies under it.
     pub fn covers(&self, inner: &Self) -> bool {
         inner.as_prefix().starts_with(&self.as_prefix())
     }
 
-    /// With a closing `/`, so that `acme` is no prefix of `acme-labs`.
+    /// Returns the location with a trailing `/`, so that `acme` is not a prefix of `acme-labs`.
     pub fn as_prefix(&self) -> String {
         format!("{}/", self.0)
     }
@@ -82,12 +86,12 @@ impl std::str::FromStr for Location {
         const RULE: &str = "a repository or a group of them, such as `acme/app` on GitHub, \
                             `git.example/acme` or a Git URL";
         let path = text.trim_end_matches("/*");
-        let first = path.split('/').next().unwrap_or_default();
-        let location = if first.is_empty() || first.contains('@') {
+        let first_segment = path.split('/').next().unwrap_or_default();
+        let location = if first_segment.is_empty() || first_segment.contains('@') {
             path.parse::<Repository>()
                 .ok()
                 .and_then(|path| Self::of(&path.address().ok()?))
-        } else if first.contains(['.', ':']) {
+        } else if first_segment.contains(['.', ':']) {
             Self::of_host(path)
         } else {
             Self::of_host(&format!("github.com/{path}")).filter(|_| text.contains('/'))
@@ -122,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn every_spelling_of_a_repository_is_covered() {
+    fn a_location_covers_every_spelling_of_its_repositories() {
         for outer in [
             "acme/app",
             "acme/*",
@@ -146,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_that_leads_elsewhere_is_covered() {
+    fn a_location_covers_no_address_that_leads_elsewhere() {
         for elsewhere in [
             "https://git.example/acme-labs/app",
             "https://git.example/Acme/app",

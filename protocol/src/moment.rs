@@ -1,4 +1,5 @@
-//! A run from the inside: what it was asked, what was true at a moment, and what one execution did.
+//! The details of a run: its input and graph, its state at a given time, and what one execution
+//! did.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,7 @@ use serde_json::Value;
 
 use crate::delivery::Delivered;
 use crate::ending::Ending;
+pub use crate::ending::Standing;
 use crate::ids::{ExecutionId, RunId};
 use crate::profiles::ProfileRef;
 use crate::sketch::Sketch;
@@ -16,10 +18,12 @@ use crate::text::Name;
 use crate::time::Timestamp;
 use crate::usage::{AgentUsage, Usage};
 
+/// The input and the shape of a run.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Outline {
     pub input: Value,
     pub sketch: Vec<Sketch>,
+    /// The stored profile that the run was started from, if any.
     pub profile: Option<ProfileRef>,
 }
 
@@ -27,53 +31,41 @@ pub struct Outline {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct MomentParams {
     pub run_id: RunId,
-    /// All that happened until then counts. Without it, now.
+    /// The time for which to return the run's state. The default is now.
     pub at: Option<Timestamp>,
 }
 
+/// The state of a run at a given time.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Moment {
     pub status: Status,
     pub parked: Vec<Parked>,
     pub usage: Option<Usage>,
     pub delivery: Option<Delivered>,
-    /// How each node stands that has been reached: by its latest visit or the result that a resume kept, and in a map by the worst of its items.
+    /// The standing of each node that the run has reached. It comes from the node's latest
+    /// execution, or from the result that a resume kept. In a map, it is the worst standing among
+    /// the items.
     pub nodes: BTreeMap<Name, Standing>,
-    /// In the order in which they began.
+    /// The executions so far, in the order in which they began.
     pub executions: Vec<Visit>,
 }
 
+/// A summary of one execution of a step or verifier.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Visit {
     pub execution: ExecutionId,
     pub node: Name,
-    /// Of each loop around it, outermost first, from 1 on.
+    /// The round of each enclosing loop, outermost first, counted from 1.
     pub rounds: Vec<usize>,
-    /// Of each map around it, from 0 on.
+    /// The item index of each enclosing map, counted from 0.
     pub item: Vec<usize>,
     pub attempt: u64,
     pub began_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub standing: Standing,
-    /// A verifier's labels, or the kind of its error.
+    /// The labels that a verifier gave, or the kind of error with which the execution failed.
     pub labels: Vec<String>,
-}
-
-/// In the order in which they call for attention.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Standing {
-    /// It answered, with no verdict on the work.
-    Done,
-    Accepted,
-    Cancelled,
-    Rejected,
-    Errored,
-    Waiting,
-    Running,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -83,57 +75,32 @@ pub struct ExecutionParams {
     pub execution: ExecutionId,
 }
 
+/// What one execution was given, and what it did.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Execution {
     pub input: Value,
-    /// A script's.
+    /// The command, if the node is a script.
     pub command: Option<Vec<String>>,
-    /// What its agent was told in each turn. Each is cut at 256 KiB, and they go with the log.
+    /// The agent's prompt in each turn. Each is truncated to 256 KiB, and they are deleted with the
+    /// run's log.
     pub prompts: Vec<String>,
-    /// The last that it gave: a step's output, or a verifier's `{output, signals, diagnostic}`.
+    /// The node's last answer: a step's output, or a verifier's `{output, signals, diagnostic}`.
     pub answer: Value,
     pub ending: Option<Ending>,
-    /// The reviewers' commands that it ran.
+    /// The commands from reviewers that were run to reproduce their findings.
     pub trials: Vec<Tried>,
-    /// What each of its turns changed, cut and kept like the prompts.
+    /// The changes of each turn, as Git patches. They are truncated and deleted like the prompts.
     pub patches: Vec<String>,
     pub usage: Vec<AgentUsage>,
 }
 
+/// A command that a reviewer gave to reproduce a finding, and its result.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tried {
     pub command: String,
-    /// Absent while it runs, or if it could not be run.
+    /// Whether the command failed. Absent while it runs, or if it could not be run.
     pub has_failed: Option<bool>,
+    /// A summary of the command's result and output.
     pub account: String,
-}
-
-impl Ending {
-    pub fn labels(&self) -> Vec<&str> {
-        match self {
-            Self::Ok { signals, .. } => signals
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter_map(|(_, label)| label.as_str())
-                .collect(),
-            _ => vec![self.name()],
-        }
-    }
-
-    pub fn standing(&self) -> Standing {
-        let says = |words: &[&str]| self.labels().iter().any(|label| words.contains(label));
-        match self {
-            Self::Failed(_) => Standing::Errored,
-            Self::Lost | Self::Cancelled => Standing::Cancelled,
-            _ if says(&["rejected", "ci_failed", "conflict", "repair_required"]) => {
-                Standing::Rejected
-            }
-            _ if says(&["accepted", "pushed", "opened", "ready", "merged", "posted"]) => {
-                Standing::Accepted
-            }
-            _ => Standing::Done,
-        }
-    }
 }

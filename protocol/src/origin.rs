@@ -7,7 +7,8 @@ use url::Url;
 
 use crate::text::Invalid;
 
-/// `https://host[:port]`, or plain HTTP to this machine, so that a key never travels in the clear.
+/// The origin of a target: `https://host[:port]`, or plain HTTP to this machine. Nothing else is
+/// allowed, so that an API key never crosses a network unencrypted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Origin(Url);
@@ -21,7 +22,7 @@ impl Origin {
         matches!(self.0.host_str(), Some("127.0.0.1" | "[::1]"))
     }
 
-    /// The URL of the target's WebSocket.
+    /// Returns the URL of the target's WebSocket.
     pub fn socket(&self) -> String {
         self.to_string().replacen("http", "ws", 1) + crate::api::SOCKET_PATH
     }
@@ -33,8 +34,9 @@ impl std::str::FromStr for Origin {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         const RULE: &str = "`https://HOST[:PORT]` or `http://127.0.0.1[:PORT]`, with no path";
         let origin = Url::parse(text).map(Self).ok().filter(|origin| {
-            let is_bare = origin.0.as_str() == format!("{origin}/");
-            is_bare && (origin.is_secure() || origin.0.scheme() == "http" && origin.is_loopback())
+            let is_only_an_origin = origin.0.as_str() == format!("{origin}/");
+            let is_local_http = origin.0.scheme() == "http" && origin.is_loopback();
+            is_only_an_origin && (origin.is_secure() || is_local_http)
         });
         origin.ok_or_else(|| Invalid::new(text, RULE))
     }

@@ -1,4 +1,4 @@
-//! A graph and its plan, stored on a target under a name.
+//! Profiles. A profile is a graph and its plan, stored on a target under a name.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,14 +8,16 @@ use crate::budget::Budget;
 use crate::credentials::GitCredentials;
 use crate::graph::Graph;
 use crate::ids::RunId;
+use crate::owner::Owner;
 use crate::plan::RuntimePlan;
+use crate::secrets::{ConnectionValues, Secret};
 use crate::sketch::Sketch;
 use crate::source::Source;
-use crate::submission::{ConnectionValues, Environment, Secret};
-use crate::teams::Owner;
+use crate::submission::Environment;
 use crate::text::{Label, checked_text};
 
 checked_text!(
+    /// The name of a profile.
     ProfileName,
     "a profile name: a letter or digit, then up to 63 of those, `.`, `_` or `-`",
     |text| {
@@ -36,20 +38,22 @@ pub struct SetProfile {
     pub runtime: RuntimePlan,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
-    /// What it was written as, to be edited later. `profile/check` must make this graph and plan of it.
+    /// The profile's source text, kept for later editing. It must compile to this graph and plan in
+    /// `profile/check`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
-    /// If false, the scope's default stays as it is.
+    /// Makes this profile the scope's default. If false, the default does not change.
     #[serde(default)]
     pub set_default: bool,
-    /// Store it only if the profile still has this `revision`.
+    /// Stores the profile only if it still has this `revision`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_revision: Option<String>,
-    /// Store it only if no profile has this name.
+    /// Stores the profile only if no profile has this name yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub create_only: bool,
 }
 
+/// A reference to a stored profile.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProfileRef {
@@ -60,20 +64,22 @@ pub struct ProfileRef {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FindProfile {
-    /// Without it, `user` and then `org`.
+    /// The scope to search. By default, `user` is searched and then `org`.
     pub scope: Option<Owner>,
-    /// Without it, the scope's default.
+    /// The profile's name. If it is absent, the scope's default profile is returned.
     pub name: Option<ProfileName>,
 }
 
+/// The default profile of a scope.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DefaultProfile {
     pub scope: Owner,
-    /// Absent or null for none.
+    /// The name of the default profile. Absent or null means that there is none.
     pub name: Option<ProfileName>,
 }
 
+/// A stored profile, without its contents.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProfileInfo {
@@ -83,6 +89,7 @@ pub struct ProfileInfo {
     pub is_default: bool,
 }
 
+/// A stored profile, with its graph and plan.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RunProfile {
     #[serde(flatten)]
@@ -91,28 +98,32 @@ pub struct RunProfile {
     pub runtime: RuntimePlan,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
-    /// The name of the key that last set it, unless that was an admin's. Only `profile/show` gives it.
+    /// The name of the API key that last set the profile, unless it was an admin key. Only
+    /// `profile/show` returns it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub author: Option<Label>,
-    /// What it was written as, if that was stored. Only `profile/show` gives it.
+    /// The profile's source text, if that was stored. Only `profile/show` returns it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
-    /// Changes with every edit. `profile/set` takes it as `expectedRevision`.
+    /// A value that changes with every edit. Pass it to `profile/set` as `expectedRevision`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
 }
 
+/// The profile that was stored.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SavedProfile {
     pub profile: RunProfile,
 }
 
+/// A list of stored profiles.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ProfileInfos {
     pub profiles: Vec<ProfileInfo>,
 }
 
-/// Its other members are as in `run/submit`.
+/// A request to run a stored profile. Apart from `profile`, its fields mean the same as in
+/// `run/submit`.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SubmitProfile {
@@ -121,7 +132,7 @@ pub struct SubmitProfile {
     pub profile: ProfileRef,
     pub title: Label,
     pub initial_input: Value,
-    /// Replaces the profile's own.
+    /// Replaces the profile's environment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,39 +154,45 @@ pub struct SubmitProfile {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckProfile {
-    /// A short file that names its agents, or `{graph, runtime}`; in YAML or JSON.
+    /// A short file that names its agents, or an object `{graph, runtime}`, in YAML or JSON.
     pub text: String,
 }
 
+/// The result of checking a profile's text.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckedProfile {
     pub messages: Vec<Message>,
-    /// Absent if there is an error.
+    /// The compiled graph and plan. Absent if the text has an error.
     pub process: Option<CheckedProcess>,
 }
 
+/// The graph and plan that a profile's text compiles to.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckedProcess {
     pub graph: Graph,
     pub runtime: RuntimePlan,
     pub sketch: Vec<Sketch>,
+    /// The maximum number of agent calls that a run can make.
     pub most_agent_calls: u64,
 }
 
+/// An error or a warning about a profile's text.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Message {
     pub is_error: bool,
     pub code: String,
     pub message: String,
-    /// The line and the column, from 1 on, if it has a place in the text.
+    /// The line and the column that the message refers to, counted from 1, if there is such a
+    /// position.
     pub place: Option<[usize; 2]>,
 }
 
+/// The built-in templates.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct TemplateTexts {
-    /// By name. They name no agent.
+    /// The text of each template, by name. Templates do not name an agent.
     pub templates: std::collections::BTreeMap<String, String>,
 }

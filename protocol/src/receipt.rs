@@ -1,4 +1,5 @@
-//! The signed record of a delivery: an in-toto statement, in a DSSE envelope, under Ed25519.
+//! Receipts. A receipt is the signed record of a delivery: an in-toto statement in a DSSE envelope,
+//! signed with Ed25519.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -24,6 +25,7 @@ const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE_TYPE: &str = "urn:zeroshot:receipt:v1";
 
 checked_text!(
+    /// A digest that identifies a graph together with its plan and environment.
     ProcessDigest,
     "`sha256:` and 64 lower-case hex digits",
     |text| {
@@ -36,7 +38,7 @@ checked_text!(
     }
 );
 
-/// A DSSE envelope. Its payload is an in-toto statement, in base64.
+/// A signed receipt, as a DSSE envelope. Its payload is an in-toto statement, in base64.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Envelope {
@@ -45,9 +47,10 @@ pub struct Envelope {
     pub signatures: Vec<Signature>,
 }
 
+/// One signature of a DSSE envelope.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Signature {
-    /// The SHA-256 of the public key's 32 bytes, in hex. It is only a hint.
+    /// The SHA-256 of the public key's 32 bytes, in hex. It is only a hint, and is not verified.
     #[serde(default)]
     pub keyid: String,
     pub sig: String,
@@ -59,16 +62,17 @@ pub struct PublicKey {
     pub pem: String,
 }
 
+/// What a run delivered, and the process that approved it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
     pub run: RunId,
     pub title: Label,
     pub team: Name,
-    /// The name of the key that submitted the task. Receipts of earlier versions have none.
+    /// The name of the API key that submitted the task. Receipts of earlier versions lack it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub submitter: Option<Label>,
-    /// The name of the key that resumed the run, if that is another.
+    /// The name of the API key that resumed the run, if it differs from the submitter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed_by: Option<Label>,
     pub source: Repository,
@@ -82,18 +86,19 @@ pub struct Receipt {
     pub delivery_record: DeliveryRecord,
 }
 
-/// What the engine knows of a delivery.
+/// The part of a receipt that comes from the engine: the delivered commit and the verdicts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeliveryRecord {
     pub commit: ObjectId,
     pub tree: ObjectId,
-    /// Those of `requireApproval` that accepted the tree.
+    /// The verifiers in `requireApproval` that accepted the tree.
     pub approved_by: Vec<Name>,
-    /// The latest of each verifier.
+    /// The latest verdict of each verifier.
     pub verdicts: Vec<Verdict>,
 }
 
+/// An in-toto statement, whose predicate is the receipt.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Statement {
@@ -104,33 +109,29 @@ struct Statement {
     predicate: Receipt,
 }
 
+/// The reason why a receipt cannot be read or verified.
 #[derive(Debug, thiserror::Error)]
-pub enum Untrusted {
-    #[error("the key is no Ed25519 public key in PEM ({0}); `zeroshot receipt key` prints one")]
-    Key(String),
-    #[error("it is no receipt ({0}); `zeroshot receipt show RUN --json` prints one")]
-    Form(String),
-    #[error("the signature does not hold: the receipt was changed, or is signed with another key")]
-    Signature,
+pub enum ReceiptError {
+    #[error("the key is not an Ed25519 public key in PEM ({0}); `zeroshot receipt key` prints one")]
+    InvalidKey(String),
+    #[error("the file is not a receipt ({0}); `zeroshot receipt show RUN --json` prints one")]
+    Malformed(String),
+    #[error("the signature is invalid: the receipt was changed, or was signed with another key")]
+    InvalidSignature,
 }
 
 impl ProcessDigest {
-    /// Of all that decides how work is judged. Where the agents' keys come from is left out, since
-    /// a target fills that in.
+    /// Hashes everything that decides how work is judged. The connections for the agents' providers
+    /// are left out, because a target fills those in.
     pub fn of(graph: &Graph, plan: &RuntimePlan, environment: &Environment) -> Self {
         let plan = plan.clone().without_provider_connections();
         let process = serde_json::json!({"graph": graph, "plan": plan, "environment": environment});
-        Self(
-            format!(
-                "sha256:{}",
-                hex::encode(Sha256::digest(process.to_string()))
-            )
-            .into(),
-        )
+        let digest = hex::encode(Sha256::digest(process.to_string()));
+        Self(format!("sha256:{digest}").into())
     }
 }
 
-/// A target's key for receipts.
+/// The private key with which a target signs receipts.
 #[derive(Clone)]
 pub struct ReceiptSigner(SigningKey);
 
@@ -168,43 +169,47 @@ impl ReceiptSigner {
 }
 
 impl Envelope {
-    pub fn verify(&self, key: &PublicKey) -> Result<Receipt, Untrusted> {
-        // It may have been pasted into a CI variable, or indented in YAML.
+    /// Returns the receipt if one of the envelope's signatures was made with `key`.
+    pub fn verify(&self, key: &PublicKey) -> Result<Receipt, ReceiptError> {
+        // The key may have been pasted into a CI variable, or indented in YAML.
         let pem: Vec<_> = key.pem.trim().lines().map(str::trim).collect();
         let key = VerifyingKey::from_public_key_pem(&pem.join("\n"));
-        let key = key.map_err(|error| Untrusted::Key(error.to_string()))?;
+        let key = key.map_err(|error| ReceiptError::InvalidKey(error.to_string()))?;
         let signed = signed_bytes(&self.payload_type, &self.payload()?);
         let mut signatures = self.signatures.iter().filter_map(|signature| {
             ed25519_dalek::Signature::from_slice(&STANDARD.decode(&signature.sig).ok()?).ok()
         });
-        match signatures.any(|signature| key.verify_strict(&signed, &signature).is_ok()) {
-            true => self.unverified(),
-            false => Err(Untrusted::Signature),
+        if !signatures.any(|signature| key.verify_strict(&signed, &signature).is_ok()) {
+            return Err(ReceiptError::InvalidSignature);
         }
+        self.unverified()
     }
 
-    pub fn unverified(&self) -> Result<Receipt, Untrusted> {
-        let statement: Statement =
-            json::parse(&self.payload()?).map_err(|fault| Untrusted::Form(fault.to_string()))?;
+    /// Returns the receipt without checking its signature.
+    pub fn unverified(&self) -> Result<Receipt, ReceiptError> {
+        let statement: Statement = json::parse(&self.payload()?)
+            .map_err(|error| ReceiptError::Malformed(error.to_string()))?;
         let types = [
             &self.payload_type,
             &statement.r#type,
             &statement.predicate_type,
         ];
-        match types == [PAYLOAD_TYPE, STATEMENT_TYPE, PREDICATE_TYPE] {
-            true => Ok(statement.predicate),
-            false => Err(Untrusted::Form("it is a statement of another type".into())),
+        if types != [PAYLOAD_TYPE, STATEMENT_TYPE, PREDICATE_TYPE] {
+            return Err(ReceiptError::Malformed(
+                "it is a statement of another type".into(),
+            ));
         }
+        Ok(statement.predicate)
     }
 
-    fn payload(&self) -> Result<Vec<u8>, Untrusted> {
+    fn payload(&self) -> Result<Vec<u8>, ReceiptError> {
         STANDARD
             .decode(&self.payload)
-            .map_err(|error| Untrusted::Form(error.to_string()))
+            .map_err(|error| ReceiptError::Malformed(error.to_string()))
     }
 }
 
-/// DSSE's "pre-authentication encoding".
+/// Returns the bytes that a signature covers, which DSSE calls the "pre-authentication encoding".
 fn signed_bytes(payload_type: &str, payload: &[u8]) -> Vec<u8> {
     let head = format!(
         "DSSEv1 {} {payload_type} {} ",

@@ -1,4 +1,4 @@
-//! Continuing a run that failed or was stopped.
+//! Resuming a run that failed or was stopped, and the checkpoints that it can resume from.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Budget;
 use crate::credentials::GitCredentials;
 use crate::ids::{ExecutionId, RunId};
-use crate::submission::{ConnectionValues, Secret};
+use crate::secrets::{ConnectionValues, Secret};
 use crate::text::Name;
 use crate::time::Timestamp;
 
@@ -14,20 +14,24 @@ use crate::time::Timestamp;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Resume {
     pub run_id: RunId,
-    /// A lower-case UUIDv7. With it, the call is safe to repeat.
+    /// The id for the new run, a lower-case UUIDv7. Giving it makes the call safe to repeat.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successor_run_id: Option<RunId>,
-    /// Without it, the run goes on where it failed or was stopped.
+    /// Where to resume. By default, the run continues where it failed or was stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<StartingPoint>,
-    /// Each limit replaces the one that the run had. All count from nothing again.
+    /// Each limit here replaces the run's earlier one. Usage is counted from zero again for all
+    /// limits.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
-    /// All of the run's secrets anew, or none to use those that it had.
+    /// New values for all of the run's secrets. If this is empty, the run keeps its earlier
+    /// secrets.
     #[serde(default)]
     pub connections: ConnectionValues,
+    /// The credentials for fetching the source, pushing to it and calling its forge.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git_credentials: Option<GitCredentials>,
+    /// A token to use in place of `gitCredentials` when the source is on github.com.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_token: Option<Secret>,
     /// Use the secrets in this request even where a stored connection could be used.
@@ -35,6 +39,7 @@ pub struct Resume {
     pub prefer_sent_secrets: bool,
 }
 
+/// The point from which a resumed run starts.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     tag = "kind",
@@ -43,12 +48,13 @@ pub struct Resume {
 )]
 #[serde(deny_unknown_fields)]
 pub enum StartingPoint {
-    /// The results and files of that moment.
+    /// Goes back to the results and files of a checkpoint.
     Checkpoint { checkpoint_id: ExecutionId },
-    /// The graph's root, with the latest files.
+    /// Starts again at the graph's root, with the run's latest files.
     Restart {},
 }
 
+/// The new run, and the run that it continues.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Resumed {
@@ -60,34 +66,38 @@ pub struct Resumed {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ListCheckpoints {
     pub run_id: RunId,
-    /// The `nextAfter` of the page before.
+    /// The `nextAfter` value of the previous page.
     pub after: Option<ExecutionId>,
-    /// 1 to 100; 50 by default.
+    /// The page size, from 1 to 100. The default is 50.
     pub limit: Option<u32>,
 }
 
+/// One page of a run's checkpoints.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoints {
     pub run_id: RunId,
     pub checkpoints: Vec<Checkpoint>,
+    /// The `after` value for the next page. Absent on the last page.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_after: Option<ExecutionId>,
 }
 
-/// The moment before an execution began.
+/// The state of a run just before one of its executions began.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
     pub checkpoint_id: ExecutionId,
     pub sequence: u32,
     pub node: Name,
+    /// The item index of each enclosing map, counted from 0.
     pub map_indices: Vec<usize>,
-    /// Counted from 1, outermost loop first.
+    /// The round of each enclosing loop, outermost first, counted from 1.
     pub loop_iterations: Vec<usize>,
     pub created_at: Timestamp,
 }
 
+/// The result of discarding a run's snapshots and secrets.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Discarded {

@@ -1,4 +1,4 @@
-//! The changed files that a verifier is told about, as `$ZEROSHOT_REVIEW` lists them.
+//! The changed files that a verifier is told about, in the file that `$ZEROSHOT_REVIEW` names.
 
 use serde::Serialize;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 pub struct Change {
     pub status: Status,
     pub path: String,
-    /// Where a renamed file was.
+    /// The earlier path of a renamed file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
 }

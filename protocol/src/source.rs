@@ -1,4 +1,4 @@
-//! Where a run's files come from.
+//! A run's source: the Git repository and the commit that the run starts from.
 
 use std::path::PathBuf;
 
@@ -7,29 +7,38 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::ids::ObjectId;
-use crate::plan::ConnectionKey;
+use crate::secrets::ConnectionKey;
 use crate::text::{Label, checked_text, is_printable};
 
+/// The longest repository or branch name that the released client accepts.
+const MAX_PORTABLE_BYTES: usize = 255;
+
 checked_text!(
+    /// The address of a Git repository.
     Repository,
     "`owner/name` or a Git URL, not starting with `-`",
-    |text| { text.len() <= 2048 && is_printable(text, 2048) && !text.starts_with('-') }
+    |text| text.len() <= 2048 && is_printable(text, 2048) && !text.starts_with('-')
 );
 
-checked_text!(Branch, "a valid Git branch name", |text| {
-    let is_part =
-        |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
-    is_printable(text, 256)
-        && text.split('/').all(is_part)
-        && !text.starts_with('-')
-        && !text.ends_with('.')
-        && !text.contains([' ', '~', '^', ':', '?', '*', '[', '\\'])
-        && !["..", "@{"]
-            .iter()
-            .any(|forbidden| text.contains(forbidden))
-});
+checked_text!(
+    /// The name of a branch.
+    Branch,
+    "a valid Git branch name",
+    |text| {
+        let is_part =
+            |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+        is_printable(text, 256)
+            && text.split('/').all(is_part)
+            && !text.starts_with('-')
+            && !text.ends_with('.')
+            && !text.contains([' ', '~', '^', ':', '?', '*', '[', '\\'])
+            && !["..", "@{"]
+                .iter()
+                .any(|forbidden| text.contains(forbidden))
+    }
+);
 
-/// One commit of a Git repository, and the branch that work on it is meant for.
+/// The commit that a run starts from, and the branch that its work is meant for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Source {
@@ -37,13 +46,15 @@ pub struct Source {
     pub repository: Repository,
     pub branch: Branch,
     pub revision: ObjectId,
-    /// A commit whose files the run starts with, as its work so far: a pull request's head.
+    /// A commit whose files the run starts with, as its work so far. It is typically the head of a
+    /// pull request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub change: Option<ObjectId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remote: Option<Remote>,
 }
 
+/// The address from which a source is fetched, and how to authenticate there.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Remote {
@@ -55,6 +66,7 @@ pub struct Remote {
     pub forge: Option<Forge>,
 }
 
+/// The service that hosts a repository's pull requests, such as GitHub, GitLab or Gitea.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Forge {
@@ -66,13 +78,14 @@ pub struct Forge {
 #[serde(deny_unknown_fields)]
 pub struct ResolveSource {
     pub repository: Repository,
-    /// Without it, the repository's default.
+    /// The branch to look up. The default is the repository's default branch.
     pub branch: Option<Branch>,
-    /// The stored one with the Git credentials. Without it, the one for the repository's host.
+    /// The stored connection that holds the Git credentials. The default is the connection for the
+    /// repository's host.
     pub connection: Option<ConnectionKey>,
 }
 
-/// A repository's address, in one of the forms that may be handed to Git.
+/// A repository's address, in a form that is safe to pass to Git.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Address {
     Https(Url),
@@ -80,56 +93,56 @@ pub enum Address {
     Folder(PathBuf),
 }
 
+/// The reason why a repository's address cannot be used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum BadAddress {
+pub enum AddressError {
     #[error(
         "the repository must be `owner/name`, an `https://` or `ssh://` URL, `user@host:path`, \
          or an absolute path"
     )]
-    Form,
+    Malformed,
     #[error("the repository's URL holds a password or a query; use `--source-connection` instead")]
-    Credentials,
+    HoldsCredentials,
 }
 
 impl Source {
-    pub fn address(&self) -> Result<Address, BadAddress> {
+    pub fn address(&self) -> Result<Address, AddressError> {
         self.remote
             .as_ref()
             .map_or(&self.repository, |remote| &remote.url)
             .address()
     }
 
-    /// Whether the released client can read it. One that it cannot would fail its whole run list.
+    /// Returns true if the released client can parse this source. A single source that it cannot
+    /// parse would make its whole list of runs fail.
     pub fn is_portable(&self) -> bool {
-        let is_short = |text: &str| text.len() <= 255;
-        let is_located = match &self.remote {
-            None => {
-                !self.repository.as_str().contains(':')
-                    && !self.repository.as_str().starts_with('/')
-            }
-            Some(Remote { url, forge, .. }) => {
-                let is_remote = match url.address() {
-                    Ok(Address::Https(parsed)) => {
-                        url.as_str().starts_with("https://") && parsed.username().is_empty()
-                    }
-                    Ok(Address::Ssh(address)) => address == url.as_str(),
-                    _ => false,
-                };
-                is_remote
-                    && !url
-                        .as_str()
-                        .contains(|odd: char| odd.is_whitespace() || "#?\\".contains(odd))
-                    && forge
-                        .as_ref()
-                        .is_none_or(|forge| is_short(forge.repository.as_str()))
-            }
+        let repository = self.repository.as_str();
+        let has_portable_address = match &self.remote {
+            Some(remote) => remote.is_portable(),
+            None => !repository.contains(':') && !repository.starts_with('/'),
         };
         let branch = self.branch.as_str();
-        is_located
+        has_portable_address
             && self.change.is_none()
-            && is_short(self.repository.as_str())
-            && is_short(branch)
+            && repository.len() <= MAX_PORTABLE_BYTES
+            && branch.len() <= MAX_PORTABLE_BYTES
             && branch.is_ascii()
+    }
+}
+
+impl Remote {
+    fn is_portable(&self) -> bool {
+        let url = self.url.as_str();
+        let is_network_address = match self.url.address() {
+            Ok(Address::Https(parsed)) => {
+                url.starts_with("https://") && parsed.username().is_empty()
+            }
+            Ok(Address::Ssh(address)) => address == url,
+            _ => false,
+        };
+        let is_special = |character: char| character.is_whitespace() || "#?\\".contains(character);
+        let is_short = |forge: &Forge| forge.repository.as_str().len() <= MAX_PORTABLE_BYTES;
+        is_network_address && !url.contains(is_special) && self.forge.as_ref().is_none_or(is_short)
     }
 }
 
@@ -144,52 +157,58 @@ impl std::fmt::Display for Source {
 }
 
 impl Repository {
-    pub fn address(&self) -> Result<Address, BadAddress> {
+    /// Parses the address. It rejects anything that Git or SSH would run as a command, or read as
+    /// an option.
+    pub fn address(&self) -> Result<Address, AddressError> {
         let text = self.as_str();
         if text.starts_with('/') {
             return Ok(Address::Folder(text.into()));
         }
         if text.contains("://") {
-            return address_of_url(Url::parse(text).map_err(|_| BadAddress::Form)?);
+            return address_of_url(Url::parse(text).map_err(|_| AddressError::Malformed)?);
         }
         if let Some((login, path)) = text.split_once(':') {
-            let is_plain = login.splitn(2, '@').all(is_word) && !path.starts_with([':', '-']);
+            let is_plain = login.splitn(2, '@').all(is_safe_name) && !path.starts_with([':', '-']);
             let is_ssh = is_plain && login != "file" && !path.is_empty();
             return is_ssh
                 .then(|| Address::Ssh(text.into()))
-                .ok_or(BadAddress::Form);
+                .ok_or(AddressError::Malformed);
         }
         match text.split_once('/') {
-            Some((owner, name)) if is_word(owner) && !owner.contains('.') && is_word(name) => {
+            Some((owner, name))
+                if is_safe_name(owner) && !owner.contains('.') && is_safe_name(name) =>
+            {
                 let name = name.trim_end_matches(".git");
                 let url = Url::parse(&format!("https://github.com/{owner}/{name}.git"));
-                url.map(Address::Https).map_err(|_| BadAddress::Form)
+                url.map(Address::Https).map_err(|_| AddressError::Malformed)
             }
-            _ => Err(BadAddress::Form),
+            _ => Err(AddressError::Malformed),
         }
     }
 }
 
-fn address_of_url(url: Url) -> Result<Address, BadAddress> {
+fn address_of_url(url: Url) -> Result<Address, AddressError> {
     if url.password().is_some() || url.query().is_some() {
-        return Err(BadAddress::Credentials);
+        return Err(AddressError::HoldsCredentials);
     }
-    let is_plain_login = url.username().is_empty() || is_word(url.username());
+    let is_plain_login = url.username().is_empty() || is_safe_name(url.username());
     let is_plain_host = url
         .host_str()
-        .is_some_and(|host| host.starts_with('[') || is_word(host));
+        .is_some_and(|host| host.starts_with('[') || is_safe_name(host));
     match url.scheme() {
         "https" => Ok(Address::Https(url)),
         "ssh" if is_plain_login && is_plain_host => Ok(Address::Ssh(url.into())),
         "file" => url
             .to_file_path()
             .map(Address::Folder)
-            .map_err(|()| BadAddress::Form),
-        _ => Err(BadAddress::Form),
+            .map_err(|()| AddressError::Malformed),
+        _ => Err(AddressError::Malformed),
     }
 }
 
-fn is_word(text: &str) -> bool {
+/// Returns true if a user, host or repository name has only plain characters, and cannot be taken
+/// for an option.
+fn is_safe_name(text: &str) -> bool {
     text.starts_with(|first| first != '-')
         && text
             .bytes()
@@ -221,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn each_usual_form_is_read() {
+    fn every_supported_form_of_address_is_parsed() {
         assert_eq!(
             address("acme/app").unwrap().to_string(),
             "https://github.com/acme/app.git"
@@ -245,7 +264,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_that_git_or_ssh_would_run_or_read_as_an_option_is_an_address() {
+    fn an_address_cannot_inject_an_option_or_a_command() {
         for hostile in [
             "--upload-pack=touch x",
             "ext::sh -c touch% x",
@@ -269,7 +288,12 @@ mod tests {
     fn a_source_is_portable_if_the_released_client_reads_it() {
         let is_portable = |repository: &str, url: Option<&str>, branch: &str| {
             let remote = url.map(|url| serde_json::json!({"url": url}));
-            let source = serde_json::json!({"repository": repository, "remote": remote, "branch": branch, "revision": "1".repeat(40)});
+            let source = serde_json::json!({
+                "repository": repository,
+                "remote": remote,
+                "branch": branch,
+                "revision": "1".repeat(40),
+            });
             serde_json::from_value::<Source>(source)
                 .unwrap()
                 .is_portable()

@@ -1,4 +1,5 @@
-//! What a client sees of a run. The released client refuses unknown members in any of these.
+//! A run's status, log and live output. Do not add fields to the types that the released client
+//! reads, because it rejects unknown fields.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,12 +7,13 @@ use serde_json::Value;
 
 use crate::ids::{Cursor, ExecutionId, RunId};
 use crate::plan::Size;
+use crate::secrets::Requirements;
 use crate::source::Source;
-use crate::submission::Requirements;
 use crate::text::{Label, Name};
 use crate::time::Timestamp;
 use crate::usage::Tokens;
 
+/// The current status of a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunStatus {
@@ -19,33 +21,37 @@ pub struct RunStatus {
     pub header: RunHeader,
     pub at_cursor: Cursor,
     pub status: Status,
-    /// Present for a run that failed, or that continues another.
+    /// Present if the run has failed, or if it continues another run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace_recovery: Option<Recovery>,
 }
 
+/// Whether a run can be resumed, and how it is linked to other runs by resuming.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Recovery {
-    /// Whether `run/resume` can continue it.
+    /// Whether `run/resume` can continue the run.
     pub recoverable: bool,
-    /// The secrets that it uses.
+    /// The names of the secrets that the run uses, by connection key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection_requirements: Option<Requirements>,
+    /// The run that this run continues.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed_from: Option<RunId>,
+    /// The run that continues this run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successor_run_id: Option<RunId>,
 }
 
-/// An execution that waits for its model's provider, or for its forge.
+/// An execution that is waiting for its model's provider or for its forge.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parked {
     pub execution: ExecutionId,
     pub node: Name,
     pub reason: String,
+    /// The time at which the wait ends at the latest.
     pub until: Timestamp,
-    /// Whether only a person can end the wait, as by approving a pull request.
+    /// Whether only a person can end the wait, for example by approving a pull request.
     #[serde(
         rename = "needsPerson",
         default,
@@ -60,12 +66,14 @@ pub struct Parked {
 pub struct RunHeader {
     pub run_id: RunId,
     pub title: Label,
-    /// Only `run/search` and `run/inspect` show a source that the released client would refuse, such as a folder.
+    /// The run's source. A source that the released client would reject, such as a local directory,
+    /// appears only in `run/search` and `run/inspect`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
     pub size: Size,
 }
 
+/// The phase of a run, with its active executions or its result.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     tag = "phase",
@@ -73,10 +81,10 @@ pub struct RunHeader {
     rename_all_fields = "camelCase"
 )]
 pub enum Status {
-    /// Waiting in the queue.
+    /// The run is waiting in the queue.
     Admitted,
     Running {
-        /// The first 256, if there are more.
+        /// The executions in progress. Only the first 256 are listed.
         active_executions: Vec<ActiveExecution>,
     },
     Stopping {
@@ -134,12 +142,14 @@ impl Status {
     }
 }
 
+/// An execution, with the name of its node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ActiveExecution {
     pub execution: ExecutionId,
     pub node: Name,
 }
 
+/// The result of a finished run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "status", rename_all = "snake_case")]
 pub enum RunResult {
@@ -147,23 +157,24 @@ pub enum RunResult {
         output: Value,
     },
     Failed {
-        /// A `fail` node's reason, or one of the engine's own.
+        /// The reason of the `fail` node that ended the run, or one of the engine's own reasons.
         reason: Name,
         #[serde(skip_serializing_if = "Option::is_none")]
         context: Option<FailureContext>,
     },
 }
 
-/// Why a run failed.
+/// The causes of a run's failure.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FailureContext {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub primary: Option<Diagnostic>,
-    /// The last errors of the run's nodes and the last objections of its verifiers, five at most.
+    /// The latest errors of the run's nodes and rejections by its verifiers, five at most.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recorded: Vec<Diagnostic>,
 }
 
+/// One cause of a failure, and the execution that it came from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Diagnostic {
     pub message: String,
@@ -171,17 +182,19 @@ pub struct Diagnostic {
     pub execution: Option<ActiveExecution>,
 }
 
+/// Further information about a finished run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
     pub token_usage: TokenUsage,
 }
 
+/// The tokens that a run's agents used.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenUsage {
     #[serde(flatten)]
     pub tokens: Tokens,
-    /// False if an agent ended without saying what it used.
+    /// False if an agent ended without reporting its usage.
     pub complete: bool,
 }
 
@@ -209,14 +222,16 @@ pub struct LogEvent {
     pub record: Record,
 }
 
+/// The content of one log line.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     pub level: Level,
     pub target: Speaker,
-    /// At most 16,384 bytes, with no control characters.
+    /// The text of the line. It is 16,384 bytes at most, and has no control characters.
     pub message: String,
 }
 
+/// The severity of a log record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
@@ -225,7 +240,7 @@ pub enum Level {
     Error,
 }
 
-/// Who wrote a log record.
+/// The part of a run that wrote a log record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Speaker {
@@ -238,15 +253,18 @@ pub enum Speaker {
 
 impl Record {
     const MAX_BYTES: usize = 16_384;
-    /// How much of one line of output, or of one thing that an agent says, is logged.
+    const OVERHEAD_BYTES: usize = 48;
+    /// The maximum that is logged of one line of output, or of one message from an agent.
     pub const MAX_TEXT_BYTES: usize = 64 << 10;
 
-    /// About what it takes to store, so that a flood of short lines counts for what it costs.
+    /// Returns roughly how many bytes the record takes to store. It includes a fixed overhead, so
+    /// that a flood of short lines counts against the log's limit too.
     pub fn weight(&self) -> usize {
-        self.message.len() + 48
+        self.message.len() + Self::OVERHEAD_BYTES
     }
 
-    /// The records for `text`: one for each line, or more for a very long one.
+    /// Splits `text` into records: one for each line that is not blank, or several for a very long
+    /// line.
     pub fn lines(level: Level, target: Speaker, text: &str) -> Vec<Self> {
         let mut records = Vec::new();
         for line in text
@@ -269,7 +287,7 @@ impl Record {
     }
 }
 
-/// What one live execution is doing.
+/// One event of a running execution.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AttachEvent {
@@ -279,6 +297,7 @@ pub struct AttachEvent {
     pub event: Activity,
 }
 
+/// What an execution is doing: it is `working`, it wrote `output`, or it has ended (`settled`).
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Activity {

@@ -1,10 +1,9 @@
-//! A request to start a run. Its public part is stored as it is; its secrets never are.
+//! A request to start a run. Its `Submission` is stored as it is, and its secrets are kept apart.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::budget::Budget;
@@ -12,24 +11,26 @@ use crate::credentials::GitCredentials;
 use crate::graph::Graph;
 use crate::ids::RunId;
 use crate::plan::{Argument, Binding, ConnectionKey, Connections, RuntimePlan, Variable};
+pub use crate::secrets::{ConnectionValues, Requirements, Secret};
 use crate::source::{Address, Source};
 use crate::text::Label;
 
+/// The parameters of `run/submit`.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Submit {
-    /// A lower-case UUIDv7. The target picks one if there is none.
+    /// The id for the run, a lower-case UUIDv7. The target generates one if it is absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_id: Option<RunId>,
     pub submission: Submission,
-    /// Secret values, by connection key and variable name. A stored connection that the key may use
-    /// comes before them, and before the Git credentials here.
+    /// Secret values, by connection key and variable name. A stored connection that the API key may
+    /// use takes precedence over these values and over `gitCredentials`.
     #[serde(default)]
     pub connections: ConnectionValues,
-    /// For checking the source out and pushing to it.
+    /// The credentials for fetching the source, pushing to it and calling its forge.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git_credentials: Option<GitCredentials>,
-    /// Stands in for `gitCredentials` when the source is on github.com.
+    /// A token to use in place of `gitCredentials` when the source is on github.com.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_token: Option<Secret>,
     /// Use the secrets in this request even where a stored connection could be used.
@@ -37,6 +38,7 @@ pub struct Submit {
     pub prefer_sent_secrets: bool,
 }
 
+/// The definition of a run. It holds no secret values.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Submission {
@@ -46,44 +48,44 @@ pub struct Submission {
     pub runtime: RuntimePlan,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<Environment>,
-    /// A run with no source starts in an empty folder.
+    /// The commit to start from. A run with no source starts in an empty directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
-    /// Each limit replaces that of the plan's `budget`.
+    /// Each limit here replaces the same limit in the plan's `budget`.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
-    /// Submitting the same thing again under this key gives the first run's id.
+    /// An idempotency key. Repeating a submission with the same key returns the first run's id.
     pub submission_key: Label,
 }
 
-/// How a run's containers and workspace are prepared.
+/// The hooks and variables that prepare a run's containers and workspace.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Environment {
-    /// A Bash script, run as root before checkout. What it installs is in every container.
+    /// A Bash script that runs as root before the checkout. What it installs is available in every
+    /// container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<Argument>,
-    /// A Bash script, run in the workspace before the first node. Its services stay up.
+    /// A Bash script that runs in the workspace before the first node. Services that it starts keep
+    /// running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub startup: Option<Argument>,
-    /// Public values for both hooks and every node.
+    /// Environment variables for both hooks and every node. They are not secret.
     #[serde(default)]
     pub variables: BTreeMap<Variable, Argument>,
-    /// Secrets for the hooks alone.
+    /// The secrets that only the hooks are given.
     #[serde(default)]
     pub connections: Connections,
 }
 
-/// The names of secrets, by connection key.
-pub type Requirements = BTreeMap<ConnectionKey, BTreeSet<Variable>>;
-
+/// The secrets that a run declares.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct DeclaredConnections {
     /// The names of variables, by connection key.
     pub connections: Requirements,
 }
 
-/// All that the plan's nodes, the hooks and the source's connection declare.
+/// Returns the names of all secrets that the plan's nodes, the hooks and the source declare.
 pub fn requirements(
     plan: &RuntimePlan,
     environment: Option<&Environment>,
@@ -98,8 +100,9 @@ pub fn requirements(
             .or_default()
             .insert(name.clone());
     }
-    if let Some((source, key)) =
-        source.and_then(|source| Some((source, source.remote.as_ref()?.connection.clone()?)))
+    if let Some(source) = source
+        && let Some(remote) = &source.remote
+        && let Some(key) = remote.connection.clone()
     {
         let is_ssh = matches!(source.address(), Ok(Address::Ssh(_)));
         let names = if is_ssh {
@@ -115,43 +118,9 @@ pub fn requirements(
     required
 }
 
-pub type ConnectionValues = BTreeMap<ConnectionKey, BTreeMap<Variable, Secret>>;
-
-/// The secrets of an admitted run: those that something in it declares, and no others.
+/// The secret values of an admitted run. It holds only those that the run declares.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Secrets {
     pub connections: ConnectionValues,
     pub git: Option<GitCredentials>,
-}
-
-/// Text that is never printed: no NUL, 65,536 bytes at most.
-#[derive(Clone, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("[redacted]")
-    }
-}
-
-// By hand, since serde's own messages quote the value.
-impl<'de> Deserialize<'de> for Secret {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            Value::String(text) if text.len() <= 65_536 && !text.contains('\0') => Ok(Self(text)),
-            _ => Err(serde::de::Error::custom(
-                "a secret is a string with no NUL, 65,536 bytes at most",
-            )),
-        }
-    }
 }

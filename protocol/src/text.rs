@@ -1,8 +1,8 @@
-//! Strings that are checked once, where they are read, so that their type vouches for them.
+//! String types that are validated once, when they are parsed, and helpers that shorten text.
 
 use std::fmt;
 
-/// A value that breaks its type's rule.
+/// The error for a value that breaks the rule of its type.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{found:?} is not {rule}")]
 pub struct Invalid {
@@ -11,6 +11,7 @@ pub struct Invalid {
 }
 
 impl Invalid {
+    /// Creates the error. `rule` describes a valid value, and completes the sentence "... is not".
     pub fn new(found: impl fmt::Display, rule: &'static str) -> Self {
         Self {
             found: single_line(&found.to_string(), 80),
@@ -19,10 +20,12 @@ impl Invalid {
     }
 }
 
-/// Declares a string type that holds only text for which `$check` is true.
+/// Declares a string type that holds only text for which `$check` returns true. `$rule` describes
+/// such text, both in error messages and in the API reference.
 macro_rules! checked_text {
-    ($name:ident, $rule:literal, $check:expr) => {
-        #[doc = concat!("Text that is ", $rule, ".")]
+    ($(#[$doc:meta])* $name:ident, $rule:literal, $check:expr) => {
+        $(#[$doc])*
+        #[doc = concat!(" It must be ", $rule, ".")]
         #[derive(
             Debug,
             Clone,
@@ -39,9 +42,9 @@ macro_rules! checked_text {
         pub struct $name(std::sync::Arc<str>);
 
         impl $name {
-            /// For text written in this program. Panics if it breaks the rule.
+            /// Converts a string literal of this program. Panics if it is invalid.
             pub fn known(text: &'static str) -> Self {
-                text.parse().expect("a literal keeps its type's rule")
+                text.parse().expect("the literal is valid")
             }
 
             pub fn as_str(&self) -> &str {
@@ -54,9 +57,10 @@ macro_rules! checked_text {
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let check: fn(&str) -> bool = $check;
-                match check(text) {
-                    true => Ok(Self(text.into())),
-                    false => Err($crate::text::Invalid::new(text, $rule)),
+                if check(text) {
+                    Ok(Self(text.into()))
+                } else {
+                    Err($crate::text::Invalid::new(text, $rule))
                 }
             }
         }
@@ -91,15 +95,17 @@ macro_rules! checked_text {
 pub(crate) use checked_text;
 
 checked_text!(
+    /// The name of a node, field, label or team.
     Name,
     "a name: a letter or `_`, then letters, digits, `_`, `.` or `-`, 128 bytes at most",
     |text| text.len() <= 128 && is_name(text)
 );
 
 checked_text!(
+    /// A short line of text, such as a title.
     Label,
     "1 to 256 characters with no control characters",
-    |text| { is_printable(text, 256) }
+    |text| is_printable(text, 256)
 );
 
 pub(crate) fn is_name(text: &str) -> bool {
@@ -109,11 +115,12 @@ pub(crate) fn is_name(text: &str) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
 }
 
+/// Returns true if the text is not empty, is not too long, and has no control characters.
 pub(crate) fn is_printable(text: &str, max_characters: usize) -> bool {
     (1..=max_characters).contains(&text.chars().count()) && !text.contains(char::is_control)
 }
 
-/// The text with control characters turned to spaces, cut with `…` to fit `max_bytes`.
+/// Replaces control characters with spaces, and truncates the text with `…` to fit `max_bytes`.
 pub fn single_line(text: &str, max_bytes: usize) -> String {
     let text = text.trim();
     if text.len() <= max_bytes {
@@ -123,7 +130,7 @@ pub fn single_line(text: &str, max_bytes: usize) -> String {
     text[..end].replace(char::is_control, " ") + "…"
 }
 
-/// The text, or its first `max_bytes` with a mark that says so.
+/// Truncates the text to `max_bytes`, and appends a marker if it was longer.
 pub fn cut(mut text: String, max_bytes: usize) -> String {
     if text.len() > max_bytes {
         text.truncate(text.floor_char_boundary(max_bytes));

@@ -1,4 +1,4 @@
-//! Moments, as the wire and the store hold them.
+//! Timestamps, in the form that the API and the database use.
 
 use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since the Unix epoch.
+/// A time, in milliseconds since the Unix epoch.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -14,26 +14,21 @@ pub struct Timestamp(pub i64);
 
 impl Timestamp {
     pub fn now() -> Self {
-        Self(0).plus(
-            SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default(),
-        )
+        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
+        Self(0).plus(since_epoch.unwrap_or_default())
     }
 
     pub fn plus(self, duration: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX)),
-        )
+        let milliseconds = duration.as_millis().try_into().unwrap_or(i64::MAX);
+        Self(self.0.saturating_add(milliseconds))
     }
 
-    /// The number of its day, in UTC.
+    /// Returns the number of whole days since the epoch, in UTC.
     pub fn day(self) -> i64 {
         self.0.div_euclid(24 * 3600 * 1000)
     }
 
-    /// The time from `earlier` to this moment, or zero if it is not earlier.
+    /// Returns the time that has passed since `earlier`, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }

@@ -5,15 +5,16 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::approval::AnsweringAgent;
+use crate::agent::AnsweringAgent;
 use crate::ids::{ExecutionId, RunId};
 use crate::text::{Invalid, Name};
 
-/// The released client refuses a count that JavaScript could not hold.
+/// The maximum token count. The released client rejects an integer that JavaScript cannot represent
+/// exactly.
 pub const MAX_COUNTED: u64 = (1 << 53) - 1;
 const BILLION: f64 = 1e9;
 
-/// Each token is in one of the four counts.
+/// Token counts by kind. Each token belongs to exactly one of the four counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Tokens {
@@ -23,45 +24,49 @@ pub struct Tokens {
     pub cache_creation_input_tokens: u64,
 }
 
-/// US dollars.
+/// An amount in US dollars.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(try_from = "f64", into = "f64")]
 pub struct Usd {
-    /// Whole numbers add up exactly.
+    /// The amount is kept as an integer, so that sums are exact.
     pub billionths: u64,
 }
 
+/// The tokens that agents have used, and their cost.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
     #[serde(flatten)]
     pub tokens: Tokens,
-    /// Null if it is unknown, even in part.
+    /// The cost. Null if any part of it is unknown.
     pub cost_usd: Option<Usd>,
-    /// False if more may have been used, as by an agent that is at work or was stopped.
+    /// False if the real usage may be higher, for example because an agent is still working or was
+    /// stopped.
     pub complete: bool,
 }
 
-/// What counts against a limit.
+/// The usage that counts against a limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Amount {
     pub tokens: u64,
-    /// Without the costs that are unknown.
+    /// The sum of the costs that are known.
     pub known_cost_usd: Usd,
 }
 
+/// The usage of a run, in total and for each execution.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunUsage {
     pub run_id: RunId,
     pub total: Usage,
-    /// An execution is here once for each conversation that it had, as after a fallback.
+    /// One entry for each conversation. An execution has several, for example, after a fallback.
     pub executions: Vec<AgentUsage>,
 }
 
+/// The usage of one agent conversation in one execution.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentUsage {
     pub execution: ExecutionId,
@@ -84,18 +89,19 @@ impl Tokens {
     }
 
     pub fn plus(self, other: Self) -> Self {
-        self.zip(other, u64::saturating_add)
+        self.combine_counts(other, u64::saturating_add)
     }
 
     pub fn minus(self, other: Self) -> Self {
-        self.zip(other, u64::saturating_sub)
+        self.combine_counts(other, u64::saturating_sub)
     }
 
+    /// Returns the higher value of each count.
     pub fn at_least(self, other: Self) -> Self {
-        self.zip(other, u64::max)
+        self.combine_counts(other, u64::max)
     }
 
-    fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+    fn combine_counts(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
         let field = |read: fn(Self) -> u64| combine(read(self), read(other)).min(MAX_COUNTED);
         Self {
             input_tokens: field(|tokens| tokens.input_tokens),
@@ -107,13 +113,13 @@ impl Tokens {
 }
 
 impl Usd {
-    const MOST: Self = Self {
+    const MAX: Self = Self {
         billionths: 1_000_000 * BILLION as u64,
     };
     const RULE: &str = "a number of US dollars, from 0 to 1,000,000";
 
     pub fn of_billionths(billionths: u64) -> Self {
-        Self { billionths }.min(Self::MOST)
+        Self { billionths }.min(Self::MAX)
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -129,12 +135,12 @@ impl TryFrom<f64> for Usd {
     type Error = Invalid;
 
     fn try_from(dollars: f64) -> Result<Self, Invalid> {
-        match (0.0..=Self::MOST.into()).contains(&dollars) {
-            true => Ok(Self {
-                billionths: (dollars * BILLION).round() as u64,
-            }),
-            false => Err(Invalid::new(dollars, Self::RULE)),
+        if !(0.0..=Self::MAX.into()).contains(&dollars) {
+            return Err(Invalid::new(dollars, Self::RULE));
         }
+        Ok(Self {
+            billionths: (dollars * BILLION).round() as u64,
+        })
     }
 }
 
@@ -157,19 +163,19 @@ impl std::str::FromStr for Usd {
 
 impl fmt::Display for Usd {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Three figures of a small sum, which would otherwise read as nothing.
-        let places = 11 - self.billionths.checked_ilog10().unwrap_or(9).clamp(2, 9) as usize;
+        // A small sum gets three significant digits, because it would otherwise read as $0.00.
+        let decimals = 11 - self.billionths.checked_ilog10().unwrap_or(9).clamp(2, 9) as usize;
         let digits = format!("{:.places$}", f64::from(*self));
-        let kept = digits
+        let length = digits
             .trim_end_matches('0')
             .len()
-            .max(digits.len() + 2 - places);
-        write!(formatter, "${}", &digits[..kept])
+            .max(digits.len() + 2 - decimals);
+        write!(formatter, "${}", &digits[..length])
     }
 }
 
 impl Default for Usage {
-    /// Nothing, for certain.
+    /// Returns a usage that is known to be zero.
     fn default() -> Self {
         Self {
             tokens: Tokens::default(),
@@ -191,6 +197,7 @@ impl Usage {
         }
     }
 
+    /// Returns the usage that was added after `earlier`.
     pub fn since(self, earlier: Self) -> Self {
         Self {
             tokens: self.tokens.minus(earlier.tokens),

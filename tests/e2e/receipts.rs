@@ -128,8 +128,8 @@ fn a_receipt_vouches_for_one_tree_base_process_and_key() {
         (("--graph", "lax.yaml"), "and the expected one is"),
         (("--environment", "hooks.json"), "and the expected one is"),
         (("--graph", ""), "name the expected process"),
-        (("--key", "other.pem"), "the signature does not hold"),
-        (("--key", "team.yaml"), "no Ed25519 public key"),
+        (("--key", "other.pem"), "the signature is invalid"),
+        (("--key", "team.yaml"), "not an Ed25519 public key"),
     ] {
         assert_has(verify(&remote, &[change]).refusal(), cause);
     }
@@ -155,7 +155,7 @@ print(payload.decode())
     assert_eq!(statement["subject"][0]["digest"]["gitTree"], tree);
     assert_has(
         verify(&remote, &[("--commit", "changed")]).refusal(),
-        "the signature does not hold",
+        "the signature is invalid",
     );
 }
 

@@ -2,7 +2,7 @@
 
 use super::Reference;
 
-/// What a delivery worker does, with the version of its contract.
+/// What a built-in delivery worker does. The number is the version of the worker's contract.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
     Push,
@@ -12,18 +12,21 @@ pub enum Delivery {
 }
 
 impl Delivery {
-    /// A label that a Git delivery may declare beside its own, to get other failures back for repair.
+    /// An extra label that a Git delivery node may declare. Failures that have no label of their
+    /// own are then returned to the graph for repair.
     pub const REPAIR: &str = "repair_required";
 }
 
 impl Reference {
-    /// The verifier that runs reviewers' confirmed commands again. It needs no binding.
+    /// The verifier that reruns the failing commands that reviewers gave and that were confirmed.
+    /// It needs no binding in the plan.
     pub const RECHECK: &str = "builtin.recheck@1";
 
     pub fn is_recheck(&self) -> bool {
         self.as_str() == Self::RECHECK
     }
 
+    /// Returns true if the worker pushes files, as every delivery except a comment does.
     pub fn delivers_files(&self) -> bool {
         self.delivery()
             .is_some_and(|delivery| delivery != Delivery::Comment)

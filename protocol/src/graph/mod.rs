@@ -1,23 +1,25 @@
-//! The graph file. These types hold its syntax; the engine's checker judges its meaning.
+//! The graph file. These types define its syntax, and the engine's checker validates its meaning.
 
 mod builtin;
+mod deserialize;
 mod guard;
-mod lexical;
 mod node;
+mod primitives;
 mod types;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 pub use builtin::Delivery;
 pub use guard::{Control, ControlSource, Guard};
-pub use lexical::{Count, Instructions, Labels, NonEmpty, Path, Reference};
 pub use node::{
     Arm, Channel, Choice, DataSelector, DataSource, Executable, Fail, InputBinding, Join, Loop,
     Map, Node, NodeSelector, Par, Seq, Succeed, WriteBinding,
 };
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+pub use primitives::{Count, Instructions, Labels, ListError, NonEmpty, Path, Reference};
 pub use types::{Field, Type};
 
-/// A process, as a tree of nodes.
+/// The steps of a process and the control flow between them, as a tree of nodes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Graph {
@@ -26,18 +28,20 @@ pub struct Graph {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     pub profile: Profile,
+    /// The type of the run's input.
     pub initial_input: Type,
     pub policy: Policy,
     pub root: Node,
 }
 
+/// The version of the graph format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Profile {
     #[serde(rename = "openengine.graph.full/v1")]
     Full,
 }
 
-/// Required by the file format; it has no effect on a run.
+/// A setting that the file format requires. It has no effect on a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Policy {
@@ -52,7 +56,7 @@ pub enum PolicyDefault {
 }
 
 impl Graph {
-    /// The steps and verifiers, in document order.
+    /// Returns the steps and verifiers, in document order.
     pub fn executables(&self) -> impl Iterator<Item = &Executable> {
         self.root.walk().filter_map(Node::executable)
     }

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::de::{Error as _, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Count, Guard, Instructions, Labels, NonEmpty, Path, Reference, Type};
@@ -14,18 +13,27 @@ use crate::text::Name;
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Node {
+    /// Does work, and may change the workspace.
     Step(Executable),
+    /// Judges the work, and answers with signals and a diagnostic.
     Verifier(Executable),
+    /// Runs its children one after another.
     Seq(Seq),
+    /// Runs the first branch whose guard holds, or else `otherwise`.
     Choice(Choice),
+    /// Runs its branches at the same time.
     Par(Par),
+    /// Repeats its body.
     Loop(Loop),
+    /// Runs its body once for each item of a list.
     Map(Map),
+    /// Ends the run with an output.
     Succeed(Succeed),
+    /// Ends the run with a reason for its failure.
     Fail(Fail),
 }
 
-/// A step or a verifier. A verifier has both `signals` and `diagnostic`, a step neither.
+/// A step or a verifier. A verifier has both `signals` and `diagnostic`, and a step has neither.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Executable {
@@ -66,6 +74,7 @@ pub struct Choice {
     pub promoted_state_paths: Vec<Path>,
 }
 
+/// One branch of a `choice`, with the guard that selects it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Arm {
@@ -83,7 +92,7 @@ pub struct Par {
     pub promoted_state_paths: Vec<Path>,
 }
 
-/// Which branches a `par` waits for.
+/// The rule that says which branches a `par` waits for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Join {
@@ -100,6 +109,7 @@ pub struct Loop {
     pub state: Type,
     pub body: Box<Node>,
     pub max_iterations: Count,
+    /// The path of a number in the run's input that replaces `maxIterations`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_iterations_input: Option<Path>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,7 +143,7 @@ pub struct Fail {
     pub reason: Name,
 }
 
-/// Puts a value from the state or the map item into an input or a run's output.
+/// Copies a value from the state or the map item into a node's input or the run's output.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct InputBinding {
@@ -141,6 +151,7 @@ pub struct InputBinding {
     pub value: DataSelector,
 }
 
+/// A reference to a value in the state or in the current map item.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DataSelector {
@@ -155,7 +166,7 @@ pub enum DataSource {
     Item,
 }
 
-/// Puts a part of a node's answer into the state.
+/// Copies a part of a node's answer into the state.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WriteBinding {
@@ -163,6 +174,7 @@ pub struct WriteBinding {
     pub value: NodeSelector,
 }
 
+/// A reference to a part of a node's answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NodeSelector {
@@ -171,6 +183,7 @@ pub struct NodeSelector {
     pub path: Path,
 }
 
+/// A part of a node's answer: its output, its signals or its diagnostic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
@@ -201,7 +214,7 @@ impl Node {
         }
     }
 
-    /// A group's state type and promoted paths.
+    /// Returns a group's state type and promoted paths, or `None` if the node is not a group.
     pub fn scope(&self) -> Option<(&Type, &[Path])> {
         match self {
             Self::Seq(Seq {
@@ -233,7 +246,7 @@ impl Node {
         }
     }
 
-    /// The nodes directly inside this one, in document order.
+    /// Returns the nodes directly inside this one, in document order.
     pub fn children(&self) -> Vec<&Node> {
         match self {
             Self::Seq(Seq { children, .. })
@@ -249,7 +262,7 @@ impl Node {
         }
     }
 
-    /// This node and all inside it, in document order.
+    /// Returns this node and all nodes inside it, in document order.
     pub fn walk(&self) -> impl Iterator<Item = &Node> {
         let mut pending = vec![self];
         std::iter::from_fn(move || {
@@ -258,101 +271,17 @@ impl Node {
             Some(node)
         })
     }
-
-    fn from_members(kind: &str, members: Value) -> Result<Self, String> {
-        fn read<T: serde::de::DeserializeOwned>(members: Value) -> Result<T, String> {
-            serde_path_to_error::deserialize(members).map_err(|error| error.to_string())
-        }
-        match kind {
-            "step" => match read(members)? {
-                step @ Executable {
-                    signals: None,
-                    diagnostic: None,
-                    ..
-                } => Ok(Self::Step(step)),
-                _ => Err("only a verifier has `signals` and `diagnostic`".into()),
-            },
-            "verifier" => match read(members)? {
-                verifier @ Executable {
-                    signals: Some(_),
-                    diagnostic: Some(_),
-                    ..
-                } => Ok(Self::Verifier(verifier)),
-                _ => Err("a verifier needs `signals` and `diagnostic`".into()),
-            },
-            "seq" => read(members).map(Self::Seq),
-            "choice" => read(members).map(Self::Choice),
-            "par" => read(members).map(Self::Par),
-            "loop" => read(members).map(Self::Loop),
-            "map" => read(members).map(Self::Map),
-            "succeed" => read(members).map(Self::Succeed),
-            "fail" => read(members).map(Self::Fail),
-            _ => Err(
-                "`kind` must be step, verifier, seq, choice, par, loop, map, succeed or fail"
-                    .into(),
-            ),
-        }
-    }
-}
-
-// By hand, so that a fault names its node. A derived reader points at the end of `root`.
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        const MARK: &str = "in node `";
-        let (mut members, children) = deserializer.deserialize_map(MembersReader)?;
-        let kind = members.remove("kind").unwrap_or_default();
-        let name = members
-            .get("name")
-            .and_then(Value::as_str)
-            .map(str::to_owned);
-        let mut node = Self::from_members(kind.as_str().unwrap_or_default(), members.into());
-        if let (Ok(Self::Seq(seq)), Some(children)) = (&mut node, children) {
-            seq.children = children;
-        }
-        node.map_err(|fault| match (fault.find(MARK), name) {
-            (Some(innermost), _) => D::Error::custom(&fault[innermost..]),
-            (None, Some(name)) => D::Error::custom(format!("{MARK}{name}`: {fault}")),
-            (None, None) => D::Error::custom(fault),
-        })
-    }
-}
-
-/// A node's members are held until its `kind` is known. Holding `children` would copy most of the
-/// graph, so they are read at once, and a placeholder is held.
-struct MembersReader;
-
-impl<'de> Visitor<'de> for MembersReader {
-    type Value = (serde_json::Map<String, Value>, Option<NonEmpty<Node>>);
-
-    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("a node")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut written: A) -> Result<Self::Value, A::Error> {
-        let placeholder =
-            || serde_json::json!([{"kind": "fail", "name": "none", "reason": "none"}]);
-        let (mut members, mut children) = (serde_json::Map::new(), None);
-        while let Some(key) = written.next_key::<String>()? {
-            let value = if key == "children" {
-                children = Some(written.next_value()?);
-                placeholder()
-            } else {
-                written.next_value()?
-            };
-            members.insert(key, value);
-        }
-        Ok((members, children))
-    }
 }
 
 impl Executable {
+    /// The diagnostic field in which a reviewer lists commands that reproduce its findings.
     pub const REPRODUCE: &str = "reproduce";
 
     pub fn is_verifier(&self) -> bool {
         self.signals.is_some()
     }
 
-    /// Whether its diagnostic has a `message`, and in `reproduce` commands that show what it finds.
+    /// Returns true if the node's diagnostic has a `message`, and a `reproduce` list of commands.
     pub fn may_give_commands(&self) -> bool {
         let Some(Type::Record { fields }) = &self.diagnostic else {
             return false;
@@ -366,18 +295,15 @@ impl Executable {
                 .is_some_and(|list| list.r#type.items() == Some(&text))
     }
 
-    /// What the node must answer: a step its output, a verifier `{output, signals, diagnostic}`.
+    /// Returns the type of the node's answer: a step's output, or a verifier's
+    /// `{output, signals, diagnostic}`.
     pub fn answer_type(&self) -> Type {
         let (Some(signals), Some(diagnostic)) = (&self.signals, &self.diagnostic) else {
             return self.output.clone();
         };
         let signals = signals.iter().map(|(name, labels)| {
-            (
-                name.clone(),
-                Type::Enum {
-                    values: labels.clone(),
-                },
-            )
+            let values = labels.clone();
+            (name.clone(), Type::Enum { values })
         });
         Type::record([
             (Name::known("output"), self.output.clone()),
@@ -388,7 +314,7 @@ impl Executable {
 }
 
 impl Par {
-    /// How many branches must complete for the join to be reached.
+    /// Returns how many branches must complete to satisfy the join.
     pub fn needed(&self) -> usize {
         match &self.join {
             Join::All {} => self.branches.len(),
@@ -399,13 +325,12 @@ impl Par {
 }
 
 impl Loop {
-    /// The most iterations in a run with this input.
+    /// Returns the maximum number of iterations in a run with this input.
     pub fn bound(&self, input: &Value) -> u64 {
-        let given = self
-            .max_iterations_input
-            .as_ref()
-            .and_then(|path| path.find(input));
-        let given = given.and_then(|value| Count::deserialize(value).ok());
-        given.unwrap_or(self.max_iterations).get()
+        let path = self.max_iterations_input.as_ref();
+        let from_input = path
+            .and_then(|path| path.find(input))
+            .and_then(|value| Count::deserialize(value).ok());
+        from_input.unwrap_or(self.max_iterations).get()
     }
 }

@@ -10,7 +10,7 @@ use super::Labels;
 use crate::text::Name;
 
 /// The type of a JSON value.
-// The empty braces make serde refuse unknown members, which it lets pass on a unit variant.
+// The empty braces make serde reject unknown fields, which it ignores in a unit variant.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Type {
@@ -24,6 +24,7 @@ pub enum Type {
     Record { fields: BTreeMap<Name, Field> },
 }
 
+/// One field of a record type.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Field {
@@ -32,6 +33,7 @@ pub struct Field {
 }
 
 impl Type {
+    /// Returns the item type, if this is an array.
     pub fn items(&self) -> Option<&Self> {
         match self {
             Self::Array { items } => Some(items),
@@ -39,6 +41,7 @@ impl Type {
         }
     }
 
+    /// Returns the type of a field, if this is a record that has it.
     pub fn field(&self, name: &str) -> Option<&Self> {
         match self {
             Self::Record { fields } => fields.get(name).map(|field| &field.r#type),
@@ -46,19 +49,17 @@ impl Type {
         }
     }
 
-    /// A record in which every field is required.
+    /// Creates a record type in which every field is required.
     pub fn record(fields: impl IntoIterator<Item = (Name, Type)>) -> Self {
-        let required = |(name, r#type)| {
-            (
-                name,
-                Field {
-                    r#type,
-                    required: true,
-                },
-            )
-        };
+        let fields = fields.into_iter().map(|(name, r#type)| {
+            let field = Field {
+                r#type,
+                required: true,
+            };
+            (name, field)
+        });
         Self::Record {
-            fields: fields.into_iter().map(required).collect(),
+            fields: fields.collect(),
         }
     }
 }
@@ -75,11 +76,8 @@ impl fmt::Display for Type {
             Self::Array { items } => write!(formatter, "[{items}]"),
             Self::Record { fields } => {
                 let fields = fields.iter().map(|(name, field)| {
-                    format!(
-                        "{name}{}: {}",
-                        if field.required { "" } else { "?" },
-                        field.r#type
-                    )
+                    let marker = if field.required { "" } else { "?" };
+                    format!("{name}{marker}: {}", field.r#type)
                 });
                 write!(formatter, "{{{}}}", fields.collect::<Vec<_>>().join(", "))
             }

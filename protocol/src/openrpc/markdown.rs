@@ -1,35 +1,36 @@
-//! The API reference in `docs/`, written from the OpenRPC document.
+//! Renders the OpenRPC document as the API reference in `docs/`.
 
 use serde_json::Value;
 
-use super::{COMMON_ERRORS, members};
+use super::{COMMON_ERRORS, entries};
 
-const OPENING: &str = "# API reference
+const INTRODUCTION: &str = "# API reference
 
 Generated from [`openrpc.json`](../openrpc.json); do not edit. [Wire](wire.md) says how to connect.
-A `?` marks a member that may be absent.
+A `?` marks a field that may be absent.
 ";
 
+/// Returns the API reference, in Markdown.
 pub fn reference(document: &Value) -> String {
-    let mut page = vec![OPENING.to_owned(), "## Methods\n".into()];
-    page.extend(list(&document["methods"]).map(method));
+    let mut page = vec![INTRODUCTION.to_owned(), "## Methods\n".into()];
+    page.extend(items_of(&document["methods"]).map(render_method));
     page.push("## Notifications\n".into());
-    page.extend(list(&document["x-notifications"]).map(notification));
-    page.push(errors(&document["components"]["errors"]));
+    page.extend(items_of(&document["x-notifications"]).map(render_notification));
+    page.push(render_errors(&document["components"]["errors"]));
     page.push("## Types\n".into());
     page.extend(
-        members(&document["components"]["schemas"]).map(|(name, schema)| {
+        entries(&document["components"]["schemas"]).map(|(name, schema)| {
             format!(
                 "### {name}\n\n{}{}",
-                paragraph(&schema["description"]),
-                definition(schema)
+                render_paragraph(&schema["description"]),
+                render_definition(schema)
             )
         }),
     );
     page.join("\n")
 }
 
-fn method(method: &Value) -> String {
+fn render_method(method: &Value) -> String {
     let scope = method["x-scope"]
         .as_str()
         .map_or("any key".into(), |scope| format!("`{scope}`"));
@@ -43,21 +44,22 @@ fn method(method: &Value) -> String {
             type_name(&event["params"])
         ));
     }
-    let errors = list(&method["errors"]).map(|error| last_part(&error["$ref"]));
+    let errors = items_of(&method["errors"]).map(|error| referenced_name(&error["$ref"]));
     let errors = errors.filter(|error| !COMMON_ERRORS.iter().any(|code| code.name() == *error));
     let errors = errors.map(|error| format!("`{error}`")).collect::<Vec<_>>();
     if !errors.is_empty() {
         facts.push(format!("- Errors: {}", errors.join(", ")));
     }
-    let params = list(&method["params"]).map(|param| {
-        row(
-            text(&param["name"]),
+    let params = items_of(&method["params"]).map(|param| {
+        render_row(
+            text_of(&param["name"]),
             param["required"] == true,
             &param["schema"],
         )
     });
-    let (name, summary) = (text(&method["name"]), paragraph(&method["summary"]));
-    let params = table("Parameter", params.collect());
+    let name = text_of(&method["name"]);
+    let summary = render_paragraph(&method["summary"]);
+    let params = render_table("Parameter", params.collect());
     let gap = if params.is_empty() { "" } else { "\n" };
     format!(
         "### `{name}`\n\n{summary}{}\n{gap}{params}",
@@ -65,42 +67,42 @@ fn method(method: &Value) -> String {
     )
 }
 
-fn notification(notification: &Value) -> String {
+fn render_notification(notification: &Value) -> String {
     format!(
         "### `{}`\n\n{}Sent by the {}, with {} as its params.\n",
-        text(&notification["name"]),
-        paragraph(&notification["summary"]),
-        text(&notification["sender"]),
+        text_of(&notification["name"]),
+        render_paragraph(&notification["summary"]),
+        text_of(&notification["sender"]),
         type_name(&notification["params"]),
     )
 }
 
-fn errors(errors: &Value) -> String {
+fn render_errors(errors: &Value) -> String {
     let common = COMMON_ERRORS
         .map(|code| format!("`{}`", code.name()))
         .join(", ");
-    let rows = members(errors).map(|(name, error)| {
+    let rows = entries(errors).map(|(name, error)| {
         format!(
             "| `{name}` | {} | {} |\n",
             error["code"],
-            text(&error["message"])
+            text_of(&error["message"])
         )
     });
     format!(
-        "## Errors\n\nAny method can give {common}.\n\n\
+        "## Errors\n\nAny method can return {common}.\n\n\
          | `data.code` | `code` | Meaning |\n| --- | --- | --- |\n{}",
         rows.collect::<String>()
     )
 }
 
-fn definition(schema: &Value) -> String {
-    let is_required = |name: &str| list(&schema["required"]).any(|required| required == name);
-    let rows =
-        members(&schema["properties"]).map(|(name, member)| row(name, is_required(name), member));
-    let mut parts = vec![table("Member", rows.collect())];
-    if list(&schema["oneOf"]).any(|variant| variant.get("properties").is_some()) {
+fn render_definition(schema: &Value) -> String {
+    let is_required = |name: &str| items_of(&schema["required"]).any(|required| required == name);
+    let rows = entries(&schema["properties"])
+        .map(|(name, field)| render_row(name, is_required(name), field));
+    let mut parts = vec![render_table("Field", rows.collect())];
+    if items_of(&schema["oneOf"]).any(|variant| variant.get("properties").is_some()) {
         parts.push("One of:\n".into());
-        parts.extend(list(&schema["oneOf"]).map(definition));
+        parts.extend(items_of(&schema["oneOf"]).map(render_definition));
     }
     parts.retain(|part| !part.is_empty());
     if parts.is_empty() {
@@ -110,15 +112,15 @@ fn definition(schema: &Value) -> String {
     }
 }
 
-fn table(header: &str, rows: String) -> String {
-    match rows.is_empty() {
-        true => rows,
-        false => format!("| {header} | Type | Notes |\n| --- | --- | --- |\n{rows}"),
+fn render_table(header: &str, rows: String) -> String {
+    if rows.is_empty() {
+        return rows;
     }
+    format!("| {header} | Type | Notes |\n| --- | --- | --- |\n{rows}")
 }
 
-fn row(name: &str, required: bool, schema: &Value) -> String {
-    let notes = text(&schema["description"]).replace('\n', " ");
+fn render_row(name: &str, required: bool, schema: &Value) -> String {
+    let notes = text_of(&schema["description"]).replace('\n', " ");
     format!(
         "| `{name}{}` | {} | {notes} |\n",
         if required { "" } else { "?" },
@@ -127,7 +129,7 @@ fn row(name: &str, required: bool, schema: &Value) -> String {
 }
 
 fn type_name(schema: &Value) -> String {
-    let either = |names: Vec<String>| {
+    let join_alternatives = |names: Vec<String>| {
         names
             .into_iter()
             .filter(|name| name != "null")
@@ -138,42 +140,47 @@ fn type_name(schema: &Value) -> String {
         .into_iter()
         .find_map(|key| schema.get(key));
     if let Some(reference) = schema.get("$ref") {
-        let name = last_part(reference);
+        let name = referenced_name(reference);
         format!("[{name}](#{})", name.to_lowercase())
     } else if let Some(variants) = variants {
-        either(list(variants).map(type_name).collect())
+        join_alternatives(items_of(variants).map(type_name).collect())
     } else if let Some(value) = schema.get("const") {
         format!("`{value}`")
     } else if let Some(values) = schema.get("enum") {
-        either(list(values).map(|value| format!("`{value}`")).collect())
+        join_alternatives(items_of(values).map(|value| format!("`{value}`")).collect())
     } else if let Some(items) = schema.get("items") {
         format!("array of {}", type_name(items))
-    } else if let Some(values) = schema.get("additionalProperties").filter(|v| v.is_object()) {
+    } else if let Some(values) = schema
+        .get("additionalProperties")
+        .filter(|value| value.is_object())
+    {
         format!("map to {}", type_name(values))
     } else {
         match &schema["type"] {
             Value::String(name) => name.clone(),
-            Value::Array(names) => either(names.iter().map(|name| text(name).into()).collect()),
+            Value::Array(names) => {
+                join_alternatives(names.iter().map(|name| text_of(name).into()).collect())
+            }
             _ => "any JSON".into(),
         }
     }
 }
 
-fn paragraph(value: &Value) -> String {
+fn render_paragraph(value: &Value) -> String {
     value
         .as_str()
         .map(|text| format!("{text}\n\n"))
         .unwrap_or_default()
 }
 
-fn last_part(reference: &Value) -> &str {
-    text(reference).rsplit('/').next().unwrap_or_default()
+fn referenced_name(reference: &Value) -> &str {
+    text_of(reference).rsplit('/').next().unwrap_or_default()
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+fn items_of(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-fn text(value: &Value) -> &str {
+fn text_of(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! The OpenRPC document, generated from `api`.
+//! Generates the OpenRPC document from the methods that `api` declares.
 
 mod markdown;
 
@@ -10,9 +10,9 @@ use serde_json::{Map, Value, json};
 use crate::api::{self, Method, Subscription};
 use crate::error::{Code, ErrorData};
 
-const SCHEMAS: &str = "/components/schemas";
+const SCHEMAS_PATH: &str = "/components/schemas";
 
-/// The errors that any method can give.
+/// The errors that any method can return.
 const COMMON_ERRORS: [Code; 6] = [
     Code::SchemaViolation,
     Code::KeyExpired,
@@ -22,25 +22,26 @@ const COMMON_ERRORS: [Code; 6] = [
     Code::Internal,
 ];
 
+/// Returns the contents of `openrpc.json`.
 pub fn document() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| {
-        settings.definitions_path = SCHEMAS.into();
+        settings.definitions_path = SCHEMAS_PATH.into();
         settings.meta_schema = None;
     });
-    let mut describer = Describer {
+    let mut builder = DocumentBuilder {
         generator: settings.into_generator(),
         methods: Vec::new(),
     };
-    api::visit_all(&mut describer);
+    api::visit_all(&mut builder);
     let notifications = json!([
-        describer.notification::<api::Closed>(api::CLOSED, "server", "Ends a subscription."),
-        describer.notification::<api::Cancel>(
+        builder.notification::<api::Closed>(api::CLOSED, "server", "Ends a subscription."),
+        builder.notification::<api::Cancel>(
             api::CANCEL,
             "client",
-            "Ends a subscription early. It gets no answer and no `subscription/closed`.",
+            "Ends a subscription early. It gets no response and no `subscription/closed`.",
         ),
     ]);
-    let error_data = describer.generator.subschema_for::<ErrorData>();
+    let error_data = builder.generator.subschema_for::<ErrorData>();
     let errors = Code::ALL.iter().map(|code| {
         let data = json!({"code": code});
         let error = json!({"code": code.rpc_code(), "message": code.meaning(), "data": data});
@@ -54,22 +55,23 @@ pub fn document() -> Value {
             "license": {"name": "MIT"},
         },
         "servers": [{"name": "default", "url": format!("ws://127.0.0.1:8080{}", api::SOCKET_PATH)}],
-        "methods": describer.methods,
+        "methods": builder.methods,
         "x-notifications": notifications,
         "x-error-data": error_data,
         "components": {
             "errors": errors.collect::<Map<_, _>>(),
-            "schemas": describer.generator.take_definitions(true),
+            "schemas": builder.generator.take_definitions(true),
         },
     })
 }
 
-struct Describer {
+/// Collects the description of each method, and the schemas that the descriptions refer to.
+struct DocumentBuilder {
     generator: SchemaGenerator,
     methods: Vec<Value>,
 }
 
-impl Describer {
+impl DocumentBuilder {
     fn method<M: Method>(&mut self) -> Value {
         let errors = M::ERRORS.iter().chain(&COMMON_ERRORS);
         let errors =
@@ -90,18 +92,21 @@ impl Describer {
         json!({"name": name, "sender": sender, "summary": summary, "params": params})
     }
 
-    /// OpenRPC lists a method's parameters one by one, and not as one object.
+    /// Describes a method's parameters. OpenRPC lists them one by one, and not as one object.
     fn params<P: JsonSchema>(&mut self) -> Vec<Value> {
         let object = P::json_schema(&mut self.generator).to_value();
         let required = object["required"].as_array().cloned().unwrap_or_default();
-        let describe = |(name, schema): (&String, &Value)| json!({"name": name, "required": required.contains(&json!(name)), "schema": schema});
-        let mut params: Vec<_> = members(&object["properties"]).map(describe).collect();
+        let mut params = Vec::new();
+        for (name, schema) in entries(&object["properties"]) {
+            let is_required = required.contains(&json!(name));
+            params.push(json!({"name": name, "required": is_required, "schema": schema}));
+        }
         params.sort_by_key(|param| param["required"] != true);
         params
     }
 }
 
-impl api::Visitor for Describer {
+impl api::Visitor for DocumentBuilder {
     fn call<M: Method>(&mut self) {
         let method = self.method::<M>();
         self.methods.push(method);
@@ -114,7 +119,7 @@ impl api::Visitor for Describer {
     }
 }
 
-fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
 }
 

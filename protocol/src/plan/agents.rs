@@ -1,4 +1,4 @@
-//! The agents of a plan: who is asked first, who next, and the secrets that each needs for that.
+//! The agents of a plan, their fallbacks, and the provider secrets that each of them needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,17 +6,12 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Binding, ConnectionKey, Connections, Harness, Lane, Provider, RuntimePlan, Variable, Workspace,
-};
-use crate::text::{checked_text, is_printable};
+use super::{Binding, RuntimePlan};
+use crate::agent::{Effort, Harness, Lane, Model, Provider};
+use crate::secrets::{ConnectionKey, Connections, Variable};
+use crate::workspace::Workspace;
 
-checked_text!(
-    Model,
-    "a model id of 1 to 2,048 characters with no control characters",
-    |text| { is_printable(text, 2048) }
-);
-
+/// An agent that carries out a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Agent {
@@ -28,17 +23,17 @@ pub struct Agent {
     /// Replaces the plan's harness and provider for this node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lane: Option<Lane>,
-    /// For a verifier; by default `copy`.
+    /// The workspace of a verifier. The default is `copy`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Workspace>,
     #[serde(default)]
     pub connections: Connections,
-    /// Asked in this order, when the one before is down or out of quota.
+    /// The agents to try next, in order, when a provider is down or out of quota.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fallbacks: Vec<Choice>,
 }
 
-/// A lane and a model that can carry out a node.
+/// A harness, provider and model that can carry out a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Choice {
@@ -47,22 +42,14 @@ pub struct Choice {
     pub model: Model,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effort: Option<Effort>,
-    /// Its provider's variables, if they are not under the provider's name.
+    /// The provider's variables. They need declaring only if their connection is not named after
+    /// the provider.
     #[serde(default)]
     pub connections: Connections,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Effort {
-    Low,
-    Medium,
-    High,
-    Xhigh,
-    Max,
-}
-
-/// How long an agent's conversation lasts: one execution, or all visits to its node.
+/// How long an agent's conversation lasts: for one `execution`, or with `node_instance` across all
+/// executions of its node.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionScope {
@@ -72,6 +59,7 @@ pub enum SessionScope {
 }
 
 impl RuntimePlan {
+    /// Returns the harness and provider of the agents that name no lane of their own.
     pub fn lane(&self) -> Lane {
         Lane {
             harness: self.harness.clone(),
@@ -83,121 +71,123 @@ impl RuntimePlan {
         agent.lane.clone().unwrap_or_else(|| self.lane())
     }
 
-    /// The agent's own, and then its fallbacks. Each has the node's secrets, but for the first one's key.
+    /// Returns the agent's first choice and then its fallbacks, in the order in which they are
+    /// tried. A fallback gets the node's secrets too, except for the providers' own variables.
     pub fn choices(&self, agent: &Agent) -> Vec<Choice> {
         let Lane { harness, provider } = self.lane_of(agent);
-        let fallbacks = agent.fallbacks.iter().cloned().map(|mut fallback| {
-            // An address that the node has for its own use must not get the fallback's key.
-            let providers = [provider, fallback.provider];
-            let is_shared = |name: &Variable| {
-                providers
-                    .iter()
-                    .all(|provider| !provider.reads(name.as_str()))
-            };
-            let shared = agent
-                .connections
-                .fields()
-                .filter(|(_, name)| is_shared(name));
-            shared.for_each(|(key, name)| fallback.connections.declare(key, name.clone()));
-            fallback
-        });
-        let (model, connections) = (agent.model.clone(), agent.connections.clone());
-        let own = Choice {
+        let mut choices = vec![Choice {
             harness,
             provider,
-            model,
+            model: agent.model.clone(),
             effort: agent.effort,
-            connections,
-        };
-        std::iter::once(own).chain(fallbacks).collect()
+            connections: agent.connections.clone(),
+        }];
+        for mut fallback in agent.fallbacks.iter().cloned() {
+            for (key, name) in agent.connections.fields() {
+                // Sharing the node's base URL would send the fallback's API key to that address.
+                if !provider.reads(name.as_str()) && !fallback.provider.reads(name.as_str()) {
+                    fallback.connections.declare(key, name.clone());
+                }
+            }
+            choices.push(fallback);
+        }
+        choices
     }
 
-    /// The connections of second accounts: those in which a fallback has the variables of an agent before it.
-    pub fn spare_connections(&self) -> BTreeSet<ConnectionKey> {
-        let mut spare = BTreeSet::new();
+    /// Returns the connections that hold a second account. In such a connection, a fallback
+    /// declares a variable that an earlier choice of its node takes from another connection.
+    pub fn second_account_connections(&self) -> BTreeSet<ConnectionKey> {
+        let mut second_accounts = BTreeSet::new();
         for agent in self.nodes.values().filter_map(Binding::agent) {
-            let (choices, mut first) = (self.choices(agent), BTreeMap::new());
+            let choices = self.choices(agent);
             let fields = choices
                 .iter()
                 .flat_map(|choice| choice.connections.fields());
-            spare.extend(
-                fields
-                    .filter(|(key, name)| first.entry(*name).or_insert(*key) != key)
-                    .map(|(key, _)| key.clone()),
-            );
+            let mut first_keys = BTreeMap::new();
+            for (key, name) in fields {
+                let first_key = *first_keys.entry(name).or_insert(key);
+                if first_key != key {
+                    second_accounts.insert(key.clone());
+                }
+            }
         }
-        spare
+        second_accounts
     }
 
-    /// Gives each agent the connection that its provider needs, unless it declares that itself.
+    /// Declares for each agent the variables that its provider needs, unless it has them already.
     pub fn complete_connections(&mut self) {
-        self.edit_connections(|lane, declared| declared.complete_for(&lane.harness, lane.provider));
+        self.edit_connections(|lane, declared| declare_provider_variables(&lane, declared));
     }
 
-    /// The same for a local run, where an agent CLI may be signed in. It is given only what its
-    /// provider's connection `has`.
-    pub fn complete_local_connections(&mut self, has: impl Fn(&ConnectionKey, &str) -> bool) {
+    /// Does what `complete_connections` does, for a local run. There the user may be signed in to
+    /// the agent CLI, so such an agent is given only the variables for which `has_value` is true.
+    pub fn complete_local_connections(&mut self, has_value: impl Fn(&ConnectionKey, &str) -> bool) {
         self.edit_connections(|lane, declared| {
-            let (provider, key) = (lane.provider, ConnectionKey::known(lane.provider.name()));
+            let provider = lane.provider;
             if !lane.has_own_login() {
-                declared.complete_for(&lane.harness, provider);
+                declare_provider_variables(&lane, declared);
             } else if declared.key_of(provider.logins()).is_none() {
-                let given = provider
-                    .logins()
-                    .iter()
-                    .copied()
-                    .chain(provider.options())
-                    .filter(|name| has(&key, name));
-                given.for_each(|name| declared.declare(&key, Variable::known(name)));
+                let key = ConnectionKey::known(provider.name());
+                let names = provider.logins().iter().copied().chain(provider.options());
+                for name in names.filter(|name| has_value(&key, name)) {
+                    declared.declare(&key, Variable::known(name));
+                }
             }
         });
     }
 
-    /// Declares the provider's base URL, or other option, wherever the connection that holds an agent's key `has`
-    /// one too. A key that is meant for a proxy must not go to the provider's own address.
-    pub fn declare_base_urls(&mut self, has: impl Fn(&ConnectionKey, &str) -> bool) {
-        self.edit_connections(|Lane { provider, .. }, declared| {
-            if let Some(key) = declared.key_of(provider.logins()) {
-                let given = provider.options().filter(|name| has(&key, name));
-                given.for_each(|name| declared.declare(&key, Variable::known(name)));
+    /// Declares the provider's base URL and other options, wherever the connection with an agent's
+    /// API key has a value for them. A key that is meant for a proxy must not be sent to the
+    /// provider's own address.
+    pub fn declare_base_urls(&mut self, has_value: impl Fn(&ConnectionKey, &str) -> bool) {
+        self.edit_connections(|lane, declared| {
+            let Some(key) = declared.key_of(lane.provider.logins()) else {
+                return;
+            };
+            for name in lane.provider.options().filter(|name| has_value(&key, name)) {
+                declared.declare(&key, Variable::known(name));
             }
         });
     }
 
-    /// Without the variables that `complete_connections` and `declare_base_urls` can add.
+    /// Removes the variables that `complete_connections` and `declare_base_urls` can add.
     pub fn without_provider_connections(mut self) -> Self {
         self.edit_connections(|lane, declared| declared.remove(|name| lane.provider.reads(name)));
         self
     }
 
+    /// Calls `edit` with the lane and the connections of every agent and every fallback.
     fn edit_connections(&mut self, edit: impl Fn(Lane, &mut Connections)) {
-        let usual = self.lane();
+        let default_lane = self.lane();
         for agent in self.nodes.values_mut().filter_map(Binding::agent_mut) {
-            edit(
-                agent.lane.as_ref().unwrap_or(&usual).clone(),
-                &mut agent.connections,
-            );
-            for Choice {
-                harness,
-                provider,
-                connections,
-                ..
-            } in &mut agent.fallbacks
-            {
-                edit(
-                    Lane {
-                        harness: harness.clone(),
-                        provider: *provider,
-                    },
-                    connections,
-                );
+            let lane = agent.lane.as_ref().unwrap_or(&default_lane);
+            edit(lane.clone(), &mut agent.connections);
+            for fallback in &mut agent.fallbacks {
+                let lane = Lane {
+                    harness: fallback.harness.clone(),
+                    provider: fallback.provider,
+                };
+                edit(lane, &mut fallback.connections);
             }
         }
     }
 }
 
+/// Declares the missing variables of the lane's provider, in the connection named after it.
+fn declare_provider_variables(lane: &Lane, declared: &mut Connections) {
+    // Claude Code can sign in to Anthropic with a token in place of an API key.
+    let accepts_any_login = lane.harness == Harness::Claude && lane.provider == Provider::Anthropic;
+    if accepts_any_login && declared.key_of(lane.provider.logins()).is_some() {
+        return;
+    }
+    let key = ConnectionKey::known(lane.provider.name());
+    for name in lane.provider.variables() {
+        declared.declare(&key, Variable::known(name));
+    }
+}
+
 impl Choice {
-    /// The connection with its key, unless that has the provider's name.
+    /// Returns the connection that holds the API key, unless it is named after the provider.
     pub fn account(&self) -> Option<ConnectionKey> {
         self.connections
             .key_of(self.provider.logins())
@@ -216,17 +206,5 @@ impl fmt::Display for Choice {
         )?;
         self.account()
             .map_or(Ok(()), |key| write!(formatter, " on `{key}`"))
-    }
-}
-
-impl Effort {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Low => "low",
-            Self::Medium => "medium",
-            Self::High => "high",
-            Self::Xhigh => "xhigh",
-            Self::Max => "max",
-        }
     }
 }

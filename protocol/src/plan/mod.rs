@@ -1,39 +1,27 @@
-//! The runtime plan: who carries out each step and verifier of a graph. It holds no secrets.
+//! The runtime plan, which says what carries out each step and verifier of a graph. A plan holds no
+//! secret values.
 
 mod agents;
-mod connections;
-mod lane;
+mod uniform;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::agents::{Agent, Choice, Effort, Model, SessionScope};
-pub use self::connections::{ConnectionKey, Connections, Variable};
-pub use self::lane::{GATEWAY_API, GATEWAY_APIS, Harness, Lane, Provider};
+pub use self::agents::{Agent, Choice, SessionScope};
+pub use self::uniform::UniformPlan;
+pub use crate::agent::{Effort, GATEWAY_API, GATEWAY_APIS, Harness, Lane, Model, Provider};
 use crate::approval::Approval;
 use crate::budget::Budget;
+pub use crate::command::Argument;
 use crate::constraints::{Constraints, Pattern};
-use crate::graph::{Count, Delivery, Executable, Graph, NonEmpty};
-use crate::text::{Label, Name, checked_text};
+use crate::graph::{Count, Delivery, Executable, NonEmpty};
+pub use crate::secrets::{ConnectionKey, Connections, ConnectionsError, Variable};
+use crate::text::{Label, Name};
+pub use crate::workspace::Workspace;
 
-checked_text!(Argument, "text with no NUL, 65,536 bytes at most", |text| {
-    text.len() <= 65_536 && !text.contains('\0')
-});
-
-impl Argument {
-    /// The command that runs this text as a script. See `script` for what the runner adds.
-    pub fn in_bash(self) -> NonEmpty<Self> {
-        let bash = crate::script::BASH.map(Self::known);
-        [&bash[..], &[self]]
-            .concat()
-            .try_into()
-            .expect("it has words")
-    }
-}
-
-/// A binding for every step and verifier, by node name.
+/// The agent, script or delivery that carries out each step and verifier of a graph.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RuntimePlan {
@@ -41,17 +29,19 @@ pub struct RuntimePlan {
     pub provider: Provider,
     #[serde(default)]
     pub size: Size,
+    /// A binding for every step and verifier, by node name.
     pub nodes: BTreeMap<Name, Binding>,
-    /// The verifiers that must have accepted the very tree that is delivered.
+    /// The verifiers that must have accepted exactly the tree that is delivered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub require_approval: Option<Approval>,
-    /// Whether the run ends, with `no_progress`, once repairs stop answering rejections.
+    /// Whether the run fails with `no_progress` once its repairs stop addressing the rejections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_on_stall: Option<bool>,
-    /// Ignored files that checks get although an agent made them, in `.gitignore` syntax.
+    /// Ignored files that verifiers receive even though an agent created them, in `.gitignore`
+    /// syntax.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_ignored: Option<Vec<Pattern>>,
-    /// Files that are part of the change although Git ignores them, in `.gitignore` syntax.
+    /// Files that are part of the change even though Git ignores them, in `.gitignore` syntax.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deliver_ignored: Option<Vec<Pattern>>,
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
@@ -62,31 +52,7 @@ pub struct RuntimePlan {
     pub global_agents: Option<GlobalAgents>,
 }
 
-/// One agent for every node of a graph.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct UniformPlan {
-    pub harness: Harness,
-    pub provider: Provider,
-    pub model: Model,
-    #[serde(default)]
-    pub size: Size,
-    pub effort: Option<Effort>,
-    pub session_scope: Option<SessionScope>,
-    pub connections: Option<Connections>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub fallbacks: Vec<Choice>,
-    #[serde(default, skip_serializing_if = "Budget::is_empty")]
-    pub budget: Budget,
-    pub require_approval: Option<Approval>,
-    pub end_on_stall: Option<bool>,
-    pub keep_ignored: Option<Vec<Pattern>>,
-    pub deliver_ignored: Option<Vec<Pattern>>,
-    pub active_memory: Option<ActiveMemory>,
-    pub global_agents: Option<GlobalAgents>,
-}
-
-/// Who carries out one node.
+/// What carries out one node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     tag = "kind",
@@ -96,47 +62,40 @@ pub struct UniformPlan {
 #[serde(deny_unknown_fields)]
 pub enum Binding {
     Agent(Agent),
-    /// A program, run without a shell. It reads the input on stdin and prints its answer.
+    /// A program, run without a shell. It reads the node's input from stdin and prints its answer.
     Script {
         command: NonEmpty<Argument>,
-        /// It answers by its exit status alone. A verifier accepts with 0, and otherwise rejects with the
-        /// end of its output.
+        /// If true, the exit status alone is the answer. A verifier accepts with status 0, and
+        /// otherwise rejects with the end of the program's output.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         gate: bool,
-        /// By default `copy`, or for a gate `clean` if the run has a `startup` hook.
+        /// The workspace of a verifier. The default is `copy`, or `clean` for a gate in a run that
+        /// has a `startup` hook.
         #[serde(skip_serializing_if = "Option::is_none")]
         workspace: Option<Workspace>,
         #[serde(default)]
         connections: Connections,
     },
-    /// A verifier that rejects new findings of linters, and changes that break its limits.
+    /// A verifier that rejects new linter findings, changes to protected files, and changes that
+    /// are too large.
     Constraints(Constraints),
+    /// Pushes the change. Depending on the node's worker, it also opens a pull request and merges
+    /// it.
     GitDelivery {
         #[serde(default)]
         connections: Connections,
         #[serde(default)]
         pull_request_feedback: PullRequestFeedback,
-        /// The checks to wait for, beside those that the forge requires. An empty list says that none need report.
+        /// The CI checks to wait for, in addition to those that the forge requires. An empty list
+        /// means that no check has to report.
         #[serde(skip_serializing_if = "Option::is_none")]
         checks: Option<Vec<Label>>,
     },
+    /// Posts a comment on an issue or a pull request.
     CommentDelivery {
         #[serde(default)]
         connections: Connections,
     },
-}
-
-/// Where a verifier works.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Workspace {
-    /// The judged tree, and a copy of the ignored files. Its writes are thrown away.
-    #[default]
-    Copy,
-    /// The judged tree alone, with a `startup` hook and a network of its own.
-    Clean,
-    /// The run's workspace. Its writes stay, so its verdict is not independent.
-    Shared,
 }
 
 /// The processor and memory limits of each of a run's containers.
@@ -151,6 +110,7 @@ pub enum Size {
     Large,
 }
 
+/// Whether review comments on the pull request are sent back for repair.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PullRequestFeedback {
@@ -159,7 +119,7 @@ pub enum PullRequestFeedback {
     Ignore,
 }
 
-/// Read for compatibility. It starts no agent.
+/// A setting that is accepted for compatibility with Zeroshot 10. It starts no agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ActiveMemory {
@@ -168,13 +128,14 @@ pub struct ActiveMemory {
     pub budget_bytes: Option<Count>,
 }
 
-/// Read for compatibility. It starts no agent.
+/// A setting that is accepted for compatibility with Zeroshot 10. It starts no agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GlobalAgents {
     pub postmortem: Option<Postmortem>,
 }
 
+/// A setting that is accepted for compatibility with Zeroshot 10. It starts no agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Postmortem {
@@ -184,7 +145,7 @@ pub struct Postmortem {
 }
 
 impl Binding {
-    /// The plainest binding for a delivery worker.
+    /// Returns the default binding for a delivery worker.
     pub fn delivering(delivery: Delivery) -> Self {
         let connections = Connections::default();
         match delivery {
@@ -213,7 +174,7 @@ impl Binding {
         }
     }
 
-    /// The one that it names.
+    /// Returns the workspace that the binding names explicitly, if any.
     pub fn workspace(&self) -> Option<Workspace> {
         match self {
             Self::Agent(Agent { workspace, .. })
@@ -223,12 +184,13 @@ impl Binding {
         }
     }
 
-    /// Whether the engine gives its answer, from how commands end.
+    /// Returns true if the engine derives the node's answer from the results of commands.
     pub fn is_gate(&self) -> bool {
         matches!(self, Self::Script { gate: true, .. } | Self::Constraints(_))
     }
 
-    /// All that it declares, for its fallbacks too. A delivery uses the source's credentials alone.
+    /// Returns every secret variable that the binding and its fallbacks declare. A delivery has
+    /// none, because it uses only the source's credentials.
     pub fn fields(&self) -> impl Iterator<Item = (&ConnectionKey, &Variable)> {
         let (own, fallbacks) = match self {
             Self::Agent(Agent {
@@ -246,71 +208,23 @@ impl Binding {
     }
 }
 
-impl UniformPlan {
-    /// The exact plan that gives every agent node of `graph` this one agent.
-    pub fn bind(self, graph: &Graph) -> RuntimePlan {
-        let agent = Agent {
-            model: self.model,
-            effort: self.effort,
-            session_scope: self.session_scope.unwrap_or_default(),
-            lane: None,
-            workspace: None,
-            connections: self.connections.unwrap_or_default(),
-            fallbacks: self.fallbacks,
-        };
-        let nodes = graph
-            .executables()
-            .filter(|node| !node.worker.is_recheck())
-            .map(|node| {
-                let binding = node.worker.delivery().map(Binding::delivering);
-                (
-                    node.name.clone(),
-                    binding.unwrap_or_else(|| Binding::Agent(agent.clone())),
-                )
-            });
-        RuntimePlan {
-            harness: self.harness,
-            provider: self.provider,
-            size: self.size,
-            nodes: nodes.collect(),
-            require_approval: self.require_approval,
-            end_on_stall: self.end_on_stall,
-            keep_ignored: self.keep_ignored,
-            deliver_ignored: self.deliver_ignored,
-            budget: self.budget,
-            active_memory: self.active_memory,
-            global_agents: self.global_agents,
-        }
-    }
-}
-
 impl RuntimePlan {
-    /// Whether what the node writes stays in the run's workspace.
+    /// Returns true if the node's writes stay in the run's workspace.
     pub fn is_writer(&self, node: &Executable) -> bool {
         !node.is_verifier()
             || self.nodes.get(&node.name).and_then(Binding::workspace) == Some(Workspace::Shared)
     }
 
-    /// Whether the plan asks for the memory or postmortem agents, which we never start.
+    /// Returns true if the plan turns on the memory or postmortem agents, which are never started.
     pub fn asks_for_global_agents(&self) -> bool {
-        let on = |switch: Option<bool>| switch.unwrap_or(true);
+        let is_on = |switch: Option<bool>| switch.unwrap_or(true);
         let postmortem = self
             .global_agents
             .as_ref()
             .and_then(|agents| agents.postmortem.as_ref());
         self.active_memory
             .as_ref()
-            .is_some_and(|memory| on(memory.repository) || on(memory.graph))
-            || postmortem.is_some_and(|postmortem| on(postmortem.enabled))
-    }
-}
-
-impl Workspace {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Copy => "copy",
-            Self::Clean => "clean",
-            Self::Shared => "shared",
-        }
+            .is_some_and(|memory| is_on(memory.repository) || is_on(memory.graph))
+            || postmortem.is_some_and(|postmortem| is_on(postmortem.enabled))
     }
 }

@@ -15,10 +15,11 @@ const SETUP: [&str; 19] = [
     "shopt", "source", "touch", "trap", "true", "unset",
 ];
 const SHELLS: [&str; 4] = ["bash", "dash", "sh", "zsh"];
-const HIDDEN: &str = "findings of an earlier command, even old ones, would keep this one from running; \
-    give each linter an entry of its own, and add `|| exit 99` to a command that only prepares for it";
-const REPEATED: &str = "findings in one round of the loop, even old ones, would end the loop; give the \
-    linter all its files at once, or give each run of it an entry of its own";
+const HIDDEN: &str = "findings of an earlier command, even old ones, would keep this one from \
+    running; give each linter an entry of its own, and add `|| exit 99` to a command that only \
+    prepares for it";
+const REPEATED: &str = "findings in one round of the loop, even old ones, would end the loop; \
+    give the linter all its files at once, or give each run of it an entry of its own";
 const BACKGROUND: &str = "a linter in the background could fail unnoticed; remove the `&`";
 
 struct Walker<'a> {
@@ -65,12 +66,11 @@ impl Walker<'_> {
         sequence
             .iter()
             .try_fold(after_linter, |after_linter, statement| {
-                match self.statement(statement, after_linter)? {
-                    true if syntax::is_background(statement) => {
-                        Err(self.problem(statement, BACKGROUND))
-                    }
-                    after_linter => Ok(after_linter),
+                let after_linter = self.statement(statement, after_linter)?;
+                if after_linter && syntax::is_background(statement) {
+                    return Err(self.problem(statement, BACKGROUND));
                 }
+                Ok(after_linter)
             })
     }
 
@@ -145,10 +145,11 @@ impl Walker<'_> {
             });
         }
         if let Some(Loop { body, .. }) = Loop::of(command) {
-            return match self.sequence(body, false)? {
-                true => Err(self.problem(statement, REPEATED)),
-                false => Ok(after_linter),
-            };
+            let body_runs_linter = self.sequence(body, false)?;
+            if body_runs_linter {
+                return Err(self.problem(statement, REPEATED));
+            }
+            return Ok(after_linter);
         }
         match command {
             CompoundCommand::BraceGroup(body) | CompoundCommand::Subshell(body) => {

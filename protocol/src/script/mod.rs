@@ -1,6 +1,6 @@
 //! Makes a failed command fail its shell script, also where `bash -e` would go on.
 //!
-//! A plan holds a script as its author wrote it. The runner rewrites it just before it runs, so
+//! A plan holds a script as its author wrote it. The executor rewrites it just before it runs, so
 //! stored plans and their digests are unaffected. Admission refuses a gate or a linter for which no
 //! rewrite is sure to be what the author meant.
 
@@ -11,12 +11,11 @@ mod uses;
 
 use std::fmt;
 
+use crate::command::{Argument, BASH};
 use crate::constraints::Linter;
-use crate::plan::{Argument, Binding};
+use crate::plan::Binding;
 use crate::text::single_line;
 
-/// The words that come before a script in its command.
-pub(crate) const BASH: [&str; 6] = ["bash", "-e", "-o", "pipefail", "-c", "--"];
 /// Linux passes no longer argument to a program.
 const MAX_REWRITTEN_BYTES: usize = (128 << 10) - 1;
 const MAX_SHOWN_BYTES: usize = 80;

@@ -2,7 +2,8 @@
 //!
 //! Those are `a && b` and `! a` before another command, anything inside a function or group whose
 //! status is tested, and a substitution whose status is not assigned. A check is a statement that
-//! reads `$?`, placed before the next one. Appending `|| exit` would turn `-e` off for its left side.
+//! reads `$?`, placed before the next one. Appending `|| exit` would turn `-e` off for its left
+//! side.
 
 use std::ops::Range;
 
@@ -12,15 +13,17 @@ use super::syntax::{self, Chain, Choice, Loop, start};
 use super::uses::Uses;
 use super::{Problem, Purpose};
 
-const AMBIGUOUS: &str = "the part before `&&` could be a condition or a check that must pass; write \
-    `if A; then B; fi` for a condition, or put each check on a line of its own";
-const TESTED_GROUP: &str = "bash would go on after this command failed, because it is in a group or loop \
-    whose status is tested; put that group or loop in `( )`";
-const BACKGROUND: &str = "a failure in the background would go unnoticed; write `pid=$!` after it and \
-    later `wait $pid` or `kill $pid` (a bare `wait` discards failures), or end it with `|| true &`";
+const AMBIGUOUS: &str = "the part before `&&` could be a condition or a check that must pass; \
+    write `if A; then B; fi` for a condition, or put each check on a line of its own";
+const TESTED_GROUP: &str = "bash would go on after this command failed, because it is in a group \
+    or loop whose status is tested; put that group or loop in `( )`";
+const BACKGROUND: &str = "a failure in the background would go unnoticed; write `pid=$!` after it \
+    and later `wait $pid` or `kill $pid` (a bare `wait` discards failures), or end it with `|| \
+    true &`";
 const WAIT_FOR_MANY: &str =
     "`wait` reports only the last of its jobs; wait for each one separately";
-const UNSUPPORTED: &str = "a failure here cannot be detected; write it more simply, or put the script in a file and run that";
+const UNSUPPORTED: &str = "a failure here cannot be detected; write it more simply, or put the \
+    script in a file and run that";
 
 pub struct Rewritten {
     pub script: String,
@@ -336,9 +339,10 @@ impl Rewriter<'_> {
                 Intent::Unclear
             };
         }
-        match is_predicate(&leading[0]) && !is_predicate(&last) {
-            true => Intent::Unclear,
-            false => Intent::BothMustPass,
+        if is_predicate(&leading[0]) && !is_predicate(&last) {
+            Intent::Unclear
+        } else {
+            Intent::BothMustPass
         }
     }
 
@@ -414,7 +418,8 @@ impl Rewriter<'_> {
         self.insert(start(first), trap);
     }
 
-    /// Adds a check of a loop's last statement before its `done`, which may follow `fi` or `}` directly.
+    /// Adds a check of a loop's last statement before its `done`, which may follow `fi` or `}`
+    /// directly.
     fn check_iteration(&mut self, last: &Stmt, done: usize, context: Context) {
         let separator = if self.follows_separator(done) {
             ""

@@ -360,15 +360,15 @@ pub struct Loop<'a> {
 impl<'a> Loop<'a> {
     pub fn of(command: &'a CompoundCommand) -> Option<Self> {
         let (condition, body, done) = match command {
-            CompoundCommand::While(it) => (Some(&it.condition), &it.body, it.done_span),
-            CompoundCommand::Until(it) => (Some(&it.condition), &it.body, it.done_span),
-            CompoundCommand::ArithmeticFor(it) => (None, &it.body, it.done_span),
-            CompoundCommand::Select(it) => (None, &it.body, Some(it.done_span)),
-            CompoundCommand::For(it) => match it.syntax {
+            CompoundCommand::While(inner) => (Some(&inner.condition), &inner.body, inner.done_span),
+            CompoundCommand::Until(inner) => (Some(&inner.condition), &inner.body, inner.done_span),
+            CompoundCommand::ArithmeticFor(inner) => (None, &inner.body, inner.done_span),
+            CompoundCommand::Select(inner) => (None, &inner.body, Some(inner.done_span)),
+            CompoundCommand::For(inner) => match inner.syntax {
                 shuck_ast::ForSyntax::InDoDone { done_span, .. } => {
-                    (None, &it.body, Some(done_span))
+                    (None, &inner.body, Some(done_span))
                 }
-                _ => (None, &it.body, None),
+                _ => (None, &inner.body, None),
             },
             _ => return None,
         };
@@ -389,23 +389,24 @@ pub struct Choice<'a> {
 impl<'a> Choice<'a> {
     pub fn of(command: &'a CompoundCommand) -> Option<Self> {
         match command {
-            CompoundCommand::If(it) => {
+            CompoundCommand::If(inner) => {
                 let others = it
                     .elif_branches
                     .iter()
                     .map(|(condition, branch)| (condition, branch));
-                let (conditions, mut branches): (_, Vec<_>) = [(&it.condition, &it.then_branch)]
-                    .into_iter()
-                    .chain(others)
-                    .unzip();
-                branches.extend(&it.else_branch);
+                let (conditions, mut branches): (_, Vec<_>) =
+                    [(&inner.condition, &inner.then_branch)]
+                        .into_iter()
+                        .chain(others)
+                        .unzip();
+                branches.extend(&inner.else_branch);
                 Some(Self {
                     conditions,
                     branches,
                 })
             }
-            CompoundCommand::Case(it) => {
-                let branches = it.cases.iter().map(|case| &case.body).collect();
+            CompoundCommand::Case(inner) => {
+                let branches = inner.cases.iter().map(|case| &case.body).collect();
                 Some(Self {
                     conditions: Vec::new(),
                     branches,

@@ -1,8 +1,8 @@
 //! Follows an exit status (`$?`) or a job's process id (`$!`) through variables to the statements
 //! that use it.
 //!
-//! A script handles a failure only if it acts on the status. Printing the status, or storing it in a
-//! variable that nothing tests, loses the failure.
+//! A script handles a failure only if it acts on the status. Printing the status, or storing it in
+//! a variable that nothing tests, loses the failure.
 
 use std::collections::HashSet;
 
@@ -63,7 +63,7 @@ impl<'a> Uses<'a> {
             disables_errexit: false,
         };
         uses.add_sequence(body, Position::default());
-        uses.uses.sort_by_key(|one| one.offset);
+        uses.uses.sort_by_key(|usage| usage.offset);
         uses
     }
 
@@ -80,7 +80,7 @@ impl<'a> Uses<'a> {
     ///
     /// Killing the job counts too, unless a `wait` for all jobs could discard its status first.
     pub fn handles_job(&self, statement: &Stmt) -> bool {
-        let waits_for_all = |one: &Use| one.action == Action::Wait && one.reads.is_empty();
+        let waits_for_all = |usage: &Use| usage.action == Action::Wait && usage.reads.is_empty();
         let may_kill = !self.uses.iter().any(waits_for_all);
         self.reaches(JOB, statement, |action| match action {
             Action::Wait => true,
@@ -93,7 +93,7 @@ impl<'a> Uses<'a> {
     fn reaches(&self, source: &str, statement: &Stmt, is_wanted: impl Fn(&Action) -> bool) -> bool {
         let index = self
             .uses
-            .partition_point(|one| one.offset < start(statement));
+            .partition_point(|usage| usage.offset < start(statement));
         let (earlier, later) = self.uses.split_at(index);
         let Some(first) = later.first() else {
             return false;
@@ -101,26 +101,26 @@ impl<'a> Uses<'a> {
         // Each variable that holds the value, with the offset at which its loop overwrites it.
         let mut holders: Vec<(&str, Option<usize>)> = Vec::new();
         // Earlier statements can run later, as functions, traps or the next round of a loop.
-        for one in later.iter().chain(earlier) {
-            holders.retain(|(_, loop_end)| loop_end.is_none_or(|end| one.offset < end));
-            let is_first = one.offset == first.offset;
+        for usage in later.iter().chain(earlier) {
+            holders.retain(|(_, loop_end)| loop_end.is_none_or(|end| usage.offset < end));
+            let is_first = usage.offset == first.offset;
             if holders.is_empty() && !is_first {
                 return false;
             }
-            let has_value = is_first && one.reads.contains(&source)
-                || holders.iter().any(|(name, _)| one.reads.contains(name));
-            match &one.action {
+            let has_value = is_first && usage.reads.contains(&source)
+                || holders.iter().any(|(name, _)| usage.reads.contains(name));
+            match &usage.action {
                 action if has_value && is_wanted(action) => return true,
                 Action::Assign {
                     name,
                     keeps_old_value,
                 } if has_value => {
-                    holders.push((name, one.position.loop_end.filter(|_| !keeps_old_value)));
+                    holders.push((name, usage.position.loop_end.filter(|_| !keeps_old_value)));
                 }
                 Action::Assign {
                     name,
                     keeps_old_value: false,
-                } if one.position.sequence == first.position.sequence => {
+                } if usage.position.sequence == first.position.sequence => {
                     holders.retain(|(holder, _)| holder != name);
                 }
                 _ => {}

@@ -1,4 +1,5 @@
-//! Agent CLIs, the providers of their models, and the variables that each pair reads.
+//! Agent CLIs, the providers of their models, and the environment variables that each provider
+//! needs.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,14 +7,15 @@ use std::fmt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::text::Name;
+use crate::secrets::ConnectionKey;
+use crate::text::{Name, checked_text, is_printable};
 
 const ANTHROPIC_LOGINS: [&str; 3] = [
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "CLAUDE_CODE_OAUTH_TOKEN",
 ];
-/// Names one of `GATEWAY_APIS`, for a harness that speaks several.
+/// The variable that selects one of `GATEWAY_APIS`, for a harness that supports several.
 pub const GATEWAY_API: &str = "GATEWAY_API";
 pub const GATEWAY_APIS: [&str; 3] = [
     "openai-completions",
@@ -22,7 +24,7 @@ pub const GATEWAY_APIS: [&str; 3] = [
 ];
 const ADAPTER_PREFIX: &str = "adapter:";
 
-/// An agent CLI and the provider of its model.
+/// An agent CLI together with the provider of its model.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Lane {
@@ -30,16 +32,18 @@ pub struct Lane {
     pub provider: Provider,
 }
 
+/// The agent CLI that runs a node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Harness {
     Claude,
     Codex,
     Copilot,
     Pi,
-    /// One that the target's operator has declared.
+    /// An adapter that the target's operator has declared.
     Adapter(Name),
 }
 
+/// The service that hosts a model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Provider {
@@ -50,12 +54,45 @@ pub enum Provider {
     Foundry,
     Gateway,
     Github,
-    /// For an adapter that finds its model by itself.
+    /// No provider, for an adapter that connects to its model by itself.
     None,
 }
 
+checked_text!(
+    /// The id of a model, as its provider knows it.
+    Model,
+    "a model id of 1 to 2,048 characters with no control characters",
+    |text| is_printable(text, 2048)
+);
+
+/// How much reasoning a model is asked to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Effort {
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+/// The agent that worked on an execution.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AnsweringAgent {
+    pub harness: Harness,
+    pub provider: Provider,
+    pub model: Model,
+    /// The URL at which the model was called. Absent if that was the provider's own address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
+    /// The connection that held the API key. Absent if it is named after the provider.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection: Option<ConnectionKey>,
+}
+
 impl Lane {
-    /// Whether a person can sign in to the agent CLI for this provider.
+    /// Returns true if a user can sign in to the agent CLI for this provider, and so needs no API
+    /// key.
     pub fn has_own_login(&self) -> bool {
         match self.harness {
             Harness::Pi => matches!(self.provider, Provider::Anthropic | Provider::Openai),
@@ -68,7 +105,7 @@ impl Lane {
 impl Harness {
     pub const BUILT_IN: [Self; 4] = [Self::Claude, Self::Codex, Self::Copilot, Self::Pi];
 
-    /// The ones that it can speak to.
+    /// Returns the providers that this harness supports, with its default first.
     pub fn providers(&self) -> &'static [Provider] {
         use Provider::*;
         match self {
@@ -82,13 +119,14 @@ impl Harness {
         }
     }
 
+    /// Returns the harness's default provider. Pi has none.
     pub fn usual_provider(&self) -> Option<Provider> {
         (*self != Self::Pi).then(|| self.providers()[0])
     }
 }
 
 impl Provider {
-    /// The variables that an agent needs, of which the first is the key.
+    /// Returns the variables that an agent needs for this provider. The first is the API key.
     pub fn variables(self) -> &'static [&'static str] {
         match self {
             Self::Anthropic => &["ANTHROPIC_API_KEY"],
@@ -102,7 +140,7 @@ impl Provider {
         }
     }
 
-    /// The variable that gives its address, or another than its own.
+    /// Returns the variable that sets the provider's URL.
     pub fn base_url(self) -> Option<&'static str> {
         match self {
             Self::Anthropic => Some("ANTHROPIC_BASE_URL"),
@@ -115,14 +153,14 @@ impl Provider {
         }
     }
 
-    /// The variables that go with the key, if its connection has them.
+    /// Returns the optional variables, which an agent is given if its key's connection has them.
     pub fn options(self) -> impl Iterator<Item = &'static str> {
         self.base_url()
             .into_iter()
             .chain((self == Self::Gateway).then_some(GATEWAY_API))
     }
 
-    /// The variables of which one is enough to sign in.
+    /// Returns the variables that show that credentials are present, if any one of them is set.
     pub fn logins(self) -> &'static [&'static str] {
         if self == Self::Anthropic {
             &ANTHROPIC_LOGINS
@@ -131,7 +169,8 @@ impl Provider {
         }
     }
 
-    pub(super) fn reads(self, variable: &str) -> bool {
+    /// Returns true if the variable is one of this provider's credentials or options.
+    pub(crate) fn reads(self, variable: &str) -> bool {
         self.logins().contains(&variable) || self.options().any(|option| option == variable)
     }
 
@@ -145,6 +184,18 @@ impl Provider {
             Self::Gateway => "gateway",
             Self::Github => "github",
             Self::None => "none",
+        }
+    }
+}
+
+impl Effort {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::Xhigh => "xhigh",
+            Self::Max => "max",
         }
     }
 }
@@ -173,10 +224,10 @@ impl<'de> Deserialize<'de> for Harness {
         let text = String::deserialize(deserializer)?;
         match text.strip_prefix(ADAPTER_PREFIX) {
             Some(name) => name.parse().map(Self::Adapter).map_err(de::Error::custom),
-            None => (Self::BUILT_IN
+            None => Self::BUILT_IN
                 .into_iter()
-                .find(|harness| harness.to_string() == text))
-            .ok_or_else(|| de::Error::unknown_variant(&text, CHOICES)),
+                .find(|harness| harness.to_string() == text)
+                .ok_or_else(|| de::Error::unknown_variant(&text, CHOICES)),
         }
     }
 }
@@ -188,7 +239,8 @@ impl JsonSchema for Harness {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
-            "description": "`claude`, `codex`, `copilot`, `pi`, or `adapter:NAME` for one that the target declares.",
+            "description": "The agent CLI that runs a node: `claude`, `codex`, `copilot`, `pi`, or \
+                `adapter:NAME` for an adapter that the target declares.",
             "type": "string",
             "pattern": "^(claude|codex|copilot|pi|adapter:.+)$",
             "examples": Self::BUILT_IN,

@@ -11,6 +11,7 @@ use serde_json::{Number, Value};
 use crate::text::{Invalid, Name, checked_text, is_name};
 
 checked_text!(
+    /// The name and version of a worker or a policy.
     Reference,
     "a reference such as `agent.review@1`, 256 bytes at most",
     |text| {
@@ -24,12 +25,24 @@ checked_text!(
 );
 
 checked_text!(
+    /// The prompt that tells a node's agent what to do.
     Instructions,
     "instructions: not blank, no NUL, 16,384 bytes at most",
-    |text| { text.len() <= 16_384 && !text.trim().is_empty() && !text.contains('\0') }
+    |text| text.len() <= 16_384 && !text.trim().is_empty() && !text.contains('\0')
 );
 
-/// Field names that lead into a record, 1 to 64 of them.
+/// The reason why a list in a graph is invalid.
+#[derive(Debug, thiserror::Error)]
+pub enum ListError {
+    #[error("the list is empty; it needs at least one item")]
+    Empty,
+    #[error("a path has 1 to 64 field names, not {0}")]
+    PathLength(usize),
+    #[error("the label `{0}` is listed twice")]
+    RepeatedLabel(Name),
+}
+
+/// A path into nested records, as a list of 1 to 64 field names.
 #[derive(
     Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -37,18 +50,18 @@ checked_text!(
 pub struct Path(Vec<Name>);
 
 impl TryFrom<Vec<Name>> for Path {
-    type Error = String;
+    type Error = ListError;
 
-    fn try_from(names: Vec<Name>) -> Result<Self, String> {
+    fn try_from(names: Vec<Name>) -> Result<Self, ListError> {
         match names.len() {
             1..=64 => Ok(Self(names)),
-            length => Err(format!("a path has 1 to 64 field names, not {length}")),
+            length => Err(ListError::PathLength(length)),
         }
     }
 }
 
 impl Path {
-    /// What lies at this path in `value`.
+    /// Returns the part of `value` at this path.
     pub fn find<'a>(&self, value: &'a Value) -> Option<&'a Value> {
         self.iter()
             .try_fold(value, |value, name| value.get(name.as_str()))
@@ -69,19 +82,19 @@ impl fmt::Display for Path {
     }
 }
 
-/// One or more names, none twice. Their order means nothing.
+/// A set of one or more distinct names. Their order does not matter.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<Name>")]
 pub struct Labels(BTreeSet<Name>);
 
 impl TryFrom<Vec<Name>> for Labels {
-    type Error = String;
+    type Error = ListError;
 
-    fn try_from(names: Vec<Name>) -> Result<Self, String> {
+    fn try_from(names: Vec<Name>) -> Result<Self, ListError> {
         let mut labels = BTreeSet::new();
         for name in NonEmpty::try_from(names)?.0 {
             if let Some(repeated) = labels.replace(name) {
-                return Err(format!("the label `{repeated}` is listed twice"));
+                return Err(ListError::RepeatedLabel(repeated));
             }
         }
         Ok(Self(labels))
@@ -98,30 +111,25 @@ impl Deref for Labels {
 
 impl fmt::Display for Labels {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(
-            &self
-                .iter()
-                .map(Name::as_str)
-                .collect::<Vec<_>>()
-                .join(" | "),
-        )
+        let labels: Vec<_> = self.iter().map(Name::as_str).collect();
+        formatter.write_str(&labels.join(" | "))
     }
 }
 
-/// A list with at least one member.
+/// A list with at least one item.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<T>")]
 #[schemars(inline)]
 pub struct NonEmpty<T>(Vec<T>);
 
 impl<T> TryFrom<Vec<T>> for NonEmpty<T> {
-    type Error = &'static str;
+    type Error = ListError;
 
-    fn try_from(members: Vec<T>) -> Result<Self, &'static str> {
-        match members.is_empty() {
-            true => Err("a list that needs at least one member is empty"),
-            false => Ok(Self(members)),
+    fn try_from(items: Vec<T>) -> Result<Self, ListError> {
+        if items.is_empty() {
+            return Err(ListError::Empty);
         }
+        Ok(Self(items))
     }
 }
 
@@ -154,7 +162,7 @@ impl Count {
     }
 }
 
-/// For a count written in this program.
+/// Converts a literal of this program. Zero becomes one.
 impl From<u8> for Count {
     fn from(count: u8) -> Self {
         Self(count.max(1).into())
@@ -175,9 +183,9 @@ impl TryFrom<Number> for Count {
     type Error = Invalid;
 
     fn try_from(number: Number) -> Result<Self, Invalid> {
-        const MOST: f64 = ((1u64 << 53) - 1) as f64;
+        const MAX: f64 = ((1u64 << 53) - 1) as f64;
         match number.as_f64() {
-            Some(value) if value.fract() == 0.0 && (1.0..=MOST).contains(&value) => {
+            Some(value) if value.fract() == 0.0 && (1.0..=MAX).contains(&value) => {
                 Ok(Self(value as u64))
             }
             _ => Err(Invalid::new(number, COUNT_RULE)),

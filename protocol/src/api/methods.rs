@@ -1,0 +1,257 @@
+//! The table of JSON-RPC methods. A method's doc comment is its summary in the API reference.
+
+use serde_json::Value;
+
+use super::types::{
+    Attach, Attached, Following, InitializeParams, Keys, Logs, Nothing, RunRef, RunSummary, Runs,
+    Search, SearchPage, Watch, Welcome,
+};
+use super::{Method, Subscription, Visitor};
+use crate::audit::{AuditPage, AuditSearch};
+use crate::connections::{ConnectionInfos, ConnectionRef, SavedConnection, SetConnection};
+use crate::delivery::{Diff, DiffParams};
+use crate::discussion::{ResolveTask, Task};
+use crate::error::Code;
+use crate::history::{History, HistoryParams};
+use crate::keys::{CreatedKey, KeyInfo, NewKey, RevokeKey, RotateKey, Scope};
+use crate::moment::{Execution, ExecutionParams, Moment, MomentParams, Outline};
+use crate::profiles::{
+    CheckProfile, CheckedProfile, DefaultProfile, FindProfile, ProfileInfos, ProfileRef,
+    RunProfile, SavedProfile, SetProfile, SubmitProfile, TemplateTexts,
+};
+use crate::receipt::{Envelope, PublicKey};
+use crate::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
+use crate::source::{ResolveSource, Source};
+use crate::status::{AttachEvent, LogEvent, RunStatus, WatchEvent};
+use crate::submission::{DeclaredConnections, Submit};
+use crate::teams::{Deleted, OwnedBy, SetTeam, Team, Teams};
+use crate::usage::RunUsage;
+
+/// Declares a type for each method, and `visit_all`.
+macro_rules! methods {
+    ($(
+        $(#[doc = $doc:literal])+
+        $kind:ident $type:ident = $name:literal ($params:ty) -> $result:ty $(, events $event:ty)?;
+        needs $scope:expr; fails [$($error:ident),*];
+    )*) => {
+        $(
+            $(#[doc = $doc])+
+            pub struct $type;
+
+            impl Method for $type {
+                const NAME: &str = $name;
+                const SUMMARY: &str = concat!($($doc),+);
+                const SCOPE: Option<Scope> = $scope;
+                const ERRORS: &[Code] = &[$(Code::$error),*];
+                type Params = $params;
+                type Result = $result;
+            }
+
+            $(impl Subscription for $type { type Event = $event; })?
+        )*
+
+        /// Calls the visitor once for each method.
+        pub fn visit_all(visitor: &mut impl Visitor) {
+            $(visitor.$kind::<$type>();)*
+        }
+    };
+}
+
+methods! {
+    /// Checks the protocol version and returns the target's capabilities. Calling it is optional.
+    call Initialize = "initialize" (InitializeParams) -> Welcome;
+    needs None; fails [UnsupportedProtocol];
+
+    /// Returns the OpenRPC document that describes this API.
+    call Discover = "rpc.discover" (Nothing) -> Value;
+    needs None; fails [];
+
+    /// Checks a run and queues it. The response is sent once the run is durably stored.
+    call RunSubmit = "run/submit" (Submit) -> RunRef;
+    needs Some(Scope::RunsSubmit);
+    fails [
+        RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing, SourceRefused,
+        IdempotencyReuse, RunConflict, QueueLimit, DailyLimit, RunnerUnavailable
+    ];
+
+    /// Returns all of the team's runs, oldest first. Use `run/search` when there are many.
+    call RunList = "run/list" (Nothing) -> Runs;
+    needs Some(Scope::RunsRead); fails [ResponseTooLarge];
+
+    /// Returns a page of the team's runs that match every filter given, newest first.
+    call RunSearch = "run/search" (Search) -> SearchPage;
+    needs Some(Scope::RunsRead); fails [RequestInvalid, CursorInvalid];
+
+    /// Returns a run's status.
+    call RunGet = "run/status" (RunRef) -> RunStatus;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Returns a run's status with its submitter, queue position, parked executions and usage.
+    call RunInspect = "run/inspect" (RunRef) -> RunSummary;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Returns the tokens that a run has used and their cost, in total and for each execution.
+    call RunGetUsage = "run/usage" (RunRef) -> RunUsage;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Returns a page of the starts and ends of a run's executions, with their verdicts, oldest
+    /// first.
+    call RunHistory = "run/history" (HistoryParams) -> History;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Returns a run's input and a simplified sketch of its graph.
+    call RunOutline = "run/outline" (RunRef) -> Outline;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Returns the state of a run at a given time, by replaying its recorded history.
+    call RunMoment = "run/moment" (MomentParams) -> Moment;
+    needs Some(Scope::RunsRead); fails [NotFound, ResponseTooLarge];
+
+    /// Returns the input, prompts, answer and changes of one execution. Its transcript is in
+    /// `run/logs`.
+    call RunExecution = "run/execution" (ExecutionParams) -> Execution;
+    needs Some(Scope::RunsRead); fails [NotFound, ResponseTooLarge];
+
+    /// Returns one part of a finished run's change, as a Git patch.
+    call RunDiff = "run/diff" (DiffParams) -> Diff;
+    needs Some(Scope::RunsRead); fails [NotFound, RequestInvalid, Gone];
+
+    /// Reads an issue or a pull request, and returns a source and an input for a run on it.
+    call TaskResolve = "task/resolve" (ResolveTask) -> Task;
+    needs Some(Scope::RunsSubmit); fails [RequestInvalid, SourceRefused, ConnectionMissing];
+
+    /// Looks up the latest commit of a branch with the stored Git credentials, and returns it as a
+    /// source.
+    call SourceResolve = "source/resolve" (ResolveSource) -> Source;
+    needs Some(Scope::RunsSubmit); fails [SourceRefused, ConnectionMissing];
+
+    /// Sends each change of a run's status after `fromCursor`, until the run has finished.
+    subscription RunWatch = "run/watch" (Watch) -> Following, events WatchEvent;
+    needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid, SubscriptionLimit];
+
+    /// Sends each log record after `fromCursor`, until the run has finished.
+    subscription RunLogs = "run/logs" (Logs) -> Following, events LogEvent;
+    needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid, SubscriptionLimit];
+
+    /// Sends the output of one execution from now on, until the execution ends.
+    subscription RunAttach = "run/attach" (Attach) -> Attached, events AttachEvent;
+    needs Some(Scope::RunsRead); fails [NotFound, Gone, SubscriptionLimit];
+
+    /// Stops a run in any phase. It responds when all of the run's processes have ended, or with
+    /// the phase `stopping` after 20 seconds. It has no effect on a finished run.
+    call RunForce = "run/force" (RunRef) -> RunStatus;
+    needs Some(Scope::RunsControl); fails [NotFound];
+
+    /// Returns a page of the checkpoints from which a run can be resumed, oldest first.
+    call RunCheckpoints = "run/checkpoints" (ListCheckpoints) -> Checkpoints;
+    needs Some(Scope::RunsRead); fails [NotFound, RequestInvalid];
+
+    /// Returns the names of the secrets that a run declares, whether they were sent or stored.
+    call RunConnections = "run/connections" (RunRef) -> DeclaredConnections;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Continues a failed or stopped run as a new run. Each run can be resumed only once.
+    call RunResume = "run/resume" (Resume) -> Resumed;
+    needs Some(Scope::RunsControl);
+    fails [
+        NotFound, NotResumable, RequestInvalid, RunUnsupported, RunConflict, ConnectionMissing,
+        QueueLimit, DailyLimit, RunnerUnavailable
+    ];
+
+    /// Deletes a finished run's snapshots and secrets, so that it cannot be resumed. Its log is
+    /// kept.
+    call RunDiscard = "run/discard_workspace" (RunRef) -> Discarded;
+    needs Some(Scope::RunsControl); fails [NotFound, RequestInvalid];
+
+    /// Returns the signed receipt of a run's latest delivery.
+    call RunReceipt = "run/receipt" (RunRef) -> Envelope;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Returns the public key that verifies this target's receipts.
+    call ReceiptKey = "receipt/key" (Nothing) -> PublicKey;
+    needs None; fails [];
+
+    /// Stores a connection, encrypted. It replaces any connection with the same key and scope.
+    call ConnectionSet = "connection/set" (SetConnection) -> SavedConnection;
+    needs Some(Scope::ConnectionsWrite); fails [RequestInvalid];
+
+    /// Returns the names of a scope's connections and of their fields.
+    call ConnectionList = "connection/list" (OwnedBy) -> ConnectionInfos;
+    needs None; fails [];
+
+    /// Deletes a connection. Runs that already use it keep their copy until they end.
+    call ConnectionDelete = "connection/delete" (ConnectionRef) -> Deleted;
+    needs Some(Scope::ConnectionsWrite); fails [];
+
+    /// Checks a profile and stores it. It replaces any profile with the same name and scope.
+    call ProfileSet = "profile/set" (SetProfile) -> SavedProfile;
+    needs Some(Scope::ProfilesWrite);
+    fails [RequestInvalid, RunRejected, RunUnsupported, ProfileConflict];
+
+    /// Checks the text of a profile and returns its graph, plan and sketch. It stores nothing.
+    call ProfileCheck = "profile/check" (CheckProfile) -> CheckedProfile;
+    needs None; fails [];
+
+    /// Returns the built-in templates, as short files.
+    call TemplateList = "template/list" (Nothing) -> TemplateTexts;
+    needs None; fails [];
+
+    /// Returns the names of a scope's profiles.
+    call ProfileList = "profile/list" (OwnedBy) -> ProfileInfos;
+    needs None; fails [];
+
+    /// Returns a profile.
+    call ProfileShow = "profile/show" (FindProfile) -> RunProfile;
+    needs None; fails [ProfileNotFound];
+
+    /// Deletes a profile. Runs that were started from it continue.
+    call ProfileDelete = "profile/delete" (ProfileRef) -> Deleted;
+    needs Some(Scope::ProfilesWrite); fails [];
+
+    /// Sets or clears a scope's default profile.
+    call ProfileDefault = "profile/default" (DefaultProfile) -> DefaultProfile;
+    needs Some(Scope::ProfilesWrite); fails [ProfileNotFound];
+
+    /// Queues a run of a stored profile, as `run/submit` does for a graph.
+    call ProfileRun = "profile/run" (SubmitProfile) -> RunRef;
+    needs Some(Scope::RunsSubmit);
+    fails [
+        ProfileNotFound, RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing,
+        SourceRefused, IdempotencyReuse, RunConflict, QueueLimit, DailyLimit, RunnerUnavailable
+    ];
+
+    /// Returns the details of the caller's own API key, or null on a target that uses no keys.
+    call KeyCurrent = "key/current" (Nothing) -> Option<KeyInfo>;
+    needs None; fails [];
+
+    /// Creates an API key.
+    call KeyCreate = "key/create" (NewKey) -> CreatedKey;
+    needs Some(Scope::Admin); fails [RequestInvalid];
+
+    /// Returns the team's API keys, oldest first. An admin of the team `default` sees the keys of
+    /// every team.
+    call KeyList = "key/list" (Nothing) -> Keys;
+    needs Some(Scope::Admin); fails [];
+
+    /// Revokes an API key, and closes its sockets and subscriptions within a second.
+    call KeyRevoke = "key/revoke" (RevokeKey) -> KeyInfo;
+    needs Some(Scope::Admin); fails [NotFound];
+
+    /// Creates an API key with the name and permissions of another. The old key expires after an
+    /// overlap.
+    call KeyRotate = "key/rotate" (RotateKey) -> CreatedKey;
+    needs Some(Scope::Admin); fails [NotFound, RequestInvalid];
+
+    /// Sets a team's limits. Only an admin of the team `default` may call it.
+    call TeamSet = "team/set" (SetTeam) -> Team;
+    needs Some(Scope::Admin); fails [ProfileNotFound];
+
+    /// Returns the team's limits and current load. An admin of the team `default` sees every team.
+    call TeamList = "team/list" (Nothing) -> Teams;
+    needs Some(Scope::RunsRead); fails [];
+
+    /// Returns a page of the team's audit log, newest first. An admin of the team `default` sees
+    /// the entries of every team, and the refusals of callers that had no valid key.
+    call AuditList = "audit/list" (AuditSearch) -> AuditPage;
+    needs Some(Scope::Admin); fails [RequestInvalid];
+}

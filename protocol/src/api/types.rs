@@ -1,0 +1,197 @@
+//! The parameters and results of the methods that have no module of their own: the handshake,
+//! searching for runs, and subscriptions.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::delivery::Delivered;
+use crate::ids::{Cursor, ExecutionId, RunId};
+use crate::keys::KeyInfo;
+use crate::source::{Branch, Repository};
+use crate::status::{Parked, RunStatus, State};
+use crate::text::Label;
+use crate::time::Timestamp;
+use crate::usage::Usage;
+
+/// The parameters of a method that takes none.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct InitializeParams {
+    /// The protocol version that the client speaks. It must be `openengine.cluster/v1`.
+    pub protocol_version: String,
+}
+
+/// The target's protocol version and capabilities.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Welcome {
+    pub protocol_version: String,
+    pub capabilities: Capabilities,
+    /// Always has the phase `empty`, because each run has its own status.
+    pub status: Value,
+}
+
+/// The features that a target supports.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Capabilities {
+    /// The graph formats that the target accepts.
+    pub graph_profiles: Vec<crate::graph::Profile>,
+    /// Whether `run/logs` is available.
+    pub logs: bool,
+    /// Whether `run/attach` is available.
+    pub agent_attach: bool,
+}
+
+/// A reference to a run.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RunRef {
+    pub run_id: RunId,
+}
+
+/// A list of runs.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Runs {
+    pub runs: Vec<RunStatus>,
+}
+
+/// The filters of `run/search`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Search {
+    /// Matches runs whose id begins or ends with this text.
+    pub id: Option<RunId>,
+    pub state: Option<State>,
+    /// Matches runs whose `source.repository` is this.
+    pub repository: Option<Repository>,
+    pub branch: Option<Branch>,
+    /// Matches runs whose title contains this text, ignoring case.
+    pub title: Option<Label>,
+    /// Matches runs that were submitted with an API key of this name.
+    pub submitter: Option<Label>,
+    /// Matches runs that were submitted at or after this time.
+    pub since: Option<Timestamp>,
+    /// The page size, from 1 to 200. The default is 50.
+    pub limit: Option<u32>,
+    /// The `next` value of the previous page.
+    pub after: Option<RunId>,
+}
+
+/// One page of the runs that match a search.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SearchPage {
+    pub runs: Vec<RunSummary>,
+    /// The `after` value for the next page. Absent on the last page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<RunId>,
+}
+
+/// A run's status, with further details about its progress.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunSummary {
+    #[serde(flatten)]
+    pub run: RunStatus,
+    /// The name of the API key that submitted the run.
+    pub submitter: Label,
+    pub submitted_at: Timestamp,
+    /// The time at which the status last changed.
+    pub updated_at: Timestamp,
+    /// The executions that are waiting for a provider or a forge.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parked: Vec<Parked>,
+    /// What the run's agents have used. Absent until an agent has worked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// The run's pushed commit and pull request. Absent until the run has pushed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Delivered>,
+    /// The run's position while it is queued; 1 means that it is next. Later runs of other teams
+    /// may still start before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_place: Option<u32>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Watch {
+    pub run_id: RunId,
+    /// The last cursor that the client has seen. If it is absent, the whole history is sent.
+    pub from_cursor: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Logs {
+    pub run_id: RunId,
+    /// The last cursor that the client has seen. If it is absent, the whole log is sent.
+    pub from_cursor: Option<String>,
+    /// Sends only the records of this execution.
+    pub execution: Option<ExecutionId>,
+}
+
+/// A new subscription to a run's status or log.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Following {
+    pub subscription_id: String,
+    pub run_id: RunId,
+    /// The cursor after which events are sent.
+    pub at_cursor: Cursor,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Attach {
+    pub run_id: RunId,
+    pub execution: ExecutionId,
+}
+
+/// A new subscription to the output of one execution.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Attached {
+    pub subscription_id: String,
+    pub run_id: RunId,
+    pub execution: ExecutionId,
+}
+
+/// The notice that a subscription has ended.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Closed {
+    pub subscription_id: String,
+    pub reason: CloseReason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_delivered_cursor: Option<Cursor>,
+}
+
+/// The reason why a subscription ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CloseReason {
+    /// The subscription is complete, and no more events will follow.
+    #[serde(rename = "done")]
+    Done,
+    /// The target could not read its database. Subscribe again from the last cursor.
+    #[serde(rename = "SOURCE_UNAVAILABLE")]
+    SourceUnavailable,
+}
+
+/// A request to end a subscription.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Cancel {
+    pub subscription_id: String,
+}
+
+/// A list of API keys.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Keys {
+    pub keys: Vec<KeyInfo>,
+}
