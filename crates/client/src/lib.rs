@@ -1,0 +1,12 @@
+//! A client for a target's JSON-RPC API, over a WebSocket.
+//!
+//! `Client` is one connection, and makes one call at a time. `ReconnectingEvents` follows a
+//! subscription across broken connections.
+
+mod connection;
+mod error;
+mod reconnect;
+
+pub use connection::{Client, Events};
+pub use error::{CertificateProblem, Error};
+pub use reconnect::{ReconnectPolicy, ReconnectingEvents};
