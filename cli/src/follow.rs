@@ -1,115 +1,93 @@
-//! Follows a subscription across broken connections, with nothing lost or repeated.
+//! Follows a subscription until it is complete or the user presses Ctrl-C.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use zeroshot_client::Error;
-use zeroshot_protocol::api::{HasCursor, Subscription};
-use zeroshot_protocol::error::Code;
+use zeroshot_client::{self as client, ReconnectPolicy, ReconnectingEvents};
+use zeroshot_protocol::api::Subscription;
 
 use crate::output;
-use crate::targets::Target;
+use crate::target::Target;
 
-const FIRST_DELAY: Duration = Duration::from_millis(100);
-const MAX_DELAY: Duration = Duration::from_secs(2);
-/// Long enough for the target's machine to reboot.
-const MAX_OUTAGE: Duration = Duration::from_secs(15 * 60);
+/// How long a server may be unavailable. It is long enough for the server's machine to reboot.
+const MAX_SERVER_OUTAGE: Duration = Duration::from_secs(15 * 60);
+/// How long a local run's controller may be unavailable. Reconnecting restarts the controller, so
+/// a longer outage means that it cannot start.
+const MAX_LOCAL_OUTAGE: Duration = Duration::from_secs(2);
+
+/// The reason why following a subscription stopped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FollowEnd {
+    Completed,
+    Interrupted,
+}
 
 pub struct Follower<'a> {
     target: &'a Target,
     interrupt: Signal,
-    /// Until the target has answered once, its absence is an error and not an outage.
-    has_answered: bool,
+    policy: ReconnectPolicy,
 }
 
 impl<'a> Follower<'a> {
-    /// From here on, Ctrl-C ends the following and not the program.
+    /// Takes over Ctrl-C. From now on it only stops the following, and does not end the program.
     pub fn new(target: &'a Target) -> anyhow::Result<Self> {
-        // A local controller may be ending just then.
+        let max_outage = if target.is_local() {
+            MAX_LOCAL_OUTAGE
+        } else {
+            MAX_SERVER_OUTAGE
+        };
+        let policy = ReconnectPolicy {
+            max_outage,
+            // A local controller may be exiting at the moment of the first connection.
+            retries_first_connection: target.is_local(),
+        };
         Ok(Self {
             target,
             interrupt: signal(SignalKind::interrupt())?,
-            has_answered: target.local().is_some(),
+            policy,
         })
     }
 
-    pub fn has_answered(self) -> Self {
-        Self {
-            has_answered: true,
-            ..self
-        }
+    /// Treats a failed first connection as an outage, for a target that has just responded.
+    pub fn retry_first_connection(mut self) -> Self {
+        self.policy.retries_first_connection = true;
+        self
     }
 
-    /// Returns false if the user interrupted it. `params` is given the cursor to go on from.
+    /// Calls `on_event` for each event after `cursor`. `params_from` builds the subscription's
+    /// parameters from the cursor to continue from, once for each connection.
     pub async fn follow<S: Subscription>(
         &mut self,
-        from: Option<String>,
-        params: impl Fn(Option<String>) -> S::Params,
-        show: impl FnMut(S::Event) -> anyhow::Result<()>,
-    ) -> anyhow::Result<bool> {
+        cursor: Option<String>,
+        params_from: impl Fn(Option<String>) -> S::Params,
+        mut on_event: impl FnMut(S::Event) -> anyhow::Result<()>,
+    ) -> anyhow::Result<FollowEnd> {
+        let target = self.target;
+        let subscribe = async |cursor| {
+            let params = params_from(cursor);
+            let client = target.connect::<S>(&params).await?;
+            client.subscribe::<S>(&params).await
+        };
+        let mut events = ReconnectingEvents::new(subscribe, cursor, self.policy);
+        if !target.is_local() {
+            events = events.on_long_outage(report_outage);
+        }
+        let forward_events = async {
+            while let Some(event) = events.next().await.map_err(|error| target.explain(error))? {
+                on_event(event)?;
+            }
+            Ok(FollowEnd::Completed)
+        };
         tokio::select! {
-            followed = reconnecting::<S>(self.target, self.has_answered, from, params, show) => followed.map(|()| true),
-            _ = self.interrupt.recv() => Ok(false),
+            result = forward_events => result,
+            _ = self.interrupt.recv() => Ok(FollowEnd::Interrupted),
         }
     }
 }
 
-async fn reconnecting<S: Subscription>(
-    target: &Target,
-    mut has_answered: bool,
-    mut from: Option<String>,
-    params: impl Fn(Option<String>) -> S::Params,
-    mut show: impl FnMut(S::Event) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let mut outage: Option<Instant> = None;
-    loop {
-        let error = match async {
-            let params = params(from.clone());
-            target
-                .connect::<S>(&params)
-                .await?
-                .subscribe::<S>(&params)
-                .await
-        }
-        .await
-        {
-            Ok(mut events) => loop {
-                (has_answered, outage) = (true, None);
-                match events.next().await {
-                    Ok(Some(event)) => {
-                        from = event.cursor().map(String::from);
-                        show(event)?;
-                    }
-                    Ok(None) => return Ok(()),
-                    Err(error) => break error,
-                }
-            },
-            // The execution that we were attached to settled during the outage.
-            Err(Error::Refused(refusal))
-                if refusal.code == Code::Gone && has_answered && outage.is_some() =>
-            {
-                return Ok(());
-            }
-            Err(error) => error,
-        };
-        let away = outage.get_or_insert_with(Instant::now).elapsed();
-        if !has_answered
-            || !error.may_pass()
-            || away
-                > if target.local().is_some() {
-                    MAX_DELAY
-                } else {
-                    MAX_OUTAGE
-                }
-        {
-            return Err(target.explain(error));
-        }
-        let pause = away.clamp(FIRST_DELAY, MAX_DELAY);
-        if target.local().is_none() && away < MAX_DELAY && away + pause >= MAX_DELAY {
-            output::note(format_args!(
-                "zeroshot: lost the target ({error}); trying again for 15 minutes"
-            ));
-        }
-        tokio::time::sleep(pause).await;
-    }
+fn report_outage(error: &client::Error) {
+    let minutes = MAX_SERVER_OUTAGE.as_secs() / 60;
+    output::note(format_args!(
+        "zeroshot: lost the target ({error}); trying again for {minutes} minutes"
+    ));
 }

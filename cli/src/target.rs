@@ -1,177 +1,221 @@
-//! `zeroshot target`.
+//! Sends a command's calls to a server or, if no target is named, to this machine's local runs.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail};
 use serde_json::json;
-use zeroshot_client::{self as client, Client};
-use zeroshot_protocol::error::Code;
+use zeroshot_client::{self as client, CertificateProblem, Client};
+use zeroshot_protocol::api::{Method, RunInspect, RunRef, RunSearch, RunSummary, Search};
+use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::origin::Origin;
-use zeroshot_protocol::text::Invalid;
+use zeroshot_protocol::submission::Secret;
 
-use crate::output::{self, Output};
-use crate::registry::{Access, Entry, Registry};
-use crate::serve;
+use crate::local::LocalRuns;
+use crate::target_registry::{Access, TargetRegistry};
+use crate::{run_id, secrets};
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Serve a target on this machine, and register it here as `local`
-    Serve(Box<serve::Args>),
-    /// Make a target known to this machine
-    Add {
-        #[arg(value_parser = name)]
+const MAX_RETRIES: u32 = 2;
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How many runs are listed when a partial id matches several.
+const MAX_CANDIDATES: u32 = 5;
+
+/// The receiver of a command's calls.
+pub enum Target {
+    /// A server, which may be on this machine, as the one named `local` is.
+    Server {
         name: String,
-        /// Such as https://zeroshot.example
-        #[arg(long)]
-        url: Origin,
-        /// The target is served with `--no-auth`
-        #[arg(long)]
-        direct: bool,
+        origin: Origin,
+        key: Option<Secret>,
     },
-    /// List the targets that this machine knows
-    List,
-    /// Forget a target. Its runs stay on it
-    Remove { name: String },
-    /// Replace a lost or expired admin key. Run it on the target's machine, which may be serving
-    ResetAdminKey(serve::Place),
-    /// Stop this machine's target from taking runs, and wait for those that it has. A restart ends this
-    Drain(serve::Place),
-    /// Copy this machine's target's database, which may be in use, to one file. It holds no master key
-    Backup {
-        file: PathBuf,
-        #[command(flatten)]
-        place: serve::Place,
-    },
-    /// Fill a new SQLite or Postgres database from a backup
-    Restore {
-        file: PathBuf,
-        #[command(flatten)]
-        place: serve::Place,
-    },
-    /// Encrypt all secrets under a new master key. Stop every server first
-    RotateMasterKey(serve::Place),
+    /// The runs that work directly on this machine, with no server.
+    Local(LocalRuns),
 }
 
-impl Command {
-    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
-        match self {
-            Self::Serve(args) => args.execute().await,
-            Self::Add { name, url, direct } => add(&name, url, direct).await,
-            Self::List => list(output),
-            Self::Remove { name } => Registry::update(|registry| {
-                registry.get(&name)?;
-                registry.targets.remove(&name);
-                Ok(())
-            }),
-            Self::Drain(place) => {
-                place
-                    .console()
-                    .await?
-                    .drain(|left| output::note(format_args!("Runs still going: {left}")))
-                    .await?;
-                output.show(&json!({"drained": true}), |_| {
-                    "The target has no runs, and takes none.".into()
-                })
-            }
-            Self::Backup { file, place } => {
-                place.console().await?.back_up(&file).await?;
-                output.show(&json!({"backup": file.to_string_lossy()}), |_| {
-                    format!(
-                        "Wrote {}. To restore its secrets, you also need the master key.",
-                        file.display()
-                    )
-                })
-            }
-            Self::Restore { file, place } => {
-                let has_key = zeroshot_server::restore(&place.resolve()?, &file).await?;
-                output.show(&json!({"restored": true, "hasMasterKey": has_key}), |_| {
-                    let key = if has_key {
-                        ""
-                    } else {
-                        " Put the backup's master key in place before you serve."
-                    };
-                    format!("Restored {}.{key}", file.display())
-                })
-            }
-            Self::RotateMasterKey(place) => {
-                let rotated = place.console().await?.rotate_master_key().await?;
-                let (new, old) = (
-                    rotated.new_key.to_string_lossy(),
-                    rotated.old_key.to_string_lossy(),
-                );
-                output.show(&json!({"keyFile": new, "oldKeyFile": old}), |_| {
-                    format!(
-                        "The new key is in {new}; give it to every server.\n\
-                         Earlier backups need the old one, in {old}; move that off this machine."
-                    )
-                })
-            }
-            Self::ResetAdminKey(place) => {
-                let file = place.console().await?.reset_admin_key().await?;
-                output.show(&json!({"keyFile": file.to_string_lossy()}), |_| {
-                    format!(
-                        "The old admin key is revoked. The new one is in {}",
-                        file.display()
-                    )
-                })
-            }
+impl Target {
+    /// Finds a server and its API key, by its URL or by its name in the registry.
+    pub fn server(name_or_url: &str) -> anyhow::Result<Self> {
+        // A registered name never contains these characters.
+        if name_or_url.contains([':', '.']) {
+            let origin: Origin = name_or_url
+                .parse()
+                .context("the target's address is invalid")?;
+            return Ok(Self::Server {
+                name: origin.to_string(),
+                origin,
+                key: secrets::api_key(),
+            });
         }
-    }
-}
-
-async fn add(name: &str, origin: Origin, is_direct: bool) -> anyhow::Result<()> {
-    let needs_key = match Client::connect(&origin, None).await {
-        Ok(_) => false,
-        Err(client::Error::Refused(refusal)) if refusal.code == Code::KeyMissing => true,
-        Err(error) => {
-            return Err(
-                anyhow::Error::from(error).context(format!("no target answers at {origin}"))
-            );
-        }
-    };
-    match (needs_key, is_direct) {
-        (true, true) => bail!("the target at {origin} needs a key; leave out `--direct`"),
-        (false, false) => bail!("the target at {origin} takes no keys; add it with `--direct`"),
-        _ => {}
-    }
-    Registry::update(|registry| {
-        ensure!(
-            !registry.targets.contains_key(name),
-            "there is a target `{name}` already; remove it first with `zeroshot target remove {name}`"
-        );
-        registry.insert(Entry::new(name, origin, needs_key), None);
-        Ok(())
-    })
-}
-
-fn list(output: Output) -> anyhow::Result<()> {
-    let targets: Vec<_> = Registry::load()?.targets.into_values().collect();
-    let row = |target: &Entry| {
-        let mode = if target.access == Access::Direct {
-            "direct"
-        } else {
-            "hosted"
+        let registry = TargetRegistry::load()?;
+        let entry = registry.get(name_or_url)?;
+        let key = match (secrets::api_key(), registry.key_file(entry)) {
+            _ if entry.access == Access::Direct => None,
+            (None, Some(file)) => Some(read_key_file(file)?),
+            (key, _) => key,
         };
-        [target.name.clone(), target.origin.to_string(), mode.into()]
-    };
-    let objects = targets
-        .iter()
-        .map(row)
-        .map(|[name, origin, mode]| json!({"name": name, "origin": origin, "mode": mode}));
-    output.show(&json!({"targets": objects.collect::<Vec<_>>()}), |_| {
-        output::table(["NAME", "ORIGIN", "MODE"], targets.iter().map(row))
-    })
+        Ok(Self::Server {
+            name: name_or_url.into(),
+            origin: entry.origin.clone(),
+            key,
+        })
+    }
+
+    pub fn local_runs(&self) -> Option<&LocalRuns> {
+        match self {
+            Self::Local(local_runs) => Some(local_runs),
+            Self::Server { .. } => None,
+        }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.local_runs().is_some()
+    }
+
+    /// Returns the user's directory that a run works in, if it is a local run that has one.
+    pub fn working_directory(&self, run_id: &RunId) -> Option<PathBuf> {
+        self.local_runs()?.working_directory(run_id)
+    }
+
+    /// Returns the database file that `--file` named, if any.
+    pub fn copied_file(&self) -> Option<&Path> {
+        self.local_runs()?.copied_file()
+    }
+
+    /// Returns a command line to suggest to the user, such as `zeroshot watch ID --target NAME`.
+    pub fn command_line(&self, subcommand: &str, run_id: &RunId) -> String {
+        let flag = match (self, self.copied_file()) {
+            (Self::Server { name, .. }, _) => format!(" --target {name}"),
+            (_, Some(file)) => format!(" --file {}", file.display()),
+            (_, None) => String::new(),
+        };
+        format!("zeroshot {subcommand} {}{flag}", run_id::shorten(run_id))
+    }
+
+    /// Opens a connection for a call. Each local run has a socket of its own, so the connection
+    /// depends on the method and its parameters.
+    pub async fn connect<M: Method>(&self, params: &M::Params) -> Result<Client, client::Error> {
+        match self {
+            Self::Server { origin, key, .. } => Client::connect(origin, key.as_ref()).await,
+            Self::Local(local_runs) => local_runs.connect(M::NAME, M::SCOPE, &json!(params)).await,
+        }
+    }
+
+    /// Calls a method. A call to a server is made only once.
+    pub async fn call<M: Method>(&self, params: &M::Params) -> anyhow::Result<M::Result> {
+        if self.is_local() {
+            // The run's controller may be exiting at this very moment.
+            return self.call_with_retries::<M>(params).await;
+        }
+        let result = self.call_once::<M>(params).await;
+        result.map_err(|error| self.explain(error))
+    }
+
+    /// Calls a method that is safe to repeat, and retries it after a transient error. Use this
+    /// where the result must not be lost with a broken connection, as for a submission.
+    pub async fn call_with_retries<M: Method>(
+        &self,
+        params: &M::Params,
+    ) -> anyhow::Result<M::Result> {
+        if let Some(local_runs) = self.local_runs()
+            && let Some(result) = local_runs.answer_listing(M::NAME, json!(params)).await?
+        {
+            return Ok(serde_json::from_value(result)?);
+        }
+        let mut result = match self.connect::<M>(params).await {
+            Ok(mut client) => client.call::<M>(params).await,
+            // Nothing was sent to the server, so there is no result to recover.
+            Err(error) if !self.is_local() => return Err(self.explain(error)),
+            Err(error) => Err(error),
+        };
+        // The first retry of a local call needs no delay, because it starts a new controller.
+        let mut delay = if self.is_local() {
+            Duration::ZERO
+        } else {
+            RETRY_DELAY
+        };
+        for _ in 0..MAX_RETRIES {
+            if !result.as_ref().is_err_and(client::Error::is_transient) {
+                break;
+            }
+            tokio::time::sleep(delay).await;
+            delay += RETRY_DELAY;
+            result = self.call_once::<M>(params).await;
+        }
+        result.map_err(|error| self.explain(error))
+    }
+
+    async fn call_once<M: Method>(&self, params: &M::Params) -> Result<M::Result, client::Error> {
+        self.connect::<M>(params).await?.call::<M>(params).await
+    }
+
+    pub async fn inspect_run(&self, run_id: &RunId) -> anyhow::Result<RunSummary> {
+        let run_id = run_id.clone();
+        self.call::<RunInspect>(&RunRef { run_id }).await
+    }
+
+    /// Returns the full id of the one run whose id is, begins with or ends with `partial_id`.
+    pub async fn find_run(&self, partial_id: RunId) -> anyhow::Result<RunId> {
+        if partial_id.is_uuid_v7() {
+            return Ok(partial_id);
+        }
+        let search = Search {
+            id: Some(partial_id.clone()),
+            limit: Some(MAX_CANDIDATES),
+            ..Default::default()
+        };
+        let page = self.call::<RunSearch>(&search).await?;
+        let candidates: Vec<_> = page.runs.iter().map(|found| &found.run.header).collect();
+        match &candidates[..] {
+            [] => Err(run_id::not_found(&partial_id).into()),
+            [only] => Ok(only.run_id.clone()),
+            several => {
+                let lines: String = several
+                    .iter()
+                    .map(|run| format!("\n  {}  {}", run.run_id, run.title))
+                    .collect();
+                bail!("`{partial_id}` fits several runs; give more of the id:{lines}")
+            }
+        }
+    }
+
+    /// Adds to a connection error what could not be reached, and what to do about it.
+    pub fn explain(&self, error: client::Error) -> anyhow::Error {
+        let context = match (self, &error) {
+            (_, client::Error::Refused(_)) => return error.into(),
+            (Self::Local(local_runs), _) => local_runs.explain_lost_controller(),
+            (Self::Server { origin, .. }, _) => {
+                format!(
+                    "cannot reach the target at {origin}; {}",
+                    connection_advice(&error)
+                )
+            }
+        };
+        anyhow::Error::from(error).context(context)
+    }
 }
 
-/// As the released CLI has it, which would refuse the whole file for one other name.
-fn name(text: &str) -> Result<String, Invalid> {
-    let is_valid = (1..=64).contains(&text.len())
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-        && !text.starts_with('-')
-        && !text.ends_with('-');
-    is_valid
-        .then(|| text.into())
-        .ok_or_else(|| Invalid::new(text, "1 to 64 letters, digits and inner hyphens"))
+fn connection_advice(error: &client::Error) -> &'static str {
+    let client::Error::Certificate { problem, .. } = error else {
+        return "is it being served?";
+    };
+    match problem {
+        CertificateProblem::Untrusted => {
+            "if you issued its certificate yourself, set SSL_CERT_FILE to the issuer's certificate"
+        }
+        CertificateProblem::Invalid => {
+            "check the host's name, and run `zeroshot doctor` on the target's machine"
+        }
+    }
+}
+
+fn read_key_file(file: &Path) -> anyhow::Result<Secret> {
+    let key = fs::read_to_string(file).with_context(|| {
+        format!(
+            "cannot read the key in {}; set ZEROSHOT_API_KEY, \
+             or run `zeroshot target reset-admin-key`",
+            file.display()
+        )
+    })?;
+    Ok(Secret::new(key.trim()))
 }

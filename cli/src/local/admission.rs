@@ -1,130 +1,124 @@
-//! Giving a new or resumed run its place: one run at a time works in a folder.
+//! Sets up the directory of a new or resumed local run, and makes sure that only one run at a time
+//! works in any of the user's directories.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 use sha2::{Digest, Sha256};
-use zeroshot_protocol::api::Search;
+use zeroshot_protocol::api::{RunSummary, Search};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::text::Label;
 use zeroshot_server::local;
 
-use super::checkout::{Checkout, Mode};
-use super::controller::{Controller, Orders};
-use super::{Local, logins};
-use crate::failure::Coded;
-use crate::git;
-use crate::targets::{no_run, short};
+use super::controller::{Controller, ControllerConfig};
+use super::environment::GIT_CA_VARIABLE;
+use super::project::{Project, WorkspaceMode};
+use super::{LocalRuns, RUNS_DIRECTORY, SUBMISSION_KEYS_DIRECTORY, WORKTREES_DIRECTORY};
+use crate::error::CodedError;
+use crate::{git, run_id};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-impl Local {
-    /// `submit` is given the run's id. If it fails, nothing is left. With no checkout, the run has a workspace as on a target.
+impl LocalRuns {
+    /// Creates the directory of a new run, and calls `submit` with the run's id. If that fails,
+    /// nothing is left behind. A run with no `project` gets a fresh workspace, as on a server.
+    ///
+    /// If the submission key was used before, `submit` is called with the earlier run's id, so
+    /// that the service can tell whether the submission is the same.
     pub async fn admit<T>(
         &self,
-        key: Option<&Label>,
-        checkout: Option<&Checkout>,
+        submission_key: Option<&Label>,
+        project: Option<&Project>,
         git_ca: Option<&Path>,
         submit: impl AsyncFnOnce(RunId) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let _lock = self.lock()?;
-        let link = key.map(|key| {
-            self.root
-                .join("keys")
-                .join(hex::encode(Sha256::digest(key.as_str())))
-        });
-        if let Some(link) = &link {
-            if let Some(first) = local::search(link, &Search::default()).await?.pop() {
+        let _lock = self.lock_admission()?;
+        let key_link = submission_key.map(|key| self.submission_key_link(key));
+        if let Some(link) = &key_link {
+            if let Some(first) = runs_in(link).await?.pop() {
                 return submit(first.run.header.run_id).await;
             }
             let _ = fs::remove_file(link);
         }
         let id = RunId::generate();
-        let (controller, worktree) = (
-            Controller {
-                folder: self.root.join("runs").join(id.as_str()),
-            },
-            self.root.join("worktrees").join(id.as_str()),
-        );
-        let folder = checkout
-            .map(|checkout| checkout.provide(&worktree))
+        let controller = Controller {
+            directory: self.run_directory(&id),
+        };
+        let worktree = self.root.join(WORKTREES_DIRECTORY).join(id.as_str());
+        let checkout = project
+            .map(|project| project.prepare_checkout(&worktree))
             .transpose()?;
-        let submitted = async {
-            let mut orders = Orders {
-                folder,
-                has_own_workspace: checkout.is_some_and(|it| it.mode == Mode::OwnWorkspace),
-                head: checkout.and_then(|checkout| checkout.head.clone()),
-                environment: Default::default(),
-            };
-            orders.take_surroundings(git_ca);
-            self.check_folder(&orders).await?;
-            fs::create_dir(&controller.folder)?;
-            link.iter()
-                .try_for_each(|link| symlink(Path::new("../runs").join(id.as_str()), link))?;
-            controller.give(&orders)?;
+        let mut config = ControllerConfig {
+            checkout,
+            has_own_workspace: project
+                .is_some_and(|project| project.mode == WorkspaceMode::OwnWorkspace),
+            head: project.and_then(|project| project.head.clone()),
+            environment: Default::default(),
+        };
+        config.capture_environment(git_ca);
+        let create_and_submit = async {
+            self.check_directory_is_free(&config).await?;
+            fs::create_dir(&controller.directory)?;
+            if let Some(link) = &key_link {
+                symlink(Path::new("..").join(RUNS_DIRECTORY).join(id.as_str()), link)?;
+            }
+            controller.write_config(&config)?;
             submit(id.clone()).await
         };
-        let submitted = submitted.await;
-        if submitted.is_err()
-            && local::search(&controller.folder, &Search::default())
+        let result = create_and_submit.await;
+        // The run may have been stored even though its response was lost. It must then be kept.
+        if result.is_err()
+            && runs_in(&controller.directory)
                 .await
                 .is_ok_and(|runs| runs.is_empty())
         {
-            let _ = (
-                fs::remove_file(controller.mark()),
-                fs::remove_dir_all(&controller.folder),
-            );
-            checkout
-                .iter()
-                .for_each(|checkout| checkout.withdraw(&worktree));
+            let _ = fs::remove_file(controller.live_marker());
+            let _ = fs::remove_dir_all(&controller.directory);
+            if let Some(project) = project {
+                project.remove_worktree(&worktree);
+            }
         }
-        submitted
+        result
     }
 
-    /// The successor shares the run's file and folder, and has this command's surroundings.
-    pub async fn readmit<T>(
+    /// Prepares for resuming a run, and then awaits `resume`. The successor shares the run's
+    /// database and directory, and gets the environment of the current command.
+    pub async fn admit_successor<T>(
         &self,
-        [run, successor]: [&RunId; 2],
+        run_id: &RunId,
+        successor_id: &RunId,
         resume: impl Future<Output = anyhow::Result<T>>,
     ) -> anyhow::Result<T> {
         if self.copy.is_some() {
+            // The call itself reports that a copy cannot be resumed.
             return resume.await;
         }
-        let (_lock, controller) = (
-            self.lock()?,
-            self.controller(run.as_str()).ok_or_else(|| no_run(run))?,
-        );
-        let mut orders = controller.orders()?;
-        if let Some(folder) = &orders.folder {
-            ensure!(
-                folder.path.is_dir(),
-                "the run's folder {} is gone; `zeroshot diff` still gives its change",
-                folder.path.display()
-            );
-            if let Some(head) = orders.head.as_ref().filter(|_| !orders.has_own_workspace) {
-                git::run(Some(&folder.path), &["merge-base", "--is-ancestor", head.as_str(), "HEAD"]).map_err(|_| {
-                    anyhow!("the run started from {head}, which the HEAD of {} no longer has; switch back to its branch first", folder.path.display())
-                })?;
-            }
+        let _lock = self.lock_admission()?;
+        let controller = self.controller(run_id)?;
+        let mut config = controller.read_config()?;
+        check_checkout_is_intact(&config)?;
+        self.check_directory_is_free(&config).await?;
+        let git_ca = config.environment.get(GIT_CA_VARIABLE).map(PathBuf::from);
+        config.capture_environment(git_ca.as_deref());
+        controller.write_config(&config)?;
+        let link = self.run_directory(successor_id);
+        symlink(controller.directory.file_name().unwrap_or_default(), &link)?;
+        let result = resume.await;
+        if result.is_err() {
+            let _ = fs::remove_file(&link);
         }
-        self.check_folder(&orders).await?;
-        let git_ca = orders.environment.get(logins::GIT_CA).map(PathBuf::from);
-        orders.take_surroundings(git_ca.as_deref());
-        controller.give(&orders)?;
-        let link = self.root.join("runs").join(successor.as_str());
-        symlink(controller.folder.file_name().unwrap_or_default(), &link)?;
-        resume.await.inspect_err(|_| _ = fs::remove_file(&link))
+        result
     }
 
     /// Waits until the run has read the user's uncommitted edits, so that it gets no later ones.
-    pub async fn wait_for_uncommitted_edits(&self, run: &RunId) -> anyhow::Result<()> {
-        let controller = self.controller(run.as_str()).ok_or_else(|| no_run(run))?;
-        while self.seed_patch(run).is_none() && controller.dial().is_ok() {
-            let runs = local::search(&controller.folder, &Search::default()).await?;
-            if runs.iter().all(|run| run.run.status.is_finished()) {
+    pub async fn wait_for_uncommitted_edits(&self, run_id: &RunId) -> anyhow::Result<()> {
+        let controller = self.controller(run_id)?;
+        while self.seed_patch(run_id).is_none() && controller.is_running() {
+            let runs = runs_in(&controller.directory).await?;
+            if runs.iter().all(|summary| summary.run.status.is_finished()) {
                 break;
             }
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -132,47 +126,86 @@ impl Local {
         Ok(())
     }
 
-    async fn check_folder(&self, orders: &Orders) -> anyhow::Result<()> {
-        let Some(folder) = orders.folder.as_ref().map(|folder| &folder.path) else {
+    /// Fails if the run's directory contains Zeroshot's state, or overlaps that of a live run.
+    async fn check_directory_is_free(&self, config: &ControllerConfig) -> anyhow::Result<()> {
+        let Some(checkout) = &config.checkout else {
             return Ok(());
         };
+        let directory = &checkout.path;
         ensure!(
-            !self.root.starts_with(folder),
-            "{} holds Zeroshot's own state; run in a project's folder, or set ZEROSHOT_STATE_DIR",
-            folder.display()
+            !self.root.starts_with(directory),
+            "{} holds Zeroshot's own state; run in a project's directory, or set ZEROSHOT_STATE_DIR",
+            directory.display()
         );
-        if orders.has_own_workspace {
+        if config.has_own_workspace {
             return Ok(());
         }
-        for controller in self.live()? {
-            let taken = controller.orders()?.working_folder().map(Path::to_owned);
-            let Some(taken) =
-                taken.filter(|taken| taken.starts_with(folder) || folder.starts_with(taken))
-            else {
+        for controller in self.live_controllers()? {
+            let other_config = controller.read_config()?;
+            let Some(taken) = other_config.working_directory() else {
                 continue;
             };
-            let runs = local::search(&controller.folder, &Search::default()).await?;
-            if let Some(run) = runs
+            if !taken.starts_with(directory) && !directory.starts_with(taken) {
+                continue;
+            }
+            let runs = runs_in(&controller.directory).await?;
+            if let Some(busy) = runs
                 .iter()
-                .map(|run| &run.run)
-                .find(|run| !run.status.is_finished())
+                .find(|summary| !summary.run.status.is_finished())
             {
-                let (id, title) = (&run.header.run_id, &run.header.title);
-                bail!(Coded(
-                    "workspace.busy",
-                    format!(
-                        "the run {id} ({title}) is working in {}; wait for it, stop it with `zeroshot force-stop {}`, or start this one with `--worktree`",
-                        taken.display(),
-                        short(id)
-                    )
-                ));
+                let header = &busy.run.header;
+                let message = format!(
+                    "the run {} ({}) is working in {}; wait for it, stop it with \
+                     `zeroshot force-stop {}`, or start this one with `--worktree`",
+                    header.run_id,
+                    header.title,
+                    taken.display(),
+                    run_id::shorten(&header.run_id)
+                );
+                bail!(CodedError::new("workspace.busy", message));
             }
         }
         Ok(())
     }
 
-    fn lock(&self) -> std::io::Result<File> {
-        let file = File::create(self.root.join("admission.lock"))?;
-        file.lock().map(|()| file)
+    fn submission_key_link(&self, key: &Label) -> PathBuf {
+        let digest = hex::encode(Sha256::digest(key.as_str()));
+        self.root.join(SUBMISSION_KEYS_DIRECTORY).join(digest)
     }
+
+    /// Takes the lock that lets only one command at a time admit a run.
+    fn lock_admission(&self) -> std::io::Result<File> {
+        let file = File::create(self.root.join("admission.lock"))?;
+        file.lock()?;
+        Ok(file)
+    }
+}
+
+/// Returns the runs in a run directory's database: the first run, and any that resumed it.
+async fn runs_in(directory: &Path) -> anyhow::Result<Vec<RunSummary>> {
+    local::search(directory, &Search::default()).await
+}
+
+/// Fails if the user's directory is gone, or no longer has the commit that the run started from.
+fn check_checkout_is_intact(config: &ControllerConfig) -> anyhow::Result<()> {
+    let Some(checkout) = &config.checkout else {
+        return Ok(());
+    };
+    ensure!(
+        checkout.path.is_dir(),
+        "the run's directory {} is gone; `zeroshot diff` still gives its change",
+        checkout.path.display()
+    );
+    if let Some(head) = &config.head
+        && !config.has_own_workspace
+    {
+        let is_ancestor = ["merge-base", "--is-ancestor", head.as_str(), "HEAD"];
+        ensure!(
+            git::run(Some(&checkout.path), &is_ancestor).is_ok(),
+            "the run started from {head}, which the HEAD of {} no longer has; \
+             switch back to its branch first",
+            checkout.path.display()
+        );
+    }
+    Ok(())
 }

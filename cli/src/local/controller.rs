@@ -1,7 +1,7 @@
-//! The detached process that drives a local run.
+//! The controller: a detached process that drives one local run, and outlives the command that
+//! started it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,197 +16,205 @@ use zeroshot_git::LocalCheckout;
 use zeroshot_host::platform;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_redact::PROXIES;
-use zeroshot_server::local::{LocalService, Settings};
 
-use super::{logins, python};
+use super::python::PythonEnvironment;
+use super::{LIVE_DIRECTORY, environment, service};
 use crate::files;
-use crate::registry;
-use crate::serve;
-use crate::settings;
 
-/// The hidden subcommand that must call `control` with its one argument.
-pub const CONTROL: &str = "control";
-/// In the folder of the user's settings.
-pub const SHELVES: &str = "local";
-const ORDERS: &str = "orders.json";
-const SOCKET: &str = "socket";
-const LOG: &str = "controller.log";
+/// The hidden subcommand that must call `run_controller` with its one argument.
+pub const CONTROL_SUBCOMMAND: &str = "control";
+const CONFIG_FILE: &str = "orders.json";
+const SOCKET_FILE: &str = "socket";
+const LOG_FILE: &str = "controller.log";
+/// Holds the error with which the controller last exited.
+const ERROR_FILE: &str = "controller.error";
+const LOCK_FILE: &str = "start.lock";
 
-/// What a controller needs beside its file, whichever command starts it.
+/// What a controller needs in addition to the run's database. It is kept in a file, so that any
+/// later command can restart the controller as it was first started.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
-    pub folder: Option<LocalCheckout>,
-    /// Whether the run only reads `folder`, and works in a workspace of its own.
+pub struct ControllerConfig {
+    /// The user's directory that the run was started from, if any.
+    #[serde(rename = "folder")]
+    pub checkout: Option<LocalCheckout>,
+    /// Whether the run only reads the checkout, and works in a workspace of its own.
     #[serde(default)]
     pub has_own_workspace: bool,
     /// The commit that the run started from.
     pub head: Option<ObjectId>,
+    /// The controller's environment variables. They hold no secrets.
     pub environment: BTreeMap<String, String>,
 }
 
-impl Orders {
-    /// Takes the variables and the Python environments of the command that is running now.
-    pub fn take_surroundings(&mut self, git_ca: Option<&Path>) {
-        self.environment = logins::surroundings(git_ca);
-        let Some(folder) = &mut self.folder else {
+impl ControllerConfig {
+    /// Records the environment variables and the Python environments of the current command.
+    pub fn capture_environment(&mut self, git_ca: Option<&Path>) {
+        self.environment = environment::for_controller(git_ca);
+        let Some(checkout) = &mut self.checkout else {
             return;
         };
-        let pythons = python::Environment::outside(folder.project());
-        let imported = std::env::join_paths(pythons.iter().flat_map(|it| &it.project_folders));
-        let imported = imported.ok().and_then(|paths| paths.into_string().ok());
-        if let Some(paths) = imported.filter(|paths| !paths.is_empty()) {
+        let pythons = PythonEnvironment::find_outside(checkout.project());
+        let import_paths = pythons
+            .iter()
+            .flat_map(|python| &python.project_directories);
+        if let Ok(paths) = std::env::join_paths(import_paths)
+            && let Ok(paths) = paths.into_string()
+            && !paths.is_empty()
+        {
             self.environment.insert("PYTHONPATH".into(), paths);
         }
-        folder.python_sites = pythons.into_iter().flat_map(|it| it.site_folders).collect();
+        checkout.python_sites = pythons
+            .into_iter()
+            .flat_map(|python| python.site_directories)
+            .collect();
     }
 
-    /// The user's folder, if the run's steps work there.
-    pub fn working_folder(&self) -> Option<&Path> {
-        self.folder
-            .as_ref()
-            .filter(|_| !self.has_own_workspace)
-            .map(|folder| &*folder.path)
+    /// Returns the user's directory, if the run's steps work there.
+    pub fn working_directory(&self) -> Option<&Path> {
+        let checkout = self.checkout.as_ref()?;
+        (!self.has_own_workspace).then_some(&checkout.path)
     }
 }
 
+/// A handle on the controller of a run's directory, whether or not its process is running.
+#[derive(Clone)]
 pub struct Controller {
-    pub folder: PathBuf,
-}
-
-/// Those of a target's settings that are about runs.
-#[derive(clap::Parser)]
-struct Tuning {
-    #[arg(long)]
-    config: Option<PathBuf>,
-    #[command(flatten)]
-    runs: serve::Runs,
+    pub directory: PathBuf,
 }
 
 impl Controller {
-    pub fn orders(&self) -> anyhow::Result<Orders> {
-        files::read("run's orders", &self.folder.join(ORDERS))
+    pub fn read_config(&self) -> anyhow::Result<ControllerConfig> {
+        files::read("run's configuration", &self.directory.join(CONFIG_FILE))
     }
 
-    pub fn give(&self, orders: &Orders) -> anyhow::Result<()> {
-        registry::write(&self.folder, ORDERS, orders)
+    pub fn write_config(&self, config: &ControllerConfig) -> anyhow::Result<()> {
+        files::write_json(&self.directory, CONFIG_FILE, config)
     }
 
-    pub fn dial(&self) -> io::Result<UnixStream> {
-        let folder = File::open(&self.folder)?;
-        let stream = UnixStream::connect(platform::short_path(&folder, &self.folder).join(SOCKET))?;
-        stream.set_nonblocking(true).map(|()| stream)
+    pub fn is_running(&self) -> bool {
+        self.connect().is_ok()
     }
 
-    /// Unless it is running. Its socket takes connections when this returns, since it is bound here.
-    pub fn start(&self) -> anyhow::Result<()> {
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        let stream = self.with_socket_path(UnixStream::connect)?;
+        stream.set_nonblocking(true)?;
+        Ok(stream)
+    }
+
+    /// Starts the controller unless it is running. The socket accepts connections as soon as this
+    /// returns, because it is bound here and handed to the controller as its stdin.
+    pub fn ensure_running(&self) -> anyhow::Result<()> {
         let _lock = self.lock()?;
-        if self.dial().is_ok() {
+        if self.is_running() {
             return Ok(());
         }
-        let (folder, orders) = (File::open(&self.folder)?, self.orders()?);
-        File::create(self.mark())?;
-        let _ = fs::remove_file(self.folder.join(SOCKET));
-        let listener = UnixListener::bind(platform::short_path(&folder, &self.folder).join(SOCKET))
-            .context("cannot make the run's socket")?;
+        let config = self.read_config()?;
+        File::create(self.live_marker())?;
+        let _ = fs::remove_file(self.directory.join(SOCKET_FILE));
+        let listener = self
+            .with_socket_path(UnixListener::bind)
+            .context("cannot create the run's socket")?;
+        // A proxy's URL may contain a password, so it comes from this process and not from the file.
+        let proxies = PROXIES
+            .into_iter()
+            .filter_map(|name| Some((name, std::env::var_os(name)?)));
         let mut command = Command::new(platform::own_program()?);
         command
             .arg0("zeroshot")
-            .arg(CONTROL)
-            .arg(&self.folder)
+            .arg(CONTROL_SUBCOMMAND)
+            .arg(&self.directory)
             .current_dir("/")
             .env_clear()
-            .envs(orders.environment)
-            .envs(
-                PROXIES
-                    .into_iter()
-                    .filter_map(|name| Some((name, std::env::var_os(name)?))),
-            );
-        // It would hold the caller's pipes and locks for as long as it runs.
+            .envs(config.environment)
+            .envs(proxies);
+        // The controller must not inherit the caller's pipes and locks, which it would hold open.
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let log = File::options()
             .create(true)
             .append(true)
-            .open(self.folder.join(LOG))?;
-        let started = command
+            .open(self.directory.join(LOG_FILE))?;
+        command
             .stdin(OwnedFd::from(listener))
             .stdout(Stdio::null())
             .stderr(log)
-            .spawn();
-        started
-            .map(drop)
-            .context("cannot start the run's controller")
+            .spawn()
+            .context("cannot start the run's controller")?;
+        Ok(())
     }
 
-    pub fn mark(&self) -> PathBuf {
-        let root = self.folder.ancestors().nth(2).unwrap_or(&self.folder);
-        root.join("live")
-            .join(self.folder.file_name().unwrap_or_default())
+    /// Returns the path of the file that says that this controller must be running.
+    pub fn live_marker(&self) -> PathBuf {
+        let root = self.directory.ancestors().nth(2).unwrap_or(&self.directory);
+        let run_id = self.directory.file_name().unwrap_or_default();
+        root.join(LIVE_DIRECTORY).join(run_id)
     }
 
+    /// Returns the error with which the controller last exited, if any.
+    pub fn last_error(&self) -> Option<String> {
+        fs::read_to_string(self.directory.join(ERROR_FILE)).ok()
+    }
+
+    /// Calls `use_path` with a short path to the socket, because the kernel limits its length.
+    fn with_socket_path<T>(&self, use_path: fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+        let handle = File::open(&self.directory)?;
+        use_path(platform::short_path(&handle, &self.directory).join(SOCKET_FILE))
+    }
+
+    /// Takes the lock that keeps a starting controller apart from another, or from an exiting one.
     fn lock(&self) -> io::Result<File> {
-        let file = File::create(self.folder.join("start.lock"))?;
-        file.lock().map(|()| file)
+        let file = File::create(self.directory.join(LOCK_FILE))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    /// Drives the run, and answers calls on the socket that is stdin, until there is no more work.
+    async fn serve(&self) -> anyhow::Result<()> {
+        rustix::process::setsid()?;
+        tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .with_ansi(false)
+            .with_max_level(tracing::Level::WARN)
+            .init();
+        let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+        listener.set_nonblocking(true)?;
+        let service = service::open(&self.directory, self.read_config()?.checkout).await?;
+        let _ = fs::remove_file(self.directory.join(ERROR_FILE));
+        service
+            .control(tokio::net::UnixListener::from_std(listener)?)
+            .await?;
+        let _lock = self.lock()?;
+        fs::remove_file(self.live_marker())?;
+        fs::remove_file(self.directory.join(SOCKET_FILE))?;
+        Ok(())
     }
 }
 
-/// Its socket is its stdin.
-pub async fn control(folder: PathBuf) -> anyhow::Result<()> {
-    rustix::process::setsid()?;
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_ansi(false)
-        .with_max_level(tracing::Level::WARN)
-        .init();
-    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    listener.set_nonblocking(true)?;
-    let controller = Controller { folder };
-    let local = zeroshot_executor::Local {
-        folder: controller.orders()?.folder,
-    };
-    let desk = LocalService::open(settings(&controller.folder, local, false)?).await?;
-    desk.control(tokio::net::UnixListener::from_std(listener)?)
-        .await?;
-    let _lock = controller.lock()?;
-    fs::remove_file(controller.mark())?;
-    Ok(fs::remove_file(controller.folder.join(SOCKET))?)
-}
-
-pub async fn desk(folder: &Path, is_copy: bool) -> anyhow::Result<LocalService> {
-    LocalService::open(settings(
-        folder,
-        zeroshot_executor::Local { folder: None },
-        is_copy,
-    )?)
-    .await
-}
-
-pub fn last_words(folder: &Path) -> Option<String> {
-    let log = fs::read_to_string(folder.join(LOG)).ok()?;
-    Some(log.rsplit_once("zeroshot: ")?.1.trim().into())
-}
-
-fn settings(
-    folder: &Path,
-    local: zeroshot_executor::Local,
-    is_copy: bool,
-) -> anyhow::Result<Settings> {
-    let (config, mut arguments) = (registry::config_folder()?, vec![OsString::from("zeroshot")]);
-    if config.join("local.toml").exists() {
-        arguments.extend(["--config".into(), config.join("local.toml").into()]);
+/// The entry point of the controller process.
+pub async fn run_controller(directory: PathBuf) -> anyhow::Result<()> {
+    let controller = Controller { directory };
+    let result = controller.serve().await;
+    if let Err(error) = &result {
+        // The command that is waiting on the socket reads this to tell the user what happened.
+        let _ = fs::write(controller.directory.join(ERROR_FILE), format!("{error:#}"));
     }
-    let Tuning { runs, .. } = settings::parse(&arguments)?;
-    Ok(Settings {
-        shelves: config.join(SHELVES),
-        keys: registry::user_folder("XDG_DATA_HOME", ".local/share")?.join("local"),
-        max_log_bytes: runs.log_limit_bytes(),
-        runner: zeroshot_executor::Settings {
-            storage: folder.into(),
-            docker: None,
-            limits: runs.limits(),
-            agent_registry: runs.agent_registry()?,
-            git_ca: runs.git_ca,
-            local: Some(local),
-        },
-        is_copy,
-    })
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_config_keeps_the_field_names_that_earlier_versions_wrote() {
+        let stored = json!({
+            "folder": null,
+            "has_own_workspace": true,
+            "head": null,
+            "environment": {"PATH": "/bin"},
+        });
+        let config: ControllerConfig = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(json!(config), stored);
+    }
 }

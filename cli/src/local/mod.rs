@@ -1,308 +1,241 @@
-//! Local runs. Each has a folder with a SQLite file, and while it goes on a controller.
+//! Local runs, which work directly on this machine with no server.
+//!
+//! Each run has a directory with its own SQLite database. While the run is unfinished, a detached
+//! controller process drives it and answers calls on a Unix socket. Once it has finished, a command
+//! opens the database itself. The layout under the state directory is:
 //!
 //! ```text
-//! runs/ID/       zeroshot.sqlite, and the controller's socket and log. A resumed run's is a link to the first's
-//! live/ID        marks a run whose controller must be running
-//! keys/DIGEST    a link to the run that has a submission key
-//! worktrees/ID/  for `--worktree`
+//! runs/ID/       The database, and the controller's configuration, socket and log.
+//!                For a resumed run, this is a link to the first run's directory.
+//! live/ID        Marks a run whose controller must be running.
+//! keys/DIGEST    A link to the run that has this submission key.
+//! worktrees/ID/  The Git worktree of a run that was started with `--worktree`.
+//! desk/          The database for calls that concern no run, such as `profile/list`.
 //! ```
 
 mod admission;
-pub mod checkout;
 mod controller;
-pub mod logins;
+pub mod environment;
+pub mod git_credentials;
+mod listing;
+pub mod project;
 pub mod python;
+mod service;
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 use zeroshot_client::{self as client, Client};
 use zeroshot_executor::SEED_PATCH;
-use zeroshot_protocol::api::{
-    Method, RunList, RunResume, RunSearch, RunSubmit, RunSummary, Runs, Search, SearchPage,
-};
+use zeroshot_protocol::api::{Method, RunResume, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::keys::Scope;
-use zeroshot_server::local::{self, SQLITE};
+use zeroshot_server::local::SQLITE;
 
-use self::controller::Controller;
-pub use self::controller::{CONTROL, control};
-use crate::registry;
-use crate::targets::no_run;
+pub use self::controller::{CONTROL_SUBCOMMAND, run_controller};
+use self::controller::{Controller, ControllerConfig};
+use crate::{directories, run_id};
 
-const USUAL_PAGE: u32 = 50;
+const RUNS_DIRECTORY: &str = "runs";
+const LIVE_DIRECTORY: &str = "live";
+const SUBMISSION_KEYS_DIRECTORY: &str = "keys";
+const WORKTREES_DIRECTORY: &str = "worktrees";
+const SHARED_SERVICE_DIRECTORY: &str = "desk";
 
-pub struct Local {
+/// This machine's local runs, or the runs in one copied database.
+pub struct LocalRuns {
     root: PathBuf,
-    /// A file from elsewhere, and the folder with a copy of it. Nothing in that is ever run.
-    copy: Option<(PathBuf, TempDir)>,
-    /// The folder of the controller that was last called.
-    called: Mutex<Option<PathBuf>>,
+    copy: Option<DatabaseCopy>,
+    /// The controller that was called last, whose error explains a lost connection.
+    last_called: Mutex<Option<Controller>>,
 }
 
-impl Local {
-    /// It starts again any controller that was killed.
+/// A temporary copy of the database that `--file` names. Its runs are read, and never executed.
+struct DatabaseCopy {
+    original: PathBuf,
+    /// Deletes the copy when it is dropped.
+    _directory: TempDir,
+}
+
+impl LocalRuns {
+    /// Opens this machine's runs, and restarts any controller that was killed.
     pub fn open() -> anyhow::Result<Self> {
-        let named = std::env::var_os("ZEROSHOT_STATE_DIR").filter(|folder| !folder.is_empty());
-        let root = named
-            .map_or_else(
-                || registry::user_folder("XDG_STATE_HOME", ".local/state"),
-                |named| Ok(named.into()),
-            )?
-            .join("local");
-        for inner in ["runs", "live", "keys"] {
-            let created = DirBuilder::new()
+        let root = directories::state()?.join("local");
+        for name in [RUNS_DIRECTORY, LIVE_DIRECTORY, SUBMISSION_KEYS_DIRECTORY] {
+            DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
-                .create(root.join(inner));
-            created.with_context(|| {
-                format!("cannot use {}; set ZEROSHOT_STATE_DIR", root.display())
-            })?;
+                .create(root.join(name))
+                .with_context(|| {
+                    format!("cannot use {}; set ZEROSHOT_STATE_DIR", root.display())
+                })?;
         }
-        let local = Self {
+        let local_runs = Self {
             root: root.canonicalize()?,
             copy: None,
-            called: Mutex::default(),
+            last_called: Mutex::default(),
         };
-        // One that cannot start is a fault only for a command about its run.
-        local
-            .live()?
-            .iter()
-            .for_each(|controller| _ = controller.start());
-        Ok(local)
-    }
-
-    /// Whether any connection or profile may have been stored.
-    pub fn has_shelves() -> bool {
-        registry::config_folder().is_ok_and(|folder| folder.join(controller::SHELVES).exists())
-    }
-
-    pub fn of_copy(file: &Path) -> anyhow::Result<Self> {
-        let folder = TempDir::new()?;
-        let mut log = file.as_os_str().to_owned();
-        log.push("-wal");
-        fs::copy(file, folder.path().join(SQLITE))
-            .with_context(|| format!("cannot read {}", file.display()))?;
-        fs::set_permissions(
-            folder.path().join(SQLITE),
-            std::os::unix::fs::PermissionsExt::from_mode(0o600),
-        )?;
-        if Path::new(&log).exists() {
-            fs::write(folder.path().join(format!("{SQLITE}-wal")), fs::read(log)?)?;
+        for controller in local_runs.live_controllers()? {
+            // A controller that cannot start is an error only for a command about its run.
+            let _ = controller.ensure_running();
         }
+        Ok(local_runs)
+    }
+
+    /// Opens a temporary copy of a run's database, together with its write-ahead log.
+    pub fn open_copy(file: &Path) -> anyhow::Result<Self> {
+        let directory = TempDir::new()?;
+        let root = directory.path().to_owned();
+        fs::copy(file, root.join(SQLITE))
+            .with_context(|| format!("cannot read {}", file.display()))?;
+        fs::set_permissions(root.join(SQLITE), Permissions::from_mode(0o600))?;
+        let mut write_ahead_log = file.as_os_str().to_owned();
+        write_ahead_log.push("-wal");
+        if Path::new(&write_ahead_log).exists() {
+            fs::write(
+                root.join(format!("{SQLITE}-wal")),
+                fs::read(write_ahead_log)?,
+            )?;
+        }
+        let copy = DatabaseCopy {
+            original: file.into(),
+            _directory: directory,
+        };
         Ok(Self {
-            root: folder.path().into(),
-            copy: Some((file.into(), folder)),
-            called: Mutex::default(),
+            root,
+            copy: Some(copy),
+            last_called: Mutex::default(),
         })
     }
 
-    pub fn copied_file(&self) -> Option<&Path> {
-        self.copy.as_ref().map(|(file, _)| &**file)
+    /// Returns true if any connection or profile may have been stored on this machine.
+    pub fn has_config_store() -> bool {
+        service::config_store_directory().is_ok_and(|directory| directory.exists())
     }
 
+    /// Returns the file that was given to `open_copy`, if any.
+    pub fn copied_file(&self) -> Option<&Path> {
+        self.copy.as_ref().map(|copy| copy.original.as_path())
+    }
+
+    /// Connects to whatever can answer a call: the run's controller, or a service in this process.
     pub async fn connect(
         &self,
         method: &str,
         scope: Option<Scope>,
         params: &Value,
     ) -> Result<Client, client::Error> {
-        let refused = |error: anyhow::Error| {
-            client::Error::from(Error::new(Code::RunnerUnavailable, format!("{error:#}")))
-        };
         if self.copy.is_some() {
             if scope.is_some_and(|scope| scope != Scope::RunsRead) {
                 return Err(Error::new(Code::Forbidden, "a copied run can only be read").into());
             }
-            return Client::over(
-                controller::desk(&self.root, true)
-                    .await
-                    .map_err(refused)?
-                    .connect(),
-            )
-            .await;
+            let service = service::open_copy(&self.root).await.map_err(unavailable)?;
+            return Client::over(service.connect()).await;
         }
         if scope == Some(Scope::Admin) {
-            return Err(Error::new(
-                Code::Forbidden,
-                "only a target has keys and teams; name one with `--target`",
-            )
-            .into());
+            let message = "only a target has keys and teams; name one with `--target`";
+            return Err(Error::new(Code::Forbidden, message).into());
         }
-        let Some(run) = params["runId"].as_str() else {
-            return Client::over(
-                controller::desk(&self.root.join("desk"), false)
+        if let Some(id) = params["runId"].as_str() {
+            let run_id = id.parse().map_err(|_| run_id::not_found(id))?;
+            return self.connect_to_run(&run_id, method).await;
+        }
+        let directory = self.root.join(SHARED_SERVICE_DIRECTORY);
+        let service = service::open(&directory, None).await.map_err(unavailable)?;
+        Client::over(service.connect()).await
+    }
+
+    /// Connects to the run's controller, which is started only if there is work for it.
+    async fn connect_to_run(&self, run_id: &RunId, method: &str) -> Result<Client, client::Error> {
+        let controller = self.controller(run_id)?;
+        *self.last_called.lock() = Some(controller.clone());
+        if !controller.is_running() {
+            let starts_work = [RunSubmit::NAME, RunResume::NAME].contains(&method);
+            if !starts_work {
+                let service = service::open(&controller.directory, None)
                     .await
-                    .map_err(refused)?
-                    .connect(),
-            )
-            .await;
-        };
-        let controller = run
-            .parse::<RunId>()
-            .ok()
-            .and_then(|_| self.controller(run))
-            .ok_or_else(|| no_run(run))?;
-        *self.called.lock() = Some(controller.folder.clone());
-        if controller.dial().is_err() {
-            let is_to_work = [RunSubmit::NAME, RunResume::NAME].contains(&method);
-            if !is_to_work {
-                let desk = controller::desk(&controller.folder, false)
-                    .await
-                    .map_err(refused)?;
-                if !desk.has_work().await.map_err(refused)? {
-                    return Client::over(desk.connect()).await;
+                    .map_err(unavailable)?;
+                if !service.has_work().await.map_err(unavailable)? {
+                    return Client::over(service.connect()).await;
                 }
             }
-            controller.start().map_err(refused)?;
+            controller.ensure_running().map_err(unavailable)?;
         }
-        let stream = controller.dial().and_then(tokio::net::UnixStream::from_std);
-        Client::over(stream.map_err(|error| client::Error::Unreachable(error.to_string()))?).await
+        let stream = controller
+            .connect()
+            .and_then(tokio::net::UnixStream::from_std)
+            .map_err(|error| client::Error::Unreachable(error.to_string()))?;
+        Client::over(stream).await
     }
 
-    /// The answer to a call that is about all runs, and so to no one controller.
-    pub async fn answer_for_all(
-        &self,
-        method: &str,
-        params: Value,
-    ) -> anyhow::Result<Option<Value>> {
-        Ok(match method {
-            RunList::NAME => {
-                let mut runs: Vec<_> = self
-                    .search(Search::default(), usize::MAX)
-                    .await?
-                    .into_iter()
-                    .rev()
-                    .map(|run| run.run)
-                    .collect();
-                runs.iter_mut()
-                    .for_each(|run| _ = run.header.source.take_if(|source| !source.is_portable()));
-                Some(json!(Runs { runs }))
-            }
-            RunSearch::NAME => {
-                let search: Search = serde_json::from_value(params)?;
-                let limit = search.limit.unwrap_or(USUAL_PAGE).max(1) as usize;
-                let mut runs = self.search(search, limit + 1).await?;
-                let next = (runs.len() > limit).then(|| runs[limit - 1].run.header.run_id.clone());
-                runs.truncate(limit);
-                Some(json!(SearchPage { runs, next }))
-            }
-            _ => None,
-        })
-    }
-
-    /// Why a controller gives no answer.
-    pub fn last_words(&self) -> String {
-        let words = self
-            .called
-            .lock()
-            .as_deref()
-            .and_then(controller::last_words);
-        format!(
-            "the run's controller has ended{}",
-            words.map(|words| format!(" ({words})")).unwrap_or_default()
-        )
-    }
-
-    /// The user's folder in which the run works.
-    pub fn folder_of(&self, run: &RunId) -> Option<PathBuf> {
-        Some(
-            self.controller(run.as_str())?
-                .orders()
-                .ok()?
-                .working_folder()?
-                .into(),
-        )
-    }
-
-    /// Whether the run was started from a folder of the user's, and not from a named repository.
-    pub fn is_from_folder(&self, run: &RunId) -> bool {
-        let orders = self
-            .controller(run.as_str())
-            .and_then(|controller| controller.orders().ok());
-        orders.is_some_and(|orders| orders.folder.is_some())
-    }
-
-    /// The file with the part of the run's change that came from the user's folder.
-    pub fn seed_patch(&self, run: &RunId) -> Option<PathBuf> {
-        Some(self.controller(run.as_str())?.folder.join(SEED_PATCH)).filter(|it| it.exists())
-    }
-
-    /// Newest first.
-    async fn search(&self, search: Search, most: usize) -> anyhow::Result<Vec<RunSummary>> {
-        let is_before = |id: &RunId| search.after.as_ref().is_none_or(|after| id < after);
-        if let Some(file) = self.copied_file() {
-            let runs = local::search(&self.root, &search)
-                .await
-                .with_context(|| format!("{} is no run's file", file.display()))?;
-            return Ok(runs
-                .into_iter()
-                .filter(|run| is_before(&run.run.header.run_id))
-                .take(most)
-                .collect());
+    /// Says why the controller that was called last does not respond.
+    pub fn explain_lost_controller(&self) -> String {
+        let controller = self.last_called.lock();
+        match controller.as_ref().and_then(Controller::last_error) {
+            Some(error) => format!("the run's controller has ended ({error})"),
+            None => "the run's controller has ended".into(),
         }
-        let fits = |id: &RunId| {
-            search.id.as_ref().is_none_or(|part| {
-                id.as_str().starts_with(part.as_str()) || id.as_str().ends_with(part.as_str())
-            })
-        };
-        let mut runs = Vec::new();
-        for id in self
-            .ids("runs")?
-            .into_iter()
-            .rev()
-            .filter(|id| is_before(id) && fits(id))
-        {
-            if runs.len() == most {
-                break;
-            }
-            let folder = self.root.join("runs").join(id.as_str());
-            match local::search(
-                &folder,
-                &Search {
-                    id: Some(id),
-                    ..search.clone()
-                },
-            )
-            .await
-            {
-                Ok(found) => runs.extend(found),
-                Err(error) => {
-                    crate::failure::warn(format_args!("zeroshot: leaving out a run: {error:#}"))
-                }
-            }
+    }
+
+    /// Returns the user's directory that the run works in, unless it has a workspace of its own.
+    pub fn working_directory(&self, run_id: &RunId) -> Option<PathBuf> {
+        let config = self.controller_config(run_id)?;
+        config.working_directory().map(Path::to_owned)
+    }
+
+    /// Returns true if the run was started from the user's directory, and not from a repository
+    /// that was named by its address.
+    pub fn is_from_user_directory(&self, run_id: &RunId) -> bool {
+        self.controller_config(run_id)
+            .is_some_and(|config| config.checkout.is_some())
+    }
+
+    /// Returns the patch file with the user's uncommitted edits that the run started from, if any.
+    pub fn seed_patch(&self, run_id: &RunId) -> Option<PathBuf> {
+        let file = self.controller(run_id).ok()?.directory.join(SEED_PATCH);
+        file.exists().then_some(file)
+    }
+
+    fn run_directory(&self, run_id: &RunId) -> PathBuf {
+        self.root.join(RUNS_DIRECTORY).join(run_id.as_str())
+    }
+
+    /// Returns the run's controller. A resumed run shares the controller of the run it continues.
+    fn controller(&self, run_id: &RunId) -> Result<Controller, client::Error> {
+        match self.run_directory(run_id).canonicalize() {
+            Ok(directory) => Ok(Controller { directory }),
+            Err(_) => Err(run_id::not_found(run_id)),
         }
-        Ok(runs)
     }
 
-    fn controller(&self, run: &str) -> Option<Controller> {
-        Some(Controller {
-            folder: self.root.join("runs").join(run).canonicalize().ok()?,
-        })
+    fn controller_config(&self, run_id: &RunId) -> Option<ControllerConfig> {
+        self.controller(run_id).ok()?.read_config().ok()
     }
 
-    fn live(&self) -> anyhow::Result<Vec<Controller>> {
-        Ok(self
-            .ids("live")?
+    /// Returns the controllers that should be running.
+    fn live_controllers(&self) -> anyhow::Result<Vec<Controller>> {
+        let ids = self.run_ids_in(LIVE_DIRECTORY)?;
+        Ok(ids
             .iter()
-            .filter_map(|id| self.controller(id.as_str()))
+            .filter_map(|id| self.controller(id).ok())
             .collect())
     }
 
-    fn ids(&self, folder: &str) -> anyhow::Result<BTreeSet<RunId>> {
-        Ok(self
-            .root
-            .join(folder)
-            .read_dir()?
-            .flatten()
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect())
+    fn run_ids_in(&self, directory: &str) -> anyhow::Result<BTreeSet<RunId>> {
+        let entries = self.root.join(directory).read_dir()?.flatten();
+        let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        Ok(ids.collect())
     }
+}
+
+/// Reports a failure to open or start a run in the way that a server would.
+fn unavailable(error: anyhow::Error) -> client::Error {
+    Error::new(Code::RunnerUnavailable, format!("{error:#}")).into()
 }

@@ -1,0 +1,219 @@
+//! `zeroshot apply`: applies a finished run's change to the user's files. It changes neither the
+//! index nor HEAD, and it changes either all of the files or none.
+
+use std::collections::BTreeSet;
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::json;
+use zeroshot_protocol::ids::RunId;
+
+use crate::args::RunIdArgs;
+use crate::error::CodedError;
+use crate::output::Output;
+use crate::patch::{self, Patch};
+use crate::{format, git};
+
+/// How many conflicting files an error lists.
+const MAX_LISTED_FILES: usize = 10;
+const GIT_APPLY: [&str; 2] = ["apply", "--whitespace=nowarn"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    run: RunIdArgs,
+    /// The working copy to change [default: the current directory]
+    #[arg(long, value_name = "FOLDER")]
+    cwd: Option<PathBuf>,
+}
+
+impl Args {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        let (target, run_id) = self.run.resolve().await?;
+        let patch = patch::fetch(&target, &run_id).await?;
+        let directory = self.cwd.unwrap_or(".".into());
+        let working_copy = git::working_copy_root(Some(&directory));
+        let root = working_copy.as_ref().unwrap_or(&directory);
+
+        // If the run started from edits that the user still has, only the rest is applied.
+        let seed = target
+            .local_runs()
+            .and_then(|runs| runs.seed_patch(&run_id));
+        let remainder = seed.and_then(|seed| subtract_seed(root, &patch, &seed).ok());
+        let change = remainder.as_ref().unwrap_or(&patch.bytes);
+        let files = patch::changed_files(change)?;
+        let paths: BTreeSet<_> = files.into_iter().map(|file| file.path).collect();
+
+        let try_apply = || {
+            if working_copy.is_some() && remainder.is_none() {
+                check_no_local_edits(root, &paths)?;
+            }
+            check_no_path_conflicts(root, &paths)?;
+            run_with_patch(git::command(Some(root), &GIT_APPLY), change)
+                .with_context(|| does_not_fit(&patch, &run_id))
+        };
+        if !change.is_empty()
+            && let Err(error) = try_apply()
+        {
+            if is_applied(root, &patch.bytes) {
+                bail!(refusal("these files have the run's change already"));
+            }
+            return Err(error);
+        }
+        output.show(&json!({"runId": run_id, "files": paths}), |_| {
+            format_paths(&paths)
+        })
+    }
+}
+
+fn format_paths(paths: &BTreeSet<String>) -> String {
+    if paths.is_empty() {
+        return "The run changed nothing.".into();
+    }
+    let lines = paths
+        .iter()
+        .map(|path| format!("changed  {}", path.escape_debug()));
+    format::join(lines, "\n")
+}
+
+fn refusal(message: impl Into<String>) -> CodedError {
+    CodedError::new("apply.refused", message)
+}
+
+fn does_not_fit(patch: &Patch, run_id: &RunId) -> CodedError {
+    refusal(format!(
+        "the change is based on {}, and does not fit these files; check out that commit, \
+         or pipe `zeroshot diff {run_id}` to `git apply --3way`",
+        patch.base
+    ))
+}
+
+/// Runs a Git command with the patch as its stdin.
+fn run_with_patch(mut git: Command, patch: &[u8]) -> anyhow::Result<()> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(patch)?;
+    file.rewind()?;
+    git::stdout(git.stdin(file).output())?;
+    Ok(())
+}
+
+fn is_applied(root: &Path, patch: &[u8]) -> bool {
+    let git = git::command(Some(root), &["apply", "--check", "--reverse"]);
+    run_with_patch(git, patch).is_ok()
+}
+
+/// Returns the part of `patch` that the run added to its seed, which is the patch of the user's
+/// edits that it started from. Fails unless the working copy still has those edits.
+fn subtract_seed(root: &Path, patch: &Patch, seed_file: &Path) -> anyhow::Result<Vec<u8>> {
+    let seed = std::fs::read(seed_file)?;
+    ensure!(
+        is_applied(root, &seed),
+        "the working copy no longer has the edits that the run started from"
+    );
+    // A temporary index and object directory keep the user's repository unchanged.
+    let scratch = tempfile::tempdir()?;
+    let objects = git::absolute_path(Some(root), &["--git-path", "objects"])?;
+    let scratch_git = |arguments: &[&str]| {
+        let mut git = git::command(Some(root), arguments);
+        git.env("GIT_INDEX_FILE", scratch.path().join("index"))
+            .env("GIT_OBJECT_DIRECTORY", scratch.path())
+            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &objects);
+        git
+    };
+    let tree_after = |change: &[u8]| {
+        git::stdout(scratch_git(&["read-tree", patch.base.as_str()]).output())?;
+        let mut apply = scratch_git(&GIT_APPLY);
+        apply.args(["--cached", "--allow-empty"]);
+        run_with_patch(apply, change)?;
+        git::stdout(scratch_git(&["write-tree"]).output())
+    };
+    let start = tree_after(&seed)?;
+    let end = tree_after(&patch.bytes)?;
+    let remainder = scratch_git(&["diff-tree", "-r", "--binary", &start, &end]).output()?;
+    ensure!(
+        remainder.status.success(),
+        "Git cannot compare {start} and {end}"
+    );
+    Ok(remainder.stdout)
+}
+
+/// Fails if the user has edited any of these files. Untracked files need no check, because Git
+/// itself refuses to overwrite them.
+fn check_no_local_edits(root: &Path, paths: &BTreeSet<String>) -> anyhow::Result<()> {
+    let arguments = [
+        "--no-optional-locks",
+        "status",
+        "--porcelain=v2",
+        "-z",
+        "--no-renames",
+        "--untracked-files=no",
+    ];
+    let status = git::run(Some(root), &arguments)?;
+    let edited: Vec<_> = status
+        .split('\0')
+        .filter_map(path_of_status_entry)
+        .filter(|path| paths.contains(*path))
+        .take(MAX_LISTED_FILES)
+        .collect();
+    if !edited.is_empty() {
+        bail!(refusal(format!(
+            "you have edits in {}, which the run changes too; commit or stash them first",
+            edited.join(", ")
+        )));
+    }
+    Ok(())
+}
+
+/// Returns the path in an entry of `git status --porcelain=v2`, which is the entry's last field.
+fn path_of_status_entry(entry: &str) -> Option<&str> {
+    let is_unmerged = entry.starts_with('u');
+    let field_count = if is_unmerged { 11 } else { 9 };
+    entry.splitn(field_count, ' ').last()
+}
+
+/// Fails if a file of the user's is where the patch needs a directory, or is inside a directory
+/// that the patch replaces with a file. Git would notice that only after changing other files.
+fn check_no_path_conflicts(root: &Path, paths: &BTreeSet<String>) -> anyhow::Result<()> {
+    let metadata = |path: &Path| root.join(path).symlink_metadata();
+    let is_users_file = |path: &&Path| {
+        let is_in_patch = path.to_str().is_some_and(|path| paths.contains(path));
+        !is_in_patch && metadata(path).is_ok_and(|found| !found.is_dir())
+    };
+    let mut pending: Vec<_> = paths.iter().map(PathBuf::from).collect();
+    while let Some(path) = pending.pop() {
+        if metadata(&path).is_ok_and(|found| found.is_dir()) {
+            let entries = root.join(&path).read_dir()?.flatten();
+            pending.extend(entries.map(|entry| path.join(entry.file_name())));
+        }
+        if let Some(file) = path.ancestors().find(is_users_file) {
+            bail!(refusal(format!(
+                "your {} is in the way; move it first",
+                file.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_conflicts_with_a_directory_unless_the_patch_changes_that_file() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("file"), "").unwrap();
+        std::fs::create_dir(root.path().join("directory")).unwrap();
+        std::fs::write(root.path().join("directory/inner"), "").unwrap();
+        let has_conflict = |paths: &[&str]| {
+            let paths = paths.iter().map(ToString::to_string).collect();
+            check_no_path_conflicts(root.path(), &paths).is_err()
+        };
+        assert!(has_conflict(&["file/new"]));
+        assert!(!has_conflict(&["file", "file/new"]));
+        assert!(has_conflict(&["directory"]));
+        assert!(!has_conflict(&["directory", "directory/inner"]));
+    }
+}

@@ -1,0 +1,228 @@
+//! The tree of commands. Each subcommand has a module here, which holds its flags and its code.
+//!
+//! The doc comments on flags and on enum variants are the text of `--help`, and of `docs/cli.md`.
+//! Clap ignores the comment on a struct of flags, so those are notes for developers.
+
+mod adapter;
+mod api;
+mod apply;
+mod attach;
+mod audit;
+mod checkpoints;
+mod connection;
+mod diff;
+mod discard_workspace;
+mod doctor;
+mod force_stop;
+mod gate;
+mod graph;
+mod init;
+mod key;
+mod list;
+mod logs;
+mod profile;
+mod receipt;
+mod resume;
+mod run;
+mod serve;
+mod simulate;
+mod skills;
+mod status;
+mod target;
+mod team;
+mod template;
+mod ui;
+mod usage;
+mod watch;
+
+use std::path::PathBuf;
+use std::pin::Pin;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::args::RunIdArgs;
+use crate::local;
+use crate::output::{self, Output};
+
+/// The stack size of the runtime's threads. Parsing a graph recurses once for each level of its
+/// JSON, and there may be 128 levels.
+const STACK_BYTES: usize = 8 << 20;
+
+/// A command in progress. It is boxed so that the runtime's code is compiled only once, and not
+/// once for each command.
+type CommandFuture<'a> = Pin<Box<dyn Future<Output = anyhow::Result<()>> + 'a>>;
+
+/// Runs a team's process over coding agents: a worker writes, independent reviewers judge, and
+/// only approved work is delivered.
+#[derive(Parser)]
+#[command(name = "zeroshot", version)]
+pub struct Cli {
+    /// Print JSON lines. This is the default when the output is not a terminal
+    #[arg(long, global = true)]
+    json: bool,
+    /// Print text for people. This is the default on a terminal
+    #[arg(long, global = true, conflicts_with = "json")]
+    text: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a default profile for this repository, with its tests as a gate
+    Init(init::Args),
+    /// Start a run, on this machine or on a target, and follow it to its end
+    Run(Box<run::Args>),
+    /// List runs
+    List(list::Args),
+    /// Show a run's status
+    Status(RunIdArgs),
+    /// Follow a run's status until it has finished
+    Watch(watch::Args),
+    /// Follow a run's log until it has finished
+    Logs(logs::Args),
+    /// Follow the output of one running execution
+    Attach(attach::Args),
+    /// Serve the web UI, for local runs or a target
+    Ui(ui::Args),
+    /// Show the tokens that a run has used and their cost, for each execution
+    Usage(RunIdArgs),
+    /// Print a finished run's change as a patch
+    Diff(RunIdArgs),
+    /// Apply a finished run's change to the working copy, unless it would overwrite your edits
+    Apply(apply::Args),
+    /// Stop a run and every process that it started
+    ForceStop(RunIdArgs),
+    /// Continue a failed or stopped run, without repeating what it finished
+    Resume(resume::Args),
+    /// List the checkpoints from which a run can be resumed
+    Checkpoints(checkpoints::Args),
+    /// Delete a finished run's snapshots and secrets, so that it cannot be resumed
+    DiscardWorkspace(RunIdArgs),
+    /// Show and verify the signed receipts of deliveries
+    #[command(subcommand)]
+    Receipt(receipt::Command),
+    /// Check a change for new linter findings, edits to protected files, and its size
+    Gate(gate::Args),
+    /// Simulate a graph with scripted answers, without agents or a target
+    Simulate(simulate::Args),
+    /// Check, draw and expand graphs
+    #[command(subcommand)]
+    Graph(graph::Command),
+    /// List and show the built-in graphs
+    #[command(subcommand)]
+    Template(template::Command),
+    /// Test an adapter for another agent CLI, or print the contract for adapters
+    #[command(subcommand)]
+    Adapter(adapter::Command),
+    /// Serve a target, or manage the targets that this machine knows
+    #[command(subcommand)]
+    Target(target::Command),
+    /// Manage a target's API keys
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Manage stored secrets, on this machine or on a target
+    #[command(subcommand)]
+    Connection(connection::Command),
+    /// Manage stored graphs and plans, on this machine or on a target
+    #[command(subcommand)]
+    Profile(profile::Command),
+    /// List a target's teams, and set their limits
+    #[command(subcommand)]
+    Team(team::Command),
+    /// Show a target's audit log: who did what, and who was refused
+    Audit(audit::Args),
+    /// Check this machine's setup and a target's API key, and say how to fix each problem
+    Doctor(doctor::Args),
+    /// Call one JSON-RPC method, and print its result or its events
+    Api(api::Args),
+    /// Install skills that teach coding agents to design, plan and start runs
+    #[command(subcommand)]
+    Skills(skills::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the version
+    Version,
+    // Runs the controller of the local run in this directory. Only the CLI itself starts it.
+    #[command(name = local::CONTROL_SUBCOMMAND, hide = true)]
+    Control {
+        #[arg(value_name = "FOLDER")]
+        directory: PathBuf,
+    },
+}
+
+impl Cli {
+    pub fn execute(self) -> anyhow::Result<()> {
+        let output = Output::new(self.json, self.text);
+        let future: CommandFuture = match self.command {
+            // These commands are synchronous, and start no runtime.
+            Command::Completions { shell } => return print_completions(shell),
+            Command::Graph(command) => return command.execute(output),
+            Command::Init(args) => return args.execute(output),
+            Command::Simulate(args) => return args.execute(output),
+            Command::Skills(command) => return command.execute(output),
+            Command::Template(command) => return command.execute(output),
+            Command::Version => return print_version(),
+
+            Command::Adapter(command) => Box::pin(command.execute(output)),
+            Command::Api(args) => Box::pin(args.execute()),
+            Command::Apply(args) => Box::pin(args.execute(output)),
+            Command::Attach(args) => Box::pin(args.execute(output)),
+            Command::Audit(args) => Box::pin(args.execute(output)),
+            Command::Checkpoints(args) => Box::pin(args.execute(output)),
+            Command::Connection(command) => Box::pin(command.execute(output)),
+            Command::Control { directory } => Box::pin(local::run_controller(directory)),
+            Command::Diff(run) => Box::pin(diff::execute(run, output)),
+            Command::DiscardWorkspace(run) => Box::pin(discard_workspace::execute(run, output)),
+            Command::Doctor(args) => Box::pin(args.execute(output)),
+            Command::ForceStop(run) => Box::pin(force_stop::execute(run, output)),
+            Command::Gate(args) => Box::pin(args.execute(output)),
+            Command::Key(command) => Box::pin(command.execute(output)),
+            Command::List(args) => Box::pin(args.execute(output)),
+            Command::Logs(args) => Box::pin(args.execute(output)),
+            Command::Profile(command) => Box::pin(command.execute(output)),
+            Command::Receipt(command) => Box::pin(command.execute(output)),
+            Command::Resume(args) => Box::pin(args.execute(output)),
+            Command::Run(args) => Box::pin(args.execute(output)),
+            Command::Status(run) => Box::pin(status::execute(run, output)),
+            Command::Target(command) => Box::pin(command.execute(output)),
+            Command::Team(command) => Box::pin(command.execute(output)),
+            Command::Ui(args) => Box::pin(args.execute(output)),
+            Command::Usage(run) => Box::pin(usage::execute(run, output)),
+            Command::Watch(args) => Box::pin(args.execute(output)),
+        };
+        block_on(future)
+    }
+}
+
+fn block_on(future: CommandFuture) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(future);
+    runtime.shutdown_background();
+    result
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "zeroshot", &mut script);
+    output::print_line(String::from_utf8_lossy(&script).trim_end())
+}
+
+fn print_version() -> anyhow::Result<()> {
+    output::print_line(format_args!("zeroshot {}", env!("CARGO_PKG_VERSION")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Flags name the flags and groups that they conflict with in strings, which the compiler
+    /// cannot check.
+    #[test]
+    fn the_command_tree_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

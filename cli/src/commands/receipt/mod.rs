@@ -1,0 +1,106 @@
+//! `zeroshot receipt`: shows and verifies the signed receipts of deliveries.
+
+mod digest;
+mod verify;
+
+use serde_json::json;
+use zeroshot_protocol::api::{Nothing, ReceiptKey, RunReceipt, RunRef};
+use zeroshot_protocol::approval::{AnsweringAgent, Verdict};
+use zeroshot_protocol::receipt::Receipt;
+
+use crate::args::{RunIdArgs, TargetArgs};
+use crate::format;
+use crate::output::{self, Output};
+
+const SHORT_TREE_LENGTH: usize = 12;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show the receipt of a run's delivery. The JSON output is the signed envelope
+    Show(RunIdArgs),
+    /// Print the public key that verifies a target's receipts, in PEM
+    Key(TargetArgs),
+    /// Print the digest of a process, for `verify --process`
+    Digest(digest::Args),
+    /// Check offline that a commit is the work that the expected process approved
+    Verify(Box<verify::Args>),
+}
+
+impl Command {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        match self {
+            Self::Show(run) => {
+                let (target, run_id) = run.resolve().await?;
+                let envelope = target.call::<RunReceipt>(&RunRef { run_id }).await?;
+                let receipt = envelope.unverified()?;
+                output.show(&envelope, |_| format_receipt(&receipt))
+            }
+            Self::Key(target) => {
+                let key = target.resolve()?.call::<ReceiptKey>(&Nothing {}).await?;
+                if output.has_json_flag {
+                    output::print_line(json!(key))
+                } else {
+                    output::print_line(key.pem.trim())
+                }
+            }
+            Self::Digest(args) => args.execute().await,
+            Self::Verify(args) => args.execute(output),
+        }
+    }
+}
+
+fn format_receipt(receipt: &Receipt) -> String {
+    let delivery = &receipt.delivery_record;
+    let approvers = if delivery.approved_by.is_empty() {
+        "nobody".into()
+    } else {
+        delivery.approved_by.join(", ")
+    };
+    let mut submitter = match &receipt.submitter {
+        Some(name) => name.to_string(),
+        None => "not recorded".into(),
+    };
+    if let Some(name) = &receipt.resumed_by {
+        submitter += &format!(", resumed by {name}");
+    }
+    let header = ["VERIFIER", "VERDICT", "TREE", "WORKSPACE", "BY"];
+    let lines = [
+        receipt.title.to_string(),
+        format!("  run       {}", receipt.run),
+        format!("  submitter {submitter}"),
+        format!("  source    {}, {}", receipt.source, receipt.branch),
+        format!("  base      {}", receipt.base),
+        format!("  commit    {}", delivery.commit),
+        format!("  tree      {}", delivery.tree),
+        format!("  time      {}", receipt.delivered_at),
+        format!("  process   {}", receipt.process),
+        format!("  approval  {approvers}"),
+        String::new(),
+        format::table(header, delivery.verdicts.iter().map(verdict_row)),
+    ];
+    lines.join("\n")
+}
+
+fn verdict_row(verdict: &Verdict) -> [String; 5] {
+    let mut verifier = verdict.node.to_string();
+    if !verdict.item.is_empty() {
+        verifier += &format!("{:?}", verdict.item);
+    }
+    let signals = verdict.signals.as_object().into_iter().flatten();
+    let labels = signals.filter_map(|(_, label)| label.as_str());
+    let agent = verdict.judge.agent.as_ref();
+    [
+        verifier,
+        format::join(labels, ", "),
+        verdict.tree.as_str()[..SHORT_TREE_LENGTH].into(),
+        verdict.judge.workspace.name().into(),
+        agent.map_or("a program".into(), format_agent),
+    ]
+}
+
+fn format_agent(agent: &AnsweringAgent) -> String {
+    match &agent.endpoint {
+        Some(url) => format!("{} {} at {url}", agent.harness, agent.model),
+        None => format!("{} {}", agent.harness, agent.model),
+    }
+}

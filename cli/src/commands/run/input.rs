@@ -1,0 +1,93 @@
+//! Builds a run's input from a task on the command line, or from an issue or a pull request.
+
+use anyhow::{bail, ensure};
+use serde_json::{Value, json};
+use zeroshot_engine::document::Document;
+use zeroshot_protocol::discussion::Task;
+use zeroshot_protocol::graph::Type;
+
+/// Returns the fields of an issue or pull request that the graph's input declares. The fields of
+/// `input_file` override them.
+pub fn from_forge_task(
+    task: &Task,
+    input_type: &Type,
+    input_file: Option<Document>,
+) -> anyhow::Result<Document> {
+    let mut input = keep_declared_fields(&task.input, input_type);
+    let Some(fields) = input.as_object_mut().filter(|fields| !fields.is_empty()) else {
+        bail!(
+            "the graph's input has none of `task`, `url` and `context`, \
+             so `--task-from` has nothing to fill"
+        );
+    };
+    if let Some(file) = input_file {
+        let Some(overrides) = file.value.as_object() else {
+            bail!("with `--task-from`, the input must be keys and values");
+        };
+        fields.extend(overrides.clone());
+    }
+    Ok(Document::parse(
+        "the input from --task-from",
+        format!("{input:#}"),
+    )?)
+}
+
+/// Returns the fields of `input_file`, with the text as the field `task`.
+pub fn from_text(task: &str, input_file: Option<Document>) -> anyhow::Result<Document> {
+    let mut input = input_file.map_or(json!({}), |file| file.value);
+    ensure!(!task.trim().is_empty(), "the task is empty; say what to do");
+    ensure!(
+        input.is_object() && input.get("task").is_none(),
+        "with a task on the command line, the input must be keys and values, and have no `task`"
+    );
+    input["task"] = task.into();
+    Ok(Document::parse("the task", format!("{input:#}"))?)
+}
+
+/// Removes, at any depth, the fields that the type does not declare.
+fn keep_declared_fields(value: &Value, declared: &Type) -> Value {
+    match (value, declared.items()) {
+        (Value::Object(fields), _) => fields
+            .iter()
+            .filter_map(|(name, field)| {
+                let field_type = declared.field(name)?;
+                Some((name.clone(), keep_declared_fields(field, field_type)))
+            })
+            .collect(),
+        (Value::Array(items), Some(item_type)) => items
+            .iter()
+            .map(|item| keep_declared_fields(item, item_type))
+            .collect(),
+        _ => value.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zeroshot_protocol::text::Name;
+
+    use super::*;
+
+    #[test]
+    fn undeclared_fields_are_dropped_at_any_depth() {
+        let comment = Type::record([(Name::known("body"), Type::String {})]);
+        let comments = Type::Array {
+            items: Box::new(comment),
+        };
+        let declared = Type::record([(Name::known("comments"), comments)]);
+        let task = json!({"url": "u", "comments": [{"body": "b", "author": "a"}]});
+        assert_eq!(
+            keep_declared_fields(&task, &declared),
+            json!({"comments": [{"body": "b"}]})
+        );
+    }
+
+    #[test]
+    fn a_task_joins_the_input_file_but_never_replaces_its_task() {
+        let file = |value| Some(Document::of_value("input", value));
+        let input = from_text("fix it", file(json!({"rounds": 2}))).unwrap();
+        assert_eq!(input.value, json!({"task": "fix it", "rounds": 2}));
+        assert!(from_text("fix it", file(json!({"task": "other"}))).is_err());
+        assert!(from_text(" ", None).is_err());
+    }
+}

@@ -1,0 +1,407 @@
+//! `zeroshot run`: starts a run, and follows it.
+//!
+//! The command selects a process, builds and checks the input, resolves the source, and submits the
+//! run to a server or starts it locally. Ctrl-C stops only the following, and the run continues.
+
+mod input;
+mod selected_process;
+mod source;
+mod working_copy;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use serde_json::json;
+use uuid::Uuid;
+use zeroshot_engine::check::Admitted;
+use zeroshot_protocol::api::{ProfileRun, RunRef, RunSubmit};
+use zeroshot_protocol::graph::Delivery;
+use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::profiles::SubmitProfile;
+use zeroshot_protocol::submission::{ConnectionValues, Environment, Submission, Submit};
+use zeroshot_protocol::text::{Label, single_line};
+
+use self::selected_process::SelectedProcess;
+use self::source::{ResolvedSource, SourceArgs};
+use crate::args::{BudgetArgs, ProcessArgs, TargetArgs, admit};
+use crate::follow::Follower;
+use crate::local::project::{LocalRunArgs, Project, WorkspaceMode};
+use crate::local::{LocalRuns, environment};
+use crate::output::{self, Output};
+use crate::profiles::ProfileSelector;
+use crate::target::Target;
+use crate::{files, format, run_progress, secrets};
+
+const MAX_TITLE_BYTES: usize = 200;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to do, in plain words. It becomes the `task` field of the input
+    task: Option<String>,
+    /// The run's title [default: the task's first line]
+    #[arg(long)]
+    title: Option<Label>,
+    #[command(flatten)]
+    process: ProcessArgs,
+    /// A file with the graph's input, such as {"task": "..."}
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Take the input and the source from this issue or pull request
+    #[arg(long, value_name = "URL", conflicts_with_all = ["no_source", "task"])]
+    task_from: Option<String>,
+    /// The profile to run. Its scope may be repo, local, user or org [default: the default profile,
+    /// unless a graph is given]
+    #[arg(long, value_name = "[SCOPE:]NAME")]
+    profile: Option<ProfileSelector>,
+    /// A file with the `setup` and `startup` hooks, `variables`, and the hooks' `connections`
+    #[arg(long, value_name = "FILE")]
+    environment: Option<PathBuf>,
+    /// Use no hooks or variables, not even those of the profile
+    #[arg(long, conflicts_with = "environment")]
+    no_environment: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    /// Use the secrets in this command's environment even if a stored connection could be used
+    #[arg(long)]
+    prefer_env_secrets: bool,
+    /// An idempotency key. Repeating the command with the same key returns the first run instead of
+    /// starting another
+    #[arg(long, value_name = "KEY")]
+    submission_key: Option<Label>,
+    /// Return as soon as the run is queued, without following it
+    #[arg(short, long)]
+    detach: bool,
+    /// Check the graph, plan and input, and submit nothing
+    #[arg(long)]
+    validate_only: bool,
+    #[command(flatten)]
+    local: LocalRunArgs,
+    #[command(flatten)]
+    limits: BudgetArgs,
+}
+
+/// A run that has passed its checks, and has not been submitted yet.
+struct RunDraft {
+    title: Label,
+    admitted: Admitted,
+    selected: SelectedProcess,
+    /// The environment from the flags, which replaces the profile's.
+    environment_override: Option<Environment>,
+    /// The source, once it is resolved. Only `--task-from` resolves it before the run is checked.
+    source: Option<ResolvedSource>,
+}
+
+impl RunDraft {
+    fn environment(&self) -> Option<&Environment> {
+        let from_profile = self.selected.environment.as_ref();
+        self.environment_override.as_ref().or(from_profile)
+    }
+
+    fn deliveries(&self) -> impl Iterator<Item = Delivery> {
+        let nodes = self.admitted.graph().executables();
+        nodes.filter_map(|node| node.worker.delivery())
+    }
+}
+
+impl Args {
+    pub async fn execute(mut self, output: Output) -> anyhow::Result<()> {
+        if !self.validate_only {
+            self.target.refuse_key_without_target()?;
+        }
+        let selected = SelectedProcess::select(
+            &mut self.process,
+            self.profile.as_ref(),
+            &self.target,
+            self.source.cwd.as_deref(),
+        )
+        .await?;
+        let draft = self.build_draft(selected).await?;
+        if self.validate_only {
+            return self.report_valid(&draft, output);
+        }
+        let target = self.target.resolve()?;
+        let (follower, run) = match &target {
+            Target::Local(runs) => self.start_locally(&target, runs, draft, output).await?,
+            Target::Server { name, .. } => {
+                self.start_on_server(&target, name, draft, output).await?
+            }
+        };
+        output.show(&run, |run| format_started(&target, &run.run_id))?;
+        if self.detach {
+            return Ok(());
+        }
+        let follower = follower.retry_first_connection();
+        run_progress::follow(follower, &target, &run.run_id, output).await
+    }
+
+    /// Builds the run's input and title, and checks the process with that input.
+    async fn build_draft(&self, selected: SelectedProcess) -> anyhow::Result<RunDraft> {
+        let mut input = match &self.input {
+            Some(file) => Some(files::read_document("input", file)?),
+            None => None,
+        };
+        let mut forge_title = None;
+        let mut source = None;
+        if let Some(url) = &self.task_from {
+            let target = self.target.resolve()?;
+            let (task, resolved) = self
+                .source
+                .resolve_task(&target, url, self.prefer_env_secrets)
+                .await?;
+            let input_type = &selected.process.graph.initial_input;
+            input = Some(input::from_forge_task(&task, input_type, input)?);
+            forge_title = Some(task.title);
+            source = Some(resolved);
+        }
+        if let Some(task) = &self.task {
+            input = Some(input::from_text(task, input)?);
+        }
+        let input = input.context(
+            "say what to do, as in `zeroshot run \"let users export CSV\"`, or give `--input`",
+        )?;
+        let admitted = admit(&selected.process, &input)?;
+        let environment_override = match &self.environment {
+            Some(file) => Some(files::read("environment", file)?),
+            None => self.no_environment.then(Environment::default),
+        };
+        let default_title = default_title(forge_title.as_deref(), input.value["task"].as_str());
+        let title = self.title.clone().or(default_title);
+        Ok(RunDraft {
+            title: title.context("give the run a `--title`")?,
+            admitted,
+            selected,
+            environment_override,
+            source,
+        })
+    }
+
+    fn report_valid(&self, draft: &RunDraft, output: Output) -> anyhow::Result<()> {
+        let admitted = &draft.admitted;
+        let has_source = !self.source.no_source;
+        if let Err(unsupported) =
+            zeroshot_executor::check_support(admitted.graph(), admitted.plan(), has_source)
+        {
+            output::warn(format_args!(
+                "zeroshot: a target would refuse this run: {unsupported}"
+            ));
+        }
+        output.show(&json!({"valid": true}), |_| {
+            "The graph, plan and input are valid.".into()
+        })
+    }
+
+    async fn start_on_server<'a>(
+        &self,
+        target: &'a Target,
+        target_name: &str,
+        mut draft: RunDraft,
+        output: Output,
+    ) -> anyhow::Result<(Follower<'a>, RunRef)> {
+        ensure!(
+            !self.local.is_given(),
+            "`--worktree` and `--include-uncommitted` are for local runs; \
+             leave them or the target out"
+        );
+        if draft.source.is_none() {
+            draft.source = self.source.resolve_remote(target).await?;
+        }
+        announce_source(draft.source.as_ref(), target_name, output)?;
+        // The follower takes over Ctrl-C before the submission, so that an interruption cannot
+        // leave the user unsure whether the run started.
+        let follower = Follower::new(target)?;
+        let run = self
+            .submit(target, RunId::generate(), draft, output)
+            .await?;
+        Ok((follower, run))
+    }
+
+    async fn start_locally<'a>(
+        &self,
+        target: &'a Target,
+        local_runs: &LocalRuns,
+        mut draft: RunDraft,
+        output: Output,
+    ) -> anyhow::Result<(Follower<'a>, RunRef)> {
+        ensure!(
+            draft.environment().is_none_or(has_only_variables),
+            "a local run uses this machine as it is, and has no hooks; \
+             pass `--no-environment`, or name a `--target`"
+        );
+        environment::check_agents_are_installed(draft.admitted.plan())?;
+        let project = self.resolve_local_source(target, &mut draft).await?;
+        let needs_forge = draft
+            .deliveries()
+            .any(|delivery| delivery != Delivery::Push);
+        let git_ca = match &mut draft.source {
+            Some(source) => self.source.use_own_git_setup(source, needs_forge)?,
+            None => None,
+        };
+        let follower = Follower::new(target)?;
+        let submit = async |run_id| self.submit(target, run_id, draft, output).await;
+        let submission_key = self.submission_key.as_ref();
+        let run: RunRef = local_runs
+            .admit(submission_key, project.as_ref(), git_ca.as_deref(), submit)
+            .await?;
+        if let Some(project) = project {
+            if project.mode == WorkspaceMode::OwnWorkspace && project.includes_uncommitted {
+                local_runs.wait_for_uncommitted_edits(&run.run_id).await?;
+            } else if output.is_text && project.leaves_out_edits() {
+                output::print_line("Your uncommitted changes are not part of this run.")?;
+            }
+        }
+        Ok((follower, run))
+    }
+
+    /// Sets the source of a local run. Returns the user's project, if the run starts from that.
+    async fn resolve_local_source(
+        &self,
+        target: &Target,
+        draft: &mut RunDraft,
+    ) -> anyhow::Result<Option<Project>> {
+        if draft.source.is_some() {
+            return Ok(None);
+        }
+        if !self.source.uses_working_copy() {
+            draft.source = self.source.resolve_remote(target).await?;
+            return Ok(None);
+        }
+        let delivers = draft.deliveries().next().is_some();
+        let graph = draft.admitted.graph();
+        let delivers_files = graph.executables().any(|node| node.worker.delivers_files());
+        let directory = self.source.cwd.as_deref();
+        let revision = self.source.revision.as_ref();
+        let project = self.local.project(directory, revision, delivers_files)?;
+        draft.source = self.source.resolve_project(&project, delivers)?;
+        Ok(Some(project))
+    }
+
+    /// Submits the run, with the secrets that it declares and that this command's environment has.
+    async fn submit(
+        &self,
+        target: &Target,
+        run_id: RunId,
+        draft: RunDraft,
+        output: Output,
+    ) -> anyhow::Result<RunRef> {
+        let plan = draft.admitted.plan().clone();
+        let environment = draft.environment().cloned();
+        let connections = secrets::for_run(plan.clone(), environment.as_ref(), target.is_local());
+        if output.is_text {
+            self.announce_secrets(&draft.selected, &connections)?;
+        }
+        let (source, git_credentials) = match draft.source {
+            Some(resolved) => (Some(resolved.source), resolved.credentials),
+            None => (None, None),
+        };
+        // Every submission has a key, so that a retry cannot start a second run.
+        let submission_key = match &self.submission_key {
+            Some(key) => key.clone(),
+            None => format!("cli-{}", Uuid::new_v4().simple()).parse()?,
+        };
+        let initial_input = draft.admitted.input().clone();
+        let budget = self.limits.budget();
+        if let Some(profile) = draft.selected.server_profile {
+            let params = SubmitProfile {
+                run_id: Some(run_id),
+                profile,
+                title: draft.title,
+                initial_input,
+                environment: draft.environment_override,
+                source,
+                budget,
+                submission_key,
+                connections,
+                git_credentials,
+                github_token: None,
+                prefer_sent_secrets: self.prefer_env_secrets,
+            };
+            return target.call_with_retries::<ProfileRun>(&params).await;
+        }
+        let submission = Submission {
+            title: draft.title,
+            graph: draft.admitted.graph().clone(),
+            initial_input,
+            runtime: plan,
+            environment,
+            source,
+            budget,
+            submission_key,
+        };
+        let params = Submit {
+            run_id: Some(run_id),
+            submission,
+            connections,
+            git_credentials,
+            github_token: None,
+            prefer_sent_secrets: self.prefer_env_secrets,
+        };
+        target.call_with_retries::<RunSubmit>(&params).await
+    }
+
+    /// Tells the user whose graph is about to receive which of their secrets.
+    fn announce_secrets(
+        &self,
+        selected: &SelectedProcess,
+        connections: &ConnectionValues,
+    ) -> anyhow::Result<()> {
+        if let Some(profile) = &selected.profile_description {
+            output::print_line(format_args!("Using the profile {profile}."))?;
+        }
+        let names = format::join(connections.values().flat_map(|values| values.keys()), ", ");
+        if names.is_empty() {
+            return Ok(());
+        }
+        let mut text = format!("Sending {names} from your environment.");
+        if !self.prefer_env_secrets {
+            text += " A stored connection that you may use comes first.";
+        }
+        output::print_line(text)
+    }
+}
+
+/// Returns the title of the issue or pull request, or else the first line of the task.
+fn default_title(forge_title: Option<&str>, task: Option<&str>) -> Option<Label> {
+    let first_line = task.and_then(|task| task.trim().lines().next());
+    single_line(forge_title.or(first_line)?, MAX_TITLE_BYTES)
+        .parse()
+        .ok()
+}
+
+/// Returns true if the environment has no hooks, and no secrets for them.
+fn has_only_variables(environment: &Environment) -> bool {
+    let only_variables = Environment {
+        variables: environment.variables.clone(),
+        ..Default::default()
+    };
+    *environment == only_variables
+}
+
+fn announce_source(
+    resolved: Option<&ResolvedSource>,
+    target_name: &str,
+    output: Output,
+) -> anyhow::Result<()> {
+    let source = resolved.map(|resolved| resolved.source.to_string());
+    let is_dirty = resolved.is_some_and(|resolved| resolved.is_dirty);
+    let json = json!({"dirty": is_dirty, "source": source, "target": target_name});
+    output.show(&json, |_| {
+        let source = source.as_deref().unwrap_or("an empty directory");
+        let mut text = format!("Starting from {source}.");
+        if is_dirty {
+            text += "\nYour uncommitted changes are not part of it.";
+        }
+        text
+    })
+}
+
+fn format_started(target: &Target, run_id: &RunId) -> String {
+    if !target.is_local() {
+        return format!("Submitted the run {run_id}.");
+    }
+    match target.working_directory(run_id) {
+        Some(directory) => format!("Started the run {run_id} in {}.", directory.display()),
+        None => format!("Started the run {run_id} in a workspace of its own."),
+    }
+}

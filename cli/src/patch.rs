@@ -1,0 +1,104 @@
+//! Downloads a run's change as a Git patch, and lists the files in a patch.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use zeroshot_protocol::api::RunDiff;
+use zeroshot_protocol::delivery::DiffParams;
+use zeroshot_protocol::ids::{ObjectId, RunId};
+
+use crate::git;
+use crate::target::Target;
+
+/// A run's whole change.
+pub struct Patch {
+    /// The commit that the patch applies to.
+    pub base: ObjectId,
+    /// The tree that results from applying it.
+    pub tree: ObjectId,
+    pub bytes: Vec<u8>,
+}
+
+/// One file of a patch.
+#[derive(Debug, PartialEq)]
+pub struct ChangedFile {
+    pub path: String,
+    /// The numbers of changed lines, or `None` for a binary file.
+    pub lines: Option<LineCounts>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct LineCounts {
+    pub added: u64,
+    pub removed: u64,
+}
+
+/// Downloads all parts of a finished run's change.
+pub async fn fetch(target: &Target, run_id: &RunId) -> anyhow::Result<Patch> {
+    let mut params = DiffParams {
+        run_id: run_id.clone(),
+        part: 0,
+    };
+    let mut bytes = Vec::new();
+    loop {
+        let part = target.call::<RunDiff>(&params).await?;
+        if part.bytes.is_empty() {
+            return Ok(Patch {
+                base: part.base,
+                tree: part.tree,
+                bytes,
+            });
+        }
+        STANDARD.decode_vec(&part.bytes, &mut bytes)?;
+        params.part += 1;
+    }
+}
+
+pub fn changed_files(patch: &[u8]) -> anyhow::Result<Vec<ChangedFile>> {
+    if patch.is_empty() {
+        return Ok(Vec::new());
+    }
+    // Git runs outside any working copy. Inside one, it would leave out the files that are not
+    // under the current directory.
+    let directory = tempfile::tempdir()?;
+    std::fs::write(directory.path().join("patch"), patch)?;
+    let mut git = git::command(
+        Some(directory.path()),
+        &["apply", "--numstat", "-z", "patch"],
+    );
+    let listing = git::stdout(git.env("GIT_DIR", "none").output())?;
+    Ok(listing.split('\0').filter_map(parse_numstat).collect())
+}
+
+/// Parses one entry of `git apply --numstat`, in which a binary file has `-` for both counts.
+fn parse_numstat(entry: &str) -> Option<ChangedFile> {
+    let (added, rest) = entry.split_once('\t')?;
+    let (removed, path) = rest.split_once('\t')?;
+    let lines = match (added.parse(), removed.parse()) {
+        (Ok(added), Ok(removed)) => Some(LineCounts { added, removed }),
+        _ => None,
+    };
+    Some(ChangedFile {
+        path: path.into(),
+        lines,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numstat_entries_may_be_binary_or_have_tabs_in_their_paths() {
+        let text = parse_numstat("2\t0\ta\tb.txt").unwrap();
+        assert_eq!(text.path, "a\tb.txt");
+        assert_eq!(
+            text.lines,
+            Some(LineCounts {
+                added: 2,
+                removed: 0
+            })
+        );
+        assert_eq!(parse_numstat("-\t-\tlogo.png").unwrap().lines, None);
+        assert_eq!(parse_numstat(""), None);
+    }
+}

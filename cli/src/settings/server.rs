@@ -1,0 +1,319 @@
+//! The flags of `zeroshot target serve`. A field's name also gives the name of its environment
+//! variable and of its key in the TOML file, so renaming a field breaks users' settings.
+
+use std::net::SocketAddr;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use humantime::parse_duration;
+use zeroshot_agents::AgentRegistry;
+use zeroshot_executor::Limits;
+use zeroshot_protocol::origin::Origin;
+use zeroshot_server::{
+    Access, AdminTool, Config, KeyLimits, Network, Retention, RunnerKind, TlsFiles,
+};
+
+use super::adapters;
+use super::logging::LoggingArgs;
+use crate::{directories, files};
+
+#[derive(clap::Args)]
+pub struct ServerArgs {
+    #[command(flatten)]
+    storage: StorageArgs,
+    #[command(flatten)]
+    network: NetworkArgs,
+    #[command(flatten)]
+    sandbox: SandboxArgs,
+    #[command(flatten)]
+    runs: RunSettingsArgs,
+    #[command(flatten)]
+    access: AccessArgs,
+    #[command(flatten)]
+    retention: RetentionArgs,
+    #[command(flatten)]
+    pub logging: LoggingArgs,
+    /// How long this server may be silent before other servers on the same Postgres take over its
+    /// runs
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_short_duration, help_heading = "Data")]
+    lease: Duration,
+    /// Start even though the master key is lost. Unfinished runs fail, and connections must be set
+    /// again
+    #[arg(long, help_heading = "Data")]
+    new_master_key: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Data")]
+pub struct StorageArgs {
+    /// A TOML file with the target's settings, such as `max-runs = 32`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The directory for keys, workspaces and SQLite [default: ~/.local/share/zeroshot/target]
+    #[arg(long, value_name = "DIR")]
+    storage: Option<PathBuf>,
+    /// Use this Postgres database instead of SQLite, such as postgres://user@host/zeroshot
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// The file with the key that encrypts secrets, created when first needed [default: master.key
+    /// in the storage directory]
+    #[arg(long, value_name = "FILE")]
+    master_key: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Network")]
+struct NetworkArgs {
+    /// The address to listen on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// The URL at which clients reach the target, such as https://zeroshot.example
+    #[arg(long, value_name = "URL")]
+    public_origin: Option<Origin>,
+    #[command(flatten)]
+    tls: TlsArgs,
+    /// Trust a proxy to terminate TLS and set X-Forwarded-For. Nothing else may be able to reach
+    /// `--listen`
+    #[arg(long)]
+    behind_proxy: bool,
+    /// With an HTTPS origin, the loopback address that serves plain HTTP for `--target local` and
+    /// health probes
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    local_listen: SocketAddr,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Network")]
+pub struct TlsArgs {
+    /// Serve HTTPS with this certificate and its chain, in PEM. The file is reloaded when it
+    /// changes
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Runs")]
+pub struct SandboxArgs {
+    /// Where nodes run: `docker`, or `process` for no isolation [default: the same as last time, or
+    /// else docker]
+    #[arg(long, value_name = "KIND")]
+    pub runner: Option<RunnerKind>,
+    /// The image for the runs' containers [default: an image with Git and the agent CLIs, built
+    /// when first needed]
+    #[arg(long, value_name = "NAME")]
+    pub image: Option<String>,
+    /// The Debian image to build the default image on [default: zeroshot-base, else debian:bookworm-slim]
+    #[arg(long, value_name = "NAME")]
+    pub image_base: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Runs")]
+pub struct RunSettingsArgs {
+    /// How many runs this server runs at once. Further runs are queued
+    #[arg(long, value_name = "N", default_value = "16")]
+    max_runs: NonZeroUsize,
+    /// A YAML or JSON file that declares further agents, which plans name as `adapter:NAME`
+    #[arg(long, value_name = "FILE")]
+    adapters: Option<PathBuf>,
+    /// A YAML or JSON file with each model's price per million tokens
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
+    /// The certificate authorities to trust for Git over HTTPS and for forges, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub git_ca: Option<PathBuf>,
+    /// Allow repositories under these directories as the sources of runs
+    #[arg(long, value_name = "DIR", value_delimiter = ',')]
+    allow_source_folder: Vec<PathBuf>,
+    /// How long each of a run's `setup` and `startup` hooks may take
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = parse_duration)]
+    hook_timeout: Duration,
+    /// How long an agent may produce no output before it fails with `timeout`
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = parse_duration)]
+    idle_timeout: Duration,
+    /// How long a node may wait for its model's provider, for Docker or for disk space
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
+    park_limit: Duration,
+    /// How long a delivery may wait for CI, a merge or its forge, unless its node has a timeout
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
+    delivery_timeout: Duration,
+    /// How long after a push new CI checks may still appear. A pull request never counts as green
+    /// sooner
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_short_duration)]
+    check_grace: Duration,
+    /// The maximum size of a run's log. Further output is dropped
+    #[arg(long, value_name = "MIB", default_value = "256")]
+    max_log_mib: NonZeroU32,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access")]
+struct AccessArgs {
+    /// Require no API keys, so that every user of this machine has full access. Allowed only on a
+    /// loopback address
+    #[arg(long)]
+    no_auth: bool,
+    /// How many requests a key may make per second. Bursts may be ten times as large
+    #[arg(long, value_name = "N", default_value = "1000")]
+    max_request_rate: NonZeroU32,
+    /// How many WebSockets a key may have open
+    #[arg(long, value_name = "N", default_value = "2000")]
+    max_sockets: NonZeroU32,
+    /// How many subscriptions a key may have open
+    #[arg(long, value_name = "N", default_value = "20000")]
+    max_subscriptions: NonZeroU32,
+    /// How many invalid keys an address may send per minute before it is throttled
+    #[arg(long, value_name = "N", default_value = "60")]
+    max_failed_sign_ins: u32,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Retention (each may be `forever`)")]
+struct RetentionArgs {
+    /// How long a finished run's checkpoints are kept, which is also how long the run can be
+    /// resumed
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_retention)]
+    keep_workspaces: Duration,
+    /// How long a finished run's log is kept
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = parse_retention)]
+    keep_logs: Duration,
+    /// How long the other records of a finished run, and audit entries, are kept
+    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = parse_retention)]
+    keep_records: Duration,
+    /// How long a repository's mirror is kept after its last use
+    #[arg(long, value_name = "TIME", default_value = "14d", value_parser = parse_retention)]
+    keep_mirrors: Duration,
+    /// How long an image that this server built is kept after its last use
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_retention)]
+    keep_images: Duration,
+}
+
+/// Parses a duration from one second to one hour.
+fn parse_short_duration(text: &str) -> anyhow::Result<Duration> {
+    let duration = parse_duration(text)?;
+    ensure!(
+        (1..=3600).contains(&duration.as_secs()),
+        "it must be from 1s to 1h"
+    );
+    Ok(duration)
+}
+
+/// Parses a retention period, which may be `forever`.
+fn parse_retention(text: &str) -> anyhow::Result<Duration> {
+    if text == "forever" {
+        return Ok(Duration::MAX);
+    }
+    let period = parse_duration(text)?;
+    // Many programs take 0 for no limit, but here it would delete everything.
+    ensure!(period.as_secs() > 0, "give at least 1s, or `forever`");
+    Ok(period)
+}
+
+impl StorageArgs {
+    pub async fn open_admin_tool(self) -> anyhow::Result<AdminTool> {
+        AdminTool::open(&self.resolve()?).await
+    }
+
+    pub fn resolve(self) -> anyhow::Result<zeroshot_server::Place> {
+        let storage = match self.storage {
+            Some(directory) => directory,
+            None => directories::data()?.join("target"),
+        };
+        Ok(zeroshot_server::Place {
+            storage,
+            database: self.database,
+            master_key: self.master_key,
+        })
+    }
+}
+
+impl TlsArgs {
+    pub fn files(self) -> anyhow::Result<Option<TlsFiles>> {
+        match (self.tls_cert, self.tls_key) {
+            (Some(certificate), Some(key)) => Ok(Some(TlsFiles { certificate, key })),
+            (None, None) => Ok(None),
+            _ => bail!("give both `--tls-cert` and `--tls-key`"),
+        }
+    }
+}
+
+impl RunSettingsArgs {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            hook: self.hook_timeout,
+            silence: self.idle_timeout,
+            park: self.park_limit,
+            delivery: self.delivery_timeout,
+            check_grace: self.check_grace,
+        }
+    }
+
+    pub fn agent_registry(&self) -> anyhow::Result<AgentRegistry> {
+        let adapters = self.adapters.as_deref().map(adapters::read).transpose()?;
+        let prices = files::read_optional("prices", self.prices.as_deref())?;
+        Ok(AgentRegistry {
+            adapters: adapters.unwrap_or_default(),
+            prices: prices.unwrap_or_default(),
+        })
+    }
+
+    pub fn max_log_bytes(&self) -> u64 {
+        u64::from(self.max_log_mib.get()) << 20
+    }
+}
+
+impl ServerArgs {
+    pub fn into_config(self) -> anyhow::Result<Config> {
+        let Self {
+            storage,
+            network,
+            sandbox,
+            runs,
+            access,
+            retention,
+            ..
+        } = self;
+        Ok(Config {
+            network: Network {
+                listen: network.listen,
+                public_origin: network.public_origin,
+                tls: network.tls.files()?,
+                is_behind_proxy: network.behind_proxy,
+                local_listen: network.local_listen,
+            },
+            place: storage.resolve()?,
+            runner: sandbox.runner,
+            image: sandbox.image,
+            image_base: sandbox.image_base,
+            max_runs: runs.max_runs,
+            access: Access {
+                needs_keys: !access.no_auth,
+                key_limits: KeyLimits {
+                    requests_per_second: access.max_request_rate,
+                    sockets: access.max_sockets,
+                    subscriptions: access.max_subscriptions,
+                },
+                max_failed_sign_ins: access.max_failed_sign_ins,
+            },
+            limits: runs.limits(),
+            agent_registry: runs.agent_registry()?,
+            max_log_bytes: runs.max_log_bytes(),
+            git_ca: runs.git_ca,
+            source_folders: runs.allow_source_folder,
+            retention: Retention {
+                workspaces: retention.keep_workspaces,
+                logs: retention.keep_logs,
+                records: retention.keep_records,
+                mirrors: retention.keep_mirrors,
+                images: retention.keep_images,
+            },
+            lease: self.lease,
+            is_master_key_new: self.new_master_key,
+        })
+    }
+}
