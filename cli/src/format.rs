@@ -137,9 +137,10 @@ mod tests {
 
     #[test]
     fn a_failed_status_lists_its_causes() {
+        let execution = json!({"execution": "exec-1", "node": "work"});
         let context = json!({
             "primary": {"message": "out of time"},
-            "recorded": [{"message": "crash", "execution": {"execution": "exec-1", "node": "work"}}],
+            "recorded": [{"message": "crash", "execution": execution}],
         });
         let result = json!({"status": "failed", "reason": "work_failed", "context": context});
         let status = json!({"phase": "finished", "terminalResult": result});

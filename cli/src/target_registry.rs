@@ -49,7 +49,7 @@ pub struct Entry {
 pub enum Access {
     /// The target needs no key.
     Direct,
-    /// The target needs a key. Only the CLI of Zeroshot 10 reads the token.
+    /// The target needs a key. The token is unused here, but the shared format requires it.
     Hosted { device_token: Uuid },
 }
 

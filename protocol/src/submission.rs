@@ -10,7 +10,7 @@ use crate::budget::Budget;
 use crate::credentials::GitCredentials;
 use crate::graph::Graph;
 use crate::ids::RunId;
-use crate::plan::{Argument, Binding, ConnectionKey, Connections, RuntimePlan, Variable};
+use crate::plan::{Argument, Binding, Connections, RuntimePlan, Variable};
 pub use crate::secrets::{ConnectionValues, Requirements, Secret};
 use crate::source::{Address, Source};
 use crate::text::Label;

@@ -165,7 +165,7 @@ impl fmt::Display for Usd {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A small sum gets three significant digits, because it would otherwise read as $0.00.
         let decimals = 11 - self.billionths.checked_ilog10().unwrap_or(9).clamp(2, 9) as usize;
-        let digits = format!("{:.places$}", f64::from(*self));
+        let digits = format!("{:.decimals$}", f64::from(*self));
         let length = digits
             .trim_end_matches('0')
             .len()

@@ -170,7 +170,7 @@ fn a_runs_file_is_read_on_another_machine_and_never_run_there() {
     );
     assert_has(
         other.cli(&["list", "--file=greet.sh"]).refusal(),
-        "greet.sh is no run's file",
+        "greet.sh is not a run's database",
     );
     assert_eq!(other.shell("git status --short"), "");
 }

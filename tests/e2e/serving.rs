@@ -57,8 +57,8 @@ fn a_setting_is_a_flag_a_variable_or_a_line_in_that_order() {
         "--no-auth",
     );
     for (line, cause) in [
-        ("max-rnus = 3", "`max-rnus` is no setting"),
-        ("max-runs = 0", "`max-runs` is wrong"),
+        ("max-rnus = 3", "unknown setting `max-rnus`"),
+        ("max-runs = 0", "invalid value for `max-runs`"),
         ("keep-logs = 0", "`forever`"),
         ("storage = '~/data'", "without `~`"),
         ("no-auth = 'false'", "without quotes"),

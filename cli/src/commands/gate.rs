@@ -43,7 +43,8 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct RuleArgs {
-    /// A shell command that prints SARIF, or lines like `path:line:column: message`. May be repeated
+    /// A linter, as a shell command that prints SARIF or lines like `path:line:column: message`.
+    /// May be repeated
     #[arg(long, value_name = "COMMAND")]
     lint: Vec<Argument>,
     /// The exit statuses with which the linters report findings [default: 1]

@@ -260,8 +260,12 @@ mod tests {
     /// Returns the history of one round in which `review` gives this verdict after two seconds.
     fn review_round(round: u32, verdict: &str) -> History {
         let event = |timestamp: i64, change: Value| {
-            let execution = ExecutionId(round);
-            json!({"timestamp": timestamp, "execution": execution, "node": "review", "change": change})
+            json!({
+                "timestamp": timestamp,
+                "execution": ExecutionId(round),
+                "node": "review",
+                "change": change,
+            })
         };
         let began = json!({"began": {"rounds": [round], "item": [], "attempt": 1}});
         let answer =

@@ -134,7 +134,8 @@ impl LocalRuns {
         let directory = &checkout.path;
         ensure!(
             !self.root.starts_with(directory),
-            "{} holds Zeroshot's own state; run in a project's directory, or set ZEROSHOT_STATE_DIR",
+            "{} holds Zeroshot's own state; \
+             run in a project's directory, or set ZEROSHOT_STATE_DIR",
             directory.display()
         );
         if config.has_own_workspace {

@@ -114,7 +114,7 @@ impl Controller {
         let listener = self
             .with_socket_path(UnixListener::bind)
             .context("cannot create the run's socket")?;
-        // A proxy's URL may contain a password, so it comes from this process and not from the file.
+        // A proxy's URL may contain a password, so it is never written to the config file.
         let proxies = PROXIES
             .into_iter()
             .filter_map(|name| Some((name, std::env::var_os(name)?)));

@@ -48,7 +48,7 @@ impl LocalRuns {
         Ok(SearchPage { runs, next })
     }
 
-    /// Returns up to `max_runs` matching runs, newest first. Run ids sort by their time of creation.
+    /// Returns up to `max_runs` matching runs, newest first. Run ids sort by creation time.
     async fn find_newest(
         &self,
         search: Search,

@@ -37,7 +37,13 @@ pub struct ServerArgs {
     pub logging: LoggingArgs,
     /// How long this server may be silent before other servers on the same Postgres take over its
     /// runs
-    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_short_duration, help_heading = "Data")]
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "15s",
+        help_heading = "Data"
+    )]
+    #[arg(value_parser = parse_short_duration)]
     lease: Duration,
     /// Start even though the master key is lost. Unfinished runs fail, and connections must be set
     /// again
@@ -107,7 +113,8 @@ pub struct SandboxArgs {
     /// when first needed]
     #[arg(long, value_name = "NAME")]
     pub image: Option<String>,
-    /// The Debian image to build the default image on [default: zeroshot-base, else debian:bookworm-slim]
+    /// The Debian image to build the default image on [default: zeroshot-base, or else
+    /// debian:bookworm-slim]
     #[arg(long, value_name = "NAME")]
     pub image_base: Option<String>,
 }

@@ -14,7 +14,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{self, Message};
 use zeroshot_protocol::api::{self, CloseReason, Closed, Method, Subscription};
 use zeroshot_protocol::error::{self, Code, ErrorData};
-use zeroshot_protocol::json::{self, MAX_BYTES};
+use zeroshot_protocol::json::MAX_BYTES;
 use zeroshot_protocol::origin::Origin;
 use zeroshot_protocol::submission::Secret;
 

@@ -390,7 +390,7 @@ impl<'a> Choice<'a> {
     pub fn of(command: &'a CompoundCommand) -> Option<Self> {
         match command {
             CompoundCommand::If(inner) => {
-                let others = it
+                let others = inner
                     .elif_branches
                     .iter()
                     .map(|(condition, branch)| (condition, branch));

@@ -25,8 +25,8 @@ pub struct Args {
     /// The commit to check
     #[arg(long, value_name = "REVISION", default_value = "HEAD")]
     commit: String,
-    /// The branch that the commit is meant for, such as origin/main. Everything that the commit adds
-    /// to this branch must have been reviewed
+    /// The branch that the commit is meant for, such as origin/main. Everything that the commit
+    /// adds to this branch must have been reviewed
     #[arg(long, value_name = "REVISION")]
     base: String,
     /// The digest of the expected process, from `receipt digest`
