@@ -8,7 +8,7 @@ use crate::text::checked_text;
 checked_text!(
     /// The id of a run.
     RunId,
-    "a run id",
+    "a run id of 1 to 128 letters, digits, `-` or `_`",
     |text| {
         (1..=128).contains(&text.len())
             && text

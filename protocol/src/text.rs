@@ -25,7 +25,7 @@ impl Invalid {
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $rule:literal, $check:expr) => {
         $(#[$doc])*
-        #[doc = concat!(" It must be ", $rule, ".")]
+        #[doc = concat!("It must be ", $rule, ".")]
         #[derive(
             Debug,
             Clone,

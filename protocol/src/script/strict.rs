@@ -18,8 +18,8 @@ const AMBIGUOUS: &str = "the part before `&&` could be a condition or a check th
 const TESTED_GROUP: &str = "bash would go on after this command failed, because it is in a group \
     or loop whose status is tested; put that group or loop in `( )`";
 const BACKGROUND: &str = "a failure in the background would go unnoticed; write `pid=$!` after it \
-    and later `wait $pid` or `kill $pid` (a bare `wait` discards failures), or end it with `|| \
-    true &`";
+    and later `wait $pid` or `kill $pid` (a bare `wait` discards failures), or end it with \
+    `|| true &`";
 const WAIT_FOR_MANY: &str =
     "`wait` reports only the last of its jobs; wait for each one separately";
 const UNSUPPORTED: &str = "a failure here cannot be detected; write it more simply, or put the \
