@@ -160,7 +160,7 @@ impl Rewriter<'_> {
             context.drops_status = next.map_or(outer.drops_status, |_| !is_read);
             needs_check = self.statement(statement, context) && !context.is_ignored();
             if let Some(next) = next.filter(|_| needs_check && !is_read) {
-                self.add_check(statement, start(next), context);
+                self.add_check(statement, next, context);
             }
         }
         needs_check
@@ -309,11 +309,7 @@ impl Rewriter<'_> {
             }
         };
         if is_condition {
-            // `! { a; } || b` succeeds when `a` is false, so a later check does not trip on it.
-            self.insert(start(leading[0]), "! { ".into());
-            let operator = last.op_span.start.offset();
-            self.edits
-                .push((operator..operator + "&&".len(), "; } ||".into()));
+            self.negate_condition(leading[0], last);
         }
         for (index, operand) in leading.iter().enumerate() {
             let context = match chain.handler_of(index) {
@@ -324,6 +320,18 @@ impl Rewriter<'_> {
             self.statement(operand, context);
         }
         self.statement(&last.right, context) || last.op == BinaryOp::And && !is_condition
+    }
+
+    /// Rewrites `a && b` as `! { a; } || b`, which succeeds when `a` is false, so that a later
+    /// check does not take that for a failure.
+    fn negate_condition(&mut self, first: &Stmt, last: &BinaryCommand) {
+        let Some(offset) = syntax::insertion_point(first, self.script) else {
+            return self.refuse(start(first), UNSUPPORTED);
+        };
+        self.insert(offset, "! { ".into());
+        let operator = last.op_span.start.offset();
+        self.edits
+            .push((operator..operator + "&&".len(), "; } ||".into()));
     }
 
     fn intent(&self, leading: &[&Stmt], last: &Stmt) -> Intent {
@@ -431,11 +439,13 @@ impl Rewriter<'_> {
         }
     }
 
-    fn add_check(&mut self, statement: &Stmt, next: usize, context: Context) {
-        match self.check_of(statement, context) {
-            Some(check) if self.follows_separator(next) => self.insert(next, check),
-            Some(_) => self.refuse(start(statement), UNSUPPORTED),
-            None => {}
+    fn add_check(&mut self, statement: &Stmt, next: &Stmt, context: Context) {
+        let Some(check) = self.check_of(statement, context) else {
+            return;
+        };
+        match syntax::insertion_point(next, self.script) {
+            Some(offset) if self.follows_separator(offset) => self.insert(offset, check),
+            _ => self.refuse(start(statement), UNSUPPORTED),
         }
     }
 

@@ -77,9 +77,41 @@ fn unreadable(script: &str, offset: usize, cause: &str) -> Problem {
     Problem::new(script, offset, message)
 }
 
-/// Where a statement starts. The parser's end positions can include the following token.
+/// Returns where the parser says that a statement starts. For a group, that is after its bracket.
+/// The parser's end positions can include the following token.
 pub fn start(statement: &Stmt) -> usize {
     statement.span.start.offset()
+}
+
+/// Returns the offset at which text can be inserted before a statement. If the statement opens with
+/// a group, that is the group's bracket. Returns `None` if the bracket cannot be found.
+pub fn insertion_point(statement: &Stmt, script: &str) -> Option<usize> {
+    let mut first = statement;
+    while let Command::Binary(link) = &first.command
+        && !first.negated
+    {
+        first = &link.left;
+    }
+    let bracket = match &first.command {
+        Command::Compound(CompoundCommand::Subshell(_)) if !first.negated => '(',
+        Command::Compound(CompoundCommand::BraceGroup(_)) if !first.negated => '{',
+        _ => return Some(start(statement)),
+    };
+    // Only blanks and comments can lie between the bracket and the group's first statement.
+    let mut before = script.get(..start(first))?.trim_end_matches([' ', '\t']);
+    while let Some(earlier_lines) = before.strip_suffix('\n') {
+        let line_start = earlier_lines.rfind('\n').map_or(0, |newline| newline + 1);
+        let code = without_comment(&earlier_lines[line_start..]);
+        before = script[..line_start + code.len()].trim_end_matches([' ', '\t', '\\']);
+    }
+    before.strip_suffix(bracket).map(str::len)
+}
+
+/// Cuts a line at the first `#` that starts a word. It does not recognize quotes.
+fn without_comment(line: &str) -> &str {
+    let mut hashes = line.match_indices('#').map(|(index, _)| &line[..index]);
+    let code = hashes.find(|code| code.is_empty() || code.ends_with([' ', '\t', '(']));
+    code.unwrap_or(line)
 }
 
 pub fn text(span: Span, script: &str) -> &str {

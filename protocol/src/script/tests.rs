@@ -182,6 +182,41 @@ fn after_set_plus_e_a_gate_still_fails_on_a_status_that_it_does_not_act_on() {
 }
 
 #[test]
+fn a_check_goes_before_a_following_group_and_not_inside_it() {
+    for group in [
+        "(true)",
+        "{ true; }",
+        "( (true) ) | cat",
+        "(\n  true\n) || true",
+        "{\n  true\n} || true",
+        "( # one (\n\n  # two\n  true\n) || true",
+        "{ # one {\n\n  # two\n  true\n} || true",
+    ] {
+        let script = |first: &str| format!("{first} && true\n{group}\necho done");
+        let passes = |first| {
+            run_rewritten(&script(first), Purpose::Gate)
+                .status
+                .success()
+        };
+        assert_eq!(
+            check_command(&command(&script("false")), Purpose::Gate),
+            Ok(())
+        );
+        assert!(!passes("false"), "{group}");
+        assert!(passes("true"), "{group}");
+    }
+}
+
+#[test]
+fn a_group_can_be_the_condition_of_an_exit() {
+    for script in ["(CMD) && exit 1\ntrue", "{ CMD; } && exit 1\ntrue"] {
+        let status = |first| run_rewritten(&script.replace("CMD", first), Purpose::Gate).status;
+        assert_eq!(status("false").code(), Some(0), "{script}");
+        assert_eq!(status("true").code(), Some(1), "{script}");
+    }
+}
+
+#[test]
 fn a_failure_keeps_its_status_and_names_its_line() {
     let output = run_rewritten("true\n(exit 7) && true\necho done", Purpose::Step);
     assert_eq!(output.status.code(), Some(7));
