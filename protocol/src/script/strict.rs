@@ -2,7 +2,8 @@
 //!
 //! Those are `a && b` and `! a` before another command, anything inside a function or group whose
 //! status is tested, and a substitution whose status is not assigned. A check is a statement that
-//! reads `$?`, placed before the next one. Appending `|| exit` would turn `-e` off for its left side.
+//! reads `$?`, placed before the next one. Appending `|| exit` would turn `-e` off for its left
+//! side.
 
 use std::ops::Range;
 
@@ -12,15 +13,17 @@ use super::syntax::{self, Chain, Choice, Loop, start};
 use super::uses::Uses;
 use super::{Problem, Purpose};
 
-const AMBIGUOUS: &str = "the part before `&&` could be a condition or a check that must pass; write \
-    `if A; then B; fi` for a condition, or put each check on a line of its own";
-const TESTED_GROUP: &str = "bash would go on after this command failed, because it is in a group or loop \
-    whose status is tested; put that group or loop in `( )`";
-const BACKGROUND: &str = "a failure in the background would go unnoticed; write `pid=$!` after it and \
-    later `wait $pid` or `kill $pid` (a bare `wait` discards failures), or end it with `|| true &`";
+const AMBIGUOUS: &str = "the part before `&&` could be a condition or a check that must pass; \
+    write `if A; then B; fi` for a condition, or put each check on a line of its own";
+const TESTED_GROUP: &str = "bash would go on after this command failed, because it is in a group \
+    or loop whose status is tested; put that group or loop in `( )`";
+const BACKGROUND: &str = "a failure in the background would go unnoticed; write `pid=$!` after it \
+    and later `wait $pid` or `kill $pid` (a bare `wait` discards failures), or end it with \
+    `|| true &`";
 const WAIT_FOR_MANY: &str =
     "`wait` reports only the last of its jobs; wait for each one separately";
-const UNSUPPORTED: &str = "a failure here cannot be detected; write it more simply, or put the script in a file and run that";
+const UNSUPPORTED: &str = "a failure here cannot be detected; write it more simply, or put the \
+    script in a file and run that";
 
 pub struct Rewritten {
     pub script: String,
@@ -157,7 +160,7 @@ impl Rewriter<'_> {
             context.drops_status = next.map_or(outer.drops_status, |_| !is_read);
             needs_check = self.statement(statement, context) && !context.is_ignored();
             if let Some(next) = next.filter(|_| needs_check && !is_read) {
-                self.add_check(statement, start(next), context);
+                self.add_check(statement, next, context);
             }
         }
         needs_check
@@ -306,11 +309,7 @@ impl Rewriter<'_> {
             }
         };
         if is_condition {
-            // `! { a; } || b` succeeds when `a` is false, so a later check does not trip on it.
-            self.insert(start(leading[0]), "! { ".into());
-            let operator = last.op_span.start.offset();
-            self.edits
-                .push((operator..operator + "&&".len(), "; } ||".into()));
+            self.negate_condition(leading[0], last);
         }
         for (index, operand) in leading.iter().enumerate() {
             let context = match chain.handler_of(index) {
@@ -321,6 +320,18 @@ impl Rewriter<'_> {
             self.statement(operand, context);
         }
         self.statement(&last.right, context) || last.op == BinaryOp::And && !is_condition
+    }
+
+    /// Rewrites `a && b` as `! { a; } || b`, which succeeds when `a` is false, so that a later
+    /// check does not take that for a failure.
+    fn negate_condition(&mut self, first: &Stmt, last: &BinaryCommand) {
+        let Some(offset) = syntax::insertion_point(first, self.script) else {
+            return self.refuse(start(first), UNSUPPORTED);
+        };
+        self.insert(offset, "! { ".into());
+        let operator = last.op_span.start.offset();
+        self.edits
+            .push((operator..operator + "&&".len(), "; } ||".into()));
     }
 
     fn intent(&self, leading: &[&Stmt], last: &Stmt) -> Intent {
@@ -336,9 +347,10 @@ impl Rewriter<'_> {
                 Intent::Unclear
             };
         }
-        match is_predicate(&leading[0]) && !is_predicate(&last) {
-            true => Intent::Unclear,
-            false => Intent::BothMustPass,
+        if is_predicate(&leading[0]) && !is_predicate(&last) {
+            Intent::Unclear
+        } else {
+            Intent::BothMustPass
         }
     }
 
@@ -414,7 +426,8 @@ impl Rewriter<'_> {
         self.insert(start(first), trap);
     }
 
-    /// Adds a check of a loop's last statement before its `done`, which may follow `fi` or `}` directly.
+    /// Adds a check of a loop's last statement before its `done`, which may follow `fi` or `}`
+    /// directly.
     fn check_iteration(&mut self, last: &Stmt, done: usize, context: Context) {
         let separator = if self.follows_separator(done) {
             ""
@@ -426,11 +439,13 @@ impl Rewriter<'_> {
         }
     }
 
-    fn add_check(&mut self, statement: &Stmt, next: usize, context: Context) {
-        match self.check_of(statement, context) {
-            Some(check) if self.follows_separator(next) => self.insert(next, check),
-            Some(_) => self.refuse(start(statement), UNSUPPORTED),
-            None => {}
+    fn add_check(&mut self, statement: &Stmt, next: &Stmt, context: Context) {
+        let Some(check) = self.check_of(statement, context) else {
+            return;
+        };
+        match syntax::insertion_point(next, self.script) {
+            Some(offset) if self.follows_separator(offset) => self.insert(offset, check),
+            _ => self.refuse(start(statement), UNSUPPORTED),
         }
     }
 
