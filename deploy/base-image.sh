@@ -1,9 +1,10 @@
 #!/bin/sh
-# Makes a Debian base image without an image registry. Needs root, debootstrap and a Debian mirror.
+# Builds a Debian base image on a machine that cannot reach an image registry. It needs root,
+# debootstrap and a Debian mirror.
 #
-#   deploy/base-image.sh [TAG [MIRROR]]
+#   deploy/base-image.sh [TAG [MIRROR_URL]]
 #
-# A target builds its run image on `zeroshot-base`, the default tag, when that image exists.
+# The default tag is `zeroshot-base`. If that image exists, a target builds its run image on it.
 set -eu
 
 tag=${1:-zeroshot-base}
@@ -19,7 +20,8 @@ trap 'rm -rf --one-file-system "$root"' EXIT
 chmod 755 "$root"
 debootstrap --variant=minbase --include=ca-certificates bookworm "$root" "$mirror"
 
-# A network with no registry usually has mirrors that are signed by an authority of its own.
+# Copy the host's certificate authorities, because a network without a registry usually has mirrors
+# whose certificates come from a private authority.
 if [ -d /usr/local/share/ca-certificates ]; then
     cp -RL /usr/local/share/ca-certificates/. "$root/usr/local/share/ca-certificates/"
     chroot "$root" update-ca-certificates

@@ -1,4 +1,5 @@
-# Two servers on Postgres. Settings go in a file `.env` beside this one; see docs/deployment.md.
+# Two servers on Postgres. Put settings in a `.env` file in this directory.
+# See docs/deployment.md#compose.
 #
 #   docker compose --file compose.postgres.yaml up --detach --wait
 name: zeroshot-postgres
@@ -47,7 +48,7 @@ services:
       - docker:/run/zeroshot
       - database-socket:/run/postgresql
       - ./tls:/etc/zeroshot/tls:ro
-    # So that the admin key is made by server-1.
+    # Start after server-1, so that server-1 creates the admin key.
     depends_on:
       server-1: {condition: service_healthy}
 
@@ -63,7 +64,7 @@ services:
     depends_on:
       server-2: {condition: service_healthy}
 
-  # It has no network, so no run can reach it.
+  # The database has no network, so no run can reach it. The servers use its Unix socket.
   database:
     build:
       context: services

@@ -1,4 +1,5 @@
-# One server on SQLite. Settings go in a file `.env` beside this one; see docs/deployment.md.
+# One server on SQLite. Put settings in a `.env` file in this directory.
+# See docs/deployment.md#compose.
 #
 #   docker compose up --detach --wait
 name: zeroshot

@@ -1,4 +1,5 @@
-# Goes in .github/workflows/. See docs/ci.md for the key, and for the variables that it needs.
+# Starts a Zeroshot run from GitHub Actions. Copy this file to .github/workflows/.
+# docs/integrations.md#ci describes the API key and the variables that it needs.
 name: zeroshot
 on:
   workflow_dispatch:
@@ -32,9 +33,9 @@ jobs:
           fi
           python3 -c 'import json, os; print(json.dumps({"task": os.environ["TASK"]}))' > "$work/input.json"
 
-          # What agents print must not be taken for commands to the runner.
+          # Stop the Actions runner from treating the agents' output as workflow commands.
           echo "::stop-commands::$(python3 -c 'import uuid; print(uuid.uuid4())')"
-          # A job that is run again keeps its run id and commit, and so finds the same run.
+          # A re-run job has the same workflow run id and commit, so it finds the same Zeroshot run.
           "$work/zeroshot" run --text --profile review --input "$work/input.json" \
               --title "$GITHUB_REPOSITORY, workflow run $GITHUB_RUN_ID" --revision "$GITHUB_SHA" \
               --submission-key "github-$GITHUB_RUN_ID-$GITHUB_JOB"

@@ -1,4 +1,5 @@
-# Goes in .gitlab-ci.yml. See docs/ci.md for the key, and for the variables that it needs.
+# Starts a Zeroshot run from GitLab CI. Add this to your .gitlab-ci.yml.
+# docs/integrations.md#ci describes the API key and the variables that it needs.
 variables:
   TASK:
     description: What to change
@@ -20,7 +21,7 @@ zeroshot:
       fi
       python3 -c 'import json, os; print(json.dumps({"task": os.environ["TASK"]}))' > "$work/input.json"
 
-      # A job that is retried keeps its pipeline and commit, and so finds the same run.
+      # A retried job has the same pipeline id and commit, so it finds the same Zeroshot run.
       "$work/zeroshot" run --text --profile review --input "$work/input.json" \
           --title "$CI_PROJECT_PATH, pipeline $CI_PIPELINE_ID" \
           --submission-key "gitlab-$CI_PIPELINE_ID-$CI_JOB_NAME_SLUG"

@@ -1,4 +1,4 @@
-# What stands beside the server in the Compose files. All of it is from Debian's packages.
+# The images of the supporting services in the Compose files. They use only Debian's packages.
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS host

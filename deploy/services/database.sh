@@ -1,5 +1,6 @@
 #!/bin/sh
-# Postgres on a socket only. Whoever has the socket's volume gets in, so there is no password.
+# Starts Postgres on a Unix socket only. Only containers that mount the socket's volume can connect,
+# so there is no password.
 set -eu
 
 if [ ! -d "$PGDATA" ]; then

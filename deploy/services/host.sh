@@ -1,5 +1,6 @@
 #!/bin/sh
-# Does what needs root, so that the servers need neither root nor the host's `docker` group.
+# Creates the TLS certificate, and relays Docker's socket to the servers' user. This service does
+# those things as root, so that the servers need neither root nor the host's `docker` group.
 set -eu
 server=65532
 

@@ -1,4 +1,4 @@
-# For `zeroshot target serve --adapters`. A plan names this agent as `adapter:small`.
+# Pass this file to `zeroshot target serve --adapters`. Plans can then use the agent `adapter:small`.
 small:
   script: small_agent.py
   isolates: true

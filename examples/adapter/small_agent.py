@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A whole agent on the adapter contract: one shell tool, and a gateway that speaks Chat Completions."""
+"""A complete agent for the adapter contract. It has one shell tool, and calls a Chat Completions gateway."""
 import json
 import os
 import subprocess
