@@ -242,8 +242,8 @@ fn mentioned_pages(text: &str) -> Vec<&str> {
         .collect()
 }
 
-/// Checks that `link`, which is written in the file `origin`, names a file and a heading that exist.
-/// The link's path starts at `directory`.
+/// Checks that the file and the heading that `link` names exist. The link is written in the file
+/// `origin`, and its path starts at `directory`.
 fn check_link(origin: &Path, directory: &Path, link: &str) -> Result<(), String> {
     let (path, anchor) = link.split_once('#').unwrap_or((link, ""));
     let destination = if path.is_empty() {
