@@ -1,4 +1,4 @@
-"""Prints docs/python-api.md, from the package's source and docstrings."""
+"""Prints docs/reference/python-api.md, from the package's source and docstrings."""
 
 import ast
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ WIDTH = 100
 OPENING = """\
 # Python reference
 
-Generated from the SDK's docstrings; do not edit. [Python](python.md) is the guide. Every class is
-imported from `zeroshot`, and those with fields are frozen. A moment in time is an `int`, in
-milliseconds since the Unix epoch."""
+Generated from the SDK's docstrings; do not edit. [Python](../integrations.md#python-sdk) is the
+guide. Every class is imported from `zeroshot`, and those with fields are frozen. A moment in time
+is an `int`, in milliseconds since the Unix epoch."""
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 

@@ -131,7 +131,7 @@ fn the_schema_fits_a_real_request_and_the_documented_events() {
         "mute",
         r#"printf '%s\n' "$request" >&2; answer"#,
     ));
-    let page = include_str!("../../docs/adapters.md");
+    let page = include_str!("../../docs/agents.md");
     let lines = log
         .lines()
         .chain(page.lines())

@@ -142,13 +142,13 @@ fn the_reference_follows_the_command_tree() {
             "# CLI reference\n\nGenerated from the commands' own help.\n{}",
             reference(&[])
         ),
-        project().join("docs/cli.md"),
+        project().join("docs/reference/cli.md"),
     );
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         fs::write(&file, &page).unwrap();
     }
     assert!(
         fs::read_to_string(file).unwrap() == page,
-        "docs/cli.md is stale; run `UPDATE_GENERATED=1 tests/run the_reference_follows`"
+        "docs/reference/cli.md is stale; run `UPDATE_GENERATED=1 tests/run the_reference_follows`"
     );
 }

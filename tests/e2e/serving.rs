@@ -89,7 +89,7 @@ fn every_flag_of_the_server_has_a_variable() {
             &format!("ZEROSHOT_{}]", flag.replace('-', "_").to_uppercase()),
         );
         assert_has(
-            include_str!("../../docs/settings.md"),
+            include_str!("../../docs/reference/settings.md"),
             &format!("`--{flag}"),
         );
     }

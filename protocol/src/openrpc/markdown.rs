@@ -1,4 +1,4 @@
-//! The API reference in `docs/`, written from the OpenRPC document.
+//! The API reference in `docs/reference/`, written from the OpenRPC document.
 
 use serde_json::Value;
 
@@ -6,7 +6,7 @@ use super::{COMMON_ERRORS, members};
 
 const OPENING: &str = "# API reference
 
-Generated from [`openrpc.json`](../openrpc.json); do not edit. [Wire](wire.md) says how to connect.
+Generated from [`openrpc.json`](../../openrpc.json); do not edit. [Wire](../integrations.md#wire-protocol) says how to connect.
 A `?` marks a member that may be absent.
 ";
 

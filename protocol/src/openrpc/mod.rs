@@ -138,6 +138,6 @@ mod tests {
     fn the_committed_document_and_reference_are_current() {
         let document = super::document();
         assert_current("openrpc.json", &format!("{document:#}\n"));
-        assert_current("docs/api.md", &super::reference(&document));
+        assert_current("docs/reference/api.md", &super::reference(&document));
     }
 }

@@ -7,8 +7,8 @@ import zeroshot
 
 
 def test_the_reference_is_not_stale():
-    advice = "run: python3 sdk/python/reference.py > docs/python-api.md"
-    assert (PROJECT / "docs/python-api.md").read_text() == reference.page(), advice
+    advice = "run: python3 sdk/python/reference.py > docs/reference/python-api.md"
+    assert (PROJECT / "docs/reference/python-api.md").read_text() == reference.page(), advice
 
 
 def test_the_version_is_the_binarys():

@@ -11,9 +11,9 @@ JsonValue: TypeAlias = bool | int | float | str | list["JsonValue"] | dict[str, 
 
 @dataclass(frozen=True)
 class Preset:
-    """A built-in [template](templates.md).
+    """A built-in [template](../guide.md#templates).
 
-    `delivery` is a [mode](delivery.md) such as `push` or `pull_request`. `pull_request_feedback`
+    `delivery` is a [mode](../delivery.md) such as `push` or `pull_request`. `pull_request_feedback`
     is `consider`, or `ignore` to send no review comment back for repair.
     """
 
@@ -41,16 +41,16 @@ class _Document:
 
 
 class GraphSpec(_Document):
-    """A graph, [full](graphs.md) or [short](short-form.md). It is checked when it is used."""
+    """A graph, [full](../graphs.md) or [short](../short-form.md). It is checked when it is used."""
 
 
 class RuntimePlan(_Document):
-    """A [binding for each node](plans.md). It is checked when it is used."""
+    """A [binding for each node](../graphs.md#runtime-plans). It is checked when it is used."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class UniformRuntime:
-    """One [agent](agents.md) for every node.
+    """One [agent](../agents.md) for every node.
 
     `connections` names the variables that the nodes get, by connection key. `active_memory` and
     `global_agents` are accepted for compatibility, and start no agent.

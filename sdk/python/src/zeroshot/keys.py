@@ -38,7 +38,7 @@ class CreatedKey(KeyInfo):
 
 
 class Keys:
-    """`Client.keys`: a target's [API keys](keys.md). Each call needs the scope `admin`."""
+    """`Client.keys`: a target's [API keys](../teams.md). Each call needs the scope `admin`."""
 
     def __init__(self, client: "Client") -> None:
         self._client = client
@@ -75,7 +75,8 @@ class Keys:
     async def revoke(self, key_id: str, *, purge: bool = False) -> KeyInfo:
         """Ends a key and its streams.
 
-        `purge` [removes its name](keys.md#removing-a-user) from the team, with all keys and runs.
+        `purge` [removes its name](../teams.md#removing-a-user) from the team, with all keys and
+        runs.
         """
         return decode(KeyInfo, await self._call("key/revoke", id=key_id, purge=purge))
 

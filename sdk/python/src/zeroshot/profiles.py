@@ -30,7 +30,10 @@ class ProfileInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Profile(ProfileInfo):
-    """A stored graph, with its plan and its [hooks](hooks.md). Each edit changes `revision`."""
+    """A stored graph, with its plan and its [hooks](../graphs.md#hooks).
+
+    Each edit changes `revision`.
+    """
 
     graph: GraphSpec
     runtime: RuntimePlan
@@ -39,7 +42,7 @@ class Profile(ProfileInfo):
 
 
 class Profiles:
-    """`Client.profiles`: the [profiles](connections.md#profiles) of the target or this machine.
+    """`Client.profiles`: the [profiles](../teams.md#profiles) of the target or this machine.
 
     With no `scope`, a change is to `org`, and a look-up tries `user` and then `org`. Local
     profiles all have the scope `user`.

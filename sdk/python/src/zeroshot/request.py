@@ -14,7 +14,7 @@ class RunRequest:
     """A run of any graph, on any input.
 
     `graph` may be the `Path` of a YAML or JSON file, and a short graph needs no `runtime`. The
-    members from `cwd` on are the flags of [`zeroshot run`](runs.md#sources) with those names.
+    members from `cwd` on are the flags of [`zeroshot run`](../runs.md#sources) with those names.
     Repeating a request with its `submission_key` gives the first run, and starts no other.
     """
 

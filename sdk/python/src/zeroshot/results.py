@@ -35,7 +35,7 @@ class FailureContext:
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """How a run ended. `failure` is its [reason](runs.md#why-a-run-failed), if it failed."""
+    """How a run ended. `failure` is its [reason](../runs.md#why-a-run-failed), if it failed."""
 
     run_id: str
     succeeded: bool

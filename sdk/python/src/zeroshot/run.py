@@ -71,7 +71,7 @@ class Run:
         restart: bool = False,
         prefer_env_secrets: bool = False,
     ) -> "Run":
-        """[Continues](resume.md) a failed or stopped run, and returns the new one.
+        """[Continues](../runs.md#resuming) a failed or stopped run, and returns the new one.
 
         `from_checkpoint` goes back to before the execution with that id. `restart` begins at the
         graph's root, with the latest files. On a target, the run keeps the secrets that it had.
@@ -100,7 +100,7 @@ class Run:
         return tuple(verdicts)
 
     async def usage(self) -> RunUsage:
-        """Returns the [tokens and cost](budgets.md) so far."""
+        """Returns the [tokens and cost](../runs.md#usage-and-budgets) so far."""
         usage = await self._call("run/usage")
         with understanding():
             executions = [execution | execution["agent"] for execution in usage["executions"]]
