@@ -1,4 +1,4 @@
-//! Renders the OpenRPC document as the API reference in `docs/`.
+//! Renders the OpenRPC document as the API reference in `docs/reference/`.
 
 use serde_json::Value;
 
@@ -6,7 +6,8 @@ use super::{COMMON_ERRORS, entries};
 
 const INTRODUCTION: &str = "# API reference
 
-Generated from [`openrpc.json`](../openrpc.json); do not edit. [Wire](wire.md) says how to connect.
+Generated from [`openrpc.json`](../../openrpc.json); do not edit.
+[Wire protocol](../integrations.md#wire-protocol) says how to connect.
 A `?` marks a field that may be absent.
 ";
 
