@@ -56,7 +56,9 @@ impl Audit {
     pub fn refused(&self, caller: Option<&Caller>, address: IpAddr, action: &str, error: &Error) {
         let detail = match error.code {
             // These quote the request, in which a secret may be misplaced.
-            Code::SchemaViolation | Code::RouteNotFound | Code::RequestInvalid => error.code.meaning(),
+            Code::SchemaViolation | Code::RouteNotFound | Code::RequestInvalid => {
+                error.code.meaning()
+            }
             _ => &error.message,
         };
         let mut event = AuditEvent {

@@ -104,7 +104,7 @@ impl Server {
             local: None,
         });
         let machine = Arc::new(machine.await?);
-machine.kill_orphaned_git().await;
+        machine.kill_orphaned_git().await;
         let member = ServerLease {
             id: server_id.clone(),
             master_key_digest: cipher.digest.clone(),
@@ -127,8 +127,8 @@ machine.kill_orphaned_git().await;
         let source_folders = config.source_folders.iter().map(|folder| existing(folder));
         let service = Service {
             scheduler: Scheduler::new(context, config.max_runs),
-machine,
-history_permits: Semaphore::new(service::MAX_CONCURRENT_HISTORY_READS),
+            machine,
+            history_permits: Semaphore::new(service::MAX_CONCURRENT_HISTORY_READS),
             authority: Authenticator::new(store.clone(), cipher.clone(), config.access),
             audit: Audit::new(store.clone()),
             storage: storage.folder.clone(),
@@ -169,7 +169,9 @@ history_permits: Semaphore::new(service::MAX_CONCURRENT_HISTORY_READS),
         loops.spawn(|service| async move { service.machine.monitor_disk().await });
         loops.spawn(|service| async move { service.authority.keep_watch().await });
         loops.spawn(|service| async move { service.audit.keep_saving().await });
-        loops.spawn(|service| async move { retention.enforce(&service.store, &service.machine).await });
+        loops.spawn(
+            |service| async move { retention.enforce(&service.store, &service.machine).await },
+        );
         loops.spawn(|service| async move {
             let on_event = |event| handle_cluster_event(&service, event);
             service.store.listen(lease, on_event).await

@@ -109,8 +109,8 @@ impl LocalService {
         };
         let service = Arc::new(Service {
             scheduler: Scheduler::new(context, NonZeroUsize::MIN),
-machine,
-history_permits: Semaphore::new(MAX_CONCURRENT_HISTORY_READS),
+            machine,
+            history_permits: Semaphore::new(MAX_CONCURRENT_HISTORY_READS),
             authority: Authenticator::new(store.clone(), cipher.clone(), access),
             audit: Audit::new(store.clone()),
             storage: storage.folder.clone(),

@@ -18,10 +18,10 @@ use zeroshot_protocol::api::{CLOSED, CloseReason, Signature};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::origin::Origin;
 
-use crate::ui::session::Sessions;
 use crate::api::jsonrpc::{self, Call, Dispatcher, Subscriber, notification};
 use crate::api::{self, Refusal};
 use crate::seal::{SecretCipher, random_hex};
+use crate::ui::session::Sessions;
 
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {

@@ -285,9 +285,7 @@ fn a_run_that_fills_its_tmpfs_itself_can_be_stopped() {
     let _disk = SmallDisk::mount(target.storage(), 32);
     target.start();
     let run = target.submit(&Run::script("cat /dev/zero > ../tools/big || sleep 600"));
-    target
-        .logs(&run)
-        .until_start("Waiting until this is fixed");
+    target.logs(&run).until_start("Waiting until this is fixed");
     assert_eq!(
         target.socket().call("run/force", &run)["status"]["terminalResult"]["reason"],
         "force_stopped"

@@ -7,6 +7,7 @@
 mod access;
 mod adapters;
 mod agents;
+mod architecture;
 mod audit;
 mod backup;
 mod budgets;
@@ -69,6 +70,7 @@ mod submissions;
 mod support;
 mod teams;
 mod unloadable;
+mod upgrade;
 mod usage;
 mod users_folder;
 mod workspaces;

@@ -538,7 +538,14 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
         }),
         ..new_run(TEAM, "next")
     };
-    let has_secrets = async |run| store.run_record(run).await.unwrap().sealed_secrets.is_some();
+    let has_secrets = async |run| {
+        store
+            .run_record(run)
+            .await
+            .unwrap()
+            .sealed_secrets
+            .is_some()
+    };
     let first = insert(&store, first).await;
     for _ in 0..2 {
         store.put_part(&lineage, &pack, 0, &[0, 255]).await.unwrap();

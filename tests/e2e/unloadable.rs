@@ -21,7 +21,9 @@ fn each_damaged_run_fails_alone(mut target: Target, execute: impl Fn(&Target, &s
             if is_stopped {
                 execute(
                     &target,
-                    &format!(r#"INSERT INTO commands VALUES ({live}, 'stop', '{{"type":"stop"}}', 0)"#),
+                    &format!(
+                        r#"INSERT INTO commands VALUES ({live}, 'stop', '{{"type":"stop"}}', 0)"#
+                    ),
                 );
             }
             target.start();

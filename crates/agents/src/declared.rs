@@ -48,10 +48,7 @@ pub enum Measure {
 
 impl AdapterConfig {
     /// Checks it, and has `read` fetch its script.
-    pub fn complete(
-        &mut self,
-        read: impl Fn(&Path) -> Result<String>,
-    ) -> Result<()> {
+    pub fn complete(&mut self, read: impl Fn(&Path) -> Result<String>) -> Result<()> {
         match (&self.command, &self.acp, &self.script) {
             (Some(command), None, None) | (None, Some(command), None) => {
                 let program = command[0].as_str();

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 pub use limits::{check_patterns, protected};
 pub use outside::{Checkout, judge_checkout};
 use serde::Serialize;
-use zeroshot_error::{Error};
+use zeroshot_error::Error;
 use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::script;

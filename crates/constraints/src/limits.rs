@@ -1,7 +1,7 @@
 //! Protected files, and the size of a change.
 
 use ignore::gitignore::Gitignore;
-use zeroshot_error::{Result};
+use zeroshot_error::Result;
 use zeroshot_protocol::constraints::Constraints;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::text::single_line;

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
 use regex::Regex;
-use zeroshot_error::{Result};
+use zeroshot_error::Result;
 use zeroshot_protocol::ids::ObjectId;
 
 use super::findings::Finding;
@@ -164,7 +164,11 @@ fn digest(value: impl Hash) -> u64 {
 
 /// Where the linter may have run, each with its final `/`: the directories that have the most of the files
 /// that it names. Those in which none of them changed are alike, so one stands for all.
-fn directories(files: &[String], findings: &[Finding], changed: &HashMap<&str, &str>) -> Vec<String> {
+fn directories(
+    files: &[String],
+    findings: &[Finding],
+    changed: &HashMap<&str, &str>,
+) -> Vec<String> {
     let named: HashSet<_> = findings.iter().map(|finding| &*finding.path).collect();
     let mut scores = BTreeMap::from([("", (0, false))]);
     for file in files {

@@ -39,10 +39,7 @@ struct OwnBench<'a> {
     is_clean: bool,
 }
 
-pub async fn judge_checkout(
-    constraints: &Constraints,
-    checkout: &Checkout,
-) -> Result<GateResult> {
+pub async fn judge_checkout(constraints: &Constraints, checkout: &Checkout) -> Result<GateResult> {
     let source = Source {
         repository: source::Repository::known("/"),
         branch: Branch::known("main"),
@@ -69,7 +66,12 @@ impl LinterRunner for OwnBench<'_> {
     type Error = Error;
 
     async fn run(&mut self, linter: &Linter, tree: &ObjectId) -> Result<LinterOutput> {
-        let (Checkout { directory, index, .. }, protected) = (self.checkout, Some(&self.protected));
+        let (
+            Checkout {
+                directory, index, ..
+            },
+            protected,
+        ) = (self.checkout, Some(&self.protected));
         let original = CopySource {
             protected,
             ..CopySource::new(directory, index)

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use zeroshot_error::{Error, Result};
 use super::*;
+use zeroshot_error::{Error, Result};
 use zeroshot_git::testing::TestRepository;
 
 fn read(status: i64, stdout: impl ToString, stderr: &str) -> Result<Vec<String>, String> {
@@ -187,8 +187,7 @@ async fn only_what_the_change_brings_in_is_new() {
 #[tokio::test]
 async fn debt_may_shrink_and_may_not_grow() {
     let mut test = TestRepository::new().await;
-    test
-        .start_from("echo 'import a' > a.py; echo 'def f():' >> a.py")
+    test.start_from("echo 'import a' > a.py; echo 'def f():' >> a.py")
         .await;
     test.shell("sed -i '1i # Moved down.' a.py");
     let (base, tree) = (test.repository.base(), test.snapshot().await);

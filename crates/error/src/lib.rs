@@ -221,8 +221,8 @@ mod tests {
         let error = error.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::DiskFull);
         assert!(error.is_caused_by::<io::Error>());
-assert_eq!(error.root_cause().to_string(), "no space");
-assert_eq!(error.to_string(), "cannot save");
+        assert_eq!(error.root_cause().to_string(), "no space");
+        assert_eq!(error.to_string(), "cannot save");
         assert_eq!(
             format!("{error:#}"),
             "cannot save: cannot write x: no space"

@@ -20,9 +20,9 @@ use zeroshot_protocol::text::{Name, single_line};
 use zeroshot_agents::{Adapter, AdapterConfig, Measure, Request, Transcript};
 use zeroshot_host::directories;
 use zeroshot_redact::{Redactor, Secret};
-use zeroshot_sandbox::{ProcessSandbox, Sandbox};
 use zeroshot_sandbox::job::{Exit, Job, Role, STDERR, STDOUT};
 use zeroshot_sandbox::output::{OutputParser, Stream, Tail};
+use zeroshot_sandbox::{ProcessSandbox, Sandbox};
 
 const FILE: &str = "check.txt";
 const WORD: &str = "marmalade";
@@ -82,7 +82,8 @@ impl AdapterCheck<'_> {
             .iter()
             .filter_map(|(name, value)| Secret::of_field(name, value));
         let redactor = Redactor::new(&secrets.collect::<Vec<_>>())?;
-        let shown = |problem| single_line(&redactor.text(&format!("{problem:#}")), MAX_PROBLEM_BYTES);
+        let shown =
+            |problem| single_line(&redactor.text(&format!("{problem:#}")), MAX_PROBLEM_BYTES);
         Ok(found
             .into_iter()
             .map(|(point, found)| Finding {
@@ -94,7 +95,7 @@ impl AdapterCheck<'_> {
 
     fn usage(&self, turn: &TurnResult) -> Result<String> {
         let mut tokens = 0_u64;
-let mut costs = Vec::new();
+        let mut costs = Vec::new();
         for event in &turn.events {
             if let Event::Usage {
                 input_tokens,
@@ -166,9 +167,11 @@ let mut costs = Vec::new();
         prompt: String,
         resume: Option<&str>,
     ) -> Result<TurnResult> {
-        let sandbox = ProcessSandbox { inherits_environment: false };
-let adapter = Adapter::Declared(self.config);
-let job = job(directory, name)?;
+        let sandbox = ProcessSandbox {
+            inherits_environment: false,
+        };
+        let adapter = Adapter::Declared(self.config);
+        let job = job(directory, name)?;
         let answer = Type::record([(Name::known("word"), Type::String {})]);
         let launch = adapter.launch(Request {
             choice: &self.choice,
@@ -191,7 +194,7 @@ let job = job(directory, name)?;
         };
         sandbox.stop(&job).await?;
         let exit = exit?;
-let mut transcript = Transcript::new(adapter, &Conversation::default(), None);
+        let mut transcript = Transcript::new(adapter, &Conversation::default(), None);
         let mut events = Vec::new();
         for (number, line) in (1..).zip(lines(&job, STDOUT)?) {
             let event = json::parse(line.as_bytes()).map_err(Error::permanent);
@@ -286,7 +289,7 @@ fn job(directory: &Path, name: &str) -> Result<Job> {
 
 fn lines(job: &Job, name: &str) -> Result<Vec<String>> {
     let mut tail = Tail::open(&job.file(name))?;
-let mut lines = Vec::new();
+    let mut lines = Vec::new();
     while let Some(more) = tail.read()? {
         lines.extend(more);
         ensure!(

@@ -11,9 +11,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroshot_error::Result;
-use zeroshot_ledger::{
-    Artifact, Fact, LogBatch, Offsets, Prepared, Turn, TurnId, WorkspaceState,
-};
+use zeroshot_ledger::{Artifact, Fact, LogBatch, Offsets, Prepared, Turn, TurnId, WorkspaceState};
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
 use zeroshot_protocol::plan::RuntimePlan;
@@ -194,5 +192,3 @@ pub enum ExecutorEvent {
     Artifact(Artifact),
     Fact(Fact),
 }
-
-

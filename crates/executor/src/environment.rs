@@ -148,7 +148,12 @@ impl RunEnvironment {
             .map_err(RunError::with_reason(Abort::EnvironmentSetupFailed))
     }
 
-    async fn try_hook(&self, job: &Job, script: &Argument, cancel: &CancellationToken) -> Result<()> {
+    async fn try_hook(
+        &self,
+        job: &Job,
+        script: &Argument,
+        cancel: &CancellationToken,
+    ) -> Result<()> {
         let timeout = self.run.machine.limits.hook_timeout;
         self.run.machine.disk.check_space()?;
         self.jobs.start(job, self.hook_command(job, script)).await?;
@@ -166,7 +171,9 @@ impl RunEnvironment {
         let (termination, _) = follower.follow(&mut output).await?;
         match termination {
             Termination::Exited(Exit::SUCCESS) => Ok(()),
-            Termination::Exited(exit) => bail!("it {exit}; see the run's log. {}", output.last_line),
+            Termination::Exited(exit) => {
+                bail!("it {exit}; see the run's log. {}", output.last_line)
+            }
             Termination::TimedOut | Termination::IdleTimeout => {
                 bail!("it took more than {timeout:?}, the target's `--hook-timeout`")
             }

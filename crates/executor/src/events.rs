@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use zeroshot_ledger::{
-    Artifact, ArtifactKind, Fact, LogBatch, Offsets, Outcome, Report, TurnId,
-};
+use zeroshot_ledger::{Artifact, ArtifactKind, Fact, LogBatch, Offsets, Outcome, Report, TurnId};
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::status::{Level, Record, Speaker};
@@ -67,7 +65,12 @@ impl EventSink {
     }
 
     /// Logs lines. `read` says how much of a turn's output is in the log once they are.
-    pub async fn log(&self, speaker: Speaker, lines: Vec<LogLine>, read: Option<(TurnId, Offsets)>) {
+    pub async fn log(
+        &self,
+        speaker: Speaker,
+        lines: Vec<LogLine>,
+        read: Option<(TurnId, Offsets)>,
+    ) {
         if speaker != Speaker::Engine && self.is_log_full.load(Ordering::Relaxed) {
             return;
         }

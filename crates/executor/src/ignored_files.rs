@@ -59,7 +59,11 @@ impl IgnoredFilesTracker {
     }
 
     /// Credits `author` with the ignored files that have changed. Returns those newly withheld.
-    pub async fn update(&self, author: Author, in_submodules: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    pub async fn update(
+        &self,
+        author: Author,
+        in_submodules: Vec<PathBuf>,
+    ) -> Result<Vec<PathBuf>> {
         if !self.is_needed() {
             return Ok(Vec::new());
         }

@@ -18,6 +18,7 @@ use zeroshot_workspace::ignored::Author;
 
 use crate::api::{Executor, InterruptedDelivery, Release, Retain, TurnRequest};
 use crate::context::RunContext;
+use crate::delivery;
 use crate::environment::RunEnvironment;
 use crate::error::RunError;
 use crate::ignored_files::IgnoredFilesTracker;
@@ -27,7 +28,6 @@ use crate::retry::retry;
 use crate::review::{ReviewWorkspaces, services_job_name};
 use crate::snapshots::{SnapshotManager, capture, packs};
 use crate::workspace::{self, Workspace};
-use crate::delivery;
 
 pub struct RunExecutor {
     run: Arc<RunContext>,
@@ -101,7 +101,14 @@ impl Executor for RunExecutor {
         let mut unused_directories = Vec::new();
         if release.retain != Retain::HomeAndWorkspace {
             let services = services_job_name(turn.execution);
-            jobs.extend(self.run.paths.jobs().join(&services).exists().then_some(services));
+            jobs.extend(
+                self.run
+                    .paths
+                    .jobs()
+                    .join(&services)
+                    .exists()
+                    .then_some(services),
+            );
             unused_directories.extend(self.reviews.retire(&conversation));
         }
         if release.retain == Retain::Nothing {

@@ -134,7 +134,7 @@ async fn linked_issues(forge: &dyn Forge, text: &str) -> Result<Vec<Value>> {
             ignore_statuses(&[403, 404, 410], forge.issue(number).await)?
         {
             let url = format!("{}/issues/{number}", forge.page());
-issues.push(json!({"url": url, "title": title, "body": body}));
+            issues.push(json!({"url": url, "title": title, "body": body}));
         }
     }
     Ok(issues)

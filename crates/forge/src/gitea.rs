@@ -238,8 +238,11 @@ impl Forge for Gitea {
     }
 
     async fn approval_rules(&self, pull: &PullRequest) -> Result<Vec<ApprovalRule>> {
-        let base = pull.base.parse().map_err(zeroshot_error::Error::permanent)?;
-let branch: reply::Branch = self.common.branch(&base).await?;
+        let base = pull
+            .base
+            .parse()
+            .map_err(zeroshot_error::Error::permanent)?;
+        let branch: reply::Branch = self.common.branch(&base).await?;
         let reviews = self.common.approvals(pull.number).await?;
         let approvals = reviews
             .iter()

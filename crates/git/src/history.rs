@@ -96,7 +96,10 @@ impl Repository {
             ours.as_str(),
             theirs.as_str(),
         ];
-        let output = Git::new(&self.directory).allow_exit_one().run(&merge).await?;
+        let output = Git::new(&self.directory)
+            .allow_exit_one()
+            .run(&merge)
+            .await?;
         let output = String::from_utf8_lossy(&output);
         let tree = output
             .lines()

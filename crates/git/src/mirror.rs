@@ -119,7 +119,8 @@ impl Mirrors {
             .and_then(Weak::upgrade)
             .unwrap_or_default();
         guards.insert(mirror.to_owned(), Arc::downgrade(&guard));
-        let _ = fs::File::open(mirror).and_then(|directory| directory.set_modified(SystemTime::now()));
+        let _ =
+            fs::File::open(mirror).and_then(|directory| directory.set_modified(SystemTime::now()));
         guard
     }
 

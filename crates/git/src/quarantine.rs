@@ -28,7 +28,11 @@ impl<'a> Quarantine<'a> {
     pub fn new(repository: &'a Repository, directory: &'a Path, index: &'a Path) -> Result<Self> {
         // If the server is killed, what is left beside the index is removed with the workspace.
         let scratch = tempfile::tempdir_in(index.parent().unwrap_or(index))?;
-        create_repository(scratch.path(), "main", &[repository.directory.join("objects")])?;
+        create_repository(
+            scratch.path(),
+            "main",
+            &[repository.directory.join("objects")],
+        )?;
         let quarantine = Self {
             repository,
             directory,

@@ -122,7 +122,9 @@ impl Repository {
             to.as_str(),
         ];
         let paths = Git::new(&self.directory).run(&changed).await?;
-        let git = Git::new(&self.directory).work_tree(directory, index).input(paths);
+        let git = Git::new(&self.directory)
+            .work_tree(directory, index)
+            .input(paths);
         git.run(&["checkout-index", "--force", "-z", "--stdin"])
             .await
             .map(drop)
@@ -140,7 +142,8 @@ impl Repository {
 
     /// Returns the path at which `index_pack` expects a pack.
     pub fn pack_file(&self, pack: &ObjectId) -> PathBuf {
-        self.directory.join(format!("objects/pack/pack-{pack}.pack"))
+        self.directory
+            .join(format!("objects/pack/pack-{pack}.pack"))
     }
 
     pub async fn index_pack(&self, pack: &ObjectId) -> Result<()> {

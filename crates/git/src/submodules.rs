@@ -219,7 +219,10 @@ impl Repository {
 impl Quarantine<'_> {
     /// Returns the submodules that were taken out of `.gitmodules` and replaced by ordinary files.
     pub async fn vendored_submodules(&self) -> Result<Vec<PathBuf>> {
-        let submodules = self.repository.submodules(self.directory, self.index).await?;
+        let submodules = self
+            .repository
+            .submodules(self.directory, self.index)
+            .await?;
         let mut paths: Vec<_> = submodules
             .into_iter()
             .map(|submodule| submodule.path)
@@ -262,7 +265,10 @@ impl SubmoduleView {
         let git_directory = Self::git_directory_of(index, submodule);
         let objects = clone.map(|clone| clone.join("objects"));
         create_repository(&git_directory, "main", objects.as_slice())?;
-        fs::copy(repository.directory.join("config"), git_directory.join("config"))?;
+        fs::copy(
+            repository.directory.join("config"),
+            git_directory.join("config"),
+        )?;
         let excludes = fs::read(repository.directory.join("info/exclude")).unwrap_or_default();
         let caches = DEPENDENCY_NAMES.join("\n") + "\n";
         fs::write(

@@ -68,8 +68,13 @@ pub enum Decision {
         reason: String,
     },
     /// Count this usage against the daily limits.
-    Charge { tokens: Tokens, known_cost: Usd },
-    Cancel { execution: ExecutionId },
+    Charge {
+        tokens: Tokens,
+        known_cost: Usd,
+    },
+    Cancel {
+        execution: ExecutionId,
+    },
     #[serde(rename = "settle")]
     FinishExecution {
         execution: ExecutionId,
@@ -79,7 +84,9 @@ pub enum Decision {
     /// Reset the workspace to the latest snapshot, after a lost step or a merge.
     Restore,
     #[serde(rename = "conclude")]
-    FinishRun { result: RunResult },
+    FinishRun {
+        result: RunResult,
+    },
 }
 
 impl Decision {

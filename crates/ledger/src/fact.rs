@@ -36,7 +36,9 @@ pub enum Fact {
         needs_person: bool,
     },
     /// These executions were started, but have neither a process nor an exit status.
-    Lost { executions: Vec<ExecutionId> },
+    Lost {
+        executions: Vec<ExecutionId>,
+    },
     /// The workspace has been reset to the latest snapshot.
     Restored,
     /// The run's workspace and processes are gone, as after a reboot or on another server.
@@ -47,10 +49,15 @@ pub enum Fact {
     Recovered,
     StopRequested,
     /// The run cannot go on, for a reason that no guard can route on.
-    Aborted { reason: Abort, message: String },
+    Aborted {
+        reason: Abort,
+        message: String,
+    },
     /// Everything that the run started has been removed. This is a run's last fact.
     #[serde(rename = "cleared")]
-    CleanedUp { patch: Option<Patch> },
+    CleanedUp {
+        patch: Option<Patch>,
+    },
 }
 
 impl Fact {

@@ -106,7 +106,9 @@ impl UsageReader {
                 agent,
                 usage_report,
             } => self.add(*execution, agent, usage_report.usage, &recorded.decisions),
-            Fact::TurnEnded { execution, report } if report.outcome == Outcome::ConversationLost => {
+            Fact::TurnEnded { execution, report }
+                if report.outcome == Outcome::ConversationLost =>
+            {
                 self.close(*execution, false);
             }
             _ => {}

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::AhoCorasick;
 
-use zeroshot_error::{Error, Result};
 use super::Secret;
 use super::forms::{self, MIN_DERIVED_BYTES};
 use super::unquote::{self, MAX_ESCAPE_BYTES, Unquoted};
+use zeroshot_error::{Error, Result};
 
 /// A shorter value may well be a word, such as `production`, that the work needs.
 const MIN_BYTES: usize = 12;

@@ -74,8 +74,8 @@ pub struct CommandSpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     NotStarted,
-/// The job's container exists, but starting it failed or was interrupted.
-Created,
+    /// The job's container exists, but starting it failed or was interrupted.
+    Created,
     Running,
     Ended(Exit),
 }

@@ -81,7 +81,8 @@ impl Store {
             return Ok(());
         }
         let oid = "CAST(CAST(CAST('runs' AS regclass) AS oid) AS BIGINT)";
-        let update = format!("UPDATE database_identity SET runs_oid = {oid} WHERE runs_oid <> {oid}");
+        let update =
+            format!("UPDATE database_identity SET runs_oid = {oid} WHERE runs_oid <> {oid}");
         let mut transaction = self.writer.begin().await?;
         if transaction.execute(&*update).await?.rows_affected() > 0 {
             self.mark_runs_restored(&mut transaction).await?;
@@ -91,11 +92,15 @@ impl Store {
 
     /// Has the next server end each unfinished run, so that it waits for `resume`.
     async fn mark_runs_restored(&self, transaction: &mut AnyConnection) -> Result<(), Error> {
-        let mark =
-            format!("UPDATE runs SET owner = NULL, is_restored = 1 WHERE {UNFINISHED} RETURNING number");
-        let runs: Vec<i64> = sqlx::query_scalar(&mark).fetch_all(&mut *transaction).await?;
+        let mark = format!(
+            "UPDATE runs SET owner = NULL, is_restored = 1 WHERE {UNFINISHED} RETURNING number"
+        );
+        let runs: Vec<i64> = sqlx::query_scalar(&mark)
+            .fetch_all(&mut *transaction)
+            .await?;
         for run in runs {
-            self.insert_command(transaction, RunNumber(run), &Command::Stop).await?;
+            self.insert_command(transaction, RunNumber(run), &Command::Stop)
+                .await?;
         }
         Ok(())
     }

@@ -129,10 +129,10 @@ impl Entry {
             "exhibit" => Body::Artifact(json_column(row, "body")?),
             "receipt" => Body::Receipt(json_column(row, "body")?),
             "logs" => Body::Logs(json_column(row, "body")?),
-unknown => {
-let cause = format!("`{unknown}` is not a kind of ledger entry");
-return Err(Error::Damaged("kind", cause.into()));
-}
+            unknown => {
+                let cause = format!("`{unknown}` is not a kind of ledger entry");
+                return Err(Error::Damaged("kind", cause.into()));
+            }
         };
         Ok(Self {
             cursor: cursor_column(row)?,

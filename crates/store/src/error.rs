@@ -81,7 +81,10 @@ impl Classified for Error {
         match self {
             Self::Database(Sql::Database(error)) => kind_of_code(&error.code().unwrap_or_default()),
             Self::Database(
-                Sql::RowNotFound | Sql::ColumnNotFound(_) | Sql::ColumnDecode { .. } | Sql::Decode(_),
+                Sql::RowNotFound
+                | Sql::ColumnNotFound(_)
+                | Sql::ColumnDecode { .. }
+                | Sql::Decode(_),
             ) => ErrorKind::Permanent,
             Self::Database(_) => ErrorKind::Transient,
             Self::KeyRevoked => ErrorKind::Denied,

@@ -45,7 +45,7 @@ impl Selection {
         let is_of_kind = matches!(
             (self, body),
             (Self::Facts, Body::Fact(_))
-| (Self::FactsAndDecisions, Body::Fact(_) | Body::Decision(_))
+                | (Self::FactsAndDecisions, Body::Fact(_) | Body::Decision(_))
                 | (Self::Statuses, Body::Status(_))
                 | (Self::Receipts, Body::Receipt(_))
                 | (Self::Logs(_), Body::Logs(_))
@@ -74,7 +74,7 @@ impl Selection {
         match self {
             Self::Facts => "kind = 'fact'",
             Self::FactsAndDecisions => "kind IN ('fact', 'decision')",
-Self::Statuses => "kind = 'status'",
+            Self::Statuses => "kind = 'status'",
             Self::Receipts => "kind = 'receipt'",
             Self::Logs(_) => "kind = 'logs'",
             Self::Decisions(_) => "kind = 'decision'",
@@ -98,15 +98,23 @@ impl Store {
         };
         let _timer = self.latencies.time("append");
         let mut transaction = self.writer.begin().await?;
-        let moved =
-            sqlx::query("UPDATE runs SET seq = $1, log_bytes = log_bytes + $5
-             WHERE number = $2 AND seq = $3 AND owner = $4")
-                .bind(last.cursor.0.cast_signed())
-                .bind(run.0)
-                .bind(first.start().0.cast_signed())
-                .bind(owner).bind(entries.iter().map(|entry| entry.body.log_bytes()).sum::<u64>().cast_signed())
-                .execute(&mut *transaction)
-                .await?;
+        let moved = sqlx::query(
+            "UPDATE runs SET seq = $1, log_bytes = log_bytes + $5
+             WHERE number = $2 AND seq = $3 AND owner = $4",
+        )
+        .bind(last.cursor.0.cast_signed())
+        .bind(run.0)
+        .bind(first.start().0.cast_signed())
+        .bind(owner)
+        .bind(
+            entries
+                .iter()
+                .map(|entry| entry.body.log_bytes())
+                .sum::<u64>()
+                .cast_signed(),
+        )
+        .execute(&mut *transaction)
+        .await?;
         if moved.rows_affected() != 1 {
             return Err(Error::Overtaken);
         }
@@ -167,7 +175,10 @@ impl Store {
     pub async fn history(&self, run: RunNumber) -> Result<Vec<RecordedFact>, Error> {
         let selection = Selection::FactsAndDecisions;
         let mut history: Vec<RecordedFact> = Vec::new();
-        for entry in self.select(run, selection, Cursor(0), "ORDER BY seq").await? {
+        for entry in self
+            .select(run, selection, Cursor(0), "ORDER BY seq")
+            .await?
+        {
             match (entry.body, history.last_mut()) {
                 (Body::Decision(decision), Some(cause)) => cause.decisions.push(decision),
                 (Body::Fact(fact), _) => history.push(RecordedFact {
@@ -322,9 +333,9 @@ async fn keep_status(
         .execute(&mut *transaction)
         .await?;
     if status.is_finished() {
-let delete = sqlx::query(DELETE_COMMANDS).bind(run.0);
-delete.execute(&mut *transaction).await?;
-}
+        let delete = sqlx::query(DELETE_COMMANDS).bind(run.0);
+        delete.execute(&mut *transaction).await?;
+    }
     let secrets = match status.state() {
         State::Queued | State::Running => return Ok(()),
         State::Succeeded => sqlx::query(ERASE_SECRETS).bind(run.0),

@@ -2,15 +2,15 @@
 
 mod audit;
 mod backup;
+mod cluster_events;
+mod commands;
 mod connections;
 mod entry;
+mod error;
 mod keys;
 mod latencies;
 mod ledger;
 mod master_key;
-mod cluster_events;
-mod commands;
-mod error;
 mod ownership;
 mod profiles;
 mod purge;
@@ -31,12 +31,12 @@ use std::time::Duration;
 
 pub use self::ledger::{Head, Selection};
 pub use self::master_key::RECEIPT_KEY;
-pub use connections::{Holder, StoredConnection};
-pub use entry::{Body, Entry};
-pub use keys::StoredKey;
 pub use cluster_events::ClusterEvent;
 pub use commands::Command;
+pub use connections::{Holder, StoredConnection};
+pub use entry::{Body, Entry};
 pub use error::{Error, retry};
+pub use keys::StoredKey;
 pub use profiles::{Precondition, ProfileBody, ProfileWrite, StoredProfile};
 pub use queue::{AssignedRun, RunRecord};
 pub use runs::{Definition, NewRun, Predecessor, ProfileUse, RunNumber, Submitted, Taken};

@@ -34,10 +34,14 @@ impl Store {
 
         let runs = "SELECT number FROM runs WHERE team = $1 AND submitter = $2";
         let unfinished = format!("{runs} AND {UNFINISHED}");
-        let stopped = shelf.query(&unfinished).fetch_all(&mut *transaction).await?;
+        let stopped = shelf
+            .query(&unfinished)
+            .fetch_all(&mut *transaction)
+            .await?;
         for row in &stopped {
             let run = RunNumber(row.try_get("number")?);
-            self.insert_command(&mut transaction, run, &Command::Stop).await?;
+            self.insert_command(&mut transaction, run, &Command::Stop)
+                .await?;
         }
 
         // A run needs its secrets until it has stopped, to mask them in its last output.
@@ -50,7 +54,6 @@ impl Store {
             shelf.query(statement).execute(&mut *transaction).await?;
         }
 
-        
         transaction.event.detail += &format!(
             ", purged (keys revoked: {}, runs stopped: {})",
             revoked.rows_affected(),

@@ -1,15 +1,14 @@
 //! The durable queue: a run waits until a server makes itself its owner.
 
 use sqlx::Row;
-use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::status::{Parked, RunHeader, Status};
 use zeroshot_protocol::text::{Label, Name};
 
 use super::commands::HAS_STOP_COMMAND;
 use super::{
-    Command, Definition, Error, RunNumber, Store, StoredRun, cursor_column, json_column,
-    teams, text_column,
+    Command, Definition, Error, RunNumber, Store, StoredRun, cursor_column, json_column, teams,
+    text_column,
 };
 
 // Spelt as in the indexes of these names.
@@ -138,7 +137,11 @@ impl Store {
              ORDER BY number, issued_at"
         );
         let mut runs: Vec<AssignedRun> = Vec::new();
-        for row in sqlx::query(&sql).bind(owner).fetch_all(&self.reader).await? {
+        for row in sqlx::query(&sql)
+            .bind(owner)
+            .fetch_all(&self.reader)
+            .await?
+        {
             let run = RunNumber(row.try_get("number")?);
             if runs.last().is_none_or(|last| last.run != run) {
                 runs.push(AssignedRun {
@@ -165,7 +168,10 @@ impl Store {
                  LEFT JOIN secrets ON secrets.run = number
              WHERE number = $1"
         );
-        let row = sqlx::query(&sql).bind(run.0).fetch_one(&self.reader).await?;
+        let row = sqlx::query(&sql)
+            .bind(run.0)
+            .fetch_one(&self.reader)
+            .await?;
         Ok(RunRecord {
             team: text_column(&row, "team")?,
             submitter: text_column(&row, "submitter")?,

@@ -64,7 +64,7 @@ impl Store {
             let mut transaction = self.writer.begin().await?;
             for delete in [
                 DELETE_COMMANDS,
-"DELETE FROM definitions WHERE run = $1",
+                "DELETE FROM definitions WHERE run = $1",
                 "DELETE FROM runs WHERE number = $1",
             ] {
                 sqlx::query(delete)

@@ -23,7 +23,13 @@ macro_rules! migrations {
         ]
     };
     ($database:literal, $name:literal) => {
-        include_str!(concat!("../../../migrations/", $database, "/", $name, ".sql"))
+        include_str!(concat!(
+            "../../../migrations/",
+            $database,
+            "/",
+            $name,
+            ".sql"
+        ))
     };
 }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use zeroshot_error::{Result};
+use zeroshot_error::Result;
 use zeroshot_protocol::ids::ObjectId;
 
 use crate::ignored::Withheld;
@@ -57,7 +57,11 @@ impl<'a> CopySource<'a> {
 
     async fn paths(&self, repository: &Repository) -> Result<Vec<PathBuf>> {
         let mut paths = repository.ignored(self.directory, self.index).await?;
-        paths.extend(repository.submodule_files(self.directory, self.index).await?);
+        paths.extend(
+            repository
+                .submodule_files(self.directory, self.index)
+                .await?,
+        );
         if let Some(protected) = self.protected {
             paths.retain(|path| {
                 self.directory
@@ -101,7 +105,7 @@ impl Copies {
         &self,
         name: &str,
         repository: &Repository,
-tree: &ObjectId,
+        tree: &ObjectId,
         original: Option<CopySource<'_>>,
         cancel: &CancellationToken,
     ) -> Result<Vec<PathBuf>> {
@@ -165,7 +169,9 @@ tree: &ObjectId,
     /// Frees the name at once, of a copy in which nothing runs. Returns what is left to remove.
     pub fn retire(&self, name: &str) -> Option<PathBuf> {
         let (replica, retired) = (self.in_use.lock().remove(name), self.directory.join(name));
-        let spare = self.spare_directory().join(uuid::Uuid::new_v4().to_string());
+        let spare = self
+            .spare_directory()
+            .join(uuid::Uuid::new_v4().to_string());
         retired
             .exists()
             .then(|| directories::create_private(&self.spare_directory()))?

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use regex::{NoExpand, Regex};
 use walkdir::WalkDir;
 
-use zeroshot_error::{Context, Error, Result};
 use crate::relocation::may_hold_paths;
+use zeroshot_error::{Context, Error, Result};
 
 /// Points the installs in `site_folders` that lead into `run_folder` at `project` instead.
 pub fn point_back(
@@ -19,7 +19,8 @@ pub fn point_back(
     project: &Path,
 ) -> Result<()> {
     let run_directory = regex::escape(&run_directory.to_string_lossy());
-    let copies = Regex::new(&format!("{run_directory}/(workspace|copies/[^/]+/files)")).map_err(Error::permanent)?;
+    let copies = Regex::new(&format!("{run_directory}/(workspace|copies/[^/]+/files)"))
+        .map_err(Error::permanent)?;
     let project = project.to_string_lossy();
     for site_directory in site_directories {
         let entries = WalkDir::new(site_directory)

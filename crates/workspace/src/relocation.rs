@@ -2,10 +2,10 @@
 //!
 //! Without this, a copied virtual environment would import, test and change the original's files.
 
-use zeroshot_error::{Error, Result};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use zeroshot_error::{Error, Result};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use ignore::gitignore::Gitignore;
@@ -67,7 +67,8 @@ impl Relocation {
         Ok(Self {
             originals: AhoCorasick::builder()
                 .match_kind(MatchKind::LeftmostLongest)
-                .build(spellings.keys()).map_err(Error::permanent)?,
+                .build(spellings.keys())
+                .map_err(Error::permanent)?,
             replacements: spellings.into_values().collect(),
             copy,
             exempt: Gitignore::empty(),

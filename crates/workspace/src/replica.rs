@@ -18,8 +18,8 @@ use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::{AtFlags, FileType, Gid, OFlags, Uid};
 use tokio_util::sync::CancellationToken;
 
-use zeroshot_error::{Context, Result};
 use crate::relocation::{MAX_REWRITTEN_BYTES, Relocation, may_hold_paths};
+use zeroshot_error::{Context, Result};
 
 /// Where the file system has no reflinks.
 const MAX_BYTES: u64 = 10 << 30;
@@ -123,12 +123,16 @@ impl IgnoredFilesCopy {
             .for_each(|listing| withhold(listing, &withheld));
         listings.retain(|listing| !listing.is_empty());
         let left_out = leave_out_the_largest(&mut listings, &directory);
-        let spare = spare.and_then(|Self { directory, stamps, .. }| {
-            Some((
-                Dir::open_ambient_dir(directory, ambient_authority()).ok()?,
-                stamps,
-            ))
-        });
+        let spare = spare.and_then(
+            |Self {
+                 directory, stamps, ..
+             }| {
+                Some((
+                    Dir::open_ambient_dir(directory, ambient_authority()).ok()?,
+                    stamps,
+                ))
+            },
+        );
         for listing in listings {
             let mut parents: Vec<_> = listing[0].0.ancestors().skip(1).collect();
             parents.retain(|parent| !parent.as_os_str().is_empty() && !copier.to.is_dir(parent));

@@ -7,16 +7,13 @@ use crate::copies::{Copies, CopySource};
 
 /// Makes `../copies/it/files`, and returns what was left out.
 async fn copy(test: &TestRepository, copies: &Copies) -> Vec<PathBuf> {
-    let (tree, work, index) = (
-        test.snapshot().await,
-        test.path("work"),
-        test.path("index"),
-    );
+    let (tree, work, index) = (test.snapshot().await, test.path("work"), test.path("index"));
     copies.retire("it");
     copies
         .create(
             "it",
-            &test.repository, &tree,
+            &test.repository,
+            &tree,
             Some(CopySource::new(&work, &index)),
             &Default::default(),
         )
@@ -44,10 +41,7 @@ async fn a_copy_has_the_very_bytes_and_the_ignored_files_and_follows_no_link() {
         test.shell(listing),
         "deps/empty d,deps/lib f,deps/link l,deps/own l,out/a.o f"
     );
-    assert_eq!(
-        test.shell("readlink ../copies/it/files/deps/own"),
-        "../dos"
-    );
+    assert_eq!(test.shell("readlink ../copies/it/files/deps/own"), "../dos");
     assert_eq!(test.shell("cat ../copies/it/files/deps/link/f"), "secret");
     assert_eq!(
         test.shell("find ../copies/it/files/deps/lib -printf '%m %TY'"),

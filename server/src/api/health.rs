@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
+use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::keys::Scope;
 

@@ -226,7 +226,9 @@ impl LedgerWriter {
         self.observe(at, &fact);
         let mut bodies = match &fact {
             Fact::Claimed => message(at, Level::Info, self.caveats.join("\n")),
-            Fact::EnvironmentLost if !self.engine.is_decided() => split(log_messages::displaced(at)),
+            Fact::EnvironmentLost if !self.engine.is_decided() => {
+                split(log_messages::displaced(at))
+            }
             _ => Vec::new(),
         };
         bodies.push(Body::Fact(fact));
@@ -260,7 +262,9 @@ impl LedgerWriter {
                 ..
             } = &decision
             {
-                let receipt = self.receipts.receipt(at, delivery_record.clone(), base.clone());
+                let receipt = self
+                    .receipts
+                    .receipt(at, delivery_record.clone(), base.clone());
                 self.receipt = receipt.map(|receipt| self.context.receipt_signer.sign(receipt));
                 bodies.extend(self.receipt.clone().map(Body::Receipt));
             }
@@ -277,7 +281,11 @@ impl LedgerWriter {
         let entries = Entry::sequence(self.head, at, bodies);
         self.head = entries.last().map_or(self.head, |last| last.cursor);
         let context = &self.context;
-        let commit = || context.broadcaster.commit(self.run, &context.server_id, entries.clone());
+        let commit = || {
+            context
+                .broadcaster
+                .commit(self.run, &context.server_id, entries.clone())
+        };
         match store::retry(commit).await {
             // Either the run is another server's, or an attempt was committed and its reply was
             // lost. Loading the run again tells which.
@@ -359,5 +367,9 @@ fn split(mut batch: LogBatch) -> Vec<Body> {
         records,
         ..batch.clone()
     };
-    parts.into_iter().map(with_records).map(Body::Logs).collect()
+    parts
+        .into_iter()
+        .map(with_records)
+        .map(Body::Logs)
+        .collect()
 }

@@ -73,7 +73,9 @@ fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
         submitter: definition.first_submitter.clone(),
         forge_users: definition.forge_users.iter().cloned().collect(),
         title: record.header.title.clone(),
-        nodes: nodes.map(|node| (node.name.clone(), node.clone())).collect(),
+        nodes: nodes
+            .map(|node| (node.name.clone(), node.clone()))
+            .collect(),
         plan: definition.admitted.plan().clone(),
         input: definition.admitted.input().clone(),
         environment: definition.environment.clone(),

@@ -50,9 +50,9 @@ pub struct Service {
     pub shelves: Store,
     pub broadcaster: LedgerBroadcaster,
     pub scheduler: Scheduler,
-pub machine: Arc<Machine>,
-/// Limits how many requests read a whole ledger at once, so that they cannot starve live runs.
-pub history_permits: Semaphore,
+    pub machine: Arc<Machine>,
+    /// Limits how many requests read a whole ledger at once, so that they cannot starve live runs.
+    pub history_permits: Semaphore,
     pub authority: Authenticator,
     pub cipher: SecretCipher,
     pub audit: Audit,

@@ -184,11 +184,7 @@ impl Service {
             .await?;
         let mut next = Some(run.summary.run).filter(|_| discarded);
         while let Some(run) = next.take() {
-            if let Err(error) = self
-                .machine
-                .remove_snapshots(&run.header.run_id)
-                .await
-            {
+            if let Err(error) = self.machine.remove_snapshots(&run.header.run_id).await {
                 tracing::error!("{error:#}");
             }
             if let Some(earlier) = run

@@ -147,7 +147,11 @@ impl Service {
             return Ok(found.into_portable());
         }
         self.store
-            .send_command(found.number, Command::Stop, audit::change(&caller, &run.run_id))
+            .send_command(
+                found.number,
+                Command::Stop,
+                audit::change(&caller, &run.run_id),
+            )
             .await?;
         self.scheduler.wake_for_command();
         let mut statuses = self.broadcaster.read(

@@ -6,6 +6,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use zeroshot_engine::check::{self, Faults};
+use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::{Method, RunRef, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::graph::Graph;

@@ -93,13 +93,9 @@ impl Service {
             connection,
             forge: None,
         };
-        let resolved = zeroshot_executor::resolve_task(
-            &url,
-            remote,
-            credentials,
-            self.machine.git_ca.clone(),
-        )
-        .await;
+        let resolved =
+            zeroshot_executor::resolve_task(&url, remote, credentials, self.machine.git_ca.clone())
+                .await;
         resolved.map_err(|cause| refused(format!("cannot read {url}; check it, and the credentials (`--source-connection`): {cause:#}")))
     }
 }

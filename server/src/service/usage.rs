@@ -57,10 +57,7 @@ impl Service {
         plan: &RuntimePlan,
         limits: [Quota; 2],
     ) -> Result<(), Error> {
-        let checked = self
-            .machine
-            .agent_registry
-            .check(graph, plan, limits);
+        let checked = self.machine.agent_registry.check(graph, plan, limits);
         checked.map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))
     }
 }

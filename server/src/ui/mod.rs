@@ -9,7 +9,6 @@ use axum::http::header::{
 };
 use axum::response::{IntoResponse, Redirect, Response};
 
-
 /// No markup can be made from a string, and nothing is loaded from elsewhere.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";

@@ -53,8 +53,8 @@ pub async fn push(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
         Some(tip) if tip != state.head => {
             repository.fetch(attempt.remote, branch, &tip).await?;
             // The tip is the run's own if a stop came between an earlier push and its record.
-            let is_own =
-                repository.tree_of(&tip).await? == *tree && repository.includes(&tip, &base).await?;
+            let is_own = repository.tree_of(&tip).await? == *tree
+                && repository.includes(&tip, &base).await?;
             if !is_own {
                 return merge_added_commits(attempt, &commit, tip, &state, None).await;
             }
@@ -95,7 +95,11 @@ async fn push_with_lease(
 }
 
 /// A plain push is the node's answer. Before a pull request, it only ends this turn.
-async fn report_push(attempt: &DeliveryAttempt<'_>, state: DeliveryState, pack: ObjectId) -> Report {
+async fn report_push(
+    attempt: &DeliveryAttempt<'_>,
+    state: DeliveryState,
+    pack: ObjectId,
+) -> Report {
     let head = state.head.clone();
     let branch = &attempt.branch;
     let message = if head == attempt.source.revision {
@@ -153,7 +157,10 @@ pub fn check_pull_request(
 }
 
 /// Returns the answer that sends the work back, if its tree must not be pushed.
-async fn refuse_tree(attempt: &DeliveryAttempt<'_>, state: &DeliveryState) -> Result<Option<Report>> {
+async fn refuse_tree(
+    attempt: &DeliveryAttempt<'_>,
+    state: &DeliveryState,
+) -> Result<Option<Report>> {
     let repository = &attempt.run.repository;
     let tree = &attempt.turn.tree;
     let base = repository.base();
@@ -266,7 +273,8 @@ async fn merge_into_work(
     let pack = store_objects(attempt.run, &[theirs, &merge.tree], &known).await?;
     repository.set_checkpoint_ref(&attempt.turn.id.execution.to_string(), &merge.tree)?;
     let advice = if merge.conflicts.is_empty() {
-        "That is merged into your files, without conflicts. See that all still works together.".into()
+        "That is merged into your files, without conflicts. See that all still works together."
+            .into()
     } else {
         format!(
             "That is merged into your files. Resolve these conflicts so that both sides' purposes \
@@ -293,7 +301,9 @@ pub async fn fetch_target(run: &RunContext, mut tip: Option<ObjectId>) -> Result
         [tip] = connection.remote.tips([target]).await?;
     }
     let tip = tip.with_context(|| format!("the remote has no branch {target}"))?;
-    run.repository.fetch(&connection.remote, target, &tip).await?;
+    run.repository
+        .fetch(&connection.remote, target, &tip)
+        .await?;
     let base = run.repository.base();
     ensure!(
         run.repository.includes(&tip, &base).await?,

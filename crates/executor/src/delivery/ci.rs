@@ -71,7 +71,9 @@ pub async fn status(
         return Ok(CiStatus::Undecided(reason));
     }
     let has_no_checks = !any_has_run(&checks) && required.is_empty() && named.is_none();
-    if has_no_checks && (snapshot.delivery_state.has_ci || repository_has_ci(attempt, forge).await?) {
+    if has_no_checks
+        && (snapshot.delivery_state.has_ci || repository_has_ci(attempt, forge).await?)
+    {
         return Ok(CiStatus::Undecided(NO_CHECKS_YET.into()));
     }
     // Checks report one by one, and one that passes may start the next.
@@ -87,7 +89,10 @@ pub async fn status(
 /// Returns true if CI ran on the base commit or on a recently merged pull request.
 async fn repository_has_ci(attempt: &DeliveryAttempt<'_>, forge: &dyn Forge) -> Result<bool> {
     let base = attempt.run.repository.base();
-    for commit in [base].into_iter().chain(forge.recently_merged_head().await?) {
+    for commit in [base]
+        .into_iter()
+        .chain(forge.recently_merged_head().await?)
+    {
         if any_has_run(&forge.checks(&commit, None).await?) {
             return Ok(true);
         }
@@ -129,7 +134,9 @@ fn blocking_reason(checks: &[Check], required: &[String], must_pass: &[String]) 
     for check in checks {
         if let CheckResult::Other(state) = &check.result {
             let name = &check.name;
-            return Some(format!("the check `{name}` is `{state}`, which is no success"));
+            return Some(format!(
+                "the check `{name}` is `{state}`, which is no success"
+            ));
         }
     }
     let pending = with_result(checks, &CheckResult::Pending);
@@ -143,7 +150,9 @@ fn blocking_reason(checks: &[Check], required: &[String], must_pass: &[String]) 
     let passed = with_result(checks, &CheckResult::Passed);
     let has_passed = |name: &str| is_among(name, passed.iter().copied());
     let name = must_pass.iter().find(|name| !has_passed(name))?;
-    Some(format!("the required check `{name}` was skipped, or allowed to fail"))
+    Some(format!(
+        "the required check `{name}` was skipped, or allowed to fail"
+    ))
 }
 
 /// Returns true if one of the checks has this name, or matches it as a glob pattern.

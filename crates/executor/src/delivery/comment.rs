@@ -40,8 +40,9 @@ pub async fn post(attempt: &DeliveryAttempt<'_>) -> Result<PollOutcome> {
         posted.await.context("cannot post the comment")?;
         comment = find_posted(run, &discussion).await?;
     }
-    let comment = comment
-        .context("the forge took the comment, and does not list it; look there before you resume")?;
+    let comment = comment.context(
+        "the forge took the comment, and does not list it; look there before you resume",
+    )?;
     let known = json!({"receipt": {
         "version": "v1",
         "mode": "comment",
@@ -69,7 +70,9 @@ pub fn discussion_at(url: &Value) -> Result<Discussion> {
 pub async fn find_posted(run: &RunContext, discussion: &Discussion) -> Result<Option<Comment>> {
     let marker = marker_of(run);
     let comments = run.source()?.forge().await?.comments(discussion).await?;
-    Ok(comments.into_iter().find(|one| one.body.starts_with(&marker)))
+    Ok(comments
+        .into_iter()
+        .find(|one| one.body.starts_with(&marker)))
 }
 
 fn marker_of(run: &RunContext) -> String {

@@ -60,7 +60,10 @@ pub async fn merge(
     let method = forge.merge_method(pull, queue).await?;
     let text = messages::commit_text(attempt);
     let intent = format!("Asking the forge to merge {}.", pull.url);
-    let reason = match attempt.write(intent, forge.merge(pull, method, &text)).await? {
+    let reason = match attempt
+        .write(intent, forge.merge(pull, method, &text))
+        .await?
+    {
         MergeOutcome::Behind => return update_branch(attempt, snapshot).await,
         MergeOutcome::Refused(why) => format!("the forge does not merge it yet: {why}"),
         MergeOutcome::Requested => {

@@ -40,7 +40,10 @@ pub fn pull_request_text(attempt: &DeliveryAttempt) -> TitleAndBody {
     let usage = attempt.metadata.usage;
     let usage = usage.map(|usage| format!(" Its agents used {usage}."));
     let usage = usage.unwrap_or_default();
-    sections.push(format!("Delivered by the Zeroshot run `{}`.{usage}", spec.run));
+    sections.push(format!(
+        "Delivered by the Zeroshot run `{}`.{usage}",
+        spec.run
+    ));
     // The pull request's author is the token's account, so it does not show who asked for the work.
     if attempt.run.machine.local.is_none() {
         sections.push(sanitize(&format!("Submitted by {}.", spec.submitter)));

@@ -22,7 +22,8 @@ const MAX_DELAY: Duration = Duration::from_secs(120);
 /// Checks the permissions that the run's delivery needs. The run's repository must exist.
 pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
     let mut nodes = run.spec.nodes.values();
-    let Some((node, delivery)) = nodes.find_map(|node| Some((node, node.worker.delivery()?))) else {
+    let Some((node, delivery)) = nodes.find_map(|node| Some((node, node.worker.delivery()?)))
+    else {
         return Ok(());
     };
     let mut attempt = 1;
@@ -39,7 +40,11 @@ pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
         }
         let backoff = run.machine.limits.check_grace * attempt / 12;
         let delay = error.retry_after().max(backoff).min(MAX_DELAY);
-        let warning = format!("Waiting {}s, because {}.", delay.as_secs(), error.root_cause());
+        let warning = format!(
+            "Waiting {}s, because {}.",
+            delay.as_secs(),
+            error.root_cause()
+        );
         run.events.warn(warning).await;
         tokio::time::sleep(delay).await;
         attempt += 1;
@@ -59,7 +64,12 @@ async fn check_comment(run: &RunContext, node: &Executable) -> Result<()> {
     let url = node
         .input_bindings
         .iter()
-        .find(|binding| binding.target.first().is_some_and(|name| name.as_str() == "url"))
+        .find(|binding| {
+            binding
+                .target
+                .first()
+                .is_some_and(|name| name.as_str() == "url")
+        })
         .and_then(|binding| binding.value.path.find(&run.spec.input));
     let discussion = discussion_at(url.unwrap_or(&Value::Null))?;
     let forge = run.source()?.forge().await?;
@@ -72,10 +82,16 @@ async fn check_git_delivery(run: &RunContext, delivery: Delivery) -> Result<()> 
     let connection = run.source()?;
     let source = &connection.source;
     let remote = &connection.remote;
-    let filtered = run.repository.filtered_files(&source.revision, None).await?;
+    let filtered = run
+        .repository
+        .filtered_files(&source.revision, None)
+        .await?;
     if let Some(file) = filtered.iter().find(|file| file.is_in_lfs) {
         ensure!(
-            run.spec.environment.variables.contains_key(SKIP_LFS_VARIABLE),
+            run.spec
+                .environment
+                .variables
+                .contains_key(SKIP_LFS_VARIABLE),
             "the repository keeps files such as {} in Git LFS, which a run sees as pointers and \
              cannot change. If the task needs none of them, set {SKIP_LFS_VARIABLE} among the \
              `variables` of its `--environment`",

@@ -51,7 +51,10 @@ pub async fn poll(
     let PullRequestState::Open(mergeability) = &pull.state else {
         let mut labels = ["merged", "ready", "opened"].into_iter();
         let label = labels.find(|label| attempt.may_answer(label));
-        return answer(label.unwrap_or_default(), format!("{} is merged.", pull.url));
+        return answer(
+            label.unwrap_or_default(),
+            format!("{} is merged.", pull.url),
+        );
     };
     if !state.is_description_current {
         update_description(attempt, forge, pull).await?;
@@ -68,12 +71,16 @@ pub async fn poll(
         return Ok(PollOutcome::Wait(reason));
     };
     if branch_tip != *head {
-        repository.fetch(attempt.remote, branch, &branch_tip).await?;
+        repository
+            .fetch(attempt.remote, branch, &branch_tip)
+            .await?;
         let report = branch::merge_added_commits(attempt, head, branch_tip, pushed, Some(pull));
         return Ok(report.await?.into());
     }
     if pull.head != *head {
-        return Ok(PollOutcome::Wait("the forge has not yet seen the push".into()));
+        return Ok(PollOutcome::Wait(
+            "the forge has not yet seen the push".into(),
+        ));
     }
     let queue = match attempt.delivery {
         Delivery::Merge(_) => forge.queue(pull).await?,

@@ -101,7 +101,9 @@ async fn wind_up_pull_request(
         pull = forge.pull(number).await?;
         if is_queued(forge, &pull).await? {
             dequeued?;
-            return Err(Error::transient("the pull request is still in the merge queue"));
+            return Err(Error::transient(
+                "the pull request is still in the merge queue",
+            ));
         }
     }
     let state = match &pull.state {

@@ -71,7 +71,13 @@ pub async fn execute(
 
     let mut transcript = Transcript::new(adapter, &turn.conversation, price);
     let (termination, duration) = nodes
-        .run_job(active, &placement, command, &mut transcript, Some(&answering))
+        .run_job(
+            active,
+            &placement,
+            command,
+            &mut transcript,
+            Some(&answering),
+        )
         .await?;
     if termination == Termination::Exited(Exit::NOT_FOUND) && !transcript.has_spoken {
         return Err(agent_unavailable(node, missing_program(&adapter.needs(), job)).into());

@@ -70,7 +70,11 @@ impl From<Error> for Interruption {
 impl LinterRunner for SandboxedLinters<'_> {
     type Error = Interruption;
 
-    async fn run(&mut self, linter: &Linter, tree: &ObjectId) -> Result<LinterOutput, Interruption> {
+    async fn run(
+        &mut self,
+        linter: &Linter,
+        tree: &ObjectId,
+    ) -> Result<LinterOutput, Interruption> {
         let nodes = self.nodes;
         let run = &*nodes.run;
         self.job_count += 1;
@@ -80,7 +84,9 @@ impl LinterRunner for SandboxedLinters<'_> {
         workspace.protected = Some(zeroshot_constraints::protected(self.constraints)?);
         let placement = nodes.placement_in(workspace, name, self.active.image.clone());
         let connections = &self.constraints.connections;
-        let command = nodes.jobs.command(&linter.command, Purpose::Step, connections);
+        let command = nodes
+            .jobs
+            .command(&linter.command, Purpose::Step, connections);
         let (termination, duration) = nodes
             .run_job_and_discard(self.active, &placement, command, &mut DiscardOutput)
             .await
@@ -106,7 +112,10 @@ impl LinterRunner for SandboxedLinters<'_> {
 fn read_output(job: &Job, name: &str) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(job.file(name))
-        .and_then(|file| file.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| {
+            file.take(MAX_OUTPUT_BYTES as u64 + 1)
+                .read_to_end(&mut bytes)
+        })
         .context("cannot read the linter's output")?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

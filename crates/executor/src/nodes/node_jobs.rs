@@ -205,7 +205,12 @@ impl NodeJobs {
         }
     }
 
-    async fn start_writing(&self, turn: &Turn, is_agent: bool, state: State) -> Result<(), TurnError> {
+    async fn start_writing(
+        &self,
+        turn: &Turn,
+        is_agent: bool,
+        state: State,
+    ) -> Result<(), TurnError> {
         let author = if is_agent {
             Author::Agent
         } else {

@@ -98,7 +98,10 @@ fn imports_of((path, text): &Guide) -> Vec<String> {
     };
     text.split_whitespace()
         .filter_map(|word| word.strip_prefix('@'))
-        .map(|file| file.trim_start_matches("./").trim_end_matches(['.', ',', ')']))
+        .map(|file| {
+            file.trim_start_matches("./")
+                .trim_end_matches(['.', ',', ')'])
+        })
         .map(|file| Path::new(path).with_file_name(file).display().to_string())
         .filter(is_plain)
         .collect()

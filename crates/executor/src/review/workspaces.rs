@@ -198,7 +198,11 @@ impl ReviewWorkspaces {
             .await?)
     }
 
-    async fn copy_files(&self, workspace: &ReviewWorkspace, cancel: &CancellationToken) -> Result<()> {
+    async fn copy_files(
+        &self,
+        workspace: &ReviewWorkspace,
+        cancel: &CancellationToken,
+    ) -> Result<()> {
         let run = &self.run;
         let directory = run.workspace();
         let index = run.paths.index();
@@ -214,7 +218,13 @@ impl ReviewWorkspaces {
         }
         let left_out = self
             .copies
-            .create(&workspace.name, &run.repository, &workspace.tree, source, cancel)
+            .create(
+                &workspace.name,
+                &run.repository,
+                &workspace.tree,
+                source,
+                cancel,
+            )
             .await
             .context("cannot copy the work for its verifier")?;
         if !left_out.is_empty() {

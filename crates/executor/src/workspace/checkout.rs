@@ -34,7 +34,9 @@ pub async fn check_out(run: &RunContext, tree: &ObjectId) -> Result<()> {
     directories::remove(workspace.clone()).await?;
     let checked_out = repository.check_out(tree, &workspace, &index).await;
     checked_out.context("cannot check the source out")?;
-    repository.record_tracked_ignored(&workspace, &index).await?;
+    repository
+        .record_tracked_ignored(&workspace, &index)
+        .await?;
     repository.set_checkpoint_ref("start", tree)?;
     directories::chown_recursive(workspace, run.sandbox().job_user()).await
 }

@@ -85,7 +85,12 @@ impl ManagedWorkspace {
                 revision: revision.clone(),
                 ..source.clone()
             };
-            let fetched = self.run.machine.mirrors.fetch(mirror, remote, &wanted).await;
+            let fetched = self
+                .run
+                .machine
+                .mirrors
+                .fetch(mirror, remote, &wanted)
+                .await;
             fetched.map_err(|error| explain(error, &remote.address, revision, is_rebuild))?;
         }
         Ok(())
@@ -134,7 +139,12 @@ impl ManagedWorkspace {
 
 /// Gives a failed fetch its reason and its advice. A run that has done work waits for an
 /// unreachable remote. A new run fails at once, because its address may simply be wrong.
-fn explain(error: FetchError, address: &Address, revision: &ObjectId, is_rebuild: bool) -> RunError {
+fn explain(
+    error: FetchError,
+    address: &Address,
+    revision: &ObjectId,
+    is_rebuild: bool,
+) -> RunError {
     let (reason, cause) = match error {
         FetchError::Unreachable(cause) => {
             let advice = match address {

@@ -6,11 +6,11 @@ use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{CreateContainerOptions, DownloadFromContainerOptionsBuilder};
 use futures_util::TryStreamExt;
 
-use zeroshot_error::{Context, Result, ensure};
+use super::DockerSandbox;
 use super::container::{HOME, user};
-use super::engine::{none_if_missing, classify};
-use super::{DockerSandbox};
+use super::engine::{classify, none_if_missing};
 use crate::job::Job;
+use zeroshot_error::{Context, Result, ensure};
 
 /// The names of the account files, both in `/etc` and in a job's directory.
 pub const FILES: [&str; 2] = ["passwd", "group"];
@@ -76,7 +76,7 @@ impl DockerSandbox {
             .await?
             .download_from_container(container, Some(options));
         let mut archive = Vec::new();
-let mut text = String::new();
+        let mut text = String::new();
         while let Some(chunk) = none_if_missing(chunks.try_next().await)?.flatten() {
             archive.extend(chunk);
             ensure!(

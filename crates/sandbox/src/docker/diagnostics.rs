@@ -5,10 +5,10 @@ use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
 use bollard::query_parameters::{CreateContainerOptions, LogsOptionsBuilder};
 use futures_util::{StreamExt, TryStreamExt};
 
-use zeroshot_error::{Context, Error, Result, ensure};
 use super::container::user;
-use super::engine::{classify, CALL_TIMEOUT};
+use super::engine::{CALL_TIMEOUT, classify};
 use super::{DockerSandbox, DockerSettings};
+use zeroshot_error::{Context, Error, Result, ensure};
 
 const MIN_API: ClientVersion = ClientVersion {
     major_version: 1,
@@ -49,7 +49,7 @@ impl DockerDiagnostics {
     /// Returns what `PROGRAM --version` prints in the image, when run as the nodes' user.
     pub async fn version_of(&self, image: &str, program: &str) -> Result<String> {
         let client = self.0.client().await?;
-let (uid, gid) = user();
+        let (uid, gid) = user();
         let container = ContainerCreateBody {
             image: Some(image.into()),
             entrypoint: Some(vec![program.into(), "--version".into()]),
@@ -70,13 +70,15 @@ let (uid, gid) = user();
         let printed = async {
             self.0.start_container(&id).await?;
             let exit = client.wait_container(&id, None).next().await;
-exit.transpose().map_err(Error::permanent)?;
+            exit.transpose().map_err(Error::permanent)?;
             let logs = client.logs(&id, Some(LogsOptionsBuilder::new().stdout(true).build()));
             let text = logs.map_ok(|line| line.to_string()).try_collect().await;
-text.map_err(classify)
+            text.map_err(classify)
         };
         let printed = tokio::time::timeout(CALL_TIMEOUT, printed).await;
         self.0.remove_container(&id).await?;
-        printed.ok().with_context(|| format!("`{program} --version` did not finish"))?
+        printed
+            .ok()
+            .with_context(|| format!("`{program} --version` did not finish"))?
     }
 }

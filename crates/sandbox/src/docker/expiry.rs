@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::query_parameters::PruneImagesOptionsBuilder;
-use zeroshot_error::{Result};
+use zeroshot_error::Result;
 use zeroshot_protocol::ids::RunId;
 
+use super::DockerSandbox;
+use super::engine::classify;
 use super::image::RUN_IMAGES;
-use super::engine::{classify};
-use super::{DockerSandbox};
 use zeroshot_host::directories;
 
 /// Build stages older than this are left over, since no build in progress takes that long.
@@ -33,9 +33,13 @@ impl DockerSandbox {
 
     pub(super) async fn remove_unused_images(&self, age: Duration) -> Result<()> {
         let mut outcome = Ok(());
-        for usage_file in fs::read_dir(self.usage_directory()).into_iter().flatten().flatten() {
+        for usage_file in fs::read_dir(self.usage_directory())
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             let image = usage_file.file_name().display().to_string();
-let usage_file = usage_file.path();
+            let usage_file = usage_file.path();
             let _guard = self.expiry_lock.lock().await;
             if !directories::is_older_than(&usage_file, age)
                 || !self.live_users(&usage_file).is_empty()

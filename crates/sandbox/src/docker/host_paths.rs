@@ -5,9 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::DockerSandbox;
+use super::engine::none_if_missing;
 use zeroshot_error::{Result, ensure};
-use super::engine::{none_if_missing};
-use super::{DockerSandbox};
 
 /// The server's own mounts: where it sees each, and where that is on the host.
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl DockerSandbox {
             ))
         });
         let paths = HostPaths(mounts.collect());
-let storage = &self.settings.storage;
+        let storage = &self.settings.storage;
         ensure!(
             paths.find(storage).is_some(),
             "{} is inside this server's container, where runs' containers cannot reach it; mount a \

@@ -13,8 +13,8 @@ use sha2::{Digest, Sha256};
 use zeroshot_error::{Context, Result};
 use zeroshot_protocol::ids::RunId;
 
-use super::engine::{none_if_missing, classify};
-use super::{DockerSandbox};
+use super::DockerSandbox;
+use super::engine::{classify, none_if_missing};
 
 use crate::BuildProgress;
 use crate::job::Job;
@@ -102,12 +102,8 @@ impl DockerSandbox {
             .container(&container)
             .repo(name)
             .build();
-        
-        let client = self
-            .client()
-            .await?
-            .clone()
-            .with_timeout(COMMIT_TIMEOUT);
+
+        let client = self.client().await?.clone().with_timeout(COMMIT_TIMEOUT);
         let committed = client
             .commit_container(options, ContainerConfig::default())
             .await;
@@ -141,12 +137,7 @@ impl DockerSandbox {
         Ok(())
     }
 
-    async fn build(
-        &self,
-        name: &str,
-        base: &str,
-        progress: &dyn BuildProgress,
-    ) -> Result<()> {
+    async fn build(&self, name: &str, base: &str, progress: &dyn BuildProgress) -> Result<()> {
         let mut header = tar::Header::new_gnu();
         header.set_size(DOCKERFILE.len() as u64);
         header.set_mode(0o644);

@@ -6,9 +6,9 @@ use std::collections::HashMap;
 
 use bollard::models::NetworkCreateRequest;
 
+use super::DockerSandbox;
+use super::engine::{classify_with_passing_conflict, none_if_missing};
 use zeroshot_error::{Context, Result, ensure};
-use super::engine::{none_if_missing, classify_with_passing_conflict};
-use super::{DockerSandbox};
 
 pub const NAME: &str = "zeroshot-runs";
 const INTER_CONTAINER_TRAFFIC: &str = "com.docker.network.bridge.enable_icc";
@@ -49,9 +49,9 @@ impl DockerSandbox {
         self.client()
             .await?
             .create_network(request)
-.await
-// Another server may have just created it, which the next try finds.
-.map_err(classify_with_passing_conflict)?;
+            .await
+            // Another server may have just created it, which the next try finds.
+            .map_err(classify_with_passing_conflict)?;
         Ok(options)
     }
 

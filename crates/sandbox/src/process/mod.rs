@@ -157,7 +157,9 @@ impl ProcessSandbox {
 async fn wait_for_supervisor(directory: &Path) -> Result<()> {
     if let Some(pipe) = open_control_pipe(directory)? {
         // A pipe reports an error to its writers when its last reader has gone.
-        pipe::Sender::from_file(pipe)?.ready(Interest::ERROR).await?;
+        pipe::Sender::from_file(pipe)?
+            .ready(Interest::ERROR)
+            .await?;
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ pub(super) struct SupervisorConfig {
     pub environment: BTreeMap<String, String>,
     pub workspace: PathBuf,
     /// Whether the processes that the command leaves running may stay until the job is stopped.
-#[serde(rename = "lingers")]
+    #[serde(rename = "lingers")]
     pub keep_alive: bool,
 }
 
@@ -70,7 +70,7 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
         Ok(Event::Exited(0)) if config.keep_alive => {
             record(0)?;
             // The supervisor stays even without children, since its being alive shows that the
-// run's environment is intact.
+            // run's environment is intact.
             match events.recv() {
                 Ok(Event::StopRequested) => kill_descendants(&events),
                 _ => drop(events.recv()),

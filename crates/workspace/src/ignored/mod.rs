@@ -154,7 +154,8 @@ impl IgnoredFiles {
         paths.sort_by_cached_key(|path| path.components().count());
         paths.truncate(MAX_ORIGINALS);
         directories::create_private(&self.originals)?;
-        IgnoredFilesCopy::create(CopyRequest::new(&self.workspace, &self.originals, paths)).map(drop)
+        IgnoredFilesCopy::create(CopyRequest::new(&self.workspace, &self.originals, paths))
+            .map(drop)
     }
 
     fn read(&self) -> Result<Option<Record>> {
@@ -162,7 +163,8 @@ impl IgnoredFiles {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes?,
         };
-        let entries: Vec<(StoredPath, Entry)> = serde_json::from_slice(&bytes).map_err(Error::permanent)
+        let entries: Vec<(StoredPath, Entry)> = serde_json::from_slice(&bytes)
+            .map_err(Error::permanent)
             .with_context(|| format!("{} is damaged; delete it", self.record.display()))?;
         let entries = entries.into_iter().map(|(path, entry)| match path {
             StoredPath::Text(path) => (path.into(), entry),
