@@ -191,7 +191,7 @@ fn a_run_that_this_engine_would_decide_differently_goes_on_from_its_checkpoint()
     let fixture = Fixture::unpack("sqlite");
     let mut target = fixture.target(&[]);
     target.execute_on_sqlite(
-        r#"UPDATE ledger SET body = replace(body, '"execution":"execution-', '"execution":"execution-1')
+        r#"UPDATE ledger SET body = replace(body, '"execution":"exec-', '"execution":"exec-1')
            WHERE kind IN ('fact', 'decision')"#,
     );
     target.start();
