@@ -1,4 +1,4 @@
-//! JSON Schemas of the files that people write, for their editors.
+//! JSON Schemas of the files that users write, for completion and validation in editors.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -8,23 +8,21 @@ use zeroshot_protocol::plan::{RuntimePlan, UniformPlan};
 
 use crate::short::syntax;
 
+/// The names that [`named`] accepts.
 pub const NAMES: [&str; 4] = ["short", "graph", "plan", "uniform-plan"];
 
+/// Returns the schema with this name, or `None` if the name is not in [`NAMES`].
 pub fn named(name: &str) -> Option<Value> {
-    let all = [
-        of::<syntax::File>,
-        of::<Graph>,
-        of::<RuntimePlan>,
-        of::<UniformPlan>,
-    ];
-    NAMES
-        .iter()
-        .zip(all)
-        .find(|(known, _)| **known == name)
-        .map(|(_, schema)| schema())
+    match name {
+        "short" => Some(schema_for::<syntax::File>()),
+        "graph" => Some(schema_for::<Graph>()),
+        "plan" => Some(schema_for::<RuntimePlan>()),
+        "uniform-plan" => Some(schema_for::<UniformPlan>()),
+        _ => None,
+    }
 }
 
-fn of<T: JsonSchema>() -> Value {
+fn schema_for<T: JsonSchema>() -> Value {
     SchemaSettings::draft07()
         .into_generator()
         .into_root_schema_for::<T>()

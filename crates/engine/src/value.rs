@@ -1,32 +1,31 @@
-//! Holds JSON values to graph types.
+//! Checks JSON values against graph types, and builds the default value of a type.
 
 use serde_json::Value;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::text::single_line;
 
-/// The first place at which a value breaks its type.
+/// The first part of a value that does not match its type.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("at ${path}: {problem}")]
 pub struct Mismatch {
+    /// The path below the checked value, such as `.files[2]`.
     path: String,
     problem: String,
 }
 
 impl Mismatch {
-    fn here(problem: String) -> Self {
-        Self {
-            path: String::new(),
-            problem,
-        }
+    fn new(problem: String) -> Self {
+        Self { path: String::new(), problem }
     }
 
-    fn under(mut self, step: &str) -> Self {
-        self.path.insert_str(0, step);
+    fn with_path_prefix(mut self, prefix: &str) -> Self {
+        self.path.insert_str(0, prefix);
         self
     }
 }
 
-/// Checks an exact match: no undeclared field, and no `null` standing in for an absent one.
+/// Checks that `value` matches a type exactly. An undeclared field is a mismatch, and so is `null`
+/// in place of an absent field.
 pub fn check(expected: &Type, value: &Value) -> Result<(), Mismatch> {
     match (expected, value) {
         (Type::Null {}, Value::Null)
@@ -35,28 +34,30 @@ pub fn check(expected: &Type, value: &Value) -> Result<(), Mismatch> {
         | (Type::String {}, Value::String(_)) => Ok(()),
         (Type::Integer {}, _) if value.as_f64().is_some_and(|n| n.fract() == 0.0) => Ok(()),
         (Type::Enum { values }, Value::String(label)) if values.contains(label.as_str()) => Ok(()),
-        (Type::Array { items }, Value::Array(members)) => {
-            members.iter().enumerate().try_for_each(|(index, member)| {
-                check(items, member).map_err(|mismatch| mismatch.under(&format!("[{index}]")))
-            })
+        (Type::Array { items }, Value::Array(elements)) => {
+            for (index, element) in elements.iter().enumerate() {
+                check(items, element)
+                    .map_err(|mismatch| mismatch.with_path_prefix(&format!("[{index}]")))?;
+            }
+            Ok(())
         }
-        (Type::Record { fields }, Value::Object(members)) => {
-            for (name, member) in members {
+        (Type::Record { fields }, Value::Object(object)) => {
+            for (name, field_value) in object {
                 let Some(field) = fields.get(name.as_str()) else {
                     let name = single_line(name, 128);
-                    return Err(Mismatch::here(format!(
-                        "the field `{name}` is not declared"
-                    )));
+                    return Err(Mismatch::new(format!("the field `{name}` is not declared")));
                 };
-                check(&field.r#type, member).map_err(|found| found.under(&format!(".{name}")))?;
+                check(&field.r#type, field_value)
+                    .map_err(|mismatch| mismatch.with_path_prefix(&format!(".{name}")))?;
             }
-            let mut required = fields.iter().filter(|(_, field)| field.required);
-            match required.find(|(name, _)| !members.contains_key(name.as_str())) {
-                Some((name, _)) => Err(Mismatch::here(format!("the field `{name}` is missing"))),
-                None => Ok(()),
+            for (name, field) in fields {
+                if field.required && !object.contains_key(name.as_str()) {
+                    return Err(Mismatch::new(format!("the field `{name}` is missing")));
+                }
             }
+            Ok(())
         }
-        _ => Err(Mismatch::here(format!(
+        _ => Err(Mismatch::new(format!(
             "expected {}, found {}",
             single_line(&expected.to_string(), 300),
             single_line(&value.to_string(), 80),
@@ -64,8 +65,9 @@ pub fn check(expected: &Type, value: &Value) -> Result<(), Mismatch> {
     }
 }
 
-/// The value with which a required field of the root state starts, if its type has one.
-pub fn default_of(declared: &Type) -> Option<Value> {
+/// Returns the initial value of a required field of the root state. Booleans, numbers and enums
+/// have no default.
+pub fn default_value(declared: &Type) -> Option<Value> {
     match declared {
         Type::Null {} => Some(Value::Null),
         Type::String {} => Some("".into()),
@@ -73,25 +75,23 @@ pub fn default_of(declared: &Type) -> Option<Value> {
         Type::Record { fields } => fields
             .iter()
             .filter(|(_, field)| field.required)
-            .map(|(name, field)| Some((name.to_string(), default_of(&field.r#type)?)))
+            .map(|(name, field)| Some((name.to_string(), default_value(&field.r#type)?)))
             .collect::<Option<_>>()
             .map(Value::Object),
         _ => None,
     }
 }
 
-/// Adds to `value` the defaults of the fields that `state` requires and it lacks.
+/// Adds a default for each field that `state` requires and `value` lacks.
 pub fn fill_defaults(state: &Type, value: &mut Value) {
-    let (Type::Record { fields }, Value::Object(members)) = (state, value) else {
+    let (Type::Record { fields }, Value::Object(object)) = (state, value) else {
         return;
     };
     for (name, field) in fields {
-        match members.get_mut(name.as_str()) {
-            Some(member) => fill_defaults(&field.r#type, member),
-            None if field.required => {
-                members.extend(default_of(&field.r#type).map(|value| (name.to_string(), value)));
-            }
-            None => {}
+        if let Some(field_value) = object.get_mut(name.as_str()) {
+            fill_defaults(&field.r#type, field_value);
+        } else if field.required && let Some(default) = default_value(&field.r#type) {
+            object.insert(name.to_string(), default);
         }
     }
 }

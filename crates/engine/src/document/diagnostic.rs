@@ -1,4 +1,4 @@
-//! A message about a place in a file, for people and as JSON.
+//! A message about a position in a file, which can be printed for people or serialised as JSON.
 
 use std::fmt;
 
@@ -6,8 +6,10 @@ use serde::Serialize;
 use zeroshot_protocol::text::{Name, single_line};
 
 const MAX_MESSAGE_BYTES: usize = 1000;
-/// Of a long line, the characters that are shown before the place and from it on.
-const EXCERPT: (usize, usize) = (40, 60);
+/// The most characters of a line that an excerpt shows.
+const MAX_EXCERPT_CHARS: usize = 100;
+/// The most characters before the position that the excerpt of a longer line shows.
+const MAX_EXCERPT_CHARS_BEFORE: usize = 40;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,6 +18,7 @@ pub enum Severity {
     Warning,
 }
 
+/// An error or a warning, with the line of the file that it is about.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
@@ -23,20 +26,23 @@ pub struct Diagnostic {
     pub node: Option<Name>,
     pub message: String,
     pub file: String,
-    /// Both counted from 1, the column in characters.
+    /// The line number, counted from 1.
     pub line: usize,
+    /// The column in characters, counted from 1.
     pub column: usize,
+    /// The line, or the part of a long line around the position.
     pub excerpt: String,
-    /// How many characters of the excerpt lie before the place.
+    /// How many characters of the excerpt come before the position.
     #[serde(skip)]
-    indent: usize,
+    caret_indent: usize,
 }
 
-/// At least one error, with all the others.
+/// All the errors that were found. There is at least one.
 #[derive(Debug, thiserror::Error)]
 pub struct Diagnostics(pub Vec<Diagnostic>);
 
 impl Diagnostic {
+    /// Creates an error at the byte `offset` in `text`, which is the content of `file`.
     pub(super) fn new(
         code: &'static str,
         message: &str,
@@ -45,98 +51,79 @@ impl Diagnostic {
         offset: usize,
     ) -> Self {
         let (before, after) = text.split_at(text.floor_char_boundary(offset));
-        let line = before.matches('\n').count();
-        let before = &before[before.rfind('\n').map_or(0, |newline| newline + 1)..];
-        let column = before.chars().count();
-        let width = EXCERPT.0 + EXCERPT.1;
-        let after = after
-            .chars()
-            .take_while(|next| *next != '\n')
-            .take(width + 1);
-        let is_long = column + after.clone().count() > width;
-        let indent = if is_long {
-            column.min(EXCERPT.0)
+        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        let line_before = &before[line_start..];
+        let line_after = after.chars().take_while(|next| *next != '\n').take(MAX_EXCERPT_CHARS + 1);
+        let chars_before = line_before.chars().count();
+        let is_long = chars_before + line_after.clone().count() > MAX_EXCERPT_CHARS;
+        let caret_indent = if is_long {
+            chars_before.min(MAX_EXCERPT_CHARS_BEFORE)
         } else {
-            column
+            chars_before
         };
-        let first = before.char_indices().rev().take(indent).last();
-        let shown = before[first.map_or(before.len(), |(first, _)| first)..]
+        let excerpt = line_before
             .chars()
-            .chain(after)
-            .take(width);
+            .skip(chars_before - caret_indent)
+            .chain(line_after)
+            .take(MAX_EXCERPT_CHARS)
+            .map(|next| if next.is_control() { ' ' } else { next })
+            .collect();
         Self {
             severity: Severity::Error,
             code,
             node: None,
             message: single_line(message, MAX_MESSAGE_BYTES),
             file: file.into(),
-            line: line + 1,
-            column: column + 1,
-            excerpt: shown
-                .map(|next| if next.is_control() { ' ' } else { next })
-                .collect(),
-            indent,
+            line: before.matches('\n').count() + 1,
+            column: chars_before + 1,
+            excerpt,
+            caret_indent,
         }
     }
 
-    pub fn of_node(self, node: Option<Name>) -> Self {
+    pub fn with_node(self, node: Option<Name>) -> Self {
         Self { node, ..self }
     }
 
-    pub fn as_warning(self) -> Self {
-        Self {
-            severity: Severity::Warning,
-            ..self
-        }
+    pub fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
     }
 }
 
 impl From<Diagnostic> for Diagnostics {
-    fn from(only: Diagnostic) -> Self {
-        Self(vec![only])
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            code,
-            message,
-            file,
-            line,
-            column,
-            excerpt,
-            ..
-        } = self;
-        let severity = if self.severity == Severity::Error {
-            "error"
-        } else {
-            "warning"
+        let severity = match self.severity {
+            Severity::Error => "error",
+            Severity::Warning => "warning",
         };
-        let node = self
-            .node
-            .as_ref()
-            .map(|node| format!(" in `{node}`"))
-            .unwrap_or_default();
-        let (margin, indent) = (" ".repeat(line.to_string().len()), " ".repeat(self.indent));
-        write!(
-            formatter,
-            "{severity}[{code}]{node}: {message}\n{margin}--> {file}:{line}:{column}\n\
-             {line} | {excerpt}\n{margin} | {indent}^"
-        )
+        write!(formatter, "{severity}[{}]", self.code)?;
+        if let Some(node) = &self.node {
+            write!(formatter, " in `{node}`")?;
+        }
+        writeln!(formatter, ": {}", self.message)?;
+
+        let line = self.line;
+        let margin = " ".repeat(line.to_string().len());
+        writeln!(formatter, "{margin}--> {}:{line}:{}", self.file, self.column)?;
+        writeln!(formatter, "{line} | {}", self.excerpt)?;
+        write!(formatter, "{margin} | {}^", " ".repeat(self.caret_indent))
     }
 }
 
 impl fmt::Display for Diagnostics {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let count = self.0.len();
-        write!(
-            formatter,
-            "found {count} {}",
-            if count == 1 { "fault" } else { "faults" }
-        )?;
-        self.0
-            .iter()
-            .try_for_each(|diagnostic| write!(formatter, "\n\n{diagnostic}"))
+        let noun = if count == 1 { "fault" } else { "faults" };
+        write!(formatter, "found {count} {noun}")?;
+        for diagnostic in &self.0 {
+            write!(formatter, "\n\n{diagnostic}")?;
+        }
+        Ok(())
     }
 }

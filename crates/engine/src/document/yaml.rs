@@ -1,349 +1,301 @@
-//! Reads YAML as the JSON that it stands for, and notes where each value is written.
+//! Parses YAML into the equivalent JSON value, and records where each value is written.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use saphyr_parser::{Event, ScalarStyle};
 use serde_json::Value;
-use zeroshot_protocol::json::MAX_BYTES;
+use zeroshot_protocol::json;
 
-use super::lost_text::{Scalar, Usage};
-use super::size::{self, KEY_BYTES, LIST_BYTES, MAP_BYTES, VALUE_BYTES};
-use super::spot::Spot;
-use super::yaml_events::Events;
-use super::{Contents, SyntaxError};
+use super::ParsedFile;
+use super::ambiguous_text::{Scalar, TextKind};
+use super::error::SyntaxError;
+use super::memory_limit::{
+    KEY_BYTES, LIST_BYTES, MAP_BYTES, MAX_MEMORY_BYTES, TOO_MANY_VALUES, VALUE_BYTES,
+};
+use super::source_map::SourceNode;
+use super::yaml_events::{EventReader, SpannedEvent};
 
 const MAX_DEPTH: usize = 100;
-/// What a value counts for beside its text, against the limit on copies.
-const BYTES_PER_VALUE: usize = 8;
-/// What a value takes beyond one in JSON, where positions are found only when they are needed.
+/// The most text that anchors and aliases may copy. Without a limit, a small file could multiply
+/// its size without bound.
+const MAX_COPIED_BYTES: usize = json::MAX_BYTES;
+/// The text size that each value counts for in addition to its own characters.
+const TEXT_BYTES_PER_VALUE: usize = 8;
+/// The memory of a value's position. JSON has no such cost, as its positions are found on demand.
 const POSITION_BYTES: usize = 96;
-/// What an anchor takes in the parser's table and in ours.
+/// The memory of an anchor, in the parser's table and in `Parser::anchors`.
 const ANCHOR_BYTES: usize = 256;
-
-type Written<'a> = (Event<'a>, Range<usize>);
+/// The anchor id that the YAML parser gives to a value without an anchor.
+const NO_ANCHOR: usize = 0;
 
 #[derive(Clone)]
-struct Parsed {
+struct ParsedValue {
     value: Value,
-    spot: Spot,
+    node: SourceNode,
+    /// The number of nested levels in the value, including its own.
     height: usize,
 }
 
-struct Anchored {
-    parsed: Parsed,
+/// A value with an anchor (`&name`), which an alias (`*name`) can copy.
+struct AnchoredValue {
+    parsed: ParsedValue,
     size: Size,
 }
 
+/// An estimate of the size of one or more values, in bytes.
 #[derive(Clone, Copy, Default)]
 struct Size {
-    /// About how long it is when written out.
+    /// The length of the values if they were written without aliases.
     text: usize,
     memory: usize,
 }
 
-/// Where in the document a value is.
-#[derive(Clone, Copy)]
-struct Position<'a> {
+/// What surrounds the value that is being parsed.
+#[derive(Clone, Copy, Default)]
+struct Context<'a> {
     depth: usize,
-    /// The nearest key around it.
+    /// The nearest enclosing key.
     key: &'a str,
-    /// The offset of that key, unless the value is in a list.
+    /// The offset of that key, or `None` if the value is an item of a list.
     key_start: Option<usize>,
 }
 
-struct Reader<'a> {
+struct Parser<'a> {
     text: &'a str,
-    events: Events<'a>,
-    anchors: HashMap<usize, Anchored>,
-    /// Of all the values so far, with their copies.
+    events: EventReader<'a>,
+    anchors: HashMap<usize, AnchoredValue>,
+    /// The size of all values so far, including copies.
     size: Size,
-    /// Anchors and aliases are copies, which a small file could otherwise multiply without end.
     copied_bytes: usize,
-    cut_if_prose: Option<SyntaxError>,
+    prose_error: Option<SyntaxError>,
 }
 
-pub fn parse(text: &str) -> Result<Contents, SyntaxError> {
-    let mut reader = Reader {
+pub fn parse(text: &str) -> Result<ParsedFile, SyntaxError> {
+    let mut parser = Parser {
         text,
-        events: Events::new(text),
+        events: EventReader::new(text),
         anchors: HashMap::new(),
         size: Size::default(),
         copied_bytes: 0,
-        cut_if_prose: None,
+        prose_error: None,
     };
-    let mut parsed = None;
+    let mut root: Option<ParsedValue> = None;
     loop {
-        match reader.events.next()? {
-            (Event::StreamEnd, at) => {
-                let Parsed { value, spot, .. } =
-                    parsed.ok_or(SyntaxError::new(at.start, "the file is empty"))?;
-                return Ok(Contents {
-                    value,
-                    spot,
-                    cut_if_prose: reader.cut_if_prose,
+        let (event, span) = parser.events.next()?;
+        match event {
+            Event::StreamEnd => {
+                let root = root.ok_or(SyntaxError::new(span.start, "the file is empty"))?;
+                return Ok(ParsedFile {
+                    value: root.value,
+                    source_map: root.node,
+                    prose_error: parser.prose_error,
                 });
             }
-            (Event::DocumentStart(_), at) if parsed.is_some() => {
-                return Err(SyntaxError::new(
-                    at.start,
-                    "a second document begins here; keep one in a file",
-                ));
+            Event::DocumentStart(_) if root.is_some() => {
+                let message = "a second document begins here; keep one document in each file";
+                return Err(SyntaxError::new(span.start, message));
             }
-            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
-            first => {
-                parsed = Some(reader.value(
-                    first,
-                    Position {
-                        depth: 0,
-                        key: "",
-                        key_start: None,
-                    },
-                )?)
-            }
+            Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => {}
+            _ => root = Some(parser.parse_value(event, span, Context::default())?),
         }
     }
 }
 
-impl<'a> Reader<'a> {
-    fn value(
+impl<'a> Parser<'a> {
+    /// Parses the value that starts with `event`.
+    fn parse_value(
         &mut self,
-        (event, at): Written<'a>,
-        position: Position,
-    ) -> Result<Parsed, SyntaxError> {
-        let start = at.start;
-        let before = self.size;
-        self.grow(
-            Size {
-                text: BYTES_PER_VALUE,
-                memory: VALUE_BYTES + POSITION_BYTES,
-            },
-            start,
-        )?;
+        event: Event<'a>,
+        span: Range<usize>,
+        context: Context,
+    ) -> Result<ParsedValue, SyntaxError> {
+        let start = span.start;
+        let size_before = self.size;
+        let overhead = Size { text: TEXT_BYTES_PER_VALUE, memory: VALUE_BYTES + POSITION_BYTES };
+        self.add_size(overhead, start)?;
+        if context.depth > MAX_DEPTH {
+            return Err(too_deep(start));
+        }
         let (parsed, anchor) = match event {
-            _ if position.depth > MAX_DEPTH => return Err(too_deep(start)),
-            Event::Scalar(.., Some(_))
-            | Event::SequenceStart(_, Some(_))
-            | Event::MappingStart(_, Some(_)) => {
-                let message = "YAML takes a leading `!` for a tag; put the text in quotes";
+            Event::Scalar(.., Some(_tag))
+            | Event::SequenceStart(_, Some(_tag))
+            | Event::MappingStart(_, Some(_tag)) => {
+                let message = "YAML reads a leading `!` as a tag; put the text in quotes";
                 return Err(SyntaxError::new(start, message));
             }
             Event::Scalar(text, style, anchor, _) => {
-                (self.scalar(&text, style, at, position)?, anchor)
+                (self.parse_scalar(&text, style, span, context)?, anchor)
             }
-            Event::SequenceStart(anchor, _) => (self.list(start, position)?, anchor),
-            Event::MappingStart(anchor, _) => (self.map(start, position.depth)?, anchor),
-            Event::Alias(anchor) => return self.alias(anchor, start, position.depth),
-            _ => {
-                return Err(SyntaxError::new(
-                    start,
-                    "not valid YAML: a value is missing",
-                ));
-            }
+            Event::SequenceStart(anchor, _) => (self.parse_list(start, context)?, anchor),
+            Event::MappingStart(anchor, _) => (self.parse_map(start, context.depth)?, anchor),
+            Event::Alias(anchor) => return self.expand_alias(anchor, start, context.depth),
+            _ => return Err(SyntaxError::new(start, "not valid YAML: a value is missing")),
         };
-        if anchor != 0 {
+        if anchor != NO_ANCHOR {
             let size = Size {
-                text: self.size.text - before.text,
-                memory: self.size.memory - before.memory,
+                text: self.size.text - size_before.text,
+                memory: self.size.memory - size_before.memory,
             };
-            self.count_copy(
-                Size {
-                    memory: size.memory + ANCHOR_BYTES,
-                    ..size
-                },
-                start,
-            )?;
-            // The copy is no part of the values around this one.
+            let stored_size = Size { memory: size.memory + ANCHOR_BYTES, ..size };
+            self.add_copy(stored_size, start)?;
+            // The stored copy is not part of the text of the enclosing values.
             self.size.text -= size.text;
-            self.anchors.insert(
-                anchor,
-                Anchored {
-                    parsed: parsed.clone(),
-                    size,
-                },
-            );
+            let parsed = parsed.clone();
+            self.anchors.insert(anchor, AnchoredValue { parsed, size });
         }
         Ok(parsed)
     }
 
-    fn scalar(
+    fn parse_scalar(
         &mut self,
         text: &str,
         style: ScalarStyle,
-        at: Range<usize>,
-        position: Position,
-    ) -> Result<Parsed, SyntaxError> {
-        self.grow(
-            Size {
-                text: text.len(),
-                memory: 0,
-            },
-            at.start,
-        )?;
-        let value = scalar(text, style);
+        span: Range<usize>,
+        context: Context,
+    ) -> Result<ParsedValue, SyntaxError> {
+        let size = Size { text: text.len(), memory: 0 };
+        self.add_size(size, span.start)?;
+        let value = scalar_value(text, style);
         if value.is_string() {
-            let key_start = position.key_start.unwrap_or(at.start);
-            let written = Scalar {
-                file: self.text,
-                start: at.start,
-                end: at.end,
-                key_start,
+            let scalar = Scalar {
+                source: self.text,
+                start: span.start,
+                end: span.end,
+                key_start: context.key_start.unwrap_or(span.start),
                 style,
                 value: text,
             };
-            written.check(Usage::of(position.key, position.key_start.is_none()))?;
-            if self.cut_if_prose.is_none() {
-                self.cut_if_prose = written.check(Usage::Prose).err();
+            let is_in_list = context.key_start.is_none();
+            scalar.check(TextKind::from_key(context.key, is_in_list))?;
+            if self.prose_error.is_none() {
+                self.prose_error = scalar.check(TextKind::Prose).err();
             }
         }
-        Ok(Parsed {
-            value,
-            spot: Spot::at(at.start),
-            height: 1,
-        })
+        Ok(ParsedValue { value, node: SourceNode::at(span.start), height: 1 })
     }
 
-    fn list(&mut self, start: usize, outer: Position) -> Result<Parsed, SyntaxError> {
-        self.grow(
-            Size {
-                text: 0,
-                memory: LIST_BYTES,
-            },
-            start,
-        )?;
-        let position = Position {
-            depth: outer.depth + 1,
-            key_start: None,
-            ..outer
-        };
+    fn parse_list(&mut self, start: usize, outer: Context) -> Result<ParsedValue, SyntaxError> {
+        let size = Size { text: 0, memory: LIST_BYTES };
+        self.add_size(size, start)?;
+        let context = Context { depth: outer.depth + 1, key_start: None, ..outer };
         let mut items = Vec::new();
-        let mut spots = Vec::new();
+        let mut nodes = Vec::new();
         let mut height = 0;
-        while let Some(first) = self.next_member()? {
-            let item = self.value(first, position)?;
+        while let Some((event, span)) = self.next_in_collection()? {
+            let item = self.parse_value(event, span, context)?;
             items.push(item.value);
-            spots.push(item.spot);
+            nodes.push(item.node);
             height = height.max(item.height);
         }
-        Ok(Parsed {
+        Ok(ParsedValue {
             value: items.into(),
-            spot: Spot::at(start).with_members(spots),
+            node: SourceNode::at(start).with_children(nodes),
             height: height + 1,
         })
     }
 
-    fn map(&mut self, start: usize, depth: usize) -> Result<Parsed, SyntaxError> {
-        self.grow(
-            Size {
-                text: 0,
-                memory: MAP_BYTES,
-            },
-            start,
-        )?;
-        let mut members = BTreeMap::new();
+    fn parse_map(&mut self, start: usize, depth: usize) -> Result<ParsedValue, SyntaxError> {
+        let size = Size { text: 0, memory: MAP_BYTES };
+        self.add_size(size, start)?;
+        let mut fields = BTreeMap::new();
         let mut height = 0;
-        while let Some((event, at)) = self.next_member()? {
-            let key = match event {
-                Event::Scalar(key, ScalarStyle::Plain, ..) if key == "<<" => {
-                    let message =
-                        "merge keys are not read; repeat the keys, or alias a whole value";
-                    return Err(SyntaxError::new(at.start, message));
-                }
-                Event::Scalar(key, ..) => key.to_string(),
-                _ => return Err(SyntaxError::new(at.start, "a key must be plain text")),
-            };
-            if members.contains_key(&key) {
-                return Err(SyntaxError::new(
-                    at.start,
-                    format!("the key `{key}` appears twice; keep one"),
-                ));
+        while let Some((key_event, key_span)) = self.next_in_collection()? {
+            let key_start = key_span.start;
+            let key = parse_key(key_event, key_start)?;
+            if fields.contains_key(&key) {
+                let message = format!("the key `{key}` appears twice; keep one");
+                return Err(SyntaxError::new(key_start, message));
             }
-            self.grow(
-                Size {
-                    text: key.len(),
-                    memory: KEY_BYTES,
-                },
-                at.start,
-            )?;
-            let first = self.events.next()?;
-            let member = self.value(
-                first,
-                Position {
-                    depth: depth + 1,
-                    key: &key,
-                    key_start: Some(at.start),
-                },
-            )?;
-            height = height.max(member.height);
-            members.insert(key, (member.value, member.spot.with_key_at(at.start)));
+            let key_size = Size { text: key.len(), memory: KEY_BYTES };
+            self.add_size(key_size, key_start)?;
+            let context = Context { depth: depth + 1, key: &key, key_start: Some(key_start) };
+            let (event, span) = self.events.next()?;
+            let field = self.parse_value(event, span, context)?;
+            height = height.max(field.height);
+            fields.insert(key, (field.value, field.node.with_key_at(key_start)));
         }
-        let (members, spots): (serde_json::Map<_, _>, _) = members
-            .into_iter()
-            .map(|(key, (value, spot))| ((key, value), spot))
-            .unzip();
-        Ok(Parsed {
-            value: members.into(),
-            spot: Spot::at(start).with_members(spots),
+        let (object, nodes): (serde_json::Map<_, _>, _) =
+            fields.into_iter().map(|(key, (value, node))| ((key, value), node)).unzip();
+        Ok(ParsedValue {
+            value: object.into(),
+            node: SourceNode::at(start).with_children(nodes),
             height: height + 1,
         })
     }
 
     /// Returns the first event of the next item or key, or `None` at the end of a list or map.
-    fn next_member(&mut self) -> Result<Option<Written<'a>>, SyntaxError> {
-        let next = self.events.next()?;
-        Ok(
-            Some(next)
-                .filter(|(event, _)| !matches!(event, Event::SequenceEnd | Event::MappingEnd)),
-        )
+    fn next_in_collection(&mut self) -> Result<Option<SpannedEvent<'a>>, SyntaxError> {
+        match self.events.next()? {
+            (Event::SequenceEnd | Event::MappingEnd, _) => Ok(None),
+            next => Ok(Some(next)),
+        }
     }
 
-    fn alias(&mut self, anchor: usize, start: usize, depth: usize) -> Result<Parsed, SyntaxError> {
-        let Some(Anchored { parsed, size }) = self.anchors.get(&anchor) else {
-            return Err(SyntaxError::new(
-                start,
-                "an alias cannot stand inside its own anchor",
-            ));
+    fn expand_alias(
+        &mut self,
+        anchor: usize,
+        start: usize,
+        depth: usize,
+    ) -> Result<ParsedValue, SyntaxError> {
+        let Some(anchored) = self.anchors.get(&anchor) else {
+            let message = "an alias cannot be used inside its own anchor; move it out";
+            return Err(SyntaxError::new(start, message));
         };
-        if depth + parsed.height > MAX_DEPTH {
+        if depth + anchored.parsed.height > MAX_DEPTH {
             return Err(too_deep(start));
         }
-        self.count_copy(*size, start)?;
+        self.add_copy(anchored.size, start)?;
         Ok(self.anchors[&anchor].parsed.clone())
     }
 
-    fn count_copy(&mut self, size: Size, offset: usize) -> Result<(), SyntaxError> {
+    /// Counts a copy that an anchor or an alias makes. Fails at `offset` if it exceeds a limit.
+    fn add_copy(&mut self, size: Size, offset: usize) -> Result<(), SyntaxError> {
         self.copied_bytes += size.text;
-        if self.copied_bytes > MAX_BYTES || self.size.memory + size.memory > size::MAX_BYTES {
+        if self.copied_bytes > MAX_COPIED_BYTES || self.size.memory + size.memory > MAX_MEMORY_BYTES {
             let message = "anchors and aliases copy more than 4 MiB, or too many values; use fewer";
             return Err(SyntaxError::new(offset, message));
         }
-        self.grow(size, offset)
+        self.add_size(size, offset)
     }
 
-    fn grow(&mut self, size: Size, offset: usize) -> Result<(), SyntaxError> {
+    /// Adds to the document's size. Fails at `offset` if it exceeds the memory limit.
+    fn add_size(&mut self, size: Size, offset: usize) -> Result<(), SyntaxError> {
         self.size.text += size.text;
         self.size.memory += size.memory;
-        match self.size.memory > size::MAX_BYTES {
-            true => Err(SyntaxError::new(offset, size::TOO_MANY_VALUES)),
-            false => Ok(()),
+        if self.size.memory > MAX_MEMORY_BYTES {
+            return Err(SyntaxError::new(offset, TOO_MANY_VALUES));
         }
+        Ok(())
     }
 }
 
-/// Beside these, only what JSON would read as something else is not text, so `no` and `1:30` stay text.
-fn scalar(text: &str, style: ScalarStyle) -> Value {
-    match (style, text) {
-        (ScalarStyle::Plain, "" | "~") => Value::Null,
-        (ScalarStyle::Plain, "True" | "TRUE") => true.into(),
-        (ScalarStyle::Plain, "False" | "FALSE") => false.into(),
-        (ScalarStyle::Plain, _) => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
-        _ => text.into(),
+fn parse_key(event: Event, offset: usize) -> Result<String, SyntaxError> {
+    match event {
+        Event::Scalar(key, ScalarStyle::Plain, ..) if key == "<<" => {
+            let message = "merge keys are not supported; repeat the keys, or alias a whole value";
+            Err(SyntaxError::new(offset, message))
+        }
+        Event::Scalar(key, ..) => Ok(key.to_string()),
+        _ => Err(SyntaxError::new(offset, "a key must be plain text")),
+    }
+}
+
+/// Converts a scalar to a JSON value. Apart from the spellings of null and booleans below, a scalar
+/// is a string unless JSON reads it as something else. So `no` and `1:30` are strings.
+fn scalar_value(text: &str, style: ScalarStyle) -> Value {
+    if style != ScalarStyle::Plain {
+        return text.into();
+    }
+    match text {
+        "" | "~" => Value::Null,
+        "True" | "TRUE" => true.into(),
+        "False" | "FALSE" => false.into(),
+        _ => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
     }
 }
 
 fn too_deep(offset: usize) -> SyntaxError {
-    SyntaxError::new(
-        offset,
-        format!("it is nested more than {MAX_DEPTH} levels deep"),
-    )
+    let message = format!("this value is nested more than {MAX_DEPTH} levels deep");
+    SyntaxError::new(offset, message)
 }
