@@ -1,82 +1,64 @@
-//! What a delivery's turns change: the run's branch, its files after a merge, and its waits.
+//! Records the effects of a delivery's turns: the run's branch, receipts, merges and waits.
 
 use zeroshot_ledger::{Decision, Report, Turn};
 use zeroshot_protocol::delivery::Delivered;
-use zeroshot_protocol::ids::{ExecutionId, ObjectId};
-use zeroshot_protocol::time::Timestamp;
+use zeroshot_protocol::ids::ExecutionId;
 
 use super::Run;
-
-/// Why, until when at the latest, and whether for a person.
-pub(super) type Wait = (String, Timestamp, bool);
+use super::execution::Wait;
 
 impl Run {
-    /// Whether it only waits for its forge.
+    /// Returns whether the run's only live work is a delivery that is waiting for its forge.
     pub fn is_resting(&self) -> bool {
-        !self.live.is_empty() && self.live.values().all(|execution| execution.wait.is_some())
+        !self.live.is_empty() && self.live.values().all(|execution| execution.forge_wait.is_some())
     }
 
+    /// Returns the head commit and the pull request of the run's branch, once the run has pushed.
     pub fn delivered(&self) -> Option<Delivered> {
-        self.delivery_state
-            .as_ref()
-            .map(|delivery_state| Delivered {
-                head: delivery_state.head.clone(),
-                pull_request: delivery_state.pull_url.clone(),
-            })
+        let state = self.delivery_state.as_ref()?;
+        Some(Delivered { head: state.head.clone(), pull_request: state.pull_url.clone() })
     }
 
-    /// The delivery that began and gave no answer, with all that is on record of the run's branch.
+    /// Returns the turn of a delivery that began but has not answered, with the latest known state
+    /// of the run's branch.
     pub fn unanswered_delivery(&self) -> Option<Turn> {
         let turn = self.unanswered_delivery.clone()?;
-        Some(Turn {
-            delivery_state: self.delivery_state.clone(),
-            ..turn
-        })
+        Some(Turn { delivery_state: self.delivery_state.clone(), ..turn })
     }
 
-    pub(super) fn wait(&mut self, id: ExecutionId, wait: Wait) {
+    /// Records that a delivery is waiting. Only a new reason produces a decision.
+    pub(super) fn record_forge_wait(&mut self, id: ExecutionId, wait: Wait) {
         let Some(execution) = self.live.get_mut(&id) else {
             return;
         };
-        let (node, reason) = (execution.turn.node.clone(), wait.0.clone());
-        if execution
-            .wait
-            .replace(wait)
-            .is_none_or(|(earlier, ..)| earlier != reason)
-        {
+        let reason = wait.reason.clone();
+        let previous = execution.forge_wait.replace(wait);
+        if previous.is_none_or(|previous| previous.reason != reason) {
             self.decisions.push(Decision::Wait {
                 execution: id,
-                node,
+                node: execution.turn.node.clone(),
                 reason,
             });
         }
     }
 
-    /// The report's snapshot is kept already.
-    pub(super) fn account_for_delivery(&mut self, turn: &mut Turn, report: &Report) {
-        if let Some(delivery_state) = &report.delivery_state {
-            (self.delivery_state, turn.delivery_state) =
-                (Some(delivery_state.clone()), Some(delivery_state.clone()));
+    /// Records what a delivery's turn did. The caller has already recorded the report's snapshot.
+    pub(super) fn record_delivery_report(&mut self, turn: &mut Turn, report: &Report) {
+        if let Some(state) = &report.delivery_state {
+            self.delivery_state = Some(state.clone());
+            turn.delivery_state = Some(state.clone());
         }
         if let Some(commit) = &report.pushed {
-            let delivery_record = self.delivery_record(commit.clone(), turn.tree.clone());
             self.decisions.push(Decision::IssueReceipt {
                 execution: turn.id.execution,
-                delivery_record,
-                base: self.base(),
+                delivery_record: self.delivery_record(commit.clone(), turn.tree.clone()),
+                base: self.base_commit(),
             });
         }
-        let has_merged = report
-            .snapshot
-            .as_ref()
-            .is_some_and(|snapshot| snapshot.base.is_some());
-        if has_merged && self.result.is_none() {
-            self.is_restoring = true;
-            self.decisions.push(Decision::Restore);
+        // A merge changes the latest tree, so the workspace must be updated to match.
+        let has_merged = report.snapshot.as_ref().is_some_and(|snapshot| snapshot.base.is_some());
+        if has_merged {
+            self.request_restore();
         }
-    }
-
-    pub(super) fn base(&self) -> Option<ObjectId> {
-        self.workspace_state.as_ref()?.base.clone()
     }
 }

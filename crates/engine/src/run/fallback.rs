@@ -1,4 +1,5 @@
-//! An agent whose provider is down or out of quota. Another is asked, or else the node waits.
+//! Handles an agent whose provider is unavailable, rate-limited or out of quota. The execution
+//! switches to a fallback agent, or is parked until an agent is available again.
 
 use zeroshot_ledger::{Conversation, Decision, Parking};
 use zeroshot_protocol::ending::Failure;
@@ -8,55 +9,64 @@ use super::Run;
 use super::execution::Execution;
 
 impl Run {
-    pub(super) fn fall_back(&mut self, at: Timestamp, mut execution: Execution, parking: &Parking) {
-        let Execution {
-            turn, waits, rules, ..
-        } = &mut execution;
-        let (id, node, present) = (
-            turn.id.execution,
-            turn.node.clone(),
-            turn.conversation.choice,
-        );
-        waits.retain(|_, wait| !parking.follows_work || wait.until > at);
-        waits.insert(present, parking.clone());
-        // The first that has not been asked, or else the one that is back soonest.
-        let next = (0..rules.agents.len())
-            .filter(|choice| waits.get(choice).is_none_or(|wait| !wait.is_too_late))
-            .min_by_key(|choice| waits.get(choice).map(|wait| wait.until));
-        let Some(next) = next else {
+    /// Decides the next turn after the current agent reported `parking`, which says how long its
+    /// provider is unavailable. This uses up no attempt and no correction.
+    pub(super) fn fall_back_or_park(
+        &mut self,
+        now: Timestamp,
+        mut execution: Execution,
+        parking: &Parking,
+    ) {
+        let current = execution.turn.conversation.choice;
+        // If the agent made progress first, this is a new outage, and expired waits are forgotten.
+        if parking.follows_work {
+            execution.provider_waits.retain(|_, wait| wait.until > now);
+        }
+        execution.provider_waits.insert(current, parking.clone());
+        let Some(next) = next_agent(&execution) else {
             let message = format!(
                 "{}. Waiting for it would pass the target's `--park-limit`; resume later",
                 parking.reason
             );
-            return self.fail(execution, Failure::crash(message));
+            self.fail_execution(execution, Failure::crash(message));
+            return;
         };
-        (turn.parking, turn.was_interrupted) = (waits.get(&next).cloned(), true);
-        if next != present {
-            self.meter.close(id, false);
-            let opened_by = turn.conversation.opened_by;
+
+        let turn = &mut execution.turn;
+        let id = turn.id.execution;
+        turn.parking = execution.provider_waits.get(&next).cloned();
+        turn.was_interrupted = true;
+        if next != current {
+            self.meter.close(id);
             turn.conversation = Conversation {
-                opened_by,
+                opened_by: turn.conversation.opened_by,
                 choice: next,
                 ..Conversation::default()
             };
             self.decisions.push(Decision::FallBack {
                 execution: id,
-                node: node.clone(),
-                agent: rules.agents[next].clone(),
+                node: turn.node.clone(),
+                agent: execution.config.agent_labels[next].clone(),
                 reason: parking.reason.clone(),
             });
         }
-        if let Some(parking) = turn
-            .parking
-            .clone()
-            .filter(|wait| next == present || wait.until > at)
-        {
+        if let Some(wait) = &turn.parking && (next == current || wait.until > now) {
             self.decisions.push(Decision::Park {
                 execution: id,
-                node,
-                parking,
+                node: turn.node.clone(),
+                parking: wait.clone(),
             });
         }
-        self.next_turn(execution);
+        self.start_next_turn(execution);
     }
+}
+
+/// Returns the index of the first agent that has no wait, or else of the one whose wait ends first.
+/// Returns `None` if every agent's wait is longer than the target allows.
+fn next_agent(execution: &Execution) -> Option<usize> {
+    let waits = &execution.provider_waits;
+    (0..execution.config.agent_labels.len())
+        .filter(|agent| waits.get(agent).is_none_or(|wait| !wait.is_too_late))
+        // `None` sorts before every time.
+        .min_by_key(|agent| waits.get(agent).map(|wait| wait.until))
 }

@@ -1,62 +1,57 @@
-//! Work that vanished through no fault of its own. It is done again, and costs no attempt.
+//! Handles executions whose process or machine vanished. They run again, and use up no attempt.
 
-use zeroshot_ledger::Decision;
 use zeroshot_protocol::ending::{Ending, Failure};
 use zeroshot_protocol::ids::ExecutionId;
 
-use super::execution::Attempt;
 use super::{Run, Stage};
 
-/// A node that takes its machine down with it must not do so for ever.
+/// How many times a lost execution runs again. The limit stops a node that keeps crashing its
+/// machine.
 const MAX_RERUNS: u8 = 5;
 
 impl Run {
-    pub(super) fn lose(&mut self, executions: &[ExecutionId]) {
-        let mut was_writing = false;
-        for execution in executions {
-            was_writing |= self
-                .live
-                .get(execution)
-                .is_some_and(|lost| lost.rules.writes);
-            self.replace(*execution);
+    /// Reruns the lost executions, and restores the workspace if one of them was writing to it.
+    pub(super) fn handle_lost_executions(&mut self, executions: &[ExecutionId]) {
+        let mut has_lost_writer = false;
+        for id in executions {
+            has_lost_writer |= self.live.get(id).is_some_and(|lost| lost.config.is_writer);
+            self.rerun(*id);
         }
-        // Restoring would undo a living sibling's edits along with the lost ones.
-        let is_being_written = self.live.values().any(|execution| execution.rules.writes);
-        if was_writing && !is_being_written && self.result.is_none() {
-            self.is_restoring = true;
-            self.decisions.push(Decision::Restore);
+        // Restoring would undo the edits of a live writer along with the lost ones.
+        let has_live_writer = self.live.values().any(|execution| execution.config.is_writer);
+        if has_lost_writer && !has_live_writer {
+            self.request_restore();
         }
     }
 
-    pub(super) fn displace(&mut self) {
-        (self.stage, self.is_restoring) = (Stage::Preparing, false);
+    /// Prepares the run again after its workspace, conversations and processes were all lost.
+    pub(super) fn handle_lost_environment(&mut self) {
+        self.stage = Stage::Preparing;
+        self.is_restoring = false;
         self.conversations.clear();
-        while let Some(execution) = self.live.keys().next() {
-            self.replace(*execution);
+        while let Some(id) = self.live.keys().next() {
+            self.rerun(*id);
         }
     }
 
-    fn replace(&mut self, id: ExecutionId) {
-        let Some(execution) = self.live.remove(&id) else {
+    /// Finishes a lost execution and queues its attempt again, unless it was cancelled or has been
+    /// lost too often.
+    fn rerun(&mut self, id: ExecutionId) {
+        let Some(mut execution) = self.live.remove(&id) else {
             return;
         };
-        if execution.asks_an_agent() {
-            self.meter.lose(id);
+        if execution.is_agent_turn() {
+            self.meter.mark_incomplete(id);
         }
         if execution.is_cancelled {
-            self.settle(&execution, Ending::Cancelled);
-        } else if execution.attempt.losses == MAX_RERUNS {
-            let message = format!(
-                "it vanished without an exit status {} times",
-                MAX_RERUNS + 1
-            );
-            self.fail(execution, Failure::crash(message));
+            self.finish_execution(&execution, Ending::Cancelled);
+        } else if execution.attempt.lost_executions == MAX_RERUNS {
+            let message = format!("it vanished without an exit status {} times", MAX_RERUNS + 1);
+            self.fail_execution(execution, Failure::crash(message));
         } else {
-            self.settle(&execution, Ending::Lost);
-            self.held.push(Attempt {
-                losses: execution.attempt.losses + 1,
-                ..execution.attempt
-            });
+            self.finish_execution(&execution, Ending::Lost);
+            execution.attempt.lost_executions += 1;
+            self.pending.push(execution.attempt);
         }
     }
 }

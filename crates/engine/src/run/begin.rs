@@ -1,0 +1,105 @@
+//! Begins an execution, unless a missing approval or a stall must end the run first.
+
+use zeroshot_ledger::{Conversation, Decision, EngineReason, Turn, TurnId};
+use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::time::Timestamp;
+
+use super::Run;
+use super::execution::{Attempt, Execution};
+use super::node_config::{NodeConfig, Role};
+use super::trace::{CheckpointState, TraceEvent};
+
+impl Run {
+    pub(super) fn begin_execution(&mut self, now: Timestamp, mut attempt: Attempt) {
+        let config = self.node_configs.get(&attempt.visit.key.node).cloned();
+        let (Some(config), Some(workspace_state)) = (config, &self.workspace_state) else {
+            self.fail_internally("the run has no workspace");
+            return;
+        };
+        let tree = workspace_state.tree.clone();
+        if let Some((reason, cause)) = self.reason_not_to_begin(config.role, &tree) {
+            self.fail_run(reason, Some(&cause));
+            return;
+        }
+
+        self.last_execution_id += 1;
+        let id = ExecutionId(self.last_execution_id);
+        let base = self.base_commit();
+        self.trace.record(|| TraceEvent::ExecutionBegan {
+            execution: id,
+            at: now,
+            key: attempt.visit.key.clone(),
+            fork_path: attempt.visit.fork_path.clone(),
+            is_writer: config.is_writer,
+            state: CheckpointState {
+                tree: tree.clone(),
+                base,
+                delivery_state: self.delivery_state.clone(),
+            },
+        });
+        let key = &attempt.visit.key;
+        self.decisions.push(Decision::Begin {
+            execution: id,
+            node: key.node.clone(),
+            rounds: key.iterations.iter().map(|index| index + 1).collect(),
+            item: key.map_indices.clone(),
+            attempt: attempt.number,
+            input: attempt.visit.input.clone(),
+        });
+
+        let reached_at = *attempt.reached_at.get_or_insert(now);
+        let turn = self.first_turn(id, &attempt, &config, tree, reached_at);
+        if config.role == Role::Delivery {
+            self.unanswered_delivery = Some(turn.clone());
+        }
+        let execution = Execution::new(attempt, config, turn);
+        if execution.config.role == Role::Recheck {
+            self.start_recheck(execution);
+        } else {
+            self.live.insert(id, execution);
+        }
+    }
+
+    fn first_turn(
+        &mut self,
+        execution: ExecutionId,
+        attempt: &Attempt,
+        config: &NodeConfig,
+        tree: ObjectId,
+        reached_at: Timestamp,
+    ) -> Turn {
+        let instance = attempt.instance();
+        let new_conversation = Conversation { opened_by: execution, ..Conversation::default() };
+        let is_delivery = config.role == Role::Delivery;
+        Turn {
+            id: TurnId { execution, number: 0 },
+            node: instance.node.clone(),
+            input: attempt.visit.input.clone(),
+            tree,
+            reached_at,
+            timeout: config.timeout,
+            parking: None,
+            was_interrupted: false,
+            conversation: self.conversations.remove(&instance).unwrap_or(new_conversation),
+            correction: None,
+            delivery_state: self.delivery_state.clone().filter(|_| is_delivery),
+            claims: self.reproductions_of(&instance),
+            trial: None,
+        }
+    }
+
+    /// Returns the reason and the cause with which the run fails, if a node with this role must not
+    /// begin on `tree`.
+    fn reason_not_to_begin(&mut self, role: Role, tree: &ObjectId) -> Option<(EngineReason, String)> {
+        let stall = match role {
+            Role::Delivery => {
+                let cause = self.missing_approval(tree)?;
+                return Some((EngineReason::ApprovalMissing, cause));
+            }
+            Role::Step => self.stall_detector.as_mut()?.check_before_repair()?,
+            Role::Verifier | Role::Recheck => self.stall_detector.as_ref()?.check_before_review(tree)?,
+        };
+        // While other work is running, the tree is not the result of a single repair.
+        self.live.is_empty().then_some((EngineReason::NoProgress, stall))
+    }
+}

@@ -1,0 +1,190 @@
+//! Handles the end of a turn: accepts the answer, asks for a correction, retries a crash, or fails
+//! the visit.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use zeroshot_ledger::{Decision, Outcome, Report, ReproductionResult};
+use zeroshot_protocol::approval::Verdict;
+use zeroshot_protocol::ending::{Ending, Failure, NodeError};
+use zeroshot_protocol::ids::ExecutionId;
+use zeroshot_protocol::plan::SessionScope;
+use zeroshot_protocol::status::ActiveExecution;
+use zeroshot_protocol::time::Timestamp;
+use zeroshot_protocol::usage::Usage;
+
+use super::Run;
+use super::execution::{Attempt, Execution};
+use super::node_config::Role;
+use crate::value;
+
+/// How many times an agent is asked to correct a malformed answer. A script is never asked,
+/// because it would give the same answer again.
+const MAX_CORRECTIONS: u8 = 2;
+
+impl Run {
+    pub(super) fn end_turn(&mut self, now: Timestamp, id: ExecutionId, report: &Report) {
+        let Some(mut execution) = self.live.remove(&id) else {
+            return;
+        };
+        self.record_report(&mut execution, report);
+        if execution.is_cancelled {
+            self.finish_execution(&execution, Ending::Cancelled);
+            return;
+        }
+        match &report.outcome {
+            Outcome::Answered(answer) => self.handle_answer(execution, answer),
+            Outcome::Tried(result) => self.finish_reproduction(execution, result.clone()),
+            Outcome::Failed(failure) if execution.turn.trial.is_some() => {
+                // A command that could not run neither confirms a new defect nor clears an old one.
+                let result = ReproductionResult {
+                    has_failed: execution.config.role == Role::Recheck,
+                    account: format!("It could not be run: {}", failure.message),
+                };
+                self.finish_reproduction(execution, result);
+            }
+            Outcome::Failed(failure) => self.correct_or_fail(execution, failure.clone()),
+            Outcome::Parked(parking) => self.fall_back_or_park(now, execution, parking),
+            Outcome::Progressed => self.start_next_turn(execution),
+            Outcome::ConversationLost => {
+                self.meter.close(id);
+                execution.turn.conversation.id = None;
+                execution.turn.conversation.usage = Usage::default();
+                self.start_next_turn(execution);
+            }
+            Outcome::Cancelled => {
+                self.fail_execution(execution, Failure::crash("it was stopped from outside"));
+            }
+        }
+    }
+
+    /// Records what a turn changed and used, however it ended.
+    fn record_report(&mut self, execution: &mut Execution, report: &Report) {
+        if let Some(snapshot) = &report.snapshot {
+            self.record_snapshot(snapshot);
+        }
+        self.record_delivery_report(&mut execution.turn, report);
+        if let Some(reviewer_info) = &report.judge {
+            execution.reviewer_info = reviewer_info.clone();
+        }
+        if let Some(timeout) = &mut execution.turn.timeout {
+            *timeout = timeout.saturating_sub(Duration::from_millis(report.milliseconds));
+        }
+        if execution.is_agent_turn() {
+            let turn = &mut execution.turn;
+            if let Some(conversation_id) = &report.conversation {
+                turn.conversation.id = Some(conversation_id.clone());
+            }
+            if let Some(usage) = self.meter.conversation_usage(turn.id.execution) {
+                turn.conversation.usage = usage;
+            }
+        }
+    }
+
+    fn handle_answer(&mut self, execution: Execution, answer: &Value) {
+        if let Err(mismatch) = value::check(&execution.config.answer_type, answer) {
+            let failure = Failure {
+                error: NodeError::Malformed,
+                message: format!("the answer does not have the declared type, {mismatch}"),
+            };
+            self.correct_or_fail(execution, failure);
+        } else if execution.config.may_give_commands {
+            self.start_reproductions(execution, answer.clone());
+        } else {
+            self.complete_execution(execution, answer.clone());
+        }
+    }
+
+    /// Asks an agent to correct a malformed answer, if it has corrections left. Any other failure
+    /// ends the execution.
+    fn correct_or_fail(&mut self, mut execution: Execution, failure: Failure) {
+        let can_correct = failure.error == NodeError::Malformed
+            && execution.config.is_agent()
+            && execution.corrections < MAX_CORRECTIONS;
+        if !can_correct {
+            self.fail_execution(execution, failure);
+            return;
+        }
+        execution.corrections += 1;
+        let turn = &mut execution.turn;
+        turn.correction = Some(failure.message.clone());
+        turn.parking = None;
+        turn.was_interrupted = false;
+        self.decisions.push(Decision::Correct { execution: turn.id.execution, fault: failure.message });
+        self.start_next_turn(execution);
+    }
+
+    /// Keeps the execution live, with its `turn` as the next one to run.
+    pub(super) fn start_next_turn(&mut self, mut execution: Execution) {
+        execution.turn.id.number += 1;
+        self.live.insert(execution.turn.id.execution, execution);
+    }
+
+    /// Ends an execution with a valid answer, which may be a rejection, and continues the graph.
+    pub(super) fn complete_execution(&mut self, execution: Execution, answer: Value) {
+        let attempt = &execution.attempt;
+        let config = &execution.config;
+        let turn = &execution.turn;
+        self.unanswered_delivery.take_if(|delivery| delivery.id.execution == turn.id.execution);
+
+        // A step's answer is only its output, even if that has a field called `signals`.
+        let channel = |name: &str| match config.role {
+            Role::Step => Value::Null,
+            _ => answer[name].clone(),
+        };
+        let verdict = (config.role == Role::Verifier).then(|| Verdict {
+            node: turn.node.clone(),
+            item: attempt.visit.key.map_indices.clone(),
+            tree: turn.tree.clone(),
+            signals: channel("signals"),
+            judge: execution.reviewer_info.clone(),
+        });
+        let ending = Ending::Ok {
+            signals: channel("signals"),
+            diagnostic: channel("diagnostic"),
+            tree: verdict.as_ref().map(|verdict| verdict.tree.clone()),
+        };
+        self.finish_execution(&execution, ending);
+
+        // The next visit starts with the node's own agent, which cannot resume the conversation of
+        // a fallback agent.
+        let is_own_agent = turn.conversation.choice == 0;
+        if config.session_scope == Some(SessionScope::NodeInstance) && is_own_agent {
+            self.conversations.insert(attempt.instance(), turn.conversation.clone());
+        }
+        self.finish_visit(&attempt.visit, Some(turn.id.execution), Ok(answer), verdict);
+    }
+
+    /// Ends an execution with an error. A crash is retried while the node has attempts left. Any
+    /// other error goes to the graph, whose guards can test it.
+    pub(super) fn fail_execution(&mut self, execution: Execution, failure: Failure) {
+        let failed = ActiveExecution {
+            execution: execution.turn.id.execution,
+            node: execution.turn.node.clone(),
+        };
+        self.failure_summary.record_error(failed, &failure);
+        let error = failure.error;
+        self.finish_execution(&execution, Ending::Failed(failure));
+
+        let attempt = execution.attempt;
+        if error == NodeError::Crash && attempt.number < execution.config.max_attempts {
+            self.pending.push(Attempt { number: attempt.number + 1, lost_executions: 0, ..attempt });
+        } else {
+            self.finish_visit(&attempt.visit, None, Err(error), None);
+        }
+    }
+
+    /// Closes the execution's usage and emits the decision that it has finished.
+    pub(super) fn finish_execution(&mut self, execution: &Execution, ending: Ending) {
+        let id = execution.turn.id.execution;
+        match ending {
+            Ending::Ok { .. } => self.meter.close_answered(id),
+            _ => self.meter.close(id),
+        }
+        self.decisions.push(Decision::FinishExecution {
+            execution: id,
+            node: execution.turn.node.clone(),
+            ending,
+        });
+    }
+}

@@ -1,0 +1,91 @@
+//! The state that a resumed run inherits. It is stored with the run, so its JSON must not change.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use zeroshot_ledger::{DeliveryState, WorkspaceState};
+use zeroshot_protocol::approval::Verdict;
+use zeroshot_protocol::ending::{Ending, NodeError};
+use zeroshot_protocol::moment::Standing;
+
+use crate::interpreter::VisitKey;
+use crate::run::reproduction::ReviewerReproductions;
+
+/// What a run inherits from the run that it resumes. A new run has the default, which is empty.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ResumeState {
+    /// The results to reuse, in their original order, so that every race ends as it did before.
+    pub(in crate::run) results: Vec<InheritedResult>,
+    /// The loops that get more iterations. A loop is listed once for each time it was extended.
+    #[serde(rename = "extended")]
+    pub(in crate::run) extended_loops: Vec<VisitKey>,
+    #[serde(rename = "archive")]
+    pub(in crate::run) workspace_state: Option<WorkspaceState>,
+    #[serde(rename = "cases")]
+    pub(in crate::run) reproductions: Vec<ReviewerReproductions>,
+    #[serde(rename = "shipping")]
+    pub(in crate::run) delivery_state: Option<DeliveryState>,
+    /// Whether the run goes back to before a push, so that it cannot build on the pushed branch.
+    pub needs_new_branch: bool,
+}
+
+/// The result of a visit in an earlier run, which the resumed run uses instead of running the node.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(from = "StoredResult", into = "StoredResult")]
+pub(in crate::run) struct InheritedResult {
+    pub key: VisitKey,
+    pub result: Result<Value, NodeError>,
+    pub verdict: Option<Verdict>,
+}
+
+/// The form in which databases hold an [`InheritedResult`].
+type StoredResult = (VisitKey, Result<Value, NodeError>, Option<Verdict>);
+
+impl InheritedResult {
+    /// Returns the standing that the UI shows for the node.
+    pub fn standing(&self) -> Standing {
+        if self.result.is_err() {
+            return Standing::Errored;
+        }
+        let signals = self.verdict.as_ref().map(|verdict| verdict.signals.clone());
+        let ending = Ending::Ok { signals: signals.unwrap_or_default(), diagnostic: Value::Null, tree: None };
+        ending.standing()
+    }
+}
+
+impl From<StoredResult> for InheritedResult {
+    fn from((key, result, verdict): StoredResult) -> Self {
+        Self { key, result, verdict }
+    }
+}
+
+impl From<InheritedResult> for StoredResult {
+    fn from(inherited: InheritedResult) -> Self {
+        (inherited.key, inherited.result, inherited.verdict)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_stored_form_keeps_its_names_and_shapes() {
+        let key = json!({"node": "work", "item": [1], "iterations": [0]});
+        let stored = json!({
+            "results": [[key, {"Ok": null}, null], [key, {"Err": "crash"}, null]],
+            "extended": [key],
+            "archive": null,
+            "cases": [{
+                "reviewer": ["review", [2]],
+                "claims": [{"command": "make test", "standing": "confirmed"}],
+                "is_owed_a_hearing": true,
+            }],
+            "shipping": null,
+            "needs_new_branch": false,
+        });
+        let state: ResumeState = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(json!(state), stored);
+    }
+}
