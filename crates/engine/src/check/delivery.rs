@@ -1,50 +1,50 @@
-//! A graph has at most one delivery, which keeps its contract and runs alone.
+//! Checks that a graph has at most one delivery, that the delivery follows its worker's contract,
+//! and that nothing runs at the same time as it.
 
 use zeroshot_protocol::graph::Node;
 
 use super::contracts;
-use super::report::{Checked, Report};
-use super::tree::{Id, Tree};
+use super::error::CheckResult;
+use super::report::Report;
+use super::tree::{NodeId, Tree};
 
-pub fn check(tree: &Tree, report: &mut Report) -> Checked {
-    let mut first = None;
+pub fn check(tree: &Tree, report: &mut Report) -> CheckResult {
+    let mut first_delivery = None;
     for (id, node) in tree.executables() {
         let Some(delivery) = node.worker.delivery() else {
             continue;
         };
-        for breach in contracts::breaches(node, delivery) {
-            report.at(
-                id,
-                "delivery-contract",
-                format!("to use `{}`, {breach}", node.worker),
-            )?;
+        for violation in contracts::delivery_violations(node, delivery) {
+            let message = format!("to use `{}`, {violation}", node.worker);
+            report.node_error(id, "delivery-contract", message)?;
         }
-        if let Some(first) = first {
-            let message = format!("a graph has one delivery at most, and `{first}` is one already");
-            report.at(id, "delivery-count", message)?;
+        if let Some(first) = first_delivery {
+            let message = format!("a graph may have one delivery, and `{first}` is one already; remove one");
+            report.node_error(id, "delivery-count", message)?;
             continue;
         }
-        first = Some(&node.name);
-        if let Some(group) = concurrent_group(tree, id) {
+        first_delivery = Some(&node.name);
+        if let Some(group) = find_concurrent_group(tree, id) {
             let message = format!(
                 "a delivery must run alone, but `{}` may run something beside it; move it after \
                  that group",
                 tree.name(group)
             );
-            report.at(id, "delivery-concurrency", message)?;
+            report.node_error(id, "delivery-concurrency", message)?;
         }
     }
     Ok(())
 }
 
-fn concurrent_group(tree: &Tree, id: Id) -> Option<Id> {
-    let is_concurrent = |&(child, group): &(Id, Id)| match tree.node(group) {
+/// Returns the innermost group around `id` that can run another execution at the same time.
+fn find_concurrent_group(tree: &Tree, id: NodeId) -> Option<NodeId> {
+    let is_concurrent = |&(child, group): &(NodeId, NodeId)| match tree.node(group) {
         Node::Map(map) => map.max_items.get() > 1,
         Node::Par(_) => tree
-            .within(group)
-            .filter(|other| !tree.within(child).contains(other))
+            .subtree(group)
+            .filter(|&other| !tree.contains(child, other))
             .any(|other| tree.node(other).executable().is_some()),
         _ => false,
     };
-    tree.climb(id).find(is_concurrent).map(|(_, group)| group)
+    tree.edges_to_root(id).find(is_concurrent).map(|(_, group)| group)
 }

@@ -1,199 +1,174 @@
-//! Checks the state that enters each group, and the writes that leave it.
+//! Checks the state that enters each group, and the writes that the group promotes to its parent.
 
 use zeroshot_protocol::graph::{Join, Node, Path, Type};
 use zeroshot_protocol::text::Name;
 
-use super::certainty::{Certainty, Need};
-use super::report::{Checked, Report};
-use super::tree::{Id, ROOT};
+use super::definite_assignment::{DefiniteAssignment, RequiredValue};
+use super::error::CheckResult;
+use super::report::Report;
+use super::tree::{NodeId, ROOT};
 use super::types;
 use super::writes::Write;
 
-pub fn check(certainty: &Certainty, report: &mut Report) -> Checked {
-    let state = certainty.state;
-    for id in state.tree.ids() {
-        let Some((declared, _)) = state.tree.node(id).scope() else {
+pub fn check(analysis: &DefiniteAssignment, report: &mut Report) -> CheckResult {
+    let state = analysis.state;
+    let tree = state.tree;
+    for id in tree.ids() {
+        let Some((declared, _)) = tree.node(id).scope() else {
             continue;
         };
-        let group = Group { certainty, id };
-        group.check_entry(state.around(id), declared, &[], report)?;
-        for path in state.tree.promoted(id) {
-            if let Some(why) = group.promotion_fault(path)? {
-                report.at(
-                    id,
-                    "promotion",
-                    format!("it cannot promote `{path}`: {why}"),
-                )?;
+        let checker = GroupChecker { analysis, id };
+        checker.check_state(state.enclosing(id), declared, &[], report)?;
+        for path in tree.promoted_paths(id) {
+            if let Some(reason) = checker.promotion_error(path)? {
+                report.node_error(id, "promotion", format!("it cannot promote `{path}`: {reason}"))?;
             }
         }
-        if let Node::Par(par) = state.tree.node(id)
-            && matches!(par.join, Join::All {})
-        {
-            group.check_conflicts(report)?;
+        if let Node::Par(par) = tree.node(id) && matches!(par.join, Join::All {}) {
+            checker.check_write_conflicts(report)?;
         }
     }
     Ok(())
 }
 
-struct Group<'a> {
-    certainty: &'a Certainty<'a>,
-    id: Id,
+/// Checks the group `id`.
+struct GroupChecker<'a> {
+    analysis: &'a DefiniteAssignment<'a>,
+    id: NodeId,
 }
 
-impl Group<'_> {
-    /// What is `given` at `path`, narrowed by earlier writes, must fit what the group declares.
-    fn check_entry(
-        &self,
-        given: &Type,
-        wanted: &Type,
-        path: &[Name],
-        report: &mut Report,
-    ) -> Checked {
-        let budget = self.certainty.state.budget;
-        let outside = if self.id == ROOT {
-            "the input"
-        } else {
-            "the enclosing state"
-        };
-        let (
-            Type::Record {
-                fields: given_fields,
-            },
-            Type::Record { fields },
-        ) = (given, wanted)
-        else {
-            if types::fits(given, wanted, budget)? {
+impl GroupChecker<'_> {
+    /// Checks that the `outer` type at `path`, as narrowed by earlier writes, is assignable to the
+    /// type that the group has `declared` there.
+    fn check_state(&self, outer: &Type, declared: &Type, path: &[Name], report: &mut Report) -> CheckResult {
+        let budget = self.analysis.state.budget;
+        let is_root = self.id == ROOT;
+        let outer_name = if is_root { "the input" } else { "the enclosing state" };
+        let (Type::Record { fields: outer_fields }, Type::Record { fields }) = (outer, declared) else {
+            if types::is_assignable(outer, declared, budget)? {
                 return Ok(());
             }
-            let place = if path.is_empty() {
-                String::new()
-            } else {
-                format!(" at `{}`", path.join("."))
-            };
-            let (given, wanted) = (types::shown(given), types::shown(wanted));
-            let message = format!("its state has {wanted}{place}, but {outside} has {given}");
-            return report.at(self.id, "group-state", message);
+            let location = if path.is_empty() { String::new() } else { format!(" at `{}`", path.join(".")) };
+            let outer = types::quote(outer);
+            let declared = types::quote(declared);
+            let message = format!("its state has {declared}{location}, but {outer_name} has {outer}");
+            return report.node_error(self.id, "group-state", message);
         };
-        for (name, wanted) in fields {
-            let given = given_fields.get(name);
-            if types::field_fits(given, wanted, budget)? {
+        for (name, field) in fields {
+            let outer_field = outer_fields.get(name);
+            if types::is_field_assignable(outer_field, field, budget)? {
                 continue;
             }
             let path = [path, std::slice::from_ref(name)].concat();
-            let holds = |r#type| {
-                self.certainty.holds_before(
-                    self.id,
-                    Need {
-                        path: &path,
-                        r#type,
-                    },
-                )
-            };
-            match given {
-                Some(_) if holds(&wanted.r#type)? => {}
-                Some(given) if given.required || !wanted.required || holds(&given.r#type)? => {
-                    self.check_entry(&given.r#type, &wanted.r#type, &path, report)?;
+            if let Some(outer_field) = outer_field {
+                let is_assigned_as = |r#type| {
+                    let value = RequiredValue { path: &path, r#type };
+                    self.analysis.is_assigned_before(self.id, value)
+                };
+                if is_assigned_as(&field.r#type)? {
+                    continue;
                 }
-                Some(_) if self.id != ROOT && self.certainty.follows_fault(self.id) => {}
-                _ => {
-                    let advice = match self.id {
-                        ROOT => "only strings, arrays, null and records of those start by default",
-                        _ => "it must be declared there, and required or surely written",
-                    };
-                    let (path, wanted) = (path.join("."), types::shown(&wanted.r#type));
-                    let message = format!(
-                        "its state requires `{path}` as {wanted}, which {outside} does not \
-                         promise; {advice}"
-                    );
-                    report.at(self.id, "group-state", message)?;
+                // If the field is present whenever it must be, the mismatch is in its type.
+                if outer_field.required || !field.required || is_assigned_as(&outer_field.r#type)? {
+                    self.check_state(&outer_field.r#type, &field.r#type, &path, report)?;
+                    continue;
+                }
+                if !is_root && self.analysis.is_affected_by_error(self.id) {
+                    continue;
                 }
             }
+            let advice = if is_root {
+                "only strings, arrays, null and records of those have a default value"
+            } else {
+                "declare it there, and make it required or write it on every route"
+            };
+            let message = format!(
+                "its state requires `{}` as {}, which {outer_name} does not guarantee; {advice}",
+                path.join("."),
+                types::quote(&field.r#type)
+            );
+            report.node_error(self.id, "group-state", message)?;
         }
         Ok(())
     }
 
-    fn promotion_fault(&self, path: &Path) -> Checked<Option<String>> {
-        let Certainty { state, writes, .. } = *self.certainty;
-        let inner = state.of(self.id);
-        let outer = if self.id == ROOT {
-            inner
-        } else {
-            state.around(self.id)
-        };
+    /// Returns the reason why the group cannot promote `path`, if there is one.
+    fn promotion_error(&self, path: &Path) -> CheckResult<Option<String>> {
+        let analysis = self.analysis;
+        let state = analysis.state;
+        let inner = state.visible_to(self.id);
+        let outer = if self.id == ROOT { inner } else { state.enclosing(self.id) };
         let Some(declared) = state.find(inner, path, self.id)? else {
-            return Ok(Some(types::missing("its state", inner, path)));
+            return Ok(Some(types::unknown_path_message("its state", inner, path)));
         };
         if types::find(outer, path).is_none() {
-            return Ok(Some(types::missing("the enclosing state", outer, path)));
+            return Ok(Some(types::unknown_path_message("the enclosing state", outer, path)));
         }
         let is_map = matches!(state.tree.node(self.id), Node::Map(_));
         if is_map && declared.r#type.items().is_none() {
-            let shown = types::shown(declared.r#type);
-            return Ok(Some(format!(
-                "a map collects into an array, and this is {shown}"
-            )));
+            let found = types::quote(declared.r#type);
+            return Ok(Some(format!("a map collects into an array, and this is {found}")));
         }
-        state.budget.spend(writes.of(self.id).len())?;
-        let promoted = writes
-            .of(self.id)
-            .iter()
-            .filter(|write| write.path.starts_with(path));
-        let promoted: Vec<_> = promoted.collect();
+
+        let writes = analysis.writes.of(self.id);
+        state.budget.spend(writes.len())?;
+        let promoted: Vec<_> = writes.iter().filter(|write| write.path.starts_with(path)).collect();
         for write in &promoted {
-            if let Some(why) = self.misfit(write, outer)? {
-                return Ok(Some(why));
+            if let Some(reason) = self.outer_type_mismatch(write, outer)? {
+                return Ok(Some(reason));
             }
         }
         if is_map {
-            let why = "the body never writes it, or a group in the body does not promote it";
-            let is_unwritten = promoted.is_empty() && !self.certainty.follows_fault(self.id);
-            return Ok(is_unwritten.then(|| why.into()));
+            let is_unwritten = promoted.is_empty() && !analysis.is_affected_by_error(self.id);
+            let reason = "the body never writes it, or a group in the body does not promote it";
+            return Ok(is_unwritten.then(|| reason.into()));
         }
-        if let Some(why) = self.disagreement(path)? {
-            return Ok(Some(why));
+        if let Some(reason) = self.branch_type_mismatch(path)? {
+            return Ok(Some(reason));
         }
-        let need = Need {
-            path,
-            r#type: declared.r#type,
-        };
-        let is_set = declared.required
-            || self.certainty.follows_fault(self.id)
-            || self.certainty.is_written_in(self.id, need)?;
-        let why = "it may be absent; write it from a required source on every route that \
-                   continues, or make it required in the group's state";
-        Ok((!is_set).then(|| why.into()))
+        let value = RequiredValue { path, r#type: declared.r#type };
+        let is_present = declared.required
+            || analysis.is_affected_by_error(self.id)
+            || analysis.is_written_in(self.id, value)?;
+        let reason = "it may be absent; write it from a required source on every route that \
+                      continues, or make it required in the group's state";
+        Ok((!is_present).then(|| reason.into()))
     }
 
-    /// Says why a promoted write does not suit the `outer` state, if so.
-    fn misfit(&self, write: &Write, outer: &Type) -> Checked<Option<String>> {
-        let state = self.certainty.state;
-        // A field that the outer state does not know is only an extra, if it goes into a record.
+    /// Returns a message if a promoted write does not match the type of the `outer` state.
+    fn outer_type_mismatch(&self, write: &Write, outer: &Type) -> CheckResult<Option<String>> {
+        let state = self.analysis.state;
+        // Find the longest prefix of the path that the outer state declares. A field that it does
+        // not declare is harmless, provided that it is written into a record.
         for length in (1..=write.path.len()).rev() {
-            let path = &write.path[..length];
-            let Some(target) = state.find(outer, path, self.id)? else {
+            let prefix = &write.path[..length];
+            let Some(target) = state.find(outer, prefix, self.id)? else {
                 continue;
             };
-            let fits = match length == write.path.len() {
-                true => types::fits(&write.value, target.r#type, state.budget)?,
-                false => matches!(target.r#type, Type::Record { .. }),
+            let is_valid = if length == write.path.len() {
+                types::is_assignable(&write.r#type, target.r#type, state.budget)?
+            } else {
+                matches!(target.r#type, Type::Record { .. })
             };
-            return Ok((!fits).then(|| {
-                format!(
-                    "`{}` writes {} to `{}`, but the enclosing state has {} at `{}`",
-                    state.tree.name(write.writer),
-                    types::shown(&write.value),
-                    write.path.join("."),
-                    types::shown(target.r#type),
-                    path.join("."),
-                )
-            }));
+            if is_valid {
+                return Ok(None);
+            }
+            return Ok(Some(format!(
+                "`{}` writes {} to `{}`, but the enclosing state has {} at `{}`",
+                state.tree.name(write.writer),
+                types::quote(&write.r#type),
+                write.path.join("."),
+                types::quote(target.r#type),
+                prefix.join("."),
+            )));
         }
         Ok(None)
     }
 
-    /// Of any two types that different branches of a par write to a path, one must fit the other.
-    fn disagreement(&self, path: &[Name]) -> Checked<Option<String>> {
-        let state = self.certainty.state;
+    /// Returns a message if two branches of a par write types to `path` of which neither is
+    /// assignable to the other.
+    fn branch_type_mismatch(&self, path: &[Name]) -> CheckResult<Option<String>> {
+        let state = self.analysis.state;
         if !matches!(state.tree.node(self.id), Node::Par(_)) {
             return Ok(None);
         }
@@ -201,17 +176,17 @@ impl Group<'_> {
         writes.retain(|(_, write)| write.path == path);
         for (index, (branch, write)) in writes.iter().enumerate() {
             state.budget.spend(index)?;
-            for (_, other) in writes[..index].iter().filter(|(other, _)| other != branch) {
-                let (one, another) = (&write.value, &other.value);
-                if !types::fits(one, another, state.budget)?
-                    && !types::fits(another, one, state.budget)?
+            for (earlier_branch, earlier) in &writes[..index] {
+                if earlier_branch != branch
+                    && !types::is_assignable(&write.r#type, &earlier.r#type, state.budget)?
+                    && !types::is_assignable(&earlier.r#type, &write.r#type, state.budget)?
                 {
                     return Ok(Some(format!(
                         "`{}` writes {} and `{}` writes {}; give them one type",
-                        state.tree.name(other.writer),
-                        types::shown(another),
+                        state.tree.name(earlier.writer),
+                        types::quote(&earlier.r#type),
                         state.tree.name(write.writer),
-                        types::shown(one),
+                        types::quote(&write.r#type),
                     )));
                 }
             }
@@ -219,20 +194,19 @@ impl Group<'_> {
         Ok(None)
     }
 
-    /// Every branch of an `all` join is merged, so no two may write the same place.
-    fn check_conflicts(&self, report: &mut Report) -> Checked {
-        let tree = self.certainty.state.tree;
+    /// Checks that no two branches write overlapping paths, because an `all` join merges the writes
+    /// of every branch.
+    fn check_write_conflicts(&self, report: &mut Report) -> CheckResult {
+        let tree = self.analysis.state.tree;
         let mut writes = self.branch_writes()?;
+        // In sorted order, the paths that start with a path come directly after it.
         writes.sort_by_key(|(_, write)| write.path);
-        // In this order, all that overlaps a path follows it directly.
-        let mut rest = &writes[..];
-        while let [(branch, write), later @ ..] = rest {
-            let overlapping =
-                later.partition_point(|(_, other)| other.path.starts_with(write.path));
-            if let Some((_, other)) = later[..overlapping]
-                .iter()
-                .find(|(other, _)| other != branch)
-            {
+        let mut remaining = &writes[..];
+        while let [(branch, write), later @ ..] = remaining {
+            let count = later.partition_point(|(_, other)| other.path.starts_with(write.path));
+            let (overlapping, rest) = later.split_at(count);
+            let conflict = overlapping.iter().find(|(other_branch, _)| other_branch != branch);
+            if let Some((_, other)) = conflict {
                 let message = format!(
                     "`{}` and `{}` both write `{}`, from different branches; give each its own \
                      field",
@@ -240,20 +214,22 @@ impl Group<'_> {
                     tree.name(other.writer),
                     other.path.join("."),
                 );
-                report.at(self.id, "write-conflict", message)?;
+                report.node_error(self.id, "write-conflict", message)?;
             }
-            rest = &later[overlapping..];
+            remaining = rest;
         }
         Ok(())
     }
 
-    /// The writes of a par's branches, each with its branch.
-    fn branch_writes(&self) -> Checked<Vec<(Id, &Write<'_>)>> {
-        let Certainty { state, writes, .. } = *self.certainty;
+    /// Returns the writes of a par's branches, each with the id of its branch.
+    fn branch_writes(&self) -> CheckResult<Vec<(NodeId, &Write<'_>)>> {
+        let state = self.analysis.state;
         let branches = state.tree.children(self.id);
-        let of_branch = |&branch: &Id| writes.of(branch).iter().map(move |write| (branch, write));
-        let all: Vec<_> = branches.iter().flat_map(of_branch).collect();
-        state.budget.spend(branches.len() + all.len())?;
-        Ok(all)
+        let mut writes = Vec::new();
+        for &branch in branches {
+            writes.extend(self.analysis.writes.of(branch).iter().map(|write| (branch, write)));
+        }
+        state.budget.spend(branches.len() + writes.len())?;
+        Ok(writes)
     }
 }

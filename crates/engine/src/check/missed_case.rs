@@ -1,53 +1,61 @@
-//! Puts into words one outcome that no arm of a choice takes.
+//! Describes one case that no arm of a choice takes, for the `not-exhaustive` error.
 
 use zeroshot_protocol::graph::{Control, Guard};
 
-use super::controls::{Kind, Selected};
+use super::controls::{ControlKind, ResolvedControl};
+use super::error::CheckResult;
 use super::flow::Flow;
 use super::formula::{FALSE, Formula, TRUE};
-use super::guards::{self, Moment};
-use super::report::Checked;
-use super::tree::Id;
+use super::guard_formula::{self, GuardPosition};
+use super::tree::NodeId;
 
 const MAX_CLAUSES: usize = 4;
-/// Of controls, and of the labels of each: an example must not cost more than the check.
-const MAX_TRIED: usize = 128;
+/// The most controls, and the most labels of each, that are tried. Finding an example must not cost
+/// more than the check itself.
+const MAX_CANDIDATES: usize = 128;
 
-/// Something that may happen, and the words for it.
-type Event = (Formula, String);
+/// Something that can happen to a node, such as "`review` times out".
+struct Event {
+    condition: Formula,
+    description: String,
+}
 
-/// One case within `missed`, such as "`review` times out".
-pub fn describe(flow: &Flow, choice: Id, missed: Formula) -> Checked<String> {
-    let formulas = &flow.outcomes.formulas;
-    let tests = flow.tree.guards(choice).flat_map(|guard| {
-        let controls = guards::tested(guard).map_or(&[][..], |(controls, _)| controls);
-        controls.iter().map(move |control| (guard, control))
-    });
-    let tests: Vec<_> = tests.collect();
-    // Settle one control after another, from the formula's cheap end. Each step remembers what
-    // was settled before it.
-    let mut steps = Vec::new();
-    let mut settled = TRUE;
-    for (guard, control) in tests.into_iter().rev().take(MAX_TRIED) {
-        for (event, words) in events(flow, guard, control, Moment::Before(choice))? {
-            let with_event = formulas.and(settled, event)?;
+/// Returns a description of one case in which `missed` is true.
+pub fn describe(flow: &Flow, choice: NodeId, missed: Formula) -> CheckResult<String> {
+    let formulas = flow.formulas();
+    let mut tests = Vec::new();
+    for guard in flow.tree.guards(choice) {
+        if let Some((controls, _)) = guard_formula::tested_controls(guard) {
+            tests.extend(controls.iter().map(|control| (guard, control)));
+        }
+    }
+
+    // Pick an event for one control after another, until the events imply `missed`. The last
+    // controls come first, because their variables are the cheapest to fix.
+    let mut picked = Vec::new();
+    let mut assumed = TRUE;
+    for (guard, control) in tests.into_iter().rev().take(MAX_CANDIDATES) {
+        for event in possible_events(flow, guard, control, GuardPosition::Before(choice))? {
+            let with_event = formulas.and(assumed, event.condition)?;
             if formulas.and(with_event, missed)? != FALSE {
-                steps.push((settled, event, words));
-                settled = with_event;
+                picked.push((assumed, event));
+                assumed = with_event;
                 break;
             }
         }
-        if formulas.implies(settled, missed)? {
+        if formulas.implies(assumed, missed)? {
             break;
         }
     }
-    // Then leave out each step without which the case is missed all the same.
+
+    // Leave out each event without which the others still imply `missed`.
     let mut clauses = Vec::new();
-    let mut later = TRUE;
-    for (earlier, event, words) in steps.into_iter().rev() {
-        if !formulas.implies(formulas.and(earlier, later)?, missed)? || missed == TRUE {
-            later = formulas.and(later, event)?;
-            clauses.push(words);
+    let mut assumed_after = TRUE;
+    for (assumed_before, event) in picked.into_iter().rev() {
+        let others = formulas.and(assumed_before, assumed_after)?;
+        if !formulas.implies(others, missed)? || missed == TRUE {
+            assumed_after = formulas.and(assumed_after, event.condition)?;
+            clauses.push(event.description);
         }
     }
 
@@ -58,66 +66,72 @@ pub fn describe(flow: &Flow, choice: Id, missed: Formula) -> Checked<String> {
     Ok(clauses.join(" and "))
 }
 
-/// The alternatives for one tested control. Errors come first, as they are the usual omission.
-fn events(flow: &Flow, guard: &Guard, control: &Control, moment: Moment) -> Checked<Vec<Event>> {
-    let formulas = &flow.outcomes.formulas;
+/// Returns what can happen to one tested control. Errors come first, because they are what authors
+/// usually forget.
+fn possible_events(
+    flow: &Flow,
+    guard: &Guard,
+    control: &Control,
+    position: GuardPosition,
+) -> CheckResult<Vec<Event>> {
+    let formulas = flow.formulas();
     let name = &control.name;
     if let Guard::KOfMap { count, labels, .. } = guard {
-        let enough = guards::formula(flow, guard, moment)?;
-        let words = |bound| {
-            format!(
-                "`{name}` gives `{labels}` for {bound} {} items",
-                count.get()
-            )
-        };
+        let count = count.get();
+        let enough = guard_formula::translate(flow, guard, position)?;
         return Ok(vec![
-            (formulas.not(enough)?, words("fewer than")),
-            (enough, words("at least")),
+            Event {
+                condition: formulas.not(enough)?,
+                description: format!("`{name}` gives `{labels}` for fewer than {count} items"),
+            },
+            Event {
+                condition: enough,
+                description: format!("`{name}` gives `{labels}` for at least {count} items"),
+            },
         ]);
     }
-    let Ok(selected) = guards::select(flow, control)? else {
+    let Ok(resolved) = guard_formula::resolve_control(flow, control)? else {
         return Ok(Vec::new());
     };
-    let has_run = guards::has_run(flow, selected.node, moment)?;
-    let error = Selected::error_of(selected.node);
-    let alternatives = match selected.kind {
-        Kind::Signal(_) => vec![error, selected],
-        _ => vec![selected],
+    let node = resolved.node;
+    let kind = resolved.kind;
+    let has_run = guard_formula::has_run(flow, node, position)?;
+    let controls = match kind {
+        ControlKind::Signal(_) => vec![ResolvedControl::error_of(node), resolved],
+        _ => vec![resolved],
     };
     let mut events = Vec::new();
-    for control in &alternatives {
-        for label in control.labels.iter().rev().take(MAX_TRIED) {
-            flow.outcomes.budget.spend(control.labels.len())?;
-            let only: Vec<_> = control.labels.iter().map(|other| other == label).collect();
-            let words = format!("`{name}` {}", verb(control.kind, label));
-            events.push((guards::shows(flow, control, &only, moment)?, words));
+    for control in &controls {
+        for label in control.labels.iter().rev().take(MAX_CANDIDATES) {
+            flow.budget().spend(control.labels.len())?;
+            let mask = control.mask_for(label);
+            events.push(Event {
+                condition: guard_formula::observes_label(flow, control, &mask, position)?,
+                description: format!("`{name}` {}", verb_phrase(control.kind, label)),
+            });
         }
     }
-    if let [
-        Selected {
-            kind: Kind::Error,
-            node,
-            ..
-        },
-    ] = alternatives[..]
-    {
-        let succeeds = formulas.and(has_run, flow.outcomes.succeeded(node)?)?;
-        events.push((succeeds, format!("`{name}` succeeds")));
+    if kind == ControlKind::Error {
+        events.push(Event {
+            condition: formulas.and(has_run, flow.outcomes.succeeded(node)?)?,
+            description: format!("`{name}` succeeds"),
+        });
     }
-    events.push((
-        formulas.not(has_run)?,
-        format!("a branch ends before `{name}` runs"),
-    ));
+    events.push(Event {
+        condition: formulas.not(has_run)?,
+        description: format!("a branch ends before `{name}` runs"),
+    });
     Ok(events)
 }
 
-pub fn verb(kind: Kind, label: &str) -> String {
+/// Returns the phrase for a node whose control has `label`, such as "times out".
+pub fn verb_phrase(kind: ControlKind, label: &str) -> String {
     match (kind, label) {
-        (Kind::Error, "crash") => "crashes".into(),
-        (Kind::Error, "malformed") => "gives a malformed answer".into(),
-        (Kind::Error, "refusal") => "refuses".into(),
-        (Kind::Error, _) => "times out".into(),
-        (Kind::Signal(_), _) => format!("signals `{label}`"),
-        (Kind::Ending | Kind::Join, _) => format!("ends as `{label}`"),
+        (ControlKind::Error, "crash") => "crashes".into(),
+        (ControlKind::Error, "malformed") => "gives a malformed answer".into(),
+        (ControlKind::Error, "refusal") => "refuses".into(),
+        (ControlKind::Error, _) => "times out".into(),
+        (ControlKind::Signal(_), _) => format!("signals `{label}`"),
+        (ControlKind::Ending | ControlKind::Join, _) => format!("ends as `{label}`"),
     }
 }

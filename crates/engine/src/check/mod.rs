@@ -1,61 +1,72 @@
-//! Admission: everything that can be known about a run before it starts.
+//! Admission: validates a graph, its plan and its input before a run starts.
 //!
-//! An admitted run never reads an absent value, never meets a choice with no arm to take, never
-//! ends without a result, and stays within the ceilings. `flow` turns guards into formulas over
-//! the ways in which nodes can end; `certainty` asks those formulas what the state must hold.
+//! An admitted run never reads an absent value, never reaches a choice with no arm to take, never
+//! ends without a result, and stays within the limits on its size and work.
+//!
+//! The checks run in three phases:
+//!
+//! 1. Local rules: `limits`, `nodes`, `input`, `plan`, `delivery` and `comment_delivery`.
+//! 2. Control flow. `outcomes` models the ways in which nodes can end as boolean variables, and
+//!    `flow_analysis` computes a `formula` for when each node runs. `guards` and `approval` are
+//!    checked against those formulas.
+//! 3. Data flow. `definite_assignment` uses the same formulas to prove that a value is present.
+//!    `writes`, `reads` and `groups` check the bindings and each group's state.
+//!
+//! A graph without errors is then searched for `warnings`.
 
 mod approval;
 mod availability;
-mod bindings;
-mod budget;
-mod ceilings;
-mod certainty;
-mod comment;
+mod comment_delivery;
 pub(crate) mod contracts;
 mod controls;
+mod definite_assignment;
 mod delivery;
+mod error;
+mod first_writers;
 mod flow;
+mod flow_analysis;
 mod formula;
 mod groups;
+mod guard_formula;
 mod guards;
 mod input;
+mod limits;
 mod missed_case;
 mod nodes;
 mod outcomes;
 mod plan;
+mod reads;
 mod report;
-mod state;
+mod state_types;
 mod tree;
 mod types;
 mod warnings;
-mod writers;
+mod work_budget;
 mod writes;
 
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::plan::RuntimePlan;
-use zeroshot_protocol::text::Name;
 
-use self::budget::Budget;
-use self::certainty::Certainty;
-pub(crate) use self::controls::ERRORS;
-use self::flow::Flow;
+pub(crate) use self::controls::ERROR_LABELS;
+use self::definite_assignment::DefiniteAssignment;
+use self::error::CheckResult;
+pub use self::error::{Faults, ValidationError};
+use self::first_writers::FirstWriters;
 use self::outcomes::Outcomes;
 pub(crate) use self::plan::UNSAFE_SCRIPT;
-use self::report::{Checked, Report};
-use self::state::State;
+use self::report::Report;
+use self::state_types::StateTypes;
 use self::tree::Tree;
-use self::writers::Writers;
+use self::work_budget::WorkBudget;
 use self::writes::Writes;
 
-/// A graph, plan and input that passed admission. Only `admit` makes one; the store keeps it, so
-/// that a run admitted once is never judged again by later rules.
+/// A graph, plan and input that passed admission. Only this module creates one. The store keeps it
+/// with the run, so that stricter rules in a later version never refuse an admitted run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Admitted {
     graph: Graph,
@@ -77,109 +88,89 @@ impl Admitted {
     }
 }
 
-/// One reason to refuse a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Fault {
-    pub code: &'static str,
-    pub node: Option<Name>,
-    pub message: String,
-}
-
-/// All the faults found, in document order.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub struct Faults(pub Vec<Fault>);
-
-impl fmt::Display for Faults {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines = self.0.iter().map(
-            |Fault {
-                 code,
-                 node,
-                 message,
-             }| match node {
-                Some(node) => format!("[{code}] node `{node}`: {message}"),
-                None => format!("[{code}] {message}"),
-            },
-        );
-        formatter.write_str(&lines.collect::<Vec<_>>().join("\n"))
-    }
-}
-
-/// Admits a run, or gives every reason not to. Time and memory are bounded for any graph.
+/// Admits a run, or returns every reason to refuse it. This takes bounded time and memory for any
+/// graph.
 pub fn admit(graph: Graph, plan: RuntimePlan, input: Value) -> Result<Admitted, Faults> {
-    find_faults(&graph, &plan, Some(&input), None)?;
+    validate(&graph, &plan, Some(&input), None)?;
     Ok(Admitted { graph, plan, input })
 }
 
-/// The same, with what is legal but almost surely wrong.
-pub fn admit_and_warn(
+/// Works like [`admit`], and also returns warnings about what is valid but almost surely a mistake.
+pub fn admit_with_warnings(
     graph: Graph,
     plan: RuntimePlan,
     input: Value,
-) -> Result<(Admitted, Vec<Fault>), Faults> {
+) -> Result<(Admitted, Vec<ValidationError>), Faults> {
     let mut warnings = Vec::new();
-    find_faults(&graph, &plan, Some(&input), Some(&mut warnings))?;
+    validate(&graph, &plan, Some(&input), Some(&mut warnings))?;
     Ok((Admitted { graph, plan, input }, warnings))
 }
 
-/// The faults that a graph and its plan have with any input.
+/// Checks a graph and its plan for the errors that do not depend on the input.
 pub fn without_input(graph: &Graph, plan: &RuntimePlan) -> Result<(), Faults> {
-    find_faults(graph, plan, None, None)
+    validate(graph, plan, None, None)
 }
 
-/// The same, or if there are none, the warnings.
-pub fn warn_without_input(graph: &Graph, plan: &RuntimePlan) -> Result<Vec<Fault>, Faults> {
+/// Works like [`without_input`], and returns the warnings if there are no errors.
+pub fn warnings_without_input(
+    graph: &Graph,
+    plan: &RuntimePlan,
+) -> Result<Vec<ValidationError>, Faults> {
     let mut warnings = Vec::new();
-    find_faults(graph, plan, None, Some(&mut warnings)).map(|()| warnings)
+    validate(graph, plan, None, Some(&mut warnings))?;
+    Ok(warnings)
 }
 
-fn find_faults(
+/// Runs all checks. Warnings are searched for only if `warnings` is given.
+fn validate(
     graph: &Graph,
     plan: &RuntimePlan,
     input: Option<&Value>,
-    warnings: Option<&mut Vec<Fault>>,
+    warnings: Option<&mut Vec<ValidationError>>,
 ) -> Result<(), Faults> {
     let tree = Tree::new(&graph.root);
     let mut report = Report::new(&tree);
-    let ending = check(graph, plan, input, &tree, &mut report, warnings);
-    report.finish(ending)
+    let aborted = run_checks(graph, plan, input, &tree, &mut report, warnings).err();
+    report.finish(aborted)
 }
 
-fn check(
+fn run_checks(
     graph: &Graph,
     plan: &RuntimePlan,
     input: Option<&Value>,
     tree: &Tree,
     report: &mut Report,
-    warnings: Option<&mut Vec<Fault>>,
-) -> Checked {
-    ceilings::check_size(tree, report)?;
-    nodes::check_names(tree, report)?;
-    // Routes and data are followed by name, and only through a graph of bounded size.
-    let can_be_traced = report.is_empty();
+    warnings: Option<&mut Vec<ValidationError>>,
+) -> CheckResult {
+    limits::check_size(tree, report)?;
+    nodes::check_unique_names(tree, report)?;
+    // The flow analyses need unique names and a graph of bounded size.
+    let can_analyze_flow = report.is_empty();
 
-    let writers = Writers::new(tree);
+    let first_writers = FirstWriters::new(tree);
     nodes::check(tree, report)?;
     input::check(graph, input, tree, report)?;
     let input = input.unwrap_or(&Value::Null);
-    ceilings::check_work(tree, input, report)?;
+    limits::check_worst_case(tree, input, report)?;
     plan::check(plan, tree, report)?;
     delivery::check(tree, report)?;
-    comment::check(graph, input, tree, &writers, report)?;
-    if !can_be_traced {
+    comment_delivery::check(graph, input, tree, &first_writers, report)?;
+    if !can_analyze_flow {
         return Ok(());
     }
 
-    let budget = Budget::new();
+    let budget = WorkBudget::new();
     let outcomes = Outcomes::new(tree, &budget);
-    let flow = Flow::trace(tree, &outcomes, report)?;
+    let flow = flow_analysis::analyze(tree, &outcomes, report)?;
     approval::check(&flow, plan, report)?;
-    let state = State::new(graph, tree, &budget)?;
+
+    let state = StateTypes::new(graph, tree, &budget)?;
     let writes = Writes::collect(&state, &flow, report)?;
-    let certainty = Certainty::new(&state, &flow, &writes, &writers, input);
-    bindings::check(&certainty, report)?;
-    groups::check(&certainty, report)?;
-    if let Some(warnings) = warnings.filter(|_| report.is_empty()) {
+    let analysis = DefiniteAssignment::new(&state, &flow, &writes, &first_writers, input);
+    reads::check(&analysis, report)?;
+    groups::check(&analysis, report)?;
+
+    if let Some(warnings) = warnings && report.is_empty() {
         *warnings = warnings::find(&flow, &writes, plan);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! A graph's nodes, numbered in document order, with the links that the syntax lacks.
+//! An index of a graph's nodes, which numbers them in document order and links each to its parent.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -8,148 +8,148 @@ use zeroshot_protocol::text::Name;
 
 use crate::spelling;
 
-/// A node's position in document order.
-pub type Id = usize;
+/// A node's position in document order. A group comes directly before its descendants.
+pub type NodeId = usize;
 
-pub const ROOT: Id = 0;
+pub const ROOT: NodeId = 0;
 
 pub struct Tree<'a> {
-    places: Vec<Place<'a>>,
-    first_by_name: HashMap<&'a Name, Id>,
+    nodes: Vec<TreeNode<'a>>,
+    first_by_name: HashMap<&'a Name, NodeId>,
 }
 
-struct Place<'a> {
+struct TreeNode<'a> {
     node: &'a Node,
-    parent: Option<Id>,
-    children: Vec<Id>,
+    parent: Option<NodeId>,
+    children: Vec<NodeId>,
     /// The first id after the node's descendants.
-    end: Id,
-    promoted: Vec<&'a Path>,
+    subtree_end: NodeId,
+    promoted_paths: Vec<&'a Path>,
 }
 
 impl<'a> Tree<'a> {
     pub fn new(root: &'a Node) -> Self {
-        let mut tree = Self {
-            places: Vec::new(),
-            first_by_name: HashMap::new(),
-        };
+        let mut tree = Self { nodes: Vec::new(), first_by_name: HashMap::new() };
         tree.add(root, None);
         tree
     }
 
-    fn add(&mut self, node: &'a Node, parent: Option<Id>) -> Id {
-        let id = self.places.len();
+    fn add(&mut self, node: &'a Node, parent: Option<NodeId>) -> NodeId {
+        let id = self.nodes.len();
         self.first_by_name.entry(node.name()).or_insert(id);
-        let promoted: BTreeSet<_> = node
-            .scope()
-            .into_iter()
-            .flat_map(|(_, paths)| paths)
-            .collect();
-        let promoted = promoted.into_iter().collect();
-        self.places.push(Place {
+        let promoted_paths: BTreeSet<_> = node.scope().into_iter().flat_map(|(_, paths)| paths).collect();
+        self.nodes.push(TreeNode {
             node,
             parent,
             children: Vec::new(),
-            end: id,
-            promoted,
+            subtree_end: id,
+            promoted_paths: promoted_paths.into_iter().collect(),
         });
         for child in node.children() {
-            let child = self.add(child, Some(id));
-            self.places[id].children.push(child);
+            let child_id = self.add(child, Some(id));
+            self.nodes[id].children.push(child_id);
         }
-        self.places[id].end = self.places.len();
+        self.nodes[id].subtree_end = self.nodes.len();
         id
     }
 
-    pub fn ids(&self) -> Range<Id> {
-        ROOT..self.places.len()
+    pub fn ids(&self) -> Range<NodeId> {
+        ROOT..self.nodes.len()
     }
 
-    pub fn node(&self, id: Id) -> &'a Node {
-        self.places[id].node
+    pub fn node(&self, id: NodeId) -> &'a Node {
+        self.nodes[id].node
     }
 
-    pub fn name(&self, id: Id) -> &'a Name {
+    pub fn name(&self, id: NodeId) -> &'a Name {
         self.node(id).name()
     }
 
-    pub fn parent(&self, id: Id) -> Option<Id> {
-        self.places[id].parent
+    pub fn parent(&self, id: NodeId) -> Option<NodeId> {
+        self.nodes[id].parent
     }
 
-    pub fn children(&self, id: Id) -> &[Id] {
-        &self.places[id].children
+    pub fn children(&self, id: NodeId) -> &[NodeId] {
+        &self.nodes[id].children
     }
 
-    /// The body of a loop or a map.
-    pub fn body(&self, id: Id) -> Id {
+    /// Returns the body of a loop or a map.
+    pub fn body(&self, id: NodeId) -> NodeId {
         id + 1
     }
 
-    /// The node with this name, or a message that says there is none.
-    pub fn find(&self, name: &Name) -> Result<Id, String> {
-        self.first_by_name.get(name).copied().ok_or_else(|| {
-            let names = self.ids().map(|id| self.name(id).as_str());
-            format!(
-                "no node is called `{name}`{}",
-                spelling::hint(name.as_str(), names)
-            )
-        })
+    pub fn is_loop_or_map(&self, id: NodeId) -> bool {
+        matches!(self.node(id), Node::Loop(_) | Node::Map(_))
     }
 
-    /// A node and its descendants.
-    pub fn within(&self, id: Id) -> Range<Id> {
-        id..self.places[id].end
+    /// Returns the first node with this name.
+    pub fn find(&self, name: &Name) -> Option<NodeId> {
+        self.first_by_name.get(name).copied()
     }
 
-    /// The groups around a node, innermost first.
-    pub fn ancestors(&self, id: Id) -> impl Iterator<Item = Id> {
+    /// Returns the error message for a name that [`Self::find`] did not find.
+    pub fn unknown_node_message(&self, name: &Name) -> String {
+        let names = self.ids().map(|id| self.name(id).as_str());
+        let hint = spelling::hint(name.as_str(), names);
+        format!("no node is called `{name}`{hint}")
+    }
+
+    /// Returns the ids of a node and its descendants.
+    pub fn subtree(&self, id: NodeId) -> Range<NodeId> {
+        id..self.nodes[id].subtree_end
+    }
+
+    /// Returns whether `node` is `group` or one of its descendants.
+    pub fn contains(&self, group: NodeId, node: NodeId) -> bool {
+        self.subtree(group).contains(&node)
+    }
+
+    /// Returns the groups around a node, innermost first.
+    pub fn ancestors(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         std::iter::successors(self.parent(id), |&group| self.parent(group))
     }
 
-    /// The steps from a node up to the root, each as a child and its group.
-    pub fn climb(&self, id: Id) -> impl Iterator<Item = (Id, Id)> {
-        std::iter::once(id)
-            .chain(self.ancestors(id))
-            .zip(self.ancestors(id))
+    /// Returns the `(child, parent)` pairs on the way from a node up to the root.
+    pub fn edges_to_root(&self, id: NodeId) -> impl Iterator<Item = (NodeId, NodeId)> {
+        let children = std::iter::once(id).chain(self.ancestors(id));
+        children.zip(self.ancestors(id))
     }
 
-    /// The maps around a node, innermost first.
-    pub fn maps_around(&self, id: Id) -> impl Iterator<Item = (Id, &'a Map)> {
-        self.ancestors(id)
-            .filter_map(|group| match self.node(group) {
-                Node::Map(map) => Some((group, map)),
-                _ => None,
-            })
+    /// Returns the maps around a node, innermost first.
+    pub fn enclosing_maps(&self, id: NodeId) -> impl Iterator<Item = (NodeId, &'a Map)> {
+        self.ancestors(id).filter_map(|group| match self.node(group) {
+            Node::Map(map) => Some((group, map)),
+            _ => None,
+        })
     }
 
-    pub fn executables(&self) -> impl Iterator<Item = (Id, &'a Executable)> {
-        self.ids()
-            .filter_map(|id| Some((id, self.node(id).executable()?)))
+    /// Returns the steps and verifiers, in document order.
+    pub fn executables(&self) -> impl Iterator<Item = (NodeId, &'a Executable)> {
+        self.ids().filter_map(|id| Some((id, self.node(id).executable()?)))
     }
 
-    /// The paths that a group promotes, each once.
-    pub fn promoted(&self, id: Id) -> &[&'a Path] {
-        &self.places[id].promoted
+    /// Returns the paths that a group promotes, without duplicates.
+    pub fn promoted_paths(&self, id: NodeId) -> &[&'a Path] {
+        &self.nodes[id].promoted_paths
     }
 
-    /// The guards that a node itself holds, with all the guards inside them.
-    pub fn guards(&self, id: Id) -> impl Iterator<Item = &'a Guard> {
+    /// Returns the node's own guards, and all the guards nested in them.
+    pub fn guards(&self, id: NodeId) -> impl Iterator<Item = &'a Guard> {
         let outermost = match self.node(id) {
             Node::Choice(choice) => choice.branches.iter().map(|arm| &arm.when).collect(),
-            Node::Loop(repeat) => repeat.until.iter().collect(),
+            Node::Loop(loop_node) => loop_node.until.iter().collect(),
             Node::Par(par) => match &par.join {
                 Join::First { when } => vec![when],
                 _ => Vec::new(),
             },
             _ => Vec::new(),
         };
-        outermost.into_iter().flat_map(parts)
+        outermost.into_iter().flat_map(walk_guard)
     }
 }
 
-/// A guard and all the guards inside it, in document order.
-fn parts(guard: &Guard) -> impl Iterator<Item = &Guard> {
+/// Returns a guard and all the guards nested in it, in document order.
+fn walk_guard(guard: &Guard) -> impl Iterator<Item = &Guard> {
     let mut pending = vec![guard];
     std::iter::from_fn(move || {
         let guard = pending.pop()?;

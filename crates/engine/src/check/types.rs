@@ -1,13 +1,15 @@
-//! Which type fits which, and what lies at a path in a type.
+//! Operations on graph types: assignability, and looking up a path in a type.
 
 use std::collections::BTreeMap;
 
 use zeroshot_protocol::graph::{Field, Type};
 use zeroshot_protocol::text::{Name, single_line};
 
-use super::budget::Budget;
-use super::report::Checked;
+use super::error::CheckResult;
+use super::work_budget::WorkBudget;
 use crate::spelling;
+
+const MAX_QUOTED_TYPE_BYTES: usize = 250;
 
 static NO_FIELDS: BTreeMap<Name, Field> = BTreeMap::new();
 
@@ -15,90 +17,91 @@ static NO_FIELDS: BTreeMap<Name, Field> = BTreeMap::new();
 #[derive(Clone, Copy)]
 pub struct Declared<'a> {
     pub r#type: &'a Type,
-    /// Whether every field on the way is required.
+    /// Whether every field on the path is required.
     pub required: bool,
 }
 
-/// A record's fields. Other types have none.
-pub fn fields(of: &Type) -> &BTreeMap<Name, Field> {
-    match of {
+pub fn array_of(items: Type) -> Type {
+    Type::Array { items: Box::new(items) }
+}
+
+/// Returns the fields of a record. Other types have none.
+pub fn fields(r#type: &Type) -> &BTreeMap<Name, Field> {
+    match r#type {
         Type::Record { fields } => fields,
         _ => &NO_FIELDS,
     }
 }
 
+/// Returns what `root` declares at `path`.
 pub fn find<'a>(root: &'a Type, path: &[Name]) -> Option<Declared<'a>> {
-    path.iter().try_fold(
-        Declared {
-            r#type: root,
-            required: true,
-        },
-        |outer, name| {
-            let field = fields(outer.r#type).get(name)?;
-            Some(Declared {
-                r#type: &field.r#type,
-                required: outer.required && field.required,
-            })
-        },
-    )
+    let mut declared = Declared { r#type: root, required: true };
+    for name in path {
+        let field = fields(declared.r#type).get(name)?;
+        declared.r#type = &field.r#type;
+        declared.required &= field.required;
+    }
+    Some(declared)
 }
 
-/// Whether every value of `source` may be used as a `target`.
-pub fn fits(source: &Type, target: &Type, budget: &Budget) -> Checked<bool> {
+/// Returns whether every value of the type `source` may be used as a `target`.
+pub fn is_assignable(source: &Type, target: &Type, budget: &WorkBudget) -> CheckResult<bool> {
     budget.spend(1)?;
-    Ok(match (source, target) {
-        (Type::Integer {}, Type::Number {}) => true,
-        (Type::Enum { values: some }, Type::Enum { values: all }) => {
-            budget.spend(some.len())?;
-            some.is_subset(all)
+    match (source, target) {
+        (Type::Integer {}, Type::Number {}) => Ok(true),
+        (Type::Enum { values: source }, Type::Enum { values: target }) => {
+            budget.spend(source.len())?;
+            Ok(source.is_subset(target))
         }
         (Type::Array { items: source }, Type::Array { items: target }) => {
-            fits(source, target, budget)?
+            is_assignable(source, target, budget)
         }
-        (Type::Record { fields: given }, Type::Record { fields: wanted }) => {
-            for (name, wanted) in wanted {
-                if !field_fits(given.get(name), wanted, budget)? {
+        (Type::Record { fields: source }, Type::Record { fields: target }) => {
+            for (name, target_field) in target {
+                if !is_field_assignable(source.get(name), target_field, budget)? {
                     return Ok(false);
                 }
             }
-            true
+            Ok(true)
         }
-        _ => source == target,
-    })
+        _ => Ok(source == target),
+    }
 }
 
-pub fn field_fits(given: Option<&Field>, wanted: &Field, budget: &Budget) -> Checked<bool> {
+/// Works like [`is_assignable`] for a record's field, which the source may not declare.
+pub fn is_field_assignable(source: Option<&Field>, target: &Field, budget: &WorkBudget) -> CheckResult<bool> {
     budget.spend(4)?;
-    let Some(given) = given else {
-        return Ok(!wanted.required);
+    let Some(source) = source else {
+        return Ok(!target.required);
     };
-    Ok((given.required || !wanted.required) && fits(&given.r#type, &wanted.r#type, budget)?)
+    if target.required && !source.required {
+        return Ok(false);
+    }
+    is_assignable(&source.r#type, &target.r#type, budget)
 }
 
-/// Whether every value of `root` has something at `path` that fits `wanted`.
-pub fn promises(root: &Type, path: &[Name], wanted: &Type, budget: &Budget) -> Checked<bool> {
+/// Returns whether every value of the type `root` has a value of the `expected` type at `path`.
+pub fn guarantees(root: &Type, path: &[Name], expected: &Type, budget: &WorkBudget) -> CheckResult<bool> {
     budget.spend(path.len())?;
     match find(root, path) {
-        Some(Declared {
-            r#type,
-            required: true,
-        }) => fits(r#type, wanted, budget),
+        Some(declared) if declared.required => is_assignable(declared.r#type, expected, budget),
         _ => Ok(false),
     }
 }
 
-/// Whether two paths are equal, or one leads into the other.
-pub fn overlap(left: &[Name], right: &[Name]) -> bool {
+/// Returns whether two paths are equal, or one is a prefix of the other.
+pub fn paths_overlap(left: &[Name], right: &[Name]) -> bool {
     left.iter().zip(right).all(|(left, right)| left == right)
 }
 
-/// A type as a message shows it.
-pub fn shown(r#type: &Type) -> String {
-    format!("`{}`", single_line(&r#type.to_string(), 250))
+/// Formats a type for an error message: shortened, and in backticks.
+pub fn quote(r#type: &Type) -> String {
+    format!("`{}`", single_line(&r#type.to_string(), MAX_QUOTED_TYPE_BYTES))
 }
 
-/// Says that `root`, which the reader knows as `what`, has nothing at `path`.
-pub fn missing(what: &str, root: &Type, path: &[Name]) -> String {
+/// Returns the error message for a `path` that `root` does not declare. `root_name` is what the
+/// message calls `root`, such as "the state".
+pub fn unknown_path_message(root_name: &str, root: &Type, path: &[Name]) -> String {
     let mut known = fields(root);
     let mut hint = String::new();
     for name in path {
@@ -108,14 +111,14 @@ pub fn missing(what: &str, root: &Type, path: &[Name]) -> String {
         };
         known = fields(&field.r#type);
     }
-    format!("{what} has no `{}`{hint}", path.join("."))
+    format!("{root_name} has no `{}`{hint}", path.join("."))
 }
 
-/// The number of types and labels that make up a type.
-pub fn size(of: &Type) -> usize {
-    1 + match of {
+/// Returns the number of types and labels that make up a type.
+pub fn size(r#type: &Type) -> usize {
+    1 + match r#type {
         Type::Enum { values } => values.len(),
         Type::Array { items } => size(items),
-        _ => fields(of).values().map(|field| size(&field.r#type)).sum(),
+        _ => fields(r#type).values().map(|field| size(&field.r#type)).sum(),
     }
 }

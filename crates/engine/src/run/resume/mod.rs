@@ -26,7 +26,7 @@ pub enum NotResumable {
     #[error("the run has no checkpoint {0}; `zeroshot checkpoints` lists them")]
     NoCheckpoint(ExecutionId),
     #[error("no node of the run can change how it ended; use `--restart` or `--from-checkpoint`")]
-    NothingToRetry,
+    NothingToTry,
 }
 
 /// A run that was replayed from its facts, with the trace of what happened in it.
@@ -91,7 +91,7 @@ impl Past {
                 causes = failure_analysis::find_causes(&self.events, self.run.admitted.graph());
                 // A run that was stopped needs no cause, because it has unfinished visits.
                 if causes.is_empty() && matches!(self.events.last(), Some(TraceEvent::ReachedFail(_))) {
-                    return Err(NotResumable::NothingToRetry);
+                    return Err(NotResumable::NothingToTry);
                 }
                 failure_analysis::first_dependent_writer(&self.events, &causes)
             }
