@@ -1,165 +1,157 @@
-//! A graph as a Mermaid flowchart.
+//! Draws a graph as a Mermaid flowchart.
 
 use zeroshot_protocol::graph::Node;
 
-use super::{Subject, in_words, is_nothing, join_in_words};
+use super::describe::{caption, describe_guard, describe_join};
+use super::{Subject, is_no_op};
 
-/// An arrow that has yet to reach a box: where it starts, and its label.
-type Arrow = (usize, String);
-
-struct Chart<'a> {
-    subject: Subject<'a>,
-    lines: Vec<String>,
-    boxes: usize,
+/// Returns the source text of the flowchart.
+pub fn mermaid(diagram: Subject) -> String {
+    let mut chart = Flowchart { diagram, text: "flowchart TD\n".into(), last_box_id: 0 };
+    let start = chart.add_box(Shape::Terminal, "start", Vec::new());
+    chart.draw(&diagram.graph.root, arrow_from(start));
+    chart.text
 }
 
-pub fn mermaid(subject: Subject) -> String {
-    let mut chart = Chart {
-        subject,
-        lines: Vec::new(),
-        boxes: 0,
-    };
-    let start = chart.add(["([", "])"], "start", Vec::new());
-    chart.draw(&subject.graph.root, from(start, ""));
-    chart
-        .lines
-        .iter()
-        .fold("flowchart TD\n".into(), |text, line| {
-            text + "    " + line + "\n"
-        })
+struct Flowchart<'a> {
+    diagram: Subject<'a>,
+    text: String,
+    last_box_id: usize,
 }
 
-impl Chart<'_> {
-    /// Leads the `arrows` into the node, and returns those that leave it.
-    fn draw(&mut self, node: &Node, arrows: Vec<Arrow>) -> Vec<Arrow> {
+/// An arrow that starts at a box and has no target yet.
+struct Arrow {
+    from: usize,
+    label: String,
+}
+
+#[derive(Clone, Copy)]
+enum Shape {
+    Terminal,
+    Step,
+    Verifier,
+    Decision,
+    Fork,
+    Join,
+    Loop,
+}
+
+impl Shape {
+    /// Returns Mermaid's opening and closing brackets for the shape.
+    fn brackets(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Terminal => ("([", "])"),
+            Self::Step => ("[", "]"),
+            Self::Verifier => ("{{", "}}"),
+            Self::Decision => ("{", "}"),
+            Self::Fork => ("[/", "\\]"),
+            Self::Join => ("[\\", "/]"),
+            Self::Loop => ("[[", "]]"),
+        }
+    }
+}
+
+impl Flowchart<'_> {
+    /// Draws a node, connects the `incoming` arrows to it, and returns the arrows that leave it.
+    fn draw(&mut self, node: &Node, incoming: Vec<Arrow>) -> Vec<Arrow> {
         match node {
-            _ if is_nothing(node) => arrows,
-            Node::Step(work) | Node::Verifier(work) => {
-                let shape = if work.is_verifier() {
-                    ["{{", "}}"]
-                } else {
-                    ["[", "]"]
-                };
-                from(
-                    self.add(
-                        shape,
-                        &format!("{} ({})", work.name, self.subject.caption(work)),
-                        arrows,
-                    ),
-                    "",
-                )
+            _ if is_no_op(node) => incoming,
+            Node::Step(node) | Node::Verifier(node) => {
+                let shape = if node.is_verifier() { Shape::Verifier } else { Shape::Step };
+                let text = format!("{} ({})", node.name, caption(self.diagram, node));
+                arrow_from(self.add_box(shape, &text, incoming))
             }
-            Node::Succeed(_) => self.end("succeed", arrows),
-            Node::Fail(fail) => self.end(&format!("fail: {}", fail.reason), arrows),
-            Node::Seq(seq) => seq
-                .children
-                .iter()
-                .fold(arrows, |arrows, child| self.draw(child, arrows)),
+            Node::Succeed(_) => {
+                self.add_box(Shape::Terminal, "succeed", incoming);
+                Vec::new()
+            }
+            Node::Fail(fail) => {
+                self.add_box(Shape::Terminal, &format!("fail: {}", fail.reason), incoming);
+                Vec::new()
+            }
+            Node::Seq(seq) => seq.children.iter().fold(incoming, |arrows, child| self.draw(child, arrows)),
             Node::Choice(choice) => {
-                let fork = self.add(["{", "}"], "?", arrows);
-                let arms = choice
-                    .branches
-                    .iter()
-                    .map(|arm| (in_words(&arm.when), &arm.node));
-                let arms = arms.chain(
-                    choice
-                        .otherwise
-                        .iter()
-                        .map(|rest| ("otherwise".into(), &**rest)),
-                );
-                arms.flat_map(|(label, arm)| self.draw(arm, from(fork, &label)))
-                    .collect()
+                let decision = self.add_box(Shape::Decision, "?", incoming);
+                let mut outgoing = Vec::new();
+                for arm in choice.branches.iter() {
+                    let arrow = labelled_arrow_from(decision, &describe_guard(&arm.when));
+                    outgoing.extend(self.draw(&arm.node, arrow));
+                }
+                if let Some(otherwise) = &choice.otherwise {
+                    let arrow = labelled_arrow_from(decision, "otherwise");
+                    outgoing.extend(self.draw(otherwise, arrow));
+                }
+                outgoing
             }
             Node::Par(par) => {
-                let fork = self.add(
-                    ["[/", "\\]"],
-                    &format!("{}: side by side", par.name),
-                    arrows,
-                );
-                let ends = par
-                    .branches
-                    .iter()
-                    .flat_map(|branch| self.draw(branch, from(fork, "")))
-                    .collect();
-                from(
-                    self.add(
-                        ["[\\", "/]"],
-                        &format!("wait for {}", join_in_words(par)),
-                        ends,
-                    ),
-                    "",
-                )
+                let fork = self.add_box(Shape::Fork, &format!("{}: side by side", par.name), incoming);
+                let mut ends = Vec::new();
+                for branch in par.branches.iter() {
+                    ends.extend(self.draw(branch, arrow_from(fork)));
+                }
+                let text = format!("wait for {}", describe_join(&par.join));
+                arrow_from(self.add_box(Shape::Join, &text, ends))
             }
             Node::Map(map) => {
-                let text = format!(
-                    "{}: for each of {}, up to {}",
-                    map.name,
-                    map.over.path,
-                    map.max_items.get()
-                );
-                let fork = self.add(["[/", "\\]"], &text, arrows);
-                let ends = self.draw(&map.body, from(fork, ""));
-                from(self.add(["[\\", "/]"], "wait for all items", ends), "")
+                let max_items = map.max_items.get();
+                let text = format!("{}: for each of {}, up to {max_items}", map.name, map.over.path);
+                let fork = self.add_box(Shape::Fork, &text, incoming);
+                let ends = self.draw(&map.body, arrow_from(fork));
+                arrow_from(self.add_box(Shape::Join, "wait for all items", ends))
             }
-            Node::Loop(repeat) => {
-                let head = self.add(
-                    ["[[", "]]"],
-                    &format!(
-                        "{}: up to {} rounds",
-                        repeat.name,
-                        repeat.max_iterations.get()
-                    ),
-                    arrows,
-                );
-                let ends = self.draw(&repeat.body, from(head, ""));
-                let foot = self.add(["{", "}"], "again?", ends);
-                self.connect(from(foot, "next round"), head);
-                let until = repeat
-                    .until
-                    .as_ref()
-                    .map(|until| format!("{}, or ", in_words(until)));
-                from(
-                    foot,
-                    &format!("{}no rounds left", until.unwrap_or_default()),
-                )
+            Node::Loop(loop_node) => {
+                let rounds = loop_node.max_iterations.get();
+                let text = format!("{}: up to {rounds} rounds", loop_node.name);
+                let start = self.add_box(Shape::Loop, &text, incoming);
+                let ends = self.draw(&loop_node.body, arrow_from(start));
+                let decision = self.add_box(Shape::Decision, "again?", ends);
+                self.connect(labelled_arrow_from(decision, "next round"), start);
+                let exit_label = match &loop_node.until {
+                    Some(until) => format!("{}, or no rounds left", describe_guard(until)),
+                    None => "no rounds left".into(),
+                };
+                labelled_arrow_from(decision, &exit_label)
             }
         }
     }
 
-    fn end(&mut self, text: &str, arrows: Vec<Arrow>) -> Vec<Arrow> {
-        self.add(["([", "])"], text, arrows);
-        Vec::new()
+    /// Adds a box, connects the `incoming` arrows to it, and returns its id.
+    fn add_box(&mut self, shape: Shape, text: &str, incoming: Vec<Arrow>) -> usize {
+        self.last_box_id += 1;
+        let id = self.last_box_id;
+        let (open, close) = shape.brackets();
+        self.text += &format!("    n{id}{open}{}{close}\n", quote(text));
+        self.connect(incoming, id);
+        id
     }
 
-    fn add(&mut self, [open, close]: [&str; 2], text: &str, arrows: Vec<Arrow>) -> usize {
-        self.boxes += 1;
-        self.lines
-            .push(format!("n{}{open}{}{close}", self.boxes, quoted(text)));
-        self.connect(arrows, self.boxes);
-        self.boxes
-    }
-
-    fn connect(&mut self, arrows: Vec<Arrow>, to: usize) {
-        for (start, label) in arrows {
-            let label = if label.is_empty() {
-                label
-            } else {
-                format!("|{}|", quoted(&label))
-            };
-            self.lines.push(format!("n{start} -->{label} n{to}"));
+    fn connect(&mut self, arrows: Vec<Arrow>, target: usize) {
+        for Arrow { from, mut label } in arrows {
+            if !label.is_empty() {
+                label = format!("|{}|", quote(&label));
+            }
+            self.text += &format!("    n{from} -->{label} n{target}\n");
         }
     }
 }
 
-fn from(start: usize, label: &str) -> Vec<Arrow> {
-    vec![(start, label.into())]
+fn arrow_from(from: usize) -> Vec<Arrow> {
+    labelled_arrow_from(from, "")
 }
 
-/// A model's name or a command may hold anything, and stays text.
-fn quoted(text: &str) -> String {
-    let escape = |next: char| match next.is_alphanumeric() || " _.,:()/?@-".contains(next) {
-        true => next.to_string(),
-        false => format!("#{};", u32::from(next)),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+fn labelled_arrow_from(from: usize, label: &str) -> Vec<Arrow> {
+    vec![Arrow { from, label: label.into() }]
+}
+
+/// Quotes and escapes text, because a model's name or a command may contain Mermaid syntax.
+fn quote(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character.is_alphanumeric() || " _.,:()/?@-".contains(character) {
+            escaped.push(character);
+        } else {
+            escaped += &format!("#{};", u32::from(character));
+        }
+    }
+    format!("\"{escaped}\"")
 }

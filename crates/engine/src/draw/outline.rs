@@ -1,127 +1,114 @@
-//! A graph as a tree of lines, for a terminal.
+//! Draws a graph as an indented tree of lines, for a terminal.
 
 use zeroshot_protocol::graph::{Choice, Node};
 
-use super::{Subject, in_words, is_nothing, join_in_words};
+use super::describe::{caption, describe_guard, describe_join};
+use super::{Subject, is_no_op};
 
+/// One line of the outline, and the lines that are indented under it.
 struct Line {
     text: String,
-    inner: Vec<Line>,
+    children: Vec<Line>,
 }
 
-pub fn outline(subject: Subject) -> String {
+impl Line {
+    fn leaf(text: String) -> Self {
+        Self { text, children: Vec::new() }
+    }
+}
+
+/// Returns the text of the outline.
+pub fn outline(diagram: Subject) -> String {
     let mut text = String::new();
-    for line in subject.lines(&subject.graph.root) {
+    for line in node_lines(diagram, &diagram.graph.root) {
         text += &format!("{}\n", line.text);
-        write(&line.inner, "", &mut text);
+        write_tree(&line.children, "", &mut text);
     }
     text
 }
 
-fn write(lines: &[Line], margin: &str, text: &mut String) {
+fn write_tree(lines: &[Line], indent: &str, text: &mut String) {
     for (index, line) in lines.iter().enumerate() {
-        let (branch, below) = if index + 1 == lines.len() {
-            ("└─ ", "   ")
-        } else {
-            ("├─ ", "│  ")
-        };
-        *text += &format!("{margin}{branch}{}\n", line.text);
-        write(&line.inner, &format!("{margin}{below}"), text);
+        let is_last = index + 1 == lines.len();
+        let connector = if is_last { "└─ " } else { "├─ " };
+        let child_indent = if is_last { "   " } else { "│  " };
+        *text += &format!("{indent}{connector}{}\n", line.text);
+        write_tree(&line.children, &format!("{indent}{child_indent}"), text);
     }
 }
 
-impl Subject<'_> {
-    /// A seq is only its children's lines.
-    fn lines(&self, node: &Node) -> Vec<Line> {
-        let inner = || {
-            node.children()
-                .into_iter()
-                .flat_map(|child| self.lines(child))
-                .collect()
-        };
-        let (text, inner) = match node {
-            _ if is_nothing(node) => return Vec::new(),
-            Node::Seq(_) => return inner(),
-            Node::Choice(choice) => return self.arms(choice),
-            Node::Step(work) | Node::Verifier(work) => (
-                format!("{} ({})", work.name, self.caption(work)),
-                Vec::new(),
-            ),
-            Node::Succeed(_) => ("succeed".into(), Vec::new()),
-            Node::Fail(fail) => (format!("fail: {}", fail.reason), Vec::new()),
-            Node::Loop(repeat) => {
-                let until = repeat
-                    .until
-                    .as_ref()
-                    .map(|until| format!(", until {}", in_words(until)));
-                (
-                    format!(
-                        "{}: up to {} rounds{}",
-                        repeat.name,
-                        repeat.max_iterations.get(),
-                        until.unwrap_or_default()
-                    ),
-                    inner(),
-                )
-            }
-            Node::Map(map) => (
-                format!(
-                    "{}: for each of {}, up to {} at once",
-                    map.name,
-                    map.over.path,
-                    map.max_items.get()
-                ),
-                inner(),
-            ),
-            Node::Par(par) => {
-                let branch = |branch: &Node| match self.lines(branch) {
-                    mut lines if lines.len() == 1 => lines.remove(0),
-                    inner => Line {
-                        text: "in order".into(),
-                        inner,
-                    },
-                };
-                (
-                    format!(
-                        "{}: side by side, waits for {}",
-                        par.name,
-                        join_in_words(par)
-                    ),
-                    par.branches.iter().map(branch).collect(),
-                )
-            }
-        };
-        vec![Line { text, inner }]
-    }
-
-    /// When every arm is a way out, what happens otherwise is the main line, and is not indented.
-    fn arms(&self, choice: &Choice) -> Vec<Line> {
-        let arm = |text: String, node: &Node| match (node, self.lines(node)) {
-            (Node::Fail(_) | Node::Succeed(_), end) => Line {
-                text: format!("{text} → {}", end[0].text),
-                inner: Vec::new(),
-            },
-            _ if node.name().as_str().ends_with(".repair") => Line {
-                text: format!("{text} → next round"),
-                inner: Vec::new(),
-            },
-            (_, inner) if inner.is_empty() => Line {
-                text: format!("{text} → nothing"),
-                inner,
-            },
-            (_, inner) => Line { text, inner },
-        };
-        let mut lines: Vec<_> = choice
-            .branches
-            .iter()
-            .map(|one| arm(format!("if {}", in_words(&one.when)), &one.node))
-            .collect();
-        let is_exit = |line: &Line| line.inner.is_empty() && !line.text.ends_with("→ nothing");
-        match choice.otherwise.as_deref() {
-            Some(rest) if lines.iter().all(is_exit) => lines.extend(self.lines(rest)),
-            Some(rest) => lines.push(arm("otherwise".into(), rest)),
-            None => {}
+/// Returns the lines for a node. A seq and a choice have no line of their own.
+fn node_lines(diagram: Subject, node: &Node) -> Vec<Line> {
+    let line = match node {
+        _ if is_no_op(node) => return Vec::new(),
+        Node::Seq(seq) => {
+            return seq.children.iter().flat_map(|child| node_lines(diagram, child)).collect();
         }
-        lines
+        Node::Choice(choice) => return choice_lines(diagram, choice),
+        Node::Step(node) | Node::Verifier(node) => {
+            Line::leaf(format!("{} ({})", node.name, caption(diagram, node)))
+        }
+        Node::Succeed(_) => Line::leaf("succeed".into()),
+        Node::Fail(fail) => Line::leaf(format!("fail: {}", fail.reason)),
+        Node::Loop(loop_node) => {
+            let rounds = loop_node.max_iterations.get();
+            let mut text = format!("{}: up to {rounds} rounds", loop_node.name);
+            if let Some(until) = &loop_node.until {
+                text += &format!(", until {}", describe_guard(until));
+            }
+            Line { text, children: node_lines(diagram, &loop_node.body) }
+        }
+        Node::Map(map) => {
+            let max_items = map.max_items.get();
+            Line {
+                text: format!("{}: for each of {}, up to {max_items} at once", map.name, map.over.path),
+                children: node_lines(diagram, &map.body),
+            }
+        }
+        Node::Par(par) => Line {
+            text: format!("{}: side by side, waits for {}", par.name, describe_join(&par.join)),
+            children: par.branches.iter().map(|branch| branch_line(diagram, branch)).collect(),
+        },
+    };
+    vec![line]
+}
+
+/// Returns the one line that stands for a branch of a par.
+fn branch_line(diagram: Subject, branch: &Node) -> Line {
+    let mut children = node_lines(diagram, branch);
+    if children.len() == 1 {
+        return children.remove(0);
+    }
+    Line { text: "in order".into(), children }
+}
+
+/// Returns a line for each arm. If every arm ends the run or the round, the lines of `otherwise`
+/// are the main route, and are not indented.
+fn choice_lines(diagram: Subject, choice: &Choice) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for arm in choice.branches.iter() {
+        let condition = format!("if {}", describe_guard(&arm.when));
+        lines.push(arm_line(diagram, condition, &arm.node));
+    }
+    let is_exit = |line: &Line| line.children.is_empty() && !line.text.ends_with("→ nothing");
+    match choice.otherwise.as_deref() {
+        Some(otherwise) if lines.iter().all(is_exit) => lines.extend(node_lines(diagram, otherwise)),
+        Some(otherwise) => lines.push(arm_line(diagram, "otherwise".into(), otherwise)),
+        None => {}
+    }
+    lines
+}
+
+fn arm_line(diagram: Subject, condition: String, node: &Node) -> Line {
+    let children = node_lines(diagram, node);
+    if matches!(node, Node::Fail(_) | Node::Succeed(_)) {
+        Line::leaf(format!("{condition} → {}", children[0].text))
+    } else if node.name().as_str().ends_with(".repair") {
+        // The short form gives this name to the arm that skips the rest of a round.
+        Line::leaf(format!("{condition} → next round"))
+    } else if children.is_empty() {
+        Line::leaf(format!("{condition} → nothing"))
+    } else {
+        Line { text: condition, children }
     }
 }

@@ -1,96 +1,90 @@
-//! A graph as nested boxes.
+//! Draws a graph as nested boxes, for the web UI.
 
 use serde_json::Value;
 use zeroshot_protocol::approval::VERDICT;
 use zeroshot_protocol::graph::{Arm, Choice, Control, ControlSource, Guard, Node};
 use zeroshot_protocol::sketch::{Case, Sketch};
 
-use super::{Subject, in_words, is_nothing, join_in_words};
+use super::describe::{caption, describe_guard, describe_join};
+use super::{Subject, is_no_op};
 
-pub fn sketch(subject: Subject, input: &Value) -> Vec<Sketch> {
-    let mut all = boxes(subject, input, &subject.graph.root);
-    drop_last_success(&mut all);
-    all
+/// Returns the top-level boxes. The run's `input` may set the number of rounds of a loop.
+pub fn sketch(diagram: Subject, input: &Value) -> Vec<Sketch> {
+    let mut boxes = node_boxes(diagram, input, &diagram.graph.root);
+    remove_final_success(&mut boxes);
+    boxes
 }
 
-fn boxes(subject: Subject, input: &Value, node: &Node) -> Vec<Sketch> {
-    let (inner, name) = (
-        |node: &Node| boxes(subject, input, node),
-        node.name().clone(),
-    );
-    vec![match node {
-        _ if is_nothing(node) => return Vec::new(),
-        Node::Seq(seq) => return seq.children.iter().flat_map(inner).collect(),
-        Node::Choice(choice) => return cases(choice, inner),
-        Node::Step(work) | Node::Verifier(work) => Sketch::Work {
-            name,
-            caption: subject.caption(work),
-        },
+fn node_boxes(diagram: Subject, input: &Value, node: &Node) -> Vec<Sketch> {
+    let boxes_of = |child: &Node| node_boxes(diagram, input, child);
+    let name = node.name().clone();
+    let sketch = match node {
+        _ if is_no_op(node) => return Vec::new(),
+        Node::Seq(seq) => return seq.children.iter().flat_map(boxes_of).collect(),
+        Node::Choice(choice) => return choice_boxes(choice, boxes_of),
+        Node::Step(node) | Node::Verifier(node) => Sketch::Work { name, caption: caption(diagram, node) },
         Node::Par(par) => Sketch::Parallel {
             name,
-            join: join_in_words(par),
-            branches: par.branches.iter().map(inner).collect(),
+            join: describe_join(&par.join),
+            branches: par.branches.iter().map(boxes_of).collect(),
         },
-        Node::Loop(repeat) => Sketch::Loop {
+        Node::Loop(loop_node) => Sketch::Loop {
             name,
-            rounds: repeat.bound(input),
-            body: inner(&repeat.body),
+            rounds: loop_node.bound(input),
+            body: boxes_of(&loop_node.body),
         },
-        Node::Map(map) => Sketch::Map {
-            name,
-            most: map.max_items.get(),
-            body: inner(&map.body),
-        },
+        Node::Map(map) => Sketch::Map { name, most: map.max_items.get(), body: boxes_of(&map.body) },
         Node::Succeed(_) => Sketch::End { reason: None },
-        Node::Fail(fail) => Sketch::End {
-            reason: Some(fail.reason.clone()),
-        },
-    }]
+        Node::Fail(fail) => Sketch::End { reason: Some(fail.reason.clone()) },
+    };
+    vec![sketch]
 }
 
-fn cases(choice: &Choice, inner: impl Fn(&Node) -> Vec<Sketch>) -> Vec<Sketch> {
-    let is_usual = |Arm { when, node }: &&Arm| {
-        (matches!(node, Node::Fail(_)) || is_nothing(node)) && is_about_outcomes(when)
-    };
-    let arms = choice.branches.iter().filter(|arm| !is_usual(arm));
-    let mut cases: Vec<_> = arms
-        .map(|arm| Case {
-            when: in_words(&arm.when),
-            body: inner(&arm.node),
-        })
-        .collect();
-    let otherwise = choice.otherwise.as_deref().map(inner);
+/// Returns the boxes for a choice. Routine arms are left out, and a choice that has no others is
+/// drawn as its `otherwise`.
+fn choice_boxes(choice: &Choice, boxes_of: impl Fn(&Node) -> Vec<Sketch>) -> Vec<Sketch> {
+    let mut cases = Vec::new();
+    for arm in choice.branches.iter().filter(|arm| !is_routine(arm)) {
+        cases.push(Case { when: describe_guard(&arm.when), body: boxes_of(&arm.node) });
+    }
+    let otherwise = choice.otherwise.as_deref().map(boxes_of);
     if cases.is_empty() {
         return otherwise.unwrap_or_default();
     }
-    cases.extend(otherwise.map(|body| Case {
-        when: "otherwise".into(),
-        body,
-    }));
+    if let Some(body) = otherwise {
+        cases.push(Case { when: "otherwise".into(), body });
+    }
     vec![Sketch::Choice { cases }]
 }
 
-/// As against an answer that picks a way.
-fn is_about_outcomes(guard: &Guard) -> bool {
-    let is_outcome = |control: &Control| {
-        control.field.as_ref().is_none_or(|field| {
-            control.source != ControlSource::Signal
-                || [VERDICT, "delivery"].contains(&field.as_str())
-        })
+/// Returns whether an arm only fails the run or skips ahead after an error or a rejection.
+fn is_routine(arm: &Arm) -> bool {
+    let does_no_work = matches!(arm.node, Node::Fail(_)) || is_no_op(&arm.node);
+    does_no_work && tests_only_outcomes(&arm.when)
+}
+
+/// Returns whether a guard tests only errors, verdicts and the endings of groups, as opposed to an
+/// answer that picks a route.
+fn tests_only_outcomes(guard: &Guard) -> bool {
+    let is_outcome = |control: &Control| match (control.source, &control.field) {
+        (ControlSource::Signal, Some(signal)) => [VERDICT, "delivery"].contains(&signal.as_str()),
+        _ => true,
     };
     match guard {
         Guard::In { value, .. } | Guard::KOfMap { value, .. } => is_outcome(value),
         Guard::KOfN { values, .. } => values.iter().all(is_outcome),
-        Guard::All { guards } | Guard::Any { guards } => guards.iter().all(is_about_outcomes),
-        Guard::Not { guard } => is_about_outcomes(guard),
+        Guard::All { guards } | Guard::Any { guards } => guards.iter().all(tests_only_outcomes),
+        Guard::Not { guard } => tests_only_outcomes(guard),
     }
 }
 
-/// It goes without saying, also at the end of a last loop's round.
-fn drop_last_success(all: &mut Vec<Sketch>) {
-    match all.last_mut() {
-        Some(Sketch::End { reason: None }) => drop(all.pop()),
-        Some(Sketch::Loop { body, .. }) => drop_last_success(body),
+/// Removes the `succeed` at the very end, which a reader assumes anyway. It may be inside a loop.
+fn remove_final_success(boxes: &mut Vec<Sketch>) {
+    match boxes.last_mut() {
+        Some(Sketch::End { reason: None }) => {
+            boxes.pop();
+        }
+        Some(Sketch::Loop { body, .. }) => remove_final_success(body),
         _ => {}
     }
 }

@@ -1,326 +1,176 @@
-//! A graph and its plan as people give them: in files, short or full, into which every message points.
+//! Loads a process, which is a graph and its runtime plan, from the user's files. The graph may be
+//! in the short form or the full form. Every error and warning points at a line in those files.
 
-mod full;
+mod diagnose;
+mod full_graph;
 
 use serde_json::json;
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::plan::{Binding, RuntimePlan, UniformPlan};
-use zeroshot_protocol::script;
-use zeroshot_protocol::text::Name;
 
-use crate::check::{self, Admitted, Fault, Faults};
-use crate::document::{Diagnostic, Diagnostics, Document, Flaw, Pointer};
+use crate::check::{self, Admitted};
+use crate::document::{Diagnostic, Diagnostics, Document, DocumentError, MAX_DIAGNOSTICS, Pointer};
 use crate::short::{self, Compiled, Mode};
 
+/// The error code for a plan with an invalid key or value.
 const PLAN_SYNTAX: &str = "runtime-syntax";
-const APPROVAL: &str = "requireApproval";
-const MAX_DIAGNOSTICS: usize = 100;
 
+/// Where the runtime plan of a process comes from.
 pub enum Plan {
+    /// A file that binds each node.
     Exact(Document),
+    /// A file that gives one agent for all nodes.
     Uniform(Document),
-    /// None but what a short file says.
+    /// No plan file. The process must be a short file that names its agents.
     Absent,
-    /// Likewise, with a stand-in for any agent that is missing. It will not be run.
+    /// No plan file, for a process that is checked or drawn but not run. Placeholders are used for
+    /// any agents that are missing.
     Unneeded,
 }
 
+/// A graph and its plan, together with the files that they came from.
 pub struct Process {
     pub graph: Graph,
     pub plan: RuntimePlan,
-    /// Whether the plan has agents that nobody named.
+    /// Whether the plan has placeholder agents that the user did not name.
     pub has_stand_ins: bool,
     file: Document,
     plan_file: Option<Document>,
+    /// Present if `file` is in the short form.
     short: Option<Compiled>,
 }
 
+/// The content of a plan file.
+enum ParsedPlan {
+    Exact(RuntimePlan),
+    Uniform(UniformPlan),
+    None,
+}
+
 impl Process {
-    /// `delivery` replaces that of a short file.
-    pub fn load(file: Document, plan: Plan, delivery: Option<Mode>) -> Result<Self, Diagnostics> {
-        let (exact, uniform) = match &plan {
-            Plan::Exact(plan) => (Some(plan.read::<RuntimePlan>(PLAN_SYNTAX)), None),
-            Plan::Uniform(plan) => (None, Some(plan.read::<UniformPlan>(PLAN_SYNTAX))),
-            _ => (None, None),
-        };
-        let ((graph, short), exact, uniform) = match (
-            read(&file, delivery),
-            exact.transpose(),
-            uniform.transpose(),
-        ) {
-            (Ok(graph), Ok(exact), Ok(uniform)) => (graph, exact, uniform),
-            (graph, exact, uniform) => {
-                return Err(Diagnostics(
-                    [graph.err(), exact.err(), uniform.err()]
-                        .into_iter()
-                        .flatten()
-                        .flat_map(|found| found.0)
-                        .collect(),
-                ));
+    /// Loads a process. `delivery_override` replaces the delivery mode of a short file.
+    pub fn load(file: Document, plan_source: Plan, delivery_override: Option<Mode>) -> Result<Self, Diagnostics> {
+        let graph_result = read_graph(&file, delivery_override);
+        let ((graph, short), parsed_plan) = match (graph_result, read_plan(&plan_source)) {
+            (Ok(graph), Ok(plan)) => (graph, plan),
+            (Err(errors), Ok(_)) | (Ok(_), Err(errors)) => return Err(errors),
+            (Err(mut errors), Err(plan_errors)) => {
+                errors.0.extend(plan_errors.0);
+                return Err(errors);
             }
         };
-        let has_stand_ins = matches!(plan, Plan::Unneeded)
-            && short.as_ref().is_none_or(|short| !short.cast.is_whole());
-        let bound = match (&short, exact, uniform.or(has_stand_ins.then(stand_in))) {
-            (Some(short), Some(mut exact), _) => {
-                short.cast.complete(&mut exact);
-                exact
+        let names_all_agents = || short.as_ref().is_some_and(|short| short.bindings.is_complete());
+        let needs_placeholders = matches!(plan_source, Plan::Unneeded) && !names_all_agents();
+        let plan = match (&short, parsed_plan) {
+            (Some(short), ParsedPlan::Exact(mut plan)) => {
+                short.bindings.fill_in(&mut plan);
+                Ok(plan)
             }
-            (Some(short), None, uniform) => short
-                .cast
-                .plan(uniform)
-                .map_err(|flaws| explain_all(&file, &flaws))?,
-            (None, Some(exact), _) => exact,
-            (None, None, Some(uniform)) if has_stand_ins => {
-                with_scripts(uniform.bind(&graph), &graph)
+            (Some(short), ParsedPlan::Uniform(uniform)) => short.bindings.to_plan(Some(&uniform)),
+            (Some(short), ParsedPlan::None) => {
+                let placeholder = needs_placeholders.then(placeholder_agent);
+                short.bindings.to_plan(placeholder.as_ref())
             }
-            (None, None, Some(uniform)) => uniform.bind(&graph),
-            (None, None, None) => {
-                let message = "a full graph needs a plan; give `--runtime-config` or `--uniform-runtime-config`";
-                return Err(explain_all(&file, &[at_top("binding-missing", message)]));
+            (None, ParsedPlan::Exact(plan)) => Ok(plan),
+            (None, ParsedPlan::Uniform(uniform)) => Ok(uniform.bind(&graph)),
+            (None, ParsedPlan::None) if needs_placeholders => Ok(placeholder_plan(&graph)),
+            (None, ParsedPlan::None) => {
+                let message = "a full graph needs a plan; give `--runtime-config` or \
+                               `--uniform-runtime-config`";
+                Err(vec![DocumentError::new(&Pointer::root(), "binding-missing", message)])
             }
         };
-        let plan_file = match plan {
+        let plan = plan.map_err(|errors| diagnose_all(&file, &errors))?;
+        let plan_file = match plan_source {
             Plan::Exact(file) | Plan::Uniform(file) => Some(file),
-            _ => None,
+            Plan::Absent | Plan::Unneeded => None,
         };
-        Ok(Self {
-            graph,
-            plan: bound,
-            has_stand_ins,
-            file,
-            plan_file,
-            short,
-        })
+        Ok(Self { graph, plan, has_stand_ins: needs_placeholders, file, plan_file, short })
     }
 
-    /// Of a short file that names its agents, or of `{graph, runtime}`. Messages about those two point into no file of the user's.
+    /// Loads a process from JSON or YAML text that is either a short file that names its agents, or
+    /// `{graph, runtime}`. In the second case, messages have no useful line numbers.
     pub fn of_text(text: &str) -> Result<Self, Diagnostics> {
-        let mut file = Document::parse(
-            if text.trim_start().starts_with('{') {
-                "text.json"
-            } else {
-                "text.yaml"
-            },
-            text.into(),
-        )?;
+        let is_json = text.trim_start().starts_with('{');
+        let file_name = if is_json { "text.json" } else { "text.yaml" };
+        let mut file = Document::parse(file_name, text.into())?;
         if file.value.get("graph").is_none() {
             return Self::load(file, Plan::Absent, None);
         }
-        let mut part = |name| Document::of_value(name, file.value[name].take());
-        Self::load(part("graph"), Plan::Exact(part("runtime")), None)
+        let graph = Document::of_value("graph", file.value["graph"].take());
+        let plan = Document::of_value("runtime", file.value["runtime"].take());
+        Self::load(graph, Plan::Exact(plan), None)
     }
 
-    /// Returns the warnings.
+    /// Checks the process without an input, and returns its warnings.
     pub fn check(&self) -> Result<Vec<Diagnostic>, Diagnostics> {
-        match check::warn_without_input(&self.graph, &self.plan) {
-            Ok(warnings) => Ok(self.warn(&warnings)),
-            Err(Faults(faults)) => Err(Diagnostics(self.explain(&faults, None))),
+        match check::warnings_without_input(&self.graph, &self.plan) {
+            Ok(warnings) => Ok(self.diagnose_warnings(&warnings)),
+            Err(errors) => Err(Diagnostics(self.diagnose_errors(&errors.0, None))),
         }
     }
 
+    /// Admits a run of the process with this input, and returns it with the warnings.
     pub fn admit(&self, input: &Document) -> Result<(Admitted, Vec<Diagnostic>), Diagnostics> {
         input.check_as_prose()?;
-        match check::admit_and_warn(self.graph.clone(), self.plan.clone(), input.value.clone()) {
-            Ok((admitted, warnings)) => Ok((admitted, self.warn(&warnings))),
-            Err(Faults(faults)) => Err(Diagnostics(self.explain(&faults, Some(input)))),
+        match check::admit_with_warnings(self.graph.clone(), self.plan.clone(), input.value.clone()) {
+            Ok((admitted, warnings)) => Ok((admitted, self.diagnose_warnings(&warnings))),
+            Err(errors) => Err(Diagnostics(self.diagnose_errors(&errors.0, Some(input)))),
         }
     }
-
-    fn warn(&self, warnings: &[Fault]) -> Vec<Diagnostic> {
-        self.explain(warnings, None)
-            .into_iter()
-            .map(Diagnostic::as_warning)
-            .collect()
-    }
-
-    fn explain(&self, faults: &[Fault], input: Option<&Document>) -> Vec<Diagnostic> {
-        let places = if self.short.is_none() && !faults.is_empty() {
-            full::places(&self.file.value)
-        } else {
-            Default::default()
-        };
-        let explain = |Fault {
-                           code,
-                           node,
-                           message,
-                       }: &Fault| {
-            let flaw = at_top(code, message);
-            let Some(node) = node else {
-                let file = match *code {
-                    "input-mismatch" => {
-                        return input.map_or_else(
-                            || self.file.explain(&flaw),
-                            |input| explain_input(input, flaw.clone()),
-                        );
-                    }
-                    "approval-invalid" => {
-                        let has_it = |file: &&Document| file.value.get(APPROVAL).is_some();
-                        let file = self.plan_file.as_ref().filter(has_it).unwrap_or(&self.file);
-                        return file.explain(&Flaw {
-                            at: Pointer::default().to(APPROVAL),
-                            ..flaw
-                        });
-                    }
-                    "binding-extra" | "environment-limit" | "runtime-invalid" | PLAN_SYNTAX => {
-                        self.plan_file.as_ref()
-                    }
-                    _ => None,
-                };
-                return file.unwrap_or(&self.file).explain(&flaw);
-            };
-            if let Some(diagnostic) = self.explain_script(node, &flaw) {
-                return diagnostic;
-            }
-            match self.short.as_ref().map(|short| short.origin(node)) {
-                Some(Some((step, at))) => self
-                    .file
-                    .explain(&Flaw {
-                        at: at.clone(),
-                        ..flaw
-                    })
-                    .of_node(Some(step.clone())),
-                Some(None) => self.file.explain(&Flaw {
-                    at: Pointer::default().to("steps"),
-                    ..flaw
-                }),
-                None => {
-                    let flaw = Flaw {
-                        at: places.get(node.as_str()).cloned().unwrap_or_default(),
-                        ..flaw
-                    };
-                    self.file
-                        .explain_within(&flaw, members_at_fault(code))
-                        .of_node(Some(node.clone()))
-                }
-            }
-        };
-        let mut explained: Vec<_> = faults.iter().map(explain).collect();
-        // Several nodes of the graph may come from one step.
-        explained.dedup();
-        explained
-    }
-
-    /// Points at the line of a node's script that admission refused, in the file that has it.
-    fn explain_script(&self, node: &Name, flaw: &Flaw) -> Option<Diagnostic> {
-        let binding = self
-            .plan
-            .nodes
-            .get(node)
-            .filter(|_| flaw.code == check::UNSAFE_SCRIPT)?;
-        let is_verifier = self
-            .graph
-            .executables()
-            .find(|it| it.name == *node)?
-            .is_verifier();
-        let problem = script::check_binding(binding, is_verifier).err()?;
-        let has_node = |plan: &&Document| !plan.value["nodes"][node.as_str()].is_null();
-        let (file, name, at) = match self.plan_file.as_ref().filter(has_node) {
-            Some(plan) => (plan, node, Pointer::default().to("nodes").to(node)),
-            None => {
-                let (step, at) = self.short.as_ref()?.origin(node)?;
-                (&self.file, step, at.parent())
-            }
-        };
-        Some(
-            file.explain_script(&Flaw { at, ..flaw.clone() }, &problem)
-                .of_node(Some(name.clone())),
-        )
-    }
 }
 
-fn read(file: &Document, delivery: Option<Mode>) -> Result<(Graph, Option<Compiled>), Diagnostics> {
+/// Reads a full graph, or compiles a short file.
+fn read_graph(file: &Document, delivery_override: Option<Mode>) -> Result<(Graph, Option<Compiled>), Diagnostics> {
     if short::is_short(&file.value) {
-        let (graph, short) =
-            short::compile(&file.value, delivery).map_err(|flaws| explain_all(file, &flaws))?;
-        return Ok((graph, Some(short)));
+        return match short::compile(&file.value, delivery_override) {
+            Ok((graph, compiled)) => Ok((graph, Some(compiled))),
+            Err(errors) => Err(diagnose_all(file, &errors)),
+        };
     }
-    if delivery.is_some() {
+    if delivery_override.is_some() {
         let message = "a full graph has its delivery written in it; leave the flag out";
-        return Err(explain_all(file, &[at_top("delivery-binding", message)]));
+        let error = DocumentError::new(&Pointer::root(), "delivery-binding", message);
+        return Err(file.diagnose(&error).into());
     }
-    Ok((full::read(file)?, None))
+    Ok((full_graph::read(file)?, None))
 }
 
-/// The members of a node in which a fault of this kind lies, the likeliest first.
-fn members_at_fault(code: &str) -> &'static [&'static str] {
-    match code {
-        "attempts" => &["attempts"],
-        "ceiling" => &["maxItems", "maxIterations", "name"],
-        "dead-branch" | "not-exhaustive" => &["branches"],
-        "dropped-write" => &["writeBindings"],
-        "group-state" => &["state"],
-        "loop-exit" => &["until"],
-        "loop-input" => &["maxIterationsInput"],
-        "promotion" => &["promotedStatePaths"],
-        "quorum-count" => &["join"],
-        "unbound-field" | "payload-root" => &["input", "output"],
-        "unread-verdict" => &["signals"],
-        "worker-reuse" | "delivery-binding" => &["worker"],
-        "guard-count" | "guard-labels" | "guard-selector" => &["until", "join", "branches"],
-        "not-dominated" | "type-mismatch" | "undefined-read" | "unknown-path"
-        | "item-outside-map" | "write-conflict" => &[
-            "until",
-            "join",
-            "over",
-            "branches",
-            "inputBindings",
-            "bindings",
-            "writeBindings",
-        ],
-        _ => &["name"],
+fn read_plan(source: &Plan) -> Result<ParsedPlan, Diagnostics> {
+    match source {
+        Plan::Exact(file) => file.read(PLAN_SYNTAX).map(ParsedPlan::Exact),
+        Plan::Uniform(file) => file.read(PLAN_SYNTAX).map(ParsedPlan::Uniform),
+        Plan::Absent | Plan::Unneeded => Ok(ParsedPlan::None),
     }
 }
 
-/// The message has the path, as in `at $.files[2]: `.
-fn explain_input(input: &Document, flaw: Flaw) -> Diagnostic {
-    let path = flaw
-        .message
-        .split_once(" at $")
-        .and_then(|(_, rest)| rest.split_once(": "))
-        .map_or("", |(path, _)| path);
-    let steps = path.split(['.', '[', ']']).filter(|step| !step.is_empty());
-    input.explain(&Flaw {
-        at: steps.fold(Pointer::default(), |at, step| at.to(step)),
-        ..flaw.clone()
-    })
+/// Turns errors into diagnostics, sorted by their position in the file.
+fn diagnose_all(file: &Document, errors: &[DocumentError]) -> Diagnostics {
+    let mut diagnostics: Vec<_> =
+        errors.iter().take(MAX_DIAGNOSTICS).map(|error| file.diagnose(error)).collect();
+    diagnostics.sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
+    // A YAML alias repeats the errors in its anchor, at the anchor's position.
+    diagnostics.dedup();
+    Diagnostics(diagnostics)
 }
 
-fn explain_all(file: &Document, flaws: &[Flaw]) -> Diagnostics {
-    let mut explained: Vec<_> = flaws
-        .iter()
-        .take(MAX_DIAGNOSTICS)
-        .map(|flaw| file.explain(flaw))
-        .collect();
-    explained.sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
-    // What an alias repeats, it repeats with its faults.
-    explained.dedup();
-    Diagnostics(explained)
+fn placeholder_agent() -> UniformPlan {
+    let plan = json!({"harness": "claude", "provider": "anthropic", "model": "any"});
+    serde_json::from_value(plan).expect("the placeholder is a valid uniform plan")
 }
 
-fn at_top(code: &'static str, message: &str) -> Flaw {
-    Flaw {
-        at: Pointer::default(),
-        code,
-        message: message.into(),
+/// Returns a plan of placeholders for a full graph. A node without instructions gets a script,
+/// because an agent needs instructions.
+fn placeholder_plan(graph: &Graph) -> RuntimePlan {
+    let script = json!({"kind": "script", "command": ["true"]});
+    let script: Binding = serde_json::from_value(script).expect("the placeholder is a valid binding");
+    let mut plan = placeholder_agent().bind(graph);
+    for node in graph.executables() {
+        let is_built_in = node.worker.delivery().is_some() || node.worker.is_recheck();
+        if node.instructions.is_none() && !is_built_in {
+            plan.nodes.insert(node.name.clone(), script.clone());
+        }
     }
-}
-
-fn stand_in() -> UniformPlan {
-    serde_json::from_value(json!({"harness": "claude", "provider": "anthropic", "model": "any"}))
-        .expect("it is a plan")
-}
-
-/// Only a script can do without instructions.
-fn with_scripts(mut plan: RuntimePlan, graph: &Graph) -> RuntimePlan {
-    let script: Binding = serde_json::from_value(json!({"kind": "script", "command": ["true"]}))
-        .expect("it is a binding");
-    let scripts = graph
-        .executables()
-        .filter(|node| node.instructions.is_none())
-        .filter(|node| node.worker.delivery().is_none() && !node.worker.is_recheck());
-    plan.nodes
-        .extend(scripts.map(|node| (node.name.clone(), script.clone())));
     plan
 }
 

@@ -1,213 +1,180 @@
-//! `parallel`, `each` and `branch`.
+//! Compiles `parallel`, `each` and `branch`.
 
 use std::collections::BTreeMap;
 
-use zeroshot_protocol::graph::{Arm, Join, Node, Par, Type};
+use zeroshot_protocol::graph::{Arm, Field, Join, Labels, Node, Par, Type};
 use zeroshot_protocol::text::Name;
 
-use super::Compiler;
-use super::build::{self, any, ended, name, path, signals};
-use super::items::{Case, Each, Item, Kind};
-use super::route::{Rejection, Stage, are_against};
-use super::scope::{InEach, Scope, feedback_of};
-use super::work::ANSWER;
-use crate::spelling;
+use super::build::{self, name, path};
+use super::compiler::Compiler;
+use super::fragment::{FailureCase, OnRejection, UnroutedNode};
+use super::items::{ANSWER_SIGNAL, Case, Each, Item, ItemKind};
+use super::scope::{EachScope, Scope};
 
 impl Compiler {
-    pub(super) fn parallel(
+    pub fn compile_parallel(
         &mut self,
-        own: Name,
+        node_name: Name,
         group: &Item,
         scope: &mut Scope,
-        rejection: Rejection,
-    ) -> Stage {
-        let (mut branches, mut errors) = (Vec::new(), Vec::new());
-        let before = scope.clone();
-        let mut has_inner_routes = false;
+        on_rejection: OnRejection,
+    ) -> UnroutedNode {
+        let scope_before = scope.clone();
+        let mut branches = Vec::new();
+        let mut error_guards = Vec::new();
+        let mut has_nested_group = false;
         for item in group.children() {
-            let mut inner = before.clone();
-            if matches!(item.kind, Kind::Work(_) | Kind::Deliver(_)) {
-                let stage = self.stage(item, &mut inner, rejection);
-                errors.extend(stage.failures.into_iter().map(|(guard, _)| guard));
-                branches.push(stage.node);
+            let mut branch_scope = scope_before.clone();
+            if matches!(item.kind, ItemKind::Work(_) | ItemKind::Deliver(_)) {
+                let branch = self.compile_unrouted(item, &mut branch_scope, on_rejection);
+                error_guards.extend(branch.failures.into_iter().map(|failure| failure.when));
+                branches.push(branch.node);
             } else {
-                has_inner_routes = true;
-                branches.push(self.list(
-                    name(format!("{own}.part{}", branches.len())),
-                    &[item],
-                    &mut inner,
-                    false,
-                ));
+                has_nested_group = true;
+                let branch_name = name(format!("{node_name}.part{}", branches.len()));
+                branches.push(self.compile_list(branch_name, &[item], &mut branch_scope, false));
             }
-            scope.outputs.extend(inner.outputs);
-            scope.answers.extend(inner.answers);
+            scope.outputs.extend(branch_scope.outputs);
+            scope.answers.extend(branch_scope.answers);
         }
         // A `fail` in a branch does not end the run. It only keeps the join from being reached.
-        errors.extend(has_inner_routes.then(|| ended(&own, "joined", &["quorum_unreachable"])));
-        if branches.is_empty() {
-            branches.push(self.nothing(name(format!("{own}.part"))));
+        let join_failed = build::group_ended_as(&node_name, "joined", &["quorum_unreachable"]);
+        if has_nested_group {
+            error_guards.push(join_failed.clone());
         }
-        let failures =
-            any(errors).unwrap_or_else(|| ended(&own, "joined", &["quorum_unreachable"]));
+        if branches.is_empty() {
+            branches.push(self.no_op(name(format!("{node_name}.part"))));
+        }
+        let failure = FailureCase { when: build::any(error_guards).unwrap_or(join_failed), suffix: "failed" };
         let par = Par {
-            name: own,
+            name: node_name,
             state: Type::Null {},
-            branches: build::several(branches),
+            branches: build::non_empty(branches),
             join: Join::All {},
             promoted_state_paths: Vec::new(),
         };
-        Stage {
-            node: Node::Par(par),
-            failures: vec![(failures, "failed")],
-            rejected: are_against(group, scope),
-        }
+        UnroutedNode { node: Node::Par(par), failures: vec![failure], rejected: group.rejection_guard(scope) }
     }
 
-    pub(super) fn each(
+    pub fn compile_each(
         &mut self,
         item: &Item,
         each: &Each,
         scope: &mut Scope,
-        rejection: Rejection,
-    ) -> Stage {
-        let (own, Each { over, most, items }) = (self.place(item, scope), each);
-        let parts = match (
-            self.is_readable(over, &item.at.to("over"), scope),
-            self.type_of(over).items(),
-        ) {
-            (_, Some(Type::Record { fields }))
-                if !fields.is_empty() && fields.values().all(|field| field.required) =>
-            {
-                fields.clone()
-            }
-            (false, _) => Default::default(),
-            _ => {
-                let message = format!(
-                    "`{over}` is {}, and `over` needs a list of records with no optional field; write it like `[{{path: string}}]`",
-                    self.type_of(over)
-                );
-                self.refuse(&item.at.to("over"), "type-mismatch", message);
-                Default::default()
-            }
-        };
-        let each = InEach {
+        on_rejection: OnRejection,
+    ) -> UnroutedNode {
+        let node_name = self.register_name(item, scope);
+        let mut body_scope = scope.clone();
+        body_scope.each = Some(EachScope {
             name: item.name.clone(),
-            item: parts,
-            collects: true,
-        };
-        let mut inner = Scope {
-            each: Some(each),
-            ..scope.clone()
-        };
-        let mut failures = vec![(ended(&own, "overflow", &["overflow"]), "overflow")];
-        let mut collected: Vec<_> = collected(items)
-            .map(|(field, _)| path([&item.name, field]))
-            .collect();
-        scope
-            .outputs
-            .extend((!collected.is_empty()).then(|| item.name.clone()));
-        let (body, rejected) = match item.checks()[..] {
-            [check] => {
-                let stage = self.stage(check, &mut inner, rejection);
-                failures.extend(
-                    stage
-                        .failures
-                        .into_iter()
-                        .map(|(guard, how)| (build::in_any_item(guard), how)),
-                );
-                collected.extend(
-                    (rejection != Rejection::Fails).then(|| path([&feedback_of(&check.name)])),
-                );
-                (stage.node, stage.rejected.map(build::in_any_item))
-            }
-            _ => (
-                self.list(
-                    name(format!("{own}.item")),
-                    &Vec::from_iter(items),
-                    &mut inner,
-                    false,
-                ),
-                None,
-            ),
-        };
-        Stage {
-            node: build::map(own, over, *most, body, collected),
-            failures,
-            rejected,
+            item_fields: self.item_fields(item, &each.over, scope),
+            collects_outputs: true,
+        });
+        let mut failures = vec![FailureCase {
+            when: build::group_ended_as(&node_name, "overflow", &["overflow"]),
+            suffix: "overflow",
+        }];
+        let outputs = each.collected_outputs().into_keys();
+        let mut collected: Vec<_> = outputs.map(|field| path([&item.name, field])).collect();
+        if !collected.is_empty() {
+            scope.outputs.insert(item.name.clone());
         }
+
+        let mut rejected = None;
+        let body = if let [check] = item.checks()[..] {
+            // A lone check is routed after the map, so that every item gets its verdict.
+            let unrouted = self.compile_unrouted(check, &mut body_scope, on_rejection);
+            for failure in unrouted.failures {
+                failures.push(FailureCase { when: build::in_any_item(failure.when), ..failure });
+            }
+            if on_rejection != OnRejection::FailRun {
+                collected.push(path([&check.feedback_field()]));
+            }
+            rejected = unrouted.rejected.map(build::in_any_item);
+            unrouted.node
+        } else {
+            let body_name = name(format!("{node_name}.item"));
+            self.compile_list(body_name, &Vec::from_iter(&each.items), &mut body_scope, false)
+        };
+        let node = build::map(node_name, &each.over, each.max_items, body, collected);
+        UnroutedNode { node, failures, rejected }
     }
 
-    pub(super) fn branch(
-        &mut self,
-        item: &Item,
-        cases: &[Case],
-        scope: &mut Scope,
-        ends_run: bool,
-    ) -> Node {
-        let own = self.place_unnamed(item, scope, "branch");
-        let Some((decider, answers)) = scope.answers.get(&item.name).cloned() else {
-            let hint = spelling::hint(item.name.as_str(), scope.answers.keys().map(Name::as_str));
+    /// Returns the fields of the records in the list `over`. After an error, it returns none.
+    fn item_fields(&mut self, item: &Item, over: &Name, scope: &Scope) -> BTreeMap<Name, Field> {
+        let pointer = item.pointer.join("over");
+        let is_readable = self.check_readable(over, &pointer, scope);
+        let list_type = self.field_type(over);
+        if let Some(Type::Record { fields }) = list_type.items()
+            && !fields.is_empty()
+            && fields.values().all(|field| field.required)
+        {
+            return fields.clone();
+        }
+        if is_readable {
             let message = format!(
-                "`{}` is no `ask` or `review` with `answers` that surely ran before this{hint}",
+                "`{over}` is {list_type}, and `over` needs a list of records with no optional \
+                 field; write it like `[{{path: string}}]`"
+            );
+            self.error(&pointer, "type-mismatch", message);
+        }
+        BTreeMap::new()
+    }
+
+    /// Compiles a `branch`. If `ends_run` is set, each case ends the run.
+    pub fn compile_branch(&mut self, item: &Item, cases: &[Case], scope: &mut Scope, ends_run: bool) -> Node {
+        let node_name = self.register_unique_name(item, scope, "branch");
+        let Some((decider, answers)) = scope.answers.get(&item.name).cloned() else {
+            let hint = self.hint(&item.name, scope.answers.keys());
+            let message = format!(
+                "`{}` is not an `ask` or `review` with `answers` that always runs before this{hint}",
                 item.name
             );
-            self.refuse(&item.key, "not-dominated", message);
-            return self.nothing(own);
+            self.error(&item.name_pointer, "not-dominated", message);
+            return self.no_op(node_name);
         };
-        let (mut left, mut arms, before) = ((*answers).clone(), Vec::new(), scope.clone());
+        let scope_before = scope.clone();
+        let mut unhandled = (*answers).clone();
+        let mut arms = Vec::new();
         for case in cases {
-            for label in case.labels.iter().filter(|label| !left.remove(*label)) {
-                let message = match answers.contains(label) {
-                    true => format!("`{label}` has another case too; keep one"),
-                    false => format!(
-                        "`{label}` is none of the answers{}",
-                        spelling::hint(label.as_str(), answers.iter().map(Name::as_str))
-                    ),
-                };
-                self.refuse(&case.at, "guard-labels", message);
+            for label in &case.labels {
+                if !unhandled.remove(label) {
+                    self.report_invalid_label(case, label, &answers);
+                }
             }
-            let each = before.each.clone().map(|each| InEach {
-                collects: false,
-                ..each
-            });
-            let mut inner = Scope {
-                prefix: format!("{}{}.", before.prefix, case.labels[0]),
-                each,
-                ..before.clone()
-            };
-            let steps = name(format!("{own}.{}", case.labels[0]));
-            let node = self.list(steps, &Vec::from_iter(&case.items), &mut inner, ends_run);
-            arms.push(Arm {
-                when: signals(&decider, ANSWER, build::labels(&case.labels)),
-                node,
-            });
-            scope.outputs.extend(inner.outputs);
+            let mut case_scope = scope_before.enter_case(&case.labels[0]);
+            let case_name = name(format!("{node_name}.{}", case.labels[0]));
+            let node = self.compile_list(case_name, &Vec::from_iter(&case.items), &mut case_scope, ends_run);
+            let when = build::has_signal(&decider, ANSWER_SIGNAL, build::labels(&case.labels));
+            arms.push(Arm { when, node });
+            scope.outputs.extend(case_scope.outputs);
         }
-        if !left.is_empty() {
-            let labels: Vec<_> = left.iter().map(|label| format!("`{label}`")).collect();
+        if !unhandled.is_empty() {
+            let labels: Vec<_> = unhandled.iter().map(|label| format!("`{label}`")).collect();
             let message = format!(
                 "no case is taken when `{}` answers {}; add one, with `[]` to do nothing",
                 item.name,
                 labels.join(" or ")
             );
-            self.refuse(&item.at.to("cases"), "not-exhaustive", message);
+            self.error(&item.pointer.join("cases"), "not-exhaustive", message);
         }
-        // A choice is judged alone, so it must have an arm for the decider's error, which cannot get here.
+        // Admission wants a choice to cover the decider's errors too, although they end the run
+        // earlier. So the last case becomes `otherwise`.
         match arms.pop() {
-            Some(last) if !arms.is_empty() => build::choice(own, arms, Some(last.node)),
-            last => last.map_or_else(|| self.nothing(own), |only| only.node),
+            None => self.no_op(node_name),
+            Some(only) if arms.is_empty() => only.node,
+            Some(last) => build::choice(node_name, arms, Some(last.node)),
         }
     }
-}
 
-/// The outputs that an `each` around these steps collects, which are those of every item.
-pub fn collected(items: &[Item]) -> impl Iterator<Item = (&Name, &Type)> {
-    let (mut pending, mut found) = (Vec::from_iter(items), BTreeMap::new());
-    while let Some(item) = pending.pop() {
-        found.extend(item.work().into_iter().flat_map(|work| &work.output));
-        if !matches!(item.kind, Kind::Branch(_) | Kind::Each(_)) {
-            pending.extend(item.children());
-        }
+    /// Reports a label of `case` that is not one of the `answers`, or that an earlier case has.
+    fn report_invalid_label(&mut self, case: &Case, label: &Name, answers: &Labels) {
+        let message = if answers.contains(label) {
+            format!("`{label}` has another case too; keep one")
+        } else {
+            let hint = self.hint(label, answers.iter());
+            format!("`{label}` is not one of the answers{hint}")
+        };
+        self.error(&case.pointer, "guard-labels", message);
     }
-    found.into_iter()
 }

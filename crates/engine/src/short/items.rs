@@ -1,85 +1,69 @@
-//! Reads a short file's steps into a tree, and finds every fault that an item has by itself.
+//! The tree of a short file's steps. Each entry of a `steps` list is an *item*.
 
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use zeroshot_protocol::approval::{ACCEPTED, REJECTED, VERDICT};
 use zeroshot_protocol::constraints::Linter;
-use zeroshot_protocol::graph::{Count, NonEmpty, Path, Type};
+use zeroshot_protocol::graph::{
+    Channel, Count, Delivery, Guard, NonEmpty, Path, Type, WriteBinding,
+};
 use zeroshot_protocol::plan::{Argument, Workspace};
 use zeroshot_protocol::text::Name;
 
-use super::members::{timeout, work};
+use super::build;
+use super::scope::{Scope, feedback_field};
 use super::syntax::{self, Mode};
-use super::{SYNTAX, flaw};
-use crate::document::{self, Flaw, Pointer};
-use crate::spelling;
+use crate::document::Pointer;
 
-const KINDS: [&str; 14] = [
-    "step",
-    "review",
-    "ask",
-    "command",
-    "constraints",
-    "recheck",
-    "loop",
-    "parallel",
-    "sequence",
-    "each",
-    "branch",
-    "deliver",
-    "succeed",
-    "fail",
-];
-/// In all. The graph's own limit, on nodes, is reached before.
-const MAX_ITEMS: usize = 4096;
-/// In the input and all outputs together. The compiler holds several copies of each.
-const MAX_FIELDS: usize = 10_000;
-/// Each level is a few of the graph's 64.
-const MAX_DEPTH: usize = 12;
+/// The signal in which an agent with `answers` gives the one that it picked.
+pub const ANSWER_SIGNAL: &str = "answer";
 
 pub struct Item {
     pub name: Name,
-    /// Of the key that gives its kind and name.
-    pub key: Pointer,
-    pub at: Pointer,
-    pub kind: Kind,
+    /// Points at the key that gives the item's kind and name, such as `step: worker`.
+    pub name_pointer: Pointer,
+    /// Points at the whole item.
+    pub pointer: Pointer,
+    pub kind: ItemKind,
 }
 
-pub enum Kind {
+pub enum ItemKind {
     Work(Box<Work>),
     Loop(Loop),
-    /// With its quorum.
-    Parallel(Vec<Item>, Option<Count>),
+    Parallel { items: Vec<Item>, quorum: Option<Count> },
     Sequence(Vec<Item>),
     Each(Each),
-    /// The item's name is that of the node whose answer decides.
+    /// A `branch`. The item's name is that of the earlier step whose answer picks the case.
     Branch(Vec<Case>),
     Deliver(Deliver),
     Succeed,
+    /// A `fail`. The item's name is the run's failure reason.
     Fail,
 }
 
 pub struct Loop {
     pub rounds: Count,
-    pub from: Option<Path>,
+    /// The path in the run's input whose value replaces `rounds`.
+    pub rounds_from: Option<Path>,
     pub items: Vec<Item>,
 }
 
 pub struct Each {
     pub over: Name,
-    pub most: Count,
+    pub max_items: Count,
     pub items: Vec<Item>,
 }
 
+/// One case of a `branch`.
 pub struct Case {
     pub labels: Vec<Name>,
-    pub at: Pointer,
+    pub pointer: Pointer,
     pub items: Vec<Item>,
 }
 
+/// The key that names a [`Work`] item in the file.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum WorkKind {
     Step,
     Review,
     Ask,
@@ -88,327 +72,154 @@ pub enum Role {
     Recheck,
 }
 
+/// One agent, command or built-in check.
 pub struct Work {
-    pub role: Role,
-    pub written: syntax::Work,
+    pub kind: WorkKind,
+    /// The item's keys as they are written. The fields below are those that need further parsing.
+    pub keys: syntax::Work,
     pub command: Option<NonEmpty<Argument>>,
     pub linters: Vec<Linter>,
     pub output: BTreeMap<Name, Type>,
-    pub timeout: Option<Count>,
+    pub timeout_ms: Option<Count>,
 }
 
 pub struct Deliver {
+    /// The mode after any override from the command line.
     pub mode: Mode,
-    pub written: syntax::Deliver,
-    pub timeout: Option<Count>,
+    /// The item's keys as they are written.
+    pub keys: syntax::Deliver,
+    pub timeout_ms: Option<Count>,
 }
 
 impl Work {
-    pub fn writes(&self) -> bool {
-        self.role == Role::Step || self.written.workspace == Some(Workspace::Shared)
+    /// Returns whether its edits stay in the run's workspace.
+    pub fn is_writer(&self) -> bool {
+        self.kind == WorkKind::Step || self.keys.workspace == Some(Workspace::Shared)
     }
 }
 
-pub struct Reader {
-    /// Replaces the file's own.
-    pub delivery: Option<Mode>,
-    pub flaws: Vec<Flaw>,
-    pub count: usize,
-    /// How many fields have been declared so far.
-    pub fields: usize,
+impl Each {
+    /// Returns the outputs that this `each` collects into lists. Those of a `branch` or a nested
+    /// `each` are left out, because not every item has them.
+    pub fn collected_outputs(&self) -> BTreeMap<&Name, &Type> {
+        let mut outputs = BTreeMap::new();
+        let mut pending = Vec::from_iter(&self.items);
+        while let Some(item) = pending.pop() {
+            match &item.kind {
+                ItemKind::Work(work) => outputs.extend(&work.output),
+                ItemKind::Branch(_) | ItemKind::Each(_) => {}
+                _ => pending.extend(item.children()),
+            }
+        }
+        outputs
+    }
 }
 
 impl Item {
     pub fn children(&self) -> Vec<&Item> {
         match &self.kind {
-            Kind::Loop(Loop { items, .. })
-            | Kind::Each(Each { items, .. })
-            | Kind::Parallel(items, _)
-            | Kind::Sequence(items) => items.iter().collect(),
-            Kind::Branch(cases) => cases.iter().flat_map(|case| &case.items).collect(),
+            ItemKind::Loop(Loop { items, .. })
+            | ItemKind::Each(Each { items, .. })
+            | ItemKind::Parallel { items, .. }
+            | ItemKind::Sequence(items) => items.iter().collect(),
+            ItemKind::Branch(cases) => cases.iter().flat_map(|case| &case.items).collect(),
             _ => Vec::new(),
         }
     }
 
-    /// Itself and all inside it.
+    /// Returns this item and all its descendants.
     pub fn walk(&self) -> Vec<&Item> {
-        std::iter::once(self)
-            .chain(self.children().into_iter().flat_map(Item::walk))
-            .collect()
+        let descendants = self.children().into_iter().flat_map(Item::walk);
+        std::iter::once(self).chain(descendants).collect()
     }
 
     pub fn work(&self) -> Option<&Work> {
-        if let Kind::Work(work) = &self.kind {
-            Some(work)
-        } else {
-            None
-        }
-    }
-
-    pub fn has_role(&self, role: Role) -> bool {
-        self.work().is_some_and(|work| work.role == role)
-    }
-
-    /// Whether it can reject the work.
-    pub fn is_check(&self) -> bool {
-        matches!(
-            self.kind,
-            Kind::Deliver(Deliver {
-                mode: Mode::PullRequest | Mode::Merge,
-                ..
-            })
-        ) || self
-            .work()
-            .is_some_and(|work| !matches!(work.role, Role::Step | Role::Ask))
-    }
-
-    /// The checks whose rejection can be told once this item has ended.
-    pub fn checks(&self) -> Vec<&Item> {
         match &self.kind {
-            Kind::Parallel(items, _) => items.iter().filter(|item| item.is_check()).collect(),
-            Kind::Each(Each { items, .. }) if items.len() == 1 && items[0].is_check() => {
-                vec![&items[0]]
-            }
-            _ => self.is_check().then_some(self).into_iter().collect(),
+            ItemKind::Work(work) => Some(work),
+            _ => None,
         }
     }
-}
 
-impl Reader {
-    /// Counts the fields of an `input` or `output`, and refuses them past the limit.
-    pub fn count_fields(&mut self, declared: &Value, at: &Pointer) -> Result<(), Flaw> {
-        let mut pending = vec![declared];
-        while let Some(next) = pending.pop() {
-            let before = pending.len();
-            pending.extend(
-                next.as_object()
-                    .into_iter()
-                    .flat_map(Map::values)
-                    .chain(list_in(next)),
-            );
-            self.fields += pending.len() - before;
-        }
-        if self.fields > MAX_FIELDS && !declared.is_null() {
-            let message = format!(
-                "a file may declare {MAX_FIELDS} fields in its input and outputs; use fewer"
-            );
-            return Err(flaw(at, "ceiling", message));
-        }
-        Ok(())
+    pub fn is_work(&self, kind: WorkKind) -> bool {
+        self.work().is_some_and(|work| work.kind == kind)
     }
 
-    pub fn list(&mut self, values: &[Value], at: &Pointer, depth: usize) -> Vec<Item> {
-        let cases = |value: &Value| value["cases"].as_object().map_or(0, Map::len);
-        let parts = values
-            .iter()
-            .map(|value| list_in(&value["linters"]).len() + cases(value));
-        self.count += values.len() + parts.sum::<usize>();
-        if self.count > MAX_ITEMS || depth > MAX_DEPTH {
-            let message = format!(
-                "a file has {MAX_ITEMS} steps, cases and linters at most, {MAX_DEPTH} levels deep"
-            );
-            self.flaws.push(flaw(at, "ceiling", message));
-            return Vec::new();
+    /// Returns whether the item itself can reject the work.
+    pub fn is_check(&self) -> bool {
+        match &self.kind {
+            ItemKind::Work(work) => !matches!(work.kind, WorkKind::Step | WorkKind::Ask),
+            ItemKind::Deliver(deliver) => matches!(deliver.mode, Mode::PullRequest | Mode::Merge),
+            _ => false,
         }
-        let mut items = Vec::new();
-        for (index, value) in values.iter().enumerate() {
-            match self.item(value, at.to(index), depth) {
-                Ok(Item {
-                    kind:
-                        Kind::Deliver(Deliver {
-                            mode: Mode::None, ..
-                        }),
-                    ..
-                }) => {}
-                Ok(item) => items.push(item),
-                Err(found) => {
-                    self.flaws.push(found);
-                    let inner = value["steps"].as_array();
-                    inner.iter().for_each(|inner| {
-                        _ = self.list(inner, &at.to(index).to("steps"), depth + 1)
-                    });
-                }
-            }
-        }
-        items
     }
 
-    fn steps(&mut self, value: &Value, group: &Pointer, depth: usize) -> Vec<Item> {
-        let values = list_in(&value["steps"]);
-        if values.is_empty() {
-            self.flaws.push(flaw(
-                &group.to("steps"),
-                SYNTAX,
-                "`steps` is empty; list at least one",
-            ));
-        }
-        self.list(values, &group.to("steps"), depth + 1)
-    }
-
-    fn item(&mut self, value: &Value, at: Pointer, depth: usize) -> Result<Item, Flaw> {
-        let key = kind_of(value, &at)?;
-        self.count_fields(&value["output"], &at.to("output"))?;
-        let name: Name = match key {
-            "deliver" => Name::known("deliver"),
-            _ if !value[key].is_string() => {
-                return Err(flaw(
-                    &at.to(key),
-                    SYNTAX,
-                    format!(
-                        "`{key}` takes a name; what it holds goes in further keys, such as `steps`"
-                    ),
-                ));
-            }
-            _ => own_name(read(&value[key], &at.to(key))?, &at.to(key))?,
+    /// Returns the checks whose verdicts a guard can test after this item: the item itself, the
+    /// checks directly in a `parallel`, or the only step of an `each`.
+    pub fn checks(&self) -> Vec<&Item> {
+        let candidates = match &self.kind {
+            ItemKind::Parallel { items, .. } => items,
+            ItemKind::Each(each) if each.items.len() == 1 => &each.items,
+            _ => std::slice::from_ref(self),
         };
-        let kind = match key {
-            "loop" => {
-                let written: syntax::Loop = read(value, &at)?;
-                let from = written
-                    .rounds_from
-                    .map(|path| read(&path.split('.').collect(), &at.to("roundsFrom")));
-                let (from, items) = (from.transpose()?, self.steps(value, &at, depth));
-                let awaits_forge =
-                    |step: &Value| step["deliver"] == "pull_request" || step["deliver"] == "merge";
-                // A flag has replaced its only check, so nothing can ask for a second round.
-                if list_in(&value["steps"]).iter().any(awaits_forge)
-                    && items.iter().all(|item| item.checks().is_empty())
-                {
-                    Kind::Loop(Loop {
-                        rounds: 1.into(),
-                        from: None,
-                        items,
-                    })
-                } else {
-                    Kind::Loop(Loop {
-                        rounds: written.rounds,
-                        from,
-                        items,
-                    })
-                }
-            }
-            "parallel" => {
-                let syntax::Parallel { steps, quorum, .. } = read(value, &at)?;
-                let items = self.steps(value, &at, depth);
-                let votes =
-                    |item: &Item| item.is_check() && item.work().is_some_and(|work| !work.writes());
-                if quorum.is_some_and(|quorum| {
-                    quorum.get() > steps.len() as u64 || !items.iter().all(votes)
-                }) {
-                    let message = "a `quorum` needs at least that many steps, all of them checks that change nothing";
-                    self.flaws.push(flaw(&at.to("quorum"), SYNTAX, message));
-                }
-                Kind::Parallel(items, quorum)
-            }
-            "sequence" => {
-                read::<syntax::Sequence>(value, &at)?;
-                Kind::Sequence(self.steps(value, &at, depth))
-            }
-            "each" => {
-                let syntax::Each {
-                    over,
-                    max_items: most,
-                    ..
-                } = read(value, &at)?;
-                Kind::Each(Each {
-                    over,
-                    most,
-                    items: self.steps(value, &at, depth),
-                })
-            }
-            "branch" => Kind::Branch(self.cases(value, &at, depth)?),
-            "deliver" => {
-                let written: syntax::Deliver = read(value, &at)?;
-                let mode = self.delivery.unwrap_or(written.deliver);
-                if mode != Mode::None
-                    && (mode == Mode::Comment) != (written.deliver == Mode::Comment)
-                {
-                    let message =
-                        "a comment and a change cannot take each other's place; leave the flag out";
-                    return Err(flaw(&at.to(key), "delivery-binding", message));
-                }
-                Kind::Deliver(Deliver {
-                    mode,
-                    timeout: written
-                        .timeout
-                        .as_ref()
-                        .map(|text| timeout(text, &at.to("timeout")))
-                        .transpose()?,
-                    written,
-                })
-            }
-            "succeed" => read::<syntax::Succeed>(value, &at).map(|_| Kind::Succeed)?,
-            "fail" => read::<syntax::Fail>(value, &at).map(|_| Kind::Fail)?,
-            _ => Kind::Work(Box::new(work(key, value, &at)?)),
+        candidates.iter().filter(|item| item.is_check()).collect()
+    }
+
+    pub fn has_checks(&self) -> bool {
+        !self.checks().is_empty()
+    }
+
+    /// Returns whether every route through the item ends the run.
+    pub fn always_ends_run(&self) -> bool {
+        match &self.kind {
+            ItemKind::Succeed | ItemKind::Fail => true,
+            ItemKind::Branch(cases) => !cases.is_empty() && cases.iter().all(Case::always_ends_run),
+            ItemKind::Sequence(items) => items.iter().any(Item::always_ends_run),
+            _ => false,
+        }
+    }
+
+    /// Returns the field of the state that holds this check's latest message.
+    pub fn feedback_field(&self) -> Name {
+        feedback_field(self.name.as_str())
+    }
+
+    /// Returns the binding that writes the message of this check's `node` to its feedback field.
+    pub fn feedback_binding(&self, node: &Name) -> WriteBinding {
+        let target = build::path([&self.feedback_field()]);
+        build::write_binding(target, node, Channel::Diagnostic, &build::name("message"))
+    }
+
+    /// Returns the guard that is true if this item's checks reject the work. A `parallel` with a
+    /// `quorum` rejects if too few checks accept, and anything else rejects if any check does.
+    pub fn rejection_guard(&self, scope: &Scope) -> Option<Guard> {
+        let checks = self.checks().into_iter();
+        let ItemKind::Parallel { quorum: Some(quorum), .. } = self.kind else {
+            let guards = checks.filter_map(|check| check.own_rejection_guard(&scope.qualify(&check.name)));
+            return build::any(guards.collect());
         };
-        Ok(Item {
-            name,
-            key: at.to(key),
-            at,
-            kind,
+        let verdicts: Vec<_> =
+            checks.map(|check| build::signal_control(&scope.qualify(&check.name), VERDICT)).collect();
+        Some(build::not(Guard::KOfN {
+            count: quorum,
+            values: verdicts.try_into().ok()?,
+            labels: build::labels([ACCEPTED]),
+        }))
+    }
+
+    /// Returns the guard that is true if this item's `node` rejects, or `None` if it is not a check.
+    pub fn own_rejection_guard(&self, node: &Name) -> Option<Guard> {
+        self.is_check().then(|| match self.kind {
+            ItemKind::Deliver(_) => {
+                let labels = build::labels(["ci_failed", "conflict", Delivery::REPAIR]);
+                build::has_signal(node, "delivery", labels)
+            }
+            _ => build::has_signal(node, VERDICT, build::labels([REJECTED])),
         })
     }
+}
 
-    fn cases(&mut self, value: &Value, at: &Pointer, depth: usize) -> Result<Vec<Case>, Flaw> {
-        let branch: syntax::Branch = read(value, at)?;
-        let cases = branch.cases.keys().map(|key| {
-            let steps = list_in(&value["cases"][key]);
-            let at = at.to("cases").to(key);
-            let labels = read(&key.split(',').map(str::trim).collect(), &at)?;
-            Ok(Case {
-                labels,
-                items: self.list(steps, &at, depth + 1),
-                at,
-            })
-        });
-        cases.collect()
+impl Case {
+    pub fn always_ends_run(&self) -> bool {
+        self.items.iter().any(Item::always_ends_run)
     }
-}
-
-/// The items of a list, or none if the value is no list.
-pub fn list_in(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn kind_of(value: &Value, at: &Pointer) -> Result<&'static str, Flaw> {
-    let kinds: Vec<_> = KINDS
-        .into_iter()
-        .filter(|kind| value.get(kind).is_some())
-        .collect();
-    let message = match kinds[..] {
-        [kind] => return Ok(kind),
-        [first, second, ..] => {
-            format!("it is both a `{second}` and a `{first}`; begin each item with a `-`")
-        }
-        [] => {
-            let keys = value.as_object().into_iter().flatten().map(|(key, _)| key);
-            let mut slips = keys
-                .filter(|key| *key != "steps")
-                .map(|key| (key, spelling::hint(key, KINDS)));
-            match slips.find(|(_, hint)| !hint.is_empty()) {
-                Some((key, hint)) => format!("`{key}` is no kind of step{hint}"),
-                None => format!(
-                    "a step begins with its kind and name; the kinds are {}",
-                    KINDS.join(", ")
-                ),
-            }
-        }
-    };
-    Err(flaw(at, SYNTAX, message))
-}
-
-/// Names with a `.` are kept for what the compiler adds, and so is some of the length.
-pub fn own_name(name: Name, at: &Pointer) -> Result<Name, Flaw> {
-    match name.as_str().contains('.') || name.as_str().len() > 48 {
-        true => Err(flaw(
-            at,
-            SYNTAX,
-            "a name here has no `.`, and 48 characters at most",
-        )),
-        false => Ok(name),
-    }
-}
-
-pub fn read<T: DeserializeOwned>(value: &Value, at: &Pointer) -> Result<T, Flaw> {
-    document::read(value, at, SYNTAX)
 }

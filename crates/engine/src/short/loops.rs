@@ -1,57 +1,59 @@
-//! Loops.
+//! Compiles loops.
 //!
-//! A graph has no `break`, and a loop's `until` may test only what runs in every round. So a plain
-//! loop runs all its checks, and ends by `until`. A staged one skips the rest of a round after a
-//! rejection. To end, it must hold all that follows it in the file, up to the run's end.
+//! A graph has no `break`, and a loop's `until` may test only nodes that run in every round. So a
+//! short file's loop is compiled in one of two ways:
+//!
+//! - A *plain* loop runs all its checks in every round, and ends through `until`.
+//! - A *staged* loop skips the rest of a round after a rejection. It has no `until`, so it contains
+//!   everything that follows it in the file, and ends when a round reaches the end of the run.
 
 use zeroshot_protocol::graph::{self, Arm, Guard, Node, Type};
 use zeroshot_protocol::text::Name;
 
-use super::build::{self, any, ended, name};
-use super::items::{Item, Kind, Loop, Role};
-use super::route::{MISPLACED, Piece, Rejection, are_against};
-use super::scope::{Scope, feedback_of};
-use super::{Compiler, SYNTAX};
+use super::build::{self, name};
+use super::compiler::Compiler;
+use super::fragment::{Fragment, OnRejection};
+use super::items::{Item, ItemKind, Loop, WorkKind};
+use super::scope::Scope;
+use super::{MISPLACED, SYNTAX};
 
 impl Loop {
-    pub fn has_stages(&self) -> bool {
-        self.items
-            .iter()
-            .filter(|item| !item.checks().is_empty())
-            .count()
-            > 1
-            || self.needs_stages()
+    /// Returns whether a round has anything to skip after a rejection, so that the loop should be
+    /// staged if its position allows.
+    pub fn prefers_stages(&self) -> bool {
+        let stages = self.items.iter().filter(|item| item.has_checks());
+        stages.count() > 1 || self.needs_stages()
     }
 
-    /// `until` cannot test a map's items, and neither a delivery nor the reviews after a
-    /// recheck must run after a rejection.
+    /// Returns whether the loop cannot be plain. `until` cannot test the items of a map, and
+    /// neither a delivery nor the reviews after a recheck may run after a rejection.
     fn needs_stages(&self) -> bool {
-        let mut stages = self.items.iter().filter(|item| !item.checks().is_empty());
+        let mut stages = self.items.iter().filter(|item| item.has_checks());
         stages.any(|stage| {
-            matches!(stage.kind, Kind::Each(_) | Kind::Deliver(_)) || stage.has_role(Role::Recheck)
+            matches!(stage.kind, ItemKind::Each(_) | ItemKind::Deliver(_)) || stage.is_work(WorkKind::Recheck)
         })
     }
 
-    pub fn round(&self) -> &[Item] {
-        let last_check = self
-            .items
-            .iter()
-            .rposition(|item| !item.checks().is_empty());
-        last_check.map_or(&self.items, |last| &self.items[..=last])
+    /// Returns the items that are repeated: those up to the last check, or all if there is no check.
+    pub fn repeated_items(&self) -> &[Item] {
+        match self.items.iter().rposition(Item::has_checks) {
+            Some(last_check) => &self.items[..=last_check],
+            None => &self.items,
+        }
     }
 
-    /// What follows its last check runs only once that has accepted, and so just once.
-    pub fn after(&self) -> &[Item] {
-        &self.items[self.round().len()..]
+    /// Returns the items after the last check. They run once, after that check has accepted.
+    pub fn trailing_items(&self) -> &[Item] {
+        &self.items[self.repeated_items().len()..]
     }
 
-    fn node(&self, own: Name, body: Node, until: Option<Guard>) -> Node {
+    fn to_node(&self, node_name: Name, body: Node, until: Option<Guard>) -> Node {
         Node::Loop(graph::Loop {
-            name: own,
+            name: node_name,
             state: Type::Null {},
             body: Box::new(body),
             max_iterations: self.rounds,
-            max_iterations_input: self.from.clone(),
+            max_iterations_input: self.rounds_from.clone(),
             until,
             promoted_state_paths: Vec::new(),
         })
@@ -59,173 +61,150 @@ impl Loop {
 }
 
 impl Compiler {
-    /// A loop, and the `rest` of its list.
-    pub(super) fn repeat(
+    /// Compiles a loop and the `rest` of its list. `ends_run` says whether that list ends the run.
+    pub fn compile_loop(
         &mut self,
         item: &Item,
-        repeat: &Loop,
+        loop_item: &Loop,
         rest: &[&Item],
         scope: &mut Scope,
         ends_run: bool,
-    ) -> Vec<Piece> {
-        if let Some(path) = repeat
-            .from
-            .as_ref()
-            .filter(|path| !self.has_integer_input(path))
-        {
-            let message = format!("`{path}` is no integer of the input; declare it in `input`");
-            self.refuse(&item.at.to("roundsFrom"), "loop-input", message);
+    ) -> Vec<Fragment> {
+        if let Some(path) = &loop_item.rounds_from && !self.is_integer_input(path) {
+            let message = format!("`{path}` is not an integer in the input; declare it in `input`");
+            self.error(&item.pointer.join("roundsFrom"), "loop-input", message);
         }
-        let rest: Vec<_> = repeat.after().iter().chain(rest.iter().copied()).collect();
-        if !(repeat.needs_stages() || ends_run && repeat.has_stages()) {
-            let mut pieces = self.plain_loop(item, repeat, scope);
-            pieces.extend(self.pieces(&rest, scope, ends_run));
-            return pieces;
+        let mut following = Vec::from_iter(loop_item.trailing_items());
+        following.extend(rest);
+        let is_staged = loop_item.needs_stages() || (ends_run && loop_item.prefers_stages());
+        if !is_staged {
+            let mut fragments = self.compile_plain_loop(item, loop_item, scope);
+            fragments.extend(self.compile_fragments(&following, scope, ends_run));
+            return fragments;
         }
         if !ends_run {
-            let message = "a loop with an `each`, a `recheck` or a delivery among its checks cannot stand here; move it to the top level";
-            self.refuse(&item.key, MISPLACED, message);
+            let message = "a loop with an `each`, a `recheck` or a delivery among its checks \
+                           cannot be nested here; move it to the top level";
+            self.error(&item.name_pointer, MISPLACED, message);
         }
-        self.staged_loop(item, repeat, &rest, scope)
+        self.compile_staged_loop(item, loop_item, &following, scope)
     }
 
-    fn plain_loop(&mut self, item: &Item, repeat: &Loop, scope: &mut Scope) -> Vec<Piece> {
-        let (own, mut inner) = (
-            self.place(item, scope),
-            self.enter(item, repeat.round(), scope),
-        );
-        let (mut pieces, mut rejections) = (Vec::new(), Vec::new());
-        for step in repeat.round() {
-            let checks = step.checks();
-            let rejection = if checks.is_empty() {
-                Rejection::Fails
-            } else {
-                Rejection::IsLeft
-            };
-            pieces.extend(self.item(step, &mut inner, rejection));
-            rejections.extend(are_against(step, &inner));
+    fn compile_plain_loop(&mut self, item: &Item, loop_item: &Loop, scope: &mut Scope) -> Vec<Fragment> {
+        let node_name = self.register_name(item, scope);
+        let round = loop_item.repeated_items();
+        let mut round_scope = self.enter_loop(item, round, scope);
+        let mut body_fragments = Vec::new();
+        let mut rejection_guards = Vec::new();
+        for step in round {
+            let on_rejection = if step.has_checks() { OnRejection::FinishRound } else { OnRejection::FailRun };
+            body_fragments.extend(self.compile_item(step, &mut round_scope, on_rejection));
+            rejection_guards.extend(step.rejection_guard(&round_scope));
         }
-        (scope.outputs, scope.answers) = (inner.outputs, inner.answers);
-        let (body, rejected) = (
-            self.join(name(format!("{own}.round")), pieces),
-            any(rejections),
-        );
-        let until = rejected.clone().map(|rejected| Guard::Not {
-            guard: Box::new(rejected),
-        });
-        let mut pieces = vec![Piece::Node(repeat.node(own.clone(), body, until))];
-        pieces.extend(rejected.map(|when| Piece::Exits {
-            name: name(format!("{own}.check")),
-            arms: vec![exhausted(item, &own, when)],
-            skips: false,
-        }));
-        pieces
+        scope.outputs = round_scope.outputs;
+        scope.answers = round_scope.answers;
+
+        let body = self.join_fragments(name(format!("{node_name}.round")), body_fragments);
+        let rejected = build::any(rejection_guards);
+        let until = rejected.clone().map(build::not);
+        let mut fragments = vec![Fragment::Node(loop_item.to_node(node_name.clone(), body, until))];
+        if let Some(rejected) = rejected {
+            fragments.push(Fragment::Exits {
+                name: name(format!("{node_name}.check")),
+                arms: vec![exhausted_arm(item, &node_name, rejected)],
+                skips_rest: false,
+            });
+        }
+        fragments
     }
 
-    /// With the `rest` of the run inside it.
-    fn staged_loop(
+    /// Compiles a staged loop, whose body ends with the `following` items and the end of the run.
+    fn compile_staged_loop(
         &mut self,
         item: &Item,
-        repeat: &Loop,
-        rest: &[&Item],
+        loop_item: &Loop,
+        following: &[&Item],
         scope: &mut Scope,
-    ) -> Vec<Piece> {
-        let (own, round) = (self.place(item, scope), repeat.round());
-        let (mut inner, mut pieces, mut has_ended) =
-            (self.enter(item, round, scope), Vec::new(), false);
+    ) -> Vec<Fragment> {
+        let node_name = self.register_name(item, scope);
+        let round = loop_item.repeated_items();
+        let mut round_scope = self.enter_loop(item, round, scope);
+        let mut body_fragments = Vec::new();
+        let mut ends_with_delivery = false;
         for (index, step) in round.iter().enumerate() {
-            let rejection = if step.checks().is_empty() {
-                Rejection::Fails
+            let on_rejection = if step.has_checks() { OnRejection::SkipRestOfRound } else { OnRejection::FailRun };
+            let is_last_of_run = index + 1 == round.len() && following.is_empty();
+            if let ItemKind::Deliver(deliver) = &step.kind && is_last_of_run && self.result_fields.is_empty() {
+                let node = self.compile_final_delivery(step, deliver, &round_scope, on_rejection);
+                body_fragments.push(Fragment::Node(node));
+                ends_with_delivery = true;
             } else {
-                Rejection::SkipsTheRound
-            };
-            match step.kind {
-                Kind::Deliver(ref deliver)
-                    if index + 1 == round.len() && rest.is_empty() && self.result.is_empty() =>
-                {
-                    pieces.push(Piece::Node(
-                        self.final_delivery(step, deliver, &inner, rejection),
-                    ));
-                    has_ended = true;
-                }
-                _ => pieces.extend(self.item(step, &mut inner, rejection)),
+                body_fragments.extend(self.compile_item(step, &mut round_scope, on_rejection));
             }
         }
-        (scope.outputs, scope.answers) = (inner.outputs, inner.answers);
-        if !has_ended {
-            pieces.extend(self.pieces(rest, scope, true));
+        scope.outputs = round_scope.outputs;
+        scope.answers = round_scope.answers;
+        if !ends_with_delivery {
+            body_fragments.extend(self.compile_fragments(following, scope, true));
         }
-        let body = self.join(name(format!("{own}.round")), pieces);
-        let ran_out = exhausted(
-            item,
-            &own,
-            ended(&own, "terminated", &["converged", "exhausted"]),
-        );
-        let check = build::choice(name(format!("{own}.check")), vec![ran_out], None);
-        vec![
-            Piece::Node(repeat.node(own, body, None)),
-            Piece::Node(check),
-        ]
+
+        let body = self.join_fragments(name(format!("{node_name}.round")), body_fragments);
+        // A successful round ends the run, so a loop that ends at all has run out of rounds.
+        let has_ended = build::group_ended_as(&node_name, "terminated", &["converged", "exhausted"]);
+        let arm = exhausted_arm(item, &node_name, has_ended);
+        let after_loop = build::choice(name(format!("{node_name}.check")), vec![arm], None);
+        vec![Fragment::Node(loop_item.to_node(node_name, body, None)), Fragment::Node(after_loop)]
     }
 
-    fn has_integer_input(&self, path: &[Name]) -> bool {
-        let found = path
-            .iter()
-            .try_fold(&self.input, |outer, name| match outer {
-                Type::Record { fields } => Some(&fields.get(name)?.r#type),
-                _ => None,
-            });
+    fn is_integer_input(&self, path: &[Name]) -> bool {
+        let input = self.input_type();
+        let found = path.iter().try_fold(&input, |outer, name| match outer {
+            Type::Record { fields } => Some(&fields.get(name)?.r#type),
+            _ => None,
+        });
         found == Some(&Type::Integer {})
     }
 
-    /// The scope of a loop's round, in which its checks' messages can be heard.
-    fn enter(&mut self, item: &Item, round: &[Item], scope: &Scope) -> Scope {
-        let mut inner = Scope {
-            repeat: Some(item.name.clone()),
+    /// Declares a feedback field for each check in a loop's `round`, and returns the scope in which
+    /// the round is compiled.
+    fn enter_loop(&mut self, item: &Item, round: &[Item], scope: &Scope) -> Scope {
+        let mut round_scope = Scope {
+            repair_loop: Some(item.name.clone()),
             is_in_loop: true,
+            has_recheck: round.iter().any(|step| step.is_work(WorkKind::Recheck)),
             ..scope.clone()
         };
-        inner.has_recheck = round.iter().any(|step| step.has_role(Role::Recheck));
         for step in round {
-            let text = Type::String {};
-            let r#type = if matches!(step.kind, Kind::Each(_)) {
-                Type::Array {
-                    items: Box::new(text),
-                }
-            } else {
-                text
+            let feedback_type = match step.kind {
+                ItemKind::Each(_) => build::array_of(Type::String {}),
+                _ => Type::String {},
             };
             for check in step.checks() {
-                let field = feedback_of(&check.name);
-                if self.inputs.contains(&field)
-                    || self.handed_on.contains(&field)
-                    || !inner.feedback.insert(field.clone())
+                let field = check.feedback_field();
+                if self.readable_inputs.contains(&field)
+                    || self.all_outputs.contains(&field)
+                    || !round_scope.feedback.insert(field.clone())
                 {
-                    self.refuse(
-                        &check.key,
-                        "duplicate-name",
-                        format!("`{field}`, where its messages go, is taken; rename one"),
-                    );
+                    let message = format!("`{field}`, where this check's messages go, is taken; rename one");
+                    self.error(&check.name_pointer, "duplicate-name", message);
                 }
-                self.declare(&field, &r#type, &check.key);
+                self.declare_field(&field, &feedback_type, &check.name_pointer);
                 self.state.feedback.insert(field);
             }
         }
-        let is_repair = |step: &Item| step.has_role(Role::Step);
-        if inner.feedback != scope.feedback && !round.iter().flat_map(Item::walk).any(is_repair) {
-            let message = "nothing would mend what its checks reject; add a `step` before them";
-            self.refuse(&item.key, SYNTAX, message);
+        let has_checks = round_scope.feedback != scope.feedback;
+        let has_repair = round.iter().flat_map(Item::walk).any(|step| step.is_work(WorkKind::Step));
+        if has_checks && !has_repair {
+            let message = "nothing would fix what this loop's checks reject; add a `step` before them";
+            self.error(&item.name_pointer, SYNTAX, message);
         }
-        inner
+        round_scope
     }
 }
 
-fn exhausted(item: &Item, own: &Name, when: Guard) -> Arm {
-    Arm {
-        when,
-        node: build::fail(
-            name(format!("{own}.exhausted")),
-            name(format!("{}_exhausted", item.name)),
-        ),
-    }
+/// Returns the arm that fails the run because a loop ran out of rounds.
+fn exhausted_arm(item: &Item, node_name: &Name, when: Guard) -> Arm {
+    let reason = name(format!("{}_exhausted", item.name));
+    let node = build::fail(name(format!("{node_name}.exhausted")), reason);
+    Arm { when, node }
 }

@@ -1,209 +1,198 @@
-//! What the order of steps must keep to, and which checks the delivered files must have passed.
+//! Checks the order of a short file's steps, and derives the default `requireApproval`.
+//!
+//! No step may follow the end of the run. The run may not succeed or deliver while a check could
+//! still reject the work, nor deliver edits that an earlier check has not seen.
 
 use zeroshot_protocol::approval::Approval;
 
-use super::items::{Item, Kind, Role};
-use super::route::MISPLACED;
+use super::items::{Case, Item, ItemKind, WorkKind};
 use super::syntax::Mode;
-use super::{build, flaw};
-use crate::document::Flaw;
+use super::{MISPLACED, build};
+use crate::document::DocumentError;
 
 #[derive(Default)]
-pub struct Order {
-    pub flaws: Vec<Flaw>,
-    /// Every check on the way to the delivery.
-    pub approval: Option<Approval>,
-    /// Whether the file says itself whose approval it needs, which admission then sees to.
-    names_approvers: bool,
+pub struct OrderCheck {
+    pub errors: Vec<DocumentError>,
+    /// The approval of every check on the way to the delivery.
+    pub default_approval: Option<Approval>,
+    /// Whether the file has its own `requireApproval`, which admission then enforces.
+    has_explicit_approval: bool,
 }
 
-/// What has become of the files, on the worst route to a step.
+/// What has happened to the files before a step, on the worst route to it.
 #[derive(Clone, Default)]
-struct Files<'a> {
-    check: Option<&'a Item>,
-    writer: Option<&'a Item>,
-    /// A writer, and a check that does not see its edits.
-    unseen: Option<(&'a Item, &'a Item)>,
+struct History<'a> {
+    first_check: Option<&'a Item>,
+    first_writer: Option<&'a Item>,
+    unseen_edit: Option<UnseenEdit<'a>>,
     approvers: Vec<Approval>,
 }
 
+/// A writer that runs after a check or at the same time, so that the check does not see its edits.
+#[derive(Clone, Copy)]
+struct UnseenEdit<'a> {
+    writer: &'a Item,
+    check: &'a Item,
+}
+
+/// What surrounds a step.
 #[derive(Clone, Copy, Default)]
-struct Around<'a, 'p> {
-    /// A group whose checks may yet reject the files.
-    awaited: Option<&'a Item>,
-    /// The cases, as in `critical.`.
+struct Enclosing<'a, 'p> {
+    /// A group around the step whose checks may still reject the files.
+    unfinished_group: Option<&'a Item>,
+    /// The prefix that the enclosing cases add to node names, such as `critical.`.
     prefix: &'p str,
 }
 
-/// Whether every route through it ends the run.
-pub fn ends_run(item: &Item) -> bool {
-    match &item.kind {
-        Kind::Succeed | Kind::Fail => true,
-        Kind::Branch(cases) => {
-            !cases.is_empty() && cases.iter().all(|case| case.items.iter().any(ends_run))
-        }
-        Kind::Sequence(items) => items.iter().any(ends_run),
-        _ => false,
-    }
+pub fn check(items: &[Item], has_explicit_approval: bool) -> OrderCheck {
+    let mut check = OrderCheck { has_explicit_approval, ..OrderCheck::default() };
+    check.visit_list(items, History::default(), Enclosing::default());
+    check
 }
 
-impl Order {
-    pub fn of(items: &[Item], names_approvers: bool) -> Self {
-        let mut order = Self {
-            names_approvers,
-            ..Self::default()
-        };
-        order.list(items, Files::default(), Around::default());
-        order
-    }
-
-    fn list<'a>(
+impl OrderCheck {
+    /// Checks a list of items, and returns the history after them.
+    fn visit_list<'a>(
         &mut self,
         items: &'a [Item],
-        mut files: Files<'a>,
-        around: Around<'a, '_>,
-    ) -> Files<'a> {
+        mut history: History<'a>,
+        enclosing: Enclosing<'a, '_>,
+    ) -> History<'a> {
         for (index, item) in items.iter().enumerate() {
-            files = self.one(item, files, around);
-            if ends_run(item) {
-                let unreachable = "the run has ended before it; remove it, or move it up";
-                self.flaws.extend(
-                    items
-                        .get(index + 1)
-                        .map(|next| flaw(&next.key, "unreachable-node", unreachable)),
-                );
-                return Files::default();
+            history = self.visit_item(item, history, enclosing);
+            if item.always_ends_run() {
+                if let Some(next) = items.get(index + 1) {
+                    let message = "the run has ended before this step; remove it, or move it up";
+                    self.errors.push(DocumentError::new(&next.name_pointer, "unreachable-node", message));
+                }
+                return History::default();
             }
         }
-        files
+        history
     }
 
-    fn one<'a>(
+    /// Checks one item, and returns the history after it.
+    fn visit_item<'a>(
         &mut self,
         item: &'a Item,
-        mut files: Files<'a>,
-        around: Around<'a, '_>,
-    ) -> Files<'a> {
-        let within = Around {
-            awaited: Some(item),
-            ..around
-        };
-        match (&item.kind, around.awaited) {
-            (Kind::Succeed | Kind::Deliver(_), Some(group)) => {
+        mut history: History<'a>,
+        enclosing: Enclosing<'a, '_>,
+    ) -> History<'a> {
+        let inside_item = Enclosing { unfinished_group: Some(item), ..enclosing };
+        match (&item.kind, enclosing.unfinished_group) {
+            (ItemKind::Succeed | ItemKind::Deliver(_), Some(group)) => {
                 let message = format!(
-                    "here, the work of `{}` is not yet done and accepted; move it after that",
+                    "here, the work of `{}` is not yet done and accepted; move this step after it",
                     group.name
                 );
-                self.flaws.push(flaw(&item.key, MISPLACED, message));
+                self.errors.push(DocumentError::new(&item.name_pointer, MISPLACED, message));
             }
-            (Kind::Deliver(deliver), None) if deliver.mode != Mode::Comment => self.deliver(&files),
-            (Kind::Work(work), _) if work.writes() => {
-                files = files.then(Files {
-                    writer: Some(item),
-                    ..Files::default()
-                });
+            (ItemKind::Deliver(deliver), None) if deliver.mode != Mode::Comment => {
+                self.check_delivery(&history);
             }
-            (Kind::Work(work), _) if item.is_check() && work.role != Role::Recheck => {
-                files.check.get_or_insert(item);
-                files.approvers.push(Approval::Verifier(build::name(format!(
-                    "{}{}",
-                    around.prefix, item.name
-                ))));
+            (ItemKind::Work(work), _) if work.is_writer() => {
+                history = history.followed_by(History { first_writer: Some(item), ..History::default() });
             }
-            (Kind::Sequence(items), _) => files = self.list(items, files, around),
-            (Kind::Loop(repeat), _) => {
-                let (earlier, rest) = match repeat.round().split_last() {
-                    Some((last, earlier)) if !last.checks().is_empty() => {
-                        repeat.items.split_at(earlier.len())
-                    }
-                    _ => repeat.items.split_at(0),
-                };
-                files = self.list(earlier, files, within);
-                files = self.list(rest, files, around);
+            (ItemKind::Work(work), _) if item.is_check() && work.kind != WorkKind::Recheck => {
+                history.first_check.get_or_insert(item);
+                let node_name = build::name(format!("{}{}", enclosing.prefix, item.name));
+                history.approvers.push(Approval::Verifier(node_name));
             }
-            (Kind::Each(each), _) => {
-                // It may have no items, so its checks approve nothing.
-                let one = Files {
-                    approvers: Vec::new(),
-                    ..self.list(&each.items, Files::default(), within)
-                };
-                files = files.then(one.clone().beside(one));
+            (ItemKind::Sequence(items), _) => history = self.visit_list(items, history, enclosing),
+            (ItemKind::Loop(loop_item), _) => {
+                // From its last check on, nothing earlier in the loop can reject any more.
+                let last_check = loop_item.items.iter().rposition(Item::has_checks);
+                let (unfinished, rest) = loop_item.items.split_at(last_check.unwrap_or(0));
+                history = self.visit_list(unfinished, history, inside_item);
+                history = self.visit_list(rest, history, enclosing);
             }
-            (Kind::Parallel(parts, quorum), _) => {
-                let parts = parts
-                    .chunks(1)
-                    .map(|part| self.list(part, Files::default(), within));
-                let mut all = parts.fold(Files::default(), Files::beside);
+            (ItemKind::Each(each), _) => {
+                let mut one_item = self.visit_list(&each.items, History::default(), inside_item);
+                // The list may be empty, so the checks in an `each` approve nothing.
+                one_item.approvers.clear();
+                history = history.followed_by(one_item.clone().concurrent_with(one_item));
+            }
+            (ItemKind::Parallel { items, quorum }, _) => {
+                let mut combined = History::default();
+                for branch in items.chunks(1) {
+                    let branch_history = self.visit_list(branch, History::default(), inside_item);
+                    combined = combined.concurrent_with(branch_history);
+                }
                 if quorum.is_some() {
-                    all.approvers = Vec::from_iter(Approval::panel(all.approvers, *quorum));
+                    combined.approvers = Vec::from_iter(Approval::panel(combined.approvers, *quorum));
                 }
-                files = files.then(all);
+                history = history.followed_by(combined);
             }
-            (Kind::Branch(cases), _) => {
-                let (before, mut alternatives) = (files.clone(), Vec::new());
-                for case in cases {
-                    let prefix = format!("{}{}.", around.prefix, case.labels[0]);
-                    let mut end = self.list(
-                        &case.items,
-                        before.clone(),
-                        Around {
-                            prefix: &prefix,
-                            ..around
-                        },
-                    );
-                    if !case.items.iter().any(ends_run) {
-                        alternatives.push(Approval::panel(
-                            end.approvers.split_off(before.approvers.len()),
-                            None,
-                        ));
-                        files.check = files.check.or(end.check);
-                        files.writer = files.writer.or(end.writer);
-                        files.unseen = files.unseen.or(end.unseen);
-                    }
-                }
-                // If a case has no check, none of the others' can be asked for.
-                let alternatives: Option<_> = alternatives.into_iter().collect();
-                files
-                    .approvers
-                    .extend(alternatives.and_then(|any| Approval::panel(any, Some(1.into()))));
-            }
+            (ItemKind::Branch(cases), _) => history = self.visit_cases(cases, &history, enclosing),
             _ => {}
         }
-        files
+        history
     }
 
-    fn deliver(&mut self, files: &Files) {
-        match files.unseen {
-            _ if self.names_approvers => {}
-            Some((writer, check)) => {
-                let message = format!(
-                    "its edits would be delivered, and `{}` has not seen them; move it before the checks, or \
-                     name those that must see the final files in `requireApproval`",
-                    check.name
-                );
-                self.flaws.push(flaw(&writer.key, MISPLACED, message));
+    /// Checks the cases of a `branch`, and returns the history after those that continue the run.
+    fn visit_cases<'a>(
+        &mut self,
+        cases: &'a [Case],
+        before: &History<'a>,
+        enclosing: Enclosing<'a, '_>,
+    ) -> History<'a> {
+        let mut history = before.clone();
+        let mut case_approvals = Vec::new();
+        for case in cases {
+            let prefix = format!("{}{}.", enclosing.prefix, case.labels[0]);
+            let inside_case = Enclosing { prefix: &prefix, ..enclosing };
+            let mut after = self.visit_list(&case.items, before.clone(), inside_case);
+            if case.always_ends_run() {
+                continue;
             }
-            None => self.approval = Approval::panel(files.approvers.clone(), None),
+            let own_approvers = after.approvers.split_off(before.approvers.len());
+            case_approvals.push(Approval::panel(own_approvers, None));
+            history.first_check = history.first_check.or(after.first_check);
+            history.first_writer = history.first_writer.or(after.first_writer);
+            history.unseen_edit = history.unseen_edit.or(after.unseen_edit);
         }
+        // The approval of any one case is enough. If some case has no check, none can be required.
+        if let Some(alternatives) = case_approvals.into_iter().collect() {
+            history.approvers.extend(Approval::panel(alternatives, Some(1.into())));
+        }
+        history
+    }
+
+    fn check_delivery(&mut self, history: &History) {
+        if self.has_explicit_approval {
+            return;
+        }
+        let Some(edit) = history.unseen_edit else {
+            self.default_approval = Approval::panel(history.approvers.clone(), None);
+            return;
+        };
+        let message = format!(
+            "its edits would be delivered, and `{}` has not seen them; move it before the checks, \
+             or name those that must see the final files in `requireApproval`",
+            edit.check.name
+        );
+        self.errors.push(DocumentError::new(&edit.writer.name_pointer, MISPLACED, message));
     }
 }
 
-impl Files<'_> {
-    fn then(mut self, later: Self) -> Self {
+impl History<'_> {
+    fn followed_by(mut self, later: Self) -> Self {
+        let new_unseen_edit = unseen_edit(later.first_writer, self.first_check);
+        self.unseen_edit = self.unseen_edit.or(new_unseen_edit).or(later.unseen_edit);
+        self.first_check = self.first_check.or(later.first_check);
+        self.first_writer = self.first_writer.or(later.first_writer);
         self.approvers.extend(later.approvers);
-        Self {
-            unseen: self
-                .unseen
-                .or(later.writer.zip(self.check))
-                .or(later.unseen),
-            check: self.check.or(later.check),
-            writer: self.writer.or(later.writer),
-            approvers: self.approvers,
-        }
+        self
     }
 
-    fn beside(mut self, other: Self) -> Self {
-        self.unseen = self.unseen.or(self.writer.zip(other.check));
-        self.then(other)
+    /// Combines two histories that run at the same time, so that neither sees the other's edits.
+    fn concurrent_with(mut self, other: Self) -> Self {
+        let new_unseen_edit = unseen_edit(self.first_writer, other.first_check);
+        self.unseen_edit = self.unseen_edit.or(new_unseen_edit);
+        self.followed_by(other)
     }
+}
+
+fn unseen_edit<'a>(writer: Option<&'a Item>, check: Option<&'a Item>) -> Option<UnseenEdit<'a>> {
+    Some(UnseenEdit { writer: writer?, check: check? })
 }

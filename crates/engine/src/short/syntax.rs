@@ -1,7 +1,8 @@
-//! The keys of a short file. Their comments are what editors show.
+//! Declares the keys of a short file. These types also generate its JSON Schema, so their doc
+//! comments are the help that editors show.
 #![expect(
     dead_code,
-    reason = "some are here only to be checked, and described to editors"
+    reason = "some fields exist only to be validated and to appear in the schema"
 )]
 
 use std::collections::BTreeMap;
@@ -20,7 +21,8 @@ use zeroshot_protocol::plan::{
 };
 use zeroshot_protocol::text::{Label, Name};
 
-/// Each is read apart from the file's own value, so that one's fault hides no other's.
+/// A list of steps. Each step is parsed separately, so that an error in one does not hide errors in
+/// the others.
 type Items = Vec<IgnoredAny>;
 
 /// A process in the short form.
@@ -30,28 +32,29 @@ pub struct File {
     #[serde(rename = "$schema")]
     pub _schema: Option<String>,
     pub description: Option<String>,
-    /// The agent CLI of every node that names none.
+    /// The agent CLI for every step that does not name one.
     pub agent: Option<Harness>,
-    /// By default, the agent's maker.
+    /// The model's provider. By default, it is the maker of the agent CLI.
     pub provider: Option<Provider>,
     pub model: Option<Model>,
     pub effort: Option<Effort>,
-    /// Asked in this order, when the agent before is down or out of quota.
+    /// The agents to try, in order, when the previous one is unavailable or out of quota.
     pub fallbacks: Option<Vec<Fallback>>,
-    /// A run that passes one of these limits is stopped, and can be resumed.
+    /// The run's limits. A run that exceeds one is stopped, and can be resumed.
     #[serde(default)]
     pub budget: Budget,
     /// The processors and memory of each container.
     pub size: Option<Size>,
-    /// The run's input, such as `{task: string, "ticket?": string}`. By default, `{task: string}`.
+    /// The run's input, such as `{task: string, "ticket?": string}`. By default, it is
+    /// `{task: string}`.
     pub input: Option<Map<String, Value>>,
     #[schemars(with = "Vec<Item>")]
     pub steps: Items,
-    /// The outputs that are the run's result. By default, the receipt of a final delivery.
+    /// The outputs that make up the run's result. By default, it is a final delivery's receipt.
     pub result: Option<NonEmpty<Name>>,
-    /// The checks that must have accepted the very files that are delivered. By default, all.
+    /// The checks that must have accepted exactly the delivered files. By default, all must.
     pub require_approval: Option<Approval>,
-    /// Whether the run ends, with `no_progress`, once repairs stop answering rejections.
+    /// Whether the run ends, with `no_progress`, once repairs stop making progress.
     pub end_on_stall: Option<bool>,
     /// Ignored files that checks get although an agent made them, in `.gitignore` syntax.
     pub keep_ignored: Option<Vec<Pattern>>,
@@ -59,16 +62,17 @@ pub struct File {
     pub deliver_ignored: Option<Vec<Pattern>>,
 }
 
+/// An agent to use when the previous one is unavailable or out of quota.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fallback {
-    /// By default, the node's own.
+    /// The agent CLI. By default, it is the step's own.
     pub agent: Option<Harness>,
-    /// By default, the maker of `agent`, or without one the node's provider.
+    /// The model's provider. By default, it is the maker of `agent`, or else the step's provider.
     pub provider: Option<Provider>,
     pub model: Model,
     pub effort: Option<Effort>,
-    /// Its provider's variables, if they are not under the provider's name.
+    /// The connections with the provider's variables, if they are not under the provider's name.
     #[serde(default)]
     pub connections: Connections,
 }
@@ -91,8 +95,8 @@ enum Item {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("oneOf" = [
-    {"required": ["step"]}, {"required": ["review"]}, {"required": ["ask"]}, {"required": ["command"]},
-    {"required": ["constraints"]}, {"required": ["recheck"]},
+    {"required": ["step"]}, {"required": ["review"]}, {"required": ["ask"]},
+    {"required": ["command"]}, {"required": ["constraints"]}, {"required": ["recheck"]},
 ]))]
 pub struct Work {
     /// Names work that changes the files.
@@ -105,7 +109,7 @@ pub struct Work {
     pub command: Option<Name>,
     /// Names a check that rejects new findings of `linters`, and changes that break its limits.
     pub constraints: Option<Name>,
-    /// Names a check that runs again the commands with which its loop's reviews showed a failure.
+    /// Names a check that reruns the commands with which its loop's reviewers showed a defect.
     pub recheck: Option<Name>,
     /// What the agent is to do.
     pub prompt: Option<Instructions>,
@@ -116,24 +120,25 @@ pub struct Work {
     pub provider: Option<Provider>,
     pub model: Option<Model>,
     pub effort: Option<Effort>,
-    /// Asked in this order, when the agent before is down or out of quota.
+    /// The agents to try, in order, when the previous one is unavailable or out of quota.
     pub fallbacks: Option<Vec<Fallback>>,
-    /// By default, a step keeps its conversation through the repairs of its loop.
+    /// How long the agent keeps its conversation. By default, a step keeps it for all the rounds
+    /// of its loop.
     pub session_scope: Option<SessionScope>,
-    /// The secrets that it is given, by connection.
+    /// The secrets that the step gets, by connection.
     pub connections: Option<Connections>,
-    /// The inputs and outputs that it is given, in place of the usual ones.
+    /// The inputs and outputs that the step gets, instead of the default ones.
     pub reads: Option<Vec<Name>>,
-    /// What the agent hands on, such as `{plan: string, files: [{path: string}]}`.
+    /// The agent's outputs, such as `{plan: string, files: [{path: string}]}`.
     pub output: Option<Map<String, Value>>,
     /// The labels of which the agent picks one, for a `branch`.
     pub answers: Option<Labels>,
     /// Whether this agent writes the title and description of what is delivered.
     #[serde(default)]
     pub summary: bool,
-    /// How often it is tried if it crashes.
+    /// How many times the step is tried if it crashes.
     pub attempts: Option<Count>,
-    /// Such as `90s` or `20m`.
+    /// How long the step may run, such as `90s` or `20m`.
     pub timeout: Option<String>,
     /// Where a check or an `ask` works.
     pub workspace: Option<Workspace>,
@@ -144,11 +149,12 @@ pub struct Work {
     /// Files that the change may not add, change or delete, written as in `.gitignore`.
     #[serde(default)]
     pub protect: Vec<Pattern>,
-    /// Files that it may add, and may not change or delete.
+    /// Files that the change may add, but may not change or delete.
     #[serde(default)]
     pub protect_existing: Vec<Pattern>,
-    /// The most lines that it may add and remove, together.
+    /// The most lines that the change may add and remove in total.
     pub max_lines: Option<Count>,
+    /// The most files that the change may touch.
     pub max_files: Option<Count>,
 }
 
@@ -164,7 +170,8 @@ enum AnyLinter {
 pub struct Linter {
     #[schemars(with = "Run")]
     pub run: IgnoredAny,
-    /// The exit statuses that mean "there are findings"; by default 1. Any other but 0 is a crash.
+    /// The exit statuses that mean "there are findings". The default is 1. Any other non-zero
+    /// status is a crash.
     pub exit_codes: Option<Vec<u8>>,
 }
 
@@ -175,7 +182,7 @@ enum Run {
     Program(Vec<String>),
 }
 
-/// Repeats its steps until its checks accept, or with no checks for all its rounds.
+/// Repeats its steps until its checks accept. Without checks, it runs all its rounds.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Loop {
@@ -192,7 +199,7 @@ pub struct Loop {
 #[serde(deny_unknown_fields)]
 pub struct Parallel {
     pub parallel: Name,
-    /// How many of its steps, which are then all checks, must accept. By default, all.
+    /// How many of the steps must accept. They must then all be checks. By default, all must.
     pub quorum: Option<Count>,
     #[schemars(with = "Vec<Item>")]
     pub steps: Items,
@@ -214,7 +221,7 @@ pub struct Each {
     pub each: Name,
     /// An input or output that is a list of records.
     pub over: Name,
-    /// A longer list fails the run.
+    /// The most items in the list. A longer list fails the run.
     pub max_items: Count,
     #[schemars(with = "Vec<Item>")]
     pub steps: Items,
@@ -236,16 +243,17 @@ pub struct Branch {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Deliver {
     pub deliver: Mode,
-    /// The checks to wait for, beside those that the forge requires. `[]` says that none need report.
+    /// The CI checks to wait for, in addition to those that the forge requires. `[]` means that
+    /// none has to report.
     pub checks: Option<Vec<Label>>,
     /// Whether review comments go back to the loop.
     #[serde(default)]
     pub pull_request_feedback: PullRequestFeedback,
-    /// How long it may wait for the forge, such as `2h`.
+    /// How long the delivery may wait for the forge, such as `2h`.
     pub timeout: Option<String>,
 }
 
-/// What becomes of the work.
+/// How the work is delivered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {

@@ -1,307 +1,206 @@
-//! The steps and verifiers of a short file: what each is given, answers and hands on.
+//! Compiles an agent, command or built-in check to a step or verifier, and to its binding.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use zeroshot_protocol::constraints::Constraints;
 use zeroshot_protocol::graph::{
-    Channel, DataSource, Executable, Field, InputBinding, Instructions, Node, Path, Reference, Type,
+    Channel, Executable, Instructions, Node, Path, Reference, Type, WriteBinding,
 };
 use zeroshot_protocol::plan::{Binding, SessionScope};
 use zeroshot_protocol::text::Name;
 
-use super::build::{name, path, payload, reading, writing};
-use super::cast::{Choices, Part};
-use super::items::{Item, Role, Work};
-use super::route::MISPLACED;
-use super::scope::{Scope, feedback_of};
-use super::{Compiler, SYNTAX};
-use crate::check::contracts::{self, message};
-use crate::document::Pointer;
-use crate::spelling;
-use crate::value::default_of;
-
-pub const ANSWER: &str = "answer";
-pub const SUMMARY: [&str; 2] = ["title", "description"];
+use super::binding_table::{AgentSettings, NodeBinding};
+use super::build::{self, name, path};
+use super::compiler::Compiler;
+use super::data::SUMMARY_FIELDS;
+use super::fragment::OnRejection;
+use super::items::{ANSWER_SIGNAL, Item, Work, WorkKind};
+use super::scope::{Scope, feedback_field};
+use super::{MISPLACED, SYNTAX};
+use crate::check::contracts;
 
 impl Compiler {
-    /// `is_heard` says whether a check's loop hands its message on.
-    pub(super) fn work(
-        &mut self,
-        item: &Item,
-        work: &Work,
-        scope: &mut Scope,
-        is_heard: bool,
-    ) -> Node {
-        let (own, written) = (scope.qualified(&item.name), &work.written);
-        let has_feedback = !item.is_check() && !scope.feedback.is_empty();
-        let mut reads = self.reads(item, work, scope);
-        reads.extend(scope.feedback.iter().filter(|_| has_feedback).cloned());
-        // A review comment is a part of the task from then on.
-        let from_forge = scope.feedback.get(&feedback_of(&name("deliver")));
-        reads.extend(from_forge.filter(|_| work.role == Role::Review).cloned());
-        let (input, input_bindings) = self.input(&reads, scope);
+    /// Compiles one item, and adds its outputs and answers to `scope`.
+    pub fn compile_work(&mut self, item: &Item, work: &Work, scope: &mut Scope, on_rejection: OnRejection) -> Node {
+        let node_name = scope.qualify(&item.name);
+        let is_step = work.kind == WorkKind::Step;
+        let is_review = work.kind == WorkKind::Review;
+        let is_recheck = work.kind == WorkKind::Recheck;
+        let gives_feedback = on_rejection.gives_feedback(item);
+        let gives_commands = is_review && scope.has_recheck;
+        let is_repair = is_step && !scope.feedback.is_empty();
+        let writes_summary = work.keys.summary && self.has_delivery;
+
+        let reads = self.fields_to_read(item, work, scope);
+        let forge_feedback = feedback_field("deliver");
+        let reads_forge_feedback = scope.feedback.contains(&forge_feedback) && reads.contains(&forge_feedback);
+        let (input, input_bindings) = self.build_input(&reads, scope);
 
         let mut output = work.output.clone();
-        let is_summary = written.summary && self.delivers;
-        output.extend(
-            SUMMARY
-                .iter()
-                .filter(|_| is_summary)
-                .map(|field| (name(field), Type::String {})),
-        );
-        let mut write_bindings = Vec::new();
-        for (field, r#type) in &output {
-            write_bindings.push(writing(path([field]), &own, Channel::Out, field));
-            write_bindings.extend(
-                self.collect(field, r#type, scope)
-                    .map(|slot| writing(slot, &own, Channel::Out, field)),
-            );
+        if writes_summary {
+            output.extend(SUMMARY_FIELDS.map(|field| (name(field), Type::String {})));
+        }
+        let mut write_bindings = self.output_bindings(&node_name, &output, scope);
+        if gives_feedback {
+            write_bindings.push(item.feedback_binding(&node_name));
         }
         scope.outputs.extend(work.output.keys().cloned());
-        if is_heard {
-            write_bindings.push(writing(
-                path([&feedback_of(&item.name)]),
-                &own,
-                Channel::Diagnostic,
-                &name("message"),
-            ));
-        }
 
-        let mut signals = if item.is_check() {
-            contracts::verdict()
+        let mut signals = if item.is_check() { contracts::verdict_signals() } else { BTreeMap::new() };
+        if let Some(answers) = &work.keys.answers {
+            signals.insert(name(ANSWER_SIGNAL), answers.clone());
+            scope.answers.insert(item.name.clone(), (node_name.clone(), answers.clone()));
+        }
+        let diagnostic = match work.kind {
+            WorkKind::Step => None,
+            WorkKind::Ask => Some(Type::Null {}),
+            _ if gives_commands => Some(contracts::reproduction_diagnostic()),
+            _ => Some(contracts::message_diagnostic()),
+        };
+
+        let worker = if is_recheck {
+            if !gives_feedback || !scope.has_recheck {
+                let message = "a recheck cannot run here; put it among a loop's own steps, after \
+                               the repair and before the reviews";
+                self.error(&item.name_pointer, MISPLACED, message);
+            }
+            Reference::known(Reference::RECHECK)
         } else {
-            BTreeMap::new()
+            self.bind(&node_name, item, binding_for(work, is_repair));
+            let reference = format!("short.{node_name}@1");
+            reference.parse().expect("a name makes a valid reference")
         };
-        if let Some(answers) = &written.answers {
-            signals.insert(name(ANSWER), answers.clone());
-            scope
-                .answers
-                .insert(item.name.clone(), (own.clone(), answers.clone()));
-        }
-        self.cast(&own, item, work, has_feedback);
-        let (is_step, is_agent) = (work.role == Role::Step, written.prompt.is_some());
-        let gives_commands = work.role == Role::Review && scope.has_recheck;
-        let worker = match work.role {
-            Role::Recheck => Reference::known(Reference::RECHECK),
-            _ => format!("short.{own}@1")
-                .parse()
-                .expect("a name makes a reference"),
-        };
-        if work.role == Role::Recheck && !(is_heard && scope.has_recheck) {
-            let message =
-                "put it among a loop's own steps, after the repair and before the reviews";
-            self.refuse(&item.key, MISPLACED, message);
-        }
-        let rules = [
-            (is_summary, include_str!("prompts/summary.md")),
-            (work.role == Role::Review, include_str!("prompts/review.md")),
-            (gives_commands, include_str!("prompts/reproduce.md")),
-            (has_feedback && is_step, include_str!("prompts/repair.md")),
-            (
-                from_forge.is_some_and(|field| reads.contains(field)),
-                include_str!("prompts/forge.md"),
-            ),
-            (
-                work.role == Role::Recheck,
-                include_str!("prompts/recheck.md"),
-            ),
+
+        let extra_prompts = [
+            writes_summary.then_some(include_str!("prompts/summary.md")),
+            is_review.then_some(include_str!("prompts/review.md")),
+            gives_commands.then_some(include_str!("prompts/reproduce.md")),
+            is_repair.then_some(include_str!("prompts/repair.md")),
+            reads_forge_feedback.then_some(include_str!("prompts/forge.md")),
+            is_recheck.then_some(include_str!("prompts/recheck.md")),
         ];
-        let rules = rules
-            .into_iter()
-            .filter_map(|(applies, text)| applies.then_some(text));
+        // A step is not retried by default, because it would find its own half-made edits.
+        let is_agent = work.keys.prompt.is_some();
+        let default_attempts = if is_agent && !is_step { 2 } else { 1 };
         let node = Executable {
+            name: node_name,
             worker,
-            instructions: self.instructions(item, work, rules),
-            name: own,
+            instructions: self.build_instructions(item, work, extra_prompts.into_iter().flatten()),
             input,
-            output: payload(output),
+            output: build::record_or_null(output),
             input_bindings,
             write_bindings,
-            timeout_ms: work.timeout,
-            // Another try at a step would find the first one's half-made edits.
-            attempts: written
-                .attempts
-                .unwrap_or(if is_agent && !is_step { 2 } else { 1 }.into()),
+            timeout_ms: work.timeout_ms,
+            attempts: work.keys.attempts.unwrap_or(default_attempts.into()),
             signals: (!is_step).then_some(signals),
-            diagnostic: (!is_step).then(|| match work.role {
-                Role::Ask => Type::Null {},
-                _ if gives_commands => contracts::findings(),
-                _ => message(),
-            }),
+            diagnostic,
         };
-        if is_step {
-            Node::Step(node)
-        } else {
-            Node::Verifier(node)
-        }
+        if is_step { Node::Step(node) } else { Node::Verifier(node) }
     }
 
-    /// A reviewer hears nothing from other agents unless the file says so.
-    fn reads(&mut self, item: &Item, work: &Work, scope: &Scope) -> BTreeSet<Name> {
-        let Some(listed) = &work.written.reads else {
-            let inputs = self.inputs.iter().filter(|_| work.written.prompt.is_some());
-            let outputs = scope
-                .outputs
-                .iter()
-                .filter(|_| work.written.prompt.is_some() && work.role != Role::Review);
-            return inputs.chain(outputs).cloned().collect();
+    /// Returns the fields of the state that an item gets as its input.
+    ///
+    /// By default, an agent gets the run's input and all earlier outputs, and a script gets nothing.
+    /// A reviewer gets no other agent's output, so that its verdict is independent.
+    fn fields_to_read(&mut self, item: &Item, work: &Work, scope: &Scope) -> BTreeSet<Name> {
+        let is_review = work.kind == WorkKind::Review;
+        let mut fields = BTreeSet::new();
+        if let Some(listed) = &work.keys.reads {
+            fields = self.keep_readable(listed, &item.pointer.join("reads"), scope);
+        } else if work.keys.prompt.is_some() {
+            fields.extend(self.readable_inputs.iter().cloned());
+            if !is_review {
+                fields.extend(scope.outputs.iter().cloned());
+            }
+        }
+        if !item.is_check() {
+            fields.extend(scope.feedback.iter().cloned());
+        }
+        // A comment on the pull request becomes part of the task, so reviewers see it too.
+        if is_review {
+            fields.extend(scope.feedback.get(&feedback_field("deliver")).cloned());
+        }
+        fields
+    }
+
+    /// Returns the bindings that write each output to the state, and to the list in which the
+    /// nearest `each` collects it.
+    fn output_bindings(&self, node: &Name, output: &BTreeMap<Name, Type>, scope: &Scope) -> Vec<WriteBinding> {
+        let mut bindings = Vec::new();
+        for (field, r#type) in output {
+            bindings.push(build::write_binding(path([field]), node, Channel::Out, field));
+            if let Some(list) = self.collected_path(field, r#type, scope) {
+                bindings.push(build::write_binding(list, node, Channel::Out, field));
+            }
+        }
+        bindings
+    }
+
+    /// Returns the path of the list in which the nearest `each` collects an output, if it does.
+    fn collected_path(&self, field: &Name, r#type: &Type, scope: &Scope) -> Option<Path> {
+        let each = scope.each.as_ref().filter(|each| each.collects_outputs)?;
+        let Type::Record { fields: lists } = &self.state.fields.get(&each.name)?.r#type else {
+            return None;
         };
-        listed
-            .iter()
-            .filter(|field| self.is_readable(field, &item.at.to("reads"), scope))
-            .cloned()
-            .collect()
+        let has_matching_type = lists.get(field)?.r#type.items() == Some(r#type);
+        has_matching_type.then(|| path([&each.name, field]))
     }
 
-    pub(super) fn is_readable(&mut self, field: &Name, at: &Pointer, scope: &Scope) -> bool {
-        let of_earlier_rounds = self.handed_on.iter().filter(|_| scope.is_in_loop);
-        let known = self
-            .inputs
-            .iter()
-            .chain(&scope.outputs)
-            .chain(&scope.feedback)
-            .chain(of_earlier_rounds);
-        let is_known = known.clone().any(|known| known == field);
-        if !is_known {
-            let hint = spelling::hint(field.as_str(), known.map(Name::as_str));
-            self.refuse(
-                at,
-                "unknown-path",
-                format!("`{field}` is no input, nor an output that can be read here{hint}"),
-            );
-        }
-        is_known
-    }
-
-    pub(super) fn input(&self, reads: &BTreeSet<Name>, scope: &Scope) -> (Type, Vec<InputBinding>) {
-        let mut fields: BTreeMap<_, _> = reads
-            .iter()
-            .map(|field| (field.clone(), self.type_of(field)))
-            .collect();
-        let mut bindings: Vec<_> = reads
-            .iter()
-            .map(|field| reading(DataSource::State, path([field]), field))
-            .collect();
-        if let Some(each) = &scope.each {
-            let (item, parts) = (name("item"), each.item.iter());
-            bindings.extend(
-                parts
-                    .clone()
-                    .map(|(part, _)| reading(DataSource::Item, path([&item, part]), part)),
-            );
-            fields.insert(
-                item,
-                Type::record(parts.map(|(part, field)| (part.clone(), field.r#type.clone()))),
-            );
-        }
-        (payload(fields), bindings)
-    }
-
-    fn instructions<'a>(
+    /// Returns the item's `prompt` followed by the `extra_prompts`. A script has no instructions.
+    fn build_instructions<'a>(
         &mut self,
         item: &Item,
         work: &'a Work,
-        rules: impl Iterator<Item = &'a str>,
+        extra_prompts: impl Iterator<Item = &'a str>,
     ) -> Option<Instructions> {
-        let prompt = work.written.prompt.as_ref().map(Instructions::as_str);
-        if prompt.is_none() && work.role != Role::Recheck {
+        let prompt = work.keys.prompt.as_ref().map(Instructions::as_str);
+        if prompt.is_none() && work.kind != WorkKind::Recheck {
             return None;
         }
-        let text = prompt
-            .into_iter()
-            .chain(rules)
-            .map(str::trim)
-            .collect::<Vec<_>>()
-            .join("\n\n");
-        let too_long =
-            "with the rules that are added to it, the prompt is over 16,384 bytes; shorten it";
-        text.parse()
-            .map_err(|_| self.refuse(&item.at.to("prompt"), SYNTAX, too_long))
-            .ok()
-    }
-
-    fn cast(&mut self, own: &Name, item: &Item, work: &Work, has_feedback: bool) {
-        let written = &work.written;
-        let connections = written.connections.clone();
-        let part = match work.command.clone() {
-            _ if work.role == Role::Recheck => return,
-            _ if work.role == Role::Constraints => Part::Fixed(Binding::Constraints(Constraints {
-                linters: work.linters.clone(),
-                protect: written.protect.clone(),
-                protect_existing: written.protect_existing.clone(),
-                max_lines: written.max_lines,
-                max_files: written.max_files,
-                workspace: written.workspace,
-                connections: connections.unwrap_or_default(),
-            })),
-            Some(command) => Part::Fixed(Binding::Script {
-                command,
-                gate: true,
-                workspace: written.workspace,
-                connections: connections.unwrap_or_default(),
-            }),
-            None => Part::Agent(Choices {
-                harness: written.agent.clone(),
-                fallbacks: written.fallbacks.clone(),
-                provider: written.provider,
-                model: written.model.clone(),
-                effort: written.effort,
-                session_scope: written
-                    .session_scope
-                    .or((has_feedback && work.role == Role::Step)
-                        .then_some(SessionScope::NodeInstance)),
-                workspace: written.workspace,
-                connections,
-            }),
-        };
-        self.parts.push((own.clone(), item.key.clone(), part));
-    }
-
-    /// The list in which the nearest `each` collects an output.
-    fn collect(&mut self, field: &Name, r#type: &Type, scope: &Scope) -> Option<Path> {
-        let each = scope.each.as_ref().filter(|each| each.collects)?;
-        let Some(Field {
-            r#type: Type::Record { fields },
-            ..
-        }) = self.state.fields.get(&each.name)
-        else {
-            return None;
-        };
-        fields
-            .get(field)
-            .filter(|list| list.r#type.items() == Some(r#type))
-            .map(|_| path([&each.name, field]))
-    }
-
-    /// Adds a field to the state, or sees that it is there with this type.
-    pub(super) fn declare(&mut self, field: &Name, r#type: &Type, at: &Pointer) {
-        let wanted = Field {
-            r#type: r#type.clone(),
-            required: true,
-        };
-        let known = self
-            .state
-            .fields
-            .entry(field.clone())
-            .or_insert_with(|| wanted.clone());
-        if *known != wanted {
-            let message = format!(
-                "`{field}` is {type} here, and {} elsewhere; rename one",
-                known.r#type
-            );
-            self.refuse(at, "type-mismatch", message);
+        let parts: Vec<_> = prompt.into_iter().chain(extra_prompts).map(str::trim).collect();
+        let instructions = parts.join("\n\n").parse().ok();
+        if instructions.is_none() {
+            let message = "with the rules that are added to it, the prompt is over 16,384 bytes; shorten it";
+            self.error(&item.pointer.join("prompt"), SYNTAX, message);
         }
-    }
-
-    pub(super) fn type_of(&self, field: &Name) -> Type {
-        self.state
-            .fields
-            .get(field)
-            .map_or(Type::String {}, |field| field.r#type.clone())
+        instructions
     }
 }
 
-/// Whether an input has a value even when the run is given none.
-pub fn always_has_value(input: &Field) -> bool {
-    input.required || default_of(&input.r#type).is_some()
+/// Returns the binding for an item that is not a recheck. `is_repair` says whether it is a step
+/// that gets the feedback of a loop's checks.
+fn binding_for(work: &Work, is_repair: bool) -> NodeBinding {
+    let keys = &work.keys;
+    let connections = keys.connections.clone();
+    if work.kind == WorkKind::Constraints {
+        return NodeBinding::Fixed(Binding::Constraints(Constraints {
+            linters: work.linters.clone(),
+            protect: keys.protect.clone(),
+            protect_existing: keys.protect_existing.clone(),
+            max_lines: keys.max_lines,
+            max_files: keys.max_files,
+            workspace: keys.workspace,
+            connections: connections.unwrap_or_default(),
+        }));
+    }
+    if let Some(command) = &work.command {
+        return NodeBinding::Fixed(Binding::Script {
+            command: command.clone(),
+            gate: true,
+            workspace: keys.workspace,
+            connections: connections.unwrap_or_default(),
+        });
+    }
+    // By default, a repair continues the conversation of the previous round.
+    let default_session_scope = is_repair.then_some(SessionScope::NodeInstance);
+    NodeBinding::Agent(AgentSettings {
+        harness: keys.agent.clone(),
+        fallbacks: keys.fallbacks.clone(),
+        provider: keys.provider,
+        model: keys.model.clone(),
+        effort: keys.effort,
+        session_scope: keys.session_scope.or(default_session_scope),
+        workspace: keys.workspace,
+        connections,
+    })
 }

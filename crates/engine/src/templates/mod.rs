@@ -1,24 +1,28 @@
-//! The built-in processes, which are short files. The inputs and agent node names of those that the
-//! released product has too are the same, so that input files and exact plans made for it fit.
+//! The built-in processes, which are the short files in the repository's `templates/` directory.
+//!
+//! The templates that the released product also has keep its inputs and its agents' node names, so
+//! that input files and exact plans that were written for it still work.
 
 use crate::document::Document;
 use crate::short::Mode;
 
+/// A built-in process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Template {
     pub name: &'static str,
+    /// The short file, as YAML.
     pub text: &'static str,
-    deliveries: &'static [Mode],
+    delivery_modes: &'static [Mode],
 }
 
-const ANY: &[Mode] = &[Mode::None, Mode::Push, Mode::PullRequest, Mode::Merge];
+const GIT_DELIVERY_MODES: &[Mode] = &[Mode::None, Mode::Push, Mode::PullRequest, Mode::Merge];
 
 macro_rules! template {
-    ($name:literal, $deliveries:expr) => {
+    ($name:literal, $delivery_modes:expr) => {
         Template {
             name: $name,
             text: include_str!(concat!("../../../../templates/", $name, ".yaml")),
-            deliveries: $deliveries,
+            delivery_modes: $delivery_modes,
         }
     };
 }
@@ -26,10 +30,10 @@ macro_rules! template {
 impl Template {
     pub const ALL: [Self; 6] = [
         template!("single-worker", &[Mode::None]),
-        template!("software-change", ANY),
+        template!("software-change", GIT_DELIVERY_MODES),
         // A pull request would end the research with the first iteration that passes CI.
         template!("auto-research", &[Mode::None, Mode::Push]),
-        template!("conductor", ANY),
+        template!("conductor", GIT_DELIVERY_MODES),
         template!("issue-review", &[Mode::None, Mode::Comment]),
         template!("pr-review", &[Mode::None, Mode::Comment]),
     ];
@@ -43,8 +47,9 @@ impl Template {
             .expect("a template is well formed")
     }
 
+    /// Returns whether the template may be run with this delivery mode.
     pub fn can_deliver(self, mode: Mode) -> bool {
-        self.deliveries.contains(&mode)
+        self.delivery_modes.contains(&mode)
     }
 }
 

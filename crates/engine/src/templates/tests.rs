@@ -52,7 +52,7 @@ fn runs(played: &Value, node: &str) -> usize {
 #[test]
 fn no_template_has_a_fault_or_a_warning() {
     for template in Template::ALL {
-        for &mode in template.deliveries {
+        for &mode in template.delivery_modes {
             assert_eq!(
                 load(template.name, mode).check().unwrap(),
                 [],

@@ -1,0 +1,140 @@
+//! Compiles a short file's `deliver` step, and the `succeed` node that ends its run.
+
+use std::collections::BTreeSet;
+
+use zeroshot_protocol::graph::{
+    Channel, DataSource, Delivery, Executable, Field, Node, Succeed, Type,
+};
+use zeroshot_protocol::plan::{Binding, Connections};
+use zeroshot_protocol::text::Name;
+
+use super::binding_table::NodeBinding;
+use super::build::{self, name, path};
+use super::compiler::Compiler;
+use super::data::SUMMARY_FIELDS;
+use super::fragment::{Fragment, OnRejection, UnroutedNode};
+use super::items::{Deliver, Item};
+use super::scope::Scope;
+use super::syntax::Mode;
+use crate::check::contracts;
+
+impl Compiler {
+    /// Compiles a delivery to its verifier, and adds its binding to the plan.
+    pub fn compile_delivery(
+        &mut self,
+        item: &Item,
+        deliver: &Deliver,
+        scope: &Scope,
+        on_rejection: OnRejection,
+    ) -> Executable {
+        let (worker, delivery) = match deliver.mode {
+            Mode::Merge => ("builtin.git-delivery.merge@3", Delivery::Merge(3)),
+            Mode::PullRequest => ("builtin.git-delivery.pr@2", Delivery::PullRequest(2)),
+            Mode::Push | Mode::None => ("builtin.git-delivery.push@1", Delivery::Push),
+            Mode::Comment => ("builtin.comment-delivery.post@1", Delivery::Comment),
+        };
+        let mut labels = contracts::delivery_labels(delivery).to_vec();
+        if item.is_check() {
+            labels.push(Delivery::REPAIR);
+        }
+        let outcomes = build::labels(labels);
+
+        let mut reads = BTreeSet::new();
+        if delivery == Delivery::Comment {
+            reads = self.keep_readable(&["url", "body"].map(name), &item.name_pointer, scope);
+        } else if self.has_summary {
+            reads.extend(SUMMARY_FIELDS.map(name));
+        }
+        let (mut input, input_bindings) = self.build_input(&reads, &Scope::default());
+        let output = if delivery == Delivery::Comment {
+            input = contracts::comment_input();
+            contracts::comment_output()
+        } else {
+            contracts::git_receipt(delivery, outcomes.clone(), &Type::Null {})
+        };
+        let mut write_bindings = Vec::new();
+        if on_rejection.gives_feedback(item) {
+            write_bindings.push(item.feedback_binding(&item.name));
+        }
+
+        let binding = if item.is_check() {
+            Binding::GitDelivery {
+                connections: Connections::default(),
+                pull_request_feedback: deliver.keys.pull_request_feedback,
+                checks: deliver.keys.checks.clone(),
+            }
+        } else {
+            Binding::delivering(delivery)
+        };
+        self.bind(&item.name, item, NodeBinding::Fixed(binding));
+        Executable {
+            name: item.name.clone(),
+            worker: worker.parse().expect("a built-in worker's reference is valid"),
+            instructions: None,
+            input,
+            output,
+            input_bindings,
+            write_bindings,
+            timeout_ms: deliver.timeout_ms,
+            attempts: 1.into(),
+            signals: Some([(name("delivery"), outcomes)].into()),
+            diagnostic: Some(contracts::message_diagnostic()),
+        }
+    }
+
+    /// Compiles a delivery that is the last step, followed by the end of the run. The delivery's
+    /// receipt becomes part of the run's result.
+    pub fn compile_final_delivery(
+        &mut self,
+        item: &Item,
+        deliver: &Deliver,
+        scope: &Scope,
+        on_rejection: OnRejection,
+    ) -> Node {
+        let node_name = self.register_name(item, scope);
+        let mut verifier = self.compile_delivery(item, deliver, scope, on_rejection);
+        self.write_receipt_to_state(&mut verifier);
+        let succeed = self.compile_succeed(scope.final_node_name(), Some(&verifier.output));
+        let unrouted = UnroutedNode::for_executable(item, Node::Verifier(verifier));
+        let mut fragments = self.add_routes(item, node_name, unrouted, on_rejection);
+        fragments.push(Fragment::Node(succeed));
+        self.join_fragments(name("deliver.all"), fragments)
+    }
+
+    /// Makes a delivery write each field of its receipt to the state.
+    fn write_receipt_to_state(&mut self, delivery: &mut Executable) {
+        let Type::Record { fields } = &delivery.output else {
+            return;
+        };
+        for (field, declared) in fields {
+            let state_field = receipt_state_field(field);
+            let binding = build::write_binding(path([&state_field]), &delivery.name, Channel::Out, field);
+            delivery.write_bindings.push(binding);
+            let optional = Field { required: false, ..declared.clone() };
+            self.state.fields.insert(state_field, optional);
+        }
+    }
+
+    /// Returns a `succeed` node whose output has the fields in the file's `result`, and those of
+    /// the `receipt` that a delivery has just written.
+    pub fn compile_succeed(&self, node_name: Name, receipt: Option<&Type>) -> Node {
+        let (mut output, mut bindings) = self.build_input(&self.result_fields, &Scope::default());
+        if let Some(Type::Record { fields: receipt_fields }) = receipt {
+            for field in receipt_fields.keys() {
+                let state_field = receipt_state_field(field);
+                bindings.push(build::input_binding(DataSource::State, path([field]), &state_field));
+            }
+            let mut fields = receipt_fields.clone();
+            if let Type::Record { fields: result_fields } = output {
+                fields.extend(result_fields);
+            }
+            output = Type::Record { fields };
+        }
+        Node::Succeed(Succeed { name: node_name, output, bindings })
+    }
+}
+
+/// Returns the name under which the state holds a field of the receipt.
+fn receipt_state_field(field: &Name) -> Name {
+    name(format!("receipt.{field}"))
+}
