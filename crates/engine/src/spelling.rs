@@ -35,7 +35,12 @@ fn closest<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
         .iter()
         .filter(|name| name.len().abs_diff(unknown.len()) <= max_typos)
         .take(max_candidates)
-        .map(|name| (*name, strsim::osa_distance(&unknown, &name.to_ascii_lowercase())))
+        .map(|name| {
+            (
+                *name,
+                strsim::osa_distance(&unknown, &name.to_ascii_lowercase()),
+            )
+        })
         .filter(|(_, typos)| *typos <= max_typos)
         .min_by_key(|(_, typos)| *typos)
         .map(|(name, _)| name)
@@ -56,12 +61,18 @@ mod tests {
 
     #[test]
     fn a_name_with_two_separate_typos_gets_a_suggestion() {
-        assert_eq!(hint("mxIteratoins", KEYS), "; did you mean `maxIterations`?");
+        assert_eq!(
+            hint("mxIteratoins", KEYS),
+            "; did you mean `maxIterations`?"
+        );
     }
 
     #[test]
     fn a_short_list_is_shown_when_no_name_is_close() {
-        assert_eq!(hint("colour", KEYS), "; expected one of `body`, `maxIterations`, `until`");
+        assert_eq!(
+            hint("colour", KEYS),
+            "; expected one of `body`, `maxIterations`, `until`"
+        );
         assert_eq!(hint("", ["body"]), "; expected `body`");
         assert_eq!(hint("colour", ["body"; MAX_LISTED_NAMES + 1]), "");
         assert_eq!(hint("colour", []), "");

@@ -15,7 +15,10 @@ pub struct Mismatch {
 
 impl Mismatch {
     fn new(problem: String) -> Self {
-        Self { path: String::new(), problem }
+        Self {
+            path: String::new(),
+            problem,
+        }
     }
 
     fn with_path_prefix(mut self, prefix: &str) -> Self {
@@ -90,7 +93,9 @@ pub fn fill_defaults(state: &Type, value: &mut Value) {
     for (name, field) in fields {
         if let Some(field_value) = object.get_mut(name.as_str()) {
             fill_defaults(&field.r#type, field_value);
-        } else if field.required && let Some(default) = default_value(&field.r#type) {
+        } else if field.required
+            && let Some(default) = default_value(&field.r#type)
+        {
             object.insert(name.to_string(), default);
         }
     }

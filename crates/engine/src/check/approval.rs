@@ -41,7 +41,11 @@ pub fn check(flow: &Flow, plan: &RuntimePlan, report: &mut Report) -> CheckResul
     }
 
     let writers = tree.executables().filter(|(_, node)| plan.is_writer(node));
-    let analysis = ApprovalAnalysis { flow, delivery, writers: writers.map(|(id, _)| id).collect() };
+    let analysis = ApprovalAnalysis {
+        flow,
+        delivery,
+        writers: writers.map(|(id, _)| id).collect(),
+    };
     let approved = approval.fold(
         &mut |name, label| analysis.approves(name, label),
         &mut |quorum, members| {
@@ -84,7 +88,9 @@ fn validate_requirement(
             let count = members.len();
             let mut errors = members.concat();
             if quorum > count as u64 {
-                errors.push(format!("a `quorum` is {quorum}, but has only {count} verifiers; lower it"));
+                errors.push(format!(
+                    "a `quorum` is {quorum}, but has only {count} verifiers; lower it"
+                ));
             }
             errors
         },
@@ -99,12 +105,18 @@ fn validate_approver(
     tree: &Tree,
     delivery: Option<NodeId>,
 ) -> Result<NodeId, String> {
-    let id = tree.find(name).ok_or_else(|| tree.unknown_node_message(name))?;
+    let id = tree
+        .find(name)
+        .ok_or_else(|| tree.unknown_node_message(name))?;
     let Node::Verifier(node) = tree.node(id) else {
-        return Err(format!("`{name}` is not a verifier; name the nodes that review the work"));
+        return Err(format!(
+            "`{name}` is not a verifier; name the nodes that review the work"
+        ));
     };
     if node.worker.delivery().is_some() || node.worker.is_recheck() {
-        return Err(format!("`{name}` is a built-in worker, and approves nothing; leave it out"));
+        return Err(format!(
+            "`{name}` is a built-in worker, and approves nothing; leave it out"
+        ));
     }
     if plan.is_writer(node) {
         return Err(format!(
@@ -112,7 +124,10 @@ fn validate_approver(
         ));
     }
     let contains_delivery = |map| delivery.is_some_and(|delivery| tree.contains(map, delivery));
-    if tree.enclosing_maps(id).any(|(map, _)| !contains_delivery(map)) {
+    if tree
+        .enclosing_maps(id)
+        .any(|(map, _)| !contains_delivery(map))
+    {
         return Err(format!(
             "`{name}` is in a map, which may have no items; name a verifier of the whole work"
         ));
@@ -186,7 +201,11 @@ impl ApprovalAnalysis<'_> {
     /// Returns the condition under which `node` runs before the delivery. In a loop that contains
     /// the delivery, this means in the same iteration.
     fn runs_before_delivery(&self, node: NodeId) -> Formula {
-        if node < self.delivery { self.flow.of(node).starts } else { FALSE }
+        if node < self.delivery {
+            self.flow.of(node).starts
+        } else {
+            FALSE
+        }
     }
 
     /// Returns the condition under which the verifier answers with the accepting `label`.
@@ -202,7 +221,10 @@ impl ApprovalAnalysis<'_> {
                 kind: ControlKind::Signal(position),
                 labels: labels.iter().map(Name::as_str).collect(),
             };
-            let has_label = self.flow.outcomes.has_label(&signal, &signal.mask_for(label))?;
+            let has_label = self
+                .flow
+                .outcomes
+                .has_label(&signal, &signal.mask_for(label))?;
             accepts = self.flow.formulas().and(accepts, has_label)?;
         }
         Ok(accepts)
@@ -225,11 +247,14 @@ impl ApprovalAnalysis<'_> {
         let flow = self.flow;
         let tree = flow.tree;
         // These are the groups around the writer that do not contain the verifier.
-        let own_groups: Vec<_> =
-            tree.ancestors(writer).take_while(|&group| !tree.contains(group, verifier)).collect();
+        let own_groups: Vec<_> = tree
+            .ancestors(writer)
+            .take_while(|&group| !tree.contains(group, verifier))
+            .collect();
         flow.budget().spend(1 + own_groups.len())?;
         let common_group = tree.parent(own_groups.last().copied().unwrap_or(writer));
-        let is_concurrent = common_group.is_some_and(|group| matches!(tree.node(group), Node::Par(_)));
+        let is_concurrent =
+            common_group.is_some_and(|group| matches!(tree.node(group), Node::Par(_)));
         if writer < verifier && !is_concurrent {
             return Ok(FALSE);
         }
@@ -284,7 +309,9 @@ impl ApprovalAnalysis<'_> {
                 for intervening in self.intervening_writers(verifier)? {
                     if try_assume(intervening.condition)? {
                         let writer = tree.name(intervening.writer);
-                        reasons.push(format!("`{writer}` can change the files once `{name}` has started"));
+                        reasons.push(format!(
+                            "`{writer}` can change the files once `{name}` has started"
+                        ));
                         break;
                     }
                 }

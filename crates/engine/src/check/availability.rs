@@ -46,12 +46,16 @@ pub fn is_skipped_only_by_choices(flow: &Flow, node: NodeId, user: NodeId) -> bo
     };
     tree.edges_to_root(node)
         .take_while(|&(child, _)| child != sibling)
-        .all(|(child, group)| flow.of(child).always_runs || matches!(tree.node(group), Node::Choice(_)))
+        .all(|(child, group)| {
+            flow.of(child).always_runs || matches!(tree.node(group), Node::Choice(_))
+        })
 }
 
 /// Returns the child of a seq that contains `node`, if a later child of that seq contains `user`.
 fn earlier_sibling_containing(tree: &Tree, node: NodeId, user: NodeId) -> Option<NodeId> {
-    let (child, group) = tree.edges_to_root(node).find(|&(_, group)| tree.contains(group, user))?;
+    let (child, group) = tree
+        .edges_to_root(node)
+        .find(|&(_, group)| tree.contains(group, user))?;
     let is_earlier = matches!(tree.node(group), Node::Seq(_)) && tree.subtree(child).end <= user;
     is_earlier.then_some(child)
 }

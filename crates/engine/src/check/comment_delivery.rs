@@ -20,7 +20,9 @@ pub fn check(
     first_writers: &FirstWriters,
     report: &mut Report,
 ) -> CheckResult {
-    let comment = tree.executables().find(|(_, node)| node.worker.delivery() == Some(Delivery::Comment));
+    let comment = tree
+        .executables()
+        .find(|(_, node)| node.worker.delivery() == Some(Delivery::Comment));
     let Some((id, node)) = comment else {
         return Ok(());
     };
@@ -35,7 +37,8 @@ pub fn check(
             && types::find(&graph.initial_input, path).is_some_and(|found| found.required)
             && first_writers.find(path).is_none_or(|writer| writer >= id);
         if !is_from_input {
-            let message = format!("bind `{target}` from a required path of the input that no node writes");
+            let message =
+                format!("bind `{target}` from a required path of the input that no node writes");
             report.node_error(id, CODE, message)?;
         } else if field == Some("url")
             && let Some(url) = path.find(input).and_then(Value::as_str)
@@ -53,7 +56,10 @@ pub fn check(
 
 fn check_position(tree: &Tree, id: NodeId, report: &mut Report) -> CheckResult {
     if let Some(group) = tree.ancestors(id).find(|&group| tree.is_loop_or_map(group)) {
-        let message = format!("a comment is posted once; move it out of `{}`", tree.name(group));
+        let message = format!(
+            "a comment is posted once; move it out of `{}`",
+            tree.name(group)
+        );
         report.node_error(id, CODE, message)?;
     }
     if let Some((_, later)) = tree.executables().find(|&(other, _)| other > id) {

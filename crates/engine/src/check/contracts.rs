@@ -19,13 +19,17 @@ pub fn delivery_violations(node: &Executable, delivery: Delivery) -> Vec<String>
         violations.push("it must have no `instructions`".into());
     }
     let mut label_names = delivery_labels(delivery).to_vec();
-    let has_repair = signals.get("delivery").is_some_and(|labels| labels.contains(Delivery::REPAIR));
+    let has_repair = signals
+        .get("delivery")
+        .is_some_and(|labels| labels.contains(Delivery::REPAIR));
     if has_repair && delivery != Delivery::Comment {
         label_names.push(Delivery::REPAIR);
     }
     let outcomes = labels(&label_names);
     if *signals != BTreeMap::from([(Name::known("delivery"), outcomes.clone())]) {
-        violations.push(format!("its only signal must be `delivery`, with the labels `{outcomes}`"));
+        violations.push(format!(
+            "its only signal must be `delivery`, with the labels `{outcomes}`"
+        ));
     }
     let mut expect_type = |part: &str, found: &Type, expected: Type| {
         if *found != expected {
@@ -47,7 +51,10 @@ pub fn delivery_violations(node: &Executable, delivery: Delivery) -> Vec<String>
 /// Returns whether a node declares what a gate produces: no output and, for a verifier, a verdict
 /// with a message.
 pub fn is_valid_gate(node: &Executable) -> bool {
-    let has_valid_signals = node.signals.as_ref().is_none_or(|signals| *signals == verdict_signals());
+    let has_valid_signals = node
+        .signals
+        .as_ref()
+        .is_none_or(|signals| *signals == verdict_signals());
     let has_valid_diagnostic = node.diagnostic.as_ref().is_none_or(|diagnostic| {
         *diagnostic == message_diagnostic() || *diagnostic == reproduction_diagnostic()
     });
@@ -67,7 +74,10 @@ pub fn message_diagnostic() -> Type {
 /// Returns the diagnostic type of a reviewer that may give reproduction commands.
 pub fn reproduction_diagnostic() -> Type {
     let mut fields = required_strings(&["message"]);
-    fields.push(optional(Executable::REPRODUCE, types::array_of(Type::String {})));
+    fields.push(optional(
+        Executable::REPRODUCE,
+        types::array_of(Type::String {}),
+    ));
     record(fields)
 }
 
@@ -95,7 +105,11 @@ pub fn git_receipt(delivery: Delivery, outcomes: Labels, declared: &Type) -> Typ
     };
     let mut fields = required_strings(&["repository", "targetBranch", "headRevision"]);
     fields.extend(required_strings(extra_fields));
-    for (name, values) in [("version", labels(&[version])), ("mode", labels(&[mode])), ("outcome", outcomes)] {
+    for (name, values) in [
+        ("version", labels(&[version])),
+        ("mode", labels(&[mode])),
+        ("outcome", outcomes),
+    ] {
         fields.push(required(name, Type::Enum { values }));
     }
     if let Some(links) = types::fields(declared).get("links")
@@ -107,7 +121,14 @@ pub fn git_receipt(delivery: Delivery, outcomes: Labels, declared: &Type) -> Typ
 }
 
 pub fn comment_input() -> Type {
-    let scope_names = ["baseBranch", "baseRepository", "baseRevision", "headBranch", "headRepository", "headRevision"];
+    let scope_names = [
+        "baseBranch",
+        "baseRepository",
+        "baseRevision",
+        "headBranch",
+        "headRepository",
+        "headRevision",
+    ];
     let scope = scope_names.map(|name| optional(name, Type::String {}));
     let mut fields = required_strings(&["url", "body"]);
     fields.push(optional("reviewScope", record(scope.into())));
@@ -133,21 +154,40 @@ pub fn comment_output() -> Type {
 
 fn labels(names: &[&'static str]) -> Labels {
     let names: Vec<_> = names.iter().map(|name| Name::known(name)).collect();
-    names.try_into().expect("a contract lists each of its labels once")
+    names
+        .try_into()
+        .expect("a contract lists each of its labels once")
 }
 
 fn required(name: &'static str, r#type: Type) -> (Name, Field) {
-    (Name::known(name), Field { r#type, required: true })
+    (
+        Name::known(name),
+        Field {
+            r#type,
+            required: true,
+        },
+    )
 }
 
 fn optional(name: &'static str, r#type: Type) -> (Name, Field) {
-    (Name::known(name), Field { r#type, required: false })
+    (
+        Name::known(name),
+        Field {
+            r#type,
+            required: false,
+        },
+    )
 }
 
 fn required_strings(names: &[&'static str]) -> Vec<(Name, Field)> {
-    names.iter().map(|name| required(name, Type::String {})).collect()
+    names
+        .iter()
+        .map(|name| required(name, Type::String {}))
+        .collect()
 }
 
 fn record(fields: Vec<(Name, Field)>) -> Type {
-    Type::Record { fields: fields.into_iter().collect() }
+    Type::Record {
+        fields: fields.into_iter().collect(),
+    }
 }

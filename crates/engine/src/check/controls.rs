@@ -33,18 +33,30 @@ pub enum ControlKind {
 
 impl ResolvedControl<'_> {
     pub fn error_of(node: NodeId) -> Self {
-        Self { node, kind: ControlKind::Error, labels: ERROR_LABELS.into() }
+        Self {
+            node,
+            kind: ControlKind::Error,
+            labels: ERROR_LABELS.into(),
+        }
     }
 
     /// Returns the `field` by which guards name the control of a loop, map or par, and that control.
     pub fn of_group(tree: &Tree, node: NodeId) -> Option<(&'static str, Self)> {
         let (field, kind, labels) = match tree.node(node) {
-            Node::Loop(_) => ("terminated", ControlKind::Ending, ["converged", "exhausted"]),
+            Node::Loop(_) => (
+                "terminated",
+                ControlKind::Ending,
+                ["converged", "exhausted"],
+            ),
             Node::Map(_) => ("overflow", ControlKind::Ending, ["ok", "overflow"]),
             Node::Par(par) if matches!(par.join, Join::First { .. }) => {
                 ("raced", ControlKind::Join, ["satisfied", "no_satisfier"])
             }
-            Node::Par(_) => ("joined", ControlKind::Join, ["reached", "quorum_unreachable"]),
+            Node::Par(_) => (
+                "joined",
+                ControlKind::Join,
+                ["reached", "quorum_unreachable"],
+            ),
             _ => return None,
         };
         let labels = labels.into();
@@ -58,7 +70,10 @@ impl ResolvedControl<'_> {
 
     /// Returns the mask that selects all of `labels`.
     pub fn mask_for_all(&self, labels: &Labels) -> Vec<bool> {
-        self.labels.iter().map(|own| labels.contains(*own)).collect()
+        self.labels
+            .iter()
+            .map(|own| labels.contains(*own))
+            .collect()
     }
 }
 
@@ -74,7 +89,9 @@ pub fn resolve<'a>(
     match control.source {
         ControlSource::Error => {
             if executable.is_none() {
-                return Err(format!("`{name}` is not a step or verifier, so it has no error"));
+                return Err(format!(
+                    "`{name}` is not a step or verifier, so it has no error"
+                ));
             }
             if field.is_some() {
                 return Err(format!("the error of `{name}` has no `field`; remove it"));
@@ -103,7 +120,9 @@ pub fn resolve<'a>(
         ControlSource::Group => match ResolvedControl::of_group(tree, node) {
             Some((expected, resolved)) if field == Some(expected) => Ok(resolved),
             Some((expected, _)) => Err(format!("for `{name}`, `field` must be `{expected}`")),
-            None => Err(format!("`{name}` is not a loop, map or par, so it has no group control")),
+            None => Err(format!(
+                "`{name}` is not a loop, map or par, so it has no group control"
+            )),
         },
     }
 }

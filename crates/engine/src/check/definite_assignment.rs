@@ -68,14 +68,24 @@ impl<'a> DefiniteAssignment<'a> {
         first_writers: &'a FirstWriters,
         input: &'a Value,
     ) -> Self {
-        Self { state, flow, writes, first_writers, input, proofs: RefCell::default() }
+        Self {
+            state,
+            flow,
+            writes,
+            first_writers,
+            input,
+            proofs: RefCell::default(),
+        }
     }
 
     /// Returns whether an error that was already reported may be the reason why a value seems
     /// absent at this node. Such a follow-on error is not reported.
     pub fn is_affected_by_error(&self, id: NodeId) -> bool {
         let end = self.state.tree.subtree(id).end;
-        let has_invalid_write = self.writes.first_invalid_writer.is_some_and(|writer| writer < end);
+        let has_invalid_write = self
+            .writes
+            .first_invalid_writer
+            .is_some_and(|writer| writer < end);
         has_invalid_write || self.flow.is_affected_by_error(id)
     }
 
@@ -83,7 +93,9 @@ impl<'a> DefiniteAssignment<'a> {
     pub fn is_assigned_before(&self, id: NodeId, value: RequiredValue) -> CheckResult<bool> {
         let budget = self.state.budget;
         let proven_at = match self.proofs.borrow().get(value.path) {
-            Some((node, proven)) if types::is_assignable(proven, value.r#type, budget)? => Some(*node),
+            Some((node, proven)) if types::is_assignable(proven, value.r#type, budget)? => {
+                Some(*node)
+            }
             _ => None,
         };
         let is_assigned = self.search_backwards(id, value, proven_at)?;
@@ -151,7 +163,12 @@ impl<'a> DefiniteAssignment<'a> {
 
     /// Returns the condition under which a node that completes has itself assigned the value, in
     /// the state of its enclosing group.
-    fn assigns(&self, id: NodeId, value: RequiredValue, assumptions: Assumptions) -> CheckResult<Formula> {
+    fn assigns(
+        &self,
+        id: NodeId,
+        value: RequiredValue,
+        assumptions: Assumptions,
+    ) -> CheckResult<Formula> {
         let tree = self.state.tree;
         let formulas = self.flow.formulas();
         let Some(write) = self.find_write(id, value, WriteEffect::Assigns)? else {
@@ -201,7 +218,11 @@ impl<'a> DefiniteAssignment<'a> {
         for &branch in self.state.tree.children(id) {
             let branch_flow = self.flow.of(branch);
             // No later guard can rule out the errors of a branch that may lose the race.
-            let assumptions = if branch_flow.always_runs { assumptions } else { Assumptions::None };
+            let assumptions = if branch_flow.always_runs {
+                assumptions
+            } else {
+                Assumptions::None
+            };
             let assigned = self.assigns(branch, value, assumptions)?;
             if par.needed() > 1 && self.may_invalidate(branch, value)? {
                 return Ok(FALSE);
@@ -212,7 +233,8 @@ impl<'a> DefiniteAssignment<'a> {
             Assumptions::NoErrorsOrFailedJoins => TRUE,
             _ => self.flow.of(id).joins,
         };
-        let joins_without_assigning = formulas.at_least(par.needed() as u64, &counts_without_assigning)?;
+        let joins_without_assigning =
+            formulas.at_least(par.needed() as u64, &counts_without_assigning)?;
         formulas.and_not(joins, joins_without_assigning)
     }
 
@@ -228,7 +250,10 @@ impl<'a> DefiniteAssignment<'a> {
         let Some(element_type) = value.r#type.items() else {
             return Ok(FALSE);
         };
-        let element = RequiredValue { r#type: element_type, ..value };
+        let element = RequiredValue {
+            r#type: element_type,
+            ..value
+        };
         let body = self.state.tree.body(id);
         let every_item_writes = |assumptions| {
             let assigned = self.assigns(body, element, assumptions)?;
@@ -275,7 +300,9 @@ impl<'a> DefiniteAssignment<'a> {
     }
 
     fn may_invalidate(&self, id: NodeId, value: RequiredValue) -> CheckResult<bool> {
-        Ok(self.find_write(id, value, WriteEffect::Invalidates)?.is_some())
+        Ok(self
+            .find_write(id, value, WriteEffect::Invalidates)?
+            .is_some())
     }
 
     /// Returns the first write of the node `id` that has this effect on the value.

@@ -19,7 +19,8 @@ pub fn check(tree: &Tree, report: &mut Report) -> CheckResult {
             report.node_error(id, "delivery-contract", message)?;
         }
         if let Some(first) = first_delivery {
-            let message = format!("a graph may have one delivery, and `{first}` is one already; remove one");
+            let message =
+                format!("a graph may have one delivery, and `{first}` is one already; remove one");
             report.node_error(id, "delivery-count", message)?;
             continue;
         }
@@ -46,5 +47,7 @@ fn find_concurrent_group(tree: &Tree, id: NodeId) -> Option<NodeId> {
             .any(|other| tree.node(other).executable().is_some()),
         _ => false,
     };
-    tree.edges_to_root(id).find(is_concurrent).map(|(_, group)| group)
+    tree.edges_to_root(id)
+        .find(is_concurrent)
+        .map(|(_, group)| group)
 }

@@ -50,15 +50,20 @@ pub(super) enum CheckAborted {
 impl CheckAborted {
     pub fn to_error(self) -> ValidationError {
         let (code, message) = match self {
-            Self::TooManyErrors => {
-                ("too-many-faults", "there are more faults; fix these and check again")
-            }
+            Self::TooManyErrors => (
+                "too-many-faults",
+                "there are more faults; fix these and check again",
+            ),
             Self::WorkBudgetExceeded => (
                 "analysis-limit",
                 "the graph is too complex to check; split guards that relate many nodes, and \
                  keep nodes that are tested together next to each other",
             ),
         };
-        ValidationError { code, node: None, message: message.into() }
+        ValidationError {
+            code,
+            node: None,
+            message: message.into(),
+        }
     }
 }

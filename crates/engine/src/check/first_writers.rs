@@ -16,7 +16,10 @@ pub struct FirstWriters<'a> {
 
 impl<'a> FirstWriters<'a> {
     pub fn new(tree: &Tree<'a>) -> Self {
-        let mut writers = Self { exact: HashMap::new(), at_or_under: HashMap::new() };
+        let mut writers = Self {
+            exact: HashMap::new(),
+            at_or_under: HashMap::new(),
+        };
         for (id, node) in tree.executables() {
             for binding in &node.write_bindings {
                 writers.exact.entry(&binding.target).or_insert(id);
@@ -31,7 +34,10 @@ impl<'a> FirstWriters<'a> {
     /// Returns the first node that writes `path`, a prefix of it, or a path under it.
     pub fn find(&self, path: &[Name]) -> Option<NodeId> {
         let prefix_writers = prefixes(path).filter_map(|prefix| self.exact.get(prefix));
-        prefix_writers.chain(self.at_or_under.get(path)).min().copied()
+        prefix_writers
+            .chain(self.at_or_under.get(path))
+            .min()
+            .copied()
     }
 }
 

@@ -44,7 +44,12 @@ impl<'a> Flow<'a> {
             always_runs: true,
             can_continue: true,
         };
-        Self { tree, outcomes, nodes: vec![unconditional; tree.ids().len()], first_invalid_node: None }
+        Self {
+            tree,
+            outcomes,
+            nodes: vec![unconditional; tree.ids().len()],
+            first_invalid_node: None,
+        }
     }
 
     /// Returns the conditions of a node.
@@ -72,6 +77,7 @@ impl<'a> Flow<'a> {
     /// Returns whether a reported error in or before this node makes its conditions unreliable.
     /// Checks that depend on them are then skipped, so that one mistake gives one message.
     pub fn is_affected_by_error(&self, id: NodeId) -> bool {
-        self.first_invalid_node.is_some_and(|first| first < self.tree.subtree(id).end)
+        self.first_invalid_node
+            .is_some_and(|first| first < self.tree.subtree(id).end)
     }
 }

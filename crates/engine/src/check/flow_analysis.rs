@@ -20,7 +20,8 @@ pub fn analyze<'a>(
     let mut flow = Flow::new(tree, outcomes);
     let root = flow.visit(ROOT, TRUE, report)?;
     if root.continues != FALSE && !flow.is_affected_by_error(ROOT) {
-        let message = "the run can end here with no result; follow this node with `succeed` or `fail`";
+        let message =
+            "the run can end here with no result; follow this node with `succeed` or `fail`";
         report.node_error(flow.find_last_node()?, "fall-through", message)?;
     }
     Ok(flow)
@@ -64,7 +65,10 @@ impl Flow<'_> {
         let children = tree.children(id);
         for (index, &child) in children.iter().enumerate() {
             let child_flow = self.visit(child, starts, report)?;
-            if can_continue && !child_flow.can_continue && let Some(&next) = children.get(index + 1) {
+            if can_continue
+                && !child_flow.can_continue
+                && let Some(&next) = children.get(index + 1)
+            {
                 let message = format!(
                     "it follows `{}`, which never completes without `succeed` or `fail`; remove \
                      it, or give that node a way to continue",
@@ -112,7 +116,12 @@ impl Flow<'_> {
     ///
     /// The choice is checked without regard to the routes that lead to it, so that it stays valid
     /// when the nodes around it change.
-    fn select_arms(&mut self, id: NodeId, choice: &Choice, report: &mut Report) -> CheckResult<bool> {
+    fn select_arms(
+        &mut self,
+        id: NodeId,
+        choice: &Choice,
+        report: &mut Report,
+    ) -> CheckResult<bool> {
         let tree = self.tree;
         let formulas = self.formulas();
         let mut is_valid = true;
@@ -165,7 +174,8 @@ impl Flow<'_> {
         let needed = par.needed();
         if needed > branches.len() {
             let count = branches.len();
-            let message = format!("the quorum is {needed}, but there are only {count} branches; lower it");
+            let message =
+                format!("the quorum is {needed}, but there are only {count} branches; lower it");
             report.node_error(id, "quorum-count", message)?;
             self.of_mut(id).joins = self.unknown_condition(id)?;
             return Ok(());
@@ -177,11 +187,18 @@ impl Flow<'_> {
             }
             for &branch in branches {
                 let satisfies = guard_formula::translate(self, when, GuardPosition::After(branch))?;
-                self.of_mut(branch).is_selected = formulas.and(self.of(branch).is_selected, satisfies)?;
+                self.of_mut(branch).is_selected =
+                    formulas.and(self.of(branch).is_selected, satisfies)?;
             }
         }
-        let selections: Vec<_> = branches.iter().map(|&branch| self.of(branch).is_selected).collect();
-        let contenders = selections.iter().filter(|&&selection| selection != FALSE).count();
+        let selections: Vec<_> = branches
+            .iter()
+            .map(|&branch| self.of(branch).is_selected)
+            .collect();
+        let contenders = selections
+            .iter()
+            .filter(|&&selection| selection != FALSE)
+            .count();
         for (&branch, &is_selected) in branches.iter().zip(&selections) {
             let join_needs_branch = is_selected != FALSE && contenders <= needed;
             self.of_mut(branch).always_runs = needed == branches.len() || join_needs_branch;
@@ -223,7 +240,11 @@ impl Flow<'_> {
         'descend: while let Node::Seq(_) | Node::Choice(_) = self.tree.node(last) {
             for &child in self.tree.children(last).iter().rev() {
                 let child_flow = self.of(child);
-                if self.formulas().and(child_flow.starts, child_flow.continues)? != FALSE {
+                if self
+                    .formulas()
+                    .and(child_flow.starts, child_flow.continues)?
+                    != FALSE
+                {
                     last = child;
                     continue 'descend;
                 }

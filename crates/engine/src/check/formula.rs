@@ -51,18 +51,29 @@ type IfThenElse = [Formula; 3];
 
 impl<'a, V: Copy + Ord + Hash> FormulaStore<'a, V> {
     pub fn new(budget: &'a WorkBudget) -> Self {
-        let constant = |value| BddNode { variable: None, if_true: value, if_false: value };
+        let constant = |value| BddNode {
+            variable: None,
+            if_true: value,
+            if_false: value,
+        };
         let table = Table {
             nodes: vec![constant(FALSE), constant(TRUE)],
             handles: HashMap::new(),
             cache: HashMap::new(),
         };
-        Self { budget, table: RefCell::new(table) }
+        Self {
+            budget,
+            table: RefCell::new(table),
+        }
     }
 
     pub fn variable(&self, variable: V) -> CheckResult<Formula> {
         self.budget.spend_on_memory(1)?;
-        let node = BddNode { variable: Some(variable), if_true: TRUE, if_false: FALSE };
+        let node = BddNode {
+            variable: Some(variable),
+            if_true: TRUE,
+            if_false: FALSE,
+        };
         Ok(self.table.borrow_mut().intern(node))
     }
 
@@ -84,12 +95,19 @@ impl<'a, V: Copy + Ord + Hash> FormulaStore<'a, V> {
         let mut stack = Vec::new();
         loop {
             let (variable, true_case, false_case) = table.split(current);
-            let unsolved = match (table.known_result(true_case), table.known_result(false_case)) {
+            let unsolved = match (
+                table.known_result(true_case),
+                table.known_result(false_case),
+            ) {
                 (None, _) => true_case,
                 (_, None) => false_case,
                 (Some(if_true), Some(if_false)) => {
                     self.budget.spend_on_memory(1)?;
-                    let result = table.intern(BddNode { variable, if_true, if_false });
+                    let result = table.intern(BddNode {
+                        variable,
+                        if_true,
+                        if_false,
+                    });
                     table.cache.insert(current, result);
                     match stack.pop() {
                         Some(outer) => current = outer,
@@ -132,7 +150,11 @@ impl<'a, V: Copy + Ord + Hash> FormulaStore<'a, V> {
 
     /// Returns a formula that is true where the weights of the true terms add up to at least
     /// `total`. It is cheapest to build when the terms are in the order of their variables.
-    pub fn weighted_sum_at_least(&self, total: u64, terms: &[(Formula, u64)]) -> CheckResult<Formula> {
+    pub fn weighted_sum_at_least(
+        &self,
+        total: u64,
+        terms: &[(Formula, u64)],
+    ) -> CheckResult<Formula> {
         // Going backwards, find the sums that the terms up to each one may have to reach. Sums
         // that they cannot reach are left out.
         let mut reachable: u64 = terms.iter().map(|(_, weight)| weight).sum();
@@ -141,7 +163,10 @@ impl<'a, V: Copy + Ord + Hash> FormulaStore<'a, V> {
         for &(term, weight) in terms.iter().rev() {
             needed_sums.retain(|sum| (1..=reachable).contains(sum));
             self.budget.spend_on_memory(needed_sums.len())?;
-            let next_sums = needed_sums.iter().flat_map(|&sum| [sum, sum.saturating_sub(weight)]).collect();
+            let next_sums = needed_sums
+                .iter()
+                .flat_map(|&sum| [sum, sum.saturating_sub(weight)])
+                .collect();
             levels.push((term, weight, needed_sums));
             needed_sums = next_sums;
             reachable -= weight;
@@ -149,7 +174,10 @@ impl<'a, V: Copy + Ord + Hash> FormulaStore<'a, V> {
 
         // Going forwards, build the formula for "the terms so far reach this sum" for each of them.
         let reaches = |formulas: &BTreeMap<u64, Formula>, sum: u64| {
-            formulas.get(&sum).copied().unwrap_or(Formula::from(sum == 0))
+            formulas
+                .get(&sum)
+                .copied()
+                .unwrap_or(Formula::from(sum == 0))
         };
         let mut previous = BTreeMap::new();
         for (term, weight, sums) in levels.into_iter().rev() {

@@ -21,10 +21,16 @@ pub fn check(analysis: &DefiniteAssignment, report: &mut Report) -> CheckResult 
         checker.check_state(state.enclosing(id), declared, &[], report)?;
         for path in tree.promoted_paths(id) {
             if let Some(reason) = checker.promotion_error(path)? {
-                report.node_error(id, "promotion", format!("it cannot promote `{path}`: {reason}"))?;
+                report.node_error(
+                    id,
+                    "promotion",
+                    format!("it cannot promote `{path}`: {reason}"),
+                )?;
             }
         }
-        if let Node::Par(par) = tree.node(id) && matches!(par.join, Join::All {}) {
+        if let Node::Par(par) = tree.node(id)
+            && matches!(par.join, Join::All {})
+        {
             checker.check_write_conflicts(report)?;
         }
     }
@@ -40,18 +46,39 @@ struct GroupChecker<'a> {
 impl GroupChecker<'_> {
     /// Checks that the `outer` type at `path`, as narrowed by earlier writes, is assignable to the
     /// type that the group has `declared` there.
-    fn check_state(&self, outer: &Type, declared: &Type, path: &[Name], report: &mut Report) -> CheckResult {
+    fn check_state(
+        &self,
+        outer: &Type,
+        declared: &Type,
+        path: &[Name],
+        report: &mut Report,
+    ) -> CheckResult {
         let budget = self.analysis.state.budget;
         let is_root = self.id == ROOT;
-        let outer_name = if is_root { "the input" } else { "the enclosing state" };
-        let (Type::Record { fields: outer_fields }, Type::Record { fields }) = (outer, declared) else {
+        let outer_name = if is_root {
+            "the input"
+        } else {
+            "the enclosing state"
+        };
+        let (
+            Type::Record {
+                fields: outer_fields,
+            },
+            Type::Record { fields },
+        ) = (outer, declared)
+        else {
             if types::is_assignable(outer, declared, budget)? {
                 return Ok(());
             }
-            let location = if path.is_empty() { String::new() } else { format!(" at `{}`", path.join(".")) };
+            let location = if path.is_empty() {
+                String::new()
+            } else {
+                format!(" at `{}`", path.join("."))
+            };
             let outer = types::quote(outer);
             let declared = types::quote(declared);
-            let message = format!("its state has {declared}{location}, but {outer_name} has {outer}");
+            let message =
+                format!("its state has {declared}{location}, but {outer_name} has {outer}");
             return report.node_error(self.id, "group-state", message);
         };
         for (name, field) in fields {
@@ -62,7 +89,10 @@ impl GroupChecker<'_> {
             let path = [path, std::slice::from_ref(name)].concat();
             if let Some(outer_field) = outer_field {
                 let is_assigned_as = |r#type| {
-                    let value = RequiredValue { path: &path, r#type };
+                    let value = RequiredValue {
+                        path: &path,
+                        r#type,
+                    };
                     self.analysis.is_assigned_before(self.id, value)
                 };
                 if is_assigned_as(&field.r#type)? {
@@ -97,22 +127,35 @@ impl GroupChecker<'_> {
         let analysis = self.analysis;
         let state = analysis.state;
         let inner = state.visible_to(self.id);
-        let outer = if self.id == ROOT { inner } else { state.enclosing(self.id) };
+        let outer = if self.id == ROOT {
+            inner
+        } else {
+            state.enclosing(self.id)
+        };
         let Some(declared) = state.find(inner, path, self.id)? else {
             return Ok(Some(types::unknown_path_message("its state", inner, path)));
         };
         if types::find(outer, path).is_none() {
-            return Ok(Some(types::unknown_path_message("the enclosing state", outer, path)));
+            return Ok(Some(types::unknown_path_message(
+                "the enclosing state",
+                outer,
+                path,
+            )));
         }
         let is_map = matches!(state.tree.node(self.id), Node::Map(_));
         if is_map && declared.r#type.items().is_none() {
             let found = types::quote(declared.r#type);
-            return Ok(Some(format!("a map collects into an array, and this is {found}")));
+            return Ok(Some(format!(
+                "a map collects into an array, and this is {found}"
+            )));
         }
 
         let writes = analysis.writes.of(self.id);
         state.budget.spend(writes.len())?;
-        let promoted: Vec<_> = writes.iter().filter(|write| write.path.starts_with(path)).collect();
+        let promoted: Vec<_> = writes
+            .iter()
+            .filter(|write| write.path.starts_with(path))
+            .collect();
         for write in &promoted {
             if let Some(reason) = self.outer_type_mismatch(write, outer)? {
                 return Ok(Some(reason));
@@ -126,7 +169,10 @@ impl GroupChecker<'_> {
         if let Some(reason) = self.branch_type_mismatch(path)? {
             return Ok(Some(reason));
         }
-        let value = RequiredValue { path, r#type: declared.r#type };
+        let value = RequiredValue {
+            path,
+            r#type: declared.r#type,
+        };
         let is_present = declared.required
             || analysis.is_affected_by_error(self.id)
             || analysis.is_written_in(self.id, value)?;
@@ -205,7 +251,9 @@ impl GroupChecker<'_> {
         while let [(branch, write), later @ ..] = remaining {
             let count = later.partition_point(|(_, other)| other.path.starts_with(write.path));
             let (overlapping, rest) = later.split_at(count);
-            let conflict = overlapping.iter().find(|(other_branch, _)| other_branch != branch);
+            let conflict = overlapping
+                .iter()
+                .find(|(other_branch, _)| other_branch != branch);
             if let Some((_, other)) = conflict {
                 let message = format!(
                     "`{}` and `{}` both write `{}`, from different branches; give each its own \
@@ -227,7 +275,13 @@ impl GroupChecker<'_> {
         let branches = state.tree.children(self.id);
         let mut writes = Vec::new();
         for &branch in branches {
-            writes.extend(self.analysis.writes.of(branch).iter().map(|write| (branch, write)));
+            writes.extend(
+                self.analysis
+                    .writes
+                    .of(branch)
+                    .iter()
+                    .map(|write| (branch, write)),
+            );
         }
         state.budget.spend(branches.len() + writes.len())?;
         Ok(writes)

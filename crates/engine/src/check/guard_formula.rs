@@ -55,17 +55,26 @@ pub fn resolve_control<'a>(
 ) -> CheckResult<Result<ResolvedControl<'a>, GuardError>> {
     let Some(node) = flow.tree.find(&control.name) else {
         let message = flow.tree.unknown_node_message(&control.name);
-        return Ok(Err(GuardError { code: "not-dominated", message }));
+        return Ok(Err(GuardError {
+            code: "not-dominated",
+            message,
+        }));
     };
     let resolved = match controls::resolve(flow.tree, node, control) {
         Ok(resolved) => resolved,
-        Err(message) => return Ok(Err(GuardError { code: "guard-selector", message })),
+        Err(message) => {
+            return Ok(Err(GuardError {
+                code: "guard-selector",
+                message,
+            }));
+        }
     };
     let signals_skipped = match resolved.kind {
         ControlKind::Signal(position) => position as usize,
         _ => 0,
     };
-    flow.budget().spend(signals_skipped + UNITS_PER_LABEL * resolved.labels.len())?;
+    flow.budget()
+        .spend(signals_skipped + UNITS_PER_LABEL * resolved.labels.len())?;
     Ok(Ok(resolved))
 }
 
@@ -88,11 +97,15 @@ pub fn translate(flow: &Flow, guard: &Guard, position: GuardPosition) -> CheckRe
     match guard {
         Guard::In { value, labels } => test(value, labels),
         Guard::Not { guard } => formulas.not(translate(flow, guard, position)?),
-        Guard::All { guards } => guards
-            .iter()
-            .try_fold(TRUE, |all, guard| formulas.and(all, translate(flow, guard, position)?)),
+        Guard::All { guards } => guards.iter().try_fold(TRUE, |all, guard| {
+            formulas.and(all, translate(flow, guard, position)?)
+        }),
         Guard::Any { guards } => translate_any(flow, guards, position),
-        Guard::KOfN { count, values, labels } => {
+        Guard::KOfN {
+            count,
+            values,
+            labels,
+        } => {
             // The sum is cheapest to build in the order of the nodes.
             let mut controls: Vec<_> = values.iter().collect();
             controls.sort_by_cached_key(|control| flow.tree.find(&control.name));
@@ -100,13 +113,19 @@ pub fn translate(flow: &Flow, guard: &Guard, position: GuardPosition) -> CheckRe
             let terms: Vec<_> = terms.collect::<CheckResult<_>>()?;
             formulas.at_least(count.get(), &terms)
         }
-        Guard::KOfMap { count, value, labels } => {
+        Guard::KOfMap {
+            count,
+            value,
+            labels,
+        } => {
             let Ok(control) = resolve_control(flow, value)? else {
                 return Ok(FALSE);
             };
             let mask = control.mask_for_all(labels);
             let required = required_node(flow, guard, control.node, position.node());
-            if has_run(flow, required, position)? == FALSE || ends_with_label(flow, &control, &mask)? == FALSE {
+            if has_run(flow, required, position)? == FALSE
+                || ends_with_label(flow, &control, &mask)? == FALSE
+            {
                 return Ok(FALSE);
             }
             flow.outcomes.at_least_items(&control, &mask, count.get())
@@ -115,8 +134,14 @@ pub fn translate(flow: &Flow, guard: &Guard, position: GuardPosition) -> CheckRe
 }
 
 /// Returns the condition under which at least one of the guards is true.
-pub fn translate_any(flow: &Flow, guards: &[Guard], position: GuardPosition) -> CheckResult<Formula> {
-    guards.iter().try_fold(FALSE, |any, guard| flow.formulas().or(any, translate(flow, guard, position)?))
+pub fn translate_any(
+    flow: &Flow,
+    guards: &[Guard],
+    position: GuardPosition,
+) -> CheckResult<Formula> {
+    guards.iter().try_fold(FALSE, |any, guard| {
+        flow.formulas().or(any, translate(flow, guard, position)?)
+    })
 }
 
 /// Returns the condition under which a guard at `position` sees a label in `mask` on the control.
@@ -127,7 +152,8 @@ pub fn observes_label(
     position: GuardPosition,
 ) -> CheckResult<Formula> {
     let has_run = has_run(flow, control.node, position)?;
-    flow.formulas().and(has_run, ends_with_label(flow, control, mask)?)
+    flow.formulas()
+        .and(has_run, ends_with_label(flow, control, mask)?)
 }
 
 /// Returns the condition under which the control has a label in `mask`, given that its node ran.
@@ -136,7 +162,8 @@ fn ends_with_label(flow: &Flow, control: &ResolvedControl, mask: &[bool]) -> Che
         // A join has no variables of its own, because it follows from the branches.
         (ControlKind::Join, &[if_reached, if_failed]) => {
             let joins = flow.of(control.node).joins;
-            flow.formulas().if_then_else(joins, if_reached.into(), if_failed.into())
+            flow.formulas()
+                .if_then_else(joins, if_reached.into(), if_failed.into())
         }
         _ => flow.outcomes.has_label(control, mask),
     }
@@ -144,7 +171,9 @@ fn ends_with_label(flow: &Flow, control: &ResolvedControl, mask: &[bool]) -> Che
 
 /// Returns the condition under which `node` has an outcome that a guard at `position` can see.
 pub fn has_run(flow: &Flow, node: NodeId, position: GuardPosition) -> CheckResult<Formula> {
-    if let GuardPosition::After(ancestor) = position && flow.tree.contains(ancestor, node) {
+    if let GuardPosition::After(ancestor) = position
+        && flow.tree.contains(ancestor, node)
+    {
         return match availability::after(flow, node, ancestor)? {
             Some(has_run) => Ok(has_run),
             None => flow.outcomes.flag(node, Flag::HasRun),

@@ -81,7 +81,9 @@ fn find_error(
         }
         known_labels.extend(resolved.labels);
     }
-    let unknown_label = labels.iter().find(|label| !known_labels.contains(label.as_str()));
+    let unknown_label = labels
+        .iter()
+        .find(|label| !known_labels.contains(label.as_str()));
     let message = if let Some(label) = unknown_label {
         let hint = spelling::hint(label.as_str(), known_labels);
         format!("`{label}` is not a label of what this guard tests{hint}")
@@ -90,7 +92,10 @@ fn find_error(
     } else {
         return Ok(None);
     };
-    Ok(Some(GuardError { code: "guard-labels", message }))
+    Ok(Some(GuardError {
+        code: "guard-labels",
+        message,
+    }))
 }
 
 /// Returns an error if the `count` of a `k_of_n` or `k_of_map` guard can never be reached.
@@ -100,9 +105,16 @@ fn count_error(flow: &Flow, guard: &Guard, node: NodeId) -> Option<GuardError> {
         Guard::KOfMap { count, value, .. } => {
             let Some((_, map)) = flow.tree.enclosing_maps(node).next() else {
                 let message = format!("`{}` is not inside a map; test it with `in`", value.name);
-                return Some(GuardError { code: "guard-selector", message });
+                return Some(GuardError {
+                    code: "guard-selector",
+                    message,
+                });
             };
-            (count.get(), map.max_items.get(), "items that `maxItems` allows")
+            (
+                count.get(),
+                map.max_items.get(),
+                "items that `maxItems` allows",
+            )
         }
         _ => return None,
     };
@@ -134,7 +146,10 @@ fn availability_error(
                  iteration, outside any inner map",
                 tree.name(node)
             );
-            Ok(Some(GuardError { code: "loop-exit", message }))
+            Ok(Some(GuardError {
+                code: "loop-exit",
+                message,
+            }))
         }
         Node::Par(_) if is_inside_owner => Ok(None),
         _ => {
@@ -143,7 +158,10 @@ fn availability_error(
                 return Ok(None);
             }
             let message = availability::unavailable_message(flow, required, owner);
-            Ok(Some(GuardError { code: "not-dominated", message }))
+            Ok(Some(GuardError {
+                code: "not-dominated",
+                message,
+            }))
         }
     }
 }
@@ -170,6 +188,7 @@ fn is_covered_by_alternatives(
     }
     let formulas = flow.formulas();
     let is_skipped = formulas.and_not(flow.of(owner).starts, flow.of(control.node).starts)?;
-    let any_alternative = guard_formula::translate_any(flow, alternatives, GuardPosition::Before(owner))?;
+    let any_alternative =
+        guard_formula::translate_any(flow, alternatives, GuardPosition::Before(owner))?;
     formulas.implies(is_skipped, any_alternative)
 }

@@ -11,9 +11,16 @@ use super::types;
 use crate::value;
 
 /// Runs the checks. Without an `input`, only the declared types are checked.
-pub fn check(graph: &Graph, input: Option<&Value>, tree: &Tree, report: &mut Report) -> CheckResult {
+pub fn check(
+    graph: &Graph,
+    input: Option<&Value>,
+    tree: &Tree,
+    report: &mut Report,
+) -> CheckResult {
     let input_type = &graph.initial_input;
-    if let Some(input) = input && let Err(mismatch) = value::check(input_type, input) {
+    if let Some(input) = input
+        && let Err(mismatch) = value::check(input_type, input)
+    {
         let message = format!("the input does not match `initialInput` {mismatch}");
         report.general_error("input-mismatch", message)?;
     }
@@ -32,7 +39,11 @@ pub fn check(graph: &Graph, input: Option<&Value>, tree: &Tree, report: &mut Rep
 /// Returns the reason why the input's value at `path` cannot be a loop bound, if there is one.
 fn loop_bound_problem(path: &Path, input_type: &Type, input: Option<&Value>) -> Option<String> {
     let Some(declared) = types::find(input_type, path) else {
-        return Some(types::unknown_path_message("`initialInput`", input_type, path));
+        return Some(types::unknown_path_message(
+            "`initialInput`",
+            input_type,
+            path,
+        ));
     };
     if !matches!(declared.r#type, Type::Integer {}) {
         return Some(format!("`{path}` is {}", types::quote(declared.r#type)));

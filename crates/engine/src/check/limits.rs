@@ -19,7 +19,11 @@ const MAX_EXECUTIONS: u64 = 65_536;
 const MAX_LOOP_ITERATIONS: u64 = 65_536;
 
 pub fn check_size(tree: &Tree, report: &mut Report) -> CheckResult {
-    let depth = tree.ids().map(|id| 1 + tree.ancestors(id).count()).max().unwrap_or(0);
+    let depth = tree
+        .ids()
+        .map(|id| 1 + tree.ancestors(id).count())
+        .max()
+        .unwrap_or(0);
     let guards = tree.ids().flat_map(|id| tree.guards(id)).count();
     for (found, limit, unit) in [
         (tree.ids().len(), MAX_NODES, "nodes"),
@@ -52,7 +56,10 @@ impl WorstCase {
     fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
             executions: operation(self.executions, other.executions),
-            concurrent_executions: operation(self.concurrent_executions, other.concurrent_executions),
+            concurrent_executions: operation(
+                self.concurrent_executions,
+                other.concurrent_executions,
+            ),
             loop_iterations: operation(self.loop_iterations, other.loop_iterations),
         }
     }
@@ -83,11 +90,16 @@ fn measure(
 
     let mut items = 0;
     let worst = match tree.node(id) {
-        Node::Step(_) | Node::Verifier(_) => {
-            WorstCase { executions: 1, concurrent_executions: 1, loop_iterations: 0 }
-        }
+        Node::Step(_) | Node::Verifier(_) => WorstCase {
+            executions: 1,
+            concurrent_executions: 1,
+            loop_iterations: 0,
+        },
         Node::Succeed(_) | Node::Fail(_) => WorstCase::default(),
-        Node::Seq(_) => WorstCase { concurrent_executions: max.concurrent_executions, ..sum },
+        Node::Seq(_) => WorstCase {
+            concurrent_executions: max.concurrent_executions,
+            ..sum
+        },
         Node::Choice(_) => max,
         Node::Par(_) => sum,
         Node::Loop(loop_node) => {
@@ -110,9 +122,17 @@ fn measure(
     };
     for (found, limit, unit) in [
         (items, MAX_MAP_ITEMS, "items"),
-        (worst.concurrent_executions, MAX_CONCURRENT_EXECUTIONS, "executions at once"),
+        (
+            worst.concurrent_executions,
+            MAX_CONCURRENT_EXECUTIONS,
+            "executions at once",
+        ),
         (worst.executions, MAX_EXECUTIONS, "executions"),
-        (worst.loop_iterations, MAX_LOOP_ITERATIONS, "loop iterations"),
+        (
+            worst.loop_iterations,
+            MAX_LOOP_ITERATIONS,
+            "loop iterations",
+        ),
     ] {
         if found > limit {
             let message = format!(

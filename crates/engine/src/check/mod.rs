@@ -170,7 +170,9 @@ fn run_checks(
     reads::check(&analysis, report)?;
     groups::check(&analysis, report)?;
 
-    if let Some(warnings) = warnings && report.is_empty() {
+    if let Some(warnings) = warnings
+        && report.is_empty()
+    {
         *warnings = warnings::find(&flow, &writes, plan);
     }
     Ok(())

@@ -23,7 +23,9 @@ pub fn check_unique_names(tree: &Tree, report: &mut Report) -> CheckResult {
 
 pub fn check(tree: &Tree, report: &mut Report) -> CheckResult {
     for id in tree.ids() {
-        if let Node::Fail(fail) = tree.node(id) && EngineReason::named(&fail.reason).is_some() {
+        if let Node::Fail(fail) = tree.node(id)
+            && EngineReason::named(&fail.reason).is_some()
+        {
             let message = format!(
                 "the reason `{}` is reserved for runs that the engine ends; choose another name",
                 fail.reason
@@ -34,9 +36,14 @@ pub fn check(tree: &Tree, report: &mut Report) -> CheckResult {
     let mut first_node_by_worker = HashMap::new();
     for (id, node) in tree.executables() {
         let attempts = node.attempts.get();
-        let max_attempts = if node.worker.delivery().is_some() { 1 } else { MAX_ATTEMPTS };
+        let max_attempts = if node.worker.delivery().is_some() {
+            1
+        } else {
+            MAX_ATTEMPTS
+        };
         if attempts > max_attempts {
-            let message = format!("`attempts` is {attempts}, over the limit of {max_attempts}; lower it");
+            let message =
+                format!("`attempts` is {attempts}, over the limit of {max_attempts}; lower it");
             report.node_error(id, "attempts", message)?;
         }
         let first = *first_node_by_worker.entry(&node.worker).or_insert(node);
@@ -61,5 +68,8 @@ fn first_contract_difference(left: &Executable, right: &Executable) -> Option<&'
         ("signals", left.signals == right.signals),
         ("diagnostic", left.diagnostic == right.diagnostic),
     ];
-    parts.into_iter().find(|(_, is_same)| !is_same).map(|(part, _)| part)
+    parts
+        .into_iter()
+        .find(|(_, is_same)| !is_same)
+        .map(|(part, _)| part)
 }

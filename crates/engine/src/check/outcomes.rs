@@ -28,9 +28,16 @@ pub struct Variable {
 enum VariableKind {
     /// One bit of the number of map items in which a control has a given label. `bit` is the first
     /// field because sums stay small if bits of equal weight are adjacent in the variable order.
-    CountBit { bit: u8, control: ControlKind, label: u32 },
+    CountBit {
+        bit: u8,
+        control: ControlKind,
+        label: u32,
+    },
     /// One step of the binary search that picks a control's label. True means the upper half.
-    LabelBit { control: ControlKind, depth: u8 },
+    LabelBit {
+        control: ControlKind,
+        depth: u8,
+    },
     Flag(Flag),
 }
 
@@ -64,7 +71,12 @@ impl<'a> Outcomes<'a> {
                 *max_count = count.get().clamp(*max_count, MAX_MAP_ITEMS);
             }
         }
-        Self { formulas: FormulaStore::new(budget), budget, tree, max_counts }
+        Self {
+            formulas: FormulaStore::new(budget),
+            budget,
+            tree,
+            max_counts,
+        }
     }
 
     pub fn flag(&self, node: NodeId, flag: Flag) -> CheckResult<Formula> {
@@ -97,7 +109,12 @@ impl<'a> Outcomes<'a> {
     /// Each label has a binary counter. If the counters add up to more items than the map allows,
     /// they are read as zero. Different nodes are counted independently, which can only add cases
     /// that never happen, and so is safe.
-    pub fn at_least_items(&self, control: &ResolvedControl, mask: &[bool], count: u64) -> CheckResult<Formula> {
+    pub fn at_least_items(
+        &self,
+        control: &ResolvedControl,
+        mask: &[bool],
+        count: u64,
+    ) -> CheckResult<Formula> {
         let Some((_, map)) = self.tree.enclosing_maps(control.node).next() else {
             return Ok(FALSE);
         };
@@ -115,7 +132,8 @@ impl<'a> Outcomes<'a> {
             all_counters.extend(error_labels.map(|label| (ControlKind::Error, label)));
         }
         let has_enough = self.sum_at_least(control.node, &matching_counters, count)?;
-        let has_too_many = self.sum_at_least(control.node, &all_counters, map.max_items.get() + 1)?;
+        let has_too_many =
+            self.sum_at_least(control.node, &all_counters, map.max_items.get() + 1)?;
         self.formulas.and_not(has_enough, has_too_many)
     }
 
@@ -124,12 +142,20 @@ impl<'a> Outcomes<'a> {
     }
 
     /// Returns the condition under which the label bits from `depth` on pick a label in `mask`.
-    fn encode_labels(&self, control: &ResolvedControl, mask: &[bool], depth: u8) -> CheckResult<Formula> {
+    fn encode_labels(
+        &self,
+        control: &ResolvedControl,
+        mask: &[bool],
+        depth: u8,
+    ) -> CheckResult<Formula> {
         if !mask.contains(&true) || !mask.contains(&false) {
             return Ok(mask.contains(&true).into());
         }
         let (lower, upper) = mask.split_at(mask.len() / 2);
-        let kind = VariableKind::LabelBit { control: control.kind, depth };
+        let kind = VariableKind::LabelBit {
+            control: control.kind,
+            depth,
+        };
         self.formulas.if_then_else(
             self.variable(control.node, kind)?,
             self.encode_labels(control, upper, depth + 1)?,
@@ -139,12 +165,21 @@ impl<'a> Outcomes<'a> {
 
     /// Returns the condition under which the counters add up to at least `total`. A counter is
     /// identified by a control and the index of one of its labels.
-    fn sum_at_least(&self, node: NodeId, counters: &[(ControlKind, u32)], total: u64) -> CheckResult<Formula> {
+    fn sum_at_least(
+        &self,
+        node: NodeId,
+        counters: &[(ControlKind, u32)],
+        total: u64,
+    ) -> CheckResult<Formula> {
         let max_count = self.max_counts.get(self.tree.name(node)).unwrap_or(&1);
         let mut terms = Vec::new();
         for bit in 0..=max_count.ilog2() as u8 {
             for &(control, label) in counters {
-                let kind = VariableKind::CountBit { bit, control, label };
+                let kind = VariableKind::CountBit {
+                    bit,
+                    control,
+                    label,
+                };
                 terms.push((self.variable(node, kind)?, 1 << bit));
             }
         }

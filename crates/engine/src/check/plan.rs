@@ -52,7 +52,12 @@ pub fn check(plan: &RuntimePlan, tree: &Tree, report: &mut Report) -> CheckResul
     Ok(())
 }
 
-fn check_binding(id: NodeId, node: &Executable, binding: &Binding, report: &mut Report) -> CheckResult {
+fn check_binding(
+    id: NodeId,
+    node: &Executable,
+    binding: &Binding,
+    report: &mut Report,
+) -> CheckResult {
     if binding.workspace().is_some() && !node.is_verifier() {
         let message = "a step works in the run's own files; remove its `workspace`";
         report.node_error(id, "runtime-invalid", message)?;
@@ -83,7 +88,10 @@ fn check_binding(id: NodeId, node: &Executable, binding: &Binding, report: &mut 
 
 fn check_agent(id: NodeId, node: &Executable, agent: &Agent, report: &mut Report) -> CheckResult {
     let own_lane = agent.lane.iter().map(|lane| (&lane.harness, lane.provider));
-    let fallback_lanes = agent.fallbacks.iter().map(|fallback| (&fallback.harness, fallback.provider));
+    let fallback_lanes = agent
+        .fallbacks
+        .iter()
+        .map(|fallback| (&fallback.harness, fallback.provider));
     let mut lanes = own_lane.chain(fallback_lanes);
     if let Some(message) = lanes.find_map(|(harness, provider)| provider_error(harness, provider)) {
         report.node_error(id, "runtime-invalid", message)?;
@@ -129,12 +137,19 @@ fn check_delivery_binding(
     let expected_kind = match (delivery, binding) {
         (Delivery::Comment, Binding::CommentDelivery { .. }) => return Ok(()),
         (Delivery::Comment, _) => "comment_delivery",
-        (_, Binding::GitDelivery { pull_request_feedback, .. }) => {
+        (
+            _,
+            Binding::GitDelivery {
+                pull_request_feedback,
+                ..
+            },
+        ) => {
             let has_option = matches!(delivery, Delivery::PullRequest(2) | Delivery::Merge(3));
             if has_option || matches!(pull_request_feedback, PullRequestFeedback::Consider) {
                 return Ok(());
             }
-            let message = format!("`{worker}` takes no `pullRequestFeedback`; `pr@2` and `merge@3` do");
+            let message =
+                format!("`{worker}` takes no `pullRequestFeedback`; `pr@2` and `merge@3` do");
             return report.node_error(id, "delivery-contract", message);
         }
         _ => "git_delivery",
@@ -183,7 +198,9 @@ fn check_variable_count(plan: &RuntimePlan, report: &mut Report) -> CheckResult 
     let variables: BTreeSet<_> = fields.map(|(_, variable)| variable).collect();
     let count = variables.len();
     if count > MAX_ENVIRONMENT_VARIABLES {
-        let message = format!("the plan declares {count} variables; the limit is {MAX_ENVIRONMENT_VARIABLES}");
+        let message = format!(
+            "the plan declares {count} variables; the limit is {MAX_ENVIRONMENT_VARIABLES}"
+        );
         report.general_error("environment-limit", message)?;
     }
     Ok(())
@@ -191,8 +208,14 @@ fn check_variable_count(plan: &RuntimePlan, report: &mut Report) -> CheckResult 
 
 /// Checks the plan's `activeMemory` and `globalAgents`.
 fn check_global_agents(plan: &RuntimePlan, report: &mut Report) -> CheckResult {
-    let postmortem = plan.global_agents.as_ref().and_then(|agents| agents.postmortem.as_ref());
-    let memory_bytes = plan.active_memory.as_ref().and_then(|memory| memory.budget_bytes);
+    let postmortem = plan
+        .global_agents
+        .as_ref()
+        .and_then(|agents| agents.postmortem.as_ref());
+    let memory_bytes = plan
+        .active_memory
+        .as_ref()
+        .and_then(|memory| memory.budget_bytes);
     let timeout = postmortem.and_then(|agent| agent.timeout_ms);
     for (key, value, limit) in [
         ("budgetBytes", memory_bytes, MAX_ACTIVE_MEMORY_BYTES),
@@ -205,7 +228,9 @@ fn check_global_agents(plan: &RuntimePlan, report: &mut Report) -> CheckResult {
         }
     }
     let is_agent = |name: &Name| matches!(plan.nodes.get(name), Some(Binding::Agent(_)));
-    if let Some(source) = postmortem.and_then(|agent| agent.source_node.as_ref()) && !is_agent(source) {
+    if let Some(source) = postmortem.and_then(|agent| agent.source_node.as_ref())
+        && !is_agent(source)
+    {
         let agents = plan.nodes.keys().filter(|name| is_agent(name));
         let hint = spelling::hint(source.as_str(), agents.map(Name::as_str));
         let message = format!("`sourceNode` is `{source}`, which is not bound to an agent{hint}");

@@ -15,7 +15,11 @@ use super::types::{self, Declared};
 pub fn check(analysis: &DefiniteAssignment, report: &mut Report) -> CheckResult {
     let tree = analysis.state.tree;
     for id in tree.ids() {
-        let mut checker = NodeChecker { analysis, id, report };
+        let mut checker = NodeChecker {
+            analysis,
+            id,
+            report,
+        };
         match tree.node(id) {
             Node::Step(node) | Node::Verifier(node) => {
                 checker.check_payload("input", &node.input, &node.input_bindings)?;
@@ -52,7 +56,8 @@ impl<'a> NodeChecker<'a, '_> {
     ) -> CheckResult {
         if !matches!(payload, Type::Null {} | Type::Record { .. }) {
             let found = types::quote(payload);
-            let message = format!("its {payload_name} is {found}, but bindings can only build a record");
+            let message =
+                format!("its {payload_name} is {found}, but bindings can only build a record");
             return self.error("payload-root", message);
         }
         let mut has_unknown_target = false;
@@ -61,7 +66,10 @@ impl<'a> NodeChecker<'a, '_> {
             let Some(expected) = types::find(payload, target) else {
                 has_unknown_target = true;
                 let owner = format!("its {payload_name}");
-                self.error("unknown-path", types::unknown_path_message(&owner, payload, target))?;
+                self.error(
+                    "unknown-path",
+                    types::unknown_path_message(&owner, payload, target),
+                )?;
                 continue;
             };
             if let Some(source) = source {
@@ -77,7 +85,10 @@ impl<'a> NodeChecker<'a, '_> {
         self.check_required_fields(payload_name, payload, &[], &targets)
     }
 
-    fn check_targets_are_disjoint<'p>(&mut self, targets: impl Iterator<Item = &'p Path>) -> CheckResult {
+    fn check_targets_are_disjoint<'p>(
+        &mut self,
+        targets: impl Iterator<Item = &'p Path>,
+    ) -> CheckResult {
         let mut targets: Vec<_> = targets.collect();
         targets.sort();
         for (first, second) in targets.iter().zip(targets.iter().skip(1)) {
@@ -108,7 +119,8 @@ impl<'a> NodeChecker<'a, '_> {
                 self.check_required_fields(payload_name, &field.r#type, &path, targets)?;
             } else {
                 let path = path.join(".");
-                let message = format!("its {payload_name} requires `{path}`; bind it, or make it optional");
+                let message =
+                    format!("its {payload_name} requires `{path}`; bind it, or make it optional");
                 self.error("unbound-field", message)?;
             }
         }
@@ -149,21 +161,33 @@ impl<'a> NodeChecker<'a, '_> {
             }
         };
         if found.is_none() {
-            self.error("unknown-path", types::unknown_path_message(owner, root, path))?;
+            self.error(
+                "unknown-path",
+                types::unknown_path_message(owner, root, path),
+            )?;
         }
         Ok(found)
     }
 
     /// Checks that the value that a selector reads is always present and has the `expected` type.
-    fn check_read(&mut self, selector: &DataSelector, source: Declared, expected: &Type) -> CheckResult {
+    fn check_read(
+        &mut self,
+        selector: &DataSelector,
+        source: Declared,
+        expected: &Type,
+    ) -> CheckResult {
         let analysis = self.analysis;
         let path = &selector.path;
         let is_assignable = types::is_assignable(source.r#type, expected, analysis.state.budget)?;
         let is_valid = match selector.source {
             // An earlier write may have left a narrower type than the state declares.
-            DataSource::State => {
-                analysis.is_assigned_before(self.id, RequiredValue { path, r#type: expected })?
-            }
+            DataSource::State => analysis.is_assigned_before(
+                self.id,
+                RequiredValue {
+                    path,
+                    r#type: expected,
+                },
+            )?,
             DataSource::Item => is_assignable && source.required,
         };
         if is_valid {
@@ -172,7 +196,8 @@ impl<'a> NodeChecker<'a, '_> {
         if !is_assignable {
             let found = types::quote(source.r#type);
             let expected = types::quote(expected);
-            let message = format!("it reads `{path}`, which is {found}, where {expected} is needed");
+            let message =
+                format!("it reads `{path}`, which is {found}, where {expected} is needed");
             return self.error("type-mismatch", message);
         }
         let advice = match selector.source {
@@ -187,6 +212,9 @@ impl<'a> NodeChecker<'a, '_> {
                 _ => "write it earlier, or make it required in the state".into(),
             },
         };
-        self.error("undefined-read", format!("`{path}` may be absent here; {advice}"))
+        self.error(
+            "undefined-read",
+            format!("`{path}` may be absent here; {advice}"),
+        )
     }
 }

@@ -15,7 +15,10 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(tree: &'a Tree<'a>) -> Self {
-        Self { tree, errors: Vec::new() }
+        Self {
+            tree,
+            errors: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -56,6 +59,10 @@ impl<'a> Report<'a> {
         let mut errors: Vec<_> = self.errors.into_iter().map(|(_, error)| error).collect();
         errors.dedup();
         errors.extend(aborted.map(CheckAborted::to_error));
-        if errors.is_empty() { Ok(()) } else { Err(Faults(errors)) }
+        if errors.is_empty() {
+            Ok(())
+        } else {
+            Err(Faults(errors))
+        }
     }
 }

@@ -25,12 +25,19 @@ impl<'a> StateTypes<'a> {
         if let Some((root_state, _)) = graph.root.scope() {
             add_defaults(&mut initial, root_state, budget)?;
         }
-        Ok(Self { tree, budget, initial })
+        Ok(Self {
+            tree,
+            budget,
+            initial,
+        })
     }
 
     /// Returns the state type of the node's parent. For the root, that is the initial state.
     pub fn enclosing(&self, id: NodeId) -> &Type {
-        let parent_scope = self.tree.parent(id).and_then(|parent| self.tree.node(parent).scope());
+        let parent_scope = self
+            .tree
+            .parent(id)
+            .and_then(|parent| self.tree.node(parent).scope());
         parent_scope.map_or(&self.initial, |(state, _)| state)
     }
 
@@ -44,9 +51,17 @@ impl<'a> StateTypes<'a> {
     }
 
     /// Returns what `state` declares at `path`, as the node `id` sees it from inside its maps.
-    pub fn find<'t>(&self, state: &'t Type, path: &[Name], id: NodeId) -> CheckResult<Option<Declared<'t>>> {
+    pub fn find<'t>(
+        &self,
+        state: &'t Type,
+        path: &[Name],
+        id: NodeId,
+    ) -> CheckResult<Option<Declared<'t>>> {
         let mut declared = types::find(state, path);
-        for _ in self.collected_paths(id)?.filter(|collected| collected[..] == *path) {
+        for _ in self
+            .collected_paths(id)?
+            .filter(|collected| collected[..] == *path)
+        {
             declared = declared.map(|array| Declared {
                 r#type: array.r#type.items().unwrap_or(array.r#type),
                 required: false,
@@ -58,7 +73,10 @@ impl<'a> StateTypes<'a> {
     /// Returns the paths that the maps around a node collect. A path appears once for each map.
     pub fn collected_paths(&self, id: NodeId) -> CheckResult<impl Iterator<Item = &'a Path>> {
         let tree = self.tree;
-        let paths_by_map = || tree.enclosing_maps(id).map(|(map, _)| tree.promoted_paths(map));
+        let paths_by_map = || {
+            tree.enclosing_maps(id)
+                .map(|(map, _)| tree.promoted_paths(map))
+        };
         let path_count: usize = paths_by_map().map(<[_]>::len).sum();
         self.budget.spend(path_count + tree.ancestors(id).count())?;
         Ok(paths_by_map().flatten().copied())
@@ -72,9 +90,9 @@ impl<'a> StateTypes<'a> {
         let path = &node.over.path;
         let array = match (node.over.source, self.tree.enclosing_maps(map).next()) {
             (DataSource::State, _) => self.find(&node.state, path, map)?,
-            (DataSource::Item, Some((outer_map, _))) => {
-                self.item_type(outer_map)?.and_then(|item| types::find(item, path))
-            }
+            (DataSource::Item, Some((outer_map, _))) => self
+                .item_type(outer_map)?
+                .and_then(|item| types::find(item, path)),
             (DataSource::Item, None) => None,
         };
         Ok(array.and_then(|array| array.r#type.items()))
@@ -94,7 +112,8 @@ fn add_defaults(input: &mut Type, state: &Type, budget: &WorkBudget) -> CheckRes
             }
             None => true,
         };
-        if may_be_defaulted && state_field.required && default_value(&state_field.r#type).is_some() {
+        if may_be_defaulted && state_field.required && default_value(&state_field.r#type).is_some()
+        {
             fields.insert(name.clone(), state_field.clone());
         }
     }

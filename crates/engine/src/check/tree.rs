@@ -29,7 +29,10 @@ struct TreeNode<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(root: &'a Node) -> Self {
-        let mut tree = Self { nodes: Vec::new(), first_by_name: HashMap::new() };
+        let mut tree = Self {
+            nodes: Vec::new(),
+            first_by_name: HashMap::new(),
+        };
         tree.add(root, None);
         tree
     }
@@ -37,7 +40,11 @@ impl<'a> Tree<'a> {
     fn add(&mut self, node: &'a Node, parent: Option<NodeId>) -> NodeId {
         let id = self.nodes.len();
         self.first_by_name.entry(node.name()).or_insert(id);
-        let promoted_paths: BTreeSet<_> = node.scope().into_iter().flat_map(|(_, paths)| paths).collect();
+        let promoted_paths: BTreeSet<_> = node
+            .scope()
+            .into_iter()
+            .flat_map(|(_, paths)| paths)
+            .collect();
         self.nodes.push(TreeNode {
             node,
             parent,
@@ -117,15 +124,17 @@ impl<'a> Tree<'a> {
 
     /// Returns the maps around a node, innermost first.
     pub fn enclosing_maps(&self, id: NodeId) -> impl Iterator<Item = (NodeId, &'a Map)> {
-        self.ancestors(id).filter_map(|group| match self.node(group) {
-            Node::Map(map) => Some((group, map)),
-            _ => None,
-        })
+        self.ancestors(id)
+            .filter_map(|group| match self.node(group) {
+                Node::Map(map) => Some((group, map)),
+                _ => None,
+            })
     }
 
     /// Returns the steps and verifiers, in document order.
     pub fn executables(&self) -> impl Iterator<Item = (NodeId, &'a Executable)> {
-        self.ids().filter_map(|id| Some((id, self.node(id).executable()?)))
+        self.ids()
+            .filter_map(|id| Some((id, self.node(id).executable()?)))
     }
 
     /// Returns the paths that a group promotes, without duplicates.

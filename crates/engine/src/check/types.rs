@@ -22,7 +22,9 @@ pub struct Declared<'a> {
 }
 
 pub fn array_of(items: Type) -> Type {
-    Type::Array { items: Box::new(items) }
+    Type::Array {
+        items: Box::new(items),
+    }
 }
 
 /// Returns the fields of a record. Other types have none.
@@ -35,7 +37,10 @@ pub fn fields(r#type: &Type) -> &BTreeMap<Name, Field> {
 
 /// Returns what `root` declares at `path`.
 pub fn find<'a>(root: &'a Type, path: &[Name]) -> Option<Declared<'a>> {
-    let mut declared = Declared { r#type: root, required: true };
+    let mut declared = Declared {
+        r#type: root,
+        required: true,
+    };
     for name in path {
         let field = fields(declared.r#type).get(name)?;
         declared.r#type = &field.r#type;
@@ -69,7 +74,11 @@ pub fn is_assignable(source: &Type, target: &Type, budget: &WorkBudget) -> Check
 }
 
 /// Works like [`is_assignable`] for a record's field, which the source may not declare.
-pub fn is_field_assignable(source: Option<&Field>, target: &Field, budget: &WorkBudget) -> CheckResult<bool> {
+pub fn is_field_assignable(
+    source: Option<&Field>,
+    target: &Field,
+    budget: &WorkBudget,
+) -> CheckResult<bool> {
     budget.spend(4)?;
     let Some(source) = source else {
         return Ok(!target.required);
@@ -81,7 +90,12 @@ pub fn is_field_assignable(source: Option<&Field>, target: &Field, budget: &Work
 }
 
 /// Returns whether every value of the type `root` has a value of the `expected` type at `path`.
-pub fn guarantees(root: &Type, path: &[Name], expected: &Type, budget: &WorkBudget) -> CheckResult<bool> {
+pub fn guarantees(
+    root: &Type,
+    path: &[Name],
+    expected: &Type,
+    budget: &WorkBudget,
+) -> CheckResult<bool> {
     budget.spend(path.len())?;
     match find(root, path) {
         Some(declared) if declared.required => is_assignable(declared.r#type, expected, budget),
@@ -96,7 +110,10 @@ pub fn paths_overlap(left: &[Name], right: &[Name]) -> bool {
 
 /// Formats a type for an error message: shortened, and in backticks.
 pub fn quote(r#type: &Type) -> String {
-    format!("`{}`", single_line(&r#type.to_string(), MAX_QUOTED_TYPE_BYTES))
+    format!(
+        "`{}`",
+        single_line(&r#type.to_string(), MAX_QUOTED_TYPE_BYTES)
+    )
 }
 
 /// Returns the error message for a `path` that `root` does not declare. `root_name` is what the
@@ -119,6 +136,9 @@ pub fn size(r#type: &Type) -> usize {
     1 + match r#type {
         Type::Enum { values } => values.len(),
         Type::Array { items } => size(items),
-        _ => fields(r#type).values().map(|field| size(&field.r#type)).sum(),
+        _ => fields(r#type)
+            .values()
+            .map(|field| size(&field.r#type))
+            .sum(),
     }
 }

@@ -23,11 +23,19 @@ const MAX_WORK_UNITS: usize = 4_000_000;
 /// Returns the warnings, in document order. The graph must have no errors.
 pub fn find(flow: &Flow, writes: &Writes, plan: &RuntimePlan) -> Vec<ValidationError> {
     flow.budget().limit_to(MAX_WORK_UNITS);
-    let mut finder = WarningFinder { flow, tested: TestedControls::collect(flow.tree), warnings: Vec::new() };
+    let mut finder = WarningFinder {
+        flow,
+        tested: TestedControls::collect(flow.tree),
+        warnings: Vec::new(),
+    };
     // Reaching a limit is not an error here. The warnings that were found so far are returned.
     let _ = finder.find_all(writes, plan);
     finder.warnings.sort_by_key(|(id, _)| *id);
-    finder.warnings.into_iter().map(|(_, warning)| warning).collect()
+    finder
+        .warnings
+        .into_iter()
+        .map(|(_, warning)| warning)
+        .collect()
 }
 
 struct WarningFinder<'a> {
@@ -74,7 +82,10 @@ impl<'a> TestedControls<'a> {
                 }
             }
         }
-        for binding in tree.executables().flat_map(|(_, node)| &node.write_bindings) {
+        for binding in tree
+            .executables()
+            .flat_map(|(_, node)| &node.write_bindings)
+        {
             let source = &binding.value;
             if source.channel == Channel::Signal {
                 tested.signals.insert((&source.node, &source.path[0]));
@@ -94,7 +105,14 @@ impl WarningFinder<'_> {
 
     fn warn(&mut self, id: NodeId, code: &'static str, message: String) -> CheckResult {
         let node = Some(self.flow.tree.name(id).clone());
-        self.warnings.push((id, ValidationError { code, node, message }));
+        self.warnings.push((
+            id,
+            ValidationError {
+                code,
+                node,
+                message,
+            },
+        ));
         if self.warnings.len() == MAX_WARNINGS {
             return Err(CheckAborted::TooManyErrors);
         }
@@ -167,11 +185,14 @@ impl WarningFinder<'_> {
     ) -> CheckResult<Option<NodeId>> {
         let tree = self.flow.tree;
         let writer = write.writer;
-        let loops: Vec<_> =
-            tree.ancestors(writer).filter(|&id| matches!(tree.node(id), Node::Loop(_))).collect();
+        let loops: Vec<_> = tree
+            .ancestors(writer)
+            .filter(|&id| matches!(tree.node(id), Node::Loop(_)))
+            .collect();
         let mut missed_reader = None;
         // Start after the writer, because that is where its reader usually is.
-        let (earlier, later) = readers.split_at(readers.partition_point(|(reader, _)| *reader <= writer));
+        let (earlier, later) =
+            readers.split_at(readers.partition_point(|(reader, _)| *reader <= writer));
         for &(reader, path) in later.iter().chain(earlier) {
             self.flow.budget().spend(1 + loops.len())?;
             let shared_loop = loops.iter().copied().find(|&id| tree.contains(id, reader));
@@ -192,7 +213,10 @@ impl WarningFinder<'_> {
     fn find_silent_failures(&mut self) -> CheckResult {
         let tree = self.flow.tree;
         // A `succeed` inside a par ends only its own branch.
-        let is_in_par = |id| tree.ancestors(id).any(|group| matches!(tree.node(group), Node::Par(_)));
+        let is_in_par = |id| {
+            tree.ancestors(id)
+                .any(|group| matches!(tree.node(group), Node::Par(_)))
+        };
         let succeed_nodes: Vec<_> = tree
             .ids()
             .filter(|&id| matches!(tree.node(id), Node::Succeed(_)) && !is_in_par(id))
@@ -223,7 +247,10 @@ impl WarningFinder<'_> {
             return Ok(());
         };
         let error = ResolvedControl::error_of(id);
-        let has_error = self.flow.outcomes.has_label(&error, &error.mask_for(label))?;
+        let has_error = self
+            .flow
+            .outcomes
+            .has_label(&error, &error.mask_for(label))?;
         if let Some(succeed) = self.find_success_after(id, has_error, succeed_nodes)? {
             let message = format!(
                 "when it {}, the run can still succeed, at `{}`; test its error in a choice",
@@ -235,9 +262,15 @@ impl WarningFinder<'_> {
         Ok(())
     }
 
-    fn find_silent_exhaustion(&mut self, id: NodeId, until: &Guard, succeed_nodes: &[NodeId]) -> CheckResult {
+    fn find_silent_exhaustion(
+        &mut self,
+        id: NodeId,
+        until: &Guard,
+        succeed_nodes: &[NodeId],
+    ) -> CheckResult {
         let flow = self.flow;
-        let converges = guard_formula::translate(flow, until, GuardPosition::After(flow.tree.body(id)))?;
+        let converges =
+            guard_formula::translate(flow, until, GuardPosition::After(flow.tree.body(id)))?;
         let is_exhausted = flow.formulas().not(converges)?;
         if let Some(succeed) = self.find_success_after(id, is_exhausted, succeed_nodes)? {
             let message = format!(
@@ -281,9 +314,11 @@ fn state_readers<'a>(tree: &Tree<'a>) -> HashMap<&'a Name, Vec<(NodeId, &'a Path
     let mut readers = HashMap::<_, Vec<_>>::new();
     for id in tree.ids() {
         let selectors: Vec<_> = match tree.node(id) {
-            Node::Step(node) | Node::Verifier(node) => {
-                node.input_bindings.iter().map(|binding| &binding.value).collect()
-            }
+            Node::Step(node) | Node::Verifier(node) => node
+                .input_bindings
+                .iter()
+                .map(|binding| &binding.value)
+                .collect(),
             Node::Succeed(node) => node.bindings.iter().map(|binding| &binding.value).collect(),
             Node::Map(map) => vec![&map.over],
             _ => Vec::new(),
@@ -300,7 +335,9 @@ fn state_readers<'a>(tree: &Tree<'a>) -> HashMap<&'a Name, Vec<(NodeId, &'a Path
 
 /// Returns whether `later` runs after `node`, as opposed to concurrently or in another arm.
 fn runs_after(tree: &Tree, node: NodeId, later: NodeId) -> bool {
-    let common_group = tree.ancestors(node).find(|&group| tree.contains(group, later));
+    let common_group = tree
+        .ancestors(node)
+        .find(|&group| tree.contains(group, later));
     later > node && common_group.is_some_and(|group| matches!(tree.node(group), Node::Seq(_)))
 }
 

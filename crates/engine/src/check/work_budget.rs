@@ -17,7 +17,9 @@ pub struct WorkBudget {
 
 impl WorkBudget {
     pub fn new() -> Self {
-        Self { remaining: Cell::new(MAX_UNITS) }
+        Self {
+            remaining: Cell::new(MAX_UNITS),
+        }
     }
 
     /// Reduces the remaining budget to at most `units`, before work that is optional.
@@ -27,7 +29,8 @@ impl WorkBudget {
 
     pub fn spend(&self, units: usize) -> CheckResult {
         let remaining = self.remaining.get().checked_sub(units);
-        self.remaining.set(remaining.ok_or(CheckAborted::WorkBudgetExceeded)?);
+        self.remaining
+            .set(remaining.ok_or(CheckAborted::WorkBudgetExceeded)?);
         Ok(())
     }
 

@@ -40,7 +40,10 @@ struct Source {
 impl<'a> Writes<'a> {
     pub fn collect(state: &StateTypes<'a>, flow: &Flow, report: &mut Report) -> CheckResult<Self> {
         let tree = state.tree;
-        let mut writes = Self { by_node: vec![Vec::new(); tree.ids().len()], first_invalid_writer: None };
+        let mut writes = Self {
+            by_node: vec![Vec::new(); tree.ids().len()],
+            first_invalid_writer: None,
+        };
         for (id, node) in tree.executables() {
             for binding in &node.write_bindings {
                 if let Some(write) = check_binding(state, flow, id, binding, report)? {
@@ -97,7 +100,11 @@ impl<'a> Write<'a> {
             if let Some(inner_path) = path.strip_prefix(self.path)
                 && let Some(field) = types::find(&self.r#type, inner_path)
             {
-                parts.push(Self { path, r#type: copy_type(field.r#type, budget)?, ..*self });
+                parts.push(Self {
+                    path,
+                    r#type: copy_type(field.r#type, budget)?,
+                    ..*self
+                });
             }
         }
         Ok(parts)
@@ -129,9 +136,18 @@ fn check_binding<'a>(
         report.node_error(writer, "unknown-path", message)?;
         return Ok(None);
     };
-    if let Some(Source { r#type, is_required }) = source {
+    if let Some(Source {
+        r#type,
+        is_required,
+    }) = source
+    {
         if types::is_assignable(&r#type, target.r#type, state.budget)? {
-            return Ok(Some(Write { writer, path, r#type, is_required }));
+            return Ok(Some(Write {
+                writer,
+                path,
+                r#type,
+                is_required,
+            }));
         }
         let message = format!(
             "it writes `{}`, which is {}, to `{path}`, which takes {}",
@@ -141,7 +157,12 @@ fn check_binding<'a>(
         );
         report.node_error(writer, "type-mismatch", message)?;
     }
-    Ok(Some(Write { writer, path, r#type: copy_type(target.r#type, state.budget)?, is_required: true }))
+    Ok(Some(Write {
+        writer,
+        path,
+        r#type: copy_type(target.r#type, state.budget)?,
+        is_required: true,
+    }))
 }
 
 /// Checks the source of a binding. Returns `None` if the source does not exist.
@@ -153,7 +174,11 @@ fn check_source(
 ) -> CheckResult<Option<Source>> {
     let name = &selector.node;
     let Some(source_id) = flow.tree.find(name) else {
-        report.node_error(writer, "not-dominated", flow.tree.unknown_node_message(name))?;
+        report.node_error(
+            writer,
+            "not-dominated",
+            flow.tree.unknown_node_message(name),
+        )?;
         return Ok(None);
     };
     let Some(node) = flow.tree.node(source_id).executable() else {
@@ -192,24 +217,42 @@ fn find_in_answer(
             budget.spend_on_memory(types::size(&signals_type))?;
             ("signal channel", &signals_type)
         }
-        _ => return Ok(Err(format!("`{name}` is a step, so its only channel is `out`"))),
+        _ => {
+            return Ok(Err(format!(
+                "`{name}` is a step, so its only channel is `out`"
+            )));
+        }
     };
     let Some(field) = types::find(channel_type, &selector.path) else {
         let owner = format!("the {channel_name} of `{name}`");
-        return Ok(Err(types::unknown_path_message(&owner, channel_type, &selector.path)));
+        return Ok(Err(types::unknown_path_message(
+            &owner,
+            channel_type,
+            &selector.path,
+        )));
     };
-    Ok(Ok(Source { r#type: copy_type(field.r#type, budget)?, is_required: field.required }))
+    Ok(Ok(Source {
+        r#type: copy_type(field.r#type, budget)?,
+        is_required: field.required,
+    }))
 }
 
 /// Checks that `source` has answered whenever `writer`, which copies from its answer, starts.
-fn check_has_answered(flow: &Flow, writer: NodeId, source: NodeId, report: &mut Report) -> CheckResult {
+fn check_has_answered(
+    flow: &Flow,
+    writer: NodeId,
+    source: NodeId,
+    report: &mut Report,
+) -> CheckResult {
     let formulas = flow.formulas();
     let Some(has_run) = availability::before(flow, source, writer)? else {
         let message = availability::unavailable_message(flow, source, writer);
         return report.node_error(writer, "not-dominated", message);
     };
     let has_answered = formulas.and(has_run, flow.outcomes.succeeded(source)?)?;
-    if flow.is_affected_by_error(writer) || formulas.implies(flow.of(writer).starts, has_answered)? {
+    if flow.is_affected_by_error(writer)
+        || formulas.implies(flow.of(writer).starts, has_answered)?
+    {
         return Ok(());
     }
     let name = flow.tree.name(source);

@@ -52,10 +52,14 @@ impl TextKind {
 impl Scalar<'_> {
     /// Returns an error if YAML probably reads this value differently than its author meant.
     pub fn check(&self, kind: TextKind) -> Result<(), SyntaxError> {
-        if kind == TextKind::Script && let Some(offset) = self.first_joined_line() {
+        if kind == TextKind::Script
+            && let Some(offset) = self.first_joined_line()
+        {
             return Err(SyntaxError::new(offset, JOINED_MESSAGE));
         }
-        if let Some(comment) = self.trailing_comment() && self.may_include(&comment, kind) {
+        if let Some(comment) = self.trailing_comment()
+            && self.may_include(&comment, kind)
+        {
             return Err(SyntaxError::new(self.end, TRUNCATED_MESSAGE));
         }
         Ok(())
@@ -77,7 +81,9 @@ impl Scalar<'_> {
         let text = comment.text;
         // A reference looks like `#12`, `# 12` or `#fff`.
         let is_reference = text.starts_with(|first: char| !first.is_whitespace() && first != '#')
-            || text.trim_start().starts_with(|first: char| first.is_ascii_digit());
+            || text
+                .trim_start()
+                .starts_with(|first: char| first.is_ascii_digit());
         if let Some((_, indent)) = comment.gap.rsplit_once('\n') {
             let key_column = self.key_start - line_start(self.source, self.key_start);
             return kind == TextKind::Prose && is_reference && indent.len() > key_column;
@@ -145,5 +151,7 @@ impl Scalar<'_> {
 }
 
 fn line_start(source: &str, offset: usize) -> usize {
-    source[..offset].rfind('\n').map_or(0, |newline| newline + 1)
+    source[..offset]
+        .rfind('\n')
+        .map_or(0, |newline| newline + 1)
 }

@@ -25,7 +25,11 @@ pub fn deserialize<T: DeserializeOwned>(
             }
         }
         let message = reword(&error.into_inner().to_string());
-        DocumentError { pointer, code, message }
+        DocumentError {
+            pointer,
+            code,
+            message,
+        }
     })
 }
 

@@ -53,7 +53,10 @@ impl Diagnostic {
         let (before, after) = text.split_at(text.floor_char_boundary(offset));
         let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let line_before = &before[line_start..];
-        let line_after = after.chars().take_while(|next| *next != '\n').take(MAX_EXCERPT_CHARS + 1);
+        let line_after = after
+            .chars()
+            .take_while(|next| *next != '\n')
+            .take(MAX_EXCERPT_CHARS + 1);
         let chars_before = line_before.chars().count();
         let is_long = chars_before + line_after.clone().count() > MAX_EXCERPT_CHARS;
         let caret_indent = if is_long {
@@ -86,7 +89,10 @@ impl Diagnostic {
     }
 
     pub fn into_warning(self) -> Self {
-        Self { severity: Severity::Warning, ..self }
+        Self {
+            severity: Severity::Warning,
+            ..self
+        }
     }
 }
 
@@ -110,7 +116,11 @@ impl fmt::Display for Diagnostic {
 
         let line = self.line;
         let margin = " ".repeat(line.to_string().len());
-        writeln!(formatter, "{margin}--> {}:{line}:{}", self.file, self.column)?;
+        writeln!(
+            formatter,
+            "{margin}--> {}:{line}:{}",
+            self.file, self.column
+        )?;
         writeln!(formatter, "{line} | {}", self.excerpt)?;
         write!(formatter, "{margin} | {}^", " ".repeat(self.caret_indent))
     }

@@ -13,7 +13,11 @@ pub struct DocumentError {
 
 impl DocumentError {
     pub fn new(pointer: &Pointer, code: &'static str, message: impl Into<String>) -> Self {
-        Self { pointer: pointer.clone(), code, message: message.into() }
+        Self {
+            pointer: pointer.clone(),
+            code,
+            message: message.into(),
+        }
     }
 }
 
@@ -26,7 +30,10 @@ pub(super) struct SyntaxError {
 
 impl SyntaxError {
     pub fn new(offset: usize, message: impl Into<String>) -> Self {
-        Self { offset, message: message.into() }
+        Self {
+            offset,
+            message: message.into(),
+        }
     }
 
     pub fn to_diagnostic(&self, file: &str, text: &str) -> Diagnostic {

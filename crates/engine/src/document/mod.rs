@@ -54,7 +54,11 @@ impl Document {
         }
         let lowercase_name = name.to_lowercase();
         let is_yaml = lowercase_name.ends_with(".yaml") || lowercase_name.ends_with(".yml");
-        let parsed = if is_yaml { yaml::parse(&text) } else { json::parse(&text) };
+        let parsed = if is_yaml {
+            yaml::parse(&text)
+        } else {
+            json::parse(&text)
+        };
         let parsed = parsed.map_err(|error| error.to_diagnostic(name, &text))?;
         Ok(Self {
             name: name.into(),
@@ -128,14 +132,20 @@ impl Document {
         let code = problem.code();
         let earlier_matches = problem.script[..problem.offset].matches(code).count();
         // The search fails if the file has escapes in that line. The script's start is used then.
-        let found = self.text[script_start..].match_indices(code).nth(earlier_matches);
+        let found = self.text[script_start..]
+            .match_indices(code)
+            .nth(earlier_matches);
         let offset = script_start + found.map_or(0, |(offset, _)| offset);
         Diagnostic::new(error.code, &error.message, &self.name, &self.text, offset)
     }
 
     /// Returns the value at `pointer`, or its nearest ancestor that exists.
     fn locate(&self, pointer: &Pointer) -> LocatedValue<'_> {
-        let root = LocatedValue { text: &self.text, value: &self.value, node: &self.source_map };
+        let root = LocatedValue {
+            text: &self.text,
+            value: &self.value,
+            node: &self.source_map,
+        };
         root.descend(&pointer.segments())
     }
 }

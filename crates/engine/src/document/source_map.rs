@@ -34,15 +34,25 @@ enum FoundAs {
 
 impl SourceNode {
     pub fn at(offset: usize) -> Self {
-        Self { key_offset: offset as u32, value_offset: offset as u32, children: OnceCell::new() }
+        Self {
+            key_offset: offset as u32,
+            value_offset: offset as u32,
+            children: OnceCell::new(),
+        }
     }
 
     pub fn with_key_at(self, offset: usize) -> Self {
-        Self { key_offset: offset as u32, ..self }
+        Self {
+            key_offset: offset as u32,
+            ..self
+        }
     }
 
     pub fn with_children(self, children: Vec<Self>) -> Self {
-        Self { children: children.into_boxed_slice().into(), ..self }
+        Self {
+            children: children.into_boxed_slice().into(),
+            ..self
+        }
     }
 }
 
@@ -70,7 +80,11 @@ impl<'a> LocatedValue<'a> {
             _ => return None,
         };
         let node = self.child_nodes().get(index)?;
-        Some(Self { value, node, ..self })
+        Some(Self {
+            value,
+            node,
+            ..self
+        })
     }
 
     /// Follows the keys and indexes as far as they exist.
@@ -94,7 +108,9 @@ impl<'a> LocatedValue<'a> {
     }
 
     fn child_nodes(self) -> &'a [SourceNode] {
-        self.node.children.get_or_init(|| self.parse_json_children().unwrap_or_default().into())
+        self.node
+            .children
+            .get_or_init(|| self.parse_json_children().unwrap_or_default().into())
     }
 
     /// Finds the positions of a JSON value's children by parsing its text again.
@@ -104,14 +120,21 @@ impl<'a> LocatedValue<'a> {
         let mut parser = serde_json::Deserializer::from_str(self.text.get(self.value_offset()..)?);
         let Value::Object(object) = self.value else {
             let items = Vec::<&RawValue>::deserialize(&mut parser).ok()?;
-            let nodes = items.into_iter().map(|item| SourceNode::at(offset_of(item)));
+            let nodes = items
+                .into_iter()
+                .map(|item| SourceNode::at(offset_of(item)));
             return Some(nodes.collect());
         };
         let raw_fields = BTreeMap::<String, &RawValue>::deserialize(&mut parser).ok()?;
         let nodes = object.keys().map(|key| {
             let value_offset = offset_of(raw_fields.get(key)?);
-            let up_to_key_end = self.text[..value_offset].trim_end().trim_end_matches(':').trim_end();
-            let key_offset = up_to_key_end.strip_suffix('"').and_then(|text| text.rfind('"'));
+            let up_to_key_end = self.text[..value_offset]
+                .trim_end()
+                .trim_end_matches(':')
+                .trim_end();
+            let key_offset = up_to_key_end
+                .strip_suffix('"')
+                .and_then(|text| text.rfind('"'));
             Some(SourceNode::at(value_offset).with_key_at(key_offset.unwrap_or_default()))
         });
         nodes.collect()
@@ -125,7 +148,9 @@ fn search(value: &Value, name: &str, reversed_path: &mut Vec<String>) -> Option<
     match value {
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
-                if !is_graph_node(item) && let Some(found_as) = search(item, name, reversed_path) {
+                if !is_graph_node(item)
+                    && let Some(found_as) = search(item, name, reversed_path)
+                {
                     reversed_path.push(index.to_string());
                     return Some(found_as);
                 }

@@ -1,23 +1,16 @@
+//! Tests parsing JSON and YAML, and the positions of error messages.
+
 use serde_json::json;
 
 use super::*;
 
-fn fault(name: &str, text: &str) -> (usize, usize, String) {
-    let Diagnostic {
-        line,
-        column,
-        message,
-        ..
-    } = Document::parse(name, text.into())
-        .err()
-        .expect(text)
-        .0
-        .remove(0);
-    (line, column, message)
+fn first_error(name: &str, text: &str) -> Diagnostic {
+    let mut errors = Document::parse(name, text.into()).err().expect(text);
+    errors.0.remove(0)
 }
 
 #[test]
-fn yaml_is_the_json_that_it_stands_for() {
+fn yaml_is_parsed_to_the_equivalent_json() {
     let text =
         "---\r\na: &x [no, 1:30, '7', 7, 2.5, true, ~]\r\nb: *x\r\n1: |\r\n  two\r\n  lines\r\n";
     let list = json!(["no", "1:30", "7", 7, 2.5, true, null]);
@@ -32,7 +25,7 @@ fn yaml_is_the_json_that_it_stands_for() {
 }
 
 #[test]
-fn a_slip_of_syntax_has_its_position() {
+fn a_syntax_error_has_its_position() {
     for (name, text, line, column, cause) in [
         (
             "a.json",
@@ -65,9 +58,9 @@ fn a_slip_of_syntax_has_its_position() {
         ("a.yaml", "a: 1\n---\nb: 1", 2, 1, "second document"),
         ("a.yaml", "a: &a [*a]", 1, 8, "own anchor"),
     ] {
-        let found = fault(name, text);
-        assert!(found.2.contains(cause), "{found:?}");
-        assert_eq!((found.0, found.1), (line, column), "{text}");
+        let found = first_error(name, text);
+        assert!(found.message.contains(cause), "{found:?}");
+        assert_eq!((found.line, found.column), (line, column), "{text}");
     }
 }
 
@@ -93,9 +86,9 @@ fn text_that_yaml_would_cut_or_join_is_refused() {
         ("command:\n  - sh\n  - -c\n  - a\n    b", 4, "would join"),
         ("setup: >\n  a\n  b", 2, "would join"),
     ] {
-        let found = fault("a.yaml", text);
+        let found = first_error("a.yaml", text);
         assert!(
-            found.0 == line && found.2.contains(cause),
+            found.line == line && found.message.contains(cause),
             "{text}: {found:?}"
         );
     }
@@ -126,7 +119,7 @@ fn clear_comments_and_continued_commands_are_read() {
 
 #[test]
 fn every_text_of_an_input_is_free_text() {
-    let is_whole = |text: &str| {
+    let is_accepted = |text: &str| {
         Document::parse("a.yaml", text.into()).is_ok_and(|input| input.check_as_prose().is_ok())
     };
     for text in [
@@ -134,26 +127,30 @@ fn every_text_of_an_input_is_free_text() {
         "title: Issue #12",
         "notes:\n  - Use # for comments",
     ] {
-        assert!(!is_whole(text), "{text}");
+        assert!(!is_accepted(text), "{text}");
     }
     for text in [
         "rounds: 3 # at most",
         "task: Fix it  # why",
         "url: https://a.example/1 # why",
     ] {
-        assert!(is_whole(text), "{text}");
+        assert!(is_accepted(text), "{text}");
     }
 }
 
 #[test]
-fn only_brackets_are_limited_in_their_punctuation() {
+fn the_lookahead_limit_applies_only_inside_brackets() {
     let long = "[a], ".repeat(50_000);
     for text in [
         format!("- [{long}]"),
         format!("a: [&b [{long}]]"),
         format!("--- # c\n{{a: [{long}]}}"),
     ] {
-        assert!(fault("a.yaml", &text).2.contains("too many values"));
+        assert!(
+            first_error("a.yaml", &text)
+                .message
+                .contains("too many values")
+        );
     }
     for text in [
         format!("a: [{long}]"),
@@ -166,35 +163,51 @@ fn only_brackets_are_limited_in_their_punctuation() {
 
 #[test]
 fn a_small_file_cannot_grow_without_bound() {
-    let laughs = (1..30).fold("k0: &k0 ha\n".to_owned(), |text, level| {
+    let billion_laughs = (1..30).fold("k0: &k0 ha\n".to_owned(), |text, level| {
         format!(
             "{text}k{level}: &k{level} [*k{0}, *k{0}, *k{0}]\n",
             level - 1
         )
     });
-    assert!(fault("a.yaml", &laughs).2.contains("4 MiB"));
+    assert!(
+        first_error("a.yaml", &billion_laughs)
+            .message
+            .contains("4 MiB")
+    );
     let chain = (1..200).fold("k0: &k0 x\n".to_owned(), |text, level| {
         format!("{text}k{level}: &k{level} [*k{}]\n", level - 1)
     });
-    assert!(fault("a.yaml", &chain).2.contains("levels deep"));
-    assert!(fault("a.yaml", &"- ".repeat(200)).2.contains("levels deep"));
-    assert!(fault("a.json", &"[".repeat(200)).2.contains("levels deep"));
+    assert!(
+        first_error("a.yaml", &chain)
+            .message
+            .contains("levels deep")
+    );
+    assert!(
+        first_error("a.yaml", &"- ".repeat(200))
+            .message
+            .contains("levels deep")
+    );
+    assert!(
+        first_error("a.json", &"[".repeat(200))
+            .message
+            .contains("levels deep")
+    );
 }
 
 #[test]
-fn a_long_line_is_shown_around_its_place() {
+fn a_long_line_is_shown_around_the_position() {
     let text = format!(
         r#"{{"a": "{}", "b": ["x", "needle"], "c": "{0}"}}"#,
         "é".repeat(500)
     );
-    let flaw = Flaw {
-        at: Pointer::default().to("b"),
+    let error = DocumentError {
+        pointer: Pointer::root().join("b"),
         code: "code",
         message: "`needle` is wrong".into(),
     };
     let shown = Document::parse("a.json", text)
         .unwrap()
-        .explain(&flaw)
+        .diagnose(&error)
         .to_string();
     let [.., excerpt, caret] = shown.lines().collect::<Vec<_>>()[..] else {
         panic!("{shown}")

@@ -112,7 +112,10 @@ impl<'a> Parser<'a> {
     ) -> Result<ParsedValue, SyntaxError> {
         let start = span.start;
         let size_before = self.size;
-        let overhead = Size { text: TEXT_BYTES_PER_VALUE, memory: VALUE_BYTES + POSITION_BYTES };
+        let overhead = Size {
+            text: TEXT_BYTES_PER_VALUE,
+            memory: VALUE_BYTES + POSITION_BYTES,
+        };
         self.add_size(overhead, start)?;
         if context.depth > MAX_DEPTH {
             return Err(too_deep(start));
@@ -130,14 +133,22 @@ impl<'a> Parser<'a> {
             Event::SequenceStart(anchor, _) => (self.parse_list(start, context)?, anchor),
             Event::MappingStart(anchor, _) => (self.parse_map(start, context.depth)?, anchor),
             Event::Alias(anchor) => return self.expand_alias(anchor, start, context.depth),
-            _ => return Err(SyntaxError::new(start, "not valid YAML: a value is missing")),
+            _ => {
+                return Err(SyntaxError::new(
+                    start,
+                    "not valid YAML: a value is missing",
+                ));
+            }
         };
         if anchor != NO_ANCHOR {
             let size = Size {
                 text: self.size.text - size_before.text,
                 memory: self.size.memory - size_before.memory,
             };
-            let stored_size = Size { memory: size.memory + ANCHOR_BYTES, ..size };
+            let stored_size = Size {
+                memory: size.memory + ANCHOR_BYTES,
+                ..size
+            };
             self.add_copy(stored_size, start)?;
             // The stored copy is not part of the text of the enclosing values.
             self.size.text -= size.text;
@@ -154,7 +165,10 @@ impl<'a> Parser<'a> {
         span: Range<usize>,
         context: Context,
     ) -> Result<ParsedValue, SyntaxError> {
-        let size = Size { text: text.len(), memory: 0 };
+        let size = Size {
+            text: text.len(),
+            memory: 0,
+        };
         self.add_size(size, span.start)?;
         let value = scalar_value(text, style);
         if value.is_string() {
@@ -172,13 +186,24 @@ impl<'a> Parser<'a> {
                 self.prose_error = scalar.check(TextKind::Prose).err();
             }
         }
-        Ok(ParsedValue { value, node: SourceNode::at(span.start), height: 1 })
+        Ok(ParsedValue {
+            value,
+            node: SourceNode::at(span.start),
+            height: 1,
+        })
     }
 
     fn parse_list(&mut self, start: usize, outer: Context) -> Result<ParsedValue, SyntaxError> {
-        let size = Size { text: 0, memory: LIST_BYTES };
+        let size = Size {
+            text: 0,
+            memory: LIST_BYTES,
+        };
         self.add_size(size, start)?;
-        let context = Context { depth: outer.depth + 1, key_start: None, ..outer };
+        let context = Context {
+            depth: outer.depth + 1,
+            key_start: None,
+            ..outer
+        };
         let mut items = Vec::new();
         let mut nodes = Vec::new();
         let mut height = 0;
@@ -196,7 +221,10 @@ impl<'a> Parser<'a> {
     }
 
     fn parse_map(&mut self, start: usize, depth: usize) -> Result<ParsedValue, SyntaxError> {
-        let size = Size { text: 0, memory: MAP_BYTES };
+        let size = Size {
+            text: 0,
+            memory: MAP_BYTES,
+        };
         self.add_size(size, start)?;
         let mut fields = BTreeMap::new();
         let mut height = 0;
@@ -207,16 +235,25 @@ impl<'a> Parser<'a> {
                 let message = format!("the key `{key}` appears twice; keep one");
                 return Err(SyntaxError::new(key_start, message));
             }
-            let key_size = Size { text: key.len(), memory: KEY_BYTES };
+            let key_size = Size {
+                text: key.len(),
+                memory: KEY_BYTES,
+            };
             self.add_size(key_size, key_start)?;
-            let context = Context { depth: depth + 1, key: &key, key_start: Some(key_start) };
+            let context = Context {
+                depth: depth + 1,
+                key: &key,
+                key_start: Some(key_start),
+            };
             let (event, span) = self.events.next()?;
             let field = self.parse_value(event, span, context)?;
             height = height.max(field.height);
             fields.insert(key, (field.value, field.node.with_key_at(key_start)));
         }
-        let (object, nodes): (serde_json::Map<_, _>, _) =
-            fields.into_iter().map(|(key, (value, node))| ((key, value), node)).unzip();
+        let (object, nodes): (serde_json::Map<_, _>, _) = fields
+            .into_iter()
+            .map(|(key, (value, node))| ((key, value), node))
+            .unzip();
         Ok(ParsedValue {
             value: object.into(),
             node: SourceNode::at(start).with_children(nodes),
@@ -252,7 +289,8 @@ impl<'a> Parser<'a> {
     /// Counts a copy that an anchor or an alias makes. Fails at `offset` if it exceeds a limit.
     fn add_copy(&mut self, size: Size, offset: usize) -> Result<(), SyntaxError> {
         self.copied_bytes += size.text;
-        if self.copied_bytes > MAX_COPIED_BYTES || self.size.memory + size.memory > MAX_MEMORY_BYTES {
+        if self.copied_bytes > MAX_COPIED_BYTES || self.size.memory + size.memory > MAX_MEMORY_BYTES
+        {
             let message = "anchors and aliases copy more than 4 MiB, or too many values; use fewer";
             return Err(SyntaxError::new(offset, message));
         }

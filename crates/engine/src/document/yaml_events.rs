@@ -14,7 +14,9 @@ use saphyr_parser::{BufferedInput, Event, Marker, Parser, Span};
 use super::error::SyntaxError;
 
 /// The characters that can start or end a token.
-const DELIMITERS: [char; 13] = [',', ':', '?', '[', ']', '{', '}', '&', '*', '!', '"', '\'', '\n'];
+const DELIMITERS: [char; 13] = [
+    ',', ':', '?', '[', ']', '{', '}', '&', '*', '!', '"', '\'', '\n',
+];
 /// The most delimiters that the parser may read inside brackets without producing an event.
 const MAX_LOOKAHEAD_DELIMITERS: usize = 60_000;
 const LOOKAHEAD_EXCEEDED: &str = "this `[...]` or `{...}` has too many values; write one on each \
@@ -73,9 +75,10 @@ impl Iterator for LimitedInput<'_> {
 /// Returns whether the next value is a scalar, which is one token however many delimiters it has.
 fn starts_with_scalar(text: &str) -> bool {
     let is_anchor_or_tag = |word: &str| word.starts_with(['&', '!']) && !word.contains(['[', '{']);
-    let words_outside_comments = text
-        .lines()
-        .flat_map(|line| line.split_ascii_whitespace().take_while(|word| !word.starts_with('#')));
+    let words_outside_comments = text.lines().flat_map(|line| {
+        line.split_ascii_whitespace()
+            .take_while(|word| !word.starts_with('#'))
+    });
     words_outside_comments
         .filter(|word| !is_anchor_or_tag(word))
         .map(|word| word.trim_start_matches(['-', '?', ':', ',', '.']))
@@ -86,7 +89,11 @@ fn starts_with_scalar(text: &str) -> bool {
 impl<'a> EventReader<'a> {
     pub fn new(text: &'a str) -> Self {
         let lookahead = Rc::<Lookahead>::default();
-        let input = LimitedInput { text, rest: text.chars(), lookahead: lookahead.clone() };
+        let input = LimitedInput {
+            text,
+            rest: text.chars(),
+            lookahead: lookahead.clone(),
+        };
         Self {
             text,
             parser: Parser::new_from_iter(input),
@@ -98,9 +105,15 @@ impl<'a> EventReader<'a> {
 
     /// Returns the next event. After the end of the text, that is always `StreamEnd`.
     pub fn next(&mut self) -> Result<SpannedEvent<'a>, SyntaxError> {
-        let next = self.parser.next().unwrap_or(Ok((Event::StreamEnd, Span::default())));
+        let next = self
+            .parser
+            .next()
+            .unwrap_or(Ok((Event::StreamEnd, Span::default())));
         if self.lookahead.is_exceeded.get() {
-            return Err(SyntaxError::new(self.lookahead.start.get(), LOOKAHEAD_EXCEEDED));
+            return Err(SyntaxError::new(
+                self.lookahead.start.get(),
+                LOOKAHEAD_EXCEEDED,
+            ));
         }
         let (event, span) = next.map_err(|error| {
             let cause = error.info();

@@ -20,7 +20,10 @@ struct MaxCalls {
 
 impl MaxCalls {
     fn continuing(calls: u64) -> Self {
-        Self { continuing: Some(calls), ending: None }
+        Self {
+            continuing: Some(calls),
+            ending: None,
+        }
     }
 
     fn on_any_route(self) -> u64 {
@@ -29,7 +32,10 @@ impl MaxCalls {
 
     fn followed_by(self, next: Self) -> Self {
         let plus_own = |calls: Option<u64>| Some(self.continuing?.saturating_add(calls?));
-        Self { continuing: plus_own(next.continuing), ending: self.ending.max(plus_own(next.ending)) }
+        Self {
+            continuing: plus_own(next.continuing),
+            ending: self.ending.max(plus_own(next.ending)),
+        }
     }
 
     fn or(self, alternative: Self) -> Self {
@@ -41,29 +47,43 @@ impl MaxCalls {
 }
 
 fn count_calls(node: &Node, plan: &RuntimePlan, input: &Value) -> MaxCalls {
-    let children = node.children().into_iter().map(|child| count_calls(child, plan, input));
+    let children = node
+        .children()
+        .into_iter()
+        .map(|child| count_calls(child, plan, input));
     match node {
         Node::Step(node) | Node::Verifier(node) => {
             let binding = plan.nodes.get(&node.name);
             let is_agent = matches!(binding, Some(Binding::Agent(_))) && !node.worker.is_recheck();
             MaxCalls::continuing(if is_agent { node.attempts.get() } else { 0 })
         }
-        Node::Succeed(_) | Node::Fail(_) => MaxCalls { continuing: None, ending: Some(0) },
+        Node::Succeed(_) | Node::Fail(_) => MaxCalls {
+            continuing: None,
+            ending: Some(0),
+        },
         Node::Seq(_) => children.fold(MaxCalls::continuing(0), MaxCalls::followed_by),
         Node::Choice(_) => children.fold(MaxCalls::default(), MaxCalls::or),
-        Node::Par(_) => {
-            MaxCalls::continuing(children.map(MaxCalls::on_any_route).fold(0, u64::saturating_add))
-        }
+        Node::Par(_) => MaxCalls::continuing(
+            children
+                .map(MaxCalls::on_any_route)
+                .fold(0, u64::saturating_add),
+        ),
         Node::Loop(loop_node) => {
             let body = count_calls(&loop_node.body, plan, input);
             let earlier_iterations = loop_node.bound(input) - 1;
-            let earlier_calls = body.continuing.unwrap_or(0).saturating_mul(earlier_iterations);
+            let earlier_calls = body
+                .continuing
+                .unwrap_or(0)
+                .saturating_mul(earlier_iterations);
             MaxCalls::continuing(earlier_calls).followed_by(body)
         }
         Node::Map(map) => {
             let body = count_calls(&map.body, plan, input);
             let total = body.on_any_route().saturating_mul(map.max_items.get());
-            MaxCalls { continuing: Some(total), ending: body.ending.map(|_| total) }
+            MaxCalls {
+                continuing: Some(total),
+                ending: body.ending.map(|_| total),
+            }
         }
     }
 }

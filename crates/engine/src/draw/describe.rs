@@ -29,9 +29,16 @@ pub fn caption(diagram: Subject, node: &Executable) -> String {
             let model = single_line(agent.model.as_str(), MAX_CAPTION_DETAIL_BYTES);
             format!("{kind}, {} {model}", diagram.plan.lane_of(agent).harness)
         }
-        Some(Binding::Script { command, gate: true, .. }) if command[0].as_str() == "bash" => {
+        Some(Binding::Script {
+            command,
+            gate: true,
+            ..
+        }) if command[0].as_str() == "bash" => {
             let script = command[command.len() - 1].as_str();
-            format!("{kind}, $ {}", single_line(script, MAX_CAPTION_DETAIL_BYTES))
+            format!(
+                "{kind}, $ {}",
+                single_line(script, MAX_CAPTION_DETAIL_BYTES)
+            )
         }
         Some(Binding::Constraints(_)) => format!("{kind}, constraints"),
         Some(Binding::Script { .. }) => format!("{kind}, script"),
@@ -65,12 +72,20 @@ pub fn describe_guard(guard: &Guard) -> String {
         Guard::All { guards } => describe_operands(guards, " and "),
         Guard::Any { guards } => describe_operands(guards, " or "),
         Guard::Not { guard } => format!("not ({})", describe_guard(guard)),
-        Guard::KOfN { count, values, labels } => {
+        Guard::KOfN {
+            count,
+            values,
+            labels,
+        } => {
             let names: Vec<_> = values.iter().map(|control| control.name.as_str()).collect();
             let test = describe_test(&values[0], labels);
             format!("{} of {} {test}", count.get(), names.join(", "))
         }
-        Guard::KOfMap { count, value, labels } => {
+        Guard::KOfMap {
+            count,
+            value,
+            labels,
+        } => {
             let test = describe_test(value, labels);
             format!("{} {test} for {} or more items", value.name, count.get())
         }

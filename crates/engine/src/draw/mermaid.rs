@@ -7,7 +7,11 @@ use super::{Subject, is_no_op};
 
 /// Returns the source text of the flowchart.
 pub fn mermaid(diagram: Subject) -> String {
-    let mut chart = Flowchart { diagram, text: "flowchart TD\n".into(), last_box_id: 0 };
+    let mut chart = Flowchart {
+        diagram,
+        text: "flowchart TD\n".into(),
+        last_box_id: 0,
+    };
     let start = chart.add_box(Shape::Terminal, "start", Vec::new());
     chart.draw(&diagram.graph.root, arrow_from(start));
     chart.text
@@ -57,7 +61,11 @@ impl Flowchart<'_> {
         match node {
             _ if is_no_op(node) => incoming,
             Node::Step(node) | Node::Verifier(node) => {
-                let shape = if node.is_verifier() { Shape::Verifier } else { Shape::Step };
+                let shape = if node.is_verifier() {
+                    Shape::Verifier
+                } else {
+                    Shape::Step
+                };
                 let text = format!("{} ({})", node.name, caption(self.diagram, node));
                 arrow_from(self.add_box(shape, &text, incoming))
             }
@@ -69,7 +77,10 @@ impl Flowchart<'_> {
                 self.add_box(Shape::Terminal, &format!("fail: {}", fail.reason), incoming);
                 Vec::new()
             }
-            Node::Seq(seq) => seq.children.iter().fold(incoming, |arrows, child| self.draw(child, arrows)),
+            Node::Seq(seq) => seq
+                .children
+                .iter()
+                .fold(incoming, |arrows, child| self.draw(child, arrows)),
             Node::Choice(choice) => {
                 let decision = self.add_box(Shape::Decision, "?", incoming);
                 let mut outgoing = Vec::new();
@@ -84,7 +95,11 @@ impl Flowchart<'_> {
                 outgoing
             }
             Node::Par(par) => {
-                let fork = self.add_box(Shape::Fork, &format!("{}: side by side", par.name), incoming);
+                let fork = self.add_box(
+                    Shape::Fork,
+                    &format!("{}: side by side", par.name),
+                    incoming,
+                );
                 let mut ends = Vec::new();
                 for branch in par.branches.iter() {
                     ends.extend(self.draw(branch, arrow_from(fork)));
@@ -94,7 +109,10 @@ impl Flowchart<'_> {
             }
             Node::Map(map) => {
                 let max_items = map.max_items.get();
-                let text = format!("{}: for each of {}, up to {max_items}", map.name, map.over.path);
+                let text = format!(
+                    "{}: for each of {}, up to {max_items}",
+                    map.name, map.over.path
+                );
                 let fork = self.add_box(Shape::Fork, &text, incoming);
                 let ends = self.draw(&map.body, arrow_from(fork));
                 arrow_from(self.add_box(Shape::Join, "wait for all items", ends))
@@ -140,7 +158,10 @@ fn arrow_from(from: usize) -> Vec<Arrow> {
 }
 
 fn labelled_arrow_from(from: usize, label: &str) -> Vec<Arrow> {
-    vec![Arrow { from, label: label.into() }]
+    vec![Arrow {
+        from,
+        label: label.into(),
+    }]
 }
 
 /// Quotes and escapes text, because a model's name or a command may contain Mermaid syntax.

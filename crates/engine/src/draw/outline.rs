@@ -13,7 +13,10 @@ struct Line {
 
 impl Line {
     fn leaf(text: String) -> Self {
-        Self { text, children: Vec::new() }
+        Self {
+            text,
+            children: Vec::new(),
+        }
     }
 }
 
@@ -42,7 +45,11 @@ fn node_lines(diagram: Subject, node: &Node) -> Vec<Line> {
     let line = match node {
         _ if is_no_op(node) => return Vec::new(),
         Node::Seq(seq) => {
-            return seq.children.iter().flat_map(|child| node_lines(diagram, child)).collect();
+            return seq
+                .children
+                .iter()
+                .flat_map(|child| node_lines(diagram, child))
+                .collect();
         }
         Node::Choice(choice) => return choice_lines(diagram, choice),
         Node::Step(node) | Node::Verifier(node) => {
@@ -56,18 +63,32 @@ fn node_lines(diagram: Subject, node: &Node) -> Vec<Line> {
             if let Some(until) = &loop_node.until {
                 text += &format!(", until {}", describe_guard(until));
             }
-            Line { text, children: node_lines(diagram, &loop_node.body) }
+            Line {
+                text,
+                children: node_lines(diagram, &loop_node.body),
+            }
         }
         Node::Map(map) => {
             let max_items = map.max_items.get();
             Line {
-                text: format!("{}: for each of {}, up to {max_items} at once", map.name, map.over.path),
+                text: format!(
+                    "{}: for each of {}, up to {max_items} at once",
+                    map.name, map.over.path
+                ),
                 children: node_lines(diagram, &map.body),
             }
         }
         Node::Par(par) => Line {
-            text: format!("{}: side by side, waits for {}", par.name, describe_join(&par.join)),
-            children: par.branches.iter().map(|branch| branch_line(diagram, branch)).collect(),
+            text: format!(
+                "{}: side by side, waits for {}",
+                par.name,
+                describe_join(&par.join)
+            ),
+            children: par
+                .branches
+                .iter()
+                .map(|branch| branch_line(diagram, branch))
+                .collect(),
         },
     };
     vec![line]
@@ -79,7 +100,10 @@ fn branch_line(diagram: Subject, branch: &Node) -> Line {
     if children.len() == 1 {
         return children.remove(0);
     }
-    Line { text: "in order".into(), children }
+    Line {
+        text: "in order".into(),
+        children,
+    }
 }
 
 /// Returns a line for each arm. If every arm ends the run or the round, the lines of `otherwise`
@@ -92,7 +116,9 @@ fn choice_lines(diagram: Subject, choice: &Choice) -> Vec<Line> {
     }
     let is_exit = |line: &Line| line.children.is_empty() && !line.text.ends_with("→ nothing");
     match choice.otherwise.as_deref() {
-        Some(otherwise) if lines.iter().all(is_exit) => lines.extend(node_lines(diagram, otherwise)),
+        Some(otherwise) if lines.iter().all(is_exit) => {
+            lines.extend(node_lines(diagram, otherwise))
+        }
         Some(otherwise) => lines.push(arm_line(diagram, "otherwise".into(), otherwise)),
         None => {}
     }
@@ -109,6 +135,9 @@ fn arm_line(diagram: Subject, condition: String, node: &Node) -> Line {
     } else if children.is_empty() {
         Line::leaf(format!("{condition} → nothing"))
     } else {
-        Line { text: condition, children }
+        Line {
+            text: condition,
+            children,
+        }
     }
 }

@@ -22,7 +22,10 @@ fn node_boxes(diagram: Subject, input: &Value, node: &Node) -> Vec<Sketch> {
         _ if is_no_op(node) => return Vec::new(),
         Node::Seq(seq) => return seq.children.iter().flat_map(boxes_of).collect(),
         Node::Choice(choice) => return choice_boxes(choice, boxes_of),
-        Node::Step(node) | Node::Verifier(node) => Sketch::Work { name, caption: caption(diagram, node) },
+        Node::Step(node) | Node::Verifier(node) => Sketch::Work {
+            name,
+            caption: caption(diagram, node),
+        },
         Node::Par(par) => Sketch::Parallel {
             name,
             join: describe_join(&par.join),
@@ -33,9 +36,15 @@ fn node_boxes(diagram: Subject, input: &Value, node: &Node) -> Vec<Sketch> {
             rounds: loop_node.bound(input),
             body: boxes_of(&loop_node.body),
         },
-        Node::Map(map) => Sketch::Map { name, most: map.max_items.get(), body: boxes_of(&map.body) },
+        Node::Map(map) => Sketch::Map {
+            name,
+            most: map.max_items.get(),
+            body: boxes_of(&map.body),
+        },
         Node::Succeed(_) => Sketch::End { reason: None },
-        Node::Fail(fail) => Sketch::End { reason: Some(fail.reason.clone()) },
+        Node::Fail(fail) => Sketch::End {
+            reason: Some(fail.reason.clone()),
+        },
     };
     vec![sketch]
 }
@@ -45,14 +54,20 @@ fn node_boxes(diagram: Subject, input: &Value, node: &Node) -> Vec<Sketch> {
 fn choice_boxes(choice: &Choice, boxes_of: impl Fn(&Node) -> Vec<Sketch>) -> Vec<Sketch> {
     let mut cases = Vec::new();
     for arm in choice.branches.iter().filter(|arm| !is_routine(arm)) {
-        cases.push(Case { when: describe_guard(&arm.when), body: boxes_of(&arm.node) });
+        cases.push(Case {
+            when: describe_guard(&arm.when),
+            body: boxes_of(&arm.node),
+        });
     }
     let otherwise = choice.otherwise.as_deref().map(boxes_of);
     if cases.is_empty() {
         return otherwise.unwrap_or_default();
     }
     if let Some(body) = otherwise {
-        cases.push(Case { when: "otherwise".into(), body });
+        cases.push(Case {
+            when: "otherwise".into(),
+            body,
+        });
     }
     vec![Sketch::Choice { cases }]
 }

@@ -1,7 +1,9 @@
+//! Tests the bound on agent calls, and the escaping of text in drawings.
+
 use serde_json::json;
 
 use super::*;
-use crate::test_graphs::*;
+use crate::test_support::graphs::*;
 
 #[test]
 fn the_most_calls_are_those_of_the_costliest_route() {
@@ -11,13 +13,13 @@ fn the_most_calls_are_those_of_the_costliest_route() {
         "round",
         [
             verifier("review"),
-            either("route", is("review", "crash"), early, twice),
+            if_else("route", is("review", "crash"), early, twice),
         ],
     );
-    let admitted = run([repeat("rounds", round), step("last")])
+    let admitted = submission([loop_node("rounds", round), step("last")])
         .admit()
         .unwrap();
-    // Two whole rounds of three, and then the review and five items.
+    // Two whole rounds make three calls each. The last has the review and five items.
     assert_eq!(
         most_agent_calls(admitted.graph(), admitted.plan(), admitted.input()),
         12
@@ -26,20 +28,20 @@ fn the_most_calls_are_those_of_the_costliest_route() {
 
 #[test]
 fn a_model_or_command_stays_text_in_a_drawing() {
-    let admitted = run([step("work")])
+    let admitted = submission([step("work")])
         .edit(|run| run.plan["nodes"]["work"]["model"] = json!("a\"]-->b<i>"))
         .admit()
         .unwrap();
-    let subject = Subject {
+    let diagram = Subject {
         graph: admitted.graph(),
         plan: admitted.plan(),
         names_agents: true,
     };
     assert_eq!(
-        outline(subject),
+        outline(diagram),
         "work (step, claude a\"]-->b<i>)\nsucceed\n"
     );
-    let drawing = mermaid(subject);
+    let drawing = mermaid(diagram);
     assert!(drawing.contains("work (step, claude a#34;"), "{drawing}");
     assert!(
         !drawing.contains("<i>") && !drawing.contains("-->b"),

@@ -36,7 +36,9 @@ pub fn evaluate_bindings(
     for binding in bindings {
         let Some(value) = scope.select(&binding.value) else {
             let path = &binding.value.path;
-            return Err(EngineError(format!("node `{node}` reads `{path}`, which is absent")));
+            return Err(EngineError(format!(
+                "node `{node}` reads `{path}`, which is absent"
+            )));
         };
         set_at_path(&mut result, &binding.target, value);
     }

@@ -29,14 +29,23 @@ pub(super) struct ForkFrame {
 
 impl ForkFrame {
     fn branch(&self, index: usize) -> Branch {
-        Branch { fork_id: self.fork_id, index }
+        Branch {
+            fork_id: self.fork_id,
+            index,
+        }
     }
 
     /// Removes the waiting branch that `pending` belongs to, and returns its index and frame. The
     /// path of `pending` then starts inside that branch.
     fn take_branch(&mut self, pending: &mut PendingResult) -> Result<(usize, Frame), EngineError> {
-        let (branch, rest) = pending.branches.split_first().ok_or_else(unexpected_result)?;
-        let frame = self.waiting.remove(&branch.index).ok_or_else(unexpected_result)?;
+        let (branch, rest) = pending
+            .branches
+            .split_first()
+            .ok_or_else(unexpected_result)?;
+        let frame = self
+            .waiting
+            .remove(&branch.index)
+            .ok_or_else(unexpected_result)?;
         pending.branches = rest;
         Ok((branch.index, frame))
     }
@@ -128,7 +137,10 @@ impl Traversal<'_> {
 
     pub(super) fn enter_map(&mut self, map: &Map, scope: &Scope) -> Result<NodeState, EngineError> {
         let Some(Value::Array(items)) = scope.select(&map.over) else {
-            let message = format!("map `{}` reads `{}`, which is absent", map.name, map.over.path);
+            let message = format!(
+                "map `{}` reads `{}`, which is absent",
+                map.name, map.over.path
+            );
             return Err(EngineError(message));
         };
         if items.len() as u64 > map.max_items.get() {
@@ -176,7 +188,10 @@ impl Traversal<'_> {
         frame.completed.sort_by_key(|(index, _)| *index);
         let mut layer = Layer::default();
         for path in &map.promoted_state_paths {
-            let values = frame.completed.iter().map(|(_, item)| item.read(path, || None));
+            let values = frame
+                .completed
+                .iter()
+                .map(|(_, item)| item.read(path, || None));
             if let Some(values) = values.collect() {
                 layer.write(path, Value::Array(values));
             }
@@ -193,7 +208,10 @@ impl Traversal<'_> {
     }
 
     fn new_fork(&mut self) -> Box<ForkFrame> {
-        Box::new(ForkFrame { fork_id: self.next_id(), ..ForkFrame::default() })
+        Box::new(ForkFrame {
+            fork_id: self.next_id(),
+            ..ForkFrame::default()
+        })
     }
 
     /// Calls `action` with the traversal positioned inside `branch`.

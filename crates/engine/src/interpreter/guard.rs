@@ -10,13 +10,19 @@ pub fn evaluate(guard: &Guard, scope: &Scope) -> bool {
         Guard::All { guards } => guards.iter().all(|guard| evaluate(guard, scope)),
         Guard::Any { guards } => guards.iter().any(|guard| evaluate(guard, scope)),
         Guard::Not { guard } => !evaluate(guard, scope),
-        Guard::KOfN { count, values, labels } => {
+        Guard::KOfN {
+            count,
+            values,
+            labels,
+        } => {
             let is_match = |control: &&Control| count_matches(control, labels, scope) > 0;
             values.iter().filter(is_match).count() as u64 >= count.get()
         }
-        Guard::KOfMap { count, value, labels } => {
-            count_matches(value, labels, scope) as u64 >= count.get()
-        }
+        Guard::KOfMap {
+            count,
+            value,
+            labels,
+        } => count_matches(value, labels, scope) as u64 >= count.get(),
     }
 }
 

@@ -65,7 +65,10 @@ impl Interpreter {
     /// Creates an interpreter. Each time that a loop is listed in `extended_loops`, it may run for
     /// its maximum number of iterations once more.
     pub fn new(extended_loops: Vec<VisitKey>) -> Self {
-        Self { extended_loops, ..Self::default() }
+        Self {
+            extended_loops,
+            ..Self::default()
+        }
     }
 
     /// Enters the root of the graph.
@@ -75,7 +78,9 @@ impl Interpreter {
             fill_defaults(state_type, &mut state);
         }
         self.initial_state.write(&[], state);
-        self.traverse(input, |traversal, scope| traversal.enter(&graph.root, scope))
+        self.traverse(input, |traversal, scope| {
+            traversal.enter(&graph.root, scope)
+        })
     }
 
     /// Continues the graph with the result of a visit that was started and not cancelled.
@@ -87,8 +92,13 @@ impl Interpreter {
         result: Result<Value, NodeError>,
     ) -> Result<Transition, EngineError> {
         let frame = self.root.take().ok_or_else(unexpected_result)?;
-        let pending = PendingResult { branches: &visit.fork_path.0, result };
-        self.traverse(input, |traversal, scope| traversal.resume(&graph.root, frame, scope, pending))
+        let pending = PendingResult {
+            branches: &visit.fork_path.0,
+            result,
+        };
+        self.traverse(input, |traversal, scope| {
+            traversal.resume(&graph.root, frame, scope, pending)
+        })
     }
 
     /// Runs `visit_root` in a new traversal, and stores the root's new state.
@@ -172,7 +182,10 @@ impl Traversal<'_> {
             Node::Map(map) => self.enter_map(map, scope),
             Node::Succeed(node) => {
                 let output = executable::evaluate_bindings(&node.name, &node.bindings, scope)?;
-                Ok(NodeState::Terminated(Layer::default(), Terminal::Succeeded(output)))
+                Ok(NodeState::Terminated(
+                    Layer::default(),
+                    Terminal::Succeeded(output),
+                ))
             }
             Node::Fail(node) => {
                 let terminal = Terminal::Failed(node.clone());

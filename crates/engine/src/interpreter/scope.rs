@@ -37,7 +37,10 @@ impl Layer {
                 return;
             }
         }
-        let replaced: Vec<_> = self.writes_under(path).map(|(path, _)| path.clone()).collect();
+        let replaced: Vec<_> = self
+            .writes_under(path)
+            .map(|(path, _)| path.clone())
+            .collect();
         for path in replaced {
             self.writes.remove(&path);
         }
@@ -102,7 +105,10 @@ impl Layer {
         (0..=path.len()).find_map(|length| {
             let (prefix, rest) = path.split_at(length);
             let written = self.writes.get(prefix)?;
-            Some(rest.iter().try_fold(written, |value, name| value.get(name.as_str())))
+            Some(
+                rest.iter()
+                    .try_fold(written, |value, name| value.get(name.as_str())),
+            )
         })
     }
 
@@ -135,15 +141,26 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn root(layer: &'a Layer) -> Self {
-        Self { layer, outer: None, item: None }
+        Self {
+            layer,
+            outer: None,
+            item: None,
+        }
     }
 
     pub fn with_layer(&'a self, layer: &'a Layer) -> Self {
-        Self { layer, outer: Some(self), item: self.item }
+        Self {
+            layer,
+            outer: Some(self),
+            item: self.item,
+        }
     }
 
     pub fn with_item(self, item: &'a Value) -> Self {
-        Self { item: Some(item), ..self }
+        Self {
+            item: Some(item),
+            ..self
+        }
     }
 
     pub fn select(&self, selector: &DataSelector) -> Option<Value> {

@@ -24,14 +24,17 @@ impl Traversal<'_> {
         let position = match group {
             Node::Choice(choice) => {
                 let arms = &choice.branches;
-                let taken = arms.iter().position(|arm| guard::evaluate(&arm.when, scope));
+                let taken = arms
+                    .iter()
+                    .position(|arm| guard::evaluate(&arm.when, scope));
                 // The position after the last arm stands for `otherwise`.
                 taken.unwrap_or(arms.len())
             }
             _ => 0,
         };
-        let child_state =
-            self.in_child(group, position, |traversal, child| traversal.enter(child, scope))?;
+        let child_state = self.in_child(group, position, |traversal, child| {
+            traversal.enter(child, scope)
+        })?;
         self.run_children(group, position, Layer::default(), child_state, scope)
     }
 
@@ -61,7 +64,11 @@ impl Traversal<'_> {
         loop {
             match child_state {
                 NodeState::Waiting(child) => {
-                    let frame = SerialFrame { position, layer, child };
+                    let frame = SerialFrame {
+                        position,
+                        layer,
+                        child,
+                    };
                     return Ok(NodeState::Waiting(Frame::Serial(Box::new(frame))));
                 }
                 NodeState::Terminated(outcomes, terminal) => {
@@ -111,19 +118,29 @@ impl Traversal<'_> {
         layer: &mut Layer,
         scope: &Scope,
     ) -> bool {
-        if let Some(until) = &loop_node.until && guard::evaluate(until, &scope.with_layer(layer)) {
+        if let Some(until) = &loop_node.until
+            && guard::evaluate(until, &scope.with_layer(layer))
+        {
             layer.set_outcome(&loop_node.name, NodeOutcome::Group("converged"));
             return false;
         }
         let key = self.visit_key(&loop_node.name);
-        let extensions = self.extended_loops.iter().filter(|extended| **extended == key).count();
-        let max_iterations = loop_node.bound(self.input).saturating_mul(extensions as u64 + 1);
+        let extensions = self
+            .extended_loops
+            .iter()
+            .filter(|extended| **extended == key)
+            .count();
+        let max_iterations = loop_node
+            .bound(self.input)
+            .saturating_mul(extensions as u64 + 1);
         if (iterations as u64) < max_iterations {
             // A verdict does not outlive its iteration, because the next one changes the work.
             layer.clear_outcomes();
             return true;
         }
-        self.transition.exhausted_loops.push((key, self.fork_path.clone()));
+        self.transition
+            .exhausted_loops
+            .push((key, self.fork_path.clone()));
         layer.set_outcome(&loop_node.name, NodeOutcome::Group("exhausted"));
         false
     }

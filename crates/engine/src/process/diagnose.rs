@@ -17,14 +17,23 @@ impl Process {
         diagnostics.map(Diagnostic::into_warning).collect()
     }
 
-    pub(super) fn diagnose_errors(&self, errors: &[ValidationError], input: Option<&Document>) -> Vec<Diagnostic> {
+    pub(super) fn diagnose_errors(
+        &self,
+        errors: &[ValidationError],
+        input: Option<&Document>,
+    ) -> Vec<Diagnostic> {
         let node_pointers = if self.short.is_none() && !errors.is_empty() {
             full_graph::node_pointers(&self.file.value)
         } else {
             HashMap::new()
         };
         let mut diagnostics = Vec::new();
-        for ValidationError { code, node, message } in errors {
+        for ValidationError {
+            code,
+            node,
+            message,
+        } in errors
+        {
             let error = DocumentError::new(&Pointer::root(), code, message);
             diagnostics.push(match node {
                 Some(node) => self.diagnose_node_error(node, error, &node_pointers),
@@ -37,7 +46,11 @@ impl Process {
     }
 
     /// Points an error that belongs to no node at the input, the plan or the graph, by its code.
-    fn diagnose_general_error(&self, mut error: DocumentError, input: Option<&Document>) -> Diagnostic {
+    fn diagnose_general_error(
+        &self,
+        mut error: DocumentError,
+        input: Option<&Document>,
+    ) -> Diagnostic {
         let plan_file = self.plan_file.as_ref();
         let file = match error.code {
             "input-mismatch" if input.is_some() => {
@@ -61,12 +74,19 @@ impl Process {
         mut error: DocumentError,
         node_pointers: &HashMap<&str, Pointer>,
     ) -> Diagnostic {
-        if error.code == check::UNSAFE_SCRIPT && let Some(diagnostic) = self.diagnose_script(node, error.clone()) {
+        if error.code == check::UNSAFE_SCRIPT
+            && let Some(diagnostic) = self.diagnose_script(node, error.clone())
+        {
             return diagnostic;
         }
         let Some(short) = &self.short else {
-            error.pointer = node_pointers.get(node.as_str()).cloned().unwrap_or_default();
-            let diagnostic = self.file.diagnose_in_keys(&error, keys_to_search(error.code));
+            error.pointer = node_pointers
+                .get(node.as_str())
+                .cloned()
+                .unwrap_or_default();
+            let diagnostic = self
+                .file
+                .diagnose_in_keys(&error, keys_to_search(error.code));
             return diagnostic.with_node(Some(node.clone()));
         };
         let Some((step, pointer)) = short.origin(node) else {
@@ -80,9 +100,14 @@ impl Process {
     /// Points at the unsafe line of a node's script, in whichever file has that script.
     fn diagnose_script(&self, node: &Name, mut error: DocumentError) -> Option<Diagnostic> {
         let binding = self.plan.nodes.get(node)?;
-        let executable = self.graph.executables().find(|executable| executable.name == *node)?;
+        let executable = self
+            .graph
+            .executables()
+            .find(|executable| executable.name == *node)?;
         let problem = script::check_binding(binding, executable.is_verifier()).err()?;
-        if let Some(plan_file) = &self.plan_file && !plan_file.value["nodes"][node.as_str()].is_null() {
+        if let Some(plan_file) = &self.plan_file
+            && !plan_file.value["nodes"][node.as_str()].is_null()
+        {
             error.pointer = Pointer::root().join("nodes").join(node);
             let diagnostic = plan_file.diagnose_script(&error, &problem);
             return Some(diagnostic.with_node(Some(node.clone())));

@@ -28,7 +28,8 @@ pub fn read(file: &Document) -> Result<Graph, Diagnostics> {
     let root = Pointer::root();
     let nodes = list_nodes(&file.value);
     if nodes.len() == MAX_NODES {
-        let message = format!("the graph has {MAX_NODES} nodes or more, which is over the limit; split it");
+        let message =
+            format!("the graph has {MAX_NODES} nodes or more, which is over the limit; split it");
         let error = DocumentError::new(&root.join("root"), "ceiling", message);
         return Err(file.diagnose(&error).into());
     }
@@ -62,7 +63,9 @@ pub fn read(file: &Document) -> Result<Graph, Diagnostics> {
 /// one, which is the one that gets the error.
 pub fn node_pointers(graph: &Value) -> HashMap<&str, Pointer> {
     let nodes = list_nodes(graph).into_iter();
-    nodes.filter_map(|(pointer, node)| Some((node["name"].as_str()?, pointer))).collect()
+    nodes
+        .filter_map(|(pointer, node)| Some((node["name"].as_str()?, pointer)))
+        .collect()
 }
 
 /// Returns the graph's nodes in document order, up to [`MAX_NODES`].
@@ -72,11 +75,14 @@ fn list_nodes(graph: &Value) -> Vec<(Pointer, &Value)> {
         pending.push((Pointer::root().join("root"), root));
     }
     let mut nodes = Vec::new();
-    while nodes.len() < MAX_NODES && let Some((pointer, node)) = pending.pop() {
+    while nodes.len() < MAX_NODES
+        && let Some((pointer, node)) = pending.pop()
+    {
         for child_path in child_paths(node).into_iter().rev() {
             let child = node.pointer(&child_path).unwrap_or(&Value::Null);
             let segments = child_path.split('/').skip(1);
-            let child_pointer = segments.fold(pointer.clone(), |parent, segment| parent.join(segment));
+            let child_pointer =
+                segments.fold(pointer.clone(), |parent, segment| parent.join(segment));
             pending.push((child_pointer, child));
         }
         nodes.push((pointer, node));
@@ -87,7 +93,11 @@ fn list_nodes(graph: &Value) -> Vec<(Pointer, &Value)> {
 /// Returns the JSON Pointers of a node's children, relative to the node.
 fn child_paths(node: &Value) -> Vec<String> {
     let indexes = |key: &str| 0..node[key].as_array().map_or(0, Vec::len);
-    let arm_suffix = if node["kind"] == "choice" { "/node" } else { "" };
+    let arm_suffix = if node["kind"] == "choice" {
+        "/node"
+    } else {
+        ""
+    };
     let children = indexes("children").map(|index| format!("/children/{index}"));
     let branches = indexes("branches").map(|index| format!("/branches/{index}{arm_suffix}"));
     children
@@ -176,7 +186,8 @@ impl Copier<'_> {
     fn copy_nested(&mut self, segment: &str, value: &Value) -> Option<Value> {
         let parent_length = self.current_path.len();
         self.current_path.push('/');
-        self.current_path.push_str(&segment[..segment.floor_char_boundary(MAX_KEY_BYTES)]);
+        self.current_path
+            .push_str(&segment[..segment.floor_char_boundary(MAX_KEY_BYTES)]);
         let copy = self.copy(value);
         self.current_path.truncate(parent_length);
         copy

@@ -49,7 +49,11 @@ enum ParsedPlan {
 
 impl Process {
     /// Loads a process. `delivery_override` replaces the delivery mode of a short file.
-    pub fn load(file: Document, plan_source: Plan, delivery_override: Option<Mode>) -> Result<Self, Diagnostics> {
+    pub fn load(
+        file: Document,
+        plan_source: Plan,
+        delivery_override: Option<Mode>,
+    ) -> Result<Self, Diagnostics> {
         let graph_result = read_graph(&file, delivery_override);
         let ((graph, short), parsed_plan) = match (graph_result, read_plan(&plan_source)) {
             (Ok(graph), Ok(plan)) => (graph, plan),
@@ -59,7 +63,11 @@ impl Process {
                 return Err(errors);
             }
         };
-        let names_all_agents = || short.as_ref().is_some_and(|short| short.bindings.is_complete());
+        let names_all_agents = || {
+            short
+                .as_ref()
+                .is_some_and(|short| short.bindings.is_complete())
+        };
         let needs_placeholders = matches!(plan_source, Plan::Unneeded) && !names_all_agents();
         let plan = match (&short, parsed_plan) {
             (Some(short), ParsedPlan::Exact(mut plan)) => {
@@ -77,7 +85,11 @@ impl Process {
             (None, ParsedPlan::None) => {
                 let message = "a full graph needs a plan; give `--runtime-config` or \
                                `--uniform-runtime-config`";
-                Err(vec![DocumentError::new(&Pointer::root(), "binding-missing", message)])
+                Err(vec![DocumentError::new(
+                    &Pointer::root(),
+                    "binding-missing",
+                    message,
+                )])
             }
         };
         let plan = plan.map_err(|errors| diagnose_all(&file, &errors))?;
@@ -85,7 +97,14 @@ impl Process {
             Plan::Exact(file) | Plan::Uniform(file) => Some(file),
             Plan::Absent | Plan::Unneeded => None,
         };
-        Ok(Self { graph, plan, has_stand_ins: needs_placeholders, file, plan_file, short })
+        Ok(Self {
+            graph,
+            plan,
+            has_stand_ins: needs_placeholders,
+            file,
+            plan_file,
+            short,
+        })
     }
 
     /// Loads a process from JSON or YAML text that is either a short file that names its agents, or
@@ -113,7 +132,8 @@ impl Process {
     /// Admits a run of the process with this input, and returns it with the warnings.
     pub fn admit(&self, input: &Document) -> Result<(Admitted, Vec<Diagnostic>), Diagnostics> {
         input.check_as_prose()?;
-        match check::admit_with_warnings(self.graph.clone(), self.plan.clone(), input.value.clone()) {
+        match check::admit_with_warnings(self.graph.clone(), self.plan.clone(), input.value.clone())
+        {
             Ok((admitted, warnings)) => Ok((admitted, self.diagnose_warnings(&warnings))),
             Err(errors) => Err(Diagnostics(self.diagnose_errors(&errors.0, Some(input)))),
         }
@@ -121,7 +141,10 @@ impl Process {
 }
 
 /// Reads a full graph, or compiles a short file.
-fn read_graph(file: &Document, delivery_override: Option<Mode>) -> Result<(Graph, Option<Compiled>), Diagnostics> {
+fn read_graph(
+    file: &Document,
+    delivery_override: Option<Mode>,
+) -> Result<(Graph, Option<Compiled>), Diagnostics> {
     if short::is_short(&file.value) {
         return match short::compile(&file.value, delivery_override) {
             Ok((graph, compiled)) => Ok((graph, Some(compiled))),
@@ -146,8 +169,11 @@ fn read_plan(source: &Plan) -> Result<ParsedPlan, Diagnostics> {
 
 /// Turns errors into diagnostics, sorted by their position in the file.
 fn diagnose_all(file: &Document, errors: &[DocumentError]) -> Diagnostics {
-    let mut diagnostics: Vec<_> =
-        errors.iter().take(MAX_DIAGNOSTICS).map(|error| file.diagnose(error)).collect();
+    let mut diagnostics: Vec<_> = errors
+        .iter()
+        .take(MAX_DIAGNOSTICS)
+        .map(|error| file.diagnose(error))
+        .collect();
     diagnostics.sort_by_key(|diagnostic| (diagnostic.line, diagnostic.column));
     // A YAML alias repeats the errors in its anchor, at the anchor's position.
     diagnostics.dedup();
@@ -163,7 +189,8 @@ fn placeholder_agent() -> UniformPlan {
 /// because an agent needs instructions.
 fn placeholder_plan(graph: &Graph) -> RuntimePlan {
     let script = json!({"kind": "script", "command": ["true"]});
-    let script: Binding = serde_json::from_value(script).expect("the placeholder is a valid binding");
+    let script: Binding =
+        serde_json::from_value(script).expect("the placeholder is a valid binding");
     let mut plan = placeholder_agent().bind(graph);
     for node in graph.executables() {
         let is_built_in = node.worker.delivery().is_some() || node.worker.is_recheck();

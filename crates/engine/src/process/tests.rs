@@ -1,21 +1,21 @@
-//! Messages about a full graph point at the place in its file.
+//! Tests that messages about a full graph point at the right line of its file.
 
 use serde_json::Value;
 
 use super::*;
-use crate::test_graphs::*;
+use crate::test_support::graphs::*;
 
-/// Each fault's code, node and message, and the line of the file at which it points.
-fn faults(graph: &Value) -> Vec<String> {
+/// Returns each error's code and node, the line of the file that it points at, and its message.
+fn errors(graph: &Value) -> Vec<String> {
     let file = Document::parse("g.json", format!("{graph:#}")).unwrap();
     let found = Process::load(file, Plan::Unneeded, None).and_then(|process| process.check());
-    let shown = |fault: &Diagnostic| {
-        let node = fault.node.as_ref().map_or("", |node| node.as_str());
+    let shown = |error: &Diagnostic| {
+        let node = error.node.as_ref().map_or("", |node| node.as_str());
         format!(
             "{} {node} <{}> {}",
-            fault.code,
-            fault.excerpt.trim(),
-            fault.message
+            error.code,
+            error.excerpt.trim(),
+            error.message
         )
     };
     found.unwrap_err().0.iter().map(shown).collect()
@@ -24,19 +24,19 @@ fn faults(graph: &Value) -> Vec<String> {
 #[track_caller]
 fn assert_each_has(found: Vec<String>, expected: &[&[&str]]) {
     assert_eq!(found.len(), expected.len(), "{found:#?}");
-    for (fault, parts) in found.iter().zip(expected) {
-        assert!(parts.iter().all(|part| fault.contains(part)), "{fault}");
+    for (error, parts) in found.iter().zip(expected) {
+        assert!(parts.iter().all(|part| error.contains(part)), "{error}");
     }
 }
 
 #[test]
-fn every_slip_of_syntax_is_found_at_once() {
-    let mut graph = run([step("one"), step("two"), verifier("three")]).graph;
+fn every_syntax_error_is_found_at_once() {
+    let mut graph = submission([step("one"), step("two"), verifier("three")]).graph;
     graph["root"]["children"][0]["atempts"] = json!(2);
     graph["root"]["children"][1]["kind"] = json!("stpe");
     graph["root"]["children"][2]["attempts"] = json!("2");
     assert_each_has(
-        faults(&graph),
+        errors(&graph),
         &[
             &["one <\"atempts\": 2,>", "did you mean `attempts`?"],
             &["two <\"kind\": \"stpe\",>", "did you mean `step`?"],
@@ -46,16 +46,16 @@ fn every_slip_of_syntax_is_found_at_once() {
 }
 
 #[test]
-fn every_fault_of_meaning_is_found_at_once() {
-    let misspelt = unless("route", is("reveiw", "rejected"));
-    let graph = run([
+fn every_validation_error_is_found_at_once() {
+    let misspelt = fail_if("route", is("reveiw", "rejected"));
+    let graph = submission([
         verifier("review"),
         misspelt,
         writer("count", "task", kind("integer")),
     ])
     .graph;
     assert_each_has(
-        faults(&graph),
+        errors(&graph),
         &[
             &["route <\"name\": \"reveiw\",>", "did you mean `review`?"],
             &["type-mismatch count <", "integer", "string"],
@@ -69,9 +69,9 @@ fn a_missed_case_is_named() {
         (is("review", "accepted rejected"), step("on")),
         (is("review", "crash malformed refusal"), fail("stop")),
     ];
-    let graph = run([verifier("review"), choice("route", arms)]).graph;
+    let graph = submission([verifier("review"), choice("route", arms)]).graph;
     assert_each_has(
-        faults(&graph),
+        errors(&graph),
         &[&[
             "not-exhaustive route <\"name\": \"review\",>",
             "when `review` times out",
@@ -95,10 +95,10 @@ fn a_fail_cannot_use_a_reason_that_the_manual_lists_as_the_engines() {
         .collect();
     assert!(reasons.len() >= 17, "{reasons:?}");
     for reason in reasons.into_iter().chain(["unhandled", "runtime_lost"]) {
-        let full = Run::of(fail("stop").with("reason", json!(reason))).graph;
+        let full = Submission::with_root(fail("stop").with("reason", json!(reason))).graph;
         let short = json!({"steps": [{"step": "work", "run": "make"}, {"fail": reason}]});
         for graph in [full, short] {
-            assert_each_has(faults(&graph), &[&[&format!("`{reason}` is reserved")]]);
+            assert_each_has(errors(&graph), &[&[&format!("`{reason}` is reserved")]]);
         }
     }
 }
@@ -111,7 +111,10 @@ fn a_file_can_hold_a_graph_of_4000_steps_that_pass_a_value_on() {
         "kind": "step", "name": "a", "worker": "relay@1", "instructions": "Work.", "attempts": 1,
         "input": record, "output": record,
         "inputBindings": [{"target": ["note"], "value": {"source": "state", "path": ["note"]}}],
-        "writeBindings": [{"target": ["note"], "value": {"node": "a", "channel": "out", "path": ["note"]}}],
+        "writeBindings": [{
+            "target": ["note"],
+            "value": {"node": "a", "channel": "out", "path": ["note"]},
+        }],
     });
     assert!(Document::parse("g.json", json!(vec![step; 4096]).to_string()).is_ok());
 }

@@ -40,14 +40,22 @@ impl Run {
             .filter(|(name, label)| self.has_accepted(name, label, &tree))
             .map(|(name, _)| name.clone())
             .collect();
-        DeliveryRecord { approved_by, verdicts: self.verdicts.values().cloned().collect(), commit, tree }
+        DeliveryRecord {
+            approved_by,
+            verdicts: self.verdicts.values().cloned().collect(),
+            commit,
+            tree,
+        }
     }
 
     /// Returns whether the verifier's latest verdict is about `tree` and has the accepting `label`.
     /// A verifier that can edit the run's files approves nothing.
     fn has_accepted(&self, verifier: &Name, label: &str, tree: &ObjectId) -> bool {
         // The verifier may be in a map with one item, so look for its first instance.
-        let lowest_instance = NodeInstance { node: verifier.clone(), map_indices: Vec::new() };
+        let lowest_instance = NodeInstance {
+            node: verifier.clone(),
+            map_indices: Vec::new(),
+        };
         let Some((_, verdict)) = self.verdicts.range(lowest_instance..).next() else {
             return false;
         };

@@ -69,10 +69,16 @@ impl Run {
         reached_at: Timestamp,
     ) -> Turn {
         let instance = attempt.instance();
-        let new_conversation = Conversation { opened_by: execution, ..Conversation::default() };
+        let new_conversation = Conversation {
+            opened_by: execution,
+            ..Conversation::default()
+        };
         let is_delivery = config.role == Role::Delivery;
         Turn {
-            id: TurnId { execution, number: 0 },
+            id: TurnId {
+                execution,
+                number: 0,
+            },
             node: instance.node.clone(),
             input: attempt.visit.input.clone(),
             tree,
@@ -80,7 +86,10 @@ impl Run {
             timeout: config.timeout,
             parking: None,
             was_interrupted: false,
-            conversation: self.conversations.remove(&instance).unwrap_or(new_conversation),
+            conversation: self
+                .conversations
+                .remove(&instance)
+                .unwrap_or(new_conversation),
             correction: None,
             delivery_state: self.delivery_state.clone().filter(|_| is_delivery),
             claims: self.reproductions_of(&instance),
@@ -90,16 +99,24 @@ impl Run {
 
     /// Returns the reason and the cause with which the run fails, if a node with this role must not
     /// begin on `tree`.
-    fn reason_not_to_begin(&mut self, role: Role, tree: &ObjectId) -> Option<(EngineReason, String)> {
+    fn reason_not_to_begin(
+        &mut self,
+        role: Role,
+        tree: &ObjectId,
+    ) -> Option<(EngineReason, String)> {
         let stall = match role {
             Role::Delivery => {
                 let cause = self.missing_approval(tree)?;
                 return Some((EngineReason::ApprovalMissing, cause));
             }
             Role::Step => self.stall_detector.as_mut()?.check_before_repair()?,
-            Role::Verifier | Role::Recheck => self.stall_detector.as_ref()?.check_before_review(tree)?,
+            Role::Verifier | Role::Recheck => {
+                self.stall_detector.as_ref()?.check_before_review(tree)?
+            }
         };
         // While other work is running, the tree is not the result of a single repair.
-        self.live.is_empty().then_some((EngineReason::NoProgress, stall))
+        self.live
+            .is_empty()
+            .then_some((EngineReason::NoProgress, stall))
     }
 }

@@ -10,20 +10,30 @@ use super::execution::Wait;
 impl Run {
     /// Returns whether the run's only live work is a delivery that is waiting for its forge.
     pub fn is_resting(&self) -> bool {
-        !self.live.is_empty() && self.live.values().all(|execution| execution.forge_wait.is_some())
+        !self.live.is_empty()
+            && self
+                .live
+                .values()
+                .all(|execution| execution.forge_wait.is_some())
     }
 
     /// Returns the head commit and the pull request of the run's branch, once the run has pushed.
     pub fn delivered(&self) -> Option<Delivered> {
         let state = self.delivery_state.as_ref()?;
-        Some(Delivered { head: state.head.clone(), pull_request: state.pull_url.clone() })
+        Some(Delivered {
+            head: state.head.clone(),
+            pull_request: state.pull_url.clone(),
+        })
     }
 
     /// Returns the turn of a delivery that began but has not answered, with the latest known state
     /// of the run's branch.
     pub fn unanswered_delivery(&self) -> Option<Turn> {
         let turn = self.unanswered_delivery.clone()?;
-        Some(Turn { delivery_state: self.delivery_state.clone(), ..turn })
+        Some(Turn {
+            delivery_state: self.delivery_state.clone(),
+            ..turn
+        })
     }
 
     /// Records that a delivery is waiting. Only a new reason produces a decision.
@@ -56,7 +66,10 @@ impl Run {
             });
         }
         // A merge changes the latest tree, so the workspace must be updated to match.
-        let has_merged = report.snapshot.as_ref().is_some_and(|snapshot| snapshot.base.is_some());
+        let has_merged = report
+            .snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.base.is_some());
         if has_merged {
             self.request_restore();
         }

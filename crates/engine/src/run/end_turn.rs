@@ -110,7 +110,10 @@ impl Run {
         turn.correction = Some(failure.message.clone());
         turn.parking = None;
         turn.was_interrupted = false;
-        self.decisions.push(Decision::Correct { execution: turn.id.execution, fault: failure.message });
+        self.decisions.push(Decision::Correct {
+            execution: turn.id.execution,
+            fault: failure.message,
+        });
         self.start_next_turn(execution);
     }
 
@@ -125,7 +128,8 @@ impl Run {
         let attempt = &execution.attempt;
         let config = &execution.config;
         let turn = &execution.turn;
-        self.unanswered_delivery.take_if(|delivery| delivery.id.execution == turn.id.execution);
+        self.unanswered_delivery
+            .take_if(|delivery| delivery.id.execution == turn.id.execution);
 
         // A step's answer is only its output, even if that has a field called `signals`.
         let channel = |name: &str| match config.role {
@@ -150,7 +154,8 @@ impl Run {
         // a fallback agent.
         let is_own_agent = turn.conversation.choice == 0;
         if config.session_scope == Some(SessionScope::NodeInstance) && is_own_agent {
-            self.conversations.insert(attempt.instance(), turn.conversation.clone());
+            self.conversations
+                .insert(attempt.instance(), turn.conversation.clone());
         }
         self.finish_visit(&attempt.visit, Some(turn.id.execution), Ok(answer), verdict);
     }
@@ -168,7 +173,11 @@ impl Run {
 
         let attempt = execution.attempt;
         if error == NodeError::Crash && attempt.number < execution.config.max_attempts {
-            self.pending.push(Attempt { number: attempt.number + 1, lost_executions: 0, ..attempt });
+            self.pending.push(Attempt {
+                number: attempt.number + 1,
+                lost_executions: 0,
+                ..attempt
+            });
         } else {
             self.finish_visit(&attempt.visit, None, Err(error), None);
         }

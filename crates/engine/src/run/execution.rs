@@ -25,7 +25,12 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub fn first(visit: Visit) -> Self {
-        Self { visit, number: 1, lost_executions: 0, reached_at: None }
+        Self {
+            visit,
+            number: 1,
+            lost_executions: 0,
+            reached_at: None,
+        }
     }
 
     pub fn instance(&self) -> NodeInstance {

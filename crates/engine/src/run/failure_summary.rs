@@ -69,8 +69,15 @@ impl FailureSummary {
         rejections.drain(..rejections.len().saturating_sub(max_rejections));
 
         let max_errors = MAX_DIAGNOSTICS - rejections.len();
-        let errors = self.errors.iter().skip(self.errors.len().saturating_sub(max_errors));
-        rejections.into_iter().map(to_diagnostic).chain(errors.cloned()).collect()
+        let errors = self
+            .errors
+            .iter()
+            .skip(self.errors.len().saturating_sub(max_errors));
+        rejections
+            .into_iter()
+            .map(to_diagnostic)
+            .chain(errors.cloned())
+            .collect()
     }
 }
 

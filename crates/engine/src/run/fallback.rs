@@ -50,7 +50,9 @@ impl Run {
                 reason: parking.reason.clone(),
             });
         }
-        if let Some(wait) = &turn.parking && (next == current || wait.until > now) {
+        if let Some(wait) = &turn.parking
+            && (next == current || wait.until > now)
+        {
             self.decisions.push(Decision::Park {
                 execution: id,
                 node: turn.node.clone(),

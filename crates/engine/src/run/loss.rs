@@ -18,7 +18,10 @@ impl Run {
             self.rerun(*id);
         }
         // Restoring would undo the edits of a live writer along with the lost ones.
-        let has_live_writer = self.live.values().any(|execution| execution.config.is_writer);
+        let has_live_writer = self
+            .live
+            .values()
+            .any(|execution| execution.config.is_writer);
         if has_lost_writer && !has_live_writer {
             self.request_restore();
         }
@@ -46,7 +49,10 @@ impl Run {
         if execution.is_cancelled {
             self.finish_execution(&execution, Ending::Cancelled);
         } else if execution.attempt.lost_executions == MAX_RERUNS {
-            let message = format!("it vanished without an exit status {} times", MAX_RERUNS + 1);
+            let message = format!(
+                "it vanished without an exit status {} times",
+                MAX_RERUNS + 1
+            );
             self.fail_execution(execution, Failure::crash(message));
         } else {
             self.finish_execution(&execution, Ending::Lost);

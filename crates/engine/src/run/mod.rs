@@ -170,13 +170,28 @@ impl Run {
             (Stage::Working, Fact::Lost { executions }) => self.handle_lost_executions(executions),
             (Stage::Working, Fact::Restored) => self.finish_restore(),
             (Stage::Working, Fact::EnvironmentLost) => self.handle_lost_environment(),
-            (Stage::Working, Fact::Used { execution, agent, usage_report }) => {
+            (
+                Stage::Working,
+                Fact::Used {
+                    execution,
+                    agent,
+                    usage_report,
+                },
+            ) => {
                 if let Some(execution) = self.live.get(execution) {
                     let charge = self.meter.record(&execution.turn, agent, *usage_report);
                     self.decisions.extend(charge);
                 }
             }
-            (Stage::Working, Fact::Waiting { execution, reason, until, needs_person }) => {
+            (
+                Stage::Working,
+                Fact::Waiting {
+                    execution,
+                    reason,
+                    until,
+                    needs_person,
+                },
+            ) => {
                 let wait = Wait {
                     reason: reason.clone(),
                     until: *until,
@@ -227,7 +242,9 @@ impl Run {
 
     /// Returns whether a live execution should be stopped. Its turn must still report its end.
     pub fn is_cancelled(&self, execution: ExecutionId) -> bool {
-        self.live.get(&execution).is_some_and(|execution| execution.is_cancelled)
+        self.live
+            .get(&execution)
+            .is_some_and(|execution| execution.is_cancelled)
     }
 
     /// Returns whether a current or later turn can still use the conversation that the execution

@@ -65,7 +65,14 @@ fn record_decision(
     decision: Decision,
 ) {
     match decision {
-        Decision::Begin { execution, node, rounds, item, attempt, .. } => {
+        Decision::Begin {
+            execution,
+            node,
+            rounds,
+            item,
+            attempt,
+            ..
+        } => {
             let visit = Visit {
                 execution,
                 node,
@@ -79,7 +86,9 @@ fn record_decision(
             };
             executions.insert(execution, visit);
         }
-        Decision::FinishExecution { execution, ending, .. } => {
+        Decision::FinishExecution {
+            execution, ending, ..
+        } => {
             if let Some(visit) = executions.get_mut(&execution) {
                 visit.ended_at = Some(time);
                 visit.standing = ending.standing();

@@ -54,8 +54,11 @@ impl NodeConfig {
     pub fn for_all_nodes(admitted: &Admitted) -> HashMap<Name, Arc<Self>> {
         let graph = admitted.graph();
         let plan = admitted.plan();
-        let approval_labels: HashMap<_, _> =
-            plan.require_approval.iter().flat_map(|approval| approval.verifiers()).collect();
+        let approval_labels: HashMap<_, _> = plan
+            .require_approval
+            .iter()
+            .flat_map(|approval| approval.verifiers())
+            .collect();
         let mut recheck_scopes = recheck_scopes(&graph.root);
 
         let mut configs = HashMap::new();
@@ -75,7 +78,9 @@ impl NodeConfig {
                 signals: node.signals.clone().unwrap_or_default(),
                 is_writer: plan.is_writer(node),
                 max_attempts: node.attempts.get(),
-                timeout: node.timeout_ms.map(|milliseconds| Duration::from_millis(milliseconds.get())),
+                timeout: node
+                    .timeout_ms
+                    .map(|milliseconds| Duration::from_millis(milliseconds.get())),
                 session_scope: agent.map(|agent| agent.session_scope),
                 agent_labels: agent_choices.map(|choice| choice.to_string()).collect(),
                 may_give_commands: node.may_give_commands(),

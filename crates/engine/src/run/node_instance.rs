@@ -19,7 +19,10 @@ type StoredNodeInstance = (Name, Vec<usize>);
 
 impl From<&VisitKey> for NodeInstance {
     fn from(key: &VisitKey) -> Self {
-        Self { node: key.node.clone(), map_indices: key.map_indices.clone() }
+        Self {
+            node: key.node.clone(),
+            map_indices: key.map_indices.clone(),
+        }
     }
 }
 

@@ -1,13 +1,13 @@
-//! The engine, rebuilt from any prefix of a run's facts, decides the same.
+//! Checks that a run that is rebuilt from any prefix of its facts makes the same decisions.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 use zeroshot_ledger::{Outcome, Parking, Report};
 use zeroshot_protocol::json::{parse_own, to_string};
 
-use super::tests::{answer, prepared, snapshot};
-use super::{Run, *};
-use crate::test_graphs::{self as graphs, *};
+use super::*;
+use crate::test_support::facts::{outcome, prepared, snapshot};
+use crate::test_support::graphs::*;
 
 const SEEDS: u64 = 200;
 
@@ -21,11 +21,11 @@ fn random_node(random: &mut Rng, depth: u32) -> Value {
         2 => seq(&name, [inner(), inner()]),
         3 => par(&name, kind("all"), [inner(), inner()]),
         4 => par(&name, kind("any"), [inner(), inner()]),
-        5 => repeat(&name, inner()).with("maxIterations", json!(2)),
+        5 => loop_node(&name, inner()).with("maxIterations", json!(2)),
         6 => map(&name, 2, inner()),
         _ => {
             let review = format!("v{name}");
-            let route = either(
+            let route = if_else(
                 &format!("c{name}"),
                 is(&review, "rejected"),
                 fail(&format!("f{name}")),
@@ -48,8 +48,8 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
         (_, Some(turn), 4..12) => Fact::Lost {
             executions: vec![turn.id.execution],
         },
-        (_, Some(turn), luck) => {
-            let outcome = match (luck, turn.node.as_str().starts_with('v')) {
+        (_, Some(turn), roll) => {
+            let outcome = match (roll, turn.node.as_str().starts_with('v')) {
                 (12..20, _) => Outcome::Parked(Parking {
                     reason: "limit".into(),
                     since: Timestamp(0),
@@ -57,11 +57,11 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
                     follows_work: false,
                     is_too_late: false,
                 }),
-                (20..30, _) => answer("crash"),
+                (20..30, _) => outcome("crash"),
                 (30..40, _) => Outcome::Answered(json!(7)),
-                (40..50, true) => answer("rejected"),
-                (_, true) => answer("accepted"),
-                (_, false) => answer("ok"),
+                (40..50, true) => outcome("rejected"),
+                (_, true) => outcome("accepted"),
+                (_, false) => outcome("ok"),
             };
             let report = Report {
                 snapshot: snapshot(random.u32(..)),
@@ -76,9 +76,9 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
     }
 }
 
-/// All that a driver can learn from the engine after a fact.
-fn observe(run: &mut Run, at: usize, fact: &Fact) -> String {
-    let decisions = run.apply(Timestamp(at as i64), fact);
+/// Applies a fact, and returns everything that a driver can then learn from the engine.
+fn observe(run: &mut Run, index: usize, fact: &Fact) -> String {
+    let decisions = run.apply(Timestamp(index as i64), fact);
     let turns: Vec<_> = run
         .turns()
         .map(|turn| (turn, run.is_cancelled(turn.id.execution)))
@@ -99,25 +99,27 @@ fn an_engine_rebuilt_from_any_prefix_decides_the_same() {
     let mut prefixes = 0;
     for seed in 0..SEEDS {
         let random = &mut Rng::with_seed(seed);
-        let graph = graphs::run([random_node(random, 3), random_node(random, 2)]);
+        let graph = submission([random_node(random, 3), random_node(random, 2)]);
         let graph = graph.edit(|run| run.input["items"] = json!([{"id": "a"}, {"id": "b"}]));
         let admitted = Arc::new(
             graph
                 .admit()
-                .unwrap_or_else(|faults| panic!("seed {seed}: {faults}")),
+                .unwrap_or_else(|errors| panic!("seed {seed}: {errors}")),
         );
         let stored: Arc<Admitted> = parse_own(&to_string(&admitted)).unwrap();
-        let (mut live, mut ledger) = (Run::new(admitted, Default::default()), Vec::<Fact>::new());
+        let mut live = Run::new(admitted, Default::default());
+        let mut ledger = Vec::<Fact>::new();
         while live.stage() != Stage::Finished {
             let mut rebuilt = Run::new(stored.clone(), Default::default());
-            for (at, fact) in ledger.iter().enumerate() {
-                rebuilt.apply(Timestamp(at as i64), fact);
+            for (index, fact) in ledger.iter().enumerate() {
+                rebuilt.apply(Timestamp(index as i64), fact);
             }
-            let (at, fact) = (ledger.len(), random_fact(random, &live));
+            let index = ledger.len();
+            let fact = random_fact(random, &live);
             assert_eq!(
-                observe(&mut rebuilt, at, &fact),
-                observe(&mut live, at, &fact),
-                "seed {seed}, fact {at}"
+                observe(&mut rebuilt, index, &fact),
+                observe(&mut live, index, &fact),
+                "seed {seed}, fact {index}"
             );
             ledger.push(parse_own(&to_string(&fact)).unwrap());
             assert!(ledger.len() < 1000, "seed {seed} does not end");

@@ -40,8 +40,13 @@ pub(super) struct ReviewerReproductions {
 impl Run {
     /// Returns the commands that `reviewer` gave earlier, with their latest results.
     pub(super) fn reproductions_of(&self, reviewer: &NodeInstance) -> Vec<Reproduction> {
-        let found = self.reproductions.iter().find(|entry| entry.reviewer == *reviewer);
-        found.map(|entry| entry.commands.clone()).unwrap_or_default()
+        let found = self
+            .reproductions
+            .iter()
+            .find(|entry| entry.reviewer == *reviewer);
+        found
+            .map(|entry| entry.commands.clone())
+            .unwrap_or_default()
     }
 
     /// Runs the commands in a reviewer's answer, and then completes the execution with that answer.
@@ -65,17 +70,23 @@ impl Run {
     pub(super) fn start_recheck(&mut self, mut execution: Execution) {
         let map_indices = &execution.attempt.visit.key.map_indices;
         for entry in &self.reproductions {
-            let is_in_scope = execution.config.recheck_scope.contains(&entry.reviewer.node)
+            let is_in_scope = execution
+                .config
+                .recheck_scope
+                .contains(&entry.reviewer.node)
                 && entry.reviewer.map_indices.starts_with(map_indices);
             if !is_in_scope {
                 continue;
             }
             for reproduction in &entry.commands {
                 if reproduction.standing != Standing::NotReproduced {
-                    execution.reproduction_queue.pending.push_back(ReviewerCommand {
-                        reviewer: entry.reviewer.clone(),
-                        command: reproduction.command.clone(),
-                    });
+                    execution
+                        .reproduction_queue
+                        .pending
+                        .push_back(ReviewerCommand {
+                            reviewer: entry.reviewer.clone(),
+                            command: reproduction.command.clone(),
+                        });
                 }
             }
         }
@@ -117,7 +128,10 @@ impl Run {
             execution: turn.id.execution,
             command: next.command.clone(),
         });
-        turn.trial = Some(ReproductionRun { command: next.command, claimant: next.reviewer.node });
+        turn.trial = Some(ReproductionRun {
+            command: next.command,
+            claimant: next.reviewer.node,
+        });
         self.start_next_turn(execution);
     }
 
@@ -131,14 +145,21 @@ impl Run {
         mut answer: Value,
         results: Vec<(ReviewerCommand, ReproductionResult)>,
     ) -> Value {
-        let earlier = self.reproductions.extract_if(.., |entry| entry.reviewer == reviewer);
+        let earlier = self
+            .reproductions
+            .extract_if(.., |entry| entry.reviewer == reviewer);
         let mut commands: Vec<_> = earlier.flat_map(|entry| entry.commands).collect();
         commands.retain(|earlier| {
-            let is_repeated = results.iter().any(|(new, _)| new.command == earlier.command);
+            let is_repeated = results
+                .iter()
+                .any(|(new, _)| new.command == earlier.command);
             earlier.standing == Standing::Fixed && !is_repeated
         });
 
-        let mut message = answer["diagnostic"]["message"].as_str().unwrap_or_default().to_owned();
+        let mut message = answer["diagnostic"]["message"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
         for (ReviewerCommand { command, .. }, result) in results {
             let (standing, heading) = if result.has_failed {
                 (Standing::Confirmed, "Reproduced")
@@ -146,14 +167,19 @@ impl Run {
                 (Standing::NotReproduced, "Not reproduced")
             };
             let output = result.account;
-            message += &format!("\n\n{heading} by the engine, in a fresh copy:\n$ {command}\n{output}");
+            message +=
+                &format!("\n\n{heading} by the engine, in a fresh copy:\n$ {command}\n{output}");
             commands.push(Reproduction { command, standing });
         }
         answer["diagnostic"]["message"] = message.into();
 
         commands.drain(..commands.len().saturating_sub(MAX_COMMANDS_PER_REVIEWER));
         if !commands.is_empty() {
-            self.reproductions.push(ReviewerReproductions { reviewer, commands, needs_review: false });
+            self.reproductions.push(ReviewerReproductions {
+                reviewer,
+                commands,
+                needs_review: false,
+            });
         }
         answer
     }
@@ -167,12 +193,19 @@ impl Run {
         let mut failing_reviewers = Vec::new();
         let mut failures = String::new();
         for (ReviewerCommand { reviewer, command }, result) in results {
-            let entry = self.reproductions.iter_mut().find(|entry| entry.reviewer == reviewer);
+            let entry = self
+                .reproductions
+                .iter_mut()
+                .find(|entry| entry.reviewer == reviewer);
             let Some(entry) = entry else {
                 continue;
             };
             needs_review |= entry.needs_review;
-            let standing = if result.has_failed { Standing::StillFails } else { Standing::Fixed };
+            let standing = if result.has_failed {
+                Standing::StillFails
+            } else {
+                Standing::Fixed
+            };
             for reproduction in &mut entry.commands {
                 if reproduction.command == command {
                     reproduction.standing = standing;
@@ -186,16 +219,21 @@ impl Run {
         }
 
         if failing_reviewers.is_empty() {
-            return recheck_answer(ACCEPTED, "Accepted. Every command that had failed now passes.");
+            return recheck_answer(
+                ACCEPTED,
+                "Accepted. Every command that had failed now passes.",
+            );
         }
         if needs_review {
-            let message = format!("These still fail, and their reviewers are asked again.{failures}");
+            let message =
+                format!("These still fail, and their reviewers are asked again.{failures}");
             return recheck_answer(ACCEPTED, &message);
         }
         for entry in &mut self.reproductions {
             entry.needs_review |= failing_reviewers.contains(&entry.reviewer);
         }
-        let message = format!("Rejected without a review, as these fail after the repair.{failures}");
+        let message =
+            format!("Rejected without a review, as these fail after the repair.{failures}");
         recheck_answer(REJECTED, &message)
     }
 }

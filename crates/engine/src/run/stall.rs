@@ -32,7 +32,9 @@ impl StallDetector {
     ) {
         self.last_reviewed_tree = Some(tree.clone());
         let rejections = self.rejections.entry(tree.clone()).or_default();
-        if let Some(rejection) = rejection && rejection.kind == VerdictKind::Rejected {
+        if let Some(rejection) = rejection
+            && rejection.kind == VerdictKind::Rejected
+        {
             let is_repeated = rejections.insert(verifier, rejection.clone()).is_some();
             *self.are_all_repeated.get_or_insert(true) &= is_repeated;
         } else {
@@ -45,7 +47,10 @@ impl StallDetector {
         if self.are_all_repeated.take() != Some(true) {
             return None;
         }
-        self.describe("a repair changed nothing", self.last_reviewed_tree.as_ref()?)
+        self.describe(
+            "a repair changed nothing",
+            self.last_reviewed_tree.as_ref()?,
+        )
     }
 
     /// Called before a verifier begins. Returns a failure message if a repair went back to `tree`,

@@ -17,27 +17,41 @@ impl Run {
                 terminal_result: result.clone(),
                 metadata: self.metadata(),
             },
-            _ if self.is_stopping => Status::Stopping { active_executions: self.active_executions() },
-            _ => Status::Running { active_executions: self.active_executions() },
+            _ if self.is_stopping => Status::Stopping {
+                active_executions: self.active_executions(),
+            },
+            _ => Status::Running {
+                active_executions: self.active_executions(),
+            },
         }
     }
 
     /// Returns the executions whose current turn had to wait for a provider or a forge, even if
     /// that wait is over.
     pub fn parked(&self) -> Vec<Parked> {
-        self.live.values().filter_map(to_parked).take(MAX_LISTED_EXECUTIONS).collect()
+        self.live
+            .values()
+            .filter_map(to_parked)
+            .take(MAX_LISTED_EXECUTIONS)
+            .collect()
     }
 
     fn active_executions(&self) -> Vec<ActiveExecution> {
         self.turns()
             .take(MAX_LISTED_EXECUTIONS)
-            .map(|turn| ActiveExecution { execution: turn.id.execution, node: turn.node.clone() })
+            .map(|turn| ActiveExecution {
+                execution: turn.id.execution,
+                node: turn.node.clone(),
+            })
             .collect()
     }
 
     fn metadata(&self) -> Option<Metadata> {
         let usage = self.meter.total()?;
-        let token_usage = TokenUsage { tokens: usage.tokens, complete: usage.complete };
+        let token_usage = TokenUsage {
+            tokens: usage.tokens,
+            complete: usage.complete,
+        };
         Some(Metadata { token_usage })
     }
 }

@@ -42,7 +42,9 @@ impl Run {
         let Some(inherited_results) = self.inherited_results.take() else {
             return;
         };
-        let transition = self.interpreter.start(self.admitted.graph(), self.admitted.input());
+        let transition = self
+            .interpreter
+            .start(self.admitted.graph(), self.admitted.input());
         self.apply_transition(transition);
         for inherited in inherited_results {
             let is_same_visit = |attempt: &Attempt| attempt.visit.key == inherited.key;
@@ -51,7 +53,8 @@ impl Run {
                 continue;
             };
             let attempt = self.pending.remove(index);
-            self.reused_visits.push((inherited.key.clone(), inherited.standing()));
+            self.reused_visits
+                .push((inherited.key.clone(), inherited.standing()));
             self.finish_visit(&attempt.visit, None, inherited.result, inherited.verdict);
         }
     }
@@ -84,14 +87,17 @@ impl Run {
             {
                 detector.record_verdict(instance.clone(), &verdict.tree, rejection.as_ref());
             }
-            self.failure_summary.record_verdict(instance.clone(), rejection);
+            self.failure_summary
+                .record_verdict(instance.clone(), rejection);
         }
         match verdict {
             Some(verdict) => self.verdicts.insert(instance, verdict),
             None => self.verdicts.remove(&instance),
         };
         let graph = self.admitted.graph();
-        let transition = self.interpreter.finish_visit(graph, self.admitted.input(), visit, result);
+        let transition = self
+            .interpreter
+            .finish_visit(graph, self.admitted.input(), visit, result);
         self.apply_transition(transition);
     }
 
@@ -106,10 +112,12 @@ impl Run {
             }
         };
         for (key, fork_path) in transition.exhausted_loops {
-            self.trace.record(|| TraceEvent::LoopExhausted { key, fork_path });
+            self.trace
+                .record(|| TraceEvent::LoopExhausted { key, fork_path });
         }
         for visit in transition.started {
-            self.trace.record(|| TraceEvent::VisitStarted(visit.fork_path.clone()));
+            self.trace
+                .record(|| TraceEvent::VisitStarted(visit.fork_path.clone()));
             self.pending.push(Attempt::first(visit));
         }
         if !transition.cancelled.is_empty() {
@@ -192,7 +200,9 @@ impl Run {
             && !matches!(self.stage, Stage::Clearing | Stage::Finished)
         {
             self.stage = Stage::Clearing;
-            self.decisions.push(Decision::FinishRun { result: result.clone() });
+            self.decisions.push(Decision::FinishRun {
+                result: result.clone(),
+            });
         }
     }
 }

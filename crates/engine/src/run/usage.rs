@@ -41,7 +41,10 @@ impl UsageMeter {
     /// Returns the run's total usage, or `None` until an agent has worked.
     pub fn total(&self) -> Option<Usage> {
         let open = self.open.values().map(|entry| entry.share.usage);
-        self.closed_total.into_iter().chain(open).reduce(Usage::plus)
+        self.closed_total
+            .into_iter()
+            .chain(open)
+            .reduce(Usage::plus)
     }
 
     /// Returns the tokens and the known cost that count against budgets.
@@ -107,9 +110,15 @@ impl UsageMeter {
         let new_cost = known_cost.minus(entry.charged_cost);
         entry.charged_cost = entry.charged_cost.plus(new_cost);
 
-        let added = Amount { tokens: new_tokens.total(), known_cost_usd: new_cost };
+        let added = Amount {
+            tokens: new_tokens.total(),
+            known_cost_usd: new_cost,
+        };
         self.charged = self.charged.plus(added);
-        let charge = Decision::Charge { tokens: new_tokens, known_cost: new_cost };
+        let charge = Decision::Charge {
+            tokens: new_tokens,
+            known_cost: new_cost,
+        };
         (added != Amount::default()).then_some(charge)
     }
 
@@ -122,7 +131,11 @@ impl UsageMeter {
     pub(super) fn mark_incomplete(&mut self, execution: ExecutionId) {
         match self.open.get_mut(&execution) {
             Some(entry) => entry.share.usage.complete = false,
-            None => self.add_to_closed_total(Usage { cost_usd: None, complete: false, ..Usage::default() }),
+            None => self.add_to_closed_total(Usage {
+                cost_usd: None,
+                complete: false,
+                ..Usage::default()
+            }),
         }
     }
 

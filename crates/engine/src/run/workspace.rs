@@ -42,7 +42,9 @@ impl Run {
         if let Some(base) = base {
             let previous_base = state.base.replace(base);
             state.replaced = Some(previous_tree.clone());
-            state.before_merge.get_or_insert((previous_tree, previous_base));
+            state
+                .before_merge
+                .get_or_insert((previous_tree, previous_base));
         } else {
             state.replaced = None;
             if state.tree != previous_tree {

@@ -21,7 +21,10 @@ const NO_MODEL: &str = "this step has no model; set `model` beside its `agent`";
 const NO_PROVIDER: &str = "`pi` has no default provider; set `provider`";
 
 /// The lane of a plan that has no agents. It is never used, but a plan must have one.
-const UNUSED_LANE: Lane = Lane { harness: Harness::Claude, provider: Provider::Anthropic };
+const UNUSED_LANE: Lane = Lane {
+    harness: Harness::Claude,
+    provider: Provider::Anthropic,
+};
 
 /// Everything in a short file that belongs to the plan rather than to the graph.
 pub struct BindingTable {
@@ -70,7 +73,10 @@ impl BindingTable {
     }
 
     /// Builds the plan. A `uniform` plan replaces the agent settings at the top of the file.
-    pub fn to_plan(&self, uniform: Option<&UniformPlan>) -> Result<RuntimePlan, Vec<DocumentError>> {
+    pub fn to_plan(
+        &self,
+        uniform: Option<&UniformPlan>,
+    ) -> Result<RuntimePlan, Vec<DocumentError>> {
         let defaults = uniform.map_or_else(|| self.default_agent.clone(), AgentSettings::from);
         let mut nodes = BTreeMap::new();
         let mut errors = Vec::new();
@@ -79,7 +85,11 @@ impl BindingTable {
                 Ok(binding) => {
                     nodes.insert(node.name.clone(), binding);
                 }
-                Err(message) => errors.push(DocumentError::new(&node.pointer, "binding-missing", message)),
+                Err(message) => errors.push(DocumentError::new(
+                    &node.pointer,
+                    "binding-missing",
+                    message,
+                )),
             }
         }
         if !errors.is_empty() {
@@ -97,7 +107,10 @@ impl BindingTable {
         let mut plan = RuntimePlan {
             harness: lane.harness,
             provider: lane.provider,
-            size: self.size.or(uniform.map(|plan| plan.size)).unwrap_or_default(),
+            size: self
+                .size
+                .or(uniform.map(|plan| plan.size))
+                .unwrap_or_default(),
             nodes,
             require_approval: uniform.and_then(|plan| plan.require_approval.clone()),
             end_on_stall: uniform.and_then(|plan| plan.end_on_stall),
@@ -128,7 +141,10 @@ impl BindingTable {
 
     /// Takes each top-level setting that the plan leaves out from the file.
     fn fill_in_settings(&self, plan: &mut RuntimePlan) {
-        plan.require_approval = plan.require_approval.take().or(self.require_approval.clone());
+        plan.require_approval = plan
+            .require_approval
+            .take()
+            .or(self.require_approval.clone());
         plan.end_on_stall = plan.end_on_stall.or(self.end_on_stall);
         plan.keep_ignored = plan.keep_ignored.take().or(self.keep_ignored.clone());
         plan.deliver_ignored = plan.deliver_ignored.take().or(self.deliver_ignored.clone());
@@ -149,13 +165,30 @@ impl AgentSettings {
     /// Combines these settings with the `defaults`, or returns a message that says what is missing.
     fn resolve(&self, defaults: &Self) -> Result<Agent, &'static str> {
         // A different harness has different models, so it inherits none of the defaults.
-        let has_other_harness =
-            self.harness.is_some() && defaults.harness.is_some() && self.harness != defaults.harness;
-        let defaults = if has_other_harness { &Self::default() } else { defaults };
-        let harness = self.harness.clone().or(defaults.harness.clone()).ok_or(NO_AGENT)?;
-        let provider = self.provider.or(defaults.provider).or(harness.usual_provider()).ok_or(NO_PROVIDER)?;
+        let has_other_harness = self.harness.is_some()
+            && defaults.harness.is_some()
+            && self.harness != defaults.harness;
+        let defaults = if has_other_harness {
+            &Self::default()
+        } else {
+            defaults
+        };
+        let harness = self
+            .harness
+            .clone()
+            .or(defaults.harness.clone())
+            .ok_or(NO_AGENT)?;
+        let provider = self
+            .provider
+            .or(defaults.provider)
+            .or(harness.usual_provider())
+            .ok_or(NO_PROVIDER)?;
         let lane = Lane { harness, provider };
-        let model = self.model.clone().or(defaults.model.clone()).ok_or(NO_MODEL)?;
+        let model = self
+            .model
+            .clone()
+            .or(defaults.model.clone())
+            .ok_or(NO_MODEL)?;
 
         let mut fallbacks = Vec::new();
         let listed_fallbacks = self.fallbacks.as_ref().or(defaults.fallbacks.as_ref());
@@ -168,11 +201,18 @@ impl AgentSettings {
         Ok(Agent {
             model,
             effort: self.effort.or(defaults.effort),
-            session_scope: self.session_scope.or(defaults.session_scope).unwrap_or_default(),
+            session_scope: self
+                .session_scope
+                .or(defaults.session_scope)
+                .unwrap_or_default(),
             fallbacks,
             lane: Some(lane),
             workspace: self.workspace,
-            connections: self.connections.clone().or(default_connections).unwrap_or_default(),
+            connections: self
+                .connections
+                .clone()
+                .or(default_connections)
+                .unwrap_or_default(),
         })
     }
 

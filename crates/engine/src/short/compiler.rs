@@ -51,7 +51,9 @@ impl Compiler {
     }
 
     pub fn input_type(&self) -> Type {
-        Type::Record { fields: self.input.clone() }
+        Type::Record {
+            fields: self.input.clone(),
+        }
     }
 
     /// Records an error. Compilation continues, so that all errors are reported at once.
@@ -70,15 +72,25 @@ impl Compiler {
 
     /// Adds the plan's binding for the node that `item` compiles to.
     pub fn bind(&mut self, node: &Name, item: &Item, binding: NodeBinding) {
-        self.bound_nodes.push(BoundNode { name: node.clone(), pointer: item.name_pointer.clone(), binding });
+        self.bound_nodes.push(BoundNode {
+            name: node.clone(),
+            pointer: item.name_pointer.clone(),
+            binding,
+        });
     }
 
     /// Returns the name of an item's node, and records where the item is written. Calling this
     /// again for the same item is harmless. A different item with the same name is an error.
     pub fn register_name(&mut self, item: &Item, scope: &Scope) -> Name {
         let is_delivery = matches!(item.kind, ItemKind::Deliver(_));
-        let node_name = if is_delivery { item.name.clone() } else { scope.qualify(&item.name) };
-        let previous = self.origins.insert(node_name.clone(), item.name_pointer.clone());
+        let node_name = if is_delivery {
+            item.name.clone()
+        } else {
+            scope.qualify(&item.name)
+        };
+        let previous = self
+            .origins
+            .insert(node_name.clone(), item.name_pointer.clone());
         if previous.is_some_and(|previous| previous != item.name_pointer) {
             let message = if is_delivery {
                 "`deliver` appears twice; put one after the cases that share it".into()
@@ -95,7 +107,8 @@ impl Compiler {
     pub fn register_unique_name(&mut self, item: &Item, scope: &Scope, suffix: &str) -> Name {
         let number = self.origins.len();
         let node_name = name(format!("{}.{suffix}{number}", scope.qualify(&item.name)));
-        self.origins.insert(node_name.clone(), item.name_pointer.clone());
+        self.origins
+            .insert(node_name.clone(), item.name_pointer.clone());
         node_name
     }
 }

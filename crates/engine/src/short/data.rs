@@ -40,9 +40,10 @@ impl Compiler {
     fn declare_inputs(&mut self, all_items: &[&Item]) {
         for (field, declared) in self.input.clone() {
             let is_bound_of = |item: &&Item| match &item.kind {
-                ItemKind::Loop(loop_item) => {
-                    loop_item.rounds_from.as_ref().is_some_and(|path| path[0] == field)
-                }
+                ItemKind::Loop(loop_item) => loop_item
+                    .rounds_from
+                    .as_ref()
+                    .is_some_and(|path| path[0] == field),
                 _ => false,
             };
             if declared.required || default_value(&declared.r#type).is_some() {
@@ -80,7 +81,8 @@ impl Compiler {
             }
             for (field, r#type) in outputs {
                 if self.input.contains_key(&field) || field.as_str() == "item" {
-                    let message = format!("`{field}` is taken, by the run's input or an `each`; rename one");
+                    let message =
+                        format!("`{field}` is taken, by the run's input or an `each`; rename one");
                     self.error(&item.pointer, "duplicate-name", message);
                 }
                 self.declare_field(&field, &r#type, &item.pointer);
@@ -101,17 +103,31 @@ impl Compiler {
         if (all_items.len() + EXTRA_DATA_COPIES) * data_bytes > MAX_STEPS_TIMES_DATA_BYTES {
             let message = "the file has too many steps for so many inputs, outputs and checks; \
                            split it, or use `each`";
-            return Err(DocumentError::new(&Pointer::root().join("steps"), "ceiling", message));
+            return Err(DocumentError::new(
+                &Pointer::root().join("steps"),
+                "ceiling",
+                message,
+            ));
         }
         Ok(())
     }
 
     /// Adds a required field to the state. If the field exists, it must have the same type.
     pub fn declare_field(&mut self, field: &Name, r#type: &Type, pointer: &Pointer) {
-        let new = Field { r#type: r#type.clone(), required: true };
-        let existing = self.state.fields.entry(field.clone()).or_insert_with(|| new.clone());
+        let new = Field {
+            r#type: r#type.clone(),
+            required: true,
+        };
+        let existing = self
+            .state
+            .fields
+            .entry(field.clone())
+            .or_insert_with(|| new.clone());
         if *existing != new {
-            let message = format!("`{field}` is {type} here, and {} elsewhere; rename one", existing.r#type);
+            let message = format!(
+                "`{field}` is {type} here, and {} elsewhere; rename one",
+                existing.r#type
+            );
             self.error(pointer, "type-mismatch", message);
         }
     }
@@ -125,13 +141,25 @@ impl Compiler {
 
     /// Sets the fields of the run's result from the file's `result` key.
     pub fn set_result_fields(&mut self, fields: &[Name]) {
-        let at_end = Scope { outputs: self.all_outputs.clone(), ..Scope::default() };
+        let at_end = Scope {
+            outputs: self.all_outputs.clone(),
+            ..Scope::default()
+        };
         self.result_fields = self.keep_readable(fields, &Pointer::root().join("result"), &at_end);
     }
 
     /// Returns the `fields` that can be read in `scope`, and reports an error for each other one.
-    pub fn keep_readable(&mut self, fields: &[Name], pointer: &Pointer, scope: &Scope) -> BTreeSet<Name> {
-        fields.iter().filter(|field| self.check_readable(field, pointer, scope)).cloned().collect()
+    pub fn keep_readable(
+        &mut self,
+        fields: &[Name],
+        pointer: &Pointer,
+        scope: &Scope,
+    ) -> BTreeSet<Name> {
+        fields
+            .iter()
+            .filter(|field| self.check_readable(field, pointer, scope))
+            .cloned()
+            .collect()
     }
 
     /// Returns whether `field` can be read in `scope`, and reports an error if it cannot.
@@ -144,7 +172,8 @@ impl Compiler {
             return true;
         }
         let hint = self.hint(field, readable.into_iter().flatten());
-        let message = format!("`{field}` is not an input, nor an output that can be read here{hint}");
+        let message =
+            format!("`{field}` is not an input, nor an output that can be read here{hint}");
         self.error(pointer, "unknown-path", message);
         false
     }
@@ -156,14 +185,22 @@ impl Compiler {
         let mut bindings = Vec::new();
         for field in reads {
             fields.insert(field.clone(), self.field_type(field));
-            bindings.push(build::input_binding(DataSource::State, path([field]), field));
+            bindings.push(build::input_binding(
+                DataSource::State,
+                path([field]),
+                field,
+            ));
         }
         if let Some(each) = &scope.each {
             let item = name("item");
             let mut item_fields = Vec::new();
             for (field, declared) in &each.item_fields {
                 item_fields.push((field.clone(), declared.r#type.clone()));
-                bindings.push(build::input_binding(DataSource::Item, path([&item, field]), field));
+                bindings.push(build::input_binding(
+                    DataSource::Item,
+                    path([&item, field]),
+                    field,
+                ));
             }
             fields.insert(item, Type::record(item_fields));
         }

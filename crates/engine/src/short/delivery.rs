@@ -69,7 +69,9 @@ impl Compiler {
         self.bind(&item.name, item, NodeBinding::Fixed(binding));
         Executable {
             name: item.name.clone(),
-            worker: worker.parse().expect("a built-in worker's reference is valid"),
+            worker: worker
+                .parse()
+                .expect("a built-in worker's reference is valid"),
             instructions: None,
             input,
             output,
@@ -108,9 +110,13 @@ impl Compiler {
         };
         for (field, declared) in fields {
             let state_field = receipt_state_field(field);
-            let binding = build::write_binding(path([&state_field]), &delivery.name, Channel::Out, field);
+            let binding =
+                build::write_binding(path([&state_field]), &delivery.name, Channel::Out, field);
             delivery.write_bindings.push(binding);
-            let optional = Field { required: false, ..declared.clone() };
+            let optional = Field {
+                required: false,
+                ..declared.clone()
+            };
             self.state.fields.insert(state_field, optional);
         }
     }
@@ -119,18 +125,32 @@ impl Compiler {
     /// the `receipt` that a delivery has just written.
     pub fn compile_succeed(&self, node_name: Name, receipt: Option<&Type>) -> Node {
         let (mut output, mut bindings) = self.build_input(&self.result_fields, &Scope::default());
-        if let Some(Type::Record { fields: receipt_fields }) = receipt {
+        if let Some(Type::Record {
+            fields: receipt_fields,
+        }) = receipt
+        {
             for field in receipt_fields.keys() {
                 let state_field = receipt_state_field(field);
-                bindings.push(build::input_binding(DataSource::State, path([field]), &state_field));
+                bindings.push(build::input_binding(
+                    DataSource::State,
+                    path([field]),
+                    &state_field,
+                ));
             }
             let mut fields = receipt_fields.clone();
-            if let Type::Record { fields: result_fields } = output {
+            if let Type::Record {
+                fields: result_fields,
+            } = output
+            {
                 fields.extend(result_fields);
             }
             output = Type::Record { fields };
         }
-        Node::Succeed(Succeed { name: node_name, output, bindings })
+        Node::Succeed(Succeed {
+            name: node_name,
+            output,
+            bindings,
+        })
     }
 }
 

@@ -7,7 +7,10 @@ use super::build;
 use super::items::Item;
 
 /// A part of a compiled list of steps. `Compiler::join_fragments` nests the parts into one node.
-#[expect(clippy::large_enum_variant, reason = "half of all fragments are nodes, and none lives long")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "half of all fragments are nodes, and none lives long"
+)]
 pub enum Fragment {
     Node(Node),
     /// The arms of a choice that handle the failures of the preceding node. What follows in the
@@ -55,7 +58,14 @@ pub struct FailureCase {
 impl UnroutedNode {
     /// Wraps the step or verifier that `item` compiled to.
     pub fn for_executable(item: &Item, node: Node) -> Self {
-        let error = FailureCase { when: build::has_error(node.name()), suffix: "failed" };
-        Self { failures: vec![error], rejected: item.own_rejection_guard(node.name()), node }
+        let error = FailureCase {
+            when: build::has_error(node.name()),
+            suffix: "failed",
+        };
+        Self {
+            failures: vec![error],
+            rejected: item.own_rejection_guard(node.name()),
+            node,
+        }
     }
 }

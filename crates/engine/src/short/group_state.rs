@@ -77,13 +77,20 @@ impl StateFields {
             usage.fields.extend(child_usage.fields);
             usage.writes.extend(child_usage.writes);
         }
-        let fields = usage.fields.iter().filter_map(|name| Some((name.clone(), self.fields.get(name)?.clone())));
-        *state = Type::Record { fields: fields.collect() };
+        let fields = usage
+            .fields
+            .iter()
+            .filter_map(|name| Some((name.clone(), self.fields.get(name)?.clone())));
+        *state = Type::Record {
+            fields: fields.collect(),
+        };
         if is_map {
             // A map promotes only the lists that it collects, which were set when it was compiled.
             usage.writes = promoted_paths.iter().cloned().collect();
         } else if is_loop {
-            usage.writes.retain(|path| !self.feedback.contains(&path[0]));
+            usage
+                .writes
+                .retain(|path| !self.feedback.contains(&path[0]));
         }
         *promoted_paths = usage.writes.iter().cloned().collect();
         usage
@@ -97,7 +104,11 @@ impl StateFields {
         for binding in &node.write_bindings {
             let field = &binding.target[0];
             usage.fields.insert(field.clone());
-            if self.fields.get(field).is_some_and(|declared| declared.required) {
+            if self
+                .fields
+                .get(field)
+                .is_some_and(|declared| declared.required)
+            {
                 usage.writes.insert(binding.target.clone());
             }
         }

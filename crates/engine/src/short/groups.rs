@@ -45,7 +45,10 @@ impl Compiler {
         if branches.is_empty() {
             branches.push(self.no_op(name(format!("{node_name}.part"))));
         }
-        let failure = FailureCase { when: build::any(error_guards).unwrap_or(join_failed), suffix: "failed" };
+        let failure = FailureCase {
+            when: build::any(error_guards).unwrap_or(join_failed),
+            suffix: "failed",
+        };
         let par = Par {
             name: node_name,
             state: Type::Null {},
@@ -53,7 +56,11 @@ impl Compiler {
             join: Join::All {},
             promoted_state_paths: Vec::new(),
         };
-        UnroutedNode { node: Node::Par(par), failures: vec![failure], rejected: group.rejection_guard(scope) }
+        UnroutedNode {
+            node: Node::Par(par),
+            failures: vec![failure],
+            rejected: group.rejection_guard(scope),
+        }
     }
 
     pub fn compile_each(
@@ -85,7 +92,10 @@ impl Compiler {
             // A lone check is routed after the map, so that every item gets its verdict.
             let unrouted = self.compile_unrouted(check, &mut body_scope, on_rejection);
             for failure in unrouted.failures {
-                failures.push(FailureCase { when: build::in_any_item(failure.when), ..failure });
+                failures.push(FailureCase {
+                    when: build::in_any_item(failure.when),
+                    ..failure
+                });
             }
             if on_rejection != OnRejection::FailRun {
                 collected.push(path([&check.feedback_field()]));
@@ -94,10 +104,19 @@ impl Compiler {
             unrouted.node
         } else {
             let body_name = name(format!("{node_name}.item"));
-            self.compile_list(body_name, &Vec::from_iter(&each.items), &mut body_scope, false)
+            self.compile_list(
+                body_name,
+                &Vec::from_iter(&each.items),
+                &mut body_scope,
+                false,
+            )
         };
         let node = build::map(node_name, &each.over, each.max_items, body, collected);
-        UnroutedNode { node, failures, rejected }
+        UnroutedNode {
+            node,
+            failures,
+            rejected,
+        }
     }
 
     /// Returns the fields of the records in the list `over`. After an error, it returns none.
@@ -122,7 +141,13 @@ impl Compiler {
     }
 
     /// Compiles a `branch`. If `ends_run` is set, each case ends the run.
-    pub fn compile_branch(&mut self, item: &Item, cases: &[Case], scope: &mut Scope, ends_run: bool) -> Node {
+    pub fn compile_branch(
+        &mut self,
+        item: &Item,
+        cases: &[Case],
+        scope: &mut Scope,
+        ends_run: bool,
+    ) -> Node {
         let node_name = self.register_unique_name(item, scope, "branch");
         let Some((decider, answers)) = scope.answers.get(&item.name).cloned() else {
             let hint = self.hint(&item.name, scope.answers.keys());
@@ -144,7 +169,12 @@ impl Compiler {
             }
             let mut case_scope = scope_before.enter_case(&case.labels[0]);
             let case_name = name(format!("{node_name}.{}", case.labels[0]));
-            let node = self.compile_list(case_name, &Vec::from_iter(&case.items), &mut case_scope, ends_run);
+            let node = self.compile_list(
+                case_name,
+                &Vec::from_iter(&case.items),
+                &mut case_scope,
+                ends_run,
+            );
             let when = build::has_signal(&decider, ANSWER_SIGNAL, build::labels(&case.labels));
             arms.push(Arm { when, node });
             scope.outputs.extend(case_scope.outputs);

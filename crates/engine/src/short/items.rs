@@ -30,7 +30,10 @@ pub struct Item {
 pub enum ItemKind {
     Work(Box<Work>),
     Loop(Loop),
-    Parallel { items: Vec<Item>, quorum: Option<Count> },
+    Parallel {
+        items: Vec<Item>,
+        quorum: Option<Count>,
+    },
     Sequence(Vec<Item>),
     Each(Each),
     /// A `branch`. The item's name is that of the earlier step whose answer picks the case.
@@ -193,12 +196,18 @@ impl Item {
     /// `quorum` rejects if too few checks accept, and anything else rejects if any check does.
     pub fn rejection_guard(&self, scope: &Scope) -> Option<Guard> {
         let checks = self.checks().into_iter();
-        let ItemKind::Parallel { quorum: Some(quorum), .. } = self.kind else {
-            let guards = checks.filter_map(|check| check.own_rejection_guard(&scope.qualify(&check.name)));
+        let ItemKind::Parallel {
+            quorum: Some(quorum),
+            ..
+        } = self.kind
+        else {
+            let guards =
+                checks.filter_map(|check| check.own_rejection_guard(&scope.qualify(&check.name)));
             return build::any(guards.collect());
         };
-        let verdicts: Vec<_> =
-            checks.map(|check| build::signal_control(&scope.qualify(&check.name), VERDICT)).collect();
+        let verdicts: Vec<_> = checks
+            .map(|check| build::signal_control(&scope.qualify(&check.name), VERDICT))
+            .collect();
         Some(build::not(Guard::KOfN {
             count: quorum,
             values: verdicts.try_into().ok()?,

@@ -30,7 +30,8 @@ impl Loop {
     fn needs_stages(&self) -> bool {
         let mut stages = self.items.iter().filter(|item| item.has_checks());
         stages.any(|stage| {
-            matches!(stage.kind, ItemKind::Each(_) | ItemKind::Deliver(_)) || stage.is_work(WorkKind::Recheck)
+            matches!(stage.kind, ItemKind::Each(_) | ItemKind::Deliver(_))
+                || stage.is_work(WorkKind::Recheck)
         })
     }
 
@@ -70,7 +71,9 @@ impl Compiler {
         scope: &mut Scope,
         ends_run: bool,
     ) -> Vec<Fragment> {
-        if let Some(path) = &loop_item.rounds_from && !self.is_integer_input(path) {
+        if let Some(path) = &loop_item.rounds_from
+            && !self.is_integer_input(path)
+        {
             let message = format!("`{path}` is not an integer in the input; declare it in `input`");
             self.error(&item.pointer.join("roundsFrom"), "loop-input", message);
         }
@@ -90,14 +93,23 @@ impl Compiler {
         self.compile_staged_loop(item, loop_item, &following, scope)
     }
 
-    fn compile_plain_loop(&mut self, item: &Item, loop_item: &Loop, scope: &mut Scope) -> Vec<Fragment> {
+    fn compile_plain_loop(
+        &mut self,
+        item: &Item,
+        loop_item: &Loop,
+        scope: &mut Scope,
+    ) -> Vec<Fragment> {
         let node_name = self.register_name(item, scope);
         let round = loop_item.repeated_items();
         let mut round_scope = self.enter_loop(item, round, scope);
         let mut body_fragments = Vec::new();
         let mut rejection_guards = Vec::new();
         for step in round {
-            let on_rejection = if step.has_checks() { OnRejection::FinishRound } else { OnRejection::FailRun };
+            let on_rejection = if step.has_checks() {
+                OnRejection::FinishRound
+            } else {
+                OnRejection::FailRun
+            };
             body_fragments.extend(self.compile_item(step, &mut round_scope, on_rejection));
             rejection_guards.extend(step.rejection_guard(&round_scope));
         }
@@ -107,7 +119,11 @@ impl Compiler {
         let body = self.join_fragments(name(format!("{node_name}.round")), body_fragments);
         let rejected = build::any(rejection_guards);
         let until = rejected.clone().map(build::not);
-        let mut fragments = vec![Fragment::Node(loop_item.to_node(node_name.clone(), body, until))];
+        let mut fragments = vec![Fragment::Node(loop_item.to_node(
+            node_name.clone(),
+            body,
+            until,
+        ))];
         if let Some(rejected) = rejected {
             fragments.push(Fragment::Exits {
                 name: name(format!("{node_name}.check")),
@@ -132,9 +148,16 @@ impl Compiler {
         let mut body_fragments = Vec::new();
         let mut ends_with_delivery = false;
         for (index, step) in round.iter().enumerate() {
-            let on_rejection = if step.has_checks() { OnRejection::SkipRestOfRound } else { OnRejection::FailRun };
+            let on_rejection = if step.has_checks() {
+                OnRejection::SkipRestOfRound
+            } else {
+                OnRejection::FailRun
+            };
             let is_last_of_run = index + 1 == round.len() && following.is_empty();
-            if let ItemKind::Deliver(deliver) = &step.kind && is_last_of_run && self.result_fields.is_empty() {
+            if let ItemKind::Deliver(deliver) = &step.kind
+                && is_last_of_run
+                && self.result_fields.is_empty()
+            {
                 let node = self.compile_final_delivery(step, deliver, &round_scope, on_rejection);
                 body_fragments.push(Fragment::Node(node));
                 ends_with_delivery = true;
@@ -150,10 +173,14 @@ impl Compiler {
 
         let body = self.join_fragments(name(format!("{node_name}.round")), body_fragments);
         // A successful round ends the run, so a loop that ends at all has run out of rounds.
-        let has_ended = build::group_ended_as(&node_name, "terminated", &["converged", "exhausted"]);
+        let has_ended =
+            build::group_ended_as(&node_name, "terminated", &["converged", "exhausted"]);
         let arm = exhausted_arm(item, &node_name, has_ended);
         let after_loop = build::choice(name(format!("{node_name}.check")), vec![arm], None);
-        vec![Fragment::Node(loop_item.to_node(node_name, body, None)), Fragment::Node(after_loop)]
+        vec![
+            Fragment::Node(loop_item.to_node(node_name, body, None)),
+            Fragment::Node(after_loop),
+        ]
     }
 
     fn is_integer_input(&self, path: &[Name]) -> bool {
@@ -185,7 +212,8 @@ impl Compiler {
                     || self.all_outputs.contains(&field)
                     || !round_scope.feedback.insert(field.clone())
                 {
-                    let message = format!("`{field}`, where this check's messages go, is taken; rename one");
+                    let message =
+                        format!("`{field}`, where this check's messages go, is taken; rename one");
                     self.error(&check.name_pointer, "duplicate-name", message);
                 }
                 self.declare_field(&field, &feedback_type, &check.name_pointer);
@@ -193,9 +221,13 @@ impl Compiler {
             }
         }
         let has_checks = round_scope.feedback != scope.feedback;
-        let has_repair = round.iter().flat_map(Item::walk).any(|step| step.is_work(WorkKind::Step));
+        let has_repair = round
+            .iter()
+            .flat_map(Item::walk)
+            .any(|step| step.is_work(WorkKind::Step));
         if has_checks && !has_repair {
-            let message = "nothing would fix what this loop's checks reject; add a `step` before them";
+            let message =
+                "nothing would fix what this loop's checks reject; add a `step` before them";
             self.error(&item.name_pointer, SYNTAX, message);
         }
         round_scope

@@ -76,7 +76,9 @@ impl Compiled {
 
 /// Returns whether a file is in the short form, which means that it has none of a full graph's keys.
 pub fn is_short(value: &Value) -> bool {
-    ["root", "profile", "initialInput"].iter().all(|key| value.get(key).is_none())
+    ["root", "profile", "initialInput"]
+        .iter()
+        .all(|key| value.get(key).is_none())
 }
 
 /// Compiles a short file. `delivery_override` replaces the mode of the file's `deliver` step.
@@ -84,7 +86,11 @@ pub fn compile(
     value: &Value,
     delivery_override: Option<Mode>,
 ) -> Result<(Graph, Compiled), Vec<DocumentError>> {
-    let ShortFile { settings, input, items } = parse::parse_file(value, delivery_override)?;
+    let ShortFile {
+        settings,
+        input,
+        items,
+    } = parse::parse_file(value, delivery_override)?;
     let order = order::check(&items, settings.require_approval.is_some());
 
     let mut compiler = Compiler::new(input, &items, order.errors);
@@ -108,7 +114,9 @@ pub fn compile(
         profile: Profile::Full,
         initial_input: compiler.input_type(),
         policy: Policy {
-            policy: "policy.native-v2@1".parse().expect("the policy's reference is valid"),
+            policy: "policy.native-v2@1"
+                .parse()
+                .expect("the policy's reference is valid"),
             default: PolicyDefault::Deny,
         },
         root,

@@ -45,7 +45,10 @@ struct Enclosing<'a, 'p> {
 }
 
 pub fn check(items: &[Item], has_explicit_approval: bool) -> OrderCheck {
-    let mut check = OrderCheck { has_explicit_approval, ..OrderCheck::default() };
+    let mut check = OrderCheck {
+        has_explicit_approval,
+        ..OrderCheck::default()
+    };
     check.visit_list(items, History::default(), Enclosing::default());
     check
 }
@@ -63,7 +66,11 @@ impl OrderCheck {
             if item.always_ends_run() {
                 if let Some(next) = items.get(index + 1) {
                     let message = "the run has ended before this step; remove it, or move it up";
-                    self.errors.push(DocumentError::new(&next.name_pointer, "unreachable-node", message));
+                    self.errors.push(DocumentError::new(
+                        &next.name_pointer,
+                        "unreachable-node",
+                        message,
+                    ));
                 }
                 return History::default();
             }
@@ -78,20 +85,27 @@ impl OrderCheck {
         mut history: History<'a>,
         enclosing: Enclosing<'a, '_>,
     ) -> History<'a> {
-        let inside_item = Enclosing { unfinished_group: Some(item), ..enclosing };
+        let inside_item = Enclosing {
+            unfinished_group: Some(item),
+            ..enclosing
+        };
         match (&item.kind, enclosing.unfinished_group) {
             (ItemKind::Succeed | ItemKind::Deliver(_), Some(group)) => {
                 let message = format!(
                     "here, the work of `{}` is not yet done and accepted; move this step after it",
                     group.name
                 );
-                self.errors.push(DocumentError::new(&item.name_pointer, MISPLACED, message));
+                self.errors
+                    .push(DocumentError::new(&item.name_pointer, MISPLACED, message));
             }
             (ItemKind::Deliver(deliver), None) if deliver.mode != Mode::Comment => {
                 self.check_delivery(&history);
             }
             (ItemKind::Work(work), _) if work.is_writer() => {
-                history = history.followed_by(History { first_writer: Some(item), ..History::default() });
+                history = history.followed_by(History {
+                    first_writer: Some(item),
+                    ..History::default()
+                });
             }
             (ItemKind::Work(work), _) if item.is_check() && work.kind != WorkKind::Recheck => {
                 history.first_check.get_or_insert(item);
@@ -119,7 +133,8 @@ impl OrderCheck {
                     combined = combined.concurrent_with(branch_history);
                 }
                 if quorum.is_some() {
-                    combined.approvers = Vec::from_iter(Approval::panel(combined.approvers, *quorum));
+                    combined.approvers =
+                        Vec::from_iter(Approval::panel(combined.approvers, *quorum));
                 }
                 history = history.followed_by(combined);
             }
@@ -140,7 +155,10 @@ impl OrderCheck {
         let mut case_approvals = Vec::new();
         for case in cases {
             let prefix = format!("{}{}.", enclosing.prefix, case.labels[0]);
-            let inside_case = Enclosing { prefix: &prefix, ..enclosing };
+            let inside_case = Enclosing {
+                prefix: &prefix,
+                ..enclosing
+            };
             let mut after = self.visit_list(&case.items, before.clone(), inside_case);
             if case.always_ends_run() {
                 continue;
@@ -153,7 +171,9 @@ impl OrderCheck {
         }
         // The approval of any one case is enough. If some case has no check, none can be required.
         if let Some(alternatives) = case_approvals.into_iter().collect() {
-            history.approvers.extend(Approval::panel(alternatives, Some(1.into())));
+            history
+                .approvers
+                .extend(Approval::panel(alternatives, Some(1.into())));
         }
         history
     }
@@ -171,7 +191,11 @@ impl OrderCheck {
              or name those that must see the final files in `requireApproval`",
             edit.check.name
         );
-        self.errors.push(DocumentError::new(&edit.writer.name_pointer, MISPLACED, message));
+        self.errors.push(DocumentError::new(
+            &edit.writer.name_pointer,
+            MISPLACED,
+            message,
+        ));
     }
 }
 
@@ -194,5 +218,8 @@ impl History<'_> {
 }
 
 fn unseen_edit<'a>(writer: Option<&'a Item>, check: Option<&'a Item>) -> Option<UnseenEdit<'a>> {
-    Some(UnseenEdit { writer: writer?, check: check? })
+    Some(UnseenEdit {
+        writer: writer?,
+        check: check?,
+    })
 }

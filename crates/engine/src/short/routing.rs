@@ -16,7 +16,12 @@ impl Compiler {
     /// Compiles the file's top-level items to the graph's root, which is always a `seq`.
     pub fn compile_root(&mut self, items: &[Item]) -> Node {
         let root_name = name("run.all");
-        match self.compile_list(root_name.clone(), &Vec::from_iter(items), &mut Scope::default(), true) {
+        match self.compile_list(
+            root_name.clone(),
+            &Vec::from_iter(items),
+            &mut Scope::default(),
+            true,
+        ) {
             root @ Node::Seq(_) => root,
             only => build::seq(root_name, vec![only]),
         }
@@ -24,31 +29,48 @@ impl Compiler {
 
     /// Compiles a list of items to one node. If `ends_run` is set, every route through that node
     /// ends in `succeed` or `fail`.
-    pub fn compile_list(&mut self, node_name: Name, items: &[&Item], scope: &mut Scope, ends_run: bool) -> Node {
+    pub fn compile_list(
+        &mut self,
+        node_name: Name,
+        items: &[&Item],
+        scope: &mut Scope,
+        ends_run: bool,
+    ) -> Node {
         let fragments = self.compile_fragments(items, scope, ends_run);
         self.join_fragments(node_name, fragments)
     }
 
     /// Works like [`Self::compile_list`], but returns the fragments without joining them.
-    pub fn compile_fragments(&mut self, items: &[&Item], scope: &mut Scope, ends_run: bool) -> Vec<Fragment> {
+    pub fn compile_fragments(
+        &mut self,
+        items: &[&Item],
+        scope: &mut Scope,
+        ends_run: bool,
+    ) -> Vec<Fragment> {
         let mut fragments = Vec::new();
         for (index, &item) in items.iter().enumerate() {
             let rest = &items[index + 1..];
             let is_last_of_run = ends_run && rest.is_empty();
             // Each of the first three arms compiles the remainder of the list too.
             match &item.kind {
-                ItemKind::Loop(loop_item) if loop_item.prefers_stages() || !loop_item.trailing_items().is_empty() => {
+                ItemKind::Loop(loop_item)
+                    if loop_item.prefers_stages() || !loop_item.trailing_items().is_empty() =>
+                {
                     fragments.extend(self.compile_loop(item, loop_item, rest, scope, ends_run));
                     return fragments;
                 }
                 ItemKind::Branch(cases) if is_last_of_run => {
-                    fragments.push(Fragment::Node(self.compile_branch(item, cases, scope, true)));
+                    fragments.push(Fragment::Node(
+                        self.compile_branch(item, cases, scope, true),
+                    ));
                     return fragments;
                 }
                 ItemKind::Deliver(deliver)
-                    if is_last_of_run && (self.result_fields.is_empty() || deliver.mode == Mode::Comment) =>
+                    if is_last_of_run
+                        && (self.result_fields.is_empty() || deliver.mode == Mode::Comment) =>
                 {
-                    let node = self.compile_final_delivery(item, deliver, scope, OnRejection::FailRun);
+                    let node =
+                        self.compile_final_delivery(item, deliver, scope, OnRejection::FailRun);
                     fragments.push(Fragment::Node(node));
                     return fragments;
                 }
@@ -69,13 +91,18 @@ impl Compiler {
         for fragment in fragments.into_iter().rev() {
             let node = match fragment {
                 Fragment::Node(node) => node,
-                Fragment::Exits { name: choice_name, arms, skips_rest } => {
+                Fragment::Exits {
+                    name: choice_name,
+                    arms,
+                    skips_rest,
+                } => {
                     let nested = if skips_rest {
                         std::mem::take(&mut reversed_nodes)
                     } else {
                         Vec::from_iter(reversed_nodes.pop())
                     };
-                    let otherwise = self.seq_from_reversed(name(format!("{choice_name}.passed")), nested);
+                    let otherwise =
+                        self.seq_from_reversed(name(format!("{choice_name}.passed")), nested);
                     build::choice(choice_name, arms, Some(otherwise))
                 }
             };
@@ -103,9 +130,16 @@ impl Compiler {
     }
 
     /// Compiles one item, with the routes for its failures.
-    pub fn compile_item(&mut self, item: &Item, scope: &mut Scope, on_rejection: OnRejection) -> Vec<Fragment> {
+    pub fn compile_item(
+        &mut self,
+        item: &Item,
+        scope: &mut Scope,
+        on_rejection: OnRejection,
+    ) -> Vec<Fragment> {
         let node = match &item.kind {
-            ItemKind::Loop(loop_item) => return self.compile_loop(item, loop_item, &[], scope, false),
+            ItemKind::Loop(loop_item) => {
+                return self.compile_loop(item, loop_item, &[], scope, false);
+            }
             ItemKind::Sequence(items) => {
                 let node_name = self.register_name(item, scope);
                 self.compile_list(node_name, &Vec::from_iter(items), scope, false)
@@ -119,7 +153,10 @@ impl Compiler {
                 let node_name = self.register_unique_name(item, scope, "end");
                 self.compile_succeed(node_name, None)
             }
-            ItemKind::Work(_) | ItemKind::Deliver(_) | ItemKind::Parallel { .. } | ItemKind::Each(_) => {
+            ItemKind::Work(_)
+            | ItemKind::Deliver(_)
+            | ItemKind::Parallel { .. }
+            | ItemKind::Each(_) => {
                 let node_name = self.register_name(item, scope);
                 let unrouted = self.compile_unrouted(item, scope, on_rejection);
                 return self.add_routes(item, node_name, unrouted, on_rejection);
@@ -129,9 +166,17 @@ impl Compiler {
     }
 
     /// Compiles an agent, command, delivery, `parallel` or `each`, without routing its failures.
-    pub fn compile_unrouted(&mut self, item: &Item, scope: &mut Scope, on_rejection: OnRejection) -> UnroutedNode {
+    pub fn compile_unrouted(
+        &mut self,
+        item: &Item,
+        scope: &mut Scope,
+        on_rejection: OnRejection,
+    ) -> UnroutedNode {
         let node_name = self.register_name(item, scope);
-        if let Some(loop_name) = &scope.repair_loop && item.is_check() && on_rejection == OnRejection::FailRun {
+        if let Some(loop_name) = &scope.repair_loop
+            && item.is_check()
+            && on_rejection == OnRejection::FailRun
+        {
             let message = format!(
                 "from here, a rejection cannot go back to `{loop_name}`; put the check in that \
                  loop's own steps, in a `parallel` there, or in a loop of its own"
@@ -143,7 +188,9 @@ impl Compiler {
             ItemKind::Deliver(deliver) => {
                 Node::Verifier(self.compile_delivery(item, deliver, scope, on_rejection))
             }
-            ItemKind::Parallel { .. } => return self.compile_parallel(node_name, item, scope, on_rejection),
+            ItemKind::Parallel { .. } => {
+                return self.compile_parallel(node_name, item, scope, on_rejection);
+            }
             ItemKind::Each(each) => return self.compile_each(item, each, scope, on_rejection),
             _ => self.no_op(node_name),
         };
@@ -184,7 +231,11 @@ impl Compiler {
                 OnRejection::FinishRound => {}
             }
         }
-        let exits = Fragment::Exits { name: name(format!("{node_name}.check")), arms, skips_rest };
+        let exits = Fragment::Exits {
+            name: name(format!("{node_name}.check")),
+            arms,
+            skips_rest,
+        };
         vec![Fragment::Node(unrouted.node), exits]
     }
 }

@@ -61,6 +61,10 @@ impl Scope {
 
 /// Returns the field of the state that holds the latest message of the check with this name.
 pub fn feedback_field(check: &str) -> Name {
-    let subject = if check == "deliver" { "delivery" } else { check };
+    let subject = if check == "deliver" {
+        "delivery"
+    } else {
+        check
+    };
     build::name(format!("{subject}Feedback"))
 }

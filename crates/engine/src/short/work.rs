@@ -21,7 +21,13 @@ use crate::check::contracts;
 
 impl Compiler {
     /// Compiles one item, and adds its outputs and answers to `scope`.
-    pub fn compile_work(&mut self, item: &Item, work: &Work, scope: &mut Scope, on_rejection: OnRejection) -> Node {
+    pub fn compile_work(
+        &mut self,
+        item: &Item,
+        work: &Work,
+        scope: &mut Scope,
+        on_rejection: OnRejection,
+    ) -> Node {
         let node_name = scope.qualify(&item.name);
         let is_step = work.kind == WorkKind::Step;
         let is_review = work.kind == WorkKind::Review;
@@ -33,7 +39,8 @@ impl Compiler {
 
         let reads = self.fields_to_read(item, work, scope);
         let forge_feedback = feedback_field("deliver");
-        let reads_forge_feedback = scope.feedback.contains(&forge_feedback) && reads.contains(&forge_feedback);
+        let reads_forge_feedback =
+            scope.feedback.contains(&forge_feedback) && reads.contains(&forge_feedback);
         let (input, input_bindings) = self.build_input(&reads, scope);
 
         let mut output = work.output.clone();
@@ -46,10 +53,16 @@ impl Compiler {
         }
         scope.outputs.extend(work.output.keys().cloned());
 
-        let mut signals = if item.is_check() { contracts::verdict_signals() } else { BTreeMap::new() };
+        let mut signals = if item.is_check() {
+            contracts::verdict_signals()
+        } else {
+            BTreeMap::new()
+        };
         if let Some(answers) = &work.keys.answers {
             signals.insert(name(ANSWER_SIGNAL), answers.clone());
-            scope.answers.insert(item.name.clone(), (node_name.clone(), answers.clone()));
+            scope
+                .answers
+                .insert(item.name.clone(), (node_name.clone(), answers.clone()));
         }
         let diagnostic = match work.kind {
             WorkKind::Step => None,
@@ -95,7 +108,11 @@ impl Compiler {
             signals: (!is_step).then_some(signals),
             diagnostic,
         };
-        if is_step { Node::Step(node) } else { Node::Verifier(node) }
+        if is_step {
+            Node::Step(node)
+        } else {
+            Node::Verifier(node)
+        }
     }
 
     /// Returns the fields of the state that an item gets as its input.
@@ -125,10 +142,20 @@ impl Compiler {
 
     /// Returns the bindings that write each output to the state, and to the list in which the
     /// nearest `each` collects it.
-    fn output_bindings(&self, node: &Name, output: &BTreeMap<Name, Type>, scope: &Scope) -> Vec<WriteBinding> {
+    fn output_bindings(
+        &self,
+        node: &Name,
+        output: &BTreeMap<Name, Type>,
+        scope: &Scope,
+    ) -> Vec<WriteBinding> {
         let mut bindings = Vec::new();
         for (field, r#type) in output {
-            bindings.push(build::write_binding(path([field]), node, Channel::Out, field));
+            bindings.push(build::write_binding(
+                path([field]),
+                node,
+                Channel::Out,
+                field,
+            ));
             if let Some(list) = self.collected_path(field, r#type, scope) {
                 bindings.push(build::write_binding(list, node, Channel::Out, field));
             }
@@ -157,10 +184,15 @@ impl Compiler {
         if prompt.is_none() && work.kind != WorkKind::Recheck {
             return None;
         }
-        let parts: Vec<_> = prompt.into_iter().chain(extra_prompts).map(str::trim).collect();
+        let parts: Vec<_> = prompt
+            .into_iter()
+            .chain(extra_prompts)
+            .map(str::trim)
+            .collect();
         let instructions = parts.join("\n\n").parse().ok();
         if instructions.is_none() {
-            let message = "with the rules that are added to it, the prompt is over 16,384 bytes; shorten it";
+            let message =
+                "with the rules that are added to it, the prompt is over 16,384 bytes; shorten it";
             self.error(&item.pointer.join("prompt"), SYNTAX, message);
         }
         instructions

@@ -127,15 +127,25 @@ impl<'a> Simulator<'a> {
     }
 
     fn validate_script(&self) -> Result<(), Error> {
-        if let Some(node) = self.script.keys().find(|name| !self.nodes.contains_key(*name)) {
+        if let Some(node) = self
+            .script
+            .keys()
+            .find(|name| !self.nodes.contains_key(*name))
+        {
             let known: BTreeSet<_> = self.nodes.keys().map(Name::as_str).collect();
             let hint = spelling::hint(node.as_str(), known);
-            return Err(Error::UnknownNode { node: node.clone(), hint });
+            return Err(Error::UnknownNode {
+                node: node.clone(),
+                hint,
+            });
         }
         for (node, node_script) in self.script {
             for outcome in node_script.all_outcomes() {
                 if let Err(problem) = outcome.validate(&self.nodes[node]) {
-                    return Err(Error::InvalidOutcome { node: node.clone(), problem });
+                    return Err(Error::InvalidOutcome {
+                        node: node.clone(),
+                        problem,
+                    });
                 }
             }
         }
@@ -146,12 +156,31 @@ impl<'a> Simulator<'a> {
     fn apply(&mut self, fact: &Fact) -> Result<Option<RunResult>, Error> {
         for decision in self.run.apply(self.now, fact) {
             match decision {
-                Decision::Begin { node, item, attempt, input, .. } => {
+                Decision::Begin {
+                    node,
+                    item,
+                    attempt,
+                    input,
+                    ..
+                } => {
                     let scripted = self.take_scripted_outcome(&node, &input)?;
-                    let summary = SimulatedExecution { item, attempt, input, ended: "" };
-                    self.executions.push(ExecutionRecord { node, scripted, summary });
+                    let summary = SimulatedExecution {
+                        item,
+                        attempt,
+                        input,
+                        ended: "",
+                    };
+                    self.executions.push(ExecutionRecord {
+                        node,
+                        scripted,
+                        summary,
+                    });
                 }
-                Decision::FinishExecution { execution, node, ending } => {
+                Decision::FinishExecution {
+                    execution,
+                    node,
+                    ending,
+                } => {
                     *self.ended_counts.entry(node).or_default() += 1;
                     self.executions[index_of(execution)].summary.ended = match ending {
                         Ending::Ok { .. } => "ok",
@@ -184,13 +213,19 @@ impl<'a> Simulator<'a> {
             Some(NodeScript::Outcomes(outcomes)) => Some(outcomes),
             None => None,
         };
-        let count = self.begun_counts.entry((node.clone(), item_key)).or_default();
+        let count = self
+            .begun_counts
+            .entry((node.clone(), item_key))
+            .or_default();
         let outcome = outcomes.and_then(|outcomes| outcomes.get(*count).or(outcomes.last()));
         *count += 1;
         match outcome {
             Some(outcome) => Ok(outcome),
             None if self.nodes[node].worker.is_recheck() => Ok(&DEFAULT_RECHECK_OUTCOME),
-            None => Err(Error::MissingOutcome { node: node.clone(), input: input.clone() }),
+            None => Err(Error::MissingOutcome {
+                node: node.clone(),
+                input: input.clone(),
+            }),
         }
     }
 
@@ -238,7 +273,10 @@ impl<'a> Simulator<'a> {
         let scripted = record.scripted;
         if turn.trial.is_some() {
             // A reviewer's command fails in the review. It passes in a recheck that does not reject.
-            let is_rejected = scripted.answer.get(VERDICT).is_some_and(|label| label == REJECTED);
+            let is_rejected = scripted
+                .answer
+                .get(VERDICT)
+                .is_some_and(|label| label == REJECTED);
             return Some(Outcome::Tried(ReproductionResult {
                 has_failed: !node.worker.is_recheck() || is_rejected,
                 account: "As scripted.".into(),
@@ -256,7 +294,8 @@ impl<'a> Simulator<'a> {
     }
 
     fn into_executions_by_node(mut self) -> BTreeMap<Name, Vec<SimulatedExecution>> {
-        self.executions.sort_by(|left, right| left.summary.item.cmp(&right.summary.item));
+        self.executions
+            .sort_by(|left, right| left.summary.item.cmp(&right.summary.item));
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for record in self.executions {
             by_node.entry(record.node).or_default().push(record.summary);

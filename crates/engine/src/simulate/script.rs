@@ -24,7 +24,10 @@ pub enum NodeScript {
 
 /// A separate list of outcomes for each value of the input field `key`, for a node in a map.
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a list of outcomes, or `key` and `items`")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a list of outcomes, or `key` and `items`"
+)]
 pub struct OutcomesByItem {
     pub(super) key: String,
     pub(super) items: BTreeMap<String, Vec<ScriptedOutcome>>,
@@ -99,7 +102,9 @@ impl ScriptedOutcome {
         for (signal, labels) in signals {
             let label = self.answer.get(signal.as_str()).and_then(Value::as_str);
             if !label.is_some_and(|label| labels.contains(label)) {
-                return Err(format!("`{signal}` must be {labels}; set it to one of those"));
+                return Err(format!(
+                    "`{signal}` must be {labels}; set it to one of those"
+                ));
             }
         }
         Ok(())

@@ -1,32 +1,32 @@
-//! Routing, played through the simulator.
+//! Tests the interpreter and the simulator together, by running small graphs with scripts.
 
 use serde_json::{Value, json};
 
-use crate::simulate::{Error, simulate};
-use crate::test_graphs::*;
+use super::{Error, simulate};
+use crate::test_support::graphs::*;
 
-fn try_play(run: Run, script: Value) -> Result<Value, Error> {
+fn try_simulate(run: Submission, script: Value) -> Result<Value, Error> {
     simulate(
         run.admit().unwrap(),
         &serde_json::from_value(script).unwrap(),
     )
-    .map(|played| json!(played))
+    .map(|simulation| json!(simulation))
 }
 
-fn play(run: Run, script: Value) -> Value {
-    try_play(run, script).unwrap()
+fn simulate_json(run: Submission, script: Value) -> Value {
+    try_simulate(run, script).unwrap()
 }
 
-fn says(verdict: &str) -> Value {
+fn with_verdict(verdict: &str) -> Value {
     json!({"output": null, "signals": {"verdict": verdict}, "diagnostic": null})
 }
 
-fn gives(value: &str) -> Value {
+fn with_output(value: &str) -> Value {
     json!({"output": {"value": value}})
 }
 
-fn endings(played: &Value, node: &str) -> Vec<Value> {
-    played["nodes"][node]
+fn endings(simulation: &Value, node: &str) -> Vec<Value> {
+    simulation["nodes"][node]
         .as_array()
         .unwrap()
         .iter()
@@ -34,36 +34,39 @@ fn endings(played: &Value, node: &str) -> Vec<Value> {
         .collect()
 }
 
-fn with_items(run: Run, ids: &[&str]) -> Run {
+fn with_items(run: Submission, ids: &[&str]) -> Submission {
     run.edit(|run| run.input["items"] = ids.iter().map(|id| json!({"id": id})).collect())
 }
 
 #[test]
 fn a_write_leaves_its_group_only_if_it_is_promoted_and_its_node_succeeded() {
-    for (promoted, line, read) in [
-        ("task", gives("new"), "new"),
-        ("", gives("new"), ""),
+    for (promoted, outcome, read) in [
+        ("task", with_output("new"), "new"),
+        ("", with_output("new"), ""),
         ("task", json!({"error": "crash"}), ""),
     ] {
-        let graph = run([
+        let graph = submission([
             seq("inner", [writer("write", "task", text())]).promoting(promoted),
             reader("task"),
         ]);
-        let played = play(graph, json!({"write": [line], "reader": [{}]}));
-        assert_eq!(played["nodes"]["reader"][0]["input"]["value"], read);
+        let simulation = simulate_json(graph, json!({"write": [outcome], "reader": [{}]}));
+        assert_eq!(simulation["nodes"]["reader"][0]["input"]["value"], read);
     }
 }
 
 #[test]
 fn a_record_is_read_with_the_fields_written_into_it() {
     let plan = record([("title?", text())]);
-    let graph = run([
+    let graph = submission([
         writer("write", "plan.title", text()),
         step("reader").reading("plan", plan),
     ]);
-    let played = play(graph, json!({"write": [gives("new")], "reader": [{}]}));
+    let simulation = simulate_json(
+        graph,
+        json!({"write": [with_output("new")], "reader": [{}]}),
+    );
     assert_eq!(
-        played["nodes"]["reader"][0]["input"]["value"],
+        simulation["nodes"]["reader"][0]["input"]["value"],
         json!({"title": "new"})
     );
 }
@@ -71,13 +74,19 @@ fn a_record_is_read_with_the_fields_written_into_it() {
 #[test]
 fn a_loop_converges_on_its_last_iteration_too() {
     let graph = || {
-        run([
-            repeat("rounds", verifier("review")).with("until", is("review", "accepted")),
-            unless("check", is("rounds", "exhausted")),
+        submission([
+            loop_node("rounds", verifier("review")).with("until", is("review", "accepted")),
+            fail_if("check", is("rounds", "exhausted")),
         ])
     };
     let result = |last| {
-        play(graph(), json!({"review": [says("rejected"), says("rejected"), says(last)], "check_passed": [{}]}))["result"]["status"].take()
+        let verdicts = [
+            with_verdict("rejected"),
+            with_verdict("rejected"),
+            with_verdict(last),
+        ];
+        let script = json!({"review": verdicts, "check_passed": [{}]});
+        simulate_json(graph(), script)["result"]["status"].take()
     };
     assert_eq!(
         [result("accepted"), result("rejected")],
@@ -88,45 +97,50 @@ fn a_loop_converges_on_its_last_iteration_too() {
 #[test]
 fn a_quorum_keeps_its_winners_writes_and_cancels_the_rest() {
     let branches = ["one", "two", "three"].map(|name| writer(name, "task", text()));
-    let graph = run([
+    let graph = submission([
         par("panel", kind("quorum").with("count", json!(2)), branches).promoting("task"),
         reader("task"),
     ]);
-    let late = gives("one").with("after", json!({"three": 1}));
-    let played = play(
+    let late = with_output("one").with("after", json!({"three": 1}));
+    let simulation = simulate_json(
         graph,
-        json!({"one": [late], "two": [{"hang": true}], "three": [gives("three")], "reader": [{}]}),
+        json!({
+            "one": [late],
+            "two": [{"hang": true}],
+            "three": [with_output("three")],
+            "reader": [{}],
+        }),
     );
-    assert_eq!(endings(&played, "two"), ["cancelled"]);
-    assert_eq!(played["nodes"]["reader"][0]["input"]["value"], "one");
+    assert_eq!(endings(&simulation, "two"), ["cancelled"]);
+    assert_eq!(simulation["nodes"]["reader"][0]["input"]["value"], "one");
 }
 
 #[test]
-fn every_iteration_asks_every_branch_afresh() {
+fn every_iteration_runs_every_branch_again() {
     let first = kind("first").with("when", any([is("one", "accepted"), is("two", "accepted")]));
-    let graph = run([repeat(
+    let graph = submission([loop_node(
         "rounds",
         par("race", first, [verifier("one"), verifier("two")]),
     )]);
-    let played = play(
+    let simulation = simulate_json(
         graph,
-        json!({"one": [says("accepted"), says("rejected")], "two": [says("rejected")]}),
+        json!({"one": [with_verdict("accepted"), with_verdict("rejected")], "two": [with_verdict("rejected")]}),
     );
-    assert_eq!(endings(&played, "two"), ["cancelled", "ok", "ok"]);
+    assert_eq!(endings(&simulation, "two"), ["cancelled", "ok", "ok"]);
 }
 
 #[test]
 fn a_failed_join_does_not_erase_a_rejection() {
-    let doomed = seq("branch", [step("work"), gate("work")]);
-    let graph = run([
-        par("both", kind("all"), [doomed, verifier("review")]),
-        unless("check", is("review", "rejected")),
+    let failing = seq("branch", [step("work"), fail_on_error("work")]);
+    let graph = submission([
+        par("both", kind("all"), [failing, verifier("review")]),
+        fail_if("check", is("review", "rejected")),
     ]);
-    let played = play(
+    let simulation = simulate_json(
         graph,
-        json!({"work": [{"error": "crash"}], "review": [says("rejected")]}),
+        json!({"work": [{"error": "crash"}], "review": [with_verdict("rejected")]}),
     );
-    assert_eq!(played["result"]["status"], "failed");
+    assert_eq!(simulation["result"]["status"], "failed");
 }
 
 #[test]
@@ -148,60 +162,65 @@ fn a_map_collects_in_input_order_or_not_at_all() {
                 succeed("done"),
             ],
         );
-        Run::of(root.with("state", state.clone()))
+        Submission::with_root(root.with("state", state.clone()))
     };
     let results = |ids: &[&str], second: Value| {
-        let items = json!({"a": [gives("A").with("after", json!({"write": 1}))], "b": [second]});
-        let played = play(
+        let items =
+            json!({"a": [with_output("A").with("after", json!({"write": 1}))], "b": [second]});
+        let simulation = simulate_json(
             with_items(graph(), ids),
             json!({"write": {"key": "value", "items": items}, "reader": [{}]}),
         );
-        played["nodes"]["reader"][0]["input"]["value"].clone()
+        simulation["nodes"]["reader"][0]["input"]["value"].clone()
     };
-    assert_eq!(results(&["a", "b"], gives("B")), json!(["A", "B"]));
+    assert_eq!(results(&["a", "b"], with_output("B")), json!(["A", "B"]));
     assert_eq!(results(&["a", "b"], json!({"error": "crash"})), json!([]));
-    assert_eq!(results(&["a", "b", "b"], gives("B")), json!([]));
+    assert_eq!(results(&["a", "b", "b"], with_output("B")), json!([]));
 }
 
 #[test]
 fn k_of_map_counts_items_and_a_terminal_in_one_cancels_the_others() {
-    let counted = run([
+    let counted = submission([
         map("each", 3, verifier("review")),
-        unless("check", k_of_map(2, "review", "rejected")),
+        fail_if("check", k_of_map(2, "review", "rejected")),
     ]);
-    let script = json!({"review": [says("rejected"), says("accepted"), says("rejected")]});
+    let script = json!({"review": [with_verdict("rejected"), with_verdict("accepted"), with_verdict("rejected")]});
     assert_eq!(
-        play(with_items(counted, &["a", "b", "c"]), script)["result"]["status"],
+        simulate_json(with_items(counted, &["a", "b", "c"]), script)["result"]["status"],
         "failed"
     );
 
-    let gated = run([map("each", 2, seq("item", [step("work"), gate("work")]))]);
-    let played = play(
+    let gated = submission([map(
+        "each",
+        2,
+        seq("item", [step("work"), fail_on_error("work")]),
+    )]);
+    let simulation = simulate_json(
         with_items(gated, &["a", "b"]),
         json!({"work": [{"hang": true}, {"error": "crash"}]}),
     );
-    assert_eq!(endings(&played, "work"), ["cancelled", "crash"]);
+    assert_eq!(endings(&simulation, "work"), ["cancelled", "crash"]);
 }
 
 #[test]
-fn a_script_that_cannot_be_played_is_an_error() {
-    let graph = |timeout: Value| run([step("work").with("timeoutMs", timeout)]);
+fn a_script_that_cannot_be_simulated_is_an_error() {
+    let graph = |timeout: Value| submission([step("work").with("timeoutMs", timeout)]);
     let hang = json!({"work": [{"hang": true}]});
     assert_eq!(
-        endings(&play(graph(json!(5)), hang.clone()), "work"),
+        endings(&simulate_json(graph(json!(5)), hang.clone()), "work"),
         ["timeout"]
     );
     assert!(matches!(
-        try_play(graph(Value::Null), hang),
+        try_simulate(graph(Value::Null), hang),
         Err(Error::Stuck(_))
     ));
     assert!(matches!(
-        try_play(graph(Value::Null), json!({})),
-        Err(Error::NoLine { .. })
+        try_simulate(graph(Value::Null), json!({})),
+        Err(Error::MissingOutcome { .. })
     ));
     assert!(matches!(
-        try_play(graph(Value::Null), json!({"wrok": []})),
-        Err(Error::UnknownNode(..))
+        try_simulate(graph(Value::Null), json!({"wrok": []})),
+        Err(Error::UnknownNode { .. })
     ));
 }
 
@@ -211,10 +230,10 @@ fn an_output_too_large_for_a_status_fails_the_run() {
     let done = succeed("done")
         .with("output", record([("task", text())]))
         .with("bindings", bindings);
-    let graph =
-        Run::of(seq("root", [done])).edit(|run| run.input["task"] = json!("x".repeat(1 << 20)));
+    let graph = Submission::with_root(seq("root", [done]))
+        .edit(|run| run.input["task"] = json!("x".repeat(1 << 20)));
     assert_eq!(
-        play(graph, json!({}))["result"]["reason"],
+        simulate_json(graph, json!({}))["result"]["reason"],
         "output_too_large"
     );
 }

@@ -1,3 +1,5 @@
+//! Simulates each built-in template, and checks what it delivers and why it fails.
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -13,13 +15,13 @@ fn load(name: &str, delivery: Mode) -> Process {
     .unwrap()
 }
 
-fn play(name: &str, delivery: Mode, input: Value, script: Value) -> Value {
+fn simulate_template(name: &str, delivery: Mode, input: Value, script: Value) -> Value {
     let input = Document::parse("input.json", input.to_string()).unwrap();
     let (admitted, _) = load(name, delivery).admit(&input).unwrap();
     json!(simulate(admitted, &serde_json::from_value(script).unwrap()).unwrap())
 }
 
-/// A script in which all goes well, but for `changes`.
+/// Returns a script in which the `steps` succeed and the `reviews` accept, except for `changes`.
 fn script(steps: &str, reviews: &str, changes: Value) -> Value {
     let steps = steps.split_whitespace().map(|name| (name, json!([{}])));
     let reviews = reviews
@@ -29,7 +31,7 @@ fn script(steps: &str, reviews: &str, changes: Value) -> Value {
         .as_object()
         .unwrap()
         .iter()
-        .map(|(name, lines)| (&**name, lines.clone()));
+        .map(|(name, outcomes)| (&**name, outcomes.clone()));
     steps.chain(reviews).chain(changes).collect()
 }
 
@@ -45,12 +47,12 @@ fn crash() -> Value {
     json!({"error": "crash"})
 }
 
-fn runs(played: &Value, node: &str) -> usize {
-    played["nodes"][node].as_array().map_or(0, Vec::len)
+fn execution_count(simulation: &Value, node: &str) -> usize {
+    simulation["nodes"][node].as_array().map_or(0, Vec::len)
 }
 
 #[test]
-fn no_template_has_a_fault_or_a_warning() {
+fn no_template_has_an_error_or_a_warning() {
     for template in Template::ALL {
         for &mode in template.delivery_modes {
             assert_eq!(
@@ -65,12 +67,12 @@ fn no_template_has_a_fault_or_a_warning() {
 
 #[test]
 fn single_worker_fails_with_its_worker() {
-    let result = |line| {
-        play(
+    let result = |outcome| {
+        simulate_template(
             "single-worker",
             Mode::None,
             json!({"task": "t"}),
-            json!({"worker": [line]}),
+            json!({"worker": [outcome]}),
         )["result"]
             .take()
     };
@@ -79,7 +81,7 @@ fn single_worker_fails_with_its_worker() {
 }
 
 fn software_change(delivery: Mode, changes: Value) -> Value {
-    play(
+    simulate_template(
         "software-change",
         delivery,
         json!({"task": "t"}),
@@ -90,7 +92,7 @@ fn software_change(delivery: Mode, changes: Value) -> Value {
 #[test]
 fn approved_work_is_pushed_and_the_receipt_is_the_result() {
     let summary = json!({"title": "T", "description": "D"});
-    let played = software_change(
+    let simulation = software_change(
         Mode::Push,
         json!({
             "acceptance": [{"verdict": "accepted", "message": "Good.", "output": summary}],
@@ -98,11 +100,19 @@ fn approved_work_is_pushed_and_the_receipt_is_the_result() {
             "deliver": [{"delivery": "pushed"}],
         }),
     );
-    assert_eq!(played["result"]["output"]["outcome"], "pushed");
-    let repair = json!({"task": "t", "acceptanceFeedback": "Good.", "codeFeedback": "It is wrong.", "recheckFeedback": ""});
-    assert_eq!(played["nodes"]["worker"][1]["input"], repair);
-    assert_eq!(played["nodes"]["code"][1]["input"], json!({"task": "t"}));
-    assert_eq!(played["nodes"]["deliver"][0]["input"], summary);
+    assert_eq!(simulation["result"]["output"]["outcome"], "pushed");
+    let repair = json!({
+        "task": "t",
+        "acceptanceFeedback": "Good.",
+        "codeFeedback": "It is wrong.",
+        "recheckFeedback": "",
+    });
+    assert_eq!(simulation["nodes"]["worker"][1]["input"], repair);
+    assert_eq!(
+        simulation["nodes"]["code"][1]["input"],
+        json!({"task": "t"})
+    );
+    assert_eq!(simulation["nodes"]["deliver"][0]["input"], summary);
 }
 
 #[test]
@@ -121,10 +131,13 @@ fn nothing_is_delivered_without_both_approvals() {
                 2,
             ),
         ] {
-            let played = software_change(mode, changes);
-            assert_eq!(played["result"]["reason"], reason);
+            let simulation = software_change(mode, changes);
+            assert_eq!(simulation["result"]["reason"], reason);
             assert_eq!(
-                (runs(&played, "worker"), runs(&played, "deliver")),
+                (
+                    execution_count(&simulation, "worker"),
+                    execution_count(&simulation, "deliver")
+                ),
                 (rounds, 0)
             );
         }
@@ -133,28 +146,28 @@ fn nothing_is_delivered_without_both_approvals() {
 
 #[test]
 fn a_failed_delivery_fails_the_run_and_red_ci_is_repaired_and_reviewed_again() {
-    let played = software_change(Mode::Push, json!({"deliver": [crash()]}));
-    assert_eq!(played["result"]["reason"], "delivery_failed");
+    let simulation = software_change(Mode::Push, json!({"deliver": [crash()]}));
+    assert_eq!(simulation["result"]["reason"], "delivery_failed");
 
     let red = json!({"delivery": "ci_failed", "message": "lint"});
-    let played = software_change(
+    let simulation = software_change(
         Mode::Merge,
         json!({"deliver": [red, {"delivery": "merged"}]}),
     );
-    assert_eq!(played["result"]["output"]["outcome"], "merged");
+    assert_eq!(simulation["result"]["output"]["outcome"], "merged");
     assert_eq!(
-        played["nodes"]["worker"][1]["input"]["deliveryFeedback"],
+        simulation["nodes"]["worker"][1]["input"]["deliveryFeedback"],
         "lint"
     );
-    assert_eq!(runs(&played, "code"), 2);
-    let played = software_change(Mode::Merge, json!({"deliver": [red]}));
-    assert_eq!(played["result"]["reason"], "change_attempts_exhausted");
+    assert_eq!(execution_count(&simulation, "code"), 2);
+    let simulation = software_change(Mode::Merge, json!({"deliver": [red]}));
+    assert_eq!(simulation["result"]["reason"], "change_attempts_exhausted");
 }
 
 fn research(options: Value, mut changes: Value) -> Value {
     changes["deliver"] = json!([{"delivery": "pushed"}]);
     let script = script("explorer synthesizer challenger researcher", "", changes);
-    play(
+    simulate_template(
         "auto-research",
         Mode::Push,
         json!({"task": "t", "options": options}),
@@ -165,10 +178,8 @@ fn research(options: Value, mut changes: Value) -> Value {
 #[test]
 fn research_pushes_each_accepted_iteration_and_no_other() {
     let review = |verdict, answer| json!({"verdict": verdict, "answer": answer});
-    let (good, bad) = (
-        review("accepted", "continue"),
-        review("rejected", "finished"),
-    );
+    let good = review("accepted", "continue");
+    let bad = review("rejected", "finished");
     for (changes, reason, pushes) in [
         (json!({"reviewer": [good]}), Value::Null, 10),
         (
@@ -197,19 +208,26 @@ fn research_pushes_each_accepted_iteration_and_no_other() {
             0,
         ),
     ] {
-        let played = research(json!({}), changes);
+        let simulation = research(json!({}), changes);
         assert_eq!(
-            (&played["result"]["reason"], runs(&played, "deliver")),
+            (
+                &simulation["result"]["reason"],
+                execution_count(&simulation, "deliver")
+            ),
             (&reason, pushes)
         );
     }
     let first = json!({"verdict": "rejected", "answer": "continue", "message": "No baseline."});
-    let played = research(json!({"iterations": 3}), json!({"reviewer": [first, good]}));
+    let simulation = research(json!({"iterations": 3}), json!({"reviewer": [first, good]}));
     assert_eq!(
-        (runs(&played, "explorer"), runs(&played, "researcher")),
+        (
+            execution_count(&simulation, "explorer"),
+            execution_count(&simulation, "researcher")
+        ),
         (3, 4)
     );
-    let feedback = |run: usize| &played["nodes"]["researcher"][run]["input"]["reviewerFeedback"];
+    let feedback =
+        |run: usize| &simulation["nodes"]["researcher"][run]["input"]["reviewerFeedback"];
     assert_eq!(
         [feedback(0), feedback(1), feedback(2)],
         ["", "No baseline.", ""]
@@ -234,19 +252,20 @@ fn the_conductor_routes_by_size_and_delivers_only_what_all_accept() {
                 .map(|name| format!("{size}.{name} "))
                 .collect::<String>()
         };
-        let (steps, reviews) = (all(steps), all(reviews));
-        let with = |node: &str, line: Value| {
+        let steps = all(steps);
+        let reviews = all(reviews);
+        let with = |node: &str, outcome: Value| {
             let mut script = script(
                 &steps,
                 &reviews,
                 json!({"conductor": [{"answer": size}], "deliver": [{"delivery": "pushed"}]}),
             );
-            script[node] = json!([line]);
-            play("conductor", Mode::Push, json!({"task": "t"}), script)
+            script[node] = json!([outcome]);
+            simulate_template("conductor", Mode::Push, json!({"task": "t"}), script)
         };
-        let played = with("conductor", json!({"answer": size}));
-        assert_eq!(played["result"]["status"], "succeeded");
-        let ran = played["nodes"].as_object().unwrap().len();
+        let simulation = with("conductor", json!({"answer": size}));
+        assert_eq!(simulation["result"]["status"], "succeeded");
+        let ran = simulation["nodes"].as_object().unwrap().len();
         assert_eq!(
             ran,
             format!("conductor {steps}{reviews}deliver")
@@ -254,14 +273,17 @@ fn the_conductor_routes_by_size_and_delivers_only_what_all_accept() {
                 .count()
         );
         for review in reviews.split_whitespace() {
-            let played = with(review, reject());
-            assert_eq!(played["result"]["reason"], "change_attempts_exhausted");
-            assert_eq!(runs(&played, "deliver"), 0);
+            let simulation = with(review, reject());
+            assert_eq!(simulation["result"]["reason"], "change_attempts_exhausted");
+            assert_eq!(execution_count(&simulation, "deliver"), 0);
         }
         for node in format!("conductor {steps}{reviews}").split_whitespace() {
-            let played = with(node, crash());
+            let simulation = with(node, crash());
             assert_eq!(
-                (&played["result"]["status"], runs(&played, "deliver")),
+                (
+                    &simulation["result"]["status"],
+                    execution_count(&simulation, "deliver")
+                ),
                 (&json!("failed"), 0)
             );
         }
@@ -287,12 +309,12 @@ fn the_conductor_goes_round_again_only_for_the_forge() {
         if mode != Mode::None {
             script["deliver"] = answers;
         }
-        let played = play("conductor", mode, json!({"task": "t"}), script);
+        let simulation = simulate_template("conductor", mode, json!({"task": "t"}), script);
         assert_eq!(
             (
-                &played["result"]["status"],
-                runs(&played, "trivial.worker"),
-                runs(&played, "trivial.check")
+                &simulation["result"]["status"],
+                execution_count(&simulation, "trivial.worker"),
+                execution_count(&simulation, "trivial.check")
             ),
             (&json!("succeeded"), rounds, rounds)
         );
@@ -323,18 +345,19 @@ fn every_template_that_delivers_requires_its_reviewers_approval() {
 
 #[test]
 fn a_failure_that_stays_is_sent_back_once_and_then_reviewed() {
-    let claim = json!({"verdict": "rejected", "message": "Wrong.", "reproduce": ["make test", " ", "make test"]});
-    let played = software_change(
+    let commands = ["make test", " ", "make test"];
+    let rejection = json!({"verdict": "rejected", "message": "Wrong.", "reproduce": commands});
+    let simulation = software_change(
         Mode::None,
-        json!({"code": [claim, accept()], "recheck": [{"verdict": "rejected"}]}),
+        json!({"code": [rejection, accept()], "recheck": [{"verdict": "rejected"}]}),
     );
-    assert_eq!(played["result"]["status"], "succeeded");
+    assert_eq!(simulation["result"]["status"], "succeeded");
     assert_eq!(
-        ["worker", "acceptance", "code"].map(|node| runs(&played, node)),
+        ["worker", "acceptance", "code"].map(|node| execution_count(&simulation, node)),
         [3, 2, 2]
     );
     let feedback =
-        |round: usize, name: &str| played["nodes"]["worker"][round]["input"][name].clone();
+        |round: usize, name: &str| simulation["nodes"]["worker"][round]["input"][name].clone();
     assert_eq!(
         feedback(1, "codeFeedback"),
         "Wrong.\n\nReproduced by the engine, in a fresh copy:\n$ make test\nAs scripted."
@@ -349,13 +372,16 @@ fn a_failure_that_stays_is_sent_back_once_and_then_reviewed() {
 
 #[test]
 fn a_fixed_failure_that_comes_back_is_caught_and_a_withdrawn_one_is_not_run() {
-    let claim = json!({"verdict": "rejected", "reproduce": ["make test"]});
+    let rejection = json!({"verdict": "rejected", "reproduce": ["make test"]});
     let rounds = |rechecks: Value| {
-        let played = software_change(
+        let simulation = software_change(
             Mode::None,
-            json!({"code": [claim, reject(), accept()], "recheck": rechecks}),
+            json!({"code": [rejection, reject(), accept()], "recheck": rechecks}),
         );
-        (runs(&played, "worker"), runs(&played, "code"))
+        (
+            execution_count(&simulation, "worker"),
+            execution_count(&simulation, "code"),
+        )
     };
     assert_eq!(
         rounds(json!([accept(), accept(), reject(), accept()])),
@@ -365,8 +391,9 @@ fn a_fixed_failure_that_comes_back_is_caught_and_a_withdrawn_one_is_not_run() {
 }
 
 #[test]
-fn an_argument_that_goes_nowhere_ends_early() {
-    let (no, yes) = (reject(), accept());
+fn a_stalled_repair_loop_ends_early() {
+    let no = reject();
+    let yes = accept();
     for (worker, acceptance, code, reviews, cause) in [
         (
             "a a",
@@ -398,26 +425,34 @@ fn an_argument_that_goes_nowhere_ends_early() {
         ),
     ] {
         let script = json!({"worker": trees(worker), "acceptance": acceptance, "code": code});
-        let played = software_change(Mode::None, script);
+        let simulation = software_change(Mode::None, script);
         assert_eq!(
-            (&played["result"]["reason"], runs(&played, "code")),
+            (
+                &simulation["result"]["reason"],
+                execution_count(&simulation, "code")
+            ),
             (&json!("no_progress"), reviews),
             "{worker}"
         );
         let quote = format!("{cause}, and the objection of `code` stands: It is wrong.");
-        assert_eq!(played["result"]["context"]["primary"]["message"], quote);
+        assert_eq!(simulation["result"]["context"]["primary"]["message"], quote);
     }
-    let relenting = software_change(Mode::None, json!({"worker": trees("a"), "code": [no, yes]}));
-    assert_eq!(relenting["result"]["status"], "succeeded");
+    let accepted_later =
+        software_change(Mode::None, json!({"worker": trees("a"), "code": [no, yes]}));
+    assert_eq!(accepted_later["result"]["status"], "succeeded");
 }
 
 #[test]
-fn a_failed_run_gives_the_objections_that_stand() {
-    let played = software_change(
+fn a_failed_run_reports_the_rejections_that_remain() {
+    let simulation = software_change(
         Mode::None,
-        json!({"worker": [{}, {}, crash()], "acceptance": [reject(), accept()], "code": [reject()]}),
+        json!({
+            "worker": [{}, {}, crash()],
+            "acceptance": [reject(), accept()],
+            "code": [reject()],
+        }),
     );
-    let recorded = played["result"]["context"]["recorded"]
+    let recorded = simulation["result"]["context"]["recorded"]
         .as_array()
         .unwrap()
         .iter();
@@ -434,13 +469,13 @@ fn a_failed_run_gives_the_objections_that_stand() {
 }
 
 #[test]
-fn both_ends_of_a_long_objection_are_quoted() {
+fn both_ends_of_a_long_rejection_are_quoted() {
     let message = format!("Rejected. {} FAILED test_real", "é ok\n".repeat(900));
-    let played = software_change(
+    let simulation = software_change(
         Mode::None,
         json!({"worker": trees("a"), "code": [{"verdict": "rejected", "message": message}]}),
     );
-    let context = &played["result"]["context"];
+    let context = &simulation["result"]["context"];
     for quote in [
         &context["primary"]["message"],
         &context["recorded"][0]["message"],

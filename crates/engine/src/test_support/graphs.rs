@@ -1,14 +1,17 @@
-//! Builders that keep a test's graph to a few lines.
+//! Builders that keep a test's graph to a few lines. A list of names or labels is passed as one
+//! string, separated by spaces.
 
 use serde_json::{Value, json};
 use zeroshot_protocol::graph::{Delivery, Graph, Type};
 use zeroshot_protocol::json::parse;
 use zeroshot_protocol::plan::{RuntimePlan, UniformPlan};
 
-use crate::check::{Admitted, Fault, Faults, admit, contracts};
+use crate::check::{Admitted, Faults, ValidationError, admit, contracts};
 
+/// The labels of all errors.
 pub const ERRORS: &str = "crash malformed refusal timeout";
 
+/// Returns `{"kind": name}`, which is the whole of a simple type or join.
 pub fn kind(name: &str) -> Value {
     json!({"kind": name})
 }
@@ -25,7 +28,7 @@ pub fn list(items: Value) -> Value {
     json!({"kind": "array", "items": items})
 }
 
-/// A field whose name ends in `?` is optional.
+/// Returns a record type. A field whose name ends in `?` is optional.
 pub fn record<const N: usize>(fields: [(&str, Value); N]) -> Value {
     let fields = fields.map(|(name, r#type)| {
         (
@@ -36,8 +39,8 @@ pub fn record<const N: usize>(fields: [(&str, Value); N]) -> Value {
     json!({"kind": "record", "fields": Value::from_iter(fields)})
 }
 
-/// The state of every group that is not given another.
-fn usual_state() -> Value {
+/// Returns the state type that every group has unless a test replaces it.
+fn default_state() -> Value {
     record([
         ("task", text()),
         ("note?", text()),
@@ -57,6 +60,7 @@ fn path(text: &str) -> Vec<&str> {
     text.split('.').collect()
 }
 
+/// Returns a selector for a dotted path, which reads from the map item if it starts with `item.`.
 fn selector(source: &str) -> Value {
     match source.strip_prefix("item.") {
         Some(rest) => json!({"source": "item", "path": path(rest)}),
@@ -64,7 +68,8 @@ fn selector(source: &str) -> Value {
     }
 }
 
-pub trait Edit: Sized {
+/// Methods that change a node, or any other JSON object.
+pub trait Builder: Sized {
     fn with(self, key: &str, value: Value) -> Self;
 
     fn promoting(self, paths: &str) -> Self {
@@ -74,14 +79,15 @@ pub trait Edit: Sized {
         )
     }
 
-    fn reading(self, source: &str, wanted: Value) -> Self {
-        self.with("input", record([("value", wanted)])).with(
+    /// Binds the input field `value` to `source`.
+    fn reading(self, source: &str, input_type: Value) -> Self {
+        self.with("input", record([("value", input_type)])).with(
             "inputBindings",
             json!([{"target": ["value"], "value": selector(source)}]),
         )
     }
 
-    /// Writes the output field `value` of the node `source`.
+    /// Writes the output field `value` of the node `source` to `target` in the state.
     fn copying(self, source: &str, target: &str) -> Self {
         let value = json!({"node": source, "channel": "out", "path": ["value"]});
         self.with(
@@ -91,7 +97,7 @@ pub trait Edit: Sized {
     }
 }
 
-impl Edit for Value {
+impl Builder for Value {
     fn with(mut self, key: &str, value: Value) -> Self {
         self[key] = value;
         self
@@ -113,16 +119,19 @@ pub fn verifier(name: &str) -> Value {
         .with("diagnostic", kind("null"))
 }
 
+/// Returns a step that writes its output, of the type `value`, to `target` in the state.
 pub fn writer(name: &str, target: &str, value: Value) -> Value {
     step(name)
         .with("output", record([("value", value)]))
         .copying(name, target)
 }
 
+/// Returns a step called `reader` that reads a string from `source`.
 pub fn reader(source: &str) -> Value {
     step("reader").reading(source, text())
 }
 
+/// Returns a delivery that pushes.
 pub fn push(name: &str) -> Value {
     let outcome = serde_json::from_value(json!(["pushed"])).unwrap();
     let receipt = contracts::git_receipt(Delivery::Push, outcome, &Type::Null {});
@@ -132,7 +141,7 @@ pub fn push(name: &str) -> Value {
     let node = node
         .with("signals", json!({"delivery": ["pushed"]}))
         .with("output", json!(receipt));
-    node.with("diagnostic", json!(contracts::message()))
+    node.with("diagnostic", json!(contracts::message_diagnostic()))
 }
 
 pub fn succeed(name: &str) -> Value {
@@ -144,7 +153,7 @@ pub fn fail(name: &str) -> Value {
 }
 
 fn group(kind: &str, name: &str) -> Value {
-    json!({"kind": kind, "name": name, "state": usual_state(), "promotedStatePaths": []})
+    json!({"kind": kind, "name": name, "state": default_state(), "promotedStatePaths": []})
 }
 
 pub fn seq(name: &str, children: impl IntoIterator<Item = Value>) -> Value {
@@ -158,13 +167,13 @@ pub fn choice(name: &str, arms: impl IntoIterator<Item = (Value, Value)>) -> Val
     group("choice", name).with("branches", arms.collect())
 }
 
-pub fn either(name: &str, when: Value, then: Value, otherwise: Value) -> Value {
+pub fn if_else(name: &str, when: Value, then: Value, otherwise: Value) -> Value {
     choice(name, [(when, then)]).with("otherwise", otherwise)
 }
 
-/// A choice that fails the run when the guard is true.
-pub fn unless(name: &str, when: Value) -> Value {
-    either(
+/// Returns a choice that fails the run if the guard is true.
+pub fn fail_if(name: &str, when: Value) -> Value {
+    if_else(
         name,
         when,
         fail(&format!("{name}_failed")),
@@ -172,9 +181,9 @@ pub fn unless(name: &str, when: Value) -> Value {
     )
 }
 
-/// A choice that fails the run when a node had an error.
-pub fn gate(node: &str) -> Value {
-    unless(&format!("{node}_gate"), is(node, ERRORS))
+/// Returns a choice that fails the run if a node had an error.
+pub fn fail_on_error(node: &str) -> Value {
+    fail_if(&format!("{node}_gate"), is(node, ERRORS))
 }
 
 pub fn par(name: &str, join: Value, branches: impl IntoIterator<Item = Value>) -> Value {
@@ -183,18 +192,20 @@ pub fn par(name: &str, join: Value, branches: impl IntoIterator<Item = Value>) -
         .with("branches", branches.into_iter().collect())
 }
 
-pub fn repeat(name: &str, body: Value) -> Value {
+/// Returns a loop of at most three iterations.
+pub fn loop_node(name: &str, body: Value) -> Value {
     group("loop", name)
         .with("body", body)
         .with("maxIterations", json!(3))
 }
 
+/// Returns a map over the state's `items`.
 pub fn map(name: &str, max_items: u64, body: Value) -> Value {
     let map = group("map", name).with("over", selector("items"));
     map.with("body", body).with("maxItems", json!(max_items))
 }
 
-/// The control of `node` to which the first of the labels belongs.
+/// Returns the control of `node` to which the first of the labels belongs.
 fn control(node: &str, labels: &str) -> Value {
     let (source, field) = match words(labels)[0] {
         "crash" | "malformed" | "refusal" | "timeout" => ("error", None),
@@ -207,6 +218,7 @@ fn control(node: &str, labels: &str) -> Value {
     json!({"name": node, "source": source, "field": field})
 }
 
+/// Returns a guard that is true if `node` ended with one of the labels.
 pub fn is(node: &str, labels: &str) -> Value {
     json!({"kind": "in", "value": control(node, labels), "labels": words(labels)})
 }
@@ -237,28 +249,30 @@ pub fn not(guard: Value) -> Value {
     kind("not").with("guard", guard)
 }
 
-/// A submission: one agent for every node, and an input that suits the usual state.
-pub struct Run {
+/// A graph, with a plan that binds one agent to every node and an input for the default state.
+pub struct Submission {
     pub graph: Value,
     pub plan: Value,
     pub input: Value,
 }
 
-/// A run of the nodes in order, followed by a `succeed`.
-pub fn run(nodes: impl IntoIterator<Item = Value>) -> Run {
-    Run::of(seq("root", nodes.into_iter().chain([succeed("done")])))
+/// Returns a submission whose graph runs the nodes in order and then succeeds.
+pub fn submission(nodes: impl IntoIterator<Item = Value>) -> Submission {
+    Submission::with_root(seq("root", nodes.into_iter().chain([succeed("done")])))
 }
 
-impl Run {
-    pub fn of(root: Value) -> Self {
+impl Submission {
+    pub fn with_root(root: Value) -> Self {
         let graph = json!({
             "profile": "openengine.graph.full/v1",
             "policy": {"policy": "policy@1", "default": "deny"},
-            "initialInput": usual_state(),
+            "initialInput": default_state(),
         })
         .with("root", root);
         let uniform = br#"{"harness": "claude", "provider": "anthropic", "model": "model"}"#;
-        let plan = parse::<UniformPlan>(uniform).unwrap().bind(&read(&graph));
+        let plan = parse::<UniformPlan>(uniform)
+            .unwrap()
+            .bind(&deserialize(&graph));
         Self {
             graph,
             plan: json!(plan),
@@ -276,29 +290,30 @@ impl Run {
     }
 
     pub fn admit(&self) -> Result<Admitted, Faults> {
-        let (graph, plan): (Graph, RuntimePlan) = (read(&self.graph), read(&self.plan));
+        let graph: Graph = deserialize(&self.graph);
+        let plan: RuntimePlan = deserialize(&self.plan);
         admit(graph, plan, self.input.clone())
     }
 
-    pub fn faults(&self) -> Vec<Fault> {
-        self.admit().err().map_or(Vec::new(), |faults| faults.0)
+    pub fn errors(&self) -> Vec<ValidationError> {
+        self.admit().err().map_or(Vec::new(), |errors| errors.0)
     }
 
     #[track_caller]
-    pub fn is_admitted(&self) {
-        assert_eq!(self.faults(), []);
+    pub fn assert_admitted(&self) {
+        assert_eq!(self.errors(), []);
     }
 
-    /// Expects exactly one fault, and gives its message.
+    /// Asserts that admission finds exactly one error, with this code, and returns its message.
     #[track_caller]
-    pub fn is_refused(&self, code: &str) -> String {
-        match &self.faults()[..] {
-            [fault] if fault.code == code => fault.message.clone(),
-            faults => panic!("expected one `{code}`, found {faults:#?}"),
+    pub fn assert_refused(&self, code: &str) -> String {
+        match &self.errors()[..] {
+            [error] if error.code == code => error.message.clone(),
+            errors => panic!("expected one `{code}`, found {errors:#?}"),
         }
     }
 }
 
-fn read<T: serde::de::DeserializeOwned>(value: &Value) -> T {
+fn deserialize<T: serde::de::DeserializeOwned>(value: &Value) -> T {
     parse(value.to_string().as_bytes()).unwrap()
 }

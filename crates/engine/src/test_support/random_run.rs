@@ -1,4 +1,4 @@
-//! Plays admitted graphs with random answers, in a random order.
+//! Runs an admitted graph with random answers that arrive in a random order.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,31 +13,43 @@ use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
+use super::facts::{prepared, snapshot};
 use crate::check::Admitted;
-use crate::draw;
 use crate::run::Run;
-use crate::run::tests::{prepared, snapshot};
-use crate::value;
+use crate::{draw, value};
 
-pub struct Played {
+const NODE_ERRORS: [NodeError; 4] = [
+    NodeError::Crash,
+    NodeError::Malformed,
+    NodeError::Refusal,
+    NodeError::Timeout,
+];
+
+pub struct RandomRun {
     pub result: RunResult,
-    /// How each execution ended, in that order, with its map item.
+    /// The node, map indices and result of each execution that was not cancelled, in order.
     pub endings: Vec<(Name, Vec<usize>, Result<Value, NodeError>)>,
 }
 
-/// Panics if the run breaks what admission promises.
-pub fn play(admitted: &Arc<Admitted>, random: &mut Rng, context: &dyn Fn() -> String) -> Played {
-    let nodes: HashMap<_, _> = admitted
-        .graph()
-        .executables()
-        .map(|node| (&node.name, node))
-        .collect();
-    let mut calls_left =
-        draw::most_agent_calls(admitted.graph(), admitted.plan(), admitted.input());
+/// Runs the graph to its result, and panics if the run breaks a guarantee of admission. `context`
+/// describes the test case for the panic message.
+pub fn run_randomly(
+    admitted: &Arc<Admitted>,
+    random: &mut Rng,
+    context: &dyn Fn() -> String,
+) -> RandomRun {
+    let graph = admitted.graph();
+    let plan = admitted.plan();
+    let nodes: HashMap<_, _> = graph.executables().map(|node| (&node.name, node)).collect();
+    let mut calls_left = draw::most_agent_calls(graph, plan, admitted.input());
+    let errors_in_16 = random.u8(..4);
+    let mut items = HashMap::new();
+    let mut endings = Vec::new();
+
     let mut run = Run::new(admitted.clone(), Default::default());
-    let (mut items, mut endings, errors_in_16) = (HashMap::new(), Vec::new(), random.u8(..4));
     run.apply(Timestamp(0), &Fact::Claimed);
-    let (mut fact, mut told) = (prepared(true), Err(NodeError::Crash));
+    let mut fact = prepared(true);
+    let mut last_result = Err(NodeError::Crash);
     loop {
         for decision in run.apply(Timestamp(0), &fact) {
             match decision {
@@ -48,10 +60,10 @@ pub fn play(admitted: &Arc<Admitted>, random: &mut Rng, context: &dyn Fn() -> St
                     input,
                     ..
                 } => {
-                    let fits = value::check(&nodes[&node].input, &input);
-                    assert!(fits.is_ok(), "`{node}` was given {input}: {}", context());
-                    if matches!(admitted.plan().nodes.get(&node), Some(Binding::Agent(_))) {
-                        assert!(calls_left > 0, "it passed its bound: {}", context());
+                    let is_valid = value::check(&nodes[&node].input, &input).is_ok();
+                    assert!(is_valid, "`{node}` was given {input}: {}", context());
+                    if matches!(plan.nodes.get(&node), Some(Binding::Agent(_))) {
+                        assert!(calls_left > 0, "too many agent calls: {}", context());
                         calls_left -= 1;
                     }
                     items.insert(execution, item);
@@ -62,56 +74,49 @@ pub fn play(admitted: &Arc<Admitted>, random: &mut Rng, context: &dyn Fn() -> St
                     ending,
                 } => {
                     assert!(
-                        told.is_err() || !matches!(ending, Ending::Failed(_)),
-                        "a good answer of `{node}` was refused: {}",
+                        last_result.is_err() || !matches!(ending, Ending::Failed(_)),
+                        "a valid answer of `{node}` was refused: {}",
                         context()
                     );
                     if !matches!(ending, Ending::Cancelled) {
-                        endings.push((node, items[&execution].clone(), told.clone()));
+                        endings.push((node, items[&execution].clone(), last_result.clone()));
                     }
                 }
                 Decision::FinishRun { result } => {
-                    for fault in ["runtime_failed", "approval_missing"] {
-                        assert_ne!(json!(result)["reason"], fault, "{}", context());
+                    for reason in ["runtime_failed", "approval_missing"] {
+                        assert_ne!(json!(result)["reason"], reason, "{}", context());
                     }
-                    return Played { result, endings };
+                    return RandomRun { result, endings };
                 }
                 _ => {}
             }
         }
         let turns: Vec<_> = run.turns().collect();
-        let turn = random
-            .choice(&turns)
-            .unwrap_or_else(|| panic!("it is stuck: {}", context()));
-        let errors = [
-            NodeError::Crash,
-            NodeError::Malformed,
-            NodeError::Refusal,
-            NodeError::Timeout,
-        ];
-        told = match random.u8(..16) < errors_in_16 {
-            true => Err(random.choice(errors).unwrap()),
-            false => Ok(answer(nodes[&turn.node], random)),
+        let Some(turn) = random.choice(&turns) else {
+            panic!("the run is stuck: {}", context());
         };
-        let outcome = match &told {
-            _ if run.is_cancelled(turn.id.execution) => Outcome::Cancelled,
+        let execution = turn.id.execution;
+        let node = nodes[&turn.node];
+        last_result = if random.u8(..16) < errors_in_16 {
+            Err(random.choice(NODE_ERRORS).unwrap())
+        } else {
+            Ok(random_answer(node, random))
+        };
+        let outcome = match &last_result {
+            _ if run.is_cancelled(execution) => Outcome::Cancelled,
             Ok(answer) => Outcome::Answered(answer.clone()),
             Err(error) => Outcome::failed(*error, ""),
         };
-        let snapshot =
-            snapshot(turn.id.execution.0).filter(|_| admitted.plan().is_writer(nodes[&turn.node]));
-        fact = Fact::TurnEnded {
-            execution: turn.id.execution,
-            report: Report {
-                snapshot,
-                ..outcome.into()
-            },
+        let report = Report {
+            snapshot: snapshot(execution.0).filter(|_| plan.is_writer(node)),
+            ..outcome.into()
         };
+        fact = Fact::TurnEnded { execution, report };
     }
 }
 
-fn answer(node: &Executable, random: &mut Rng) -> Value {
-    let output = any_value(&node.output, random);
+fn random_answer(node: &Executable, random: &mut Rng) -> Value {
+    let output = random_value(&node.output, random);
     let (Some(signals), Some(diagnostic)) = (&node.signals, &node.diagnostic) else {
         return output;
     };
@@ -119,11 +124,11 @@ fn answer(node: &Executable, random: &mut Rng) -> Value {
         .iter()
         .map(|(name, labels)| (name.as_str(), json!(random.choice(labels.iter()))))
         .collect();
-    json!({"output": output, "signals": signals, "diagnostic": any_value(diagnostic, random)})
+    json!({"output": output, "signals": signals, "diagnostic": random_value(diagnostic, random)})
 }
 
-pub fn any_value(of: &Type, random: &mut Rng) -> Value {
-    match of {
+pub fn random_value(r#type: &Type, random: &mut Rng) -> Value {
+    match r#type {
         Type::Null {} => Value::Null,
         Type::Boolean {} => random.bool().into(),
         Type::Integer {} => random.u8(1..3).into(),
@@ -131,17 +136,17 @@ pub fn any_value(of: &Type, random: &mut Rng) -> Value {
         Type::String {} => format!("text {}", random.u32(..)).into(),
         Type::Enum { values } => json!(random.choice(values.iter())),
         Type::Array { items } => (0..random.u8(..4))
-            .map(|_| any_value(items, random))
+            .map(|_| random_value(items, random))
             .collect(),
         Type::Record { fields } => {
-            let fields: Vec<_> = fields
+            let present: Vec<_> = fields
                 .iter()
                 .filter(|(_, field)| field.required || random.bool())
                 .collect();
-            let fields = fields
+            present
                 .into_iter()
-                .map(|(name, field)| (name.as_str(), any_value(&field.r#type, random)));
-            fields.collect()
+                .map(|(name, field)| (name.as_str(), random_value(&field.r#type, random)))
+                .collect()
         }
     }
 }

@@ -1,16 +1,16 @@
-//! Routes to a delivery, held to `requireApproval`.
+//! Tests that every route to a delivery is checked against `requireApproval`.
 
 use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::test_graphs::*;
-use crate::test_play::play;
+use crate::test_support::graphs::*;
+use crate::test_support::random_run::run_randomly;
 
-/// Goes on to `then` only if the guard is true.
+/// Returns a choice that continues with `then` if the guard is true, and otherwise fails.
 fn only_if(name: &str, when: Value, then: Value) -> Value {
-    either(name, when, then, fail(&format!("{name}_failed")))
+    if_else(name, when, then, fail(&format!("{name}_failed")))
 }
 
 fn delivering_if(when: Value) -> Value {
@@ -26,13 +26,13 @@ fn reviews(join: Value) -> Value {
 }
 
 fn rounds(body: impl IntoIterator<Item = Value>) -> Value {
-    repeat("rounds", seq("round", body))
+    loop_node("rounds", seq("round", body))
 }
 
 #[test]
 fn a_route_without_approval_is_named() {
     let both = || all([accepts("a"), accepts("b")]);
-    for (nodes, route, lack) in [
+    for (nodes, route, reason) in [
         (
             vec![step("work"), verifier("a"), push("deliver")],
             "`work` → `a` → `deliver`",
@@ -59,7 +59,7 @@ fn a_route_without_approval_is_named() {
         (
             vec![
                 verifier("b"),
-                either(
+                if_else(
                     "small",
                     accepts("b"),
                     step("skip"),
@@ -94,11 +94,11 @@ fn a_route_without_approval_is_named() {
             "`a` does not say",
         ),
     ] {
-        let message = run(nodes)
+        let message = submission(nodes)
             .requiring(json!("a"))
-            .is_refused("approval-missing");
+            .assert_refused("approval-missing");
         assert!(
-            message.contains(&format!("the route {route} lacks")) && message.contains(lack),
+            message.contains(&format!("the route {route} lacks")) && message.contains(reason),
             "{message}"
         );
     }
@@ -118,40 +118,40 @@ fn the_usual_ways_to_gate_a_delivery_are_admitted() {
             step("work"),
             rounds([
                 verifier("a"),
-                either("next", accepts("a"), push("deliver"), step("repair")),
+                if_else("next", accepts("a"), push("deliver"), step("repair")),
             ]),
         ],
         vec![verifier("a"), verifier("b"), delivering_if(accepts("a"))],
     ] {
-        run(nodes).requiring(json!(["a"])).is_admitted();
+        submission(nodes).requiring(json!(["a"])).assert_admitted();
     }
 }
 
 #[test]
-fn a_quorum_needs_so_many_on_every_route() {
+fn a_quorum_must_be_met_on_every_route() {
     let voting = |count| {
-        run([
+        submission([
             reviews(kind("all")),
             delivering_if(k_of_n(count, "a b c", "accepted")),
         ])
     };
     let two = json!({"verifiers": ["a", "b", "c"], "quorum": 2});
-    voting(2).requiring(two.clone()).is_admitted();
+    voting(2).requiring(two.clone()).assert_admitted();
     voting(1)
         .requiring(two.clone())
-        .is_refused("approval-missing");
+        .assert_refused("approval-missing");
     voting(2)
         .requiring(json!(["a", "b"]))
-        .is_refused("approval-missing");
+        .assert_refused("approval-missing");
     voting(3)
         .requiring(json!(["a", {"verifiers": ["b", "c"], "quorum": 1}]))
-        .is_admitted();
-    // A join counts those that end, whatever they say.
-    let joined = run([
+        .assert_admitted();
+    // A join counts the branches that end, whatever their verdicts are.
+    let joined = submission([
         reviews(kind("quorum").with("count", json!(2))),
         push("deliver"),
     ]);
-    joined.requiring(two).is_refused("approval-missing");
+    joined.requiring(two).assert_refused("approval-missing");
 }
 
 #[test]
@@ -164,15 +164,15 @@ fn only_independent_verifiers_can_be_named() {
             verifier("own"),
             passes.clone(),
         ];
-        let graph = run(nodes.into_iter().chain([delivering_if(is("a", "pass"))]));
+        let graph = submission(nodes.into_iter().chain([delivering_if(is("a", "pass"))]));
         graph.edit(|run| run.plan["nodes"]["own"]["workspace"] = json!("shared"))
     };
     graph()
         .requiring(json!({"verifiers": ["a"], "label": "pass"}))
-        .is_admitted();
+        .assert_admitted();
     for (approval, cause) in [
         (json!("a"), "has the label `accepted`"),
-        (json!("work"), "is no verifier"),
+        (json!("work"), "is not a verifier"),
         (json!("wrok"), "no node is called"),
         (json!("deliver"), "built-in worker"),
         (json!("own"), "not independent"),
@@ -183,33 +183,37 @@ fn only_independent_verifiers_can_be_named() {
         ),
         (
             json!({"verifiers": ["a"], "label": "pass", "quorum": 2}),
-            "over its 1 verifiers",
+            "has only 1 verifiers",
         ),
     ] {
-        let message = graph().requiring(approval).is_refused("approval-invalid");
+        let message = graph()
+            .requiring(approval)
+            .assert_refused("approval-invalid");
         assert!(message.contains(cause), "{message}");
     }
 }
 
-struct Weaver {
+/// Generates random graphs with verifiers, writers and one delivery.
+struct GraphGenerator {
     random: Rng,
     verifiers: Vec<String>,
     count: u32,
 }
 
-impl Weaver {
+impl GraphGenerator {
     fn name(&mut self) -> String {
         self.count += 1;
         format!("n{}", self.count)
     }
 
-    fn recent(&mut self) -> String {
+    fn recent_verifier(&mut self) -> String {
         let back = self.random.usize(..self.verifiers.len().min(2));
         self.verifiers[self.verifiers.len() - 1 - back].clone()
     }
 
     fn guard(&mut self) -> Value {
-        let (one, other) = (self.recent(), self.recent());
+        let one = self.recent_verifier();
+        let other = self.recent_verifier();
         match self.random.u8(..8) {
             0 => not(is(&one, "rejected")),
             1 => any([accepts(&one), accepts(&other)]),
@@ -219,7 +223,8 @@ impl Weaver {
     }
 
     fn list(&mut self, depth: u8) -> Value {
-        let (name, count) = (self.name(), self.random.u8(1..4));
+        let name = self.name();
+        let count = self.random.u8(1..4);
         seq(&name, Vec::from_iter((0..count).map(|_| self.node(depth))))
     }
 
@@ -230,7 +235,9 @@ impl Weaver {
     }
 
     fn node(&mut self, depth: u8) -> Value {
-        let (name, other, inner) = (self.name(), self.name(), depth.saturating_sub(1));
+        let name = self.name();
+        let other = self.name();
+        let inner = depth.saturating_sub(1);
         match self.random.u8(..if depth == 0 { 5 } else { 13 }) {
             0 => step(&name),
             1 | 2 => self.review(),
@@ -245,13 +252,13 @@ impl Weaver {
                 &name,
                 [
                     self.review(),
-                    either(&other, self.guard(), self.list(inner), self.list(inner)),
+                    if_else(&other, self.guard(), self.list(inner), self.list(inner)),
                 ],
             ),
-            7 => repeat(&name, self.list(inner)),
+            7 => loop_node(&name, self.list(inner)),
             8 => {
                 let body = seq(&self.name(), [self.list(inner), self.review()]);
-                let rounds = repeat(&name, body).with("until", self.guard());
+                let rounds = loop_node(&name, body).with("until", self.guard());
                 seq(
                     &other,
                     [
@@ -278,15 +285,16 @@ impl Weaver {
             10 => map(&name, 2, self.list(inner)),
             // The repair never runs in the last iteration.
             _ => {
-                let (review, guard) = (self.review(), self.guard());
-                let next = either(
+                let review = self.review();
+                let guard = self.guard();
+                let next = if_else(
                     &self.name(),
                     guard.clone(),
                     verifier(&self.name()),
                     step(&self.name()),
                 );
-                let rounds =
-                    repeat(&name, seq(&self.name(), [review, next])).with("until", guard.clone());
+                let rounds = loop_node(&name, seq(&self.name(), [review, next]))
+                    .with("until", guard.clone());
                 seq(
                     &other,
                     [rounds, only_if(&self.name(), guard, verifier(&self.name()))],
@@ -295,47 +303,50 @@ impl Weaver {
         }
     }
 
-    /// The node, alone or among others.
-    fn around(&mut self, node: Value) -> Value {
-        let (name, other) = (self.name(), self.node(1));
+    /// Returns the node, either alone or in a group with another random node.
+    fn surround(&mut self, node: Value) -> Value {
+        let name = self.name();
+        let other = self.node(1);
         let may_run_beside = !node.to_string().contains("deliver");
         match self.random.u8(..7) {
             0 => seq(&name, [other, node]),
             1 => seq(&name, [node, other]),
-            2 => repeat(&name, seq(&self.name(), [node, other])),
+            2 => loop_node(&name, seq(&self.name(), [node, other])),
             3 if may_run_beside => par(&name, kind("all"), [other, node]),
             _ => node,
         }
     }
 
-    /// A delivery that a guard on `main` leads to, with other nodes before, between and beside.
-    fn graph(&mut self) -> Run {
-        let (review, delivery) = (self.around(verifier("main")), self.around(push("deliver")));
-        let gate = self.around(only_if("gate", accepts("main"), delivery));
+    /// Returns a graph whose delivery is guarded by the verifier `main`, among other random nodes.
+    fn graph(&mut self) -> Submission {
+        let review = self.surround(verifier("main"));
+        let delivery = self.surround(push("deliver"));
+        let guarded = self.surround(only_if("gate", accepts("main"), delivery));
         self.verifiers.push("main".into());
-        run([self.around(seq("all", [review, gate]))])
+        submission([self.surround(seq("all", [review, guarded]))])
     }
 }
 
-/// The engine's own check at the delivery, by the trees of the verdicts, is the oracle.
+/// The oracle is the run-time check at the delivery, which compares the trees of the verdicts.
 #[test]
 fn no_admitted_graph_reaches_its_delivery_without_approval() {
     let seeds = std::env::var("ZEROSHOT_TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());
-    let (mut deliveries, mut refusals) = (0, 0);
+    let mut deliveries = 0;
+    let mut refusals = 0;
     for seed in 0..seeds {
-        let mut weaver = Weaver {
+        let mut generator = GraphGenerator {
             random: Rng::with_seed(seed),
             verifiers: Vec::new(),
             count: 0,
         };
-        let mut graph = weaver
+        let mut graph = generator
             .graph()
             .edit(|run| run.input["items"] = json!([{"id": "a"}, {"id": "b"}]));
-        let Weaver {
+        let GraphGenerator {
             verifiers,
             mut random,
             ..
-        } = weaver;
+        } = generator;
         let panels = verifiers
             .windows(3)
             .map(|three| json!({"verifiers": three, "quorum": 2}));
@@ -348,19 +359,19 @@ fn no_admitted_graph_reaches_its_delivery_without_approval() {
             graph = graph.requiring(approval.clone());
             match graph.admit() {
                 Ok(admitted) => {
-                    let (admitted, context) =
-                        (Arc::new(admitted), || format!("seed {seed}, {approval}"));
-                    let endings =
-                        (0..20).flat_map(|_| play(&admitted, &mut random, &context).endings);
+                    let admitted = Arc::new(admitted);
+                    let context = || format!("seed {seed}, {approval}");
+                    let endings = (0..20)
+                        .flat_map(|_| run_randomly(&admitted, &mut random, &context).endings);
                     deliveries += endings
                         .filter(|(node, ..)| node.as_str() == "deliver")
                         .count() as u64;
                 }
-                Err(faults)
-                    if faults
+                Err(errors)
+                    if errors
                         .0
                         .iter()
-                        .all(|fault| fault.code.starts_with("approval")) =>
+                        .all(|error| error.code.starts_with("approval")) =>
                 {
                     refusals += 1
                 }

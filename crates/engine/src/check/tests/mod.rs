@@ -1,4 +1,4 @@
-//! Small graphs, each made to keep or break one rule.
+//! Tests admission with small graphs, each of which follows or breaks one rule.
 
 mod approval;
 mod data;

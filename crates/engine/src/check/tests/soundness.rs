@@ -1,35 +1,37 @@
-//! No admitted graph meets an internal fault, reads an absent value or passes its bounds.
+//! Checks that no admitted graph has an internal error, reads an absent value or exceeds its bounds.
 //!
-//! Few wholly random graphs are admitted. So each one is grown: a random node is put in a random
-//! place, and stays if the checker lets it. Then optional values are read wherever it allows that.
+//! Few completely random graphs are admitted, so each graph is grown instead. A random node is
+//! inserted at a random position, and stays if the checker admits the result. Then a reader of each
+//! optional value is added wherever the checker allows one.
 
 use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::test_graphs::*;
-use crate::test_play::{any_value, play};
+use crate::test_support::graphs::*;
+use crate::test_support::random_run::{random_value, run_randomly};
 
-const GROWTH: usize = 6;
-const PLAYS: usize = 20;
+const INSERTIONS_PER_GRAPH: usize = 6;
+const RUNS_PER_GRAPH: usize = 20;
 
-struct Grower {
+struct GraphGenerator {
     random: Rng,
-    /// The name of each node so far, with the labels that a guard can test it for.
+    /// The names of the nodes so far, with the labels that a guard can test it for.
     controls: Vec<(String, &'static str)>,
     count: usize,
 }
 
-impl Grower {
+impl GraphGenerator {
     fn some_of(&mut self, words: &str) -> String {
         let words: Vec<_> = words.split(' ').collect();
         let count = self.random.usize(1..=words.len());
         self.random.choose_multiple(words, count).join(" ")
     }
 
-    fn place(&mut self) -> (&'static str, Value) {
-        let places = [
+    /// Returns a random path to read or write, and its type.
+    fn random_path(&mut self) -> (&'static str, Value) {
+        let paths = [
             ("note", text()),
             ("note", text()),
             ("plan.title", text()),
@@ -38,10 +40,11 @@ impl Grower {
             ("results", text()),
             ("item.id", text()),
         ];
-        self.random.choice(places).unwrap()
+        self.random.choice(paths).unwrap()
     }
 
-    /// Recent nodes are likelier, since a guard may test only what surely ran before it.
+    /// Picks a control to test. Recent nodes are preferred, because a guard may test only nodes
+    /// that always run before it.
     fn control(&mut self) -> (String, &'static str) {
         let back = self
             .random
@@ -76,13 +79,14 @@ impl Grower {
         format!("n{}", self.count)
     }
 
-    fn tested(&mut self, node: Value, labels: &'static str) -> Value {
+    /// Records that guards may test `node` for these labels, and returns the node.
+    fn make_testable(&mut self, node: Value, labels: &'static str) -> Value {
         self.controls
             .push((node["name"].as_str().unwrap().into(), labels));
         node
     }
 
-    /// Mostly what is written inside it.
+    /// Makes the group promote random paths, mostly those that are written inside it.
     fn promoting(&mut self, group: Value) -> Value {
         let text = group.to_string();
         let paths = ["note", "plan", "results"].into_iter().filter(|path| {
@@ -93,42 +97,48 @@ impl Grower {
     }
 
     fn body(&mut self, depth: u8) -> Value {
-        let (name, child) = (self.name(), self.node(depth));
+        let name = self.name();
+        let child = self.node(depth);
         self.promoting(seq(&name, [child]))
     }
 
     fn review(&mut self) -> Value {
-        let (name, (path, r#type)) = (self.name(), self.place());
+        let name = self.name();
+        let (path, r#type) = self.random_path();
         let review = verifier(&name)
             .with("output", record([("value", r#type)]))
             .copying(&name, path);
-        let review = self.tested(review, ERRORS);
-        self.tested(review, "accepted rejected")
+        let review = self.make_testable(review, ERRORS);
+        self.make_testable(review, "accepted rejected")
     }
 
     fn node(&mut self, depth: u8) -> Value {
-        let sort = self.random.u8(..if depth == 0 { 9 } else { 18 });
-        self.node_of(sort, depth)
+        let variant = self.random.u8(..if depth == 0 { 9 } else { 18 });
+        self.node_of_variant(variant, depth)
     }
 
-    fn node_of(&mut self, sort: u8, depth: u8) -> Value {
-        let (name, (path, r#type)) = (self.name(), self.place());
+    fn node_of_variant(&mut self, variant: u8, depth: u8) -> Value {
+        let name = self.name();
+        let (path, r#type) = self.random_path();
         let inner = depth.saturating_sub(1);
-        let group = match sort {
-            0..3 => return self.tested(writer(&name, path, r#type), ERRORS),
+        let group = match variant {
+            0..3 => return self.make_testable(writer(&name, path, r#type), ERRORS),
             3 => {
                 let maybe = step(&name).with("output", record([("value?", r#type)]));
-                return self.tested(maybe.copying(&name, path), ERRORS);
+                return self.make_testable(maybe.copying(&name, path), ERRORS);
             }
             4 => {
                 let source = self.control().0;
-                return self.tested(step(&name).copying(&source, path), ERRORS);
+                return self.make_testable(step(&name).copying(&source, path), ERRORS);
             }
             5 | 6 => return step(&name).reading(path, r#type).with("attempts", json!(2)),
             7 => return self.review(),
-            9 => unless(&name, self.guard()),
+            9 => fail_if(&name, self.guard()),
             8 if depth > 0 => {
-                let [each, item, work, gate] = [(); 4].map(|()| self.name());
+                let each = self.name();
+                let item = self.name();
+                let work = self.name();
+                let check = self.name();
                 let body = seq(&item, [writer(&work, "results", text()), self.node(inner)]);
                 let body = self.promoting(body);
                 let labels = if self.random.bool() {
@@ -144,7 +154,7 @@ impl Grower {
                 };
                 seq(
                     &name,
-                    [self.promoting(map(&each, 2, body)), unless(&gate, when)],
+                    [self.promoting(map(&each, 2, body)), fail_if(&check, when)],
                 )
             }
             8 => {
@@ -155,7 +165,8 @@ impl Grower {
                 };
             }
             10 | 17 => {
-                let (work, gate) = (self.name(), self.name());
+                let work = self.name();
+                let check = self.name();
                 let field = if self.random.u8(..4) == 0 {
                     "value?"
                 } else {
@@ -164,7 +175,7 @@ impl Grower {
                 let child = step(&work)
                     .with("output", record([(field, r#type)]))
                     .copying(&work, path);
-                let child = self.tested(child, ERRORS);
+                let child = self.make_testable(child, ERRORS);
                 let when = if self.random.bool() {
                     is(&work, ERRORS)
                 } else {
@@ -175,9 +186,12 @@ impl Grower {
                     .random
                     .bool()
                     .then(|| writer(&self.name(), "plan", record([("title?", text())])));
-                seq(&name, [child, unless(&gate, when)].into_iter().chain(later))
+                seq(
+                    &name,
+                    [child, fail_if(&check, when)].into_iter().chain(later),
+                )
             }
-            11 => either(&name, self.guard(), self.body(inner), self.body(inner)),
+            11 => if_else(&name, self.guard(), self.body(inner), self.body(inner)),
             12 => choice(
                 &name,
                 [
@@ -186,7 +200,8 @@ impl Grower {
                 ],
             ),
             13 | 16 => {
-                let (review, other) = (self.review(), self.body(inner));
+                let review = self.review();
+                let other = self.body(inner);
                 let accepts = is(review["name"].as_str().unwrap(), "accepted");
                 let branches = [review, other]
                     .into_iter()
@@ -207,35 +222,37 @@ impl Grower {
                     2 => (kind("any"), "reached quorum_unreachable"),
                     _ => (kind("all"), "reached quorum_unreachable"),
                 };
-                self.tested(par(&name, join, branches), labels)
+                self.make_testable(par(&name, join, branches), labels)
             }
             14 => {
-                let rounds = repeat(&name, self.body(inner));
+                let rounds = loop_node(&name, self.body(inner));
                 let until = if self.random.bool() {
                     self.guard()
                 } else {
                     Value::Null
                 };
-                self.tested(rounds.with("until", until), "converged exhausted")
+                self.make_testable(rounds.with("until", until), "converged exhausted")
             }
             _ => {
                 let each = map(&name, 2, self.body(inner));
-                self.tested(each, "ok overflow")
+                self.make_testable(each, "ok overflow")
             }
         };
         self.promoting(group)
     }
 
-    /// It persists with one sort of node, or those that are hard to get right would be rare.
+    /// Tries to insert one node. All tries use the same kind of node, because the kinds that are
+    /// seldom valid would otherwise be rare.
     fn grow(&mut self, root: &mut Value) {
-        let (known, sort) = (self.controls.len(), self.random.u8(4..18));
+        let known = self.controls.len();
+        let variant = self.random.u8(4..18);
         for _ in 0..8 {
             let list = self.random.choice(lists(root)).unwrap();
             if try_insert(
                 root,
                 &list,
-                self.random.usize(..=room(root, &list)),
-                self.node_of(sort, 2),
+                self.random.usize(..=last_index(root, &list)),
+                self.node_of_variant(variant, 2),
             ) {
                 return;
             }
@@ -243,26 +260,27 @@ impl Grower {
         }
     }
 
-    /// Returns how many reads were admitted.
+    /// Adds readers at the end of every seq, and returns how many were admitted.
     fn add_readers(&mut self, root: &mut Value) -> usize {
         let mut admitted = 0;
 
-        for place in &lists(root) {
+        for pointer in &lists(root) {
             for (path, r#type) in [
                 ("note", text()),
                 ("plan.title", text()),
                 ("results", list(text())),
             ] {
                 let reader = step(&self.name()).reading(path, r#type);
-                admitted += usize::from(try_insert(root, place, room(root, place), reader));
+                admitted +=
+                    usize::from(try_insert(root, pointer, last_index(root, pointer), reader));
             }
         }
         admitted
     }
 }
 
-/// The last index at which a node may go. The root's list ends with its `succeed`.
-fn room(root: &Value, list: &str) -> usize {
+/// Returns the last index at which a node may go. The root's list ends with its `succeed`.
+fn last_index(root: &Value, list: &str) -> usize {
     root.pointer(list).unwrap().as_array().unwrap().len() - usize::from(list == "/children")
 }
 
@@ -274,10 +292,11 @@ fn try_insert(root: &mut Value, list: &str, at: usize, node: Value) -> bool {
         .as_array_mut()
         .unwrap()
         .insert(at, node);
-    Run::of(grown.clone())
-        .admit()
-        .map(|_| *root = grown)
-        .is_ok()
+    let is_valid = Submission::with_root(grown.clone()).admit().is_ok();
+    if is_valid {
+        *root = grown;
+    }
+    is_valid
 }
 
 fn lists(root: &Value) -> Vec<String> {
@@ -286,46 +305,48 @@ fn lists(root: &Value) -> Vec<String> {
     lists
 }
 
-/// The JSON pointers of every `seq`'s children.
+/// Collects the JSON Pointers of every `seq`'s children.
 fn find_lists(value: &Value, at: String, found: &mut Vec<String>) {
-    for (index, member) in value.as_array().into_iter().flatten().enumerate() {
-        find_lists(member, format!("{at}/{index}"), found);
+    for (index, element) in value.as_array().into_iter().flatten().enumerate() {
+        find_lists(element, format!("{at}/{index}"), found);
     }
     found.extend(value.get("children").map(|_| format!("{at}/children")));
     for key in ["children", "branches", "node", "otherwise", "body"] {
-        value
-            .get(key)
-            .into_iter()
-            .for_each(|inner| find_lists(inner, format!("{at}/{key}"), found));
+        if let Some(inner) = value.get(key) {
+            find_lists(inner, format!("{at}/{key}"), found);
+        }
     }
 }
 
 #[test]
 fn an_admitted_graph_runs_to_a_result_within_its_bounds() {
     let seeds = std::env::var("ZEROSHOT_TEST_SEEDS").map_or(50, |seeds| seeds.parse().unwrap());
-    let (mut reads, mut kinds) = (0, String::new());
+    let mut reads = 0;
+    let mut all_graphs = String::new();
     for seed in 0..seeds {
         let controls = vec![("first".into(), ERRORS)];
-        let mut grower = Grower {
+        let mut generator = GraphGenerator {
             random: Rng::with_seed(seed),
             controls,
             count: 0,
         };
         let mut root = seq("root", [writer("first", "note", text()), succeed("done")]);
-        (0..GROWTH).for_each(|_| grower.grow(&mut root));
-        reads += grower.add_readers(&mut root);
-        let mut run = Run::of(root.clone());
+        for _ in 0..INSERTIONS_PER_GRAPH {
+            generator.grow(&mut root);
+        }
+        reads += generator.add_readers(&mut root);
+        let mut run = Submission::with_root(root.clone());
         let input = run.admit().unwrap().graph().initial_input.clone();
-        for _ in 0..PLAYS {
-            run.input = any_value(&input, &mut grower.random);
+        for _ in 0..RUNS_PER_GRAPH {
+            run.input = random_value(&input, &mut generator.random);
             // An input that overflows a map can make a read uncertain.
             if let Ok(admitted) = run.admit() {
-                play(&Arc::new(admitted), &mut grower.random, &|| {
+                run_randomly(&Arc::new(admitted), &mut generator.random, &|| {
                     format!("seed {seed}: {root}")
                 });
             }
         }
-        kinds = kinds + &root.to_string();
+        all_graphs = all_graphs + &root.to_string();
     }
 
     assert!(reads >= seeds as usize, "only {reads} reads were admitted");
@@ -333,7 +354,7 @@ fn an_admitted_graph_runs_to_a_result_within_its_bounds() {
         "par", "loop", "map", "choice", "first", "quorum", "k_of_map", "k_of_n",
     ] {
         assert!(
-            kinds.contains(&format!(r#""kind":"{kind}""#)),
+            all_graphs.contains(&format!(r#""kind":"{kind}""#)),
             "no graph has a `{kind}`"
         );
     }

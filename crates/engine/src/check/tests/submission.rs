@@ -1,8 +1,8 @@
-//! Single nodes, the input, the plan and delivery.
+//! Tests the checks of individual nodes, the input, the plan and deliveries.
 
 use serde_json::{Value, json};
 
-use crate::test_graphs::*;
+use crate::test_support::graphs::*;
 
 fn delivery(worker: &str, label: &str, output: Value) -> Value {
     verifier("deliver")
@@ -13,7 +13,7 @@ fn delivery(worker: &str, label: &str, output: Value) -> Value {
         .with("output", output)
 }
 
-/// A record of the strings with these names.
+/// Returns a record type of string fields with these names.
 fn strings(names: &str) -> Value {
     names
         .split_whitespace()
@@ -58,86 +58,87 @@ fn comment() -> Value {
 
 #[test]
 fn names_are_unique_and_some_reasons_reserved() {
-    run([step("done")]).is_refused("duplicate-name");
-    Run::of(fail("stop").with("reason", json!("runtime_lost"))).is_refused("graph-syntax");
+    submission([step("done")]).assert_refused("duplicate-name");
+    Submission::with_root(fail("stop").with("reason", json!("runtime_lost")))
+        .assert_refused("graph-syntax");
 }
 
 #[test]
 fn attempts_are_bounded() {
-    run([step("work").with("attempts", json!(100))]).is_admitted();
-    run([step("work").with("attempts", json!(101))]).is_refused("attempts");
-    run([push().with("attempts", json!(2))]).is_refused("attempts");
+    submission([step("work").with("attempts", json!(100))]).assert_admitted();
+    submission([step("work").with("attempts", json!(101))]).assert_refused("attempts");
+    submission([push().with("attempts", json!(2))]).assert_refused("attempts");
 }
 
 #[test]
 fn a_shared_worker_has_one_contract() {
-    run([step("one"), step("two").with("worker", json!("one@1"))]).is_admitted();
-    run([step("one"), verifier("two").with("worker", json!("one@1"))]).is_refused("worker-reuse");
+    submission([step("one"), step("two").with("worker", json!("one@1"))]).assert_admitted();
+    submission([step("one"), verifier("two").with("worker", json!("one@1"))])
+        .assert_refused("worker-reuse");
 }
 
 #[test]
 fn the_input_matches_its_type() {
-    run([])
+    submission([])
         .edit(|run| run.input["extra"] = json!(1))
-        .is_refused("input-mismatch");
+        .assert_refused("input-mismatch");
 }
 
 #[test]
 fn a_loop_bound_from_the_input_is_a_positive_integer() {
     let bounded = |field: &str, rounds: i64| {
-        run([repeat("again", step("work")).with("maxIterationsInput", json!([field]))]).edit(
-            |run| {
+        submission([loop_node("again", step("work")).with("maxIterationsInput", json!([field]))])
+            .edit(|run| {
                 let declared = run.graph["initialInput"].take();
                 run.graph["initialInput"] = with_field(declared, "rounds", kind("integer"));
                 run.input["rounds"] = json!(rounds);
-            },
-        )
+            })
     };
-    bounded("rounds", 1000).is_admitted();
-    bounded("rounds", 0).is_refused("loop-input");
-    bounded("task", 1).is_refused("loop-input");
-    bounded("rounds", 65_537).is_refused("ceiling");
+    bounded("rounds", 1000).assert_admitted();
+    bounded("rounds", 0).assert_refused("loop-input");
+    bounded("task", 1).assert_refused("loop-input");
+    bounded("rounds", 65_537).assert_refused("ceiling");
 }
 
 #[test]
 fn the_plan_binds_exactly_the_executables() {
-    let binding = |nodes| run([step("work")]).edit(|run| run.plan["nodes"] = nodes);
+    let binding = |nodes| submission([step("work")]).edit(|run| run.plan["nodes"] = nodes);
     let script = json!({"kind": "script", "command": ["make"]});
-    binding(json!({})).is_refused("binding-missing");
-    binding(json!({"work": script, "root": script})).is_refused("binding-extra");
-    binding(json!({"work": {"kind": "git_delivery"}})).is_refused("delivery-binding");
+    binding(json!({})).assert_refused("binding-missing");
+    binding(json!({"work": script, "root": script})).assert_refused("binding-extra");
+    binding(json!({"work": {"kind": "git_delivery"}})).assert_refused("delivery-binding");
 }
 
 #[test]
 fn only_an_agent_needs_instructions() {
-    let silent = || run([step("work").with("instructions", Value::Null)]);
-    silent().is_refused("instructions-missing");
+    let silent = || submission([step("work").with("instructions", Value::Null)]);
+    silent().assert_refused("instructions-missing");
     let script = json!({"kind": "script", "command": ["make"]});
     silent()
         .edit(|run| run.plan["nodes"]["work"] = script)
-        .is_admitted();
+        .assert_admitted();
 }
 
 #[test]
 fn the_plan_keeps_its_own_rules() {
-    let setting = |key: &str, value| run([step("work")]).edit(|run| run.plan[key] = value);
-    setting("provider", json!("openai")).is_refused("runtime-invalid");
-    setting("activeMemory", json!({"budgetBytes": 16_385})).is_refused("runtime-syntax");
+    let setting = |key: &str, value| submission([step("work")]).edit(|run| run.plan[key] = value);
+    setting("provider", json!("openai")).assert_refused("runtime-invalid");
+    setting("activeMemory", json!({"budgetBytes": 16_385})).assert_refused("runtime-syntax");
     setting(
         "globalAgents",
         json!({"postmortem": {"sourceNode": "root"}}),
     )
-    .is_refused("runtime-invalid");
+    .assert_refused("runtime-invalid");
     let lane = json!({"harness": "codex", "provider": "anthropic"});
-    run([step("work")])
+    submission([step("work")])
         .edit(|run| run.plan["nodes"]["work"]["lane"] = lane)
-        .is_refused("runtime-invalid");
+        .assert_refused("runtime-invalid");
 }
 
 #[test]
 fn a_run_has_64_variables_at_most() {
     let declaring = |first_of_second: usize| {
-        run([step("one"), step("two")]).edit(|run| {
+        submission([step("one"), step("two")]).edit(|run| {
             for (node, first) in [("one", 0), ("two", first_of_second)] {
                 let names: Vec<_> = (first..first + 64)
                     .map(|index| format!("V{index}"))
@@ -146,67 +147,72 @@ fn a_run_has_64_variables_at_most() {
             }
         })
     };
-    declaring(0).is_admitted();
-    declaring(1).is_refused("environment-limit");
+    declaring(0).assert_admitted();
+    declaring(1).assert_refused("environment-limit");
 }
 
 #[test]
 fn a_git_delivery_keeps_its_contract() {
     let adding =
         |name, r#type| push().with("output", with_field(push()["output"].take(), name, r#type));
-    run([push()]).is_admitted();
-    run([adding("links", strings("branch"))]).is_admitted();
-    run([adding("extra", text())]).is_refused("delivery-contract");
-    run([push().with("instructions", json!("Push."))]).is_refused("delivery-contract");
+    submission([push()]).assert_admitted();
+    submission([adding("links", strings("branch"))]).assert_admitted();
+    submission([adding("extra", text())]).assert_refused("delivery-contract");
+    submission([push().with("instructions", json!("Push."))]).assert_refused("delivery-contract");
 
     let repairable = adding("outcome", one_of("pushed repair_required"));
-    run([repairable.clone()]).is_refused("delivery-contract");
-    run([repairable.with(
+    submission([repairable.clone()]).assert_refused("delivery-contract");
+    submission([repairable.with(
         "signals",
         json!({"delivery": ["pushed", "repair_required"]}),
     )])
-    .is_admitted();
+    .assert_admitted();
 
-    let bound = |binding| run([push()]).edit(|run| run.plan["nodes"]["deliver"] = binding);
-    bound(json!({"kind": "agent", "model": "model"})).is_refused("delivery-binding");
+    let bound = |binding| submission([push()]).edit(|run| run.plan["nodes"]["deliver"] = binding);
+    bound(json!({"kind": "agent", "model": "model"})).assert_refused("delivery-binding");
     bound(json!({"kind": "git_delivery", "pullRequestFeedback": "ignore"}))
-        .is_refused("delivery-contract");
+        .assert_refused("delivery-contract");
 }
 
 #[test]
 fn one_delivery_runs_alone() {
-    run([push(), push().with("name", json!("again"))]).is_refused("delivery-count");
-    run([par("both", kind("all"), [push(), step("work")])]).is_refused("delivery-concurrency");
-    run([map("each", 2, push())]).is_refused("delivery-concurrency");
-    run([map("each", 1, push())]).is_admitted();
+    submission([push(), push().with("name", json!("again"))]).assert_refused("delivery-count");
+    submission([par("both", kind("all"), [push(), step("work")])])
+        .assert_refused("delivery-concurrency");
+    submission([map("each", 2, push())]).assert_refused("delivery-concurrency");
+    submission([map("each", 1, push())]).assert_admitted();
 }
 
 #[test]
 fn a_comment_goes_last_to_the_address_in_the_input() {
     let to_issue =
-        |run: &mut Run| run.input["task"] = json!("https://github.com/acme/app/issues/7");
-    run([step("work"), comment()]).edit(to_issue).is_admitted();
-    run([comment()]).is_refused("comment-delivery");
-    run([comment(), step("work")])
+        |run: &mut Submission| run.input["task"] = json!("https://github.com/acme/app/issues/7");
+    submission([step("work"), comment()])
         .edit(to_issue)
-        .is_refused("comment-delivery");
-    run([repeat("again", comment())])
+        .assert_admitted();
+    submission([comment()]).assert_refused("comment-delivery");
+    submission([comment(), step("work")])
         .edit(to_issue)
-        .is_refused("comment-delivery");
-    run([writer("work", "task", text()), comment()])
+        .assert_refused("comment-delivery");
+    submission([loop_node("again", comment())])
         .edit(to_issue)
-        .is_refused("comment-delivery");
+        .assert_refused("comment-delivery");
+    submission([writer("work", "task", text()), comment()])
+        .edit(to_issue)
+        .assert_refused("comment-delivery");
 }
 
 #[test]
-fn all_faults_come_at_once_in_document_order() {
+fn all_errors_come_at_once_in_document_order() {
     let nodes = [
         reader("note"),
-        gate("ghost"),
+        fail_on_error("ghost"),
         step("work").with("attempts", json!(101)),
     ];
-    let faults = run(nodes).edit(|run| run.input["task"] = json!(1)).faults();
-    let codes: Vec<_> = faults.iter().map(|fault| fault.code).collect();
+    let errors = submission(nodes)
+        .edit(|run| run.input["task"] = json!(1))
+        .errors();
+    let codes: Vec<_> = errors.iter().map(|error| error.code).collect();
     assert_eq!(
         codes,
         [

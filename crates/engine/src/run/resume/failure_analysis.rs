@@ -24,13 +24,17 @@ pub fn find_causes(events: &[TraceEvent], graph: &Graph) -> Vec<usize> {
     // A guard sees only the latest result of each node and map item.
     let mut latest_results = HashMap::new();
     for (index, event) in events.iter().enumerate() {
-        if let TraceEvent::VisitFinished { key, .. } | TraceEvent::LoopExhausted { key, .. } = event {
+        if let TraceEvent::VisitFinished { key, .. } | TraceEvent::LoopExhausted { key, .. } = event
+        {
             latest_results.insert((&key.node, &key.map_indices), index);
         }
     }
     let guard_causes = guard_causes(graph, fail_node);
     for index in latest_results.into_values() {
-        if guard_causes.iter().any(|cause| cause.matches(&events[index])) {
+        if guard_causes
+            .iter()
+            .any(|cause| cause.matches(&events[index]))
+        {
             causes.push(enclosing_exhausted_loop(events, index, graph).unwrap_or(index));
         }
     }
@@ -43,12 +47,18 @@ pub fn find_causes(events: &[TraceEvent], graph: &Graph) -> Vec<usize> {
 /// its edits, or they would be delivered under verdicts that were given before them.
 pub fn first_dependent_writer(events: &[TraceEvent], causes: &[usize]) -> Option<ExecutionId> {
     for (index, event) in events.iter().enumerate() {
-        let TraceEvent::ExecutionBegan { execution, fork_path: writer_path, is_writer: true, .. } = event
+        let TraceEvent::ExecutionBegan {
+            execution,
+            fork_path: writer_path,
+            is_writer: true,
+            ..
+        } = event
         else {
             continue;
         };
         let leads_to_writer = |cause: &usize| match &events[*cause] {
-            TraceEvent::VisitFinished { fork_path, .. } | TraceEvent::LoopExhausted { fork_path, .. } => {
+            TraceEvent::VisitFinished { fork_path, .. }
+            | TraceEvent::LoopExhausted { fork_path, .. } => {
                 !fork_path.is_concurrent_with(writer_path)
             }
             _ => false,
@@ -66,7 +76,10 @@ pub fn first_dependent_writer(events: &[TraceEvent], causes: &[usize]) -> Option
 /// while asking again about the same work should not.
 fn enclosing_exhausted_loop(events: &[TraceEvent], index: usize, graph: &Graph) -> Option<usize> {
     let inner = match &events[index] {
-        TraceEvent::VisitFinished { key, result: Ok(_), .. } | TraceEvent::LoopExhausted { key, .. } => key,
+        TraceEvent::VisitFinished {
+            key, result: Ok(_), ..
+        }
+        | TraceEvent::LoopExhausted { key, .. } => key,
         _ => return None,
     };
     (index + 1..events.len()).rfind(|&later| {
@@ -84,7 +97,11 @@ fn enclosing_exhausted_loop(events: &[TraceEvent], index: usize, graph: &Graph) 
 /// visit. When nested loops run out together, only the outermost counts.
 fn is_unhandled_failure(event: &TraceEvent, later_events: &[TraceEvent]) -> bool {
     let failed_path = match event {
-        TraceEvent::VisitFinished { fork_path, result: Err(_), .. }
+        TraceEvent::VisitFinished {
+            fork_path,
+            result: Err(_),
+            ..
+        }
         | TraceEvent::LoopExhausted { fork_path, .. } => fork_path,
         _ => return false,
     };
@@ -110,7 +127,9 @@ impl GuardCause<'_> {
     /// Returns whether `event` gave this test the result that leads to the failure.
     fn matches(&self, event: &TraceEvent) -> bool {
         let (key, label) = match (event, self.control.source) {
-            (TraceEvent::LoopExhausted { key, .. }, ControlSource::Group) => (key, Some("exhausted")),
+            (TraceEvent::LoopExhausted { key, .. }, ControlSource::Group) => {
+                (key, Some("exhausted"))
+            }
             (TraceEvent::VisitFinished { key, result, .. }, ControlSource::Error) => match result {
                 Err(error) => (key, Some(error.label())),
                 Ok(_) => return false,
@@ -139,7 +158,11 @@ fn guard_causes<'a>(graph: &'a Graph, fail_node: &Name) -> Vec<GuardCause<'a>> {
         return Vec::new();
     };
     let mut causes = Vec::new();
-    if let Some(arm) = choice.branches.iter().find(|arm| contains_node(&arm.node, fail_node)) {
+    if let Some(arm) = choice
+        .branches
+        .iter()
+        .find(|arm| contains_node(&arm.node, fail_node))
+    {
         collect_guard_causes(&arm.when, true, &mut causes);
     } else {
         // The `fail` node is in `otherwise`, so every arm's guard was false.
@@ -151,7 +174,11 @@ fn guard_causes<'a>(graph: &'a Graph, fail_node: &Name) -> Vec<GuardCause<'a>> {
 }
 
 /// Appends the tests in `guard`. `fails_on_match` is the guard's value that leads to the failure.
-fn collect_guard_causes<'a>(guard: &'a Guard, fails_on_match: bool, causes: &mut Vec<GuardCause<'a>>) {
+fn collect_guard_causes<'a>(
+    guard: &'a Guard,
+    fails_on_match: bool,
+    causes: &mut Vec<GuardCause<'a>>,
+) {
     let (controls, labels): (&[Control], _) = match guard {
         Guard::In { value, labels } | Guard::KOfMap { value, labels, .. } => {
             (std::slice::from_ref(value), labels)
@@ -169,7 +196,11 @@ fn collect_guard_causes<'a>(guard: &'a Guard, fails_on_match: bool, causes: &mut
         }
     };
     for control in controls {
-        causes.push(GuardCause { control, labels, fails_on_match });
+        causes.push(GuardCause {
+            control,
+            labels,
+            fails_on_match,
+        });
     }
 }
 

@@ -51,13 +51,19 @@ impl Past {
             run.apply(time, &fact);
         }
         let events = run.trace.take_events();
-        Self { run, events, extended_loops }
+        Self {
+            run,
+            events,
+            extended_loops,
+        }
     }
 
     /// Returns the points from which the run can be resumed. There is one before each execution.
     pub fn checkpoints(&self) -> impl Iterator<Item = Checkpoint> {
         self.events.iter().filter_map(|event| match event {
-            TraceEvent::ExecutionBegan { execution, at, key, .. } => Some(Checkpoint {
+            TraceEvent::ExecutionBegan {
+                execution, at, key, ..
+            } => Some(Checkpoint {
                 checkpoint_id: *execution,
                 sequence: execution.0,
                 node: key.node.clone(),
@@ -90,7 +96,9 @@ impl Past {
             None => {
                 causes = failure_analysis::find_causes(&self.events, self.run.admitted.graph());
                 // A run that was stopped needs no cause, because it has unfinished visits.
-                if causes.is_empty() && matches!(self.events.last(), Some(TraceEvent::ReachedFail(_))) {
+                if causes.is_empty()
+                    && matches!(self.events.last(), Some(TraceEvent::ReachedFail(_)))
+                {
                     return Err(NotResumable::NothingToTry);
                 }
                 failure_analysis::first_dependent_writer(&self.events, &causes)
@@ -112,8 +120,17 @@ impl Past {
         for (index, event) in self.events.into_iter().enumerate() {
             let is_cause = causes.binary_search(&index).is_ok();
             match event {
-                TraceEvent::VisitFinished { key, result, verdict, .. } if !is_cause => {
-                    state.results.push(InheritedResult { key, result, verdict });
+                TraceEvent::VisitFinished {
+                    key,
+                    result,
+                    verdict,
+                    ..
+                } if !is_cause => {
+                    state.results.push(InheritedResult {
+                        key,
+                        result,
+                        verdict,
+                    });
                 }
                 TraceEvent::LoopExhausted { key, .. } if is_cause => state.extended_loops.push(key),
                 _ => {}
@@ -125,7 +142,11 @@ impl Past {
     /// Returns the index of a checkpoint's event, and the state that was recorded there.
     fn find_checkpoint(&self, id: ExecutionId) -> Result<(usize, CheckpointState), NotResumable> {
         for (index, event) in self.events.iter().enumerate() {
-            if let TraceEvent::ExecutionBegan { execution, state, .. } = event && *execution == id {
+            if let TraceEvent::ExecutionBegan {
+                execution, state, ..
+            } = event
+                && *execution == id
+            {
                 return Ok((index, state.clone()));
             }
         }
@@ -144,7 +165,9 @@ fn roll_back(state: &mut ResumeState, checkpoint: CheckpointState) {
     let Some(latest) = &mut state.delivery_state else {
         return;
     };
-    if let Some(earlier) = checkpoint.delivery_state && earlier.head == latest.head {
+    if let Some(earlier) = checkpoint.delivery_state
+        && earlier.head == latest.head
+    {
         latest.handled_comments = earlier.handled_comments;
     } else {
         // The run has pushed since the checkpoint.

@@ -47,14 +47,22 @@ impl InheritedResult {
             return Standing::Errored;
         }
         let signals = self.verdict.as_ref().map(|verdict| verdict.signals.clone());
-        let ending = Ending::Ok { signals: signals.unwrap_or_default(), diagnostic: Value::Null, tree: None };
+        let ending = Ending::Ok {
+            signals: signals.unwrap_or_default(),
+            diagnostic: Value::Null,
+            tree: None,
+        };
         ending.standing()
     }
 }
 
 impl From<StoredResult> for InheritedResult {
     fn from((key, result, verdict): StoredResult) -> Self {
-        Self { key, result, verdict }
+        Self {
+            key,
+            result,
+            verdict,
+        }
     }
 }
 

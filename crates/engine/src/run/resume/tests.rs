@@ -1,42 +1,43 @@
-use serde_json::json;
+//! Resumes runs that ended in different ways, and checks which nodes run again.
+
+use serde_json::{Value, json};
 use zeroshot_ledger::Report;
 
 use super::*;
-use crate::run::tests::{answer, prepared, snapshot};
-use crate::test_graphs::{self as graphs, *};
+use crate::test_support::facts::{outcome, prepared, snapshot};
+use crate::test_support::graphs::*;
 
-/// A chain of runs, each of which continues the one before.
-struct Lineage {
+/// A chain of runs, each of which resumes the one before.
+struct RunChain {
     admitted: Arc<Admitted>,
-    inheritance: ResumeState,
+    resume_state: ResumeState,
     facts: Vec<(Timestamp, Fact)>,
 }
 
-impl Lineage {
-    fn of(graph: graphs::Run) -> Self {
+impl RunChain {
+    fn new(graph: Submission) -> Self {
         Self {
             admitted: Arc::new(graph.admit().unwrap()),
-            inheritance: Default::default(),
+            resume_state: Default::default(),
             facts: Vec::new(),
         }
     }
 
-    /// Ends the oldest live turn with each word in turn, and stops the run if that does not end
-    /// it. Returns the nodes that ended, and the result.
-    fn play(&mut self, words: &str) -> String {
-        let mut run = super::Run::new(self.admitted.clone(), self.inheritance.clone());
+    /// Starts a run, and ends its oldest live turn with each of the `outcomes`. Then stops the run
+    /// if it has not ended. Returns the nodes that ended and the run's result, as text.
+    fn execute(&mut self, outcomes: &str) -> String {
+        let mut run = Run::new(self.admitted.clone(), self.resume_state.clone());
         self.facts.clear();
-        let mut tell = |run: &mut super::Run, fact: Fact| {
+        let mut apply = |run: &mut Run, fact: Fact| {
             run.apply(Timestamp(0), &fact);
             self.facts.push((Timestamp(0), fact));
         };
-        let opening = prepared(run.workspace_state().is_none());
-        [Fact::Claimed, opening]
-            .into_iter()
-            .for_each(|fact| tell(&mut run, fact));
-        let mut story = Vec::new();
-        for word in words.split_whitespace() {
-            let turn = run.turns().next().expect(word).clone();
+        let preparation = prepared(run.workspace_state().is_none());
+        apply(&mut run, Fact::Claimed);
+        apply(&mut run, preparation);
+        let mut ended_nodes = Vec::new();
+        for label in outcomes.split_whitespace() {
+            let turn = run.turns().next().expect(label).clone();
             let is_step = self
                 .admitted
                 .graph()
@@ -44,24 +45,24 @@ impl Lineage {
                 .any(|node| node.name == turn.node && !node.is_verifier());
             let report = Report {
                 snapshot: snapshot(turn.id.execution.0).filter(|_| is_step),
-                ..answer(word).into()
+                ..outcome(label).into()
             };
-            tell(
+            apply(
                 &mut run,
                 Fact::TurnEnded {
                     execution: turn.id.execution,
                     report,
                 },
             );
-            story.push(turn.node.to_string());
+            ended_nodes.push(turn.node.to_string());
         }
-        tell(&mut run, Fact::StopRequested);
-        tell(&mut run, Fact::EnvironmentLost);
-        tell(&mut run, Fact::CleanedUp { patch: None });
+        apply(&mut run, Fact::StopRequested);
+        apply(&mut run, Fact::EnvironmentLost);
+        apply(&mut run, Fact::CleanedUp { patch: None });
         let result = &json!(run.status())["terminalResult"];
         format!(
             "{}: {}",
-            story.join(" "),
+            ended_nodes.join(" "),
             result
                 .get("reason")
                 .unwrap_or(&result["status"])
@@ -71,22 +72,23 @@ impl Lineage {
     }
 
     fn resume(&mut self, from: Option<StartingPoint>) -> Result<&mut Self, NotResumable> {
-        self.inheritance = Past::replay(
+        self.resume_state = Past::replay(
             self.admitted.clone(),
-            self.inheritance.clone(),
+            self.resume_state.clone(),
             self.facts.clone(),
         )
         .bequeath(from)?;
         Ok(self)
     }
 
-    fn go_on(&mut self, words: &str) -> String {
-        self.resume(None).unwrap().play(words)
+    fn resume_and_execute(&mut self, outcomes: &str) -> String {
+        self.resume(None).unwrap().execute(outcomes)
     }
 }
 
+/// Returns a choice that fails if `node` has one of the labels, and otherwise succeeds.
 fn ending(node: &str, labels: &str) -> Value {
-    either(
+    if_else(
         "outcome",
         is(node, labels),
         fail("failure"),
@@ -94,8 +96,8 @@ fn ending(node: &str, labels: &str) -> Value {
     )
 }
 
-fn root(children: impl IntoIterator<Item = Value>) -> Lineage {
-    Lineage::of(graphs::Run::of(seq("root", children)))
+fn root(children: impl IntoIterator<Item = Value>) -> RunChain {
+    RunChain::new(Submission::with_root(seq("root", children)))
 }
 
 #[test]
@@ -106,44 +108,44 @@ fn a_stopped_or_failed_node_runs_again_and_no_finished_one_does() {
         step("three"),
         ending("three", ERRORS),
     ]);
-    assert_eq!(runs.play("ok"), "one: force_stopped");
-    assert_eq!(runs.go_on("ok crash"), "two three: failed");
-    assert_eq!(runs.go_on(""), ": force_stopped");
-    assert_eq!(runs.go_on("ok"), "three: succeeded");
+    assert_eq!(runs.execute("ok"), "one: force_stopped");
+    assert_eq!(runs.resume_and_execute("ok crash"), "two three: failed");
+    assert_eq!(runs.resume_and_execute(""), ": force_stopped");
+    assert_eq!(runs.resume_and_execute("ok"), "three: succeeded");
 }
 
 #[test]
-fn a_sibling_that_went_on_after_the_failure_keeps_its_results() {
+fn a_sibling_that_continued_after_the_failure_keeps_its_results() {
     let branches = [
         step("flaky"),
         seq("steady", [step("first"), step("second")]),
     ];
     let mut runs = root([par("both", kind("all"), branches), ending("flaky", ERRORS)]);
-    assert_eq!(runs.play("crash ok ok"), "flaky first second: failed");
-    assert_eq!(runs.go_on("ok"), "flaky: succeeded");
+    assert_eq!(runs.execute("crash ok ok"), "flaky first second: failed");
+    assert_eq!(runs.resume_and_execute("ok"), "flaky: succeeded");
 }
 
 #[test]
 fn an_error_that_the_graph_got_past_stays() {
     let mut runs = root([step("optional"), step("needed"), ending("needed", ERRORS)]);
-    runs.play("crash crash");
-    assert_eq!(runs.go_on("ok"), "needed: succeeded");
+    runs.execute("crash crash");
+    assert_eq!(runs.resume_and_execute("ok"), "needed: succeeded");
 }
 
 #[test]
-fn a_loop_that_ran_out_gets_a_fresh_bound_each_time() {
-    let inner = repeat("drafts", step("work")).with("maxIterations", json!(1));
-    let rounds = repeat("rounds", seq("round", [inner, verifier("review")]))
+fn a_loop_that_ran_out_gets_more_iterations_each_time() {
+    let inner = loop_node("drafts", step("work")).with("maxIterations", json!(1));
+    let rounds = loop_node("rounds", seq("round", [inner, verifier("review")]))
         .with("until", is("review", "accepted"));
     let mut runs = root([
         rounds.with("maxIterations", json!(2)),
         ending("rounds", "exhausted"),
     ]);
-    for words in ["ok rejected ok rejected"; 2] {
-        assert_eq!(runs.play(words), "work review work review: failed");
+    for outcomes in ["ok rejected ok rejected"; 2] {
+        assert_eq!(runs.execute(outcomes), "work review work review: failed");
         runs.resume(None).unwrap();
     }
-    assert_eq!(runs.play("ok accepted"), "work review: succeeded");
+    assert_eq!(runs.execute("ok accepted"), "work review: succeeded");
 }
 
 #[test]
@@ -151,11 +153,11 @@ fn the_failure_behind_a_handler_is_found_by_its_guard() {
     let handler = seq("handler", [step("notify"), fail("failure")]);
     let mut runs = root([
         step("work"),
-        either("outcome", is("work", ERRORS), handler, succeed("success")),
+        if_else("outcome", is("work", ERRORS), handler, succeed("success")),
     ]);
-    runs.play("crash ok");
-    assert_eq!(runs.go_on("crash ok"), "work notify: failed");
-    assert_eq!(runs.go_on("ok"), "work: succeeded");
+    runs.execute("crash ok");
+    assert_eq!(runs.resume_and_execute("crash ok"), "work notify: failed");
+    assert_eq!(runs.resume_and_execute("ok"), "work: succeeded");
 }
 
 #[test]
@@ -164,16 +166,16 @@ fn only_the_verifier_that_rejected_is_asked_again() {
     let reviews = par("reviews", kind("all"), [verifier("one"), verifier("two")]);
     let mut runs = root([
         reviews,
-        either("outcome", approved, succeed("success"), fail("failure")),
+        if_else("outcome", approved, succeed("success"), fail("failure")),
     ]);
-    runs.play("accepted rejected");
-    assert_eq!(runs.go_on("accepted"), "two: succeeded");
+    runs.execute("accepted rejected");
+    assert_eq!(runs.resume_and_execute("accepted"), "two: succeeded");
 }
 
 #[test]
 fn a_checkpoint_has_the_files_of_its_moment_and_a_restart_the_latest() {
     let mut runs = root([step("one"), step("two"), step("three"), fail("failure")]);
-    runs.play("ok ok ok");
+    runs.execute("ok ok ok");
     assert_eq!(runs.resume(None).err(), Some(NotResumable::NothingToTry));
     let at = |number| {
         Some(StartingPoint::Checkpoint {
@@ -184,21 +186,21 @@ fn a_checkpoint_has_the_files_of_its_moment_and_a_restart_the_latest() {
         runs.resume(at(4)).err(),
         Some(NotResumable::NoCheckpoint(ExecutionId(4)))
     );
-    let tree = |runs: &Lineage| runs.inheritance.workspace_state.clone().unwrap().tree;
+    let tree = |runs: &RunChain| runs.resume_state.workspace_state.clone().unwrap().tree;
 
     assert_eq!(tree(runs.resume(at(2)).unwrap()), snapshot(1).unwrap().tree);
-    assert_eq!(runs.play("ok ok"), "two three: failed");
+    assert_eq!(runs.execute("ok ok"), "two three: failed");
     assert_eq!(
         tree(runs.resume(Some(StartingPoint::Restart {})).unwrap()),
         snapshot(2).unwrap().tree
     );
-    assert_eq!(runs.play("ok ok ok"), "one two three: failed");
+    assert_eq!(runs.execute("ok ok ok"), "one two three: failed");
 }
 
 #[test]
 fn edits_made_on_the_way_to_a_failure_are_not_kept_under_earlier_verdicts() {
     let handler = seq("handler", [step("diagnose"), fail("failure")]);
-    let outcome = either(
+    let outcome = if_else(
         "outcome",
         is("tests", "accepted"),
         succeed("success"),
@@ -210,32 +212,32 @@ fn edits_made_on_the_way_to_a_failure_are_not_kept_under_earlier_verdicts() {
         verifier("tests"),
         outcome,
     ]);
-    runs.play("ok accepted rejected ok");
+    runs.execute("ok accepted rejected ok");
     assert_eq!(
         runs.resume(None)
             .unwrap()
-            .inheritance
+            .resume_state
             .workspace_state
             .clone()
             .unwrap()
             .tree,
         snapshot(1).unwrap().tree
     );
-    assert_eq!(runs.play("accepted"), "tests: succeeded");
+    assert_eq!(runs.execute("accepted"), "tests: succeeded");
 }
 
 #[test]
 fn a_loop_is_extended_though_a_node_followed_it() {
-    let rounds = repeat("rounds", seq("round", [step("work"), verifier("review")]))
+    let rounds = loop_node("rounds", seq("round", [step("work"), verifier("review")]))
         .with("until", is("review", "accepted"));
     let mut runs = root([
         rounds.with("maxIterations", json!(1)),
         step("report"),
         ending("review", "rejected"),
     ]);
-    runs.play("ok rejected ok");
+    runs.execute("ok rejected ok");
     assert_eq!(
-        runs.go_on("ok accepted ok"),
+        runs.resume_and_execute("ok accepted ok"),
         "work review report: succeeded"
     );
 }
@@ -248,22 +250,25 @@ fn a_tolerated_error_does_not_hide_the_verdict_that_failed_the_run() {
         [verifier("review"), verifier("optional")],
     );
     let mut runs = root([both, ending("review", "rejected")]);
-    runs.play("rejected crash");
-    assert_eq!(runs.go_on("accepted crash"), "review optional: succeeded");
+    runs.execute("rejected crash");
+    assert_eq!(
+        runs.resume_and_execute("accepted crash"),
+        "review optional: succeeded"
+    );
 }
 
 #[test]
 fn an_inherited_verdict_still_approves_its_tree() {
-    let delivery = seq("ship", [push("deliver"), gate("deliver")]);
-    let graph = run([
+    let delivery = seq("ship", [push("deliver"), fail_on_error("deliver")]);
+    let graph = submission([
         step("work"),
         verifier("review"),
-        either("next", is("review", "accepted"), delivery, fail("no")),
+        if_else("next", is("review", "accepted"), delivery, fail("no")),
     ]);
-    let mut lineage = Lineage::of(graph.requiring(json!("review")));
+    let mut runs = RunChain::new(graph.requiring(json!("review")));
     assert_eq!(
-        lineage.play("ok accepted crash"),
+        runs.execute("ok accepted crash"),
         "work review deliver: failed"
     );
-    assert_eq!(lineage.go_on("crash"), "deliver: failed");
+    assert_eq!(runs.resume_and_execute("crash"), "deliver: failed");
 }

@@ -52,14 +52,24 @@ pub struct ShortFile {
 }
 
 /// Parses a short file. `delivery_override` replaces the mode of its `deliver` step.
-pub fn parse_file(value: &Value, delivery_override: Option<Mode>) -> Result<ShortFile, Vec<DocumentError>> {
+pub fn parse_file(
+    value: &Value,
+    delivery_override: Option<Mode>,
+) -> Result<ShortFile, Vec<DocumentError>> {
     let root = Pointer::root();
     if !value.is_object() {
         let message = "a process must be keys and values; list its steps under `steps:`";
         return Err(vec![syntax_error(&root, message)]);
     }
-    let mut parser = ItemParser { delivery_override, errors: Vec::new(), item_count: 0, field_count: 0 };
-    parser.count_fields(&value["input"], &root.join("input")).map_err(|error| vec![error])?;
+    let mut parser = ItemParser {
+        delivery_override,
+        errors: Vec::new(),
+        item_count: 0,
+        field_count: 0,
+    };
+    parser
+        .count_fields(&value["input"], &root.join("input"))
+        .map_err(|error| vec![error])?;
     let items = parser.parse_list(as_list(&value["steps"]), &root.join("steps"), 0);
     match parse_top_level(value, items) {
         Ok(file) if parser.errors.is_empty() => Ok(file),
@@ -77,14 +87,21 @@ fn parse_top_level(value: &Value, items: Vec<Item>) -> Result<ShortFile, Documen
     let input = match &settings.input {
         Some(input) => types::parse_fields(input, &root.join("input"))?,
         None => {
-            let task = Field { r#type: Type::String {}, required: true };
+            let task = Field {
+                r#type: Type::String {},
+                required: true,
+            };
             BTreeMap::from([(Name::known("task"), task)])
         }
     };
     if settings.steps.is_empty() {
         return Err(syntax_error(&root.join("steps"), EMPTY_STEPS));
     }
-    Ok(ShortFile { settings, input, items })
+    Ok(ShortFile {
+        settings,
+        input,
+        items,
+    })
 }
 
 struct ItemParser {
@@ -96,7 +113,11 @@ struct ItemParser {
 
 impl ItemParser {
     /// Counts the fields of an `input` or `output`, and fails once the file has too many.
-    fn count_fields(&mut self, declaration: &Value, pointer: &Pointer) -> Result<(), DocumentError> {
+    fn count_fields(
+        &mut self,
+        declaration: &Value,
+        pointer: &Pointer,
+    ) -> Result<(), DocumentError> {
         let mut pending = vec![declaration];
         while let Some(next) = pending.pop() {
             let length_before = pending.len();
@@ -105,7 +126,9 @@ impl ItemParser {
             self.field_count += pending.len() - length_before;
         }
         if self.field_count > MAX_FIELDS && !declaration.is_null() {
-            let message = format!("a file may declare {MAX_FIELDS} fields in its input and outputs; use fewer");
+            let message = format!(
+                "a file may declare {MAX_FIELDS} fields in its input and outputs; use fewer"
+            );
             return Err(DocumentError::new(pointer, "ceiling", message));
         }
         Ok(())
@@ -122,7 +145,8 @@ impl ItemParser {
                 "a file may have {MAX_ITEMS} steps, cases and linters at most, {MAX_DEPTH} levels \
                  deep; split it"
             );
-            self.errors.push(DocumentError::new(pointer, "ceiling", message));
+            self.errors
+                .push(DocumentError::new(pointer, "ceiling", message));
             return Vec::new();
         }
         let mut items = Vec::new();
@@ -154,7 +178,12 @@ impl ItemParser {
         self.parse_list(values, &pointer, depth + 1)
     }
 
-    fn parse_item(&mut self, value: &Value, pointer: Pointer, depth: usize) -> Result<Item, DocumentError> {
+    fn parse_item(
+        &mut self,
+        value: &Value,
+        pointer: Pointer,
+        depth: usize,
+    ) -> Result<Item, DocumentError> {
         let key = find_kind_key(value, &pointer)?;
         let name_pointer = pointer.join(key);
         self.count_fields(&value["output"], &pointer.join("output"))?;
@@ -163,7 +192,9 @@ impl ItemParser {
         } else if value[key].is_string() {
             parse_name(&value[key], &name_pointer)?
         } else {
-            let message = format!("`{key}` takes a name; what it holds goes in further keys, such as `steps`");
+            let message = format!(
+                "`{key}` takes a name; what it holds goes in further keys, such as `steps`"
+            );
             return Err(syntax_error(&name_pointer, message));
         };
         let kind = match key {
@@ -193,47 +224,89 @@ impl ItemParser {
             }
             _ => ItemKind::Work(Box::new(work::parse_work(key, value, &pointer)?)),
         };
-        Ok(Item { name, name_pointer, pointer, kind })
+        Ok(Item {
+            name,
+            name_pointer,
+            pointer,
+            kind,
+        })
     }
 
-    fn parse_loop(&mut self, value: &Value, pointer: &Pointer, depth: usize) -> Result<Loop, DocumentError> {
+    fn parse_loop(
+        &mut self,
+        value: &Value,
+        pointer: &Pointer,
+        depth: usize,
+    ) -> Result<Loop, DocumentError> {
         let keys: syntax::Loop = deserialize(value, pointer)?;
         let rounds_from = match keys.rounds_from {
-            Some(path) => Some(deserialize(&path.split('.').collect(), &pointer.join("roundsFrom"))?),
+            Some(path) => Some(deserialize(
+                &path.split('.').collect(),
+                &pointer.join("roundsFrom"),
+            )?),
             None => None,
         };
         let items = self.parse_steps(value, pointer, depth);
-        let waits_for_forge = |step: &Value| step["deliver"] == "pull_request" || step["deliver"] == "merge";
+        let waits_for_forge =
+            |step: &Value| step["deliver"] == "pull_request" || step["deliver"] == "merge";
         // If an override has replaced the loop's only check, nothing can ask for a second round.
-        let has_lost_its_check =
-            as_list(&value["steps"]).iter().any(waits_for_forge) && !items.iter().any(Item::has_checks);
+        let has_lost_its_check = as_list(&value["steps"]).iter().any(waits_for_forge)
+            && !items.iter().any(Item::has_checks);
         if has_lost_its_check {
-            return Ok(Loop { rounds: 1.into(), rounds_from: None, items });
+            return Ok(Loop {
+                rounds: 1.into(),
+                rounds_from: None,
+                items,
+            });
         }
-        Ok(Loop { rounds: keys.rounds, rounds_from, items })
+        Ok(Loop {
+            rounds: keys.rounds,
+            rounds_from,
+            items,
+        })
     }
 
-    fn parse_parallel(&mut self, value: &Value, pointer: &Pointer, depth: usize) -> Result<ItemKind, DocumentError> {
+    fn parse_parallel(
+        &mut self,
+        value: &Value,
+        pointer: &Pointer,
+        depth: usize,
+    ) -> Result<ItemKind, DocumentError> {
         let keys: syntax::Parallel = deserialize(value, pointer)?;
         let items = self.parse_steps(value, pointer, depth);
-        let can_vote = |item: &Item| item.is_check() && item.work().is_some_and(|work| !work.is_writer());
+        let can_vote =
+            |item: &Item| item.is_check() && item.work().is_some_and(|work| !work.is_writer());
         if let Some(quorum) = keys.quorum
             && (quorum.get() > keys.steps.len() as u64 || !items.iter().all(can_vote))
         {
-            let message = "a `quorum` needs at least that many steps, all of them checks that change nothing";
-            self.errors.push(syntax_error(&pointer.join("quorum"), message));
+            let message =
+                "a `quorum` needs at least that many steps, all of them checks that change nothing";
+            self.errors
+                .push(syntax_error(&pointer.join("quorum"), message));
         }
-        Ok(ItemKind::Parallel { items, quorum: keys.quorum })
+        Ok(ItemKind::Parallel {
+            items,
+            quorum: keys.quorum,
+        })
     }
 
-    fn parse_cases(&mut self, value: &Value, pointer: &Pointer, depth: usize) -> Result<Vec<Case>, DocumentError> {
+    fn parse_cases(
+        &mut self,
+        value: &Value,
+        pointer: &Pointer,
+        depth: usize,
+    ) -> Result<Vec<Case>, DocumentError> {
         let keys: syntax::Branch = deserialize(value, pointer)?;
         let mut cases = Vec::new();
         for key in keys.cases.keys() {
             let pointer = pointer.join("cases").join(key);
             let labels = deserialize(&key.split(',').map(str::trim).collect(), &pointer)?;
             let items = self.parse_list(as_list(&value["cases"][key]), &pointer, depth + 1);
-            cases.push(Case { labels, pointer, items });
+            cases.push(Case {
+                labels,
+                pointer,
+                items,
+            });
         }
         Ok(cases)
     }
@@ -244,16 +317,27 @@ impl ItemParser {
         if mode != Mode::None && (mode == Mode::Comment) != (keys.deliver == Mode::Comment) {
             let message = "a flag cannot switch a delivery between posting a comment and \
                            delivering files; leave the flag out";
-            return Err(DocumentError::new(&pointer.join("deliver"), "delivery-binding", message));
+            return Err(DocumentError::new(
+                &pointer.join("deliver"),
+                "delivery-binding",
+                message,
+            ));
         }
         let timeout_ms = parse_timeout(keys.timeout.as_deref(), pointer)?;
-        Ok(Deliver { mode, keys, timeout_ms })
+        Ok(Deliver {
+            mode,
+            keys,
+            timeout_ms,
+        })
     }
 }
 
 /// Returns the one key of an item that gives its kind.
 fn find_kind_key(value: &Value, pointer: &Pointer) -> Result<&'static str, DocumentError> {
-    let found: Vec<_> = KIND_KEYS.into_iter().filter(|key| value.get(key).is_some()).collect();
+    let found: Vec<_> = KIND_KEYS
+        .into_iter()
+        .filter(|key| value.get(key).is_some())
+        .collect();
     let message = match found[..] {
         [key] => return Ok(key),
         [first, second, ..] => {
@@ -272,7 +356,10 @@ fn missing_kind_message(item: &Value) -> String {
             return format!("unknown kind of step `{key}`{hint}");
         }
     }
-    format!("a step must begin with its kind and name; the kinds are {}", KIND_KEYS.join(", "))
+    format!(
+        "a step must begin with its kind and name; the kinds are {}",
+        KIND_KEYS.join(", ")
+    )
 }
 
 /// Parses the name of a step or a field. The `.` and part of a name's maximum length are reserved
@@ -290,7 +377,10 @@ fn parse_name(value: &Value, pointer: &Pointer) -> Result<Name, DocumentError> {
 }
 
 /// Converts the `timeout` key of the item at `item_pointer` to milliseconds.
-fn parse_timeout(text: Option<&str>, item_pointer: &Pointer) -> Result<Option<Count>, DocumentError> {
+fn parse_timeout(
+    text: Option<&str>,
+    item_pointer: &Pointer,
+) -> Result<Option<Count>, DocumentError> {
     let Some(text) = text else {
         return Ok(None);
     };

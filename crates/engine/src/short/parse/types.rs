@@ -40,7 +40,10 @@ pub fn parse_fields(
     for (key, value) in object {
         let pointer = pointer.join(key);
         let name = parse_name(&key.trim_end_matches('?').into(), &pointer)?;
-        let field = Field { r#type: parse_type(value, &pointer)?, required: !key.ends_with('?') };
+        let field = Field {
+            r#type: parse_type(value, &pointer)?,
+            required: !key.ends_with('?'),
+        };
         fields.insert(name, field);
     }
     Ok(fields)
@@ -55,7 +58,9 @@ fn parse_type(value: &Value, pointer: &Pointer) -> Result<Type, DocumentError> {
         Value::Array(elements) if elements.len() == 1 => {
             parse_type(&elements[0], &pointer.join(0)).map(build::array_of)
         }
-        Value::Object(object) => Ok(Type::Record { fields: parse_fields(object, pointer)? }),
+        Value::Object(object) => Ok(Type::Record {
+            fields: parse_fields(object, pointer)?,
+        }),
         _ => {
             let message = "unknown type; expected `string`, `integer`, `number`, `boolean`, \
                            `[TYPE]` or `{name: TYPE}`";

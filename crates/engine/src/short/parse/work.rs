@@ -26,7 +26,13 @@ const AGENT_KEYS: &[&str] = &[
     "output",
     "summary",
 ];
-const CONSTRAINTS_KEYS: &[&str] = &["linters", "protect", "protectExisting", "maxLines", "maxFiles"];
+const CONSTRAINTS_KEYS: &[&str] = &[
+    "linters",
+    "protect",
+    "protectExisting",
+    "maxLines",
+    "maxFiles",
+];
 
 /// The keys that one kind of item takes, in addition to the key that names it.
 struct KeyRules {
@@ -62,7 +68,14 @@ pub fn parse_work(kind_key: &str, value: &Value, pointer: &Pointer) -> Result<Wo
         None => BTreeMap::new(),
     };
     let timeout_ms = parse_timeout(keys.timeout.as_deref(), pointer)?;
-    Ok(Work { kind, keys, command, linters, output, timeout_ms })
+    Ok(Work {
+        kind,
+        keys,
+        command,
+        linters,
+        output,
+        timeout_ms,
+    })
 }
 
 fn key_rules(kind: WorkKind, keys: &syntax::Work) -> KeyRules {
@@ -92,20 +105,36 @@ fn key_rules(kind: WorkKind, keys: &syntax::Work) -> KeyRules {
             required: None,
             allowed: &[CONSTRAINTS_KEYS, COMMON_KEYS, &["workspace"]],
         },
-        WorkKind::Recheck => KeyRules { description: "a `recheck`", required: None, allowed: &[] },
+        WorkKind::Recheck => KeyRules {
+            description: "a `recheck`",
+            required: None,
+            allowed: &[],
+        },
     }
 }
 
-fn check_keys(rules: &KeyRules, kind_key: &str, item: &Value, pointer: &Pointer) -> Result<(), DocumentError> {
+fn check_keys(
+    rules: &KeyRules,
+    kind_key: &str,
+    item: &Value,
+    pointer: &Pointer,
+) -> Result<(), DocumentError> {
     for key in item.as_object().into_iter().flat_map(Map::keys) {
-        let is_allowed = key == kind_key || rules.allowed.iter().any(|keys| keys.contains(&key.as_str()));
+        let is_allowed = key == kind_key
+            || rules
+                .allowed
+                .iter()
+                .any(|keys| keys.contains(&key.as_str()));
         if !is_allowed {
             let description = rules.description;
-            let message = format!("{description} has no `{key}`; remove it, or use another kind of step");
+            let message =
+                format!("{description} has no `{key}`; remove it, or use another kind of step");
             return Err(syntax_error(&pointer.join(key), message));
         }
     }
-    if let Some(required) = rules.required && item[required].is_null() {
+    if let Some(required) = rules.required
+        && item[required].is_null()
+    {
         let message = format!("the key `{required}` is missing; add it");
         return Err(syntax_error(&pointer.join(kind_key), message));
     }
@@ -115,10 +144,16 @@ fn check_keys(rules: &KeyRules, kind_key: &str, item: &Value, pointer: &Pointer)
 /// Parses a linter, which is either a command or `{run, exitCodes}`.
 fn parse_linter(value: &Value, pointer: &Pointer) -> Result<Linter, DocumentError> {
     if !value.is_object() {
-        return Ok(Linter { command: parse_command(value, pointer)?, exit_codes: None });
+        return Ok(Linter {
+            command: parse_command(value, pointer)?,
+            exit_codes: None,
+        });
     }
     let keys: syntax::Linter = deserialize(value, pointer)?;
-    Ok(Linter { command: parse_command(&value["run"], &pointer.join("run"))?, exit_codes: keys.exit_codes })
+    Ok(Linter {
+        command: parse_command(&value["run"], &pointer.join("run"))?,
+        exit_codes: keys.exit_codes,
+    })
 }
 
 /// Parses a `run` value, which is either a shell script or a program and its arguments.

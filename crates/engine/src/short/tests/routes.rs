@@ -1,18 +1,18 @@
-//! What short files do, and who does it.
+//! Tests the routes that compiled short files take, and the plans that they produce.
 
 use serde_json::{Value, json};
 
 use super::*;
 use crate::simulate::simulate;
 
-fn play(text: &str, input: Value, script: Value) -> Value {
+fn simulate_json(text: &str, input: Value, script: Value) -> Value {
     let input = Document::parse("input.json", input.to_string()).unwrap();
     let (admitted, _) = load(text, Plan::Unneeded).unwrap().admit(&input).unwrap();
     json!(simulate(admitted, &serde_json::from_value(script).unwrap()).unwrap())
 }
 
-fn inputs(played: &Value, node: &str, field: &str) -> Value {
-    played["nodes"][node]
+fn inputs(simulation: &Value, node: &str, field: &str) -> Value {
+    simulation["nodes"][node]
         .as_array()
         .unwrap()
         .iter()
@@ -20,12 +20,12 @@ fn inputs(played: &Value, node: &str, field: &str) -> Value {
         .collect()
 }
 
-fn says(verdict: &str, message: &str) -> Value {
+fn verdict(verdict: &str, message: &str) -> Value {
     json!({"verdict": verdict, "message": message})
 }
 
 #[test]
-fn a_repair_hears_the_check_that_rejected_and_later_checks_wait() {
+fn a_repair_gets_the_message_of_the_check_that_rejected_and_later_checks_wait() {
     let text = "steps:
       - loop: change
         rounds: 3
@@ -33,21 +33,21 @@ fn a_repair_hears_the_check_that_rejected_and_later_checks_wait() {
       - {step: after, run: a}";
     let script = json!({
         "worker": [{}], "after": [{}],
-        "lint": [says("rejected", "E501"), says("accepted", "")],
-        "code": [says("rejected", "Racy."), says("accepted", "")],
+        "lint": [verdict("rejected", "E501"), verdict("accepted", "")],
+        "code": [verdict("rejected", "Racy."), verdict("accepted", "")],
     });
-    let played = play(text, json!({"task": "t"}), script);
-    assert_eq!(played["result"]["status"], "succeeded");
+    let simulation = simulate_json(text, json!({"task": "t"}), script);
+    assert_eq!(simulation["result"]["status"], "succeeded");
     assert_eq!(
-        inputs(&played, "worker", "lintFeedback"),
+        inputs(&simulation, "worker", "lintFeedback"),
         json!(["", "E501", ""])
     );
     assert_eq!(
-        inputs(&played, "worker", "codeFeedback"),
+        inputs(&simulation, "worker", "codeFeedback"),
         json!(["", "", "Racy."])
     );
-    assert_eq!(inputs(&played, "code", "task"), json!(["t", "t"]));
-    assert_eq!(inputs(&played, "after", "task"), json!([null]));
+    assert_eq!(inputs(&simulation, "code", "task"), json!(["t", "t"]));
+    assert_eq!(inputs(&simulation, "after", "task"), json!([null]));
 }
 
 #[test]
@@ -58,15 +58,20 @@ steps:
   - {step: worker, prompt: p}
   - {review: blind, prompt: p}
   - {review: told, prompt: p, reads: [plan]}";
-    let accept = json!([says("accepted", "")]);
-    let script = json!({"planner": [{"output": {"plan": "P"}}], "worker": [{}], "blind": accept, "told": accept});
-    let played = play(text, json!({"task": "t"}), script);
-    let given = ["worker", "blind", "told"].map(|node| &played["nodes"][node][0]["input"]);
+    let accept = json!([verdict("accepted", "")]);
+    let script = json!({
+        "planner": [{"output": {"plan": "P"}}],
+        "worker": [{}],
+        "blind": accept,
+        "told": accept,
+    });
+    let simulation = simulate_json(text, json!({"task": "t"}), script);
+    let given = ["worker", "blind", "told"].map(|node| &simulation["nodes"][node][0]["input"]);
     assert_eq!(
         json!(given),
         json!([{"task": "t", "plan": "P"}, {"task": "t"}, {"plan": "P"}])
     );
-    assert_eq!(played["result"]["output"], json!({"plan": "P"}));
+    assert_eq!(simulation["result"]["output"], json!({"plan": "P"}));
 }
 
 #[test]
@@ -85,30 +90,33 @@ steps:
       - {each: every, over: files, maxItems: 2, steps: [{review: check, prompt: p}]}";
     let script = json!({
         "read": [{"output": {"note": "a"}}, {"output": {"note": "b"}}], "worker": [{}],
-        "check": [says("accepted", "fine"), says("rejected", "b is bad"), says("accepted", "")],
+        "check": [verdict("accepted", "fine"), verdict("rejected", "b is bad"), verdict("accepted", "")],
     });
-    let files = |names: &[&str]| json!({"files": Value::from_iter(names.iter().map(|path| json!({"path": path})))});
-    let played = play(text, files(&["a", "b"]), script.clone());
+    let files = |paths: &[&str]| {
+        let files: Value = paths.iter().map(|path| json!({"path": path})).collect();
+        json!({"files": files})
+    };
+    let simulation = simulate_json(text, files(&["a", "b"]), script.clone());
     assert_eq!(
-        inputs(&played, "read", "item"),
+        inputs(&simulation, "read", "item"),
         json!([{"path": "a"}, {"path": "b"}])
     );
     assert_eq!(
-        inputs(&played, "worker", "checkFeedback"),
+        inputs(&simulation, "worker", "checkFeedback"),
         json!([[], ["fine", "b is bad"]])
     );
     assert_eq!(
-        played["result"]["output"],
+        simulation["result"]["output"],
         json!({"notes": {"note": ["a", "b"]}})
     );
     assert_eq!(
-        play(text, files(&["a", "b", "c"]), script)["result"]["reason"],
+        simulate_json(text, files(&["a", "b", "c"]), script)["result"]["reason"],
         "notes_overflow"
     );
 }
 
 #[test]
-fn a_node_on_another_agent_inherits_nothing_that_is_the_usual_agents() {
+fn a_node_on_another_agent_inherits_no_setting_of_the_default_agent() {
     let text = "agent: claude
 model: opus
 effort: max
@@ -122,7 +130,9 @@ steps:
         (&own["harness"], &own["provider"]),
         (&json!("claude"), &json!("anthropic"))
     );
-    let [usual, other, gate] = ["usual", "other", "gate"].map(|node| &own["nodes"][node]);
+    let usual = &own["nodes"]["usual"];
+    let other = &own["nodes"]["other"];
+    let gate = &own["nodes"]["gate"];
     assert_eq!(
         json!([usual["model"], usual["effort"], usual["lane"]]),
         json!(["opus", "max", null])
@@ -134,7 +144,12 @@ steps:
     );
     assert_eq!(
         *gate,
-        json!({"kind": "script", "command": ["make", "test"], "gate": true, "connections": {"db": ["URL"]}})
+        json!({
+            "kind": "script",
+            "command": ["make", "test"],
+            "gate": true,
+            "connections": {"db": ["URL"]},
+        })
     );
     let uniform = r#"{"harness": "claude", "provider": "gateway", "model": "haiku"}"#;
     let replaced = plan(Plan::Uniform(
@@ -148,9 +163,9 @@ steps:
 }
 
 #[test]
-fn a_slip_in_a_script_is_not_played() {
+fn a_typo_in_a_script_is_refused() {
     let process = load("steps: [{review: code, prompt: p}]", Plan::Unneeded).unwrap();
-    for (line, cause) in [
+    for (outcome, cause) in [
         (json!({"eror": "crash"}), "did you mean `error`?"),
         (
             json!({"verdict": "rejectd"}),
@@ -159,7 +174,7 @@ fn a_slip_in_a_script_is_not_played() {
         (json!({}), "`verdict` must be"),
     ] {
         let input = Document::parse("i.yaml", "task: t".into()).unwrap();
-        let script = serde_json::from_value(json!({"code": [line]})).unwrap();
+        let script = serde_json::from_value(json!({"code": [outcome]})).unwrap();
         let error = simulate(process.admit(&input).unwrap().0, &script)
             .unwrap_err()
             .to_string();
@@ -178,26 +193,29 @@ fn a_loop_in_a_loop_runs_all_its_checks_and_both_repair() {
             steps: [{step: worker, prompt: p}, {command: lint, run: l}, {review: code, prompt: p}]
           - deliver: merge";
     let script = json!({
-        "worker": [{}], "lint": [says("rejected", "E501"), says("accepted", "")], "code": [says("accepted", "")],
+        "worker": [{}],
+        "lint": [verdict("rejected", "E501"), verdict("accepted", "")],
+        "code": [verdict("accepted", "")],
         "deliver": [{"delivery": "conflict", "message": "a.rs"}, {"delivery": "merged"}],
     });
-    let played = play(text, json!({"task": "t"}), script);
-    assert_eq!(played["result"]["output"]["outcome"], "merged");
+    let simulation = simulate_json(text, json!({"task": "t"}), script);
+    assert_eq!(simulation["result"]["output"]["outcome"], "merged");
     assert_eq!(
-        inputs(&played, "worker", "lintFeedback"),
+        inputs(&simulation, "worker", "lintFeedback"),
         json!(["", "E501", ""])
     );
     assert_eq!(
-        inputs(&played, "worker", "deliveryFeedback"),
+        inputs(&simulation, "worker", "deliveryFeedback"),
         json!(["", "", "a.rs"])
     );
-    assert_eq!(inputs(&played, "code", "task"), json!(["t", "t", "t"]));
+    assert_eq!(inputs(&simulation, "code", "task"), json!(["t", "t", "t"]));
 }
 
 #[test]
 fn a_quorum_delivers_what_enough_checks_accept() {
-    let vote = "{parallel: vote, quorum: 2, steps: [{review: a, prompt: p}, {review: b, prompt: p}, {command: c, run: c}]}";
-    for (steps, refusal) in [
+    let vote = "{parallel: vote, quorum: 2, steps: [\
+                {review: a, prompt: p}, {review: b, prompt: p}, {command: c, run: c}]}";
+    for (steps, rejected_reason) in [
         (format!("{{step: w, prompt: p}}, {vote}"), "vote_rejected"),
         (
             format!("{{loop: l, rounds: 2, steps: [{{step: w, prompt: p}}, {vote}]}}"),
@@ -215,18 +233,21 @@ fn a_quorum_delivers_what_enough_checks_accept() {
         );
         let reason = |b: Value| {
             let script = json!({
-                "w": [{}], "a": [{"verdict": "accepted"}], "b": [b], "c": [{"verdict": "rejected"}],
+                "w": [{}],
+                "a": [{"verdict": "accepted"}],
+                "b": [b],
+                "c": [{"verdict": "rejected"}],
                 "deliver": [{"delivery": "pushed"}],
             });
             let input = Document::parse("i.json", json!({"task": ""}).to_string()).unwrap();
-            let played = simulate(
+            let simulation = simulate(
                 process.admit(&input).unwrap().0,
                 &serde_json::from_value(script).unwrap(),
             );
-            json!(played.unwrap().result)["reason"].take()
+            json!(simulation.unwrap().result)["reason"].take()
         };
         assert_eq!(reason(json!({"verdict": "accepted"})), Value::Null);
-        assert_eq!(reason(json!({"verdict": "rejected"})), refusal);
+        assert_eq!(reason(json!({"verdict": "rejected"})), rejected_reason);
         assert_eq!(reason(json!({"error": "crash"})), "vote_failed");
     }
 }
@@ -235,7 +256,8 @@ fn a_quorum_delivers_what_enough_checks_accept() {
 fn a_reviews_answers_play_no_part_in_its_approval() {
     let branch = "{branch: r, cases: {accepted: [], deferred: []}}";
     let text = format!(
-        "steps: [{{review: r, prompt: p, answers: [accepted, deferred]}}, {branch}, {{deliver: push}}]"
+        "steps: [{{review: r, prompt: p, answers: [accepted, deferred]}}, \
+         {branch}, {{deliver: push}}]"
     );
     assert_eq!(
         json!(load(&text, Plan::Unneeded).unwrap().plan.require_approval),

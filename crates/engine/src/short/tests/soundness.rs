@@ -1,4 +1,4 @@
-//! Whatever is written, the short form fails closed.
+//! Checks with random short files that a run never succeeds after an error or a rejection.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use zeroshot_protocol::status::RunResult;
 
 use super::*;
-use crate::test_play::play;
+use crate::test_support::random_run::run_randomly;
 
 fn steps(random: &mut Rng, depth: u8) -> Vec<Value> {
     (0..random.u8(1..4))
@@ -18,10 +18,11 @@ fn steps(random: &mut Rng, depth: u8) -> Vec<Value> {
 
 fn item(random: &mut Rng, depth: u8) -> Vec<Value> {
     let name = format!("n{}", random.u32(..));
-    let worker = json!({"step": format!("{name}_w"), "prompt": "p", "output": {format!("{name}_out"): "string"}});
-    let luck = random.u8(..if depth == 0 { 4 } else { 10 });
+    let output = json!({format!("{name}_out"): "string"});
+    let worker = json!({"step": format!("{name}_w"), "prompt": "p", "output": output});
+    let roll = random.u8(..if depth == 0 { 4 } else { 10 });
     let mut inner = || steps(random, depth - 1);
-    vec![match luck {
+    vec![match roll {
         0 => worker,
         1 | 2 => json!({"review": name, "prompt": "p"}),
         3 => json!({"command": name, "run": "make"}),
@@ -31,7 +32,8 @@ fn item(random: &mut Rng, depth: u8) -> Vec<Value> {
         8 => json!({"each": name, "over": "files", "maxItems": 2, "steps": inner()}),
         _ => {
             let ask = json!({"ask": name, "prompt": "p", "answers": ["a", "b", "c"]});
-            let (a, b) = (inner(), inner());
+            let a = inner();
+            let b = inner();
             let c = random.choice([
                 json!([]),
                 json!([{"succeed": "early"}]),
@@ -55,11 +57,11 @@ fn a_run_succeeds_only_if_every_node_last_ended_well() {
         let text = json!({"input": {"files": [{"path": "string"}]}, "steps": steps}).to_string();
         let process = match load(&text, Plan::Unneeded) {
             Ok(process) => process,
-            Err(faults) => {
-                // Any other fault would be about the compiler's own graph, which its author never saw.
+            Err(errors) => {
+                // Any other error would be about the compiled graph, which the author never sees.
                 assert!(
-                    faults.0.iter().all(|fault| fault.code == "misplaced"),
-                    "{text}\n{faults}"
+                    errors.0.iter().all(|error| error.code == "misplaced"),
+                    "{text}\n{errors}"
                 );
                 continue;
             }
@@ -72,12 +74,12 @@ fn a_run_succeeds_only_if_every_node_last_ended_well() {
                 .0,
         );
         for _ in 0..20 {
-            let played = play(&admitted, random, &|| text.clone());
-            if !matches!(played.result, RunResult::Succeeded { .. }) {
+            let run = run_randomly(&admitted, random, &|| text.clone());
+            if !matches!(run.result, RunResult::Succeeded { .. }) {
                 continue;
             }
             let is_rejection = |answer: &Value| answer["signals"]["verdict"] == "rejected";
-            let last: BTreeMap<_, _> = played
+            let last: BTreeMap<_, _> = run
                 .endings
                 .iter()
                 .map(|(node, item, ending)| ((node, item), ending))
@@ -89,8 +91,7 @@ fn a_run_succeeds_only_if_every_node_last_ended_well() {
                 );
             }
             repaired += u64::from(
-                played
-                    .endings
+                run.endings
                     .iter()
                     .any(|(.., ending)| ending.as_ref().is_ok_and(is_rejection)),
             );

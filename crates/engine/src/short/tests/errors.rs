@@ -1,24 +1,24 @@
-//! Each mistake gets a message that points at it.
+//! Tests that each mistake in a short file gets a message that points at it.
 
 use super::*;
 
-/// Each fault as `CODE at TEXT: MESSAGE`, with the first word at its position.
-fn faults(text: &str) -> Vec<String> {
+/// Returns each error as `CODE at WORD: MESSAGE`, where `WORD` is the first word at its position.
+fn errors(text: &str) -> Vec<String> {
     let found = load(text, Plan::Unneeded)
         .err()
         .unwrap()
         .0
         .into_iter()
-        .map(|fault| {
-            let rest = &text.lines().nth(fault.line - 1).unwrap()[fault.column - 1..];
+        .map(|error| {
+            let rest = &text.lines().nth(error.line - 1).unwrap()[error.column - 1..];
             let word = rest
                 .split(|next: char| !next.is_alphanumeric())
                 .find(|word| !word.is_empty());
             format!(
                 "{} at {}: {}",
-                fault.code,
+                error.code,
                 word.unwrap_or_default(),
-                fault.message
+                error.message
             )
         });
     found.collect()
@@ -29,19 +29,20 @@ fn a_mistake_is_named_where_it_is() {
     let work = "{step: w, prompt: p}";
     let ask = "{ask: size, prompt: p, answers: [small, large]}";
     let list = "{ask: split, prompt: p, output: {parts: [{path: string}]}}";
-    let (check, push) = ("{command: c, run: c}", "{deliver: push}");
+    let check = "{command: c, run: c}";
+    let push = "{deliver: push}";
     for (steps, expected) in [
         (
             "{stpe: w}".to_owned(),
-            "at stpe: `stpe` is no kind of step; did you mean `step`?",
+            "at stpe: unknown kind of step `stpe`; did you mean `step`?",
         ),
         (
             "{step: w, promt: p}".into(),
-            "at promt: `promt` is no key here; did you mean `prompt`?",
+            "at promt: unknown key `promt`; did you mean `prompt`?",
         ),
         (
             "{step: w, prompt: p, agent: cluade}".into(),
-            "at cluade: `cluade` is no choice here; did you mean `claude`?",
+            "at cluade: unknown value `cluade`; did you mean `claude`?",
         ),
         (
             "{review: w}".into(),
@@ -54,11 +55,11 @@ fn a_mistake_is_named_where_it_is() {
         ("{command: c, run: true}".into(), "in quotes"),
         (
             "{step: w, prompt: p, timeout: soon}".into(),
-            "at timeout: a timeout is written like",
+            "at timeout: invalid timeout `soon`; write it like",
         ),
         (
             "{step: w, prompt: p, reads: [tsak]}".into(),
-            "unknown-path at tsak: `tsak` is no input",
+            "unknown-path at tsak: `tsak` is not an input",
         ),
         (
             format!("{work}, {{review: w, prompt: p}}"),
@@ -79,17 +80,16 @@ fn a_mistake_is_named_where_it_is() {
         ),
         (
             "{loop: l, rounds: 2, steps: [{review: r, prompt: p}]}".into(),
-            "nothing would mend",
+            "nothing would fix",
         ),
         (
-            format!(
-                "{{loop: l, rounds: 2, steps: [{work}, {{sequence: s, steps: [{{command: c, run: c}}]}}]}}"
-            ),
+            format!("{{loop: l, rounds: 2, steps: [{work}, {{sequence: s, steps: [{check}]}}]}}"),
             "misplaced at command",
         ),
         (
             format!(
-                "{{loop: o, rounds: 2, steps: [{{loop: l, rounds: 2, steps: [{work}, {{deliver: merge}}]}}]}}"
+                "{{loop: o, rounds: 2, steps: [\
+                 {{loop: l, rounds: 2, steps: [{work}, {{deliver: merge}}]}}]}}"
             ),
             "misplaced at loop",
         ),
@@ -99,7 +99,8 @@ fn a_mistake_is_named_where_it_is() {
         ),
         (
             format!(
-                "{{loop: l, rounds: 2, steps: [{ask}, {{branch: size, cases: {{small: [{{succeed: s}}], large: []}}}}, {work}, {check}]}}"
+                "{{loop: l, rounds: 2, steps: [{ask}, \
+                 {{branch: size, cases: {{small: [{{succeed: s}}], large: []}}}}, {work}, {check}]}}"
             ),
             "misplaced at succeed",
         ),
@@ -169,7 +170,7 @@ fn a_mistake_is_named_where_it_is() {
             "at deliver",
         ),
     ] {
-        let found = faults(&format!("steps: [{steps}]"));
+        let found = errors(&format!("steps: [{steps}]"));
         assert!(found[0].contains(expected), "{steps}: {found:#?}");
     }
 }
@@ -184,13 +185,13 @@ steps:
       - {step: worker}
       - {reveiw: code, prompt: p}
   - deliver: pr";
-    let found = faults(text);
-    let places: Vec<_> = found
+    let found = errors(text);
+    let words: Vec<_> = found
         .iter()
-        .map(|fault| fault.split([' ', ':']).nth(2).unwrap())
+        .map(|error| error.split([' ', ':']).nth(2).unwrap())
         .collect();
     assert_eq!(
-        places,
+        words,
         ["modle", "round", "step", "reveiw", "pr"],
         "{found:#?}"
     );
@@ -199,35 +200,36 @@ steps:
 #[test]
 fn a_run_needs_an_agent_and_its_model() {
     let text = "agent: claude\nmodel: m\nsteps: [{step: w, prompt: p, agent: codex}]";
-    let fault = load(text, Plan::Absent).err().unwrap().0.remove(0);
-    assert_eq!((fault.code, fault.line), ("binding-missing", 3));
-    assert!(fault.message.contains("no model"), "{fault}");
+    let error = load(text, Plan::Absent).err().unwrap().0.remove(0);
+    assert_eq!((error.code, error.line), ("binding-missing", 3));
+    assert!(error.message.contains("no model"), "{error}");
 }
 
 #[test]
 fn data_that_would_be_lost_or_huge_is_refused() {
     assert!(
-        faults("input: {n?: integer}\nsteps: [{step: w, prompt: p}]")[0]
+        errors("input: {n?: integer}\nsteps: [{step: w, prompt: p}]")[0]
             .contains("at n: `n?` has no empty value")
     );
     let each = "result: [note]\ninput: {all: [{id: string}]}
 steps: [{each: e, over: all, maxItems: 2, steps: [{ask: a, prompt: p, output: {note: string}}]}]";
-    assert!(faults(each)[0].contains("unknown-path at note"));
+    assert!(errors(each)[0].contains("unknown-path at note"));
     let steps: String = (0..4000)
         .map(|n| format!("\n- {{ask: a{n}, prompt: p, output: {{o{n}: string}}}}"))
         .collect();
-    assert!(faults(&format!("steps:{steps}"))[0].contains("ceiling at steps"));
+    assert!(errors(&format!("steps:{steps}"))[0].contains("ceiling at steps"));
 }
 
 #[test]
 fn a_file_may_name_the_checks_that_must_see_the_final_files() {
-    let steps = "steps: [{review: design, prompt: p}, {step: w, prompt: p}, {command: c, run: c}, {deliver: push}]";
+    let steps = "steps: [{review: design, prompt: p}, {step: w, prompt: p}, \
+                 {command: c, run: c}, {deliver: push}]";
     assert!(load(&format!("requireApproval: [c]\n{steps}"), Plan::Unneeded).is_ok());
-    let fault = |approval: &str| faults(&format!("requireApproval: {approval}\n{steps}")).remove(0);
+    let error = |approval: &str| errors(&format!("requireApproval: {approval}\n{steps}")).remove(0);
     assert!(
-        fault("[design, c]")
+        error("[design, c]")
             .starts_with("approval-missing at deliver: the route `design` → `w` → `c` → `deliver`")
     );
-    assert!(fault("[desing]").starts_with("approval-invalid at desing"));
-    assert!(fault("{verifiers: [c], qorum: 1}").contains("did you mean `quorum`?"));
+    assert!(error("[desing]").starts_with("approval-invalid at desing"));
+    assert!(error("{verifiers: [c], qorum: 1}").contains("did you mean `quorum`?"));
 }
