@@ -40,7 +40,8 @@ impl ResolvedControl<'_> {
         }
     }
 
-    /// Returns the `field` by which guards name the control of a loop, map or par, and that control.
+    /// Returns the `field` by which guards name the control of a loop, map or par, and that
+    /// control.
     pub fn of_group(tree: &Tree, node: NodeId) -> Option<(&'static str, Self)> {
         let (field, kind, labels) = match tree.node(node) {
             Node::Loop(_) => (

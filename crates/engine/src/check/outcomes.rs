@@ -92,7 +92,8 @@ impl<'a> Outcomes<'a> {
         self.has_label(group_control, &[true, false])
     }
 
-    /// Returns the condition under which the control has a label in `mask`, given that its node ran.
+    /// Returns the condition under which the control has a label in `mask`, given that its node
+    /// ran.
     pub fn has_label(&self, control: &ResolvedControl, mask: &[bool]) -> CheckResult<Formula> {
         let label = self.encode_labels(control, mask, 0)?;
         let has_control = match control.kind {

@@ -1,7 +1,8 @@
 //! Detects a repair loop that has stopped making progress, for plans that set `endOnStall`.
 //!
 //! The engine does this itself because a guard cannot compare Git trees. A loop has stalled if a
-//! repair changed nothing and was rejected again, or if it restored a tree that was rejected before.
+//! repair changed nothing and was rejected again, or if it restored a tree that was rejected
+//! before.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -145,9 +145,10 @@ fn a_verifier_waits_for_a_cancelled_writer_and_judges_what_that_left() {
 fn a_stopped_run_finishes_only_when_its_turns_have_ended_and_it_is_cleaned_up() {
     let mut run = started(submission([step("one"), step("two")]));
     assert_eq!(apply(&mut run, Fact::StopRequested), ["cancel"]);
-    assert!(
-        matches!(run.status(), Status::Stopping { active_executions } if active_executions.len() == 1)
-    );
+    let Status::Stopping { active_executions } = run.status() else {
+        panic!("expected the run to be stopping")
+    };
+    assert_eq!(active_executions.len(), 1);
     assert_eq!(
         apply(&mut run, ended(1, outcome("ok"))),
         ["settle", "conclude"]

@@ -44,7 +44,8 @@ impl OnRejection {
 pub struct UnroutedNode {
     pub node: Node,
     pub failures: Vec<FailureCase>,
-    /// The guard that is true if the item rejected the work. It is `None` if the item cannot reject.
+    /// The guard that is true if the item rejected the work. It is `None` if the item cannot
+    /// reject.
     pub rejected: Option<Guard>,
 }
 

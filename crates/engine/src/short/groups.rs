@@ -152,7 +152,8 @@ impl Compiler {
         let Some((decider, answers)) = scope.answers.get(&item.name).cloned() else {
             let hint = self.hint(&item.name, scope.answers.keys());
             let message = format!(
-                "`{}` is not an `ask` or `review` with `answers` that always runs before this{hint}",
+                "`{}` is not an `ask` or `review` with `answers` that always runs before \
+                 this{hint}",
                 item.name
             );
             self.error(&item.name_pointer, "not-dominated", message);

@@ -215,7 +215,8 @@ impl Item {
         }))
     }
 
-    /// Returns the guard that is true if this item's `node` rejects, or `None` if it is not a check.
+    /// Returns the guard that is true if this item's `node` rejects, or `None` if it is not a
+    /// check.
     pub fn own_rejection_guard(&self, node: &Name) -> Option<Guard> {
         self.is_check().then(|| match self.kind {
             ItemKind::Deliver(_) => {

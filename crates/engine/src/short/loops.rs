@@ -35,7 +35,8 @@ impl Loop {
         })
     }
 
-    /// Returns the items that are repeated: those up to the last check, or all if there is no check.
+    /// Returns the items that are repeated: those up to the last check, or all if there is no
+    /// check.
     pub fn repeated_items(&self) -> &[Item] {
         match self.items.iter().rposition(Item::has_checks) {
             Some(last_check) => &self.items[..=last_check],

@@ -74,7 +74,8 @@ impl Compiled {
     }
 }
 
-/// Returns whether a file is in the short form, which means that it has none of a full graph's keys.
+/// Returns whether a file is in the short form, which means that it has none of a full graph's
+/// keys.
 pub fn is_short(value: &Value) -> bool {
     ["root", "profile", "initialInput"]
         .iter()

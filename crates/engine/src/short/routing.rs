@@ -111,7 +111,8 @@ impl Compiler {
         self.seq_from_reversed(node_name, reversed_nodes)
     }
 
-    /// Returns a node that runs `nodes` from last to first. It is a `seq` only if there are several.
+    /// Returns a node that runs `nodes` from last to first. It is a `seq` only if there are
+    /// several.
     fn seq_from_reversed(&mut self, node_name: Name, mut nodes: Vec<Node>) -> Node {
         nodes.reverse();
         match nodes.len() {

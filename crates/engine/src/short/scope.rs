@@ -23,7 +23,8 @@ pub struct Scope {
     pub each: Option<EachScope>,
     /// Whether the step is in a loop, where it may read what a later step wrote in the last round.
     pub is_in_loop: bool,
-    /// Whether the nearest loop has a `recheck`, so that its reviews may give reproduction commands.
+    /// Whether the nearest loop has a `recheck`, so that its reviews may give reproduction
+    /// commands.
     pub has_recheck: bool,
 }
 

@@ -117,8 +117,8 @@ impl Compiler {
 
     /// Returns the fields of the state that an item gets as its input.
     ///
-    /// By default, an agent gets the run's input and all earlier outputs, and a script gets nothing.
-    /// A reviewer gets no other agent's output, so that its verdict is independent.
+    /// By default, an agent gets the run's input and all earlier outputs, and a script gets
+    /// nothing. A reviewer gets no other agent's output, so that its verdict is independent.
     fn fields_to_read(&mut self, item: &Item, work: &Work, scope: &Scope) -> BTreeSet<Name> {
         let is_review = work.kind == WorkKind::Review;
         let mut fields = BTreeSet::new();

@@ -272,7 +272,8 @@ impl<'a> Simulator<'a> {
         let node = &self.nodes[&record.node];
         let scripted = record.scripted;
         if turn.trial.is_some() {
-            // A reviewer's command fails in the review. It passes in a recheck that does not reject.
+            // A reviewer's command fails in the review. It passes in a recheck that does not
+            // reject.
             let is_rejected = scripted
                 .answer
                 .get(VERDICT)

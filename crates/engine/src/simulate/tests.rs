@@ -124,7 +124,10 @@ fn every_iteration_runs_every_branch_again() {
     )]);
     let simulation = simulate_json(
         graph,
-        json!({"one": [with_verdict("accepted"), with_verdict("rejected")], "two": [with_verdict("rejected")]}),
+        json!({
+            "one": [with_verdict("accepted"), with_verdict("rejected")],
+            "two": [with_verdict("rejected")],
+        }),
     );
     assert_eq!(endings(&simulation, "two"), ["cancelled", "ok", "ok"]);
 }
@@ -184,7 +187,8 @@ fn k_of_map_counts_items_and_a_terminal_in_one_cancels_the_others() {
         map("each", 3, verifier("review")),
         fail_if("check", k_of_map(2, "review", "rejected")),
     ]);
-    let script = json!({"review": [with_verdict("rejected"), with_verdict("accepted"), with_verdict("rejected")]});
+    let verdicts = ["rejected", "accepted", "rejected"].map(with_verdict);
+    let script = json!({"review": verdicts});
     assert_eq!(
         simulate_json(with_items(counted, &["a", "b", "c"]), script)["result"]["status"],
         "failed"

@@ -1,4 +1,5 @@
-//! Checks that no admitted graph has an internal error, reads an absent value or exceeds its bounds.
+//! Checks that no admitted graph has an internal error, reads an absent value or exceeds its
+//! bounds.
 //!
 //! Few completely random graphs are admitted, so each graph is grown instead. A random node is
 //! inserted at a random position, and stays if the checker admits the result. Then a reader of each

@@ -1,7 +1,8 @@
 //! Works out how to resume a finished run.
 //!
 //! A resumed run is a new run with a [`ResumeState`]. It starts at the root of the graph, and uses
-//! each inherited result instead of running that visit. It runs every visit that has no such result.
+//! each inherited result instead of running that visit. It runs every visit that has no such
+//! result.
 
 mod failure_analysis;
 mod state;

@@ -34,9 +34,11 @@ const KIND_KEYS: [&str; 14] = [
     "succeed",
     "fail",
 ];
-/// The most steps, cases and linters in a file. The graph's limit on nodes is usually reached first.
+/// The most steps, cases and linters in a file. The graph's limit on nodes is usually reached
+/// first.
 const MAX_ITEMS: usize = 4096;
-/// The most fields in the input and all outputs together. The compiler holds several copies of each.
+/// The most fields in the input and all outputs together. The compiler holds several copies of
+/// each.
 const MAX_FIELDS: usize = 10_000;
 /// The deepest nesting of steps. Each level takes a few of the graph's 64.
 const MAX_DEPTH: usize = 12;

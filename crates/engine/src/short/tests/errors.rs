@@ -55,7 +55,7 @@ fn a_mistake_is_named_where_it_is() {
         ("{command: c, run: true}".into(), "in quotes"),
         (
             "{step: w, prompt: p, timeout: soon}".into(),
-            "at timeout: invalid timeout `soon`; write it like",
+            "at soon: invalid timeout `soon`; write it like",
         ),
         (
             "{step: w, prompt: p, reads: [tsak]}".into(),
@@ -100,7 +100,8 @@ fn a_mistake_is_named_where_it_is() {
         (
             format!(
                 "{{loop: l, rounds: 2, steps: [{ask}, \
-                 {{branch: size, cases: {{small: [{{succeed: s}}], large: []}}}}, {work}, {check}]}}"
+                 {{branch: size, cases: {{small: [{{succeed: s}}], large: []}}}}, \
+                 {work}, {check}]}}"
             ),
             "misplaced at succeed",
         ),

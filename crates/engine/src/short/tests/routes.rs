@@ -90,7 +90,11 @@ steps:
       - {each: every, over: files, maxItems: 2, steps: [{review: check, prompt: p}]}";
     let script = json!({
         "read": [{"output": {"note": "a"}}, {"output": {"note": "b"}}], "worker": [{}],
-        "check": [verdict("accepted", "fine"), verdict("rejected", "b is bad"), verdict("accepted", "")],
+        "check": [
+            verdict("accepted", "fine"),
+            verdict("rejected", "b is bad"),
+            verdict("accepted", ""),
+        ],
     });
     let files = |paths: &[&str]| {
         let files: Value = paths.iter().map(|path| json!({"path": path})).collect();
