@@ -100,7 +100,7 @@ impl LedgerWriter {
                     Ok(engine) => (engine, None),
                     Err(divergence) => {
                         tracing::warn!("recovering a run, because {divergence}");
-                        let (engine, decisions) = Run::recover(admitted, inheritance, &history);
+                        let (engine, decisions) = Run::recover(admitted, inheritance, history);
                         (engine, Some(decisions))
                     }
                 }

@@ -5,7 +5,7 @@ mod connections;
 mod deliveries;
 mod drafts;
 mod history;
-mod insight;
+mod inspect;
 mod keys;
 mod profiles;
 mod receipts;

@@ -206,22 +206,22 @@ impl Service {
             let message = format!("the run's record cannot be loaded ({cause}); submit it anew");
             Error::new(Code::NotResumable, message)
         };
-        let explain = |error: store::Error| match error.is_transient() {
-            true => error.into(),
-            false => unreadable(&error),
+        let explain = |error: store::Error| {
+            if error.is_retryable() {
+                error.into()
+            } else {
+                unreadable(&error)
+            }
         };
-        let work = self.store.run_record(run).await.map_err(explain)?;
-        let facts = self.store.facts(run).await.map_err(explain)?;
-        let Definition {
-            admitted,
-            inheritance,
-            ..
-        } = work.definition.clone();
-        let replay = tokio::task::spawn_blocking(|| Past::replay(admitted, inheritance, facts));
-        Ok((
-            work,
-            replay.await.map_err(|_| unreadable(&"its replay fails"))?,
-        ))
+        let _permit = self.history_permits.acquire().await;
+        let record = self.store.run_record(run).await.map_err(explain)?;
+        let history = self.store.history(run).await.map_err(explain)?;
+        let admitted = record.definition.admitted.clone();
+        let resume_state = record.definition.inheritance.clone();
+        let replay =
+            tokio::task::spawn_blocking(move || Past::replay(admitted, resume_state, &history));
+        let past = replay.await.map_err(|_| unreadable(&"its replay fails"))?;
+        Ok((record, past))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use zeroshot_ledger::history;
 use zeroshot_protocol::api::{RunGetUsage, RunRef};
 use zeroshot_protocol::budget::{Budget, Quota};
 use zeroshot_protocol::error::{Code, Error};
@@ -20,13 +21,13 @@ impl Service {
         caller: Authorized<RunGetUsage>,
         RunRef { run_id }: RunRef,
     ) -> Result<RunUsage, Error> {
-        let (_, run) = self
-            .replay(self.find(&caller, &run_id).await?.number)
-            .await?;
+        let run = self.find(&caller, &run_id).await?;
+        let _permit = self.history_permits.acquire().await;
+        let history = self.store.history(run.number).await?;
         Ok(RunUsage {
             run_id,
-            total: run.meter().total().unwrap_or_default(),
-            executions: run.meter().parts(),
+            total: run.summary.usage.unwrap_or_default(),
+            executions: history::agent_usage(&history),
         })
     }
 

@@ -8,35 +8,24 @@ use super::Run;
 use super::execution::{Attempt, Execution};
 use super::node_config::{NodeConfig, Role};
 use super::trace::{CheckpointState, TraceEvent};
+use crate::interpreter::Visit;
 
 impl Run {
     pub(super) fn begin_execution(&mut self, now: Timestamp, mut attempt: Attempt) {
         let config = self.node_configs.get(&attempt.visit.key.node).cloned();
-        let (Some(config), Some(workspace_state)) = (config, &self.workspace_state) else {
+        let id = ExecutionId(self.last_execution_id + 1);
+        let (Some(config), Some(checkpoint)) = (config, self.checkpoint_state(id, now)) else {
             self.fail_internally("the run has no workspace");
             return;
         };
-        let tree = workspace_state.tree.clone();
+        let tree = checkpoint.tree.clone();
         if let Some((reason, cause)) = self.reason_not_to_begin(config.role, &tree) {
             self.fail_run(reason, Some(&cause));
             return;
         }
 
-        self.last_execution_id += 1;
-        let id = ExecutionId(self.last_execution_id);
-        let base = self.base_commit();
-        self.trace.record(|| TraceEvent::ExecutionBegan {
-            execution: id,
-            at: now,
-            key: attempt.visit.key.clone(),
-            fork_path: attempt.visit.fork_path.clone(),
-            is_writer: config.is_writer,
-            state: CheckpointState {
-                tree: tree.clone(),
-                base,
-                delivery_state: self.delivery_state.clone(),
-            },
-        });
+        self.last_execution_id = id.0;
+        self.trace_checkpoint(&attempt.visit, checkpoint);
         let key = &attempt.visit.key;
         self.decisions.push(Decision::Begin {
             execution: id,
@@ -58,6 +47,32 @@ impl Run {
         } else {
             self.live.insert(id, execution);
         }
+    }
+
+    /// Returns the state to which a resume from `execution` goes back, if the run has a workspace.
+    pub(super) fn checkpoint_state(
+        &self,
+        execution: ExecutionId,
+        now: Timestamp,
+    ) -> Option<CheckpointState> {
+        let workspace_state = self.workspace_state.as_ref()?;
+        Some(CheckpointState {
+            execution,
+            at: now,
+            tree: workspace_state.tree.clone(),
+            base: workspace_state.base.clone(),
+            delivery_state: self.delivery_state.clone(),
+        })
+    }
+
+    pub(super) fn trace_checkpoint(&mut self, visit: &Visit, state: CheckpointState) {
+        let config = self.node_configs.get(&visit.key.node);
+        self.trace.record(|| TraceEvent::ExecutionBegan {
+            key: visit.key.clone(),
+            fork_path: visit.fork_path.clone(),
+            is_writer: config.is_some_and(|config| config.is_writer),
+            state,
+        });
     }
 
     fn first_turn(

@@ -19,6 +19,7 @@
 //! | `reproduction` | which of a reviewer's commands run, and the verdict of a recheck |
 //! | `stall` | whether a repair loop has stopped making progress |
 //! | `approval` | whether the required verifiers accepted the tree that is to be delivered |
+//! | `replay`, `recovery` | how a stored run continues, also when a newer engine would decide differently |
 //! | `resume` | what a resumed run keeps, and what it repeats |
 
 mod approval;
@@ -32,7 +33,9 @@ mod loss;
 mod moment;
 mod node_config;
 mod node_instance;
+mod recovery;
 mod rejection;
+mod replay;
 mod reproduction;
 mod resume;
 mod stall;
@@ -46,19 +49,20 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use zeroshot_ledger::{
-    Conversation, Decision, DeliveryState, EngineReason, Fact, Turn, WorkspaceState,
+    Conversation, Decision, DeliveryState, Fact, Turn, WorkspaceState,
 };
 use zeroshot_protocol::approval::Verdict;
 use zeroshot_protocol::ids::ExecutionId;
-use zeroshot_protocol::moment::Standing;
 use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
 use self::execution::{Attempt, Execution, Wait};
 use self::failure_summary::FailureSummary;
+pub use self::moment::node_standings;
 use self::node_config::NodeConfig;
 use self::node_instance::NodeInstance;
+pub use self::replay::Divergence;
 use self::reproduction::ReviewerReproductions;
 use self::resume::InheritedResult;
 pub use self::resume::{NotResumable, Past, ResumeState};
@@ -66,7 +70,7 @@ use self::stall::StallDetector;
 use self::trace::Trace;
 pub use self::usage::UsageMeter;
 use crate::check::Admitted;
-use crate::interpreter::{Interpreter, VisitKey};
+use crate::interpreter::Interpreter;
 
 /// The stages of a run's life cycle, in order. A run that loses its machine returns to `Preparing`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -111,8 +115,6 @@ pub struct Run {
     is_restoring: bool,
     /// The results from the run that this one resumes. It is `None` once the graph has started.
     inherited_results: Option<Vec<InheritedResult>>,
-    /// The visits that took an inherited result instead of running.
-    reused_visits: Vec<(VisitKey, Standing)>,
     trace: Trace,
     delivery_state: Option<DeliveryState>,
     /// The first turn of the latest delivery, until that delivery has answered.
@@ -144,7 +146,6 @@ impl Run {
             workspace_state: resume_state.workspace_state,
             is_restoring: false,
             inherited_results: Some(resume_state.results),
-            reused_visits: Vec::new(),
             trace: Trace::default(),
             delivery_state: resume_state.delivery_state,
             unanswered_delivery: None,
@@ -161,10 +162,7 @@ impl Run {
             (Stage::Queued, Fact::Claimed) => self.stage = Stage::Preparing,
             (Stage::Preparing, Fact::Prepared(prepared)) => {
                 self.stage = Stage::Working;
-                if let Some(snapshot) = &prepared.snapshot {
-                    self.drop_stale_inherited_verdicts(snapshot);
-                    self.record_snapshot(snapshot);
-                }
+                self.record_preparation(prepared);
                 self.start_graph();
             }
             (Stage::Working, Fact::Lost { executions }) => self.handle_lost_executions(executions),
@@ -202,13 +200,8 @@ impl Run {
             (Stage::Working, Fact::TurnEnded { execution, report }) => {
                 self.end_turn(now, *execution, report);
             }
-            (_, Fact::StopRequested) if self.result.is_none() => {
-                self.is_stopping = true;
-                self.fail_run(EngineReason::ForceStopped, None);
-            }
-            (_, Fact::Aborted { reason, message }) if self.result.is_none() => {
-                self.fail_run(EngineReason::Aborted(*reason), Some(message));
-            }
+            (_, Fact::StopRequested) => self.stop(),
+            (_, Fact::Aborted { reason, message }) => self.abort(*reason, message),
             (Stage::Clearing, Fact::CleanedUp { .. }) => self.stage = Stage::Finished,
             _ => {}
         }

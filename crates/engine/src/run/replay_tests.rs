@@ -1,12 +1,15 @@
-//! Checks that a run that is rebuilt from any prefix of its facts makes the same decisions.
+//! Checks that a run that is rebuilt from any prefix of its facts makes the same decisions, and
+//! that a recovered run keeps its results and its usage.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use zeroshot_ledger::{Outcome, Parking, Report};
+use zeroshot_ledger::{Outcome, Parking, RecordedFact, Report, UsageReport, history};
+use zeroshot_protocol::ending::Ending;
+use zeroshot_protocol::moment::Standing;
 use zeroshot_protocol::json::{parse_own, to_string};
 
 use super::*;
-use crate::test_support::facts::{outcome, prepared, snapshot};
+use crate::test_support::facts::{outcome, prepared, record, snapshot};
 use crate::test_support::graphs::*;
 
 const SEEDS: u64 = 200;
@@ -48,6 +51,7 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
         (_, Some(turn), 4..12) => Fact::Lost {
             executions: vec![turn.id.execution],
         },
+        (_, Some(turn), 70..) => random_usage(random, run, turn),
         (_, Some(turn), roll) => {
             let outcome = match (roll, turn.node.as_str().starts_with('v')) {
                 (12..20, _) => Outcome::Parked(Parking {
@@ -76,6 +80,36 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
     }
 }
 
+/// Returns a report that adds to what the turn's conversation has used.
+fn random_usage(random: &mut Rng, run: &Run, turn: &Turn) -> Fact {
+    let reported = run.meter.conversation_usage(turn.id.execution);
+    let mut usage = reported.unwrap_or(turn.conversation.usage);
+    usage.tokens.input_tokens += random.u64(1..1000);
+    Fact::Used {
+        execution: turn.id.execution,
+        agent: serde_json::from_value(json!({"harness": "claude", "provider": "anthropic", "model": "m"})).unwrap(),
+        usage_report: UsageReport {
+            usage,
+            is_cost_due: false,
+        },
+    }
+}
+
+fn random_graph(random: &mut Rng) -> Arc<Admitted> {
+    let graph = submission([random_node(random, 3), random_node(random, 2)]);
+    let graph = graph.edit(|run| run.input["items"] = json!([{"id": "a"}, {"id": "b"}]));
+    Arc::new(graph.admit().unwrap())
+}
+
+/// Applies random facts until the run has finished, and appends them to `history`.
+fn finish_randomly(random: &mut Rng, run: &mut Run, history: &mut Vec<RecordedFact>) {
+    while run.stage() != Stage::Finished {
+        let fact = random_fact(random, run);
+        history.push(record(run, fact));
+        assert!(history.len() < 2000, "the run does not end");
+    }
+}
+
 /// Applies a fact, and returns everything that a driver can then learn from the engine.
 fn observe(run: &mut Run, index: usize, fact: &Fact) -> String {
     let decisions = run.apply(Timestamp(index as i64), fact);
@@ -99,14 +133,8 @@ fn an_engine_rebuilt_from_any_prefix_decides_the_same() {
     let mut prefixes = 0;
     for seed in 0..SEEDS {
         let random = &mut Rng::with_seed(seed);
-        let graph = submission([random_node(random, 3), random_node(random, 2)]);
-        let graph = graph.edit(|run| run.input["items"] = json!([{"id": "a"}, {"id": "b"}]));
-        let admitted = Arc::new(
-            graph
-                .admit()
-                .unwrap_or_else(|errors| panic!("seed {seed}: {errors}")),
-        );
-        let stored: Arc<Admitted> = parse_own(&to_string(&admitted)).unwrap();
+        let admitted = random_graph(random);
+let stored: Arc<Admitted> = parse_own(&to_string(&admitted)).unwrap();
         let mut live = Run::new(admitted, Default::default());
         let mut ledger = Vec::<Fact>::new();
         while live.stage() != Stage::Finished {
@@ -132,4 +160,68 @@ fn an_engine_rebuilt_from_any_prefix_decides_the_same() {
         prefixes += ledger.len();
     }
     assert!(prefixes > 2000, "only {prefixes} prefixes were tried");
+}
+
+#[test]
+fn a_stored_run_replays_unless_a_decision_differs() {
+    for seed in 0..SEEDS {
+        let random = &mut Rng::with_seed(seed);
+        let admitted = random_graph(random);
+        let mut live = Run::new(admitted.clone(), Default::default());
+        let mut stored = Vec::new();
+        finish_randomly(random, &mut live, &mut stored);
+
+        let replayed = Run::replay(admitted.clone(), Default::default(), &stored).unwrap();
+        assert_eq!(replayed.status(), live.status(), "seed {seed}");
+        let usage = history::agent_usage(&stored);
+        assert_eq!(usage, live.meter().parts(), "seed {seed}");
+
+        let index = random.usize(..stored.len());
+        stored[index].decisions.push(Decision::Restore);
+        assert!(Run::replay(admitted, Default::default(), &stored).is_err());
+    }
+}
+
+#[test]
+fn a_recovered_run_finishes_without_repeating_an_answered_visit() {
+    for seed in 0..SEEDS {
+        let random = &mut Rng::with_seed(seed);
+        let admitted = random_graph(random);
+        let mut stored = Vec::new();
+        let mut original = Run::new(admitted.clone(), Default::default());
+        finish_randomly(random, &mut original, &mut stored);
+        stored.truncate(random.usize(..stored.len()));
+        let before = Run::replay(admitted.clone(), Default::default(), &stored).unwrap();
+
+        let (mut run, decisions) =
+            Run::recover(admitted.clone(), Default::default(), stored.clone());
+        assert_eq!(run.workspace_state(), before.workspace_state());
+        assert_eq!(run.meter().charged(), before.meter().charged());
+        for turn in before.turns() {
+            let lost = Decision::FinishExecution {
+                execution: turn.id.execution,
+                node: turn.node.clone(),
+                ending: Ending::Lost,
+            };
+            assert!(decisions.contains(&lost), "seed {seed}");
+        }
+        stored.push(RecordedFact {
+            at: Timestamp(0),
+            fact: Fact::Recovered,
+            decisions,
+        });
+        finish_randomly(random, &mut run, &mut stored);
+
+        let mut answered = Vec::new();
+        for visit in history::executions(&stored) {
+            let key = (visit.node, visit.rounds, visit.item);
+            assert!(!answered.contains(&key), "seed {seed} repeats {key:?}");
+            assert!(visit.ended_at.is_some(), "seed {seed}");
+            if !matches!(visit.standing, Standing::Errored | Standing::Cancelled) {
+                answered.push(key);
+            }
+        }
+        let replayed = Run::replay(admitted, Default::default(), &stored).unwrap();
+        assert_eq!(replayed.status(), run.status(), "seed {seed}");
+    }
 }

@@ -20,8 +20,6 @@ pub(super) enum TraceEvent {
     VisitStarted(ForkPath),
     /// An execution began. Each such event is a checkpoint from which the run can be resumed.
     ExecutionBegan {
-        execution: ExecutionId,
-        at: Timestamp,
         key: VisitKey,
         fork_path: ForkPath,
         is_writer: bool,
@@ -40,8 +38,10 @@ pub(super) enum TraceEvent {
 }
 
 /// The workspace and the run's branch just before an execution began.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub(super) struct CheckpointState {
+    pub execution: ExecutionId,
+    pub at: Timestamp,
     pub tree: ObjectId,
     pub base: Option<ObjectId>,
     pub delivery_state: Option<DeliveryState>,

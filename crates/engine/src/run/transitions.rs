@@ -4,11 +4,12 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use zeroshot_ledger::{Abort, Decision, EngineReason, Snapshot};
+use zeroshot_ledger::{Abort, Decision, EngineReason, Prepared, Snapshot};
 use zeroshot_protocol::approval::Verdict;
 use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::json;
+use zeroshot_protocol::moment::Standing;
 use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::time::Timestamp;
 
@@ -18,15 +19,23 @@ use super::node_instance::NodeInstance;
 use super::rejection::VerifierRejection;
 use super::trace::TraceEvent;
 use super::{Run, Stage};
-use crate::interpreter::{EngineError, Terminal, Transition, Visit};
+use crate::interpreter::{EngineError, Terminal, Transition, Visit, VisitKey};
 
 /// The limit on a run's output, which is part of its status and so of every list of runs.
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 impl Run {
+    /// Records the workspace as a preparation found it.
+    pub(super) fn record_preparation(&mut self, prepared: &Prepared) {
+        if let Some(snapshot) = &prepared.snapshot {
+            self.drop_stale_inherited_verdicts(snapshot);
+            self.record_snapshot(snapshot);
+        }
+    }
+
     /// Drops the inherited verdicts about the previous run's last tree if the workspace `found`
     /// now differs from it. The user may have edited their directory before resuming.
-    pub(super) fn drop_stale_inherited_verdicts(&mut self, found: &Snapshot) {
+    fn drop_stale_inherited_verdicts(&mut self, found: &Snapshot) {
         if let Some(results) = &mut self.inherited_results
             && let Some(previous) = &self.workspace_state
             && found.tree != previous.tree
@@ -36,11 +45,14 @@ impl Run {
         }
     }
 
-    /// Enters the graph and gives it the inherited results. This does nothing if the graph has
-    /// already started, as it has when a run is prepared again after losing its machine.
-    pub(super) fn start_graph(&mut self) {
+    /// Enters the graph, gives it the inherited results, and returns the visits that took one.
+    ///
+    /// This does nothing if the graph has already started, as it has when a run is prepared again
+    /// after losing its machine.
+    pub(super) fn start_graph(&mut self) -> Vec<(VisitKey, Standing)> {
+        let mut reused_visits = Vec::new();
         let Some(inherited_results) = self.inherited_results.take() else {
-            return;
+            return reused_visits;
         };
         let transition = self
             .interpreter
@@ -53,10 +65,13 @@ impl Run {
                 continue;
             };
             let attempt = self.pending.remove(index);
-            self.reused_visits
-                .push((inherited.key.clone(), inherited.standing()));
+            reused_visits.push((inherited.key.clone(), inherited.standing()));
+            if let Some(checkpoint) = inherited.checkpoint {
+                self.trace_checkpoint(&attempt.visit, checkpoint);
+            }
             self.finish_visit(&attempt.visit, None, inherited.result, inherited.verdict);
         }
+        reused_visits
     }
 
     /// Records the final result of a visit and continues the graph. `execution` is the execution
@@ -140,6 +155,21 @@ impl Run {
                 self.trace.record(|| TraceEvent::ReachedFail(node.name));
                 self.failure_summary.to_result(node.reason, None)
             }
+        }
+    }
+
+    /// Ends the run at a user's request, unless it already has a result.
+    pub(super) fn stop(&mut self) {
+        if self.result.is_none() {
+            self.is_stopping = true;
+            self.fail_run(EngineReason::ForceStopped, None);
+        }
+    }
+
+    /// Ends the run for a reason from outside the graph, unless it already has a result.
+    pub(super) fn abort(&mut self, reason: Abort, message: &str) {
+        if self.result.is_none() {
+            self.fail_run(EngineReason::Aborted(reason), Some(message));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use zeroshot_ledger::{Decision, Turn, UsageReport};
+use zeroshot_ledger::{Decision, RecordedFact, Turn, UsageReport, history};
 use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::usage::{AgentUsage, Amount, Usage, Usd};
@@ -38,6 +38,23 @@ struct OpenEntry {
 }
 
 impl UsageMeter {
+    /// Returns a meter with the usage that `history` records, in which every entry is closed.
+    pub(super) fn from_history(history: &[RecordedFact]) -> Self {
+        let mut meter = Self::default();
+        for entry in history::agent_usage(history) {
+            meter.add_closed(entry);
+        }
+        for decision in history.iter().flat_map(|recorded| &recorded.decisions) {
+            if let Decision::Charge { tokens, known_cost } = decision {
+                meter.charged = meter.charged.plus(Amount {
+                    tokens: tokens.total(),
+                    known_cost_usd: *known_cost,
+                });
+            }
+        }
+        meter
+    }
+
     /// Returns the run's total usage, or `None` until an agent has worked.
     pub fn total(&self) -> Option<Usage> {
         let open = self.open.values().map(|entry| entry.share.usage);
@@ -149,9 +166,12 @@ impl UsageMeter {
 
     /// Closes the execution's open entry, if it has one.
     pub(super) fn close(&mut self, execution: ExecutionId) {
-        let Some(OpenEntry { share, .. }) = self.open.remove(&execution) else {
-            return;
-        };
+        if let Some(entry) = self.open.remove(&execution) {
+            self.add_closed(entry.share);
+        }
+    }
+
+    fn add_closed(&mut self, share: AgentUsage) {
         let usage = share.usage;
         let index = self.closed.len();
         if share.answered && !usage.complete && usage.tokens.total() == 0 {

@@ -1,8 +1,11 @@
 //! Builders for the facts that tests give to a run.
 
 use serde_json::{Value, json};
-use zeroshot_ledger::{Fact, Outcome, Prepared, Snapshot};
+use zeroshot_ledger::{Fact, Outcome, Prepared, RecordedFact, Snapshot};
 use zeroshot_protocol::ending::NodeError;
+use zeroshot_protocol::time::Timestamp;
+
+use crate::run::Run;
 
 /// Returns a snapshot whose tree id is made from `number`.
 pub fn snapshot(number: u32) -> Option<Snapshot> {
@@ -31,5 +34,15 @@ pub fn outcome(label: &str) -> Outcome {
             let signals = json!({"verdict": verdict});
             Outcome::Answered(json!({"output": null, "signals": signals, "diagnostic": null}))
         }
+    }
+}
+
+/// Applies a fact, and returns it with its decisions as the ledger would hold them.
+pub fn record(run: &mut Run, fact: Fact) -> RecordedFact {
+    let at = Timestamp(0);
+    RecordedFact {
+        decisions: run.apply(at, &fact),
+        at,
+        fact,
     }
 }

@@ -13,6 +13,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use zeroshot_engine::check::Admitted;
+use zeroshot_engine::document::Document;
+use zeroshot_engine::process::Process;
 use zeroshot_error::{Result, bail, ensure};
 use zeroshot_executor::{
     DriverLink, Executor, ExecutorEvent, ExecutorFactory, InterruptedDelivery, Release, RunSpec,
@@ -355,4 +358,10 @@ impl TestServer {
         };
         self.store.run(viewer, run).await.unwrap().unwrap()
     }
+}
+
+fn admit(short_file: Value) -> Admitted {
+    let process = Process::of_text(&short_file.to_string()).unwrap();
+    let input = Document::of_value("input", json!({"task": "test"}));
+    process.admit(&input).unwrap().0
 }

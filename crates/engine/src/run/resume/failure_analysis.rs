@@ -48,7 +48,7 @@ pub fn find_causes(events: &[TraceEvent], graph: &Graph) -> Vec<usize> {
 pub fn first_dependent_writer(events: &[TraceEvent], causes: &[usize]) -> Option<ExecutionId> {
     for (index, event) in events.iter().enumerate() {
         let TraceEvent::ExecutionBegan {
-            execution,
+            state,
             fork_path: writer_path,
             is_writer: true,
             ..
@@ -65,7 +65,7 @@ pub fn first_dependent_writer(events: &[TraceEvent], causes: &[usize]) -> Option
         };
         let mut earlier_causes = causes.iter().take_while(|cause| **cause < index);
         if earlier_causes.any(leads_to_writer) {
-            return Some(*execution);
+            return Some(state.execution);
         }
     }
     None

@@ -9,10 +9,9 @@ mod state;
 
 use std::sync::Arc;
 
-use zeroshot_ledger::Fact;
+use zeroshot_ledger::RecordedFact;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::resume::{Checkpoint, StartingPoint};
-use zeroshot_protocol::time::Timestamp;
 
 pub(super) use self::state::InheritedResult;
 pub use self::state::ResumeState;
@@ -43,34 +42,37 @@ impl Past {
     pub fn replay(
         admitted: Arc<Admitted>,
         resume_state: ResumeState,
-        facts: impl IntoIterator<Item = (Timestamp, Fact)>,
+        history: &[RecordedFact],
     ) -> Self {
-        let extended_loops = resume_state.extended_loops.clone();
-        let mut run = Run::new(admitted, resume_state);
-        run.trace = Trace::enabled();
-        for (time, fact) in facts {
-            run.apply(time, &fact);
+        let traced_run = || Run {
+            trace: Trace::enabled(),
+            ..Run::new(admitted.clone(), resume_state.clone())
+        };
+        let mut run = traced_run();
+        if run.apply_history(history).is_err() {
+            // The stored results lead this engine's graph as far as they can.
+            run = traced_run();
+            run.adopt_history(history);
+            run.start_graph();
         }
         let events = run.trace.take_events();
         Self {
             run,
             events,
-            extended_loops,
+            extended_loops: resume_state.extended_loops,
         }
     }
 
     /// Returns the points from which the run can be resumed. There is one before each execution.
     pub fn checkpoints(&self) -> impl Iterator<Item = Checkpoint> {
         self.events.iter().filter_map(|event| match event {
-            TraceEvent::ExecutionBegan {
-                execution, at, key, ..
-            } => Some(Checkpoint {
-                checkpoint_id: *execution,
-                sequence: execution.0,
+            TraceEvent::ExecutionBegan { key, state, .. } => Some(Checkpoint {
+                checkpoint_id: state.execution,
+                sequence: state.execution.0,
                 node: key.node.clone(),
                 map_indices: key.map_indices.clone(),
                 loop_iterations: key.iterations.iter().map(|index| index + 1).collect(),
-                created_at: *at,
+                created_at: state.at,
             }),
             _ => None,
         })
@@ -131,6 +133,7 @@ impl Past {
                         key,
                         result,
                         verdict,
+                        checkpoint: None,
                     });
                 }
                 TraceEvent::LoopExhausted { key, .. } if is_cause => state.extended_loops.push(key),
@@ -144,9 +147,7 @@ impl Past {
     fn find_checkpoint(&self, id: ExecutionId) -> Result<(usize, CheckpointState), NotResumable> {
         for (index, event) in self.events.iter().enumerate() {
             if let TraceEvent::ExecutionBegan {
-                execution, state, ..
-            } = event
-                && *execution == id
+                state, .. } = event && state.execution == id
             {
                 return Ok((index, state.clone()));
             }

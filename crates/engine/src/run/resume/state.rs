@@ -9,6 +9,7 @@ use zeroshot_protocol::moment::Standing;
 
 use crate::interpreter::VisitKey;
 use crate::run::reproduction::ReviewerReproductions;
+use crate::run::trace::CheckpointState;
 
 /// What a run inherits from the run that it resumes. A new run has the default, which is empty.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub(in crate::run) struct InheritedResult {
     pub key: VisitKey,
     pub result: Result<Value, NodeError>,
     pub verdict: Option<Verdict>,
+    /// The state before the execution, if a recovered run has the result from its own ledger.
+    pub checkpoint: Option<CheckpointState>,
 }
 
 /// The form in which databases hold an [`InheritedResult`].
@@ -62,6 +65,7 @@ impl From<StoredResult> for InheritedResult {
             key,
             result,
             verdict,
+            checkpoint: None,
         }
     }
 }

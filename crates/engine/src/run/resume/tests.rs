@@ -1,17 +1,17 @@
 //! Resumes runs that ended in different ways, and checks which nodes run again.
 
 use serde_json::{Value, json};
-use zeroshot_ledger::Report;
+use zeroshot_ledger::{Fact, Report};
 
 use super::*;
-use crate::test_support::facts::{outcome, prepared, snapshot};
+use crate::test_support::facts::{outcome, prepared, record, snapshot};
 use crate::test_support::graphs::*;
 
 /// A chain of runs, each of which resumes the one before.
 struct RunChain {
     admitted: Arc<Admitted>,
     resume_state: ResumeState,
-    facts: Vec<(Timestamp, Fact)>,
+    history: Vec<RecordedFact>,
 }
 
 impl RunChain {
@@ -19,7 +19,7 @@ impl RunChain {
         Self {
             admitted: Arc::new(graph.admit().unwrap()),
             resume_state: Default::default(),
-            facts: Vec::new(),
+            history: Vec::new(),
         }
     }
 
@@ -27,10 +27,9 @@ impl RunChain {
     /// if it has not ended. Returns the nodes that ended and the run's result, as text.
     fn execute(&mut self, outcomes: &str) -> String {
         let mut run = Run::new(self.admitted.clone(), self.resume_state.clone());
-        self.facts.clear();
+        self.history.clear();
         let mut apply = |run: &mut Run, fact: Fact| {
-            run.apply(Timestamp(0), &fact);
-            self.facts.push((Timestamp(0), fact));
+            self.history.push(record(run, fact));
         };
         let preparation = prepared(run.workspace_state().is_none());
         apply(&mut run, Fact::Claimed);
@@ -75,7 +74,7 @@ impl RunChain {
         self.resume_state = Past::replay(
             self.admitted.clone(),
             self.resume_state.clone(),
-            self.facts.clone(),
+            &self.history,
         )
         .bequeath(from)?;
         Ok(self)
@@ -271,4 +270,15 @@ fn an_inherited_verdict_still_approves_its_tree() {
         "work review deliver: failed"
     );
     assert_eq!(runs.resume_and_execute("crash"), "deliver: failed");
+}
+
+#[test]
+fn a_run_that_this_engine_cannot_replay_is_resumed_from_its_stored_results() {
+    let mut chain = root([step("work"), verifier("review"), ending("review", "rejected")]);
+    assert_eq!(chain.execute("ok rejected"), "work review: failure");
+    chain.history[1].decisions.push(zeroshot_ledger::Decision::Restore);
+
+    let past = Past::replay(chain.admitted.clone(), Default::default(), &chain.history);
+    assert_eq!(past.checkpoints().count(), 2);
+    assert_eq!(chain.resume_and_execute("accepted"), "review: succeeded");
 }

@@ -1,0 +1,149 @@
+//! Shows the inside of a run: its graph, its state at a given time, and what one execution did.
+//!
+//! Everything here is read from the stored entries, so a newer engine never changes what it shows.
+
+use std::sync::Arc;
+
+use zeroshot_engine::draw::{self, Subject};
+use zeroshot_engine::run::node_standings;
+use zeroshot_ledger::{ArtifactKind, Decision, Fact, Outcome, history};
+use zeroshot_protocol::api::{RunExecution, RunMoment, RunOutline, RunRef};
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::ids::Cursor;
+use zeroshot_protocol::moment::{
+    Execution, ExecutionParams, Moment, MomentParams, Outline, Standing, Tried,
+};
+use zeroshot_protocol::plan::{Binding, RuntimePlan};
+use zeroshot_protocol::status::Status;
+use zeroshot_protocol::time::Timestamp;
+use zeroshot_store::{Body, Selection};
+
+use super::Service;
+use crate::auth::Authorized;
+
+impl Service {
+    pub async fn outline(
+        self: Arc<Self>,
+        caller: Authorized<RunOutline>,
+        params: RunRef,
+    ) -> Result<Outline, Error> {
+        let number = self.find(&caller, &params.run_id).await?.number;
+        let definition = self.store.run_record(number).await?.definition;
+        let admitted = &definition.admitted;
+        let subject = Subject {
+            graph: admitted.graph(),
+            plan: admitted.plan(),
+            names_agents: true,
+        };
+        Ok(Outline {
+            input: admitted.input().clone(),
+            sketch: draw::sketch(subject, admitted.input()),
+            profile: definition.profile.map(|used| used.profile),
+        })
+    }
+
+    pub async fn moment(
+        self: Arc<Self>,
+        caller: Authorized<RunMoment>,
+        params: MomentParams,
+    ) -> Result<Moment, Error> {
+        let number = self.find(&caller, &params.run_id).await?.number;
+        let _permit = self.history_permits.acquire().await;
+        let definition = self.store.run_record(number).await?.definition;
+        let mut history = self.store.history(number).await?;
+        history.retain(|recorded| params.at.is_none_or(|at| recorded.at <= at));
+
+        let mut moment = Moment {
+            status: Status::Admitted,
+            parked: Vec::new(),
+            usage: None,
+            delivery: None,
+            nodes: Default::default(),
+            executions: history::executions(&history),
+        };
+        // The time of the last fact keeps the summaries in step with a run that is going on.
+        let at = history.last().map_or(Timestamp(0), |last| last.at);
+        for summary in self.store.summaries_at(number, at).await? {
+            match summary {
+                Body::Status(status) => moment.status = status,
+                Body::Parked(parked) => moment.parked = parked,
+                Body::Usage(usage) => moment.usage = Some(usage),
+                Body::Delivery(delivery) => moment.delivery = Some(delivery),
+                _ => {}
+            }
+        }
+        for visit in &mut moment.executions {
+            let is_parked = (moment.parked.iter()).any(|wait| wait.execution == visit.execution);
+            if is_parked && visit.ended_at.is_none() {
+                visit.standing = Standing::Waiting;
+            }
+        }
+        moment.nodes = node_standings(
+            definition.admitted,
+            definition.inheritance,
+            &history,
+            &moment.executions,
+        );
+        Ok(moment)
+    }
+
+    pub async fn execution(
+        self: Arc<Self>,
+        caller: Authorized<RunExecution>,
+        params: ExecutionParams,
+    ) -> Result<Execution, Error> {
+        let id = params.execution;
+        let number = self.find(&caller, &params.run_id).await?.number;
+        let _permit = self.history_permits.acquire().await;
+        let selection = Selection::Details(id);
+        let entries = self.store.entries(number, selection, Cursor(0), u32::MAX).await?;
+        if entries.is_empty() {
+            let message = format!("the run has no {id}; `run/moment` lists them");
+            return Err(Error::new(Code::NotFound, message));
+        }
+
+        let mut execution = Execution {
+            usage: history::agent_usage(&self.store.history(number).await?),
+            ..Default::default()
+        };
+        execution.usage.retain(|entry| entry.execution == id);
+        let admitted = self.store.run_record(number).await?.definition.admitted;
+        for entry in entries {
+            add_entry(&mut execution, entry.body, admitted.plan());
+        }
+        Ok(execution)
+    }
+}
+
+fn add_entry(execution: &mut Execution, entry: Body, plan: &RuntimePlan) {
+    match entry {
+        Body::Decision(Decision::Begin { node, input, .. }) => {
+            execution.input = input;
+            if let Some(Binding::Script { command, .. }) = plan.nodes.get(&node) {
+                execution.command = Some(command.iter().map(ToString::to_string).collect());
+            }
+        }
+        Body::Decision(Decision::Try { command, .. }) => execution.trials.push(Tried {
+            command,
+            has_failed: None,
+            account: String::new(),
+        }),
+        Body::Decision(Decision::FinishExecution { ending, .. }) => execution.ending = Some(ending),
+        Body::Fact(Fact::TurnEnded { report, .. }) => {
+            match (report.outcome, execution.trials.last_mut()) {
+                (Outcome::Tried(result), Some(tried)) => {
+                    tried.has_failed = Some(result.has_failed);
+                    tried.account = result.account;
+                }
+                (Outcome::Failed(failure), Some(tried)) => tried.account = failure.message,
+                (Outcome::Answered(answer), _) => execution.answer = answer,
+                _ => {}
+            }
+        }
+        Body::Artifact(artifact) => match artifact.kind {
+            ArtifactKind::Prompt => execution.prompts.push(artifact.text),
+            ArtifactKind::Patch => execution.patches.push(artifact.text),
+        },
+        _ => {}
+    }
+}
