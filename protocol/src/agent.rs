@@ -97,7 +97,7 @@ impl Lane {
         match self.harness {
             Harness::Pi => matches!(self.provider, Provider::Anthropic | Provider::Openai),
             Harness::Adapter(_) => false,
-            _ => self.harness.usual_provider() == Some(self.provider),
+            _ => self.harness.default_provider() == Some(self.provider),
         }
     }
 }
@@ -120,7 +120,7 @@ impl Harness {
     }
 
     /// Returns the harness's default provider. Pi has none.
-    pub fn usual_provider(&self) -> Option<Provider> {
+    pub fn default_provider(&self) -> Option<Provider> {
         (*self != Self::Pi).then(|| self.providers()[0])
     }
 }
@@ -161,7 +161,7 @@ impl Provider {
     }
 
     /// Returns the variables that show that credentials are present, if any one of them is set.
-    pub fn logins(self) -> &'static [&'static str] {
+    pub fn credential_variables(self) -> &'static [&'static str] {
         if self == Self::Anthropic {
             &ANTHROPIC_LOGINS
         } else {
@@ -171,7 +171,8 @@ impl Provider {
 
     /// Returns true if the variable is one of this provider's credentials or options.
     pub(crate) fn reads(self, variable: &str) -> bool {
-        self.logins().contains(&variable) || self.options().any(|option| option == variable)
+        self.credential_variables().contains(&variable)
+            || self.options().any(|option| option == variable)
     }
 
     pub fn name(self) -> &'static str {

@@ -55,7 +55,7 @@ pub struct Verdict {
     pub tree: ObjectId,
     pub signals: Value,
     #[serde(flatten)]
-    pub judge: ReviewerInfo,
+    pub reviewer: ReviewerInfo,
 }
 
 /// The agent that gave a verdict, and the kind of workspace that it worked in.
@@ -69,7 +69,7 @@ pub struct ReviewerInfo {
 
 /// Returns the signals that must all have the value `label` for a verifier to accept, each with its
 /// index. That is `verdict` alone if it can have the label, and otherwise every signal that can.
-pub fn deciding<'a>(
+pub fn deciding_signals<'a>(
     signals: &'a BTreeMap<Name, Labels>,
     label: &'a str,
 ) -> impl Iterator<Item = (u32, (&'a Name, &'a Labels))> {
@@ -99,7 +99,7 @@ impl Approval {
     }
 
     /// Returns true if the rule is met. `accepts` says whether a verifier gave a label.
-    pub fn is_given(&self, mut accepts: impl FnMut(&Name, &str) -> bool) -> bool {
+    pub fn is_satisfied(&self, mut accepts: impl FnMut(&Name, &str) -> bool) -> bool {
         self.fold(&mut accepts, &mut |needed, members| {
             members.into_iter().filter(|accepts| *accepts).count() as u64 >= needed
         })

@@ -52,11 +52,11 @@ impl GitCredentials {
     pub const FORGE_FIELDS: [&str; 2] = ["FORGE_TOKEN", "FORGE_URL"];
 
     /// Picks from a connection's values the credentials that suit the protocol of `address`.
-    pub fn among(values: &Values, address: &Address) -> Option<Self> {
+    pub fn from_values(values: &Values, address: &Address) -> Option<Self> {
         match address {
             Address::Https(_) => Self::https_in(values),
             Address::Ssh(_) => Self::ssh_in(values),
-            Address::Folder(_) => None,
+            Address::Directory(_) => None,
         }
     }
 

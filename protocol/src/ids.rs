@@ -52,18 +52,18 @@ macro_rules! prefixed_number {
         pub struct $name(pub $number);
 
         impl std::str::FromStr for $name {
-            type Err = crate::text::Invalid;
+            type Err = crate::text::InvalidValue;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 text.strip_prefix($prefix)
                     .and_then(|digits| digits.parse().ok())
                     .map(Self)
-                    .ok_or_else(|| crate::text::Invalid::new(text, $rule))
+                    .ok_or_else(|| crate::text::InvalidValue::new(text, $rule))
             }
         }
 
         impl TryFrom<String> for $name {
-            type Error = crate::text::Invalid;
+            type Error = crate::text::InvalidValue;
 
             fn try_from(text: String) -> Result<Self, Self::Error> {
                 text.parse()

@@ -32,7 +32,7 @@ pub fn explain(error: &serde_json::Error) -> String {
 
 /// Parses JSON that this program wrote, with no limit on nesting. Stored records wrap user input,
 /// so they can be deeper than the input may be.
-pub fn parse_own<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+pub fn parse_trusted<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     let mut deserializer = serde_json::Deserializer::from_str(text);
     deserializer.disable_recursion_limit();
     T::deserialize(&mut deserializer)

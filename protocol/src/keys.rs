@@ -8,7 +8,7 @@ use crate::graph::NonEmpty;
 use crate::location::Location;
 use crate::profiles::ProfileName;
 use crate::secrets::{ConnectionKey, Secret};
-use crate::text::{Invalid, Label, Name, checked_text};
+use crate::text::{InvalidValue, Label, Name, checked_text};
 use crate::time::Timestamp;
 
 checked_text!(
@@ -64,15 +64,15 @@ impl Scope {
 }
 
 impl std::str::FromStr for Scope {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         const RULE: &str = "a scope: runs:read, runs:submit, runs:control, connections:write, \
                             profiles:write, metrics:read or admin";
         let scope = Self::ALL
             .into_iter()
             .find(|scope| scope.name() == text.trim());
-        scope.ok_or_else(|| Invalid::new(text, RULE))
+        scope.ok_or_else(|| InvalidValue::new(text, RULE))
     }
 }
 
@@ -115,12 +115,12 @@ pub struct Grants {
 
 impl Grants {
     /// Returns true if the key is restricted to certain repositories or profiles.
-    pub fn is_limiting(&self) -> bool {
+    pub fn is_restricted(&self) -> bool {
         !self.repositories.is_empty() || !self.profiles.is_empty()
     }
 
     /// Returns a short description of each grant, for display.
-    pub fn in_words(&self) -> impl Iterator<Item = String> {
+    pub fn descriptions(&self) -> impl Iterator<Item = String> {
         let repositories = self.repositories.iter().map(ToString::to_string);
         let profiles = self.profiles.iter().map(|name| format!("profile {name}"));
         let connections = self

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::source::{Address, Repository};
-use crate::text::Invalid;
+use crate::text::InvalidValue;
 
 /// A repository, or a host or group with everything under it, such as `https://github.com/acme`. It
 /// also covers the same host, port and path over SSH.
@@ -27,7 +27,7 @@ impl Location {
                 let (login, path) = text.split_once(':')?;
                 Self::new(&format!("https://{}", login.rsplit('@').next()?), path)
             }
-            Address::Folder(path) => Self::new("", path.to_str()?),
+            Address::Directory(path) => Self::new("", path.to_str()?),
         }
     }
 
@@ -80,9 +80,9 @@ impl Location {
 }
 
 impl std::str::FromStr for Location {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         const RULE: &str = "a repository or a group of them, such as `acme/app` on GitHub, \
                             `git.example/acme` or a Git URL";
         let path = text.trim_end_matches("/*");
@@ -96,14 +96,14 @@ impl std::str::FromStr for Location {
         } else {
             Self::of_host(&format!("github.com/{path}")).filter(|_| text.contains('/'))
         };
-        location.ok_or_else(|| Invalid::new(text, RULE))
+        location.ok_or_else(|| InvalidValue::new(text, RULE))
     }
 }
 
 impl TryFrom<String> for Location {
-    type Error = Invalid;
+    type Error = InvalidValue;
 
-    fn try_from(text: String) -> Result<Self, Invalid> {
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
         text.parse()
     }
 }

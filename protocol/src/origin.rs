@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::text::Invalid;
+use crate::text::InvalidValue;
 
 /// The origin of a target: `https://host[:port]`, or plain HTTP to this machine. Nothing else is
 /// allowed, so that an API key never crosses a network unencrypted.
@@ -29,23 +29,23 @@ impl Origin {
 }
 
 impl std::str::FromStr for Origin {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         const RULE: &str = "`https://HOST[:PORT]` or `http://127.0.0.1[:PORT]`, with no path";
         let origin = Url::parse(text).map(Self).ok().filter(|origin| {
             let is_only_an_origin = origin.0.as_str() == format!("{origin}/");
             let is_local_http = origin.0.scheme() == "http" && origin.is_loopback();
             is_only_an_origin && (origin.is_secure() || is_local_http)
         });
-        origin.ok_or_else(|| Invalid::new(text, RULE))
+        origin.ok_or_else(|| InvalidValue::new(text, RULE))
     }
 }
 
 impl TryFrom<String> for Origin {
-    type Error = Invalid;
+    type Error = InvalidValue;
 
-    fn try_from(text: String) -> Result<Self, Invalid> {
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
         text.parse()
     }
 }

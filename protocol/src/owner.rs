@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::Invalid;
+use crate::text::InvalidValue;
 
 /// The owner of a connection or profile. `org` is the whole team, and `user` is the API keys that
 /// share one name within the team.
@@ -16,7 +16,7 @@ pub enum Owner {
 
 impl Owner {
     /// Returns the given owner, or both owners in search order if none is given.
-    pub fn among(given: Option<Self>) -> impl Iterator<Item = Self> {
+    pub fn search_order(given: Option<Self>) -> impl Iterator<Item = Self> {
         [Self::User, Self::Org]
             .into_iter()
             .filter(move |owner| given.is_none_or(|given| given == *owner))
@@ -31,11 +31,11 @@ impl Owner {
 }
 
 impl std::str::FromStr for Owner {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let owner = Self::among(None).find(|owner| owner.name() == text);
-        owner.ok_or_else(|| Invalid::new(text, "`user` or `org`"))
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        let owner = Self::search_order(None).find(|owner| owner.name() == text);
+        owner.ok_or_else(|| InvalidValue::new(text, "`user` or `org`"))
     }
 }
 

@@ -70,7 +70,7 @@ impl TryFrom<BTreeMap<ConnectionKey, NonEmpty<Variable>>> for Connections {
 
 impl Connections {
     /// Returns each declared variable with the key of its connection.
-    pub fn fields(&self) -> impl Iterator<Item = (&ConnectionKey, &Variable)> {
+    pub fn variables(&self) -> impl Iterator<Item = (&ConnectionKey, &Variable)> {
         self.0
             .iter()
             .flat_map(|(key, names)| names.iter().map(move |name| (key, name)))
@@ -100,7 +100,7 @@ impl Connections {
 
     /// Returns the key of the first connection that declares one of these variables.
     pub(crate) fn key_of(&self, names: &[&str]) -> Option<ConnectionKey> {
-        self.fields()
+        self.variables()
             .find(|(_, name)| names.contains(&name.as_str()))
             .map(|(key, _)| key.clone())
     }

@@ -90,7 +90,7 @@ pub struct ResolveSource {
 pub enum Address {
     Https(Url),
     Ssh(String),
-    Folder(PathBuf),
+    Directory(PathBuf),
 }
 
 /// The reason why a repository's address cannot be used.
@@ -162,7 +162,7 @@ impl Repository {
     pub fn address(&self) -> Result<Address, AddressError> {
         let text = self.as_str();
         if text.starts_with('/') {
-            return Ok(Address::Folder(text.into()));
+            return Ok(Address::Directory(text.into()));
         }
         if text.contains("://") {
             return address_of_url(Url::parse(text).map_err(|_| AddressError::Malformed)?);
@@ -200,7 +200,7 @@ fn address_of_url(url: Url) -> Result<Address, AddressError> {
         "ssh" if is_plain_login && is_plain_host => Ok(Address::Ssh(url.into())),
         "file" => url
             .to_file_path()
-            .map(Address::Folder)
+            .map(Address::Directory)
             .map_err(|()| AddressError::Malformed),
         _ => Err(AddressError::Malformed),
     }
@@ -226,7 +226,7 @@ impl std::fmt::Display for Address {
         match self {
             Self::Https(url) => url.fmt(formatter),
             Self::Ssh(address) => address.fmt(formatter),
-            Self::Folder(path) => path.display().fmt(formatter),
+            Self::Directory(path) => path.display().fmt(formatter),
         }
     }
 }
@@ -259,7 +259,7 @@ mod tests {
         ));
         assert_eq!(
             address("file:///srv/app"),
-            Some(Address::Folder("/srv/app".into()))
+            Some(Address::Directory("/srv/app".into()))
         );
     }
 

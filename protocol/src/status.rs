@@ -259,7 +259,7 @@ impl Record {
 
     /// Returns roughly how many bytes the record takes to store. It includes a fixed overhead, so
     /// that a flood of short lines counts against the log's limit too.
-    pub fn weight(&self) -> usize {
+    pub fn stored_bytes(&self) -> usize {
         self.message.len() + Self::OVERHEAD_BYTES
     }
 

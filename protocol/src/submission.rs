@@ -93,8 +93,8 @@ pub fn requirements(
 ) -> Requirements {
     let hooks = environment.map(|environment| &environment.connections);
     let mut required = Requirements::new();
-    let declared = plan.nodes.values().flat_map(Binding::fields);
-    for (key, name) in declared.chain(hooks.into_iter().flat_map(Connections::fields)) {
+    let declared = plan.nodes.values().flat_map(Binding::variables);
+    for (key, name) in declared.chain(hooks.into_iter().flat_map(Connections::variables)) {
         required
             .entry(key.clone())
             .or_default()

@@ -5,12 +5,12 @@ use std::fmt;
 /// The error for a value that breaks the rule of its type.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{found:?} is not {rule}")]
-pub struct Invalid {
+pub struct InvalidValue {
     found: String,
     rule: &'static str,
 }
 
-impl Invalid {
+impl InvalidValue {
     /// Creates the error. `rule` describes a valid value, and completes the sentence "... is not".
     pub fn new(found: impl fmt::Display, rule: &'static str) -> Self {
         Self {
@@ -53,20 +53,20 @@ macro_rules! checked_text {
         }
 
         impl std::str::FromStr for $name {
-            type Err = $crate::text::Invalid;
+            type Err = $crate::text::InvalidValue;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let check: fn(&str) -> bool = $check;
                 if check(text) {
                     Ok(Self(text.into()))
                 } else {
-                    Err($crate::text::Invalid::new(text, $rule))
+                    Err($crate::text::InvalidValue::new(text, $rule))
                 }
             }
         }
 
         impl TryFrom<String> for $name {
-            type Error = $crate::text::Invalid;
+            type Error = $crate::text::InvalidValue;
 
             fn try_from(text: String) -> Result<Self, Self::Error> {
                 text.parse()
@@ -131,7 +131,7 @@ pub fn single_line(text: &str, max_bytes: usize) -> String {
 }
 
 /// Truncates the text to `max_bytes`, and appends a marker if it was longer.
-pub fn cut(mut text: String, max_bytes: usize) -> String {
+pub fn truncate(mut text: String, max_bytes: usize) -> String {
     if text.len() > max_bytes {
         text.truncate(text.floor_char_boundary(max_bytes));
         text.push_str("… [cut]");

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::AnsweringAgent;
 use crate::ids::{ExecutionId, RunId};
-use crate::text::{Invalid, Name};
+use crate::text::{InvalidValue, Name};
 
 /// The maximum token count. The released client rejects an integer that JavaScript cannot represent
 /// exactly.
-pub const MAX_COUNTED: u64 = (1 << 53) - 1;
+pub const MAX_TOKEN_COUNT: u64 = (1 << 53) - 1;
 const BILLION: f64 = 1e9;
 
 /// Token counts by kind. Each token belongs to exactly one of the four counts.
@@ -102,7 +102,7 @@ impl Tokens {
     }
 
     fn combine_counts(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
-        let field = |read: fn(Self) -> u64| combine(read(self), read(other)).min(MAX_COUNTED);
+        let field = |read: fn(Self) -> u64| combine(read(self), read(other)).min(MAX_TOKEN_COUNT);
         Self {
             input_tokens: field(|tokens| tokens.input_tokens),
             output_tokens: field(|tokens| tokens.output_tokens),
@@ -132,11 +132,11 @@ impl Usd {
 }
 
 impl TryFrom<f64> for Usd {
-    type Error = Invalid;
+    type Error = InvalidValue;
 
-    fn try_from(dollars: f64) -> Result<Self, Invalid> {
+    fn try_from(dollars: f64) -> Result<Self, InvalidValue> {
         if !(0.0..=Self::MAX.into()).contains(&dollars) {
-            return Err(Invalid::new(dollars, Self::RULE));
+            return Err(InvalidValue::new(dollars, Self::RULE));
         }
         Ok(Self {
             billionths: (dollars * BILLION).round() as u64,
@@ -151,12 +151,12 @@ impl From<Usd> for f64 {
 }
 
 impl std::str::FromStr for Usd {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let dollars = text.trim_start_matches('$').parse::<f64>();
         dollars
-            .map_err(|_| Invalid::new(text, Self::RULE))?
+            .map_err(|_| InvalidValue::new(text, Self::RULE))?
             .try_into()
     }
 }

@@ -90,7 +90,7 @@ impl BudgetTracker {
                     anew("--max-cost")
                 ),
             )
-        } else if !run.has_agents_at_work() {
+        } else if !run.has_agent_turns() {
             // What is left costs nothing, such as a delivery.
             return None;
         } else if let Some(excess) = self.daily_excess(charged) {
@@ -98,7 +98,9 @@ impl BudgetTracker {
                 Abort::DailyLimit,
                 format!("{excess}; resume the run after midnight UTC, or with a higher limit"),
             )
-        } else if let Some(AgentUsage { node, .. }) = limits.tokens.and(meter.uncounted()) {
+        } else if let Some(AgentUsage { node, .. }) =
+            limits.tokens.and(meter.first_without_tokens())
+        {
             (
                 Abort::UsageUnknown,
                 format!(
@@ -106,7 +108,7 @@ impl BudgetTracker {
                 ),
             )
         } else {
-            let AgentUsage { node, agent, .. } = limits.cost_usd.and(meter.unpriced())?;
+            let AgentUsage { node, agent, .. } = limits.cost_usd.and(meter.first_without_cost())?;
             let message = format!(
                 "what `{node}` cost is unknown, so the limit on cost cannot be kept; resume the run, or \
                  have the operator add `{}` to the target's `--prices` first",

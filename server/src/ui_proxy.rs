@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use zeroshot_client::{self as client, Client};
-use zeroshot_protocol::api::{CLOSED, CloseReason, Signature};
+use zeroshot_protocol::api::{CLOSED, CloseReason, MethodInfo};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::origin::Origin;
 
@@ -27,7 +27,7 @@ use crate::ui::session::Sessions;
 pub trait Backend: Send + Sync + 'static {
     /// The `place` and its `name`, for the page.
     fn describe(&self) -> (&'static str, String);
-    async fn reach(&self, method: Signature, params: &Value) -> Result<Reply, client::Error>;
+    async fn reach(&self, method: MethodInfo, params: &Value) -> Result<Reply, client::Error>;
 }
 
 pub enum Reply {
@@ -143,7 +143,7 @@ async fn socket(State(bridge): State<Arc<UiProxy>>, request: Request) -> Result<
 
 impl Dispatcher for PageSocket {
     async fn dispatch(self: Arc<Self>, mut call: Call) {
-        let Some(method) = Signature::of(&call.method) else {
+        let Some(method) = MethodInfo::of(&call.method) else {
             return call.reject_unknown_method().await;
         };
         let answered = async { self.ask(method, call.take_params()?).await };
@@ -170,7 +170,7 @@ impl PageSocket {
     /// With the connection on which events follow, if any do.
     async fn ask(
         &self,
-        method: Signature,
+        method: MethodInfo,
         params: Value,
     ) -> Result<(Value, Option<Client>), client::Error> {
         match self.0.backend.reach(method, &params).await? {

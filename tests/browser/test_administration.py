@@ -142,7 +142,7 @@ def test_every_template_is_drawn_within_a_phones_width(admin, page, target):
 def test_a_key_is_made_shown_once_and_revoked(admin, page, target):
     admin.link("Keys").click()
     admin.button("New key").click()
-    admin.dialog.get_by_label("Name").fill("ada")
+    admin.dialog.get_by_label("Name", exact=True).fill("ada")
     admin.dialog.get_by_label("runs:submit").check()
     admin.button("Create").click()
     key = page.locator(".secret code").inner_text()

@@ -1,6 +1,7 @@
 //! The crates depend on one another only as `docs/architecture.md` shows.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 
 use crate::support::*;
 

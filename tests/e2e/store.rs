@@ -102,7 +102,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
         definition: Definition {
             admitted: Arc::new(admitted),
             environment: Default::default(),
-            inheritance: Default::default(),
+            resume_state: Default::default(),
             profile: None,
             taken: Default::default(),
             branch_of: RunId::generate(),
@@ -191,13 +191,22 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
     store.drain("draining", event()).await.unwrap();
     assert_eq!(store.claim_next("draining").await.unwrap(), None);
     assert_eq!(store.claim_next("a").await.unwrap(), Some(runs[0]));
-    store.request_stop(runs[11], event()).await.unwrap();
+    store
+        .send_command(runs[11], zeroshot_store::Command::Stop, event())
+        .await
+        .unwrap();
     let assigned_runs = store
         .assigned_runs("a")
         .await
         .unwrap()
         .into_iter()
-        .map(|duty| (duty.run, duty.is_claimed, duty.is_to_stop));
+        .map(|assigned| {
+            (
+                assigned.run,
+                assigned.is_claimed,
+                !assigned.commands.is_empty(),
+            )
+        });
     assert_eq!(
         assigned_runs.collect::<Vec<_>>(),
         [(runs[0], true, false), (runs[11], false, true)]

@@ -3,6 +3,7 @@
 //! `tests/fixtures/format-1/README.md` describes the data.
 
 use std::fs;
+use std::process::Command;
 
 use crate::support::postgres::Postgres;
 use crate::support::*;
@@ -17,12 +18,30 @@ const KEEP_FOREVER: [&str; 3] = [
 const DELIVERED: &str = "first\nagent\nagent";
 
 const GOLDEN_DIGESTS: [(&str, &str); 6] = [
-("single-worker", "sha256:71fa774beefb36a99270459e1725ed805a87225c965978dfa20ed4758ce17b9f"),
-("software-change", "sha256:e8967ae427c990bf969652084f274cc7eace4263615324ec1977e6609e37c246"),
-("conductor", "sha256:17440ac464e914fc31c164b98b2669badd2ddd19ff94979670951fd1785a17f7"),
-("auto-research", "sha256:9612456cc24f83083673fdcf86c17b46b363937de60874580e6e432aea6d70e7"),
-("issue-review", "sha256:a8a3e1c9c3583a60fe7f48b91d8fbfbfac238fc0fc49238dc2abdfdb69d07b4f"),
-("pr-review", "sha256:b2e3a98d4a10ea7353d5bb66a1f9079c73d4e30f37def869bf80e6631b39b841"),
+    (
+        "single-worker",
+        "sha256:71fa774beefb36a99270459e1725ed805a87225c965978dfa20ed4758ce17b9f",
+    ),
+    (
+        "software-change",
+        "sha256:e8967ae427c990bf969652084f274cc7eace4263615324ec1977e6609e37c246",
+    ),
+    (
+        "conductor",
+        "sha256:17440ac464e914fc31c164b98b2669badd2ddd19ff94979670951fd1785a17f7",
+    ),
+    (
+        "auto-research",
+        "sha256:9612456cc24f83083673fdcf86c17b46b363937de60874580e6e432aea6d70e7",
+    ),
+    (
+        "issue-review",
+        "sha256:a8a3e1c9c3583a60fe7f48b91d8fbfbfac238fc0fc49238dc2abdfdb69d07b4f",
+    ),
+    (
+        "pr-review",
+        "sha256:b2e3a98d4a10ea7353d5bb66a1f9079c73d4e30f37def869bf80e6631b39b841",
+    ),
 ];
 
 /// A fixture, unpacked in a directory of its own.
@@ -86,7 +105,12 @@ impl Fixture {
         let branch = result["output"]["headBranch"].as_str();
         let branch = branch.unwrap_or_else(|| panic!("{result}"));
         let mut show = command("git");
-        show.args(["-C", &self.path("app.git"), "show", &format!("{branch}:made")]);
+        show.args([
+            "-C",
+            &self.path("app.git"),
+            "show",
+            &format!("{branch}:made"),
+        ]);
         assert_eq!(show.text().trim(), DELIVERED);
     }
 
@@ -97,7 +121,9 @@ impl Fixture {
             let log = target.log(&self.run(name));
             assert!(!log.contains("decided differently"), "{name}: {log}");
         }
-        let resumed = target.local(&["resume", id(&self.run("failed"))]).json_run();
+        let resumed = target
+            .local(&["resume", id(&self.run("failed"))])
+            .json_run();
         self.assert_delivered(&target.result(&resumed));
     }
 }
@@ -179,7 +205,10 @@ fn a_stop_that_the_released_version_recorded_is_carried_out() {
     let fixture = Fixture::unpack("sqlite");
     let mut target = fixture.target(&[]);
     let run = fixture.run("queued");
-    let stop = format!("UPDATE runs SET stop_requested = 1 WHERE id = '{}'", id(&run));
+    let stop = format!(
+        "UPDATE runs SET stop_requested = 1 WHERE id = '{}'",
+        id(&run)
+    );
     target.execute_on_sqlite(&stop);
     target.start();
     assert_eq!(target.result(&run)["reason"], "force_stopped");
@@ -207,7 +236,9 @@ fn a_run_that_this_engine_would_decide_differently_goes_on_from_its_checkpoint()
     let expected = &fixture.runs["shown"]["finished"]["run/moment"];
     assert_eq!(finished["status"], expected["status"]);
     assert_eq!(finished["nodes"], expected["nodes"]);
-    let resumed = target.local(&["resume", id(&fixture.run("failed"))]).json_run();
+    let resumed = target
+        .local(&["resume", id(&fixture.run("failed"))])
+        .json_run();
     fixture.assert_delivered(&target.result(&resumed));
 }
 

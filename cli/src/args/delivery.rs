@@ -2,7 +2,7 @@
 
 use anyhow::{anyhow, ensure};
 use zeroshot_engine::document::Document;
-use zeroshot_engine::short::Mode;
+use zeroshot_engine::short::DeliveryMode;
 use zeroshot_engine::templates::Template;
 
 use super::parse_variant;
@@ -13,7 +13,7 @@ pub struct DeliveryArgs {
     /// Replace the `deliver` step of a template or short file: none, push, pull_request, merge or
     /// comment
     #[arg(long, value_name = "MODE", value_parser = parse_mode)]
-    delivery: Option<Mode>,
+    delivery: Option<DeliveryMode>,
     /// Short for `--delivery push`: push the change to the branch zeroshot/RUN_ID
     #[arg(long)]
     push: bool,
@@ -26,18 +26,18 @@ pub struct DeliveryArgs {
     ship: bool,
 }
 
-fn parse_mode(text: &str) -> anyhow::Result<Mode> {
+fn parse_mode(text: &str) -> anyhow::Result<DeliveryMode> {
     parse_variant(text)
         .map_err(|_| anyhow!("expected `none`, `push`, `pull_request`, `merge` or `comment`"))
 }
 
 impl DeliveryArgs {
     /// Returns the chosen delivery, or `None` to keep the graph's own.
-    pub fn mode(&self) -> Option<Mode> {
+    pub fn mode(&self) -> Option<DeliveryMode> {
         self.delivery
-            .or(self.push.then_some(Mode::Push))
-            .or(self.pr.then_some(Mode::PullRequest))
-            .or(self.ship.then_some(Mode::Merge))
+            .or(self.push.then_some(DeliveryMode::Push))
+            .or(self.pr.then_some(DeliveryMode::PullRequest))
+            .or(self.ship.then_some(DeliveryMode::Merge))
     }
 
     /// Returns the template's document, after checking that it supports the chosen delivery.

@@ -39,7 +39,7 @@ impl OwnerScopeArgs {
     pub async fn list<M: Method<Params = OwnedBy>>(&self) -> anyhow::Result<Vec<M::Result>> {
         let target = self.resolve_target()?;
         let mut lists = Vec::new();
-        for scope in Owner::among(self.scope) {
+        for scope in Owner::search_order(self.scope) {
             lists.push(target.call::<M>(&OwnedBy { scope }).await?);
         }
         Ok(lists)

@@ -6,7 +6,7 @@ use anyhow::bail;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use zeroshot_engine::check::Admitted;
 use zeroshot_engine::document::{Diagnostic, Document};
-use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_engine::templates::Template;
 use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::plan::{Binding, PullRequestFeedback};
@@ -58,16 +58,16 @@ impl ProcessArgs {
     }
 
     /// Loads the graph and its plan. `default_plan` applies if no flag names a plan.
-    pub fn load(&self, default_plan: Plan) -> anyhow::Result<Process> {
+    pub fn load(&self, default_plan: PlanSource) -> anyhow::Result<Process> {
         let graph = match (self.template, &self.graph) {
             (Some(template), _) => self.delivery.template_document(template)?,
             (None, Some(file)) => files::read_document("graph", file)?,
             (None, None) => bail!("give `--graph` or `--template`"),
         };
         let plan = match (&self.runtime_config, &self.uniform_runtime_config) {
-            (Some(file), _) => Plan::Exact(files::read_document("runtime plan", file)?),
+            (Some(file), _) => PlanSource::Exact(files::read_document("runtime plan", file)?),
             (None, Some(file)) => {
-                Plan::Uniform(files::read_document("uniform runtime plan", file)?)
+                PlanSource::Uniform(files::read_document("uniform runtime plan", file)?)
             }
             (None, None) => default_plan,
         };

@@ -59,7 +59,7 @@ impl Command {
 impl CheckArgs {
     async fn execute(self, output: Output) -> anyhow::Result<()> {
         let adapters = settings::adapters::read(&self.adapters)?;
-        let declaration = adapters.get(&self.name).with_context(|| {
+        let config = adapters.get(&self.name).with_context(|| {
             format!(
                 "{} declares no adapter `{}`",
                 self.adapters.display(),
@@ -75,12 +75,12 @@ impl CheckArgs {
             connections: Connections::default(),
         };
         let check = AdapterCheck {
-            declaration,
+            config,
             choice,
             secrets,
             timeout: self.timeout,
         };
-        let findings = check.hold().await?;
+        let findings = check.run().await?;
         for Finding { point, found } in &findings {
             let (Ok(detail) | Err(detail)) = found;
             let verdict = if found.is_ok() { "ok" } else { "FAIL" };

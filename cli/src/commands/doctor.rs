@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use serde_json::json;
-use zeroshot_protocol::api::{KeyCurrent, Nothing};
+use zeroshot_protocol::api::{EmptyParams, KeyCurrent};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_sandbox::{DockerDiagnostics, DockerSettings};
 use zeroshot_server::{AdminTool, Place, RunnerKind, TlsFiles};
@@ -210,11 +210,11 @@ async fn check_docker(storage: &Place, sandbox: SandboxArgs) -> Vec<Check> {
     });
     let version = match docker.engine().await {
         Ok(version) => version,
-        Err(error) => return vec![Check::new("docker", Err(error))],
+        Err(error) => return vec![Check::new("docker", Err(error.into()))],
     };
     let (image, is_present) = match docker.image().await {
         Ok(image) => image,
-        Err(error) => return vec![Check::new("docker", Err(error))],
+        Err(error) => return vec![Check::new("docker", Err(error.into()))],
     };
     let engine = Finding::Good(format!("Docker {version}"));
     let mut checks = vec![Check::new("docker", Ok(engine))];
@@ -233,7 +233,11 @@ async fn check_docker(storage: &Place, sandbox: SandboxArgs) -> Vec<Check> {
     checks.push(Check::new("image", check_image(&docker, &image).await));
     for program in AGENT_PROGRAMS {
         let version = docker.version_of(&image, program).await;
-        checks.push(agent_check(program, version, "in the image"));
+        checks.push(agent_check(
+            program,
+            version.map_err(Into::into),
+            "in the image",
+        ));
     }
     checks
 }
@@ -272,7 +276,7 @@ async fn check_api_key(target_name: &str) -> anyhow::Result<Finding> {
         Target::Server { origin, .. } => origin.to_string(),
         Target::Local(_) => target_name.into(),
     };
-    let Some(key) = target.call::<KeyCurrent>(&Nothing {}).await? else {
+    let Some(key) = target.call::<KeyCurrent>(&EmptyParams {}).await? else {
         return Ok(Finding::Good(format!("{origin} asks for no key")));
     };
     let scopes = format::join(key.scopes.iter().map(|scope| scope.name()), ",");

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use zeroshot_constraints::{Checkout, judge_checkout};
-use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_protocol::constraints::{Constraints, Linter, Pattern};
 use zeroshot_protocol::graph::Count;
 use zeroshot_protocol::plan::{Argument, Binding, RuntimePlan, Workspace};
@@ -108,7 +108,12 @@ impl Args {
     /// Returns every constraints gate of the given graph or plan, or else the gate of the flags.
     fn load_gates(&self) -> anyhow::Result<Vec<Constraints>> {
         let plan: RuntimePlan = if let Some(file) = &self.graph {
-            Process::load(files::read_document("graph", file)?, Plan::Unneeded, None)?.plan
+            Process::load(
+                files::read_document("graph", file)?,
+                PlanSource::Placeholders,
+                None,
+            )?
+            .plan
         } else if let Some(file) = &self.runtime_config {
             files::read("runtime plan", file)?
         } else {
@@ -159,7 +164,7 @@ impl Args {
         scratch_git(&["add", "--all"])?;
         let tree = scratch_git(&["write-tree"])?.parse()?;
         Ok(Checkout {
-            folder: root,
+            directory: root,
             scratch,
             index,
             base,

@@ -6,8 +6,8 @@ use anyhow::{Context, bail};
 use clap::builder::PossibleValuesParser;
 use serde_json::{Value, json};
 use zeroshot_engine::document::{Diagnostic, Diagnostics};
-use zeroshot_engine::draw::{self, Subject};
-use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::draw::{self, DiagramInput};
+use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_engine::schema;
 use zeroshot_protocol::graph::{Graph, Node};
 
@@ -67,7 +67,7 @@ struct CheckedProcess {
 impl GraphArgs {
     fn load_and_check(mut self) -> anyhow::Result<CheckedProcess> {
         self.process.graph = self.process.graph.or(self.file);
-        let process = self.process.load(Plan::Unneeded)?;
+        let process = self.process.load(PlanSource::Placeholders)?;
         let Some(file) = self.input else {
             return Ok(CheckedProcess {
                 warnings: process.check()?,
@@ -138,17 +138,17 @@ fn show(args: GraphArgs, as_mermaid: bool, output: Output) -> anyhow::Result<()>
         warnings,
     } = args.load_and_check()?;
     print_warnings(&warnings);
-    let subject = Subject {
+    let subject = DiagramInput {
         graph: &process.graph,
         plan: &process.plan,
-        names_agents: !process.has_stand_ins,
+        show_agents: !process.has_placeholder_agents,
     };
     let drawing = if as_mermaid {
         draw::mermaid(subject)
     } else {
         draw::outline(subject)
     };
-    let max_calls = draw::most_agent_calls(&process.graph, &process.plan, &input);
+    let max_calls = draw::max_agent_calls(&process.graph, &process.plan, &input);
     if output.has_json_flag {
         return output::print_line(json!({"drawing": drawing, "mostAgentCalls": max_calls}));
     }
@@ -171,7 +171,7 @@ fn expand(args: GraphArgs, output: Output) -> anyhow::Result<()> {
         process, warnings, ..
     } = args.load_and_check()?;
     print_warnings(&warnings);
-    let runtime = if process.has_stand_ins {
+    let runtime = if process.has_placeholder_agents {
         output::note(
             "zeroshot: `runtime` is null, because no agent is named; \
              add `--uniform-runtime-config`",

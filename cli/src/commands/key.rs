@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use zeroshot_protocol::api::{
-    ConnectionList, KeyCreate, KeyList, KeyRevoke, KeyRotate, Keys, Nothing, ProfileList,
+    ConnectionList, EmptyParams, KeyCreate, KeyList, KeyRevoke, KeyRotate, Keys, ProfileList,
 };
 use zeroshot_protocol::keys::{
     CreatedKey, Grants, KeyId, KeyInfo, NewKey, RevokeKey, RotateKey, Scope,
@@ -98,7 +98,10 @@ impl Command {
         match self {
             Self::Create(args) => create(args, output).await,
             Self::List(args) => {
-                let keys = args.resolve_server()?.call::<KeyList>(&Nothing {}).await?;
+                let keys = args
+                    .resolve_server()?
+                    .call::<KeyList>(&EmptyParams {})
+                    .await?;
                 output.show(&keys, table)
             }
             Self::Rotate(args) => rotate(args, output).await,
@@ -219,6 +222,6 @@ fn row(key: &KeyInfo) -> [String; 7] {
         format::join(key.scopes.iter().map(|scope| scope.name()), ","),
         last_used,
         state,
-        format::join(key.grants.in_words(), ", "),
+        format::join(key.grants.descriptions(), ", "),
     ]
 }

@@ -1,7 +1,7 @@
 //! `zeroshot list`: lists runs. With a filter or as text, it shows one page, newest first.
 //! Otherwise it prints all runs, oldest first, as the SDK expects.
 
-use zeroshot_protocol::api::{Nothing, RunList, RunSearch, RunSummary, Search, SearchPage};
+use zeroshot_protocol::api::{EmptyParams, RunList, RunSearch, RunSummary, Search, SearchPage};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::source::{Branch, Repository};
 use zeroshot_protocol::status::State;
@@ -60,7 +60,7 @@ impl Args {
             after,
         };
         if search == Search::default() && !output.is_text {
-            return output::print_json(&target.call::<RunList>(&Nothing {}).await?);
+            return output::print_json(&target.call::<RunList>(&EmptyParams {}).await?);
         }
         let page = target.call::<RunSearch>(&search).await?;
         output.show(&page, |page| format_page(page, target.is_local()))

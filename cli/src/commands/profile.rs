@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 use serde_json::json;
-use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_protocol::api::{ProfileDefault, ProfileDelete, ProfileList, ProfileSet};
 use zeroshot_protocol::profiles::{
     DefaultProfile, ProfileInfo, ProfileInfos, ProfileName, ProfileRef, SetProfile,
@@ -85,11 +85,11 @@ impl Command {
 async fn set(args: SetArgs, output: Output) -> anyhow::Result<()> {
     let graph_file = args.process.graph.as_deref();
     let text = graph_file.and_then(|file| files::read_text(file).ok());
-    let process = args.process.load(Plan::Absent)?;
+    let process = args.process.load(PlanSource::Absent)?;
     print_warnings(&process.check()?);
     // The file's text is stored for later editing, unless a flag or a plan has added to it.
     let text = text.filter(|text| {
-        Process::of_text(text)
+        Process::from_text(text)
             .is_ok_and(|alone| alone.graph == process.graph && alone.plan == process.plan)
     });
     let params = SetProfile {

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
-use zeroshot_engine::process::Plan;
+use zeroshot_engine::process::PlanSource;
 use zeroshot_engine::simulate::{Simulation, simulate};
 use zeroshot_protocol::status::RunResult;
 
@@ -31,7 +31,7 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self, output: Output) -> anyhow::Result<()> {
-        let process = self.process.load(Plan::Unneeded)?;
+        let process = self.process.load(PlanSource::Placeholders)?;
         let input = files::read_document("input", &self.input)?;
         let admitted = admit(&process, &input)?;
         let simulation = simulate(admitted, &files::read("script", &self.script)?)?;

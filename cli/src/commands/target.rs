@@ -7,7 +7,7 @@ use serde_json::json;
 use zeroshot_client::Client;
 use zeroshot_protocol::error::Code;
 use zeroshot_protocol::origin::Origin;
-use zeroshot_protocol::text::Invalid;
+use zeroshot_protocol::text::InvalidValue;
 
 use super::serve;
 use crate::format;
@@ -178,7 +178,7 @@ async fn rotate_master_key(storage: StorageArgs, output: Output) -> anyhow::Resu
 
 /// Checks a target's name by the rule of Zeroshot 10, whose CLI shares the list of targets and
 /// would reject the whole list over one invalid name.
-fn parse_name(text: &str) -> Result<String, Invalid> {
+fn parse_name(text: &str) -> Result<String, InvalidValue> {
     let is_valid = (1..=64).contains(&text.len())
         && text
             .bytes()
@@ -187,5 +187,5 @@ fn parse_name(text: &str) -> Result<String, Invalid> {
         && !text.ends_with('-');
     is_valid
         .then(|| text.into())
-        .ok_or_else(|| Invalid::new(text, "1 to 64 letters, digits and inner hyphens"))
+        .ok_or_else(|| InvalidValue::new(text, "1 to 64 letters, digits and inner hyphens"))
 }

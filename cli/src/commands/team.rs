@@ -1,6 +1,6 @@
 //! `zeroshot team`: lists a target's teams, and sets their limits.
 
-use zeroshot_protocol::api::{Nothing, TeamList, TeamSet};
+use zeroshot_protocol::api::{EmptyParams, TeamList, TeamSet};
 use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::profiles::ProfileName;
 use zeroshot_protocol::teams::{SetTeam, Team};
@@ -54,7 +54,10 @@ impl Command {
         match self {
             Self::Set(args) => set(args, output).await,
             Self::List(args) => {
-                let list = args.resolve_server()?.call::<TeamList>(&Nothing {}).await?;
+                let list = args
+                    .resolve_server()?
+                    .call::<TeamList>(&EmptyParams {})
+                    .await?;
                 output.show(&list, |list| table(&list.teams))
             }
         }
@@ -99,7 +102,7 @@ impl SetArgs {
 
 /// Looks up a team. If there is none, it prints a note, because the name may be misspelt.
 pub async fn find_or_note(target: &Target, name: &Name) -> anyhow::Result<Option<Team>> {
-    let teams = target.call::<TeamList>(&Nothing {}).await?.teams;
+    let teams = target.call::<TeamList>(&EmptyParams {}).await?.teams;
     let team = teams.into_iter().find(|team| team.name == *name);
     if team.is_none() {
         output::note(format_args!("This key knows no team `{name}` yet."));

@@ -1,7 +1,7 @@
 //! `zeroshot template`: lists and prints the built-in graphs.
 
 use serde_json::json;
-use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_engine::templates::Template;
 
 use crate::args::{DeliveryArgs, template_parser};
@@ -40,7 +40,7 @@ impl Command {
                     return output::print_line(template.text.trim_end());
                 }
                 let document = delivery.template_document(template)?;
-                let process = Process::load(document, Plan::Unneeded, delivery.mode())?;
+                let process = Process::load(document, PlanSource::Placeholders, delivery.mode())?;
                 output.show(&process.graph, |graph| format!("{:#}", json!(graph)))
             }
         }

@@ -13,7 +13,7 @@ use tokio::process::Command;
 use zeroshot_client::{self as client, Client};
 use zeroshot_host::platform;
 use zeroshot_protocol::api::{
-    KeyCurrent, Method, Nothing, ProfileRun, RunResume, RunSubmit, Signature,
+    EmptyParams, KeyCurrent, Method, MethodInfo, ProfileRun, RunResume, RunSubmit,
 };
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::error::{Code, Error};
@@ -44,7 +44,7 @@ impl Args {
         let target = self.location.resolve()?;
         if !target.is_local() {
             // A wrong address or key should fail here, and not later in the browser.
-            target.call::<KeyCurrent>(&Nothing {}).await?;
+            target.call::<KeyCurrent>(&EmptyParams {}).await?;
         }
         let address = self.listen;
         let listener = TcpListener::bind(address).await.with_context(|| {
@@ -86,7 +86,7 @@ impl Backend for UiBackend {
         }
     }
 
-    async fn reach(&self, method: Signature, params: &Value) -> Result<Reply, client::Error> {
+    async fn reach(&self, method: MethodInfo, params: &Value) -> Result<Reply, client::Error> {
         let local_runs = match &self.target {
             Target::Server { origin, key, .. } => {
                 return Client::connect(origin, key.as_ref()).await.map(Reply::Ask);

@@ -60,7 +60,7 @@ fn load_settings(directory: &Path, checkout: Option<LocalCheckout>) -> anyhow::R
             limits: runs.limits(),
             agent_registry: runs.agent_registry()?,
             git_ca: runs.git_ca,
-            local: Some(zeroshot_executor::Local { folder: checkout }),
+            local: Some(zeroshot_executor::Local { checkout }),
         },
         is_copy: false,
     })

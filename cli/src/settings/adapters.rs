@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use zeroshot_agents::AdapterConfig;
+use zeroshot_error::Error;
 use zeroshot_protocol::text::Name;
 
 use crate::files;
@@ -15,7 +16,7 @@ pub fn read(file: &Path) -> anyhow::Result<BTreeMap<Name, AdapterConfig>> {
     let mut adapters: BTreeMap<Name, AdapterConfig> = files::read("adapters", file)?;
     for (name, config) in &mut adapters {
         config
-            .complete(|script| files::read_text(&directory.join(script)))
+            .complete(|script| files::read_text(&directory.join(script)).map_err(Error::permanent))
             .with_context(|| format!("the adapter `{name}` in {} is invalid", file.display()))?;
     }
     Ok(adapters)

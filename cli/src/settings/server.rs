@@ -252,10 +252,10 @@ impl TlsArgs {
 impl RunSettingsArgs {
     pub fn limits(&self) -> Limits {
         Limits {
-            hook: self.hook_timeout,
-            silence: self.idle_timeout,
-            park: self.park_limit,
-            delivery: self.delivery_timeout,
+            hook_timeout: self.hook_timeout,
+            idle_timeout: self.idle_timeout,
+            park_timeout: self.park_limit,
+            delivery_timeout: self.delivery_timeout,
             check_grace: self.check_grace,
         }
     }

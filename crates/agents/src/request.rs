@@ -42,7 +42,7 @@ impl Request<'_> {
             && self
                 .choice
                 .provider
-                .logins()
+                .credential_variables()
                 .iter()
                 .all(|name| self.variable(name).is_none())
     }

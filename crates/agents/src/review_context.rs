@@ -18,7 +18,7 @@ pub struct ReviewContext {
     pub tree: ObjectId,
     pub workspace: Workspace,
     pub changes: Vec<Change>,
-    pub claims: Vec<Reproduction>,
+    pub reproductions: Vec<Reproduction>,
     /// What an agent's copy has beside the tree.
     #[serde(skip)]
     pub ignored: Vec<String>,
@@ -45,12 +45,12 @@ impl ReviewContext {
                 "\nThese are here, but Git ignores them, so they will not be delivered: {paths}\n"
             );
         }
-        if !self.claims.is_empty() {
+        if !self.reproductions.is_empty() {
             text += "\n# Your earlier commands\n\nYou gave these in an earlier round, to show defects. Judge \
                      the work as it is now. If one was right and still fails, give it again. If it was wrong, \
                      leave it out, which withdraws it.\n";
         }
-        for Reproduction { command, standing } in &self.claims {
+        for Reproduction { command, standing } in &self.reproductions {
             let standing = match standing {
                 Standing::NotReproduced => {
                     "It did not reproduce: it passed for the engine, or could not be run"

@@ -63,7 +63,7 @@ impl RunEnvironment {
     /// Returns `None` if the hook gets secrets. Its image may hold them, so no other run may use it.
     fn setup_cache_key(&self, job: &Job, script: &Argument) -> Option<String> {
         let spec = &self.run.spec;
-        if spec.environment.connections.fields().next().is_some() {
+        if spec.environment.connections.variables().next().is_some() {
             return None;
         }
         Some(json::to_string(&(

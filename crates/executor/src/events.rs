@@ -7,7 +7,7 @@ use zeroshot_ledger::{Artifact, ArtifactKind, Fact, LogBatch, Offsets, Outcome, 
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::status::{Level, Record, Speaker};
-use zeroshot_protocol::text::{cut, single_line};
+use zeroshot_protocol::text::{single_line, truncate};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_redact::Redactor;
 use zeroshot_sandbox::BuildProgress;
@@ -54,7 +54,7 @@ impl EventSink {
 
     /// Logs a message from the engine about one execution.
     pub async fn log_execution(&self, execution: ExecutionId, text: impl AsRef<str>) {
-        let text = self.redact_and_cut(text.as_ref(), Record::MAX_TEXT_BYTES);
+        let text = self.redact_and_truncate(text.as_ref(), Record::MAX_TEXT_BYTES);
         let batch = LogBatch {
             at: Timestamp::now(),
             execution: Some(execution),
@@ -76,7 +76,7 @@ impl EventSink {
         }
         let mut records = Vec::new();
         for line in lines {
-            let text = self.redact_and_cut(&line.text, line.max_bytes);
+            let text = self.redact_and_truncate(&line.text, line.max_bytes);
             records.extend(Record::lines(line.level, speaker, &text));
         }
         if records.is_empty() {
@@ -107,7 +107,7 @@ impl EventSink {
         let artifact = Artifact {
             execution,
             kind,
-            text: cut(text, MAX_ARTIFACT_BYTES),
+            text: truncate(text, MAX_ARTIFACT_BYTES),
         };
         self.driver.emit(ExecutorEvent::Artifact(artifact)).await;
     }
@@ -122,9 +122,9 @@ impl EventSink {
         match &mut report.outcome {
             Outcome::Answered(answer) => *answer = self.redactor.answer(answer.take(), answer_type),
             Outcome::Failed(failure) => {
-                failure.message = self.redact_and_cut(&failure.message, MAX_FAILURE_BYTES);
+                failure.message = self.redact_and_truncate(&failure.message, MAX_FAILURE_BYTES);
             }
-            Outcome::Tried(result) => result.account = self.redactor.text(&result.account),
+            Outcome::Tried(result) => result.summary = self.redactor.text(&result.summary),
             Outcome::Parked(parking) => {
                 let reason = self.redactor.text(&parking.reason);
                 parking.reason = single_line(&reason, MAX_REASON_BYTES);
@@ -138,7 +138,7 @@ impl EventSink {
     /// Reports `Aborted`, which fails the run.
     pub async fn abort(&self, error: RunError) {
         let RunError { reason, cause } = error;
-        let message = self.redact_and_cut(&format!("{cause:#}"), MAX_FAILURE_BYTES);
+        let message = self.redact_and_truncate(&format!("{cause:#}"), MAX_FAILURE_BYTES);
         self.emit_fact(Fact::Aborted { reason, message }).await;
     }
 
@@ -158,8 +158,8 @@ impl EventSink {
         self.redactor.text(plain.as_deref().unwrap_or(text))
     }
 
-    pub fn redact_and_cut(&self, text: &str, max_bytes: usize) -> String {
-        cut(self.redact(text), max_bytes)
+    pub fn redact_and_truncate(&self, text: &str, max_bytes: usize) -> String {
+        truncate(self.redact(text), max_bytes)
     }
 
     fn has_secret(&self, text: &str) -> bool {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use zeroshot_error::{Error, Result, ensure};
 use zeroshot_forge::{Forge, ForgeAccess, TitleAndBody, connect, ignore_statuses};
 use zeroshot_protocol::credentials::GitCredentials;
-use zeroshot_protocol::discussion::{Discussion, Task};
+use zeroshot_protocol::issue_url::{IssueUrl, Task};
 use zeroshot_protocol::source::{self, Source};
 
 use crate::source::git_remote;
@@ -23,18 +23,18 @@ pub async fn resolve_task(
     credentials: Option<GitCredentials>,
     authorities: Option<PathBuf>,
 ) -> Result<Task> {
-    let discussion: Discussion = url.parse().map_err(Error::permanent)?;
+    let issue_url: IssueUrl = url.parse().map_err(Error::permanent)?;
     let access = ForgeAccess {
         address: remote.url.address().map_err(Error::permanent)?,
         credentials,
         authorities,
     };
     let forge = connect(&access).await?;
-    check_same_repository(&*forge, &discussion)?;
-    if discussion.is_pull {
-        pull_request_task(&*forge, url, discussion.number, remote).await
+    check_same_repository(&*forge, &issue_url)?;
+    if issue_url.is_pull_request {
+        pull_request_task(&*forge, url, issue_url.number, remote).await
     } else {
-        issue_task(&*forge, url, discussion.number, remote, &access).await
+        issue_task(&*forge, url, issue_url.number, remote, &access).await
     }
 }
 
@@ -107,9 +107,9 @@ fn new_task(url: &str, text: TitleAndBody, source: Source, linked_issues: Vec<Va
 }
 
 /// Fails unless the discussion is in the forge's repository, which the credentials are meant for.
-pub fn check_same_repository(forge: &dyn Forge, discussion: &Discussion) -> Result<()> {
+pub fn check_same_repository(forge: &dyn Forge, issue_url: &IssueUrl) -> Result<()> {
     let page = forge.page();
-    let wanted = &discussion.repository;
+    let wanted = &issue_url.repository;
     let own = page.as_str().trim_end_matches('/');
     ensure!(
         own.eq_ignore_ascii_case(wanted.as_str()),

@@ -8,8 +8,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use url::Url;
 use zeroshot_error::{Context, bail, ensure};
-use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::issue_url::IssueUrl;
 use zeroshot_protocol::source::Branch;
 
 use crate::api::Api;
@@ -325,18 +325,16 @@ impl Forge for Gitea {
         self.common.issue(number).await
     }
 
-    async fn comments(&self, discussion: &Discussion) -> Result<Vec<Comment>> {
-        self.common.comments(discussion.number).await
+    async fn comments(&self, issue_url: &IssueUrl) -> Result<Vec<Comment>> {
+        self.common.comments(issue_url.number).await
     }
 
-    async fn check_comment_permission(&self, discussion: &Discussion) -> Result<()> {
-        self.common
-            .check_comment_permission(discussion.number)
-            .await
+    async fn check_comment_permission(&self, issue_url: &IssueUrl) -> Result<()> {
+        self.common.check_comment_permission(issue_url.number).await
     }
 
-    async fn comment(&self, discussion: &Discussion, body: &str) -> Result<()> {
-        self.common.comment(discussion.number, body).await
+    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<()> {
+        self.common.comment(issue_url.number, body).await
     }
 }
 

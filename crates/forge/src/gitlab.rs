@@ -7,8 +7,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use url::Url;
 use zeroshot_error::{Context, ensure};
-use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::issue_url::IssueUrl;
 use zeroshot_protocol::source::Branch;
 
 use crate::api::{Api, decode};
@@ -54,12 +54,8 @@ impl GitLab {
         format!("{}/merge_requests/{number}", self.project_path)
     }
 
-    fn notes_path(&self, discussion: &Discussion) -> String {
-        format!(
-            "{}/{}/notes",
-            self.project_path,
-            discussion_path(discussion)
-        )
+    fn notes_path(&self, issue_url: &IssueUrl) -> String {
+        format!("{}/{}/notes", self.project_path, discussion_path(issue_url))
     }
 
     fn train_path(&self, pull: &PullRequest) -> String {
@@ -447,42 +443,42 @@ impl Forge for GitLab {
         ))
     }
 
-    async fn comments(&self, discussion: &Discussion) -> Result<Vec<Comment>> {
-        let page = format!("{}/-/{}", self.page, discussion_path(discussion));
+    async fn comments(&self, issue_url: &IssueUrl) -> Result<Vec<Comment>> {
+        let page = format!("{}/-/{}", self.page, discussion_path(issue_url));
         Ok(self
             .api
-            .all(&self.notes_path(discussion), None)
+            .all(&self.notes_path(issue_url), None)
             .await?
             .into_iter()
             .map(|note| comment(note, &page))
             .collect())
     }
 
-    async fn check_comment_permission(&self, discussion: &Discussion) -> Result<()> {
+    async fn check_comment_permission(&self, issue_url: &IssueUrl) -> Result<()> {
         self.api
             .probe(
-                &self.notes_path(discussion),
+                &self.notes_path(issue_url),
                 "comment there; give it the scope `api`",
             )
             .await
     }
 
-    async fn comment(&self, discussion: &Discussion, body: &str) -> Result<()> {
+    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<()> {
         self.api
             .send(
                 Method::POST,
-                &self.notes_path(discussion),
+                &self.notes_path(issue_url),
                 json!({"body": body}),
             )
             .await
     }
 }
 
-fn discussion_path(discussion: &Discussion) -> String {
-    if discussion.is_pull {
-        format!("merge_requests/{}", discussion.number)
+fn discussion_path(issue_url: &IssueUrl) -> String {
+    if issue_url.is_pull_request {
+        format!("merge_requests/{}", issue_url.number)
     } else {
-        format!("issues/{}", discussion.number)
+        format!("issues/{}", issue_url.number)
     }
 }
 

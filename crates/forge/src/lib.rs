@@ -20,8 +20,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 use zeroshot_protocol::credentials::GitCredentials;
-use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::issue_url::IssueUrl;
 use zeroshot_protocol::source::{Address, Branch};
 
 pub use self::app::installation_token;
@@ -90,9 +90,9 @@ pub trait Forge: Send + Sync {
     async fn dequeue(&self, pull: &PullRequest) -> Result<()>;
 
     async fn issue(&self, number: u64) -> Result<TitleAndBody>;
-    async fn comments(&self, discussion: &Discussion) -> Result<Vec<Comment>>;
-    async fn check_comment_permission(&self, discussion: &Discussion) -> Result<()>;
-    async fn comment(&self, discussion: &Discussion, body: &str) -> Result<()>;
+    async fn comments(&self, issue_url: &IssueUrl) -> Result<Vec<Comment>>;
+    async fn check_comment_permission(&self, issue_url: &IssueUrl) -> Result<()>;
+    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<()>;
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -163,7 +163,7 @@ impl Remote {
         match self.address {
             Address::Https(_) => "https",
             Address::Ssh(_) => "ssh",
-            Address::Folder(_) => "file",
+            Address::Directory(_) => "file",
         }
     }
 }

@@ -51,9 +51,9 @@ pub struct Turn {
     /// The state of the run's branch, for a delivery that has pushed.
     pub delivery_state: Option<DeliveryState>,
     /// What became of the commands that this verifier gave in earlier rounds.
-    pub claims: Vec<Reproduction>,
+    pub reproductions: Vec<Reproduction>,
     /// A reviewer's command to run. If there is one, the turn does nothing else.
-    pub trial: Option<ReproductionRun>,
+    pub reproduction_run: Option<ReproductionRun>,
 }
 
 /// The conversation that an agent's turn belongs to.
@@ -105,14 +105,15 @@ pub enum Standing {
 pub struct ReproductionRun {
     pub command: String,
     /// The verifier that gave the command.
-    pub claimant: Name,
+    pub reviewer: Name,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReproductionResult {
     pub has_failed: bool,
     /// How the command ended, and the end of its output.
-    pub account: String,
+    #[serde(rename = "account")]
+    pub summary: String,
 }
 
 /// The run's branch and its pull request.
@@ -145,8 +146,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pushed: Option<ObjectId>,
     /// Who judged the work and where, for a verifier.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub judge: Option<ReviewerInfo>,
+    #[serde(rename = "judge", skip_serializing_if = "Option::is_none")]
+    pub reviewer: Option<ReviewerInfo>,
 }
 
 impl From<Outcome> for Report {
@@ -158,7 +159,7 @@ impl From<Outcome> for Report {
             snapshot: None,
             delivery_state: None,
             pushed: None,
-            judge: None,
+            reviewer: None,
         }
     }
 }

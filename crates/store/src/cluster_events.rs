@@ -72,7 +72,7 @@ impl Store {
         timeout(idle_timeout, listener.listen(CHANNEL)).await??;
         on_event(ClusterEvent::Resync);
         while let Some(notification) = timeout(idle_timeout, listener.try_recv()).await?? {
-            match json::parse_own::<(String, ClusterEvent)>(notification.payload()) {
+            match json::parse_trusted::<(String, ClusterEvent)>(notification.payload()) {
                 Ok((sender, _)) if sender == *self.instance => {}
                 Ok((_, event)) => on_event(event),
                 Err(_) => on_event(ClusterEvent::Resync),

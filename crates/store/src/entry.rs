@@ -57,7 +57,7 @@ impl Body {
             Self::Logs(batch) => batch
                 .records
                 .iter()
-                .map(|record| record.weight() as u64)
+                .map(|record| record.stored_bytes() as u64)
                 .sum(),
             Self::Artifact(exhibit) => exhibit.text.len() as u64,
             _ => 0,

@@ -39,7 +39,9 @@ pub use error::{Error, retry};
 pub use keys::StoredKey;
 pub use profiles::{Precondition, ProfileBody, ProfileWrite, StoredProfile};
 pub use queue::{AssignedRun, RunRecord};
-pub use runs::{Definition, NewRun, Predecessor, ProfileUse, RunNumber, Submitted, Taken};
+pub use runs::{
+    Definition, NewRun, Predecessor, ProfileUse, RunNumber, StoredConnectionUse, Submitted,
+};
 pub use search::{StoredRun, Viewer};
 use serde::de::DeserializeOwned;
 pub use servers::ServerLease;
@@ -171,12 +173,12 @@ fn options(connections: u32) -> AnyPoolOptions {
 }
 
 fn json_column<T: DeserializeOwned>(row: &AnyRow, column: &'static str) -> Result<T, Error> {
-    json::parse_own(row.try_get(column)?).map_err(|error| Error::Damaged(column, error.into()))
+    json::parse_trusted(row.try_get(column)?).map_err(|error| Error::Damaged(column, error.into()))
 }
 
 fn text_column<T>(row: &AnyRow, column: &'static str) -> Result<T, Error>
 where
-    T: std::str::FromStr<Err = zeroshot_protocol::text::Invalid>,
+    T: std::str::FromStr<Err = zeroshot_protocol::text::InvalidValue>,
 {
     row.try_get::<&str, _>(column)?
         .parse()
@@ -185,7 +187,7 @@ where
 
 fn optional_text_column<T>(row: &AnyRow, column: &'static str) -> Result<Option<T>, Error>
 where
-    T: std::str::FromStr<Err = zeroshot_protocol::text::Invalid>,
+    T: std::str::FromStr<Err = zeroshot_protocol::text::InvalidValue>,
 {
     let text = row
         .try_get::<Option<&str>, _>(column)?

@@ -34,9 +34,10 @@ pub struct RunNumber(pub(super) i64);
 pub struct Definition {
     pub admitted: Arc<Admitted>,
     pub environment: Environment,
-    pub inheritance: ResumeState,
+    #[serde(rename = "inheritance")]
+    pub resume_state: ResumeState,
     pub profile: Option<ProfileUse>,
-    pub taken: Taken,
+    pub taken: StoredConnectionUse,
     /// The run whose branch and comment it has: itself, or one that it continues.
     pub branch_of: RunId,
     pub budget: Budget,
@@ -58,7 +59,7 @@ pub struct ProfileUse {
 
 /// The stored connections that a run was given: the team's, or else those of the key name.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Taken {
+pub struct StoredConnectionUse {
     pub connections: BTreeMap<ConnectionKey, Option<Label>>,
     /// The one of them that fetches the source.
     pub git: Option<ConnectionKey>,
@@ -67,7 +68,7 @@ pub struct Taken {
     pub prefers_sent: bool,
 }
 
-impl Taken {
+impl StoredConnectionUse {
     /// Whether the nodes and hooks that declare `key` get a stored connection. They never get the
     /// one that fetches the source, so values under its key were sent.
     pub fn is_stored_for_nodes(&self, key: &ConnectionKey) -> bool {

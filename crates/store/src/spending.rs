@@ -5,7 +5,7 @@ use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_protocol::usage::{Amount, MAX_COUNTED, Usd};
+use zeroshot_protocol::usage::{Amount, MAX_TOKEN_COUNT, Usd};
 
 use super::{Error, RunNumber, Store, json_column};
 
@@ -50,7 +50,9 @@ pub(super) async fn charge(
     // An agent can claim any figure, and a sum that overflowed would fail every commit.
     let sum = |column: &str| {
         let sum = format!("spending.{column} + excluded.{column}");
-        format!("{column} = CASE WHEN {sum} < {MAX_COUNTED} THEN {sum} ELSE {MAX_COUNTED} END")
+        format!(
+            "{column} = CASE WHEN {sum} < {MAX_TOKEN_COUNT} THEN {sum} ELSE {MAX_TOKEN_COUNT} END"
+        )
     };
     let sql = format!(
         "INSERT INTO spending (team, day, submitter, tokens, cost)
@@ -60,7 +62,7 @@ pub(super) async fn charge(
         sum("cost")
     );
     let [tokens, cost] = [added.tokens, added.known_cost_usd.billionths]
-        .map(|count| count.min(MAX_COUNTED).cast_signed());
+        .map(|count| count.min(MAX_TOKEN_COUNT).cast_signed());
     let query = sqlx::query(&sql)
         .bind(run.0)
         .bind(at.day())

@@ -3,16 +3,16 @@
 use serde_json::Value;
 
 use super::types::{
-    Attach, Attached, Following, InitializeParams, Keys, Logs, Nothing, RunRef, RunSummary, Runs,
-    Search, SearchPage, Watch, Welcome,
+    Attach, Attached, EmptyParams, Following, InitializeParams, Keys, Logs, RunRef, RunSummary,
+    Runs, Search, SearchPage, Watch, Welcome,
 };
 use super::{Method, Subscription, Visitor};
 use crate::audit::{AuditPage, AuditSearch};
 use crate::connections::{ConnectionInfos, ConnectionRef, SavedConnection, SetConnection};
 use crate::delivery::{Diff, DiffParams};
-use crate::discussion::{ResolveTask, Task};
 use crate::error::Code;
 use crate::history::{History, HistoryParams};
+use crate::issue_url::{ResolveTask, Task};
 use crate::keys::{CreatedKey, KeyInfo, NewKey, RevokeKey, RotateKey, Scope};
 use crate::moment::{Execution, ExecutionParams, Moment, MomentParams, Outline};
 use crate::profiles::{
@@ -63,7 +63,7 @@ methods! {
     needs None; fails [UnsupportedProtocol];
 
     /// Returns the OpenRPC document that describes this API.
-    call Discover = "rpc.discover" (Nothing) -> Value;
+    call Discover = "rpc.discover" (EmptyParams) -> Value;
     needs None; fails [];
 
     /// Checks a run and queues it. The response is sent once the run is durably stored.
@@ -75,7 +75,7 @@ methods! {
     ];
 
     /// Returns all of the team's runs, oldest first. Use `run/search` when there are many.
-    call RunList = "run/list" (Nothing) -> Runs;
+    call RunList = "run/list" (EmptyParams) -> Runs;
     needs Some(Scope::RunsRead); fails [ResponseTooLarge];
 
     /// Returns a page of the team's runs that match every filter given, newest first.
@@ -168,7 +168,7 @@ methods! {
     needs Some(Scope::RunsRead); fails [NotFound];
 
     /// Returns the public key that verifies this target's receipts.
-    call ReceiptKey = "receipt/key" (Nothing) -> PublicKey;
+    call ReceiptKey = "receipt/key" (EmptyParams) -> PublicKey;
     needs None; fails [];
 
     /// Stores a connection, encrypted. It replaces any connection with the same key and scope.
@@ -193,7 +193,7 @@ methods! {
     needs None; fails [];
 
     /// Returns the built-in templates, as short files.
-    call TemplateList = "template/list" (Nothing) -> TemplateTexts;
+    call TemplateList = "template/list" (EmptyParams) -> TemplateTexts;
     needs None; fails [];
 
     /// Returns the names of a scope's profiles.
@@ -221,7 +221,7 @@ methods! {
     ];
 
     /// Returns the details of the caller's own API key, or null on a target that uses no keys.
-    call KeyCurrent = "key/current" (Nothing) -> Option<KeyInfo>;
+    call KeyCurrent = "key/current" (EmptyParams) -> Option<KeyInfo>;
     needs None; fails [];
 
     /// Creates an API key.
@@ -230,7 +230,7 @@ methods! {
 
     /// Returns the team's API keys, oldest first. An admin of the team `default` sees the keys of
     /// every team.
-    call KeyList = "key/list" (Nothing) -> Keys;
+    call KeyList = "key/list" (EmptyParams) -> Keys;
     needs Some(Scope::Admin); fails [];
 
     /// Revokes an API key, and closes its sockets and subscriptions within a second.
@@ -247,7 +247,7 @@ methods! {
     needs Some(Scope::Admin); fails [ProfileNotFound];
 
     /// Returns the team's limits and current load. An admin of the team `default` sees every team.
-    call TeamList = "team/list" (Nothing) -> Teams;
+    call TeamList = "team/list" (EmptyParams) -> Teams;
     needs Some(Scope::RunsRead); fails [];
 
     /// Returns a page of the team's audit log, newest first. An admin of the team `default` sees

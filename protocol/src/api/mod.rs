@@ -82,13 +82,13 @@ pub trait Visitor {
 
 /// A description of a method, for code that only learns the method's name at run time.
 #[derive(Clone, Copy)]
-pub struct Signature {
+pub struct MethodInfo {
     pub name: &'static str,
     pub scope: Option<Scope>,
     pub has_events: bool,
 }
 
-impl Signature {
+impl MethodInfo {
     /// Looks up a method by its name.
     pub fn of(name: &str) -> Option<Self> {
         let mut methods = Vec::<Self>::new();
@@ -97,9 +97,9 @@ impl Signature {
     }
 }
 
-impl Visitor for Vec<Signature> {
+impl Visitor for Vec<MethodInfo> {
     fn call<M: Method>(&mut self) {
-        self.push(Signature {
+        self.push(MethodInfo {
             name: M::NAME,
             scope: M::SCOPE,
             has_events: false,
@@ -107,7 +107,7 @@ impl Visitor for Vec<Signature> {
     }
 
     fn subscription<S: Subscription>(&mut self) {
-        self.push(Signature {
+        self.push(MethodInfo {
             name: S::NAME,
             scope: S::SCOPE,
             has_events: true,

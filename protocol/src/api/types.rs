@@ -17,7 +17,8 @@ use crate::usage::Usage;
 /// The parameters of a method that takes none.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Nothing {}
+#[schemars(rename = "Nothing")]
+pub struct EmptyParams {}
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

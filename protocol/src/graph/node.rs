@@ -282,7 +282,7 @@ impl Executable {
     }
 
     /// Returns true if the node's diagnostic has a `message`, and a `reproduce` list of commands.
-    pub fn may_give_commands(&self) -> bool {
+    pub fn can_reproduce(&self) -> bool {
         let Some(Type::Record { fields }) = &self.diagnostic else {
             return false;
         };
@@ -315,7 +315,7 @@ impl Executable {
 
 impl Par {
     /// Returns how many branches must complete to satisfy the join.
-    pub fn needed(&self) -> usize {
+    pub fn required_branches(&self) -> usize {
         match &self.join {
             Join::All {} => self.branches.len(),
             Join::Any {} | Join::First { .. } => 1,
@@ -326,7 +326,7 @@ impl Par {
 
 impl Loop {
     /// Returns the maximum number of iterations in a run with this input.
-    pub fn bound(&self, input: &Value) -> u64 {
+    pub fn iteration_limit(&self, input: &Value) -> u64 {
         let path = self.max_iterations_input.as_ref();
         let from_input = path
             .and_then(|path| path.find(input))

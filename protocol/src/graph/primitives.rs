@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
-use crate::text::{Invalid, Name, checked_text, is_name};
+use crate::text::{InvalidValue, Name, checked_text, is_name};
 
 checked_text!(
     /// The name and version of a worker or a policy.
@@ -170,25 +170,25 @@ impl From<u8> for Count {
 }
 
 impl std::str::FromStr for Count {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         text.parse::<Number>()
-            .map_err(|_| Invalid::new(text, COUNT_RULE))?
+            .map_err(|_| InvalidValue::new(text, COUNT_RULE))?
             .try_into()
     }
 }
 
 impl TryFrom<Number> for Count {
-    type Error = Invalid;
+    type Error = InvalidValue;
 
-    fn try_from(number: Number) -> Result<Self, Invalid> {
+    fn try_from(number: Number) -> Result<Self, InvalidValue> {
         const MAX: f64 = ((1u64 << 53) - 1) as f64;
         match number.as_f64() {
             Some(value) if value.fract() == 0.0 && (1.0..=MAX).contains(&value) => {
                 Ok(Self(value as u64))
             }
-            _ => Err(Invalid::new(number, COUNT_RULE)),
+            _ => Err(InvalidValue::new(number, COUNT_RULE)),
         }
     }
 }

@@ -83,7 +83,7 @@ impl RuntimePlan {
             connections: agent.connections.clone(),
         }];
         for mut fallback in agent.fallbacks.iter().cloned() {
-            for (key, name) in agent.connections.fields() {
+            for (key, name) in agent.connections.variables() {
                 // Sharing the node's base URL would send the fallback's API key to that address.
                 if !provider.reads(name.as_str()) && !fallback.provider.reads(name.as_str()) {
                     fallback.connections.declare(key, name.clone());
@@ -102,7 +102,7 @@ impl RuntimePlan {
             let choices = self.choices(agent);
             let fields = choices
                 .iter()
-                .flat_map(|choice| choice.connections.fields());
+                .flat_map(|choice| choice.connections.variables());
             let mut first_keys = BTreeMap::new();
             for (key, name) in fields {
                 let first_key = *first_keys.entry(name).or_insert(key);
@@ -126,9 +126,13 @@ impl RuntimePlan {
             let provider = lane.provider;
             if !lane.has_own_login() {
                 declare_provider_variables(&lane, declared);
-            } else if declared.key_of(provider.logins()).is_none() {
+            } else if declared.key_of(provider.credential_variables()).is_none() {
                 let key = ConnectionKey::known(provider.name());
-                let names = provider.logins().iter().copied().chain(provider.options());
+                let names = provider
+                    .credential_variables()
+                    .iter()
+                    .copied()
+                    .chain(provider.options());
                 for name in names.filter(|name| has_value(&key, name)) {
                     declared.declare(&key, Variable::known(name));
                 }
@@ -141,7 +145,7 @@ impl RuntimePlan {
     /// provider's own address.
     pub fn declare_base_urls(&mut self, has_value: impl Fn(&ConnectionKey, &str) -> bool) {
         self.edit_connections(|lane, declared| {
-            let Some(key) = declared.key_of(lane.provider.logins()) else {
+            let Some(key) = declared.key_of(lane.provider.credential_variables()) else {
                 return;
             };
             for name in lane.provider.options().filter(|name| has_value(&key, name)) {
@@ -177,7 +181,11 @@ impl RuntimePlan {
 fn declare_provider_variables(lane: &Lane, declared: &mut Connections) {
     // Claude Code can sign in to Anthropic with a token in place of an API key.
     let accepts_any_login = lane.harness == Harness::Claude && lane.provider == Provider::Anthropic;
-    if accepts_any_login && declared.key_of(lane.provider.logins()).is_some() {
+    if accepts_any_login
+        && declared
+            .key_of(lane.provider.credential_variables())
+            .is_some()
+    {
         return;
     }
     let key = ConnectionKey::known(lane.provider.name());
@@ -190,7 +198,7 @@ impl Choice {
     /// Returns the connection that holds the API key, unless it is named after the provider.
     pub fn account(&self) -> Option<ConnectionKey> {
         self.connections
-            .key_of(self.provider.logins())
+            .key_of(self.provider.credential_variables())
             .filter(|key| key.as_str() != self.provider.name())
     }
 }

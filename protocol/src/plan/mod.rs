@@ -191,7 +191,7 @@ impl Binding {
 
     /// Returns every secret variable that the binding and its fallbacks declare. A delivery has
     /// none, because it uses only the source's credentials.
-    pub fn fields(&self) -> impl Iterator<Item = (&ConnectionKey, &Variable)> {
+    pub fn variables(&self) -> impl Iterator<Item = (&ConnectionKey, &Variable)> {
         let (own, fallbacks) = match self {
             Self::Agent(Agent {
                 connections,
@@ -204,7 +204,7 @@ impl Binding {
         };
         own.into_iter()
             .chain(fallbacks.iter().map(|fallback| &fallback.connections))
-            .flat_map(Connections::fields)
+            .flat_map(Connections::variables)
     }
 }
 

@@ -106,7 +106,7 @@ impl Driver {
         };
         let mut facts = Vec::from_iter(record.is_to_stop.then_some(Fact::StopRequested));
         match (engine.stage(), self.ledger.prepared()) {
-            (Stage::Clearing | Stage::Finished, _) => return Vec::new(),
+            (Stage::CleaningUp | Stage::Finished, _) => return Vec::new(),
             _ if record.is_restored => return abort(Abort::RestoredFromBackup, RESTORED_MESSAGE),
             _ if !has_secrets => return abort(Abort::RuntimeFailed, OTHER_KEY_MESSAGE),
             (Stage::Working, Some(prepared)) => {
@@ -134,7 +134,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = handle.recheck_owner.notified() => return Ok(DriverExit::Reload),
-                () = handle.stop.cancelled(), if !self.ledger.engine().is_decided() => {
+                () = handle.stop.cancelled(), if !self.ledger.engine().has_result() => {
                     batch.push(fact_message(Fact::StopRequested));
                 }
                 Some(fact) = time_is_up => batch.push(fact_message(fact)),
@@ -194,9 +194,9 @@ impl Driver {
         let engine = self.ledger.engine();
         let mut slot = handle.slot.lock();
         let next = match *slot {
-            _ if engine.is_resting() => SlotState::Released,
+            _ if engine.is_waiting_for_forge() => SlotState::Released,
             SlotState::Held => SlotState::Held,
-            _ if engine.is_decided() => SlotState::Released,
+            _ if engine.has_result() => SlotState::Released,
             _ => SlotState::Wanted,
         };
         if std::mem::replace(&mut *slot, next) != next {
@@ -209,7 +209,7 @@ impl Driver {
     fn start_lifecycle_task(&mut self, handle: &DriverHandle) {
         let engine = self.ledger.engine();
         let executor = self.executor.clone();
-        if engine.is_decided() {
+        if engine.has_result() {
             executor.cancel();
         }
         if self.ledger.is_log_full() {
@@ -218,7 +218,7 @@ impl Driver {
         let task = match engine.stage() {
             Stage::Preparing => LifecycleTask::Prepare,
             Stage::Working if engine.is_restoring() => LifecycleTask::Restore,
-            Stage::Clearing if self.tasks.is_empty() => LifecycleTask::Cleanup,
+            Stage::CleaningUp if self.tasks.is_empty() => LifecycleTask::Cleanup,
             _ => return,
         };
         if self.lifecycle_task.replace(task) == Some(task) {
@@ -291,8 +291,8 @@ impl Driver {
         let engine = self.ledger.engine();
         let next_turn = engine.turns().find(|turn| turn.id.execution == execution);
         let retain = match next_turn {
-            Some(next) if next.trial.is_none() => Retain::HomeAndWorkspace,
-            _ if engine.remembers(conversation) => Retain::Home,
+            Some(next) if next.reproduction_run.is_none() => Retain::HomeAndWorkspace,
+            _ if engine.needs_conversation(conversation) => Retain::Home,
             _ => Retain::Nothing,
         };
         let release = Release {

@@ -66,7 +66,7 @@ impl LedgerWriter {
     ) -> Result<Self> {
         let definition = &record.definition;
         let admitted = definition.admitted.clone();
-        let inheritance = definition.inheritance.clone();
+        let resume_state = definition.resume_state.clone();
         let mut bindings = admitted.plan().nodes.values();
         let mut writer = Self {
             run,
@@ -85,7 +85,7 @@ impl LedgerWriter {
             caveats: log_messages::caveats(&admitted),
             receipts: ReceiptBuilder::of(record),
             receipt: None,
-            engine: Run::new(admitted.clone(), inheritance.clone()),
+            engine: Run::new(admitted.clone(), resume_state.clone()),
             context: context.clone(),
         };
         if record.head != Cursor(0) {
@@ -96,11 +96,11 @@ impl LedgerWriter {
                 writer.observe(*at, fact);
             }
             let replay = tokio::task::spawn_blocking(move || {
-                match Run::replay(admitted.clone(), inheritance.clone(), &history) {
+                match Run::replay(admitted.clone(), resume_state.clone(), &history) {
                     Ok(engine) => (engine, None),
                     Err(divergence) => {
                         tracing::warn!("recovering a run, because {divergence}");
-                        let (engine, decisions) = Run::recover(admitted, inheritance, history);
+                        let (engine, decisions) = Run::recover(admitted, resume_state, history);
                         (engine, Some(decisions))
                     }
                 }
@@ -126,7 +126,7 @@ impl LedgerWriter {
     }
 
     pub fn deadline(&self) -> Option<&(Timestamp, Fact)> {
-        self.deadline.as_ref().filter(|_| !self.engine.is_decided())
+        self.deadline.as_ref().filter(|_| !self.engine.has_result())
     }
 
     pub fn is_limited(&self) -> bool {
@@ -205,7 +205,7 @@ impl LedgerWriter {
                 let mut bodies = self.apply(at, fact);
                 // This comes before the next fact, so that the limit is the run's reason for ending.
                 if let Some(breach) = self.budget.breach(&self.engine)
-                    && !self.engine.is_decided()
+                    && !self.engine.has_result()
                 {
                     bodies.extend(self.apply(at, breach));
                 }
@@ -226,7 +226,7 @@ impl LedgerWriter {
         self.observe(at, &fact);
         let mut bodies = match &fact {
             Fact::Claimed => message(at, Level::Info, self.caveats.join("\n")),
-            Fact::EnvironmentLost if !self.engine.is_decided() => {
+            Fact::EnvironmentLost if !self.engine.has_result() => {
                 split(log_messages::displaced(at))
             }
             _ => Vec::new(),
@@ -301,14 +301,14 @@ impl LedgerWriter {
         let Ok(Some(owned)) = store.owned_run(self.run, &self.context.server_id).await else {
             return;
         };
-        let is_ending = self.engine.is_decided() || owned.is_to_stop;
+        let is_ending = self.engine.has_result() || owned.is_to_stop;
         if check.even_if_ending || !is_ending {
             let _ = check.lease_left.send(owned.lease_left);
         }
     }
 
     async fn refresh_budget(&mut self) -> Result<()> {
-        if self.has_agents && !self.engine.is_decided() {
+        if self.has_agents && !self.engine.has_result() {
             let charged = self.engine.meter().charged();
             self.budget.refresh(self.context.store(), charged).await?;
         }
@@ -354,11 +354,11 @@ fn split(mut batch: LogBatch) -> Vec<Body> {
     let mut parts: Vec<Vec<Record>> = Vec::new();
     let mut bytes = 0;
     for record in std::mem::take(&mut batch.records) {
-        bytes += record.weight();
+        bytes += record.stored_bytes();
         match parts.last_mut() {
             Some(part) if bytes <= MAX_LOG_ENTRY_BYTES => part.push(record),
             _ => {
-                bytes = record.weight();
+                bytes = record.stored_bytes();
                 parts.push(vec![record]);
             }
         }

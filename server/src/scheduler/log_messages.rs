@@ -6,7 +6,7 @@ use zeroshot_ledger::{Decision, LogBatch};
 use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::status::{Level, Record, RunResult, Speaker};
-use zeroshot_protocol::text::cut;
+use zeroshot_protocol::text::truncate;
 use zeroshot_protocol::time::Timestamp;
 
 pub fn of(at: Timestamp, decision: &Decision) -> LogBatch {
@@ -154,7 +154,11 @@ pub fn log_was_deleted(at: Timestamp) -> LogBatch {
 }
 
 pub fn remark(at: Timestamp, level: Level, text: String) -> LogBatch {
-    let records = Record::lines(level, Speaker::Engine, &cut(text, Record::MAX_TEXT_BYTES));
+    let records = Record::lines(
+        level,
+        Speaker::Engine,
+        &truncate(text, Record::MAX_TEXT_BYTES),
+    );
     LogBatch {
         at,
         execution: None,
@@ -183,7 +187,7 @@ fn settled(node: &str, ending: &Ending) -> (Level, String) {
             let tree = tree
                 .as_ref()
                 .map(|tree| format!("\nThat verdict is on the tree {tree}."));
-            let diagnostic = cut(diagnostic, Record::MAX_TEXT_BYTES - 1024);
+            let diagnostic = truncate(diagnostic, Record::MAX_TEXT_BYTES - 1024);
             let signals: String = signals.collect();
             (
                 Level::Info,

@@ -5,10 +5,10 @@ use std::{panic, thread};
 
 use serde_json::Value;
 use zeroshot_engine::document::{Diagnostic, Diagnostics};
-use zeroshot_engine::draw::{self, Subject};
+use zeroshot_engine::draw::{self, DiagramInput};
 use zeroshot_engine::process::Process;
 use zeroshot_engine::templates::Template;
-use zeroshot_protocol::api::{Nothing, ProfileCheck, TemplateList};
+use zeroshot_protocol::api::{EmptyParams, ProfileCheck, TemplateList};
 use zeroshot_protocol::error::Error;
 use zeroshot_protocol::profiles::{
     CheckProfile, CheckedProcess, CheckedProfile, Message, TemplateTexts,
@@ -25,11 +25,12 @@ impl Service {
         CheckProfile { text }: CheckProfile,
     ) -> Result<CheckedProfile, Error> {
         let check = move || {
-            let (found, process) =
-                match Process::of_text(&text).and_then(|process| Ok((process.check()?, process))) {
-                    Ok((warnings, process)) => (warnings, Some(drawn(process))),
-                    Err(Diagnostics(errors)) => (errors, None),
-                };
+            let (found, process) = match Process::from_text(&text)
+                .and_then(|process| Ok((process.check()?, process)))
+            {
+                Ok((warnings, process)) => (warnings, Some(drawn(process))),
+                Err(Diagnostics(errors)) => (errors, None),
+            };
             let message = |found: Diagnostic| Message {
                 is_error: process.is_none(),
                 code: found.code.into(),
@@ -61,7 +62,7 @@ impl Service {
     pub async fn list_templates(
         self: Arc<Self>,
         _: Authorized<TemplateList>,
-        _: Nothing,
+        _: EmptyParams,
     ) -> Result<TemplateTexts, Error> {
         Ok(TemplateTexts {
             templates: Template::ALL
@@ -73,15 +74,15 @@ impl Service {
 
 fn drawn(Process { graph, plan, .. }: Process) -> CheckedProcess {
     let sketch = draw::sketch(
-        Subject {
+        DiagramInput {
             graph: &graph,
             plan: &plan,
-            names_agents: true,
+            show_agents: true,
         },
         &Value::Null,
     );
     CheckedProcess {
-        most_agent_calls: draw::most_agent_calls(&graph, &plan, &Value::Null),
+        most_agent_calls: draw::max_agent_calls(&graph, &plan, &Value::Null),
         sketch,
         graph,
         runtime: plan,

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use zeroshot_engine::draw::{self, Subject};
+use zeroshot_engine::draw::{self, DiagramInput};
 use zeroshot_engine::run::node_standings;
 use zeroshot_ledger::{ArtifactKind, Decision, Fact, Outcome, history};
 use zeroshot_protocol::api::{RunExecution, RunMoment, RunOutline, RunRef};
@@ -30,10 +30,10 @@ impl Service {
         let number = self.find(&caller, &params.run_id).await?.number;
         let definition = self.store.run_record(number).await?.definition;
         let admitted = &definition.admitted;
-        let subject = Subject {
+        let subject = DiagramInput {
             graph: admitted.graph(),
             plan: admitted.plan(),
-            names_agents: true,
+            show_agents: true,
         };
         Ok(Outline {
             input: admitted.input().clone(),
@@ -80,7 +80,7 @@ impl Service {
         }
         moment.nodes = node_standings(
             definition.admitted,
-            definition.inheritance,
+            definition.resume_state,
             &history,
             &moment.executions,
         );
@@ -96,7 +96,10 @@ impl Service {
         let number = self.find(&caller, &params.run_id).await?.number;
         let _permit = self.history_permits.acquire().await;
         let selection = Selection::Details(id);
-        let entries = self.store.entries(number, selection, Cursor(0), u32::MAX).await?;
+        let entries = self
+            .store
+            .entries(number, selection, Cursor(0), u32::MAX)
+            .await?;
         if entries.is_empty() {
             let message = format!("the run has no {id}; `run/moment` lists them");
             return Err(Error::new(Code::NotFound, message));
@@ -133,7 +136,7 @@ fn add_entry(execution: &mut Execution, entry: Body, plan: &RuntimePlan) {
             match (report.outcome, execution.trials.last_mut()) {
                 (Outcome::Tried(result), Some(tried)) => {
                     tried.has_failed = Some(result.has_failed);
-                    tried.account = result.account;
+                    tried.account = result.summary;
                 }
                 (Outcome::Failed(failure), Some(tried)) => tried.account = failure.message,
                 (Outcome::Answered(answer), _) => execution.answer = answer,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use zeroshot_protocol::api::{KeyCreate, KeyCurrent, KeyList, KeyRevoke, KeyRotate, Keys, Nothing};
+use zeroshot_protocol::api::{
+    EmptyParams, KeyCreate, KeyCurrent, KeyList, KeyRevoke, KeyRotate, Keys,
+};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::keys::{
     CreatedKey, Grants, KeyId, KeyInfo, NewKey, RevokeKey, RotateKey, Scope,
@@ -23,7 +25,7 @@ impl Service {
     pub async fn current_key(
         self: Arc<Self>,
         caller: Authorized<KeyCurrent>,
-        _: Nothing,
+        _: EmptyParams,
     ) -> Result<Option<KeyInfo>, Error> {
         match caller.key_id() {
             Some(id) => Ok(self.store.key(id).await?.map(|stored| stored.info)),
@@ -66,7 +68,7 @@ impl Service {
         let rights = scopes
             .iter()
             .map(|scope| scope.name().into())
-            .chain(grants.in_words());
+            .chain(grants.descriptions());
         let rights = rights.collect::<Vec<String>>().join(", ");
         let event = audit::change_in(team, &caller, format!("{id} ({name}): {rights}"));
         self.store.insert_key(&stored, event).await?;
@@ -76,7 +78,7 @@ impl Service {
     pub async fn list_keys(
         self: Arc<Self>,
         caller: Authorized<KeyList>,
-        _: Nothing,
+        _: EmptyParams,
     ) -> Result<Keys, Error> {
         Ok(Keys {
             keys: self.store.keys(managed_team(&caller)?).await?,
@@ -202,7 +204,7 @@ fn check(
     Err(invalid(
         if scopes.contains(&Scope::Admin) && limits != Grants::default() {
             "an admin can make itself any key, so it cannot be limited; give other scopes".into()
-        } else if grants.is_limiting() && writes.iter().any(|scope| scopes.contains(scope)) {
+        } else if grants.is_restricted() && writes.iter().any(|scope| scopes.contains(scope)) {
             "profiles and connections serve all of a team's runs, so a limited key may not write them; leave those scopes out".into()
         } else if scopes.contains(&Scope::MetricsRead) && team.as_str() != OPERATORS {
             format!(

@@ -27,7 +27,7 @@ pub use streams::{Events, Opened};
 use tokio::sync::Semaphore;
 use zeroshot_executor::Machine;
 use zeroshot_protocol::api::{
-    Capabilities, Discover, Initialize, InitializeParams, Nothing, PROTOCOL_VERSION, Welcome,
+    Capabilities, Discover, EmptyParams, Initialize, InitializeParams, PROTOCOL_VERSION, Welcome,
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::graph::Profile;
@@ -102,7 +102,7 @@ impl Service {
     pub async fn discover(
         self: Arc<Self>,
         _: Authorized<Discover>,
-        _: Nothing,
+        _: EmptyParams,
     ) -> Result<Value, Error> {
         static DOCUMENT: LazyLock<Value> = LazyLock::new(openrpc::document);
         Ok(DOCUMENT.clone())

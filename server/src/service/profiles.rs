@@ -64,11 +64,11 @@ impl Service {
         };
         let body = checking(move || {
             // Or whoever reads the text would not see what runs.
-            let is_true = |text: &String| Process::of_text(text).is_ok_and(|read| read.graph == body.graph && read.plan == body.runtime);
+            let is_true = |text: &String| Process::from_text(text).is_ok_and(|read| read.graph == body.graph && read.plan == body.runtime);
             if !body.text.iter().all(is_true) {
                 return Err(invalid("the text is not that of this graph and plan; send what `profile/check` makes of it"));
             }
-            check::without_input(&body.graph, &body.runtime).map_err(rejected)?;
+            check::validate_without_input(&body.graph, &body.runtime).map_err(rejected)?;
             check_support(&body.graph, &body.runtime, true).map(|()| body)
         })
         .await?;
@@ -221,7 +221,7 @@ impl Service {
         scope: Option<Owner>,
         name: Option<&ProfileName>,
     ) -> Result<StoredProfile, Error> {
-        for owner in Owner::among(scope) {
+        for owner in Owner::search_order(scope) {
             let found = self.shelves.profile(&caller.shelf(owner), name).await?;
             if let Some(found) = found.filter(|found| is_visible(caller, &found.info)) {
                 return Ok(found);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use zeroshot_protocol::api::{Nothing, ReceiptKey, RunReceipt, RunRef};
+use zeroshot_protocol::api::{EmptyParams, ReceiptKey, RunReceipt, RunRef};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::receipt::{Envelope, PublicKey};
 
@@ -36,7 +36,7 @@ impl Service {
     pub async fn receipt_key(
         self: Arc<Self>,
         _: Authorized<ReceiptKey>,
-        _: Nothing,
+        _: EmptyParams,
     ) -> Result<PublicKey, Error> {
         Ok(self.scheduler.context.receipt_signer.public_key())
     }

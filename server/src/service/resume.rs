@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use zeroshot_engine::run::{NotResumable, Past};
+use zeroshot_engine::run::{NotResumable, ReplayedRun};
 use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunRef, RunResume};
 use zeroshot_protocol::error::{Code, Error};
@@ -38,7 +38,7 @@ impl Service {
             };
             let later = past
                 .iter()
-                .flat_map(Past::checkpoints)
+                .flat_map(ReplayedRun::checkpoints)
                 .filter(|checkpoint| Some(checkpoint.checkpoint_id) > after);
             checkpoints.extend(later.take(limit as usize + 1));
         }
@@ -68,12 +68,12 @@ impl Service {
             return Ok(resumed);
         };
         let (work, past) = self.look_back(number).await?;
-        let inheritance = past
-            .bequeath(resume.from)
-            .map_err(|refusal| match refusal {
-                NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, refusal),
-                NotResumable::NothingToTry => Error::new(Code::NotResumable, refusal),
-            })?;
+        let resume_state =
+            past.into_resume_state(resume.from)
+                .map_err(|refusal| match refusal {
+                    NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, refusal),
+                    NotResumable::NothingToRetry => Error::new(Code::NotResumable, refusal),
+                })?;
         let RunRecord {
             header,
             definition,
@@ -104,7 +104,7 @@ impl Service {
             supply.gather(&plan, &definition.environment, header.source.as_ref())?;
         usage::check_budget(&caller, &resume.budget, &plan)?;
         let budget = resume.budget.or(&definition.budget);
-        let branch_of = if inheritance.needs_new_branch {
+        let branch_of = if resume_state.needs_new_branch {
             &resumed.run_id
         } else {
             &definition.branch_of
@@ -123,7 +123,7 @@ impl Service {
                 ..header
             },
             definition: Definition {
-                inheritance,
+                resume_state,
                 taken,
                 budget,
                 key_limit,
@@ -201,7 +201,7 @@ impl Service {
         Ok(Discarded { run_id, discarded })
     }
 
-    async fn look_back(&self, run: RunNumber) -> Result<(RunRecord, Past), Error> {
+    async fn look_back(&self, run: RunNumber) -> Result<(RunRecord, ReplayedRun), Error> {
         let unreadable = |cause: &dyn std::fmt::Display| {
             let message = format!("the run's record cannot be loaded ({cause}); submit it anew");
             Error::new(Code::NotResumable, message)
@@ -217,9 +217,10 @@ impl Service {
         let record = self.store.run_record(run).await.map_err(explain)?;
         let history = self.store.history(run).await.map_err(explain)?;
         let admitted = record.definition.admitted.clone();
-        let resume_state = record.definition.inheritance.clone();
-        let replay =
-            tokio::task::spawn_blocking(move || Past::replay(admitted, resume_state, &history));
+        let resume_state = record.definition.resume_state.clone();
+        let replay = tokio::task::spawn_blocking(move || {
+            ReplayedRun::replay(admitted, resume_state, &history)
+        });
         let past = replay.await.map_err(|_| unreadable(&"its replay fails"))?;
         Ok((record, past))
     }

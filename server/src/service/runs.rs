@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use zeroshot_protocol::api::{
-    MAX_RESPONSE_BYTES, Nothing, RunForce, RunGet, RunInspect, RunList, RunRef, RunSearch,
+    EmptyParams, MAX_RESPONSE_BYTES, RunForce, RunGet, RunInspect, RunList, RunRef, RunSearch,
     RunSummary, Runs, Search, SearchPage,
 };
 use zeroshot_protocol::error::{Code, Error};
@@ -47,7 +47,7 @@ impl Service {
     pub async fn list(
         self: Arc<Self>,
         caller: Authorized<RunList>,
-        _: Nothing,
+        _: EmptyParams,
     ) -> Result<Runs, Error> {
         match self.newest_that_fit(&caller, MAX_RESPONSE_BYTES).await? {
             (runs, true) => Ok(runs),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
-use zeroshot_engine::check::{self, Faults};
+use zeroshot_engine::check::{self, ValidationErrors};
 use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::{Method, RunRef, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
@@ -117,7 +117,7 @@ impl Service {
             definition: Definition {
                 admitted: Arc::new(admitted),
                 environment,
-                inheritance: Default::default(),
+                resume_state: Default::default(),
                 profile,
                 taken,
                 branch_of: run_id.clone(),
@@ -231,7 +231,7 @@ impl Service {
     }
 
     pub(super) fn check_folder(&self, address: &Address) -> Result<(), Error> {
-        if let Address::Folder(path) = address
+        if let Address::Directory(path) = address
             && self.authority.needs_keys()
             && !path.canonicalize().is_ok_and(|path| {
                 // The storage holds every team's mirrors and snapshots.
@@ -269,7 +269,7 @@ pub(super) fn check_repository(caller: &Caller, asked: Option<&Address>) -> Resu
 
 /// A team shares its submission keys, apart from limited keys, which cannot see each other's runs.
 fn stored_key(caller: &Caller, key: &Label) -> String {
-    if caller.grants().is_limiting() {
+    if caller.grants().is_restricted() {
         format!("{}\n{key}", caller.name())
     } else {
         key.to_string()
@@ -313,7 +313,7 @@ pub(super) fn check_support(
         .map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))
 }
 
-pub(super) fn rejected(faults: Faults) -> Error {
+pub(super) fn rejected(faults: ValidationErrors) -> Error {
     let sent: Vec<_> = faults.0.iter().take(MAX_FAULTS_SENT).collect();
     Error::new(Code::RunRejected, &faults).with("faults", json!(sent))
 }

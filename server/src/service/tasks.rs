@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use zeroshot_protocol::api::{SourceResolve, TaskResolve};
-use zeroshot_protocol::discussion::{Discussion, ResolveTask, Task};
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::issue_url::{IssueUrl, ResolveTask, Task};
 use zeroshot_protocol::source::{Address, Remote, Repository, ResolveSource, Source};
 
 use super::secrets::Offer;
@@ -73,14 +73,14 @@ impl Service {
             prefers_sent: asked.prefer_sent_secrets,
             ..Offer::default()
         };
-        let discussion: Discussion = url.parse().map_err(invalid)?;
-        let usual = || format!("{}.git", discussion.repository).parse::<Repository>();
+        let issue_url: IssueUrl = url.parse().map_err(invalid)?;
+        let usual = || format!("{}.git", issue_url.repository).parse::<Repository>();
         let repository = repository.map_or_else(usual, Ok).map_err(invalid)?;
         let refused = |cause: String| Error::new(Code::SourceRefused, cause);
         let address = repository
             .address()
             .map_err(|cause| refused(cause.to_string()))?;
-        if let Address::Folder(_) = address {
+        if let Address::Directory(_) = address {
             return Err(refused(
                 "a folder has no issues; name the repository on its forge".into(),
             ));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use zeroshot_protocol::api::{AuditList, Nothing, TeamList, TeamSet};
+use zeroshot_protocol::api::{AuditList, EmptyParams, TeamList, TeamSet};
 use zeroshot_protocol::audit::{AuditPage, AuditSearch};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::teams::{SetTeam, Team, Teams};
@@ -54,7 +54,7 @@ impl Service {
     pub async fn list_teams(
         self: Arc<Self>,
         caller: Authorized<TeamList>,
-        _: Nothing,
+        _: EmptyParams,
     ) -> Result<Teams, Error> {
         let mut teams = self.store.teams().await?;
         teams.retain(|team| caller.sole_team().is_none_or(|own| *own == team.name));

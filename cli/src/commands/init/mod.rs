@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde_json::json;
 use zeroshot_engine::document::Document;
-use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_engine::templates::Template;
 use zeroshot_protocol::plan::{Harness, Model};
 
@@ -60,7 +60,7 @@ impl Args {
             .with_extension("yaml");
         let text = profile_text(&agent, model, test.as_deref());
         let document = Document::parse(&file.display().to_string(), text.clone())?;
-        Process::load(document, Plan::Absent, None)?.check()?;
+        Process::load(document, PlanSource::Absent, None)?.check()?;
         fs::create_dir_all(&directory)
             .and_then(|()| fs::write(&file, text))
             .with_context(|| format!("cannot write {}", file.display()))?;

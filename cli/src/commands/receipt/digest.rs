@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use zeroshot_engine::process::Plan;
+use zeroshot_engine::process::PlanSource;
 use zeroshot_protocol::receipt::ProcessDigest;
 
 use crate::args::{ProcessArgs, TargetArgs};
@@ -32,7 +32,7 @@ pub struct ProcessFilesArgs {
 
 impl ProcessFilesArgs {
     pub fn digest(&self) -> anyhow::Result<ProcessDigest> {
-        let process = self.process.load(Plan::Absent)?;
+        let process = self.process.load(PlanSource::Absent)?;
         let environment = files::read_optional("environment", self.environment.as_deref())?;
         let environment = environment.unwrap_or_default();
         Ok(ProcessDigest::of(

@@ -4,7 +4,7 @@ mod digest;
 mod verify;
 
 use serde_json::json;
-use zeroshot_protocol::api::{Nothing, ReceiptKey, RunReceipt, RunRef};
+use zeroshot_protocol::api::{EmptyParams, ReceiptKey, RunReceipt, RunRef};
 use zeroshot_protocol::approval::{AnsweringAgent, Verdict};
 use zeroshot_protocol::receipt::Receipt;
 
@@ -36,7 +36,10 @@ impl Command {
                 output.show(&envelope, |_| format_receipt(&receipt))
             }
             Self::Key(target) => {
-                let key = target.resolve()?.call::<ReceiptKey>(&Nothing {}).await?;
+                let key = target
+                    .resolve()?
+                    .call::<ReceiptKey>(&EmptyParams {})
+                    .await?;
                 if output.has_json_flag {
                     output::print_line(json!(key))
                 } else {
@@ -88,12 +91,12 @@ fn verdict_row(verdict: &Verdict) -> [String; 5] {
     }
     let signals = verdict.signals.as_object().into_iter().flatten();
     let labels = signals.filter_map(|(_, label)| label.as_str());
-    let agent = verdict.judge.agent.as_ref();
+    let agent = verdict.reviewer.agent.as_ref();
     [
         verifier,
         format::join(labels, ", "),
         verdict.tree.as_str()[..SHORT_TREE_LENGTH].into(),
-        verdict.judge.workspace.name().into(),
+        verdict.reviewer.workspace.name().into(),
         agent.map_or("a program".into(), format_agent),
     ]
 }

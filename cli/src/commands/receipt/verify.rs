@@ -140,7 +140,7 @@ impl Args {
         }
         for verdict in &delivery.verdicts {
             if delivery.approved_by.contains(&verdict.node)
-                && let Some(agent) = &verdict.judge.agent
+                && let Some(agent) = &verdict.reviewer.agent
                 && let Some(endpoint) = &agent.endpoint
                 && !self.allows_endpoint(endpoint)
             {

@@ -3,8 +3,8 @@
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 use zeroshot_engine::document::Document;
-use zeroshot_protocol::discussion::Task;
 use zeroshot_protocol::graph::Type;
+use zeroshot_protocol::issue_url::Task;
 
 /// Returns the fields of an issue or pull request that the graph's input declares. The fields of
 /// `input_file` override them.
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_task_joins_the_input_file_but_never_replaces_its_task() {
-        let file = |value| Some(Document::of_value("input", value));
+        let file = |value| Some(Document::from_value("input", value));
         let input = from_text("fix it", file(json!({"rounds": 2}))).unwrap();
         assert_eq!(input.value, json!({"task": "fix it", "rounds": 2}));
         assert!(from_text("fix it", file(json!({"task": "other"}))).is_err());

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use zeroshot_engine::document::Document;
-use zeroshot_engine::process::{Plan, Process};
+use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_protocol::profiles::ProfileRef;
 use zeroshot_protocol::submission::Environment;
 use zeroshot_protocol::text::Label;
@@ -63,7 +63,7 @@ impl SelectedProcess {
         };
         ensure!(!flags.is_given(), CONFLICT_MESSAGE);
         let document = |part: &str, value: Value| {
-            Document::of_value(
+            Document::from_value(
                 &format!("{part} of the profile {}", profile.info.name),
                 value,
             )
@@ -71,7 +71,7 @@ impl SelectedProcess {
         let graph = document("graph", json!(profile.graph));
         let plan = document("plan", json!(profile.runtime));
         Ok(Self {
-            process: Process::load(graph, Plan::Exact(plan), None)?,
+            process: Process::load(graph, PlanSource::Exact(plan), None)?,
             environment: profile.environment,
             profile_description: Some(profile_description),
             server_profile,
@@ -83,7 +83,7 @@ impl SelectedProcess {
         profile_description: Option<String>,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            process: flags.load(Plan::Absent)?,
+            process: flags.load(PlanSource::Absent)?,
             environment: None,
             profile_description,
             server_profile: None,

@@ -9,8 +9,8 @@ use anyhow::{Context, bail, ensure};
 use zeroshot_git::NoBranch;
 use zeroshot_protocol::api::{SourceResolve, TaskResolve};
 use zeroshot_protocol::credentials::GitCredentials;
-use zeroshot_protocol::discussion::{Discussion, ResolveTask, Task};
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::issue_url::{IssueUrl, ResolveTask, Task};
 use zeroshot_protocol::plan::{ConnectionKey, Variable};
 use zeroshot_protocol::source::{Address, Branch, Remote, Repository, ResolveSource, Source};
 
@@ -140,7 +140,7 @@ impl SourceArgs {
             "HEAD is on no branch; pass `--branch` for the one that the work is meant for"
         );
         // A local run needs no remote. Without one, it delivers to the project's own repository.
-        let own_repository = Address::Folder(project.root.clone());
+        let own_repository = Address::Directory(project.root.clone());
         let address = match working_copy.remote_url() {
             Some(url) if delivers => {
                 working_copy.check_pushed(&revision)?;
@@ -172,10 +172,10 @@ impl SourceArgs {
         url: &str,
         prefer_sent_secrets: bool,
     ) -> anyhow::Result<(Task, ResolvedSource)> {
-        let discussion: Discussion = url.parse()?;
+        let issue_url: IssueUrl = url.parse()?;
         let address = match &self.repository {
             Some(repository) => repository.address()?,
-            None => Address::Https(discussion.repository),
+            None => Address::Https(issue_url.repository),
         };
         let mut credentials = self.credentials_from_environment(&address)?;
         if credentials.is_none() && target.is_local() {
@@ -197,7 +197,7 @@ impl SourceArgs {
         let task = target.call::<TaskResolve>(&params).await?;
         let mut source = task.source.clone();
         ensure!(
-            !discussion.is_pull || (self.branch.is_none() && self.revision.is_none()),
+            !issue_url.is_pull_request || (self.branch.is_none() && self.revision.is_none()),
             "a pull request has its own branch and commit; leave out `--branch` and `--revision`"
         );
         if let Some(branch) = &self.branch {
@@ -312,13 +312,13 @@ impl SourceArgs {
         let pairs = match address {
             Address::Https(_) => vec![GitCredentials::HTTPS_FIELDS, GitCredentials::APP_FIELDS],
             Address::Ssh(_) => vec![GitCredentials::SSH_FIELDS],
-            Address::Folder(_) => Vec::new(),
+            Address::Directory(_) => Vec::new(),
         };
         let names = pairs.iter().flatten().chain(&GitCredentials::FORGE_FIELDS);
         let values = names
             .filter_map(|name| Some((Variable::known(name), secrets::from_variable(name)?)))
             .collect();
-        if let Some(credentials) = GitCredentials::among(&values, address) {
+        if let Some(credentials) = GitCredentials::from_values(&values, address) {
             return Ok(Some(credentials));
         }
         for [first, second] in pairs {

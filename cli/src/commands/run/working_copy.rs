@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use url::Url;
 use zeroshot_executor::find_tip;
-use zeroshot_git::{NoBranch, ref_of, tip_in};
+use zeroshot_git::{NoBranch, TipError, ref_of, tip_in};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Branch};
@@ -126,7 +126,11 @@ impl WorkingCopy<'_> {
         // A CI job may have no credentials other than those that it is about to send with the run.
         let result = if credentials.is_some() {
             let authorities = self.certificate_authorities(address);
-            find_tip(address.clone(), credentials, authorities, branch).await
+            let found = find_tip(address.clone(), credentials, authorities, branch).await;
+            found.map_err(|error| match error {
+                TipError::NoBranch(missing) => missing.into(),
+                TipError::Unreachable(cause) => cause.into(),
+            })
         } else {
             self.remote_tip_as_user(address, branch).await
         };
@@ -158,7 +162,7 @@ impl WorkingCopy<'_> {
         let output = tokio::time::timeout(REMOTE_TIMEOUT, git.kill_on_drop(true).output())
             .await
             .context("the remote gave no answer in 30 seconds")?;
-        tip_in(&git::stdout(output)?, branch)
+        Ok(tip_in(&git::stdout(output)?, branch)?)
     }
 
     /// Returns the file of certificate authorities that the user's Git trusts for the address.

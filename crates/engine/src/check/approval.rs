@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use zeroshot_protocol::approval::{Approval, deciding};
+use zeroshot_protocol::approval::{Approval, deciding_signals};
 use zeroshot_protocol::graph::Node;
 use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::text::Name;
@@ -215,7 +215,7 @@ impl ApprovalAnalysis<'_> {
             return Ok(TRUE);
         };
         let mut accepts = TRUE;
-        for (position, (_, labels)) in deciding(signals, label) {
+        for (position, (_, labels)) in deciding_signals(signals, label) {
             let signal = ResolvedControl {
                 node: verifier,
                 kind: ControlKind::Signal(position),

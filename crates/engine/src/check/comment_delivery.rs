@@ -2,8 +2,8 @@
 //! the run's input, so that no agent can redirect it.
 
 use serde_json::Value;
-use zeroshot_protocol::discussion::Discussion;
 use zeroshot_protocol::graph::{DataSource, Delivery, Graph, InputBinding};
+use zeroshot_protocol::issue_url::IssueUrl;
 
 use super::error::CheckResult;
 use super::first_writers::FirstWriters;
@@ -42,7 +42,7 @@ pub fn check(
             report.node_error(id, CODE, message)?;
         } else if field == Some("url")
             && let Some(url) = path.find(input).and_then(Value::as_str)
-            && url.parse::<Discussion>().is_err()
+            && url.parse::<IssueUrl>().is_err()
         {
             let message = format!(
                 "the input's `{path}` must be the address of an issue or a pull request, such as \

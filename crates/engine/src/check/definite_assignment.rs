@@ -224,7 +224,7 @@ impl<'a> DefiniteAssignment<'a> {
                 Assumptions::None
             };
             let assigned = self.assigns(branch, value, assumptions)?;
-            if par.needed() > 1 && self.may_invalidate(branch, value)? {
+            if par.required_branches() > 1 && self.may_invalidate(branch, value)? {
                 return Ok(FALSE);
             }
             counts_without_assigning.push(formulas.and_not(branch_flow.is_selected, assigned)?);
@@ -234,7 +234,7 @@ impl<'a> DefiniteAssignment<'a> {
             _ => self.flow.of(id).joins,
         };
         let joins_without_assigning =
-            formulas.at_least(par.needed() as u64, &counts_without_assigning)?;
+            formulas.at_least(par.required_branches() as u64, &counts_without_assigning)?;
         formulas.and_not(joins, joins_without_assigning)
     }
 

@@ -171,7 +171,7 @@ impl Flow<'_> {
             self.of_mut(branch).is_selected = branch_flow.continues;
             continuing_branches += usize::from(branch_flow.can_continue);
         }
-        let needed = par.needed();
+        let needed = par.required_branches();
         if needed > branches.len() {
             let count = branches.len();
             let message =

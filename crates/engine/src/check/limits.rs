@@ -104,7 +104,9 @@ fn measure(
         Node::Par(_) => sum,
         Node::Loop(loop_node) => {
             // `maxIterations` counts too, because it applies whenever the input gives no bound.
-            let iterations = loop_node.bound(input).max(loop_node.max_iterations.get());
+            let iterations = loop_node
+                .iteration_limit(input)
+                .max(loop_node.max_iterations.get());
             WorstCase {
                 executions: iterations.saturating_mul(sum.executions),
                 concurrent_executions: sum.concurrent_executions,

@@ -55,7 +55,7 @@ use zeroshot_protocol::plan::RuntimePlan;
 pub(crate) use self::controls::ERROR_LABELS;
 use self::definite_assignment::DefiniteAssignment;
 use self::error::CheckResult;
-pub use self::error::{Faults, ValidationError};
+pub use self::error::{ValidationError, ValidationErrors};
 use self::first_writers::FirstWriters;
 use self::outcomes::Outcomes;
 pub(crate) use self::plan::UNSAFE_SCRIPT;
@@ -90,7 +90,7 @@ impl Admitted {
 
 /// Admits a run, or returns every reason to refuse it. This takes bounded time and memory for any
 /// graph.
-pub fn admit(graph: Graph, plan: RuntimePlan, input: Value) -> Result<Admitted, Faults> {
+pub fn admit(graph: Graph, plan: RuntimePlan, input: Value) -> Result<Admitted, ValidationErrors> {
     validate(&graph, &plan, Some(&input), None)?;
     Ok(Admitted { graph, plan, input })
 }
@@ -100,22 +100,22 @@ pub fn admit_with_warnings(
     graph: Graph,
     plan: RuntimePlan,
     input: Value,
-) -> Result<(Admitted, Vec<ValidationError>), Faults> {
+) -> Result<(Admitted, Vec<ValidationError>), ValidationErrors> {
     let mut warnings = Vec::new();
     validate(&graph, &plan, Some(&input), Some(&mut warnings))?;
     Ok((Admitted { graph, plan, input }, warnings))
 }
 
 /// Checks a graph and its plan for the errors that do not depend on the input.
-pub fn without_input(graph: &Graph, plan: &RuntimePlan) -> Result<(), Faults> {
+pub fn validate_without_input(graph: &Graph, plan: &RuntimePlan) -> Result<(), ValidationErrors> {
     validate(graph, plan, None, None)
 }
 
-/// Works like [`without_input`], and returns the warnings if there are no errors.
+/// Works like [`validate_without_input`], and returns the warnings if there are no errors.
 pub fn warnings_without_input(
     graph: &Graph,
     plan: &RuntimePlan,
-) -> Result<Vec<ValidationError>, Faults> {
+) -> Result<Vec<ValidationError>, ValidationErrors> {
     let mut warnings = Vec::new();
     validate(graph, plan, None, Some(&mut warnings))?;
     Ok(warnings)
@@ -127,7 +127,7 @@ fn validate(
     plan: &RuntimePlan,
     input: Option<&Value>,
     warnings: Option<&mut Vec<ValidationError>>,
-) -> Result<(), Faults> {
+) -> Result<(), ValidationErrors> {
     let tree = Tree::new(&graph.root);
     let mut report = Report::new(&tree);
     let aborted = run_checks(graph, plan, input, &tree, &mut report, warnings).err();

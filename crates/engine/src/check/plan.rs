@@ -194,7 +194,7 @@ fn provider_error(harness: &Harness, provider: Provider) -> Option<String> {
 }
 
 fn check_variable_count(plan: &RuntimePlan, report: &mut Report) -> CheckResult {
-    let fields = plan.nodes.values().flat_map(Binding::fields);
+    let fields = plan.nodes.values().flat_map(Binding::variables);
     let variables: BTreeSet<_> = fields.map(|(_, variable)| variable).collect();
     let count = variables.len();
     if count > MAX_ENVIRONMENT_VARIABLES {

@@ -2,7 +2,7 @@
 
 use zeroshot_protocol::text::single_line;
 
-use super::error::{CheckAborted, CheckResult, Faults, ValidationError};
+use super::error::{CheckAborted, CheckResult, ValidationError, ValidationErrors};
 use super::tree::{NodeId, Tree};
 
 pub const MAX_ERRORS: usize = 100;
@@ -54,7 +54,7 @@ impl<'a> Report<'a> {
     }
 
     /// Returns the errors, if there are any. If checking was `aborted`, the last error says why.
-    pub fn finish(mut self, aborted: Option<CheckAborted>) -> Result<(), Faults> {
+    pub fn finish(mut self, aborted: Option<CheckAborted>) -> Result<(), ValidationErrors> {
         self.errors.sort_by_key(|(node, _)| *node);
         let mut errors: Vec<_> = self.errors.into_iter().map(|(_, error)| error).collect();
         errors.dedup();
@@ -62,7 +62,7 @@ impl<'a> Report<'a> {
         if errors.is_empty() {
             Ok(())
         } else {
-            Err(Faults(errors))
+            Err(ValidationErrors(errors))
         }
     }
 }

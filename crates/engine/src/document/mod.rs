@@ -70,7 +70,7 @@ impl Document {
     }
 
     /// Creates a document for a value that does not come from a file.
-    pub fn of_value(name: &str, value: Value) -> Self {
+    pub fn from_value(name: &str, value: Value) -> Self {
         Self {
             name: name.into(),
             text: value.to_string(),

@@ -5,7 +5,7 @@ use zeroshot_protocol::graph::{Graph, Node};
 use zeroshot_protocol::plan::{Binding, RuntimePlan};
 
 /// Returns the most times that one run can start an agent, including retries after a crash.
-pub fn most_agent_calls(graph: &Graph, plan: &RuntimePlan, input: &Value) -> u64 {
+pub fn max_agent_calls(graph: &Graph, plan: &RuntimePlan, input: &Value) -> u64 {
     count_calls(&graph.root, plan, input).on_any_route()
 }
 
@@ -70,7 +70,7 @@ fn count_calls(node: &Node, plan: &RuntimePlan, input: &Value) -> MaxCalls {
         ),
         Node::Loop(loop_node) => {
             let body = count_calls(&loop_node.body, plan, input);
-            let earlier_iterations = loop_node.bound(input) - 1;
+            let earlier_iterations = loop_node.iteration_limit(input) - 1;
             let earlier_calls = body
                 .continuing
                 .unwrap_or(0)

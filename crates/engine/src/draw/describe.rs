@@ -5,14 +5,14 @@ use zeroshot_protocol::graph::{Control, ControlSource, Delivery, Executable, Gua
 use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::text::single_line;
 
-use super::Subject;
+use super::DiagramInput;
 use crate::check::ERROR_LABELS;
 
 /// The most bytes of a model's name or a script that a caption shows.
 const MAX_CAPTION_DETAIL_BYTES: usize = 40;
 
 /// Returns what kind of work a node is and what runs it, such as `check, claude opus`.
-pub fn caption(diagram: Subject, node: &Executable) -> String {
+pub fn caption(diagram: DiagramInput, node: &Executable) -> String {
     if let Some(delivery) = node.worker.delivery() {
         return format!("delivery, {}", describe_delivery(delivery));
     }
@@ -25,7 +25,7 @@ pub fn caption(diagram: Subject, node: &Executable) -> String {
         Some(_) => "reads only",
     };
     match diagram.plan.nodes.get(&node.name) {
-        Some(Binding::Agent(agent)) if diagram.names_agents => {
+        Some(Binding::Agent(agent)) if diagram.show_agents => {
             let model = single_line(agent.model.as_str(), MAX_CAPTION_DETAIL_BYTES);
             format!("{kind}, {} {model}", diagram.plan.lane_of(agent).harness)
         }

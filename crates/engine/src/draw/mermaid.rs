@@ -3,10 +3,10 @@
 use zeroshot_protocol::graph::Node;
 
 use super::describe::{caption, describe_guard, describe_join};
-use super::{Subject, is_no_op};
+use super::{DiagramInput, is_no_op};
 
 /// Returns the source text of the flowchart.
-pub fn mermaid(diagram: Subject) -> String {
+pub fn mermaid(diagram: DiagramInput) -> String {
     let mut chart = Flowchart {
         diagram,
         text: "flowchart TD\n".into(),
@@ -18,7 +18,7 @@ pub fn mermaid(diagram: Subject) -> String {
 }
 
 struct Flowchart<'a> {
-    diagram: Subject<'a>,
+    diagram: DiagramInput<'a>,
     text: String,
     last_box_id: usize,
 }

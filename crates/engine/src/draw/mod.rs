@@ -10,7 +10,7 @@ mod sketch;
 use zeroshot_protocol::graph::{Graph, Node};
 use zeroshot_protocol::plan::RuntimePlan;
 
-pub use self::agent_calls::most_agent_calls;
+pub use self::agent_calls::max_agent_calls;
 pub use self::mermaid::mermaid;
 pub use self::outline::outline;
 pub use self::sketch::sketch;
@@ -18,11 +18,11 @@ use crate::short::NO_ITEMS;
 
 /// The graph and the plan to draw.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct DiagramInput<'a> {
     pub graph: &'a Graph,
     pub plan: &'a RuntimePlan,
     /// Whether to show each agent's harness and model. Set it to false if they are placeholders.
-    pub names_agents: bool,
+    pub show_agents: bool,
 }
 
 /// Returns whether the node is one that the short form generates in order to do nothing.

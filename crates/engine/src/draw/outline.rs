@@ -3,7 +3,7 @@
 use zeroshot_protocol::graph::{Choice, Node};
 
 use super::describe::{caption, describe_guard, describe_join};
-use super::{Subject, is_no_op};
+use super::{DiagramInput, is_no_op};
 
 /// One line of the outline, and the lines that are indented under it.
 struct Line {
@@ -21,7 +21,7 @@ impl Line {
 }
 
 /// Returns the text of the outline.
-pub fn outline(diagram: Subject) -> String {
+pub fn outline(diagram: DiagramInput) -> String {
     let mut text = String::new();
     for line in node_lines(diagram, &diagram.graph.root) {
         text += &format!("{}\n", line.text);
@@ -41,7 +41,7 @@ fn write_tree(lines: &[Line], indent: &str, text: &mut String) {
 }
 
 /// Returns the lines for a node. A seq and a choice have no line of their own.
-fn node_lines(diagram: Subject, node: &Node) -> Vec<Line> {
+fn node_lines(diagram: DiagramInput, node: &Node) -> Vec<Line> {
     let line = match node {
         _ if is_no_op(node) => return Vec::new(),
         Node::Seq(seq) => {
@@ -95,7 +95,7 @@ fn node_lines(diagram: Subject, node: &Node) -> Vec<Line> {
 }
 
 /// Returns the one line that stands for a branch of a par.
-fn branch_line(diagram: Subject, branch: &Node) -> Line {
+fn branch_line(diagram: DiagramInput, branch: &Node) -> Line {
     let mut children = node_lines(diagram, branch);
     if children.len() == 1 {
         return children.remove(0);
@@ -108,7 +108,7 @@ fn branch_line(diagram: Subject, branch: &Node) -> Line {
 
 /// Returns a line for each arm. If every arm ends the run or the round, the lines of `otherwise`
 /// are the main route, and are not indented.
-fn choice_lines(diagram: Subject, choice: &Choice) -> Vec<Line> {
+fn choice_lines(diagram: DiagramInput, choice: &Choice) -> Vec<Line> {
     let mut lines = Vec::new();
     for arm in choice.branches.iter() {
         let condition = format!("if {}", describe_guard(&arm.when));
@@ -125,7 +125,7 @@ fn choice_lines(diagram: Subject, choice: &Choice) -> Vec<Line> {
     lines
 }
 
-fn arm_line(diagram: Subject, condition: String, node: &Node) -> Line {
+fn arm_line(diagram: DiagramInput, condition: String, node: &Node) -> Line {
     let children = node_lines(diagram, node);
     if matches!(node, Node::Fail(_) | Node::Succeed(_)) {
         Line::leaf(format!("{condition} → {}", children[0].text))

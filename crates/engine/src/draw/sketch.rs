@@ -6,16 +6,16 @@ use zeroshot_protocol::graph::{Arm, Choice, Control, ControlSource, Guard, Node}
 use zeroshot_protocol::sketch::{Case, Sketch};
 
 use super::describe::{caption, describe_guard, describe_join};
-use super::{Subject, is_no_op};
+use super::{DiagramInput, is_no_op};
 
 /// Returns the top-level boxes. The run's `input` may set the number of rounds of a loop.
-pub fn sketch(diagram: Subject, input: &Value) -> Vec<Sketch> {
+pub fn sketch(diagram: DiagramInput, input: &Value) -> Vec<Sketch> {
     let mut boxes = node_boxes(diagram, input, &diagram.graph.root);
     remove_final_success(&mut boxes);
     boxes
 }
 
-fn node_boxes(diagram: Subject, input: &Value, node: &Node) -> Vec<Sketch> {
+fn node_boxes(diagram: DiagramInput, input: &Value, node: &Node) -> Vec<Sketch> {
     let boxes_of = |child: &Node| node_boxes(diagram, input, child);
     let name = node.name().clone();
     let sketch = match node {
@@ -33,7 +33,7 @@ fn node_boxes(diagram: Subject, input: &Value, node: &Node) -> Vec<Sketch> {
         },
         Node::Loop(loop_node) => Sketch::Loop {
             name,
-            rounds: loop_node.bound(input),
+            rounds: loop_node.iteration_limit(input),
             body: boxes_of(&loop_node.body),
         },
         Node::Map(map) => Sketch::Map {

@@ -21,7 +21,7 @@ fn the_most_calls_are_those_of_the_costliest_route() {
         .unwrap();
     // Two whole rounds make three calls each. The last has the review and five items.
     assert_eq!(
-        most_agent_calls(admitted.graph(), admitted.plan(), admitted.input()),
+        max_agent_calls(admitted.graph(), admitted.plan(), admitted.input()),
         12
     );
 }
@@ -32,10 +32,10 @@ fn a_model_or_command_stays_text_in_a_drawing() {
         .edit(|run| run.plan["nodes"]["work"]["model"] = json!("a\"]-->b<i>"))
         .admit()
         .unwrap();
-    let diagram = Subject {
+    let diagram = DiagramInput {
         graph: admitted.graph(),
         plan: admitted.plan(),
-        names_agents: true,
+        show_agents: true,
     };
     assert_eq!(
         outline(diagram),

@@ -110,14 +110,14 @@ impl Traversal<'_> {
 
     /// Completes the `par` if its join is reached or all its branches have ended.
     fn try_finish_par(&mut self, par: &Par, mut frame: Box<ForkFrame>) -> NodeState {
-        let is_joined = frame.completed.len() >= par.needed();
+        let is_joined = frame.completed.len() >= par.required_branches();
         if !is_joined && !frame.waiting.is_empty() {
             return NodeState::Waiting(Frame::Fork(frame));
         }
         self.cancel_branches(&mut frame);
         let mut layer = if is_joined {
             let mut merged = Layer::default();
-            for (_, winner) in frame.completed.into_iter().take(par.needed()) {
+            for (_, winner) in frame.completed.into_iter().take(par.required_branches()) {
                 merged.merge(winner);
             }
             merged.promote(&par.promoted_state_paths)

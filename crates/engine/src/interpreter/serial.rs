@@ -131,7 +131,7 @@ impl Traversal<'_> {
             .filter(|extended| **extended == key)
             .count();
         let max_iterations = loop_node
-            .bound(self.input)
+            .iteration_limit(self.input)
             .saturating_mul(extensions as u64 + 1);
         if (iterations as u64) < max_iterations {
             // A verdict does not outlive its iteration, because the next one changes the work.

@@ -10,13 +10,13 @@ use zeroshot_protocol::plan::{Binding, RuntimePlan, UniformPlan};
 
 use crate::check::{self, Admitted};
 use crate::document::{Diagnostic, Diagnostics, Document, DocumentError, MAX_DIAGNOSTICS, Pointer};
-use crate::short::{self, Compiled, Mode};
+use crate::short::{self, Compiled, DeliveryMode};
 
 /// The error code for a plan with an invalid key or value.
 const PLAN_SYNTAX: &str = "runtime-syntax";
 
 /// Where the runtime plan of a process comes from.
-pub enum Plan {
+pub enum PlanSource {
     /// A file that binds each node.
     Exact(Document),
     /// A file that gives one agent for all nodes.
@@ -25,7 +25,7 @@ pub enum Plan {
     Absent,
     /// No plan file, for a process that is checked or drawn but not run. Placeholders are used for
     /// any agents that are missing.
-    Unneeded,
+    Placeholders,
 }
 
 /// A graph and its plan, together with the files that they came from.
@@ -33,7 +33,7 @@ pub struct Process {
     pub graph: Graph,
     pub plan: RuntimePlan,
     /// Whether the plan has placeholder agents that the user did not name.
-    pub has_stand_ins: bool,
+    pub has_placeholder_agents: bool,
     file: Document,
     plan_file: Option<Document>,
     /// Present if `file` is in the short form.
@@ -51,8 +51,8 @@ impl Process {
     /// Loads a process. `delivery_override` replaces the delivery mode of a short file.
     pub fn load(
         file: Document,
-        plan_source: Plan,
-        delivery_override: Option<Mode>,
+        plan_source: PlanSource,
+        delivery_override: Option<DeliveryMode>,
     ) -> Result<Self, Diagnostics> {
         let graph_result = read_graph(&file, delivery_override);
         let ((graph, short), parsed_plan) = match (graph_result, read_plan(&plan_source)) {
@@ -68,7 +68,8 @@ impl Process {
                 .as_ref()
                 .is_some_and(|short| short.bindings.is_complete())
         };
-        let needs_placeholders = matches!(plan_source, Plan::Unneeded) && !names_all_agents();
+        let needs_placeholders =
+            matches!(plan_source, PlanSource::Placeholders) && !names_all_agents();
         let plan = match (&short, parsed_plan) {
             (Some(short), ParsedPlan::Exact(mut plan)) => {
                 short.bindings.fill_in(&mut plan);
@@ -94,13 +95,13 @@ impl Process {
         };
         let plan = plan.map_err(|errors| diagnose_all(&file, &errors))?;
         let plan_file = match plan_source {
-            Plan::Exact(file) | Plan::Uniform(file) => Some(file),
-            Plan::Absent | Plan::Unneeded => None,
+            PlanSource::Exact(file) | PlanSource::Uniform(file) => Some(file),
+            PlanSource::Absent | PlanSource::Placeholders => None,
         };
         Ok(Self {
             graph,
             plan,
-            has_stand_ins: needs_placeholders,
+            has_placeholder_agents: needs_placeholders,
             file,
             plan_file,
             short,
@@ -109,16 +110,16 @@ impl Process {
 
     /// Loads a process from JSON or YAML text that is either a short file that names its agents, or
     /// `{graph, runtime}`. In the second case, messages have no useful line numbers.
-    pub fn of_text(text: &str) -> Result<Self, Diagnostics> {
+    pub fn from_text(text: &str) -> Result<Self, Diagnostics> {
         let is_json = text.trim_start().starts_with('{');
         let file_name = if is_json { "text.json" } else { "text.yaml" };
         let mut file = Document::parse(file_name, text.into())?;
         if file.value.get("graph").is_none() {
-            return Self::load(file, Plan::Absent, None);
+            return Self::load(file, PlanSource::Absent, None);
         }
-        let graph = Document::of_value("graph", file.value["graph"].take());
-        let plan = Document::of_value("runtime", file.value["runtime"].take());
-        Self::load(graph, Plan::Exact(plan), None)
+        let graph = Document::from_value("graph", file.value["graph"].take());
+        let plan = Document::from_value("runtime", file.value["runtime"].take());
+        Self::load(graph, PlanSource::Exact(plan), None)
     }
 
     /// Checks the process without an input, and returns its warnings.
@@ -143,7 +144,7 @@ impl Process {
 /// Reads a full graph, or compiles a short file.
 fn read_graph(
     file: &Document,
-    delivery_override: Option<Mode>,
+    delivery_override: Option<DeliveryMode>,
 ) -> Result<(Graph, Option<Compiled>), Diagnostics> {
     if short::is_short(&file.value) {
         return match short::compile(&file.value, delivery_override) {
@@ -159,11 +160,11 @@ fn read_graph(
     Ok((full_graph::read(file)?, None))
 }
 
-fn read_plan(source: &Plan) -> Result<ParsedPlan, Diagnostics> {
+fn read_plan(source: &PlanSource) -> Result<ParsedPlan, Diagnostics> {
     match source {
-        Plan::Exact(file) => file.read(PLAN_SYNTAX).map(ParsedPlan::Exact),
-        Plan::Uniform(file) => file.read(PLAN_SYNTAX).map(ParsedPlan::Uniform),
-        Plan::Absent | Plan::Unneeded => Ok(ParsedPlan::None),
+        PlanSource::Exact(file) => file.read(PLAN_SYNTAX).map(ParsedPlan::Exact),
+        PlanSource::Uniform(file) => file.read(PLAN_SYNTAX).map(ParsedPlan::Uniform),
+        PlanSource::Absent | PlanSource::Placeholders => Ok(ParsedPlan::None),
     }
 }
 

@@ -8,7 +8,8 @@ use crate::test_support::graphs::*;
 /// Returns each error's code and node, the line of the file that it points at, and its message.
 fn errors(graph: &Value) -> Vec<String> {
     let file = Document::parse("g.json", format!("{graph:#}")).unwrap();
-    let found = Process::load(file, Plan::Unneeded, None).and_then(|process| process.check());
+    let found =
+        Process::load(file, PlanSource::Placeholders, None).and_then(|process| process.check());
     let shown = |error: &Diagnostic| {
         let node = error.node.as_ref().map_or("", |node| node.as_str());
         format!(

@@ -15,7 +15,7 @@ impl Run {
     /// Returns a failure message if `tree` lacks the approval that its delivery requires.
     pub(super) fn missing_approval(&self, tree: &ObjectId) -> Option<String> {
         let approval = self.admitted.plan().require_approval.as_ref()?;
-        if approval.is_given(|name, label| self.has_accepted(name, label, tree)) {
+        if approval.is_satisfied(|name, label| self.has_accepted(name, label, tree)) {
             return None;
         }
         let missing: Vec<_> = approval

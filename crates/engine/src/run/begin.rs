@@ -107,8 +107,8 @@ impl Run {
                 .unwrap_or(new_conversation),
             correction: None,
             delivery_state: self.delivery_state.clone().filter(|_| is_delivery),
-            claims: self.reproductions_of(&instance),
-            trial: None,
+            reproductions: self.reproductions_of(&instance),
+            reproduction_run: None,
         }
     }
 

@@ -9,7 +9,7 @@ use super::execution::Wait;
 
 impl Run {
     /// Returns whether the run's only live work is a delivery that is waiting for its forge.
-    pub fn is_resting(&self) -> bool {
+    pub fn is_waiting_for_forge(&self) -> bool {
         !self.live.is_empty()
             && self
                 .live

@@ -35,11 +35,11 @@ impl Run {
         match &report.outcome {
             Outcome::Answered(answer) => self.handle_answer(execution, answer),
             Outcome::Tried(result) => self.finish_reproduction(execution, result.clone()),
-            Outcome::Failed(failure) if execution.turn.trial.is_some() => {
+            Outcome::Failed(failure) if execution.turn.reproduction_run.is_some() => {
                 // A command that could not run neither confirms a new defect nor clears an old one.
                 let result = ReproductionResult {
                     has_failed: execution.config.role == Role::Recheck,
-                    account: format!("It could not be run: {}", failure.message),
+                    summary: format!("It could not be run: {}", failure.message),
                 };
                 self.finish_reproduction(execution, result);
             }
@@ -64,7 +64,7 @@ impl Run {
             self.record_snapshot(snapshot);
         }
         self.record_delivery_report(&mut execution.turn, report);
-        if let Some(reviewer_info) = &report.judge {
+        if let Some(reviewer_info) = &report.reviewer {
             execution.reviewer_info = reviewer_info.clone();
         }
         if let Some(timeout) = &mut execution.turn.timeout {
@@ -88,7 +88,7 @@ impl Run {
                 message: format!("the answer does not have the declared type, {mismatch}"),
             };
             self.correct_or_fail(execution, failure);
-        } else if execution.config.may_give_commands {
+        } else if execution.config.can_reproduce {
             self.start_reproductions(execution, answer.clone());
         } else {
             self.complete_execution(execution, answer.clone());
@@ -141,7 +141,7 @@ impl Run {
             item: attempt.visit.key.map_indices.clone(),
             tree: turn.tree.clone(),
             signals: channel("signals"),
-            judge: execution.reviewer_info.clone(),
+            reviewer: execution.reviewer_info.clone(),
         });
         let ending = Ending::Ok {
             signals: channel("signals"),

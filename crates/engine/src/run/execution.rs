@@ -74,7 +74,7 @@ impl Execution {
 
     /// Returns whether the current turn calls an agent, as opposed to running a command.
     pub fn is_agent_turn(&self) -> bool {
-        self.config.is_agent() && self.turn.trial.is_none()
+        self.config.is_agent() && self.turn.reproduction_run.is_none()
     }
 }
 

@@ -48,9 +48,7 @@ mod workspace;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use zeroshot_ledger::{
-    Conversation, Decision, DeliveryState, Fact, Turn, WorkspaceState,
-};
+use zeroshot_ledger::{Conversation, Decision, DeliveryState, Fact, Turn, WorkspaceState};
 use zeroshot_protocol::approval::Verdict;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::status::RunResult;
@@ -65,7 +63,7 @@ use self::node_instance::NodeInstance;
 pub use self::replay::Divergence;
 use self::reproduction::ReviewerReproductions;
 use self::resume::InheritedResult;
-pub use self::resume::{NotResumable, Past, ResumeState};
+pub use self::resume::{NotResumable, ReplayedRun, ResumeState};
 use self::stall::StallDetector;
 use self::trace::Trace;
 pub use self::usage::UsageMeter;
@@ -82,7 +80,7 @@ pub enum Stage {
     /// The graph's nodes are running.
     Working,
     /// The result is known, and the run's processes and files are being removed.
-    Clearing,
+    CleaningUp,
     Finished,
 }
 
@@ -202,7 +200,7 @@ impl Run {
             }
             (_, Fact::StopRequested) => self.stop(),
             (_, Fact::Aborted { reason, message }) => self.abort(*reason, message),
-            (Stage::Clearing, Fact::CleanedUp { .. }) => self.stage = Stage::Finished,
+            (Stage::CleaningUp, Fact::CleanedUp { .. }) => self.stage = Stage::Finished,
             _ => {}
         }
         self.begin_pending_attempts(now);
@@ -215,7 +213,7 @@ impl Run {
     }
 
     /// Returns whether the result is known, although it may not have been announced yet.
-    pub fn is_decided(&self) -> bool {
+    pub fn has_result(&self) -> bool {
         self.result.is_some()
     }
 
@@ -224,7 +222,7 @@ impl Run {
     }
 
     /// Returns whether any current turn calls an agent.
-    pub fn has_agents_at_work(&self) -> bool {
+    pub fn has_agent_turns(&self) -> bool {
         self.live.values().any(Execution::is_agent_turn)
     }
 
@@ -242,7 +240,7 @@ impl Run {
 
     /// Returns whether a current or later turn can still use the conversation that the execution
     /// `opened_by` started.
-    pub fn remembers(&self, opened_by: ExecutionId) -> bool {
+    pub fn needs_conversation(&self, opened_by: ExecutionId) -> bool {
         self.turns()
             .map(|turn| &turn.conversation)
             .chain(self.conversations.values())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use zeroshot_protocol::approval::{ACCEPTED, REJECTED, deciding};
+use zeroshot_protocol::approval::{ACCEPTED, REJECTED, deciding_signals};
 use zeroshot_protocol::graph::{Executable, Labels, Node, Type};
 use zeroshot_protocol::plan::{Binding, SessionScope};
 use zeroshot_protocol::text::Name;
@@ -43,7 +43,7 @@ pub(super) struct NodeConfig {
     /// The names that logs show for the node's own agent, at index 0, and for its fallbacks.
     pub agent_labels: Vec<String>,
     /// Whether the node's answer may include reproduction commands.
-    pub may_give_commands: bool,
+    pub can_reproduce: bool,
     /// For a recheck, the nodes whose commands it runs.
     pub recheck_scope: Arc<HashSet<Name>>,
     /// The signal label that means the node accepts the work.
@@ -83,7 +83,7 @@ impl NodeConfig {
                     .map(|milliseconds| Duration::from_millis(milliseconds.get())),
                 session_scope: agent.map(|agent| agent.session_scope),
                 agent_labels: agent_choices.map(|choice| choice.to_string()).collect(),
-                may_give_commands: node.may_give_commands(),
+                can_reproduce: node.can_reproduce(),
                 recheck_scope: recheck_scopes.remove(&node.name).unwrap_or_default(),
                 accepting_label: accepting_label.into(),
             };
@@ -110,7 +110,7 @@ impl NodeConfig {
     /// Returns whether all the `signals` of an answer that decide about `label` are set to it.
     /// Returns `None` if none of the node's signals declares that label.
     pub fn has_label(&self, signals: &Value, label: &str) -> Option<bool> {
-        deciding(&self.signals, label)
+        deciding_signals(&self.signals, label)
             .map(|(_, (signal, _))| signals[signal.as_str()] == label)
             .reduce(|all, next| all && next)
     }

@@ -63,7 +63,12 @@ impl Run {
     /// Gives a newly created run the state that `history` records, without entering the graph.
     pub(super) fn adopt_history(&mut self, history: &[RecordedFact]) {
         self.meter = UsageMeter::from_history(history);
-        let metered: HashSet<_> = self.meter.parts().iter().map(|entry| entry.execution).collect();
+        let metered: HashSet<_> = self
+            .meter
+            .entries()
+            .iter()
+            .map(|entry| entry.execution)
+            .collect();
         let mut executions = HashMap::new();
         for recorded in history {
             self.adopt_fact(&recorded.fact, &mut executions);
@@ -92,7 +97,7 @@ impl Run {
                 if let Some(state) = &report.delivery_state {
                     self.delivery_state = Some(state.clone());
                 }
-                if let Some(reviewer_info) = &report.judge {
+                if let Some(reviewer_info) = &report.reviewer {
                     stored.reviewer_info = reviewer_info.clone();
                 }
                 if let Outcome::Answered(answer) = &report.outcome {
@@ -154,7 +159,7 @@ impl Run {
             }
             Decision::FinishRun { result } => {
                 self.result = Some(result.clone());
-                self.stage = Stage::Clearing;
+                self.stage = Stage::CleaningUp;
             }
             _ => {}
         }
@@ -189,7 +194,7 @@ impl StoredExecution {
                     item: self.key.map_indices.clone(),
                     tree,
                     signals: signals.clone(),
-                    judge: self.reviewer_info,
+                    reviewer: self.reviewer_info,
                 });
                 let output = &self.answer["output"];
                 Ok(json!({"output": output, "signals": signals, "diagnostic": diagnostic}))

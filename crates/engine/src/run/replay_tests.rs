@@ -5,8 +5,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use zeroshot_ledger::{Outcome, Parking, RecordedFact, Report, UsageReport, history};
 use zeroshot_protocol::ending::Ending;
+use zeroshot_protocol::json::{parse_trusted, to_string};
 use zeroshot_protocol::moment::Standing;
-use zeroshot_protocol::json::{parse_own, to_string};
 
 use super::*;
 use crate::test_support::facts::{outcome, prepared, record, snapshot};
@@ -45,7 +45,7 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
         (_, _, 0) => Fact::StopRequested,
         (Stage::Queued, ..) => Fact::Claimed,
         (Stage::Preparing, ..) => prepared(run.workspace_state().is_none()),
-        (Stage::Clearing, ..) => Fact::CleanedUp { patch: None },
+        (Stage::CleaningUp, ..) => Fact::CleanedUp { patch: None },
         (_, _, 1..4) => Fact::EnvironmentLost,
         (_, None, _) => Fact::Restored,
         (_, Some(turn), 4..12) => Fact::Lost {
@@ -87,7 +87,10 @@ fn random_usage(random: &mut Rng, run: &Run, turn: &Turn) -> Fact {
     usage.tokens.input_tokens += random.u64(1..1000);
     Fact::Used {
         execution: turn.id.execution,
-        agent: serde_json::from_value(json!({"harness": "claude", "provider": "anthropic", "model": "m"})).unwrap(),
+        agent: serde_json::from_value(
+            json!({"harness": "claude", "provider": "anthropic", "model": "m"}),
+        )
+        .unwrap(),
         usage_report: UsageReport {
             usage,
             is_cost_due: false,
@@ -134,7 +137,7 @@ fn an_engine_rebuilt_from_any_prefix_decides_the_same() {
     for seed in 0..SEEDS {
         let random = &mut Rng::with_seed(seed);
         let admitted = random_graph(random);
-let stored: Arc<Admitted> = parse_own(&to_string(&admitted)).unwrap();
+        let stored: Arc<Admitted> = parse_trusted(&to_string(&admitted)).unwrap();
         let mut live = Run::new(admitted, Default::default());
         let mut ledger = Vec::<Fact>::new();
         while live.stage() != Stage::Finished {
@@ -149,7 +152,7 @@ let stored: Arc<Admitted> = parse_own(&to_string(&admitted)).unwrap();
                 observe(&mut live, index, &fact),
                 "seed {seed}, fact {index}"
             );
-            ledger.push(parse_own(&to_string(&fact)).unwrap());
+            ledger.push(parse_trusted(&to_string(&fact)).unwrap());
             assert!(ledger.len() < 1000, "seed {seed} does not end");
         }
         assert_ne!(
@@ -174,7 +177,7 @@ fn a_stored_run_replays_unless_a_decision_differs() {
         let replayed = Run::replay(admitted.clone(), Default::default(), &stored).unwrap();
         assert_eq!(replayed.status(), live.status(), "seed {seed}");
         let usage = history::agent_usage(&stored);
-        assert_eq!(usage, live.meter().parts(), "seed {seed}");
+        assert_eq!(usage, live.meter().entries(), "seed {seed}");
 
         let index = random.usize(..stored.len());
         stored[index].decisions.push(Decision::Restore);

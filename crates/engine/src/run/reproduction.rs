@@ -128,9 +128,9 @@ impl Run {
             execution: turn.id.execution,
             command: next.command.clone(),
         });
-        turn.trial = Some(ReproductionRun {
+        turn.reproduction_run = Some(ReproductionRun {
             command: next.command,
-            claimant: next.reviewer.node,
+            reviewer: next.reviewer.node,
         });
         self.start_next_turn(execution);
     }
@@ -166,7 +166,7 @@ impl Run {
             } else {
                 (Standing::NotReproduced, "Not reproduced")
             };
-            let output = result.account;
+            let output = result.summary;
             message +=
                 &format!("\n\n{heading} by the engine, in a fresh copy:\n$ {command}\n{output}");
             commands.push(Reproduction { command, standing });
@@ -212,7 +212,7 @@ impl Run {
                 }
             }
             if result.has_failed {
-                let output = result.account;
+                let output = result.summary;
                 failures += &format!("\n\nFrom `{}`:\n$ {command}\n{output}", reviewer.node);
                 failing_reviewers.push(reviewer);
             }

@@ -123,10 +123,10 @@ fn a_node_instance_resumes_its_conversation_until_it_crashes() {
         ),
     );
     assert_eq!(only_turn(&run).conversation.id.as_deref(), Some("c"));
-    assert!(run.remembers(ExecutionId(1)));
+    assert!(run.needs_conversation(ExecutionId(1)));
     apply(&mut run, ended(2, Outcome::failed(NodeError::Crash, "")));
     assert_eq!(only_turn(&run).conversation.id, None);
-    assert!(!run.remembers(ExecutionId(1)));
+    assert!(!run.needs_conversation(ExecutionId(1)));
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn a_conversation_is_charged_once_across_corrections_and_restarts() {
     apply(&mut run, ended(1, outcome("ok")));
     apply(&mut run, used(2, 5, None));
     assert!(
-        run.meter().unpriced().is_none(),
+        run.meter().first_without_cost().is_none(),
         "the agent may still report its cost"
     );
     apply(&mut run, lost(&[2]));
@@ -212,7 +212,7 @@ fn a_conversation_is_charged_once_across_corrections_and_restarts() {
         ),
         (35, 3)
     );
-    assert_eq!(meter.unpriced().unwrap().node.as_str(), "two");
+    assert_eq!(meter.first_without_cost().unwrap().node.as_str(), "two");
 }
 
 #[test]

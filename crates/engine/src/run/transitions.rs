@@ -227,9 +227,9 @@ impl Run {
     pub(super) fn announce_result(&mut self) {
         if let Some(result) = &self.result
             && !self.is_cancelling()
-            && !matches!(self.stage, Stage::Clearing | Stage::Finished)
+            && !matches!(self.stage, Stage::CleaningUp | Stage::Finished)
         {
-            self.stage = Stage::Clearing;
+            self.stage = Stage::CleaningUp;
             self.decisions.push(Decision::FinishRun {
                 result: result.clone(),
             });

@@ -19,9 +19,9 @@ pub struct UsageMeter {
     /// The total of all `Charge` decisions so far.
     charged: Amount,
     /// The index in `closed` of the entry that [`Self::uncounted`] returns.
-    first_uncounted: Option<usize>,
+    first_without_tokens: Option<usize>,
     /// The index in `closed` of the entry that [`Self::unpriced`] returns.
-    first_unpriced: Option<usize>,
+    first_without_cost: Option<usize>,
 }
 
 /// One execution's share of a conversation. A report gives the total of the whole conversation,
@@ -70,7 +70,7 @@ impl UsageMeter {
     }
 
     /// Returns all entries, in the order of their executions.
-    pub fn parts(&self) -> Vec<AgentUsage> {
+    pub fn entries(&self) -> Vec<AgentUsage> {
         let open = self.open.values().map(|entry| &entry.share);
         let mut entries: Vec<_> = self.closed.iter().chain(open).cloned().collect();
         entries.sort_by_key(|entry| entry.execution);
@@ -78,13 +78,13 @@ impl UsageMeter {
     }
 
     /// Returns the first agent that answered without reporting its tokens.
-    pub fn uncounted(&self) -> Option<&AgentUsage> {
-        self.closed.get(self.first_uncounted?)
+    pub fn first_without_tokens(&self) -> Option<&AgentUsage> {
+        self.closed.get(self.first_without_tokens?)
     }
 
     /// Returns the first agent that has worked at a cost that will never be known.
-    pub fn unpriced(&self) -> Option<&AgentUsage> {
-        if let Some(index) = self.first_unpriced {
+    pub fn first_without_cost(&self) -> Option<&AgentUsage> {
+        if let Some(index) = self.first_without_cost {
             return self.closed.get(index);
         }
         self.open
@@ -175,10 +175,10 @@ impl UsageMeter {
         let usage = share.usage;
         let index = self.closed.len();
         if share.answered && !usage.complete && usage.tokens.total() == 0 {
-            self.first_uncounted.get_or_insert(index);
+            self.first_without_tokens.get_or_insert(index);
         }
         if usage.cost_usd.is_none() && (share.answered || usage.tokens.total() > 0) {
-            self.first_unpriced.get_or_insert(index);
+            self.first_without_cost.get_or_insert(index);
         }
         self.add_to_closed_total(usage);
         self.closed.push(share);

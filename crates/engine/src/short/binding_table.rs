@@ -181,7 +181,7 @@ impl AgentSettings {
         let provider = self
             .provider
             .or(defaults.provider)
-            .or(harness.usual_provider())
+            .or(harness.default_provider())
             .ok_or(NO_PROVIDER)?;
         let lane = Lane { harness, provider };
         let model = self
@@ -218,7 +218,7 @@ impl AgentSettings {
 
     fn lane(&self) -> Option<Lane> {
         let harness = self.harness.clone()?;
-        let provider = self.provider.or(harness.usual_provider())?;
+        let provider = self.provider.or(harness.default_provider())?;
         Some(Lane { harness, provider })
     }
 }
@@ -228,7 +228,7 @@ impl Fallback {
     /// without a provider.
     fn resolve(self, own_lane: &Lane) -> Option<Choice> {
         let default_provider = match &self.agent {
-            Some(harness) => harness.usual_provider(),
+            Some(harness) => harness.default_provider(),
             None => Some(own_lane.provider),
         };
         Some(Choice {

@@ -15,7 +15,7 @@ use super::data::SUMMARY_FIELDS;
 use super::fragment::{Fragment, OnRejection, UnroutedNode};
 use super::items::{Deliver, Item};
 use super::scope::Scope;
-use super::syntax::Mode;
+use super::syntax::DeliveryMode;
 use crate::check::contracts;
 
 impl Compiler {
@@ -28,10 +28,12 @@ impl Compiler {
         on_rejection: OnRejection,
     ) -> Executable {
         let (worker, delivery) = match deliver.mode {
-            Mode::Merge => ("builtin.git-delivery.merge@3", Delivery::Merge(3)),
-            Mode::PullRequest => ("builtin.git-delivery.pr@2", Delivery::PullRequest(2)),
-            Mode::Push | Mode::None => ("builtin.git-delivery.push@1", Delivery::Push),
-            Mode::Comment => ("builtin.comment-delivery.post@1", Delivery::Comment),
+            DeliveryMode::Merge => ("builtin.git-delivery.merge@3", Delivery::Merge(3)),
+            DeliveryMode::PullRequest => ("builtin.git-delivery.pr@2", Delivery::PullRequest(2)),
+            DeliveryMode::Push | DeliveryMode::None => {
+                ("builtin.git-delivery.push@1", Delivery::Push)
+            }
+            DeliveryMode::Comment => ("builtin.comment-delivery.post@1", Delivery::Comment),
         };
         let mut labels = contracts::delivery_labels(delivery).to_vec();
         if item.is_check() {

@@ -12,7 +12,7 @@ use zeroshot_protocol::text::Name;
 
 use super::build;
 use super::scope::{Scope, feedback_field};
-use super::syntax::{self, Mode};
+use super::syntax::{self, DeliveryMode};
 use crate::document::Pointer;
 
 /// The signal in which an agent with `answers` gives the one that it picked.
@@ -88,7 +88,7 @@ pub struct Work {
 
 pub struct Deliver {
     /// The mode after any override from the command line.
-    pub mode: Mode,
+    pub mode: DeliveryMode,
     /// The item's keys as they are written.
     pub keys: syntax::Deliver,
     pub timeout_ms: Option<Count>,
@@ -151,7 +151,10 @@ impl Item {
     pub fn is_check(&self) -> bool {
         match &self.kind {
             ItemKind::Work(work) => !matches!(work.kind, WorkKind::Step | WorkKind::Ask),
-            ItemKind::Deliver(deliver) => matches!(deliver.mode, Mode::PullRequest | Mode::Merge),
+            ItemKind::Deliver(deliver) => matches!(
+                deliver.mode,
+                DeliveryMode::PullRequest | DeliveryMode::Merge
+            ),
             _ => false,
         }
     }

@@ -45,7 +45,7 @@ pub use self::binding_table::BindingTable;
 pub use self::build::NO_ITEMS;
 use self::compiler::Compiler;
 use self::parse::ShortFile;
-pub use self::syntax::Mode;
+pub use self::syntax::DeliveryMode;
 use crate::document::{DocumentError, Pointer};
 
 /// The error code for a key or value that is not valid.
@@ -85,7 +85,7 @@ pub fn is_short(value: &Value) -> bool {
 /// Compiles a short file. `delivery_override` replaces the mode of the file's `deliver` step.
 pub fn compile(
     value: &Value,
-    delivery_override: Option<Mode>,
+    delivery_override: Option<DeliveryMode>,
 ) -> Result<(Graph, Compiled), Vec<DocumentError>> {
     let ShortFile {
         settings,
@@ -100,7 +100,7 @@ pub fn compile(
         compiler.set_result_fields(result);
     }
     let mut root = compiler.compile_root(&items);
-    if delivery_override.is_some_and(|mode| mode != Mode::None) && !compiler.has_delivery {
+    if delivery_override.is_some_and(|mode| mode != DeliveryMode::None) && !compiler.has_delivery {
         let message = "the file has no `deliver` step, so it delivers nothing; leave the flag out";
         compiler.error(&Pointer::root().join("steps"), "delivery-count", message);
     }

@@ -6,7 +6,7 @@
 use zeroshot_protocol::approval::Approval;
 
 use super::items::{Case, Item, ItemKind, WorkKind};
-use super::syntax::Mode;
+use super::syntax::DeliveryMode;
 use super::{MISPLACED, build};
 use crate::document::DocumentError;
 
@@ -98,7 +98,7 @@ impl OrderCheck {
                 self.errors
                     .push(DocumentError::new(&item.name_pointer, MISPLACED, message));
             }
-            (ItemKind::Deliver(deliver), None) if deliver.mode != Mode::Comment => {
+            (ItemKind::Deliver(deliver), None) if deliver.mode != DeliveryMode::Comment => {
                 self.check_delivery(&history);
             }
             (ItemKind::Work(work), _) if work.is_writer() => {

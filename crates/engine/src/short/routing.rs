@@ -9,7 +9,7 @@ use super::compiler::Compiler;
 use super::fragment::{Fragment, OnRejection, UnroutedNode};
 use super::items::{Item, ItemKind};
 use super::scope::Scope;
-use super::syntax::Mode;
+use super::syntax::DeliveryMode;
 use crate::document::Pointer;
 
 impl Compiler {
@@ -67,7 +67,8 @@ impl Compiler {
                 }
                 ItemKind::Deliver(deliver)
                     if is_last_of_run
-                        && (self.result_fields.is_empty() || deliver.mode == Mode::Comment) =>
+                        && (self.result_fields.is_empty()
+                            || deliver.mode == DeliveryMode::Comment) =>
                 {
                     let node =
                         self.compile_final_delivery(item, deliver, scope, OnRejection::FailRun);
@@ -207,7 +208,7 @@ impl Compiler {
         on_rejection: OnRejection,
     ) -> Vec<Fragment> {
         let reason_prefix = match &item.kind {
-            ItemKind::Deliver(deliver) if deliver.mode == Mode::Comment => "comment",
+            ItemKind::Deliver(deliver) if deliver.mode == DeliveryMode::Comment => "comment",
             ItemKind::Deliver(_) => "delivery",
             _ => item.name.as_str(),
         };

@@ -242,7 +242,7 @@ pub struct Branch {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Deliver {
-    pub deliver: Mode,
+    pub deliver: DeliveryMode,
     /// The CI checks to wait for, in addition to those that the forge requires. `[]` means that
     /// none has to report.
     pub checks: Option<Vec<Label>>,
@@ -256,7 +256,8 @@ pub struct Deliver {
 /// How the work is delivered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Mode {
+#[schemars(rename = "Mode")]
+pub enum DeliveryMode {
     None,
     Push,
     PullRequest,

@@ -271,7 +271,7 @@ impl<'a> Simulator<'a> {
         let record = &self.executions[index_of(turn.id.execution)];
         let node = &self.nodes[&record.node];
         let scripted = record.scripted;
-        if turn.trial.is_some() {
+        if turn.reproduction_run.is_some() {
             // A reviewer's command fails in the review. It passes in a recheck that does not
             // reject.
             let is_rejected = scripted
@@ -280,7 +280,7 @@ impl<'a> Simulator<'a> {
                 .is_some_and(|label| label == REJECTED);
             return Some(Outcome::Tried(ReproductionResult {
                 has_failed: !node.worker.is_recheck() || is_rejected,
-                account: "As scripted.".into(),
+                summary: "As scripted.".into(),
             }));
         }
         let has_ended = |(other, count)| self.ended_counts.get(other).unwrap_or(&0) >= count;

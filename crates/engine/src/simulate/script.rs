@@ -86,7 +86,7 @@ impl ScriptedOutcome {
         }
         let signals = node.signals.iter().flatten();
         let mut known_keys = vec!["output", "message", "error", "hang", "after", "tree"];
-        if node.may_give_commands() {
+        if node.can_reproduce() {
             known_keys.push(Executable::REPRODUCE);
         }
         known_keys.extend(signals.clone().map(|(signal, _)| signal.as_str()));
@@ -132,7 +132,7 @@ impl ScriptedOutcome {
             *field = message;
         }
         if let Some(commands) = signals.remove(Executable::REPRODUCE)
-            && node.may_give_commands()
+            && node.can_reproduce()
         {
             diagnostic[Executable::REPRODUCE] = commands;
         }

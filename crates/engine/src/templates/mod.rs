@@ -4,7 +4,7 @@
 //! that input files and exact plans that were written for it still work.
 
 use crate::document::Document;
-use crate::short::Mode;
+use crate::short::DeliveryMode;
 
 /// A built-in process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,10 +12,15 @@ pub struct Template {
     pub name: &'static str,
     /// The short file, as YAML.
     pub text: &'static str,
-    delivery_modes: &'static [Mode],
+    delivery_modes: &'static [DeliveryMode],
 }
 
-const GIT_DELIVERY_MODES: &[Mode] = &[Mode::None, Mode::Push, Mode::PullRequest, Mode::Merge];
+const GIT_DELIVERY_MODES: &[DeliveryMode] = &[
+    DeliveryMode::None,
+    DeliveryMode::Push,
+    DeliveryMode::PullRequest,
+    DeliveryMode::Merge,
+];
 
 macro_rules! template {
     ($name:literal, $delivery_modes:expr) => {
@@ -29,13 +34,13 @@ macro_rules! template {
 
 impl Template {
     pub const ALL: [Self; 6] = [
-        template!("single-worker", &[Mode::None]),
+        template!("single-worker", &[DeliveryMode::None]),
         template!("software-change", GIT_DELIVERY_MODES),
         // A pull request would end the research with the first iteration that passes CI.
-        template!("auto-research", &[Mode::None, Mode::Push]),
+        template!("auto-research", &[DeliveryMode::None, DeliveryMode::Push]),
         template!("conductor", GIT_DELIVERY_MODES),
-        template!("issue-review", &[Mode::None, Mode::Comment]),
-        template!("pr-review", &[Mode::None, Mode::Comment]),
+        template!("issue-review", &[DeliveryMode::None, DeliveryMode::Comment]),
+        template!("pr-review", &[DeliveryMode::None, DeliveryMode::Comment]),
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -48,7 +53,7 @@ impl Template {
     }
 
     /// Returns whether the template may be run with this delivery mode.
-    pub fn can_deliver(self, mode: Mode) -> bool {
+    pub fn can_deliver(self, mode: DeliveryMode) -> bool {
         self.delivery_modes.contains(&mode)
     }
 }

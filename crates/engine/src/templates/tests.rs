@@ -3,19 +3,19 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::process::{Plan, Process};
+use crate::process::{PlanSource, Process};
 use crate::simulate::simulate;
 
-fn load(name: &str, delivery: Mode) -> Process {
+fn load(name: &str, delivery: DeliveryMode) -> Process {
     Process::load(
         Template::named(name).unwrap().document(),
-        Plan::Unneeded,
+        PlanSource::Placeholders,
         Some(delivery),
     )
     .unwrap()
 }
 
-fn simulate_template(name: &str, delivery: Mode, input: Value, script: Value) -> Value {
+fn simulate_template(name: &str, delivery: DeliveryMode, input: Value, script: Value) -> Value {
     let input = Document::parse("input.json", input.to_string()).unwrap();
     let (admitted, _) = load(name, delivery).admit(&input).unwrap();
     json!(simulate(admitted, &serde_json::from_value(script).unwrap()).unwrap())
@@ -70,7 +70,7 @@ fn single_worker_fails_with_its_worker() {
     let result = |outcome| {
         simulate_template(
             "single-worker",
-            Mode::None,
+            DeliveryMode::None,
             json!({"task": "t"}),
             json!({"worker": [outcome]}),
         )["result"]
@@ -80,7 +80,7 @@ fn single_worker_fails_with_its_worker() {
     assert_eq!(result(crash())["reason"], "worker_failed");
 }
 
-fn software_change(delivery: Mode, changes: Value) -> Value {
+fn software_change(delivery: DeliveryMode, changes: Value) -> Value {
     simulate_template(
         "software-change",
         delivery,
@@ -93,7 +93,7 @@ fn software_change(delivery: Mode, changes: Value) -> Value {
 fn approved_work_is_pushed_and_the_receipt_is_the_result() {
     let summary = json!({"title": "T", "description": "D"});
     let simulation = software_change(
-        Mode::Push,
+        DeliveryMode::Push,
         json!({
             "acceptance": [{"verdict": "accepted", "message": "Good.", "output": summary}],
             "code": [reject(), accept()],
@@ -117,7 +117,11 @@ fn approved_work_is_pushed_and_the_receipt_is_the_result() {
 
 #[test]
 fn nothing_is_delivered_without_both_approvals() {
-    for mode in [Mode::Push, Mode::PullRequest, Mode::Merge] {
+    for mode in [
+        DeliveryMode::Push,
+        DeliveryMode::PullRequest,
+        DeliveryMode::Merge,
+    ] {
         for (changes, reason, rounds) in [
             (json!({"code": [reject()]}), "change_attempts_exhausted", 10),
             (
@@ -146,12 +150,12 @@ fn nothing_is_delivered_without_both_approvals() {
 
 #[test]
 fn a_failed_delivery_fails_the_run_and_red_ci_is_repaired_and_reviewed_again() {
-    let simulation = software_change(Mode::Push, json!({"deliver": [crash()]}));
+    let simulation = software_change(DeliveryMode::Push, json!({"deliver": [crash()]}));
     assert_eq!(simulation["result"]["reason"], "delivery_failed");
 
     let red = json!({"delivery": "ci_failed", "message": "lint"});
     let simulation = software_change(
-        Mode::Merge,
+        DeliveryMode::Merge,
         json!({"deliver": [red, {"delivery": "merged"}]}),
     );
     assert_eq!(simulation["result"]["output"]["outcome"], "merged");
@@ -160,7 +164,7 @@ fn a_failed_delivery_fails_the_run_and_red_ci_is_repaired_and_reviewed_again() {
         "lint"
     );
     assert_eq!(execution_count(&simulation, "code"), 2);
-    let simulation = software_change(Mode::Merge, json!({"deliver": [red]}));
+    let simulation = software_change(DeliveryMode::Merge, json!({"deliver": [red]}));
     assert_eq!(simulation["result"]["reason"], "change_attempts_exhausted");
 }
 
@@ -169,7 +173,7 @@ fn research(options: Value, mut changes: Value) -> Value {
     let script = script("explorer synthesizer challenger researcher", "", changes);
     simulate_template(
         "auto-research",
-        Mode::Push,
+        DeliveryMode::Push,
         json!({"task": "t", "options": options}),
         script,
     )
@@ -261,7 +265,12 @@ fn the_conductor_routes_by_size_and_delivers_only_what_all_accept() {
                 json!({"conductor": [{"answer": size}], "deliver": [{"delivery": "pushed"}]}),
             );
             script[node] = json!([outcome]);
-            simulate_template("conductor", Mode::Push, json!({"task": "t"}), script)
+            simulate_template(
+                "conductor",
+                DeliveryMode::Push,
+                json!({"task": "t"}),
+                script,
+            )
         };
         let simulation = with("conductor", json!({"answer": size}));
         assert_eq!(simulation["result"]["status"], "succeeded");
@@ -293,10 +302,10 @@ fn the_conductor_routes_by_size_and_delivers_only_what_all_accept() {
 #[test]
 fn the_conductor_goes_round_again_only_for_the_forge() {
     for (mode, answers, rounds) in [
-        (Mode::None, json!([]), 1),
-        (Mode::Push, json!([{"delivery": "pushed"}]), 1),
+        (DeliveryMode::None, json!([]), 1),
+        (DeliveryMode::Push, json!([{"delivery": "pushed"}]), 1),
         (
-            Mode::Merge,
+            DeliveryMode::Merge,
             json!([{"delivery": "ci_failed"}, {"delivery": "merged"}]),
             2,
         ),
@@ -306,7 +315,7 @@ fn the_conductor_goes_round_again_only_for_the_forge() {
             "trivial.check",
             json!({"conductor": [{"answer": "trivial"}]}),
         );
-        if mode != Mode::None {
+        if mode != DeliveryMode::None {
             script["deliver"] = answers;
         }
         let simulation = simulate_template("conductor", mode, json!({"task": "t"}), script);
@@ -327,7 +336,7 @@ fn trees(names: &str) -> Value {
 
 #[test]
 fn every_template_that_delivers_requires_its_reviewers_approval() {
-    let approval = |name| json!(load(name, Mode::Push).plan.require_approval);
+    let approval = |name| json!(load(name, DeliveryMode::Push).plan.require_approval);
     assert_eq!(
         approval("software-change"),
         json!({"verifiers": ["acceptance", "code"]})
@@ -348,7 +357,7 @@ fn a_failure_that_stays_is_sent_back_once_and_then_reviewed() {
     let commands = ["make test", " ", "make test"];
     let rejection = json!({"verdict": "rejected", "message": "Wrong.", "reproduce": commands});
     let simulation = software_change(
-        Mode::None,
+        DeliveryMode::None,
         json!({"code": [rejection, accept()], "recheck": [{"verdict": "rejected"}]}),
     );
     assert_eq!(simulation["result"]["status"], "succeeded");
@@ -375,7 +384,7 @@ fn a_fixed_failure_that_comes_back_is_caught_and_a_withdrawn_one_is_not_run() {
     let rejection = json!({"verdict": "rejected", "reproduce": ["make test"]});
     let rounds = |rechecks: Value| {
         let simulation = software_change(
-            Mode::None,
+            DeliveryMode::None,
             json!({"code": [rejection, reject(), accept()], "recheck": rechecks}),
         );
         (
@@ -425,7 +434,7 @@ fn a_stalled_repair_loop_ends_early() {
         ),
     ] {
         let script = json!({"worker": trees(worker), "acceptance": acceptance, "code": code});
-        let simulation = software_change(Mode::None, script);
+        let simulation = software_change(DeliveryMode::None, script);
         assert_eq!(
             (
                 &simulation["result"]["reason"],
@@ -437,15 +446,17 @@ fn a_stalled_repair_loop_ends_early() {
         let quote = format!("{cause}, and the objection of `code` stands: It is wrong.");
         assert_eq!(simulation["result"]["context"]["primary"]["message"], quote);
     }
-    let accepted_later =
-        software_change(Mode::None, json!({"worker": trees("a"), "code": [no, yes]}));
+    let accepted_later = software_change(
+        DeliveryMode::None,
+        json!({"worker": trees("a"), "code": [no, yes]}),
+    );
     assert_eq!(accepted_later["result"]["status"], "succeeded");
 }
 
 #[test]
 fn a_failed_run_reports_the_rejections_that_remain() {
     let simulation = software_change(
-        Mode::None,
+        DeliveryMode::None,
         json!({
             "worker": [{}, {}, crash()],
             "acceptance": [reject(), accept()],
@@ -472,7 +483,7 @@ fn a_failed_run_reports_the_rejections_that_remain() {
 fn both_ends_of_a_long_rejection_are_quoted() {
     let message = format!("Rejected. {} FAILED test_real", "é ok\n".repeat(900));
     let simulation = software_change(
-        Mode::None,
+        DeliveryMode::None,
         json!({"worker": trees("a"), "code": [{"verdict": "rejected", "message": message}]}),
     );
     let context = &simulation["result"]["context"];

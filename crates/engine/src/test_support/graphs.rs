@@ -6,7 +6,7 @@ use zeroshot_protocol::graph::{Delivery, Graph, Type};
 use zeroshot_protocol::json::parse;
 use zeroshot_protocol::plan::{RuntimePlan, UniformPlan};
 
-use crate::check::{Admitted, Faults, ValidationError, admit, contracts};
+use crate::check::{Admitted, ValidationError, ValidationErrors, admit, contracts};
 
 /// The labels of all errors.
 pub const ERRORS: &str = "crash malformed refusal timeout";
@@ -289,7 +289,7 @@ impl Submission {
         self.edit(|run| run.plan["requireApproval"] = approval)
     }
 
-    pub fn admit(&self) -> Result<Admitted, Faults> {
+    pub fn admit(&self) -> Result<Admitted, ValidationErrors> {
         let graph: Graph = deserialize(&self.graph);
         let plan: RuntimePlan = deserialize(&self.plan);
         admit(graph, plan, self.input.clone())

@@ -41,7 +41,7 @@ pub fn run_randomly(
     let graph = admitted.graph();
     let plan = admitted.plan();
     let nodes: HashMap<_, _> = graph.executables().map(|node| (&node.name, node)).collect();
-    let mut calls_left = draw::most_agent_calls(graph, plan, admitted.input());
+    let mut calls_left = draw::max_agent_calls(graph, plan, admitted.input());
     let errors_in_16 = random.u8(..4);
     let mut items = HashMap::new();
     let mut endings = Vec::new();

@@ -112,7 +112,7 @@ async fn failure_report(
     let mut log_count = 0;
     for check in failed.iter().take(MAX_FAILURES) {
         let name = single_line(&check.name, MAX_SUMMARY_BYTES);
-        let summary = events.redact_and_cut(check.summary.trim(), MAX_SUMMARY_BYTES);
+        let summary = events.redact_and_truncate(check.summary.trim(), MAX_SUMMARY_BYTES);
         report += &format!("\n## {name}\n\n{summary}\n");
         if log_count < MAX_LOGS
             && let Some(log) = snapshot.forge.log(check, head).await?

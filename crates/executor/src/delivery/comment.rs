@@ -5,8 +5,8 @@ use sha2::{Digest, Sha256};
 use zeroshot_error::{Context, Error, Result, ensure};
 use zeroshot_forge::Comment;
 use zeroshot_ledger::Report;
-use zeroshot_protocol::discussion::Discussion;
-use zeroshot_protocol::text::cut;
+use zeroshot_protocol::issue_url::IssueUrl;
+use zeroshot_protocol::text::truncate;
 
 use super::attempt::{DeliveryAttempt, PollOutcome};
 use super::sanitize::sanitize;
@@ -22,23 +22,23 @@ pub async fn post(attempt: &DeliveryAttempt<'_>) -> Result<PollOutcome> {
     let run = attempt.run;
     let forge = attempt.forge().await?;
     let input = &attempt.turn.input;
-    let discussion = discussion_at(&input["url"])?;
-    check_same_repository(forge, &discussion)?;
+    let issue_url = discussion_at(&input["url"])?;
+    check_same_repository(forge, &issue_url)?;
     let text = input["body"].as_str().unwrap_or_default().trim();
     ensure!(!text.is_empty(), "the comment is empty");
     let source = attempt.source;
     let revision = source.change.as_ref().unwrap_or(&source.revision);
-    let mut comment = find_posted(run, &discussion).await?;
+    let mut comment = find_posted(run, &issue_url).await?;
     if comment.is_none() {
         let body = format!(
             "{}\n*An agent wrote this, of {revision}.*\n\n{}",
             marker_of(run),
-            cut(sanitize(text), MAX_BODY_BYTES)
+            truncate(sanitize(text), MAX_BODY_BYTES)
         );
-        let intent = format!("Posting a comment on #{}.", discussion.number);
-        let posted = attempt.write(intent, forge.comment(&discussion, &body));
+        let intent = format!("Posting a comment on #{}.", issue_url.number);
+        let posted = attempt.write(intent, forge.comment(&issue_url, &body));
         posted.await.context("cannot post the comment")?;
-        comment = find_posted(run, &discussion).await?;
+        comment = find_posted(run, &issue_url).await?;
     }
     let comment = comment.context(
         "the forge took the comment, and does not list it; look there before you resume",
@@ -49,8 +49,8 @@ pub async fn post(attempt: &DeliveryAttempt<'_>) -> Result<PollOutcome> {
         "outcome": "posted",
         "repository": source.repository,
         "destinationUrl": input["url"],
-        "discussionKind": if discussion.is_pull { "pull_request" } else { "issue" },
-        "discussionId": discussion.number.to_string(),
+        "discussionKind": if issue_url.is_pull_request { "pull_request" } else { "issue" },
+        "discussionId": issue_url.number.to_string(),
         "commentId": comment.id,
         "url": comment.url,
         "bodyHash": hex::encode(Sha256::digest(&comment.body)),
@@ -61,15 +61,15 @@ pub async fn post(attempt: &DeliveryAttempt<'_>) -> Result<PollOutcome> {
 }
 
 /// Parses the `url` input of a comment node.
-pub fn discussion_at(url: &Value) -> Result<Discussion> {
+pub fn discussion_at(url: &Value) -> Result<IssueUrl> {
     let url = url.as_str().unwrap_or_default();
     url.parse().map_err(Error::permanent)
 }
 
 /// Returns the comment that this run, or one that it resumes, has posted.
-pub async fn find_posted(run: &RunContext, discussion: &Discussion) -> Result<Option<Comment>> {
+pub async fn find_posted(run: &RunContext, issue_url: &IssueUrl) -> Result<Option<Comment>> {
     let marker = marker_of(run);
-    let comments = run.source()?.forge().await?.comments(discussion).await?;
+    let comments = run.source()?.forge().await?.comments(issue_url).await?;
     Ok(comments
         .into_iter()
         .find(|one| one.body.starts_with(&marker)))

@@ -43,7 +43,10 @@ pub async fn take_new_comments(
             let author = comment.author.name;
             let location = comment.location.map(|at| format!(", on {at}"));
             let location = location.unwrap_or_default();
-            let body = attempt.run.events.redact_and_cut(body, MAX_COMMENT_BYTES);
+            let body = attempt
+                .run
+                .events
+                .redact_and_truncate(body, MAX_COMMENT_BYTES);
             text += &format!("\n## {author}{location}\n\n{body}\n");
             handled.insert(comment.id);
         }

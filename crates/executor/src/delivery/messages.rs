@@ -4,7 +4,7 @@ use zeroshot_forge::TitleAndBody;
 use zeroshot_protocol::approval::Verdict;
 use zeroshot_protocol::json;
 use zeroshot_protocol::receipt::Envelope;
-use zeroshot_protocol::text::{cut, single_line};
+use zeroshot_protocol::text::{single_line, truncate};
 
 use super::attempt::DeliveryAttempt;
 use super::sanitize::sanitize;
@@ -63,7 +63,7 @@ fn summary(attempt: &DeliveryAttempt) -> TitleAndBody {
     let title = input("title").unwrap_or(attempt.run.spec.title.as_str());
     let title = single_line(title, MAX_TITLE_BYTES);
     let body = input("description").unwrap_or_default();
-    let body = cut(body.into(), MAX_DESCRIPTION_BYTES);
+    let body = truncate(body.into(), MAX_DESCRIPTION_BYTES);
     // They are sanitised together, since `fixes` may end the title and `#1` begin the body.
     let both = sanitize(&format!("{title}\n{body}"));
     let (title, body) = both.split_once('\n').unwrap_or((&both, ""));
@@ -100,7 +100,7 @@ fn verdict_table(attempt: &DeliveryAttempt) -> String {
 fn verdict_row(verdict: &Verdict) -> String {
     let signals = verdict.signals.as_object().into_iter().flatten();
     let labels = Vec::from_iter(signals.filter_map(|(_, label)| label.as_str()));
-    let reviewer = match &verdict.judge.agent {
+    let reviewer = match &verdict.reviewer.agent {
         Some(agent) => format!("{} {}", agent.harness, agent.model),
         None => "a program".into(),
     };

@@ -71,11 +71,11 @@ async fn check_comment(run: &RunContext, node: &Executable) -> Result<()> {
                 .is_some_and(|name| name.as_str() == "url")
         })
         .and_then(|binding| binding.value.path.find(&run.spec.input));
-    let discussion = discussion_at(url.unwrap_or(&Value::Null))?;
+    let issue_url = discussion_at(url.unwrap_or(&Value::Null))?;
     let forge = run.source()?.forge().await?;
-    check_same_repository(forge, &discussion)?;
-    forge.comments(&discussion).await?;
-    Ok(forge.check_comment_permission(&discussion).await?)
+    check_same_repository(forge, &issue_url)?;
+    forge.comments(&issue_url).await?;
+    Ok(forge.check_comment_permission(&issue_url).await?)
 }
 
 async fn check_git_delivery(run: &RunContext, delivery: Delivery) -> Result<()> {

@@ -87,7 +87,7 @@ impl JobRunner {
         for (name, value) in &spec.environment.variables {
             variables.insert(name.as_str().into(), value.as_str().into());
         }
-        for (key, name) in connections.fields() {
+        for (key, name) in connections.variables() {
             let connection = spec.secrets.connections.get(key);
             if let Some(secret) = connection.and_then(|values| values.get(name)) {
                 variables.insert(name.as_str().into(), secret.expose().into());

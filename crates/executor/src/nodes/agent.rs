@@ -54,7 +54,10 @@ pub async fn execute(
         provider: choice.provider,
         model: choice.model.clone(),
         connection: choice.account(),
-        endpoint: base_url.map(|url| run.events.redact_and_cut(&public_part(url), MAX_URL_BYTES)),
+        endpoint: base_url.map(|url| {
+            run.events
+                .redact_and_truncate(&public_part(url), MAX_URL_BYTES)
+        }),
     };
     let answer_type = node.answer_type();
     let command = adapter.launch(Request {
@@ -102,13 +105,13 @@ pub async fn execute(
         run.events.emit_fact(used).await;
     }
     nodes.log_discarded_edits(active, &placement).await;
-    let judge = node.is_verifier().then(|| ReviewerInfo {
+    let reviewer = node.is_verifier().then(|| ReviewerInfo {
         workspace: workspace_mode(run, &node.name),
         agent: Some(answering),
     });
     Ok(Report {
         milliseconds: duration.as_millis().try_into().unwrap_or(u64::MAX),
-        judge,
+        reviewer,
         conversation: transcript.conversation,
         ..outcome.into()
     })

@@ -48,7 +48,7 @@ pub async fn execute(
     };
     // A reproduction runs a reviewer's command, and not the node itself.
     let node = run.spec.nodes.get(&active.turn.node);
-    let node = node.filter(|_| active.turn.trial.is_none());
+    let node = node.filter(|_| active.turn.reproduction_run.is_none());
     let mut retry_policy = RetryPolicy::new(run, &cancel);
     let mut report = loop {
         match dispatch(nodes, snapshots, &mut active, &metadata).await {
@@ -78,7 +78,7 @@ pub async fn execute(
         report.outcome = answer_too_large();
     }
     if let Some(verifier) = node.filter(|node| node.is_verifier()) {
-        let reviewer = report.judge.get_or_insert_with(ReviewerInfo::default);
+        let reviewer = report.reviewer.get_or_insert_with(ReviewerInfo::default);
         reviewer.workspace = workspace_mode(run, &verifier.name);
     }
     match node {
@@ -102,7 +102,7 @@ async fn dispatch(
     metadata: &PullRequestMetadata,
 ) -> Result<Report, TurnError> {
     let run = &*nodes.run;
-    if let Some(reproduction) = active.turn.trial.clone() {
+    if let Some(reproduction) = active.turn.reproduction_run.clone() {
         let outcome = reproduction::execute(nodes, active, &reproduction).await?;
         return Ok(outcome.into());
     }

@@ -51,8 +51,8 @@ impl NodeJobs {
     pub fn placement_of(&self, turn: &Turn, image: Option<String>) -> JobPlacement {
         let run = &self.run;
         let name = turn.id.to_string();
-        if let Some(reproduction) = &turn.trial {
-            let mode = workspace_mode(run, &reproduction.claimant);
+        if let Some(reproduction) = &turn.reproduction_run {
+            let mode = workspace_mode(run, &reproduction.reviewer);
             let workspace = self.reviews.describe(name.clone(), &turn.tree, mode);
             return self.placement_in(workspace, name, image);
         }

@@ -30,7 +30,7 @@ pub async fn execute(
         .run_job_and_discard(active, &placement, command, &mut output)
         .await?;
     let excerpt = output.excerpt(&nodes.run.events);
-    let is_first_run = reproduction.claimant == active.turn.node;
+    let is_first_run = reproduction.reviewer == active.turn.node;
     let ending = match termination {
         Termination::Cancelled | Termination::DiskWasFull => return Ok(Outcome::Cancelled),
         // A missing program proves nothing about the work.
@@ -47,6 +47,6 @@ pub async fn execute(
     };
     Ok(Outcome::Tried(ReproductionResult {
         has_failed: termination != Termination::Exited(Exit::SUCCESS),
-        account: ending + &excerpt,
+        summary: ending + &excerpt,
     }))
 }

@@ -34,7 +34,7 @@ pub async fn for_script(run: &RunContext, turn: &Turn) -> Result<ReviewContext> 
         tree: turn.tree.clone(),
         workspace: workspace_mode(run, &turn.node),
         changes: run.repository.changes(&turn.tree).await?,
-        claims: turn.claims.clone(),
+        reproductions: turn.reproductions.clone(),
         ignored: Vec::new(),
         guidance: Vec::new(),
     })

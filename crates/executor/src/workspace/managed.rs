@@ -148,7 +148,7 @@ fn explain(
     let (reason, cause) = match error {
         FetchError::Unreachable(cause) => {
             let advice = match address {
-                Address::Folder(_) => "it must be a repository that the target's user owns",
+                Address::Directory(_) => "it must be a repository that the target's user owns",
                 _ => {
                     "check the address, the credentials (`--source-connection`, or a stored \
                      connection that the key may use) and the target's `--git-ca`"

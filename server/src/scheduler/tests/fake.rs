@@ -284,7 +284,7 @@ impl TestServer {
             definition: Definition {
                 admitted: Arc::new(admit(json!({"steps": Vec::from_iter(steps)}))),
                 environment: Default::default(),
-                inheritance: Default::default(),
+                resume_state: Default::default(),
                 profile: None,
                 taken: Default::default(),
                 branch_of: id.clone(),
@@ -361,7 +361,7 @@ impl TestServer {
 }
 
 fn admit(short_file: Value) -> Admitted {
-    let process = Process::of_text(&short_file.to_string()).unwrap();
-    let input = Document::of_value("input", json!({"task": "test"}));
+    let process = Process::from_text(&short_file.to_string()).unwrap();
+    let input = Document::from_value("input", json!({"task": "test"}));
     process.admit(&input).unwrap().0
 }

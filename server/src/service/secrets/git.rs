@@ -83,7 +83,7 @@ impl Supply<'_> {
         named: Option<&ConnectionKey>,
     ) -> Result<Found<'_>, Error> {
         let fields = match address {
-            Address::Folder(_) => return Ok((None, None)),
+            Address::Directory(_) => return Ok((None, None)),
             Address::Https(_) => GitCredentials::HTTPS_FIELDS,
             Address::Ssh(_) => GitCredentials::SSH_FIELDS,
         };
@@ -153,7 +153,9 @@ impl Supply<'_> {
                 _,
             )
             | (Address::Ssh(_), Some(GitCredentials::Ssh { .. }), _) => self.offer.git.clone(),
-            (_, _, Some(key)) => GitCredentials::among(self.offer.connections.get(key)?, address),
+            (_, _, Some(key)) => {
+                GitCredentials::from_values(self.offer.connections.get(key)?, address)
+            }
             // A GitHub token goes to GitHub and nowhere else.
             _ => self
                 .offer
@@ -197,7 +199,7 @@ impl Supply<'_> {
         let token = values
             .get(GITHUB_TOKEN)
             .filter(|_| matches!(address, Address::Https(_)));
-        let credentials = GitCredentials::among(&values, address)
+        let credentials = GitCredentials::from_values(&values, address)
             .or(token.cloned().map(GitCredentials::for_github));
         let Some((credentials, bound)) = credentials.zip(binding(&values)?) else {
             let message = format!(

@@ -23,7 +23,7 @@ use zeroshot_protocol::teams::Owner;
 use super::{Service, forbidden, invalid};
 use crate::auth::Caller;
 use crate::seal::SecretCipher;
-use zeroshot_store::{Definition, ProfileUse, StoredConnection, Taken};
+use zeroshot_store::{Definition, ProfileUse, StoredConnection, StoredConnectionUse};
 
 /// One connection's fields.
 pub type Values = BTreeMap<Variable, Secret>;
@@ -172,9 +172,12 @@ impl Supply<'_> {
         plan: &RuntimePlan,
         environment: &Environment,
         source: Option<&Source>,
-    ) -> Result<(Secrets, Taken), Error> {
-        let (mut connections, mut taken, mut missing) =
-            (ConnectionValues::new(), Taken::default(), Vec::new());
+    ) -> Result<(Secrets, StoredConnectionUse), Error> {
+        let (mut connections, mut taken, mut missing) = (
+            ConnectionValues::new(),
+            StoredConnectionUse::default(),
+            Vec::new(),
+        );
         taken.prefers_sent = self.offer.prefers_sent || self.earlier_preferred_sent;
         for (key, names) in requirements(plan, Some(environment), None) {
             if names.contains("ZEROSHOT_API_KEY") {
@@ -239,7 +242,7 @@ impl Supply<'_> {
     fn check_loan(
         &self,
         connections: &ConnectionValues,
-        taken: &Taken,
+        taken: &StoredConnectionUse,
         has_source: bool,
     ) -> Result<(), Error> {
         if let Some(own) = connections
@@ -350,7 +353,7 @@ pub fn is_model_key(name: &Variable) -> bool {
     ];
     providers
         .iter()
-        .any(|provider| provider.logins().contains(&name.as_str()))
+        .any(|provider| provider.credential_variables().contains(&name.as_str()))
 }
 
 fn check_endpoints(plan: &RuntimePlan, values: &ConnectionValues) -> Result<(), Error> {
@@ -359,7 +362,7 @@ fn check_endpoints(plan: &RuntimePlan, values: &ConnectionValues) -> Result<(), 
         let value_of = |wanted: &str| {
             let (key, name) = choice
                 .connections
-                .fields()
+                .variables()
                 .find(|(_, name)| name.as_str() == wanted)?;
             Some((key, name, values.get(key)?.get(name)?.expose().trim()))
         };

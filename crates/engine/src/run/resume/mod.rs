@@ -26,18 +26,18 @@ pub enum NotResumable {
     #[error("the run has no checkpoint {0}; `zeroshot checkpoints` lists them")]
     NoCheckpoint(ExecutionId),
     #[error("no node of the run can change how it ended; use `--restart` or `--from-checkpoint`")]
-    NothingToTry,
+    NothingToRetry,
 }
 
 /// A run that was replayed from its facts, with the trace of what happened in it.
-pub struct Past {
+pub struct ReplayedRun {
     run: Run,
     events: Vec<TraceEvent>,
     /// The loops that earlier resumes have already extended.
     extended_loops: Vec<VisitKey>,
 }
 
-impl Past {
+impl ReplayedRun {
     /// Replays a run. `resume_state` is the state that this run itself started with.
     pub fn replay(
         admitted: Arc<Admitted>,
@@ -80,7 +80,10 @@ impl Past {
 
     /// Returns the state for a run that resumes this one. Without a starting point, the new run
     /// repeats only what caused the failure and what depended on that.
-    pub fn bequeath(mut self, from: Option<StartingPoint>) -> Result<ResumeState, NotResumable> {
+    pub fn into_resume_state(
+        mut self,
+        from: Option<StartingPoint>,
+    ) -> Result<ResumeState, NotResumable> {
         let mut state = ResumeState {
             workspace_state: self.run.workspace_state.take(),
             delivery_state: self.run.delivery_state.take(),
@@ -102,7 +105,7 @@ impl Past {
                 if causes.is_empty()
                     && matches!(self.events.last(), Some(TraceEvent::ReachedFail(_)))
                 {
-                    return Err(NotResumable::NothingToTry);
+                    return Err(NotResumable::NothingToRetry);
                 }
                 failure_analysis::first_dependent_writer(&self.events, &causes)
             }
@@ -146,8 +149,8 @@ impl Past {
     /// Returns the index of a checkpoint's event, and the state that was recorded there.
     fn find_checkpoint(&self, id: ExecutionId) -> Result<(usize, CheckpointState), NotResumable> {
         for (index, event) in self.events.iter().enumerate() {
-            if let TraceEvent::ExecutionBegan {
-                state, .. } = event && state.execution == id
+            if let TraceEvent::ExecutionBegan { state, .. } = event
+                && state.execution == id
             {
                 return Ok((index, state.clone()));
             }

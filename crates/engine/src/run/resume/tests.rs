@@ -71,12 +71,12 @@ impl RunChain {
     }
 
     fn resume(&mut self, from: Option<StartingPoint>) -> Result<&mut Self, NotResumable> {
-        self.resume_state = Past::replay(
+        self.resume_state = ReplayedRun::replay(
             self.admitted.clone(),
             self.resume_state.clone(),
             &self.history,
         )
-        .bequeath(from)?;
+        .into_resume_state(from)?;
         Ok(self)
     }
 
@@ -175,7 +175,7 @@ fn only_the_verifier_that_rejected_is_asked_again() {
 fn a_checkpoint_has_the_files_of_its_moment_and_a_restart_the_latest() {
     let mut runs = root([step("one"), step("two"), step("three"), fail("failure")]);
     runs.execute("ok ok ok");
-    assert_eq!(runs.resume(None).err(), Some(NotResumable::NothingToTry));
+    assert_eq!(runs.resume(None).err(), Some(NotResumable::NothingToRetry));
     let at = |number| {
         Some(StartingPoint::Checkpoint {
             checkpoint_id: ExecutionId(number),
@@ -274,11 +274,17 @@ fn an_inherited_verdict_still_approves_its_tree() {
 
 #[test]
 fn a_run_that_this_engine_cannot_replay_is_resumed_from_its_stored_results() {
-    let mut chain = root([step("work"), verifier("review"), ending("review", "rejected")]);
+    let mut chain = root([
+        step("work"),
+        verifier("review"),
+        ending("review", "rejected"),
+    ]);
     assert_eq!(chain.execute("ok rejected"), "work review: failure");
-    chain.history[1].decisions.push(zeroshot_ledger::Decision::Restore);
+    chain.history[1]
+        .decisions
+        .push(zeroshot_ledger::Decision::Restore);
 
-    let past = Past::replay(chain.admitted.clone(), Default::default(), &chain.history);
+    let past = ReplayedRun::replay(chain.admitted.clone(), Default::default(), &chain.history);
     assert_eq!(past.checkpoints().count(), 2);
     assert_eq!(chain.resume_and_execute("accepted"), "review: succeeded");
 }

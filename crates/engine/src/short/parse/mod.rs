@@ -13,7 +13,7 @@ use zeroshot_protocol::text::Name;
 
 use super::SYNTAX;
 use super::items::{Case, Deliver, Each, Item, ItemKind, Loop};
-use super::syntax::{self, Mode};
+use super::syntax::{self, DeliveryMode};
 use crate::document::{self, DocumentError, Pointer};
 use crate::spelling;
 
@@ -56,7 +56,7 @@ pub struct ShortFile {
 /// Parses a short file. `delivery_override` replaces the mode of its `deliver` step.
 pub fn parse_file(
     value: &Value,
-    delivery_override: Option<Mode>,
+    delivery_override: Option<DeliveryMode>,
 ) -> Result<ShortFile, Vec<DocumentError>> {
     let root = Pointer::root();
     if !value.is_object() {
@@ -107,7 +107,7 @@ fn parse_top_level(value: &Value, items: Vec<Item>) -> Result<ShortFile, Documen
 }
 
 struct ItemParser {
-    delivery_override: Option<Mode>,
+    delivery_override: Option<DeliveryMode>,
     errors: Vec<DocumentError>,
     item_count: usize,
     field_count: usize,
@@ -155,7 +155,7 @@ impl ItemParser {
         for (index, value) in values.iter().enumerate() {
             match self.parse_item(value, pointer.join(index), depth) {
                 Ok(item) => match &item.kind {
-                    ItemKind::Deliver(deliver) if deliver.mode == Mode::None => {}
+                    ItemKind::Deliver(deliver) if deliver.mode == DeliveryMode::None => {}
                     _ => items.push(item),
                 },
                 Err(error) => {
@@ -316,7 +316,9 @@ impl ItemParser {
     fn parse_deliver(&self, value: &Value, pointer: &Pointer) -> Result<Deliver, DocumentError> {
         let keys: syntax::Deliver = deserialize(value, pointer)?;
         let mode = self.delivery_override.unwrap_or(keys.deliver);
-        if mode != Mode::None && (mode == Mode::Comment) != (keys.deliver == Mode::Comment) {
+        if mode != DeliveryMode::None
+            && (mode == DeliveryMode::Comment) != (keys.deliver == DeliveryMode::Comment)
+        {
             let message = "a flag cannot switch a delivery between posting a comment and \
                            delivering files; leave the flag out";
             return Err(DocumentError::new(

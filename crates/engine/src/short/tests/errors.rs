@@ -4,7 +4,7 @@ use super::*;
 
 /// Returns each error as `CODE at WORD: MESSAGE`, where `WORD` is the first word at its position.
 fn errors(text: &str) -> Vec<String> {
-    let found = load(text, Plan::Unneeded)
+    let found = load(text, PlanSource::Placeholders)
         .err()
         .unwrap()
         .0
@@ -201,7 +201,7 @@ steps:
 #[test]
 fn a_run_needs_an_agent_and_its_model() {
     let text = "agent: claude\nmodel: m\nsteps: [{step: w, prompt: p, agent: codex}]";
-    let error = load(text, Plan::Absent).err().unwrap().0.remove(0);
+    let error = load(text, PlanSource::Absent).err().unwrap().0.remove(0);
     assert_eq!((error.code, error.line), ("binding-missing", 3));
     assert!(error.message.contains("no model"), "{error}");
 }
@@ -225,7 +225,13 @@ steps: [{each: e, over: all, maxItems: 2, steps: [{ask: a, prompt: p, output: {n
 fn a_file_may_name_the_checks_that_must_see_the_final_files() {
     let steps = "steps: [{review: design, prompt: p}, {step: w, prompt: p}, \
                  {command: c, run: c}, {deliver: push}]";
-    assert!(load(&format!("requireApproval: [c]\n{steps}"), Plan::Unneeded).is_ok());
+    assert!(
+        load(
+            &format!("requireApproval: [c]\n{steps}"),
+            PlanSource::Placeholders
+        )
+        .is_ok()
+    );
     let error = |approval: &str| errors(&format!("requireApproval: {approval}\n{steps}")).remove(0);
     assert!(
         error("[design, c]")

@@ -5,10 +5,10 @@ mod routes;
 mod soundness;
 
 use crate::document::{Diagnostics, Document};
-use crate::process::{Plan, Process};
+use crate::process::{PlanSource, Process};
 
 /// Loads and checks a short file. The compiled graph must not cause any warnings of its own.
-fn load(text: &str, plan: Plan) -> Result<Process, Diagnostics> {
+fn load(text: &str, plan: PlanSource) -> Result<Process, Diagnostics> {
     let process = Process::load(Document::parse("p.yaml", text.into())?, plan, None)?;
     let mut warnings = process.check()?;
     warnings.retain(|warning| warning.code != "unapproved-delivery");

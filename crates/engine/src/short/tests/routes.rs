@@ -7,7 +7,10 @@ use crate::simulate::simulate;
 
 fn simulate_json(text: &str, input: Value, script: Value) -> Value {
     let input = Document::parse("input.json", input.to_string()).unwrap();
-    let (admitted, _) = load(text, Plan::Unneeded).unwrap().admit(&input).unwrap();
+    let (admitted, _) = load(text, PlanSource::Placeholders)
+        .unwrap()
+        .admit(&input)
+        .unwrap();
     json!(simulate(admitted, &serde_json::from_value(script).unwrap()).unwrap())
 }
 
@@ -129,7 +132,7 @@ steps:
   - {review: other, prompt: p, agent: codex, model: gpt}
   - {command: gate, run: [make, test], connections: {db: [URL]}}";
     let plan = |plan| json!(load(text, plan).unwrap().plan);
-    let own = plan(Plan::Absent);
+    let own = plan(PlanSource::Absent);
     assert_eq!(
         (&own["harness"], &own["provider"]),
         (&json!("claude"), &json!("anthropic"))
@@ -156,7 +159,7 @@ steps:
         })
     );
     let uniform = r#"{"harness": "claude", "provider": "gateway", "model": "haiku"}"#;
-    let replaced = plan(Plan::Uniform(
+    let replaced = plan(PlanSource::Uniform(
         Document::parse("u.json", uniform.into()).unwrap(),
     ));
     assert_eq!(
@@ -168,7 +171,11 @@ steps:
 
 #[test]
 fn a_typo_in_a_script_is_refused() {
-    let process = load("steps: [{review: code, prompt: p}]", Plan::Unneeded).unwrap();
+    let process = load(
+        "steps: [{review: code, prompt: p}]",
+        PlanSource::Placeholders,
+    )
+    .unwrap();
     for (outcome, cause) in [
         (json!({"eror": "crash"}), "did you mean `error`?"),
         (
@@ -228,7 +235,7 @@ fn a_quorum_delivers_what_enough_checks_accept() {
     ] {
         let process = load(
             &format!("steps: [{steps}, {{deliver: push}}]"),
-            Plan::Unneeded,
+            PlanSource::Placeholders,
         )
         .unwrap();
         assert_eq!(
@@ -264,7 +271,12 @@ fn a_reviews_answers_play_no_part_in_its_approval() {
          {branch}, {{deliver: push}}]"
     );
     assert_eq!(
-        json!(load(&text, Plan::Unneeded).unwrap().plan.require_approval),
+        json!(
+            load(&text, PlanSource::Placeholders)
+                .unwrap()
+                .plan
+                .require_approval
+        ),
         json!({"verifiers": ["r"]})
     );
 }

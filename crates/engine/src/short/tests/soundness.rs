@@ -55,7 +55,7 @@ fn a_run_succeeds_only_if_every_node_last_ended_well() {
         let mut steps = steps(random, depth);
         steps.extend(random.bool().then(|| json!({"deliver": "push"})));
         let text = json!({"input": {"files": [{"path": "string"}]}, "steps": steps}).to_string();
-        let process = match load(&text, Plan::Unneeded) {
+        let process = match load(&text, PlanSource::Placeholders) {
             Ok(process) => process,
             Err(errors) => {
                 // Any other error would be about the compiled graph, which the author never sees.

@@ -8,16 +8,16 @@ use url::Url;
 use crate::credentials::GitCredentials;
 use crate::secrets::{ConnectionKey, Secret};
 use crate::source::{Repository, Source};
-use crate::text::Invalid;
+use crate::text::InvalidValue;
 
 const MAX_URL_BYTES: usize = 512;
 
 /// The parsed URL of an issue or a pull request.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Discussion {
+pub struct IssueUrl {
     /// The URL of the repository's web page.
     pub repository: Url,
-    pub is_pull: bool,
+    pub is_pull_request: bool,
     pub number: u64,
 }
 
@@ -55,18 +55,18 @@ pub struct Task {
     pub input: Value,
 }
 
-impl std::str::FromStr for Discussion {
-    type Err = Invalid;
+impl std::str::FromStr for IssueUrl {
+    type Err = InvalidValue;
 
     /// Accepts a URL as copied from a browser, which may end in `/files` or `#issuecomment-1`.
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         const RULE: &str = "the HTTPS address of an issue or a pull request, \
             such as https://HOST/OWNER/NAME/issues/1";
-        Self::parse(text).ok_or_else(|| Invalid::new(text, RULE))
+        Self::parse(text).ok_or_else(|| InvalidValue::new(text, RULE))
     }
 }
 
-impl Discussion {
+impl IssueUrl {
     fn parse(text: &str) -> Option<Self> {
         if text.len() > MAX_URL_BYTES || text.split('/').any(|part| matches!(part, "." | "..")) {
             return None;
@@ -78,7 +78,7 @@ impl Discussion {
         let segments: Vec<_> = url.path_segments()?.collect();
         // Search from the end, because a repository or a group may itself be called `issues`.
         let mut pairs = segments.windows(2).enumerate().skip(2).rev();
-        let (index, (is_pull, number)) = pairs
+        let (index, (is_pull_request, number)) = pairs
             .find_map(|(index, pair)| Some((index, parse_kind_and_number(pair[0], pair[1])?)))?;
         let path = &segments[..index];
         // GitLab puts `/-/` between the project and its pages.
@@ -89,7 +89,7 @@ impl Discussion {
         let repository = url.join(&format!("/{}", path.join("/"))).ok()?;
         Some(Self {
             repository,
-            is_pull,
+            is_pull_request,
             number,
         })
     }
@@ -97,7 +97,7 @@ impl Discussion {
 
 /// Parses two path segments such as `pull` and `7`. The boolean is true for a pull request.
 fn parse_kind_and_number(kind: &str, digits: &str) -> Option<(bool, u64)> {
-    let is_pull = match kind {
+    let is_pull_request = match kind {
         "issues" | "work_items" => false,
         "pull" | "pulls" | "merge_requests" => true,
         _ => return None,
@@ -105,7 +105,7 @@ fn parse_kind_and_number(kind: &str, digits: &str) -> Option<(bool, u64)> {
     if !digits.starts_with(|first| matches!(first, '1'..='9')) {
         return None;
     }
-    Some((is_pull, digits.parse().ok()?))
+    Some((is_pull_request, digits.parse().ok()?))
 }
 
 fn is_plain_segment(segment: &str) -> bool {
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn the_urls_of_every_forge_are_parsed() {
-        for (url, repository, is_pull) in [
+        for (url, repository, is_pull_request) in [
             (
                 "https://github.com/acme/app/issues/7#issuecomment-1",
                 "https://github.com/acme/app",
@@ -148,9 +148,9 @@ mod tests {
         ] {
             assert_eq!(
                 url.parse(),
-                Ok(Discussion {
+                Ok(IssueUrl {
                     repository: repository.parse().unwrap(),
-                    is_pull,
+                    is_pull_request,
                     number: 7
                 })
             );
@@ -163,7 +163,7 @@ mod tests {
             "https://h/a/../c/b/pull/1",
             "https://h/a/b",
         ] {
-            assert!(wrong.parse::<Discussion>().is_err(), "{wrong}");
+            assert!(wrong.parse::<IssueUrl>().is_err(), "{wrong}");
         }
     }
 }
