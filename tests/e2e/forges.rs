@@ -101,7 +101,7 @@ fn a_merge_waits_for_people_and_goes_through_the_queue(forge: Forge) {
     log.until_start("deliver waits: a person or a rule holds the merge");
     configure("mergeStatus", json!("novel"));
     configure("approval", json!(false));
-    log.until("deliver waits: the forge's word on merging is `novel`.");
+    log.until("deliver waits: the forge's merge status is `novel`.");
     configure("mergeStatus", json!(null));
     for result in ["drop", "merge"] {
         log.until("deliver waits: the pull request is in the merge queue.");
@@ -176,7 +176,7 @@ fn a_closed_pull_request_or_a_rewritten_branch_ends_the_run(forge: Forge) {
     forge
         .remote
         .git(&["update-ref", &format!("refs/heads/{branch}"), &theirs]);
-    assert_has(target.result(&rewritten), "pushes over nobody's commit");
+    assert_has(target.result(&rewritten), "the run never overwrites a commit");
     assert_eq!(forge.tip(&branch), theirs);
 }
 

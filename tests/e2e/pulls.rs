@@ -186,7 +186,7 @@ fn no_checks_yet_is_no_success_and_a_wait_holds_no_place(forge: Forge) {
     );
     assert_has(
         &result["context"],
-        "timeout: it may wait 6s, and the check `",
+        "timeout: the delivery timed out after 6s: the check `",
     );
 
     forge.ci(&head, "odd", "success", "");
