@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
-use zeroshot_constraints::{Checkout, judge_checkout};
+use zeroshot_constraints::{Checkout, check_checkout};
 use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_protocol::constraints::{Constraints, Linter, Pattern};
 use zeroshot_protocol::graph::Count;
@@ -92,7 +92,7 @@ impl Args {
         let mut is_accepted = true;
         for mut gate in gates {
             gate.workspace = self.clean.then_some(Workspace::Clean);
-            let result = judge_checkout(&gate, &checkout).await?;
+            let result = check_checkout(&gate, &checkout).await?;
             is_accepted &= result.is_accepted();
             let mut json = json!(result);
             json["accepted"] = result.is_accepted().into();

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use zeroshot_git::LocalCheckout;
 use zeroshot_host::platform;
 use zeroshot_protocol::ids::ObjectId;
-use zeroshot_redact::PROXIES;
+use zeroshot_redact::PROXY_VARIABLES;
 
 use super::python::PythonEnvironment;
 use super::{LIVE_DIRECTORY, environment, service};
@@ -115,7 +115,7 @@ impl Controller {
             .with_socket_path(UnixListener::bind)
             .context("cannot create the run's socket")?;
         // A proxy's URL may contain a password, so it is never written to the config file.
-        let proxies = PROXIES
+        let proxies = PROXY_VARIABLES
             .into_iter()
             .filter_map(|name| Some((name, std::env::var_os(name)?)));
         let mut command = Command::new(platform::own_program()?);

@@ -16,7 +16,9 @@ pub fn read(file: &Path) -> anyhow::Result<BTreeMap<Name, AdapterConfig>> {
     let mut adapters: BTreeMap<Name, AdapterConfig> = files::read("adapters", file)?;
     for (name, config) in &mut adapters {
         config
-            .complete(|script| files::read_text(&directory.join(script)).map_err(Error::permanent))
+            .validate_and_load(|script| {
+                files::read_text(&directory.join(script)).map_err(Error::permanent)
+            })
             .with_context(|| format!("the adapter `{name}` in {} is invalid", file.display()))?;
     }
     Ok(adapters)

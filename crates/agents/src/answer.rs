@@ -1,4 +1,7 @@
-//! How an answer is asked for and read. It is wrapped, since a schema's root must be an object.
+//! Builds the JSON Schema of an agent's answer, and extracts the answer from the agent's output.
+//!
+//! The answer is wrapped as `{"response": ...}`, because the root of a schema must be an object.
+//! The errors returned here are shown to the agent, in the prompt that asks for a correction.
 
 use std::sync::LazyLock;
 
@@ -7,88 +10,84 @@ use serde_json::{Map, Value, json};
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::text::Name;
 
-const WRAPPER: &str = "response";
-const MAX_STARTS_TRIED: usize = 16;
+const WRAPPER_KEY: &str = "response";
+/// How many positions in a message are tried as the start of the answer.
+const MAX_CANDIDATES: usize = 16;
 
-/// In a strict schema every field is required, and an optional one may be `null`.
-pub fn schema(answer: &Type, is_strict: bool) -> Value {
-    of(
-        &Type::record([(Name::known(WRAPPER), answer.clone())]),
-        is_strict,
-    )
+/// Returns the schema of a wrapped answer. A strict schema requires every field, and allows `null`
+/// for the optional ones.
+pub fn schema(answer_type: &Type, is_strict: bool) -> Value {
+    let wrapped = Type::record([(Name::known(WRAPPER_KEY), answer_type.clone())]);
+    schema_of(&wrapped, is_strict)
 }
 
-/// The JSON with which a message ends, in a code fence or not. One that is only quoted on the way
-/// is no answer.
-pub fn in_message(message: &str) -> Result<Value, String> {
+/// Returns the JSON with which a message ends, with or without a code fence. JSON that is followed
+/// by more text is a quotation, and does not count as an answer.
+pub fn extract(message: &str) -> Result<Value, String> {
     static START: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"\{\s*"response"\s*:"#).expect("the pattern is valid"));
     let text = message.trim_end().trim_end_matches("```");
-    let starts = START
+    let candidates = START
         .find_iter(text)
         .map(|found| found.start())
-        .take(MAX_STARTS_TRIED);
-    let mut answers = std::iter::once(0)
-        .chain(starts)
-        .map(|start| zeroshot_protocol::json::parse(&text.as_bytes()[start..]));
-    answers
-        .find_map(Result::ok)
+        .take(MAX_CANDIDATES);
+    std::iter::once(0)
+        .chain(candidates)
+        .find_map(|start| zeroshot_protocol::json::parse(&text.as_bytes()[start..]).ok())
         .ok_or_else(|| "the last message does not end with one JSON object".into())
 }
 
-/// The answer inside what an agent gave.
-pub fn unwrap(mut wrapped: Value, answer: &Type) -> Result<Value, String> {
-    let missing = || format!("the answer must be an object with the member `{WRAPPER}`");
-    let mut inner = wrapped
-        .get_mut(WRAPPER)
+/// Returns the answer inside its wrapper, without the optional fields that are `null`.
+pub fn unwrap(mut wrapped: Value, answer_type: &Type) -> Result<Value, String> {
+    let mut answer = wrapped
+        .get_mut(WRAPPER_KEY)
         .map(Value::take)
-        .ok_or_else(missing)?;
-    drop_null_optionals(answer, &mut inner);
-    Ok(inner)
+        .ok_or_else(|| format!("the answer must be an object with the member `{WRAPPER_KEY}`"))?;
+    drop_null_optionals(answer_type, &mut answer);
+    Ok(answer)
 }
 
-fn of(declared: &Type, is_strict: bool) -> Value {
-    match declared {
+fn schema_of(value_type: &Type, is_strict: bool) -> Value {
+    match value_type {
         Type::Null {} | Type::Boolean {} | Type::Integer {} | Type::Number {} | Type::String {} => {
-            json!({"type": declared.to_string()})
+            json!({"type": value_type.to_string()})
         }
         Type::Enum { values } => json!({"type": "string", "enum": values}),
-        Type::Array { items } => json!({"type": "array", "items": of(items, is_strict)}),
+        Type::Array { items } => json!({"type": "array", "items": schema_of(items, is_strict)}),
         Type::Record { fields } => {
-            let properties = fields.iter().map(|(name, field)| {
-                let schema = of(&field.r#type, is_strict);
-                match is_strict && !field.required {
-                    true => (
-                        name.to_string(),
-                        json!({"anyOf": [schema, {"type": "null"}]}),
-                    ),
-                    false => (name.to_string(), schema),
+            let mut properties = Map::new();
+            let mut required = Vec::new();
+            for (name, field) in fields.iter() {
+                let mut schema = schema_of(&field.r#type, is_strict);
+                if is_strict && !field.required {
+                    schema = json!({"anyOf": [schema, {"type": "null"}]});
                 }
-            });
-            let required = fields
-                .iter()
-                .filter(|(_, field)| is_strict || field.required);
+                properties.insert(name.to_string(), schema);
+                if is_strict || field.required {
+                    required.push(name);
+                }
+            }
             json!({
                 "type": "object",
-                "properties": properties.collect::<Map<_, _>>(),
-                "required": required.map(|(name, _)| name).collect::<Vec<_>>(),
+                "properties": properties,
+                "required": required,
                 "additionalProperties": false,
             })
         }
     }
 }
 
-fn drop_null_optionals(declared: &Type, value: &mut Value) {
-    match (declared, value) {
-        (Type::Array { items }, Value::Array(members)) => {
-            members
-                .iter_mut()
-                .for_each(|member| drop_null_optionals(items, member));
+fn drop_null_optionals(value_type: &Type, value: &mut Value) {
+    match (value_type, value) {
+        (Type::Array { items }, Value::Array(elements)) => {
+            for element in elements {
+                drop_null_optionals(items, element);
+            }
         }
-        (Type::Record { fields }, Value::Object(members)) => members.retain(|name, member| {
+        (Type::Record { fields }, Value::Object(object)) => object.retain(|name, value| {
             fields.get(name.as_str()).is_none_or(|field| {
-                drop_null_optionals(&field.r#type, member);
-                field.required || !member.is_null()
+                drop_null_optionals(&field.r#type, value);
+                field.required || !value.is_null()
             })
         }),
         _ => {}

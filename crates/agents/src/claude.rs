@@ -1,4 +1,4 @@
-//! Claude Code.
+//! The adapter for Claude Code.
 
 use std::time::Duration;
 
@@ -6,265 +6,251 @@ use serde_json::Value;
 use zeroshot_protocol::plan::{Choice, Provider};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{Tokens, Usd};
-
-use super::answer;
-use super::event::{self, Event, UsageSample, count, text};
-use super::provider_error::{Cause, MAX_OWN_RETRIES, MIN_PARKING, ProviderError};
-use super::request::{Request, words};
 use zeroshot_sandbox::job::CommandSpec;
 
-/// How Claude Code delivers an answer that has a schema.
-const ANSWER_TOOL: &str = "StructuredOutput";
-const ANSWER_TAKEN: &str = "Structured output provided successfully";
+use crate::answer;
+use crate::event::{self, Event, count, text};
+use crate::provider_error::{Cause, MAX_CLI_RETRIES, MIN_RETRY_DELAY, ProviderError};
+use crate::request::{Request, split_args};
+use crate::usage::UsageSample;
 
-pub fn knows_the_price(choice: &Choice) -> bool {
+/// The tool through which Claude Code delivers an answer that has a schema.
+const ANSWER_TOOL: &str = "StructuredOutput";
+const ANSWER_TOOL_RESULT: &str = "Structured output provided successfully";
+
+/// Returns true if the model is one of Anthropic's, whose prices Claude Code knows.
+pub fn reports_cost(choice: &Choice) -> bool {
     let id = choice.model.as_str();
     id.starts_with("claude-")
         || id.contains("anthropic.claude-")
         || ["haiku", "sonnet", "opus"].contains(&id)
 }
 
-pub fn launch(mut request: Request) -> CommandSpec {
-    let mut command =
-        words("claude --print --output-format stream-json --verbose --include-partial-messages");
-    command.push(format!("--model={}", request.choice.model));
-    command.extend(
-        request
-            .choice
-            .effort
-            .map(|effort| format!("--effort={}", effort.name())),
+pub fn command(mut request: Request) -> CommandSpec {
+    let mut args = split_args(
+        "claude --print --output-format stream-json --verbose --include-partial-messages",
     );
-    command.extend([
-        "--json-schema".into(),
-        answer::schema(request.answer, false).to_string(),
-    ]);
-    command.extend(
-        request
-            .resume
-            .into_iter()
-            .flat_map(|id| ["--resume".into(), id.into()]),
-    );
-    // It stops at this sum, and a limit is passed only above it.
-    let max_cost = request
-        .max_cost
-        .map(|cost| f64::from(cost.plus(Usd::of_billionths(1000))));
-    command.extend(max_cost.map(|dollars| format!("--max-budget-usd={dollars}")));
-    command.extend(words(match request.view.is_root {
-        // It refuses to skip permissions as root, outside a sandbox.
-        true => "--permission-mode dontAsk --allowedTools=Bash,Edit,Write,Read,Glob,Grep",
-        false => "--dangerously-skip-permissions",
-    }));
-    // What a subagent writes is counted only when the turn ends.
-    command.extend(
-        request
-            .is_limited
-            .then(|| "--disallowedTools=Agent,Workflow".into()),
-    );
-    request.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
-    // Otherwise it gives up on a long `retry-after`, and never says how long that was.
-    request.set("CLAUDE_CODE_RETRY_WATCHDOG", "1");
+    args.push(format!("--model={}", request.choice.model));
+    if let Some(effort) = request.choice.effort {
+        args.push(format!("--effort={}", effort.name()));
+    }
+    let schema = answer::schema(request.answer_type, false);
+    args.extend(["--json-schema".into(), schema.to_string()]);
+    if let Some(id) = request.conversation_id {
+        args.extend(["--resume".into(), id.into()]);
+    }
+    if let Some(max_cost) = request.max_cost {
+        // Claude Code stops when it reaches its budget, but a run stops only above its limit.
+        let dollars = f64::from(max_cost.plus(Usd::of_billionths(1000)));
+        args.push(format!("--max-budget-usd={dollars}"));
+    }
+    if request.paths.is_root {
+        // Claude Code refuses to skip permissions as root, outside a sandbox.
+        args.extend(split_args(
+            "--permission-mode dontAsk --allowedTools=Bash,Edit,Write,Read,Glob,Grep",
+        ));
+    } else {
+        args.push("--dangerously-skip-permissions".into());
+    }
+    if request.is_limited {
+        // A subagent's output is counted only when the turn ends, which is too late for a limit.
+        args.push("--disallowedTools=Agent,Workflow".into());
+    }
+    request.set_variable("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    // Without this, Claude Code gives up on a long `retry-after`, and never reports its length.
+    request.set_variable("CLAUDE_CODE_RETRY_WATCHDOG", "1");
     if !request.trusts_workspace {
         // Safe mode alone still applies `env` from the settings, where a base URL can be planted.
-        command.extend(["--setting-sources".into(), String::new()]);
-        command.extend(words(
+        args.extend(["--setting-sources".into(), String::new()]);
+        args.extend(split_args(
             "--safe-mode --strict-mcp-config --tools=Bash,Read,Edit,Write",
         ));
-        request.set("CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS", "1");
-        // Otherwise `@AGENTS.md` in the prompt loads the writer's file of that name.
-        request.set("CLAUDE_CODE_DISABLE_ATTACHMENTS", "1");
+        request.set_variable("CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS", "1");
+        // Without this, `@AGENTS.md` in the prompt loads the writer's file of that name.
+        request.set_variable("CLAUDE_CODE_DISABLE_ATTACHMENTS", "1");
     }
-    request.keep_state("CLAUDE_CONFIG_DIR", ".claude");
-    connect(&mut request);
-    request.into_launch(command, String::new())
+    request.set_state_directory("CLAUDE_CONFIG_DIR", ".claude");
+    configure_provider(&mut request);
+    request.into_command(args, String::new())
 }
 
-fn connect(request: &mut Request) {
-    let (key, url) = (request.key(), request.anthropic_url());
-    let (key, url) = (key.as_str(), url.as_str());
-    // A node may hold an Anthropic login for its own tests, which must not go to another provider.
-    let variables: &[_] = match request.choice.provider {
-        Provider::Anthropic if request.base_url().is_some() => &[("ANTHROPIC_BASE_URL", url)],
+fn configure_provider(request: &mut Request) {
+    let key = request.api_key();
+    let url = request.anthropic_url();
+    // A node may hold Anthropic credentials for its own tests. The empty values keep those from
+    // being sent to another provider.
+    let variables: &[(&str, &str)] = match request.choice.provider {
+        Provider::Anthropic if request.base_url().is_some() => &[("ANTHROPIC_BASE_URL", &url)],
         Provider::Gateway => &[
-            ("ANTHROPIC_BASE_URL", url),
-            ("ANTHROPIC_API_KEY", key),
+            ("ANTHROPIC_BASE_URL", &url),
+            ("ANTHROPIC_API_KEY", &key),
             ("ANTHROPIC_AUTH_TOKEN", ""),
         ],
         Provider::Openrouter => &[
-            ("ANTHROPIC_BASE_URL", url),
+            ("ANTHROPIC_BASE_URL", &url),
             ("ANTHROPIC_API_KEY", ""),
-            ("ANTHROPIC_AUTH_TOKEN", key),
+            ("ANTHROPIC_AUTH_TOKEN", &key),
         ],
-        // It has a second address of its own, for the list of models.
+        // The default URL is left unset, because Claude Code lists models at a second address.
         Provider::Bedrock if request.base_url().is_none() => &[("CLAUDE_CODE_USE_BEDROCK", "1")],
         Provider::Bedrock => &[
             ("CLAUDE_CODE_USE_BEDROCK", "1"),
-            ("ANTHROPIC_BEDROCK_BASE_URL", url),
+            ("ANTHROPIC_BEDROCK_BASE_URL", &url),
         ],
         Provider::Foundry => &[
             ("CLAUDE_CODE_USE_FOUNDRY", "1"),
-            ("ANTHROPIC_FOUNDRY_BASE_URL", url),
-            ("ANTHROPIC_FOUNDRY_API_KEY", key),
+            ("ANTHROPIC_FOUNDRY_BASE_URL", &url),
+            ("ANTHROPIC_FOUNDRY_API_KEY", &key),
         ],
         _ => &[],
     };
-    variables
-        .iter()
-        .for_each(|(name, value)| request.set(name, *value));
+    for (name, value) in variables {
+        request.set_variable(name, *value);
+    }
 }
 
-pub fn events(line: &Value) -> Vec<Event> {
+pub fn parse_stdout(line: &Value) -> Vec<Event> {
     let message = &line["message"];
-    let blocks = message["content"].as_array().into_iter().flatten();
+    let content = &message["content"];
+    let blocks = content.as_array().into_iter().flatten();
     match (line["type"].as_str(), line["subtype"].as_str()) {
         (Some("system"), Some("init")) => vec![Event::Started(text(&line["session_id"]))],
-        (Some("system"), Some("api_retry")) => vec![retry(line)],
-        (Some("rate_limit_event"), _) if line["rate_limit_info"]["status"] == "rejected" => {
-            let seconds = line["rate_limit_info"]["resetsAt"]
-                .as_u64()
-                .map(Duration::from_secs);
-            Vec::from_iter(seconds.map(|seconds| Event::LimitResetsAt(Timestamp(0).plus(seconds))))
-        }
+        (Some("system"), Some("api_retry")) => vec![parse_retry(line)],
+        (Some("rate_limit_event"), _) => Vec::from_iter(parse_limit(&line["rate_limit_info"])),
         (Some("assistant"), _) => match line["error"].as_str() {
             Some("authentication_failed") => {
-                vec![Event::gave_up(
-                    Some(Cause::Credentials),
-                    text(&message["content"]),
-                )]
+                vec![Event::failure(Some(Cause::Credentials), text(content))]
             }
-            Some("billing_error") => {
-                vec![Event::gave_up(
-                    Some(Cause::Limit),
-                    text(&message["content"]),
-                )]
-            }
-            _ => used_by_call(&message["id"], &message["usage"])
+            Some("billing_error") => vec![Event::failure(Some(Cause::Limit), text(content))],
+            // The text blocks are skipped, because their text has already come as stream events.
+            _ => parse_call_usage(&message["id"], &message["usage"])
                 .into_iter()
-                .chain(blocks.filter_map(tool_call))
+                .chain(blocks.filter_map(parse_tool_call))
                 .collect(),
         },
-        // Each text comes twice, here in pieces and later whole.
         (Some("stream_event"), _) => {
-            Vec::from_iter(streamed(&line["event"], &line["api_message_id"]))
+            Vec::from_iter(parse_stream_event(&line["event"], &line["api_message_id"]))
         }
-        (Some("user"), _) => blocks.filter_map(tool_result).collect(),
-        (Some("result"), _) => used_in_all(line)
-            .into_iter()
-            .flatten()
-            .map(Event::Used)
-            .chain(ending(line))
-            .collect(),
+        (Some("user"), _) => blocks.filter_map(parse_tool_result).collect(),
+        (Some("result"), _) => {
+            let turn = parse_tokens(&line["usage"]).map(UsageSample::TurnTotal);
+            let samples = turn.into_iter().chain(parse_conversation_usage(line));
+            samples
+                .map(Event::Usage)
+                .chain(parse_result(line))
+                .collect()
+        }
         _ => Vec::new(),
     }
 }
 
-fn streamed(event: &Value, call: &Value) -> Option<Event> {
+fn parse_stream_event(event: &Value, call_id: &Value) -> Option<Event> {
     match event["type"].as_str()? {
-        "content_block_delta" => Some(Event::Text(event["delta"]["text"].as_str()?.into())),
+        "content_block_delta" => Some(Event::TextDelta(event["delta"]["text"].as_str()?.into())),
         "content_block_stop" => Some(Event::TextEnded(String::new())),
-        "message_start" => used_by_call(&event["message"]["id"], &event["message"]["usage"]),
-        "message_delta" => used_by_call(call, &event["usage"]),
+        "message_start" => parse_call_usage(&event["message"]["id"], &event["message"]["usage"]),
+        "message_delta" => parse_call_usage(call_id, &event["usage"]),
         _ => None,
     }
 }
 
-fn retry(line: &Value) -> Event {
+fn parse_limit(info: &Value) -> Option<Event> {
+    if info["status"] != "rejected" {
+        return None;
+    }
+    let since_epoch = Duration::from_secs(info["resetsAt"].as_u64()?);
+    Some(Event::LimitResetsAt(Timestamp(0).plus(since_epoch)))
+}
+
+fn parse_retry(line: &Value) -> Event {
     let status = line["error_status"].as_u64();
-    let message = status.map_or("no connection".into(), |status| {
-        format!("{} (HTTP {status})", text(&line["error"]))
-    });
-    let (attempt, delay) = (
-        count(&line["attempt"]),
-        Duration::from_millis(count(&line["retry_delay_ms"])),
-    );
-    // Its own first pauses are short, so a long one is the provider's.
-    let reset_in = Some(delay).filter(|delay| *delay >= MIN_PARKING);
-    match status.map_or(Some(Cause::Outage), Cause::of_status) {
+    let message = match status {
+        Some(status) => format!("{} (HTTP {status})", text(&line["error"])),
+        None => "no connection".into(),
+    };
+    let attempt = count(&line["attempt"]);
+    let delay = Duration::from_millis(count(&line["retry_delay_ms"]));
+    // Claude Code's own first delays are short, so a long one was requested by the provider.
+    let reset_in = (delay >= MIN_RETRY_DELAY).then_some(delay);
+    match status.map_or(Some(Cause::Outage), Cause::from_status) {
         Some(cause)
-            if cause == Cause::Credentials || reset_in.is_some() || attempt > MAX_OWN_RETRIES =>
+            if cause == Cause::Credentials || reset_in.is_some() || attempt > MAX_CLI_RETRIES =>
         {
-            Event::SetBack(ProviderError {
+            Event::ProviderFailed(ProviderError {
                 cause,
                 message,
                 reset_in,
             })
         }
-        _ => Event::retry(&message),
+        _ => Event::retry_notice(&message),
     }
 }
 
-fn tool_call(block: &Value) -> Option<Event> {
+fn parse_tool_call(block: &Value) -> Option<Event> {
     let name = block["name"].as_str().filter(|name| *name != ANSWER_TOOL)?;
-    Some(Event::call(name, &block["input"]))
+    Some(Event::tool_call_from_input(name, &block["input"]))
 }
 
-fn tool_result(block: &Value) -> Option<Event> {
-    (block["type"] == "tool_result" && block["content"] != ANSWER_TAKEN)
-        .then(|| Event::ToolAnswered(text(&block["content"])))
+fn parse_tool_result(block: &Value) -> Option<Event> {
+    (block["type"] == "tool_result" && block["content"] != ANSWER_TOOL_RESULT)
+        .then(|| Event::ToolResult(text(&block["content"])))
 }
 
-fn used_by_call(id: &Value, usage: &Value) -> Option<Event> {
-    let tokens = Some(tokens(usage)).filter(|tokens| tokens.total() > 0)?;
-    Some(Event::Used(UsageSample::Call(
-        id.as_str().map(Into::into),
-        tokens,
-    )))
+fn parse_call_usage(call_id: &Value, usage: &Value) -> Option<Event> {
+    let call_id = call_id.as_str().map(Into::into);
+    let tokens = parse_tokens(usage)?;
+    Some(Event::Usage(UsageSample::CallTotal(call_id, tokens)))
 }
 
-fn tokens(usage: &Value) -> Tokens {
-    let names = [
-        "input_tokens",
-        "output_tokens",
-        "cache_read_input_tokens",
-        "cache_creation_input_tokens",
-    ];
-    event::tokens(names.map(|name| count(&usage[name])))
-}
-
-/// `usage` leaves out subagents and side calls. `modelUsage` has them, and all earlier turns too.
-fn used_in_all(result: &Value) -> [Option<UsageSample>; 2] {
-    let models = || {
-        result["modelUsage"]
-            .as_object()
-            .into_iter()
-            .flat_map(|models| models.values())
+/// Returns the counts in a `usage` object, or `None` if all of them are zero.
+fn parse_tokens(usage: &Value) -> Option<Tokens> {
+    let tokens = Tokens {
+        input_tokens: count(&usage["input_tokens"]),
+        output_tokens: count(&usage["output_tokens"]),
+        cache_read_input_tokens: count(&usage["cache_read_input_tokens"]),
+        cache_creation_input_tokens: count(&usage["cache_creation_input_tokens"]),
     };
-    let names = [
-        "inputTokens",
-        "outputTokens",
-        "cacheReadInputTokens",
-        "cacheCreationInputTokens",
-    ];
-    let all = models()
-        .map(|model| event::tokens(names.map(|name| count(&model[name]))))
-        .reduce(Tokens::plus);
-    let is_a_guess = models().any(|model| model["costBasis"] == "unknown");
-    let cost = event::cost(&result["total_cost_usd"]).filter(|_| !is_a_guess);
-    let turn = Some(tokens(&result["usage"])).filter(|tokens| tokens.total() > 0);
-    [
-        turn.map(UsageSample::Turn),
-        all.map(|all| UsageSample::Conversation(all, cost)),
-    ]
+    (tokens.total() > 0).then_some(tokens)
 }
 
-fn ending(result: &Value) -> Vec<Event> {
-    let errors = result["errors"].as_array().into_iter().flatten().map(text);
-    let detail = errors
-        .chain(result["result"].as_str().map(Into::into))
-        .collect::<Vec<_>>()
-        .join("; ");
-    // `subtype` says "success" for an API error too; only `is_error` tells.
+/// Sums a result's `modelUsage`. Unlike `usage`, it includes subagents, side calls and all earlier
+/// turns.
+fn parse_conversation_usage(result: &Value) -> Option<UsageSample> {
+    let models = result["modelUsage"].as_object()?;
+    let tokens = models
+        .values()
+        .map(|model| Tokens {
+            input_tokens: count(&model["inputTokens"]),
+            output_tokens: count(&model["outputTokens"]),
+            cache_read_input_tokens: count(&model["cacheReadInputTokens"]),
+            cache_creation_input_tokens: count(&model["cacheCreationInputTokens"]),
+        })
+        .reduce(Tokens::plus)?;
+    let is_estimate = models.values().any(|model| model["costBasis"] == "unknown");
+    let cost = event::cost(&result["total_cost_usd"]).filter(|_| !is_estimate);
+    Some(UsageSample::ConversationTotal(tokens, cost))
+}
+
+fn parse_result(result: &Value) -> Vec<Event> {
+    let errors = result["errors"].as_array().into_iter().flatten();
+    let mut details: Vec<_> = errors.map(text).collect();
+    details.extend(result["result"].as_str().map(String::from));
+    let detail = details.join("; ");
     if result["subtype"] == "error_max_structured_output_retries" {
-        vec![Event::Answered(Err(detail)), Event::Completed]
-    } else if result["is_error"] != false {
-        let has_no_connection = (result["terminal_reason"] == "api_error").then_some(Cause::Outage);
-        let status = result["api_error_status"].as_u64();
-        vec![Event::gave_up(
-            status.map_or(has_no_connection, Cause::of_status),
-            detail,
-        )]
-    } else {
-        let none = || format!("no answer was given through the {ANSWER_TOOL} tool");
-        let answer = result.get("structured_output").cloned().ok_or_else(none);
-        vec![Event::Answered(answer), Event::Completed]
+        return vec![Event::Answered(Err(detail)), Event::Completed];
     }
+    // `subtype` is "success" after an API error too, so only `is_error` shows a failure.
+    if result["is_error"] != false {
+        let cause = match result["api_error_status"].as_u64() {
+            Some(status) => Cause::from_status(status),
+            // An API error with no status means that there was no connection.
+            None => (result["terminal_reason"] == "api_error").then_some(Cause::Outage),
+        };
+        return vec![Event::failure(cause, detail)];
+    }
+    let answer = result
+        .get("structured_output")
+        .cloned()
+        .ok_or_else(|| format!("no answer was given through the {ANSWER_TOOL} tool"));
+    vec![Event::Answered(answer), Event::Completed]
 }

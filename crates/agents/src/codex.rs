@@ -1,4 +1,4 @@
-//! Codex.
+//! The adapter for Codex.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -7,90 +7,97 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::Provider;
-
-use super::answer;
-use super::event::{Event, UsageSample, count, number_after, overlapping_tokens, text};
-use super::provider_error::{Cause, MAX_OWN_RETRIES};
-use super::request::{Request, words};
+use zeroshot_protocol::usage::Tokens;
 use zeroshot_sandbox::job::CommandSpec;
 
-/// Its stdout gives tokens only when the turn ends. This log, on stderr, has them for each call.
-const CALLS_LOG: &str = "codex_otel.trace_safe";
+use crate::answer;
+use crate::event::{Event, contains_any, count, number_after, text};
+use crate::provider_error::{Cause, MAX_CLI_RETRIES};
+use crate::request::{Request, split_args};
+use crate::usage::{UsageSample, exclude_cached_from_input};
+
+/// The log target that reports the tokens of each model call, on stderr. Stdout reports tokens only
+/// when the turn ends.
+const USAGE_LOG_TARGET: &str = "codex_otel.trace_safe";
 const MAX_SKILL_NAMES: usize = 1000;
 const MAX_SKILL_NAME_BYTES: usize = 64;
+const LIMIT_PHRASES: [&str; 3] = ["usage limit", "rate limit", "quota exceeded"];
+const OUTAGE_PHRASES: [&str; 4] = [
+    "high demand",
+    "at capacity",
+    "connection failed",
+    "stream disconnected",
+];
 
-pub fn launch(mut request: Request) -> CommandSpec {
-    let mut command = words(
+pub fn command(mut request: Request) -> CommandSpec {
+    let mut args = split_args(
         "codex exec --json --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox
          --disable plugins --disable apps --disable unbounded_connection_retries",
     );
-    command.push(format!("--model={}", request.choice.model));
-    command.push(format!(
-        "--output-schema={}",
-        request.view.attachment.display()
-    ));
+    args.push(format!("--model={}", request.choice.model));
+    let schema_file = request.paths.attachment.display();
+    args.push(format!("--output-schema={schema_file}"));
     // A login shell would reset PATH, and lose the run's tools.
-    let mut settings =
-        words("analytics.enabled=false check_for_update_on_startup=false allow_login_shell=false");
-    let effort = request.choice.effort.map(|effort| effort.name());
-    settings.extend(effort.map(|effort| format!("model_reasoning_effort={}", quoted(effort))));
+    let mut settings = split_args(
+        "analytics.enabled=false check_for_update_on_startup=false allow_login_shell=false",
+    );
+    if let Some(effort) = request.choice.effort {
+        let effort = toml_string(effort.name());
+        settings.push(format!("model_reasoning_effort={effort}"));
+    }
     if !request.trusts_workspace {
-        command.extend(words("--ignore-user-config --ignore-rules --disable hooks"));
-        settings.extend(words(
+        args.extend(split_args(
+            "--ignore-user-config --ignore-rules --disable hooks",
+        ));
+        settings.extend(split_args(
             "project_doc_max_bytes=0 skills.include_instructions=false",
         ));
-        settings.push(without_skills(&mut request.prompt));
+        settings.push(disable_mentioned_skills(&mut request.prompt));
     }
-    let own_filter = request.variable("RUST_LOG");
-    settings.extend(
-        own_filter
-            .is_none()
-            .then(|| r#"shell_environment_policy.exclude=["RUST_LOG"]"#.into()),
-    );
-    request.set(
-        "RUST_LOG",
-        format!("{},{CALLS_LOG}=info", own_filter.unwrap_or("error")),
-    );
-    request.keep_state("CODEX_HOME", "");
-    settings.extend(connect(&mut request));
-    command.extend(
-        settings
-            .into_iter()
-            .flat_map(|setting| ["--config".into(), setting]),
-    );
-    command.extend(
-        request
-            .resume
-            .into_iter()
-            .flat_map(|id| ["resume".into(), id.into()]),
-    );
-    command.push("-".into());
-    let schema = answer::schema(request.answer, true).to_string();
-    request.into_launch(command, schema)
+    let node_filter = request.variable("RUST_LOG");
+    if node_filter.is_none() {
+        // The filter below is only for Codex, so the commands that it runs do not inherit it.
+        settings.push(r#"shell_environment_policy.exclude=["RUST_LOG"]"#.into());
+    }
+    let filter = format!("{},{USAGE_LOG_TARGET}=info", node_filter.unwrap_or("error"));
+    request.set_variable("RUST_LOG", filter);
+    request.set_state_directory("CODEX_HOME", "");
+    settings.extend(configure_provider(&mut request));
+    for setting in settings {
+        args.extend(["--config".into(), setting]);
+    }
+    if let Some(id) = request.conversation_id {
+        args.extend(["resume".into(), id.into()]);
+    }
+    args.push("-".into());
+    let schema = answer::schema(request.answer_type, true).to_string();
+    request.into_command(args, schema)
 }
 
-/// Returns the settings that name the provider.
-fn connect(request: &mut Request) -> Vec<String> {
-    let url = quoted(&request.openai_url());
+/// Sets the provider's variables, and returns the settings that select the provider.
+fn configure_provider(request: &mut Request) -> Vec<String> {
+    let url = toml_string(&request.openai_url());
     if request.choice.provider == Provider::Openai {
-        // `exec` reads its key from this variable only.
-        if !request.uses_own_login() {
-            request.set("CODEX_API_KEY", request.key());
+        // `codex exec` reads its key from this variable only.
+        if !request.uses_user_login() {
+            request.set_variable("CODEX_API_KEY", request.api_key());
         }
         return Vec::from_iter(request.base_url().map(|_| format!("openai_base_url={url}")));
     }
-    let (name, key) = (request.choice.provider.name(), request.key_variable());
+    let name = request.choice.provider.name();
+    let key = request.api_key_variable();
+    let table = format!(r#"{{name="{name}",base_url={url},env_key="{key}",wire_api="responses"}}"#);
     vec![
         format!(r#"model_provider="{name}""#),
-        format!(
-            r#"model_providers.{name}={{name="{name}",base_url={url},env_key="{key}",wire_api="responses"}}"#
-        ),
+        format!("model_providers.{name}={table}"),
     ]
 }
 
-/// Whatever else is set, Codex loads a workspace's skill that the prompt mentions, as `$name` or as
-/// `[$label](path)`. This breaks such links, and returns the setting that turns off such names.
-fn without_skills(prompt: &mut String) -> String {
+/// Breaks the prompt's skill links, and returns a setting that disables the skills that it names.
+///
+/// Whatever its other settings are, Codex loads a skill from the workspace if the prompt mentions
+/// it as `$name` or as `[$label](path)`.
+fn disable_mentioned_skills(prompt: &mut String) -> String {
     static LINK: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\[(\$[0-9A-Za-z_:-]+\]\s*\()").expect("the pattern is valid")
     });
@@ -98,83 +105,86 @@ fn without_skills(prompt: &mut String) -> String {
         LazyLock::new(|| Regex::new(r"\$([0-9A-Za-z_:-]+)").expect("the pattern is valid"));
     *prompt = LINK.replace_all(prompt, "[ $1").into_owned();
     let mut names = BTreeSet::new();
-    let named = MENTION.replace_all(prompt, |mention: &Captures| {
+    let rewritten = MENTION.replace_all(prompt, |mention: &Captures| {
         let name = &mention[1];
         if name.len() <= MAX_SKILL_NAME_BYTES && names.len() < MAX_SKILL_NAMES {
             names.insert(name.to_owned());
         }
-        // An argument has only so much room, so further mentions are broken too.
+        // An argument's length is limited, so a mention that does not fit is broken instead.
         if names.contains(name) {
             mention[0].to_owned()
         } else {
             format!("$ {name}")
         }
     });
-    *prompt = named.into_owned();
-    let entries = names
+    *prompt = rewritten.into_owned();
+    let entries: Vec<_> = names
         .into_iter()
-        .map(|name| format!(r#"{{name="{name}",enabled=false}}"#));
-    format!("skills.config=[{}]", entries.collect::<Vec<_>>().join(","))
+        .map(|name| format!(r#"{{name="{name}",enabled=false}}"#))
+        .collect();
+    format!("skills.config=[{}]", entries.join(","))
 }
 
-/// A TOML string. JSON's escapes are all valid there.
-fn quoted(text: &str) -> String {
+/// Quotes text for TOML, in which all of JSON's escapes are valid.
+fn toml_string(text: &str) -> String {
     json::to_string(&text)
 }
 
-pub fn events(line: &Value) -> Vec<Event> {
+pub fn parse_stdout(line: &Value) -> Vec<Event> {
     let item = &line["item"];
-    match (
-        line["type"].as_str().unwrap_or_default(),
-        item["type"].as_str().unwrap_or_default(),
-    ) {
+    let line_type = line["type"].as_str().unwrap_or_default();
+    let item_type = item["type"].as_str().unwrap_or_default();
+    match (line_type, item_type) {
         ("thread.started", _) => vec![Event::Started(text(&line["thread_id"]))],
         ("item.started", "command_execution") => {
-            vec![Event::command(&script(text(&item["command"])))]
+            let command = strip_shell_wrapper(text(&item["command"]));
+            vec![Event::shell_command(&command)]
         }
         ("item.completed", "command_execution") => {
-            vec![Event::ToolAnswered(text(&item["aggregated_output"]))]
+            vec![Event::ToolResult(text(&item["aggregated_output"]))]
         }
         ("item.started", "mcp_tool_call") => {
-            vec![Event::call(&text(&item["tool"]), &item["arguments"])]
+            let tool = text(&item["tool"]);
+            vec![Event::tool_call_from_input(&tool, &item["arguments"])]
         }
         ("item.completed", "mcp_tool_call") => {
-            vec![Event::ToolAnswered(text(&item["result"]["content"]))]
+            vec![Event::ToolResult(text(&item["result"]["content"]))]
         }
         ("item.started", "collab_tool_call") => {
-            vec![Event::tool(&text(&item["tool"]), &text(&item["prompt"]))]
+            let tool = text(&item["tool"]);
+            vec![Event::tool_call(&tool, &text(&item["prompt"]))]
         }
-        ("item.completed", "web_search") => vec![Event::tool("Search", &text(&item["query"]))],
+        ("item.completed", "web_search") => vec![Event::tool_call("Search", &text(&item["query"]))],
         ("item.completed", "file_change") => {
             let changes = item["changes"].as_array().into_iter().flatten();
             changes
-                .map(|change| Event::tool("Edit", &text(&change["path"])))
+                .map(|change| Event::tool_call("Edit", &text(&change["path"])))
                 .collect()
         }
         ("item.completed", "agent_message") => {
             let message = text(&item["text"]);
             vec![
-                Event::Answered(answer::in_message(&message)),
+                Event::Answered(answer::extract(&message)),
                 Event::TextEnded(message),
             ]
         }
-        // These can be mere warnings. Only `turn.failed` is a failure.
+        // These errors may be only warnings. A real failure is reported as `turn.failed`.
         ("item.completed", "error") => vec![Event::Notice(text(&item["message"]))],
-        ("error", _) => vec![notice(text(&line["message"]))],
+        ("error", _) => vec![parse_error(text(&line["message"]))],
         ("turn.failed", _) => {
             let message = text(&line["error"]["message"]);
-            vec![Event::gave_up(cause(&message), message)]
+            vec![Event::failure(classify_error(&message), message)]
         }
         ("turn.completed", _) => {
-            let names = [
-                "input_tokens",
-                "output_tokens",
-                "cached_input_tokens",
-                "cache_write_input_tokens",
-            ];
-            let tokens = overlapping_tokens(names.map(|name| count(&line["usage"][name])));
+            let usage = &line["usage"];
+            let tokens = exclude_cached_from_input(Tokens {
+                input_tokens: count(&usage["input_tokens"]),
+                output_tokens: count(&usage["output_tokens"]),
+                cache_read_input_tokens: count(&usage["cached_input_tokens"]),
+                cache_creation_input_tokens: count(&usage["cache_write_input_tokens"]),
+            });
             vec![
-                Event::Used(UsageSample::Conversation(tokens, None)),
+                Event::Usage(UsageSample::ConversationTotal(tokens, None)),
                 Event::Completed,
             ]
         }
@@ -182,51 +192,53 @@ pub fn events(line: &Value) -> Vec<Event> {
     }
 }
 
-pub fn events_in_stderr(line: &str) -> Option<Vec<Event>> {
-    let fields = line.split_once(CALLS_LOG)?.1;
-    let names = ["input", "output", "cached", "cache_write"];
-    let counts = names.map(|name| number_after(fields, &format!(" {name}_token_count=")));
-    let is_a_call = fields.contains(" event.kind=response.completed ") && counts[0].is_some();
-    let tokens = overlapping_tokens(counts.map(Option::unwrap_or_default));
-    Some(Vec::from_iter(
-        is_a_call.then_some(Event::Used(UsageSample::More(tokens, None))),
-    ))
+/// Returns the usage in a line of the usage log, or `None` for any other line.
+pub fn parse_stderr(line: &str) -> Option<Vec<Event>> {
+    let (_, fields) = line.split_once(USAGE_LOG_TARGET)?;
+    let token_count = |kind: &str| number_after(fields, &format!(" {kind}_token_count="));
+    let is_completed_call = fields.contains(" event.kind=response.completed ");
+    let Some(input_tokens) = token_count("input").filter(|_| is_completed_call) else {
+        return Some(Vec::new());
+    };
+    let tokens = exclude_cached_from_input(Tokens {
+        input_tokens,
+        output_tokens: token_count("output").unwrap_or_default(),
+        cache_read_input_tokens: token_count("cached").unwrap_or_default(),
+        cache_creation_input_tokens: token_count("cache_write").unwrap_or_default(),
+    });
+    Some(vec![Event::Usage(UsageSample::Delta(tokens, None))])
 }
 
-/// What the model wrote, without the shell that Codex puts around it.
-fn script(command: String) -> String {
+/// Returns the script that the model wrote, without the `sh -c` that Codex puts around it.
+fn strip_shell_wrapper(command: String) -> String {
     match shlex::split(&command).as_deref() {
         Some([_, flag, script]) if flag == "-c" || flag == "-lc" => script.clone(),
         _ => command,
     }
 }
 
-/// Codex would sit out a rate limit in silence, without saying for how long, so we take that over.
-fn notice(message: String) -> Event {
-    match (cause(&message), number_after(&message, "Reconnecting... ")) {
-        (Some(cause), attempt) if cause != Cause::Outage || attempt > Some(MAX_OWN_RETRIES) => {
-            Event::gave_up(Some(cause), message)
+/// Parses an error after which Codex would retry. A rate limit ends the turn at once, because
+/// Codex would wait it out without reporting for how long.
+fn parse_error(message: String) -> Event {
+    let attempt = number_after(&message, "Reconnecting... ");
+    match classify_error(&message) {
+        Some(cause) if cause != Cause::Outage || attempt > Some(MAX_CLI_RETRIES) => {
+            Event::failure(Some(cause), message)
         }
-        (_, Some(_)) => Event::retry(&message),
+        _ if attempt.is_some() => Event::retry_notice(&message),
         _ => Event::Notice(message),
     }
 }
 
-/// Codex gives its errors as prose only.
-fn cause(message: &str) -> Option<Cause> {
+/// Finds an error's cause in its message, because Codex reports errors only as text.
+fn classify_error(message: &str) -> Option<Cause> {
     let message = message.to_lowercase();
-    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    match number_after(&message, "unexpected status ")
-        .or_else(|| number_after(&message, "last status: "))
-    {
-        Some(status) => Cause::of_status(status),
-        None if mentions(&["usage limit", "rate limit", "quota exceeded"]) => Some(Cause::Limit),
-        None => mentions(&[
-            "high demand",
-            "at capacity",
-            "connection failed",
-            "stream disconnected",
-        ])
-        .then_some(Cause::Outage),
+    let status = number_after(&message, "unexpected status ")
+        .or_else(|| number_after(&message, "last status: "));
+    match status {
+        Some(status) => Cause::from_status(status),
+        None if contains_any(&message, &LIMIT_PHRASES) => Some(Cause::Limit),
+        None if contains_any(&message, &OUTAGE_PHRASES) => Some(Cause::Outage),
+        None => None,
     }
 }

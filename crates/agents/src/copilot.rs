@@ -1,52 +1,52 @@
-//! GitHub Copilot CLI.
+//! The adapter for GitHub Copilot CLI.
 
 use serde_json::Value;
 use zeroshot_protocol::plan::{Effort, Provider};
-
-use super::answer;
-use super::event::{Event, UsageSample, count, overlapping_tokens, text};
-use super::provider_error::Cause;
-use super::request::{Request, words};
+use zeroshot_protocol::usage::Tokens;
 use zeroshot_sandbox::job::CommandSpec;
 
-pub fn launch(mut request: Request) -> CommandSpec {
-    let mut command = words(
+use crate::answer;
+use crate::event::{Event, count, text};
+use crate::provider_error::Cause;
+use crate::request::{Request, split_args};
+use crate::usage::{UsageSample, exclude_cached_from_input};
+
+pub fn command(mut request: Request) -> CommandSpec {
+    let mut args = split_args(
         "copilot --output-format json --allow-all --no-ask-user --no-auto-update --no-remote
          --disable-builtin-mcps",
     );
-    command.push(format!("--model={}", request.choice.model));
-    // For OpenAI's models, it would turn `max` into `medium`.
-    let is_too_high =
-        |effort: Effort| effort == Effort::Max && request.choice.model.as_str().contains("gpt");
-    let effort = request.choice.effort.map(|effort| {
-        if is_too_high(effort) {
-            Effort::Xhigh
-        } else {
-            effort
+    args.push(format!("--model={}", request.choice.model));
+    if let Some(mut effort) = request.choice.effort {
+        // For OpenAI's models, Copilot would turn `max` into `medium`.
+        if effort == Effort::Max && request.choice.model.as_str().contains("gpt") {
+            effort = Effort::Xhigh;
         }
-    });
-    command.extend(effort.map(|effort| format!("--reasoning-effort={}", effort.name())));
-    command.extend(request.resume.map(|id| format!("--resume={id}")));
+        args.push(format!("--reasoning-effort={}", effort.name()));
+    }
+    if let Some(id) = request.conversation_id {
+        args.push(format!("--resume={id}"));
+    }
     if !request.trusts_workspace {
         // These tools load the workspace's skills, agents and language servers.
-        command.extend(words(
+        args.extend(split_args(
             "--no-custom-instructions --excluded-tools=skill,task,lsp",
         ));
-        // Unlike the flag, it also turns on the workspace's hooks and MCP servers.
+        // Unlike `--allow-all`, this variable also enables the workspace's hooks and MCP servers.
         request.environment.remove("COPILOT_ALLOW_ALL");
     } else if request.is_limited {
-        // A subagent's calls are counted only when it has finished.
-        command.push("--excluded-tools=task".into());
+        // A subagent's calls are counted only when it finishes, which is too late for a limit.
+        args.push("--excluded-tools=task".into());
     }
-    // Only its traces count input tokens.
-    request.set("COPILOT_OTEL_FILE_EXPORTER_PATH", "/dev/stdout");
-    request.keep_state("COPILOT_HOME", ".copilot");
-    connect(&mut request);
-    request.into_launch(command, String::new())
+    // Copilot reports input tokens only in its traces.
+    request.set_variable("COPILOT_OTEL_FILE_EXPORTER_PATH", "/dev/stdout");
+    request.set_state_directory("COPILOT_HOME", ".copilot");
+    configure_provider(&mut request);
+    request.into_command(args, String::new())
 }
 
-fn connect(request: &mut Request) {
-    let (kind, url, api) = match (request.choice.provider, request.gateway_api()) {
+fn configure_provider(request: &mut Request) {
+    let (provider_type, url, wire_api) = match (request.choice.provider, request.gateway_api()) {
         (Provider::Github, _) => return,
         (Provider::Anthropic, _) | (_, Some("anthropic-messages")) => {
             ("anthropic", request.anthropic_url(), "completions")
@@ -54,66 +54,63 @@ fn connect(request: &mut Request) {
         (Provider::Openai | Provider::Foundry, _) | (_, Some("openai-responses")) => {
             ("openai", request.openai_url(), "responses")
         }
-        // On the other API, it leaves the effort out without a word.
+        // With the completions API, Copilot silently drops the effort.
         (_, None) if request.choice.effort.is_some() => {
             ("openai", request.openai_url(), "responses")
         }
         _ => ("openai", request.openai_url(), "completions"),
     };
-    // It picks its prompts and limits by a model's usual name, which routers put after the maker's.
+    // Copilot picks its prompts and limits by a model's bare name, but routers use `vendor/name`.
     let model = request.choice.model.as_str();
-    request.set(
-        "COPILOT_PROVIDER_MODEL_ID",
-        model.rsplit('/').next().unwrap_or(model),
-    );
-    request.set("COPILOT_PROVIDER_WIRE_MODEL", model);
-    request.set("COPILOT_OFFLINE", "true");
-    request.set("COPILOT_PROVIDER_TYPE", kind);
-    request.set("COPILOT_PROVIDER_BASE_URL", url);
-    request.set("COPILOT_PROVIDER_WIRE_API", api);
-    request.set("COPILOT_PROVIDER_API_KEY", request.key());
+    let bare_name = model.rsplit('/').next().unwrap_or(model);
+    request.set_variable("COPILOT_PROVIDER_MODEL_ID", bare_name);
+    request.set_variable("COPILOT_PROVIDER_WIRE_MODEL", model);
+    request.set_variable("COPILOT_OFFLINE", "true");
+    request.set_variable("COPILOT_PROVIDER_TYPE", provider_type);
+    request.set_variable("COPILOT_PROVIDER_BASE_URL", url);
+    request.set_variable("COPILOT_PROVIDER_WIRE_API", wire_api);
+    request.set_variable("COPILOT_PROVIDER_API_KEY", request.api_key());
 }
 
-pub fn events(line: &Value) -> Vec<Event> {
-    let (data, traced) = (&line["data"], &line["attributes"]);
-    // A subagent's messages are its tool call's result, and no answer.
-    let is_own = data["parentToolCallId"].is_null();
+pub fn parse_stdout(line: &Value) -> Vec<Event> {
+    let data = &line["data"];
+    // A subagent's messages are the result of a tool call, so they are not answers.
+    let is_main_agent = data["parentToolCallId"].is_null();
     match line["type"].as_str().unwrap_or_default() {
-        "assistant.message_delta" if is_own => vec![Event::Text(text(&data["deltaContent"]))],
-        "assistant.message" if is_own => {
+        "assistant.message_delta" if is_main_agent => {
+            vec![Event::TextDelta(text(&data["deltaContent"]))]
+        }
+        "assistant.message" if is_main_agent => {
             let message = text(&data["content"]);
             vec![
-                Event::Answered(answer::in_message(&message)),
+                Event::Answered(answer::extract(&message)),
                 Event::TextEnded(message),
             ]
         }
-        "tool.execution_start" => vec![Event::call(&text(&data["toolName"]), &data["arguments"])],
-        "tool.execution_complete" => {
-            vec![Event::ToolAnswered(
-                text(&data["result"]["content"]) + &text(&data["error"]["message"]),
-            )]
+        "tool.execution_start" => {
+            let tool = text(&data["toolName"]);
+            vec![Event::tool_call_from_input(&tool, &data["arguments"])]
         }
-        "span" => match traced["gen_ai.operation.name"].as_str() {
-            Some("chat") => Vec::from_iter(used(traced)),
-            // One that is stopped while it waits for its provider gives no result.
-            Some("invoke_agent") => vec![Event::Started(text(&traced["gen_ai.conversation.id"]))],
-            _ => Vec::new(),
-        },
-        "model.call_failure" if data["source"] == "top_level" => vec![call_failure(data)],
+        "tool.execution_complete" => {
+            let result = text(&data["result"]["content"]) + &text(&data["error"]["message"]);
+            vec![Event::ToolResult(result)]
+        }
+        "span" => Vec::from_iter(parse_span(&line["attributes"])),
+        "model.call_failure" if data["source"] == "top_level" => vec![parse_call_failure(data)],
         "session.error" => {
             let cause = match data["errorType"].as_str() {
                 Some("authentication" | "authorization") => Some(Cause::Credentials),
                 Some("quota" | "rate_limit") => Some(Cause::Limit),
-                _ => data["statusCode"].as_u64().and_then(Cause::of_status),
+                _ => data["statusCode"].as_u64().and_then(Cause::from_status),
             };
-            vec![Event::gave_up(cause, text(&data["message"]))]
+            vec![Event::failure(cause, text(&data["message"]))]
         }
-        // Its result says 0 all the same.
-        "abort" => vec![Event::Failed("it was stopped from outside".into())],
+        // The `result` that follows an abort still has the exit code 0.
+        "abort" => vec![Event::aborted()],
         "result" => {
             let ending = match count(&line["exitCode"]) {
                 0 => Event::Completed,
-                status => Event::Failed(format!("it ended with status {status}")),
+                status => Event::Failed(format!("the agent ended with status {status}")),
             };
             vec![Event::Started(text(&line["sessionId"])), ending]
         }
@@ -121,29 +118,35 @@ pub fn events(line: &Value) -> Vec<Event> {
     }
 }
 
-fn call_failure(data: &Value) -> Event {
-    let (status, detail) = (data["statusCode"].as_u64(), text(&data["errorMessage"]));
-    // It renews a login that has run out, and says so itself if that does not help.
-    let cause = status
-        .map_or(Some(Cause::Outage), Cause::of_status)
-        .filter(|cause| *cause != Cause::Credentials);
-    Event::CallFailed(
-        cause,
-        status
-            .map(|status| format!("HTTP {status} "))
-            .unwrap_or_default()
-            + &detail,
-    )
+fn parse_span(attributes: &Value) -> Option<Event> {
+    match attributes["gen_ai.operation.name"].as_str()? {
+        "chat" => parse_usage(attributes),
+        // If Copilot is stopped while it waits for its provider, no `result` gives the id.
+        "invoke_agent" => Some(Event::Started(text(&attributes["gen_ai.conversation.id"]))),
+        _ => None,
+    }
 }
 
-fn used(attributes: &Value) -> Option<Event> {
-    let names = [
-        "input_tokens",
-        "output_tokens",
-        "cache_read_input_tokens",
-        "cache_creation_input_tokens",
-    ];
-    let tokens =
-        overlapping_tokens(names.map(|name| count(&attributes[format!("gen_ai.usage.{name}")])));
-    (tokens.total() > 0).then_some(Event::Used(UsageSample::More(tokens, None)))
+fn parse_call_failure(data: &Value) -> Event {
+    let status = data["statusCode"].as_u64();
+    // Copilot renews an expired login itself, and sends `session.error` if that does not help.
+    let cause = status
+        .map_or(Some(Cause::Outage), Cause::from_status)
+        .filter(|cause| *cause != Cause::Credentials);
+    let detail = text(&data["errorMessage"]);
+    let message = match status {
+        Some(status) => format!("HTTP {status} {detail}"),
+        None => detail,
+    };
+    Event::ModelCallFailed(cause, message)
+}
+
+fn parse_usage(attributes: &Value) -> Option<Event> {
+    let tokens = exclude_cached_from_input(Tokens {
+        input_tokens: count(&attributes["gen_ai.usage.input_tokens"]),
+        output_tokens: count(&attributes["gen_ai.usage.output_tokens"]),
+        cache_read_input_tokens: count(&attributes["gen_ai.usage.cache_read_input_tokens"]),
+        cache_creation_input_tokens: count(&attributes["gen_ai.usage.cache_creation_input_tokens"]),
+    });
+    (tokens.total() > 0).then_some(Event::Usage(UsageSample::Delta(tokens, None)))
 }

@@ -1,80 +1,72 @@
-//! What every agent's output is turned into.
+//! The events into which every agent's output is parsed, and helpers that the parsers share.
 
 use serde_json::Value;
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_protocol::usage::{Tokens, Usd};
+use zeroshot_protocol::usage::Usd;
 
-use super::provider_error::{Cause, ProviderError};
+use crate::provider_error::{Cause, ProviderError};
+use crate::usage::UsageSample;
 
 #[derive(Debug, PartialEq)]
 pub enum Event {
-    /// The id with which the conversation can be resumed.
+    /// The conversation has this id, with which it can be resumed.
     Started(String),
-    /// A piece of what the agent says.
-    Text(String),
-    /// With the whole text, which is logged if no piece of it came.
+    /// The next piece of a streamed message.
+    TextDelta(String),
+    /// A message has ended. This holds its whole text, which is logged if none was streamed.
     TextEnded(String),
-    ToolCalled(String),
-    ToolAnswered(String),
+    ToolCall(String),
+    ToolResult(String),
     /// A retry or a warning.
     Notice(String),
-    /// A call to the model failed, and the CLI may try again. `None` if waiting would not help.
-    CallFailed(Option<Cause>, String),
-    Used(UsageSample),
-    /// The latest answer, or what is wrong with it.
+    /// A call to the model failed, and the CLI may retry it. The cause is `None` if waiting would
+    /// not help.
+    ModelCallFailed(Option<Cause>, String),
+    Usage(UsageSample),
+    /// The latest answer, or the reason why it cannot be used.
     Answered(Result<Value, String>),
-    /// The turn ran to its end. An exit status of 0 alone never means that.
+    /// The turn ran to its end. An exit status of 0 does not prove that without this event.
     Completed,
     Failed(String),
-    /// The conversation that was to be resumed is not known.
-    Forgotten,
-    /// The turn is not worth going on with, whatever the CLI would try next.
-    SetBack(ProviderError),
-    /// When a usage limit that has been reached is lifted.
+    /// The agent does not know the conversation that it was asked to resume.
+    ConversationLost,
+    /// The provider failed, and the turn should be stopped even if the CLI would retry.
+    ProviderFailed(ProviderError),
+    /// A usage limit has been reached, and resets at this time.
     LimitResetsAt(Timestamp),
 }
 
-/// Each CLI counts in its own way.
-#[derive(Debug, PartialEq)]
-pub enum UsageSample {
-    /// Since the last of these.
-    More(Tokens, Option<Usd>),
-    /// So far by the call with this id, or else by the latest.
-    Call(Option<String>, Tokens),
-    Turn(Tokens),
-    /// By all turns.
-    Conversation(Tokens, Option<Usd>),
-}
-
 impl Event {
-    pub fn command(command: &str) -> Self {
-        Self::ToolCalled(format!("$ {command}"))
+    pub fn shell_command(command: &str) -> Self {
+        Self::ToolCall(format!("$ {command}"))
     }
 
-    pub fn tool(name: &str, subject: &str) -> Self {
-        Self::ToolCalled(format!("{name}: {subject}"))
+    pub fn tool_call(name: &str, subject: &str) -> Self {
+        Self::ToolCall(format!("{name}: {subject}"))
     }
 
-    /// A call as the model made it.
-    pub fn call(name: &str, input: &Value) -> Self {
+    /// Summarises a tool call from the JSON input that the model gave it.
+    pub fn tool_call_from_input(name: &str, input: &Value) -> Self {
         let subject = ["pattern", "file_path", "path", "url"]
             .iter()
-            .find_map(|key| input[key].as_str());
-        match (input["command"].as_str(), subject.or(input.as_str())) {
-            (Some(command), _) if name.eq_ignore_ascii_case("bash") => Self::command(command),
-            (_, Some(subject)) => Self::tool(name, subject),
-            _ => Self::tool(name, &input.to_string()),
+            .find_map(|key| input[key].as_str())
+            .or(input.as_str());
+        match (input["command"].as_str(), subject) {
+            (Some(command), _) if name.eq_ignore_ascii_case("bash") => Self::shell_command(command),
+            (_, Some(subject)) => Self::tool_call(name, subject),
+            _ => Self::tool_call(name, &input.to_string()),
         }
     }
 
-    pub fn retry(why: &str) -> Self {
-        Self::Notice(format!("The model call failed: {why}"))
+    pub fn retry_notice(reason: &str) -> Self {
+        Self::Notice(format!("The model call failed: {reason}"))
     }
 
-    /// The end of a turn that failed, for a cause that waiting may mend or not.
-    pub fn gave_up(cause: Option<Cause>, message: String) -> Self {
+    /// Returns the event for a failed turn: a provider error if there is a `cause`, and otherwise a
+    /// plain failure.
+    pub fn failure(cause: Option<Cause>, message: String) -> Self {
         match cause {
-            Some(cause) => Self::SetBack(ProviderError {
+            Some(cause) => Self::ProviderFailed(ProviderError {
                 cause,
                 message,
                 reset_in: None,
@@ -82,9 +74,14 @@ impl Event {
             None => Self::Failed(message),
         }
     }
+
+    /// Returns the event for a CLI that reports that it was interrupted.
+    pub fn aborted() -> Self {
+        Self::Failed("the agent was stopped by a signal or another process".into())
+    }
 }
 
-/// Text, or the texts of a list of blocks.
+/// Returns the text of a JSON string, or the joined texts of a list of content blocks.
 pub fn text(value: &Value) -> String {
     match value {
         Value::Array(blocks) => blocks
@@ -95,6 +92,7 @@ pub fn text(value: &Value) -> String {
     }
 }
 
+/// Returns a JSON number as a count, or 0 if it is missing.
 pub fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or_default()
 }
@@ -103,31 +101,13 @@ pub fn cost(value: &Value) -> Option<Usd> {
     value.as_f64()?.try_into().ok()
 }
 
-/// Input, output, cache reads and cache writes.
-pub fn tokens([input, output, read, written]: [u64; 4]) -> Tokens {
-    Tokens {
-        input_tokens: input,
-        output_tokens: output,
-        cache_read_input_tokens: read,
-        cache_creation_input_tokens: written,
-    }
-}
-
-/// The same, where the input includes the cached tokens.
-pub fn overlapping_tokens([input, output, read, written]: [u64; 4]) -> Tokens {
-    tokens([
-        input.saturating_sub(read).saturating_sub(written),
-        output,
-        read,
-        written,
-    ])
-}
-
+/// Returns the number that directly follows the first occurrence of `phrase`.
 pub fn number_after(text: &str, phrase: &str) -> Option<u64> {
-    text.split_once(phrase)?
-        .1
-        .split(|next: char| !next.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+    let (_, rest) = text.split_once(phrase)?;
+    let digits = rest.split(|next: char| !next.is_ascii_digit()).next()?;
+    digits.parse().ok()
+}
+
+pub fn contains_any(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
 }

@@ -1,72 +1,85 @@
-//! Pi.
+//! The adapter for Pi.
 
 use serde_json::{Value, json};
 use zeroshot_protocol::plan::{Choice, Provider};
-
-use super::answer;
-use super::event::{self, Event, UsageSample, count, number_after, text};
-use super::provider_error::Cause;
-use super::request::{Request, words};
+use zeroshot_protocol::usage::Tokens;
 use zeroshot_sandbox::job::CommandSpec;
 
-const STATE: &str = ".pi/agent";
+use crate::answer;
+use crate::event::{self, Event, contains_any, count, number_after, text};
+use crate::provider_error::Cause;
+use crate::request::{Request, split_args};
+use crate::usage::UsageSample;
 
-pub fn knows_the_price(choice: &Choice) -> bool {
+const STATE_DIRECTORY: &str = ".pi/agent";
+const LIMIT_PHRASES: [&str; 3] = ["rate limit", "usage limit", "throttling"];
+const OUTAGE_PHRASES: [&str; 5] = [
+    "connection error",
+    "stream ended",
+    "overloaded",
+    "unavailable",
+    "timed out",
+];
+
+/// Returns true if Pi knows the prices of the provider's models.
+pub fn reports_cost(choice: &Choice) -> bool {
     !matches!(choice.provider, Provider::Gateway | Provider::Foundry)
 }
 
-pub fn launch(mut request: Request) -> CommandSpec {
-    let (provider, settings) = connect(&mut request);
-    let mut command = request.after_installing(&request.view.home.join(STATE).join("models.json"));
-    command.extend(words("pi --print --mode json --provider"));
-    command.extend([
-        provider.into(),
-        "--model".into(),
-        request.choice.model.to_string(),
-    ]);
-    let effort = request.choice.effort.into_iter();
-    command.extend(effort.flat_map(|effort| ["--thinking".into(), effort.name().into()]));
-    command.extend(
-        request
-            .resume
-            .into_iter()
-            .flat_map(|id| ["--session".into(), id.into()]),
-    );
+pub fn command(mut request: Request) -> CommandSpec {
+    let (provider, settings) = configure_provider(&mut request);
+    let models_file = request.paths.home.join(STATE_DIRECTORY).join("models.json");
+    let mut args = request.install_attachment_args(&models_file);
+    args.extend(split_args("pi --print --mode json"));
+    args.extend(["--provider".into(), provider.into()]);
+    args.extend(["--model".into(), request.choice.model.to_string()]);
+    if let Some(effort) = request.choice.effort {
+        args.extend(["--thinking".into(), effort.name().into()]);
+    }
+    if let Some(id) = request.conversation_id {
+        args.extend(["--session".into(), id.into()]);
+    }
     if !request.trusts_workspace {
-        command.extend(words(
+        args.extend(split_args(
             "--no-approve --no-context-files --no-skills --no-extensions",
         ));
     }
-    request.keep_state("PI_CODING_AGENT_DIR", STATE);
-    request.set("PI_OFFLINE", "1");
-    request.set("PI_TELEMETRY", "0");
+    request.set_state_directory("PI_CODING_AGENT_DIR", STATE_DIRECTORY);
+    request.set_variable("PI_OFFLINE", "1");
+    request.set_variable("PI_TELEMETRY", "0");
     let providers = settings.map_or(json!({}), |settings| json!({provider: settings}));
-    request.into_launch(command, json!({"providers": providers}).to_string())
+    request.into_command(args, json!({"providers": providers}).to_string())
 }
 
-/// Returns Pi's name for the provider, and what its `models.json` must say of it.
-fn connect(request: &mut Request) -> (&'static str, Option<Value>) {
-    let moved = |url: String| request.base_url().map(|_| json!({"baseUrl": url}));
+/// Sets the provider's variables. Returns Pi's name for the provider, and the provider's entry in
+/// `models.json` if it needs one.
+fn configure_provider(request: &mut Request) -> (&'static str, Option<Value>) {
+    let url_override = |url: String| request.base_url().map(|_| json!({"baseUrl": url}));
     match request.choice.provider {
-        Provider::Anthropic => ("anthropic", moved(request.anthropic_url())),
-        Provider::Openai => ("openai", moved(request.openai_url())),
-        Provider::Openrouter => ("openrouter", moved(request.openai_url())),
+        Provider::Anthropic => ("anthropic", url_override(request.anthropic_url())),
+        Provider::Openai => ("openai", url_override(request.openai_url())),
+        Provider::Openrouter => ("openrouter", url_override(request.openai_url())),
         Provider::Bedrock => {
-            request.set("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", request.anthropic_url());
+            request.set_variable("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", request.anthropic_url());
             ("amazon-bedrock", None)
         }
         Provider::Foundry => {
-            request.set("AZURE_OPENAI_API_KEY", request.key());
-            request.set("AZURE_OPENAI_BASE_URL", request.openai_url());
+            request.set_variable("AZURE_OPENAI_API_KEY", request.api_key());
+            request.set_variable("AZURE_OPENAI_BASE_URL", request.openai_url());
             ("azure", None)
         }
         Provider::Gateway | Provider::Github | Provider::None => {
             let Choice { model, effort, .. } = request.choice;
             let api = request.gateway_api().unwrap_or("openai-completions");
+            let url = if api == "anthropic-messages" {
+                request.anthropic_url()
+            } else {
+                request.openai_url()
+            };
             let settings = json!({
-                "baseUrl": if api == "anthropic-messages" { request.anthropic_url() } else { request.openai_url() },
+                "baseUrl": url,
                 "api": api,
-                "apiKey": format!("${}", request.key_variable()),
+                "apiKey": format!("${}", request.api_key_variable()),
                 "models": [{"id": model, "reasoning": effort.is_some()}],
             });
             ("gateway", Some(settings))
@@ -74,67 +87,62 @@ fn connect(request: &mut Request) -> (&'static str, Option<Value>) {
     }
 }
 
-pub fn events(line: &Value) -> Vec<Event> {
+pub fn parse_stdout(line: &Value) -> Vec<Event> {
+    let line_type = line["type"].as_str().unwrap_or_default();
     let update = &line["assistantMessageEvent"];
-    match (
-        line["type"].as_str().unwrap_or_default(),
-        update["type"].as_str(),
-    ) {
+    match (line_type, update["type"].as_str()) {
         ("session", _) => vec![Event::Started(text(&line["id"]))],
-        ("message_update", Some("text_delta")) => vec![Event::Text(text(&update["delta"]))],
+        ("message_update", Some("text_delta")) => vec![Event::TextDelta(text(&update["delta"]))],
         ("message_update", Some("text_end")) => vec![Event::TextEnded(text(&update["content"]))],
         ("message_end", _) if line["message"]["role"] == "assistant" => {
             let message = &line["message"];
-            used(&message["usage"])
-                .into_iter()
-                .chain([ending(message)])
-                .collect()
+            let mut events = Vec::from_iter(parse_usage(&message["usage"]));
+            events.push(parse_message_end(message));
+            events
         }
-        ("tool_execution_start", _) => vec![Event::call(&text(&line["toolName"]), &line["args"])],
-        ("tool_execution_end", _) => vec![Event::ToolAnswered(text(&line["result"]["content"]))],
-        ("agent_settled", _) if line["aborted"] == true => {
-            vec![Event::Failed("it was stopped from outside".into())]
+        ("tool_execution_start", _) => {
+            let tool = text(&line["toolName"]);
+            vec![Event::tool_call_from_input(&tool, &line["args"])]
         }
-        // After a failed call too, and the exit status is then 0.
+        ("tool_execution_end", _) => vec![Event::ToolResult(text(&line["result"]["content"]))],
+        ("agent_settled", _) if line["aborted"] == true => vec![Event::aborted()],
+        // Pi also sends this, and exits with 0, after a failed call. `Transcript` detects that.
         ("agent_settled", _) => vec![Event::Completed],
         _ => Vec::new(),
     }
 }
 
-fn ending(message: &Value) -> Event {
+fn parse_message_end(message: &Value) -> Event {
     match message["stopReason"].as_str().unwrap_or_default() {
-        "stop" => Event::Answered(answer::in_message(&text(&message["content"]))),
+        "stop" => Event::Answered(answer::extract(&text(&message["content"]))),
         "error" | "aborted" => {
             let error = text(&message["errorMessage"]);
-            Event::CallFailed(cause(&error), error)
+            Event::ModelCallFailed(classify_error(&error), error)
         }
         _ => Event::Answered(Err("the last message was cut short".into())),
     }
 }
 
-/// Its errors are prose, which begins with the HTTP status if there was one.
-fn cause(error: &str) -> Option<Cause> {
-    let error = error.to_lowercase();
-    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| error.contains(phrase));
-    match number_after(&error, "").or_else(|| number_after(&error, "api error (")) {
-        Some(status) => Cause::of_status(status),
-        None if mentions(&["rate limit", "usage limit", "throttling"]) => Some(Cause::Limit),
-        None => mentions(&[
-            "connection error",
-            "stream ended",
-            "overloaded",
-            "unavailable",
-            "timed out",
-        ])
-        .then_some(Cause::Outage),
+/// Finds an error's cause in its message, which begins with the HTTP status if there was one.
+fn classify_error(message: &str) -> Option<Cause> {
+    let message = message.to_lowercase();
+    let status = number_after(&message, "").or_else(|| number_after(&message, "api error ("));
+    match status {
+        Some(status) => Cause::from_status(status),
+        None if contains_any(&message, &LIMIT_PHRASES) => Some(Cause::Limit),
+        None if contains_any(&message, &OUTAGE_PHRASES) => Some(Cause::Outage),
+        None => None,
     }
 }
 
-fn used(usage: &Value) -> Option<Event> {
-    let tokens = event::tokens(
-        ["input", "output", "cacheRead", "cacheWrite"].map(|name| count(&usage[name])),
-    );
-    // It says 0 for a model whose price it does not know.
+fn parse_usage(usage: &Value) -> Option<Event> {
+    let tokens = Tokens {
+        input_tokens: count(&usage["input"]),
+        output_tokens: count(&usage["output"]),
+        cache_read_input_tokens: count(&usage["cacheRead"]),
+        cache_creation_input_tokens: count(&usage["cacheWrite"]),
+    };
+    // Pi reports a cost of 0 for a model whose price it does not know.
     let cost = event::cost(&usage["cost"]["total"]).filter(|cost| cost.billionths > 0);
-    (tokens.total() > 0).then_some(Event::Used(UsageSample::More(tokens, cost)))
+    (tokens.total() > 0).then_some(Event::Usage(UsageSample::Delta(tokens, cost)))
 }

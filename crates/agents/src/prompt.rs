@@ -1,4 +1,6 @@
-//! What an agent is told. It opens with our own text: a CLI reads a leading `/` as a command.
+//! Builds the prompt for an agent's turn.
+//!
+//! A prompt always opens with fixed text, because a CLI would read a leading `/` as a command.
 
 use std::path::PathBuf;
 
@@ -7,7 +9,7 @@ use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::Workspace;
 
-use super::ReviewContext;
+use crate::review_context::ReviewContext;
 
 const UNATTENDED: &str = "\
 This is an automated run. Nobody is watching and nobody can answer a question, so make reasonable \
@@ -22,18 +24,18 @@ You work in the current folder, which is a Git checkout with no remote. The file
 there, apart from ignored ones, are your work. They are recorded for you: do not commit or push. \
 Staging has no effect, not even with `git add --force`. To stop tracking a file, delete it.";
 
-const GUEST: &str = "\
+const WRITER_IN_PLACE: &str = "\
 You work in the current folder, which is the user's own. What you change there, apart from ignored \
 files, is your work, and is recorded for you. Leave Git's state alone: do not stage, commit, stash, \
 reset, switch branches or push. Edits that are not committed may be the user's: never undo them.";
 
-const JUDGE: &str = "\
+const VERIFIER: &str = "\
 The current folder is your own copy of the work to judge. HEAD is the commit that the run started \
 from, and the work is staged on top of it, so `git diff --cached` shows all of it. Files that Git \
 ignores are no part of the work, which must not need hand-made ones. Build, run and edit freely: \
 your copy is thrown away, and no edit of yours reaches the work.";
 
-const JUDGE_IN_PLACE: &str = "\
+const VERIFIER_IN_PLACE: &str = "\
 The current folder holds the work to judge. It is no copy: whatever you change there, apart from \
 ignored files, becomes part of the work.";
 
@@ -43,43 +45,46 @@ not get them. If the work needs one, move it to a path that is not ignored, chan
 have the build make it. Build output and scratch files can stay as they are.";
 const MAX_WITHHELD_NAMES: usize = 50;
 
+/// The role of the agent that gets the prompt.
 pub enum Audience<'a> {
     Writer {
-        is_in_users_folder: bool,
+        /// Whether the agent works in the user's own directory.
+        is_in_place: bool,
         /// The ignored files that agents wrote.
         withheld: Vec<PathBuf>,
     },
     Verifier(&'a ReviewContext),
 }
 
+/// Returns the prompt for a turn of `node`.
 pub fn prompt(node: &Executable, turn: &Turn, audience: &Audience<'_>) -> String {
-    let correction = turn.correction.as_ref().map(|fault| {
-        format!("Your answer could not be used: {fault}. Mend only that, and answer again.\n\n")
+    let correction = turn.correction.as_ref().map(|problem| {
+        format!("Your answer could not be used: {problem}. Mend only that, and answer again.\n\n")
     });
-    let answer = format!(
+    let answer_section = format!(
         "# Answer\n\nEnd with one JSON object, `{{\"response\": ...}}`, where `response` has the \
          type below. A `?` marks an optional field.\n\n{}\n",
         node.answer_type()
     );
     let correction = correction.unwrap_or_default();
-    // A turn that was parked may have been stopped before its prompt was saved, so all is said again.
+    // A correction needs no more, because the conversation has the rest. An interrupted turn may
+    // have been stopped before the CLI saved its prompt, so it gets the whole prompt again.
     if !correction.is_empty() && turn.conversation.id.is_some() && !turn.was_interrupted {
-        return correction + &answer;
+        return correction + &answer_section;
     }
     let role = match audience {
         Audience::Verifier(ReviewContext {
             workspace: Workspace::Shared,
             ..
-        }) => JUDGE_IN_PLACE,
-        Audience::Verifier(_) => JUDGE,
+        }) => VERIFIER_IN_PLACE,
+        Audience::Verifier(_) => VERIFIER,
         Audience::Writer {
-            is_in_users_folder: true,
-            ..
-        } => GUEST,
+            is_in_place: true, ..
+        } => WRITER_IN_PLACE,
         Audience::Writer { .. } => WRITER,
     };
     let context = match audience {
-        Audience::Verifier(review_context) => review_context.in_words(),
+        Audience::Verifier(review_context) => review_context.to_prompt(),
         Audience::Writer { withheld, .. } => describe_withheld(withheld),
     };
     let interrupted = if turn.was_interrupted {
@@ -91,31 +96,34 @@ pub fn prompt(node: &Executable, turn: &Turn, audience: &Audience<'_>) -> String
         .instructions
         .as_ref()
         .map_or("", |text| text.as_str().trim());
-    let input = match turn.input.is_null() {
-        true => String::new(),
-        false => format!("# Input\n\n{:#}\n\n", turn.input),
+    let input = if turn.input.is_null() {
+        String::new()
+    } else {
+        format!("# Input\n\n{:#}\n\n", turn.input)
     };
     format!(
-        "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n{input}{context}{correction}{answer}"
+        "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n\
+         {input}{context}{correction}{answer_section}"
     )
 }
 
-/// File names are an agent's text, so they stand as JSON.
+/// Returns the section about withheld files. An agent chose their names, so they are quoted as JSON
+/// and cannot pass for instructions.
 fn describe_withheld(files: &[PathBuf]) -> String {
     if files.is_empty() {
         return String::new();
     }
-    let named: Vec<_> = files
+    let names: Vec<_> = files
         .iter()
         .take(MAX_WITHHELD_NAMES)
         .map(|file| file.to_string_lossy())
         .collect();
-    let more = match files.len() - named.len() {
+    let more = match files.len() - names.len() {
         0 => String::new(),
         count => format!(" and {count} more"),
     };
     format!(
         "# Ignored files\n\n{WITHHELD}\n\n{}{more}\n\n",
-        json::to_string(&named)
+        json::to_string(&names)
     )
 }

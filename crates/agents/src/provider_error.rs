@@ -1,4 +1,7 @@
-//! Trouble with the model's provider, and what becomes of the turn that met it.
+//! Errors from a model's provider, and the decision whether and when to retry the turn.
+//!
+//! After a rate limit or an outage the turn is parked, and retried after a delay. Refused
+//! credentials fail it at once.
 
 use std::time::Duration;
 
@@ -6,9 +9,9 @@ use zeroshot_ledger::{Outcome, Parking};
 use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::time::Timestamp;
 
-/// A CLI is left to make this many quick retries of its own.
-pub const MAX_OWN_RETRIES: u64 = 3;
-pub const MIN_PARKING: Duration = Duration::from_secs(5);
+/// How many quick retries a CLI may make during an outage before the turn is parked.
+pub const MAX_CLI_RETRIES: u64 = 3;
+pub const MIN_RETRY_DELAY: Duration = Duration::from_secs(5);
 const MAX_BACKOFF: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,12 +26,12 @@ pub enum Cause {
 pub struct ProviderError {
     pub cause: Cause,
     pub message: String,
-    /// When the provider says to come back.
+    /// How long the provider asks clients to wait before they retry.
     pub reset_in: Option<Duration>,
 }
 
 impl Cause {
-    pub fn of_status(status: u64) -> Option<Self> {
+    pub fn from_status(status: u64) -> Option<Self> {
         match status {
             401 | 403 => Some(Self::Credentials),
             402 | 429 => Some(Self::Limit),
@@ -39,38 +42,40 @@ impl Cause {
 }
 
 impl ProviderError {
-    /// `earlier` is the wait before this turn, which counts unless the turn `follows_work`.
+    /// Returns the outcome of the turn that met this error.
+    ///
+    /// `previous` is the wait that preceded the turn. It counts toward the backoff and toward
+    /// `park_timeout`, unless the agent `has_progressed` since.
     pub fn outcome(
         &self,
         now: Timestamp,
-        earlier: Option<&Parking>,
-        follows_work: bool,
-        longest: Duration,
+        previous: Option<&Parking>,
+        has_progressed: bool,
+        park_timeout: Duration,
     ) -> Outcome {
         let reason = match self.cause {
             Cause::Limit => format!("the provider's limit is reached: {}", self.message),
             Cause::Outage => format!("the provider is unavailable: {}", self.message),
             Cause::Credentials => {
                 let message = format!(
-                    "the provider refuses the credentials; mend them and resume. {}",
+                    "the provider refuses the credentials; fix them, then resume the run. {}",
                     self.message
                 );
                 return Outcome::failed(NodeError::Refusal, message);
             }
         };
-        let since = earlier
-            .filter(|_| !follows_work)
-            .map_or(now, |earlier| earlier.since);
-        // Waiting as long again as it has waited doubles the time between tries.
+        let since = previous
+            .filter(|_| !has_progressed)
+            .map_or(now, |previous| previous.since);
+        // Each delay equals the time that has been waited so far, so the delays double.
         let backoff = now.since(since).min(MAX_BACKOFF);
-        let until = now.plus(self.reset_in.unwrap_or(backoff).max(MIN_PARKING));
-        let is_too_late = until.since(since) > longest;
+        let until = now.plus(self.reset_in.unwrap_or(backoff).max(MIN_RETRY_DELAY));
         Outcome::Parked(Parking {
             reason,
             since,
             until,
-            follows_work,
-            is_too_late,
+            follows_work: has_progressed,
+            is_too_late: until.since(since) > park_timeout,
         })
     }
 }
@@ -80,20 +85,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn without_a_stated_reset_the_waits_double_up_to_a_bound_and_then_end() {
-        let provider_error = ProviderError {
+    fn without_a_reset_time_delays_double_up_to_a_maximum_until_the_timeout() {
+        let error = ProviderError {
             cause: Cause::Outage,
             message: String::new(),
             reset_in: None,
         };
-        let (mut now, mut earlier, mut waits) = (Timestamp(0), None, Vec::new());
+        let park_timeout = Duration::from_secs(2000);
+        let mut now = Timestamp(0);
+        let mut previous = None;
+        let mut delays = Vec::new();
         while let Outcome::Parked(parking) =
-            provider_error.outcome(now, earlier.as_ref(), false, Duration::from_secs(2000))
+            error.outcome(now, previous.as_ref(), false, park_timeout)
             && !parking.is_too_late
         {
-            waits.push(parking.until.since(now).as_secs());
-            (now, earlier) = (parking.until, Some(parking));
+            delays.push(parking.until.since(now).as_secs());
+            now = parking.until;
+            previous = Some(parking);
         }
-        assert_eq!(waits, [5, 5, 10, 20, 40, 80, 160, 320, 600, 600]);
+        assert_eq!(delays, [5, 5, 10, 20, 40, 80, 160, 320, 600, 600]);
     }
 }

@@ -6,43 +6,45 @@ use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::plan::{Binding, Choice, Harness, RuntimePlan};
 use zeroshot_protocol::text::Name;
-
-use crate::{Adapter, AdapterConfig, Price};
 use zeroshot_protocol::unsupported::Unsupported;
+
+use crate::adapter::Adapter;
+use crate::custom::AdapterConfig;
+use crate::usage::Price;
 
 #[derive(Default)]
 pub struct AgentRegistry {
     pub adapters: BTreeMap<Name, AdapterConfig>,
-    /// By `PROVIDER:MODEL`, or by the model alone.
+    /// The operator's prices, keyed by `PROVIDER:MODEL` or by the model alone.
     pub prices: BTreeMap<String, Price>,
 }
 
 impl AgentRegistry {
-    /// Refuses an agent that is unknown, that could not review in isolation, or whose use could not
-    /// be held to the run's `own` limits and the `daily` ones.
+    /// Checks every agent of a plan. It refuses an agent that is unknown, that cannot review in
+    /// isolation, or that does not report the usage that is needed to enforce the limits.
     pub fn check(
         &self,
         graph: &Graph,
         plan: &RuntimePlan,
-        [own, daily]: [Quota; 2],
+        run_limits: Quota,
+        daily_limits: Quota,
     ) -> Result<(), Unsupported> {
+        let limits = run_limits.or(daily_limits);
         for node in graph.executables().filter(|node| !node.worker.is_recheck()) {
             let agent = plan.nodes.get(&node.name).and_then(Binding::agent);
             let choices = agent.map(|agent| plan.choices(agent)).unwrap_or_default();
-            for (place, choice) in choices.iter().enumerate() {
-                // A turn that is stopped never tells its cost, if that comes at its end. After a
-                // fallback the run would go on without it, and so would the day.
-                let must_tell_at_once = daily.cost_usd.is_some() || place + 1 < choices.len();
-                self.check_choice(
-                    choice,
-                    !plan.is_writer(node),
-                    own.or(daily),
-                    must_tell_at_once,
-                )
-                .map_err(|problem| Unsupported {
-                    subject: format!("node `{}`", node.name),
-                    problem,
-                })?;
+            let needs_isolation = !plan.is_writer(node);
+            for (index, choice) in choices.iter().enumerate() {
+                // A CLI that reports its cost at the end reports none for a turn that is stopped.
+                // That cost would be missing from the daily total, and from a run that continues
+                // with a fallback.
+                let has_fallback = index + 1 < choices.len();
+                let needs_live_cost = daily_limits.cost_usd.is_some() || has_fallback;
+                self.check_choice(choice, needs_isolation, limits, needs_live_cost)
+                    .map_err(|problem| Unsupported {
+                        subject: format!("node `{}`", node.name),
+                        problem,
+                    })?;
             }
         }
         Ok(())
@@ -51,57 +53,71 @@ impl AgentRegistry {
     fn check_choice(
         &self,
         choice: &Choice,
-        is_independent: bool,
+        needs_isolation: bool,
         limits: Quota,
-        must_tell_at_once: bool,
+        needs_live_cost: bool,
     ) -> Result<(), String> {
-        let (adapter, Choice { harness, model, .. }) = (self.adapter(&choice.harness)?, choice);
-        let counts = adapter.counts_tokens();
-        let tells =
-            adapter.tells_cost(choice) && !(must_tell_at_once && *harness == Harness::Claude);
-        let costs = tells || counts && self.price(choice).is_some();
-        if is_independent && !adapter.isolates() {
-            Err(format!(
-                "is a verifier, and `{harness}` may load what the writer planted; use another agent, \
-                 or have the operator declare that it `isolates`"
-            ))
-        } else if !counts && (limits.tokens.is_some() || limits.cost_usd.is_some() && !costs) {
-            Err(format!(
-                "uses `{harness}`, which does not report what it uses, so the limit of {limits} could not be \
-                 kept; use another agent, or limit only the time"
-            ))
-        } else if limits.cost_usd.is_some() && !costs {
-            Err(format!(
-                "uses {choice}, whose cost is not always known, so a limit on cost could not be kept; have the \
-                 operator add `{model}` to the target's `--prices` (locally, `prices` in local.toml), or limit tokens instead"
-            ))
-        } else {
-            Ok(())
+        let Choice { harness, model, .. } = choice;
+        let adapter = self.adapter(harness)?;
+        if needs_isolation && !adapter.supports_isolation() {
+            return Err(format!(
+                "is a verifier, but `{harness}` may load instructions that the writer planted; \
+                 use another agent, or have the operator declare that it `isolates`"
+            ));
+        }
+        let reports_tokens = adapter.reports_tokens();
+        let is_cost_too_late = needs_live_cost && *harness == Harness::Claude;
+        let reports_cost = adapter.reports_cost(choice) && !is_cost_too_late;
+        let is_cost_known = reports_cost || (reports_tokens && self.price(choice).is_some());
+        let lacks_needed_cost = limits.cost_usd.is_some() && !is_cost_known;
+        if !reports_tokens && (limits.tokens.is_some() || lacks_needed_cost) {
+            return Err(format!(
+                "uses `{harness}`, which does not report what it uses, so the limit of {limits} \
+                 cannot be enforced; use another agent, or limit only the time"
+            ));
+        }
+        if lacks_needed_cost {
+            return Err(format!(
+                "uses {choice}, whose cost is not always known, so a limit on cost cannot be \
+                 enforced; have the operator add `{model}` to the target's `--prices` (locally, \
+                 `prices` in local.toml), or limit tokens instead"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Returns the adapter for a harness. The error completes a sentence that begins with
+    /// "node `NAME`".
+    pub fn adapter(&self, harness: &Harness) -> Result<Adapter<'_>, String> {
+        match harness {
+            Harness::Claude => Ok(Adapter::Claude),
+            Harness::Codex => Ok(Adapter::Codex),
+            Harness::Copilot => Ok(Adapter::Copilot),
+            Harness::Pi => Ok(Adapter::Pi),
+            Harness::Adapter(name) => match self.adapters.get(name) {
+                Some(config) => Ok(Adapter::Custom(config)),
+                None => Err(format!(
+                    "uses `{harness}`, which is not among the target's `--adapters`; it has {}",
+                    self.adapter_names()
+                )),
+            },
         }
     }
 
-    /// The error goes on from "node `NAME`".
-    pub fn adapter(&self, harness: &Harness) -> Result<Adapter<'_>, String> {
-        Ok(match harness {
-            Harness::Claude => Adapter::Claude,
-            Harness::Codex => Adapter::Codex,
-            Harness::Copilot => Adapter::Copilot,
-            Harness::Pi => Adapter::Pi,
-            Harness::Adapter(name) => Adapter::Declared(self.adapters.get(name).ok_or_else(|| {
-                let known: Vec<_> = self.adapters.keys().map(Name::as_str).collect();
-                let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-                format!("uses `{harness}`, which is not among the target's `--adapters`; it has {known}")
-            })?),
-        })
+    fn adapter_names(&self) -> String {
+        if self.adapters.is_empty() {
+            return "none".into();
+        }
+        let names: Vec<_> = self.adapters.keys().map(Name::as_str).collect();
+        names.join(", ")
     }
 
-    pub fn price(
-        &self,
-        Choice {
-            provider, model, ..
-        }: &Choice,
-    ) -> Option<Price> {
-        let of_provider = self.prices.get(&format!("{}:{model}", provider.name()));
-        of_provider.or(self.prices.get(model.as_str())).copied()
+    /// Returns the operator's price for a model, preferring one that also names the provider.
+    pub fn price(&self, choice: &Choice) -> Option<Price> {
+        let qualified_name = format!("{}:{}", choice.provider.name(), choice.model);
+        self.prices
+            .get(&qualified_name)
+            .or_else(|| self.prices.get(choice.model.as_str()))
+            .copied()
     }
 }

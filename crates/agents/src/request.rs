@@ -1,113 +1,109 @@
-//! What an adapter is asked for, and where each provider's APIs are.
+//! The inputs from which an adapter builds a command, and the URLs of each provider's APIs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use url::Url;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::plan::{Choice, GATEWAY_API, Provider};
 use zeroshot_protocol::usage::Usd;
-
 use zeroshot_sandbox::JobPaths;
 use zeroshot_sandbox::job::CommandSpec;
 
+/// A request for one turn of an agent.
 pub struct Request<'a> {
     pub choice: &'a Choice,
     pub prompt: String,
-    pub answer: &'a Type,
-    pub resume: Option<&'a str>,
-    /// Whether to load the workspace's instruction files, settings and hooks. A reviewer must not:
-    /// the writer could have planted them.
+    pub answer_type: &'a Type,
+    /// The conversation to resume, or `None` to start a new one.
+    pub conversation_id: Option<&'a str>,
+    /// Whether to load the workspace's instruction files, settings and hooks. A reviewer must not
+    /// load them, because the writer could have planted them.
     pub trusts_workspace: bool,
     /// Whether tokens or cost are limited, so that every call must be counted when it is made.
     pub is_limited: bool,
-    /// What is left under the run's limit, for a CLI that tells its cost only at its end.
+    /// The rest of the run's cost limit. A CLI that reports its cost only at the end of a turn must
+    /// enforce this itself.
     pub max_cost: Option<Usd>,
     /// The node's variables and declared secrets.
     pub environment: BTreeMap<String, String>,
-    pub view: JobPaths,
+    pub paths: JobPaths,
 }
 
 impl Request<'_> {
-    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
         self.environment.get(name).map(|value| value.trim())
     }
 
-    pub(super) fn set(&mut self, name: &str, value: impl Into<String>) {
+    pub(crate) fn set_variable(&mut self, name: &str, value: impl Into<String>) {
         self.environment.insert(name.into(), value.into());
     }
 
-    /// Whether the agent CLI signs in as the user has set it up, and so needs their state folder.
-    pub(super) fn uses_own_login(&self) -> bool {
-        self.view.uses_users_home
-            && self
-                .choice
-                .provider
-                .credential_variables()
-                .iter()
-                .all(|name| self.variable(name).is_none())
+    /// Returns true if the CLI signs in with the user's own login, and so needs the user's state
+    /// directory.
+    pub(crate) fn uses_user_login(&self) -> bool {
+        let credentials = self.choice.provider.credential_variables();
+        self.paths.uses_users_home && credentials.iter().all(|name| self.variable(name).is_none())
     }
 
-    /// Points the variable that names the CLI's state folder into the conversation's own.
-    pub(super) fn keep_state(&mut self, variable: &str, folder: &str) {
-        if !self.uses_own_login() {
-            self.set(variable, self.view.home.join(folder).display().to_string());
+    /// Sets `variable`, which names the CLI's state directory, to a directory in the conversation's
+    /// home. It is left alone if the CLI uses the user's login.
+    pub(crate) fn set_state_directory(&mut self, variable: &str, subdirectory: &str) {
+        if !self.uses_user_login() {
+            let directory = self.paths.home.join(subdirectory);
+            self.set_variable(variable, directory.display().to_string());
         }
     }
 
-    pub(super) fn key_variable(&self) -> &'static str {
-        self.choice
-            .provider
-            .variables()
-            .first()
-            .copied()
-            .unwrap_or_default()
+    pub(crate) fn api_key_variable(&self) -> &'static str {
+        let variables = self.choice.provider.variables();
+        variables.first().copied().unwrap_or_default()
     }
 
-    pub(super) fn key(&self) -> String {
-        self.variable(self.key_variable())
-            .unwrap_or_default()
-            .into()
+    pub(crate) fn api_key(&self) -> String {
+        let key = self.variable(self.api_key_variable());
+        key.unwrap_or_default().into()
     }
 
-    /// The address that was given for the provider, if one was.
-    pub(super) fn base_url(&self) -> Option<&str> {
+    /// Returns the base URL that was configured for the provider, if any.
+    pub(crate) fn base_url(&self) -> Option<&str> {
         let url = self.variable(self.choice.provider.base_url()?)?;
         Some(url.trim_end_matches('/')).filter(|url| !url.is_empty())
     }
 
-    /// The API that a gateway is said to speak.
-    pub(super) fn gateway_api(&self) -> Option<&str> {
+    /// Returns the name of the API that was configured for a gateway, if any.
+    pub(crate) fn gateway_api(&self) -> Option<&str> {
         self.variable(GATEWAY_API)
             .filter(|_| self.choice.provider == Provider::Gateway)
     }
 
-    /// What comes before `/v1/messages`.
-    pub(super) fn anthropic_url(&self) -> String {
-        self.root()
-            + if self.choice.provider == Provider::Foundry {
-                "/anthropic"
-            } else {
-                ""
-            }
-    }
-
-    /// What comes before `/responses` and `/chat/completions`.
-    pub(super) fn openai_url(&self) -> String {
-        let has_path = |url: &&str| url::Url::parse(url).is_ok_and(|url| url.path() != "/");
-        match (self.choice.provider, self.base_url().filter(has_path)) {
-            (Provider::Gateway | Provider::Openai, Some(whole)) => whole.into(),
-            (Provider::Bedrock | Provider::Foundry, _) => self.root() + "/openai/v1",
-            _ => self.root() + "/v1",
+    /// Returns the URL to which a client of Anthropic's API appends `/v1/messages`.
+    pub(crate) fn anthropic_url(&self) -> String {
+        match self.choice.provider {
+            Provider::Foundry => self.root_url() + "/anthropic",
+            _ => self.root_url(),
         }
     }
 
-    /// Without the path of either API, so that one address serves every harness.
-    fn root(&self) -> String {
+    /// Returns the URL to which a client of OpenAI's API appends `/responses` or
+    /// `/chat/completions`.
+    pub(crate) fn openai_url(&self) -> String {
+        let url_with_path = self
+            .base_url()
+            .filter(|url| Url::parse(url).is_ok_and(|url| url.path() != "/"));
+        match (self.choice.provider, url_with_path) {
+            (Provider::Gateway | Provider::Openai, Some(url)) => url.into(),
+            (Provider::Bedrock | Provider::Foundry, _) => self.root_url() + "/openai/v1",
+            _ => self.root_url() + "/v1",
+        }
+    }
+
+    /// Returns the provider's URL without the path of either API, so that one configured URL works
+    /// for every harness.
+    fn root_url(&self) -> String {
         let region = self.variable("AWS_REGION").unwrap_or_default();
-        match (
-            self.choice.provider,
-            self.base_url().map(|url| url.trim_end_matches("/v1")),
-        ) {
+        let configured = self.base_url().map(|url| url.trim_end_matches("/v1"));
+        match (self.choice.provider, configured) {
             (Provider::Bedrock | Provider::Foundry, Some(url)) => url
                 .trim_end_matches("/openai")
                 .trim_end_matches("/anthropic")
@@ -123,26 +119,25 @@ impl Request<'_> {
         }
     }
 
-    /// The start of a command that first copies the attachment to `file`, and makes it executable.
-    pub(super) fn after_installing(&self, file: &Path) -> Vec<String> {
+    /// Returns a command prefix that copies the job's attachment to `destination`, makes it
+    /// executable, and then runs the arguments that follow.
+    pub(crate) fn install_attachment_args(&self, destination: &Path) -> Vec<String> {
         let script =
             r#"mkdir -p "${2%/*}" && cat "$1" > "$2" && chmod 700 "$2" && shift 2 && exec "$@""#;
-        let paths = [&self.view.attachment, file].map(|path| path.display().to_string());
-        ["/bin/sh", "-c", script, "sh"]
-            .map(String::from)
-            .into_iter()
-            .chain(paths)
-            .collect()
+        let source = self.paths.attachment.display().to_string();
+        let destination = destination.display().to_string();
+        let args = ["/bin/sh", "-c", script, "sh", &source, &destination];
+        args.map(String::from).into()
     }
 
-    /// With the prompt on stdin.
-    pub(super) fn into_launch(mut self, command: Vec<String>, attachment: String) -> CommandSpec {
+    /// Returns the finished command, which gets the prompt on stdin.
+    pub(crate) fn into_command(mut self, args: Vec<String>, attachment: String) -> CommandSpec {
         if self.choice.provider == Provider::Bedrock {
-            // Or a refused key would have the SDK look for the machine's own credentials.
-            self.set("AWS_EC2_METADATA_DISABLED", "true");
+            // Without this, the AWS SDK looks for the machine's credentials if the key is refused.
+            self.set_variable("AWS_EC2_METADATA_DISABLED", "true");
         }
         CommandSpec {
-            command,
+            command: args,
             environment: self.environment,
             stdin: self.prompt,
             attachment,
@@ -150,6 +145,7 @@ impl Request<'_> {
     }
 }
 
-pub fn words(line: &str) -> Vec<String> {
+/// Splits a command line at white space. Quotes have no special meaning.
+pub fn split_args(line: &str) -> Vec<String> {
     line.split_whitespace().map(str::to_owned).collect()
 }

@@ -1,22 +1,23 @@
-//! The adapters, against output recorded from the real CLIs.
+//! Tests the adapters against output that was recorded from the real CLIs.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use zeroshot_ledger::{Conversation, Outcome};
-use zeroshot_protocol::ending::NodeError;
+use zeroshot_protocol::describe_ending::NodeError;
 use zeroshot_protocol::graph::Type;
+use zeroshot_protocol::plan::Choice;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
-
-use super::*;
 use zeroshot_sandbox::JobPaths;
 use zeroshot_sandbox::job::Exit;
 use zeroshot_sandbox::output::{OutputParser, Stream};
 
-fn transcripts() -> PathBuf {
+use crate::{Adapter, Price, Request, Transcript, answer};
+
+fn recordings_directory() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/transcripts")
 }
 
@@ -29,37 +30,35 @@ fn adapter(name: &str) -> Adapter<'static> {
     }
 }
 
-fn on_line(name: &str, earlier: Usage, price: Option<Price>) -> (Transcript<'static>, Vec<String>) {
+/// Feeds a recording, such as `claude/success`, to a transcript. Returns that and the logged lines.
+fn replay(name: &str, earlier: Usage, price: Option<Price>) -> (Transcript<'static>, Vec<String>) {
     let id = name.contains("resume").then(String::new);
     let conversation = Conversation {
         id,
         usage: earlier,
         ..Conversation::default()
     };
-    let (mut transcript, mut said) = (
-        Transcript::new(adapter(name), &conversation, price),
-        Vec::new(),
-    );
-    // Asked for a conversation that they do not know, the others print nothing to stdout.
+    let mut transcript = Transcript::new(adapter(name), &conversation, price);
+    let mut log = Vec::new();
+    // Only Claude Code prints to stdout when it is asked to resume an unknown conversation.
     let is_silent = name.ends_with("resume-unknown") && !name.starts_with("claude");
-    let file = (!is_silent).then(|| transcripts().join(format!("{name}.jsonl")));
-    for line in file
-        .map(|file| fs::read_to_string(file).unwrap())
-        .unwrap_or_default()
-        .lines()
-    {
-        transcript.on_line(Stream::Stdout, line.into(), &mut said);
+    if !is_silent {
+        let recording =
+            fs::read_to_string(recordings_directory().join(format!("{name}.jsonl"))).unwrap();
+        for line in recording.lines() {
+            transcript.on_line(Stream::Stdout, line.into(), &mut log);
+        }
     }
-    (transcript, said.into_iter().map(|said| said.text).collect())
+    (transcript, log.into_iter().map(|line| line.text).collect())
 }
 
-/// What the adapter makes of the ending, before the answer is unwrapped.
-fn ending(name: &str) -> String {
-    let (transcript, _) = on_line(name, Usage::default(), None);
+/// Describes how a recording ends. An answer counts even without the `response` wrapper.
+fn describe_ending(name: &str) -> String {
+    let (transcript, _) = replay(name, Usage::default(), None);
     if let Some(provider_error) = transcript.provider_error() {
         return format!("{:?}: {}", provider_error.cause, provider_error.message);
     }
-    // Otherwise with the exit status 0, which is what some failures give.
+    // All other recordings get the exit status 0, because some real failures exit with it.
     let exit = Exit::Status(name.ends_with("resume-unknown").into());
     match transcript.outcome(exit, &Type::Null {}) {
         Outcome::Failed(failure) if failure.message.contains("member `response`") => {
@@ -72,15 +71,15 @@ fn ending(name: &str) -> String {
 }
 
 fn usage(name: &str, earlier: Usage) -> Usage {
-    on_line(name, earlier, None)
+    replay(name, earlier, None)
         .0
         .final_usage(&Outcome::Answered(Value::Null))
         .usage
 }
 
 #[test]
-fn every_recorded_ending_is_told_apart() {
-    // But for Claude Code, they pass any JSON through, and the engine holds it to the node's types.
+fn every_recording_ends_with_the_expected_outcome() {
+    // Only Claude Code enforces the schema. For the others, the engine checks the answer's type.
     let cases = [
         (
             "claude codex copilot pi",
@@ -104,63 +103,59 @@ fn every_recorded_ending_is_told_apart() {
             "answered",
             "success-code-mode success-unknown-model missing-code-mode-host",
         ),
-        // It was recorded with endless retries, and stopped.
+        // Codex was retrying without end when this recording was stopped.
         ("codex", "crash", "refused"),
         ("copilot", "answered", "success-1.0.102"),
     ];
-    let files = walkdir::WalkDir::new(transcripts())
+    let files = walkdir::WalkDir::new(recordings_directory())
         .min_depth(2)
         .into_iter()
         .map(|file| file.unwrap().into_path());
-    // The end-to-end tests play those of the Agent Client Protocol.
-    let mut left: BTreeSet<_> = files
+    // The end-to-end tests cover the recordings of the Agent Client Protocol.
+    let mut untested: BTreeSet<_> = files
         .filter(|file| !file.to_string_lossy().contains("/acp-"))
         .collect();
     for (harnesses, expected, names) in cases {
         for harness in harnesses.split(' ') {
             for name in names.split(' ').map(|name| format!("{harness}/{name}")) {
-                let found = ending(&name);
+                let found = describe_ending(&name);
                 assert!(
                     found.starts_with(expected) && !found.ends_with(' '),
                     "{name}: {found}"
                 );
-                left.remove(&transcripts().join(name + ".jsonl"));
+                untested.remove(&recordings_directory().join(name + ".jsonl"));
             }
         }
     }
-    assert_eq!(left, BTreeSet::new());
+    assert_eq!(untested, BTreeSet::new());
 }
 
 #[test]
-fn commands_text_and_retries_read_the_same_for_every_harness() {
+fn commands_text_and_retries_are_logged_alike_for_every_harness() {
     for harness in ["claude", "codex", "copilot", "pi"] {
-        let (_, said) = on_line(&format!("{harness}/cut"), Usage::default(), None);
+        let (_, log) = replay(&format!("{harness}/cut"), Usage::default(), None);
         assert!(
-            said.iter()
+            log.iter()
                 .any(|text| text.starts_with("The model call failed: ")),
-            "{said:?}"
+            "{log:?}"
         );
-        let command = said
+        let command = log
             .iter()
             .position(|text| text == "$ echo hello > a.txt && cat a.txt");
         assert!(
-            said[command.expect(harness) + 1].starts_with("hello"),
-            "{said:?}"
+            log[command.expect(harness) + 1].starts_with("hello"),
+            "{log:?}"
         );
-        let answers = said.iter().filter(|text| text.contains("wrote a.txt"));
-        assert_eq!(
-            answers.count(),
-            usize::from(harness != "claude"),
-            "{said:?}"
-        );
+        let answers = log.iter().filter(|text| text.contains("wrote a.txt"));
+        assert_eq!(answers.count(), usize::from(harness != "claude"), "{log:?}");
     }
 }
 
 #[test]
-fn text_that_comes_twice_is_logged_once_and_a_kill_undoes_an_answer() {
-    let (transcript, said) = on_line("claude/partial-messages", Usage::default(), None);
+fn streamed_text_is_logged_once_and_a_killed_agent_has_no_answer() {
+    let (transcript, log) = replay("claude/partial-messages", Usage::default(), None);
     assert_eq!(
-        said[..3],
+        log[..3],
         [
             "$ echo hello > a.txt",
             "(Bash completed with no output)",
@@ -168,7 +163,7 @@ fn text_that_comes_twice_is_logged_once_and_a_kill_undoes_an_answer() {
         ]
     );
     assert_eq!(
-        said.iter()
+        log.iter()
             .filter(|text| text.contains("is written"))
             .count(),
         1
@@ -182,7 +177,7 @@ fn text_that_comes_twice_is_logged_once_and_a_kill_undoes_an_answer() {
 }
 
 #[test]
-fn a_resumed_conversation_is_not_counted_twice_and_no_price_is_not_free() {
+fn a_resumed_conversation_is_counted_once_and_an_unknown_cost_is_not_zero() {
     for (harness, cost) in [
         ("claude", json!(0.0018)),
         ("codex", json!(null)),
@@ -200,15 +195,15 @@ fn a_resumed_conversation_is_not_counted_twice_and_no_price_is_not_free() {
         ]);
         assert_eq!(found, json!([300, 60, cost, true]), "{harness}");
     }
-    // Recorded without the traces that count its tokens.
+    // This recording lacks the traces in which Copilot reports tokens.
     let silent = usage("copilot/success", Usage::default());
     assert_eq!((silent.cost_usd, silent.complete), (None, false));
 }
 
 #[test]
-fn the_operators_price_goes_before_the_clis() {
+fn the_operators_price_overrides_the_reported_cost() {
     let price = serde_json::from_value(json!({"input": 1, "output": 2.5})).unwrap();
-    let (transcript, _) = on_line("claude/success", Usage::default(), price);
+    let (transcript, _) = replay("claude/success", Usage::default(), price);
     assert_eq!(
         json!(transcript.final_usage(&Outcome::Cancelled).usage.cost_usd),
         0.0003
@@ -216,7 +211,7 @@ fn the_operators_price_goes_before_the_clis() {
 }
 
 #[test]
-fn the_cost_of_a_stopped_claude_is_known_again_only_if_it_remembers_that_turn() {
+fn claudes_cost_is_known_after_a_stop_only_if_its_total_covers_the_stopped_turn() {
     let stopped = |input_tokens| {
         let tokens = zeroshot_protocol::usage::Tokens {
             input_tokens,
@@ -229,7 +224,8 @@ fn the_cost_of_a_stopped_claude_is_known_again_only_if_it_remembers_that_turn() 
             complete: false,
         }
     };
-    let [remembered, forgotten] = [200, 900].map(|input| usage("claude/resume", stopped(input)));
+    let remembered = usage("claude/resume", stopped(200));
+    let forgotten = usage("claude/resume", stopped(900));
     assert_eq!(
         json!([remembered.cost_usd, remembered.complete]),
         json!([0.0018, true])
@@ -241,7 +237,7 @@ fn the_cost_of_a_stopped_claude_is_known_again_only_if_it_remembers_that_turn() 
 }
 
 #[test]
-fn an_answer_ends_its_message() {
+fn only_json_at_the_end_of_a_message_is_an_answer() {
     let answer = r#"{"response": {"response": 1}}"#;
     for (before, after) in [
         ("", "\n"),
@@ -249,55 +245,45 @@ fn an_answer_ends_its_message() {
         (r#"{"response": 2} was wrong. "#, ""),
     ] {
         assert_eq!(
-            answer::in_message(&format!("{before}{answer}{after}")),
+            answer::extract(&format!("{before}{answer}{after}")),
             Ok(json!({"response": {"response": 1}}))
         );
     }
-    assert!(
-        answer::in_message(&format!("The file says {answer}, which I do not accept.")).is_err()
-    );
+    assert!(answer::extract(&format!("The file says {answer}, which I do not accept.")).is_err());
 }
 
 #[test]
-fn a_strict_schema_requires_every_field_and_its_nulls_are_taken_out_again() {
-    let optional = json!({"kind": "record", "fields": {"note": {"type": {"kind": "string"}, "required": false}}});
-    let declared: Type =
+fn a_strict_schema_requires_every_field_and_null_optionals_are_dropped() {
+    let note = json!({"type": {"kind": "string"}, "required": false});
+    let optional = json!({"kind": "record", "fields": {"note": note}});
+    let answer_type: Type =
         serde_json::from_value(json!({"kind": "array", "items": optional})).unwrap();
     let required = |is_strict| {
-        answer::schema(&declared, is_strict)["properties"]["response"]["items"]["required"].take()
+        answer::schema(&answer_type, is_strict)["properties"]["response"]["items"]["required"]
+            .take()
     };
-    assert_eq!(
-        (required(true), required(false)),
-        (json!(["note"]), json!([]))
-    );
+    assert_eq!(required(true), json!(["note"]));
+    assert_eq!(required(false), json!([]));
     let given = json!({"response": [{"note": null}, {"note": "x"}]});
     assert_eq!(
-        answer::unwrap(given, &declared),
+        answer::unwrap(given, &answer_type),
         Ok(json!([{}, {"note": "x"}]))
     );
 }
 
 #[test]
-fn a_usage_limit_is_waited_out_until_its_stated_reset() {
-    let (mut transcript, _) = on_line("claude/429-long", Usage::default(), None);
+fn a_usage_limit_delays_the_retry_until_its_reset_time() {
+    let (mut transcript, _) = replay("claude/429-long", Usage::default(), None);
     let info = json!({"status": "rejected", "resetsAt": Timestamp::now().0 / 1000 + 7200});
     let event = json!({"type": "rate_limit_event", "rate_limit_info": info});
     transcript.on_line(Stream::Stdout, event.to_string(), &mut Vec::new());
-    assert!(
-        (7100..=7200).contains(
-            &transcript
-                .provider_error()
-                .unwrap()
-                .reset_in
-                .unwrap()
-                .as_secs()
-        )
-    );
+    let reset_in = transcript.provider_error().unwrap().reset_in.unwrap();
+    assert!((7100..=7200).contains(&reset_in.as_secs()));
 }
 
-/// The pairs and the providers' own addresses that no test can run.
+/// Covers the harness and provider pairs, and the default URLs, that no end-to-end test can run.
 #[test]
-fn each_provider_is_named_as_its_harness_documents() {
+fn each_provider_is_configured_as_its_harness_documents() {
     let cases = [
         (
             "claude",
@@ -353,7 +339,7 @@ fn each_provider_is_named_as_its_harness_documents() {
             r#""apiKey":"$GATEWAY_API_KEY","baseUrl":"https://own.example/v1""#,
         ),
     ];
-    for (harness, provider, part) in cases {
+    for (harness, provider, expected) in cases {
         let choice =
             json!({"harness": harness, "provider": provider, "model": "m", "effort": "high"});
         let choice: Choice = serde_json::from_value(choice).unwrap();
@@ -366,18 +352,18 @@ fn each_provider_is_named_as_its_harness_documents() {
             },
         ];
         let variables = choice.provider.variables().iter().zip(values);
-        let launch = adapter(harness).launch(Request {
+        let spec = adapter(harness).command(Request {
             choice: &choice,
             prompt: String::new(),
-            answer: &Type::Null {},
-            resume: Some("c"),
+            answer_type: &Type::Null {},
+            conversation_id: Some("c"),
             trusts_workspace: false,
             is_limited: false,
             max_cost: None,
             environment: variables
                 .map(|(name, value)| (name.to_string(), value.into()))
                 .collect(),
-            view: JobPaths {
+            paths: JobPaths {
                 workspace: "/w".into(),
                 home: "/h".into(),
                 attachment: "/a".into(),
@@ -385,16 +371,16 @@ fn each_provider_is_named_as_its_harness_documents() {
                 uses_users_home: false,
             },
         });
-        let shown = launch.command.join(" ") + &launch.attachment;
-        let all: String = launch
+        let command_line = spec.command.join(" ") + &spec.attachment;
+        let environment: String = spec
             .environment
             .iter()
             .map(|(name, value)| format!("{name}={value} "))
             .collect();
         assert!(
-            (all.clone() + &shown).contains(part),
-            "{harness}/{provider}: {all}{shown}"
+            (environment.clone() + &command_line).contains(expected),
+            "{harness}/{provider}: {environment}{command_line}"
         );
-        assert!(!shown.contains("the-key"), "{shown}");
+        assert!(!command_line.contains("the-key"), "{command_line}");
     }
 }

@@ -1,4 +1,4 @@
-//! Folds an agent's events into log lines, its usage and, at the end, an outcome.
+//! Folds the events of one turn into log lines, usage and, at the end, an outcome.
 
 use serde_json::Value;
 use zeroshot_ledger::{Conversation, Outcome, UsageReport};
@@ -7,36 +7,47 @@ use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::status::{Level, Speaker};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
-
-use super::event::Event;
-use super::gauge::{Price, UsageAccumulator};
-use super::provider_error::{Cause, MAX_OWN_RETRIES, ProviderError};
-use super::{Adapter, answer};
 use zeroshot_sandbox::job::Exit;
-use zeroshot_sandbox::output::LogLine;
-use zeroshot_sandbox::output::{LineBuffer, OutputParser, Stream};
+use zeroshot_sandbox::output::{LineBuffer, LogLine, OutputParser, Stream};
 
-const MAX_TOOL_BYTES: usize = 4096;
+use crate::adapter::Adapter;
+use crate::answer;
+use crate::event::Event;
+use crate::provider_error::{Cause, MAX_CLI_RETRIES, ProviderError};
+use crate::usage::{Price, UsageAccumulator};
 
+/// The limit on each logged tool call, tool result, notice and unparsed line.
+const MAX_DETAIL_BYTES: usize = 4096;
+const MAX_CONVERSATION_ID_BYTES: usize = 128;
+const NO_ANSWER: &str = "no answer was given";
+
+/// The parser of an agent's output, and all that it has learned about the turn.
 pub struct Transcript<'a> {
     adapter: Adapter<'a>,
     is_resumed: bool,
-    gauge: UsageAccumulator,
+    usage: UsageAccumulator,
     line_buffer: LineBuffer,
-    last_stderr: String,
-    /// Whether the agent's program ever printed an event.
-    pub has_spoken: bool,
-    /// Whether the agent did anything in this turn.
+    /// The last line that held no event, which often explains a crash.
+    last_unparsed_line: String,
+    /// Whether the agent's program has printed any event.
+    pub has_events: bool,
+    /// Whether the agent has completed a tool call in this turn.
     pub has_progressed: bool,
-    /// How many calls have failed since one worked, and why the last did.
-    failed_calls: Option<(u64, Option<Cause>, String)>,
+    failed_calls: Option<FailedCalls>,
     provider_error: Option<ProviderError>,
     limit_resets_at: Option<Timestamp>,
-    pub conversation: Option<String>,
-    is_forgotten: bool,
+    pub conversation_id: Option<String>,
+    is_conversation_lost: bool,
     answer: Result<Value, String>,
-    /// `None` until the agent says that it has completed or failed.
+    /// How the turn ended, or `None` until the agent reports that it has completed or failed.
     ending: Option<Result<(), String>>,
+}
+
+/// The model calls that have failed since the last one that succeeded.
+struct FailedCalls {
+    count: u64,
+    last_cause: Option<Cause>,
+    last_message: String,
 }
 
 impl<'a> Transcript<'a> {
@@ -44,62 +55,66 @@ impl<'a> Transcript<'a> {
         Self {
             adapter,
             is_resumed: conversation.id.is_some(),
-            gauge: UsageAccumulator::new(conversation.usage, price),
+            usage: UsageAccumulator::new(conversation.usage, price),
             line_buffer: LineBuffer::default(),
-            last_stderr: String::new(),
-            has_spoken: false,
+            last_unparsed_line: String::new(),
+            has_events: false,
             has_progressed: false,
             failed_calls: None,
             provider_error: None,
             limit_resets_at: None,
-            conversation: None,
-            is_forgotten: false,
-            answer: Err("no answer was given".into()),
+            conversation_id: None,
+            is_conversation_lost: false,
+            answer: Err(NO_ANSWER.into()),
             ending: None,
         }
     }
 
-    /// What held the agent up, unless it got past that before it could be stopped.
+    /// Returns the provider's error, unless the agent recovered and completed the turn before it
+    /// could be stopped.
     pub fn provider_error(&self) -> Option<ProviderError> {
-        let mut provider_error = self
-            .provider_error
-            .clone()
-            .filter(|_| self.ending != Some(Ok(())))?;
-        if let (Cause::Limit, Some(at)) = (provider_error.cause, self.limit_resets_at) {
-            provider_error.reset_in = Some(at.since(Timestamp::now()))
-                .filter(|wait| !wait.is_zero())
-                .or(provider_error.reset_in);
+        if self.is_completed() {
+            return None;
         }
-        Some(provider_error)
+        let mut error = self.provider_error.clone()?;
+        if let (Cause::Limit, Some(resets_at)) = (error.cause, self.limit_resets_at) {
+            let delay = resets_at.since(Timestamp::now());
+            if !delay.is_zero() {
+                error.reset_in = Some(delay);
+            }
+        }
+        Some(error)
     }
 
-    pub fn outcome(&self, exit: Exit, declared: &Type) -> Outcome {
-        // The CLIs exit with 1, before they name a conversation, when they do not know the one asked for.
-        let seems_forgotten = self.conversation.is_none() && exit == Exit::Status(1);
+    /// Returns the outcome of a turn that exited without a provider error.
+    pub fn outcome(&self, exit: Exit, answer_type: &Type) -> Outcome {
+        // A CLI that does not know the conversation to resume exits with 1 before it prints an id.
+        let seems_lost = self.conversation_id.is_none() && exit == Exit::Status(1);
+        if self.is_resumed && (self.is_conversation_lost || seems_lost) {
+            return Outcome::ConversationLost;
+        }
         let answer = self
             .answer
             .clone()
-            .and_then(|answer| answer::unwrap(answer, declared));
+            .and_then(|answer| answer::unwrap(answer, answer_type));
         match (&self.ending, answer) {
-            _ if self.is_resumed && (self.is_forgotten || seems_forgotten) => {
-                Outcome::ConversationLost
-            }
             (Some(Err(failure)), _) => Outcome::failed(NodeError::Crash, failure),
-            (Some(Ok(())), Err(fault)) => Outcome::failed(NodeError::Malformed, fault),
+            (Some(Ok(())), Err(problem)) => Outcome::failed(NodeError::Malformed, problem),
             (Some(Ok(())), Ok(answer)) if exit == Exit::SUCCESS => Outcome::Answered(answer),
             _ => {
                 let message = format!(
                     "the agent {exit} before it had finished. {}",
-                    self.last_stderr
+                    self.last_unparsed_line
                 );
                 Outcome::failed(NodeError::Crash, message.trim_end())
             }
         }
     }
 
-    /// The conversation's, once the turn has ended so.
+    /// Returns the conversation's usage, after the turn has ended with `outcome`.
     pub fn final_usage(&self, outcome: &Outcome) -> UsageReport {
-        let is_between_calls = match outcome {
+        // A call that was in flight when the turn ended has not been counted.
+        let ended_between_calls = match outcome {
             Outcome::Cancelled
             | Outcome::Failed(Failure {
                 error: NodeError::Timeout,
@@ -108,71 +123,80 @@ impl<'a> Transcript<'a> {
             Outcome::ConversationLost => true,
             _ => self.ending.is_some() || self.provider_error.is_some(),
         };
-        let is_unused =
-            self.adapter.counts_tokens() && !self.has_progressed && self.ending != Some(Ok(()));
-        let usage = self
-            .gauge
-            .usage(is_between_calls && (self.gauge.has_counted() || is_unused));
+        let has_samples = self.usage.has_samples();
+        let used_nothing =
+            self.adapter.reports_tokens() && !self.has_progressed && !self.is_completed();
+        let is_turn_complete = ended_between_calls && (has_samples || used_nothing);
         UsageReport {
-            usage,
-            is_cost_due: self.gauge.is_cost_due() || !self.gauge.has_counted(),
+            usage: self.usage.total(is_turn_complete),
+            is_cost_due: self.usage.is_cost_due() || !has_samples,
         }
     }
 
-    fn take(&mut self, event: Event, said: &mut Vec<LogLine>) {
-        let bounded = |level, text| LogLine {
-            level,
-            text,
-            max_bytes: MAX_TOOL_BYTES,
-        };
+    fn is_completed(&self) -> bool {
+        self.ending == Some(Ok(()))
+    }
+
+    fn on_event(&mut self, event: Event, log: &mut Vec<LogLine>) {
         match event {
-            Event::Started(id) => self.conversation = is_plain_id(&id).then_some(id),
-            Event::Text(piece) => self.line_buffer.add(&piece, said),
-            Event::TextEnded(whole) => self.line_buffer.end(&whole, said),
-            Event::ToolCalled(call) => said.push(bounded(Level::Info, call)),
-            Event::ToolAnswered(result) => {
+            Event::Started(id) => self.conversation_id = is_safe_id(&id).then_some(id),
+            Event::TextDelta(delta) => self.line_buffer.add(&delta, log),
+            Event::TextEnded(text) => self.line_buffer.end(&text, log),
+            Event::ToolCall(call) => log.push(detail_line(Level::Info, call)),
+            Event::ToolResult(result) => {
                 self.has_progressed = true;
-                said.push(bounded(Level::Debug, result));
+                log.push(detail_line(Level::Debug, result));
             }
-            Event::Notice(notice) => said.push(bounded(Level::Error, notice)),
-            Event::CallFailed(cause, message) => {
-                self.take(Event::retry(&message), said);
-                let count = self
-                    .failed_calls
-                    .as_ref()
-                    .map_or(1, |(count, ..)| count + 1);
-                // The CLI would sit out a limit without saying for how long, or not heed it at all.
-                if cause.is_some_and(|cause| cause != Cause::Outage || count > MAX_OWN_RETRIES) {
-                    self.take(Event::gave_up(cause, message.clone()), said);
-                }
-                self.failed_calls = Some((count, cause, message));
+            Event::Notice(notice) => log.push(detail_line(Level::Error, notice)),
+            Event::ModelCallFailed(cause, message) => self.on_failed_call(cause, message, log),
+            Event::Usage(sample) => self.usage.add(sample),
+            Event::Answered(answer) => {
+                self.answer = answer;
+                self.failed_calls = None;
             }
-            Event::Used(reading) => self.gauge.read(reading),
-            Event::Answered(answer) => (self.answer, self.failed_calls) = (answer, None),
             Event::Completed => self.end(None),
             Event::Failed(failure) => self.end(Some(failure)),
-            Event::Forgotten => self.is_forgotten = true,
-            // What follows the first is only the CLI's account of giving up.
-            Event::SetBack(provider_error) => {
-                self.provider_error.get_or_insert(provider_error);
-                self.answer = Err("no answer was given".into());
+            Event::ConversationLost => self.is_conversation_lost = true,
+            Event::ProviderFailed(error) => {
+                // The first error is kept, because later ones only report that the CLI gave up.
+                self.provider_error.get_or_insert(error);
+                self.answer = Err(NO_ANSWER.into());
             }
-            Event::LimitResetsAt(at) => self.limit_resets_at = Some(at),
+            Event::LimitResetsAt(time) => self.limit_resets_at = Some(time),
         }
     }
 
-    /// The first failure stands, and no turn has completed whose last call failed.
-    fn end(&mut self, failure: Option<String>) {
-        let (_, cause, last) = self.failed_calls.clone().unwrap_or_default();
-        if let Some(cause) = cause {
-            self.provider_error.get_or_insert(ProviderError {
-                cause,
-                message: last.clone(),
-                reset_in: None,
-            });
+    fn on_failed_call(&mut self, cause: Option<Cause>, message: String, log: &mut Vec<LogLine>) {
+        self.on_event(Event::retry_notice(&message), log);
+        let count = self.failed_calls.as_ref().map_or(0, |calls| calls.count) + 1;
+        // Only an outage is left to the CLI's retries. The CLI would wait out a rate limit without
+        // reporting for how long, or would ignore the limit.
+        if cause.is_some_and(|cause| cause != Cause::Outage || count > MAX_CLI_RETRIES) {
+            self.on_event(Event::failure(cause, message.clone()), log);
         }
-        let is_held_up = self.provider_error.is_some() && self.answer.is_err();
-        let failure = failure.or((self.failed_calls.is_some() || is_held_up).then_some(last));
+        self.failed_calls = Some(FailedCalls {
+            count,
+            last_cause: cause,
+            last_message: message,
+        });
+    }
+
+    /// Records the end of the turn. The first failure is kept, and a turn whose last model call
+    /// failed has failed even if the CLI reports success.
+    fn end(&mut self, mut failure: Option<String>) {
+        if let Some(calls) = &self.failed_calls {
+            if let Some(cause) = calls.last_cause {
+                self.provider_error.get_or_insert(ProviderError {
+                    cause,
+                    message: calls.last_message.clone(),
+                    reset_in: None,
+                });
+            }
+            failure.get_or_insert_with(|| calls.last_message.clone());
+        } else if self.provider_error.is_some() && self.answer.is_err() {
+            // This needs no message, because the provider error is reported instead.
+            failure.get_or_insert_default();
+        }
         if !matches!(self.ending, Some(Err(_))) {
             self.ending = Some(failure.map_or(Ok(()), Err));
         }
@@ -193,41 +217,47 @@ impl OutputParser for Transcript<'_> {
     }
 
     fn usage(&self) -> Option<UsageReport> {
-        let usage = Usage {
-            complete: false,
-            ..self.gauge.usage(false)
-        };
-        self.gauge.has_counted().then(|| UsageReport {
-            usage,
-            is_cost_due: self.gauge.is_cost_due(),
+        self.usage.has_samples().then(|| UsageReport {
+            usage: Usage {
+                complete: false,
+                ..self.usage.total(false)
+            },
+            is_cost_due: self.usage.is_cost_due(),
         })
     }
 
-    fn on_line(&mut self, stream: Stream, line: String, said: &mut Vec<LogLine>) {
+    fn on_line(&mut self, stream: Stream, line: String, log: &mut Vec<LogLine>) {
         let events = match stream {
             Stream::Stdout => serde_json::from_str(&line)
                 .ok()
                 .filter(Value::is_object)
-                .map(|line| self.adapter.events(&line)),
-            Stream::Stderr => self.adapter.events_in_stderr(&line),
+                .map(|line| self.adapter.parse_stdout(&line)),
+            Stream::Stderr => self.adapter.parse_stderr(&line),
         };
         if let Some(events) = events {
-            self.has_spoken = true;
-            events.into_iter().for_each(|event| self.take(event, said));
+            self.has_events = true;
+            for event in events {
+                self.on_event(event, log);
+            }
         } else if !line.trim().is_empty() {
-            self.last_stderr.clone_from(&line);
-            said.push(LogLine {
-                level: Level::Debug,
-                text: line,
-                max_bytes: MAX_TOOL_BYTES,
-            });
+            self.last_unparsed_line.clone_from(&line);
+            log.push(detail_line(Level::Debug, line));
         }
     }
 }
 
-/// The id comes from the agent's output, and goes back on its command line.
-fn is_plain_id(id: &str) -> bool {
-    id.len() <= 128
+fn detail_line(level: Level, text: String) -> LogLine {
+    LogLine {
+        level,
+        text,
+        max_bytes: MAX_DETAIL_BYTES,
+    }
+}
+
+/// Returns true if a conversation id is safe to use. It comes from the agent's output, and is put
+/// on the command line of the next turn.
+fn is_safe_id(id: &str) -> bool {
+    id.len() <= MAX_CONVERSATION_ID_BYTES
         && id.starts_with(|first: char| first.is_ascii_alphanumeric())
         && id
             .bytes()

@@ -1,29 +1,37 @@
-use serde_json::{Value, json};
+//! Tests the parsing of linters' output, and the gate on real repositories.
 
-use super::*;
+use serde_json::{Value, json};
 use zeroshot_error::{Error, Result};
 use zeroshot_git::testing::TestRepository;
+use zeroshot_protocol::constraints::Linter;
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_sandbox::job::Exit;
 
-fn read(status: i64, stdout: impl ToString, stderr: &str) -> Result<Vec<String>, String> {
+use crate::compare::{self, LintedTree};
+use crate::findings::{self, Finding};
+use crate::{GateResult, LinterOutput, LinterRunner, check};
+
+fn parse(status: i64, stdout: impl ToString, stderr: &str) -> Result<Vec<String>, String> {
     let linter = serde_json::from_value(json!({"command": ["lint"]})).unwrap();
-    let (exit, directory) = (Exit::Status(status), "/my work".into());
-    let printed = LinterOutput {
-        exit,
+    let output = LinterOutput {
+        exit: Exit::Status(status),
         stdout: stdout.to_string(),
         stderr: stderr.into(),
-        directory,
+        directory: "/my work".into(),
     };
-    findings::of(&linter, printed).map(|found| found.iter().map(ToString::to_string).collect())
+    let findings = findings::parse(&linter, output)?;
+    Ok(findings.iter().map(ToString::to_string).collect())
 }
 
 #[test]
-fn text_is_read_from_both_streams_in_the_usual_shapes() {
+fn text_findings_are_parsed_from_both_streams() {
     let stdout = "./a.py:1:2: E1 bad\r\n\x1b[1m/my work/b c.py\x1b[0m:3: error: worse\n\
-                  b.py:3: note: see here\n2026-01-01 12:30:45: started\nMakefile:7: odd\na:b.py:1:1: colon\nFound 3 errors.";
+                  b.py:3: note: see here\n2026-01-01 12:30:45: started\n\
+                  Makefile:7: odd\na:b.py:1:1: colon\nFound 3 errors.";
     let stderr = "warning: unused `x`\n --> src/a.rs:2:9\n  |\n2 | let x = \"a.rs:1:1: no\";\n\
                   note: defined here\n --> src/a.rs:1:1\n";
     assert_eq!(
-        read(1, stdout, stderr).unwrap(),
+        parse(1, stdout, stderr).unwrap(),
         [
             "a.py:1:2: E1 bad",
             "b c.py:3: error: worse",
@@ -35,14 +43,18 @@ fn text_is_read_from_both_streams_in_the_usual_shapes() {
 }
 
 #[test]
-fn sarif_gives_the_results_that_count() {
-    let result = |file: Value, more: Value| {
-        let place = json!({"artifactLocation": file, "region": {"startLine": 4}});
-        let mut result = json!({"ruleId": "R1", "message": {"text": "bad"}, "locations": [{"physicalLocation": place}]});
+fn sarif_results_are_findings_unless_passed_or_suppressed() {
+    let result = |file: Value, extra_fields: Value| {
+        let location = json!({"artifactLocation": file, "region": {"startLine": 4}});
+        let mut result = json!({
+            "ruleId": "R1",
+            "message": {"text": "bad"},
+            "locations": [{"physicalLocation": location}],
+        });
         result
             .as_object_mut()
             .unwrap()
-            .extend(more.as_object().unwrap().clone());
+            .extend(extra_fields.as_object().unwrap().clone());
         result
     };
     let log = json!({"runs": [{
@@ -56,9 +68,9 @@ fn sarif_gives_the_results_that_count() {
         ],
     }]});
     let found = ["a b.py:4: R1 bad", "src/c.py:4: R1 bad"];
-    assert_eq!(read(1, &log, "").unwrap(), found);
+    assert_eq!(parse(1, &log, "").unwrap(), found);
     assert_eq!(
-        read(
+        parse(
             0,
             format!("make: Entering\n{log:#}\n{log}\nmake: Leaving"),
             ""
@@ -69,7 +81,7 @@ fn sarif_gives_the_results_that_count() {
 }
 
 #[test]
-fn what_cannot_be_trusted_is_a_crash() {
+fn output_that_may_be_incomplete_is_a_crash() {
     let finding = "a.py:1:1: bad";
     for (status, stdout, stderr, cause) in [
         (1, "", "no such option", "with no finding that can be read"),
@@ -110,21 +122,20 @@ fn what_cannot_be_trusted_is_a_crash() {
             "did not succeed",
         ),
     ] {
-        let crash = read(status, stdout, stderr).unwrap_err();
+        let crash = parse(status, stdout, stderr).unwrap_err();
         assert!(crash.contains(cause) && crash.contains(stderr), "{crash}");
     }
 }
 
-/// Finds each line with `BAD` in `sub/`, and names files from there.
-struct Grep<'a>(&'a TestRepository);
+/// A fake linter that reports each line with `BAD` in `sub/`, with paths relative to `sub/`.
+struct GrepLinter<'a>(&'a TestRepository);
 
-impl LinterRunner for Grep<'_> {
+impl LinterRunner for GrepLinter<'_> {
     type Error = Error;
 
     async fn run(&mut self, _: &Linter, tree: &ObjectId) -> Result<LinterOutput> {
-        let grep = format!(
-            r"git --git-dir ../git grep -n BAD {tree}:sub | sed -E 's|^[^:]*:sub:([^:]*):([0-9]+):.*|\1:\2:2: \1 is bad, see line \2 |'"
-        );
+        let to_finding = r"s|^[^:]*:sub:([^:]*):([0-9]+):.*|\1:\2:2: \1 is bad, see line \2 |";
+        let grep = format!("git --git-dir ../git grep -n BAD {tree}:sub | sed -E '{to_finding}'");
         Ok(LinterOutput {
             exit: Exit::SUCCESS,
             stdout: self.0.shell(&grep),
@@ -134,23 +145,27 @@ impl LinterRunner for Grep<'_> {
     }
 }
 
-async fn ruling(base: &str, change: &str, constraints: Value) -> GateResult {
+async fn run_gate(base: &str, change: &str, constraints: Value) -> GateResult {
     let mut test = TestRepository::new().await;
     test.start_from(base).await;
     test.shell(change);
-    let (constraints, tree) = (
-        serde_json::from_value(constraints).unwrap(),
-        test.snapshot().await,
-    );
-    judge(&constraints, &test.repository, &tree, &mut Grep(&test))
-        .await
-        .unwrap()
+    let constraints = serde_json::from_value(constraints).unwrap();
+    let tree = test.snapshot().await;
+    check(
+        &constraints,
+        &test.repository,
+        &tree,
+        &mut GrepLinter(&test),
+    )
+    .await
+    .unwrap()
 }
 
 #[tokio::test]
-async fn only_what_the_change_brings_in_is_new() {
-    // Outside `sub/` lie files of the same names.
-    let base = "mkdir sub; cd sub; (seq 5; echo BAD one; seq 5) > a.txt; (echo BAD two; seq 30 40) > b.txt; cp *.txt ..";
+async fn only_findings_that_the_change_introduces_are_new() {
+    // The root has files of the same names, so the gate must work out where the linter ran.
+    let base = "mkdir sub; cd sub; (seq 5; echo BAD one; seq 5) > a.txt; \
+                (echo BAD two; seq 30 40) > b.txt; cp *.txt ..";
     for (change, new) in [
         ("sed -i '1i shifted' a.txt b.txt", ""),
         ("echo more >> ../a.txt", ""),
@@ -169,13 +184,13 @@ async fn only_what_the_change_brings_in_is_new() {
             "sub/b.txt:13",
         ),
     ] {
-        let ruling = ruling(
+        let result = run_gate(
             base,
             &format!("cd sub; {change}"),
             json!({"linters": [{"command": ["lint"]}]}),
         )
         .await;
-        let found: Vec<_> = ruling
+        let found: Vec<_> = result
             .new_findings
             .iter()
             .map(|new| format!("{}:{}", new.path, new.line))
@@ -185,44 +200,55 @@ async fn only_what_the_change_brings_in_is_new() {
 }
 
 #[tokio::test]
-async fn debt_may_shrink_and_may_not_grow() {
+async fn a_finding_is_new_if_its_metric_grows_but_not_if_it_shrinks() {
     let mut test = TestRepository::new().await;
     test.start_from("echo 'import a' > a.py; echo 'def f():' >> a.py")
         .await;
     test.shell("sed -i '1i # Moved down.' a.py");
-    let (base, tree) = (test.repository.base(), test.snapshot().await);
+    let base = test.repository.base();
+    let tree = test.snapshot().await;
     let changes = test.repository.changes(&tree).await.unwrap();
-    let at = |line, message: &str| Finding {
+    let finding_at = |line, message: &str| Finding {
         path: "a.py".into(),
         line,
         column: 1,
         message: message.into(),
     };
     let before = [
-        at(2, "C901 too complex (5 > 2)"),
-        at(1, "no module docstring"),
+        finding_at(2, "C901 too complex (5 > 2)"),
+        finding_at(1, "no module docstring"),
     ];
-    for (now, is_new) in [
-        (at(3, "C901 too complex (4 > 2)"), false),
-        (at(3, "C901 too complex (6 > 2)"), true),
-        (at(3, "C900 too complex (4 > 2)"), true),
-        (at(1, "no module docstring"), false),
+    for (current, is_new) in [
+        (finding_at(3, "C901 too complex (4 > 2)"), false),
+        (finding_at(3, "C901 too complex (6 > 2)"), true),
+        (finding_at(3, "C900 too complex (4 > 2)"), true),
+        (finding_at(1, "no module docstring"), false),
     ] {
-        let now = [now];
-        let new =
-            novelty::new_findings(&test.repository, &changes, (&base, &before), (&tree, &now));
-        assert_eq!(new.await.unwrap() == now, is_new, "{now:?}");
+        let current = [current];
+        let before = LintedTree {
+            tree: &base,
+            findings: &before,
+        };
+        let after = LintedTree {
+            tree: &tree,
+            findings: &current,
+        };
+        let new = compare::new_findings(&test.repository, &changes, before, after);
+        assert_eq!(new.await.unwrap() == current, is_new, "{current:?}");
     }
 }
 
 #[tokio::test]
-async fn protected_files_and_limits_hold() {
+async fn protected_files_and_size_limits_are_enforced() {
     let base =
         "mkdir tests ci; seq 20 > tests/a; echo 1 > ci/run; echo 2 > ci/notes; echo 3 > code";
     let rules = json!({
-        "protect": ["./ci/", "!ci/notes", "ruff.toml", "/.github/"], "protectExisting": ["tests"], "maxLines": 6, "maxFiles": 3,
+        "protect": ["./ci/", "!ci/notes", "ruff.toml", "/.github/"],
+        "protectExisting": ["tests"],
+        "maxLines": 6,
+        "maxFiles": 3,
     });
-    for (change, breach) in [
+    for (change, violation) in [
         ("echo 1 > tests/b; echo 4 > code; echo more >> ci/notes", ""),
         ("mv code elsewhere; seq 6 > new", ""),
         (
@@ -259,8 +285,11 @@ async fn protected_files_and_limits_hold() {
         ),
     ] {
         assert_eq!(
-            ruling(base, change, rules.clone()).await.breaches.concat(),
-            breach,
+            run_gate(base, change, rules.clone())
+                .await
+                .violations
+                .concat(),
+            violation,
             "{change}"
         );
     }

@@ -17,7 +17,7 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::plan::{Choice, Size};
 use zeroshot_protocol::text::{Name, single_line};
 
-use zeroshot_agents::{Adapter, AdapterConfig, Measure, Request, Transcript};
+use zeroshot_agents::{Adapter, AdapterConfig, Request, Transcript, UsageKind};
 use zeroshot_host::directories;
 use zeroshot_redact::{Redactor, Secret};
 use zeroshot_sandbox::job::{Exit, Job, Role, STDERR, STDOUT};
@@ -80,10 +80,10 @@ impl AdapterCheck<'_> {
         let secrets = self
             .secrets
             .iter()
-            .filter_map(|(name, value)| Secret::of_field(name, value));
+            .filter_map(|(name, value)| Secret::from_field(name, value));
         let redactor = Redactor::new(&secrets.collect::<Vec<_>>())?;
         let shown =
-            |problem| single_line(&redactor.text(&format!("{problem:#}")), MAX_PROBLEM_BYTES);
+            |problem| single_line(&redactor.redact(&format!("{problem:#}")), MAX_PROBLEM_BYTES);
         Ok(found
             .into_iter()
             .map(|(point, found)| Finding {
@@ -113,8 +113,8 @@ impl AdapterCheck<'_> {
         let has_cost = !costs.is_empty() && !costs.contains(&false);
         let mut seen = Vec::new();
         for (measure, name, is_reported) in [
-            (Measure::Tokens, "tokens", tokens > 0),
-            (Measure::Cost, "cost", has_cost),
+            (UsageKind::Tokens, "tokens", tokens > 0),
+            (UsageKind::Cost, "cost", has_cost),
         ] {
             let is_declared = self.config.reports.contains(&measure);
             ensure!(
@@ -170,21 +170,21 @@ impl AdapterCheck<'_> {
         let sandbox = ProcessSandbox {
             inherits_environment: false,
         };
-        let adapter = Adapter::Declared(self.config);
+        let adapter = Adapter::Custom(self.config);
         let job = job(directory, name)?;
         let answer = Type::record([(Name::known("word"), Type::String {})]);
-        let launch = adapter.launch(Request {
+        let command = adapter.command(Request {
             choice: &self.choice,
             prompt,
-            answer: &answer,
-            resume,
+            answer_type: &answer,
+            conversation_id: resume,
             trusts_workspace: true,
             is_limited: false,
             max_cost: None,
             environment: self.secrets.clone(),
-            view: sandbox.paths(&job),
+            paths: sandbox.paths(&job),
         });
-        sandbox.start(&job, launch).await?;
+        sandbox.start(&job, command).await?;
         let exit = tokio::select! {
             exit = sandbox.wait(&job) => exit,
             () = tokio::time::sleep(self.timeout) => {
@@ -208,7 +208,7 @@ impl AdapterCheck<'_> {
             None if exit == Exit::NOT_FOUND => {
                 bail!(
                     "it needs {}, which is not on the PATH. {stderr}",
-                    adapter.needs()
+                    adapter.required_program()
                 )
             }
             None => bail!("it {exit}, and sent neither `answer` nor `failed`. {stderr}"),
@@ -223,7 +223,7 @@ impl AdapterCheck<'_> {
             .iter()
             .any(|event| matches!(event, Event::Started { .. }));
         ensure!(
-            !has_started || transcript.conversation.is_some(),
+            !has_started || transcript.conversation_id.is_some(),
             "a conversation's id has letters, digits and `-_.:`, 128 at most"
         );
         let outcome = match (transcript.provider_error(), events.last()) {
@@ -236,7 +236,7 @@ impl AdapterCheck<'_> {
         Ok(TurnResult {
             events,
             outcome,
-            conversation: transcript.conversation,
+            conversation: transcript.conversation_id,
         })
     }
 }

@@ -103,7 +103,7 @@ impl EventSink {
             let plain = without_escapes(line).filter(|plain| self.has_secret(plain));
             plain.unwrap_or(line.into())
         });
-        let text = self.redactor.text(&Vec::from_iter(lines).join("\n"));
+        let text = self.redactor.redact(&Vec::from_iter(lines).join("\n"));
         let artifact = Artifact {
             execution,
             kind,
@@ -120,13 +120,15 @@ impl EventSink {
         answer_type: Option<&Type>,
     ) {
         match &mut report.outcome {
-            Outcome::Answered(answer) => *answer = self.redactor.answer(answer.take(), answer_type),
+            Outcome::Answered(answer) => {
+                *answer = self.redactor.redact_json(answer.take(), answer_type)
+            }
             Outcome::Failed(failure) => {
                 failure.message = self.redact_and_truncate(&failure.message, MAX_FAILURE_BYTES);
             }
-            Outcome::Tried(result) => result.summary = self.redactor.text(&result.summary),
+            Outcome::Tried(result) => result.summary = self.redactor.redact(&result.summary),
             Outcome::Parked(parking) => {
-                let reason = self.redactor.text(&parking.reason);
+                let reason = self.redactor.redact(&parking.reason);
                 parking.reason = single_line(&reason, MAX_REASON_BYTES);
             }
             Outcome::ConversationLost | Outcome::Progressed | Outcome::Cancelled => {}
@@ -149,13 +151,13 @@ impl EventSink {
 
     /// Returns how many bytes of an unfinished line cannot be the start of a secret.
     pub fn safe_prefix_length(&self, text: &str, is_paused: bool) -> usize {
-        self.redactor.last_break(text, is_paused)
+        self.redactor.safe_prefix_length(text, is_paused)
     }
 
     pub fn redact(&self, text: &str) -> String {
         // Colour codes are removed first, since they may be in the middle of a secret.
         let plain = without_escapes(text);
-        self.redactor.text(plain.as_deref().unwrap_or(text))
+        self.redactor.redact(plain.as_deref().unwrap_or(text))
     }
 
     pub fn redact_and_truncate(&self, text: &str, max_bytes: usize) -> String {
@@ -163,7 +165,7 @@ impl EventSink {
     }
 
     fn has_secret(&self, text: &str) -> bool {
-        self.redactor.text(text) != text
+        self.redactor.redact(text) != text
     }
 }
 

@@ -180,7 +180,7 @@ impl Machine {
         };
         let root = self.paths_of(run).root;
         run_blocking(move || {
-            editable_installs::point_back(&checkout.python_sites, &root, checkout.project())
+            editable_installs::repair(&checkout.python_sites, &root, checkout.project())
         })
         .await
     }

@@ -105,8 +105,8 @@ impl Quarantine<'_> {
             let mut findings = Vec::new();
             let mut chunk = vec![0; CHUNK_BYTES];
             for file in files {
-                let mut search = scanner.search();
-                search.read(&[file.path, b"\0"].concat());
+                let mut scan = scanner.start_file();
+                scan.feed(&[file.path, b"\0"].concat());
                 if file.blob.is_some() {
                     let mut size = String::new();
                     stdout.read_line(&mut size).await?;
@@ -116,10 +116,10 @@ impl Quarantine<'_> {
                     while content.limit() > 0 {
                         let count = content.read(&mut chunk).await?;
                         ensure!(count > 0, "Git's output ended early");
-                        search.read(&chunk[..count]);
+                        scan.feed(&chunk[..count]);
                     }
                 }
-                findings.push(search.found);
+                findings.push(scan.found);
             }
             Ok(findings)
         };

@@ -1,61 +1,65 @@
-//! Finds whole secrets in files, as they are and without quoting or colour codes. White space is
-//! passed over, so wrapping and indenting hide none.
+//! Finds whole secrets in files, both in the raw bytes and with quoting and colour codes removed.
+//!
+//! White space is ignored, so that wrapping or indenting a secret does not hide it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::AhoCorasick;
-
-use super::Secret;
-use super::forms::{self, MIN_DERIVED_BYTES};
-use super::unquote::{self, MAX_ESCAPE_BYTES, Unquoted};
 use zeroshot_error::{Error, Result};
 
-/// A shorter value may well be a word, such as `production`, that the work needs.
-const MIN_BYTES: usize = 12;
+use crate::encodings::{self, MIN_DERIVED_BYTES};
+use crate::secret::Secret;
+use crate::unquote::{self, MAX_ESCAPE_BYTES, Unquoted};
+
+/// Shorter values are not searched for, because they may be words that the work needs, such as
+/// `production`.
+const MIN_SCANNED_BYTES: usize = 12;
 
 pub struct SecretScanner {
     pub secrets: Vec<Secret>,
-    patterns: AhoCorasick,
-    /// For each pattern, the place of its secret.
-    owners: Vec<usize>,
+    matcher: AhoCorasick,
+    /// For each of the matcher's patterns, the index of its secret.
+    secret_indexes: Vec<usize>,
 }
 
-/// The search of one file.
-pub struct Search<'a> {
+/// The state of the scan of one file, which is fed to it in chunks.
+pub struct FileScan<'a> {
     scanner: &'a SecretScanner,
-    /// The end of what was read, in which a match may have begun.
+    /// The end of the input so far, in which a match may have begun.
     recent: Vec<u8>,
-    /// The same, unquoted. It stops where `undecoded` begins.
+    /// The end of the unquoted input, up to where `undecoded` begins.
     recent_unquoted: Vec<u8>,
-    /// The last bytes that were read, in which an escape may be unfinished.
+    /// The last bytes of the input, in which an escape may be unfinished.
     undecoded: Vec<u8>,
-    /// Places among the sieve's secrets.
+    /// The secrets that were found, as indexes into `SecretScanner::secrets`.
     pub found: BTreeSet<usize>,
 }
 
 impl SecretScanner {
     pub fn new(mut secrets: Vec<Secret>) -> Result<Self> {
-        secrets.retain(|secret| dense(secret.value.as_bytes()).count() >= MIN_BYTES);
-        let forms = secrets.iter().enumerate().flat_map(|(place, secret)| {
-            let encoded = forms::whole(&secret.value)
-                .into_iter()
-                .map(String::into_bytes);
-            let unquoted = unquote::forms_of(&secret.value).into_iter();
-            let unquoted = unquoted.filter(|form| dense(form).count() >= MIN_DERIVED_BYTES);
-            encoded
-                .chain(unquoted)
-                .map(move |form| (dense(&form).collect(), place))
-        });
-        let forms: BTreeMap<Vec<u8>, usize> = forms.collect();
+        secrets
+            .retain(|secret| non_whitespace(secret.value.as_bytes()).count() >= MIN_SCANNED_BYTES);
+        let mut patterns = BTreeMap::<Vec<u8>, usize>::new();
+        for (index, secret) in secrets.iter().enumerate() {
+            for form in encodings::whole(&secret.value) {
+                patterns.insert(non_whitespace(form.as_bytes()).collect(), index);
+            }
+            for form in unquote::forms_of(&secret.value) {
+                let pattern: Vec<_> = non_whitespace(&form).collect();
+                if pattern.len() >= MIN_DERIVED_BYTES {
+                    patterns.insert(pattern, index);
+                }
+            }
+        }
         Ok(Self {
-            patterns: AhoCorasick::new(forms.keys()).map_err(Error::permanent)?,
-            owners: forms.into_values().collect(),
+            matcher: AhoCorasick::new(patterns.keys()).map_err(Error::permanent)?,
+            secret_indexes: patterns.into_values().collect(),
             secrets,
         })
     }
 
-    pub fn search(&self) -> Search<'_> {
-        Search {
+    pub fn start_file(&self) -> FileScan<'_> {
+        FileScan {
             scanner: self,
             recent: Vec::new(),
             recent_unquoted: Vec::new(),
@@ -65,35 +69,35 @@ impl SecretScanner {
     }
 }
 
-impl Search<'_> {
-    pub fn read(&mut self, chunk: &[u8]) {
-        let SecretScanner {
-            patterns, owners, ..
-        } = self.scanner;
-        self.recent.extend(dense(chunk));
+impl FileScan<'_> {
+    /// Scans the next chunk of the file.
+    pub fn feed(&mut self, chunk: &[u8]) {
+        let matcher = &self.scanner.matcher;
+        self.recent.extend(non_whitespace(chunk));
         self.undecoded.extend_from_slice(chunk);
-        let complete = self.undecoded.len().saturating_sub(MAX_ESCAPE_BYTES);
-        let unquoted = Unquoted::up_to(&self.undecoded, complete);
+        let decodable = self.undecoded.len().saturating_sub(MAX_ESCAPE_BYTES);
+        let unquoted = Unquoted::up_to(&self.undecoded, decodable);
         self.undecoded.drain(..unquoted.consumed);
-        self.recent_unquoted.extend(dense(&unquoted.bytes));
+        self.recent_unquoted.extend(non_whitespace(&unquoted.bytes));
 
-        // This may be the last chunk, so the rest is searched now, and again with the next one.
-        let decoded = self.recent_unquoted.len();
-        self.recent_unquoted
-            .extend(dense(&Unquoted::new(&self.undecoded).bytes));
+        // This may be the last chunk, so the undecoded bytes are searched now, and again next time.
+        let decoded_length = self.recent_unquoted.len();
+        let rest = Unquoted::new(&self.undecoded);
+        self.recent_unquoted.extend(non_whitespace(&rest.bytes));
         for text in [&self.recent, &self.recent_unquoted] {
-            let matches = patterns.find_overlapping_iter(text);
-            self.found
-                .extend(matches.map(|found| owners[found.pattern()]));
+            for found in matcher.find_overlapping_iter(text) {
+                let index = self.scanner.secret_indexes[found.pattern()];
+                self.found.insert(index);
+            }
         }
-        self.recent_unquoted.truncate(decoded);
+        self.recent_unquoted.truncate(decoded_length);
         for text in [&mut self.recent, &mut self.recent_unquoted] {
-            text.drain(..text.len().saturating_sub(patterns.max_pattern_len()));
+            text.drain(..text.len().saturating_sub(matcher.max_pattern_len()));
         }
     }
 }
 
-fn dense(bytes: &[u8]) -> impl Iterator<Item = u8> {
+fn non_whitespace(bytes: &[u8]) -> impl Iterator<Item = u8> {
     bytes
         .iter()
         .copied()

@@ -16,21 +16,21 @@ const BELL: u8 = 0x07;
 #[derive(Default)]
 pub struct Unquoted {
     pub bytes: Vec<u8>,
-    /// How much of the original text was read.
+    /// How many bytes of the original text were read.
     pub consumed: usize,
     replacements: Vec<Replacement>,
 }
 
-/// A part of the original text, and what stands for it in the unquoted text.
+/// A range of the original text, and the range of the unquoted text that replaces it.
 struct Replacement {
     original: Range<usize>,
     unquoted: Range<usize>,
 }
 
-/// What an escape stands for.
+/// The value of an escape.
 enum Decoded {
     Byte(u8),
-    /// It may be one half of a UTF-16 surrogate pair.
+    /// A code point, which may be one half of a UTF-16 surrogate pair.
     CodePoint(u32),
 }
 
@@ -39,7 +39,7 @@ impl Unquoted {
         Self::up_to(text, text.len())
     }
 
-    /// Unquotes the text before `end`, and the rest of an escape that begins there.
+    /// Unquotes the text before `end`, including all of any escape that begins before `end`.
     pub fn up_to(text: &[u8], end: usize) -> Self {
         let mut unquoted = Self {
             bytes: Vec::with_capacity(end),
@@ -47,12 +47,12 @@ impl Unquoted {
         };
         while unquoted.consumed < end {
             let rest = &text[unquoted.consumed..end];
-            let plain = rest
+            let plain_length = rest
                 .iter()
                 .position(|byte| is_special(*byte))
                 .unwrap_or(rest.len());
-            unquoted.bytes.extend_from_slice(&rest[..plain]);
-            unquoted.consumed += plain;
+            unquoted.bytes.extend_from_slice(&rest[..plain_length]);
+            unquoted.consumed += plain_length;
             if unquoted.consumed < end {
                 unquoted.read_special(text);
             }
@@ -60,13 +60,13 @@ impl Unquoted {
         unquoted
     }
 
-    /// Whether the text has anything that unquoting would change.
+    /// Returns true if the text has anything that unquoting would change.
     pub fn is_needed_for(text: &[u8]) -> bool {
         text.iter().any(|byte| is_special(*byte))
     }
 
-    /// The part of the original text that a non-empty range of the unquoted text came from.
-    pub fn original(&self, range: Range<usize>) -> Range<usize> {
+    /// Maps a non-empty range of the unquoted text to the range of the original that it came from.
+    pub fn original_range(&self, range: Range<usize>) -> Range<usize> {
         self.origin_of(range.start).start..self.origin_of(range.end - 1).end
     }
 
@@ -82,19 +82,20 @@ impl Unquoted {
         start..start + 1
     }
 
+    /// Consumes the quote, escape or terminal sequence at the current position.
     fn read_special(&mut self, text: &[u8]) {
         let start = self.consumed;
         let unquoted_start = self.bytes.len();
         let rest = &text[start..text.len().min(start + MAX_ESCAPE_BYTES)];
         let escape = match rest[0] {
-            b'\\' => backslash_escape(&rest[1..]),
-            b'&' => entity(&rest[1..]),
+            b'\\' => decode_backslash_escape(&rest[1..]),
+            b'&' => decode_entity(&rest[1..]),
             _ => None,
         };
         let (decoded, length) = escape.unwrap_or((Decoded::Byte(rest[0]), 0));
         self.consumed += 1 + length;
         match decoded {
-            Decoded::CodePoint(point @ 0x80..) => push_code_point(&mut self.bytes, point),
+            Decoded::CodePoint(code_point @ 0x80..) => push_code_point(&mut self.bytes, code_point),
             Decoded::CodePoint(ascii) => self.push_byte(ascii as u8, &rest[1 + length..]),
             Decoded::Byte(byte) => self.push_byte(byte, &rest[1 + length..]),
         }
@@ -124,9 +125,9 @@ pub fn forms_of(secret: &str) -> Vec<Vec<u8>> {
         }
     }
     let mut surrogates = Vec::new();
-    secret
-        .encode_utf16()
-        .for_each(|unit| push_code_point(&mut surrogates, unit.into()));
+    for unit in secret.encode_utf16() {
+        push_code_point(&mut surrogates, unit.into());
+    }
 
     let mut forms = Vec::new();
     for mut bytes in [secret.into(), latin1, surrogates] {
@@ -147,8 +148,8 @@ fn is_special(byte: u8) -> bool {
     matches!(byte, b'\\' | b'\'' | b'"' | b'$' | b'&' | ESC)
 }
 
-/// Decodes what follows a backslash, and returns its length.
-fn backslash_escape(text: &[u8]) -> Option<(Decoded, usize)> {
+/// Decodes the escape that follows a backslash. Returns its value and its length.
+fn decode_backslash_escape(text: &[u8]) -> Option<(Decoded, usize)> {
     let control = |byte| Some((Decoded::Byte(byte), 1));
     match text {
         [b'a', ..] => control(BELL),
@@ -160,38 +161,40 @@ fn backslash_escape(text: &[u8]) -> Option<(Decoded, usize)> {
         [b't', ..] => control(b'\t'),
         [b'v', ..] => control(0x0b),
         [b'u' | b'x', b'{', rest @ ..] => {
-            let (point, length) = number(rest, 16, 6)?;
-            (rest.get(length) == Some(&b'}')).then_some((Decoded::CodePoint(point), length + 3))
+            let (code_point, length) = parse_number(rest, 16, 6)?;
+            (rest.get(length) == Some(&b'}'))
+                .then_some((Decoded::CodePoint(code_point), length + 3))
         }
         [b'x', rest @ ..] => {
-            number(rest, 16, 2).map(|(byte, length)| (Decoded::Byte(byte as u8), length + 1))
+            parse_number(rest, 16, 2).map(|(byte, length)| (Decoded::Byte(byte as u8), length + 1))
         }
         [letter @ (b'u' | b'U'), rest @ ..] => {
-            let (point, length) = number(rest, 16, if *letter == b'u' { 4 } else { 8 })?;
-            Some((Decoded::CodePoint(point), length + 1))
+            let max_digits = if *letter == b'u' { 4 } else { 8 };
+            let (code_point, length) = parse_number(rest, 16, max_digits)?;
+            Some((Decoded::CodePoint(code_point), length + 1))
         }
-        _ => number(text, 8, 3).map(|(byte, length)| (Decoded::Byte(byte as u8), length)),
+        _ => parse_number(text, 8, 3).map(|(byte, length)| (Decoded::Byte(byte as u8), length)),
     }
 }
 
-/// Decodes what follows the `&` of an XML or HTML entity, and returns its length.
-fn entity(text: &[u8]) -> Option<(Decoded, usize)> {
+/// Decodes the XML or HTML entity that follows an `&`. Returns its value and its length.
+fn decode_entity(text: &[u8]) -> Option<(Decoded, usize)> {
     let length = text.iter().take(10).position(|byte| *byte == b';')?;
-    let point = match &text[..length] {
+    let code_point = match &text[..length] {
         b"amp" => b'&'.into(),
         b"apos" => b'\''.into(),
         b"gt" => b'>'.into(),
         b"lt" => b'<'.into(),
         b"quot" => b'"'.into(),
-        [b'#', b'x' | b'X', digits @ ..] => number(digits, 16, 6)?.0,
-        [b'#', digits @ ..] => number(digits, 10, 7)?.0,
+        [b'#', b'x' | b'X', digits @ ..] => parse_number(digits, 16, 6)?.0,
+        [b'#', digits @ ..] => parse_number(digits, 10, 7)?.0,
         _ => return None,
     };
-    Some((Decoded::CodePoint(point), length + 1))
+    Some((Decoded::CodePoint(code_point), length + 1))
 }
 
 /// Reads the number at the start of the text, and returns it with its length.
-fn number(text: &[u8], radix: u32, max_digits: usize) -> Option<(u32, usize)> {
+fn parse_number(text: &[u8], radix: u32, max_digits: usize) -> Option<(u32, usize)> {
     let digits = text
         .iter()
         .take(max_digits)
@@ -202,7 +205,7 @@ fn number(text: &[u8], radix: u32, max_digits: usize) -> Option<(u32, usize)> {
     (length > 0).then_some((value, length))
 }
 
-/// The length of what follows ESC in a colour code, a hyperlink or a choice of character set.
+/// Returns the length of the colour code, hyperlink or character set selection that follows ESC.
 fn terminal_sequence_length(text: &[u8]) -> Option<usize> {
     match text {
         [b'[', rest @ ..] => {
@@ -211,13 +214,9 @@ fn terminal_sequence_length(text: &[u8]) -> Option<usize> {
         }
         [b']', rest @ ..] => {
             let last = rest.iter().position(|byte| matches!(*byte, BELL | ESC))?;
-            Some(
-                last + if rest[last..].starts_with(b"\x1b\\") {
-                    3
-                } else {
-                    2
-                },
-            )
+            let is_string_terminator = rest[last..].starts_with(b"\x1b\\");
+            let terminator_length = if is_string_terminator { 2 } else { 1 };
+            Some(1 + last + terminator_length)
         }
         [b'(' | b')', _, ..] => Some(2),
         _ => None,
@@ -225,9 +224,9 @@ fn terminal_sequence_length(text: &[u8]) -> Option<usize> {
 }
 
 /// Appends a code point as UTF-8. A surrogate, which UTF-8 cannot hold, takes its two bytes.
-fn push_code_point(bytes: &mut Vec<u8>, point: u32) {
-    match char::from_u32(point) {
+fn push_code_point(bytes: &mut Vec<u8>, code_point: u32) {
+    match char::from_u32(code_point) {
         Some(character) => bytes.extend(character.encode_utf8(&mut [0; 4]).as_bytes()),
-        None => bytes.extend((point as u16).to_be_bytes()),
+        None => bytes.extend((code_point as u16).to_be_bytes()),
     }
 }

@@ -1,8 +1,10 @@
-//! Throw-away copies of a tree. The ignored files of one that is done with serve the next.
+//! Creates and retires disposable copies of a tree. A retired copy is kept for a while, so that the
+//! next copy can reuse its ignored files.
 //!
 //! ```text
 //! NAME/files/   the tree, checked out afresh each time
-//! NAME/index    the engine's index of it
+//! NAME/index    the engine's Git index of that tree
+//! spare/        retired copies
 //! ```
 
 use std::collections::{HashMap, HashSet};
@@ -12,65 +14,62 @@ use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use zeroshot_error::Result;
-use zeroshot_protocol::ids::ObjectId;
-
-use crate::ignored::Withheld;
-use crate::relocation::Relocation;
-use crate::replica::{CopyRequest, IgnoredFilesCopy};
 use zeroshot_git::Repository;
 use zeroshot_host::directories;
+use zeroshot_protocol::ids::ObjectId;
 
-const MAX_SPARES: usize = 8;
+use crate::file_copy::{CopyRequest, IgnoredFilesCopy};
+use crate::ignored::Withheld;
+use crate::relocation::Relocation;
+
+const MAX_REUSABLE_COPIES: usize = 8;
 const FILES: &str = "files";
 
+/// A directory of named copies.
 pub struct Copies {
     directory: PathBuf,
+    /// The user id that is to own the copied files, or `None` for this process's user.
     owner: Option<u32>,
     in_use: Mutex<HashMap<String, IgnoredFilesCopy>>,
-    spares: Mutex<Vec<IgnoredFilesCopy>>,
+    reusable: Mutex<Vec<IgnoredFilesCopy>>,
 }
 
 /// The directory whose ignored files a copy gets.
 pub struct CopySource<'a> {
     pub directory: &'a Path,
     pub index: &'a Path,
-    /// For a linter, which gets only whole directories, and none of these. An ignored file of settings
-    /// would turn it off, unseen.
+    /// The protected paths, if the copy is for a linter. A linter gets only whole ignored
+    /// directories that are not protected, because an ignored settings file could disable it.
     pub protected: Option<&'a Gitignore>,
     pub withheld: Withheld,
-    /// The paths that are rewritten to the copy's, unless it is mounted in the original's place.
-    pub known_as: Vec<PathBuf>,
+    /// The source's paths, which are rewritten to the copy's path in the copied files. This is
+    /// empty if the copy is mounted at the source's path.
+    pub paths_to_relocate: Vec<PathBuf>,
 }
 
 impl<'a> CopySource<'a> {
-    /// With all of its ignored files, and known only by its own path.
+    /// Returns a source that provides all of its ignored files, and has only one path.
     pub fn new(directory: &'a Path, index: &'a Path) -> Self {
-        let known_as = vec![directory.into()];
         Self {
             directory,
             index,
             protected: None,
             withheld: Withheld::default(),
-            known_as,
+            paths_to_relocate: vec![directory.into()],
         }
     }
 
-    async fn paths(&self, repository: &Repository) -> Result<Vec<PathBuf>> {
+    /// Returns the paths that a checkout of the tree lacks: ignored files and submodules' files.
+    async fn paths_to_copy(&self, repository: &Repository) -> Result<Vec<PathBuf>> {
         let mut paths = repository.ignored(self.directory, self.index).await?;
-        paths.extend(
-            repository
-                .submodule_files(self.directory, self.index)
-                .await?,
-        );
+        let submodule_files = repository.submodule_files(self.directory, self.index);
+        paths.extend(submodule_files.await?);
         if let Some(protected) = self.protected {
             paths.retain(|path| {
-                self.directory
-                    .join(path)
-                    .symlink_metadata()
-                    .is_ok_and(|found| found.is_dir())
-                    && !protected
-                        .matched_path_or_any_parents(path, true)
-                        .is_ignore()
+                let metadata = self.directory.join(path).symlink_metadata();
+                let is_directory = metadata.is_ok_and(|metadata| metadata.is_dir());
+                let matched = protected.matched_path_or_any_parents(path, true);
+                is_directory && !matched.is_ignore()
             });
         }
         Ok(paths)
@@ -83,113 +82,134 @@ impl Copies {
             directory,
             owner,
             in_use: Mutex::default(),
-            spares: Mutex::default(),
+            reusable: Mutex::default(),
         }
     }
 
-    /// A file or directory that goes when the copy does.
-    pub fn beside(&self, name: &str, file: &str) -> PathBuf {
-        self.directory.join(name).join(file)
+    /// Returns the path of a file or directory that lies beside a copy, and is removed with it.
+    pub fn sibling_path(&self, name: &str, entry: &str) -> PathBuf {
+        self.directory.join(name).join(entry)
     }
 
+    /// Returns the directory that holds a copy's files.
     pub fn files(&self, name: &str) -> PathBuf {
-        self.beside(name, FILES)
+        self.sibling_path(name, FILES)
     }
 
     pub fn index(&self, name: &str) -> PathBuf {
-        self.beside(name, "index")
+        self.sibling_path(name, "index")
     }
 
-    /// Returns the ignored paths that were too large to copy. A cancel leaves the copy incomplete.
+    /// Checks out `tree` as the copy `name`, and adds the ignored files of `source`. Returns the
+    /// ignored paths that were too large to copy. Cancelling leaves the copy incomplete.
     pub async fn create(
         &self,
         name: &str,
         repository: &Repository,
         tree: &ObjectId,
-        original: Option<CopySource<'_>>,
+        source: Option<CopySource<'_>>,
         cancel: &CancellationToken,
     ) -> Result<Vec<PathBuf>> {
-        let (files, index) = (self.files(name), self.index(name));
+        let files = self.files(name);
+        let index = self.index(name);
         directories::remove(self.directory.join(name)).await?;
-        let ignored = async {
+        let check_out = async {
             repository.check_out(tree, &files, &index).await?;
-            match &original {
-                Some(original) => original.paths(repository).await,
+            match &source {
+                Some(source) => source.paths_to_copy(repository).await,
                 None => Ok(Vec::new()),
             }
         };
-        let Some(paths) = cancel.run_until_cancelled(ignored).await.transpose()? else {
+        let Some(paths) = cancel.run_until_cancelled(check_out).await.transpose()? else {
             return Ok(Vec::new());
         };
         directories::chown_recursive(files.clone(), self.owner).await?;
-        let Some(original) = original.filter(|_| !paths.is_empty()) else {
+        let Some(source) = source.filter(|_| !paths.is_empty()) else {
             return Ok(Vec::new());
         };
-        let spare = self.spares.lock().pop();
-        let remains = spare
+        let mut copy = self
+            .copy_ignored_files(source, paths, &files, cancel)
+            .await?;
+        let too_large = std::mem::take(&mut copy.too_large);
+        self.in_use.lock().insert(name.into(), copy);
+        Ok(too_large)
+    }
+
+    async fn copy_ignored_files(
+        &self,
+        source: CopySource<'_>,
+        paths: Vec<PathBuf>,
+        destination: &Path,
+        cancel: &CancellationToken,
+    ) -> Result<IgnoredFilesCopy> {
+        let reusable = self.reusable.lock().pop();
+        let leftover = reusable
             .as_ref()
-            .and_then(|spare| Some(spare.directory.parent()?.to_owned()));
-        let relocation = (!original.known_as.is_empty())
-            .then(|| Relocation::new(&original.known_as, &files))
-            .transpose()?;
-        let order = |from: &Path, paths| CopyRequest {
+            .and_then(|copy| Some(copy.directory.parent()?.to_owned()));
+        let relocation = if source.paths_to_relocate.is_empty() {
+            None
+        } else {
+            Some(Relocation::new(&source.paths_to_relocate, destination)?)
+        };
+        let request = |from: &Path, paths| CopyRequest {
             relocation: relocation.clone(),
             owner: self.owner,
             cancel: cancel.clone(),
-            ..CopyRequest::new(from, &files, paths)
+            ..CopyRequest::new(from, destination, paths)
         };
-        let Withheld {
-            paths: withheld,
-            files: mut replaced,
-            originals,
-        } = original.withheld;
+
+        // A withheld file is replaced by the version from before an agent changed it, if any.
         let wanted: HashSet<_> = paths.iter().map(PathBuf::as_path).collect();
+        let mut replaced = source.withheld.files;
         replaced.retain(|file| file.ancestors().any(|path| wanted.contains(path)));
-        let saved_files = (!replaced.is_empty()).then(|| order(&originals, replaced));
-        let current_files = CopyRequest {
-            withheld,
-            spare,
-            ..order(original.directory, paths)
+        let originals_request =
+            (!replaced.is_empty()).then(|| request(&source.withheld.originals, replaced));
+        let main_request = CopyRequest {
+            withheld: source.withheld.paths,
+            reusable,
+            ..request(source.directory, paths)
         };
-        let mut replica = zeroshot_host::run_blocking(|| {
-            let replica = IgnoredFilesCopy::create(current_files)?;
-            saved_files.map(IgnoredFilesCopy::create).transpose()?;
-            Ok(replica)
+        let copy = zeroshot_host::run_blocking(|| {
+            let copy = IgnoredFilesCopy::create(main_request)?;
+            if let Some(request) = originals_request {
+                IgnoredFilesCopy::create(request)?;
+            }
+            Ok(copy)
         })
         .await?;
-        if let Some(remains) = remains {
-            // What cannot be removed now goes with the run's directory.
-            let _ = directories::remove(remains).await;
+        if let Some(leftover) = leftover {
+            // Anything that cannot be removed now is removed later, with the run's directory.
+            let _ = directories::remove(leftover).await;
         }
-        let left_out = std::mem::take(&mut replica.left_out);
-        self.in_use.lock().insert(name.into(), replica);
-        Ok(left_out)
+        Ok(copy)
     }
 
-    /// Frees the name at once, of a copy in which nothing runs. Returns what is left to remove.
+    /// Moves a copy aside, which frees its name at once. No process may be running in the copy.
+    /// Returns the directory that the caller must remove, unless the copy is kept for reuse.
     pub fn retire(&self, name: &str) -> Option<PathBuf> {
-        let (replica, retired) = (self.in_use.lock().remove(name), self.directory.join(name));
-        let spare = self
-            .spare_directory()
-            .join(uuid::Uuid::new_v4().to_string());
-        retired
-            .exists()
-            .then(|| directories::create_private(&self.spare_directory()))?
-            .ok()?;
-        std::fs::rename(retired, &spare).ok()?;
-        let mut spares = self.spares.lock();
-        let Some(mut replica) =
-            replica.filter(|replica| !replica.is_empty() && spares.len() < MAX_SPARES)
-        else {
-            return Some(spare);
-        };
-        replica.directory = spare.join(FILES);
-        spares.push(replica);
-        None
+        let copy = self.in_use.lock().remove(name);
+        let directory = self.directory.join(name);
+        if !directory.exists() {
+            return None;
+        }
+        directories::create_private(&self.retired_directory()).ok()?;
+        let unique_name = uuid::Uuid::new_v4().to_string();
+        let retired = self.retired_directory().join(unique_name);
+        std::fs::rename(directory, &retired).ok()?;
+        let mut reusable = self.reusable.lock();
+        match copy {
+            Some(mut copy) if !copy.is_empty() && reusable.len() < MAX_REUSABLE_COPIES => {
+                copy.directory = retired.join(FILES);
+                reusable.push(copy);
+                None
+            }
+            _ => Some(retired),
+        }
     }
 
-    /// Those of an earlier server are of no use, since their stamps are not kept.
-    pub fn spare_directory(&self) -> PathBuf {
+    /// Returns the directory of retired copies. Those from before a restart cannot be reused,
+    /// because their files' fingerprints are kept only in memory.
+    pub fn retired_directory(&self) -> PathBuf {
         self.directory.join("spare")
     }
 }

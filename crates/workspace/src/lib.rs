@@ -1,10 +1,15 @@
-//! Makes copies of a project that behave like the original, with its ignored files.
+//! Makes copies of a project that behave like the original, including its ignored files.
+//!
+//! - [`copies`] creates and retires the disposable copies in which verifiers and linters run.
+//! - [`file_copy`] copies the files that Git does not track, and reuses those of an earlier copy.
+//! - [`relocation`] rewrites the absolute paths in those files.
+//! - [`ignored`] tracks which ignored files an agent wrote, so that checks do not get them.
+//! - [`editable_installs`] repairs the user's Python environment after a local run.
 
 pub mod copies;
 pub mod editable_installs;
+pub mod file_copy;
 pub mod ignored;
 pub mod relocation;
-pub mod replica;
-
 #[cfg(test)]
 mod tests;

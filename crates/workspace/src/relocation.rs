@@ -5,19 +5,19 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use zeroshot_error::{Error, Result};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use ignore::gitignore::Gitignore;
+use zeroshot_error::{Error, Result};
 
 /// Larger files are programs or data, and are copied as they are.
 pub const MAX_REWRITTEN_BYTES: u64 = 8 << 20;
 
 // Only the files that tools are known to generate are rewritten. In any other file, a project
 // path as short as `/app` could just as well be part of a URL.
-const DIRECTORIES: [&str; 3] = ["bin", ".bin", "CMakeFiles"];
-const EXTENSIONS: [&str; 6] = ["pth", "egg-link", "pc", "cmake", "make", "ninja"];
-const NAMES: [&str; 9] = [
+const GENERATED_DIRECTORIES: [&str; 3] = ["bin", ".bin", "CMakeFiles"];
+const GENERATED_EXTENSIONS: [&str; 6] = ["pth", "egg-link", "pc", "cmake", "make", "ninja"];
+const GENERATED_NAMES: [&str; 9] = [
     "pyvenv.cfg",
     "direct_url.json",
     ".modules.yaml",
@@ -28,7 +28,7 @@ const NAMES: [&str; 9] = [
     "Makefile",
     ".env",
 ];
-const NAME_PREFIXES: [&str; 2] = [".env.", ".pnpm-workspace-state"];
+const GENERATED_NAME_PREFIXES: [&str; 2] = [".env.", ".pnpm-workspace-state"];
 
 /// The ways in which shells and Python escape a path's characters, starting with none.
 const ESCAPES: [(&str, &str); 6] = [
@@ -39,20 +39,22 @@ const ESCAPES: [(&str, &str); 6] = [
     (" ", r"\ "),
     (" ", "%20"),
 ];
-/// Linux reads no more of a script's `#!` line.
+/// The longest `#!` line that Linux reads in full.
 const MAX_SHEBANG_BYTES: usize = 255;
 
+/// Rewrites the paths of an original directory to the path of its copy.
 #[derive(Clone)]
 pub struct Relocation {
+    /// Finds each path of the original, with each style of escaping.
     originals: AhoCorasick,
-    /// For each of those, the copy's path with the same escapes.
+    /// For each pattern in `originals`, the copy's path with the same style of escaping.
     replacements: Vec<String>,
     copy: String,
     exempt: Gitignore,
 }
 
 impl Relocation {
-    /// `originals` are all the paths by which the copied directory may be known.
+    /// Creates a relocation to `copy`. `originals` are all the paths of the copied directory.
     pub fn new(originals: &[PathBuf], copy: &Path) -> Result<Self> {
         let copy = copy.display().to_string();
         let mut spellings = BTreeMap::new();
@@ -75,43 +77,44 @@ impl Relocation {
         })
     }
 
-    /// Leaves the files that match as they are.
+    /// Exempts the matching files from being rewritten.
     pub fn except(self, exempt: Gitignore) -> Self {
         Self { exempt, ..self }
     }
 
     pub fn applies_to(&self, file: &Path) -> bool {
-        !self
-            .exempt
-            .matched_path_or_any_parents(file, false)
-            .is_ignore()
+        let matched = self.exempt.matched_path_or_any_parents(file, false);
+        !matched.is_ignore()
     }
 
-    /// Returns the text with the copy's path in place of the original's, or `None` if it has none.
+    /// Returns the text with the copy's path in place of the original's, or `None` if the text
+    /// does not mention the original.
     pub fn rewrite(&self, text: &str) -> Option<String> {
         let mut rewritten = String::new();
-        let mut done = 0;
+        let mut copied_up_to = 0;
         for found in self.originals.find_iter(text) {
             let continues_name = text[found.end()..].starts_with(is_name_character);
-            if starts_path(&text[..found.start()]) && !continues_name {
-                rewritten += &text[done..found.start()];
+            if can_precede_path(&text[..found.start()]) && !continues_name {
+                rewritten += &text[copied_up_to..found.start()];
                 rewritten += &self.replacements[found.pattern()];
-                done = found.end();
+                copied_up_to = found.end();
             }
         }
-        (done > 0).then(|| rewritten + &text[done..])
+        (copied_up_to > 0).then(|| rewritten + &text[copied_up_to..])
     }
 
-    /// Like `rewrite`. If a `#!` line cannot hold the copy's Python, the shell starts that instead,
-    /// with a command that Python reads as a string.
+    /// Rewrites a file's text as `rewrite` does, and keeps its `#!` line working.
+    ///
+    /// The path of the copy's Python may be too long for that line, or contain a space. The script
+    /// then starts with `/bin/sh`, and runs Python with a command that Python reads as a string.
     pub fn rewrite_file(&self, text: &str) -> Option<String> {
         let text = self.rewrite(text)?;
         let (first_line, body) = text.split_once('\n').unwrap_or((&text, ""));
         let fits = first_line.len() <= MAX_SHEBANG_BYTES && !self.copy.contains([' ', '\t']);
-        let in_copy = first_line
+        let interpreter = first_line
             .strip_prefix("#!")
             .and_then(|line| line.strip_prefix(&self.copy));
-        let Some(python) = in_copy.filter(|python| !fits && python.contains("/python")) else {
+        let Some(python) = interpreter.filter(|python| !fits && python.contains("/python")) else {
             return Some(text);
         };
         let copy = self.copy.replace('\'', r#"'"'"'"#);
@@ -121,7 +124,7 @@ impl Relocation {
     }
 }
 
-/// Whether a file is of a kind in which tools record the project's path.
+/// Returns true if a file is of a kind in which tools record the project's path.
 pub fn may_hold_paths(file: &Path, is_executable: bool) -> bool {
     let is_one_of = |name: Option<&OsStr>, names: &[&str]| {
         name.and_then(OsStr::to_str)
@@ -132,14 +135,19 @@ pub fn may_hold_paths(file: &Path, is_executable: bool) -> bool {
     let is_editable_loader = name.contains("editable") && name.ends_with(".py");
     is_executable
         || is_editable_loader
-        || NAMES.contains(&name)
-        || NAME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || is_one_of(file.extension(), &EXTENSIONS)
-        || is_one_of(file.parent().and_then(Path::file_name), &DIRECTORIES)
+        || GENERATED_NAMES.contains(&name)
+        || GENERATED_NAME_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+        || is_one_of(file.extension(), &GENERATED_EXTENSIONS)
+        || is_one_of(
+            file.parent().and_then(Path::file_name),
+            &GENERATED_DIRECTORIES,
+        )
 }
 
-/// Whether an absolute path can begin after this text. It can after an option such as `-I`.
-fn starts_path(before: &str) -> bool {
+/// Returns true if an absolute path can begin after this text, as it can after an option like `-I`.
+fn can_precede_path(before: &str) -> bool {
     let before_word = before.trim_end_matches(is_name_character);
     let word = &before[before_word.len()..];
     let follows_variable = before.ends_with(['}', ')']);

@@ -1,3 +1,5 @@
+//! Tests the creation and reuse of copies, on real repositories.
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -5,9 +7,11 @@ use zeroshot_git::testing::TestRepository;
 
 use crate::copies::{Copies, CopySource};
 
-/// Makes `../copies/it/files`, and returns what was left out.
+/// Copies the work to `../copies/it/files`, and returns the paths that were too large.
 async fn copy(test: &TestRepository, copies: &Copies) -> Vec<PathBuf> {
-    let (tree, work, index) = (test.snapshot().await, test.path("work"), test.path("index"));
+    let tree = test.snapshot().await;
+    let work = test.path("work");
+    let index = test.path("index");
     copies.retire("it");
     copies
         .create(
@@ -22,11 +26,12 @@ async fn copy(test: &TestRepository, copies: &Copies) -> Vec<PathBuf> {
 }
 
 #[tokio::test]
-async fn a_copy_has_the_very_bytes_and_the_ignored_files_and_follows_no_link() {
+async fn a_copy_has_exact_bytes_and_ignored_files_and_follows_no_link() {
     let test = TestRepository::new().await;
     test.shell(
         "echo '* text=auto eol=lf ident' > .gitattributes; printf '$Id$\\r\\n' > dos
-         printf 'deps/\\n*.o\\n' > .gitignore; mkdir -p deps/empty out ../outside; echo secret > ../outside/f
+         printf 'deps/\\n*.o\\n' > .gitignore
+         mkdir -p deps/empty out ../outside; echo secret > ../outside/f
          echo lib > deps/lib; chmod 755 deps/lib; touch -d 2001-02-03 deps/lib out/a.o
          ln -s ../../outside deps/link; ln -s $PWD/dos deps/own; mkfifo deps/pipe",
     );
@@ -50,25 +55,25 @@ async fn a_copy_has_the_very_bytes_and_the_ignored_files_and_follows_no_link() {
 }
 
 #[tokio::test]
-async fn a_later_copy_keeps_what_is_unchanged_and_no_edit_of_either_side_hides() {
-    let (test, all) = (
-        TestRepository::new().await,
-        "find deps top.o -printf '%p %y %m %l\\n' -type f -exec cat {} ';' | sort",
-    );
+async fn a_later_copy_reuses_unchanged_files_and_detects_edits_on_either_side() {
+    let test = TestRepository::new().await;
+    let list_all = "find deps top.o -printf '%p %y %m %l\\n' -type f -exec cat {} ';' | sort";
     let copies = Copies::new(test.path("copies"), None);
     test.shell(
         "printf 'deps/\\n*.o\\n' > .gitignore; mkdir -p deps/a/b deps/c; ln -s a deps/link
-         for file in top.o deps/same deps/a/b/one deps/a/two deps/c/three; do echo $file > $file; done",
+         for file in top.o deps/same deps/a/b/one deps/a/two deps/c/three
+         do echo $file > $file; done",
     );
     copy(&test, &copies).await;
     let in_copy = |script: &str| test.shell(&format!("cd ../copies/it/files; {script}"));
-    let unchanged = || in_copy("stat -c '%i %w' deps/same top.o");
-    let first = unchanged();
-    let quietly = "cp -p deps/a/two ../t; echo deps/a/TWO > deps/a/two; touch -r ../t deps/a/two";
+    let unchanged_inodes = || in_copy("stat -c '%i %w' deps/same top.o");
+    let first = unchanged_inodes();
+    let edit_keeping_mtime =
+        "cp -p deps/a/two ../t; echo deps/a/TWO > deps/a/two; touch -r ../t deps/a/two";
     for (writer, reviewer) in [
         (":", ":"),
-        (":", quietly),
-        (quietly, ":"),
+        (":", edit_keeping_mtime),
+        (edit_keeping_mtime, ":"),
         (
             ":",
             "rm -r deps/a/b; touch deps/a/b deps/new; chmod 0 deps/c; ln -sfn /etc deps/link",
@@ -81,20 +86,24 @@ async fn a_later_copy_keeps_what_is_unchanged_and_no_edit_of_either_side_hides()
         test.shell(writer);
         in_copy(reviewer);
         copy(&test, &copies).await;
-        assert_eq!(in_copy(all), test.shell(all), "{writer}; {reviewer}");
-        assert_eq!(unchanged(), first, "{writer}; {reviewer}");
+        assert_eq!(
+            in_copy(list_all),
+            test.shell(list_all),
+            "{writer}; {reviewer}"
+        );
+        assert_eq!(unchanged_inodes(), first, "{writer}; {reviewer}");
     }
 }
 
 #[tokio::test]
-async fn ignored_files_past_the_limit_are_left_out_unless_they_cost_nothing() {
+async fn ignored_files_over_the_size_limit_are_left_out_without_reflinks() {
     let test = TestRepository::new().await;
     test.shell("echo '/*/' > .gitignore; mkdir big small; truncate -s 11G big/f; touch small/f");
     let has_reflinks =
         test.shell("cp --reflink=always .gitignore ../probe && echo yes || echo no") == "yes";
-    let left_out = copy(&test, &Copies::new(test.path("copies"), None)).await;
+    let too_large = copy(&test, &Copies::new(test.path("copies"), None)).await;
     assert_eq!(
-        left_out,
+        too_large,
         Vec::from_iter((!has_reflinks).then(|| PathBuf::from("big")))
     );
     assert_eq!(test.path("copies/it/files/big/f").exists(), has_reflinks);

@@ -58,7 +58,10 @@ impl Service {
         plan: &RuntimePlan,
         limits: [Quota; 2],
     ) -> Result<(), Error> {
-        let checked = self.machine.agent_registry.check(graph, plan, limits);
+        let checked = self
+            .machine
+            .agent_registry
+            .check(graph, plan, limits[0], limits[1]);
         checked.map_err(|unsupported| Error::new(Code::RunUnsupported, unsupported))
     }
 }

@@ -60,16 +60,16 @@ pub async fn execute(
         }),
     };
     let answer_type = node.answer_type();
-    let command = adapter.launch(Request {
+    let command = adapter.command(Request {
         choice,
         prompt,
-        answer: &answer_type,
-        resume: turn.conversation.id.as_deref(),
+        answer_type: &answer_type,
+        conversation_id: turn.conversation.id.as_deref(),
         trusts_workspace: !node.is_verifier(),
         is_limited: active.is_limited,
         max_cost: active.max_cost.filter(|_| price.is_none()),
         environment: variables,
-        view: run.sandbox().paths(job),
+        paths: run.sandbox().paths(job),
     });
 
     let mut transcript = Transcript::new(adapter, &turn.conversation, price);
@@ -82,8 +82,10 @@ pub async fn execute(
             Some(&answering),
         )
         .await?;
-    if termination == Termination::Exited(Exit::NOT_FOUND) && !transcript.has_spoken {
-        return Err(agent_unavailable(node, missing_program(&adapter.needs(), job)).into());
+    if termination == Termination::Exited(Exit::NOT_FOUND) && !transcript.has_events {
+        return Err(
+            agent_unavailable(node, missing_program(&adapter.required_program(), job)).into(),
+        );
     }
     let outcome = nodes.outcome(termination, node, |exit| {
         match transcript.provider_error() {
@@ -112,7 +114,7 @@ pub async fn execute(
     Ok(Report {
         milliseconds: duration.as_millis().try_into().unwrap_or(u64::MAX),
         reviewer,
-        conversation: transcript.conversation,
+        conversation: transcript.conversation_id,
         ..outcome.into()
     })
 }
@@ -124,7 +126,7 @@ async fn prompt(nodes: &NodeJobs, node: &Executable, turn: &Turn) -> Result<Stri
         return Ok(zeroshot_agents::prompt(node, turn, &audience));
     }
     let audience = Audience::Writer {
-        is_in_users_folder: nodes.run.in_place_checkout().is_some(),
+        is_in_place: nodes.run.in_place_checkout().is_some(),
         withheld: nodes.ignored.withheld().await?.files,
     };
     Ok(zeroshot_agents::prompt(node, turn, &audience))

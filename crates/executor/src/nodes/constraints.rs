@@ -36,7 +36,7 @@ pub async fn execute(
         job_count: 0,
     };
     let repository = &nodes.run.repository;
-    let result = zeroshot_constraints::judge(constraints, repository, &tree, &mut linters).await;
+    let result = zeroshot_constraints::check(constraints, repository, &tree, &mut linters).await;
     // A retry of this turn follows the same jobs again, and subtracts their time again.
     active.turn.timeout = timeout;
     match result {
@@ -81,7 +81,7 @@ impl LinterRunner for SandboxedLinters<'_> {
         let name = format!("{}.{}", self.active.turn.id, self.job_count);
         let mode = workspace_mode(run, &self.node.name);
         let mut workspace = nodes.reviews.describe(name.clone(), tree, mode);
-        workspace.protected = Some(zeroshot_constraints::protected(self.constraints)?);
+        workspace.protected = Some(zeroshot_constraints::protected_paths(self.constraints)?);
         let placement = nodes.placement_in(workspace, name, self.active.image.clone());
         let connections = &self.constraints.connections;
         let command = nodes

@@ -6,7 +6,7 @@ use zeroshot_error::{Context, Result, ensure};
 use zeroshot_host::{directories, run_blocking};
 use zeroshot_ledger::WorkspaceState;
 use zeroshot_protocol::plan::Workspace as WorkspaceMode;
-use zeroshot_workspace::replica::{CopyRequest, IgnoredFilesCopy};
+use zeroshot_workspace::file_copy::{CopyRequest, IgnoredFilesCopy};
 
 use super::workspaces::{ReviewWorkspaces, verifier_tools};
 use crate::context::RunContext;
@@ -54,7 +54,7 @@ async fn copy_tools(run: &RunContext, from: &Path) -> Result<()> {
         .await
         .context("cannot copy the run's tools")?;
     ensure!(
-        copy.left_out.is_empty(),
+        copy.too_large.is_empty(),
         "$ZEROSHOT_TOOLS is over 10 GiB or a million files; install the large tools with `setup`, \
          elsewhere"
     );

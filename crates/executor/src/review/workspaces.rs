@@ -114,7 +114,7 @@ impl ReviewWorkspaces {
         let job = self.jobs.describe(Role::Node, name, image);
         Job {
             workspace: self.copies.files(&workspace.name),
-            home: self.copies.beside(&workspace.name, "home"),
+            home: self.copies.sibling_path(&workspace.name, "home"),
             tools: verifier_tools(&self.run),
             services: workspace.services.clone().or(job.services.clone()),
             ..job
@@ -130,8 +130,8 @@ impl ReviewWorkspaces {
         let name = workspace.services.clone()?;
         Some(Job {
             workspace: self.copies.files(&workspace.name),
-            home: self.copies.beside(&workspace.name, "hook-home"),
-            tools: self.copies.beside(&workspace.name, "tools"),
+            home: self.copies.sibling_path(&workspace.name, "hook-home"),
+            tools: self.copies.sibling_path(&workspace.name, "tools"),
             ..self.jobs.describe(Role::Startup, name, image)
         })
     }
@@ -213,10 +213,10 @@ impl ReviewWorkspaces {
                 index: &index,
                 protected: workspace.protected.as_ref(),
                 withheld: self.ignored.withheld().await?,
-                known_as: run.paths_to_relocate(),
+                paths_to_relocate: run.paths_to_relocate(),
             });
         }
-        let left_out = self
+        let too_large = self
             .copies
             .create(
                 &workspace.name,
@@ -227,11 +227,11 @@ impl ReviewWorkspaces {
             )
             .await
             .context("cannot copy the work for its verifier")?;
-        if !left_out.is_empty() {
+        if !too_large.is_empty() {
             let warning = format!(
                 "A verifier's copy lacks these ignored files, as all together are over 10 GiB or \
                  a million files: {}. Give it the workspace `clean`, and a `startup` hook.",
-                listed_paths(&left_out)
+                listed_paths(&too_large)
             );
             run.events.warn(warning).await;
         }
@@ -256,7 +256,7 @@ impl ReviewWorkspaces {
 
     /// Removes the retired workspaces that an earlier server kept for reuse.
     pub async fn remove_retired(&self) -> Result<()> {
-        directories::remove(self.copies.spare_directory()).await
+        directories::remove(self.copies.retired_directory()).await
     }
 
     /// Logs what a verifier changed in its workspace, since those edits are discarded.

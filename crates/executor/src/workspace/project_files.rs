@@ -8,9 +8,9 @@ use zeroshot_error::{Context, Result, bail};
 use zeroshot_git::{Capture, patterns};
 use zeroshot_host::run_blocking;
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_workspace::file_copy::{CopyRequest, IgnoredFilesCopy};
 use zeroshot_workspace::ignored::Scan;
 use zeroshot_workspace::relocation::Relocation;
-use zeroshot_workspace::replica::{CopyRequest, IgnoredFilesCopy};
 
 use crate::context::RunContext;
 use crate::listing::listed_paths;
@@ -58,11 +58,11 @@ pub async fn copy_from_project(
     let copy = run_blocking(|| IgnoredFilesCopy::create(request))
         .await
         .context("cannot copy your ignored files")?;
-    if !copy.left_out.is_empty() {
+    if !copy.too_large.is_empty() {
         let warning = format!(
             "The workspace lacks these ignored files, as all together are over 10 GiB or a \
              million files: {}",
-            listed_paths(&copy.left_out)
+            listed_paths(&copy.too_large)
         );
         run.events.warn(warning).await;
     }

@@ -1,4 +1,4 @@
-//! Tells a file that a formatter has rewritten from one that a build has made again.
+//! Hashes a text file in a way that tells reformatting from regeneration by a build.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -8,20 +8,21 @@ use std::path::Path;
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
-use crate::replica::open_regular;
+use crate::file_copy::open_regular;
 
-/// A larger file is not taken for source code.
+/// Larger files are assumed not to be source code.
 const MAX_SOURCE_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct TextDigest {
+    /// A hash of the exact text.
     bytes: u64,
-    /// It stays the same whatever the layout, the punctuation and the order of the words.
+    /// A hash of the set of words, which ignores layout, punctuation and order.
     words: u64,
 }
 
 impl TextDigest {
-    /// Returns `None` unless the file is short text.
+    /// Returns the digest of a file, or `None` if it is large, unreadable or not text.
     pub fn of(root: &Dir, path: &Path) -> Option<Self> {
         let mut file = open_regular(root, path).ok()?;
         if file.metadata().ok()?.len() > MAX_SOURCE_BYTES {
@@ -42,7 +43,8 @@ impl TextDigest {
         })
     }
 
-    /// A build gives either the same bytes again, or other words.
+    /// Returns true if the text changed but its words did not. A build would produce either the
+    /// same bytes or different words.
     pub fn is_reformatting_of(self, earlier: Self) -> bool {
         self.words == earlier.words && self.bytes != earlier.bytes
     }

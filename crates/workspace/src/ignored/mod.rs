@@ -18,13 +18,13 @@ use cap_std::fs::Dir;
 use ignore::gitignore::Gitignore;
 use serde::{Deserialize, Serialize};
 use zeroshot_error::{Context, Error, Result};
+use zeroshot_host::directories;
 use zeroshot_protocol::json;
 
 use self::digest::TextDigest;
 use self::scan::Fingerprint;
 pub use self::scan::Scan;
-use crate::replica::{CopyRequest, IgnoredFilesCopy};
-use zeroshot_host::directories;
+use crate::file_copy::{CopyRequest, IgnoredFilesCopy};
 
 /// A copy of each small file is saved, so that checks still get a file such as `.env` as it was
 /// before an agent changed it. Files nearer to the root come first.
@@ -42,7 +42,7 @@ pub enum Author {
 struct Entry {
     author: Author,
     fingerprint: Fingerprint,
-    /// Of a text file that an agent wrote.
+    /// The digest of the text, if this is a text file that an agent wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     text: Option<TextDigest>,
 }
@@ -57,13 +57,14 @@ enum StoredPath {
 
 type Record = BTreeMap<PathBuf, Entry>;
 
-/// Its methods block. It holds no state but its files, so a restart loses nothing.
+/// The record of who wrote each ignored file of a workspace. All of its state is on disk, so a
+/// restart loses nothing. Its methods block.
 #[derive(Clone)]
 pub struct IgnoredFiles {
     pub workspace: PathBuf,
     /// The file that lists the ignored files and their authors.
     pub record: PathBuf,
-    /// The directory with the saved copies.
+    /// The directory with the saved copies of trusted files.
     pub originals: PathBuf,
     /// The plan's `keepIgnored`.
     pub keep: Gitignore,
@@ -72,16 +73,19 @@ pub struct IgnoredFiles {
 /// The ignored paths that a check does not get from the workspace.
 #[derive(Default)]
 pub struct Withheld {
-    /// Files and directories. A directory is still made if the check gets anything in it.
+    /// The withheld files and directories. A directory is still made if anything in it is copied.
     pub paths: HashSet<PathBuf>,
+    /// The files among `paths`, in the order in which messages list them.
     pub files: Vec<PathBuf>,
     /// A directory with earlier versions of some of the files, which the check gets instead.
     pub originals: PathBuf,
 }
 
 impl IgnoredFiles {
-    /// Credits `author` with every change since the last update. The first update trusts all that
-    /// it finds. `ignored` is Git's list of ignored paths. Returns the files that are newly withheld.
+    /// Attributes every change since the last update to `author`, and returns the files that are
+    /// newly withheld. The first update trusts every file.
+    ///
+    /// `ignored` is Git's list of ignored paths.
     pub fn update(&self, ignored: &[PathBuf], author: Author) -> Result<Vec<PathBuf>> {
         let stored = self.read()?;
         let author = if stored.is_some() {
@@ -99,7 +103,7 @@ impl IgnoredFiles {
                 .copied();
             let entry = match earlier {
                 Some(earlier) if earlier.fingerprint == fingerprint => earlier,
-                _ if fingerprint == Fingerprint::Folder => Entry {
+                _ if fingerprint == Fingerprint::Directory => Entry {
                     author,
                     fingerprint,
                     text: None,
@@ -107,7 +111,7 @@ impl IgnoredFiles {
                 _ => {
                     let entry = changed_entry(&root, &path, fingerprint, earlier, author);
                     if entry.author == Author::Trusted {
-                        self.forget_original(&path);
+                        self.remove_original(&path);
                     } else if earlier.is_none_or(|earlier| earlier.author == Author::Trusted) {
                         newly_withheld.push(path.clone());
                     }
@@ -122,7 +126,7 @@ impl IgnoredFiles {
             self.write(record)
                 .context("cannot record the ignored files")?;
         }
-        Ok(lone_files_first(newly_withheld))
+        Ok(sort_for_display(newly_withheld))
     }
 
     pub fn withheld(&self) -> Result<Withheld> {
@@ -130,16 +134,16 @@ impl IgnoredFiles {
         record.retain(|_, entry| entry.author == Author::Agent);
         let files = record
             .iter()
-            .filter(|(_, entry)| entry.fingerprint != Fingerprint::Folder);
+            .filter(|(_, entry)| entry.fingerprint != Fingerprint::Directory);
         Ok(Withheld {
-            files: lone_files_first(files.map(|(path, _)| path.clone()).collect()),
+            files: sort_for_display(files.map(|(path, _)| path.clone()).collect()),
             paths: record.into_keys().collect(),
             originals: self.originals.clone(),
         })
     }
 
-    fn forget_original(&self, path: &Path) {
-        // Most files have none.
+    fn remove_original(&self, path: &Path) {
+        // Most files have no saved copy.
         let _ = fs::remove_file(self.originals.join(path));
     }
 
@@ -148,14 +152,14 @@ impl IgnoredFiles {
             Fingerprint::File { bytes, .. } => {
                 entry.author == Author::Trusted && bytes <= MAX_ORIGINAL_BYTES
             }
-            Fingerprint::Folder => false,
+            Fingerprint::Directory => false,
         });
         let mut paths: Vec<_> = small_files.map(|(path, _)| path.clone()).collect();
         paths.sort_by_cached_key(|path| path.components().count());
         paths.truncate(MAX_ORIGINALS);
         directories::create_private(&self.originals)?;
-        IgnoredFilesCopy::create(CopyRequest::new(&self.workspace, &self.originals, paths))
-            .map(drop)
+        IgnoredFilesCopy::create(CopyRequest::new(&self.workspace, &self.originals, paths))?;
+        Ok(())
     }
 
     fn read(&self) -> Result<Option<Record>> {
@@ -178,15 +182,15 @@ impl IgnoredFiles {
             let text = path.into_os_string().into_string();
             (text.map_or_else(StoredPath::Bytes, StoredPath::Text), entry)
         });
-        let draft = self.record.with_extension("draft");
-        fs::write(&draft, json::to_string(&Vec::from_iter(entries)))?;
-        fs::File::open(&draft)?.sync_data()?;
-        fs::rename(draft, &self.record)
+        let temporary = self.record.with_extension("draft");
+        fs::write(&temporary, json::to_string(&Vec::from_iter(entries)))?;
+        fs::File::open(&temporary)?.sync_data()?;
+        fs::rename(temporary, &self.record)
     }
 }
 
-/// Describes a file that `author` has written. An agent's file stays the agent's when a formatter
-/// rewrites it, as `cargo fmt` does with an ignored module.
+/// Returns the entry for a file that `author` has written. An agent's file stays the agent's when a
+/// formatter rewrites it, as `cargo fmt` does with an ignored module.
 fn changed_entry(
     root: &Dir,
     path: &Path,
@@ -215,13 +219,14 @@ fn changed_entry(
     }
 }
 
-/// Messages name only the first files, and a directory of build output must not hide a source file.
-fn lone_files_first(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
-    let top_of = |file: &Path| file.iter().next().map(OsString::from);
+/// Sorts files by how many of them share their top-level directory, fewest first. Messages list
+/// only the first files, and a directory of build output must not crowd out a source file.
+fn sort_for_display(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
+    let top_directory = |file: &Path| file.iter().next().map(OsString::from);
     let mut counts = HashMap::<_, usize>::new();
     for file in &files {
-        *counts.entry(top_of(file)).or_default() += 1;
+        *counts.entry(top_directory(file)).or_default() += 1;
     }
-    files.sort_by_cached_key(|file| counts.get(&top_of(file)).copied());
+    files.sort_by_cached_key(|file| counts.get(&top_directory(file)).copied());
     files
 }

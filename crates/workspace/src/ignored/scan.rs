@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use ignore::gitignore::Gitignore;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
-
 use zeroshot_host::dependencies::is_dependency_or_cache;
 
-/// Changes when a file is written. A change of its owner or mode leaves it the same.
+/// Metadata that changes when a file is written, but not when its owner or mode changes.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Fingerprint {
-    Folder,
+    #[serde(rename = "Folder")]
+    Directory,
     File {
         inode: u64,
         bytes: u64,
@@ -23,14 +23,14 @@ pub enum Fingerprint {
 }
 
 impl Fingerprint {
-    fn of(file: &Metadata) -> Self {
-        if file.is_dir() {
-            return Self::Folder;
+    fn of(metadata: &Metadata) -> Self {
+        if metadata.is_dir() {
+            return Self::Directory;
         }
-        let modified = (file.mtime(), file.mtime_nsec());
+        let modified = (metadata.mtime(), metadata.mtime_nsec());
         Self::File {
-            inode: file.ino(),
-            bytes: file.len(),
+            inode: metadata.ino(),
+            bytes: metadata.len(),
             modified,
         }
     }
@@ -38,14 +38,14 @@ impl Fingerprint {
 
 #[derive(Default)]
 pub struct Scan {
-    /// Dependencies, caches and what `keepIgnored` names. The scan does not look inside these.
+    /// Dependencies, caches and the paths in `keepIgnored`. The scan does not look inside these.
     pub kept: Vec<PathBuf>,
     /// Every other file and directory.
     pub entries: BTreeMap<PathBuf, Fingerprint>,
 }
 
 impl Scan {
-    /// Scans the paths that Git lists as `ignored` in `root`, passing over what cannot be read.
+    /// Scans the paths that Git lists as `ignored` in `root`, skipping what cannot be read.
     pub fn of(root: &Path, ignored: &[PathBuf], keep: &Gitignore) -> Self {
         let is_kept = |path: &Path, is_directory: bool| {
             keep.matched(path, is_directory).is_ignore()
@@ -88,7 +88,7 @@ impl Scan {
         let files = self
             .entries
             .into_iter()
-            .filter(|(_, found)| *found != Fingerprint::Folder);
+            .filter(|(_, fingerprint)| *fingerprint != Fingerprint::Directory);
         files.map(|(path, _)| path).chain(self.kept).collect()
     }
 }
