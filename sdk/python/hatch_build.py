@@ -1,4 +1,4 @@
-"""Puts the binary that ZEROSHOT_WHEEL_BINARY names into the wheel. Without it, there is none."""
+"""A build hook that adds the binary at ZEROSHOT_WHEEL_BINARY to the wheel, if that is set."""
 
 import os
 import platform
@@ -18,6 +18,6 @@ class BundleBinary(BuildHookInterface):
 
 
 def glibc_minor(binary: str) -> int:
-    """Of the oldest glibc that has every symbol that the binary needs."""
+    """Returns the minor version of the oldest glibc that has every symbol that the binary needs."""
     versions = subprocess.check_output(["readelf", "--version-info", "--wide", binary], text=True)
     return max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions)))

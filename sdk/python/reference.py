@@ -6,8 +6,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent / "src/zeroshot"
 MODULES = "client targets documents request run results profiles keys errors"
-WIDTH = 100
-OPENING = """\
+MAX_LINE_LENGTH = 100
+INTRODUCTION = """\
 # Python reference
 
 Generated from the SDK's docstrings; do not edit. [Python](../integrations.md#python-sdk) is the
@@ -18,26 +18,26 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def page() -> str:
-    parts = [part for module in MODULES.split() for part in section(module)]
-    return "\n\n".join([OPENING, *parts]) + "\n"
+    parts = [part for module in MODULES.split() for part in render_module(module)]
+    return "\n\n".join([INTRODUCTION, *parts]) + "\n"
 
 
-def section(name: str) -> Iterator[str]:
+def render_module(name: str) -> Iterator[str]:
     module = ast.parse((PACKAGE / f"{name}.py").read_text())
     yield f"## {ast.get_docstring(module)}"
     private: dict[str, list[ast.stmt]] = {}
     for node in module.body:
         match node:
             case ast.AnnAssign(annotation=ast.Name("TypeAlias")):
-                yield code([ast.unparse(node).replace(": TypeAlias", "")])
+                yield code_block([ast.unparse(node).replace(": TypeAlias", "")])
             case ast.ClassDef(name) if name.startswith("_"):
                 private[name] = node.body
             case ast.ClassDef():
-                yield from describe(node, private)
+                yield from render_class(node, private)
 
 
-def describe(node: ast.ClassDef, private: dict[str, list[ast.stmt]]) -> Iterator[str]:
-    """What a class has from a private base is shown as its own."""
+def render_class(node: ast.ClassDef, private: dict[str, list[ast.stmt]]) -> Iterator[str]:
+    """Yields a class's documentation. Members of a private base are shown as the class's own."""
     bases = [ast.unparse(base) for base in node.bases]
     body = [member for base in bases for member in private.get(base, [])] + node.body
     lines = [f"class {node.name}({', '.join(b for b in bases if b not in private)})"]
@@ -50,18 +50,22 @@ def describe(node: ast.ClassDef, private: dict[str, list[ast.stmt]]) -> Iterator
             case ast.FunctionDef("__init__") if "'Client'" not in ast.unparse(member.args):
                 lines += [f"    {line}" for line in signature(member)]
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) if not name.startswith("_"):
-                methods += [f"#### {node.name}.{name}", code(signature(member)), prose(member)]
-    yield from [f"### {node.name}", code(lines), prose(node), *methods]
+                methods += [
+                    f"#### {node.name}.{name}",
+                    code_block(signature(member)),
+                    docstring_of(member),
+                ]
+    yield from [f"### {node.name}", code_block(lines), docstring_of(node), *methods]
 
 
 def signature(function: Function) -> list[str]:
     decorators = [f"@{ast.unparse(decorator)}" for decorator in function.decorator_list]
     head = f"{'async ' * isinstance(function, ast.AsyncFunctionDef)}def {function.name}("
     tail = f") -> {ast.unparse(function.returns or ast.Constant(None))}"
-    words = list(parameters(function.args))
-    line = head + ", ".join(words) + tail
-    broken = [head, *(f"    {word}," for word in words), tail]
-    return decorators + ([line] if len(line) <= WIDTH else broken)
+    params = list(parameters(function.args))
+    line = head + ", ".join(params) + tail
+    wrapped = [head, *(f"    {param}," for param in params), tail]
+    return decorators + ([line] if len(line) <= MAX_LINE_LENGTH else wrapped)
 
 
 def parameters(arguments: ast.arguments) -> Iterator[str]:
@@ -76,13 +80,13 @@ def parameters(arguments: ast.arguments) -> Iterator[str]:
         yield f"**{ast.unparse(arguments.kwarg)}"
 
 
-def prose(node: ast.ClassDef | Function) -> str:
+def docstring_of(node: ast.ClassDef | Function) -> str:
     docstring = ast.get_docstring(node)
     assert docstring, f"{node.name} has no docstring"
     return docstring
 
 
-def code(lines: list[str]) -> str:
+def code_block(lines: list[str]) -> str:
     return "\n".join(["```python", *lines, "```"])
 
 

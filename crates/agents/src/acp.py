@@ -68,7 +68,8 @@ class Turn:
         call.update({name: value for name, value in update.items() if value is not None})
         arguments = call["rawInput"] if isinstance(call.get("rawInput"), dict) else {}
         # A call may be announced before its input is known.
-        if key not in self.emitted_calls and (arguments or call.get("status", "pending") != "pending"):
+        is_ready = arguments or call.get("status", "pending") != "pending"
+        if is_ready and key not in self.emitted_calls:
             self.emitted_calls.add(key)
             self.message = ""
             if isinstance(arguments.get("command"), str):

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use zeroshot_ledger::{Conversation, Outcome};
-use zeroshot_protocol::describe_ending::NodeError;
+use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::plan::Choice;
 use zeroshot_protocol::time::Timestamp;

@@ -9,7 +9,7 @@ from zeroshot import Client, HostedTarget
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """An empty environment but for a fake `claude`, and a working copy as the current folder."""
+    """Clears the environment, installs a fake `claude`, and changes to a new working copy."""
     tools = tmp_path / "tools"
     tools.mkdir()
     (tools / "claude").write_text(FAKE_CLAUDE)
@@ -55,13 +55,13 @@ def admin(server):
 
 @pytest.fixture(params=["here", "target"])
 def client(request):
-    """The same test goes over each transport."""
+    """Runs the test once with each transport."""
     return Client() if request.param == "here" else request.getfixturevalue("admin")
 
 
 @pytest.fixture
 def gate(home):
-    """`gate.step` waits until `gate.close()`, which lets go of a lock."""
+    """Provides `gate.step`, a step that blocks until `gate.close()` releases a lock."""
     with open(home / "gate", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         script = f"echo before >&2; flock {lock.name} true; echo after >&2"

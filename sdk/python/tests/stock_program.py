@@ -16,8 +16,8 @@ async def show_error(call):
         return error
 
 
-async def main(kind, place):
-    target = getattr(z, kind)(place)
+async def main(kind, location):
+    target = getattr(z, kind)(location)
     preset, environment = z.Preset("single-worker"), {"ANTHROPIC_API_KEY": "dummy-key"}
     client = z.Client(target=target, preset=preset, runtime=CLAUDE, environment=environment)
     async with client:

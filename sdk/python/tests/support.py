@@ -29,7 +29,7 @@ TWO_ROUNDS = {
 
 
 class Server:
-    """`zeroshot target serve`, which registers itself as `local`."""
+    """A `zeroshot target serve` process, which registers itself as the target `local`."""
 
     def __init__(self, *flags, binary=BINARY):
         self._command = [binary, "target", "serve", "--runner=process", *flags]
@@ -54,17 +54,17 @@ def graph(*steps):
     return GraphSpec({"steps": list(steps)})
 
 
-def request(*steps, **members):
-    usual = {"title": "t", "initial_input": {"task": "Work."}, "no_source": True}
-    return RunRequest(graph=graph(*steps), **usual | members)
+def request(*steps, **fields):
+    defaults = {"title": "t", "initial_input": {"task": "Work."}, "no_source": True}
+    return RunRequest(graph=graph(*steps), **defaults | fields)
 
 
 def shell(script, **options):
     return subprocess.check_output(["sh", "-ec", script], text=True, **options).strip()
 
 
-def held():
-    """This process's children and sockets."""
+def open_resources():
+    """Returns this process's children and sockets."""
     tasks = Path("/proc/self/task").glob("*/children")
     found = set()
     for file in [*tasks, *Path("/proc/self/fd").iterdir()]:

@@ -19,8 +19,9 @@ async def test_the_environment_names_the_default_target(admin, server, monkeypat
         await z.Client(environment={"ZEROSHOT_TARGET": server.origin}).list_runs()
 
 
-async def test_a_key_without_a_target_starts_nothing_here(monkeypatch):
-    client, failing = z.Client(), {"step": "work", "run": "false"}
+async def test_a_key_without_a_target_starts_no_local_run(monkeypatch):
+    client = z.Client()
+    failing = {"step": "work", "run": "false"}
     await client.profiles.set("failing", graph(failing), default=True)
     failed = client.get_run((await client.run(request(failing))).run_id)
 

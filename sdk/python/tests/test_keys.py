@@ -8,28 +8,28 @@ from support import TWO_ROUNDS, request
 import zeroshot as z
 
 
-async def refusal_of(call):
+async def error_code_of(call):
     with pytest.raises(z.TargetError) as refused:
         await call
     return refused.value.code
 
 
 async def test_a_key_is_made_rotated_and_revoked(admin, server):
-    def holder(created):
+    def client_with(created):
         return z.Client(target=z.HostedTarget(server.origin, api_key=created.key))
 
     old = await admin.keys.create("ci", scopes=["runs:read"], expires_in=timedelta(hours=1))
     assert old.expires_at - old.created_at == 3_600_000
-    assert await holder(old).list_runs() == ()
-    assert await refusal_of(holder(old).submit(request(TWO_ROUNDS))) == "auth.forbidden"
+    assert await client_with(old).list_runs() == ()
+    assert await error_code_of(client_with(old).submit(request(TWO_ROUNDS))) == "auth.forbidden"
 
     new = await admin.keys.rotate(old.id, overlap=timedelta(0))
-    assert await refusal_of(holder(old).list_runs()) == "auth.expired"
+    assert await error_code_of(client_with(old).list_runs()) == "auth.expired"
     assert [key.replaced_by for key in await admin.keys.list()] == [None, new.id, None]
 
     assert (await admin.keys.revoke(new.id)).revoked_at
-    assert await refusal_of(holder(new).list_runs()) == "auth.revoked"
-    assert await refusal_of(admin.keys.revoke("0" * 16)) == "NOT_FOUND"
+    assert await error_code_of(client_with(new).list_runs()) == "auth.revoked"
+    assert await error_code_of(admin.keys.revoke("0" * 16)) == "NOT_FOUND"
 
 
 async def test_the_key_is_the_argument_or_else_in_the_environment(admin, server, monkeypatch):
@@ -39,14 +39,14 @@ async def test_the_key_is_the_argument_or_else_in_the_environment(admin, server,
 
     monkeypatch.setenv("ZEROSHOT_API_KEY", key)
     assert await z.Client(target=target).list_runs() == ()
-    assert await refusal_of(admin.keys.list()) == "auth.forbidden"
+    assert await error_code_of(admin.keys.list()) == "auth.forbidden"
     for client, code in [
         (z.Client(target=z.HostedTarget(server.origin, api_key="wrong")), "auth.invalid"),
         (z.Client(target=target, environment={}), "auth.missing"),
         (z.Client(target=z.DirectTarget(server.origin)), "auth.missing"),
     ]:
-        assert await refusal_of(client.list_runs()) == code
-        assert await refusal_of(client.submit(request(TWO_ROUNDS))) == code
+        assert await error_code_of(client.list_runs()) == code
+        assert await error_code_of(client.submit(request(TWO_ROUNDS))) == code
 
 
 async def test_a_key_is_in_no_repr_log_or_error(admin, server, caplog):

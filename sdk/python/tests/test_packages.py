@@ -1,4 +1,4 @@
-"""What packaging/release builds, installed outside the checkout."""
+"""Tests the packages that packaging/release builds, installed outside the checkout."""
 
 import json
 import os
@@ -26,12 +26,12 @@ asyncio.run(z.Client().run(request)).raise_for_failure()
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
+    directory = tmp_path_factory.mktemp("dist")
     environment = OFFLINE | {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
-    # Stripped as a release is, which halves the time that packing takes.
+    # The binary is stripped, as in a release, which halves the time that packing takes.
     script = f"strip -o binary {BINARY}; {PROJECT}/packaging/release --binary binary --out ."
-    shell(script, cwd=folder, env=environment)
-    return folder
+    shell(script, cwd=directory, env=environment)
+    return directory
 
 
 @pytest.fixture
@@ -40,8 +40,8 @@ def unpacked(dist, home):
     return home / f"zeroshot-{zeroshot.__version__}-linux-{platform.machine()}"
 
 
-def example_succeeds(binary, folder):
-    last = json.loads(shell(f"{binary} {EXAMPLE}", cwd=folder).splitlines()[-1])
+def example_succeeds(binary, directory):
+    last = json.loads(shell(f"{binary} {EXAMPLE}", cwd=directory).splitlines()[-1])
     return last["status"]["terminalResult"]["status"] == "succeeded"
 
 
@@ -82,4 +82,4 @@ def test_the_installer_takes_a_prefix_and_can_leave_the_skills_out(unpacked, hom
     (home / "tools/id").write_text("#!/bin/sh\necho 0\n")
     (home / "tools/id").chmod(0o755)
     assert "Under sudo" in shell(f"SUDO_USER=someone {unpacked}/install.sh --prefix 'my tools'")
-    assert not any((home / folder).exists() for folder in (".claude", ".agents", ".local"))
+    assert not any((home / directory).exists() for directory in (".claude", ".agents", ".local"))

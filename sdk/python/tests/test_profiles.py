@@ -44,7 +44,8 @@ async def test_a_conditional_write_keeps_a_newer_profile(client):
 
 async def test_a_profile_runs_on_a_commit(client, home):
     await client.profiles.set("read", READS_SOURCE)
-    url, revision = str(home / "remote.git"), shell("git rev-parse HEAD; rm README")
+    url = str(home / "remote.git")
+    revision = shell("git rev-parse HEAD; rm README")
     remote = z.ResolvedGitRemote(url=url)
     source = z.ResolvedSource(repository=url, branch="main", revision=revision, remote=remote)
     assert (await client.profiles.run("Work.", name="read", source=source)).succeeded

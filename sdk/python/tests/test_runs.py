@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import CLAUDE, TWO_ROUNDS, graph, held, request, shell
+from support import CLAUDE, TWO_ROUNDS, graph, open_resources, request, shell
 
 import zeroshot as z
 
@@ -53,11 +53,11 @@ async def test_a_preset_gets_its_secret_from_the_clients_environment_and_reports
 )
 async def test_a_failed_run_is_resumed(client, home, options, repeats):
     count = {"step": "count", "run": f"echo once >> {home}/count"}
-    run = await client.submit(request(count, {"step": "need", "run": f"cat {home}/mended >&2"}))
+    run = await client.submit(request(count, {"step": "need", "run": f"cat {home}/fixed >&2"}))
     result = await run.wait()
     assert (result.failure, result.context.recorded[0].execution.node) == ("need_failed", "need")
 
-    (home / "mended").touch()
+    (home / "fixed").touch()
     successor = await run.resume(**options)
     assert (await successor.wait()).succeeded
     assert (home / "count").read_text() == "once\n" * (1 + repeats)
@@ -77,15 +77,15 @@ async def test_runs_are_searched_by_state_and_title(client):
     assert [found.title async for found in client.search_runs(title="good")] == ["Good one"]
 
 
-async def test_giving_up_leaves_the_run_going_and_no_process_or_socket(client, gate):
+async def test_abandoning_a_call_leaks_nothing_and_does_not_stop_the_run(client, gate):
     run = await client.submit(request(gate.step))
-    before = held()
+    before = open_resources()
 
     log = run.logs()
     await anext(log)
-    assert held() > before
+    assert open_resources() > before
     await log.aclose()
-    assert held() == before
+    assert open_resources() == before
 
     async def read_all():
         async for _ in run.watch():
@@ -96,11 +96,11 @@ async def test_giving_up_leaves_the_run_going_and_no_process_or_socket(client, g
     await is_reading.wait()
     reading.cancel()
     await asyncio.wait([reading])
-    assert held() == before
+    assert open_resources() == before
 
     with pytest.raises(z.RunWaitTimeout) as timeout:
         await run.wait(wait_timeout=0.2)
-    assert held() == before
+    assert open_resources() == before
     gate.close()
     assert (await timeout.value.run.wait()).succeeded
 
@@ -112,7 +112,7 @@ async def test_a_faulty_graph_names_its_faults_and_starts_nothing(client):
     assert await client.list_runs() == ()
 
 
-async def test_a_local_run_takes_its_folders_from_the_target_alone(home, monkeypatch):
+async def test_a_local_run_takes_its_directories_from_the_target_alone(home, monkeypatch):
     monkeypatch.setenv("ZEROSHOT_TARGET", "elsewhere")
     monkeypatch.chdir(home)
     Path("process.yaml").write_text("steps: [{step: write, run: touch made}]")
@@ -127,7 +127,7 @@ async def test_a_local_run_takes_its_folders_from_the_target_alone(home, monkeyp
 
 
 @pytest.mark.parametrize(
-    "script, error, words",
+    "script, error, message",
     [
         ("echo nonsense", z.ProtocolError, "not JSON"),
         ("echo {}", z.ProtocolError, "cannot understand"),
@@ -135,9 +135,9 @@ async def test_a_local_run_takes_its_folders_from_the_target_alone(home, monkeyp
         ("echo panicked >&2; exit 101", z.TargetError, "101: panicked"),
     ],
 )
-async def test_a_broken_binary_gives_an_error_of_ours(home, monkeypatch, script, error, words):
+async def test_a_broken_binary_raises_a_zeroshot_error(home, monkeypatch, script, error, message):
     (home / "broken").write_text(f"#!/bin/sh\n{script}\n")
     (home / "broken").chmod(0o755)
     monkeypatch.setenv("ZEROSHOT_PYTHON_NATIVE_BINARY", str(home / "broken"))
-    with pytest.raises(error, match=words):
+    with pytest.raises(error, match=message):
         await z.Client().list_runs()

@@ -9,18 +9,20 @@ import zeroshot as z
 from zeroshot._address import Address
 
 
-async def test_streams_outlast_a_restart_with_nothing_lost_or_repeated(admin, server, gate):
+async def test_streams_survive_a_restart_with_nothing_lost_or_repeated(admin, server, gate):
     run = await admin.submit(request(gate.step))
-    log, changes = run.logs(), run.watch()
-    lines, statuses = [await anext(log)], [await anext(changes)]
+    log = run.logs()
+    changes = run.watch()
+    lines = [await anext(log)]
+    statuses = [await anext(changes)]
     while lines[-1].message != "before":
         lines.append(await anext(log))
 
-    async def read_on(stream, seen):
+    async def read_rest(stream, seen):
         async for event in stream:
             seen.append(event)
 
-    reading = asyncio.gather(read_on(log, lines), read_on(changes, statuses))
+    reading = asyncio.gather(read_rest(log, lines), read_rest(changes, statuses))
     await asyncio.to_thread(server.restart)
     gate.close()
     await reading
@@ -86,7 +88,7 @@ async def test_neither_a_redirect_nor_a_proxy_takes_the_key_elsewhere(monkeypatc
     "origin",
     ["http://box.example", "http://127.0.0.1.example", "https://u:p@box", "https://box/path", ""],
 )
-def test_an_address_is_bare_and_plain_http_is_for_this_machine(origin):
+def test_an_address_must_be_an_origin_and_plain_http_must_be_loopback(origin):
     with pytest.raises(z.InvalidRequestError):
         Address(origin, "key")
 

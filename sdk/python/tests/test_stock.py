@@ -1,4 +1,4 @@
-"""The released Zeroshot's SDK as the measure of ours."""
+"""Compares this SDK with that of the released Zeroshot."""
 
 import json
 import os
@@ -34,28 +34,28 @@ def python(sdk, *arguments):
 
 
 @pytest.mark.parametrize("kind", ["LocalTarget", "DirectTarget", "HostedTarget"])
-def test_one_program_sees_the_same_under_both(kind, serve, home, monkeypatch):
-    def output_under(sdk, name):
+def test_a_program_prints_the_same_with_both_sdks(kind, serve, home, monkeypatch):
+    def output_with(sdk, name):
         monkeypatch.setenv("HOME", str(home / name))
         if kind == "DirectTarget":
-            place = serve("--no-auth").origin
+            location = serve("--no-auth").origin
         elif kind == "HostedTarget":
             serve()
-            place = "local"
+            location = "local"
         else:
-            place = "."
-        output = python(sdk, Path(__file__).with_name("stock_program.py"), kind, place)
+            location = "."
+        output = python(sdk, Path(__file__).with_name("stock_program.py"), kind, location)
         Path("work.txt").unlink(missing_ok=True)
         return re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}|v2:\d+", "ID", output).splitlines()
 
-    ours = output_under(OURS, "ours")
-    assert ours == output_under(STOCK, "stock")
+    ours = output_with(OURS, "ours")
+    assert ours == output_with(STOCK, "stock")
     assert ours[1].startswith("RunResult(run_id='ID', succeeded=True")
 
 
 def test_ours_has_every_class_method_parameter_and_default():
     ours, stock = (json.loads(python(sdk, "-c", SURFACE)) for sdk in (OURS, STOCK))
-    # Ours is optional, since a short graph has its own.
+    # `runtime` is optional in this SDK, because a short graph includes its runtime.
     stock["RunRequest.__init__"][4] = ["runtime", "KEYWORD_ONLY", "None"]
     for name, members in stock.items():
         if not re.search("MergePlan|_plan$", name):

@@ -1,4 +1,4 @@
-"""Where a target is and which key it gets, by the same rules as the CLI's `--target`."""
+"""Resolves a target's URL and API key, by the same rules as the CLI's `--target`."""
 
 import json
 import re
@@ -14,18 +14,19 @@ LOOPBACK = ("127.0.0.1", "::1")
 
 
 class Address:
-    """It is never plain HTTP to another machine."""
+    """A target's validated origin and its API key. Plain HTTP is allowed only on loopback."""
 
     def __init__(self, origin: str, key: str | None) -> None:
-        # Neither message repeats the text, which may hold a secret.
+        # The errors do not quote the origin or the key, because either may hold a secret.
         parts = ORIGIN.fullmatch(origin.lower())
         if not parts or (parts[1] == "http" and parts[2].strip("[]") not in LOOPBACK):
             raise InvalidRequestError(
-                "a target's address is `https://HOST[:PORT]` or `http://127.0.0.1[:PORT]`"
+                "the target's address is invalid; "
+                "use `https://HOST[:PORT]` or `http://127.0.0.1[:PORT]`"
             )
         self.key = (key or "").strip()
         if not re.fullmatch("[!-~]*", self.key):
-            raise InvalidRequestError("the API key has characters that no key has")
+            raise InvalidRequestError("the API key has invalid characters; check how it was copied")
         self.origin = parts[0].removesuffix("/")
         self.is_tls = parts[1] == "https"
         self.host = parts[2].strip("[]")
@@ -33,21 +34,23 @@ class Address:
         self.socket_url = self.origin.replace("http", "ws", 1) + "/native-v2/oecp"
 
     @classmethod
-    def of(cls, target: DirectTarget | HostedTarget, environment: Mapping[str, str]) -> Self:
+    def resolve(cls, target: DirectTarget | HostedTarget, environment: Mapping[str, str]) -> Self:
         if isinstance(target, DirectTarget):
             return cls(target.origin, None)
         key = target.api_key or environment.get("ZEROSHOT_API_KEY")
-        if re.search("[:.]", target.name):  # No name has these.
+        if re.search("[:.]", target.name):  # Only a URL can contain these characters.
             return cls(target.name, key)
         try:
-            return cls(*_look_up(target.name, key, _config_folder(environment)))
+            return cls(*_look_up_target(target.name, key, _config_directory(environment)))
         except (OSError, LookupError, TypeError, ValueError) as error:
             message = f"cannot look up the target `{target.name}`: {error}"
             raise InvalidRequestError(message) from error
 
 
-def _look_up(name: str, key: str | None, folder: Path) -> tuple[str, str | None]:
-    targets, key_files = folder / "targets.json", folder / "key-files.json"
+def _look_up_target(name: str, key: str | None, directory: Path) -> tuple[str, str | None]:
+    """Returns the origin and the key of a target that the CLI has registered."""
+    targets = directory / "targets.json"
+    key_files = directory / "key-files.json"
     entry = json.loads(targets.read_bytes())["targets"].get(name) if targets.exists() else None
     if entry is None:
         raise InvalidRequestError(
@@ -61,10 +64,10 @@ def _look_up(name: str, key: str | None, folder: Path) -> tuple[str, str | None]
     return entry["origin"], key
 
 
-def _config_folder(environment: Mapping[str, str]) -> Path:
-    if named := environment.get("ZEROSHOT_CONFIG_DIR"):
-        return Path(named)
-    shared = Path(environment.get("XDG_CONFIG_HOME", ""))
-    if not shared.is_absolute():
-        shared = Path(environment.get("HOME") or Path.home(), ".config")
-    return shared / "zeroshot"
+def _config_directory(environment: Mapping[str, str]) -> Path:
+    if configured := environment.get("ZEROSHOT_CONFIG_DIR"):
+        return Path(configured)
+    config_home = Path(environment.get("XDG_CONFIG_HOME", ""))
+    if not config_home.is_absolute():
+        config_home = Path(environment.get("HOME") or Path.home(), ".config")
+    return config_home / "zeroshot"

@@ -1,4 +1,4 @@
-"""Finding and running the `zeroshot` binary."""
+"""Finds and runs the `zeroshot` binary."""
 
 import asyncio
 import json
@@ -15,26 +15,31 @@ from typing import Any
 from . import _wire
 from .errors import ProtocolError, TargetError, ZeroshotError
 
-OVERRIDE = "ZEROSHOT_PYTHON_NATIVE_BINARY"
+BINARY_VARIABLE = "ZEROSHOT_PYTHON_NATIVE_BINARY"
 
 
 class Binary:
+    """Runs `zeroshot` commands that print JSON, in one environment and directory."""
+
     def __init__(
-        self, environment: Mapping[str, str], folder: str | os.PathLike[str] | None = None
+        self, environment: Mapping[str, str], directory: str | os.PathLike[str] | None = None
     ) -> None:
         self._environment = {**environment, "ZEROSHOT_ERROR_FORMAT": "json"}
-        self._folder = folder
+        self._directory = directory
 
-    async def answer(self, *arguments: str, stdin: object = None) -> Any:
-        """The command's last line."""
-        async with aclosing(self.lines(*arguments, stdin=stdin)) as output:
+    async def run(self, *arguments: str, stdin: object = None) -> Any:
+        """Runs a command, and returns its last line of output as parsed JSON."""
+        async with aclosing(self.stream(*arguments, stdin=stdin)) as output:
             lines = [line async for line in output]
         if not lines:
             raise ProtocolError(f"`zeroshot {arguments[0]}` printed nothing")
         return lines[-1]
 
-    async def lines(self, *arguments: str, stdin: object = None) -> AsyncGenerator[Any, None]:
-        """Each line as it is printed. Closing this ends the command, with what it has started."""
+    async def stream(self, *arguments: str, stdin: object = None) -> AsyncGenerator[Any, None]:
+        """Runs a command, and yields each line of output as parsed JSON.
+
+        Closing the generator kills the command's process group.
+        """
         process = await self._start(arguments)
         assert process.stdin and process.stdout
         try:
@@ -44,26 +49,26 @@ class Binary:
                 yield _wire.parse(line)
             _, stderr = await process.communicate()
         except BaseException:
-            # A local run's controller has a session of its own, and so goes on.
+            # A local run's controller has its own session, so the run continues.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.communicate()
             raise
         if process.returncode:
-            raise _failure(stderr.decode(errors="replace").strip(), process.returncode)
+            raise _parse_error(stderr.decode(errors="replace").strip(), process.returncode)
 
     async def _start(self, arguments: tuple[str, ...]) -> asyncio.subprocess.Process:
-        named = os.environ.get(OVERRIDE)
+        override = os.environ.get(BINARY_VARIABLE)
         try:
             return await asyncio.create_subprocess_exec(
-                os.path.abspath(named) if named else _bundled(),
+                os.path.abspath(override) if override else _bundled_binary(),
                 *arguments,
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE,
-                cwd=self._folder,
+                cwd=self._directory,
                 env=self._environment,
-                limit=_wire.MOST_ANSWER_BYTES,
+                limit=_wire.MAX_RESPONSE_BYTES,
                 start_new_session=True,
             )
         except OSError as error:
@@ -71,8 +76,11 @@ class Binary:
 
 
 @cache
-def _bundled() -> Path:
-    """By the installer's record, since a `zeroshot` on the PATH may be another version or none."""
+def _bundled_binary() -> Path:
+    """Returns the binary that was installed with this package.
+
+    The PATH is not searched, because it may have another version of `zeroshot`, or none.
+    """
     site = Path(__file__).parents[1]
     for wheel in metadata.distributions(name="zeroshot-sdk", path=[str(site)]):
         recorded = [site / file for file in wheel.files or () if file.name == "zeroshot"]
@@ -80,11 +88,13 @@ def _bundled() -> Path:
         for file in [site / "bin/zeroshot", *recorded]:
             if file.is_file():
                 return file
-    raise TargetError(f"this copy of the SDK has no binary; install the wheel, or set {OVERRIDE}")
+    raise TargetError(
+        f"this copy of the SDK has no binary; install the wheel, or set {BINARY_VARIABLE}"
+    )
 
 
-def _failure(stderr: str, exit_code: int) -> ZeroshotError:
+def _parse_error(stderr: str, exit_code: int) -> ZeroshotError:
     try:
-        return _wire.refusal(_wire.parse(stderr), exit_code)
+        return _wire.to_exception(_wire.parse(stderr), exit_code)
     except ProtocolError:
         return TargetError(f"zeroshot exited with {exit_code}: {stderr}", exit_code=exit_code)

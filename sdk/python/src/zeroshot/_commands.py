@@ -1,4 +1,7 @@
-"""The commands that take a graph. The binary compiles it, and finds its secrets and source."""
+"""Runs the CLI commands that submit, store or resume a graph.
+
+These go through the binary, because it compiles the graph and finds the secrets and the source.
+"""
 
 import json
 import os
@@ -14,7 +17,7 @@ from .errors import InvalidRequestError
 
 
 def flags(**options: object) -> list[str]:
-    """Each is one word, so that a value may begin with a hyphen."""
+    """Returns options as `--name=value` arguments, so that a value may begin with a hyphen."""
     return [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
         for name, value in options.items()
@@ -22,7 +25,7 @@ def flags(**options: object) -> list[str]:
     ]
 
 
-def fresh_submission_key() -> str:
+def new_submission_key() -> str:
     return f"python-{uuid4().hex}"
 
 
@@ -33,32 +36,36 @@ async def execute(
     runtime: Runtime | None = None,
     files: Mapping[str, JsonValue],
 ) -> Any:
-    """Runs a command. Each of `files` is written out, and named by the flag that is its key."""
-    documents, words = dict(files), list(arguments)
+    """Runs a command. Each entry of `files` is written to a file, and passed as `--KEY=FILE`."""
+    documents = dict(files)
+    command = list(arguments)
     if isinstance(graph, Preset):
-        words += _preset_flags(graph)
+        command += _preset_flags(graph)
     elif isinstance(graph, GraphSpec):
         documents["graph"] = graph.to_dict()
     elif graph is not None:
-        words += flags(graph=os.path.abspath(graph))
+        command += flags(graph=os.path.abspath(graph))
     if runtime is not None:
         is_uniform = isinstance(runtime, UniformRuntime)
         documents["uniform-runtime-config" if is_uniform else "runtime-config"] = runtime.to_dict()
-    with TemporaryDirectory(prefix="zeroshot-") as folder:
+    with TemporaryDirectory(prefix="zeroshot-") as directory:
         for flag, document in documents.items():
-            file = Path(folder, f"{flag}.json")
+            file = Path(directory, f"{flag}.json")
             file.write_text(json.dumps(document, indent=2))
-            words.append(f"--{flag}={file}")
-        return await binary.answer(*words)
+            command.append(f"--{flag}={file}")
+        return await binary.run(*command)
 
 
 async def resume(binary: Binary, run_id: str, **options: object) -> Any:
-    return await binary.answer("resume", "--detach", *flags(**options), "--", run_id)
+    return await binary.run("resume", "--detach", *flags(**options), "--", run_id)
 
 
 def _preset_flags(preset: Preset) -> list[str]:
     if preset.pull_request_feedback not in ("consider", "ignore"):
-        message = "`pull_request_feedback` is `consider` or `ignore`"
+        message = (
+            f"`pull_request_feedback` is {preset.pull_request_feedback!r}; "
+            "use `consider` or `ignore`"
+        )
         raise InvalidRequestError(message, code="template.feedback.invalid")
     is_ignored = preset.pull_request_feedback == "ignore"
     return flags(template=preset.name, delivery=preset.delivery, no_pr_feedback=is_ignored)

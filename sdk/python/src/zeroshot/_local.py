@@ -1,4 +1,4 @@
-"""Calls about this machine's own runs, which go through the binary."""
+"""The transport for local runs, which makes each API call through `zeroshot api`."""
 
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -13,11 +13,11 @@ class LocalTransport:
         self.binary = binary
 
     async def call(self, method: str, params: Object) -> Any:
-        return await self.binary.answer("api", method, stdin=params)
+        return await self.binary.run("api", method, stdin=params)
 
     def follow(self, method: str, params: Object) -> AsyncGenerator[Object, None]:
-        return self.binary.lines("api", method, stdin=params)
+        return self.binary.stream("api", method, stdin=params)
 
     async def resume(self, run_id: str, checkpoint: str | None, restart: bool) -> Any:
-        # Only the command claims the run's folder again.
+        # Unlike the API method, `zeroshot resume` claims the run's directory again.
         return await resume(self.binary, run_id, from_checkpoint=checkpoint, restart=restart)

@@ -1,4 +1,4 @@
-"""The way to a client's target. Both kinds take the same calls."""
+"""Chooses the transport for a client's target. Both transports have the same methods."""
 
 import os
 from collections.abc import Mapping
@@ -13,9 +13,11 @@ from .targets import DirectTarget, LocalTarget, Target
 Transport: TypeAlias = LocalTransport | SocketTransport
 
 
-def transport_to(target: Target, environment: Mapping[str, str], *, is_fallback: bool) -> Transport:
-    """`is_fallback` says that the target is local only because none was named."""
-    # The client's target alone says where the binary goes, and with which key.
+def create_transport(
+    target: Target, environment: Mapping[str, str], *, is_fallback: bool
+) -> Transport:
+    """Returns a transport. `is_fallback` means that the target is local because none was named."""
+    # These are cleared so that only the client's target decides the binary's target and key.
     variables = {**environment, "ZEROSHOT_TARGET": "", "ZEROSHOT_API_KEY": ""}
     if isinstance(target, LocalTarget):
         if is_fallback:
@@ -24,7 +26,7 @@ def transport_to(target: Target, environment: Mapping[str, str], *, is_fallback:
         if target.state_dir is not None:
             variables["ZEROSHOT_STATE_DIR"] = os.path.abspath(target.state_dir)
         return LocalTransport(Binary(variables, target.workspace))
-    address = Address.of(target, environment)
+    address = Address.resolve(target, environment)
     variables |= {"ZEROSHOT_TARGET": address.origin, "ZEROSHOT_API_KEY": address.key}
     binary = Binary(variables, target.workspace if isinstance(target, DirectTarget) else None)
     return SocketTransport(address, binary, environment.get("SSL_CERT_FILE") or None)

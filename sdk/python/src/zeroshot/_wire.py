@@ -1,4 +1,4 @@
-"""Between the API's JSON and this package's types."""
+"""Converts between the API's JSON and this package's types."""
 
 import json
 import re
@@ -20,12 +20,12 @@ from .errors import (
 Object: TypeAlias = dict[str, Any]
 T = TypeVar("T")
 
-MOST_ANSWER_BYTES = 16 * 1024 * 1024
+MAX_RESPONSE_BYTES = 16 * 1024 * 1024
 
 
 @contextmanager
-def understanding() -> Iterator[None]:
-    """Around code that takes an answer apart."""
+def protocol_errors() -> Iterator[None]:
+    """Turns the errors that come from reading a malformed response into `ProtocolError`."""
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -39,17 +39,17 @@ def parse(text: str | bytes) -> Any:
         raise ProtocolError(f"the answer is not JSON: {error}") from error
 
 
-def params(**members: object) -> Object:
-    """Spelt as the API does, and without those that are None."""
-    return {_camel_case(name): value for name, value in members.items() if value is not None}
+def params(**values: object) -> Object:
+    """Returns a method's parameters in camel case, without those that are None."""
+    return {_camel_case(name): value for name, value in values.items() if value is not None}
 
 
-def decode(kind: type[T], members: Object) -> T:
-    """Fills a dataclass. Members that it lacks are ignored, so a target may be newer than we are."""
+def decode(kind: type[T], data: Object) -> T:
+    """Builds a dataclass. Unknown fields are ignored, so the target may be newer than the SDK."""
     values = {}
-    with understanding():
+    with protocol_errors():
         for field in fields(kind):  # type: ignore[arg-type]
-            value = members.get(_camel_case(field.name))
+            value = data.get(_camel_case(field.name))
             if value is not None:
                 values[field.name] = _convert(field.type, value)
             elif field.default is MISSING and NoneType in get_args(field.type):
@@ -57,9 +57,9 @@ def decode(kind: type[T], members: Object) -> T:
         return kind(**values)
 
 
-def flat_status(run: Object) -> Object:
-    """A status or a watch event, with its members where `RunStatus` and its kin have them."""
-    with understanding():
+def flatten_status(run: Object) -> Object:
+    """Flattens a status or a watch event into the fields of `RunStatus` and `RunSummary`."""
+    with protocol_errors():
         status = run["status"]
         result = status.get("terminalResult")
         reason = result and result.get("reason")
@@ -73,10 +73,12 @@ def flat_status(run: Object) -> Object:
         }
 
 
-def refusal(error: Object, exit_code: int | None = None) -> ZeroshotError:
-    """The exception for `{code, message, details}`, from a target or from the binary."""
-    with understanding():
-        code, message, details = error["code"], error["message"], error.get("details") or {}
+def to_exception(error: Object, exit_code: int | None = None) -> ZeroshotError:
+    """Returns the exception for a `{code, message, details}` error from a target or the binary."""
+    with protocol_errors():
+        code = error["code"]
+        message = error["message"]
+        details = error.get("details") or {}
         match code:
             case "request.invalid" | "run.rejected" | "SCHEMA_VIOLATION":
                 node = error.get("node")

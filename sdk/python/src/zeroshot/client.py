@@ -5,19 +5,19 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal, Self, Unpack
 
 from ._binary import Binary
-from ._commands import execute, flags, fresh_submission_key
-from ._transport import Transport, transport_to
-from ._wire import decode, flat_status, params, understanding
+from ._commands import execute, flags, new_submission_key
+from ._transport import Transport, create_transport
+from ._wire import decode, flatten_status, params, protocol_errors
 from .documents import GraphSpec, Preset, Runtime
 from .errors import ClientClosedError, InvalidRequestError
 from .keys import Keys
 from .profiles import Profiles
 from .request import DEFAULT_TITLE, RunRequest, SubmitOptions
 from .results import FoundRun, RunResult, RunSummary
-from .run import Run, check_timeout, started
+from .run import Run, check_timeout, run_from_response
 from .targets import HostedTarget, LocalTarget, Target
 
-INHERITED = (
+INHERITED_VARIABLES = (
     "HOME",
     "PATH",
     "TMPDIR",
@@ -33,14 +33,16 @@ INHERITED = (
 class Client:
     """Starts and follows the runs of one target. Use it with `async with`.
 
-    By default, `target` is the one that `ZEROSHOT_TARGET` names. With neither, runs are local, and
-    starting one raises `TargetError` if `ZEROSHOT_API_KEY` is set.
+    `target` defaults to the one that `ZEROSHOT_TARGET` names. If neither is set, runs are local,
+    and starting one raises `TargetError` if `ZEROSHOT_API_KEY` is set.
 
-    `preset`, by default `Preset("software-change")`, and `runtime` are for tasks that name none.
-    `environment` stands in for this process's, as the source of secrets and settings; it inherits
-    only `HOME`, `PATH`, `TMPDIR`, `LANG`, `LC_ALL`, `XDG_CONFIG_HOME`, `XDG_STATE_HOME`,
-    `SSL_CERT_FILE` and `ZEROSHOT_TARGET`. It also inherits `ZEROSHOT_API_KEY` if neither it nor
-    `target` names a target.
+    `preset` and `runtime` are the defaults for tasks that are given as strings. The default preset
+    is `Preset("software-change")`.
+
+    `environment` replaces this process's environment as the source of secrets and settings. It
+    inherits only `HOME`, `PATH`, `TMPDIR`, `LANG`, `LC_ALL`, `XDG_CONFIG_HOME`, `XDG_STATE_HOME`,
+    `SSL_CERT_FILE` and `ZEROSHOT_TARGET`. It also inherits `ZEROSHOT_API_KEY` if neither
+    `environment` nor `target` names a target.
     """
 
     def __init__(
@@ -53,7 +55,7 @@ class Client:
     ) -> None:
         self.preset = preset or Preset("software-change")
         self.runtime = runtime
-        inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        inherited = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
         names_target = target is not None or "ZEROSHOT_TARGET" in (environment or {})
         # The process's key is meant for the process's target, and is sent to no other.
         if not names_target and "ZEROSHOT_API_KEY" in os.environ:
@@ -72,7 +74,7 @@ class Client:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Refuses further calls. It stops no run."""
+        """Closes the client, so that further calls raise `ClientClosedError`. Runs continue."""
         self._is_closed = True
 
     @property
@@ -98,11 +100,12 @@ class Client:
         return await run.wait(wait_timeout=wait_timeout)
 
     async def submit(self, task: str | RunRequest, **options: Unpack[SubmitOptions]) -> Run:
-        """Checks a run, and returns once it is stored.
+        """Validates and submits a run, and returns as soon as the run is stored.
 
-        A task in words becomes the input `{"task": task}`. A `RunRequest` takes no options.
+        A string becomes the input `{"task": task}`. A `RunRequest` takes no options.
         """
-        transport, request = self._transport, self._request(task, options)
+        transport = self._transport
+        request = self._request(task, options)
         arguments = flags(
             title=request.title,
             cwd=request.cwd and os.fspath(request.cwd),
@@ -110,31 +113,31 @@ class Client:
             source_connection=request.source_connection,
             branch=request.branch,
             revision=request.revision,
-            submission_key=request.submission_key or fresh_submission_key(),
+            submission_key=request.submission_key or new_submission_key(),
             prefer_env_secrets=request.prefer_env_secrets,
             no_source=request.no_source,
             worktree=request.worktree,
             include_uncommitted=request.include_uncommitted,
         )
-        answer = await execute(
+        response = await execute(
             transport.binary,
             *("run", "--detach", *arguments),
             graph=request.graph,
             runtime=request.runtime,
             files={"input": request.initial_input},
         )
-        return started(self, answer)
+        return run_from_response(self, response)
 
     def get_run(self, run_id: str) -> Run:
-        """Returns a handle, without asking whether the run exists."""
+        """Returns a handle to a run, without checking that the run exists."""
         self._check_open()
         return Run(self, run_id)
 
     async def list_runs(self) -> tuple[RunSummary, ...]:
         """Returns all runs, oldest first. Use `search_runs` when there are many."""
-        answer = await self._transport.call("run/list", {})
-        with understanding():
-            return tuple(decode(RunSummary, flat_status(run)) for run in answer["runs"])
+        response = await self._transport.call("run/list", {})
+        with protocol_errors():
+            return tuple(decode(RunSummary, flatten_status(run)) for run in response["runs"])
 
     async def search_runs(
         self,
@@ -146,7 +149,7 @@ class Client:
         submitter: str | None = None,
         since: int | None = None,
     ) -> AsyncGenerator[FoundRun, None]:
-        """Gives the runs that match every filter, newest first. `title` may be a part of one."""
+        """Yields the runs that match every filter, newest first. `title` matches a substring."""
         search = params(
             state=state,
             title=title,
@@ -157,8 +160,8 @@ class Client:
         )
         while True:
             page = await self._transport.call("run/search", search)
-            with understanding():
-                runs = [decode(FoundRun, flat_status(run)) for run in page["runs"]]
+            with protocol_errors():
+                runs = [decode(FoundRun, flatten_status(run)) for run in page["runs"]]
             for run in runs:
                 yield run
             if not page.get("next"):
@@ -168,20 +171,20 @@ class Client:
     async def list_presets(self) -> tuple[str, ...]:
         """Returns the names of the built-in graphs."""
         self._check_open()
-        return tuple(await Binary(self._environment).answer("template", "list"))
+        return tuple(await Binary(self._environment).run("template", "list"))
 
     async def get_preset(self, name: str, *, delivery: str | None = None) -> GraphSpec:
-        """Returns a built-in graph in full."""
+        """Returns a built-in graph, in the full form."""
         self._check_open()
         show = ("template", "show", *flags(delivery=delivery), "--", name)
-        return GraphSpec(await Binary(self._environment).answer(*show))
+        return GraphSpec(await Binary(self._environment).run(*show))
 
     @property
     def _transport(self) -> Transport:
-        """Made anew for each call, so that a key or a secret that has changed is seen."""
+        """A new transport for each call, so that a changed key or secret takes effect."""
         self._check_open()
         is_fallback = self.target is self._fallback_target
-        return transport_to(self.target, self._environment, is_fallback=is_fallback)
+        return create_transport(self.target, self._environment, is_fallback=is_fallback)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -189,17 +192,17 @@ class Client:
 
     def _request(self, task: str | RunRequest, options: SubmitOptions) -> RunRequest:
         if unknown := options.keys() - SubmitOptions.__optional_keys__:
-            raise TypeError(f"there is no option `{min(unknown)}`")
+            raise TypeError(f"unknown option `{min(unknown)}`; see `SubmitOptions`")
         given: dict[str, Any] = {
             name: value for name, value in options.items() if value is not None
         }
         if isinstance(task, RunRequest):
             if given:
-                raise TypeError(f"a RunRequest takes no option `{min(given)}`")
+                raise TypeError(f"`{min(given)}` cannot be used with a RunRequest; set it there")
             return task
         given.setdefault("title", DEFAULT_TITLE)
         if given.setdefault("runtime", self.runtime) is None:
-            message = "give the client or the call a `runtime`, or use `client.profiles`"
+            message = "no `runtime` is set; pass one to the client or the call, or use a profile"
             raise InvalidRequestError(message, code="runtime.required")
         preset = given.pop("preset", self.preset)
         return RunRequest(graph=preset, initial_input={"task": task}, **given)

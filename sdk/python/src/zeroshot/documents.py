@@ -32,7 +32,7 @@ class _Document:
 
     @classmethod
     def from_dict(cls, value: Mapping[str, JsonValue]) -> Self:
-        """Copies the JSON object."""
+        """Creates a document from a copy of a JSON object."""
         return cls(value)
 
     def to_dict(self) -> dict[str, JsonValue]:
@@ -41,16 +41,22 @@ class _Document:
 
 
 class GraphSpec(_Document):
-    """A graph, [full](../graphs.md) or [short](../short-form.md). It is checked when it is used."""
+    """A graph in the [full](../graphs.md) or the [short](../short-form.md) form.
+
+    The graph is validated when it is used.
+    """
 
 
 class RuntimePlan(_Document):
-    """A [binding for each node](../graphs.md#runtime-plans). It is checked when it is used."""
+    """A [binding for each node](../graphs.md#runtime-plans) of a graph.
+
+    The plan is validated when it is used.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class UniformRuntime:
-    """One [agent](../agents.md) for every node.
+    """A runtime that uses the same [agent](../agents.md) for every node.
 
     `connections` names the variables that the nodes get, by connection key. `active_memory` and
     `global_agents` are accepted for compatibility, and start no agent.
@@ -67,7 +73,7 @@ class UniformRuntime:
     global_agents: Mapping[str, JsonValue] | None = None
 
     def to_dict(self) -> dict[str, JsonValue]:
-        """Returns it as `--uniform-runtime-config` takes it."""
+        """Returns the runtime in the JSON format of `--uniform-runtime-config`."""
         document: dict[str, JsonValue] = {
             "harness": self.harness,
             "provider": self.provider,

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class ZeroshotError(Exception):
-    """The base of all errors of this package."""
+    """The base class of this package's errors."""
 
 
 class ClientClosedError(ZeroshotError):
@@ -23,10 +23,10 @@ class ProtocolError(ZeroshotError):
 
 
 class InvalidRequestError(ZeroshotError):
-    """The request is wrong in itself.
+    """The request is invalid.
 
-    For a graph, `details["faults"]` lists every fault with its place, and `node` is the first
-    one's. `path` is kept for compatibility, and is None.
+    For an invalid graph, `details["faults"]` lists every fault with its location, and `node` is the
+    node of the first fault. `path` exists for compatibility, and is always None.
     """
 
     def __init__(
@@ -46,10 +46,10 @@ class InvalidRequestError(ZeroshotError):
 
 
 class TargetError(ZeroshotError):
-    """The target refused, or could not be reached.
+    """The target refused the request, or could not be reached.
 
-    `code` is one of the [API's](api.md#errors) or the CLI's, such as `auth.forbidden` or
-    `target.unreachable`. `exit_code` is the binary's, if the error came from that.
+    `code` is an error code of the [API](api.md#errors) or the CLI, such as `auth.forbidden` or
+    `target.unreachable`. `exit_code` is the binary's exit status, if the error came from it.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class TargetError(ZeroshotError):
 
 
 class RunNotFoundError(TargetError):
-    """The caller can see no such run or execution."""
+    """The run or execution does not exist, or the caller may not see it."""
 
 
 class SubmissionConflictError(TargetError):
@@ -73,7 +73,7 @@ class SubmissionConflictError(TargetError):
 
 
 class RunWaitTimeout(ZeroshotError):
-    """The wait ran out. `run` goes on, and can be waited for again."""
+    """The wait timed out. The run continues, and you can call `run.wait` again."""
 
     def __init__(self, run: "Run", wait_timeout: float) -> None:
         super().__init__(f"the run {run.id} has not finished after {wait_timeout} seconds")
@@ -82,7 +82,7 @@ class RunWaitTimeout(ZeroshotError):
 
 
 class RunFailedError(ZeroshotError):
-    """Raised by `RunResult.raise_for_failure` alone."""
+    """The run failed. Only `RunResult.raise_for_failure` raises this error."""
 
     def __init__(self, result: "RunResult") -> None:
         super().__init__(f"the run {result.run_id} failed: {result.failure}")

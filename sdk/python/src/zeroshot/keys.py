@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from ._local import LocalTransport
-from ._wire import decode, params, understanding
+from ._wire import decode, params, protocol_errors
 from .documents import JsonValue
 from .errors import InvalidRequestError, RunNotFoundError, TargetError
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class KeyInfo:
-    """All that is known of a key, but for the key itself."""
+    """The metadata of an API key, without the secret key itself."""
 
     id: str
     name: str
@@ -32,13 +32,16 @@ class KeyInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class CreatedKey(KeyInfo):
-    """A new key. The target gives `key` this once, and `repr` leaves it out."""
+    """A new API key. The target returns the secret `key` only once, and `repr` omits it."""
 
     key: str = field(repr=False)
 
 
 class Keys:
-    """`Client.keys`: a target's [API keys](../teams.md). Each call needs the scope `admin`."""
+    """Manages a target's [API keys](../teams.md), as `Client.keys`.
+
+    Every method needs the scope `admin`.
+    """
 
     def __init__(self, client: "Client") -> None:
         self._client = client
@@ -52,7 +55,7 @@ class Keys:
         team: str | None = None,
         grants: Mapping[str, JsonValue] | None = None,
     ) -> CreatedKey:
-        """Makes a key, by default of the caller's team and for 90 days.
+        """Creates a key. By default, it belongs to the caller's team and expires in 90 days.
 
         `grants` are [as in the API](api.md#grants), such as `{"profiles": ["review"]}`.
         """
@@ -68,22 +71,25 @@ class Keys:
 
     async def list(self) -> tuple[KeyInfo, ...]:
         """Returns the keys, oldest first."""
-        answer = await self._call("key/list")
-        with understanding():
-            return tuple(decode(KeyInfo, key) for key in answer["keys"])
+        response = await self._call("key/list")
+        with protocol_errors():
+            return tuple(decode(KeyInfo, key) for key in response["keys"])
 
     async def revoke(self, key_id: str, *, purge: bool = False) -> KeyInfo:
-        """Ends a key and its streams.
+        """Revokes a key, and closes its open streams.
 
-        `purge` [removes its name](../teams.md#removing-a-user) from the team, with all keys and
-        runs.
+        `purge` also [removes the key's user](../teams.md#removing-a-user) from the team, which
+        revokes all of that user's keys and stops their runs.
         """
         return decode(KeyInfo, await self._call("key/revoke", id=key_id, purge=purge))
 
     async def rotate(
         self, key_id: str, *, overlap: timedelta | None = None, expires_in: timedelta | None = None
     ) -> CreatedKey:
-        """Makes a key with the same name and rights. The old one lasts a day more, or `overlap`."""
+        """Replaces a key with a new one that has the same name, scopes and grants.
+
+        The old key stays valid for `overlap`, which is one day by default.
+        """
         created = await self._call(
             "key/rotate",
             id=key_id,
@@ -92,14 +98,14 @@ class Keys:
         )
         return decode(CreatedKey, created)
 
-    async def _call(self, method: str, **members: object) -> Any:
+    async def _call(self, method: str, **values: object) -> Any:
         transport = self._client._transport
         if isinstance(transport, LocalTransport):
             message = "local runs have no keys; give the client a HostedTarget"
             raise InvalidRequestError(message, code="target.hosted_required")
         try:
-            return await transport.call(method, params(**members))
-        except RunNotFoundError as error:  # The API has one code for all that is missing.
+            return await transport.call(method, params(**values))
+        except RunNotFoundError as error:  # `NOT_FOUND` refers to a key here, not to a run.
             raise TargetError(str(error), code=error.code) from None
 
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from ._commands import execute, flags, fresh_submission_key
+from ._commands import execute, flags, new_submission_key
 from ._local import LocalTransport
-from ._wire import Object, decode, params, understanding
+from ._wire import Object, decode, params, protocol_errors
 from .documents import Graph, GraphSpec, JsonValue, Runtime, RuntimePlan
 from .request import DEFAULT_TITLE
 from .results import ResolvedGitRemote, ResolvedSource, RunResult
-from .run import Run, check_timeout, started
+from .run import Run, check_timeout, run_from_response
 
 if TYPE_CHECKING:
     from .client import Client
@@ -21,7 +21,10 @@ Source: TypeAlias = ResolvedSource | Literal["workspace", "worktree"] | None
 
 @dataclass(frozen=True, kw_only=True)
 class ProfileInfo:
-    """The scope `org` is the team's, and `user` belongs to the keys of one name."""
+    """A profile's name and scope.
+
+    The scope `org` is shared by the team. The scope `user` is private to the keys with one name.
+    """
 
     name: str
     scope: Scope
@@ -42,27 +45,27 @@ class Profile(ProfileInfo):
 
 
 class Profiles:
-    """`Client.profiles`: the [profiles](../teams.md#profiles) of the target or this machine.
+    """Manages the [profiles](../teams.md#profiles) of a target or this machine.
 
-    With no `scope`, a change is to `org`, and a look-up tries `user` and then `org`. Local
-    profiles all have the scope `user`.
+    Use it as `Client.profiles`. Without a `scope`, a change applies to `org`, and a look-up tries
+    `user` and then `org`. All local profiles have the scope `user`.
     """
 
     def __init__(self, client: "Client") -> None:
         self._client = client
 
     async def list(self, *, scope: Scope | None = None) -> tuple[ProfileInfo, ...]:
-        """Returns the stored profiles, which a repository's own files are not among."""
+        """Returns the stored profiles. This does not include the profiles in a repository."""
         if scope is None:
             return await self.list(scope="user") + await self.list(scope="org")
-        answer = await self._client._transport.call("profile/list", params(scope=scope))
-        with understanding():
-            return tuple(decode(ProfileInfo, profile) for profile in answer["profiles"])
+        response = await self._client._transport.call("profile/list", params(scope=scope))
+        with protocol_errors():
+            return tuple(decode(ProfileInfo, profile) for profile in response["profiles"])
 
     async def get(self, name: str | None = None, *, scope: Scope | None = None) -> Profile:
-        """Returns a stored profile, or with no name the default."""
-        find = params(name=name, scope=scope)
-        return _profile(await self._client._transport.call("profile/show", find))
+        """Returns a stored profile, or the default profile if `name` is None."""
+        query = params(name=name, scope=scope)
+        return _decode_profile(await self._client._transport.call("profile/show", query))
 
     async def set(
         self,
@@ -76,7 +79,7 @@ class Profiles:
         expected_revision: str | None = None,
         create_only: bool = False,
     ) -> Profile:
-        """Checks a graph and its plan, and stores them in place of any with that name.
+        """Validates a graph and its plan, and stores them as a new or a replaced profile.
 
         It raises `TargetError` with the code `profile.conflict` if the profile no longer has
         `expected_revision`, or with `create_only` if the name is taken.
@@ -87,26 +90,26 @@ class Profiles:
             expected_revision=expected_revision,
             create_only=create_only,
         )
-        answer = await execute(
+        response = await execute(
             self._client._transport.binary,
             *("profile", "set", name, *options),
             graph=graph,
             runtime=runtime,
             files={} if environment is None else {"environment": dict(environment)},
         )
-        with understanding():
-            return _profile(answer["profile"])
+        with protocol_errors():
+            return _decode_profile(response["profile"])
 
     async def delete(self, name: str, *, scope: Scope | None = None) -> bool:
-        """Returns whether there was such a profile. Its runs go on."""
-        profile = params(name=name, scope=scope or self._usual_scope())
-        answer = await self._client._transport.call("profile/delete", profile)
-        with understanding():
-            return bool(answer["deleted"])
+        """Deletes a profile, and returns whether it existed. Its runs continue."""
+        profile = params(name=name, scope=scope or self._default_scope())
+        response = await self._client._transport.call("profile/delete", profile)
+        with protocol_errors():
+            return bool(response["deleted"])
 
     async def set_default(self, name: str | None, *, scope: Scope | None = None) -> None:
-        """Makes a profile its scope's default. None leaves the scope without one."""
-        default = params(name=name, scope=scope or self._usual_scope())
+        """Makes a profile its scope's default. Pass None to clear the default."""
+        default = params(name=name, scope=scope or self._default_scope())
         await self._client._transport.call("profile/default", default)
 
     async def run(
@@ -142,40 +145,43 @@ class Profiles:
         submission_key: str | None = None,
         prefer_env_secrets: bool = False,
     ) -> Run:
-        """Starts a run of a profile, or of the default, on a task in words or on a whole input.
+        """Starts a run of the profile `name`, or of the default profile.
 
-        `name` may begin with a scope, as in `org:review` or `repo:review`. `source` is the
-        client's working copy, a new worktree of it for a local run, a commit, or None for an empty
-        folder. On a target, the last two need no binary, and send no secret: the run gets the
-        target's stored connections. With `prefer_env_secrets`, the secrets in the client's
-        environment are always sent, and replace stored connections.
+        `task` is a string, or the graph's whole input. `name` may begin with a scope, as in
+        `org:review` or `repo:review`.
+
+        `source` is `"workspace"` for the client's working copy, `"worktree"` for a new worktree of
+        it in a local run, a `ResolvedSource` for a commit, or None for an empty directory. On a
+        target, the last two need no binary and send no secrets, so the run uses the target's stored
+        connections. With `prefer_env_secrets`, the secrets in the client's environment are always
+        sent, and replace stored connections.
         """
         transport = self._client._transport
         initial_input: JsonValue = {"task": task} if isinstance(task, str) else task
-        heading = {"title": title, "submission_key": submission_key or fresh_submission_key()}
+        common = {"title": title, "submission_key": submission_key or new_submission_key()}
         if isinstance(transport, LocalTransport) or isinstance(source, str) or prefer_env_secrets:
-            options = flags(profile=name, prefer_env_secrets=prefer_env_secrets, **heading)
+            options = flags(profile=name, prefer_env_secrets=prefer_env_secrets, **common)
             run = ("run", "--detach", *options, *_source_flags(source))
-            answer = await execute(transport.binary, *run, files={"input": initial_input})
+            response = await execute(transport.binary, *run, files={"input": initial_input})
         else:
             scope, _, bare_name = (name or "").rpartition(":")
-            find = params(name=bare_name or None, scope=scope or None)
-            profile = _profile(await transport.call("profile/show", find))
+            query = params(name=bare_name or None, scope=scope or None)
+            profile = _decode_profile(await transport.call("profile/show", query))
             submission = params(
                 profile={"name": profile.name, "scope": profile.scope},
                 initial_input=initial_input,
                 source=source and _source_params(source),
-                **heading,
+                **common,
             )
-            answer = await transport.call("profile/run", submission)
-        return started(self._client, answer)
+            response = await transport.call("profile/run", submission)
+        return run_from_response(self._client, response)
 
-    def _usual_scope(self) -> Scope:
+    def _default_scope(self) -> Scope:
         return "user" if isinstance(self._client._transport, LocalTransport) else "org"
 
 
-def _profile(profile: Object) -> Profile:
-    with understanding():
+def _decode_profile(profile: Object) -> Profile:
+    with protocol_errors():
         documents = {part: {"document": profile[part]} for part in ("graph", "runtime")}
     return decode(Profile, profile | documents)
 
@@ -193,4 +199,4 @@ def _source_flags(source: Source) -> list[str]:
 
 
 def _source_params(source: ResolvedSource) -> Object:
-    return asdict(source, dict_factory=lambda members: params(**dict(members)))
+    return asdict(source, dict_factory=lambda values: params(**dict(values)))

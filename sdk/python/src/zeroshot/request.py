@@ -11,11 +11,11 @@ DEFAULT_TITLE = "Zeroshot run"
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest:
-    """A run of any graph, on any input.
+    """A request to run any graph on any input.
 
     `graph` may be the `Path` of a YAML or JSON file, and a short graph needs no `runtime`. The
-    members from `cwd` on are the flags of [`zeroshot run`](../runs.md#sources) with those names.
-    Repeating a request with its `submission_key` gives the first run, and starts no other.
+    fields from `cwd` on match the flags of [`zeroshot run`](../runs.md#sources) with those names.
+    Repeating a request with the same `submission_key` returns the first run, and starts no other.
     """
 
     title: str
@@ -35,7 +35,7 @@ class RunRequest:
 
 
 class SubmitOptions(TypedDict, total=False):
-    """The options beside a task in words. Those that `RunRequest` has too mean the same."""
+    """The options for a task that is a string. They have the same meanings as in `RunRequest`."""
 
     title: str | None
     preset: Preset | None

@@ -9,7 +9,7 @@ from .errors import RunFailedError
 
 @dataclass(frozen=True, kw_only=True)
 class ActiveExecution:
-    """One attempt at one visit to a node."""
+    """An execution, which is one attempt at running a node."""
 
     execution: str
     node: str
@@ -59,7 +59,7 @@ class SourceForgeIdentity:
 
 @dataclass(frozen=True, kw_only=True)
 class ResolvedGitRemote:
-    """Where a repository is fetched, and the connection with its credentials."""
+    """The URL of a repository, and the connection that holds its credentials."""
 
     url: str
     forge: SourceForgeIdentity | None = None
@@ -77,7 +77,7 @@ class ResolvedSource:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _RunHeading:
+class _RunHeader:
     run_id: str
     title: str
     source: ResolvedSource | None
@@ -87,10 +87,10 @@ class _RunHeading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunStatus(_RunHeading):
+class RunStatus(_RunHeader):
     """A run as it was at `cursor`. It has a `result` once it has finished.
 
-    A `source` that is a folder is None here, and is given only by `Client.search_runs`.
+    `source` is None if the source is a directory. Only `Client.search_runs` returns such a source.
     """
 
     active_executions: tuple[ActiveExecution, ...] = ()
@@ -98,7 +98,7 @@ class RunStatus(_RunHeading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSummary(_RunHeading):
+class RunSummary(_RunHeader):
     """A run in `Client.list_runs`."""
 
     force_stop_requested: bool
@@ -131,7 +131,8 @@ class LogEvent:
 class Verdict:
     """A verifier's answer, with `signals` such as `{"verdict": "rejected"}`.
 
-    `rounds` has the round of each loop around it, from 1 on. `tree` is the Git tree that it judged.
+    `rounds` has the current round of each enclosing loop, counted from 1. `tree` is the Git tree
+    that the verifier judged.
     """
 
     execution: str
@@ -145,9 +146,9 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """Tokens, each in one of the four counts, and their cost if all of it is known.
+    """Token counts, which do not overlap, and their cost if all of it is known.
 
-    `complete` is False if more may have been used, as by an agent that is still at work.
+    `complete` is False if more may have been used, as when an agent is still running.
     """
 
     input_tokens: int = 0
@@ -160,7 +161,7 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class ExecutionUsage(Usage):
-    """What one agent used in one execution."""
+    """The usage of one agent in one execution."""
 
     execution: str
     node: str
@@ -171,7 +172,7 @@ class ExecutionUsage(Usage):
 
 @dataclass(frozen=True, kw_only=True)
 class RunUsage:
-    """What a run has used. After a fallback, an execution is listed once for each agent."""
+    """The usage of a run. After a fallback, an execution is listed once for each agent."""
 
     total: Usage
     executions: tuple[ExecutionUsage, ...]

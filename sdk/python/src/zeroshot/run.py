@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from ._commands import resume
-from ._wire import Object, decode, flat_status, params, understanding
+from ._wire import Object, decode, flatten_status, params, protocol_errors
 from .errors import ProtocolError, RunWaitTimeout
 from .results import LogEvent, RunResult, RunStatus, RunUsage, Verdict
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A handle on a run. Dropping it, or cancelling one of its calls, leaves the run going."""
+    """A handle to a run. Dropping it, or cancelling one of its calls, does not stop the run."""
 
     def __init__(self, client: "Client", run_id: str) -> None:
         self._client = client
@@ -28,41 +28,47 @@ class Run:
 
     @property
     def id(self) -> str:
-        """What `Client.get_run` and the CLI take."""
+        """The run's id, for use with `Client.get_run` and the CLI."""
         return self._id
 
     async def status(self) -> RunStatus:
-        """Returns the run as it is now."""
-        return decode(RunStatus, flat_status(await self._call("run/status")))
+        """Returns the run's current status."""
+        return decode(RunStatus, flatten_status(await self._call("run/status")))
 
     async def watch(self, *, after: str | None = None) -> AsyncGenerator[RunStatus, None]:
-        """Gives each change of status until the run ends, from its start or `after` a cursor."""
+        """Yields each change of status until the run ends, from its start or `after` a cursor."""
         async with aclosing(self._follow("run/watch", from_cursor=after)) as events:
             async for event in events:
-                yield decode(RunStatus, flat_status(event))
+                yield decode(RunStatus, flatten_status(event))
 
     async def logs(
         self, *, after: str | None = None, execution: str | None = None
     ) -> AsyncGenerator[LogEvent, None]:
-        """Gives the log, or one execution's, until the run ends. `after` is as for `watch`."""
+        """Yields the log lines of the run, or of one `execution`, until the run ends.
+
+        The lines begin at the run's start, or `after` a cursor.
+        """
         events = self._follow("run/logs", from_cursor=after, execution=execution)
         async with aclosing(events):
             async for event in events:
                 yield decode(LogEvent, event | event.get("record", {}))
 
     async def wait(self, *, wait_timeout: float | None = None) -> RunResult:
-        """Returns the result, of a failed run too, or raises `RunWaitTimeout` after the seconds."""
+        """Waits for the run to end, and returns its result, even if it failed.
+
+        Raises `RunWaitTimeout` if the run has not ended after `wait_timeout` seconds.
+        """
         check_timeout(wait_timeout)
         try:
             async with asyncio.timeout(wait_timeout):
-                return await self._result_after(await self.status())
+                return await self._wait_for_result(await self.status())
         except TimeoutError:
             raise RunWaitTimeout(self, wait_timeout or 0) from None
 
     async def force_stop(self) -> RunResult:
-        """Ends the run, which fails with `force_stopped` unless it had finished."""
-        status = decode(RunStatus, flat_status(await self._call("run/force")))
-        return await self._result_after(status)
+        """Stops the run. It fails with `force_stopped`, unless it had already finished."""
+        status = decode(RunStatus, flatten_status(await self._call("run/force")))
+        return await self._wait_for_result(status)
 
     async def resume(
         self,
@@ -78,7 +84,7 @@ class Run:
         `prefer_env_secrets` replaces them, stored ones too, with those of the client's environment.
         """
         if from_checkpoint is not None and restart:
-            raise ValueError("give `from_checkpoint` or `restart`, and not both")
+            raise ValueError("`from_checkpoint` and `restart` cannot be combined; pass only one")
         transport = self._client._transport
         if prefer_env_secrets:
             # Only the binary reads secrets from the environment.
@@ -86,23 +92,24 @@ class Run:
             resumed = await resume(transport.binary, self._id, prefer_env_secrets=True, **options)
         else:
             resumed = await transport.resume(self._id, from_checkpoint, restart)
-        return started(self._client, resumed)
+        return run_from_response(self._client, resumed)
 
     async def verdicts(self) -> tuple[Verdict, ...]:
         """Returns the answers that its verifiers have given so far, oldest first."""
-        verdicts, beginnings = [], {}
+        verdicts = []
+        starts = {}
         for event in await self._history():
             match event:
                 case {"execution": execution, "change": {"began": began}}:
-                    beginnings[execution] = began
+                    starts[execution] = began
                 case {"execution": execution, "change": {"ended": {"ok": {"signals": {}} as ok}}}:
-                    verdicts.append(decode(Verdict, {**event, **beginnings[execution], **ok}))
+                    verdicts.append(decode(Verdict, {**event, **starts[execution], **ok}))
         return tuple(verdicts)
 
     async def usage(self) -> RunUsage:
         """Returns the [tokens and cost](../runs.md#usage-and-budgets) so far."""
         usage = await self._call("run/usage")
-        with understanding():
+        with protocol_errors():
             executions = [execution | execution["agent"] for execution in usage["executions"]]
         return decode(RunUsage, usage | {"executions": executions})
 
@@ -110,14 +117,14 @@ class Run:
         """Returns a finished run's change, as a patch for `git apply`."""
         patch = bytearray()
         for part in count():
-            answer = await self._call("run/diff", part=part)
-            with understanding():
-                if not answer["bytes"]:
+            response = await self._call("run/diff", part=part)
+            with protocol_errors():
+                if not response["bytes"]:
                     break
-                patch += b64decode(answer["bytes"])
+                patch += b64decode(response["bytes"])
         return bytes(patch)
 
-    async def _result_after(self, status: RunStatus) -> RunResult:
+    async def _wait_for_result(self, status: RunStatus) -> RunResult:
         if status.result:
             return status.result
         async with aclosing(self.watch(after=status.cursor)) as changes:
@@ -127,26 +134,29 @@ class Run:
         raise ProtocolError(f"the stream of the run {self._id} ended with no result")
 
     async def _history(self) -> list[Object]:
-        events, after, has_more = [], None, True
+        events = []
+        after = None
+        has_more = True
         while has_more:
             page = await self._call("run/history", after=after)
-            with understanding():
+            with protocol_errors():
                 events += page["events"]
-                after, has_more = page["next"], page["hasMore"]
+                after = page["next"]
+                has_more = page["hasMore"]
         return events
 
-    async def _call(self, method: str, **members: object) -> Any:
-        return await self._client._transport.call(method, params(run_id=self._id, **members))
+    async def _call(self, method: str, **values: object) -> Any:
+        return await self._client._transport.call(method, params(run_id=self._id, **values))
 
-    def _follow(self, method: str, **members: object) -> AsyncGenerator[Object, None]:
-        return self._client._transport.follow(method, params(run_id=self._id, **members))
+    def _follow(self, method: str, **values: object) -> AsyncGenerator[Object, None]:
+        return self._client._transport.follow(method, params(run_id=self._id, **values))
 
 
-def started(client: "Client", answer: Object) -> Run:
-    with understanding():
-        return Run(client, answer["runId"])
+def run_from_response(client: "Client", response: Object) -> Run:
+    with protocol_errors():
+        return Run(client, response["runId"])
 
 
 def check_timeout(seconds: float | None) -> None:
     if seconds is not None and seconds < 0:
-        raise ValueError("`wait_timeout` cannot be negative")
+        raise ValueError(f"`wait_timeout` is {seconds}, but cannot be negative")

@@ -7,9 +7,10 @@ from typing import TypeAlias
 
 @dataclass(frozen=True)
 class LocalTarget:
-    """No server: runs work in `workspace`, by default the current folder.
+    """Runs on this machine, with no server.
 
-    Their records are kept under `state_dir`, by default where the CLI keeps them.
+    Runs work in `workspace`, which is the current directory by default. Their records are kept in
+    `state_dir`, which has the same default as in the CLI.
     """
 
     workspace: str | PathLike[str] | None = None
@@ -28,10 +29,10 @@ class DirectTarget:
 
 @dataclass(frozen=True)
 class HostedTarget:
-    """A target that takes keys, by its URL or its name in `zeroshot target list`.
+    """A target that requires an API key. `name` is its URL or its name in `zeroshot target list`.
 
-    The key is `api_key`, or else `ZEROSHOT_API_KEY` in the client's environment, or else for
-    `local` the admin key of the target that is served on this machine.
+    The key is `api_key` if given, and otherwise `ZEROSHOT_API_KEY` in the client's environment. If
+    neither is set, the target `local` uses the admin key of the server on this machine.
     """
 
     name: str
