@@ -1,10 +1,10 @@
-// Signs in, connects, and shows the view that the address names.
+// The UI's entry point. It signs in, connects, and shows the view that the URL names.
 
-import { Api, pause } from "./lib/api.js";
+import { Api, sleep } from "./lib/api.js";
 import { closeDialogs } from "./lib/dialog.js";
 import { h, render } from "./lib/dom.js";
-import { mark } from "./lib/icons.js";
-import { empty, failure, loading } from "./lib/parts.js";
+import { statusIcon } from "./lib/icons.js";
+import { emptyState, errorNotice, loading } from "./lib/parts.js";
 import { currentRoute, link } from "./lib/route.js";
 import { currentSession, onSessionChange, signIn, signOut } from "./lib/session.js";
 import { auditView } from "./views/audit.js";
@@ -15,100 +15,105 @@ import { profilesView } from "./views/profiles.js";
 import { queueView } from "./views/queue.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
-import { askToSignIn } from "./views/sign-in.js";
+import { showSignIn } from "./views/sign-in.js";
 
 /**
  * @typedef {object} Page what a view is given
  * @property {Api} api
- * @property {"target" | "local" | "file"} place
- * @property {(scope: string) => boolean} may
- * @property {string[]} path the parts of the address after the section's name
+ * @property {"target" | "local" | "file"} mode what is being served
+ * @property {(scope: string) => boolean} may whether the user has a scope
+ * @property {string[]} path the parts of the URL after the section's name
  * @property {AbortSignal} signal aborts when the view is left
  * @property {() => void} redraw asks for `draw` to be called before the next frame
  *
  * @typedef {object} View
  * @property {() => import("./lib/dom.js").Content} draw
  * @property {() => string | undefined} [title]
- * @property {() => void} [onQuery] called when only the address's query has changed
+ * @property {() => void} [onQuery] called when only the URL's query has changed
  */
 
-const RETRY_MS = 2000;
-const [ANYWHERE, WRITABLE, TARGET] = [["target", "local", "file"], ["target", "local"], ["target"]];
+const RETRY_DELAY_MS = 2000;
+const ALL_MODES = ["target", "local", "file"];
+const WRITABLE_MODES = ["target", "local"];
+const TARGET_MODE = ["target"];
 const SECTIONS = [
-  { name: "Runs", places: ANYWHERE, scope: "runs:read", list: runsView, one: runView },
-  { name: "Queue", places: TARGET, scope: "runs:read", list: queueView },
-  { name: "Profiles", places: WRITABLE, list: profilesView, one: profileView },
-  { name: "Connections", places: WRITABLE, list: connectionsView },
-  { name: "Keys", places: TARGET, scope: "admin", list: keysView },
-  { name: "Audit", places: TARGET, scope: "admin", list: auditView },
+  { name: "Runs", modes: ALL_MODES, scope: "runs:read", list: runsView, detail: runView },
+  { name: "Queue", modes: TARGET_MODE, scope: "runs:read", list: queueView },
+  { name: "Profiles", modes: WRITABLE_MODES, list: profilesView, detail: profileView },
+  { name: "Connections", modes: WRITABLE_MODES, list: connectionsView },
+  { name: "Keys", modes: TARGET_MODE, scope: "admin", list: keysView },
+  { name: "Audit", modes: TARGET_MODE, scope: "admin", list: auditView },
 ];
 
 const root = document.getElementById("app");
 const idOf = (section) => section.name.toLowerCase();
 const hasCode = () => location.hash.startsWith("#code=");
 /** Aborts when the current session is over. */
-let ending;
+let sessionAbort;
 
-/** The socket is closed first, since an unsaved profile lets the user refuse the reload. */
-function startAfresh() {
-  ending?.abort();
+/** Reloads the page. The socket is closed first, because an unsaved profile can block a reload. */
+function reload() {
+  sessionAbort?.abort();
   location.reload();
 }
 
-/** Signs in with the code in the link that `zeroshot ui` prints, and returns why that failed. */
-async function useCode() {
+/** Signs in with the code in the link that `zeroshot ui` prints, and returns any error. */
+async function signInWithCode() {
   const code = location.hash.slice("#code=".length);
   history.replaceState(null, "", location.pathname);
   return signIn(code).catch((error) => error);
 }
 
-function showObstacle(error) {
-  render(root, h("main.entrance", failure(error), h("p.quiet", "Trying again…")));
+function showConnectionError(error) {
+  render(root, h("main.entrance", errorNotice(error), h("p.quiet", "Trying again…")));
 }
 
-/** Asks until the server answers, saying meanwhile why it does not. */
-async function insist(ask) {
+/** Repeats a request until it succeeds, and shows each error meanwhile. */
+async function retryForever(request) {
   for (;;) {
     try {
-      return await ask();
+      return await request();
     } catch (error) {
-      showObstacle(error);
-      await pause(RETRY_MS);
+      showConnectionError(error);
+      await sleep(RETRY_DELAY_MS);
     }
   }
 }
 
 async function main() {
   addEventListener("hashchange", () => hasCode() && location.reload());
-  onSessionChange(startAfresh);
-  let trouble = hasCode() ? await useCode() : undefined;
+  onSessionChange(reload);
+  let lastError = hasCode() ? await signInWithCode() : undefined;
   render(root, loading());
   for (;;) {
-    const session = await insist(currentSession);
+    const session = await retryForever(currentSession);
     if (session.signedIn) {
-      await attend(session);
-      trouble = new Error("your session has ended, or its key was revoked or has expired");
+      await runSession(session);
+      lastError = new Error("your session has ended, or its key was revoked or has expired");
     } else {
-      await askToSignIn(root, session, trouble);
-      trouble = new Error("the key was accepted, but this browser did not keep the cookie");
+      await showSignIn(root, session, lastError);
+      lastError = new Error("the key was accepted, but this browser did not keep the cookie");
     }
   }
 }
 
 /** Shows the views until the session ends. */
-async function attend(session) {
+async function runSession(session) {
   const api = new Api();
-  ending = new AbortController();
+  sessionAbort = new AbortController();
   let shell;
-  const connected = api.stayConnected(ending.signal, () => {
-    if (shell) shell.redraw();
-    else if (api.isLost) showObstacle(new Error("no WebSocket opens; a proxy may be in the way"));
+  const connected = api.stayConnected(sessionAbort.signal, () => {
+    if (shell) {
+      shell.redraw();
+    } else if (api.isLost) {
+      showConnectionError(new Error("cannot open a WebSocket; check that any proxy forwards them"));
+    }
   });
-  insist(() => api.read("key/current")).then((key) => {
-    shell = new Shell(api, session, key, ending.signal);
+  retryForever(() => api.read("key/current")).then((key) => {
+    shell = new Shell(api, session, key, sessionAbort.signal);
   });
   await connected;
-  ending.abort();
+  sessionAbort.abort();
   closeDialogs();
 }
 
@@ -127,10 +132,10 @@ class Shell {
     this.#session = session;
     this.#key = key;
     this.#signal = signal;
-    this.#sections = SECTIONS.filter(({ places, scope }) =>
-      places.includes(session.place) && (!scope || this.#may(scope)));
+    this.#sections = SECTIONS.filter(({ modes, scope }) =>
+      modes.includes(session.place) && (!scope || this.#may(scope)));
     addEventListener("hashchange", () => this.#navigate(), { signal });
-    signal.addEventListener("abort", () => this.#current.leaving.abort());
+    signal.addEventListener("abort", () => this.#current.viewAbort.abort());
     this.#navigate();
   }
 
@@ -138,7 +143,7 @@ class Shell {
     this.#frame ??= requestAnimationFrame(() => this.#draw());
   };
 
-  /** The server decides; this only keeps what it would refuse out of sight. */
+  /** Returns true if the user has a scope. This only hides controls; the server enforces it. */
   #may = (scope) => {
     if (this.#session.place === "file") return scope === "runs:read";
     return !this.#key || [scope, "admin"].some((held) => this.#key.scopes.includes(held));
@@ -146,27 +151,27 @@ class Shell {
 
   #navigate() {
     const [id = idOf(this.#sections[0]), ...path] = currentRoute().path;
-    const address = link([id, ...path]);
-    if (address === this.#current?.address) {
+    const route = link([id, ...path]);
+    if (route === this.#current?.route) {
       this.#current.view.onQuery?.();
       this.#draw();
       return;
     }
     const isFirst = !this.#current;
-    this.#current?.leaving.abort();
+    this.#current?.viewAbort.abort();
     closeDialogs();
-    const leaving = new AbortController();
+    const viewAbort = new AbortController();
     const section = this.#sections.find((section) => idOf(section) === id);
-    const open = (path.length > 0 ? section?.one : section?.list) ?? missingView;
-    const view = open({
+    const createView = (path.length > 0 ? section?.detail : section?.list) ?? notFoundView;
+    const view = createView({
       api: this.#api,
-      place: this.#session.place,
+      mode: this.#session.place,
       may: this.#may,
       path,
-      signal: leaving.signal,
+      signal: viewAbort.signal,
       redraw: this.redraw,
     });
-    this.#current = { address, section, view, leaving };
+    this.#current = { route, section, view, viewAbort };
     this.#draw();
     scrollTo(0, 0);
     if (!isFirst) focusMain();
@@ -176,14 +181,14 @@ class Shell {
     cancelAnimationFrame(this.#frame);
     this.#frame = null;
     if (this.#signal.aborted) return;
-    const { address, section, view } = this.#current;
+    const { route, section, view } = this.#current;
     document.title = [view.title?.() ?? section?.name, "Zeroshot"].filter(Boolean).join(" · ");
     render(root, [
       h("button.skip", { onclick: focusMain }, "Skip to the content"),
       this.#bar(),
       h("div.connection", { role: "status" }, this.#api.isLost &&
-        h("p", mark("waiting", null), "Reconnecting… This may be out of date.")),
-      h("main", { key: address, tabindex: -1 }, view.draw()),
+        h("p", statusIcon("waiting", null), "Reconnecting… This may be out of date.")),
+      h("main", { key: route, tabindex: -1 }, view.draw()),
     ]);
   }
 
@@ -193,14 +198,14 @@ class Shell {
       const current = section === this.#current.section && "page";
       return h("a", { href: link([idOf(section)]), "aria-current": current }, section.name);
     };
-    const leave = () => signOut().then(startAfresh);
+    const onSignOut = () => signOut().then(reload);
     return h("header.top",
       h("a.brand", { href: link([]) }, h("img", { src: "icon.svg", alt: "" }), "Zeroshot"),
       h("nav.tabs", { "aria-label": "Sections" }, this.#sections.map(tab)),
       h("div.identity",
         h("span.place", { title: name }, name),
         this.#key && h("b", { title: `Of the team ${this.#key.team}` }, this.#key.name),
-        needsSignIn && h("button.plain", { onclick: leave }, "Sign out")));
+        needsSignIn && h("button.plain", { onclick: onSignOut }, "Sign out")));
   }
 }
 
@@ -208,9 +213,9 @@ function focusMain() {
   root.querySelector("main").focus({ preventScroll: true });
 }
 
-function missingView() {
+function notFoundView() {
   const advice = "The address is wrong, or the page is not open to you here.";
-  return { title: () => "No such page", draw: () => empty("No such page", advice) };
+  return { title: () => "No such page", draw: () => emptyState("No such page", advice) };
 }
 
 main();

@@ -1,13 +1,13 @@
-// JSON-RPC over one WebSocket, which is opened again for as long as the session lasts.
+// A JSON-RPC client over one WebSocket, which reconnects for as long as the session lasts.
 
 import { currentSession, openSocket } from "./session.js";
 
-const FIRST_PAUSE_MS = 250;
-const LONGEST_PAUSE_MS = 4000;
-const PULSE_MS = 15_000;
+const MIN_RETRY_DELAY_MS = 250;
+const MAX_RETRY_DELAY_MS = 4000;
+const HEARTBEAT_INTERVAL_MS = 15_000;
 const DISCONNECTED = "disconnected";
-/** Errors that say nothing about the request, so that it is worth making again. */
-const PASSING = [DISCONNECTED, "INTERNAL_ERROR", "limit.rate", "runner.unavailable"];
+/** The codes of errors that are not caused by the request, so that it is worth retrying. */
+const TRANSIENT_CODES = [DISCONNECTED, "INTERNAL_ERROR", "limit.rate", "runner.unavailable"];
 
 export class ApiError extends Error {
   /** @param {{message: string, data?: {code: string}}} error */
@@ -20,7 +20,7 @@ export class ApiError extends Error {
 const disconnected = (message) => new ApiError({ message, data: { code: DISCONNECTED } });
 
 /** @param {number} milliseconds */
-export function pause(milliseconds) {
+export function sleep(milliseconds) {
   return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }
 
@@ -40,27 +40,29 @@ export class Api {
    */
   async stayConnected(signal, onChange) {
     signal.addEventListener("abort", () => this.#socket.close());
-    for (let wait = FIRST_PAUSE_MS; !signal.aborted; wait = Math.min(2 * wait, LONGEST_PAUSE_MS)) {
+    let delay = MIN_RETRY_DELAY_MS;
+    while (!signal.aborted) {
       this.#socket = openSocket();
       this.#socket.onopen = () => {
-        wait = FIRST_PAUSE_MS;
+        delay = MIN_RETRY_DELAY_MS;
         this.isLost = false;
         this.#opened.resolve();
         onChange();
       };
       await this.#receiveUntilLost();
-      this.#abandon();
+      this.#failPending();
       this.isLost = true;
       onChange();
       // A browser is not told why a socket was refused or closed.
       const session = await currentSession().catch(() => null);
       if (session?.signedIn === false) return;
-      await pause(wait * (0.5 + Math.random() / 2));
+      await sleep(delay * (0.5 + Math.random() / 2));
+      delay = Math.min(2 * delay, MAX_RETRY_DELAY_MS);
     }
   }
 
   /**
-   * Makes a call once, as one that changes something must be.
+   * Makes a call without retrying. Use this for calls that change something.
    * @param {string} method
    * @param {object} [params]
    * @returns {Promise<any>}
@@ -73,7 +75,7 @@ export class Api {
   }
 
   /**
-   * Makes a call that is safe to repeat, waiting through broken connections.
+   * Makes a call that is safe to repeat, and retries it whenever the connection breaks.
    * @param {string} method
    * @param {object} [params]
    * @returns {Promise<any>}
@@ -85,14 +87,14 @@ export class Api {
         return await this.call(method, params);
       } catch (error) {
         if (error.code !== DISCONNECTED) throw error;
-        await pause(FIRST_PAUSE_MS);
+        await sleep(MIN_RETRY_DELAY_MS);
       }
     }
   }
 
   /**
-   * Hands each event of a stream to `onEvent` exactly once, going on from the last cursor after any
-   * break. Returns when the stream is done, or `signal` aborts.
+   * Passes each event of a stream to `onEvent` exactly once, and continues from the last cursor
+   * after an interruption. Returns when the stream is done, or `signal` aborts.
    * @param {string} method
    * @param {{runId: string, fromCursor?: string}} params
    * @param {AbortSignal} signal
@@ -100,29 +102,29 @@ export class Api {
    */
   async follow(method, params, signal, onEvent) {
     let { fromCursor } = params;
-    const take = (event) => {
+    const deliver = (event) => {
       fromCursor = event.cursor;
       onEvent(event);
     };
     while (!signal.aborted) {
       try {
         const { subscriptionId } = await this.read(method, { ...params, fromCursor });
-        if ((await this.#listen(subscriptionId, signal, take)) === "done") return;
+        if ((await this.#listen(subscriptionId, signal, deliver)) === "done") return;
       } catch (error) {
-        if (!PASSING.includes(error.code)) throw error;
+        if (!TRANSIENT_CODES.includes(error.code)) throw error;
       }
-      await pause(4 * FIRST_PAUSE_MS);
+      await sleep(4 * MIN_RETRY_DELAY_MS);
     }
   }
 
   /** Resolves to the reason why the subscription ended. */
-  async #listen(subscriptionId, signal, take) {
+  async #listen(subscriptionId, signal, deliver) {
     const { promise, resolve: close } = Promise.withResolvers();
     const cancel = () => {
       if (this.#isOpen) this.#send({ method: "subscription/cancel", params: { subscriptionId } });
       close("done");
     };
-    this.#subscriptions.set(subscriptionId, { take, close });
+    this.#subscriptions.set(subscriptionId, { deliver, close });
     if (signal.aborted) cancel();
     signal.addEventListener("abort", cancel);
     const reason = await promise;
@@ -139,29 +141,32 @@ export class Api {
     this.#socket.send(JSON.stringify({ jsonrpc: "2.0", ...message }));
   }
 
-  /** After a sleep or a change of network, a dead socket can look open for many minutes. */
+  /**
+   * Handles messages until the socket closes or misses a heartbeat. After a sleep or a change of
+   * network, a dead socket can look open for many minutes.
+   */
   async #receiveUntilLost() {
-    const { promise: lost, resolve: lose } = Promise.withResolvers();
+    const { promise: lost, resolve: onLost } = Promise.withResolvers();
     let isAnswerDue = false;
-    const pulse = setInterval(() => {
-      if (isAnswerDue) lose();
+    const heartbeat = setInterval(() => {
+      if (isAnswerDue) onLost();
       else this.call("key/current").catch(() => {});
       isAnswerDue = true;
-    }, PULSE_MS);
+    }, HEARTBEAT_INTERVAL_MS);
     this.#socket.onmessage = ({ data }) => {
       isAnswerDue = false;
       this.#receive(JSON.parse(data));
     };
-    this.#socket.onclose = lose;
+    this.#socket.onclose = onLost;
     await lost;
-    clearInterval(pulse);
+    clearInterval(heartbeat);
     this.#socket.close();
   }
 
   #receive({ id, result, error, method, params }) {
     if (method) {
       const subscription = this.#subscriptions.get(params.subscriptionId);
-      if (method === "event") subscription?.take(params);
+      if (method === "event") subscription?.deliver(params);
       if (method === "subscription/closed") subscription?.close(params.reason);
       return;
     }
@@ -171,8 +176,8 @@ export class Api {
     else call?.resolve(result);
   }
 
-  #abandon() {
-    // Readers wake, fail, and wait for the next socket.
+  #failPending() {
+    // This wakes each waiting `read`, which fails and then waits for the next socket.
     this.#opened.resolve();
     this.#opened = Promise.withResolvers();
     const error = disconnected("the connection broke; check whether this was done before retrying");

@@ -1,4 +1,4 @@
-// The limits of a run that is started or resumed.
+// The form fields for the limits of a run that is started or resumed.
 
 import { h } from "./dom.js";
 import { field } from "./parts.js";
@@ -16,7 +16,7 @@ export function budgetFields() {
  * @param {FormData} values
  * @returns {{costUsd?: number, tokens?: number, time?: string}}
  */
-export function budgetOf(values) {
+export function readBudget(values) {
   const number = (name) => (values.get(name) ? Number(values.get(name)) : undefined);
   const time = values.get("time") || undefined;
   return { costUsd: number("costUsd"), tokens: number("tokens"), time };

@@ -1,15 +1,17 @@
+// Modal dialogs with a form.
+
 import { h, render } from "./dom.js";
-import { failure } from "./parts.js";
+import { errorNotice } from "./parts.js";
 
 /**
- * Opens a modal form. If `submit` fails, the form stays as it is and says why.
+ * Opens a modal form. If `submit` fails, the form stays open and shows the error.
  *
  * @param {object} form
  * @param {string} form.title
  * @param {import("./dom.js").Content} form.body
  * @param {string} form.action the label of its button
  * @param {boolean} [form.isDangerous]
- * @param {(values: FormData) => Promise<unknown>} [form.submit] without it, the dialog only tells
+ * @param {(values: FormData) => Promise<unknown>} [form.submit] omitted for a plain message
  */
 export function openDialog({ title, body, action, isDangerous, submit }) {
   const dialog = document.createElement("dialog");
@@ -33,7 +35,7 @@ export function openDialog({ title, body, action, isDangerous, submit }) {
     render(dialog, h("form", { onsubmit },
       h("h2", title),
       body,
-      error && failure(error),
+      error && errorNotice(error),
       h("div.actions",
         submit && h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
         h(isDangerous ? "button.danger" : "button.primary", { "aria-disabled": isBusy }, action))));
@@ -46,7 +48,7 @@ export function openDialog({ title, body, action, isDangerous, submit }) {
   dialog.showModal();
 }
 
-/** For when the page that they were about is gone. */
+/** Closes all dialogs, when the page that they belong to is left. */
 export function closeDialogs() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
 }

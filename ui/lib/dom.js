@@ -2,11 +2,12 @@
 // differs. So an update keeps focus, selection, scroll positions and whatever the user has opened.
 // A string only ever becomes a text node or an attribute's value, never markup.
 
-const SVG = "http://www.w3.org/2000/svg";
+const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 
-/** @typedef {Shape | string | number | false | null | undefined | Content[]} Content */
+/** @typedef {VNode | string | number | false | null | undefined | Content[]} Content */
 
-class Shape {
+/** A virtual node: the description of one element. */
+class VNode {
   constructor(selector, props, children) {
     this.selector = selector;
     this.props = props;
@@ -14,22 +15,22 @@ class Shape {
   }
 }
 
-/** For each parent, its children's nodes and the shapes that they were last given, by key. */
+/** For each parent, a map from each child's key to its DOM node and its latest virtual node. */
 const rendered = new WeakMap();
 
 /**
  * Describes an element, as in `h("a.button", { href }, "Open")`. The props may be left out.
  *
- * A prop is an attribute, except for `key`, which tells the members of a list apart, handlers such
+ * A prop is an attribute, except for `key`, which identifies an item of a list, handlers such
  * as `onclick`, properties such as `.value`, and CSS variables such as `--width`.
  *
  * @param {string} selector a tag and its classes
  * @param {...(object | Content)} rest
- * @returns {Shape}
+ * @returns {VNode}
  */
 export function h(selector, ...rest) {
   const props = rest[0]?.constructor === Object ? rest.shift() : {};
-  return new Shape(selector, props, rest);
+  return new VNode(selector, props, rest);
 }
 
 /**
@@ -40,53 +41,55 @@ export function h(selector, ...rest) {
 export function render(parent, content) {
   const before = rendered.get(parent) ?? new Map();
   const after = new Map();
-  for (const [key, shape] of keyed(content, "")) {
-    after.set(key, { node: before.get(key)?.node ?? create(shape, parent), shape });
+  for (const [key, vnode] of withKeys(content, "")) {
+    after.set(key, { node: before.get(key)?.node ?? create(vnode, parent), vnode });
   }
-  // With the others gone first, a node that stays need not be moved, which would blur it.
+  // Old nodes are removed first, so that the others need not move, which would lose their focus.
   for (const [key, { node }] of before) {
     if (!after.has(key)) node.remove();
   }
   let next = parent.firstChild;
-  for (const [key, { node, shape }] of after) {
+  for (const [key, { node, vnode }] of after) {
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
-    const old = before.get(key)?.shape;
-    if (shape !== old) update(node, old, shape);
+    const old = before.get(key)?.vnode;
+    if (vnode !== old) update(node, old, vnode);
   }
   rendered.set(parent, after);
 }
 
-/** A child with no key is known by its place, which a `false` before it does not shift. */
-function* keyed(content, place) {
+/** Yields each child with its key. The default is its position, which a `false` does not shift. */
+function* withKeys(content, position) {
   if (Array.isArray(content)) {
-    for (const [index, child] of content.entries()) yield* keyed(child, `${place}/${index}`);
-  } else if (content instanceof Shape) {
-    yield [`${content.selector} ${content.props.key ?? place}`, content];
+    for (const [index, child] of content.entries()) yield* withKeys(child, `${position}/${index}`);
+  } else if (content instanceof VNode) {
+    yield [`${content.selector} ${content.props.key ?? position}`, content];
   } else if (content || content === 0) {
-    yield [place, String(content)];
+    yield [position, String(content)];
   }
 }
 
-function create(shape, parent) {
-  if (typeof shape === "string") return document.createTextNode("");
-  const [tag, ...classes] = shape.selector.split(".");
-  const isSvg = tag === "svg" || parent.namespaceURI === SVG;
-  const element = isSvg ? document.createElementNS(SVG, tag) : document.createElement(tag);
+function create(vnode, parent) {
+  if (typeof vnode === "string") return document.createTextNode("");
+  const [tag, ...classes] = vnode.selector.split(".");
+  const isSvg = tag === "svg" || parent.namespaceURI === SVG_NAMESPACE;
+  const element = isSvg
+    ? document.createElementNS(SVG_NAMESPACE, tag)
+    : document.createElement(tag);
   if (classes.length > 0) element.classList.add(...classes);
   return element;
 }
 
-function update(node, old, shape) {
-  if (typeof shape === "string") {
-    node.data = shape;
+function update(node, old, vnode) {
+  if (typeof vnode === "string") {
+    node.data = vnode;
     return;
   }
   // An element that is given no children may manage its own.
-  if (shape.children.length > 0 || old?.children.length > 0) render(node, shape.children);
-  for (const name of Object.keys({ ...old?.props, ...shape.props })) {
-    if (name !== "key" && shape.props[name] !== old?.props[name]) {
-      setProp(node, name, shape.props[name]);
+  if (vnode.children.length > 0 || old?.children.length > 0) render(node, vnode.children);
+  for (const name of Object.keys({ ...old?.props, ...vnode.props })) {
+    if (name !== "key" && vnode.props[name] !== old?.props[name]) {
+      setProp(node, name, vnode.props[name]);
     }
   }
 }

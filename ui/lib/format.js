@@ -1,6 +1,9 @@
-// Numbers, times and names, as people read them.
+// Formats numbers, times and names for display.
 
-const [SECOND, MINUTE, HOUR, DAY] = [1000, 60_000, 3_600_000, 86_400_000];
+const SECOND = 1000;
+const MINUTE = 60 * SECOND;
+const HOUR = 60 * MINUTE;
+const DAY = 24 * HOUR;
 const TOKEN_KINDS = [
   "inputTokens",
   "outputTokens",
@@ -8,41 +11,44 @@ const TOKEN_KINDS = [
   "cacheCreationInputTokens",
 ];
 
-const whole = new Intl.NumberFormat("en");
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-const dayFormat = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+const numberFormat = new Intl.NumberFormat("en");
+const compactFormat = new Intl.NumberFormat("en", {
+  notation: "compact",
+  maximumFractionDigits: 1,
+});
+const dateFormat = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 const clockFormat = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
 /** @type {(value: number) => string} */
-export const number = (value) => whole.format(value);
+export const number = (value) => numberFormat.format(value);
 
 /** @type {(value: number) => string} */
-export const roughly = (value) => compact.format(value);
+export const compactNumber = (value) => compactFormat.format(value);
 
 /** @type {(count: number, noun: string) => string} */
-export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 /** @type {(time: number) => string} */
-export const day = (time) => dayFormat.format(time);
+export const date = (time) => dateFormat.format(time);
 
 /** @type {(time: number) => string} */
 export const clock = (time) => clockFormat.format(time);
 
 /** @type {(time: number) => string} */
-export const dayAndClock = (time) => `${day(time)}, ${clock(time)}`;
+export const dateTime = (time) => `${date(time)}, ${clock(time)}`;
 
 /** @type {(milliseconds: number) => string} */
 export function duration(milliseconds) {
   const span = Math.max(0, milliseconds);
-  const pair = (large, largeName, small, smallName) => {
+  const twoUnits = (large, largeName, small, smallName) => {
     const rest = Math.floor((span % large) / small);
     return `${Math.floor(span / large)}${largeName}${rest > 0 ? ` ${rest}${smallName}` : ""}`;
   };
   if (span < SECOND) return `${Math.round(span)}ms`;
   if (span < 10 * SECOND) return `${Math.floor(span / 100) / 10}s`;
   if (span < MINUTE) return `${Math.floor(span / SECOND)}s`;
-  if (span < HOUR) return pair(MINUTE, "m", SECOND, "s");
-  return span < DAY ? pair(HOUR, "h", MINUTE, "m") : pair(DAY, "d", HOUR, "h");
+  if (span < HOUR) return twoUnits(MINUTE, "m", SECOND, "s");
+  return span < DAY ? twoUnits(HOUR, "h", MINUTE, "m") : twoUnits(DAY, "d", HOUR, "h");
 }
 
 /** @type {(time: number) => string} */
@@ -50,7 +56,7 @@ export function ago(time) {
   const span = Date.now() - time;
   if (span < MINUTE) return "just now";
   if (span < HOUR) return `${Math.floor(span / MINUTE)} min ago`;
-  return span < DAY ? `${Math.floor(span / HOUR)} h ago` : day(time);
+  return span < DAY ? `${Math.floor(span / HOUR)} h ago` : date(time);
 }
 
 /** @type {(amount: number) => string} */
@@ -58,7 +64,7 @@ export const dollars = (amount) =>
   amount > 0 && amount < 0.005 ? "<$0.01" : `$${amount.toFixed(2)}`;
 
 /**
- * A cost that is unknown is never shown as a number, and one that may grow has a plus.
+ * Formats a cost. An unknown cost is never shown as a number, and one that may grow ends with "+".
  * @param {{costUsd?: number | null, complete: boolean} | null | undefined} usage
  * @returns {string}
  */
@@ -72,14 +78,14 @@ export function cost(usage) {
 export const tokens = (usage) => TOKEN_KINDS.reduce((sum, kind) => sum + (usage[kind] ?? 0), 0);
 
 /**
- * The last two parts of a repository's address, such as `acme/app`.
+ * Returns the last two parts of a repository's URL, such as `acme/app`.
  * @type {(address: string) => string}
  */
-export const repository = (address) =>
-  address.replace(/(\.git)?\/*$/, "").split(/[/:]/).slice(-2).join("/");
+export const repository = (url) =>
+  url.replace(/(\.git)?\/*$/, "").split(/[/:]/).slice(-2).join("/");
 
 /**
- * The API's messages are written to follow a colon.
+ * Turns an API message, which is lower case and has no full stop, into a sentence.
  * @type {(message: string) => string}
  */
 export const sentence = (message) =>
@@ -87,16 +93,16 @@ export const sentence = (message) =>
     .replace(/[\w`)]$/, "$&.");
 
 /**
- * Spells out the characters that could hide or reorder code: controls, and changes of direction.
+ * Escapes control and bidirectional characters, which could hide or reorder code.
  * @type {(text: string) => string}
  */
-export const unmasked = (text) =>
+export const escapeControls = (text) =>
   text.replace(/[\0-\x08\x0a-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g, (character) => {
     return `‹U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}›`;
   });
 
 /**
- * Which of a node's visits this is, such as "item [3], round 2". Items count from 0, as in the log.
+ * Names a visit to a node, such as "item [3], round 2". Items count from 0, as in the log.
  * @param {{rounds: number[], item: number[], attempt?: number}} visit
  * @returns {string}
  */
@@ -110,7 +116,7 @@ export function visitName({ rounds, item, attempt }) {
 }
 
 /** @type {(base64: string) => Uint8Array} */
-export function bytesOf(base64) {
+export function decodeBase64(base64) {
   const binary = atob(base64);
   return new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
 }

@@ -2,12 +2,12 @@
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { icon, mark } from "./icons.js";
+import { icon, statusIcon } from "./icons.js";
 
-const MOST_VISIT_MARKS = 5;
+const MAX_VISIT_ICONS = 5;
 
 /**
- * @typedef {object} Progress how far a run has come
+ * @typedef {object} Progress the state of a run at one moment
  * @property {{nodes: Record<string, string>, executions: any[]}} moment
  * @property {string} [selected] a node's name
  * @property {(node: string) => string} linkTo
@@ -15,7 +15,7 @@ const MOST_VISIT_MARKS = 5;
 
 /**
  * @param {any[]} sketch
- * @param {Progress} [progress] without it, the process alone is drawn
+ * @param {Progress} [progress] omitted to draw a process without a run
  * @returns {import("./dom.js").Content}
  */
 export function graph(sketch, progress) {
@@ -24,36 +24,37 @@ export function graph(sketch, progress) {
 }
 
 /**
- * The steps and verifiers of a sketch, in order.
+ * Returns the steps and verifiers of a sketch, in order.
  * @param {any[]} sketch
  * @returns {{name: string, caption: string}[]}
  */
-export function workIn(sketch) {
-  return sketch.flatMap((part) => (part.kind === "work" ? part : bodiesOf(part).flatMap(workIn)));
+export function executableNodes(sketch) {
+  return sketch.flatMap((part) =>
+    part.kind === "work" ? part : bodiesOf(part).flatMap(executableNodes));
 }
 
 /**
- * How many nodes stand side by side at its widest.
+ * Returns the largest number of nodes that a sketch has side by side.
  * @type {(sketch: any[]) => number}
  */
-export function breadthOf(sketch) {
-  const across = (part) => {
-    const breadths = bodiesOf(part).map(breadthOf);
-    return part.branches ? breadths.reduce((sum, one) => sum + one, 0) : Math.max(1, ...breadths);
+export function widthOf(sketch) {
+  const partWidth = (part) => {
+    const widths = bodiesOf(part).map(widthOf);
+    return part.branches ? widths.reduce((sum, one) => sum + one, 0) : Math.max(1, ...widths);
   };
-  return Math.max(1, ...sketch.map(across));
+  return Math.max(1, ...sketch.map(partWidth));
 }
 
 function bodiesOf(part) {
   return part.branches ?? part.cases?.map(({ body }) => body) ?? (part.body ? [part.body] : []);
 }
 
-function flow(parts, scene) {
+function flow(parts, context) {
   if (parts.length === 0) return h("p.terminal", "go on");
-  return h("ol.flow", parts.map((part) => h("li", DRAW[part.kind](part, scene))));
+  return h("ol.flow", parts.map((part) => h("li", DRAW[part.kind](part, context))));
 }
 
-/** The short form puts a case's answer before the names in it, which the drawing shows already. */
+/** Draws a node's name. In a case, it omits the short form's prefix, which the case shows. */
 function label(name, { isInCase }) {
   return h("b", { title: name }, isInCase ? name.replace(/^.*\.(?=.)/, "") : name);
 }
@@ -62,12 +63,13 @@ function box(kind, title, note, content) {
   return h(`div.box.${kind}`, h("p.box-title", icon(kind), title, h("span", note)), content);
 }
 
-const visitsIn = (body, { visits }) => workIn(body).flatMap(({ name }) => visits.get(name) ?? []);
+const visitsIn = (body, { visits }) =>
+  executableNodes(body).flatMap(({ name }) => visits.get(name) ?? []);
 
 const DRAW = {
-  work({ name, caption }, scene) {
-    const { progress, visits } = scene;
-    const title = label(name, scene);
+  work({ name, caption }, context) {
+    const { progress, visits } = context;
+    const title = label(name, context);
     const note = h("span.caption", caption.split(" ").map((word) => [h("span", word), " "]));
     if (!progress) return h("div.node", title, note);
     const { nodes } = progress.moment;
@@ -78,41 +80,44 @@ const DRAW = {
       "data-standing": standing,
       "aria-current": name === progress.selected,
     };
-    return h("a.node", props, mark(standing), title, record(visits.get(name) ?? []), note);
+    const icons = visitIcons(visits.get(name) ?? []);
+    return h("a.node", props, statusIcon(standing), title, icons, note);
   },
 
-  loop({ name, rounds, body }, scene) {
+  loop({ name, rounds, body }, context) {
     const later = (one, other) => (other.beganAt >= one.beganAt ? other : one);
-    const visits = visitsIn(body, scene);
-    const round = visits.length > 0 && visits.reduce(later).rounds[scene.loopDepth];
-    // A resumed run gets further rounds, past the bound.
+    const visits = visitsIn(body, context);
+    const round = visits.length > 0 && visits.reduce(later).rounds[context.loopDepth];
+    // A resumed run gets more rounds, so `round` may exceed the maximum.
     const note = round
       ? `round ${round}${round <= rounds ? ` of ${rounds}` : ""}`
-      : `up to ${format.counted(rounds, "round")}`;
-    const inside = { ...scene, loopDepth: scene.loopDepth + 1 };
-    return box("loop", label(name, scene), note, flow(body, inside));
+      : `up to ${format.plural(rounds, "round")}`;
+    const inside = { ...context, loopDepth: context.loopDepth + 1 };
+    return box("loop", label(name, context), note, flow(body, inside));
   },
 
-  map({ name, most, body }, scene) {
-    const begun = new Set(visitsIn(body, scene).map(({ item }) => item.join())).size;
-    const note = begun ? format.counted(begun, "item") : `up to ${format.counted(most, "item")}`;
-    return box("map", label(name, scene), note, flow(body, scene));
+  map({ name, most: maxItems, body }, context) {
+    const started = new Set(visitsIn(body, context).map(({ item }) => item.join())).size;
+    const note = started
+      ? format.plural(started, "item")
+      : `up to ${format.plural(maxItems, "item")}`;
+    return box("map", label(name, context), note, flow(body, context));
   },
 
-  parallel({ name, join, branches }, scene) {
-    const lanes = branches.map((branch) => flow(branch, scene));
-    const content = h("div.lanes", { "--breadth": Math.max(...branches.map(breadthOf)) }, lanes);
-    return box("parallel", label(name, scene), `waits for ${join}`, content);
+  parallel({ name, join, branches }, context) {
+    const lanes = branches.map((branch) => flow(branch, context));
+    const content = h("div.lanes", { "--breadth": Math.max(...branches.map(widthOf)) }, lanes);
+    return box("parallel", label(name, context), `waits for ${join}`, content);
   },
 
-  choice({ cases }, scene) {
-    const isTaken = ({ body }) => visitsIn(body, scene).length > 0;
+  choice({ cases }, context) {
+    const isTaken = ({ body }) => visitsIn(body, context).length > 0;
     const isDecided = cases.some(isTaken);
-    // Once a run has gone one way, the others fold away.
+    // Once a run has taken a case, the other cases are collapsed.
     return box("choice", h("b", "one of"), "", cases.map((one) =>
       h("details.case", { open: !isDecided || isTaken(one) },
         h("summary", one.when),
-        flow(one.body, { ...scene, isInCase: true }))));
+        flow(one.body, { ...context, isInCase: true }))));
   },
 
   end({ reason }) {
@@ -120,14 +125,14 @@ const DRAW = {
   },
 };
 
-/** A node's visits so far: one by one if they are few, and otherwise counted. */
-function record(visits) {
+/** Draws an icon for each visit to a node or, if there are many, a count for each standing. */
+function visitIcons(visits) {
   if (visits.length < 2) return null;
-  if (visits.length <= MOST_VISIT_MARKS) {
-    const words = (visit) => `${format.visitName(visit)}: ${visit.standing}`;
-    return h("span.record", visits.map((visit) => mark(visit.standing, words(visit))));
+  if (visits.length <= MAX_VISIT_ICONS) {
+    const describe = (visit) => `${format.visitName(visit)}: ${visit.standing}`;
+    return h("span.record", visits.map((visit) => statusIcon(visit.standing, describe(visit))));
   }
   const byStanding = [...Map.groupBy(visits, (visit) => visit.standing)];
   return h("span.record", byStanding.map(([standing, { length }]) =>
-    h("span", { key: standing }, mark(standing), format.number(length))));
+    h("span", { key: standing }, statusIcon(standing), format.number(length))));
 }

@@ -1,11 +1,11 @@
-// Each standing has a shape of its own, so that none is told by colour alone.
+// SVG icons. Each standing has its own shape, so that nobody has to tell them apart by colour.
 
 import { h } from "./dom.js";
 
 const CIRCLE = "M8 1.5a6.5 6.5 0 1 0 0 13a6.5 6.5 0 1 0 0-13z";
 
-/** Paths by how they are painted: `solid`, `cut` out of that, or as a `line`. */
-const MARKS = {
+/** Each icon's paths are keyed by style: `solid`, `cut` out of the solid, `line` or `dashes`. */
+const STATUS_ICONS = {
   accepted: { solid: CIRCLE, cut: "M5 8.3l2.1 2.1L11 6" },
   rejected: { solid: "M8 .7L15.3 8L8 15.3L.7 8z", cut: "M6 6l4 4M10 6l-4 4" },
   errored: { solid: "M8 1.5L15 14H1z", cut: "M8 6v3.2M8 11.8v.1" },
@@ -28,22 +28,22 @@ const ICONS = {
   outward: { line: "M5 11l6-6M6 5h5v5" },
 };
 
-function picture(paths) {
-  return Object.entries(paths).map(([paint, d]) => h(`path.${paint}`, { d }));
+function drawPaths(paths) {
+  return Object.entries(paths).map(([style, d]) => h(`path.${style}`, { d }));
 }
 
 /**
- * @param {keyof typeof MARKS} standing
- * @param {string | null} [label] null where the words beside it say the same
+ * @param {keyof typeof STATUS_ICONS} standing
+ * @param {string | null} [label] null if the text beside the icon says the same
  * @returns {import("./dom.js").Content}
  */
-export function mark(standing, label = standing) {
+export function statusIcon(standing, label = standing) {
   const aria = label ? { role: "img", "aria-label": label } : { "aria-hidden": true };
   const props = { viewBox: "0 0 16 16", "data-standing": standing, ...aria };
-  return h("svg.icon.mark", props, picture(MARKS[standing]));
+  return h("svg.icon.mark", props, drawPaths(STATUS_ICONS[standing]));
 }
 
 /** @type {(name: keyof typeof ICONS) => import("./dom.js").Content} */
 export function icon(name) {
-  return h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, picture(ICONS[name]));
+  return h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, drawPaths(ICONS[name]));
 }

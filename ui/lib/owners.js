@@ -3,16 +3,16 @@
 export const OWNER_NAMES = { org: "The team", user: "You" };
 
 /** @type {(page: import("../app.js").Page) => ("org" | "user")[]} */
-export const ownersAt = (page) => (page.place === "target" ? ["org", "user"] : ["user"]);
+export const ownersOf = (page) => (page.mode === "target" ? ["org", "user"] : ["user"]);
 
 /**
- * Lists what every owner has.
+ * Calls a list method for every owner, and joins the results.
  * @param {import("../app.js").Page} page
  * @param {string} method
- * @param {string} member the name of the list in its result
+ * @param {string} listField the name of the list in its result
  * @returns {Promise<any[]>}
  */
-export async function listOwned(page, method, member) {
-  const lists = ownersAt(page).map((scope) => page.api.read(method, { scope }));
-  return (await Promise.all(lists)).flatMap((result) => result[member]);
+export async function listOwned(page, method, listField) {
+  const lists = ownersOf(page).map((scope) => page.api.read(method, { scope }));
+  return (await Promise.all(lists)).flatMap((result) => result[listField]);
 }

@@ -1,8 +1,8 @@
-// Small pieces that several views share.
+// Small components that several views share.
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { icon, mark } from "./icons.js";
+import { icon, statusIcon } from "./icons.js";
 
 /** @typedef {import("./dom.js").Content} Content */
 
@@ -15,20 +15,20 @@ export const section = (title, ...content) =>
   h("section.section", { key: title, "aria-label": title }, h("h2", title), content);
 
 /** @type {(title: string, ...advice: Content[]) => Content} */
-export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
+export const emptyState = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
 
 /** @type {() => Content} */
 export const loading = () => h("div.empty.loading", { role: "status" }, "Loading…");
 
 /** @type {(error: Error, retry?: () => void) => Content} */
-export const failure = (error, retry) =>
+export const errorNotice = (error, retry) =>
   h("div.notice", { role: "alert", "data-standing": "errored" },
-    mark("errored", null),
+    statusIcon("errored", null),
     h("p", format.sentence(error.message)),
     retry && h("button", { type: "button", onclick: retry }, "Try again"));
 
 /**
- * Draws a resource's value, or says why there is none. An old value stays beside a new error.
+ * Draws a resource's value, error or loading state. A stale value is shown with the error.
  * @template T
  * @param {import("./resource.js").Resource<T>} resource
  * @param {(value: T) => Content} draw
@@ -37,56 +37,56 @@ export const failure = (error, retry) =>
 export function loaded(resource, draw) {
   const { value, error } = resource;
   return [
-    error && failure(error, () => resource.refresh()),
+    error && errorNotice(error, () => resource.refresh()),
     value === undefined ? !error && loading() : draw(value),
   ];
 }
 
-/** @type {(standing: string, words: string) => Content} */
-export const badge = (standing, words) =>
-  h("span.badge", { "data-standing": standing }, mark(standing, null), words);
+/** @type {(standing: string, label: string) => Content} */
+export const badge = (standing, label) =>
+  h("span.badge", { "data-standing": standing }, statusIcon(standing, null), label);
 
 /** @type {(time: number) => Content} */
-export const when = (time) =>
-  h("time", { datetime: new Date(time).toISOString(), title: format.dayAndClock(time) },
+export const relativeTime = (time) =>
+  h("time", { datetime: new Date(time).toISOString(), title: format.dateTime(time) },
     format.ago(time));
 
 /**
- * A forge gives the address, so it is a link only if it is a web page's.
+ * Links to a pull request. The URL comes from a forge, so only HTTP and HTTPS become links.
  * @type {(address: string) => Content}
  */
-export function pullRequest(address) {
-  if (!/^https?:\/\//i.test(address)) return address;
-  const number = /\/(\d+)$/.exec(address)?.[1];
-  return h("a.outward", { href: address, target: "_blank", rel: "noopener noreferrer" },
+export function pullRequest(url) {
+  if (!/^https?:\/\//i.test(url)) return url;
+  const number = /\/(\d+)$/.exec(url)?.[1];
+  return h("a.outward", { href: url, target: "_blank", rel: "noopener noreferrer" },
     number ? `PR #${number}` : "Pull request", icon("outward"));
 }
 
 /**
- * Names and their values. A pair with no value is left out.
+ * Draws names and their values, leaving out those with no value.
  * @type {(pairs: Record<string, Content>, kind?: "facts" | "details") => Content}
  */
-export function pairs(values, kind = "details") {
-  const given = Object.entries(values).filter(([, value]) => value);
+export function definitionList(values, kind = "details") {
+  const present = Object.entries(values).filter(([, value]) => value);
   return h(`dl.${kind}`,
-    given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+    present.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
 }
 
 /** @type {(text: string) => Content} */
 export const verbatim = (text) => h("pre.verbatim", text);
 
 /**
- * An agent's words, unchanged, with its `code` and its `$ commands` set in fixed width.
+ * Draws an agent's text, with its `code` and its `$ commands` set in fixed width.
  * @type {(text: string) => Content}
  */
-export const prose = (text) =>
+export const agentText = (text) =>
   text.split(/(`[^`\n]+`|^\$ .*)/m).map((part, index) => (index % 2 ? h("code", part) : part));
 
 /**
- * Any JSON value. A record's texts are shown as texts, without quotes and escapes.
+ * Draws any JSON value. An object's strings are shown without quotes and escapes.
  * @type {(value: unknown) => Content}
  */
-export function data(value) {
+export function jsonView(value) {
   const text = (part) => (typeof part === "string" ? part : JSON.stringify(part, null, 2));
   if (value?.constructor !== Object) return verbatim(text(value));
   return h("dl.data", Object.entries(value).map(([name, part]) =>
@@ -96,7 +96,7 @@ export function data(value) {
 }
 
 /**
- * A table whose rows become cards on a narrow screen.
+ * Draws a table, whose rows become cards on a narrow screen.
  * @template T
  * @param {string} label
  * @param {T[]} rows
@@ -137,7 +137,7 @@ export const searchBox = (label, value, onChange) =>
   });
 
 /**
- * Browsers offer the clipboard only over HTTPS and on loopback.
+ * Draws a copy button, if there is a clipboard. Browsers offer one only over HTTPS and on loopback.
  * @type {(label: string, text: () => string) => Content}
  */
 export function copyButton(label, text) {

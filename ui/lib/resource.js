@@ -1,11 +1,13 @@
-import { pause } from "./api.js";
+// Loads data from the server, and keeps it up to date by polling.
 
-const REST_MS = 60;
-const RETRY_MS = 3000;
+import { sleep } from "./api.js";
+
+const MIN_REFRESH_DELAY_MS = 60;
+const RETRY_DELAY_MS = 3000;
 
 /**
- * Something that a page reads from the server. One request is out at a time, however often it is
- * refreshed, and the last value stays while the next is fetched or fails.
+ * A value that a page reads from the server. At most one request is in flight, however often it is
+ * refreshed. The last value is kept while the next is fetched, and if that fails.
  * @template T
  */
 export class Resource {
@@ -15,7 +17,7 @@ export class Resource {
   error;
   #page;
   #fetch;
-  #every;
+  #pollDelay;
   #isFetching = false;
   #isStale = false;
   #timer;
@@ -23,12 +25,12 @@ export class Resource {
   /**
    * @param {import("../app.js").Page} page
    * @param {(last: T | undefined) => Promise<T>} fetch
-   * @param {(value: T) => number} [every] the milliseconds between polls, while the tab is seen
+   * @param {(value: T) => number} [pollDelay] milliseconds between polls, while the tab is visible
    */
-  constructor(page, fetch, every) {
+  constructor(page, fetch, pollDelay) {
     this.#page = page;
     this.#fetch = fetch;
-    this.#every = every;
+    this.#pollDelay = pollDelay;
     document.addEventListener("visibilitychange", () => this.#poll(), { signal: page.signal });
     this.refresh();
   }
@@ -47,37 +49,37 @@ export class Resource {
         this.error = error;
       }
       this.#page.redraw();
-      if (this.#isStale) await pause(REST_MS);
+      if (this.#isStale) await sleep(MIN_REFRESH_DELAY_MS);
     }
     this.#isFetching = false;
-    if (this.#every && !this.#page.signal.aborted) {
-      const wait = this.error ? RETRY_MS : this.#every(this.value);
-      this.#timer = setTimeout(() => this.#poll(), wait);
+    if (this.#pollDelay && !this.#page.signal.aborted) {
+      const delay = this.error ? RETRY_DELAY_MS : this.#pollDelay(this.value);
+      this.#timer = setTimeout(() => this.#poll(), delay);
     }
   }
 
   #poll() {
-    if (this.#every && !document.hidden) this.refresh();
+    if (this.#pollDelay && !document.hidden) this.refresh();
   }
 }
 
 /**
- * Reads pages until there are `count` members or no more. Reading them all anew on each poll keeps
+ * Reads pages until there are `count` items or no more. Reading them all on each poll keeps
  * a long list as live as a short one.
  * @param {import("./api.js").Api} api
  * @param {string} method
  * @param {object} params
- * @param {string} member the name of the list in a page
+ * @param {string} listField the name of the list in a page
  * @param {number} count
  * @returns {Promise<{items: any[], hasMore: boolean}>}
  */
-export async function readPages(api, method, params, member, count) {
+export async function readPages(api, method, params, listField, count) {
   const items = [];
   let after;
   do {
     const limit = Math.min(200, count - items.length);
     const page = await api.read(method, { ...params, after, limit });
-    items.push(...page[member]);
+    items.push(...page[listField]);
     after = page.next ?? undefined;
   } while (after && items.length < count);
   return { items, hasMore: Boolean(after) };

@@ -1,4 +1,4 @@
-// The address's fragment says what is shown: `#/runs/ID?node=worker&at=1798774360842`.
+// The URL's fragment selects the view: `#/runs/ID?node=worker&at=1798774360842`.
 
 /** @returns {{path: string[], query: Record<string, string>}} */
 export function currentRoute() {
@@ -12,7 +12,7 @@ export function currentRoute() {
 
 /**
  * @param {string[]} path
- * @param {Record<string, string | number | null | undefined>} [query] empty members are left out
+ * @param {Record<string, string | number | null | undefined>} [query] empty values are left out
  * @returns {string}
  */
 export function link(path, query = {}) {
@@ -21,7 +21,7 @@ export function link(path, query = {}) {
 }
 
 /**
- * Puts the view's state into the address, with no new entry in the history.
+ * Puts the view's state into the URL, without adding an entry to the history.
  * @param {Record<string, string | number | null | undefined>} query
  */
 export function rememberQuery(query) {

@@ -1,30 +1,31 @@
-// Stopping, resuming and discarding a run.
+// The buttons and dialogs that stop, resume and discard a run.
 
-import { budgetFields, budgetOf } from "../lib/budget.js";
+import { budgetFields, readBudget } from "../lib/budget.js";
 import { openDialog } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { field, select } from "../lib/parts.js";
 import { link } from "../lib/route.js";
 
-const MOST_CHECKPOINTS = 500;
+const MAX_CHECKPOINTS = 500;
 
 /**
- * They act on the run as it is now, whichever moment is shown.
- * @type {(scene: import("../views/run.js").Scene) => import("../lib/dom.js").Content}
+ * Draws the buttons. They act on the run's current state, whichever moment is shown.
+ * @type {(state: import("../views/run.js").RunState) => import("../lib/dom.js").Content}
  */
 export function runActions({ page, record, summary }) {
   if (!page.may("runs:control")) return null;
-  const button = (selector, label, ask) => h(selector, { onclick: () => ask(page, record) }, label);
-  if (summary.status.phase !== "finished") return button("button", "Stop…", askToStop);
+  const button = (selector, label, open) =>
+    h(selector, { onclick: () => open(page, record) }, label);
+  if (summary.status.phase !== "finished") return button("button", "Stop…", openStopDialog);
   const { recoverable, successorRunId } = summary.workspaceRecovery ?? {};
   return recoverable && !successorRunId && [
-    button("button", "Discard…", askToDiscard),
-    button("button.primary", "Resume…", askToResume),
+    button("button", "Discard…", openDiscardDialog),
+    button("button.primary", "Resume…", openResumeDialog),
   ];
 }
 
-function askToStop({ api }, record) {
+function openStopDialog({ api }, record) {
   openDialog({
     title: "Stop this run?",
     body: h("p", "All its processes are ended. Its work is kept, and it can be resumed."),
@@ -37,7 +38,7 @@ function askToStop({ api }, record) {
   });
 }
 
-function askToDiscard({ api }, record) {
+function openDiscardDialog({ api }, record) {
   openDialog({
     title: "Discard this run's workspace?",
     body: h("p", "Its checkpoints and secrets are deleted, so it can no longer be resumed, nor ",
@@ -51,9 +52,9 @@ function askToDiscard({ api }, record) {
   });
 }
 
-async function askToResume({ api, signal }, record) {
-  // Without them, the run can still go on from its end or its start.
-  const checkpoints = await checkpointsOf(record).catch(() => []);
+async function openResumeDialog({ api, signal }, record) {
+  // If the checkpoints cannot be read, the run can still be resumed from its end or its start.
+  const checkpoints = await fetchCheckpoints(record).catch(() => []);
   if (signal.aborted || document.querySelector("dialog")) return;
   const points = [
     ["", "Where it ended"],
@@ -74,7 +75,7 @@ async function askToResume({ api, signal }, record) {
     action: "Resume",
     async submit(values) {
       const from = startingPoint(values.get("from"));
-      const params = { runId: record.runId, from, budget: budgetOf(values) };
+      const params = { runId: record.runId, from, budget: readBudget(values) };
       const { runId } = await api.call("run/resume", params);
       location.hash = link(["runs", runId]);
     },
@@ -86,13 +87,13 @@ function startingPoint(choice) {
   return choice === "restart" ? { kind: "restart" } : { kind: "checkpoint", checkpointId: choice };
 }
 
-async function checkpointsOf(record) {
+async function fetchCheckpoints(record) {
   const all = [];
   let after;
   do {
     const page = await record.read("run/checkpoints", { after, limit: 100 });
     all.push(...page.checkpoints);
     after = page.nextAfter;
-  } while (after && all.length < MOST_CHECKPOINTS);
+  } while (after && all.length < MAX_CHECKPOINTS);
   return all;
 }

@@ -1,27 +1,28 @@
-// Diffs: a run's whole change, or one execution's.
+// The Changes tab, and the diff viewer that it shares with a node's details.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { lineWindow } from "../lib/line-window.js";
-import { empty, loaded } from "../lib/parts.js";
+import { emptyState, loaded } from "../lib/parts.js";
 
-const LONGEST_LINE = 2000;
+const MAX_LINE_LENGTH = 2000;
 const SIGNS = { added: "+", removed: "−" };
 
 /** @typedef {import("../lib/dom.js").Content} Content */
 
-/** @type {(scene: import("../views/run.js").Scene) => Content} */
+/** @type {(state: import("../views/run.js").RunState) => Content} */
 export function changesPanel({ record, moment }) {
   if (moment.status.phase !== "finished") {
-    return empty("The run has not finished at this moment",
+    return emptyState("The run has not finished at this moment",
       "Its whole change shows at its end. Choose a step in the graph to see what that changed.");
   }
   return loaded(record.diff(), (change) => {
-    if (change.whyMissing) return empty("There is no change to show", change.whyMissing);
-    if (change.files.length === 0) return empty("No file changed");
+    if (change.whyMissing) return emptyState("There is no change to show", change.whyMissing);
+    if (change.files.length === 0) return emptyState("No file changed");
     const download = h("button", { onclick: () => save(change.file, record.runId) }, "Download");
-    const cut = h("span", "This is only its beginning. ", h("code", "zeroshot diff"), " has all.");
-    return diff(change, change.isCut ? cut : download);
+    const truncationNote =
+      h("span", "This is only its beginning. ", h("code", "zeroshot diff"), " has all.");
+    return diff(change, change.isTruncated ? truncationNote : download);
   });
 }
 
@@ -40,7 +41,7 @@ export function diff({ files, rows }, aside) {
 export function totals(files) {
   const sum = (name) => files.reduce((total, file) => total + file[name], 0);
   return [
-    h("span", `${format.counted(files.length, "file")} `),
+    h("span", `${format.plural(files.length, "file")} `),
     counts({ added: sum("added"), removed: sum("removed") }),
   ];
 }
@@ -48,8 +49,8 @@ export function totals(files) {
 /** @type {(file: import("./patch.js").File) => Content} */
 export function fileLine(file) {
   return [
-    h("span.name", format.unmasked(file.name)),
-    h("span.quiet", format.unmasked(file.note)),
+    h("span.name", format.escapeControls(file.name)),
+    h("span.quiet", format.escapeControls(file.note)),
     counts(file),
   ];
 }
@@ -62,15 +63,15 @@ function counts({ added, removed }) {
 function drawRow({ kind, file, text, before, after }) {
   if (kind === "file") return h("div.file", fileLine(file));
   const shown = text.replace(/\r$/, "");
-  const rest = shown.length - LONGEST_LINE;
+  const hidden = shown.length - MAX_LINE_LENGTH;
   return h("div.row", { "data-kind": kind },
     h("span.number", before),
     h("span.number", after),
     h("span.sign", SIGNS[kind]),
     h("span.text",
-      format.unmasked(shown.slice(0, LONGEST_LINE)),
-      rest > 0 && h("i.quiet", ` and ${format.counted(rest, "more character")}`)),
-    // It may be all that differs between a removed line and an added one.
+      format.escapeControls(shown.slice(0, MAX_LINE_LENGTH)),
+      hidden > 0 && h("i.quiet", ` and ${format.plural(hidden, "more character")}`)),
+    // The line ending may be the only difference between a removed line and an added one.
     shown !== text && kind !== "kept" && h("span.ending", "CRLF"));
 }
 

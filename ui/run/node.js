@@ -1,65 +1,67 @@
-// One node: its visits, and all about the chosen one.
+// The panel for one node: a list of its visits, and the details of the selected visit.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { workIn } from "../lib/graph.js";
-import { mark } from "../lib/icons.js";
-import { badge, data, empty, loaded, pairs, prose, section, verbatim } from "../lib/parts.js";
+import { executableNodes } from "../lib/graph.js";
+import { statusIcon } from "../lib/icons.js";
+import {
+  agentText, badge, definitionList, emptyState, jsonView, loaded, section, verbatim,
+} from "../lib/parts.js";
 import { link } from "../lib/route.js";
 import { diff } from "./changes.js";
 import { transcript } from "./log.js";
-import { wentWrong, wordsOf } from "./overview.js";
+import { isFailure, messageOf } from "./overview.js";
 
-/** @typedef {import("../views/run.js").Scene} Scene */
+/** @typedef {import("../views/run.js").RunState} RunState */
 
-const MOST_NAMED_VISITS = 12;
+const MAX_NAMED_VISITS = 12;
 
 /**
- * The visit that a node's standing comes from.
+ * Returns the visit that determines a node's standing.
  * @type {(moment: any, node: string) => any}
  */
-export function tellingVisit({ executions, nodes }, node) {
+export function decidingVisit({ executions, nodes }, node) {
   return executions.findLast((visit) => visit.node === node && visit.standing === nodes[node]);
 }
 
 /**
- * @param {Scene} scene
+ * @param {RunState} state
  * @param {import("./log.js").LogFilter} filter
  * @returns {import("../lib/dom.js").Content}
  */
-export function nodePanel(scene, filter) {
-  const { node, visit, moment, outline, record } = scene;
-  const work = workIn(outline.sketch).find(({ name }) => name === node);
-  if (!visit) return unvisited(scene, work);
+export function nodePanel(state, filter) {
+  const { node, visit, moment, outline, record } = state;
+  const work = executableNodes(outline.sketch).find(({ name }) => name === node);
+  if (!visit) return unvisited(state, work);
   const visits = moment.executions.filter((other) => other.node === node);
   const wait = moment.parked.find(({ execution }) => execution === visit.execution);
-  const words = visit.endedAt ? wordsOf(record.endings.get(visit.execution)) : wait?.reason;
+  const message = visit.endedAt ? messageOf(record.endings.get(visit.execution)) : wait?.reason;
   const details = record.execution(visit.execution);
-  // The details are those of now, so a replay has their results only from the visit's end on.
-  const isCurrent = Boolean(visit.endedAt) || scene.at === null;
+  // The details are always the latest, so a replay hides the results until the visit has ended.
+  const isCurrent = Boolean(visit.endedAt) || state.at === null;
   return [
-    visits.length > 1 && chooser(scene, visits),
+    visits.length > 1 && visitPicker(state, visits),
     h("div.visit", { key: visit.execution },
-      verdict(scene, work),
-      words && h("blockquote.words", { "data-standing": visit.standing }, prose(words)),
+      verdict(state, work),
+      message && h("blockquote.words", { "data-standing": visit.standing }, agentText(message)),
       loaded(details, (found) => isCurrent && results(found)),
-      section("Transcript", transcript(scene, filter)),
-      details.value && given(details.value, isCurrent)),
+      section("Transcript", transcript(state, filter)),
+      details.value && inputs(details.value, isCurrent)),
   ];
 }
 
 function unvisited({ node, moment, summary }, work) {
-  if (!work) return empty("No such node", "This run's graph has none of that name.");
+  if (!work) return emptyState("No such node", "This run's graph has none of that name.");
   const earlier = summary.workspaceRecovery?.resumedFrom;
   if (!earlier || !Object.hasOwn(moment.nodes, node)) {
-    return empty(`${node} has not been reached`, work.caption);
+    return emptyState(`${node} has not been reached`, work.caption);
   }
-  return empty(`${node} did not run again`, "Its result is kept from ",
+  return emptyState(`${node} did not run again`, "Its result is kept from ",
     h("a", { href: link(["runs", earlier], { node }) }, "the run that this one continues"), ".");
 }
 
-function chooser({ visit: chosen, linkTo }, visits) {
-  const isBrief = visits.length > MOST_NAMED_VISITS;
+function visitPicker({ visit: selected, linkTo }, visits) {
+  const isBrief = visits.length > MAX_NAMED_VISITS;
   const chip = (visit, index) => {
     const name = format.visitName(visit) || `visit ${index + 1}`;
     const props = {
@@ -67,24 +69,24 @@ function chooser({ visit: chosen, linkTo }, visits) {
       href: linkTo({ node: visit.node, visit: visit.execution }),
       title: name,
       "aria-label": `${name}, ${visit.standing}`,
-      "aria-current": visit === chosen,
+      "aria-current": visit === selected,
       "data-standing": visit.standing,
     };
     const brief = visit.item.at(-1) ?? index + 1;
-    return h("a", props, mark(visit.standing, null), isBrief ? brief : name);
+    return h("a", props, statusIcon(visit.standing, null), isBrief ? brief : name);
   };
   const chips = visits.map(chip);
   if (!isBrief) return h("nav.visits", { "aria-label": "Visits" }, chips);
-  // Among many, those that went wrong come first.
+  // In a long list, rejected and errored visits come first.
   return h("nav.visits", { "aria-label": "Visits" },
-    chips.filter((_, index) => wentWrong(visits[index])),
-    chips.filter((_, index) => !wentWrong(visits[index])));
+    chips.filter((_, index) => isFailure(visits[index])),
+    chips.filter((_, index) => !isFailure(visits[index])));
 }
 
 function verdict({ visit, at, replay, linkTo }, work) {
   const { standing, labels, beganAt, endedAt, execution, node } = visit;
-  const took = format.duration((endedAt ?? at ?? replay.span.end) - beganAt);
-  const facts = [format.visitName(visit), took, work?.caption, execution];
+  const duration = format.duration((endedAt ?? at ?? replay.span.end) - beganAt);
+  const facts = [format.visitName(visit), duration, work?.caption, execution];
   return h("div.verdict",
     badge(standing, standing),
     labels.filter((label) => label !== standing).map((label) => h("code.tag", label)),
@@ -95,36 +97,39 @@ function verdict({ visit, at, replay, linkTo }, work) {
 function results({ trials, answer, patches, change, usage }) {
   // A step's output may have a field `signals` too.
   const output = answer?.signals && Object.hasOwn(answer, "output") ? answer.output : answer;
-  // The message and the commands have places of their own.
+  // The message and the commands are shown elsewhere.
   const { message, reproduce, ...remarks } = answer?.diagnostic?.message ? answer.diagnostic : {};
   return [
-    trials.length > 0 && section("Reproduced failures", h("ul.trials", trials.map(trial))),
-    output !== null && output !== undefined && section("Output", data(output)),
-    Object.keys(remarks).length > 0 && section("Remarks", data(remarks)),
-    patches.length > 0 && section("What it changed", changed(patches, change)),
-    usage.length > 0 && section("Usage", usage.map(used)),
+    trials.length > 0 && section("Reproduced failures", h("ul.trials", trials.map(reproduction))),
+    output !== null && output !== undefined && section("Output", jsonView(output)),
+    Object.keys(remarks).length > 0 && section("Remarks", jsonView(remarks)),
+    patches.length > 0 && section("What it changed", patchView(patches, change)),
+    usage.length > 0 && section("Usage", usage.map(usageFacts)),
   ];
 }
 
-function changed(patches, change) {
-  // In place of a patch that it could not make, the runner says why.
+function patchView(patches, change) {
+  // If the executor could not make a patch, the text says why.
   if (change.files.length === 0) return h("p.quiet", patches.join(" "));
-  const isCut = patches.some((patch) => patch.endsWith("… [cut]"));
-  return diff(change, isCut && h("span", "This is only its beginning. The run's diff has more."));
+  const isTruncated = patches.some((patch) => patch.endsWith("… [cut]"));
+  const truncationNote = h("span", "This is only its beginning. The run's diff has more.");
+  return diff(change, isTruncated && truncationNote);
 }
 
-function trial({ command, hasFailed, account }) {
-  const state = () => {
+function reproduction({ command, hasFailed, account }) {
+  const drawBadge = () => {
     if (hasFailed) return badge("rejected", "fails");
     if (hasFailed === false) return badge("done", "does not fail");
     return account ? badge("errored", "could not be run") : badge("running", "running");
   };
-  return h("li", h("p", h("code", `$ ${command}`), state()), account && h("pre.words", account));
+  return h("li",
+    h("p", h("code", `$ ${command}`), drawBadge()),
+    account && h("pre.words", account));
 }
 
-function used(usage) {
+function usageFacts(usage) {
   const count = (name) => usage[name] > 0 && format.number(usage[name]);
-  return pairs({
+  return definitionList({
     Agent: `${usage.agent.model}, by ${usage.agent.harness}`,
     Cost: format.cost(usage),
     "Tokens in": count("inputTokens"),
@@ -134,17 +139,17 @@ function used(usage) {
   }, "facts");
 }
 
-/** Later prompts, such as a correction, have no time, so a replay has them from the end on. */
-function given({ input, command, prompts }, hasAllTurns) {
+/** Draws a visit's inputs. Later prompts have no timestamp, so a replay shows them at its end. */
+function inputs({ input, command, prompts }, hasAllTurns) {
   const fold = (title, content) => h("details.fold", { key: title }, h("summary", title), content);
   return h("div.folds",
-    fold("Input", input === null ? h("p.quiet", "It is given none.") : data(input)),
-    command && fold("Command", verbatim(command.map(quoted).join(" "))),
+    fold("Input", input === null ? h("p.quiet", "It is given none.") : jsonView(input)),
+    command && fold("Command", verbatim(command.map(shellQuote).join(" "))),
     prompts.slice(0, hasAllTurns ? undefined : 1).map((prompt, index) =>
       fold(index === 0 ? "Prompt" : `Prompt of turn ${index + 1}`, verbatim(prompt))));
 }
 
-/** As a shell would need it. */
-function quoted(word) {
-  return /^[\w./=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+/** Quotes an argument for a shell. */
+function shellQuote(argument) {
+  return /^[\w./=-]+$/.test(argument) ? argument : `'${argument.replaceAll("'", "'\\''")}'`;
 }

@@ -1,57 +1,57 @@
-// The morning's questions: what to do next, who objected, what changed, and what it cost.
+// The Overview tab: what to do next, who rejected the work, what changed, and what it cost.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { mark } from "../lib/icons.js";
+import { statusIcon } from "../lib/icons.js";
 import { outcomeOf } from "../lib/outcome.js";
-import { data, loaded, prose, pullRequest, section, table } from "../lib/parts.js";
+import { agentText, jsonView, loaded, pullRequest, section, table } from "../lib/parts.js";
 import { link } from "../lib/route.js";
 import { fileLine, totals } from "./changes.js";
 
-const MOST_OBJECTIONS = 8;
-const MOST_FILES = 8;
-const MOST_WAITS = 3;
+const MAX_OBJECTIONS = 8;
+const MAX_FILES = 8;
+const MAX_WAITS = 3;
 
-/** @type {(scene: import("../views/run.js").Scene) => import("../lib/dom.js").Content} */
-export function overviewPanel(scene) {
-  const { moment, outline } = scene;
+/** @type {(state: import("../views/run.js").RunState) => import("../lib/dom.js").Content} */
+export function overviewPanel(state) {
+  const { moment, outline } = state;
   const result = moment.status.terminalResult;
   return [
-    moment.parked.slice(0, MOST_WAITS).map((wait) => waitNotice(wait, moment.delivery)),
-    result?.status === "failed" && failureNotice(scene, result),
-    objections(scene),
-    result && section("What changed", changed(scene)),
+    moment.parked.slice(0, MAX_WAITS).map((wait) => waitNotice(wait, moment.delivery)),
+    result?.status === "failed" && failureNotice(state, result),
+    objections(state),
+    result && section("What changed", changeSummary(state)),
     section("Task", task(outline.input)),
     // A delivery's output has a tab of its own.
-    result?.output && !moment.delivery && section("Output", data(result.output)),
-    costs(scene),
+    result?.output && !moment.delivery && section("Output", jsonView(result.output)),
+    costs(state),
   ];
 }
 
 function task(input) {
-  if (typeof input?.task !== "string") return data(input);
-  const { task: words, ...rest } = input;
-  return [h("p.words", prose(words)), Object.keys(rest).length > 0 && data(rest)];
+  if (typeof input?.task !== "string") return jsonView(input);
+  const { task: text, ...rest } = input;
+  return [h("p.words", agentText(text)), Object.keys(rest).length > 0 && jsonView(rest)];
 }
 
 function notice(key, standing, title, ...content) {
   return h("div.notice", { key, "data-standing": standing },
-    mark(standing, null),
+    statusIcon(standing, null),
     h("div", h("b", title), content));
 }
 
 function waitNotice({ execution, node, reason, needsPerson, until }, delivery) {
   const title = needsPerson ? `${node} needs a person` : `${node} is waiting`;
   return notice(execution, "waiting", title,
-    h("p", prose(format.sentence(reason)), " ",
+    h("p", agentText(format.sentence(reason)), " ",
       delivery?.pullRequest && pullRequest(delivery.pullRequest)),
-    h("p.quiet", `This wait ends by ${format.dayAndClock(until)} at the latest.`));
+    h("p.quiet", `This wait ends by ${format.dateTime(until)} at the latest.`));
 }
 
 function failureNotice({ moment, summary, page }, { reason, context }) {
   const { standing, advice } = outcomeOf(moment);
   const { recoverable, successorRunId } = summary.workspaceRecovery ?? {};
-  const next = () => {
+  const nextStep = () => {
     if (successorRunId) {
       const href = link(["runs", successorRunId]);
       return ["It goes on as ", h("a", { href }, "another run"), "."];
@@ -61,42 +61,42 @@ function failureNotice({ moment, summary, page }, { reason, context }) {
   };
   return notice("failure", standing, ["It ended with ", h("code", reason)],
     context?.primary && standing !== "rejected" && h("p.words", context.primary.message),
-    h("p", next()));
+    h("p", nextStep()));
 }
 
 /**
- * What a verifier said, or why an execution failed.
+ * Returns a verifier's message, or the reason why an execution failed.
  * @type {(ending: any) => string}
  */
-export function wordsOf(ending) {
+export function messageOf(ending) {
   const diagnostic = ending?.ok?.diagnostic;
-  const words = ending?.failed?.message ?? diagnostic?.message ?? diagnostic ?? "";
-  return typeof words === "string" ? words : JSON.stringify(words, null, 2);
+  const text = ending?.failed?.message ?? diagnostic?.message ?? diagnostic ?? "";
+  return typeof text === "string" ? text : JSON.stringify(text, null, 2);
 }
 
 /** @type {(visit: any) => boolean} */
-export const wentWrong = ({ standing }) => standing === "rejected" || standing === "errored";
+export const isFailure = ({ standing }) => standing === "rejected" || standing === "errored";
 
 function objections({ moment, record, linkTo }) {
-  const all = moment.executions.filter(wentWrong);
+  const all = moment.executions.filter(isFailure);
   if (all.length === 0) return null;
-  const placeOf = ({ node, item }) => `${node} ${item}`;
-  const latest = new Map(moment.executions.map((visit) => [placeOf(visit), visit]));
-  const isAnswered = (visit) => ["accepted", "done"].includes(latest.get(placeOf(visit)).standing);
+  const keyOf = ({ node, item }) => `${node} ${item}`;
+  const latest = new Map(moment.executions.map((visit) => [keyOf(visit), visit]));
+  const isResolved = (visit) => ["accepted", "done"].includes(latest.get(keyOf(visit)).standing);
   const shown = all.toReversed()
-    .sort((one, other) => isAnswered(one) - isAnswered(other))
-    .slice(0, MOST_OBJECTIONS);
+    .sort((one, other) => isResolved(one) - isResolved(other))
+    .slice(0, MAX_OBJECTIONS);
 
   function objection(visit) {
     const { execution, node, standing } = visit;
-    const last = latest.get(placeOf(visit));
+    const last = latest.get(keyOf(visit));
     return h("li", { key: execution, "data-standing": standing },
       h("p.who",
-        mark(standing, null),
+        statusIcon(standing, null),
         h("a", { href: linkTo({ node, visit: execution }) }, node),
         h("span", [standing, format.visitName(visit)].filter(Boolean).join(", ")),
-        isAnswered(visit) && h("span.tag", `${last.standing} in ${format.visitName(last)}`)),
-      h("blockquote.words", prose(wordsOf(record.endings.get(execution)))));
+        isResolved(visit) && h("span.tag", `${last.standing} in ${format.visitName(last)}`)),
+      h("blockquote.words", agentText(messageOf(record.endings.get(execution)))));
   }
 
   const hasErrors = all.some(({ standing }) => standing === "errored");
@@ -106,31 +106,31 @@ function objections({ moment, record, linkTo }) {
       h("p.quiet", `And ${all.length - shown.length} more. Each node lists all of its visits.`));
 }
 
-function changed({ record, linkTo }) {
+function changeSummary({ record, linkTo }) {
   return loaded(record.diff(), (change) => {
     if (change.whyMissing) return h("p.quiet", change.whyMissing);
-    const { files, isCut } = change;
+    const { files, isTruncated } = change;
     if (files.length === 0) return h("p.quiet", "No file changed.");
     return h("div.changed",
-      h("ul", files.slice(0, MOST_FILES).map((file) => h("li.file", fileLine(file)))),
-      h("p", isCut && "At least ", totals(files), " · ",
+      h("ul", files.slice(0, MAX_FILES).map((file) => h("li.file", fileLine(file)))),
+      h("p", isTruncated && "At least ", totals(files), " · ",
         h("a", { href: linkTo({ tab: "changes" }) }, "Read the diff")));
   });
 }
 
 function costs({ record, moment, at }) {
-  // What an execution had used partway through is not recorded apart.
+  // Usage partway through an execution is not recorded, so a replay counts only ended ones.
   const ended = new Set(moment.executions.map((visit) => visit.endedAt && visit.execution));
   const { executions } = record.present.value.usage;
   const parts = executions.filter(({ execution }) => at === null || ended.has(execution));
-  const rows = [...Map.groupBy(parts, ({ node }) => node)].map(([node, own]) => ({
+  const rows = [...Map.groupBy(parts, ({ node }) => node)].map(([node, usages]) => ({
     node,
-    models: [...new Set(own.map(({ agent }) => agent.model))].join(", "),
-    tokens: own.reduce((sum, part) => sum + format.tokens(part), 0),
-    costUsd: own.every(({ costUsd }) => typeof costUsd === "number")
-      ? own.reduce((sum, part) => sum + part.costUsd, 0)
+    models: [...new Set(usages.map(({ agent }) => agent.model))].join(", "),
+    tokens: usages.reduce((sum, part) => sum + format.tokens(part), 0),
+    costUsd: usages.every(({ costUsd }) => typeof costUsd === "number")
+      ? usages.reduce((sum, part) => sum + part.costUsd, 0)
       : null,
-    complete: own.every(({ complete }) => complete),
+    complete: usages.every(({ complete }) => complete),
   }));
   return rows.length > 0 && section("Cost", table("Cost by node", rows, ({ node }) => node, [
     { name: "Node", cell: (row) => h("b.clipped", row.node), kind: "lead" },

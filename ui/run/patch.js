@@ -1,4 +1,4 @@
-// Reads a Git patch into files and numbered rows.
+// Parses a Git patch into files and numbered rows.
 
 const ESCAPES = { a: "\x07", b: "\b", t: "\t", n: "\n", v: "\v", f: "\f", r: "\r" };
 
@@ -18,14 +18,14 @@ export function parsePatch(patch) {
   const files = [];
   const rows = [];
   let file;
-  /** The next lines' numbers. Null in a file's header, where `---` and `+++` are no changes. */
+  /** The next line numbers, or null in a file's header, where `---` and `+++` are not changes. */
   let next = null;
 
   for (const line of patch.split("\n")) {
     const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
     const text = line.slice(1);
     if (line.startsWith("diff --git ")) {
-      file = { name: nameIn(line), note: "", added: 0, removed: 0, row: rows.length };
+      file = { name: fileNameIn(line), note: "", added: 0, removed: 0, row: rows.length };
       next = null;
       files.push(file);
       rows.push({ kind: "file", file });
@@ -51,22 +51,25 @@ export function parsePatch(patch) {
 
 function readHeader(line, file) {
   const [, direction, name] = /^(?:rename|copy) (from|to) (.*)/s.exec(line) ?? [];
-  if (direction === "to") file.name = unquoted(name);
-  else if (direction === "from") file.note = `from ${unquoted(name)}`;
+  if (direction === "to") file.name = unquote(name);
+  else if (direction === "from") file.note = `from ${unquote(name)}`;
   else if (line.startsWith("new file")) file.note = "new";
   else if (line.startsWith("deleted file")) file.note = "deleted";
   else if (line.startsWith("new mode")) file.note = line;
   else if (/^(GIT binary patch|Binary files )/.test(line)) file.note = `${file.note} binary`.trim();
 }
 
-/** `a/NAME b/NAME` may have spaces anywhere, but its halves are alike unless a header renames. */
-function nameIn(line) {
+/**
+ * Returns the name in a `diff --git a/NAME b/NAME` line. A name may contain spaces, so the line is
+ * split in the middle. If the names differ, a later header gives the right one.
+ */
+function fileNameIn(line) {
   const names = line.slice("diff --git ".length);
-  return unquoted(names.slice(Math.ceil(names.length / 2))).slice("b/".length);
+  return unquote(names.slice(Math.ceil(names.length / 2))).slice("b/".length);
 }
 
-/** Git quotes an unusual name as C would, with its UTF-8 in octal. */
-function unquoted(name) {
+/** Unquotes a file name. Git quotes an unusual one as a C string, with its UTF-8 in octal. */
+function unquote(name) {
   if (!name.startsWith('"')) return name;
   return name.slice(1, -1).replace(/((?:\\[0-7]{3})+)|\\(.)/g, (_, octals, letter) => {
     if (letter) return ESCAPES[letter] ?? letter;

@@ -1,15 +1,15 @@
-// All that the page knows of one run, kept up to date. The server's engine works out every state;
-// this only asks for them.
+// Loads all that the page shows of one run, and keeps it up to date. The server computes every
+// state, and this module only fetches them.
 
-import { bytesOf, sentence } from "../lib/format.js";
+import { decodeBase64, sentence } from "../lib/format.js";
 import { Resource } from "../lib/resource.js";
-import { Lines } from "./lines.js";
+import { LogStream } from "./log-stream.js";
 import { parsePatch } from "./patch.js";
 
 const LIVE_POLL_MS = 1000;
 const FINISHED_POLL_MS = 15_000;
-/** In parts of 1 MiB. */
-const MOST_DIFF_PARTS = 16;
+/** Each part is 1 MiB. */
+const MAX_DIFF_PARTS = 16;
 
 export class RunRecord {
   /** How each execution ended, by its id. */
@@ -18,7 +18,7 @@ export class RunRecord {
   #historyCursor;
   #log;
   #transcript;
-  #parts = new Map();
+  #resources = new Map();
 
   /**
    * @param {import("../app.js").Page} page
@@ -32,19 +32,19 @@ export class RunRecord {
       summary.status.phase === "finished" ? FINISHED_POLL_MS : LIVE_POLL_MS);
   }
 
-  /** The whole log, which is fetched once it is looked at. */
+  /** Returns the whole log, which is fetched on first use. */
   log() {
-    return (this.#log ??= new Lines(this.#page, this.runId));
+    return (this.#log ??= new LogStream(this.#page, this.runId));
   }
 
   /**
-   * It has a stream of its own, so that it does not wait behind all that was logged before it.
+   * Returns one execution's log. It has its own stream, so it does not wait for earlier lines.
    * @param {string} execution
    */
   transcript(execution) {
     if (this.#transcript?.execution !== execution) {
       this.#transcript?.close();
-      this.#transcript = new Lines(this.#page, this.runId, execution);
+      this.#transcript = new LogStream(this.#page, this.runId, execution);
     }
     return this.#transcript;
   }
@@ -54,43 +54,44 @@ export class RunRecord {
     return this.#page.api.read(method, { runId: this.runId, ...params });
   }
 
-  /** The whole change of a finished run, or `{whyMissing}` if none was recorded or is kept. */
+  /** Returns a finished run's whole change, or `{whyMissing}` if none is available. */
   diff() {
     const isKept = this.present.value.summary.workspaceRecovery?.recoverable;
     const fetch = () => this.#fetchDiff().catch((error) => {
       if (!["GONE", "NOT_FOUND"].includes(error.code)) throw error;
       return { whyMissing: sentence(error.message) };
     });
-    return this.#part("diff", isKept, fetch);
+    return this.#cachedResource("diff", isKept, fetch);
   }
 
-  /** The receipt of the latest delivery, or null. */
+  /** Returns the receipt of the latest delivery, or null. */
   receipt() {
     const { status, delivery } = this.present.value.moment;
     const fetch = () => this.read("run/receipt").catch((error) => {
       if (error.code !== "NOT_FOUND") throw error;
       return null;
     });
-    return this.#part("receipt", `${delivery?.head} ${status.phase}`, fetch);
+    return this.#cachedResource("receipt", `${delivery?.head} ${status.phase}`, fetch);
   }
 
   /**
-   * It is read again even after it has ended, since its patch is recorded later.
+   * Returns an execution's details. They are fetched again even after the execution has ended,
+   * because its patch is recorded later.
    * @param {string} execution
    */
   execution(execution) {
-    return this.#part(execution, this.present.value.summary.atCursor, async () => {
+    return this.#cachedResource(execution, this.present.value.summary.atCursor, async () => {
       const details = await this.read("run/execution", { execution });
       return { ...details, change: parsePatch(details.patches.join("\n")) };
     });
   }
 
-  /** A resource that is fetched when it is first looked at, and again for a new `version`. */
-  #part(name, version, fetch) {
-    const known = this.#parts.get(name);
-    const resource = known?.resource ?? new Resource(this.#page, fetch);
-    if (known && known.version !== version) resource.refresh();
-    this.#parts.set(name, { resource, version });
+  /** Returns a resource that is fetched on first use, and again whenever `version` changes. */
+  #cachedResource(name, version, fetch) {
+    const cached = this.#resources.get(name);
+    const resource = cached?.resource ?? new Resource(this.#page, fetch);
+    if (cached && cached.version !== version) resource.refresh();
+    this.#resources.set(name, { resource, version });
     return resource;
   }
 
@@ -104,23 +105,25 @@ export class RunRecord {
       this.read("run/moment"),
       this.read("run/usage"),
     ]);
-    // After the moment, so that each execution that has ended in it has its ending here.
+    // These are fetched after the moment, so that every execution that ended in it has its ending.
     await this.#fetchEndings();
     if (!last) this.#watch(summary);
     return { summary, outline, moment, usage };
   }
 
   async #fetchEndings() {
-    for (let hasMore = true; hasMore; ) {
+    let hasMore = true;
+    while (hasMore) {
       const page = await this.read("run/history", { after: this.#historyCursor });
       for (const { execution, change } of page.events) {
         if (change.ended) this.endings.set(execution, change.ended);
       }
-      ({ hasMore, next: this.#historyCursor } = page);
+      hasMore = page.hasMore;
+      this.#historyCursor = page.next;
     }
   }
 
-  /** It only makes news come sooner than the next poll, which also shows any lasting error. */
+  /** Refreshes as soon as the run changes. Polling continues, and reports any lasting error. */
   #watch({ runId, atCursor }) {
     const { api, signal } = this.#page;
     const refresh = () => document.hidden || this.present.refresh();
@@ -130,12 +133,12 @@ export class RunRecord {
   async #fetchDiff() {
     const parts = [];
     let bytes;
-    while (parts.length <= MOST_DIFF_PARTS) {
+    while (parts.length <= MAX_DIFF_PARTS) {
       ({ bytes } = await this.read("run/diff", { part: parts.length }));
       if (bytes === "") break;
-      parts.push(bytesOf(bytes));
+      parts.push(decodeBase64(bytes));
     }
-    const file = new Blob(parts.slice(0, MOST_DIFF_PARTS));
-    return { ...parsePatch(await file.text()), file, isCut: bytes !== "" };
+    const file = new Blob(parts.slice(0, MAX_DIFF_PARTS));
+    return { ...parsePatch(await file.text()), file, isTruncated: bytes !== "" };
   }
 }

@@ -1,20 +1,20 @@
-// Which moment of a run is shown, and the ways to move through them.
+// Tracks which moment of a run is shown, and steps or plays through the run's history.
 
-import { endOf } from "../lib/outcome.js";
+import { endTimeOf } from "../lib/outcome.js";
 import { Resource } from "../lib/resource.js";
 
 const TICK_MS = 100;
 /** Playing gives each step the same time, so a night's wait takes no longer than a quick check. */
 const STEP_MS = 900;
-const LONGEST_PLAY_MS = 30_000;
+const MAX_PLAY_MS = 30_000;
 
 export class Replay {
-  /** @type {number | null} The time that is asked for, or null for now. */
+  /** @type {number | null} The requested time, or null for now. */
   at;
   #record;
   #past;
   #onMove;
-  #player = null;
+  #playTimer = null;
 
   /**
    * @param {import("../app.js").Page} page
@@ -27,8 +27,8 @@ export class Replay {
     this.#record = record;
     this.#onMove = onMove;
     this.#past = new Resource(page, async () => {
-      const { at: asked } = this;
-      return asked && { at: asked, moment: await record.read("run/moment", { at: asked }) };
+      const time = this.at;
+      return time && { at: time, moment: await record.read("run/moment", { at: time }) };
     });
     page.signal.addEventListener("abort", () => this.#stop());
   }
@@ -46,14 +46,14 @@ export class Replay {
   }
 
   get isPlaying() {
-    return this.#player !== null;
+    return this.#playTimer !== null;
   }
 
   /** @returns {{start: number, end: number}} */
   get span() {
     const { summary, moment } = this.#record.present.value;
     const last = moment.executions.at(-1);
-    const end = Math.max(endOf(summary), last?.endedAt ?? last?.beganAt ?? 0);
+    const end = Math.max(endTimeOf(summary), last?.endedAt ?? last?.beganAt ?? 0);
     return { start: summary.submittedAt, end: Math.max(end, summary.submittedAt + 1) };
   }
 
@@ -68,7 +68,7 @@ export class Replay {
     this.seek(this.#steps().findLast((time) => time < now) ?? this.span.start);
   }
 
-  stepOn() {
+  stepForward() {
     const next = this.#steps().slice(0, -1).find((time) => time > (this.at ?? Infinity));
     this.seek(next ?? null);
   }
@@ -80,21 +80,21 @@ export class Replay {
       return;
     }
     const steps = this.#steps();
-    const stride = TICK_MS / Math.min(STEP_MS, LONGEST_PLAY_MS / steps.length);
+    const stride = TICK_MS / Math.min(STEP_MS, MAX_PLAY_MS / steps.length);
     const from = this.at ?? steps[0];
-    let place = Math.max(0, steps.findLastIndex((time) => time <= from));
+    let position = Math.max(0, steps.findLastIndex((time) => time <= from));
     const tick = () => {
-      const index = Math.floor(place);
+      const index = Math.floor(position);
       if (index >= steps.length - 1) return this.seek(null);
-      const time = steps[index] + (place - index) * (steps[index + 1] - steps[index]);
-      place += stride;
+      const time = steps[index] + (position - index) * (steps[index + 1] - steps[index]);
+      position += stride;
       return this.#move(Math.max(from, Math.round(time)));
     };
-    this.#player = setInterval(tick, TICK_MS);
+    this.#playTimer = setInterval(tick, TICK_MS);
     tick();
   }
 
-  /** The times at which something began or ended, in order. */
+  /** Returns the times at which an execution began or ended, in order. */
   #steps() {
     const { start, end } = this.span;
     const { executions } = this.#record.present.value.moment;
@@ -110,7 +110,7 @@ export class Replay {
   }
 
   #stop() {
-    clearInterval(this.#player);
-    this.#player = null;
+    clearInterval(this.#playTimer);
+    this.#playTimer = null;
   }
 }

@@ -1,22 +1,22 @@
-// A bar for each execution on a time axis, and the controls of the replay.
+// The timeline, which has a bar for each execution, and the controls of the replay.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { icon, mark } from "../lib/icons.js";
+import { icon, statusIcon } from "../lib/icons.js";
 
-/** With more side by side, as in a map, bars are too thin for a mark or the keyboard. */
-const MOST_ROOMY_LANES = 4;
-const TICK_SPANS = [
+/** With more lanes than this, as in a map, bars are too thin for an icon or keyboard focus. */
+const MAX_UNCROWDED_LANES = 4;
+const TICK_INTERVALS = [
   ...[10, 20, 50, 100, 200, 500],
   ...[1, 2, 5, 10, 15, 30].map((seconds) => seconds * 1000),
   ...[1, 2, 5, 10, 15, 30].map((minutes) => minutes * 60_000),
   ...[1, 2, 6, 12, 24, 168].map((hours) => hours * 3_600_000),
 ];
-const MOST_TICKS = 6;
+const MAX_TICKS = 6;
 
-/** @type {(scene: import("../views/run.js").Scene) => import("../lib/dom.js").Content} */
-export function timeline(scene) {
-  const { replay } = scene;
+/** @type {(state: import("../views/run.js").RunState) => import("../lib/dom.js").Content} */
+export function timeline(state) {
+  const { replay } = state;
   const { start, end } = replay.span;
   const at = Math.min(Math.max(replay.at ?? end, start), end);
   const scrubber = h("input.scrubber", {
@@ -29,23 +29,23 @@ export function timeline(scene) {
       const time = start + target.valueAsNumber;
       replay.seek(time < end ? time : null);
     },
-    onkeydown: (event) => steer(replay, event),
+    onkeydown: (event) => onScrubberKey(replay, event),
   });
   // The bars are placed in milliseconds, and CSS scales them, so a growing run moves none of them.
   const scale = { "--span": end - start, "data-replaying": replay.at !== null };
   return h("section.card.timeline", { "aria-label": "Timeline", ...scale },
-    controls(scene, at, start),
+    controls(state, at, start),
     h("div.axis", ticks(end - start), scrubber),
-    h("div.tracks", h("div.rows", tracks(scene, start), h("div.future", { "--at": at - start }))));
+    h("div.tracks", h("div.rows", tracks(state, start), h("div.future", { "--at": at - start }))));
 }
 
-/** A millisecond at a time would be no use, so the arrows step. */
-function steer(replay, event) {
+/** Makes the arrow keys move by one step, where the slider would move by one millisecond. */
+function onScrubberKey(replay, event) {
   const action = {
     ArrowLeft: () => replay.stepBack(),
     ArrowDown: () => replay.stepBack(),
-    ArrowRight: () => replay.stepOn(),
-    ArrowUp: () => replay.stepOn(),
+    ArrowRight: () => replay.stepForward(),
+    ArrowUp: () => replay.stepForward(),
     " ": () => replay.togglePlay(),
   }[event.key];
   if (!action || event.altKey || event.metaKey) return;
@@ -56,14 +56,15 @@ function steer(replay, event) {
 function controls({ replay, summary }, at, start) {
   const button = (label, name, onclick) =>
     h("button.square", { "aria-label": label, title: label, onclick }, icon(name));
-  const [playLabel, playIcon] = replay.isPlaying ? ["Pause", "pause"] : ["Play", "play"];
+  const playLabel = replay.isPlaying ? "Pause" : "Play";
+  const playIcon = replay.isPlaying ? "pause" : "play";
   const isLive = replay.at === null;
   const now = summary.status.phase === "finished" ? "At the end" : "Live";
   return h("div.controls",
     h("div.transport",
       button("Previous step", "previous", () => replay.stepBack()),
       button(playLabel, playIcon, () => replay.togglePlay()),
-      button("Next step", "next", () => replay.stepOn())),
+      button("Next step", "next", () => replay.stepForward())),
     h("p.position",
       h("b", isLive ? now : "Replay"),
       h("span.quiet", `${format.clock(at)} · ${format.duration(at - start)} in`)),
@@ -71,28 +72,29 @@ function controls({ replay, summary }, at, start) {
 }
 
 function ticks(span) {
-  const each = TICK_SPANS.find((step) => span / step <= MOST_TICKS) ?? span / MOST_TICKS;
-  // None so near the end that its label would stick out.
-  const times = Array.from({ length: Math.ceil((span * 0.92) / each) }, (_, index) => index * each);
+  const interval = TICK_INTERVALS.find((step) => span / step <= MAX_TICKS) ?? span / MAX_TICKS;
+  // The last part of the axis has no tick, because its label would overflow.
+  const count = Math.ceil((span * 0.92) / interval);
+  const times = Array.from({ length: count }, (_, index) => index * interval);
   return times.map((time) =>
     h("span.tick", { "--from": time, "aria-hidden": true }, time ? format.duration(time) : "0"));
 }
 
-function tracks(scene, start) {
-  const { executions } = scene.record.present.value.moment;
+function tracks(state, start) {
+  const { executions } = state.record.present.value.moment;
   if (executions.length === 0) return h("p.quiet", "No node has begun.");
   return [...Map.groupBy(executions, (visit) => visit.node)].map(([node, visits]) => {
-    const { lanes, count } = pack(visits);
-    const isCrowded = count > MOST_ROOMY_LANES;
+    const { lanes, count } = assignLanes(visits);
+    const isCrowded = count > MAX_UNCROWDED_LANES;
     return h("div.track", { key: node, "--lanes": count, "data-crowded": isCrowded },
       h("span.clipped", { title: node }, node),
       h("div.bars", visits.map((visit, index) =>
-        bar(scene, visit, { start, lane: lanes[index], isCrowded }))));
+        bar(state, visit, { start, lane: lanes[index], isCrowded }))));
   });
 }
 
 /** Gives each visit the first lane that is free when it begins. */
-function pack(visits) {
+function assignLanes(visits) {
   const freeFrom = [];
   const lanes = visits.map(({ beganAt, endedAt }) => {
     const free = freeFrom.findIndex((time) => time <= beganAt);
@@ -103,23 +105,23 @@ function pack(visits) {
   return { lanes, count: freeFrom.length };
 }
 
-function bar(scene, visit, { start, lane, isCrowded }) {
+function bar(state, visit, { start, lane, isCrowded }) {
   const { execution, node, standing, beganAt, endedAt } = visit;
   const name = format.visitName(visit);
-  const took = endedAt && format.duration(endedAt - beganAt);
-  const label = [node, name, standing, took].filter(Boolean).join(", ");
+  const duration = endedAt && format.duration(endedAt - beganAt);
+  const label = [node, name, standing, duration].filter(Boolean).join(", ");
   // A visit that lies ahead of the replay can be seen only by going there.
-  const isAhead = scene.replay.at !== null && scene.replay.at < beganAt;
+  const isAhead = state.replay.at !== null && state.replay.at < beganAt;
   return h("a.bar", {
     key: execution,
-    href: scene.linkTo({ node, visit: execution, ...(isAhead && { at: endedAt ?? beganAt }) }),
+    href: state.linkTo({ node, visit: execution, ...(isAhead && { at: endedAt ?? beganAt }) }),
     title: label,
     "aria-label": label,
-    "aria-current": execution === scene.visit?.execution,
+    "aria-current": execution === state.visit?.execution,
     tabindex: isCrowded && -1,
     "data-standing": standing,
     "--from": beganAt - start,
     "--to": endedAt ? endedAt - start : "var(--span)",
     "--lane": lane,
-  }, !isCrowded && [mark(standing, null), h("span", name)]);
+  }, !isCrowded && [statusIcon(standing, null), h("span", name)]);
 }

@@ -1,16 +1,18 @@
+// The Audit page, which lists and filters the audit log.
+
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { badge, checkbox, empty, heading, loaded, searchBox, table } from "../lib/parts.js";
+import { badge, checkbox, emptyState, heading, loaded, searchBox, table } from "../lib/parts.js";
 import { readPages, Resource } from "../lib/resource.js";
 import { currentRoute, rememberQuery } from "../lib/route.js";
 
-const PAGE = 50;
+const PAGE_SIZE = 50;
 const POLL_MS = 5000;
 
 /** @type {(page: import("../app.js").Page) => import("../app.js").View} */
 export function auditView(page) {
   let filters = currentRoute().query;
-  let count = PAGE;
+  let count = PAGE_SIZE;
   const log = new Resource(page, () => {
     const params = { actor: filters.actor || undefined, onlyRefusals: Boolean(filters.refusals) };
     return readPages(page.api, "audit/list", params, "entries", count);
@@ -18,13 +20,13 @@ export function auditView(page) {
 
   function setFilters(changed) {
     filters = changed;
-    count = PAGE;
+    count = PAGE_SIZE;
     rememberQuery(filters);
     log.refresh();
   }
 
   function more() {
-    count += PAGE;
+    count += PAGE_SIZE;
     log.refresh();
   }
 
@@ -36,7 +38,8 @@ export function auditView(page) {
     }));
 
   const entries = ({ items, hasMore }) => items.length === 0
-    ? empty("No entry matches", "Each change and each refused request is recorded. Reading is not.")
+    ? emptyState("No entry matches",
+      "Each change and each refused request is recorded. Reading is not.")
     : [
       table("Audit log", items, (entry) => entry.id, COLUMNS),
       hasMore && h("button.more", { onclick: more }, "Show older entries"),
@@ -53,7 +56,7 @@ function actionCell({ action, count, detail }) {
 }
 
 const COLUMNS = [
-  { name: "When", cell: (entry) => format.dayAndClock(entry.at), kind: "lead" },
+  { name: "When", cell: (entry) => format.dateTime(entry.at), kind: "lead" },
   { name: "Action", cell: actionCell, kind: "main" },
   { name: "Result", cell: ({ refusal }) => (refusal ? badge("rejected", refusal) : "done") },
   { name: "Key", cell: ({ actor, keyId }) => actor && h("span.clipped", { title: keyId }, actor) },

@@ -1,6 +1,8 @@
+// The Connections page, which lists stored connections without their values.
+
 import { h } from "../lib/dom.js";
 import { listOwned, OWNER_NAMES } from "../lib/owners.js";
-import { empty, heading, loaded, table } from "../lib/parts.js";
+import { emptyState, heading, loaded, table } from "../lib/parts.js";
 import { Resource } from "../lib/resource.js";
 
 const COLUMNS = [
@@ -14,7 +16,8 @@ export function connectionsView(page) {
   const connections = new Resource(page, () => listOwned(page, "connection/list", "connections"));
   const list = (all) => all.length > 0
     ? table("Connections", all, ({ scope, key }) => `${scope}/${key}`, COLUMNS)
-    : empty("No connections are stored", "A run then brings its secrets from where it is started.");
+    : emptyState("No connections are stored",
+      "A run then brings its secrets from where it is started.");
   return {
     draw: () => [
       heading("Connections"),

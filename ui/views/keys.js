@@ -1,8 +1,10 @@
+// The Keys page, which lists, creates and revokes API keys.
+
 import { openDialog } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import {
-  badge, checkbox, copyButton, empty, field, heading, loaded, select, table, when,
+  badge, checkbox, copyButton, emptyState, field, heading, loaded, relativeTime, select, table,
 } from "../lib/parts.js";
 import { Resource } from "../lib/resource.js";
 
@@ -16,7 +18,7 @@ const SCOPES = {
   "metrics:read": "read metrics",
   admin: "all of these, keys and the audit log",
 };
-const LIFETIMES = [1, 7, 30, 90, 365].map((days) => [days * 86_400, format.counted(days, "day")]);
+const LIFETIMES = [1, 7, 30, 90, 365].map((days) => [days * 86_400, format.plural(days, "day")]);
 const GRANTS = {
   connections: "The team's connections that it may use",
   repositories: "Only these repositories",
@@ -34,7 +36,7 @@ export function keysView(page) {
       body: keyFields(),
       action: "Create",
       async submit(values) {
-        showOnce(await page.api.call("key/create", keyOf(values)));
+        showOnce(await page.api.call("key/create", readKeyForm(values)));
         keys.refresh();
       },
     });
@@ -64,7 +66,7 @@ export function keysView(page) {
   const columns = [...COLUMNS, { name: "Action", cell: revokeButton, kind: "action" }];
   const list = ({ keys: all }) => all.length > 0
     ? table("Keys", all.toReversed(), (key) => key.id, columns)
-    : empty("No keys", "Make one for each person or system.");
+    : emptyState("No keys", "Make one for each person or system.");
   return {
     draw: () => [
       heading("Keys", h("button.primary", { onclick: create }, "New key")),
@@ -91,7 +93,7 @@ function keyFields() {
   ];
 }
 
-function keyOf(values) {
+function readKeyForm(values) {
   if (!values.has("scopes")) throw new Error("choose at least one scope");
   const listIn = (name) => values.get(name).split(",").map((part) => part.trim()).filter(Boolean);
   return {
@@ -117,11 +119,11 @@ function showOnce({ name, key }) {
 const isValid = (key) => !key.revokedAt && key.expiresAt > Date.now();
 
 function validity(key) {
-  if (isValid(key)) return `valid until ${format.day(key.expiresAt)}`;
+  if (isValid(key)) return `valid until ${format.date(key.expiresAt)}`;
   return badge("cancelled", key.revokedAt ? "Revoked" : "Expired");
 }
 
-function rights({ scopes, grants }) {
+function permissions({ scopes, grants }) {
   const granted = Object.keys(GRANTS).filter((name) => grants[name]?.length > 0);
   return [
     scopes.map((scope) => h("code.tag", scope)),
@@ -133,8 +135,8 @@ const nameCell = ({ name, id }) => [h("b.clipped", name), h("code.quiet", id)];
 
 const COLUMNS = [
   { name: "Name", cell: nameCell, kind: "lead" },
-  { name: "Rights", cell: rights, kind: "main" },
+  { name: "Rights", cell: permissions, kind: "main" },
   { name: "Team", cell: (key) => key.team },
-  { name: "Last used", cell: (key) => (key.lastUsedAt ? when(key.lastUsedAt) : "never") },
+  { name: "Last used", cell: (key) => (key.lastUsedAt ? relativeTime(key.lastUsedAt) : "never") },
   { name: "State", cell: validity },
 ];

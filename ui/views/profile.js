@@ -1,17 +1,17 @@
-// A profile's text, beside its drawing and the checker's messages.
+// The profile editor, which shows a profile's text beside its graph and the checker's messages.
 
 import { openDialog } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { graph } from "../lib/graph.js";
-import { mark } from "../lib/icons.js";
-import { OWNER_NAMES, ownersAt } from "../lib/owners.js";
-import { checkbox, empty, failure, field, heading, loaded, select } from "../lib/parts.js";
+import { statusIcon } from "../lib/icons.js";
+import { OWNER_NAMES, ownersOf } from "../lib/owners.js";
+import { checkbox, emptyState, errorNotice, field, heading, loaded, select } from "../lib/parts.js";
 import { Resource } from "../lib/resource.js";
 import { link } from "../lib/route.js";
-import { askToStart } from "../run/start.js";
+import { openStartDialog } from "../run/start.js";
 
-const TYPING_PAUSE_MS = 250;
+const CHECK_DELAY_MS = 250;
 const AGENT = "agent: claude\nmodel: claude-sonnet-4-6\n";
 const FIRST_STEPS = `steps:
   - loop: change
@@ -24,8 +24,8 @@ const FIRST_STEPS = `steps:
 `;
 
 /**
- * Unsaved texts by address, so that looking at another page loses none. Each has the revision of
- * the profile that it was edited from.
+ * Unsaved drafts by route, which survive a visit to another page. Each has the revision of the
+ * profile that it is based on.
  * @type {Map<string, {text: string, revision?: string}>}
  */
 const drafts = new Map();
@@ -34,7 +34,7 @@ addEventListener("beforeunload", (event) => {
 });
 
 /**
- * Its path is `SCOPE/NAME`, or `new` with a template's name or none.
+ * The view's path is `SCOPE/NAME`, `new`, or `new/TEMPLATE`.
  * @type {(page: import("../app.js").Page) => import("../app.js").View}
  */
 export function profileView(page) {
@@ -63,34 +63,34 @@ async function startingText(api, template) {
 
 class Editor {
   #page;
-  #address;
+  #route;
   #savedText;
   #stored;
   #checked;
   #lastProcess;
   #timer;
-  #trouble;
+  #lastError;
 
   constructor(page, text, stored) {
     this.#page = page;
-    this.#address = page.path.join("/");
+    this.#route = page.path.join("/");
     this.#savedText = text;
     this.#stored = stored;
     this.#checked = new Resource(page, async () => {
       const checked = await page.api.read("profile/check", { text: this.#text });
-      // A slip of the keys should not blank the drawing.
+      // The last valid process is kept, so that a typo does not blank the drawing.
       this.#lastProcess = checked.process ?? this.#lastProcess;
       return checked;
     });
   }
 
   get #text() {
-    return drafts.get(this.#address)?.text ?? this.#savedText;
+    return drafts.get(this.#route)?.text ?? this.#savedText;
   }
 
   /** The revision that the text in the editor started from. */
   get #baseRevision() {
-    return (drafts.get(this.#address) ?? this.#stored)?.revision;
+    return (drafts.get(this.#route) ?? this.#stored)?.revision;
   }
 
   /** Whether someone else has saved the profile since this edit began. */
@@ -99,30 +99,30 @@ class Editor {
   }
 
   #edit(text, revision = this.#baseRevision) {
-    if (text === this.#savedText) drafts.delete(this.#address);
-    else drafts.set(this.#address, { text, revision });
+    if (text === this.#savedText) drafts.delete(this.#route);
+    else drafts.set(this.#route, { text, revision });
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#checked.refresh(), TYPING_PAUSE_MS);
+    this.#timer = setTimeout(() => this.#checked.refresh(), CHECK_DELAY_MS);
     this.#page.redraw();
   }
 
-  /** `options` are further params of `profile/set`, with its precondition. */
+  /** Checks and saves the text. `options` are more params of `profile/set`, like `createOnly`. */
   async #store({ scope, name, environment }, options) {
     const { api } = this.#page;
     const text = this.#text;
     const { process } = await api.call("profile/check", { text });
-    if (!process) throw new Error("it is not saved, since the checker finds an error");
+    if (!process) throw new Error("the profile was not saved, because it has an error");
     const { graph: root, runtime } = process;
     const params = { scope, name, text, graph: root, runtime, environment, ...options };
     const { profile } = await api.call("profile/set", params);
-    // The user may have typed on meanwhile.
+    // The user may have typed more meanwhile.
     const typed = this.#text;
     this.#stored = { ...profile, environment };
     this.#savedText = text;
     this.#edit(typed, profile.revision);
   }
 
-  /** Saves over that revision only. If there is a newer one, it is loaded beside the user's text. */
+  /** Saves if the stored revision is as expected. Otherwise, loads the newer one to compare. */
   async #update(expectedRevision) {
     try {
       await this.#store(this.#stored, { expectedRevision });
@@ -149,18 +149,18 @@ class Editor {
   }
 
   /** Runs an action that has no dialog to show its error in. */
-  async #attempt(action) {
-    this.#trouble = await action().then(() => undefined, (error) => error);
+  async #runAction(action) {
+    this.#lastError = await action().then(() => undefined, (error) => error);
     this.#page.redraw();
   }
 
   #save() {
-    if (this.#stored) this.#attempt(() => this.#update(this.#baseRevision));
-    else this.#askForName();
+    if (this.#stored) this.#runAction(() => this.#update(this.#baseRevision));
+    else this.#openSaveDialog();
   }
 
-  #askForName() {
-    const owners = ownersAt(this.#page).map((owner) => [owner, OWNER_NAMES[owner]]);
+  #openSaveDialog() {
+    const owners = ownersOf(this.#page).map((owner) => [owner, OWNER_NAMES[owner]]);
     const pattern = "[A-Za-z0-9][A-Za-z0-9._\\-]{0,63}";
     const title = "Letters, digits, dots, dashes and underscores";
     openDialog({
@@ -182,13 +182,13 @@ class Editor {
 
   #makeDefault() {
     const { scope, name } = this.#stored;
-    this.#attempt(async () => {
+    this.#runAction(async () => {
       await this.#page.api.call("profile/default", { scope, name });
       this.#stored.isDefault = true;
     });
   }
 
-  #askToRevert() {
+  #openRevertDialog() {
     openDialog({
       title: "Drop the unsaved changes?",
       body: h("p", "This cannot be undone."),
@@ -198,7 +198,7 @@ class Editor {
     });
   }
 
-  #askToDelete() {
+  #openDeleteDialog() {
     const { scope, name } = this.#stored;
     openDialog({
       title: `Delete the profile ${name}?`,
@@ -207,7 +207,7 @@ class Editor {
       isDangerous: true,
       submit: async () => {
         await this.#page.api.call("profile/delete", { scope, name });
-        drafts.delete(this.#address);
+        drafts.delete(this.#route);
         location.replace(link(["profiles"]));
       },
     });
@@ -216,8 +216,8 @@ class Editor {
   draw() {
     return [
       heading(this.#stored?.name ?? "New profile", this.#actions()),
-      h("p.lede", { role: "status" }, this.#standing()),
-      this.#trouble && failure(this.#trouble),
+      h("p.lede", { role: "status" }, this.#statusText()),
+      this.#lastError && errorNotice(this.#lastError),
       this.#isOutdated && this.#conflict(),
       h("div.workbench",
         h("div.card.source", this.#textArea(), loaded(this.#checked, messages)),
@@ -227,39 +227,39 @@ class Editor {
 
   #conflict() {
     const { author, revision } = this.#stored;
-    const overwrite = () => this.#attempt(() => this.#update(revision));
+    const overwrite = () => this.#runAction(() => this.#update(revision));
     return h("section.stack.conflict", { "aria-label": "Newer version" },
-      failure(new Error(
+      errorNotice(new Error(
         `${author ?? "an admin"} saved this profile while you were editing it, so your text is ` +
           "not saved. Copy their changes into your text and replace their version, or revert")),
       h("details", h("summary", "Their version"), h("pre", this.#savedText)),
       h("div", h("button", { onclick: overwrite }, "Replace their version")));
   }
 
-  #standing() {
+  #statusText() {
     const stored = this.#stored;
     if (!stored) return "Not saved yet.";
     return [
       stored.scope === "org" ? "The team's" : "Your",
       stored.isDefault ? " default profile. " : " profile. ",
       stored.environment && "It keeps its hooks and variables, which are not in the text. ",
-      drafts.has(this.#address) ? h("b", "Unsaved changes.") : "Saved.",
+      drafts.has(this.#route) ? h("b", "Unsaved changes.") : "Saved.",
     ];
   }
 
   #actions() {
     const stored = this.#stored;
-    const isEdited = drafts.has(this.#address);
+    const isEdited = drafts.has(this.#route);
     const mayWrite = this.#page.may("profiles:write");
     const run = {
-      onclick: () => askToStart(this.#page, stored),
+      onclick: () => openStartDialog(this.#page, stored),
       disabled: isEdited,
       title: isEdited && "Save it first",
     };
     return [
-      isEdited && h("button", { onclick: () => this.#askToRevert() }, "Revert…"),
+      isEdited && h("button", { onclick: () => this.#openRevertDialog() }, "Revert…"),
       mayWrite && stored && [
-        h("button", { onclick: () => this.#askToDelete() }, "Delete…"),
+        h("button", { onclick: () => this.#openDeleteDialog() }, "Delete…"),
         !stored.isDefault && h("button", { onclick: () => this.#makeDefault() }, "Make default"),
       ],
       stored && this.#page.may("runs:submit") && h("button", run, "Run…"),
@@ -293,9 +293,9 @@ class Editor {
 
   #drawing() {
     const process = this.#lastProcess;
-    if (!process) return empty("Nothing to draw yet", "It shows here once it has no error.");
+    if (!process) return emptyState("Nothing to draw yet", "It shows here once it has no error.");
     const isStale = !this.#checked.value?.process;
-    const calls = format.counted(process.mostAgentCalls, "agent call");
+    const calls = format.plural(process.mostAgentCalls, "agent call");
     return [
       h("p.quiet", isStale ? "As it was before the error." : `At most ${calls}.`),
       h("div", { "data-stale": isStale }, graph(process.sketch)),
@@ -304,15 +304,16 @@ class Editor {
 }
 
 function messages(checked) {
-  const line = ({ isError, message, place, code }) =>
+  const line = ({ isError, message, place: position, code }) =>
     h("li", { title: code },
-      isError ? mark("errored", "error") : mark("rejected", "warning"),
-      place && h("button.plain", { onclick: () => goTo(place) }, `Line ${place.join(":")}`),
+      isError ? statusIcon("errored", "error") : statusIcon("rejected", "warning"),
+      position &&
+        h("button.plain", { onclick: () => goTo(position) }, `Line ${position.join(":")}`),
       h("span", message));
   return h("ul.messages", { "aria-label": "The checker's messages", "aria-live": "polite" },
     checked.messages.length > 0
       ? checked.messages.map(line)
-      : h("li", mark("accepted", null), h("span", "The checker finds nothing wrong.")));
+      : h("li", statusIcon("accepted", null), h("span", "The checker finds nothing wrong.")));
 }
 
 function goTo([line, column]) {

@@ -1,22 +1,24 @@
+// The Profiles page, which lists stored profiles and the built-in templates.
+
 import { h } from "../lib/dom.js";
 import { listOwned, OWNER_NAMES } from "../lib/owners.js";
-import { empty, failure, heading, loaded, section, table } from "../lib/parts.js";
+import { emptyState, errorNotice, heading, loaded, section, table } from "../lib/parts.js";
 import { Resource } from "../lib/resource.js";
 import { link } from "../lib/route.js";
-import { askToStart } from "../run/start.js";
+import { openStartDialog } from "../run/start.js";
 
 /** @type {(page: import("../app.js").Page) => import("../app.js").View} */
 export function profilesView(page) {
   const profiles = new Resource(page, () => listOwned(page, "profile/list", "profiles"));
   const templates = new Resource(page, () => page.api.read("template/list"));
-  let trouble;
+  let lastError;
 
   async function start({ scope, name }) {
     try {
-      askToStart(page, await page.api.call("profile/show", { scope, name }));
-      trouble = undefined;
+      openStartDialog(page, await page.api.call("profile/show", { scope, name }));
+      lastError = undefined;
     } catch (error) {
-      trouble = error;
+      lastError = error;
     }
     page.redraw();
   }
@@ -30,14 +32,14 @@ export function profilesView(page) {
   ];
   const list = (all) => all.length > 0
     ? table("Profiles", all, ({ scope, name }) => `${scope}/${name}`, columns)
-    : empty("No profiles yet", "With one, a run needs only its task.");
+    : emptyState("No profiles yet", "With one, a run needs only its task.");
   const mayWrite = page.may("profiles:write");
   return {
     draw: () => [
       heading("Profiles",
         mayWrite && h("a.button.primary", { href: link(["profiles", "new"]) }, "New profile")),
       h("p.lede", "A profile is a stored process: who writes, who judges, and what is delivered."),
-      trouble && failure(trouble),
+      lastError && errorNotice(lastError),
       loaded(profiles, list),
       mayWrite && section("Begin with a template", loaded(templates, (found) =>
         h("ul.templates", Object.entries(found.templates).map(templateCard)))),

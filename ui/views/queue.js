@@ -1,18 +1,20 @@
+// The Queue page, which shows each team's load and the runs that are waiting.
+
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { empty, heading, loaded, section, table, when } from "../lib/parts.js";
+import { emptyState, heading, loaded, relativeTime, section, table } from "../lib/parts.js";
 import { readPages, Resource } from "../lib/resource.js";
 import { link } from "../lib/route.js";
 
 const POLL_MS = 2000;
-const MOST_SHOWN = 200;
+const MAX_SHOWN = 200;
 
 /** @type {(page: import("../app.js").Page) => import("../app.js").View} */
 export function queueView(page) {
   const queue = new Resource(page, async () => {
     const [{ teams }, waiting] = await Promise.all([
       page.api.read("team/list"),
-      readPages(page.api, "run/search", { state: "queued" }, "runs", MOST_SHOWN),
+      readPages(page.api, "run/search", { state: "queued" }, "runs", MAX_SHOWN),
     ]);
     return { teams, runs: waiting.items.toReversed(), hasMore: waiting.hasMore };
   }, () => POLL_MS);
@@ -20,10 +22,11 @@ export function queueView(page) {
   const draw = ({ teams, runs, hasMore }) => [
     section("Teams", table("Teams", teams, (team) => team.name, TEAM_COLUMNS)),
     section("Waiting runs",
-      hasMore && h("p.quiet", `These are the last ${MOST_SHOWN} to have joined the queue.`),
+      hasMore && h("p.quiet", `These are the last ${MAX_SHOWN} to have joined the queue.`),
       runs.length > 0
         ? table("Waiting runs", runs, (run) => run.runId, RUN_COLUMNS)
-        : empty("No run is waiting", "A run waits here while its team or the target is full.")),
+        : emptyState("No run is waiting",
+          "A run waits here while its team or the target is full.")),
   ];
   return { draw: () => [heading("Queue"), loaded(queue, draw)] };
 }
@@ -43,7 +46,7 @@ const TEAM_COLUMNS = [
   {
     name: "Tokens today",
     kind: "number",
-    cell: (team) => outOf(team.usedToday.tokens, team.dailyLimit?.tokens, format.roughly),
+    cell: (team) => outOf(team.usedToday.tokens, team.dailyLimit?.tokens, format.compactNumber),
   },
   {
     name: "Known cost today",
@@ -60,5 +63,5 @@ const RUN_COLUMNS = [
     cell: (run) => h("a.title", { href: link(["runs", run.runId]) }, run.title),
   },
   { name: "By", cell: (run) => h("span.clipped", run.submitter) },
-  { name: "Submitted", cell: (run) => when(run.submittedAt) },
+  { name: "Submitted", cell: (run) => relativeTime(run.submittedAt) },
 ];

@@ -1,25 +1,33 @@
-// One run, now or at any earlier moment. Its address holds the tab, node, visit and moment.
+// The page of one run, now or at any earlier moment. The URL holds the tab, node, visit and moment.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { breadthOf, graph } from "../lib/graph.js";
-import { lastWords, outcomeOf } from "../lib/outcome.js";
+import { graph, widthOf } from "../lib/graph.js";
+import { lastMessage, outcomeOf } from "../lib/outcome.js";
 import {
-  badge, copyButton, empty, failure, heading, loaded, pairs, pullRequest, when,
+  badge,
+  copyButton,
+  definitionList,
+  emptyState,
+  errorNotice,
+  heading,
+  loaded,
+  pullRequest,
+  relativeTime,
 } from "../lib/parts.js";
 import { currentRoute, link, rememberQuery } from "../lib/route.js";
 import { runActions } from "../run/actions.js";
 import { changesPanel } from "../run/changes.js";
+import { deliveryPanel } from "../run/delivery.js";
 import { LogFilter, logPanel } from "../run/log.js";
-import { nodePanel, tellingVisit } from "../run/node.js";
+import { decidingVisit, nodePanel } from "../run/node.js";
 import { overviewPanel } from "../run/overview.js";
-import { deliveryPanel } from "../run/receipt.js";
 import { RunRecord } from "../run/record.js";
 import { Replay } from "../run/replay.js";
 import { timeline } from "../run/timeline.js";
 
 /**
- * @typedef {object} Scene what the parts of this view draw from
+ * @typedef {object} RunState what the parts of this view draw from
  * @property {import("../app.js").Page} page
  * @property {RunRecord} record
  * @property {Replay} replay
@@ -27,13 +35,13 @@ import { timeline } from "../run/timeline.js";
  * @property {any} outline
  * @property {number | null} at the time of `moment`, or null for now
  * @property {any} moment
- * @property {string} [node] the chosen one
- * @property {any} [visit] the chosen one of that node's
- * @property {(query: object) => string} linkTo this run at this moment, unless `at` is given
+ * @property {string} [node] the selected node's name
+ * @property {any} [visit] the selected visit to that node
+ * @property {(query: object) => string} linkTo links to this run, by default at this moment
  */
 
-/** Browsers limit how often an address may be replaced. */
-const ADDRESS_PAUSE_MS = 200;
+/** Browsers limit how often the URL may be replaced. */
+const URL_DELAY_MS = 200;
 const TABS = [
   { name: "Overview", panel: overviewPanel },
   { name: "Log", id: "log", panel: logPanel },
@@ -45,16 +53,17 @@ const TABS = [
 export function runView(page) {
   const [runId] = page.path;
   let { query } = currentRoute();
-  let addressTimer;
+  let urlTimer;
   const record = new RunRecord(page, runId);
   const replay = new Replay(page, record, timeIn(query), () => {
-    clearTimeout(addressTimer);
-    addressTimer = setTimeout(() => rememberQuery({ ...query, at: replay.at }), ADDRESS_PAUSE_MS);
+    clearTimeout(urlTimer);
+    urlTimer = setTimeout(() => rememberQuery({ ...query, at: replay.at }), URL_DELAY_MS);
     page.redraw();
   });
-  const [logFilter, transcriptFilter] = [new LogFilter(), new LogFilter()];
-  const linkTo = (members) => link(["runs", runId], { at: replay.at, ...members });
-  page.signal.addEventListener("abort", () => clearTimeout(addressTimer));
+  const logFilter = new LogFilter();
+  const transcriptFilter = new LogFilter();
+  const linkTo = (fields) => link(["runs", runId], { at: replay.at, ...fields });
+  page.signal.addEventListener("abort", () => clearTimeout(urlTimer));
 
   function onQuery() {
     const before = query;
@@ -66,42 +75,42 @@ export function runView(page) {
   function drawRun({ summary, outline }) {
     const { at, moment } = replay.shown;
     const { node } = query;
-    const isChosen = (visit) => visit.execution === query.visit && visit.node === node;
-    const visit = moment.executions.find(isChosen) ?? tellingVisit(moment, node);
-    const scene = { page, record, replay, summary, outline, at, moment, node, visit, linkTo };
+    const isSelected = (visit) => visit.execution === query.visit && visit.node === node;
+    const visit = moment.executions.find(isSelected) ?? decidingVisit(moment, node);
+    const state = { page, record, replay, summary, outline, at, moment, node, visit, linkTo };
     // A link names its visit, so that a later one does not replace what the user is reading.
     const linkToNode = (name) =>
-      linkTo({ node: name, visit: tellingVisit(moment, name)?.execution });
-    const here = () => new URL(linkTo({ ...query, at: replay.at }), location.href).href;
+      linkTo({ node: name, visit: decidingVisit(moment, name)?.execution });
+    const currentUrl = () => new URL(linkTo({ ...query, at: replay.at }), location.href).href;
     return [
-      heading(summary.title, copyButton("Copy link", here), runActions(scene)),
-      standing(scene),
-      facts(scene),
-      replay.error && failure(replay.error),
-      h("div.run", { "data-broad": breadthOf(outline.sketch) > 2 },
+      heading(summary.title, copyButton("Copy link", currentUrl), runActions(state)),
+      standing(state),
+      facts(state),
+      replay.error && errorNotice(replay.error),
+      h("div.run", { "data-broad": widthOf(outline.sketch) > 2 },
         h("section.card.process", { "aria-label": "Graph" },
           graph(outline.sketch, { moment, selected: node, linkTo: linkToNode })),
-        timeline(scene),
-        panel(scene)),
+        timeline(state),
+        panel(state)),
     ];
   }
 
-  function panel(scene) {
-    const current = !scene.node && (TABS.find(({ id }) => id === query.tab) ?? TABS[0]);
+  function panel(state) {
+    const current = !state.node && (TABS.find(({ id }) => id === query.tab) ?? TABS[0]);
     const tab = ({ id, name }) =>
       h("a", { href: linkTo({ tab: id }), "aria-current": name === current.name && "page" }, name);
     const nodeTab = { href: linkTo({ ...query, at: replay.at }), "aria-current": "page" };
     return h("section.card.panel", { "aria-label": "Details" },
       h("nav.tabs", { "aria-label": "Parts of the run" },
         TABS.map(tab),
-        scene.node && h("a.clipped", nodeTab, scene.node)),
-      h("div.panel-body", { key: current ? current.name : `node ${scene.node}` },
-        current ? current.panel(scene, logFilter) : nodePanel(scene, transcriptFilter)));
+        state.node && h("a.clipped", nodeTab, state.node)),
+      h("div.panel-body", { key: current ? current.name : `node ${state.node}` },
+        current ? current.panel(state, logFilter) : nodePanel(state, transcriptFilter)));
   }
 
   function draw() {
     if (record.present.error?.code !== "NOT_FOUND") return loaded(record.present, drawRun);
-    return empty("No such run", "It may be another team's, or too old to be kept. ",
+    return emptyState("No such run", "It may be another team's, or too old to be kept. ",
       h("a", { href: link(["runs"]) }, "See all runs"));
   }
 
@@ -112,7 +121,7 @@ function timeIn({ at }) {
   return /^[1-9]\d{0,14}$/.test(at ?? "") ? Number(at) : null;
 }
 
-/** On a narrow screen the details lie far below the graph. */
+/** Scrolls to the details, which lie far below the graph on a narrow screen. */
 function revealPanel() {
   const panel = document.querySelector(".panel");
   const { top } = panel?.getBoundingClientRect() ?? {};
@@ -123,9 +132,9 @@ function standing({ moment, summary, at }) {
   const queuePlace = at === null ? summary.queuePlace : undefined;
   const outcome = outcomeOf({ ...moment, queuePlace });
   const objection = outcome.standing === "rejected" &&
-    lastWords(moment.status.terminalResult.context);
+    lastMessage(moment.status.terminalResult.context);
   return h("p.outcome",
-    h("span", { role: "status" }, badge(outcome.standing, outcome.word)),
+    h("span", { role: "status" }, badge(outcome.standing, outcome.label)),
     h("span.why", { title: outcome.why }, outcome.why, " ", h("span.quiet", objection)),
     at !== null && h("span.tag", `as of ${format.clock(at)}`));
 }
@@ -135,14 +144,14 @@ function facts({ summary, outline, moment, replay, at }) {
   const { usage, delivery } = moment;
   const { profile } = outline;
   const runLink = (id) => id && h("a", { href: link(["runs", id]) }, h("code", id.slice(-8)));
-  return pairs({
+  return definitionList({
     Repository: source && h("span", { title: `${source.repository} at ${source.revision}` },
       format.repository(source.repository), h("span.quiet", ` ${source.branch}`)),
     Profile: profile?.name,
-    Submitted: [when(submittedAt), ` by ${summary.submitter}`],
+    Submitted: [relativeTime(submittedAt), ` by ${summary.submitter}`],
     Duration: format.duration(Math.min(at ?? Infinity, replay.span.end) - submittedAt),
     Cost: format.cost(usage),
-    Tokens: usage ? format.roughly(format.tokens(usage)) : "–",
+    Tokens: usage ? format.compactNumber(format.tokens(usage)) : "–",
     Delivery: delivery && (delivery.pullRequest ? pullRequest(delivery.pullRequest) : "pushed"),
     Continues: runLink(recovery?.resumedFrom),
     "Resumed as": runLink(recovery?.successorRunId),

@@ -1,20 +1,20 @@
-// The list of runs, with those that need a person first.
+// The Runs page, which lists and filters runs. Those that need a person come first.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { mark } from "../lib/icons.js";
-import { endOf, lastWords, needsPerson, outcomeOf } from "../lib/outcome.js";
+import { statusIcon } from "../lib/icons.js";
+import { endTimeOf, lastMessage, needsPerson, outcomeOf } from "../lib/outcome.js";
 import {
-  badge, empty, heading, loaded, pullRequest, searchBox, section, select, table, when,
+  badge, emptyState, heading, loaded, pullRequest, relativeTime, searchBox, section, select, table,
 } from "../lib/parts.js";
 import { readPages, Resource } from "../lib/resource.js";
 import { currentRoute, link, rememberQuery } from "../lib/route.js";
 
-const PAGE = 50;
+const PAGE_SIZE = 50;
 const POLL_MS = 2000;
 const BACKLOG_POLL_MS = 15_000;
-const MOST_SEARCHED_FOR_ATTENTION = 200;
-const FEW = 5;
+const MAX_BACKLOG_RUNS = 200;
+const MAX_COLLAPSED_RUNS = 5;
 const STATES = [
   ["", "Any state"],
   ["queued", "Queued"],
@@ -32,9 +32,9 @@ const PERIODS = [
 /** @type {(page: import("../app.js").Page) => import("../app.js").View} */
 export function runsView(page) {
   let filters = currentRoute().query;
-  let count = PAGE;
+  let count = PAGE_SIZE;
   let showsAllUrgent = false;
-  const search = (params, most) => readPages(page.api, "run/search", params, "runs", most);
+  const search = (params, limit) => readPages(page.api, "run/search", params, "runs", limit);
   const list = new Resource(page, fetchRuns, () => POLL_MS);
   const backlog = new Resource(page, fetchBacklog, () => BACKLOG_POLL_MS);
 
@@ -48,9 +48,9 @@ export function runsView(page) {
     return { ...found, isFiltered };
   }
 
-  /** A run needs a person no less for being too old for the first page. */
+  /** Fetches runs that may need a person, including those that are too old for the first page. */
   async function fetchBacklog() {
-    const inState = (state) => search({ state }, MOST_SEARCHED_FOR_ATTENTION);
+    const inState = (state) => search({ state }, MAX_BACKLOG_RUNS);
     const pages = await Promise.all(["running", "failed"].map(inState));
     return pages.flatMap((found) => found.items);
   }
@@ -63,7 +63,7 @@ export function runsView(page) {
 
   function setFilters(changed) {
     filters = changed;
-    count = PAGE;
+    count = PAGE_SIZE;
     list.refresh();
     page.redraw();
   }
@@ -77,13 +77,14 @@ export function runsView(page) {
       const onchange = ({ target }) => setter(name)(target.value);
       return select({ "aria-label": label, ".value": filters[name] ?? "", onchange }, options);
     };
-    // The server matches these two whole, so they are chosen from what has been seen.
-    const seen = (name, valueOf, labelOf) => {
+    // The server matches these two filters exactly, so their options come from the listed runs.
+    const optionsFor = (name, valueOf, labelOf) => {
       const values = new Set([filters[name], ...(list.value?.items.map(valueOf) ?? [])]);
       return [...values].filter(Boolean).sort().map((value) => [value, labelOf(value)]);
     };
-    const repositories = seen("repository", (run) => run.source?.repository, format.repository);
-    const submitters = seen("submitter", (run) => run.submitter, String);
+    const repositories =
+      optionsFor("repository", (run) => run.source?.repository, format.repository);
+    const submitters = optionsFor("submitter", (run) => run.submitter, String);
     return h("div.filters", { role: "search" },
       searchBox("Search titles and ids", filters.q, setter("q")),
       choice("State", "state", STATES),
@@ -93,14 +94,14 @@ export function runsView(page) {
   }
 
   function urgentSection(runs) {
-    const shown = showsAllUrgent ? runs : runs.slice(0, FEW);
+    const shown = showsAllUrgent ? runs : runs.slice(0, MAX_COLLAPSED_RUNS);
     const toggle = () => {
       showsAllUrgent = !showsAllUrgent;
       page.redraw();
     };
     return section("Needs a person",
       h("ul.card.urgent", shown.map(urgentRow)),
-      runs.length > FEW && h("button.more", { onclick: toggle },
+      runs.length > MAX_COLLAPSED_RUNS && h("button.more", { onclick: toggle },
         showsAllUrgent ? "Show fewer" : `Show all ${runs.length}`));
   }
 
@@ -108,7 +109,7 @@ export function runsView(page) {
     if (items.length === 0) return isFiltered ? noMatch() : noRuns(page);
     const urgent = isFiltered ? [] : urgentRuns(items);
     const more = () => {
-      count += PAGE;
+      count += PAGE_SIZE;
       list.refresh();
     };
     return [
@@ -138,11 +139,11 @@ function paramsOf({ q, state, repository, submitter, days }) {
 }
 
 function noMatch() {
-  return empty("No run matches", h("a", { href: link(["runs"]) }, "Clear the filters"));
+  return emptyState("No run matches", h("a", { href: link(["runs"]) }, "Clear the filters"));
 }
 
 function noRuns(page) {
-  return empty("No runs yet", page.may("runs:submit")
+  return emptyState("No runs yet", page.may("runs:submit")
     ? ["Start one from a profile, or with ", h("code", 'zeroshot run "TASK"'), "."]
     : "They will show here as they are submitted.");
 }
@@ -150,20 +151,20 @@ function noRuns(page) {
 const titleLink = (run) => h("a.title", { href: link(["runs", run.runId]) }, run.title);
 
 function urgentRow(run) {
-  const { standing, word, why } = outcomeOf(run);
-  const said = standing === "rejected" && lastWords(run.status.terminalResult.context);
+  const { standing, label, why } = outcomeOf(run);
+  const rejection = standing === "rejected" && lastMessage(run.status.terminalResult.context);
   return h("li", { key: run.runId, "data-standing": standing },
-    mark(standing, word),
+    statusIcon(standing, label),
     titleLink(run),
-    h("p.excerpt", said || why),
+    h("p.excerpt", rejection || why),
     h("div.aside",
       run.delivery?.pullRequest && pullRequest(run.delivery.pullRequest),
-      when(run.updatedAt)));
+      relativeTime(run.updatedAt)));
 }
 
 function stateCell(run) {
-  const { standing, word } = outcomeOf(run);
-  return badge(standing, word);
+  const { standing, label } = outcomeOf(run);
+  return badge(standing, label);
 }
 
 function titleCell(run) {
@@ -182,7 +183,7 @@ function repositoryCell({ source }) {
 }
 
 function durationCell(run) {
-  return format.duration(endOf(run) - run.submittedAt);
+  return format.duration(endTimeOf(run) - run.submittedAt);
 }
 
 function deliveryCell({ delivery }) {
@@ -194,7 +195,7 @@ const COLUMNS = [
   { name: "Run", cell: titleCell, kind: "main" },
   { name: "Repository", cell: repositoryCell },
   { name: "By", cell: (run) => h("span.clipped", run.submitter) },
-  { name: "Submitted", cell: (run) => when(run.submittedAt) },
+  { name: "Submitted", cell: (run) => relativeTime(run.submittedAt) },
   { name: "Duration", cell: durationCell, kind: "number" },
   { name: "Cost", cell: (run) => format.cost(run.usage), kind: "number" },
   { name: "Delivery", cell: deliveryCell },

@@ -1,15 +1,17 @@
+// The sign-in page.
+
 import { h, render } from "../lib/dom.js";
-import { failure, field } from "../lib/parts.js";
+import { errorNotice, field } from "../lib/parts.js";
 import { signIn } from "../lib/session.js";
 
 /**
- * Shows the way in, and returns once the user has signed in.
+ * Shows the sign-in page, and returns once the user has signed in.
  * @param {Element} root
  * @param {import("../lib/session.js").Session} session
- * @param {Error} [trouble] why it is shown
+ * @param {Error} [lastError] why the user must sign in again
  * @returns {Promise<void>}
  */
-export function askToSignIn(root, session, trouble) {
+export function showSignIn(root, session, lastError) {
   const { promise, resolve } = Promise.withResolvers();
 
   function onsubmit(event) {
@@ -28,19 +30,19 @@ export function askToSignIn(root, session, trouble) {
   }
 
   document.title = "Sign in · Zeroshot";
-  draw(trouble);
+  draw(lastError);
   return promise;
 }
 
 function keyForm(session, error, onsubmit) {
-  // With no name, the field could not get into an address even if the form were sent.
+  // The field has no name, so the key cannot end up in a URL even if the form is submitted.
   const input = { type: "password", required: true, autocomplete: "off", placeholder: "zsk_…" };
   return [
     h("h1", "Sign in to Zeroshot"),
     h("p.quiet", session.name),
     h("form.card", { onsubmit },
       field("API key", h("input", input), "It is sent once, and this page does not keep it."),
-      error && failure(error),
+      error && errorNotice(error),
       h("button.primary", "Sign in")),
     h("p.quiet", "An admin makes one with ", h("code", "zeroshot key create"), "."),
   ];

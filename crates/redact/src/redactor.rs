@@ -140,7 +140,7 @@ impl Redactor {
     }
 
     /// Returns how many bytes of an unfinished line can be logged now without splitting a secret.
-    /// The prefix ends after a space or, if the output `is_paused`, possibly at the end of the text.
+    /// The prefix ends after a space. If the output `is_paused`, it may also be the whole text.
     pub fn safe_prefix_length(&self, text: &str, is_paused: bool) -> usize {
         let bytes = text.as_bytes();
         let escape_start = find_unfinished_escape(bytes);

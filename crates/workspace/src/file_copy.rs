@@ -462,7 +462,7 @@ fn is_skippable(error: &io::Error) -> bool {
     )
 }
 
-/// Opens a regular file for reading. It does not block if the file has just been replaced by a pipe.
+/// Opens a regular file for reading, without blocking if it has just been replaced by a pipe.
 pub(crate) fn open_regular(root: &Dir, path: &Path) -> io::Result<File> {
     let non_blocking = OFlags::NONBLOCK.bits().cast_signed();
     let mut options = OpenOptions::new();

@@ -1,19 +1,21 @@
-// How far a run's delivery has come, and what its signed receipt says.
+// The Delivery tab: the state of a run's delivery, and its signed receipt.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import {
-  badge, copyButton, empty, loaded, pairs, pullRequest, section, table,
+  badge, copyButton, definitionList, emptyState, loaded, pullRequest, section, table,
 } from "../lib/parts.js";
 
-/** @type {(scene: import("../views/run.js").Scene) => import("../lib/dom.js").Content} */
+/** @type {(state: import("../views/run.js").RunState) => import("../lib/dom.js").Content} */
 export function deliveryPanel({ record, moment, at }) {
   const { delivery, status } = moment;
-  if (!delivery) return empty("Nothing is pushed", "A delivery and its receipt would show here.");
+  if (!delivery) {
+    return emptyState("Nothing is pushed", "A delivery and its receipt would show here.");
+  }
   const output = status.terminalResult?.output;
   const text = (value) => typeof value === "string" && value;
   return [
-    section("Delivery", pairs({
+    section("Delivery", definitionList({
       State: text(output?.outcome) || moment.parked[0]?.reason || "pushed",
       "Pull request": delivery.pullRequest && pullRequest(delivery.pullRequest),
       Branch: code(text(output?.headBranch)),
@@ -28,13 +30,13 @@ const code = (text) => text && h("code", text);
 
 function receipt(envelope, at) {
   if (!envelope) return h("p.quiet", "None is signed yet.");
-  const { predicate } = JSON.parse(new TextDecoder().decode(format.bytesOf(envelope.payload)));
+  const { predicate } = JSON.parse(new TextDecoder().decode(format.decodeBase64(envelope.payload)));
   if (at !== null && predicate.deliveredAt > at) {
     return h("p.quiet", "Only the run's last receipt is kept, and that was signed later.");
   }
   return [
-    pairs({
-      Signed: format.dayAndClock(predicate.deliveredAt),
+    definitionList({
+      Signed: format.dateTime(predicate.deliveredAt),
       "Submitted by": predicate.submitter,
       "Resumed by": predicate.resumedBy,
       "Approved by": predicate.approvedBy?.join(", ") || "No approval was required",
@@ -53,13 +55,14 @@ function receipt(envelope, at) {
 }
 
 function columns(predicate) {
-  const label = (word) =>
-    ["accepted", "rejected"].includes(word) ? badge(word, word) : h("code.tag", word);
-  const judged = ({ tree }) => (tree === predicate.tree ? "the delivered tree" : "another tree");
+  const label = (signal) =>
+    ["accepted", "rejected"].includes(signal) ? badge(signal, signal) : h("code.tag", signal);
+  const judgedTree = ({ tree }) =>
+    tree === predicate.tree ? "the delivered tree" : "another tree";
   return [
     { name: "Verifier", cell: ([, { node }]) => h("b", node), kind: "main" },
     { name: "Verdict", cell: ([, { signals }]) => Object.values(signals ?? {}).map(label) },
-    { name: "On", cell: ([, verdict]) => judged(verdict) },
+    { name: "On", cell: ([, verdict]) => judgedTree(verdict) },
     { name: "By", cell: ([, { agent }]) => agent?.model ?? "a program" },
   ];
 }

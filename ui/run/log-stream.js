@@ -1,4 +1,6 @@
-const REDRAW_MS = 150;
+// Follows a run's log, and collects its lines.
+
+const REDRAW_DELAY_MS = 150;
 
 /**
  * @typedef {object} Line
@@ -10,8 +12,8 @@ const REDRAW_MS = 150;
  */
 
 /** A run's log, or one execution's part of it, as far as it has arrived. */
-export class Lines {
-  /** @type {Line[]} It only grows. */
+export class LogStream {
+  /** @type {Line[]} Lines are only ever appended. */
   all = [];
   /** @type {Error | undefined} */
   error;
@@ -26,17 +28,18 @@ export class Lines {
   constructor({ api, signal, redraw }, runId, execution) {
     this.execution = execution;
     let redrawTimer;
-    const take = ({ timestamp: time, execution, record }) => {
+    const onEvent = ({ timestamp: time, execution, record }) => {
       const { level, target: speaker, message: text } = record;
-      if (this.all.push({ time, execution, level, speaker, text }) === 1) redraw();
-      // A long log arrives sooner if the page is not drawn in every frame meanwhile.
+      this.all.push({ time, execution, level, speaker, text });
+      if (this.all.length === 1) redraw();
+      // Redraws are throttled, so that a long log loads faster.
       redrawTimer ??= setTimeout(() => {
         redrawTimer = undefined;
         redraw();
-      }, REDRAW_MS);
+      }, REDRAW_DELAY_MS);
     };
-    const ending = AbortSignal.any([signal, this.#closing.signal]);
-    api.follow("run/logs", { runId, execution }, ending, take)
+    const stopSignal = AbortSignal.any([signal, this.#closing.signal]);
+    api.follow("run/logs", { runId, execution }, stopSignal, onEvent)
       .catch((error) => (this.error = error))
       .then(() => {
         this.hasEnded = true;
