@@ -74,7 +74,7 @@ impl AdapterConfig {
                 );
                 self.script_text = text.replace("\r\n", "\n");
             }
-            _ => bail!("give exactly one of `command`, `script` and `acp`"),
+            _ => bail!("give one of `command`, `script` and `acp`"),
         }
         Ok(())
     }
