@@ -92,8 +92,13 @@ impl Fixture {
         for (name, views) in self.runs["shown"].as_object().unwrap() {
             let run = self.run(name);
             for (view, expected) in views.as_object().unwrap() {
+                if view == "logs" {
+                    let shown = cli(&[view, id(&run)]).text();
+                    assert_eq!(log_events(&shown), log_events(expected.as_str().unwrap()));
+                    continue;
+                }
                 let shown = match view.as_str() {
-                    "diff" | "logs" => cli(&[view, id(&run)]).text().into(),
+                    "diff" => cli(&[view, id(&run)]).text().into(),
                     method => cli(&["api", method]).stdin(piped(&run)).json(),
                 };
                 assert_includes(&shown, expected, &format!("{view} of the {name} run"));
@@ -126,6 +131,17 @@ impl Fixture {
             .json_run();
         self.assert_delivered(&target.result(&resumed));
     }
+}
+
+/// Parses the output of `logs`, without the id that each subscription has of its own.
+fn log_events(output: &str) -> Vec<Value> {
+    let mut events = Vec::new();
+    for line in output.lines() {
+        let mut event: Value = serde_json::from_str(line).unwrap();
+        event["subscriptionId"].take();
+        events.push(event);
+    }
+    events
 }
 
 /// Asserts that `shown` has everything that `expected` has. An object may have gained fields.

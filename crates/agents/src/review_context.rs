@@ -27,6 +27,7 @@ pub struct ReviewContext {
     pub tree: ObjectId,
     pub workspace: Workspace,
     pub changes: Vec<Change>,
+    #[serde(rename = "claims")]
     pub reproductions: Vec<Reproduction>,
     /// The ignored paths that an agent's workspace has in addition to the tree.
     #[serde(skip)]

@@ -431,7 +431,7 @@ impl Forge for GitHub {
     async fn dequeue(&self, pull: &PullRequest) -> Result<()> {
         let id = pull.reply::<PullReply>()?.node_id;
         let reply = self.graphql_request(DEQUEUE, json!({"id": id})).await?;
-        reply.map(drop).map_err(|errors| Error::unavailable(errors))
+        reply.map(drop).map_err(Error::unavailable)
     }
 
     async fn issue(&self, number: u64) -> Result<TitleAndBody> {

@@ -153,10 +153,9 @@ impl UsageReader {
         let open = self.open.entry(execution).or_insert_with(|| {
             // Whatever the first report was not charged for, an earlier execution has used.
             let inherited = total.tokens.minus(charged_tokens(decisions));
-            let earlier = self.conversation_totals.get(node).into_iter().flatten();
+            let mut earlier = self.conversation_totals.get(node).into_iter().flatten();
             let total_before = earlier
-                .filter(|earlier| earlier.tokens == inherited && inherited.total() > 0)
-                .next_back()
+                .rfind(|earlier| earlier.tokens == inherited && inherited.total() > 0)
                 .copied()
                 .unwrap_or_default();
             OpenPart {

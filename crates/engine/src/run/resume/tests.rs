@@ -279,7 +279,7 @@ fn a_run_that_this_engine_cannot_replay_is_resumed_from_its_stored_results() {
         verifier("review"),
         ending("review", "rejected"),
     ]);
-    assert_eq!(chain.execute("ok rejected"), "work review: failure");
+    assert_eq!(chain.execute("ok rejected"), "work review: failed");
     chain.history[1]
         .decisions
         .push(zeroshot_ledger::Decision::Restore);
