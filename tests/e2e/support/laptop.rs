@@ -148,7 +148,6 @@ impl<'a> Laptop<'a> {
     /// Has the next command find the run as it would after a restart of the machine.
     pub fn reboot(&self, run: &Value) {
         self.kill_controllers();
-        eventually("the controller is gone", || self.controllers().is_empty());
         self.shell(&format!(
             "cd {}/runs/*; rm private/site; for job in jobs/*; do echo > $job/control; done
              for job in jobs/*; do until test -s $job/exit; do :; done; done",
@@ -165,9 +164,11 @@ impl<'a> Laptop<'a> {
     }
 
     pub fn kill_controllers(&self) {
-        self.controllers()
-            .into_iter()
-            .for_each(|pid| _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL));
+        for pid in self.controllers() {
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+            // A thread that is syncing a file keeps the controller's socket open for a moment.
+            eventually("the controller has exited", || has_exited(pid));
+        }
     }
 }
 
@@ -175,4 +176,12 @@ impl Drop for Laptop<'_> {
     fn drop(&mut self) {
         self.kill_controllers();
     }
+}
+
+/// Returns true once all threads of a process have ended, even if nobody has reaped it.
+fn has_exited(pid: rustix::process::Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero()));
+    status.map_or(true, |status| {
+        status.contains("State:\tZ") && status.contains("Threads:\t1\n")
+    })
 }
