@@ -1,4 +1,5 @@
-//! Gives subscribers what is committed: from memory when they keep up, from the store when not.
+//! Delivers committed ledger entries to subscribers: from memory if they keep up, and otherwise
+//! from the store.
 //!
 //! A subscriber that stops reading holds one entry at most, and the writer never waits for it.
 
@@ -8,9 +9,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use zeroshot_protocol::ids::Cursor;
+use zeroshot_store::{self as store, Body, Entry, RunNumber, Selection, Store};
 
 use crate::metrics::Metrics;
-use zeroshot_store::{self as store, Body, Entry, RunNumber, Selection, Store};
 
 const ENTRIES_IN_MEMORY: usize = 256;
 const MAX_PAGE_ENTRIES: u32 = 64;
@@ -21,10 +22,11 @@ const FIRST_PAGE_ENTRIES: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum StoreKind {
+    /// A target's database, which other servers may write to.
     Shared,
-    /// A local run's, whose file can be copied once the run is seen to have finished.
+    /// A local run's database, whose file can be copied once the run is seen to have finished.
     Local,
-    /// Such a copy, to which nothing is ever added.
+    /// A copy of a local run's database, to which nothing is ever added.
     Copy,
 }
 
@@ -47,6 +49,7 @@ impl LedgerBroadcaster {
         }
     }
 
+    /// Appends entries to a run's ledger, and then sends them to the run's subscribers.
     pub async fn commit(
         &self,
         run: RunNumber,
@@ -60,22 +63,24 @@ impl LedgerBroadcaster {
         let ends =
             |entry: &Entry| matches!(&entry.body, Body::Status(status) if status.is_finished());
         if self.kind == StoreKind::Local && entries.last().is_some_and(ends) {
-            // It is done again when the controller ends.
-            let _ = self.store.make_whole().await;
+            // A failure is harmless, because the controller checkpoints again when it exits.
+            let _ = self.store.checkpoint_wal().await;
         }
         let mut channels = self.channels.lock();
         if committed.is_err() {
-            // It may have been committed all the same. Readers whose channel closes ask the store.
+            // The entries may have been committed anyway. Closing the channel makes its readers ask
+            // the store.
             channels.remove(&run);
         } else if let Some(channel) = channels.get(&run) {
-            entries
-                .into_iter()
-                .for_each(|entry| _ = channel.send(Arc::new(entry)));
+            for entry in entries {
+                let _ = channel.send(Arc::new(entry));
+            }
         }
         committed
     }
 
-    /// Sends the readers of a run, or of all runs, back to the store, for another server has written.
+    /// Makes the readers of one run, or of all runs, read from the store, because another server
+    /// has written to it.
     pub fn wake(&self, run: Option<RunNumber>) {
         match run {
             Some(run) => drop(self.channels.lock().remove(&run)),
@@ -116,7 +121,7 @@ struct Subscription {
 }
 
 impl Subscription {
-    /// `None` if entries were missed.
+    /// Returns the next entry, or `None` if entries were missed.
     async fn next(&mut self) -> Option<Arc<Entry>> {
         self.receiver.as_mut()?.recv().await.ok()
     }
@@ -151,7 +156,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// One or more entries, or `None` once the run has finished and all were given.
+    /// Returns one or more entries, or `None` once the run has finished and all were returned.
     pub async fn next(&mut self) -> Result<Option<Vec<Arc<Entry>>>, store::Error> {
         loop {
             self.ready().await;
@@ -194,7 +199,7 @@ impl Reader {
     }
 
     async fn read_page(&mut self) -> Result<Vec<Arc<Entry>>, store::Error> {
-        // Subscribed before the head is read, so that nothing falls between the two.
+        // Subscribing before the head is read ensures that no entry falls between the two.
         let live = self.broadcaster.subscribe(self.run);
         let store = &self.broadcaster.store;
         let head = store::retry(|| store.head(self.run)).await?;

@@ -1,4 +1,4 @@
-//! What a target is told by its operator.
+//! The operator's settings for a target.
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -10,57 +10,50 @@ use zeroshot_agents::AgentRegistry;
 use zeroshot_executor::Limits;
 use zeroshot_protocol::origin::Origin;
 
-use crate::Access;
-use crate::Retention;
-use crate::RunnerKind;
-use crate::TlsFiles;
+use crate::api::TlsFiles;
+use crate::auth::AuthConfig;
+use crate::retention::Retention;
+use crate::runner_kind::RunnerKind;
+use crate::storage::StorageConfig;
 
-/// Where a target keeps its data.
-pub struct Place {
-    pub storage: PathBuf,
-    /// A Postgres URL. `None` is SQLite in the storage folder.
-    pub database: Option<String>,
-    /// `None` is `master.key` in the storage folder.
-    pub master_key: Option<PathBuf>,
-}
-
-pub struct Network {
+pub struct NetworkConfig {
     pub listen: SocketAddr,
     /// Where clients reach the target, if not at `listen`.
     pub public_origin: Option<Origin>,
     pub tls: Option<TlsFiles>,
-    /// The operator's word that only a proxy, which ends TLS, can reach `listen`.
+    /// Whether the operator guarantees that only a proxy, which terminates TLS, can reach `listen`.
     pub is_behind_proxy: bool,
     /// Where this machine's own commands reach a target whose origin is HTTPS.
     pub local_listen: SocketAddr,
 }
 
 pub struct Config {
-    pub network: Network,
-    pub place: Place,
-    /// `None` keeps the earlier choice.
+    pub network: NetworkConfig,
+    pub storage: StorageConfig,
+    /// `None` keeps the runner that the target was last served with.
     pub runner: Option<RunnerKind>,
     pub image: Option<String>,
     pub image_base: Option<String>,
     pub max_runs: NonZeroUsize,
-    pub access: Access,
+    pub access: AuthConfig,
     pub git_ca: Option<PathBuf>,
-    /// The folders whose repositories a key may name as a source.
-    pub source_folders: Vec<PathBuf>,
+    /// The directories whose repositories a key may name as a source.
+    pub source_directories: Vec<PathBuf>,
     pub limits: Limits,
     pub agent_registry: AgentRegistry,
     pub max_log_bytes: u64,
     pub retention: Retention,
-    /// How long after this server falls silent others may take its runs.
+    /// How long after this server's last renewal other servers may take its runs.
     pub lease: Duration,
     /// Whether the operator accepts that the database's earlier master key is lost.
     pub is_master_key_new: bool,
 }
 
-impl Network {
+impl NetworkConfig {
     /// Refuses any set-up in which a key would cross a network in the clear.
     pub(crate) fn check(&self, needs_keys: bool) -> anyhow::Result<()> {
-        let (origin, is_loopback) = (self.public_origin.as_ref(), self.listen.ip().is_loopback());
+        let origin = self.public_origin.as_ref();
+        let is_loopback = self.listen.ip().is_loopback();
         ensure!(
             needs_keys
                 || is_loopback && origin.is_none_or(Origin::is_loopback) && !self.is_behind_proxy,

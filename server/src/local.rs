@@ -1,4 +1,4 @@
-//! The service for one local run, with those that continue it, on a SQLite file of their own.
+//! The service for one local run and the runs that resume it, on their own SQLite file.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -15,22 +15,20 @@ use tokio::task::JoinSet;
 use zeroshot_executor::Machine;
 use zeroshot_protocol::api::{RunSummary, Search};
 use zeroshot_protocol::receipt::ReceiptSigner;
-
-use crate::Access;
-use crate::KeyLimits;
-use crate::Place;
-use crate::api;
-use crate::audit::Audit;
-use crate::auth::{Authenticator, Caller};
-use crate::broadcaster::{LedgerBroadcaster, StoreKind};
-use crate::membership;
-use crate::metrics::Metrics;
-use crate::scheduler::{DriverContext, Scheduler};
-use crate::seal::random_hex;
-use crate::service::{MAX_CONCURRENT_HISTORY_READS, Service};
-pub use crate::storage::SQLITE;
-use crate::storage::{Storage, read_or_create};
 use zeroshot_store::{ServerLease, Store};
+
+use crate::api;
+use crate::auth::{AuthConfig, Authenticator, Caller, KeyLimits};
+use crate::broadcaster::{LedgerBroadcaster, StoreKind};
+use crate::cluster;
+use crate::metrics::Metrics;
+use crate::private_file::read_or_create;
+use crate::random::random_hex;
+use crate::refusal_log::RefusalLog;
+use crate::scheduler::{DriverContext, Scheduler};
+use crate::service::{MAX_CONCURRENT_HISTORY_READS, Service};
+pub use crate::storage::SQLITE_FILE;
+use crate::storage::{Storage, StorageConfig};
 
 const OWNER: &str = "local";
 const NO_LIMIT: NonZeroU32 = NonZeroU32::new(1_000_000).unwrap();
@@ -39,25 +37,25 @@ const LIMITS: KeyLimits = KeyLimits {
     sockets: NO_LIMIT,
     subscriptions: NO_LIMIT,
 };
-/// No other server could take its runs, and the machine may sleep.
+/// The lease never expires, because no other server could take the runs and the machine may sleep.
 const LEASE: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-const IDLE_CHECK: Duration = Duration::from_millis(250);
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const PEER: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Settings {
-    /// The folder of the user's connections and profiles.
-    pub shelves: PathBuf,
-    /// The folder of the keys that seal secrets and sign receipts.
+    /// The directory of the user's connections and profiles.
+    pub config_directory: PathBuf,
+    /// The directory of the keys that encrypt secrets and sign receipts.
     pub keys: PathBuf,
-    /// Its storage is the run's folder.
-    pub runner: zeroshot_executor::Settings,
+    /// The executor's settings, whose `storage` is the run's directory.
+    pub executor: zeroshot_executor::Settings,
     pub max_log_bytes: u64,
-    /// Whether the file is from elsewhere, and so will not grow.
+    /// Whether the database is a copy from elsewhere, and so will not grow.
     pub is_copy: bool,
 }
 
-/// It answers from the file. Runs go on only under `control`.
+/// Serves the API from a local run's database. Runs make progress only during `run_controller`.
 pub struct LocalService {
     storage: Storage,
     service: Arc<Service>,
@@ -66,32 +64,32 @@ pub struct LocalService {
 
 impl LocalService {
     pub async fn open(settings: Settings) -> anyhow::Result<Self> {
-        let keys = folder(&settings.keys)?;
+        let keys = open_storage(&settings.keys)?;
         keys.ensure_master_key()?;
-        let signing = read_or_create(&keys.folder.join("receipt.key"), random_hex::<32>)?;
+        let signing = read_or_create(&keys.directory.join("receipt.key"), random_hex::<32>)?;
         let signing = hex::FromHex::from_hex(signing).with_context(|| {
             format!(
                 "receipt.key in {} is damaged; delete it for a new one",
-                keys.folder.display()
+                keys.directory.display()
             )
         })?;
-        let storage = folder(&settings.runner.storage)?;
-        let (store, shelves) = tokio::try_join!(up_to_date(&storage), async {
-            up_to_date(&folder(&settings.shelves)?).await
-        })?;
-        let (cipher, metrics) = (keys.cipher()?, Arc::<Metrics>::default());
-        let broadcaster = LedgerBroadcaster::new(
-            store.clone(),
-            if settings.is_copy {
-                StoreKind::Copy
-            } else {
-                StoreKind::Local
-            },
-            metrics.clone(),
-        );
+        let storage = open_storage(&settings.executor.storage)?;
+        let config_storage = open_storage(&settings.config_directory)?;
+        let (store, config_store) = tokio::try_join!(
+            open_migrated_store(&storage),
+            open_migrated_store(&config_storage)
+        )?;
+        let cipher = keys.cipher()?;
+        let metrics = Arc::<Metrics>::default();
+        let kind = if settings.is_copy {
+            StoreKind::Copy
+        } else {
+            StoreKind::Local
+        };
+        let broadcaster = LedgerBroadcaster::new(store.clone(), kind, metrics.clone());
         let machine = Machine::new(zeroshot_executor::Settings {
-            storage: storage.folder.clone(),
-            ..settings.runner
+            storage: storage.directory.clone(),
+            ..settings.executor
         });
         let machine = Arc::new(machine.await?);
         let context = DriverContext::new(
@@ -102,7 +100,7 @@ impl LocalService {
             ReceiptSigner::new(&signing),
             settings.max_log_bytes,
         );
-        let access = Access {
+        let access = AuthConfig {
             needs_keys: false,
             key_limits: LIMITS,
             max_failed_sign_ins: 0,
@@ -111,17 +109,17 @@ impl LocalService {
             scheduler: Scheduler::new(context, NonZeroUsize::MIN),
             machine,
             history_permits: Semaphore::new(MAX_CONCURRENT_HISTORY_READS),
-            authority: Authenticator::new(store.clone(), cipher.clone(), access),
-            audit: Audit::new(store.clone()),
-            storage: storage.folder.clone(),
-            source_folders: Vec::new(),
+            authenticator: Authenticator::new(store.clone(), cipher.clone(), access),
+            refusal_log: RefusalLog::new(store.clone()),
+            storage: storage.directory.clone(),
+            source_directories: Vec::new(),
             store,
-            shelves,
+            config_store,
             broadcaster,
             cipher,
             metrics,
         });
-        let router = api::guarded_router(service.clone(), "http://127.0.0.1".parse()?, false);
+        let router = api::build_router(service.clone(), "http://127.0.0.1".parse()?, false);
         Ok(Self {
             storage,
             service,
@@ -129,11 +127,11 @@ impl LocalService {
         })
     }
 
-    /// A connection within this process.
+    /// Opens a connection to the service within this process.
     pub fn connect(&self) -> DuplexStream {
-        let (near, far) = tokio::io::duplex(BUFFER_BYTES);
-        tokio::spawn(api::answer(far, PEER, self.router.clone()));
-        near
+        let (client, server) = tokio::io::duplex(BUFFER_BYTES);
+        tokio::spawn(api::serve_http(server, PEER, self.router.clone()));
+        client
     }
 
     pub async fn has_work(&self) -> anyhow::Result<bool> {
@@ -141,8 +139,9 @@ impl LocalService {
         Ok(store.has_waiting_runs().await? || !store.assigned_runs(OWNER).await?.is_empty())
     }
 
-    /// Drives the runs and answers on the socket, until no run is going and nobody is connected.
-    pub async fn control(self, listener: UnixListener) -> anyhow::Result<()> {
+    /// Drives the runs and serves the socket, until no run is unfinished and no client is
+    /// connected.
+    pub async fn run_controller(self, listener: UnixListener) -> anyhow::Result<()> {
         let _lock = self.storage.lock().await?;
         let Service {
             store,
@@ -154,12 +153,12 @@ impl LocalService {
         if self.has_work().await? {
             machine.kill_orphaned_git().await;
         }
-        let member = ServerLease {
+        let lease = ServerLease {
             id: OWNER.into(),
             master_key_digest: cipher.digest.clone(),
-            lease: LEASE,
+            duration: LEASE,
         };
-        membership::join(store, &member, true).await?;
+        cluster::join(store, &lease, true).await?;
         tokio::select! {
             answered = self.answer_until_idle(listener) => answered?,
             never = scheduler.run() => match never {},
@@ -170,14 +169,15 @@ impl LocalService {
     }
 
     async fn answer_until_idle(&self, listener: UnixListener) -> anyhow::Result<()> {
-        let mut greeting = JoinSet::new();
+        let mut http_connections = JoinSet::new();
         loop {
-            if let Ok(accepted) = tokio::time::timeout(IDLE_CHECK, listener.accept()).await {
-                greeting.spawn(api::answer(accepted?.0, PEER, self.router.clone()));
+            if let Ok(accepted) = tokio::time::timeout(IDLE_CHECK_INTERVAL, listener.accept()).await
+            {
+                http_connections.spawn(api::serve_http(accepted?.0, PEER, self.router.clone()));
                 continue;
             }
-            while greeting.try_join_next().is_some() {}
-            if greeting.is_empty()
+            while http_connections.try_join_next().is_some() {}
+            if http_connections.is_empty()
                 && self.service.metrics.sockets.is_zero()
                 && !self.has_work().await.unwrap_or(true)
             {
@@ -187,53 +187,55 @@ impl LocalService {
     }
 }
 
-/// The runs in a run's folder that match, newest first.
+/// Returns the matching runs in a run's directory, newest first.
 pub async fn search(storage: &Path, search: &Search) -> anyhow::Result<Vec<RunSummary>> {
-    if !storage.join(SQLITE).exists() {
+    if !storage.join(SQLITE_FILE).exists() {
         return Ok(Vec::new());
     }
-    let mut storage = folder(storage)?;
+    let mut storage = open_storage(storage)?;
     // A controller of an older version may still be writing to the file. The file must keep its
     // format until that process has ended, so a temporary copy is migrated in its place.
     let mut copy = None;
     if storage.is_locked()? {
-        let store = storage.store().await?;
+        let store = storage.open_store().await?;
         if store.is_outdated().await? {
             let directory = copy.insert(tempfile::tempdir()?).path();
-            store.copy_to_file(&directory.join(SQLITE)).await?;
-            storage = folder(directory)?;
+            store.copy_to_file(&directory.join(SQLITE_FILE)).await?;
+            storage = open_storage(directory)?;
         }
-        store.leave().await;
+        store.disconnect().await;
     }
-    let store = up_to_date(&storage).await?;
+    let store = open_migrated_store(&storage).await?;
     let found = store
-        .search(Caller::anyone(LIMITS).viewer(), search, None, u32::MAX)
+        .search(Caller::anonymous(LIMITS).viewer(), search, None, u32::MAX)
         .await?;
-    store.leave().await;
+    store.disconnect().await;
     Ok(found.into_iter().map(|run| run.summary).collect())
 }
 
-fn folder(path: &Path) -> anyhow::Result<Storage> {
-    Storage::open(&Place {
+fn open_storage(path: &Path) -> anyhow::Result<Storage> {
+    Storage::open(&StorageConfig {
         storage: path.into(),
         database: None,
         master_key: None,
     })
 }
 
-async fn up_to_date(storage: &Storage) -> anyhow::Result<Store> {
-    // Several commands may find it new at once.
-    let lock = std::fs::File::open(&storage.folder)?;
+async fn open_migrated_store(storage: &Storage) -> anyhow::Result<Store> {
+    // The directory is locked, because several commands may try to migrate at once.
+    let lock = std::fs::File::open(&storage.directory)?;
     let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
-    let store = storage.store().await?;
+    let store = storage.open_store().await?;
     let mut _controller_lock = None;
     if store.is_outdated().await? {
         let in_use = "a process of an older version of Zeroshot is using the run; try again later";
         _controller_lock = Some(storage.lock().await.context(in_use)?);
     }
-    store
-        .migrate()
-        .await
-        .with_context(|| format!("cannot use {}", storage.folder.join(SQLITE).display()))?;
+    store.migrate().await.with_context(|| {
+        format!(
+            "cannot use {}",
+            storage.directory.join(SQLITE_FILE).display()
+        )
+    })?;
     Ok(store)
 }

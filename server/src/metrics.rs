@@ -1,9 +1,9 @@
-//! What Prometheus reads. Counters are this server's own; the queue is the whole target's.
+//! The Prometheus metrics. Counters cover this server, and the queue's gauges cover the whole
+//! target.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-
 use prometheus_client::registry::Registry;
 use zeroshot_ledger::{Decision, Fact};
 use zeroshot_protocol::error::Code;
@@ -11,7 +11,6 @@ use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::teams::Team;
 use zeroshot_protocol::usage::Tokens;
 use zeroshot_store::Latencies;
-
 use zeroshot_store::{Body, Entry};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -25,12 +24,12 @@ pub struct Metrics {
     executions_ended: Labelled<Counter>,
     tokens: Labelled<Counter>,
     refusals: Labelled<Counter>,
-    pub sockets: Level,
-    pub subscribers: Level,
+    pub sockets: OpenGauge,
+    pub subscribers: OpenGauge,
 }
 
 impl Metrics {
-    /// Counts and logs what an entry that was just committed tells.
+    /// Updates the counters and the server's log for an entry that was just committed.
     pub fn observe(&self, entry: &Entry) {
         match &entry.body {
             Body::Fact(Fact::Claimed) => tracing::info!("run started"),
@@ -76,75 +75,76 @@ impl Metrics {
     }
 
     pub fn render(&self, teams: &[Team], latencies: &Latencies) -> String {
-        let by_team = |figure: fn(&Team) -> u32| {
+        let by_team = |value: fn(&Team) -> u32| {
             let family = Family::<[(&str, String); 1], Gauge>::default();
             for team in teams {
                 family
                     .get_or_create(&[("team", team.name.to_string())])
-                    .set(figure(team).into());
+                    .set(value(team).into());
             }
             family
         };
-        let mut all = Registry::with_prefix("zeroshot");
-        all.register("runs_queued", "Runs that wait", by_team(|team| team.queued));
-        all.register(
+        let mut registry = Registry::with_prefix("zeroshot");
+        registry.register("runs_queued", "Runs that wait", by_team(|team| team.queued));
+        registry.register(
             "runs_running",
             "Runs on any server",
             by_team(|team| team.running),
         );
-        all.register("runs_finished", "Runs finished", self.runs_finished.clone());
-        all.register(
+        registry.register("runs_finished", "Runs finished", self.runs_finished.clone());
+        registry.register(
             "executions_started",
             "Executions started",
             self.executions_started.clone(),
         );
-        all.register(
+        registry.register(
             "executions_ended",
             "Executions ended",
             self.executions_ended.clone(),
         );
-        all.register("tokens", "Tokens that agents reported", self.tokens.clone());
-        all.register(
+        registry.register("tokens", "Tokens that agents reported", self.tokens.clone());
+        registry.register(
             "refusals",
             "Requests answered with an error",
             self.refusals.clone(),
         );
-        all.register("sockets", "Open WebSockets", self.sockets.0.clone());
-        all.register(
+        registry.register("sockets", "Open WebSockets", self.sockets.0.clone());
+        registry.register(
             "subscribers",
             "Open subscriptions",
             self.subscribers.0.clone(),
         );
-        all.register(
+        registry.register(
             "store_seconds",
             "Time that the store took",
             latencies.0.clone(),
         );
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &all)
+        prometheus_client::encoding::text::encode(&mut text, &registry)
             .expect("a string takes any text");
         text
     }
 }
 
-/// How many of something are open.
+/// A gauge of how many sockets or subscriptions are open.
 #[derive(Default)]
-pub struct Level(Gauge);
+pub struct OpenGauge(Gauge);
 
-pub struct Counted(Gauge);
+/// Counts as one open item until it is dropped.
+pub struct GaugeGuard(Gauge);
 
-impl Level {
+impl OpenGauge {
     pub fn is_zero(&self) -> bool {
         self.0.get() == 0
     }
 
-    pub fn count(&self) -> Counted {
+    pub fn track(&self) -> GaugeGuard {
         self.0.inc();
-        Counted(self.0.clone())
+        GaugeGuard(self.0.clone())
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -1,4 +1,4 @@
-//! Frees the disk of what is old. Nothing of an unfinished run is touched.
+//! Deletes old data periodically. Nothing of an unfinished run is deleted.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -6,13 +6,13 @@ use std::time::Duration;
 use zeroshot_error::Result;
 use zeroshot_executor::{ExecutorFactory, Machine};
 use zeroshot_protocol::time::Timestamp;
+use zeroshot_store::Store;
 
 use crate::scheduler::log_messages;
-use zeroshot_store::Store;
 
 const MAX_DELAY: Duration = Duration::from_secs(3600);
 
-/// How long things are kept after their run finished, or after they were last used.
+/// How long each kind of data is kept after its run finished, or after its last use.
 #[derive(Clone, Copy)]
 pub struct Retention {
     pub workspaces: Duration,
@@ -31,9 +31,9 @@ impl Retention {
             self.mirrors,
             self.images,
         ];
-        let pause = ages
+        let delay = ages
             .into_iter()
-            .fold(MAX_DELAY, |pause, age| pause.min(age / 4));
+            .fold(MAX_DELAY, |delay, age| delay.min(age / 4));
         loop {
             // Snapshots come first, because the database can delete nothing while the disk is full.
             // Mirrors come last, because compacting them can take long.
@@ -46,11 +46,12 @@ impl Retention {
             for error in results.into_iter().filter_map(Result::err) {
                 tracing::warn!("cannot delete old data yet: {error:#}");
             }
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(delay).await;
         }
     }
 
-    /// Continues after an error, so that one run's files cannot keep all others' from being removed.
+    /// Continues after an error, so that one run's files cannot keep all others' from being
+    /// removed.
     async fn expire_snapshots(self, store: &Store, machine: &Machine) -> Result<()> {
         let mut outcome = Ok(());
         for run in machine.runs_with_snapshots()? {
@@ -63,12 +64,8 @@ impl Retention {
 
     async fn expire_rows(self, store: &Store) -> Result<()> {
         store.expire_workspaces(ago(self.workspaces)).await?;
-        store
-            .expire_logs(
-                ago(self.logs),
-                &log_messages::log_was_deleted(Timestamp::now()),
-            )
-            .await?;
+        let notice = log_messages::log_was_deleted(Timestamp::now());
+        store.expire_logs(ago(self.logs), &notice).await?;
         Ok(store.expire_records(ago(self.records)).await?)
     }
 }

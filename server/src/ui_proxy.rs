@@ -1,4 +1,5 @@
-//! `zeroshot ui`: serves the UI on this machine, and passes its calls on to local runs or a target.
+//! The server behind `zeroshot ui`. It serves the web UI on this machine, and forwards the page's
+//! calls to local runs or a target.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,26 +20,29 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::origin::Origin;
 
 use crate::api::jsonrpc::{self, Call, Dispatcher, Subscriber, notification};
-use crate::api::{self, Refusal};
-use crate::seal::{SecretCipher, random_hex};
+use crate::api::{self, ApiError};
+use crate::cipher::SecretCipher;
+use crate::random::random_hex;
 use crate::ui::session::Sessions;
 
+/// Decides where the page's calls go.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
-    /// The `place` and its `name`, for the page.
+    /// Returns the `place` and `name` fields that the page shows.
     fn describe(&self) -> (&'static str, String);
-    async fn reach(&self, method: MethodInfo, params: &Value) -> Result<Reply, client::Error>;
+    async fn route(&self, method: MethodInfo, params: &Value) -> Result<Reply, client::Error>;
 }
 
 pub enum Reply {
+    /// The backend has answered the call itself.
     Answer(Value),
-    /// The call is to be made here.
-    Ask(Client),
+    /// The call is to be forwarded through this client.
+    Forward(Client),
 }
 
 pub struct UiProxy {
     origin: Origin,
-    /// Only whoever sees this command's output knows it.
+    /// The sign-in code, which is known only to whoever sees the command's output.
     code: String,
     cipher: SecretCipher,
     backend: Box<dyn Backend>,
@@ -49,7 +53,7 @@ struct PageSocket(Arc<UiProxy>);
 
 impl UiProxy {
     pub fn new(origin: Origin, backend: Box<dyn Backend>) -> Self {
-        let cipher = SecretCipher::new(&random_hex::<32>()).expect("it is a key");
+        let cipher = SecretCipher::new(&random_hex::<32>()).expect("32 bytes are a valid key");
         Self {
             origin,
             code: random_hex::<16>(),
@@ -58,7 +62,7 @@ impl UiProxy {
         }
     }
 
-    /// A fragment is sent to no server.
+    /// Returns the sign-in link. The code is in the fragment, which a browser sends to no server.
     pub fn link(&self) -> String {
         format!("{}/ui/#code={}", self.origin, self.code)
     }
@@ -71,7 +75,7 @@ impl UiProxy {
             .route("/ui/{*file}", get(crate::ui::file))
             .route("/ui/session", get(session).post(sign_in).delete(sign_out))
             .route("/ui/socket", get(socket))
-            .layer(middleware::from_fn(refuse_other_sites));
+            .layer(middleware::from_fn(reject_other_sites));
         api::listen(listener, None, router.with_state(Arc::new(self))).await
     }
 
@@ -83,62 +87,49 @@ impl UiProxy {
     }
 }
 
-async fn refuse_other_sites(request: Request, next: Next) -> Result<Response, Refusal> {
-    match api::is_from_this_machine(request.headers()) {
-        true => Ok(next.run(request).await),
-        false => Err(Error::new(
-            Code::Forbidden,
-            "this answers only its own page, at 127.0.0.1",
-        )
-        .into()),
+async fn reject_other_sites(request: Request, next: Next) -> Result<Response, ApiError> {
+    if !api::is_from_this_machine(request.headers()) {
+        let message = "`zeroshot ui` answers only its own page; open the link that it printed";
+        return Err(Error::new(Code::Forbidden, message).into());
     }
+    Ok(next.run(request).await)
 }
 
-async fn session(State(bridge): State<Arc<UiProxy>>, headers: HeaderMap, uri: Uri) -> Json<Value> {
-    let (is_signed_in, (place, name)) = (
-        bridge.sessions().holder::<()>(&headers, &uri).is_ok(),
-        bridge.backend.describe(),
-    );
-    Json(
-        json!({"place": place, "name": is_signed_in.then_some(name), "signedIn": is_signed_in, "signIn": "code"}),
-    )
+async fn session(State(proxy): State<Arc<UiProxy>>, headers: HeaderMap, uri: Uri) -> Json<Value> {
+    let is_signed_in = proxy.sessions().verify::<()>(&headers, &uri).is_ok();
+    let (place, name) = proxy.backend.describe();
+    Json(json!({
+        "place": place,
+        "name": is_signed_in.then_some(name),
+        "signedIn": is_signed_in,
+        "signIn": "code",
+    }))
 }
 
 async fn sign_in(
-    State(bridge): State<Arc<UiProxy>>,
+    State(proxy): State<Arc<UiProxy>>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
-    if !bool::from(
-        api::bearer(&headers)
-            .unwrap_or_default()
-            .as_bytes()
-            .ct_eq(bridge.code.as_bytes()),
-    ) {
-        return Err(Error::new(
-            Code::KeyInvalid,
-            "open the link that `zeroshot ui` printed when it last started",
-        )
-        .into());
+) -> Result<Response, ApiError> {
+    let code = api::bearer_token(&headers).unwrap_or_default();
+    if !bool::from(code.as_bytes().ct_eq(proxy.code.as_bytes())) {
+        let message = "open the link that `zeroshot ui` printed when it last started";
+        return Err(Error::new(Code::KeyInvalid, message).into());
     }
-    Ok(bridge.sessions().begin(&headers, ())?)
+    Ok(proxy.sessions().begin(&headers, ())?)
 }
 
 async fn sign_out(
-    State(bridge): State<Arc<UiProxy>>,
+    State(proxy): State<Arc<UiProxy>>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
-    Ok(bridge.sessions().end(&headers)?)
+) -> Result<Response, ApiError> {
+    Ok(proxy.sessions().end(&headers)?)
 }
 
-async fn socket(State(bridge): State<Arc<UiProxy>>, request: Request) -> Result<Response, Refusal> {
-    bridge
-        .sessions()
-        .holder::<()>(request.headers(), request.uri())?;
-    Ok(jsonrpc::accept(
-        request,
-        PageSocket(bridge),
-        std::future::pending(),
-    )?)
+async fn socket(State(proxy): State<Arc<UiProxy>>, request: Request) -> Result<Response, ApiError> {
+    let sessions = proxy.sessions();
+    sessions.verify::<()>(request.headers(), request.uri())?;
+    let stop = std::future::pending();
+    Ok(jsonrpc::accept(request, PageSocket(proxy), stop)?)
 }
 
 impl Dispatcher for PageSocket {
@@ -146,7 +137,7 @@ impl Dispatcher for PageSocket {
         let Some(method) = MethodInfo::of(&call.method) else {
             return call.reject_unknown_method().await;
         };
-        let answered = async { self.ask(method, call.take_params()?).await };
+        let answered = async { self.call_backend(method, call.take_params()?).await };
         match answered.await {
             Ok((result, None)) => call.answer(Ok(result)).await,
             Ok((result, Some(client))) => {
@@ -157,7 +148,7 @@ impl Dispatcher for PageSocket {
                 let subscriber = call.subscribe(id.clone(), result).await;
                 subscriber.run(relay(client, &subscriber, id)).await;
             }
-            Err(client::Error::Refused(refusal)) => call.answer(Err::<(), _>(refusal)).await,
+            Err(client::Error::Refused(error)) => call.answer(Err::<(), _>(error)).await,
             Err(other) => {
                 call.answer(Err::<(), _>(Error::new(Code::Internal, other)))
                     .await
@@ -167,18 +158,19 @@ impl Dispatcher for PageSocket {
 }
 
 impl PageSocket {
-    /// With the connection on which events follow, if any do.
-    async fn ask(
+    /// Makes a call and returns its result. For a subscription, it also returns the client on which
+    /// the events arrive.
+    async fn call_backend(
         &self,
         method: MethodInfo,
         params: Value,
     ) -> Result<(Value, Option<Client>), client::Error> {
-        match self.0.backend.reach(method, &params).await? {
+        match self.0.backend.route(method, &params).await? {
             Reply::Answer(answer) => Ok((answer, None)),
-            Reply::Ask(mut client) => Ok((
-                client.call_by_name(method.name, params).await?,
-                method.has_events.then_some(client),
-            )),
+            Reply::Forward(mut client) => {
+                let result = client.call_by_name(method.name, params).await?;
+                Ok((result, method.has_events.then_some(client)))
+            }
         }
     }
 }

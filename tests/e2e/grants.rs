@@ -263,7 +263,7 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
         "run/submit",
         &read(private.source(mirror.to_str().unwrap())).0,
         "source.refused",
-        "not a folder",
+        "not a directory",
     );
 
     // A repository of the caller's choice could bring hooks that run beside the team's secret.

@@ -104,14 +104,14 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             environment: Default::default(),
             resume_state: Default::default(),
             profile: None,
-            taken: Default::default(),
+            used_connections: Default::default(),
             branch_of: RunId::generate(),
             budget: Default::default(),
             key_limit: Default::default(),
             first_submitter: Label::known("ci"),
             forge_users: Default::default(),
         },
-        sealed_secrets: vec![0, 1, 255],
+        encrypted_secrets: vec![0, 1, 255],
         predecessor: None,
     }
 }
@@ -306,7 +306,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
 
     assert!(matches!(
         store.append(run, "rival", &opening).await,
-        Err(Error::Overtaken)
+        Err(Error::WriteConflict)
     ));
     let twice = [opening[0].clone(), opening[0].clone()];
     assert!(matches!(
@@ -316,7 +316,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
     store.append(run, "owner", &opening).await.unwrap();
     assert!(matches!(
         store.append(run, "owner", &opening).await,
-        Err(Error::Overtaken)
+        Err(Error::WriteConflict)
     ));
     assert_eq!(
         store
@@ -332,9 +332,14 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
             .unwrap(),
         []
     );
-    assert_eq!(store.logged(run, turn).await.unwrap(), offsets);
+    assert_eq!(store.logged_offsets(run, turn).await.unwrap(), offsets);
     assert_eq!(
-        store.run_record(run).await.unwrap().sealed_secrets.unwrap(),
+        store
+            .run_record(run)
+            .await
+            .unwrap()
+            .encrypted_secrets
+            .unwrap(),
         [0, 1, 255]
     );
 
@@ -349,7 +354,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
         .await
         .unwrap();
     let work = store.run_record(run).await.unwrap();
-    assert_eq!((work.status, work.sealed_secrets), (finished, None));
+    assert_eq!((work.status, work.encrypted_secrets), (finished, None));
     assert_eq!(
         store.head(run).await.unwrap(),
         Head {
@@ -459,7 +464,7 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
     assert_eq!(store.keys(None).await.unwrap(), [info.clone()]);
     assert_eq!(store.keys(Some(&Name::known("other"))).await.unwrap(), []);
     let (used, revoked) = (Timestamp(1 << 40), Timestamp((1 << 40) + 1));
-    store.note_key_use(&info.id, used).await.unwrap();
+    store.record_key_use(&info.id, used).await.unwrap();
     store.revoke_key(&info.id, revoked, event()).await.unwrap();
     store
         .revoke_key(&info.id, Timestamp(1 << 41), event())
@@ -483,7 +488,7 @@ async fn only_one_of_several_writers_with_the_same_precondition_stores_a_profile
                 runtime: admitted.plan().clone(),
                 environment: None,
                 text: Some(format!("{round} {writer}")),
-                author: Holder::Admin,
+                author: AccessLevel::Admin,
             };
             let write = ProfileWrite {
                 name: "review".parse().unwrap(),
@@ -493,12 +498,12 @@ async fn only_one_of_several_writers_with_the_same_precondition_stores_a_profile
                     .cloned()
                     .map_or(Precondition::Absent, Precondition::Revision),
             };
-            let shelf = OwnerScope {
+            let owner_scope = OwnerScope {
                 team: Name::known(TEAM),
                 user: None,
             };
             let store = store.clone();
-            async move { store.set_profile(&shelf, write, event()).await }
+            async move { store.set_profile(&owner_scope, write, event()).await }
         });
         let results = tokio::task::JoinSet::from_iter(writers).join_all().await;
         let stored: Vec<_> = results.into_iter().flatten().collect();
@@ -508,7 +513,11 @@ async fn only_one_of_several_writers_with_the_same_precondition_stores_a_profile
     let created = race(None, "create").await;
     assert_ne!(race(Some(&created), "edit").await, created);
     assert_eq!(
-        store.audit(&Default::default(), 100).await.unwrap().len(),
+        store
+            .audit_entries(&Default::default(), 100)
+            .await
+            .unwrap()
+            .len(),
         2
     );
 }
@@ -552,12 +561,15 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
             .run_record(run)
             .await
             .unwrap()
-            .sealed_secrets
+            .encrypted_secrets
             .is_some()
     };
     let first = insert(&store, first).await;
     for _ in 0..2 {
-        store.put_part(&lineage, &pack, 0, &[0, 255]).await.unwrap();
+        store
+            .put_pack_part(&lineage, &pack, 0, &[0, 255])
+            .await
+            .unwrap();
     }
     assert!(
         !store.insert_run(&successor(), event()).await.unwrap()
@@ -573,7 +585,7 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
     );
     assert!(!has_secrets(first).await);
     assert_eq!(
-        store.part(&lineage, &pack, 0).await.unwrap(),
+        store.pack_part(&lineage, &pack, 0).await.unwrap(),
         Some(vec![0, 255])
     );
 
@@ -586,7 +598,7 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
         assert_eq!(has_secrets(second).await, are_kept);
     }
     assert!(store.discard(second, event()).await.unwrap());
-    assert_eq!(store.part(&lineage, &pack, 0).await.unwrap(), None);
+    assert_eq!(store.pack_part(&lineage, &pack, 0).await.unwrap(), None);
 }
 
 async fn only_a_steady_server_frees_a_silent_ones_runs(store: Store) {
@@ -602,9 +614,9 @@ async fn only_a_steady_server_frees_a_silent_ones_runs(store: Store) {
     while store.is_alive("unsteady").await.unwrap() == Some(true)
         || store.is_alive("silent").await.unwrap() == Some(true)
     {}
-    assert!(store.renew("unsteady").await.unwrap());
-    assert_eq!(store.reap("unsteady").await.unwrap(), 0);
-    while store.reap("judge").await.unwrap() == 0 {}
+    assert!(store.renew_lease("unsteady").await.unwrap());
+    assert_eq!(store.requeue_orphaned_runs("unsteady").await.unwrap(), 0);
+    while store.requeue_orphaned_runs("judge").await.unwrap() == 0 {}
     assert_eq!(store.claim_next("silent").await.unwrap(), None);
     assert!(store.claim_next("judge").await.unwrap().is_some());
     assert_eq!(

@@ -9,7 +9,7 @@ use serde_json::json;
 use zeroshot_protocol::api::{EmptyParams, KeyCurrent};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_sandbox::{DockerDiagnostics, DockerSettings};
-use zeroshot_server::{AdminTool, Place, RunnerKind, TlsFiles};
+use zeroshot_server::{AdminTool, RunnerKind, StorageConfig, TlsFiles};
 
 use crate::args::TargetArgs;
 use crate::error::CodedError;
@@ -136,7 +136,7 @@ async fn check_git() -> anyhow::Result<Finding> {
     Ok(Finding::Good(version))
 }
 
-async fn check_server(storage: &Place, sandbox: SandboxArgs) -> Vec<Check> {
+async fn check_server(storage: &StorageConfig, sandbox: SandboxArgs) -> Vec<Check> {
     let mut checks = Vec::new();
     if storage.is_used() {
         checks.push(Check::new("store", check_store(storage).await));
@@ -149,8 +149,8 @@ async fn check_server(storage: &Place, sandbox: SandboxArgs) -> Vec<Check> {
         );
         checks.push(Check::warning("store", message));
     }
-    let earlier_runner = storage.earlier_runner().ok().flatten();
-    if sandbox.runner.or(earlier_runner) == Some(RunnerKind::Process) {
+    let previous_runner = storage.previous_runner().ok().flatten();
+    if sandbox.runner.or(previous_runner) == Some(RunnerKind::Process) {
         let message = "not used, so agents are not contained; serve with `--runner docker`";
         checks.push(Check::warning("docker", message.into()));
         for program in AGENT_PROGRAMS {
@@ -163,7 +163,7 @@ async fn check_server(storage: &Place, sandbox: SandboxArgs) -> Vec<Check> {
     checks
 }
 
-async fn check_store(storage: &Place) -> anyhow::Result<Finding> {
+async fn check_store(storage: &StorageConfig) -> anyhow::Result<Finding> {
     AdminTool::open(storage).await?.check_master_key().await?;
     let database = if storage.database.is_some() {
         "Postgres"
@@ -175,7 +175,7 @@ async fn check_store(storage: &Place) -> anyhow::Result<Finding> {
     )))
 }
 
-fn check_disk(storage: &Place) -> anyhow::Result<Finding> {
+fn check_disk(storage: &StorageConfig) -> anyhow::Result<Finding> {
     let directory = &storage.storage;
     let disk = rustix::fs::statvfs(directory)?;
     let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
@@ -192,14 +192,14 @@ fn check_disk(storage: &Place) -> anyhow::Result<Finding> {
 }
 
 fn check_certificate(files: &TlsFiles) -> anyhow::Result<Finding> {
-    Ok(match files.examine()? {
+    Ok(match files.check_certificate()? {
         Some(warning) => Finding::Warning(warning),
         None => Finding::Good(files.certificate.display().to_string()),
     })
 }
 
 /// Checks the Docker engine, the image of the runs' containers, and the programs in that image.
-async fn check_docker(storage: &Place, sandbox: SandboxArgs) -> Vec<Check> {
+async fn check_docker(storage: &StorageConfig, sandbox: SandboxArgs) -> Vec<Check> {
     let is_custom_image = sandbox.image.is_some();
     let directory = &storage.storage;
     let docker = DockerDiagnostics::new(DockerSettings {

@@ -23,7 +23,7 @@ pub async fn execute(args: ServerArgs) -> anyhow::Result<()> {
 
     let log_format = args.logging.log_format;
     let config = args.into_config()?;
-    let storage = config.place.storage.clone();
+    let storage = config.storage.storage.clone();
     let needs_keys = config.access.needs_keys;
     let server = Server::bind(config).await?;
     if let Err(error) = register_as_local(&server, needs_keys) {

@@ -86,10 +86,12 @@ impl Backend for UiBackend {
         }
     }
 
-    async fn reach(&self, method: MethodInfo, params: &Value) -> Result<Reply, client::Error> {
+    async fn route(&self, method: MethodInfo, params: &Value) -> Result<Reply, client::Error> {
         let local_runs = match &self.target {
             Target::Server { origin, key, .. } => {
-                return Client::connect(origin, key.as_ref()).await.map(Reply::Ask);
+                return Client::connect(origin, key.as_ref())
+                    .await
+                    .map(Reply::Forward);
             }
             Target::Local(local_runs) => local_runs,
         };
@@ -107,7 +109,7 @@ impl Backend for UiBackend {
                 let client = local_runs
                     .connect(method.name, method.scope, params)
                     .await?;
-                Ok(Reply::Ask(client))
+                Ok(Reply::Forward(client))
             }
             Err(error) => Err(Error::new(Code::RequestInvalid, format!("{error:#}")).into()),
         }

@@ -180,7 +180,7 @@ impl Controller {
         let service = service::open(&self.directory, self.read_config()?.checkout).await?;
         let _ = fs::remove_file(self.directory.join(ERROR_FILE));
         service
-            .control(tokio::net::UnixListener::from_std(listener)?)
+            .run_controller(tokio::net::UnixListener::from_std(listener)?)
             .await?;
         let _lock = self.lock()?;
         fs::remove_file(self.live_marker())?;

@@ -37,7 +37,7 @@ use zeroshot_protocol::api::{Method, RunResume, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::keys::Scope;
-use zeroshot_server::local::SQLITE;
+use zeroshot_server::local::SQLITE_FILE;
 
 pub use self::controller::{CONTROL_SUBCOMMAND, run_controller};
 use self::controller::{Controller, ControllerConfig};
@@ -93,14 +93,14 @@ impl LocalRuns {
     pub fn open_copy(file: &Path) -> anyhow::Result<Self> {
         let directory = TempDir::new()?;
         let root = directory.path().to_owned();
-        fs::copy(file, root.join(SQLITE))
+        fs::copy(file, root.join(SQLITE_FILE))
             .with_context(|| format!("cannot read {}", file.display()))?;
-        fs::set_permissions(root.join(SQLITE), Permissions::from_mode(0o600))?;
+        fs::set_permissions(root.join(SQLITE_FILE), Permissions::from_mode(0o600))?;
         let mut write_ahead_log = file.as_os_str().to_owned();
         write_ahead_log.push("-wal");
         if Path::new(&write_ahead_log).exists() {
             fs::write(
-                root.join(format!("{SQLITE}-wal")),
+                root.join(format!("{SQLITE_FILE}-wal")),
                 fs::read(write_ahead_log)?,
             )?;
         }

@@ -51,10 +51,10 @@ fn load_settings(directory: &Path, checkout: Option<LocalCheckout>) -> anyhow::R
     }
     let LocalRunSettings { runs, .. } = settings::parse(&arguments)?;
     Ok(Settings {
-        shelves: config_store_directory()?,
+        config_directory: config_store_directory()?,
         keys: directories::data()?.join("local"),
         max_log_bytes: runs.max_log_bytes(),
-        runner: zeroshot_executor::Settings {
+        executor: zeroshot_executor::Settings {
             storage: directory.into(),
             docker: None,
             limits: runs.limits(),

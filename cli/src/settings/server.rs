@@ -12,7 +12,7 @@ use zeroshot_agents::AgentRegistry;
 use zeroshot_executor::Limits;
 use zeroshot_protocol::origin::Origin;
 use zeroshot_server::{
-    Access, AdminTool, Config, KeyLimits, Network, Retention, RunnerKind, TlsFiles,
+    AdminTool, AuthConfig, Config, KeyLimits, NetworkConfig, Retention, RunnerKind, TlsFiles,
 };
 
 use super::adapters;
@@ -226,12 +226,12 @@ impl StorageArgs {
         AdminTool::open(&self.resolve()?).await
     }
 
-    pub fn resolve(self) -> anyhow::Result<zeroshot_server::Place> {
+    pub fn resolve(self) -> anyhow::Result<zeroshot_server::StorageConfig> {
         let storage = match self.storage {
             Some(directory) => directory,
             None => directories::data()?.join("target"),
         };
-        Ok(zeroshot_server::Place {
+        Ok(zeroshot_server::StorageConfig {
             storage,
             database: self.database,
             master_key: self.master_key,
@@ -286,19 +286,19 @@ impl ServerArgs {
             ..
         } = self;
         Ok(Config {
-            network: Network {
+            network: NetworkConfig {
                 listen: network.listen,
                 public_origin: network.public_origin,
                 tls: network.tls.files()?,
                 is_behind_proxy: network.behind_proxy,
                 local_listen: network.local_listen,
             },
-            place: storage.resolve()?,
+            storage: storage.resolve()?,
             runner: sandbox.runner,
             image: sandbox.image,
             image_base: sandbox.image_base,
             max_runs: runs.max_runs,
-            access: Access {
+            access: AuthConfig {
                 needs_keys: !access.no_auth,
                 key_limits: KeyLimits {
                     requests_per_second: access.max_request_rate,
@@ -311,7 +311,7 @@ impl ServerArgs {
             agent_registry: runs.agent_registry()?,
             max_log_bytes: runs.max_log_bytes(),
             git_ca: runs.git_ca,
-            source_folders: runs.allow_source_folder,
+            source_directories: runs.allow_source_folder,
             retention: Retention {
                 workspaces: retention.keep_workspaces,
                 logs: retention.keep_logs,

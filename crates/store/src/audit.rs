@@ -9,10 +9,13 @@ use sqlx::{Any, AnyConnection, Row, Transaction};
 use zeroshot_protocol::audit::{AuditEntry, AuditEvent, AuditSearch};
 use zeroshot_protocol::error::Code;
 use zeroshot_protocol::json;
+use zeroshot_protocol::keys::KeyId;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
-use super::{Error, Store, count_column, json_column, keys, teams};
+use super::columns::{count_column, json_column};
+use super::error::Error;
+use super::store::Store;
 
 /// A transaction that writes its audit entry when it commits. Dropping it rolls back.
 pub(super) struct AuditedTransaction {
@@ -55,8 +58,9 @@ impl Store {
         })
     }
 
-    /// Also locks the team, and fails if the caller's key has been revoked. A purge takes the same
-    /// lock, so a request that was already under way cannot add a key, secret or run after it.
+    /// Begins an audited transaction that locks the team, and fails if the caller's key has been
+    /// revoked. A purge takes the same lock, so a request that was already under way cannot add a
+    /// key, secret or run after the purge.
     pub(super) async fn begin_audited_in(
         &self,
         team: &Name,
@@ -64,9 +68,9 @@ impl Store {
     ) -> Result<AuditedTransaction, Error> {
         let key = event.key_id.clone();
         let mut transaction = self.begin_audited(event).await?;
-        teams::lock(&mut transaction, team).await?;
+        lock_team(&mut transaction, team).await?;
         if let Some(key) = key
-            && keys::is_revoked(&mut transaction, &key).await?
+            && is_key_revoked(&mut transaction, &key).await?
         {
             return Err(Error::KeyRevoked);
         }
@@ -78,7 +82,7 @@ impl Store {
         self.begin_audited(event).await?.commit().await
     }
 
-    /// Stores the entries. For one that is stored already, it adds to the count.
+    /// Stores entries for refused requests. If an entry is stored already, its count is increased.
     pub async fn add_refusals(&self, entries: &[AuditEntry]) -> Result<(), Error> {
         let mut transaction = self.writer.begin().await?;
         for entry in entries {
@@ -87,8 +91,12 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// The `most` newest entries that match.
-    pub async fn audit(&self, search: &AuditSearch, most: u32) -> Result<Vec<AuditEntry>, Error> {
+    /// Returns the newest `limit` entries that match the search.
+    pub async fn audit_entries(
+        &self,
+        search: &AuditSearch,
+        limit: u32,
+    ) -> Result<Vec<AuditEntry>, Error> {
         let team = if search.team.is_some() {
             "team = $1"
         } else {
@@ -104,7 +112,7 @@ impl Store {
             .bind(search.actor.as_ref().map_or("", Label::as_str))
             .bind(i64::from(search.only_refusals))
             .bind(search.after.as_ref().map_or("z", Label::as_str))
-            .bind(i64::from(most));
+            .bind(i64::from(limit));
         let entry = |row: &sqlx::any::AnyRow| {
             Ok(AuditEntry {
                 id: row.try_get("id")?,
@@ -113,13 +121,26 @@ impl Store {
                 count: count_column(row, "times")?,
             })
         };
-        query
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(entry)
-            .collect()
+        let rows = query.fetch_all(&self.reader).await?;
+        rows.iter().map(entry).collect()
     }
+}
+
+/// Locks the team's row until the transaction ends, and creates the team if it is new.
+async fn lock_team(transaction: &mut AnyConnection, team: &Name) -> Result<(), Error> {
+    let sql =
+        "INSERT INTO teams (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET turn = teams.turn";
+    sqlx::query(sql)
+        .bind(team.as_str())
+        .execute(transaction)
+        .await?;
+    Ok(())
+}
+
+async fn is_key_revoked(transaction: &mut AnyConnection, id: &KeyId) -> Result<bool, Error> {
+    let query = sqlx::query("SELECT id FROM api_keys WHERE id = $1 AND revoked_at IS NOT NULL");
+    let row = query.bind(id.as_str()).fetch_optional(transaction).await?;
+    Ok(row.is_some())
 }
 
 async fn insert(transaction: &mut AnyConnection, entry: &AuditEntry) -> Result<(), Error> {

@@ -1,15 +1,18 @@
-//! Copying all that lasts from one store to another. A backup is such a copy in a SQLite file, so
-//! either database can be restored from either.
+//! Copies the durable data of one store to another. A backup is such a copy in a SQLite file, so a
+//! backup of either database can be restored into either.
 
 use futures_util::TryStreamExt;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Column, Executor, Row, ValueRef};
 use zeroshot_protocol::audit::AuditEvent;
 
-use super::queue::UNFINISHED;
-use super::{Command, Error, RunNumber, Store};
+use super::commands::Command;
+use super::conditions::UNFINISHED;
+use super::error::Error;
+use super::run_number::RunNumber;
+use super::store::Store;
 
-/// All but `servers`, in an order that satisfies their references.
+/// Every table except `servers`, in an order that satisfies their foreign keys.
 const TABLES: [&str; 13] = [
     "master_key",
     "teams",
@@ -41,11 +44,11 @@ impl Store {
         transaction.commit().await
     }
 
-    /// Copies one moment of `other`. The copy's unfinished runs are marked to be ended, since their
-    /// originals may have been stopped or delivered since.
+    /// Copies a consistent snapshot of `other`. The copy's unfinished runs are marked to be ended,
+    /// because their originals may have been stopped or delivered since.
     async fn copy_tables(&self, other: &Store, to: &mut AnyConnection) -> Result<(), Error> {
         let mut from = other.reader.begin().await?;
-        if other.dialect.postgres.is_some() {
+        if other.dialect.postgres_url.is_some() {
             from.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
                 .await?;
             from.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
@@ -53,11 +56,8 @@ impl Store {
         }
         for table in TABLES {
             let all = format!("SELECT * FROM {table}");
-            if to
-                .fetch_optional(&*format!("{all} LIMIT 1"))
-                .await?
-                .is_some()
-            {
+            let first_row = to.fetch_optional(&*format!("{all} LIMIT 1")).await?;
+            if first_row.is_some() {
                 return Err(Error::NotEmpty);
             }
             let mut rows = from.fetch(&*all);
@@ -66,7 +66,7 @@ impl Store {
             }
         }
         self.mark_runs_restored(to).await?;
-        if self.dialect.postgres.is_some() {
+        if self.dialect.postgres_url.is_some() {
             to.execute(
                 "SELECT setval(pg_get_serial_sequence('runs', 'number'), MAX(number)) FROM runs",
             )
@@ -75,7 +75,8 @@ impl Store {
         Ok(())
     }
 
-    /// Treats the unfinished runs as restored if this Postgres database has been loaded from a dump.
+    /// Treats the unfinished runs as restored if this Postgres database has been loaded from a
+    /// dump.
     pub async fn detect_restored_dump(&self) -> Result<(), Error> {
         if self.is_sqlite() {
             return Ok(());
@@ -90,7 +91,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Has the next server end each unfinished run, so that it waits for `resume`.
+    /// Marks each unfinished run to be ended by the next server, so that it waits for `resume`.
     async fn mark_runs_restored(&self, transaction: &mut AnyConnection) -> Result<(), Error> {
         let mark = format!(
             "UPDATE runs SET owner = NULL, is_restored = 1 WHERE {UNFINISHED} RETURNING number"
@@ -104,41 +105,20 @@ impl Store {
         }
         Ok(())
     }
-
-    /// Leaves a SQLite store whole in its one file.
-    pub async fn close(self) -> Result<(), Error> {
-        self.reader.close().await;
-        self.make_whole().await?;
-        self.leave().await;
-        Ok(())
-    }
-
-    pub async fn leave(self) {
-        self.reader.close().await;
-        self.writer.close().await;
-    }
-
-    /// Moves all of a SQLite store into its main file.
-    pub async fn make_whole(&self) -> Result<(), Error> {
-        Ok(self
-            .writer
-            .execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            .await
-            .map(drop)?)
-    }
 }
 
 async fn insert(to: &mut AnyConnection, table: &str, row: &AnyRow) -> Result<(), Error> {
-    // A null has no type that both databases would agree on, and is every such column's default.
+    // Nulls are left out. A null has no type that both databases accept, and is the default of
+    // every nullable column.
     let names = row.columns().iter().map(Column::name);
     let names: Vec<_> = names
         .filter(|name| row.try_get_raw(*name).is_ok_and(|value| !value.is_null()))
         .collect();
-    let places: Vec<_> = (1..=names.len()).map(|place| format!("${place}")).collect();
+    let placeholders: Vec<_> = (1..=names.len()).map(|index| format!("${index}")).collect();
     let sql = format!(
         "INSERT INTO {table} ({}) VALUES ({})",
         names.join(", "),
-        places.join(", ")
+        placeholders.join(", ")
     );
     let mut query = sqlx::query(&sql);
     for name in names {
@@ -156,9 +136,9 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn no_table_is_left_out() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::sqlite(&folder.path().join("test.sqlite"))
+    async fn a_backup_covers_every_durable_table() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::sqlite(&directory.path().join("test.sqlite"))
             .await
             .unwrap();
         store.migrate().await.unwrap();

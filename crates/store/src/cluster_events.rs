@@ -1,4 +1,5 @@
-//! Lets the servers on one Postgres wake each other. An event only says where to look.
+//! Lets the servers that share a Postgres database wake each other. An event only says what to read
+//! again.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,7 +9,9 @@ use sqlx::postgres::PgListener;
 use tokio::time::{sleep, timeout};
 use zeroshot_protocol::json;
 
-use super::{Error, RunNumber, Store};
+use super::error::Error;
+use super::run_number::RunNumber;
+use super::store::Store;
 
 const CHANNEL: &str = "zeroshot";
 const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -21,20 +24,20 @@ pub enum ClusterEvent {
     Command,
     /// This run's ledger has grown.
     Ledger(RunNumber),
-    /// Shows a listener that its connection still works.
+    /// Shows a listener that its database connection still works.
     Heartbeat,
     /// Any number of events may have been missed.
     Resync,
 }
 
 impl Store {
-    /// Sends an event to the other servers. In a transaction, it is sent with the commit.
+    /// Sends an event to the other servers. In a transaction, the event is sent on commit.
     pub(super) async fn notify<'c>(
         &self,
         executor: impl sqlx::AnyExecutor<'c>,
         event: ClusterEvent,
     ) -> Result<(), Error> {
-        if self.dialect.postgres.is_some() {
+        if self.dialect.postgres_url.is_some() {
             sqlx::query("SELECT 1 FROM pg_notify($1, $2)")
                 .bind(CHANNEL)
                 .bind(json::to_string(&(&*self.instance, event)))
@@ -51,7 +54,7 @@ impl Store {
         idle_timeout: Duration,
         on_event: impl Fn(ClusterEvent),
     ) -> Infallible {
-        let Some(url) = &self.dialect.postgres else {
+        let Some(url) = &self.dialect.postgres_url else {
             return std::future::pending().await;
         };
         loop {

@@ -9,12 +9,13 @@ use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::json;
 use zeroshot_protocol::time::Timestamp;
 
-use super::queue::UNFINISHED;
-use super::{ClusterEvent, Error, RunNumber, Store};
+use super::cluster_events::ClusterEvent;
+use super::conditions::UNFINISHED;
+use super::error::Error;
+use super::run_number::RunNumber;
+use super::store::Store;
 
-/// A condition on a row of `runs`.
-pub(super) const HAS_STOP_COMMAND: &str =
-    "EXISTS (SELECT 1 FROM commands WHERE commands.run = runs.number AND commands.key = 'stop')";
+pub(super) const DELETE_COMMANDS: &str = "DELETE FROM commands WHERE run = $1";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -65,5 +66,3 @@ impl Store {
         self.notify(transaction, ClusterEvent::Command).await
     }
 }
-
-pub(super) const DELETE_COMMANDS: &str = "DELETE FROM commands WHERE run = $1";

@@ -11,11 +11,12 @@ use zeroshot_protocol::status::{Parked, Status};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
 
-use super::{Error, cursor_column, json_column};
+use super::columns::{cursor_column, json_column};
+use super::error::Error;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Entry {
-    /// Of the last record, if the entry holds several.
+    /// The entry's cursor. In a batch of log records, it is the cursor of the last record.
     pub cursor: Cursor,
     pub at: Timestamp,
     pub body: Body,
@@ -29,13 +30,11 @@ pub struct Entry {
 pub enum Body {
     Fact(Fact),
     Decision(Decision),
-    /// The engine's fold at this point, kept so that a watcher can start anywhere.
+    /// The run's status at this point. This and the next three variants repeat what the engine
+    /// derives from the facts, so that a reader can start at any cursor.
     Status(Status),
-    /// Likewise.
     Parked(Vec<Parked>),
-    /// Likewise.
     Usage(Usage),
-    /// Likewise.
     Delivery(Delivered),
     Logs(LogBatch),
     Artifact(Artifact),
@@ -43,7 +42,7 @@ pub enum Body {
 }
 
 impl Body {
-    /// How many places in the run's sequence it takes.
+    /// Returns how many cursors the entry takes up.
     pub fn length(&self) -> u64 {
         match self {
             Self::Logs(batch) => batch.records.len() as u64,
@@ -51,7 +50,7 @@ impl Body {
         }
     }
 
-    /// What it counts for against the limit on a run's log.
+    /// Returns how many bytes count against the limit on the run's log.
     pub fn log_bytes(&self) -> u64 {
         match self {
             Self::Logs(batch) => batch
@@ -59,7 +58,7 @@ impl Body {
                 .iter()
                 .map(|record| record.stored_bytes() as u64)
                 .sum(),
-            Self::Artifact(exhibit) => exhibit.text.len() as u64,
+            Self::Artifact(artifact) => artifact.text.len() as u64,
             _ => 0,
         }
     }
@@ -79,7 +78,7 @@ impl Body {
                 | Decision::FinishExecution { execution, .. },
             ) => Some(*execution),
             Self::Logs(batch) => batch.execution,
-            Self::Artifact(exhibit) => Some(exhibit.execution),
+            Self::Artifact(artifact) => Some(artifact.execution),
             _ => None,
         }
     }
@@ -92,7 +91,7 @@ impl Body {
             Self::Parked(parked) => ("parked", json::to_string(parked)),
             Self::Usage(usage) => ("usage", json::to_string(usage)),
             Self::Delivery(delivery) => ("delivery", json::to_string(delivery)),
-            Self::Artifact(exhibit) => ("exhibit", json::to_string(exhibit)),
+            Self::Artifact(artifact) => ("exhibit", json::to_string(artifact)),
             Self::Logs(batch) => ("logs", json::to_string(batch)),
             Self::Receipt(receipt) => ("receipt", json::to_string(receipt)),
         }
@@ -113,7 +112,7 @@ impl Entry {
         entries.collect()
     }
 
-    /// The cursor just before the entry.
+    /// Returns the cursor just before the entry.
     pub fn start(&self) -> Cursor {
         Cursor(self.cursor.0 - self.body.length())
     }
@@ -131,7 +130,7 @@ impl Entry {
             "logs" => Body::Logs(json_column(row, "body")?),
             unknown => {
                 let cause = format!("`{unknown}` is not a kind of ledger entry");
-                return Err(Error::Damaged("kind", cause.into()));
+                return Err(Error::CorruptColumn("kind", cause.into()));
             }
         };
         Ok(Self {

@@ -1,4 +1,4 @@
-//! The store's errors, and which of them are worth waiting for.
+//! The store's errors, and the retrying of those that are transient.
 
 use std::time::Duration;
 
@@ -14,40 +14,41 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
 pub enum Error {
     #[error(transparent)]
     Database(#[from] sqlx::Error),
-    #[error("cannot bring the database's tables up to date")]
+    #[error("cannot migrate the database to the current format")]
     Migration(#[from] sqlx::migrate::MigrateError),
-    #[error("the column `{0}` holds something unreadable")]
-    Damaged(
+    #[error("cannot parse the value in the column `{0}`")]
+    CorruptColumn(
         &'static str,
         #[source] Box<dyn std::error::Error + Send + Sync>,
     ),
     /// The run belongs to another server by now, or its ledger has grown since it was read.
     #[error("another writer has changed the run")]
-    Overtaken,
-    #[error("the URL must start with postgres://")]
+    WriteConflict,
+    #[error("the database URL must start with postgres://")]
     NotPostgres,
     #[error(
-        "a newer version of Zeroshot wrote this database, so it is left untouched; use that version, \
-         or restore a backup from before the upgrade"
+        "a newer version of Zeroshot wrote this database, so it was left unchanged; use that \
+         version, or restore a backup from before the upgrade"
     )]
-    Newer,
-    #[error("the database is not at this version yet; `zeroshot target serve` brings it there")]
-    Older,
+    FormatTooNew,
+    #[error("the database has an older format; run `zeroshot target serve` to migrate it")]
+    FormatTooOld,
     #[error(
         "the database is in use; restore into a new one, or with SQLite into a new `--storage`"
     )]
     NotEmpty,
     #[error("other servers are using the database; stop those servers first")]
-    OthersAlive,
+    OtherServersRunning,
     #[error(
-        "the team has reached its limit of {0} waiting runs; try again later, or have it raised"
+        "the team has reached its limit of {0} queued runs; try again later, or ask an admin to \
+         raise the limit"
     )]
     QueueFull(i64),
     #[error("this scope has reached its limit of {0} {1}; delete one first")]
-    ShelfFull(i64, &'static str),
+    ScopeFull(i64, &'static str),
     #[error("the API key was revoked; ask an admin for a new one")]
     KeyRevoked,
-    #[error("there is a profile `{0}` already; choose another name")]
+    #[error("the profile `{0}` already exists; choose another name")]
     ProfileExists(ProfileName),
     #[error(
         "the profile `{0}` was changed or deleted since you read it; read it again, and reapply \
@@ -60,7 +61,7 @@ impl From<Error> for error::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::QueueFull(_) => Self::new(Code::QueueLimit, error),
-            Error::ShelfFull(..) => Self::new(Code::RequestInvalid, error),
+            Error::ScopeFull(..) => Self::new(Code::RequestInvalid, error),
             Error::KeyRevoked => Self::new(Code::KeyRevoked, error),
             Error::ProfileExists(_) | Error::ProfileChanged(_) => {
                 Self::new(Code::ProfileConflict, error)
@@ -104,9 +105,9 @@ impl Error {
     }
 }
 
-/// Classifies the error code of either database. An unknown code is taken for an outage.
+/// Classifies an error code of either database. An unknown code is treated as an outage.
 fn kind_of_code(code: &str) -> ErrorKind {
-    // Postgres has five characters, of which the first two are the class.
+    // A Postgres code has five characters, of which the first two are the class.
     if code.len() == 5 {
         return match &code.as_bytes()[..2] {
             _ if code == "53100" => ErrorKind::DiskFull,
@@ -115,7 +116,7 @@ fn kind_of_code(code: &str) -> ErrorKind {
             _ => ErrorKind::Transient,
         };
     }
-    // SQLite has a number, of which the low byte is the primary code.
+    // A SQLite code is a number, whose low byte is the primary code.
     match code.parse::<u32>().map(|extended| extended & 0xff) {
         Ok(13) => ErrorKind::DiskFull,
         // ERROR, CORRUPT, TOOBIG, CONSTRAINT, MISMATCH, MISUSE, RANGE and NOTADB.
@@ -145,7 +146,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn corruption_and_bad_statements_are_not_waited_out() {
+    fn corruption_and_bad_statements_are_not_retried() {
         for (code, kind) in [
             ("11", ErrorKind::Permanent),
             ("267", ErrorKind::Permanent),

@@ -1,4 +1,4 @@
-//! API keys, of which only a hash is kept.
+//! Stored API keys. Only a hash of each secret is kept.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,9 @@ use zeroshot_protocol::keys::{KeyId, KeyInfo};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
-use super::{Error, Store, json_column, optional_text_column, text_column};
+use super::columns::{json_column, optional_text_column, text_column};
+use super::error::Error;
+use super::store::Store;
 
 pub struct StoredKey {
     pub info: KeyInfo,
@@ -39,8 +41,8 @@ impl Store {
         transaction.commit().await
     }
 
-    /// Adds `new`, and has `old` expire by `until`. Returns false, and does neither, if that was
-    /// revoked or replaced before.
+    /// Adds `new`, and makes `old` expire by `until`. Returns false, and changes nothing, if `old`
+    /// was already revoked or replaced.
     pub async fn replace_key(
         &self,
         old: &KeyId,
@@ -69,7 +71,7 @@ impl Store {
         let row = query.fetch_optional(&self.reader).await?;
         row.map(|row| {
             Ok(StoredKey {
-                info: info(&row)?,
+                info: key_info(&row)?,
                 hash: row.try_get("hash")?,
             })
         })
@@ -83,20 +85,16 @@ impl Store {
         rows.iter().map(|row| text_column(row, "id")).collect()
     }
 
-    /// One team's keys, or everyone's, oldest first.
+    /// Returns the keys of one team, or of all teams, oldest first.
     pub async fn keys(&self, team: Option<&Name>) -> Result<Vec<KeyInfo>, Error> {
         let query =
             sqlx::query("SELECT * FROM api_keys WHERE $1 IN ('', team) ORDER BY created_at, id");
-        query
-            .bind(team.map_or("", Name::as_str))
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(info)
-            .collect()
+        let query = query.bind(team.map_or("", Name::as_str));
+        let rows = query.fetch_all(&self.reader).await?;
+        rows.iter().map(key_info).collect()
     }
 
-    /// A second revocation keeps the time of the first.
+    /// Revokes a key. A key that is revoked already keeps the time of its first revocation.
     pub async fn revoke_key(
         &self,
         id: &KeyId,
@@ -108,47 +106,28 @@ impl Store {
         transaction.commit().await
     }
 
-    /// Those that were revoked or rotated.
+    /// Returns the keys that were revoked or rotated at or after `since`.
     pub async fn keys_changed_since(&self, since: Timestamp) -> Result<Vec<KeyInfo>, Error> {
         let query = sqlx::query("SELECT * FROM api_keys WHERE changed_at >= $1").bind(since.0);
-        query
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(info)
-            .collect()
+        let rows = query.fetch_all(&self.reader).await?;
+        rows.iter().map(key_info).collect()
     }
 
-    pub async fn note_key_use(&self, id: &KeyId, at: Timestamp) -> Result<(), Error> {
+    pub async fn record_key_use(&self, id: &KeyId, at: Timestamp) -> Result<(), Error> {
         let query = sqlx::query("UPDATE api_keys SET last_used_at = $1 WHERE id = $2");
-        Ok(query
-            .bind(at.0)
-            .bind(id.as_str())
-            .execute(&self.writer)
-            .await
-            .map(drop)?)
+        let query = query.bind(at.0).bind(id.as_str());
+        query.execute(&self.writer).await?;
+        Ok(())
     }
-}
-
-pub(super) async fn is_revoked(transaction: &mut AnyConnection, id: &KeyId) -> Result<bool, Error> {
-    let query = sqlx::query("SELECT id FROM api_keys WHERE id = $1 AND revoked_at IS NOT NULL");
-    Ok(query
-        .bind(id.as_str())
-        .fetch_optional(transaction)
-        .await?
-        .is_some())
 }
 
 async fn revoke(transaction: &mut AnyConnection, id: &KeyId, at: Timestamp) -> Result<(), Error> {
     let query = sqlx::query(
         "UPDATE api_keys SET revoked_at = $1, changed_at = $1 WHERE id = $2 AND revoked_at IS NULL",
     );
-    Ok(query
-        .bind(at.0)
-        .bind(id.as_str())
-        .execute(transaction)
-        .await
-        .map(drop)?)
+    let query = query.bind(at.0).bind(id.as_str());
+    query.execute(transaction).await?;
+    Ok(())
 }
 
 async fn insert(transaction: &mut AnyConnection, key: &StoredKey) -> Result<(), Error> {
@@ -170,7 +149,7 @@ async fn insert(transaction: &mut AnyConnection, key: &StoredKey) -> Result<(), 
     Ok(())
 }
 
-fn info(row: &AnyRow) -> Result<KeyInfo, Error> {
+fn key_info(row: &AnyRow) -> Result<KeyInfo, Error> {
     Ok(KeyInfo {
         id: text_column(row, "id")?,
         name: text_column(row, "name")?,

@@ -5,10 +5,15 @@ use std::time::Instant;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
+/// A histogram of seconds for each operation.
 #[derive(Clone)]
 pub struct Latencies(pub Family<[(&'static str, &'static str); 1], Histogram>);
 
-pub struct Timer(Histogram, Instant);
+/// Records the time since its creation when it is dropped.
+pub struct Timer {
+    histogram: Histogram,
+    started_at: Instant,
+}
 
 impl Default for Latencies {
     fn default() -> Self {
@@ -19,16 +24,17 @@ impl Default for Latencies {
 }
 
 impl Latencies {
-    pub fn time(&self, operation: &'static str) -> Timer {
-        Timer(
-            self.0.get_or_create_owned(&[("operation", operation)]),
-            Instant::now(),
-        )
+    pub fn start_timer(&self, operation: &'static str) -> Timer {
+        Timer {
+            histogram: self.0.get_or_create_owned(&[("operation", operation)]),
+            started_at: Instant::now(),
+        }
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.0.observe(self.1.elapsed().as_secs_f64());
+        self.histogram
+            .observe(self.started_at.elapsed().as_secs_f64());
     }
 }

@@ -1,22 +1,28 @@
-//! Appending to a run's ledger, and reading it.
+//! Appends to a run's ledger, and reads it.
 
 use std::time::Duration;
 
-use zeroshot_ledger::Patch;
-use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, RecordedFact, TurnId};
+use sqlx::AnyConnection;
+use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, Patch, RecordedFact, TurnId};
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::status::{State, Status};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Amount;
 
+use super::cluster_events::ClusterEvent;
+use super::columns::cursor_column;
 use super::commands::DELETE_COMMANDS;
+use super::entry::{Body, Entry};
+use super::error::Error;
 use super::recovery::ERASE_SECRETS;
-use super::{Body, ClusterEvent, Entry, Error, RunNumber, Store, cursor_column, spending};
+use super::run_number::RunNumber;
+use super::spending;
+use super::store::Store;
 
 /// How long a failed run can be resumed without being given its secrets again.
-const SECRETS_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Each number of rows makes a statement for the connection to remember.
+const SECRETS_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The connection caches one prepared statement for each number of rows, so this is kept small.
 const ROWS_PER_INSERT: usize = 16;
 
 /// The end of a ledger.
@@ -36,7 +42,7 @@ pub enum Selection {
     Logs(Option<ExecutionId>),
     Decisions(Option<ExecutionId>),
     Execution(ExecutionId),
-    /// All of an execution but its log.
+    /// Everything about an execution except its log.
     Details(ExecutionId),
 }
 
@@ -85,8 +91,8 @@ impl Selection {
 }
 
 impl Store {
-    /// Commits all of the entries or none. It is refused unless `owner` has the run and the first
-    /// entry follows the ledger's end.
+    /// Commits all of the entries or none. Fails with `Error::WriteConflict` unless `owner` owns
+    /// the run and the first entry directly follows the ledger's head.
     pub async fn append(
         &self,
         run: RunNumber,
@@ -96,8 +102,9 @@ impl Store {
         let (Some(first), Some(last)) = (entries.first(), entries.last()) else {
             return Ok(());
         };
-        let _timer = self.latencies.time("append");
+        let _timer = self.latencies.start_timer("append");
         let mut transaction = self.writer.begin().await?;
+        let log_bytes: u64 = entries.iter().map(|entry| entry.body.log_bytes()).sum();
         let moved = sqlx::query(
             "UPDATE runs SET seq = $1, log_bytes = log_bytes + $5
              WHERE number = $2 AND seq = $3 AND owner = $4",
@@ -106,17 +113,11 @@ impl Store {
         .bind(run.0)
         .bind(first.start().0.cast_signed())
         .bind(owner)
-        .bind(
-            entries
-                .iter()
-                .map(|entry| entry.body.log_bytes())
-                .sum::<u64>()
-                .cast_signed(),
-        )
+        .bind(log_bytes.cast_signed())
         .execute(&mut *transaction)
         .await?;
         if moved.rows_affected() != 1 {
-            return Err(Error::Overtaken);
+            return Err(Error::WriteConflict);
         }
         let rows: Vec<_> = entries
             .iter()
@@ -124,33 +125,32 @@ impl Store {
             .collect();
         for rows in rows.chunks(ROWS_PER_INSERT) {
             let values = (0..rows.len()).map(|row| {
-                let [seq, at, kind, execution, body] = [2, 3, 4, 5, 6].map(|place| 5 * row + place);
+                let [seq, at, kind, execution, body] =
+                    [2, 3, 4, 5, 6].map(|offset| 5 * row + offset);
                 format!("($1, ${seq}, ${at}, ${kind}, ${execution}, ${body})")
             });
             let values = values.collect::<Vec<_>>().join(", ");
             let insert =
                 format!("INSERT INTO ledger (run, seq, at, kind, execution, body) VALUES {values}");
-            let insert = rows.iter().fold(
-                sqlx::query(&insert).bind(run.0),
-                |insert, (entry, (kind, body))| {
-                    insert
-                        .bind(entry.cursor.0.cast_signed())
-                        .bind(entry.at.0)
-                        .bind(*kind)
-                        .bind(column(entry.body.execution()))
-                        .bind(body.as_str())
-                },
-            );
+            let mut insert = sqlx::query(&insert).bind(run.0);
+            for (entry, (kind, body)) in rows {
+                insert = insert
+                    .bind(entry.cursor.0.cast_signed())
+                    .bind(entry.at.0)
+                    .bind(*kind)
+                    .bind(execution_column(entry.body.execution()))
+                    .bind(body.as_str());
+            }
             insert.execute(&mut *transaction).await?;
         }
         for (entry, (kind, body)) in rows {
             match &entry.body {
                 Body::Status(status) => {
-                    keep_status(&mut transaction, run, status, &body, entry.at).await?
+                    update_status(&mut transaction, run, status, &body, entry.at).await?
                 }
                 Body::Parked(_) | Body::Usage(_) | Body::Delivery(_) => {
-                    let keep = format!("UPDATE runs SET {kind} = $1 WHERE number = $2");
-                    sqlx::query(&keep)
+                    let update = format!("UPDATE runs SET {kind} = $1 WHERE number = $2");
+                    sqlx::query(&update)
                         .bind(&body)
                         .bind(run.0)
                         .execute(&mut *transaction)
@@ -175,10 +175,10 @@ impl Store {
     pub async fn history(&self, run: RunNumber) -> Result<Vec<RecordedFact>, Error> {
         let selection = Selection::FactsAndDecisions;
         let mut history: Vec<RecordedFact> = Vec::new();
-        for entry in self
+        let entries = self
             .select(run, selection, Cursor(0), "ORDER BY seq")
-            .await?
-        {
+            .await?;
+        for entry in entries {
             match (entry.body, history.last_mut()) {
                 (Body::Decision(decision), Some(cause)) => cause.decisions.push(decision),
                 (Body::Fact(fact), _) => history.push(RecordedFact {
@@ -221,59 +221,43 @@ impl Store {
         })
     }
 
-    /// The first `most` selected entries that reach past `after`.
+    /// Returns the first `limit` selected entries that end after the cursor `after`.
     pub async fn entries(
         &self,
         run: RunNumber,
         selection: Selection,
         after: Cursor,
-        most: u32,
+        limit: u32,
     ) -> Result<Vec<Entry>, Error> {
-        self.select(run, selection, after, &format!("ORDER BY seq LIMIT {most}"))
-            .await
+        self.select(
+            run,
+            selection,
+            after,
+            &format!("ORDER BY seq LIMIT {limit}"),
+        )
+        .await
     }
 
-    /// That of the run's latest delivery.
+    /// Returns the receipt of the run's latest delivery.
     pub async fn receipt(&self, run: RunNumber) -> Result<Option<Envelope>, Error> {
-        let mut last = self
-            .select(
-                run,
-                Selection::Receipts,
-                Cursor(0),
-                "ORDER BY seq DESC LIMIT 1",
-            )
-            .await?;
-        Ok(last.pop().and_then(|entry| {
-            if let Body::Receipt(receipt) = entry.body {
-                Some(receipt)
-            } else {
-                None
-            }
-        }))
+        match self.last_body(run, Selection::Receipts).await? {
+            Some(Body::Receipt(receipt)) => Ok(Some(receipt)),
+            _ => Ok(None),
+        }
     }
 
-    /// It is in a finished run's last fact.
+    /// Returns a finished run's patch, which is recorded in its last fact.
     pub async fn patch(&self, run: RunNumber) -> Result<Option<Patch>, Error> {
-        let mut last = self
-            .select(
-                run,
-                Selection::Facts,
-                Cursor(0),
-                "ORDER BY seq DESC LIMIT 1",
-            )
-            .await?;
-        Ok(last.pop().and_then(|entry| {
-            if let Body::Fact(Fact::CleanedUp { patch }) = entry.body {
-                patch
-            } else {
-                None
-            }
-        }))
+        match self.last_body(run, Selection::Facts).await? {
+            Some(Body::Fact(Fact::CleanedUp { patch })) => Ok(patch),
+            _ => Ok(None),
+        }
     }
 
-    /// How much of a turn's output is in the log.
-    pub async fn logged(&self, run: RunNumber, turn: TurnId) -> Result<Offsets, Error> {
-        // The engine's own words, on a cancellation or discarded edits, may follow its last output.
+    /// Returns how much of a turn's output is in the log.
+    pub async fn logged_offsets(&self, run: RunNumber, turn: TurnId) -> Result<Offsets, Error> {
+        // The engine's own messages, about a cancellation or discarded edits, may follow the turn's
+        // last output.
         let selection = Selection::Logs(Some(turn.execution));
         let last = self
             .select(run, selection, Cursor(0), "ORDER BY seq DESC LIMIT 32")
@@ -288,6 +272,12 @@ impl Store {
         Ok(offsets.unwrap_or_default())
     }
 
+    async fn last_body(&self, run: RunNumber, selection: Selection) -> Result<Option<Body>, Error> {
+        let order = "ORDER BY seq DESC LIMIT 1";
+        let mut entries = self.select(run, selection, Cursor(0), order).await?;
+        Ok(entries.pop().map(|entry| entry.body))
+    }
+
     async fn select(
         &self,
         run: RunNumber,
@@ -295,7 +285,7 @@ impl Store {
         after: Cursor,
         order: &str,
     ) -> Result<Vec<Entry>, Error> {
-        let _timer = self.latencies.time("read");
+        let _timer = self.latencies.start_timer("read");
         let sql = format!(
             "SELECT seq, at, kind, body FROM ledger
              WHERE run = $1 AND seq > $2 AND {} AND ($3 < 0 OR execution = $3) {order}",
@@ -303,30 +293,29 @@ impl Store {
         );
         let execution = selection
             .execution()
-            .map_or(-1, |execution| column(Some(execution)));
+            .map_or(-1, |execution| execution_column(Some(execution)));
         let query = sqlx::query(&sql)
             .bind(run.0)
             .bind(after.0.cast_signed())
             .bind(execution);
-        query
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(Entry::from_row)
-            .collect()
+        let rows = query.fetch_all(&self.reader).await?;
+        rows.iter().map(Entry::from_row).collect()
     }
 }
 
-async fn keep_status(
-    transaction: &mut sqlx::AnyConnection,
+/// Copies a status to the run's row. For a finished run, this also deletes its commands, and erases
+/// its secrets or sets when they expire.
+async fn update_status(
+    transaction: &mut AnyConnection,
     run: RunNumber,
     status: &Status,
     text: &str,
     at: Timestamp,
 ) -> Result<(), Error> {
-    let keep =
+    let update =
         sqlx::query("UPDATE runs SET state = $1, status = $2, updated_at = $3 WHERE number = $4");
-    keep.bind(status.state().name())
+    update
+        .bind(status.state().name())
         .bind(text)
         .bind(at.0)
         .bind(run.0)
@@ -344,12 +333,13 @@ async fn keep_status(
             erase.bind(run.0).execute(&mut *transaction).await?;
             sqlx::query("UPDATE secrets SET expires_at = $2 WHERE run = $1")
                 .bind(run.0)
-                .bind(at.plus(SECRETS_KEPT).0)
+                .bind(at.plus(SECRETS_RETENTION).0)
         }
     };
     Ok(secrets.execute(transaction).await.map(drop)?)
 }
 
-fn column(execution: Option<ExecutionId>) -> i64 {
+/// Returns the value of the `execution` column, in which 0 stands for the run as a whole.
+fn execution_column(execution: Option<ExecutionId>) -> i64 {
     execution.map_or(0, |execution| execution.0.into())
 }

@@ -1,25 +1,27 @@
-//! Which key the database's secrets are sealed under, and changing it.
+//! Records which master key encrypts the database's secrets, and changes that key.
 
 use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::audit::AuditEvent;
 
-use super::{Error, Store, StoredConnection};
+use super::connections::StoredConnection;
+use super::error::Error;
+use super::store::Store;
 
-/// What the key that signs receipts is sealed for.
-pub const RECEIPT_KEY: &str = "receipt key";
+/// The purpose for which the key that signs receipts is encrypted.
+pub const RECEIPT_KEY_PURPOSE: &str = "receipt key";
 
 impl Store {
-    /// The sealed key that signs receipts, which is `new` unless there is one.
+    /// Returns the encrypted key that signs receipts. If there is none yet, `new` is stored.
     pub async fn receipt_key(&self, new: Vec<u8>) -> Result<Vec<u8>, Error> {
         let sql =
             "UPDATE master_key SET receipt_key = COALESCE(receipt_key, $1) RETURNING receipt_key";
         let mut transaction = self.writer.begin().await?;
-        let sealed = sqlx::query_scalar(sql)
+        let ciphertext = sqlx::query_scalar(sql)
             .bind(new)
             .fetch_one(&mut *transaction)
             .await?;
         transaction.commit().await?;
-        Ok(sealed)
+        Ok(ciphertext)
     }
 
     pub async fn master_key_digest(&self) -> Result<Option<String>, Error> {
@@ -28,92 +30,89 @@ impl Store {
             .await?)
     }
 
-    /// Changes the key and all secrets in one transaction, while no server but `server` is alive.
-    /// `reseal` is given a purpose and what is sealed for it. The audit entry says how many changed.
+    /// Changes the key and encrypts all secrets again, in one transaction. Fails if any server
+    /// other than `server` is running. `reencrypt` is given each purpose and ciphertext. The audit
+    /// entry says how many secrets changed.
     pub async fn change_master_key(
         &self,
         server: &str,
-        [old_digest, new_digest]: [&str; 2],
-        reseal: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
+        old_digest: &str,
+        new_digest: &str,
+        reencrypt: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
         audit: AuditEvent,
     ) -> Result<(), Error> {
         let mut transaction = self.begin_audited(audit).await?;
-        // First, since it keeps servers from joining.
+        // The digest changes first, because that keeps servers from joining.
         let change = sqlx::query("UPDATE master_key SET digest = $2 WHERE digest = $1");
         let change = change
             .bind(old_digest)
             .bind(new_digest)
             .execute(&mut *transaction)
             .await?;
-        if change.rows_affected() == 0
-            || !self
-                .others_lease(&mut *transaction, server)
-                .await?
-                .is_zero()
-        {
-            return Err(Error::OthersAlive);
+        let longest_other_lease = self.longest_other_lease(&mut *transaction, server).await?;
+        if change.rows_affected() == 0 || !longest_other_lease.is_zero() {
+            return Err(Error::OtherServersRunning);
         }
-        // One that was only frozen ends at its next renewal.
+        // A server that was only frozen now exits at its next renewal.
         sqlx::query("UPDATE servers SET instance = ''")
             .execute(&mut *transaction)
             .await?;
-        let changed = reseal_connections(&mut transaction, &reseal).await?
-            + reseal_runs(&mut transaction, &reseal).await?;
-        reseal_receipt_key(&mut transaction, &reseal).await?;
+        let changed = reencrypt_connections(&mut transaction, &reencrypt).await?
+            + reencrypt_run_secrets(&mut transaction, &reencrypt).await?;
+        reencrypt_receipt_key(&mut transaction, &reencrypt).await?;
         transaction.event.detail = format!("{changed} secrets");
         transaction.commit().await
     }
 }
 
-/// One that cannot be opened is dropped, so that the next start makes another.
-async fn reseal_receipt_key(
+/// A receipt key that cannot be decrypted is dropped, so that the next start creates a new one.
+async fn reencrypt_receipt_key(
     transaction: &mut AnyConnection,
-    reseal: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
+    reencrypt: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
 ) -> Result<(), Error> {
-    let sealed =
+    let ciphertext =
         sqlx::query_scalar("SELECT receipt_key FROM master_key WHERE receipt_key IS NOT NULL");
-    let sealed: Option<Vec<u8>> = sealed.fetch_optional(&mut *transaction).await?;
-    let change = match sealed.and_then(|sealed| reseal(RECEIPT_KEY, &sealed)) {
-        Some(sealed) => sqlx::query("UPDATE master_key SET receipt_key = $1").bind(sealed),
+    let ciphertext: Option<Vec<u8>> = ciphertext.fetch_optional(&mut *transaction).await?;
+    let change = match ciphertext.and_then(|ciphertext| reencrypt(RECEIPT_KEY_PURPOSE, &ciphertext))
+    {
+        Some(ciphertext) => sqlx::query("UPDATE master_key SET receipt_key = $1").bind(ciphertext),
         None => sqlx::query("UPDATE master_key SET receipt_key = NULL"),
     };
     Ok(change.execute(transaction).await.map(drop)?)
 }
 
-async fn reseal_connections(
+async fn reencrypt_connections(
     transaction: &mut AnyConnection,
-    reseal: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
+    reencrypt: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
 ) -> Result<u64, Error> {
     let mut changed = 0;
-    for row in sqlx::query("SELECT * FROM connections")
-        .fetch_all(&mut *transaction)
-        .await?
-    {
+    let query = sqlx::query("SELECT * FROM connections");
+    for row in query.fetch_all(&mut *transaction).await? {
         let connection = StoredConnection::from_row(&row)?;
-        if let Some(sealed) = reseal(&connection.purpose(), &connection.sealed) {
+        if let Some(ciphertext) = reencrypt(&connection.purpose(), &connection.ciphertext) {
             let sql =
                 "UPDATE connections SET sealed = $4 WHERE team = $1 AND owner = $2 AND name = $3";
             let query = connection
-                .shelf
+                .owner_scope
                 .query(sql)
                 .bind(connection.key.as_str())
-                .bind(sealed);
+                .bind(ciphertext);
             changed += query.execute(&mut *transaction).await?.rows_affected();
         }
     }
     Ok(changed)
 }
 
-async fn reseal_runs(
+async fn reencrypt_run_secrets(
     transaction: &mut AnyConnection,
-    reseal: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
+    reencrypt: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
 ) -> Result<u64, Error> {
     let mut changed = 0;
     let all = sqlx::query("SELECT id, run, sealed FROM secrets JOIN runs ON number = run");
     for row in all.fetch_all(&mut *transaction).await? {
-        if let Some(sealed) = reseal(row.try_get("id")?, row.try_get("sealed")?) {
+        if let Some(ciphertext) = reencrypt(row.try_get("id")?, row.try_get("sealed")?) {
             let query = sqlx::query("UPDATE secrets SET sealed = $1 WHERE run = $2");
-            let query = query.bind(sealed).bind(row.try_get::<i64, _>("run")?);
+            let query = query.bind(ciphertext).bind(row.try_get::<i64, _>("run")?);
             changed += query.execute(&mut *transaction).await?.rows_affected();
         }
     }

@@ -1,25 +1,28 @@
-//! What a server may do for a run, read without the run's definition or ledger.
+//! Checks that a server owns a run, without reading the run's definition or ledger.
 
 use std::time::Duration;
 
 use sqlx::Row;
 use zeroshot_protocol::ids::{Cursor, RunId};
 
-use super::commands::HAS_STOP_COMMAND;
-use super::queue::UNFINISHED;
-use super::{Error, RunNumber, Store, cursor_column, text_column};
+use super::columns::{cursor_column, text_column};
+use super::conditions::{HAS_STOP_COMMAND, UNFINISHED};
+use super::error::Error;
+use super::run_number::RunNumber;
+use super::store::Store;
 
 /// An unfinished run that a server owns.
 pub struct OwnedRun {
     pub id: RunId,
     pub head: Cursor,
-    pub is_to_stop: bool,
-    /// On the database's clock, when the query ran.
+    pub has_stop_command: bool,
+    /// How much of the server's lease was left when the query ran, on the database's clock.
     pub lease_left: Duration,
 }
 
 impl Store {
-    /// Returns `None` if the run has finished, or does not belong to this process as the server `owner`.
+    /// Returns `None` if the run has finished, or does not belong to this process as the server
+    /// `owner`.
     pub async fn owned_run(&self, run: RunNumber, owner: &str) -> Result<Option<OwnedRun>, Error> {
         let sql = format!(
             "SELECT runs.id, seq, renewed_at + lease - {} AS lease_left,
@@ -39,7 +42,7 @@ impl Store {
         Ok(Some(OwnedRun {
             id: text_column(&row, "id")?,
             head: cursor_column(&row)?,
-            is_to_stop: row.try_get::<i64, _>("is_to_stop")? == 1,
+            has_stop_command: row.try_get::<i64, _>("is_to_stop")? == 1,
             lease_left: Duration::from_millis(lease_left.try_into().unwrap_or(0)),
         }))
     }

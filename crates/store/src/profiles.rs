@@ -11,7 +11,11 @@ use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::profiles::{ProfileInfo, ProfileName};
 use zeroshot_protocol::submission::Environment;
 
-use super::{Error, Holder, OwnerScope, Store, json_column, text_column};
+use super::access_level::AccessLevel;
+use super::columns::{json_column, text_column};
+use super::error::Error;
+use super::owner_scope::OwnerScope;
+use super::store::Store;
 
 #[derive(Serialize, Deserialize)]
 pub struct ProfileBody {
@@ -19,8 +23,8 @@ pub struct ProfileBody {
     pub runtime: RuntimePlan,
     pub environment: Option<Environment>,
     pub text: Option<String>,
-    /// The rights of the key that wrote it, at that time.
-    pub author: Holder,
+    /// The access level that the key which wrote the profile had at that time.
+    pub author: AccessLevel,
 }
 
 pub struct StoredProfile {
@@ -33,7 +37,7 @@ pub struct StoredProfile {
 pub struct ProfileWrite {
     pub name: ProfileName,
     pub body: ProfileBody,
-    /// If false, the shelf's default stays as it is.
+    /// If false, the scope's default profile stays as it is.
     pub set_default: bool,
     pub precondition: Precondition,
 }
@@ -46,11 +50,11 @@ pub enum Precondition {
 }
 
 impl Store {
-    /// Stores a profile if its precondition holds. One that is replaced keeps its id, and stays the
-    /// default.
+    /// Stores a profile if its precondition holds. A profile that is replaced keeps its id, and
+    /// stays the default if it was.
     pub async fn set_profile(
         &self,
-        shelf: &OwnerScope,
+        owner_scope: &OwnerScope,
         write: ProfileWrite,
         audit: AuditEvent,
     ) -> Result<StoredProfile, Error> {
@@ -61,13 +65,15 @@ impl Store {
             precondition,
         } = write;
         // The team's lock keeps other writers out between the comparison and the write.
-        let mut transaction = self.begin_audited_in(&shelf.team, audit).await?;
-        precondition.check(&mut transaction, shelf, &name).await?;
-        shelf
-            .check_room(&mut transaction, "profiles", name.as_str())
+        let mut transaction = self.begin_audited_in(&owner_scope.team, audit).await?;
+        precondition
+            .check(&mut transaction, owner_scope, &name)
+            .await?;
+        owner_scope
+            .check_capacity(&mut transaction, "profiles", name.as_str())
             .await?;
         let text = json::to_string(&body);
-        let query = shelf.query(
+        let query = owner_scope.query(
             "INSERT INTO profiles (team, owner, name, id, body) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (team, owner, name) DO UPDATE SET body = $5 RETURNING id, name, is_default",
         );
@@ -75,9 +81,9 @@ impl Store {
             .bind(name.as_str())
             .bind(uuid::Uuid::now_v7().to_string());
         let rows = query.bind(&text).fetch_all(&mut *transaction).await?;
-        let mut info = info(shelf, rows.first().ok_or(sqlx::Error::RowNotFound)?)?;
+        let mut info = profile_info(owner_scope, rows.first().ok_or(sqlx::Error::RowNotFound)?)?;
         if set_default {
-            mark_default(&mut transaction, shelf, Some(&name)).await?;
+            mark_default(&mut transaction, owner_scope, Some(&name)).await?;
             info.is_default = true;
         }
         transaction.commit().await?;
@@ -88,25 +94,24 @@ impl Store {
         })
     }
 
-    pub async fn profiles(&self, shelf: &OwnerScope) -> Result<Vec<ProfileInfo>, Error> {
-        let query = shelf.query(
-            "SELECT id, name, is_default FROM profiles WHERE team = $1 AND owner = $2 ORDER BY name",
+    pub async fn profiles(&self, owner_scope: &OwnerScope) -> Result<Vec<ProfileInfo>, Error> {
+        let query = owner_scope.query(
+            "SELECT id, name, is_default FROM profiles WHERE team = $1 AND owner = $2
+             ORDER BY name",
         );
-        query
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(|row| info(shelf, row))
+        let rows = query.fetch_all(&self.reader).await?;
+        rows.iter()
+            .map(|row| profile_info(owner_scope, row))
             .collect()
     }
 
-    /// The profile of this name, or without one the default.
+    /// Returns the profile with this name, or the scope's default if `name` is `None`.
     pub async fn profile(
         &self,
-        shelf: &OwnerScope,
+        owner_scope: &OwnerScope,
         name: Option<&ProfileName>,
     ) -> Result<Option<StoredProfile>, Error> {
-        let query = shelf.query(
+        let query = owner_scope.query(
             "SELECT * FROM profiles
              WHERE team = $1 AND owner = $2 AND (name = $3 OR $3 = '' AND is_default = 1)",
         );
@@ -116,7 +121,7 @@ impl Store {
             .await?;
         row.map(|row| {
             Ok(StoredProfile {
-                info: info(shelf, &row)?,
+                info: profile_info(owner_scope, &row)?,
                 body: json_column(&row, "body")?,
                 revision: revision_of(row.try_get("body")?),
             })
@@ -126,22 +131,23 @@ impl Store {
 
     pub async fn set_default_profile(
         &self,
-        shelf: &OwnerScope,
+        owner_scope: &OwnerScope,
         name: Option<&ProfileName>,
         audit: AuditEvent,
     ) -> Result<(), Error> {
-        let mut transaction = self.begin_audited_in(&shelf.team, audit).await?;
-        mark_default(&mut transaction, shelf, name).await?;
+        let mut transaction = self.begin_audited_in(&owner_scope.team, audit).await?;
+        mark_default(&mut transaction, owner_scope, name).await?;
         transaction.commit().await
     }
 
     pub async fn delete_profile(
         &self,
-        shelf: &OwnerScope,
+        owner_scope: &OwnerScope,
         name: &ProfileName,
         audit: AuditEvent,
     ) -> Result<bool, Error> {
-        self.take_off(shelf, "profiles", name.as_str(), audit).await
+        self.delete_item(owner_scope, "profiles", name.as_str(), audit)
+            .await
     }
 }
 
@@ -149,11 +155,11 @@ impl Precondition {
     async fn check(
         &self,
         transaction: &mut AnyConnection,
-        shelf: &OwnerScope,
+        owner_scope: &OwnerScope,
         name: &ProfileName,
     ) -> Result<(), Error> {
-        let query =
-            shelf.query("SELECT body FROM profiles WHERE team = $1 AND owner = $2 AND name = $3");
+        let query = owner_scope
+            .query("SELECT body FROM profiles WHERE team = $1 AND owner = $2 AND name = $3");
         let row = query
             .bind(name.as_str())
             .fetch_optional(transaction)
@@ -173,10 +179,10 @@ impl Precondition {
 
 async fn mark_default(
     transaction: &mut AnyConnection,
-    shelf: &OwnerScope,
+    owner_scope: &OwnerScope,
     name: Option<&ProfileName>,
 ) -> Result<(), Error> {
-    let query = shelf.query(
+    let query = owner_scope.query(
         "UPDATE profiles SET is_default = CASE WHEN name = $3 THEN 1 ELSE 0 END
          WHERE team = $1 AND owner = $2",
     );
@@ -191,11 +197,11 @@ fn revision_of(body: &str) -> String {
     hex::encode(Sha256::digest(body))
 }
 
-fn info(shelf: &OwnerScope, row: &AnyRow) -> Result<ProfileInfo, Error> {
+fn profile_info(owner_scope: &OwnerScope, row: &AnyRow) -> Result<ProfileInfo, Error> {
     Ok(ProfileInfo {
         id: row.try_get("id")?,
         name: text_column(row, "name")?,
-        scope: shelf.owner(),
+        scope: owner_scope.owner(),
         is_default: row.try_get::<i64, _>("is_default")? == 1,
     })
 }

@@ -1,29 +1,33 @@
-//! Removing a user: everything that one key name has in a team.
+//! Removes a user, which means everything that belongs to one key name in a team.
 
 use sqlx::Row;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
-use super::queue::UNFINISHED;
-use super::{Command, Error, OwnerScope, RunNumber, Store};
+use super::commands::Command;
+use super::conditions::UNFINISHED;
+use super::error::Error;
+use super::owner_scope::OwnerScope;
+use super::run_number::RunNumber;
+use super::store::Store;
 
 impl Store {
     /// Revokes the user's keys, stops their queued and running runs, and deletes their connections,
-    /// profiles and runs' secrets, all in one transaction. It adds what it ended to the audit entry.
+    /// profiles and runs' secrets, all in one transaction. The audit entry gets the counts.
     pub async fn purge_user(
         &self,
         team: &Name,
         user: &Label,
         audit: AuditEvent,
     ) -> Result<(), Error> {
-        let shelf = OwnerScope {
+        let owner_scope = OwnerScope {
             team: team.clone(),
             user: Some(user.clone()),
         };
         let mut transaction = self.begin_audited_in(team, audit).await?;
 
-        let revoke = shelf.query(
+        let revoke = owner_scope.query(
             "UPDATE api_keys SET revoked_at = $3, changed_at = $3
              WHERE team = $1 AND name = $2 AND revoked_at IS NULL",
         );
@@ -34,7 +38,7 @@ impl Store {
 
         let runs = "SELECT number FROM runs WHERE team = $1 AND submitter = $2";
         let unfinished = format!("{runs} AND {UNFINISHED}");
-        let stopped = shelf
+        let stopped = owner_scope
             .query(&unfinished)
             .fetch_all(&mut *transaction)
             .await?;
@@ -51,7 +55,10 @@ impl Store {
             "DELETE FROM connections WHERE team = $1 AND owner = $2",
             "DELETE FROM profiles WHERE team = $1 AND owner = $2",
         ] {
-            shelf.query(statement).execute(&mut *transaction).await?;
+            owner_scope
+                .query(statement)
+                .execute(&mut *transaction)
+                .await?;
         }
 
         transaction.event.detail += &format!(

@@ -1,22 +1,20 @@
 //! The durable queue: a run waits until a server makes itself its owner.
 
 use sqlx::Row;
-use zeroshot_protocol::ids::{Cursor, RunId};
-use zeroshot_protocol::status::{Parked, RunHeader, Status};
-use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::status::Status;
+use zeroshot_protocol::teams::Team;
+use zeroshot_protocol::text::Name;
 
-use super::commands::HAS_STOP_COMMAND;
-use super::{
-    Command, Definition, Error, RunNumber, Store, StoredRun, cursor_column, json_column, teams,
-    text_column,
-};
+use super::columns::{json_column, text_column};
+use super::commands::Command;
+use super::conditions::{CLAIMED, UNFINISHED, WAITING};
+use super::error::Error;
+use super::run_number::RunNumber;
+use super::search::StoredRun;
+use super::store::Store;
 
-// Spelt as in the indexes of these names.
-pub(super) const UNFINISHED: &str = "state IN ('queued', 'running')";
-pub(super) const WAITING: &str = "state IN ('queued', 'running') AND owner IS NULL";
-pub(super) const CLAIMED: &str = "state IN ('queued', 'running') AND owner IS NOT NULL";
-
-/// An unfinished run that a server must attend to: its own, or a waiting one that is to be stopped.
+/// An unfinished run that needs a server: one that the server owns, or a queued one with a command.
 #[derive(Debug, PartialEq)]
 pub struct AssignedRun {
     pub run: RunNumber,
@@ -25,37 +23,17 @@ pub struct AssignedRun {
     pub commands: Vec<Command>,
 }
 
-/// What it takes to drive a run, or to resume it.
-pub struct RunRecord {
-    pub team: Name,
-    pub submitter: Label,
-    pub header: RunHeader,
-    pub definition: Definition,
-    pub sealed_secrets: Option<Vec<u8>>,
-    pub lineage: RunId,
-    pub owner: Option<String>,
-    pub head: Cursor,
-    pub log_bytes: u64,
-    pub status: Status,
-    pub parked: Vec<Parked>,
-    pub is_to_stop: bool,
-    /// Whether it was unfinished in the backup that it comes from.
-    pub is_restored: bool,
-}
-
 impl Store {
     pub async fn has_waiting_runs(&self) -> Result<bool, Error> {
         let sql = format!("SELECT number FROM runs WHERE {WAITING} LIMIT 1");
-        Ok(sqlx::query(&sql)
-            .fetch_optional(&self.reader)
-            .await?
-            .is_some())
+        let row = sqlx::query(&sql).fetch_optional(&self.reader).await?;
+        Ok(row.is_some())
     }
 
-    /// Takes the oldest waiting run of the team whose turn it is, unless `owner` is draining or
-    /// its lease has run out.
+    /// Claims the oldest queued run of the team whose turn it is, unless `owner` is draining or its
+    /// lease has expired.
     pub async fn claim_next(&self, owner: &str) -> Result<Option<RunNumber>, Error> {
-        let _timer = self.latencies.time("claim");
+        let _timer = self.latencies.start_timer("claim");
         for team in self.teams().await? {
             if team.queued > 0
                 && team.running < team.max_running
@@ -69,39 +47,41 @@ impl Store {
 
     async fn claim_for(&self, team: &Name, owner: &str) -> Result<Option<RunNumber>, Error> {
         let mut transaction = self.writer.begin().await?;
-        // This also locks the team, so that two servers cannot both take its last place.
+        // This also locks the team, so that two servers cannot both take its last slot.
         sqlx::query("UPDATE teams SET turn = (SELECT MAX(turn) + 1 FROM teams) WHERE name = $1")
             .bind(team.as_str())
             .execute(&mut *transaction)
             .await?;
-        let (now, skip_locked) = (self.dialect.now, self.dialect.skip_locked);
+        let now = self.dialect.now;
+        let skip_locked = self.dialect.skip_locked;
         let sql = format!(
             "UPDATE runs SET owner = $1
-             WHERE EXISTS (SELECT 1 FROM servers WHERE id = $1 AND is_draining = 0 AND {now} - renewed_at < lease)
+             WHERE EXISTS (SELECT 1 FROM servers
+                     WHERE id = $1 AND is_draining = 0 AND {now} - renewed_at < lease)
                  AND (SELECT COUNT(*) FROM runs WHERE team = $2 AND {CLAIMED})
                      < (SELECT max_running FROM teams WHERE name = $2)
                  AND number = (
-                     SELECT number FROM runs WHERE team = $2 AND {WAITING} ORDER BY number LIMIT 1 {skip_locked})
+                     SELECT number FROM runs WHERE team = $2 AND {WAITING}
+                     ORDER BY number LIMIT 1 {skip_locked})
              RETURNING number"
         );
         let claim = sqlx::query_scalar(&sql).bind(owner).bind(team.as_str());
-        let claimed = claim
-            .fetch_all(&mut *transaction)
-            .await?
-            .pop()
-            .map(RunNumber);
+        let claimed = claim.fetch_all(&mut *transaction).await?.pop();
+        let claimed = claimed.map(RunNumber);
         if claimed.is_some() {
             transaction.commit().await?;
         }
         Ok(claimed)
     }
 
-    /// Gives those of the team's `runs` that wait their places in the queue.
-    pub async fn add_places(&self, team: &Name, runs: &mut [StoredRun]) -> Result<(), Error> {
-        if runs
-            .iter()
-            .all(|run| run.summary.run.status != Status::Admitted)
-        {
+    /// Sets `queue_place` on those of the team's `runs` that are queued.
+    pub async fn set_queue_positions(
+        &self,
+        team: &Name,
+        runs: &mut [StoredRun],
+    ) -> Result<(), Error> {
+        let is_queued = |run: &StoredRun| run.summary.run.status == Status::Admitted;
+        if !runs.iter().any(is_queued) {
             return Ok(());
         }
         let sql = format!("SELECT number FROM runs WHERE team = $1 AND {WAITING} ORDER BY number");
@@ -112,21 +92,16 @@ impl Store {
         let teams = self.teams().await?;
         for run in runs {
             let ahead = waiting.binary_search(&run.number.0).ok();
-            run.summary.queue_place = ahead.map(|ahead| teams::place(&teams, team, ahead as u32));
+            run.summary.queue_place = ahead.map(|ahead| queue_position(&teams, team, ahead as u32));
         }
         Ok(())
     }
 
-    /// Takes one waiting run out of turn. Returns false if it has an owner already.
+    /// Claims one queued run out of turn. Returns false if it has an owner already.
     pub async fn claim(&self, run: RunNumber, owner: &str) -> Result<bool, Error> {
         let query = sqlx::query("UPDATE runs SET owner = $1 WHERE number = $2 AND owner IS NULL");
-        Ok(query
-            .bind(owner)
-            .bind(run.0)
-            .execute(&self.writer)
-            .await?
-            .rows_affected()
-            == 1)
+        let query = query.bind(owner).bind(run.0);
+        Ok(query.execute(&self.writer).await?.rows_affected() == 1)
     }
 
     /// Lists the unfinished runs that `owner` has, and the waiting runs that have a command.
@@ -137,11 +112,8 @@ impl Store {
              ORDER BY number, issued_at"
         );
         let mut runs: Vec<AssignedRun> = Vec::new();
-        for row in sqlx::query(&sql)
-            .bind(owner)
-            .fetch_all(&self.reader)
-            .await?
-        {
+        let query = sqlx::query(&sql).bind(owner);
+        for row in query.fetch_all(&self.reader).await? {
             let run = RunNumber(row.try_get("number")?);
             if runs.last().is_none_or(|last| last.run != run) {
                 runs.push(AssignedRun {
@@ -159,33 +131,52 @@ impl Store {
         }
         Ok(runs)
     }
+}
 
-    pub async fn run_record(&self, run: RunNumber) -> Result<RunRecord, Error> {
-        let sql = format!(
-            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked,
-                 is_restored, body, sealed, CASE WHEN {HAS_STOP_COMMAND} THEN 1 ELSE 0 END AS is_to_stop
-             FROM runs JOIN definitions ON definitions.run = number
-                 LEFT JOIN secrets ON secrets.run = number
-             WHERE number = $1"
-        );
-        let row = sqlx::query(&sql)
-            .bind(run.0)
-            .fetch_one(&self.reader)
-            .await?;
-        Ok(RunRecord {
-            team: text_column(&row, "team")?,
-            submitter: text_column(&row, "submitter")?,
-            header: json_column(&row, "heading")?,
-            definition: json_column(&row, "body")?,
-            sealed_secrets: row.try_get("sealed")?,
-            lineage: text_column(&row, "lineage")?,
-            owner: row.try_get("owner")?,
-            head: cursor_column(&row)?,
-            log_bytes: row.try_get::<i64, _>("log_bytes")?.cast_unsigned(),
-            status: json_column(&row, "status")?,
-            parked: json_column(&row, "parked")?,
-            is_restored: row.try_get::<i64, _>("is_restored")? == 1,
-            is_to_stop: row.try_get::<i64, _>("is_to_stop")? == 1,
-        })
+/// Returns the queue position of a run that has `ahead` runs of the team `own` before it, assuming
+/// that no run ends meanwhile. `teams` must be in the order of `Store::teams`.
+fn queue_position(teams: &[Team], own: &Name, ahead: u32) -> u32 {
+    let own_index = teams
+        .iter()
+        .position(|team| team.name == *own)
+        .unwrap_or_default();
+    let level = teams.get(own_index).map_or(0, |team| team.running) + ahead;
+    let others = teams
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| *index != own_index);
+    let passing = others.map(|(index, team)| {
+        let reach = (level + u32::from(index < own_index)).min(team.max_running);
+        reach.saturating_sub(team.running).min(team.queued)
+    });
+    1 + ahead + passing.sum::<u32>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_position_counts_the_turns_of_other_teams() {
+        let team = |name, running, queued, max_running| Team {
+            name: Name::known(name),
+            max_running,
+            max_queued: 1000,
+            delivery_profiles: Vec::new(),
+            any_delivery: false,
+            daily_limit: Default::default(),
+            used_today: Default::default(),
+            running,
+            queued,
+        };
+        let teams = [
+            team("idle", 0, 1, 9),
+            team("paused", 0, 5, 0),
+            team("busy", 2, 500, 9),
+        ];
+        let position = |name, ahead| queue_position(&teams, &Name::known(name), ahead);
+        assert_eq!(position("idle", 0), 1);
+        assert_eq!(position("busy", 0), 2);
+        assert_eq!(position("busy", 499), 501);
     }
 }

@@ -1,4 +1,4 @@
-//! Deleting what belongs to runs that finished long ago.
+//! Deletes the data of runs that finished long ago.
 
 use zeroshot_ledger::LogBatch;
 use zeroshot_protocol::ids::RunId;
@@ -6,34 +6,36 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::time::Timestamp;
 
 use super::commands::DELETE_COMMANDS;
-use super::queue::UNFINISHED;
-use super::{Error, RunNumber, Store};
+use super::conditions::UNFINISHED;
+use super::error::Error;
+use super::run_number::RunNumber;
+use super::store::Store;
 
-/// Small enough that no live run waits long for its commit.
-const ROWS_AT_ONCE: u64 = 256;
+/// A deletion is split into small batches, so that no live run waits long for its commit.
+const DELETE_BATCH_ROWS: u64 = 256;
 
 impl Store {
     /// Discards the runs that finished before `cutoff`.
     pub async fn expire_workspaces(&self, cutoff: Timestamp) -> Result<(), Error> {
-        for run in self
-            .finished_before(cutoff, "is_discarded = 0 AND successor IS NULL")
-            .await?
-        {
+        let condition = "is_discarded = 0 AND successor IS NULL";
+        for run in self.finished_before(cutoff, condition).await? {
             self.discard_expired(run).await?;
         }
         Ok(())
     }
 
-    /// Whether a server should still have its folder of the run's snapshots.
+    /// Returns true if a server should still keep its directory of the run's snapshots.
     pub async fn keeps_workspace(&self, run: &RunId, cutoff: Timestamp) -> Result<bool, Error> {
         let sql = format!(
-            "SELECT number FROM runs WHERE id = $1 AND ({UNFINISHED} OR is_discarded = 0 AND updated_at >= $2)"
+            "SELECT number FROM runs
+             WHERE id = $1 AND ({UNFINISHED} OR is_discarded = 0 AND updated_at >= $2)"
         );
         let query = sqlx::query(&sql).bind(run.as_str()).bind(cutoff.0);
         Ok(query.fetch_optional(&self.reader).await?.is_some())
     }
 
-    /// Leaves each of those runs with `notice`, a single record, in place of its log's end.
+    /// Deletes the logs and artifacts of runs that finished before `cutoff`. Each log's last entry
+    /// is replaced with `notice`, which must be a single record.
     pub async fn expire_logs(&self, cutoff: Timestamp, notice: &LogBatch) -> Result<(), Error> {
         const LAST: &str = "(SELECT MAX(seq) FROM ledger WHERE run = $1 AND kind = 'logs')";
         for run in self.finished_before(cutoff, "is_log_deleted = 0").await? {
@@ -56,7 +58,8 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes those runs altogether, and the audit entries from before `cutoff`.
+    /// Deletes the runs that finished before `cutoff`, and the spending and audit entries from
+    /// before then.
     pub async fn expire_records(&self, cutoff: Timestamp) -> Result<(), Error> {
         for run in self.finished_before(cutoff, "1 = 1").await? {
             self.discard_expired(run).await?;
@@ -78,8 +81,9 @@ impl Store {
             .bind(cutoff.day())
             .execute(&self.writer)
             .await?;
-        let old = format!("SELECT id FROM audit WHERE at < $1 ORDER BY id LIMIT {ROWS_AT_ONCE}");
-        self.delete_all(&format!("DELETE FROM audit WHERE id IN ({old})"), cutoff.0)
+        let old =
+            format!("SELECT id FROM audit WHERE at < $1 ORDER BY id LIMIT {DELETE_BATCH_ROWS}");
+        self.delete_in_batches(&format!("DELETE FROM audit WHERE id IN ({old})"), cutoff.0)
             .await
     }
 
@@ -89,7 +93,8 @@ impl Store {
         condition: &str,
     ) -> Result<Vec<RunNumber>, Error> {
         let sql = format!(
-            "SELECT number FROM runs WHERE NOT {UNFINISHED} AND updated_at < $1 AND {condition} ORDER BY number"
+            "SELECT number FROM runs WHERE NOT {UNFINISHED} AND updated_at < $1 AND {condition}
+             ORDER BY number"
         );
         let numbers = sqlx::query_scalar(&sql)
             .bind(cutoff.0)
@@ -99,18 +104,19 @@ impl Store {
     }
 
     async fn delete_entries(&self, run: RunNumber, condition: &str) -> Result<(), Error> {
-        let some =
-            format!("SELECT seq FROM ledger WHERE run = $1 AND {condition} LIMIT {ROWS_AT_ONCE}");
-        self.delete_all(
-            &format!("DELETE FROM ledger WHERE run = $1 AND seq IN ({some})"),
+        let batch_sql = format!(
+            "SELECT seq FROM ledger WHERE run = $1 AND {condition} LIMIT {DELETE_BATCH_ROWS}"
+        );
+        self.delete_in_batches(
+            &format!("DELETE FROM ledger WHERE run = $1 AND seq IN ({batch_sql})"),
             run.0,
         )
         .await
     }
 
-    async fn delete_all(&self, some: &str, parameter: i64) -> Result<(), Error> {
-        let delete = || sqlx::query(some).bind(parameter).execute(&self.writer);
-        while delete().await?.rows_affected() == ROWS_AT_ONCE {}
+    async fn delete_in_batches(&self, batch_sql: &str, parameter: i64) -> Result<(), Error> {
+        let delete = || sqlx::query(batch_sql).bind(parameter).execute(&self.writer);
+        while delete().await?.rows_affected() == DELETE_BATCH_ROWS {}
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Storing runs.
+//! Stores a new run, and loads what was stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,27 +9,28 @@ use zeroshot_engine::check::Admitted;
 use zeroshot_engine::run::ResumeState;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::budget::{Budget, Quota};
-use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::json;
 use zeroshot_protocol::location::Location;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::profiles::ProfileRef;
-use zeroshot_protocol::status::{RunHeader, Status};
+use zeroshot_protocol::status::{Parked, RunHeader, Status};
 use zeroshot_protocol::submission::{Environment, requirements};
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
-use super::queue::WAITING;
+use super::access_level::AccessLevel;
+use super::cluster_events::ClusterEvent;
+use super::columns::{cursor_column, json_column, text_column};
+use super::conditions::{HAS_STOP_COMMAND, WAITING};
+use super::error::Error;
 use super::recovery::ERASE_SECRETS;
+use super::run_number::RunNumber;
 use super::search::reversed;
-use super::{ClusterEvent, Error, Holder, Store, text_column};
+use super::store::Store;
 
-/// A run's place in the order of submission. Clients never see it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RunNumber(pub(super) i64);
-
-/// What a run is, beside its heading and its ledger.
+/// The part of a run that is fixed at submission, apart from its header.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Definition {
     pub admitted: Arc<Admitted>,
@@ -37,15 +38,16 @@ pub struct Definition {
     #[serde(rename = "inheritance")]
     pub resume_state: ResumeState,
     pub profile: Option<ProfileUse>,
-    pub taken: StoredConnectionUse,
-    /// The run whose branch and comment it has: itself, or one that it continues.
+    #[serde(rename = "taken")]
+    pub used_connections: UsedConnections,
+    /// The run whose branch and comment this run uses: itself, or a run that it continues.
     pub branch_of: RunId,
     pub budget: Budget,
-    /// The daily limit of the key that submitted it.
+    /// The daily limit of the key that submitted the run.
     pub key_limit: Quota,
-    /// Who submitted the first run in its chain of resumes.
+    /// The key name that submitted the first run in the chain of resumes.
     pub first_submitter: Label,
-    /// The first submitter's accounts on the forge, beside the one that has their name.
+    /// The first submitter's accounts on the forge, besides the account with their name.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub forge_users: BTreeSet<Label>,
 }
@@ -54,38 +56,41 @@ pub struct Definition {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ProfileUse {
     pub profile: ProfileRef,
-    pub author: Holder,
+    pub author: AccessLevel,
 }
 
-/// The stored connections that a run was given: the team's, or else those of the key name.
+/// The stored connections that a run was given.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct StoredConnectionUse {
+pub struct UsedConnections {
+    /// The user who owns each connection, or `None` for one of the team's.
     pub connections: BTreeMap<ConnectionKey, Option<Label>>,
-    /// The one of them that fetches the source.
+    /// The connection that fetches the source.
     pub git: Option<ConnectionKey>,
     /// Whether the submitter asked for their sent secrets in place of stored connections.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prefers_sent: bool,
 }
 
-impl StoredConnectionUse {
-    /// Whether the nodes and hooks that declare `key` get a stored connection. They never get the
-    /// one that fetches the source, so values under its key were sent.
+impl UsedConnections {
+    /// Returns true if the nodes and hooks that declare `key` get a stored connection. They never
+    /// get the connection that fetches the source, so values under its key came with the request.
     pub fn is_stored_for_nodes(&self, key: &ConnectionKey) -> bool {
         self.connections.contains_key(key) && self.git.as_ref() != Some(key)
     }
 
-    /// Whether the nodes and hooks that declare `key` get one of the team's connections.
-    pub fn is_teams_for_nodes(&self, key: &ConnectionKey) -> bool {
-        self.is_stored_for_nodes(key) && self.is_teams(key)
+    /// Returns true if the nodes and hooks that declare `key` get one of the team's connections.
+    pub fn is_team_connection_for_nodes(&self, key: &ConnectionKey) -> bool {
+        self.is_stored_for_nodes(key) && self.is_team_connection(key)
     }
 
-    /// Whether the source is fetched, and delivered to, with the team's Git credentials.
-    pub fn has_teams_git(&self) -> bool {
-        self.git.as_ref().is_some_and(|key| self.is_teams(key))
+    /// Returns true if the team's Git credentials fetch the source and deliver to it.
+    pub fn uses_team_git_credentials(&self) -> bool {
+        self.git
+            .as_ref()
+            .is_some_and(|key| self.is_team_connection(key))
     }
 
-    fn is_teams(&self, key: &ConnectionKey) -> bool {
+    fn is_team_connection(&self, key: &ConnectionKey) -> bool {
         self.connections.get(key) == Some(&None)
     }
 }
@@ -94,12 +99,31 @@ pub struct NewRun {
     pub team: Name,
     pub submitter: Label,
     pub submission_key: String,
-    /// Tells a repeated submission from another one under the same key.
+    /// Distinguishes a repeated submission from a different one with the same key.
     pub digest: String,
     pub header: RunHeader,
     pub definition: Definition,
-    pub sealed_secrets: Vec<u8>,
+    pub encrypted_secrets: Vec<u8>,
     pub predecessor: Option<Predecessor>,
+}
+
+/// The stored state that is needed to drive a run, or to resume it.
+pub struct RunRecord {
+    pub team: Name,
+    pub submitter: Label,
+    pub header: RunHeader,
+    pub definition: Definition,
+    pub encrypted_secrets: Option<Vec<u8>>,
+    /// The first run in the chain of resumes, all of which share their packs.
+    pub lineage: RunId,
+    pub owner: Option<String>,
+    pub head: Cursor,
+    pub log_bytes: u64,
+    pub status: Status,
+    pub parked: Vec<Parked>,
+    pub has_stop_command: bool,
+    /// Whether the run was unfinished in the backup that it comes from.
+    pub is_restored: bool,
 }
 
 /// The run that a new one continues.
@@ -116,34 +140,36 @@ pub struct Submitted {
 }
 
 impl Store {
-    /// Queues the run, durably. Returns false, and stores nothing, if its id or key is taken or its
-    /// predecessor cannot be resumed.
+    /// Queues the run durably. Returns false, and stores nothing, if its id or submission key is
+    /// taken, or its predecessor cannot be resumed.
     pub async fn insert_run(&self, run: &NewRun, audit: AuditEvent) -> Result<bool, Error> {
-        let (id, source) = (&run.header.run_id, run.header.source.as_ref());
+        let id = &run.header.run_id;
+        let source = run.header.source.as_ref();
         let Definition {
             admitted,
             environment,
             profile,
-            taken,
+            used_connections,
             ..
         } = &run.definition;
-        let mut submitted = requirements(
+        let mut sent_connections = requirements(
             admitted.plan(),
             Some(environment),
-            source.filter(|_| taken.git.is_none()),
+            source.filter(|_| used_connections.git.is_none()),
         );
-        submitted.retain(|key, _| !taken.is_stored_for_nodes(key));
+        sent_connections.retain(|key, _| !used_connections.is_stored_for_nodes(key));
         let location = source.and_then(|source| Location::of(&source.address().ok()?));
         let profile = profile
             .as_ref()
             .filter(|used| used.profile.scope == Owner::Org);
-        let _timer = self.latencies.time("submit");
+        let _timer = self.latencies.start_timer("submit");
         let mut transaction = self.begin_audited_in(&run.team, audit).await?;
         let inserted = sqlx::query(
             "INSERT INTO runs (id, team, submitter, submission_key, digest, heading, requirements,
-                 lower_title, repository, branch, submitted_at, updated_at, status, lineage, resumed_from,
-                 location, profile, reversed_id)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $11, $12, $13, NULLIF($14, ''), $15, $16, $17)
+                 lower_title, repository, branch, submitted_at, updated_at, status, lineage,
+                 resumed_from, location, profile, reversed_id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $11, $12, $13,
+                 NULLIF($14, ''), $15, $16, $17)
              ON CONFLICT DO NOTHING RETURNING number",
         )
         .bind(id.as_str())
@@ -152,37 +178,48 @@ impl Store {
         .bind(&run.submission_key)
         .bind(&run.digest)
         .bind(json::to_string(&run.header))
-        .bind(json::to_string(&submitted))
+        .bind(json::to_string(&sent_connections))
         .bind(run.header.title.as_str().to_lowercase())
         .bind(source.map_or("", |source| source.repository.as_str()))
         .bind(source.map_or("", |source| source.branch.as_str()))
         .bind(Timestamp::now().0)
         .bind(json::to_string(&Status::Admitted))
-        .bind(run.predecessor.as_ref().map_or(id, |earlier| &earlier.lineage).as_str())
-        .bind(run.predecessor.as_ref().map_or("", |earlier| earlier.id.as_str()))
-        .bind(location.as_ref().map(Location::as_prefix).unwrap_or_default())
+        .bind(
+            run.predecessor
+                .as_ref()
+                .map_or(id, |earlier| &earlier.lineage)
+                .as_str(),
+        )
+        .bind(
+            run.predecessor
+                .as_ref()
+                .map_or("", |earlier| earlier.id.as_str()),
+        )
+        .bind(
+            location
+                .as_ref()
+                .map(Location::as_prefix)
+                .unwrap_or_default(),
+        )
         .bind(profile.map_or("", |used| used.profile.name.as_str()))
         .bind(reversed(id.as_str()))
         .fetch_all(&mut *transaction)
         .await?;
-        let Some(number) = inserted
-            .first()
-            .map(|row| row.try_get::<i64, _>("number"))
-            .transpose()?
-        else {
+        let Some(row) = inserted.first() else {
             return Ok(false);
         };
+        let number: i64 = row.try_get("number")?;
         if let Some(earlier) = &run.predecessor
-            && !succeed(&mut transaction, &earlier.id, id).await?
+            && !set_successor(&mut transaction, &earlier.id, id).await?
         {
             return Ok(false);
         }
-        let passed_limit = format!(
-            "SELECT max_queued FROM teams
-             WHERE name = $1 AND max_queued < (SELECT COUNT(*) FROM runs WHERE team = $1 AND {WAITING})"
+        let exceeded_limit = format!(
+            "SELECT max_queued FROM teams WHERE name = $1
+                 AND max_queued < (SELECT COUNT(*) FROM runs WHERE team = $1 AND {WAITING})"
         );
-        let passed_limit = sqlx::query_scalar(&passed_limit).bind(run.team.as_str());
-        if let Some(limit) = passed_limit.fetch_optional(&mut *transaction).await? {
+        let exceeded_limit = sqlx::query_scalar(&exceeded_limit).bind(run.team.as_str());
+        if let Some(limit) = exceeded_limit.fetch_optional(&mut *transaction).await? {
             return Err(Error::QueueFull(limit));
         }
         let definition = sqlx::query("INSERT INTO definitions (run, body) VALUES ($1, $2)");
@@ -194,7 +231,7 @@ impl Store {
         let secrets = sqlx::query("INSERT INTO secrets (run, sealed) VALUES ($1, $2)");
         secrets
             .bind(number)
-            .bind(&run.sealed_secrets)
+            .bind(&run.encrypted_secrets)
             .execute(&mut *transaction)
             .await?;
         self.notify(&mut *transaction, ClusterEvent::Queue).await?;
@@ -202,7 +239,37 @@ impl Store {
         Ok(true)
     }
 
-    /// The server that drives a run, or drove it last.
+    pub async fn run_record(&self, run: RunNumber) -> Result<RunRecord, Error> {
+        let sql = format!(
+            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked,
+                 is_restored, body, sealed,
+                 CASE WHEN {HAS_STOP_COMMAND} THEN 1 ELSE 0 END AS is_to_stop
+             FROM runs JOIN definitions ON definitions.run = number
+                 LEFT JOIN secrets ON secrets.run = number
+             WHERE number = $1"
+        );
+        let row = sqlx::query(&sql)
+            .bind(run.0)
+            .fetch_one(&self.reader)
+            .await?;
+        Ok(RunRecord {
+            team: text_column(&row, "team")?,
+            submitter: text_column(&row, "submitter")?,
+            header: json_column(&row, "heading")?,
+            definition: json_column(&row, "body")?,
+            encrypted_secrets: row.try_get("sealed")?,
+            lineage: text_column(&row, "lineage")?,
+            owner: row.try_get("owner")?,
+            head: cursor_column(&row)?,
+            log_bytes: row.try_get::<i64, _>("log_bytes")?.cast_unsigned(),
+            status: json_column(&row, "status")?,
+            parked: json_column(&row, "parked")?,
+            is_restored: row.try_get::<i64, _>("is_restored")? == 1,
+            has_stop_command: row.try_get::<i64, _>("is_to_stop")? == 1,
+        })
+    }
+
+    /// Returns the server that drives a run, or that drove it last.
     pub async fn owner(&self, id: &RunId) -> Result<Option<String>, Error> {
         let row = sqlx::query("SELECT owner FROM runs WHERE id = $1")
             .bind(id.as_str())
@@ -211,6 +278,7 @@ impl Store {
         Ok(row.map(|row| row.try_get("owner")).transpose()?.flatten())
     }
 
+    /// Returns the run that was submitted with this submission key.
     pub async fn submitted(&self, team: &Name, key: &str) -> Result<Option<Submitted>, Error> {
         let query =
             sqlx::query("SELECT id, digest FROM runs WHERE team = $1 AND submission_key = $2");
@@ -229,23 +297,20 @@ impl Store {
     }
 }
 
-/// Gives a resumable run its one successor, which has its secrets from now on.
-async fn succeed(
+/// Records a run's only successor, and erases the run's secrets, which the successor now holds.
+/// Returns false if the run cannot be resumed.
+async fn set_successor(
     transaction: &mut sqlx::AnyConnection,
     run: &RunId,
     successor: &RunId,
 ) -> Result<bool, Error> {
     let query = sqlx::query(
         "UPDATE runs SET successor = $1
-         WHERE id = $2 AND state = 'failed' AND successor IS NULL AND is_discarded = 0 RETURNING number",
+         WHERE id = $2 AND state = 'failed' AND successor IS NULL AND is_discarded = 0
+         RETURNING number",
     );
-    let Some(row) = query
-        .bind(successor.as_str())
-        .bind(run.as_str())
-        .fetch_all(&mut *transaction)
-        .await?
-        .pop()
-    else {
+    let query = query.bind(successor.as_str()).bind(run.as_str());
+    let Some(row) = query.fetch_all(&mut *transaction).await?.pop() else {
         return Ok(false);
     };
     sqlx::query(ERASE_SECRETS)

@@ -1,4 +1,4 @@
-//! Finding runs for a client, who sees only some.
+//! Finds runs for a client, among those that the client's key may see.
 
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -10,13 +10,16 @@ use zeroshot_protocol::status::{Parked, Recovery, RunStatus, State, Status};
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
-use super::{
-    Error, RunNumber, Store, cursor_column, json_column, optional_text_column, text_column,
-};
+use super::columns::{cursor_column, json_column, optional_text_column, text_column};
+use super::error::Error;
+use super::run_number::RunNumber;
+use super::store::Store;
 
-const SUMMARY: &str = "number, heading, seq, status, submitter, submitted_at, updated_at, parked, usage, delivery, requirements, resumed_from, successor, is_discarded";
+const SUMMARY_COLUMNS: &str = "number, heading, seq, status, submitter, submitted_at, updated_at, \
+    parked, usage, delivery, requirements, resumed_from, successor, is_discarded";
 
-/// Sees its team's runs, as far as its grants reach. No other run exists for it.
+/// The team and grants that limit which runs a query can return. Any other run is reported as not
+/// found.
 #[derive(Clone, Copy)]
 pub struct Viewer<'a> {
     pub team: &'a Name,
@@ -30,7 +33,7 @@ pub struct StoredRun {
 }
 
 impl StoredRun {
-    /// Its status, as the methods that the released client calls give it.
+    /// Returns the run's status without a source that the released client would refuse.
     pub fn into_portable(self) -> RunStatus {
         let mut run = self.summary.run;
         run.header.source.take_if(|source| !source.is_portable());
@@ -46,7 +49,7 @@ struct Filter {
 }
 
 impl Filter {
-    fn of(Viewer { team, grants }: Viewer) -> Self {
+    fn visible_to(Viewer { team, grants }: Viewer) -> Self {
         let locations = grants.repositories.iter().map(Location::as_prefix);
         Self::default()
             .any("team = ?", [team])
@@ -54,63 +57,66 @@ impl Filter {
             .any("profile = ?", &grants.profiles)
     }
 
-    fn id_part(mut self, part: Option<String>) -> Self {
+    /// Adds the condition that the run's id starts or ends with `part`.
+    fn id_prefix_or_suffix(mut self, part: Option<String>) -> Self {
         if let Some(part) = part {
-            let [start, end] = [1, 2].map(|place| self.texts.len() + place);
+            let start = self.texts.len() + 1;
+            let end = start + 1;
             self.conditions.push(format!(
                 "number IN (SELECT number FROM runs WHERE id BETWEEN ${start} AND ${start} || '~'
-                     UNION SELECT number FROM runs WHERE reversed_id BETWEEN ${end} AND ${end} || '~')"
+                     UNION SELECT number FROM runs
+                     WHERE reversed_id BETWEEN ${end} AND ${end} || '~')"
             ));
             self.texts.extend([part.clone(), reversed(&part)]);
         }
         self
     }
 
-    /// Adds that `condition` holds for one of the texts, if there are any.
+    /// Adds that `condition` holds for at least one of the texts. Without texts, it adds nothing.
     fn any(mut self, condition: &str, texts: impl IntoIterator<Item = impl ToString>) -> Self {
         let choices = texts.into_iter().map(|text| {
             self.texts.push(text.to_string());
             condition.replace('?', &format!("${}", self.texts.len()))
         });
         let choices = choices.collect::<Vec<_>>().join(" OR ");
-        self.conditions
-            .extend((!choices.is_empty()).then(|| format!("({choices})")));
+        if !choices.is_empty() {
+            self.conditions.push(format!("({choices})"));
+        }
         self
     }
 }
 
 impl Store {
     pub async fn run(&self, viewer: Viewer<'_>, id: &RunId) -> Result<Option<StoredRun>, Error> {
-        Ok(self
-            .find_runs(Filter::of(viewer).any("id = ?", [id]), "", &[])
-            .await?
-            .pop())
+        let filter = Filter::visible_to(viewer).any("id = ?", [id]);
+        Ok(self.find_runs(filter, "", &[]).await?.pop())
     }
 
-    /// The `most` newest runs that match the filters of `search` and are older than `before`.
+    /// Returns the newest `limit` runs that match `search` and are older than `before`.
     pub async fn search(
         &self,
         viewer: Viewer<'_>,
         search: &Search,
         before: Option<RunNumber>,
-        most: u32,
+        limit: u32,
     ) -> Result<Vec<StoredRun>, Error> {
-        let filter = Filter::of(viewer)
-            .id_part(search.id.as_ref().map(ToString::to_string))
+        let filter = Filter::visible_to(viewer)
+            .id_prefix_or_suffix(search.id.as_ref().map(ToString::to_string))
             .any("state = ?", search.state.map(State::name))
             .any("repository = ?", &search.repository)
             .any("branch = ?", &search.branch)
             .any("submitter = ?", &search.submitter)
             .any(
                 "lower_title LIKE ? ESCAPE '!'",
-                search.title.as_ref().map(containing),
+                search.title.as_ref().map(contains_pattern),
             );
-        let [first, second, third] = [1, 2, 3].map(|place| filter.texts.len() + place);
+        let [first, second, third] = [1, 2, 3].map(|offset| filter.texts.len() + offset);
         let rest = format!(
-            "AND number < ${first} AND submitted_at >= ${second} ORDER BY number DESC LIMIT ${third}"
+            "AND number < ${first} AND submitted_at >= ${second}
+             ORDER BY number DESC LIMIT ${third}"
         );
         let before = before.map_or(i64::MAX, |before| before.0);
-        let numbers = [before, search.since.unwrap_or_default().0, most.into()];
+        let numbers = [before, search.since.unwrap_or_default().0, limit.into()];
         self.find_runs(filter, &rest, &numbers).await
     }
 
@@ -120,24 +126,20 @@ impl Store {
         rest: &str,
         numbers: &[i64],
     ) -> Result<Vec<StoredRun>, Error> {
-        let _timer = self.latencies.time("find");
+        let _timer = self.latencies.start_timer("find");
         let sql = format!(
-            "SELECT {SUMMARY} FROM runs WHERE {} {rest}",
+            "SELECT {SUMMARY_COLUMNS} FROM runs WHERE {} {rest}",
             filter.conditions.join(" AND ")
         );
-        let query = filter
-            .texts
-            .into_iter()
-            .fold(sqlx::query(&sql), |query, text| query.bind(text));
-        let query = numbers
-            .iter()
-            .fold(query, |query, number| query.bind(number));
-        query
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(stored_run)
-            .collect()
+        let mut query = sqlx::query(&sql);
+        for text in filter.texts {
+            query = query.bind(text);
+        }
+        for number in numbers {
+            query = query.bind(number);
+        }
+        let rows = query.fetch_all(&self.reader).await?;
+        rows.iter().map(stored_run).collect()
     }
 }
 
@@ -145,8 +147,8 @@ pub(super) fn reversed(id: &str) -> String {
     id.chars().rev().collect()
 }
 
-/// A LIKE pattern in which the text stays text.
-fn containing(text: &Label) -> String {
+/// Returns a LIKE pattern that matches any title containing `text`, with wildcards escaped.
+fn contains_pattern(text: &Label) -> String {
     let text = text.as_str().to_lowercase();
     format!(
         "%{}%",

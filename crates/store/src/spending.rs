@@ -1,4 +1,4 @@
-//! What teams and keys have used on each day.
+//! Tracks the tokens and cost that teams and keys have used on each day.
 
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -7,30 +7,34 @@ use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{Amount, MAX_TOKEN_COUNT, Usd};
 
-use super::{Error, RunNumber, Store, json_column};
+use super::columns::json_column;
+use super::error::Error;
+use super::run_number::RunNumber;
+use super::store::Store;
 
-/// One day of a team, and of one key name in it.
+/// What a team, and one key name in it, have used on one day.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Day {
+pub struct DailyUsage {
     pub team_limit: Quota,
     pub by_team: Amount,
     pub by_key: Amount,
 }
 
 impl Store {
-    pub async fn day(&self, team: &Name, submitter: &Label, at: Timestamp) -> Result<Day, Error> {
+    pub async fn daily_usage(
+        &self,
+        team: &Name,
+        submitter: &Label,
+        at: Timestamp,
+    ) -> Result<DailyUsage, Error> {
         let query = sqlx::query(
-            "SELECT daily_limit, COALESCE(submitter, '') AS submitter, COALESCE(tokens, 0) AS tokens,
-                 COALESCE(cost, 0) AS cost
+            "SELECT daily_limit, COALESCE(submitter, '') AS submitter,
+                 COALESCE(tokens, 0) AS tokens, COALESCE(cost, 0) AS cost
              FROM teams LEFT JOIN spending ON team = name AND day = $2 WHERE name = $1",
         );
-        let mut day = Day::default();
-        for row in query
-            .bind(team.as_str())
-            .bind(at.day())
-            .fetch_all(&self.reader)
-            .await?
-        {
+        let query = query.bind(team.as_str()).bind(at.day());
+        let mut day = DailyUsage::default();
+        for row in query.fetch_all(&self.reader).await? {
             day.team_limit = json_column(&row, "daily_limit")?;
             day.by_team = day.by_team.plus(amount(&row)?);
             if row.try_get::<&str, _>("submitter")? == submitter.as_str() {
@@ -41,6 +45,7 @@ impl Store {
     }
 }
 
+/// Adds to what the run's team and submitter have used on the day of `at`.
 pub(super) async fn charge(
     transaction: &mut AnyConnection,
     run: RunNumber,
@@ -61,8 +66,12 @@ pub(super) async fn charge(
         sum("tokens"),
         sum("cost")
     );
-    let [tokens, cost] = [added.tokens, added.known_cost_usd.billionths]
-        .map(|count| count.min(MAX_TOKEN_COUNT).cast_signed());
+    let tokens = added.tokens.min(MAX_TOKEN_COUNT).cast_signed();
+    let cost = added
+        .known_cost_usd
+        .billionths
+        .min(MAX_TOKEN_COUNT)
+        .cast_signed();
     let query = sqlx::query(&sql)
         .bind(run.0)
         .bind(at.day())
@@ -71,7 +80,7 @@ pub(super) async fn charge(
     Ok(query.execute(transaction).await.map(drop)?)
 }
 
-/// From the columns `tokens` and `cost`.
+/// Reads an amount from the columns `tokens` and `cost`.
 pub(super) fn amount(row: &AnyRow) -> Result<Amount, Error> {
     let count = |column| row.try_get(column).map(i64::cast_unsigned);
     Ok(Amount {

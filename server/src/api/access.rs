@@ -1,4 +1,4 @@
-//! Reads who is calling from a request, and records each refusal.
+//! Authenticates each HTTP request, and records the requests that are refused.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
@@ -13,71 +13,69 @@ use axum::response::{IntoResponse, Response};
 use zeroshot_protocol::api::Method;
 use zeroshot_protocol::error::{Code, Error};
 
-use super::{Api, Refusal};
+use super::error::ApiError;
+use super::state::ApiState;
 use crate::auth::{Authorized, Caller};
 
-/// What has been learnt of a request so far.
-pub struct Visit {
+/// What is known about a request so far, for the audit log.
+pub struct RequestContext {
     pub address: IpAddr,
     caller: OnceLock<Caller>,
     action: OnceLock<&'static str>,
 }
 
-impl Visit {
-    pub fn of(extensions: &axum::http::Extensions) -> Arc<Self> {
+impl RequestContext {
+    pub fn from_extensions(extensions: &axum::http::Extensions) -> Arc<Self> {
         extensions
             .get::<Arc<Self>>()
-            .expect("`receive` adds it")
+            .expect("`track_request` adds the context")
             .clone()
     }
 
-    /// What the audit log calls it, in place of its route.
-    pub fn name(&self, action: &'static str) {
+    /// Sets the name that the audit log shows instead of the request's route.
+    pub fn set_action(&self, action: &'static str) {
         self.action.get_or_init(|| action);
     }
 
-    pub async fn admit(&self, api: &Api, caller: Caller) -> Result<Caller, Refusal> {
-        api.service
-            .authority
-            .admit(self.caller.get_or_init(|| caller.clone()))
-            .await?;
+    /// Records who is calling, and checks that the key is valid and within its rate limit.
+    pub async fn admit(&self, api: &ApiState, caller: Caller) -> Result<Caller, ApiError> {
+        let recorded = self.caller.get_or_init(|| caller.clone());
+        api.service.authenticator.admit(recorded).await?;
         Ok(caller)
     }
 }
 
-impl FromRequestParts<Arc<Api>> for Caller {
-    type Rejection = Refusal;
+impl FromRequestParts<Arc<ApiState>> for Caller {
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Refusal> {
-        let visit = Visit::of(&parts.extensions);
-        let caller = api
-            .service
-            .authority
-            .by_key(bearer(&parts.headers), visit.address)
-            .await?;
-        visit.admit(api, caller).await
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<ApiState>) -> Result<Self, ApiError> {
+        let context = RequestContext::from_extensions(&parts.extensions);
+        let authenticator = &api.service.authenticator;
+        let token = bearer_token(&parts.headers);
+        let caller = authenticator.by_key(token, context.address).await?;
+        context.admit(api, caller).await
     }
 }
 
-impl<M: Method> FromRequestParts<Arc<Api>> for Authorized<M> {
-    type Rejection = Refusal;
+impl<M: Method> FromRequestParts<Arc<ApiState>> for Authorized<M> {
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Refusal> {
-        Visit::of(&parts.extensions).name(M::NAME);
-        Ok(Caller::from_request_parts(parts, api).await?.allow()?)
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<ApiState>) -> Result<Self, ApiError> {
+        RequestContext::from_extensions(&parts.extensions).set_action(M::NAME);
+        Ok(Caller::from_request_parts(parts, api).await?.authorize()?)
     }
 }
 
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = header(headers, AUTHORIZATION)?.split_once(' ')?;
     scheme
         .eq_ignore_ascii_case("bearer")
         .then_some(token.trim())
 }
 
-/// Goes around every request.
-pub async fn receive(
-    State(api): State<Arc<Api>>,
+/// The middleware around every request. It adds the `RequestContext`, and records any refusal.
+pub async fn track_request(
+    State(api): State<Arc<ApiState>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     route: Option<MatchedPath>,
     mut request: Request,
@@ -85,34 +83,36 @@ pub async fn receive(
 ) -> Response {
     let forwarded = forwarded_for(request.headers()).filter(|_| api.is_behind_proxy);
     let address = forwarded.unwrap_or(peer.ip()).to_canonical();
-    let visit = Arc::new(Visit {
+    let context = Arc::new(RequestContext {
         address,
         caller: OnceLock::new(),
         action: OnceLock::new(),
     });
-    request.extensions_mut().insert(visit.clone());
+    request.extensions_mut().insert(context.clone());
     let handled = async move {
-        let response = match refuse_foreign_pages(&api, request.headers()) {
+        let response = match reject_other_sites(&api, request.headers()) {
             Ok(()) => next.run(request).await,
-            Err(refusal) => refusal.into_response(),
+            Err(error) => error.into_response(),
         };
         if let Some(error) = response.extensions().get::<Error>() {
             let route = route
                 .as_ref()
                 .map_or("an unknown route", MatchedPath::as_str);
-            let action = visit.action.get().copied().unwrap_or(route);
+            let action = context.action.get().copied().unwrap_or(route);
             api.service
-                .note_refusal(visit.caller.get(), address, action, error);
+                .record_refusal(context.caller.get(), address, action, error);
         }
         response
     };
-    // In a task of its own, so that a client that hangs up cuts no commit or audit entry short.
+    // The request runs in its own task, so that a client that disconnects cannot interrupt a commit
+    // or an audit entry.
     tokio::spawn(handled)
         .await
         .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }
 
-/// The last address, which the proxy added. The client may have written those before it.
+/// Returns the last forwarded address, which the proxy added. The client may have forged the
+/// others.
 fn forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
     let last = headers
         .get_all("x-forwarded-for")
@@ -123,17 +123,18 @@ fn forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
     last.rsplit(',').next()?.trim().parse().ok()
 }
 
-/// Without keys, any web page that the user opens could call the target, directly or by pointing
-/// its own host name at this machine.
-fn refuse_foreign_pages(api: &Api, headers: &HeaderMap) -> Result<(), Refusal> {
-    if !api.service.authority.needs_keys() && !is_from_this_machine(headers) {
-        let message =
-            "a target without keys answers only requests for 127.0.0.1, and no other site's";
+/// Rejects requests from other sites to a target without keys. Otherwise any web page that the user
+/// opens could call the target, directly or by pointing its own host name at this machine.
+fn reject_other_sites(api: &ApiState, headers: &HeaderMap) -> Result<(), ApiError> {
+    if !api.service.authenticator.needs_keys() && !is_from_this_machine(headers) {
+        let message = "a target without keys answers only requests for 127.0.0.1 that come from no \
+                       other site; use that address, or serve without `--no-auth`";
         return Err(Error::new(Code::Forbidden, message).into());
     }
     Ok(())
 }
 
+/// Returns true if the request is for a loopback host, and does not come from another site's page.
 pub fn is_from_this_machine(headers: &HeaderMap) -> bool {
     let host = header(headers, HOST).unwrap_or_default();
     let is_local =

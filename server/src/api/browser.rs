@@ -1,4 +1,4 @@
-//! The web UI's sign-in and socket.
+//! The routes with which the web UI signs in and opens its socket.
 
 use std::sync::Arc;
 
@@ -8,63 +8,71 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use super::access::Visit;
-use super::{Api, Refusal, socket};
+use super::access::RequestContext;
+use super::error::ApiError;
+use super::socket;
+use super::state::ApiState;
 use crate::auth::Caller;
 use crate::ui::session::Sessions;
 
 pub async fn sign_in(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Caller,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     Ok(sessions(&api).begin(&headers, caller.key_id())?)
 }
 
 pub async fn sign_out(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     Ok(sessions(&api).end(&headers)?)
 }
 
-/// A browser is not told why a socket was refused, so the page asks here. Not being signed in is no refusal to record.
-pub async fn session(State(api): State<Arc<Api>>, request: Request) -> Response {
-    let is_signed_in = match holder(&api, request.into_parts().0).await {
+/// Tells the page whether it is signed in, since a browser does not say why a socket was refused.
+/// Not being signed in is not recorded as a refusal.
+pub async fn session(State(api): State<Arc<ApiState>>, request: Request) -> Response {
+    let is_signed_in = match session_caller(&api, request.into_parts().0).await {
         Ok(caller) => caller.check_key().is_ok(),
-        Err(Refusal(error)) if error.code.http_status() >= 500 => {
-            return Refusal(error).into_response();
+        Err(ApiError(error)) if error.code.http_status() >= 500 => {
+            return ApiError(error).into_response();
         }
         Err(_) => false,
     };
-    Json(json!({"place": "target", "name": api.origin, "signedIn": is_signed_in, "signIn": api.service.authority.needs_keys().then_some("key")})).into_response()
+    let sign_in = api.service.authenticator.needs_keys().then_some("key");
+    let session = json!({
+        "place": "target",
+        "name": api.origin,
+        "signedIn": is_signed_in,
+        "signIn": sign_in,
+    });
+    Json(session).into_response()
 }
 
-pub async fn socket(State(api): State<Arc<Api>>, request: Request) -> Result<Response, Refusal> {
+pub async fn socket(
+    State(api): State<Arc<ApiState>>,
+    request: Request,
+) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
-    let caller = holder(&api, parts.clone()).await?;
+    let caller = session_caller(&api, parts.clone()).await?;
     socket::open(&api, caller, Request::from_parts(parts, body)).await
 }
 
-async fn holder(api: &Api, request: axum::http::request::Parts) -> Result<Caller, Refusal> {
-    let (authority, address) = (
-        &api.service.authority,
-        Visit::of(&request.extensions).address,
-    );
-    Ok(match authority.needs_keys() {
-        true => {
-            authority
-                .by_id(
-                    sessions(api).holder(&request.headers, &request.uri)?,
-                    address,
-                )
-                .await?
-        }
-        false => authority.by_key(None, address).await?,
-    })
+async fn session_caller(
+    api: &ApiState,
+    request: axum::http::request::Parts,
+) -> Result<Caller, ApiError> {
+    let authenticator = &api.service.authenticator;
+    let address = RequestContext::from_extensions(&request.extensions).address;
+    if !authenticator.needs_keys() {
+        return Ok(authenticator.by_key(None, address).await?);
+    }
+    let key_id = sessions(api).verify(&request.headers, &request.uri)?;
+    Ok(authenticator.by_id(key_id, address).await?)
 }
 
-fn sessions(api: &Api) -> Sessions<'_> {
+fn sessions(api: &ApiState) -> Sessions<'_> {
     Sessions {
         cipher: &api.service.cipher,
         origin: &api.origin,

@@ -1,4 +1,4 @@
-//! The documents that the released client reads before every operation. They need no key.
+//! The discovery documents that the released client reads before every operation. They need no key.
 
 use std::sync::Arc;
 
@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use zeroshot_protocol::api::SOCKET_PATH;
 use zeroshot_protocol::error::{Code, Error};
 
-use super::{Api, Refusal};
+use super::error::ApiError;
+use super::state::ApiState;
 
-pub async fn document(State(api): State<Arc<Api>>) -> Json<Value> {
+pub async fn document(State(api): State<Arc<ApiState>>) -> Json<Value> {
     let origin = &api.origin;
     let mut document = json!({
         "kind": "zeroshot.native-v2-target/v2",
@@ -27,10 +28,10 @@ pub async fn document(State(api): State<Arc<Api>>) -> Json<Value> {
             "workspace_checkpoints": {"kind": "openengine.workspace-checkpoints/v1"},
         },
     });
-    if !api.service.authority.needs_keys() {
+    if !api.service.authenticator.needs_keys() {
         return Json(document);
     }
-    // The client wants the login flow described, though with a key it never calls it.
+    // The client requires a description of the login flow, although it never uses one with a key.
     document["authentication"] = "hosted_oauth".into();
     document["oauth"] = json!({
         "metadataUrl": format!("{origin}/oauth/metadata"),
@@ -77,7 +78,7 @@ pub async fn document(State(api): State<Arc<Api>>) -> Json<Value> {
             "list": "/connections/list",
             "set": "/connections/set",
             "delete": "/connections/delete",
-            // The client wants it named, and never calls it. There is no such route.
+            // The client requires this name, but never calls it. There is no such route.
             "resolve": "/connections/resolve",
         },
     });
@@ -96,8 +97,8 @@ pub async fn document(State(api): State<Arc<Api>>) -> Json<Value> {
     Json(document)
 }
 
-/// Read by a `target add` that has no key in its environment.
-pub async fn oauth_metadata(State(api): State<Arc<Api>>) -> Json<Value> {
+/// Returns the document that `target add` reads when it has no key in its environment.
+pub async fn oauth_metadata(State(api): State<Arc<ApiState>>) -> Json<Value> {
     let origin = &api.origin;
     Json(json!({
         "device_authorization_endpoint": format!("{origin}/oauth/device"),
@@ -106,7 +107,7 @@ pub async fn oauth_metadata(State(api): State<Arc<Api>>) -> Json<Value> {
     }))
 }
 
-pub async fn no_login() -> Refusal {
+pub async fn no_login() -> ApiError {
     Error::new(
         Code::KeyMissing,
         "this target has no login; set ZEROSHOT_API_KEY to an API key",

@@ -1,4 +1,5 @@
-//! The released client's HTTP routes. Each converts, calls the service, and converts back.
+//! The HTTP routes that the released client uses. Each converts the request, calls the service, and
+//! converts the result.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,14 +25,15 @@ use zeroshot_protocol::json::{self, MAX_BYTES};
 use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::profiles::RunProfile;
 
-use super::{Api, Handler, Refusal};
+use super::error::ApiError;
+use super::state::ApiState;
 use crate::auth::{Authorized, Caller};
-use crate::service::Opened;
+use crate::service::{Handler, SubscriptionStream};
 
-/// The most that the released client reads of one answer.
-const MAX_ANSWER_BYTES: usize = 64 << 10;
+/// The largest response that the released client reads.
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
-type Answer = Result<Response, Refusal>;
+type RouteResult = Result<Response, ApiError>;
 type RunPath = Result<Path<RunId>, PathRejection>;
 
 #[derive(Deserialize)]
@@ -51,59 +53,58 @@ pub async fn identity(_: Caller) -> Json<Value> {
     Json(json!({"owner": "org"}))
 }
 
-/// A route whose body and answer are a method's params and result.
+/// Returns a route whose request body is a method's params, and whose response is its result.
 pub fn call<M: Method, Reply>(
     handler: Handler<M, Reply>,
-) -> impl Fn(State<Arc<Api>>, Authorized<M>, Body) -> BoxFuture<'static, Answer> + Clone + Send + Sync
+) -> impl Fn(State<Arc<ApiState>>, Authorized<M>, Body) -> BoxFuture<'static, RouteResult>
++ Clone
++ Send
++ Sync
 where
     Reply: Future<Output = Result<M::Result, Error>> + Send + 'static,
 {
     move |State(api), caller, body| {
         Box::pin(async move {
-            Ok(
-                Json(handler(api.service.clone(), caller, read(body).await?).await?)
-                    .into_response(),
-            )
+            let params = read_json(body).await?;
+            let result = handler(api.service.clone(), caller, params).await?;
+            Ok(Json(result).into_response())
         })
     }
 }
 
 pub async fn set_profile(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<ProfileSet>,
     body: Body,
-) -> Answer {
-    let mut saved = api
-        .service
-        .clone()
-        .set_profile(caller, read(body).await?)
-        .await?;
-    // The released client refuses members that it does not know.
+) -> RouteResult {
+    let params = read_json(body).await?;
+    let mut saved = api.service.clone().set_profile(caller, params).await?;
+    // The released client refuses fields that it does not know.
     saved.profile.revision = None;
     Ok(Json(saved).into_response())
 }
 
-pub async fn profile(
-    State(api): State<Arc<Api>>,
+pub async fn show_profile(
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<ProfileShow>,
     body: Body,
-) -> Answer {
-    let profile = api
-        .service
-        .clone()
-        .show_profile(caller, read(body).await?)
-        .await?;
-    Ok(Json(as_released(profile)).into_response())
+) -> RouteResult {
+    let params = read_json(body).await?;
+    let profile = api.service.clone().show_profile(caller, params).await?;
+    Ok(Json(for_released_client(profile)).into_response())
 }
 
-/// Without what the released client would refuse. It runs a profile by its name, so all of that
-/// applies to its runs all the same.
-fn as_released(mut profile: RunProfile) -> RunProfile {
+/// Removes the fields that the released client would refuse. That client runs a profile by its
+/// name, so the removed settings still apply to its runs.
+fn for_released_client(mut profile: RunProfile) -> RunProfile {
     profile.text = None;
     profile.revision = None;
     let plan = &mut profile.runtime;
-    (plan.require_approval, plan.end_on_stall, plan.budget) = Default::default();
-    (plan.keep_ignored, plan.deliver_ignored) = Default::default();
+    plan.require_approval = Default::default();
+    plan.end_on_stall = Default::default();
+    plan.budget = Default::default();
+    plan.keep_ignored = Default::default();
+    plan.deliver_ignored = Default::default();
     for binding in plan.nodes.values_mut() {
         if let Binding::GitDelivery { checks, .. } = binding {
             *checks = None;
@@ -114,10 +115,11 @@ fn as_released(mut profile: RunProfile) -> RunProfile {
         .values_mut()
         .filter_map(Binding::agent_mut)
         .collect();
-    agents
-        .iter_mut()
-        .for_each(|agent| (agent.workspace, agent.fallbacks) = Default::default());
-    // It wants a binding for every node.
+    for agent in &mut agents {
+        agent.workspace = Default::default();
+        agent.fallbacks = Default::default();
+    }
+    // The released client requires a binding for every node.
     if let Some(agent) = agents.first().map(|agent| Binding::Agent((*agent).clone())) {
         let rechecks = profile
             .graph
@@ -133,129 +135,91 @@ fn as_released(mut profile: RunProfile) -> RunProfile {
     }
 }
 
-/// The ticket carries the key's own rights, which each method on the socket checks.
-pub async fn session(State(api): State<Arc<Api>>, caller: Caller, body: Body) -> Answer {
-    read::<serde_json::Map<_, _>>(body).await?;
+/// Returns the socket's address and a ticket for it. The ticket carries the key's own rights, which
+/// each method on the socket checks.
+pub async fn session(State(api): State<Arc<ApiState>>, caller: Caller, body: Body) -> RouteResult {
+    read_json::<serde_json::Map<_, _>>(body).await?;
     let mut session = json!({"endpoint": api.origin.socket()});
-    if let Some(ticket) = api.service.authority.ticket(&caller) {
+    if let Some(ticket) = api.service.authenticator.ticket(&caller) {
         session["bearerToken"] = ticket.into();
     }
-    answer(&session)
+    json_response(&session)
 }
 
-pub async fn list(State(api): State<Arc<Api>>, caller: Authorized<RunList>) -> Answer {
-    answer(
-        &api.service
-            .newest_that_fit(&caller, MAX_ANSWER_BYTES)
-            .await?
-            .0,
-    )
+pub async fn list(State(api): State<Arc<ApiState>>, caller: Authorized<RunList>) -> RouteResult {
+    let (runs, _) = api
+        .service
+        .newest_that_fit(&caller, MAX_RESPONSE_BYTES)
+        .await?;
+    json_response(&runs)
 }
 
 pub async fn status(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<RunGet>,
     run: RunPath,
-) -> Answer {
-    answer(
-        &api.service
-            .clone()
-            .status(
-                caller,
-                RunRef {
-                    run_id: run_id(run)?,
-                },
-            )
-            .await?,
-    )
+) -> RouteResult {
+    json_response(&api.service.clone().status(caller, run_ref(run)?).await?)
 }
 
 pub async fn force(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<RunForce>,
     run: RunPath,
-) -> Answer {
-    answer(
-        &api.service
-            .clone()
-            .force(
-                caller,
-                RunRef {
-                    run_id: run_id(run)?,
-                },
-            )
-            .await?,
-    )
+) -> RouteResult {
+    json_response(&api.service.clone().force(caller, run_ref(run)?).await?)
 }
 
 pub async fn checkpoints(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<RunCheckpoints>,
     run: RunPath,
     body: Body,
-) -> Answer {
-    answer(
-        &api.service
-            .clone()
-            .checkpoints(caller, read_about(run, body).await?)
-            .await?,
-    )
+) -> RouteResult {
+    let params = read_run_params(run, body).await?;
+    json_response(&api.service.clone().checkpoints(caller, params).await?)
 }
 
 pub async fn resume(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<RunResume>,
     run: RunPath,
     body: Body,
-) -> Answer {
-    answer(
-        &api.service
-            .clone()
-            .resume(caller, read_about(run, body).await?)
-            .await?,
-    )
+) -> RouteResult {
+    let params = read_run_params(run, body).await?;
+    json_response(&api.service.clone().resume(caller, params).await?)
 }
 
 pub async fn discard(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<RunDiscard>,
     run: RunPath,
-) -> Answer {
-    answer(
-        &api.service
-            .clone()
-            .discard(
-                caller,
-                RunRef {
-                    run_id: run_id(run)?,
-                },
-            )
-            .await?,
-    )
+) -> RouteResult {
+    json_response(&api.service.clone().discard(caller, run_ref(run)?).await?)
 }
 
 pub async fn watch(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<RunWatch>,
     run: RunPath,
     query: Result<Query<StreamQuery>, QueryRejection>,
-) -> Answer {
+) -> RouteResult {
     let watch = Watch {
         run_id: run_id(run)?,
         from_cursor: query.map_err(invalid)?.0.from_cursor,
     };
-    Ok(lines(
+    Ok(stream_json_lines(
         caller.ended(),
         api.service.clone().watch(caller, watch).await?,
     ))
 }
 
 pub async fn logs(
-    State(api): State<Arc<Api>>,
+    State(api): State<Arc<ApiState>>,
     caller: Authorized<RunLogs>,
     run: RunPath,
     query: Result<Query<StreamQuery>, QueryRejection>,
-) -> Answer {
+) -> RouteResult {
     let StreamQuery {
         from_cursor,
         execution,
@@ -265,48 +229,37 @@ pub async fn logs(
         from_cursor,
         execution,
     };
-    Ok(lines(
+    Ok(stream_json_lines(
         caller.ended(),
         api.service.clone().logs(caller, logs).await?,
     ))
 }
 
-/// A stream that ends without `closed` makes the client connect again, and so learn why.
-fn lines<S: Subscription>(
+/// Streams a subscription as JSON lines, until it ends or the key does. A stream that ends without
+/// `closed` makes the client connect again, and so learn why it ended.
+fn stream_json_lines<S: Subscription>(
     key_ended: impl Future<Output = ()> + Send + 'static,
-    opened: Opened<S>,
+    subscription: SubscriptionStream<S>,
 ) -> Response {
     let line = |frame: Frame<S::Event>| json::to_string(&frame) + "\n";
-    let chunks = stream::unfold(Some(opened.events), move |events| async move {
+    let chunks = stream::unfold(Some(subscription.events), move |events| async move {
         let mut events = events?;
         events.ready().await;
-        Some(match events.read().await {
-            Ok(Some(batch)) => (
-                batch
-                    .into_iter()
-                    .map(|event| line(Frame::Event { event }))
-                    .collect(),
-                Some(events),
-            ),
-            Err(_) => (
-                line(Frame::Closed {
-                    reason: CloseReason::SourceUnavailable,
-                }),
-                None,
-            ),
-            Ok(None) => (
-                line(Frame::Closed {
-                    reason: CloseReason::Done,
-                }),
-                None,
-            ),
-        })
+        let reason = match events.read().await {
+            Ok(Some(batch)) => {
+                let frames = batch.into_iter().map(|event| Frame::Event { event });
+                return Some((frames.map(line).collect(), Some(events)));
+            }
+            Ok(None) => CloseReason::Done,
+            Err(_) => CloseReason::SourceUnavailable,
+        };
+        Some((line(Frame::Closed { reason }), None))
     });
     let body = Body::from_stream(chunks.take_until(key_ended).map(Ok::<String, Infallible>));
     ([(CONTENT_TYPE, "application/x-ndjson")], body).into_response()
 }
 
-async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
+async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
     let bytes = axum::body::to_bytes(body, MAX_BYTES).await.map_err(|_| {
         Error::new(
             Code::RequestTooLarge,
@@ -316,16 +269,16 @@ async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
     json::parse(&bytes).map_err(invalid)
 }
 
-/// A method's params, about the run that the path names.
-async fn read_about<T: DeserializeOwned>(run: RunPath, body: Body) -> Result<T, Error> {
-    let mut params: serde_json::Map<_, _> = read(body).await?;
+/// Reads a method's params from the body, and adds the run id from the path.
+async fn read_run_params<T: DeserializeOwned>(run: RunPath, body: Body) -> Result<T, Error> {
+    let mut params: serde_json::Map<_, _> = read_json(body).await?;
     params.insert("runId".into(), run_id(run)?.as_str().into());
     json::parse(json::to_string(&params).as_bytes()).map_err(invalid)
 }
 
-fn answer(value: &impl Serialize) -> Answer {
+fn json_response(value: &impl Serialize) -> RouteResult {
     let text = json::to_string(value);
-    if text.len() > MAX_ANSWER_BYTES {
+    if text.len() > MAX_RESPONSE_BYTES {
         let message =
             "the run's output is over the 64 KiB that this route carries; read it over JSON-RPC";
         return Err(Error::new(Code::ResponseTooLarge, message).into());
@@ -333,11 +286,15 @@ fn answer(value: &impl Serialize) -> Answer {
     Ok(([(CONTENT_TYPE, "application/json")], text).into_response())
 }
 
+fn run_ref(path: RunPath) -> Result<RunRef, Error> {
+    run_id(path).map(|run_id| RunRef { run_id })
+}
+
 fn run_id(path: RunPath) -> Result<RunId, Error> {
     path.map(|path| path.0).map_err(|_| {
         Error::new(
             Code::NotFound,
-            "that is no run id; `zeroshot list` shows them",
+            "the path holds no valid run id; `zeroshot list` shows the ids",
         )
     })
 }

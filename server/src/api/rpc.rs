@@ -1,6 +1,7 @@
 //! The JSON-RPC methods: each call is authorized, carried out by the service and answered.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -10,80 +11,79 @@ use zeroshot_protocol::api::{self, CloseReason, Closed, HasCursor, Method, Subsc
 use zeroshot_protocol::error::Error;
 use zeroshot_protocol::keys::Scope;
 
-use super::Handler;
 use super::jsonrpc::{Call, Subscriber, notification};
-use super::socket::Connection;
-use crate::service::{Events, Opened, Service};
+use crate::auth::Caller;
+use crate::service::{Events, Handler, Service, SubscriptionStream};
 
 /// The most calls of one read-only method that build their answers at once, on all sockets. Such
 /// an answer can be far larger than its request. Each method has its own limit, so that a slow one
 /// delays no other.
 const MAX_CONCURRENT_READS: usize = 4;
 
-/// Likewise limits the batches of events that are being built.
+/// Limits how many batches of events are being built at once, for the same reason.
 static EVENT_READS: Semaphore = Semaphore::const_new(MAX_CONCURRENT_READS);
 
-type Callback = Box<dyn Fn(Arc<Connection>, Call) -> BoxFuture<'static, ()> + Send + Sync>;
+type Callback = Box<dyn Fn(Caller, IpAddr, Call) -> BoxFuture<'static, ()> + Send + Sync>;
 pub type Methods = HashMap<&'static str, Callback>;
 
 pub fn methods(service: &Arc<Service>) -> Methods {
-    let mut table = Table {
+    let mut registry = MethodRegistry {
         service,
         methods: Methods::new(),
     };
-    table.call(Service::initialize);
-    table.call(Service::discover);
-    table.call(Service::submit);
-    table.call(Service::list);
-    table.call(Service::search);
-    table.call(Service::status);
-    table.call(Service::inspect);
-    table.call(Service::usage);
-    table.call(Service::history);
-    table.call(Service::outline);
-    table.call(Service::moment);
-    table.call(Service::execution);
-    table.call(Service::resolve_source);
-    table.call(Service::check_profile);
-    table.call(Service::list_templates);
-    table.call(Service::diff);
-    table.call(Service::resolve_task);
-    table.subscription(Service::watch);
-    table.subscription(Service::logs);
-    table.subscription(Service::attach);
-    table.call(Service::force);
-    table.call(Service::checkpoints);
-    table.call(Service::run_connections);
-    table.call(Service::resume);
-    table.call(Service::discard);
-    table.call(Service::receipt);
-    table.call(Service::receipt_key);
-    table.call(Service::set_connection);
-    table.call(Service::list_connections);
-    table.call(Service::delete_connection);
-    table.call(Service::set_profile);
-    table.call(Service::list_profiles);
-    table.call(Service::show_profile);
-    table.call(Service::delete_profile);
-    table.call(Service::set_default_profile);
-    table.call(Service::run_profile);
-    table.call(Service::current_key);
-    table.call(Service::create_key);
-    table.call(Service::list_keys);
-    table.call(Service::revoke_key);
-    table.call(Service::rotate_key);
-    table.call(Service::set_team);
-    table.call(Service::list_teams);
-    table.call(Service::list_audit);
-    table.methods
+    registry.call(Service::initialize);
+    registry.call(Service::discover);
+    registry.call(Service::submit);
+    registry.call(Service::list);
+    registry.call(Service::search);
+    registry.call(Service::status);
+    registry.call(Service::inspect);
+    registry.call(Service::usage);
+    registry.call(Service::history);
+    registry.call(Service::outline);
+    registry.call(Service::moment);
+    registry.call(Service::execution);
+    registry.call(Service::resolve_source);
+    registry.call(Service::check_profile);
+    registry.call(Service::list_templates);
+    registry.call(Service::diff);
+    registry.call(Service::resolve_task);
+    registry.subscription(Service::watch);
+    registry.subscription(Service::logs);
+    registry.subscription(Service::attach);
+    registry.call(Service::force);
+    registry.call(Service::checkpoints);
+    registry.call(Service::run_connections);
+    registry.call(Service::resume);
+    registry.call(Service::discard);
+    registry.call(Service::receipt);
+    registry.call(Service::receipt_key);
+    registry.call(Service::set_connection);
+    registry.call(Service::list_connections);
+    registry.call(Service::delete_connection);
+    registry.call(Service::set_profile);
+    registry.call(Service::list_profiles);
+    registry.call(Service::show_profile);
+    registry.call(Service::delete_profile);
+    registry.call(Service::set_default_profile);
+    registry.call(Service::run_profile);
+    registry.call(Service::current_key);
+    registry.call(Service::create_key);
+    registry.call(Service::list_keys);
+    registry.call(Service::revoke_key);
+    registry.call(Service::rotate_key);
+    registry.call(Service::set_team);
+    registry.call(Service::list_teams);
+    registry.call(Service::list_audit);
+    registry.methods
 }
 
-struct Table<'a> {
+struct MethodRegistry<'a> {
     service: &'a Arc<Service>,
     methods: Methods,
 }
 
-impl Table<'_> {
+impl MethodRegistry<'_> {
     fn call<M: Method, Answer>(&mut self, handler: Handler<M, Answer>)
     where
         Answer: Future<Output = Result<M::Result, Error>> + Send + 'static,
@@ -96,15 +96,22 @@ impl Table<'_> {
 
     fn subscription<S: Subscription, Answer>(&mut self, handler: Handler<S, Answer>)
     where
-        Answer: Future<Output = Result<Opened<S>, Error>> + Send + 'static,
+        Answer: Future<Output = Result<SubscriptionStream<S>, Error>> + Send + 'static,
     {
-        self.register(handler, |call, Opened { id, result, events }| async move {
-            let subscriber = call.subscribe(id.clone(), result).await;
-            Some(async move { subscriber.run(send_events(&subscriber, id, events)).await }.boxed())
-        });
+        self.register(
+            handler,
+            |call, SubscriptionStream { id, result, events }| async move {
+                let subscriber = call.subscribe(id.clone(), result).await;
+                Some(
+                    async move { subscriber.run(send_events(&subscriber, id, events)).await }
+                        .boxed(),
+                )
+            },
+        );
     }
 
-    /// `respond` sends the result. For a subscription, it returns the future that sends the events.
+    /// Registers a method. `respond` sends the result, and for a subscription returns the future
+    /// that sends the events.
     fn register<M: Method, T: Send + 'static, Answer, Responded>(
         &mut self,
         handler: Handler<M, Answer>,
@@ -121,7 +128,7 @@ impl Table<'_> {
             Semaphore::MAX_PERMITS
         };
         let running = Arc::new(Semaphore::new(limit));
-        let callback = move |connection: Arc<Connection>, mut call: Call| {
+        let callback = move |caller: Caller, address: IpAddr, mut call: Call| {
             let service = service.clone();
             let running = running.clone();
             async move {
@@ -129,18 +136,15 @@ impl Table<'_> {
                 if is_read_only && call.is_abandoned() {
                     return;
                 }
-                let Connection {
-                    caller, address, ..
-                } = &*connection;
                 let handled = async {
-                    caller.quota().request()?;
-                    let allowed = caller.allow::<M>()?;
-                    handler(service.clone(), allowed, call.take_params()?).await
+                    caller.quota().count_request()?;
+                    let authorized = caller.authorize::<M>()?;
+                    handler(service.clone(), authorized, call.take_params()?).await
                 };
                 let events = match handled.await {
                     Ok(result) => respond(call, result).await,
                     Err(error) => {
-                        service.note_refusal(Some(caller), *address, M::NAME, &error);
+                        service.record_refusal(Some(&caller), address, M::NAME, &error);
                         return call.answer(Err::<(), _>(error)).await;
                     }
                 };

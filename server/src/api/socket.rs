@@ -5,71 +5,59 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::response::Response;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use zeroshot_protocol::error::{Code, Error};
 
-use super::access::{self, Visit};
+use super::access::{self, RequestContext};
+use super::error::ApiError;
 use super::jsonrpc::{self, Call, Dispatcher};
-use super::rpc::{self, Methods};
-use super::{Api, Refusal};
+use super::rpc::Methods;
+use super::state::{ApiState, MAX_SOCKETS};
 use crate::auth::Caller;
-use crate::metrics::Counted;
-use crate::service::Service;
-
-const MAX_SOCKETS: usize = 20_000;
-
-pub struct Sockets {
-    open: Arc<Semaphore>,
-    methods: Arc<Methods>,
-}
+use crate::metrics::GaugeGuard;
 
 /// One socket. It counts against the limits on sockets until its last call has ended.
-pub struct Connection {
-    pub caller: Caller,
-    pub address: IpAddr,
+struct Connection {
+    caller: Caller,
+    address: IpAddr,
     methods: Arc<Methods>,
     _key_permit: OwnedSemaphorePermit,
     _server_permit: OwnedSemaphorePermit,
-    _counted: Counted,
+    _gauge_guard: GaugeGuard,
 }
 
-impl Sockets {
-    pub fn new(service: &Arc<Service>) -> Self {
-        Self {
-            open: Arc::new(Semaphore::new(MAX_SOCKETS)),
-            methods: Arc::new(rpc::methods(service)),
-        }
-    }
-}
-
-pub async fn upgrade(State(api): State<Arc<Api>>, request: Request) -> Result<Response, Refusal> {
-    let (visit, bearer) = (
-        Visit::of(request.extensions()),
-        access::bearer(request.headers()),
-    );
-    visit.name("connect");
-    let caller = api
-        .service
-        .authority
-        .by_key_or_ticket(bearer, visit.address)
+pub async fn upgrade(
+    State(api): State<Arc<ApiState>>,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let context = RequestContext::from_extensions(request.extensions());
+    context.set_action("connect");
+    let authenticator = &api.service.authenticator;
+    let token = access::bearer_token(request.headers());
+    let caller = authenticator
+        .by_key_or_ticket(token, context.address)
         .await?;
     open(&api, caller, request).await
 }
 
-pub async fn open(api: &Api, caller: Caller, request: Request) -> Result<Response, Refusal> {
-    let visit = Visit::of(request.extensions());
-    let caller = visit.admit(api, caller).await?;
-    let server_permit = api.sockets.open.clone().try_acquire_owned().map_err(|_| {
-        let message = format!("the server has {MAX_SOCKETS} open sockets; try again later");
-        Error::new(Code::SocketLimit, message)
-    })?;
+pub async fn open(api: &ApiState, caller: Caller, request: Request) -> Result<Response, ApiError> {
+    let context = RequestContext::from_extensions(request.extensions());
+    let caller = context.admit(api, caller).await?;
+    let server_permit = api
+        .socket_permits
+        .clone()
+        .try_acquire_owned()
+        .map_err(|_| {
+            let message = format!("the server has {MAX_SOCKETS} open sockets; try again later");
+            Error::new(Code::SocketLimit, message)
+        })?;
     let key_ended = caller.ended();
     let connection = Connection {
-        address: visit.address,
-        methods: api.sockets.methods.clone(),
-        _key_permit: caller.quota().socket()?,
+        address: context.address,
+        methods: api.methods.clone(),
+        _key_permit: caller.quota().acquire_socket()?,
         _server_permit: server_permit,
-        _counted: api.service.metrics.sockets.count(),
+        _gauge_guard: api.service.metrics.sockets.track(),
         caller,
     };
     Ok(jsonrpc::accept(request, connection, key_ended)?)
@@ -78,7 +66,7 @@ pub async fn open(api: &Api, caller: Caller, request: Request) -> Result<Respons
 impl Dispatcher for Connection {
     async fn dispatch(self: Arc<Self>, call: Call) {
         match self.methods.get(call.method.as_str()) {
-            Some(method) => method(self.clone(), call).await,
+            Some(method) => method(self.caller.clone(), self.address, call).await,
             None => call.reject_unknown_method().await,
         }
     }

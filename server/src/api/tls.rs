@@ -1,4 +1,4 @@
-//! The server's certificate, which is read again when it has been renewed.
+//! Loads the server's TLS certificate, and loads it again when it has been renewed.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -27,10 +27,10 @@ pub struct Tls {
     files: TlsFiles,
     version: Version,
     acceptor: TlsAcceptor,
-    examined: Option<Instant>,
+    checked_at: Option<Instant>,
 }
 
-/// Differs once either file has been changed or replaced.
+/// The inode and change time of both files, which differ once either is changed or replaced.
 type Version = [Option<(u64, i64, i64)>; 2];
 
 impl Tls {
@@ -38,18 +38,22 @@ impl Tls {
         let mut tls = Self {
             version: files.version(),
             acceptor: files.load()?,
-            examined: None,
+            checked_at: None,
             files,
         };
         tls.warn_daily();
         Ok(tls)
     }
 
+    /// Returns the acceptor for a new connection, after reloading the files if they have changed.
     pub fn acceptor(&mut self) -> TlsAcceptor {
         let version = self.files.version();
         if std::mem::replace(&mut self.version, version) != version {
             match self.files.load() {
-                Ok(acceptor) => (self.acceptor, self.examined) = (acceptor, None),
+                Ok(acceptor) => {
+                    self.acceptor = acceptor;
+                    self.checked_at = None;
+                }
                 Err(error) => tracing::warn!("keeping the earlier certificate: {error:#}"),
             }
         }
@@ -59,17 +63,16 @@ impl Tls {
 
     fn warn_daily(&mut self) {
         if self
-            .examined
-            .is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
+            .checked_at
+            .is_some_and(|at| at.elapsed() <= WARNING_INTERVAL)
         {
-            self.examined = Some(Instant::now());
-            if let Some(doubt) = self
-                .files
-                .examine()
-                .unwrap_or_else(|fault| Some(format!("{fault:#}")))
-            {
-                tracing::warn!("{doubt}");
-            }
+            return;
+        }
+        self.checked_at = Some(Instant::now());
+        match self.files.check_certificate() {
+            Ok(None) => {}
+            Ok(Some(warning)) => tracing::warn!("{warning}"),
+            Err(error) => tracing::warn!("{error:#}"),
         }
     }
 }
@@ -83,13 +86,17 @@ impl TlsFiles {
         })
     }
 
-    /// Fails if no client would take the certificate, and says so if that will soon be the case.
-    pub fn examine(&self) -> anyhow::Result<Option<String>> {
+    /// Fails if clients would refuse the certificate. Returns a warning if it expires soon.
+    pub fn check_certificate(&self) -> anyhow::Result<Option<String>> {
         self.load()?;
-        let (file, chain) = (self.certificate.display(), self.chain()?);
-        let own = ParsedCertificate::try_from(chain.first().context("it holds no certificate")?)?;
-        // With no authority to trust, this finds only what is wrong with the certificate itself.
-        let fault_in = |time: Duration| {
+        let file = self.certificate.display();
+        let chain = self.chain()?;
+        let first = chain
+            .first()
+            .with_context(|| format!("{file} holds no certificate"))?;
+        let own = ParsedCertificate::try_from(first)?;
+        // With no trust anchor, verification finds only what is wrong with the certificate itself.
+        let error_after = |time: Duration| {
             let at =
                 UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs()) + time);
             let algorithms = provider().signature_verification_algorithms.all;
@@ -100,12 +107,12 @@ impl TlsFiles {
                 at,
                 algorithms,
             ) {
-                Err(rustls::Error::InvalidCertificate(fault)) => fault,
+                Err(rustls::Error::InvalidCertificate(error)) => error,
                 _ => CertificateError::UnknownIssuer,
             }
         };
         let time = |at: UnixTime| Timestamp(0).plus(Duration::from_secs(at.as_secs()));
-        match (fault_in(Duration::ZERO), fault_in(EXPIRY_WARNING)) {
+        match (error_after(Duration::ZERO), error_after(EXPIRY_WARNING)) {
             (CertificateError::ExpiredContext { not_after, .. }, _) => {
                 bail!("{file} expired at {}; renew it", time(not_after))
             }
@@ -117,8 +124,9 @@ impl TlsFiles {
                 time(not_after)
             ))),
             (CertificateError::UnknownIssuer, _) => Ok(None),
-            (fault, _) => bail!(
-                "clients will refuse {file} ({fault}); a self-signed one needs `basicConstraints=CA:FALSE`"
+            (error, _) => bail!(
+                "clients will refuse {file} ({error}); a self-signed certificate needs \
+                 `basicConstraints=CA:FALSE`"
             ),
         }
     }
@@ -135,11 +143,9 @@ impl TlsFiles {
     }
 
     fn load(&self) -> anyhow::Result<TlsAcceptor> {
-        let (certificate, key, chain) = (
-            self.certificate.display(),
-            self.key.display(),
-            self.chain()?,
-        );
+        let certificate = self.certificate.display();
+        let key = self.key.display();
+        let chain = self.chain()?;
         let private = PrivateKeyDer::from_pem_file(&self.key).with_context(|| {
             format!("cannot read {key}; `--tls-key` takes a PEM file with no passphrase")
         })?;

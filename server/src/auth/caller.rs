@@ -1,4 +1,5 @@
-//! What a caller may do. Service functions take an `Authorized`, so none can be reached unchecked.
+//! An authenticated caller and its scopes. Each method of the service takes an `Authorized`, so
+//! none can be called without the check.
 
 use std::marker::PhantomData;
 use std::net::IpAddr;
@@ -15,12 +16,13 @@ use zeroshot_protocol::keys::{Grants, KeyId, KeyInfo, Scope};
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
+use zeroshot_store::{AccessLevel, OwnerScope, Viewer};
 
-use super::quota::{KeyLimits, Quota};
-use zeroshot_store::{Holder, OwnerScope, Viewer};
+use super::quota::{KeyLimits, KeyQuota};
 
 /// The team of the first admin key. Its admins manage every team's keys.
-pub const OPERATORS: &str = "default";
+pub const OPERATOR_TEAM: &str = "default";
+/// How far a key's stored time of last use may fall behind.
 const USE_RESOLUTION: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -36,23 +38,24 @@ struct Identity {
     team: Name,
     scopes: Vec<Scope>,
     grants: Grants,
-    /// A rotation brings it forward.
+    /// In Unix milliseconds. Rotating the key makes it earlier.
     expires_at: AtomicI64,
-    quota: Quota,
+    quota: KeyQuota,
+    /// Cancelled when the key expires or is revoked.
     ended: CancellationToken,
     usage: Mutex<Usage>,
 }
 
 impl Identity {
-    fn anyone(limits: KeyLimits) -> Self {
+    fn anonymous(limits: KeyLimits) -> Self {
         Self {
             key_id: None,
             name: Label::known("anyone"),
-            team: Name::known(OPERATORS),
+            team: Name::known(OPERATOR_TEAM),
             scopes: vec![Scope::Admin],
             grants: Grants::default(),
             expires_at: i64::MAX.into(),
-            quota: Quota::new(limits),
+            quota: KeyQuota::new(limits),
             ended: CancellationToken::new(),
             usage: Mutex::default(),
         }
@@ -77,14 +80,14 @@ impl<M> Deref for Authorized<M> {
 }
 
 impl Caller {
-    pub(super) fn of(key: KeyInfo, limits: KeyLimits) -> Self {
+    pub(super) fn from_key(key: KeyInfo, limits: KeyLimits) -> Self {
         let identity = Identity {
             key_id: Some(key.id.clone()),
             name: key.name.clone(),
             team: key.team.clone(),
             scopes: key.scopes.clone(),
             grants: key.grants.clone(),
-            ..Identity::anyone(limits)
+            ..Identity::anonymous(limits)
         };
         let caller = Self {
             key: Arc::new(identity),
@@ -94,26 +97,27 @@ impl Caller {
         caller
     }
 
-    /// Whoever calls a target without keys.
-    pub(crate) fn anyone(limits: KeyLimits) -> Self {
+    /// Returns the caller of a target without keys, who is an admin.
+    pub(crate) fn anonymous(limits: KeyLimits) -> Self {
         Self {
-            key: Arc::new(Identity::anyone(limits)),
+            key: Arc::new(Identity::anonymous(limits)),
             address: None,
         }
     }
 
-    pub(super) fn at(self, address: IpAddr) -> Self {
+    pub(super) fn with_address(self, address: IpAddr) -> Self {
         Self {
             address: Some(address),
             ..self
         }
     }
 
-    pub fn allow<M: Method>(&self) -> Result<Authorized<M>, Error> {
+    /// Checks that the key is valid, and has the scope that the method `M` needs.
+    pub fn authorize<M: Method>(&self) -> Result<Authorized<M>, Error> {
         self.check_key()?;
-        M::SCOPE
-            .into_iter()
-            .try_for_each(|scope| self.require(scope, M::NAME))?;
+        if let Some(scope) = M::SCOPE {
+            self.require(scope, M::NAME)?;
+        }
         Ok(Authorized(self.clone(), PhantomData))
     }
 
@@ -131,16 +135,17 @@ impl Caller {
         self.key.scopes.contains(&Scope::Admin)
     }
 
-    /// The one team that the caller may know of, or `None` for all teams.
-    pub fn sole_team(&self) -> Option<&Name> {
-        Some(self.team()).filter(|team| team.as_str() != OPERATORS || !self.is_admin())
+    /// Returns the only team that the caller may see, or `None` if it may see all teams.
+    pub fn visible_team(&self) -> Option<&Name> {
+        Some(self.team()).filter(|team| team.as_str() != OPERATOR_TEAM || !self.is_admin())
     }
 
     pub fn grants(&self) -> &Grants {
         &self.key.grants
     }
 
-    pub fn is_held_to_profiles(&self) -> bool {
+    /// Returns true if the key may run only the profiles that it was granted.
+    pub fn is_limited_to_profiles(&self) -> bool {
         !self.grants().profiles.is_empty()
     }
 
@@ -151,24 +156,24 @@ impl Caller {
         }
     }
 
-    pub fn holder(&self) -> Holder {
-        match self.is_admin() {
-            true => Holder::Admin,
-            false => Holder::Member {
-                name: self.name().clone(),
-                granted: self.grants().connections.clone(),
-            },
+    pub fn holder(&self) -> AccessLevel {
+        if self.is_admin() {
+            return AccessLevel::Admin;
+        }
+        AccessLevel::Member {
+            name: self.name().clone(),
+            granted: self.grants().connections.clone(),
         }
     }
 
-    pub fn shelf(&self, owner: Owner) -> OwnerScope {
+    pub fn owner_scope(&self, owner: Owner) -> OwnerScope {
         OwnerScope {
             team: self.team().clone(),
             user: (owner == Owner::User).then(|| self.name().clone()),
         }
     }
 
-    pub fn quota(&self) -> &Quota {
+    pub fn quota(&self) -> &KeyQuota {
         &self.key.quota
     }
 
@@ -193,23 +198,25 @@ impl Caller {
         self.key.ended.clone().cancelled_owned()
     }
 
+    /// Fails if the key has expired or was revoked, and otherwise notes its use.
     pub(crate) fn check_key(&self) -> Result<(), Error> {
-        let (now, expiry) = (Timestamp::now(), self.expires_at());
+        let now = Timestamp::now();
+        let expiry = self.expires_at();
         if now >= expiry {
-            let message = format!("the API key expired at {expiry}; {}", self.next_step());
+            let message = format!("the API key expired at {expiry}; {}", self.renewal_advice());
             return Err(Error::new(Code::KeyExpired, message));
         }
         if self.key.ended.is_cancelled() {
             return Err(Error::new(
                 Code::KeyRevoked,
-                format!("the API key was revoked; {}", self.next_step()),
+                format!("the API key was revoked; {}", self.renewal_advice()),
             ));
         }
         self.key.usage.lock().latest = now;
         Ok(())
     }
 
-    /// Takes note of a revocation or a rotation.
+    /// Applies a revocation or a rotation of the key.
     pub(super) fn update(&self, key: &KeyInfo) {
         self.key
             .expires_at
@@ -219,7 +226,7 @@ impl Caller {
         }
     }
 
-    /// Says for how long it has been.
+    /// Ends the key's sockets and streams if it has expired. Returns how long ago it expired.
     pub(super) fn end_if_expired(&self) -> Duration {
         let expired_for = Timestamp::now().since(self.expires_at());
         if !expired_for.is_zero() {
@@ -228,8 +235,8 @@ impl Caller {
         expired_for
     }
 
-    fn next_step(&self) -> &'static str {
-        match self.sole_team() {
+    fn renewal_advice(&self) -> &'static str {
+        match self.visible_team() {
             Some(_) => "ask an admin for a new one",
             None => "`zeroshot target reset-admin-key` on the target's machine makes a new one",
         }
@@ -239,7 +246,7 @@ impl Caller {
         Timestamp(self.key.expires_at.load(Ordering::Relaxed))
     }
 
-    /// The time of the last use, if the store's is more than a minute behind it.
+    /// Returns the time of the key's last use, if the stored time is more than a minute behind it.
     pub(super) fn take_unrecorded_use(&self) -> Option<Timestamp> {
         let mut usage = self.key.usage.lock();
         (usage.latest.since(usage.recorded) > USE_RESOLUTION).then(|| {

@@ -1,4 +1,4 @@
-//! Making keys.
+//! Generates API keys.
 
 use std::time::Duration;
 
@@ -6,90 +6,43 @@ use tokio::sync::Semaphore;
 use zeroshot_protocol::keys::{CreatedKey, Grants, KeyInfo, Scope};
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
+use zeroshot_store::StoredKey;
 
-use super::OPERATORS;
 use super::key::PlaintextKey;
-use crate::audit;
-use crate::storage::{self, Storage};
-use zeroshot_store::{Store, StoredKey};
 
 pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
-/// Each hash takes a core and 19 MiB.
-pub(super) static HASHING: Semaphore = Semaphore::const_new(1);
+/// Allows one argon2 hash at a time, because each takes a core and 19 MiB.
+pub(super) static HASH_PERMIT: Semaphore = Semaphore::const_new(1);
 
-/// Who a key is, and what it may do.
-pub struct Rights {
+/// The identity and rights of a key that is to be created.
+pub struct KeySpec {
     pub name: Label,
     pub team: Name,
     pub scopes: Vec<Scope>,
     pub grants: Grants,
 }
 
-/// A new key, as its holder and the store get it.
-pub async fn mint(
-    Rights {
-        name,
-        team,
-        scopes,
-        grants,
-    }: Rights,
-    lifetime: Duration,
-) -> (CreatedKey, StoredKey) {
+/// Generates a key. Returns it once for its user, with the secret, and once for the store.
+pub async fn generate_key(spec: KeySpec, lifetime: Duration) -> (CreatedKey, StoredKey) {
     let key = PlaintextKey::generate();
-    let _turn = HASHING.acquire().await;
+    let _permit = HASH_PERMIT.acquire().await;
     let hash = tokio::task::block_in_place(|| key.hash());
     let now = Timestamp::now();
     let info = KeyInfo {
         id: key.id.clone(),
-        name,
-        team,
-        scopes,
-        grants,
+        name: spec.name,
+        team: spec.team,
+        scopes: spec.scopes,
+        grants: spec.grants,
         created_at: now,
         expires_at: now.plus(lifetime),
         last_used_at: None,
         revoked_at: None,
         replaced_by: None,
     };
-    (
-        CreatedKey {
-            info: info.clone(),
-            key: key.text(),
-        },
-        StoredKey { info, hash },
-    )
-}
-
-/// Makes a new database's first key, and writes it to the storage's `admin.key`.
-pub async fn create_first_admin_key(store: &Store, storage: &Storage) -> anyhow::Result<()> {
-    let (created, stored) = mint_admin_key().await;
-    // The file comes first: a start that dies in between finds no key, and makes another.
-    storage::write_private(&storage.admin_key(), created.key.expose())?;
-    Ok(store
-        .insert_key(&stored, audit::command("target serve", created.info.id))
-        .await?)
-}
-
-/// Revokes the key in the storage's `admin.key`, and writes a new one there.
-pub async fn reset_admin_key(store: &Store, storage: &Storage) -> anyhow::Result<()> {
-    let file = storage.admin_key();
-    let old = storage::read(&file)?
-        .as_deref()
-        .and_then(PlaintextKey::parse)
-        .map(|key| key.id);
-    let (created, stored) = mint_admin_key().await;
-    let event = audit::command("target reset-admin-key", created.info.id);
-    // The file comes last: it must name the old key until that is revoked.
-    store.reset_key(old.as_ref(), &stored, event).await?;
-    storage::write_private(&file, created.key.expose())
-}
-
-async fn mint_admin_key() -> (CreatedKey, StoredKey) {
-    let rights = Rights {
-        name: Label::known("admin"),
-        team: Name::known(OPERATORS),
-        scopes: vec![Scope::Admin],
-        grants: Grants::default(),
+    let created = CreatedKey {
+        info: info.clone(),
+        key: key.text(),
     };
-    mint(rights, DEFAULT_LIFETIME).await
+    (created, StoredKey { info, hash })
 }

@@ -1,7 +1,7 @@
-//! A key in the clear: `zsk_`, a public id, `_`, and a secret of 256 random bits.
+//! The format of an API key: `zsk_`, a public id, `_`, and a secret of 256 random bits.
 //!
-//! The id follows from the secret. So a guess at a known key's secret is no key at all, and only
-//! those who hold a key can make the target hash one.
+//! The id is derived from the secret. A guess at a known key's secret therefore does not parse, and
+//! only someone who holds a key can make the target compute an argon2 hash.
 
 use argon2::password_hash::SaltString;
 use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use zeroshot_protocol::keys::KeyId;
 use zeroshot_protocol::submission::Secret;
 
-use crate::seal::random;
+use crate::random::random;
 
 /// Lets secret scanners recognise a leaked key.
 const PREFIX: &str = "zsk_";
@@ -21,20 +21,20 @@ pub struct PlaintextKey {
 
 impl PlaintextKey {
     pub fn generate() -> Self {
-        Self::of(random())
+        Self::from_secret(random())
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         let (id, secret) = text.strip_prefix(PREFIX)?.split_once('_')?;
-        Some(Self::of(hex::FromHex::from_hex(secret).ok()?)).filter(|key| key.id.as_str() == id)
+        let key = Self::from_secret(hex::FromHex::from_hex(secret).ok()?);
+        (key.id.as_str() == id).then_some(key)
     }
 
-    fn of(secret: [u8; 32]) -> Self {
-        let id = hex::encode(
-            &Sha256::new_with_prefix(PREFIX)
-                .chain_update(secret)
-                .finalize()[..8],
-        );
+    fn from_secret(secret: [u8; 32]) -> Self {
+        let digest = Sha256::new_with_prefix(PREFIX)
+            .chain_update(secret)
+            .finalize();
+        let id = hex::encode(&digest[..8]);
         Self {
             id: id.parse().expect("8 bytes are 16 hex digits"),
             secret,
@@ -45,11 +45,12 @@ impl PlaintextKey {
         Secret::new(format!("{PREFIX}{}_{}", self.id, hex::encode(self.secret)))
     }
 
-    /// For comparing in memory. It is never stored.
+    /// Returns a fast digest for comparisons in memory. It is never stored.
     pub fn digest(&self) -> [u8; 32] {
         Sha256::digest(self.secret).into()
     }
 
+    /// Returns the argon2id hash that is stored.
     pub fn hash(&self) -> String {
         let salt = SaltString::encode_b64(&random::<16>()).expect("16 bytes are a valid salt");
         let hash = Argon2::default().hash_password(&self.secret, &salt);

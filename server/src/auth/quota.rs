@@ -1,4 +1,4 @@
-//! How much of one server a single key may take.
+//! Limits one key's request rate, sockets and subscriptions on this server.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -16,41 +16,41 @@ pub struct KeyLimits {
     pub subscriptions: NonZeroU32,
 }
 
-pub struct Quota {
+pub struct KeyQuota {
     limits: KeyLimits,
     requests: DefaultDirectRateLimiter,
     sockets: Arc<Semaphore>,
     subscriptions: Arc<Semaphore>,
 }
 
-impl Quota {
+impl KeyQuota {
     pub fn new(limits: KeyLimits) -> Self {
         let rate = governor::Quota::per_second(limits.requests_per_second)
             .allow_burst(limits.requests_per_second.saturating_mul(BURST_SECONDS));
-        let places = |count: NonZeroU32| Arc::new(Semaphore::new(count.get() as usize));
+        let permits = |count: NonZeroU32| Arc::new(Semaphore::new(count.get() as usize));
         Self {
             limits,
             requests: RateLimiter::direct(rate),
-            sockets: places(limits.sockets),
-            subscriptions: places(limits.subscriptions),
+            sockets: permits(limits.sockets),
+            subscriptions: permits(limits.subscriptions),
         }
     }
 
-    pub fn request(&self) -> Result<(), Error> {
+    pub fn count_request(&self) -> Result<(), Error> {
         self.requests.check().map_err(|_| {
-            let most = self.limits.requests_per_second;
+            let limit = self.limits.requests_per_second;
             let message =
-                format!("this key may make {most} requests a second; slow down, and try again");
+                format!("this key may make {limit} requests a second; slow down, and try again");
             Error::new(Code::RateLimit, message)
         })
     }
 
-    pub fn socket(&self) -> Result<OwnedSemaphorePermit, Error> {
+    pub fn acquire_socket(&self) -> Result<OwnedSemaphorePermit, Error> {
         let full = |_| too_many(Code::SocketLimit, self.limits.sockets, "sockets");
         self.sockets.clone().try_acquire_owned().map_err(full)
     }
 
-    pub fn subscription(&self) -> Result<OwnedSemaphorePermit, Error> {
+    pub fn acquire_subscription(&self) -> Result<OwnedSemaphorePermit, Error> {
         let full = |_| {
             too_many(
                 Code::SubscriptionLimit,
@@ -62,9 +62,9 @@ impl Quota {
     }
 }
 
-fn too_many(code: Code, most: NonZeroU32, what: &str) -> Error {
+fn too_many(code: Code, limit: NonZeroU32, what: &str) -> Error {
     Error::new(
         code,
-        format!("this key has reached its limit of {most} open {what}; close one first"),
+        format!("this key has reached its limit of {limit} open {what}; close one first"),
     )
 }

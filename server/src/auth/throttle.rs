@@ -1,4 +1,4 @@
-//! Keeps wrong keys from costing much. A key that is remembered never comes here.
+//! Limits the work that invalid keys can cause. A cached key is never throttled.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -7,22 +7,21 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use zeroshot_protocol::keys::KeyId;
-
 use zeroshot_store::{self as store, Store};
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// Further addresses count as over their limit.
 const MAX_ADDRESSES: usize = 1024;
-/// Slows a client that tries again as soon as it is answered.
+/// Slows down a client that retries as soon as it is refused.
 pub const DELAY: Duration = Duration::from_secs(2);
 const READ_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The ids of all keys. However many ask, the store is read ten times a second at most.
+/// The ids of all keys. It reads the store at most ten times a second, however many requests ask.
 #[derive(Default)]
 pub struct KeyIdCache(tokio::sync::Mutex<(Option<Instant>, HashSet<KeyId>)>);
 
 impl KeyIdCache {
-    pub async fn has(&self, store: &Store, id: &KeyId) -> Result<bool, store::Error> {
+    pub async fn contains(&self, store: &Store, id: &KeyId) -> Result<bool, store::Error> {
         let asked_at = Instant::now();
         let (read_at, ids) = &mut *self.0.lock().await;
         if !ids.contains(id) && *read_at < Some(asked_at) {
@@ -34,7 +33,7 @@ impl KeyIdCache {
     }
 }
 
-/// Counts each address's wrong keys.
+/// Counts the invalid keys from each address.
 pub struct Throttle {
     max_failures: u32,
     window: Mutex<(Instant, HashMap<IpAddr, u32>)>,
@@ -48,11 +47,13 @@ impl Throttle {
         }
     }
 
-    /// Before the check, so that a burst cannot pass as a whole. Returns false past the limit.
+    /// Counts an attempt, and returns false if the address is over its limit. Attempts are counted
+    /// before they are verified, so that a burst cannot pass as a whole.
     pub fn count_attempt(&self, address: IpAddr) -> bool {
         let (since, failures) = &mut *self.window.lock();
         if since.elapsed() > WINDOW {
-            (*since, *failures) = (Instant::now(), HashMap::new());
+            *since = Instant::now();
+            *failures = HashMap::new();
         }
         if failures.len() == MAX_ADDRESSES && !failures.contains_key(&address) {
             return false;
@@ -63,7 +64,8 @@ impl Throttle {
         is_within
     }
 
-    pub fn forgive(&self, address: IpAddr) {
+    /// Takes back the count for an attempt whose key was valid.
+    pub fn uncount_attempt(&self, address: IpAddr) {
         if let Some(count) = self.window.lock().1.get_mut(&address) {
             *count = count.saturating_sub(1);
         }

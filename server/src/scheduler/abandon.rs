@@ -28,7 +28,7 @@ pub async fn abandon(context: &Arc<DriverContext>, run: RunNumber, cause: &Error
     if let Err(error) = context.executors.remove_run(&owned.id).await {
         tracing::warn!("the sweeper will remove what is left of the run: {error:#}");
     }
-    let reason = if owned.is_to_stop {
+    let reason = if owned.has_stop_command {
         EngineReason::ForceStopped.name()
     } else {
         Abort::RuntimeFailed.reason()
@@ -47,9 +47,9 @@ pub async fn abandon(context: &Arc<DriverContext>, run: RunNumber, cause: &Error
         }),
     };
     let at = Timestamp::now();
-    let (level, text) = log_messages::concluded(&result);
+    let (level, text) = log_messages::describe_result(&result);
     bodies.extend([
-        Body::Logs(log_messages::remark(at, level, text)),
+        Body::Logs(log_messages::engine_message(at, level, text)),
         Body::Parked(Vec::new()),
         Body::Status(Status::Finished {
             terminal_result: result,
@@ -73,7 +73,7 @@ async fn leave_merge_queue(context: &Arc<DriverContext>, run: RunNumber) -> Opti
         .executables()
         .find(|node| matches!(node.worker.delivery(), Some(Delivery::Merge(_))))
         .filter(|_| !record.is_restored)?;
-    let secrets = link::open_secrets(context, &record)?;
+    let secrets = link::decrypt_secrets(context, &record)?;
     let (executor, mut messages) = link::connect(context, &record, secrets, None).ok()?;
     let delivery = InterruptedDelivery {
         node: merge.name.clone(),

@@ -12,7 +12,7 @@ use zeroshot_protocol::receipt::ReceiptSigner;
 use zeroshot_store::Store;
 
 use crate::broadcaster::LedgerBroadcaster;
-use crate::seal::SecretCipher;
+use crate::cipher::SecretCipher;
 
 /// After a restart, a server replays all its runs. This many are in memory and on a core at once.
 const MAX_CONCURRENT_REPLAYS: usize = 2;

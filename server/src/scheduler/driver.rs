@@ -30,7 +30,7 @@ pub const PANIC_MESSAGE: &str = "the server met an internal error, which its own
 const RESTORED_MESSAGE: &str = "the run was unfinished when the backup was made, and its original \
     may have been stopped or delivered since; `zeroshot resume` lets it go on";
 const OTHER_KEY_MESSAGE: &str =
-    "the run's secrets were sealed under another master.key; resume it with its secrets";
+    "the run's secrets were encrypted with another master.key; resume it with its secrets";
 
 pub enum DriverExit {
     /// The run has finished, or is no longer this server's.
@@ -74,7 +74,7 @@ impl Driver {
         record: &RunRecord,
     ) -> Result<Self> {
         let ledger = LedgerWriter::load(context.clone(), run, record).await?;
-        let secrets = link::open_secrets(context, record);
+        let secrets = link::decrypt_secrets(context, record);
         let has_secrets = secrets.is_some();
         let workspace = ledger.engine().workspace_state();
         let (executor, messages) =
@@ -104,7 +104,7 @@ impl Driver {
             let message = message.into();
             vec![Fact::Aborted { reason, message }, Fact::EnvironmentLost]
         };
-        let mut facts = Vec::from_iter(record.is_to_stop.then_some(Fact::StopRequested));
+        let mut facts = Vec::from_iter(record.has_stop_command.then_some(Fact::StopRequested));
         match (engine.stage(), self.ledger.prepared()) {
             (Stage::CleaningUp | Stage::Finished, _) => return Vec::new(),
             _ if record.is_restored => return abort(Abort::RestoredFromBackup, RESTORED_MESSAGE),
@@ -113,7 +113,7 @@ impl Driver {
                 let turns = engine.turns().cloned().collect();
                 facts.extend(self.executor.inspect(prepared.clone(), turns).await);
             }
-            (Stage::Queued, _) if !record.is_to_stop => facts.push(Fact::Claimed),
+            (Stage::Queued, _) if !record.has_stop_command => facts.push(Fact::Claimed),
             _ => {}
         }
         facts
@@ -189,7 +189,8 @@ impl Driver {
         Ok(None)
     }
 
-    /// A run gives up its slot while it waits for its forge. It needs one again to do more than end.
+    /// A run gives up its slot while it waits for its forge. It needs one again to do more than
+    /// end.
     fn update_slot(&self, handle: &DriverHandle) -> SlotState {
         let engine = self.ledger.engine();
         let mut slot = handle.slot.lock();

@@ -20,7 +20,7 @@ use super::context::DriverContext;
 use super::link::{Message, OwnershipCheck};
 use super::log_messages;
 use super::receipts::ReceiptBuilder;
-use crate::allowance::BudgetTracker;
+use crate::budget::BudgetTracker;
 
 /// A subscriber holds a page of entries in memory, so each entry is kept small.
 const MAX_LOG_ENTRY_BYTES: usize = 16 << 10;
@@ -83,7 +83,7 @@ impl LedgerWriter {
             deadline: None,
             prepared: None,
             caveats: log_messages::caveats(&admitted),
-            receipts: ReceiptBuilder::of(record),
+            receipts: ReceiptBuilder::new(record),
             receipt: None,
             engine: Run::new(admitted.clone(), resume_state.clone()),
             context: context.clone(),
@@ -152,7 +152,11 @@ impl LedgerWriter {
     pub async fn logged_offsets(&self) -> Result<HashMap<TurnId, Offsets>> {
         let mut logged = HashMap::new();
         for turn in self.engine.turns() {
-            let offsets = self.context.store().logged(self.run, turn.id).await?;
+            let offsets = self
+                .context
+                .store()
+                .logged_offsets(self.run, turn.id)
+                .await?;
             logged.insert(turn.id, offsets);
         }
         Ok(logged)
@@ -203,7 +207,8 @@ impl LedgerWriter {
             ExecutorEvent::Logs(_) | ExecutorEvent::Artifact(_) => Vec::new(),
             ExecutorEvent::Fact(fact) => {
                 let mut bodies = self.apply(at, fact);
-                // This comes before the next fact, so that the limit is the run's reason for ending.
+                // This comes before the next fact, so that the limit is the run's reason for
+                // ending.
                 if let Some(breach) = self.budget.breach(&self.engine)
                     && !self.engine.has_result()
                 {
@@ -220,14 +225,15 @@ impl LedgerWriter {
         bodies
     }
 
-    /// Gives a fact to the engine. Returns the fact, the decisions, and the log's messages for them.
+    /// Gives a fact to the engine. Returns the fact, the decisions, and the log's messages for
+    /// them.
     fn apply(&mut self, at: Timestamp, fact: Fact) -> Vec<Body> {
         let decisions = self.engine.apply(at, &fact);
         self.observe(at, &fact);
         let mut bodies = match &fact {
             Fact::Claimed => message(at, Level::Info, self.caveats.join("\n")),
             Fact::EnvironmentLost if !self.engine.has_result() => {
-                split(log_messages::displaced(at))
+                split(log_messages::environment_lost(at))
             }
             _ => Vec::new(),
         };
@@ -254,8 +260,9 @@ impl LedgerWriter {
                 let text = format!("The run's agents used {usage}.");
                 bodies.extend(message(at, Level::Info, text));
             }
-            // The message comes first, so that an attached client gets it before the execution ends.
-            bodies.extend(split(log_messages::of(at, &decision)));
+            // The message comes first, so that an attached client gets it before the execution
+            // ends.
+            bodies.extend(split(log_messages::for_decision(at, &decision)));
             if let Decision::IssueReceipt {
                 delivery_record,
                 base,
@@ -289,7 +296,7 @@ impl LedgerWriter {
         match store::retry(commit).await {
             // Either the run is another server's, or an attempt was committed and its reply was
             // lost. Loading the run again tells which.
-            Err(error @ store::Error::Overtaken) => {
+            Err(error @ store::Error::WriteConflict) => {
                 Err(Error::from(error).with_kind(ErrorKind::Transient))
             }
             committed => Ok(committed?),
@@ -301,7 +308,7 @@ impl LedgerWriter {
         let Ok(Some(owned)) = store.owned_run(self.run, &self.context.server_id).await else {
             return;
         };
-        let is_ending = self.engine.has_result() || owned.is_to_stop;
+        let is_ending = self.engine.has_result() || owned.has_stop_command;
         if check.even_if_ending || !is_ending {
             let _ = check.lease_left.send(owned.lease_left);
         }
@@ -346,7 +353,7 @@ impl StoredSummary {
 
 /// Returns the entries for a message from the engine.
 fn message(at: Timestamp, level: Level, text: String) -> Vec<Body> {
-    split(log_messages::remark(at, level, text))
+    split(log_messages::engine_message(at, level, text))
 }
 
 /// Splits a batch into entries of at most `MAX_LOG_ENTRY_BYTES`. An empty batch gives none.

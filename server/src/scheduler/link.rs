@@ -39,10 +39,12 @@ struct Link {
     lineage: RunId,
 }
 
-/// Decrypts a run's secrets. Returns `None` if they were sealed under another master key.
-pub fn open_secrets(context: &DriverContext, record: &RunRecord) -> Option<Secrets> {
-    let sealed = record.sealed_secrets.as_ref()?;
-    context.cipher.open(record.header.run_id.as_str(), sealed)
+/// Decrypts a run's secrets. Returns `None` if they were encrypted with another master key.
+pub fn decrypt_secrets(context: &DriverContext, record: &RunRecord) -> Option<Secrets> {
+    let ciphertext = record.encrypted_secrets.as_ref()?;
+    context
+        .cipher
+        .decrypt(record.header.run_id.as_str(), ciphertext)
 }
 
 /// Creates a run's executor, and returns it with the channel on which it reports.
@@ -114,7 +116,7 @@ impl DriverLink for Link {
             {
                 return Ok(Err(full));
             }
-            let stored = store.put_part(&self.lineage, &part.pack, part.index, &part.bytes);
+            let stored = store.put_pack_part(&self.lineage, &part.pack, part.index, &part.bytes);
             match stored.await {
                 Err(error) if error.is_disk_full() => Ok(Err(Error::from(error))),
                 stored => stored.map(Ok),
@@ -125,6 +127,6 @@ impl DriverLink for Link {
 
     async fn get_pack_part(&self, pack: ObjectId, index: i64) -> Result<Option<Vec<u8>>> {
         let store = self.context.store();
-        Ok(store::retry(|| store.part(&self.lineage, &pack, index)).await?)
+        Ok(store::retry(|| store.pack_part(&self.lineage, &pack, index)).await?)
     }
 }

@@ -1,16 +1,22 @@
-//! The engine's decisions in words, so that a run's log reads as its whole story.
+//! The messages that the engine and the server write to a run's log.
 
 use serde_json::Value;
 use zeroshot_engine::check::Admitted;
 use zeroshot_ledger::{Decision, LogBatch};
 use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::graph::Executable;
+use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::status::{Level, Record, RunResult, Speaker};
 use zeroshot_protocol::text::truncate;
 use zeroshot_protocol::time::Timestamp;
 
-pub fn of(at: Timestamp, decision: &Decision) -> LogBatch {
-    let (execution, (level, text)) = match decision {
+/// Returns the log lines that describe a decision.
+pub fn for_decision(at: Timestamp, decision: &Decision) -> LogBatch {
+    let log = |execution: &ExecutionId, level, text| LogBatch {
+        execution: Some(*execution),
+        ..engine_message(at, level, text)
+    };
+    match decision {
         Decision::Begin {
             execution,
             node,
@@ -28,132 +34,111 @@ pub fn of(at: Timestamp, decision: &Decision) -> LogBatch {
             } else {
                 format!(", attempt {attempt}")
             };
-            (
-                Some(execution),
-                (Level::Info, format!("{node} started{item}{attempt}.")),
-            )
+            let text = format!("{node} started{item}{attempt}.");
+            log(execution, Level::Info, text)
         }
-        Decision::Correct { execution, fault } => (
-            Some(execution),
-            (Level::Error, format!("Asking for another answer: {fault}")),
-        ),
-        Decision::Try { execution, command } => (
-            Some(execution),
-            (
-                Level::Info,
-                format!("Running a reviewer's command in a fresh copy: {command}"),
-            ),
-        ),
+        Decision::Correct { execution, fault } => {
+            let text = format!("Asking for another answer: {fault}");
+            log(execution, Level::Error, text)
+        }
+        Decision::Try { execution, command } => {
+            let text = format!("Running a reviewer's command in a fresh copy: {command}");
+            log(execution, Level::Info, text)
+        }
         Decision::IssueReceipt {
             execution,
             delivery_record,
             ..
-        } => (
-            Some(execution),
-            (
-                Level::Info,
-                format!("Signed a receipt for the tree {}.", delivery_record.tree),
-            ),
-        ),
+        } => {
+            let text = format!("Signed a receipt for the tree {}.", delivery_record.tree);
+            log(execution, Level::Info, text)
+        }
         Decision::Park {
             execution,
             node,
             parking,
-        } => (
-            Some(execution),
-            (
-                Level::Error,
-                format!(
-                    "{node} is parked until {}, because {}",
-                    parking.until, parking.reason
-                ),
-            ),
-        ),
+        } => {
+            let text = format!(
+                "{node} is parked until {}, because {}",
+                parking.until, parking.reason
+            );
+            log(execution, Level::Error, text)
+        }
         Decision::FallBack {
             execution,
             node,
             agent,
             reason,
-        } => (
-            Some(execution),
-            (
-                Level::Error,
-                format!("{node} goes on with {agent}, because {reason}"),
-            ),
-        ),
+        } => {
+            let text = format!("{node} goes on with {agent}, because {reason}");
+            log(execution, Level::Error, text)
+        }
         Decision::Wait {
             execution,
             node,
             reason,
-        } => (
-            Some(execution),
-            (Level::Info, format!("{node} waits: {reason}.")),
-        ),
-        Decision::Charge { .. } => (None, (Level::Info, String::new())),
-        Decision::Restore => (
-            None,
-            (
-                Level::Info,
-                "Putting the workspace to its last checkpoint.".into(),
-            ),
-        ),
-        Decision::Cancel { execution } => (Some(execution), (Level::Info, "Stopping it.".into())),
+        } => log(execution, Level::Info, format!("{node} waits: {reason}.")),
+        // An empty message has no lines.
+        Decision::Charge { .. } => engine_message(at, Level::Info, String::new()),
+        Decision::Restore => {
+            let text = "Restoring the workspace to its last checkpoint.";
+            engine_message(at, Level::Info, text.into())
+        }
+        Decision::Cancel { execution } => log(execution, Level::Info, "Stopping it.".into()),
         Decision::FinishExecution {
             execution,
             node,
             ending,
-        } => (Some(execution), settled(node.as_str(), ending)),
-        Decision::FinishRun { result } => (None, concluded(result)),
-    };
-    LogBatch {
-        execution: execution.copied(),
-        ..remark(at, level, text)
+        } => {
+            let (level, text) = describe_ending(node.as_str(), ending);
+            log(execution, level, text)
+        }
+        Decision::FinishRun { result } => {
+            let (level, text) = describe_result(result);
+            engine_message(at, level, text)
+        }
     }
 }
 
+/// Returns the warnings about a run's plan with which its log opens.
 pub fn caveats(admitted: &Admitted) -> Vec<&'static str> {
-    let (plan, mut nodes) = (admitted.plan(), admitted.graph().executables());
-    let caveats = [
-        (
-            plan.asks_for_global_agents(),
+    let plan = admitted.plan();
+    let mut nodes = admitted.graph().executables();
+    let mut caveats = Vec::new();
+    if plan.asks_for_global_agents() {
+        caveats.push(
             "The plan turns on `activeMemory` or `globalAgents`. No agent is started for either.",
-        ),
-        (
-            plan.require_approval.is_none() && nodes.any(|node| node.worker.delivers_files()),
-            "The plan has no `requireApproval`, so nothing holds its delivery to a tree that was accepted.",
-        ),
-    ];
+        );
+    }
+    if plan.require_approval.is_none() && nodes.any(|node| node.worker.delivers_files()) {
+        caveats.push(
+            "The plan has no `requireApproval`, so nothing holds its delivery to a tree that was \
+             accepted.",
+        );
+    }
     caveats
-        .into_iter()
-        .filter_map(|(applies, text)| applies.then_some(text))
-        .collect()
 }
 
-pub fn displaced(at: Timestamp) -> LogBatch {
+pub fn environment_lost(at: Timestamp) -> LogBatch {
     let text = "The run's machine or its services were lost. Going on from the last checkpoint.";
-    remark(at, Level::Error, text.into())
+    engine_message(at, Level::Error, text.into())
 }
 
 pub fn log_is_full(at: Timestamp, max_bytes: u64) -> LogBatch {
     let limit = max_bytes >> 20;
-    remark(
-        at,
-        Level::Error,
-        format!(
-            "[cut] The log has reached {limit} MiB, the target's `--max-log-mib`. Further output is left out."
-        ),
-    )
+    let text = format!(
+        "[cut] The log has reached {limit} MiB, the target's `--max-log-mib`. Further output is \
+         left out."
+    );
+    engine_message(at, Level::Error, text)
 }
 
 pub fn log_was_deleted(at: Timestamp) -> LogBatch {
-    remark(
-        at,
-        Level::Info,
-        "The log was deleted, as it was older than the target's `--keep-logs`.".into(),
-    )
+    let text = "The log was deleted, as it was older than the target's `--keep-logs`.";
+    engine_message(at, Level::Info, text.into())
 }
 
-pub fn remark(at: Timestamp, level: Level, text: String) -> LogBatch {
+pub fn engine_message(at: Timestamp, level: Level, text: String) -> LogBatch {
     let records = Record::lines(
         level,
         Speaker::Engine,
@@ -167,7 +152,7 @@ pub fn remark(at: Timestamp, level: Level, text: String) -> LogBatch {
     }
 }
 
-fn settled(node: &str, ending: &Ending) -> (Level, String) {
+fn describe_ending(node: &str, ending: &Ending) -> (Level, String) {
     match ending {
         Ending::Ok {
             signals,
@@ -177,25 +162,23 @@ fn settled(node: &str, ending: &Ending) -> (Level, String) {
             let signals = signals.as_object().into_iter().flatten();
             let signals = signals.map(|(name, label)| format!(", {name}: {}", plain(label)));
             let fields = diagnostic.as_object().into_iter().flatten();
-            // The message gives the commands too, with what came of them.
-            let diagnostic =
-                match Vec::from_iter(fields.filter(|(name, _)| *name != Executable::REPRODUCE))[..]
-                {
-                    [(_, only)] => plain(only),
-                    _ => plain(diagnostic),
-                };
+            // The commands to reproduce are left out, since the message lists them with their
+            // results.
+            let fields: Vec<_> = fields
+                .filter(|(name, _)| *name != Executable::REPRODUCE)
+                .collect();
+            let diagnostic = match fields[..] {
+                [(_, only)] => plain(only),
+                _ => plain(diagnostic),
+            };
             let tree = tree
                 .as_ref()
                 .map(|tree| format!("\nThat verdict is on the tree {tree}."));
             let diagnostic = truncate(diagnostic, Record::MAX_TEXT_BYTES - 1024);
             let signals: String = signals.collect();
-            (
-                Level::Info,
-                format!(
-                    "{node} finished{signals}.\n{diagnostic}{}",
-                    tree.unwrap_or_default()
-                ),
-            )
+            let tree = tree.unwrap_or_default();
+            let text = format!("{node} finished{signals}.\n{diagnostic}{tree}");
+            (Level::Info, text)
         }
         Ending::Failed(failure) => (
             Level::Error,
@@ -210,20 +193,16 @@ fn settled(node: &str, ending: &Ending) -> (Level, String) {
     }
 }
 
-pub fn concluded(result: &RunResult) -> (Level, String) {
+pub fn describe_result(result: &RunResult) -> (Level, String) {
     let RunResult::Failed { reason, context } = result else {
         return (Level::Info, "The run succeeded.".into());
     };
     let cause = context
         .as_ref()
         .and_then(|context| context.primary.as_ref());
-    (
-        Level::Error,
-        format!(
-            "The run failed: {reason}.\n{}",
-            cause.map_or("", |cause| &cause.message)
-        ),
-    )
+    let message = cause.map_or("", |cause| &cause.message);
+    let text = format!("The run failed: {reason}.\n{message}");
+    (Level::Error, text)
 }
 
 fn plain(value: &Value) -> String {

@@ -115,8 +115,8 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Claims queued runs while a slot is free. While Docker is down, runs stay in the queue instead
-    /// of failing one after another.
+    /// Claims queued runs while a slot is free. While Docker is down, runs stay in the queue
+    /// instead of failing one after another.
     async fn fill_slots(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
         let store = self.context.store();
         while drivers.grant_slots(self.max_runs.get())

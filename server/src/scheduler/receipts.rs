@@ -1,4 +1,4 @@
-//! What a run's receipts say beside the engine's account of a delivery.
+//! Builds a receipt from the engine's record of a delivery and the run's own details.
 
 use std::sync::Arc;
 
@@ -9,7 +9,6 @@ use zeroshot_protocol::status::RunHeader;
 use zeroshot_protocol::submission::Environment;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
-
 use zeroshot_store::RunRecord;
 
 pub struct ReceiptBuilder {
@@ -22,18 +21,12 @@ pub struct ReceiptBuilder {
 }
 
 impl ReceiptBuilder {
-    pub fn of(
-        RunRecord {
-            header,
-            team,
-            submitter,
-            definition,
-            ..
-        }: &RunRecord,
-    ) -> Self {
+    pub fn new(record: &RunRecord) -> Self {
+        let definition = &record.definition;
+        let submitter = &record.submitter;
         Self {
-            header: header.clone(),
-            team: team.clone(),
+            header: record.header.clone(),
+            team: record.team.clone(),
             submitter: definition.first_submitter.clone(),
             resumed_by: (*submitter != definition.first_submitter).then(|| submitter.clone()),
             admitted: definition.admitted.clone(),
@@ -41,14 +34,16 @@ impl ReceiptBuilder {
         }
     }
 
-    /// `None` for a run with no source, which delivers nothing.
+    /// Returns the receipt for a delivery, or `None` for a run with no source, which delivers
+    /// nothing.
     pub fn receipt(
         &self,
         delivered_at: Timestamp,
         delivery_record: DeliveryRecord,
         moved_base: Option<ObjectId>,
     ) -> Option<Receipt> {
-        let (source, plan) = (self.header.source.clone()?, self.admitted.plan());
+        let source = self.header.source.clone()?;
+        let plan = self.admitted.plan();
         Some(Receipt {
             run: self.header.run_id.clone(),
             title: self.header.title.clone(),

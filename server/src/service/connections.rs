@@ -1,4 +1,4 @@
-//! Storing secrets. Nothing here reads one back.
+//! Sets, lists and deletes stored connections. No method returns their values.
 
 use std::sync::Arc;
 
@@ -9,15 +9,15 @@ use zeroshot_protocol::connections::{
     ConnectionInfo, ConnectionInfos, ConnectionKind, ConnectionRef, SavedConnection, SetConnection,
 };
 use zeroshot_protocol::error::Error;
-use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::submission::{DeclaredConnections, requirements};
-use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
-
-use super::secrets::{self, Values};
-use super::{Service, forbidden, invalid};
-use crate::audit;
-use crate::auth::{Authorized, Caller};
+use zeroshot_protocol::teams::{Deleted, OwnedBy};
 use zeroshot_store::{RunRecord, StoredConnection};
+
+use super::errors::invalid;
+use super::git_connections::{self, Values};
+use super::state::Service;
+use crate::audit;
+use crate::auth::Authorized;
 
 const MAX_FIELDS: usize = 64;
 const MAX_BYTES: usize = 128 << 10;
@@ -28,18 +28,19 @@ impl Service {
         caller: Authorized<ConnectionSet>,
         SetConnection { key, scope, values }: SetConnection,
     ) -> Result<SavedConnection, Error> {
-        check(&values)?;
-        self.check_change(&caller, scope, &key).await?;
+        check_values(&values)?;
+        self.check_caller_may_change_connection(&caller, scope, &key)
+            .await?;
         let mut connection = StoredConnection {
-            shelf: caller.shelf(scope),
+            owner_scope: caller.owner_scope(scope),
             key,
             fields: values.keys().cloned().collect(),
-            author: caller.holder().member().cloned(),
-            sealed: Vec::new(),
+            author: caller.holder().member_name().cloned(),
+            ciphertext: Vec::new(),
         };
-        connection.sealed = self.cipher.seal(&connection.purpose(), &values);
+        connection.ciphertext = self.cipher.encrypt(&connection.purpose(), &values);
         let event = audit::change(&caller, format!("{}:{}", scope.name(), connection.key));
-        self.shelves.set_connection(&connection, event).await?;
+        self.config_store.set_connection(&connection, event).await?;
         Ok(SavedConnection {
             connection: info(connection),
         })
@@ -51,14 +52,12 @@ impl Service {
         OwnedBy { scope }: OwnedBy,
     ) -> Result<ConnectionInfos, Error> {
         let stored = self
-            .shelves
-            .connections(&caller.shelf(scope))
-            .await?
-            .into_iter()
-            .map(info);
-        Ok(ConnectionInfos {
-            connections: stored.filter(|info| info.scope == scope).collect(),
-        })
+            .config_store
+            .connections(&caller.owner_scope(scope))
+            .await?;
+        let mut connections: Vec<_> = stored.into_iter().map(info).collect();
+        connections.retain(|connection| connection.scope == scope);
+        Ok(ConnectionInfos { connections })
     }
 
     pub async fn delete_connection(
@@ -66,11 +65,12 @@ impl Service {
         caller: Authorized<ConnectionDelete>,
         ConnectionRef { key, scope }: ConnectionRef,
     ) -> Result<Deleted, Error> {
-        self.check_change(&caller, scope, &key).await?;
+        self.check_caller_may_change_connection(&caller, scope, &key)
+            .await?;
         let event = audit::change(&caller, format!("{}:{key}", scope.name()));
         let deleted = self
-            .shelves
-            .delete_connection(&caller.shelf(scope), &key, event)
+            .config_store
+            .delete_connection(&caller.owner_scope(scope), &key, event)
             .await?;
         Ok(Deleted { deleted })
     }
@@ -80,7 +80,7 @@ impl Service {
         caller: Authorized<RunConnections>,
         RunRef { run_id }: RunRef,
     ) -> Result<DeclaredConnections, Error> {
-        let run = self.find(&caller, &run_id).await?;
+        let run = self.find_run(&caller, &run_id).await?;
         let RunRecord {
             definition, header, ..
         } = self.store.run_record(run.number).await?;
@@ -88,37 +88,13 @@ impl Service {
         let connections = requirements(plan, Some(&definition.environment), header.source.as_ref());
         Ok(DeclaredConnections { connections })
     }
-
-    /// Whoever could swap a base URL could have the key that goes with it sent anywhere.
-    async fn check_change(
-        &self,
-        caller: &Caller,
-        scope: Owner,
-        key: &ConnectionKey,
-    ) -> Result<(), Error> {
-        let is_withheld =
-            |stored: &StoredConnection| stored.key == *key && !caller.holder().may_use(stored);
-        if scope == Owner::Org
-            && self
-                .shelves
-                .connections(&caller.shelf(scope))
-                .await?
-                .iter()
-                .any(is_withheld)
-        {
-            return Err(forbidden(format!(
-                "the team's connection `{key}` is not granted to this key; ask an admin, or keep your own with `--scope user`"
-            )));
-        }
-        Ok(())
-    }
 }
 
-fn check(values: &Values) -> Result<(), Error> {
+fn check_values(values: &Values) -> Result<(), Error> {
     let bytes: usize = values.values().map(|value| value.expose().len()).sum();
     if !(1..=MAX_FIELDS).contains(&values.len()) || bytes > MAX_BYTES {
         return Err(invalid(format!(
-            "a connection has 1 to {MAX_FIELDS} fields, and 128 KiB at most"
+            "a connection must have 1 to {MAX_FIELDS} fields, of at most 128 KiB in all"
         )));
     }
     if let Some((name, _)) = values
@@ -129,18 +105,14 @@ fn check(values: &Values) -> Result<(), Error> {
             "{name} is empty; give it a value, or leave it out"
         )));
     }
-    secrets::git::binding(values).map(drop)
+    git_connections::bound_location(values).map(drop)
 }
 
-fn info(
-    StoredConnection {
-        shelf, key, fields, ..
-    }: StoredConnection,
-) -> ConnectionInfo {
+fn info(stored: StoredConnection) -> ConnectionInfo {
     ConnectionInfo {
-        key,
-        scope: shelf.owner(),
+        key: stored.key,
+        scope: stored.owner_scope.owner(),
         kind: ConnectionKind::Static,
-        fields,
+        fields: stored.fields,
     }
 }

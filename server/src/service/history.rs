@@ -1,4 +1,4 @@
-//! A run's executions, as its ledger has them.
+//! Pages through the history of a run's executions, as recorded in its ledger.
 
 use std::sync::Arc;
 
@@ -6,12 +6,12 @@ use zeroshot_protocol::api::RunHistory;
 use zeroshot_protocol::error::Error;
 use zeroshot_protocol::history::{History, HistoryParams};
 use zeroshot_protocol::json::{self, MAX_BYTES};
-
-use super::Service;
-use crate::auth::Authorized;
 use zeroshot_store::{Body, Selection};
 
-const PAGE: usize = 128;
+use super::state::Service;
+use crate::auth::Authorized;
+
+const PAGE_SIZE: usize = 128;
 
 impl Service {
     pub async fn history(
@@ -19,22 +19,18 @@ impl Service {
         caller: Authorized<RunHistory>,
         HistoryParams { run_id, after }: HistoryParams,
     ) -> Result<History, Error> {
-        let (run, next) = (
-            self.find(&caller, &run_id).await?.number,
-            after.unwrap_or_default(),
-        );
+        let run = self.find_run(&caller, &run_id).await?.number;
+        let next = after.unwrap_or_default();
         let entries = self
             .store
-            .entries(run, Selection::Decisions(None), next, PAGE as u32)
+            .entries(run, Selection::Decisions(None), next, PAGE_SIZE as u32)
             .await?;
-        let (mut page, mut bytes) = (
-            History {
-                events: Vec::new(),
-                next,
-                has_more: entries.len() == PAGE,
-            },
-            0,
-        );
+        let mut page = History {
+            events: Vec::new(),
+            next,
+            has_more: entries.len() == PAGE_SIZE,
+        };
+        let mut bytes = 0;
         for entry in entries {
             if bytes > MAX_BYTES {
                 return Ok(History {

@@ -18,7 +18,7 @@ use zeroshot_protocol::status::Status;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_store::{Body, Selection};
 
-use super::Service;
+use super::state::Service;
 use crate::auth::Authorized;
 
 impl Service {
@@ -27,7 +27,7 @@ impl Service {
         caller: Authorized<RunOutline>,
         params: RunRef,
     ) -> Result<Outline, Error> {
-        let number = self.find(&caller, &params.run_id).await?.number;
+        let number = self.find_run(&caller, &params.run_id).await?.number;
         let definition = self.store.run_record(number).await?.definition;
         let admitted = &definition.admitted;
         let subject = DiagramInput {
@@ -47,7 +47,7 @@ impl Service {
         caller: Authorized<RunMoment>,
         params: MomentParams,
     ) -> Result<Moment, Error> {
-        let number = self.find(&caller, &params.run_id).await?.number;
+        let number = self.find_run(&caller, &params.run_id).await?.number;
         let _permit = self.history_permits.acquire().await;
         let definition = self.store.run_record(number).await?.definition;
         let mut history = self.store.history(number).await?;
@@ -93,7 +93,7 @@ impl Service {
         params: ExecutionParams,
     ) -> Result<Execution, Error> {
         let id = params.execution;
-        let number = self.find(&caller, &params.run_id).await?.number;
+        let number = self.find_run(&caller, &params.run_id).await?.number;
         let _permit = self.history_permits.acquire().await;
         let selection = Selection::Details(id);
         let entries = self

@@ -1,4 +1,4 @@
-//! Storing profiles, and running them.
+//! Stores profiles, and starts runs from them.
 
 use std::sync::Arc;
 
@@ -14,12 +14,14 @@ use zeroshot_protocol::profiles::{
 };
 use zeroshot_protocol::submission::{Submission, Submit};
 use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
+use zeroshot_store::{Precondition, ProfileBody, ProfileUse, ProfileWrite, StoredProfile};
 
-use super::submit::{check_support, checking, digest, rejected};
-use super::{Service, forbidden, invalid};
+use super::errors::{forbidden, invalid};
+use super::graph_checks::{check_support, run_check, validation_error};
+use super::state::Service;
+use super::submit::digest;
 use crate::audit;
 use crate::auth::{Authorized, Caller};
-use zeroshot_store::{Precondition, ProfileBody, ProfileUse, ProfileWrite, StoredProfile};
 
 impl Service {
     pub async fn set_profile(
@@ -47,14 +49,11 @@ impl Service {
                 ));
             }
         };
-        self.check_profile_change(
-            &caller,
-            &ProfileRef {
-                scope,
-                name: name.clone(),
-            },
-        )
-        .await?;
+        let profile = ProfileRef {
+            scope,
+            name: name.clone(),
+        };
+        self.check_profile_change(&caller, &profile).await?;
         let body = ProfileBody {
             graph,
             runtime,
@@ -62,23 +61,11 @@ impl Service {
             text,
             author: caller.holder(),
         };
-        let body = checking(move || {
-            // Or whoever reads the text would not see what runs.
-            let is_true = |text: &String| Process::from_text(text).is_ok_and(|read| read.graph == body.graph && read.plan == body.runtime);
-            if !body.text.iter().all(is_true) {
-                return Err(invalid("the text is not that of this graph and plan; send what `profile/check` makes of it"));
-            }
-            check::validate_without_input(&body.graph, &body.runtime).map_err(rejected)?;
-            check_support(&body.graph, &body.runtime, true).map(|()| body)
-        })
-        .await?;
-        self.check_agents(
-            &body.graph,
-            &body.runtime,
-            [body.runtime.budget.quota(), Default::default()],
-        )?;
+        let body = run_check(move || check_profile_body(&body).map(|()| body)).await?;
+        let limits = [body.runtime.budget.quota(), Default::default()];
+        self.check_agents(&body.graph, &body.runtime, limits)?;
         let suffix = if set_default { ", as the default" } else { "" };
-        let event = audit::change(&caller, described(scope, Some(&name)) + suffix);
+        let event = audit::change(&caller, audit_detail(scope, Some(&name)) + suffix);
         let write = ProfileWrite {
             name,
             body,
@@ -86,14 +73,14 @@ impl Service {
             precondition,
         };
         let stored = self
-            .shelves
-            .set_profile(&caller.shelf(scope), write, event)
+            .config_store
+            .set_profile(&caller.owner_scope(scope), write, event)
             .await?;
         Ok(SavedProfile {
             profile: RunProfile {
                 author: None,
                 text: None,
-                ..shown(stored)
+                ..to_run_profile(stored)
             },
         })
     }
@@ -103,7 +90,10 @@ impl Service {
         caller: Authorized<ProfileList>,
         OwnedBy { scope }: OwnedBy,
     ) -> Result<ProfileInfos, Error> {
-        let mut profiles = self.shelves.profiles(&caller.shelf(scope)).await?;
+        let mut profiles = self
+            .config_store
+            .profiles(&caller.owner_scope(scope))
+            .await?;
         profiles.retain(|profile| is_visible(&caller, profile));
         Ok(ProfileInfos { profiles })
     }
@@ -115,26 +105,20 @@ impl Service {
     ) -> Result<RunProfile, Error> {
         self.find_profile(&caller, scope, name.as_ref())
             .await
-            .map(shown)
+            .map(to_run_profile)
     }
 
     pub async fn delete_profile(
         self: Arc<Self>,
         caller: Authorized<ProfileDelete>,
-        ProfileRef { scope, name }: ProfileRef,
+        profile: ProfileRef,
     ) -> Result<Deleted, Error> {
-        self.check_profile_change(
-            &caller,
-            &ProfileRef {
-                scope,
-                name: name.clone(),
-            },
-        )
-        .await?;
-        let event = audit::change(&caller, described(scope, Some(&name)));
+        self.check_profile_change(&caller, &profile).await?;
+        let ProfileRef { scope, name } = profile;
+        let event = audit::change(&caller, audit_detail(scope, Some(&name)));
         let deleted = self
-            .shelves
-            .delete_profile(&caller.shelf(scope), &name, event)
+            .config_store
+            .delete_profile(&caller.owner_scope(scope), &name, event)
             .await?;
         Ok(Deleted { deleted })
     }
@@ -144,13 +128,14 @@ impl Service {
         caller: Authorized<ProfileDefault>,
         default: DefaultProfile,
     ) -> Result<DefaultProfile, Error> {
-        let (scope, name) = (default.scope, default.name.as_ref());
+        let scope = default.scope;
+        let name = default.name.as_ref();
         if name.is_some() {
             self.find_profile(&caller, Some(scope), name).await?;
         }
-        let event = audit::change(&caller, described(scope, name));
-        self.shelves
-            .set_default_profile(&caller.shelf(scope), name, event)
+        let event = audit::change(&caller, audit_detail(scope, name));
+        self.config_store
+            .set_default_profile(&caller.owner_scope(scope), name, event)
             .await?;
         Ok(default)
     }
@@ -160,7 +145,8 @@ impl Service {
         caller: Authorized<ProfileRun>,
         run: SubmitProfile,
     ) -> Result<RunRef, Error> {
-        // Not of the profile's content, so that a retry finds its run although that has changed.
+        // The digest leaves out the profile's content, so that a retry finds its run even if the
+        // profile has changed.
         let digest = digest(&(
             &run.profile,
             &run.title,
@@ -178,7 +164,7 @@ impl Service {
             ..
         } = found.await?.body;
         let stored = environment.unwrap_or_default();
-        if caller.is_held_to_profiles()
+        if caller.is_limited_to_profiles()
             && run.environment.as_ref().is_some_and(|own| *own != stored)
         {
             return Err(forbidden(
@@ -203,16 +189,11 @@ impl Service {
             github_token: run.github_token,
             prefer_sent_secrets: run.prefer_sent_secrets,
         };
-        self.enqueue(
-            &caller,
-            submit,
-            digest,
-            Some(ProfileUse {
-                profile: run.profile,
-                author,
-            }),
-        )
-        .await
+        let profile = ProfileUse {
+            profile: run.profile,
+            author,
+        };
+        self.enqueue(&caller, submit, digest, Some(profile)).await
     }
 
     async fn find_profile(
@@ -222,7 +203,10 @@ impl Service {
         name: Option<&ProfileName>,
     ) -> Result<StoredProfile, Error> {
         for owner in Owner::search_order(scope) {
-            let found = self.shelves.profile(&caller.shelf(owner), name).await?;
+            let found = self
+                .config_store
+                .profile(&caller.owner_scope(owner), name)
+                .await?;
             if let Some(found) = found.filter(|found| is_visible(caller, &found.info)) {
                 return Ok(found);
             }
@@ -235,38 +219,41 @@ impl Service {
     }
 }
 
+fn check_profile_body(body: &ProfileBody) -> Result<(), Error> {
+    // The text must compile to the graph and plan, or whoever reads it would not see what runs.
+    if let Some(text) = &body.text {
+        let is_same =
+            |process: Process| process.graph == body.graph && process.plan == body.runtime;
+        if !Process::from_text(text).is_ok_and(is_same) {
+            return Err(invalid(
+                "the text does not match this graph and plan; send the graph and plan that \
+                 `profile/check` returns for it",
+            ));
+        }
+    }
+    check::validate_without_input(&body.graph, &body.runtime).map_err(validation_error)?;
+    check_support(&body.graph, &body.runtime, true)
+}
+
 fn is_visible(caller: &Caller, profile: &ProfileInfo) -> bool {
-    !caller.is_held_to_profiles()
+    !caller.is_limited_to_profiles()
         || profile.scope == Owner::Org && caller.grants().profiles.contains(&profile.name)
 }
 
-fn shown(
-    StoredProfile {
-        info,
-        body,
-        revision,
-    }: StoredProfile,
-) -> RunProfile {
-    let ProfileBody {
-        graph,
-        runtime,
-        environment,
-        text,
-        author,
-    } = body;
-    let author = author.member().cloned();
+fn to_run_profile(stored: StoredProfile) -> RunProfile {
+    let body = stored.body;
     RunProfile {
-        info,
-        graph,
-        runtime,
-        environment,
-        text,
-        author,
-        revision: Some(revision),
+        info: stored.info,
+        graph: body.graph,
+        runtime: body.runtime,
+        environment: body.environment,
+        text: body.text,
+        author: body.author.member_name().cloned(),
+        revision: Some(stored.revision),
     }
 }
 
-fn described(scope: Owner, name: Option<&ProfileName>) -> String {
+fn audit_detail(scope: Owner, name: Option<&ProfileName>) -> String {
     format!(
         "{}:{}",
         scope.name(),

@@ -1,4 +1,4 @@
-//! Receipts, and the key to check them with.
+//! Returns a run's receipt, and the public key that verifies receipts.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use zeroshot_protocol::api::{EmptyParams, ReceiptKey, RunReceipt, RunRef};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::receipt::{Envelope, PublicKey};
 
-use super::Service;
+use super::state::Service;
 use crate::auth::Authorized;
 
 impl Service {
@@ -15,17 +15,14 @@ impl Service {
         caller: Authorized<RunReceipt>,
         RunRef { run_id }: RunRef,
     ) -> Result<Envelope, Error> {
-        let run = self.find(&caller, &run_id).await?;
-        let earlier = run
-            .summary
-            .run
-            .workspace_recovery
-            .and_then(|recovery| recovery.resumed_from);
+        let run = self.find_run(&caller, &run_id).await?;
+        let recovery = run.summary.run.workspace_recovery;
+        let earlier = recovery.and_then(|recovery| recovery.resumed_from);
         self.store.receipt(run.number).await?.ok_or_else(|| {
-            let advice = earlier
-                .map_or("`zeroshot status` shows how it stands".into(), |earlier| {
-                    format!("try {earlier}, which it continues")
-                });
+            let advice = match earlier {
+                Some(earlier) => format!("try {earlier}, which it continues"),
+                None => "`zeroshot status` shows its state".into(),
+            };
             Error::new(
                 Code::NotFound,
                 format!("the run {run_id} has delivered nothing, so it has no receipt; {advice}"),

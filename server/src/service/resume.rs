@@ -1,4 +1,4 @@
-//! Continuing a failed run as a new one, and giving one up.
+//! Resumes a failed run as a new run, or discards its workspace.
 
 use std::sync::Arc;
 
@@ -8,35 +8,38 @@ use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunRef, RunResume};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
 use zeroshot_protocol::status::{RunHeader, RunStatus, State};
-
-use super::secrets::Offer;
-use super::submit::new_run_id;
-use super::{Service, page_size, usage};
-use crate::audit;
-use crate::auth::{Authorized, Caller};
 use zeroshot_store::{self as store, Definition, NewRun, Predecessor, RunNumber, RunRecord};
 
-const MAX_PAGE: u32 = 100;
+use super::pagination::page_size;
+use super::secrets::SubmittedSecrets;
+use super::state::Service;
+use super::submit::new_run_id;
+use super::usage;
+use crate::audit;
+use crate::auth::{Authorized, Caller};
+
+const MAX_PAGE_SIZE: u32 = 100;
 
 impl Service {
     pub async fn checkpoints(
         self: Arc<Self>,
         caller: Authorized<RunCheckpoints>,
-        ListCheckpoints {
+        params: ListCheckpoints,
+    ) -> Result<Checkpoints, Error> {
+        let ListCheckpoints {
             run_id,
             after,
             limit,
-        }: ListCheckpoints,
-    ) -> Result<Checkpoints, Error> {
-        let limit = page_size(limit, MAX_PAGE)?;
-        let run = self.find(&caller, &run_id).await?;
+        } = params;
+        let limit = page_size(limit, MAX_PAGE_SIZE)?;
+        let run = self.find_run(&caller, &run_id).await?;
         let mut checkpoints = Vec::new();
         if !run.summary.run.status.is_finished() || why_not_resumable(&run.summary.run).is_none() {
-            let past = match self.look_back(run.number).await {
+            let replayed = match self.load_history(run.number).await {
                 Err(error) if error.code == Code::NotResumable => None,
                 loaded => Some(loaded?.1),
             };
-            let later = past
+            let later = replayed
                 .iter()
                 .flat_map(ReplayedRun::checkpoints)
                 .filter(|checkpoint| Some(checkpoint.checkpoint_id) > after);
@@ -64,52 +67,51 @@ impl Service {
             run_id: new_run_id(resume.successor_run_id.clone())?,
             resumed_from: resume.run_id.clone(),
         };
-        let Some(number) = self.resumable(&caller, &resumed).await? else {
+        let Some(number) = self.find_resumable(&caller, &resumed).await? else {
             return Ok(resumed);
         };
-        let (work, past) = self.look_back(number).await?;
+        let (record, replayed) = self.load_history(number).await?;
         let resume_state =
-            past.into_resume_state(resume.from)
-                .map_err(|refusal| match refusal {
-                    NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, refusal),
-                    NotResumable::NothingToRetry => Error::new(Code::NotResumable, refusal),
+            replayed
+                .into_resume_state(resume.from)
+                .map_err(|error| match error {
+                    NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, error),
+                    NotResumable::NothingToRetry => Error::new(Code::NotResumable, error),
                 })?;
         let RunRecord {
             header,
             definition,
-            sealed_secrets,
+            encrypted_secrets,
             lineage,
             ..
-        } = work;
-        let earlier =
-            sealed_secrets.and_then(|sealed| self.cipher.open(header.run_id.as_str(), &sealed));
-        let offer = Offer {
+        } = record;
+        let earlier = encrypted_secrets
+            .and_then(|ciphertext| self.cipher.decrypt(header.run_id.as_str(), &ciphertext));
+        let submitted = SubmittedSecrets {
             connections: resume.connections,
             git: resume.git_credentials,
             github_token: resume.github_token,
             prefers_sent: resume.prefer_sent_secrets,
         };
-        let supply = self
-            .supply(&caller, definition.profile.as_ref(), offer)
-            .await?;
-        let supply = supply.after(&definition, earlier.unwrap_or_default())?;
+        let profile = definition.profile.as_ref();
+        let sources = self.secret_sources(&caller, profile, submitted).await?;
+        let sources = sources.for_resume(&definition, earlier.unwrap_or_default())?;
         let mut plan = definition.admitted.plan().clone();
-        supply.complete(&mut plan);
+        sources.complete_plan(&mut plan);
         if plan != *definition.admitted.plan() {
             let message =
                 "a connection now has a base URL that the run does not declare; submit it anew";
             return Err(Error::new(Code::NotResumable, message));
         }
-        let (secrets, taken) =
-            supply.gather(&plan, &definition.environment, header.source.as_ref())?;
+        let (secrets, used_connections) =
+            sources.resolve_secrets(&plan, &definition.environment, header.source.as_ref())?;
         usage::check_budget(&caller, &resume.budget, &plan)?;
         let budget = resume.budget.or(&definition.budget);
         let branch_of = if resume_state.needs_new_branch {
-            &resumed.run_id
+            resumed.run_id.clone()
         } else {
-            &definition.branch_of
-        }
-        .clone();
+            definition.branch_of.clone()
+        };
         let key_limit = caller.grants().daily_limit;
         self.check_runner().await?;
         let successor = NewRun {
@@ -117,14 +119,14 @@ impl Service {
             submitter: caller.name().clone(),
             submission_key: format!("resume-{}", uuid::Uuid::new_v4()),
             digest: String::new(),
-            sealed_secrets: self.cipher.seal(resumed.run_id.as_str(), &secrets),
+            encrypted_secrets: self.cipher.encrypt(resumed.run_id.as_str(), &secrets),
             header: RunHeader {
                 run_id: resumed.run_id.clone(),
                 ..header
             },
             definition: Definition {
                 resume_state,
-                taken,
+                used_connections,
                 budget,
                 key_limit,
                 branch_of,
@@ -135,10 +137,11 @@ impl Service {
                 lineage,
             }),
         };
-        self.check_allowance(&caller, &successor.definition).await?;
+        self.check_daily_limits(&caller, &successor.definition)
+            .await?;
         self.check_delivery(&caller, &successor, &secrets).await?;
-        if !self.insert(&caller, &successor).await?
-            && self.resumable(&caller, &resumed).await?.is_some()
+        if !self.insert_run(&caller, &successor).await?
+            && self.find_resumable(&caller, &resumed).await?.is_some()
         {
             return Err(Error::new(
                 Code::RunConflict,
@@ -148,22 +151,23 @@ impl Service {
         Ok(resumed)
     }
 
-    /// The run to resume, or `None` if it has this very successor already.
-    async fn resumable(
+    /// Returns the run to resume, or `None` if it already has this same successor.
+    async fn find_resumable(
         &self,
         caller: &Caller,
         resumed: &Resumed,
     ) -> Result<Option<RunNumber>, Error> {
-        let run = self.find(caller, &resumed.resumed_from).await?;
+        let run = self.find_run(caller, &resumed.resumed_from).await?;
         let recovery = run.summary.run.workspace_recovery.as_ref();
         if recovery
             .is_some_and(|recovery| recovery.successor_run_id.as_ref() == Some(&resumed.run_id))
         {
             return Ok(None);
         }
-        why_not_resumable(&run.summary.run).map_or(Ok(Some(run.number)), |why| {
-            Err(Error::new(Code::NotResumable, why))
-        })
+        match why_not_resumable(&run.summary.run) {
+            Some(reason) => Err(Error::new(Code::NotResumable, reason)),
+            None => Ok(Some(run.number)),
+        }
     }
 
     pub async fn discard(
@@ -171,7 +175,7 @@ impl Service {
         caller: Authorized<RunDiscard>,
         RunRef { run_id }: RunRef,
     ) -> Result<Discarded, Error> {
-        let run = self.find(&caller, &run_id).await?;
+        let run = self.find_run(&caller, &run_id).await?;
         if !run.summary.run.status.is_finished() {
             return Err(Error::new(
                 Code::RequestInvalid,
@@ -182,26 +186,23 @@ impl Service {
             .store
             .discard(run.number, audit::change(&caller, &run_id))
             .await?;
+        // The snapshots of the whole chain of resumes are removed, newest first.
         let mut next = Some(run.summary.run).filter(|_| discarded);
         while let Some(run) = next.take() {
             if let Err(error) = self.machine.remove_snapshots(&run.header.run_id).await {
                 tracing::error!("{error:#}");
             }
-            if let Some(earlier) = run
-                .workspace_recovery
-                .and_then(|recovery| recovery.resumed_from)
-            {
-                next = self
-                    .store
-                    .run(caller.viewer(), &earlier)
-                    .await?
-                    .map(|run| run.summary.run);
+            let recovery = run.workspace_recovery;
+            if let Some(earlier) = recovery.and_then(|recovery| recovery.resumed_from) {
+                let earlier = self.store.run(caller.viewer(), &earlier).await?;
+                next = earlier.map(|run| run.summary.run);
             }
         }
         Ok(Discarded { run_id, discarded })
     }
 
-    async fn look_back(&self, run: RunNumber) -> Result<(RunRecord, ReplayedRun), Error> {
+    /// Loads a run's record, and replays its ledger.
+    async fn load_history(&self, run: RunNumber) -> Result<(RunRecord, ReplayedRun), Error> {
         let unreadable = |cause: &dyn std::fmt::Display| {
             let message = format!("the run's record cannot be loaded ({cause}); submit it anew");
             Error::new(Code::NotResumable, message)
@@ -221,27 +222,25 @@ impl Service {
         let replay = tokio::task::spawn_blocking(move || {
             ReplayedRun::replay(admitted, resume_state, &history)
         });
-        let past = replay.await.map_err(|_| unreadable(&"its replay fails"))?;
-        Ok((record, past))
+        let replayed = replay.await.map_err(|_| unreadable(&"its replay fails"))?;
+        Ok((record, replayed))
     }
 }
 
 fn why_not_resumable(run: &RunStatus) -> Option<String> {
     let recovery = run.workspace_recovery.as_ref();
-    Some(
-        match (
-            run.status.state(),
-            recovery.and_then(|recovery| recovery.successor_run_id.as_ref()),
-        ) {
-            _ if recovery.is_some_and(|recovery| recovery.recoverable) => return None,
-            (_, Some(successor)) => {
-                format!("the run was resumed as {successor}; go on from that one")
-            }
-            (State::Failed, None) => {
-                "the run's workspace was discarded, by hand or by age; submit it anew".into()
-            }
-            (State::Succeeded, None) => "the run succeeded, so nothing is left to do".into(),
-            _ => "the run has not finished; wait for it, or stop it with `force-stop`".into(),
-        },
-    )
+    if recovery.is_some_and(|recovery| recovery.recoverable) {
+        return None;
+    }
+    if let Some(successor) = recovery.and_then(|recovery| recovery.successor_run_id.as_ref()) {
+        return Some(format!(
+            "the run was resumed as {successor}; continue from that run"
+        ));
+    }
+    let reason = match run.status.state() {
+        State::Failed => "the run's workspace was discarded, by hand or by age; submit it anew",
+        State::Succeeded => "the run succeeded, so nothing is left to do",
+        _ => "the run has not finished; wait for it, or stop it with `force-stop`",
+    };
+    Some(reason.into())
 }

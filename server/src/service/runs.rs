@@ -1,4 +1,4 @@
-//! Finding and stopping runs.
+//! Finds, lists and stops runs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +11,17 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::status::RunStatus;
-
-use super::{Service, page_size};
-use crate::audit;
-use crate::auth::{Authorized, Caller};
 use zeroshot_store::{Command, Selection, StoredRun};
 
-const MAX_PAGE: u32 = 200;
-/// Room for what goes around a list of runs.
+use super::pagination::page_size;
+use super::state::Service;
+use crate::audit;
+use crate::auth::{Authorized, Caller};
+
+const MAX_PAGE_SIZE: u32 = 200;
+/// The bytes to reserve for the JSON around a list of runs.
 const ENVELOPE_BYTES: usize = 256;
-/// Under the 30 seconds after which the released client gives up.
+/// This must be less than the 30 seconds after which the released client gives up.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Service {
@@ -29,7 +30,7 @@ impl Service {
         caller: Authorized<RunGet>,
         run: RunRef,
     ) -> Result<RunStatus, Error> {
-        Ok(self.find(&caller, &run.run_id).await?.into_portable())
+        Ok(self.find_run(&caller, &run.run_id).await?.into_portable())
     }
 
     pub async fn inspect(
@@ -37,9 +38,9 @@ impl Service {
         caller: Authorized<RunInspect>,
         run: RunRef,
     ) -> Result<RunSummary, Error> {
-        let mut found = self.find(&caller, &run.run_id).await?;
+        let mut found = self.find_run(&caller, &run.run_id).await?;
         self.store
-            .add_places(caller.team(), std::slice::from_mut(&mut found))
+            .set_queue_positions(caller.team(), std::slice::from_mut(&mut found))
             .await?;
         Ok(found.summary)
     }
@@ -58,30 +59,34 @@ impl Service {
         }
     }
 
-    /// As many of the newest runs as fit, oldest first, and whether that is all of them.
+    /// Returns as many of the newest runs as fit in `max_bytes`, oldest first, and whether those
+    /// are all runs.
     pub async fn newest_that_fit(
         &self,
         caller: &Authorized<RunList>,
         max_bytes: usize,
     ) -> Result<(Runs, bool), Error> {
         let max_bytes = max_bytes - ENVELOPE_BYTES;
-        let (mut runs, mut room, mut before, mut is_whole) = (Vec::new(), max_bytes, None, true);
+        let mut runs = Vec::new();
+        let mut room = max_bytes;
+        let mut before = None;
+        let mut is_complete = true;
         'pages: loop {
             let page = self
                 .store
-                .search(caller.viewer(), &Search::default(), before, MAX_PAGE)
+                .search(caller.viewer(), &Search::default(), before, MAX_PAGE_SIZE)
                 .await?;
-            let is_last = page.len() < MAX_PAGE as usize;
+            let is_last = page.len() < MAX_PAGE_SIZE as usize;
             for run in page {
                 before = Some(run.number);
                 let run = run.into_portable();
                 let bytes = json::to_string(&run).len() + 1;
-                is_whole &= bytes <= room;
+                is_complete &= bytes <= room;
                 if bytes <= room {
                     room -= bytes;
                     runs.push(run);
                 } else if bytes <= max_bytes {
-                    // Only a run that could never fit is passed over, so that it hides no others.
+                    // Only a run that could never fit is skipped, so that it hides no others.
                     break 'pages;
                 }
             }
@@ -90,7 +95,7 @@ impl Service {
             }
         }
         runs.reverse();
-        Ok((Runs { runs }, is_whole))
+        Ok((Runs { runs }, is_complete))
     }
 
     pub async fn search(
@@ -98,7 +103,7 @@ impl Service {
         caller: Authorized<RunSearch>,
         search: Search,
     ) -> Result<SearchPage, Error> {
-        let limit = page_size(search.limit, MAX_PAGE)?;
+        let limit = page_size(search.limit, MAX_PAGE_SIZE)?;
         let no_page = || {
             Error::new(
                 Code::CursorInvalid,
@@ -106,30 +111,29 @@ impl Service {
             )
         };
         let before = match &search.after {
-            Some(after) => Some(
-                self.store
-                    .run(caller.viewer(), after)
-                    .await?
-                    .ok_or_else(no_page)?
-                    .number,
-            ),
+            Some(after) => {
+                let run = self.store.run(caller.viewer(), after).await?;
+                Some(run.ok_or_else(no_page)?.number)
+            }
             None => None,
         };
         let mut found = self
             .store
             .search(caller.viewer(), &search, before, limit + 1)
             .await?;
-        self.store.add_places(caller.team(), &mut found).await?;
-        let (count, mut bytes) = (found.len(), ENVELOPE_BYTES);
-        let runs = found
-            .into_iter()
-            .take(limit as usize)
-            .map(|run| run.summary);
-        let runs = runs.enumerate().take_while(|(index, run)| {
-            bytes += json::to_string(run).len() + 1;
-            *index == 0 || bytes <= MAX_RESPONSE_BYTES
-        });
-        let runs: Vec<_> = runs.map(|(_, run)| run).collect();
+        self.store
+            .set_queue_positions(caller.team(), &mut found)
+            .await?;
+        let count = found.len();
+        let mut bytes = ENVELOPE_BYTES;
+        let mut runs = Vec::new();
+        for run in found.into_iter().take(limit as usize) {
+            bytes += json::to_string(&run.summary).len() + 1;
+            if bytes > MAX_RESPONSE_BYTES && !runs.is_empty() {
+                break;
+            }
+            runs.push(run.summary);
+        }
         let next = runs
             .last()
             .filter(|_| runs.len() < count)
@@ -142,16 +146,13 @@ impl Service {
         caller: Authorized<RunForce>,
         run: RunRef,
     ) -> Result<RunStatus, Error> {
-        let found = self.find(&caller, &run.run_id).await?;
+        let found = self.find_run(&caller, &run.run_id).await?;
         if found.summary.run.status.is_finished() {
             return Ok(found.into_portable());
         }
+        let event = audit::change(&caller, &run.run_id);
         self.store
-            .send_command(
-                found.number,
-                Command::Stop,
-                audit::change(&caller, &run.run_id),
-            )
+            .send_command(found.number, Command::Stop, event)
             .await?;
         self.scheduler.wake_for_command();
         let mut statuses = self.broadcaster.read(
@@ -160,12 +161,13 @@ impl Service {
             found.summary.run.at_cursor,
         );
         let finished = async { while let Ok(Some(_)) = statuses.next().await {} };
-        // The stop is on record, so it happens whether or not this wait sees it.
+        // The command is stored, so the run stops even if this wait times out.
         let _ = tokio::time::timeout(STOP_TIMEOUT, finished).await;
-        Ok(self.find(&caller, &run.run_id).await?.into_portable())
+        Ok(self.find_run(&caller, &run.run_id).await?.into_portable())
     }
 
-    pub(super) async fn find(&self, caller: &Caller, id: &RunId) -> Result<StoredRun, Error> {
+    /// Returns a run that the caller may see. Any other run is reported as not found.
+    pub(super) async fn find_run(&self, caller: &Caller, id: &RunId) -> Result<StoredRun, Error> {
         self.store.run(caller.viewer(), id).await?.ok_or_else(|| {
             Error::new(
                 Code::NotFound,

@@ -1,4 +1,4 @@
-//! Issues, pull requests and branches as the start of runs.
+//! Resolves a branch, an issue or a pull request to what a run starts from.
 
 use std::sync::Arc;
 
@@ -7,30 +7,34 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::issue_url::{IssueUrl, ResolveTask, Task};
 use zeroshot_protocol::source::{Address, Remote, Repository, ResolveSource, Source};
 
-use super::secrets::Offer;
-use super::submit::check_repository;
-use super::{Service, invalid};
+use super::errors::invalid;
+use super::secrets::SubmittedSecrets;
+use super::source_access::check_repository;
+use super::state::Service;
 use crate::auth::Authorized;
 
 impl Service {
     pub async fn resolve_source(
         self: Arc<Self>,
         caller: Authorized<SourceResolve>,
-        ResolveSource {
+        params: ResolveSource,
+    ) -> Result<Source, Error> {
+        let ResolveSource {
             repository,
             branch,
             connection,
-        }: ResolveSource,
-    ) -> Result<Source, Error> {
+        } = params;
         let address = repository
             .address()
             .map_err(|cause| Error::new(Code::SourceRefused, cause))?;
-        self.check_folder(&address)?;
+        self.check_directory(&address)?;
         check_repository(&caller, Some(&address))?;
-        let supply = self.supply(&caller, None, Offer::default()).await?;
+        let sources = self
+            .secret_sources(&caller, None, SubmittedSecrets::default())
+            .await?;
         let found = zeroshot_executor::find_tip(
             address.clone(),
-            supply.git_for(address.clone(), connection.as_ref())?,
+            sources.git_credentials_for(address.clone(), connection.as_ref())?,
             self.machine.git_ca.clone(),
             branch,
         );
@@ -59,35 +63,37 @@ impl Service {
     pub async fn resolve_task(
         self: Arc<Self>,
         caller: Authorized<TaskResolve>,
-        asked: ResolveTask,
+        requested: ResolveTask,
     ) -> Result<Task, Error> {
         let ResolveTask {
             url,
             repository,
             connection,
             ..
-        } = asked;
-        let offer = Offer {
-            git: asked.git_credentials,
-            github_token: asked.github_token,
-            prefers_sent: asked.prefer_sent_secrets,
-            ..Offer::default()
+        } = requested;
+        let submitted = SubmittedSecrets {
+            git: requested.git_credentials,
+            github_token: requested.github_token,
+            prefers_sent: requested.prefer_sent_secrets,
+            ..SubmittedSecrets::default()
         };
         let issue_url: IssueUrl = url.parse().map_err(invalid)?;
-        let usual = || format!("{}.git", issue_url.repository).parse::<Repository>();
-        let repository = repository.map_or_else(usual, Ok).map_err(invalid)?;
+        let default_repository = || format!("{}.git", issue_url.repository).parse::<Repository>();
+        let repository = repository
+            .map_or_else(default_repository, Ok)
+            .map_err(invalid)?;
         let refused = |cause: String| Error::new(Code::SourceRefused, cause);
         let address = repository
             .address()
             .map_err(|cause| refused(cause.to_string()))?;
         if let Address::Directory(_) = address {
             return Err(refused(
-                "a folder has no issues; name the repository on its forge".into(),
+                "a directory has no issues; name the repository on its forge".into(),
             ));
         }
         check_repository(&caller, Some(&address))?;
-        let supply = self.supply(&caller, None, offer).await?;
-        let credentials = supply.git_for(address.clone(), connection.as_ref())?;
+        let sources = self.secret_sources(&caller, None, submitted).await?;
+        let credentials = sources.git_credentials_for(address.clone(), connection.as_ref())?;
         let remote = Remote {
             url: address.to_string().parse().map_err(invalid)?,
             connection,
@@ -96,6 +102,11 @@ impl Service {
         let resolved =
             zeroshot_executor::resolve_task(&url, remote, credentials, self.machine.git_ca.clone())
                 .await;
-        resolved.map_err(|cause| refused(format!("cannot read {url}; check it, and the credentials (`--source-connection`): {cause:#}")))
+        resolved.map_err(|cause| {
+            refused(format!(
+                "cannot read {url}; check it, and the credentials (`--source-connection`): \
+                 {cause:#}"
+            ))
+        })
     }
 }

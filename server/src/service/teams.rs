@@ -1,4 +1,4 @@
-//! Teams' limits, and their audit log.
+//! Sets and lists teams' limits, and reads the audit log.
 
 use std::sync::Arc;
 
@@ -6,13 +6,15 @@ use zeroshot_protocol::api::{AuditList, EmptyParams, TeamList, TeamSet};
 use zeroshot_protocol::audit::{AuditPage, AuditSearch};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::teams::{SetTeam, Team, Teams};
-
-use super::{Service, forbidden, page_size};
-use crate::audit;
-use crate::auth::{Authorized, OPERATORS};
 use zeroshot_store::OwnerScope;
 
-const MAX_PAGE: u32 = 1000;
+use super::errors::forbidden;
+use super::pagination::page_size;
+use super::state::Service;
+use crate::audit;
+use crate::auth::{Authorized, OPERATOR_TEAM};
+
+const MAX_PAGE_SIZE: u32 = 1000;
 
 impl Service {
     pub async fn set_team(
@@ -20,17 +22,22 @@ impl Service {
         caller: Authorized<TeamSet>,
         set: SetTeam,
     ) -> Result<Team, Error> {
-        if caller.sole_team().is_some() {
+        if caller.visible_team().is_some() {
             return Err(forbidden(format!(
-                "only an admin of the team `{OPERATORS}` sets limits"
+                "only an admin of the team `{OPERATOR_TEAM}` may set limits"
             )));
         }
-        let shelf = OwnerScope {
+        let owner_scope = OwnerScope {
             team: set.name.clone(),
             user: None,
         };
         for name in set.delivery_profiles.iter().flatten() {
-            if self.store.profile(&shelf, Some(name)).await?.is_none() {
+            if self
+                .store
+                .profile(&owner_scope, Some(name))
+                .await?
+                .is_none()
+            {
                 let message = format!(
                     "the team `{}` has no profile `{name}`; have one of its admins set it first",
                     set.name
@@ -42,13 +49,9 @@ impl Service {
             .set_team(&set, audit::change_in(&set.name, &caller, describe(&set)))
             .await?;
         self.scheduler.wake_for_submission();
-        let team = self
-            .store
-            .teams()
-            .await?
-            .into_iter()
-            .find(|team| team.name == set.name);
-        team.ok_or_else(|| Error::new(Code::Internal, "the team has vanished"))
+        let teams = self.store.teams().await?;
+        let team = teams.into_iter().find(|team| team.name == set.name);
+        team.ok_or_else(|| Error::new(Code::Internal, "the team was not found after it was stored"))
     }
 
     pub async fn list_teams(
@@ -57,7 +60,7 @@ impl Service {
         _: EmptyParams,
     ) -> Result<Teams, Error> {
         let mut teams = self.store.teams().await?;
-        teams.retain(|team| caller.sole_team().is_none_or(|own| *own == team.name));
+        teams.retain(|team| caller.visible_team().is_none_or(|own| *own == team.name));
         teams.sort_by(|first, second| first.name.cmp(&second.name));
         Ok(Teams { teams })
     }
@@ -67,16 +70,16 @@ impl Service {
         caller: Authorized<AuditList>,
         mut search: AuditSearch,
     ) -> Result<AuditPage, Error> {
-        let limit = page_size(search.limit, MAX_PAGE)?;
-        if let Some(own) = caller.sole_team()
+        let limit = page_size(search.limit, MAX_PAGE_SIZE)?;
+        if let Some(own) = caller.visible_team()
             && search.team.get_or_insert_with(|| own.clone()) != own
         {
             return Err(forbidden(format!(
-                "only an admin of the team `{OPERATORS}` reads other teams' logs"
+                "only an admin of the team `{OPERATOR_TEAM}` may read the logs of other teams"
             )));
         }
-        self.audit.save().await;
-        let mut entries = self.store.audit(&search, limit + 1).await?;
+        self.refusal_log.save().await;
+        let mut entries = self.store.audit_entries(&search, limit + 1).await?;
         let has_more = entries.len() > limit as usize;
         entries.truncate(limit as usize);
         let next = entries
@@ -94,10 +97,11 @@ fn describe(set: &SetTeam) -> String {
     parts.extend(set.max_queued.map(|count| format!("{count} queued")));
     if let Some(profiles) = &set.delivery_profiles {
         let names: Vec<_> = profiles.iter().map(|name| name.as_str()).collect();
-        parts.push(match names.is_empty() {
-            true => "no delivery profiles".into(),
-            false => format!("deliveries by {}", names.join(" or ")),
-        });
+        if names.is_empty() {
+            parts.push("no delivery profiles".into());
+        } else {
+            parts.push(format!("deliveries by {}", names.join(" or ")));
+        }
     }
     if let Some(is_allowed) = set.any_delivery {
         let by = if is_allowed {
@@ -108,10 +112,11 @@ fn describe(set: &SetTeam) -> String {
         parts.push(format!("members' merges by {by}"));
     }
     if let Some(limit) = set.daily_limit {
-        parts.push(match limit.is_empty() {
-            true => "no daily limit".into(),
-            false => format!("{limit} a day"),
-        });
+        if limit.is_empty() {
+            parts.push("no daily limit".into());
+        } else {
+            parts.push(format!("{limit} a day"));
+        }
     }
     parts.join(", ")
 }

@@ -1,4 +1,4 @@
-//! What runs have used, and whether a new one may use more.
+//! Reports what a run has used, and checks a new run against budgets and daily limits.
 
 use std::sync::Arc;
 
@@ -9,11 +9,12 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::usage::{Amount, RunUsage};
-
-use super::{Service, forbidden};
-use crate::allowance::BudgetTracker;
-use crate::auth::{Authorized, Caller};
 use zeroshot_store::Definition;
+
+use super::errors::forbidden;
+use super::state::Service;
+use crate::auth::{Authorized, Caller};
+use crate::budget::BudgetTracker;
 
 impl Service {
     pub async fn usage(
@@ -21,7 +22,7 @@ impl Service {
         caller: Authorized<RunGetUsage>,
         RunRef { run_id }: RunRef,
     ) -> Result<RunUsage, Error> {
-        let run = self.find(&caller, &run_id).await?;
+        let run = self.find_run(&caller, &run_id).await?;
         let _permit = self.history_permits.acquire().await;
         let history = self.store.history(run.number).await?;
         Ok(RunUsage {
@@ -31,25 +32,27 @@ impl Service {
         })
     }
 
-    /// For every run, resumed ones too.
-    pub(super) async fn check_allowance(
+    /// Checks that a new or resumed run's limits can be enforced, and that no daily limit is used
+    /// up.
+    pub(super) async fn check_daily_limits(
         &self,
         caller: &Caller,
         run: &Definition,
     ) -> Result<(), Error> {
-        let (graph, plan) = (run.admitted.graph(), run.admitted.plan());
+        let graph = run.admitted.graph();
+        let plan = run.admitted.plan();
         if plan.nodes.values().all(|binding| binding.agent().is_none()) {
             return Ok(());
         }
-        let mut allowance = BudgetTracker::new(caller.team(), caller.name(), run);
-        allowance.refresh(&self.store, Amount::default()).await?;
-        self.check_agents(graph, plan, allowance.limits())?;
-        allowance.exhaustion().map_or(Ok(()), |why| {
-            Err(Error::new(
-                Code::DailyLimit,
-                format!("{why}; try again after midnight UTC, or ask an admin for more"),
-            ))
-        })
+        let mut tracker = BudgetTracker::new(caller.team(), caller.name(), run);
+        tracker.refresh(&self.store, Amount::default()).await?;
+        self.check_agents(graph, plan, tracker.limits())?;
+        if let Some(reason) = tracker.exhausted_daily_limit() {
+            let message =
+                format!("{reason}; try again after midnight UTC, or ask an admin for more");
+            return Err(Error::new(Code::DailyLimit, message));
+        }
+        Ok(())
     }
 
     pub(super) fn check_agents(
@@ -65,10 +68,10 @@ impl Service {
 
 pub(super) fn check_budget(
     caller: &Caller,
-    asked: &Budget,
+    requested: &Budget,
     plan: &RuntimePlan,
 ) -> Result<(), Error> {
-    if caller.is_held_to_profiles() && asked.raises(&plan.budget) {
+    if caller.is_limited_to_profiles() && requested.raises(&plan.budget) {
         return Err(forbidden(
             "this key is limited to profiles, and can only lower their `budget`",
         ));

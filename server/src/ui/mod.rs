@@ -1,4 +1,4 @@
-//! The web UI's files and sessions, which a target and `zeroshot ui` serve alike.
+//! The web UI's files and sessions, which both a target and `zeroshot ui` serve.
 
 pub(crate) mod session;
 
@@ -9,9 +9,11 @@ use axum::http::header::{
 };
 use axum::response::{IntoResponse, Redirect, Response};
 
-/// No markup can be made from a string, and nothing is loaded from elsewhere.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+/// The content security policy. No markup can be made from a string, and nothing is loaded from
+/// another origin.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
 
 #[derive(rust_embed::Embed)]
 #[folder = "../ui"]

@@ -1,5 +1,7 @@
-//! A browser's session has two halves: a cookie that no script can read, and a token that the page
-//! keeps. Browsers send a cookie to every port of its host, so it must be worth nothing alone.
+//! Browser sessions.
+//!
+//! A session has two halves: a cookie that no script can read, and a token that the page keeps.
+//! Browsers send a cookie to every port of its host, so the cookie alone must grant nothing.
 
 use std::time::Duration;
 
@@ -16,7 +18,8 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::origin::Origin;
 use zeroshot_protocol::time::Timestamp;
 
-use crate::seal::{SecretCipher, random_hex};
+use crate::cipher::SecretCipher;
+use crate::random::random_hex;
 
 const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -31,14 +34,16 @@ struct Token {
 }
 
 impl Sessions<'_> {
-    pub fn begin(&self, headers: &HeaderMap, holder: impl Serialize) -> Result<Response, Error> {
+    /// Starts a session for `subject`. The response sets the cookie, and holds the token.
+    pub fn begin(&self, headers: &HeaderMap, subject: impl Serialize) -> Result<Response, Error> {
         self.check_origin(headers)?;
         let token = random_hex::<16>();
-        let sealed = self
+        let expires_at = Timestamp::now().plus(LIFETIME);
+        let ciphertext = self
             .cipher
-            .seal(&purpose(&token), &(holder, Timestamp::now().plus(LIFETIME)));
+            .encrypt(&purpose(&token), &(subject, expires_at));
         let headers = [
-            (SET_COOKIE, self.cookie(&hex::encode(sealed), LIFETIME)),
+            (SET_COOKIE, self.cookie(&hex::encode(ciphertext), LIFETIME)),
             (CACHE_CONTROL, "no-store".into()),
         ];
         Ok((headers, Json(json!({"token": token}))).into_response())
@@ -49,26 +54,29 @@ impl Sessions<'_> {
         Ok([(SET_COOKIE, self.cookie("", Duration::ZERO))].into_response())
     }
 
-    pub fn holder<T: DeserializeOwned>(&self, headers: &HeaderMap, uri: &Uri) -> Result<T, Error> {
+    /// Returns the subject of the request's session, if its cookie and token match and have not
+    /// expired.
+    pub fn verify<T: DeserializeOwned>(&self, headers: &HeaderMap, uri: &Uri) -> Result<T, Error> {
         self.check_origin(headers)?;
         let find = || {
-            let (Query(Token { token }), start) =
-                (Query::try_from_uri(uri).ok()?, format!("{}=", self.name()));
+            let Query(Token { token }) = Query::try_from_uri(uri).ok()?;
+            let start = format!("{}=", self.cookie_name());
             let cookies = headers
                 .get_all(COOKIE)
                 .iter()
                 .flat_map(|line| line.to_str())
                 .flat_map(|line| line.split(';'));
-            let mut sealed =
+            let mut ciphertext =
                 cookies.filter_map(|cookie| hex::decode(cookie.trim().strip_prefix(&start)?).ok());
-            let (holder, until): (T, Timestamp) =
-                sealed.find_map(|sealed| self.cipher.open(&purpose(&token), &sealed))?;
-            (Timestamp::now() < until).then_some(holder)
+            let (subject, until): (T, Timestamp) = ciphertext
+                .find_map(|ciphertext| self.cipher.decrypt(&purpose(&token), &ciphertext))?;
+            (Timestamp::now() < until).then_some(subject)
         };
         find().ok_or_else(|| Error::new(Code::KeyMissing, "sign in first"))
     }
 
-    /// Behind a tunnel, the page's origin is not ours, and is that of the `Host`.
+    /// Rejects a request from another site's page. Behind a tunnel, the page's origin is that of
+    /// the `Host` header instead of the server's own.
     fn check_origin(&self, headers: &HeaderMap) -> Result<(), Error> {
         let is_own = |origin: &str| {
             origin == self.origin.to_string()
@@ -76,16 +84,12 @@ impl Sessions<'_> {
                     .split_once("://")
                     .is_some_and(|(_, host)| headers.get(HOST).is_some_and(|own| own == host))
         };
-        match headers
-            .get(ORIGIN)
-            .is_none_or(|origin| origin.to_str().is_ok_and(is_own))
-        {
-            true => Ok(()),
-            false => Err(Error::new(
-                Code::Forbidden,
-                "another site's page may not use this one's session",
-            )),
+        let origin = headers.get(ORIGIN);
+        if origin.is_none_or(|origin| origin.to_str().is_ok_and(is_own)) {
+            return Ok(());
         }
+        let message = "a page from another site may not use this session";
+        Err(Error::new(Code::Forbidden, message))
     }
 
     fn cookie(&self, value: &str, lifetime: Duration) -> String {
@@ -96,17 +100,15 @@ impl Sessions<'_> {
         };
         format!(
             "{}={value}; Path=/ui; Max-Age={}; HttpOnly; SameSite=Strict{secure}",
-            self.name(),
+            self.cookie_name(),
             lifetime.as_secs()
         )
     }
 
-    /// Servers on one host share their cookies.
-    fn name(&self) -> String {
-        format!(
-            "zeroshot-{}",
-            hex::encode(&Sha256::digest(self.origin.to_string())[..4])
-        )
+    /// Returns a name that depends on the origin, because servers on one host share their cookies.
+    fn cookie_name(&self) -> String {
+        let digest = Sha256::digest(self.origin.to_string());
+        format!("zeroshot-{}", hex::encode(&digest[..4]))
     }
 }
 

@@ -100,17 +100,18 @@ impl Rejection {
 }
 
 pub fn response(id: &RawValue, result: Result<impl Serialize, Error>) -> String {
-    let Error {
-        code,
-        message,
-        details,
-    } = match result {
+    let error = match result {
         Ok(result) => match serialize(id, Outcome::Result(result)) {
             text if text.len() <= MAX_RESPONSE_BYTES => return text,
             _ => Error::new(Code::ResponseTooLarge, "the answer is over 16 MiB"),
         },
         Err(error) => error,
     };
+    let Error {
+        code,
+        message,
+        details,
+    } = error;
     let data = ErrorData { code, details };
     serialize(
         id,
@@ -134,7 +135,7 @@ fn serialize(id: &RawValue, outcome: Outcome<impl Serialize>) -> String {
     })
 }
 
-/// Reads `"id": null` as an id, where serde would read it as a missing member.
+/// Reads `"id": null` as an id, where serde would read it as a missing field.
 fn keep_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Box<RawValue>>, D::Error> {
     Box::deserialize(value).map(Some)
 }

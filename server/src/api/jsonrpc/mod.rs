@@ -213,10 +213,10 @@ impl Call {
     pub fn take_params<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
         let params = self.params.take();
         json::parse(params.as_deref().map_or("{}", RawValue::get).as_bytes())
-            .map_err(|fault| Error::new(Code::SchemaViolation, fault))
+            .map_err(|error| Error::new(Code::SchemaViolation, error))
     }
 
-    /// Whether the socket has closed, so that no answer can reach the client.
+    /// Returns true if the socket has closed, so that no answer can reach the client.
     pub fn is_abandoned(&self) -> bool {
         self.socket.outbox.is_closed()
     }

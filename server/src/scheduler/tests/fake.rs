@@ -32,8 +32,8 @@ use zeroshot_protocol::text::{Label, Name};
 use zeroshot_store::{Command, Definition, NewRun, ServerLease, Store, StoredRun, Viewer};
 
 use crate::broadcaster::{LedgerBroadcaster, StoreKind};
+use crate::cipher::SecretCipher;
 use crate::scheduler::{DriverContext, Scheduler};
-use crate::seal::SecretCipher;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const SERVER_ID: &str = "test";
@@ -222,7 +222,7 @@ impl TestServer {
         let lease = ServerLease {
             id: SERVER_ID.into(),
             master_key_digest: cipher.digest.clone(),
-            lease: Duration::from_secs(3600),
+            duration: Duration::from_secs(3600),
         };
         assert!(store.join(&lease).await.unwrap());
         let (call_sender, calls) = mpsc::unbounded_channel();
@@ -286,14 +286,14 @@ impl TestServer {
                 environment: Default::default(),
                 resume_state: Default::default(),
                 profile: None,
-                taken: Default::default(),
+                used_connections: Default::default(),
                 branch_of: id.clone(),
                 budget: Default::default(),
                 key_limit: Default::default(),
                 first_submitter: Label::known("ci"),
                 forge_users: Default::default(),
             },
-            sealed_secrets: cipher.seal(id.as_str(), &Secrets::default()),
+            encrypted_secrets: cipher.encrypt(id.as_str(), &Secrets::default()),
             predecessor: None,
         };
         let inserted = self.store.insert_run(&run, AuditEvent::default()).await;

@@ -1,83 +1,34 @@
-//! The credentials for a run's source. Stored ones go only to the host that they are bound to.
+//! Chooses the Git credentials for a run's source. Stored credentials go only to the host that they
+//! are bound to.
 
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::location::Location;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::source::Address;
-
-use super::{EarlierGit, Supply, Values, no_value};
-use crate::service::{forbidden, invalid};
 use zeroshot_store::StoredConnection;
 
-const HOST: &str = "GIT_HOST";
-const GITHUB_TOKEN: &str = "GH_TOKEN";
-const SECRET_FIELDS: [&str; 5] = [
-    GitCredentials::HTTPS_FIELDS[1],
-    GitCredentials::SSH_FIELDS[0],
-    GitCredentials::APP_FIELDS[1],
-    GitCredentials::FORGE_FIELDS[0],
-    GITHUB_TOKEN,
-];
+use super::sources::{EarlierGit, SecretSources, missing_values_error};
+use crate::service::connection_access::{check_caller_may_use, check_profile_author_may_use};
+use crate::service::errors::forbidden;
+use crate::service::git_connections::{GITHUB_TOKEN, bound_location, holds_credentials};
 
-/// Credentials, and the stored connection that they are from.
+/// Git credentials, and the stored connection that they come from.
 type Found<'a> = (Option<GitCredentials>, Option<&'a StoredConnection>);
 
-pub fn holds_credentials(stored: &StoredConnection) -> bool {
-    stored
-        .fields
-        .iter()
-        .any(|field| SECRET_FIELDS.contains(&field.as_str()))
-}
-
-/// Where a connection's Git credentials may go, if it has any.
-pub fn binding(values: &Values) -> Result<Option<Location>, Error> {
-    if !SECRET_FIELDS
-        .iter()
-        .any(|field| values.contains_key(*field))
-    {
-        return Ok(None);
-    }
-    let (https, ssh) = (
-        GitCredentials::https_in(values),
-        GitCredentials::ssh_in(values),
-    );
-    let has_pair = https.or(ssh).is_some();
-    if !has_pair && !values.contains_key(GITHUB_TOKEN) {
-        let pairs = [
-            GitCredentials::HTTPS_FIELDS,
-            GitCredentials::SSH_FIELDS,
-            GitCredentials::APP_FIELDS,
-        ];
-        let pairs = pairs.map(|pair| pair.join(" and ")).join(", or ");
-        return Err(invalid(format!(
-            "Git credentials are {pairs}; give both of a pair"
-        )));
-    }
-    let host = values
-        .get(HOST)
-        .map(|host| host.expose())
-        .or((!has_pair).then_some("github.com"));
-    host.and_then(Location::of_host).map(Some).ok_or_else(|| {
-        invalid(format!(
-            "stored Git credentials are bound to their host; give the field {HOST}, as in \
-             `git.example`, `git.example:8443` or `github.com/acme`"
-        ))
-    })
-}
-
-impl Supply<'_> {
-    /// For reading a repository outside a run.
-    pub fn git_for(
+impl SecretSources<'_> {
+    /// Returns the credentials for reading a repository outside a run.
+    pub fn git_credentials_for(
         &self,
         address: Address,
         named: Option<&ConnectionKey>,
     ) -> Result<Option<GitCredentials>, Error> {
-        Ok(self.git(address, named)?.0)
+        Ok(self.resolve_git(address, named)?.0)
     }
 
-    /// For the repository at `address`, from the connection that is `named` or else the fitting one.
-    pub(super) fn git(
+    /// Finds the credentials for the repository at `address`, in the connection that is `named` or
+    /// else in the one that matches best.
+    pub(super) fn resolve_git(
         &self,
         address: Address,
         named: Option<&ConnectionKey>,
@@ -87,40 +38,40 @@ impl Supply<'_> {
             Address::Https(_) => GitCredentials::HTTPS_FIELDS,
             Address::Ssh(_) => GitCredentials::SSH_FIELDS,
         };
-        if !self.offer.prefers_sent
-            && let Some((credentials, stored)) = self.usable(named, &address)
+        if !self.submitted.prefers_sent
+            && let Some((credentials, stored)) = self.usable_stored_git(named, &address)
         {
             return Ok((Some(credentials), Some(stored)));
         }
-        if let Some(sent) = self.sent(named, &address) {
+        if let Some(sent) = self.sent_git(named, &address) {
             return Ok((Some(sent), None));
         }
         let found = match (&self.earlier_git, named) {
             (EarlierGit::Sent(earlier), _) => return Ok((Some(earlier.clone()), None)),
-            (_, Some(key)) if self.offer.connections.contains_key(key) => None,
-            (_, Some(key)) => match self.find(key) {
-                Some(stored) => Some((self.open_for(stored, &address)?.0, stored)),
+            (_, Some(key)) if self.submitted.connections.contains_key(key) => None,
+            (_, Some(key)) => match self.find_stored(key) {
+                Some(stored) => Some((self.decrypt_git_credentials(stored, &address)?.0, stored)),
                 None => None,
             },
-            (_, None) => self.closest(&address),
+            (_, None) => self.best_match(&address),
         };
         match (found, &self.earlier_git) {
             (Some((credentials, stored)), _) => Ok((Some(credentials), Some(stored))),
             (None, EarlierGit::Stored(key)) => Err(Error::new(
                 Code::ConnectionMissing,
                 format!(
-                    "the run's source was fetched with the stored connection `{key}`, which is gone or \
-                     not this key's to use; have the run's submitter resume it"
+                    "the run's source was fetched with the stored connection `{key}`, which was \
+                     deleted or which this key may not use; have the run's submitter resume it"
                 ),
             )),
             _ if named.is_none()
                 && self.is_local
-                && matches!(self.offer.git, Some(GitCredentials::User { .. })) =>
+                && matches!(self.submitted.git, Some(GitCredentials::User { .. })) =>
             {
-                Ok((self.offer.git.clone(), None))
+                Ok((self.submitted.git.clone(), None))
             }
             _ if named.is_none() && matches!(address, Address::Https(_)) => Ok((None, None)),
-            _ => Err(no_value(&format!(
+            _ => Err(missing_values_error(&format!(
                 "{}, which `--source-connection` sends",
                 fields.join(" and ")
             ))),
@@ -128,37 +79,41 @@ impl Supply<'_> {
     }
 
     /// Returns the stored credentials for the address, if the caller and the profile may use them.
-    fn usable(
+    fn usable_stored_git(
         &self,
         named: Option<&ConnectionKey>,
         address: &Address,
     ) -> Option<(GitCredentials, &StoredConnection)> {
         let (credentials, stored) = match named {
             Some(key) => {
-                let stored = self.find(key)?;
-                (self.open_for(stored, address).ok()?.0, stored)
+                let stored = self.find_stored(key)?;
+                (
+                    self.decrypt_git_credentials(stored, address).ok()?.0,
+                    stored,
+                )
             }
-            None => self.closest(address)?,
+            None => self.best_match(address)?,
         };
-        self.check_author(stored)
+        check_profile_author_may_use(self.profile, stored)
             .is_ok()
             .then_some((credentials, stored))
     }
 
-    fn sent(&self, named: Option<&ConnectionKey>, address: &Address) -> Option<GitCredentials> {
-        match (address, &self.offer.git, named) {
+    /// Returns the credentials for the address that came with the request.
+    fn sent_git(&self, named: Option<&ConnectionKey>, address: &Address) -> Option<GitCredentials> {
+        match (address, &self.submitted.git, named) {
             (
                 Address::Https(_),
                 Some(GitCredentials::Https { .. } | GitCredentials::GithubApp { .. }),
                 _,
             )
-            | (Address::Ssh(_), Some(GitCredentials::Ssh { .. }), _) => self.offer.git.clone(),
+            | (Address::Ssh(_), Some(GitCredentials::Ssh { .. }), _) => self.submitted.git.clone(),
             (_, _, Some(key)) => {
-                GitCredentials::from_values(self.offer.connections.get(key)?, address)
+                GitCredentials::from_values(self.submitted.connections.get(key)?, address)
             }
             // A GitHub token goes to GitHub and nowhere else.
             _ => self
-                .offer
+                .submitted
                 .github_token
                 .clone()
                 .filter(|_| address.is_github())
@@ -166,10 +121,11 @@ impl Supply<'_> {
         }
     }
 
-    /// As Git itself would choose: the caller's own before the team's, then the narrowest binding.
-    fn closest(&self, address: &Address) -> Option<(GitCredentials, &StoredConnection)> {
-        // An admin may use what any member has stored, and should not come to do so unawares.
-        let is_meant = |stored: &StoredConnection| {
+    /// Returns the stored credentials that match the address best: the caller's own before the
+    /// team's, and then those with the narrowest binding, as Git would choose.
+    fn best_match(&self, address: &Address) -> Option<(GitCredentials, &StoredConnection)> {
+        // An admin may use what any member has stored, but should not do so without asking for it.
+        let is_intended = |stored: &StoredConnection| {
             stored
                 .author
                 .as_ref()
@@ -179,29 +135,32 @@ impl Supply<'_> {
         let candidates = self
             .stored
             .iter()
-            .filter(|stored| holds_credentials(stored) && is_meant(stored));
-        let fitting =
-            candidates.filter_map(|stored| Some((self.open_for(stored, address).ok()?, stored)));
-        let closest = fitting.max_by_key(|((_, bound), stored)| {
-            (stored.shelf.user.is_some(), bound.as_prefix().len())
+            .filter(|stored| holds_credentials(stored) && is_intended(stored));
+        let matching = candidates.filter_map(|stored| {
+            Some((self.decrypt_git_credentials(stored, address).ok()?, stored))
         });
-        closest.map(|((credentials, _), stored)| (credentials, stored))
+        let best_match = matching.max_by_key(|((_, bound), stored)| {
+            (stored.owner_scope.user.is_some(), bound.as_prefix().len())
+        });
+        best_match.map(|((credentials, _), stored)| (credentials, stored))
     }
 
-    fn open_for(
+    /// Decrypts a connection's Git credentials, if the caller may use them and they are bound to
+    /// `address`. Also returns the location that they are bound to.
+    fn decrypt_git_credentials(
         &self,
         stored: &StoredConnection,
         address: &Address,
     ) -> Result<(GitCredentials, Location), Error> {
         let key = &stored.key;
-        self.check_caller(stored)?;
-        let values = self.open(stored)?;
+        check_caller_may_use(self.caller, stored)?;
+        let values = self.decrypt(stored)?;
         let token = values
             .get(GITHUB_TOKEN)
             .filter(|_| matches!(address, Address::Https(_)));
         let credentials = GitCredentials::from_values(&values, address)
             .or(token.cloned().map(GitCredentials::for_github));
-        let Some((credentials, bound)) = credentials.zip(binding(&values)?) else {
+        let Some((credentials, bound)) = credentials.zip(bound_location(&values)?) else {
             let message = format!(
                 "the connection `{key}` holds no Git credentials for an address like {address}"
             );
@@ -209,7 +168,8 @@ impl Supply<'_> {
         };
         if !Location::of(address).is_some_and(|location| bound.covers(&location)) {
             return Err(forbidden(format!(
-                "the connection `{key}` is bound to {bound}, and is not sent to {address}; use another"
+                "the connection `{key}` is bound to {bound}, and is not sent to {address}; use \
+                 another connection"
             )));
         }
         Ok((credentials, bound))

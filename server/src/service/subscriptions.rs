@@ -1,4 +1,4 @@
-//! The three subscriptions, each a view of the run's ledger.
+//! The `watch`, `logs` and `attach` subscriptions. Each is a view of the run's ledger.
 
 use std::sync::Arc;
 
@@ -10,18 +10,22 @@ use zeroshot_protocol::api::{
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
 use zeroshot_protocol::status::{Activity, AttachEvent, LogEvent, RunStatus, WatchEvent};
-
-use super::Service;
-use crate::auth::{Authorized, Caller};
-use crate::broadcaster::Reader;
-use crate::metrics::Counted;
-use crate::seal::random_hex;
 use zeroshot_store::{Body, Entry, RunNumber, Selection, StoredRun};
 
-type Place = (OwnedSemaphorePermit, Counted);
+use super::state::Service;
+use crate::auth::{Authorized, Caller};
+use crate::broadcaster::Reader;
+use crate::metrics::GaugeGuard;
+use crate::random::random_hex;
+
+/// Counts a subscription against its key's limit and in the metrics, for as long as it is open.
+struct SubscriptionPermit {
+    _key_permit: OwnedSemaphorePermit,
+    _gauge_guard: GaugeGuard,
+}
 
 /// A subscription's id, its result, and its events.
-pub struct Opened<S: Subscription> {
+pub struct SubscriptionStream<S: Subscription> {
     pub id: String,
     pub result: S::Result,
     pub events: Events<S::Event>,
@@ -38,7 +42,7 @@ pub struct Events<E> {
     convert: Convert<E>,
     /// An event that comes before those of the ledger.
     first: Option<E>,
-    _place: Place,
+    _permit: SubscriptionPermit,
 }
 
 impl Service {
@@ -46,30 +50,31 @@ impl Service {
         self: Arc<Self>,
         caller: Authorized<RunWatch>,
         watch: Watch,
-    ) -> Result<Opened<RunWatch>, Error> {
-        let run = self.find(&caller, &watch.run_id).await?;
+    ) -> Result<SubscriptionStream<RunWatch>, Error> {
+        let run = self.find_run(&caller, &watch.run_id).await?;
         let result = following(&run.summary.run, watch.from_cursor.as_deref())?;
-        let (id, number, header) = (
-            result.subscription_id.clone(),
-            run.number,
-            run.into_portable().header,
-        );
+        let id = result.subscription_id.clone();
+        let number = run.number;
+        let header = run.into_portable().header;
         let reader = self
             .broadcaster
             .read(number, Selection::Statuses, result.at_cursor);
-        let events = Events::new(self.place(&caller)?, reader, move |entry, events| {
-            if let Body::Status(status) = &entry.body {
-                let (subscription_id, header) = (id.clone(), header.clone());
-                events.push(WatchEvent {
-                    subscription_id,
-                    header,
-                    cursor: entry.cursor,
-                    status: status.clone(),
-                });
-            }
-            Flow::More
-        });
-        Ok(Opened {
+        let events = Events::new(
+            self.subscription_permit(&caller)?,
+            reader,
+            move |entry, events| {
+                if let Body::Status(status) = &entry.body {
+                    events.push(WatchEvent {
+                        subscription_id: id.clone(),
+                        header: header.clone(),
+                        cursor: entry.cursor,
+                        status: status.clone(),
+                    });
+                }
+                Flow::More
+            },
+        );
+        Ok(SubscriptionStream {
             id: result.subscription_id.clone(),
             result,
             events,
@@ -80,34 +85,39 @@ impl Service {
         self: Arc<Self>,
         caller: Authorized<RunLogs>,
         logs: Logs,
-    ) -> Result<Opened<RunLogs>, Error> {
-        let StoredRun { number, summary } = self.find(&caller, &logs.run_id).await?;
+    ) -> Result<SubscriptionStream<RunLogs>, Error> {
+        let StoredRun { number, summary } = self.find_run(&caller, &logs.run_id).await?;
         let result = following(&summary.run, logs.from_cursor.as_deref())?;
         if let Some(execution) = logs.execution {
-            self.decisions_on(number, execution).await?;
+            self.execution_decisions(number, execution).await?;
         }
-        let (id, from) = (result.subscription_id.clone(), result.at_cursor);
+        let id = result.subscription_id.clone();
+        let from = result.at_cursor;
         let reader = self
             .broadcaster
             .read(number, Selection::Logs(logs.execution), from);
-        let events = Events::new(self.place(&caller)?, reader, move |entry, events| {
-            if let Body::Logs(batch) = &entry.body {
-                let records = (entry.start().0 + 1..).map(Cursor).zip(&batch.records);
-                // A client can stop in the middle of an entry.
-                events.extend(records.filter(|(cursor, _)| *cursor > from).map(
-                    |(cursor, record)| LogEvent {
-                        subscription_id: id.clone(),
-                        run_id: logs.run_id.clone(),
-                        cursor,
-                        timestamp: batch.at,
-                        execution: batch.execution,
-                        record: record.clone(),
-                    },
-                ));
-            }
-            Flow::More
-        });
-        Ok(Opened {
+        let events = Events::new(
+            self.subscription_permit(&caller)?,
+            reader,
+            move |entry, events| {
+                if let Body::Logs(batch) = &entry.body {
+                    let records = (entry.start().0 + 1..).map(Cursor).zip(&batch.records);
+                    // A client can stop in the middle of an entry.
+                    for (cursor, record) in records.filter(|(cursor, _)| *cursor > from) {
+                        events.push(LogEvent {
+                            subscription_id: id.clone(),
+                            run_id: logs.run_id.clone(),
+                            cursor,
+                            timestamp: batch.at,
+                            execution: batch.execution,
+                            record: record.clone(),
+                        });
+                    }
+                }
+                Flow::More
+            },
+        );
+        Ok(SubscriptionStream {
             id: result.subscription_id.clone(),
             result,
             events,
@@ -118,16 +128,12 @@ impl Service {
         self: Arc<Self>,
         caller: Authorized<RunAttach>,
         Attach { run_id, execution }: Attach,
-    ) -> Result<Opened<RunAttach>, Error> {
-        let StoredRun { number, summary } = self.find(&caller, &run_id).await?;
-        if self
-            .decisions_on(number, execution)
-            .await?
-            .iter()
-            .any(settles)
-        {
+    ) -> Result<SubscriptionStream<RunAttach>, Error> {
+        let StoredRun { number, summary } = self.find_run(&caller, &run_id).await?;
+        let decisions = self.execution_decisions(number, execution).await?;
+        if decisions.iter().any(ends_execution) {
             let message =
-                format!("{execution} has settled; read it with `zeroshot logs --execution`");
+                format!("{execution} has finished; read its log with `zeroshot logs --execution`");
             return Err(Error::new(Code::Gone, message));
         }
         let id = random_hex::<8>();
@@ -148,52 +154,56 @@ impl Service {
             Selection::Execution(execution),
             summary.run.at_cursor,
         );
-        let rest = Events::new(self.place(&caller)?, reader, move |entry, events| {
-            if let Body::Logs(batch) = &entry.body {
-                let texts = batch.records.iter().map(|record| record.message.clone());
-                events.extend(texts.map(|text| wrap(Activity::Output { text })));
-            } else if settles(entry) {
-                events.push(wrap(Activity::Settled));
-                return Flow::Done;
-            }
-            Flow::More
-        });
-        Ok(Opened {
+        let rest = Events::new(
+            self.subscription_permit(&caller)?,
+            reader,
+            move |entry, events| {
+                if let Body::Logs(batch) = &entry.body {
+                    let texts = batch.records.iter().map(|record| record.message.clone());
+                    events.extend(texts.map(|text| wrap(Activity::Output { text })));
+                } else if ends_execution(entry) {
+                    events.push(wrap(Activity::Settled));
+                    return Flow::Done;
+                }
+                Flow::More
+            },
+        );
+        Ok(SubscriptionStream {
             id: result.subscription_id.clone(),
             result,
             events: Events { first, ..rest },
         })
     }
 
-    /// Held for as long as a subscription is open.
-    fn place(&self, caller: &Caller) -> Result<Place, Error> {
-        Ok((
-            caller.quota().subscription()?,
-            self.metrics.subscribers.count(),
-        ))
+    fn subscription_permit(&self, caller: &Caller) -> Result<SubscriptionPermit, Error> {
+        Ok(SubscriptionPermit {
+            _key_permit: caller.quota().acquire_subscription()?,
+            _gauge_guard: self.metrics.subscribers.track(),
+        })
     }
 
-    async fn decisions_on(
+    /// Returns the decisions about an execution. Fails if the run has no such execution.
+    async fn execution_decisions(
         &self,
         run: RunNumber,
         execution: ExecutionId,
     ) -> Result<Vec<Entry>, Error> {
+        let selection = Selection::Decisions(Some(execution));
         let decisions = self
             .store
-            .entries(
-                run,
-                Selection::Decisions(Some(execution)),
-                Cursor(0),
-                u32::MAX,
-            )
+            .entries(run, selection, Cursor(0), u32::MAX)
             .await?;
-        let message = format!("the run has no {execution}; its status and log name the executions");
-        Some(decisions)
-            .filter(|found| !found.is_empty())
-            .ok_or_else(|| Error::new(Code::NotFound, message))
+        if decisions.is_empty() {
+            let message =
+                format!("the run has no {execution}; its status and log name the executions");
+            return Err(Error::new(Code::NotFound, message));
+        }
+        Ok(decisions)
     }
 }
 
+/// Validates the cursor from which a client wants to follow a run, and gives the subscription an
+/// id.
 fn following(run: &RunStatus, from: Option<&str>) -> Result<Following, Error> {
     let invalid = |problem: String| {
         Error::new(
@@ -219,7 +229,7 @@ fn following(run: &RunStatus, from: Option<&str>) -> Result<Following, Error> {
     })
 }
 
-fn settles(entry: &Entry) -> bool {
+fn ends_execution(entry: &Entry) -> bool {
     matches!(entry.body, Body::Decision(Decision::FinishExecution { .. }))
 }
 
@@ -231,7 +241,7 @@ enum Flow {
 
 impl<E> Events<E> {
     fn new(
-        place: Place,
+        permit: SubscriptionPermit,
         reader: Reader,
         convert: impl FnMut(&Entry, &mut Vec<E>) -> Flow + Send + 'static,
     ) -> Self {
@@ -239,7 +249,7 @@ impl<E> Events<E> {
             reader: Some(reader),
             convert: Box::new(convert),
             first: None,
-            _place: place,
+            _permit: permit,
         }
     }
 

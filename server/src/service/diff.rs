@@ -1,4 +1,4 @@
-//! A finished run's change, for those who take it themselves.
+//! Returns the change that a finished run made, for users who apply it themselves.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use zeroshot_protocol::api::RunDiff;
 use zeroshot_protocol::delivery::{Diff, DiffParams};
 use zeroshot_protocol::error::{Code, Error};
 
-use super::{Service, invalid};
+use super::errors::invalid;
+use super::state::Service;
 use crate::auth::Authorized;
 
 impl Service {
@@ -18,7 +19,7 @@ impl Service {
         caller: Authorized<RunDiff>,
         DiffParams { run_id, part }: DiffParams,
     ) -> Result<Diff, Error> {
-        let run = self.find(&caller, &run_id).await?;
+        let run = self.find_run(&caller, &run_id).await?;
         if !run.summary.run.status.is_finished() {
             return Err(invalid(
                 "the run has not finished; wait for it, or stop it with `force-stop`",
@@ -27,18 +28,18 @@ impl Service {
         let Patch { id, base, tree } = self.store.patch(run.number).await?.ok_or_else(|| {
             Error::new(
                 Code::NotFound,
-                "no change of the run was recorded; its log says why",
+                "no change was recorded for the run; its log says why",
             )
         })?;
         let bytes = match &id {
             Some(id) => {
-                self.store
-                    .part(&self.store.lineage(run.number).await?, id, part.into())
-                    .await?
+                let lineage = self.store.lineage(run.number).await?;
+                self.store.pack_part(&lineage, id, part.into()).await?
             }
             None => None,
         };
-        // Asked afterwards, so that a discard in between cannot pass for the patch's end.
+        // This is checked after the read, so that a discard in between is not mistaken for the end
+        // of the patch.
         if bytes.is_none() && id.is_some() && self.store.is_discarded(run.number).await? {
             return Err(Error::new(
                 Code::Gone,

@@ -1,4 +1,4 @@
-//! Where connections and profiles are kept.
+//! The team or user that owns a stored connection or profile.
 
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
@@ -7,12 +7,15 @@ use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 
-use super::{Error, Store, optional_text_column, text_column};
+use super::columns::{optional_text_column, text_column};
+use super::error::Error;
+use super::store::Store;
 
-/// Keeps a list within what the released client reads.
+/// The limit on a scope's connections, and on its profiles. It keeps a list small enough for the
+/// released client.
 const MAX_ITEMS: i64 = 256;
 
-/// A team's own shelf, or that of one key name in it.
+/// A team, or one user in it. A user is a key name.
 #[derive(Debug, Clone, PartialEq)]
 pub struct OwnerScope {
     pub team: Name,
@@ -28,7 +31,7 @@ impl OwnerScope {
         }
     }
 
-    /// A query whose `$1` and `$2` are the columns `team` and `owner`.
+    /// Returns a query with `$1` and `$2` bound to the values of the columns `team` and `owner`.
     pub(super) fn query<'q>(&'q self, sql: &'q str) -> Query<'q, Any, AnyArguments<'q>> {
         sqlx::query(sql)
             .bind(self.team.as_str())
@@ -42,8 +45,8 @@ impl OwnerScope {
         })
     }
 
-    /// Fails if the shelf is full, unless `name` would replace an item.
-    pub(super) async fn check_room(
+    /// Fails if the scope is full, unless `name` would replace an item.
+    pub(super) async fn check_capacity(
         &self,
         transaction: &mut AnyConnection,
         table: &'static str,
@@ -51,39 +54,29 @@ impl OwnerScope {
     ) -> Result<(), Error> {
         let sql =
             format!("SELECT COUNT(*) FROM {table} WHERE team = $1 AND owner = $2 AND name <> $3");
-        let others: i64 = self
-            .query(&sql)
-            .bind(name)
-            .fetch_one(transaction)
-            .await?
-            .try_get(0)?;
+        let row = self.query(&sql).bind(name).fetch_one(transaction).await?;
+        let others: i64 = row.try_get(0)?;
         if others < MAX_ITEMS {
             Ok(())
         } else {
-            Err(Error::ShelfFull(MAX_ITEMS, table))
+            Err(Error::ScopeFull(MAX_ITEMS, table))
         }
     }
 }
 
 impl Store {
     /// Deletes an item. Returns false, and records nothing, if there was none.
-    pub(super) async fn take_off(
+    pub(super) async fn delete_item(
         &self,
-        shelf: &OwnerScope,
+        owner_scope: &OwnerScope,
         table: &str,
         name: &str,
         audit: AuditEvent,
     ) -> Result<bool, Error> {
-        let mut transaction = self.begin_audited_in(&shelf.team, audit).await?;
+        let mut transaction = self.begin_audited_in(&owner_scope.team, audit).await?;
         let sql = format!("DELETE FROM {table} WHERE team = $1 AND owner = $2 AND name = $3");
-        if shelf
-            .query(&sql)
-            .bind(name)
-            .execute(&mut *transaction)
-            .await?
-            .rows_affected()
-            == 0
-        {
+        let delete = owner_scope.query(&sql).bind(name);
+        if delete.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(false);
         }
         transaction.commit().await?;

@@ -1,6 +1,8 @@
-//! Whether a run may deliver: it has what a forge needs, and follows a profile that the team trusts.
+//! Decides whether a run may deliver. It must have the credentials that its forge needs, and may
+//! have to follow a profile that the team trusts.
 //!
-//! Whoever chooses a run's reviewers, its hooks or its models' address can have anything approved.
+//! A profile is required because whoever chooses a run's reviewers, hooks or model endpoints can
+//! get anything approved.
 
 use std::collections::BTreeSet;
 
@@ -13,45 +15,41 @@ use zeroshot_protocol::source::{Address, Source};
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::Label;
+use zeroshot_store::{AccessLevel, Definition, NewRun};
 
-use super::secrets::{Values, is_model_key};
-use super::{Service, forbidden};
+use super::errors::forbidden;
+use super::git_connections::Values;
+use super::secrets::is_model_key;
+use super::state::Service;
 use crate::auth::Caller;
-use zeroshot_store::{Definition, Holder, NewRun};
 
 /// Which deliveries of a team need a profile that an admin set.
 enum Policy {
-    /// Only members' merges with the team's Git credentials do, and any such profile serves.
+    /// Only a member's merge with the team's Git credentials needs one, and any such profile is
+    /// accepted.
     MembersMerges,
-    /// All deliveries of files do, and only these profiles serve.
+    /// Every delivery of files needs one, and only these profiles are accepted.
     NamedProfiles(Vec<ProfileName>),
 }
 
 impl Service {
-    /// For every run, resumed ones too.
+    /// Checks a new or resumed run against the team's delivery policy.
     pub(super) async fn check_delivery(
         &self,
         caller: &Caller,
-        NewRun {
-            definition: run,
-            header,
-            ..
-        }: &NewRun,
+        new_run: &NewRun,
         secrets: &Secrets,
     ) -> Result<(), Error> {
-        check_forge(run, header.source.as_ref(), secrets)?;
-        if !run
-            .admitted
-            .graph()
-            .executables()
-            .any(|node| node.worker.delivers_files())
-        {
+        let run = &new_run.definition;
+        check_forge_credentials(run, new_run.header.source.as_ref(), secrets)?;
+        let mut nodes = run.admitted.graph().executables();
+        if !nodes.any(|node| node.worker.delivers_files()) {
             return Ok(());
         }
         let named = self.store.delivery_profiles(caller.team()).await?;
         let is_members_merge = merges(run.admitted.graph())
-            && run.taken.has_teams_git()
-            && caller.holder() != Holder::Admin;
+            && run.used_connections.uses_team_git_credentials()
+            && caller.holder() != AccessLevel::Admin;
         let policy = if !named.is_empty() {
             Policy::NamedProfiles(named)
         } else if is_members_merge && !self.store.allows_any_delivery(caller.team()).await? {
@@ -71,15 +69,17 @@ impl Service {
                 )
             }
             Policy::MembersMerges => format!(
-                "merging with the team's Git credentials needs a profile that an admin set; {why}. \
-                 An admin stores one with `zeroshot profile set NAME`, or an operator allows any \
-                 graph with `zeroshot team set {} --any-delivery`. `--pr` and `--push` need neither",
+                "merging with the team's Git credentials needs a profile that an admin set; \
+                 {why}. An admin stores one with `zeroshot profile set NAME`, or an operator \
+                 allows any graph with `zeroshot team set {} --any-delivery`. `--pr` and `--push` \
+                 need neither",
                 caller.team()
             ),
         }))
     }
 
-    /// Says what to change, unless the run is an admin's profile as that stands now.
+    /// Returns what the caller must change, or `None` if the run matches the current version of a
+    /// profile that an admin set.
     async fn policy_violation(
         &self,
         caller: &Caller,
@@ -87,25 +87,24 @@ impl Service {
         run: &Definition,
         secrets: &Secrets,
     ) -> Result<Option<String>, Error> {
-        let shelf = caller.shelf(Owner::Org);
+        let owner_scope = caller.owner_scope(Owner::Org);
         let used = run.profile.as_ref().map(|used| &used.profile);
         let Some(ProfileRef { name, .. }) = used.filter(|used| policy.accepts_profile(used)) else {
             return Ok(Some(
                 "start a run with `--profile org:NAME`, or with `--delivery none`".into(),
             ));
         };
-        let stored = self
-            .store
-            .profile(&shelf, Some(name))
-            .await?
-            .map(|stored| stored.body);
-        let Some(stored) = stored.filter(|stored| stored.author == Holder::Admin) else {
+        let stored = self.store.profile(&owner_scope, Some(name)).await?;
+        let stored = stored.map(|stored| stored.body);
+        let Some(stored) = stored.filter(|stored| stored.author == AccessLevel::Admin) else {
             return Ok(Some(format!(
                 "have an admin read `{name}`, and set it again"
             )));
         };
         if stored.environment.unwrap_or_default() != run.environment {
-            return Ok(Some("its hooks and variables cannot be replaced, so leave out `--environment` and `--no-environment`".into()));
+            let advice = "its hooks and variables cannot be replaced, so leave out `--environment` \
+                          and `--no-environment`";
+            return Ok(Some(advice.into()));
         }
         let plan = run.admitted.plan().clone().without_provider_connections();
         if stored.graph != *run.admitted.graph()
@@ -115,25 +114,26 @@ impl Service {
                 "`{name}` has changed since this run began, so submit it anew"
             )));
         }
-        let teams_connections = self.store.connections(&shelf).await?;
-        let is_an_admins = |key: &ConnectionKey| {
-            run.taken.is_teams_for_nodes(key)
-                && teams_connections
+        let team_connections = self.store.connections(&owner_scope).await?;
+        let is_stored_by_admin = |key: &ConnectionKey| {
+            run.used_connections.is_team_connection_for_nodes(key)
+                && team_connections
                     .iter()
                     .any(|stored| stored.key == *key && stored.author.is_none())
         };
-        let untrusted = secrets
-            .connections
-            .iter()
-            .find(|(key, values)| !is_an_admins(key) && !policy.accepts_own_connection(values));
+        let untrusted = secrets.connections.iter().find(|(key, values)| {
+            !is_stored_by_admin(key) && !policy.accepts_own_connection(values)
+        });
         Ok(untrusted.map(|(key, _)| {
             format!(
-                "the connection `{key}` must be the team's, stored by an admin, and not replaced by one of your own"
+                "the connection `{key}` must be the team's, stored by an admin, and not replaced \
+                 by one of your own"
             )
         }))
     }
 
-    /// Returns the forge accounts that are recorded on any key of the caller's name, if the graph merges.
+    /// Returns the forge accounts that are recorded on any key of the caller's name, if the graph
+    /// merges.
     pub(super) async fn forge_users(
         &self,
         caller: &Caller,
@@ -147,13 +147,14 @@ impl Service {
         Ok(own.flat_map(|key| key.grants.forge_users).collect())
     }
 
+    /// Only an admin may change or delete a profile through which the team delivers.
     pub(super) async fn check_profile_change(
         &self,
         caller: &Caller,
         ProfileRef { scope, name }: &ProfileRef,
     ) -> Result<(), Error> {
         let named = self.store.delivery_profiles(caller.team()).await?;
-        if *scope == Owner::Org && named.contains(name) && caller.holder() != Holder::Admin {
+        if *scope == Owner::Org && named.contains(name) && caller.holder() != AccessLevel::Admin {
             return Err(forbidden(format!(
                 "the team delivers through `{name}`, so only an admin may change it"
             )));
@@ -182,7 +183,11 @@ fn merges(graph: &Graph) -> bool {
         .any(|node| matches!(node.worker.delivery(), Some(Delivery::Merge(_))))
 }
 
-fn check_forge(run: &Definition, source: Option<&Source>, secrets: &Secrets) -> Result<(), Error> {
+fn check_forge_credentials(
+    run: &Definition,
+    source: Option<&Source>,
+    secrets: &Secrets,
+) -> Result<(), Error> {
     let mut deliveries = run
         .admitted
         .graph()
@@ -191,21 +196,22 @@ fn check_forge(run: &Definition, source: Option<&Source>, secrets: &Secrets) -> 
     if deliveries.all(|delivery| delivery == Delivery::Push) {
         return Ok(());
     }
+    if secrets
+        .git
+        .as_ref()
+        .is_some_and(GitCredentials::can_call_an_api)
+    {
+        return Ok(());
+    }
     let (code, need) = match source.and_then(|source| source.address().ok()) {
-        _ if secrets
-            .git
-            .as_ref()
-            .is_some_and(GitCredentials::can_call_an_api) =>
-        {
-            return Ok(());
-        }
         _ if matches!(secrets.git, Some(GitCredentials::User { .. })) => (
             Code::ConnectionMissing,
             "a token: set FORGE_TOKEN, or have a Git credential helper that holds one",
         ),
         Some(Address::Https(_)) => (
             Code::ConnectionMissing,
-            "a token: send GIT_USERNAME and GIT_PASSWORD with `--source-connection`, set GH_TOKEN for github.com, or store a connection",
+            "a token: send GIT_USERNAME and GIT_PASSWORD with `--source-connection`, set GH_TOKEN \
+             for github.com, or store a connection",
         ),
         Some(Address::Ssh(_)) => (
             Code::ConnectionMissing,

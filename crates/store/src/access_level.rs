@@ -1,0 +1,28 @@
+//! The rights of an API key over stored connections, in the form that is stored with a profile.
+//!
+//! The server's `service::connection_access` decides what these rights allow.
+
+use serde::{Deserialize, Serialize};
+use zeroshot_protocol::plan::ConnectionKey;
+use zeroshot_protocol::text::Label;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AccessLevel {
+    Admin,
+    Member {
+        name: Label,
+        /// The team's connections that an admin granted to the key.
+        granted: Vec<ConnectionKey>,
+    },
+}
+
+impl AccessLevel {
+    /// Returns the key's name, or `None` for an admin.
+    pub fn member_name(&self) -> Option<&Label> {
+        match self {
+            Self::Admin => None,
+            Self::Member { name, .. } => Some(name),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! SQL conditions on a row of `runs`, which several queries share.
+
+// These three must be spelt exactly as in the partial indexes, or the indexes are not used.
+pub(super) const UNFINISHED: &str = "state IN ('queued', 'running')";
+pub(super) const WAITING: &str = "state IN ('queued', 'running') AND owner IS NULL";
+pub(super) const CLAIMED: &str = "state IN ('queued', 'running') AND owner IS NOT NULL";
+
+pub(super) const HAS_STOP_COMMAND: &str =
+    "EXISTS (SELECT 1 FROM commands WHERE commands.run = runs.number AND commands.key = 'stop')";

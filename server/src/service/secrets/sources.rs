@@ -1,0 +1,111 @@
+//! The sources of a run's secrets, and which of them takes precedence.
+
+use zeroshot_protocol::credentials::GitCredentials;
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::plan::ConnectionKey;
+use zeroshot_protocol::submission::{ConnectionValues, Secret};
+use zeroshot_protocol::teams::Owner;
+use zeroshot_store::{ProfileUse, StoredConnection};
+
+use crate::auth::Caller;
+use crate::cipher::SecretCipher;
+use crate::service::connection_access::check_nodes_may_use;
+use crate::service::git_connections::Values;
+use crate::service::state::Service;
+
+/// The secrets that came with a request.
+#[derive(Default)]
+pub struct SubmittedSecrets {
+    pub connections: ConnectionValues,
+    pub git: Option<GitCredentials>,
+    pub github_token: Option<Secret>,
+    pub prefers_sent: bool,
+}
+
+/// Everything that a run's secrets may come from.
+pub struct SecretSources<'a> {
+    pub(super) caller: &'a Caller,
+    cipher: &'a SecretCipher,
+    pub(super) is_local: bool,
+    pub(super) profile: Option<&'a ProfileUse>,
+    pub(super) submitted: SubmittedSecrets,
+    pub(super) earlier_git: EarlierGit,
+    /// Whether the run that this one continues preferred its sent secrets.
+    pub(super) earlier_preferred_sent: bool,
+    /// The caller's own connections, and then the team's.
+    pub(super) stored: Vec<StoredConnection>,
+}
+
+/// The Git credentials of the run that this one continues.
+pub(super) enum EarlierGit {
+    None,
+    Sent(GitCredentials),
+    Stored(ConnectionKey),
+}
+
+impl Service {
+    pub(in crate::service) async fn secret_sources<'a>(
+        &'a self,
+        caller: &'a Caller,
+        profile: Option<&'a ProfileUse>,
+        mut submitted: SubmittedSecrets,
+    ) -> Result<SecretSources<'a>, Error> {
+        // CI systems give an empty string for a secret that is not set.
+        submitted.connections.retain(|_, values| {
+            values.retain(|_, value| !value.expose().is_empty());
+            !values.is_empty()
+        });
+        let stored = self
+            .config_store
+            .connections(&caller.owner_scope(Owner::User))
+            .await?;
+        Ok(SecretSources {
+            caller,
+            cipher: &self.cipher,
+            is_local: self.is_local(),
+            profile,
+            submitted,
+            earlier_git: EarlierGit::None,
+            earlier_preferred_sent: false,
+            stored,
+        })
+    }
+}
+
+impl SecretSources<'_> {
+    pub(super) fn find_stored(&self, key: &ConnectionKey) -> Option<&StoredConnection> {
+        self.stored.iter().find(|stored| stored.key == *key)
+    }
+
+    /// Returns the values that were sent for a connection, unless a stored one comes first.
+    pub(super) fn submitted_values(&self, key: &ConnectionKey) -> Option<&Values> {
+        self.submitted
+            .connections
+            .get(key)
+            .filter(|_| !self.stored_comes_first(key))
+    }
+
+    pub(super) fn stored_comes_first(&self, key: &ConnectionKey) -> bool {
+        let is_usable = |stored| check_nodes_may_use(self.caller, self.profile, stored).is_ok();
+        !self.submitted.prefers_sent && self.find_stored(key).is_some_and(is_usable)
+    }
+
+    pub(super) fn decrypt(&self, stored: &StoredConnection) -> Result<Values, Error> {
+        let values = self.cipher.decrypt(&stored.purpose(), &stored.ciphertext);
+        values.ok_or_else(|| {
+            let message = format!(
+                "the connection `{}` was stored under a master key that is lost; set it again",
+                stored.key
+            );
+            Error::new(Code::ConnectionMissing, message)
+        })
+    }
+}
+
+pub(super) fn missing_values_error(fields: &str) -> Error {
+    let message = format!(
+        "no value was given for {fields}; either set all of a connection's variables in the \
+         environment of `zeroshot`, or store all with `zeroshot connection set`"
+    );
+    Error::new(Code::ConnectionMissing, message)
+}
