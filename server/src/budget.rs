@@ -66,8 +66,8 @@ impl BudgetTracker {
         let abort = |reason, message| Some(Fact::Aborted { reason, message });
         let meter = run.meter();
         let charged = meter.charged();
-        if let Some(limit) = self.budget.tokens
-            && charged.tokens > limit.get()
+        if let Some(limit) = self.budget.tokens.map(|limit| limit.get())
+            && charged.tokens > limit
         {
             let used = charged.tokens;
             let advice = resume_advice("--max-tokens");

@@ -117,7 +117,8 @@ pub async fn drain(store: &Store, id: &str, report: impl Fn(usize)) -> anyhow::R
         }
         ensure!(
             store::retry(|| store.is_alive(id)).await? == Some(true),
-            "the server is not running, and has {left} unfinished runs; start it, and drain it again"
+            "the server is not running, and has {left} unfinished runs; start it, and drain it \
+             again"
         );
     }
 }

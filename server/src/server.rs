@@ -154,8 +154,10 @@ impl Server {
             service.store.listen(lease, on_event).await
         });
         let service = &self.service;
+        let renewing =
+            cluster::renew_lease_periodically(&service.store, &self.lease, &service.scheduler);
         tokio::select! {
-            error = cluster::renew_lease_periodically(&service.store, &self.lease, &service.scheduler) => error,
+            error = renewing => error,
             Some(Err(panic)) = loops.tasks.join_next() => {
                 anyhow::Error::from(panic).context("the server met an internal error")
             }

@@ -125,7 +125,11 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
     );
 
     for (script, budget, words) in [
-        ("use 5; exec sleep 600", cost, "what `one` cost is unknown"),
+        (
+            "use 5; exec sleep 600",
+            cost,
+            "the cost of `one` is unknown",
+        ),
         ("answer", tokens, "`one` did not say"),
     ] {
         let run = Run::of(["one", "two"].map(|name| puppet::node(name, "puppet", "ACT")));

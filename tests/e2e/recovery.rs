@@ -137,7 +137,7 @@ fn a_lost_step_runs_again_from_the_last_checkpoint(mut target: Target) {
         }
         assert_has(
             finish_second_try(&target, &run),
-            "work was lost, and runs again.\nPutting the workspace to",
+            "work was lost, and runs again.\nRestoring the workspace to",
         );
     }
 }

@@ -39,7 +39,7 @@ fn a_bad_submission_gets_a_code_and_its_cause() {
         (
             agent("copilot", "foundry").sending("connections", json!({"foundry": {"FOUNDRY_API_KEY": "987654", "FOUNDRY_BASE_URL": "acme.example"}})),
             "request.invalid",
-            "FOUNDRY_BASE_URL (connection `foundry`) is no URL",
+            "FOUNDRY_BASE_URL (connection `foundry`) is not a URL",
         ),
     ] {
         let (found, message) = target.socket().refusal("run/submit", &run.0);

@@ -75,7 +75,8 @@ impl Store {
         let text = json::to_string(&body);
         let query = owner_scope.query(
             "INSERT INTO profiles (team, owner, name, id, body) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (team, owner, name) DO UPDATE SET body = $5 RETURNING id, name, is_default",
+             ON CONFLICT (team, owner, name) DO UPDATE SET body = $5
+             RETURNING id, name, is_default",
         );
         let query = query
             .bind(name.as_str())

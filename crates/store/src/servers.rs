@@ -76,7 +76,8 @@ impl Store {
         let now = self.dialect.now;
         let sql = format!(
             "UPDATE servers SET renewed_at = {now},
-                 steady_since = CASE WHEN {now} - renewed_at > lease / 2 THEN {now} ELSE steady_since END
+                 steady_since = CASE WHEN {now} - renewed_at > lease / 2
+                     THEN {now} ELSE steady_since END
              WHERE id = $1 AND instance = $2"
         );
         let renewed = sqlx::query(&sql)

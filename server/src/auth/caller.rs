@@ -156,7 +156,7 @@ impl Caller {
         }
     }
 
-    pub fn holder(&self) -> AccessLevel {
+    pub fn access_level(&self) -> AccessLevel {
         if self.is_admin() {
             return AccessLevel::Admin;
         }

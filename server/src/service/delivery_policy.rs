@@ -49,7 +49,7 @@ impl Service {
         let named = self.store.delivery_profiles(caller.team()).await?;
         let is_members_merge = merges(run.admitted.graph())
             && run.used_connections.uses_team_git_credentials()
-            && caller.holder() != AccessLevel::Admin;
+            && caller.access_level() != AccessLevel::Admin;
         let policy = if !named.is_empty() {
             Policy::NamedProfiles(named)
         } else if is_members_merge && !self.store.allows_any_delivery(caller.team()).await? {
@@ -154,7 +154,10 @@ impl Service {
         ProfileRef { scope, name }: &ProfileRef,
     ) -> Result<(), Error> {
         let named = self.store.delivery_profiles(caller.team()).await?;
-        if *scope == Owner::Org && named.contains(name) && caller.holder() != AccessLevel::Admin {
+        if *scope == Owner::Org
+            && named.contains(name)
+            && caller.access_level() != AccessLevel::Admin
+        {
             return Err(forbidden(format!(
                 "the team delivers through `{name}`, so only an admin may change it"
             )));

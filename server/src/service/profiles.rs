@@ -59,7 +59,7 @@ impl Service {
             runtime,
             environment,
             text,
-            author: caller.holder(),
+            author: caller.access_level(),
         };
         let body = run_check(move || check_profile_body(&body).map(|()| body)).await?;
         let limits = [body.runtime.budget.quota(), Default::default()];
