@@ -29,7 +29,7 @@ fn a_run_that_passes_a_limit_is_stopped_and_can_be_resumed_with_another() {
         (
             json!({"time": "3s"}),
             "time_limit",
-            "has run for 3s",
+            "has reached its time limit of 3s",
             "--max-time=1h",
         ),
     ] {
@@ -130,7 +130,7 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
             cost,
             "the cost of `one` is unknown",
         ),
-        ("answer", tokens, "`one` did not say"),
+        ("answer", tokens, "`one` did not report"),
     ] {
         let run = Run::of(["one", "two"].map(|name| puppet::node(name, "puppet", "ACT")));
         let run = run

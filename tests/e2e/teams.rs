@@ -50,7 +50,7 @@ fn a_team_is_held_to_its_limits_which_only_the_operators_set() {
     let second = target.submit(&waiting);
     target
         .socket()
-        .refuses("run/submit", &idle().0, "limit.queue", "limit of 1 waiting");
+        .refuses("run/submit", &idle().0, "limit.queue", "limit of 1 queued");
     assert_eq!(target.submit(&waiting), second);
 
     let mut other = target.socket_for("lead --scope admin --team other");
