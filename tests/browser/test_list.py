@@ -82,7 +82,7 @@ def test_a_run_that_is_stopped_in_the_queue_shows_no_error(admin, page, target):
     admin.button("Stop the run").click()
     expect(admin.outcome).to_contain_text("Stopped")
     expect(admin.region("Timeline")).to_contain_text("No node has begun.")
-    expect(admin.region("What changed")).to_contain_text("No change of the run was recorded")
+    expect(admin.region("What changed")).to_contain_text("No change was recorded for the run")
     expect(page.get_by_role("alert")).to_have_count(0)
 
 

@@ -132,7 +132,7 @@ async fn join(store: &Store, id: &str, lease: Duration) {
             .join(&ServerLease {
                 id: id.into(),
                 master_key_digest: "key".into(),
-                lease
+                duration: lease
             })
             .await
             .unwrap()
