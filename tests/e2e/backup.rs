@@ -24,6 +24,32 @@ fn sqlite_is_restored_into_postgres() {
     back_up_and_restore(&[], &["--database", &postgres.url]);
 }
 
+#[test]
+fn the_runs_in_a_postgres_dump_wait_for_resume() {
+    let original = Postgres::start();
+    let mut old = Target::process(&["--database", &original.url]);
+    old.local(&["team", "set", "default", "--max-running", "0"])
+        .text();
+    let queued = old.submit(&Run::script("true"));
+    old.terminate();
+
+    let copy = Postgres::start();
+    let client = |name: &str| command(tool("ZEROSHOT_TEST_POSTGRES").join(name));
+    let dump = old.home().join("dump.sql");
+    client("pg_dump")
+        .arg("-f")
+        .arg(&dump)
+        .arg(&original.url)
+        .text();
+    client("psql").arg("-f").arg(&dump).arg(&copy.url).text();
+    let mut new = Target::unstarted(&["--runner=process", "--database", &copy.url], &[]);
+    for key in ["master.key", "admin.key"] {
+        fs::copy(old.storage().join(key), new.storage().join(key)).unwrap();
+    }
+    new.start();
+    assert_eq!(new.result(&queued)["reason"], "restored_from_backup");
+}
+
 fn back_up_and_restore(from: &[&str], to: &[&str]) {
     let old = Target::process(&[from, &["--max-runs=1"]].concat());
     old.set_connection("db", json!({"TOKEN": "team-secret"}));

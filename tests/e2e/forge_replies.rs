@@ -58,6 +58,11 @@ fn on_github_an_unexpected_reply_is_waited_out() {
             ok(json!({"total_count": 1, "check_runs": []})),
         ),
         ("/status", "it is not JSON", ok(json!("<h1>Sign in</h1>"))),
+        (
+            "/rules/branches/main",
+            "[0]: missing field `parameters`",
+            ok(json!([{"type": "required_status_checks"}])),
+        ),
         ("/branches/main", "", ok(json!({}))),
         ("/actions/runs", "HTTP 404 with no message", error_page),
         ("/pulls/1", "missing field", ok(json!({}))),
@@ -89,4 +94,21 @@ fn on_gitlab_an_unexpected_reply_is_waited_out() {
         ),
     ];
     assert_each_holds_the_merge(&Forge::start("gitlab"), &cases);
+}
+
+/// GitLab leaves the field out for a token that may not read pipelines.
+#[test]
+fn on_gitlab_a_hidden_pipeline_does_not_count_as_no_pipeline() {
+    let forge = Forge::start("gitlab");
+    forge.control(json!({"do": "configure", "hidePipelines": true}));
+    let target = forge.target(&[]);
+    let run = target.submit(&forge.aim(looping("touch new", json!({"deliver": "merge"}))));
+    let reason = target
+        .logs(&run)
+        .until_start("deliver waits: the forge gives an unexpected");
+    assert_has(reason, "it lacks `head_pipeline`");
+    assert_eq!(forge.pulls()[0]["state"], "open");
+
+    forge.control(json!({"do": "configure", "hidePipelines": false}));
+    target.log_of_success(&run);
 }

@@ -176,7 +176,10 @@ fn a_closed_pull_request_or_a_rewritten_branch_ends_the_run(forge: Forge) {
     forge
         .remote
         .git(&["update-ref", &format!("refs/heads/{branch}"), &theirs]);
-    assert_has(target.result(&rewritten), "the run never overwrites a commit");
+    assert_has(
+        target.result(&rewritten),
+        "the run never overwrites a commit",
+    );
     assert_eq!(forge.tip(&branch), theirs);
 }
 

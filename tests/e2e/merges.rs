@@ -200,3 +200,22 @@ fn the_submitters_own_approval_does_not_count(forge: Forge) {
         .text();
     assert_has(receipt, &format!("submitter {name}, resumed by admin"));
 }
+
+#[test]
+fn the_submitters_approval_may_be_the_code_owners_so_it_blocks_the_merge() {
+    let forge = Forge::start("github");
+    forge.control(json!({"do": "configure", "approval": true, "codeOwners": true}));
+    let target = target_with_token(&forge);
+    let merging = delivering(&forge, "touch new", "merge");
+    target.set_profile("ship", &merging);
+    let mut submitter = target.socket_for(&format!("pusher {MEMBER}"));
+    let run = submitter.call("profile/run", &run_of_profile("ship", &merging));
+    let mut log = target.logs(&run);
+    log.until_start("The pull request is ");
+
+    for login in ["pusher", "writer"] {
+        forge.control(json!({"do": "approve", "number": 1, "author": login}));
+    }
+    log.until_start("deliver waits: the branch needs a code owner's approval");
+    assert_eq!(forge.pulls()[0]["state"], "open");
+}

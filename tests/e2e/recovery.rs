@@ -13,6 +13,7 @@ crate::on_both_runners!(
     a_deadline_counts_from_the_real_start,
     a_lost_step_runs_again_from_the_last_checkpoint,
     dead_services_are_started_again_with_the_runs_files,
+    services_that_die_between_two_nodes_are_started_again,
     what_belongs_to_no_run_is_removed_and_another_servers_is_not,
 );
 
@@ -155,6 +156,18 @@ fn dead_services_are_started_again_with_the_runs_files(mut target: Target) {
         finish_second_try(&target, &run).matches("hook ran").count(),
         2
     );
+}
+
+fn services_that_die_between_two_nodes_are_started_again(target: Target) {
+    let nodes = [Node::gated(":", ":"), Node::step("next", "true")];
+    let environment = json!({"startup": "echo hook ran; sleep 600 &"});
+    let run = target.submit(&Run::of(nodes).with("environment", environment));
+    target.logs(&run).until("ready");
+    target.lose(&run, "startup");
+    target.open_gate(&run, "");
+    let log = target.log_of_success(&run);
+    assert_eq!(log.matches("hook ran").count(), 2, "{log}");
+    target.assert_nothing_is_left();
 }
 
 #[test]

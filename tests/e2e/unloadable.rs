@@ -1,5 +1,6 @@
 //! A run whose record cannot be loaded fails by itself, and frees its place.
 
+use crate::support::forge::{Forge, looping};
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
@@ -57,4 +58,21 @@ fn on_postgres_a_damaged_run_fails_alone() {
     let postgres = Postgres::start();
     let target = Target::process(&["--max-runs=1", "--database", &postgres.url]);
     each_damaged_run_fails_alone(target, |_, sql| postgres.execute(sql));
+}
+
+#[test]
+fn a_damaged_runs_pull_request_leaves_the_merge_queue() {
+    let forge = Forge::start("github");
+    forge.control(json!({"do": "configure", "queue": true}));
+    let mut target = forge.target(&[]);
+    let run = target.submit(&forge.aim(looping("touch new", json!({"deliver": "merge"}))));
+    target
+        .logs(&run)
+        .until("deliver waits: the pull request is in the merge queue.");
+    target.kill();
+    target.execute_on_sqlite(&DAMAGE[0].replace("LIVE", "run"));
+    target.start();
+
+    assert_eq!(target.result(&run)["reason"], "runtime_failed");
+    assert_eq!(forge.pulls()[0]["queued"], false);
 }

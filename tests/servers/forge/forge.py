@@ -23,7 +23,9 @@ SETTINGS = {
     "queue": False,
     "upToDate": False,
     "approval": False,
+    "codeOwners": False,
     "mergedResults": False,
+    "hidePipelines": False,
     "mergeStatus": None,
     "tokenSeconds": 3600,
 }

@@ -132,8 +132,8 @@ class GitHub(Forge):
         if self.settings["approval"]:
             rules["pull_request"] = {
                 "required_approving_review_count": 1, "required_review_thread_resolution": False,
-                "dismiss_stale_reviews_on_push": False, "require_code_owner_review": False,
-                "require_last_push_approval": False,
+                "dismiss_stale_reviews_on_push": False, "require_last_push_approval": False,
+                "require_code_owner_review": self.settings["codeOwners"],
             }
         if self.settings["queue"]:
             rules["merge_queue"] = {

@@ -193,9 +193,10 @@ class GitLab(Forge):
         heads = pull.heads[: len(pull.heads) - pull.heads[::-1].index(head)]
         pipeline = next(filter(None, map(self.pipeline_of, reversed(heads))), None)
         start = self.repository.git("merge-base", pull.tip, head)
+        pipelines = {"head_pipeline": pipeline and self.show_pipeline(pipeline)}
         return {
             **self.show_listed(pull, head, verdict),
-            "head_pipeline": pipeline and self.show_pipeline(pipeline), "merge_error": None,
+            **({} if self.settings["hidePipelines"] else pipelines), "merge_error": None,
             "diff_refs": {"base_sha": start, "start_sha": pull.tip, "head_sha": head},
             "user": {"can_merge": LEVELS[request.user] >= 40},
         }
