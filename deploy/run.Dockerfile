@@ -1,12 +1,12 @@
 # The default image for a run's containers: Git, everyday tools and the agent CLIs.
-# A target builds it on first need. To build it by hand:
+# A target builds this image when a run first needs it. To build it by hand:
 #
 #   docker build --build-arg BASE=zeroshot-base --tag my-run - < deploy/run.Dockerfile
 ARG BASE=debian:bookworm-slim
 
-# The makers of these CLIs publish them on PyPI, which spares the image Node.js.
+# The vendors publish these CLIs on PyPI, so the image does not need Node.js.
 FROM ${BASE} AS agents
-# By which a target finds what this stage leaves behind.
+# A target uses this label to find this stage's leftover images.
 LABEL zeroshot.stage=agents
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3-pip \
@@ -19,10 +19,10 @@ RUN apt-get update \
         ca-certificates curl git jq make openssh-client procps python3 ripgrep \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=agents /opt/agents/claude_agent_sdk/_bundled/claude /usr/local/bin/claude
-# Codex needs the helper programs that lie beside it.
+# Codex needs the helper programs that are installed next to it.
 COPY --from=agents /opt/agents/codex_cli_bin /opt/codex
 RUN ln -s /opt/codex/bin/codex /usr/local/bin/codex
 COPY --from=agents /opt/agents/copilot/bin/copilot /usr/local/bin/copilot
-# Otherwise Copilot unpacks itself into every conversation's home.
+# Unpack Copilot once here. Otherwise it unpacks itself into every conversation's home directory.
 ENV COPILOT_CACHE_HOME=/opt/copilot
 RUN HOME=/tmp/home copilot --no-auto-update --help >/dev/null && chmod -R a+rX /opt/copilot && rm -rf /tmp/home

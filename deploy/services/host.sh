@@ -2,7 +2,7 @@
 # Creates the TLS certificate, and relays Docker's socket to the servers' user. This service does
 # those things as root, so that the servers need neither root nor the host's `docker` group.
 set -eu
-server=65532
+server_id=65532
 
 if [ ! -e /tls/cert.pem ] && [ ! -e /tls/key.pem ]; then
     case $ZEROSHOT_HOST in
@@ -12,10 +12,11 @@ if [ ! -e /tls/cert.pem ] && [ ! -e /tls/key.pem ]; then
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 825 \
         -subj /CN=Zeroshot -addext "subjectAltName=$name" -addext basicConstraints=CA:FALSE \
         -keyout /tls/key.pem -out /tls/cert.pem
-    echo "Made a self-signed certificate for $ZEROSHOT_HOST. Clients name tls/cert.pem in SSL_CERT_FILE."
+    echo "Created a self-signed certificate for $ZEROSHOT_HOST." \
+        "On each client, set SSL_CERT_FILE to a copy of tls/cert.pem."
 fi
-chgrp $server /tls /tls/cert.pem /tls/key.pem
+chgrp $server_id /tls /tls/cert.pem /tls/key.pem
 chmod g+rX /tls /tls/cert.pem /tls/key.pem
 
-exec socat "UNIX-LISTEN:/run/zeroshot/docker.sock,fork,unlink-early,backlog=1024,user=$server,mode=600" \
+exec socat "UNIX-LISTEN:/run/zeroshot/docker.sock,fork,unlink-early,backlog=1024,user=$server_id,mode=600" \
     UNIX-CONNECT:/var/run/docker.sock

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A complete agent for the adapter contract. It has one shell tool, and calls a Chat Completions gateway."""
+"""A complete agent for the adapter contract, with one shell tool and a Chat Completions gateway."""
 import json
 import os
 import subprocess
@@ -9,12 +9,12 @@ import urllib.request
 import uuid
 from pathlib import Path
 
-COMMAND = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
-TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": COMMAND}}]
-CAUSES = {401: "auth", 403: "auth", 429: "rate_limit"}
+BASH_SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
+TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": BASH_SCHEMA}}]
+CAUSE_BY_STATUS = {401: "auth", 403: "auth", 429: "rate_limit"}
 
-def emit(kind: str, **members: object) -> None:
-    print(json.dumps({"type": kind, **members}), flush=True)
+def emit(kind: str, **fields: object) -> None:
+    print(json.dumps({"type": kind, **fields}), flush=True)
 
 def main() -> None:
     request = json.load(sys.stdin)
@@ -46,6 +46,6 @@ def main() -> None:
 try:
     main()
 except urllib.error.HTTPError as error:
-    emit("failed", cause=CAUSES.get(error.code, "unavailable" if error.code >= 500 else "crash"), message=str(error))
+    emit("failed", cause=CAUSE_BY_STATUS.get(error.code, "unavailable" if error.code >= 500 else "crash"), message=str(error))
 except urllib.error.URLError as error:
     emit("failed", cause="unavailable", message=str(error))
