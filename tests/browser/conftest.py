@@ -1,11 +1,13 @@
+"""Fixtures for the tests that drive the web UI in Chromium."""
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-import story
-from product import CHROMIUM, Home, Target
-from reader import Reader
+import scenario
+from processes import CHROMIUM, Home, Target
+from web_ui import WebUi
 
-# Only a failing test waits so long.
+# The timeout is generous, because only a failing test waits for all of it.
 expect.set_options(timeout=30_000)
 
 REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation", (event) => {
@@ -13,7 +15,8 @@ REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation", (event) => {
 });"""
 
 
-# Playwright holds the thread's event loop, which other suites need back.
+# The scope is one module, because Playwright occupies the thread's event loop while it runs, and
+# the SDK's tests need that loop.
 @pytest.fixture(scope="module")
 def chromium(tmp_path_factory):
     environment = {"HOME": str(tmp_path_factory.mktemp("chromium")), "PATH": "/usr/bin:/bin"}
@@ -25,7 +28,7 @@ def chromium(tmp_path_factory):
 
 @pytest.fixture
 def home(tmp_path):
-    with Home(tmp_path, story.FILES) as home:
+    with Home(tmp_path, scenario.FILES) as home:
         yield home
 
 
@@ -36,9 +39,12 @@ def target(home):
 
 @pytest.fixture
 def page(chromium):
-    """A fresh browser profile. An uncaught error or a breach of the policy fails the test."""
+    """A page in a new browser profile.
+
+    An uncaught error or a Content Security Policy violation fails the test.
+    """
     errors = []
-    # With no GPU, a turning mark would keep a core busy.
+    # Motion is reduced, because without a GPU an animated spinner keeps a core busy.
     options = {"viewport": {"width": 1360, "height": 900}, "reduced_motion": "reduce"}
     with chromium.new_context(locale="en-US", **options) as context:
         context.add_init_script(REPORT_VIOLATIONS)
@@ -49,7 +55,7 @@ def page(chromium):
 
 @pytest.fixture
 def ui(page):
-    return Reader(page)
+    return WebUi(page)
 
 
 @pytest.fixture

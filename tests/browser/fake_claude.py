@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Stands in for Claude Code, and plays the turn that a test has written for it.
+"""A fake Claude Code, which plays a turn that a test has scripted.
 
-`turns.json`, beside this program, lists turns. The first is played whose `when` texts are all in
-the prompt, and whose `if` command passes.
+`turns.json`, next to this program, lists the turns. The program plays the first turn whose `when`
+texts are all in the prompt and whose `if` command succeeds.
 """
 
 import json
@@ -12,25 +12,26 @@ import uuid
 from pathlib import Path
 
 
-def emit(kind, **members):
-    print(json.dumps({"type": kind, **members}), flush=True)
+def emit(kind, **fields):
+    print(json.dumps({"type": kind, **fields}), flush=True)
 
 
 def bash(command):
     return subprocess.run(["bash", "-c", command], check=False, capture_output=True, text=True)
 
 
-def fits(turn, prompt):
-    has_words = all(words in prompt for words in turn.get("when", []))
-    return has_words and bash(turn.get("if", "true")).returncode == 0
+def matches(turn, prompt):
+    has_texts = all(text in prompt for text in turn.get("when", []))
+    return has_texts and bash(turn.get("if", "true")).returncode == 0
 
 
-def use_tool(name, arguments, result):
+def use_tool(name, arguments, get_result):
     emit("assistant", message={"content": [{"type": "tool_use", "name": name, "input": arguments}]})
-    emit("user", message={"content": [{"type": "tool_result", "content": result()}]})
+    emit("user", message={"content": [{"type": "tool_result", "content": get_result()}]})
 
 
-def act(action):
+def perform(action):
+    """Performs one action from a turn's `do` list. A `silent` command is not reported."""
     match action:
         case {"say": text}:
             emit("stream_event", event={"type": "content_block_delta", "delta": {"text": text}})
@@ -41,18 +42,18 @@ def act(action):
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(text)
             use_tool("Write", {"file_path": name}, lambda: "The file has been written.")
-        case {"unseen": command}:
+        case {"silent": command}:
             bash(command)
         case {"emit": line}:
             print(json.dumps(line), flush=True)
-        case {"crash": words}:
-            sys.exit(words)
+        case {"crash": error_message}:
+            sys.exit(error_message)
 
 
 def play(turn):
     emit("system", subtype="init", session_id=str(uuid.uuid4()))
     for action in turn.get("do", []):
-        act(action)
+        perform(action)
     tokens = turn.get("tokens", 1000)
     emit(
         "result",
@@ -65,4 +66,4 @@ def play(turn):
 
 prompt = sys.stdin.read()
 turns = json.loads(Path(sys.argv[0]).with_name("turns.json").read_text())
-play(next(turn for turn in turns if fits(turn, prompt)))
+play(next(turn for turn in turns if matches(turn, prompt)))

@@ -1,8 +1,9 @@
-"""Makes some runs with the fake agent, and takes a picture of every view.
+"""Creates some runs with the fake agent, and takes a screenshot of every view.
 
-    python tests/browser/screenshots.py FOLDER
+    python tests/browser/screenshots.py DIRECTORY
 
-Each is taken in both themes and at a phone's width. `run-light.png` is `docs/ui.png`.
+Each view is captured in both themes and at a phone's width. `docs/ui.png` is a copy of
+`run-light.png`.
 """
 
 import sys
@@ -11,36 +12,40 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-import story
-from product import CHROMIUM, Forge, Home, Place, Target
+import scenario
+from processes import CHROMIUM, Client, Forge, Home, Target
 
-LOOKS = {
+PAGE_OPTIONS = {
     "light": {"viewport": {"width": 1360, "height": 900}, "color_scheme": "light"},
     "dark": {"viewport": {"width": 1360, "height": 900}, "color_scheme": "dark"},
     "phone": {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True},
 }
 WORK = {"step": "worker", "prompt": "Do the task."}
-DEADLOCK = "Two workers can still take the same job: the row is read before it is locked."
+RACE_REJECTION = "Two workers can still take the same job: the row is read before it is locked."
 
 
-def make_runs(home, target, forge):
-    """Returns the ids of those that get a picture."""
+def create_runs(home, target, forge):
+    """Creates sample runs, and returns the ids of the runs to capture, by name."""
     gate = home.gate()
-    audit, survey = story.audit_of(200, "! grep -qE 'module_(17|140)\\.'")
-    others = [
+    audit, survey = scenario.lint_map(200, "! grep -qE 'module_(17|140)\\.'")
+    other_turns = [
         survey,
-        {"when": ["Judge the queue."], "answer": story.verdict("rejected", DEADLOCK), "cost": 0.2},
+        {
+            "when": ["Judge the queue."],
+            "answer": scenario.verdict("rejected", RACE_REJECTION),
+            "cost": 0.2,
+        },
         {"when": ["Postgres"], "do": [{"crash": "The database refuses connections."}]},
-        {"when": ["search"], "do": [{"say": "Reading the index."}, {"unseen": gate.wait}]},
+        {"when": ["search"], "do": [{"say": "Reading the index."}, {"silent": gate.wait}]},
         {"do": [{"write": "notes.md", "text": "Notes.\n"}], "cost": 0.37, "tokens": 48_000},
     ]
-    home.script_agent(*story.turns(), *others)
-    ci = Place(
+    home.script_agent(*scenario.turns(), *other_turns)
+    ci = Client(
         home, ZEROSHOT_TARGET="local", ZEROSHOT_API_KEY=target.create_key("ci", "admin")["key"]
     )
 
-    def start(how, steps, title, task=None):
-        return how(steps, *forge.run_flags, title=title, task=task or title)
+    def start(launch, steps, title, task=None):
+        return launch(steps, *forge.run_flags, title=title, task=task or title)
 
     runs = {"map": start(ci.finish, audit, "Lint every module")}
     start(ci.finish, [WORK], "Upgrade the Postgres driver")
@@ -51,8 +56,12 @@ def make_runs(home, target, forge):
     start(ci.finish, [WORK, *ship], "Write the release notes")
 
     pauses = {"write": 7, "accept": 3, "reject": 4, "repair": 4, "approve": 2}
-    home.script_agent(*story.turns(**{name: f"sleep {s}" for name, s in pauses.items()}), *others)
-    runs["story"] = start(target.finish, story.steps("pull_request"), story.TITLE, story.TASK)
+    home.script_agent(
+        *scenario.turns(**{name: f"sleep {delay}" for name, delay in pauses.items()}), *other_turns
+    )
+    runs["repaired"] = start(
+        target.finish, scenario.steps("pull_request"), scenario.TITLE, scenario.TASK
+    )
 
     forge.require_approval()
     notes = {"step": "worker", "run": "echo 'See the changelog.' > upgrading.md"}
@@ -61,7 +70,8 @@ def make_runs(home, target, forge):
     return runs
 
 
-def furnish(target):
+def create_sample_settings(target):
+    """Stores a connection, keys and profiles, so that their pages are not empty."""
     target.cli("connection", "set", "anthropic", "--json-stdin", stdin='{"ANTHROPIC_API_KEY": "x"}')
     target.create_key("dashboard", "runs:read", "metrics:read")
     target.call("key/revoke", id=target.create_key("old-ci", "runs:read", "runs:submit")["id"])
@@ -74,9 +84,9 @@ def furnish(target):
 
 
 def views(target, runs):
-    """By name: the address, a text to wait for, and a button to press."""
-    run = f"runs/{runs['story']}"
-    visits = target.call("run/moment", runId=runs["story"])["executions"]
+    """Maps the name of each view to its route, a text to wait for, and a button to press."""
+    run = f"runs/{runs['repaired']}"
+    visits = target.call("run/moment", runId=runs["repaired"])["executions"]
     rejection = next(visit for visit in visits if visit["standing"] == "rejected")
     repair = [visit for visit in visits if visit["node"] == "worker"][-1]
     return {
@@ -105,58 +115,58 @@ def views(target, runs):
     }
 
 
-def photograph(browser, target, all_views, folder):
-    for look, options in LOOKS.items():
+def capture_views(browser, target, all_views, directory):
+    for variant, options in PAGE_OPTIONS.items():
         page = browser.new_page(**options)
         page.on("pageerror", lambda error: sys.exit(error.stack))
         page.goto(f"{target.origin}/ui/")
         page.get_by_label("API key").wait_for()
-        page.screenshot(path=folder / f"sign-in-{look}.png")
+        page.screenshot(path=directory / f"sign-in-{variant}.png")
         page.get_by_label("API key").fill(target.admin_key)
         page.keyboard.press("Enter")
         page.get_by_role("heading", name="All runs").wait_for()
-        for name, (address, text, button) in all_views.items():
-            page.goto(f"{target.origin}/ui/#/{address}")
+        for name, (route, text, button) in all_views.items():
+            page.goto(f"{target.origin}/ui/#/{route}")
             page.get_by_text(text).first.wait_for()
             expect(page.get_by_text("Loading…")).to_have_count(0)
             if button:
                 page.get_by_role("button", name=button).click()
                 page.get_by_role("dialog").wait_for()
             page.mouse.move(0, 0)
-            page.screenshot(path=folder / f"{name}-{look}.png", full_page=not button)
-        photograph_troubles(page, target, folder, look)
+            page.screenshot(path=directory / f"{name}-{variant}.png", full_page=not button)
+        capture_empty_and_error_states(page, target, directory, variant)
         page.close()
 
 
-def photograph_troubles(page, target, folder, look):
+def capture_empty_and_error_states(page, target, directory, variant):
     page.goto(f"{target.origin}/ui/#/runs")
     page.get_by_role("heading", name="All runs").wait_for()
     target.kill()
     page.get_by_text("Reconnecting…").wait_for()
-    page.screenshot(path=folder / f"reconnecting-{look}.png")
+    page.screenshot(path=directory / f"reconnecting-{variant}.png")
     target.start()
 
     link = target.home.serve_ui()
     page.goto(link.partition("#")[0])
     page.get_by_text("needs its link").wait_for()
-    page.screenshot(path=folder / f"closed-{look}.png")
+    page.screenshot(path=directory / f"closed-{variant}.png")
     page.goto(link)
     page.get_by_text("No runs yet").wait_for()
-    page.screenshot(path=folder / f"runs-empty-{look}.png")
+    page.screenshot(path=directory / f"runs-empty-{variant}.png")
 
 
-def main(folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch, Home(Path(scratch), story.FILES) as home:
+def main(directory):
+    directory.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch, Home(Path(scratch), scenario.FILES) as home:
         forge = Forge(home)
         target = Target(home, *forge.target_flags)
-        runs = make_runs(home, target, forge)
-        furnish(target)
+        runs = create_runs(home, target, forge)
+        create_sample_settings(target)
         target.call("team/set", name="default", maxRunning=2)
         target.submit([WORK], *forge.run_flags, title="Translate the checkout page")
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=CHROMIUM)
-            photograph(browser, target, views(target, runs), folder)
+            capture_views(browser, target, views(target, runs), directory)
 
 
 if __name__ == "__main__":

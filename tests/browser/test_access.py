@@ -1,53 +1,55 @@
+"""Tests signing in and out, what a key's scopes allow, and isolation from other origins."""
+
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect
 
-from product import Target
+from processes import Target
 
 OPEN_SOCKET = """(url) => new Promise((resolve) => {
     const socket = new WebSocket(url);
     socket.onopen = () => resolve("open");
     socket.onclose = () => resolve("refused");
 })"""
-TOKEN = "localStorage.getItem('zeroshot.token')"
+READ_TOKEN = "localStorage.getItem('zeroshot.token')"
 
 
-def socket_of(target, token):
+def socket_url(target, token):
     return f"{target.origin.replace('http', 'ws')}/ui/socket?token={token}"
 
 
-def test_a_wrong_key_is_refused_and_the_right_one_leads_to_the_linked_page(ui, page, target):
+def test_a_wrong_key_is_refused_and_a_valid_key_opens_the_linked_page(ui, page, target):
     page.goto(f"{target.origin}/ui/#/keys")
-    ui.offer_key("zsk_0123456789abcdef_wrong")
+    ui.enter_key("zsk_0123456789abcdef_wrong")
     expect(page.get_by_role("alert")).to_contain_text("key")
     expect(ui.sections()).to_have_count(0)
 
-    ui.offer_key(target.admin_key)
+    ui.enter_key(target.admin_key)
     expect(ui.rows("Keys")).to_contain_text(["admin"])
 
 
-def test_the_key_is_in_no_address_and_no_storage(ui, page, target):
-    addresses = []
-    page.on("request", lambda request: addresses.append(request.url))
-    page.on("websocket", lambda socket: addresses.append(socket.url))
+def test_the_key_never_appears_in_a_url_or_in_storage(ui, page, target):
+    urls = []
+    page.on("request", lambda request: urls.append(request.url))
+    page.on("websocket", lambda socket: urls.append(socket.url))
     ui.sign_in(target.origin, target.admin_key)
     page.reload()
     expect(page.get_by_text("No runs yet")).to_be_visible()
 
-    kept = page.evaluate("JSON.stringify([localStorage, sessionStorage, history.state])")
-    everything = f"{addresses} {kept} {page.context.storage_state()} {page.content()}"
+    stored = page.evaluate("JSON.stringify([localStorage, sessionStorage, history.state])")
+    everything = f"{urls} {stored} {page.context.storage_state()} {page.content()}"
     assert target.admin_key.rpartition("_")[2] not in everything
     assert page.evaluate("document.cookie") == ""
-    assert all(address.split("/")[2] == target.origin.split("/")[2] for address in addresses)
+    assert all(url.split("/")[2] == target.origin.split("/")[2] for url in urls)
 
 
 def test_signing_out_ends_the_session_in_every_tab(admin, page, target):
-    token = page.evaluate(TOKEN)
+    token = page.evaluate(READ_TOKEN)
     other = page.context.new_page()
     other.goto(f"{target.origin}/ui/#/profiles/new")
-    # Even in one that refuses to be reloaded, for the sake of its unsaved text.
+    # This tab has unsaved text and declines to reload, but it must still be signed out.
     other.get_by_label("Profile text").click()
     other.keyboard.type("#")
     other.on("dialog", lambda dialog: dialog.dismiss())
@@ -56,7 +58,7 @@ def test_signing_out_ends_the_session_in_every_tab(admin, page, target):
     expect(page.get_by_label("API key")).to_be_visible()
     expect(other.get_by_label("API key")).to_be_visible()
     assert page.context.cookies() == []
-    assert page.evaluate(OPEN_SOCKET, socket_of(target, token)) == "refused"
+    assert page.evaluate(OPEN_SOCKET, socket_url(target, token)) == "refused"
 
 
 def test_a_revoked_key_is_signed_out_at_once(ui, page, target):
@@ -65,27 +67,27 @@ def test_a_revoked_key_is_signed_out_at_once(ui, page, target):
     target.call("key/revoke", id=created["id"])
     expect(page.get_by_role("alert")).to_contain_text("Your session has ended")
 
-    ui.offer_key(created["key"])
+    ui.enter_key(created["key"])
     expect(page.get_by_role("alert")).to_contain_text("key was revoked;")
-    ui.offer_key(target.admin_key)
+    ui.enter_key(target.admin_key)
     expect(page.get_by_text("No runs yet")).to_be_visible()
 
 
-def test_a_target_without_keys_asks_for_none(ui, page, home):
+def test_a_target_without_authentication_needs_no_sign_in(ui, page, home):
     page.goto(Target(home, "--no-auth").origin)
     expect(page.get_by_text("No runs yet")).to_be_visible()
     expect(ui.button("Sign out")).to_have_count(0)
 
 
-def test_a_key_that_only_reads_is_offered_nothing_else(ui, page, home, target):
+def test_a_read_only_key_sees_no_controls_that_write(ui, page, home, target):
     failed = target.finish([{"step": "work", "run": "false"}])
-    going = target.submit([{"step": "work", "run": home.gate().wait}])
+    running = target.submit([{"step": "work", "run": home.gate().wait}])
     ui.sign_in(target.origin, target.create_key("viewer", "runs:read")["key"])
     expect(ui.sections()).to_have_text(["Runs", "Queue", "Profiles", "Connections"])
 
-    for run, word in [(going, "Running"), (failed, "Failed")]:
+    for run, outcome in [(running, "Running"), (failed, "Failed")]:
         ui.open(f"runs/{run}")
-        expect(ui.outcome).to_contain_text(word)
+        expect(ui.outcome).to_contain_text(outcome)
         expect(page.locator(".heading").get_by_role("button")).to_have_text(["Copy link"])
     ui.open("profiles")
     expect(page.get_by_text("No profiles yet")).to_be_visible()
@@ -96,7 +98,7 @@ def test_a_key_that_only_reads_is_offered_nothing_else(ui, page, home, target):
 
 @pytest.fixture
 def other_site():
-    """A blank page on another port, to which browsers send the same cookies."""
+    """Serves a blank page on another port, to which browsers send the same cookies."""
 
     class Blank(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -106,28 +108,34 @@ def other_site():
             self.end_headers()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Blank) as server:
-        server.cookies, server.origin = [], f"http://127.0.0.1:{server.server_port}"
+        server.cookies = []
+        server.origin = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield server
         server.shutdown()
 
 
 def test_another_origin_can_use_neither_the_cookie_nor_the_socket(admin, page, target, other_site):
-    token = page.evaluate(TOKEN)
-    assert page.evaluate(OPEN_SOCKET, socket_of(target, token)) == "open"
+    token = page.evaluate(READ_TOKEN)
+    assert page.evaluate(OPEN_SOCKET, socket_url(target, token)) == "open"
 
     foreign = page.context.new_page()
     foreign.goto(f"{other_site.origin}/ui/")
-    assert foreign.evaluate(TOKEN) is None
-    # Not even with the token, which it has no way to read.
-    assert foreign.evaluate(OPEN_SOCKET, socket_of(target, token)) == "refused"
-    ask = "([url, method]) => fetch(url, {method, credentials: 'include'}).then(() => 1, () => 0)"
+    assert foreign.evaluate(READ_TOKEN) is None
+    # The other origin cannot read the token, and is refused even if it is given the token.
+    assert foreign.evaluate(OPEN_SOCKET, socket_url(target, token)) == "refused"
+    try_fetch = (
+        "([url, method]) => fetch(url, {method, credentials: 'include'}).then(() => 1, () => 0)"
+    )
     for method in ["GET", "DELETE"]:
-        assert foreign.evaluate(ask, [f"{target.origin}/ui/session?token={token}", method]) == 0
+        assert (
+            foreign.evaluate(try_fetch, [f"{target.origin}/ui/session?token={token}", method]) == 0
+        )
 
-    # Its server is sent the cookie, which opens nothing alone.
+    # The other origin's server receives the cookie, but the cookie is useless without the token.
     assert other_site.cookies[0].startswith("zeroshot-")
-    session, headers = f"{target.origin}/ui/session", {"Cookie": other_site.cookies[0]}
+    session = f"{target.origin}/ui/session"
+    headers = {"Cookie": other_site.cookies[0]}
     assert not page.request.get(f"{session}?token=", headers=headers).json()["signedIn"]
     page.reload()
     expect(page.get_by_text("No runs yet")).to_be_visible()

@@ -1,8 +1,10 @@
+"""Tests the pages for profiles, keys, the audit log and connections."""
+
 import json
 
 from playwright.sync_api import expect
 
-CLIPPED = "(all) => all.filter((one) => one.scrollWidth > one.clientWidth)"
+FIND_CLIPPED = "(all) => all.filter((one) => one.scrollWidth > one.clientWidth)"
 PROFILE = """steps:
   - step: write
     run: cat README.md > copy.md
@@ -14,7 +16,8 @@ PROFILE = """steps:
 def test_a_profile_is_edited_checked_saved_and_run(admin, page, home, target):
     admin.link("Profiles").click()
     admin.link("New profile").click()
-    text, drawing = page.get_by_label("Profile text"), admin.region("Drawing")
+    text = page.get_by_label("Profile text")
+    drawing = admin.region("Drawing")
     expect(drawing).to_contain_text("worker")
 
     text.fill(PROFILE.replace("run: test", "rnu: test"))
@@ -35,7 +38,7 @@ def test_a_profile_is_edited_checked_saved_and_run(admin, page, home, target):
 
     admin.button("Run…").click()
     admin.dialog.get_by_label("task", exact=True).fill("Copy the README\nto another file.")
-    admin.dialog.get_by_label("Repository").fill(str(home.folder / "missing.git"))
+    admin.dialog.get_by_label("Repository").fill(str(home.directory / "missing.git"))
     admin.button("Start the run").click()
     expect(admin.dialog.get_by_role("alert")).to_contain_text("missing.git")
     admin.dialog.get_by_label("Repository").fill(str(home.remote))
@@ -46,7 +49,8 @@ def test_a_profile_is_edited_checked_saved_and_run(admin, page, home, target):
 
 
 def test_a_profile_that_the_cli_stored_keeps_its_hooks_through_an_edit(admin, page, home, target):
-    graph, hooks = home.folder / "copy.yaml", home.folder / "hooks.json"
+    graph = home.directory / "copy.yaml"
+    hooks = home.directory / "hooks.json"
     graph.write_text(PROFILE)
     hooks.write_text(json.dumps({"variables": {"MODE": "strict"}}))
     target.cli("profile", "set", "copy", f"--graph={graph}", f"--environment={hooks}", "--default")
@@ -82,7 +86,8 @@ def store_profile(target, text):
 
 def test_saving_a_profile_keeps_someone_elses_newer_edit(admin, page, target):
     mine, theirs, later = (PROFILE.replace("write", name) for name in ("mine", "theirs", "later"))
-    text, newer = page.get_by_label("Profile text"), admin.region("Newer version")
+    text = page.get_by_label("Profile text")
+    newer = admin.region("Newer version")
     store_profile(target, PROFILE)
     admin.open("profiles/org/copy")
     text.fill(mine)
@@ -107,8 +112,9 @@ def test_saving_a_profile_keeps_someone_elses_newer_edit(admin, page, target):
     assert target.call("profile/show", name="copy")["text"] == mine
 
 
-def test_a_profile_that_was_deleted_or_whose_name_was_taken_meanwhile(admin, page, target):
-    mine, text = PROFILE.replace("write", "mine"), page.get_by_label("Profile text")
+def test_saving_reports_a_deleted_profile_and_a_name_that_is_taken(admin, page, target):
+    mine = PROFILE.replace("write", "mine")
+    text = page.get_by_label("Profile text")
     store_profile(target, PROFILE)
     admin.open("profiles/org/copy")
     text.fill(mine)
@@ -136,18 +142,18 @@ def test_every_template_is_drawn_within_a_phones_width(admin, page, target):
         expect(page.get_by_text("The checker finds nothing wrong.")).to_be_visible()
         expect(admin.region("Drawing").locator(".node").first).to_be_visible()
         admin.expect_no_sideways_scroll()
-        assert page.locator(".caption").evaluate_all(CLIPPED) == []
+        assert page.locator(".caption").evaluate_all(FIND_CLIPPED) == []
 
 
-def test_a_key_is_made_shown_once_and_revoked(admin, page, target):
+def test_a_key_is_created_shown_once_and_revoked(admin, page, target):
     admin.link("Keys").click()
     admin.button("New key").click()
     admin.dialog.get_by_label("Name", exact=True).fill("ada")
     admin.dialog.get_by_label("runs:submit").check()
     admin.button("Create").click()
     key = page.locator(".secret code").inner_text()
-    made = json.loads(target.output("api", "key/current", stdin="{}", ZEROSHOT_API_KEY=key))
-    assert (made["name"], made["scopes"]) == ("ada", ["runs:read", "runs:submit"])
+    created = json.loads(target.output("api", "key/current", stdin="{}", ZEROSHOT_API_KEY=key))
+    assert (created["name"], created["scopes"]) == ("ada", ["runs:read", "runs:submit"])
 
     admin.button("Done").click()
     expect(page.locator("dialog")).to_have_count(0)
@@ -163,7 +169,7 @@ def test_a_key_is_made_shown_once_and_revoked(admin, page, target):
     expect(page.get_by_text("No entry matches")).to_be_visible()
 
 
-def test_connections_show_their_names_and_no_value(admin, page, target):
+def test_connections_show_their_names_but_not_their_values(admin, page, target):
     target.call("connection/set", key="database", scope="org", values={"DATABASE_URL": "hunter2"})
     admin.link("Connections").click()
     expect(admin.rows("Connections")).to_have_text(["databaseDATABASE_URLThe team"])

@@ -1,20 +1,20 @@
-"""`zeroshot ui`."""
+"""Tests the `zeroshot ui` command with local runs, a named target and a copied database."""
 
 import sqlite3
 from contextlib import closing
 
 from playwright.sync_api import expect
 
-from product import Place
+from processes import Client
 
 WRITE = [{"step": "write", "run": "echo written >&2; echo new > new.txt"}]
 
 
-def test_it_is_closed_without_its_code_and_keeps_that_out_of_the_history(ui, page, home):
+def test_the_ui_needs_its_access_code_and_keeps_the_code_out_of_the_history(ui, page, home):
     link = home.serve_ui()
     address, _, code = link.partition("#code=")
-    for closed in [address, f"{address}#code={'0' * len(code)}"]:
-        page.goto(closed)
+    for invalid_link in [address, f"{address}#code={'0' * len(code)}"]:
+        page.goto(invalid_link)
         expect(page.get_by_text("This page needs its link")).to_be_visible()
         expect(page).to_have_url(address)
         expect(page.locator("body")).not_to_contain_text(str(home.work))
@@ -26,7 +26,8 @@ def test_it_is_closed_without_its_code_and_keeps_that_out_of_the_history(ui, pag
 
 
 def test_local_runs_are_started_followed_stopped_and_resumed(ui, page, home):
-    gate, here = home.gate(), Place(home)
+    gate = home.gate()
+    local = Client(home)
     page.goto(home.serve_ui())
     expect(ui.sections()).to_have_text(["Runs", "Profiles", "Connections"])
     ui.open("profiles/new")
@@ -51,7 +52,7 @@ def test_local_runs_are_started_followed_stopped_and_resumed(ui, page, home):
     expect(ui.region("What changed")).to_contain_text("new.txt")
     assert (home.work / "new.txt").read_text() == "new\n"
 
-    here.finish(WRITE, title="From the terminal")
+    local.finish(WRITE, title="From the terminal")
     ui.link("Runs").click()
     expect(ui.rows("Runs")).to_contain_text(["From the terminal", "Succeeded", "Stopped"])
 
@@ -75,7 +76,7 @@ def test_a_named_target_is_followed_through_its_restart(ui, page, home, target):
     assert target.admin_key not in f"{page.context.storage_state()}"
 
 
-def test_the_checker_goes_on_after_text_that_it_cannot_read(ui, page, home):
+def test_the_checker_keeps_working_after_invalid_unicode(ui, page, home):
     page.goto(home.serve_ui())
     ui.open("profiles/new")
     text = page.get_by_label("Profile text")
@@ -88,12 +89,12 @@ def test_the_checker_goes_on_after_text_that_it_cannot_read(ui, page, home):
     expect(page.get_by_role("main")).to_contain_text("`stepz`")
 
 
-def test_a_copied_run_is_only_read(ui, page, home):
-    run = Place(home).finish([*WRITE, {"command": "check", "run": "false"}], title="Sent to me")
-    copy = home.folder / "copy"
+def test_a_copied_run_is_read_only(ui, page, home):
+    run = Client(home).finish([*WRITE, {"command": "check", "run": "false"}], title="Sent to me")
+    copy = home.directory / "copy"
     copy.mkdir()
-    # Its controller may still be closing the file, so that a plain copy could be torn.
-    original = home.folder / f".local/state/zeroshot/local/runs/{run}/zeroshot.sqlite"
+    # The run's controller may still be closing the database, so a file copy could be inconsistent.
+    original = home.directory / f".local/state/zeroshot/local/runs/{run}/zeroshot.sqlite"
     with closing(sqlite3.connect(original)) as database:
         database.execute("VACUUM INTO ?", [f"{copy}/zeroshot.sqlite"])
 

@@ -1,20 +1,22 @@
+"""Tests a run's page: following it live, replaying it, and stopping and resuming it."""
+
 import json
 import re
 
 from playwright.sync_api import expect
 
-import story
-from product import Forge, Target
+import scenario
+from processes import Forge, Target
 
-SELECT = "(element) => getSelection().selectAllChildren(element)"
+SELECT_TEXT = "(element) => getSelection().selectAllChildren(element)"
 
 
 def test_a_live_run_is_followed_through_rejection_and_repair(admin, page, home, target):
     gates = {name: home.gate(name) for name in ["write", "reject", "repair"]}
-    home.script_agent(*story.turns(**{name: gate.wait for name, gate in gates.items()}))
-    run = target.submit(story.steps(), title=story.TITLE, task=story.TASK)
+    home.script_agent(*scenario.turns(**{name: gate.wait for name, gate in gates.items()}))
+    run = target.submit(scenario.steps(), title=scenario.TITLE, task=scenario.TASK)
     expect(admin.rows("Runs")).to_contain_text(["At work: worker."])
-    admin.link(story.TITLE).click()
+    admin.link(scenario.TITLE).click()
     admin.expect_nodes(worker="running", code="unreached")
 
     gates["write"].open()
@@ -22,29 +24,29 @@ def test_a_live_run_is_followed_through_rejection_and_repair(admin, page, home, 
     gates["reject"].open()
     admin.expect_nodes(worker="running", code="rejected")
     expect(admin.region("Graph")).to_contain_text("round 2 of 5")
-    expect(admin.region("Objections")).to_contain_text(story.OBJECTION)
+    expect(admin.region("Objections")).to_contain_text(scenario.REJECTION_MESSAGE)
 
     admin.node("code").click()
-    expect(admin.region("Reproduced failures")).to_contain_text(f"$ {story.REPRODUCTION}fails")
+    expect(admin.region("Reproduced failures")).to_contain_text(f"$ {scenario.REPRODUCTION}fails")
     expect(admin.region("Transcript")).to_contain_text("$ tail -n 4 orders.py")
     expect(admin.region("Usage")).to_contain_text("$0.14")
     prompt = admin.details.get_by_text("Prompt", exact=True)
     prompt.click()
-    admin.details.locator("blockquote").evaluate(SELECT)
+    admin.details.locator("blockquote").evaluate(SELECT_TEXT)
 
-    # The run goes on, and what the user is reading stays as it is.
+    # The run continues without disturbing the open details, the focus or the selection.
     gates["repair"].open()
     expect(admin.outcome).to_contain_text("Succeeded")
     admin.expect_nodes(code="accepted", tests="accepted", deliver="accepted")
     expect(admin.details.get_by_text("Reject what a careful maintainer")).to_be_visible()
     expect(prompt).to_be_focused()
-    assert page.evaluate("getSelection().toString()").startswith(story.OBJECTION)
+    assert page.evaluate("getSelection().toString()").startswith(scenario.REJECTION_MESSAGE)
     expect(admin.fact("Cost")).to_have_text("$1.05")
 
     admin.node("worker").click()
     expect(admin.region("What it changed").locator("[data-kind=removed]")).to_have_count(2)
     admin.details.get_by_text("Input", exact=True).click()
-    expect(admin.details.locator(".data")).to_contain_text(story.OBJECTION)
+    expect(admin.details.locator(".data")).to_contain_text(scenario.REJECTION_MESSAGE)
 
     admin.link("Changes").click()
     expect(admin.region("Files").locator(".name")).to_have_text(["orders.py", "test_orders.py"])
@@ -58,39 +60,40 @@ def test_a_live_run_is_followed_through_rejection_and_repair(admin, page, home, 
 
 
 def test_a_run_is_replayed_and_each_moment_has_a_link(admin, page, home, target):
-    home.script_agent(*story.turns())
-    run = target.finish(story.steps(), task=story.TASK)
+    home.script_agent(*scenario.turns())
+    run = target.finish(scenario.steps(), task=scenario.TASK)
     visits = target.call("run/moment", runId=run)["executions"]
     rejection = next(visit for visit in visits if visit["standing"] == "rejected")
     start = target.call("run/inspect", runId=run)["submittedAt"]
     admin.open(f"runs/{run}?tab=log")
-    log, scrubber = admin.region("Log"), page.get_by_role("slider", name="Moment")
+    log = admin.region("Log")
+    slider = page.get_by_role("slider", name="Moment")
     expect(log).to_contain_text("The run succeeded.")
 
-    scrubber.fill(str(rejection["beganAt"] - start))
+    slider.fill(str(rejection["beganAt"] - start))
     admin.expect_nodes(worker="done", code="running", tests="unreached")
     expect(admin.outcome).to_contain_text("Running")
     expect(admin.fact("Cost")).to_contain_text("$0.41")
     expect(log).to_contain_text("code started.")
     expect(log).not_to_contain_text("rejected")
 
-    # A node tells nothing that lay ahead.
+    # A node's details show nothing that happened after the chosen moment.
     admin.node("code").click()
     expect(admin.details.get_by_text("Prompt", exact=True)).to_be_visible()
     expect(admin.region("Reproduced failures")).to_have_count(0)
-    expect(admin.details).not_to_contain_text(story.OBJECTION)
+    expect(admin.details).not_to_contain_text(scenario.REJECTION_MESSAGE)
 
-    scrubber.fill(str(rejection["endedAt"] - start))
+    slider.fill(str(rejection["endedAt"] - start))
     expect(page).to_have_url(re.compile(f"at={rejection['endedAt']}"))
     page.reload()
     admin.expect_nodes(code="rejected")
-    expect(admin.details).to_contain_text(story.OBJECTION)
+    expect(admin.details).to_contain_text(scenario.REJECTION_MESSAGE)
 
-    scrubber.press("Home")
+    slider.press("Home")
     expect(admin.outcome).to_contain_text("Queued")
     admin.button("Next step").click()
     admin.expect_nodes(worker="running", code="unreached")
-    scrubber.press("ArrowRight")
+    slider.press("ArrowRight")
     admin.expect_nodes(worker="done")
     admin.button("Previous step").click()
     admin.expect_nodes(worker="running")
@@ -99,25 +102,26 @@ def test_a_run_is_replayed_and_each_moment_has_a_link(admin, page, home, target)
     expect(admin.outcome).to_contain_text("Succeeded")
     expect(page).not_to_have_url(re.compile("at="))
 
-    # The test winds the page's clock on, so as not to sit through the play.
+    # Advance the page's clock instead of waiting for the playback in real time.
     page.clock.install()
     admin.button("Play").click()
     page.clock.run_for(1000)
     expect(admin.outcome).to_contain_text("Running")
     admin.button("Pause").click()
     expect(admin.button("Play")).to_be_visible()
-    paused = scrubber.input_value()
+    paused = slider.input_value()
     page.clock.run_for(5000)
-    expect(scrubber).to_have_value(paused)
+    expect(slider).to_have_value(paused)
     admin.button("Play").click()
     page.clock.run_for(30_000)
     expect(admin.outcome).to_contain_text("Succeeded")
     expect(admin.button("Play")).to_be_visible()
 
 
-def test_no_log_line_is_lost_or_doubled_over_a_restart(admin, page, home, target):
-    first, second = home.gate("first"), home.gate("second")
-    # The long lines wrap, so the window must measure what it could not know.
+def test_no_log_line_is_lost_or_repeated_across_a_restart(admin, page, home, target):
+    first = home.gate("first")
+    second = home.gate("second")
+    # The long lines wrap, so the list cannot predict their height and must measure it.
     long_lines = "printf '%0900d.\\n' $(seq 60) >&2"
     parts = ["seq 1 150 >&2", first.wait, long_lines, "seq 151 300 >&2", second.wait]
     script = "; ".join([*parts, "seq 301 450 >&2"])
@@ -140,7 +144,7 @@ def test_no_log_line_is_lost_or_doubled_over_a_restart(admin, page, home, target
     assert [line for line in lines if line.isdigit()] == [str(n) for n in range(1, 451)]
 
 
-def test_a_socket_that_falls_silent_is_replaced(ui, page, target):
+def test_an_unresponsive_socket_is_replaced(ui, page, target):
     page.clock.install()
     ui.sign_in(target.origin, target.admin_key)
     with target.frozen():
@@ -151,17 +155,18 @@ def test_a_socket_that_falls_silent_is_replaced(ui, page, target):
     expect(page.get_by_text("Reconnecting…")).to_have_count(0)
 
 
-def test_a_patch_that_is_recorded_after_its_step_has_ended_shows(ui, page, home, target):
-    gate, is_recorded = home.gate(), False
+def test_a_patch_is_shown_when_it_is_recorded_after_its_step_ends(ui, page, home, target):
+    gate = home.gate()
+    is_recorded = False
 
     def hold_back_patches(socket):
-        def pass_on(text):
+        def forward(text):
             message = json.loads(text)
             if "patches" in message.get("result", {}) and not is_recorded:
                 message["result"]["patches"] = []
             socket.send(json.dumps(message))
 
-        socket.connect_to_server().on_message(pass_on)
+        socket.connect_to_server().on_message(forward)
 
     page.route_web_socket(re.compile("/ui/socket"), hold_back_patches)
     ui.sign_in(target.origin, target.admin_key)
@@ -213,7 +218,7 @@ def test_a_run_is_stopped_and_resumed(admin, page, home, target):
     expect(admin.button("Resume…")).to_have_count(0)
 
 
-def test_the_way_that_a_run_took_is_open_and_its_error_is_reached_by_keyboard(
+def test_the_chosen_branch_is_expanded_and_its_error_is_reachable_by_keyboard(
     admin, page, home, target
 ):
     bug = {"output": None, "signals": {"answer": "bug"}, "diagnostic": None}
@@ -243,28 +248,28 @@ def test_a_merge_that_waits_for_approval_needs_a_person(ui, home):
     target.submit([*steps, {"deliver": "merge"}], *forge.run_flags, title="Held")
     ui.sign_in(target.origin, target.admin_key)
 
-    urgent = ui.region("Needs a person")
-    expect(urgent).to_contain_text("holds the merge")
+    needs_a_person = ui.region("Needs a person")
+    expect(needs_a_person).to_contain_text("holds the merge")
     address = forge.url.replace(".git", "/pull/1")
-    expect(urgent.get_by_role("link", name="PR #1")).to_have_attribute("href", address)
-    urgent.get_by_role("link", name="Held").click()
+    expect(needs_a_person.get_by_role("link", name="PR #1")).to_have_attribute("href", address)
+    needs_a_person.get_by_role("link", name="Held").click()
     ui.expect_nodes(deliver="waiting")
     expect(ui.details).to_contain_text("deliver needs a person")
 
 
-def test_what_agents_and_users_write_stays_text(admin, page, home, target):
+def test_markup_from_agents_and_users_is_shown_as_text(admin, page, home, target):
     markup = "<img src=x onerror=alert(1)><script>alert(2)</script><a href=javascript:alert(3)>"
     name = '<img src=x onerror=alert(4)> "é".html'
-    acts = [{"say": markup}, {"write": name, "text": f"{markup}\n-- a\u202eb\n"}]
+    actions = [{"say": markup}, {"write": name, "text": f"{markup}\n-- a\u202eb\n"}]
     home.script_agent(
-        {"when": ["Judge."], "answer": story.verdict("rejected", markup)}, {"do": acts}
+        {"when": ["Judge."], "answer": scenario.verdict("rejected", markup)}, {"do": actions}
     )
     steps = [{"step": "worker", "prompt": markup}, {"review": "code", "prompt": "Judge."}]
     run = target.finish(steps, title=markup, task=markup)
     target.create_key(markup, "runs:read")
     page.set_viewport_size({"width": 390, "height": 800})
 
-    for address, place, texts in [
+    for address, element, texts in [
         ("runs", admin.region("Needs a person"), [f"code: rejected: {markup}"]),
         ("keys", admin.rows("Keys").first, [markup]),
         ("audit", admin.rows("Audit log").first, [markup]),
@@ -277,7 +282,7 @@ def test_what_agents_and_users_write_stays_text(admin, page, home, target):
     ]:
         admin.open(address)
         for text in texts:
-            expect(place).to_contain_text(text)
+            expect(element).to_contain_text(text)
         expect(page.locator("main :is(img, script, [href^=javascript])")).to_have_count(0)
         admin.expect_no_sideways_scroll()
     expect(page).to_have_title(f"{markup} · Zeroshot")

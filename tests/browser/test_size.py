@@ -1,15 +1,19 @@
-"""Large runs. What keeps the page quick is that the document stays small, so that is asserted."""
+"""Tests the UI with large runs.
+
+The page stays fast because its document stays small, so these tests count elements instead of
+measuring time.
+"""
 
 import re
 
 from playwright.sync_api import expect
 
-import story
+import scenario
 
 SCROLL_TO = "(list, part) => { list.scrollTop = part * list.scrollHeight; }"
 
 
-def test_a_log_of_100_000_lines_is_windowed(admin, page, home, target):
+def test_a_log_of_100_000_lines_renders_only_the_visible_part(admin, page, home, target):
     gate = home.gate()
     script = f"seq -f 'line %g' 100000 >&2; {gate.wait}; echo last >&2"
     run = target.submit([{"step": "count", "run": script}])
@@ -18,7 +22,7 @@ def test_a_log_of_100_000_lines_is_windowed(admin, page, home, target):
     expect(log.get_by_text("line 100000", exact=True)).to_be_in_viewport(timeout=90_000)
     assert admin.element_count() < 1000
 
-    # A reader who has scrolled away from the end is left there.
+    # New lines do not move the view after the user has scrolled away from the end.
     log.evaluate(SCROLL_TO, 0.5)
     middle = log.get_by_text("line 50005", exact=True)
     expect(middle).to_be_in_viewport()
@@ -36,7 +40,8 @@ def test_a_log_of_100_000_lines_is_windowed(admin, page, home, target):
 
 def test_a_transcript_does_not_wait_for_the_rest_of_the_log(admin, page, target):
     steps = [{"step": name, "run": f"echo said-by-{name} >&2"} for name in ["loud", "late"]]
-    run, frames = target.finish(steps), []
+    run = target.finish(steps)
+    frames = []
     page.on(
         "websocket", lambda socket: socket.on("framereceived", lambda text: frames.append(text))
     )
@@ -50,7 +55,7 @@ def test_a_transcript_does_not_wait_for_the_rest_of_the_log(admin, page, target)
     expect(admin.region("Transcript")).not_to_contain_text("said-by-late")
 
 
-def test_a_diff_of_many_files_is_windowed(admin, target):
+def test_a_diff_of_many_files_renders_only_the_visible_part(admin, target):
     script = 'for n in $(seq 100 399); do seq -f "$n.%g" 100 > $n.txt; done'
     run = target.finish([{"step": "write", "run": script}])
     admin.open(f"runs/{run}?tab=changes")
@@ -61,13 +66,13 @@ def test_a_diff_of_many_files_is_windowed(admin, target):
     expect(admin.region("Diff").get_by_text("252.1", exact=True)).to_be_in_viewport()
     assert admin.element_count() < 2000
 
-    # A step's own patch is kept only in part.
+    # The patch that is stored for a single step is truncated.
     admin.node("write").click()
     expect(admin.region("What it changed")).to_contain_text("This is only its beginning.")
 
 
 def test_a_map_of_200_items_is_one_box_and_shows_which_item_failed(admin, page, home, target):
-    steps, survey = story.audit_of(200, "! grep -o 'module_137.py'")
+    steps, survey = scenario.lint_map(200, "! grep -o 'module_137.py'")
     home.script_agent(survey)
     run = target.submit(steps)
     admin.open(f"runs/{run}")

@@ -1,3 +1,5 @@
+"""Fixtures for the SDK's tests, which run the real binary in a temporary home."""
+
 import fcntl
 import os
 
@@ -32,6 +34,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def serve(home):
+    """Provides a function that starts a server. The servers are killed after the test."""
     servers = []
 
     def start(*flags, **options):
@@ -50,6 +53,7 @@ def server(serve):
 
 @pytest.fixture
 def admin(server):
+    """A client that uses the server's admin key."""
     return Client(target=HostedTarget("local"))
 
 

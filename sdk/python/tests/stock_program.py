@@ -1,4 +1,7 @@
-"""Uses only what the released SDK has, and prints what it sees."""
+"""A program that uses only the released SDK's features, and prints the results.
+
+`test_stock.py` runs it with both SDKs and compares their output.
+"""
 
 import asyncio
 import sys
@@ -18,7 +21,8 @@ async def show_error(call):
 
 async def main(kind, location):
     target = getattr(z, kind)(location)
-    preset, environment = z.Preset("single-worker"), {"ANTHROPIC_API_KEY": "dummy-key"}
+    preset = z.Preset("single-worker")
+    environment = {"ANTHROPIC_API_KEY": "dummy-key"}
     client = z.Client(target=target, preset=preset, runtime=CLAUDE, environment=environment)
     async with client:
         print(await client.list_presets(), sorted(CLAUDE.to_dict().items()))

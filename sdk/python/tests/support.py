@@ -1,4 +1,4 @@
-"""A real target, and small graphs that need no model."""
+"""Helpers that start a real target and build small graphs that need no model."""
 
 import os
 import subprocess
@@ -64,7 +64,7 @@ def shell(script, **options):
 
 
 def open_resources():
-    """Returns this process's children and sockets."""
+    """Returns this process's child processes and open sockets."""
     tasks = Path("/proc/self/task").glob("*/children")
     found = set()
     for file in [*tasks, *Path("/proc/self/fd").iterdir()]:

@@ -1,4 +1,4 @@
-"""What the client takes from its environment: the target, the key and the run's secrets."""
+"""Tests what a client reads from its environment: the target, the key and a run's secrets."""
 
 import pytest
 from support import graph, request
@@ -6,7 +6,7 @@ from support import graph, request
 import zeroshot as z
 
 
-async def test_the_environment_names_the_default_target(admin, server, monkeypatch):
+async def test_the_environment_selects_the_default_target(admin, server, monkeypatch):
     key = await admin.keys.create("ci", scopes=["runs:submit", "runs:read"])
     monkeypatch.setenv("ZEROSHOT_TARGET", server.origin)
     monkeypatch.setenv("ZEROSHOT_API_KEY", key.key)
@@ -33,9 +33,9 @@ async def test_a_key_without_a_target_starts_no_local_run(monkeypatch):
         failed.resume(),
         z.Client(environment={}).submit(request(failing)),
     ):
-        with pytest.raises(z.TargetError, match="ZEROSHOT_TARGET") as refusal:
+        with pytest.raises(z.TargetError, match="ZEROSHOT_TARGET") as refused:
             await start
-        assert refusal.value.code == "target.required"
+        assert refused.value.code == "target.required"
     assert len(await client.list_runs()) == 1
     assert not (await z.Client(target=z.LocalTarget()).run(request(failing))).succeeded
 

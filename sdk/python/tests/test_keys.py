@@ -1,3 +1,5 @@
+"""Tests managing API keys and authenticating with them."""
+
 import logging
 import traceback
 from datetime import timedelta
@@ -14,7 +16,7 @@ async def error_code_of(call):
     return refused.value.code
 
 
-async def test_a_key_is_made_rotated_and_revoked(admin, server):
+async def test_a_key_is_created_rotated_and_revoked(admin, server):
     def client_with(created):
         return z.Client(target=z.HostedTarget(server.origin, api_key=created.key))
 
@@ -32,7 +34,7 @@ async def test_a_key_is_made_rotated_and_revoked(admin, server):
     assert await error_code_of(admin.keys.revoke("0" * 16)) == "NOT_FOUND"
 
 
-async def test_the_key_is_the_argument_or_else_in_the_environment(admin, server, monkeypatch):
+async def test_the_key_comes_from_the_argument_or_else_the_environment(admin, server, monkeypatch):
     key = (await admin.keys.create("ci", scopes=["runs:read"])).key
     target = z.HostedTarget(server.origin)
     assert await z.Client(target=target, environment={"ZEROSHOT_API_KEY": key}).list_runs() == ()
@@ -49,7 +51,7 @@ async def test_the_key_is_the_argument_or_else_in_the_environment(admin, server,
         assert await error_code_of(client.submit(request(TWO_ROUNDS))) == code
 
 
-async def test_a_key_is_in_no_repr_log_or_error(admin, server, caplog):
+async def test_a_key_never_appears_in_a_repr_log_or_error(admin, server, caplog):
     caplog.set_level(logging.DEBUG)
     created = await admin.keys.create("ci", scopes=["runs:read"])
     target = z.HostedTarget(server.origin, api_key=created.key)
@@ -60,7 +62,7 @@ async def test_a_key_is_in_no_repr_log_or_error(admin, server, caplog):
     assert created.key not in f"{created} {target} {caplog.text} {error}"
 
 
-async def test_a_revoked_keys_stream_ends_with_an_error(admin, gate):
+async def test_revoking_a_key_ends_its_stream_with_an_error(admin, gate):
     created = await admin.keys.create("ci", scopes=["runs:read"])
     run = await admin.submit(request(gate.step))
     log = z.Client(target=z.HostedTarget("local", api_key=created.key)).get_run(run.id).logs()

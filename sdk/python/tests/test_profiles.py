@@ -1,3 +1,5 @@
+"""Tests storing profiles and starting runs from them."""
+
 from pathlib import Path
 
 import pytest
@@ -52,7 +54,7 @@ async def test_a_profile_runs_on_a_commit(client, home):
     assert [found.source async for found in client.search_runs()] == [source]
 
 
-async def test_a_targets_profile_needs_no_binary(admin, monkeypatch):
+async def test_a_profile_on_a_target_runs_without_the_binary(admin, monkeypatch):
     await admin.profiles.set("two", graph(TWO_ROUNDS), default=True)
     monkeypatch.delenv("ZEROSHOT_PYTHON_NATIVE_BINARY")
     first = await admin.profiles.run("Work.", source=None, submission_key="k")
@@ -67,7 +69,7 @@ async def test_a_targets_profile_needs_no_binary(admin, monkeypatch):
         await admin.profiles.submit("Work.")
 
 
-async def test_a_repositorys_default_runs_in_a_worktree():
+async def test_the_default_profile_of_a_repository_runs_in_a_worktree():
     Path(".zeroshot").mkdir()
     Path(".zeroshot/default.yaml").write_text("steps: [{step: write, run: touch made}]")
     run = await z.Client().profiles.submit("Work.", source="worktree")

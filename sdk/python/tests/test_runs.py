@@ -1,3 +1,5 @@
+"""Tests submitting, inspecting, resuming and searching runs."""
+
 import asyncio
 import os
 from dataclasses import replace
@@ -105,7 +107,7 @@ async def test_abandoning_a_call_leaks_nothing_and_does_not_stop_the_run(client,
     assert (await timeout.value.run.wait()).succeeded
 
 
-async def test_a_faulty_graph_names_its_faults_and_starts_nothing(client):
+async def test_an_invalid_graph_reports_its_faults_and_starts_no_run(client):
     with pytest.raises(z.InvalidRequestError) as refused:
         await client.submit(request({"step": "a", "run": "true", "bogus": 1}))
     assert "`bogus`" in refused.value.details["faults"][0]["message"]

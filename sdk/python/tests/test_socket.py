@@ -1,3 +1,5 @@
+"""Tests the WebSocket transport: reconnection, TLS and the validation of addresses."""
+
 import asyncio
 from http import HTTPStatus
 
@@ -33,7 +35,7 @@ async def test_streams_survive_a_restart_with_nothing_lost_or_repeated(admin, se
     assert statuses[-1].result.succeeded
 
 
-async def test_a_target_that_never_answered_is_an_error_at_once(admin, server):
+async def test_a_target_that_was_never_reachable_fails_immediately(admin, server):
     server.kill()
     with pytest.raises(z.TargetError) as refused:
         await anext(admin.get_run("any").watch())
@@ -59,7 +61,7 @@ async def test_tls_trusts_the_authority_in_ssl_cert_file(serve, home):
     assert (await trusting.run(request(TWO_ROUNDS))).succeeded
 
 
-async def test_neither_a_redirect_nor_a_proxy_takes_the_key_elsewhere(monkeypatch):
+async def test_the_key_is_not_sent_to_a_redirect_or_a_proxy(monkeypatch):
     def origin(mock):
         return f"127.0.0.1:{mock.sockets[0].getsockname()[1]}"
 
@@ -68,20 +70,20 @@ async def test_neither_a_redirect_nor_a_proxy_takes_the_key_elsewhere(monkeypatc
         response.headers["Location"] = f"ws://{origin(elsewhere)}/"
         return response
 
-    def note_visit(_, writer):
-        visits.append(writer)
+    def record_connection(_, writer):
+        connections.append(writer)
         writer.close()
 
-    visits = []
+    connections = []
     async with (
-        await asyncio.start_server(note_visit, "127.0.0.1", 0) as elsewhere,
+        await asyncio.start_server(record_connection, "127.0.0.1", 0) as elsewhere,
         serve_mock(None, "127.0.0.1", 0, process_request=redirect) as target,
     ):
         monkeypatch.setenv("http_proxy", f"http://{origin(elsewhere)}")
         client = z.Client(target=z.HostedTarget(f"http://{origin(target)}", api_key="key"))
         with pytest.raises(z.TargetError, match="redirect"):
             await client.list_runs()
-    assert visits == []
+    assert connections == []
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,6 @@ def test_an_address_must_be_an_origin_and_plain_http_must_be_loopback(origin):
         Address(origin, "key")
 
 
-async def test_an_unknown_name_says_how_to_add_it():
+async def test_the_error_for_an_unknown_target_says_how_to_add_it():
     with pytest.raises(z.InvalidRequestError, match="zeroshot target add box"):
         await z.Client(target=z.HostedTarget("box")).list_runs()

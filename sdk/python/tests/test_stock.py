@@ -13,7 +13,7 @@ from support import PROJECT
 STOCK = os.environ.get("ZEROSHOT_TEST_STOCK", PROJECT / "target/test-tools/zeroshot-10.19.1")
 OURS = PROJECT / "sdk/python/src"
 
-SURFACE = """
+PRINT_PUBLIC_API = """
 import inspect, json, zeroshot
 def parameters(function):
     found = inspect.signature(function).parameters.values()
@@ -28,7 +28,7 @@ print(json.dumps(surface))
 """
 
 
-def python(sdk, *arguments):
+def run_python(sdk, *arguments):
     environment = os.environ | {"PYTHONPATH": str(sdk)}
     return subprocess.check_output([sys.executable, "-B", *arguments], env=environment, text=True)
 
@@ -44,7 +44,7 @@ def test_a_program_prints_the_same_with_both_sdks(kind, serve, home, monkeypatch
             location = "local"
         else:
             location = "."
-        output = python(sdk, Path(__file__).with_name("stock_program.py"), kind, location)
+        output = run_python(sdk, Path(__file__).with_name("stock_program.py"), kind, location)
         Path("work.txt").unlink(missing_ok=True)
         return re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}|v2:\d+", "ID", output).splitlines()
 
@@ -53,8 +53,8 @@ def test_a_program_prints_the_same_with_both_sdks(kind, serve, home, monkeypatch
     assert ours[1].startswith("RunResult(run_id='ID', succeeded=True")
 
 
-def test_ours_has_every_class_method_parameter_and_default():
-    ours, stock = (json.loads(python(sdk, "-c", SURFACE)) for sdk in (OURS, STOCK))
+def test_every_released_class_method_parameter_and_default_exists():
+    ours, stock = (json.loads(run_python(sdk, "-c", PRINT_PUBLIC_API)) for sdk in (OURS, STOCK))
     # `runtime` is optional in this SDK, because a short graph includes its runtime.
     stock["RunRequest.__init__"][4] = ["runtime", "KEYWORD_ONLY", "None"]
     for name, members in stock.items():

@@ -1,8 +1,11 @@
-"""A change that is rejected once, repaired and accepted, as the fake agent plays it."""
+"""Graphs and scripted turns for the fake agent.
+
+In the main scenario, a change is rejected once, repaired and then accepted.
+"""
 
 TITLE = "Let users export orders as CSV"
 TASK = "Let users export their orders as CSV, with a header row. Spreadsheets must read it back."
-OBJECTION = (
+REJECTION_MESSAGE = (
     "A comma in a customer's name splits the row: `Lovelace, Ada` becomes two columns, and the "
     "total lands under the wrong header. Use the csv module instead of joining fields."
 )
@@ -20,7 +23,7 @@ class Order(NamedTuple):
 '''
 FILES = {"README.md": "# Shop\n\nOrders and their totals.\n", "orders.py": ORDERS}
 
-FIRST_TRY = f"""{ORDERS}
+FIRST_ATTEMPT = f"""{ORDERS}
 
 def to_csv(orders):
     rows = [Order._fields, *orders]
@@ -62,22 +65,26 @@ def steps(delivery="push"):
     return [{"loop": "change", "rounds": 5, "steps": one_round}]
 
 
-def verdict(label, message, **members):
-    diagnostic = {"message": message} | members
+def verdict(label, message, **fields):
+    diagnostic = {"message": message} | fields
     return {"output": None, "signals": {"verdict": label}, "diagnostic": diagnostic}
 
 
 def turns(**pauses):
-    """`pauses` has commands for the turns `write`, `accept`, `reject`, `repair` and `approve`."""
+    """Returns the fake agent's turns for the main scenario.
+
+    `pauses` maps a turn's name to a shell command that runs after the turn's first action. The
+    names are `write`, `accept`, `reject`, `repair` and `approve`.
+    """
 
     def turn(name, when, actions, **rest):
-        pause = {"unseen": pauses.get(name, "true")}
+        pause = {"silent": pauses.get(name, "true")}
         return {"when": ["as CSV", when], "do": [actions[0], pause, *actions[1:]], **rest}
 
     write = [
         {"say": "I will read how orders are stored, then add the export beside them."},
         {"bash": "grep -n 'class Order' -A3 orders.py"},
-        {"write": "orders.py", "text": FIRST_TRY},
+        {"write": "orders.py", "text": FIRST_ATTEMPT},
         {"write": "test_orders.py", "text": TESTS},
         {"bash": RUN_TESTS},
     ]
@@ -90,26 +97,29 @@ def turns(**pauses):
         {"say": "I will read the change, and try the inputs that an author forgets."},
         {"bash": "tail -n 4 orders.py"},
     ]
-    is_repaired = {"if": "grep -q 'import csv' orders.py"}
-    is_begun = {"if": "test -f test_orders.py"}
+    if_repaired = {"if": "grep -q 'import csv' orders.py"}
+    if_written = {"if": "test -f test_orders.py"}
     accepted = verdict(
         "accepted", "The export has a header, and a row for each order.", reproduce=[]
     )
-    rejected = verdict("rejected", OBJECTION, reproduce=[REPRODUCTION])
+    rejected = verdict("rejected", REJECTION_MESSAGE, reproduce=[REPRODUCTION])
     approved = verdict("accepted", "Fields are quoted now.", reproduce=[])
-    # The worker keeps its conversation, whose usage is given in all.
+    # The worker continues its conversation, so the usage of `repair` includes that of `write`.
     return [
         turn("accept", "Check that it does", read, answer=accepted, cost=0.09, tokens=14_200),
         turn("approve", "a careful maintainer", read, answer=approved, cost=0.11, tokens=17_900)
-        | is_repaired,
+        | if_repaired,
         turn("reject", "a careful maintainer", read, answer=rejected, cost=0.14, tokens=21_300),
-        turn("repair", "", repair, cost=0.62, tokens=96_400) | is_begun,
+        turn("repair", "", repair, cost=0.62, tokens=96_400) | if_written,
         turn("write", "", write, cost=0.41, tokens=61_800),
     ]
 
 
-def audit_of(count, command):
-    """The steps and the fake agent's turn for a map of `count` items, each checked by `command`."""
+def lint_map(count, command):
+    """Returns the steps of a map that checks `count` items with `command`.
+
+    Also returns the fake agent's turn that lists those items.
+    """
     modules = [{"path": f"module_{number}.py"} for number in range(1, count + 1)]
     survey = {
         "ask": "survey",

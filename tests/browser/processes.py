@@ -1,4 +1,4 @@
-"""The real binary, in a home of its own with an empty environment."""
+"""Runs the real binary and a fake forge, in a temporary home with a minimal environment."""
 
 import fcntl
 import json
@@ -20,14 +20,19 @@ AGENT = {"agent": "claude", "model": "claude-sonnet-4-6"}
 
 
 class Home(ExitStack):
-    """A user's machine: a working copy with a remote, and a fake `claude`."""
+    """A user's home directory, with a working copy, its remote and a fake `claude`.
 
-    def __init__(self, folder, files=None):
+    Leaving the context kills the processes that were started in this home.
+    """
+
+    def __init__(self, directory, files=None):
         super().__init__()
-        self.folder, self.work, self.tools = folder, folder / "work", folder / "tools"
-        self.remote = folder / "app.git"
+        self.directory = directory
+        self.work = directory / "work"
+        self.tools = directory / "tools"
+        self.remote = directory / "app.git"
         self.environment = {
-            "HOME": str(folder),
+            "HOME": str(directory),
             "PATH": f"{self.tools}:/usr/bin:/bin",
             "ANTHROPIC_API_KEY": "dummy-model-key",
         }
@@ -60,11 +65,11 @@ class Home(ExitStack):
         return process
 
     def script_agent(self, *turns):
-        """See `fake_claude.py`."""
+        """Sets the turns that the fake agent plays. `fake_claude.py` describes their format."""
         (self.tools / "turns.json").write_text(json.dumps(turns))
 
     def gate(self, name="gate"):
-        return self.enter_context(Gate(self.folder / name))
+        return self.enter_context(Gate(self.directory / name))
 
     def serve_ui(self, *flags):
         """Starts `zeroshot ui`, and returns the link that it prints."""
@@ -73,7 +78,7 @@ class Home(ExitStack):
 
 
 class Gate:
-    """The command `wait` blocks until `open()`."""
+    """Pauses a run at a chosen point: the shell command in `wait` blocks until `open()`."""
 
     def __init__(self, path):
         self._lock = path.open("w")
@@ -90,16 +95,18 @@ class Gate:
         self.open()
 
 
-class Place:
-    """Where runs are: on this machine, unless `variables` name a target."""
+class Client:
+    """Runs CLI commands. They act on local runs, unless `variables` select a target."""
 
     def __init__(self, home, **variables):
-        self.home, self.variables = home, variables
+        self.home = home
+        self.variables = variables
 
     def output(self, *arguments, stdin=None, **variables):
         return self.home.output(BINARY, *arguments, stdin=stdin, **self.variables | variables)
 
     def cli(self, *arguments, stdin=None):
+        """Runs a command, and returns the last line of its output as parsed JSON."""
         return json.loads(self.output(*arguments, stdin=stdin).splitlines()[-1])
 
     def log(self, run):
@@ -108,33 +115,37 @@ class Place:
         ]
 
     def call(self, method, **params):
+        """Calls an API method, and returns its result."""
         return self.cli("api", method, stdin=json.dumps(params))
 
-    def submit(self, steps, *flags, title="A run", task="Work.", **file):
-        graph = self.home.folder / "graph.json"
-        graph.write_text(json.dumps({**AGENT, **file, "steps": steps}))
+    def submit(self, steps, *flags, title="A run", task="Work.", **graph_fields):
+        """Starts a run of `steps`, and returns the run's id."""
+        graph = self.home.directory / "graph.json"
+        graph.write_text(json.dumps({**AGENT, **graph_fields, "steps": steps}))
         flags = [f"--graph={graph}", f"--title={title}", "--detach", *flags]
         return self.cli("run", *flags, "--", task)["runId"]
 
     def finish(self, steps, *flags, **options):
+        """Starts a run of `steps`, waits until it ends, and returns the run's id."""
         run = self.submit(steps, *flags, **options)
         self.cli("watch", run)
         return run
 
 
-class Target(Place):
-    """`zeroshot target serve`, which registers itself as `local`."""
+class Target(Client):
+    """A `zeroshot target serve` process, which registers itself as the target `local`."""
 
     def __init__(self, home, *flags):
         super().__init__(home, ZEROSHOT_TARGET="local")
-        self._flags = ["--runner=process", f"--allow-source-folder={home.folder}", *flags]
-        self._process, self.origin = None, "http://127.0.0.1:0"
+        self._flags = ["--runner=process", f"--allow-source-folder={home.directory}", *flags]
+        self._process = None
+        self.origin = "http://127.0.0.1:0"
         self.start()
         home.callback(self.kill)
 
     @property
     def admin_key(self):
-        return (self.home.folder / ".local/share/zeroshot/target/admin.key").read_text().strip()
+        return (self.home.directory / ".local/share/zeroshot/target/admin.key").read_text().strip()
 
     def create_key(self, name, *scopes):
         return self.call("key/create", name=name, scopes=scopes)
@@ -152,7 +163,7 @@ class Target(Place):
 
     @contextmanager
     def frozen(self):
-        """Its sockets stay open and say nothing, as when a network has gone."""
+        """Suspends the server. Its sockets stay open but silent, as in a network outage."""
         self._process.send_signal(signal.SIGSTOP)
         yield
         self._process.send_signal(signal.SIGCONT)
@@ -163,7 +174,7 @@ class Target(Place):
 
 
 class Forge:
-    """The stand-in for GitHub in `tests/servers`, which serves the home's remote."""
+    """The fake GitHub from `tests/servers/forge`, serving the home's remote."""
 
     def __init__(self, home):
         script = """cd "$HOME"
@@ -173,23 +184,23 @@ class Forge:
             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>&1"""
         home.output("sh", "-ec", script)
         program = PROJECT / "tests/servers/forge"
-        process = home.spawn(sys.executable, "-B", program, "github", home.folder)
+        process = home.spawn(sys.executable, "-B", program, "github", home.directory)
         self.url = process.stdout.readline().strip()
-        self._authority = home.folder / "ca.pem"
-        self.target_flags = [f"--git-ca={self._authority}", "--check-grace=1s"]
+        self._ca_file = home.directory / "ca.pem"
+        self.target_flags = [f"--git-ca={self._ca_file}", "--check-grace=1s"]
         self.run_flags = [f"--repository={self.url}", "--branch=main", "--source-connection=git"]
         home.environment |= {
             "GIT_USERNAME": "writer",
             "GIT_PASSWORD": "writer-token-4711",
-            "GIT_SSL_CAINFO": str(self._authority),
+            "GIT_SSL_CAINFO": str(self._ca_file),
         }
 
     def require_approval(self):
         address = "/".join([*self.url.split("/")[:3], "control"])
-        order = json.dumps({"do": "configure", "approval": True}).encode()
-        trust = ssl.create_default_context(cafile=self._authority)
-        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        body = json.dumps({"do": "configure", "approval": True}).encode()
+        tls = ssl.create_default_context(cafile=self._ca_file)
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         opener = urllib.request.build_opener(
-            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
         )
-        opener.open(address, order).close()
+        opener.open(address, body).close()

@@ -1,9 +1,10 @@
-"""The UI's parts, found as a person or a screen reader would find them."""
+"""A page object for the web UI."""
 
 from playwright.sync_api import expect
 
-# Scrolls a windowed list from top to bottom, and collects each block of lines on the way.
-READ_ALL = """async (list) => {
+# A long list renders only the lines near its viewport. This script scrolls such a list from top to
+# bottom, and collects each block of lines on the way.
+READ_ALL_LINES = """async (list) => {
     const blocks = [];
     const frame = () => new Promise(requestAnimationFrame);
     list.scrollTop = 0;
@@ -20,24 +21,27 @@ READ_ALL = """async (list) => {
 }"""
 
 
-class Reader:
+class WebUi:
+    """Finds the UI's elements by role and accessible name, as a screen reader does."""
+
     def __init__(self, page):
         self.page = page
         self.dialog = page.get_by_role("dialog")
         self.outcome = page.locator(".outcome")
         self.details = self.region("Details")
 
-    def offer_key(self, key):
+    def enter_key(self, key):
         self.page.get_by_label("API key").fill(key)
         self.page.keyboard.press("Enter")
 
     def sign_in(self, origin, key):
         self.page.goto(f"{origin}/ui/")
-        self.offer_key(key)
+        self.enter_key(key)
         expect(self.button("Sign out")).to_be_visible()
 
-    def open(self, address):
-        self.page.goto(f"{self.page.url.partition('#')[0]}#/{address}")
+    def open(self, route):
+        """Navigates to a route of the UI, such as `runs/ID`."""
+        self.page.goto(f"{self.page.url.partition('#')[0]}#/{route}")
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
@@ -55,17 +59,19 @@ class Reader:
         return self.page.get_by_role("table", name=table, exact=True).locator("tbody tr")
 
     def fact(self, name):
+        """Returns the value that has this label in the summary of a run."""
         return self.page.locator(f"main > .facts dt:text-is('{name}') + dd")
 
     def node(self, name):
         return self.region("Graph").locator(f"[data-node='{name}']")
 
     def expect_nodes(self, **standings):
+        """Waits until each named node of the graph shows the given standing."""
         for name, standing in standings.items():
             expect(self.node(name).get_by_role("img").first).to_have_accessible_name(standing)
 
     def all_lines(self, region):
-        return self.region(region).evaluate(READ_ALL)
+        return self.region(region).evaluate(READ_ALL_LINES)
 
     def element_count(self):
         return self.page.locator("*").count()
