@@ -1,9 +1,14 @@
 #!/usr/bin/env python3
-"""Plays the agent's side of a recorded Agent Client Protocol session: acp_agent.py TRANSCRIPT
+"""Replays the agent's side of a recorded Agent Client Protocol session.
 
-Each request must be the recorded one's method. Before a tool call it asks for permission, and a
-session is loaded as a new one was made. The answer is wrapped, as a node's must be.
+    acp_agent.py TRANSCRIPT [--null]
+
+Each request from the client must have the same method as the recorded request, except that
+`session/load` counts as `session/new`. The agent asks for permission before each tool call. It
+replaces the recorded answer with `{"response": 7}`, which is the form that a node's answer must
+have. With `--null`, the response is null.
 """
+
 import json
 import sys
 
@@ -16,15 +21,22 @@ with open(sys.argv[1]) as transcript:
     recorded = [json.loads(line) for line in transcript]
 for message in recorded:
     if "method" in message and "id" in message:
-        asked = json.loads(sys.stdin.readline())
-        assert asked["method"].replace("session/load", "session/new") == message["method"], asked
-        print("asked:", asked["method"], file=sys.stderr)
+        request = json.loads(sys.stdin.readline())
+        assert request["method"].replace("session/load", "session/new") == message["method"], (
+            request
+        )
+        print("asked:", request["method"], file=sys.stderr)
         continue
     update = message.get("params", {}).get("update", {})
     if update.get("sessionUpdate") == "tool_call":
-        options = [{"kind": kind, "optionId": kind} for kind in ("reject_once", "allow_always", "allow_once")]
+        options = [
+            {"kind": kind, "optionId": kind}
+            for kind in ("reject_once", "allow_always", "allow_once")
+        ]
         send({"id": "may", "method": "session/request_permission", "params": {"options": options}})
         assert json.loads(sys.stdin.readline())["result"]["outcome"]["optionId"] == "allow_once"
-    if update.get("sessionUpdate") == "agent_message_chunk" and update["content"]["text"].startswith("{"):
+    if update.get("sessionUpdate") == "agent_message_chunk" and update["content"][
+        "text"
+    ].startswith("{"):
         update["content"]["text"] = json.dumps({"response": None if "--null" in sys.argv else 7})
     send(message)

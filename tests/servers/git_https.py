@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Serves the repositories in a folder over HTTPS, behind a password. Prints its port.
+"""Serves a directory's Git repositories over HTTPS with a password, and prints the port.
 
-    git_https.py HOST FOLDER CERTIFICATE KEY USER:PASSWORD
+git_https.py HOST DIRECTORY CERTIFICATE KEY USER:PASSWORD
 """
 
 import base64
@@ -12,13 +12,16 @@ import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-HOST, FOLDER, CERTIFICATE, KEY, LOGIN = sys.argv[1:]
+HOST, DIRECTORY, CERTIFICATE, KEY, LOGIN = sys.argv[1:]
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if self.headers.get("Authorization") != "Basic " + base64.b64encode(LOGIN.encode()).decode():
+        if (
+            self.headers.get("Authorization")
+            != "Basic " + base64.b64encode(LOGIN.encode()).decode()
+        ):
             return self.reply({"Status": "401", "WWW-Authenticate": 'Basic realm="git"'}, b"")
         path, _, query = self.path.partition("?")
         backend = subprocess.run(
@@ -28,7 +31,7 @@ class Handler(BaseHTTPRequestHandler):
             check=False,
             env={
                 "PATH": os.environ["PATH"],
-                "GIT_PROJECT_ROOT": FOLDER,
+                "GIT_PROJECT_ROOT": DIRECTORY,
                 "GIT_HTTP_EXPORT_ALL": "1",
                 "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
                 "CONTENT_TYPE": self.headers.get("Content-Type", ""),

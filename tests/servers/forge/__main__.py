@@ -1,9 +1,10 @@
-"""A stand-in for GitHub Enterprise Server or GitLab, written from their documentation. Prints its Git URL.
+"""A fake GitHub Enterprise Server or GitLab, written from their documentation.
 
-    python3 tests/servers/forge github|gitlab FOLDER
+    python3 tests/servers/forge github|gitlab DIRECTORY
 
-FOLDER holds `app.git`, `server.pem`, `server.key` and, for a GitHub App with id 7, `app.pub`.
-Tests steer it with `POST /control`: `{"do": NAME, ...}` calls `do_NAME` in `forge.py`.
+The server prints its Git URL. DIRECTORY contains `app.git`, `server.pem`, `server.key` and, for a
+GitHub App with id 7, `app.pub`. Tests control the server with `POST /control`, where the body
+`{"do": NAME, ...}` calls the method `do_NAME` in `forge.py`.
 """
 
 import gzip
@@ -17,9 +18,10 @@ from pathlib import Path
 
 from github import GitHub
 from gitlab import GitLab
-from web import Refusal, Reply, Request
+from web import HttpError, Reply, Request
 
-KIND, FOLDER = sys.argv[1], Path(sys.argv[2]).resolve()
+KIND = sys.argv[1]
+DIRECTORY = Path(sys.argv[2]).resolve()
 LOCK = threading.Lock()
 
 
@@ -54,22 +56,31 @@ class Handler(BaseHTTPRequestHandler):
         return gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
 
     def answer(self, request):
+        """Returns the reply, and the effect of the injected fault that applies, if any."""
         if (request.method, request.path) == ("POST", "/control"):
             try:
                 return Reply(200, forge.control(request.json())), None
-            except (AttributeError, KeyError, TypeError, ValueError, Refusal) as error:
+            except (AttributeError, KeyError, TypeError, ValueError, HttpError) as error:
                 return Reply(400, {"error": repr(error)}), None
         try:
-            reply, effect = (forge.download(request), None) if self.server is logs else forge.answer(request)
+            if self.server is log_server:
+                reply = forge.download(request)
+                effect = None
+            else:
+                reply, effect = forge.answer(request)
         except (AttributeError, KeyError, TypeError, ValueError):
-            # A client would take this 500 for a passing fault, so the test must hear of it too.
-            forge.violations.append(f"{request.method} {request.target} broke the stand-in: {traceback.format_exc()}")
-            reply, effect = Reply(500, {"message": "Server Error"}), None
+            # A client treats a 500 as transient and retries, so record a violation to fail the
+            # test as well.
+            forge.violations.append(
+                f"{request.method} {request.target} crashed the fake: {traceback.format_exc()}"
+            )
+            reply = Reply(500, {"message": "Server Error"})
+            effect = None
         if request.method == "GET" and reply.status == 200:
-            # Of the body alone: a full page keeps its tag when another page appears after it.
-            tag = f'"{hashlib.sha256(reply.body).hexdigest()[:32]}"'
-            reply.headers["ETag"] = "W/" + tag
-            if tag in request.headers.get("If-None-Match", ""):
+            # The ETag covers only the body, so a full page keeps its ETag when a next page appears.
+            etag = f'"{hashlib.sha256(reply.body).hexdigest()[:32]}"'
+            reply.headers["ETag"] = "W/" + etag
+            if etag in request.headers.get("If-None-Match", ""):
                 reply = Reply(304, b"", reply.headers)
         forge.requests.append(f"{request.method} {request.path} {reply.status}")
         return reply, effect
@@ -84,8 +95,8 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(FOLDER / "server.pem", FOLDER / "server.key")
-        # Each thread shakes hands for itself, so that a silent client holds up nobody else.
+        tls.load_cert_chain(DIRECTORY / "server.pem", DIRECTORY / "server.key")
+        # The handshake happens in each connection's thread, so a silent client blocks no other.
         self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.origin = f"https://127.0.0.1:{self.server_port}"
 
@@ -95,9 +106,11 @@ class Server(ThreadingHTTPServer):
 
 
 server = Server()
-logs = Server() if KIND == "github" else None
-forge = {"github": GitHub, "gitlab": GitLab}[KIND](FOLDER, server.origin, logs and logs.origin)
-if logs:
-    threading.Thread(target=logs.serve_forever, daemon=True).start()
-print(forge.web + ".git", flush=True)
+log_server = Server() if KIND == "github" else None
+forge = {"github": GitHub, "gitlab": GitLab}[KIND](
+    DIRECTORY, server.origin, log_server and log_server.origin
+)
+if log_server:
+    threading.Thread(target=log_server.serve_forever, daemon=True).start()
+print(forge.web_url + ".git", flush=True)
 server.serve_forever()

@@ -1,9 +1,10 @@
-"""Checks the GitHub stand-in's answers against GitHub's OpenAPI description, which is not part of this project.
+"""Checks the fake GitHub's responses against GitHub's OpenAPI description.
 
     python3 tests/servers/forge/check_shapes.py DESCRIPTION.json
 
-Checked: statuses, types, enums, nulls, required members, and that no member is unknown to the description.
-Formats are not. It ends by naming the description's operations that the stand-in lacks.
+The description is not part of this project. The script checks statuses, types, enums, nulls,
+required fields and unknown fields, but not formats. It then lists the operations in the description
+that the fake does not serve.
 """
 
 import base64
@@ -19,8 +20,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 DESCRIPTION = json.loads(Path(sys.argv[1]).read_text())
-TYPES = {"object": dict, "array": list, "string": str, "integer": int, "number": (int, float), "boolean": bool}
-# The description makes an installation's account both a user and an enterprise. It is one or the other.
+TYPES = {
+    "object": dict,
+    "array": list,
+    "string": str,
+    "integer": int,
+    "number": (int, float),
+    "boolean": bool,
+}
+# The description says that an installation's account is both a user and an enterprise. In practice
+# it is one or the other.
 ACCOUNT = DESCRIPTION["components"]["schemas"]["installation"]["properties"]["account"]
 ACCOUNT["anyOf"] = ACCOUNT.pop("allOf", ACCOUNT.get("anyOf"))
 REPOSITORY = "/repos/acme/app"
@@ -41,41 +50,51 @@ def resolve(schema):
         schema = DESCRIPTION["components"][kind][name]
     if "allOf" in schema:
         parts = [resolve(part) for part in schema["allOf"]]
-        properties = {name: member for part in parts for name, member in part.get("properties", {}).items()}
+        properties = {
+            name: field for part in parts for name, field in part.get("properties", {}).items()
+        }
         required = [name for part in parts for name in part.get("required", [])]
         return {"properties": properties, "required": required, "nullable": schema.get("nullable")}
     return schema
 
 
-def faults(value, schema, where):
+def find_mismatches(value, schema, where):
     schema = resolve(schema)
     choices = schema.get("oneOf") or schema.get("anyOf")
     kind = schema.get("type")
     if value is None and schema.get("nullable"):
         return
     if choices:
-        yield from min((list(faults(value, choice, where)) for choice in choices), key=len)
-    elif kind and (not isinstance(value, TYPES[kind]) or isinstance(value, bool) != (kind == "boolean")):
-        yield f"{where}: {value!r} is no {kind}"
+        yield from min((list(find_mismatches(value, choice, where)) for choice in choices), key=len)
+    elif kind and (
+        not isinstance(value, TYPES[kind]) or isinstance(value, bool) != (kind == "boolean")
+    ):
+        yield f"{where}: {value!r} is not of type {kind}"
     elif value not in schema.get("enum", [value]):
         yield f"{where}: {value!r} is not among {schema['enum']}"
     elif isinstance(value, list):
         for item in value:
-            yield from faults(item, schema.get("items", {}), where + "[]")
+            yield from find_mismatches(item, schema.get("items", {}), where + "[]")
     elif isinstance(value, dict):
-        yield from (f"{where}: lacks {name}" for name in schema.get("required", []) if name not in value)
-        for name, member in value.items():
+        yield from (
+            f"{where}: the field {name} is missing"
+            for name in schema.get("required", [])
+            if name not in value
+        )
+        for name, field in value.items():
             if name in schema.get("properties", {}):
-                yield from faults(member, schema["properties"][name], f"{where}.{name}")
+                yield from find_mismatches(field, schema["properties"][name], f"{where}.{name}")
             elif "properties" in schema and not schema.get("additionalProperties"):
-                yield f"{where}: {name} is unknown"
+                yield f"{where}: the field {name} is unknown"
 
 
 class Client:
-    def __init__(self, folder, url):
-        tls = ssl.create_default_context(cafile=folder / "server.pem")
+    def __init__(self, directory, url):
+        tls = ssl.create_default_context(cafile=directory / "server.pem")
         self.connection = http.client.HTTPSConnection(urlsplit(url).netloc, context=tls)
-        self.answers, self.covered, self.faults = 0, set(), set()
+        self.response_count = 0
+        self.covered = set()
+        self.mismatches = set()
 
     def send(self, method, path, body, token=""):
         headers = {"Authorization": f"Bearer {token}", "User-Agent": "check-shapes"}
@@ -83,25 +102,33 @@ class Client:
         response = self.connection.getresponse()
         return response, json.loads(response.read() or "null")
 
-    def control(self, do, **more):
-        response, value = self.send("POST", "/control", {"do": do, **more})
+    def control(self, do, **extra):
+        response, value = self.send("POST", "/control", {"do": do, **extra})
         assert response.status == 200, value
         return value
 
     def call(self, method, path, status=200, body=None, token="writer-token-4711"):
-        """Checks the answer and the pages after it."""
+        """Sends a request, checks every page of the response, and returns the first page."""
         response, value = self.send(method, "/api/v3" + path, body, token)
         assert response.status == status, (method, path, response.status, value)
         paths = DESCRIPTION["paths"]
-        template = next(t for t in paths if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", t), path.partition("?")[0]))
+        template = next(
+            candidate
+            for candidate in paths
+            if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", candidate), path.partition("?")[0])
+        )
         name = f"{method} {template}"
         described = resolve(paths[template][method.lower()]["responses"][str(status)])
         if "content" in described:
-            self.faults.update(faults(value, described["content"]["application/json"]["schema"], f"{name} {status} "))
-        self.answers += 1
+            self.mismatches.update(
+                find_mismatches(
+                    value, described["content"]["application/json"]["schema"], f"{name} {status} "
+                )
+            )
+        self.response_count += 1
         self.covered.add(name)
-        if following := re.search(r'/api/v3([^>]+)>; rel="next"', response.getheader("Link", "")):
-            self.call(method, following[1])
+        if next_link := re.search(r'/api/v3([^>]+)>; rel="next"', response.getheader("Link", "")):
+            self.call(method, next_link[1])
         return value
 
 
@@ -115,27 +142,33 @@ def jwt(key):
     return (signed + b"." + encode(signature)).decode()
 
 
-def drive(client, folder):
-    def call(method, path, *more, **named):
-        return client.call(method, REPOSITORY + path, *more, **named)
+def call_every_operation(client, directory):
+    def call(method, path, *extra, **options):
+        return client.call(method, REPOSITORY + path, *extra, **options)
 
-    signed = jwt(folder / "server.key")
+    signed = jwt(directory / "server.key")
     installation = call("GET", "/installation", token=signed)["id"]
-    minted = client.call("POST", f"/app/installations/{installation}/access_tokens", 201, token=signed)["token"]
+    app_token = client.call(
+        "POST", f"/app/installations/{installation}/access_tokens", 201, token=signed
+    )["token"]
     client.call("POST", f"/app/installations/{installation}/access_tokens", 401)
-    for token in (minted, "writer-token-4711", "reader-token-4711"):
+    for token in (app_token, "writer-token-4711", "reader-token-4711"):
         call("GET", "", token=token)
     client.control("configure", tokenSeconds=0)
-    expired = client.call("POST", f"/app/installations/{installation}/access_tokens", 201, token=signed)["token"]
+    expired = client.call(
+        "POST", f"/app/installations/{installation}/access_tokens", 201, token=signed
+    )["token"]
     assert client.send("GET", "/api/v3" + REPOSITORY, None, expired)[0].status == 401
     call("POST", "/pulls", 422, {})
     call("POST", "/pulls", 403, {}, "reader-token-4711")
-    head = call("POST", "/pulls", 201, {"title": "One", "head": "one", "base": "main"})["head"]["sha"]
+    head = call("POST", "/pulls", 201, {"title": "One", "head": "one", "base": "main"})["head"][
+        "sha"
+    ]
     call("POST", "/pulls", 422, {"title": "One", "head": "one", "base": "main"})
     call("PATCH", "/pulls/1", 200, {"body": "Text"})
     client.control("pull", branch="two", title="Two")
     client.control("issue", title="Three", body="Text")
-    call("POST", "/issues/1/comments", 201, {"body": "Text"}, minted)
+    call("POST", "/issues/1/comments", 201, {"body": "Text"}, app_token)
     call("POST", "/issues/1/comments", 422, {})
     for author in ("writer", "stranger", "bot"):
         for kind in ("general", "inline", "review"):
@@ -147,14 +180,26 @@ def drive(client, folder):
     call("GET", f"/check-runs/{job}/annotations")
     call("GET", f"/actions/jobs/{job}/logs", 302)
     call("GET", f"/commits/{head}/status")
-    for path in ("/pulls/1/reviews", "/pulls/1/comments", "/issues/1", "/issues/3", "/issues/1/comments"):
+    for path in (
+        "/pulls/1/reviews",
+        "/pulls/1/comments",
+        "/issues/1",
+        "/issues/3",
+        "/issues/1/comments",
+    ):
         call("GET", path)
     for path in ("/pulls/9", "/issues/9", "/branches/none", "/collaborators/nobody/permission"):
         call("GET", path, 404)
     for login in ("writer", "stranger", "linter%5Bbot%5D"):
         call("GET", f"/collaborators/{login}/permission")
     for is_on in (True, False):
-        client.control("configure", required=["a", "b"] if is_on else [], queue=is_on, approval=is_on, upToDate=is_on)
+        client.control(
+            "configure",
+            required=["a", "b"] if is_on else [],
+            queue=is_on,
+            approval=is_on,
+            upToDate=is_on,
+        )
         for path in ("/branches/main", "/rules/branches/main", "/pulls/1", "/pulls/1"):
             call("GET", path)
     call("PUT", "/pulls/1/merge", 409, {"sha": "0" * 40})
@@ -166,22 +211,25 @@ def drive(client, folder):
 
 def main():
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        subprocess.run(["sh", "-ec", SETUP], cwd=folder, check=True, capture_output=True)
-        command = [sys.executable, Path(__file__).parent, "github", folder]
+        directory = Path(name)
+        subprocess.run(["sh", "-ec", SETUP], cwd=directory, check=True, capture_output=True)
+        command = [sys.executable, Path(__file__).parent, "github", directory]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
-                client = Client(folder, server.stdout.readline())
-                drive(client, folder)
+                client = Client(directory, server.stdout.readline())
+                call_every_operation(client, directory)
             finally:
                 server.kill()
-    for fault in sorted(client.faults):
-        print(fault)
-    print(f"{client.answers} answers of {len(client.covered)} operations, {len(client.faults)} faults")
+    for mismatch in sorted(client.mismatches):
+        print(mismatch)
+    print(
+        f"{client.response_count} responses from {len(client.covered)} operations, "
+        f"{len(client.mismatches)} mismatches"
+    )
     for path, methods in DESCRIPTION["paths"].items():
         for name in sorted({f"{method.upper()} {path}" for method in methods} - client.covered):
             print("not served:", name)
-    return 1 if client.faults else 0
+    return 1 if client.mismatches else 0
 
 
 sys.exit(main())

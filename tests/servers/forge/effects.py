@@ -1,29 +1,34 @@
-"""What a text would set off on a forge. Where the vendors leave a doubt, it counts as an effect."""
+"""Finds the side effects that a text would trigger on a forge.
+
+The effects are mentions, closed issues, GitLab's quick actions and skipped CI. Where a vendor's
+documentation is unclear, the text counts as triggering the effect.
+"""
 
 import html
 import re
 
 MENTION = re.compile(r"(?<![A-Za-z0-9])@([A-Za-z0-9][\w-]*(?:[./][\w-]+)*)")
-ISSUE = r"(?:(?:[\w.-]+/)*[\w.-]*#|GH-|GL-|https?://\S+/(?:issues|work_items|pull)/)(\d+)"
-CLOSING = {
-    "github": rf"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+{ISSUE}",
+ISSUE_REFERENCE = r"(?:(?:[\w.-]+/)*[\w.-]*#|GH-|GL-|https?://\S+/(?:issues|work_items|pull)/)(\d+)"
+CLOSING_PHRASE = {
+    "github": rf"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+{ISSUE_REFERENCE}",
     "gitlab": r"\b(?:(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implement(?:s|ed|ing)?):? +"
-    rf"(?:(?:issues? +)?{ISSUE}[ ,]*(?:and +)?)+",
+    rf"(?:(?:issues? +)?{ISSUE_REFERENCE}[ ,]*(?:and +)?)+",
 }
-SKIP = {
+SKIP_CI = {
     "github": r"\[(?:skip ci|ci skip|no ci|skip actions|actions skip)\]|^skip-checks: ?true",
     "gitlab": r"\[(?:skip[ _-]ci|ci[ _-]skip)\]",
 }
 QUICK_ACTION = re.compile(
-    r"/((?:un|re)?(?:approve|assign|assign_reviewer|label|lock|subscribe)|award|cc|clone|close|confidential|done"
-    r"|draft|due|duplicate|estimate|merge|milestone|move|react|ready|rebase|relate|reopen|request_review|reviewer"
-    r"|run_pipeline|shrug|spend|submit_review|tableflip|target_branch|title|todo|weight)(?: .*|\s*)",
+    r"/((?:un|re)?(?:approve|assign|assign_reviewer|label|lock|subscribe)|award|cc|clone"
+    r"|close|confidential|done|draft|due|duplicate|estimate|merge|milestone|move|react|ready"
+    r"|rebase|relate|reopen|request_review|reviewer|run_pipeline|shrug|spend|submit_review"
+    r"|tableflip|target_branch|title|todo|weight)(?: .*|\s*)",
     re.IGNORECASE,
 )
 
 
-def outside_fences(text):
-    """The lines, with None for each that belongs to a fenced block."""
+def lines_outside_fences(text):
+    """Yields each line, or None in place of a line that is part of a fenced code block."""
     fence = None
     for line in text.replace("\r", "").split("\n"):
         if fence:
@@ -37,9 +42,12 @@ def outside_fences(text):
             yield line
 
 
-def prose(vendor, markdown):
-    """What is left once code and HTML comments are gone. Entities are decoded before anyone looks for a name."""
-    text = "\n".join(line or "" for line in outside_fences(markdown))
+def strip_code(vendor, markdown):
+    """Returns the text without code and HTML comments.
+
+    HTML entities are decoded, because the forges decode them before they look for mentions.
+    """
+    text = "\n".join(line or "" for line in lines_outside_fences(markdown))
     text = re.sub(r"(?:\A|\n\n)(?: {4}.*(?:\n|\Z))+", "\n\n", text)
     if vendor == "gitlab":  # On GitHub a backslash does not stop a mention.
         text = text.replace("\\@", " ")
@@ -52,17 +60,21 @@ def mentions(text):
 
 
 def closings(vendor, text):
-    phrases = re.finditer(CLOSING[vendor], text, re.IGNORECASE)
-    return [f"close {number}" for phrase in phrases for number in re.findall(ISSUE, phrase[0], re.IGNORECASE)]
+    phrases = re.finditer(CLOSING_PHRASE[vendor], text, re.IGNORECASE)
+    return [
+        f"close {number}"
+        for phrase in phrases
+        for number in re.findall(ISSUE_REFERENCE, phrase[0], re.IGNORECASE)
+    ]
 
 
 def quick_actions(markdown):
-    """The actions, and the text that GitLab keeps once it has taken their lines out."""
+    """Returns the quick actions, and the text that GitLab stores after removing their lines."""
     lines = markdown.replace("\r", "").split("\n")
-    found = [QUICK_ACTION.fullmatch(line or "") for line in outside_fences(markdown)]
-    kept = "\n".join(line for line, action in zip(lines, found, strict=True) if not action)
-    return [f"quick /{action[1].lower()}" for action in found if action], kept.rstrip()
+    matches = [QUICK_ACTION.fullmatch(line or "") for line in lines_outside_fences(markdown)]
+    kept = "\n".join(line for line, action in zip(lines, matches, strict=True) if not action)
+    return [f"quick /{action[1].lower()}" for action in matches if action], kept.rstrip()
 
 
 def skips_ci(vendor, message):
-    return ["skip ci"] if re.search(SKIP[vendor], message, re.IGNORECASE | re.MULTILINE) else []
+    return ["skip ci"] if re.search(SKIP_CI[vendor], message, re.IGNORECASE | re.MULTILINE) else []

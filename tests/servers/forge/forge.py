@@ -1,7 +1,10 @@
-"""What both stand-ins share: the record, its timing, Git over HTTPS, and the `/control` API.
+"""The state and behaviour that the fake GitHub and the fake GitLab share.
 
-Time passes in reads. After a push, one read of a pull request still shows the old head with its old verdict.
-After any change of head or base, two reads show no verdict.
+This covers issues, pull requests, CI jobs, Git over HTTPS and the `/control` API.
+
+A real forge updates a pull request asynchronously. The fakes count reads instead of time, so that
+tests are deterministic. After a push, one read of a pull request still shows the old head and its
+merge status. After any change of head or base, two reads show no merge status.
 """
 
 import base64
@@ -12,13 +15,17 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 import effects
-from repository import NO_COMMIT, Repository, updates
-from web import Refusal, Reply, page, timestamp
+from repository import ZERO_SHA, Repository, ref_updates
+from web import HttpError, Reply, page, timestamp
 
-TOKENS = {"writer-token-4711": "writer", "reader-token-4711": "reader", "pusher-token-4711": "pusher"}
+TOKENS = {
+    "writer-token-4711": "writer",
+    "reader-token-4711": "reader",
+    "pusher-token-4711": "pusher",
+}
 USERS = {"writer": 11, "reader": 12, "pusher": 13, "stranger": 14, "bot": 15, "app": 16}
 WRITERS = ("writer", "app")
-SETTINGS = {
+DEFAULT_SETTINGS = {
     "required": [],
     "queue": False,
     "upToDate": False,
@@ -53,16 +60,20 @@ class Issue:
 
 
 @dataclass(kw_only=True)
-class Pull(Issue):
+class PullRequest(Issue):
     branch: str
     base: str
-    heads: list  # Every head that it has had, the newest last.
-    tip: str  # Of the base.
-    trial: str | None = None  # The two merged, unless they conflict.
-    stale: dict = field(default_factory=dict)  # What the next read still shows, by kind of read.
+    # Every head commit that the pull request has had, oldest first.
+    heads: list
+    base_sha: str
+    # A merge commit of the base and the head, or None if they conflict.
+    test_merge: str | None = None
+    # The outdated head and merge status that the next read shows, by kind of read.
+    stale_reads: dict = field(default_factory=dict)
     approvals: list[Comment] = field(default_factory=list)
-    unsure: int = 2
-    seen: str | None = None
+    # How many more reads show no merge status.
+    pending_reads: int = 2
+    shown_status: str | None = None
     queued: bool = False
     squash: bool = False
     merge_commit: str | None = None
@@ -86,41 +97,69 @@ class Job:
 
 
 class Forge:
-    """A vendor adds its names (`vendor`, `home`, `pull_refs`) and the methods that are called but not defined here."""
+    """The base class of both fakes.
 
-    def __init__(self, folder, origin, log_origin):
-        self.folder, self.origin, self.log_origin = folder, origin, log_origin
-        self.web = origin + self.home
-        self.repository = Repository(folder / "app.git")
-        self.settings = dict(SETTINGS)
+    A subclass defines the attributes `vendor`, `repository_path` and `pull_refs`, and the methods
+    `api`, `rate_limit_reply`, `url`, `merge_status` and `merge`.
+
+    `violations` lists what a correct client must never do, and `effects` lists the side effects
+    that the client's texts triggered. Tests read both with `do_state`.
+    """
+
+    def __init__(self, directory, origin, log_origin):
+        self.directory = directory
+        self.origin = origin
+        self.log_origin = log_origin
+        self.web_url = origin + self.repository_path
+        self.repository = Repository(directory / "app.git")
+        self.settings = dict(DEFAULT_SETTINGS)
         self.ids = itertools.count(5001)
-        self.issues, self.jobs, self.minted = {}, {}, {}
-        self.faults, self.posted, self.effects, self.violations, self.requests = [], [], [], [], []
-        self.quiet_until = 0
+        self.issues = {}
+        self.jobs = {}
+        # Maps each installation token of the GitHub App to its expiry time.
+        self.app_tokens = {}
+        self.faults = []
+        self.posted_comments = []
+        self.effects = []
+        self.violations = []
+        self.requests = []
+        self.rate_limited_until = 0
 
     def answer(self, request):
-        """The reply, and the effect of the fault that the request met."""
-        git = re.fullmatch(rf"{self.home}(?:\.git)?/(info/refs|git-upload-pack|git-receive-pack)", request.path)
-        if not git and time.monotonic() < self.quiet_until:
-            self.violations.append(f"{request.method} {request.path} came before retry-after had passed")
-        # Git's first try carries no password, and would use up a fault that is meant for the real one.
-        effect = None if request.is_probe() or (git and not request.credential) else self.fault(request)
-        self.catch_up()
+        """Returns the reply, and the effect of the injected fault that applies, if any."""
+        git_match = re.fullmatch(
+            rf"{self.repository_path}(?:\.git)?/(info/refs|git-upload-pack|git-receive-pack)",
+            request.path,
+        )
+        if not git_match and time.monotonic() < self.rate_limited_until:
+            self.violations.append(
+                f"{request.method} {request.path} came before retry-after had passed"
+            )
+        # Probes, and Git's first request without a password, must not use up a fault that is meant
+        # for the real request.
+        is_preliminary = request.is_probe() or (git_match and not request.credential)
+        effect = None if is_preliminary else self.take_fault(request)
+        self.sync_pulls()
         try:
             if effect == "limit":
-                self.quiet_until = time.monotonic() + 2
-                reply = Reply(429, "Retry later\n", {"Retry-After": 2}) if git else self.limited()
+                self.rate_limited_until = time.monotonic() + 2
+                reply = (
+                    Reply(429, "Retry later\n", {"Retry-After": 2})
+                    if git_match
+                    else self.rate_limit_reply()
+                )
             elif isinstance(effect, dict):
                 reply = Reply(effect.get("status", 200), effect["body"])
             elif isinstance(effect, int):
                 reply = Reply(effect, {"message": f"{effect} Error"})
             else:
-                reply = self.git(request, git[1]) if git else self.api(request)
-        except Refusal as refusal:
-            reply = refusal.reply
+                reply = self.git(request, git_match[1]) if git_match else self.api(request)
+        except HttpError as error:
+            reply = error.reply
         return reply, effect
 
-    def fault(self, request):
+    def take_fault(self, request):
+        """Uses up one injected fault that matches the request, and returns its effect."""
         for fault in self.faults:
             matches = any(re.search(fault["path"], text) for text in (request.path, request.target))
             if fault["times"] > 0 and fault["method"] == request.method and matches:
@@ -129,14 +168,14 @@ class Forge:
         return None
 
     def user(self, token):
-        return "app" if time.time() < self.minted.get(token, 0) else TOKENS.get(token)
+        return "app" if time.time() < self.app_tokens.get(token, 0) else TOKENS.get(token)
 
     def dispatch(self, request, path, repository):
-        """The reply of the handler that `route` marked for this path, if there is one."""
+        """Calls the handler whose `@route` matches the path. Returns None if there is none."""
         for handler in vars(type(self)).values():
             for method, pattern in getattr(handler, "routes", []):
-                whole = pattern if pattern.startswith("^") else repository + pattern
-                if method == request.method and (match := re.fullmatch(whole, path)):
+                full_pattern = pattern if pattern.startswith("^") else repository + pattern
+                if method == request.method and (match := re.fullmatch(full_pattern, path)):
                     reply = handler(self, request, *map(unquote, match.groups()))
                     return reply if isinstance(reply, Reply) else Reply(200, reply)
         return None
@@ -153,12 +192,12 @@ class Forge:
             return Reply(403, "You may not push to this repository.\n")
         before = self.repository.branches()
         reply = self.repository.serve(request, path)
-        for old, new, ref in updates(request.body) if path == "git-receive-pack" else []:
+        for old, new, ref in ref_updates(request.body) if path == "git-receive-pack" else []:
             if ref == "refs/heads/main":
                 self.violations.append("a push to main")
-            if new != NO_COMMIT and self.repository.resolve(ref) == new:
-                if old != NO_COMMIT and not self.repository.contains(new, old):
-                    self.violations.append(f"a push to {ref} that is no fast-forward")
+            if new != ZERO_SHA and self.repository.resolve(ref) == new:
+                if old != ZERO_SHA and not self.repository.contains(new, old):
+                    self.violations.append(f"a non-fast-forward push to {ref}")
                 self.scan_commits(new, *before.values())
         return reply
 
@@ -168,116 +207,159 @@ class Forge:
         self.effects += effects.skips_ci(self.vendor, self.repository.describe(head)[2])
 
     def scan(self, markdown, closes):
-        """Records what the text sets off, and returns it as the forge keeps it."""
-        prose = effects.prose(self.vendor, markdown)
+        """Records the side effects of a text, and returns the text as the forge stores it."""
+        prose = effects.strip_code(self.vendor, markdown)
         self.effects += effects.mentions(prose)
-        if closes:  # GitLab looks for its keywords in the source, where code gives no shelter.
-            self.effects += effects.closings(self.vendor, markdown if self.vendor == "gitlab" else prose)
+        if closes:
+            # GitLab looks for closing keywords in the Markdown source, including inside code.
+            self.effects += effects.closings(
+                self.vendor, markdown if self.vendor == "gitlab" else prose
+            )
         if self.vendor == "gitlab":
             actions, markdown = effects.quick_actions(markdown)
             self.effects += actions
         return markdown
 
     def pulls(self):
-        return [issue for issue in self.issues.values() if isinstance(issue, Pull)]
+        return [issue for issue in self.issues.values() if isinstance(issue, PullRequest)]
 
     def open_pull_from(self, branch, base):
-        return next((p for p in self.pulls() if (p.branch, p.base, p.state) == (branch, base, "open")), None)
+        return next(
+            (
+                pull
+                for pull in self.pulls()
+                if (pull.branch, pull.base, pull.state) == (branch, base, "open")
+            ),
+            None,
+        )
 
-    def catch_up(self):
-        """Brings the open pull requests in line with the branches."""
+    def sync_pulls(self):
+        """Updates the open pull requests to match the branches in the repository."""
         pulls = [pull for pull in self.pulls() if pull.state == "open"]
         branches = self.repository.branches() if pulls else {}
         for pull in pulls:
-            head, tip = branches.get(pull.branch), branches.get(pull.base)
-            if not head or not tip:
+            head = branches.get(pull.branch)
+            base_sha = branches.get(pull.base)
+            if not head or not base_sha:
                 self.close(pull)
-            elif (head, tip) != (pull.head, pull.tip):
+            elif (head, base_sha) != (pull.head, pull.base_sha):
                 if head != pull.head:
-                    pull.stale = dict.fromkeys(("one", "list"), (pull.head, pull.seen))
+                    pull.stale_reads = dict.fromkeys(
+                        ("one", "list"), (pull.head, pull.shown_status)
+                    )
                     pull.heads.append(head)
                     pull.queued = False
                     self.comment(pull, pull.author, f"added 1 commit\n\n* {head[:8]}", "system")
-                pull.tip = tip
-                self.recheck(pull)
+                pull.base_sha = base_sha
+                self.reset_merge_status(pull)
 
-    def recheck(self, pull):
-        pull.unsure, pull.seen, pull.trial = 2, None, self.repository.trial_merge(pull.tip, pull.head)
+    def reset_merge_status(self, pull):
+        pull.pending_reads = 2
+        pull.shown_status = None
+        pull.test_merge = self.repository.create_test_merge(pull.base_sha, pull.head)
         self.repository.git("update-ref", f"{self.pull_refs}/{pull.number}/head", pull.head)
 
     def read(self, pull, kind="one"):
-        """The head and the verdict that this read shows. Only reading it alone makes the forge work out a verdict."""
-        stale = pull.stale.pop(kind, None)
+        """Returns the head and the merge status that one read of the pull request shows.
+
+        `kind` is "one" or "list". Only a read of the single pull request makes the forge compute
+        its merge status.
+        """
+        stale_reads = pull.stale_reads.pop(kind, None)
         if kind == "one":
-            pull.stale.clear()
-        if stale and pull.state == "open":
-            return stale
+            pull.stale_reads.clear()
+        if stale_reads and pull.state == "open":
+            return stale_reads
         if kind == "one":
-            pull.seen = None if pull.unsure else self.verdict(pull)
-            pull.unsure = max(0, pull.unsure - 1)
-        return pull.head, pull.seen
+            pull.shown_status = None if pull.pending_reads else self.merge_status(pull)
+            pull.pending_reads = max(0, pull.pending_reads - 1)
+        return pull.head, pull.shown_status
 
     def is_behind(self, pull):
-        return self.settings["upToDate"] and not self.repository.contains(pull.head, pull.tip)
+        return self.settings["upToDate"] and not self.repository.contains(pull.head, pull.base_sha)
 
     def open_pull(self, author, branch, base):
-        branches, number = self.repository.branches(), len(self.issues) + 1
-        pull = Pull(number, author, branch=branch, base=base, heads=[branches[branch]], tip=branches[base])
+        branches = self.repository.branches()
+        number = len(self.issues) + 1
+        pull = PullRequest(
+            number,
+            author,
+            branch=branch,
+            base=base,
+            heads=[branches[branch]],
+            base_sha=branches[base],
+        )
         self.issues[number] = pull
-        self.recheck(pull)
+        self.reset_merge_status(pull)
         self.comment(pull, "writer", "assigned to @writer", "system")
         return pull
 
     def edit(self, pull, title, body):
         if title is not None:
             pull.title = title.strip()
-            self.effects += effects.mentions(effects.prose(self.vendor, title)) + effects.closings(self.vendor, title)
+            self.effects += effects.mentions(
+                effects.strip_code(self.vendor, title)
+            ) + effects.closings(self.vendor, title)
         if body is not None:
             pull.body = self.scan(body, closes=True)
 
     def comment(self, issue, author, text, kind):
-        issue.comments.append(Comment(next(self.ids), author, text, kind, getattr(issue, "head", None)))
+        issue.comments.append(
+            Comment(next(self.ids), author, text, kind, getattr(issue, "head", None))
+        )
         return issue.comments[-1]
 
     def post(self, issue, author, text):
-        self.posted.append({"number": issue.number, "body": text})
+        self.posted_comments.append({"number": issue.number, "body": text})
         return self.comment(issue, author, text, "general")
 
-    def lacks_approval(self, pull: Pull) -> bool:
+    def lacks_approval(self, pull: PullRequest) -> bool:
         return bool(self.settings["approval"]) and not pull.approvals
 
     def close(self, issue):
-        issue.state, issue.queued = "closed", False
+        issue.state = "closed"
+        issue.queued = False
 
-    def require_sha(self, pull, sha):
-        """Whether the merge may go on. The forges take one that names no head, but a client must not ask for it."""
+    def check_expected_head(self, pull, sha):
+        """Returns whether a merge that expects the head `sha` may proceed.
+
+        The real forges accept a request without a `sha`. That could merge an unreviewed commit, so
+        it is recorded as a violation.
+        """
         if not sha:
             self.violations.append(f"a merge of {pull.number} with no sha")
         return not sha or sha == pull.head
 
-    def land(self, pull, parents, message):
-        pull.merge_commit = self.repository.commit(pull.trial + "^{tree}", parents, message)
-        if self.repository.git("update-ref", f"refs/heads/{pull.base}", pull.merge_commit, pull.tip) is None:
+    def commit_merge(self, pull, parents, message):
+        pull.merge_commit = self.repository.commit(pull.test_merge + "^{tree}", parents, message)
+        if (
+            self.repository.git(
+                "update-ref", f"refs/heads/{pull.base}", pull.merge_commit, pull.base_sha
+            )
+            is None
+        ):
             pull.merge_commit = None
-            raise Refusal(405, "Base branch was modified. Review and try the merge again.")
+            raise HttpError(405, "Base branch was modified. Review and try the merge again.")
         self.repository.git("update-ref", "-d", f"refs/heads/{pull.branch}")
-        self.scan_commits(pull.merge_commit, pull.tip, pull.head)
-        pull.state, pull.queued = "merged", False
+        self.scan_commits(pull.merge_commit, pull.base_sha, pull.head)
+        pull.state = "merged"
+        pull.queued = False
 
-    def control(self, order):
-        self.catch_up()
-        return getattr(self, "do_" + order.pop("do"))(**order) or {}
+    def control(self, command):
+        """Handles `POST /control` by calling the `do_` method that the command names."""
+        self.sync_pulls()
+        return getattr(self, "do_" + command.pop("do"))(**command) or {}
 
     def do_ci(self, sha, name, state, log=None, external=False, child=False):
         job = Job(next(self.ids), sha, name, state, log, bool(external), bool(child))
         self.jobs[sha, name, job.external] = job
-        self.started(job)
+        self.on_job_started(job)
 
-    def started(self, job):
-        pass
+    def on_job_started(self, job):
+        """Lets a subclass react to a new CI job."""
 
     def do_configure(self, **settings):
-        if unknown := settings.keys() - SETTINGS.keys():
+        if unknown := settings.keys() - DEFAULT_SETTINGS.keys():
             raise KeyError(unknown)
         self.settings |= settings
 
@@ -297,32 +379,47 @@ class Forge:
 
     def do_pull(self, branch, title, body=""):
         pull = self.open_pull("writer", branch, "main")
-        pull.title, pull.body = title, body
+        pull.title = title
+        pull.body = body
         return {"number": pull.number, "url": self.url(pull)}
 
     def do_queue(self, number, result):
         pull = self.issues[number]
         if not pull.queued or result not in ("merge", "drop"):
-            raise ValueError(f"cannot {result} {number}; queued: {pull.queued}")
+            raise ValueError(f"cannot {result} pull request {number}; queued: {pull.queued}")
         if result == "merge":
             self.do_merge(number)
         else:
             pull.queued = False
-            self.comment(pull, "writer", "removed this merge request from the merge train", "system")
+            self.comment(
+                pull, "writer", "removed this merge request from the merge train", "system"
+            )
 
     def do_close(self, number):
         self.close(self.issues[number])
 
     def do_merge(self, number):
         pull = self.issues[number]
-        if pull.state != "open" or not pull.trial:
-            raise ValueError(f"{number} is not open, or has a conflict")
+        if pull.state != "open" or not pull.test_merge:
+            raise ValueError(f"pull request {number} is not open, or has a conflict")
         self.merge(pull, {})
 
     def do_fault(self, method, path, effect, times=1):
-        """The effect is a word, a status, or `{"status"?, "body"}` for a reply that the forge would never give."""
-        effect = effect if effect in ("lose", "limit", "hang") or isinstance(effect, dict) else int(effect)
-        self.faults.append({"method": method, "path": re.compile(path), "effect": effect, "times": times})
+        """Injects a fault into the next `times` requests that match the method and path.
+
+        `effect` is one of:
+
+        - "lose": handle the request, then close the connection without a reply.
+        - "hang": handle the request, then send nothing until the client disconnects.
+        - "limit": reply that the rate limit was exceeded.
+        - An HTTP status: reply with that error.
+        - `{"body": ...}`, with an optional "status": send exactly that reply.
+        """
+        if effect not in ("lose", "limit", "hang") and not isinstance(effect, dict):
+            effect = int(effect)
+        self.faults.append(
+            {"method": method, "path": re.compile(path), "effect": effect, "times": times}
+        )
 
     def do_clear_faults(self) -> None:
         self.faults.clear()
@@ -330,8 +427,11 @@ class Forge:
     def do_state(self):
         names = ("number", "branch", "title", "body", "state", "queued", "head")
         return {
-            "pulls": [{n: getattr(p, n) for n in names} | {"mergeCommit": p.merge_commit} for p in self.pulls()],
-            "comments": self.posted,
+            "pulls": [
+                {name: getattr(pull, name) for name in names} | {"mergeCommit": pull.merge_commit}
+                for pull in self.pulls()
+            ],
+            "comments": self.posted_comments,
             "effects": list(dict.fromkeys(self.effects)),
             "faultsLeft": sum(fault["times"] for fault in self.faults),
             "violations": self.violations,

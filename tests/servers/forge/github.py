@@ -1,34 +1,40 @@
-"""GitHub Enterprise Server's REST API, for the repository `acme/app`."""
+"""A fake of GitHub Enterprise Server's REST API, for the repository `acme/app`."""
 
 import secrets
 import time
 
 import github_app
 import github_graphql
-from forge import WRITERS, Forge, Pull
-from github_shapes import APP_RIGHTS, LOGINS, Shapes, progress
-from web import Refusal, Reply, route, timestamp
+from forge import WRITERS, Forge, PullRequest
+from github_shapes import APP_PERMISSIONS, LOGINS, Shapes, job_status
+from web import HttpError, Reply, route, timestamp
 
 
-def invalid(message, resource="PullRequest"):
+def validation_error(message, resource="PullRequest"):
     errors = [{"resource": resource, "code": "custom", "message": message}]
-    return Refusal(422, "Validation Failed", errors=errors, documentation_url="https://docs.github.com/rest")
+    return HttpError(
+        422, "Validation Failed", errors=errors, documentation_url="https://docs.github.com/rest"
+    )
 
 
-def found(value):
+def or_404(value):
     if not value:
-        raise Refusal(404, "Not Found")
+        raise HttpError(404, "Not Found")
     return value
 
 
 def check_lengths(fields, resource="PullRequest"):
-    for name, most in (("title", 256), ("body", 65536)):
-        if len(fields.get(name) or "") > most:
-            raise invalid(f"{name} is too long (maximum is {most} characters)", resource)
+    for name, max_length in (("title", 256), ("body", 65536)):
+        if len(fields.get(name) or "") > max_length:
+            raise validation_error(
+                f"{name} is too long (maximum is {max_length} characters)", resource
+            )
 
 
 class GitHub(Forge):
-    vendor, home, pull_refs = "github", "/acme/app", "refs/pull"
+    vendor = "github"
+    repository_path = "/acme/app"
+    pull_refs = "refs/pull"
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -37,93 +43,139 @@ class GitHub(Forge):
         self.downloads = {}
 
     def api(self, request):
-        found(request.path.startswith("/api/v3/") or request.path == "/api/graphql")
+        or_404(request.path.startswith("/api/v3/") or request.path == "/api/graphql")
         if not request.headers.get("User-Agent"):
             self.violations.append(f"{request.method} {request.path} had no User-Agent")
             return Reply(403, "A request must have a User-Agent header.\n")
         if request.headers.get("X-GitHub-Api-Version", "2022-11-28") != "2022-11-28":
-            raise Refusal(400, "This API version is not supported")
+            raise HttpError(400, "This API version is not supported")
         if request.json() is None:
-            raise Refusal(400, "Problems parsing JSON")
+            raise HttpError(400, "Problems parsing JSON")
         if request.path.endswith(("/installation", "/access_tokens")):
-            github_app.verify(request, self.folder / "app.pub")
+            github_app.verify(request, self.directory / "app.pub")
         else:
-            request.user = self.user(request.credential) if request.scheme in ("bearer", "token") else None
+            request.user = (
+                self.user(request.credential) if request.scheme in ("bearer", "token") else None
+            )
             if not request.user:
-                raise Refusal(401, "Bad credentials")
+                raise HttpError(401, "Bad credentials")
             if (request.method, request.path) == ("POST", "/api/graphql"):
                 return Reply(200, github_graphql.answer(self, request))
             if request.method != "GET" and request.user not in WRITERS:
-                raise Refusal(403, "Resource not accessible by personal access token")
-        return found(self.dispatch(request, request.path.removeprefix("/api/v3"), "/repos/(?i:acme/app)"))
+                raise HttpError(403, "Resource not accessible by personal access token")
+        return or_404(
+            self.dispatch(request, request.path.removeprefix("/api/v3"), "/repos/(?i:acme/app)")
+        )
 
-    def limited(self):
-        # The secondary limit, which comes with quota left and with the status of a lack of rights.
-        headers = {"retry-after": 2, "x-ratelimit-remaining": 4000, "x-ratelimit-reset": int(time.time()) + 3600}
+    def rate_limit_reply(self):
+        # GitHub's secondary rate limit. It is easy to mistake for a permission error, because its
+        # status is 403 and the quota is not used up.
+        headers = {
+            "retry-after": 2,
+            "x-ratelimit-remaining": 4000,
+            "x-ratelimit-reset": int(time.time()) + 3600,
+        }
         return Reply(403, {"message": "You have exceeded a secondary rate limit."}, headers)
 
     def pull(self, number):
-        return found(next((pull for pull in self.pulls() if pull.number == int(number)), None))
+        return or_404(next((pull for pull in self.pulls() if pull.number == int(number)), None))
 
     def jobs_on(self, ref, external):
         sha = self.repository.resolve(ref)
         return [job for job in self.jobs.values() if job.sha == sha and job.external == external]
 
     def job(self, number):
-        return found(next((job for job in self.jobs.values() if job.id == int(number) and not job.external), None))
+        return or_404(
+            next(
+                (job for job in self.jobs.values() if job.id == int(number) and not job.external),
+                None,
+            )
+        )
 
-    def verdict(self, pull):
+    def merge_status(self, pull):
         jobs = [job for job in self.jobs.values() if job.sha == pull.head]
-        unmet = {job.name for job in jobs if job.state not in ("success", "neutral", "skipped")}
+        not_passed = {
+            job.name for job in jobs if job.state not in ("success", "neutral", "skipped")
+        }
         required = set(self.settings["required"])
         if self.settings["mergeStatus"]:
             return self.settings["mergeStatus"]
-        if not pull.trial:
+        if not pull.test_merge:
             return "dirty"
         if self.is_behind(pull):
             return "behind"
-        if self.lacks_approval(pull) or required & unmet or required - {job.name for job in jobs}:
+        if (
+            self.lacks_approval(pull)
+            or required & not_passed
+            or required - {job.name for job in jobs}
+        ):
             return "blocked"
-        return "unstable" if unmet else "clean"
+        return "unstable" if not_passed else "clean"
 
-    def is_ready(self, pull):
-        return pull.state == "open" and pull.trial and self.verdict(pull) in ("clean", "unstable", "has_hooks")
+    def can_merge(self, pull):
+        return (
+            pull.state == "open"
+            and pull.test_merge
+            and self.merge_status(pull) in ("clean", "unstable", "has_hooks")
+        )
 
     def merge(self, pull, fields):
         if fields.get("merge_method") == "squash":
-            parents, title = [pull.tip], f"{pull.title} (#{pull.number})"
-            text = "\n".join(self.repository.messages(pull.head, pull.tip))
+            parents = [pull.base_sha]
+            title = f"{pull.title} (#{pull.number})"
+            text = "\n".join(self.repository.messages(pull.head, pull.base_sha))
         else:
-            parents, title = [pull.tip, pull.head], f"Merge pull request #{pull.number} from acme/{pull.branch}"
+            parents = [pull.base_sha, pull.head]
+            title = f"Merge pull request #{pull.number} from acme/{pull.branch}"
             text = pull.title
-        self.land(pull, parents, f"{fields.get('commit_title') or title}\n\n{fields.get('commit_message', text)}")
+        self.commit_merge(
+            pull,
+            parents,
+            f"{fields.get('commit_title') or title}\n\n{fields.get('commit_message', text)}",
+        )
 
     @route("GET", "")
     def get_repository(self, request):
-        is_admin, pushes = request.user == "writer", request.user in ("writer", "pusher")
-        rights = {"admin": is_admin, "maintain": is_admin, "push": pushes, "triage": pushes}
-        merging = {
-            "allow_squash_merge": True, "allow_merge_commit": True, "allow_rebase_merge": False,
-            "allow_auto_merge": False, "delete_branch_on_merge": True,
+        is_admin = request.user == "writer"
+        can_push = request.user in ("writer", "pusher")
+        permissions = {
+            "admin": is_admin,
+            "maintain": is_admin,
+            "push": can_push,
+            "triage": can_push,
+        }
+        merge_settings = {
+            "allow_squash_merge": True,
+            "allow_merge_commit": True,
+            "allow_rebase_merge": False,
+            "allow_auto_merge": False,
+            "delete_branch_on_merge": True,
         }
         return {
             **self.shapes.repository(),
-            **({} if request.user == "reader" else merging),
-            "network_count": 0, "subscribers_count": 0,
-            "permissions": rights | {"pull": request.user != "app"},
+            **({} if request.user == "reader" else merge_settings),
+            "network_count": 0,
+            "subscribers_count": 0,
+            "permissions": permissions | {"pull": request.user != "app"},
         }
 
     @route("GET", "/branches/(.+)")
     def get_branch(self, _, name):
-        sha = found(self.repository.branches().get(name))
+        sha = or_404(self.repository.branches().get(name))
         names = self.settings["required"][:1] if name == "main" else []
-        checks = {"contexts": names, "checks": [{"context": context, "app_id": None} for context in names]}
+        checks = {
+            "contexts": names,
+            "checks": [{"context": context, "app_id": None} for context in names],
+        }
         checks["enforcement_level"] = "non_admins" if names else "off"
         url = f"{self.shapes.api}/branches/{name}"
         return {
-            "name": name, "commit": self.shapes.commit(sha, *self.repository.describe(sha)),
-            "protected": bool(names), "protection": {"enabled": bool(names), "required_status_checks": checks},
-            "protection_url": url + "/protection", "_links": {"self": url, "html": f"{self.web}/tree/{name}"},
+            "name": name,
+            "commit": self.shapes.commit(sha, *self.repository.describe(sha)),
+            "protected": bool(names),
+            "protection": {"enabled": bool(names), "required_status_checks": checks},
+            "protection_url": url + "/protection",
+            "_links": {"self": url, "html": f"{self.web_url}/tree/{name}"},
         }
 
     @route("GET", "/rules/branches/(.+)")
@@ -131,70 +183,109 @@ class GitHub(Forge):
         rules = {}
         if self.settings["approval"]:
             rules["pull_request"] = {
-                "required_approving_review_count": 1, "required_review_thread_resolution": False,
-                "dismiss_stale_reviews_on_push": False, "require_last_push_approval": False,
+                "required_approving_review_count": 1,
+                "required_review_thread_resolution": False,
+                "dismiss_stale_reviews_on_push": False,
+                "require_last_push_approval": False,
                 "require_code_owner_review": self.settings["codeOwners"],
             }
         if self.settings["queue"]:
             rules["merge_queue"] = {
-                "merge_method": "MERGE", "grouping_strategy": "ALLGREEN", "check_response_timeout_minutes": 60,
-                "max_entries_to_build": 5, "max_entries_to_merge": 5, "min_entries_to_merge": 1,
+                "merge_method": "MERGE",
+                "grouping_strategy": "ALLGREEN",
+                "check_response_timeout_minutes": 60,
+                "max_entries_to_build": 5,
+                "max_entries_to_merge": 5,
+                "min_entries_to_merge": 1,
                 "min_entries_to_merge_wait_minutes": 5,
             }
         if self.settings["required"][1:] or self.settings["upToDate"]:
             rules["required_status_checks"] = {
-                "required_status_checks": [{"context": context} for context in self.settings["required"][1:]],
+                "required_status_checks": [
+                    {"context": context} for context in self.settings["required"][1:]
+                ],
                 "strict_required_status_checks_policy": self.settings["upToDate"],
             }
-        # Two rules without parameters fill the first page.
+        # These two rules fill the first page, so a client must paginate to find the others.
         listed = [{"type": "deletion"}, {"type": "non_fast_forward"}]
         listed += [{"type": kind, "parameters": parameters} for kind, parameters in rules.items()]
-        source = {"ruleset_source_type": "Repository", "ruleset_source": "acme/app", "ruleset_id": 3}
+        source = {
+            "ruleset_source_type": "Repository",
+            "ruleset_source": "acme/app",
+            "ruleset_id": 3,
+        }
         return self.page(request, [rule | source for rule in listed if rules and name == "main"])
 
     @route("GET", r"/compare/(.+)\.\.\.(.+)")
     def compare(self, _, base, head):
-        base, head = (found(self.repository.resolve(name.removeprefix("acme:"))) for name in (base, head))
-        common = found(self.repository.git("merge-base", base, head))
-        behind, ahead = map(int, self.repository.git("rev-list", "--left-right", "--count", f"{base}...{head}").split())
+        base, head = (
+            or_404(self.repository.resolve(name.removeprefix("acme:"))) for name in (base, head)
+        )
+        common = or_404(self.repository.git("merge-base", base, head))
+        behind, ahead = map(
+            int,
+            self.repository.git("rev-list", "--left-right", "--count", f"{base}...{head}").split(),
+        )
+        if ahead:
+            status = "diverged" if behind else "ahead"
+        else:
+            status = "behind" if behind else "identical"
         return {
-            "status": "diverged" if ahead and behind else "ahead" if ahead else "behind" if behind else "identical",
-            "ahead_by": ahead, "behind_by": behind, "total_commits": ahead,
+            "status": status,
+            "ahead_by": ahead,
+            "behind_by": behind,
+            "total_commits": ahead,
             "base_commit": self.shapes.commit(base, *self.repository.describe(base)),
             "merge_base_commit": self.shapes.commit(common, *self.repository.describe(common)),
         }
 
     @route("GET", "/collaborators/([^/]+)/permission")
     def get_permission(self, _, login):
-        name = found(next((name for name in LOGINS if LOGINS[name] == login), None))
-        role = {"writer": "admin", "pusher": "write", "reader": "read", "stranger": "read"}.get(name, "")
-        return {"permission": role or "none", "role_name": role, "user": self.shapes.user(name) | {"role_name": role}}
+        name = or_404(next((name for name in LOGINS if LOGINS[name] == login), None))
+        role = {"writer": "admin", "pusher": "write", "reader": "read", "stranger": "read"}.get(
+            name, ""
+        )
+        return {
+            "permission": role or "none",
+            "role_name": role,
+            "user": self.shapes.user(name) | {"role_name": role},
+        }
 
     @route("GET", "/pulls")
     def list_pulls(self, request):
-        state, head = request.query.get("state", "open"), request.query.get("head", "")
+        state = request.query.get("state", "open")
+        head = request.query.get("head", "")
         pulls = [
             pull
             for pull in self.pulls()[:: 1 if request.query.get("direction") == "asc" else -1]
             if state in ("all", "open" if pull.state == "open" else "closed")
-            and (":" not in head or head == f"acme:{pull.branch}")  # Without an owner the filter is ignored.
+            # GitHub ignores a `head` filter that has no owner.
+            and (":" not in head or head == f"acme:{pull.branch}")
             and request.query.get("base", pull.base) == pull.base
         ]
-        return self.page(request, pulls, lambda ps: [self.shapes.listed_pull(p, self.read(p, "list")[0]) for p in ps])
+        return self.page(
+            request,
+            pulls,
+            lambda page_items: [
+                self.shapes.listed_pull(pull, self.read(pull, "list")[0]) for pull in page_items
+            ],
+        )
 
     @route("POST", "/pulls")
     def create_pull(self, request):
-        fields, branches = request.json(), self.repository.branches()
+        fields = request.json()
+        branches = self.repository.branches()
         if missing := [name for name in ("base", "head", "title") if not fields.get(name)]:
-            raise invalid(f"{', '.join(missing)} not supplied")
+            raise validation_error(f"{', '.join(missing)} not supplied")
         check_lengths(fields)
-        branch, base = fields["head"].removeprefix("acme:"), fields["base"]
+        branch = fields["head"].removeprefix("acme:")
+        base = fields["base"]
         if branch not in branches or base not in branches:
-            raise invalid("head or base is invalid")
+            raise validation_error("head or base is invalid")
         if self.open_pull_from(branch, base):
-            raise invalid(f"A pull request already exists for acme:{branch}.")
+            raise validation_error(f"A pull request already exists for acme:{branch}.")
         if self.repository.contains(branches[base], branches[branch]):
-            raise invalid(f"No commits between {base} and {branch}")
+            raise validation_error(f"No commits between {base} and {branch}")
         pull = self.open_pull(request.user, branch, base)
         self.edit(pull, fields["title"], fields.get("body"))
         return Reply(201, self.shapes.pull(pull, pull.head, None))
@@ -206,63 +297,94 @@ class GitHub(Forge):
 
     @route("PATCH", r"/pulls/(\d+)")
     def update_pull(self, request, number):
-        pull, fields = self.pull(number), request.json()
+        pull = self.pull(number)
+        fields = request.json()
         check_lengths(fields)
         if "state" in fields and pull.state == "merged":
-            raise invalid("state cannot be changed. The pull request has been merged.")
+            raise validation_error("state cannot be changed. The pull request has been merged.")
         self.edit(pull, fields.get("title"), fields.get("body"))
         if fields.get("state") == "closed":
             self.close(pull)
         elif fields.get("state") == "open":
             pull.state = "open"
-        return self.shapes.pull(pull, *pull.stale.get("one", (pull.head, pull.seen)))
+        return self.shapes.pull(pull, *pull.stale_reads.get("one", (pull.head, pull.shown_status)))
 
     @route("PUT", r"/pulls/(\d+)/merge")
     def merge_pull(self, request, number):
-        pull, fields = self.pull(number), request.json()
-        if not self.require_sha(pull, fields.get("sha")):
-            raise Refusal(409, "Head branch was modified. Review and try the merge again.")
+        pull = self.pull(number)
+        fields = request.json()
+        if not self.check_expected_head(pull, fields.get("sha")):
+            raise HttpError(409, "Head branch was modified. Review and try the merge again.")
         if self.settings["queue"]:
-            self.violations.append(f"a direct merge of {number} past the queue")
-            raise Refusal(405, "Changes must be made through the merge queue")
-        if pull.state != "open" or not pull.trial or self.verdict(pull) == "dirty":
-            raise Refusal(405, "Pull Request is not mergeable")
+            self.violations.append(f"a merge of {number} that bypassed the merge queue")
+            raise HttpError(405, "Changes must be made through the merge queue")
+        if pull.state != "open" or not pull.test_merge or self.merge_status(pull) == "dirty":
+            raise HttpError(405, "Pull Request is not mergeable")
         if fields.get("merge_method", "merge") not in ("merge", "squash"):
-            raise Refusal(405, "This merge method is not allowed on this repository.")
-        if not self.is_ready(pull):  # GitHub lets an administrator through without a word.
-            self.violations.append(f"a merge of {number} while it was {self.verdict(pull)}")
+            raise HttpError(405, "This merge method is not allowed on this repository.")
+        # GitHub silently lets an administrator bypass the requirements.
+        if not self.can_merge(pull):
+            self.violations.append(f"a merge of {number} while it was {self.merge_status(pull)}")
         self.merge(pull, fields)
-        return {"sha": pull.merge_commit, "merged": True, "message": "Pull Request successfully merged"}
+        return {
+            "sha": pull.merge_commit,
+            "merged": True,
+            "message": "Pull Request successfully merged",
+        }
 
     @route("GET", r"/pulls/(\d+)/reviews")
     def list_reviews(self, request, number):
         pull = self.pull(number)
-        reviews = [self.shapes.review(pull, c) for c in pull.comments if c.kind in ("review", "inline")]
-        reviews += [self.shapes.review(pull, approval) | {"state": "APPROVED"} for approval in pull.approvals]
+        reviews = [
+            self.shapes.review(pull, comment)
+            for comment in pull.comments
+            if comment.kind in ("review", "inline")
+        ]
+        reviews += [
+            self.shapes.review(pull, approval) | {"state": "APPROVED"}
+            for approval in pull.approvals
+        ]
         return self.page(request, reviews)
 
     @route("GET", r"/pulls/(\d+)/comments")
     def list_inline_comments(self, request, number):
         pull = self.pull(number)
-        return self.page(request, [self.shapes.inline(pull, c) for c in pull.comments if c.kind == "inline"])
+        return self.page(
+            request,
+            [
+                self.shapes.inline(pull, comment)
+                for comment in pull.comments
+                if comment.kind == "inline"
+            ],
+        )
 
     @route("GET", r"/issues/(\d+)")
     def get_issue(self, _, number):
-        issue = found(self.issues.get(int(number)))
+        issue = or_404(self.issues.get(int(number)))
         urls = dict.fromkeys(("html_url", "diff_url", "patch_url"), self.url(issue))
         urls["url"] = f"{self.shapes.api}/pulls/{number}"
-        return self.shapes.issue(issue) | ({"pull_request": urls} if isinstance(issue, Pull) else {})
+        return self.shapes.issue(issue) | (
+            {"pull_request": urls} if isinstance(issue, PullRequest) else {}
+        )
 
     @route("GET", r"/issues/(\d+)/comments")
     def list_comments(self, request, number):
-        issue = found(self.issues.get(int(number)))
-        return self.page(request, [self.shapes.comment(issue, c) for c in issue.comments if c.kind == "general"])
+        issue = or_404(self.issues.get(int(number)))
+        return self.page(
+            request,
+            [
+                self.shapes.comment(issue, comment)
+                for comment in issue.comments
+                if comment.kind == "general"
+            ],
+        )
 
     @route("POST", r"/issues/(\d+)/comments")
     def create_comment(self, request, number):
-        issue, fields = found(self.issues.get(int(number))), request.json()
+        issue = or_404(self.issues.get(int(number)))
+        fields = request.json()
         if not fields.get("body"):
-            raise invalid("body cannot be blank", "IssueComment")
+            raise validation_error("body cannot be blank", "IssueComment")
         check_lengths(fields, "IssueComment")
         comment = self.post(issue, request.user, self.scan(fields["body"], closes=False))
         return Reply(201, self.shapes.comment(issue, comment))
@@ -270,23 +392,38 @@ class GitHub(Forge):
     @route("GET", "/commits/(.+)/check-runs")
     def list_check_runs(self, request, ref):
         if not self.repository.resolve(ref):
-            raise Refusal(422, f"No commit found for SHA: {ref}")
+            raise HttpError(422, f"No commit found for SHA: {ref}")
         # A workflow that could not start has no jobs, and shows only among the workflow runs.
-        runs = [self.shapes.check_run(job) for job in self.jobs_on(ref, False) if job.state != "startup_failure"]
-        return self.page(request, runs, lambda some: {"total_count": len(runs), "check_runs": some})
+        runs = [
+            self.shapes.check_run(job)
+            for job in self.jobs_on(ref, False)
+            if job.state != "startup_failure"
+        ]
+        return self.page(
+            request, runs, lambda page_items: {"total_count": len(runs), "check_runs": page_items}
+        )
 
     @route("GET", "/commits/(.+)/status")
     def get_status(self, request, ref):
-        sha = found(self.repository.resolve(ref))
+        sha = or_404(self.repository.resolve(ref))
         statuses = [self.shapes.status(job) for job in self.jobs_on(sha, True)]
         states = {status["state"] for status in statuses}
         url = f"{self.shapes.api}/commits/{sha}"
-        whole = {
-            "state": "failure" if states & {"failure", "error"} else "success" if states == {"success"} else "pending",
-            "sha": sha, "total_count": len(statuses), "repository": self.shapes.repository(),
-            "commit_url": url, "url": url + "/status",
+        if states & {"failure", "error"}:
+            state = "failure"
+        elif states == {"success"}:
+            state = "success"
+        else:
+            state = "pending"
+        combined = {
+            "state": state,
+            "sha": sha,
+            "total_count": len(statuses),
+            "repository": self.shapes.repository(),
+            "commit_url": url,
+            "url": url + "/status",
         }
-        return self.page(request, statuses, lambda some: whole | {"statuses": some})
+        return self.page(request, statuses, lambda page_items: combined | {"statuses": page_items})
 
     @route("GET", r"/check-runs/(\d+)/annotations")
     def list_annotations(self, request, number):
@@ -294,27 +431,38 @@ class GitHub(Forge):
 
     @route("GET", "/actions/runs")
     def list_workflow_runs(self, request):
-        jobs = [job for job in self.jobs.values() if request.query.get("head_sha", job.sha) == job.sha]
+        jobs = [
+            job for job in self.jobs.values() if request.query.get("head_sha", job.sha) == job.sha
+        ]
         runs = [self.shapes.workflow_run(job) for job in reversed(jobs) if not job.external]
-        return self.page(request, runs, lambda some: {"total_count": len(runs), "workflow_runs": some})
+        return self.page(
+            request,
+            runs,
+            lambda page_items: {"total_count": len(runs), "workflow_runs": page_items},
+        )
 
     @route("GET", r"/actions/jobs/(\d+)/logs")
     def get_log(self, _, number):
-        job, signature = self.job(number), secrets.token_hex(8)
-        found(job.log is not None and progress(job)["conclusion"])
+        job = self.job(number)
+        signature = secrets.token_hex(8)
+        or_404(job.log is not None and job_status(job)["conclusion"])
         self.downloads[signature] = job, time.monotonic() + 60
         return Reply(302, b"", {"Location": f"{self.log_origin}/logs/{job.id}.txt?sig={signature}"})
 
     def download(self, request):
-        """The second port, which stands for the storage service that holds the logs."""
+        """Serves a job's log on the second port, which imitates GitHub's separate log storage."""
         if "Authorization" in request.headers:
-            self.violations.append("the log's host was sent an Authorization header")
+            self.violations.append("the log server received an Authorization header")
         job, deadline = self.downloads.get(request.query.get("sig"), (None, 0))
         if time.monotonic() > deadline:
             return Reply(403, "This link is wrong or has expired.\n")
         lines = [f"##[group]Run {job.name}", "##[endgroup]", *job.log.splitlines()]
-        lines += [f"##[error]{annotation['message']}" for annotation in self.shapes.annotations(job)]
-        return Reply(200, "\ufeff" + "".join(f"{job.created[:-1]}.0000000Z {line}\n" for line in lines))
+        lines += [
+            f"##[error]{annotation['message']}" for annotation in self.shapes.annotations(job)
+        ]
+        return Reply(
+            200, "\ufeff" + "".join(f"{job.created[:-1]}.0000000Z {line}\n" for line in lines)
+        )
 
     @route("GET", "/installation")
     def get_installation(self, _):
@@ -323,7 +471,16 @@ class GitHub(Forge):
     @route("POST", "^/app/installations/70/access_tokens")
     def create_token(self, request):
         if request.json().get("repositories", ["app"]) != ["app"]:
-            raise invalid("There is a repository that the installation cannot reach", "Installation")
+            raise validation_error(
+                "There is a repository that the installation cannot reach", "Installation"
+            )
         token = "ghs_" + secrets.token_hex(18)
-        self.minted[token] = time.time() + self.settings["tokenSeconds"]
-        return Reply(201, {"token": token, "expires_at": timestamp(self.minted[token]), "permissions": APP_RIGHTS})
+        self.app_tokens[token] = time.time() + self.settings["tokenSeconds"]
+        return Reply(
+            201,
+            {
+                "token": token,
+                "expires_at": timestamp(self.app_tokens[token]),
+                "permissions": APP_PERMISSIONS,
+            },
+        )

@@ -1,4 +1,4 @@
-"""Checks the JWT with which a GitHub App asks for a token."""
+"""Verifies the JWT with which a GitHub App requests an installation token."""
 
 import base64
 import json
@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 
-from web import Refusal
+from web import HttpError
 
 
 def decode(part):
@@ -16,20 +16,26 @@ def decode(part):
 def verify(request, key):
     try:
         header, claims, signature = request.credential.split(".")
-        signed, signature = f"{header}.{claims}".encode(), decode(signature)
-        header, claims = json.loads(decode(header)), json.loads(decode(claims))
+        signed = f"{header}.{claims}".encode()
+        signature = decode(signature)
+        header = json.loads(decode(header))
+        claims = json.loads(decode(claims))
     except ValueError:
-        raise Refusal(401, "A JSON web token could not be decoded") from None
+        raise HttpError(401, "A JSON web token could not be decoded") from None
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(signature)
         command = ["openssl", "dgst", "-sha256", "-verify", key, "-signature", file.name]
-        is_forged = subprocess.run(command, input=signed, capture_output=True, check=False).returncode
+        is_forged = subprocess.run(
+            command, input=signed, capture_output=True, check=False
+        ).returncode
     if is_forged or header.get("alg") != "RS256" or request.scheme != "bearer":
-        raise Refusal(401, "A JSON web token could not be decoded")
-    issued, expires, now = claims.get("iat"), claims.get("exp"), time.time()
+        raise HttpError(401, "A JSON web token could not be decoded")
+    issued = claims.get("iat")
+    expires = claims.get("exp")
+    now = time.time()
     if str(claims.get("iss")) != "7":
-        raise Refusal(401, "The claim 'iss' names no App")
+        raise HttpError(401, "The claim 'iss' is not the id of an App")
     if not isinstance(issued, int) or issued > now:
-        raise Refusal(401, "The claim 'iat' must be an integer time in the past")
+        raise HttpError(401, "The claim 'iat' must be an integer time in the past")
     if not isinstance(expires, int) or not now < expires <= now + 600:
-        raise Refusal(401, "The claim 'exp' must be an integer time in the next ten minutes")
+        raise HttpError(401, "The claim 'exp' must be an integer time in the next ten minutes")

@@ -1,16 +1,18 @@
-"""GitLab's REST API, for the project `acme/platform/app` on a server whose URL ends in `/lab`."""
+"""A fake of GitLab's REST API, for the project `acme/platform/app` under the prefix `/lab`."""
 
 import re
 from dataclasses import dataclass, field
 
-from forge import USERS, WRITERS, Forge, Job, Pull
-from web import Refusal, Reply, Request, route, timestamp
+from forge import USERS, WRITERS, Forge, Job, PullRequest
+from web import HttpError, Reply, Request, route, timestamp
 
-PROJECT, PATH = 42, "acme/platform/app"
-SIGN_IN = "/lab/users/sign_in"
-# The bot is what a project access token makes: a member like any other, known by its name.
-NAMES = {"bot": f"project_{PROJECT}_bot_5f3a9c"}
-LEVELS = {"writer": 40, "pusher": 30, "bot": 30, "reader": 20, "stranger": 20}
+PROJECT_ID = 42
+PROJECT_PATH = "acme/platform/app"
+SIGN_IN_PATH = "/lab/users/sign_in"
+# A project access token creates a bot user. The bot is an ordinary member of the project, and can
+# be recognised only by its username.
+USERNAMES = {"bot": f"project_{PROJECT_ID}_bot_5f3a9c"}
+ACCESS_LEVELS = {"writer": 40, "pusher": 30, "bot": 30, "reader": 20, "stranger": 20}
 UNFINISHED = ("created", "waiting_for_resource", "preparing", "pending", "running")
 
 
@@ -32,35 +34,45 @@ class Pipeline:
         states = [status(job) for job in self.statuses()]
         if any(state in UNFINISHED for state in states):
             return "running"
-        return min(states, key=lambda state: {"failed": 0, "success": 2, "skipped": 3}.get(state, 1), default="skipped")
+        return min(
+            states,
+            key=lambda state: {"failed": 0, "success": 2, "skipped": 3}.get(state, 1),
+            default="skipped",
+        )
 
 
 def status(job):
-    return {"failure": "failed", "pending": "pending" if job.external else "running"}.get(job.state, job.state)
+    return {"failure": "failed", "pending": "pending" if job.external else "running"}.get(
+        job.state, job.state
+    )
 
 
-def found(value, what="Not found"):
+def or_404(value, what="Not found"):
     if not value:
-        raise Refusal(404, f"404 {what}")
+        raise HttpError(404, f"404 {what}")
     return value
 
 
-def parameters(request, *required):
-    """GitLab takes them from the query too, and reads a body as JSON only when told that it is."""
+def parse_parameters(request, *required):
+    """Returns the request's validated parameters.
+
+    GitLab also accepts parameters in the query, and parses the body as JSON only if the content
+    type says so.
+    """
     is_json = request.headers.get_content_type() == "application/json"
     if is_json and request.json() is None:
-        raise Refusal(400, error="The body is not valid JSON")
+        raise HttpError(400, error="The body is not valid JSON")
     fields = request.query | (request.json() if is_json else {})
     if missing := [name for name in required if not fields.get(name)]:
-        raise Refusal(400, error=", ".join(f"{name} is missing" for name in missing))
-    for name, most in (("title", 255), ("description", 1_048_576), ("body", 1_000_000)):
-        if len(fields.get(name) or "") > most:
-            raise Refusal(400, {name: [f"is too long (maximum is {most} characters)"]})
+        raise HttpError(400, error=", ".join(f"{name} is missing" for name in missing))
+    for name, max_length in (("title", 255), ("description", 1_048_576), ("body", 1_000_000)):
+        if len(fields.get(name) or "") > max_length:
+            raise HttpError(400, {name: [f"is too long (maximum is {max_length} characters)"]})
     return fields
 
 
 def ordered(request, items):
-    """The newest come first unless the client asks otherwise."""
+    """Returns the items newest first, unless the client asks for ascending order."""
     return items if request.query.get("sort") == "asc" else items[::-1]
 
 
@@ -73,61 +85,89 @@ def state(issue):
 
 
 class GitLab(Forge):
-    vendor, home, pull_refs = "gitlab", f"/lab/{PATH}", "refs/merge-requests"
+    vendor = "gitlab"
+    repository_path = f"/lab/{PROJECT_PATH}"
+    pull_refs = "refs/merge-requests"
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.pipelines = {}  # By the branch's commit, and "own", "merged" or "child".
-        self.boarded = set()
+        # The key is the branch's commit and the pipeline's kind: "own", "merged" or "child".
+        self.pipelines = {}
+        self.added_to_train = set()
 
     def api(self, request):
-        if request.path == SIGN_IN:
-            return Reply(200, "<!DOCTYPE html><title>Sign in</title>", {"Content-Type": "text/html"})
+        if request.path == SIGN_IN_PATH:
+            return Reply(
+                200, "<!DOCTYPE html><title>Sign in</title>", {"Content-Type": "text/html"}
+            )
         if not request.path.startswith("/lab/api/"):
-            return Reply(302, b"", {"Location": self.origin + SIGN_IN})
-        token = request.credential if request.scheme == "bearer" else request.headers.get("Private-Token")
+            return Reply(302, b"", {"Location": self.origin + SIGN_IN_PATH})
+        token = (
+            request.credential
+            if request.scheme == "bearer"
+            else request.headers.get("Private-Token")
+        )
         request.user = self.user(token)
         if not request.user:
-            raise Refusal(401, "401 Unauthorized")
+            raise HttpError(401, "401 Unauthorized")
         if request.method != "GET" and request.user not in WRITERS:
-            raise Refusal(403, error="insufficient_scope", error_description="The token lacks a scope.", scope="api")
-        project = f"/lab/api/v4/projects/(?:{PROJECT}|(?i:{PATH.replace('/', '%2F')}))"
+            raise HttpError(
+                403,
+                error="insufficient_scope",
+                error_description="The token lacks a scope.",
+                scope="api",
+            )
+        project = f"/lab/api/v4/projects/(?:{PROJECT_ID}|(?i:{PROJECT_PATH.replace('/', '%2F')}))"
         if re.fullmatch("/lab/api/v4/projects/[^/]+", request.path):
-            found(re.fullmatch(project, request.path), "Project Not Found")
-        return self.dispatch(request, request.path, project) or Reply(404, {"error": "404 Not Found"})
+            or_404(re.fullmatch(project, request.path), "Project Not Found")
+        return self.dispatch(request, request.path, project) or Reply(
+            404, {"error": "404 Not Found"}
+        )
 
-    def limited(self):
+    def rate_limit_reply(self):
         return Reply(429, "Retry later\n", {"Retry-After": 2, "RateLimit-Remaining": 1500})
 
     def url(self, issue):
-        return f"{self.web}/-/{'merge_requests' if isinstance(issue, Pull) else 'issues'}/{issue.number}"
+        kind = "merge_requests" if isinstance(issue, PullRequest) else "issues"
+        return f"{self.web_url}/-/{kind}/{issue.number}"
 
     def find(self, number, kind="merge_requests"):
         issue = self.issues.get(int(number))
-        return found(isinstance(issue, Pull) == (kind == "merge_requests") and issue)
+        return or_404(isinstance(issue, PullRequest) == (kind == "merge_requests") and issue)
 
     def pipeline(self, number):
-        return found(next((p for p in self.pipelines.values() if p.id == int(number)), None))
+        return or_404(
+            next((item for item in self.pipelines.values() if item.id == int(number)), None)
+        )
 
-    def started(self, job):
-        """Puts the job into its pipeline."""
+    def on_job_started(self, job):
+        """Adds the job to its pipeline, and creates the pipeline if necessary."""
 
         def ensure(kind, *description):
-            return self.pipelines.setdefault((job.sha, kind), Pipeline(next(self.ids), *description))
+            return self.pipelines.setdefault(
+                (job.sha, kind), Pipeline(next(self.ids), *description)
+            )
 
         pull = next((pull for pull in self.pulls() if job.sha in pull.heads), None)
-        trial = None
+        test_merge = None
         if pull and self.settings["mergedResults"] and not job.external:
-            trial = self.repository.trial_merge(pull.tip, job.sha)
-        if trial:
-            pipeline = ensure("merged", trial, f"{self.pull_refs}/{pull.number}/merge", "merge_request_event")
+            test_merge = self.repository.create_test_merge(pull.base_sha, job.sha)
+        if test_merge:
+            pipeline = ensure(
+                "merged", test_merge, f"{self.pull_refs}/{pull.number}/merge", "merge_request_event"
+            )
         else:
-            branch = next((name for name, sha in self.repository.branches().items() if sha == job.sha), "main")
+            branch = next(
+                (name for name, sha in self.repository.branches().items() if sha == job.sha), "main"
+            )
             pipeline = ensure("own", job.sha, pull.branch if pull else branch, "external")
             pipeline.source = pipeline.source if job.external else "push"
         if job.child:
-            # Unless a trigger job has a `strategy`, it succeeds once its child exists, whatever the child then does.
-            pipeline.bridge = pipeline.bridge or Job(next(self.ids), job.sha, "trigger", "success", None, False, False)
+            # A trigger job without a `strategy` succeeds as soon as its child pipeline exists, even
+            # if the child fails later.
+            pipeline.bridge = pipeline.bridge or Job(
+                next(self.ids), job.sha, "trigger", "success", None, False, False
+            )
             pipeline.child = ensure("child", pipeline.sha, pipeline.ref, "parent_pipeline")
         for (sha, _), other in self.pipelines.items():
             if sha == job.sha:
@@ -137,87 +177,148 @@ class GitLab(Forge):
     def pipeline_of(self, sha):
         return self.pipelines.get((sha, "merged")) or self.pipelines.get((sha, "own"))
 
-    def verdict(self, pull):
+    def merge_status(self, pull):
         pipeline = self.pipeline_of(pull.head)
         result = pipeline and pipeline.status()
         reasons = {
             "draft_status": is_draft(pull),
-            "commits_status": self.repository.contains(pull.tip, pull.head),
-            "conflict": not pull.trial,
+            "commits_status": self.repository.contains(pull.base_sha, pull.head),
+            "conflict": not pull.test_merge,
             "not_approved": self.lacks_approval(pull),
             "need_rebase": self.is_behind(pull),
             "ci_still_running": self.settings["required"] and result == "running",
             "ci_must_pass": self.settings["required"] and result != "success",
         }
-        return self.settings["mergeStatus"] or next((name for name, holds in reasons.items() if holds), "mergeable")
+        return self.settings["mergeStatus"] or next(
+            (name for name, applies in reasons.items() if applies), "mergeable"
+        )
 
-    def is_ready(self, pull):
-        return pull.state == "open" and pull.trial and not pull.unsure and self.verdict(pull) == "mergeable"
+    def can_merge(self, pull):
+        return (
+            pull.state == "open"
+            and pull.test_merge
+            and not pull.pending_reads
+            and self.merge_status(pull) == "mergeable"
+        )
 
     def merge(self, pull, fields):
-        """A squashed commit still reaches the base through a merge commit."""
+        """Merges the merge request. GitLab creates a merge commit even when it squashes."""
         if pull.squash:
-            start = self.repository.git("merge-base", pull.tip, pull.head)
+            start = self.repository.git("merge-base", pull.base_sha, pull.head)
             message = fields.get("squash_commit_message") or pull.title
             pull.squash_commit = self.repository.commit(pull.head + "^{tree}", [start], message)
-        message = f"Merge branch '{pull.branch}' into '{pull.base}'\n\n{pull.title}\n\nSee {PATH}!{pull.number}"
-        self.land(pull, [pull.tip, pull.squash_commit or pull.head], fields.get("merge_commit_message") or message)
+        message = (
+            f"Merge branch '{pull.branch}' into '{pull.base}'\n\n{pull.title}\n\n"
+            f"See {PROJECT_PATH}!{pull.number}"
+        )
+        self.commit_merge(
+            pull,
+            [pull.base_sha, pull.squash_commit or pull.head],
+            fields.get("merge_commit_message") or message,
+        )
 
     def show_user(self, name):
-        login = NAMES.get(name, name)
+        login = USERNAMES.get(name, name)
         url = f"{self.origin}/lab/{login}"
-        return {"id": USERS[name], "username": login, "name": name, "state": "active", "web_url": url}
+        return {
+            "id": USERS[name],
+            "username": login,
+            "name": name,
+            "state": "active",
+            "web_url": url,
+        }
 
     def show_issue(self, issue):
         return {
-            "id": 900 + issue.number, "iid": issue.number, "project_id": PROJECT, "web_url": self.url(issue),
-            "title": issue.title, "description": issue.body or None, "author": self.show_user(issue.author),
-            "state": state(issue), "labels": [], "created_at": issue.created, "updated_at": issue.created,
+            "id": 900 + issue.number,
+            "iid": issue.number,
+            "project_id": PROJECT_ID,
+            "web_url": self.url(issue),
+            "title": issue.title,
+            "description": issue.body or None,
+            "author": self.show_user(issue.author),
+            "state": state(issue),
+            "labels": [],
+            "created_at": issue.created,
+            "updated_at": issue.created,
         }
 
-    def show_listed(self, pull, head, verdict):
-        coarse = "checking" if not verdict else "cannot_be_merged" if verdict == "conflict" else "can_be_merged"
+    def show_listed(self, pull, head, merge_status):
+        if not merge_status:
+            legacy_status = "checking"
+        elif merge_status == "conflict":
+            legacy_status = "cannot_be_merged"
+        else:
+            legacy_status = "can_be_merged"
         return {
             **self.show_issue(pull),
-            "source_branch": pull.branch, "target_branch": pull.base, "sha": head, "draft": is_draft(pull),
-            "source_project_id": PROJECT, "target_project_id": PROJECT, "prepared_at": pull.created,
-            "merge_commit_sha": pull.merge_commit, "squash_commit_sha": pull.squash_commit, "squash": pull.squash,
-            "merge_status": coarse, "has_conflicts": verdict == "conflict",
-            "detailed_merge_status": (verdict or "checking") if pull.state == "open" else "not_open",
+            "source_branch": pull.branch,
+            "target_branch": pull.base,
+            "sha": head,
+            "draft": is_draft(pull),
+            "source_project_id": PROJECT_ID,
+            "target_project_id": PROJECT_ID,
+            "prepared_at": pull.created,
+            "merge_commit_sha": pull.merge_commit,
+            "squash_commit_sha": pull.squash_commit,
+            "squash": pull.squash,
+            "merge_status": legacy_status,
+            "has_conflicts": merge_status == "conflict",
+            "detailed_merge_status": (merge_status or "checking")
+            if pull.state == "open"
+            else "not_open",
             "merged_at": pull.created if pull.state == "merged" else None,
             "merge_when_pipeline_succeeds": pull.queued,
         }
 
-    def show_pull(self, request, pull, head, verdict):
-        # Until a new head has a pipeline, the last one that there was stays on show.
+    def show_pull(self, request, pull, head, merge_status):
+        # GitLab keeps showing the previous pipeline until the new head has one.
         heads = pull.heads[: len(pull.heads) - pull.heads[::-1].index(head)]
         pipeline = next(filter(None, map(self.pipeline_of, reversed(heads))), None)
-        start = self.repository.git("merge-base", pull.tip, head)
+        start = self.repository.git("merge-base", pull.base_sha, head)
         pipelines = {"head_pipeline": pipeline and self.show_pipeline(pipeline)}
         return {
-            **self.show_listed(pull, head, verdict),
-            **({} if self.settings["hidePipelines"] else pipelines), "merge_error": None,
-            "diff_refs": {"base_sha": start, "start_sha": pull.tip, "head_sha": head},
-            "user": {"can_merge": LEVELS[request.user] >= 40},
+            **self.show_listed(pull, head, merge_status),
+            **({} if self.settings["hidePipelines"] else pipelines),
+            "merge_error": None,
+            "diff_refs": {"base_sha": start, "start_sha": pull.base_sha, "head_sha": head},
+            "user": {"can_merge": ACCESS_LEVELS[request.user] >= 40},
         }
 
     def show_note(self, issue, comment):
         is_inline = comment.kind == "inline"
-        position = {"position_type": "text", "head_sha": comment.head, "new_line": 1, "old_line": None}
+        position = {
+            "position_type": "text",
+            "head_sha": comment.head,
+            "new_line": 1,
+            "old_line": None,
+        }
         position |= {"new_path": "README.md", "old_path": "README.md"}
         return {
-            "id": comment.id, "body": comment.text, "author": self.show_user(comment.author), "internal": False,
-            "system": comment.kind == "system", "type": "DiffNote" if is_inline else None, "resolvable": is_inline,
-            "noteable_iid": issue.number, "noteable_type": "MergeRequest" if isinstance(issue, Pull) else "Issue",
-            "created_at": comment.created, "updated_at": comment.created,
+            "id": comment.id,
+            "body": comment.text,
+            "author": self.show_user(comment.author),
+            "internal": False,
+            "system": comment.kind == "system",
+            "type": "DiffNote" if is_inline else None,
+            "resolvable": is_inline,
+            "noteable_iid": issue.number,
+            "noteable_type": "MergeRequest" if isinstance(issue, PullRequest) else "Issue",
+            "created_at": comment.created,
+            "updated_at": comment.created,
             **({"position": position, "resolved": False} if is_inline else {}),
         }
 
     def show_pipeline(self, pipeline):
         return {
-            "id": pipeline.id, "project_id": PROJECT, "sha": pipeline.sha, "ref": pipeline.ref,
-            "status": pipeline.status(), "source": pipeline.source, "created_at": pipeline.created,
-            "web_url": f"{self.web}/-/pipelines/{pipeline.id}",
+            "id": pipeline.id,
+            "project_id": PROJECT_ID,
+            "sha": pipeline.sha,
+            "ref": pipeline.ref,
+            "status": pipeline.status(),
+            "source": pipeline.source,
+            "created_at": pipeline.created,
+            "web_url": f"{self.web_url}/-/pipelines/{pipeline.id}",
         }
 
     def show_status(self, job):
@@ -226,61 +327,96 @@ class GitLab(Forge):
     def show_job(self, pipeline, job):
         return {
             **self.show_status(job),
-            "stage": "test", "ref": pipeline.ref, "pipeline": self.show_pipeline(pipeline),
-            "web_url": f"{self.web}/-/jobs/{job.id}", "created_at": job.created,
+            "stage": "test",
+            "ref": pipeline.ref,
+            "pipeline": self.show_pipeline(pipeline),
+            "web_url": f"{self.web_url}/-/jobs/{job.id}",
+            "created_at": job.created,
             **({"failure_reason": "script_failure"} if status(job) == "failed" else {}),
         }
 
-    def show_car(self, pull):
+    def show_train_entry(self, pull):
         is_merged = pull.state == "merged"
         return {
-            "id": 300 + pull.number, "merge_request": self.show_issue(pull), "user": self.show_user("writer"),
-            "target_branch": pull.base, "pipeline": None, "status": "merged" if is_merged else "idle",
+            "id": 300 + pull.number,
+            "merge_request": self.show_issue(pull),
+            "user": self.show_user("writer"),
+            "target_branch": pull.base,
+            "pipeline": None,
+            "status": "merged" if is_merged else "idle",
             "merged_at": pull.created if is_merged else None,
         }
 
     def show_commit(self, sha):
         _, parents, message = self.repository.describe(sha)
         title = message.partition("\n")[0]
-        return {"id": sha, "short_id": sha[:8], "parent_ids": parents, "title": title, "message": message}
+        return {
+            "id": sha,
+            "short_id": sha[:8],
+            "parent_ids": parents,
+            "title": title,
+            "message": message,
+        }
 
     @route("GET", "")
     def get_project(self, request):
         return {
-            "id": PROJECT, "name": "app", "path": "app", "path_with_namespace": PATH, "default_branch": "main",
-            "web_url": self.web, "http_url_to_repo": self.web + ".git", "archived": False, "visibility": "private",
-            "merge_requests_enabled": True, "merge_requests_access_level": "enabled", "jobs_enabled": True,
-            "squash_option": "default_off", "remove_source_branch_after_merge": True,
+            "id": PROJECT_ID,
+            "name": "app",
+            "path": "app",
+            "path_with_namespace": PROJECT_PATH,
+            "default_branch": "main",
+            "web_url": self.web_url,
+            "http_url_to_repo": self.web_url + ".git",
+            "archived": False,
+            "visibility": "private",
+            "merge_requests_enabled": True,
+            "merge_requests_access_level": "enabled",
+            "jobs_enabled": True,
+            "squash_option": "default_off",
+            "remove_source_branch_after_merge": True,
             "merge_method": "rebase_merge" if self.settings["upToDate"] else "merge",
             "only_allow_merge_if_pipeline_succeeds": bool(self.settings["required"]),
             "allow_merge_on_skipped_pipeline": False,
             "merge_pipelines_enabled": self.settings["mergedResults"] or self.settings["queue"],
             "merge_trains_enabled": self.settings["queue"],
-            # Everyone here is a member of the group, not of the project itself.
-            "permissions": {"project_access": None, "group_access": {"access_level": LEVELS[request.user]}},
+            # All users get their access through the group, not from the project itself.
+            "permissions": {
+                "project_access": None,
+                "group_access": {"access_level": ACCESS_LEVELS[request.user]},
+            },
         }
 
     @route("GET", "/repository/branches/([^/]+)")
     def get_branch(self, request, name):
-        sha, is_main = found(self.repository.branches().get(name), "Branch Not Found"), name == "main"
+        sha = or_404(self.repository.branches().get(name), "Branch Not Found")
+        is_main = name == "main"
         return {
-            "name": name, "commit": self.show_commit(sha), "protected": is_main, "default": is_main,
-            "developers_can_push": False, "developers_can_merge": False, "merged": False,
-            "can_push": LEVELS[request.user] >= (40 if is_main else 30),
+            "name": name,
+            "commit": self.show_commit(sha),
+            "protected": is_main,
+            "default": is_main,
+            "developers_can_push": False,
+            "developers_can_merge": False,
+            "merged": False,
+            "can_push": ACCESS_LEVELS[request.user] >= (40 if is_main else 30),
         }
 
     @route("GET", "/repository/commits/([^/]+)")
     def get_commit(self, _, ref):
-        return self.show_commit(found(self.repository.resolve(ref), "Commit Not Found"))
+        return self.show_commit(or_404(self.repository.resolve(ref), "Commit Not Found"))
 
     @route("GET", "/repository/commits/([^/]+)/statuses")
     def list_statuses(self, request, ref):
-        """GitLab's own jobs are listed here too, beside what other systems posted."""
-        sha = found(self.repository.resolve(ref), "Commit Not Found")
+        """Lists the statuses from external systems together with GitLab's own jobs."""
+        sha = or_404(self.repository.resolve(ref), "Commit Not Found")
         statuses = [
             {
                 **self.show_status(job),
-                "sha": sha, "ref": pipeline.ref, "pipeline_id": pipeline.id, "created_at": job.created,
+                "sha": sha,
+                "ref": pipeline.ref,
+                "pipeline_id": pipeline.id,
+                "created_at": job.created,
                 "target_url": f"https://ci.invalid/{job.id}" if job.external else None,
                 "description": job.log[:255] if job.external and job.log else None,
             }
@@ -292,14 +428,14 @@ class GitLab(Forge):
 
     @route("GET", r"/members/all/(\d+)")
     def get_member(self, _, number):
-        name = found(next((name for name in LEVELS if USERS[name] == int(number)), None))
-        return self.show_user(name) | {"access_level": LEVELS[name], "expires_at": None}
+        name = or_404(next((name for name in ACCESS_LEVELS if USERS[name] == int(number)), None))
+        return self.show_user(name) | {"access_level": ACCESS_LEVELS[name], "expires_at": None}
 
     @route("GET", "/merge_requests")
     def list_pulls(self, request):
         wanted = request.query.get("state", "all")
         if wanted not in ("all", "opened", "closed", "locked", "merged"):
-            raise Refusal(400, error="state does not have a valid value")
+            raise HttpError(400, error="state does not have a valid value")
         pulls = [
             pull
             for pull in ordered(request, self.pulls())
@@ -307,20 +443,39 @@ class GitLab(Forge):
             and request.query.get("source_branch", pull.branch) == pull.branch
             and request.query.get("target_branch", pull.base) == pull.base
         ]
-        return self.page(request, pulls, lambda some: [self.show_listed(p, *self.read(p, "list")) for p in some])
+        return self.page(
+            request,
+            pulls,
+            lambda page_items: [
+                self.show_listed(item, *self.read(item, "list")) for item in page_items
+            ],
+        )
 
     @route("POST", "/merge_requests")
     def create_pull(self, request):
-        fields = parameters(request, "title", "source_branch", "target_branch")
-        branch, base = fields["source_branch"], fields["target_branch"]
+        fields = parse_parameters(request, "title", "source_branch", "target_branch")
+        branch = fields["source_branch"]
+        base = fields["target_branch"]
         if branch == base or not {branch, base} <= self.repository.branches().keys():
-            raise Refusal(400, {"source_branch": ["does not exist, or is the target"]})
+            raise HttpError(400, {"source_branch": ["does not exist, or is the target"]})
         if other := self.open_pull_from(branch, base):
-            raise Refusal(409, [f"Another open merge request already exists for this source branch: !{other.number}"])
+            raise HttpError(
+                409,
+                [
+                    (
+                        "Another open merge request already exists for this source branch: "
+                        f"!{other.number}"
+                    )
+                ],
+            )
         pull = self.open_pull(request.user, branch, base)
         pull.squash = fields.get("squash") in (True, "true")
         self.edit(pull, fields["title"], fields.get("description"))
-        return Reply(201, self.show_pull(request, pull, pull.head, None) | {"diff_refs": None, "prepared_at": None})
+        return Reply(
+            201,
+            self.show_pull(request, pull, pull.head, None)
+            | {"diff_refs": None, "prepared_at": None},
+        )
 
     @route("GET", r"/merge_requests/(\d+)")
     def get_pull(self, request, number):
@@ -329,58 +484,73 @@ class GitLab(Forge):
 
     @route("PUT", r"/merge_requests/(\d+)")
     def update_pull(self, request, number):
-        pull, fields = self.find(number), parameters(request)
-        if not fields.keys() & {"title", "description", "state_event", "squash", "remove_source_branch"}:
-            raise Refusal(400, error="at least one parameter must be provided")
+        pull = self.find(number)
+        fields = parse_parameters(request)
+        if not fields.keys() & {
+            "title",
+            "description",
+            "state_event",
+            "squash",
+            "remove_source_branch",
+        }:
+            raise HttpError(400, error="at least one parameter must be provided")
         self.edit(pull, fields.get("title"), fields.get("description"))
         pull.squash = fields.get("squash", pull.squash) in (True, "true")
         if (pull.state, fields.get("state_event")) == ("open", "close"):
             self.close(pull)
         elif (pull.state, fields.get("state_event")) == ("closed", "reopen"):
             pull.state = "open"
-        return self.show_pull(request, pull, *pull.stale.get("one", (pull.head, pull.seen)))
+        return self.show_pull(
+            request, pull, *pull.stale_reads.get("one", (pull.head, pull.shown_status))
+        )
 
-    def to_merge(self, request, number):
-        pull, fields = self.find(number), parameters(request)
-        if not self.require_sha(pull, fields.get("sha")):
-            raise Refusal(409, f"SHA does not match HEAD of source branch: {pull.head}")
+    def parse_merge_call(self, request, number):
+        pull = self.find(number)
+        fields = parse_parameters(request)
+        if not self.check_expected_head(pull, fields.get("sha")):
+            raise HttpError(409, f"SHA does not match HEAD of source branch: {pull.head}")
         pull.squash = pull.squash or fields.get("squash") in (True, "true")
         return pull, fields
 
     @route("PUT", r"/merge_requests/(\d+)/merge")
     def merge_pull(self, request, number):
-        pull, fields = self.to_merge(request, number)
-        if self.settings["queue"]:  # GitLab takes this as "merge immediately".
-            self.violations.append(f"a direct merge of {number} past the train")
-        if not self.is_ready(pull):
-            raise Refusal(405, "405 Method Not Allowed")
+        pull, fields = self.parse_merge_call(request, number)
+        if self.settings["queue"]:  # GitLab treats this call as "merge immediately".
+            self.violations.append(f"a merge of {number} that bypassed the merge train")
+        if not self.can_merge(pull):
+            raise HttpError(405, "405 Method Not Allowed")
         self.merge(pull, fields)
-        return self.show_pull(request, pull, pull.head, pull.seen)
+        return self.show_pull(request, pull, pull.head, pull.shown_status)
 
     @route("GET", r"/merge_trains/merge_requests/(\d+)")
-    def get_car(self, request, number):
-        if LEVELS[request.user] < 30:
-            raise Refusal(403, "403 Forbidden")
+    def get_train_entry(self, request, number):
+        if ACCESS_LEVELS[request.user] < 30:
+            raise HttpError(403, "403 Forbidden")
         pull = self.find(number)
-        has_car = pull.queued or (pull.state == "merged" and (pull.number, pull.head) in self.boarded)
-        return self.show_car(found(has_car and pull, "Merge Train Merge Request Not Found"))
+        has_entry = pull.queued or (
+            pull.state == "merged" and (pull.number, pull.head) in self.added_to_train
+        )
+        return self.show_train_entry(
+            or_404(has_entry and pull, "Merge Train Merge Request Not Found")
+        )
 
     @route("POST", r"/merge_trains/merge_requests/(\d+)")
-    def board_train(self, request, number):
-        pull, _ = self.to_merge(request, number)
+    def add_to_merge_train(self, request, number):
+        pull, _ = self.parse_merge_call(request, number)
         if pull.queued:
-            raise Refusal(409, "Merge request is already on the merge train")
-        if not self.settings["queue"] or not self.is_ready(pull):
-            raise Refusal(400, "Failed to merge")
+            raise HttpError(409, "Merge request is already on the merge train")
+        if not self.settings["queue"] or not self.can_merge(pull):
+            raise HttpError(400, "Failed to merge")
         pull.queued = True
-        self.boarded.add((pull.number, pull.head))
+        self.added_to_train.add((pull.number, pull.head))
         self.comment(pull, request.user, "started a merge train", "system")
-        return Reply(201, [self.show_car(other) for other in self.pulls() if other.queued])
+        return Reply(201, [self.show_train_entry(other) for other in self.pulls() if other.queued])
 
     @route("POST", r"/merge_requests/(\d+)/cancel_merge_when_pipeline_succeeds")
     def cancel_auto_merge(self, _: Request, number: str) -> Reply:
         pull = self.find(number)
-        was_queued, pull.queued = pull.queued, False
+        was_queued = pull.queued
+        pull.queued = False
         return Reply(201, {"status": "success" if was_queued else "error"})
 
     @route("GET", r"/issues/(\d+)")
@@ -389,20 +559,33 @@ class GitLab(Forge):
 
     @route("GET", r"/merge_requests/(\d+)/approval_state")
     def get_approval_state(self, _: object, number: str) -> dict[str, object]:
-        approvers = [self.show_user(approval.author) for approval in self.find(number, "merge_requests").approvals]
-        rule = {"id": 1, "rule_type": "any_approver", "approvals_required": 1, "approved_by": approvers}
-        return {"approval_rules_overwritten": False, "rules": [rule] if self.settings["approval"] else []}
+        approvers = [
+            self.show_user(approval.author)
+            for approval in self.find(number, "merge_requests").approvals
+        ]
+        rule = {
+            "id": 1,
+            "rule_type": "any_approver",
+            "approvals_required": 1,
+            "approved_by": approvers,
+        }
+        return {
+            "approval_rules_overwritten": False,
+            "rules": [rule] if self.settings["approval"] else [],
+        }
 
     @route("GET", r"/(issues|merge_requests)/(\d+)/notes")
     def list_notes(self, request, kind, number):
         issue = self.find(number, kind)
-        return self.page(request, [self.show_note(issue, note) for note in ordered(request, issue.comments)])
+        return self.page(
+            request, [self.show_note(issue, note) for note in ordered(request, issue.comments)]
+        )
 
     @route("POST", r"/(issues|merge_requests)/(\d+)/notes")
     def create_note(self, request, kind, number):
         issue = self.find(number, kind)
-        text = self.scan(parameters(request, "body")["body"], closes=False)
-        if not text:  # Quick actions alone leave no note.
+        text = self.scan(parse_parameters(request, "body")["body"], closes=False)
+        if not text:  # A text with only quick actions creates no note.
             return Reply(202, {"commands_changes": {}, "summary": []})
         return Reply(201, self.show_note(issue, self.post(issue, request.user, text)))
 
@@ -414,13 +597,23 @@ class GitLab(Forge):
             for pipeline in ordered(request, list(self.pipelines.values()))
             if (pipeline.source == "parent_pipeline") == wants_children
         ]
-        filters = {name: request.query[name] for name in ("sha", "ref", "source", "status") if name in request.query}
-        return self.page(request, [pipeline for pipeline in pipelines if filters.items() <= pipeline.items()])
+        filters = {
+            name: request.query[name]
+            for name in ("sha", "ref", "source", "status")
+            if name in request.query
+        }
+        return self.page(
+            request, [pipeline for pipeline in pipelines if filters.items() <= pipeline.items()]
+        )
 
     @route("GET", r"/pipelines/(\d+)/jobs")
     def list_jobs(self, request, number):
         pipeline = self.pipeline(number)
-        jobs = [self.show_job(pipeline, job) for job in reversed(pipeline.jobs.values()) if not job.external]
+        jobs = [
+            self.show_job(pipeline, job)
+            for job in reversed(pipeline.jobs.values())
+            if not job.external
+        ]
         return self.page(request, jobs)
 
     @route("GET", r"/pipelines/(\d+)/bridges")
@@ -433,12 +626,22 @@ class GitLab(Forge):
 
     @route("GET", r"/jobs/(\d+)/trace")
     def get_trace(self, _, number):
-        job = found(next((job for job in self.jobs.values() if job.id == int(number) and not job.external), None))
-        found(job.log is not None)
-        ending = "\x1b[31;1mERROR: Job failed: exit code 1" if status(job) == "failed" else "\x1b[32;1mJob succeeded"
+        job = or_404(
+            next(
+                (job for job in self.jobs.values() if job.id == int(number) and not job.external),
+                None,
+            )
+        )
+        or_404(job.log is not None)
+        ending = (
+            "\x1b[31;1mERROR: Job failed: exit code 1"
+            if status(job) == "failed"
+            else "\x1b[32;1mJob succeeded"
+        )
         return Reply(
             200,
-            '\x1b[0Ksection_start:1700000000:step_script\r\x1b[0K\x1b[36;1mExecuting "step_script"\x1b[0;m\n'
+            "\x1b[0Ksection_start:1700000000:step_script\r\x1b[0K"
+            '\x1b[36;1mExecuting "step_script"\x1b[0;m\n'
             f"\x1b[32;1m$ {job.name}\x1b[0;m\n{job.log}\n"
             f"\x1b[0Ksection_end:1700000001:step_script\r\x1b[0K{ending}\x1b[0;m\n",
         )

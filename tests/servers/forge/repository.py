@@ -1,11 +1,11 @@
-"""The bare repository. It is read afresh each time, because tests also change it on disk."""
+"""The forge's bare Git repository. Nothing is cached, because tests also change it on disk."""
 
 import os
 import subprocess
 
 from web import Reply
 
-NO_COMMIT = "0" * 40
+ZERO_SHA = "0" * 40
 
 
 class Repository:
@@ -13,19 +13,30 @@ class Repository:
         self.path = path
         self.environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
         for role in ("AUTHOR", "COMMITTER"):
-            self.environment |= {f"GIT_{role}_NAME": "Forge", f"GIT_{role}_EMAIL": "forge@example.com"}
+            self.environment |= {
+                f"GIT_{role}_NAME": "Forge",
+                f"GIT_{role}_EMAIL": "forge@example.com",
+            }
 
     def run(self, *arguments, data=b"", **environment):
         command = ["git", "--git-dir", self.path, *arguments]
-        return subprocess.run(command, input=data, capture_output=True, check=False, env=self.environment | environment)
+        return subprocess.run(
+            command,
+            input=data,
+            capture_output=True,
+            check=False,
+            env=self.environment | environment,
+        )
 
     def git(self, *arguments, data=b""):
-        """What the command printed, or None if it failed."""
-        done = self.run(*arguments, data=data)
-        return None if done.returncode else done.stdout.decode(errors="replace").strip()
+        """Runs Git, and returns its output, or None if it failed."""
+        result = self.run(*arguments, data=data)
+        return None if result.returncode else result.stdout.decode(errors="replace").strip()
 
     def branches(self):
-        lines = self.git("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads").splitlines()
+        lines = self.git(
+            "for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads"
+        ).splitlines()
         return dict(line.split(" ") for line in lines)
 
     def resolve(self, name):
@@ -35,29 +46,45 @@ class Repository:
         return self.git("merge-base", "--is-ancestor", ancestor, commit) is not None
 
     def merged_tree(self, base, head):
-        """None when the two conflict."""
+        """Returns the tree of the merged commits, or None if they conflict."""
         return self.git("merge-tree", "--write-tree", base, head)
 
     def commit(self, tree, parents, message):
-        return self.git("commit-tree", tree, *(f"-p{parent}" for parent in parents), data=message.encode())
+        return self.git(
+            "commit-tree", tree, *(f"-p{parent}" for parent in parents), data=message.encode()
+        )
 
-    def trial_merge(self, base, head):
-        """A merge commit that is on no branch, or None when the two conflict."""
+    def create_test_merge(self, base, head):
+        """Returns a new merge commit that is on no branch, or None if the commits conflict."""
         tree = self.merged_tree(base, head)
         return tree and self.commit(tree, [base, head], f"Merge {head} into {base}")
 
     def describe(self, commit):
-        """Its tree, parents and message."""
-        tree, parents, message = self.git("show", "--no-patch", "--format=%T%x00%P%x00%B", commit).split("\0")
+        """Returns the commit's tree, parents and message."""
+        tree, parents, message = self.git(
+            "show", "--no-patch", "--format=%T%x00%P%x00%B", commit
+        ).split("\0")
         return tree, parents.split(), message
 
     def messages(self, head, *known):
-        return [text for text in self.git("log", "-z", "--format=%B", head, "--not", *known).split("\0") if text]
+        """Returns the messages of the commits that `head` contains and `known` do not."""
+        return [
+            text
+            for text in self.git("log", "-z", "--format=%B", head, "--not", *known).split("\0")
+            if text
+        ]
 
     def serve(self, request, path):
-        done = self.run(
+        """Answers a request of Git's smart HTTP protocol."""
+        result = self.run(
             *("-c", "receive.hideRefs=refs/pull", "-c", "receive.hideRefs=refs/merge-requests"),
-            *("-c", "receive.autogc=false", "-c", "uploadpack.allowAnySHA1InWant=true", "http-backend"),
+            *(
+                "-c",
+                "receive.autogc=false",
+                "-c",
+                "uploadpack.allowAnySHA1InWant=true",
+                "http-backend",
+            ),
             data=request.body,
             GIT_PROJECT_ROOT=str(self.path.parent),
             GIT_HTTP_EXPORT_ALL="1",
@@ -68,16 +95,16 @@ class Repository:
             REMOTE_USER=request.user,
             REQUEST_METHOD=request.method,
         )
-        head, _, content = done.stdout.partition(b"\r\n\r\n")
+        head, _, content = result.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return Reply(int(headers.pop("Status", "200")[:3]), content, headers)
 
 
-def updates(push):
-    """The (old, new, ref) lines that open the body of a push."""
+def ref_updates(push):
+    """Yields the old commit, new commit and ref of each update in the body of a push."""
     start = 0
     while size := int(push[start : start + 4] or b"0", 16):
-        words = push[start + 4 : start + size].partition(b"\0")[0].decode().split()
-        if len(words) == 3:
-            yield words
+        fields = push[start + 4 : start + size].partition(b"\0")[0].decode().split()
+        if len(fields) == 3:
+            yield fields
         start += size

@@ -1,4 +1,4 @@
-"""Requests and replies as plain data, and the habits that both APIs share."""
+"""HTTP requests, replies, routing and pagination for both fake APIs."""
 
 import json
 import time
@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from email.message import Message
 from urllib.parse import parse_qsl, urlencode
 
-# So small that a client which reads only the first page soon misses something.
-PAGE = 2
+# Pages are tiny, so that tests catch a client that reads only the first page.
+PAGE_SIZE = 2
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Request:
         self.scheme = self.scheme.lower()
 
     def json(self):
-        """The body's object, or None if it holds anything else."""
+        """Returns the body as a JSON object, or None if the body is anything else."""
         try:
             value = json.loads(self.body or "{}")
         except ValueError:
@@ -33,8 +33,14 @@ class Request:
         return value if isinstance(value, dict) else None
 
     def is_probe(self):
-        """Whether this only tries its rights: an empty pull request or comment, or what Git sends before a large push."""
-        creates = self.method == "POST" and self.path.endswith(("/pulls", "/merge_requests", "/comments", "/notes"))
+        """Returns whether the request only tests the client's permissions.
+
+        A probe is an empty pull request or comment, or the request that Git sends before a large
+        push.
+        """
+        creates = self.method == "POST" and self.path.endswith(
+            ("/pulls", "/merge_requests", "/comments", "/notes")
+        )
         return (creates and self.json() == {}) or self.body == b"0000"
 
 
@@ -53,34 +59,36 @@ class Reply:
             self.body = json.dumps(self.body).encode()
 
 
-class Refusal(Exception):
-    """Ends a request early, with an error as both vendors write it."""
+class HttpError(Exception):
+    """Ends a request early, with an error body in the form that both vendors use."""
 
-    def __init__(self, status, message=None, **more):
-        self.reply = Reply(status, {"message": message, **more} if message else more)
+    def __init__(self, status, message=None, **extra):
+        self.reply = Reply(status, {"message": message, **extra} if message else extra)
 
 
 def route(method, pattern):
-    """Marks a handler. The pattern follows the repository's path, unless it starts with `^`."""
+    """Registers a handler. `pattern` is relative to the repository unless it starts with `^`."""
 
-    def mark(handler):
+    def decorate(handler):
         handler.routes = [*getattr(handler, "routes", []), (method, pattern)]
         return handler
 
-    return mark
+    return decorate
 
 
 def page(origin, request, items, wrap=lambda items: items):
+    """Returns the requested page of `items`, with a `Link` header. `wrap` builds the body."""
     number = max(1, int(request.query.get("page", 1)))
     links = {"prev": number - 1} if number > 1 else {}
-    if number * PAGE < len(items):
+    if number * PAGE_SIZE < len(items):
         links["next"] = number + 1
     links["first"] = 1
-    link = ", ".join(
-        f'<{origin}{request.path}?{urlencode({**request.query, "page": to})}>; rel="{name}"'
-        for name, to in links.items()
-    )
-    return Reply(200, wrap(items[(number - 1) * PAGE : number * PAGE]), {"Link": link})
+    header_parts = []
+    for name, linked_page in links.items():
+        query = urlencode({**request.query, "page": linked_page})
+        header_parts.append(f'<{origin}{request.path}?{query}>; rel="{name}"')
+    link = ", ".join(header_parts)
+    return Reply(200, wrap(items[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]), {"Link": link})
 
 
 def timestamp(seconds=None):
