@@ -1,4 +1,7 @@
-"""Times `zeroshot graph check` on large graphs. Usage: checker.py BINARY"""
+"""Times `zeroshot graph check` on large graphs.
+
+checker.py BINARY
+"""
 
 import json
 import statistics
@@ -13,19 +16,29 @@ TEXT = {"kind": "string"}
 
 
 def record(**fields):
-    return {"kind": "record", "fields": {k: {"type": v, "required": True} for k, v in fields.items()}}
+    return {
+        "kind": "record",
+        "fields": {key: {"type": kind, "required": True} for key, kind in fields.items()},
+    }
 
 
 STATE = record(note=TEXT, items={"kind": "array", "items": TEXT})
 
 
 def step(name):
-    """It reads the note, and writes the next one."""
+    """Returns a step that reads the state's `note` and writes a new one."""
     return {
-        "kind": "step", "name": name, "worker": "relay@1", "instructions": "Work.", "attempts": 1,
-        "input": record(note=TEXT), "output": record(note=TEXT),
+        "kind": "step",
+        "name": name,
+        "worker": "relay@1",
+        "instructions": "Work.",
+        "attempts": 1,
+        "input": record(note=TEXT),
+        "output": record(note=TEXT),
         "inputBindings": [{"target": ["note"], "value": {"source": "state", "path": ["note"]}}],
-        "writeBindings": [{"target": ["note"], "value": {"node": name, "channel": "out", "path": ["note"]}}],
+        "writeBindings": [
+            {"target": ["note"], "value": {"node": name, "channel": "out", "path": ["note"]}}
+        ],
     }
 
 
@@ -35,24 +48,29 @@ def review(name):
     return step(name) | changes | {"writeBindings": []}
 
 
-def group(kind, name, **members):
-    return {"kind": kind, "name": name, "state": STATE, "promotedStatePaths": [], **members}
+def group(kind, name, **fields):
+    return {"kind": kind, "name": name, "state": STATE, "promotedStatePaths": [], **fields}
 
 
-def errs(name):
+def has_error(name):
     return {"kind": "in", "value": {"name": name, "source": "error"}, "labels": ERRORS}
 
 
-def rejects(name):
-    return {"kind": "in", "value": {"name": name, "source": "signal", "field": "verdict"}, "labels": ["rejected"]}
+def is_rejected(name):
+    return {
+        "kind": "in",
+        "value": {"name": name, "source": "signal", "field": "verdict"},
+        "labels": ["rejected"],
+    }
 
 
-def unless(name, guards, otherwise):
-    arms = [
+def fail_if(name, guards, otherwise):
+    """Returns a choice that fails the run if a guard holds, and runs `otherwise` if none does."""
+    branches = [
         {"when": when, "node": {"kind": "fail", "name": f"{name}_{index}", "reason": "stopped"}}
         for index, when in enumerate(guards)
     ]
-    return group("choice", name, branches=arms, otherwise=otherwise)
+    return group("choice", name, branches=branches, otherwise=otherwise)
 
 
 def any_of(guards):
@@ -60,32 +78,72 @@ def any_of(guards):
 
 
 def graphs():
+    """Yields the title and the top-level nodes of each graph to time."""
     done = {"kind": "succeed", "name": "done", "output": NULL, "bindings": []}
-    panel = [f"review{n}" for n in range(50)]
-    yield "50 reviewers with error checks", [
-        group("par", "panel", branches=[review(name) for name in panel], join={"kind": "all"}),
-        unless("vote", [any_of(map(errs, panel)), any_of(map(rejects, panel))], done),
+    reviewers = [f"review{number}" for number in range(50)]
+    yield (
+        "50 reviewers with error checks",
+        [
+            group(
+                "par", "panel", branches=[review(name) for name in reviewers], join={"kind": "all"}
+            ),
+            fail_if(
+                "vote",
+                [any_of(map(has_error, reviewers)), any_of(map(is_rejected, reviewers))],
+                done,
+            ),
+        ],
+    )
+    stages = [f"stage{number}" for number in range(200)]
+    gates = [
+        fail_if(f"{name}_gate", [has_error(name), is_rejected(name)], step(f"{name}_on"))
+        for name in stages
     ]
-    stages = [f"stage{n}" for n in range(200)]
-    gates = [unless(f"{name}_gate", [errs(name), rejects(name)], step(f"{name}_on")) for name in stages]
-    yield "200 gated stages", [node for pair in zip(map(review, stages), gates) for node in pair] + [done]
-    overflows = {"kind": "in", "value": {"name": "each", "source": "group", "field": "overflow"}, "labels": ["overflow"]}
-    votes = [guard | {"kind": "k_of_map", "count": k} for guard, k in [(errs("item"), 1), (rejects("item"), 512)]]
-    yield "a guarded map of 1,024 items", [
-        group("map", "each", body=review("item"), over={"source": "state", "path": ["items"]}, maxItems=1024),
-        unless("vote", [overflows, *votes], done),
+    yield (
+        "200 gated stages",
+        [node for pair in zip(map(review, stages), gates) for node in pair] + [done],
+    )
+    overflows = {
+        "kind": "in",
+        "value": {"name": "each", "source": "group", "field": "overflow"},
+        "labels": ["overflow"],
+    }
+    votes = [
+        guard | {"kind": "k_of_map", "count": count}
+        for guard, count in [(has_error("item"), 1), (is_rejected("item"), 512)]
     ]
-    yield "a chain of 4,000 steps", [step(f"step{n}") for n in range(4000)] + [done]
-    left, right = ([f"{side}{n}" for n in range(40)] for side in "lr")
-    pairs = ({"kind": "all", "guards": [errs(one), errs(other)]} for one, other in zip(left, right))
-    yield "a guard made to be hard", [*map(step, left + right), unless("hard", [any_of(pairs)], done)]
+    yield (
+        "a guarded map of 1,024 items",
+        [
+            group(
+                "map",
+                "each",
+                body=review("item"),
+                over={"source": "state", "path": ["items"]},
+                maxItems=1024,
+            ),
+            fail_if("vote", [overflows, *votes], done),
+        ],
+    )
+    yield "a chain of 4,000 steps", [step(f"step{number}") for number in range(4000)] + [done]
+    left, right = ([f"{side}{number}" for number in range(40)] for side in "lr")
+    pairs = (
+        {"kind": "all", "guards": [has_error(one), has_error(other)]}
+        for one, other in zip(left, right)
+    )
+    yield (
+        "a guard that is hard to analyse",
+        [*map(step, left + right), fail_if("hard", [any_of(pairs)], done)],
+    )
 
 
 def main():
     for title, nodes in graphs():
         graph = {
-            "profile": "openengine.graph.full/v1", "policy": {"policy": "policy@1", "default": "deny"},
-            "initialInput": STATE, "root": group("seq", "root", children=nodes),
+            "profile": "openengine.graph.full/v1",
+            "policy": {"policy": "policy@1", "default": "deny"},
+            "initialInput": STATE,
+            "root": group("seq", "root", children=nodes),
         }
         with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
             json.dump(graph, file)
@@ -93,9 +151,11 @@ def main():
             times = []
             for _ in range(11):
                 start = time.perf_counter()
-                ended = subprocess.run([sys.argv[1], "graph", "check", file.name], capture_output=True, check=False)
+                result = subprocess.run(
+                    [sys.argv[1], "graph", "check", file.name], capture_output=True, check=False
+                )
                 times.append(time.perf_counter() - start)
-        answer = json.loads(ended.stdout)
+        answer = json.loads(result.stdout)
         verdict = "admitted" if answer["valid"] else answer["diagnostics"][0]["code"]
         print(f"{title:32} {statistics.median(times) * 1000:5.0f} ms  {verdict}")
 
