@@ -11,8 +11,8 @@ FROM ${BUILDER} AS build
 ARG BINARY
 WORKDIR /source
 COPY . .
-RUN { [ -n "$BINARY" ] || cargo build --locked --release; } \
-    && install "${BINARY:-target/release/zeroshot}" /zeroshot \
+RUN { [ -n "$BINARY" ] || cargo build --locked --profile release-lto; } \
+    && install "${BINARY:-target/release-lto/zeroshot}" /zeroshot \
     && rm -rf target
 
 FROM ${BASE}

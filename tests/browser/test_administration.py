@@ -126,7 +126,7 @@ def test_saving_reports_a_deleted_profile_and_a_name_that_is_taken(admin, page, 
     admin.dialog.get_by_label("Name", exact=True).fill("copy")
     store_profile(target, PROFILE)
     page.keyboard.press("Enter")
-    expect(admin.dialog.get_by_role("alert")).to_contain_text("a profile `copy` already")
+    expect(admin.dialog.get_by_role("alert")).to_contain_text("The profile `copy` already exists")
     assert target.call("profile/show", name="copy")["text"] == PROFILE
     admin.dialog.get_by_label("Name", exact=True).fill("other")
     page.keyboard.press("Enter")
