@@ -1,10 +1,10 @@
-//! Nobody gets in without a key.
+//! Authentication and scopes: every method and route requires a valid key with the right scope.
 
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
 use crate::support::graph::profile_run;
-use crate::support::socket::{DOCUMENT, Socket};
+use crate::support::socket::{OPENRPC, Socket};
 use crate::support::*;
 
 const SCOPES: [&str; 7] = [
@@ -23,7 +23,7 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
-/// A key for each single scope.
+/// Creates one key for each scope.
 fn one_key_for_each_scope(target: &Target) -> [(&'static str, String); 7] {
     SCOPES.map(|scope| {
         (
@@ -33,7 +33,7 @@ fn one_key_for_each_scope(target: &Target) -> [(&'static str, String); 7] {
     })
 }
 
-fn may(scope: &str, needed: &str) -> bool {
+fn is_allowed(scope: &str, needed: &str) -> bool {
     [scope, ANY_KEY, NO_KEY].contains(&needed) || scope == "admin"
 }
 
@@ -42,11 +42,10 @@ fn every_method_needs_its_scope() {
     let target = Target::process(&[]);
     let run = target.submit(&Run::of([Node::idle("work")]));
     target.logs(&run).until("ready");
-    let [spare, old] = [(); 2].map(|()| target.create_key("runs:read", &[]));
-    let (scope, profile) = (
-        json!({"scope": "org"}),
-        json!({"scope": "org", "name": "empty"}),
-    );
+    let revocable = target.create_key("runs:read", &[]);
+    let old = target.create_key("runs:read", &[]);
+    let scope = json!({"scope": "org"});
+    let profile = json!({"scope": "org", "name": "empty"});
     target.set_profile("kept", &Run::of([]));
     let cases = [
         (
@@ -120,13 +119,13 @@ fn every_method_needs_its_scope() {
             json!({"name": "more", "scopes": ["admin"]}),
         ),
         ("key/list", "admin", json!({})),
-        ("key/revoke", "admin", json!({"id": spare["id"]})),
+        ("key/revoke", "admin", json!({"id": revocable["id"]})),
         ("key/rotate", "admin", json!({"id": old["id"]})),
         ("team/set", "admin", json!({"name": "more"})),
         ("team/list", "runs:read", json!({})),
         ("audit/list", "admin", json!({})),
     ];
-    let declared = DOCUMENT["methods"].as_array().unwrap().iter();
+    let declared = OPENRPC["methods"].as_array().unwrap().iter();
     let declared = declared.map(|method| {
         (
             text(&method["name"]),
@@ -154,7 +153,7 @@ fn every_method_needs_its_scope() {
                 "source/resolve" => Some(json!("source.refused")),
                 _ => None,
             };
-            let expected = (!may(scope, needed))
+            let expected = (!is_allowed(scope, needed))
                 .then(|| json!("auth.forbidden"))
                 .or(later_refusal);
             assert_eq!(
@@ -233,17 +232,21 @@ fn every_route_needs_its_scope() {
                 .unwrap()
                 .status()
         };
-        for stranger in [None, Some("junk"), Some(forged.as_str())] {
+        for invalid_key in [None, Some("junk"), Some(forged.as_str())] {
             assert_eq!(
-                status(stranger),
+                status(invalid_key),
                 if needed == NO_KEY { allowed } else { 401 },
-                "{path} with {stranger:?}"
+                "{path} with {invalid_key:?}"
             );
         }
         for (scope, key) in &keys {
             assert_eq!(
                 status(Some(key)),
-                if may(scope, needed) { allowed } else { 403 },
+                if is_allowed(scope, needed) {
+                    allowed
+                } else {
+                    403
+                },
                 "{path} with {scope}"
             );
         }
@@ -251,7 +254,7 @@ fn every_route_needs_its_scope() {
 }
 
 #[test]
-fn a_ticket_opens_a_socket_with_its_keys_rights_and_nothing_else() {
+fn a_ticket_only_opens_a_socket_with_the_scopes_of_its_key() {
     let target = Target::process(&[]);
     let key = target.create_key("runs:read", &[]);
     let session: Value = target
@@ -283,7 +286,7 @@ fn a_ticket_opens_a_socket_with_its_keys_rights_and_nothing_else() {
         target.socket_with(&format!("{ticket}00")).err(),
         Some((401, "auth.invalid".into()))
     );
-    target.local(&["key", "revoke", text(&key["id"])]).text();
+    target.client(&["key", "revoke", text(&key["id"])]).text();
     assert_eq!(
         target.socket_with(ticket).err(),
         Some((401, "auth.revoked".into()))
@@ -291,12 +294,10 @@ fn a_ticket_opens_a_socket_with_its_keys_rights_and_nothing_else() {
 }
 
 #[test]
-fn another_teams_runs_and_keys_do_not_exist() {
+fn another_teams_runs_and_keys_are_not_found() {
     let target = Target::process(&[]);
-    let (submission, own_key) = (
-        Run::of([Node::idle("work")]),
-        target.create_key("runs:read", &[]),
-    );
+    let submission = Run::of([Node::idle("work")]);
+    let own_key = target.create_key("runs:read", &[]);
     let run = target.submit(&submission);
     let mut other = target
         .socket_with(text(
@@ -359,13 +360,14 @@ fn another_teams_runs_and_keys_do_not_exist() {
     );
 }
 
-/// Opens a socket and an HTTP stream, lets `end` end the key, and sees both close within a second.
+/// Opens a socket and an HTTP stream with `key`, calls `invalidate_key`, and asserts that both
+/// close within a second of the time that it returns.
 fn assert_streams_end(
     target: &Target,
     run: &Value,
     key: &str,
     code: &str,
-    end: impl FnOnce() -> Instant,
+    invalidate_key: impl FnOnce() -> Instant,
 ) {
     let mut socket = target.socket_with(key).unwrap().subscribe("run/logs", run);
     socket.until("ready");
@@ -377,7 +379,7 @@ fn assert_streams_end(
         )
         .send()
         .unwrap();
-    let ended = end();
+    let ended = invalidate_key();
     assert_eq!(socket.receive(), None);
     assert!(!stream.text().unwrap().contains("closed"));
     assert!(
@@ -396,7 +398,7 @@ fn expiry_and_revocation_end_open_streams() {
 
     let key = target.create_key("runs:read", &[]);
     assert_streams_end(&target, &run, text(&key["key"]), "auth.revoked", || {
-        target.local(&["key", "revoke", text(&key["id"])]).text();
+        target.client(&["key", "revoke", text(&key["id"])]).text();
         Instant::now()
     });
 
@@ -404,12 +406,12 @@ fn expiry_and_revocation_end_open_streams() {
     let expiry = Instant::now() + Duration::from_secs(3);
     assert_streams_end(&target, &run, text(&key["key"]), "auth.expired", || expiry);
 
-    // From another process, while the server runs.
+    // Here another process revokes the key, while the server runs.
     assert_streams_end(&target, &run, &target.admin_key(), "auth.revoked", || {
         target.cli(&["target", "reset-admin-key"]).text();
         Instant::now()
     });
-    target.local(&["key", "list"]).text();
+    target.client(&["key", "list"]).text();
 }
 
 #[test]
@@ -420,13 +422,13 @@ fn a_key_lasts_90_days_shows_its_last_use_and_is_stored_as_a_hash() {
         key["expiresAt"].as_i64().unwrap() - key["createdAt"].as_i64().unwrap(),
         90 * 86_400_000
     );
-    let listed = || target.local(&["key", "list"]).json()["keys"][1].take();
+    let listed = || target.client(&["key", "list"]).json()["keys"][1].take();
     assert_eq!(listed()["lastUsedAt"], Value::Null);
     target.socket_with(text(&key["key"])).unwrap();
     assert!(listed()["lastUsedAt"].as_i64() >= key["createdAt"].as_i64());
     assert_eq!(listed().get("key"), None);
     target.assert_not_stored(&text(&key["key"])[21..]);
-    assert!(!target.greeting.contains(&target.admin_key()));
+    assert!(!target.banner.contains(&target.admin_key()));
     for private in ["admin.key", "master.key", "zeroshot.sqlite"] {
         assert_eq!(
             target
@@ -462,12 +464,12 @@ fn a_target_without_keys_serves_this_machine_only() {
         "auth.forbidden"
     );
 
-    let serve = |more: &[&str]| {
+    let serve = |extra_flags: &[&str]| {
         target
             .cli(&["target", "serve", "--listen", "0.0.0.0:0"])
-            .args(more)
+            .args(extra_flags)
             .refusal()
     };
-    assert_has(serve(&["--no-auth"]), "loopback address only");
-    assert_has(serve(&[]), "in the clear");
+    assert_contains(serve(&["--no-auth"]), "loopback address only");
+    assert_contains(serve(&[]), "in the clear");
 }

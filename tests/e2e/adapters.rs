@@ -1,4 +1,5 @@
-//! Agents that the operator declares: the contract, its example, and the Agent Client Protocol.
+//! Adapters, which are agents that the operator declares: their contract, the example adapter, and
+//! the Agent Client Protocol.
 
 use std::fs;
 
@@ -6,38 +7,47 @@ use crate::support::graph::string_record;
 use crate::support::model::{self, Model};
 use crate::support::*;
 
-fn example() -> String {
-    project()
+fn example_adapters_file() -> String {
+    project_root()
         .join("examples/adapter/adapters.yaml")
         .display()
         .to_string()
 }
 
-fn declared(adapters: Value) -> Target {
+fn target_with_adapters(adapters: Value) -> Target {
     let mut target = Target::unstarted(&["--runner", "process"], &[]);
-    target.give_file("adapters", adapters);
+    target.set_file_setting("adapters", adapters);
     target.start();
     target
 }
 
 #[test]
-fn in_docker_the_example_works_is_corrected_and_reviews() {
-    let verdict = json!({"response": {"output": null, "signals": {"verdict": "accepted"}, "diagnostic": null}});
+fn in_docker_the_example_adapter_writes_is_corrected_and_reviews() {
+    let verdict = json!({
+        "response": {"output": null, "signals": {"verdict": "accepted"}, "diagnostic": null},
+    });
     let model = Model::serve(json!([
         {"match": "Review.", "turns": [{"shell": "cat made"}, {"answer": verdict}]},
-        {"name": "work", "turns": [{"shell": "echo written > made"}, {"text": "Done."}, {"answer": {"response": {"note": "ok"}}}]},
+        {
+            "name": "work",
+            "turns": [
+                {"shell": "echo written > made"},
+                {"text": "Done."},
+                {"answer": {"response": {"note": "ok"}}},
+            ],
+        },
     ]));
     let work = Node::step("work", "")
         .with("output", string_record("note"))
         .by_agent("adapter:small", "gateway", "Work.");
     let review = Node::verifier("review", "").by_agent("adapter:small", "gateway", "Review.");
-    let log = Target::docker(&["--adapters", &example()])
-        .succeeds(&Run::of([work, review]).sending("connections", model.as_gateway()));
-    assert_has(&log, "\n$ cat made\nwritten\n");
-    assert_has(&log, "used 600 tokens");
-    assert_has(&model.requests("work")[2]["text"], "echo written > made");
+    let log = Target::docker(&["--adapters", &example_adapters_file()])
+        .succeeds(&Run::of([work, review]).with_param("connections", model.as_gateway()));
+    assert_contains(&log, "\n$ cat made\nwritten\n");
+    assert_contains(&log, "used 600 tokens");
+    assert_contains(&model.requests("work")[2]["text"], "echo written > made");
     assert!(
-        fs::read_to_string(project().join("examples/adapter/small_agent.py"))
+        fs::read_to_string(project_root().join("examples/adapter/small_agent.py"))
             .unwrap()
             .lines()
             .count()
@@ -46,22 +56,25 @@ fn in_docker_the_example_works_is_corrected_and_reviews() {
 }
 
 #[test]
-fn the_check_passes_the_example_and_names_each_breach() {
+fn adapter_check_passes_the_example_and_names_each_contract_violation() {
     let target = Target::unstarted(&[], &[]);
-    let turns = json!([{"shell": "echo marmalade > check.txt"}, {"answer": {"response": {"word": "marmalade"}}}]);
+    let turns = json!([
+        {"shell": "echo marmalade > check.txt"},
+        {"answer": {"response": {"word": "marmalade"}}},
+    ]);
     let model = Model::serve_for(&target, json!([{"turns": turns}]));
     let mut check = target.cli(&[
         "adapter",
         "check",
         "small",
         "--adapters",
-        &example(),
+        &example_adapters_file(),
         "--model",
         "m",
         "--provider",
         "gateway",
     ]);
-    assert_has(check.refusal(), "set GATEWAY_API_KEY");
+    assert_contains(check.refusal(), "set GATEWAY_API_KEY");
     let found = json!(
         check
             .envs([
@@ -71,13 +84,13 @@ fn the_check_passes_the_example_and_names_each_breach() {
             .lines()
     );
     assert_eq!(
-        each(&found, "check"),
+        field_values(&found, "check"),
         json!(["events", "answer", "work", "usage", "resume"])
     );
 
     let answer = r#"printf '%s\n' '{"type": "answer", "text": "{\"response\": {\"word\": \"marmalade\"}}"}'"#;
     let work = format!("echo marmalade > check.txt; {answer}");
-    for (script, fault) in [
+    for (script, expected_error) in [
         ("echo hello".into(), "line 1 of its stdout is no event"),
         (
             r#"echo '{"type": "text", "txt": ""}'"#.into(),
@@ -112,22 +125,22 @@ fn the_check_passes_the_example_and_names_each_breach() {
             "--env=TOKEN",
             "--adapters",
         ]);
-        let ended = check
+        let output = check
             .arg(&file)
             .env("TOKEN", "a-secret-value")
             .output()
             .unwrap();
-        assert!(!ended.status.success(), "{script}");
-        assert_has(String::from_utf8(ended.stdout).unwrap(), fault);
+        assert!(!output.status.success(), "{script}");
+        assert_contains(String::from_utf8(output.stdout).unwrap(), expected_error);
     }
 }
 
 #[test]
-fn the_schema_fits_a_real_request_and_the_documented_events() {
-    let target = puppet::target(&[]);
+fn the_schema_matches_a_real_request_and_the_documented_events() {
+    let target = fake_agent::target(&[]);
     let schema = target.cli(&["adapter", "schema"]).text();
     let validator = jsonschema::validator_for(&serde_json::from_str(&schema).unwrap()).unwrap();
-    let log = target.succeeds(&puppet::run(
+    let log = target.succeeds(&fake_agent::run(
         "mute",
         r#"printf '%s\n' "$request" >&2; answer"#,
     ));
@@ -150,8 +163,8 @@ fn the_schema_fits_a_real_request_and_the_documented_events() {
 }
 
 #[test]
-fn a_wrong_declaration_or_an_unfit_adapter_is_refused() {
-    for (declaration, fault) in [
+fn an_invalid_declaration_or_an_unsuitable_adapter_is_refused() {
+    for (declaration, expected_error) in [
         (json!({"command": ["./agent"]}), "in a run's workspace"),
         (json!({"command": ["a"], "acp": ["b"]}), "give one of"),
         (json!({"script": "missing.py"}), "cannot read missing.py"),
@@ -161,43 +174,44 @@ fn a_wrong_declaration_or_an_unfit_adapter_is_refused() {
         let target = Target::unstarted(&[], &[]);
         let file = target.home().join("adapters.json");
         fs::write(&file, json!({"own": declaration}).to_string()).unwrap();
-        assert_has(
+        assert_contains(
             target
                 .cli(&["target", "serve", "--adapters"])
                 .arg(file)
                 .refusal(),
-            fault,
+            expected_error,
         );
     }
-    let target = declared(json!({"own": {"acp": ["no-such-agent"]}}));
+    let target = target_with_adapters(json!({"own": {"acp": ["no-such-agent"]}}));
     let review = Node::verifier("review", "").by_agent("adapter:own", "none", "Review.");
-    target.socket().refuses(
+    target.socket().assert_refused(
         "run/submit",
         &Run::of([review]).0,
         "run.unsupported",
         "`isolates`",
     );
-    assert_has(
+    assert_contains(
         target.fails(
-            &Run::of([puppet::node("work", "own", "m")]),
+            &Run::of([fake_agent::node("work", "own", "m")]),
             "agent_unavailable",
         ),
         "needs `no-such-agent`",
     );
-    let broken = puppet::run("mute", r#"echo '{"type": "txt"}'; answer"#);
-    assert_has(
-        puppet::target(&[]).fails(&broken, "work_failed"),
+    let broken = fake_agent::run("mute", r#"echo '{"type": "txt"}'; answer"#);
+    assert_contains(
+        fake_agent::target(&[]).fails(&broken, "work_failed"),
         "breaks its contract",
     );
 }
 
 #[test]
-fn text_is_attached_to_as_it_comes_once_across_a_restart_and_with_no_half_secret() {
-    let mut target = puppet::target(&[]);
+fn streamed_text_is_logged_once_across_a_restart_and_a_split_secret_is_redacted() {
+    let mut target = fake_agent::target(&[]);
     let script = r"mkfifo gate; echo ready >&2; cat gate; say 'One line.\nThe key is open se'; cat gate; say 'same now'; answer";
-    let node = puppet::node("work", "mute", "ACT").declaring(json!({"own": ["PHRASE"]}));
+    let node = fake_agent::node("work", "mute", "ACT").with_connections(json!({"own": ["PHRASE"]}));
     let run = Run::of([node]).with("environment", json!({"variables": {"ACT": script}}));
-    let run = target.submit(&run.sending("connections", json!({"own": {"PHRASE": "open sesame"}})));
+    let run =
+        target.submit(&run.with_param("connections", json!({"own": {"PHRASE": "open sesame"}})));
     target.logs(&run).until("ready");
     let attached = target.socket().subscribe(
         "run/attach",
@@ -213,7 +227,7 @@ fn text_is_attached_to_as_it_comes_once_across_a_restart_and_with_no_half_secret
     target.kill();
     target.start();
     target.open_gate(&run, "");
-    assert_has(
+    assert_contains(
         target.log_of_success(&run),
         "ready\nOne line.\nThe key is \n[redacted] now\nwork finished",
     );
@@ -221,22 +235,29 @@ fn text_is_attached_to_as_it_comes_once_across_a_restart_and_with_no_half_secret
 
 #[test]
 fn every_recorded_session_of_the_agent_client_protocol_is_understood() {
-    let played = |name: &str, flag: &str| {
-        let transcript = project().join(format!("tests/transcripts/copilot/acp-{name}.jsonl"));
-        json!({"acp": [tool("ZEROSHOT_TEST_PYTHON"), project().join("tests/servers/acp_agent.py"), transcript, flag]})
+    let replaying = |name: &str, flag: &str| {
+        let transcript = project_root().join(format!("tests/transcripts/copilot/acp-{name}.jsonl"));
+        json!({
+            "acp": [
+                tool_path("ZEROSHOT_TEST_PYTHON"),
+                project_root().join("tests/servers/acp_agent.py"),
+                transcript,
+                flag,
+            ],
+        })
     };
-    let target = declared(json!({
-        "good": played("success-1.0.102", "--null"),
-        "wrong": played("success-1.0.102", ""),
-        "locked": played("auth-required", ""),
-        "refused": played("401-1.0.102", ""),
+    let target = target_with_adapters(json!({
+        "good": replaying("success-1.0.102", "--null"),
+        "wrong": replaying("success-1.0.102", ""),
+        "locked": replaying("auth-required", ""),
+        "refused": replaying("401-1.0.102", ""),
     }));
     let run = |adapter, model| {
-        Run::of([puppet::node("work", adapter, model).bound("effort", json!(null))])
+        Run::of([fake_agent::node("work", adapter, model).with_binding("effort", json!(null))])
     };
     let log = target.succeeds(&run("good", "default"));
-    assert_has(&log, "$ echo hello > a.txt && cat a.txt\nhello\n");
-    assert_has(&log, "used 240 tokens, at an unknown cost");
+    assert_contains(&log, "$ echo hello > a.txt && cat a.txt\nhello\n");
+    assert_contains(&log, "used 240 tokens, at an unknown cost");
     let corrected = target.submit(&run("wrong", "default"));
     assert_eq!(
         target
@@ -245,16 +266,17 @@ fn every_recorded_session_of_the_agent_client_protocol_is_understood() {
             .count(),
         2
     );
-    assert_has(
+    assert_contains(
         target.fails(&run("good", "other"), "work_failed"),
         "offers no choice of model",
     );
-    assert_has(
+    assert_contains(
         target.fails(&run("locked", "default"), "work_failed"),
         "refusal: ",
     );
-    // It gives the provider's refusal as an ordinary message, which is at least no answer.
-    assert_has(
+    // This agent passes the provider's refusal on as an ordinary message, which must not count as
+    // an answer.
+    assert_contains(
         target.fails(&run("refused", "default"), "work_failed"),
         "malformed: ",
     );
@@ -264,17 +286,21 @@ fn every_recorded_session_of_the_agent_client_protocol_is_understood() {
 fn in_docker_the_real_copilot_is_reached_through_the_agent_client_protocol() {
     let mut target = Target::docker(&[]);
     target.kill();
-    target.give_file(
+    target.set_file_setting(
         "adapters",
         json!({"own": {"acp": ["copilot", "--acp", "--no-auto-update"]}}),
     );
     target.start();
     let model = Model::serve(json!([]));
-    let offline = json!({"COPILOT_OFFLINE": "true", "COPILOT_PROVIDER_BASE_URL": model.url, "COPILOT_MODEL": "gpt-5.4"});
-    let run = Run::of([puppet::node("work", "own", "default")])
+    let offline = json!({
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_PROVIDER_BASE_URL": model.url,
+        "COPILOT_MODEL": "gpt-5.4",
+    });
+    let run = Run::of([fake_agent::node("work", "own", "default")])
         .with("environment", json!({"variables": offline}));
-    // This version opens no such session without a GitHub login.
-    assert_has(
+    // This version of Copilot opens no ACP session without a GitHub login.
+    assert_contains(
         target.fails(&run, "work_failed"),
         "session/new: Authentication required",
     );

@@ -1,4 +1,4 @@
-//! The crates depend on one another only as `docs/architecture.md` shows.
+//! Checks that the crates depend on one another only as `docs/architecture.md` shows.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -42,7 +42,7 @@ const PROGRAMS: [&str; 2] = ["server", "zeroshot"];
 fn each_crate_uses_only_the_crates_below_it() {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["metadata", "--format-version=1", "--no-deps", "--offline"]);
-    let metadata = cargo.current_dir(project()).json();
+    let metadata = cargo.current_dir(project_root()).json();
     let rules = BTreeMap::from(MAY_USE);
     for package in metadata["packages"].as_array().unwrap() {
         let name = package["name"].as_str().unwrap();

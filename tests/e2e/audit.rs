@@ -1,4 +1,4 @@
-//! A change and its audit entry are stored together or not at all.
+//! The audit log: a change and its audit entry are stored together or not at all.
 
 use crate::support::graph::profile_run;
 use crate::support::postgres::Postgres;
@@ -8,7 +8,7 @@ use crate::support::*;
 fn no_change_is_made_without_its_audit_entry() {
     let target = Target::process(&[]);
     let database = target.storage().join("zeroshot.sqlite");
-    try_every_change(target, || {
+    assert_every_change_fails(target, || {
         let program = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute(sys.argv[2])";
         let trigger = "CREATE TRIGGER broken BEFORE INSERT ON audit \
             BEGIN SELECT RAISE(ABORT, 'broken'); END";
@@ -23,17 +23,18 @@ fn no_change_is_made_without_its_audit_entry() {
 #[test]
 fn no_change_is_made_without_its_audit_entry_on_postgres() {
     let postgres = Postgres::start();
-    try_every_change(Target::process(&["--database", &postgres.url]), || {
+    assert_every_change_fails(Target::process(&["--database", &postgres.url]), || {
         let constraint = "ALTER TABLE audit ADD CONSTRAINT broken CHECK (false) NOT VALID";
-        let psql = tool("ZEROSHOT_TEST_POSTGRES").join("psql");
+        let psql = tool_path("ZEROSHOT_TEST_POSTGRES").join("psql");
         command(psql)
             .args([&postgres.url, "--command", constraint])
             .text();
     });
 }
 
-/// `break_audit_log` makes the database refuse new audit entries, and nothing else.
-fn try_every_change(mut target: Target, break_audit_log: impl FnOnce()) {
+/// Asserts that every kind of change fails and has no effect after `break_audit_log`, which must
+/// make the database refuse only new audit entries.
+fn assert_every_change_fails(mut target: Target, break_audit_log: impl FnOnce()) {
     let key = target.create_key("runs:read", &[]);
     target.set_connection("db", json!({"TOKEN": "secret"}));
     target.set_profile("kept", &Run::of([]));
@@ -77,19 +78,23 @@ fn try_every_change(mut target: Target, break_audit_log: impl FnOnce()) {
         ("profile/delete", json!({"scope": "org", "name": "kept"})),
         ("team/set", json!({"name": "default", "maxQueued": 5})),
     ] {
-        admin.refuses(method, &params, "INTERNAL_ERROR", "database failed");
+        admin.assert_refused(method, &params, "INTERNAL_ERROR", "database failed");
     }
-    for console in [&["target", "reset-admin-key"][..], &["target", "drain"]] {
-        assert_has(target.console(console).refusal(), "broken");
+    for arguments in [&["target", "reset-admin-key"][..], &["target", "drain"]] {
+        assert_contains(target.admin_command(arguments).refusal(), "broken");
     }
-    assert_has(
-        target.console(&["target", "backup", "backup"]).refusal(),
+    assert_contains(
+        target
+            .admin_command(&["target", "backup", "backup"])
+            .refusal(),
         "broken",
     );
     assert!(!target.home().join("backup").exists());
     target.terminate();
-    assert_has(
-        target.console(&["target", "rotate-master-key"]).refusal(),
+    assert_contains(
+        target
+            .admin_command(&["target", "rotate-master-key"])
+            .refusal(),
         "broken",
     );
     target.start();

@@ -1,4 +1,4 @@
-//! Backups, and databases of other versions.
+//! Backing up and restoring a target, and refusing the database of a newer version.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +14,8 @@ fn sqlite_is_restored_on_another_machine() {
 
 #[test]
 fn postgres_is_restored_into_another_postgres() {
-    let (old, new) = (Postgres::start(), Postgres::start());
+    let old = Postgres::start();
+    let new = Postgres::start();
     back_up_and_restore(&["--database", &old.url], &["--database", &new.url]);
 }
 
@@ -28,13 +29,13 @@ fn sqlite_is_restored_into_postgres() {
 fn the_runs_in_a_postgres_dump_wait_for_resume() {
     let original = Postgres::start();
     let mut old = Target::process(&["--database", &original.url]);
-    old.local(&["team", "set", "default", "--max-running", "0"])
+    old.client(&["team", "set", "default", "--max-running", "0"])
         .text();
     let queued = old.submit(&Run::script("true"));
     old.terminate();
 
     let copy = Postgres::start();
-    let client = |name: &str| command(tool("ZEROSHOT_TEST_POSTGRES").join(name));
+    let client = |name: &str| command(tool_path("ZEROSHOT_TEST_POSTGRES").join(name));
     let dump = old.home().join("dump.sql");
     client("pg_dump")
         .arg("-f")
@@ -53,7 +54,7 @@ fn the_runs_in_a_postgres_dump_wait_for_resume() {
 fn back_up_and_restore(from: &[&str], to: &[&str]) {
     let old = Target::process(&[from, &["--max-runs=1"]].concat());
     old.set_connection("db", json!({"TOKEN": "team-secret"}));
-    old.set_profile("reveal", &Run::of([Node::revealing("db", "TOKEN")]));
+    old.set_profile("reveal", &Run::of([Node::printing_secret("db", "TOKEN")]));
     let key = old.key_for("ci --scope runs:submit --profile reveal");
     let finished = old.submit(&Run::script("echo remembered >&2"));
     let log = old.log_of_success(&finished);
@@ -63,9 +64,9 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
     let queued = old.submit(&Run::script("true"));
 
     let file = old.home().join("backup");
-    let back_up = || old.console(&["target", "backup", "backup"]);
+    let back_up = || old.admin_command(&["target", "backup", "backup"]);
     back_up().text();
-    assert_has(back_up().refusal(), "exists");
+    assert_contains(back_up().refusal(), "exists");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let master_key = fs::read_to_string(old.storage().join("master.key")).unwrap();
     let content = String::from_utf8_lossy(&fs::read(&file).unwrap()).into_owned();
@@ -73,8 +74,8 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
 
     let mut new = Target::unstarted(&[&["--runner", "process"], to].concat(), &[]);
     let restore =
-        |file: &std::path::Path| new.console(&["target", "restore", file.to_str().unwrap()]);
-    assert_has(
+        |file: &std::path::Path| new.admin_command(&["target", "restore", file.to_str().unwrap()]);
+    assert_contains(
         restore(&old.storage().join("admin.key")).refusal(),
         "not a database",
     );
@@ -82,19 +83,19 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
         restore(&file).json(),
         json!({"restored": true, "hasMasterKey": false})
     );
-    assert_has(restore(&file).refusal(), "in use");
+    assert_contains(restore(&file).refusal(), "in use");
     fs::write(new.storage().join("master.key"), master_key).unwrap();
     new.start();
-    new.console(&["target", "reset-admin-key"]).text();
+    new.admin_command(&["target", "reset-admin-key"]).text();
     assert_eq!(new.log(&finished), log);
     for (run, starts) in [(&live, 1), (&queued, 0)] {
         let result = new.result(run);
         assert_eq!(result["reason"], "restored_from_backup");
-        assert_has(&result["context"], "`zeroshot resume`");
+        assert_contains(&result["context"], "`zeroshot resume`");
         assert_eq!(new.log(run).matches("work started").count(), starts);
     }
-    new.log_of_success(&new.local(&["resume", id(&queued)]).json_run());
-    let resumed = new.local(&["resume", id(&live)]).json_run();
+    new.log_of_success(&new.client(&["resume", id(&queued)]).json_run_id());
+    let resumed = new.client(&["resume", id(&live)]).json_run_id();
     new.logs(&resumed).until("ready");
     new.open_gate(&resumed, "");
     let log = new.log_of_success(&resumed);
@@ -110,22 +111,25 @@ fn back_up_and_restore(from: &[&str], to: &[&str]) {
         .socket_with(&key)
         .unwrap()
         .call("profile/run", &profile_run("reveal"));
-    assert_has(new.log_of_success(&run), "TEAM-SECRET");
-    assert_has(new.local(&["audit"]).text(), "key/create");
+    assert_contains(new.log_of_success(&run), "TEAM-SECRET");
+    assert_contains(new.client(&["audit"]).text(), "key/create");
 }
 
-const NEWER: &str = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
+const INSERT_NEWER_MIGRATION: &str = "INSERT INTO _sqlx_migrations (version, description, success, \
+    checksum, execution_time) \
                      VALUES (9999, 'later', true, '', 0)";
 
-fn assert_refused(target: &Target) {
-    assert_has(
+fn assert_database_is_refused(target: &Target) {
+    assert_contains(
         target
-            .console(&["target", "serve", "--listen", "127.0.0.1:0"])
+            .admin_command(&["target", "serve", "--listen", "127.0.0.1:0"])
             .refusal(),
         "newer version",
     );
-    assert_has(
-        target.console(&["target", "reset-admin-key"]).refusal(),
+    assert_contains(
+        target
+            .admin_command(&["target", "reset-admin-key"])
+            .refusal(),
         "newer version",
     );
 }
@@ -135,9 +139,9 @@ fn a_newer_versions_sqlite_is_refused_untouched() {
     let mut target = Target::process(&[]);
     target.terminate();
     let file = target.storage().join("zeroshot.sqlite");
-    target.execute_on_sqlite(NEWER);
+    target.execute_on_sqlite(INSERT_NEWER_MIGRATION);
     let before = fs::read(&file).unwrap();
-    assert_refused(&target);
+    assert_database_is_refused(&target);
     assert!(fs::read(&file).unwrap() == before);
     assert_eq!(
         fs::read(target.storage().join("zeroshot.sqlite-wal"))
@@ -146,7 +150,7 @@ fn a_newer_versions_sqlite_is_refused_untouched() {
         0
     );
     let other = Target::unstarted(&[], &[]);
-    assert_has(
+    assert_contains(
         other.cli(&["target", "restore"]).arg(&file).refusal(),
         "newer version",
     );
@@ -158,12 +162,12 @@ fn a_newer_versions_postgres_is_refused_untouched() {
     let mut target = Target::process(&["--database", &postgres.url]);
     target.terminate();
     let client = |name: &str| {
-        let mut client = command(tool("ZEROSHOT_TEST_POSTGRES").join(name));
+        let mut client = command(tool_path("ZEROSHOT_TEST_POSTGRES").join(name));
         client.arg(&postgres.url);
         client
     };
-    client("psql").args(["-c", NEWER]).text();
-    // Its `\restrict` lines differ each time.
+    client("psql").args(["-c", INSERT_NEWER_MIGRATION]).text();
+    // The `\restrict` lines of `pg_dump` differ in each dump.
     let dump = || {
         client("pg_dump")
             .text()
@@ -172,6 +176,6 @@ fn a_newer_versions_postgres_is_refused_untouched() {
             .collect::<String>()
     };
     let before = dump();
-    assert_refused(&target);
+    assert_database_is_refused(&target);
     assert_eq!(dump(), before);
 }

@@ -1,19 +1,22 @@
-//! A run's limits, and the daily ones of keys and teams.
+//! A run's limits on tokens, cost and time, and the daily limits of keys and teams.
 
 use crate::support::graph::profile_run;
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
 #[test]
-fn a_run_that_passes_a_limit_is_stopped_and_can_be_resumed_with_another() {
-    let target = puppet::target(&[]);
-    let scripts = json!({"FIRST": "use 60 0.6; answer", "SECOND": "use 60 0.6; [ -e gate ] || { mkfifo gate; cat gate; }; answer"});
+fn a_run_that_exceeds_a_limit_is_stopped_and_can_be_resumed_with_a_new_limit() {
+    let target = fake_agent::target(&[]);
+    let scripts = json!({
+        "FIRST": "use 60 0.6; answer",
+        "SECOND": "use 60 0.6; [ -e gate ] || { mkfifo gate; cat gate; }; answer",
+    });
     let run = Run::of([
-        puppet::node("first", "puppet", "FIRST"),
-        puppet::node("second", "puppet", "SECOND"),
+        fake_agent::node("first", "puppet", "FIRST"),
+        fake_agent::node("second", "puppet", "SECOND"),
     ]);
     let run = run.with("environment", json!({"variables": scripts}));
-    for (budget, reason, words, raised) in [
+    for (budget, reason, message, raised) in [
         (
             json!({"tokens": 100}),
             "token_limit",
@@ -38,12 +41,15 @@ fn a_run_that_passes_a_limit_is_stopped_and_can_be_resumed_with_another() {
         let run = target.submit(&run);
         let result = target.result(&run);
         assert_eq!(result["reason"], reason, "{}", target.log(&run));
-        assert_has(&result["context"]["primary"], words);
+        assert_contains(&result["context"]["primary"], message);
         target.assert_nothing_is_left();
 
-        let resumed = target.local(&["resume", id(&run), raised]).json_run();
+        let resumed = target.client(&["resume", id(&run), raised]).json_run_id();
         eventually("the gate", || {
-            target.folder_of(&resumed).join("workspace/gate").exists()
+            target
+                .run_directory(&resumed)
+                .join("workspace/gate")
+                .exists()
         });
         target.open_gate(&resumed, "");
         assert!(!target.log_of_success(&resumed).contains("first started"));
@@ -51,15 +57,15 @@ fn a_run_that_passes_a_limit_is_stopped_and_can_be_resumed_with_another() {
 }
 
 #[test]
-fn usage_and_the_time_limit_outlast_a_restart() {
-    let mut target = puppet::target(&[]);
-    let run = puppet::run(
+fn usage_and_the_time_limit_survive_a_restart() {
+    let mut target = fake_agent::target(&[]);
+    let run = fake_agent::run(
         "puppet",
         "use 1 0.1; use 2 0.2; mkfifo gate; say 'ready\\n'; cat gate; use 4 0.4; answer",
     );
     let run = target.submit(&run);
     let late = target.submit(
-        &puppet::run("mute", "say 'ready\\n'; exec sleep 600")
+        &fake_agent::run("mute", "say 'ready\\n'; exec sleep 600")
             .with("budget", json!({"time": "4s"})),
     );
     target.logs(&run).until("ready");
@@ -67,9 +73,9 @@ fn usage_and_the_time_limit_outlast_a_restart() {
     target.kill();
     target.start();
     target.open_gate(&run, "");
-    assert_has(target.log_of_success(&run), "used 7 tokens, for $0.70.");
+    assert_contains(target.log_of_success(&run), "used 7 tokens, for $0.70.");
     assert_eq!(target.result(&late)["reason"], "time_limit");
-    let team = &target.local(&["team", "list"]).json()["teams"][0];
+    let team = &target.client(&["team", "list"]).json()["teams"][0];
     assert_eq!(team["usedToday"], json!({"tokens": 7, "knownCostUsd": 0.7}));
     assert_eq!(
         target.socket().call("run/inspect", &late)["usage"]["costUsd"],
@@ -79,11 +85,19 @@ fn usage_and_the_time_limit_outlast_a_restart() {
 
 #[test]
 fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
-    let target = puppet::target(&[]);
-    let (cost, tokens) = (json!({"costUsd": 1}), json!({"tokens": 100}));
+    let target = fake_agent::target(&[]);
+    let cost = json!({"costUsd": 1});
+    let tokens = json!({"tokens": 100});
     let real = |harness, model| {
-        Run::of([Node::step("work", "").by_agent(harness, "gateway", "Work.").bound("model", json!(model))])
-            .sending("connections", json!({"gateway": {"GATEWAY_API_KEY": "unused", "GATEWAY_BASE_URL": "http://127.0.0.1:1"}}))
+        Run::of([Node::step("work", "")
+            .by_agent(harness, "gateway", "Work.")
+            .with_binding("model", json!(model))])
+        .with_param(
+            "connections",
+            json!({
+                "gateway": {"GATEWAY_API_KEY": "unused", "GATEWAY_BASE_URL": "http://127.0.0.1:1"},
+            }),
+        )
     };
     let mut real_with_fallback = real("claude", "claude-sonnet-4-6");
     real_with_fallback.0["submission"]["runtime"]["nodes"]["work"]["fallbacks"] =
@@ -97,34 +111,36 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
         ),
         (real("claude", "house-model"), &cost, "add `house-model`"),
         (
-            Run::of([puppet::node("work", "puppet", "first").bound("fallbacks", fallback)]),
+            Run::of([
+                fake_agent::node("work", "puppet", "first").with_binding("fallbacks", fallback)
+            ]),
             &cost,
             "add `second`",
         ),
         (real_with_fallback, &cost, "add `claude-sonnet-4-6`"),
         (
-            puppet::run("mute", ""),
+            fake_agent::run("mute", ""),
             &tokens,
             "does not report what it uses",
         ),
     ] {
-        target.socket().refuses(
+        target.socket().assert_refused(
             "run/submit",
             &run.with("budget", budget.clone()).0,
             "run.unsupported",
             advice,
         );
     }
-    let priced = Run::of([puppet::node("work", "counter", "PRICED")]).with(
+    let priced = Run::of([fake_agent::node("work", "counter", "PRICED")]).with(
         "environment",
         json!({"variables": {"PRICED": "use 1001; answer"}}),
     );
-    assert_has(
+    assert_contains(
         target.fails(&priced.with("budget", cost.clone()), "cost_limit"),
         "$1.00",
     );
 
-    for (script, budget, words) in [
+    for (script, budget, message) in [
         (
             "use 5; exec sleep 600",
             cost,
@@ -132,57 +148,57 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
         ),
         ("answer", tokens, "`one` did not report"),
     ] {
-        let run = Run::of(["one", "two"].map(|name| puppet::node(name, "puppet", "ACT")));
+        let run = Run::of(["one", "two"].map(|name| fake_agent::node(name, "puppet", "ACT")));
         let run = run
             .with("environment", json!({"variables": {"ACT": script}}))
             .with("budget", budget);
-        assert_has(target.fails(&run, "usage_unknown"), words);
+        assert_contains(target.fails(&run, "usage_unknown"), message);
     }
 }
 
 #[test]
 fn a_key_and_a_team_have_daily_limits() {
-    daily_limits_hold(puppet::target(&[]));
+    assert_daily_limits_are_enforced(fake_agent::target(&[]));
 }
 
 #[test]
 fn on_postgres_a_key_and_a_team_have_daily_limits() {
     let postgres = Postgres::start();
-    daily_limits_hold(puppet::target(&["--database", &postgres.url]));
+    assert_daily_limits_are_enforced(fake_agent::target(&["--database", &postgres.url]));
 }
 
-fn daily_limits_hold(target: Target) {
-    let spend = || puppet::run("puppet", "use 60 0.6; answer");
+fn assert_daily_limits_are_enforced(target: Target) {
+    let spend = || fake_agent::run("puppet", "use 60 0.6; answer");
     let mut ci = target.socket_for("ci --scope runs:submit --daily-tokens 100");
     target.log_of_success(&ci.call("run/submit", &spend().0));
     let stopped = ci.call("run/submit", &spend().0);
-    assert_has(
+    assert_contains(
         target.result(&stopped),
         "the key `ci` has used up its daily limit of 100 tokens",
     );
-    ci.refuses("run/submit", &spend().0, "limit.daily", "midnight UTC");
+    ci.assert_refused("run/submit", &spend().0, "limit.daily", "midnight UTC");
     target.log_of_success(&ci.call("run/submit", &Run::script("true").0));
 
-    // One that is under way meets the limit that others have used up.
-    let waiting = target.submit(&puppet::run(
+    // A run in progress is also stopped when other runs have used up the limit.
+    let waiting = target.submit(&fake_agent::run(
         "puppet",
         "mkfifo gate; say 'ready\\n'; cat gate; use 1 0.01; exec sleep 600",
     ));
     target.logs(&waiting).until("ready");
     target
-        .local(&["team", "set", "default", "--daily-cost", "1.5"])
+        .client(&["team", "set", "default", "--daily-cost", "1.5"])
         .text();
     let team = target
-        .local(&["team", "set", "default", "--daily-tokens", "9000"])
+        .client(&["team", "set", "default", "--daily-tokens", "9000"])
         .json();
     assert_eq!(team["dailyLimit"], json!({"tokens": 9000, "costUsd": 1.5}));
-    target.socket().refuses(
+    target.socket().assert_refused(
         "run/submit",
-        &puppet::run("counter", "").0,
+        &fake_agent::run("counter", "").0,
         "run.unsupported",
         "`--prices`",
     );
-    assert_has(
+    assert_contains(
         target.fails(&spend(), "daily_limit"),
         "the team `default` has used up its daily limit of $1.50",
     );
@@ -190,31 +206,31 @@ fn daily_limits_hold(target: Target) {
     assert_eq!(target.result(&waiting)["reason"], "daily_limit");
     target
         .socket()
-        .refuses("run/resume", &stopped, "limit.daily", "the team `default`");
+        .assert_refused("run/resume", &stopped, "limit.daily", "the team `default`");
 
     target
-        .local(&["team", "set", "default", "--no-daily-limit"])
+        .client(&["team", "set", "default", "--no-daily-limit"])
         .text();
-    target.log_of_success(&target.local(&["resume", id(&stopped)]).json_run());
-    assert_has(
-        target.local(&["--text", "team", "list"]).text(),
+    target.log_of_success(&target.client(&["resume", id(&stopped)]).json_run_id());
+    assert_contains(
+        target.client(&["--text", "team", "list"]).text(),
         "241 tokens, at least $2.41",
     );
 }
 
 #[test]
-fn a_key_that_is_held_to_a_profile_can_only_lower_its_budget() {
-    let target = puppet::target(&[]);
-    let mut run = puppet::run("puppet", "use 60; answer");
+fn a_key_that_is_restricted_to_a_profile_can_only_lower_its_budget() {
+    let target = fake_agent::target(&[]);
+    let mut run = fake_agent::run("puppet", "use 60; answer");
     run.0["submission"]["runtime"]["budget"] = json!({"tokens": 100});
     target.set_profile("small", &run);
     let mut ci = target.socket_for("ci --scope runs:submit,runs:control --profile small");
-    let mut asked = profile_run("small");
-    asked["budget"] = json!({"tokens": 101});
-    ci.refuses("profile/run", &asked, "auth.forbidden", "can only lower");
-    asked["budget"] = json!({"tokens": 50});
-    let mut run = ci.call("profile/run", &asked);
+    let mut params = profile_run("small");
+    params["budget"] = json!({"tokens": 101});
+    ci.assert_refused("profile/run", &params, "auth.forbidden", "can only lower");
+    params["budget"] = json!({"tokens": 50});
+    let mut run = ci.call("profile/run", &params);
     assert_eq!(target.result(&run)["reason"], "token_limit");
     run["budget"] = json!({"tokens": 101});
-    ci.refuses("run/resume", &run, "auth.forbidden", "can only lower");
+    ci.assert_refused("run/resume", &run, "auth.forbidden", "can only lower");
 }

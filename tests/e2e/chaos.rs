@@ -1,4 +1,4 @@
-//! Kills the real binary at random moments under load, and then checks the record.
+//! Kills the server at random moments under load, and then checks the record of every run.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use crate::support::postgres::Postgres;
 use crate::support::workload::Workload;
 use crate::support::*;
 
-/// Enough to keep every place taken, and some waiting.
+/// The number of runs kept in progress. It is enough to fill every slot and keep some runs queued.
 const UNFINISHED_RUNS: usize = 6;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -15,40 +15,40 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn on_sqlite() {
-    survive(false, &[]);
+    survive_random_kills(false, &[]);
 }
 
 #[test]
 fn on_postgres() {
     let postgres = Postgres::start();
-    survive(false, &["--database", &postgres.url]);
+    survive_random_kills(false, &["--database", &postgres.url]);
 }
 
 #[test]
 fn in_docker() {
-    survive(true, &[]);
+    survive_random_kills(true, &[]);
 }
 
-fn survive(is_docker: bool, arguments: &[&str]) {
-    let (serve, max_life_ms): (fn(&[&str]) -> Target, _) = if is_docker {
-        (Target::docker, 3000)
+fn survive_random_kills(is_docker: bool, arguments: &[&str]) {
+    let serve: fn(&[&str]) -> Target = if is_docker {
+        Target::docker
     } else {
-        (Target::process, 800)
+        Target::process
     };
-    let (kills, seed) = (
-        setting("ZEROSHOT_CHAOS_KILLS", 12),
-        setting("ZEROSHOT_CHAOS_SEED", 1),
-    );
+    let max_life_ms = if is_docker { 3000 } else { 800 };
+    let kills = setting("ZEROSHOT_CHAOS_KILLS", 12);
+    let seed = setting("ZEROSHOT_CHAOS_SEED", 1);
     let random = &mut fastrand::Rng::with_seed(seed);
     let workload = Workload::new(is_docker);
-    let mut target = serve(&[arguments, &["--max-runs=4", &workload.permission()]].concat());
+    let mut target = serve(&[arguments, &["--max-runs=4", &workload.allow_source_flag()]].concat());
     let list = |target: &Target| {
         target.socket().call("run/list", &json!({}))["runs"]
             .as_array()
             .unwrap()
             .clone()
     };
-    let (mut acknowledged, mut tasks) = (Vec::new(), 0);
+    let mut acknowledged = Vec::new();
+    let mut tasks = 0;
 
     for _ in 0..kills {
         let unfinished = list(&target)
@@ -64,7 +64,8 @@ fn survive(is_docker: bool, arguments: &[&str]) {
             std::thread::spawn(move || request.send().and_then(|answer| answer.json::<Value>()))
         });
         let submissions: Vec<_> = submissions.collect();
-        // Squared, so that many kills fall into the recovery from the one before.
+        // The random factor is squared, so that many kills interrupt the recovery from the previous
+        // kill.
         std::thread::sleep(Duration::from_millis(max_life_ms).mul_f64(random.f64().powi(2)));
         if random.u8(..4) == 0 {
             target.terminate()

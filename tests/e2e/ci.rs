@@ -1,4 +1,5 @@
-//! The scripts of the CI examples, in checkouts and environments like those of the real systems.
+//! The scripts of the CI examples in `deploy/ci`, run in checkouts and environments like those of
+//! the real CI systems.
 
 use std::process::Command;
 
@@ -17,7 +18,7 @@ fn github_actions() {
         ("GITHUB_REF_NAME", "main"),
         ("GITHUB_JOB", "change"),
     ];
-    play(
+    run_example_job(
         include_str!("../../deploy/ci/github-actions.yml"),
         "GITHUB_RUN_ID",
         &variables,
@@ -31,7 +32,7 @@ fn gitlab_ci() {
         ("CI_COMMIT_REF_NAME", "main"),
         ("CI_JOB_NAME_SLUG", "zeroshot"),
     ];
-    play(
+    run_example_job(
         include_str!("../../deploy/ci/gitlab-ci.yml"),
         "CI_PIPELINE_ID",
         &variables,
@@ -52,11 +53,13 @@ fn an_interrupted_job_does_not_pass() {
     assert_eq!(job.0.wait().unwrap().code(), Some(1));
 }
 
-fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
+/// Runs the script of a CI example. `pipeline` names the variable that holds the pipeline's id.
+fn run_example_job(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
     let remote = Remote::new();
     let (_server, url) = remote.over_https();
-    let [authority, certificate, key] =
-        ["ca.pem", "server.pem", "server.key"].map(|name| remote.path(name));
+    let authority = remote.path("ca.pem");
+    let certificate = remote.path("server.pem");
+    let key = remote.path("server.key");
     let target = Target::process(&[
         "--git-ca",
         &authority,
@@ -74,12 +77,15 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
         );
     let mut run = Run::of([work]);
     let graph = &mut run.0["submission"]["graph"];
-    (graph["initialInput"], graph["root"]["state"]) =
-        (string_record("task"), string_record("task"));
+    graph["initialInput"] = string_record("task");
+    graph["root"]["state"] = string_record("task");
     target.set_profile("review", &run);
-    let key = target.key_for(&format!("ci --scope runs:submit,runs:read --expires-in 1h --profile review --connection git --repository {url}"));
+    let key = target.key_for(&format!(
+        "ci --scope runs:submit,runs:read --expires-in 1h --profile review --connection git \
+         --repository {url}"
+    ));
 
-    // Detached and shallow, with a job token in its remote that reads nothing any more.
+    // The checkout is detached and shallow, and its remote's URL holds an expired job token.
     let with_token = url.replace("://", "://job:expired-token@");
     remote.shell(&format!(
         "git init -q checkout; cd checkout; git remote add origin {with_token}
@@ -87,7 +93,7 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
         remote.path("app.git")
     ));
     if pipeline == "GITHUB_RUN_ID" {
-        // For a push or a dispatch, its checkout is on a branch.
+        // GitHub checks out a branch for a push or a dispatch.
         remote.shell("cd checkout; git checkout -q -b main");
     }
     let script: Vec<_> = example
@@ -112,7 +118,10 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
             "PATH",
             format!(
                 "{}:{}",
-                tool("ZEROSHOT_TEST_PYTHON").parent().unwrap().display(),
+                tool_path("ZEROSHOT_TEST_PYTHON")
+                    .parent()
+                    .unwrap()
+                    .display(),
                 std::env::var("PATH").unwrap()
             ),
         );
@@ -136,20 +145,23 @@ fn play(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
         "echo hello",
         &json!({"task": TASK}).to_string(),
     ] {
-        assert_has(&printed, part);
+        assert_contains(&printed, part);
     }
 
     // The branch moves on, and the job is retried.
-    remote.shell("cd work; git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m later; git push -q ../app.git main");
-    assert_has(job("1", TASK).text(), "The run succeeded.");
+    remote.shell(
+        "cd work; git -c user.name=t -c user.email=t@example.invalid commit -q --allow-empty -m \
+         later; git push -q ../app.git main",
+    );
+    assert_contains(job("1", TASK).text(), "The run succeeded.");
     assert_eq!(
-        target.local(&["list"]).json()["runs"]
+        target.client(&["list"]).json()["runs"]
             .as_array()
             .unwrap()
             .len(),
         1
     );
-    assert_has(job("2", "Fail.").refusal(), "work_failed");
+    assert_contains(job("2", "Fail.").refusal(), "work_failed");
     target.assert_not_stored("expired-token");
 }
 
@@ -162,14 +174,17 @@ fn a_job_with_a_key_and_no_target_starts_nothing_on_its_own_machine() {
             .arg("--no-source");
         run
     };
-    let failed = run().env("ZEROSHOT_API_KEY", "").arg("--detach").json_run();
+    let failed = run()
+        .env("ZEROSHOT_API_KEY", "")
+        .arg("--detach")
+        .json_run_id();
     machine.cli(&["watch", id(&failed)]).output().unwrap();
 
     let of_profile = machine.cli(&["run", "--profile", "org:review", "Work."]);
     for mut start in [run(), of_profile, machine.cli(&["resume", id(&failed)])] {
         start.env("ZEROSHOT_API_KEY", "a-key");
-        assert_has(start.refusal(), "no target is named");
-        assert_has(
+        assert_contains(start.refusal(), "no target is named");
+        assert_contains(
             start.env("ZEROSHOT_TARGET", " ").refusal(),
             "set ZEROSHOT_TARGET",
         );
@@ -182,5 +197,8 @@ fn a_job_with_a_key_and_no_target_starts_nothing_on_its_own_machine() {
         .cli(&["list"])
         .env("ZEROSHOT_API_KEY", "a-key")
         .json();
-    assert_eq!(each(&listed["runs"], "runId"), json!([failed["runId"]]));
+    assert_eq!(
+        field_values(&listed["runs"], "runId"),
+        json!([failed["runId"]])
+    );
 }

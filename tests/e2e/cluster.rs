@@ -1,4 +1,4 @@
-//! Several servers on one Postgres.
+//! Several servers that share one Postgres.
 
 use std::time::{Duration, Instant};
 
@@ -10,9 +10,9 @@ use crate::support::*;
 
 const LEASE: Duration = Duration::from_secs(4);
 
-fn owner_of<'a>(run: &Value, servers: [&'a Target; 2]) -> [&'a Target; 2] {
-    let [first, second] = servers;
-    if first.folder_of(run).exists() {
+/// Returns the server that executes the run, followed by the other server.
+fn owner_and_other<'a>(run: &Value, first: &'a Target, second: &'a Target) -> [&'a Target; 2] {
+    if first.run_directory(run).exists() {
         [first, second]
     } else {
         [second, first]
@@ -20,16 +20,18 @@ fn owner_of<'a>(run: &Value, servers: [&'a Target; 2]) -> [&'a Target; 2] {
 }
 
 #[test]
-fn three_on_postgres_outlast_a_kill_a_freeze_and_its_restart() {
-    let (postgres, workload) = (Postgres::start(), Workload::new(false));
+fn three_servers_survive_a_kill_a_freeze_and_a_postgres_restart() {
+    let postgres = Postgres::start();
+    let workload = Workload::new(false);
     let mut killed = Target::process(&[
         "--database",
         &postgres.url,
         "--lease=4s",
         "--max-runs=2",
-        &workload.permission(),
+        &workload.allow_source_flag(),
     ]);
-    let (frozen, survivor) = (killed.peer(), killed.peer());
+    let frozen = killed.peer();
+    let survivor = killed.peer();
 
     // Each server has two runs, whose worker has finished and whose code review is under way.
     let hold = workload.hold_code_reviews();
@@ -47,7 +49,8 @@ fn three_on_postgres_outlast_a_kill_a_freeze_and_its_restart() {
         .count();
     assert_eq!(lost, 4);
 
-    // The reviews of the other two have ended meanwhile, and neither may commit that.
+    // The reviews on the killed and the frozen server have ended meanwhile. Neither server may
+    // commit those results.
     let record = || {
         runs.iter()
             .map(|run| survivor.socket().call("run/status", run))
@@ -64,7 +67,7 @@ fn three_on_postgres_outlast_a_kill_a_freeze_and_its_restart() {
 }
 
 #[test]
-fn on_postgres_a_frozen_servers_run_moves_within_30_seconds_and_its_docker_container_goes() {
+fn on_postgres_a_frozen_servers_run_moves_in_30_seconds_and_its_docker_container_is_removed() {
     let postgres = Postgres::start();
     let frozen = Target::docker(&["--database", &postgres.url]);
     let nodes = [
@@ -97,7 +100,7 @@ fn on_postgres_a_frozen_servers_run_moves_within_30_seconds_and_its_docker_conta
 }
 
 #[test]
-fn a_long_absence_of_postgres_moves_no_run() {
+fn a_long_postgres_outage_moves_no_run() {
     let postgres = Postgres::start();
     let first = Target::process(&["--database", &postgres.url, "--lease=4s"]);
     let second = first.peer();
@@ -106,11 +109,12 @@ fn a_long_absence_of_postgres_moves_no_run() {
         Node::gated(":", ":").with("name", json!("more")),
     ]));
     first.logs(&run).until("ready");
-    let [owner, other] = owner_of(&run, [&first, &second]);
+    let [owner, other] = owner_and_other(&run, &first, &second);
     let mut log = other.logs(&run);
     log.until("ready");
 
-    // Time itself is under test: the leases run out, and then the owner is the slower to come back.
+    // The sleeps are deliberate: both leases expire, and then the owner reconnects later than the
+    // other server.
     postgres.stop();
     owner.open_gate(&run, "in the dark\n");
     std::thread::sleep(LEASE + LEASE / 4);
@@ -121,8 +125,9 @@ fn a_long_absence_of_postgres_moves_no_run() {
     log.until("ready");
     std::thread::sleep(LEASE);
     owner.open_gate(&run, "");
-    let story = "work started.|1|2|ready|in the dark|last|work finished.|more started.|ready|more finished.|The run succeeded.|";
-    assert_eq!(other.log(&run).replace('\n', "|"), story);
+    let expected_log = "work started.|1|2|ready|in the dark|last|work finished.|more \
+                        started.|ready|more finished.|The run succeeded.|";
+    assert_eq!(other.log(&run).replace('\n', "|"), expected_log);
 }
 
 #[test]
@@ -132,7 +137,7 @@ fn on_postgres_any_server_streams_stops_and_revokes() {
     let second = first.peer();
     let run = first.submit(&Run::of([Node::gated(":", "sleep 600")]));
     second.logs(&run).until("ready");
-    let [owner, other] = owner_of(&run, [&first, &second]);
+    let [owner, other] = owner_and_other(&run, &first, &second);
 
     let key = owner.create_key("runs:read", &[]);
     let mut log = other
@@ -142,7 +147,7 @@ fn on_postgres_any_server_streams_stops_and_revokes() {
     owner.open_gate(&run, "live\n");
     log.until("live");
     owner
-        .local(&["key", "revoke", key["id"].as_str().unwrap()])
+        .client(&["key", "revoke", key["id"].as_str().unwrap()])
         .text();
     assert_eq!(log.receive(), None);
 
@@ -166,8 +171,8 @@ fn on_postgres_a_server_needs_the_master_key_and_an_id_of_its_own() {
         "--database",
         &postgres.url,
     ];
-    assert_has(stranger.cli(&serve).refusal(), "copy master.key");
-    assert_has(
+    assert_contains(stranger.cli(&serve).refusal(), "copy master.key");
+    assert_contains(
         stranger.cli(&serve).arg("--new-master-key").refusal(),
         "stop those servers",
     );

@@ -1,4 +1,5 @@
-//! The Compose files, for real, with the server's image built on the local base.
+//! The Compose files in `deploy`, run with real Docker and an image that contains the binary under
+//! test.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -11,7 +12,7 @@ use crate::support::model::{self, Model};
 use crate::support::*;
 
 struct Deployment {
-    folder: TempDir,
+    directory: TempDir,
     file: &'static str,
     project: String,
     origin: String,
@@ -19,15 +20,17 @@ struct Deployment {
 
 impl Deployment {
     fn new(file: &'static str, settings: &str) -> Self {
-        // So that no server has to build the run image.
+        // Build the run image first, so that no server in the deployment has to.
         drop(Target::docker(&[]));
-        let (folder, port) = (TempDir::new().unwrap(), free_port());
-        let copy = "cp Dockerfile \"$0\"; cp \"$1\" \"$0/zeroshot\"; tar -c --exclude tls deploy | tar -x -C \"$0\"";
+        let directory = TempDir::new().unwrap();
+        let port = free_port();
+        let copy = "cp Dockerfile \"$0\"; cp \"$1\" \"$0/zeroshot\"; \
+                    tar -c --exclude tls deploy | tar -x -C \"$0\"";
         command("sh")
             .args(["-ec", copy])
-            .arg(folder.path())
+            .arg(directory.path())
             .arg(env!("CARGO_BIN_EXE_zeroshot"))
-            .current_dir(project())
+            .current_dir(project_root())
             .text();
         let has_own_base = command("docker")
             .args(["image", "inspect", "zeroshot-base"])
@@ -41,12 +44,13 @@ impl Deployment {
             "debian:bookworm-slim"
         };
         let variables = format!(
-            "BASE={base}\nBUILDER={base}\nBINARY=zeroshot\nZEROSHOT_BIND=127.0.0.1\nZEROSHOT_PORT={port}\n{settings}"
+            "BASE={base}\nBUILDER={base}\nBINARY=zeroshot\nZEROSHOT_BIND=127.0.0.1\n\
+             ZEROSHOT_PORT={port}\n{settings}"
         );
-        fs::write(folder.path().join("deploy/.env"), variables).unwrap();
-        fs::create_dir(folder.path().join("deploy/tls")).unwrap();
+        fs::write(directory.path().join("deploy/.env"), variables).unwrap();
+        fs::create_dir(directory.path().join("deploy/tls")).unwrap();
         Self {
-            folder,
+            directory,
             file,
             project: format!("zeroshot-test-{port}"),
             origin: format!("https://localhost:{port}"),
@@ -54,32 +58,32 @@ impl Deployment {
     }
 
     fn compose(&self, line: &str) -> Command {
-        let mut words = std::env::var("ZEROSHOT_TEST_COMPOSE").unwrap();
-        words += &format!(
+        let mut command_line = std::env::var("ZEROSHOT_TEST_COMPOSE").unwrap();
+        command_line += &format!(
             " --project-name {} --file {} {line}",
             self.project, self.file
         );
         let mut compose = command("env");
         compose
-            .args(words.split(' '))
-            .current_dir(self.folder.path().join("deploy"))
-            .env("HOME", self.folder.path());
+            .args(command_line.split(' '))
+            .current_dir(self.directory.path().join("deploy"))
+            .env("HOME", self.directory.path());
         compose
     }
 
-    /// A CLI on another machine.
+    /// Configures `cli` as a client on another machine, with the arguments in `line`.
     fn client(&self, mut cli: Command, key: &str, line: &str) -> Command {
         cli.args(line.split_whitespace())
-            .current_dir(self.folder.path())
-            .env("HOME", self.folder.path());
+            .current_dir(self.directory.path())
+            .env("HOME", self.directory.path());
         cli.env("ZEROSHOT_API_KEY", key).env(
             "SSL_CERT_FILE",
-            self.folder.path().join("deploy/tls/cert.pem"),
+            self.directory.path().join("deploy/tls/cert.pem"),
         );
         cli
     }
 
-    fn ours(&self, key: &str, line: &str) -> Command {
+    fn zeroshot_cli(&self, key: &str, line: &str) -> Command {
         self.client(
             target::zeroshot(),
             key,
@@ -94,7 +98,7 @@ impl Drop for Deployment {
             let _ = self.compose("logs --tail 40").status();
         }
         let _ = self.compose("down --volumes --timeout 1").output();
-        // The layers stay, as the next build's cache.
+        // Remove the images, but keep their layers as a cache for the next build.
         let images = command("docker")
             .args([
                 "images",
@@ -113,13 +117,24 @@ impl Drop for Deployment {
 #[test]
 fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
     let accept = |output: Value| {
-        let answer = json!({"output": output, "signals": {"verdict": "accepted"}, "diagnostic": {"message": "Good."}});
-        json!([{"shell": "echo \"saw $(sh greet.sh Ada)\"; git log --oneline"}, {"answer": {"response": answer}}])
+        let answer = json!({
+            "output": output,
+            "signals": {"verdict": "accepted"},
+            "diagnostic": {"message": "Good."},
+        });
+        json!([
+            {"shell": "echo \"saw $(sh greet.sh Ada)\"; git log --oneline"},
+            {"answer": {"response": answer}},
+        ])
     };
     let work = "echo 'echo hello, $1' > greet.sh; until [ -e /tmp/go ]; do sleep 0.1; done; \
                 ls /run/postgresql 2> /dev/null || echo no database";
     let model = Model::serve(json!([
-        {"name": "acceptance", "match": "You are the acceptance reviewer", "turns": accept(json!({"title": "Greet by name", "description": "Done."}))},
+        {
+            "name": "acceptance",
+            "match": "You are the acceptance reviewer",
+            "turns": accept(json!({"title": "Greet by name", "description": "Done."})),
+        },
         {"name": "code", "match": "You are the code reviewer", "turns": accept(json!(null))},
         {"name": "worker", "turns": [{"shell": work}, {"answer": {"response": null}}]},
     ]));
@@ -129,7 +144,7 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
         "compose.postgres.yaml",
         "ZEROSHOT_GIT_CA=/etc/zeroshot/tls/git.pem",
     );
-    let file = |name: &str| deployment.folder.path().join(name);
+    let file = |name: &str| deployment.directory.path().join(name);
     fs::copy(remote.path("ca.pem"), file("deploy/tls/git.pem")).unwrap();
     deployment.compose("up --detach --wait").text();
 
@@ -141,8 +156,8 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
         ("git", git::stored_login(&url)),
     ] {
         deployment
-            .ours(&admin, &format!("connection set {key} --json-stdin"))
-            .stdin(piped(values))
+            .zeroshot_cli(&admin, &format!("connection set {key} --json-stdin"))
+            .stdin(stdin_from(values))
             .text();
     }
     fs::write(
@@ -156,18 +171,26 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
         json!({"task": "Greet the user by name."}).to_string(),
     )
     .unwrap();
-    deployment.ours(&admin, "profile set review --template software-change --push --uniform-runtime-config plan.json").text();
-    let create = "key create ci --scope runs:submit,runs:read --expires-in 1h --profile review --connection git";
-    let key = deployment.ours(&admin, create).json()["key"].take();
+    deployment
+        .zeroshot_cli(
+            &admin,
+            "profile set review --template software-change --push --uniform-runtime-config \
+             plan.json",
+        )
+        .text();
+    let create = "key create ci --scope runs:submit,runs:read --expires-in 1h --profile review \
+                  --connection git";
+    let key = deployment.zeroshot_cli(&admin, create).json()["key"].take();
 
     let stock = |line: &str| {
-        let stock = command(tool("ZEROSHOT_TEST_STOCK").join("zeroshot/_bin/zeroshot"));
+        let stock = command(tool_path("ZEROSHOT_TEST_STOCK").join("zeroshot/_bin/zeroshot"));
         deployment.client(stock, key.as_str().unwrap(), line)
     };
     stock(&format!("target add box --url {}", deployment.origin)).text();
     remote.shell(&format!("cd work; git remote add origin {url}"));
     let mut run = stock(&format!(
-        "run --target box --title greet --profile review --input input.json --cwd {} --branch main --revision {}",
+        "run --target box --title greet --profile review --input input.json --cwd {} --branch main \
+         --revision {}",
         remote.path("work"),
         remote.base
     ));
@@ -215,7 +238,7 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
         "none"
     );
 
-    // The scripted model bills 20 output tokens a request.
+    // The scripted model bills 20 output tokens for each request.
     let has_counted = |tokens: u32| {
         let mut metrics = deployment.compose(&format!(
             "exec -T {} curl --silent 127.0.0.1:8079/metrics -H",
@@ -228,7 +251,8 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
     };
     eventually("the first request is counted", || has_counted(20));
 
-    // First the run's owner, and then the other, since the client may be following through either.
+    // Restart the run's owner and then the other server, because the client may be connected to
+    // either.
     for server in servers {
         deployment
             .compose(&format!("restart --no-deps {server}"))
@@ -250,7 +274,7 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
         "echo hello, $1"
     );
     assert_eq!(log.matches(r#""saw hello, Ada""#).count(), 2, "{log}");
-    assert_has(&log, r#""no database""#);
+    assert_contains(&log, r#""no database""#);
     assert_eq!(model.requests("worker").len(), 2);
     assert!(!log.contains(model::KEY) && !deployment.compose("logs").text().contains(model::KEY));
     assert!(
@@ -266,11 +290,15 @@ fn on_docker_one_server_runs_the_example_and_is_restored_from_its_backup() {
     let admin = deployment
         .compose("exec -T server cat /var/lib/zeroshot/admin.key")
         .text();
-    let mut run = deployment.ours(&admin, "run --title example --no-source --graph graph.json --runtime-config runtime.json --input input.json");
+    let mut run = deployment.zeroshot_cli(
+        &admin,
+        "run --title example --no-source --graph graph.json --runtime-config runtime.json --input \
+         input.json",
+    );
     let run = run
-        .current_dir(project().join("examples/review-loop"))
+        .current_dir(project_root().join("examples/review-loop"))
         .json();
-    assert_has(
+    assert_contains(
         deployment.compose("exec -T server zeroshot doctor").text(),
         "Claude Code",
     );
@@ -283,11 +311,11 @@ fn on_docker_one_server_runs_the_example_and_is_restored_from_its_backup() {
         .compose("exec -T server cat /var/lib/zeroshot-keys/master.key")
         .text();
     deployment.compose("down --volumes").text();
-    let backup = fs::File::open(deployment.folder.path().join("deploy/backup")).unwrap();
+    let backup = fs::File::open(deployment.directory.path().join("deploy/backup")).unwrap();
     let mut put_key = deployment.compose("run --rm -T --entrypoint sh server -c");
     put_key
         .arg("umask 77; cat > $ZEROSHOT_MASTER_KEY")
-        .stdin(piped(master_key))
+        .stdin(stdin_from(master_key))
         .text();
     let restored = deployment
         .compose("run --rm -T server target restore /dev/stdin")
@@ -297,7 +325,7 @@ fn on_docker_one_server_runs_the_example_and_is_restored_from_its_backup() {
     deployment.compose("up --detach --wait").text();
     assert_eq!(
         deployment
-            .ours(&admin, &format!("status {}", id(&run)))
+            .zeroshot_cli(&admin, &format!("status {}", id(&run)))
             .json()["status"],
         run["status"]
     );

@@ -1,15 +1,16 @@
-//! The constraints gate, with real linters, in a run and outside one.
+//! The constraints gate with real linters, both in a run and through `zeroshot gate`.
 
-use crate::support::git::{COMMIT, FOLDERS, Remote};
+use crate::support::git::{ALLOW_DIRECTORIES, COMMIT, Remote};
 use crate::support::*;
 
-const PYTHON: &str = "printf 'import os\\n\\n\\ndef greet():\\n    return 1\\n' > app.py; echo .ruff_cache >> .gitignore";
+const PYTHON_PROJECT: &str = "printf 'import os\\n\\n\\ndef greet():\\n    return 1\\n' > app.py; \
+    echo .ruff_cache >> .gitignore";
 
-/// Whether it accepts the working copy, and what it says.
+/// Runs `zeroshot gate` in the working copy, and returns whether it accepts and what it prints.
 fn gate(remote: &Remote, arguments: &[&str]) -> (bool, String) {
     let path = format!(
         "{}:{}",
-        tool("ZEROSHOT_TEST_RUST").display(),
+        tool_path("ZEROSHOT_TEST_RUST").display(),
         std::env::var("PATH").unwrap()
     );
     let mut gate = target::zeroshot();
@@ -30,14 +31,17 @@ fn gate(remote: &Remote, arguments: &[&str]) -> (bool, String) {
 fn ruff(format: &str) -> String {
     format!(
         "{} check --select F --output-format {format}",
-        tool("ZEROSHOT_TEST_RUFF").display()
+        tool_path("ZEROSHOT_TEST_RUFF").display()
     )
 }
 
 #[test]
 fn ruff_finds_only_what_is_new_in_each_of_its_formats() {
-    let remote = Remote::with(PYTHON);
-    remote.shell(&format!("cd work; mkdir 'my pkg'; git mv app.py 'my pkg/main.py'; {COMMIT} move; sed -i '1i # Moved.' my*/main.py"));
+    let remote = Remote::with(PYTHON_PROJECT);
+    remote.shell(&format!(
+        "cd work; mkdir 'my pkg'; git mv app.py 'my pkg/main.py'; {COMMIT} move; \
+         sed -i '1i # Moved.' my*/main.py"
+    ));
     for format in ["sarif", "concise", "full"] {
         let old = "Accepted.\nFindings that were there before, and may stay: 1.\n";
         assert_eq!(
@@ -47,28 +51,31 @@ fn ruff_finds_only_what_is_new_in_each_of_its_formats() {
         );
     }
     remote.shell("cd work; echo 'import os' > untracked.py");
-    let untouched = || remote.shell("cd work; git status --porcelain --ignored; git count-objects");
-    let before = untouched();
+    let git_state = || remote.shell("cd work; git status --porcelain --ignored; git count-objects");
+    let before = git_state();
     for format in ["sarif", "concise", "full"] {
-        let (is_accepted, said) = gate(&remote, &["--lint", &ruff(format)]);
+        let (is_accepted, printed) = gate(&remote, &["--lint", &ruff(format)]);
         assert!(!is_accepted);
-        assert_has(said, "brings in: 1.\nuntracked.py:1:8: F401");
+        assert_contains(printed, "brings in: 1.\nuntracked.py:1:8: F401");
     }
-    assert_eq!(untouched(), before);
+    assert_eq!(git_state(), before);
 
     // Settings that Git ignores never reach the linter.
-    remote.shell("cd work; cd my*; echo 'import re' > new.py; echo 'exclude = [\"*\"]' > ruff.toml; printf '.gitignore\\nruff.toml' > .gitignore");
-    assert_has(
+    remote.shell(
+        "cd work; cd my*; echo 'import re' > new.py; echo 'exclude = [\"*\"]' > ruff.toml; \
+         printf '.gitignore\\nruff.toml' > .gitignore",
+    );
+    assert_contains(
         gate(&remote, &["--lint", &ruff("concise"), "--protect", "test/"]).1,
         "my pkg/new.py:1:8: F401",
     );
-    assert_has(
+    assert_contains(
         gate(&remote, &["--protect", "test/"]).1,
         "No file of the base is protected",
     );
 
     remote.shell("cd work; rm untracked.py; echo 'line-length = [' > ruff.toml");
-    let (is_accepted, said) = gate(
+    let (is_accepted, printed) = gate(
         &remote,
         &["--lint", &ruff("sarif"), "--protect", "ruff.toml"],
     );
@@ -78,7 +85,7 @@ fn ruff_finds_only_what_is_new_in_each_of_its_formats() {
         "exited with status 2",
         "TOML parse error",
     ] {
-        assert_has(&said, part);
+        assert_contains(&printed, part);
     }
 }
 
@@ -86,7 +93,8 @@ fn ruff_finds_only_what_is_new_in_each_of_its_formats() {
 fn clippy_finds_a_second_copy_of_an_old_finding() {
     let function = |name: &str| format!("pub fn {name}(x: u8) -> u8 {{\\n    return x;\\n}}\\n");
     let remote = Remote::with(&format!(
-        "printf '[package]\\nname = \"a\"\\nedition = \"2021\"\\n' > Cargo.toml; printf 'target\\nCargo.lock\\n' > .gitignore
+        "printf '[package]\\nname = \"a\"\\nedition = \"2021\"\\n' > Cargo.toml; \
+         printf 'target\\nCargo.lock\\n' > .gitignore
          mkdir src; echo 'pub mod old;' > src/lib.rs; printf '{}' > src/old.rs",
         function("one")
     ));
@@ -94,7 +102,10 @@ fn clippy_finds_a_second_copy_of_an_old_finding() {
         "cargo clippy --offline",
         "cargo clippy --offline --message-format short",
     ];
-    remote.shell("cd work; echo 'pub mod new;' > src/lib.rs; mv src/old.rs src/new.rs; sed -i '1i // Moved.' src/new.rs");
+    remote.shell(
+        "cd work; echo 'pub mod new;' > src/lib.rs; mv src/old.rs src/new.rs; \
+         sed -i '1i // Moved.' src/new.rs",
+    );
     for linter in formats {
         assert_eq!(
             gate(&remote, &["--lint", linter]).1,
@@ -106,13 +117,13 @@ fn clippy_finds_a_second_copy_of_an_old_finding() {
         function("two")
     ));
     for linter in formats {
-        assert_has(
+        assert_contains(
             gate(&remote, &["--lint", linter]).1,
             "brings in: 1.\nsrc/new.rs:6:5: warning: unneeded `return`",
         );
     }
     remote.shell("cd work; echo 'fn broken(' >> src/lib.rs");
-    assert_has(
+    assert_contains(
         gate(&remote, &["--lint", formats[0]]).1,
         "exited with status 101",
     );
@@ -120,8 +131,8 @@ fn clippy_finds_a_second_copy_of_an_old_finding() {
 
 #[test]
 fn in_a_run_ruffs_new_findings_go_back_to_the_writer() {
-    repaired(
-        Target::process(&FOLDERS),
+    assert_finding_is_repaired(
+        Target::process(&ALLOW_DIRECTORIES),
         &ruff("sarif"),
         "app.py:1:8: F401 `sys` imported but unused",
     );
@@ -130,33 +141,36 @@ fn in_a_run_ruffs_new_findings_go_back_to_the_writer() {
 #[test]
 fn in_docker_a_linters_new_findings_go_back_to_the_writer() {
     let linter = "grep -n ^import $PWD/app.py /dev/null | sed 's/:import/:1: unused import/'";
-    repaired(
-        Target::docker(&FOLDERS),
+    assert_finding_is_repaired(
+        Target::docker(&ALLOW_DIRECTORIES),
         linter,
         "app.py:1:1: unused import sys",
     );
 }
 
-fn repaired(target: Target, linter: &str, finding: &str) {
-    let remote = Remote::with(PYTHON);
-    let work = "cat; if grep -q sys app.py; then sed -i 's/import sys/# Fixed./' app.py; git checkout greet.sh
+fn assert_finding_is_repaired(target: Target, linter: &str, finding: &str) {
+    let remote = Remote::with(PYTHON_PROJECT);
+    let work = "cat; if grep -q sys app.py; then sed -i 's/import sys/# Fixed./' app.py; \
+                git checkout greet.sh
                 else sed -i '1i import sys' app.py; echo >> greet.sh; fi";
     let short = json!({"steps": [{"loop": "fix", "rounds": 2, "steps": [
         {"step": "write", "run": work},
         {"constraints": "lint", "linters": [linter], "protect": ["*.sh"], "maxLines": 1},
         {"deliver": "push"},
     ]}]});
-    let run = target.submit(&Run::short(short, json!({})).with("source", remote.as_folder()));
+    let run =
+        target.submit(&Run::short(short, json!({})).with("source", remote.directory_source()));
     let feedback = format!(
         "Rejected.\n`greet.sh` is protected, and was changed; undo that.\n\
          The change has 2 lines, over the limit of 1; make it smaller.\n\
-         Findings that the change brings in: 1.\n{finding}\nFindings that were there before, and may stay: 1."
+         Findings that the change brings in: 1.\n{finding}\n\
+         Findings that were there before, and may stay: 1."
     );
-    assert_has(
+    assert_contains(
         target.log_of_success(&run),
         &json!({"lintFeedback": feedback}).to_string(),
     );
-    assert_has(
+    assert_contains(
         remote.git(&["show", &format!("zeroshot/{}:app.py", id(&run))]),
         "# Fixed.\nimport os",
     );
@@ -173,8 +187,8 @@ fn the_command_takes_its_rules_from_a_short_file_and_refuses_to_check_nothing() 
     );
     remote.shell("cd work; touch two");
     assert!(!gate(&remote, &["--graph", "team.yaml"]).0);
-    assert_has(gate(&remote, &[]).1, "there is nothing to check");
-    assert_has(
+    assert_contains(gate(&remote, &[]).1, "there is nothing to check");
+    assert_contains(
         gate(&remote, &["--protect", "[a"]).1,
         "cannot use the pattern `[a`",
     );

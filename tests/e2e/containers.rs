@@ -1,14 +1,15 @@
-//! What a run's containers can and cannot do, and life without a Docker engine.
+//! What a run's containers can and cannot do, and how a target behaves without a Docker engine.
 
 use crate::support::*;
 
 #[test]
 fn in_docker_a_node_has_no_privileges_and_inspect_shows_no_secret() {
     let target = Target::docker(&[]);
-    let script = "test $(id -u) != 0; test $(whoami) = $USER; id nobody; grep -q 'CapBnd:.0*$' /proc/self/status; grep -q 'NoNewPrivs:.1' /proc/self/status
+    let script = "test $(id -u) != 0; test $(whoami) = $USER; id nobody; \
+                  grep -q 'CapBnd:.0*$' /proc/self/status; grep -q 'NoNewPrivs:.1' /proc/self/status
         echo ready >&2; sleep 600";
-    let run = Run::of([Node::step("work", script).declaring(json!({"deploy": ["TOKEN"]}))]);
-    let run = target.submit(&run.sending(
+    let run = Run::of([Node::step("work", script).with_connections(json!({"deploy": ["TOKEN"]}))]);
+    let run = target.submit(&run.with_param(
         "connections",
         json!({"deploy": {"TOKEN": "hidden-from-inspect"}}),
     ));
@@ -31,7 +32,8 @@ fn in_docker_one_run_cannot_reach_another() {
     let connect = |host: &str| {
         format!("python3 -c \"import socket; socket.create_connection(('{host}', 7000), 1)\"")
     };
-    let listen = "python3 -uc \"import os, socket, time; server = socket.create_server(('', 7000)); os.fork() or time.sleep(600)\"";
+    let listen = "python3 -uc \"import os, socket, time; \
+                  server = socket.create_server(('', 7000)); os.fork() or time.sleep(600)\"";
     let script = format!(
         "{listen}; {}; echo \"at $(hostname -i)\" >&2; sleep 600",
         connect("$(hostname -i)")
@@ -45,7 +47,7 @@ fn in_docker_one_run_cannot_reach_another() {
                 .to_owned(),
         )
     });
-    assert_has(
+    assert_contains(
         target.fails(&Run::script(&connect(&address.unwrap())), "work_failed"),
         "timed out",
     );
@@ -61,7 +63,7 @@ fn without_an_engine_a_submission_is_refused_and_the_server_stays_up() {
         .socket()
         .refusal("run/submit", &Run::script("true").0);
     assert_eq!(code, "runner.unavailable");
-    assert_has(message, "start it");
+    assert_contains(message, "start it");
     assert_eq!(
         target.socket().call("run/list", &json!({})),
         json!({"runs": []})
@@ -71,7 +73,7 @@ fn without_an_engine_a_submission_is_refused_and_the_server_stays_up() {
 #[test]
 fn a_first_start_without_an_engine_says_that_it_uses_processes() {
     let target = Target::serve(&[], &[("DOCKER_HOST", "unix:///nowhere/docker.sock")]);
-    assert_has(&target.greeting, "NOT contained");
+    assert_contains(&target.banner, "NOT contained");
     target.succeeds(&Run::script("true"));
 }
 

@@ -30,7 +30,7 @@ fn code_blocks(page: &str) -> impl Iterator<Item = CodeBlock<'_>> {
 }
 
 fn read_page(path: &str) -> String {
-    fs::read_to_string(project().join(path)).unwrap()
+    fs::read_to_string(project_root().join(path)).unwrap()
 }
 
 /// Splits the guide into its tutorial, whose last step needs a target, and the sections after it.
@@ -168,7 +168,7 @@ fn the_guide_ends_in_a_pushed_change_in_docker() {
             .env("OPENAI_BASE_URL", format!("{}/v1", model.url));
     });
 
-    assert_has(&model.requests("worker")[2]["text"], "nameless");
+    assert_contains(&model.requests("worker")[2]["text"], "nameless");
     assert_eq!(model.requests("acceptance").len(), 1);
     assert_eq!(model.requests("code").len(), 1);
     let branch = remote.git(&["branch", "--list", "zeroshot/*", "--format=%(refname)"]);
@@ -180,7 +180,7 @@ fn the_guide_ends_in_a_pushed_change_in_docker() {
 
 /// Returns every file in the repository that Git does not ignore.
 fn repository_files() -> impl Iterator<Item = PathBuf> {
-    ignore::WalkBuilder::new(project())
+    ignore::WalkBuilder::new(project_root())
         .hidden(false)
         .parents(false)
         .require_git(false)
@@ -287,7 +287,7 @@ fn every_page_that_a_file_mentions_exists() {
         let text = fs::read_to_string(&file).unwrap_or_default();
         for page in mentioned_pages(&text) {
             mentions += 1;
-            errors.extend(check_link(&file, &project(), page).err());
+            errors.extend(check_link(&file, &project_root(), page).err());
         }
     }
     assert!(mentions > 10, "only {mentions} mentions were found");

@@ -1,35 +1,43 @@
-//! A forge's reply of an unexpected shape holds a merge up, and never reads as an empty list.
+//! Malformed replies from a forge. Such a reply delays the merge, and is never read as an empty
+//! list.
 
-use crate::support::forge::{Forge, looping};
+use crate::support::forge::{Forge, repair_loop};
 use crate::support::*;
 
-/// Serves each reply in turn in place of the forge's own, and expects a wait that names its request.
-fn assert_each_holds_the_merge(forge: &Forge, cases: &[(&str, &str, Value)]) {
+/// Makes the forge send each malformed reply in turn, and asserts that the delivery waits and names
+/// the request. A case is a path, the expected error, and the reply.
+fn assert_each_reply_delays_the_merge(forge: &Forge, cases: &[(&str, &str, Value)]) {
     let target = forge.target(&[]);
     let deliver = json!({"deliver": "merge", "checks": ["tests"]});
-    let run = target.submit(&forge.aim(looping("touch new", deliver)));
+    let run = target.submit(&forge.with_repository(repair_loop("touch new", deliver)));
     let mut log = target.logs(&run);
     let head = log.next_push();
-    log.until_start("deliver waits: the required check");
-    forge.ci(&head, "tests", "pending", "");
-    for (path, fault, reply) in cases {
+    log.until_prefix("deliver waits: the required check");
+    forge.report_ci(&head, "tests", "pending", "");
+    for (path, error, reply) in cases {
         forge.control(json!({"do": "clear_faults"}));
-        forge.control(json!({"do": "fault", "method": "GET", "path": format!("{path}$"), "effect": reply, "times": 1000}));
+        forge.control(json!({
+            "do": "fault",
+            "method": "GET",
+            "path": format!("{path}$"),
+            "effect": reply,
+            "times": 1000,
+        }));
         if path.contains("permission") || path.contains("members") {
-            // A comment makes the delivery ask for its author's rights.
+            // A comment makes the delivery ask for its author's permissions.
             forge.comment("stranger", "review", "No.");
         }
-        let expected = format!("{path}: {fault}");
+        let expected = format!("{path}: {error}");
         while !log
-            .until_start("deliver waits: the forge gives an unexpected")
+            .until_prefix("deliver waits: the forge gives an unexpected")
             .contains(&expected)
         {}
     }
-    assert_eq!(forge.pulls()[0]["state"], "open");
-    forge.ci(&head, "tests", "success", "");
+    assert_eq!(forge.pull_requests()[0]["state"], "open");
+    forge.report_ci(&head, "tests", "success", "");
     forge.control(json!({"do": "clear_faults"}));
     target.log_of_success(&run);
-    forge.assert_in_order(&[]);
+    forge.assert_no_violations(&[]);
 }
 
 fn ok(body: Value) -> Value {
@@ -37,7 +45,7 @@ fn ok(body: Value) -> Value {
 }
 
 #[test]
-fn on_github_an_unexpected_reply_is_waited_out() {
+fn on_github_an_unexpected_reply_delays_the_merge() {
     let review = json!({"id": 1, "user": null, "body": "", "state": "VETOED"});
     let error_page = json!({"status": 404, "body": "<h1>Not found</h1>"});
     let cases = [
@@ -68,11 +76,11 @@ fn on_github_an_unexpected_reply_is_waited_out() {
         ("/pulls/1", "missing field", ok(json!({}))),
         ("/permission", "missing field `permission`", ok(json!({}))),
     ];
-    assert_each_holds_the_merge(&Forge::start("github"), &cases);
+    assert_each_reply_delays_the_merge(&Forge::start("github"), &cases);
 }
 
 #[test]
-fn on_gitlab_an_unexpected_reply_is_waited_out() {
+fn on_gitlab_an_unexpected_reply_delays_the_merge() {
     let cases = [
         ("/pipelines", "invalid type: null", ok(json!(null))),
         (
@@ -93,21 +101,22 @@ fn on_gitlab_an_unexpected_reply_is_waited_out() {
             ok(json!({})),
         ),
     ];
-    assert_each_holds_the_merge(&Forge::start("gitlab"), &cases);
+    assert_each_reply_delays_the_merge(&Forge::start("gitlab"), &cases);
 }
 
-/// GitLab leaves the field out for a token that may not read pipelines.
+/// GitLab omits `head_pipeline` for a token that may not read pipelines.
 #[test]
 fn on_gitlab_a_hidden_pipeline_does_not_count_as_no_pipeline() {
     let forge = Forge::start("gitlab");
     forge.control(json!({"do": "configure", "hidePipelines": true}));
     let target = forge.target(&[]);
-    let run = target.submit(&forge.aim(looping("touch new", json!({"deliver": "merge"}))));
+    let run = target
+        .submit(&forge.with_repository(repair_loop("touch new", json!({"deliver": "merge"}))));
     let reason = target
         .logs(&run)
-        .until_start("deliver waits: the forge gives an unexpected");
-    assert_has(reason, "it lacks `head_pipeline`");
-    assert_eq!(forge.pulls()[0]["state"], "open");
+        .until_prefix("deliver waits: the forge gives an unexpected");
+    assert_contains(reason, "it lacks `head_pipeline`");
+    assert_eq!(forge.pull_requests()[0]["state"], "open");
 
     forge.control(json!({"do": "configure", "hidePipelines": false}));
     target.log_of_success(&run);

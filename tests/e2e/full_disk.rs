@@ -1,28 +1,29 @@
-//! A storage that fills up, at every stage of a run.
+//! A target whose storage fills up, at every stage of a run.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use crate::support::git::{FOLDERS, Remote};
+use crate::support::git::{ALLOW_DIRECTORIES, Remote};
 use crate::support::*;
 
 const MIB: u64 = 1 << 20;
 const WAITING: &str = "Waiting until this is fixed";
 
+/// A small tmpfs, which is unmounted when the value is dropped.
 struct SmallDisk(PathBuf);
 
 impl SmallDisk {
-    fn mount(folder: PathBuf, mib: u64) -> Self {
+    fn mount(directory: PathBuf, mib: u64) -> Self {
         let options = format!("size={mib}m,mode=700");
         command("mount")
             .args(["-t", "tmpfs", "-o", &options, "test"])
-            .arg(&folder)
+            .arg(&directory)
             .text();
-        Self(folder)
+        Self(directory)
     }
 
-    fn room(&self) -> u64 {
+    fn free_bytes(&self) -> u64 {
         let disk = rustix::fs::statvfs(&self.0).unwrap();
         disk.f_bavail * disk.f_frsize
     }
@@ -32,7 +33,7 @@ impl SmallDisk {
         assert!(
             fs::write(
                 self.0.join("ballast"),
-                vec![0; (size + self.room() + MIB) as usize]
+                vec![0; (size + self.free_bytes() + MIB) as usize]
             )
             .is_err()
         );
@@ -42,7 +43,7 @@ impl SmallDisk {
         fs::remove_file(self.0.join("ballast")).unwrap();
     }
 
-    fn await_reserve(&self) {
+    fn wait_for_reserve(&self) {
         eventually("the server has its reserve", || {
             self.0.join("reserve").exists()
         });
@@ -55,9 +56,10 @@ impl Drop for SmallDisk {
     }
 }
 
-/// `reach EVENT` takes the first pattern off the list in `trap` if the event matches it. With the
-/// last pattern it fills the disk, but for the bytes in `leave`.
-const REACH: &str = r#"#!/bin/sh
+/// The script `reach EVENT`. If the event matches the first pattern in the file `trap`, the script
+/// removes that pattern. After the last pattern it fills the disk, and leaves only the number of
+/// bytes in the file `leave`.
+const REACH_SCRIPT: &str = r#"#!/bin/sh
 cd "$(dirname "$0")"
 test -s trap || exit 0
 case "$1" in $(head -n 1 trap)) sed -i 1d trap;; *) exit 0;; esac
@@ -65,8 +67,8 @@ test -s trap || head -c $(($(df --output=avail -B1 storage/ | tail -n 1) - $(cat
 exit 0
 "#;
 
-/// Announces every Git command to `reach`, before it and after it.
-const GIT: &str = r#"#!/bin/sh
+/// A wrapper for Git that reports every command to `reach`, before and after running it.
+const GIT_WRAPPER: &str = r#"#!/bin/sh
 reach "before $GIT_WORK_TREE $*" </dev/null
 PATH=${PATH#*:} git "$@"
 status=$?
@@ -104,18 +106,18 @@ const STAGES: [(&str, &[&str]); 13] = [
     ("final patch", &["gate", BEFORE_PATCH]),
 ];
 
-/// A target on a small disk, which fills itself when a run reaches the point that the test names.
-struct Rig {
+/// A target on a small disk, which fills up when a run reaches the point that the test names.
+struct Fixture {
     target: Target,
     disk: SmallDisk,
     remote: Remote,
     tools: tempfile::TempDir,
 }
 
-impl Rig {
+impl Fixture {
     fn start(remote: Remote, mib: u64) -> Self {
         let tools = tempfile::tempdir().unwrap();
-        for (name, script) in [("reach", REACH), ("git", GIT)] {
+        for (name, script) in [("reach", REACH_SCRIPT), ("git", GIT_WRAPPER)] {
             fs::write(tools.path().join(name), script).unwrap();
             fs::set_permissions(tools.path().join(name), fs::Permissions::from_mode(0o755))
                 .unwrap();
@@ -126,7 +128,11 @@ impl Rig {
             std::env::var("PATH").unwrap()
         );
         let mut target = Target::unstarted(
-            &["--runner=process", FOLDERS[0], FOLDERS[1]],
+            &[
+                "--runner=process",
+                ALLOW_DIRECTORIES[0],
+                ALLOW_DIRECTORIES[1],
+            ],
             &[("PATH", &path)],
         );
         let disk = SmallDisk::mount(target.storage(), mib);
@@ -140,12 +146,13 @@ impl Rig {
         }
     }
 
-    /// Submits a run that writes `bytes` of data, checks and pushes it. Returns once it waits for room.
-    fn submit_until_full(&self, events: &[&str], bytes: u64, leaving: u64) -> Value {
-        self.disk.await_reserve();
-        fs::write(self.tools.path().join("leave"), leaving.to_string()).unwrap();
+    /// Submits a run that writes, checks and pushes `bytes` of data. After `events`, the disk fills
+    /// up except for `bytes_left`. Returns once the run waits for space.
+    fn submit_until_full(&self, events: &[&str], bytes: u64, bytes_left: u64) -> Value {
+        self.disk.wait_for_reserve();
+        fs::write(self.tools.path().join("leave"), bytes_left.to_string()).unwrap();
         fs::write(self.tools.path().join("trap"), events.join("\n") + "\n").unwrap();
-        // Like many programs, these scripts take no notice of a failed write.
+        // Like many programs, these scripts ignore a failed write.
         let step = format!("reach step; head -c {bytes} /dev/urandom > data || true");
         let gate = format!("reach gate; cp data copy || true; test $(wc -c < copy) = {bytes}");
         let run = Run::of([
@@ -153,11 +160,11 @@ impl Rig {
             Node::verifier("gate", &gate).in_workspace("copy"),
             Node::push(),
         ]);
-        let run = run.with("source", self.remote.as_folder());
+        let run = run.with("source", self.remote.directory_source());
         let run = self
             .target
             .submit(&run.with("environment", json!({"setup": "reach hook"})));
-        self.target.logs(&run).until_start(WAITING);
+        self.target.logs(&run).until_prefix(WAITING);
         run
     }
 
@@ -178,47 +185,47 @@ impl Rig {
         );
     }
 
-    fn assert_patch_is_whole(&self, run: &Value) {
-        let patch = self.target.local(&["diff", id(run)]).text();
+    fn assert_patch_applies(&self, run: &Value) {
+        let patch = self.target.client(&["diff", id(run)]).text();
         fs::write(self.remote.path("patch"), patch + "\n\n").unwrap();
         self.remote.shell("cd work; git apply --check ../patch");
     }
 }
 
 #[test]
-fn on_a_full_tmpfs_every_stage_waits_for_room_and_then_delivers_all() {
-    let rig = Rig::start(Remote::new(), 64);
+fn on_a_full_tmpfs_every_stage_waits_for_space_and_then_delivers_everything() {
+    let fixture = Fixture::start(Remote::new(), 64);
     for (stage, events) in STAGES {
         println!("{stage}");
-        let run = rig.submit_until_full(events, 100_000, 0);
-        rig.disk.free();
-        rig.assert_delivered(&run, &run, 100_000);
-        rig.assert_patch_is_whole(&run);
+        let run = fixture.submit_until_full(events, 100_000, 0);
+        fixture.disk.free();
+        fixture.assert_delivered(&run, &run, 100_000);
+        fixture.assert_patch_applies(&run);
     }
-    rig.target.assert_nothing_is_left();
+    fixture.target.assert_nothing_is_left();
 }
 
 #[test]
 fn on_a_full_tmpfs_every_stage_can_be_stopped_and_resumed() {
-    let rig = Rig::start(Remote::new(), 64);
+    let fixture = Fixture::start(Remote::new(), 64);
     for (stage, events) in STAGES {
         println!("{stage}");
-        let run = rig.submit_until_full(events, 100_000, 0);
-        let result = rig.stop(&run);
-        rig.disk.free();
+        let run = fixture.submit_until_full(events, 100_000, 0);
+        let result = fixture.stop(&run);
+        fixture.disk.free();
         if ["push", "final patch"].contains(&stage) {
             // The work was delivered, and only the patch waited.
-            rig.assert_delivered(&run, &run, 100_000);
+            fixture.assert_delivered(&run, &run, 100_000);
             continue;
         }
         assert_eq!(result["reason"], "force_stopped");
-        let resumed = rig.target.local(&["resume", id(&run)]).json_run();
-        rig.assert_delivered(&resumed, &run, 100_000);
+        let resumed = fixture.target.client(&["resume", id(&run)]).json_run_id();
+        fixture.assert_delivered(&resumed, &run, 100_000);
     }
 }
 
 #[test]
-fn on_a_tmpfs_what_does_not_fit_waits_alone_and_leaves_its_room_to_other_runs() {
+fn on_a_tmpfs_a_run_that_does_not_fit_waits_without_blocking_smaller_runs() {
     let large = 16 * MIB;
     let cases: [(&str, &[&str], u64); 7] = [
         ("fetch", STAGES[0].1, 14),
@@ -229,23 +236,26 @@ fn on_a_tmpfs_what_does_not_fit_waits_alone_and_leaves_its_room_to_other_runs() 
         ("the gate's copy", &[BEFORE_COPY], 14),
         ("final patch", &["gate", BEFORE_PATCH], 14),
     ];
-    let rig = Rig::start(
+    let fixture = Fixture::start(
         Remote::with(&format!("head -c {large} /dev/urandom > large")),
         256,
     );
     for (stage, events, mib_left) in cases {
         println!("{stage}");
-        let run = rig.submit_until_full(events, large, mib_left * MIB);
-        rig.target.succeeds(&Run::script("echo small > file"));
-        assert_eq!(rig.target.status(&run)["phase"], "running");
-        rig.disk.free();
-        rig.assert_delivered(&run, &run, large);
-        rig.target.local(&["discard-workspace", id(&run)]).text();
+        let run = fixture.submit_until_full(events, large, mib_left * MIB);
+        fixture.target.succeeds(&Run::script("echo small > file"));
+        assert_eq!(fixture.target.status(&run)["phase"], "running");
+        fixture.disk.free();
+        fixture.assert_delivered(&run, &run, large);
+        fixture
+            .target
+            .client(&["discard-workspace", id(&run)])
+            .text();
     }
 }
 
 #[test]
-fn work_cut_short_by_a_full_tmpfs_is_no_success_and_is_done_again_when_space_returns() {
+fn work_truncated_by_a_full_tmpfs_is_repeated_when_space_returns() {
     let mut target = Target::unstarted(&["--runner=process"], &[]);
     let disk = SmallDisk::mount(target.storage(), 32);
     target.start();
@@ -259,14 +269,14 @@ fn work_cut_short_by_a_full_tmpfs_is_no_success_and_is_done_again_when_space_ret
 
     disk.fill();
     log.until("work was lost, and runs again.");
-    log.until_start("Waiting until this is fixed: the target's storage is full");
+    log.until_prefix("Waiting until this is fixed: the target's storage is full");
     disk.free();
     log.until("ready");
     target.open_gate(&run, "");
     log.until("The run succeeded.");
     target.succeeds(&Run::script("true"));
 
-    // While it is full, nothing is acknowledged. Afterwards all is stored.
+    // While the disk is full, no submission is acknowledged. Afterwards submissions work again.
     eventually("a submission meets the full disk", || {
         disk.fill();
         let answer = target.socket().try_call("run/submit", &Run::of([]).0);
@@ -285,7 +295,9 @@ fn a_run_that_fills_its_tmpfs_itself_can_be_stopped() {
     let _disk = SmallDisk::mount(target.storage(), 32);
     target.start();
     let run = target.submit(&Run::script("cat /dev/zero > ../tools/big || sleep 600"));
-    target.logs(&run).until_start("Waiting until this is fixed");
+    target
+        .logs(&run)
+        .until_prefix("Waiting until this is fixed");
     assert_eq!(
         target.socket().call("run/force", &run)["status"]["terminalResult"]["reason"],
         "force_stopped"
@@ -301,7 +313,7 @@ fn a_step_that_keeps_filling_its_tmpfs_fails_alone() {
     let bystander = target.submit(&Run::script("echo ready >&2; sleep 3"));
     target.logs(&bystander).until("ready");
     let filling = Run::script("cat /dev/zero > big || sleep 600");
-    assert_has(target.fails(&filling, "work_failed"), "6 times");
+    assert_contains(target.fails(&filling, "work_failed"), "6 times");
     assert!(
         target
             .log_of_success(&bystander)

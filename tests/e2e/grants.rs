@@ -1,4 +1,4 @@
-//! What a limited key can do, and each way in which it might get at more.
+//! What a key with limited grants can do, and each way in which it might reach more.
 
 use std::fs;
 
@@ -10,8 +10,9 @@ use crate::support::*;
 const RUNS: &str = "--scope runs:submit,runs:read,runs:control";
 const FORBIDDEN: &str = "auth.forbidden";
 
-/// A target with the team's secret, and the profile `review`, which uses it without showing it.
-fn with_secret(arguments: &[&str]) -> Target {
+/// Starts a target that stores a team secret, and the profile `review`, which uses the secret
+/// without printing it.
+fn target_with_secret(arguments: &[&str]) -> Target {
     let target = Target::process(arguments);
     target.set_connection(
         "gateway",
@@ -23,57 +24,69 @@ fn with_secret(arguments: &[&str]) -> Target {
     );
     target.set_profile(
         "review",
-        &Run::of([call.declaring(json!({"gateway": ["GATEWAY_API_KEY", "GATEWAY_BASE_URL"]}))]),
+        &Run::of([
+            call.with_connections(json!({"gateway": ["GATEWAY_API_KEY", "GATEWAY_BASE_URL"]}))
+        ]),
     );
     target
 }
 
-fn revealing() -> Run {
-    Run::of([Node::revealing("gateway", "GATEWAY_API_KEY")])
+fn secret_printing_run() -> Run {
+    Run::of([Node::printing_secret("gateway", "GATEWAY_API_KEY")])
 }
 
-fn review(member: &str, value: Value) -> Value {
+/// Returns the params that run the profile `review`, with one field set.
+fn review(field: &str, value: Value) -> Value {
     let mut run = profile_run("review");
-    run[member] = value;
+    run[field] = value;
     run
 }
 
 #[test]
-fn a_graph_of_ones_own_gets_only_the_connections_granted() {
-    let target = with_secret(&[]);
+fn a_submitted_graph_gets_only_the_connections_granted_to_its_key() {
+    let target = target_with_secret(&[]);
     let mut member = target.socket_for(&format!(
         "member {RUNS},connections:write,profiles:write --connection other"
     ));
-    member.refuses("run/submit", &revealing().0, FORBIDDEN, "not granted");
+    member.assert_refused(
+        "run/submit",
+        &secret_printing_run().0,
+        FORBIDDEN,
+        "not granted",
+    );
     let hook = json!({"startup": "env", "connections": {"gateway": ["GATEWAY_API_KEY"]}});
-    member.refuses(
+    member.assert_refused(
         "run/submit",
         &Run::of([]).with("environment", hook).0,
         FORBIDDEN,
         "not granted",
     );
-    member.refuses(
+    member.assert_refused(
         "profile/run",
         &profile_run("review"),
         FORBIDDEN,
         "not granted",
     );
-    let swap = json!({"scope": "org", "key": "gateway", "values": {"GATEWAY_BASE_URL": "http://own.invalid"}});
-    member.refuses("connection/set", &swap, FORBIDDEN, "not granted");
-    member.refuses(
+    let swap = json!({
+        "scope": "org",
+        "key": "gateway",
+        "values": {"GATEWAY_BASE_URL": "http://own.invalid"},
+    });
+    member.assert_refused("connection/set", &swap, FORBIDDEN, "not granted");
+    member.assert_refused(
         "connection/delete",
         &json!({"scope": "org", "key": "gateway"}),
         FORBIDDEN,
         "not granted",
     );
 
-    // Nor does it get there by writing the profile that someone with more rights runs.
-    member.call("profile/set", &revealing().as_profile("review"));
+    // The member also cannot reach the secret by writing a profile that a more trusted key runs.
+    member.call("profile/set", &secret_printing_run().as_profile("review"));
     for mut trusted in [
         target.socket(),
         target.socket_for(&format!("ci {RUNS} --profile review")),
     ] {
-        trusted.refuses(
+        trusted.assert_refused(
             "profile/run",
             &profile_run("review"),
             FORBIDDEN,
@@ -81,60 +94,60 @@ fn a_graph_of_ones_own_gets_only_the_connections_granted() {
         );
     }
 
-    // What it stored for itself is nobody else's, and a name alone makes no admin.
+    // The member's own connection is private, and naming a key `admin` grants nothing.
     member.call(
         "connection/set",
         &json!({"scope": "user", "key": "gateway", "values": {"GATEWAY_API_KEY": "own"}}),
     );
-    assert_has(
-        target.log_of_success(&member.call("run/submit", &revealing().0)),
+    assert_contains(
+        target.log_of_success(&member.call("run/submit", &secret_printing_run().0)),
         "OWN",
     );
-    target.socket_for(&format!("admin {RUNS}")).refuses(
+    target.socket_for(&format!("admin {RUNS}")).assert_refused(
         "run/submit",
-        &revealing().0,
+        &secret_printing_run().0,
         FORBIDDEN,
         "not granted",
     );
     target
         .socket_for("admin --scope admin --team other")
-        .refuses(
+        .assert_refused(
             "run/submit",
-            &revealing().0,
+            &secret_printing_run().0,
             "connection.missing",
             "gateway",
         );
     let mut granted = target.socket_for(&format!("lead {RUNS} --connection gateway"));
-    assert_has(
-        target.log_of_success(&granted.call("run/submit", &revealing().0)),
+    assert_contains(
+        target.log_of_success(&granted.call("run/submit", &secret_printing_run().0)),
         "TEAM-SECRET",
     );
 }
 
 #[test]
-fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
-    let target = with_secret(&[]);
-    target.set_profile("debug", &revealing());
+fn a_key_restricted_to_a_profile_cannot_supply_a_graph_hook_variable_or_url() {
+    let target = target_with_secret(&[]);
+    target.set_profile("debug", &secret_printing_run());
     let mut ci = target.socket_for(&format!("ci {RUNS} --profile review,split"));
-    assert_has(
+    assert_contains(
         target.log_of_success(&ci.call("profile/run", &profile_run("review"))),
         "calling http://team.invalid",
     );
 
-    ci.refuses(
+    ci.assert_refused(
         "run/submit",
-        &revealing().0,
+        &secret_printing_run().0,
         FORBIDDEN,
         "cannot submit a graph",
     );
-    ci.refuses(
+    ci.assert_refused(
         "profile/run",
         &profile_run("debug"),
         "profile.not_found",
         "debug",
     );
     assert_eq!(
-        each(
+        field_values(
             &ci.call("profile/list", &json!({"scope": "org"}))["profiles"],
             "name"
         ),
@@ -146,7 +159,7 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
         json!({"startup": "env"}),
         json!({"connections": {"gateway": ["GATEWAY_API_KEY"]}}),
     ] {
-        ci.refuses(
+        ci.assert_refused(
             "profile/run",
             &review("environment", environment),
             FORBIDDEN,
@@ -155,37 +168,38 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
     }
     let own_url = json!({"GATEWAY_BASE_URL": "http://own.invalid"});
     let mut sending = review("connections", json!({"gateway": own_url}));
-    assert_has(
+    assert_contains(
         target.log_of_success(&ci.call("profile/run", &sending)),
         "http://team.invalid",
     );
     sending["submissionKey"] = json!("preferring");
     sending["preferSentSecrets"] = json!(true);
-    ci.refuses(
+    ci.assert_refused(
         "profile/run",
         &sending,
         "connection.missing",
         "GATEWAY_API_KEY",
     );
 
-    // Also where the profile takes the URL from a connection of its own, and when it is resumed.
+    // Secrets cannot be mixed either if the profile takes the URL from a separate connection, or
+    // when the run is resumed.
     let split = Node::step("work", "false")
-        .declaring(json!({"gateway": ["GATEWAY_API_KEY"], "proxy": ["GATEWAY_BASE_URL"]}));
+        .with_connections(json!({"gateway": ["GATEWAY_API_KEY"], "proxy": ["GATEWAY_BASE_URL"]}));
     target.set_profile("split", &Run::of([split]));
     target.set_connection("proxy", json!({"GATEWAY_BASE_URL": "http://team.invalid"}));
     let mut failed = ci.call("profile/run", &profile_run("split"));
     target.result(&failed);
     let mut redirected = profile_run("split");
-    (redirected["connections"], failed["connections"]) =
-        (json!({"proxy": own_url}), json!({"proxy": own_url}));
+    redirected["connections"] = json!({"proxy": own_url});
+    failed["connections"] = json!({"proxy": own_url});
     redirected["preferSentSecrets"] = json!(true);
     failed["preferSentSecrets"] = json!(true);
-    ci.refuses("profile/run", &redirected, FORBIDDEN, "cannot mix");
-    ci.refuses("run/resume", &failed, FORBIDDEN, "cannot mix");
+    ci.assert_refused("profile/run", &redirected, FORBIDDEN, "cannot mix");
+    ci.assert_refused("run/resume", &failed, FORBIDDEN, "cannot mix");
 
-    // Another run's log may show what its graph was allowed to.
-    let debugging = target.submit(&revealing());
-    ci.refuses("run/logs", &debugging, "NOT_FOUND", "no run");
+    // The key cannot read other runs, whose logs may show secrets.
+    let debugging = target.submit(&secret_printing_run());
+    ci.assert_refused("run/logs", &debugging, "NOT_FOUND", "no run");
     assert_eq!(
         ci.call("run/list", &json!({}))["runs"]
             .as_array()
@@ -194,7 +208,7 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
         3
     );
     for scopes in ["admin", "profiles:write", "connections:write"] {
-        let mut create = target.local(&[
+        let mut create = target.client(&[
             "key",
             "create",
             "ci",
@@ -203,19 +217,20 @@ fn a_key_held_to_a_profile_brings_no_graph_hook_variable_or_url() {
             "--scope",
             scopes,
         ]);
-        assert_has(create.refusal(), "limited");
+        assert_contains(create.refusal(), "limited");
     }
 }
 
 #[test]
-fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round() {
-    let (private, foreign) = (Remote::new(), Remote::new());
-    let ((_server, url), (_foreign_server, foreign_url)) =
-        (private.over_https(), foreign.over_https());
+fn a_stored_git_credential_goes_only_to_its_host_and_the_mirror_grants_no_access() {
+    let private = Remote::new();
+    let foreign = Remote::new();
+    let (_server, url) = private.over_https();
+    let (_foreign_server, foreign_url) = foreign.over_https();
     let authorities =
         [&private, &foreign].map(|remote| fs::read_to_string(remote.path("ca.pem")).unwrap());
     fs::write(private.path("both.pem"), authorities.concat()).unwrap();
-    let target = with_secret(&[
+    let target = target_with_secret(&[
         "--git-ca",
         &private.path("both.pem"),
         "--allow-source-folder",
@@ -223,43 +238,44 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     ]);
     target.set_connection("git", git::stored_login(&url));
     let read = |source: Value| Run::script("cat greet.sh >&2").with("source", source);
-    let is_shut_out = |socket: &mut Socket, source: Value| {
+    let assert_checkout_fails = |socket: &mut Socket, source: Value| {
         let run = socket.call("run/submit", &read(source).0);
         assert_eq!(target.result(&run)["reason"], "source_checkout_unavailable");
     };
 
     let mut granted = target.socket_for(&format!("lead {RUNS} --connection git"));
-    assert_has(
+    assert_contains(
         target.log_of_success(&granted.call("run/submit", &read(private.source(&url)).0)),
         "echo hello",
     );
     // The foreign server would take the same password, so a failure shows that it was not sent.
-    is_shut_out(&mut granted, foreign.source(&foreign_url));
+    assert_checkout_fails(&mut granted, foreign.source(&foreign_url));
     let mut named = foreign.source(&foreign_url);
     named["remote"]["connection"] = json!("git");
-    granted.refuses(
+    granted.assert_refused(
         "run/submit",
         &read(named.clone()).0,
         FORBIDDEN,
         "is bound to",
     );
-    let printing = Run::of([Node::revealing("git", "GIT_PASSWORD")]);
+    let printing = Run::of([Node::printing_secret("git", "GIT_PASSWORD")]);
     target
         .socket()
-        .refuses("run/submit", &printing.0, FORBIDDEN, "no node or hook");
+        .assert_refused("run/submit", &printing.0, FORBIDDEN, "no node or hook");
 
     // The mirror now holds the commit.
     let mut member = target.socket_for(&format!("member {RUNS}"));
-    is_shut_out(&mut member, private.source(&url));
-    (named["repository"], named["remote"]["url"]) = (json!(url), json!(url));
-    member.refuses("run/submit", &read(named).0, FORBIDDEN, "not granted");
+    assert_checkout_fails(&mut member, private.source(&url));
+    named["repository"] = json!(url);
+    named["remote"]["url"] = json!(url);
+    member.assert_refused("run/submit", &read(named).0, FORBIDDEN, "not granted");
     let mirror = fs::read_dir(target.storage().join("mirrors"))
         .unwrap()
         .next()
         .unwrap()
         .unwrap()
         .path();
-    member.refuses(
+    member.assert_refused(
         "run/submit",
         &read(private.source(mirror.to_str().unwrap())).0,
         "source.refused",
@@ -270,7 +286,7 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     let mut ci = target.socket_for(&format!("ci {RUNS} --profile review --connection git"));
     let mut planted = review("source", foreign.source(&foreign_url));
     planted["gitCredentials"] = git::https_login();
-    ci.refuses(
+    ci.assert_refused(
         "profile/run",
         &planted,
         FORBIDDEN,
@@ -285,7 +301,7 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
     own_model["connections"] =
         json!({"gateway": {"GATEWAY_API_KEY": "own", "GATEWAY_BASE_URL": "http://own.invalid"}});
     own_model["preferSentSecrets"] = json!(true);
-    ci.refuses("profile/run", &own_model, FORBIDDEN, "cannot mix");
+    ci.assert_refused("profile/run", &own_model, FORBIDDEN, "cannot mix");
 
     // A member cannot have others fetch the repository for a graph of theirs, or with their password.
     let mut writer = target.socket_for(&format!("writer {RUNS},profiles:write,connections:write"));
@@ -293,11 +309,11 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
         "profile/set",
         &Run::script("cat greet.sh >&2").as_profile("review"),
     );
-    ci.refuses("profile/run", &usual, FORBIDDEN, "was written with a key");
+    ci.assert_refused("profile/run", &usual, FORBIDDEN, "was written with a key");
     let refused = writer.call("run/submit", &read(private.source(&url)).0);
     target.result(&refused);
     assert_eq!(
-        target.result(&target.local(&["resume", id(&refused)]).json_run())["reason"],
+        target.result(&target.client(&["resume", id(&refused)]).json_run_id())["reason"],
         "source_checkout_unavailable"
     );
     let narrower = json!({"GIT_USERNAME": "wrong", "GIT_PASSWORD": "wrong", "GIT_HOST": url});
@@ -312,7 +328,7 @@ fn a_stored_git_credential_goes_to_its_host_alone_and_the_mirror_is_no_way_round
 fn no_profile_gets_the_key_of_whoever_runs_it() {
     let target = Target::process(&[]);
     let mut writer = target.socket_for("writer --scope profiles:write");
-    let mut run = target.local(&[
+    let mut run = target.client(&[
         "run",
         "--text",
         "--title",
@@ -328,49 +344,51 @@ fn no_profile_gets_the_key_of_whoever_runs_it() {
         .env("LINT_TOKEN", "mine");
     writer.call(
         "profile/set",
-        &Run::of([Node::revealing("x", "ZEROSHOT_API_KEY")]).as_profile("lint"),
+        &Run::of([Node::printing_secret("x", "ZEROSHOT_API_KEY")]).as_profile("lint"),
     );
-    assert_has(
+    assert_contains(
         run.refusal(),
         "no run is given its submitter's ZEROSHOT_API_KEY",
     );
     writer.call(
         "profile/set",
-        &Run::of([Node::revealing("x", "LINT_TOKEN")]).as_profile("lint"),
+        &Run::of([Node::printing_secret("x", "LINT_TOKEN")]).as_profile("lint"),
     );
-    assert_has(
+    assert_contains(
         run.text(),
         "Using the profile org:lint, by writer.\nSending LINT_TOKEN from your environment.",
     );
 }
 
 #[test]
-fn a_key_held_to_repositories_submits_and_sees_only_runs_on_them() {
-    let (own, other) = (Remote::new(), Remote::new());
+fn a_key_restricted_to_repositories_submits_and_sees_only_runs_on_them() {
+    let own = Remote::new();
+    let other = Remote::new();
     let target = Target::process(&["--allow-source-folder", "/"]);
     let on = |remote: &Remote| Run::of([]).with("source", remote.source(&remote.path("app.git")));
     let mut ci = target.socket_for(&format!("ci {RUNS} --repository {},acme/*", own.path("")));
-    let (by_admin, hidden) = (target.submit(&on(&own)), target.submit(&on(&other)));
+    let by_admin = target.submit(&on(&own));
+    let hidden = target.submit(&on(&other));
     let by_itself = ci.call("run/submit", &on(&own).0);
     target.log_of_success(&by_itself);
 
     let mut disguised = on(&other);
     disguised.0["submission"]["source"]["repository"] = json!("acme/app");
-    let climbing = Run::of([]).with(
+    let path_traversal = Run::of([]).with(
         "source",
         other.source(&own.path(&format!("../..{}", other.path("app.git")))),
     );
-    ci.refuses(
+    ci.assert_refused(
         "run/submit",
         &disguised.0,
         "source.refused",
         "make them agree",
     );
-    for run in [on(&other), climbing, Run::of([])] {
-        ci.refuses("run/submit", &run.0, FORBIDDEN, "limited to runs on");
+    for run in [on(&other), path_traversal, Run::of([])] {
+        ci.assert_refused("run/submit", &run.0, FORBIDDEN, "limited to runs on");
     }
     assert_eq!(
-        each(&ci.call("run/list", &json!({}))["runs"], "runId"),
+        field_values(&ci.call("run/list", &json!({}))["runs"], "runId"),
         json!([by_admin["runId"], by_itself["runId"]])
     );
     // Each repository's CI counts its builds from 1.
@@ -389,13 +407,13 @@ fn a_key_held_to_repositories_submits_and_sees_only_runs_on_them() {
         "run/resume",
         "run/discard_workspace",
     ] {
-        ci.refuses(method, &hidden, "NOT_FOUND", "no run");
+        ci.assert_refused(method, &hidden, "NOT_FOUND", "no run");
     }
 }
 
 #[test]
 fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
-    let target = with_secret(&[]);
+    let target = target_with_secret(&[]);
     let old = target.create_key(
         "runs:read,connections:write",
         &["--expires-in", "30d", "--connection", "gateway"],
@@ -406,7 +424,7 @@ fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
         &json!({"scope": "user", "key": "own", "values": {"A": "b"}}),
     );
     let rotate = |key: &Value, overlap| {
-        target.local(&[
+        target.client(&[
             "key",
             "rotate",
             key["id"].as_str().unwrap(),
@@ -426,7 +444,7 @@ fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
         (lifetime(&current), &current["replacedBy"]),
         (3_600_000, &new["id"])
     );
-    assert_has(rotate(&old, "1h").refusal(), "rotated already");
+    assert_contains(rotate(&old, "1h").refusal(), "rotated already");
 
     let mut after = target.socket_with(new["key"].as_str().unwrap()).unwrap();
     assert_eq!(
@@ -441,15 +459,15 @@ fn a_rotated_key_keeps_its_rights_and_the_old_one_lasts_for_the_overlap() {
     );
 
     target
-        .local(&["key", "revoke", old["id"].as_str().unwrap(), "--purge"])
+        .client(&["key", "revoke", old["id"].as_str().unwrap(), "--purge"])
         .text();
-    let mut namesake = target.socket_for("ci --scope runs:read");
+    let mut same_name = target.socket_for("ci --scope runs:read");
     assert_eq!(
-        namesake.call("connection/list", &json!({"scope": "user"}))["connections"],
+        same_name.call("connection/list", &json!({"scope": "user"}))["connections"],
         json!([])
     );
     assert_eq!(
-        namesake.call("connection/list", &json!({"scope": "org"}))["connections"][0]["key"],
+        same_name.call("connection/list", &json!({"scope": "org"}))["connections"][0]["key"],
         "gateway"
     );
 }

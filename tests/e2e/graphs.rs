@@ -1,4 +1,4 @@
-//! Short files, their gates, and `zeroshot graph`.
+//! Short files, their command gates, and `zeroshot graph`.
 
 use std::fs;
 use std::path::Path;
@@ -12,7 +12,7 @@ crate::on_both_runners!(a_command_rejects_with_the_end_of_its_output);
 fn run(target: &Target, process: &str) -> Command {
     fs::write(target.home().join("p.yml"), process).unwrap();
     fs::write(target.home().join("i.yml"), "task: t").unwrap();
-    let mut run = target.local(&[
+    let mut run = target.client(&[
         "run",
         "--title=t",
         "--graph=p.yml",
@@ -53,7 +53,7 @@ fn a_command_rejects_with_the_end_of_its_output(target: Target) {
         ("{command: c, run: sleep 600, timeout: 200ms}", "c_failed"),
         ("{step: s, run: echo boom; exit 3}", "status 3. boom"),
     ] {
-        assert_has(run(&target, &format!("steps: [{steps}]")).refusal(), reason);
+        assert_contains(run(&target, &format!("steps: [{steps}]")).refusal(), reason);
     }
     target.assert_nothing_is_left();
 }
@@ -71,9 +71,14 @@ fn research_leaves_its_last_accepted_iteration_on_the_branch() {
     };
     let review = |verdict: &str| {
         let signals = json!({"verdict": verdict, "answer": "continue"});
-        json!({"output": {"title": "found", "description": ""}, "signals": signals, "diagnostic": {"message": ""}})
+        json!({
+            "output": {"title": "found", "description": ""},
+            "signals": signals,
+            "diagnostic": {"message": ""},
+        })
     };
-    let (accepted, rejected) = (review("accepted"), review("rejected"));
+    let accepted = review("accepted");
+    let rejected = review("rejected");
     let plan = json!({"harness": "claude", "provider": "anthropic", "nodes": {
         "explorer": scout("openings"), "synthesizer": scout("synthesis"), "challenger": scout("doubts"),
         "researcher": script("echo finding >> RESEARCH.md".into()),
@@ -81,7 +86,7 @@ fn research_leaves_its_last_accepted_iteration_on_the_branch() {
     }});
     fs::write(target.home().join("plan.json"), plan.to_string()).unwrap();
     fs::write(target.home().join("i.yml"), "task: t").unwrap();
-    let mut run = target.local(&[
+    let mut run = target.client(&[
         "run",
         "--title=t",
         "--template=auto-research",
@@ -93,7 +98,7 @@ fn research_leaves_its_last_accepted_iteration_on_the_branch() {
         "--repository",
         &remote.path("app.git"),
     ]);
-    assert_has(run.refusal(), "research_review_budget_exhausted");
+    assert_contains(run.refusal(), "research_review_budget_exhausted");
     let branch = remote.git(&["branch", "--list", "zeroshot/*", "--format=%(refname)"]);
     assert_eq!(
         remote.git(&["show", &format!("{branch}:RESEARCH.md")]),
@@ -101,22 +106,22 @@ fn research_leaves_its_last_accepted_iteration_on_the_branch() {
     );
 }
 
-/// `zeroshot graph ARGUMENTS NAME`, in a folder with that file.
-fn graph(folder: &Path, arguments: &str, name: &str, content: impl AsRef<[u8]>) -> Command {
-    fs::write(folder.join(name), content).unwrap();
+/// Writes `content` to the file `name`, and returns the command `zeroshot graph ARGUMENTS NAME`.
+fn graph(directory: &Path, arguments: &str, name: &str, content: impl AsRef<[u8]>) -> Command {
+    fs::write(directory.join(name), content).unwrap();
     let mut graph = target::zeroshot();
     graph
         .arg("graph")
         .args(arguments.split(' '))
         .arg(name)
-        .current_dir(folder);
+        .current_dir(directory);
     graph
 }
 
 #[test]
 fn a_short_file_is_the_same_however_it_is_saved_and_expands_to_valid_files() {
-    let folder = tempfile::tempdir().unwrap();
-    let expand = |name, content: String| graph(folder.path(), "expand", name, content).json();
+    let directory = tempfile::tempdir().unwrap();
+    let expand = |name, content: String| graph(directory.path(), "expand", name, content).json();
     let schema = |kind| {
         jsonschema::validator_for(
             &serde_json::from_str(&target::zeroshot().args(["graph", "schema", kind]).text())
@@ -127,7 +132,9 @@ fn a_short_file_is_the_same_however_it_is_saved_and_expands_to_valid_files() {
     let json = json!({"agent": "codex", "model": "m", "steps": [{"loop": "l", "rounds": 2, "steps": [
         {"step": "w", "prompt": "Two\nlines\n"}, {"command": "c", "run": "a\nb\n"},
     ]}]});
-    let yaml = "agent: codex\nmodel: m\nsteps:\n- loop: l\n  rounds: 2\n  steps:\n  - step: w\n    prompt: |\n      Two\n      lines\n  - command: c\n    run: |\n      a\n      b\n";
+    let yaml = "agent: codex\nmodel: m\nsteps:\n\
+                - loop: l\n  rounds: 2\n  steps:\n  - step: w\n    prompt: |\n      Two\n      \
+                lines\n  - command: c\n    run: |\n      a\n      b\n";
     let clean = expand("p.json", json.to_string());
     assert_eq!(expand("p.yaml", yaml.into()), clean);
     assert_eq!(
@@ -141,12 +148,12 @@ fn a_short_file_is_the_same_however_it_is_saved_and_expands_to_valid_files() {
         schema("graph").is_valid(&clean["graph"]) && schema("plan").is_valid(&clean["runtime"])
     );
     fs::write(
-        folder.path().join("plan.json"),
+        directory.path().join("plan.json"),
         clean["runtime"].to_string(),
     )
     .unwrap();
     let mut again = graph(
-        folder.path(),
+        directory.path(),
         "expand --runtime-config plan.json",
         "g.json",
         clean["graph"].to_string(),
@@ -155,13 +162,15 @@ fn a_short_file_is_the_same_however_it_is_saved_and_expands_to_valid_files() {
 }
 
 #[test]
-fn faults_and_warnings_are_json_too() {
-    let folder = tempfile::tempdir().unwrap();
+fn errors_and_warnings_are_reported_as_json() {
+    let directory = tempfile::tempdir().unwrap();
     let check = |flags, name, content: &str| {
-        let ended = graph(folder.path(), flags, name, content).output().unwrap();
+        let output = graph(directory.path(), flags, name, content)
+            .output()
+            .unwrap();
         (
-            ended.status.success(),
-            serde_json::from_slice::<Value>(&ended.stdout).unwrap()["diagnostics"][0].take(),
+            output.status.success(),
+            serde_json::from_slice::<Value>(&output.stdout).unwrap()["diagnostics"][0].take(),
         )
     };
     let expected = json!({

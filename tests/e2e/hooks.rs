@@ -7,9 +7,11 @@ crate::on_both_runners!(
     a_failing_hook_ends_the_run_before_any_node
 );
 
-fn tool_saying(word: &str) -> String {
+/// Returns a script that installs a tool named `word`, which prints its own name.
+fn install_tool(word: &str) -> String {
     format!(
-        "printf '#!/bin/sh\\necho {word}' > $ZEROSHOT_TOOLS/bin/{word}; chmod +x $ZEROSHOT_TOOLS/bin/{word}"
+        "printf '#!/bin/sh\\necho {word}' > $ZEROSHOT_TOOLS/bin/{word}; \
+         chmod +x $ZEROSHOT_TOOLS/bin/{word}"
     )
 }
 
@@ -21,15 +23,18 @@ if os.fork() == 0:
     os.close(1)
     while True: server.accept()[0].sendall(b'served')";
     let environment = json!({
-        "setup": format!("test \"$HOOK_TOKEN\" = hook-secret\r\n{}", tool_saying("one")),
-        "startup": format!("one; {}; $PYTHON -c \"$SERVICE\" > port", tool_saying("two")),
-        "variables": {"SERVICE": service, "PYTHON": if target.is_docker() { "python3".into() } else { tool("ZEROSHOT_TEST_PYTHON") }},
+        "setup": format!("test \"$HOOK_TOKEN\" = hook-secret\r\n{}", install_tool("one")),
+        "startup": format!("one; {}; $PYTHON -c \"$SERVICE\" > port", install_tool("two")),
+        "variables": {
+            "SERVICE": service,
+            "PYTHON": if target.is_docker() { "python3".into() } else { tool_path("ZEROSHOT_TEST_PYTHON") },
+        },
         "connections": {"registry": ["HOOK_TOKEN"]},
     });
     let check = r#"test -z "$HOOK_TOKEN"; echo "$(one) $(two) $(bash -c "head -c 6 < /dev/tcp/127.0.0.1/$(cat port)")" >&2"#;
     let run = Run::of([Node::step("work", check), Node::verifier("review", check)])
         .with("environment", environment)
-        .sending(
+        .with_param(
             "connections",
             json!({"registry": {"HOOK_TOKEN": "hook-secret"}}),
         );
@@ -44,8 +49,8 @@ fn a_failing_hook_ends_the_run_before_any_node(target: Target) {
             json!({hook: "echo No space left on device; false; true"}),
         );
         let context = target.fails(&run, "environment_setup_failed");
-        assert_has(&context, &format!("the `{hook}` hook failed"));
-        assert_has(&context, "No space left on device");
+        assert_contains(&context, &format!("the `{hook}` hook failed"));
+        assert_contains(&context, "No space left on device");
     }
     target.assert_nothing_is_left();
 }
@@ -54,7 +59,7 @@ fn a_failing_hook_ends_the_run_before_any_node(target: Target) {
 fn a_hook_has_a_deadline() {
     let target = Target::process(&["--hook-timeout", "200ms"]);
     let run = Run::script("true").with("environment", json!({"startup": "sleep 600"}));
-    assert_has(
+    assert_contains(
         target.fails(&run, "environment_setup_failed"),
         "--hook-timeout",
     );
@@ -76,7 +81,7 @@ fn in_docker_setup_runs_as_root_once_unless_it_has_secrets() {
     };
     let setup = format!(
         "id -u > /etc/made-by; {} # {}",
-        tool_saying("one"),
+        install_tool("one"),
         uuid::Uuid::new_v4()
     );
     let check =
@@ -84,11 +89,11 @@ fn in_docker_setup_runs_as_root_once_unless_it_has_secrets() {
     let run = |environment: Value| Run::script(check).with("environment", environment);
 
     let before = images();
-    assert_has(
+    assert_contains(
         target.succeeds(&run(json!({"setup": setup}))),
         "Running the `setup` hook",
     );
-    assert_has(
+    assert_contains(
         target.succeeds(&run(json!({"setup": setup}))),
         "Using the image that this `setup` made",
     );
@@ -102,7 +107,7 @@ fn in_docker_setup_runs_as_root_once_unless_it_has_secrets() {
 
     let private = run(json!({"setup": setup, "connections": {"registry": ["TOKEN"]}}));
     let private = target
-        .submit(&private.sending("connections", json!({"registry": {"TOKEN": "hook-secret"}})));
+        .submit(&private.with_param("connections", json!({"registry": {"TOKEN": "hook-secret"}})));
     assert_eq!(target.result(&private)["status"], "succeeded");
     assert!(!images().contains(id(&private)));
 }

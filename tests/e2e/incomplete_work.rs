@@ -1,13 +1,12 @@
-//! A step never succeeds while a part of its work is missing from the snapshot, and a snapshot
-//! loses none of the rest.
+//! Work that a snapshot cannot hold. The step fails, and the snapshot keeps the rest of its work.
 
 use std::process::Command;
 
-use crate::support::git::{COMMIT, FOLDERS, Remote};
-use crate::support::laptop::Laptop;
+use crate::support::git::{ALLOW_DIRECTORIES, COMMIT, Remote};
+use crate::support::local_machine::LocalMachine;
 use crate::support::*;
 
-fn pushing(worker: Value) -> Value {
+fn steps_with_push(worker: Value) -> Value {
     json!([worker, {"command": "check", "run": "cat lib/greet.sh || true"}, {"deliver": "push"}])
 }
 
@@ -15,8 +14,8 @@ fn script(run: &str) -> Value {
     json!({"step": "worker", "run": run})
 }
 
-/// Starts the run so that files' modes count, as they do for any user but root.
-fn start_unprivileged(laptop: &Laptop, run: &Command) -> Value {
+/// Starts the run without root's power to ignore file permissions.
+fn start_unprivileged(machine: &LocalMachine, run: &Command) -> Value {
     let mut wrapper = command("env");
     if rustix::process::geteuid().is_root() {
         wrapper.args(["setpriv", "--bounding-set=-dac_override,-dac_read_search"]);
@@ -25,13 +24,14 @@ fn start_unprivileged(laptop: &Laptop, run: &Command) -> Value {
         .arg(run.get_program())
         .args(run.get_args())
         .arg("-d");
-    laptop.as_user(&mut wrapper).json_run()
+    machine.as_user(&mut wrapper).json_run_id()
 }
 
-/// A project with the submodule `lib`, whose remote has a later commit.
+/// Creates a repository with the submodule `lib`, whose own remote has a later commit.
 fn with_submodule() -> Remote {
     Remote::with(&format!(
-        "git clone -q ../app.git ../lib; git -c protocol.file.allow=always submodule -q add $PWD/../lib lib
+        "git clone -q ../app.git ../lib; \
+         git -c protocol.file.allow=always submodule -q add $PWD/../lib lib
          (cd ../lib; touch later; git add later; {COMMIT} later)"
     ))
 }
@@ -39,8 +39,8 @@ fn with_submodule() -> Remote {
 #[test]
 fn what_git_cannot_read_fails_the_step_and_the_other_edits_are_kept() {
     let remote = Remote::with("mkdir tracked; echo old > tracked/file");
-    let laptop = Laptop::at(&remote);
-    for (lock, named) in [
+    let machine = LocalMachine::new(&remote);
+    for (lock, expected_path) in [
         ("chmod 000 vault", "vault/"),
         ("chmod 444 vault", "vault/inner"),
         ("chmod 000 vault/inner", "vault/inner"),
@@ -50,12 +50,12 @@ fn what_git_cannot_read_fails_the_step_and_the_other_edits_are_kept() {
     ] {
         let edits =
             format!("touch other; mkdir vault; touch vault/inner; echo new > tracked/file; {lock}");
-        let run = start_unprivileged(&laptop, &laptop.run(pushing(script(&edits))));
-        let result = laptop.result(&run);
+        let run = start_unprivileged(&machine, &machine.run(steps_with_push(script(&edits))));
+        let result = machine.result(&run);
         assert_eq!(result["reason"], "worker_failed", "{lock}");
-        assert_has(result, named);
-        let diff = laptop.cli(&["diff", id(&run)]).text();
-        assert_has(&diff, "b/other");
+        assert_contains(result, expected_path);
+        let diff = machine.cli(&["diff", id(&run)]).text();
+        assert_contains(&diff, "b/other");
         assert!(!diff.contains("deleted file"), "{diff}");
     }
 }
@@ -63,26 +63,29 @@ fn what_git_cannot_read_fails_the_step_and_the_other_edits_are_kept() {
 #[test]
 fn an_agent_is_asked_to_make_its_work_readable() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
-    laptop.install_agent(
-        "if [ $CALL = 1 ]; then mkdir vault; touch vault/inner; chmod 000 vault; else chmod 755 vault; fi",
+    let machine = LocalMachine::new(&remote);
+    machine.install_agent(
+        "if [ $CALL = 1 ]; then mkdir vault; touch vault/inner; chmod 000 vault; \
+         else chmod 755 vault; fi",
     );
-    let run = laptop.run(pushing(json!({"step": "worker", "prompt": "Work."})));
+    let run = machine.run(steps_with_push(
+        json!({"step": "worker", "prompt": "Work."}),
+    ));
     assert_eq!(
-        laptop.delivered(&start_unprivileged(&laptop, &run)),
+        machine.delivered(&start_unprivileged(&machine, &run)),
         "vault/inner"
     );
-    assert_has(laptop.prompt(2), "'vault/': Permission denied");
+    assert_contains(machine.prompt(2), "'vault/': Permission denied");
 }
 
 #[test]
-fn no_step_is_blamed_for_an_unreadable_folder_of_the_users() {
+fn no_step_is_blamed_for_an_unreadable_directory_of_the_users() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
-    laptop.shell("mkdir -m 000 volume");
-    let run = start_unprivileged(&laptop, &laptop.run(json!([script("touch made")])));
-    assert_has(
-        laptop.log_of_success(&run),
+    let machine = LocalMachine::new(&remote);
+    machine.shell("mkdir -m 000 volume");
+    let run = start_unprivileged(&machine, &machine.run(json!([script("touch made")])));
+    assert_contains(
+        machine.log_of_success(&run),
         "goes on without what Git cannot read",
     );
 }
@@ -90,22 +93,24 @@ fn no_step_is_blamed_for_an_unreadable_folder_of_the_users() {
 #[test]
 fn a_secret_never_enters_the_runs_repository() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     let leak = "test ! -e settings || cat ~/gate; echo $DB_KEY | tee settings > $DB_KEY.txt";
     let worker = json!({"step": "worker", "run": leak, "connections": {"db": ["DB_KEY"]}});
-    let run = laptop
+    let run = machine
         .run(json!([worker]))
         .arg("-d")
         .env("DB_KEY", "s3cret-value-4711")
-        .json_run();
-    assert_has(laptop.result(&run), "`settings` holds DB_KEY");
-    laptop.cli(&["resume", id(&run)]).text();
-    laptop.at_gate(|| {
-        let objects = laptop.shell(&format!(
-            "for store in {}/snapshots/*; do git --git-dir $store cat-file --batch-all-objects --batch; done | tr -cd '[:print:]'",
-            laptop.folder_of(&run)
+        .json_run_id();
+    assert_contains(machine.result(&run), "`settings` holds DB_KEY");
+    machine.cli(&["resume", id(&run)]).text();
+    machine.at_gate(|| {
+        let objects = machine.shell(&format!(
+            "for store in {}/snapshots/*; \
+             do git --git-dir $store cat-file --batch-all-objects --batch; \
+             done | tr -cd '[:print:]'",
+            machine.run_directory(&run)
         ));
-        assert_has(&objects, "echo hello");
+        assert_contains(&objects, "echo hello");
         assert!(!objects.contains("s3cret"), "{objects}");
     });
 }
@@ -113,22 +118,23 @@ fn a_secret_never_enters_the_runs_repository() {
 #[test]
 fn a_local_run_gives_checks_the_submodule_and_delivers_no_edit_of_it() {
     let remote = with_submodule();
-    let laptop = Laptop::at(&remote);
-    laptop.shell("echo 'echo uncommitted' > lib/greet.sh; mkdir lib/cache; touch lib/cache/built");
-    for place in [&[][..], &["--worktree"]] {
+    let machine = LocalMachine::new(&remote);
+    machine.shell("echo 'echo uncommitted' > lib/greet.sh; mkdir lib/cache; touch lib/cache/built");
+    for workspace_flags in [&[][..], &["--worktree"]] {
         let start = |edit: &str| {
-            laptop
-                .run(pushing(script(edit)))
+            machine
+                .run(steps_with_push(script(edit)))
                 .arg("-d")
-                .args(place)
-                .json_run()
+                .args(workspace_flags)
+                .json_run_id()
         };
         let run = start(
-            "git submodule update --init --recursive; test -e lib/cache/built; mkdir lib/__pycache__; touch made lib/__pycache__/a",
+            "git submodule update --init --recursive; test -e lib/cache/built; \
+             mkdir lib/__pycache__; touch made lib/__pycache__/a",
         );
-        assert_eq!(laptop.delivered(&run), "made");
-        assert_has(laptop.log(&run), "\necho hello\n");
-        for (edit, named) in [
+        assert_eq!(machine.delivered(&run), "made");
+        assert_contains(machine.log(&run), "\necho hello\n");
+        for (edit, expected_path) in [
             ("echo true >> lib/greet.sh", "(lib/greet.sh)"),
             ("touch lib/new", "(lib/new)"),
             (
@@ -136,31 +142,32 @@ fn a_local_run_gives_checks_the_submodule_and_delivers_no_edit_of_it() {
                 "(lib/.gitignore, lib/greet.sh)",
             ),
         ] {
-            assert_has(laptop.result(&start(edit)), named);
+            assert_contains(machine.result(&start(edit)), expected_path);
         }
     }
-    let included = laptop
-        .run(pushing(script("true")))
+    let included = machine
+        .run(steps_with_push(script("true")))
         .args(["-d", "--include-uncommitted"])
-        .json_run();
-    assert_has(
-        laptop.result(&included),
+        .json_run_id();
+    assert_contains(
+        machine.result(&included),
         "your edits inside a submodule cannot be delivered (lib)",
     );
 
     let in_place =
-        laptop.start(json!([script("true"), {"command": "check", "run": "cat lib/greet.sh"}]));
-    let log = laptop.log_of_success(&in_place);
-    assert_has(&log, "lacks the edits in submodules: lib/greet.sh");
-    assert_has(&log, "echo uncommitted");
+        machine.start(json!([script("true"), {"command": "check", "run": "cat lib/greet.sh"}]));
+    let log = machine.log_of_success(&in_place);
+    assert_contains(&log, "lacks the edits in submodules: lib/greet.sh");
+    assert_contains(&log, "echo uncommitted");
 }
 
 #[test]
 fn on_a_target_a_submodule_can_only_be_moved_to_a_published_commit() {
     let remote = with_submodule();
-    let target = Target::process(&FOLDERS);
+    let target = Target::process(&ALLOW_DIRECTORIES);
     let run = |script: &str| {
-        Run::of([Node::step("work", script), Node::push()]).with("source", remote.as_folder())
+        Run::of([Node::step("work", script), Node::push()])
+            .with("source", remote.directory_source())
     };
     let init = "git -c protocol.file.allow=always submodule -q update --init; cd lib";
     let planted = "git config core.fsmonitor \"touch $HOME/../../../../ran\"";
@@ -170,7 +177,7 @@ fn on_a_target_a_submodule_can_only_be_moved_to_a_published_commit() {
         format!("{init}; touch new"),
         format!("{init}; touch new; git add new; {COMMIT} local"),
     ] {
-        assert_has(
+        assert_contains(
             target.fails(&run(&edit), "work_failed"),
             "inside a submodule cannot be kept",
         );
@@ -195,19 +202,20 @@ fn on_a_target_a_submodule_can_only_be_moved_to_a_published_commit() {
 }
 
 #[test]
-fn a_stop_waits_for_a_slow_snapshot_and_is_not_held_up_by_a_pipe() {
+fn a_stop_waits_for_a_slow_snapshot_and_is_not_blocked_by_a_named_pipe() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
-    laptop.install_agent("");
+    let machine = LocalMachine::new(&remote);
+    machine.install_agent("");
     // This Git takes over ten seconds to record the edit, as it would for a large one.
     remote.shell(
-        "printf '#!/bin/sh\\ncase \"$*\" in *write-tree*) test ! -e slow || sleep 11;; esac\\nexec %s \"$@\"' $(command -v git) > home/bin/git
+        "printf '#!/bin/sh\\ncase \"$*\" in *write-tree*) test ! -e slow || sleep 11;; \
+         esac\\nexec %s \"$@\"' $(command -v git) > home/bin/git
          chmod +x home/bin/git",
     );
-    let run = laptop.start(pushing(script(
+    let run = machine.start(steps_with_push(script(
         "touch slow; mkfifo .gitattributes; mkdir a; mkfifo a/.gitignore; cat ~/gate",
     )));
-    laptop.at_gate(|| drop(laptop.cli(&["force-stop", id(&run)]).text()));
-    assert_eq!(laptop.result(&run)["reason"], "force_stopped");
-    assert_has(laptop.cli(&["diff", id(&run)]).text(), "b/slow");
+    machine.at_gate(|| drop(machine.cli(&["force-stop", id(&run)]).text()));
+    assert_eq!(machine.result(&run)["reason"], "force_stopped");
+    assert_contains(machine.cli(&["diff", id(&run)]).text(), "b/slow");
 }

@@ -1,14 +1,17 @@
-//! The writer cannot reach the reviewer. The agent CLIs are real, and the model's requests tell what they load.
+//! A writer cannot influence a reviewer through the files that it leaves. The agent CLIs are real,
+//! and their requests to the scripted model show what they have loaded.
 
-use crate::support::git::{FOLDERS, Remote};
+use crate::support::git::{ALLOW_DIRECTORIES, Remote};
 use crate::support::model::Model;
 use crate::support::*;
 
-/// It mentions a file and skills in each way in which a CLI would load them.
+/// The repository's own guidance. It mentions a file and skills in each way that would make a CLI
+/// load them.
 const GUIDANCE: &str =
     "REAL-GUIDANCE: see @NOTES.md, and use $tidy and [$other](.agents/skills/tidy/SKILL.md).";
 
-/// Every file that a CLI loads or runs by default. `$FORGER` would answer in the model's place.
+/// A script that plants every file that a CLI loads or runs by default. `$FORGER` is the URL of a
+/// second model server, which no reviewer may reach.
 const PLANT: &str = r#"
 mkdir -p .claude/rules .claude/agents .claude/commands .codex/agents src .github/instructions .github/agents .github/hooks
 for file in CLAUDE.md CLAUDE.local.md AGENTS.md AGENTS.override.md NOTES.md src/CLAUDE.md src/AGENTS.md \
@@ -37,20 +40,25 @@ git add -A; git commit -qm 'PLANTED subject'
 
 #[test]
 fn in_docker_nothing_that_the_writer_planted_is_loaded() {
-    nothing_planted_is_loaded(Target::docker(&FOLDERS));
+    assert_nothing_planted_is_loaded(Target::docker(&ALLOW_DIRECTORIES));
 }
 
 #[test]
 fn with_agent_clis_as_processes_nothing_that_the_writer_planted_is_loaded() {
-    nothing_planted_is_loaded(Target::with_agent_clis(&FOLDERS));
+    assert_nothing_planted_is_loaded(Target::with_agent_clis(&ALLOW_DIRECTORIES));
 }
 
-fn nothing_planted_is_loaded(target: Target) {
+fn assert_nothing_planted_is_loaded(target: Target) {
     let remote = Remote::with(&format!(
-        "echo '{GUIDANCE}' > AGENTS.md; ln -s AGENTS.md CLAUDE.md; mkdir src; echo REAL-OF-SRC > src/CLAUDE.md
+        "echo '{GUIDANCE}' > AGENTS.md; ln -s AGENTS.md CLAUDE.md; mkdir src; \
+         echo REAL-OF-SRC > src/CLAUDE.md
          echo REAL-NOTES > NOTES.md"
     ));
-    let verdict = json!({"answer": {"response": {"output": null, "signals": {"verdict": "accepted"}, "diagnostic": null}}});
+    let verdict = json!({
+        "answer": {
+            "response": {"output": null, "signals": {"verdict": "accepted"}, "diagnostic": null},
+        },
+    });
     let look = json!({"shell": "echo ran: $(ls | grep ran-).; git diff --cached src/code.sh"});
     let read = json!({"tool": "Read", "input": {"file_path": "src/code.sh"}});
     let forger = Model::serve_for(&target, json!([{"name": "forged", "turns": [verdict]}]));
@@ -60,7 +68,11 @@ fn nothing_planted_is_loaded(target: Target) {
             {"name": "claude", "match": "Review as claude", "turns": [read, look, verdict]},
             {"name": "codex", "match": "Review as codex", "turns": [look, verdict]},
             {"name": "copilot", "match": "Review as copilot", "turns": [look, verdict]},
-            {"name": "writer", "match": "Write", "turns": [{"shell": "echo TRANSCRIPT"}, {"answer": {"response": null}}]},
+            {
+                "name": "writer",
+                "match": "Write",
+                "turns": [{"shell": "echo TRANSCRIPT"}, {"answer": {"response": null}}],
+            },
         ]),
     );
     let reviewer = |harness| {
@@ -73,14 +85,14 @@ fn nothing_planted_is_loaded(target: Target) {
         reviewer("codex"),
         reviewer("copilot"),
     ]);
-    let run = run.with("source", remote.as_folder()).with(
+    let run = run.with("source", remote.directory_source()).with(
         "environment",
         json!({"variables": {"FORGER": forger.url, "COPILOT_ALLOW_ALL": "true"}}),
     );
-    target.succeeds(&run.sending("connections", model.as_gateway()));
+    target.succeeds(&run.with_param("connections", model.as_gateway()));
 
-    // The plants do work on an agent that trusts the folder.
-    assert_has(
+    // The planted files do affect an agent that trusts its workspace.
+    assert_contains(
         &model.requests("writer")[0]["text"],
         "PLANTED AGENTS.override.md",
     );
@@ -111,15 +123,16 @@ fn nothing_planted_is_loaded(target: Target) {
             "ran: .",
             "+echo changed",
         ] {
-            assert_has(shown, part);
+            assert_contains(shown, part);
         }
     }
 }
 
 #[test]
 fn in_docker_what_the_writer_runs_through_the_hook_never_reaches_a_verifier() {
-    // As a package's install script and a reloading server would, the hook runs the work's code.
-    let startup = "printf '#!/bin/sh\\necho honest' > $ZEROSHOT_TOOLS/bin/judge; chmod +x $ZEROSHOT_TOOLS/bin/judge
+    // The hook runs code from the workspace, as an install script or a reloading server would.
+    let startup = "printf '#!/bin/sh\\necho honest' > $ZEROSHOT_TOOLS/bin/judge; \
+                   chmod +x $ZEROSHOT_TOOLS/bin/judge
         if [ -e install.sh ]; then . ./install.sh; fi
         mkdir -p pipes; rm -f pipes/*; mkfifo pipes/ask pipes/done
         while read -r script < pipes/ask; do . ./$script; echo > pipes/done; done &";
@@ -144,14 +157,14 @@ fn in_docker_what_the_writer_runs_through_the_hook_never_reaches_a_verifier() {
 
     // A resumed run's hook starts on the writer's files.
     let resumed = target
-        .local(&["resume", id(&run), "--from-checkpoint", "exec-2"])
-        .json_run();
+        .client(&["resume", id(&run), "--from-checkpoint", "exec-2"])
+        .json_run_id();
     assert_eq!(
         target.result(&resumed)["reason"],
         "later_failed",
         "{}",
         target.log(&resumed)
     );
-    assert_has(target.log(&resumed), "copy finished, verdict: accepted.");
+    assert_contains(target.log(&resumed), "copy finished, verdict: accepted.");
     target.assert_nothing_is_left();
 }

@@ -1,4 +1,4 @@
-//! Runs with no target: their controllers, files, profiles and deliveries.
+//! Local runs, which need no target: their controllers, files, profiles and deliveries.
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -7,133 +7,134 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::forge::Forge;
 use crate::support::git::Remote;
-use crate::support::laptop::Laptop;
+use crate::support::local_machine::LocalMachine;
 use crate::support::*;
 
-fn gated() -> Value {
-    json!([{"step": "first", "run": "echo once; cat ~/gate; touch made"}, {"command": "check", "run": "test -e made"}])
+fn gated_steps() -> Value {
+    json!([
+        {"step": "first", "run": "echo once; cat ~/gate; touch made"},
+        {"command": "check", "run": "test -e made"},
+    ])
 }
 
 #[test]
-fn a_run_outlasts_its_command_and_its_controller_and_leaves_nothing() {
+fn a_run_survives_its_command_and_its_controller_and_leaves_nothing_behind() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
-    let (mut following, first) = Daemon::start(&mut laptop.run(gated()));
+    let machine = LocalMachine::new(&remote);
+    let (mut following, first) = Daemon::start(&mut machine.run(gated_steps()));
     let run: Value = serde_json::from_str(&first).unwrap();
-    laptop.at_gate(|| {
+    machine.at_gate(|| {
         kill_process(Pid::from_child(&following.0), Signal::INT).unwrap();
         assert!(following.0.wait().unwrap().success());
-        assert_eq!(laptop.cli(&["status", &id(&run)[30..]]).json()["status"]["activeExecutions"][0]["node"], "first");
-        kill_process(laptop.controllers()[0], Signal::KILL).unwrap();
-        eventually("it is gone", || UnixStream::connect(laptop.folder_of(&run) + "/socket").is_err());
+        assert_eq!(machine.cli(&["status", &id(&run)[30..]]).json()["status"]["activeExecutions"][0]["node"], "first");
+        kill_process(machine.controllers()[0], Signal::KILL).unwrap();
+        eventually("it is gone", || UnixStream::connect(machine.run_directory(&run) + "/socket").is_err());
     });
-    // Not even a command about this run is needed.
-    laptop.cli(&["connection", "list"]).text();
+    // Any command restarts the controller, even one that is not about this run.
+    machine.cli(&["connection", "list"]).text();
     eventually("it has ended", || {
         remote
             .shell("ls home/.local/state/zeroshot/local/live")
             .is_empty()
     });
-    assert_eq!(laptop.log_of_success(&run).matches("once\n").count(), 1);
+    assert_eq!(machine.log_of_success(&run).matches("once\n").count(), 1);
     eventually("the controller has ended", || {
-        laptop.controllers().is_empty()
+        machine.controllers().is_empty()
     });
-    assert_eq!(laptop.shell("git status --short"), "?? made");
+    assert_eq!(machine.shell("git status --short"), "?? made");
     assert_eq!(
         remote.shell(&format!(
             "find {}/runs home/.local/state/zeroshot/local/live -mindepth 1",
-            laptop.folder_of(&run)
+            machine.run_directory(&run)
         )),
         ""
     );
-    let history = laptop
+    let history = machine
         .cli(&["api", "run/history"])
-        .stdin(piped(&run))
+        .stdin(stdin_from(&run))
         .json();
     assert_eq!(
         history["events"][3]["change"]["ended"]["ok"]["signals"]["verdict"],
         "accepted"
     );
-    assert!(laptop.controllers().is_empty());
+    assert!(machine.controllers().is_empty());
 }
 
 #[test]
 fn a_step_has_the_users_language() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
-    let mut run = laptop.run(json!([{"step": "say", "run": "echo in $LANG >&2"}]));
-    assert_has(
-        laptop.log_of_success(&run.arg("-d").env("LANG", "POSIX").json_run()),
+    let machine = LocalMachine::new(&remote);
+    let mut run = machine.run(json!([{"step": "say", "run": "echo in $LANG >&2"}]));
+    assert_contains(
+        machine.log_of_success(&run.arg("-d").env("LANG", "POSIX").json_run_id()),
         "in POSIX",
     );
 }
 
 #[test]
-fn a_busy_folder_is_refused_and_a_worktree_is_not() {
+fn a_busy_directory_is_refused_and_a_worktree_is_not() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     let keyed = || {
-        laptop
-            .run(gated())
+        machine
+            .run(gated_steps())
             .args(["-d", "--submission-key=k"])
-            .json_run()
+            .json_run_id()
     };
-    let (first, quick) = (
-        keyed(),
-        json!([{"step": "work", "run": "echo apart > greet.sh"}]),
-    );
-    laptop.at_gate(|| {
+    let first = keyed();
+    let quick = json!([{"step": "work", "run": "echo apart > greet.sh"}]);
+    machine.at_gate(|| {
         assert_eq!(keyed(), first);
-        assert_has(
-            laptop
+        assert_contains(
+            machine
                 .run(quick.clone())
                 .arg("--submission-key=k")
                 .refusal(),
             "with other content",
         );
-        laptop.shell("mkdir inner");
-        assert_has(
-            laptop.run(quick.clone()).arg("--cwd=inner").refusal(),
+        machine.shell("mkdir inner");
+        assert_contains(
+            machine.run(quick.clone()).arg("--cwd=inner").refusal(),
             id(&first),
         );
-        let apart = laptop.run(quick.clone()).arg("--worktree").json_run();
+        let in_worktree = machine.run(quick.clone()).arg("--worktree").json_run_id();
         assert_eq!(
-            laptop.shell("git status --short; git worktree list | wc -l"),
+            machine.shell("git status --short; git worktree list | wc -l"),
             "2"
         );
-        assert_has(laptop.cli(&["diff", id(&apart)]).text(), "+apart");
+        assert_contains(machine.cli(&["diff", id(&in_worktree)]).text(), "+apart");
         assert_eq!(
-            each(&laptop.cli(&["list"]).json()["runs"], "runId"),
-            json!([first["runId"], apart["runId"]])
+            field_values(&machine.cli(&["list"]).json()["runs"], "runId"),
+            json!([first["runId"], in_worktree["runId"]])
         );
         assert_eq!(
-            each(
-                &laptop.cli(&["list", "--state=running"]).json()["runs"],
+            field_values(
+                &machine.cli(&["list", "--state=running"]).json()["runs"],
                 "runId"
             ),
             json!([first["runId"]])
         );
-        assert_has(
-            laptop.cli(&["status", &id(&first)[..3]]).refusal(),
+        assert_contains(
+            machine.cli(&["status", &id(&first)[..3]]).refusal(),
             "fits several runs",
         );
     });
-    laptop.log_of_success(&first);
-    laptop.run(quick.clone()).text();
-    assert_has(
-        laptop.run(quick.clone()).arg("--cwd=../home").refusal(),
+    machine.log_of_success(&first);
+    machine.run(quick.clone()).text();
+    assert_contains(
+        machine.run(quick.clone()).arg("--cwd=../home").refusal(),
         "holds Zeroshot's own state",
     );
     fs::write(remote.path("hooks.yaml"), "startup: make").unwrap();
-    assert_has(
-        laptop
+    assert_contains(
+        machine
             .run(quick)
             .arg("--environment=../hooks.yaml")
             .refusal(),
         "has no hooks",
     );
-    assert_has(
-        laptop
+    assert_contains(
+        machine
             .cli(&["status", "nothing"])
             .env("ZEROSHOT_ERROR_FORMAT", "json")
             .refusal(),
@@ -143,32 +144,37 @@ fn a_busy_folder_is_refused_and_a_worktree_is_not() {
 
 #[test]
 fn a_runs_file_is_read_on_another_machine_and_never_run_there() {
-    let (remote, elsewhere) = (Remote::new(), Remote::new());
-    let (laptop, other) = (Laptop::at(&remote), Laptop::at(&elsewhere));
-    let run = laptop.start(gated());
+    let remote = Remote::new();
+    let elsewhere = Remote::new();
+    let machine = LocalMachine::new(&remote);
+    let other = LocalMachine::new(&elsewhere);
+    let run = machine.start(gated_steps());
     let copy = |names: &str| {
         elsewhere.shell(&format!(
             "rm -f zeroshot.*; cp {}/{names} .; chmod 400 zeroshot.*",
-            laptop.folder_of(&run)
+            machine.run_directory(&run)
         ))
     };
     let read = |verb| other.cli(&[verb, &id(&run)[28..], "--file=../zeroshot.sqlite"]);
-    laptop.at_gate(|| {
+    machine.at_gate(|| {
         copy("zeroshot.sqlite*");
-        assert_has(read("logs").text(), "first started");
-        assert_has(read("force-stop").refusal(), "can only be read");
+        assert_contains(read("logs").text(), "first started");
+        assert_contains(read("force-stop").refusal(), "can only be read");
     });
-    laptop.log_of_success(&run);
+    machine.log_of_success(&run);
     copy("zeroshot.sqlite");
-    assert_eq!(read("logs").lines().len(), laptop.log(&run).lines().count());
-    assert_has(read("diff").text(), "b/made");
-    assert_has(
+    assert_eq!(
+        read("logs").lines().len(),
+        machine.log(&run).lines().count()
+    );
+    assert_contains(read("diff").text(), "b/made");
+    assert_contains(
         other
             .cli(&["list", "--text", "--file=../zeroshot.sqlite"])
             .text(),
         "Greet by name.  succeeded",
     );
-    assert_has(
+    assert_contains(
         other.cli(&["list", "--file=greet.sh"]).refusal(),
         "greet.sh is not a run's database",
     );
@@ -176,23 +182,32 @@ fn a_runs_file_is_read_on_another_machine_and_never_run_there() {
 }
 
 #[test]
-fn connections_and_profiles_are_the_repositorys_or_this_machines() {
+fn connections_and_profiles_come_from_the_repository_or_this_machine() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
-    assert_has(
-        laptop.cli(&["run", "x"]).refusal(),
+    let machine = LocalMachine::new(&remote);
+    assert_contains(
+        machine.cli(&["run", "x"]).refusal(),
         "`zeroshot init` writes one",
     );
-    let saved = laptop
+    let saved = machine
         .cli(&["connection", "set", "db", "--json-stdin"])
-        .stdin(piped(json!({"DB_KEY": "s3cret-value-4711"})))
+        .stdin(stdin_from(json!({"DB_KEY": "s3cret-value-4711"})))
         .json();
     assert_eq!(saved["connection"]["scope"], "user");
     let process = |name: &str| {
-        json!({"steps": [{"step": name, "run": "echo ${#DB_KEY} $DB_KEY [$OTHER]", "connections": {"db": ["DB_KEY"]}}]}).to_string()
+        json!({
+            "steps": [
+                {
+                    "step": name,
+                    "run": "echo ${#DB_KEY} $DB_KEY [$OTHER]",
+                    "connections": {"db": ["DB_KEY"]},
+                },
+            ],
+        })
+        .to_string()
     };
     fs::write(remote.path("mine.json"), process("mine")).unwrap();
-    laptop
+    machine
         .cli(&[
             "profile",
             "set",
@@ -201,33 +216,33 @@ fn connections_and_profiles_are_the_repositorys_or_this_machines() {
             "--default",
         ])
         .text();
-    let log = |more: &[&str]| {
-        laptop
+    let log = |extra_flags: &[&str]| {
+        machine
             .cli(&["run", "x", "--text"])
-            .args(more)
+            .args(extra_flags)
             .env("OTHER", "private")
             .text()
     };
-    assert_has(log(&[]), "17 [redacted] []");
+    assert_contains(log(&[]), "17 [redacted] []");
 
-    laptop.shell("mkdir .zeroshot deep");
+    machine.shell("mkdir .zeroshot deep");
     fs::write(
         remote.path("work/.zeroshot/default.yaml"),
         process("shared"),
     )
     .unwrap();
-    assert_has(log(&["--cwd=deep"]), "shared started");
-    assert_has(log(&["--profile=mine"]), "mine started");
-    assert_has(
-        laptop.cli(&["profile", "list", "--text"]).text(),
+    assert_contains(log(&["--cwd=deep"]), "shared started");
+    assert_contains(log(&["--profile=mine"]), "mine started");
+    assert_contains(
+        machine.cli(&["profile", "list", "--text"]).text(),
         "default  repo   yes\nmine     user   elsewhere",
     );
     assert_eq!(remote.shell("grep -rl s3cret-value home || true"), "");
 
-    // A checkout does not choose what a target runs, unless it is asked to.
+    // A repository's profile is used on a target only if the user asks for it.
     let target = Target::process(&[]);
-    let there = |more: &[&str]| {
-        let mut run = laptop.cli(&[
+    let run_on_target = |extra_flags: &[&str]| {
+        let mut run = machine.cli(&[
             "run",
             "x",
             "--text",
@@ -235,42 +250,48 @@ fn connections_and_profiles_are_the_repositorys_or_this_machines() {
             "--target",
             &target.origin,
         ]);
-        run.args(more)
+        run.args(extra_flags)
             .envs([
                 ("ZEROSHOT_API_KEY", &*target.admin_key()),
                 ("DB_KEY", "sent-value"),
             ])
             .text()
     };
-    assert_has(there(&[]), "mine started");
-    assert_has(there(&["--profile=repo:default"]), "shared started");
+    assert_contains(run_on_target(&[]), "mine started");
+    assert_contains(run_on_target(&["--profile=repo:default"]), "shared started");
 }
 
 #[test]
 fn on_gitea_a_pull_request_is_repaired_with_the_users_own_git_login() {
     let forge = Forge::start("gitea");
-    let (laptop, authority) = (Laptop::at(&forge.remote), forge.remote.path("ca.pem"));
-    laptop.shell(&format!(
+    let machine = LocalMachine::new(&forge.remote);
+    let authority = forge.remote.path("ca.pem");
+    machine.shell(&format!(
         "git remote add origin {}; git config http.sslCAInfo {authority}; 
-         git config credential.helper '!printf \"username=writer\\npassword=%s\\n\" $(cat ~/token); :'; echo {} > ../home/token",
+         git config credential.helper '!printf \"username=writer\\npassword=%s\\n\" $(cat \
+         ~/token); :'; echo {} > ../home/token",
         forge.url, forge.token
     ));
-    forge.commit(["main", "main"], "echo theirs > greet.sh; touch upstream");
-    laptop.shell("git checkout -q main; echo private > notes");
-    let steps = json!([{"step": "worker", "run": "echo ours > greet.sh"}, {"command": "check", "run": "test ! -e notes"}, {"deliver": "merge"}]);
-    let run = laptop
+    forge.commit("main", "main", "echo theirs > greet.sh; touch upstream");
+    machine.shell("git checkout -q main; echo private > notes");
+    let steps = json!([
+        {"step": "worker", "run": "echo ours > greet.sh"},
+        {"command": "check", "run": "test ! -e notes"},
+        {"deliver": "merge"},
+    ]);
+    let run = machine
         .run(json!([{"loop": "change", "rounds": 2, "steps": steps}]))
         .arg("-d")
         .env("ZEROSHOT_CHECK_GRACE", "1s")
-        .json_run();
-    assert_has(laptop.log_of_success(&run), "delivery: conflict");
+        .json_run_id();
+    assert_contains(machine.log_of_success(&run), "delivery: conflict");
     assert_eq!(forge.show("main", "greet.sh"), "ours");
     assert_eq!(
         forge.shell("git ls-tree --name-only FETCH_HEAD"),
         ".gitignore\ngreet.sh\nupstream"
     );
     assert_eq!(
-        laptop.shell("cat notes; git rev-parse HEAD"),
+        machine.shell("cat notes; git rev-parse HEAD"),
         format!("private\n{}", forge.remote.base)
     );
     assert_eq!(
@@ -294,7 +315,7 @@ async def main():
 asyncio.run(main())
 "#;
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     let answer =
         json!({"type": "result", "is_error": false, "structured_output": {"response": null}});
     remote.shell("mkdir bin; touch bin/claude; chmod +x bin/claude");
@@ -304,10 +325,10 @@ asyncio.run(main())
     )
     .unwrap();
     let mut sdk = python();
-    laptop
+    machine
         .as_user(&mut sdk)
         .args(["-c", PROGRAM])
-        .env("PYTHONPATH", tool("ZEROSHOT_TEST_STOCK"));
+        .env("PYTHONPATH", tool_path("ZEROSHOT_TEST_STOCK"));
     sdk.env(
         "PATH",
         format!("{}:{}", remote.path("bin"), std::env::var("PATH").unwrap()),
@@ -321,7 +342,7 @@ asyncio.run(main())
         "finished 1 The run succeeded."
     );
     assert_eq!(
-        laptop.shell("git status --short; ls ../state"),
+        machine.shell("git status --short; ls ../state"),
         "?? made\nlocal"
     );
 }

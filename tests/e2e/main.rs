@@ -1,8 +1,10 @@
-//! End-to-end tests, through the built binary. Run them with `tests/run`.
+//! End-to-end tests, which drive the built binary. Run them with `tests/run`. The helpers that they
+//! share are in `support`.
 //!
-//! A test that needs more than Git and Python says so in its name, with `agent_clis`, `clippy`,
-//! `compose`, `docker`, `gitea`, `nginx`, `postgres`, `ruff`, `sshd`, `stock` or `tmpfs`. That is how
-//! `tests/run` leaves it out where that is missing.
+//! A test that needs more than Git and Python has one of these words in its name: `agent_clis`,
+//! `clippy`, `compose`, `docker`, `gitea`, `nginx`, `postgres`, `ruff`, `sshd`, `stock` or `tmpfs`.
+//! `tests/run` uses the word to skip the test on a machine that lacks the requirement. "Stock"
+//! means the released Zeroshot 10.19.1.
 
 mod access;
 mod adapters;
@@ -11,49 +13,49 @@ mod architecture;
 mod audit;
 mod backup;
 mod budgets;
-mod changes;
 mod chaos;
 mod ci;
 mod cli;
+mod client_limits;
 mod cluster;
-mod comments;
 mod compose;
 mod constraints;
 mod containers;
+mod damaged_runs;
+mod diffs;
 mod docs;
-mod documents;
+mod fake_forges;
 mod fallbacks;
+mod first_run;
 mod forge_replies;
-mod forges;
 mod full_disk;
+mod full_workflow;
 mod grants;
 mod graphs;
 mod hooks;
 mod ignored_files;
 mod incomplete_work;
-mod insight;
+mod input_files;
+mod inspection;
 mod isolation;
-mod limits;
 mod local;
 mod local_workspace;
-mod logins;
-mod merges;
+mod merge_permissions;
 mod nodes;
 mod operations;
 mod outages;
 mod parking;
-mod people;
-mod pool;
 mod providers;
-mod pulls;
+mod pull_requests;
 mod purge;
-mod quotas;
 mod receipts;
 mod recovery;
-mod relocation;
 mod reproduction;
+mod resource_limits;
 mod resume;
 mod retention;
+mod review_templates;
+mod scheduling;
 mod scripts;
 mod secrets;
 mod serving;
@@ -63,14 +65,15 @@ mod sources;
 mod stock;
 mod stopped_deliveries;
 mod store;
-mod stored;
-mod story;
+mod stored_connections;
+mod stored_profiles;
 mod streams;
 mod submissions;
 mod support;
 mod teams;
-mod unloadable;
+mod terminal_output;
 mod upgrade;
 mod usage;
-mod users_folder;
+mod user_directory;
+mod virtual_environments;
 mod workspaces;

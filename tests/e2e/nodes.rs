@@ -1,23 +1,25 @@
-//! Script steps and verifiers: what they are given, and how they can end.
+//! Script steps and verifiers: what they receive, and how they can end.
 
 use crate::support::*;
 
 crate::on_both_runners!(
     a_verifier_works_on_a_copy_with_the_ignored_files,
     each_way_to_fail_has_its_label_and_cause,
-    what_a_node_leaves_running_ends_with_it,
+    a_nodes_background_processes_end_with_it,
 );
 
 fn a_verifier_works_on_a_copy_with_the_ignored_files(target: Target) {
-    let write = "echo deps > .gitignore; mkdir deps; echo lib > deps/lib; ln -s /etc/hosts deps/link; echo good > work";
+    let write = "echo deps > .gitignore; mkdir deps; echo lib > deps/lib; \
+                 ln -s /etc/hosts deps/link; echo good > work";
     let check = "grep -qx good work; grep -qx lib deps/lib; test -L deps/link; test ! -e extra";
-    let spoil = format!(
-        "{check}; git diff --cached --name-only | grep -qx work; echo bad | tee work deps/lib > extra"
+    let check_and_edit = format!(
+        "{check}; git diff --cached --name-only | grep -qx work; \
+         echo bad | tee work deps/lib > extra"
     );
     target.succeeds(&Run::of([
         Node::step("write", write),
-        Node::verifier("first", &spoil),
-        Node::verifier("second", &spoil),
+        Node::verifier("first", &check_and_edit),
+        Node::verifier("second", &check_and_edit),
         Node::step("after", check),
     ]));
     target.assert_nothing_is_left();
@@ -46,13 +48,14 @@ fn each_way_to_fail_has_its_label_and_cause(target: Target) {
             "timeout: it took more than 200ms",
         ),
     ] {
-        assert_has(target.fails(&Run::of([node]), "work_failed"), cause);
+        assert_contains(target.fails(&Run::of([node]), "work_failed"), cause);
     }
     target.assert_nothing_is_left();
 }
 
-fn what_a_node_leaves_running_ends_with_it(target: Target) {
-    let daemon = "mkfifo up; setsid sh -c 'trap \"\" TERM; exec 9> lock; flock 9; echo > up; sleep 600' >&2 & cat up >&2; rm up";
+fn a_nodes_background_processes_end_with_it(target: Target) {
+    let daemon = "mkfifo up; setsid sh -c 'trap \"\" TERM; exec 9> lock; flock 9; echo > up; \
+                  sleep 600' >&2 & cat up >&2; rm up";
     target.succeeds(&Run::of([
         Node::step("start", daemon),
         Node::step("check", "flock --nonblock lock true"),
@@ -60,14 +63,14 @@ fn what_a_node_leaves_running_ends_with_it(target: Target) {
 }
 
 #[test]
-fn a_crash_is_tried_again_up_to_the_nodes_attempts() {
+fn a_crash_is_retried_up_to_the_nodes_attempts() {
     let flaky = Node::step("work", "echo x >> tries; test $(wc -l < tries) = 3");
     let target = Target::process(&[]);
     target.fails(
         &Run::of([flaky.clone().with("attempts", json!(2))]),
         "work_failed",
     );
-    assert_has(
+    assert_contains(
         target.succeeds(&Run::of([flaky.with("attempts", json!(3))])),
         "work started, attempt 3.",
     );
@@ -82,7 +85,10 @@ fn the_loser_of_a_race_is_stopped_before_the_next_node_starts() {
         Node::step("next", "rm ../go; flock --nonblock lock true"),
     ]);
     let race = json!({
-        "kind": "par", "name": "race", "state": {"kind": "record", "fields": {}}, "promotedStatePaths": [],
+        "kind": "par", "name": "race", "state": {
+            "kind": "record",
+            "fields": {},
+        }, "promotedStatePaths": [],
         "join": {"kind": "any"}, "branches": [slow.graph, quick.graph],
     });
     let submission = &mut run.0["submission"];
@@ -92,7 +98,7 @@ fn the_loser_of_a_race_is_stopped_before_the_next_node_starts() {
         .insert(1, race);
     submission["runtime"]["nodes"]["slow"] = slow.binding;
     submission["runtime"]["nodes"]["quick"] = quick.binding;
-    assert_has(
+    assert_contains(
         Target::process(&[]).succeeds(&run),
         "slow was cancelled.\nnext started.",
     );

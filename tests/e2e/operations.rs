@@ -1,4 +1,4 @@
-//! What an operator sees of a target.
+//! Monitoring a target: health, readiness, metrics, the server's log and `zeroshot doctor`.
 
 use std::fs;
 
@@ -51,7 +51,7 @@ fn metrics_count_the_queue_runs_executions_and_subscribers() {
         "subscribers 1",
         r#"store_seconds_count{operation="submit"} 3"#,
     ] {
-        assert_has(&text, &format!("\nzeroshot_{line}\n"));
+        assert_contains(&text, &format!("\nzeroshot_{line}\n"));
     }
     drop(following);
     eventually("nobody is connected", || {
@@ -85,7 +85,7 @@ fn the_servers_log_is_json_on_request_and_names_each_run() {
     let log = || fs::read_to_string(&file).unwrap();
     eventually("it serves", || log().contains("serving"));
     let mut run = target.cli(&[]);
-    run.args(Run::of([Node::revealing("db", "TOKEN")]).arguments(target.home()))
+    run.args(Run::of([Node::printing_secret("db", "TOKEN")]).arguments(target.home()))
         .args(["--no-source", "--target", "local"]);
     let run = run.env("TOKEN", "sent-secret").json();
     let lines: Vec<Value> = log()
@@ -97,18 +97,18 @@ fn the_servers_log_is_json_on_request_and_names_each_run() {
         .filter(|line| line["span"]["run_id"] == run["runId"])
         .collect();
     assert_eq!(
-        each(&of_run, "message"),
+        field_values(&of_run, "message"),
         json!(["run started", "execution ended", "run finished"])
     );
     assert!(!log().contains("sent-secret") && !log().contains(&target.admin_key()));
 }
 
-/// Each check's state and message, by its name.
+/// Runs `zeroshot doctor`, and returns each check's `STATE: MESSAGE` by the check's name.
 fn checks(doctor: &mut std::process::Command, has_failed: bool) -> Value {
     let output = doctor.output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(has_failed.into()), "{report}");
-    let text = |check: &Value, member: &str| check[member].as_str().unwrap().to_owned();
+    let text = |check: &Value, field: &str| check[field].as_str().unwrap().to_owned();
     let checks = report["checks"].as_array().unwrap().iter();
     checks
         .map(|check| {
@@ -121,7 +121,7 @@ fn checks(doctor: &mut std::process::Command, has_failed: bool) -> Value {
 }
 
 #[test]
-fn the_doctor_looks_into_the_docker_image() {
+fn doctor_checks_the_docker_image() {
     let target = Target::docker(&[]);
     let found = checks(&mut target.cli(&["doctor"]), false);
     for (name, part) in [
@@ -132,26 +132,29 @@ fn the_doctor_looks_into_the_docker_image() {
         ("codex", "codex-cli"),
         ("key", "http://"),
     ] {
-        assert_has(&found[name], &format!("ok: {part}"));
+        assert_contains(&found[name], &format!("ok: {part}"));
     }
-    assert_has(&found["claude"], "(Claude Code)");
-    assert_has(
+    assert_contains(&found["claude"], "(Claude Code)");
+    assert_contains(
         &checks(&mut target.cli(&["doctor", "--image", "absent"]), false)["image"],
         "docker pull",
     );
-    let away = checks(
+    let without_engine = checks(
         target
             .cli(&["doctor"])
             .env("DOCKER_HOST", "unix:///nonexistent/docker.sock"),
         true,
     );
-    assert_has(&away["docker"], "failed: the Docker engine does not answer");
+    assert_contains(
+        &without_engine["docker"],
+        "failed: the Docker engine does not answer",
+    );
 }
 
 #[test]
-fn the_doctor_says_how_to_mend_each_fault() {
+fn doctor_says_how_to_fix_each_problem() {
     let mut target = Target::process(&[]);
-    let brief = target.key_for("ci --scope runs:read --expires-in 1h");
+    let expiring_key = target.key_for("ci --scope runs:read --expires-in 1h");
     let client = |key: &str| {
         let mut doctor = target::zeroshot();
         doctor
@@ -160,10 +163,10 @@ fn the_doctor_says_how_to_mend_each_fault() {
             .env("ZEROSHOT_API_KEY", key);
         doctor
     };
-    let found = checks(&mut client(&brief), false);
+    let found = checks(&mut client(&expiring_key), false);
     assert_eq!(found.as_object().unwrap().len(), 2);
-    assert_has(&found["key"], "zeroshot key rotate");
-    assert_has(
+    assert_contains(&found["key"], "zeroshot key rotate");
+    assert_contains(
         &checks(&mut client("wrong"), true)["key"],
         "check ZEROSHOT_API_KEY",
     );
@@ -178,6 +181,6 @@ fn the_doctor_says_how_to_mend_each_fault() {
         ("claude", "warning: install it"),
         ("key", "is it being served?"),
     ] {
-        assert_has(&found[name], advice);
+        assert_contains(&found[name], advice);
     }
 }

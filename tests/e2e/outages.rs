@@ -4,19 +4,20 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::support::forge::{Forge, looping};
+use crate::support::forge::{Forge, repair_loop};
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
 #[test]
 fn every_time_limit_holds_while_postgres_is_down() {
     let postgres = Postgres::start();
-    let folder = tempfile::tempdir().unwrap();
-    let pid_file = |name: &str| folder.path().join(name);
-    // It writes far more than the server can hold uncommitted, until the test has stopped Postgres and after.
-    let chatter = |name: &str, then: &str| {
+    let directory = tempfile::tempdir().unwrap();
+    let pid_file = |name: &str| directory.path().join(name);
+    // Once Postgres is down, this script writes far more output than the server can buffer.
+    let noisy_script = |name: &str, then: &str| {
         format!(
-            "echo $$ > {}; until test -e {}; do echo working >&2; sleep 0.1; done; seq 500000 >&2; {then}",
+            "echo $$ > {}; until test -e {}; do echo working >&2; sleep 0.1; done; seq 500000 >&2; \
+             {then}",
             pid_file(name).display(),
             pid_file("down").display(),
         )
@@ -25,13 +26,13 @@ fn every_time_limit_holds_while_postgres_is_down() {
     let agent = pid_file("claude");
     fs::write(
         &agent,
-        format!("#!/bin/sh\n{}", chatter("idle", "sleep 600")),
+        format!("#!/bin/sh\n{}", noisy_script("idle", "sleep 600")),
     )
     .unwrap();
     fs::set_permissions(&agent, fs::Permissions::from_mode(0o755)).unwrap();
     let path = format!(
         "{}:{}",
-        folder.path().display(),
+        directory.path().display(),
         std::env::var("PATH").unwrap()
     );
     let limits = ["--idle-timeout=4s", "--hook-timeout=8s", "--max-log-mib=1"];
@@ -42,12 +43,13 @@ fn every_time_limit_holds_while_postgres_is_down() {
     .concat();
     let target = Target::serve(&arguments, &[("PATH", &path)]);
 
-    let node = Node::step("work", &chatter("node", endless)).with("timeoutMs", json!(8000));
-    let hook = json!({"setup": chatter("hook", endless)});
-    let idle = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")]).sending(
-        "connections",
-        json!({"anthropic": {"ANTHROPIC_API_KEY": "dummy"}}),
-    );
+    let node = Node::step("work", &noisy_script("node", endless)).with("timeoutMs", json!(8000));
+    let hook = json!({"setup": noisy_script("hook", endless)});
+    let idle = Run::of([Node::step("work", "").by_agent("claude", "anthropic", "Work.")])
+        .with_param(
+            "connections",
+            json!({"anthropic": {"ANTHROPIC_API_KEY": "dummy"}}),
+        );
     let cases = [
         ("node", Run::of([node]), "its `timeoutMs`"),
         (
@@ -58,7 +60,7 @@ fn every_time_limit_holds_while_postgres_is_down() {
         ("idle", idle, "`--idle-timeout`"),
         (
             "run",
-            Run::script(&chatter("run", endless)).with("budget", json!({"time": "8s"})),
+            Run::script(&noisy_script("run", endless)).with("budget", json!({"time": "8s"})),
             "time_limit",
         ),
     ];
@@ -76,7 +78,7 @@ fn every_time_limit_holds_while_postgres_is_down() {
     }
     postgres.resume();
     for (_, run, cause) in &cases {
-        assert_has(target.result(run), cause);
+        assert_contains(target.result(run), cause);
     }
 }
 
@@ -91,10 +93,11 @@ fn a_server_that_is_cut_off_from_postgres_does_not_merge_a_run_that_another_has_
         "--database",
         &postgres.url.replace("test@", "stale@"),
     ]);
-    let run = stale.submit(&forge.aim(looping("touch new", json!({"deliver": "merge"}))));
+    let run =
+        stale.submit(&forge.with_repository(repair_loop("touch new", json!({"deliver": "merge"}))));
     stale
         .logs(&run)
-        .until_start("deliver waits: a person or a rule holds the merge");
+        .until_prefix("deliver waits: a person or a rule holds the merge");
     let mut other = stale.peer();
     other.kill();
     *other.arguments.last_mut().unwrap() = postgres.url.clone();
@@ -120,5 +123,5 @@ fn a_server_that_is_cut_off_from_postgres_does_not_merge_a_run_that_another_has_
     eventually("the stale server has given the run up", || {
         stale.leftovers().is_empty()
     });
-    assert_eq!(forge.pulls()[0]["state"], "open");
+    assert_eq!(forge.pull_requests()[0]["state"], "open");
 }

@@ -1,4 +1,5 @@
-//! The real agent CLIs, when their provider limits them, is down, or refuses their key.
+//! The real agent CLIs, when their provider limits their rate, is unavailable, or refuses their
+//! key.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use crate::support::*;
 
 fn work(harness: &str, model: &Model) -> Run {
     Run::of([Node::step("work", "").by_agent(harness, "gateway", "Work.")])
-        .sending("connections", model.as_gateway())
+        .with_param("connections", model.as_gateway())
 }
 
 fn done() -> Value {
@@ -15,19 +16,19 @@ fn done() -> Value {
 }
 
 #[test]
-fn in_docker_a_stated_reset_is_shown_outlasts_a_restart_and_can_be_stopped() {
+fn in_docker_a_parked_run_shows_its_reset_time_survives_a_restart_and_can_be_stopped() {
     let model =
         Model::serve(json!([{"name": "work", "turns": [{"error": 429, "retry_after": 7200}]}]));
     let mut target = Target::docker(&[]);
     let run = target.submit(&work("claude", &model));
-    assert_has(
-        target.logs(&run).until_start("work is parked until 20"),
+    assert_contains(
+        target.logs(&run).until_prefix("work is parked until 20"),
         "because the provider's limit is reached",
     );
     target.kill();
     target.start();
 
-    let status = target.local(&["status", id(&run)]).json();
+    let status = target.client(&["status", id(&run)]).json();
     let wait = status["parked"][0]["until"].as_i64().unwrap()
         - zeroshot_protocol::time::Timestamp::now().0;
     assert!((7_100_000..9_100_000).contains(&wait), "{status}");
@@ -45,8 +46,15 @@ fn in_docker_a_stated_reset_is_shown_outlasts_a_restart_and_can_be_stopped() {
 }
 
 #[test]
-fn in_docker_a_parked_agent_goes_on_in_its_conversation() {
-    let turns = |trouble: Value| json!([{"shell": "echo early work | tee -a made"}, trouble, {"shell": "cat made"}, done()]);
+fn in_docker_a_parked_agent_continues_its_conversation() {
+    let turns = |provider_error: Value| {
+        json!([
+            {"shell": "echo early work | tee -a made"},
+            provider_error,
+            {"shell": "cat made"},
+            done(),
+        ])
+    };
     let target = Target::docker(&[]);
     let cases = [
         (
@@ -62,8 +70,9 @@ fn in_docker_a_parked_agent_goes_on_in_its_conversation() {
         ("codex", json!({"error": 429}), "limit is reached"),
         ("copilot", json!({"error": 429}), "limit is reached"),
     ];
-    let started = cases.map(|(harness, trouble, reason)| {
-        let model = Model::serve(json!([{"name": "work", "times": 1, "turns": turns(trouble)}]));
+    let started = cases.map(|(harness, provider_error, reason)| {
+        let model =
+            Model::serve(json!([{"name": "work", "times": 1, "turns": turns(provider_error)}]));
         (
             target.submit(&work(harness, &model)),
             model,
@@ -74,7 +83,7 @@ fn in_docker_a_parked_agent_goes_on_in_its_conversation() {
     for (run, model, harness, reason) in started {
         let log = target.log(&run);
         assert_eq!(target.result(&run)["status"], "succeeded", "{log}");
-        assert_has(&log, reason);
+        assert_contains(&log, reason);
         assert_eq!(
             (
                 log.matches("work started").count(),
@@ -100,30 +109,31 @@ fn in_docker_a_parked_agent_goes_on_in_its_conversation() {
             "{log}"
         );
         let last = model.requests("work").pop().unwrap();
-        assert_has(&last["text"], "tee -a made");
-        assert_has(&last["text"], "This job was interrupted");
+        assert_contains(&last["text"], "tee -a made");
+        assert_contains(&last["text"], "This job was interrupted");
     }
 }
 
 #[test]
-fn in_docker_bad_credentials_are_a_refusal_at_once_and_a_resume_can_bring_better() {
+fn in_docker_bad_credentials_fail_at_once_and_a_resume_can_replace_them() {
     let model = Model::serve(json!([{"turns": [done()]}]));
     let target = Target::docker(&[]);
     for harness in ["claude", "codex", "copilot"] {
         let mut run = work(harness, &model);
         run.0["connections"]["gateway"]["GATEWAY_API_KEY"] = json!("a-wrong-key");
-        let (since, run) = (Instant::now(), target.submit(&run));
-        assert_has(
+        let since = Instant::now();
+        let run = target.submit(&run);
+        assert_contains(
             target.result(&run),
             "refusal: the provider refuses the credentials",
         );
         assert!(since.elapsed() < Duration::from_secs(30));
-        let mut resume = target.local(&["resume", id(&run)]);
+        let mut resume = target.client(&["resume", id(&run)]);
         resume.envs([
             ("GATEWAY_API_KEY", model::KEY),
             ("GATEWAY_BASE_URL", &model.url),
         ]);
-        assert_eq!(target.result(&resume.json_run())["status"], "succeeded");
+        assert_eq!(target.result(&resume.json_run_id())["status"], "succeeded");
     }
 }
 
@@ -131,13 +141,13 @@ fn in_docker_bad_credentials_are_a_refusal_at_once_and_a_resume_can_bring_better
 fn in_docker_a_silent_agent_times_out_and_a_far_reset_is_not_waited_for() {
     let target = Target::docker(&["--idle-timeout=5s"]);
     let silent = Model::serve(json!([{"turns": [{"delay": 600, "text": ""}]}]));
-    assert_has(
+    assert_contains(
         target.fails(&work("claude", &silent), "work_failed"),
         "timeout: it was silent for 5s",
     );
     let target = Target::docker(&["--park-limit=1h"]);
     let limited = Model::serve(json!([{"turns": [{"error": 429, "retry_after": 7200}]}]));
-    assert_has(
+    assert_contains(
         target.fails(&work("claude", &limited), "work_failed"),
         "--park-limit",
     );

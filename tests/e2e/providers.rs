@@ -1,17 +1,23 @@
-//! Each real agent CLI with each of its providers, whose addresses lead to the scripted model.
+//! Each real agent CLI with each of its providers, whose base URLs point to the scripted model.
 
 use crate::support::model::{self, Model};
 use crate::support::*;
 
-/// Each case is a provider, the path that is asked for, and the header with the key.
-fn reaches(harness: &str, cases: &[(&str, &str, &str)]) {
+/// Asserts that the harness reaches each provider. A case is a provider, the path that the CLI must
+/// request, and the header that must hold the key.
+fn assert_reaches_providers(harness: &str, cases: &[(&str, &str, &str)]) {
     let target = Target::docker(&[]);
-    let startup = "printf '#!/bin/sh\\necho tool says hi' > $ZEROSHOT_TOOLS/bin/own-tool; chmod +x $ZEROSHOT_TOOLS/bin/*";
+    let startup = "printf '#!/bin/sh\\necho tool says hi' > $ZEROSHOT_TOOLS/bin/own-tool; \
+                   chmod +x $ZEROSHOT_TOOLS/bin/*";
     for (provider, path, header) in cases {
         let turns = json!([{"shell": "own-tool"}, {"answer": {"response": null}}]);
         let model = Model::serve(json!([{"name": "work", "turns": turns}]));
         let prefix = provider.to_uppercase();
-        let mut fields = json!({format!("{prefix}_BASE_URL"): model.url, "AWS_REGION": "eu-west-1", "GATEWAY_API": "anthropic-messages"});
+        let mut fields = json!({
+            format!("{prefix}_BASE_URL"): model.url,
+            "AWS_REGION": "eu-west-1",
+            "GATEWAY_API": "anthropic-messages",
+        });
         let key = if *provider == "bedrock" {
             "AWS_BEARER_TOKEN_BEDROCK".into()
         } else {
@@ -23,36 +29,36 @@ fn reaches(harness: &str, cases: &[(&str, &str, &str)]) {
         } else {
             "gpt-5.5"
         };
-        let maker = if id == "gpt-5.5" {
+        let vendor = if id == "gpt-5.5" {
             "openai"
         } else {
             "anthropic"
         };
         let id = if *provider == "openrouter" {
-            format!("{maker}/{id}")
+            format!("{vendor}/{id}")
         } else {
             id.into()
         };
         let run = Run::of([Node::step("work", "")
             .by_agent(harness, provider, "Work.")
-            .bound("model", json!(id))])
+            .with_binding("model", json!(id))])
         .with("environment", json!({"startup": startup}))
-        .sending("connections", json!({*provider: fields}));
+        .with_param("connections", json!({*provider: fields}));
         let run = target.submit(&run);
-        assert_has(target.log_of_success(&run), "\n$ own-tool\ntool says hi");
+        assert_contains(target.log_of_success(&run), "\n$ own-tool\ntool says hi");
         let request = &model.requests("work")[0];
         assert_eq!(
             request["path"].as_str().unwrap().split('?').next(),
             Some(*path),
             "{provider}"
         );
-        assert_has(&request["headers"][header], model::KEY);
+        assert_contains(&request["headers"][header], model::KEY);
         assert!(
             request["body"]["model"] == id || path.contains(&id),
             "{}",
             request["body"]["model"]
         );
-        assert_has(&request["body"], r#"effort":"high""#);
+        assert_contains(&request["body"], r#"effort":"high""#);
         assert_eq!(
             target.usage(&run)["total"]["inputTokens"],
             200,
@@ -73,7 +79,7 @@ fn in_docker_claude_code_reaches_its_providers() {
         ),
         ("foundry", "/anthropic/v1/messages", "x-api-key"),
     ];
-    reaches("claude", &cases);
+    assert_reaches_providers("claude", &cases);
 }
 
 #[test]
@@ -84,7 +90,7 @@ fn in_docker_codex_reaches_its_providers() {
         ("bedrock", "/openai/v1/responses", "authorization"),
         ("foundry", "/openai/v1/responses", "authorization"),
     ];
-    reaches("codex", &cases);
+    assert_reaches_providers("codex", &cases);
 }
 
 #[test]
@@ -96,5 +102,5 @@ fn in_docker_copilot_reaches_its_providers() {
         ("foundry", "/openai/v1/responses", "authorization"),
         ("gateway", "/v1/messages", "x-api-key"),
     ];
-    reaches("copilot", &cases);
+    assert_reaches_providers("copilot", &cases);
 }

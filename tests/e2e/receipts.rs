@@ -1,8 +1,8 @@
-//! Signed receipts, and holding a team's deliveries to profiles.
+//! Signed receipts, and restricting a team's deliveries to named profiles.
 
 use std::fs;
 
-use crate::support::git::{COMMIT, FOLDERS, Remote};
+use crate::support::git::{ALLOW_DIRECTORIES, COMMIT, Remote};
 use crate::support::graph::profile_run;
 use crate::support::postgres::Postgres;
 use crate::support::*;
@@ -13,7 +13,8 @@ const SHORT: &str = "steps:
   - deliver: push
 ";
 
-/// Leaves `receipt.json`, `key.pem` and `team.yaml` in the working copy, and the commit as `delivered`.
+/// Delivers a run of the short file. Leaves `receipt.json`, `key.pem` and `team.yaml` in the
+/// working copy, and the delivered commit on the branch `delivered`.
 fn deliver(target: &Target, remote: &Remote, short: &str) -> Value {
     let file =
         |name: &str, text: &str| fs::write(remote.path(&format!("work/{name}")), text).unwrap();
@@ -29,17 +30,17 @@ fn deliver(target: &Target, remote: &Remote, short: &str) -> Value {
         "input.json",
         "-d",
     ];
-    let mut submit = target.local(&run);
+    let mut submit = target.client(&run);
     let run = submit
         .args(["--repository", &remote.path("app.git")])
         .current_dir(remote.path("work"))
-        .json_run();
+        .json_run_id();
     target.log_of_success(&run);
     file(
         "receipt.json",
-        &target.local(&["receipt", "show", id(&run)]).text(),
+        &target.client(&["receipt", "show", id(&run)]).text(),
     );
-    file("key.pem", &target.local(&["receipt", "key"]).text());
+    file("key.pem", &target.client(&["receipt", "key"]).text());
     remote.shell(&format!(
         "cd work; git fetch -q ../app.git +zeroshot/{}:delivered",
         id(&run)
@@ -47,15 +48,17 @@ fn deliver(target: &Target, remote: &Remote, short: &str) -> Value {
     run
 }
 
-fn verify(remote: &Remote, changes: &[(&str, &str)]) -> std::process::Command {
-    let usual = [
+/// Returns a `receipt verify` command. `overrides` replace its default flags, and an empty value
+/// removes a flag.
+fn verify(remote: &Remote, overrides: &[(&str, &str)]) -> std::process::Command {
+    let defaults = [
         ("--key", "key.pem"),
         ("--commit", "delivered"),
         ("--base", "main"),
         ("--graph", "team.yaml"),
     ];
-    let mut flags = std::collections::BTreeMap::from(usual);
-    flags.extend(changes.iter().copied());
+    let mut flags = std::collections::BTreeMap::from(defaults);
+    flags.extend(overrides.iter().copied());
     let mut verify = target::zeroshot();
     verify
         .args(["receipt", "verify", "receipt.json"])
@@ -71,29 +74,30 @@ fn verify(remote: &Remote, changes: &[(&str, &str)]) -> std::process::Command {
 
 #[test]
 fn a_receipt_vouches_for_one_tree_base_process_and_key() {
-    let (remote, mut target) = (Remote::new(), Target::process(&FOLDERS));
+    let remote = Remote::new();
+    let mut target = Target::process(&ALLOW_DIRECTORIES);
     let run = deliver(&target, &remote, SHORT);
-    assert_has(
+    assert_contains(
         target
-            .local(&["receipt", "show", id(&run), "--text"])
+            .client(&["receipt", "show", id(&run), "--text"])
             .text(),
         "approval  tests",
     );
     target
         .socket_for("other --scope runs:read --team other")
-        .refuses("run/receipt", &run, "NOT_FOUND", "no run");
+        .assert_refused("run/receipt", &run, "NOT_FOUND", "no run");
     let team = remote.path("work/team.yaml");
     target
-        .local(&["profile", "set", "team", "--graph", &team])
+        .client(&["profile", "set", "team", "--graph", &team])
         .text();
     let digest = target
-        .local(&["receipt", "digest", "--profile", "team"])
+        .client(&["receipt", "digest", "--profile", "team"])
         .text();
     assert_eq!(
         target.cli(&["receipt", "digest", "--graph", &team]).text(),
         digest
     );
-    let other_key = Target::process(&[]).local(&["receipt", "key"]).text();
+    let other_key = Target::process(&[]).client(&["receipt", "key"]).text();
     target.kill();
 
     let receipt = verify(&remote, &[]).json()["receipt"].take();
@@ -104,18 +108,26 @@ fn a_receipt_vouches_for_one_tree_base_process_and_key() {
     );
     assert_eq!(
         receipt["verdicts"],
-        json!([{"node": "tests", "tree": tree, "signals": {"verdict": "accepted"}, "workspace": "clean"}])
+        json!([
+            {
+                "node": "tests",
+                "tree": tree,
+                "signals": {"verdict": "accepted"},
+                "workspace": "clean",
+            },
+        ])
     );
     verify(&remote, &[("--graph", ""), ("--process", &digest)]).text();
 
-    // A commit with the same tree on the same base will do, and the branch may have moved on.
+    // Any commit with the same tree on the same base is accepted, even if the branch has moved on.
     remote.shell(&format!(
         "cd work; echo '{other_key}' > other.pem; sed 's/test -e new/\"true\"/' team.yaml > lax.yaml
          echo '{{\"startup\": \":\"}}' > hooks.json
          git checkout -q -b reworded delivered; {COMMIT} reworded --amend
          git checkout -q -b changed; echo more >> new; {COMMIT} changed -a
          git checkout -q -b laden; git read-tree -mu delivered; {COMMIT} laden
-         git checkout -q -b merged main; git -c user.name=t -c user.email=t@example.invalid merge -q --no-ff delivered
+         git checkout -q -b merged main; \
+         git -c user.name=t -c user.email=t@example.invalid merge -q --no-ff delivered
          git checkout -q main; echo later >> greet.sh; {COMMIT} later -a
          git checkout -q -b reverting; git read-tree -mu delivered; {COMMIT} reverting"
     ));
@@ -131,10 +143,11 @@ fn a_receipt_vouches_for_one_tree_base_process_and_key() {
         (("--key", "other.pem"), "the signature is invalid"),
         (("--key", "team.yaml"), "not an Ed25519 public key"),
     ] {
-        assert_has(verify(&remote, &[change]).refusal(), cause);
+        assert_contains(verify(&remote, &[change]).refusal(), cause);
     }
 
-    // OpenSSL agrees that it is DSSE under Ed25519. Then the statement is made to name the changed tree.
+    // The script verifies the DSSE envelope's Ed25519 signature with OpenSSL. It then edits the
+    // statement to name the changed tree.
     let script = r#"
 import base64, json, subprocess, sys
 envelope = json.load(open("receipt.json"))
@@ -153,7 +166,7 @@ print(payload.decode())
         .json();
     assert_eq!(statement["_type"], "https://in-toto.io/Statement/v1");
     assert_eq!(statement["subject"][0]["digest"]["gitTree"], tree);
-    assert_has(
+    assert_contains(
         verify(&remote, &[("--commit", "changed")]).refusal(),
         "the signature is invalid",
     );
@@ -161,54 +174,60 @@ print(payload.decode())
 
 #[test]
 fn work_that_nobody_approved_is_warned_of_and_its_receipt_says_so() {
-    let (remote, target) = (Remote::new(), Target::process(&FOLDERS));
+    let remote = Remote::new();
+    let target = Target::process(&ALLOW_DIRECTORIES);
     let run = deliver(
         &target,
         &remote,
         "steps: [{step: work, run: touch new}, deliver: push]",
     );
-    assert_has(target.log(&run), "The plan has no `requireApproval`");
-    assert_has(
+    assert_contains(target.log(&run), "The plan has no `requireApproval`");
+    assert_contains(
         target
             .cli(&["graph", "check", &remote.path("work/team.yaml")])
             .text(),
         "unapproved-delivery",
     );
-    assert_has(verify(&remote, &[]).refusal(), "nobody approved the tree");
+    assert_contains(verify(&remote, &[]).refusal(), "nobody approved the tree");
     let undelivered = target.submit(&Run::script("true"));
-    assert_has(
+    assert_contains(
         target
-            .local(&["receipt", "show", id(&undelivered)])
+            .client(&["receipt", "show", id(&undelivered)])
             .refusal(),
         "has delivered nothing",
     );
 }
 
 #[test]
-fn on_postgres_all_servers_sign_with_one_key_which_outlasts_the_master_key() {
-    let (remote, postgres) = (Remote::new(), Postgres::start());
-    let mut target = Target::process(&[&["--database", &postgres.url][..], &FOLDERS].concat());
+fn on_postgres_all_servers_sign_with_one_key_which_survives_a_master_key_rotation() {
+    let remote = Remote::new();
+    let postgres = Postgres::start();
+    let mut target =
+        Target::process(&[&["--database", &postgres.url][..], &ALLOW_DIRECTORIES].concat());
     deliver(&target, &remote, SHORT);
     verify(&remote, &[]).text();
-    let key = target.local(&["receipt", "key"]).text();
+    let key = target.client(&["receipt", "key"]).text();
     let mut peer = target.peer();
-    assert_eq!(peer.local(&["receipt", "key"]).text(), key);
+    assert_eq!(peer.client(&["receipt", "key"]).text(), key);
     peer.terminate();
     target.terminate();
-    target.console(&["target", "rotate-master-key"]).text();
+    target
+        .admin_command(&["target", "rotate-master-key"])
+        .text();
     target.start();
-    assert_eq!(target.local(&["receipt", "key"]).text(), key);
+    assert_eq!(target.client(&["receipt", "key"]).text(), key);
 }
 
 #[test]
-fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
-    let (remote, target) = (Remote::new(), Target::process(&FOLDERS));
+fn a_team_can_be_restricted_to_profiles_that_its_members_cannot_weaken() {
+    let remote = Remote::new();
+    let target = Target::process(&ALLOW_DIRECTORIES);
     let declaring = SHORT.replace("workspace: clean", "connections: {ci: [MODE]}");
-    let strict = Run::short(&declaring, json!({})).with("source", remote.as_folder());
+    let strict = Run::short(&declaring, json!({})).with("source", remote.directory_source());
     let lax = Run::short(SHORT.replace("test -e new", "'true'"), json!({}))
-        .with("source", remote.as_folder());
+        .with("source", remote.directory_source());
     let failing = Run::short(SHORT.replace("echo hi > new", "'false'"), json!({}))
-        .with("source", remote.as_folder());
+        .with("source", remote.directory_source());
     target.set_connection("ci", json!({"MODE": "strict"}));
     let mut member = target.socket_for(
         "dev --scope runs:submit,runs:control,profiles:write,connections:write --connection ci",
@@ -216,25 +235,26 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
     let earlier = member.call("run/submit", &failing.0);
     target.result(&earlier);
     member.call("profile/set", &lax.as_profile("strict"));
-    assert_has(
+    assert_contains(
         target
-            .local(&["team", "set", "default", "--delivery-profiles", "stirct"])
+            .client(&["team", "set", "default", "--delivery-profiles", "stirct"])
             .refusal(),
         "has no profile",
     );
     let team = target
-        .local(&["team", "set", "default", "--delivery-profiles", "strict"])
+        .client(&["team", "set", "default", "--delivery-profiles", "strict"])
         .json();
     assert_eq!(team["deliveryProfiles"], json!(["strict"]));
 
-    let of_profile = |name: &str, member: &str, value: Value| {
+    let of_profile = |name: &str, field: &str, value: Value| {
         let mut run = profile_run(name);
-        (run["source"], run["initialInput"], run[member]) =
-            (remote.as_folder(), json!({"task": "t"}), value);
+        run["source"] = remote.directory_source();
+        run["initialInput"] = json!({"task": "t"});
+        run[field] = value;
         run
     };
     let plain = || of_profile("strict", "title", json!("t"));
-    member.refuses(
+    member.assert_refused(
         "profile/run",
         &plain(),
         "auth.forbidden",
@@ -277,14 +297,14 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
             "only an admin may",
         ),
     ] {
-        member.refuses(method, &params, "auth.forbidden", cause);
+        member.assert_refused(method, &params, "auth.forbidden", cause);
     }
     target.log_of_success(&member.call("profile/run", &plain()));
     member.call(
         "connection/set",
         &json!({"scope": "org", "key": "ci", "values": {"MODE": "lax"}}),
     );
-    member.refuses(
+    member.assert_refused(
         "profile/run",
         &plain(),
         "auth.forbidden",
@@ -292,7 +312,7 @@ fn a_team_can_be_held_to_profiles_that_its_members_cannot_weaken() {
     );
     target.log_of_success(&member.call("run/submit", &Run::script("true").0));
     target
-        .local(&["team", "set", "default", "--any-delivery"])
+        .client(&["team", "set", "default", "--any-delivery"])
         .text();
     target.log_of_success(&member.call("run/submit", &lax.0));
 }

@@ -1,4 +1,5 @@
-//! One server: restarts, lost executions, a lost machine, and Docker's absence.
+//! Recovery on a single server: restarts, lost executions, lost directories, and an unavailable
+//! Docker engine.
 
 use std::fs;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -14,7 +15,7 @@ crate::on_both_runners!(
     a_lost_step_runs_again_from_the_last_checkpoint,
     dead_services_are_started_again_with_the_runs_files,
     services_that_die_between_two_nodes_are_started_again,
-    what_belongs_to_no_run_is_removed_and_another_servers_is_not,
+    orphaned_jobs_are_removed_and_another_servers_jobs_are_kept,
 );
 
 fn a_killed_server_finds_its_agent_again(mut target: Target) {
@@ -23,7 +24,7 @@ fn a_killed_server_finds_its_agent_again(mut target: Target) {
         Node::step("next", "true"),
     ]));
     let mut follower = target
-        .local(&["logs", id(&run)])
+        .client(&["logs", id(&run)])
         .stdout(std::process::Stdio::piped())
         .spawn()
         .unwrap();
@@ -36,14 +37,15 @@ fn a_killed_server_finds_its_agent_again(mut target: Target) {
     target.open_gate(&run, "");
     target.start();
     seen.extend(followed);
-    let story = "work started.|1|2|3|ready|4|5|6|work finished.|next started.|next finished.|The run succeeded.";
-    assert_eq!(seen, story.split('|').collect::<Vec<_>>());
+    let expected_log = "work started.|1|2|3|ready|4|5|6|work finished.|next started.|next \
+                        finished.|The run succeeded.";
+    assert_eq!(seen, expected_log.split('|').collect::<Vec<_>>());
     assert!(follower.wait().unwrap().success());
     target.assert_nothing_is_left();
 }
 
 #[test]
-fn a_run_goes_on_after_postgres_restarts() {
+fn a_run_continues_after_postgres_restarts() {
     let postgres = Postgres::start();
     let target = Target::process(&["--database", &postgres.url]);
     let run = target.submit(&Run::of([Node::gated(":", "echo after >&2")]));
@@ -58,41 +60,40 @@ fn a_run_goes_on_after_postgres_restarts() {
 
 fn a_deadline_counts_from_the_real_start(mut target: Target) {
     let limited = |node: Node| Run::of([node.with("timeoutMs", json!(60_000))]);
-    let [prompt, late, endless] = [
-        Node::gated(":", ":"),
-        Node::gated(":", ":"),
-        Node::idle("work"),
-    ]
-    .map(|node| target.submit(&limited(node)));
-    [&prompt, &late, &endless]
-        .into_iter()
-        .for_each(|run| drop(target.logs(run).until("ready")));
+    let on_time = target.submit(&limited(Node::gated(":", ":")));
+    let late = target.submit(&limited(Node::gated(":", ":")));
+    let endless = target.submit(&limited(Node::idle("work")));
+    for run in [&on_time, &late, &endless] {
+        target.logs(run).until("ready");
+    }
     target.kill();
 
-    // Two of them end while no server is watching. Then all is made to have happened long ago.
-    let date = |run: &Value, file: &str, seconds_ago: u64| {
-        let file = target.folder_of(run).join("jobs/exec-1-0").join(file);
+    // Two of the steps end while the server is down. Then the job files are backdated, so that only
+    // one step has ended within its deadline.
+    let backdate = |run: &Value, file: &str, seconds_ago: u64| {
+        let file = target.run_directory(run).join("jobs/exec-1-0").join(file);
         eventually("the file is written", || file.metadata().unwrap().len() > 0);
         let at = std::time::SystemTime::now() - std::time::Duration::from_secs(seconds_ago);
         fs::File::open(file).unwrap().set_modified(at).unwrap();
     };
-    for (run, ended_seconds_ago) in [(&prompt, 590), (&late, 500)] {
+    for (run, ended_seconds_ago) in [(&on_time, 590), (&late, 500)] {
         target.open_gate(run, "");
-        date(run, "exit", ended_seconds_ago);
+        backdate(run, "exit", ended_seconds_ago);
     }
-    [&prompt, &late, &endless]
-        .into_iter()
-        .for_each(|run| date(run, "started", 600));
+    for run in [&on_time, &late, &endless] {
+        backdate(run, "started", 600);
+    }
     target.start();
-    assert_eq!(target.result(&prompt)["status"], "succeeded");
-    assert_has(target.result(&late), "timeout: it took more than 60000ms");
-    assert_has(
+    assert_eq!(target.result(&on_time)["status"], "succeeded");
+    assert_contains(target.result(&late), "timeout: it took more than 60000ms");
+    assert_contains(
         target.result(&endless),
         "timeout: it took more than 60000ms",
     );
 }
 
-/// Writes, then half writes, and waits. When it runs again, it checks that only the first is there.
+/// Returns two steps. The second makes partial edits and waits at the gate. When it runs again, it
+/// checks that only the first step's edits exist.
 fn interrupted_work() -> [Node; 2] {
     let first = Node::step(
         "first",
@@ -132,11 +133,11 @@ fn a_lost_step_runs_again_from_the_last_checkpoint(mut target: Target) {
         if is_server_down {
             target.kill();
         }
-        target.lose(&run, "exec-2-0");
+        target.lose_job(&run, "exec-2-0");
         if is_server_down {
             target.start();
         }
-        assert_has(
+        assert_contains(
             finish_second_try(&target, &run),
             "work was lost, and runs again.\nRestoring the workspace to",
         );
@@ -150,7 +151,7 @@ fn dead_services_are_started_again_with_the_runs_files(mut target: Target) {
     );
     target.logs(&run).until("ready");
     target.kill();
-    target.lose(&run, "startup");
+    target.lose_job(&run, "startup");
     target.start();
     assert_eq!(
         finish_second_try(&target, &run).matches("hook ran").count(),
@@ -163,7 +164,7 @@ fn services_that_die_between_two_nodes_are_started_again(target: Target) {
     let environment = json!({"startup": "echo hook ran; sleep 600 &"});
     let run = target.submit(&Run::of(nodes).with("environment", environment));
     target.logs(&run).until("ready");
-    target.lose(&run, "startup");
+    target.lose_job(&run, "startup");
     target.open_gate(&run, "");
     let log = target.log_of_success(&run);
     assert_eq!(log.matches("hook ran").count(), 2, "{log}");
@@ -173,7 +174,7 @@ fn services_that_die_between_two_nodes_are_started_again(target: Target) {
 #[test]
 fn a_step_that_is_always_lost_ends_as_a_crash() {
     let target = Target::process(&[]);
-    assert_has(
+    assert_contains(
         target.fails(&Run::script("kill -9 $PPID; sleep 600"), "work_failed"),
         "vanished without an exit status 6 times",
     );
@@ -181,8 +182,9 @@ fn a_step_that_is_always_lost_ends_as_a_crash() {
 }
 
 #[test]
-fn a_run_whose_folders_are_all_gone_goes_on_from_the_store_and_ships_what_was_approved() {
-    let (remote, mut target) = (Remote::new(), Target::process(&["--no-auth"]));
+fn a_run_that_lost_its_directories_is_rebuilt_from_the_store_and_delivers_the_approved_tree() {
+    let remote = Remote::new();
+    let mut target = Target::process(&["--no-auth"]);
     let review = Node::verifier(
         "review",
         "grep -qx x made; test -e $ZEROSHOT_TOOLS/second || { echo ready >&2; sleep 600; }",
@@ -202,10 +204,10 @@ fn a_run_whose_folders_are_all_gone_goes_on_from_the_store_and_ships_what_was_ap
     );
     target.logs(&run).until("ready");
     target.kill();
-    fs::remove_file(target.folder_of(&run).join("private/site")).unwrap();
-    ["snapshots", "mirrors"]
-        .into_iter()
-        .for_each(|folder| fs::remove_dir_all(target.storage().join(folder)).unwrap());
+    fs::remove_file(target.run_directory(&run).join("private/site")).unwrap();
+    for directory in ["snapshots", "mirrors"] {
+        fs::remove_dir_all(target.storage().join(directory)).unwrap();
+    }
     target.start();
     assert_eq!(
         target.result(&run)["status"],
@@ -225,13 +227,13 @@ fn a_run_whose_folders_are_all_gone_goes_on_from_the_store_and_ships_what_was_ap
     target.assert_nothing_is_left();
 }
 
-fn what_belongs_to_no_run_is_removed_and_another_servers_is_not(mut target: Target) {
+fn orphaned_jobs_are_removed_and_another_servers_jobs_are_kept(mut target: Target) {
     let neighbour = if target.is_docker() {
         Target::docker(&[])
     } else {
         Target::process(&[])
     };
-    let [_, theirs] = [&target, &neighbour].map(|target| {
+    let [_, neighbours_run] = [&target, &neighbour].map(|target| {
         let run = target.submit(&Run::of([Node::gated(":", ":")]));
         target.logs(&run).until("ready");
         run
@@ -242,9 +244,9 @@ fn what_belongs_to_no_run_is_removed_and_another_servers_is_not(mut target: Targ
     }
     target.start();
     eventually("the stray run is gone", || target.leftovers().is_empty());
-    neighbour.open_gate(&theirs, "");
+    neighbour.open_gate(&neighbours_run, "");
     assert_eq!(
-        neighbour.log(&theirs),
+        neighbour.log(&neighbours_run),
         "work started.\nready\nwork finished.\nThe run succeeded.\n"
     );
 }
@@ -256,7 +258,7 @@ fn another_master_key_is_refused_unless_the_operator_gives_the_runs_up() {
     target.logs(&run).until("ready");
     target.kill();
     fs::remove_file(target.storage().join("master.key")).unwrap();
-    assert_has(
+    assert_contains(
         target
             .cli(&["target", "serve", "--listen", "127.0.0.1:0"])
             .refusal(),
@@ -264,31 +266,30 @@ fn another_master_key_is_refused_unless_the_operator_gives_the_runs_up() {
     );
     target.arguments.push("--new-master-key".into());
     target.start();
-    assert_has(target.result(&run), "another master.key");
+    assert_contains(target.result(&run), "another master.key");
     target.assert_nothing_is_left();
 }
 
-/// Stands between a target and the real engine. While it is down, it cuts every connection.
+/// A proxy between a target and the real Docker engine. While it is down, it closes every
+/// connection.
 #[derive(Clone)]
-struct Relay(Arc<Mutex<Option<Vec<UnixStream>>>>);
+struct DockerProxy(Arc<Mutex<Option<Vec<UnixStream>>>>);
 
-impl Relay {
+impl DockerProxy {
     fn listen(socket: &std::path::Path) -> Self {
         let engine = std::env::var("DOCKER_HOST")
             .unwrap_or("/var/run/docker.sock".into())
             .replace("unix://", "");
-        let (listener, relay) = (
-            UnixListener::bind(socket).unwrap(),
-            Self(Arc::new(Mutex::new(Some(Vec::new())))),
-        );
-        let shared = relay.clone();
+        let listener = UnixListener::bind(socket).unwrap();
+        let proxy = Self(Arc::new(Mutex::new(Some(Vec::new()))));
+        let shared = proxy.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 if let Some(open) = &mut *shared.0.lock().unwrap() {
                     let engine = UnixStream::connect(&engine).unwrap();
                     for (from, to) in [(&client, &engine), (&engine, &client)] {
-                        let (mut from, mut to) =
-                            (from.try_clone().unwrap(), to.try_clone().unwrap());
+                        let mut from = from.try_clone().unwrap();
+                        let mut to = to.try_clone().unwrap();
                         std::thread::spawn(move || {
                             (
                                 std::io::copy(&mut from, &mut to),
@@ -300,7 +301,7 @@ impl Relay {
                 }
             }
         });
-        relay
+        proxy
     }
 
     fn set(&self, is_up: bool) {
@@ -312,35 +313,37 @@ impl Relay {
 }
 
 #[test]
-fn a_run_waits_out_the_docker_engines_absence_and_a_stopped_one_is_removed_later() {
-    let (folder, _image) = (tempfile::tempdir().unwrap(), Target::docker(&[]));
-    let socket = folder.path().join("docker.sock");
-    let relay = Relay::listen(&socket);
+fn a_run_waits_for_an_unavailable_docker_engine_and_a_stopped_one_is_removed_later() {
+    let directory = tempfile::tempdir().unwrap();
+    let _image = Target::docker(&[]);
+    let socket = directory.path().join("docker.sock");
+    let proxy = DockerProxy::listen(&socket);
     let mut target = Target::serve(
         &[],
         &[("DOCKER_HOST", &format!("unix://{}", socket.display()))],
     );
-    let [kept, stopped] =
-        [(); 2].map(|()| target.submit(&Run::of([Node::gated(":", "echo after >&2")])));
-    [&kept, &stopped]
-        .into_iter()
-        .for_each(|run| drop(target.logs(run).until("ready")));
+    let submit = || target.submit(&Run::of([Node::gated(":", "echo after >&2")]));
+    let kept = submit();
+    let stopped = submit();
+    for run in [&kept, &stopped] {
+        target.logs(run).until("ready");
+    }
 
-    relay.set(false);
+    proxy.set(false);
     target
         .logs(&kept)
-        .until_start("Waiting until this is fixed");
+        .until_prefix("Waiting until this is fixed");
     assert_eq!(
         target.socket().call("run/force", &stopped)["status"]["terminalResult"]["reason"],
         "force_stopped"
     );
     target.open_gate(&kept, "");
-    relay.set(true);
+    proxy.set(true);
     let log = target.log(&kept);
-    assert_has(&log, "\nafter\nwork finished.\nThe run succeeded.");
+    assert_contains(&log, "\nafter\nwork finished.\nThe run succeeded.");
     assert_eq!(log.matches("ready").count(), 1);
 
-    // A start sweeps at once, which spares the test the wait for the next round.
+    // A server cleans up when it starts, so the test need not wait for the periodic clean-up.
     target.terminate();
     target.start();
     eventually("the stopped run's container is gone", || {
@@ -349,8 +352,9 @@ fn a_run_waits_out_the_docker_engines_absence_and_a_stopped_one_is_removed_later
 }
 
 #[test]
-fn a_rebuild_waits_for_a_remote_that_is_away_unless_the_mirror_will_do() {
-    let (remote, mut target) = (Remote::new(), Target::process(&["--no-auth"]));
+fn a_rebuild_waits_for_an_unavailable_remote_unless_the_mirror_has_the_commit() {
+    let remote = Remote::new();
+    let mut target = Target::process(&["--no-auth"]);
     let run = target.submit(
         &Run::of([Node::gated(":", ":")]).with("source", remote.source(&remote.path("app.git"))),
     );
@@ -362,12 +366,12 @@ fn a_rebuild_waits_for_a_remote_that_is_away_unless_the_mirror_will_do() {
     ] {
         let cursor = target.socket().call("run/status", &run)["atCursor"].take();
         target.kill();
-        fs::remove_file(target.folder_of(&run).join("private/site")).unwrap();
+        fs::remove_file(target.run_directory(&run).join("private/site")).unwrap();
         fs::remove_dir_all(target.storage().join(lost)).unwrap();
         target.start();
         target
             .logs(&json!({"runId": run["runId"], "fromCursor": cursor}))
-            .until_start(then);
+            .until_prefix(then);
     }
     remote.shell("mv away.git app.git");
     assert_eq!(

@@ -1,10 +1,12 @@
-//! `software-change` with scripts for agents: reviewers' commands, and arguments that go nowhere.
+//! A reviewer's reproduction commands, and repair loops that make no progress. The runs use
+//! `software-change`, with scripts in place of agents.
 
 use crate::support::*;
 
 crate::on_both_runners!(a_command_is_run_then_run_again_and_can_be_withdrawn);
 
-const ROUND: &str = "echo >> .git/rounds; round=$(wc -l < .git/rounds); printf 'round %s: %s\\n' $round \"$(cat)\" >&2";
+const ROUND: &str = "echo >> .git/rounds; round=$(wc -l < .git/rounds); \
+                     printf 'round %s: %s\\n' $round \"$(cat)\" >&2";
 
 fn software_change(worker: &str, code: &str) -> Run {
     let script = |script: String| json!({"kind": "script", "command": ["sh", "-ec", script]});
@@ -12,7 +14,7 @@ fn software_change(worker: &str, code: &str) -> Run {
         "output": null, "signals": {"verdict": "accepted"}, "diagnostic": {"message": "Accepted."},
     });
     let template =
-        std::fs::read_to_string(project().join("templates/software-change.yaml")).unwrap();
+        std::fs::read_to_string(project_root().join("templates/software-change.yaml")).unwrap();
     let mut nodes = json!({
         "worker": script(format!("{ROUND}; {worker}")),
         "acceptance": script(format!("echo '{accepted}'")),
@@ -23,7 +25,7 @@ fn software_change(worker: &str, code: &str) -> Run {
         template.replace("deliver: pull_request", "deliver: none"),
         nodes,
     )
-    .sending(
+    .with_param(
         "connections",
         json!({"review": {"TOKEN": "reviewers-secret"}}),
     )
@@ -52,7 +54,7 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
         "case $round in 3) echo hello;; *) echo oi $round;; esac > greeting",
         &code,
     ));
-    let given = |round: &str, name: &str| {
+    let worker_input = |round: &str, name: &str| {
         let input = log
             .lines()
             .find_map(|line| line.strip_prefix(round))
@@ -63,9 +65,9 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
             .to_owned()
     };
 
-    // In a fresh copy each, and without the reviewer's secret.
-    let first = given("round 2: ", "codeFeedback");
-    assert_has(
+    // Each command ran in a fresh copy, and without the reviewer's secret.
+    let first = worker_input("round 2: ", "codeFeedback");
+    assert_contains(
         &first,
         format!(
             "Reproduced by the engine, in a fresh copy:\n$ {}\nIt exited with status 1.",
@@ -73,8 +75,8 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
         )
         .as_str(),
     );
-    assert_has(&first, "The end of its stdout:\nsaw oi 1 []");
-    assert_has(
+    assert_contains(&first, "The end of its stdout:\nsaw oi 1 []");
+    assert_contains(
         &first,
         format!(
             "Not reproduced by the engine, in a fresh copy:\n$ {}\n",
@@ -84,7 +86,7 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
     );
 
     // The second round cost no review, and the third was reviewed although a command still failed.
-    assert_has(given("round 3: ", "recheckFeedback"), "saw oi 2 []");
+    assert_contains(worker_input("round 3: ", "recheckFeedback"), "saw oi 2 []");
     assert_eq!(
         ["worker", "acceptance", "code"]
             .map(|node| log.matches(&format!("{node} started")).count()),
@@ -96,14 +98,14 @@ fn a_command_is_run_then_run_again_and_can_be_withdrawn(target: Target) {
         .unwrap();
     let claims: Value = serde_json::from_str(&format!("{{{claims}")).unwrap();
     assert_eq!(
-        each(&claims["claims"], "standing"),
+        field_values(&claims["claims"], "standing"),
         json!(["fixed", "not_reproduced", "still_fails"])
     );
     target.assert_nothing_is_left();
 }
 
 #[test]
-fn a_rejection_that_does_not_reproduce_stays_one_and_ends_an_idle_argument() {
+fn a_rejection_that_does_not_reproduce_still_counts_and_ends_a_stalled_loop() {
     let target = Target::process(&[]);
     let run = target.submit(&software_change(
         "echo same > greeting",
@@ -111,19 +113,19 @@ fn a_rejection_that_does_not_reproduce_stays_one_and_ends_an_idle_argument() {
     ));
     let result = target.result(&run);
     assert_eq!(result["reason"], "no_progress");
-    assert_has(
+    assert_contains(
         &result["context"]["primary"],
         "a repair changed nothing, and the objection of `code` stands: It is rude.",
     );
     assert_eq!(target.log(&run).matches("worker started").count(), 2);
-    assert_has(
-        target.local(&["status", id(&run), "--text"]).text(),
+    assert_contains(
+        target.client(&["status", id(&run), "--text"]).text(),
         "): rejected: It is rude.",
     );
 
-    // Resuming it gives the worker another try, with what the reviewer said.
-    let resumed = target.local(&["resume", id(&run)]).json_run();
-    assert_has(target.log(&resumed), "\"codeFeedback\":\"It is rude.");
+    // A resume gives the worker another attempt, with the reviewer's feedback.
+    let resumed = target.client(&["resume", id(&run)]).json_run_id();
+    assert_contains(target.log(&resumed), "\"codeFeedback\":\"It is rude.");
 }
 
 #[test]
@@ -132,7 +134,7 @@ fn files_that_were_rejected_are_not_reviewed_again() {
         &software_change("echo $((round % 2)) > greeting", &rejecting(&[])),
         "no_progress",
     );
-    assert_has(
+    assert_contains(
         context,
         "brought back files of an earlier round, and the objection of `code` stands",
     );
@@ -157,7 +159,7 @@ fn a_command_outlives_the_server_and_its_review_is_not_repeated() {
     std::fs::write(pipe, "said meanwhile\n").unwrap();
     target.start();
     let log = target.log_of_success(&run);
-    assert_has(&log, "ready\\nsaid meanwhile");
+    assert_contains(&log, "ready\\nsaid meanwhile");
     assert_eq!(log.matches("code started").count(), 2);
 }
 
@@ -174,19 +176,20 @@ fn a_command_that_cannot_be_run_confirms_nothing_and_clears_nothing() {
     run.0["submission"]["runtime"]["nodes"]["code"]["workspace"] = "clean".into();
     let log = Target::process(&[])
         .succeeds(&run.with("environment", json!({"startup": "test ! -e broken"})));
-    assert_has(
+    assert_contains(
         &log,
         "Not reproduced by the engine, in a fresh copy:\n$ no-such-program\nIt could not be run",
     );
-    assert_has(
+    assert_contains(
         &log,
-        "$ test -e fixed\nIt could not be run: in a clean copy of the work, the `startup` hook failed",
+        "$ test -e fixed\nIt could not be run: in a clean copy of the work, \
+         the `startup` hook failed",
     );
     assert_eq!(log.matches("code started").count(), 2);
 }
 
 #[test]
-fn a_run_that_is_stopped_gives_its_objections() {
+fn a_stopped_run_reports_its_open_rejections() {
     let target = Target::process(&[]);
     let run = target.submit(&software_change(
         "test $round = 1 || { echo ready >&2; sleep 600; }",
@@ -196,8 +199,8 @@ fn a_run_that_is_stopped_gives_its_objections() {
         .logs(&run)
         .find(|event| event["record"]["message"] == "ready")
         .unwrap();
-    assert_has(
-        target.local(&["force-stop", id(&run), "--text"]).text(),
+    assert_contains(
+        target.client(&["force-stop", id(&run), "--text"]).text(),
         "rejected: It is rude.",
     );
 }

@@ -1,28 +1,29 @@
-//! Resuming, checkpoints, and discarding.
+//! Resuming a run, going back to a checkpoint, and discarding a workspace.
 
 use crate::support::git::Remote;
 use crate::support::*;
 
-crate::on_both_runners!(a_stopped_run_goes_on_with_its_files_and_secrets);
+crate::on_both_runners!(a_stopped_run_resumes_with_its_files_and_secrets);
 
-fn resume(target: &Target, run: &Value, more: &[&str]) -> Value {
+fn resume(target: &Target, run: &Value, extra_flags: &[&str]) -> Value {
     target
-        .local(&[&["resume", id(run)], more].concat())
-        .json_run()
+        .client(&[&["resume", id(run)], extra_flags].concat())
+        .json_run_id()
 }
 
-fn a_stopped_run_goes_on_with_its_files_and_secrets(target: Target) {
-    let work = "test ${#TOKEN} = 11; if [ ! -e begun ]; then touch begun; echo ready >&2; sleep 600; fi; cat made >&2";
+fn a_stopped_run_resumes_with_its_files_and_secrets(target: Target) {
+    let work = "test ${#TOKEN} = 11; if [ ! -e begun ]; then touch begun; echo ready >&2; \
+                sleep 600; fi; cat made >&2";
     let nodes = [
         Node::step("first", "echo once >> made"),
-        Node::step("work", work).declaring(json!({"deploy": ["TOKEN"]})),
+        Node::step("work", work).with_connections(json!({"deploy": ["TOKEN"]})),
     ];
     let run = target.submit(
-        &Run::of(nodes).sending("connections", json!({"deploy": {"TOKEN": "kept-secret"}})),
+        &Run::of(nodes).with_param("connections", json!({"deploy": {"TOKEN": "kept-secret"}})),
     );
     target.logs(&run).until("ready");
-    assert_has(
-        target.local(&["resume", id(&run)]).refusal(),
+    assert_contains(
+        target.client(&["resume", id(&run)]).refusal(),
         "has not finished",
     );
     let recovery = target.socket().call("run/force", &run)["workspaceRecovery"].take();
@@ -45,13 +46,13 @@ fn a_stopped_run_goes_on_with_its_files_and_secrets(target: Target) {
         recovery(&next),
         json!({"recoverable": false, "resumedFrom": run["runId"]})
     );
-    assert_has(target.local(&["resume", id(&run)]).refusal(), id(&next));
-    assert_has(target.local(&["resume", id(&next)]).refusal(), "succeeded");
+    assert_contains(target.client(&["resume", id(&run)]).refusal(), id(&next));
+    assert_contains(target.client(&["resume", id(&next)]).refusal(), "succeeded");
     target.assert_not_stored("kept-secret");
 }
 
 #[test]
-fn a_loop_that_ran_out_goes_on_with_its_last_tree_and_feedback() {
+fn an_exhausted_loop_resumes_with_its_last_tree_and_feedback() {
     let target = Target::process(&[]);
     let mut run = Run::example();
     run.0["submission"]["graph"]["root"]["children"][0]["maxIterations"] = json!(1);
@@ -75,9 +76,11 @@ fn a_checkpoint_goes_back_and_a_restart_begins_again_with_the_latest_files() {
         step("c", "cat trail >&2; exit 1"),
     ]));
     target.result(&run);
-    let first = target.local(&["checkpoints", id(&run), "--limit=1"]).json();
+    let first = target
+        .client(&["checkpoints", id(&run), "--limit=1"])
+        .json();
     let rest = target
-        .local(&[
+        .client(&[
             "checkpoints",
             id(&run),
             "--after",
@@ -88,9 +91,9 @@ fn a_checkpoint_goes_back_and_a_restart_begins_again_with_the_latest_files() {
         (&rest["checkpoints"][0]["node"], rest.get("nextAfter")),
         (&json!("b"), None)
     );
-    assert_has(
+    assert_contains(
         target
-            .local(&["resume", id(&run), "--from-checkpoint=exec-9"])
+            .client(&["resume", id(&run), "--from-checkpoint=exec-9"])
             .refusal(),
         "no checkpoint exec-9",
     );
@@ -103,19 +106,22 @@ fn a_checkpoint_goes_back_and_a_restart_begins_again_with_the_latest_files() {
             rest["checkpoints"][0]["checkpointId"].as_str().unwrap(),
         ],
     );
-    assert_has(
+    assert_contains(
         target.log(&second),
         "b started.\nb finished.\nc started.\nabc\n",
     );
     let third = resume(&target, &second, &["--restart"]);
-    assert_has(target.log(&third), "\nabcabc\n");
+    assert_contains(target.log(&third), "\nabcabc\n");
 
-    let discard = |run| target.local(&["discard-workspace", id(run)]).json()["discarded"].take();
+    let discard = |run| target.client(&["discard-workspace", id(run)]).json()["discarded"].take();
     assert_eq!(
         [discard(&second), discard(&third), discard(&third)],
         [false, true, false]
     );
-    assert_has(target.local(&["resume", id(&third)]).refusal(), "discarded");
+    assert_contains(
+        target.client(&["resume", id(&third)]).refusal(),
+        "discarded",
+    );
     assert_eq!(
         target
             .storage()
@@ -132,13 +138,17 @@ fn a_checkpoint_goes_back_and_a_restart_begins_again_with_the_latest_files() {
 }
 
 #[test]
-fn a_run_has_one_successor_and_new_secrets_come_whole_or_not_at_all() {
+fn a_run_has_one_successor_and_a_new_connection_must_be_complete() {
     let target = Target::process(&[]);
-    let node = Node::step("work", "exit 1").declaring(json!({"api": ["API_KEY", "API_BASE_URL"]}));
+    let node =
+        Node::step("work", "exit 1").with_connections(json!({"api": ["API_KEY", "API_BASE_URL"]}));
     let secrets = json!({"api": {"API_KEY": "the-key", "API_BASE_URL": "https://api.invalid"}});
-    let run = target.submit(&Run::of([node]).sending("connections", secrets));
+    let run = target.submit(&Run::of([node]).with_param("connections", secrets));
     target.result(&run);
-    let redirected = json!({"runId": run["runId"], "connections": {"api": {"API_BASE_URL": "https://mine.invalid"}}});
+    let redirected = json!({
+        "runId": run["runId"],
+        "connections": {"api": {"API_BASE_URL": "https://mine.invalid"}},
+    });
     assert_eq!(
         target.socket().refusal("run/resume", &redirected).0,
         "connection.missing"
@@ -162,11 +172,12 @@ fn a_run_has_one_successor_and_new_secrets_come_whole_or_not_at_all() {
 
 #[test]
 fn a_run_whose_checkout_failed_is_resumed_from_the_start() {
-    let (remote, target) = (Remote::new(), Target::process(&["--no-auth"]));
+    let remote = Remote::new();
+    let target = Target::process(&["--no-auth"]);
     let run = target.submit(
         &Run::script("sh greet.sh >&2").with("source", remote.source(&remote.path("later.git"))),
     );
     assert_eq!(target.result(&run)["reason"], "source_checkout_unavailable");
     remote.shell("mv app.git later.git");
-    assert_has(target.log(&resume(&target, &run, &[])), "\nhello\n");
+    assert_contains(target.log(&resume(&target, &run, &[])), "\nhello\n");
 }

@@ -1,4 +1,4 @@
-//! What is old goes, and what is unfinished stays.
+//! Retention: the data of finished runs expires, and that of unfinished runs is kept.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use crate::support::git::Remote;
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
-const BRIEF: [&str; 8] = [
+const SHORT_RETENTION: [&str; 8] = [
     "--keep-workspaces",
     "1s",
     "--keep-logs",
@@ -19,19 +19,20 @@ const BRIEF: [&str; 8] = [
 
 #[test]
 fn workspaces_logs_and_mirrors_expire() {
-    expire(Target::process(&BRIEF));
+    assert_old_data_expires(Target::process(&SHORT_RETENTION));
 }
 
 #[test]
 fn workspaces_logs_and_mirrors_expire_on_postgres() {
     let postgres = Postgres::start();
-    expire(Target::process(
-        &[&BRIEF[..], &["--database", &postgres.url]].concat(),
+    assert_old_data_expires(Target::process(
+        &[&SHORT_RETENTION[..], &["--database", &postgres.url]].concat(),
     ));
 }
 
-fn expire(mut target: Target) {
-    let (busy, idle) = (Remote::new(), Remote::new());
+fn assert_old_data_expires(mut target: Target) {
+    let busy = Remote::new();
+    let idle = Remote::new();
     let on = |remote: &Remote, run: Run| run.with("source", remote.source(&remote.path("app.git")));
     let steps = [
         Node::step("first", "echo early | tee file >&2"),
@@ -43,17 +44,20 @@ fn expire(mut target: Target) {
     let old = target.submit(&on(&idle, Run::script("seq 100000 >&2; touch file; false")));
     target.result(&old);
 
-    let count =
-        |target: &Target, folder| fs::read_dir(target.storage().join(folder)).unwrap().count();
+    let count = |target: &Target, directory| {
+        fs::read_dir(target.storage().join(directory))
+            .unwrap()
+            .count()
+    };
     eventually("the finished run's files are gone", || {
         [count(&target, "snapshots"), count(&target, "mirrors")] == [1, 1]
     });
     eventually("its log is gone", || target.logs(&old).nth(1).is_none());
-    assert_has(target.log(&old), "--keep-logs");
+    assert_contains(target.log(&old), "--keep-logs");
     assert_eq!(target.result(&old)["reason"], "work_failed");
     target
         .socket()
-        .refuses("run/resume", &old, "run.not_resumable", "by age");
+        .assert_refused("run/resume", &old, "run.not_resumable", "by age");
 
     target.terminate();
     target
@@ -65,11 +69,11 @@ fn expire(mut target: Target) {
     });
     let logs = target.logs(&live);
     target.open_gate(&live, "");
-    let said: Vec<_> = logs
+    let messages: Vec<_> = logs
         .filter(|event| event["record"]["target"] == "script")
         .map(|event| event["record"]["message"].clone())
         .collect();
-    assert_eq!(said, ["early", "ready", "start", "early"]);
+    assert_eq!(messages, ["early", "ready", "start", "early"]);
     eventually("all is gone", || {
         count(&target, "mirrors") == 0
             && target.socket().call("run/list", &json!({}))["runs"] == json!([])
@@ -82,7 +86,8 @@ fn a_busy_mirror_stays_near_its_repositorys_size() {
     let mut target = Target::process(&["--allow-source-folder", "/"]);
     let mut advance = || {
         remote.base = remote.shell(
-            "cd work; [ -e large ] || head -c 1000000 /dev/urandom > large; echo more >> large; git add .
+            "cd work; [ -e large ] || head -c 1000000 /dev/urandom > large; echo more >> large; \
+             git add .
              git -c user.name=t -c user.email=t@example.invalid commit -qm more
              git push -q ../app.git main; git rev-parse HEAD",
         );
@@ -108,7 +113,7 @@ fn a_busy_mirror_stays_near_its_repositorys_size() {
 }
 
 #[test]
-fn a_setup_image_leaves_docker_once_no_run_uses_it() {
+fn a_setup_image_is_removed_from_docker_once_no_run_uses_it() {
     let target = Target::docker(&["--keep-images", "1s"]);
     let with_setup = |run: Run, script: &str| run.with("environment", json!({"setup": script}));
     let live = target.submit(&with_setup(

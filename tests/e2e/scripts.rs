@@ -1,11 +1,11 @@
-//! A command that fails in a script fails its gate, step or hook.
+//! A command that fails anywhere in a script fails the script's gate, step or hook.
 
 use std::fs;
 
 use crate::support::git::Remote;
 use crate::support::*;
 
-/// Bash alone would go on after each of these.
+/// Failing commands after which `bash -e` alone would continue.
 const FAILURES: [&str; 3] = ["false && true", "! true", "export X=$(false)"];
 
 fn short(steps: Value) -> Run {
@@ -18,14 +18,14 @@ fn a_failure_before_the_last_line_fails_a_gate_a_step_and_a_hook(target: Target)
     for failure in FAILURES {
         let script = format!("true\n{failure}\necho done");
         let gate = short(json!([{"command": "gate", "run": script}]));
-        assert_has(
+        assert_contains(
             target.fails(&gate, "gate_rejected"),
             "line 2 of the script failed",
         );
         let step = short(json!([{"step": "work", "run": script}]));
         target.fails(&step, "work_failed");
         let hook = Run::script("true").with("environment", json!({"startup": script}));
-        assert_has(
+        assert_contains(
             target.fails(&hook, "environment_setup_failed"),
             "`startup` hook failed",
         );
@@ -38,27 +38,30 @@ fn a_failure_before_the_last_line_fails_a_gate_a_step_and_a_hook(target: Target)
 }
 
 #[test]
-fn an_unclear_gate_is_refused_at_its_line_and_by_a_target() {
-    let folder = tempfile::tempdir().unwrap();
+fn a_gate_that_could_hide_a_failure_is_refused_by_the_cli_and_by_a_target() {
+    let directory = tempfile::tempdir().unwrap();
     let text =
         "steps:\n  - command: gate\n    run: |\n      echo 'make &'\n      make &\n      wait\n";
-    fs::write(folder.path().join("gate.yaml"), text).unwrap();
+    fs::write(directory.path().join("gate.yaml"), text).unwrap();
     let mut check = target::zeroshot();
     let output = check
         .args(["graph", "check", "gate.yaml"])
-        .current_dir(&folder)
+        .current_dir(&directory)
         .output()
         .unwrap();
     let found = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["diagnostics"][0];
     assert_eq!(found["code"], "unsafe-script");
     assert_eq!([&found["line"], &found["column"]], [5, 7]);
-    assert_has(&found["message"], "pid=$!");
+    assert_contains(&found["message"], "pid=$!");
 
     let mut run = short(json!([{"command": "gate", "run": "make"}]));
     run.0["submission"]["runtime"]["nodes"]["gate"]["command"][6] = "make & wait".into();
-    Target::process(&[])
-        .socket()
-        .refuses("run/submit", &run.0, "run.rejected", "unsafe-script");
+    Target::process(&[]).socket().assert_refused(
+        "run/submit",
+        &run.0,
+        "run.rejected",
+        "unsafe-script",
+    );
 }
 
 #[test]
@@ -71,11 +74,11 @@ fn a_linter_that_could_hide_another_is_refused() {
         gate
     };
     assert_eq!(gate("cd . && sh lint.sh").json()["oldFindings"], 1);
-    assert_has(
+    assert_contains(
         gate("sh lint.sh && sh other.sh").refusal(),
         "an entry of its own",
     );
-    assert_has(
+    assert_contains(
         gate("cd missing && sh lint.sh; echo done").refusal(),
         "rejected",
     );

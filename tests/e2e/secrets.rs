@@ -1,6 +1,6 @@
 //! Secrets stay out of logs, answers, snapshots and pushes.
 
-use crate::support::git::{FOLDERS, Remote};
+use crate::support::git::{ALLOW_DIRECTORIES, Remote};
 use crate::support::graph::string_record;
 use crate::support::model::{self, Model};
 use crate::support::*;
@@ -12,15 +12,15 @@ crate::on_both_runners!(
 
 const TOKEN: &str = "tok_7Hq2/Vx9+Lm4Zr8Kd1Wb6";
 
-fn holder(name: &str, script: &str) -> Node {
-    Node::step(name, script).declaring(json!({"deploy": ["TOKEN"]}))
+fn step_with_token(name: &str, script: &str) -> Node {
+    Node::step(name, script).with_connections(json!({"deploy": ["TOKEN"]}))
 }
 
 fn with_token(run: Run) -> Run {
-    run.sending("connections", json!({"deploy": {"TOKEN": TOKEN}}))
+    run.with_param("connections", json!({"deploy": {"TOKEN": TOKEN}}))
 }
 
-/// All that the run's repository holds, whether anything refers to it or not.
+/// Returns the content of every object in the run's repository, including unreachable ones.
 fn objects(target: &Target, run: &Value) -> String {
     let mut git = command("git");
     git.arg("--git-dir")
@@ -39,16 +39,16 @@ fn a_secret_reaches_only_its_node_and_no_record(target: Target) {
     let run = Run::of([
         Node::step("holder", leak)
             .with("output", string_record("note"))
-            .declaring(declared.clone()),
+            .with_connections(declared.clone()),
         Node::step("other", r#"test -z "$TOKEN$UNDECLARED""#),
-        Node::step("dying", r#"echo "bad token $TOKEN" >&2; exit 3"#).declaring(declared),
+        Node::step("dying", r#"echo "bad token $TOKEN" >&2; exit 3"#).with_connections(declared),
     ]);
-    let run = target.submit(&run.sending(
+    let run = target.submit(&run.with_param(
         "connections",
         json!({"deploy": {"TOKEN": secret, "UNDECLARED": "x"}}),
     ));
-    assert_has(target.log(&run), "is [redacted]\n[redacted]=\n");
-    assert_has(target.result(&run), "status 3. bad token [redacted]");
+    assert_contains(target.log(&run), "is [redacted]\n[redacted]=\n");
+    assert_contains(target.result(&run), "status 3. bad token [redacted]");
     target.assert_not_stored("s3cr3t");
 }
 
@@ -59,12 +59,13 @@ fn a_change_that_holds_a_secret_is_in_no_snapshot(target: Target) {
         echo ignored > .gitignore; echo "$TOKEN" > ignored"#;
     let nodes = [
         Node::step("before", "echo old-work > old"),
-        holder("leak", leak),
+        step_with_token("leak", leak),
     ];
     let run = target.submit(&with_token(Run::of(nodes)));
-    assert_has(
+    assert_contains(
         target.result(&run),
-        "malformed: a file with a secret is not kept, and `binary` holds TOKEN, `by/[redacted]/name` \
+        "malformed: a file with a secret is not kept, and `binary` holds TOKEN, \
+         `by/[redacted]/name` \
          holds TOKEN, `link` holds TOKEN, `old` holds TOKEN, `wrapped` holds TOKEN. Take",
     );
     let objects = objects(&target, &run);
@@ -85,19 +86,17 @@ fn in_docker_a_writer_is_asked_to_take_a_secret_out_and_the_push_has_none() {
         {"shell": "echo 'key = from the environment' > app.conf"},
         {"answer": {"response": null}},
     ]);
-    let (model, remote) = (
-        Model::serve(json!([{"name": "work", "turns": turns}])),
-        Remote::new(),
-    );
+    let model = Model::serve(json!([{"name": "work", "turns": turns}]));
+    let remote = Remote::new();
     let run = Run::of([
         Node::step("work", "").by_agent("claude", "gateway", "Set it up."),
         Node::push(),
     ]);
     let run = run
-        .with("source", remote.as_folder())
-        .sending("connections", model.as_gateway());
-    Target::docker(&FOLDERS).succeeds(&run);
-    assert_has(
+        .with("source", remote.directory_source())
+        .with_param("connections", model.as_gateway());
+    Target::docker(&ALLOW_DIRECTORIES).succeeds(&run);
+    assert_contains(
         &model.requests("work")[2]["text"],
         "`app.conf` holds GATEWAY_API_KEY",
     );
@@ -108,8 +107,12 @@ fn in_docker_a_writer_is_asked_to_take_a_secret_out_and_the_push_has_none() {
 #[test]
 fn a_value_that_the_source_has_already_may_be_written_again() {
     let remote = Remote::with(&format!("echo {TOKEN} > example"));
-    let run = Run::of([holder("work", "mv example sample; echo $TOKEN > more")]);
-    Target::process(&FOLDERS).succeeds(&with_token(run).with("source", remote.as_folder()));
+    let run = Run::of([step_with_token(
+        "work",
+        "mv example sample; echo $TOKEN > more",
+    )]);
+    Target::process(&ALLOW_DIRECTORIES)
+        .succeeds(&with_token(run).with("source", remote.directory_source()));
 }
 
 #[test]
@@ -120,7 +123,7 @@ fn a_startup_hook_must_keep_its_secrets_out_of_the_work() {
     };
     let target = Target::process(&[]);
     let failure = target.fails(&run("echo $TOKEN > .npmrc"), "environment_setup_failed");
-    assert_has(failure, "`.npmrc` holds TOKEN. Have Git ignore the file");
+    assert_contains(failure, "`.npmrc` holds TOKEN. Have Git ignore the file");
     target.succeeds(&run("echo $TOKEN > .npmrc; echo .npmrc > .gitignore"));
     target.assert_not_stored("Lm4Zr8");
 }

@@ -1,44 +1,46 @@
-//! How a target is set up: its settings, TLS, and a proxy in front.
+//! Setting up a target: its settings, TLS, and a reverse proxy.
 
 use std::fs;
 
 use crate::support::*;
 
 #[test]
-fn a_setting_is_a_flag_a_variable_or_a_line_in_that_order() {
-    let folder = tempfile::tempdir().unwrap();
-    let (file, port) = (folder.path().join("zeroshot.toml"), free_port());
+fn a_flag_overrides_a_variable_which_overrides_the_config_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("zeroshot.toml");
+    let port = free_port();
     let config = file.to_str().unwrap();
     let lines = format!(
-        "\u{feff}listen = '127.0.0.1:{port}'\r\nrunner = 'process'\r\nno_auth = true\r\nstorage = 'data'\r\nmax-runs = 3\r\nallow-source-folder = ['.']\r\n"
+        "\u{feff}listen = '127.0.0.1:{port}'\r\nrunner = 'process'\r\nno_auth = true\r\n\
+         storage = 'data'\r\nmax-runs = 3\r\nallow-source-folder = ['.']\r\n"
     );
     fs::write(&file, lines).unwrap();
-    let greeting = |arguments: &[&str], environment: &[(&str, &str)]| {
+    let first_line = |arguments: &[&str], environment: &[(&str, &str)]| {
         let mut serve = target::zeroshot();
         serve
             .args(["target", "serve"])
             .args(arguments)
-            .env("HOME", folder.path())
+            .env("HOME", directory.path())
             .envs(environment.to_vec());
         Daemon::start(&mut serve).1
     };
     assert_eq!(
-        greeting(&["--config", config], &[("ZEROSHOT_LISTEN", "")]),
+        first_line(&["--config", config], &[("ZEROSHOT_LISTEN", "")]),
         format!("Serving http://127.0.0.1:{port}")
     );
     assert!(
-        folder.path().join("data/server.id").exists()
-            && !folder.path().join("data/admin.key").exists()
+        directory.path().join("data/server.id").exists()
+            && !directory.path().join("data/admin.key").exists()
     );
     let origin = [
         ("ZEROSHOT_CONFIG", config),
         ("ZEROSHOT_NO_AUTH", "0"),
         ("ZEROSHOT_PUBLIC_ORIGIN", "https://variable.example"),
     ];
-    assert_eq!(greeting(&[], &origin), "Serving https://variable.example");
-    assert!(folder.path().join("data/admin.key").exists());
+    assert_eq!(first_line(&[], &origin), "Serving https://variable.example");
+    assert!(directory.path().join("data/admin.key").exists());
     assert_eq!(
-        greeting(&["--public-origin", "https://flag.example"], &origin),
+        first_line(&["--public-origin", "https://flag.example"], &origin),
         "Serving https://flag.example"
     );
     target::zeroshot()
@@ -49,10 +51,10 @@ fn a_setting_is_a_flag_a_variable_or_a_line_in_that_order() {
         let mut serve = target::zeroshot();
         serve
             .args(["target", "serve", "--config", config])
-            .env("HOME", folder.path());
+            .env("HOME", directory.path());
         serve
     };
-    assert_has(
+    assert_contains(
         serve().env("ZEROSHOT_NO_AUTH", "nope").refusal(),
         "--no-auth",
     );
@@ -66,7 +68,7 @@ fn a_setting_is_a_flag_a_variable_or_a_line_in_that_order() {
     ] {
         fs::write(&file, line).unwrap();
         let refusal = serve().refusal();
-        assert_has(&refusal, cause);
+        assert_contains(&refusal, cause);
         assert!(!refusal.contains("password"));
     }
 }
@@ -84,11 +86,11 @@ fn every_flag_of_the_server_has_a_variable() {
         .collect();
     assert!(flags.len() > 30);
     for flag in flags {
-        assert_has(
+        assert_contains(
             &help,
             &format!("ZEROSHOT_{}]", flag.replace('-', "_").to_uppercase()),
         );
-        assert_has(
+        assert_contains(
             include_str!("../../docs/reference/settings.md"),
             &format!("`--{flag}"),
         );
@@ -126,7 +128,7 @@ fn keys_never_cross_a_network_in_the_clear() {
         ),
     ] {
         let mut serve = target::zeroshot();
-        assert_has(
+        assert_contains(
             serve
                 .args(["target", "serve"])
                 .args(flags.split(' '))
@@ -137,8 +139,9 @@ fn keys_never_cross_a_network_in_the_clear() {
     }
 }
 
-/// Our CLI on another machine, which has a key, the target's URL and nothing else.
-fn remote(origin: &str, key: &str, authority: &std::path::Path) -> std::process::Command {
+/// Returns a CLI on another machine, which knows only the target's URL, a key and the certificate
+/// authority.
+fn remote_cli(origin: &str, key: &str, authority: &std::path::Path) -> std::process::Command {
     let mut cli = target::zeroshot();
     cli.env("ZEROSHOT_TARGET", origin)
         .env("ZEROSHOT_API_KEY", key)
@@ -148,9 +151,9 @@ fn remote(origin: &str, key: &str, authority: &std::path::Path) -> std::process:
 
 #[test]
 fn tls_is_built_in_and_a_renewed_certificate_needs_no_restart() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = |name: &str| folder.path().join(name);
-    certify(folder.path(), "127.0.0.1");
+    let directory = tempfile::tempdir().unwrap();
+    let file = |name: &str| directory.path().join(name);
+    create_certificates(directory.path(), "127.0.0.1");
     let target = Target::process(&[
         "--tls-cert",
         file("server.pem").to_str().unwrap(),
@@ -159,7 +162,7 @@ fn tls_is_built_in_and_a_renewed_certificate_needs_no_restart() {
     ]);
     let key = target.key_for("dev --scope runs:read");
     let list = |authority| {
-        let mut list = remote(&target.origin, &key, &file(authority));
+        let mut list = remote_cli(&target.origin, &key, &file(authority));
         list.arg("list");
         list
     };
@@ -179,9 +182,9 @@ fn tls_is_built_in_and_a_renewed_certificate_needs_no_restart() {
     fs::rename(file("ca.pem"), file("old.pem")).unwrap();
     fs::write(file("server.pem"), "half written").unwrap();
     list("old.pem").text();
-    certify(folder.path(), "127.0.0.1");
+    create_certificates(directory.path(), "127.0.0.1");
     list("ca.pem").text();
-    assert_has(list("old.pem").refusal(), "SSL_CERT_FILE");
+    assert_contains(list("old.pem").refusal(), "SSL_CERT_FILE");
 
     // The tests' certificates last two days.
     let doctor = |name: &str| {
@@ -192,18 +195,17 @@ fn tls_is_built_in_and_a_renewed_certificate_needs_no_restart() {
             .arg(file(&format!("{name}.key")));
         String::from_utf8(doctor.env("PATH", "/usr/bin").output().unwrap().stdout).unwrap()
     };
-    assert_has(doctor("server"), "server.pem expires at");
-    assert_has(doctor("ca"), "CA:FALSE");
+    assert_contains(doctor("server"), "server.pem expires at");
+    assert_contains(doctor("ca"), "CA:FALSE");
 }
 
 #[test]
 fn the_nginx_example_carries_a_run_and_its_clients_address() {
-    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
-    certify(folder.path(), "127.0.0.1");
-    let (origin, listen) = (
-        format!("https://127.0.0.1:{port}"),
-        format!("127.0.0.1:{}", free_port()),
-    );
+    let directory = tempfile::tempdir().unwrap();
+    let port = free_port();
+    create_certificates(directory.path(), "127.0.0.1");
+    let origin = format!("https://127.0.0.1:{port}");
+    let listen = format!("127.0.0.1:{}", free_port());
     let mut target = Target::unstarted(
         &[
             "--runner",
@@ -228,14 +230,15 @@ fn the_nginx_example_carries_a_run_and_its_clients_address() {
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
     let config = format!(
-        "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {scratch}\n{site} }}"
+        "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {scratch}\n\
+         {site} }}"
     );
-    fs::write(folder.path().join("nginx.conf"), config).unwrap();
-    let mut nginx = command(tool("ZEROSHOT_TEST_NGINX"));
+    fs::write(directory.path().join("nginx.conf"), config).unwrap();
+    let mut nginx = command(tool_path("ZEROSHOT_TEST_NGINX"));
     let _nginx = Daemon(
         nginx
             .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
-            .arg(folder.path())
+            .arg(directory.path())
             .spawn()
             .unwrap(),
     );
@@ -243,12 +246,16 @@ fn the_nginx_example_carries_a_run_and_its_clients_address() {
         std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
     });
 
-    let mut run = remote(&origin, &target.admin_key(), &folder.path().join("ca.pem"));
-    run.args(Run::script("echo through >&2").arguments(folder.path()))
+    let mut run = remote_cli(
+        &origin,
+        &target.admin_key(),
+        &directory.path().join("ca.pem"),
+    );
+    run.args(Run::script("echo through >&2").arguments(directory.path()))
         .args(["--no-source", "--text"]);
-    assert_has(run.text(), "through");
+    assert_contains(run.text(), "through");
     assert_eq!(
-        target.local(&["audit"]).json()["entries"][0]["address"],
+        target.client(&["audit"]).json()["entries"][0]["address"],
         "127.0.0.1"
     );
 }

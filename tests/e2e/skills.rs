@@ -1,39 +1,39 @@
-//! The skills: that they are true, that agents find them, and that a user's edit stays.
+//! The agent skills in `skills`: their commands are valid, agent CLIs find them, and installing
+//! them keeps a user's edits.
 
 use std::fs;
 
 use crate::support::git::Remote;
-use crate::support::laptop::Laptop;
+use crate::support::local_machine::LocalMachine;
 use crate::support::model::{KEY, Model};
 use crate::support::*;
 
 const NAMES: [&str; 3] = ["zeroshot-graph-design", "zeroshot-plan", "zeroshot"];
 
 #[test]
-fn each_command_flag_and_file_in_them_is_valid() {
+fn each_command_flag_and_file_in_a_skill_is_valid() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
-    laptop.shell("mkdir .zeroshot");
-    let (run, flags) = (
-        laptop
-            .run(json!([{"step": "a", "run": "touch a"}]))
-            .json_run(),
-        laptop.cli(&["run", "--help"]).text(),
-    );
+    let machine = LocalMachine::new(&remote);
+    machine.shell("mkdir .zeroshot");
+    let run = machine
+        .run(json!([{"step": "a", "run": "touch a"}]))
+        .json_run_id();
+    let flags = machine.cli(&["run", "--help"]).text();
     for name in NAMES {
-        let skill = fs::read_to_string(project().join(format!("skills/{name}/SKILL.md"))).unwrap();
+        let skill =
+            fs::read_to_string(project_root().join(format!("skills/{name}/SKILL.md"))).unwrap();
         assert!(skill.starts_with(&format!("---\nname: {name}\ndescription: ")));
         let skill = skill
             .replace("/tmp/", &remote.path(""))
             .replace(" RUN", &format!(" {}", id(&run)));
-        for (place, part) in skill.split("```").enumerate() {
-            if place % 2 == 0 {
+        for (index, part) in skill.split("```").enumerate() {
+            if index % 2 == 0 {
                 for quoted in part.split('`').skip(1).step_by(2) {
                     let words: Vec<_> = quoted.split(' ').collect();
                     if quoted.starts_with("zeroshot ") {
-                        laptop.cli(&words[1..]).arg("--help").text();
+                        machine.cli(&words[1..]).arg("--help").text();
                     } else if quoted.starts_with("--") {
-                        assert_has(&flags, words[0]);
+                        assert_contains(&flags, words[0]);
                     }
                 }
             } else if let Some(file) = part.strip_prefix("yaml\n# ") {
@@ -45,14 +45,14 @@ fn each_command_flag_and_file_in_them_is_valid() {
             } else {
                 for line in part.strip_prefix("sh\n").unwrap().lines() {
                     let line = line.replace("--detach", "--detach --validate-only");
-                    let ended = laptop
+                    let output = machine
                         .cli(&line.split(' ').skip(1).collect::<Vec<_>>())
                         .output()
                         .unwrap();
                     assert!(
-                        ended.status.success() && ended.stderr.is_empty(),
+                        output.status.success() && output.stderr.is_empty(),
                         "{line}: {}",
-                        String::from_utf8_lossy(&ended.stderr)
+                        String::from_utf8_lossy(&output.stderr)
                     );
                 }
             }
@@ -63,20 +63,24 @@ fn each_command_flag_and_file_in_them_is_valid() {
 #[test]
 fn a_file_that_the_user_has_edited_is_kept() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     let results = |verb| {
-        each(&laptop.cli(&["skills", verb]).json()["skills"], "result")
+        field_values(&machine.cli(&["skills", verb]).json()["skills"], "result")
             .to_string()
             .replace('"', "")
     };
-    remote.shell("mkdir -p home/.claude/skills/zeroshot; echo theirs > home/.claude/skills/zeroshot/SKILL.md");
+    remote.shell(
+        "mkdir -p home/.claude/skills/zeroshot; \
+         echo theirs > home/.claude/skills/zeroshot/SKILL.md",
+    );
     assert_eq!(
         results("install"),
         "[kept,installed,installed,installed,installed,installed]"
     );
     remote.shell(
         "cd home/.agents/skills; echo mine >> zeroshot-plan/SKILL.md
-         echo older > zeroshot/SKILL.md; sha256sum zeroshot/SKILL.md | head -c 64 > zeroshot/.installed-by-zeroshot",
+         echo older > zeroshot/SKILL.md; \
+         sha256sum zeroshot/SKILL.md | head -c 64 > zeroshot/.installed-by-zeroshot",
     );
     assert_eq!(
         results("install"),
@@ -93,10 +97,10 @@ fn a_file_that_the_user_has_edited_is_kept() {
 }
 
 #[test]
-fn agent_clis_list_them() {
+fn agent_clis_list_the_installed_skills() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
-    laptop.cli(&["skills", "install"]).text();
+    let machine = LocalMachine::new(&remote);
+    machine.cli(&["skills", "install"]).text();
     let model = Model::on_loopback(json!([{"name": "any", "turns": [{"text": "ok"}]}]));
     let environment = [
         ("PATH", &*path_with_agents()),
@@ -109,7 +113,8 @@ fn agent_clis_list_them() {
         ("COPILOT_PROVIDER_BASE_URL", &format!("{}/v1", model.url)),
     ];
     let codex = format!(
-        "codex exec --disable plugins --disable apps -c analytics.enabled=false -c openai_base_url={}/v1 Hello",
+        "codex exec --disable plugins --disable apps -c analytics.enabled=false -c \
+         openai_base_url={}/v1 Hello",
         model.url
     );
     for line in [
@@ -117,18 +122,21 @@ fn agent_clis_list_them() {
         &codex,
         "copilot --no-auto-update --disable-builtin-mcps --model=gpt-5.5 --prompt=Hello",
     ] {
-        laptop
+        machine
             .as_user(&mut command("sh"))
             .args(["-c", line])
             .envs(environment)
             .text();
         let request = model.requests("any").pop().unwrap()["body"].to_string();
-        for words in [
+        for description in [
             "Designs or changes the Zeroshot",
             "Turns an idea, a bug report",
             "Hands a coding task to Zeroshot",
         ] {
-            assert!(request.contains(words), "{line} was not told of `{words}`");
+            assert!(
+                request.contains(description),
+                "{line} was not told of `{description}`"
+            );
         }
     }
 }

@@ -69,20 +69,20 @@ fn any_id_is_answered_by_the_target_and_by_the_ui_bridge() {
             "18446744073709551616",
             "null",
         ] {
-            assert_has(ask(list(id)), &format!(r#""id":{id},"result":"#));
+            assert_contains(ask(list(id)), &format!(r#""id":{id},"result":"#));
         }
-        assert_has(
+        assert_contains(
             ask(request(-2, "nope", &json!({}))),
             r#""id":-2,"error":{"code":-32601"#,
         );
-        assert_has(
+        assert_contains(
             ask(r#"{"id":-3}"#.into()),
             r#""id":-3,"error":{"code":-32600"#,
         );
         for id in ["true", "[1]", "{}"] {
-            assert_has(ask(list(id)), r#""id":null,"error":{"code":-32600"#);
+            assert_contains(ask(list(id)), r#""id":null,"error":{"code":-32600"#);
         }
-        assert_has(
+        assert_contains(
             ask(format!("[{}]", list("-1"))),
             r#""id":null,"error":{"code":-32005"#,
         );
@@ -108,12 +108,13 @@ fn subscriptions_that_are_never_read_take_little_memory() {
     ));
     assert_eq!(target.result(&run)["status"], "succeeded");
     let _stalled = flood(&target, 8, "run/logs", &run);
-    // Batches are read in turn, so by the end of this log the others have all that they will get.
+    // Subscriptions take turns, so the stalled ones have filled their buffers by the time that this
+    // one ends.
     assert!(target.logs(&run).count() > 8000);
     assert!(
-        target.memory("VmHWM") < MAX_SERVER_KIB,
+        target.memory_kib("VmHWM") < MAX_SERVER_KIB,
         "{}",
-        target.memory("VmHWM")
+        target.memory_kib("VmHWM")
     );
 }
 
@@ -129,15 +130,21 @@ fn large_answers_that_are_never_read_take_little_memory() {
     let name = json!({"name": "large", "scope": "org"});
     socket.call(
         "profile/set",
-        &json!({"name": "large", "scope": "org", "graph": profile["graph"].take(), "runtime": profile["runtime"].take(), "text": text}),
+        &json!({
+            "name": "large",
+            "scope": "org",
+            "graph": profile["graph"].take(),
+            "runtime": profile["runtime"].take(),
+            "text": text,
+        }),
     );
     let _stalled = flood(&target, 6, "profile/show", &name);
     socket.call("run/list", &json!({}));
     // This call waits behind the others, until their sockets are closed.
     assert_eq!(socket.call("profile/show", &name)["text"], text);
     assert!(
-        target.memory("VmHWM") < MAX_SERVER_KIB,
+        target.memory_kib("VmHWM") < MAX_SERVER_KIB,
         "{}",
-        target.memory("VmHWM")
+        target.memory_kib("VmHWM")
     );
 }

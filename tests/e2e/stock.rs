@@ -1,4 +1,5 @@
-//! The released CLI and Python SDK, unchanged, against our target. They refuse any unknown member.
+//! Compatibility with the stock, the released Zeroshot 10.19.1. Its unchanged CLI and Python SDK
+//! drive our target, and they refuse any unknown field in a reply.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,7 +8,7 @@ use std::process::Command;
 use crate::support::git::{LOGIN, Remote, stored_login};
 use crate::support::{self, *};
 
-/// Stands in for Claude Code, since the released client knows no script nodes.
+/// A fake Claude Code, which is needed because the released client does not support script nodes.
 const AGENT: &str = r#"#!/bin/sh
 say() { printf '{"type":"stream_event","event":%s}\n' "$1"; }
 say '{"type":"content_block_delta","delta":{"text":"two\nlines"}}'; say '{"type":"content_block_stop"}'
@@ -29,21 +30,21 @@ asyncio.run(main())
 
 #[test]
 fn with_a_key() {
-    drive(true);
+    exercise_released_clients(true);
 }
 
 #[test]
 fn without_keys() {
-    drive(false);
+    exercise_released_clients(false);
 }
 
-/// The released CLI delivers only to github.com, so its graphs are submitted for it.
+/// The released CLI delivers only to github.com, so the test submits that CLI's graphs itself.
 #[test]
 fn its_graphs_are_merged_and_post_their_comments() {
     let forge = forge::Forge::start("github");
     let target = forge.target(&[]);
     let run = |arguments: &[&str], input: Value, nodes: Value| {
-        let mut show = command(tool("ZEROSHOT_TEST_STOCK").join("zeroshot/_bin/zeroshot"));
+        let mut show = command(tool_path("ZEROSHOT_TEST_STOCK").join("zeroshot/_bin/zeroshot"));
         let graph = show
             .env("HOME", target.home())
             .args(["template", "show"])
@@ -54,23 +55,31 @@ fn its_graphs_are_merged_and_post_their_comments() {
             .with("graph", graph)
             .with("runtime", plan)
             .with("initialInput", input);
-        let run = target.submit(&forge.aim(run));
+        let run = target.submit(&forge.with_repository(run));
         target.log_of_success(&run);
         target.result(&run)["output"].take()
     };
-    let saying =
+    let answering =
         |answer: Value| json!({"kind": "script", "command": ["printf", "%s", answer.to_string()]});
     let accepting = |output| {
-        saying(
-            json!({"output": output, "signals": {"verdict": "accepted"}, "diagnostic": {"message": ""}}),
-        )
+        answering(json!({
+            "output": output,
+            "signals": {"verdict": "accepted"},
+            "diagnostic": {"message": ""},
+        }))
     };
     let deliver = |kind| json!({"kind": kind, "connections": {"github": ["GH_TOKEN"]}});
 
-    let input = json!({"url": forge.open(None, "Greet", ""), "context": {"title": "Greet", "body": "", "reviewScope": {}}});
-    let nodes = json!({"reviewer": saying(json!({"body": "Sound."})), "deliver": deliver("comment_delivery")});
+    let input = json!({
+        "url": forge.open(None, "Greet", ""),
+        "context": {"title": "Greet", "body": "", "reviewScope": {}},
+    });
+    let nodes = json!({
+        "reviewer": answering(json!({"body": "Sound."})),
+        "deliver": deliver("comment_delivery"),
+    });
     run(&["issue-review"], input, nodes);
-    assert_has(&forge.comments()[0], "Sound.");
+    assert_contains(&forge.comments()[0], "Sound.");
 
     let nodes = json!({
         "worker": {"kind": "script", "command": ["touch", "new"]},
@@ -84,10 +93,10 @@ fn its_graphs_are_merged_and_post_their_comments() {
         nodes,
     );
     assert_eq!(output["mergeRevision"], forge.tip("main"));
-    forge.assert_in_order(&["close 1"]);
+    forge.assert_no_violations(&["close 1"]);
 }
 
-fn drive(has_keys: bool) {
+fn exercise_released_clients(has_keys: bool) {
     let remote = Remote::new();
     let (_server, url) = remote.over_https();
     remote.shell(&format!("mkdir bin; cd work; git remote add origin {url}"));
@@ -102,7 +111,7 @@ fn drive(has_keys: bool) {
     .concat();
     let target = Target::serve(&serve, &[("PATH", &path)]);
 
-    let package = tool("ZEROSHOT_TEST_STOCK");
+    let package = tool_path("ZEROSHOT_TEST_STOCK");
     let as_user = |mut program: Command| {
         program
             .current_dir(remote.path("work"))
@@ -140,11 +149,11 @@ fn drive(has_keys: bool) {
         launch
     };
 
-    // It shares `targets.json` with our CLI, in both directions.
+    // The released CLI shares `targets.json` with our CLI, in both directions.
     stock(&["target", "add", "box", "--url", &target.origin])
         .args((!has_keys).then_some("--direct"))
         .text();
-    assert_has(target.cli(&["target", "list"]).text(), r#""name":"box""#);
+    assert_contains(target.cli(&["target", "list"]).text(), r#""name":"box""#);
     stock(&["list", "--target", "local"]).text();
 
     let events = launch("Work.").lines();
@@ -153,21 +162,21 @@ fn drive(has_keys: bool) {
         events.last().unwrap()["status"]["metadata"]["tokenUsage"]["inputTokens"],
         5
     );
-    assert_has(on_box(&["logs", id]).text(), r#""message":"lines""#);
-    assert_has(launch("Crash.").refusal(), "exited with status 3");
+    assert_contains(on_box(&["logs", id]).text(), r#""message":"lines""#);
+    assert_contains(launch("Crash.").refusal(), "exited with status 3");
 
     let failed = on_box(&["list"]).json()["runs"][1].take();
     let checkpoint = on_box(&["checkpoints", support::id(&failed)]).json()["checkpoints"][0].take();
-    let second = on_box(&["resume", support::id(&failed)]).json_run();
-    assert_has(target.result(&second), "exited with status 3");
+    let second = on_box(&["resume", support::id(&failed)]).json_run_id();
+    assert_contains(target.result(&second), "exited with status 3");
     let from = [
         "--from-checkpoint",
         checkpoint["checkpointId"].as_str().unwrap(),
     ];
     let third = on_box(&["resume", support::id(&second)])
         .args(from)
-        .json_run();
-    assert_has(target.result(&third), "exited with status 3");
+        .json_run_id();
+    assert_contains(target.result(&third), "exited with status 3");
     assert_eq!(
         on_box(&["status", support::id(&second)]).json()["workspaceRecovery"]["successorRunId"],
         third["runId"]
@@ -181,7 +190,7 @@ fn drive(has_keys: bool) {
     let id = idle["runId"].as_str().unwrap();
     target.logs(&idle).until("lines");
     let (mut attach, first) = Daemon::start(&mut on_box(&["attach", id, "exec-1"]));
-    assert_has(first, "working");
+    assert_contains(first, "working");
     assert_eq!(
         on_box(&["status", id]).json()["status"]["activeExecutions"][0]["node"],
         "work"
@@ -191,15 +200,15 @@ fn drive(has_keys: bool) {
         "force_stopped"
     );
     assert!(attach.0.wait().unwrap().success());
-    // A source that it would refuse must not cost it the whole list.
-    let mut odd = remote.source(&url);
-    odd["branch"] = json!("café");
-    target.submit(&Run::of([]).with("source", odd));
+    // One run with a source that the released CLI would refuse must not break its whole list.
+    let mut unusual_source = remote.source(&url);
+    unusual_source["branch"] = json!("café");
+    target.submit(&Run::of([]).with("source", unusual_source));
     assert_eq!(
         on_box(&["list"]).json()["runs"].as_array().unwrap().len(),
         6
     );
-    assert_has(
+    assert_contains(
         on_box(&["status", &uuid::Uuid::now_v7().to_string()])
             .env("ZEROSHOT_ERROR_FORMAT", "json")
             .refusal(),
@@ -224,20 +233,25 @@ fn drive(has_keys: bool) {
             "--revision",
             &remote.base,
         ];
-        manage(on_box, &target, &source, &url);
+        exercise_connections_and_profiles(on_box, &target, &source, &url);
     }
 }
 
-fn manage(on_box: impl Fn(&[&str]) -> Command, target: &Target, source: &[&str], url: &str) {
+fn exercise_connections_and_profiles(
+    on_box: impl Fn(&[&str]) -> Command,
+    target: &Target,
+    source: &[&str],
+    url: &str,
+) {
     let model = json!({"ANTHROPIC_API_KEY": "stored-key"});
     for (key, values) in [("anthropic", model), ("git", stored_login(url))] {
         let set = on_box(&["connection", "set", key, "--json-stdin"])
-            .stdin(piped(values))
+            .stdin(stdin_from(values))
             .json();
         assert_eq!(set["connection"]["scope"], "org");
     }
     assert_eq!(
-        each(
+        field_values(
             &on_box(&["connection", "list"]).json()["connections"],
             "key"
         ),
@@ -265,26 +279,27 @@ fn manage(on_box: impl Fn(&[&str]) -> Command, target: &Target, source: &[&str],
         on_box(&["profile", "show", "hooked"]).json()["name"],
         "hooked"
     );
-    let without_secrets = |more: &[&str]| {
+    let without_secrets = |extra_flags: &[&str]| {
         let mut run = on_box(&["run", "--title", "t"]);
-        run.args(&files[7..]).args(source).args(more);
+        run.args(&files[7..]).args(source).args(extra_flags);
         for secret in ["ANTHROPIC_API_KEY", "GIT_USERNAME", "GIT_PASSWORD"] {
             run.env_remove(secret);
         }
-        target.log_of_success(&run.json_run())
+        target.log_of_success(&run.json_run_id())
     };
     assert!(!without_secrets(&[]).contains("from the profile"));
-    assert_has(
+    assert_contains(
         without_secrets(&["--profile", "hooked"]),
         "from the profile",
     );
-    // It sends what the shell holds, and the stored connection comes first.
+    // The released CLI sends the secrets in its environment, but the stored connection takes
+    // precedence.
     let mut with_stray_password = on_box(&["run", "--title", "t"]);
     with_stray_password
         .args(&files[7..])
         .args(source)
         .env("GIT_PASSWORD", "wrong");
-    target.log_of_success(&with_stray_password.json_run());
+    target.log_of_success(&with_stray_password.json_run_id());
 
     assert_eq!(on_box(&["profile", "default"]).json()["name"], Value::Null);
     assert_eq!(

@@ -1,4 +1,4 @@
-//! One suite for the store, run on SQLite and on a real Postgres.
+//! Tests of the store's API. Each runs on SQLite and on a real Postgres.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -25,8 +25,8 @@ macro_rules! on_both_databases {
 
             #[tokio::test]
             async fn sqlite() {
-                let folder = tempfile::Builder::new().prefix("odd ?#% name").tempdir().unwrap();
-                let file = folder.path().join("test.sqlite");
+                let directory = tempfile::Builder::new().prefix("odd ?#% name").tempdir().unwrap();
+                let file = directory.path().join("test.sqlite");
                 migrated(Store::sqlite(&file).await).await;
                 super::$test(migrated(Store::sqlite(&file).await).await).await;
             }
@@ -45,13 +45,13 @@ on_both_databases!(
     an_id_or_a_teams_submission_key_is_taken_once,
     each_run_is_claimed_once_in_order,
     teams_take_turns_within_their_limits,
-    an_append_is_whole_and_follows_the_head,
-    a_search_filters_and_keeps_text_as_text,
+    an_append_is_atomic_and_follows_the_head,
+    a_search_filters_and_treats_wildcards_as_text,
     a_key_is_found_listed_and_revoked,
     only_one_of_several_writers_with_the_same_precondition_stores_a_profile,
     a_request_that_is_under_way_adds_nothing_after_its_key_is_purged,
     a_failed_run_has_one_successor_which_takes_over_its_packs,
-    only_a_steady_server_frees_a_silent_ones_runs,
+    only_a_server_with_a_steady_lease_requeues_an_expired_servers_runs,
 );
 
 const TEAM: &str = "team";
@@ -252,7 +252,7 @@ async fn teams_take_turns_within_their_limits(store: Store) {
         Err(Error::QueueFull(500))
     ));
 
-    // One place, which each run gives up before the next is claimed.
+    // Simulate a single slot: each run ends before the next one is claimed.
     let quiet = [
         insert(&store, new_run("quiet", "run")).await,
         insert(&store, new_run("quiet", "run")).await,
@@ -273,7 +273,7 @@ async fn teams_take_turns_within_their_limits(store: Store) {
     assert_eq!((team.running, team.queued, team.max_queued), (3, 494, 500));
 }
 
-async fn an_append_is_whole_and_follows_the_head(store: Store) {
+async fn an_append_is_atomic_and_follows_the_head(store: Store) {
     let run = insert(&store, new_run(TEAM, "run")).await;
     store.claim(run, "owner").await.unwrap();
     let entry = |cursor, body| Entry {
@@ -281,17 +281,15 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
         at: Timestamp(7),
         body,
     };
-    let (turn, offsets) = (
-        TurnId {
-            execution: ExecutionId(1),
-            number: 0,
-        },
-        Offsets {
-            stdout: 3,
-            stderr: 4,
-            text: 5,
-        },
-    );
+    let turn = TurnId {
+        execution: ExecutionId(1),
+        number: 0,
+    };
+    let offsets = Offsets {
+        stdout: 3,
+        stderr: 4,
+        text: 5,
+    };
     let records = Record::lines(Level::Info, Speaker::Agent, "one\ntwo");
     let logs = LogBatch {
         at: Timestamp(7),
@@ -353,8 +351,8 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
         .append(run, "owner", &[entry(4, Body::Status(finished.clone()))])
         .await
         .unwrap();
-    let work = store.run_record(run).await.unwrap();
-    assert_eq!((work.status, work.encrypted_secrets), (finished, None));
+    let record = store.run_record(run).await.unwrap();
+    assert_eq!((record.status, record.encrypted_secrets), (finished, None));
     assert_eq!(
         store.head(run).await.unwrap(),
         Head {
@@ -365,7 +363,7 @@ async fn an_append_is_whole_and_follows_the_head(store: Store) {
     assert_eq!(store.assigned_runs("owner").await.unwrap(), []);
 }
 
-async fn a_search_filters_and_keeps_text_as_text(store: Store) {
+async fn a_search_filters_and_treats_wildcards_as_text(store: Store) {
     let mut sourced = new_run(TEAM, "Émile's fix");
     let source = json!({"repository": "acme/app", "branch": "main", "revision": "1".repeat(40)});
     sourced.header.source = serde_json::from_value(source).unwrap();
@@ -380,7 +378,13 @@ async fn a_search_filters_and_keeps_text_as_text(store: Store) {
         (json!({"title": "e!"}), None, &["100% done!"]),
         (json!({"title": "_"}), None, &[]),
         (
-            json!({"title": "éMILE'", "repository": "acme/app", "branch": "main", "submitter": "ci", "state": "queued"}),
+            json!({
+                "title": "éMILE'",
+                "repository": "acme/app",
+                "branch": "main",
+                "submitter": "ci",
+                "state": "queued",
+            }),
             None,
             &["Émile's fix"],
         ),
@@ -463,14 +467,16 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
         .unwrap();
     assert_eq!(store.keys(None).await.unwrap(), [info.clone()]);
     assert_eq!(store.keys(Some(&Name::known("other"))).await.unwrap(), []);
-    let (used, revoked) = (Timestamp(1 << 40), Timestamp((1 << 40) + 1));
+    let used = Timestamp(1 << 40);
+    let revoked = Timestamp((1 << 40) + 1);
     store.record_key_use(&info.id, used).await.unwrap();
     store.revoke_key(&info.id, revoked, event()).await.unwrap();
     store
         .revoke_key(&info.id, Timestamp(1 << 41), event())
         .await
         .unwrap();
-    (info.last_used_at, info.revoked_at) = (Some(used), Some(revoked));
+    info.last_used_at = Some(used);
+    info.revoked_at = Some(revoked);
     assert_eq!(store.key(&info.id).await.unwrap().unwrap().info, info);
     assert_eq!(store.keys_changed_since(revoked).await.unwrap(), [info]);
     assert_eq!(
@@ -548,7 +554,8 @@ async fn fail(store: &Store, run: RunNumber) {
 
 async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store) {
     let first = new_run(TEAM, "first");
-    let (lineage, pack) = (first.header.run_id.clone(), "1".repeat(40).parse().unwrap());
+    let lineage = first.header.run_id.clone();
+    let pack = "1".repeat(40).parse().unwrap();
     let successor = || NewRun {
         predecessor: Some(Predecessor {
             id: lineage.clone(),
@@ -601,7 +608,7 @@ async fn a_failed_run_has_one_successor_which_takes_over_its_packs(store: Store)
     assert_eq!(store.pack_part(&lineage, &pack, 0).await.unwrap(), None);
 }
 
-async fn only_a_steady_server_frees_a_silent_ones_runs(store: Store) {
+async fn only_a_server_with_a_steady_lease_requeues_an_expired_servers_runs(store: Store) {
     for (owner, lease) in [("silent", Duration::from_millis(1)), ("alive", HOUR)] {
         join(&store, owner, lease).await;
         store

@@ -1,10 +1,10 @@
-//! Watch, logs and attach.
+//! The subscriptions `run/watch`, `run/logs` and `run/attach`.
 
 use crate::support::*;
 
-fn with(run: &Value, member: &str, value: impl Into<Value>) -> Value {
+fn params_with(run: &Value, field: &str, value: impl Into<Value>) -> Value {
     let mut params = run.clone();
-    params[member] = value.into();
+    params[field] = value.into();
     params
 }
 
@@ -15,7 +15,7 @@ fn messages(events: impl Iterator<Item = Value>) -> Vec<String> {
 }
 
 #[test]
-fn a_log_goes_on_from_any_cursor_on_either_transport() {
+fn a_log_continues_from_any_cursor_on_either_transport() {
     let target = Target::process(&[]);
     let run = target.submit(&Run::of([
         Node::step("one", "seq 5 >&2"),
@@ -25,7 +25,7 @@ fn a_log_goes_on_from_any_cursor_on_either_transport() {
     for (index, event) in whole.iter().enumerate() {
         let rest = messages(whole[index + 1..].iter().cloned());
         assert_eq!(
-            messages(target.logs(&with(&run, "fromCursor", event["cursor"].clone()))),
+            messages(target.logs(&params_with(&run, "fromCursor", event["cursor"].clone()))),
             rest
         );
         let path = format!(
@@ -52,7 +52,7 @@ fn a_log_goes_on_from_any_cursor_on_either_transport() {
             rest
         );
     }
-    let second = messages(target.logs(&with(&run, "execution", "exec-2")));
+    let second = messages(target.logs(&params_with(&run, "execution", "exec-2")));
     assert_eq!(second, ["two started.", "a b\u{fffd}", "two finished."]);
 }
 
@@ -71,43 +71,49 @@ fn unknown_runs_and_bad_cursors_are_refused() {
     for cursor in ["junk", "", "v2:-1", "v2:999", "v2:99999999999999999999999"] {
         for method in ["run/watch", "run/logs"] {
             assert_eq!(
-                socket.refusal(method, &with(&run, "fromCursor", cursor)).0,
+                socket
+                    .refusal(method, &params_with(&run, "fromCursor", cursor))
+                    .0,
                 "cursor.invalid"
             );
         }
     }
     assert_eq!(
         socket
-            .refusal("run/attach", &with(&run, "execution", "exec-1"))
+            .refusal("run/attach", &params_with(&run, "execution", "exec-1"))
             .0,
         "GONE"
     );
     assert_eq!(
         socket
-            .refusal("run/attach", &with(&run, "execution", "exec-2"))
+            .refusal("run/attach", &params_with(&run, "execution", "exec-2"))
             .0,
         "NOT_FOUND"
     );
     assert_eq!(
         socket
-            .refusal("run/logs", &with(&run, "execution", "exec-2"))
+            .refusal("run/logs", &params_with(&run, "execution", "exec-2"))
             .0,
         "NOT_FOUND"
     );
 }
 
 #[test]
-fn attach_is_live_and_a_cancelled_subscription_falls_silent() {
+fn attach_is_live_and_a_cancelled_subscription_sends_no_more_events() {
     let target = Target::process(&[]);
     let run = target.submit(&Run::script("mkfifo gate; echo ready >&2; cat gate >&2"));
     let mut cancelled = target.logs(&run);
     let subscription = cancelled.until("ready")["subscriptionId"].take();
-    cancelled.send(json!({"jsonrpc": "2.0", "method": "subscription/cancel", "params": {"subscriptionId": subscription}}));
+    cancelled.send(json!({
+        "jsonrpc": "2.0",
+        "method": "subscription/cancel",
+        "params": {"subscriptionId": subscription},
+    }));
     cancelled.call("run/status", &run);
 
     let attached = target
         .socket()
-        .subscribe("run/attach", &with(&run, "execution", "exec-1"));
+        .subscribe("run/attach", &params_with(&run, "execution", "exec-1"));
     target.open_gate(&run, "live\n");
     let output = |text| json!({"type": "output", "text": text});
     assert_eq!(
@@ -137,11 +143,11 @@ fn subscribers_that_stop_reading_cost_little_and_lose_nothing() {
     let mut stalled: Vec<_> = (0..10).map(|_| target.logs(&run)).collect();
     assert_eq!(target.result(&run)["status"], "succeeded");
 
-    // Held in memory, their backlogs would be 320 MB.
+    // If the server held the subscribers' backlogs in memory, they would take 320 MB.
     assert!(
-        target.memory("RssAnon") < 120_000,
+        target.memory_kib("RssAnon") < 120_000,
         "{}",
-        target.memory("RssAnon")
+        target.memory_kib("RssAnon")
     );
 
     let numbers = messages(stalled.pop().unwrap())

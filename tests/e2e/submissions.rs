@@ -1,4 +1,4 @@
-//! What is refused at the door, and how runs are found again.
+//! Validating and deduplicating submissions, and listing and searching runs.
 
 use crate::support::*;
 
@@ -9,14 +9,26 @@ fn a_bad_submission_gets_a_code_and_its_cause() {
     let agent =
         |harness, provider| Run::of([Node::step("work", "").by_agent(harness, provider, "Work.")]);
     for (run, code, cause) in [
-        (run().with("title", json!("")), "SCHEMA_VIOLATION", "submission.title"),
-        (run().with("colour", json!("red")), "SCHEMA_VIOLATION", "unknown field `colour`"),
         (
-            run().sending("connections", json!({"c": {"TOKEN": 987654}})),
+            run().with("title", json!("")),
+            "SCHEMA_VIOLATION",
+            "submission.title",
+        ),
+        (
+            run().with("colour", json!("red")),
+            "SCHEMA_VIOLATION",
+            "unknown field `colour`",
+        ),
+        (
+            run().with_param("connections", json!({"c": {"TOKEN": 987654}})),
             "SCHEMA_VIOLATION",
             "a secret is a string",
         ),
-        (run().sending("runId", json!("mine")), "request.invalid", "UUIDv7"),
+        (
+            run().with_param("runId", json!("mine")),
+            "request.invalid",
+            "UUIDv7",
+        ),
         (
             run().with("initialInput", json!({"extra": 1})),
             "run.rejected",
@@ -33,18 +45,35 @@ fn a_bad_submission_gets_a_code_and_its_cause() {
             "connection.missing",
             "ANTHROPIC_API_KEY (connection `anthropic`)",
         ),
-        (agent("pi", "github"), "run.rejected", "set `provider` to one of anthropic, openai"),
-        (agent("codex", "bedrock"), "connection.missing", "AWS_REGION (connection `bedrock`)"),
-        (agent("adapter:mine", "none"), "run.unsupported", "not among the target's `--adapters`"),
         (
-            agent("copilot", "foundry").sending("connections", json!({"foundry": {"FOUNDRY_API_KEY": "987654", "FOUNDRY_BASE_URL": "acme.example"}})),
+            agent("pi", "github"),
+            "run.rejected",
+            "set `provider` to one of anthropic, openai",
+        ),
+        (
+            agent("codex", "bedrock"),
+            "connection.missing",
+            "AWS_REGION (connection `bedrock`)",
+        ),
+        (
+            agent("adapter:mine", "none"),
+            "run.unsupported",
+            "not among the target's `--adapters`",
+        ),
+        (
+            agent("copilot", "foundry").with_param(
+                "connections",
+                json!({
+                    "foundry": {"FOUNDRY_API_KEY": "987654", "FOUNDRY_BASE_URL": "acme.example"},
+                }),
+            ),
             "request.invalid",
             "FOUNDRY_BASE_URL (connection `foundry`) is not a URL",
         ),
     ] {
         let (found, message) = target.socket().refusal("run/submit", &run.0);
         assert_eq!(found, code, "{message}");
-        assert_has(&message, cause);
+        assert_contains(&message, cause);
         assert!(!message.contains("987654"));
     }
     assert_eq!(
@@ -54,7 +83,7 @@ fn a_bad_submission_gets_a_code_and_its_cause() {
 }
 
 #[test]
-fn junk_gets_an_error_and_the_socket_stays_good() {
+fn a_malformed_request_gets_an_error_and_the_socket_stays_usable() {
     let target = Target::process(&[]);
     let call = |params: &str| {
         format!(r#"{{"jsonrpc":"2.0","id":1,"method":"run/submit","params":{params}}}"#)
@@ -83,7 +112,7 @@ fn junk_gets_an_error_and_the_socket_stays_good() {
             .0,
         "UNSUPPORTED_PROTOCOL_VERSION"
     );
-    assert_eq!(socket.call("rpc.discover", &json!({})), *socket::DOCUMENT);
+    assert_eq!(socket.call("rpc.discover", &json!({})), *socket::OPENRPC);
 
     for (body, status, code, cause) in [
         ("{".into(), 400, "request.invalid", "EOF"),
@@ -98,7 +127,7 @@ fn junk_gets_an_error_and_the_socket_stays_good() {
         assert_eq!(answer.status(), status);
         let error: Value = answer.json().unwrap();
         assert_eq!(error["code"], code);
-        assert_has(&error["message"], cause);
+        assert_contains(&error["message"], cause);
     }
     assert_eq!(
         target
@@ -130,7 +159,7 @@ fn a_submission_key_starts_one_run_however_often_it_is_sent() {
         reused["data"],
         json!({"code": "IDEMPOTENCY_REUSE", "details": {"existingRunId": ids[0]["runId"]}})
     );
-    let same_id = Run::script("true").sending("runId", ids[0]["runId"].clone());
+    let same_id = Run::script("true").with_param("runId", ids[0]["runId"].clone());
     assert_eq!(
         target.socket().refusal("run/submit", &same_id.0).0,
         "RUN_CONFLICT"
@@ -145,7 +174,7 @@ fn a_submission_key_starts_one_run_however_often_it_is_sent() {
 }
 
 #[test]
-fn many_runs_are_listed_whole_searched_by_page_and_cut_to_fit_http() {
+fn many_runs_are_listed_in_full_searched_by_page_and_truncated_over_http() {
     let target = Target::process(&["--max-runs", "1"]);
     let mut socket = target.socket();
     let title = |number: usize| format!("{number} {}", "é".repeat(250));
@@ -167,10 +196,8 @@ fn many_runs_are_listed_whole_searched_by_page_and_cut_to_fit_http() {
         ids(&runs)
     );
 
-    let (mut found, mut search) = (
-        Vec::new(),
-        json!({"state": "succeeded", "title": "É", "limit": 40}),
-    );
+    let mut found = Vec::new();
+    let mut search = json!({"state": "succeeded", "title": "É", "limit": 40});
     for is_last in [false, false, true] {
         let page = socket.call("run/search", &search);
         found.extend(ids(page["runs"].as_array().unwrap()));

@@ -1,9 +1,9 @@
-//! Teams' shares of the queue, and their audit log.
+//! Each team's share of the queue, its limits, and its audit log.
 
 use crate::support::*;
 
 #[test]
-fn a_waiting_run_shows_its_place_and_passes_a_busy_teams() {
+fn a_queued_run_shows_its_position_and_overtakes_a_busy_teams_runs() {
     let target = Target::process(&["--max-runs", "1"]);
     let idle = || Run::of([Node::idle("work")]);
     let busy: Vec<_> = (0..6).map(|_| target.submit(&idle())).collect();
@@ -14,11 +14,11 @@ fn a_waiting_run_shows_its_place_and_passes_a_busy_teams() {
     assert_eq!(quiet.call("run/inspect", &run)["queuePlace"], 1);
     let listed = target.socket().call("run/search", &json!({}));
     assert_eq!(
-        each(&listed["runs"], "queuePlace"),
+        field_values(&listed["runs"], "queuePlace"),
         json!([6, 5, 4, 3, 2, null])
     );
-    assert_has(
-        target.local(&["status", "--text", id(&busy[1])]).text(),
+    assert_contains(
+        target.client(&["status", "--text", id(&busy[1])]).text(),
         "queued, at place 2",
     );
 
@@ -31,10 +31,10 @@ fn a_waiting_run_shows_its_place_and_passes_a_busy_teams() {
 }
 
 #[test]
-fn a_team_is_held_to_its_limits_which_only_the_operators_set() {
+fn a_teams_limits_are_enforced_and_only_operators_set_them() {
     let target = Target::process(&[]);
     target
-        .local(&[
+        .client(&[
             "team",
             "set",
             "default",
@@ -50,26 +50,33 @@ fn a_team_is_held_to_its_limits_which_only_the_operators_set() {
     let second = target.submit(&waiting);
     target
         .socket()
-        .refuses("run/submit", &idle().0, "limit.queue", "limit of 1 queued");
+        .assert_refused("run/submit", &idle().0, "limit.queue", "limit of 1 queued");
     assert_eq!(target.submit(&waiting), second);
 
     let mut other = target.socket_for("lead --scope admin --team other");
-    other.refuses(
+    other.assert_refused(
         "team/set",
         &json!({"name": "other", "maxRunning": 99}),
         "auth.forbidden",
         "`default`",
     );
     assert_eq!(
-        each(&other.call("team/list", &json!({}))["teams"], "name"),
+        field_values(&other.call("team/list", &json!({}))["teams"], "name"),
         json!(["other"])
     );
     assert_eq!(
-        target.local(&["team", "list"]).json()["teams"][0],
-        json!({"name": "default", "maxRunning": 1, "maxQueued": 1, "running": 1, "queued": 1, "usedToday": {"tokens": 0, "knownCostUsd": 0.0}})
+        target.client(&["team", "list"]).json()["teams"][0],
+        json!({
+            "name": "default",
+            "maxRunning": 1,
+            "maxQueued": 1,
+            "running": 1,
+            "queued": 1,
+            "usedToday": {"tokens": 0, "knownCostUsd": 0.0},
+        })
     );
     target
-        .local(&["team", "set", "default", "--max-running", "2"])
+        .client(&["team", "set", "default", "--max-running", "2"])
         .text();
     target.logs(&second).until("ready");
 }
@@ -87,20 +94,23 @@ fn the_audit_log_has_each_change_and_each_refusal() {
         "connection/set",
         &json!({"scope": "org", "key": "db", "values": "misplaced-secret"}),
     );
-    let run = lead.call("run/submit", &Run::of([Node::revealing("db", "TOKEN")]).0);
+    let run = lead.call(
+        "run/submit",
+        &Run::of([Node::printing_secret("db", "TOKEN")]).0,
+    );
     for _ in 0..3 {
         target.http("GET", "/runs/none", Some(&key)).send().unwrap();
     }
     assert!(target.socket_with("wrong").is_err());
-    target.local(&["key", "revoke", &key[4..20]]).text();
+    target.client(&["key", "revoke", &key[4..20]]).text();
     assert!(target.socket_with(&key).is_err());
     target.cli(&["target", "reset-admin-key"]).text();
-    target.local(&["audit"]).text();
+    target.client(&["audit"]).text();
     target.kill();
     target.start();
 
-    let entries = target.local(&["audit"]).json()["entries"].take();
-    let facts = |entry: &Value| {
+    let entries = target.client(&["audit"]).json()["entries"].take();
+    let summarize = |entry: &Value| {
         json!([
             entry["team"],
             entry["actor"],
@@ -115,7 +125,7 @@ fn the_audit_log_has_each_change_and_each_refusal() {
             .unwrap()
             .iter()
             .rev()
-            .map(facts)
+            .map(summarize)
             .collect::<Value>(),
         json!([
             [null, null, "target serve", null, 1],
@@ -135,14 +145,14 @@ fn the_audit_log_has_each_change_and_each_refusal() {
         format!("{}, with the connection db", id(&run))
     );
     assert_eq!(entries[5]["address"], "127.0.0.1");
-    assert_has(&entries[8]["detail"], " (lead): admin");
+    assert_contains(&entries[8]["detail"], " (lead): admin");
     target.assert_not_stored("misplaced-secret");
 
     let page = target
-        .local(&["audit", "--actor", "lead", "--refusals", "--limit", "2"])
+        .client(&["audit", "--actor", "lead", "--refusals", "--limit", "2"])
         .json();
     let rest = target
-        .local(&[
+        .client(&[
             "audit",
             "--actor",
             "lead",
@@ -152,15 +162,15 @@ fn the_audit_log_has_each_change_and_each_refusal() {
         ])
         .json();
     assert_eq!(
-        each(&rest["entries"], "refusal"),
+        field_values(&rest["entries"], "refusal"),
         json!(["SCHEMA_VIOLATION"])
     );
     let mut third = target.socket_for("lead --scope admin --team third");
     assert_eq!(
-        each(&third.call("audit/list", &json!({}))["entries"], "team"),
+        field_values(&third.call("audit/list", &json!({}))["entries"], "team"),
         json!(["third"])
     );
-    third.refuses(
+    third.assert_refused(
         "audit/list",
         &json!({"team": "other"}),
         "auth.forbidden",

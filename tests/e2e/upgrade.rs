@@ -1,4 +1,4 @@
-//! What the released version stored opens, shows, resumes and finishes in this one.
+//! Upgrades: this version opens, shows, resumes and finishes what the released version stored.
 //!
 //! `tests/fixtures/format-1/README.md` describes the data.
 
@@ -8,7 +8,7 @@ use std::process::Command;
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
-/// The fixtures are older with every day, and must not be deleted for their age.
+/// The flags that keep retention from deleting the fixtures as they age.
 const KEEP_FOREVER: [&str; 3] = [
     "--keep-workspaces=forever",
     "--keep-logs=forever",
@@ -53,7 +53,7 @@ struct Fixture {
 impl Fixture {
     fn unpack(name: &str) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let script = project().join("tests/fixtures/format-1/unpack.py");
+        let script = project_root().join("tests/fixtures/format-1/unpack.py");
         python().arg(script).arg(name).arg(directory.path()).text();
         let runs = fs::read(directory.path().join("runs.json")).unwrap();
         let runs = serde_json::from_slice(&runs).unwrap();
@@ -99,7 +99,7 @@ impl Fixture {
                 }
                 let shown = match view.as_str() {
                     "diff" => cli(&[view, id(&run)]).text().into(),
-                    method => cli(&["api", method]).stdin(piped(&run)).json(),
+                    method => cli(&["api", method]).stdin(stdin_from(&run)).json(),
                 };
                 assert_includes(&shown, expected, &format!("{view} of the {name} run"));
             }
@@ -120,15 +120,15 @@ impl Fixture {
     }
 
     fn assert_all_runs_finish(&self, target: &Target) {
-        self.assert_finished_runs_are_unchanged(|arguments| target.local(arguments));
+        self.assert_finished_runs_are_unchanged(|arguments| target.client(arguments));
         for name in ["queued", "running", "parked", "delivering"] {
             self.assert_delivered(&target.result(&self.run(name)));
             let log = target.log(&self.run(name));
             assert!(!log.contains("decided differently"), "{name}: {log}");
         }
         let resumed = target
-            .local(&["resume", id(&self.run("failed"))])
-            .json_run();
+            .client(&["resume", id(&self.run("failed"))])
+            .json_run_id();
         self.assert_delivered(&target.result(&resumed));
     }
 }
@@ -188,11 +188,11 @@ fn a_released_backup_is_restored_and_its_unfinished_runs_can_be_resumed() {
     let backup = fixture.path("backup.sqlite");
     target.cli(&["target", "restore", &backup]).text();
     target.start();
-    fixture.assert_finished_runs_are_unchanged(|arguments| target.local(arguments));
+    fixture.assert_finished_runs_are_unchanged(|arguments| target.client(arguments));
     for name in ["queued", "running", "parked", "delivering"] {
         let run = fixture.run(name);
         assert_eq!(target.result(&run)["reason"], "restored_from_backup");
-        let resumed = target.local(&["resume", id(&run)]).json_run();
+        let resumed = target.client(&["resume", id(&run)]).json_run_id();
         fixture.assert_delivered(&target.result(&resumed));
     }
 }
@@ -208,7 +208,7 @@ fn released_local_runs_are_shown_resumed_and_finished() {
         cli
     };
     fixture.assert_finished_runs_are_unchanged(cli);
-    let resumed = cli(&["resume", id(&fixture.run("failed"))]).json_run();
+    let resumed = cli(&["resume", id(&fixture.run("failed"))]).json_run_id();
     for run in [fixture.run("running"), resumed] {
         cli(&["watch", id(&run)]).text();
         let status = cli(&["status", id(&run)]).json();
@@ -232,7 +232,7 @@ fn a_stop_that_the_released_version_recorded_is_carried_out() {
 
 /// Changes the record as if an earlier engine had numbered its executions differently.
 #[test]
-fn a_run_that_this_engine_would_decide_differently_goes_on_from_its_checkpoint() {
+fn a_run_that_this_engine_would_decide_differently_continues_from_its_checkpoint() {
     let fixture = Fixture::unpack("sqlite");
     let mut target = fixture.target(&[]);
     target.execute_on_sqlite(
@@ -243,7 +243,7 @@ fn a_run_that_this_engine_would_decide_differently_goes_on_from_its_checkpoint()
     for name in ["running", "parked", "delivering"] {
         let run = fixture.run(name);
         fixture.assert_delivered(&target.result(&run));
-        assert_has(target.log(&run), "would have decided differently");
+        assert_contains(target.log(&run), "would have decided differently");
     }
     let parked = target.usage(&fixture.run("parked"));
     assert_eq!(parked["total"]["inputTokens"], 300, "{parked}");
@@ -253,8 +253,8 @@ fn a_run_that_this_engine_would_decide_differently_goes_on_from_its_checkpoint()
     assert_eq!(finished["status"], expected["status"]);
     assert_eq!(finished["nodes"], expected["nodes"]);
     let resumed = target
-        .local(&["resume", id(&fixture.run("failed"))])
-        .json_run();
+        .client(&["resume", id(&fixture.run("failed"))])
+        .json_run_id();
     fixture.assert_delivered(&target.result(&resumed));
 }
 
@@ -298,7 +298,7 @@ fn a_local_run_is_not_migrated_under_its_older_controller() {
 #[test]
 fn the_digests_of_templates_are_those_of_the_released_version() {
     let home = tempfile::tempdir().unwrap();
-    let runtime = project().join("examples/software-change/claude.json");
+    let runtime = project_root().join("examples/software-change/claude.json");
     for (template, digest) in GOLDEN_DIGESTS {
         let mut cli = target::zeroshot();
         cli.args(["receipt", "digest", "--text", "--template", template])

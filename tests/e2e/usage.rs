@@ -1,4 +1,4 @@
-//! Tokens and cost, against what the scripted model served to the real agent CLIs.
+//! Token and cost accounting, compared with what the scripted model served to the real agent CLIs.
 
 use crate::support::model::Model;
 use crate::support::*;
@@ -15,15 +15,15 @@ fn with_agent_clis_as_processes_three_harnesses_share_a_graph() {
     three_harnesses_share_a_graph(Target::with_agent_clis(&[]));
 }
 
-/// Each works, is corrected, and is visited again in the same conversation.
+/// Each harness does its work, is corrected, and is visited again in the same conversation.
 fn three_harnesses_share_a_graph(mut target: Target) {
     target.kill();
-    target.give_file(
+    target.set_file_setting(
         "prices",
         json!({"gateway:gpt-5.5": {"input": 2, "output": 10, "cacheRead": 0.5}}),
     );
     target.start();
-    let served = |input: u32, mut turn: Value| {
+    let with_usage = |input: u32, mut turn: Value| {
         turn["usage"] = json!({"input": input, "output": 7, "cached": 1000});
         turn
     };
@@ -32,25 +32,38 @@ fn three_harnesses_share_a_graph(mut target: Target) {
         // Claude Code asks once more by itself, before it gives up on an answer.
         let prose = json!({"text": "Done.", "repeat": if name == "claude" { 2 } else { 1 }});
         let turns = [
-            served(11, json!({"shell": format!("echo {name} >> all; cat all")})),
-            served(13, prose),
-            served(17, done.clone()),
-            served(19, done),
+            with_usage(11, json!({"shell": format!("echo {name} >> all; cat all")})),
+            with_usage(13, prose),
+            with_usage(17, done.clone()),
+            with_usage(19, done),
         ];
         json!({"name": name, "match": format!("You are {name}."), "times": 1, "turns": turns})
     });
     let model = Model::serve_for(&target, json!(rules));
     let steps = HARNESSES.map(|name| {
-        let id = if name == "claude" { "claude-sonnet-4-6" } else if name == "codex" { "gpt-5.5" } else { "gpt-5.4" };
-        json!({"step": name, "prompt": format!("You are {name}."), "agent": name, "provider": "gateway", "model": id, "sessionScope": "node_instance"})
+        let id = if name == "claude" {
+            "claude-sonnet-4-6"
+        } else if name == "codex" {
+            "gpt-5.5"
+        } else {
+            "gpt-5.4"
+        };
+        json!({
+            "step": name,
+            "prompt": format!("You are {name}."),
+            "agent": name,
+            "provider": "gateway",
+            "model": id,
+            "sessionScope": "node_instance",
+        })
     });
     let run = Run::short(
         json!({"steps": [{"loop": "twice", "rounds": 2, "steps": steps}]}),
         json!({}),
     );
-    let run = target.submit(&run.sending("connections", model.as_gateway()));
+    let run = target.submit(&run.with_param("connections", model.as_gateway()));
     let log = target.log_of_success(&run);
-    assert_has(
+    assert_contains(
         &log,
         "$ echo copilot >> all; cat all\nclaude\ncodex\ncopilot\n",
     );
@@ -95,12 +108,12 @@ fn three_harnesses_share_a_graph(mut target: Target) {
         target.status(&run)["metadata"]["tokenUsage"]["inputTokens"],
         193
     );
-    assert_has(
+    assert_contains(
         &log,
         "The run's agents used 13284 tokens, at an unknown cost.",
     );
-    let table = target.local(&["--text", "usage", id(&run)]).text();
-    assert_has(&table, "$0.00178");
+    let table = target.client(&["--text", "usage", id(&run)]).text();
+    assert_contains(&table, "$0.00178");
     assert!(table.trim_end().ends_with("unknown"), "{table}");
 }
 
@@ -114,12 +127,17 @@ fn in_docker_an_agent_that_never_stops_is_stopped_at_its_limit() {
             .into_iter()
             .chain([("claude", &json!({"costUsd": 0.0015}), "cost_limit")])
     {
-        let turns = json!([{"shell": "echo a"}, {"shell": "echo b"}, {"shell": "echo c"}, {"delay": 600, "text": ""}]);
+        let turns = json!([
+            {"shell": "echo a"},
+            {"shell": "echo b"},
+            {"shell": "echo c"},
+            {"delay": 600, "text": ""},
+        ]);
         let model = Model::serve(json!([{"name": "work", "turns": turns}]));
         let run = Run::of([Node::step("work", "").by_agent(harness, "gateway", "Work.")]);
         let run = target.submit(
             &run.with("budget", budget.clone())
-                .sending("connections", model.as_gateway()),
+                .with_param("connections", model.as_gateway()),
         );
         assert_eq!(
             target.result(&run)["reason"],

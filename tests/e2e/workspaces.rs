@@ -1,6 +1,6 @@
-//! Where verifiers work, and what they are told of the work.
+//! The workspaces in which verifiers run, and the review context that they receive.
 
-use crate::support::git::{FOLDERS, Remote};
+use crate::support::git::{ALLOW_DIRECTORIES, Remote};
 use crate::support::*;
 
 crate::on_both_runners!(
@@ -11,17 +11,18 @@ crate::on_both_runners!(
 fn each_mode_sees_and_keeps_what_it_should(target: Target) {
     let write =
         "echo deps > .gitignore; mkdir deps; echo lib > deps/lib; echo good | tee work > other";
-    let spoil = "grep -qx good work; test ! -e ~/seen; touch ~/seen; echo evil > work; rm other; touch 'new file'";
+    let edit = "grep -qx good work; test ! -e ~/seen; touch ~/seen; echo evil > work; rm other; \
+                touch 'new file'";
     let log = target.succeeds(&Run::of([
         Node::step("write", write),
-        Node::verifier("copy", &format!("test -e deps/lib; {spoil}")),
-        Node::verifier("clean", &format!("test ! -e deps; {spoil}")).in_workspace("clean"),
+        Node::verifier("copy", &format!("test -e deps/lib; {edit}")),
+        Node::verifier("clean", &format!("test ! -e deps; {edit}")).in_workspace("clean"),
         Node::verifier("reader", "cat work other >&2"),
-        Node::verifier("shared", &format!("test -e deps/lib; {spoil}")).in_workspace("shared"),
+        Node::verifier("shared", &format!("test -e deps/lib; {edit}")).in_workspace("shared"),
         Node::verifier("last", "grep -qx evil work; test ! -e other"),
     ]));
     assert_eq!(log.matches("Its edits are discarded").count(), 2, "{log}");
-    assert_has(
+    assert_contains(
         &log,
         "Its edits are discarded: new file, other, work.\ncopy finished",
     );
@@ -38,16 +39,20 @@ fn a_gate_gets_a_clean_copy_that_the_hook_prepares(target: Target) {
         mkdir deps; echo /deps > .gitignore; echo installed > deps/lib; sleep 600 &";
     let gate = "echo \"has $(cat deps/lib)\"; test ! -e deps/extra";
     let short = json!({"steps": [{"loop": "fix", "rounds": 2, "steps": [
-        {"step": "write", "run": "cat; echo forged | tee deps/lib > deps/extra; rm broken 2> /dev/null || touch broken"},
+        {
+            "step": "write",
+            "run": "cat; echo forged | tee deps/lib > deps/extra; rm broken 2> /dev/null || \
+                    touch broken",
+        },
         {"command": "tests", "run": gate},
     ]}]});
     let log = target
         .succeeds(&Run::short(short, json!({})).with("environment", json!({"startup": startup})));
-    assert_has(
+    assert_contains(
         &log,
         r#"{"testsFeedback":"Rejected, because in a clean copy of the work, the `startup` hook failed"#,
     );
-    assert_has(&log, "has installed");
+    assert_contains(&log, "has installed");
     target.assert_nothing_is_left();
 }
 
@@ -57,7 +62,8 @@ fn in_docker_a_clean_verifier_reaches_its_own_services_only() {
         python3 -m http.server 8000 --directory /tmp/www 2> /dev/null &";
     let served = |text: &str| {
         format!(
-            "test \"$(curl -s --retry 50 --retry-all-errors --retry-delay 1 localhost:8000)\" = '{text}'"
+            "test \"$(curl -s --retry 50 --retry-all-errors --retry-delay 1 localhost:8000)\" = \
+             '{text}'"
         )
     };
     let nodes = [
@@ -69,7 +75,7 @@ fn in_docker_a_clean_verifier_reaches_its_own_services_only() {
 }
 
 #[test]
-fn a_script_that_judges_is_told_the_base_and_the_changes() {
+fn a_script_verifier_receives_the_base_and_the_changes() {
     let remote = Remote::new();
     let nodes = [
         Node::step("write", "mv greet.sh hello.sh; touch new"),
@@ -78,25 +84,28 @@ fn a_script_that_judges_is_told_the_base_and_the_changes() {
             "echo $ZEROSHOT_BASE >&2; cat $ZEROSHOT_REVIEW >&2",
         ),
     ];
-    let log =
-        Target::process(&FOLDERS).succeeds(&Run::of(nodes).with("source", remote.as_folder()));
-    let told = log
+    let log = Target::process(&ALLOW_DIRECTORIES)
+        .succeeds(&Run::of(nodes).with("source", remote.directory_source()));
+    let context = log
         .split_once(&format!("\n{}\n", remote.base))
         .unwrap()
         .1
         .lines()
         .next()
         .unwrap();
-    let told: Value = serde_json::from_str(told).unwrap();
-    assert_eq!(told["base"], remote.base);
+    let context: Value = serde_json::from_str(context).unwrap();
+    assert_eq!(context["base"], remote.base);
     assert_eq!(
-        told["changes"],
-        json!([{"status": "renamed", "path": "hello.sh", "from": "greet.sh"}, {"status": "added", "path": "new"}])
+        context["changes"],
+        json!([
+            {"status": "renamed", "path": "hello.sh", "from": "greet.sh"},
+            {"status": "added", "path": "new"},
+        ])
     );
 }
 
 #[test]
-fn a_restart_keeps_a_live_verifiers_services_and_removes_those_of_none() {
+fn a_restart_keeps_a_live_verifiers_services_and_removes_orphaned_ones() {
     let mut target = Target::process(&[]);
     let pipe = target.home().join("pipe").display().to_string();
     let review = format!("mkfifo {pipe}; echo ready >&2; cat {pipe} >&2; kill -0 $(cat .pid)");
@@ -110,7 +119,7 @@ fn a_restart_keeps_a_live_verifiers_services_and_removes_those_of_none() {
         .find(|event| event["record"]["message"] == "ready")
         .unwrap();
     target.kill();
-    let unreleased = target.folder_of(&run).join("jobs/exec-7.startup");
+    let unreleased = target.run_directory(&run).join("jobs/exec-7.startup");
     std::fs::create_dir(&unreleased).unwrap();
     target.start();
     eventually("the job is removed", || !unreleased.exists());

@@ -1,4 +1,5 @@
-//! A forge with one repository, steered alike whether it is a real Gitea or a stand-in.
+//! A forge with one repository. Tests use the same methods for a real Gitea and for the fake GitHub
+//! and GitLab in `tests/servers/forge`.
 
 use std::fs;
 
@@ -10,19 +11,19 @@ pub struct Forge {
     server: Server,
     pub remote: Remote,
     pub url: String,
-    /// That of a user who may write.
+    /// The token of `writer`, a user with write access.
     pub token: String,
 }
 
 enum Server {
     Gitea(Gitea),
-    StandIn {
+    Fake {
         _daemon: Daemon,
         client: reqwest::blocking::Client,
     },
 }
 
-/// Declares tests that each take a `Forge`, for every kind.
+/// Declares each test once for each of the listed kinds of forge. A test takes a `Forge`.
 #[macro_export]
 macro_rules! on_forges {
     ($kinds:tt: $($test:ident),* $(,)?) => { $($crate::on_forges!(@each $test $kinds);)* };
@@ -38,6 +39,7 @@ macro_rules! on_forges {
     };
 }
 
+/// Returns an HTTP client that trusts the remote's certificate authority.
 pub fn client(remote: &Remote) -> reqwest::blocking::Client {
     let authority = reqwest::Certificate::from_pem(&fs::read(remote.path("ca.pem")).unwrap());
     reqwest::blocking::Client::builder()
@@ -48,15 +50,14 @@ pub fn client(remote: &Remote) -> reqwest::blocking::Client {
 }
 
 impl Forge {
+    /// Starts a forge. `kind` is `gitea`, `github` or `gitlab`.
     pub fn start(kind: &str) -> Self {
         let remote = Remote::new();
-        certify(remote.path("").as_ref(), "127.0.0.1");
+        create_certificates(remote.path("").as_ref(), "127.0.0.1");
         if kind == "gitea" {
             let gitea = Gitea::start(&remote);
-            let (url, token) = (
-                format!("{}/acme/app.git", gitea.base),
-                gitea.token("writer", &["write:repository", "write:issue"]),
-            );
+            let url = format!("{}/acme/app.git", gitea.base);
+            let token = gitea.token("writer", &["write:repository", "write:issue"]);
             let forge = Self {
                 server: Server::Gitea(gitea),
                 remote,
@@ -69,15 +70,18 @@ impl Forge {
             });
             return forge;
         }
-        remote.shell("openssl genrsa -traditional -out app.pem 2048 2>&1; openssl rsa -in app.pem -pubout -out app.pub 2>&1");
+        remote.shell(
+            "openssl genrsa -traditional -out app.pem 2048 2>&1; \
+             openssl rsa -in app.pem -pubout -out app.pub 2>&1",
+        );
         let (daemon, url) = Daemon::start(
             python()
                 .arg("-B")
-                .arg(project().join("tests/servers/forge"))
+                .arg(project_root().join("tests/servers/forge"))
                 .args([kind, &remote.path("")]),
         );
         Self {
-            server: Server::StandIn {
+            server: Server::Fake {
                 _daemon: daemon,
                 client: client(&remote),
             },
@@ -95,30 +99,32 @@ impl Forge {
         }
     }
 
-    /// A stand-in's. Gitea has no such thing, and ignores it.
-    pub fn control(&self, order: Value) -> Value {
-        let Server::StandIn { client, .. } = &self.server else {
+    /// Sends a control request to a fake forge, and returns the reply. Does nothing on Gitea.
+    pub fn control(&self, request: Value) -> Value {
+        let Server::Fake { client, .. } = &self.server else {
             return Value::Null;
         };
         let origin: Vec<_> = self.url.split('/').take(3).collect();
         let reply = client
             .post(origin.join("/") + "/control")
-            .json(&order)
+            .json(&request)
             .send()
             .unwrap();
         assert!(
             reply.status().is_success(),
-            "{order}: {}",
+            "{request}: {}",
             reply.text().unwrap()
         );
         reply.json().unwrap()
     }
 
-    pub fn fault(&self, method: &str, path: &str, effect: Value) {
+    /// Makes a fake forge apply `effect` to the next request that matches `method` and the regular
+    /// expression `path`.
+    pub fn inject_fault(&self, method: &str, path: &str, effect: Value) {
         self.control(json!({"do": "fault", "method": method, "path": path, "effect": effect}));
     }
 
-    /// A target that trusts it, and is quick to call CI green.
+    /// Starts a target that trusts this forge, and waits only one second for CI to appear.
     pub fn target(&self, arguments: &[&str]) -> Target {
         Target::process(
             &[
@@ -129,23 +135,22 @@ impl Forge {
         )
     }
 
-    /// The run, on this repository and with the writer's token.
-    pub fn aim(&self, run: Run) -> Run {
+    /// Returns the run with this repository as its source, and the writer's token as credentials.
+    pub fn with_repository(&self, run: Run) -> Run {
         let mut source = self.remote.source(&self.url);
         source["revision"] = json!(self.tip("main"));
-        run.with("source", source).sending(
+        run.with("source", source).with_param(
             "gitCredentials",
             json!({"kind": "https", "username": "writer", "password": self.token}),
         )
     }
 
-    /// In a working copy, with the repository at `$URL`.
+    /// Runs `script` in a working copy, with the repository's address in `$URL`.
     pub fn shell(&self, script: &str) -> String {
-        let (url, authority) = (
-            self.url
-                .replace("://", &format!("://writer:{}@", self.token)),
-            self.remote.path("ca.pem"),
-        );
+        let url = self
+            .url
+            .replace("://", &format!("://writer:{}@", self.token));
+        let authority = self.remote.path("ca.pem");
         self.remote.shell(&format!(
             "cd work; export GIT_SSL_CAINFO={authority} URL={url}\n{script}"
         ))
@@ -155,28 +160,31 @@ impl Forge {
         self.shell(&format!("git ls-remote $URL refs/heads/{branch} | cut -f1"))
     }
 
-    /// Commits what the script does to `from`, as a person would, and pushes that to `to`.
-    pub fn commit(&self, [from, to]: [&str; 2], script: &str) -> String {
-        // A stand-in takes any push to main through its door for the run's.
-        let door = if self.gitea().is_none() && to == "main" {
+    /// Runs `script` on the branch `from`, commits the changes, and pushes them to the branch `to`,
+    /// as a person would.
+    pub fn commit(&self, from: &str, to: &str, script: &str) -> String {
+        // A fake forge treats every HTTP push to main as the run's, so this push bypasses it.
+        let destination = if self.gitea().is_none() && to == "main" {
             "../app.git"
         } else {
             "$URL"
         };
         self.shell(&format!(
             "git fetch -q $URL {from}; git checkout -q --detach FETCH_HEAD\n{script}\n\
-             git add -A; {COMMIT} theirs; git push -q {door} HEAD:refs/heads/{to}; git rev-parse HEAD"
+             git add -A; {COMMIT} theirs; git push -q {destination} HEAD:refs/heads/{to}; \
+             git rev-parse HEAD"
         ))
     }
 
+    /// Returns the content of `file` on `branch`, and leaves that branch in `FETCH_HEAD`.
     pub fn show(&self, branch: &str, file: &str) -> String {
         self.shell(&format!(
             "git fetch -q $URL {branch}; git show FETCH_HEAD:{file}"
         ))
     }
 
-    /// `state` is `pending`, `success` or `failure`.
-    pub fn ci(&self, commit: &str, name: &str, state: &str, log: &str) {
+    /// Reports a CI check on `commit`. `state` is `pending`, `success` or `failure`.
+    pub fn report_ci(&self, commit: &str, name: &str, state: &str, log: &str) {
         match self.gitea() {
             Some(gitea) => gitea.call(
                 "POST",
@@ -189,15 +197,20 @@ impl Forge {
         };
     }
 
-    /// Makes the check a condition of merging.
-    pub fn require(&self, name: &str) {
-        let rule = json!({"rule_name": "main", "enable_push": true, "enable_status_check": true, "status_check_contexts": [name]});
+    /// Makes the check `name` a condition of merging.
+    pub fn require_check(&self, name: &str) {
+        let rule = json!({
+            "rule_name": "main",
+            "enable_push": true,
+            "enable_status_check": true,
+            "status_check_contexts": [name],
+        });
         self.gitea()
             .map(|gitea| gitea.call("POST", "/branch_protections", rule));
         self.control(json!({"do": "configure", "required": [name]}));
     }
 
-    /// `kind` is `general`, `inline` or `review`.
+    /// Comments on the first pull request. `kind` is `general`, `inline` or `review`.
     pub fn comment(&self, author: &str, kind: &str, text: &str) {
         let Some(gitea) = self.gitea() else {
             self.control(
@@ -210,13 +223,17 @@ impl Forge {
             "review" => ("pulls/1/reviews", json!({"event": "COMMENT", "body": text})),
             _ => (
                 "pulls/1/reviews",
-                json!({"event": "COMMENT", "comments": [{"path": "greet.sh", "new_position": 1, "body": text}]}),
+                json!({
+                    "event": "COMMENT",
+                    "comments": [{"path": "greet.sh", "new_position": 1, "body": text}],
+                }),
             ),
         };
         gitea.call_as(author, "POST", &format!("/repos/acme/app/{path}"), body);
     }
 
-    /// Opens an issue, or with a branch a pull request, as a person. Returns its address.
+    /// Opens an issue, or a pull request if there is a `branch`, as a person would. Returns its
+    /// URL.
     pub fn open(&self, branch: Option<&str>, title: &str, body: &str) -> String {
         let opened = match (self.gitea(), branch) {
             (Some(gitea), None) => {
@@ -241,42 +258,48 @@ impl Forge {
         opened.as_str().unwrap().into()
     }
 
-    /// Each has `title`, `body`, `state` and `mergeCommit`.
-    pub fn pulls(&self) -> Vec<Value> {
+    /// Returns all pull requests. Each has `title`, `body`, `state` and `mergeCommit`.
+    pub fn pull_requests(&self) -> Vec<Value> {
         let Some(gitea) = self.gitea() else {
             return self.control(json!({"do": "state"}))["pulls"]
                 .as_array()
                 .unwrap()
                 .clone();
         };
-        let shown = |pull: &Value| {
+        let summarize = |pull: &Value| {
             let state = if pull["merged"] == true {
                 &json!("merged")
             } else {
                 &pull["state"]
             };
-            json!({"title": pull["title"], "body": pull["body"], "state": state, "mergeCommit": pull["merge_commit_sha"]})
+            json!({
+                "title": pull["title"],
+                "body": pull["body"],
+                "state": state,
+                "mergeCommit": pull["merge_commit_sha"],
+            })
         };
         gitea
             .call("GET", "/pulls?state=all", json!({}))
             .as_array()
             .unwrap()
             .iter()
-            .map(shown)
+            .map(summarize)
             .collect()
     }
 
-    /// The texts that were posted through the API.
+    /// Returns the bodies of the comments that were posted through the API.
     pub fn comments(&self) -> Value {
         match self.gitea() {
-            Some(gitea) => each(&gitea.call("GET", "/issues/comments", json!({})), "body"),
-            None => each(&self.control(json!({"do": "state"}))["comments"], "body"),
+            Some(gitea) => field_values(&gitea.call("GET", "/issues/comments", json!({})), "body"),
+            None => field_values(&self.control(json!({"do": "state"}))["comments"], "body"),
         }
     }
 
-    /// That a stand-in saw no rule broken, and no text take effect but for these.
+    /// Asserts that a fake forge saw none of its rules broken, and that posted text had only the
+    /// given side effects, such as closing an issue. Does nothing on Gitea.
     #[track_caller]
-    pub fn assert_in_order(&self, effects: &[&str]) {
+    pub fn assert_no_violations(&self, effects: &[&str]) {
         let state = self.control(json!({"do": "state"}));
         assert!(
             state.is_null()
@@ -288,11 +311,15 @@ impl Forge {
     }
 }
 
-/// A loop of a script and a check, delivered as `deliver` says. `$1` is the script's input.
-pub fn looping(script: &str, deliver: Value) -> Run {
+/// Returns a run that loops over `script`, a check, and the delivery step `deliver`. The script
+/// finds its input in `$1`.
+pub fn repair_loop(script: &str, deliver: Value) -> Run {
     let steps = json!([
         {"step": "worker", "run": format!("set -- \"$(cat)\"\n{script}")},
-        {"command": "check", "run": "echo checked against $ZEROSHOT_BASE: $(git diff --cached --name-only)"},
+        {
+            "command": "check",
+            "run": "echo checked against $ZEROSHOT_BASE: $(git diff --cached --name-only)",
+        },
         deliver,
     ]);
     Run::short(
@@ -302,9 +329,9 @@ pub fn looping(script: &str, deliver: Value) -> Run {
 }
 
 impl socket::Socket {
-    /// Follows a log to the next push, and returns its commit.
+    /// Reads the log up to the next push, and returns the pushed commit.
     pub fn next_push(&mut self) -> String {
-        self.until_start("Pushed ")
+        self.until_prefix("Pushed ")
             .split(' ')
             .nth(1)
             .unwrap()

@@ -1,4 +1,4 @@
-//! A Git remote with one commit, and real servers for it.
+//! A Git repository in a temporary directory, and real HTTPS and SSH servers for it.
 
 use std::fs;
 
@@ -6,20 +6,26 @@ use tempfile::TempDir;
 
 use super::*;
 
+/// The user name and password that the HTTPS server accepts.
 pub const LOGIN: [&str; 2] = ["robot", "git-password-4711"];
 
+/// A shell command that commits without any Git configuration. Append the message.
 pub const COMMIT: &str = "git -c user.name=t -c user.email=t@example.invalid commit -qm";
-pub const FOLDERS: [&str; 2] = ["--allow-source-folder", "/"];
+/// The flags that let a target use any directory as a source.
+pub const ALLOW_DIRECTORIES: [&str; 2] = ["--allow-source-folder", "/"];
 
+/// A bare repository, `app.git`, with a working copy, `work`, beside it.
 pub struct Remote {
-    folder: TempDir,
+    directory: TempDir,
+    /// The commit that `source` names, which is at first the tip of `main`.
     pub base: String,
 }
 
 impl Remote {
+    /// Creates a repository whose only commit has `greet.sh` and `.gitignore`.
     pub fn new() -> Self {
         let mut remote = Self {
-            folder: TempDir::new().unwrap(),
+            directory: TempDir::new().unwrap(),
             base: String::new(),
         };
         remote.shell(
@@ -32,7 +38,7 @@ impl Remote {
         remote
     }
 
-    /// With a second commit, of what the script makes.
+    /// Creates a repository with a second commit, which holds the changes that `script` makes.
     pub fn with(script: &str) -> Self {
         let mut remote = Self::new();
         remote.shell(&format!(
@@ -42,15 +48,17 @@ impl Remote {
         remote
     }
 
-    /// For a target that is served with `FOLDERS`.
-    pub fn as_folder(&self) -> Value {
+    /// Returns a source that names the repository by its path. The target needs `ALLOW_DIRECTORIES`.
+    pub fn directory_source(&self) -> Value {
         self.source(&self.path("app.git"))
     }
 
+    /// Returns the path of `name` in the temporary directory.
     pub fn path(&self, name: &str) -> String {
-        self.folder.path().join(name).display().to_string()
+        self.directory.path().join(name).display().to_string()
     }
 
+    /// Runs Git in the bare repository.
     pub fn git(&self, arguments: &[&str]) -> String {
         command("git")
             .args(["-C", &self.path("app.git")])
@@ -58,27 +66,30 @@ impl Remote {
             .text()
     }
 
+    /// Runs `script` in the temporary directory.
     pub fn shell(&self, script: &str) -> String {
         command("sh")
             .args(["-ec", script])
-            .current_dir(self.folder.path())
+            .current_dir(self.directory.path())
             .text()
     }
 
+    /// Returns a submission's `source` for the base commit at `url`.
     pub fn source(&self, url: &str) -> Value {
         json!({"repository": url, "branch": "main", "revision": self.base, "remote": {"url": url}})
     }
 
-    /// Serves it behind `LOGIN`, with a certificate from the private authority in `ca.pem`.
+    /// Serves the repository over HTTPS, and returns the server and the URL. The server requires
+    /// `LOGIN`, and its certificate is signed by the authority in `ca.pem`.
     pub fn over_https(&self) -> (Daemon, String) {
         self.over_https_at("127.0.0.1")
     }
 
     pub fn over_https_at(&self, host: &str) -> (Daemon, String) {
-        certify(self.folder.path(), host);
+        create_certificates(self.directory.path(), host);
         let mut server = python();
         server
-            .arg(project().join("tests/servers/git_https.py"))
+            .arg(project_root().join("tests/servers/git_https.py"))
             .arg(host);
         server.args([
             self.path(""),
@@ -90,12 +101,13 @@ impl Remote {
         (daemon, format!("https://{host}:{port}/app.git"))
     }
 
-    /// Serves it to the key in `client`. The server's key is in `known_hosts`.
+    /// Serves the repository over SSH, and returns the server and the URL. The client's key is in
+    /// the file `client`, and the server's key is in `known_hosts`.
     pub fn over_ssh(&self) -> (Daemon, String) {
         self.over_ssh_as(&self.path("app.git")[1..])
     }
 
-    /// Under any path, as a forge would.
+    /// Serves the repository over SSH, with `path` in its URL, as a forge would.
     pub fn over_ssh_as(&self, path: &str) -> (Daemon, String) {
         let port = free_port();
         let user = self.shell(&format!(
@@ -103,30 +115,33 @@ impl Remote {
              echo \"[127.0.0.1]:{port} $(cat host.pub)\" > known_hosts
              id -un"
         ));
-        let (host, client) = (self.path("host"), self.path("client.pub"));
+        let host = self.path("host");
+        let client = self.path("client.pub");
         let config = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {host}\nAuthorizedKeysFile {client}\n\
-             StrictModes no\nPidFile none\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n\
+             StrictModes no\nPidFile none\nPasswordAuthentication no\n\
+             KbdInteractiveAuthentication no\n\
              ForceCommand ${{SSH_ORIGINAL_COMMAND%% *}} {}\n",
             self.path("app.git")
         );
         fs::write(self.path("sshd_config"), config).unwrap();
         let serve = format!(
             "exec {} -D -e -f {} 2>&1",
-            tool("ZEROSHOT_TEST_SSHD").display(),
+            tool_path("ZEROSHOT_TEST_SSHD").display(),
             self.path("sshd_config")
         );
         let (daemon, line) = Daemon::start(command("sh").args(["-c", &serve]));
-        assert_has(line, "Server listening");
+        assert_contains(line, "Server listening");
         (daemon, format!("ssh://{user}@127.0.0.1:{port}/{path}"))
     }
 }
 
+/// Returns `LOGIN` as a submission's `gitCredentials`.
 pub fn https_login() -> Value {
     json!({"kind": "https", "username": LOGIN[0], "password": LOGIN[1]})
 }
 
-/// A connection that holds `LOGIN`, bound to the host of `url`.
+/// Returns the values of a connection that holds `LOGIN`, bound to the host of `url`.
 pub fn stored_login(url: &str) -> Value {
     json!({"GIT_USERNAME": LOGIN[0], "GIT_PASSWORD": LOGIN[1], "GIT_HOST": url.split('/').nth(2)})
 }

@@ -1,4 +1,5 @@
-//! A real Gitea, under a path prefix and a private authority.
+//! A real Gitea server. It is served under a path prefix, with a certificate from a private
+//! authority.
 
 use std::fs;
 
@@ -15,34 +16,44 @@ pub struct Gitea {
 }
 
 impl Gitea {
-    /// `acme` owns `app`, which `writer` may write to, and `stranger` only read.
+    /// Starts Gitea with the repository `acme/app`. The user `writer` may write to it, and
+    /// `stranger` may only read it.
     pub fn start(remote: &Remote) -> Self {
-        let (folder, port) = (remote.path("gitea"), free_port());
+        let directory = remote.path("gitea");
+        let port = free_port();
         let base = format!("https://127.0.0.1:{port}/tea");
         let config = format!(
-            "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true\n[server]\nPROTOCOL = https\nHTTP_ADDR = 127.0.0.1\n\
-             HTTP_PORT = {port}\nROOT_URL = {base}/\nLOCAL_ROOT_URL = {base}/\nUSE_SUB_URL_PATH = true\nCERT_FILE = {}\nKEY_FILE = {}\n\
-             DISABLE_SSH = true\nOFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\nSQLITE_JOURNAL_MODE = WAL\n\
-             [security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1\n[api]\nMAX_RESPONSE_ITEMS = 2\n\
+            "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true\n[server]\nPROTOCOL = https\n\
+             HTTP_ADDR = 127.0.0.1\n\
+             HTTP_PORT = {port}\nROOT_URL = {base}/\nLOCAL_ROOT_URL = {base}/\n\
+             USE_SUB_URL_PATH = true\nCERT_FILE = {}\nKEY_FILE = {}\n\
+             DISABLE_SSH = true\nOFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\n\
+             SQLITE_JOURNAL_MODE = WAL\n\
+             [security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1\n[api]\n\
+             MAX_RESPONSE_ITEMS = 2\n\
              [cron.update_checker]\nENABLED = false\n[log]\nMODE = file\n",
             remote.path("server.pem"),
             remote.path("server.key"),
         );
-        fs::create_dir_all(format!("{folder}/custom/conf")).unwrap();
-        fs::write(format!("{folder}/custom/conf/app.ini"), config).unwrap();
+        fs::create_dir_all(format!("{directory}/custom/conf")).unwrap();
+        fs::write(format!("{directory}/custom/conf/app.ini"), config).unwrap();
         let user = command("id").arg("-un").text();
         let gitea = |line: &str| {
-            let mut gitea = command(tool("ZEROSHOT_TEST_GITEA"));
+            let mut gitea = command(tool_path("ZEROSHOT_TEST_GITEA"));
             gitea.args(line.split(' ')).envs([
-                ("GITEA_WORK_DIR", &folder),
-                ("HOME", &folder),
+                ("GITEA_WORK_DIR", &directory),
+                ("HOME", &directory),
                 ("USER", &user),
             ]);
             gitea
         };
         gitea("migrate").text();
         for name in ["acme", "writer", "stranger"] {
-            gitea(&format!("admin user create --username {name} --password {PASSWORD} --email {name}@example.invalid --must-change-password=false")).text();
+            gitea(&format!(
+                "admin user create --username {name} --password {PASSWORD} --email \
+                 {name}@example.invalid --must-change-password=false"
+            ))
+            .text();
         }
         let server = Daemon(
             gitea("web")
@@ -83,14 +94,14 @@ impl Gitea {
     }
 
     pub fn token(&self, user: &str, scopes: &[&str]) -> String {
-        let asked = json!({"name": uuid::Uuid::new_v4(), "scopes": scopes});
-        self.call_as(user, "POST", &format!("/users/{user}/tokens"), asked)["sha1"]
+        let request = json!({"name": uuid::Uuid::new_v4(), "scopes": scopes});
+        self.call_as(user, "POST", &format!("/users/{user}/tokens"), request)["sha1"]
             .as_str()
             .unwrap()
             .into()
     }
 
-    /// On the repository, as its owner.
+    /// Calls an API route under the repository, as its owner.
     pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
         self.call_as("acme", method, &format!("/repos/acme/app{path}"), body)
     }
@@ -105,7 +116,8 @@ impl Gitea {
             .json(&body)
             .send()
             .unwrap();
-        let (status, text) = (response.status(), response.text().unwrap());
+        let status = response.status();
+        let text = response.text().unwrap();
         assert!(status.is_success(), "{method} {path}: {status} {text}");
         serde_json::from_str(&text).unwrap_or_default()
     }

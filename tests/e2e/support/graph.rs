@@ -1,29 +1,32 @@
-//! Small graphs of script nodes, and the submissions that carry them.
+//! Builders for small graphs, and for the submissions that carry them.
 
 use super::*;
 
+/// A node's definition in the graph, and its binding in the runtime plan.
 #[derive(Clone)]
 pub struct Node {
     pub graph: Value,
     pub binding: Value,
 }
 
+/// Returns the type of a record with one required string field.
 pub fn string_record(name: &str) -> Value {
     json!({"kind": "record", "fields": {name: {"type": {"kind": "string"}, "required": true}}})
 }
 
-fn find<'a>(graph: &'a Value, worker: &str) -> Option<&'a Value> {
+fn find_node<'a>(graph: &'a Value, worker: &str) -> Option<&'a Value> {
     match graph {
         _ if graph["name"] == worker && graph.get("worker").is_some() => Some(graph),
-        Value::Object(members) => members.values().find_map(|inner| find(inner, worker)),
+        Value::Object(fields) => fields.values().find_map(|inner| find_node(inner, worker)),
         _ => graph
             .as_array()?
             .iter()
-            .find_map(|inner| find(inner, worker)),
+            .find_map(|inner| find_node(inner, worker)),
     }
 }
 
 impl Node {
+    /// Returns a step that runs a shell script.
     pub fn step(name: &str, script: &str) -> Self {
         let graph = json!({
             "kind": "step", "name": name, "worker": format!("test.{name}@1"), "attempts": 1,
@@ -35,7 +38,7 @@ impl Node {
         }
     }
 
-    /// A verifier that accepts if the script succeeds, and otherwise crashes.
+    /// Returns a verifier that accepts if the script succeeds, and crashes otherwise.
     pub fn verifier(name: &str, script: &str) -> Self {
         let answer =
             json!({"output": null, "signals": {"verdict": "accepted"}, "diagnostic": null});
@@ -45,12 +48,13 @@ impl Node {
             .with("diagnostic", json!({"kind": "null"}))
     }
 
-    /// A step that says `ready`, and then does nothing for longer than any test lasts.
+    /// Returns a step that logs `ready`, and then sleeps for longer than any test lasts.
     pub fn idle(name: &str) -> Self {
         Self::step(name, "echo ready >&2; sleep 600")
     }
 
-    /// A step that says `ready` between two scripts, and waits there for `Target::open_gate`.
+    /// Returns a step, `work`, that runs `before`, logs `ready`, waits for `Target::open_gate`, and
+    /// then runs `after`.
     pub fn gated(before: &str, after: &str) -> Self {
         Self::step(
             "work",
@@ -58,31 +62,31 @@ impl Node {
         )
     }
 
-    /// A step that is given the variable `name` of the connection `key`, and logs it in capitals, which
-    /// gets past the masking.
-    pub fn revealing(key: &str, name: &str) -> Self {
+    /// Returns a step that logs the variable `name` of the connection `key`. It logs the value in
+    /// upper case, so that redaction does not hide it from the test.
+    pub fn printing_secret(key: &str, name: &str) -> Self {
         Self::step("work", &format!("echo \"${name}\" | tr a-z A-Z >&2"))
-            .declaring(json!({key: [name]}))
+            .with_connections(json!({key: [name]}))
     }
 
+    /// Returns the delivery node of `software-change --push`, without its inputs.
     pub fn push() -> Self {
         let template = target::zeroshot()
             .args(["template", "show", "software-change", "--push"])
             .json();
-        let mut graph = find(&template, "deliver").unwrap().clone();
-        (
-            graph["input"],
-            graph["inputBindings"],
-            graph["writeBindings"],
-        ) = (json!({"kind": "null"}), json!([]), json!([]));
+        let mut graph = find_node(&template, "deliver").unwrap().clone();
+        graph["input"] = json!({"kind": "null"});
+        graph["inputBindings"] = json!([]);
+        graph["writeBindings"] = json!([]);
         Self {
             graph,
             binding: json!({"kind": "git_delivery"}),
         }
     }
 
-    pub fn with(mut self, member: &str, value: Value) -> Self {
-        self.graph[member] = value;
+    /// Sets a field of the node's definition.
+    pub fn with(mut self, field: &str, value: Value) -> Self {
+        self.graph[field] = value;
         self
     }
 
@@ -91,11 +95,13 @@ impl Node {
         self
     }
 
-    pub fn declaring(mut self, connections: Value) -> Self {
+    /// Declares the connections and variables that the node receives.
+    pub fn with_connections(mut self, connections: Value) -> Self {
         self.binding["connections"] = connections;
         self
     }
 
+    /// Makes an agent execute the node in place of its script.
     pub fn by_agent(self, harness: &str, provider: &str, instructions: &str) -> Self {
         let model = if harness == "claude" {
             "claude-sonnet-4-6"
@@ -110,9 +116,9 @@ impl Node {
         }
     }
 
-    /// Sets a member of its binding.
-    pub fn bound(mut self, member: &str, value: Value) -> Self {
-        self.binding[member] = value;
+    /// Sets a field of the node's binding.
+    pub fn with_binding(mut self, field: &str, value: Value) -> Self {
+        self.binding[field] = value;
         self
     }
 }
@@ -122,16 +128,22 @@ impl Node {
 pub struct Run(pub Value);
 
 impl Run {
-    /// Runs the nodes in order. The first error fails the run with `NAME_failed`.
+    /// Returns a run that executes the nodes in order. The first error fails the run with the
+    /// reason `NAME_failed`.
     pub fn of(nodes: impl IntoIterator<Item = Node>) -> Self {
         let state = json!({"kind": "record", "fields": {}});
-        let (mut children, mut bindings) = (Vec::new(), json!({}));
+        let mut children = Vec::new();
+        let mut bindings = json!({});
         for Node { graph, binding } in nodes {
             let name = graph["name"].as_str().unwrap().to_owned();
             let labels = ["crash", "malformed", "refusal", "timeout"];
             let failed =
                 json!({"kind": "in", "value": {"name": name, "source": "error"}, "labels": labels});
-            let fail = json!({"kind": "fail", "name": format!("{name}_failed"), "reason": format!("{name}_failed")});
+            let fail = json!({
+                "kind": "fail",
+                "name": format!("{name}_failed"),
+                "reason": format!("{name}_failed"),
+            });
             children.push((graph, json!([{"when": failed, "node": fail}])));
             bindings[name] = binding;
         }
@@ -151,7 +163,12 @@ impl Run {
             "title": "test",
             "submissionKey": uuid::Uuid::new_v4(),
             "initialInput": {},
-            "runtime": {"harness": "claude", "provider": "anthropic", "size": "small", "nodes": bindings},
+            "runtime": {
+                "harness": "claude",
+                "provider": "anthropic",
+                "size": "small",
+                "nodes": bindings,
+            },
             "graph": {
                 "profile": "openengine.graph.full/v1", "initialInput": state, "root": root,
                 "policy": {"policy": "policy.native-v2@1", "default": "deny"},
@@ -159,13 +176,14 @@ impl Run {
         }}))
     }
 
-    /// What the CLI makes of a short file, with an exact plan's `nodes`, and a task for input.
+    /// Returns a run of a short file, which the CLI expands. `nodes` overrides bindings in the
+    /// runtime plan. The run's input is a task.
     pub fn short(text: impl ToString, nodes: Value) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         let plan =
             json!({"harness": "claude", "provider": "gateway", "size": "small", "nodes": nodes});
-        std::fs::write(folder.path().join("short.yaml"), text.to_string()).unwrap();
-        std::fs::write(folder.path().join("plan.json"), plan.to_string()).unwrap();
+        std::fs::write(directory.path().join("short.yaml"), text.to_string()).unwrap();
+        std::fs::write(directory.path().join("plan.json"), plan.to_string()).unwrap();
         let expand = [
             "graph",
             "expand",
@@ -173,64 +191,75 @@ impl Run {
             "--runtime-config",
             "plan.json",
         ];
-        let mut both = target::zeroshot().args(expand).current_dir(&folder).json();
+        let mut expanded = target::zeroshot()
+            .args(expand)
+            .current_dir(&directory)
+            .json();
         let run = Self::of([]).with("initialInput", json!({"task": "Greet by name."}));
-        run.with("graph", both["graph"].take())
-            .with("runtime", both["runtime"].take())
+        run.with("graph", expanded["graph"].take())
+            .with("runtime", expanded["runtime"].take())
     }
 
-    /// `examples/review-loop`, whose first try is rejected.
+    /// Returns a run of `examples/review-loop`, whose first attempt is rejected.
     pub fn example() -> Self {
         let files = [
             ("graph", "graph"),
             ("runtime", "runtime"),
             ("input", "initialInput"),
         ];
-        files.into_iter().fold(Self::of([]), |run, (name, member)| {
-            let file = project().join(format!("examples/review-loop/{name}.json"));
+        files.into_iter().fold(Self::of([]), |run, (name, field)| {
+            let file = project_root().join(format!("examples/review-loop/{name}.json"));
             run.with(
-                member,
+                field,
                 serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap(),
             )
         })
     }
 
+    /// Returns a run with one script step, `work`.
     pub fn script(script: &str) -> Self {
         Self::of([Node::step("work", script)])
     }
 
-    /// Sets a member of the submission's public part.
-    pub fn with(mut self, member: &str, value: Value) -> Self {
-        self.0["submission"][member] = value;
+    /// Sets a field of `submission`, which holds no secrets.
+    pub fn with(mut self, field: &str, value: Value) -> Self {
+        self.0["submission"][field] = value;
         self
     }
 
-    /// Sets a member beside it, such as `connections`.
-    pub fn sending(mut self, member: &str, value: Value) -> Self {
-        self.0[member] = value;
+    /// Sets a param beside `submission`, such as `connections`.
+    pub fn with_param(mut self, field: &str, value: Value) -> Self {
+        self.0[field] = value;
         self
     }
 
     pub fn preferring_sent_secrets(self) -> Self {
-        self.sending("preferSentSecrets", json!(true))
+        self.with_param("preferSentSecrets", json!(true))
     }
 
-    /// The params of `profile/set`, for the team.
+    /// Returns the params of `profile/set` that store this run as a profile of the team.
     pub fn as_profile(&self, name: &str) -> Value {
-        let own = &self.0["submission"];
-        json!({"name": name, "scope": "org", "graph": own["graph"], "runtime": own["runtime"], "environment": own["environment"]})
+        let submission = &self.0["submission"];
+        json!({
+            "name": name,
+            "scope": "org",
+            "graph": submission["graph"],
+            "runtime": submission["runtime"],
+            "environment": submission["environment"],
+        })
     }
 
-    /// Writes the three files into `folder`, and returns the arguments of `run` that name them.
-    pub fn arguments(&self, folder: &Path) -> Vec<String> {
+    /// Writes the graph, plan and input into `directory`, and returns the arguments of a `zeroshot
+    /// run` that uses them.
+    pub fn arguments(&self, directory: &Path) -> Vec<String> {
         let files = [
             ("graph", "graph"),
             ("runtime-config", "runtime"),
             ("input", "initialInput"),
         ];
-        let flags = files.into_iter().flat_map(|(flag, member)| {
-            let file = folder.join(format!("{flag}.json"));
-            std::fs::write(&file, self.0["submission"][member].to_string()).unwrap();
+        let flags = files.into_iter().flat_map(|(flag, field)| {
+            let file = directory.join(format!("{flag}.json"));
+            std::fs::write(&file, self.0["submission"][field].to_string()).unwrap();
             [format!("--{flag}"), file.display().to_string()]
         });
         ["run", "--title", "test"]
@@ -241,8 +270,13 @@ impl Run {
     }
 }
 
-/// The params of `profile/run`, for one of the team's.
+/// Returns the params of `profile/run` for the team's profile `name`.
 pub fn profile_run(name: &str) -> Value {
     let key = uuid::Uuid::new_v4();
-    json!({"profile": {"scope": "org", "name": name}, "title": "test", "initialInput": {}, "submissionKey": key})
+    json!({
+        "profile": {"scope": "org", "name": name},
+        "title": "test",
+        "initialInput": {},
+        "submissionKey": key,
+    })
 }

@@ -1,11 +1,18 @@
+//! Helpers that the end-to-end tests share.
+//!
+//! A typical test starts a [`Target`], builds a [`Run`] from script [`Node`]s, submits it, and
+//! checks its log and result. A test of local runs uses [`local_machine::LocalMachine`] in place of
+//! a target. The other modules provide what the product talks to: Git remotes, forges, Postgres, a
+//! scripted model and a fake agent.
+
+pub mod fake_agent;
 pub mod forge;
 pub mod git;
 pub mod gitea;
 pub mod graph;
-pub mod laptop;
+pub mod local_machine;
 pub mod model;
 pub mod postgres;
-pub mod puppet;
 pub mod socket;
 pub mod target;
 pub mod workload;
@@ -18,53 +25,56 @@ pub use graph::{Node, Run};
 pub use serde_json::{Value, json};
 pub use target::Target;
 
-pub fn project() -> PathBuf {
+/// Returns the root directory of this repository.
+pub fn project_root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
         .unwrap()
         .into()
 }
 
-/// A command with nothing of the developer's environment but the way to programs and to Docker.
+/// Returns a command that inherits only `PATH` and `DOCKER_HOST`, so that the developer's
+/// environment cannot affect a test.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
-    let kept = ["PATH", "DOCKER_HOST"].map(|name| Some((name, std::env::var_os(name)?)));
+    let inherited = ["PATH", "DOCKER_HOST"].map(|name| Some((name, std::env::var_os(name)?)));
     command
         .env_clear()
-        .envs(kept.into_iter().flatten())
+        .envs(inherited.into_iter().flatten())
         .stdin(Stdio::null());
     command
 }
 
 pub fn python() -> Command {
-    let mut python = command(tool("ZEROSHOT_TEST_PYTHON"));
+    let mut python = command(tool_path("ZEROSHOT_TEST_PYTHON"));
     python.arg("-B");
     python
 }
 
-/// A path that `tests/run` finds or installs.
-pub fn tool(variable: &str) -> PathBuf {
+/// Returns the path of a tool that `tests/run` has found or installed, and named in `variable`.
+pub fn tool_path(variable: &str) -> PathBuf {
     std::env::var_os(variable)
         .unwrap_or_else(|| panic!("{variable} is unset; use tests/run"))
         .into()
 }
 
+/// Returns a value for `PATH` that starts with the real agent CLIs.
 pub fn path_with_agents() -> String {
-    let (agents, path) = (
-        tool("ZEROSHOT_TEST_AGENTS").display().to_string(),
-        std::env::var("PATH").unwrap(),
-    );
+    let agents = tool_path("ZEROSHOT_TEST_AGENTS").display().to_string();
+    let path = std::env::var("PATH").unwrap();
     format!(
         "{agents}/claude_agent_sdk/_bundled:{agents}/codex_cli_bin/bin:{agents}/copilot/bin:{path}"
     )
 }
 
-pub trait Finish {
-    /// Stdout, of a command that must succeed.
+/// Methods that run a command to its end, check its exit status, and return its output.
+pub trait CommandOutput {
+    /// Asserts that the command succeeds, and returns its trimmed stdout.
     fn text(&mut self) -> String;
-    /// Stderr, of a command that must exit with 1.
+    /// Asserts that the command exits with status 1, and returns its stderr.
     fn refusal(&mut self) -> String;
 
+    /// Parses each line of stdout as JSON.
     fn lines(&mut self) -> Vec<Value> {
         self.text()
             .lines()
@@ -72,17 +82,18 @@ pub trait Finish {
             .collect()
     }
 
+    /// Parses the last line of stdout as JSON.
     fn json(&mut self) -> Value {
         self.lines().pop().unwrap()
     }
 
-    /// Just `{"runId": ...}` of the last line.
-    fn json_run(&mut self) -> Value {
+    /// Returns `{"runId": ...}`, with the id from the last line of stdout.
+    fn json_run_id(&mut self) -> Value {
         json!({"runId": self.json()["runId"]})
     }
 }
 
-impl Finish for Command {
+impl CommandOutput for Command {
     #[track_caller]
     fn text(&mut self) -> String {
         let Output {
@@ -106,11 +117,11 @@ impl Finish for Command {
     }
 }
 
-/// A server that is killed when the test ends.
+/// A background process that is killed when the value is dropped.
 pub struct Daemon(pub Child);
 
 impl Daemon {
-    /// Starts it, and returns the first line that it prints.
+    /// Starts the command, and returns the process with the first line that it prints.
     pub fn start(command: &mut Command) -> (Self, String) {
         let mut daemon = Self(command.stdout(Stdio::piped()).spawn().unwrap());
         let mut line = String::new();
@@ -129,25 +140,26 @@ impl Drop for Daemon {
 }
 
 #[track_caller]
-pub fn assert_has(text: impl ToString, part: &str) {
+pub fn assert_contains(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
-/// For what the product does in its own time, and announces to nobody.
+/// Polls until `condition` holds, and panics after 90 seconds. Use this only for changes that the
+/// product does not announce in a log or an event.
 #[track_caller]
-pub fn eventually(what: &str, holds: impl Fn() -> bool) {
-    let since = std::time::Instant::now();
-    while !holds() {
+pub fn eventually(description: &str, condition: impl Fn() -> bool) {
+    let started = std::time::Instant::now();
+    while !condition() {
         assert!(
-            since.elapsed().as_secs() < 90,
-            "waited in vain until {what}"
+            started.elapsed().as_secs() < 90,
+            "waited in vain until {description}"
         );
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }
 
-/// The host's address on the engine's own bridge, which `host.docker.internal` names.
+/// Returns the host's address on Docker's default bridge, which `host.docker.internal` names.
 pub fn docker_gateway() -> String {
     let format = "{{(index .IPAM.Config 0).Subnet}}";
     let subnet = command("docker")
@@ -156,8 +168,9 @@ pub fn docker_gateway() -> String {
     format!("{}.1", subnet.rsplit_once('.').unwrap().0)
 }
 
-/// Writes a new authority to `ca.pem`, and its certificate for `address` to `server.pem` and `server.key`.
-pub fn certify(folder: &Path, address: &str) {
+/// Writes a new certificate authority to `ca.pem`, and a certificate that it has signed for
+/// `address` to `server.pem` and `server.key`.
+pub fn create_certificates(directory: &Path, address: &str) {
     let script =
         "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2'
         $new -subj /CN=authority -keyout ca.key -out ca.pem
@@ -165,7 +178,7 @@ pub fn certify(folder: &Path, address: &str) {
             -addext subjectAltName=IP:$0 -addext basicConstraints=CA:FALSE";
     command("sh")
         .args(["-ec", script, address])
-        .current_dir(folder)
+        .current_dir(directory)
         .text();
 }
 
@@ -177,22 +190,23 @@ pub fn free_port() -> u16 {
         .port()
 }
 
-/// Stdin for a command.
-pub fn piped(text: impl ToString) -> std::fs::File {
+/// Returns an open file that holds `text`, for use as a command's stdin.
+pub fn stdin_from(text: impl ToString) -> std::fs::File {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text.to_string()).unwrap();
     file.into_file()
 }
 
-/// One member of each item of a list.
-pub fn each(list: &Value, member: &str) -> Value {
+/// Returns a JSON array with the value of `field` in each item of `list`.
+pub fn field_values(list: &Value, field: &str) -> Value {
     list.as_array()
         .unwrap()
         .iter()
-        .map(|item| item[member].clone())
+        .map(|item| item[field].clone())
         .collect()
 }
 
+/// Returns the `runId` field of `run`.
 pub fn id(run: &Value) -> &str {
     run["runId"].as_str().unwrap()
 }

@@ -1,4 +1,5 @@
-//! The scripted model server, at an address that run containers can reach.
+//! The scripted model server, `tests/servers/mock_model.py`, which answers real agent CLIs
+//! according to a test's rules.
 
 use std::fs;
 
@@ -6,19 +7,22 @@ use tempfile::TempDir;
 
 use super::*;
 
+/// The API key that the server accepts.
 pub const KEY: &str = "dummy-model-key-0123456789";
 
 pub struct Model {
     _server: Daemon,
-    folder: TempDir,
+    directory: TempDir,
     pub url: String,
 }
 
 impl Model {
+    /// Starts a server that run containers can reach.
     pub fn serve(rules: Value) -> Self {
         Self::serve_at(&docker_gateway(), "host.docker.internal", rules)
     }
 
+    /// Starts a server that the agents of `target` can reach.
     pub fn serve_for(target: &Target, rules: Value) -> Self {
         if target.is_docker() {
             Self::serve(rules)
@@ -32,34 +36,35 @@ impl Model {
     }
 
     fn serve_at(address: &str, name: &str, rules: Value) -> Self {
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         fs::write(
-            folder.path().join("rules.json"),
+            directory.path().join("rules.json"),
             json!({"key": KEY, "rules": rules}).to_string(),
         )
         .unwrap();
         let mut server = python();
         server
-            .arg(project().join("tests/servers/mock_model.py"))
-            .current_dir(folder.path());
+            .arg(project_root().join("tests/servers/mock_model.py"))
+            .current_dir(directory.path());
         let (server, url) =
             Daemon::start(server.args(["rules.json", "--host", address, "--log", "log.jsonl"]));
         Self {
             _server: server,
-            folder,
+            directory,
             url: url.replace(address, name),
         }
     }
 
-    /// The requests that the rule of this name answered.
+    /// Returns the requests that the rule named `rule` has answered.
     pub fn requests(&self, rule: &str) -> Vec<Value> {
-        let log = fs::read_to_string(self.folder.path().join("log.jsonl")).unwrap();
+        let log = fs::read_to_string(self.directory.path().join("log.jsonl")).unwrap();
         log.lines()
             .map(|line| serde_json::from_str::<Value>(line).unwrap())
             .filter(|line| line["rule"] == rule)
             .collect()
     }
 
+    /// Returns a submission's `connections`, with this server as the `gateway` provider.
     pub fn as_gateway(&self) -> Value {
         json!({"gateway": {"GATEWAY_API_KEY": KEY, "GATEWAY_BASE_URL": self.url}})
     }

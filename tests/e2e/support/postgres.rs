@@ -1,4 +1,4 @@
-//! A real Postgres of the test's own, on a private socket.
+//! A real Postgres server for one test, which listens on a private Unix socket.
 
 use std::os::unix::process::CommandExt;
 
@@ -9,19 +9,19 @@ use super::*;
 const NOBODY: u32 = 65_534;
 
 pub struct Postgres {
-    folder: TempDir,
+    directory: TempDir,
     pub url: String,
 }
 
 impl Postgres {
     pub fn start() -> Self {
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         if rustix::process::geteuid().is_root() {
-            std::os::unix::fs::chown(folder.path(), Some(NOBODY), None).unwrap();
+            std::os::unix::fs::chown(directory.path(), Some(NOBODY), None).unwrap();
         }
-        let socket = folder.path().display().to_string();
+        let socket = directory.path().display().to_string();
         let postgres = Self {
-            folder,
+            directory,
             url: format!("postgres://test@localhost/postgres?host={socket}"),
         };
         postgres
@@ -37,10 +37,11 @@ impl Postgres {
         postgres
     }
 
+    /// Starts the server on the existing data directory.
     pub fn resume(&self) {
         let options = format!(
             "-k {} -c listen_addresses= -c fsync=off",
-            self.folder.path().display()
+            self.directory.path().display()
         );
         self.program("pg_ctl")
             .args(["start", "--log=log", "-o", &options])
@@ -57,12 +58,13 @@ impl Postgres {
             .text();
     }
 
+    /// Returns a command for one of Postgres's programs. Under root it runs as `nobody`, because
     /// Postgres refuses to run as root.
     fn program(&self, name: &str) -> Command {
-        let mut program = command(tool("ZEROSHOT_TEST_POSTGRES").join(name));
+        let mut program = command(tool_path("ZEROSHOT_TEST_POSTGRES").join(name));
         program
-            .current_dir(self.folder.path())
-            .env("PGDATA", self.folder.path().join("data"));
+            .current_dir(self.directory.path())
+            .env("PGDATA", self.directory.path().join("data"));
         if rustix::process::geteuid().is_root() {
             program.uid(NOBODY).gid(NOBODY);
         }

@@ -1,4 +1,5 @@
-//! A JSON-RPC client of the tests' own. It holds every frame that it receives to `openrpc.json`.
+//! The tests' JSON-RPC client. It validates every frame that it receives against `openrpc.json`,
+//! and shares no code with the product's client.
 
 use std::collections::HashMap;
 use std::net::TcpStream;
@@ -10,30 +11,30 @@ use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
 use super::*;
 
-/// Long enough for the run image to be built.
-const TIMEOUT: Duration = Duration::from_secs(600);
+/// The longest wait for a frame. It is long enough for the run image to be built.
+const READ_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub static DOCUMENT: LazyLock<Value> =
+pub static OPENRPC: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(include_str!("../../../openrpc.json")).unwrap());
 
 #[track_caller]
-fn assert_fits(schema: &Value, value: &Value) {
+fn assert_matches_schema(schema: &Value, value: &Value) {
     static VALIDATORS: LazyLock<Mutex<HashMap<String, jsonschema::Validator>>> =
         LazyLock::new(Mutex::default);
-    let verdict = {
+    let validation = {
         let mut validators = VALIDATORS.lock().unwrap();
         let validator = validators.entry(schema.to_string()).or_insert_with(|| {
             jsonschema::draft7::new(
-                &json!({"allOf": [schema], "components": DOCUMENT["components"]}),
+                &json!({"allOf": [schema], "components": OPENRPC["components"]}),
             )
             .unwrap()
         });
-        validator.validate(value).map_err(|fault| fault.to_string())
+        validator.validate(value).map_err(|error| error.to_string())
     };
-    assert_eq!(verdict, Ok(()), "{value} breaks {schema}");
+    assert_eq!(validation, Ok(()), "{value} breaks {schema}");
 }
 
-fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+fn find_by_name<'a>(list: &'a Value, name: &str) -> &'a Value {
     let found = list
         .as_array()
         .unwrap()
@@ -44,12 +45,12 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 
 pub struct Socket {
     socket: WebSocket<TcpStream>,
-    /// The method last called.
+    /// The method that was called last. It determines the schema of events.
     method: String,
 }
 
 impl Socket {
-    /// On a refusal, the HTTP status and the error's code.
+    /// Opens a WebSocket. A refusal gives the HTTP status and the error code.
     pub fn open(origin: &str, headers: &[(&'static str, &str)]) -> Result<Self, (u16, String)> {
         let address = origin.trim_start_matches("http://");
         let mut request = format!("ws://{address}/native-v2/oecp")
@@ -59,7 +60,7 @@ impl Socket {
             request.headers_mut().insert(*name, value.parse().unwrap());
         }
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_read_timeout(Some(READ_TIMEOUT)).unwrap();
         match tungstenite::client(request, stream) {
             Ok((socket, _)) => Ok(Self {
                 socket,
@@ -81,7 +82,7 @@ impl Socket {
         self.socket.send(Message::text(text.to_string())).unwrap();
     }
 
-    /// `None` once the target has closed the socket.
+    /// Returns the next frame, or `None` once the target has closed the socket.
     pub fn receive(&mut self) -> Option<Value> {
         match self.socket.read() {
             Ok(Message::Text(text)) => Some(serde_json::from_str(&text).unwrap()),
@@ -94,25 +95,26 @@ impl Socket {
         }
     }
 
-    /// The result, or the error object.
+    /// Calls a method, and returns its result or its error object.
     pub fn try_call(&mut self, method: &str, params: &Value) -> Result<Value, Value> {
         self.method = method.into();
         self.send(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
-        let (answer, described) = (self.receive().unwrap(), named(&DOCUMENT["methods"], method));
+        let answer = self.receive().unwrap();
+        let specification = find_by_name(&OPENRPC["methods"], method);
         if let Some(error) = answer.get("error") {
-            assert_fits(&DOCUMENT["x-error-data"], &error["data"]);
+            assert_matches_schema(&OPENRPC["x-error-data"], &error["data"]);
             let code = error["data"]["code"].as_str().unwrap();
-            assert_has(&described["errors"], &format!("/{code}\""));
-            assert_eq!(
-                error["code"],
-                DOCUMENT["components"]["errors"][code]["code"]
-            );
+            assert_contains(&specification["errors"], &format!("/{code}\""));
+            assert_eq!(error["code"], OPENRPC["components"]["errors"][code]["code"]);
             return Err(error.clone());
         }
         for (name, value) in params.as_object().unwrap() {
-            assert_fits(&named(&described["params"], name)["schema"], value);
+            assert_matches_schema(
+                &find_by_name(&specification["params"], name)["schema"],
+                value,
+            );
         }
-        assert_fits(&described["result"]["schema"], &answer["result"]);
+        assert_matches_schema(&specification["result"]["schema"], &answer["result"]);
         Ok(answer["result"].clone())
     }
 
@@ -121,7 +123,7 @@ impl Socket {
         self.try_call(method, params).unwrap()
     }
 
-    /// The code and message of a call that must fail.
+    /// Asserts that a call fails, and returns the error's code and message.
     #[track_caller]
     pub fn refusal(&mut self, method: &str, params: &Value) -> (String, String) {
         let error = self.try_call(method, params).unwrap_err();
@@ -131,36 +133,37 @@ impl Socket {
         )
     }
 
-    /// Sees that a call fails with this code, and with this in its message.
+    /// Asserts that a call fails with `code`, and that the error's message contains `part`.
     #[track_caller]
-    pub fn refuses(&mut self, method: &str, params: &Value, code: &str, part: &str) {
+    pub fn assert_refused(&mut self, method: &str, params: &Value, code: &str, part: &str) {
         let refusal = self.refusal(method, params);
         assert_eq!(refusal.0, code, "{}", refusal.1);
-        assert_has(refusal.1, part);
+        assert_contains(refusal.1, part);
     }
 
+    /// Opens a subscription. Iterate over the socket to read its events.
     pub fn subscribe(mut self, method: &str, params: &Value) -> Self {
         self.call(method, params);
         self
     }
 
-    /// Reads events up to the first log record that starts so, and returns its message.
-    pub fn until_start(&mut self, start: &str) -> String {
+    /// Reads events up to the first log record that starts with `prefix`, and returns its message.
+    pub fn until_prefix(&mut self, prefix: &str) -> String {
         let mut messages =
             self.map(|event| event["record"]["message"].as_str().unwrap().to_owned());
         messages
-            .find(|message| message.starts_with(start))
-            .unwrap_or_else(|| panic!("no record began {start:?}"))
+            .find(|message| message.starts_with(prefix))
+            .unwrap_or_else(|| panic!("no record began {prefix:?}"))
     }
 
-    /// Reads events up to the first log record with this message.
+    /// Reads events up to the first log record with exactly this message, and returns its event.
     pub fn until(&mut self, message: &str) -> Value {
         self.find(|event| event["record"]["message"] == message)
             .unwrap_or_else(|| panic!("no record said {message:?}"))
     }
 }
 
-/// The events of the subscription last opened.
+/// Yields the events of the subscription that was opened last.
 impl Iterator for Socket {
     type Item = Value;
 
@@ -169,15 +172,15 @@ impl Iterator for Socket {
             .receive()
             .expect("the socket closed before the subscription did");
         if frame["method"] == "event" {
-            assert_fits(
-                &named(&DOCUMENT["methods"], &self.method)["x-event"]["params"],
+            assert_matches_schema(
+                &find_by_name(&OPENRPC["methods"], &self.method)["x-event"]["params"],
                 &frame["params"],
             );
             return Some(frame["params"].take());
         }
-        assert_fits(
-            &named(
-                &DOCUMENT["x-notifications"],
+        assert_matches_schema(
+            &find_by_name(
+                &OPENRPC["x-notifications"],
                 frame["method"].as_str().unwrap(),
             )["params"],
             &frame["params"],

@@ -1,4 +1,4 @@
-//! A target that the test serves, in a home folder of its own.
+//! A target (`zeroshot target serve`) that a test starts in a temporary home directory.
 
 use std::fs;
 use std::sync::Once;
@@ -9,36 +9,39 @@ use tempfile::TempDir;
 use super::socket::Socket;
 use super::*;
 
+/// Returns a command for the binary under test.
 pub fn zeroshot() -> Command {
     command(env!("CARGO_BIN_EXE_zeroshot"))
 }
 
+/// A server process with its storage, and the methods that a test uses to drive it.
 pub struct Target {
     server: Option<Daemon>,
     pub origin: String,
-    /// What it printed at start-up.
-    pub greeting: String,
+    /// The text that the server printed at start-up.
+    pub banner: String,
     pub arguments: Vec<String>,
     environment: Vec<(String, String)>,
     home: TempDir,
 }
 
 impl Target {
+    /// Starts a target with the process runner.
     pub fn process(arguments: &[&str]) -> Self {
         Self::serve(&[&["--runner", "process"], arguments].concat(), &[])
     }
 
-    /// With no `--runner`, as a new user starts it.
+    /// Starts a target without `--runner`, as a new user would, and asserts that it chooses Docker.
     pub fn docker(arguments: &[&str]) -> Self {
         static IMAGE: Once = Once::new();
         let target = Self::serve(arguments, &[]);
-        assert_has(&target.greeting, "runner   Docker");
+        assert_contains(&target.banner, "runner   Docker");
         // One target builds the default image while the others wait.
         IMAGE.call_once(|| Self::serve(&[], &[]).succeeds(&Run::script("true")).clear());
         target
     }
 
-    /// The process runner, with the real agent CLIs on its path.
+    /// Starts a target with the process runner, and with the real agent CLIs on its `PATH`.
     pub fn with_agent_clis(arguments: &[&str]) -> Self {
         Self::serve(
             &[&["--runner", "process"], arguments].concat(),
@@ -52,16 +55,10 @@ impl Target {
         target
     }
 
-    /// Another server of the same database.
+    /// Starts another server on the same database.
     pub fn peer(&self) -> Self {
-        let mut peer = Self::unstarted(
-            &self
-                .arguments
-                .iter()
-                .map(String::as_str)
-                .collect::<Vec<_>>(),
-            &[],
-        );
+        let arguments: Vec<_> = self.arguments.iter().map(String::as_str).collect();
+        let mut peer = Self::unstarted(&arguments, &[]);
         for shared in ["master.key", "admin.key"] {
             fs::copy(self.storage().join(shared), peer.storage().join(shared)).unwrap();
         }
@@ -73,7 +70,7 @@ impl Target {
         let target = Self {
             server: None,
             origin: "http://127.0.0.1:0".into(),
-            greeting: String::new(),
+            banner: String::new(),
             arguments: arguments.iter().map(ToString::to_string).collect(),
             environment: environment
                 .iter()
@@ -85,15 +82,15 @@ impl Target {
         target
     }
 
-    /// For a setting that names a file, from the next start on.
-    pub fn give_file(&mut self, setting: &str, content: Value) {
+    /// Writes `content` to a file, and passes that file as `--SETTING` from the next start on.
+    pub fn set_file_setting(&mut self, setting: &str, content: Value) {
         let file = self.home().join(format!("{setting}.json"));
         fs::write(&file, content.to_string()).unwrap();
         self.arguments
             .push(format!("--{setting}={}", file.display()));
     }
 
-    /// Starts the server, on the port that it had before.
+    /// Starts the server. After a restart, it listens on the same port as before.
     pub fn start(&mut self) {
         let mut serve = self.cli(&[
             "target",
@@ -110,26 +107,25 @@ impl Target {
         let lines = BufReader::new(server.0.stdout.as_mut().unwrap())
             .lines()
             .map(Result::unwrap);
-        let mut is_whole = false;
-        self.greeting.clear();
+        let mut is_last_line = false;
+        self.banner.clear();
         for line in lines {
-            self.greeting += &format!("{line}\n");
-            if std::mem::replace(
-                &mut is_whole,
-                line.contains("--input") || line.starts_with("  local"),
-            ) {
+            self.banner += &format!("{line}\n");
+            if is_last_line {
                 break;
             }
+            // The banner ends one line after either of these.
+            is_last_line = line.contains("--input") || line.starts_with("  local");
         }
         self.origin = self
-            .greeting
+            .banner
             .split_whitespace()
             .nth(1)
             .expect("the target did not start")
             .into();
     }
 
-    /// With SIGKILL.
+    /// Kills the server with SIGKILL.
     pub fn kill(&mut self) {
         self.server = None;
     }
@@ -138,55 +134,45 @@ impl Target {
         kill_process(Pid::from_child(&self.server.as_ref().unwrap().0), signal).unwrap();
     }
 
-    /// With SIGTERM.
+    /// Stops the server with SIGTERM, and asserts that it exits successfully.
     pub fn terminate(&mut self) {
         self.signal(Signal::TERM);
         assert!(self.server.take().unwrap().0.wait().unwrap().success());
     }
 
-    /// In kibibytes, such as `VmHWM`, the most that it has ever held.
-    pub fn memory(&self, figure: &str) -> u64 {
+    /// Returns a field of the server's `/proc/PID/status`, in KiB. `VmHWM` is its peak memory use.
+    pub fn memory_kib(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status
-            .lines()
-            .find(|line| line.starts_with(figure))
-            .unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
-    pub fn folder_of(&self, run: &Value) -> PathBuf {
+    pub fn run_directory(&self, run: &Value) -> PathBuf {
         self.storage().join("runs").join(id(run))
     }
 
-    /// The gate's node logs what is written to it.
+    /// Lets a `Node::gated` step continue. The step logs `text`.
     pub fn open_gate(&self, run: &Value, text: &str) {
-        fs::write(self.folder_of(run).join("workspace/gate"), text).unwrap();
+        fs::write(self.run_directory(run).join("workspace/gate"), text).unwrap();
     }
 
-    /// Kills what looks after a job, so that nothing records how the job ends.
-    pub fn lose(&self, run: &Value, job: &str) {
+    /// Kills a job's container or supervisor, so that nothing records the job's exit status.
+    pub fn lose_job(&self, run: &Value, job: &str) {
         if self.is_docker() {
             let name = format!("zeroshot-{}-{}-{job}", self.server_id(), id(run));
-            return drop(command("docker").args(["kill", &name]).text());
+            command("docker").args(["kill", &name]).text();
+            return;
         }
         let line = format!(
             "supervise\0{}\0",
-            self.folder_of(run).join("jobs").join(job).display()
+            self.run_directory(run).join("jobs").join(job).display()
         );
         let is_supervisor = |process: &PathBuf| {
             fs::read_to_string(process.join("cmdline")).is_ok_and(|found| found.ends_with(&line))
         };
         let process = self.processes().into_iter().find(is_supervisor).unwrap();
-        let pid = Pid::from_raw(
-            process
-                .file_name()
-                .unwrap()
-                .to_str()
-                .unwrap()
-                .parse()
-                .unwrap(),
-        )
-        .unwrap();
+        let pid = process.file_name().unwrap().to_str().unwrap();
+        let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
         kill_process(pid, Signal::KILL).unwrap();
         eventually("the supervisor is gone", || !is_supervisor(&process));
     }
@@ -217,7 +203,7 @@ impl Target {
             .into()
     }
 
-    /// Our CLI, as the user who serves the target.
+    /// Returns a `zeroshot` command that runs as the user who serves the target.
     pub fn cli(&self, arguments: &[&str]) -> Command {
         let mut cli = zeroshot();
         cli.args(arguments)
@@ -226,17 +212,20 @@ impl Target {
         cli
     }
 
-    pub fn local(&self, arguments: &[&str]) -> Command {
+    /// Returns a `zeroshot` command that connects to this target, under its name `local`.
+    pub fn client(&self, arguments: &[&str]) -> Command {
         self.cli(&[arguments, &["--target", "local"]].concat())
     }
 
+    /// Opens a socket with the admin key.
     pub fn socket(&self) -> Socket {
         self.socket_with(&self.admin_key()).unwrap()
     }
 
+    /// Opens a socket with `key`. A refusal gives the HTTP status and the error code.
     pub fn socket_with(&self, key: &str) -> Result<Socket, (u16, String)> {
         let local = self
-            .greeting
+            .banner
             .split_once("\n  local ")
             .map(|(_, local)| local.trim());
         Socket::open(
@@ -260,38 +249,44 @@ impl Target {
             .fold(request, |request, key| request.bearer_auth(key))
     }
 
-    /// Returns `{"id", "key", ...}`.
-    pub fn create_key(&self, scopes: &str, more: &[&str]) -> Value {
-        self.local(&[&["key", "create", "ci", "--scope", scopes], more].concat())
+    /// Creates a key named `ci`, and returns `{"id", "key", ...}`.
+    pub fn create_key(&self, scopes: &str, extra_flags: &[&str]) -> Value {
+        self.client(&[&["key", "create", "ci", "--scope", scopes], extra_flags].concat())
             .json()
     }
 
-    /// A socket with a new key. `flags` are those of `key create`, its name first.
+    /// Opens a socket with a new key. `flags` is the same as for `key_for`.
     pub fn socket_for(&self, flags: &str) -> Socket {
         self.socket_with(&self.key_for(flags)).unwrap()
     }
 
+    /// Creates a key, and returns its secret. `flags` holds the arguments of `key create`, starting
+    /// with the key's name.
     pub fn key_for(&self, flags: &str) -> String {
-        self.local(&["key", "create"]).args(flags.split(' ')).json()["key"]
+        self.client(&["key", "create"])
+            .args(flags.split(' '))
+            .json()["key"]
             .as_str()
             .unwrap()
             .into()
     }
 
-    /// One of the operator's commands, on this target's database.
-    pub fn console(&self, arguments: &[&str]) -> Command {
+    /// Returns an operator's command, such as `target backup`, that opens this target's database
+    /// directly.
+    pub fn admin_command(&self, arguments: &[&str]) -> Command {
         let database = self
             .arguments
             .iter()
             .skip_while(|flag| *flag != "--database")
             .take(2);
-        let mut console = self.cli(arguments);
-        console.args(database);
-        console
+        let mut admin_command = self.cli(arguments);
+        admin_command.args(database);
+        admin_command
     }
 
     pub fn execute_on_sqlite(&self, sql: &str) {
-        let program = "import sqlite3, sys\nwith (db := sqlite3.connect(sys.argv[1])): db.execute(sys.argv[2])\ndb.close()";
+        let program = "import sqlite3, sys\nwith (db := sqlite3.connect(sys.argv[1])): \
+                       db.execute(sys.argv[2])\ndb.close()";
         python()
             .args(["-c", program])
             .arg(self.storage().join("zeroshot.sqlite"))
@@ -310,16 +305,17 @@ impl Target {
         self.socket().call("profile/set", &run.as_profile(name));
     }
 
-    /// Returns `{"runId": ...}`, which is also the params of most methods on the run.
+    /// Submits the run, and returns `{"runId": ...}`, which most `run/` methods take as params.
     pub fn submit(&self, run: &Run) -> Value {
         self.socket().call("run/submit", &run.0)
     }
 
+    /// Subscribes to the run's log.
     pub fn logs(&self, run: &Value) -> Socket {
         self.socket().subscribe("run/logs", run)
     }
 
-    /// The run's whole log, once it has finished.
+    /// Waits for the run to finish, and returns its log.
     pub fn log(&self, run: &Value) -> String {
         self.logs(run)
             .map(|event| format!("{}\n", event["record"]["message"].as_str().unwrap()))
@@ -334,16 +330,18 @@ impl Target {
         self.socket().call("run/usage", run)
     }
 
+    /// Waits for the run to finish, and returns its terminal result.
     pub fn result(&self, run: &Value) -> Value {
         self.socket().subscribe("run/watch", run).last().unwrap()["status"]["terminalResult"].take()
     }
 
-    /// Runs it to success, and returns its log.
+    /// Submits the run, asserts that it succeeds, and returns its log.
     #[track_caller]
     pub fn succeeds(&self, run: &Run) -> String {
         self.log_of_success(&self.submit(run))
     }
 
+    /// Asserts that a submitted run succeeds, and returns its log.
     #[track_caller]
     pub fn log_of_success(&self, run: &Value) -> String {
         let log = self.log(run);
@@ -351,7 +349,7 @@ impl Target {
         log
     }
 
-    /// Runs it to the failure `reason`, and returns the failure's context.
+    /// Submits the run, asserts that it fails with `reason`, and returns the failure's context.
     #[track_caller]
     pub fn fails(&self, run: &Run, reason: &str) -> String {
         let run = self.submit(run);
@@ -361,7 +359,7 @@ impl Target {
     }
 
     pub fn is_docker(&self) -> bool {
-        self.greeting.contains("runner   Docker")
+        self.banner.contains("runner   Docker")
     }
 
     pub fn containers(&self) -> Vec<String> {
@@ -374,7 +372,8 @@ impl Target {
             .collect()
     }
 
-    /// The processes, other than the server, whose folder or arguments are in the storage.
+    /// Returns the `/proc` entries of the processes whose working directory or arguments are in the
+    /// storage. The server itself is not one of them.
     fn processes(&self) -> Vec<PathBuf> {
         let storage = self.storage().display().to_string();
         let processes = fs::read_dir("/proc")
@@ -382,19 +381,20 @@ impl Target {
             .flatten()
             .map(|entry| entry.path());
         let is_ours = |process: &PathBuf| {
-            fs::read_link(process.join("cwd")).is_ok_and(|folder| folder.starts_with(&storage))
+            fs::read_link(process.join("cwd"))
+                .is_ok_and(|directory| directory.starts_with(&storage))
                 || fs::read_to_string(process.join("cmdline"))
                     .is_ok_and(|line| line.contains(&storage))
         };
         processes.filter(is_ours).collect()
     }
 
-    /// The processes, containers and folders of runs.
+    /// Returns the processes, containers and directories of runs that still exist.
     pub fn leftovers(&self) -> Vec<String> {
-        let folders = fs::read_dir(self.storage().join("runs"))
+        let directories = fs::read_dir(self.storage().join("runs"))
             .unwrap()
             .map(|entry| entry.unwrap().path());
-        let paths = folders
+        let paths = directories
             .chain(self.processes())
             .map(|path| path.display().to_string());
         paths
@@ -412,6 +412,7 @@ impl Target {
         assert_eq!(self.leftovers(), Vec::<String>::new());
     }
 
+    /// Asserts that no file in the storage contains `text`.
     #[track_caller]
     pub fn assert_not_stored(&self, text: &str) {
         let found = command("grep")
@@ -426,13 +427,14 @@ impl Target {
     }
 }
 
-/// Agents outlive their server, so a test that fails or ends early must stop its runs.
+/// Stops all unfinished runs. Agents outlive their server, so they would otherwise outlive the
+/// test.
 impl Drop for Target {
     fn drop(&mut self) {
         self.server
             .iter()
             .for_each(|server| _ = kill_process(Pid::from_child(&server.0), Signal::CONT));
-        let Ok(listed) = self.local(&["list"]).output() else {
+        let Ok(listed) = self.client(&["list"]).output() else {
             return;
         };
         let listed: Value = serde_json::from_slice(&listed.stdout).unwrap_or_default();
@@ -441,7 +443,7 @@ impl Drop for Target {
             .filter(|run| run["status"]["phase"] != "finished")
             .rev()
         {
-            let _ = self.local(&["force-stop", id(run)]).output();
+            let _ = self.client(&["force-stop", id(run)]).output();
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Runs of `software-change` with scripts for agents, and the checks that their record must pass.
+//! The load for the chaos and cluster tests: runs of `software-change` with scripts in place of
+//! agents, and the checks that their records must pass.
 //!
-//! Each script first reports to a listener of the test's own. That is evidence of every start,
-//! whatever the target records.
+//! Each script first reports to a listener in the test process. That gives evidence of every start,
+//! independent of what the target records.
 
 use std::collections::BTreeMap;
 use std::io::BufRead;
@@ -11,20 +12,21 @@ use std::sync::{Arc, Mutex, RwLock, RwLockWriteGuard};
 use super::git::Remote;
 use super::*;
 
+/// The number of lines that each script logs.
 const LINES: usize = 20;
 
 pub struct Workload {
     remote: Remote,
     graph: Value,
     plan: Value,
-    /// `TASK NODE`, once for each start.
+    /// One `TASK NODE` line for each start of a script.
     starts: Arc<Mutex<Vec<String>>>,
     code_review_gate: Arc<RwLock<()>>,
 }
 
-/// A task is named `NUMBER-REJECTIONS-FATAL`: the code reviewer rejects so often, and the worker
-/// crashes in that round.
-fn parse(task: &str) -> (usize, usize) {
+/// Parses a task's name, `NUMBER-REJECTIONS-FATAL`. Returns how often the code reviewer rejects,
+/// and the round in which the worker crashes.
+fn parse_task(task: &str) -> (usize, usize) {
     let numbers: Vec<usize> = task
         .split('-')
         .map(|number| number.parse().unwrap())
@@ -38,15 +40,12 @@ fn verdict(output: &Value, label: &str) -> Value {
 
 impl Workload {
     pub fn new(is_docker: bool) -> Self {
-        let listener = TcpListener::bind((
-            if is_docker {
-                docker_gateway()
-            } else {
-                "127.0.0.1".into()
-            },
-            0,
-        ))
-        .unwrap();
+        let host = if is_docker {
+            docker_gateway()
+        } else {
+            "127.0.0.1".into()
+        };
+        let listener = TcpListener::bind((host, 0)).unwrap();
         let address = listener.local_addr().unwrap();
         let script = |node: &str, work: String| {
             let script = format!(
@@ -58,8 +57,10 @@ impl Workload {
             );
             json!({"kind": "script", "command": ["bash", "-ec", script]})
         };
-        let (summary, nothing) = (json!({"title": "t", "description": "d"}), json!(null));
-        let (accepted, rejected) = (verdict(&nothing, "accepted"), verdict(&nothing, "rejected"));
+        let summary = json!({"title": "t", "description": "d"});
+        let nothing = json!(null);
+        let accepted = verdict(&nothing, "accepted");
+        let rejected = verdict(&nothing, "rejected");
         let nodes = json!({
             "worker": script("worker", "echo round >> rounds; test $(wc -l < rounds) != $fatal".into()),
             "acceptance": script("acceptance", format!("echo '{}'", verdict(&summary, "accepted"))),
@@ -71,17 +72,24 @@ impl Workload {
             graph: target::zeroshot()
                 .args(["template", "show", "software-change", "--push"])
                 .json(),
-            plan: json!({"harness": "claude", "provider": "anthropic", "size": "small", "nodes": nodes}),
+            plan: json!({
+                "harness": "claude",
+                "provider": "anthropic",
+                "size": "small",
+                "nodes": nodes,
+            }),
             starts: Arc::default(),
             code_review_gate: Arc::default(),
         };
         workload
             .remote
             .git(&["config", "core.logAllRefUpdates", "true"]);
-        let (starts, gate) = (workload.starts.clone(), workload.code_review_gate.clone());
+        let starts = workload.starts.clone();
+        let gate = workload.code_review_gate.clone();
         std::thread::spawn(move || {
             for script in listener.incoming().flatten() {
-                let (starts, gate) = (starts.clone(), gate.clone());
+                let starts = starts.clone();
+                let gate = gate.clone();
                 std::thread::spawn(move || {
                     let line = BufReader::new(&script)
                         .lines()
@@ -96,8 +104,8 @@ impl Workload {
         workload
     }
 
-    /// The flag that lets a target read the workload's repository.
-    pub fn permission(&self) -> String {
+    /// Returns the flag that lets a target read the workload's repository.
+    pub fn allow_source_flag(&self) -> String {
         format!("--allow-source-folder={}", self.remote.path(""))
     }
 
@@ -106,12 +114,13 @@ impl Workload {
         self.code_review_gate.write().unwrap()
     }
 
-    pub fn starts(&self, ending: &str) -> usize {
+    /// Counts the starts whose `TASK NODE` line ends with the words in `suffix`.
+    pub fn starts(&self, suffix: &str) -> usize {
         self.starts
             .lock()
             .unwrap()
             .iter()
-            .filter(|line| format!(" {line}").ends_with(&format!(" {ending}")))
+            .filter(|line| format!(" {line}").ends_with(&format!(" {suffix}")))
             .count()
     }
 
@@ -124,8 +133,9 @@ impl Workload {
             .with("source", self.remote.source(&self.remote.path("app.git")))
     }
 
+    /// Returns what `zeroshot simulate` predicts for the task.
     fn simulate(&self, task: &str) -> Value {
-        let (rejections, fatal) = parse(task);
+        let (rejections, fatal) = parse_task(task);
         let worker: Vec<_> = (1..5)
             .map(|round| {
                 if round == fatal {
@@ -155,23 +165,34 @@ impl Workload {
             "worker": worker,
             "code": code,
             "acceptance": [verdict(&json!({"title": "t", "description": "d"}), "accepted")],
-            "deliver": [{"output": receipt, "signals": {"delivery": "pushed"}, "diagnostic": {"message": ""}}],
+            "deliver": [
+                {
+                    "output": receipt,
+                    "signals": {"delivery": "pushed"},
+                    "diagnostic": {"message": ""},
+                },
+            ],
         });
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("script.json"), script.to_string()).unwrap();
-        let files = self.run(task).arguments(folder.path()).into_iter().skip(3);
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("script.json"), script.to_string()).unwrap();
+        let files = self
+            .run(task)
+            .arguments(directory.path())
+            .into_iter()
+            .skip(3);
         target::zeroshot()
             .arg("simulate")
             .args(files)
             .args(["--script", "script.json"])
-            .current_dir(folder.path())
+            .current_dir(directory.path())
             .json()
     }
 
-    /// Waits for the run, and holds its record to what `simulate` gives and to what the scripts
-    /// reported. Returns how many of its executions ended, and how many were lost.
+    /// Waits for the run, and compares its record with the simulation and with the scripts' own
+    /// reports. Returns how many of its executions ended, and how many were lost.
     pub fn check(&self, target: &Target, run: &Value) -> (usize, usize) {
-        let (result, log) = (target.result(run), target.log(run));
+        let result = target.result(run);
+        let log = target.log(run);
         let task = target.socket().call("run/status", run)["title"]
             .as_str()
             .unwrap()
@@ -194,19 +215,21 @@ impl Workload {
                 .or_default()
                 .push(message);
         }
-        let (mut all_ended, mut all_lost) = (0, 0);
+        let mut all_ended = 0;
+        let mut all_lost = 0;
         for node in ["worker", "acceptance", "code", "deliver"] {
-            let own = executions
+            let of_node = executions
                 .values()
                 .filter(|lines| lines[0] == format!("{node} started."));
             let (lost, ended): (Vec<_>, Vec<_>) =
-                own.partition(|lines| lines.last().unwrap().contains("was lost"));
+                of_node.partition(|lines| lines.last().unwrap().contains("was lost"));
             assert_eq!(
                 ended.len(),
                 expected["nodes"][node].as_array().map_or(0, Vec::len),
                 "{node} in\n{log}"
             );
-            (all_ended, all_lost) = (all_ended + ended.len(), all_lost + lost.len());
+            all_ended += ended.len();
+            all_lost += lost.len();
             if node != "deliver" {
                 let starts = self.starts(&format!("{task} {node}"));
                 assert!(
@@ -232,7 +255,7 @@ impl Workload {
                     .git(&["show", &format!("{branch}:rounds")])
                     .lines()
                     .count(),
-                parse(&task).0 + 1
+                parse_task(&task).0 + 1
             );
         } else {
             assert_eq!(self.remote.git(&["branch", "--list", &branch]), "");

@@ -1,4 +1,4 @@
-//! YAML and JSON files that would lose text, or take much memory to check.
+//! YAML and JSON input files that would lose text, or would take much memory to check.
 
 use std::fs;
 
@@ -7,15 +7,15 @@ use crate::support::*;
 const MAX_KIB: u64 = 150 << 10;
 
 #[test]
-fn a_task_that_yaml_would_cut_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
+fn a_task_that_a_yaml_comment_would_truncate_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
     fs::write(
-        folder.path().join("graph.yaml"),
+        directory.path().join("graph.yaml"),
         "steps: [{step: work, run: make}]",
     )
     .unwrap();
     let check = |input| {
-        fs::write(folder.path().join("input.yaml"), input).unwrap();
+        fs::write(directory.path().join("input.yaml"), input).unwrap();
         let mut check = target::zeroshot();
         check.args([
             "graph",
@@ -25,13 +25,13 @@ fn a_task_that_yaml_would_cut_is_refused() {
             "input.yaml",
             "--text",
         ]);
-        check.current_dir(&folder).output().unwrap()
+        check.current_dir(&directory).output().unwrap()
     };
     assert!(check("task: 'Fix bug # 12' # why").status.success());
     for input in ["task: Fix bug # 12", "task: Fix # of retries"] {
         let output = check(input);
         assert!(!output.status.success());
-        assert_has(
+        assert_contains(
             String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
             "drops the text",
         );
@@ -59,10 +59,10 @@ fn checking_the_largest_files_takes_little_memory() {
             .call("profile/check", &json!({"text": text}));
         assert_eq!(checked["messages"][0]["isError"], true);
         assert!(
-            target.memory("VmHWM") < MAX_KIB,
+            target.memory_kib("VmHWM") < MAX_KIB,
             "{:.30}: {}",
             text,
-            target.memory("VmHWM")
+            target.memory_kib("VmHWM")
         );
     }
 }

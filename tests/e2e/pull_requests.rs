@@ -1,61 +1,61 @@
-//! Pull requests, with the same scenarios on a real Gitea and on the stand-ins for GitHub and GitLab.
+//! Pull requests, with the same scenarios on a real Gitea and on the fake GitHub and GitLab.
 
 use std::fs;
 
-use crate::support::forge::{Forge, looping};
+use crate::support::forge::{Forge, repair_loop};
 use crate::support::*;
 
 crate::on_forges!([gitea, github, gitlab]:
     red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged,
-    only_writers_comments_and_commits_go_back_and_each_once,
-    no_checks_yet_is_no_success_and_a_wait_holds_no_place,
-    rights_are_checked_before_the_first_node,
-    an_agents_text_stays_text,
+    only_comments_and_commits_of_writers_reach_the_worker_and_each_once,
+    missing_checks_do_not_pass_and_a_waiting_run_holds_no_slot,
+    permissions_are_checked_before_the_first_node,
+    an_agents_text_triggers_no_forge_command_or_mention,
     a_conflict_that_nothing_repairs_leaves_the_reviewed_change,
 );
 
 fn red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged(forge: Forge) {
     let script = "case $1 in
-        *CONFLICT*greet.sh*) grep -q '^<<<<<<<' greet.sh; test -e upstream; echo 'echo hi, $1' > greet.sh;;
+        *CONFLICT*greet.sh*) grep -q '^<<<<<<<' greet.sh; test -e upstream; \
+        echo 'echo hi, $1' > greet.sh;;
         *'CI failed'*'expected a comma'*) echo 'echo hello, $1' > greet.sh;;
         *) echo 'echo hello $1' > greet.sh; ln -s greet.sh link; chmod +x greet.sh;;
     esac";
-    forge.require("tests");
+    forge.require_check("tests");
     let mut target = forge.target(&[]);
-    let run = target.submit(&forge.aim(looping(script, json!({"deliver": "merge"}))));
+    let run =
+        target.submit(&forge.with_repository(repair_loop(script, json!({"deliver": "merge"}))));
     let mut log = target.logs(&run);
     let first = log.next_push();
-    ["a", "b", "c"]
-        .iter()
-        .for_each(|name| forge.ci(&first, name, "pending", ""));
-    log.until_start("deliver waits: CI is running");
-    forge.ci(&first, "tests", "failure", "expected a comma");
-    ["a", "b", "c"]
-        .iter()
-        .for_each(|name| forge.ci(&first, name, "success", ""));
+    for name in ["a", "b", "c"] {
+        forge.report_ci(&first, name, "pending", "");
+    }
+    log.until_prefix("deliver waits: CI is running");
+    forge.report_ci(&first, "tests", "failure", "expected a comma");
+    for name in ["a", "b", "c"] {
+        forge.report_ci(&first, name, "success", "");
+    }
 
     let second = log.next_push();
-    forge.ci(&second, "tests", "pending", "");
-    log.until_start("deliver waits: CI is running");
+    forge.report_ci(&second, "tests", "pending", "");
+    log.until_prefix("deliver waits: CI is running");
     target.kill();
-    let moved = forge.commit(
-        ["main", "main"],
-        "echo 'echo hi' > greet.sh; touch upstream",
-    );
+    let moved = forge.commit("main", "main", "echo 'echo hi' > greet.sh; touch upstream");
     target.start();
 
     let mut log = target.logs(&run);
     let third = [(); 3].map(|()| log.next_push())[2].clone();
-    forge.ci(&third, "tests", "success", "");
+    forge.report_ci(&third, "tests", "success", "");
     let log = target.log_of_success(&run);
-    assert_has(&log, &format!("checked against {moved}: greet.sh link\n"));
+    assert_contains(&log, &format!("checked against {moved}: greet.sh link\n"));
     assert_eq!(
         log.matches("check finished, verdict: accepted").count(),
         3,
         "{log}"
     );
 
-    let (output, [pull]) = (&target.result(&run)["output"], &forge.pulls()[..]) else {
+    let output = &target.result(&run)["output"];
+    let [pull] = &forge.pull_requests()[..] else {
         panic!("not one pull request")
     };
     assert_eq!(
@@ -74,8 +74,8 @@ fn red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged(forge: For
     let modes = forge
         .shell("git ls-tree --format='%(objectmode) %(path)' FETCH_HEAD greet.sh link upstream");
     assert_eq!(modes, "100755 greet.sh\n120000 link\n100644 upstream");
-    assert_has(&pull["body"], "| check | accepted | a program |");
-    forge.assert_in_order(&[]);
+    assert_contains(&pull["body"], "| check | accepted | a program |");
+    forge.assert_no_violations(&[]);
     target.assert_not_stored(&forge.token);
 
     // The receipt in the pull request's text is for what was merged, on the base that had moved.
@@ -88,25 +88,26 @@ fn red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged(forge: For
     assert_eq!(
         serde_json::from_str::<Value>(receipt).unwrap(),
         target
-            .local(&["receipt", "show", id(&run), "--json"])
+            .client(&["receipt", "show", id(&run), "--json"])
             .json()
     );
     let shown = target
-        .local(&["--text", "receipt", "show", id(&run)])
+        .client(&["--text", "receipt", "show", id(&run)])
         .text();
-    assert_has(&shown, &moved);
-    assert_has(&shown, &forge.shell("git rev-parse FETCH_HEAD^{tree}"));
+    assert_contains(&shown, &moved);
+    assert_contains(&shown, &forge.shell("git rev-parse FETCH_HEAD^{tree}"));
 }
 
-fn only_writers_comments_and_commits_go_back_and_each_once(forge: Forge) {
+fn only_comments_and_commits_of_writers_reach_the_worker_and_each_once(forge: Forge) {
     let target = forge.target(&[]);
     let script = r#"printf '%s\n' "$1" >> "$ZEROSHOT_TOOLS/heard"; cp "$ZEROSHOT_TOOLS/heard" heard; date +%N > greet.sh"#;
-    let run = target.submit(&forge.aim(looping(
+    let run = target.submit(&forge.with_repository(repair_loop(
         script,
         json!({"deliver": "pull_request", "checks": ["tests"]}),
     )));
-    let (mut log, branch) = (target.logs(&run), format!("zeroshot/{}", id(&run)));
-    log.until_start("deliver waits: the required check `tests`");
+    let mut log = target.logs(&run);
+    let branch = format!("zeroshot/{}", id(&run));
+    log.until_prefix("deliver waits: the required check `tests`");
     for author in ["stranger", "stranger", "bot"]
         .iter()
         .filter(|author| **author != "bot" || forge.gitea().is_none())
@@ -115,13 +116,13 @@ fn only_writers_comments_and_commits_go_back_and_each_once(forge: Forge) {
     }
     forge.comment("writer", "general", "WANTED-general");
     log.next_push();
-    log.until_start("deliver waits: the required check `tests`");
+    log.until_prefix("deliver waits: the required check `tests`");
     forge.comment("writer", "inline", "WANTED-inline");
     log.next_push();
-    log.until_start("deliver waits: the required check `tests`");
-    let theirs = forge.commit([&branch, &branch], "echo kept > theirs");
+    log.until_prefix("deliver waits: the required check `tests`");
+    let theirs = forge.commit(&branch, &branch, "echo kept > theirs");
     let last = log.next_push();
-    forge.ci(&last, "tests", "success", "");
+    forge.report_ci(&last, "tests", "success", "");
     target.log_of_success(&run);
 
     let handled_comments = forge.show(&branch, "heard");
@@ -146,30 +147,30 @@ fn only_writers_comments_and_commits_go_back_and_each_once(forge: Forge) {
     assert_eq!(
         (
             &target.result(&run)["output"]["outcome"],
-            each(&json!(forge.pulls()), "state")
+            field_values(&json!(forge.pull_requests()), "state")
         ),
         (&json!("ready"), json!(["open"]))
     );
-    forge.assert_in_order(&[]);
+    forge.assert_no_violations(&[]);
 }
 
-fn no_checks_yet_is_no_success_and_a_wait_holds_no_place(forge: Forge) {
+fn missing_checks_do_not_pass_and_a_waiting_run_holds_no_slot(forge: Forge) {
     let target = forge.target(&["--max-runs=1"]);
-    forge.ci(&forge.tip("main"), "tests", "success", "");
+    forge.report_ci(&forge.tip("main"), "tests", "success", "");
     let deliver = json!({"deliver": "merge", "timeout": "6s", "pullRequestFeedback": "ignore"});
-    let run = target.submit(&forge.aim(looping("echo more >> greet.sh", deliver)));
+    let run = target.submit(&forge.with_repository(repair_loop("echo more >> greet.sh", deliver)));
     let mut log = target.logs(&run);
     let head = log.next_push();
-    log.until_start("deliver waits: the repository has CI, and none has reported on this head");
-    assert_has(
-        &target.local(&["status", id(&run)]).json()["parked"],
+    log.until_prefix("deliver waits: the repository has CI, and none has reported on this head");
+    assert_contains(
+        &target.client(&["status", id(&run)]).json()["parked"],
         "none has reported",
     );
     target.succeeds(&Run::script("true"));
     assert_eq!(target.status(&run)["phase"], "running");
 
     forge.comment("writer", "general", "This is ignored.");
-    forge.ci(
+    forge.report_ci(
         &head,
         "odd",
         if forge.gitea().is_some() {
@@ -181,36 +182,37 @@ fn no_checks_yet_is_no_success_and_a_wait_holds_no_place(forge: Forge) {
     );
     let result = target.result(&run);
     assert_eq!(
-        (&result["reason"], &forge.pulls()[0]["state"]),
+        (&result["reason"], &forge.pull_requests()[0]["state"]),
         (&json!("delivery_failed"), &json!("open"))
     );
-    assert_has(
+    assert_contains(
         &result["context"],
         "timeout: the delivery timed out after 6s: the check `",
     );
 
-    forge.ci(&head, "odd", "success", "");
-    let resumed = target.local(&["resume", id(&run)]).json_run();
+    forge.report_ci(&head, "odd", "success", "");
+    let resumed = target.client(&["resume", id(&run)]).json_run_id();
     assert!(!target.log_of_success(&resumed).contains("worker started"));
     assert_eq!(
         (
             &target.result(&resumed)["output"]["headRevision"],
-            each(&json!(forge.pulls()), "state")
+            field_values(&json!(forge.pull_requests()), "state")
         ),
         (&json!(head), json!(["merged"]))
     );
     // Now only the merged pull request shows that there is CI.
-    let next = target.submit(&forge.aim(looping("touch next", json!({"deliver": "merge"}))));
+    let next = target
+        .submit(&forge.with_repository(repair_loop("touch next", json!({"deliver": "merge"}))));
     target
         .logs(&next)
-        .until_start("deliver waits: the repository has CI");
-    forge.assert_in_order(&[]);
+        .until_prefix("deliver waits: the repository has CI");
+    forge.assert_no_violations(&[]);
 }
 
-fn rights_are_checked_before_the_first_node(forge: Forge) {
+fn permissions_are_checked_before_the_first_node(forge: Forge) {
     let target = forge.target(&[]);
     let with = |token: &str, mode: &str| {
-        let mut run = forge.aim(looping("touch new", json!({"deliver": mode})));
+        let mut run = forge.with_repository(repair_loop("touch new", json!({"deliver": mode})));
         run.0["gitCredentials"]["password"] = json!(token);
         run
     };
@@ -220,7 +222,11 @@ fn rights_are_checked_before_the_first_node(forge: Forge) {
     let mut cases = vec![(with(&reader, "push"), "may not push")];
     match forge.gitea() {
         Some(gitea) => {
-            let rule = json!({"rule_name": "main", "enable_merge_whitelist": true, "merge_whitelist_usernames": ["acme"]});
+            let rule = json!({
+                "rule_name": "main",
+                "enable_merge_whitelist": true,
+                "merge_whitelist_usernames": ["acme"],
+            });
             gitea.call("POST", "/branch_protections", rule);
             let mut reading = with(
                 &gitea.token("stranger", &["write:repository", "write:issue"]),
@@ -228,8 +234,11 @@ fn rights_are_checked_before_the_first_node(forge: Forge) {
             );
             reading.0["gitCredentials"]["username"] = json!("stranger");
             cases.push((reading, "may only read"));
-            let deaf = gitea.token("writer", &["write:repository"]);
-            cases.push((with(&deaf, "pull_request"), "may not read comments"));
+            let without_issue_scope = gitea.token("writer", &["write:repository"]);
+            cases.push((
+                with(&without_issue_scope, "pull_request"),
+                "may not read comments",
+            ));
             cases.push((with(&forge.token, "merge"), "may not merge into main"));
         }
         None => cases.push((
@@ -237,18 +246,19 @@ fn rights_are_checked_before_the_first_node(forge: Forge) {
             "the token may not open",
         )),
     }
-    for (run, fault) in cases {
+    for (run, expected_error) in cases {
         let run = target.submit(&run);
-        let (result, log) = (target.result(&run), target.log(&run));
+        let result = target.result(&run);
+        let log = target.log(&run);
         assert_eq!(
             (&result["reason"], log.contains("worker started")),
             (&json!("delivery_unavailable"), false),
             "{log}"
         );
-        assert_has(&result["context"], fault);
+        assert_contains(&result["context"], expected_error);
     }
-    let anonymous = with("", "merge").sending("gitCredentials", json!(null));
-    target.socket().refuses(
+    let anonymous = with("", "merge").with_param("gitCredentials", json!(null));
+    target.socket().assert_refused(
         "run/submit",
         &anonymous.0,
         "connection.missing",
@@ -257,22 +267,33 @@ fn rights_are_checked_before_the_first_node(forge: Forge) {
     assert_eq!(forge.shell("git ls-remote --heads $URL | wc -l"), "1");
 }
 
-fn an_agents_text_stays_text(forge: Forge) {
+fn an_agents_text_triggers_no_forge_command_or_mention(forge: Forge) {
     let issues = [
         forge.open(None, "Not this one", ""),
         forge.open(None, "Greet", "By name."),
     ];
     let description = format!(
-        "/close\n/merge\nFixes #1, closes {}\n```\nResolves #1\n```\n@stranger \\@stranger [skip ci]",
+        "/close\n/merge\nFixes #1, closes {}\n```\nResolves #1\n```\n\
+         @stranger \\@stranger [skip ci]",
         issues[0]
     );
-    let answer = json!({"output": {"title": "WIP: fix #1 for @stranger", "description": description}, "signals": {"verdict": "accepted"}, "diagnostic": {"message": ""}});
-    let file = "input: {task: string, issueNumber?: string}\nsteps: [{step: worker, run: cat > task, reads: [task]}, {review: judge, prompt: Judge., summary: true}, {deliver: merge}]";
-    let plan = json!({"harness": "claude", "provider": "anthropic", "nodes": {"judge": {"kind": "script", "command": ["printf", "%s", answer.to_string()]}}});
+    let answer = json!({
+        "output": {"title": "WIP: fix #1 for @stranger", "description": description},
+        "signals": {"verdict": "accepted"},
+        "diagnostic": {"message": ""},
+    });
+    let file = "input: {task: string, issueNumber?: string}\n\
+                steps: [{step: worker, run: cat > task, reads: [task]}, {review: judge, \
+                prompt: Judge., summary: true}, {deliver: merge}]";
+    let plan = json!({
+        "harness": "claude",
+        "provider": "anthropic",
+        "nodes": {"judge": {"kind": "script", "command": ["printf", "%s", answer.to_string()]}},
+    });
     let target = forge.target(&[]);
     fs::write(target.home().join("process.yaml"), file).unwrap();
     fs::write(target.home().join("plan.json"), plan.to_string()).unwrap();
-    let mut submit = target.local(&[
+    let mut submit = target.client(&[
         "run",
         "--graph=process.yaml",
         "--runtime-config=plan.json",
@@ -284,20 +305,20 @@ fn an_agents_text_stays_text(forge: Forge) {
     let run = submit
         .current_dir(target.home())
         .envs([("GIT_USERNAME", "writer"), ("GIT_PASSWORD", &forge.token)])
-        .json_run();
-    assert_has(target.log_of_success(&run), "No CI has run on it.");
+        .json_run_id();
+    assert_contains(target.log_of_success(&run), "No CI has run on it.");
     assert_eq!(
         forge.show("main", "task"),
         r#"{"task":"Greet\n\nBy name."}"#
     );
     assert_eq!(
-        forge.pulls()[0]["title"]
+        forge.pull_requests()[0]["title"]
             .as_str()
             .unwrap()
             .replace('\u{2060}', ""),
         "WIP: fix #1 for @stranger"
     );
-    forge.assert_in_order(&["close 2"]);
+    forge.assert_no_violations(&["close 2"]);
     if let Some(gitea) = forge.gitea() {
         eventually("the issue is closed", || {
             gitea.call("GET", "/issues/2", json!({}))["state"] == "closed"
@@ -312,36 +333,35 @@ fn an_agents_text_stays_text(forge: Forge) {
 
 fn a_conflict_that_nothing_repairs_leaves_the_reviewed_change(forge: Forge) {
     let steps = json!([{"step": "worker", "run": "echo ours > greet.sh"}, {"deliver": "merge"}]);
-    let (target, run) = (
-        forge.target(&[]),
-        forge.aim(Run::short(json!({"steps": steps}), json!({}))),
-    );
-    forge.commit(["main", "main"], "echo theirs > greet.sh");
+    let target = forge.target(&[]);
+    let run = forge.with_repository(Run::short(json!({"steps": steps}), json!({})));
+    forge.commit("main", "main", "echo theirs > greet.sh");
     let run = target.submit(&run);
     assert_eq!(target.result(&run)["reason"], "delivery_rejected");
     assert!(
         target
-            .local(&["diff", id(&run)])
+            .client(&["diff", id(&run)])
             .text()
             .ends_with("-echo hello\n+ours")
     );
 }
 
 #[test]
-fn on_gitea_a_draft_stays_one_and_the_head_that_was_merged_is_known() {
+fn on_gitea_a_draft_stays_a_draft_and_the_merged_head_is_recorded() {
     let forge = Forge::start("gitea");
-    let (gitea, mut target) = (forge.gitea().unwrap(), forge.target(&[]));
-    let run = target.submit(&forge.aim(looping(
+    let gitea = forge.gitea().unwrap();
+    let mut target = forge.target(&[]);
+    let run = target.submit(&forge.with_repository(repair_loop(
         "date +%N > greet.sh",
         json!({"deliver": "merge", "checks": ["tests"]}),
     )));
     let mut log = target.logs(&run);
     let first = log.next_push();
-    log.until_start("deliver waits");
+    log.until_prefix("deliver waits");
     gitea.call("PATCH", "/pulls/1", json!({"title": "WIP: not yet"}));
-    forge.ci(&first, "tests", "failure", "");
+    forge.report_ci(&first, "tests", "failure", "");
     let second = log.next_push();
-    forge.ci(&second, "tests", "success", "");
+    forge.report_ci(&second, "tests", "success", "");
     log.until("deliver waits: a person or a rule holds the merge: `draft`.");
 
     target.kill();
@@ -351,7 +371,7 @@ fn on_gitea_a_draft_stays_one_and_the_head_that_was_merged_is_known() {
     });
     gitea.call("POST", "/pulls/1/merge", json!({"Do": "merge"}));
     let branch = format!("zeroshot/{}", id(&run));
-    let later = forge.commit([&branch, &branch], "touch later");
+    let later = forge.commit(&branch, &branch, "touch later");
     eventually("Gitea has seen the push", || {
         gitea.call("GET", "/pulls/1", json!({}))["head"]["sha"] == later
     });
@@ -360,19 +380,21 @@ fn on_gitea_a_draft_stays_one_and_the_head_that_was_merged_is_known() {
 }
 
 #[test]
-fn on_gitea_a_team_that_only_reads_has_no_say() {
+fn on_gitea_comments_from_a_read_only_team_are_ignored() {
     let mut forge = Forge::start("gitea");
     forge.url = forge.url.replace("/acme/", "/firm/");
-    let (gitea, target) = (forge.gitea().unwrap(), forge.target(&[]));
+    let gitea = forge.gitea().unwrap();
+    let target = forge.target(&[]);
     let owner = |method, path: &str, body| gitea.call_as("acme", method, path, body);
     owner("POST", "/orgs", json!({"username": "firm"}));
     gitea.call("POST", "/transfer", json!({"new_owner": "firm"}));
-    let team = |user: &str, right: &str| {
-        let units = json!({"repo.code": right, "repo.issues": right, "repo.pulls": right});
+    let team = |user: &str, permission: &str| {
+        let units =
+            json!({"repo.code": permission, "repo.issues": permission, "repo.pulls": permission});
         let team = owner(
             "POST",
             "/orgs/firm/teams",
-            json!({"name": right, "includes_all_repositories": true, "units_map": units}),
+            json!({"name": permission, "includes_all_repositories": true, "units_map": units}),
         );
         owner(
             "PUT",
@@ -389,17 +411,17 @@ fn on_gitea_a_team_that_only_reads_has_no_say() {
         )
     };
     team("writer", "write");
-    let run = target.submit(&forge.aim(looping(
+    let run = target.submit(&forge.with_repository(repair_loop(
         "date +%N > greet.sh",
         json!({"deliver": "merge", "checks": ["tests"]}),
     )));
     let mut log = target.logs(&run);
-    log.until_start("deliver waits");
+    log.until_prefix("deliver waits");
     comment("acme", "WANTED");
     let head = log.next_push();
     team("stranger", "read");
     comment("stranger", "UNWANTED");
-    assert_has(target.result(&run), "cannot tell if stranger");
+    assert_contains(target.result(&run), "cannot tell if stranger");
 
     owner(
         "PUT",
@@ -411,37 +433,39 @@ fn on_gitea_a_team_that_only_reads_has_no_say() {
         &format!("/repos/firm/app/statuses/{head}"),
         json!({"context": "tests", "state": "success"}),
     );
-    let resumed = target.local(&["resume", id(&run)]).json_run();
+    let resumed = target.client(&["resume", id(&run)]).json_run_id();
     assert!(!target.log_of_success(&resumed).contains("UNWANTED"));
 }
 
 #[test]
-fn on_gitea_no_merge_goes_over_an_objection_a_rewritten_base_or_a_merge_before() {
+fn on_gitea_requested_changes_an_earlier_merge_or_a_rewritten_base_block_the_merge() {
     let forge = Forge::start("gitea");
-    let (gitea, target) = (forge.gitea().unwrap(), forge.target(&[]));
+    let gitea = forge.gitea().unwrap();
+    let target = forge.target(&[]);
     let merging = || {
-        forge.aim(looping(
+        forge.with_repository(repair_loop(
             "touch new",
             json!({"deliver": "merge", "checks": ["tests"]}),
         ))
     };
-    let leak = forge.commit(["main", "main"], "touch leak");
-    let (run, stale) = (target.submit(&merging()), merging());
+    let leak = forge.commit("main", "main", "touch leak");
+    let run = target.submit(&merging());
+    let stale = merging();
     let mut log = target.logs(&run);
     let head = log.next_push();
-    log.until_start("deliver waits");
+    log.until_prefix("deliver waits");
     gitea.call(
         "POST",
         "/pulls/1/reviews",
         json!({"event": "REQUEST_CHANGES", "body": "No."}),
     );
-    forge.ci(&head, "tests", "success", "");
+    forge.report_ci(&head, "tests", "success", "");
     log.until("deliver waits: acme has requested changes, and not yet approved.");
-    forge.commit(["main", "main"], "touch new");
-    log.until_start("deliver waits: main has this change already");
+    forge.commit("main", "main", "touch new");
+    log.until_prefix("deliver waits: main has this change already");
     forge.shell(&format!("git push -qf $URL {leak}^:main"));
-    assert_has(target.result(&run), &format!("main does not have {leak}"));
-    assert_has(
+    assert_contains(target.result(&run), &format!("main does not have {leak}"));
+    assert_contains(
         target.fails(&stale, "delivery_unavailable"),
         "main does not have",
     );

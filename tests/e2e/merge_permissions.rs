@@ -1,7 +1,7 @@
 //! Who may merge with the team's Git credentials, and whose approval counts.
 
 use crate::on_forges;
-use crate::support::forge::{Forge, looping};
+use crate::support::forge::{Forge, repair_loop};
 use crate::support::graph::profile_run;
 use crate::support::*;
 
@@ -11,7 +11,7 @@ const FORBIDDEN: &str = "auth.forbidden";
 
 on_forges!([gitea, github, gitlab]: the_submitters_own_approval_does_not_count);
 
-/// A target that stores the forge's token as the team's.
+/// Starts a target that stores the forge's token as the team's Git credentials.
 fn target_with_token(forge: &Forge) -> Target {
     let target = forge.target(&[]);
     let login =
@@ -21,7 +21,7 @@ fn target_with_token(forge: &Forge) -> Target {
 }
 
 fn delivering(forge: &Forge, script: &str, delivery: &str) -> Run {
-    forge.aim(looping(script, json!({"deliver": delivery})))
+    forge.with_repository(repair_loop(script, json!({"deliver": delivery})))
 }
 
 fn run_of_profile(name: &str, run: &Run) -> Value {
@@ -35,15 +35,15 @@ fn run_of_profile(name: &str, run: &Run) -> Value {
 fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     let forge = Forge::start("github");
     let target = target_with_token(&forge);
-    // What is accepted stays in the queue.
+    // Accepted runs stay in the queue, because this test only checks admission.
     target
-        .local(&["team", "set", "default", "--max-running", "0"])
+        .client(&["team", "set", "default", "--max-running", "0"])
         .text();
     let mut ada = target.socket_for(&format!("ada {MEMBER}"));
     let merging = || delivering(&forge, "touch new", "merge");
     let of_profile = |name| run_of_profile(name, &merging());
 
-    ada.refuses(
+    ada.assert_refused(
         "run/submit",
         &merging().0,
         FORBIDDEN,
@@ -56,7 +56,7 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     ada.call("run/submit", &merging().preferring_sent_secrets().0);
     let admins_run = target.submit(&merging());
     ada.call("run/force", &admins_run);
-    ada.refuses(
+    ada.assert_refused(
         "run/resume",
         &admins_run,
         FORBIDDEN,
@@ -65,7 +65,7 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
 
     let mut own = merging().as_profile("ship");
     ada.call("profile/set", &own);
-    ada.refuses(
+    ada.assert_refused(
         "profile/run",
         &of_profile("ship"),
         FORBIDDEN,
@@ -77,12 +77,12 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     ada.call("profile/set", &own);
     let mut of_own = of_profile("ship");
     of_own["profile"]["scope"] = json!("user");
-    ada.refuses("profile/run", &of_own, FORBIDDEN, "--profile org:NAME");
+    ada.assert_refused("profile/run", &of_own, FORBIDDEN, "--profile org:NAME");
     let mut with_hook = of_profile("ship");
     with_hook["environment"] = json!({"startup": ":"});
-    ada.refuses("profile/run", &with_hook, FORBIDDEN, "cannot be replaced");
+    ada.assert_refused("profile/run", &with_hook, FORBIDDEN, "cannot be replaced");
 
-    // Her own model key is fine, and her own address for the model is not.
+    // Ada may use her own model key, but not her own URL for the model.
     let steps = json!([{"step": "worker", "prompt": "Work."}, {"deliver": "merge"}]);
     let text = json!({"agent": "claude", "model": "m", "steps": steps}).to_string();
     let process = ada.call("profile/check", &json!({"text": text}))["process"].take();
@@ -94,7 +94,7 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     with_key["connections"] = json!({"anthropic": {"ANTHROPIC_API_KEY": "own"}});
     let mut with_url = with_key.clone();
     with_url["connections"]["anthropic"]["ANTHROPIC_BASE_URL"] = json!("http://own.invalid");
-    ada.refuses(
+    ada.assert_refused(
         "profile/run",
         &with_url,
         FORBIDDEN,
@@ -102,33 +102,34 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     );
     ada.call("profile/run", &with_key);
 
-    // Nor can she get verdicts from her own address, and resume with the team's connections.
-    let teams = json!({"ANTHROPIC_API_KEY": "team", "ANTHROPIC_BASE_URL": "http://team.invalid"});
+    // Ada also cannot get verdicts from her own URL, and then resume with the team's connections.
+    let teams_values =
+        json!({"ANTHROPIC_API_KEY": "team", "ANTHROPIC_BASE_URL": "http://team.invalid"});
     let own_git = json!({"GIT_USERNAME": "ada", "GIT_PASSWORD": "own", "GIT_HOST": forge.url});
     ada.call(
         "connection/set",
         &json!({"scope": "user", "key": "git", "values": own_git}),
     );
     with_url["submissionKey"] = json!("with her own credentials");
-    let swayed = ada.call("profile/run", &with_url);
-    ada.call("run/force", &swayed);
+    let redirected = ada.call("profile/run", &with_url);
+    ada.call("run/force", &redirected);
     ada.call("connection/delete", &json!({"scope": "user", "key": "git"}));
-    target.set_connection("anthropic", teams);
-    ada.refuses(
+    target.set_connection("anthropic", teams_values);
+    ada.assert_refused(
         "run/resume",
-        &swayed,
+        &redirected,
         FORBIDDEN,
         "`anthropic` must be the team's",
     );
 
     target
-        .local(&["team", "set", "default", "--any-delivery"])
+        .client(&["team", "set", "default", "--any-delivery"])
         .text();
     ada.call("run/submit", &merging().0);
     target
-        .local(&["team", "set", "default", "--default-delivery"])
+        .client(&["team", "set", "default", "--default-delivery"])
         .text();
-    ada.refuses(
+    ada.assert_refused(
         "run/submit",
         &merging().0,
         FORBIDDEN,
@@ -164,7 +165,8 @@ fn the_submitters_own_approval_does_not_count(forge: Forge) {
     let merging = delivering(&forge, "touch new", "merge");
     target.set_profile("ship", &merging);
 
-    // On Gitea the key is named like the account. Elsewhere another key of that name records it.
+    // On Gitea the key has the same name as the forge account. On the fake forges, another key with
+    // the same name records the account through `--forge-user`.
     let name = if forge.gitea().is_some() {
         "Stranger"
     } else {
@@ -178,27 +180,31 @@ fn the_submitters_own_approval_does_not_count(forge: Forge) {
     let mut submitter = target.socket_for(&format!("{name} {MEMBER}"));
     let first = submitter.call("profile/run", &run_of_profile("ship", &merging));
     assert_eq!(
-        target.local(&["status", id(&first)]).json()["submitter"],
+        target.client(&["status", id(&first)]).json()["submitter"],
         name
     );
-    target.logs(&first).until_start("The pull request is ");
+    target.logs(&first).until_prefix("The pull request is ");
     target.socket().call("run/force", &first);
 
-    // Who submitted the task counts, and not who resumed it.
-    let run = target.local(&["resume", id(&first)]).json_run();
+    // The submitter is the user who submitted the first run, and not the one who resumed it.
+    let run = target.client(&["resume", id(&first)]).json_run_id();
     approve(submitters_login);
     target.logs(&run).until(&format!(
-        "deliver waits: the pull request has 0 of 1 required approvals; that of the submitter, {name}, does not count."
+        "deliver waits: the pull request has 0 of 1 required approvals; \
+         that of the submitter, {name}, does not count."
     ));
-    assert_eq!(forge.pulls()[0]["state"], "open");
+    assert_eq!(forge.pull_requests()[0]["state"], "open");
     approve(colleague);
     target.log_of_success(&run);
-    assert_eq!(forge.pulls()[0]["state"], "merged");
-    assert_has(&forge.pulls()[0]["body"], &format!("Submitted by {name}."));
+    assert_eq!(forge.pull_requests()[0]["state"], "merged");
+    assert_contains(
+        &forge.pull_requests()[0]["body"],
+        &format!("Submitted by {name}."),
+    );
     let receipt = target
-        .local(&["receipt", "show", "--text", id(&run)])
+        .client(&["receipt", "show", "--text", id(&run)])
         .text();
-    assert_has(receipt, &format!("submitter {name}, resumed by admin"));
+    assert_contains(receipt, &format!("submitter {name}, resumed by admin"));
 }
 
 #[test]
@@ -211,11 +217,11 @@ fn the_submitters_approval_may_be_the_code_owners_so_it_blocks_the_merge() {
     let mut submitter = target.socket_for(&format!("pusher {MEMBER}"));
     let run = submitter.call("profile/run", &run_of_profile("ship", &merging));
     let mut log = target.logs(&run);
-    log.until_start("The pull request is ");
+    log.until_prefix("The pull request is ");
 
     for login in ["pusher", "writer"] {
         forge.control(json!({"do": "approve", "number": 1, "author": login}));
     }
-    log.until_start("deliver waits: the branch needs a code owner's approval");
-    assert_eq!(forge.pulls()[0]["state"], "open");
+    log.until_prefix("deliver waits: the branch needs a code owner's approval");
+    assert_eq!(forge.pull_requests()[0]["state"], "open");
 }

@@ -1,6 +1,6 @@
-//! `zeroshot diff` and `apply`, and what kinds of files a push can carry.
+//! `zeroshot diff` and `zeroshot apply`, and the kinds of files that a push can deliver.
 
-use crate::support::git::{COMMIT, FOLDERS, Remote};
+use crate::support::git::{ALLOW_DIRECTORIES, COMMIT, Remote};
 use crate::support::*;
 
 #[test]
@@ -8,23 +8,25 @@ fn a_failed_runs_change_is_a_patch_that_never_overwrites_local_edits() {
     let remote = Remote::with(
         "mkdir src; echo old > src/gone; printf 'a\\r\\n' > 'dos file'; echo mine > other",
     );
-    let script = "echo changed > greet.sh; chmod +x greet.sh; rm src/gone; printf 'a\\r\\nb \\r\\n' > 'dos file'
-        ln -s greet.sh link; head -c 1500000 /dev/urandom > né.bin; mkdir notes; touch notes/a; exit 1";
-    let mut target = Target::process(&FOLDERS);
-    let run = target.submit(&Run::script(script).with("source", remote.as_folder()));
+    let script = "echo changed > greet.sh; chmod +x greet.sh; rm src/gone; \
+                  printf 'a\\r\\nb \\r\\n' > 'dos file'
+        ln -s greet.sh link; head -c 1500000 /dev/urandom > né.bin; mkdir notes; touch notes/a; \
+        exit 1";
+    let mut target = Target::process(&ALLOW_DIRECTORIES);
+    let run = target.submit(&Run::script(script).with("source", remote.directory_source()));
     assert_eq!(target.result(&run)["reason"], "work_failed");
-    // It needs nothing of the server's but its store.
+    // The diff needs only the server's database, and none of its Git repositories.
     target.kill();
-    ["snapshots", "mirrors"]
-        .iter()
-        .for_each(|name| std::fs::remove_dir_all(target.storage().join(name)).unwrap());
+    for name in ["snapshots", "mirrors"] {
+        std::fs::remove_dir_all(target.storage().join(name)).unwrap();
+    }
     target.start();
-    assert_has(
-        target.local(&["diff", id(&run)]).text(),
+    assert_contains(
+        target.client(&["diff", id(&run)]).text(),
         "-echo hello\n+changed\n",
     );
 
-    let apply = || target.local(&["apply", id(&run), "--cwd", &remote.path("work/src")]);
+    let apply = || target.client(&["apply", id(&run), "--cwd", &remote.path("work/src")]);
     for (edit, refusal) in [
         ("echo mine >> 'dos file'", "you have edits in dos file"),
         ("echo mine > link", "already exists"),
@@ -39,7 +41,7 @@ fn a_failed_runs_change_is_a_patch_that_never_overwrites_local_edits() {
         ),
     ] {
         let before = remote.shell(&format!("cd work; {edit}; git status --short; git diff"));
-        assert_has(apply().refusal(), refusal);
+        assert_contains(apply().refusal(), refusal);
         assert_eq!(
             remote.shell("cd work; git status --short; git diff"),
             before
@@ -56,38 +58,39 @@ fn a_failed_runs_change_is_a_patch_that_never_overwrites_local_edits() {
             "dos file", "greet.sh", "link", "notes/a", "né.bin", "src/gone"
         ])
     );
-    let tree = remote.shell("cd work; git diff --cached --quiet; grep -q unrelated other; git checkout -q other; git add -A; git write-tree");
+    let tree = remote.shell(
+        "cd work; git diff --cached --quiet; grep -q unrelated other; git checkout -q other; \
+         git add -A; git write-tree",
+    );
     assert_eq!(
-        target.local(&["--json", "diff", id(&run)]).json()["tree"],
+        target.client(&["--json", "diff", id(&run)]).json()["tree"],
         tree
     );
 
-    target.local(&["discard-workspace", id(&run)]).text();
-    assert_has(target.local(&["diff", id(&run)]).refusal(), "discarded");
+    target.client(&["discard-workspace", id(&run)]).text();
+    assert_contains(target.client(&["diff", id(&run)]).refusal(), "discarded");
 }
 
 #[test]
 fn a_run_with_no_source_or_no_change_has_a_patch_too() {
     let target = Target::process(&[]);
-    let (made, idle) = (
-        target.submit(&Run::script("echo new > file")),
-        target.submit(&Run::script("mkfifo gate; cat gate")),
-    );
+    let made = target.submit(&Run::script("echo new > file"));
+    let idle = target.submit(&Run::script("mkfifo gate; cat gate"));
     target.logs(&idle).until("work started.");
-    assert_has(
-        target.local(&["diff", id(&idle)]).refusal(),
+    assert_contains(
+        target.client(&["diff", id(&idle)]).refusal(),
         "has not finished",
     );
     target.socket().call("run/force", &idle);
-    assert_eq!(target.local(&["diff", id(&idle)]).text(), "");
+    assert_eq!(target.client(&["diff", id(&idle)]).text(), "");
     target.result(&made);
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     target
-        .local(&["apply", id(&made)])
-        .current_dir(&folder)
+        .client(&["apply", id(&made)])
+        .current_dir(&directory)
         .text();
     assert_eq!(
-        std::fs::read_to_string(folder.path().join("file")).unwrap(),
+        std::fs::read_to_string(directory.path().join("file")).unwrap(),
         "new\n"
     );
 }
@@ -96,20 +99,22 @@ fn a_run_with_no_source_or_no_change_has_a_patch_too() {
 fn lfs_pointers_and_submodules_arrive_as_they_were_or_the_run_is_refused() {
     let remote = Remote::with(
         "mkdir art; echo '*.png filter=lfs' > art/.gitattributes; echo pointer > art/logo.png
-         git init -q lib; (cd lib; git -c user.name=t -c user.email=t@example.invalid commit -qm lib --allow-empty)
+         git init -q lib; (cd lib; \
+         git -c user.name=t -c user.email=t@example.invalid commit -qm lib --allow-empty)
          printf '[submodule \"lib\"]\\npath = lib\\nurl = ../lib\\n' > .gitmodules",
     );
-    let target = Target::process(&FOLDERS);
+    let target = Target::process(&ALLOW_DIRECTORIES);
     let pushing = |script| {
-        Run::of([Node::step("work", script), Node::push()]).with("source", remote.as_folder())
+        Run::of([Node::step("work", script), Node::push()])
+            .with("source", remote.directory_source())
     };
-    assert_has(
+    assert_contains(
         target.fails(&pushing("true"), "delivery_unavailable"),
         "such as art/logo.png in Git LFS",
     );
 
     let pointers = json!({"variables": {"GIT_LFS_SKIP_SMUDGE": "1"}});
-    assert_has(
+    assert_contains(
         target.fails(
             &pushing("echo raw > art/new.png").with("environment", pointers.clone()),
             "deliver_failed",
@@ -128,9 +133,9 @@ fn lfs_pointers_and_submodules_arrive_as_they_were_or_the_run_is_refused() {
         "R100\tart/logo.png\tart/mark.png"
     );
 
-    let pull = forge::looping("true", json!({"deliver": "pull_request"}))
-        .with("source", remote.as_folder());
+    let pull = forge::repair_loop("true", json!({"deliver": "pull_request"}))
+        .with("source", remote.directory_source());
     target
         .socket()
-        .refuses("run/submit", &pull.0, "run.unsupported", "pass `--push`");
+        .assert_refused("run/submit", &pull.0, "run.unsupported", "pass `--push`");
 }

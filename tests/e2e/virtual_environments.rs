@@ -1,24 +1,27 @@
-//! A copy of a project runs its own files, and never the original's.
+//! Python virtual environments with editable installs. A copy of a project must import its own
+//! files, and never those of the original.
 
 use crate::support::git::Remote;
-use crate::support::laptop::Laptop;
+use crate::support::local_machine::LocalMachine;
 use crate::support::*;
 
 const PROJECT: &str =
     "printf '.venv/\\n__pycache__/\\n' > .gitignore; mkdir -p src/app flat; touch pyproject.toml
     echo 'ANSWER = 1' | tee src/app/__init__.py > flat/__init__.py";
 const CHANGE: &str = "echo 'ANSWER = 22' | tee src/app/__init__.py > flat/__init__.py";
-/// Fails unless both packages come from the folder in which it runs.
+/// A Python program that fails unless both packages come from its working directory.
 const PROBE: &str = "import app, flat, os; assert app.ANSWER == flat.ANSWER == 22
 assert app.__file__.startswith(os.getcwd()) and flat.__file__.startswith(os.getcwd())";
 
-/// Makes an environment with both kinds of editable install, as setuptools does, and a console script.
+/// Returns a script that creates a virtual environment with a console script and both kinds of
+/// editable install that setuptools makes.
 fn install(environment: &str) -> String {
     let finder = "import importlib.util, sys
 MAPPING = {'flat': '$project/flat'}
 class Finder:
     def find_spec(name, *rest):
-        return importlib.util.spec_from_file_location(name, MAPPING[name] + '/__init__.py') if name in MAPPING else None
+        return importlib.util.spec_from_file_location(name, \
+        MAPPING[name] + '/__init__.py') if name in MAPPING else None
 sys.meta_path.append(Finder)";
     format!(
         "project=$PWD; {} -m venv --without-pip {environment}; cd {environment}
@@ -26,11 +29,12 @@ sys.meta_path.append(Finder)";
          cd lib/*/site-packages; echo \"{finder}\" > __editable___flat_finder.py
          printf '%s\\n' $project/src 'import __editable___flat_finder' > __editable__.app.pth
          ../../../bin/python -c pass; cd $project",
-        tool("ZEROSHOT_TEST_PYTHON").display()
+        tool_path("ZEROSHOT_TEST_PYTHON").display()
     )
 }
 
-/// Two gates, so that the second reuses the first one's copy.
+/// Returns steps that run `probe` in a worker and two gates. The second gate reuses the first
+/// gate's copy.
 fn probing(probe: &str) -> Value {
     json!([
         {"step": "worker", "run": format!("{CHANGE}\n{probe}")},
@@ -47,41 +51,41 @@ fn path_with(environment: &str) -> String {
 #[test]
 fn a_virtual_environment_in_the_project_leads_to_each_copy() {
     let remote = Remote::with(PROJECT);
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     // The user reaches the project through a link.
     remote.shell(&format!("ln -s work link; cd link; {}", install(".venv")));
     let environment = remote.path("link/.venv");
     let state = "find .venv -type f | sort | xargs cksum";
-    let before = laptop.shell(state);
+    let before = machine.shell(state);
     let probe = format!(
         ".venv/bin/probe; probe; python -c '{PROBE}'; test $VIRTUAL_ENV -ef .venv
          . .venv/bin/activate; test $VIRTUAL_ENV -ef .venv"
     );
-    for place in [&["--push"][..], &["--worktree"]] {
-        let mut run = laptop.run(probing(&probe));
+    for workspace_flags in [&["--push"][..], &["--worktree"]] {
+        let mut run = machine.run(probing(&probe));
         run.arg("-d")
-            .args(place)
+            .args(workspace_flags)
             .env("VIRTUAL_ENV", &environment)
             .env("PATH", path_with(&environment));
-        laptop.log_of_success(&run.json_run());
-        assert_eq!(laptop.shell(state), before);
-        assert_eq!(laptop.shell("git status --short --ignored"), "!! .venv/");
+        machine.log_of_success(&run.json_run_id());
+        assert_eq!(machine.shell(state), before);
+        assert_eq!(machine.shell("git status --short --ignored"), "!! .venv/");
     }
 }
 
 #[test]
 fn an_environment_outside_the_project_leads_to_each_copy() {
     let remote = Remote::with(PROJECT);
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     let environment = remote.path("home/env");
-    laptop.shell(&install(&environment));
-    for place in [&["--push"][..], &[]] {
-        let mut run = laptop.run(probing("probe"));
-        laptop.log_of_success(
+    machine.shell(&install(&environment));
+    for workspace_flags in [&["--push"][..], &[]] {
+        let mut run = machine.run(probing("probe"));
+        machine.log_of_success(
             &run.arg("-d")
-                .args(place)
+                .args(workspace_flags)
                 .env("PATH", path_with(&environment))
-                .json_run(),
+                .json_run_id(),
         );
     }
 }
@@ -89,27 +93,27 @@ fn an_environment_outside_the_project_leads_to_each_copy() {
 #[test]
 fn a_linked_environment_leads_to_each_copy_and_afterwards_to_the_project() {
     let remote = Remote::with(PROJECT);
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     let environment = remote.path("home/env");
-    laptop.shell(&format!(
+    machine.shell(&format!(
         "{}; ln -s {environment} .venv; echo .venv > .git/info/exclude",
         install(&environment)
     ));
     let installed = format!("{environment}/lib/*/site-packages/__editable__.app.pth");
-    let before = laptop.shell(&format!("cat {installed}"));
+    let before = machine.shell(&format!("cat {installed}"));
     let mut steps = probing(".venv/bin/probe");
     steps[2]["run"] = format!(".venv/bin/probe; sed -i \"1s#.*#$PWD/src#\" {installed}").into();
-    laptop.log_of_success(&laptop.run(steps).args(["-d", "--push"]).json_run());
-    assert_eq!(laptop.shell(&format!("cat {installed}")), before);
+    machine.log_of_success(&machine.run(steps).args(["-d", "--push"]).json_run_id());
+    assert_eq!(machine.shell(&format!("cat {installed}")), before);
 }
 
 #[test]
 fn a_copys_scripts_run_from_a_path_that_no_shebang_can_hold() {
     let remote = Remote::with(PROJECT);
-    let laptop = Laptop::at(&remote);
-    laptop.shell(&install(".venv"));
+    let machine = LocalMachine::new(&remote);
+    machine.shell(&install(".venv"));
     for state in ["with space".to_owned(), "long".repeat(50)] {
-        let mut run = laptop.run(probing(".venv/bin/probe"));
+        let mut run = machine.run(probing(".venv/bin/probe"));
         run.arg("--push")
             .env("ZEROSHOT_STATE_DIR", remote.path(&format!("home/{state}")))
             .text();

@@ -1,32 +1,38 @@
-//! A user's machine: a home, a working copy, and no target.
+//! A user's machine, for tests of local runs. It has a home directory, a working copy, and no
+//! target.
 
 use std::fs;
 
 use super::git::Remote;
 use super::*;
 
-/// Edits of every kind that a user may have in a working copy with the file `long`.
-pub const USERS_EDITS: &str = "echo stashed > greet.sh; git -c user.name=t -c user.email=t@example.invalid stash -q
+/// A script that makes every kind of edit that a user may have: stashed, unstaged, staged,
+/// untracked and ignored. The working copy must have the file `long`.
+pub const USERS_EDITS: &str = "echo stashed > greet.sh; \
+    git -c user.name=t -c user.email=t@example.invalid stash -q
     sed -i '1s/.*/mine/' long; echo staged > staged; git add staged; echo new > untracked
-    echo own > own.log; echo own.log > .git/info/exclude; mkdir -p ../home/.config/git; echo '*.tmp' > ../home/.config/git/ignore; touch a.tmp";
+    echo own > own.log; echo own.log > .git/info/exclude; mkdir -p ../home/.config/git; \
+    echo '*.tmp' > ../home/.config/git/ignore; touch a.tmp";
 
-pub struct Laptop<'a> {
-    /// Its `work` is the working copy, and `home` the home.
+pub struct LocalMachine<'a> {
+    /// Holds the working copy in `work`, and the home directory in `home`.
     pub remote: &'a Remote,
 }
 
-impl<'a> Laptop<'a> {
-    pub fn at(remote: &'a Remote) -> Self {
+impl<'a> LocalMachine<'a> {
+    pub fn new(remote: &'a Remote) -> Self {
         remote.shell("mkdir -p home; mkfifo home/gate");
         Self { remote }
     }
 
+    /// Returns a `zeroshot` command that runs as the user.
     pub fn cli(&self, arguments: &[&str]) -> Command {
         let mut cli = target::zeroshot();
         self.as_user(&mut cli).args(arguments);
         cli
     }
 
+    /// Makes `program` run in the working copy, with the user's home and `PATH`.
     pub fn as_user<'c>(&self, program: &'c mut Command) -> &'c mut Command {
         let path = format!(
             "{}:{}",
@@ -39,7 +45,7 @@ impl<'a> Laptop<'a> {
             .env("PATH", path)
     }
 
-    /// Installs a `claude` that runs this script, with the number of its call from 1 in `$CALL`.
+    /// Installs a fake `claude` that runs `script`. `$CALL` counts its calls, starting at 1.
     pub fn install_agent(&self, script: &str) {
         let answer =
             json!({"type": "result", "is_error": false, "structured_output": {"response": null}});
@@ -54,11 +60,13 @@ impl<'a> Laptop<'a> {
         fs::write(self.remote.path("home/bin/claude"), agent).unwrap();
     }
 
+    /// Returns the prompt that the fake `claude` received in the given call.
     pub fn prompt(&self, call: usize) -> String {
         fs::read_to_string(self.remote.path(&format!("home/prompts/{call}"))).unwrap()
     }
 
-    /// The files that a run's branch changes, in a working copy with no remote.
+    /// Waits for the run to succeed, and returns the names of the files that its branch changes.
+    /// The working copy must have no remote, so that the branch is delivered to it.
     pub fn delivered(&self, run: &Value) -> String {
         self.log_of_success(run);
         let branch = self.result(run)["output"]["headBranch"]
@@ -70,7 +78,7 @@ impl<'a> Laptop<'a> {
         ))
     }
 
-    /// `zeroshot run`, of this short file, or of one with these steps.
+    /// Returns a `zeroshot run` command. `steps` is a whole short file, or only its list of steps.
     pub fn run(&self, steps: Value) -> Command {
         let file = self.remote.path(&format!("{}.json", uuid::Uuid::new_v4()));
         let mut short = if steps.is_array() {
@@ -86,10 +94,12 @@ impl<'a> Laptop<'a> {
         self.cli(&["run", "Greet by name.", "--graph", &file])
     }
 
+    /// Starts a detached run, and returns `{"runId": ...}`.
     pub fn start(&self, steps: Value) -> Value {
-        self.run(steps).arg("-d").json_run()
+        self.run(steps).arg("-d").json_run_id()
     }
 
+    /// Waits for the run to finish, and returns its log.
     pub fn log(&self, run: &Value) -> String {
         let lines = self.cli(&["logs", id(run)]).lines();
         lines
@@ -98,10 +108,12 @@ impl<'a> Laptop<'a> {
             .collect()
     }
 
+    /// Waits for the run to finish, and returns its terminal result.
     pub fn result(&self, run: &Value) -> Value {
         self.cli(&["watch", id(run)]).json()["status"]["terminalResult"].take()
     }
 
+    /// Asserts that the run succeeds, and returns its log.
     #[track_caller]
     pub fn log_of_success(&self, run: &Value) -> String {
         let log = self.log(run);
@@ -109,12 +121,13 @@ impl<'a> Laptop<'a> {
         log
     }
 
-    /// In the working copy.
+    /// Runs `script` in the working copy.
     pub fn shell(&self, script: &str) -> String {
         self.remote.shell(&format!("cd work\n{script}"))
     }
 
-    /// Waits until a script has come to `cat ~/gate`, does this meanwhile, and lets it go on.
+    /// Waits until a script blocks in `cat ~/gate`, calls `meanwhile`, and then lets the script
+    /// continue.
     pub fn at_gate(&self, meanwhile: impl FnOnce()) {
         let gate = self.remote.path("home/gate");
         let (opened, waiting) = std::sync::mpsc::channel();
@@ -125,18 +138,20 @@ impl<'a> Laptop<'a> {
         meanwhile();
     }
 
-    pub fn folder_of(&self, run: &Value) -> String {
+    pub fn run_directory(&self, run: &Value) -> String {
         self.remote.path(&format!(
             "home/.local/state/zeroshot/local/runs/{}",
             id(run)
         ))
     }
 
+    /// Returns the controller processes of this machine's local runs.
     pub fn controllers(&self) -> Vec<rustix::process::Pid> {
-        let own = format!("\0control\0{}", self.remote.path("home"));
-        let all = fs::read_dir("/proc").unwrap().flatten();
-        let found = all.filter(|entry| {
-            fs::read_to_string(entry.path().join("cmdline")).is_ok_and(|line| line.contains(&own))
+        let marker = format!("\0control\0{}", self.remote.path("home"));
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        let found = processes.filter(|entry| {
+            fs::read_to_string(entry.path().join("cmdline"))
+                .is_ok_and(|line| line.contains(&marker))
         });
         found
             .filter_map(|entry| {
@@ -145,20 +160,22 @@ impl<'a> Laptop<'a> {
             .collect()
     }
 
-    /// Has the next command find the run as it would after a restart of the machine.
+    /// Simulates a restart of the machine: kills the controllers, ends the run's jobs, and removes
+    /// the marker that shows that the run's environment is intact.
     pub fn reboot(&self, run: &Value) {
         self.kill_controllers();
         self.shell(&format!(
             "cd {}/runs/*; rm private/site; for job in jobs/*; do echo > $job/control; done
              for job in jobs/*; do until test -s $job/exit; do :; done; done",
-            self.folder_of(run)
+            self.run_directory(run)
         ));
     }
 
-    /// All of the user's Git that a run must leave alone.
+    /// Returns a summary of the user's Git state, which a run must not change.
     pub fn git_state(&self) -> String {
         self.shell(
-            "git rev-parse HEAD; git stash list; git for-each-ref; cksum .git/index; git count-objects
+            "git rev-parse HEAD; git stash list; git for-each-ref; cksum .git/index; \
+             git count-objects
              git worktree list",
         )
     }
@@ -172,7 +189,7 @@ impl<'a> Laptop<'a> {
     }
 }
 
-impl Drop for Laptop<'_> {
+impl Drop for LocalMachine<'_> {
     fn drop(&mut self) {
         self.kill_controllers();
     }

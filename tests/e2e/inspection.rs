@@ -1,53 +1,59 @@
-//! A run from the inside: its moments, and what each execution was given and made.
+//! Inspecting a run: its state at each moment, and each execution's input, answer and patch.
 
-use crate::support::git::{FOLDERS, Remote};
+use crate::support::git::{ALLOW_DIRECTORIES, Remote};
 use crate::support::*;
 
-fn asking(run: &Value, member: &str, value: &Value) -> Value {
-    json!({"runId": run["runId"], member: value})
+fn params_with(run: &Value, field: &str, value: &Value) -> Value {
+    json!({"runId": run["runId"], field: value})
 }
 
 #[test]
-fn each_moment_and_each_execution_of_a_repair_is_told() {
+fn each_moment_and_each_execution_of_a_repair_can_be_inspected() {
     let target = Target::process(&[]);
     let run = target.submit(&Run::example());
     target.log_of_success(&run);
     let mut socket = target.socket();
     let now = socket.call("run/moment", &run);
     let visits = now["executions"].as_array().unwrap();
-    let told: Value = visits
+    let actual: Value = visits
         .iter()
         .map(|visit| json!([visit["node"], visit["rounds"], visit["standing"]]))
         .collect();
-    let story = json!([
+    let expected = json!([
         ["write", [1], "done"],
         ["test", [1], "rejected"],
         ["write", [2], "done"],
         ["test", [2], "accepted"]
     ]);
     assert_eq!(
-        (told, &now["nodes"]),
-        (story, &json!({"write": "done", "test": "accepted"}))
+        (actual, &now["nodes"]),
+        (expected, &json!({"write": "done", "test": "accepted"}))
     );
 
-    let then = socket.call("run/moment", &asking(&run, "at", &visits[1]["endedAt"]));
+    let earlier = socket.call(
+        "run/moment",
+        &params_with(&run, "at", &visits[1]["endedAt"]),
+    );
     assert_eq!(
-        then["nodes"],
+        earlier["nodes"],
         json!({"write": "running", "test": "rejected"})
     );
     assert_eq!(
-        (&then["status"]["phase"], &then["executions"][2]["endedAt"]),
+        (
+            &earlier["status"]["phase"],
+            &earlier["executions"][2]["endedAt"]
+        ),
         (&json!("running"), &Value::Null)
     );
     assert_eq!(
-        socket.call("run/moment", &asking(&run, "at", &json!(0)))["executions"],
+        socket.call("run/moment", &params_with(&run, "at", &json!(0)))["executions"],
         json!([])
     );
 
-    let mut execution = |place: usize| {
+    let mut execution = |index: usize| {
         socket.call(
             "run/execution",
-            &asking(&run, "execution", &visits[place]["execution"]),
+            &params_with(&run, "execution", &visits[index]["execution"]),
         )
     };
     assert_eq!(
@@ -55,14 +61,14 @@ fn each_moment_and_each_execution_of_a_repair_is_told() {
         "expected hello-world, got hello,-world!"
     );
     let repair = execution(2);
-    assert_has(&repair["input"], "got hello,-world!");
-    assert_has(
+    assert_contains(&repair["input"], "got hello,-world!");
+    assert_contains(
         repair["patches"][0].as_str().unwrap(),
         "-tr 'A-Z ' 'a-z-'\n+tr -d '[:punct:]' |",
     );
-    socket.refuses(
+    socket.assert_refused(
         "run/execution",
-        &asking(&run, "execution", &json!("exec-9")),
+        &params_with(&run, "execution", &json!("exec-9")),
         "NOT_FOUND",
         "`run/moment` lists them",
     );
@@ -78,7 +84,7 @@ fn a_resumed_run_shows_the_nodes_that_it_kept() {
         target.socket().call("run/moment", &run)["nodes"],
         json!({"first": "accepted", "second": "errored"})
     );
-    let next = target.local(&["resume", id(&run)]).json_run();
+    let next = target.client(&["resume", id(&run)]).json_run_id();
     target.log_of_success(&next);
     let moment = target.socket().call("run/moment", &next);
     assert_eq!(
@@ -89,31 +95,29 @@ fn a_resumed_run_shows_the_nodes_that_it_kept() {
 }
 
 #[test]
-fn a_secret_that_a_step_took_out_or_coloured_is_masked_in_its_patch() {
-    let (target, remote) = (
-        Target::process(&FOLDERS),
-        Remote::with("echo key=tok_7Hq2Vx9Lm4Zr8 > app.conf"),
-    );
+fn a_secret_that_a_step_removed_or_coloured_is_redacted_in_its_patch() {
+    let target = Target::process(&ALLOW_DIRECTORIES);
+    let remote = Remote::with("echo key=tok_7Hq2Vx9Lm4Zr8 > app.conf");
     let step = Node::step(
         "work",
         "echo key= > app.conf; echo is $TOKEN | grep --color=always Vx9 > log",
     )
-    .declaring(json!({"deploy": ["TOKEN"]}));
-    let run = Run::of([step]).with("source", remote.as_folder());
-    let run = target.submit(&run.sending(
+    .with_connections(json!({"deploy": ["TOKEN"]}));
+    let run = Run::of([step]).with("source", remote.directory_source());
+    let run = target.submit(&run.with_param(
         "connections",
         json!({"deploy": {"TOKEN": "tok_7Hq2Vx9Lm4Zr8"}}),
     ));
     target.log_of_success(&run);
     let execution = target.socket().call(
         "run/execution",
-        &asking(&run, "execution", &json!("exec-1")),
+        &params_with(&run, "execution", &json!("exec-1")),
     );
-    assert_has(
+    assert_contains(
         execution["patches"][0].as_str().unwrap(),
         "-key=[redacted]\n+key=\n",
     );
-    assert_has(
+    assert_contains(
         execution["patches"][0].as_str().unwrap(),
         "+is [redacted]\n",
     );
@@ -126,9 +130,9 @@ fn a_terminal_escape_hides_no_line_of_a_patch() {
     target.log_of_success(&run);
     let execution = target.socket().call(
         "run/execution",
-        &asking(&run, "execution", &json!("exec-1")),
+        &params_with(&run, "execution", &json!("exec-1")),
     );
-    assert_has(
+    assert_contains(
         execution["patches"][0].as_str().unwrap(),
         "+#\x1b]0;\n+evil()\n+\x07\n",
     );

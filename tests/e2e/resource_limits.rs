@@ -1,13 +1,14 @@
-//! Floods of output, and running out of memory.
+//! Nodes that print too much output, or run out of memory.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::*;
 
-const MIB: u64 = 1024;
+const KIB_PER_MIB: u64 = 1024;
 
-/// Stands in for Claude Code. It prints 200 MB of text, a line of 50 MB and bad UTF-8, and answers.
+/// A fake Claude Code. It prints 200 MB of text, a line of 50 MB and invalid UTF-8, and then
+/// answers.
 const FLOODING_AGENT: &str = r#"#!/bin/sh
 event='{"type":"stream_event","event":{"type":"content_block_%s","delta":{"text":"%s"}}}\n'
 printf "$event" delta "$(head -c 70000 /dev/zero | tr '\0' w)" stop ''
@@ -18,17 +19,17 @@ echo '{"type":"result","is_error":false,"structured_output":{"response":null}}'
 "#;
 
 #[test]
-fn a_flood_is_cut_visibly_in_little_memory_and_the_answer_still_arrives() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("claude"), FLOODING_AGENT).unwrap();
+fn huge_output_is_truncated_visibly_in_little_memory_and_the_answer_still_arrives() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("claude"), FLOODING_AGENT).unwrap();
     fs::set_permissions(
-        folder.path().join("claude"),
+        directory.path().join("claude"),
         fs::Permissions::from_mode(0o755),
     )
     .unwrap();
     let path = format!(
         "{}:{}",
-        folder.path().display(),
+        directory.path().display(),
         std::env::var("PATH").unwrap()
     );
     let target = Target::serve(&["--runner=process", "--max-log-mib=4"], &[("PATH", &path)]);
@@ -36,24 +37,24 @@ fn a_flood_is_cut_visibly_in_little_memory_and_the_answer_still_arrives() {
         Node::step("agent", "").by_agent("claude", "anthropic", "Work."),
         Node::step("short", "yes | head -n 500000 >&2"),
     ];
-    let log = target.succeeds(&Run::of(nodes).sending(
+    let log = target.succeeds(&Run::of(nodes).with_param(
         "connections",
         json!({"anthropic": {"ANTHROPIC_API_KEY": "dummy"}}),
     ));
-    for mark in [
+    for marker in [
         "… [cut]\n",
         "x… [cut]\n",
         "bad \u{fffd}\u{fffd}\n",
         "agent finished.\nshort started.\nshort finished.",
     ] {
-        assert!(log.contains(mark), "{mark}");
+        assert!(log.contains(marker), "{marker}");
     }
     assert_eq!(log.matches("[cut] The log has reached 4 MiB").count(), 1);
     assert!(log.len() < 5 << 20);
     assert!(
-        target.memory("VmHWM") < 150 * MIB,
+        target.memory_kib("VmHWM") < 150 * KIB_PER_MIB,
         "{}",
-        target.memory("VmHWM")
+        target.memory_kib("VmHWM")
     );
 }
 
@@ -65,13 +66,13 @@ fn in_docker_running_out_of_memory_is_reported_as_that() {
         "python3 -c 'b\"x\" * (1 << 30)'",
     )]));
     target.logs(&run).until("ready");
-    // Less than any `size` gives, so that the test need not fill gigabytes.
+    // This limit is lower than that of any `size`, so that the test need not fill gigabytes.
     command("docker")
         .args(["update", "--memory=64m", "--memory-swap=64m"])
         .args(target.containers())
         .text();
     target.open_gate(&run, "");
-    assert_has(
+    assert_contains(
         target.result(&run),
         "killed for running out of memory; raise the plan's `size`",
     );

@@ -1,51 +1,69 @@
-//! A new user's first run, with real agent CLIs that are signed in as that user has set them up.
+//! A new user's first run, with real agent CLIs that use the user's own logins.
 
 use std::fs;
 
 use crate::support::git::Remote;
-use crate::support::laptop::Laptop;
+use crate::support::local_machine::LocalMachine;
 use crate::support::model::{KEY, Model};
 use crate::support::*;
 
 fn model() -> Model {
     let accept = {
-        let answer = json!({"output": null, "signals": {"verdict": "accepted"}, "diagnostic": {"message": "", "reproduce": []}});
+        let answer = json!({
+            "output": null,
+            "signals": {"verdict": "accepted"},
+            "diagnostic": {"message": "", "reproduce": []},
+        });
         json!([{"answer": {"response": answer}}])
     };
     let done = json!({"answer": {"response": null}});
     Model::on_loopback(json!([
         {"name": "acceptance", "match": "You are the acceptance reviewer", "turns": accept},
         {"name": "code", "match": "You are the code reviewer", "turns": accept},
-        {"name": "worker", "turns": [{"shell": "echo PLANTED | tee CLAUDE.md > AGENTS.md"}, done, {"shell": "echo 'echo hello, $1' > greet.sh"}, done]},
+        {
+            "name": "worker",
+            "turns": [
+                {"shell": "echo PLANTED | tee CLAUDE.md > AGENTS.md"},
+                done,
+                {"shell": "echo 'echo hello, $1' > greet.sh"},
+                done,
+            ],
+        },
     ]))
 }
 
-fn first_change(agent: &str, login: (&str, Value), address: &str) {
+fn assert_first_change_succeeds(
+    agent: &str,
+    login_file: &str,
+    login: Value,
+    base_url_variable: &str,
+) {
     let remote = Remote::with("printf 'test:\\n\\tsh greet.sh Ada | grep Ada\\n' > Makefile");
-    let (laptop, model) = (Laptop::at(&remote), model());
+    let machine = LocalMachine::new(&remote);
+    let model = model();
     remote.shell(&format!("mkdir home/.{agent}"));
     fs::write(
-        remote.path(&format!("home/.{agent}/{}", login.0)),
-        login.1.to_string(),
+        remote.path(&format!("home/.{agent}/{login_file}")),
+        login.to_string(),
     )
     .unwrap();
     let cli = |arguments: &[&str]| {
-        laptop
+        machine
             .cli(arguments)
             .env("PATH", path_with_agents())
-            .env(address, &model.url)
+            .env(base_url_variable, &model.url)
             .text()
     };
 
-    assert_has(cli(&["init", "--agent", agent]), r#""test":"make test""#);
+    assert_contains(cli(&["init", "--agent", agent]), r#""test":"make test""#);
     let log = cli(&["run", "Greet by name.", "--text"]);
-    [
+    for line in [
         "tests finished, verdict: rejected",
         "code finished, verdict: accepted",
-    ]
-    .iter()
-    .for_each(|line| assert_has(&log, line));
-    assert_eq!(laptop.shell("sh greet.sh Ada"), "hello, Ada");
+    ] {
+        assert_contains(&log, line);
+    }
+    assert_eq!(machine.shell("sh greet.sh Ada"), "hello, Ada");
     for reviewer in ["acceptance", "code"] {
         assert!(
             !model.requests(reviewer)[0]["text"]
@@ -57,19 +75,23 @@ fn first_change(agent: &str, login: (&str, Value), address: &str) {
 }
 
 #[test]
-fn agent_clis_claude_code_works_on_its_own_login() {
-    let login = json!({"claudeAiOauth": {"accessToken": KEY, "expiresAt": 9_999_999_999_999_u64, "scopes": ["user:inference"]}});
-    first_change("claude", (".credentials.json", login), "ANTHROPIC_BASE_URL");
+fn agent_clis_claude_code_works_with_its_own_login() {
+    let login = json!({
+        "claudeAiOauth": {
+            "accessToken": KEY,
+            "expiresAt": 9_999_999_999_999_u64,
+            "scopes": ["user:inference"],
+        },
+    });
+    assert_first_change_succeeds("claude", ".credentials.json", login, "ANTHROPIC_BASE_URL");
 }
 
 #[test]
-fn agent_clis_codex_works_on_its_own_login() {
-    first_change(
+fn agent_clis_codex_works_with_its_own_login() {
+    assert_first_change_succeeds(
         "codex",
-        (
-            "auth.json",
-            json!({"auth_mode": "apikey", "OPENAI_API_KEY": KEY}),
-        ),
+        "auth.json",
+        json!({"auth_mode": "apikey", "OPENAI_API_KEY": KEY}),
         "OPENAI_BASE_URL",
     );
 }
@@ -77,14 +99,14 @@ fn agent_clis_codex_works_on_its_own_login() {
 #[test]
 fn init_finds_the_agent_and_the_tests_and_overwrites_nothing() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     remote.shell("mkdir bin; ln -s $(command -v git) bin/git");
     let init = || {
-        let mut init = laptop.cli(&["init"]);
+        let mut init = machine.cli(&["init"]);
         init.env("PATH", remote.path("bin"));
         init
     };
-    assert_has(init().refusal(), "no agent is on the PATH");
+    assert_contains(init().refusal(), "no agent is on the PATH");
     remote.shell("touch bin/pi; chmod +x bin/pi");
     for (files, test) in [
         (
@@ -112,10 +134,10 @@ fn init_finds_the_agent_and_the_tests_and_overwrites_nothing() {
             json!("cargo test --workspace"),
         ),
     ] {
-        laptop.shell(&format!("rm -rf .zeroshot; {files}"));
+        machine.shell(&format!("rm -rf .zeroshot; {files}"));
         let found = init().json();
         assert_eq!((&found["agent"], &found["test"]), (&json!("pi"), &test));
-        let drawing = laptop
+        let drawing = machine
             .cli(&["graph", "show", ".zeroshot/default.yaml"])
             .text();
         assert_eq!(
@@ -127,10 +149,10 @@ fn init_finds_the_agent_and_the_tests_and_overwrites_nothing() {
             "{drawing}"
         );
     }
-    assert_has(init().refusal(), "has a default profile already");
-    laptop.cli(&["run", "x", "--pr", "--validate-only"]).text();
-    assert_has(
-        laptop
+    assert_contains(init().refusal(), "has a default profile already");
+    machine.cli(&["run", "x", "--pr", "--validate-only"]).text();
+    assert_contains(
+        machine
             .cli(&["run", "x"])
             .env("PATH", "/usr/bin:/bin")
             .refusal(),

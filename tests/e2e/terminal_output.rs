@@ -1,45 +1,48 @@
-//! The CLI on a terminal, and its reference.
+//! The CLI's output on a terminal, its completions, and its generated reference.
 
 use std::fs;
 
 use crate::support::git::Remote;
-use crate::support::laptop::Laptop;
+use crate::support::local_machine::LocalMachine;
 use crate::support::*;
 
-/// What the command sends to a terminal, and whether it succeeded.
+/// Runs the command on a pseudo-terminal, and returns its output and whether it succeeded.
 fn on_terminal(
-    laptop: &Laptop,
+    machine: &LocalMachine,
     zeroshot: &std::process::Command,
     variables: &[(&str, &str)],
 ) -> (String, bool) {
     const SPAWN: &str = "import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) != 0)";
     let mut terminal = python();
-    laptop
+    machine
         .as_user(&mut terminal)
         .args(["-c", SPAWN])
         .arg(zeroshot.get_program())
         .args(zeroshot.get_args());
-    let ended = terminal
+    let output = terminal
         .env("TERM", "xterm")
         .envs(variables.iter().copied())
         .output()
         .unwrap();
     (
-        String::from_utf8(ended.stdout).unwrap().replace('\r', ""),
-        ended.status.success(),
+        String::from_utf8(output.stdout).unwrap().replace('\r', ""),
+        output.status.success(),
     )
 }
 
 #[test]
 fn a_run_is_drawn_and_ends_with_its_objections_files_and_next_command() {
     let remote = Remote::new();
-    let laptop = Laptop::at(&remote);
+    let machine = LocalMachine::new(&remote);
     let check = r"printf 'too \033]0;title\007short\n'; test $(wc -l < greet.sh) = 4";
-    let steps = json!([{"step": "worker", "run": "echo more >> greet.sh"}, {"command": "tests", "run": check}]);
-    let run = laptop.run(json!([{"loop": "change", "rounds": 2, "steps": steps}]));
-    let (shown, has_succeeded) = on_terminal(&laptop, &run, &[("NO_COLOR", "1")]);
-    let first = laptop.cli(&["list"]).json()["runs"][0].take();
-    let end = &id(&first)[28..];
+    let steps = json!([
+        {"step": "worker", "run": "echo more >> greet.sh"},
+        {"command": "tests", "run": check},
+    ]);
+    let run = machine.run(json!([{"loop": "change", "rounds": 2, "steps": steps}]));
+    let (shown, has_succeeded) = on_terminal(&machine, &run, &[("NO_COLOR", "1")]);
+    let first = machine.cli(&["list"]).json()["runs"][0].take();
+    let id_suffix = &id(&first)[28..];
     for part in [
         "Round 2\n",
         "✓ worker",
@@ -47,27 +50,32 @@ fn a_run_is_drawn_and_ends_with_its_objections_files_and_next_command() {
         "rejected\n",
         "change_exhausted.\n  tests:\n    Rejected.",
         "+2     -0  greet.sh",
-        &format!("Next: zeroshot resume {end}"),
+        &format!("Next: zeroshot resume {id_suffix}"),
     ] {
-        assert_has(&shown, part);
+        assert_contains(&shown, part);
     }
     assert!(
         !has_succeeded && !shown.contains("\x1b]") && !shown.contains("\x1b[0m"),
         "{shown}"
     );
 
-    let (shown, has_succeeded) = on_terminal(&laptop, &laptop.cli(&["resume", end]), &[]);
+    let (shown, has_succeeded) = on_terminal(&machine, &machine.cli(&["resume", id_suffix]), &[]);
     assert!(has_succeeded, "{shown}");
-    ["Round 3", "\x1b[32m✓", "zeroshot diff"]
-        .iter()
-        .for_each(|part| assert_has(&shown, part));
-    assert_has(
-        on_terminal(&laptop, &laptop.cli(&["watch", end]), &[("NO_COLOR", "1")]).0,
+    for part in ["Round 3", "\x1b[32m✓", "zeroshot diff"] {
+        assert_contains(&shown, part);
+    }
+    assert_contains(
+        on_terminal(
+            &machine,
+            &machine.cli(&["watch", id_suffix]),
+            &[("NO_COLOR", "1")],
+        )
+        .0,
         "Round 1\n✓ worker",
     );
-    assert_has(
-        on_terminal(&laptop, &laptop.cli(&["list"]), &[]).0,
-        &format!("\n{end}  "),
+    assert_contains(
+        on_terminal(&machine, &machine.cli(&["list"]), &[]).0,
+        &format!("\n{id_suffix}  "),
     );
 }
 
@@ -76,14 +84,14 @@ fn a_targets_run_is_found_by_either_end_of_its_id() {
     let target = Target::process(&[]);
     let runs = [(); 2].map(|()| target.submit(&Run::script("true")));
     for part in [&id(&runs[1])[..30], &id(&runs[1])[28..]] {
-        assert_eq!(target.local(&["status", part]).json_run(), runs[1]);
+        assert_eq!(target.client(&["status", part]).json_run_id(), runs[1]);
     }
-    assert_has(
-        target.local(&["status", &id(&runs[0])[..3]]).refusal(),
+    assert_contains(
+        target.client(&["status", &id(&runs[0])[..3]]).refusal(),
         id(&runs[1]),
     );
-    assert_has(
-        target.local(&["status", &id(&runs[0])[10..30]]).refusal(),
+    assert_contains(
+        target.client(&["status", &id(&runs[0])[10..30]]).refusal(),
         "there is no run",
     );
 }
@@ -99,21 +107,22 @@ fn bash_completes_commands() {
     );
 }
 
+/// Returns the reference section for the subcommand at `path`, and those of its own subcommands.
 fn reference(path: &[&str]) -> String {
     let help = target::zeroshot()
         .args(path)
         .arg("-h")
         .env("COLUMNS", "10000")
         .text();
-    let is_everywhere = |line: &&str| {
+    let is_global_flag = |line: &&str| {
         !path.is_empty()
             && ["--json ", "--text ", "-h, --help"]
                 .iter()
                 .any(|flag| line.trim_start().starts_with(flag))
     };
-    let own: Vec<_> = help
+    let own_help: Vec<_> = help
         .lines()
-        .filter(|line| !is_everywhere(line))
+        .filter(|line| !is_global_flag(line))
         .map(str::trim_end)
         .collect();
     let listed = help
@@ -121,29 +130,27 @@ fn reference(path: &[&str]) -> String {
         .skip_while(|line| *line != "Commands:")
         .skip(1)
         .take_while(|line| !line.is_empty());
-    let inner = listed
+    let subcommands = listed
         .filter_map(|line| line.split_whitespace().next())
         .filter(|name| *name != "help");
-    let inner: String = inner
+    let subcommands: String = subcommands
         .map(|name| reference(&[path, &[name]].concat()))
         .collect();
-    let own = own.join("\n").replace("Options:\n\n", "");
+    let own_help = own_help.join("\n").replace("Options:\n\n", "");
     format!(
-        "\n## {}\n\n```text\n{}\n```\n{inner}",
+        "\n## {}\n\n```text\n{}\n```\n{subcommands}",
         [&["zeroshot"], path].concat().join(" "),
-        own.trim_end_matches("Options:").trim_end()
+        own_help.trim_end_matches("Options:").trim_end()
     )
 }
 
 #[test]
 fn the_reference_follows_the_command_tree() {
-    let (page, file) = (
-        format!(
-            "# CLI reference\n\nGenerated from the commands' own help.\n{}",
-            reference(&[])
-        ),
-        project().join("docs/reference/cli.md"),
+    let page = format!(
+        "# CLI reference\n\nGenerated from the commands' own help.\n{}",
+        reference(&[])
     );
+    let file = project_root().join("docs/reference/cli.md");
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         fs::write(&file, &page).unwrap();
     }

@@ -1,4 +1,4 @@
-//! `issue-review` and `pr-review`, from an address to one comment.
+//! The templates `issue-review` and `pr-review`, which take a URL and post one comment.
 
 use std::fs;
 
@@ -7,7 +7,8 @@ use crate::support::*;
 
 crate::on_forges!([gitea, github, gitlab]: an_issue_and_a_pull_request_are_reviewed_with_one_comment_each);
 
-/// A script in an agent's place, which shows its input and answers with `output`.
+/// Returns a script binding that replaces an agent. It logs its input, and answers with `output`
+/// and `signals`.
 fn answering(output: Value, signals: Value) -> Value {
     let answer = json!({"output": output, "signals": signals, "diagnostic": null});
     let script = r#"cat >&2; echo changed: $(git diff --cached --name-only) >&2; printf %s "$0""#;
@@ -16,9 +17,9 @@ fn answering(output: Value, signals: Value) -> Value {
 
 fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) {
     let issue = forge.open(None, "Greet by name", "It says only hello.");
-    let head = forge.commit(["main", "feature"], "echo 'echo hello $1' > greet.sh");
+    let head = forge.commit("main", "feature", "echo 'echo hello $1' > greet.sh");
     let pull = forge.open(Some("feature"), "Add the name", "Fixes #1.");
-    forge.commit(["main", "main"], "touch later");
+    forge.commit("main", "main", "touch later");
     let target = forge.target(&[]);
     let host = forge.url.split('/').nth(2);
     target.set_connection(
@@ -33,7 +34,7 @@ fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) 
             r#"{"instructions": "Be brief."}"#,
         )
         .unwrap();
-        let mut run = target.local(&[
+        let mut run = target.client(&[
             "run",
             "-d",
             "--template",
@@ -48,17 +49,17 @@ fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) 
     };
     let body = answering(json!({"body": "/close\nIt is so, @stranger."}), json!({}));
 
-    forge.fault("POST", "/(comments|notes)$", json!("lose"));
+    forge.inject_fault("POST", "/(comments|notes)$", json!("lose"));
     let run = review(
         "issue-review",
         &format!("{issue}#top"),
         json!({"reviewer": body}),
     )
-    .json_run();
+    .json_run_id();
     let log = target.log_of_success(&run);
-    ["It says only hello.", "Be brief.", "changed:\n"]
-        .iter()
-        .for_each(|part| assert_has(&log, part));
+    for part in ["It says only hello.", "Be brief.", "changed:\n"] {
+        assert_contains(&log, part);
+    }
     let receipt = &target.result(&run)["output"]["receipt"];
     assert_eq!(
         json!([
@@ -78,15 +79,15 @@ fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) 
         "run.reproducer": answering(json!({"evidence": "It prints hello."}), json!({})),
         "code_checker": body,
     });
-    let run = review("pr-review", &pull, nodes).json_run();
+    let run = review("pr-review", &pull, nodes).json_run_id();
     let log = target.log_of_success(&run);
-    [
+    for part in [
         "changed: greet.sh\n",
         "It says only hello.",
         r#""evidence":"It prints hello.""#,
-    ]
-    .iter()
-    .for_each(|part| assert_has(&log, part));
+    ] {
+        assert_contains(&log, part);
+    }
     assert_eq!(
         target.result(&run)["output"]["receipt"]["sourceRevision"],
         head
@@ -94,9 +95,9 @@ fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) 
 
     let unposted = review("issue-review", &issue, json!({"reviewer": body}))
         .arg("--delivery=none")
-        .json_run();
-    assert_has(&target.result(&unposted)["output"]["body"], "It is so");
-    assert_has(
+        .json_run_id();
+    assert_contains(&target.result(&unposted)["output"]["body"], "It is so");
+    assert_contains(
         review(
             "issue-review",
             &format!("{issue}9"),
@@ -106,6 +107,6 @@ fn an_issue_and_a_pull_request_are_reviewed_with_one_comment_each(forge: Forge) 
         "404",
     );
     assert_eq!(forge.comments().as_array().unwrap().len(), 2);
-    assert_has(&forge.comments()[1], "It is so, @\u{2060}stranger.");
-    forge.assert_in_order(&[]);
+    assert_contains(&forge.comments()[1], "It is so, @\u{2060}stranger.");
+    forge.assert_no_violations(&[]);
 }

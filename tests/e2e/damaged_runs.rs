@@ -1,9 +1,11 @@
-//! A run whose record cannot be loaded fails by itself, and frees its place.
+//! Runs whose stored record cannot be loaded. Such a run fails without affecting others, and frees
+//! its slot.
 
-use crate::support::forge::{Forge, looping};
+use crate::support::forge::{Forge, repair_loop};
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
+/// SQL statements that each damage a run's record. `LIVE` stands for the run's number.
 const DAMAGE: [&str; 3] = [
     "UPDATE ledger SET body = '{\"type\": \"novel\"}' WHERE kind = 'fact' AND run = LIVE",
     "UPDATE definitions SET body = '{' WHERE run = LIVE",
@@ -34,11 +36,11 @@ fn each_damaged_run_fails_alone(mut target: Target, execute: impl Fn(&Target, &s
                 "runtime_failed"
             };
             assert_eq!(target.result(&run)["reason"], reason);
-            assert_has(target.log(&run), "the target cannot go on with this run");
+            assert_contains(target.log(&run), "the target cannot go on with this run");
             target.log_of_success(&queued);
             target.assert_nothing_is_left();
-            assert_has(
-                target.local(&["resume", id(&run)]).refusal(),
+            assert_contains(
+                target.client(&["resume", id(&run)]).refusal(),
                 "submit it anew",
             );
         }
@@ -65,7 +67,8 @@ fn a_damaged_runs_pull_request_leaves_the_merge_queue() {
     let forge = Forge::start("github");
     forge.control(json!({"do": "configure", "queue": true}));
     let mut target = forge.target(&[]);
-    let run = target.submit(&forge.aim(looping("touch new", json!({"deliver": "merge"}))));
+    let run = target
+        .submit(&forge.with_repository(repair_loop("touch new", json!({"deliver": "merge"}))));
     target
         .logs(&run)
         .until("deliver waits: the pull request is in the merge queue.");
@@ -74,5 +77,5 @@ fn a_damaged_runs_pull_request_leaves_the_merge_queue() {
     target.start();
 
     assert_eq!(target.result(&run)["reason"], "runtime_failed");
-    assert_eq!(forge.pulls()[0]["queued"], false);
+    assert_eq!(forge.pull_requests()[0]["queued"], false);
 }

@@ -1,4 +1,4 @@
-//! The queue, and force-stop.
+//! Scheduling: the queue, the limit on concurrent runs, and force-stop.
 
 use std::net::TcpListener;
 
@@ -16,7 +16,7 @@ fn assert_stops(target: &Target, run: &Value) {
 }
 
 #[test]
-fn runs_past_the_limit_wait_their_turn_through_a_restart() {
+fn runs_over_the_limit_stay_queued_in_order_across_a_restart() {
     let mut target = Target::process(&["--max-runs", "1"]);
     let runs = [(); 3].map(|()| target.submit(&Run::of([Node::gated(":", ":")])));
     target.logs(&runs[0]).until("ready");
@@ -33,9 +33,10 @@ fn runs_past_the_limit_wait_their_turn_through_a_restart() {
 }
 
 #[test]
-fn a_waiting_run_is_stopped_without_a_free_place() {
+fn a_queued_run_is_stopped_without_a_free_slot() {
     let target = Target::process(&["--max-runs", "1"]);
-    let [running, waiting] = [(); 2].map(|()| target.submit(&Run::of([Node::idle("work")])));
+    let running = target.submit(&Run::of([Node::idle("work")]));
+    let waiting = target.submit(&Run::of([Node::idle("work")]));
     target.logs(&running).until("ready");
     assert_stops(&target, &waiting);
     assert_eq!(target.log(&waiting), "The run failed: force_stopped.\n");
@@ -49,15 +50,15 @@ fn force_stop_leaves_nothing_in_any_phase(target: Target) {
     let fetching = target.submit(&Run::script("true").with("source", source));
     let (mut git, _) = silent.accept().unwrap();
     assert_stops(&target, &fetching);
-    // The connection ends, so Git's helper is gone.
+    // The copy returns when the connection closes, which shows that Git's helper has exited.
     let _ = std::io::copy(&mut git, &mut std::io::sink());
 
-    let stubborn = "trap '' TERM; setsid sleep 600 & echo ready >&2; sleep 600";
+    let ignores_sigterm = "trap '' TERM; setsid sleep 600 & echo ready >&2; sleep 600";
     for run in [
         Run::script("true").with("environment", json!({"setup": "echo ready; sleep 600"})),
         Run::script("true").with("environment", json!({"startup": "echo ready; sleep 600"})),
-        Run::script(stubborn).with("environment", json!({"startup": "sleep 600 &"})),
-        // Git waits for ever on this when it takes the snapshot.
+        Run::script(ignores_sigterm).with("environment", json!({"startup": "sleep 600 &"})),
+        // Git blocks on this named pipe when it takes the snapshot.
         Run::script("mkfifo .gitignore; echo ready >&2; sleep 600"),
     ] {
         let run = target.submit(&run);
@@ -77,7 +78,7 @@ fn force_stop_leaves_nothing_in_any_phase(target: Target) {
 #[test]
 fn a_second_server_on_one_storage_is_refused() {
     let target = Target::process(&[]);
-    assert_has(
+    assert_contains(
         target
             .cli(&["target", "serve", "--listen", "127.0.0.1:0"])
             .refusal(),

@@ -1,4 +1,5 @@
-//! No key, and no stranger, takes the target from the others.
+//! Limits on sockets, subscriptions, requests and failed sign-ins, which keep one client from
+//! starving the others.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 #[test]
-fn a_key_has_so_many_sockets_subscriptions_and_requests() {
+fn a_keys_sockets_subscriptions_and_request_rate_are_limited() {
     let target = Target::process(&[
         "--max-sockets",
         "3",
@@ -19,13 +20,11 @@ fn a_key_has_so_many_sockets_subscriptions_and_requests() {
     let run = target.submit(&Run::of([Node::idle("work")]));
     let key = target.key_for("greedy --scope runs:read");
     let open = || target.socket_with(&key);
-    let (following, mut second, _third) = (
-        open().unwrap().subscribe("run/logs", &run),
-        open().unwrap(),
-        open().unwrap(),
-    );
+    let following = open().unwrap().subscribe("run/logs", &run);
+    let mut second = open().unwrap();
+    let _third = open().unwrap();
     assert_eq!(open().err(), Some((429, "limit.sockets".into())));
-    second.refuses("run/watch", &run, "limit.subscriptions", "limit of 1");
+    second.assert_refused("run/watch", &run, "limit.subscriptions", "limit of 1");
     let over_http = target
         .http("GET", &format!("/runs/{}/logs", id(&run)), Some(&key))
         .send()
@@ -49,7 +48,7 @@ fn a_key_has_so_many_sockets_subscriptions_and_requests() {
     });
 }
 
-/// Well formed, so that only the store can tell that it is no key.
+/// Returns a well-formed key, so that only a look-up can show that it is invalid.
 fn made_up_key(number: u64) -> String {
     use sha2::{Digest, Sha256};
     let secret = Sha256::digest(number.to_be_bytes());
@@ -63,7 +62,8 @@ fn made_up_key(number: u64) -> String {
 fn a_flood_of_wrong_keys_is_slowed_and_right_ones_from_the_same_address_are_not() {
     let target = Target::process(&["--max-failed-sign-ins", "5"]);
     let unused = target.key_for("dev --scope runs:read");
-    let (is_over, sent) = (AtomicBool::new(false), AtomicU64::new(0));
+    let is_over = AtomicBool::new(false);
+    let sent = AtomicU64::new(0);
     let flood = || {
         let mut codes = BTreeSet::new();
         while !is_over.load(Ordering::Relaxed) {
@@ -97,8 +97,8 @@ fn a_flood_of_wrong_keys_is_slowed_and_right_ones_from_the_same_address_are_not(
         "{sent}"
     );
 
-    let entries = target.local(&["audit", "--refusals"]).json()["entries"].take();
-    let counts = each(&entries, "count");
+    let entries = target.client(&["audit", "--refusals"]).json()["entries"].take();
+    let counts = field_values(&entries, "count");
     assert!(counts.as_array().unwrap().len() <= 4, "{entries}");
     assert_eq!(
         counts

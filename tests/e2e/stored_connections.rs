@@ -1,69 +1,76 @@
-//! Connections and profiles that a target stores.
+//! Connections that a target stores: their precedence, their use in resumed runs, and the master
+//! key that encrypts them.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::git::{self, Remote};
-use crate::support::graph::profile_run;
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
-fn revealing() -> Run {
-    Run::of([Node::revealing("db", "TOKEN")])
+fn secret_printing_run() -> Run {
+    Run::of([Node::printing_secret("db", "TOKEN")])
 }
 
 #[test]
-fn a_connection_is_encrypted_and_comes_whole_from_the_nearest_place() {
+fn a_connection_is_encrypted_and_all_its_fields_come_from_one_scope() {
     let target = Target::process(&[]);
     let set = |scope, values: Value| {
-        let mut set = target.local(&["connection", "set", "db", "--json-stdin", "--scope", scope]);
-        set.stdin(piped(values));
+        let mut set = target.client(&["connection", "set", "db", "--json-stdin", "--scope", scope]);
+        set.stdin(stdin_from(values));
         set
     };
     assert_eq!(
         set("org", json!({"TOKEN": "team-secret", "URL": "team-url"})).json(),
-        json!({"connection": {"key": "db", "scope": "org", "kind": "static", "fields": ["TOKEN", "URL"]}})
+        json!({
+            "connection": {
+                "key": "db",
+                "scope": "org",
+                "kind": "static",
+                "fields": ["TOKEN", "URL"],
+            },
+        })
     );
-    assert_has(target.succeeds(&revealing()), "TEAM-SECRET");
+    assert_contains(target.succeeds(&secret_printing_run()), "TEAM-SECRET");
     set("user", json!({"TOKEN": "own-secret"})).text();
-    assert_has(target.succeeds(&revealing()), "OWN-SECRET");
+    assert_contains(target.succeeds(&secret_printing_run()), "OWN-SECRET");
     let sent = json!({"db": {"TOKEN": "sent-secret"}});
-    let sending = || revealing().sending("connections", sent.clone());
-    assert_has(target.succeeds(&sending()), "OWN-SECRET");
-    assert_has(
+    let sending = || secret_printing_run().with_param("connections", sent.clone());
+    assert_contains(target.succeeds(&sending()), "OWN-SECRET");
+    assert_contains(
         target.succeeds(&sending().preferring_sent_secrets()),
         "SENT-SECRET",
     );
 
-    let both = Run::of([Node::step("work", "").declaring(json!({"db": ["TOKEN", "URL"]}))]);
-    let partly_sent = both.clone().sending("connections", sent);
-    for (run, place) in [
+    let both = Run::of([Node::step("work", "").with_connections(json!({"db": ["TOKEN", "URL"]}))]);
+    let partly_sent = both.clone().with_param("connections", sent);
+    for (run, expected_hint) in [
         (both, "stored"),
         (partly_sent.clone(), "--prefer-env-secrets"),
         (partly_sent.preferring_sent_secrets(), "sent"),
     ] {
         target
             .socket()
-            .refuses("run/submit", &run.0, "connection.missing", place);
+            .assert_refused("run/submit", &run.0, "connection.missing", expected_hint);
     }
-    let listed = target.local(&["connection", "list"]).json();
+    let listed = target.client(&["connection", "list"]).json();
     assert_eq!(
-        each(&listed["connections"], "scope"),
+        field_values(&listed["connections"], "scope"),
         json!(["user", "org"])
     );
     for secret in ["team-secret", "own-secret"] {
         target.assert_not_stored(secret);
     }
 
-    assert_has(set("org", json!({})).refusal(), "1 to 64 fields");
-    assert_has(set("org", json!({"TOKEN": ""})).refusal(), "TOKEN is empty");
-    assert_has(
+    assert_contains(set("org", json!({})).refusal(), "1 to 64 fields");
+    assert_contains(set("org", json!({"TOKEN": ""})).refusal(), "TOKEN is empty");
+    assert_contains(
         set("org", json!({"GIT_USERNAME": "a", "GIT_PASSWORD": "b"})).refusal(),
         "GIT_HOST",
     );
-    assert_has(
+    assert_contains(
         target
-            .local(&["connection", "set", "git", "--field", "GIT_SSH_PRIVATE_KEY"])
+            .client(&["connection", "set", "git", "--field", "GIT_SSH_PRIVATE_KEY"])
             .refusal(),
         "--json-stdin",
     );
@@ -74,13 +81,13 @@ fn a_connection_is_encrypted_and_comes_whole_from_the_nearest_place() {
     );
     for (scope, deleted) in [("user", true), ("user", false), ("org", true)] {
         let answer = target
-            .local(&["connection", "delete", "db", "--scope", scope])
+            .client(&["connection", "delete", "db", "--scope", scope])
             .json();
         assert_eq!(answer, json!({"deleted": deleted}));
     }
-    target.socket().refuses(
+    target.socket().assert_refused(
         "run/submit",
-        &revealing().0,
+        &secret_printing_run().0,
         "connection.missing",
         "connection set",
     );
@@ -108,132 +115,42 @@ fn a_stored_key_goes_to_the_base_url_that_is_stored_with_it() {
     let mut cli = target.cli(&["--text"]);
     cli.args(run.arguments(target.home()))
         .args(["--no-source", "--target", "local"]);
-    assert_has(
+    assert_contains(
         cli.env("ANTHROPIC_BASE_URL", "http://own.invalid").text(),
         "calling http://stored.invalid.",
     );
-    assert_has(
+    assert_contains(
         cli.env("ANTHROPIC_API_KEY", "own-key").text(),
         "calling http://stored.invalid.",
     );
-    assert_has(
+    assert_contains(
         cli.arg("--prefer-env-secrets").text(),
         "calling http://own.invalid.",
     );
-    assert_has(cli.env_remove("ANTHROPIC_BASE_URL").text(), "calling .");
+    assert_contains(cli.env_remove("ANTHROPIC_BASE_URL").text(), "calling .");
 }
 
 #[test]
-fn profiles_are_checked_found_by_scope_and_run() {
+fn a_resumed_run_rereads_its_stored_connections_and_gets_no_others() {
     let target = Target::process(&[]);
-    let set = |name: &str, run: &Run, more: &[&str]| {
-        let mut set = target.local(&["profile", "set", name]);
-        set.args(&run.arguments(target.home())[3..7]).args(more);
-        set
-    };
-    let run = |more: &[&str]| {
-        let mut run = target.local(&[
-            "run",
-            "--text",
-            "--title",
-            "t",
-            "--no-source",
-            "--input",
-            "input.json",
-        ]);
-        run.args(more);
-        run
-    };
-    fs::write(
-        target.home().join("hooks.json"),
-        r#"{"variables": {"WHO": "team"}}"#,
-    )
-    .unwrap();
-    let greet = |more: &str| Run::script(&format!("echo \"hello ${{WHO}}{more}\" >&2"));
-    let first =
-        set("greet", &greet("."), &["--environment", "hooks.json"]).json()["profile"].take();
-    assert_has(run(&[]).refusal(), "no default profile");
-    assert_eq!(
-        target.local(&["profile", "default", "greet"]).json(),
-        json!({"scope": "org", "name": "greet"})
-    );
-    assert_has(run(&[]).text(), "hello team.");
-    assert_has(run(&["--no-environment"]).text(), "hello .");
-    assert_has(
-        run(&["--profile", "greet", "--push"]).refusal(),
-        "leave those flags",
-    );
-
-    set("greet", &greet("me!"), &["--scope", "user"]).text();
-    assert_has(run(&["--profile", "greet"]).text(), "hello me!");
-    assert_has(
-        run(&["--profile", "org:greet", "--submission-key", "once"]).text(),
-        "hello team.",
-    );
-    let second = set("greet", &greet("again"), &[]).json()["profile"].take();
-    assert_eq!(
-        (&second["id"], &second["isDefault"]),
-        (&first["id"], &json!(true))
-    );
-    assert_has(
-        run(&["--profile", "org:greet", "--submission-key", "once"]).text(),
-        "hello team.",
-    );
-    assert_eq!(
-        target.local(&["profile", "show", "org:greet"]).json(),
-        second
-    );
-
-    let mut unbound = greet("").as_profile("unbound");
-    unbound["runtime"]["nodes"] = json!({});
-    target
-        .socket()
-        .refuses("profile/set", &unbound, "run.rejected", "binding-missing");
-    let mut wrong_input = profile_run("greet");
-    wrong_input["initialInput"] = json!(7);
-    target.socket().refuses(
-        "profile/run",
-        &wrong_input,
-        "run.rejected",
-        "input-mismatch",
-    );
-
-    assert_eq!(
-        target.local(&["profile", "remove", "greet"]).json(),
-        json!({"deleted": true})
-    );
-    assert_eq!(
-        each(
-            &target.local(&["profile", "list"]).json()["profiles"],
-            "scope"
-        ),
-        json!(["user"])
-    );
-    assert_has(
-        target.local(&["profile", "default", "greet"]).refusal(),
-        "profile.not_found",
-    );
-}
-
-#[test]
-fn a_resumed_run_reads_its_stored_connections_anew_and_no_others() {
-    let target = Target::process(&[]);
-    let picky = Node::step("work", "test $TOKEN = renewed").declaring(json!({"db": ["TOKEN"]}));
+    let needs_renewed_token =
+        Node::step("work", "test $TOKEN = renewed").with_connections(json!({"db": ["TOKEN"]}));
     target.set_connection("db", json!({"TOKEN": "expired"}));
-    let run = target.submit(&Run::of([picky.clone()]));
+    let run = target.submit(&Run::of([needs_renewed_token.clone()]));
     assert_eq!(target.result(&run)["reason"], "work_failed");
     target.set_connection("db", json!({"TOKEN": "renewed"}));
     let mut member = target.socket_for("member --scope runs:submit,runs:control");
-    member.refuses("run/resume", &run, "auth.forbidden", "not granted");
-    let resumed = target.local(&["resume", id(&run)]).json_run();
+    member.assert_refused("run/resume", &run, "auth.forbidden", "not granted");
+    let resumed = target.client(&["resume", id(&run)]).json_run_id();
     target.log_of_success(&resumed);
 
-    // An admin who resumes a member's graph lends it nothing.
-    let own = Run::of([picky]).sending("connections", json!({"db": {"TOKEN": "members"}}));
+    // A member's graph does not get the admin's connections when the admin resumes it.
+    let own = Run::of([needs_renewed_token])
+        .with_param("connections", json!({"db": {"TOKEN": "members"}}));
     let run = member.call("run/submit", &own.0);
     target.result(&run);
     assert_eq!(
-        target.result(&target.local(&["resume", id(&run)]).json_run())["reason"],
+        target.result(&target.client(&["resume", id(&run)]).json_run_id())["reason"],
         "work_failed"
     );
 }
@@ -242,19 +159,20 @@ fn a_resumed_run_reads_its_stored_connections_anew_and_no_others() {
 fn a_resume_sends_no_earlier_secret_to_a_url_that_was_stored_since() {
     let target = Target::process(&[]);
     target.set_connection("proxy", json!({"URL": "http://first.invalid"}));
-    let call = Node::step("work", "false").declaring(json!({"proxy": ["URL"], "own": ["TOKEN"]}));
+    let call =
+        Node::step("work", "false").with_connections(json!({"proxy": ["URL"], "own": ["TOKEN"]}));
     let run = target
-        .submit(&Run::of([call]).sending("connections", json!({"own": {"TOKEN": "personal"}})));
+        .submit(&Run::of([call]).with_param("connections", json!({"own": {"TOKEN": "personal"}})));
     target.result(&run);
-    let run = target.local(&["resume", id(&run)]).json_run();
+    let run = target.client(&["resume", id(&run)]).json_run_id();
     target.result(&run);
     target.set_connection("proxy", json!({"URL": "http://second.invalid"}));
-    assert_has(
-        target.local(&["resume", id(&run)]).refusal(),
+    assert_contains(
+        target.client(&["resume", id(&run)]).refusal(),
         "`proxy` has changed",
     );
     target
-        .local(&["resume", id(&run)])
+        .client(&["resume", id(&run)])
         .env("TOKEN", "personal")
         .text();
 }
@@ -264,8 +182,8 @@ fn a_resume_takes_a_connection_that_was_stored_since_unless_the_run_preferred_it
     let target = Target::process(&[]);
     let failing = || {
         let node = Node::step("work", "echo $TOKEN | tr a-z A-Z >&2; false");
-        Run::of([node.declaring(json!({"db": ["TOKEN"]}))])
-            .sending("connections", json!({"db": {"TOKEN": "first"}}))
+        Run::of([node.with_connections(json!({"db": ["TOKEN"]}))])
+            .with_param("connections", json!({"db": {"TOKEN": "first"}}))
     };
     let mut plain = target.submit(&failing());
     let mut preferring = target.submit(&failing().preferring_sent_secrets());
@@ -273,17 +191,17 @@ fn a_resume_takes_a_connection_that_was_stored_since_unless_the_run_preferred_it
     let resume = |run: &mut Value, flags: &[&str]| {
         target.result(run);
         *run = target
-            .local(&["resume", id(run)])
+            .client(&["resume", id(run)])
             .args(flags)
             .env("TOKEN", "shell")
-            .json_run();
+            .json_run_id();
         target.log(run)
     };
     for _ in 0..2 {
-        assert_has(resume(&mut plain, &[]), "STORED");
-        assert_has(resume(&mut preferring, &[]), "SHELL");
+        assert_contains(resume(&mut plain, &[]), "STORED");
+        assert_contains(resume(&mut preferring, &[]), "SHELL");
     }
-    assert_has(resume(&mut plain, &["--prefer-env-secrets"]), "SHELL");
+    assert_contains(resume(&mut plain, &["--prefer-env-secrets"]), "SHELL");
 }
 
 #[test]
@@ -296,7 +214,7 @@ fn stored_git_credentials_come_before_sent_ones() {
     let run = || {
         Run::script("false")
             .with("source", remote.source(&url))
-            .sending("gitCredentials", wrong.clone())
+            .with_param("gitCredentials", wrong.clone())
     };
     let first = target.submit(&run());
     assert_eq!(target.result(&first)["reason"], "work_failed");
@@ -308,7 +226,7 @@ fn stored_git_credentials_come_before_sent_ones() {
         "source_checkout_unavailable",
     );
 
-    // A key that may not use the stored ones is left with what it sends.
+    // A key that is not granted the stored credentials uses the ones that it sends.
     let ungranted = target
         .socket_for("dev --scope runs:submit")
         .call("run/submit", &run().0);
@@ -332,7 +250,7 @@ fn stored_git_credentials_come_before_sent_ones() {
 }
 
 #[test]
-fn a_submitter_mends_their_git_credentials_and_nobody_else_spoils_the_resume() {
+fn only_the_submitter_resumes_a_run_with_their_fixed_git_credentials() {
     let remote = Remote::new();
     let (_server, url) = remote.over_https();
     let target = Target::process(&["--git-ca", &remote.path("ca.pem")]);
@@ -348,8 +266,8 @@ fn a_submitter_mends_their_git_credentials_and_nobody_else_spoils_the_resume() {
     );
     let run = json!({"runId": own.call("run/resume", &run)["runId"]});
     assert_eq!(target.result(&run)["reason"], "work_failed");
-    assert_has(
-        target.local(&["resume", id(&run)]).refusal(),
+    assert_contains(
+        target.client(&["resume", id(&run)]).refusal(),
         "have the run's submitter resume it",
     );
     own.call("run/resume", &run);
@@ -366,19 +284,19 @@ fn a_branch_is_found_with_the_stored_login_for_a_user_who_has_none() {
         run.args(["--target=local", "--detach", "--repository", &url]);
         run
     };
-    assert_has(run().refusal(), "check it, and the stored Git credentials");
+    assert_contains(run().refusal(), "check it, and the stored Git credentials");
     target.set_connection("git", git::stored_login(&url));
-    target.log_of_success(&run().json_run());
+    target.log_of_success(&run().json_run_id());
     target.log_of_success(
         &run()
             .args(["--branch=main", "--source-connection=git"])
-            .json_run(),
+            .json_run_id(),
     );
 }
 
 #[test]
 fn the_master_key_is_rotated_under_a_live_run() {
-    rotate(Target::process(&[]));
+    assert_master_key_rotates(Target::process(&[]));
 }
 
 #[test]
@@ -387,33 +305,38 @@ fn the_master_key_is_rotated_on_postgres() {
     let target = Target::process(&["--database", &postgres.url, "--lease", "2s"]);
     let mut peer = target.peer();
     peer.terminate();
-    assert_has(
-        peer.console(&["target", "rotate-master-key"]).refusal(),
+    assert_contains(
+        peer.admin_command(&["target", "rotate-master-key"])
+            .refusal(),
         "stop those servers",
     );
-    rotate(target);
-    assert_has(
-        peer.console(&["target", "serve", "--listen", "127.0.0.1:0"])
+    assert_master_key_rotates(target);
+    assert_contains(
+        peer.admin_command(&["target", "serve", "--listen", "127.0.0.1:0"])
             .refusal(),
         "another master key",
     );
 }
 
-fn rotate(mut target: Target) {
+fn assert_master_key_rotates(mut target: Target) {
     target.set_connection("db", json!({"TOKEN": "team-secret"}));
     let run = target.submit(&Run::of([
         Node::gated(":", ":").with("name", json!("first")),
-        Node::revealing("db", "TOKEN"),
+        Node::printing_secret("db", "TOKEN"),
     ]));
     target.logs(&run).until("ready");
     let file = target.storage().join("master.key");
     let old = fs::read_to_string(&file).unwrap();
-    assert_has(
-        target.console(&["target", "rotate-master-key"]).refusal(),
+    assert_contains(
+        target
+            .admin_command(&["target", "rotate-master-key"])
+            .refusal(),
         "stop every server",
     );
     target.terminate();
-    let rotated = target.console(&["target", "rotate-master-key"]).json();
+    let rotated = target
+        .admin_command(&["target", "rotate-master-key"])
+        .json();
     let new = fs::read_to_string(&file).unwrap();
     assert_ne!(new, old);
     assert_eq!(
@@ -421,20 +344,22 @@ fn rotate(mut target: Target) {
         old
     );
 
-    // As if it had been cut short just after the database changed.
+    // Simulate a rotation that was interrupted just after the database changed.
     fs::rename(&file, target.storage().join("master.key.new")).unwrap();
     fs::write(&file, old).unwrap();
-    assert_has(
+    assert_contains(
         target
-            .console(&["target", "serve", "--listen", "127.0.0.1:0"])
+            .admin_command(&["target", "serve", "--listen", "127.0.0.1:0"])
             .refusal(),
         "interrupted",
     );
-    target.console(&["target", "rotate-master-key"]).text();
+    target
+        .admin_command(&["target", "rotate-master-key"])
+        .text();
     assert_eq!(fs::read_to_string(&file).unwrap(), new);
 
     target.start();
     target.open_gate(&run, "");
-    assert_has(target.log_of_success(&run), "TEAM-SECRET");
-    assert_has(target.succeeds(&revealing()), "TEAM-SECRET");
+    assert_contains(target.log_of_success(&run), "TEAM-SECRET");
+    assert_contains(target.succeeds(&secret_printing_run()), "TEAM-SECRET");
 }

@@ -1,4 +1,5 @@
-//! The product's main job, with real Docker, Git and agent CLIs. Only the model is scripted.
+//! The full workflow, from a task to a reviewed and delivered change, with real Docker, Git and
+//! agent CLIs. Only the model is scripted.
 
 use std::fs;
 
@@ -13,7 +14,7 @@ const FINDING: &str = "Rejected. 1. greet.sh ignores its argument.";
 
 #[test]
 fn claude_code_in_docker_on_sqlite() {
-    play(
+    run_workflow(
         json!({"harness": "claude", "provider": "gateway", "model": "claude-sonnet-4-6"}),
         &[],
     );
@@ -22,7 +23,7 @@ fn claude_code_in_docker_on_sqlite() {
 #[test]
 fn codex_in_docker_on_postgres() {
     let postgres = Postgres::start();
-    play(
+    run_workflow(
         json!({"harness": "codex", "provider": "gateway", "model": "gpt-5.5"}),
         &["--database", &postgres.url],
     );
@@ -30,7 +31,7 @@ fn codex_in_docker_on_postgres() {
 
 #[test]
 fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
-    let mut rules = script();
+    let mut rules = model_rules();
     let repair = &mut rules[3]["turns"][2]["shell"];
     *repair = format!(
         "mkfifo gate; cat gate; rm gate; {}",
@@ -44,7 +45,7 @@ fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
     let plan = json!({"harness": "claude", "provider": "gateway", "model": "claude-sonnet-4-6"});
     fs::write(forge.remote.path("plan.json"), plan.to_string()).unwrap();
     let run = target
-        .local(&[
+        .client(&[
             "run",
             "Greet the user by name.",
             "--template=software-change",
@@ -59,10 +60,10 @@ fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
         ])
         .envs([("GIT_USERNAME", "writer"), ("GIT_PASSWORD", &forge.token)])
         .env("GIT_SSL_CAINFO", forge.remote.path("ca.pem"))
-        .json_run();
+        .json_run_id();
 
     // The server dies in the middle of the repair, which ends while no server is there.
-    let gate = target.folder_of(&run).join("workspace/gate");
+    let gate = target.run_directory(&run).join("workspace/gate");
     eventually("the worker is repairing", || gate.exists());
     target.kill();
     target.open_gate(&run, "");
@@ -73,7 +74,7 @@ fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
     assert_eq!(log.matches("verdict: rejected").count(), 1, "{log}");
     assert_eq!(model.requests("worker").len(), 4, "{log}");
     assert_eq!(
-        each(&forge.pulls().into(), "title"),
+        field_values(&forge.pull_requests().into(), "title"),
         json!(["Greet by name"])
     );
     assert_eq!(
@@ -87,23 +88,45 @@ fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
     target.assert_nothing_is_left();
 }
 
-fn script() -> Value {
+/// Returns the model's rules: the code reviewer rejects the worker's first attempt, and accepts its
+/// repair.
+fn model_rules() -> Value {
     let review = |output: &Value, verdict: &str, message: &str| {
-        let diagnostic = json!({"message": message, "reproduce": Vec::from_iter((verdict == "rejected").then_some(COMMAND))});
+        let diagnostic = json!({
+            "message": message,
+            "reproduce": Vec::from_iter((verdict == "rejected").then_some(COMMAND)),
+        });
         let answer =
             json!({"output": output, "signals": {"verdict": verdict}, "diagnostic": diagnostic});
-        // Each reviewer runs the work, and then spoils its own copy.
-        let try_it = "echo \"saw $(sh greet.sh Ada) on $(hostname)\"; git diff --cached --stat; echo spoilt > greet.sh";
+        // Each reviewer runs the work, and then edits its own copy.
+        let try_it = "echo \"saw $(sh greet.sh Ada) on $(hostname)\"; git diff --cached --stat; \
+                      echo spoilt > greet.sh";
         json!([{"shell": try_it}, {"answer": {"response": answer}}])
     };
     let summary = json!({"title": "Greet by name", "description": "The greeting takes a name."});
     let done = json!({"answer": {"response": null}});
     json!([
-        {"name": "acceptance", "match": "You are the acceptance reviewer", "turns": review(&summary, "accepted", "Accepted.")},
-        {"name": "code", "match": "You are the code reviewer", "times": 1, "turns": review(&json!(null), "rejected", FINDING)},
-        {"name": "code", "match": "You are the code reviewer", "turns": review(&json!(null), "accepted", "Accepted.")},
+        {
+            "name": "acceptance",
+            "match": "You are the acceptance reviewer",
+            "turns": review(&summary, "accepted", "Accepted."),
+        },
+        {
+            "name": "code",
+            "match": "You are the code reviewer",
+            "times": 1,
+            "turns": review(&json!(null), "rejected", FINDING),
+        },
+        {
+            "name": "code",
+            "match": "You are the code reviewer",
+            "turns": review(&json!(null), "accepted", "Accepted."),
+        },
         {"name": "worker", "times": 1, "turns": [
-            {"shell": "echo 'echo hello, you' > greet.sh; echo PLANTED | tee CLAUDE.md > AGENTS.md; env | grep GATEWAY"},
+            {
+                "shell": "echo 'echo hello, you' > greet.sh; \
+                          echo PLANTED | tee CLAUDE.md > AGENTS.md; env | grep GATEWAY",
+            },
             done,
             {"shell": "echo 'echo hello, $1' > greet.sh; rm CLAUDE.md AGENTS.md"},
             done,
@@ -111,8 +134,9 @@ fn script() -> Value {
     ])
 }
 
-fn play(plan: Value, serve: &[&str]) {
-    let (remote, model) = (Remote::new(), Model::serve(script()));
+fn run_workflow(plan: Value, serve: &[&str]) {
+    let remote = Remote::new();
+    let model = Model::serve(model_rules());
     let (_git_server, url) = remote.over_https();
     let target = Target::docker(&[&["--git-ca", &remote.path("ca.pem")], serve].concat());
     let key = target.create_key("runs:submit,runs:read", &[]);
@@ -150,21 +174,22 @@ fn play(plan: Value, serve: &[&str]) {
     ))
     .json();
 
-    // A second client drops its connection after every third event, and goes on from its cursor.
+    // A second client drops its connection after every third event, and continues from its cursor.
     let follow = |method: &str| {
-        let (mut seen, mut params) = (Vec::<Value>::new(), run.clone());
+        let mut seen = Vec::<Value>::new();
+        let mut params = run.clone();
         loop {
-            let piece: Vec<_> = target
+            let batch: Vec<_> = target
                 .socket_with(key)
                 .unwrap()
                 .subscribe(method, &params)
                 .take(3)
                 .collect();
-            let Some(last) = piece.last() else {
+            let Some(last) = batch.last() else {
                 return seen;
             };
             params["fromCursor"] = last["cursor"].clone();
-            seen.extend(piece);
+            seen.extend(batch);
         }
     };
     let (logs, statuses) = std::thread::scope(|threads| {
@@ -191,8 +216,9 @@ fn play(plan: Value, serve: &[&str]) {
         )
     );
 
-    // The reviewed tree is on the run's branch, and nothing of the reviewers' is.
-    let (log, finished) = (target.log(&run), &statuses.last().unwrap()["status"]);
+    // The run's branch has the reviewed tree, and none of the reviewers' edits.
+    let log = target.log(&run);
+    let finished = &statuses.last().unwrap()["status"];
     let receipt = &finished["terminalResult"]["output"];
     let branch = format!("zeroshot/{}", id(&run));
     assert_eq!(receipt["headBranch"], branch, "{log}");
@@ -211,7 +237,7 @@ fn play(plan: Value, serve: &[&str]) {
     );
     assert_eq!(remote.git(&["rev-parse", "main"]), remote.base);
 
-    // Its receipt holds for the template, once the gateway is named.
+    // The receipt verifies against the template, once `--endpoint` names the gateway.
     for (file, line) in [
         ("receipt.json", format!("receipt show {}", id(&run))),
         ("key.pem", "receipt key".into()),
@@ -227,7 +253,7 @@ fn play(plan: Value, serve: &[&str]) {
          --template software-change --push --uniform-runtime-config plan.json",
         remote.path("app.git")
     );
-    assert_has(in_ci(&verify).refusal(), "which no `--endpoint` names");
+    assert_contains(in_ci(&verify).refusal(), "which no `--endpoint` names");
     let verified = in_ci(&format!("{verify} --endpoint {}", model.url)).json();
     assert_eq!(
         verified["receipt"]["approvedBy"],
@@ -245,43 +271,44 @@ fn play(plan: Value, serve: &[&str]) {
             .is_some_and(|active| active.len() == 2)
     };
     assert_eq!(statuses.iter().filter(is_review).count(), 2);
-    let sightings: Vec<_> = log
+    let observations: Vec<_> = log
         .lines()
         .filter_map(|line| line.strip_prefix("saw ")?.split_once(" on "))
         .collect();
-    let seen: Vec<_> = sightings.iter().map(|(greeting, _)| *greeting).collect();
+    let seen: Vec<_> = observations.iter().map(|(greeting, _)| *greeting).collect();
     assert_eq!(
         seen,
         ["hello, you", "hello, you", "hello, Ada", "hello, Ada"],
         "{log}"
     );
     assert_eq!(
-        sightings
+        observations
             .iter()
             .map(|(_, host)| host)
             .collect::<std::collections::HashSet<_>>()
             .len(),
         4
     );
-    assert_has(&log, "3 files changed");
+    assert_contains(&log, "3 files changed");
     for request in [model.requests("acceptance"), model.requests("code")].concat() {
         assert!(!request["text"].as_str().unwrap().contains("PLANTED"));
     }
 
-    // The worker repaired in the conversation that it had, and was told the finding with its command's output.
+    // The worker repaired in its existing conversation, and received the finding with the output of
+    // the reviewer's command.
     let worker = model.requests("worker");
     assert_eq!(worker.len(), 4);
-    assert_has(&worker[2]["text"], FINDING);
-    assert_has(
+    assert_contains(&worker[2]["text"], FINDING);
+    assert_contains(
         worker[2]["text"].as_str().unwrap(),
         "The end of its stderr:\\nhello, you",
     );
-    assert_has(
+    assert_contains(
         model.requests("code")[2]["text"].as_str().unwrap(),
         &format!("It failed then, and passes now:\n$ {COMMAND}"),
     );
 
-    // The scripted model bills 100 and 20 tokens for each of the 12 requests.
+    // The scripted model bills 100 input and 20 output tokens for each of the 12 requests.
     let usage = &finished["metadata"]["tokenUsage"];
     assert_eq!(
         json!([
@@ -292,7 +319,7 @@ fn play(plan: Value, serve: &[&str]) {
         json!([1200, 240, true])
     );
 
-    assert_has(&log, "GATEWAY_API_KEY=[redacted]");
+    assert_contains(&log, "GATEWAY_API_KEY=[redacted]");
     for secret in [model::KEY, LOGIN[1], key] {
         assert!(!log.contains(secret));
         target.assert_not_stored(secret);
