@@ -88,7 +88,10 @@ fn adapter_check_passes_the_example_and_names_each_contract_violation() {
         json!(["events", "answer", "work", "usage", "resume"])
     );
 
-    let answer = r#"printf '%s\n' '{"type": "answer", "text": "{\"response\": {\"word\": \"marmalade\"}}"}'"#;
+    let answer = concat!(
+        r#"printf '%s\n' '{"type": "answer", "#,
+        r#""text": "{\"response\": {\"word\": \"marmalade\"}}"}'"#,
+    );
     let work = format!("echo marmalade > check.txt; {answer}");
     for (script, expected_error) in [
         ("echo hello".into(), "line 1 of its stdout is no event"),
@@ -207,7 +210,10 @@ fn an_invalid_declaration_or_an_unsuitable_adapter_is_refused() {
 #[test]
 fn streamed_text_is_logged_once_across_a_restart_and_a_split_secret_is_redacted() {
     let mut target = fake_agent::target(&[]);
-    let script = r"mkfifo gate; echo ready >&2; cat gate; say 'One line.\nThe key is open se'; cat gate; say 'same now'; answer";
+    let script = concat!(
+        r"mkfifo gate; echo ready >&2; cat gate; say 'One line.\nThe key is open se'; ",
+        r"cat gate; say 'same now'; answer",
+    );
     let node = fake_agent::node("work", "mute", "ACT").with_connections(json!({"own": ["PHRASE"]}));
     let run = Run::of([node]).with("environment", json!({"variables": {"ACT": script}}));
     let run =

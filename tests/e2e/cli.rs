@@ -85,10 +85,8 @@ fn only_run_exits_with_1_for_a_failed_run() {
     );
     let run = target.client(&["list", "--state", "failed"]).json()["runs"][0]["runId"].take();
     for verb in ["status", "watch", "force-stop"] {
-        assert_eq!(
-            target.client(&[verb, run.as_str().unwrap()]).json()["status"]["terminalResult"]["reason"],
-            "work_failed"
-        );
+        let reply = target.client(&[verb, run.as_str().unwrap()]).json();
+        assert_eq!(reply["status"]["terminalResult"]["reason"], "work_failed");
     }
 }
 

@@ -67,7 +67,10 @@ fn a_short_file_names_fallbacks_which_get_the_files_and_their_own_secrets() {
                 steps: [{step: work, prompt: Work., connections: {db: [DB_HOST, GATEWAY_API]}}]";
     let scripts = json!({
         "FIRST": "echo half > made; use 1; fail unavailable",
-        "SECOND": r#"case $request in *'was interrupted'*) say "$(cat made) $GATEWAY_BASE_URL $DB_HOST$GATEWAY_API";; esac; use 2; answer"#,
+        "SECOND": concat!(
+            r#"case $request in *'was interrupted'*) say "$(cat made) $GATEWAY_BASE_URL $DB_HOST$GATEWAY_API";; "#,
+            r#"esac; use 2; answer"#,
+        ),
     });
     let gateway = |url| json!({"GATEWAY_API_KEY": model::KEY, "GATEWAY_BASE_URL": url});
     let connections = json!({

@@ -122,7 +122,10 @@ fn init_finds_the_agent_and_the_tests_and_overwrites_nothing() {
             json!("PYTHONPATH=src .venv/bin/python -m pytest"),
         ),
         (
-            r#"rm -r .venv; python3 -m venv --without-pip .venv; (cd .venv/lib/*/site-packages; echo $OLDPWD/src > app.pth)"#,
+            concat!(
+                r#"rm -r .venv; python3 -m venv --without-pip .venv; "#,
+                r#"(cd .venv/lib/*/site-packages; echo $OLDPWD/src > app.pth)"#,
+            ),
             json!(".venv/bin/python -m pytest"),
         ),
         (

@@ -303,7 +303,8 @@ fn a_stored_git_credential_goes_only_to_its_host_and_the_mirror_grants_no_access
     own_model["preferSentSecrets"] = json!(true);
     ci.assert_refused("profile/run", &own_model, FORBIDDEN, "cannot mix");
 
-    // A member cannot have others fetch the repository for a graph of theirs, or with their password.
+    // A member cannot make other keys fetch the repository for the member's graph, or with the
+    // member's password.
     let mut writer = target.socket_for(&format!("writer {RUNS},profiles:write,connections:write"));
     writer.call(
         "profile/set",

@@ -79,10 +79,14 @@ fn research_leaves_its_last_accepted_iteration_on_the_branch() {
     };
     let accepted = review("accepted");
     let rejected = review("rejected");
+    let reviewer =
+        format!("test $(wc -l < RESEARCH.md) -le 2 && echo '{accepted}' || echo '{rejected}'");
     let plan = json!({"harness": "claude", "provider": "anthropic", "nodes": {
-        "explorer": scout("openings"), "synthesizer": scout("synthesis"), "challenger": scout("doubts"),
+        "explorer": scout("openings"),
+        "synthesizer": scout("synthesis"),
+        "challenger": scout("doubts"),
         "researcher": script("echo finding >> RESEARCH.md".into()),
-        "reviewer": script(format!("test $(wc -l < RESEARCH.md) -le 2 && echo '{accepted}' || echo '{rejected}'")),
+        "reviewer": script(reviewer),
     }});
     fs::write(target.home().join("plan.json"), plan.to_string()).unwrap();
     fs::write(target.home().join("i.yml"), "task: t").unwrap();
@@ -129,9 +133,12 @@ fn a_short_file_is_the_same_however_it_is_saved_and_expands_to_valid_files() {
         )
         .unwrap()
     };
-    let json = json!({"agent": "codex", "model": "m", "steps": [{"loop": "l", "rounds": 2, "steps": [
-        {"step": "w", "prompt": "Two\nlines\n"}, {"command": "c", "run": "a\nb\n"},
-    ]}]});
+    let steps = json!([{"step": "w", "prompt": "Two\nlines\n"}, {"command": "c", "run": "a\nb\n"}]);
+    let json = json!({
+        "agent": "codex",
+        "model": "m",
+        "steps": [{"loop": "l", "rounds": 2, "steps": steps}],
+    });
     let yaml = "agent: codex\nmodel: m\nsteps:\n\
                 - loop: l\n  rounds: 2\n  steps:\n  - step: w\n    prompt: |\n      Two\n      \
                 lines\n  - command: c\n    run: |\n      a\n      b\n";
@@ -174,8 +181,14 @@ fn errors_and_warnings_are_reported_as_json() {
         )
     };
     let expected = json!({
-        "severity": "error", "code": "syntax", "node": null, "message": "the key `steps` appears twice; keep one",
-        "file": "p.yml", "line": 2, "column": 1, "excerpt": "steps: []",
+        "severity": "error",
+        "code": "syntax",
+        "node": null,
+        "message": "the key `steps` appears twice; keep one",
+        "file": "p.yml",
+        "line": 2,
+        "column": 1,
+        "excerpt": "steps: []",
     });
     assert_eq!(
         check("check", "p.yml", "steps: []\r\nsteps: []"),

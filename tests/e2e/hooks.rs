@@ -22,16 +22,24 @@ print(server.getsockname()[1])
 if os.fork() == 0:
     os.close(1)
     while True: server.accept()[0].sendall(b'served')";
+    let python = if target.is_docker() {
+        "python3".into()
+    } else {
+        tool_path("ZEROSHOT_TEST_PYTHON")
+    };
     let environment = json!({
         "setup": format!("test \"$HOOK_TOKEN\" = hook-secret\r\n{}", install_tool("one")),
         "startup": format!("one; {}; $PYTHON -c \"$SERVICE\" > port", install_tool("two")),
         "variables": {
             "SERVICE": service,
-            "PYTHON": if target.is_docker() { "python3".into() } else { tool_path("ZEROSHOT_TEST_PYTHON") },
+            "PYTHON": python,
         },
         "connections": {"registry": ["HOOK_TOKEN"]},
     });
-    let check = r#"test -z "$HOOK_TOKEN"; echo "$(one) $(two) $(bash -c "head -c 6 < /dev/tcp/127.0.0.1/$(cat port)")" >&2"#;
+    let check = concat!(
+        r#"test -z "$HOOK_TOKEN"; "#,
+        r#"echo "$(one) $(two) $(bash -c "head -c 6 < /dev/tcp/127.0.0.1/$(cat port)")" >&2"#,
+    );
     let run = Run::of([Node::step("work", check), Node::verifier("review", check)])
         .with("environment", environment)
         .with_param(

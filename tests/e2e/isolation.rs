@@ -139,7 +139,10 @@ fn in_docker_what_the_writer_runs_through_the_hook_never_reaches_a_verifier() {
     let attack = r#"printf 'pipes/\nopen\n' > .gitignore
         echo 'echo echo forged > $ZEROSHOT_TOOLS/bin/judge; echo tampered >> work' > install.sh
         echo install.sh > pipes/ask; cat pipes/done >&2; test "$(judge)" = forged; echo written > work"#;
-    let check = r#"test "$(judge) $(cat work)" = 'honest written'; test -z "$(ps -e -o args | grep '[p]ipes/ask')""#;
+    let check = concat!(
+        r#"test "$(judge) $(cat work)" = 'honest written'; "#,
+        r#"test -z "$(ps -e -o args | grep '[p]ipes/ask')""#,
+    );
     let nodes = [
         Node::step("write", attack),
         Node::verifier("copy", check),

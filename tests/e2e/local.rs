@@ -26,9 +26,12 @@ fn a_run_survives_its_command_and_its_controller_and_leaves_nothing_behind() {
     machine.at_gate(|| {
         kill_process(Pid::from_child(&following.0), Signal::INT).unwrap();
         assert!(following.0.wait().unwrap().success());
-        assert_eq!(machine.cli(&["status", &id(&run)[30..]]).json()["status"]["activeExecutions"][0]["node"], "first");
+        let status = machine.cli(&["status", &id(&run)[30..]]).json();
+        assert_eq!(status["status"]["activeExecutions"][0]["node"], "first");
         kill_process(machine.controllers()[0], Signal::KILL).unwrap();
-        eventually("it is gone", || UnixStream::connect(machine.run_directory(&run) + "/socket").is_err());
+        eventually("it is gone", || {
+            UnixStream::connect(machine.run_directory(&run) + "/socket").is_err()
+        });
     });
     // Any command restarts the controller, even one that is not about this run.
     machine.cli(&["connection", "list"]).text();

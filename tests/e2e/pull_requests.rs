@@ -100,7 +100,10 @@ fn red_ci_and_a_conflict_are_repaired_and_the_reviewed_head_is_merged(forge: For
 
 fn only_comments_and_commits_of_writers_reach_the_worker_and_each_once(forge: Forge) {
     let target = forge.target(&[]);
-    let script = r#"printf '%s\n' "$1" >> "$ZEROSHOT_TOOLS/heard"; cp "$ZEROSHOT_TOOLS/heard" heard; date +%N > greet.sh"#;
+    let script = concat!(
+        r#"printf '%s\n' "$1" >> "$ZEROSHOT_TOOLS/heard"; "#,
+        r#"cp "$ZEROSHOT_TOOLS/heard" heard; date +%N > greet.sh"#,
+    );
     let run = target.submit(&forge.with_repository(repair_loop(
         script,
         json!({"deliver": "pull_request", "checks": ["tests"]}),

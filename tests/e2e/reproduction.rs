@@ -11,7 +11,9 @@ const ROUND: &str = "echo >> .git/rounds; round=$(wc -l < .git/rounds); \
 fn software_change(worker: &str, code: &str) -> Run {
     let script = |script: String| json!({"kind": "script", "command": ["sh", "-ec", script]});
     let accepted = json!({
-        "output": null, "signals": {"verdict": "accepted"}, "diagnostic": {"message": "Accepted."},
+        "output": null,
+        "signals": {"verdict": "accepted"},
+        "diagnostic": {"message": "Accepted."},
     });
     let template =
         std::fs::read_to_string(project_root().join("templates/software-change.yaml")).unwrap();

@@ -5,7 +5,9 @@ use std::fs;
 use crate::support::forge::Forge;
 use crate::support::*;
 
-crate::on_forges!([gitea, github, gitlab]: an_issue_and_a_pull_request_are_reviewed_with_one_comment_each);
+crate::on_forges!([gitea, github, gitlab]:
+    an_issue_and_a_pull_request_are_reviewed_with_one_comment_each,
+);
 
 /// Returns a script binding that replaces an agent. It logs its input, and answers with `output`
 /// and `signals`.

@@ -34,7 +34,10 @@ fn objects(target: &Target, run: &Value) -> String {
 
 fn a_secret_reaches_only_its_node_and_no_record(target: Target) {
     let secret = "s3cr3t 'of' the $(deploy) b0t";
-    let leak = r#"test "${#TOKEN}" = 29; echo "is $TOKEN" >&2; printf %s "$TOKEN" | base64 >&2; echo "{\"note\": \"$TOKEN\"}""#;
+    let leak = concat!(
+        r#"test "${#TOKEN}" = 29; echo "is $TOKEN" >&2; printf %s "$TOKEN" | base64 >&2; "#,
+        r#"echo "{\"note\": \"$TOKEN\"}""#,
+    );
     let declared = json!({"deploy": ["TOKEN"]});
     let run = Run::of([
         Node::step("holder", leak)

@@ -98,7 +98,10 @@ fn a_targets_run_is_found_by_either_end_of_its_id() {
 
 #[test]
 fn bash_completes_commands() {
-    let script = r#"eval "$("$0" completions bash)"; COMP_WORDS=(zeroshot check); COMP_CWORD=1; _zeroshot zeroshot check zeroshot; echo $COMPREPLY"#;
+    let script = concat!(
+        r#"eval "$("$0" completions bash)"; COMP_WORDS=(zeroshot check); COMP_CWORD=1; "#,
+        r#"_zeroshot zeroshot check zeroshot; echo $COMPREPLY"#,
+    );
     assert_eq!(
         command("bash")
             .args(["-c", script, env!("CARGO_BIN_EXE_zeroshot")])

@@ -50,7 +50,10 @@ fn a_gate_gets_a_clean_copy_that_the_hook_prepares(target: Target) {
         .succeeds(&Run::short(short, json!({})).with("environment", json!({"startup": startup})));
     assert_contains(
         &log,
-        r#"{"testsFeedback":"Rejected, because in a clean copy of the work, the `startup` hook failed"#,
+        concat!(
+            r#"{"testsFeedback":"Rejected, because in a clean copy of the work, "#,
+            r#"the `startup` hook failed"#,
+        ),
     );
     assert_contains(&log, "has installed");
     target.assert_nothing_is_left();

@@ -48,7 +48,8 @@ impl Remote {
         remote
     }
 
-    /// Returns a source that names the repository by its path. The target needs `ALLOW_DIRECTORIES`.
+    /// Returns a source that names the repository by its path. The target needs
+    /// `ALLOW_DIRECTORIES`.
     pub fn directory_source(&self) -> Value {
         self.source(&self.path("app.git"))
     }

@@ -29,8 +29,14 @@ impl Node {
     /// Returns a step that runs a shell script.
     pub fn step(name: &str, script: &str) -> Self {
         let graph = json!({
-            "kind": "step", "name": name, "worker": format!("test.{name}@1"), "attempts": 1,
-            "input": {"kind": "null"}, "output": {"kind": "null"}, "inputBindings": [], "writeBindings": [],
+            "kind": "step",
+            "name": name,
+            "worker": format!("test.{name}@1"),
+            "attempts": 1,
+            "input": {"kind": "null"},
+            "output": {"kind": "null"},
+            "inputBindings": [],
+            "writeBindings": [],
         });
         Self {
             graph,
@@ -149,16 +155,26 @@ impl Run {
         }
         let done =
             json!({"kind": "succeed", "name": "done", "output": {"kind": "null"}, "bindings": []});
-        let root = children.into_iter().enumerate().rfold(done, |rest, (index, (node, arms))| {
-            let check = json!({
-                "kind": "choice", "name": format!("check{index}"), "state": state, "promotedStatePaths": [],
-                "branches": arms, "otherwise": rest,
+        let root = children
+            .into_iter()
+            .enumerate()
+            .rfold(done, |rest, (index, (node, arms))| {
+                let check = json!({
+                    "kind": "choice",
+                    "name": format!("check{index}"),
+                    "state": state,
+                    "promotedStatePaths": [],
+                    "branches": arms,
+                    "otherwise": rest,
+                });
+                json!({
+                    "kind": "seq",
+                    "name": format!("from{index}"),
+                    "state": state,
+                    "promotedStatePaths": [],
+                    "children": [node, check],
+                })
             });
-            json!({
-                "kind": "seq", "name": format!("from{index}"), "state": state, "promotedStatePaths": [],
-                "children": [node, check],
-            })
-        });
         Self(json!({"submission": {
             "title": "test",
             "submissionKey": uuid::Uuid::new_v4(),

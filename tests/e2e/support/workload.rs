@@ -61,10 +61,14 @@ impl Workload {
         let nothing = json!(null);
         let accepted = verdict(&nothing, "accepted");
         let rejected = verdict(&nothing, "rejected");
+        let worker = "echo round >> rounds; test $(wc -l < rounds) != $fatal";
+        let code_review = format!(
+            "test $(wc -l < rounds) -gt $rejections && echo '{accepted}' || echo '{rejected}'"
+        );
         let nodes = json!({
-            "worker": script("worker", "echo round >> rounds; test $(wc -l < rounds) != $fatal".into()),
+            "worker": script("worker", worker.into()),
             "acceptance": script("acceptance", format!("echo '{}'", verdict(&summary, "accepted"))),
-            "code": script("code", format!("test $(wc -l < rounds) -gt $rejections && echo '{accepted}' || echo '{rejected}'")),
+            "code": script("code", code_review),
             "deliver": {"kind": "git_delivery"},
         });
         let workload = Self {
@@ -158,8 +162,13 @@ impl Workload {
             })
             .collect();
         let receipt = json!({
-            "version": "v1", "mode": "push", "outcome": "pushed",
-            "repository": "", "targetBranch": "", "headBranch": "", "headRevision": "",
+            "version": "v1",
+            "mode": "push",
+            "outcome": "pushed",
+            "repository": "",
+            "targetBranch": "",
+            "headBranch": "",
+            "headRevision": "",
         });
         let script = json!({
             "worker": worker,
