@@ -35,7 +35,8 @@ const MAY_USE: [(&str, &str); 17] = [
     ),
 ];
 
-/// Only the programs may use `anyhow`. A library's errors have a kind.
+/// The only crates that may use `anyhow`. A library's errors must have a kind that callers can
+/// match.
 const PROGRAMS: [&str; 2] = ["server", "zeroshot"];
 
 #[test]

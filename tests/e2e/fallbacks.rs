@@ -68,7 +68,8 @@ fn a_short_file_names_fallbacks_which_get_the_files_and_their_own_secrets() {
     let scripts = json!({
         "FIRST": "echo half > made; use 1; fail unavailable",
         "SECOND": concat!(
-            r#"case $request in *'was interrupted'*) say "$(cat made) $GATEWAY_BASE_URL $DB_HOST$GATEWAY_API";; "#,
+            r#"case $request in *'was interrupted'*) "#,
+            r#"say "$(cat made) $GATEWAY_BASE_URL $DB_HOST$GATEWAY_API";; "#,
             r#"esac; use 2; answer"#,
         ),
     });

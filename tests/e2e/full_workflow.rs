@@ -62,7 +62,7 @@ fn claude_code_in_docker_opens_a_pull_request_on_gitea_across_a_server_kill() {
         .env("GIT_SSL_CAINFO", forge.remote.path("ca.pem"))
         .json_run_id();
 
-    // The server dies in the middle of the repair, which ends while no server is there.
+    // Kill the server in the middle of the repair, and let the repair end while it is down.
     let gate = target.run_directory(&run).join("workspace/gate");
     eventually("the worker is repairing", || gate.exists());
     target.kill();

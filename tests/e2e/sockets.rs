@@ -140,7 +140,7 @@ fn large_answers_that_are_never_read_take_little_memory() {
     );
     let _stalled = flood(&target, 6, "profile/show", &name);
     socket.call("run/list", &json!({}));
-    // This call waits behind the others, until their sockets are closed.
+    // This call waits behind the stalled calls, until the server closes their sockets.
     assert_eq!(socket.call("profile/show", &name)["text"], text);
     assert!(
         target.memory_kib("VmHWM") < MAX_SERVER_KIB,

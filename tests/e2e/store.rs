@@ -341,7 +341,7 @@ async fn an_append_is_atomic_and_follows_the_head(store: Store) {
         [0, 1, 255]
     );
 
-    // Postgres refuses NUL in text, and stored values may be deeper than input may be.
+    // Postgres refuses NUL in text, and a stored value may nest more deeply than a request may.
     let output = (0..150).fold(json!("a\0b"), |inner, _| Value::Array(vec![inner]));
     let finished = Status::Finished {
         terminal_result: RunResult::Succeeded { output },

@@ -32,8 +32,7 @@ fn profiles_are_checked_found_by_scope_and_run() {
         r#"{"variables": {"WHO": "team"}}"#,
     )
     .unwrap();
-    let greet =
-        |extra_flags: &str| Run::script(&format!("echo \"hello ${{WHO}}{extra_flags}\" >&2"));
+    let greet = |suffix: &str| Run::script(&format!("echo \"hello ${{WHO}}{suffix}\" >&2"));
     let first =
         set("greet", &greet("."), &["--environment", "hooks.json"]).json()["profile"].take();
     assert_contains(run(&[]).refusal(), "no default profile");

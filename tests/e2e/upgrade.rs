@@ -71,10 +71,10 @@ impl Fixture {
     }
 
     /// Returns a target that has the fixture's storage, and has not started.
-    fn target(&self, more_flags: &[&str]) -> Target {
+    fn target(&self, extra_flags: &[&str]) -> Target {
         let adapters = format!("--adapters={}", self.path("adapters.json"));
         let flags = ["--runner=process", "--allow-source-folder=/", &adapters];
-        let target = Target::unstarted(&[&flags, &KEEP_FOREVER, more_flags].concat(), &[]);
+        let target = Target::unstarted(&[&flags, &KEEP_FOREVER, extra_flags].concat(), &[]);
         for file in fs::read_dir(self.path("storage")).unwrap().flatten() {
             fs::copy(file.path(), target.storage().join(file.file_name())).unwrap();
         }

@@ -17,6 +17,7 @@ pub struct Forge {
 
 enum Server {
     Gitea(Gitea),
+    /// The fake GitHub or GitLab.
     Fake {
         _daemon: Daemon,
         client: reqwest::blocking::Client,

@@ -153,7 +153,7 @@ pub fn eventually(description: &str, condition: impl Fn() -> bool) {
     while !condition() {
         assert!(
             started.elapsed().as_secs() < 90,
-            "waited in vain until {description}"
+            "timed out waiting until {description}"
         );
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
