@@ -176,9 +176,9 @@ impl Fixture {
         self.target.result(run)
     }
 
-    fn assert_delivered(&self, run: &Value, branch_of: &Value, bytes: u64) {
+    fn assert_delivered(&self, run: &Value, branch_run_id: &Value, bytes: u64) {
         self.target.log_of_success(run);
-        let data = format!("zeroshot/{}:data", id(branch_of));
+        let data = format!("zeroshot/{}:data", id(branch_run_id));
         assert_eq!(
             self.remote.git(&["cat-file", "-s", &data]),
             bytes.to_string()

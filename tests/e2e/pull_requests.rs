@@ -117,7 +117,12 @@ fn only_comments_and_commits_of_writers_reach_the_worker_and_each_once(forge: Fo
     {
         forge.comment(author, "general", "UNWANTED");
     }
-    forge.comment("writer", "general", "WANTED-general");
+    // A reply that quotes one of the run's comments includes its hidden marker.
+    forge.comment(
+        "writer",
+        "general",
+        "> <!-- zeroshot x -->\n\nWANTED-general",
+    );
     log.next_push();
     log.until_prefix("deliver waits: the required check `tests`");
     forge.comment("writer", "inline", "WANTED-inline");

@@ -105,7 +105,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             resume_state: Default::default(),
             profile: None,
             used_connections: Default::default(),
-            branch_of: RunId::generate(),
+            branch_run_id: RunId::generate(),
             budget: Default::default(),
             key_limit: Default::default(),
             first_submitter: Label::known("ci"),
@@ -295,7 +295,7 @@ async fn an_append_is_atomic_and_follows_the_head(store: Store) {
         at: Timestamp(7),
         execution: Some(turn.execution),
         records,
-        read: Some((turn, offsets)),
+        logged_up_to: Some((turn, offsets)),
     };
     let opening = [
         entry(1, Body::Fact(Fact::Claimed)),

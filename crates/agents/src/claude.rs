@@ -52,7 +52,7 @@ pub fn command(mut request: Request) -> CommandSpec {
     } else {
         args.push("--dangerously-skip-permissions".into());
     }
-    if request.is_limited {
+    if request.has_usage_limit {
         // A subagent's output is counted only when the turn ends, which is too late for a limit.
         args.push("--disallowedTools=Agent,Workflow".into());
     }

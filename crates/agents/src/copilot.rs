@@ -34,7 +34,7 @@ pub fn command(mut request: Request) -> CommandSpec {
         ));
         // Unlike `--allow-all`, this variable also enables the workspace's hooks and MCP servers.
         request.environment.remove("COPILOT_ALLOW_ALL");
-    } else if request.is_limited {
+    } else if request.has_usage_limit {
         // A subagent's calls are counted only when it finishes, which is too late for a limit.
         args.push("--excluded-tools=task".into());
     }

@@ -1,7 +1,8 @@
 //! Errors from a model's provider, and the decision whether and when to retry the turn.
 //!
 //! After a rate limit or an outage the turn is parked, and retried after a delay. Refused
-//! credentials fail it at once.
+//! credentials fail it at once. This module computes the delay. The engine's `run::fallback` then
+//! waits or switches to another agent, and the executor's `nodes::agent` sleeps.
 
 use std::time::Duration;
 
@@ -74,8 +75,8 @@ impl ProviderError {
             reason,
             since,
             until,
-            follows_work: has_progressed,
-            is_too_late: until.since(since) > park_timeout,
+            agent_made_progress: has_progressed,
+            exceeds_park_limit: until.since(since) > park_timeout,
         })
     }
 }
@@ -97,7 +98,7 @@ mod tests {
         let mut delays = Vec::new();
         while let Outcome::Parked(parking) =
             error.outcome(now, previous.as_ref(), false, park_timeout)
-            && !parking.is_too_late
+            && !parking.exceeds_park_limit
         {
             delays.push(parking.until.since(now).as_secs());
             now = parking.until;

@@ -21,7 +21,7 @@ pub struct Request<'a> {
     /// load them, because the writer could have planted them.
     pub trusts_workspace: bool,
     /// Whether tokens or cost are limited, so that every call must be counted when it is made.
-    pub is_limited: bool,
+    pub has_usage_limit: bool,
     /// The rest of the run's cost limit. A CLI that reports its cost only at the end of a turn must
     /// enforce this itself.
     pub max_cost: Option<Usd>,

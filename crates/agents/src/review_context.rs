@@ -1,7 +1,7 @@
 //! The engine's description of the work under review, which a verifier gets beside its input.
 
 use serde::Serialize;
-use zeroshot_ledger::{Reproduction, Standing};
+use zeroshot_ledger::{Reproduction, ReproductionStatus};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::Workspace;
@@ -61,16 +61,16 @@ impl ReviewContext {
         if !self.reproductions.is_empty() {
             text += REPRODUCTIONS_INTRO;
         }
-        for Reproduction { command, standing } in &self.reproductions {
-            let standing = match standing {
-                Standing::NotReproduced => {
+        for Reproduction { command, status } in &self.reproductions {
+            let status = match status {
+                ReproductionStatus::NotReproduced => {
                     "It did not reproduce: it passed for the engine, or could not be run"
                 }
-                Standing::Confirmed => "It failed then, and has not been run since",
-                Standing::StillFails => "It still fails after the repair",
-                Standing::Fixed => "It failed then, and passes now",
+                ReproductionStatus::Confirmed => "It failed then, and has not been run since",
+                ReproductionStatus::StillFails => "It still fails after the repair",
+                ReproductionStatus::Fixed => "It failed then, and passes now",
             };
-            text += &format!("\n{standing}:\n$ {command}\n");
+            text += &format!("\n{status}:\n$ {command}\n");
         }
         text + &self.guidance_section() + "\n"
     }

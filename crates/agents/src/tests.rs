@@ -358,7 +358,7 @@ fn each_provider_is_configured_as_its_harness_documents() {
             answer_type: &Type::Null {},
             conversation_id: Some("c"),
             trusts_workspace: false,
-            is_limited: false,
+            has_usage_limit: false,
             max_cost: None,
             environment: variables
                 .map(|(name, value)| (name.to_string(), value.into()))

@@ -10,6 +10,8 @@ use zeroshot_protocol::text::single_line;
 pub struct Mismatch {
     /// The path below the checked value, such as `.files[2]`.
     path: String,
+    /// The same path as keys and indexes, innermost first.
+    segments: Vec<String>,
     problem: String,
 }
 
@@ -17,12 +19,25 @@ impl Mismatch {
     fn new(problem: String) -> Self {
         Self {
             path: String::new(),
+            segments: Vec::new(),
             problem,
         }
     }
 
-    fn with_path_prefix(mut self, prefix: &str) -> Self {
-        self.path.insert_str(0, prefix);
+    /// Returns the keys and indexes that lead to the mismatch, outermost first.
+    pub fn segments(&self) -> impl Iterator<Item = &String> {
+        self.segments.iter().rev()
+    }
+
+    fn in_field(mut self, name: &str) -> Self {
+        self.path.insert_str(0, &format!(".{name}"));
+        self.segments.push(name.into());
+        self
+    }
+
+    fn in_element(mut self, index: usize) -> Self {
+        self.path.insert_str(0, &format!("[{index}]"));
+        self.segments.push(index.to_string());
         self
     }
 }
@@ -39,8 +54,7 @@ pub fn check(expected: &Type, value: &Value) -> Result<(), Mismatch> {
         (Type::Enum { values }, Value::String(label)) if values.contains(label.as_str()) => Ok(()),
         (Type::Array { items }, Value::Array(elements)) => {
             for (index, element) in elements.iter().enumerate() {
-                check(items, element)
-                    .map_err(|mismatch| mismatch.with_path_prefix(&format!("[{index}]")))?;
+                check(items, element).map_err(|mismatch| mismatch.in_element(index))?;
             }
             Ok(())
         }
@@ -50,8 +64,7 @@ pub fn check(expected: &Type, value: &Value) -> Result<(), Mismatch> {
                     let name = single_line(name, 128);
                     return Err(Mismatch::new(format!("the field `{name}` is not declared")));
                 };
-                check(&field.r#type, field_value)
-                    .map_err(|mismatch| mismatch.with_path_prefix(&format!(".{name}")))?;
+                check(&field.r#type, field_value).map_err(|mismatch| mismatch.in_field(name))?;
             }
             for (name, field) in fields {
                 if field.required && !object.contains_key(name.as_str()) {

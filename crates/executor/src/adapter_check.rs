@@ -179,7 +179,7 @@ impl AdapterCheck<'_> {
             answer_type: &answer,
             conversation_id: resume,
             trusts_workspace: true,
-            is_limited: false,
+            has_usage_limit: false,
             max_cost: None,
             environment: self.secrets.clone(),
             paths: sandbox.paths(&job),

@@ -1,7 +1,7 @@
 //! The interface between the server's driver and an executor.
 //!
-//! Everything that crosses it is plain, serialisable data, so that an executor can run in another
-//! process or on another machine.
+//! Everything that crosses it is plain, serialisable data, or an error of which only the kind and the
+//! message matter. An executor can therefore run in another process or on another machine.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -51,8 +51,11 @@ pub trait ExecutorFactory: Send + Sync {
 #[async_trait]
 pub trait Executor: Send + Sync {
     /// Checks what is left of a run that is loaded again. Returns `EnvironmentLost` or `Lost` if
-    /// either has happened. What cannot be told now, each turn finds out for itself.
-    async fn inspect(&self, prepared: Prepared, live_turns: Vec<Turn>) -> Option<Fact>;
+    /// either has happened. If the sandbox cannot be asked, each turn detects its own loss.
+    async fn detect_losses(&self, prepared: Prepared, live_turns: Vec<Turn>) -> Option<Fact>;
+
+    /// Returns true if the turn's process has been started.
+    async fn has_started(&self, turn: Turn) -> bool;
 
     /// Builds the workspace from scratch. Reports `Prepared` or `Aborted`, unless the run is
     /// cancelled first. `is_rebuild` means that this run has been prepared before.
@@ -78,10 +81,10 @@ pub trait Executor: Send + Sync {
     async fn cleanup(&self, workspace: Option<WorkspaceState>);
 
     /// Says that the run's result is known, which cancels its preparation and most waits.
-    fn cancel(&self);
+    fn notify_run_ending(&self);
 
     /// Says that the user has stopped the run, so that even `cleanup` must not wait for disk space.
-    fn cancel_cleanup_wait(&self);
+    fn stop_waiting_for_disk(&self);
 
     /// Says that the run's log is full, so that no time is spent on output that would be dropped.
     fn suppress_logs(&self);
@@ -111,7 +114,7 @@ pub trait DriverLink: Send + Sync {
 pub struct RunSpec {
     pub run: RunId,
     /// The run after which the branch and the comment are named: this one, or one that it resumes.
-    pub branch_of: RunId,
+    pub branch_run_id: RunId,
     pub team: Name,
     /// The name of the key that submitted the task, whoever has resumed it since.
     pub submitter: Label,
@@ -134,7 +137,7 @@ pub struct TurnRequest {
     /// How much of the turn's output is in the log already.
     pub logged: Offsets,
     /// Whether there is any limit on tokens or cost.
-    pub is_limited: bool,
+    pub has_usage_limit: bool,
     /// What is left under the run's limit on cost.
     pub max_cost: Option<Usd>,
     pub pull_request_metadata: PullRequestMetadata,
@@ -173,6 +176,8 @@ pub struct InterruptedDelivery {
     pub input: Value,
     /// The number of the pull request, if it is on record.
     pub pull: Option<u64>,
+    /// Whether the delivery may have got as far as a merge queue.
+    pub may_be_queued: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -59,7 +59,7 @@ impl EventSink {
             at: Timestamp::now(),
             execution: Some(execution),
             records: Record::lines(Level::Info, Speaker::Engine, &text),
-            read: None,
+            logged_up_to: None,
         };
         self.driver.emit(ExecutorEvent::Logs(batch)).await;
     }
@@ -69,7 +69,7 @@ impl EventSink {
         &self,
         speaker: Speaker,
         lines: Vec<LogLine>,
-        read: Option<(TurnId, Offsets)>,
+        logged_up_to: Option<(TurnId, Offsets)>,
     ) {
         if speaker != Speaker::Engine && self.is_log_full.load(Ordering::Relaxed) {
             return;
@@ -84,9 +84,9 @@ impl EventSink {
         }
         let batch = LogBatch {
             at: Timestamp::now(),
-            execution: read.map(|(turn, _)| turn.execution),
+            execution: logged_up_to.map(|(turn, _)| turn.execution),
             records,
-            read,
+            logged_up_to,
         };
         self.driver.emit(ExecutorEvent::Logs(batch)).await;
     }
@@ -126,7 +126,9 @@ impl EventSink {
             Outcome::Failed(failure) => {
                 failure.message = self.redact_and_truncate(&failure.message, MAX_FAILURE_BYTES);
             }
-            Outcome::Tried(result) => result.summary = self.redactor.redact(&result.summary),
+            Outcome::ReproductionFinished(result) => {
+                result.summary = self.redactor.redact(&result.summary)
+            }
             Outcome::Parked(parking) => {
                 let reason = self.redactor.redact(&parking.reason);
                 parking.reason = single_line(&reason, MAX_REASON_BYTES);

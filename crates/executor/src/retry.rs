@@ -13,6 +13,8 @@ use crate::error::RunError;
 
 const MIN_DELAY: Duration = Duration::from_millis(250);
 const MAX_DELAY: Duration = Duration::from_secs(10);
+/// Work that has gone on for this long has recovered, and a later failure begins a new wait.
+const RECOVERY_TIME: Duration = Duration::from_secs(600);
 /// Work that did not fit is tried again as soon as the disk has gained this much space.
 const MIN_GAINED_BYTES: u64 = 1 << 20;
 /// It is also tried again without a gain, since another writer may have filled the disk briefly.
@@ -69,6 +71,10 @@ impl<'a> RetryPolicy<'a> {
         if was_full {
             self.run.repository.remove_partial_objects();
         }
+        let attempt_time = self.attempt_started_at.elapsed().unwrap_or_default();
+        if attempt_time > RECOVERY_TIME {
+            self.waiting_since = None;
+        }
         let waited = self.waiting_since.map(|since| since.elapsed());
         let waited = waited.unwrap_or_default();
         let Some(time_left) = self.run.machine.limits.park_timeout.checked_sub(waited) else {
@@ -78,10 +84,10 @@ impl<'a> RetryPolicy<'a> {
             return false;
         }
         // The full disk may also be Docker's or the database's, whose free space cannot be watched.
-        let names_storage = cause.is_caused_by::<StorageFull>();
+        let is_storage_full = cause.is_caused_by::<StorageFull>();
         if self.waiting_since.is_none() {
             self.waiting_since = Some(Instant::now());
-            let warning = if was_full && !names_storage {
+            let warning = if was_full && !is_storage_full {
                 format!("Waiting until this is fixed: {StorageFull}: {cause:#}")
             } else {
                 format!("Waiting until this is fixed: {cause:#}")
@@ -90,7 +96,7 @@ impl<'a> RetryPolicy<'a> {
         }
         let cancel = self.cancel;
         let delay = async {
-            if was_full || names_storage {
+            if was_full || is_storage_full {
                 let _ = timeout(time_left, self.wait_for_space()).await;
             } else {
                 sleep((waited / 4).clamp(MIN_DELAY, MAX_DELAY)).await;

@@ -46,7 +46,7 @@ pub struct RunExecutor {
 
 #[async_trait]
 impl Executor for RunExecutor {
-    async fn inspect(&self, prepared: Prepared, live_turns: Vec<Turn>) -> Option<Fact> {
+    async fn detect_losses(&self, prepared: Prepared, live_turns: Vec<Turn>) -> Option<Fact> {
         if !self.is_prepared_as(&prepared) || !self.environment.services_are_alive().await.ok()? {
             return Some(Fact::EnvironmentLost);
         }
@@ -61,6 +61,11 @@ impl Executor for RunExecutor {
             tracing::warn!("a finished job stays until its run ends: {error:#}");
         }
         (!executions.is_empty()).then_some(Fact::Lost { executions })
+    }
+
+    async fn has_started(&self, turn: Turn) -> bool {
+        let job = self.node_jobs.placement_of(&turn, None).job;
+        job.directory.exists()
     }
 
     async fn prepare(&self, state: Option<WorkspaceState>, is_rebuild: bool) {
@@ -181,11 +186,11 @@ impl Executor for RunExecutor {
         run.events.emit_fact(Fact::CleanedUp { patch }).await;
     }
 
-    fn cancel(&self) {
+    fn notify_run_ending(&self) {
         self.run.ending.cancel();
     }
 
-    fn cancel_cleanup_wait(&self) {
+    fn stop_waiting_for_disk(&self) {
         self.cleanup_cancellation.cancel();
     }
 

@@ -30,12 +30,15 @@ pub enum Decision {
         input: Value,
     },
     /// Ask an agent to correct its answer.
-    Correct {
+    #[serde(rename = "correct")]
+    RequestCorrection {
         execution: ExecutionId,
-        fault: String,
+        #[serde(rename = "fault")]
+        problem: String,
     },
     /// Run a command with which a reviewer claims that the work fails.
-    Try {
+    #[serde(rename = "try")]
+    RunReproduction {
         execution: ExecutionId,
         command: String,
     },
@@ -55,7 +58,8 @@ pub enum Decision {
         parking: Parking,
     },
     /// Show that a delivery is waiting for its forge.
-    Wait {
+    #[serde(rename = "wait")]
+    ReportForgeWait {
         execution: ExecutionId,
         node: Name,
         reason: String,
@@ -94,11 +98,11 @@ impl Decision {
     pub fn execution(&self) -> Option<ExecutionId> {
         match self {
             Self::Begin { execution, .. }
-            | Self::Correct { execution, .. }
-            | Self::Try { execution, .. }
+            | Self::RequestCorrection { execution, .. }
+            | Self::RunReproduction { execution, .. }
             | Self::IssueReceipt { execution, .. }
             | Self::Park { execution, .. }
-            | Self::Wait { execution, .. }
+            | Self::ReportForgeWait { execution, .. }
             | Self::FallBack { execution, .. }
             | Self::Cancel { execution }
             | Self::FinishExecution { execution, .. } => Some(*execution),
@@ -116,10 +120,11 @@ impl Decision {
         }
         match (self, other) {
             (Self::Begin { .. }, _) => self.position() == other.position(),
-            (Self::Try { .. } | Self::Charge { .. }, _) => self == other,
+            (Self::RunReproduction { .. } | Self::Charge { .. }, _) => self == other,
             (Self::FinishExecution { ending, .. }, Self::FinishExecution { ending: other, .. }) => {
                 ending.name() == other.name() && ending.labels() == other.labels()
             }
+            (Self::FallBack { agent, .. }, Self::FallBack { agent: other, .. }) => agent == other,
             (Self::FinishRun { result }, Self::FinishRun { result: other }) => {
                 failure_reason(result) == failure_reason(other)
             }

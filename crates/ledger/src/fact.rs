@@ -18,7 +18,8 @@ pub enum Fact {
     /// The workspace is ready for nodes.
     Prepared(Prepared),
     /// An agent's conversation has used this much so far. A turn's last report precedes its end.
-    Used {
+    #[serde(rename = "used")]
+    UsageReported {
         execution: ExecutionId,
         agent: AnsweringAgent,
         #[serde(rename = "metered")]
@@ -29,7 +30,8 @@ pub enum Fact {
         report: Report,
     },
     /// A delivery is waiting for its forge, at the latest until the given time.
-    Waiting {
+    #[serde(rename = "waiting")]
+    WaitingForForge {
         execution: ExecutionId,
         reason: String,
         until: Timestamp,

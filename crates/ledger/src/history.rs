@@ -101,7 +101,7 @@ struct OpenPart {
 impl UsageReader {
     fn read(&mut self, recorded: &RecordedFact) {
         match &recorded.fact {
-            Fact::Used {
+            Fact::UsageReported {
                 execution,
                 agent,
                 usage_report,
@@ -122,7 +122,9 @@ impl UsageReader {
                 Decision::Begin {
                     execution, node, ..
                 } => _ = self.live.insert(*execution, node.clone()),
-                Decision::Try { execution, .. } => _ = self.reproducing.insert(*execution),
+                Decision::RunReproduction { execution, .. } => {
+                    _ = self.reproducing.insert(*execution)
+                }
                 Decision::FallBack { execution, .. } => self.close(*execution, false),
                 Decision::FinishExecution {
                     execution, ending, ..
@@ -151,7 +153,8 @@ impl UsageReader {
             return;
         };
         let open = self.open.entry(execution).or_insert_with(|| {
-            // Whatever the first report was not charged for, an earlier execution has used.
+            // Reports are cumulative. The total minus this charge is what the conversation had used
+            // before, which identifies the execution that this one continues.
             let inherited = total.tokens.minus(charged_tokens(decisions));
             let mut earlier = self.conversation_totals.get(node).into_iter().flatten();
             let total_before = earlier

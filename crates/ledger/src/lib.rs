@@ -22,7 +22,7 @@ pub use logs::{Artifact, ArtifactKind, LogBatch, Offsets};
 pub use reason::{Abort, EngineReason};
 pub use turn::{
     Conversation, DeliveryState, Outcome, Parking, Report, Reproduction, ReproductionResult,
-    ReproductionRun, Standing, Turn, TurnId,
+    ReproductionRun, ReproductionStatus, Turn, TurnId,
 };
 pub use workspace::{Patch, Snapshot, WorkspaceState};
 

@@ -14,8 +14,8 @@ pub struct LogBatch {
     pub execution: Option<ExecutionId>,
     pub records: Vec<Record>,
     /// How much of a turn's output is in the log once these records are.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub read: Option<(TurnId, Offsets)>,
+    #[serde(rename = "read", skip_serializing_if = "Option::is_none")]
+    pub logged_up_to: Option<(TurnId, Offsets)>,
 }
 
 /// Byte positions in a process's output files.

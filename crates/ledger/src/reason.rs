@@ -38,7 +38,7 @@ pub enum EngineReason {
     NoProgress,
     ApprovalMissing,
     OutputTooLarge,
-    /// Only Zeroshot 10.19.1 gives this and the next, but its clients know them as the engine's.
+    /// `Unhandled` and `RuntimeLost` are never given here. Clients of Zeroshot 10.19.1 reserve them.
     Unhandled,
     RuntimeLost,
     #[serde(untagged)]

@@ -63,7 +63,7 @@ pub struct Conversation {
     /// The harness's own id for the conversation, once it has had a turn.
     pub id: Option<String>,
     /// Which agent it is with: 0 for the node's own, and from 1 on for its fallbacks.
-    pub choice: usize,
+    pub agent_index: usize,
     /// What the conversation had used before this turn.
     pub usage: Usage,
 }
@@ -76,22 +76,25 @@ pub struct Parking {
     pub since: Timestamp,
     pub until: Timestamp,
     /// Whether the agent made progress in the turn that was interrupted.
-    pub follows_work: bool,
+    #[serde(rename = "follows_work")]
+    pub agent_made_progress: bool,
     /// Whether `until` is later than the target lets a node wait.
-    pub is_too_late: bool,
+    #[serde(rename = "is_too_late")]
+    pub exceeds_park_limit: bool,
 }
 
 /// A command with which a reviewer claims that the work fails.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reproduction {
     pub command: String,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub status: ReproductionStatus,
 }
 
 /// What the runs of a reproduction have shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum ReproductionStatus {
     /// The command did not fail on the tree that was rejected.
     NotReproduced,
     /// The command failed on the tree that was rejected, and has not been run since.
@@ -170,7 +173,8 @@ pub enum Outcome {
     /// The node's answer, which the engine has yet to check against the node's types.
     Answered(Value),
     /// A reproduction's command has run.
-    Tried(ReproductionResult),
+    #[serde(rename = "tried")]
+    ReproductionFinished(ReproductionResult),
     Failed(Failure),
     Parked(Parking),
     /// The agent no longer has the conversation that it was asked to resume.

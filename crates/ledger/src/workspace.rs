@@ -28,7 +28,8 @@ pub struct WorkspaceState {
     /// once a step has worked on the result.
     pub before_merge: Option<(ObjectId, Option<ObjectId>)>,
     /// The tree that is still on disk, after a merge or a return to a checkpoint has set `tree`.
-    pub replaced: Option<ObjectId>,
+    #[serde(rename = "replaced")]
+    pub tree_on_disk: Option<ObjectId>,
 }
 
 /// A finished run's change, as a patch in the store.

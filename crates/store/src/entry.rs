@@ -68,12 +68,12 @@ impl Body {
             Self::Fact(Fact::TurnEnded { execution, .. })
             | Self::Decision(
                 Decision::Begin { execution, .. }
-                | Decision::Correct { execution, .. }
-                | Decision::Try { execution, .. }
+                | Decision::RequestCorrection { execution, .. }
+                | Decision::RunReproduction { execution, .. }
                 | Decision::IssueReceipt { execution, .. }
                 | Decision::Park { execution, .. }
                 | Decision::FallBack { execution, .. }
-                | Decision::Wait { execution, .. }
+                | Decision::ReportForgeWait { execution, .. }
                 | Decision::Cancel { execution }
                 | Decision::FinishExecution { execution, .. },
             ) => Some(*execution),

@@ -264,7 +264,7 @@ impl Store {
             .await?;
         let offsets = last.into_iter().find_map(|entry| match entry.body {
             Body::Logs(LogBatch {
-                read: Some((id, offsets)),
+                logged_up_to: Some((id, offsets)),
                 ..
             }) if id == turn => Some(offsets),
             _ => None,

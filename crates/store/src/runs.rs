@@ -41,7 +41,8 @@ pub struct Definition {
     #[serde(rename = "taken")]
     pub used_connections: UsedConnections,
     /// The run whose branch and comment this run uses: itself, or a run that it continues.
-    pub branch_of: RunId,
+    #[serde(rename = "branch_of")]
+    pub branch_run_id: RunId,
     pub budget: Budget,
     /// The daily limit of the key that submitted the run.
     pub key_limit: Quota,
@@ -123,7 +124,7 @@ pub struct RunRecord {
     pub parked: Vec<Parked>,
     pub has_stop_command: bool,
     /// Whether the run was unfinished in the backup that it comes from.
-    pub is_restored: bool,
+    pub is_from_backup: bool,
 }
 
 /// The run that a new one continues.
@@ -264,7 +265,7 @@ impl Store {
             log_bytes: row.try_get::<i64, _>("log_bytes")?.cast_unsigned(),
             status: json_column(&row, "status")?,
             parked: json_column(&row, "parked")?,
-            is_restored: row.try_get::<i64, _>("is_restored")? == 1,
+            is_from_backup: row.try_get::<i64, _>("is_restored")? == 1,
             has_stop_command: row.try_get::<i64, _>("is_to_stop")? == 1,
         })
     }

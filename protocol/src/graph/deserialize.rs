@@ -35,7 +35,14 @@ impl SyntaxError {
         {
             return format!("{} (at `{}` of `{name}`)", error.inner(), error.path());
         }
-        format!("in node `{name}`: {self}")
+        format!("{}{self}", Node::error_prefix(name))
+    }
+}
+
+impl Node {
+    /// Returns the text with which a syntax error in the named node begins.
+    pub fn error_prefix(name: &str) -> String {
+        format!("in node `{name}`: ")
     }
 }
 

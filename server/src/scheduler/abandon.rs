@@ -72,13 +72,14 @@ async fn leave_merge_queue(context: &Arc<DriverContext>, run: RunNumber) -> Opti
         .graph()
         .executables()
         .find(|node| matches!(node.worker.delivery(), Some(Delivery::Merge(_))))
-        .filter(|_| !record.is_restored)?;
+        .filter(|_| !record.is_from_backup)?;
     let secrets = link::decrypt_secrets(context, &record)?;
     let (executor, mut messages) = link::connect(context, &record, secrets, None).ok()?;
     let delivery = InterruptedDelivery {
         node: merge.name.clone(),
         input: serde_json::Value::Null,
         pull: None,
+        may_be_queued: true,
     };
     // The executor is dropped with this future, which closes the channel.
     let winding_up = async move { executor.wind_up_delivery(delivery).await };

@@ -16,7 +16,7 @@ use zeroshot_error::{Error, Result};
 use zeroshot_executor::{
     Executor, ExecutorEvent, InterruptedDelivery, Release, Retain, TurnRequest,
 };
-use zeroshot_ledger::{Abort, Fact, Offsets, TurnId};
+use zeroshot_ledger::{Abort, Fact, Offsets, Turn, TurnId};
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_store::{RunNumber, RunRecord};
@@ -27,9 +27,9 @@ use super::link::{self, MAX_UNCOMMITTED, Message};
 
 /// A panic's own message is not redacted, so it stays out of the run's record.
 pub const PANIC_MESSAGE: &str = "the server met an internal error, which its own log shows";
-const RESTORED_MESSAGE: &str = "the run was unfinished when the backup was made, and its original \
+const FROM_BACKUP_MESSAGE: &str = "the run was unfinished when the backup was made, and its original \
     may have been stopped or delivered since; `zeroshot resume` lets it go on";
-const OTHER_KEY_MESSAGE: &str =
+const WRONG_MASTER_KEY_MESSAGE: &str =
     "the run's secrets were encrypted with another master.key; resume it with its secrets";
 
 pub enum DriverExit {
@@ -50,7 +50,7 @@ pub struct Driver {
     /// How much output is in the log already, for the turns that were live when the run was loaded.
     logged: HashMap<TurnId, Offsets>,
     /// A run from a backup leaves the remote alone, because its original may still be delivering.
-    is_restored: bool,
+    is_from_backup: bool,
 }
 
 /// Work on the run as a whole, as opposed to a turn of one node.
@@ -64,6 +64,15 @@ enum LifecycleTask {
 struct StartedTurn {
     id: TurnId,
     conversation: ExecutionId,
+}
+
+impl From<&Turn> for StartedTurn {
+    fn from(turn: &Turn) -> Self {
+        Self {
+            id: turn.id,
+            conversation: turn.conversation.opened_by,
+        }
+    }
 }
 
 impl Driver {
@@ -88,18 +97,53 @@ impl Driver {
             lifecycle_task: None,
             turns: HashMap::new(),
             logged: HashMap::new(),
-            is_restored: record.is_restored,
+            is_from_backup: record.is_from_backup,
         };
         let facts = driver.opening_facts(record, has_secrets).await;
-        let facts = facts.into_iter().map(fact_message).collect();
-        driver.ledger.commit(facts).await?;
+        driver.commit_opening_facts(facts).await?;
         driver.logged = driver.ledger.logged_offsets().await?;
         Ok(driver)
     }
 
+    /// Commits the facts, and releases the turns that they end, which an earlier driver started.
+    async fn commit_opening_facts(&mut self, facts: Vec<Fact>) -> Result<()> {
+        let ended: Vec<_> = facts
+            .iter()
+            .flat_map(Fact::ended_executions)
+            .copied()
+            .collect();
+        for turn in self.ledger.engine().turns() {
+            if ended.contains(&turn.id.execution) {
+                self.turns.insert(turn.id.execution, turn.into());
+            }
+        }
+        let messages = facts.into_iter().map(fact_message).collect();
+        self.ledger.commit(messages).await?;
+        for execution in ended {
+            self.release(execution).await;
+        }
+        Ok(())
+    }
+
+    /// Returns true if the run was interrupted with work to do and no process running. It may have
+    /// been waiting for a slot, so it must ask for one again.
+    async fn needs_new_slot(&self) -> bool {
+        let engine = self.ledger.engine();
+        if self.ledger.prepared().is_none() || engine.has_result() {
+            return false;
+        }
+        for turn in engine.turns() {
+            if self.executor.has_started(turn.clone()).await {
+                return false;
+            }
+        }
+        true
+    }
+
     async fn opening_facts(&self, record: &RunRecord, has_secrets: bool) -> Vec<Fact> {
         let engine = self.ledger.engine();
-        // With `EnvironmentLost`, no turn is followed to its end, so none of its output is read.
+        // `EnvironmentLost` ends the live turns without their output being read. Without the run's
+        // secrets, that output could not be redacted.
         let abort = |reason, message: &str| {
             let message = message.into();
             vec![Fact::Aborted { reason, message }, Fact::EnvironmentLost]
@@ -107,11 +151,13 @@ impl Driver {
         let mut facts = Vec::from_iter(record.has_stop_command.then_some(Fact::StopRequested));
         match (engine.stage(), self.ledger.prepared()) {
             (Stage::CleaningUp | Stage::Finished, _) => return Vec::new(),
-            _ if record.is_restored => return abort(Abort::RestoredFromBackup, RESTORED_MESSAGE),
-            _ if !has_secrets => return abort(Abort::RuntimeFailed, OTHER_KEY_MESSAGE),
+            _ if record.is_from_backup => {
+                return abort(Abort::RestoredFromBackup, FROM_BACKUP_MESSAGE);
+            }
+            _ if !has_secrets => return abort(Abort::RuntimeFailed, WRONG_MASTER_KEY_MESSAGE),
             (Stage::Working, Some(prepared)) => {
                 let turns = engine.turns().cloned().collect();
-                facts.extend(self.executor.inspect(prepared.clone(), turns).await);
+                facts.extend(self.executor.detect_losses(prepared.clone(), turns).await);
             }
             (Stage::Queued, _) if !record.has_stop_command => facts.push(Fact::Claimed),
             _ => {}
@@ -120,6 +166,10 @@ impl Driver {
     }
 
     pub(super) async fn run(&mut self, handle: &DriverHandle) -> Result<DriverExit> {
+        if self.needs_new_slot().await {
+            *handle.slot.lock() = SlotState::Wanted;
+            self.context.slots_changed.notify_one();
+        }
         while self.ledger.engine().stage() != Stage::Finished {
             if self.update_slot(handle) != SlotState::Wanted {
                 self.start_lifecycle_task(handle);
@@ -189,8 +239,8 @@ impl Driver {
         Ok(None)
     }
 
-    /// A run gives up its slot while it waits for its forge. It needs one again to do more than
-    /// end.
+    /// A run gives up its slot while it waits for its forge. It must regain one before it starts
+    /// more work, but not to clean up.
     fn update_slot(&self, handle: &DriverHandle) -> SlotState {
         let engine = self.ledger.engine();
         let mut slot = handle.slot.lock();
@@ -211,7 +261,7 @@ impl Driver {
         let engine = self.ledger.engine();
         let executor = self.executor.clone();
         if engine.has_result() {
-            executor.cancel();
+            executor.notify_run_ending();
         }
         if self.ledger.is_log_full() {
             executor.suppress_logs();
@@ -227,24 +277,28 @@ impl Driver {
         }
         let workspace = engine.workspace_state().cloned();
         let is_rebuild = self.ledger.prepared().is_some();
-        let delivery = engine.unanswered_delivery().filter(|_| !self.is_restored);
+        let pull = engine.pull_request_number();
+        let delivery = engine
+            .unanswered_delivery()
+            .filter(|_| !self.is_from_backup);
+        let interrupted = delivery.map(|delivery| InterruptedDelivery {
+            node: delivery.node.clone(),
+            input: delivery.input.clone(),
+            pull,
+            may_be_queued: pull.is_some(),
+        });
         let stop = handle.stop.clone();
         let work = async move {
             match task {
                 LifecycleTask::Prepare => executor.prepare(workspace, is_rebuild).await,
                 LifecycleTask::Restore => executor.restore(workspace).await,
                 LifecycleTask::Cleanup => {
-                    if let Some(turn) = delivery {
-                        let interrupted = InterruptedDelivery {
-                            node: turn.node,
-                            input: turn.input,
-                            pull: turn.delivery_state.and_then(|state| state.pull),
-                        };
+                    if let Some(interrupted) = interrupted {
                         executor.wind_up_delivery(interrupted).await;
                     }
                     let mut cleanup = executor.cleanup(workspace);
                     if stop.run_until_cancelled(&mut cleanup).await.is_none() {
-                        executor.cancel_cleanup_wait();
+                        executor.stop_waiting_for_disk();
                         cleanup.await;
                     }
                 }
@@ -264,18 +318,14 @@ impl Driver {
             if self.turns.contains_key(&execution) {
                 continue;
             }
-            let started = StartedTurn {
-                id: turn.id,
-                conversation: turn.conversation.opened_by,
-            };
-            self.turns.insert(execution, started);
+            self.turns.insert(execution, turn.into());
             let prepared = self.ledger.prepared();
             let request = TurnRequest {
                 turn: turn.clone(),
                 image: prepared.and_then(|prepared| prepared.image.clone()),
                 logged: self.logged.remove(&turn.id).unwrap_or_default(),
                 pull_request_metadata: self.ledger.pull_request_metadata(),
-                is_limited: self.ledger.is_limited(),
+                has_usage_limit: self.ledger.has_usage_limit(),
                 max_cost: self.ledger.cost_left(),
             };
             let executor = self.executor.clone();
@@ -321,7 +371,7 @@ async fn cancel_when_due(
         Some(deadline) => _ = stop.run_until_cancelled(sleep_until(deadline)).await,
         None => stop.cancelled().await,
     }
-    executor.cancel();
+    executor.notify_run_ending();
     for turn in turns.values() {
         executor.cancel_turn(turn.id);
     }

@@ -129,7 +129,7 @@ impl LedgerWriter {
         self.deadline.as_ref().filter(|_| !self.engine.has_result())
     }
 
-    pub fn is_limited(&self) -> bool {
+    pub fn has_usage_limit(&self) -> bool {
         !self.budget.limits().iter().all(Quota::is_empty)
     }
 

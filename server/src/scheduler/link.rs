@@ -70,7 +70,7 @@ fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
     let nodes = definition.admitted.graph().executables();
     RunSpec {
         run: record.header.run_id.clone(),
-        branch_of: definition.branch_of.clone(),
+        branch_run_id: definition.branch_run_id.clone(),
         team: record.team.clone(),
         submitter: definition.first_submitter.clone(),
         forge_users: definition.forge_users.iter().cloned().collect(),

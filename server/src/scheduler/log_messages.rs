@@ -37,11 +37,11 @@ pub fn for_decision(at: Timestamp, decision: &Decision) -> LogBatch {
             let text = format!("{node} started{item}{attempt}.");
             log(execution, Level::Info, text)
         }
-        Decision::Correct { execution, fault } => {
-            let text = format!("Asking for another answer: {fault}");
+        Decision::RequestCorrection { execution, problem } => {
+            let text = format!("Asking for another answer: {problem}");
             log(execution, Level::Error, text)
         }
-        Decision::Try { execution, command } => {
+        Decision::RunReproduction { execution, command } => {
             let text = format!("Running a reviewer's command in a fresh copy: {command}");
             log(execution, Level::Info, text)
         }
@@ -73,7 +73,7 @@ pub fn for_decision(at: Timestamp, decision: &Decision) -> LogBatch {
             let text = format!("{node} goes on with {agent}, because {reason}");
             log(execution, Level::Error, text)
         }
-        Decision::Wait {
+        Decision::ReportForgeWait {
             execution,
             node,
             reason,
@@ -148,7 +148,7 @@ pub fn engine_message(at: Timestamp, level: Level, text: String) -> LogBatch {
         at,
         execution: None,
         records,
-        read: None,
+        logged_up_to: None,
     }
 }
 

@@ -8,9 +8,9 @@ mod context;
 mod driver;
 mod ledger_writer;
 mod link;
-mod load;
 pub mod log_messages;
 mod receipts;
+mod supervisor;
 mod sweeper;
 
 use std::collections::{BTreeMap, HashMap};
@@ -73,9 +73,9 @@ impl Scheduler {
         loop {
             let needs_reconcile = tokio::select! {
                 biased;
-                _ = ticks.tick() => true,
                 () = self.command_sent.notified() => true,
                 Some(()) = drivers.join_next() => false,
+                _ = ticks.tick() => true,
                 () = self.context.slots_changed.notified() => false,
                 () = self.submitted.notified() => false,
             };
@@ -121,12 +121,24 @@ impl Scheduler {
         let store = self.context.store();
         while drivers.grant_slots(self.max_runs.get())
             && store.has_waiting_runs().await?
-            && self.context.executors.check().await.is_ok()
+            && self.is_runner_available().await
             && let Some(run) = store.claim_next(&self.context.server_id).await?
         {
             drivers.ensure_started(run, &self.context);
         }
         Ok(())
+    }
+
+    /// Returns false if Docker is down, or if a command arrives before it has answered.
+    async fn is_runner_available(&self) -> bool {
+        tokio::select! {
+            biased;
+            checked = self.context.executors.check() => checked.is_ok(),
+            () = self.command_sent.notified() => {
+                self.command_sent.notify_one();
+                false
+            }
+        }
     }
 }
 
@@ -135,7 +147,7 @@ impl Drivers {
     fn ensure_started(&mut self, run: RunNumber, context: &Arc<DriverContext>) -> &DriverHandle {
         self.handles.entry(run).or_insert_with(|| {
             let handle = Arc::<DriverHandle>::default();
-            let driving = load::drive(context.clone(), run, handle.clone());
+            let driving = supervisor::drive(context.clone(), run, handle.clone());
             self.runs.insert(self.tasks.spawn(driving).id(), run);
             handle
         })

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use zeroshot_error::Result;
+use tokio::time::timeout;
+use zeroshot_error::{Error, Result};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::time::Timestamp;
 
 use super::context::DriverContext;
 
 const INTERVAL: Duration = Duration::from_secs(30);
+/// A removal that hangs must not hold up the next sweep for ever.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_CONCURRENT_REMOVALS: usize = 4;
 
 pub async fn sweep_periodically(context: Arc<DriverContext>) -> Infallible {
@@ -29,7 +32,9 @@ async fn sweep(context: &DriverContext) -> Result<()> {
     store.erase_expired_secrets(Timestamp::now()).await?;
     stream::iter(context.executors.list_runs().await?)
         .for_each_concurrent(MAX_CONCURRENT_REMOVALS, |run| async move {
-            if let Err(error) = remove_if_orphaned(context, &run).await {
+            let removed = timeout(REMOVAL_TIMEOUT, remove_if_orphaned(context, &run)).await;
+            let removed = removed.unwrap_or_else(|elapsed| Err(Error::transient(elapsed)));
+            if let Err(error) = removed {
                 tracing::warn!("cannot remove what is left of run {run} yet: {error:#}");
             }
         })

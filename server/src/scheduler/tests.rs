@@ -69,7 +69,7 @@ async fn after_a_restart_the_same_turn_is_requested_again_without_a_new_preparat
     let before = server.next_turn("work").await;
 
     server.restart().await;
-    assert_eq!(server.next_call().await, Call::Inspect(run.clone()));
+    assert_eq!(server.next_call().await, Call::DetectLosses(run.clone()));
     let after = server.next_turn("work").await;
     assert_eq!(after.id, before.id);
     after.answer();
@@ -114,4 +114,26 @@ async fn a_removal_that_hangs_or_fails_holds_up_neither_runs_nor_other_removals(
     let run = server.submit([step("work")]).await;
     server.next_turn("work").await.answer();
     server.wait_for(&run, State::Succeeded).await;
+}
+
+#[tokio::test]
+async fn a_run_that_waited_for_a_slot_still_waits_after_a_restart() {
+    let mut server = TestServer::new(1).await;
+    let waiting = server.submit([step("deliver"), step("repair")]).await;
+    server.start();
+    let delivery = server.next_turn("deliver").await;
+    delivery.wait_for_forge().await;
+    server.submit([step("work")]).await;
+    let _work = server.next_turn("work").await;
+    delivery.answer();
+    while server.active_nodes(&waiting).await != ["repair"] {
+        tokio::task::yield_now().await;
+    }
+
+    server.restart().await;
+    let work = server.next_turn("work").await;
+    server.assert_no_turn().await;
+    work.answer();
+    server.next_turn("repair").await.answer();
+    server.wait_for(&waiting, State::Succeeded).await;
 }

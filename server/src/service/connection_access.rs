@@ -17,9 +17,9 @@ use crate::auth::Caller;
 
 /// The basic rule: an admin may use every connection, and any other key may use those that it was
 /// granted or that a key of its name stored.
-fn key_may_use_connection(key: &AccessLevel, connection: &StoredConnection) -> bool {
+fn key_may_use_connection(api_key: &AccessLevel, connection: &StoredConnection) -> bool {
     let is_users_own = connection.owner_scope.user.is_some();
-    match key {
+    match api_key {
         AccessLevel::Admin => true,
         AccessLevel::Member { name, granted } => {
             is_users_own
@@ -83,6 +83,7 @@ pub fn check_profile_limited_key(
     used: &UsedConnections,
     has_source: bool,
 ) -> Result<(), Error> {
+    // A connection that belongs to no user is the team's.
     let uses_team_connections = used.connections.values().any(Option::is_none);
     if !caller.is_limited_to_profiles() || !uses_team_connections {
         return Ok(());

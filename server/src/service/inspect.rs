@@ -74,7 +74,13 @@ impl Service {
         }
         for visit in &mut moment.executions {
             let is_parked = (moment.parked.iter()).any(|wait| wait.execution == visit.execution);
-            if is_parked && visit.ended_at.is_none() {
+            if visit.ended_at.is_some() {
+                continue;
+            }
+            // A run that could not be loaded was failed without ending its executions.
+            if moment.status.is_finished() {
+                visit.standing = Standing::Cancelled;
+            } else if is_parked {
                 visit.standing = Standing::Waiting;
             }
         }
@@ -126,7 +132,7 @@ fn add_entry(execution: &mut Execution, entry: Body, plan: &RuntimePlan) {
                 execution.command = Some(command.iter().map(ToString::to_string).collect());
             }
         }
-        Body::Decision(Decision::Try { command, .. }) => execution.trials.push(Tried {
+        Body::Decision(Decision::RunReproduction { command, .. }) => execution.trials.push(Tried {
             command,
             has_failed: None,
             account: String::new(),
@@ -134,7 +140,7 @@ fn add_entry(execution: &mut Execution, entry: Body, plan: &RuntimePlan) {
         Body::Decision(Decision::FinishExecution { ending, .. }) => execution.ending = Some(ending),
         Body::Fact(Fact::TurnEnded { report, .. }) => {
             match (report.outcome, execution.trials.last_mut()) {
-                (Outcome::Tried(result), Some(tried)) => {
+                (Outcome::ReproductionFinished(result), Some(tried)) => {
                     tried.has_failed = Some(result.has_failed);
                     tried.account = result.summary;
                 }

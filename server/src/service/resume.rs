@@ -107,10 +107,10 @@ impl Service {
             sources.resolve_secrets(&plan, &definition.environment, header.source.as_ref())?;
         usage::check_budget(&caller, &resume.budget, &plan)?;
         let budget = resume.budget.or(&definition.budget);
-        let branch_of = if resume_state.needs_new_branch {
+        let branch_run_id = if resume_state.needs_new_branch {
             resumed.run_id.clone()
         } else {
-            definition.branch_of.clone()
+            definition.branch_run_id.clone()
         };
         let key_limit = caller.grants().daily_limit;
         self.check_runner().await?;
@@ -129,7 +129,7 @@ impl Service {
                 used_connections,
                 budget,
                 key_limit,
-                branch_of,
+                branch_run_id,
                 ..definition
             },
             predecessor: Some(Predecessor {

@@ -115,7 +115,7 @@ impl Service {
                 resume_state: Default::default(),
                 profile,
                 used_connections,
-                branch_of: run_id.clone(),
+                branch_run_id: run_id.clone(),
                 budget,
                 key_limit: caller.grants().daily_limit,
                 first_submitter: caller.name().clone(),

@@ -4,6 +4,7 @@ use zeroshot_protocol::graph::{Choice, Node};
 
 use super::describe::{caption, describe_guard, describe_join};
 use super::{DiagramInput, is_no_op};
+use crate::short::REPAIR_ARM_SUFFIX;
 
 /// One line of the outline, and the lines that are indented under it.
 struct Line {
@@ -114,11 +115,12 @@ fn choice_lines(diagram: DiagramInput, choice: &Choice) -> Vec<Line> {
         let condition = format!("if {}", describe_guard(&arm.when));
         lines.push(arm_line(diagram, condition, &arm.node));
     }
-    let is_exit = |line: &Line| line.children.is_empty() && !line.text.ends_with("→ nothing");
+    let all_arms_exit = choice
+        .branches
+        .iter()
+        .all(|arm| ends_run(&arm.node) || is_repair_arm(&arm.node));
     match choice.otherwise.as_deref() {
-        Some(otherwise) if lines.iter().all(is_exit) => {
-            lines.extend(node_lines(diagram, otherwise))
-        }
+        Some(otherwise) if all_arms_exit => lines.extend(node_lines(diagram, otherwise)),
         Some(otherwise) => lines.push(arm_line(diagram, "otherwise".into(), otherwise)),
         None => {}
     }
@@ -127,10 +129,9 @@ fn choice_lines(diagram: DiagramInput, choice: &Choice) -> Vec<Line> {
 
 fn arm_line(diagram: DiagramInput, condition: String, node: &Node) -> Line {
     let children = node_lines(diagram, node);
-    if matches!(node, Node::Fail(_) | Node::Succeed(_)) {
+    if ends_run(node) {
         Line::leaf(format!("{condition} → {}", children[0].text))
-    } else if node.name().as_str().ends_with(".repair") {
-        // The short form gives this name to the arm that skips the rest of a round.
+    } else if is_repair_arm(node) {
         Line::leaf(format!("{condition} → next round"))
     } else if children.is_empty() {
         Line::leaf(format!("{condition} → nothing"))
@@ -140,4 +141,12 @@ fn arm_line(diagram: DiagramInput, condition: String, node: &Node) -> Line {
             children,
         }
     }
+}
+
+fn ends_run(node: &Node) -> bool {
+    matches!(node, Node::Fail(_) | Node::Succeed(_))
+}
+
+fn is_repair_arm(node: &Node) -> bool {
+    node.name().as_str().ends_with(REPAIR_ARM_SUFFIX)
 }

@@ -8,6 +8,7 @@ use zeroshot_protocol::text::Name;
 use super::{PLAN_SYNTAX, Process, full_graph};
 use crate::check::{self, ValidationError};
 use crate::document::{Diagnostic, Document, DocumentError, Pointer};
+use crate::value;
 
 const APPROVAL_KEY: &str = "requireApproval";
 
@@ -53,8 +54,14 @@ impl Process {
     ) -> Diagnostic {
         let plan_file = self.plan_file.as_ref();
         let file = match error.code {
-            "input-mismatch" if input.is_some() => {
-                error.pointer = pointer_in_input(&error.message);
+            "input-mismatch" => {
+                if let Some(input) = input
+                    && let Err(mismatch) = value::check(&self.graph.initial_input, &input.value)
+                {
+                    error.pointer = mismatch
+                        .segments()
+                        .fold(Pointer::root(), |pointer, segment| pointer.join(segment));
+                }
                 input
             }
             "approval-invalid" => {
@@ -147,13 +154,4 @@ fn keys_to_search(code: &str) -> &'static [&'static str] {
         ],
         _ => &["name"],
     }
-}
-
-/// Extracts the path from the message of an `input-mismatch` error, as in `at $.files[2]: `.
-fn pointer_in_input(message: &str) -> Pointer {
-    let after_root = message.split_once(" at $").map_or("", |(_, rest)| rest);
-    let path = after_root.split_once(": ").map_or("", |(path, _)| path);
-    path.split(['.', '[', ']'])
-        .filter(|segment| !segment.is_empty())
-        .fold(Pointer::root(), |pointer, segment| pointer.join(segment))
 }

@@ -133,8 +133,9 @@ fn find_node_error(node: &Value, pointer: &Pointer) -> Option<DocumentError> {
             Some(DocumentError::new(&pointer.join("kind"), SYNTAX, message))
         }
     };
-    // The message starts with the node's name, which the diagnostic shows anyway.
-    if let Some((_, message)) = error.message.split_once("`: ") {
+    // The diagnostic shows the node's name anyway.
+    let prefix = Node::error_prefix(node["name"].as_str().unwrap_or_default());
+    if let Some(message) = error.message.strip_prefix(&prefix) {
         error.message = message.into();
     }
     Some(precise_error.unwrap_or(error))

@@ -27,20 +27,19 @@ impl Run {
         self.last_execution_id = id.0;
         self.trace_checkpoint(&attempt.visit, checkpoint);
         let key = &attempt.visit.key;
-        self.decisions.push(Decision::Begin {
+        let begin = Decision::Begin {
             execution: id,
             node: key.node.clone(),
             rounds: key.iterations.iter().map(|index| index + 1).collect(),
             item: key.map_indices.clone(),
             attempt: attempt.number,
             input: attempt.visit.input.clone(),
-        });
+        };
+        self.track_delivery(&begin);
+        self.decisions.push(begin);
 
         let reached_at = *attempt.reached_at.get_or_insert(now);
         let turn = self.first_turn(id, &attempt, &config, tree, reached_at);
-        if config.role == Role::Delivery {
-            self.unanswered_delivery = Some(turn.clone());
-        }
         let execution = Execution::new(attempt, config, turn);
         if execution.config.role == Role::Recheck {
             self.start_recheck(execution);

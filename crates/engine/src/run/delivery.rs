@@ -1,11 +1,26 @@
 //! Records the effects of a delivery's turns: the run's branch, receipts, merges and waits.
 
+use std::collections::BTreeSet;
+
+use serde_json::Value;
 use zeroshot_ledger::{Decision, Report, Turn};
 use zeroshot_protocol::delivery::Delivered;
+use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::ids::ExecutionId;
+use zeroshot_protocol::text::Name;
 
 use super::Run;
 use super::execution::Wait;
+use super::node_config::Role;
+
+/// A delivery that has begun and not answered. If the run ends now, it must be wound up.
+#[derive(Clone)]
+pub struct UnansweredDelivery {
+    pub node: Name,
+    pub input: Value,
+    /// The review comments that had gone back to the run when the delivery began.
+    handled_comments: BTreeSet<String>,
+}
 
 impl Run {
     /// Returns whether the run's only live work is a delivery that is waiting for its forge.
@@ -26,14 +41,46 @@ impl Run {
         })
     }
 
-    /// Returns the turn of a delivery that began but has not answered, with the latest known state
-    /// of the run's branch.
-    pub fn unanswered_delivery(&self) -> Option<Turn> {
-        let turn = self.unanswered_delivery.clone()?;
-        Some(Turn {
-            delivery_state: self.delivery_state.clone(),
-            ..turn
-        })
+    pub fn unanswered_delivery(&self) -> Option<&UnansweredDelivery> {
+        self.unanswered_delivery.as_ref()
+    }
+
+    /// Returns the number of the run's pull request, once that is on record.
+    pub fn pull_request_number(&self) -> Option<u64> {
+        self.delivery_state.as_ref()?.pull
+    }
+
+    /// Keeps `unanswered_delivery` up to date with a decision.
+    pub(super) fn track_delivery(&mut self, decision: &Decision) {
+        match decision {
+            Decision::Begin { node, input, .. } if self.is_delivery(node) => {
+                self.unanswered_delivery = Some(UnansweredDelivery {
+                    node: node.clone(),
+                    input: input.clone(),
+                    handled_comments: self
+                        .delivery_state
+                        .as_ref()
+                        .map(|state| state.handled_comments.clone())
+                        .unwrap_or_default(),
+                });
+            }
+            Decision::FinishExecution { node, ending, .. } if self.is_delivery(node) => {
+                if matches!(ending, Ending::Ok { .. }) {
+                    self.unanswered_delivery = None;
+                } else if let Some(delivery) = &self.unanswered_delivery
+                    && let Some(state) = &mut self.delivery_state
+                {
+                    // The answer that would have passed new comments to a worker was dropped.
+                    state.handled_comments = delivery.handled_comments.clone();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn is_delivery(&self, node: &Name) -> bool {
+        let config = self.node_configs.get(node);
+        config.is_some_and(|config| config.role == Role::Delivery)
     }
 
     /// Records that a delivery is waiting. Only a new reason produces a decision.
@@ -44,7 +91,7 @@ impl Run {
         let reason = wait.reason.clone();
         let previous = execution.forge_wait.replace(wait);
         if previous.is_none_or(|previous| previous.reason != reason) {
-            self.decisions.push(Decision::Wait {
+            self.decisions.push(Decision::ReportForgeWait {
                 execution: id,
                 node: execution.turn.node.clone(),
                 reason,

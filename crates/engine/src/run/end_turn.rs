@@ -34,7 +34,9 @@ impl Run {
         }
         match &report.outcome {
             Outcome::Answered(answer) => self.handle_answer(execution, answer),
-            Outcome::Tried(result) => self.finish_reproduction(execution, result.clone()),
+            Outcome::ReproductionFinished(result) => {
+                self.finish_reproduction(execution, result.clone())
+            }
             Outcome::Failed(failure) if execution.turn.reproduction_run.is_some() => {
                 // A command that could not run neither confirms a new defect nor clears an old one.
                 let result = ReproductionResult {
@@ -110,9 +112,9 @@ impl Run {
         turn.correction = Some(failure.message.clone());
         turn.parking = None;
         turn.was_interrupted = false;
-        self.decisions.push(Decision::Correct {
+        self.decisions.push(Decision::RequestCorrection {
             execution: turn.id.execution,
-            fault: failure.message,
+            problem: failure.message,
         });
         self.start_next_turn(execution);
     }
@@ -128,8 +130,6 @@ impl Run {
         let attempt = &execution.attempt;
         let config = &execution.config;
         let turn = &execution.turn;
-        self.unanswered_delivery
-            .take_if(|delivery| delivery.id.execution == turn.id.execution);
 
         // A step's answer is only its output, even if that has a field called `signals`.
         let channel = |name: &str| match config.role {
@@ -152,7 +152,7 @@ impl Run {
 
         // The next visit starts with the node's own agent, which cannot resume the conversation of
         // a fallback agent.
-        let is_own_agent = turn.conversation.choice == 0;
+        let is_own_agent = turn.conversation.agent_index == 0;
         if config.session_scope == Some(SessionScope::NodeInstance) && is_own_agent {
             self.conversations
                 .insert(attempt.instance(), turn.conversation.clone());
@@ -190,10 +190,12 @@ impl Run {
             Ending::Ok { .. } => self.meter.close_answered(id),
             _ => self.meter.close(id),
         }
-        self.decisions.push(Decision::FinishExecution {
+        let finish = Decision::FinishExecution {
             execution: id,
             node: execution.turn.node.clone(),
             ending,
-        });
+        };
+        self.track_delivery(&finish);
+        self.decisions.push(finish);
     }
 }

@@ -17,9 +17,9 @@ impl Run {
         mut execution: Execution,
         parking: &Parking,
     ) {
-        let current = execution.turn.conversation.choice;
+        let current = execution.turn.conversation.agent_index;
         // If the agent made progress first, this is a new outage, and expired waits are forgotten.
-        if parking.follows_work {
+        if parking.agent_made_progress {
             execution.provider_waits.retain(|_, wait| wait.until > now);
         }
         execution.provider_waits.insert(current, parking.clone());
@@ -40,7 +40,7 @@ impl Run {
             self.meter.close(id);
             turn.conversation = Conversation {
                 opened_by: turn.conversation.opened_by,
-                choice: next,
+                agent_index: next,
                 ..Conversation::default()
             };
             self.decisions.push(Decision::FallBack {
@@ -68,7 +68,7 @@ impl Run {
 fn next_agent(execution: &Execution) -> Option<usize> {
     let waits = &execution.provider_waits;
     (0..execution.config.agent_labels.len())
-        .filter(|agent| waits.get(agent).is_none_or(|wait| !wait.is_too_late))
+        .filter(|agent| waits.get(agent).is_none_or(|wait| !wait.exceeds_park_limit))
         // `None` sorts before every time.
         .min_by_key(|agent| waits.get(agent).map(|wait| wait.until))
 }

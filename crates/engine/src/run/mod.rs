@@ -38,6 +38,7 @@ mod rejection;
 mod replay;
 mod reproduction;
 mod resume;
+mod resume_state;
 mod stall;
 mod status;
 mod trace;
@@ -55,6 +56,7 @@ use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
+pub use self::delivery::UnansweredDelivery;
 use self::execution::{Attempt, Execution, Wait};
 use self::failure_summary::FailureSummary;
 pub use self::moment::node_standings;
@@ -62,8 +64,9 @@ use self::node_config::NodeConfig;
 use self::node_instance::NodeInstance;
 pub use self::replay::Divergence;
 use self::reproduction::ReviewerReproductions;
-use self::resume::InheritedResult;
-pub use self::resume::{NotResumable, ReplayedRun, ResumeState};
+pub use self::resume::{NotResumable, ReplayedRun};
+use self::resume_state::InheritedResult;
+pub use self::resume_state::ResumeState;
 use self::stall::StallDetector;
 use self::trace::Trace;
 pub use self::usage::UsageMeter;
@@ -115,8 +118,8 @@ pub struct Run {
     inherited_results: Option<Vec<InheritedResult>>,
     trace: Trace,
     delivery_state: Option<DeliveryState>,
-    /// The first turn of the latest delivery, until that delivery has answered.
-    unanswered_delivery: Option<Turn>,
+    /// The latest delivery, until it has answered.
+    unanswered_delivery: Option<UnansweredDelivery>,
     failure_summary: FailureSummary,
     meter: UsageMeter,
     /// The decisions made so far for the fact that is being applied.
@@ -168,7 +171,7 @@ impl Run {
             (Stage::Working, Fact::EnvironmentLost) => self.handle_lost_environment(),
             (
                 Stage::Working,
-                Fact::Used {
+                Fact::UsageReported {
                     execution,
                     agent,
                     usage_report,
@@ -181,7 +184,7 @@ impl Run {
             }
             (
                 Stage::Working,
-                Fact::Waiting {
+                Fact::WaitingForForge {
                     execution,
                     reason,
                     until,

@@ -1,7 +1,8 @@
 //! Continues a run whose stored decisions this engine would not make, as after an upgrade.
 //!
 //! Nothing is decided again. The results of finished executions and the latest snapshot are read
-//! from the ledger, and the run goes on from them as a resumed run would.
+//! from the ledger, and the run goes on from them as if it were resumed from that
+//! checkpoint. Attempt counts, conversations, reviewers' commands and stall detection start afresh.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::time::Timestamp;
 
 use super::node_config::{NodeConfig, Role};
-use super::resume::InheritedResult;
+use super::resume_state::InheritedResult;
 use super::trace::CheckpointState;
 use super::usage::UsageMeter;
 use super::{ResumeState, Run, Stage};
@@ -74,6 +75,7 @@ impl Run {
             self.adopt_fact(&recorded.fact, &mut executions);
             for decision in &recorded.decisions {
                 self.adopt_decision(recorded.at, decision, &mut executions);
+                self.track_delivery(decision);
                 if let Some(execution) = self.lost_agent(decision)
                     && !metered.contains(&execution)
                 {

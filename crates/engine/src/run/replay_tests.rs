@@ -58,8 +58,8 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
                     reason: "limit".into(),
                     since: Timestamp(0),
                     until: Timestamp(9),
-                    follows_work: false,
-                    is_too_late: false,
+                    agent_made_progress: false,
+                    exceeds_park_limit: false,
                 }),
                 (20..30, _) => outcome("crash"),
                 (30..40, _) => Outcome::Answered(json!(7)),
@@ -85,7 +85,7 @@ fn random_usage(random: &mut Rng, run: &Run, turn: &Turn) -> Fact {
     let reported = run.meter.conversation_usage(turn.id.execution);
     let mut usage = reported.unwrap_or(turn.conversation.usage);
     usage.tokens.input_tokens += random.u64(1..1000);
-    Fact::Used {
+    Fact::UsageReported {
         execution: turn.id.execution,
         agent: serde_json::from_value(
             json!({"harness": "claude", "provider": "anthropic", "model": "m"}),

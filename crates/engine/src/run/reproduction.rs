@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use zeroshot_ledger::{Decision, Reproduction, ReproductionResult, ReproductionRun, Standing};
+use zeroshot_ledger::{
+    Decision, Reproduction, ReproductionResult, ReproductionRun, ReproductionStatus,
+};
 use zeroshot_protocol::approval::{ACCEPTED, REJECTED};
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::plan::Argument;
@@ -79,7 +81,7 @@ impl Run {
                 continue;
             }
             for reproduction in &entry.commands {
-                if reproduction.standing != Standing::NotReproduced {
+                if reproduction.status != ReproductionStatus::NotReproduced {
                     execution
                         .reproduction_queue
                         .pending
@@ -124,7 +126,7 @@ impl Run {
         let turn = &mut execution.turn;
         turn.timeout = Some(timeout.unwrap_or(DEFAULT_COMMAND_TIMEOUT));
         turn.parking = None;
-        self.decisions.push(Decision::Try {
+        self.decisions.push(Decision::RunReproduction {
             execution: turn.id.execution,
             command: next.command.clone(),
         });
@@ -153,7 +155,7 @@ impl Run {
             let is_repeated = results
                 .iter()
                 .any(|(new, _)| new.command == earlier.command);
-            earlier.standing == Standing::Fixed && !is_repeated
+            earlier.status == ReproductionStatus::Fixed && !is_repeated
         });
 
         let mut message = answer["diagnostic"]["message"]
@@ -161,15 +163,15 @@ impl Run {
             .unwrap_or_default()
             .to_owned();
         for (ReviewerCommand { command, .. }, result) in results {
-            let (standing, heading) = if result.has_failed {
-                (Standing::Confirmed, "Reproduced")
+            let (status, heading) = if result.has_failed {
+                (ReproductionStatus::Confirmed, "Reproduced")
             } else {
-                (Standing::NotReproduced, "Not reproduced")
+                (ReproductionStatus::NotReproduced, "Not reproduced")
             };
             let output = result.summary;
             message +=
                 &format!("\n\n{heading} by the engine, in a fresh copy:\n$ {command}\n{output}");
-            commands.push(Reproduction { command, standing });
+            commands.push(Reproduction { command, status });
         }
         answer["diagnostic"]["message"] = message.into();
 
@@ -201,14 +203,14 @@ impl Run {
                 continue;
             };
             needs_review |= entry.needs_review;
-            let standing = if result.has_failed {
-                Standing::StillFails
+            let status = if result.has_failed {
+                ReproductionStatus::StillFails
             } else {
-                Standing::Fixed
+                ReproductionStatus::Fixed
             };
             for reproduction in &mut entry.commands {
                 if reproduction.command == command {
-                    reproduction.standing = standing;
+                    reproduction.status = status;
                 }
             }
             if result.has_failed {

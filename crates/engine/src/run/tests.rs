@@ -9,7 +9,7 @@ use zeroshot_protocol::status::Status;
 use zeroshot_protocol::usage::{Tokens, Usage, Usd};
 
 use super::*;
-use crate::test_support::facts::{outcome, prepared, snapshot};
+use crate::test_support::facts::{outcome, prepared, record, snapshot};
 use crate::test_support::graphs::{
     Builder, Submission, kind, loop_node, par, push, step, submission, verifier,
 };
@@ -43,7 +43,7 @@ fn used(execution: u32, input_tokens: u64, billionths: Option<u64>) -> Fact {
         input_tokens,
         ..Tokens::default()
     };
-    Fact::Used {
+    Fact::UsageReported {
         execution: ExecutionId(execution),
         agent: serde_json::from_value(agent).unwrap(),
         usage_report: UsageReport {
@@ -221,13 +221,13 @@ fn fallbacks_are_asked_in_order_and_then_whichever_is_available_first() {
     let mut graph = submission([step("work")]);
     graph.plan["nodes"]["work"]["fallbacks"] = json!([fallback("second"), fallback("third")]);
     let mut run = started(graph);
-    let mut report_outage = |until: i64, is_too_late| {
+    let mut report_outage = |until: i64, exceeds_park_limit| {
         let parking = Parking {
             reason: "down".into(),
             since: Timestamp(0),
             until: Timestamp(until * 1000),
-            follows_work: until == 27,
-            is_too_late,
+            agent_made_progress: until == 27,
+            exceeds_park_limit,
         };
         let report = Report {
             conversation: Some("c".into()),
@@ -235,7 +235,7 @@ fn fallbacks_are_asked_in_order_and_then_whichever_is_available_first() {
         };
         let decisions = json!(apply(&mut run, ended(1, report)));
         let next = run.turns().next().map(|turn| &turn.conversation);
-        json!([decisions, next.map(|next| (next.choice, &next.id))])
+        json!([decisions, next.map(|next| (next.agent_index, &next.id))])
     };
     assert_eq!(report_outage(10, true), json!([["fall_back"], [1, null]]));
     assert_eq!(report_outage(20, false), json!([["fall_back"], [2, null]]));
@@ -260,8 +260,8 @@ fn parking_uses_no_attempt_or_correction_and_keeps_the_conversation() {
         reason: "limit".into(),
         since: Timestamp(1),
         until: Timestamp(9),
-        follows_work: false,
-        is_too_late: false,
+        agent_made_progress: false,
+        exceeds_park_limit: false,
     };
     for conversation in [Some("c".into()), None, None, None] {
         let report = Report {
@@ -346,4 +346,33 @@ fn a_delivery_checks_the_approval_itself() {
             last == "conclude"
         );
     }
+}
+
+#[test]
+fn comments_stay_unhandled_if_a_stop_drops_the_answer_that_carries_them() {
+    let mut run = started(submission([push("deliver")]));
+    apply(&mut run, Fact::StopRequested);
+    let report = Report {
+        delivery_state: Some(DeliveryState {
+            head: snapshot(1).unwrap().tree,
+            pull: Some(7),
+            pull_url: None,
+            handled_comments: ["comment".into()].into(),
+            has_ci: false,
+        }),
+        ..outcome("ok").into()
+    };
+    apply(&mut run, ended(1, report));
+    assert_eq!(run.pull_request_number(), Some(7));
+    assert!(run.delivery_state.unwrap().handled_comments.is_empty());
+}
+
+#[test]
+fn a_recovered_run_still_knows_that_its_delivery_must_be_wound_up() {
+    let admitted = Arc::new(submission([push("deliver")]).admit().unwrap());
+    let mut original = Run::new(admitted.clone(), Default::default());
+    let history = [Fact::Claimed, prepared(true)].map(|fact| record(&mut original, fact));
+
+    let (run, _) = Run::recover(admitted, Default::default(), history.into());
+    assert_eq!(run.unanswered_delivery().unwrap().node.as_str(), "deliver");
 }

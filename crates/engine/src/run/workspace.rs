@@ -33,7 +33,7 @@ impl Run {
                 packs: Vec::from_iter(pack),
                 base,
                 before_merge: None,
-                replaced: None,
+                tree_on_disk: None,
             });
             return;
         };
@@ -41,12 +41,12 @@ impl Run {
         state.packs.extend(pack);
         if let Some(base) = base {
             let previous_base = state.base.replace(base);
-            state.replaced = Some(previous_tree.clone());
+            state.tree_on_disk = Some(previous_tree.clone());
             state
                 .before_merge
                 .get_or_insert((previous_tree, previous_base));
         } else {
-            state.replaced = None;
+            state.tree_on_disk = None;
             if state.tree != previous_tree {
                 state.before_merge = None;
             }
@@ -64,7 +64,7 @@ impl Run {
     pub(super) fn finish_restore(&mut self) {
         self.is_restoring = false;
         if let Some(state) = &mut self.workspace_state {
-            state.replaced = None;
+            state.tree_on_disk = None;
         }
     }
 }

@@ -45,6 +45,7 @@ pub use self::binding_table::BindingTable;
 pub use self::build::NO_ITEMS;
 use self::compiler::Compiler;
 use self::parse::ShortFile;
+pub(crate) use self::routing::REPAIR_ARM_SUFFIX;
 pub use self::syntax::DeliveryMode;
 use crate::document::{DocumentError, Pointer};
 

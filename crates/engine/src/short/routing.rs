@@ -12,6 +12,9 @@ use super::scope::Scope;
 use super::syntax::DeliveryMode;
 use crate::document::Pointer;
 
+/// Ends the name of the arm that skips the rest of a round after a rejection.
+pub const REPAIR_ARM_SUFFIX: &str = ".repair";
+
 impl Compiler {
     /// Compiles the file's top-level items to the graph's root, which is always a `seq`.
     pub fn compile_root(&mut self, items: &[Item]) -> Node {
@@ -226,7 +229,7 @@ impl Compiler {
             match on_rejection {
                 OnRejection::FailRun => arms.push(fail_arm(when, "rejected")),
                 OnRejection::SkipRestOfRound => {
-                    let node = self.no_op(name(format!("{node_name}.repair")));
+                    let node = self.no_op(name(format!("{node_name}{REPAIR_ARM_SUFFIX}")));
                     arms.push(Arm { when, node });
                     skips_rest = true;
                 }

@@ -278,7 +278,7 @@ impl<'a> Simulator<'a> {
                 .answer
                 .get(VERDICT)
                 .is_some_and(|label| label == REJECTED);
-            return Some(Outcome::Tried(ReproductionResult {
+            return Some(Outcome::ReproductionFinished(ReproductionResult {
                 has_failed: !node.worker.is_recheck() || is_rejected,
                 summary: "As scripted.".into(),
             }));

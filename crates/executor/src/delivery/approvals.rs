@@ -19,7 +19,8 @@ pub fn blocking_reason(spec: &RunSpec, rule: &ApprovalRule) -> Option<String> {
         .approvals
         .iter()
         .filter(|approval| !is_submitters(approval))
-        // If the forge ignores a stale approval, it counts the submitter's in its place.
+        // When the submitter has approved, count only fresh approvals. The forge may discard a stale
+        // one, and reach its required number with the submitter's.
         .filter(|approval| !(approval.is_stale && submitter_approved))
         .count();
     let required = rule.required;

@@ -8,19 +8,19 @@ use zeroshot_ledger::{DeliveryState, Outcome, Report, Snapshot};
 use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::ids::ObjectId;
 
-use super::attempt::{DeliveryAttempt, PollOutcome};
+use super::delivery_turn::{DeliveryTurn, PollOutcome};
 use super::messages;
-use super::poll_state::PullRequestSnapshot;
+use super::poll_state::PolledPullRequest;
 use crate::context::RunContext;
 use crate::listing::bullets;
 use crate::snapshots::packs::store_objects;
 
 /// Pushes the turn's tree. Both the commit and the tip that the push expects follow from the record,
 /// so a repeated push is harmless.
-pub async fn push(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
-    let DeliveryAttempt {
+pub async fn push(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
+    let DeliveryTurn {
         run, turn, branch, ..
-    } = attempt;
+    } = delivery_turn;
     let repository = &run.repository;
     let tree = &turn.tree;
     run.machine.disk.check_space()?;
@@ -33,30 +33,30 @@ pub async fn push(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
         has_ci: false,
     });
     ensure!(
-        *branch != attempt.source.branch.as_str(),
+        *branch != delivery_turn.source.branch.as_str(),
         "{branch} is the run's own target; submit it anew"
     );
-    if let Some(refusal) = refuse_tree(attempt, &state).await? {
+    if let Some(refusal) = refuse_tree(delivery_turn, &state).await? {
         return Ok(refusal);
     }
-    let message = messages::commit_message(attempt);
+    let message = messages::commit_message(delivery_turn);
     let commit = repository.commit(tree, &state.head, &message, turn.reached_at);
     let commit = commit.await?;
     let mut is_merged = false;
     if let Some(number) = state.pull {
-        let pull = attempt.forge().await?.pull(number).await?;
-        is_merged = check_pull_request(attempt, &pull, &commit)?;
+        let pull = delivery_turn.forge().await?.pull(number).await?;
+        is_merged = check_whether_merged(delivery_turn, &pull, &commit)?;
     }
-    let [tip] = attempt.remote.tips([branch]).await?;
+    let [tip] = delivery_turn.remote.tips([branch]).await?;
     let (head, needs_push) = match tip.clone() {
         _ if is_merged || tip.as_ref() == Some(&commit) => (commit, false),
         Some(tip) if tip != state.head => {
-            repository.fetch(attempt.remote, branch, &tip).await?;
+            repository.fetch(delivery_turn.remote, branch, &tip).await?;
             // The tip is the run's own if a stop came between an earlier push and its record.
             let is_own = repository.tree_of(&tip).await? == *tree
                 && repository.includes(&tip, &base).await?;
             if !is_own {
-                return merge_added_commits(attempt, &commit, tip, &state, None).await;
+                return merge_added_commits(delivery_turn, &commit, tip, &state, None).await;
             }
             (tip, false)
         }
@@ -67,19 +67,19 @@ pub async fn push(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
     let pack = store_objects(run, &[&head], &[&state.head, &base, tree]).await?;
     if needs_push {
         let intent = format!("Pushing {head} to {branch}.");
-        let pushing = push_with_lease(attempt, tip, &head);
-        attempt.write(intent, pushing).await?;
+        let pushing = push_with_lease(delivery_turn, tip, &head);
+        delivery_turn.write(intent, pushing).await?;
     }
-    Ok(report_push(attempt, DeliveryState { head, ..state }, pack).await)
+    Ok(report_push(delivery_turn, DeliveryState { head, ..state }, pack).await)
 }
 
 async fn push_with_lease(
-    attempt: &DeliveryAttempt<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
     expected_tip: Option<ObjectId>,
     commit: &ObjectId,
 ) -> Result<()> {
-    let DeliveryAttempt { remote, branch, .. } = attempt;
-    let repository = &attempt.run.repository;
+    let DeliveryTurn { remote, branch, .. } = delivery_turn;
+    let repository = &delivery_turn.run.repository;
     let pushed = repository.push(remote, branch, commit, expected_tip.as_ref());
     let Err(error) = pushed.await else {
         return Ok(());
@@ -96,21 +96,21 @@ async fn push_with_lease(
 
 /// A plain push is the node's answer. Before a pull request, it only ends this turn.
 async fn report_push(
-    attempt: &DeliveryAttempt<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
     state: DeliveryState,
     pack: ObjectId,
 ) -> Report {
     let head = state.head.clone();
-    let branch = &attempt.branch;
-    let message = if head == attempt.source.revision {
+    let branch = &delivery_turn.branch;
+    let message = if head == delivery_turn.source.revision {
         format!("Pushed {head} to {branch}, with no change.")
     } else {
         format!("Pushed {head} to {branch}.")
     };
-    let report = if attempt.delivery == Delivery::Push {
-        attempt.answer("pushed", message, &state, None)
+    let report = if delivery_turn.delivery == Delivery::Push {
+        delivery_turn.answer("pushed", message, &state, None)
     } else {
-        attempt.log(message).await;
+        delivery_turn.log(message).await;
         Report {
             delivery_state: Some(state),
             ..Outcome::Progressed.into()
@@ -119,7 +119,7 @@ async fn report_push(
     Report {
         pushed: Some(head),
         snapshot: Some(Snapshot {
-            tree: attempt.turn.tree.clone(),
+            tree: delivery_turn.turn.tree.clone(),
             pack: Some(pack),
             base: None,
         }),
@@ -129,13 +129,13 @@ async fn report_push(
 
 /// Returns true if the pull request was merged at `head`, and false if it is open. It fails if
 /// someone has closed it, changed its base, or merged another commit.
-pub fn check_pull_request(
-    attempt: &DeliveryAttempt<'_>,
+pub fn check_whether_merged(
+    delivery_turn: &DeliveryTurn<'_>,
     pull: &PullRequest,
     head: &ObjectId,
 ) -> Result<bool> {
     let url = &pull.url;
-    let target = &attempt.source.branch;
+    let target = &delivery_turn.source.branch;
     ensure!(
         pull.base == target.as_str(),
         "the base branch of {url} was changed to {}; change it back to {target}, then resume the run",
@@ -158,13 +158,13 @@ pub fn check_pull_request(
 
 /// Returns the answer that sends the work back, if its tree must not be pushed.
 async fn refuse_tree(
-    attempt: &DeliveryAttempt<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
     state: &DeliveryState,
 ) -> Result<Option<Report>> {
-    let repository = &attempt.run.repository;
-    let tree = &attempt.turn.tree;
+    let repository = &delivery_turn.run.repository;
+    let tree = &delivery_turn.turn.tree;
     let base = repository.base();
-    let opens_pull_request = attempt.delivery != Delivery::Push && state.pull.is_none();
+    let opens_pull_request = delivery_turn.delivery != Delivery::Push && state.pull.is_none();
     ensure!(
         !opens_pull_request || repository.tree_of(&base).await? != *tree,
         "the run has changed nothing, so there is no pull request to open"
@@ -186,11 +186,11 @@ async fn refuse_tree(
         let message = format!("{cause}. Leave them as they were:\n{paths}");
         return Ok(Some(Report {
             delivery_state: None,
-            ..attempt.answer(Delivery::REPAIR, message, state, None)
+            ..delivery_turn.answer(Delivery::REPAIR, message, state, None)
         }));
     }
     // Only an earlier turn of the delivery can have merged anything into the work.
-    if attempt.turn.delivery_state.is_none() {
+    if delivery_turn.turn.delivery_state.is_none() {
         return Ok(None);
     }
     let conflicted = repository.files_with_conflict_markers(tree, &state.head);
@@ -200,22 +200,23 @@ async fn refuse_tree(
     }
     let paths = bullets(conflicted);
     let message = format!("These still have conflict marks. Resolve them:\n{paths}");
-    Ok(Some(attempt.answer("conflict", message, state, None)))
+    Ok(Some(delivery_turn.answer("conflict", message, state, None)))
 }
 
 /// Sends the work back with the commits that someone else has added to the run's branch.
 ///
 /// `tip` is the branch's new tip, which has been fetched. `ours` is a commit with the run's files.
 pub async fn merge_added_commits(
-    attempt: &DeliveryAttempt<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
     ours: &ObjectId,
     tip: ObjectId,
     state: &DeliveryState,
     pull: Option<&PullRequest>,
 ) -> Result<Report> {
-    let repository = &attempt.run.repository;
-    let branch = &attempt.branch;
-    let can_repair = attempt.delivery != Delivery::Push && attempt.may_answer(Delivery::REPAIR);
+    let repository = &delivery_turn.run.repository;
+    let branch = &delivery_turn.branch;
+    let can_repair =
+        delivery_turn.delivery != Delivery::Push && delivery_turn.may_answer(Delivery::REPAIR);
     ensure!(
         can_repair && repository.includes(&tip, &state.head).await?,
         "someone else has moved {branch} to {tip}, and the run never overwrites a commit; put it \
@@ -223,10 +224,10 @@ pub async fn merge_added_commits(
         state.head
     );
     // The added commits may include a merge of the target branch, which moves the base.
-    let target = fetch_target(attempt.run, None).await?;
+    let target = fetch_target(delivery_turn.run, None).await?;
     let base = repository.fork_point(&target, &[ours, &tip]).await?;
     let base = base.unwrap_or(repository.base());
-    let (snapshot, advice) = merge_into_work(attempt, ours, &tip, base, state).await?;
+    let (snapshot, advice) = merge_into_work(delivery_turn, ours, &tip, base, state).await?;
     let message = format!(
         "Someone with write access has added commits to {branch}, up to {tip}. Keep what they \
          meant. {advice}"
@@ -237,41 +238,45 @@ pub async fn merge_added_commits(
     };
     Ok(Report {
         snapshot: Some(snapshot),
-        ..attempt.answer(Delivery::REPAIR, message, &state, pull)
+        ..delivery_turn.answer(Delivery::REPAIR, message, &state, pull)
     })
 }
 
 /// Sends the work back with the target branch merged in. `label` is the node's answer.
 pub async fn return_for_repair(
-    attempt: &DeliveryAttempt<'_>,
-    current: &PullRequestSnapshot<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
+    current: &PolledPullRequest<'_>,
     label: &str,
     why: &str,
 ) -> Result<PollOutcome> {
     let state = &current.delivery_state;
     let tip = &current.target_tip;
-    let (snapshot, advice) = merge_into_work(attempt, &state.head, tip, tip.clone(), state).await?;
-    let message = format!("{why} {} is now at {tip}. {advice}", attempt.source.branch);
+    let (snapshot, advice) =
+        merge_into_work(delivery_turn, &state.head, tip, tip.clone(), state).await?;
+    let message = format!(
+        "{why} {} is now at {tip}. {advice}",
+        delivery_turn.source.branch
+    );
     let report = Report {
         snapshot: Some(snapshot),
-        ..attempt.answer(label, message, state, Some(current.pull))
+        ..delivery_turn.answer(label, message, state, Some(current.pull))
     };
     Ok(report.into())
 }
 
 /// Returns the merged files, and what to tell the agent about them.
 async fn merge_into_work(
-    attempt: &DeliveryAttempt<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
     ours: &ObjectId,
     theirs: &ObjectId,
     base: ObjectId,
     state: &DeliveryState,
 ) -> Result<(Snapshot, String)> {
-    let repository = &attempt.run.repository;
+    let repository = &delivery_turn.run.repository;
     let merge = repository.merge(ours, theirs).await?;
-    let known = [&state.head, &repository.base(), &attempt.turn.tree];
-    let pack = store_objects(attempt.run, &[theirs, &merge.tree], &known).await?;
-    repository.set_checkpoint_ref(&attempt.turn.id.execution.to_string(), &merge.tree)?;
+    let known = [&state.head, &repository.base(), &delivery_turn.turn.tree];
+    let pack = store_objects(delivery_turn.run, &[theirs, &merge.tree], &known).await?;
+    repository.set_checkpoint_ref(&delivery_turn.turn.id.execution.to_string(), &merge.tree)?;
     let advice = if merge.conflicts.is_empty() {
         "That is merged into your files, without conflicts. See that all still works together."
             .into()

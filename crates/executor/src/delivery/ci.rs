@@ -10,8 +10,8 @@ use zeroshot_forge::{Check, CheckResult, Forge};
 use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::text::single_line;
 
-use super::attempt::DeliveryAttempt;
-use super::poll_state::{PollState, PullRequestSnapshot};
+use super::delivery_turn::DeliveryTurn;
+use super::poll_state::{PollState, PolledPullRequest};
 
 /// A failure waits this many grace periods for the other checks, so that one repair can fix all.
 const FAILURE_GRACE_PERIODS: u32 = 5;
@@ -19,8 +19,8 @@ const MAX_FAILURES: usize = 20;
 const MAX_LOGS: usize = 4;
 const MAX_LOG_BYTES: usize = 10 << 10;
 const MAX_SUMMARY_BYTES: usize = 1 << 10;
-const NO_CHECKS_YET: &str = "the repository has CI, and none has reported on this head (if none \
-    is to, run with `--no-checks`)";
+const NO_CHECKS_YET: &str = "the repository has CI, and none has reported on this head (if no \
+    check is expected, run with `--no-checks`)";
 
 /// The state of CI, with a message that explains it.
 #[derive(Debug, PartialEq)]
@@ -33,20 +33,20 @@ pub enum CiStatus {
 /// CI is green if no check has failed or is running, every required check has reported, and nothing
 /// has changed for one grace period.
 pub async fn status(
-    attempt: &DeliveryAttempt<'_>,
-    snapshot: &mut PullRequestSnapshot<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
+    polled: &mut PolledPullRequest<'_>,
     state: &mut PollState,
 ) -> Result<CiStatus> {
-    let forge = snapshot.forge;
-    let grace = attempt.run.machine.limits.check_grace;
-    let head = &snapshot.delivery_state.head;
-    let mut checks = forge.checks(head, Some(snapshot.pull)).await?;
+    let forge = polled.forge;
+    let grace = delivery_turn.run.machine.limits.check_grace;
+    let head = &polled.delivery_state.head;
+    let mut checks = forge.checks(head, Some(polled.pull)).await?;
     checks.sort_by(|one, other| one.name.cmp(&other.name));
     state.checks.take_if(|(earlier, _)| *earlier != checks);
     let first_seen = || (checks.clone(), Instant::now());
     let (_, unchanged_since) = *state.checks.get_or_insert_with(first_seen);
     state.has_ci |= any_has_run(&checks);
-    snapshot.delivery_state.has_ci |= state.has_ci;
+    polled.delivery_state.has_ci |= state.has_ci;
 
     let failed = with_result(&checks, &CheckResult::Failed);
     if !failed.is_empty() {
@@ -56,23 +56,24 @@ pub async fn status(
             let reason = format!("{} failed, and other checks still run", names(&failed));
             return Ok(CiStatus::Undecided(reason));
         }
-        let report = failure_report(attempt, snapshot, &failed).await?;
+        let report = failure_report(delivery_turn, polled, &failed).await?;
         return Ok(CiStatus::Red(report));
     }
     state.failing_since = None;
 
-    let named = match attempt.binding() {
+    let named = match delivery_turn.binding() {
         Some(Binding::GitDelivery { checks, .. }) => checks.as_ref(),
         _ => None,
     };
     let must_pass = Vec::from_iter(named.into_iter().flatten().map(ToString::to_string));
-    let required = forge.required_checks(&attempt.source.branch).await?;
+    let required = forge.required_checks(&delivery_turn.source.branch).await?;
     if let Some(reason) = blocking_reason(&checks, &required, &must_pass) {
         return Ok(CiStatus::Undecided(reason));
     }
+    // `--no-checks` names an empty list of checks.
     let has_no_checks = !any_has_run(&checks) && required.is_empty() && named.is_none();
     if has_no_checks
-        && (snapshot.delivery_state.has_ci || repository_has_ci(attempt, forge).await?)
+        && (polled.delivery_state.has_ci || repository_has_ci(delivery_turn, forge).await?)
     {
         return Ok(CiStatus::Undecided(NO_CHECKS_YET.into()));
     }
@@ -87,8 +88,8 @@ pub async fn status(
 }
 
 /// Returns true if CI ran on the base commit or on a recently merged pull request.
-async fn repository_has_ci(attempt: &DeliveryAttempt<'_>, forge: &dyn Forge) -> Result<bool> {
-    let base = attempt.run.repository.base();
+async fn repository_has_ci(delivery_turn: &DeliveryTurn<'_>, forge: &dyn Forge) -> Result<bool> {
+    let base = delivery_turn.run.repository.base();
     for commit in [base]
         .into_iter()
         .chain(forge.recently_merged_head().await?)
@@ -102,12 +103,12 @@ async fn repository_has_ci(attempt: &DeliveryAttempt<'_>, forge: &dyn Forge) -> 
 
 /// Describes the failed checks for the agent, with the ends of their logs.
 async fn failure_report(
-    attempt: &DeliveryAttempt<'_>,
-    snapshot: &PullRequestSnapshot<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
+    polled: &PolledPullRequest<'_>,
     failed: &[&Check],
 ) -> Result<String> {
-    let events = &attempt.run.events;
-    let head = &snapshot.delivery_state.head;
+    let events = &delivery_turn.run.events;
+    let head = &polled.delivery_state.head;
     let mut report = format!("CI failed on {head}: {}.\n", names(failed));
     let mut log_count = 0;
     for check in failed.iter().take(MAX_FAILURES) {
@@ -115,7 +116,7 @@ async fn failure_report(
         let summary = events.redact_and_truncate(check.summary.trim(), MAX_SUMMARY_BYTES);
         report += &format!("\n## {name}\n\n{summary}\n");
         if log_count < MAX_LOGS
-            && let Some(log) = snapshot.forge.log(check, head).await?
+            && let Some(log) = polled.forge.log(check, head).await?
             && !log.trim().is_empty()
         {
             log_count += 1;

@@ -8,7 +8,7 @@ use zeroshot_ledger::Report;
 use zeroshot_protocol::issue_url::IssueUrl;
 use zeroshot_protocol::text::truncate;
 
-use super::attempt::{DeliveryAttempt, PollOutcome};
+use super::delivery_turn::{DeliveryTurn, PollOutcome};
 use super::sanitize::sanitize;
 use crate::context::RunContext;
 use crate::task::check_same_repository;
@@ -18,25 +18,25 @@ pub const MARKER: &str = "<!-- zeroshot ";
 /// GitHub takes 65,536 characters.
 const MAX_BODY_BYTES: usize = 60_000;
 
-pub async fn post(attempt: &DeliveryAttempt<'_>) -> Result<PollOutcome> {
-    let run = attempt.run;
-    let forge = attempt.forge().await?;
-    let input = &attempt.turn.input;
+pub async fn post(delivery_turn: &DeliveryTurn<'_>) -> Result<PollOutcome> {
+    let run = delivery_turn.run;
+    let forge = delivery_turn.forge().await?;
+    let input = &delivery_turn.turn.input;
     let issue_url = discussion_at(&input["url"])?;
     check_same_repository(forge, &issue_url)?;
     let text = input["body"].as_str().unwrap_or_default().trim();
     ensure!(!text.is_empty(), "the comment is empty");
-    let source = attempt.source;
+    let source = delivery_turn.source;
     let revision = source.change.as_ref().unwrap_or(&source.revision);
     let mut comment = find_posted(run, &issue_url).await?;
     if comment.is_none() {
         let body = format!(
-            "{}\n*An agent wrote this, of {revision}.*\n\n{}",
+            "{}\n*An agent wrote this about commit {revision}.*\n\n{}",
             marker_of(run),
             truncate(sanitize(text), MAX_BODY_BYTES)
         );
         let intent = format!("Posting a comment on #{}.", issue_url.number);
-        let posted = attempt.write(intent, forge.comment(&issue_url, &body));
+        let posted = delivery_turn.write(intent, forge.comment(&issue_url, &body));
         posted.await.context("cannot post the comment")?;
         comment = find_posted(run, &issue_url).await?;
     }
@@ -57,7 +57,7 @@ pub async fn post(attempt: &DeliveryAttempt<'_>) -> Result<PollOutcome> {
         "sourceRevision": revision,
     }});
     let message = format!("Posted {}.", comment.url);
-    Ok(Report::from(attempt.outcome("posted", message, &known)).into())
+    Ok(Report::from(delivery_turn.outcome("posted", message, &known)).into())
 }
 
 /// Parses the `url` input of a comment node.
@@ -76,5 +76,5 @@ pub async fn find_posted(run: &RunContext, issue_url: &IssueUrl) -> Result<Optio
 }
 
 fn marker_of(run: &RunContext) -> String {
-    format!("{MARKER}{} -->", run.spec.branch_of)
+    format!("{MARKER}{} -->", run.spec.branch_run_id)
 }

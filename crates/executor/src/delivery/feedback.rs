@@ -5,9 +5,9 @@ use zeroshot_error::Result;
 use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::plan::{Binding, PullRequestFeedback};
 
-use super::attempt::DeliveryAttempt;
 use super::comment::MARKER;
-use super::poll_state::{PollState, PullRequestSnapshot};
+use super::delivery_turn::DeliveryTurn;
+use super::poll_state::{PollState, PolledPullRequest};
 
 const MAX_COMMENT_BYTES: usize = 8 << 10;
 /// Comments past this size go back in the next round.
@@ -15,35 +15,35 @@ const MAX_BYTES: usize = 32 << 10;
 
 /// Returns the new comments as Markdown, and records them in the snapshot as handled.
 pub async fn take_new_comments(
-    attempt: &DeliveryAttempt<'_>,
-    snapshot: &mut PullRequestSnapshot<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
+    polled: &mut PolledPullRequest<'_>,
     state: &mut PollState,
 ) -> Result<Option<String>> {
     let is_wanted = matches!(
-        attempt.binding(),
+        delivery_turn.binding(),
         Some(Binding::GitDelivery {
             pull_request_feedback: PullRequestFeedback::Consider,
             ..
         })
     );
-    if !is_wanted || !attempt.may_answer(Delivery::REPAIR) {
+    if !is_wanted || !delivery_turn.may_answer(Delivery::REPAIR) {
         return Ok(None);
     }
-    let handled = &mut snapshot.delivery_state.handled_comments;
+    let handled = &mut polled.delivery_state.handled_comments;
     let mut text = String::new();
-    for comment in snapshot.forge.feedback(snapshot.pull.number).await? {
+    for comment in polled.forge.feedback(polled.pull.number).await? {
         let body = comment.body.trim();
         // What a run has posted is an agent's text, whoever's token it used.
-        let is_from_person = !comment.author.is_bot && !body.contains(MARKER);
+        let is_from_person = !comment.author.is_bot && !body.starts_with(MARKER);
         let is_new = is_from_person && !body.is_empty() && !handled.contains(&comment.id);
         if is_new
             && text.len() <= MAX_BYTES
-            && state.may_write(snapshot.forge, &comment.author).await?
+            && state.may_write(polled.forge, &comment.author).await?
         {
             let author = comment.author.name;
             let location = comment.location.map(|at| format!(", on {at}"));
             let location = location.unwrap_or_default();
-            let body = attempt
+            let body = delivery_turn
                 .run
                 .events
                 .redact_and_truncate(body, MAX_COMMENT_BYTES);
@@ -51,6 +51,6 @@ pub async fn take_new_comments(
             handled.insert(comment.id);
         }
     }
-    let url = &snapshot.pull.url;
+    let url = &polled.pull.url;
     Ok((!text.is_empty()).then(|| format!("\nMaintainers have commented on {url}.\n{text}")))
 }

@@ -33,10 +33,11 @@ impl WriteFence {
         intent: String,
         cancel: &CancellationToken,
     ) -> Result<()> {
-        let earlier = std::mem::replace(&mut *self.last_intent.lock(), intent.clone());
+        let is_logged = *self.last_intent.lock() == intent;
         let log_intent = async {
-            if earlier != intent {
-                run.events.log_execution(execution, intent).await;
+            if !is_logged {
+                run.events.log_execution(execution, intent.clone()).await;
+                *self.last_intent.lock() = intent;
             }
         };
         confirm_ownership(run, log_intent, false).await?;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use zeroshot_error::Result;
 use zeroshot_forge::{MergeOutcome, MergeQueue, Mergeability};
 
-use super::attempt::{DeliveryAttempt, PollOutcome};
-use super::poll_state::{PollState, PullRequestSnapshot};
+use super::delivery_turn::{DeliveryTurn, PollOutcome};
+use super::poll_state::{PollState, PolledPullRequest};
 use super::{approvals, branch, messages};
 
 pub const IN_QUEUE: &str = "the pull request is in the merge queue";
@@ -23,17 +23,17 @@ pub fn is_in_queue(state: &mut PollState, queue: MergeQueue, grace: Duration) ->
 
 /// Merges unless something blocks that. `ci_summary` says why CI counts as green.
 pub async fn merge(
-    attempt: &DeliveryAttempt<'_>,
-    snapshot: &PullRequestSnapshot<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
+    polled: &PolledPullRequest<'_>,
     queue: MergeQueue,
     ci_summary: &str,
     state: &mut PollState,
 ) -> Result<PollOutcome> {
-    let PullRequestSnapshot { forge, pull, .. } = snapshot;
+    let PolledPullRequest { forge, pull, .. } = polled;
     if state.queued_at.is_some() {
         let why = "The merge queue dropped the pull request. Its checks may fail together with \
                    newer work.";
-        return branch::return_for_repair(attempt, snapshot, "ci_failed", why).await;
+        return branch::return_for_repair(delivery_turn, polled, "ci_failed", why).await;
     }
     for reviewer in forge.blocking_reviewers(pull.number).await? {
         if state.may_write(*forge, &reviewer).await? {
@@ -42,33 +42,33 @@ pub async fn merge(
             return Ok(PollOutcome::WaitForPerson(reason));
         }
     }
-    match snapshot.mergeability {
+    match polled.mergeability {
         Mergeability::Blocked(status) => {
             let reason = format!("a person or a rule holds the merge: `{status}`");
             return Ok(PollOutcome::WaitForPerson(reason));
         }
         Mergeability::Behind if queue == MergeQueue::None => {
-            return update_branch(attempt, snapshot).await;
+            return update_branch(delivery_turn, polled).await;
         }
         _ => {}
     }
     for rule in forge.approval_rules(pull).await? {
-        if let Some(reason) = approvals::blocking_reason(&attempt.run.spec, &rule) {
+        if let Some(reason) = approvals::blocking_reason(&delivery_turn.run.spec, &rule) {
             return Ok(PollOutcome::WaitForPerson(reason));
         }
     }
     let method = forge.merge_method(pull, queue).await?;
-    let text = messages::commit_text(attempt);
+    let text = messages::commit_text(delivery_turn);
     let intent = format!("Asking the forge to merge {}.", pull.url);
-    let reason = match attempt
+    let reason = match delivery_turn
         .write(intent, forge.merge(pull, method, &text))
         .await?
     {
-        MergeOutcome::Behind => return update_branch(attempt, snapshot).await,
+        MergeOutcome::Behind => return update_branch(delivery_turn, polled).await,
         MergeOutcome::Refused(why) => format!("the forge does not merge it yet: {why}"),
         MergeOutcome::Requested => {
             let message = format!("{ci_summary} Asked to merge {}.", pull.head);
-            attempt.log(message).await;
+            delivery_turn.log(message).await;
             if queue == MergeQueue::NotQueued {
                 state.queued_at = Some(Instant::now());
                 IN_QUEUE.into()
@@ -82,13 +82,13 @@ pub async fn merge(
 
 /// Handles a forge that merges only a branch which is up to date with its target.
 async fn update_branch(
-    attempt: &DeliveryAttempt<'_>,
-    snapshot: &PullRequestSnapshot<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
+    polled: &PolledPullRequest<'_>,
 ) -> Result<PollOutcome> {
-    if !snapshot.is_behind_target {
+    if !polled.is_behind_target {
         let reason = "the forge says that the pull request is behind its target";
         return Ok(PollOutcome::Wait(reason.into()));
     }
     let why = "The forge merges only what is up to date with its target.";
-    branch::return_for_repair(attempt, snapshot, "conflict", why).await
+    branch::return_for_repair(delivery_turn, polled, "conflict", why).await
 }

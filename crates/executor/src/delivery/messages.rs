@@ -6,7 +6,7 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::text::{single_line, truncate};
 
-use super::attempt::DeliveryAttempt;
+use super::delivery_turn::DeliveryTurn;
 use super::sanitize::sanitize;
 use crate::api::RunSpec;
 
@@ -17,27 +17,27 @@ const MAX_VERDICTS: usize = 30;
 const MAX_CELL_BYTES: usize = 100;
 const MAX_RECEIPT_BYTES: usize = 20_000;
 
-pub fn commit_text(attempt: &DeliveryAttempt) -> TitleAndBody {
-    let TitleAndBody { title, body } = summary(attempt);
-    let body = format!("{body}\n\nZeroshot-Run: {}", attempt.run.spec.run);
+pub fn commit_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
+    let TitleAndBody { title, body } = summary(delivery_turn);
+    let body = format!("{body}\n\nZeroshot-Run: {}", delivery_turn.run.spec.run);
     let body = body.trim_start().into();
     TitleAndBody { title, body }
 }
 
-pub fn commit_message(attempt: &DeliveryAttempt) -> String {
-    let TitleAndBody { title, body } = commit_text(attempt);
+pub fn commit_message(delivery_turn: &DeliveryTurn) -> String {
+    let TitleAndBody { title, body } = commit_text(delivery_turn);
     format!("{title}\n\n{body}\n")
 }
 
-pub fn pull_request_text(attempt: &DeliveryAttempt) -> TitleAndBody {
-    let spec = &attempt.run.spec;
-    let TitleAndBody { title, body } = summary(attempt);
+pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
+    let spec = &delivery_turn.run.spec;
+    let TitleAndBody { title, body } = summary(delivery_turn);
     // The agent's description is quoted, so that it cannot pass for what the engine says.
     let quoted = Vec::from_iter(body.lines().map(|line| format!("> {line}")));
     let mut sections = vec![quoted.join("\n")];
     sections.extend(issue_number(spec).map(|number| format!("Closes #{number}")));
-    sections.push(verdict_table(attempt));
-    let usage = attempt.metadata.usage;
+    sections.push(verdict_table(delivery_turn));
+    let usage = delivery_turn.metadata.usage;
     let usage = usage.map(|usage| format!(" Its agents used {usage}."));
     let usage = usage.unwrap_or_default();
     sections.push(format!(
@@ -45,22 +45,22 @@ pub fn pull_request_text(attempt: &DeliveryAttempt) -> TitleAndBody {
         spec.run
     ));
     // The pull request's author is the token's account, so it does not show who asked for the work.
-    if attempt.run.machine.local.is_none() {
+    if delivery_turn.run.machine.local.is_none() {
         sections.push(sanitize(&format!("Submitted by {}.", spec.submitter)));
     }
-    let receipt = attempt.metadata.receipt.as_ref();
+    let receipt = delivery_turn.metadata.receipt.as_ref();
     sections.extend(receipt.map(|receipt| receipt_section(spec, receipt)));
     let body = sections.join("\n\n").trim_start().into();
     TitleAndBody { title, body }
 }
 
 /// Returns the title and the description that the node was given, made safe for a forge.
-fn summary(attempt: &DeliveryAttempt) -> TitleAndBody {
+fn summary(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     let input = |name: &str| {
-        let text = attempt.turn.input[name].as_str().map(str::trim);
+        let text = delivery_turn.turn.input[name].as_str().map(str::trim);
         text.filter(|text| !text.is_empty())
     };
-    let title = input("title").unwrap_or(attempt.run.spec.title.as_str());
+    let title = input("title").unwrap_or(delivery_turn.run.spec.title.as_str());
     let title = single_line(title, MAX_TITLE_BYTES);
     let body = input("description").unwrap_or_default();
     let body = truncate(body.into(), MAX_DESCRIPTION_BYTES);
@@ -80,13 +80,13 @@ fn issue_number(spec: &RunSpec) -> Option<u64> {
     issue.as_u64().or_else(from_text)
 }
 
-fn verdict_table(attempt: &DeliveryAttempt) -> String {
-    let receipt = attempt.metadata.receipt.as_ref();
+fn verdict_table(delivery_turn: &DeliveryTurn) -> String {
+    let receipt = delivery_turn.metadata.receipt.as_ref();
     let receipt = receipt.and_then(|envelope| envelope.unverified().ok());
     let rows: Vec<_> = receipt
         .iter()
         .flat_map(|receipt| &receipt.delivery_record.verdicts)
-        .filter(|verdict| verdict.tree == attempt.turn.tree)
+        .filter(|verdict| verdict.tree == delivery_turn.turn.tree)
         .take(MAX_VERDICTS)
         .map(verdict_row)
         .collect();

@@ -16,10 +16,10 @@
 //! | `wind_up` | What to undo when the run ends in the middle of a delivery |
 
 mod approvals;
-mod attempt;
 mod branch;
 mod ci;
 mod comment;
+mod delivery_turn;
 mod feedback;
 mod fence;
 mod merge;
@@ -41,7 +41,7 @@ use zeroshot_protocol::graph::{Delivery, Executable};
 use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
 
-use self::attempt::{DeliveryAttempt, PollOutcome};
+use self::delivery_turn::{DeliveryTurn, PollOutcome};
 use self::poll_state::PollState;
 pub use self::preflight::preflight;
 pub use self::wind_up::wind_up;
@@ -65,26 +65,29 @@ pub async fn execute(
     metadata: &PullRequestMetadata,
     cancel: &CancellationToken,
 ) -> Result<Report> {
-    let attempt = DeliveryAttempt::new(run, turn, node, metadata, cancel)?;
-    let mut polling = std::pin::pin!(poll_until_done(&attempt));
+    let delivery_turn = DeliveryTurn::new(run, turn, node, metadata, cancel)?;
+    let mut polling = std::pin::pin!(poll_until_done(&delivery_turn));
     if let Some(report) = cancel.run_until_cancelled(&mut polling).await {
         return report;
     }
-    if attempt.fence.is_write_in_flight() {
+    if delivery_turn.fence.is_write_in_flight() {
         if let Ok(report) = timeout(STOP_GRACE, polling).await {
             return report;
         }
         let warning = "The remote has not answered the last write, which may still take effect.";
-        attempt.log(warning).await;
+        delivery_turn.log(warning).await;
     }
     Ok(Outcome::Cancelled.into())
 }
 
-async fn poll_until_done(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
-    let run = attempt.run;
+async fn poll_until_done(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
+    let run = delivery_turn.run;
     let limits = run.machine.limits;
-    let allowed = attempt.turn.timeout.unwrap_or(limits.delivery_timeout);
-    let deadline = attempt.turn.reached_at.plus(allowed);
+    let allowed = delivery_turn
+        .turn
+        .timeout
+        .unwrap_or(limits.delivery_timeout);
+    let deadline = delivery_turn.turn.reached_at.plus(allowed);
     let mut state = PollState::default();
     let mut reported_reason = String::new();
     let mut unchanged_since = Instant::now();
@@ -92,13 +95,13 @@ async fn poll_until_done(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
         let time_left = deadline.since(Timestamp::now());
         let poll_timeout = time_left.max(LAST_POLL_TIMEOUT.min(allowed));
         let started_at = SystemTime::now();
-        let polled = timeout(poll_timeout, poll(attempt, &mut state)).await;
+        let polled = timeout(poll_timeout, poll(delivery_turn, &mut state)).await;
         let polled = polled.unwrap_or(Ok(PollOutcome::Wait("the remote gives no answer".into())));
-        attempt.fence.end_poll();
+        delivery_turn.fence.end_poll();
         let needs_person = matches!(polled, Ok(PollOutcome::WaitForPerson(_)));
         let (reason, min_delay) = match polled {
             Ok(PollOutcome::Done(report)) => return Ok(*report),
-            _ if attempt.cancel.is_cancelled() => return Ok(Outcome::Cancelled.into()),
+            _ if delivery_turn.cancel.is_cancelled() => return Ok(Outcome::Cancelled.into()),
             Ok(PollOutcome::Wait(reason) | PollOutcome::WaitForPerson(reason)) => {
                 (reason, Duration::ZERO)
             }
@@ -126,8 +129,8 @@ async fn poll_until_done(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
         if reason != reported_reason {
             reported_reason = reason.clone();
             unchanged_since = Instant::now();
-            let waiting = Fact::Waiting {
-                execution: attempt.turn.id.execution,
+            let waiting = Fact::WaitingForForge {
+                execution: delivery_turn.turn.id.execution,
                 reason,
                 until: deadline,
                 needs_person,
@@ -143,16 +146,16 @@ async fn poll_until_done(attempt: &DeliveryAttempt<'_>) -> Result<Report> {
 }
 
 /// Takes the next step that the record calls for. An execution's first turn always pushes.
-async fn poll(attempt: &DeliveryAttempt<'_>, state: &mut PollState) -> Result<PollOutcome> {
-    if attempt.delivery == Delivery::Comment {
-        return comment::post(attempt).await;
+async fn poll(delivery_turn: &DeliveryTurn<'_>, state: &mut PollState) -> Result<PollOutcome> {
+    if delivery_turn.delivery == Delivery::Comment {
+        return comment::post(delivery_turn).await;
     }
-    let turn = attempt.turn;
+    let turn = delivery_turn.turn;
     let Some(pushed) = turn.delivery_state.as_ref().filter(|_| turn.id.number > 0) else {
-        return Ok(branch::push(attempt).await?.into());
+        return Ok(branch::push(delivery_turn).await?.into());
     };
     match pushed.pull {
-        None => pull_request::open(attempt, pushed).await,
-        Some(number) => pull_request::poll(attempt, number, pushed, state).await,
+        None => pull_request::open(delivery_turn, pushed).await,
+        Some(number) => pull_request::poll(delivery_turn, number, pushed, state).await,
     }
 }

@@ -8,7 +8,8 @@ use zeroshot_forge::{Author, Check, Forge, Mergeability, PullRequest};
 use zeroshot_ledger::DeliveryState;
 use zeroshot_protocol::ids::ObjectId;
 
-/// What earlier polls of one head commit have found. Losing this only makes a wait longer.
+/// What earlier polls of one head commit have found. A restart loses this. Waits then begin again,
+/// and a pull request that its merge queue had dropped is queued once more.
 #[derive(Default)]
 pub struct PollState {
     pub is_description_current: bool,
@@ -36,7 +37,7 @@ impl PollState {
 }
 
 /// An open pull request, as one poll sees it.
-pub struct PullRequestSnapshot<'a> {
+pub struct PolledPullRequest<'a> {
     pub forge: &'a dyn Forge,
     pub pull: &'a PullRequest,
     pub mergeability: &'a Mergeability,

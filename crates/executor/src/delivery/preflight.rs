@@ -26,7 +26,7 @@ pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
     else {
         return Ok(());
     };
-    let mut attempt = 1;
+    let mut delivery_turn = 1;
     let error = loop {
         let checked = match delivery {
             Delivery::Comment => check_comment(run, node).await,
@@ -35,10 +35,11 @@ pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
         let Err(error) = checked else {
             return Ok(());
         };
-        if !error.is_transient() || error.retry_after() > MAX_DELAY || attempt == MAX_ATTEMPTS {
+        if !error.is_transient() || error.retry_after() > MAX_DELAY || delivery_turn == MAX_ATTEMPTS
+        {
             break error;
         }
-        let backoff = run.machine.limits.check_grace * attempt / 12;
+        let backoff = run.machine.limits.check_grace * delivery_turn / 12;
         let delay = error.retry_after().max(backoff).min(MAX_DELAY);
         let warning = format!(
             "Waiting {}s, because {}.",
@@ -47,7 +48,7 @@ pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
         );
         run.events.warn(warning).await;
         tokio::time::sleep(delay).await;
-        attempt += 1;
+        delivery_turn += 1;
     };
     let mut cause = error.context(
         "the run could not deliver its work; fix this and resume, or deliver in another way",

@@ -5,26 +5,29 @@ use zeroshot_forge::{Forge, MergeQueue, Mergeability, PullRequest, PullRequestSt
 use zeroshot_ledger::{DeliveryState, Outcome, Report};
 use zeroshot_protocol::graph::Delivery;
 
-use super::attempt::{DeliveryAttempt, PollOutcome};
 use super::ci::{self, CiStatus};
-use super::poll_state::{PollState, PullRequestSnapshot};
+use super::delivery_turn::{DeliveryTurn, PollOutcome};
+use super::poll_state::{PollState, PolledPullRequest};
 use super::{branch, feedback, merge, messages};
 
 /// Opens the pull request unless it exists, and ends the turn so that its number is recorded.
-pub async fn open(attempt: &DeliveryAttempt<'_>, pushed: &DeliveryState) -> Result<PollOutcome> {
-    let forge = attempt.forge().await?;
-    let number = match forge.find_pull(&attempt.branch).await? {
+pub async fn open(delivery_turn: &DeliveryTurn<'_>, pushed: &DeliveryState) -> Result<PollOutcome> {
+    let forge = delivery_turn.forge().await?;
+    let number = match forge.find_pull(&delivery_turn.branch).await? {
         Some(number) => number,
         None => {
-            let text = messages::pull_request_text(attempt);
-            let intent = format!("Opening a pull request from {}.", attempt.branch);
-            let opening = forge.open_pull(&attempt.branch, &attempt.source.branch, &text);
-            let opened = attempt.write(intent, opening).await;
+            let text = messages::pull_request_text(delivery_turn);
+            let intent = format!("Opening a pull request from {}.", delivery_turn.branch);
+            let opening =
+                forge.open_pull(&delivery_turn.branch, &delivery_turn.source.branch, &text);
+            let opened = delivery_turn.write(intent, opening).await;
             opened.context("cannot open the pull request")?
         }
     };
     let url = forge.pull(number).await?.url;
-    attempt.log(format!("The pull request is {url}.")).await;
+    delivery_turn
+        .log(format!("The pull request is {url}."))
+        .await;
     let report = Report {
         delivery_state: Some(DeliveryState {
             pull: Some(number),
@@ -37,44 +40,54 @@ pub async fn open(attempt: &DeliveryAttempt<'_>, pushed: &DeliveryState) -> Resu
 }
 
 pub async fn poll(
-    attempt: &DeliveryAttempt<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
     number: u64,
     pushed: &DeliveryState,
     state: &mut PollState,
 ) -> Result<PollOutcome> {
-    let forge = attempt.forge().await?;
-    let repository = &attempt.run.repository;
+    let forge = delivery_turn.forge().await?;
+    let repository = &delivery_turn.run.repository;
     let pull = &forge.pull(number).await?;
+    let pushed = &DeliveryState {
+        has_ci: pushed.has_ci || state.has_ci,
+        ..pushed.clone()
+    };
     let head = &pushed.head;
-    let answer = |label, message| Ok(attempt.answer(label, message, pushed, Some(pull)).into());
-    branch::check_pull_request(attempt, pull, head)?;
+    let answer = |label, message| {
+        Ok(delivery_turn
+            .answer(label, message, pushed, Some(pull))
+            .into())
+    };
+    branch::check_whether_merged(delivery_turn, pull, head)?;
     let PullRequestState::Open(mergeability) = &pull.state else {
         let mut labels = ["merged", "ready", "opened"].into_iter();
-        let label = labels.find(|label| attempt.may_answer(label));
+        let label = labels.find(|label| delivery_turn.may_answer(label));
         return answer(
             label.unwrap_or_default(),
             format!("{} is merged.", pull.url),
         );
     };
     if !state.is_description_current {
-        update_description(attempt, forge, pull).await?;
+        update_description(delivery_turn, forge, pull).await?;
         state.is_description_current = true;
     }
     // The first version of this node's contract does not wait for CI.
-    if attempt.delivery == Delivery::PullRequest(1) {
+    if delivery_turn.delivery == Delivery::PullRequest(1) {
         return answer("opened", format!("{} is open.", pull.url));
     }
-    let branch = &attempt.branch;
-    let target = attempt.source.branch.as_str();
-    let [Some(target_tip), Some(branch_tip)] = attempt.remote.tips([target, branch]).await? else {
+    let branch = &delivery_turn.branch;
+    let target = delivery_turn.source.branch.as_str();
+    let [Some(target_tip), Some(branch_tip)] = delivery_turn.remote.tips([target, branch]).await?
+    else {
         let reason = format!("the remote has lost {target} or {branch}");
         return Ok(PollOutcome::Wait(reason));
     };
     if branch_tip != *head {
         repository
-            .fetch(attempt.remote, branch, &branch_tip)
+            .fetch(delivery_turn.remote, branch, &branch_tip)
             .await?;
-        let report = branch::merge_added_commits(attempt, head, branch_tip, pushed, Some(pull));
+        let report =
+            branch::merge_added_commits(delivery_turn, head, branch_tip, pushed, Some(pull));
         return Ok(report.await?.into());
     }
     if pull.head != *head {
@@ -82,17 +95,17 @@ pub async fn poll(
             "the forge has not yet seen the push".into(),
         ));
     }
-    let queue = match attempt.delivery {
+    let queue = match delivery_turn.delivery {
         Delivery::Merge(_) => forge.queue(pull).await?,
         _ => MergeQueue::None,
     };
-    if merge::is_in_queue(state, queue, attempt.run.machine.limits.check_grace) {
+    if merge::is_in_queue(state, queue, delivery_turn.run.machine.limits.check_grace) {
         return Ok(PollOutcome::Wait(merge::IN_QUEUE.into()));
     }
     if state.merges_cleanly_with.as_ref() != Some(&target_tip) {
-        branch::fetch_target(attempt.run, Some(target_tip.clone())).await?;
+        branch::fetch_target(delivery_turn.run, Some(target_tip.clone())).await?;
     }
-    let mut snapshot = PullRequestSnapshot {
+    let polled = PolledPullRequest {
         forge,
         pull,
         mergeability,
@@ -101,51 +114,51 @@ pub async fn poll(
         target_tip,
     };
     // Conflicts come first, since a forge may run no CI on a pull request that has one.
-    match check_conflicts(attempt, &mut snapshot, state).await? {
+    match check_conflicts(delivery_turn, &polled, state).await? {
         Some(outcome) => Ok(outcome),
-        None => decide(attempt, snapshot, queue, state).await,
+        None => decide(delivery_turn, polled, queue, state).await,
     }
 }
 
 async fn update_description(
-    attempt: &DeliveryAttempt<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
     forge: &dyn Forge,
     pull: &PullRequest,
 ) -> Result<()> {
-    let body = messages::pull_request_text(attempt).body;
+    let body = messages::pull_request_text(delivery_turn).body;
     if pull.text.body.trim() == body.trim() {
         return Ok(());
     }
     let intent = format!("Updating the description of {}.", pull.url);
     let updating = forge.update_description(pull.number, &body);
-    attempt.write(intent, updating).await
+    delivery_turn.write(intent, updating).await
 }
 
 /// Returns an outcome if the pull request cannot be merged into its target as it is.
 async fn check_conflicts(
-    attempt: &DeliveryAttempt<'_>,
-    snapshot: &mut PullRequestSnapshot<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
+    polled: &PolledPullRequest<'_>,
     state: &mut PollState,
 ) -> Result<Option<PollOutcome>> {
-    let repository = &attempt.run.repository;
-    let tip = &snapshot.target_tip;
-    let mut has_conflicts = *snapshot.mergeability == Mergeability::Conflicting;
-    if snapshot.is_behind_target && state.merges_cleanly_with.as_ref() != Some(tip) {
-        let merge = repository.merge(&snapshot.delivery_state.head, tip).await?;
-        // Gitea leaves this state if a merge's caller disconnects, and would merge once more.
+    let repository = &delivery_turn.run.repository;
+    let tip = &polled.target_tip;
+    let mut has_conflicts = *polled.mergeability == Mergeability::Conflicting;
+    if polled.is_behind_target && state.merges_cleanly_with.as_ref() != Some(tip) {
+        let merge = repository.merge(&polled.delivery_state.head, tip).await?;
+        // If the connection drops during a merge, Gitea updates the target but leaves the pull
+        // request open. Asking again would merge it twice.
         if merge.conflicts.is_empty() && merge.tree == repository.tree_of(tip).await? {
             let reason = format!(
                 "{} has this change already, and the forge does not show {} as merged; close it",
-                attempt.source.branch, snapshot.pull.url
+                delivery_turn.source.branch, polled.pull.url
             );
             return Ok(Some(PollOutcome::WaitForPerson(reason)));
         }
         has_conflicts |= !merge.conflicts.is_empty();
     }
-    if snapshot.is_behind_target && has_conflicts {
-        snapshot.delivery_state.has_ci |= state.has_ci;
+    if polled.is_behind_target && has_conflicts {
         let why = "The pull request conflicts with its target.";
-        let outcome = branch::return_for_repair(attempt, snapshot, "conflict", why);
+        let outcome = branch::return_for_repair(delivery_turn, polled, "conflict", why);
         return Ok(Some(outcome.await?));
     }
     state.merges_cleanly_with = Some(tip.clone());
@@ -154,16 +167,20 @@ async fn check_conflicts(
 
 /// Decides, from CI and the review comments, what happens to a pull request without conflicts.
 async fn decide(
-    attempt: &DeliveryAttempt<'_>,
-    mut snapshot: PullRequestSnapshot<'_>,
+    delivery_turn: &DeliveryTurn<'_>,
+    mut polled: PolledPullRequest<'_>,
     queue: MergeQueue,
     state: &mut PollState,
 ) -> Result<PollOutcome> {
-    let ci = ci::status(attempt, &mut snapshot, state).await?;
-    let comments = feedback::take_new_comments(attempt, &mut snapshot, state).await?;
-    let pull = snapshot.pull;
-    let recorded = &snapshot.delivery_state;
-    let answer = |label, message| Ok(attempt.answer(label, message, recorded, Some(pull)).into());
+    let ci = ci::status(delivery_turn, &mut polled, state).await?;
+    let comments = feedback::take_new_comments(delivery_turn, &mut polled, state).await?;
+    let pull = polled.pull;
+    let recorded = &polled.delivery_state;
+    let answer = |label, message| {
+        Ok(delivery_turn
+            .answer(label, message, recorded, Some(pull))
+            .into())
+    };
     let ci_summary = match (ci, comments) {
         (CiStatus::Red(failures), comments) => {
             return answer("ci_failed", failures + &comments.unwrap_or_default());
@@ -173,7 +190,7 @@ async fn decide(
         (CiStatus::Green(summary), None) => summary,
     };
     let ready = format!("{} is ready. {ci_summary}", pull.url);
-    match snapshot.mergeability {
+    match polled.mergeability {
         Mergeability::Conflicting => {
             let reason = "the forge reports a conflict that Git does not find";
             Ok(PollOutcome::Wait(reason.into()))
@@ -182,8 +199,8 @@ async fn decide(
             let reason = format!("the forge's merge status is `{status}`");
             Ok(PollOutcome::Wait(reason))
         }
-        _ if matches!(attempt.delivery, Delivery::Merge(_)) => {
-            merge::merge(attempt, &snapshot, queue, &ci_summary, state).await
+        _ if matches!(delivery_turn.delivery, Delivery::Merge(_)) => {
+            merge::merge(delivery_turn, &polled, queue, &ci_summary, state).await
         }
         Mergeability::Blocked(status) => {
             let message = format!("{ready} A person or a rule holds its merge: `{status}`.");

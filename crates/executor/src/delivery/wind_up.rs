@@ -11,8 +11,8 @@ use zeroshot_forge::{Forge, MergeQueue, PullRequest, PullRequestState};
 use zeroshot_host::directories;
 use zeroshot_protocol::graph::Delivery;
 
-use super::attempt::branch_name;
 use super::comment;
+use super::delivery_turn::branch_name;
 use super::fence::confirm_ownership;
 use crate::api::InterruptedDelivery;
 use crate::context::RunContext;
@@ -28,7 +28,7 @@ pub async fn wind_up(run: &RunContext, interrupted: &InterruptedDelivery) {
     let Some(delivery) = node.and_then(|node| node.worker.delivery()) else {
         return;
     };
-    let may_be_queued = interrupted.pull.is_some() && matches!(delivery, Delivery::Merge(_));
+    let may_be_queued = interrupted.may_be_queued && matches!(delivery, Delivery::Merge(_));
     let (timeout, advice) = if may_be_queued {
         let advice = "If the pull request is in a merge queue, take it out on the forge";
         (DEQUEUE_TIMEOUT, advice)

@@ -278,7 +278,7 @@ impl Follower<'_> {
             && let Some(usage_report) = parser.usage()
             && reported.replace(usage_report) != Some(usage_report)
         {
-            let fact = Fact::Used {
+            let fact = Fact::UsageReported {
                 execution: turn.execution,
                 agent: agent.clone(),
                 usage_report,

@@ -27,7 +27,7 @@ pub async fn execute(
     let registry = &run.machine.agent_registry;
     let turn = active.turn.clone();
     let choices = run.spec.plan.choices(agent);
-    let choice = choices.get(turn.conversation.choice);
+    let choice = choices.get(turn.conversation.agent_index);
     let choice = choice.context("the node has no such fallback")?;
     let adapter = registry.adapter(&choice.harness);
     let adapter = adapter.map_err(|problem| agent_unavailable(node, problem))?;
@@ -66,7 +66,7 @@ pub async fn execute(
         answer_type: &answer_type,
         conversation_id: turn.conversation.id.as_deref(),
         trusts_workspace: !node.is_verifier(),
-        is_limited: active.is_limited,
+        has_usage_limit: active.has_usage_limit,
         max_cost: active.max_cost.filter(|_| price.is_none()),
         environment: variables,
         paths: run.sandbox().paths(job),
@@ -99,7 +99,7 @@ pub async fn execute(
         }
     });
     if job.written_at(STARTED).is_some() {
-        let used = Fact::Used {
+        let used = Fact::UsageReported {
             execution: turn.id.execution,
             agent: answering.clone(),
             usage_report: transcript.final_usage(&outcome),

@@ -42,7 +42,7 @@ pub async fn execute(
         turn: request.turn,
         image: request.image,
         logged: request.logged,
-        is_limited: request.is_limited,
+        has_usage_limit: request.has_usage_limit,
         max_cost: request.max_cost,
         cancel: cancel.clone(),
     };

@@ -35,7 +35,7 @@ pub struct ActiveTurn {
     pub turn: Turn,
     pub image: Option<String>,
     pub logged: Offsets,
-    pub is_limited: bool,
+    pub has_usage_limit: bool,
     pub max_cost: Option<Usd>,
     pub cancel: CancellationToken,
 }

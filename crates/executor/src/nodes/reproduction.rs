@@ -45,7 +45,7 @@ pub async fn execute(
         }
         Termination::OutputLimit => format!("It was stopped, as {OUTPUT_LIMIT_MESSAGE}."),
     };
-    Ok(Outcome::Tried(ReproductionResult {
+    Ok(Outcome::ReproductionFinished(ReproductionResult {
         has_failed: termination != Termination::Exited(Exit::SUCCESS),
         summary: ending + &excerpt,
     }))

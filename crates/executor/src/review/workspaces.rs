@@ -53,8 +53,10 @@ pub struct ReviewWorkspaces {
 
 /// Returns the kind of workspace that a verifier gets.
 ///
-/// The plan may say. Otherwise a gate gets a clean checkout if a `startup` hook can install its
-/// dependencies there, and any other verifier gets a copy with the workspace's ignored files.
+/// The verifier's binding in the plan decides, if it has a `workspace`. Otherwise a gate gets a clean
+/// checkout if a `startup` hook can install its dependencies there, and any other verifier gets a
+/// copy with the workspace's ignored files. A `shared` verifier gets no review workspace at all:
+/// `NodeJobs::placement_of` runs it in the run's own.
 pub fn workspace_mode(run: &RunContext, verifier: &Name) -> WorkspaceMode {
     let binding = run.spec.plan.nodes.get(verifier);
     let default = if run.has_startup_hook() && binding.is_some_and(Binding::is_gate) {

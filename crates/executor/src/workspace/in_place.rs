@@ -77,7 +77,7 @@ impl InPlaceWorkspace {
             .context("cannot copy your index")?;
         match state {
             Some(state) => {
-                let tree_on_disk = state.replaced.as_ref().unwrap_or(&state.tree);
+                let tree_on_disk = state.tree_on_disk.as_ref().unwrap_or(&state.tree);
                 self.reset_index(tree_on_disk).await?;
             }
             None => {
@@ -160,7 +160,11 @@ impl InPlaceWorkspace {
     /// the run's tree. The edits of an interrupted step are kept.
     async fn apply_recorded_changes(&self, state: &WorkspaceState) -> Result<()> {
         let run = &*self.run;
-        let Some(from) = state.replaced.as_ref().filter(|from| **from != state.tree) else {
+        let Some(from) = state
+            .tree_on_disk
+            .as_ref()
+            .filter(|from| **from != state.tree)
+        else {
             return Ok(());
         };
         let save_in = self.storage_file(&format!("saved/{}", Timestamp::now().0));

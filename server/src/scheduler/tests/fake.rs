@@ -29,6 +29,7 @@ use zeroshot_protocol::receipt::ReceiptSigner;
 use zeroshot_protocol::status::{RunHeader, State};
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::time::Timestamp;
 use zeroshot_store::{Command, Definition, NewRun, ServerLease, Store, StoredRun, Viewer};
 
 use crate::broadcaster::{LedgerBroadcaster, StoreKind};
@@ -41,7 +42,7 @@ const TEAM: &str = "team";
 
 #[derive(Debug, PartialEq)]
 pub enum Call {
-    Inspect(RunId),
+    DetectLosses(RunId),
     Prepare(RunId),
     Cleanup(RunId),
     Remove(RunId),
@@ -56,6 +57,17 @@ pub struct PendingTurn {
 }
 
 impl PendingTurn {
+    /// Reports what a delivery does while CI runs, which frees the run's slot.
+    pub async fn wait_for_forge(&self) {
+        let waiting = Fact::WaitingForForge {
+            execution: self.id.execution,
+            reason: "CI is running".into(),
+            until: Timestamp(i64::MAX),
+            needs_person: false,
+        };
+        self.driver.emit(ExecutorEvent::Fact(waiting)).await;
+    }
+
     pub fn answer(self) {
         self.answer.send(()).unwrap();
     }
@@ -65,6 +77,7 @@ pub struct FakeExecutors {
     pub is_broken: AtomicBool,
     /// Removing the first of these hangs, and removing the second fails.
     leftovers: Mutex<Vec<RunId>>,
+    started: Mutex<Vec<(RunId, TurnId)>>,
     calls: mpsc::UnboundedSender<Call>,
     turns: mpsc::UnboundedSender<PendingTurn>,
 }
@@ -141,9 +154,14 @@ impl FakeExecutor {
 
 #[async_trait]
 impl Executor for FakeExecutor {
-    async fn inspect(&self, _: Prepared, _: Vec<Turn>) -> Option<Fact> {
-        self.record(Call::Inspect);
+    async fn detect_losses(&self, _: Prepared, _: Vec<Turn>) -> Option<Fact> {
+        self.record(Call::DetectLosses);
         None
+    }
+
+    async fn has_started(&self, turn: Turn) -> bool {
+        let started = (self.run.clone(), turn.id);
+        self.shared.started.lock().contains(&started)
     }
 
     async fn prepare(&self, _: Option<WorkspaceState>, _: bool) {
@@ -162,6 +180,10 @@ impl Executor for FakeExecutor {
     }
 
     async fn execute(&self, request: TurnRequest) {
+        self.shared
+            .started
+            .lock()
+            .push((self.run.clone(), request.turn.id));
         let (answer, answered) = oneshot::channel();
         let pending = PendingTurn {
             id: request.turn.id,
@@ -196,9 +218,9 @@ impl Executor for FakeExecutor {
         self.report(Fact::CleanedUp { patch: None }).await;
     }
 
-    fn cancel(&self) {}
+    fn notify_run_ending(&self) {}
 
-    fn cancel_cleanup_wait(&self) {}
+    fn stop_waiting_for_disk(&self) {}
 
     fn suppress_logs(&self) {}
 }
@@ -230,6 +252,7 @@ impl TestServer {
         let executors = Arc::new(FakeExecutors {
             is_broken: AtomicBool::new(false),
             leftovers: Mutex::default(),
+            started: Mutex::default(),
             calls: call_sender,
             turns: turn_sender,
         });
@@ -266,6 +289,12 @@ impl TestServer {
         self.start();
     }
 
+    /// Asserts that no further turn starts within a short time.
+    pub async fn assert_no_turn(&mut self) {
+        let next = timeout(Duration::from_millis(300), self.turns.recv()).await;
+        assert!(next.is_err(), "another turn has started");
+    }
+
     /// Queues a run with these steps of a short file.
     pub async fn submit(&self, steps: impl IntoIterator<Item = Value>) -> RunId {
         let id = RunId::generate();
@@ -287,7 +316,7 @@ impl TestServer {
                 resume_state: Default::default(),
                 profile: None,
                 used_connections: Default::default(),
-                branch_of: id.clone(),
+                branch_run_id: id.clone(),
                 budget: Default::default(),
                 key_limit: Default::default(),
                 first_submitter: Label::known("ci"),

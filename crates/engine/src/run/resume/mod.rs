@@ -5,7 +5,6 @@
 //! result.
 
 mod failure_analysis;
-mod state;
 
 use std::sync::Arc;
 
@@ -13,9 +12,8 @@ use zeroshot_ledger::RecordedFact;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::resume::{Checkpoint, StartingPoint};
 
-pub(super) use self::state::InheritedResult;
-pub use self::state::ResumeState;
 use super::Run;
+use super::resume_state::{InheritedResult, ResumeState};
 use super::trace::{CheckpointState, Trace, TraceEvent};
 use crate::check::Admitted;
 use crate::interpreter::VisitKey;
@@ -163,7 +161,7 @@ impl ReplayedRun {
 fn roll_back(state: &mut ResumeState, checkpoint: CheckpointState) {
     if let Some(workspace) = &mut state.workspace_state {
         let latest_tree = std::mem::replace(&mut workspace.tree, checkpoint.tree);
-        workspace.replaced.get_or_insert(latest_tree);
+        workspace.tree_on_disk.get_or_insert(latest_tree);
         workspace.base = checkpoint.base;
         workspace.before_merge = None;
     }

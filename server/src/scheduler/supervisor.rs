@@ -77,6 +77,10 @@ async fn load_and_run(
         }
         return Ok(DriverExit::Done);
     }
+    // The reply to the commit that ended the run may have been lost.
+    if record.status.is_finished() {
+        return Ok(DriverExit::Done);
+    }
     let mut driver = Driver::load(context, run, &record).await?;
     drop(record);
     let exit = driver.run(handle).await;

@@ -16,7 +16,7 @@ use crate::api::PullRequestMetadata;
 use crate::context::RunContext;
 
 /// One turn of a delivery node.
-pub struct DeliveryAttempt<'a> {
+pub struct DeliveryTurn<'a> {
     pub run: &'a RunContext,
     pub turn: &'a Turn,
     pub node: &'a Executable,
@@ -46,10 +46,10 @@ impl From<Report> for PollOutcome {
 
 /// Returns the name of the branch that a run pushes to.
 pub fn branch_name(run: &RunContext) -> String {
-    format!("zeroshot/{}", run.spec.branch_of)
+    format!("zeroshot/{}", run.spec.branch_run_id)
 }
 
-impl<'a> DeliveryAttempt<'a> {
+impl<'a> DeliveryTurn<'a> {
     pub fn new(
         run: &'a RunContext,
         turn: &'a Turn,

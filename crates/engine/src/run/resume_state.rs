@@ -7,24 +7,24 @@ use zeroshot_protocol::approval::Verdict;
 use zeroshot_protocol::ending::{Ending, NodeError};
 use zeroshot_protocol::moment::Standing;
 
+use super::reproduction::ReviewerReproductions;
+use super::trace::CheckpointState;
 use crate::interpreter::VisitKey;
-use crate::run::reproduction::ReviewerReproductions;
-use crate::run::trace::CheckpointState;
 
 /// What a run inherits from the run that it resumes. A new run has the default, which is empty.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ResumeState {
     /// The results to reuse, in their original order, so that every race ends as it did before.
-    pub(in crate::run) results: Vec<InheritedResult>,
+    pub(super) results: Vec<InheritedResult>,
     /// The loops that get more iterations. A loop is listed once for each time it was extended.
     #[serde(rename = "extended")]
-    pub(in crate::run) extended_loops: Vec<VisitKey>,
+    pub(super) extended_loops: Vec<VisitKey>,
     #[serde(rename = "archive")]
-    pub(in crate::run) workspace_state: Option<WorkspaceState>,
+    pub(super) workspace_state: Option<WorkspaceState>,
     #[serde(rename = "cases")]
-    pub(in crate::run) reproductions: Vec<ReviewerReproductions>,
+    pub(super) reproductions: Vec<ReviewerReproductions>,
     #[serde(rename = "shipping")]
-    pub(in crate::run) delivery_state: Option<DeliveryState>,
+    pub(super) delivery_state: Option<DeliveryState>,
     /// Whether the run goes back to before a push, so that it cannot build on the pushed branch.
     pub needs_new_branch: bool,
 }
@@ -32,7 +32,7 @@ pub struct ResumeState {
 /// The result of a visit in an earlier run, which the resumed run uses instead of running the node.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(from = "StoredResult", into = "StoredResult")]
-pub(in crate::run) struct InheritedResult {
+pub(super) struct InheritedResult {
     pub key: VisitKey,
     pub result: Result<Value, NodeError>,
     pub verdict: Option<Verdict>,
