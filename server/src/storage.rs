@@ -177,7 +177,7 @@ impl Storage {
         let earlier = previous_runner(&self.directory)?;
         let chosen = match requested.or(earlier) {
             Some(chosen) => chosen,
-            None => match zeroshot_sandbox::docker_is_reachable().await {
+            None => match zeroshot_sandbox::check_docker_reachable().await {
                 Ok(()) => RunnerKind::Docker,
                 Err(_) if listen.ip().is_loopback() => RunnerKind::Process,
                 Err(unavailable) => return Err(unavailable.into()),

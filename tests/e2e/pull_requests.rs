@@ -227,7 +227,7 @@ fn permissions_are_checked_before_the_first_node(forge: Forge) {
     let reader = forge.gitea().map_or("reader-token-4711".into(), |gitea| {
         gitea.token("writer", &["read:repository"])
     });
-    let mut cases = vec![(with(&reader, "push"), "may not push")];
+    let mut cases = vec![(with(&reader, "push"), "cannot push to")];
     match forge.gitea() {
         Some(gitea) => {
             let rule = json!({

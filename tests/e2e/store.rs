@@ -269,7 +269,7 @@ async fn teams_take_turns_within_their_limits(store: Store) {
     });
     let claimed = tokio::task::JoinSet::from_iter(rivals).join_all().await;
     assert_eq!(claimed.iter().flatten().count(), 3);
-    let team = store.teams().await.unwrap().pop().unwrap();
+    let team = store.teams_in_serving_order().await.unwrap().pop().unwrap();
     assert_eq!((team.running, team.queued, team.max_queued), (3, 494, 500));
 }
 

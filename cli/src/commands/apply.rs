@@ -40,7 +40,7 @@ impl Args {
         // If the run started from edits that the user still has, only the rest is applied.
         let seed = target
             .local_runs()
-            .and_then(|runs| runs.seed_patch(&run_id));
+            .and_then(|runs| runs.user_changes_patch(&run_id));
         let remainder = seed.and_then(|seed| subtract_seed(root, &patch, &seed).ok());
         let change = remainder.as_ref().unwrap_or(&patch.bytes);
         let files = patch::changed_files(change)?;

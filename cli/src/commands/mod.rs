@@ -1,7 +1,8 @@
 //! The tree of commands. Each subcommand has a module here, which holds its flags and its code.
 //!
-//! The doc comments on flags and on enum variants are the text of `--help`, and of `docs/reference/cli.md`.
-//! Clap ignores the comment on a struct of flags, so those are notes for developers.
+//! The doc comments on flags and on enum variants are the text of `--help`, and of
+//! `docs/reference/cli.md`. Clap ignores the comment on a struct of flags, so those are notes for
+//! developers.
 
 mod adapter;
 mod api;

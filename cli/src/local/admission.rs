@@ -116,7 +116,7 @@ impl LocalRuns {
     /// Waits until the run has read the user's uncommitted edits, so that it gets no later ones.
     pub async fn wait_for_uncommitted_edits(&self, run_id: &RunId) -> anyhow::Result<()> {
         let controller = self.controller(run_id)?;
-        while self.seed_patch(run_id).is_none() && controller.is_running() {
+        while self.user_changes_patch(run_id).is_none() && controller.is_running() {
             let runs = runs_in(&controller.directory).await?;
             if runs.iter().all(|summary| summary.run.status.is_finished()) {
                 break;

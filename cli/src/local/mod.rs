@@ -32,7 +32,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 use zeroshot_client::{self as client, Client};
-use zeroshot_executor::SEED_PATCH;
+use zeroshot_executor::USER_CHANGES_PATCH;
 use zeroshot_protocol::api::{Method, RunResume, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
@@ -198,8 +198,12 @@ impl LocalRuns {
     }
 
     /// Returns the patch file with the user's uncommitted edits that the run started from, if any.
-    pub fn seed_patch(&self, run_id: &RunId) -> Option<PathBuf> {
-        let file = self.controller(run_id).ok()?.directory.join(SEED_PATCH);
+    pub fn user_changes_patch(&self, run_id: &RunId) -> Option<PathBuf> {
+        let file = self
+            .controller(run_id)
+            .ok()?
+            .directory
+            .join(USER_CHANGES_PATCH);
         file.exists().then_some(file)
     }
 

@@ -55,7 +55,8 @@ impl AdapterCheck<'_> {
         let directory = tempfile::tempdir().context("cannot create a directory to work in")?;
         let directory = directory.path();
         let task = format!(
-            "This is a test of your tools. Create the file {FILE} in the current directory, with the word \
+            "This is a test of your tools. Create the file {FILE} in the current directory, \
+             with the word \
              {WORD} in it. {ANSWER} that word."
         );
         let mut found = Vec::new();
@@ -132,7 +133,7 @@ impl AdapterCheck<'_> {
 
     async fn resume(&self, directory: &Path, conversation: Option<&str>) -> Result<String> {
         if conversation.is_none() {
-            return Ok("it sends no `started`, so each turn is told everything anew".into());
+            return Ok("it sends no `started`, so each turn gets the full prompt".into());
         }
         let _ = fs::remove_file(directory.join("workspace").join(FILE));
         let question = || format!("Which word did you write? {ANSWER} that word.");

@@ -1,7 +1,7 @@
 //! The interface between the server's driver and an executor.
 //!
-//! Everything that crosses it is plain, serialisable data, or an error of which only the kind and the
-//! message matter. An executor can therefore run in another process or on another machine.
+//! Everything that crosses it is plain, serialisable data, or an error of which only the kind and
+//! the message matter. An executor can therefore run in another process or on another machine.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

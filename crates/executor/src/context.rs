@@ -45,7 +45,8 @@ impl RunContext {
         let address = spec.source.as_ref().map(Source::address).transpose();
         let address = address.map_err(Error::permanent)?;
 
-        // A local run reads the source's objects from the user's clone, and any other from a mirror.
+        // A local run reads the source's objects from the user's clone, and any other from a
+        // mirror.
         let users_objects = machine.checkout().and_then(|checkout| checkout.git.clone());
         let users_objects = users_objects.map(|[_, common]| common);
         let mirror = address.as_ref().filter(|_| users_objects.is_none());

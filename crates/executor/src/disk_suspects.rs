@@ -13,7 +13,7 @@ use zeroshot_protocol::ids::RunId;
 pub struct DiskSuspects {
     losses: parking_lot::Mutex<HashMap<RunId, Losses>>,
     /// Held by the one suspect whose job may run.
-    turn: Mutex<()>,
+    one_at_a_time: Mutex<()>,
 }
 
 struct Losses {
@@ -39,7 +39,7 @@ impl DiskSuspects {
     }
 
     /// Waits for the run's turn if it is a suspect. The guard must be held until its job has ended.
-    pub async fn wait_for_turn(&self, run: &RunId) -> Option<MutexGuard<'_, ()>> {
+    pub async fn wait_to_run_alone(&self, run: &RunId) -> Option<MutexGuard<'_, ()>> {
         let is_suspect = || {
             self.losses
                 .lock()
@@ -49,6 +49,6 @@ impl DiskSuspects {
         if !is_suspect() {
             return None;
         }
-        Some(self.turn.lock().await).filter(|_| is_suspect())
+        Some(self.one_at_a_time.lock().await).filter(|_| is_suspect())
     }
 }

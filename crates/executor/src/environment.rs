@@ -60,7 +60,8 @@ impl RunEnvironment {
         Ok(image)
     }
 
-    /// Returns `None` if the hook gets secrets. Its image may hold them, so no other run may use it.
+    /// Returns `None` if the hook gets secrets. Its image may hold them, so no other run may use
+    /// it.
     fn setup_cache_key(&self, job: &Job, script: &Argument) -> Option<String> {
         let spec = &self.run.spec;
         if spec.environment.connections.variables().next().is_some() {
@@ -215,7 +216,9 @@ impl OutputParser for HookOutput {
     }
 
     fn on_line(&mut self, _: Stream, line: String, log: &mut Vec<LogLine>) {
-        self.last_line.clone_from(&line);
+        if !line.trim().is_empty() {
+            self.last_line.clone_from(&line);
+        }
         log.push(LogLine::new(Level::Info, line));
     }
 }

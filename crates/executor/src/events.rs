@@ -40,7 +40,7 @@ impl EventSink {
         self.is_log_full.store(true, Ordering::Relaxed);
     }
 
-    /// Logs a message from the engine.
+    /// Logs one of Zeroshot's own messages.
     pub async fn info(&self, text: impl Into<String>) {
         let line = LogLine::new(Level::Info, text);
         self.log(Speaker::Engine, vec![line], None).await;
@@ -52,7 +52,7 @@ impl EventSink {
         self.log(Speaker::Engine, vec![line], None).await;
     }
 
-    /// Logs a message from the engine about one execution.
+    /// Logs one of Zeroshot's own messages about one execution.
     pub async fn log_execution(&self, execution: ExecutionId, text: impl AsRef<str>) {
         let text = self.redact_and_truncate(text.as_ref(), Record::MAX_TEXT_BYTES);
         let batch = LogBatch {
@@ -64,7 +64,7 @@ impl EventSink {
         self.driver.emit(ExecutorEvent::Logs(batch)).await;
     }
 
-    /// Logs lines. `read` says how much of a turn's output is in the log once they are.
+    /// Logs lines. `logged_up_to` is the position in the turn's output that they reach.
     pub async fn log(
         &self,
         speaker: Speaker,

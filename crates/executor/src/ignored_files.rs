@@ -1,8 +1,10 @@
 //! Tracks who wrote each ignored file, which decides whether the run's checks get that file.
 //!
-//! `zeroshot_workspace::ignored` explains the rule.
+//! `zeroshot_workspace::ignored` explains the rule. `review::workspace_mode` decides whether a
+//! check gets any ignored files at all.
 
 use std::collections::HashMap;
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -32,10 +34,13 @@ impl IgnoredFilesTracker {
     }
 
     /// Records that an execution writes to the workspace. Returns true if no other one does.
-    pub fn start_writing(&self, execution: ExecutionId, author: Author) -> bool {
+    pub fn start_writing(&self, execution: ExecutionId, author: Author) -> Result<bool> {
         let mut writers = self.writers.lock();
         writers.insert(execution, author);
-        writers.len() == 1
+        if author == Author::Agent {
+            fs::write(self.agent_marker(), "")?;
+        }
+        Ok(writers.len() == 1)
     }
 
     /// Returns who is taken to have written the changes. A script's changes cannot be told from
@@ -58,7 +63,8 @@ impl IgnoredFilesTracker {
         })
     }
 
-    /// Credits `author` with the ignored files that have changed. Returns those newly withheld.
+    /// Records `author` as the writer of the ignored files that have changed, unless an agent may
+    /// have written them. Returns the files that are newly withheld.
     pub async fn update(
         &self,
         author: Author,
@@ -72,9 +78,26 @@ impl IgnoredFilesTracker {
         let index = run.paths.index();
         let mut ignored = run.repository.ignored(&run.workspace(), &index).await?;
         ignored.extend(in_submodules);
-        run_blocking(move || files.update(&ignored, author))
+        let marker = self.agent_marker();
+        let author = if marker.exists() {
+            Author::Agent
+        } else {
+            author
+        };
+        let withheld = run_blocking(move || files.update(&ignored, author))
             .await
-            .context("cannot list the workspace's ignored files")
+            .context("cannot list the workspace's ignored files")?;
+        let writers = self.writers.lock();
+        if marker.exists() && !writers.values().any(|writer| *writer == Author::Agent) {
+            fs::remove_file(marker)?;
+        }
+        Ok(withheld)
+    }
+
+    /// Returns the path of a file that exists while an agent's writes may be unrecorded. It
+    /// outlasts an agent that is lost, and a restart of the server.
+    fn agent_marker(&self) -> PathBuf {
+        self.run.paths.private().join("agent-has-written")
     }
 
     /// Returns the ignored files that checks do not get.

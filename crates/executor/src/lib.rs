@@ -1,8 +1,8 @@
 //! Carries out a run's work: prepares its workspace, runs its nodes and delivers the result.
 //!
-//! Nothing here decides what runs next or stores anything. The server's driver asks for work through
-//! [`Executor`], and everything that happens goes back to it as an [`ExecutorEvent`]. Any turn can be
-//! requested twice: the second request finds the process that the first one started.
+//! Nothing here decides what runs next or stores anything. The server's driver asks for work
+//! through [`Executor`], and everything that happens goes back to it as an [`ExecutorEvent`]. Any
+//! turn can be requested twice: the second request finds the process that the first one started.
 //!
 //! | Module | Its job |
 //! | --- | --- |
@@ -16,6 +16,7 @@
 //! | `jobs` | Starts a process in the sandbox, and follows its output |
 //! | `snapshots` | Records the workspace after each step |
 //! | `delivery` | Pushes, opens pull requests, waits for CI and merges |
+//! | `ignored_files` | Records who wrote each ignored file, which decides whether checks get it |
 //! | `retry` | Waits for Docker or for disk space |
 
 mod adapter_check;
@@ -38,8 +39,8 @@ mod review;
 mod run_executor;
 mod snapshots;
 mod source;
-mod support;
 mod task;
+mod unsupported;
 mod workspace;
 
 pub use adapter_check::{AdapterCheck, Finding};
@@ -49,6 +50,6 @@ pub use api::{
 };
 pub use machine::{Limits, Local, Machine, Settings};
 pub use source::find_tip;
-pub use support::check_support;
 pub use task::resolve_task;
-pub use workspace::SEED_PATCH;
+pub use unsupported::check_support;
+pub use workspace::USER_CHANGES_PATCH;

@@ -7,7 +7,7 @@
 //! jobs/NAME/      a process's input and raw output
 //! tools/          $ZEROSHOT_TOOLS
 //! sealed-tools/   $ZEROSHOT_TOOLS for verifiers
-//! private/        the engine's Git indexes and markers, and an SSH key while Git needs it
+//! private/        Zeroshot's Git indexes and markers, and an SSH key while Git needs it
 //! ```
 
 use std::path::PathBuf;

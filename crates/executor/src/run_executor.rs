@@ -64,8 +64,8 @@ impl Executor for RunExecutor {
     }
 
     async fn has_started(&self, turn: Turn) -> bool {
-        let job = self.node_jobs.placement_of(&turn, None).job;
-        job.directory.exists()
+        let turn = turn.id.to_string();
+        self.jobs.list().iter().any(|job| owner_of(job) == turn)
     }
 
     async fn prepare(&self, state: Option<WorkspaceState>, is_rebuild: bool) {
@@ -99,10 +99,10 @@ impl Executor for RunExecutor {
         let turn = release.turn;
         self.turn_cancellations.lock().remove(&turn);
         let conversation = release.conversation.to_string();
-        // A linter's jobs are named after their turn, with a suffix.
+        let turn_name = turn.to_string();
         let mut jobs = self.jobs.list();
-        jobs.retain(|job| job.starts_with(&format!("{turn}.")));
-        jobs.insert(0, turn.to_string());
+        jobs.retain(|job| *job != turn_name && owner_of(job) == turn_name);
+        jobs.insert(0, turn_name);
         let mut unused_directories = Vec::new();
         if release.retain != Retain::HomeAndWorkspace {
             let services = services_job_name(turn.execution);
@@ -164,7 +164,7 @@ impl Executor for RunExecutor {
         let removals = std::mem::take(&mut *self.removals.lock());
         removals.join_all().await;
         if let Err(error) = self.remove_jobs_and_files().await {
-            let warning = format!("Cleaning up must wait: {error:#}");
+            let warning = format!("Cannot remove the run's containers or files yet: {error:#}");
             run.events.warn(warning).await;
         }
         if let Err(error) = run.machine.repair_editable_installs(&run.spec.run).await {
@@ -309,8 +309,7 @@ impl RunExecutor {
         }
         let mut outcome = self.reviews.remove_retired().await;
         for job in self.jobs.list() {
-            let owner = job.split('.').next().unwrap_or_default();
-            if !owners.contains(owner) {
+            if !owners.contains(owner_of(&job)) {
                 outcome = outcome.and(self.jobs.remove(&job).await);
             }
         }
@@ -330,4 +329,10 @@ impl RunExecutor {
         let mut cancellations = self.turn_cancellations.lock();
         cancellations.entry(turn).or_default().clone()
     }
+}
+
+/// Returns the turn, execution or hook that a job belongs to. A job is named `OWNER`, or
+/// `OWNER.SUFFIX` if it is a linter or a verifier's services.
+fn owner_of(job_name: &str) -> &str {
+    job_name.split('.').next().unwrap_or_default()
 }

@@ -113,7 +113,8 @@ pub fn check_same_repository(forge: &dyn Forge, issue_url: &IssueUrl) -> Result<
     let own = page.as_str().trim_end_matches('/');
     ensure!(
         own.eq_ignore_ascii_case(wanted.as_str()),
-        "the run's repository is {page}, and the address is of {wanted}; make them agree"
+        "the issue or pull request is in {wanted}, but the run's source is {page}; use a URL in the \
+         source repository, or change the source"
     );
     Ok(())
 }
@@ -121,8 +122,10 @@ pub fn check_same_repository(forge: &dyn Forge, issue_url: &IssueUrl) -> Result<
 /// Returns the issues that a pull request's text says it closes.
 async fn linked_issues(forge: &dyn Forge, text: &str) -> Result<Vec<Value>> {
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\b(?i-u:clos|fix|resolv)[a-zA-Z]*:?\s+#([0-9]+)")
-            .expect("the pattern is valid")
+        Regex::new(
+            r"\b(?i-u:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)):?\s+#([0-9]+)",
+        )
+        .expect("the pattern is valid")
     });
     let numbers: BTreeSet<u64> = CLOSING
         .captures_iter(text)

@@ -15,7 +15,7 @@ use zeroshot_protocol::submission::Secret;
 use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
 
-use crate::error::{Error, MAX_MESSAGE_BYTES, Result, ignore_statuses};
+use crate::error::{Error, MAX_MESSAGE_BYTES, Result, explain_refusal, ignore_statuses};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// GitHub asks clients to wait this long after a rate limit that names no time.
@@ -102,7 +102,7 @@ impl Api {
     }
 
     /// Returns the items of every page. They are in the given field, or else are the page itself.
-    pub async fn all<T: DeserializeOwned>(
+    pub async fn get_all_pages<T: DeserializeOwned>(
         &self,
         path: &str,
         field: Option<&str>,
@@ -113,7 +113,7 @@ impl Api {
             .query_pairs_mut()
             .extend_pairs(["per_page", "limit"].map(|name| (name, PAGE_SIZE.to_string())));
         let mut url = first.clone();
-        for page_number in 2..=MAX_PAGES {
+        for page_number in 1..=MAX_PAGES {
             let Page { body, next, total } = self.page(url.clone()).await?;
             let page: Vec<T> = decode(first.path(), field.map_or(&body, |field| &body[field]))?;
             if items.is_empty() && page.is_empty() && body["total_count"].as_u64() > Some(0) {
@@ -126,8 +126,13 @@ impl Api {
                 !page.is_empty() && total.is_some_and(|total| items.len() + page.len() < total);
             items.extend(page);
             // Only the query is taken from a link, so that the token stays with this host.
-            let counted = has_more
-                .then(|| format!("{}&page={page_number}", first.query().unwrap_or_default()));
+            let counted = has_more.then(|| {
+                format!(
+                    "{}&page={}",
+                    first.query().unwrap_or_default(),
+                    page_number + 1
+                )
+            });
             match next.or(counted) {
                 Some(query) => url.set_query(Some(&query)),
                 None => return Ok(items),
@@ -156,9 +161,9 @@ impl Api {
 
     /// Checks the permission to post by posting an empty object. A forge calls that invalid only if
     /// the token may post.
-    pub async fn probe(&self, path: &str, right: &str) -> Result<()> {
+    pub async fn check_may_post(&self, path: &str, right: &str) -> Result<()> {
         let posted = ignore_statuses(&[400, 422], self.send(Method::POST, path, json!({})).await);
-        posted.with_context(|| format!("the token may not {right}"))?;
+        explain_refusal(posted, &format!("the token may not {right}"))?;
         Ok(())
     }
 

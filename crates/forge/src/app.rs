@@ -14,6 +14,7 @@ use zeroshot_protocol::time::Timestamp;
 use crate::ForgeAccess;
 use crate::api::{self, Api, Auth, TokenSource};
 use crate::error::Result;
+use crate::error::explain_refusal;
 use crate::replies::github::{Installation, InstallationToken};
 use crate::repository_url::RepositoryUrl;
 
@@ -54,12 +55,11 @@ impl TokenSource for App {
         let api = Api::new(client.clone(), self.root.clone(), auth);
         let repository = &self.repository;
         let installation = api.get(&format!("/repos/{repository}/installation")).await;
-        let installation: Installation = installation.with_context(|| {
-            format!(
-                "the GitHub App has no access to {repository}; check its id and key, and install \
-                 it there"
-            )
-        })?;
+        let advice = format!(
+            "the GitHub App has no access to {repository}; check its id and key, and install it \
+             there"
+        );
+        let installation: Installation = explain_refusal(installation, &advice)?;
         let path = format!("/app/installations/{}/access_tokens", installation.id);
         let wanted = json!({"repositories": [repository.rsplit('/').next()]});
         let created: InstallationToken = api.post(&path, wanted).await?;

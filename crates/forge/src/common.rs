@@ -34,7 +34,8 @@ impl GitHubCompatibleApi {
             .parse()
             .ok()
             .context("the forge's reply has no valid URL for the repository")?;
-        // The current name is used, because writes are not redirected after a repository is renamed.
+        // The current name is used, because writes are not redirected after a repository is
+        // renamed.
         api.root += &format!("/repos/{}", repository.full_name);
         Ok(Self {
             api,
@@ -52,7 +53,9 @@ impl GitHubCompatibleApi {
             self.repository.has_pull_requests != Some(false),
             "the repository has pull requests turned off"
         );
-        self.api.probe("/pulls", "open pull requests").await
+        self.api
+            .check_may_post("/pulls", "open pull requests")
+            .await
     }
 
     pub async fn branch<T: DeserializeOwned>(&self, name: &Branch) -> Result<T> {
@@ -115,7 +118,7 @@ impl GitHubCompatibleApi {
     /// Lists the reviews from the oldest to the newest.
     pub async fn reviews(&self, number: u64) -> Result<Vec<Review>> {
         self.api
-            .all(&format!("/pulls/{number}/reviews"), None)
+            .get_all_pages(&format!("/pulls/{number}/reviews"), None)
             .await
     }
 
@@ -168,14 +171,14 @@ impl GitHubCompatibleApi {
     pub async fn comments(&self, number: u64) -> Result<Vec<Comment>> {
         let all = self
             .api
-            .all(&format!("/issues/{number}/comments"), None)
+            .get_all_pages(&format!("/issues/{number}/comments"), None)
             .await?;
         Ok(all.iter().map(|one| comment("", one)).collect())
     }
 
     pub async fn check_comment_permission(&self, number: u64) -> Result<()> {
         self.api
-            .probe(&format!("/issues/{number}/comments"), "comment there")
+            .check_may_post(&format!("/issues/{number}/comments"), "comment there")
             .await
     }
 
@@ -191,7 +194,7 @@ impl GitHubCompatibleApi {
 }
 
 /// Returns the number of the latest pull request from `branch`, ignoring those from forks.
-pub fn number_of(pulls: &[ListedPull], branch: &str) -> Option<u64> {
+pub fn latest_pull_number(pulls: &[ListedPull], branch: &str) -> Option<u64> {
     let own = pulls.iter().filter(|pull| pull.head.repo == pull.base.repo);
     let from_branch =
         own.filter(|pull| pull.head.name == branch || pull.head.label.as_deref() == Some(branch));

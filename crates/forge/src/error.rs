@@ -88,6 +88,14 @@ impl Classified for Error {
     }
 }
 
+/// Adds `advice` to an error, unless it is an outage, for which advice about rights would mislead.
+pub(crate) fn explain_refusal<T>(result: Result<T>, advice: &str) -> Result<T> {
+    result.map_err(|error| match error.error_kind() {
+        ErrorKind::Transient => error,
+        _ => error.context(advice.into()),
+    })
+}
+
 /// Turns a refusal with one of these HTTP statuses into `None`.
 pub fn ignore_statuses<T>(statuses: &[u16], result: Result<T>) -> Result<Option<T>> {
     match result {
@@ -96,8 +104,8 @@ pub fn ignore_statuses<T>(statuses: &[u16], result: Result<T>) -> Result<Option<
     }
 }
 
-/// Like `ignore_statuses`, for a refusal that means "there is none" and so lets a delivery go ahead.
-/// It counts only if it has a forge's JSON message, which a proxy's error page lacks.
+/// Like `ignore_statuses`, for a refusal that means "there is none" and so lets a delivery go
+/// ahead. It counts only if it has a forge's JSON message, which a proxy's error page lacks.
 pub(crate) fn none_if_absent<T>(statuses: &[u16], result: Result<T>) -> Result<Option<T>> {
     match &result {
         Err(Error::Refused {

@@ -14,7 +14,7 @@ use zeroshot_protocol::source::Branch;
 
 use crate::api::Api;
 use crate::common::{self, GitHubCompatibleApi};
-use crate::error::{Result, ignore_statuses, none_if_absent};
+use crate::error::{Result, explain_refusal, ignore_statuses, none_if_absent};
 use crate::replies::common::{
     CommitStatus, ListedPull, PullRequest as PullReply, ReviewState, User,
 };
@@ -39,14 +39,14 @@ impl Gitea {
     async fn failed_job(&self, check: &Check, commit: &ObjectId) -> Result<Option<Job>> {
         let api = &self.common.api;
         let runs: Vec<WorkflowRun> = api
-            .all(
+            .get_all_pages(
                 &format!("/actions/runs?head_sha={commit}"),
                 Some("workflow_runs"),
             )
             .await?;
         for run in runs {
             let jobs = api
-                .all(&format!("/actions/runs/{}/jobs", run.id), Some("jobs"))
+                .get_all_pages(&format!("/actions/runs/{}/jobs", run.id), Some("jobs"))
                 .await;
             let is_match = |job: &Job| {
                 job.conclusion.as_deref() == Some("failure")
@@ -85,7 +85,10 @@ impl Forge for Gitea {
             .api
             .get::<IgnoredAny>("/issues/comments?limit=1")
             .await;
-        comments.context("the token may not read comments; give it the scope `write:issue`")?;
+        explain_refusal(
+            comments,
+            "the token may not read comments; give it the scope `write:issue`",
+        )?;
         ensure!(
             !will_merge
                 || self
@@ -100,16 +103,20 @@ impl Forge for Gitea {
     }
 
     async fn find_pull(&self, branch: &str) -> Result<Option<u64>> {
-        // Gitea cannot filter by branch. If the run's pull request was closed before the run recorded
-        // it, it is among the most recently updated.
-        let mut pulls = self.common.api.all("/pulls?state=open", None).await?;
+        // Gitea cannot filter by branch. If the run's pull request was closed before the run
+        // recorded it, it is among the most recently updated.
+        let mut pulls = self
+            .common
+            .api
+            .get_all_pages("/pulls?state=open", None)
+            .await?;
         let closed: Vec<ListedPull> = self
             .common
             .api
             .get("/pulls?state=closed&sort=recentupdate&limit=50")
             .await?;
         pulls.extend(closed);
-        Ok(common::number_of(&pulls, branch))
+        Ok(common::latest_pull_number(&pulls, branch))
     }
 
     async fn open_pull(&self, branch: &str, base: &Branch, text: &TitleAndBody) -> Result<u64> {
@@ -146,7 +153,7 @@ impl Forge for Gitea {
         let mut statuses: Vec<CommitStatus> = self
             .common
             .api
-            .all(&format!("/commits/{commit}/statuses"), None)
+            .get_all_pages(&format!("/commits/{commit}/statuses"), None)
             .await?;
         statuses.sort_by_key(|status| status.id);
         let checks = statuses.iter().map(common::status);
@@ -213,7 +220,8 @@ impl Forge for Gitea {
             return Ok(false);
         }
         // A repository that belongs to a person has no teams.
-        let teams = none_if_absent(&[405], api.all("/teams", None).await)?.unwrap_or_default();
+        let teams =
+            none_if_absent(&[405], api.get_all_pages("/teams", None).await)?.unwrap_or_default();
         let writes = |team: &Team| {
             let right = team
                 .units_map
@@ -225,12 +233,11 @@ impl Forge for Gitea {
             return Ok(true);
         }
         let permission = self.common.has_write_permission(author).await;
-        Ok(permission.with_context(|| {
-            format!(
-                "cannot tell if {name}, who has commented, may write; make the token's user an \
-                 admin of the repository and resume, or run with `--no-pr-feedback`"
-            )
-        })?)
+        let advice = format!(
+            "cannot tell if {name}, who has commented, may write; make the token's user an admin \
+             of the repository and resume, or run with `--no-pr-feedback`"
+        );
+        explain_refusal(permission, &advice)
     }
 
     async fn blocking_reviewers(&self, number: u64) -> Result<Vec<Author>> {

@@ -55,7 +55,7 @@ impl GitHub {
         let rules = self
             .common
             .api
-            .all(&format!("/rules/branches/{}", encoded(base)), None)
+            .get_all_pages(&format!("/rules/branches/{}", encoded(base)), None)
             .await;
         // Older servers answer 404, and a free private repository is told to upgrade its plan.
         let is_free_plan = |error: &Error| {
@@ -71,11 +71,11 @@ impl GitHub {
     async fn checks_on(&self, commit: &ObjectId, workflows: &[WorkflowRun]) -> Result<Vec<Check>> {
         let api = &self.common.api;
         let runs = api
-            .all(&format!("/commits/{commit}/check-runs"), Some("check_runs"))
+            .get_all_pages(&format!("/commits/{commit}/check-runs"), Some("check_runs"))
             .await?;
         // The reply's overall `state` is not used, because it says `pending` if there are none.
         let statuses = api
-            .all(&format!("/commits/{commit}/status"), Some("statuses"))
+            .get_all_pages(&format!("/commits/{commit}/status"), Some("statuses"))
             .await?;
         let runs = latest(&runs, workflows).into_iter().map(|run| Check {
             name: run.name.clone(),
@@ -164,11 +164,11 @@ impl Forge for GitHub {
 
     async fn find_pull(&self, branch: &str) -> Result<Option<u64>> {
         let head = encoded(&format!("{}:{branch}", self.common.repository.owner.login));
-        Ok(common::number_of(
+        Ok(common::latest_pull_number(
             &self
                 .common
                 .api
-                .all(&format!("/pulls?state=all&head={head}"), None)
+                .get_all_pages(&format!("/pulls?state=all&head={head}"), None)
                 .await?,
             branch,
         ))
@@ -201,7 +201,7 @@ impl Forge for GitHub {
         let workflows = self
             .common
             .api
-            .all(
+            .get_all_pages(
                 &format!("/actions/runs?head_sha={head}"),
                 Some("workflow_runs"),
             )
@@ -266,7 +266,7 @@ impl Forge for GitHub {
         let annotations = self
             .common
             .api
-            .all(&format!("/check-runs/{job}/annotations"), None)
+            .get_all_pages(&format!("/check-runs/{job}/annotations"), None)
             .await;
         if annotations.as_ref().is_err_and(Error::is_unexpected_reply) {
             // The check has failed, whether or not its annotations can be read.
@@ -293,7 +293,7 @@ impl Forge for GitHub {
         let inline: Vec<InlineComment> = self
             .common
             .api
-            .all(&format!("/pulls/{number}/comments"), None)
+            .get_all_pages(&format!("/pulls/{number}/comments"), None)
             .await?;
         let is_unsent = |id: u64| {
             reviews

@@ -74,7 +74,7 @@ impl GitLab {
     ) -> Result<Vec<Pipeline>> {
         let mut pipelines: Vec<Pipeline> = self
             .api
-            .all(&format!("{}/pipelines?sha={head}", self.project_path), None)
+            .get_all_pages(&format!("{}/pipelines?sha={head}", self.project_path), None)
             .await?;
         if let Some(pull) = pull.filter(|pull| pull.raw.get("head_pipeline").is_none()) {
             return Err(Error::unexpected_reply(
@@ -127,7 +127,7 @@ impl Forge for GitLab {
             "the token's role is below Developer"
         );
         self.api
-            .probe(
+            .check_may_post(
                 &format!("{}/merge_requests", self.project_path),
                 "open merge requests; give it the scope `api`",
             )
@@ -163,7 +163,7 @@ impl Forge for GitLab {
     async fn find_pull(&self, branch: &str) -> Result<Option<u64>> {
         let found: Vec<ListedMergeRequest> = self
             .api
-            .all(
+            .get_all_pages(
                 &format!(
                     "{}/merge_requests?state=all&source_branch={}",
                     self.project_path,
@@ -278,7 +278,10 @@ impl Forge for GitLab {
                 pipeline.project_id.unwrap_or(self.project.id)
             );
             let path = format!("{project}/pipelines/{}", pipeline.id);
-            let jobs: Vec<Job> = self.api.all(&format!("{path}/jobs"), None).await?;
+            let jobs: Vec<Job> = self
+                .api
+                .get_all_pages(&format!("{path}/jobs"), None)
+                .await?;
             checks.extend(jobs.iter().map(|job| Check {
                 job: Some(format!("{project}/jobs/{}/trace", job.id)),
                 ..check(job)
@@ -291,7 +294,10 @@ impl Forge for GitLab {
             });
             // A child pipeline can fail although its parent is green. Another project's pipeline
             // counts only through its bridge job.
-            let bridges: Vec<Bridge> = self.api.all(&format!("{path}/bridges"), None).await?;
+            let bridges: Vec<Bridge> = self
+                .api
+                .get_all_pages(&format!("{path}/bridges"), None)
+                .await?;
             let children = bridges
                 .into_iter()
                 .filter(|bridge| !bridge.allow_failure)
@@ -302,7 +308,8 @@ impl Forge for GitLab {
         // The statuses repeat the jobs, and add what other systems report.
         let path = format!("{}/repository/commits/{head}/statuses", self.project_path);
         let expected_refusals: &[u16] = if has_ci { &[] } else { &[403] };
-        let statuses = none_if_absent(expected_refusals, self.api.all(&path, None).await)?;
+        let statuses =
+            none_if_absent(expected_refusals, self.api.get_all_pages(&path, None).await)?;
         let others = statuses
             .iter()
             .flatten()
@@ -329,7 +336,7 @@ impl Forge for GitLab {
     async fn feedback(&self, number: u64) -> Result<Vec<Comment>> {
         let mut notes: Vec<Note> = self
             .api
-            .all(&format!("{}/notes", self.merge_request_path(number)), None)
+            .get_all_pages(&format!("{}/notes", self.merge_request_path(number)), None)
             .await?;
         notes.retain(|note| !note.system && note.resolved != Some(true));
         notes.sort_by_key(|note| note.id);
@@ -358,7 +365,8 @@ impl Forge for GitLab {
         let state: Option<reply::ApprovalState> =
             none_if_absent(&[404], self.api.get(&path).await)?;
         let rules = state.into_iter().flat_map(|state| state.rules);
-        // GitLab waives a rule that nobody can meet, and reports any other unmet one as `not_approved`.
+        // GitLab waives a rule that nobody can meet, and reports any other unmet one as
+        // `not_approved`.
         let met = rules.filter(|rule| rule.approved_by.len() >= rule.approvals_required);
         let approval = |user: reply::User| Approval {
             login: user.username,
@@ -447,7 +455,7 @@ impl Forge for GitLab {
         let page = format!("{}/-/{}", self.page, discussion_path(issue_url));
         Ok(self
             .api
-            .all(&self.notes_path(issue_url), None)
+            .get_all_pages(&self.notes_path(issue_url), None)
             .await?
             .into_iter()
             .map(|note| comment(note, &page))
@@ -456,7 +464,7 @@ impl Forge for GitLab {
 
     async fn check_comment_permission(&self, issue_url: &IssueUrl) -> Result<()> {
         self.api
-            .probe(
+            .check_may_post(
                 &self.notes_path(issue_url),
                 "comment there; give it the scope `api`",
             )

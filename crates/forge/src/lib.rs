@@ -71,8 +71,8 @@ pub trait Forge: Send + Sync {
     /// Returns the reviewers whose request for changes still applies. A forge whose `Mergeability`
     /// already reflects such requests may return none.
     async fn blocking_reviewers(&self, number: u64) -> Result<Vec<Author>>;
-    /// Returns the rules that require approvals. An unmet rule may be left out if the pull request's
-    /// `Mergeability` already reflects it.
+    /// Returns the rules that require approvals. An unmet rule may be left out if the pull
+    /// request's `Mergeability` already reflects it.
     async fn approval_rules(&self, pull: &PullRequest) -> Result<Vec<ApprovalRule>>;
     async fn may_write(&self, author: &Author) -> Result<bool>;
 
@@ -86,7 +86,8 @@ pub trait Forge: Send + Sync {
         method: MergeMethod,
         text: &TitleAndBody,
     ) -> Result<MergeOutcome>;
-    /// Asks to take the pull request out of its merge queue. Only `queue` can tell that it has left.
+    /// Asks to take the pull request out of its merge queue. Only `queue` can tell that it has
+    /// left.
     async fn dequeue(&self, pull: &PullRequest) -> Result<()>;
 
     async fn issue(&self, number: u64) -> Result<TitleAndBody>;
@@ -188,7 +189,8 @@ pub struct ApprovalRule {
 
 pub struct Approval {
     pub login: String,
-    /// Whether the files have changed since, and the forge does not say if the approval still counts.
+    /// Whether the files have changed since, and the forge does not say if the approval still
+    /// counts.
     pub is_stale: bool,
 }
 

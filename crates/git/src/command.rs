@@ -153,6 +153,13 @@ impl Git {
         arguments: &[&str],
         read: impl FnOnce(ChildStdout) -> Reading,
     ) -> Result<(T, String)> {
+        if let Some(directory) = self.command.as_std().get_current_dir() {
+            zeroshot_error::ensure!(
+                directory.is_dir(),
+                "cannot run Git in {}, which does not exist",
+                directory.display()
+            );
+        }
         let mut child = self
             .command
             .args(arguments)
@@ -162,7 +169,7 @@ impl Git {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
-            .context("cannot run `git`; install it on the target")?;
+            .context("cannot run `git`; install it on the machine that runs Zeroshot")?;
         let mut group = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
         let mut stdin = child.stdin.take().context("Git has no stdin")?;
         let input = std::mem::take(&mut self.input);

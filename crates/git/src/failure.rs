@@ -1,4 +1,4 @@
-//! Classifies a failed Git command. This is the only place that reads Git's error messages.
+//! Classifies a failed Git command.
 //!
 //! Git reports the cause of a failure only as text, which is in English because of `LC_ALL=C`.
 
@@ -32,6 +32,11 @@ pub fn classify(stderr: &str, uses_network: bool) -> ErrorKind {
     if !uses_network {
         return ErrorKind::Permanent;
     }
+    // A repository's name may contain any of the phrases.
+    let words = stderr
+        .split_whitespace()
+        .filter(|word| !word.contains("://"));
+    let stderr = Vec::from_iter(words).join(" ");
     match http_status(&stderr) {
         Some(401 | 403) => ErrorKind::Denied,
         Some(408 | 429 | 500..) => ErrorKind::Transient,
@@ -58,6 +63,10 @@ mod tests {
         use ErrorKind::{Denied, DiskFull, Permanent, Transient};
         for (stderr, kind) in [
             ("fatal: The requested URL returned error: 408", Transient),
+            (
+                "unable to access 'https://host/denied.git/': Could not resolve host",
+                Transient,
+            ),
             ("fatal: The requested URL returned error: 429", Transient),
             ("remote: denied\nfatal: URL returned error: 503", Transient),
             ("fatal: Could not resolve host: git.example", Transient),

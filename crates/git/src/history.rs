@@ -32,7 +32,7 @@ impl Repository {
     ) -> Result<ObjectId> {
         let base = self.base();
         let mut parents = vec![parent.clone()];
-        if !self.includes(parent, &base).await? {
+        if !self.descends_from(parent, &base).await? {
             parents.push(base);
         } else if self.tree_of(parent).await? == *tree {
             return Ok(parent.clone());
@@ -66,7 +66,7 @@ impl Repository {
     }
 
     /// Returns true if `other` is `commit` or one of its ancestors.
-    pub async fn includes(&self, commit: &ObjectId, other: &ObjectId) -> Result<bool> {
+    pub async fn descends_from(&self, commit: &ObjectId, other: &ObjectId) -> Result<bool> {
         Ok(commit == other || self.fork_point(other, &[commit]).await?.as_ref() == Some(other))
     }
 
@@ -137,7 +137,8 @@ impl Repository {
         Ok(texts(&listing).collect())
     }
 
-    /// Fetches `commit`, which was lately the tip of the remote's `branch`, unless it is here already.
+    /// Fetches `commit`, which was lately the tip of the remote's `branch`, unless it is here
+    /// already.
     pub async fn fetch(&self, remote: &Remote, branch: &str, commit: &ObjectId) -> Result<()> {
         let check_connectivity = [
             "rev-list",
@@ -156,7 +157,8 @@ impl Repository {
                 .run(&self.directory, &FETCH, &[&format!("refs/heads/{branch}")])
                 .await?;
             match Git::new(&self.directory).run(&check_connectivity).await {
-                // The branch may have been rewritten meanwhile, which the caller's next try will see.
+                // The branch may have been rewritten meanwhile, which the caller's next try will
+                // see.
                 Err(error) if !error.is_disk_full() => {
                     return Err(error.with_kind(ErrorKind::Transient));
                 }
@@ -171,7 +173,8 @@ impl Repository {
         )?)
     }
 
-    /// Moves the remote's branch to `commit`, if it is at `expected`, or absent when that is `None`.
+    /// Moves the remote's branch to `commit`, if it is at `expected`, or absent when that is
+    /// `None`.
     pub async fn push(
         &self,
         remote: &Remote,

@@ -164,8 +164,8 @@ impl Repository {
         Ok(contents.map(Option::unwrap_or_default).collect())
     }
 
-    /// Lists the ignored files and directories, none inside another. The user's private files count as
-    /// ignored even if `.gitignore` no longer covers them.
+    /// Lists the ignored files and directories, none inside another. The user's private files count
+    /// as ignored even if `.gitignore` no longer covers them.
     pub async fn ignored(&self, directory: &Path, index: &Path) -> Result<Vec<PathBuf>> {
         let list = [
             "ls-files",
@@ -180,7 +180,7 @@ impl Repository {
             .run(&list)
             .await?;
         let mut paths: Vec<PathBuf> = paths(&listing).map(|path| path.iter().collect()).collect();
-        paths.extend(PathList::Exposed.read(index)?);
+        paths.extend(PathList::NoLongerIgnored.read(index)?);
         paths.sort();
         paths.dedup_by(|inner, outer| inner.starts_with(outer));
         Ok(paths)

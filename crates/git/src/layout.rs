@@ -7,6 +7,9 @@ use std::{fs, io};
 use walkdir::WalkDir;
 use zeroshot_protocol::ids::ObjectId;
 
+/// The extension of a marker beside an index, which spares later snapshots a listing.
+pub(crate) const NO_SUBMODULES: &str = "no-submodules";
+
 /// Creates an empty repository that also reads the object stores in `alternates`. This is quicker
 /// than `git init`, and copies no templates.
 pub fn create_repository(directory: &Path, branch: &str, alternates: &[PathBuf]) -> io::Result<()> {

@@ -25,7 +25,7 @@ pub use lists::nul_terminated_paths;
 pub use local_checkout::{LocalCheckout, TreeTransition};
 pub use mirror::{FetchError, MirrorGuard, Mirrors};
 pub use path_list::{PathList, read_paths};
-pub use remote::{CredentialSource, NoBranch, Remote, TipError, ref_of, tip_in};
+pub use remote::{CredentialSource, NoBranch, Remote, TipError, parse_tip, ref_to_query};
 pub use repository::Repository;
 pub use secrets::SecretFinding;
 pub use snapshot::{Capture, SnapshotRequest};

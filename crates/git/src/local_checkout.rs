@@ -33,7 +33,8 @@ pub struct LocalCheckout {
     pub settings: String,
     /// The working copy of which this is a new worktree. It lends its ignored files and submodules.
     pub original: Option<PathBuf>,
-    /// Another path to the working copy, through a symbolic link, that the user's tools may know it by.
+    /// Another path to the working copy, through a symbolic link, that the user's tools may know it
+    /// by.
     pub alias: Option<PathBuf>,
     /// Where the user's Python environments outside the working copy install packages.
     #[serde(default)]
@@ -62,7 +63,8 @@ pub struct TreeTransition<'a> {
 }
 
 impl Repository {
-    /// Copies the user's index and excludes, so that files their Git knows as unchanged are not read.
+    /// Copies the user's index and excludes, so that files their Git knows as unchanged are not
+    /// read.
     pub fn copy_user_index(&self, directory: &LocalCheckout, index: &Path) -> std::io::Result<()> {
         fs::write(self.directory.join("info/exclude"), &directory.excludes)?;
         let Some([own, _]) = &directory.git else {
@@ -79,9 +81,9 @@ impl Repository {
         Ok(())
     }
 
-    /// Makes Git trust the times in the index of a new worktree. It would otherwise read the files of
-    /// the last second again, and take one that a filter has decrypted for an edit.
-    pub async fn trust_new_worktree(&self, index: &Path) -> Result<()> {
+    /// Makes Git trust the times in the index of a new worktree. It would otherwise read the files
+    /// of the last second again, and take one that a filter has decrypted for an edit.
+    pub async fn advance_index_mtime(&self, index: &Path) -> Result<()> {
         if !self.filtered_files(&self.base(), None).await?.is_empty() {
             tokio::time::sleep(Duration::from_secs(1)).await;
             fs::File::open(index)?.set_modified(SystemTime::now())?;
@@ -89,8 +91,8 @@ impl Repository {
         Ok(())
     }
 
-    /// Makes an adopted index hold `tree`, and keeps what it knows of the files that are the same.
-    /// An agent may have staged files in the user's index since the run began.
+    /// Resets the copy of the user's index to `tree`, and keeps the cached times of unchanged
+    /// files. An agent may have staged files in the user's index since the run began.
     pub async fn reset_index(&self, tree: &ObjectId, directory: &Path, index: &Path) -> Result<()> {
         let git = Git::new(&self.directory).work_tree(directory, index);
         git.run(&["read-tree", "--reset", tree.as_str()])

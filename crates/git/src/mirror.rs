@@ -96,7 +96,14 @@ impl Mirrors {
         }
         let revision = source.revision.as_str();
         if check_commit(mirror, revision).await.is_err() {
-            fetch(revision).await.map_err(FetchError::UnknownRevision)?;
+            if let Err(error) = fetch(revision).await {
+                if error.is_disk_full() {
+                    return Err(error.into());
+                }
+                // Git fails in the same way for an unknown commit and for an outage.
+                remote.list(&[&branch]).await?;
+                return Err(FetchError::UnknownRevision(error));
+            }
             check_commit(mirror, revision)
                 .await
                 .map_err(FetchError::UnknownRevision)?;

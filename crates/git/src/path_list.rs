@@ -10,9 +10,9 @@ use crate::lists::{nul_terminated_paths, paths};
 #[derive(Clone, Copy)]
 pub enum PathList {
     /// The user's ignored files. No snapshot has them, whatever a step does to `.gitignore`.
-    Private,
+    UserIgnored,
     /// Those private files that `.gitignore` no longer covers.
-    Exposed,
+    NoLongerIgnored,
     /// The files that were both tracked and ignored when the workspace was checked out.
     TrackedIgnored,
 }
@@ -20,8 +20,8 @@ pub enum PathList {
 impl PathList {
     pub fn file(self, index: &Path) -> PathBuf {
         index.with_extension(match self {
-            Self::Private => "ignored",
-            Self::Exposed => "exposed",
+            Self::UserIgnored => "ignored",
+            Self::NoLongerIgnored => "exposed",
             Self::TrackedIgnored => "tracked-ignored",
         })
     }

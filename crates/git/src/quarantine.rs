@@ -51,7 +51,8 @@ impl<'a> Quarantine<'a> {
             .work_tree(self.directory, &self.draft_index())
     }
 
-    /// Moves the objects of `tree` that `earlier` lacks into the repository, and returns their pack.
+    /// Moves the objects of `tree` that `earlier` lacks into the repository, and returns their
+    /// pack.
     pub async fn accept(self, tree: &ObjectId, earlier: &ObjectId) -> Result<Option<ObjectId>> {
         let mut pack = None;
         if tree != earlier {

@@ -39,7 +39,7 @@ pub struct Remote {
 }
 
 /// Returns the ref to ask `git ls-remote --symref` for. No branch means the default branch.
-pub fn ref_of(branch: Option<&Branch>) -> String {
+pub fn ref_to_query(branch: Option<&Branch>) -> String {
     branch.map_or("HEAD".into(), |branch| format!("refs/heads/{branch}"))
 }
 
@@ -67,8 +67,8 @@ impl From<TipError> for Error {
 }
 
 /// Finds a branch and its last commit in the output of `git ls-remote --symref`.
-pub fn tip_in(listing: &str, branch: Option<Branch>) -> Result<(Branch, ObjectId), NoBranch> {
-    let wanted = ref_of(branch.as_ref());
+pub fn parse_tip(listing: &str, branch: Option<Branch>) -> Result<(Branch, ObjectId), NoBranch> {
+    let wanted = ref_to_query(branch.as_ref());
     let default = || {
         values(listing, &wanted)
             .find_map(|value| value.strip_prefix("ref: refs/heads/")?.parse().ok())
@@ -94,8 +94,8 @@ impl Remote {
 
     /// Returns `branch`, or else the default branch, with its last commit.
     pub async fn tip(&self, branch: Option<Branch>) -> Result<(Branch, ObjectId), TipError> {
-        let listing = self.list(&[&ref_of(branch.as_ref())]).await?;
-        Ok(tip_in(&listing, branch)?)
+        let listing = self.list(&[&ref_to_query(branch.as_ref())]).await?;
+        Ok(parse_tip(&listing, branch)?)
     }
 
     pub(crate) async fn list(&self, wanted: &[&str]) -> Result<String> {
@@ -122,7 +122,8 @@ impl Remote {
         let ssh_files = tempfile::tempdir_in(&self.scratch)?;
         match (&self.address, &self.credentials.credentials().await?) {
             (Address::Https(url), Some(GitCredentials::Https { username, password })) => {
-                // The helper is bound to the origin, so that a redirect to another host gets nothing.
+                // The helper is bound to the origin, so that a redirect to another host gets
+                // nothing.
                 let key = format!("credential.{}.helper", url.origin().ascii_serialization());
                 git = git
                     .env("GIT_CONFIG_COUNT", "1")
@@ -152,7 +153,9 @@ impl Remote {
             (_, Some(GitCredentials::User { settings, .. })) => {
                 git = git.with_user_settings(settings)
             }
-            (Address::Ssh(_), _) => bail!("an SSH source needs an SSH key"),
+            (Address::Ssh(_), _) => {
+                bail!("an SSH source needs an SSH key; pass one with `--source-connection`")
+            }
             _ => {}
         }
         let address = self.address.to_string();

@@ -1,4 +1,5 @@
-//! A run's own repository: its snapshots, the directories checked out from them, and what it pushes.
+//! A run's own repository: its snapshots, the directories checked out from them, and what it
+//! pushes.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,8 +11,8 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Source;
 
 use crate::command::Git;
+use crate::layout::NO_SUBMODULES;
 use crate::layout::{copy_index, create_repository, remove_partial_objects, set_ref};
-use crate::submodules::NO_SUBMODULES;
 use zeroshot_host::directories;
 
 pub(crate) const EMPTY_TREE: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
@@ -130,7 +131,8 @@ impl Repository {
             .map(drop)
     }
 
-    /// Writes a pack of the objects that `new` has and `known` lacks. Returns the pack's id and file.
+    /// Writes a pack of the objects that `new` has and `known` lacks. Returns the pack's id and
+    /// file.
     pub async fn pack(
         &self,
         new: &[&ObjectId],

@@ -61,16 +61,16 @@ impl Quarantine<'_> {
         let listing = self.git().run(&diff).await?;
         let files = parse_changes(&listing).context("cannot read Git's list of changes")?;
         let findings = self.search(&files, scanner).await?;
-        let mut private = BTreeSet::from_iter(findings.iter().flatten().copied());
-        for index in private.clone() {
+        let mut secrets_not_in_base = BTreeSet::from_iter(findings.iter().flatten().copied());
+        for index in secrets_not_in_base.clone() {
             if self.base_contains(&scanner.secrets[index].value).await {
-                private.remove(&index);
+                secrets_not_in_base.remove(&index);
             }
         }
         let mut leaks = Vec::new();
         let mut entries = Vec::new();
         for (file, found) in files.iter().zip(findings) {
-            if let Some(index) = found.intersection(&private).next() {
+            if let Some(index) = found.intersection(&secrets_not_in_base).next() {
                 leaks.push(SecretFinding {
                     path: String::from_utf8_lossy(file.path).into(),
                     secret: scanner.secrets[*index].name.clone(),

@@ -54,7 +54,7 @@ pub struct Capture {
     /// One line for each path that Git could not read or store, with the reason.
     pub unreadable: BTreeSet<String>,
     /// The user's private files that `.gitignore` has ceased to cover since the last snapshot.
-    pub exposed: Vec<PathBuf>,
+    pub no_longer_ignored: Vec<PathBuf>,
 }
 
 impl Repository {
@@ -76,24 +76,28 @@ impl Repository {
             deliver_ignored: request.deliver_ignored,
             unreadable: Mutex::default(),
         };
-        let exposed = staging.stage_changes().await?;
+        let no_longer_ignored = staging.stage_changes().await?;
         let unreadable = staging.unreadable.into_inner();
-        // As it rewrites the index, Git marks the files that changed within their second.
+        // `write-tree` also rewrites the index, and marks the files that were modified in the same
+        // second, so that the next snapshot reads them again.
         let tree = quarantine.git().object_id(&["write-tree"]).await?;
         let (tree, leaks) = quarantine
             .remove_leaks(request.earlier, &tree, request.scanner)
             .await
             .context("cannot search the workspace for secrets")?;
         let pack = quarantine.accept(&tree, request.earlier).await?;
-        let exposed_before = PathList::Exposed.read(request.index)?;
-        PathList::Exposed.write(request.index, &exposed)?;
-        let exposed = exposed.difference(&exposed_before).cloned().collect();
+        let exposed_before = PathList::NoLongerIgnored.read(request.index)?;
+        PathList::NoLongerIgnored.write(request.index, &no_longer_ignored)?;
+        let no_longer_ignored = no_longer_ignored
+            .difference(&exposed_before)
+            .cloned()
+            .collect();
         Ok(Capture {
             tree,
             pack,
             leaks,
             unreadable,
-            exposed,
+            no_longer_ignored,
         })
     }
 }
@@ -111,11 +115,11 @@ struct NewFiles {
     files: BTreeSet<PathBuf>,
     /// Nested repositories, which Git does not look into.
     repositories: Vec<PathBuf>,
-    exposed: HashSet<PathBuf>,
+    no_longer_ignored: HashSet<PathBuf>,
 }
 
 impl Staging<'_> {
-    /// Returns the private paths that only their list keeps out of the index.
+    /// Returns the user's ignored files that `.gitignore` no longer covers, which are not staged.
     async fn stage_changes(&self) -> Result<HashSet<PathBuf>> {
         let list_changes = [
             "diff-files",
@@ -167,14 +171,14 @@ impl Staging<'_> {
         let private = if untracked.is_empty() {
             HashSet::new()
         } else {
-            PathList::Private.read(self.quarantine.index)?
+            PathList::UserIgnored.read(self.quarantine.index)?
         };
         let delivered: HashSet<_> = paths(&delivered).collect();
         let mut new = NewFiles::default();
         for path in paths(&untracked).chain(delivered.iter().copied()) {
             let private_path = path.ancestors().find(|path| private.contains(*path));
             if let Some(private_path) = private_path.filter(|_| !delivered.contains(path)) {
-                new.exposed.insert(private_path.into());
+                new.no_longer_ignored.insert(private_path.into());
             } else if path.as_os_str().as_bytes().ends_with(b"/") {
                 new.repositories.push(path.into());
             } else {
@@ -253,7 +257,7 @@ impl Staging<'_> {
         files.retain(|path| self.check_readable(path));
         self.update("--add", files).await?;
         self.update("--force-remove", placeholders).await?;
-        Ok(new.exposed)
+        Ok(new.no_longer_ignored)
     }
 
     async fn update(

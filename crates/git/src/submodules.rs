@@ -2,7 +2,7 @@
 //!
 //! A tree holds only a submodule's commit, so an edit inside one can never be delivered.
 //! An agent may have written a submodule's `.git`, so Git is never run with it. Each submodule
-//! gets a repository of the engine's own instead, which borrows the objects and the refs.
+//! gets a repository of Zeroshot's own instead, which borrows the objects and the refs.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -17,14 +17,12 @@ use zeroshot_protocol::ids::ObjectId;
 
 use crate::Repository;
 use crate::command::Git;
+use crate::layout::NO_SUBMODULES;
 use crate::layout::{copy_index, create_repository};
 use crate::lists::{items, paths};
 use crate::quarantine::Quarantine;
 use zeroshot_host::dependencies::NAMES as DEPENDENCY_NAMES;
 use zeroshot_host::directories;
-
-/// The extension of a marker beside an index, which spares later snapshots a listing.
-pub(crate) const NO_SUBMODULES: &str = "no-submodules";
 
 struct Submodule {
     /// The path, relative to the workspace.
@@ -91,7 +89,8 @@ impl Repository {
     }
 
     /// Compares each submodule with the commit that the latest snapshot has for it. Moving one to
-    /// a commit that its remote does not have counts as an edit. `project` is that of a local run.
+    /// a commit that its remote does not have counts as an edit. `project` is the user's working
+    /// copy, or `None` on a target.
     pub async fn inspect_submodules(
         &self,
         directory: &Path,
@@ -144,7 +143,8 @@ impl Repository {
         Ok(report)
     }
 
-    /// Lists the top of each submodule of a local run, for the copies that checks work in.
+    /// Lists the entries directly inside each submodule of a local run, for the copies that checks
+    /// work in.
     pub async fn submodule_files(&self, directory: &Path, index: &Path) -> Result<Vec<PathBuf>> {
         if self.local_settings.is_none() {
             return Ok(Vec::new());
@@ -325,7 +325,8 @@ impl SubmoduleView {
             .collect())
     }
 
-    /// Gives the files a `.git` for the agent's own use, so that `git submodule update` accepts them.
+    /// Gives the files a `.git` for the agent's own use, so that `git submodule update` accepts
+    /// them.
     async fn create_dot_git(&self, files: &Path, clone: &Path, commit: &ObjectId) -> Result<()> {
         let dot_git = files.join(".git");
         let _ = fs::remove_file(&dot_git);

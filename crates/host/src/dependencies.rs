@@ -1,4 +1,5 @@
-//! Recognizes the directories in which package managers and build tools keep dependencies and caches.
+//! Recognizes the directories in which package managers and build tools keep dependencies and
+//! caches.
 
 use std::path::Path;
 
@@ -42,7 +43,8 @@ pub const NAMES: &[&str] = &[
     "elm-stuff",
 ];
 
-/// Names that a directory of source files could have too. They count only beside one of these files.
+/// Names that a directory of source files could have too. They count only beside one of these
+/// files.
 const NAMES_BESIDE_MANIFESTS: &[(&str, &[&str])] = &[
     (
         "target",

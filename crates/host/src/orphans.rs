@@ -1,4 +1,5 @@
-//! Kills processes that have lost their parent, and are known only by a variable in their environment.
+//! Kills processes that have lost their parent, and are known only by a variable in their
+//! environment.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

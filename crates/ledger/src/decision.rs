@@ -112,8 +112,8 @@ impl Decision {
 
     /// Returns true if both decisions have the same effect on the run.
     ///
-    /// Messages are not compared, so that a new version may reword them. Nor are inputs and outputs,
-    /// which may contain messages.
+    /// Messages are not compared, so that a new version may reword them. Nor are inputs and
+    /// outputs, which may contain messages.
     pub fn is_equivalent_to(&self, other: &Self) -> bool {
         if discriminant(self) != discriminant(other) || self.execution() != other.execution() {
             return false;

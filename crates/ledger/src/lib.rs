@@ -1,8 +1,9 @@
 //! The stored record of a run.
 //!
 //! The executor and the driver report facts, and the engine answers each fact with decisions. Both
-//! are stored before anything is done about them. An unfinished run is rebuilt by giving its facts to
-//! the engine again. A finished run is read from what was stored, with the functions in [`history`].
+//! are stored before anything is done about them. An unfinished run is rebuilt by giving its facts
+//! to the engine again. A finished run is read from what was stored, with the functions in
+//! [`history`].
 //!
 //! These types are stored as JSON, so their field and variant names are part of the format. Pin the
 //! old name with `#[serde(rename)]` when you rename one, or rewrite it in a migration.

@@ -38,7 +38,8 @@ pub enum EngineReason {
     NoProgress,
     ApprovalMissing,
     OutputTooLarge,
-    /// `Unhandled` and `RuntimeLost` are never given here. Clients of Zeroshot 10.19.1 reserve them.
+    /// `Unhandled` and `RuntimeLost` are never given here. Clients of Zeroshot 10.19.1 reserve
+    /// them.
     Unhandled,
     RuntimeLost,
     #[serde(untagged)]

@@ -15,8 +15,8 @@ use zeroshot_protocol::usage::Usage;
 
 use crate::workspace::Snapshot;
 
-/// Identifies one process of an execution. The first turn has number 0. Further turns follow a wrong
-/// answer, a wait, or a step of a delivery.
+/// Identifies one process of an execution. The first turn has number 0. Further turns follow a
+/// wrong answer, a wait, or a step of a delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TurnId {
     pub execution: ExecutionId,
@@ -35,7 +35,8 @@ pub struct Turn {
     pub id: TurnId,
     pub node: Name,
     pub input: Value,
-    /// The latest snapshot when the execution began. A verifier judges it, and a delivery pushes it.
+    /// The latest snapshot when the execution began. A verifier judges it, and a delivery pushes
+    /// it.
     pub tree: ObjectId,
     /// When the node was reached. It stays the same if the execution is lost and run again.
     pub reached_at: Timestamp,

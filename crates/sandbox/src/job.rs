@@ -34,7 +34,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// Returns the name of a hook's job. The job of a verifier's own `startup` hook ends with it.
+    /// Returns the name of a hook's job. A verifier's own `startup` job has it as a suffix.
     pub fn name(self) -> &'static str {
         match self {
             Self::Setup => "setup",
@@ -83,7 +83,8 @@ pub enum State {
 /// How a job's process ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    /// A status as a shell gives it: 127 for a missing program, and 128 plus a fatal signal's number.
+    /// A status as a shell gives it: 127 for a missing program, and 128 plus a fatal signal's
+    /// number.
     Status(i64),
     OutOfMemory,
     /// The job was started, but has neither a process nor a status, as after a reboot.

@@ -9,6 +9,6 @@ pub mod output;
 mod process;
 mod sandbox;
 
-pub use self::docker::{DockerDiagnostics, DockerSandbox, DockerSettings, docker_is_reachable};
+pub use self::docker::{DockerDiagnostics, DockerSandbox, DockerSettings, check_docker_reachable};
 pub use self::process::{ProcessSandbox, SUPERVISE, supervise};
 pub use self::sandbox::{BuildProgress, JobPaths, Sandbox};

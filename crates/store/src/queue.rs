@@ -34,7 +34,7 @@ impl Store {
     /// lease has expired.
     pub async fn claim_next(&self, owner: &str) -> Result<Option<RunNumber>, Error> {
         let _timer = self.latencies.start_timer("claim");
-        for team in self.teams().await? {
+        for team in self.teams_in_serving_order().await? {
             if team.queued > 0
                 && team.running < team.max_running
                 && let Some(run) = self.claim_for(&team.name, owner).await?
@@ -89,7 +89,7 @@ impl Store {
             .bind(team.as_str())
             .fetch_all(&self.reader)
             .await?;
-        let teams = self.teams().await?;
+        let teams = self.teams_in_serving_order().await?;
         for run in runs {
             let ahead = waiting.binary_search(&run.number.0).ok();
             run.summary.queue_place = ahead.map(|ahead| queue_position(&teams, team, ahead as u32));

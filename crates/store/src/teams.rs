@@ -19,7 +19,7 @@ use super::store::Store;
 impl Store {
     /// Returns all teams in the order in which they are served: fewest running runs first, then
     /// round robin.
-    pub async fn teams(&self) -> Result<Vec<Team>, Error> {
+    pub async fn teams_in_serving_order(&self) -> Result<Vec<Team>, Error> {
         let sql = format!(
             "SELECT name, max_running, max_queued, delivery_profiles, any_delivery, daily_limit,
                  (SELECT CAST(COALESCE(SUM(tokens), 0) AS BIGINT) FROM spending

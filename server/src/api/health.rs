@@ -44,7 +44,7 @@ pub async fn metrics(
     }
     let store = &api.service.store;
     // The other metrics matter most when the database is unavailable, so its failure is ignored.
-    let teams = match timeout(STORE_TIMEOUT, store.teams()).await {
+    let teams = match timeout(STORE_TIMEOUT, store.teams_in_serving_order()).await {
         Ok(Ok(teams)) => teams,
         _ => Vec::new(),
     };

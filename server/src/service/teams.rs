@@ -49,7 +49,7 @@ impl Service {
             .set_team(&set, audit::change_in(&set.name, &caller, describe(&set)))
             .await?;
         self.scheduler.wake_for_submission();
-        let teams = self.store.teams().await?;
+        let teams = self.store.teams_in_serving_order().await?;
         let team = teams.into_iter().find(|team| team.name == set.name);
         team.ok_or_else(|| Error::new(Code::Internal, "the team was not found after it was stored"))
     }
@@ -59,7 +59,7 @@ impl Service {
         caller: Authorized<TeamList>,
         _: EmptyParams,
     ) -> Result<Teams, Error> {
-        let mut teams = self.store.teams().await?;
+        let mut teams = self.store.teams_in_serving_order().await?;
         teams.retain(|team| caller.visible_team().is_none_or(|own| *own == team.name));
         teams.sort_by(|first, second| first.name.cmp(&second.name));
         Ok(Teams { teams })

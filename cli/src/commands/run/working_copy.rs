@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use url::Url;
 use zeroshot_executor::find_tip;
-use zeroshot_git::{NoBranch, TipError, ref_of, tip_in};
+use zeroshot_git::{NoBranch, TipError, parse_tip, ref_to_query};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Branch};
@@ -153,7 +153,7 @@ impl WorkingCopy<'_> {
         branch: Option<Branch>,
     ) -> anyhow::Result<(Branch, ObjectId)> {
         let url = address.to_string();
-        let reference = ref_of(branch.as_ref());
+        let reference = ref_to_query(branch.as_ref());
         let git = git::command(
             self.directory,
             &["ls-remote", "--symref", "--", &url, &reference],
@@ -162,7 +162,7 @@ impl WorkingCopy<'_> {
         let output = tokio::time::timeout(REMOTE_TIMEOUT, git.kill_on_drop(true).output())
             .await
             .context("the remote gave no answer in 30 seconds")?;
-        Ok(tip_in(&git::stdout(output)?, branch)?)
+        Ok(parse_tip(&git::stdout(output)?, branch)?)
     }
 
     /// Returns the file of certificate authorities that the user's Git trusts for the address.

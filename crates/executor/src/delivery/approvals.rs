@@ -19,8 +19,8 @@ pub fn blocking_reason(spec: &RunSpec, rule: &ApprovalRule) -> Option<String> {
         .approvals
         .iter()
         .filter(|approval| !is_submitters(approval))
-        // When the submitter has approved, count only fresh approvals. The forge may discard a stale
-        // one, and reach its required number with the submitter's.
+        // When the submitter has approved, count only fresh approvals. The forge may discard a
+        // stale one, and reach its required number with the submitter's.
         .filter(|approval| !(approval.is_stale && submitter_approved))
         .count();
     let required = rule.required;

@@ -15,8 +15,8 @@ use crate::context::RunContext;
 use crate::listing::bullets;
 use crate::snapshots::packs::store_objects;
 
-/// Pushes the turn's tree. Both the commit and the tip that the push expects follow from the record,
-/// so a repeated push is harmless.
+/// Pushes the turn's tree. Both the commit and the tip that the push expects follow from the
+/// record, so a repeated push is harmless.
 pub async fn push(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
     let DeliveryTurn {
         run, turn, branch, ..
@@ -54,7 +54,7 @@ pub async fn push(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
             repository.fetch(delivery_turn.remote, branch, &tip).await?;
             // The tip is the run's own if a stop came between an earlier push and its record.
             let is_own = repository.tree_of(&tip).await? == *tree
-                && repository.includes(&tip, &base).await?;
+                && repository.descends_from(&tip, &base).await?;
             if !is_own {
                 return merge_added_commits(delivery_turn, &commit, tip, &state, None).await;
             }
@@ -218,7 +218,7 @@ pub async fn merge_added_commits(
     let can_repair =
         delivery_turn.delivery != Delivery::Push && delivery_turn.may_answer(Delivery::REPAIR);
     ensure!(
-        can_repair && repository.includes(&tip, &state.head).await?,
+        can_repair && repository.descends_from(&tip, &state.head).await?,
         "someone else has moved {branch} to {tip}, and the run never overwrites a commit; put it \
          back to {} and resume, or take the change with `zeroshot apply`",
         state.head
@@ -311,7 +311,7 @@ pub async fn fetch_target(run: &RunContext, mut tip: Option<ObjectId>) -> Result
         .await?;
     let base = run.repository.base();
     ensure!(
-        run.repository.includes(&tip, &base).await?,
+        run.repository.descends_from(&tip, &base).await?,
         "{target} does not have {base}, on which the run builds; start a run from a commit of that \
          branch"
     );

@@ -22,7 +22,7 @@ pub async fn post(delivery_turn: &DeliveryTurn<'_>) -> Result<PollOutcome> {
     let run = delivery_turn.run;
     let forge = delivery_turn.forge().await?;
     let input = &delivery_turn.turn.input;
-    let issue_url = discussion_at(&input["url"])?;
+    let issue_url = parse_issue_url(&input["url"])?;
     check_same_repository(forge, &issue_url)?;
     let text = input["body"].as_str().unwrap_or_default().trim();
     ensure!(!text.is_empty(), "the comment is empty");
@@ -61,7 +61,7 @@ pub async fn post(delivery_turn: &DeliveryTurn<'_>) -> Result<PollOutcome> {
 }
 
 /// Parses the `url` input of a comment node.
-pub fn discussion_at(url: &Value) -> Result<IssueUrl> {
+pub fn parse_issue_url(url: &Value) -> Result<IssueUrl> {
     let url = url.as_str().unwrap_or_default();
     url.parse().map_err(Error::permanent)
 }

@@ -73,7 +73,8 @@ fn summary(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     }
 }
 
-/// Returns the issue that the pull request closes. It comes from the run's input, not from an agent.
+/// Returns the issue that the pull request closes. It comes from the run's input, not from an
+/// agent.
 fn issue_number(spec: &RunSpec) -> Option<u64> {
     let issue = &spec.input["issueNumber"];
     let from_text = || issue.as_str()?.trim().trim_start_matches('#').parse().ok();

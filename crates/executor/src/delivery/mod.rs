@@ -55,7 +55,8 @@ const LAST_POLL_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_GRACE: Duration = Duration::from_secs(15);
 const MAX_REASON_BYTES: usize = 512;
 
-/// Runs one turn of a delivery node. It fails only for lack of disk space, which the caller waits for.
+/// Runs one turn of a delivery node. It fails only for lack of disk space, which the caller waits
+/// for.
 ///
 /// If the turn is cancelled during a write, that write may still finish and be recorded.
 pub async fn execute(

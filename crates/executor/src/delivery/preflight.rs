@@ -8,7 +8,7 @@ use zeroshot_ledger::Abort;
 use zeroshot_protocol::graph::{Delivery, Executable};
 
 use super::branch::fetch_target;
-use super::comment::discussion_at;
+use super::comment::parse_issue_url;
 use crate::context::RunContext;
 use crate::error::RunError;
 use crate::task::check_same_repository;
@@ -26,7 +26,7 @@ pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
     else {
         return Ok(());
     };
-    let mut delivery_turn = 1;
+    let mut attempt = 1;
     let error = loop {
         let checked = match delivery {
             Delivery::Comment => check_comment(run, node).await,
@@ -35,11 +35,10 @@ pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
         let Err(error) = checked else {
             return Ok(());
         };
-        if !error.is_transient() || error.retry_after() > MAX_DELAY || delivery_turn == MAX_ATTEMPTS
-        {
+        if !error.is_transient() || error.retry_after() > MAX_DELAY || attempt == MAX_ATTEMPTS {
             break error;
         }
-        let backoff = run.machine.limits.check_grace * delivery_turn / 12;
+        let backoff = run.machine.limits.check_grace * attempt / 12;
         let delay = error.retry_after().max(backoff).min(MAX_DELAY);
         let warning = format!(
             "Waiting {}s, because {}.",
@@ -48,7 +47,7 @@ pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
         );
         run.events.warn(warning).await;
         tokio::time::sleep(delay).await;
-        delivery_turn += 1;
+        attempt += 1;
     };
     let mut cause = error.context(
         "the run could not deliver its work; fix this and resume, or deliver in another way",
@@ -72,7 +71,7 @@ async fn check_comment(run: &RunContext, node: &Executable) -> Result<()> {
                 .is_some_and(|name| name.as_str() == "url")
         })
         .and_then(|binding| binding.value.path.find(&run.spec.input));
-    let issue_url = discussion_at(url.unwrap_or(&Value::Null))?;
+    let issue_url = parse_issue_url(url.unwrap_or(&Value::Null))?;
     let forge = run.source()?.forge().await?;
     check_same_repository(forge, &issue_url)?;
     forge.comments(&issue_url).await?;
@@ -102,7 +101,7 @@ async fn check_git_delivery(run: &RunContext, delivery: Delivery) -> Result<()> 
     run.repository
         .dry_run_push(remote, &format!("zeroshot/{}", run.spec.run))
         .await
-        .with_context(|| format!("its credentials may not push to {}", remote.address))?;
+        .with_context(|| format!("cannot push to {} with its credentials", remote.address))?;
     if delivery == Delivery::Push {
         return Ok(());
     }
@@ -113,6 +112,6 @@ async fn check_git_delivery(run: &RunContext, delivery: Delivery) -> Result<()> 
     let required = forge.required_checks(&source.branch).await;
     required.with_context(|| format!("cannot read the branch {}", source.branch))?;
     let checks = forge.checks(&source.revision, None).await;
-    checks.context("the token may not read checks and statuses")?;
+    checks.context("cannot read checks and statuses with the token")?;
     Ok(())
 }

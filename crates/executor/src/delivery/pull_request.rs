@@ -110,7 +110,7 @@ pub async fn poll(
         pull,
         mergeability,
         delivery_state: pushed.clone(),
-        is_behind_target: !repository.includes(head, &target_tip).await?,
+        is_behind_target: !repository.descends_from(head, &target_tip).await?,
         target_tip,
     };
     // Conflicts come first, since a forge may run no CI on a pull request that has one.

@@ -64,7 +64,7 @@ async fn try_wind_up(
     directories::create_private(&remote.scratch)?;
     let mut findings = Vec::new();
     if delivery == Delivery::Comment {
-        let issue_url = comment::discussion_at(&interrupted.input["url"])?;
+        let issue_url = comment::parse_issue_url(&interrupted.input["url"])?;
         let posted = comment::find_posted(run, &issue_url).await?;
         findings.extend(posted.map(|comment| format!("The comment {} is posted.", comment.url)));
         return Ok(findings);

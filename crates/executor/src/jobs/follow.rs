@@ -118,8 +118,8 @@ impl Follower<'_> {
         (termination, duration.unwrap_or_default())
     }
 
-    /// Passes output on until the job ends or must be stopped. Returns `None` if the job is done, and
-    /// only has to be stopped to get its exit status.
+    /// Passes output on until the job ends or must be stopped. Returns `None` if the job is done,
+    /// and only has to be stopped to get its exit status.
     async fn watch(
         &mut self,
         tails: &mut Tails,

@@ -47,7 +47,8 @@ pub struct JobPlacement {
 }
 
 impl NodeJobs {
-    /// Returns where a turn works. A step works in the run's workspace, and all else in a copy.
+    /// Returns where a turn works. A step or a `shared` verifier works in the run's workspace, and
+    /// all else in a copy.
     pub fn placement_of(&self, turn: &Turn, image: Option<String>) -> JobPlacement {
         let run = &self.run;
         let name = turn.id.to_string();
@@ -90,7 +91,8 @@ impl NodeJobs {
         }
     }
 
-    /// Starts the job unless it has started, and follows it. Returns how it ended and how long it ran.
+    /// Starts the job unless it has started, and follows it. Returns how it ended and how long it
+    /// ran.
     pub async fn run_job(
         &self,
         active: &mut ActiveTurn,
@@ -111,7 +113,7 @@ impl NodeJobs {
         match state {
             State::NotStarted => {
                 let suspects = &run.machine.disk_suspects;
-                let turn_to_run = suspects.wait_for_turn(&job.run);
+                let turn_to_run = suspects.wait_to_run_alone(&job.run);
                 _suspect_guard = active.cancel.run_until_cancelled(turn_to_run).await;
                 self.check_services().await?;
                 run.machine.disk.check_space()?;
@@ -216,7 +218,7 @@ impl NodeJobs {
         } else {
             Author::Trusted
         };
-        let is_only_writer = self.ignored.start_writing(turn.id.execution, author);
+        let is_only_writer = self.ignored.start_writing(turn.id.execution, author)?;
         if is_only_writer && state == State::NotStarted && turn.id.number == 0 {
             self.workspace.before_step().await?;
         }

@@ -100,7 +100,9 @@ impl OutputParser for ScriptOutput {
             Stream::Stdout if self.stdout.len() > MAX_ANSWER_BYTES => {}
             Stream::Stdout => self.stdout.extend([&line, "\n"]),
             Stream::Stderr => {
-                self.last_stderr.clone_from(&line);
+                if !line.trim().is_empty() {
+                    self.last_stderr.clone_from(&line);
+                }
                 log.push(LogLine::new(Level::Info, line));
             }
         }

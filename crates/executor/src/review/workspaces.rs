@@ -53,10 +53,10 @@ pub struct ReviewWorkspaces {
 
 /// Returns the kind of workspace that a verifier gets.
 ///
-/// The verifier's binding in the plan decides, if it has a `workspace`. Otherwise a gate gets a clean
-/// checkout if a `startup` hook can install its dependencies there, and any other verifier gets a
-/// copy with the workspace's ignored files. A `shared` verifier gets no review workspace at all:
-/// `NodeJobs::placement_of` runs it in the run's own.
+/// The verifier's binding in the plan decides, if it has a `workspace`. Otherwise a gate gets a
+/// clean checkout if a `startup` hook can install its dependencies there, and any other verifier
+/// gets a copy with the workspace's ignored files. A `shared` verifier gets no review workspace at
+/// all: `NodeJobs::placement_of` runs it in the run's own.
 pub fn workspace_mode(run: &RunContext, verifier: &Name) -> WorkspaceMode {
     let binding = run.spec.plan.nodes.get(verifier);
     let default = if run.has_startup_hook() && binding.is_some_and(Binding::is_gate) {
@@ -275,9 +275,13 @@ impl ReviewWorkspaces {
         let message = match cancel.run_until_cancelled(edits).await {
             Some(Ok(Ok(mut edits))) => {
                 // The copy was given these files, although Git no longer ignores them.
-                let exposed = PathList::Exposed.read(&self.run.paths.index());
-                let exposed = exposed.unwrap_or_default();
-                edits.retain(|edit| !Path::new(edit).ancestors().any(|at| exposed.contains(at)));
+                let no_longer_ignored = PathList::NoLongerIgnored.read(&self.run.paths.index());
+                let no_longer_ignored = no_longer_ignored.unwrap_or_default();
+                edits.retain(|edit| {
+                    !Path::new(edit)
+                        .ancestors()
+                        .any(|at| no_longer_ignored.contains(at))
+                });
                 if edits.is_empty() {
                     return;
                 }

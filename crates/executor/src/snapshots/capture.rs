@@ -86,11 +86,13 @@ pub async fn with_timeout<T>(directory: &Path, work: impl Future<Output = Result
     tokio::task::spawn_blocking(move || remove_blocking_pipes(&directory));
     match timeout(TIMEOUT, work).await {
         Ok(result) => result,
-        Err(_) => bail!("Git took more than ten minutes"),
+        Err(_) => {
+            bail!("Git took more than ten minutes; add large generated directories to .gitignore")
+        }
     }
 }
 
-/// Removes the pipes that have the names of Git's own files, and wakes whoever waits to read one.
+/// Removes each named pipe that stands in place of one of Git's files, and unblocks its readers.
 fn remove_blocking_pipes(directory: &Path) -> std::io::Result<()> {
     // A service may be changing the directory, so no link is followed out of it.
     let root = Dir::open_ambient_dir(directory, ambient_authority())?;

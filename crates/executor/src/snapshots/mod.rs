@@ -126,7 +126,7 @@ impl SnapshotManager {
         let submodules = capture::inspect_submodules(&self.run).await?;
         let omissions = omissions::describe(&self.run, capture, &submodules.edits).await;
         let withheld = self.ignored.update(author, submodules.ignored).await?;
-        self.log_ignored_files(execution, &withheld, &capture.exposed)
+        self.log_ignored_files(execution, &withheld, &capture.no_longer_ignored)
             .await;
         Ok(omissions)
     }
@@ -135,7 +135,7 @@ impl SnapshotManager {
         &self,
         execution: ExecutionId,
         withheld: &[PathBuf],
-        exposed: &[PathBuf],
+        no_longer_ignored: &[PathBuf],
     ) {
         if !withheld.is_empty() {
             let message = format!(
@@ -146,11 +146,11 @@ impl SnapshotManager {
             );
             self.run.events.log_execution(execution, message).await;
         }
-        if !exposed.is_empty() {
+        if !no_longer_ignored.is_empty() {
             let message = format!(
                 "These were ignored in your directory, so they stay out of the change unless \
                  `deliverIgnored` names them: {}",
-                listed_paths(exposed)
+                listed_paths(no_longer_ignored)
             );
             self.run.events.log_execution(execution, message).await;
         }

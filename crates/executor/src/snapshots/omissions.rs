@@ -1,4 +1,5 @@
-//! Finds the parts of a step's work that a snapshot cannot hold, so that none is dropped in silence.
+//! Finds the parts of a step's work that a snapshot cannot hold, so that none is dropped in
+//! silence.
 
 use std::collections::HashSet;
 use std::fs;

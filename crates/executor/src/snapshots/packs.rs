@@ -53,7 +53,7 @@ pub async fn store_objects(
 pub async fn store_pack(run: &RunContext, pack: &ObjectId, file: &Path) -> Result<()> {
     ensure!(
         file.metadata()?.len() <= MAX_PACK_BYTES,
-        "one step added more than 1 GiB to the workspace; put build output in .gitignore"
+        "the snapshot adds more than 1 GiB; put build output and large files in .gitignore"
     );
     upload(run, pack, file).await
 }

@@ -1,4 +1,5 @@
-//! A local run in a directory that is the user's: their project, or the worktree that they asked for.
+//! A local run in a directory that is the user's: their project, or the worktree that they asked
+//! for.
 //!
 //! The run's tree is the whole directory. The directory is never reset or cleaned.
 
@@ -15,7 +16,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::time::Timestamp;
 
 use super::project_files::{
-    copy_from_project, private_paths, refuse_users_secrets, write_seed_patch,
+    copy_from_project, list_user_ignored_files, refuse_users_secrets, write_seed_patch,
 };
 use super::{Populated, Workspace, checkout};
 use crate::context::RunContext;
@@ -83,11 +84,11 @@ impl InPlaceWorkspace {
             None => {
                 let directory = &self.checkout.path;
                 repository.record_tracked_ignored(directory, &index).await?;
-                self.take_ignored_files().await?;
+                self.record_ignored_files().await?;
             }
         }
         let private = read_paths(&self.storage_file(USERS_IGNORED_FILES))?;
-        PathList::Private.write(&index, private)?;
+        PathList::UserIgnored.write(&index, private)?;
         match state {
             Some(state) => self.resume(state).await,
             None => self.start().await,
@@ -95,22 +96,23 @@ impl InPlaceWorkspace {
     }
 
     /// Lists the user's ignored files, and copies them if the run has a worktree.
-    async fn take_ignored_files(&self) -> Result<()> {
+    async fn record_ignored_files(&self) -> Result<()> {
         let run = &*self.run;
         let index = run.paths.index();
         let project = self.checkout.project();
         let ignored = run.repository.ignored(project, &index).await?;
-        let private = nul_terminated_paths(private_paths(project, ignored.clone()).await?);
+        let private =
+            nul_terminated_paths(list_user_ignored_files(project, ignored.clone()).await?);
         fs::write(self.storage_file(USERS_IGNORED_FILES), private)?;
         if self.is_worktree() {
-            run.repository.trust_new_worktree(&index).await?;
+            run.repository.advance_index_mtime(&index).await?;
             copy_from_project(run, project, ignored).await?;
         }
         Ok(())
     }
 
-    /// Takes the first snapshot. The user's uncommitted edits become a part of the base, unless they
-    /// are to be reviewed.
+    /// Takes the first snapshot. The user's uncommitted edits become a part of the base, unless
+    /// they are to be reviewed.
     async fn start(&self) -> Result<Snapshot> {
         let run = &*self.run;
         let repository = &run.repository;
@@ -137,8 +139,8 @@ impl InPlaceWorkspace {
         })
     }
 
-    /// Takes the first snapshot of a run that continues. Whatever has changed in the directory since
-    /// the checkpoint becomes a part of the work.
+    /// Takes the first snapshot of a run that continues. Whatever has changed in the directory
+    /// since the checkpoint becomes a part of the work.
     async fn resume(&self, state: &WorkspaceState) -> Result<Snapshot> {
         let run = &*self.run;
         self.apply_recorded_changes(state).await?;

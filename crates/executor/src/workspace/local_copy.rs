@@ -14,7 +14,8 @@ use zeroshot_ledger::{Snapshot, WorkspaceState};
 use zeroshot_protocol::ids::ObjectId;
 
 use super::project_files::{
-    SEED_PATCH, copy_from_project, private_paths, refuse_users_secrets, write_seed_patch,
+    USER_CHANGES_PATCH, copy_from_project, list_user_ignored_files, refuse_users_secrets,
+    write_seed_patch,
 };
 use super::{Populated, Workspace, checkout};
 use crate::context::RunContext;
@@ -96,8 +97,8 @@ impl LocalCopy {
         let index = run.paths.index();
         checkout::check_out(run, &start.tree).await?;
         let ignored = run.repository.ignored(&self.checkout.path, &index).await?;
-        let private = private_paths(&self.checkout.path, ignored.clone()).await?;
-        PathList::Private.write(&index, private)?;
+        let private = list_user_ignored_files(&self.checkout.path, ignored.clone()).await?;
+        PathList::UserIgnored.write(&index, private)?;
         copy_from_project(run, self.checkout.project(), ignored).await?;
         if state.is_some() {
             run.events.info(REBUILT_MESSAGE).await;
@@ -116,7 +117,7 @@ impl LocalCopy {
     async fn take_uncommitted(&self, base: &ObjectId) -> Result<ObjectId> {
         let run = &*self.run;
         let repository = &run.repository;
-        let patch = run.machine.storage.join(SEED_PATCH);
+        let patch = run.machine.storage.join(USER_CHANGES_PATCH);
         if patch.exists() {
             return repository.read_patch(&patch).await;
         }

@@ -51,6 +51,10 @@ impl Workspace for ManagedWorkspace {
         let snapshot = match state {
             Some(state) => {
                 self.reapply_snapshot(state).await?;
+                if run.has_startup_hook() {
+                    let capture = capture::capture_workspace(run, &state.tree).await?;
+                    omissions::excuse_unreadable(run, &capture).await?;
+                }
                 None
             }
             None if run.has_startup_hook() || has_change => Some(self.first_snapshot().await?),

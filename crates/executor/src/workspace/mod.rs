@@ -22,7 +22,7 @@ use zeroshot_protocol::ids::ObjectId;
 use self::in_place::InPlaceWorkspace;
 use self::local_copy::LocalCopy;
 use self::managed::ManagedWorkspace;
-pub use self::project_files::SEED_PATCH;
+pub use self::project_files::USER_CHANGES_PATCH;
 use crate::context::RunContext;
 use crate::environment::RunEnvironment;
 use crate::error::RunError;
@@ -61,7 +61,7 @@ pub trait Workspace: Send + Sync {
 }
 
 pub struct Populated {
-    /// The files as the first node finds them. It is absent if they are those of the ledger's state.
+    /// The files as the first node finds them. It is `None` if the ledger already has this tree.
     pub snapshot: Option<Snapshot>,
     pub image: Option<String>,
 }

@@ -17,10 +17,10 @@ use crate::listing::listed_paths;
 
 /// The file in a local run's storage with the part of the change that came from the user's project,
 /// through `--include-uncommitted` or `deliverIgnored`. `zeroshot apply` leaves that part out.
-pub const SEED_PATCH: &str = "seed.patch";
+pub const USER_CHANGES_PATCH: &str = "seed.patch";
 
 pub async fn write_seed_patch(run: &RunContext, tree: &ObjectId) -> Result<()> {
-    let patch = run.machine.storage.join(SEED_PATCH);
+    let patch = run.machine.storage.join(USER_CHANGES_PATCH);
     let draft = patch.with_extension("draft");
     run.repository.write_patch(tree, &draft).await?;
     fs::File::open(&draft)?.sync_data()?;
@@ -77,8 +77,12 @@ pub fn refuse_users_secrets(capture: &Capture) -> Result<()> {
     }
 }
 
-/// Lists the user's ignored files one by one, so that a new file beside them can still be delivered.
-pub async fn private_paths(project: &Path, ignored: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+/// Lists the user's ignored files one by one, so that a new file beside them can still be
+/// delivered.
+pub async fn list_user_ignored_files(
+    project: &Path,
+    ignored: Vec<PathBuf>,
+) -> Result<Vec<PathBuf>> {
     let project = project.to_owned();
     run_blocking(move || Ok(Scan::of(&project, &ignored, &Gitignore::empty()).into_paths())).await
 }

@@ -7,13 +7,11 @@ use bollard::query_parameters::{CreateContainerOptions, DownloadFromContainerOpt
 use futures_util::TryStreamExt;
 
 use super::DockerSandbox;
-use super::container::{HOME, user};
+use super::container::{ACCOUNT_FILES, HOME, user};
 use super::engine::{classify, none_if_missing};
 use crate::job::Job;
 use zeroshot_error::{Context, Result, ensure};
 
-/// The names of the account files, both in `/etc` and in a job's directory.
-pub const FILES: [&str; 2] = ["passwd", "group"];
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_CACHED_IMAGES: usize = 256;
 
@@ -34,7 +32,7 @@ impl DockerSandbox {
             format!("agent:x:{uid}:{gid}::{HOME}:/bin/sh"),
             format!("agent:x:{gid}:"),
         ];
-        for ((name, theirs), ours) in FILES.into_iter().zip(contents).zip(ours) {
+        for ((name, theirs), ours) in ACCOUNT_FILES.into_iter().zip(contents).zip(ours) {
             // Our entry comes first, so that it wins over one of the image's with the same id.
             std::fs::write(job.file(name), format!("{ours}\n{theirs}"))?;
         }
@@ -54,8 +52,8 @@ impl DockerSandbox {
             .create_container(None::<CreateContainerOptions>, never_started);
         let id = created.await.map_err(classify)?.id;
         let contents = [
-            self.read_file(&id, FILES[0]).await?,
-            self.read_file(&id, FILES[1]).await?,
+            self.read_file(&id, ACCOUNT_FILES[0]).await?,
+            self.read_file(&id, ACCOUNT_FILES[1]).await?,
         ];
         self.remove_container(&id).await?;
         let mut known = self.accounts.lock();

@@ -13,10 +13,12 @@ use rustix::process::{getegid, geteuid};
 use zeroshot_protocol::plan::Size;
 
 use super::host_paths::HostPaths;
-use super::{DockerSandbox, accounts, network};
+use super::{DockerSandbox, network};
 use crate::JobPaths;
 use crate::job::{ATTACHMENT, CommandSpec, EXIT, Job, Role, STARTED, STDERR, STDIN, STDOUT};
 
+/// The names of the account files, both in `/etc` and in a job's directory.
+pub const ACCOUNT_FILES: [&str; 2] = ["passwd", "group"];
 const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/agent";
 const TOOLS: &str = "/zeroshot/tools";
@@ -177,7 +179,7 @@ fn mounts(job: &Job, host: &HostPaths) -> Vec<Mount> {
         return mounts;
     }
     mounts.extend(
-        accounts::FILES.map(|name| mount(&job.file(name), &Path::new("/etc").join(name), false)),
+        ACCOUNT_FILES.map(|name| mount(&job.file(name), &Path::new("/etc").join(name), false)),
     );
     mounts.push(mount(&job.workspace, WORKSPACE.as_ref(), true));
     mounts.push(mount(&job.home, HOME.as_ref(), true));

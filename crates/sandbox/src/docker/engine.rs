@@ -15,7 +15,7 @@ const CONFLICT: u16 = 409;
 const DISK_FULL: [&str; 2] = ["no space left on device", "disk quota exceeded"];
 
 /// Fails unless a Docker engine answers.
-pub async fn docker_is_reachable() -> Result<()> {
+pub async fn check_docker_reachable() -> Result<()> {
     connect().await.map(drop)
 }
 
@@ -60,9 +60,8 @@ pub fn classify(error: DockerError) -> Error {
     }
 }
 
-/// Like `classify`, for a call that conflicts only while the engine is still carrying out a request
-/// from a server that was killed.
-pub fn classify_with_passing_conflict(error: DockerError) -> Error {
+/// Like `classify`, but a conflict (HTTP 409) is transient.
+pub fn classify_conflict_as_transient(error: DockerError) -> Error {
     if is_conflict(&error) {
         classify(error).with_kind(ErrorKind::Transient)
     } else {
@@ -106,7 +105,7 @@ mod tests {
         assert_eq!(in_use.kind(), ErrorKind::Permanent);
         assert_eq!(in_use.to_string(), "image is in use");
 
-        let name_taken = classify_with_passing_conflict(refusal(CONFLICT, "name is in use"));
+        let name_taken = classify_conflict_as_transient(refusal(CONFLICT, "name is in use"));
         assert_eq!(name_taken.kind(), ErrorKind::Transient);
         assert_eq!(name_taken.to_string(), "name is in use");
 

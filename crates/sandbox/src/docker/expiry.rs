@@ -27,7 +27,7 @@ impl DockerSandbox {
         let usage_file = self.usage_directory().join(image);
         Ok(fs::write(
             &usage_file,
-            format!("{}{run}\n", self.live_users(&usage_file)),
+            format!("{}{run}\n", self.live_run_lines(&usage_file)),
         )?)
     }
 
@@ -42,7 +42,7 @@ impl DockerSandbox {
             let usage_file = usage_file.path();
             let _guard = self.expiry_lock.lock().await;
             if !directories::is_older_than(&usage_file, age)
-                || !self.live_users(&usage_file).is_empty()
+                || !self.live_run_lines(&usage_file).is_empty()
                 || image == self.run_image().await?.0
             {
                 continue;
@@ -74,7 +74,7 @@ impl DockerSandbox {
             .map_err(classify)
     }
 
-    fn live_users(&self, usage_file: &Path) -> String {
+    fn live_run_lines(&self, usage_file: &Path) -> String {
         let is_live = |run: &&str| self.settings.storage.join("runs").join(run.trim()).exists();
         fs::read_to_string(usage_file)
             .unwrap_or_default()

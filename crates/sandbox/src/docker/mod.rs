@@ -30,8 +30,8 @@ use zeroshot_host::directories;
 use zeroshot_protocol::ids::RunId;
 
 pub use self::diagnostics::DockerDiagnostics;
-pub use self::engine::docker_is_reachable;
-use self::engine::{classify_with_passing_conflict, none_if_missing, quick_call};
+pub use self::engine::check_docker_reachable;
+use self::engine::{classify_conflict_as_transient, none_if_missing, quick_call};
 use self::host_paths::HostPaths;
 use crate::job::{CommandSpec, EXIT, Exit, Job, Role, State, recorded_exit};
 use crate::{BuildProgress, JobPaths, Sandbox};
@@ -161,7 +161,7 @@ impl Sandbox for DockerSandbox {
             .await?
             .create_container(Some(options), config)
             .await
-            .map_err(classify_with_passing_conflict)
+            .map_err(classify_conflict_as_transient)
             .context("Docker cannot create the container")?;
         self.start_container(&name).await
     }
@@ -209,7 +209,7 @@ impl Sandbox for DockerSandbox {
             _ => Ok(()),
         };
         // A conflict means that the container's state has just changed, which the next try sees.
-        changed.map_err(classify_with_passing_conflict)
+        changed.map_err(classify_conflict_as_transient)
     }
 
     async fn remove(&self, run: &RunId, name: &str, _: &Path) -> Result<()> {
@@ -257,7 +257,7 @@ impl DockerSandbox {
     async fn start_container(&self, name: &str) -> Result<()> {
         let started = self.client().await?.start_container(name, None).await;
         started
-            .map_err(classify_with_passing_conflict)
+            .map_err(classify_conflict_as_transient)
             .context("Docker cannot start the container")?;
         tracing::debug!("started the container");
         Ok(())
@@ -288,7 +288,7 @@ impl DockerSandbox {
             .when(engine::is_conflict)
             .await;
         match removed {
-            Err(error) if engine::is_conflict(&error) => Err(classify_with_passing_conflict(error)),
+            Err(error) if engine::is_conflict(&error) => Err(classify_conflict_as_transient(error)),
             removed => none_if_missing(removed).map(drop),
         }
     }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use bollard::models::NetworkCreateRequest;
 
 use super::DockerSandbox;
-use super::engine::{classify_with_passing_conflict, none_if_missing};
+use super::engine::{classify_conflict_as_transient, none_if_missing};
 use zeroshot_error::{Context, Result, ensure};
 
 pub const NAME: &str = "zeroshot-runs";
@@ -27,7 +27,8 @@ impl DockerSandbox {
             options
                 .get(INTER_CONTAINER_TRAFFIC)
                 .is_some_and(|value| value == "false"),
-            "the Docker network `{NAME}` lets runs reach each other; remove it, and it is made anew"
+            "the Docker network `{NAME}` lets runs reach each other; remove it with \
+             `docker network rm`, and it is created again"
         );
         Ok(())
     }
@@ -51,7 +52,7 @@ impl DockerSandbox {
             .create_network(request)
             .await
             // Another server may have just created it, which the next try finds.
-            .map_err(classify_with_passing_conflict)?;
+            .map_err(classify_conflict_as_transient)?;
         Ok(options)
     }
 

@@ -1,9 +1,9 @@
 //! Runs each job as a process of the server's own user. This is not a security boundary.
 //!
 //! A small supervisor process runs the job. A named pipe in the job's directory is the supervisor's
-//! stdin, from before it is spawned until it exits. So the job is alive exactly while the pipe has a
-//! reader, and a byte written to the pipe tells it to stop. No process id is stored, so none can be
-//! mistaken for another process's.
+//! stdin, from before it is spawned until it exits. So the job is alive exactly while the pipe has
+//! a reader, and a byte written to the pipe tells it to stop. No process id is stored, so none can
+//! be mistaken for another process's.
 
 mod supervisor;
 
