@@ -197,7 +197,7 @@ impl Target {
 
 fn connection_advice(error: &client::Error) -> &'static str {
     let client::Error::Certificate { problem, .. } = error else {
-        return "is it being served?";
+        return "check its address, and that it is running";
     };
     match problem {
         CertificateProblem::Untrusted => {

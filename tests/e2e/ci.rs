@@ -181,7 +181,14 @@ fn a_job_with_a_key_and_no_target_starts_nothing_on_its_own_machine() {
     machine.cli(&["watch", id(&failed)]).output().unwrap();
 
     let of_profile = machine.cli(&["run", "--profile", "org:review", "Work."]);
-    for mut start in [run(), of_profile, machine.cli(&["resume", id(&failed)])] {
+    let commands = [
+        run(),
+        of_profile,
+        machine.cli(&["resume", id(&failed)]),
+        machine.cli(&["connection", "set", "db", "--json-stdin"]),
+        machine.cli(&["profile", "set", "review", "--template", "single-worker"]),
+    ];
+    for mut start in commands {
         start.env("ZEROSHOT_API_KEY", "a-key");
         assert_contains(start.refusal(), "no target is named");
         assert_contains(

@@ -179,7 +179,7 @@ fn doctor_says_how_to_fix_each_problem() {
         ("store", "copy master.key"),
         ("docker", "--runner docker"),
         ("claude", "warning: install it"),
-        ("key", "is it being served?"),
+        ("key", "that it is running"),
     ] {
         assert_contains(&found[name], advice);
     }

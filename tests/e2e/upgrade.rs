@@ -3,7 +3,10 @@
 //! `tests/fixtures/format-1/README.md` describes the data.
 
 use std::fs;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::postgres::Postgres;
 use crate::support::*;
@@ -230,6 +233,18 @@ fn a_stop_that_the_released_version_recorded_is_carried_out() {
     assert_eq!(target.result(&run)["reason"], "force_stopped");
 }
 
+#[test]
+fn a_stored_gate_that_would_now_be_refused_does_not_pass() {
+    let fixture = Fixture::unpack("sqlite");
+    let mut target = fixture.target(&[]);
+    target
+        .execute_on_sqlite("UPDATE definitions SET body = replace(body, '-ge 2', '-ge 9 & wait')");
+    target.start();
+    let result = target.result(&fixture.run("queued"));
+    assert_eq!(result["status"], "failed");
+    assert_contains(&result["context"], "a failure in the background");
+}
+
 /// Changes the record as if an earlier engine had numbered its executions differently.
 #[test]
 fn a_run_that_this_engine_would_decide_differently_continues_from_its_checkpoint() {
@@ -274,6 +289,28 @@ fn on_postgres_a_server_waits_to_migrate_while_an_older_one_has_a_lease() {
         "SELECT 1 / COUNT(*) FROM _sqlx_migrations, servers WHERE version = 2 AND id = 'older'
          AND EXTRACT(EPOCH FROM installed_on) * 1000 >= renewed_at + lease",
     );
+}
+
+#[test]
+fn on_postgres_a_server_that_waits_to_migrate_can_be_stopped() {
+    let fixture = Fixture::unpack("postgres");
+    let postgres = fixture.postgres();
+    let now = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
+    postgres.execute(&format!(
+        "INSERT INTO servers (id, instance, lease, renewed_at, steady_since, is_draining)
+         VALUES ('older', 'x', 600000, {now}, {now}, 0)"
+    ));
+    let target = fixture.target(&[]);
+    let mut serve = target.cli(&["target", "serve", "--listen=127.0.0.1:0"]);
+    serve.args(["--database", &postgres.url]);
+    let mut server = Daemon(serve.stderr(Stdio::piped()).spawn().unwrap());
+    let mut log = BufReader::new(server.0.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap().contains("waiting to upgrade")));
+
+    kill_process(Pid::from_child(&server.0), Signal::TERM).unwrap();
+    eventually("the server exits", || {
+        server.0.try_wait().unwrap().is_some()
+    });
 }
 
 #[test]

@@ -66,17 +66,17 @@ impl TargetArgs {
         Target::server(name)
     }
 
-    /// Guards a command that would start work on this machine. An API key with no target suggests
-    /// that the work was meant for a server, as in a CI job that lacks a variable.
+    /// Guards a command that would run or store something on this machine. An API key with no
+    /// target suggests that it was meant for a server, as in a CI job that lacks a variable.
     pub fn refuse_key_without_target(&self) -> Result<(), CodedError> {
         if self.name().is_some() || secrets::api_key().is_none() {
             return Ok(());
         }
         Err(CodedError::new(
             "target.required",
-            "ZEROSHOT_API_KEY is set but no target is named, so the run would work on this \
-             machine, uncontained; set ZEROSHOT_TARGET or pass `--target`, or unset \
-             ZEROSHOT_API_KEY for a local run",
+            "ZEROSHOT_API_KEY is set but no target is named, so the command would act on this \
+             machine; set ZEROSHOT_TARGET or pass `--target`, or unset ZEROSHOT_API_KEY to work \
+             locally",
         ))
     }
 }

@@ -57,6 +57,7 @@ impl Command {
                 json_stdin,
                 owner,
             } => {
+                owner.target.refuse_key_without_target()?;
                 let target = owner.resolve_target()?;
                 let values = if json_stdin {
                     read_values_from_stdin().context("cannot read the values from stdin")?

@@ -83,6 +83,7 @@ impl Command {
 }
 
 async fn set(args: SetArgs, output: Output) -> anyhow::Result<()> {
+    args.owner.target.refuse_key_without_target()?;
     let graph_file = args.process.graph.as_deref();
     let text = graph_file.and_then(|file| files::read_text(file).ok());
     let process = args.process.load(PlanSource::Absent)?;

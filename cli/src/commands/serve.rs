@@ -25,7 +25,12 @@ pub async fn execute(args: ServerArgs) -> anyhow::Result<()> {
     let config = args.into_config()?;
     let storage = config.storage.storage.clone();
     let needs_keys = config.access.needs_keys;
-    let server = Server::bind(config).await?;
+    // Starting can take long, as when it waits for older servers to stop.
+    let server = tokio::select! {
+        bound = Server::bind(config) => bound?,
+        _ = interrupt.recv() => return Ok(()),
+        _ = terminate.recv() => return Ok(()),
+    };
     if let Err(error) = register_as_local(&server, needs_keys) {
         tracing::warn!("`--target local` will not work: {error:#}");
     }

@@ -31,7 +31,10 @@ pub enum Error {
          version, or restore a backup from before the upgrade"
     )]
     FormatTooNew,
-    #[error("the database has an older format; run `zeroshot target serve` to migrate it")]
+    #[error(
+        "the database has an older format; back it up with the version that wrote it, and then \
+         run `zeroshot target serve` to migrate it"
+    )]
     FormatTooOld,
     #[error(
         "the database is in use; restore into a new one, or with SQLite into a new `--storage`"

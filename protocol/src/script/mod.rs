@@ -7,6 +7,7 @@
 mod linter;
 mod strict;
 mod syntax;
+mod traps;
 mod uses;
 
 use std::fmt;
@@ -82,7 +83,8 @@ pub fn check_linter(linter: &Linter) -> Result<(), Problem> {
     check_command(&linter.command, Purpose::Step)
 }
 
-fn check_command(command: &[Argument], purpose: Purpose) -> Result<(), Problem> {
+/// Finds the first reason to refuse a command that has this purpose.
+pub fn check_command(command: &[Argument], purpose: Purpose) -> Result<(), Problem> {
     let Some(script) = script_of(command) else {
         return Ok(());
     };

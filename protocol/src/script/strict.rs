@@ -11,7 +11,7 @@ use shuck_ast::{BinaryCommand, BinaryOp, Command, CompoundCommand, Stmt, StmtSeq
 
 use super::syntax::{self, Chain, Choice, Loop, start};
 use super::uses::Uses;
-use super::{Problem, Purpose};
+use super::{Problem, Purpose, traps};
 
 const AMBIGUOUS: &str = "the part before `&&` could be a condition or a check that must pass; \
     write `if A; then B; fi` for a condition, or put each check on a line of its own";
@@ -22,6 +22,8 @@ const BACKGROUND: &str = "a failure in the background would go unnoticed; write 
     `|| true &`";
 const WAIT_FOR_MANY: &str =
     "`wait` reports only the last of its jobs; wait for each one separately";
+const NO_PIPEFAIL: &str = "without `pipefail`, a failure before `|` would go unnoticed; write \
+    `(A || true) | B` where `A` may fail";
 const UNSUPPORTED: &str = "a failure here cannot be detected; write it more simply, or put the \
     script in a file and run that";
 
@@ -208,13 +210,25 @@ impl Rewriter<'_> {
         needs_check || statement.negated
     }
 
-    /// Notes what `set` and `wait` do, and returns whether the command can fail.
+    /// Notes what `set`, `trap` and `wait` do, and returns whether the command can fail.
     fn simple(&mut self, statement: &Stmt) -> bool {
         let (name, arguments) = syntax::words(statement, self.script);
         match &*name {
             "set" if self.purpose == Purpose::Step => {
                 if let Some(has_errexit) = syntax::errexit_change(&name, &arguments) {
                     self.is_lenient = !has_errexit;
+                }
+            }
+            "set" => {
+                let disables_pipefail =
+                    |pair: &[String]| pair[0].starts_with('+') && pair[1] == "pipefail";
+                if arguments.windows(2).any(disables_pipefail) {
+                    self.refuse(start(statement), NO_PIPEFAIL);
+                }
+            }
+            "trap" => {
+                if let Some(problem) = traps::problem(&arguments, &self.uses.functions) {
+                    self.refuse(start(statement), problem);
                 }
             }
             "wait" => {

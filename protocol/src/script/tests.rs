@@ -245,6 +245,18 @@ fn what_is_unclear_is_refused_in_a_gate_and_left_alone_in_a_step() {
         ("false & a=$!; true & a=$!; wait $a", "pid=$!"),
         ("for x in false true; do $x & a=$!; done; wait $a", "pid=$!"),
         ("false & a=$!; trap 'kill $a || true' EXIT; wait", "pid=$!"),
+        ("trap 'exit 0' EXIT", "status=$?"),
+        ("trap 'echo failed; exit 0' ERR", "status=$?"),
+        ("trap 'true; exit $?' EXIT", "status=$?"),
+        ("trap 'true; code=$?; exit $code' 0", "status=$?"),
+        ("trap end EXIT; end() { true; exit 0; }", "status=$?"),
+        (
+            "a() { exit \"$x\"; }; b() { a; }; x=0; trap -- b INT exit",
+            "status=$?",
+        ),
+        ("trap '' USR1", "another signal"),
+        ("set +o pipefail; false | cat", "(A || true) | B"),
+        ("set +eo pipefail", "(A || true) | B"),
         ("coproc false", "cannot be detected"),
     ] {
         let script = format!("echo start\n{statement}\necho done");
@@ -260,6 +272,26 @@ fn what_is_unclear_is_refused_in_a_gate_and_left_alone_in_a_step() {
             run_rewritten(&script, Purpose::Step).status.success(),
             "{script}"
         );
+    }
+}
+
+#[test]
+fn a_trap_that_keeps_the_status_is_allowed() {
+    for trap in [
+        "trap 'rm -f /missing' EXIT",
+        "trap 'code=$?; true; exit $code' EXIT",
+        "trap 'echo failed; exit 1' ERR",
+        "trap 'true; exit' EXIT",
+        "trap 'exit 0' TERM",
+        "end() {\n  # Tidy up.\n  local code=\"$?\"\n  true\n  exit \"${code}\"\n}\ntrap end EXIT",
+        "end() { true; exit $1; }; trap 'end $?' EXIT",
+    ] {
+        for (last, passes) in [("true", true), ("false", false)] {
+            let script = format!("{trap}\n{last}");
+            assert_eq!(check_command(&command(&script), Purpose::Gate), Ok(()));
+            let status = run_rewritten(&script, Purpose::Gate).status;
+            assert_eq!(status.success(), passes, "{script}");
+        }
     }
 }
 

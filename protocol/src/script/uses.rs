@@ -4,7 +4,7 @@
 //! A script handles a failure only if it acts on the status. Printing the status, or storing it in
 //! a variable that nothing tests, loses the failure.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use shuck_ast::{Assignment, Command, CompoundCommand, DeclOperand, Stmt, StmtSeq};
 
@@ -19,7 +19,8 @@ const JOB: &str = "!";
 pub struct Uses<'a> {
     script: &'a str,
     uses: Vec<Use<'a>>,
-    functions: HashSet<String>,
+    /// The text of each function's body, by its name.
+    pub functions: HashMap<String, &'a str>,
     /// Whether the script has a `set +e` anywhere, which may stay in effect for any later command.
     pub disables_errexit: bool,
 }
@@ -59,7 +60,7 @@ impl<'a> Uses<'a> {
         let mut uses = Self {
             script,
             uses: Vec::new(),
-            functions: HashSet::new(),
+            functions: HashMap::new(),
             disables_errexit: false,
         };
         uses.add_sequence(body, Position::default());
@@ -71,7 +72,7 @@ impl<'a> Uses<'a> {
     pub fn handles_status(&self, statement: &Stmt) -> bool {
         self.reaches(STATUS, statement, |action| match action {
             Action::Decide => true,
-            Action::Call(name) => self.functions.contains(name),
+            Action::Call(name) => self.functions.contains_key(name),
             _ => false,
         })
     }
@@ -150,8 +151,10 @@ impl<'a> Uses<'a> {
             }
             Command::Compound(compound) => self.add_compound(compound, statement, position),
             Command::Function(function) => {
-                let names = function.static_names().map(ToString::to_string);
-                self.functions.extend(names);
+                let body = syntax::text(function.body.span, self.script);
+                for name in function.static_names() {
+                    self.functions.insert(name.to_string(), body);
+                }
                 self.add(offset, position, "", Action::Call(String::new()));
                 self.add_statement(&function.body, position);
             }

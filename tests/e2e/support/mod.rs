@@ -148,7 +148,7 @@ pub fn assert_contains(text: impl ToString, part: &str) {
 /// Polls until `condition` holds, and panics after 90 seconds. Use this only for changes that the
 /// product does not announce in a log or an event.
 #[track_caller]
-pub fn eventually(description: &str, condition: impl Fn() -> bool) {
+pub fn eventually(description: &str, mut condition: impl FnMut() -> bool) {
     let started = std::time::Instant::now();
     while !condition() {
         assert!(

@@ -6,7 +6,7 @@ use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::{Argument, Connections};
-use zeroshot_protocol::script::Purpose;
+use zeroshot_protocol::script::{self, Purpose};
 use zeroshot_protocol::status::{Level, Speaker};
 use zeroshot_sandbox::job::Exit;
 use zeroshot_sandbox::output::{LogLine, OutputParser, Stream};
@@ -29,6 +29,11 @@ pub async fn execute(
     let run = &*nodes.run;
     let placement = nodes.placement_of(&active.turn, active.image.clone());
     let purpose = Purpose::of_node(is_gate, node.is_verifier());
+    // Admission refuses such a gate, but the run may have been admitted by an earlier version.
+    if let Err(problem) = script::check_command(command, purpose) {
+        let message = format!("{problem}; correct the script, and start a new run");
+        return Ok(Outcome::failed(NodeError::Crash, message));
+    }
     let mut command = nodes.jobs.command(command, purpose, connections);
     command.stdin = format!("{}\n", active.turn.input);
     if node.is_verifier() {
