@@ -23,6 +23,7 @@ pub mod delivery;
 pub mod ending;
 pub mod error;
 pub mod graph;
+pub mod head_branch;
 pub mod history;
 pub mod ids;
 pub mod issue_url;

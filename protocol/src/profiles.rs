@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::budget::Budget;
 use crate::credentials::GitCredentials;
+use crate::delivery::DeliveryOptions;
 use crate::graph::Graph;
 use crate::ids::RunId;
 use crate::owner::Owner;
@@ -139,6 +140,8 @@ pub struct SubmitProfile {
     pub source: Option<Source>,
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
+    #[serde(default, skip_serializing_if = "DeliveryOptions::is_empty")]
+    pub delivery: DeliveryOptions,
     pub submission_key: Label,
     #[serde(default)]
     pub connections: ConnectionValues,

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::budget::Budget;
 use crate::credentials::GitCredentials;
+use crate::delivery::DeliveryOptions;
 use crate::graph::Graph;
 use crate::ids::RunId;
 use crate::plan::{Argument, Binding, Connections, RuntimePlan, Variable};
@@ -54,6 +55,8 @@ pub struct Submission {
     /// Each limit here replaces the same limit in the plan's `budget`.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
+    #[serde(default, skip_serializing_if = "DeliveryOptions::is_empty")]
+    pub delivery: DeliveryOptions,
     /// An idempotency key. Repeating a submission with the same key returns the first run's id.
     pub submission_key: Label,
 }

@@ -107,6 +107,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             used_connections: Default::default(),
             branch_run_id: RunId::generate(),
             budget: Default::default(),
+            delivery: Default::default(),
             key_limit: Default::default(),
             first_submitter: Label::known("ci"),
             forge_users: Default::default(),

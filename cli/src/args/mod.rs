@@ -1,5 +1,6 @@
 //! The groups of flags that several commands share.
 
+mod commit;
 mod delivery;
 mod limits;
 mod owner_scope;
@@ -8,6 +9,7 @@ mod target;
 
 use serde::de::DeserializeOwned;
 
+pub use self::commit::CommitArgs;
 pub use self::delivery::DeliveryArgs;
 pub use self::limits::{BudgetArgs, DailyLimitArgs};
 pub use self::owner_scope::OwnerScopeArgs;

@@ -16,6 +16,7 @@ use zeroshot_protocol::api::{
     EmptyParams, KeyCurrent, Method, MethodInfo, ProfileRun, RunResume, RunSubmit,
 };
 use zeroshot_protocol::budget::Budget;
+use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::profiles::SubmitProfile;
 use zeroshot_protocol::resume::{Resume, StartingPoint};
@@ -133,7 +134,8 @@ async fn start_local_run(params: &Value, project_root: &Path) -> anyhow::Result<
         .arg(format!("--title={}", run.title))
         .arg(format!("--submission-key={}", run.submission_key))
         .arg("--input")
-        .arg(input.path());
+        .arg(input.path())
+        .args(delivery_flags(&run.delivery));
     run_cli(command, &run.budget).await
 }
 
@@ -165,6 +167,12 @@ async fn run_cli(mut command: Command, budget: &Budget) -> anyhow::Result<Value>
         bail!("{}", error["message"].as_str().unwrap_or_default());
     }
     Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+fn delivery_flags(options: &DeliveryOptions) -> impl Iterator<Item = String> {
+    let head_branch = options.head_branch.iter();
+    let head_branch = head_branch.map(|name| format!("--head-branch={name}"));
+    head_branch.chain(options.signoff.then(|| "--signoff".into()))
 }
 
 fn budget_flags(budget: &Budget) -> Vec<String> {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroshot_error::Result;
 use zeroshot_ledger::{Artifact, Fact, LogBatch, Offsets, Prepared, Turn, TurnId, WorkspaceState};
+use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
 use zeroshot_protocol::plan::RuntimePlan;
@@ -115,6 +116,7 @@ pub struct RunSpec {
     pub run: RunId,
     /// The run after which the branch and the comment are named: this one, or one that it resumes.
     pub branch_run_id: RunId,
+    pub delivery: DeliveryOptions,
     pub team: Name,
     /// The name of the key that submitted the task, whoever has resumed it since.
     pub submitter: Label,

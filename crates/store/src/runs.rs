@@ -9,6 +9,7 @@ use zeroshot_engine::check::Admitted;
 use zeroshot_engine::run::ResumeState;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::budget::{Budget, Quota};
+use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::json;
 use zeroshot_protocol::location::Location;
@@ -44,6 +45,9 @@ pub struct Definition {
     #[serde(rename = "branch_of")]
     pub branch_run_id: RunId,
     pub budget: Budget,
+    /// The submitter's options for the delivery, completed from the plan.
+    #[serde(default, skip_serializing_if = "DeliveryOptions::is_empty")]
+    pub delivery: DeliveryOptions,
     /// The daily limit of the key that submitted the run.
     pub key_limit: Quota,
     /// The key name that submitted the first run in the chain of resumes.

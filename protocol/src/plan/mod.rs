@@ -16,7 +16,9 @@ use crate::approval::Approval;
 use crate::budget::Budget;
 pub use crate::command::Argument;
 use crate::constraints::{Constraints, Pattern};
+use crate::delivery::DeliveryOptions;
 use crate::graph::{Count, Delivery, Executable, NonEmpty};
+use crate::head_branch::HeadBranch;
 pub use crate::secrets::{ConnectionKey, Connections, ConnectionsError, Variable};
 use crate::text::{Label, Name};
 pub use crate::workspace::Workspace;
@@ -90,6 +92,21 @@ pub enum Binding {
         /// means that no check has to report.
         #[serde(skip_serializing_if = "Option::is_none")]
         checks: Option<Vec<Label>>,
+        /// The branch to push to. The default is `zeroshot/{id}`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        head_branch: Option<HeadBranch>,
+        /// Whether each commit has a `Signed-off-by` trailer that names its author.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        signoff: bool,
+        /// Whether the pull request is opened as a draft.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        draft: bool,
+        /// The labels to put on the pull request.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        labels: Vec<Label>,
+        /// The forge's users to ask for a review of the pull request.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        reviewers: Vec<Label>,
     },
     /// Posts a comment on an issue or a pull request.
     CommentDelivery {
@@ -154,6 +171,11 @@ impl Binding {
                 connections,
                 pull_request_feedback: Default::default(),
                 checks: None,
+                head_branch: None,
+                signoff: false,
+                draft: false,
+                labels: Vec::new(),
+                reviewers: Vec::new(),
             },
         }
     }
@@ -213,6 +235,21 @@ impl RuntimePlan {
     pub fn is_writer(&self, node: &Executable) -> bool {
         !node.is_verifier()
             || self.nodes.get(&node.name).and_then(Binding::workspace) == Some(Workspace::Shared)
+    }
+
+    /// Returns the options of the plan's Git delivery, or `None` if it delivers no files.
+    pub fn delivery_options(&self) -> Option<DeliveryOptions> {
+        self.nodes.values().find_map(|binding| match binding {
+            Binding::GitDelivery {
+                head_branch,
+                signoff,
+                ..
+            } => Some(DeliveryOptions {
+                head_branch: head_branch.clone(),
+                signoff: *signoff,
+            }),
+            _ => None,
+        })
     }
 
     /// Returns true if the plan turns on the memory or postmortem agents, which are never started.

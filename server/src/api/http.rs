@@ -106,8 +106,22 @@ fn for_released_client(mut profile: RunProfile) -> RunProfile {
     plan.keep_ignored = Default::default();
     plan.deliver_ignored = Default::default();
     for binding in plan.nodes.values_mut() {
-        if let Binding::GitDelivery { checks, .. } = binding {
+        if let Binding::GitDelivery {
+            checks,
+            head_branch,
+            signoff,
+            draft,
+            labels,
+            reviewers,
+            ..
+        } = binding
+        {
             *checks = None;
+            *head_branch = None;
+            *signoff = false;
+            *draft = false;
+            labels.clear();
+            reviewers.clear();
         }
     }
     let mut agents: Vec<_> = plan

@@ -147,7 +147,7 @@ impl Service {
     ) -> Result<RunRef, Error> {
         // The digest leaves out the profile's content, so that a retry finds its run even if the
         // profile has changed.
-        let digest = digest(&(
+        let mut content_digest = digest(&(
             &run.profile,
             &run.title,
             &run.initial_input,
@@ -155,6 +155,9 @@ impl Service {
             &run.source,
             &run.budget,
         ));
+        if !run.delivery.is_empty() {
+            content_digest = digest(&(content_digest, &run.delivery));
+        }
         let found = self.find_profile(&caller, Some(run.profile.scope), Some(&run.profile.name));
         let ProfileBody {
             graph,
@@ -182,6 +185,7 @@ impl Service {
                 environment: run.environment.or(Some(stored)),
                 source: run.source,
                 budget: run.budget,
+                delivery: run.delivery,
                 submission_key: run.submission_key,
             },
             connections: run.connections,
@@ -193,7 +197,8 @@ impl Service {
             profile: run.profile,
             author,
         };
-        self.enqueue(&caller, submit, digest, Some(profile)).await
+        self.enqueue(&caller, submit, content_digest, Some(profile))
+            .await
     }
 
     async fn find_profile(

@@ -107,7 +107,9 @@ impl Service {
             sources.resolve_secrets(&plan, &definition.environment, header.source.as_ref())?;
         usage::check_budget(&caller, &resume.budget, &plan)?;
         let budget = resume.budget.or(&definition.budget);
+        let mut delivery = definition.delivery.clone();
         let branch_run_id = if resume_state.needs_new_branch {
+            delivery.head_branch = delivery.head_branch.map(|name| name.for_each_run());
             resumed.run_id.clone()
         } else {
             definition.branch_run_id.clone()
@@ -128,6 +130,7 @@ impl Service {
                 resume_state,
                 used_connections,
                 budget,
+                delivery,
                 key_limit,
                 branch_run_id,
                 ..definition

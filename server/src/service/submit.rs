@@ -69,6 +69,7 @@ impl Service {
             environment,
             source,
             budget,
+            delivery,
             submission_key,
         } = submit.submission;
         let run_id = new_run_id(submit.run_id)?;
@@ -87,6 +88,7 @@ impl Service {
         sources.complete_plan(&mut runtime);
         usage::check_budget(caller, &budget, &runtime)?;
         let budget = budget.or(&runtime.budget);
+        let delivery = delivery.complete_from(&runtime).map_err(invalid)?;
         let admitted = run_check(move || {
             let admitted = check::admit(graph, runtime, initial_input).map_err(validation_error)?;
             check_support(admitted.graph(), admitted.plan(), has_source).map(|()| admitted)
@@ -117,6 +119,7 @@ impl Service {
                 used_connections,
                 branch_run_id: run_id.clone(),
                 budget,
+                delivery,
                 key_limit: caller.grants().daily_limit,
                 first_submitter: caller.name().clone(),
                 forge_users,

@@ -23,7 +23,7 @@ use zeroshot_protocol::text::{Label, single_line};
 
 use self::selected_process::SelectedProcess;
 use self::source::{ResolvedSource, SourceArgs};
-use crate::args::{BudgetArgs, ProcessArgs, TargetArgs, admit};
+use crate::args::{BudgetArgs, CommitArgs, ProcessArgs, TargetArgs, admit};
 use crate::follow::Follower;
 use crate::local::project::{LocalRunArgs, Project, WorkspaceMode};
 use crate::local::{LocalRuns, environment};
@@ -43,6 +43,8 @@ pub struct Args {
     title: Option<Label>,
     #[command(flatten)]
     process: ProcessArgs,
+    #[command(flatten)]
+    commit: CommitArgs,
     /// A file with the graph's input, such as {"task": "..."}
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
@@ -162,6 +164,7 @@ impl Args {
             "say what to do, as in `zeroshot run \"let users export CSV\"`, or give `--input`",
         )?;
         let admitted = admit(&selected.process, &input)?;
+        self.commit.options().complete_from(admitted.plan())?;
         let environment_override = match &self.environment {
             Some(file) => Some(files::read("environment", file)?),
             None => self.no_environment.then(Environment::default),
@@ -302,6 +305,7 @@ impl Args {
         };
         let initial_input = draft.admitted.input().clone();
         let budget = self.limits.budget();
+        let delivery = self.commit.options();
         if let Some(profile) = draft.selected.server_profile {
             let params = SubmitProfile {
                 run_id: Some(run_id),
@@ -311,6 +315,7 @@ impl Args {
                 environment: draft.environment_override,
                 source,
                 budget,
+                delivery,
                 submission_key,
                 connections,
                 git_credentials,
@@ -327,6 +332,7 @@ impl Args {
             environment,
             source,
             budget,
+            delivery,
             submission_key,
         };
         let params = Submit {

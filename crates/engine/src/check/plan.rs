@@ -141,9 +141,18 @@ fn check_delivery_binding(
             _,
             Binding::GitDelivery {
                 pull_request_feedback,
+                draft,
+                labels,
+                reviewers,
                 ..
             },
         ) => {
+            if delivery == Delivery::Push && (*draft || !labels.is_empty() || !reviewers.is_empty())
+            {
+                let message =
+                    "a push opens no pull request; remove `draft`, `labels` and `reviewers`";
+                return report.node_error(id, "delivery-contract", message);
+            }
             let has_option = matches!(delivery, Delivery::PullRequest(2) | Delivery::Merge(3));
             if has_option || matches!(pull_request_feedback, PullRequestFeedback::Consider) {
                 return Ok(());

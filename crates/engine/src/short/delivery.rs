@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use zeroshot_protocol::graph::{
     Channel, DataSource, Delivery, Executable, Field, Node, Succeed, Type,
 };
-use zeroshot_protocol::plan::{Binding, Connections};
+use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::text::Name;
 
 use super::binding_table::NodeBinding;
@@ -15,7 +15,7 @@ use super::data::SUMMARY_FIELDS;
 use super::fragment::{Fragment, OnRejection, UnroutedNode};
 use super::items::{Deliver, Item};
 use super::scope::Scope;
-use super::syntax::DeliveryMode;
+use super::syntax::{self, DeliveryMode};
 use crate::check::contracts;
 
 impl Compiler {
@@ -59,15 +59,7 @@ impl Compiler {
             write_bindings.push(item.feedback_binding(&item.name));
         }
 
-        let binding = if item.is_check() {
-            Binding::GitDelivery {
-                connections: Connections::default(),
-                pull_request_feedback: deliver.keys.pull_request_feedback,
-                checks: deliver.keys.checks.clone(),
-            }
-        } else {
-            Binding::delivering(delivery)
-        };
+        let binding = delivery_binding(delivery, &deliver.keys);
         self.bind(&item.name, item, NodeBinding::Fixed(binding));
         Executable {
             name: item.name.clone(),
@@ -154,6 +146,34 @@ impl Compiler {
             bindings,
         })
     }
+}
+
+/// Returns the binding with those of the file's keys that apply to the delivery. A flag may have
+/// replaced the file's pull request with a push.
+fn delivery_binding(delivery: Delivery, keys: &syntax::Deliver) -> Binding {
+    let mut binding = Binding::delivering(delivery);
+    if let Binding::GitDelivery {
+        pull_request_feedback,
+        checks,
+        head_branch,
+        signoff,
+        draft,
+        labels,
+        reviewers,
+        ..
+    } = &mut binding
+    {
+        head_branch.clone_from(&keys.head_branch);
+        *signoff = keys.signoff;
+        if delivery != Delivery::Push {
+            *pull_request_feedback = keys.pull_request_feedback;
+            checks.clone_from(&keys.checks);
+            *draft = keys.draft;
+            labels.clone_from(&keys.labels);
+            reviewers.clone_from(&keys.reviewers);
+        }
+    }
+    binding
 }
 
 /// Returns the name under which the state holds a field of the receipt.

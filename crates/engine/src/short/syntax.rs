@@ -15,6 +15,7 @@ use zeroshot_protocol::approval::Approval;
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::graph::{Count, Instructions, Labels, NonEmpty};
+use zeroshot_protocol::head_branch::HeadBranch;
 use zeroshot_protocol::plan::{
     Connections, Effort, Harness, Model, Provider, PullRequestFeedback, SessionScope, Size,
     Workspace,
@@ -249,6 +250,20 @@ pub struct Deliver {
     /// Whether review comments go back to the loop.
     #[serde(default)]
     pub pull_request_feedback: PullRequestFeedback,
+    /// The branch to push to. The default is `zeroshot/{id}`.
+    pub head_branch: Option<HeadBranch>,
+    /// Whether each commit has a `Signed-off-by` trailer that names its author.
+    #[serde(default)]
+    pub signoff: bool,
+    /// Whether the pull request is opened as a draft.
+    #[serde(default)]
+    pub draft: bool,
+    /// The labels to put on the pull request.
+    #[serde(default)]
+    pub labels: Vec<Label>,
+    /// The forge's users to ask for a review of the pull request.
+    #[serde(default)]
+    pub reviewers: Vec<Label>,
     /// How long the delivery may wait for the forge, such as `2h`.
     pub timeout: Option<String>,
 }

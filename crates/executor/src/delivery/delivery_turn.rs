@@ -46,7 +46,9 @@ impl From<Report> for PollOutcome {
 
 /// Returns the name of the branch that a run pushes to.
 pub fn branch_name(run: &RunContext) -> String {
-    format!("zeroshot/{}", run.spec.branch_run_id)
+    let spec = &run.spec;
+    let template = spec.delivery.head_branch.clone().unwrap_or_default();
+    template.name(&spec.branch_run_id, spec.title.as_str())
 }
 
 impl<'a> DeliveryTurn<'a> {

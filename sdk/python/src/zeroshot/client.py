@@ -118,6 +118,8 @@ class Client:
             no_source=request.no_source,
             worktree=request.worktree,
             include_uncommitted=request.include_uncommitted,
+            head_branch=request.head_branch,
+            signoff=request.signoff,
         )
         response = await execute(
             transport.binary,

@@ -121,6 +121,8 @@ class Profiles:
         source: Source = "workspace",
         submission_key: str | None = None,
         prefer_env_secrets: bool = False,
+        head_branch: str | None = None,
+        signoff: bool = False,
         wait_timeout: float | None = None,
     ) -> RunResult:
         """Submits a run of a profile, and waits for its result as `Run.wait` does."""
@@ -132,6 +134,8 @@ class Profiles:
             source=source,
             submission_key=submission_key,
             prefer_env_secrets=prefer_env_secrets,
+            head_branch=head_branch,
+            signoff=signoff,
         )
         return await run.wait(wait_timeout=wait_timeout)
 
@@ -144,6 +148,8 @@ class Profiles:
         source: Source = "workspace",
         submission_key: str | None = None,
         prefer_env_secrets: bool = False,
+        head_branch: str | None = None,
+        signoff: bool = False,
     ) -> Run:
         """Starts a run of the profile `name`, or of the default profile.
 
@@ -155,12 +161,16 @@ class Profiles:
         target, the last two need no binary and send no secrets, so the run uses the target's stored
         connections. With `prefer_env_secrets`, the secrets in the client's environment are always
         sent, and replace stored connections.
+
+        `head_branch` and `signoff` match the flags of `zeroshot run` with those names.
         """
         transport = self._client._transport
         initial_input: JsonValue = {"task": task} if isinstance(task, str) else task
         common = {"title": title, "submission_key": submission_key or new_submission_key()}
+        delivery = {"head_branch": head_branch, "signoff": signoff or None}
         if isinstance(transport, LocalTransport) or isinstance(source, str) or prefer_env_secrets:
             options = flags(profile=name, prefer_env_secrets=prefer_env_secrets, **common)
+            options += flags(**delivery)
             run = ("run", "--detach", *options, *_source_flags(source))
             response = await execute(transport.binary, *run, files={"input": initial_input})
         else:
@@ -171,6 +181,7 @@ class Profiles:
                 profile={"name": profile.name, "scope": profile.scope},
                 initial_input=initial_input,
                 source=source and _source_params(source),
+                delivery=params(**delivery) or None,
                 **common,
             )
             response = await transport.call("profile/run", submission)

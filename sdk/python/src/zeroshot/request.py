@@ -32,6 +32,8 @@ class RunRequest:
     worktree: bool = False
     include_uncommitted: bool = False
     prefer_env_secrets: bool = False
+    head_branch: str | None = None
+    signoff: bool = False
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -50,3 +52,5 @@ class SubmitOptions(TypedDict, total=False):
     worktree: bool
     include_uncommitted: bool
     prefer_env_secrets: bool
+    head_branch: str | None
+    signoff: bool

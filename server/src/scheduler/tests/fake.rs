@@ -318,6 +318,7 @@ impl TestServer {
                 used_connections: Default::default(),
                 branch_run_id: id.clone(),
                 budget: Default::default(),
+                delivery: Default::default(),
                 key_limit: Default::default(),
                 first_submitter: Label::known("ci"),
                 forge_users: Default::default(),

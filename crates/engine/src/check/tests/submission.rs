@@ -172,6 +172,9 @@ fn a_git_delivery_keeps_its_contract() {
     bound(json!({"kind": "agent", "model": "model"})).assert_refused("delivery-binding");
     bound(json!({"kind": "git_delivery", "pullRequestFeedback": "ignore"}))
         .assert_refused("delivery-contract");
+    bound(json!({"kind": "git_delivery", "labels": ["bot"]})).assert_refused("delivery-contract");
+    bound(json!({"kind": "git_delivery", "headBranch": "a/{id}", "signoff": true}))
+        .assert_admitted();
 }
 
 #[test]
