@@ -34,6 +34,25 @@ pub fn stdout(output: std::io::Result<Output>) -> anyhow::Result<String> {
     }
 }
 
+/// Returns the names and values that `git config` lists for a query such as `--list`.
+pub fn settings(directory: Option<&Path>, query: &[&str]) -> Vec<(String, String)> {
+    let listing = run(directory, &[&["config", "-z"], query].concat()).unwrap_or_default();
+    let entries = listing.split_terminator('\0').map(|entry| {
+        // In Git's configuration, a name with no value means `true`.
+        let (name, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+        (name.into(), value.into())
+    });
+    entries.collect()
+}
+
+/// Returns the value of a Boolean setting, if it is set.
+pub fn flag(directory: Option<&Path>, name: &str) -> Option<bool> {
+    run(directory, &["config", "--type=bool", name])
+        .ok()?
+        .parse()
+        .ok()
+}
+
 /// Returns the root of the working copy that contains `directory`, if there is one.
 pub fn working_copy_root(directory: Option<&Path>) -> Option<PathBuf> {
     let root = run(directory, &["rev-parse", "--show-toplevel"]).ok()?;

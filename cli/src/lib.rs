@@ -7,6 +7,7 @@
 
 mod args;
 mod commands;
+mod commit_identity;
 mod directories;
 mod error;
 mod files;

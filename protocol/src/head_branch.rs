@@ -37,9 +37,14 @@ impl HeadBranch {
         fill(self.as_str(), run.as_str(), title)
     }
 
+    /// Returns true if no other run can have this name.
+    pub fn has_id(&self) -> bool {
+        self.as_str().contains(ID)
+    }
+
     /// Returns a name that differs for every run. It is this one if that has `{id}`.
     pub fn for_each_run(&self) -> Self {
-        if self.as_str().contains(ID) {
+        if self.has_id() {
             return self.clone();
         }
         format!("{self}-{ID}").parse().unwrap_or_default()

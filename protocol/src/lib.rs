@@ -16,6 +16,7 @@ pub mod api;
 pub mod approval;
 pub mod audit;
 pub mod budget;
+pub mod commit_identity;
 pub mod connections;
 pub mod constraints;
 pub mod credentials;

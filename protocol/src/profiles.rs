@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::budget::Budget;
+use crate::commit_identity::CommitIdentity;
 use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
 use crate::graph::Graph;
@@ -149,6 +150,10 @@ pub struct SubmitProfile {
     pub git_credentials: Option<GitCredentials>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_token: Option<Secret>,
+    /// The author and signing key of the run's commits. It is not used together with stored Git
+    /// credentials, whose connection has its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit_identity: Option<CommitIdentity>,
     /// Use the secrets in this request even where a stored connection could be used.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prefer_sent_secrets: bool,

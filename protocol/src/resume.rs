@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Budget;
+use crate::commit_identity::CommitIdentity;
 use crate::credentials::GitCredentials;
+use crate::delivery::DeliveryOptions;
 use crate::ids::{ExecutionId, RunId};
 use crate::secrets::{ConnectionValues, Secret};
 use crate::text::Name;
@@ -24,6 +26,9 @@ pub struct Resume {
     /// limits.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
     pub budget: Budget,
+    /// Each option here replaces the run's earlier one. The branch cannot change after a push.
+    #[serde(default, skip_serializing_if = "DeliveryOptions::is_empty")]
+    pub delivery: DeliveryOptions,
     /// New values for all of the run's secrets. If this is empty, the run keeps its earlier
     /// secrets.
     #[serde(default)]
@@ -34,6 +39,10 @@ pub struct Resume {
     /// A token to use in place of `gitCredentials` when the source is on github.com.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_token: Option<Secret>,
+    /// The author and signing key of the run's commits. It is not used together with stored Git
+    /// credentials, whose connection has its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit_identity: Option<CommitIdentity>,
     /// Use the secrets in this request even where a stored connection could be used.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prefer_sent_secrets: bool,

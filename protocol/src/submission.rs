@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::budget::Budget;
+use crate::commit_identity::CommitIdentity;
 use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
 use crate::graph::Graph;
@@ -34,6 +35,10 @@ pub struct Submit {
     /// A token to use in place of `gitCredentials` when the source is on github.com.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub github_token: Option<Secret>,
+    /// The author and signing key of the run's commits. It is not used together with stored Git
+    /// credentials, whose connection has its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit_identity: Option<CommitIdentity>,
     /// Use the secrets in this request even where a stored connection could be used.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prefer_sent_secrets: bool,
@@ -126,4 +131,6 @@ pub fn requirements(
 pub struct Secrets {
     pub connections: ConnectionValues,
     pub git: Option<GitCredentials>,
+    #[serde(default)]
+    pub commit_identity: Option<CommitIdentity>,
 }

@@ -18,6 +18,7 @@ mod ci;
 mod cli;
 mod client_limits;
 mod cluster;
+mod commits;
 mod compose;
 mod constraints;
 mod containers;

@@ -5,8 +5,7 @@ use zeroshot_protocol::head_branch::HeadBranch;
 
 #[derive(clap::Args)]
 pub struct CommitArgs {
-    /// The branch to push to, where {id} and {title} are filled in [default: the delivery's
-    /// `headBranch`, or zeroshot/{id}]
+    /// The branch to push to, where {id} and {title} are filled in
     #[arg(long, value_name = "NAME")]
     head_branch: Option<HeadBranch>,
     /// Add a `Signed-off-by` trailer to each commit

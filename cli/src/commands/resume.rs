@@ -7,11 +7,11 @@ use zeroshot_protocol::resume::{Resume, StartingPoint};
 use zeroshot_protocol::status::RunStatus;
 use zeroshot_protocol::submission::ConnectionValues;
 
-use crate::args::{BudgetArgs, RunIdArgs};
+use crate::args::{BudgetArgs, CommitArgs, RunIdArgs};
 use crate::follow::Follower;
 use crate::output::{self, Output};
 use crate::target::Target;
-use crate::{format, run_progress, secrets};
+use crate::{commit_identity, format, run_progress, secrets};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +30,8 @@ pub struct Args {
     #[arg(short, long)]
     detach: bool,
     #[command(flatten)]
+    commit: CommitArgs,
+    #[command(flatten)]
     limits: BudgetArgs,
 }
 
@@ -46,12 +48,15 @@ impl Args {
             None => self.restart.then_some(StartingPoint::Restart {}),
         };
         let successor_id = RunId::generate();
+        let project = target.local_runs().and_then(|runs| runs.project(&run_id));
         let params = Resume {
             run_id: run_id.clone(),
             successor_run_id: Some(successor_id.clone()),
             from: starting_point,
             connections,
             budget: self.limits.budget(),
+            delivery: self.commit.options(),
+            commit_identity: commit_identity::find(&target, project.as_deref())?,
             git_credentials: None,
             github_token: secrets::from_variable("GH_TOKEN").filter(|_| is_on_github),
             prefer_sent_secrets: self.prefer_env_secrets,

@@ -148,7 +148,8 @@ async fn resume_local_run(params: &Value) -> anyhow::Result<Value> {
     let mut command = Command::new(platform::own_program()?);
     command
         .args(["resume", resume.run_id.as_str()])
-        .args(starting_point);
+        .args(starting_point)
+        .args(delivery_flags(&resume.delivery));
     run_cli(command, &resume.budget).await
 }
 

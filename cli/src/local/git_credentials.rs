@@ -38,15 +38,10 @@ pub fn of_user(directory: Option<&Path>, address: &Address, needs_forge: bool) -
 }
 
 fn remote_settings(directory: Option<&Path>) -> Vec<(String, Secret)> {
-    let arguments = ["config", "-z", "--get-regexp", REMOTE_SETTINGS_PATTERN];
-    let listing = git::run(directory, &arguments).unwrap_or_default();
-    let mut settings = Vec::new();
-    for entry in listing.split_terminator('\0') {
-        // In Git's configuration, a name with no value means `true`.
-        let (name, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-        settings.push((name.into(), Secret::new(value)));
-    }
-    settings
+    git::settings(directory, &["--get-regexp", REMOTE_SETTINGS_PATTERN])
+        .into_iter()
+        .map(|(name, value)| (name, Secret::new(value)))
+        .collect()
 }
 
 /// Asks the user's Git credential helpers for the password of a URL, without prompting.

@@ -219,6 +219,11 @@ impl LocalRuns {
         }
     }
 
+    /// Returns the user's directory from which a run was started, if there is one.
+    pub fn project(&self, run_id: &RunId) -> Option<PathBuf> {
+        Some(self.controller_config(run_id)?.checkout?.project().into())
+    }
+
     fn controller_config(&self, run_id: &RunId) -> Option<ControllerConfig> {
         self.controller(run_id).ok()?.read_config().ok()
     }

@@ -116,6 +116,8 @@ pub struct RunSpec {
     pub run: RunId,
     /// The run after which the branch and the comment are named: this one, or one that it resumes.
     pub branch_run_id: RunId,
+    /// Whether a run that this one resumes has pushed to the branch.
+    pub inherits_branch: bool,
     pub delivery: DeliveryOptions,
     pub team: Name,
     /// The name of the key that submitted the task, whoever has resumed it since.

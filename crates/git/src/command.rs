@@ -204,7 +204,7 @@ impl Git {
         if disk::is_nearly_full(&self.repository) {
             return Error::from(StorageFull).context(message);
         }
-        Error::new(failure::classify(stderr, self.uses_network), message)
+        failure::to_error(message, stderr, self.uses_network)
     }
 
     /// Runs a command that prints one object id.

@@ -2,7 +2,7 @@
 //!
 //! Git reports the cause of a failure only as text, which is in English because of `LC_ALL=C`.
 
-use zeroshot_error::ErrorKind;
+use zeroshot_error::{Error, ErrorKind};
 
 const DISK_FULL: [&str; 3] = [
     "no space left on device",
@@ -20,8 +20,20 @@ const PERMANENT: [&str; 3] = ["not found", "does not appear to be", "verificatio
 /// How Git introduces an HTTP status.
 const HTTP_STATUS: [&str; 2] = ["returned error: ", "rpc failed; http "];
 
+const TOO_LARGE: &str = "the push is too large for the remote or its proxy; keep large files out \
+    of the change, or have the limit raised";
+
+/// Returns the error of a command that failed with `stderr`, of which `message` has the end.
+pub fn to_error(message: String, stderr: &str, uses_network: bool) -> Error {
+    let error = Error::new(classify(stderr, uses_network), message);
+    match http_status(&stderr.to_lowercase()) {
+        Some(413) if uses_network => error.context(TOO_LARGE),
+        _ => error,
+    }
+}
+
 /// Returns the kind of a failure. A failure on the network is transient unless it is a refusal.
-pub fn classify(stderr: &str, uses_network: bool) -> ErrorKind {
+fn classify(stderr: &str, uses_network: bool) -> ErrorKind {
     let stderr = stderr.to_lowercase();
     let has_any = |text: &str, phrases: &[&str]| phrases.iter().any(|one| text.contains(one));
     // The remote's own messages are about its disk, not ours.
@@ -81,5 +93,15 @@ mod tests {
             assert_eq!(classify(stderr, true), kind, "{stderr}");
         }
         assert_eq!(classify("fatal: bad object", false), Permanent);
+    }
+
+    #[test]
+    fn a_push_that_is_too_large_says_so() {
+        let error = to_error(
+            "git push".into(),
+            "error: RPC failed; HTTP 413 curl 22",
+            true,
+        );
+        assert_eq!(format!("{error:#}"), format!("{TOO_LARGE}: git push"));
     }
 }

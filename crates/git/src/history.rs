@@ -1,14 +1,12 @@
-//! Creates, merges, fetches and pushes commits.
+//! Merges, fetches and pushes commits.
 
 use zeroshot_error::{Context, ErrorKind, Result};
 use zeroshot_protocol::ids::ObjectId;
-use zeroshot_protocol::time::Timestamp;
 
 use crate::command::Git;
 use crate::layout::set_ref;
 use crate::lists::texts;
 use crate::mirror::FETCH;
-use crate::repository::{AUTHOR_EMAIL, AUTHOR_NAME};
 use crate::{Remote, Repository};
 
 pub struct Merge {
@@ -19,52 +17,6 @@ pub struct Merge {
 }
 
 impl Repository {
-    /// Returns a commit of `tree` that descends from both `parent` and the base. That is `parent`
-    /// itself if it already has that tree and history.
-    ///
-    /// The same arguments give the same commit, so a repeated delivery pushes nothing new.
-    pub async fn commit(
-        &self,
-        tree: &ObjectId,
-        parent: &ObjectId,
-        message: &str,
-        at: Timestamp,
-    ) -> Result<ObjectId> {
-        let base = self.base();
-        let mut parents = vec![parent.clone()];
-        if !self.descends_from(parent, &base).await? {
-            parents.push(base);
-        } else if self.tree_of(parent).await? == *tree {
-            return Ok(parent.clone());
-        }
-        self.write_commit(tree, &parents, message, at).await
-    }
-
-    pub(crate) async fn write_commit(
-        &self,
-        tree: &ObjectId,
-        parents: &[ObjectId],
-        message: &str,
-        at: Timestamp,
-    ) -> Result<ObjectId> {
-        let parents = parents.iter().flat_map(|parent| ["-p", parent.as_str()]);
-        let arguments: Vec<_> = ["commit-tree", tree.as_str()]
-            .into_iter()
-            .chain(parents)
-            .collect();
-        let mut git = Git::new(&self.directory).input(message.into());
-        for role in ["AUTHOR", "COMMITTER"] {
-            git = git
-                .env(&format!("GIT_{role}_NAME"), AUTHOR_NAME)
-                .env(&format!("GIT_{role}_EMAIL"), AUTHOR_EMAIL)
-                .env(
-                    &format!("GIT_{role}_DATE"),
-                    format!("@{} +0000", at.0 / 1000),
-                );
-        }
-        git.object_id(&arguments).await
-    }
-
     /// Returns true if `other` is `commit` or one of its ancestors.
     pub async fn descends_from(&self, commit: &ObjectId, other: &ObjectId) -> Result<bool> {
         Ok(commit == other || self.fork_point(other, &[commit]).await?.as_ref() == Some(other))

@@ -4,6 +4,7 @@
 //! not run with the host's configuration either.
 
 mod command;
+mod commits;
 mod failure;
 mod filters;
 mod history;
@@ -18,9 +19,11 @@ mod quarantine;
 mod remote;
 mod repository;
 mod secrets;
+mod signing;
 mod snapshot;
 mod submodules;
 
+pub use commits::NewCommit;
 pub use lists::nul_terminated_paths;
 pub use local_checkout::{LocalCheckout, TreeTransition};
 pub use mirror::{FetchError, MirrorGuard, Mirrors};

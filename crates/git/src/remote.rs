@@ -92,6 +92,20 @@ impl Remote {
         Ok(refs.map(|name| values(&listing, &name).find_map(|value| value.parse().ok())))
     }
 
+    /// Returns a branch whose name is a directory of `branch`'s, or the other way round. Git cannot
+    /// hold both `a` and `a/b`.
+    pub async fn nested_branch(&self, branch: &str) -> Result<Option<String>> {
+        let top = branch.split('/').next().unwrap_or(branch);
+        let patterns = [format!("refs/heads/{top}"), format!("refs/heads/{top}/*")];
+        let listing = self.list(&patterns.each_ref().map(String::as_str)).await?;
+        let mut names = listing
+            .lines()
+            .filter_map(|line| Some(line.split_once("\trefs/heads/")?.1));
+        let is_inside = |inner: &str, outer: &str| inner.starts_with(&format!("{outer}/"));
+        let nested = names.find(|name| is_inside(name, branch) || is_inside(branch, name));
+        Ok(nested.map(Into::into))
+    }
+
     /// Returns `branch`, or else the default branch, with its last commit.
     pub async fn tip(&self, branch: Option<Branch>) -> Result<(Branch, ObjectId), TipError> {
         let listing = self.list(&[&ref_to_query(branch.as_ref())]).await?;
@@ -180,7 +194,7 @@ fn values<'a>(listing: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> 
 
 /// Writes a private file with Unix line ends. SSH refuses a key with Windows line ends, or without
 /// the final one, which `$(cat key)` drops.
-fn write_for_ssh(path: &Path, text: &str) -> std::io::Result<()> {
+pub(crate) fn write_for_ssh(path: &Path, text: &str) -> std::io::Result<()> {
     let mut file = fs::File::options()
         .write(true)
         .create_new(true)

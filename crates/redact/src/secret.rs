@@ -1,5 +1,6 @@
 //! Decides which of a run's values are secrets.
 
+use zeroshot_protocol::commit_identity::Signing;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::submission::Secrets;
 
@@ -69,6 +70,11 @@ pub fn secrets_of(secrets: &Secrets) -> Vec<Secret> {
     };
     if let Some(token) = forge_token {
         add("the forge's token", token.expose());
+    }
+    if let Some(identity) = &secrets.commit_identity
+        && let Some(Signing::Key { private_key }) = &identity.signing
+    {
+        add("the signing key", private_key.expose());
     }
     found
 }

@@ -71,6 +71,7 @@ fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
     RunSpec {
         run: record.header.run_id.clone(),
         branch_run_id: definition.branch_run_id.clone(),
+        inherits_branch: definition.resume_state.has_pushed(),
         delivery: definition.delivery.clone(),
         team: record.team.clone(),
         submitter: definition.first_submitter.clone(),

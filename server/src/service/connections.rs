@@ -105,7 +105,7 @@ fn check_values(values: &Values) -> Result<(), Error> {
             "{name} is empty; give it a value, or leave it out"
         )));
     }
-    git_connections::bound_location(values).map(drop)
+    git_connections::check(values)
 }
 
 fn info(stored: StoredConnection) -> ConnectionInfo {

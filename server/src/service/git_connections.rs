@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use zeroshot_protocol::commit_identity::CommitIdentity;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::Error;
 use zeroshot_protocol::location::Location;
@@ -16,12 +17,13 @@ pub type Values = BTreeMap<Variable, Secret>;
 
 const HOST: &str = "GIT_HOST";
 pub const GITHUB_TOKEN: &str = "GH_TOKEN";
-const SECRET_FIELDS: [&str; 5] = [
+const SECRET_FIELDS: [&str; 6] = [
     GitCredentials::HTTPS_FIELDS[1],
     GitCredentials::SSH_FIELDS[0],
     GitCredentials::APP_FIELDS[1],
     GitCredentials::FORGE_FIELDS[0],
     GITHUB_TOKEN,
+    CommitIdentity::KEY_FIELD,
 ];
 
 pub fn holds_credentials(stored: &StoredConnection) -> bool {
@@ -29,6 +31,14 @@ pub fn holds_credentials(stored: &StoredConnection) -> bool {
         .fields
         .iter()
         .any(|field| SECRET_FIELDS.contains(&field.as_str()))
+}
+
+/// Checks the Git credentials of a connection that is about to be stored, if it has any.
+pub fn check(values: &Values) -> Result<(), Error> {
+    if bound_location(values)?.is_some() {
+        CommitIdentity::from_values(values).map_err(invalid)?;
+    }
+    Ok(())
 }
 
 /// Returns where a connection's Git credentials may be sent, or `None` if it has none.

@@ -191,6 +191,7 @@ impl Service {
             connections: run.connections,
             git_credentials: run.git_credentials,
             github_token: run.github_token,
+            commit_identity: run.commit_identity,
             prefer_sent_secrets: run.prefer_sent_secrets,
         };
         let profile = ProfileUse {

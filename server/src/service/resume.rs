@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use zeroshot_engine::run::{NotResumable, ReplayedRun};
+use zeroshot_engine::run::{NotResumable, ReplayedRun, ResumeState};
 use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunRef, RunResume};
+use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
 use zeroshot_protocol::status::{RunHeader, RunStatus, State};
 use zeroshot_store::{self as store, Definition, NewRun, Predecessor, RunNumber, RunRecord};
 
+use super::errors::invalid;
 use super::pagination::page_size;
 use super::secrets::SubmittedSecrets;
 use super::state::Service;
@@ -91,6 +93,7 @@ impl Service {
             connections: resume.connections,
             git: resume.git_credentials,
             github_token: resume.github_token,
+            commit_identity: resume.commit_identity,
             prefers_sent: resume.prefer_sent_secrets,
         };
         let profile = definition.profile.as_ref();
@@ -107,9 +110,8 @@ impl Service {
             sources.resolve_secrets(&plan, &definition.environment, header.source.as_ref())?;
         usage::check_budget(&caller, &resume.budget, &plan)?;
         let budget = resume.budget.or(&definition.budget);
-        let mut delivery = definition.delivery.clone();
+        let delivery = delivery_options(resume.delivery, &definition, &resume_state)?;
         let branch_run_id = if resume_state.needs_new_branch {
-            delivery.head_branch = delivery.head_branch.map(|name| name.for_each_run());
             resumed.run_id.clone()
         } else {
             definition.branch_run_id.clone()
@@ -228,6 +230,27 @@ impl Service {
         let replayed = replay.await.map_err(|_| unreadable(&"its replay fails"))?;
         Ok((record, replayed))
     }
+}
+
+/// Returns the delivery options of the run that resumes `earlier` from `state`.
+fn delivery_options(
+    requested: DeliveryOptions,
+    earlier: &Definition,
+    state: &ResumeState,
+) -> Result<DeliveryOptions, Error> {
+    let mut kept = earlier.delivery.clone();
+    if state.needs_new_branch {
+        kept.head_branch = kept.head_branch.map(|name| name.for_each_run());
+    }
+    let options = requested.or(kept);
+    if state.has_pushed() && options.head_branch != earlier.delivery.head_branch {
+        return Err(invalid(
+            "the run has already pushed to its branch; leave out `--head-branch`",
+        ));
+    }
+    options
+        .complete_from(earlier.admitted.plan())
+        .map_err(invalid)
 }
 
 fn why_not_resumable(run: &RunStatus) -> Option<String> {

@@ -59,6 +59,7 @@ impl Service {
             connections: submit.connections,
             git: submit.git_credentials,
             github_token: submit.github_token,
+            commit_identity: submit.commit_identity,
             prefers_sent: submit.prefer_sent_secrets,
         };
         let Submission {

@@ -101,6 +101,23 @@ impl Gitea {
             .into()
     }
 
+    /// Adds an SSH key to a user's account, and verifies it. Gitea trusts signatures only from a
+    /// verified key, and offers that step only on its settings page.
+    pub fn add_signing_key(&self, user: &str, private_key: &str) {
+        let public_key = fs::read_to_string(format!("{private_key}.pub")).unwrap();
+        let key = json!({"title": "signing", "key": public_key});
+        let id = self.call_as(user, "POST", "/user/keys", key)["id"].take();
+        let database = Path::new(private_key).with_file_name("gitea/data/gitea.db");
+        let update = "import sqlite3, sys
+with sqlite3.connect(sys.argv[1], timeout=60) as database:
+    database.execute('UPDATE public_key SET verified = 1 WHERE id = ?', [sys.argv[2]])";
+        python()
+            .args(["-c", update])
+            .arg(database)
+            .arg(id.to_string())
+            .text();
+    }
+
     /// Calls an API route under the repository, as its owner.
     pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
         self.call_as("acme", method, &format!("/repos/acme/app{path}"), body)

@@ -30,7 +30,7 @@ use crate::local::{LocalRuns, environment};
 use crate::output::{self, Output};
 use crate::profiles::ProfileSelector;
 use crate::target::Target;
-use crate::{files, format, run_progress, secrets};
+use crate::{commit_identity, files, format, run_progress, secrets};
 
 const MAX_TITLE_BYTES: usize = 200;
 
@@ -306,6 +306,10 @@ impl Args {
         let initial_input = draft.admitted.input().clone();
         let budget = self.limits.budget();
         let delivery = self.commit.options();
+        let commit_identity = match plan.delivery_options() {
+            Some(_) => commit_identity::find(target, self.source.cwd.as_deref())?,
+            None => None,
+        };
         if let Some(profile) = draft.selected.server_profile {
             let params = SubmitProfile {
                 run_id: Some(run_id),
@@ -320,6 +324,7 @@ impl Args {
                 connections,
                 git_credentials,
                 github_token: None,
+                commit_identity,
                 prefer_sent_secrets: self.prefer_env_secrets,
             };
             return target.call_with_retries::<ProfileRun>(&params).await;
@@ -341,6 +346,7 @@ impl Args {
             connections,
             git_credentials,
             github_token: None,
+            commit_identity,
             prefer_sent_secrets: self.prefer_env_secrets,
         };
         target.call_with_retries::<RunSubmit>(&params).await

@@ -29,6 +29,13 @@ pub struct ResumeState {
     pub needs_new_branch: bool,
 }
 
+impl ResumeState {
+    /// Returns true if the run continues on a branch to which an earlier run has pushed.
+    pub fn has_pushed(&self) -> bool {
+        self.delivery_state.is_some()
+    }
+}
+
 /// The result of a visit in an earlier run, which the resumed run uses instead of running the node.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(from = "StoredResult", into = "StoredResult")]

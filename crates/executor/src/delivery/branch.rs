@@ -2,21 +2,21 @@
 
 use std::collections::HashSet;
 
-use zeroshot_error::{Context, Error, Result, bail, ensure};
+use zeroshot_error::{Context, Error, ErrorKind, Result, bail, ensure};
 use zeroshot_forge::{PullRequest, PullRequestState};
 use zeroshot_ledger::{DeliveryState, Outcome, Report, Snapshot};
 use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::ids::ObjectId;
 
 use super::delivery_turn::{DeliveryTurn, PollOutcome};
-use super::messages;
 use super::poll_state::PolledPullRequest;
+use super::{commit, head_branch, messages};
 use crate::context::RunContext;
 use crate::listing::bullets;
 use crate::snapshots::packs::store_objects;
 
-/// Pushes the turn's tree. Both the commit and the tip that the push expects follow from the
-/// record, so a repeated push is harmless.
+/// Pushes the turn's tree. The tip that the push expects follows from the record, and a tip that
+/// has the tree already is kept, so a repeated push is harmless.
 pub async fn push(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
     let DeliveryTurn {
         run, turn, branch, ..
@@ -25,13 +25,7 @@ pub async fn push(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
     let tree = &turn.tree;
     run.machine.disk.check_space()?;
     let base = repository.base();
-    let state = turn.delivery_state.clone().unwrap_or(DeliveryState {
-        head: base.clone(),
-        pull: None,
-        pull_url: None,
-        handled_comments: Default::default(),
-        has_ci: false,
-    });
+    let state = delivery_turn.branch_state();
     ensure!(
         *branch != delivery_turn.source.branch.as_str(),
         "{branch} is the run's own target; submit it anew"
@@ -40,14 +34,20 @@ pub async fn push(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
         return Ok(refusal);
     }
     let message = messages::commit_message(delivery_turn);
-    let commit = repository.commit(tree, &state.head, &message, turn.reached_at);
-    let commit = commit.await?;
+    let commit = commit::find_or_create(delivery_turn, &message).await?;
     let mut is_merged = false;
     if let Some(number) = state.pull {
         let pull = delivery_turn.forge().await?.pull(number).await?;
         is_merged = check_whether_merged(delivery_turn, &pull, &commit)?;
     }
     let [tip] = delivery_turn.remote.tips([branch]).await?;
+    if let Some(tip) = &tip
+        && *tip != commit
+        && turn.delivery_state.is_none()
+    {
+        repository.fetch(delivery_turn.remote, branch, tip).await?;
+        head_branch::check_is_own(run, tip).await?;
+    }
     let (head, needs_push) = match tip.clone() {
         _ if is_merged || tip.as_ref() == Some(&commit) => (commit, false),
         Some(tip) if tip != state.head => {
@@ -88,10 +88,12 @@ async fn push_with_lease(
     if remote.tips([branch]).await? != [expected_tip] {
         return Err(Error::transient(format!("{branch} moved during the push")));
     }
-    Err(error.context(format!(
-        "cannot push {branch} to {}; check that the run's credentials may write there, then resume",
-        remote.address
-    )))
+    let mut message = format!("cannot push {branch} to {}", remote.address);
+    if error.kind() == ErrorKind::Denied {
+        message += "; check that the run's credentials may write there, and that the remote's rules \
+                    allow the branch's name and the commit, then resume";
+    }
+    Err(error.context(message))
 }
 
 /// A plain push is the node's answer. Before a pull request, it only ends this turn.

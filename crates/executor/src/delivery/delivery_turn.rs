@@ -12,6 +12,7 @@ use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::source::Source;
 
 use super::fence::WriteFence;
+use super::head_branch::branch_name;
 use crate::api::PullRequestMetadata;
 use crate::context::RunContext;
 
@@ -42,13 +43,6 @@ impl From<Report> for PollOutcome {
     fn from(report: Report) -> Self {
         Self::Done(Box::new(report))
     }
-}
-
-/// Returns the name of the branch that a run pushes to.
-pub fn branch_name(run: &RunContext) -> String {
-    let spec = &run.spec;
-    let template = spec.delivery.head_branch.clone().unwrap_or_default();
-    template.name(&spec.branch_run_id, spec.title.as_str())
 }
 
 impl<'a> DeliveryTurn<'a> {
@@ -99,6 +93,17 @@ impl<'a> DeliveryTurn<'a> {
             .begin_write(self.run, execution, intent, self.cancel)
             .await?;
         write.await.map_err(Into::into)
+    }
+
+    /// Returns the recorded state of the run's branch. Before the first push, its head is the base.
+    pub fn branch_state(&self) -> DeliveryState {
+        self.turn.delivery_state.clone().unwrap_or(DeliveryState {
+            head: self.run.repository.base(),
+            pull: None,
+            pull_url: None,
+            handled_comments: Default::default(),
+            has_ci: false,
+        })
     }
 
     /// Returns true if the node declares this signal label.

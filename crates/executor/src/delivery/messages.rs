@@ -6,9 +6,11 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::text::{single_line, truncate};
 
+use super::commit;
 use super::delivery_turn::DeliveryTurn;
 use super::sanitize::sanitize;
 use crate::api::RunSpec;
+use crate::context::RunContext;
 
 const MAX_TITLE_BYTES: usize = 200;
 // Together, these limits keep a pull request's text within the 65,536 characters that GitHub takes.
@@ -19,7 +21,7 @@ const MAX_RECEIPT_BYTES: usize = 20_000;
 
 pub fn commit_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     let TitleAndBody { title, body } = summary(delivery_turn);
-    let body = format!("{body}\n\nZeroshot-Run: {}", delivery_turn.run.spec.run);
+    let body = format!("{body}\n\n{}", trailers(delivery_turn.run));
     let body = body.trim_start().into();
     TitleAndBody { title, body }
 }
@@ -27,6 +29,19 @@ pub fn commit_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
 pub fn commit_message(delivery_turn: &DeliveryTurn) -> String {
     let TitleAndBody { title, body } = commit_text(delivery_turn);
     format!("{title}\n\n{body}\n")
+}
+
+fn trailers(run: &RunContext) -> String {
+    let spec = &run.spec;
+    let mut trailers = vec![format!("Zeroshot-Run: {}", spec.run)];
+    // On a target, the author is the connection's account and not the person who asked.
+    if run.machine.local.is_none() {
+        trailers.push(sanitize(&format!("Requested-by: {}", spec.submitter)));
+    }
+    if spec.delivery.signoff {
+        trailers.push(format!("Signed-off-by: {}", commit::identity(run).author));
+    }
+    trailers.join("\n")
 }
 
 pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {

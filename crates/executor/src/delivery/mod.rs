@@ -7,6 +7,8 @@
 //! | Module | What it decides |
 //! | --- | --- |
 //! | `preflight` | Whether the run could deliver, before its first node |
+//! | `head_branch` | Which branch and pull request are the run's own |
+//! | `commit`, `messages` | Who the commit is by, and what it and the pull request say |
 //! | `branch` | What to push, and how to merge other people's commits into the work |
 //! | `pull_request` | Whether the pull request is ready, must wait, or goes back for repair |
 //! | `ci` | Whether CI is green |
@@ -19,9 +21,11 @@ mod approvals;
 mod branch;
 mod ci;
 mod comment;
+mod commit;
 mod delivery_turn;
 mod feedback;
 mod fence;
+mod head_branch;
 mod merge;
 mod messages;
 mod poll_state;

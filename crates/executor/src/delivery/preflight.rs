@@ -9,6 +9,7 @@ use zeroshot_protocol::graph::{Delivery, Executable};
 
 use super::branch::fetch_target;
 use super::comment::parse_issue_url;
+use super::{commit, head_branch};
 use crate::context::RunContext;
 use crate::error::RunError;
 use crate::task::check_same_repository;
@@ -102,6 +103,8 @@ async fn check_git_delivery(run: &RunContext, delivery: Delivery) -> Result<()> 
         .dry_run_push(remote, &format!("zeroshot/{}", run.spec.run))
         .await
         .with_context(|| format!("cannot push to {} with its credentials", remote.address))?;
+    head_branch::check_available(run).await?;
+    commit::check_signing(run).await?;
     if delivery == Delivery::Push {
         return Ok(());
     }

@@ -8,12 +8,12 @@ use zeroshot_protocol::graph::Delivery;
 use super::ci::{self, CiStatus};
 use super::delivery_turn::{DeliveryTurn, PollOutcome};
 use super::poll_state::{PollState, PolledPullRequest};
-use super::{branch, feedback, merge, messages};
+use super::{branch, feedback, head_branch, merge, messages};
 
 /// Opens the pull request unless it exists, and ends the turn so that its number is recorded.
 pub async fn open(delivery_turn: &DeliveryTurn<'_>, pushed: &DeliveryState) -> Result<PollOutcome> {
     let forge = delivery_turn.forge().await?;
-    let number = match forge.find_pull(&delivery_turn.branch).await? {
+    let number = match head_branch::find_pull_request(delivery_turn.run, forge).await? {
         Some(number) => number,
         None => {
             let text = messages::pull_request_text(delivery_turn);

@@ -12,8 +12,8 @@ use zeroshot_host::directories;
 use zeroshot_protocol::graph::Delivery;
 
 use super::comment;
-use super::delivery_turn::branch_name;
 use super::fence::confirm_ownership;
+use super::head_branch::{branch_name, find_pull_request};
 use crate::api::InterruptedDelivery;
 use crate::context::RunContext;
 
@@ -86,7 +86,7 @@ async fn wind_up_pull_request(
     let forge = run.source()?.forge().await?;
     let number = match recorded {
         Some(number) => Some(number),
-        None => forge.find_pull(&branch_name(run)).await?,
+        None => find_pull_request(run, forge).await?,
     };
     let Some(number) = number else {
         return Ok(None);

@@ -76,20 +76,30 @@ class Run:
         from_checkpoint: str | None = None,
         restart: bool = False,
         prefer_env_secrets: bool = False,
+        head_branch: str | None = None,
+        signoff: bool = False,
     ) -> "Run":
         """[Continues](../runs.md#resuming) a failed or stopped run, and returns the new one.
 
         `from_checkpoint` goes back to before the execution with that id. `restart` begins at the
         graph's root, with the latest files. On a target, the run keeps the secrets that it had.
         `prefer_env_secrets` replaces them, stored ones too, with those of the client's environment.
+        `head_branch` and `signoff` match the flags of `zeroshot resume` with those names.
         """
         if from_checkpoint is not None and restart:
             raise ValueError("`from_checkpoint` and `restart` cannot be combined; pass only one")
         transport = self._client._transport
-        if prefer_env_secrets:
+        if prefer_env_secrets or head_branch is not None or signoff:
             # Only the binary reads secrets from the environment.
-            options = {"from_checkpoint": from_checkpoint, "restart": restart}
-            resumed = await resume(transport.binary, self._id, prefer_env_secrets=True, **options)
+            resumed = await resume(
+                transport.binary,
+                self._id,
+                from_checkpoint=from_checkpoint,
+                restart=restart,
+                prefer_env_secrets=prefer_env_secrets,
+                head_branch=head_branch,
+                signoff=signoff,
+            )
         else:
             resumed = await transport.resume(self._id, from_checkpoint, restart)
         return run_from_response(self._client, resumed)

@@ -1,6 +1,7 @@
 //! Chooses the Git credentials for a run's source. Stored credentials go only to the host that they
 //! are bound to.
 
+use zeroshot_protocol::commit_identity::{CommitIdentity, Signing};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::location::Location;
@@ -10,7 +11,7 @@ use zeroshot_store::StoredConnection;
 
 use super::sources::{EarlierGit, SecretSources, missing_values_error};
 use crate::service::connection_access::{check_caller_may_use, check_profile_author_may_use};
-use crate::service::errors::forbidden;
+use crate::service::errors::{forbidden, invalid};
 use crate::service::git_connections::{GITHUB_TOKEN, bound_location, holds_credentials};
 
 /// Git credentials, and the stored connection that they come from.
@@ -76,6 +77,28 @@ impl SecretSources<'_> {
                 fields.join(" and ")
             ))),
         }
+    }
+
+    /// Returns the identity of a run's commits. `stored` has the run's Git credentials, if they are
+    /// stored. On a target, nobody may push with those under a name of their own choice.
+    pub(super) fn resolve_commit_identity(
+        &self,
+        stored: Option<&StoredConnection>,
+    ) -> Result<Option<CommitIdentity>, Error> {
+        let sent = &self.submitted.commit_identity;
+        let signing = sent.as_ref().and_then(|identity| identity.signing.as_ref());
+        // Those settings name a program to run.
+        if matches!(signing, Some(Signing::User { .. })) && !self.is_local {
+            return Err(invalid(
+                "only a local run signs with a user's Git settings; send a key",
+            ));
+        }
+        let Some(stored) = stored else {
+            return Ok(sent.clone());
+        };
+        let identity = CommitIdentity::from_values(&self.decrypt(stored)?)
+            .map_err(|error| invalid(format!("in the connection `{}`, {error}", stored.key)))?;
+        Ok(identity.or(sent.clone().filter(|_| self.is_local)))
     }
 
     /// Returns the stored credentials for the address, if the caller and the profile may use them.

@@ -104,6 +104,17 @@ impl SecretSources<'_> {
             &used_connections,
             source.is_some(),
         )?;
-        Ok((Secrets { connections, git }, used_connections))
+        let commit_identity = match plan.delivery_options() {
+            Some(_) => self.resolve_commit_identity(stored_git)?,
+            None => None,
+        };
+        Ok((
+            Secrets {
+                connections,
+                git,
+                commit_identity,
+            },
+            used_connections,
+        ))
     }
 }

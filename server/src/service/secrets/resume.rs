@@ -1,5 +1,6 @@
 //! Decides which secrets a resumed run may have.
 
+use zeroshot_protocol::commit_identity::CommitIdentity;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::submission::{ConnectionValues, Secrets, requirements};
 use zeroshot_store::{Definition, StoredConnection};
@@ -38,6 +39,18 @@ impl SecretSources<'_> {
         self.earlier_git = match &used_connections.git {
             Some(key) => EarlierGit::Stored(key.clone()),
             None => earlier.git.map_or(EarlierGit::None, EarlierGit::Sent),
+        };
+        // Nobody else may choose the name under which the submitter's credentials push.
+        let sent = self.submitted.commit_identity.take().filter(|_| is_own);
+        let kept = earlier.commit_identity;
+        let kept = kept.filter(|_| used_connections.git.is_none() || self.is_local);
+        self.submitted.commit_identity = match (sent, kept) {
+            // A shell that has a name and no key must not turn signing off.
+            (Some(sent), Some(kept)) if !self.is_local => Some(CommitIdentity {
+                signing: sent.signing.or(kept.signing),
+                ..sent
+            }),
+            (sent, kept) => sent.or(kept),
         };
         // New and earlier secrets are never mixed, or an earlier key could be sent to a new base
         // URL.

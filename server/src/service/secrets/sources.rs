@@ -1,5 +1,6 @@
 //! The sources of a run's secrets, and which of them takes precedence.
 
+use zeroshot_protocol::commit_identity::CommitIdentity;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::plan::ConnectionKey;
@@ -19,6 +20,7 @@ pub struct SubmittedSecrets {
     pub connections: ConnectionValues,
     pub git: Option<GitCredentials>,
     pub github_token: Option<Secret>,
+    pub commit_identity: Option<CommitIdentity>,
     pub prefers_sent: bool,
 }
 
