@@ -46,6 +46,7 @@ fn lost_replies_outages_and_rate_limits_repeat_no_write(forge: Forge) {
     forge.inject_fault("POST", PULLS, json!("lose"));
     forge.inject_fault("PUT", "/merge$", json!("lose"));
     forge.inject_fault("GET", "/(pulls|merge_requests)/1$", json!("limit"));
+    forge.inject_fault("POST", "/graphql$", json!("limit"));
     forge.inject_fault("GET", "/(comments|notes)$", json!(502));
     let log = forge.target(&[]).succeeds(&merging_run(&forge));
     assert_contains(&log, "deliver waits: the forge's rate limit is reached");
@@ -96,33 +97,33 @@ fn a_crash_in_the_middle_of_any_write_does_not_repeat_it(forge: Forge) {
 }
 
 fn a_merge_waits_for_approval_and_goes_through_the_merge_queue(forge: Forge) {
-    let configure =
-        |name: &str, value: Value| forge.control(json!({"do": "configure", name: value}));
-    configure("approval", json!(true));
-    configure("queue", json!(true));
-    let target = forge.target(&[]);
+    const QUEUED: &str = "deliver waits: the pull request is in the merge queue.";
+    forge.configure(json!({"approval": true, "queue": true, "queueBlocks": true}));
+    let mut target = forge.target(&[]);
     let run = target.submit(&merging_run(&forge));
     let mut log = target.logs(&run);
-    log.until_prefix("deliver waits: a person or a rule holds the merge");
-    configure("mergeStatus", json!("novel"));
-    configure("approval", json!(false));
+    while !log.until_prefix("deliver waits: ").contains("approv") {}
+    forge.configure(json!({"mergeStatus": "novel", "approval": false}));
     log.until("deliver waits: the forge's merge status is `novel`.");
-    configure("mergeStatus", json!(null));
-    for result in ["drop", "merge"] {
-        log.until("deliver waits: the pull request is in the merge queue.");
-        assert_eq!(
-            (
-                &target.status(&run)["phase"],
-                &forge.pull_requests()[0]["queued"]
-            ),
-            (&json!("running"), &json!(true))
-        );
+    forge.configure(json!({"mergeStatus": null}));
+    log.until(QUEUED);
+
+    // Both removals happen while the server is down.
+    let mut leave_queue = |result: &str| {
+        target.kill();
         forge.control(json!({"do": "queue", "number": 1, "result": result}));
-    }
-    assert_contains(
-        target.log_of_success(&run),
-        "The merge queue dropped the pull request",
-    );
+        target.start();
+        let mut log = target.logs(&run);
+        log.until_prefix("The merge queue dropped the pull request (");
+        log.until(QUEUED);
+        log
+    };
+    leave_queue("drop");
+    leave_queue("remove").until_prefix("deliver waits: someone has taken the pull request out");
+    assert_eq!(forge.pull_requests()[0]["queued"], false);
+    forge.control(json!({"do": "merge", "number": 1}));
+    let log = target.log_of_success(&run);
+    assert_eq!(log.matches("worker started").count(), 2, "{log}");
     assert_eq!(
         target.result(&run)["output"]["mergeRevision"],
         forge.tip("main")
@@ -218,12 +219,49 @@ fn a_github_apps_tokens_are_renewed_and_its_key_is_bound_to_its_host() {
         json!({"deliver": "merge"}),
     ));
     target.succeeds(&run.with_param("gitCredentials", json!(null)));
+
+    // One token serves a whole run, although it is refused at first.
+    forge.configure(json!({"tokenSeconds": 3600, "tokenRefusals": 1}));
+    let tokens_before = forge.state("tokens").as_u64().unwrap();
+    target.succeeds(&merging_run(&forge).with_param("gitCredentials", json!(null)));
+    assert_eq!(forge.state("tokens"), tokens_before + 1);
+    forge.inject_fault("GET", "/pulls$", json!(401));
+    target.succeeds(&merging_run(&forge).with_param("gitCredentials", json!(null)));
+
     let printing_key = Run::of([Node::printing_secret("app", "GITHUB_APP_PRIVATE_KEY")]);
     target.socket().assert_refused(
         "run/submit",
         &printing_key.0,
         "auth.forbidden",
         "holds Git credentials",
+    );
+    forge.assert_no_violations(&[]);
+}
+
+#[test]
+fn an_installation_token_draws_a_warning_and_its_expiry_says_to_resume() {
+    let mut forge = Forge::start("github");
+    let token = forge.control(json!({"do": "token", "seconds": 3600}));
+    forge.token = token["token"].as_str().unwrap().into();
+    let target = forge.target(&[]);
+    let deliver = json!({"deliver": "pull_request", "checks": ["tests"]});
+    let run = target.submit(&forge.with_repository(repair_loop("touch new", deliver)));
+    let mut log = target.logs(&run);
+    log.until_prefix("The run's token is a GitHub App's installation token");
+    log.until_prefix("deliver waits: the required check");
+    forge.control(json!({"do": "token", "seconds": 0}));
+    assert_contains(target.result(&run), "resume the run with a new token");
+}
+
+#[test]
+fn on_github_a_merge_is_confirmed_after_the_first_api_version_is_retired() {
+    let forge = Forge::start("github");
+    forge.configure(json!({"retiredVersions": ["2022-11-28"]}));
+    let target = forge.target(&[]);
+    let run = target.submit(&merging_run(&forge));
+    assert_eq!(
+        target.result(&run)["output"]["mergeRevision"],
+        forge.tip("main")
     );
     forge.assert_no_violations(&[]);
 }

@@ -163,9 +163,9 @@ fn only_comments_and_commits_of_writers_reach_the_worker_and_each_once(forge: Fo
 }
 
 fn missing_checks_do_not_pass_and_a_waiting_run_holds_no_slot(forge: Forge) {
-    let target = forge.target(&["--max-runs=1"]);
+    let mut target = forge.target(&["--max-runs=1"]);
     forge.report_ci(&forge.tip("main"), "tests", "success", "");
-    let deliver = json!({"deliver": "merge", "timeout": "6s", "pullRequestFeedback": "ignore"});
+    let deliver = json!({"deliver": "merge", "pullRequestFeedback": "ignore"});
     let run = target.submit(&forge.with_repository(repair_loop("echo more >> greet.sh", deliver)));
     let mut log = target.logs(&run);
     let head = log.next_push();
@@ -178,16 +178,13 @@ fn missing_checks_do_not_pass_and_a_waiting_run_holds_no_slot(forge: Forge) {
     assert_eq!(target.status(&run)["phase"], "running");
 
     forge.comment("writer", "general", "This is ignored.");
-    forge.report_ci(
-        &head,
-        "odd",
-        if forge.gitea().is_some() {
-            "warning"
-        } else {
-            "cancelled"
-        },
-        "",
-    );
+    forge.report_ci(&head, "odd", "pending", "");
+    log.until_prefix("deliver waits: CI is running");
+
+    // The timeout is set only now, so that the steps above do not race against it.
+    target.kill();
+    target.arguments.push("--delivery-timeout=1s".into());
+    target.start();
     let result = target.result(&run);
     assert_eq!(
         (&result["reason"], &forge.pull_requests()[0]["state"]),
@@ -195,9 +192,12 @@ fn missing_checks_do_not_pass_and_a_waiting_run_holds_no_slot(forge: Forge) {
     );
     assert_contains(
         &result["context"],
-        "timeout: the delivery timed out after 6s: the check `",
+        "timeout: the delivery timed out after 1s: ",
     );
 
+    target.kill();
+    target.arguments.pop();
+    target.start();
     forge.report_ci(&head, "odd", "success", "");
     let resumed = target.client(&["resume", id(&run)]).json_run_id();
     assert!(!target.log_of_success(&resumed).contains("worker started"));

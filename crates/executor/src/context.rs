@@ -68,6 +68,7 @@ impl RunContext {
                 address,
                 credentials: spec.secrets.git.clone(),
                 authorities: machine.git_ca.clone(),
+                app_tokens: Default::default(),
             };
             SourceConnection::new(source, access, paths.private())
         });

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use zeroshot_error::{Error, Result};
-use zeroshot_forge::{Forge, ForgeAccess, installation_token};
+use zeroshot_forge::{App, Forge, ForgeAccess, TokenSource};
 use zeroshot_git::{CredentialSource, Remote, TipError};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
@@ -33,6 +33,17 @@ impl SourceConnection {
         let connect = || zeroshot_forge::connect(&self.access);
         Ok(&**self.forge.get_or_try_init(connect).await?)
     }
+
+    /// Returns true if the run was given a GitHub App's installation token, which it cannot renew.
+    pub fn has_expiring_token(&self) -> bool {
+        use GitCredentials::{Https, Ssh, User};
+        let token = match &self.access.credentials {
+            Some(Https { password, .. }) => Some(password),
+            Some(Ssh { forge_token, .. } | User { forge_token, .. }) => forge_token.as_ref(),
+            _ => None,
+        };
+        token.is_some_and(|token| token.expose().trim().starts_with("ghs_"))
+    }
 }
 
 /// Returns the remote for Git. `scratch` is a private directory for temporary key files.
@@ -57,24 +68,27 @@ pub async fn find_tip(
         address,
         credentials,
         authorities,
+        app_tokens: Default::default(),
     };
     git_remote(&access, scratch.path().into()).tip(branch).await
 }
 
-/// Gives Git the run's credentials. For a GitHub App, it creates a new token each time.
+/// Gives Git the run's credentials. For a GitHub App, that is its current token.
 struct ForgeCredentials(ForgeAccess);
 
 #[async_trait]
 impl CredentialSource for ForgeCredentials {
     async fn credentials(&self) -> Result<Option<GitCredentials>> {
-        let Some(GitCredentials::GithubApp {
-            app_id,
-            private_key,
-        }) = &self.0.credentials
-        else {
-            return Ok(self.0.credentials.clone());
-        };
-        let token = installation_token(&self.0, app_id, private_key).await?;
-        Ok(Some(GitCredentials::for_github(token)))
+        Ok(match App::of(&self.0)? {
+            Some(app) => Some(GitCredentials::for_github(app.token().await?)),
+            None => self.0.credentials.clone(),
+        })
+    }
+
+    async fn prepare_retry(&self, refusals: u32) -> bool {
+        match App::of(&self.0) {
+            Ok(Some(app)) => app.prepare_retry(refusals).await,
+            _ => false,
+        }
     }
 }

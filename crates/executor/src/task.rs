@@ -28,6 +28,7 @@ pub async fn resolve_task(
         address: remote.url.address().map_err(Error::permanent)?,
         credentials,
         authorities,
+        app_tokens: Default::default(),
     };
     let forge = connect(&access).await?;
     check_same_repository(&*forge, &issue_url)?;

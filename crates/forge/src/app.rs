@@ -1,60 +1,123 @@
-//! Creates a GitHub App's tokens. They last an hour, so they are never stored.
+//! Creates a GitHub App's tokens. They last an hour, so they are kept only in memory.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use reqwest::Client;
+use parking_lot::Mutex;
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::json;
 use zeroshot_error::Context;
+use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::submission::Secret;
 use zeroshot_protocol::time::Timestamp;
 
 use crate::ForgeAccess;
 use crate::api::{self, Api, Auth, TokenSource};
-use crate::error::Result;
-use crate::error::explain_refusal;
+use crate::error::{Error, Result, explain_refusal};
+use crate::github::version;
 use crate::replies::github::{Installation, InstallationToken};
 use crate::repository_url::RepositoryUrl;
 
+/// A token is replaced this long before it expires, so that it outlasts a long fetch or push.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(600);
+/// GitHub may refuse a new token for this long, until all of its servers know the token.
+const REPLICATION_TIME: Duration = Duration::from_secs(5);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRIES: u32 = 7;
+
+/// The current token for each repository. Clones share them, so one token serves Git and the API.
+#[derive(Clone, Default)]
+pub struct AppTokens(Arc<Mutex<HashMap<String, Token>>>);
+
 #[derive(Clone)]
-pub struct App {
-    pub id: Secret,
-    pub private_key: Secret,
-    /// The API's root.
-    pub root: String,
-    /// `owner/name`.
-    pub repository: String,
+struct Token {
+    secret: Secret,
+    // These are times of day, because a monotonic clock stops while a laptop sleeps.
+    created_at: SystemTime,
+    renew_at: SystemTime,
 }
 
-/// Creates a token that Git can use as a password.
-pub async fn installation_token(
-    remote: &ForgeAccess,
-    id: &Secret,
-    private_key: &Secret,
-) -> Result<Secret> {
-    let (root, repository) = RepositoryUrl::of(remote)?
-        .on_github()
-        .context("a GitHub App needs a repository like OWNER/NAME")?;
-    let app = App {
-        id: id.clone(),
-        private_key: private_key.clone(),
-        root,
-        repository,
-    };
-    app.create_token(&api::client(remote.authorities.as_deref())?)
-        .await
+/// A GitHub App's access to one repository.
+pub struct App {
+    id: Secret,
+    private_key: Secret,
+    /// The API's root.
+    root: String,
+    /// `owner/name`.
+    repository: String,
+    authorities: Option<PathBuf>,
+    tokens: AppTokens,
 }
 
 #[async_trait::async_trait]
 impl TokenSource for App {
+    async fn token(&self) -> Result<Secret> {
+        let current = self.current_token();
+        if let Some(token) = current.filter(|token| SystemTime::now() < token.renew_at) {
+            return Ok(token.secret);
+        }
+        let token = self.create_token().await?;
+        self.tokens.0.lock().insert(self.url(), token.clone());
+        Ok(token.secret)
+    }
+
+    /// A new token is tried again after a pause. An older one may be revoked, and is replaced once.
+    async fn prepare_retry(&self, refusals: u32) -> bool {
+        let Some(token) = self.current_token().filter(|_| refusals <= MAX_RETRIES) else {
+            return false;
+        };
+        if token.created_at.elapsed().unwrap_or_default() < REPLICATION_TIME {
+            tokio::time::sleep(RETRY_DELAY).await;
+            return true;
+        }
+        refusals == 1 && self.tokens.0.lock().remove(&self.url()).is_some()
+    }
+}
+
+impl App {
+    /// Returns `None` unless the credentials are a GitHub App's.
+    pub fn of(access: &ForgeAccess) -> Result<Option<Self>> {
+        let Some(GitCredentials::GithubApp {
+            app_id,
+            private_key,
+        }) = &access.credentials
+        else {
+            return Ok(None);
+        };
+        let (root, repository) = RepositoryUrl::of(access)?
+            .on_github()
+            .context("a GitHub App needs a repository like OWNER/NAME")?;
+        Ok(Some(Self {
+            id: app_id.clone(),
+            private_key: private_key.clone(),
+            root,
+            repository,
+            authorities: access.authorities.clone(),
+            tokens: access.app_tokens.clone(),
+        }))
+    }
+
+    fn url(&self) -> String {
+        format!("{}/repos/{}", self.root, self.repository)
+    }
+
+    fn current_token(&self) -> Option<Token> {
+        self.tokens.0.lock().get(&self.url()).cloned()
+    }
+
     /// Creates a token that is valid for this repository alone.
-    async fn create_token(&self, client: &Client) -> Result<Secret> {
-        let auth = Auth::Bearer(self.signed_jwt()?);
-        let api = Api::new(client.clone(), self.root.clone(), auth);
+    async fn create_token(&self) -> Result<Token> {
+        let client = api::client(self.authorities.as_deref())?;
+        let mut api = Api::new(client, self.root.clone(), Auth::Bearer(self.signed_jwt()?));
         let repository = &self.repository;
-        let installation = api.get(&format!("/repos/{repository}/installation")).await;
+        let path = format!("/repos/{repository}/installation");
+        let installation = version::negotiate(&mut api, &path).await;
         let advice = format!(
             "the GitHub App has no access to {repository}; check its id and key, and install it \
              there"
@@ -63,11 +126,17 @@ impl TokenSource for App {
         let path = format!("/app/installations/{}/access_tokens", installation.id);
         let wanted = json!({"repositories": [repository.rsplit('/').next()]});
         let created: InstallationToken = api.post(&path, wanted).await?;
-        Ok(Secret::new(created.token))
+        let expires_at = humantime::parse_rfc3339(&created.expires_at)
+            .map_err(|error| Error::unexpected_reply(&path, format!("expires_at: {error}")))?;
+        let created_at = SystemTime::now();
+        let lifetime = expires_at.duration_since(created_at).unwrap_or_default();
+        Ok(Token {
+            secret: Secret::new(created.token),
+            created_at,
+            renew_at: expires_at - RENEWAL_MARGIN.min(lifetime / 2),
+        })
     }
-}
 
-impl App {
     /// Returns the JSON Web Token with which the App identifies itself.
     fn signed_jwt(&self) -> Result<Secret> {
         let pem: Vec<_> = self.private_key.expose().lines().map(str::trim).collect();

@@ -1,22 +1,23 @@
 //! The part of GitHub's API that Gitea shares.
 
+use async_trait::async_trait;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 use zeroshot_error::{Context, ensure};
 use zeroshot_protocol::ids::ObjectId;
-use zeroshot_protocol::source::Branch;
+use zeroshot_protocol::issue_url::IssueUrl;
 
 use crate::api::{Api, decode};
-use crate::error::Result;
+use crate::error::{Result, ignore_statuses};
 use crate::replies::common::{
     self as reply, Collaborator, CommitStatus, CreatedPull, ListedPull, PullState, Repository,
-    Review, ReviewState,
+    Review, ReviewState, Team,
 };
 use crate::{
-    Author, Check, CheckResult, Comment, Mergeability, PullRequest, PullRequestState, TitleAndBody,
-    commit, encoded, summary,
+    Author, Check, CheckResult, Comment, Issues, Mergeability, PullRequest, PullRequestState,
+    TitleAndBody, commit, encoded, summary,
 };
 
 pub struct GitHubCompatibleApi {
@@ -27,8 +28,7 @@ pub struct GitHubCompatibleApi {
 }
 
 impl GitHubCompatibleApi {
-    pub async fn open(mut api: Api, path: &str) -> Result<Self> {
-        let repository: Repository = api.get(&format!("/repos/{path}")).await?;
+    pub fn new(mut api: Api, repository: Repository) -> Result<Self> {
         let page = repository
             .html_url
             .parse()
@@ -58,16 +58,14 @@ impl GitHubCompatibleApi {
             .await
     }
 
-    pub async fn branch<T: DeserializeOwned>(&self, name: &Branch) -> Result<T> {
-        let parts: Vec<_> = name.as_str().split('/').map(encoded).collect();
+    pub async fn branch<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let parts: Vec<_> = name.split('/').map(encoded).collect();
         self.api
             .get(&format!("/branches/{}", parts.join("/")))
             .await
     }
 
-    pub async fn open_pull(&self, branch: &str, base: &Branch, text: &TitleAndBody) -> Result<u64> {
-        let TitleAndBody { title, body } = text;
-        let pull = json!({"head": branch, "base": base, "title": title, "body": body});
+    pub async fn open_pull(&self, pull: Value) -> Result<u64> {
         Ok(self.api.post::<CreatedPull>("/pulls", pull).await?.number)
     }
 
@@ -81,32 +79,42 @@ impl GitHubCompatibleApi {
             .await
     }
 
-    pub async fn pull(
-        &self,
-        number: u64,
-        mergeability: fn(&reply::PullRequest) -> Mergeability,
-    ) -> Result<PullRequest> {
+    pub async fn add_labels(&self, pull: &PullRequest, names: &[&str]) -> Result<()> {
+        let path = format!("/issues/{}/labels", pull.number);
+        let request = json!({"labels": names});
+        self.api.send(Method::POST, &path, request).await
+    }
+
+    /// Returns false if the repository is known to have no team with this `OWNER/TEAM` name.
+    pub async fn has_team(&self, owner: &str, team: &str) -> Result<bool> {
+        if !owner.eq_ignore_ascii_case(&self.repository.owner.login) {
+            return Ok(false);
+        }
+        let teams = self.api.get_all_pages::<Team>("/teams", None).await;
+        let is_match = |one: &Team| {
+            one.slug
+                .as_ref()
+                .unwrap_or(&one.name)
+                .eq_ignore_ascii_case(team)
+        };
+        Ok(ignore_statuses(&[403, 404], teams)?.is_none_or(|teams| teams.iter().any(is_match)))
+    }
+
+    pub async fn request_reviews(&self, pull: &PullRequest, names: &[&str]) -> Result<()> {
+        let users = Vec::from_iter(names.iter().filter(|name| !name.contains('/')));
+        let teams = names
+            .iter()
+            .filter_map(|name| Some(name.split_once('/')?.1));
+        let request = json!({"reviewers": users, "team_reviewers": Vec::from_iter(teams)});
+        let path = format!("/pulls/{}/requested_reviewers", pull.number);
+        self.api.send(Method::POST, &path, request).await
+    }
+
+    /// Returns the forge's reply about a pull request, both decoded and as it came.
+    pub async fn read_pull(&self, number: u64) -> Result<(reply::PullRequest, Value)> {
         let path = format!("/pulls/{number}");
         let raw: Value = self.api.get(&path).await?;
-        let pull: reply::PullRequest = decode(&path, &raw)?;
-        let state = match pull.state {
-            _ if pull.merged => PullRequestState::Merged(commit(pull.merge_commit_sha.as_deref())?),
-            PullState::Closed => PullRequestState::Closed,
-            PullState::Open => PullRequestState::Open(mergeability(&pull)),
-        };
-        Ok(PullRequest {
-            number,
-            url: pull.html_url,
-            text: TitleAndBody {
-                title: pull.title,
-                body: pull.body.unwrap_or_default(),
-            },
-            state,
-            head: commit(pull.head.sha.as_deref())?,
-            branch: pull.head.name,
-            base: pull.base.name,
-            raw,
-        })
+        Ok((decode(&path, &raw)?, raw))
     }
 
     pub async fn recently_merged_head(&self) -> Result<Option<ObjectId>> {
@@ -160,14 +168,6 @@ impl GitHubCompatibleApi {
             .may_write())
     }
 
-    pub async fn issue(&self, number: u64) -> Result<TitleAndBody> {
-        let issue: reply::Issue = self.api.get(&format!("/issues/{number}")).await?;
-        Ok(TitleAndBody {
-            title: issue.title,
-            body: issue.body.unwrap_or_default(),
-        })
-    }
-
     pub async fn comments(&self, number: u64) -> Result<Vec<Comment>> {
         let all = self
             .api
@@ -175,22 +175,61 @@ impl GitHubCompatibleApi {
             .await?;
         Ok(all.iter().map(|one| comment("", one)).collect())
     }
+}
 
-    pub async fn check_comment_permission(&self, number: u64) -> Result<()> {
-        self.api
-            .check_may_post(&format!("/issues/{number}/comments"), "comment there")
-            .await
+#[async_trait]
+impl<T: AsRef<GitHubCompatibleApi> + Sync> Issues for T {
+    async fn issue(&self, number: u64) -> Result<TitleAndBody> {
+        let issue: reply::Issue = self.as_ref().api.get(&format!("/issues/{number}")).await?;
+        Ok(TitleAndBody {
+            title: issue.title,
+            body: issue.body.unwrap_or_default(),
+        })
     }
 
-    pub async fn comment(&self, number: u64, body: &str) -> Result<()> {
-        self.api
-            .send(
-                Method::POST,
-                &format!("/issues/{number}/comments"),
-                json!({"body": body}),
-            )
-            .await
+    async fn comments(&self, issue_url: &IssueUrl) -> Result<Vec<Comment>> {
+        self.as_ref().comments(issue_url.number).await
     }
+
+    async fn check_comment_permission(&self, issue_url: &IssueUrl) -> Result<()> {
+        let path = format!("/issues/{}/comments", issue_url.number);
+        let api = &self.as_ref().api;
+        api.check_may_post(&path, "comment there").await
+    }
+
+    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<()> {
+        let path = format!("/issues/{}/comments", issue_url.number);
+        let api = &self.as_ref().api;
+        api.send(Method::POST, &path, json!({"body": body})).await
+    }
+}
+
+pub fn pull_request(
+    number: u64,
+    pull: reply::PullRequest,
+    raw: Value,
+    mergeability: fn(&reply::PullRequest) -> Mergeability,
+) -> Result<PullRequest> {
+    let state = match pull.state {
+        _ if pull.merged => PullRequestState::Merged(commit(pull.merge_commit_sha.as_deref())?),
+        PullState::Closed => PullRequestState::Closed,
+        PullState::Open => PullRequestState::Open(mergeability(&pull)),
+    };
+    Ok(PullRequest {
+        number,
+        url: pull.html_url,
+        text: TitleAndBody {
+            title: pull.title,
+            body: pull.body.unwrap_or_default(),
+        },
+        state,
+        head: commit(pull.head.sha.as_deref())?,
+        branch: pull.head.name,
+        base: pull.base.name,
+        author: pull.user.map(|user| user.login),
+        updated_at: pull.updated_at,
+        raw,
+    })
 }
 
 /// Returns the number of the latest pull request from `branch`, ignoring those from forks.
@@ -232,15 +271,11 @@ pub fn status(status: &CommitStatus) -> Check {
     let result = match status.state.as_str() {
         "success" => CheckResult::Passed,
         "skipped" => CheckResult::Skipped,
+        "warning" => CheckResult::Neutral,
         "pending" => CheckResult::Pending,
         "failure" | "error" => CheckResult::Failed,
         other => CheckResult::Other(other.into()),
     };
     let summary = summary(&[&status.description, &status.target_url]);
-    Check {
-        name: status.context.clone(),
-        result,
-        summary,
-        job: None,
-    }
+    Check::new(&status.context, result, summary)
 }

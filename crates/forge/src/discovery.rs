@@ -35,7 +35,7 @@ pub async fn connect(access: &ForgeAccess) -> Result<Box<dyn Forge>> {
     let mut best_error = None;
     let mut met_unexpected_reply = false;
     for kind in &candidates {
-        let error = match open(&url, *kind, client.clone(), credentials).await {
+        let error = match open(access, &url, *kind, client.clone()).await {
             Ok(forge) => return Ok(forge),
             Err(error) => error,
         };
@@ -84,28 +84,18 @@ fn candidates(url: &RepositoryUrl, credentials: Option<&GitCredentials>) -> Vec<
 }
 
 async fn open(
+    access: &ForgeAccess,
     url: &RepositoryUrl,
     kind: Kind,
     client: Client,
-    credentials: Option<&GitCredentials>,
 ) -> Result<Box<dyn Forge>> {
+    let credentials = access.credentials.as_ref();
     let token = credentials.and_then(api_token);
     let bearer = token.clone().map_or(Auth::None, Auth::Bearer);
     match kind {
         Kind::GitHub => {
             let (root, repository) = url.on_github().context("the repository has no owner")?;
-            let auth = match credentials.cloned() {
-                Some(GitCredentials::GithubApp {
-                    app_id,
-                    private_key,
-                }) => Auth::App(Box::new(App {
-                    id: app_id,
-                    private_key,
-                    root: root.clone(),
-                    repository: repository.clone(),
-                })),
-                _ => bearer,
-            };
+            let auth = App::of(access)?.map_or(bearer, |app| Auth::App(Box::new(app)));
             let api = Api::new(client, root, auth);
             Ok(Box::new(GitHub::open(api, &repository).await?))
         }

@@ -108,6 +108,7 @@ mod tests {
             address,
             credentials,
             authorities: None,
+            app_tokens: Default::default(),
         })
         .unwrap()
     }

@@ -27,6 +27,12 @@ const SSH: &str = r#"ssh -F /dev/null -o BatchMode=yes -o ConnectTimeout=20 \
 #[async_trait::async_trait]
 pub trait CredentialSource: Send + Sync {
     async fn credentials(&self) -> Result<Option<GitCredentials>>;
+
+    /// Prepares to repeat a call that was refused `refusals` times in a row. Returns false if
+    /// repeating it would not help.
+    async fn prepare_retry(&self, _refusals: u32) -> bool {
+        false
+    }
 }
 
 pub struct Remote {
@@ -122,6 +128,26 @@ impl Remote {
 
     /// Runs `git COMMAND... -- ADDRESS REFS...`.
     pub(crate) async fn run(
+        &self,
+        repository: &Path,
+        command: &[&str],
+        refs: &[&str],
+    ) -> Result<Vec<u8>> {
+        let mut refusals = 0;
+        loop {
+            let error = match self.run_once(repository, command, refs).await {
+                // A token that is not accepted may also show as a repository that is not found.
+                Err(error) if !error.kind().is_retryable() => error,
+                result => return result,
+            };
+            refusals += 1;
+            if !self.credentials.prepare_retry(refusals).await {
+                return Err(error);
+            }
+        }
+    }
+
+    async fn run_once(
         &self,
         repository: &Path,
         command: &[&str],

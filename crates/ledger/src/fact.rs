@@ -7,7 +7,7 @@ use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
 
 use crate::reason::Abort;
-use crate::turn::Report;
+use crate::turn::{DeliveryState, Report};
 use crate::workspace::{Patch, Snapshot};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,11 @@ pub enum Fact {
         reason: String,
         until: Timestamp,
         needs_person: bool,
+    },
+    /// A delivery has learned something that must outlast a restart. Its turn goes on.
+    DeliveryUpdated {
+        execution: ExecutionId,
+        state: DeliveryState,
     },
     /// These executions were started, but have neither a process nor an exit status.
     Lost {

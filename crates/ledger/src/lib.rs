@@ -22,8 +22,8 @@ pub use history::RecordedFact;
 pub use logs::{Artifact, ArtifactKind, LogBatch, Offsets};
 pub use reason::{Abort, EngineReason};
 pub use turn::{
-    Conversation, DeliveryState, Outcome, Parking, Report, Reproduction, ReproductionResult,
-    ReproductionRun, ReproductionStatus, Turn, TurnId,
+    Conversation, DeliveryState, Outcome, Parking, QueueEntry, Report, Reproduction,
+    ReproductionResult, ReproductionRun, ReproductionStatus, Turn, TurnId,
 };
 pub use workspace::{Patch, Snapshot, WorkspaceState};
 

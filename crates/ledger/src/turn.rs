@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroshot_protocol::approval::ReviewerInfo;
 use zeroshot_protocol::ending::{Failure, NodeError};
-use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
@@ -132,6 +132,17 @@ pub struct DeliveryState {
     pub handled_comments: BTreeSet<String>,
     /// Whether any CI has reported on the branch.
     pub has_ci: bool,
+    /// Set while the delivery knows that its pull request has joined the merge queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue_entry: Option<QueueEntry>,
+}
+
+/// A pull request's entry in a merge queue. It does not apply to a later commit, nor to a run that
+/// resumes this one, so those join the queue again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct QueueEntry {
+    pub run: RunId,
+    pub head: ObjectId,
 }
 
 /// How a turn ended. All text in it is redacted.

@@ -119,6 +119,17 @@ impl Forge {
         reply.json().unwrap()
     }
 
+    /// Changes the settings of a fake forge.
+    pub fn configure(&self, mut settings: Value) {
+        settings["do"] = json!("configure");
+        self.control(settings);
+    }
+
+    /// Returns a field of a fake forge's state.
+    pub fn state(&self, field: &str) -> Value {
+        self.control(json!({"do": "state"}))[field].take()
+    }
+
     /// Makes a fake forge apply `effect` to the next request that matches `method` and the regular
     /// expression `path`.
     pub fn inject_fault(&self, method: &str, path: &str, effect: Value) {
@@ -198,6 +209,30 @@ impl Forge {
         };
     }
 
+    /// Reports a job to a fake forge. `options` are the fields of its class `Job`.
+    pub fn report_job(&self, commit: &str, name: &str, state: &str, mut options: Value) {
+        for (key, value) in [
+            ("do", "ci"),
+            ("sha", commit),
+            ("name", name),
+            ("state", state),
+        ] {
+            options[key] = json!(value);
+        }
+        self.control(options);
+    }
+
+    /// Edits the first pull request's `title` or `body`, as a person would.
+    pub fn edit_pull_request(&self, mut fields: Value) {
+        if let Some(gitea) = self.gitea() {
+            gitea.call("PATCH", "/pulls/1", fields);
+            return;
+        }
+        fields["do"] = json!("edit");
+        fields["number"] = json!(1);
+        self.control(fields);
+    }
+
     /// Makes the check `name` a condition of merging.
     pub fn require_check(&self, name: &str) {
         let rule = json!({
@@ -259,13 +294,18 @@ impl Forge {
         opened.as_str().unwrap().into()
     }
 
-    /// Returns all pull requests. Each has `title`, `body`, `state` and `mergeCommit`.
+    /// Returns all pull requests. Each has `title`, `body`, `state`, `mergeCommit`, `draft`,
+    /// `labels` and `reviewers`.
     pub fn pull_requests(&self) -> Vec<Value> {
         let Some(gitea) = self.gitea() else {
             return self.control(json!({"do": "state"}))["pulls"]
                 .as_array()
                 .unwrap()
                 .clone();
+        };
+        let names = |list: &Value, field| match list {
+            Value::Null => json!([]),
+            list => field_values(list, field),
         };
         let summarize = |pull: &Value| {
             let state = if pull["merged"] == true {
@@ -278,6 +318,9 @@ impl Forge {
                 "body": pull["body"],
                 "state": state,
                 "mergeCommit": pull["merge_commit_sha"],
+                "draft": pull["draft"],
+                "labels": names(&pull["labels"], "name"),
+                "reviewers": names(&pull["requested_reviewers"], "login"),
             })
         };
         gitea

@@ -139,3 +139,56 @@ with sqlite3.connect(sys.argv[1], timeout=60) as database:
         serde_json::from_str(&text).unwrap_or_default()
     }
 }
+
+/// Takes jobs of Gitea Actions and reports their results, over the protocol of a real runner.
+pub struct Runner<'a> {
+    gitea: &'a Gitea,
+    identity: Value,
+}
+
+impl<'a> Runner<'a> {
+    /// Registers a runner with the label `test`.
+    pub fn register(gitea: &'a Gitea) -> Self {
+        let token = gitea.call("POST", "/actions/runners/registration-token", json!({}));
+        let mut runner = Self {
+            gitea,
+            identity: Value::Null,
+        };
+        let request = json!({"name": "runner", "token": token["token"], "labels": ["test"]});
+        runner.identity = runner.call("Register", request)["runner"].take();
+        runner
+    }
+
+    /// Waits for the next job, and ends it with a log of one line and a result such as `FAILURE`.
+    pub fn finish_next_job(&self, result: &str, log: &str) {
+        let mut task = Value::Null;
+        eventually("a job waits for a runner", || {
+            task = self.call("FetchTask", json!({}))["task"]["id"].take();
+            !task.is_null()
+        });
+        let rows = json!([{"time": "2024-01-01T00:00:00Z", "content": log}]);
+        self.call(
+            "UpdateLog",
+            json!({"taskId": task, "rows": rows, "noMore": true}),
+        );
+        self.call(
+            "UpdateTask",
+            json!({"state": {"id": task, "result": format!("RESULT_{result}")}}),
+        );
+    }
+
+    fn call(&self, method: &str, body: Value) -> Value {
+        let Gitea { client, base, .. } = self.gitea;
+        let identity = |field: &str| self.identity[field].as_str().unwrap_or_default();
+        let response = client
+            .post(format!(
+                "{base}/api/actions/runner.v1.RunnerService/{method}"
+            ))
+            .header("x-runner-uuid", identity("uuid"))
+            .header("x-runner-token", identity("token"))
+            .json(&body)
+            .send()
+            .unwrap();
+        response.error_for_status().unwrap().json().unwrap()
+    }
+}

@@ -97,7 +97,11 @@ class Client:
         self.mismatches = set()
 
     def send(self, method, path, body, token=""):
-        headers = {"Authorization": f"Bearer {token}", "User-Agent": "check-shapes"}
+        headers = {
+            "Authorization": f"Bearer {token}",
+            "User-Agent": "check-shapes",
+            "X-GitHub-Api-Version": "2022-11-28",
+        }
         self.connection.request(method, path, None if body is None else json.dumps(body), headers)
         response = self.connection.getresponse()
         return response, json.loads(response.read() or "null")

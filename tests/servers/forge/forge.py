@@ -8,23 +8,19 @@ merge status. After any change of head or base, two reads show no merge status.
 """
 
 import base64
+import inspect
 import itertools
 import re
 import time
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import replace
 from urllib.parse import unquote
 
 import effects
+from model import TOKENS, USERS, Comment, Issue, Job, PullRequest
 from repository import ZERO_SHA, Repository, ref_updates
-from web import HttpError, Reply, page, timestamp
+from web import HttpError, Reply, page
 
-TOKENS = {
-    "writer-token-4711": "writer",
-    "reader-token-4711": "reader",
-    "pusher-token-4711": "pusher",
-}
-USERS = {"writer": 11, "reader": 12, "pusher": 13, "stranger": 14, "bot": 15, "app": 16}
-WRITERS = ("writer", "app")
 DEFAULT_SETTINGS = {
     "required": [],
     "queue": False,
@@ -35,65 +31,16 @@ DEFAULT_SETTINGS = {
     "hidePipelines": False,
     "mergeStatus": None,
     "tokenSeconds": 3600,
+    # How many times a GitHub App's new token is refused.
+    "tokenRefusals": 0,
+    "mayRerun": True,
+    "allowSkipped": False,
+    # Whether GitHub treats tokens as fine-grained, which cannot read check runs.
+    "fineGrained": False,
+    # Whether GitHub shows `blocked` for every pull request that must use the merge queue.
+    "queueBlocks": False,
+    "retiredVersions": [],
 }
-
-
-@dataclass
-class Comment:
-    id: int
-    author: str
-    text: str
-    kind: str
-    head: str | None
-    created: str = field(default_factory=timestamp)
-
-
-@dataclass
-class Issue:
-    number: int
-    author: str
-    title: str = ""
-    body: str = ""
-    state: str = "open"
-    comments: list = field(default_factory=list)
-    created: str = field(default_factory=timestamp)
-
-
-@dataclass(kw_only=True)
-class PullRequest(Issue):
-    branch: str
-    base: str
-    # Every head commit that the pull request has had, oldest first.
-    heads: list
-    base_sha: str
-    # A merge commit of the base and the head, or None if they conflict.
-    test_merge: str | None = None
-    # The outdated head and merge status that the next read shows, by kind of read.
-    stale_reads: dict = field(default_factory=dict)
-    approvals: list[Comment] = field(default_factory=list)
-    # How many more reads show no merge status.
-    pending_reads: int = 2
-    shown_status: str | None = None
-    queued: bool = False
-    squash: bool = False
-    merge_commit: str | None = None
-    squash_commit: str | None = None
-
-    @property
-    def head(self):
-        return self.heads[-1]
-
-
-@dataclass
-class Job:
-    id: int
-    sha: str
-    name: str
-    state: str
-    log: str | None
-    external: bool
-    child: bool
-    created: str = field(default_factory=timestamp)
 
 
 class Forge:
@@ -118,6 +65,8 @@ class Forge:
         self.jobs = {}
         # Maps each installation token of the GitHub App to its expiry time.
         self.app_tokens = {}
+        self.token_uses = Counter()
+        self.reruns = []
         self.faults = []
         self.posted_comments = []
         self.effects = []
@@ -146,7 +95,7 @@ class Forge:
                 reply = (
                     Reply(429, "Retry later\n", {"Retry-After": 2})
                     if git_match
-                    else self.rate_limit_reply()
+                    else self.rate_limit_reply(request)
                 )
             elif isinstance(effect, dict):
                 reply = Reply(effect.get("status", 200), effect["body"])
@@ -168,11 +117,15 @@ class Forge:
         return None
 
     def user(self, token):
-        return "app" if time.time() < self.app_tokens.get(token, 0) else TOKENS.get(token)
+        if token not in self.app_tokens:
+            return TOKENS.get(token)
+        self.token_uses[token] += 1
+        is_known = self.token_uses[token] > self.settings["tokenRefusals"]
+        return "app" if is_known and time.time() < self.app_tokens[token] else None
 
     def dispatch(self, request, path, repository):
         """Calls the handler whose `@route` matches the path. Returns None if there is none."""
-        for handler in vars(type(self)).values():
+        for _, handler in inspect.getmembers(type(self)):
             for method, pattern in getattr(handler, "routes", []):
                 full_pattern = pattern if pattern.startswith("^") else repository + pattern
                 if method == request.method and (match := re.fullmatch(full_pattern, path)):
@@ -350,10 +303,17 @@ class Forge:
         self.sync_pulls()
         return getattr(self, "do_" + command.pop("do"))(**command) or {}
 
-    def do_ci(self, sha, name, state, log=None, external=False, child=False):
-        job = Job(next(self.ids), sha, name, state, log, bool(external), bool(child))
-        self.jobs[sha, name, job.external] = job
+    def do_ci(self, sha, name, state, **options):
+        """Reports a CI job. The options are the fields of `Job`."""
+        self.add_job(Job(next(self.ids), sha, name, state, **options))
+
+    def add_job(self, job):
+        self.jobs[job.sha, job.name, job.external, job.run] = job
         self.on_job_started(job)
+
+    def rerun(self, job):
+        self.reruns.append(job.name)
+        self.add_job(replace(job, id=next(self.ids), state=job.on_rerun or job.state))
 
     def on_job_started(self, job):
         """Lets a subclass react to a new CI job."""
@@ -367,6 +327,21 @@ class Forge:
         if author not in USERS or kind not in ("general", "inline", "review"):
             raise ValueError(author, kind)
         self.comment(self.issues[number], author, text, kind)
+
+    def do_resolve(self, number, text):
+        """Resolves the thread of each comment with this text."""
+        for comment in self.issues[number].comments:
+            comment.resolved |= comment.text == text
+
+    def do_edit(self, number, **fields):
+        """Sets a pull request's `title`, `body` or `labels`, as a person would."""
+        for name, value in fields.items():
+            setattr(self.issues[number], name, value)
+
+    def do_token(self, seconds):
+        """Makes one fixed installation token valid for this long, and returns it."""
+        self.app_tokens["ghs_fixed4711"] = time.time() + seconds
+        return {"token": "ghs_fixed4711"}
 
     def do_approve(self, number: int, author: str) -> None:
         pull = self.issues[number]
@@ -384,16 +359,21 @@ class Forge:
         return {"number": pull.number, "url": self.url(pull)}
 
     def do_queue(self, number, result):
+        """Ends a wait in the queue. The queue may `merge` or `drop` it, or a person `remove` it."""
         pull = self.issues[number]
-        if not pull.queued or result not in ("merge", "drop"):
+        if not pull.queued or result not in ("merge", "drop", "remove"):
             raise ValueError(f"cannot {result} pull request {number}; queued: {pull.queued}")
         if result == "merge":
             self.do_merge(number)
         else:
-            pull.queued = False
-            self.comment(
-                pull, "writer", "removed this merge request from the merge train", "system"
-            )
+            self.dequeue(pull, by_person=result == "remove")
+
+    def dequeue(self, pull, by_person):
+        pull.queued = False
+        pull.removal_reason = "manual" if by_person else "failed_checks"
+        reason = "" if by_person else " because the pipeline did not succeed"
+        note = f"removed this merge request from the merge train{reason}"
+        self.comment(pull, "writer", note, "system")
 
     def do_close(self, number):
         self.close(self.issues[number])
@@ -425,7 +405,18 @@ class Forge:
         self.faults.clear()
 
     def do_state(self):
-        names = ("number", "branch", "title", "body", "state", "queued", "head")
+        names = (
+            "number",
+            "branch",
+            "title",
+            "body",
+            "state",
+            "queued",
+            "head",
+            "draft",
+            "labels",
+            "reviewers",
+        )
         return {
             "pulls": [
                 {name: getattr(pull, name) for name in names} | {"mergeCommit": pull.merge_commit}
@@ -433,6 +424,8 @@ class Forge:
             ],
             "comments": self.posted_comments,
             "effects": list(dict.fromkeys(self.effects)),
+            "reruns": self.reruns,
+            "tokens": len(self.app_tokens),
             "faultsLeft": sum(fault["times"] for fault in self.faults),
             "violations": self.violations,
             "requests": self.requests,

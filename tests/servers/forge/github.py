@@ -5,33 +5,17 @@ import time
 
 import github_app
 import github_graphql
-from forge import WRITERS, Forge, PullRequest
-from github_shapes import APP_PERMISSIONS, LOGINS, Shapes, job_status
+from github_ci import GitHubCi
+from github_errors import check_lengths, or_404, validation_error
+from github_shapes import APP_PERMISSIONS, LOGINS, Shapes
+from model import LABELS, WRITERS, PullRequest
 from web import HttpError, Reply, route, timestamp
 
-
-def validation_error(message, resource="PullRequest"):
-    errors = [{"resource": resource, "code": "custom", "message": message}]
-    return HttpError(
-        422, "Validation Failed", errors=errors, documentation_url="https://docs.github.com/rest"
-    )
+VERSIONS = ("2022-11-28", "2026-03-10")
+TEAMS = ("core",)
 
 
-def or_404(value):
-    if not value:
-        raise HttpError(404, "Not Found")
-    return value
-
-
-def check_lengths(fields, resource="PullRequest"):
-    for name, max_length in (("title", 256), ("body", 65536)):
-        if len(fields.get(name) or "") > max_length:
-            raise validation_error(
-                f"{name} is too long (maximum is {max_length} characters)", resource
-            )
-
-
-class GitHub(Forge):
+class GitHub(GitHubCi):
     vendor = "github"
     repository_path = "/acme/app"
     pull_refs = "refs/pull"
@@ -40,15 +24,17 @@ class GitHub(Forge):
         super().__init__(*arguments)
         self.shapes = Shapes(self.origin)
         self.url = self.shapes.url
-        self.downloads = {}
 
     def api(self, request):
         or_404(request.path.startswith("/api/v3/") or request.path == "/api/graphql")
         if not request.headers.get("User-Agent"):
             self.violations.append(f"{request.method} {request.path} had no User-Agent")
             return Reply(403, "A request must have a User-Agent header.\n")
-        if request.headers.get("X-GitHub-Api-Version", "2022-11-28") != "2022-11-28":
-            raise HttpError(400, "This API version is not supported")
+        version = request.headers.get("X-GitHub-Api-Version")
+        if version not in VERSIONS:
+            self.violations.append(f"{request.method} {request.path} had the version {version}")
+        if version in self.settings["retiredVersions"]:
+            raise HttpError(410, "This API version is no longer supported")
         if request.json() is None:
             raise HttpError(400, "Problems parsing JSON")
         if request.path.endswith(("/installation", "/access_tokens")):
@@ -67,7 +53,11 @@ class GitHub(Forge):
             self.dispatch(request, request.path.removeprefix("/api/v3"), "/repos/(?i:acme/app)")
         )
 
-    def rate_limit_reply(self):
+    def rate_limit_reply(self, request):
+        if request.path == "/api/graphql":
+            error = {"type": "RATE_LIMITED", "message": "API rate limit exceeded"}
+            headers = {"x-ratelimit-remaining": 0, "x-ratelimit-reset": int(time.time()) + 3}
+            return Reply(200, {"errors": [error]}, headers)
         # GitHub's secondary rate limit. It is easy to mistake for a permission error, because its
         # status is 403 and the quota is not used up.
         headers = {
@@ -80,19 +70,11 @@ class GitHub(Forge):
     def pull(self, number):
         return or_404(next((pull for pull in self.pulls() if pull.number == int(number)), None))
 
-    def jobs_on(self, ref, external):
-        sha = self.repository.resolve(ref)
-        return [job for job in self.jobs.values() if job.sha == sha and job.external == external]
-
-    def job(self, number):
-        return or_404(
-            next(
-                (job for job in self.jobs.values() if job.id == int(number) and not job.external),
-                None,
-            )
-        )
-
     def merge_status(self, pull):
+        status = self.status_apart_from_queue(pull)
+        return "blocked" if status == "clean" and self.settings["queueBlocks"] else status
+
+    def status_apart_from_queue(self, pull):
         jobs = [job for job in self.jobs.values() if job.sha == pull.head]
         not_passed = {
             job.name for job in jobs if job.state not in ("success", "neutral", "skipped")
@@ -116,7 +98,8 @@ class GitHub(Forge):
         return (
             pull.state == "open"
             and pull.test_merge
-            and self.merge_status(pull) in ("clean", "unstable", "has_hooks")
+            and not pull.draft
+            and self.status_apart_from_queue(pull) in ("clean", "unstable", "has_hooks")
         )
 
     def merge(self, pull, fields):
@@ -287,13 +270,43 @@ class GitHub(Forge):
         if self.repository.contains(branches[base], branches[branch]):
             raise validation_error(f"No commits between {base} and {branch}")
         pull = self.open_pull(request.user, branch, base)
+        pull.draft = fields.get("draft", False)
         self.edit(pull, fields["title"], fields.get("body"))
         return Reply(201, self.shapes.pull(pull, pull.head, None))
 
     @route("GET", r"/pulls/(\d+)")
-    def get_pull(self, _, number):
+    def get_pull(self, request, number):
         pull = self.pull(number)
-        return self.shapes.pull(pull, *self.read(pull))
+        shown = self.shapes.pull(pull, *self.read(pull))
+        if request.headers.get("X-GitHub-Api-Version") != VERSIONS[0]:
+            del shown["merge_commit_sha"]
+        return shown
+
+    @route("GET", "/labels")
+    def list_labels(self, request):
+        return self.page(request, [{"name": name} for name in LABELS])
+
+    @route("GET", "/teams")
+    def list_teams(self, request):
+        return self.page(request, [{"name": name.title(), "slug": name} for name in TEAMS])
+
+    @route("POST", r"/issues/(\d+)/labels")
+    def add_labels(self, request, number):
+        pull = self.pull(number)
+        pull.labels = list(dict.fromkeys(pull.labels + request.json()["labels"]))
+        return [{"name": name} for name in pull.labels]
+
+    @route("POST", r"/pulls/(\d+)/requested_reviewers")
+    def request_reviews(self, request, number):
+        pull = self.pull(number)
+        users = request.json().get("reviewers", [])
+        teams = request.json().get("team_reviewers", [])
+        if pull.author in users:
+            raise HttpError(422, "Review cannot be requested from pull request author.")
+        if set(users) - LOGINS.keys() or set(teams) - set(TEAMS):
+            raise HttpError(422, "Reviews may only be requested from collaborators.")
+        pull.reviewers = list(dict.fromkeys(pull.reviewers + users + teams))
+        return Reply(201, self.shapes.listed_pull(pull, pull.head))
 
     @route("PATCH", r"/pulls/(\d+)")
     def update_pull(self, request, number):
@@ -388,81 +401,6 @@ class GitHub(Forge):
         check_lengths(fields, "IssueComment")
         comment = self.post(issue, request.user, self.scan(fields["body"], closes=False))
         return Reply(201, self.shapes.comment(issue, comment))
-
-    @route("GET", "/commits/(.+)/check-runs")
-    def list_check_runs(self, request, ref):
-        if not self.repository.resolve(ref):
-            raise HttpError(422, f"No commit found for SHA: {ref}")
-        # A workflow that could not start has no jobs, and shows only among the workflow runs.
-        runs = [
-            self.shapes.check_run(job)
-            for job in self.jobs_on(ref, False)
-            if job.state != "startup_failure"
-        ]
-        return self.page(
-            request, runs, lambda page_items: {"total_count": len(runs), "check_runs": page_items}
-        )
-
-    @route("GET", "/commits/(.+)/status")
-    def get_status(self, request, ref):
-        sha = or_404(self.repository.resolve(ref))
-        statuses = [self.shapes.status(job) for job in self.jobs_on(sha, True)]
-        states = {status["state"] for status in statuses}
-        url = f"{self.shapes.api}/commits/{sha}"
-        if states & {"failure", "error"}:
-            state = "failure"
-        elif states == {"success"}:
-            state = "success"
-        else:
-            state = "pending"
-        combined = {
-            "state": state,
-            "sha": sha,
-            "total_count": len(statuses),
-            "repository": self.shapes.repository(),
-            "commit_url": url,
-            "url": url + "/status",
-        }
-        return self.page(request, statuses, lambda page_items: combined | {"statuses": page_items})
-
-    @route("GET", r"/check-runs/(\d+)/annotations")
-    def list_annotations(self, request, number):
-        return self.page(request, self.shapes.annotations(self.job(number)))
-
-    @route("GET", "/actions/runs")
-    def list_workflow_runs(self, request):
-        jobs = [
-            job for job in self.jobs.values() if request.query.get("head_sha", job.sha) == job.sha
-        ]
-        runs = [self.shapes.workflow_run(job) for job in reversed(jobs) if not job.external]
-        return self.page(
-            request,
-            runs,
-            lambda page_items: {"total_count": len(runs), "workflow_runs": page_items},
-        )
-
-    @route("GET", r"/actions/jobs/(\d+)/logs")
-    def get_log(self, _, number):
-        job = self.job(number)
-        signature = secrets.token_hex(8)
-        or_404(job.log is not None and job_status(job)["conclusion"])
-        self.downloads[signature] = job, time.monotonic() + 60
-        return Reply(302, b"", {"Location": f"{self.log_origin}/logs/{job.id}.txt?sig={signature}"})
-
-    def download(self, request):
-        """Serves a job's log on the second port, which imitates GitHub's separate log storage."""
-        if "Authorization" in request.headers:
-            self.violations.append("the log server received an Authorization header")
-        job, deadline = self.downloads.get(request.query.get("sig"), (None, 0))
-        if time.monotonic() > deadline:
-            return Reply(403, "This link is wrong or has expired.\n")
-        lines = [f"##[group]Run {job.name}", "##[endgroup]", *job.log.splitlines()]
-        lines += [
-            f"##[error]{annotation['message']}" for annotation in self.shapes.annotations(job)
-        ]
-        return Reply(
-            200, "\ufeff" + "".join(f"{job.created[:-1]}.0000000Z {line}\n" for line in lines)
-        )
 
     @route("GET", "/installation")
     def get_installation(self, _):

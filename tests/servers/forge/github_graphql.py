@@ -1,17 +1,19 @@
-"""The part of GitHub's GraphQL API that the merge queue and approvals need.
+"""The part of GitHub's GraphQL API that merges, approvals and review threads need.
 
 As on GitHub, an error has the HTTP status 200.
 """
 
 import re
 
-from forge import WRITERS, Forge
-from web import HttpError
+from forge import Forge
+from model import WRITERS
+from web import PAGE_SIZE, HttpError
 
 TYPES = {
     "owner": "String!",
     "name": "String!",
     "number": "Int!",
+    "after": "String",
     "id": "ID!",
     "head": "GitObjectID!?",
 }
@@ -26,7 +28,8 @@ def answer(forge, request):
     variables = request.json().get("variables") or {}
     for name in set(re.findall(r"\$(\w+)", query)):
         is_declared = name in TYPES and re.search(rf"\${name}\s*:\s*{TYPES[name]}[\s,)]", query)
-        if not is_declared or not isinstance(variables.get(name), int if name == "number" else str):
+        value = variables.get(name, "" if name == "after" else None)
+        if not is_declared or not isinstance(value, int if name == "number" else str):
             raise graphql_error(
                 "INVALID", f"Variable ${name} is undeclared, or has the wrong type or value"
             )
@@ -46,16 +49,40 @@ def answer(forge, request):
         queue = {"isMergeQueueEnabled": forge.settings["queue"], "isInMergeQueue": pull.queued}
         # This fake requires approvals through a ruleset, not through branch protection.
         rule = {"requiredApprovingReviewCount": None, "requiresCodeOwnerReviews": False}
+        removals = [{"reason": pull.removal_reason}] if pull.removal_reason else []
+        is_open = pull.state == "open"
         base = {"refUpdateRule": rule}
         fields = {
             "id": f"PR_{pull.number}",
             "mergeQueueEntry": queue_entry(pull),
             "baseRef": base,
+            "mergeCommit": pull.merge_commit and {"oid": pull.merge_commit},
+            "potentialMergeCommit": {"oid": pull.test_merge}
+            if is_open and pull.test_merge
+            else None,
+            "timelineItems": {"nodes": removals},
+            "reviewThreads": review_threads(pull, int(variables.get("after", 0))),
             **queue,
         }
         data = {"repository": {"pullRequest": fields}}
+    # Each list has items of one type, so a fragment is the same as its fields.
+    query = re.sub(r"\.\.\. on \w+ \{([^{}]*)\}", r"\1", query)
     tokens = re.findall(r"\w+|[{}]", re.sub(r"\([^)]*\)", "", query).partition("{")[2])
     return {"data": select(tokens, data)}
+
+
+def review_threads(pull, start):
+    threads = [
+        {
+            "isResolved": comment.resolved,
+            "comments": {"nodes": [{"id": f"pulls/comments_{comment.id}"}]},
+        }
+        for comment in pull.comments
+        if comment.kind == "inline"
+    ]
+    end = start + PAGE_SIZE
+    page_info = {"hasNextPage": end < len(threads), "endCursor": str(end)}
+    return {"pageInfo": page_info, "nodes": threads[start:end]}
 
 
 def queue_entry(pull):
@@ -97,12 +124,16 @@ def dequeue(forge: Forge, user: str, query: str, variables: dict[str, str]) -> d
         raise graphql_error(
             "UNPROCESSABLE", "Could not dequeue the pull request", {"dequeuePullRequest": None}
         )
-    pull.queued = False
+    forge.dequeue(pull, by_person=True)
     return {"dequeuePullRequest": {"clientMutationId": None}}
 
 
 def select(tokens, value):
     """Consumes one selection set from `tokens`, and returns the selected fields of `value`."""
+    if isinstance(value, list):
+        items = [select(list(tokens), item) for item in value]
+        select(tokens, None)
+        return items
     chosen = {}
     while (name := tokens.pop(0)) != "}":
         if value is not None and name not in value:

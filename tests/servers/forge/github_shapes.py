@@ -1,6 +1,6 @@
 """Builds GitHub's JSON objects, with every field that its OpenAPI description requires."""
 
-from forge import USERS, PullRequest
+from model import USERS, PullRequest
 
 LONG_AGO = "2024-01-01T00:00:00Z"
 LOGINS = {name: name for name in USERS} | {"bot": "linter[bot]", "app": "delivery[bot]"}
@@ -15,7 +15,7 @@ def links(base, names):
 
 
 def job_status(job):
-    """Returns the `status` and `conclusion` fields of a check run."""
+    """Returns the `status` and `conclusion` fields of a check run or a workflow run."""
     state = "in_progress" if job.state == "pending" else job.state
     is_done = state not in UNFINISHED
     return {"status": "completed" if is_done else state, "conclusion": state if is_done else None}
@@ -177,7 +177,7 @@ class Shapes:
             **links(url, names + " diff patch"),
             "url": url,
             "node_id": f"PR_{pull.number}",
-            "draft": False,
+            "draft": pull.draft,
             "auto_merge": None,
             "head": side(pull.branch, head),
             "base": side(pull.base, pull.base_sha),
@@ -255,8 +255,8 @@ class Shapes:
             "diff_hunk": "@@ -1 +1 @@",
         }
 
-    def check_run(self, job):
-        html = f"{self.web_url}/actions/runs/{job.id + 10000}/job/{job.id}"
+    def check_run(self, job, run_id):
+        html = f"{self.web_url}/actions/runs/{run_id}/job/{job.id}"
         output = {
             "title": None,
             "summary": None,
@@ -286,7 +286,7 @@ class Shapes:
             "external_id": "",
             "pull_requests": [],
             "app": app,
-            "check_suite": {"id": job.id + 20000},
+            "check_suite": {"id": run_id + 20000},
             "started_at": job.created,
             "completed_at": job.created if job_status(job)["conclusion"] else None,
             "output": output | links(f"{self.api}/check-runs/{job.id}", "annotations"),
@@ -304,20 +304,29 @@ class Shapes:
         }
         return [annotation] if job.state == "failure" else []
 
-    def workflow_run(self, job):
+    def workflow_run(self, run):
         return {
-            **self.node(
-                "actions/runs", job.id + 10000, f"{self.web_url}/actions/runs/{job.id + 10000}"
-            ),
+            **self.node("actions/runs", run.id, f"{self.web_url}/actions/runs/{run.id}"),
+            **job_status(run),
+            "name": run.name,
+            "head_sha": run.sha,
+            "event": "pull_request",
+            "run_attempt": run.attempt,
+            "check_suite_id": run.id + 20000,
+            "workflow_id": run.workflow_id,
+            "created_at": run.created,
+            "updated_at": run.created,
+        }
+
+    def job(self, job, run):
+        html = f"{self.web_url}/actions/runs/{run.id}/job/{job.id}"
+        return {
+            **self.node("actions/jobs", job.id, html),
             **job_status(job),
             "name": job.name,
             "head_sha": job.sha,
-            "event": "pull_request",
-            "run_attempt": 1,
-            "check_suite_id": job.id + 20000,
-            "workflow_id": job.id + 30000,
-            "created_at": job.created,
-            "updated_at": job.created,
+            "run_id": run.id,
+            "run_attempt": run.attempt,
         }
 
     def status(self, job):

@@ -1,56 +1,22 @@
 """A fake of GitLab's REST API, for the project `acme/platform/app` under the prefix `/lab`."""
 
 import re
-from dataclasses import dataclass, field
 
-from forge import USERS, WRITERS, Forge, Job, PullRequest
-from web import HttpError, Reply, Request, route, timestamp
+from gitlab_ci import GitLabCi
+from gitlab_shapes import (
+    ACCESS_LEVELS,
+    BOTS,
+    PROJECT_ID,
+    PROJECT_PATH,
+    is_draft,
+    or_404,
+    ordered,
+    state,
+)
+from model import LABELS, USERS, WRITERS, PullRequest
+from web import HttpError, Reply, Request, route
 
-PROJECT_ID = 42
-PROJECT_PATH = "acme/platform/app"
 SIGN_IN_PATH = "/lab/users/sign_in"
-# A project access token creates a bot user. The bot is an ordinary member of the project, and can
-# be recognised only by its username.
-USERNAMES = {"bot": f"project_{PROJECT_ID}_bot_5f3a9c"}
-ACCESS_LEVELS = {"writer": 40, "pusher": 30, "bot": 30, "reader": 20, "stranger": 20}
-UNFINISHED = ("created", "waiting_for_resource", "preparing", "pending", "running")
-
-
-@dataclass
-class Pipeline:
-    id: int
-    sha: str
-    ref: str
-    source: str
-    jobs: dict = field(default_factory=dict)
-    bridge: Job | None = None
-    child: "Pipeline | None" = None
-    created: str = field(default_factory=timestamp)
-
-    def statuses(self):
-        return [*self.jobs.values(), *([self.bridge] if self.bridge else [])]
-
-    def status(self):
-        states = [status(job) for job in self.statuses()]
-        if any(state in UNFINISHED for state in states):
-            return "running"
-        return min(
-            states,
-            key=lambda state: {"failed": 0, "success": 2, "skipped": 3}.get(state, 1),
-            default="skipped",
-        )
-
-
-def status(job):
-    return {"failure": "failed", "pending": "pending" if job.external else "running"}.get(
-        job.state, job.state
-    )
-
-
-def or_404(value, what="Not found"):
-    if not value:
-        raise HttpError(404, f"404 {what}")
-    return value
 
 
 def parse_parameters(request, *required):
@@ -71,28 +37,17 @@ def parse_parameters(request, *required):
     return fields
 
 
-def ordered(request, items):
-    """Returns the items newest first, unless the client asks for ascending order."""
-    return items if request.query.get("sort") == "asc" else items[::-1]
+def member_name(number):
+    return or_404(next((name for name in ACCESS_LEVELS if USERS[name] == int(number)), None))
 
 
-def is_draft(pull):
-    return bool(re.match(r"draft:|\[draft\]|\(draft\)", pull.title, re.IGNORECASE))
-
-
-def state(issue):
-    return "opened" if issue.state == "open" else issue.state
-
-
-class GitLab(Forge):
+class GitLab(GitLabCi):
     vendor = "gitlab"
     repository_path = f"/lab/{PROJECT_PATH}"
     pull_refs = "refs/merge-requests"
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        # The key is the branch's commit and the pipeline's kind: "own", "merged" or "child".
-        self.pipelines = {}
         self.added_to_train = set()
 
     def api(self, request):
@@ -124,62 +79,17 @@ class GitLab(Forge):
             404, {"error": "404 Not Found"}
         )
 
-    def rate_limit_reply(self):
+    def rate_limit_reply(self, _):
         return Reply(429, "Retry later\n", {"Retry-After": 2, "RateLimit-Remaining": 1500})
-
-    def url(self, issue):
-        kind = "merge_requests" if isinstance(issue, PullRequest) else "issues"
-        return f"{self.web_url}/-/{kind}/{issue.number}"
 
     def find(self, number, kind="merge_requests"):
         issue = self.issues.get(int(number))
         return or_404(isinstance(issue, PullRequest) == (kind == "merge_requests") and issue)
 
-    def pipeline(self, number):
-        return or_404(
-            next((item for item in self.pipelines.values() if item.id == int(number)), None)
-        )
-
-    def on_job_started(self, job):
-        """Adds the job to its pipeline, and creates the pipeline if necessary."""
-
-        def ensure(kind, *description):
-            return self.pipelines.setdefault(
-                (job.sha, kind), Pipeline(next(self.ids), *description)
-            )
-
-        pull = next((pull for pull in self.pulls() if job.sha in pull.heads), None)
-        test_merge = None
-        if pull and self.settings["mergedResults"] and not job.external:
-            test_merge = self.repository.create_test_merge(pull.base_sha, job.sha)
-        if test_merge:
-            pipeline = ensure(
-                "merged", test_merge, f"{self.pull_refs}/{pull.number}/merge", "merge_request_event"
-            )
-        else:
-            branch = next(
-                (name for name, sha in self.repository.branches().items() if sha == job.sha), "main"
-            )
-            pipeline = ensure("own", job.sha, pull.branch if pull else branch, "external")
-            pipeline.source = pipeline.source if job.external else "push"
-        if job.child:
-            # A trigger job without a `strategy` succeeds as soon as its child pipeline exists, even
-            # if the child fails later.
-            pipeline.bridge = pipeline.bridge or Job(
-                next(self.ids), job.sha, "trigger", "success", None, False, False
-            )
-            pipeline.child = ensure("child", pipeline.sha, pipeline.ref, "parent_pipeline")
-        for (sha, _), other in self.pipelines.items():
-            if sha == job.sha:
-                other.jobs.pop((job.name, job.external), None)
-        (pipeline.child if job.child else pipeline).jobs[job.name, job.external] = job
-
-    def pipeline_of(self, sha):
-        return self.pipelines.get((sha, "merged")) or self.pipelines.get((sha, "own"))
-
     def merge_status(self, pull):
         pipeline = self.pipeline_of(pull.head)
         result = pipeline and pipeline.status()
+        accepted = ("success", "skipped") if self.settings["allowSkipped"] else ("success",)
         reasons = {
             "draft_status": is_draft(pull),
             "commits_status": self.repository.contains(pull.base_sha, pull.head),
@@ -187,7 +97,7 @@ class GitLab(Forge):
             "not_approved": self.lacks_approval(pull),
             "need_rebase": self.is_behind(pull),
             "ci_still_running": self.settings["required"] and result == "running",
-            "ci_must_pass": self.settings["required"] and result != "success",
+            "ci_must_pass": self.settings["required"] and result not in accepted,
         }
         return self.settings["mergeStatus"] or next(
             (name for name, applies in reasons.items() if applies), "mergeable"
@@ -217,147 +127,6 @@ class GitLab(Forge):
             fields.get("merge_commit_message") or message,
         )
 
-    def show_user(self, name):
-        login = USERNAMES.get(name, name)
-        url = f"{self.origin}/lab/{login}"
-        return {
-            "id": USERS[name],
-            "username": login,
-            "name": name,
-            "state": "active",
-            "web_url": url,
-        }
-
-    def show_issue(self, issue):
-        return {
-            "id": 900 + issue.number,
-            "iid": issue.number,
-            "project_id": PROJECT_ID,
-            "web_url": self.url(issue),
-            "title": issue.title,
-            "description": issue.body or None,
-            "author": self.show_user(issue.author),
-            "state": state(issue),
-            "labels": [],
-            "created_at": issue.created,
-            "updated_at": issue.created,
-        }
-
-    def show_listed(self, pull, head, merge_status):
-        if not merge_status:
-            legacy_status = "checking"
-        elif merge_status == "conflict":
-            legacy_status = "cannot_be_merged"
-        else:
-            legacy_status = "can_be_merged"
-        return {
-            **self.show_issue(pull),
-            "source_branch": pull.branch,
-            "target_branch": pull.base,
-            "sha": head,
-            "draft": is_draft(pull),
-            "source_project_id": PROJECT_ID,
-            "target_project_id": PROJECT_ID,
-            "prepared_at": pull.created,
-            "merge_commit_sha": pull.merge_commit,
-            "squash_commit_sha": pull.squash_commit,
-            "squash": pull.squash,
-            "merge_status": legacy_status,
-            "has_conflicts": merge_status == "conflict",
-            "detailed_merge_status": (merge_status or "checking")
-            if pull.state == "open"
-            else "not_open",
-            "merged_at": pull.created if pull.state == "merged" else None,
-            "merge_when_pipeline_succeeds": pull.queued,
-        }
-
-    def show_pull(self, request, pull, head, merge_status):
-        # GitLab keeps showing the previous pipeline until the new head has one.
-        heads = pull.heads[: len(pull.heads) - pull.heads[::-1].index(head)]
-        pipeline = next(filter(None, map(self.pipeline_of, reversed(heads))), None)
-        start = self.repository.git("merge-base", pull.base_sha, head)
-        pipelines = {"head_pipeline": pipeline and self.show_pipeline(pipeline)}
-        return {
-            **self.show_listed(pull, head, merge_status),
-            **({} if self.settings["hidePipelines"] else pipelines),
-            "merge_error": None,
-            "diff_refs": {"base_sha": start, "start_sha": pull.base_sha, "head_sha": head},
-            "user": {"can_merge": ACCESS_LEVELS[request.user] >= 40},
-        }
-
-    def show_note(self, issue, comment):
-        is_inline = comment.kind == "inline"
-        position = {
-            "position_type": "text",
-            "head_sha": comment.head,
-            "new_line": 1,
-            "old_line": None,
-        }
-        position |= {"new_path": "README.md", "old_path": "README.md"}
-        return {
-            "id": comment.id,
-            "body": comment.text,
-            "author": self.show_user(comment.author),
-            "internal": False,
-            "system": comment.kind == "system",
-            "type": "DiffNote" if is_inline else None,
-            "resolvable": is_inline,
-            "noteable_iid": issue.number,
-            "noteable_type": "MergeRequest" if isinstance(issue, PullRequest) else "Issue",
-            "created_at": comment.created,
-            "updated_at": comment.created,
-            **({"position": position, "resolved": False} if is_inline else {}),
-        }
-
-    def show_pipeline(self, pipeline):
-        return {
-            "id": pipeline.id,
-            "project_id": PROJECT_ID,
-            "sha": pipeline.sha,
-            "ref": pipeline.ref,
-            "status": pipeline.status(),
-            "source": pipeline.source,
-            "created_at": pipeline.created,
-            "web_url": f"{self.web_url}/-/pipelines/{pipeline.id}",
-        }
-
-    def show_status(self, job):
-        return {"id": job.id, "name": job.name, "status": status(job), "allow_failure": False}
-
-    def show_job(self, pipeline, job):
-        return {
-            **self.show_status(job),
-            "stage": "test",
-            "ref": pipeline.ref,
-            "pipeline": self.show_pipeline(pipeline),
-            "web_url": f"{self.web_url}/-/jobs/{job.id}",
-            "created_at": job.created,
-            **({"failure_reason": "script_failure"} if status(job) == "failed" else {}),
-        }
-
-    def show_train_entry(self, pull):
-        is_merged = pull.state == "merged"
-        return {
-            "id": 300 + pull.number,
-            "merge_request": self.show_issue(pull),
-            "user": self.show_user("writer"),
-            "target_branch": pull.base,
-            "pipeline": None,
-            "status": "merged" if is_merged else "idle",
-            "merged_at": pull.created if is_merged else None,
-        }
-
-    def show_commit(self, sha):
-        _, parents, message = self.repository.describe(sha)
-        title = message.partition("\n")[0]
-        return {
-            "id": sha,
-            "short_id": sha[:8],
-            "parent_ids": parents,
-            "title": title,
-            "message": message,
-        }
-
     @route("GET", "")
     def get_project(self, request):
         return {
@@ -377,7 +146,7 @@ class GitLab(Forge):
             "remove_source_branch_after_merge": True,
             "merge_method": "rebase_merge" if self.settings["upToDate"] else "merge",
             "only_allow_merge_if_pipeline_succeeds": bool(self.settings["required"]),
-            "allow_merge_on_skipped_pipeline": False,
+            "allow_merge_on_skipped_pipeline": self.settings["allowSkipped"],
             "merge_pipelines_enabled": self.settings["mergedResults"] or self.settings["queue"],
             "merge_trains_enabled": self.settings["queue"],
             # All users get their access through the group, not from the project itself.
@@ -406,29 +175,25 @@ class GitLab(Forge):
     def get_commit(self, _, ref):
         return self.show_commit(or_404(self.repository.resolve(ref), "Commit Not Found"))
 
-    @route("GET", "/repository/commits/([^/]+)/statuses")
-    def list_statuses(self, request, ref):
-        """Lists the statuses from external systems together with GitLab's own jobs."""
-        sha = or_404(self.repository.resolve(ref), "Commit Not Found")
-        statuses = [
-            {
-                **self.show_status(job),
-                "sha": sha,
-                "ref": pipeline.ref,
-                "pipeline_id": pipeline.id,
-                "created_at": job.created,
-                "target_url": f"https://ci.invalid/{job.id}" if job.external else None,
-                "description": job.log[:255] if job.external and job.log else None,
-            }
-            for pipeline in self.pipelines.values()
-            if pipeline.sha == sha and pipeline.source != "parent_pipeline"
-            for job in pipeline.statuses()
-        ]
-        return self.page(request, statuses)
+    @route("GET", "/labels")
+    def list_labels(self, request):
+        search = request.query.get("search", "").lower()
+        return self.page(request, [{"name": name} for name in LABELS if search in name])
+
+    @route("GET", r"^/lab/api/v4/users/(\d+)")
+    def get_user(self, _, number):
+        name = member_name(number)
+        return self.show_user(name) | {"bot": name in BOTS}
+
+    @route("GET", "/members/all")
+    def list_members(self, request):
+        members = [self.get_member(request, USERS[name]) for name in ACCESS_LEVELS]
+        query = request.query.get("query", "").lower()
+        return self.page(request, [member for member in members if query in member["username"]])
 
     @route("GET", r"/members/all/(\d+)")
     def get_member(self, _, number):
-        name = or_404(next((name for name in ACCESS_LEVELS if USERS[name] == int(number)), None))
+        name = member_name(number)
         return self.show_user(name) | {"access_level": ACCESS_LEVELS[name], "expires_at": None}
 
     @route("GET", "/merge_requests")
@@ -471,6 +236,7 @@ class GitLab(Forge):
         pull = self.open_pull(request.user, branch, base)
         pull.squash = fields.get("squash") in (True, "true")
         self.edit(pull, fields["title"], fields.get("description"))
+        pull.draft = is_draft(pull)
         return Reply(
             201,
             self.show_pull(request, pull, pull.head, None)
@@ -492,9 +258,15 @@ class GitLab(Forge):
             "state_event",
             "squash",
             "remove_source_branch",
+            "add_labels",
+            "reviewer_ids",
         }:
             raise HttpError(400, error="at least one parameter must be provided")
         self.edit(pull, fields.get("title"), fields.get("description"))
+        if "add_labels" in fields:
+            pull.labels = list(dict.fromkeys(pull.labels + fields["add_labels"].split(",")))
+        if "reviewer_ids" in fields:
+            pull.reviewers = [member_name(number) for number in fields["reviewer_ids"]]
         pull.squash = fields.get("squash", pull.squash) in (True, "true")
         if (pull.state, fields.get("state_event")) == ("open", "close"):
             self.close(pull)
@@ -550,12 +322,26 @@ class GitLab(Forge):
     def cancel_auto_merge(self, _: Request, number: str) -> Reply:
         pull = self.find(number)
         was_queued = pull.queued
-        pull.queued = False
+        if was_queued:
+            self.dequeue(pull, by_person=True)
         return Reply(201, {"status": "success" if was_queued else "error"})
 
     @route("GET", r"/issues/(\d+)")
     def get_issue(self, _, number):
         return self.show_issue(self.find(number, "issues"))
+
+    @route("GET", r"/merge_requests/(\d+)/reviewers")
+    def list_reviewers(self, request, number):
+        """As in the free edition, a request for changes shows here and not in the merge status."""
+        pull = self.find(number)
+        states = dict.fromkeys(pull.reviewers, "unreviewed")
+        for review in sorted(pull.comments + pull.approvals, key=lambda review: review.id):
+            if review.kind in ("review", "approval"):
+                states[review.author] = (
+                    "approved" if review.kind == "approval" else "requested_changes"
+                )
+        reviewers = [{"user": self.show_user(name), "state": states[name]} for name in states]
+        return self.page(request, reviewers)
 
     @route("GET", r"/merge_requests/(\d+)/approval_state")
     def get_approval_state(self, _: object, number: str) -> dict[str, object]:
@@ -588,60 +374,3 @@ class GitLab(Forge):
         if not text:  # A text with only quick actions creates no note.
             return Reply(202, {"commands_changes": {}, "summary": []})
         return Reply(201, self.show_note(issue, self.post(issue, request.user, text)))
-
-    @route("GET", "/pipelines")
-    def list_pipelines(self, request):
-        wants_children = request.query.get("source") == "parent_pipeline"
-        pipelines = [
-            self.show_pipeline(pipeline)
-            for pipeline in ordered(request, list(self.pipelines.values()))
-            if (pipeline.source == "parent_pipeline") == wants_children
-        ]
-        filters = {
-            name: request.query[name]
-            for name in ("sha", "ref", "source", "status")
-            if name in request.query
-        }
-        return self.page(
-            request, [pipeline for pipeline in pipelines if filters.items() <= pipeline.items()]
-        )
-
-    @route("GET", r"/pipelines/(\d+)/jobs")
-    def list_jobs(self, request, number):
-        pipeline = self.pipeline(number)
-        jobs = [
-            self.show_job(pipeline, job)
-            for job in reversed(pipeline.jobs.values())
-            if not job.external
-        ]
-        return self.page(request, jobs)
-
-    @route("GET", r"/pipelines/(\d+)/bridges")
-    def list_bridges(self, request, number):
-        pipeline = self.pipeline(number)
-        if not pipeline.bridge:
-            return self.page(request, [])
-        child = {"downstream_pipeline": self.show_pipeline(pipeline.child)}
-        return self.page(request, [self.show_job(pipeline, pipeline.bridge) | child])
-
-    @route("GET", r"/jobs/(\d+)/trace")
-    def get_trace(self, _, number):
-        job = or_404(
-            next(
-                (job for job in self.jobs.values() if job.id == int(number) and not job.external),
-                None,
-            )
-        )
-        or_404(job.log is not None)
-        ending = (
-            "\x1b[31;1mERROR: Job failed: exit code 1"
-            if status(job) == "failed"
-            else "\x1b[32;1mJob succeeded"
-        )
-        return Reply(
-            200,
-            "\x1b[0Ksection_start:1700000000:step_script\r\x1b[0K"
-            '\x1b[36;1mExecuting "step_script"\x1b[0;m\n'
-            f"\x1b[32;1m$ {job.name}\x1b[0;m\n{job.log}\n"
-            f"\x1b[0Ksection_end:1700000001:step_script\r\x1b[0K{ending}\x1b[0;m\n",
-        )

@@ -153,6 +153,10 @@ fn check_delivery_binding(
                     "a push opens no pull request; remove `draft`, `labels` and `reviewers`";
                 return report.node_error(id, "delivery-contract", message);
             }
+            if *draft && matches!(delivery, Delivery::Merge(_)) {
+                let message = "a draft cannot be merged; remove `draft`, or deliver a pull request";
+                return report.node_error(id, "delivery-contract", message);
+            }
             let has_option = matches!(delivery, Delivery::PullRequest(2) | Delivery::Merge(3));
             if has_option || matches!(pull_request_feedback, PullRequestFeedback::Consider) {
                 return Ok(());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use zeroshot_ledger::{Decision, Report, Turn};
+use zeroshot_ledger::{Decision, DeliveryState, Report, Turn};
 use zeroshot_protocol::delivery::Delivered;
 use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::ids::ExecutionId;
@@ -96,6 +96,14 @@ impl Run {
                 node: execution.turn.node.clone(),
                 reason,
             });
+        }
+    }
+
+    /// Records what a delivery has learned in the middle of a turn.
+    pub(super) fn record_delivery_update(&mut self, id: ExecutionId, state: &DeliveryState) {
+        if let Some(execution) = self.live.get_mut(&id) {
+            execution.turn.delivery_state = Some(state.clone());
+            self.delivery_state = Some(state.clone());
         }
     }
 

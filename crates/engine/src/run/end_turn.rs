@@ -122,6 +122,7 @@ impl Run {
     /// Keeps the execution live, with its `turn` as the next one to run.
     pub(super) fn start_next_turn(&mut self, mut execution: Execution) {
         execution.turn.id.number += 1;
+        execution.forge_wait = None;
         self.live.insert(execution.turn.id.execution, execution);
     }
 

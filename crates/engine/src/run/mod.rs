@@ -198,6 +198,9 @@ impl Run {
                 };
                 self.record_forge_wait(*execution, wait);
             }
+            (Stage::Working, Fact::DeliveryUpdated { execution, state }) => {
+                self.record_delivery_update(*execution, state);
+            }
             (Stage::Working, Fact::TurnEnded { execution, report }) => {
                 self.end_turn(now, *execution, report);
             }

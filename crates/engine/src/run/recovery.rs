@@ -106,6 +106,7 @@ impl Run {
                     stored.answer = answer.clone();
                 }
             }
+            Fact::DeliveryUpdated { state, .. } => self.delivery_state = Some(state.clone()),
             Fact::Restored => self.finish_restore(),
             Fact::StopRequested => self.stop(),
             Fact::Aborted { reason, message } => self.abort(*reason, message),

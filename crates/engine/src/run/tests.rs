@@ -349,6 +349,21 @@ fn a_delivery_checks_the_approval_itself() {
 }
 
 #[test]
+fn a_wait_for_the_forge_ends_with_its_turn() {
+    let mut run = started(submission([push("deliver")]));
+    let waiting = Fact::WaitingForForge {
+        execution: ExecutionId(1),
+        reason: "the forge's rate limit is reached".into(),
+        until: Timestamp(1),
+        needs_person: false,
+    };
+    apply(&mut run, waiting);
+    assert!(run.is_waiting_for_forge());
+    apply(&mut run, ended(1, Report::from(Outcome::Progressed)));
+    assert!(!run.is_waiting_for_forge());
+}
+
+#[test]
 fn comments_stay_unhandled_if_a_stop_drops_the_answer_that_carries_them() {
     let mut run = started(submission([push("deliver")]));
     apply(&mut run, Fact::StopRequested);
@@ -359,6 +374,7 @@ fn comments_stay_unhandled_if_a_stop_drops_the_answer_that_carries_them() {
             pull_url: None,
             handled_comments: ["comment".into()].into(),
             has_ci: false,
+            queue_entry: None,
         }),
         ..outcome("ok").into()
     };

@@ -1,24 +1,19 @@
 //! Decides whether CI is green on the pull request's head commit. In doubt, it is not.
 
-use std::sync::LazyLock;
 use std::time::Instant;
 
 use globset::Glob;
-use regex::Regex;
 use zeroshot_error::Result;
 use zeroshot_forge::{Check, CheckResult, Forge};
 use zeroshot_protocol::plan::Binding;
-use zeroshot_protocol::text::single_line;
 
+use super::ci_report::{failure_report, names};
 use super::delivery_turn::DeliveryTurn;
 use super::poll_state::{PollState, PolledPullRequest};
+use super::rerun::rerun_failed;
 
 /// A failure waits this many grace periods for the other checks, so that one repair can fix all.
 const FAILURE_GRACE_PERIODS: u32 = 5;
-const MAX_FAILURES: usize = 20;
-const MAX_LOGS: usize = 4;
-const MAX_LOG_BYTES: usize = 10 << 10;
-const MAX_SUMMARY_BYTES: usize = 1 << 10;
 const NO_CHECKS_YET: &str = "the repository has CI, and none has reported on this head (if no \
     check is expected, run with `--no-checks`)";
 
@@ -28,6 +23,8 @@ pub enum CiStatus {
     Green(String),
     Red(String),
     Undecided(String),
+    /// A check has ended in a state that only a person can change.
+    NeedsPerson(String),
 }
 
 /// CI is green if no check has failed or is running, every required check has reported, and nothing
@@ -40,7 +37,21 @@ pub async fn status(
     let forge = polled.forge;
     let grace = delivery_turn.run.machine.limits.check_grace;
     let head = &polled.delivery_state.head;
+    let named = match delivery_turn.binding() {
+        Some(Binding::GitDelivery { checks, .. }) => checks.as_ref(),
+        _ => None,
+    };
+    let must_pass = Vec::from_iter(named.into_iter().flatten().map(ToString::to_string));
     let mut checks = forge.checks(head, Some(polled.pull)).await?;
+    let required = forge.required_checks(&delivery_turn.source.branch).await?;
+    for check in &mut checks {
+        let mut expected = required.iter().chain(&must_pass);
+        if check.result == CheckResult::AllowedFailure
+            && expected.any(|name| is_among(name, [&*check]))
+        {
+            check.result = CheckResult::Failed;
+        }
+    }
     checks.sort_by(|one, other| one.name.cmp(&other.name));
     state.checks.take_if(|(earlier, _)| *earlier != checks);
     let first_seen = || (checks.clone(), Instant::now());
@@ -49,6 +60,11 @@ pub async fn status(
     polled.delivery_state.has_ci |= state.has_ci;
 
     let failed = with_result(&checks, &CheckResult::Failed);
+    if rerun_failed(delivery_turn, polled, &failed, state).await? {
+        state.failing_since = None;
+        let reason = format!("{} failed, and may be run again", names(&failed));
+        return Ok(CiStatus::Undecided(reason));
+    }
     if !failed.is_empty() {
         let failing_since = state.failing_since.get_or_insert_with(Instant::now);
         let has_pending = !with_result(&checks, &CheckResult::Pending).is_empty();
@@ -61,14 +77,8 @@ pub async fn status(
     }
     state.failing_since = None;
 
-    let named = match delivery_turn.binding() {
-        Some(Binding::GitDelivery { checks, .. }) => checks.as_ref(),
-        _ => None,
-    };
-    let must_pass = Vec::from_iter(named.into_iter().flatten().map(ToString::to_string));
-    let required = forge.required_checks(&delivery_turn.source.branch).await?;
-    if let Some(reason) = blocking_reason(&checks, &required, &must_pass) {
-        return Ok(CiStatus::Undecided(reason));
+    if let Some(status) = obstacle(&checks, &required, &must_pass) {
+        return Ok(status);
     }
     // `--no-checks` names an empty list of checks.
     let has_no_checks = !any_has_run(&checks) && required.is_empty() && named.is_none();
@@ -101,59 +111,38 @@ async fn repository_has_ci(delivery_turn: &DeliveryTurn<'_>, forge: &dyn Forge) 
     Ok(false)
 }
 
-/// Describes the failed checks for the agent, with the ends of their logs.
-async fn failure_report(
-    delivery_turn: &DeliveryTurn<'_>,
-    polled: &PolledPullRequest<'_>,
-    failed: &[&Check],
-) -> Result<String> {
-    let events = &delivery_turn.run.events;
-    let head = &polled.delivery_state.head;
-    let mut report = format!("CI failed on {head}: {}.\n", names(failed));
-    let mut log_count = 0;
-    for check in failed.iter().take(MAX_FAILURES) {
-        let name = single_line(&check.name, MAX_SUMMARY_BYTES);
-        let summary = events.redact_and_truncate(check.summary.trim(), MAX_SUMMARY_BYTES);
-        report += &format!("\n## {name}\n\n{summary}\n");
-        if log_count < MAX_LOGS
-            && let Some(log) = polled.forge.log(check, head).await?
-            && !log.trim().is_empty()
-        {
-            log_count += 1;
-            let excerpt = log_excerpt(&events.redact(&log));
-            report += &format!("\nThe end of its log:\n\n{excerpt}\n");
-        }
-    }
-    Ok(report)
-}
-
 /// Returns why CI is not green although no check has failed.
 ///
 /// A check that the forge has `required` may be skipped, as the forge itself allows. One that the
 /// user has named in `must_pass` may not.
-fn blocking_reason(checks: &[Check], required: &[String], must_pass: &[String]) -> Option<String> {
+fn obstacle(checks: &[Check], required: &[String], must_pass: &[String]) -> Option<CiStatus> {
+    let pending = with_result(checks, &CheckResult::Pending);
+    if !pending.is_empty() {
+        return Some(CiStatus::Undecided(format!(
+            "CI is running: {}",
+            names(&pending)
+        )));
+    }
     for check in checks {
         if let CheckResult::Other(state) = &check.result {
             let name = &check.name;
-            return Some(format!(
+            return Some(CiStatus::NeedsPerson(format!(
                 "the check `{name}` is `{state}`, which is no success"
-            ));
+            )));
         }
-    }
-    let pending = with_result(checks, &CheckResult::Pending);
-    if !pending.is_empty() {
-        return Some(format!("CI is running: {}", names(&pending)));
     }
     let mut expected = required.iter().chain(must_pass);
     if let Some(name) = expected.find(|name| !is_among(name, checks)) {
-        return Some(format!("the required check `{name}` has not reported"));
+        return Some(CiStatus::Undecided(format!(
+            "the required check `{name}` has not reported"
+        )));
     }
     let passed = with_result(checks, &CheckResult::Passed);
     let has_passed = |name: &str| is_among(name, passed.iter().copied());
     let name = must_pass.iter().find(|name| !has_passed(name))?;
-    Some(format!(
-        "the required check `{name}` was skipped, or allowed to fail"
-    ))
+    Some(CiStatus::NeedsPerson(format!(
+        "the required check `{name}` was skipped, or ended without a pass"
+    )))
 }
 
 /// Returns true if one of the checks has this name, or matches it as a glob pattern.
@@ -177,61 +166,37 @@ fn with_result<'a>(checks: &'a [Check], result: &CheckResult) -> Vec<&'a Check> 
         .collect()
 }
 
-fn names(checks: &[&Check]) -> String {
-    let mut names: Vec<_> = checks.iter().map(|check| check.name.as_str()).collect();
-    names.sort_unstable();
-    names.dedup();
-    single_line(&names.join(", "), MAX_SUMMARY_BYTES)
-}
-
-/// Returns the end of a log, without the timestamps and section markers that CI runners add.
-fn log_excerpt(log: &str) -> String {
-    static NOISE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)^\d{4}-\d\d-\d\dT[\d:.]+Z |section_(start|end):\d+:\S+\r?")
-            .expect("the pattern is valid")
-    });
-    let log = NOISE.replace_all(log, "");
-    let end = &log[log.ceil_char_boundary(log.len().saturating_sub(MAX_LOG_BYTES))..];
-    end.trim().into()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_required_name_is_met_by_itself_or_as_a_pattern_and_any_odd_state_blocks() {
-        let check = |name: &str, result| Check {
-            name: name.into(),
-            result,
-            summary: String::new(),
-            job: None,
-        };
+    fn a_required_name_is_met_by_itself_or_as_a_pattern_and_any_odd_state_needs_a_person() {
+        let check = |name: &str, result| Check::new(name, result, String::new());
         let mut checks = vec![
             check("test [3.12]", CheckResult::Passed),
             check("ci / lint (push)", CheckResult::Skipped),
+            check("audit", CheckResult::Neutral),
+            check("nightly", CheckResult::AllowedFailure),
         ];
         let required = [
             "test [3.12]".into(),
             globset::escape("test [3.12]"),
             "ci / *".into(),
         ];
-        assert_eq!(blocking_reason(&checks, &required, &required[..2]), None);
-        assert!(
-            blocking_reason(&checks, &[], &required)
-                .unwrap()
-                .contains("`ci / *` was skipped")
-        );
-        assert!(
-            blocking_reason(&checks, &["test".into()], &[])
-                .unwrap()
-                .contains("`test` has not reported")
-        );
+        assert_eq!(obstacle(&checks, &required, &required[..2]), None);
+        assert!(matches!(
+            obstacle(&checks, &[], &required),
+            Some(CiStatus::NeedsPerson(why)) if why.contains("`ci / *` was skipped")
+        ));
+        assert!(matches!(
+            obstacle(&checks, &["test".into()], &[]),
+            Some(CiStatus::Undecided(why)) if why.contains("`test` has not reported")
+        ));
         checks.push(check("deploy", CheckResult::Other("marvellous".into())));
-        assert!(
-            blocking_reason(&checks, &[], &[])
-                .unwrap()
-                .contains("`marvellous`")
-        );
+        assert!(matches!(
+            obstacle(&checks, &[], &[]),
+            Some(CiStatus::NeedsPerson(why)) if why.contains("`marvellous`")
+        ));
     }
 }

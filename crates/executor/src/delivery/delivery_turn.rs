@@ -103,6 +103,7 @@ impl<'a> DeliveryTurn<'a> {
             pull_url: None,
             handled_comments: Default::default(),
             has_ci: false,
+            queue_entry: None,
         })
     }
 

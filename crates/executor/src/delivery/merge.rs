@@ -1,25 +1,17 @@
 //! Asks the forge to merge a green pull request. Only a later poll can tell that it has happened.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use zeroshot_error::Result;
-use zeroshot_forge::{MergeOutcome, MergeQueue, Mergeability};
+use zeroshot_forge::{MergeOutcome, MergeQueue, Mergeability, TitleAndBody};
 
 use super::delivery_turn::{DeliveryTurn, PollOutcome};
-use super::poll_state::{PollState, PolledPullRequest};
-use super::{approvals, branch, messages};
+use super::poll_state::{BlockedMerge, PollState, PolledPullRequest};
+use super::{approvals, branch, merge_queue, messages};
 
-pub const IN_QUEUE: &str = "the pull request is in the merge queue";
-
-/// Returns true while the pull request is in the merge queue, and for `grace` afterwards. It leaves
-/// the queue a moment before it shows as merged.
-pub fn is_in_queue(state: &mut PollState, queue: MergeQueue, grace: Duration) -> bool {
-    if queue == MergeQueue::Queued {
-        state.queued_at = Some(Instant::now());
-        return true;
-    }
-    state.queued_at.is_some_and(|at| at.elapsed() < grace)
-}
+/// A merge that a rule has blocked is asked for again when the pull request changes, or after this
+/// many grace periods. A change of the rule itself does not show on the pull request.
+const BLOCKED_GRACE_PERIODS: u32 = 5;
 
 /// Merges unless something blocks that. `ci_summary` says why CI counts as green.
 pub async fn merge(
@@ -31,9 +23,7 @@ pub async fn merge(
 ) -> Result<PollOutcome> {
     let PolledPullRequest { forge, pull, .. } = polled;
     if state.queued_at.is_some() {
-        let why = "The merge queue dropped the pull request. Its checks may fail together with \
-                   newer work.";
-        return branch::return_for_repair(delivery_turn, polled, "ci_failed", why).await;
+        return merge_queue::handle_removal(delivery_turn, polled).await;
     }
     for reviewer in forge.blocking_reviewers(pull.number).await? {
         if state.may_write(*forge, &reviewer).await? {
@@ -43,7 +33,9 @@ pub async fn merge(
         }
     }
     match polled.mergeability {
-        Mergeability::Blocked(status) => {
+        // The queue itself may be the restriction, and it enforces every other rule.
+        Mergeability::Restricted(_) if queue == MergeQueue::NotQueued => {}
+        Mergeability::Blocked(status) | Mergeability::Restricted(status) => {
             let reason = format!("a person or a rule holds the merge: `{status}`");
             return Ok(PollOutcome::WaitForPerson(reason));
         }
@@ -57,8 +49,19 @@ pub async fn merge(
             return Ok(PollOutcome::WaitForPerson(reason));
         }
     }
+    let retry_delay = delivery_turn.run.machine.limits.check_grace * BLOCKED_GRACE_PERIODS;
+    if let Some(blocked) = &state.blocked_merge
+        && blocked.pull_updated_at == pull.updated_at
+        && blocked.at.elapsed() < retry_delay
+    {
+        return Ok(PollOutcome::WaitForPerson(blocked.reason.clone()));
+    }
     let method = forge.merge_method(pull, queue).await?;
-    let text = messages::commit_text(delivery_turn);
+    // The title is the pull request's, which a maintainer may have corrected.
+    let text = TitleAndBody {
+        title: pull.text.title.clone(),
+        ..messages::commit_text(delivery_turn)
+    };
     let intent = format!("Asking the forge to merge {}.", pull.url);
     let reason = match delivery_turn
         .write(intent, forge.merge(pull, method, &text))
@@ -66,12 +69,21 @@ pub async fn merge(
     {
         MergeOutcome::Behind => return update_branch(delivery_turn, polled).await,
         MergeOutcome::Refused(why) => format!("the forge does not merge it yet: {why}"),
+        MergeOutcome::Blocked(why) => {
+            let reason = format!("a person or a rule holds the merge: {why}");
+            state.blocked_merge = Some(BlockedMerge {
+                reason: reason.clone(),
+                at: Instant::now(),
+                pull_updated_at: pull.updated_at.clone(),
+            });
+            return Ok(PollOutcome::WaitForPerson(reason));
+        }
         MergeOutcome::Requested => {
             let message = format!("{ci_summary} Asked to merge {}.", pull.head);
             delivery_turn.log(message).await;
             if queue == MergeQueue::NotQueued {
-                state.queued_at = Some(Instant::now());
-                IN_QUEUE.into()
+                merge_queue::record_queued(delivery_turn, &polled.delivery_state, state).await;
+                merge_queue::IN_QUEUE.into()
             } else {
                 "the forge has yet to confirm the merge".into()
             }

@@ -8,6 +8,7 @@ use zeroshot_protocol::text::{single_line, truncate};
 
 use super::commit;
 use super::delivery_turn::DeliveryTurn;
+use super::description;
 use super::sanitize::sanitize;
 use crate::api::RunSpec;
 use crate::context::RunContext;
@@ -51,7 +52,8 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     let quoted = Vec::from_iter(body.lines().map(|line| format!("> {line}")));
     let mut sections = vec![quoted.join("\n")];
     sections.extend(issue_number(spec).map(|number| format!("Closes #{number}")));
-    sections.push(verdict_table(delivery_turn));
+    let summary = sections.join("\n\n");
+    let mut sections = vec![verdict_table(delivery_turn)];
     let usage = delivery_turn.metadata.usage;
     let usage = usage.map(|usage| format!(" Its agents used {usage}."));
     let usage = usage.unwrap_or_default();
@@ -65,7 +67,7 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     }
     let receipt = delivery_turn.metadata.receipt.as_ref();
     sections.extend(receipt.map(|receipt| receipt_section(spec, receipt)));
-    let body = sections.join("\n\n").trim_start().into();
+    let body = description::compose(&[&summary, &sections.join("\n\n")]);
     TitleAndBody { title, body }
 }
 

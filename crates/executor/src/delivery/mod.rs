@@ -6,32 +6,39 @@
 //!
 //! | Module | What it decides |
 //! | --- | --- |
-//! | `preflight` | Whether the run could deliver, before its first node |
+//! | `preflight`, `forge_preflight` | Whether the run could deliver, before its first node |
 //! | `head_branch` | Which branch and pull request are the run's own |
 //! | `commit`, `messages` | Who the commit is by, and what it and the pull request say |
 //! | `branch` | What to push, and how to merge other people's commits into the work |
 //! | `pull_request` | Whether the pull request is ready, must wait, or goes back for repair |
-//! | `ci` | Whether CI is green |
+//! | `description`, `triage` | Which text, labels and reviewers the pull request gets |
+//! | `ci`, `rerun`, `ci_report` | Whether CI is green, what runs again, and what a repair is told |
 //! | `feedback` | Which review comments go back to the run |
-//! | `approvals`, `merge` | Whether to merge, and how |
+//! | `approvals`, `merge`, `merge_queue` | Whether to merge, and how |
 //! | `fence` | Whether this server may still write for the run |
 //! | `wind_up` | What to undo when the run ends in the middle of a delivery |
 
 mod approvals;
 mod branch;
 mod ci;
+mod ci_report;
 mod comment;
 mod commit;
 mod delivery_turn;
+mod description;
 mod feedback;
 mod fence;
+mod forge_preflight;
 mod head_branch;
 mod merge;
+mod merge_queue;
 mod messages;
 mod poll_state;
 mod preflight;
 mod pull_request;
+mod rerun;
 mod sanitize;
+mod triage;
 mod wind_up;
 
 use std::time::{Duration, Instant, SystemTime};
@@ -119,6 +126,7 @@ async fn poll_until_done(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
                 (error.root_cause().to_string(), delay)
             }
             Err(error) => {
+                let error = forge_preflight::explain_expiry(run, error);
                 return Ok(Outcome::failed(NodeError::Crash, format!("{error:#}")).into());
             }
         };

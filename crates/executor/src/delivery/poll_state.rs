@@ -8,8 +8,7 @@ use zeroshot_forge::{Author, Check, Forge, Mergeability, PullRequest};
 use zeroshot_ledger::DeliveryState;
 use zeroshot_protocol::ids::ObjectId;
 
-/// What earlier polls of one head commit have found. A restart loses this. Waits then begin again,
-/// and a pull request that its merge queue had dropped is queued once more.
+/// What earlier polls of one head commit have found. A restart loses this, and waits begin again.
 #[derive(Default)]
 pub struct PollState {
     pub is_description_current: bool,
@@ -21,7 +20,23 @@ pub struct PollState {
     pub failing_since: Option<Instant>,
     /// When the pull request was last known to be in the merge queue.
     pub queued_at: Option<Instant>,
+    /// The reruns that were asked for, by the forge's id for them.
+    pub reruns: HashMap<String, RerunRequest>,
+    pub blocked_merge: Option<BlockedMerge>,
     write_access: HashMap<Author, bool>,
+}
+
+pub enum RerunRequest {
+    Accepted(Instant),
+    Refused,
+}
+
+/// A merge that the forge has refused because of a rule.
+pub struct BlockedMerge {
+    pub reason: String,
+    pub at: Instant,
+    /// The pull request's `updated_at` at that time.
+    pub pull_updated_at: Option<String>,
 }
 
 impl PollState {

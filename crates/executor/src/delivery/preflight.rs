@@ -9,7 +9,7 @@ use zeroshot_protocol::graph::{Delivery, Executable};
 
 use super::branch::fetch_target;
 use super::comment::parse_issue_url;
-use super::{commit, head_branch};
+use super::{commit, forge_preflight, head_branch};
 use crate::context::RunContext;
 use crate::error::RunError;
 use crate::task::check_same_repository;
@@ -27,11 +27,12 @@ pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
     else {
         return Ok(());
     };
+    forge_preflight::warn_of_expiry(run).await;
     let mut attempt = 1;
     let error = loop {
         let checked = match delivery {
             Delivery::Comment => check_comment(run, node).await,
-            _ => check_git_delivery(run, delivery).await,
+            _ => check_git_delivery(run, node, delivery).await,
         };
         let Err(error) = checked else {
             return Ok(());
@@ -79,7 +80,7 @@ async fn check_comment(run: &RunContext, node: &Executable) -> Result<()> {
     Ok(forge.check_comment_permission(&issue_url).await?)
 }
 
-async fn check_git_delivery(run: &RunContext, delivery: Delivery) -> Result<()> {
+async fn check_git_delivery(run: &RunContext, node: &Executable, delivery: Delivery) -> Result<()> {
     let connection = run.source()?;
     let source = &connection.source;
     let remote = &connection.remote;
@@ -109,12 +110,5 @@ async fn check_git_delivery(run: &RunContext, delivery: Delivery) -> Result<()> 
         return Ok(());
     }
     fetch_target(run, None).await?;
-    let forge = connection.forge().await?;
-    let will_merge = matches!(delivery, Delivery::Merge(_));
-    forge.check_permissions(&source.branch, will_merge).await?;
-    let required = forge.required_checks(&source.branch).await;
-    required.with_context(|| format!("cannot read the branch {}", source.branch))?;
-    let checks = forge.checks(&source.revision, None).await;
-    checks.context("cannot read checks and statuses with the token")?;
-    Ok(())
+    forge_preflight::check_pull_request(run, node, delivery).await
 }

@@ -1,30 +1,37 @@
 //! Opens the run's pull request, and polls it until it is ready or must go back for repair.
 
 use zeroshot_error::{Context, Result};
-use zeroshot_forge::{Forge, MergeQueue, Mergeability, PullRequest, PullRequestState};
+use zeroshot_forge::{MergeQueue, Mergeability, PullRequestState};
 use zeroshot_ledger::{DeliveryState, Outcome, Report};
 use zeroshot_protocol::graph::Delivery;
 
 use super::ci::{self, CiStatus};
 use super::delivery_turn::{DeliveryTurn, PollOutcome};
 use super::poll_state::{PollState, PolledPullRequest};
-use super::{branch, feedback, head_branch, merge, messages};
+use super::triage::TriageOptions;
+use super::{branch, description, feedback, head_branch, merge, merge_queue, messages};
 
 /// Opens the pull request unless it exists, and ends the turn so that its number is recorded.
 pub async fn open(delivery_turn: &DeliveryTurn<'_>, pushed: &DeliveryState) -> Result<PollOutcome> {
     let forge = delivery_turn.forge().await?;
+    let options = TriageOptions::of(delivery_turn.binding());
     let number = match head_branch::find_pull_request(delivery_turn.run, forge).await? {
         Some(number) => number,
         None => {
+            let DeliveryTurn { branch, source, .. } = delivery_turn;
             let text = messages::pull_request_text(delivery_turn);
-            let intent = format!("Opening a pull request from {}.", delivery_turn.branch);
-            let opening =
-                forge.open_pull(&delivery_turn.branch, &delivery_turn.source.branch, &text);
+            let intent = format!("Opening a pull request from {branch}.");
+            let opening = forge.open_pull(branch, &source.branch, &text, options.is_draft);
             let opened = delivery_turn.write(intent, opening).await;
             opened.context("cannot open the pull request")?
         }
     };
-    let url = forge.pull(number).await?.url;
+    let pull = forge.pull(number).await?;
+    // This precedes the record, so that a crash repeats it and a later push does not.
+    if matches!(pull.state, PullRequestState::Open(_)) {
+        options.apply(delivery_turn, forge, &pull).await?;
+    }
+    let url = pull.url;
     delivery_turn
         .log(format!("The pull request is {url}."))
         .await;
@@ -50,6 +57,8 @@ pub async fn poll(
     let pull = &forge.pull(number).await?;
     let pushed = &DeliveryState {
         has_ci: pushed.has_ci || state.has_ci,
+        // Any answer ends the wait for the queue.
+        queue_entry: None,
         ..pushed.clone()
     };
     let head = &pushed.head;
@@ -68,7 +77,8 @@ pub async fn poll(
         );
     };
     if !state.is_description_current {
-        update_description(delivery_turn, forge, pull).await?;
+        let text = messages::pull_request_text(delivery_turn);
+        description::update(delivery_turn, forge, pull, &text.body).await?;
         state.is_description_current = true;
     }
     // The first version of this node's contract does not wait for CI.
@@ -99,8 +109,8 @@ pub async fn poll(
         Delivery::Merge(_) => forge.queue(pull).await?,
         _ => MergeQueue::None,
     };
-    if merge::is_in_queue(state, queue, delivery_turn.run.machine.limits.check_grace) {
-        return Ok(PollOutcome::Wait(merge::IN_QUEUE.into()));
+    if merge_queue::is_in_queue(delivery_turn, pushed, queue, state).await {
+        return Ok(PollOutcome::Wait(merge_queue::IN_QUEUE.into()));
     }
     if state.merges_cleanly_with.as_ref() != Some(&target_tip) {
         branch::fetch_target(delivery_turn.run, Some(target_tip.clone())).await?;
@@ -118,20 +128,6 @@ pub async fn poll(
         Some(outcome) => Ok(outcome),
         None => decide(delivery_turn, polled, queue, state).await,
     }
-}
-
-async fn update_description(
-    delivery_turn: &DeliveryTurn<'_>,
-    forge: &dyn Forge,
-    pull: &PullRequest,
-) -> Result<()> {
-    let body = messages::pull_request_text(delivery_turn).body;
-    if pull.text.body.trim() == body.trim() {
-        return Ok(());
-    }
-    let intent = format!("Updating the description of {}.", pull.url);
-    let updating = forge.update_description(pull.number, &body);
-    delivery_turn.write(intent, updating).await
 }
 
 /// Returns an outcome if the pull request cannot be merged into its target as it is.
@@ -187,6 +183,7 @@ async fn decide(
         }
         (_, Some(comments)) => return answer(Delivery::REPAIR, comments.trim_start().into()),
         (CiStatus::Undecided(reason), None) => return Ok(PollOutcome::Wait(reason)),
+        (CiStatus::NeedsPerson(reason), None) => return Ok(PollOutcome::WaitForPerson(reason)),
         (CiStatus::Green(summary), None) => summary,
     };
     let ready = format!("{} is ready. {ci_summary}", pull.url);
@@ -202,7 +199,7 @@ async fn decide(
         _ if matches!(delivery_turn.delivery, Delivery::Merge(_)) => {
             merge::merge(delivery_turn, &polled, queue, &ci_summary, state).await
         }
-        Mergeability::Blocked(status) => {
+        Mergeability::Blocked(status) | Mergeability::Restricted(status) => {
             let message = format!("{ready} A person or a rule holds its merge: `{status}`.");
             answer("ready", message)
         }

@@ -1,5 +1,7 @@
 //! The replies that GitHub and Gitea have in common.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
 use super::nullable;
@@ -10,6 +12,7 @@ pub struct Repository {
     pub full_name: String,
     pub html_url: String,
     pub owner: Owner,
+    pub private: Option<bool>,
     pub archived: Option<bool>,
     pub has_pull_requests: Option<bool>,
     pub permissions: Option<RepositoryPermissions>,
@@ -71,6 +74,20 @@ impl Permission {
 }
 
 #[derive(Deserialize)]
+pub struct Team {
+    pub name: String,
+    /// Only GitHub has it.
+    pub slug: Option<String>,
+    /// Only Gitea has it.
+    pub units_map: Option<HashMap<String, Permission>>,
+}
+
+#[derive(Deserialize)]
+pub struct Label {
+    pub name: String,
+}
+
+#[derive(Deserialize)]
 pub struct Issue {
     pub title: String,
     pub body: Option<String>,
@@ -97,8 +114,11 @@ pub struct PullRequest {
     pub state: PullState,
     pub head: PullBranch,
     pub base: PullBranch,
+    pub user: Option<Owner>,
+    pub updated_at: Option<String>,
     pub merged: bool,
-    /// While the pull request is open, this is only a trial merge.
+    /// While the pull request is open, this is only a trial merge. GitHub's API lacks it from
+    /// version 2026-03-10.
     pub merge_commit_sha: Option<String>,
     pub mergeable: Option<bool>,
     #[serde(default)]

@@ -1,10 +1,8 @@
 //! The replies that only Gitea gives.
 
-use std::collections::HashMap;
-
 use serde::Deserialize;
 
-use super::common::{Comment, Commit, Permission, User};
+use super::common::{Comment, Commit, User};
 use super::nullable;
 
 #[derive(Deserialize)]
@@ -22,27 +20,45 @@ pub struct Reference {
 }
 
 #[derive(Deserialize)]
-pub struct Team {
-    pub units_map: Option<HashMap<String, Permission>>,
-}
-
-#[derive(Deserialize)]
 pub struct InlineComment {
     #[serde(flatten)]
     pub comment: Comment,
     pub resolver: Option<User>,
     pub path: Option<String>,
-    pub position: Option<u64>,
+    position: Option<u64>,
+    original_position: Option<u64>,
+}
+
+impl InlineComment {
+    /// Returns the line on the new side of the diff, or else on the old. The other side has 0.
+    pub fn line(&self) -> Option<u64> {
+        let lines = [self.position, self.original_position];
+        lines.into_iter().flatten().find(|line| *line > 0)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Count {
+    pub total_count: u64,
 }
 
 #[derive(Deserialize)]
 pub struct WorkflowRun {
     pub id: u64,
+    pub html_url: String,
 }
 
 #[derive(Deserialize)]
 pub struct Job {
     pub id: u64,
     pub name: String,
-    pub conclusion: Option<String>,
+    status: Option<String>,
+    /// Only Gitea has it. Forgejo has the result in `status`.
+    conclusion: Option<String>,
+}
+
+impl Job {
+    pub fn has_failed(&self) -> bool {
+        self.conclusion.as_deref().or(self.status.as_deref()) == Some("failure")
+    }
 }

@@ -90,12 +90,24 @@ pub struct CheckOutput {
 
 #[derive(Deserialize)]
 pub struct WorkflowRun {
+    pub id: u64,
+    pub run_attempt: Option<u64>,
     pub name: Option<String>,
     #[serde(flatten)]
     pub progress: Progress,
     pub workflow_id: u64,
     pub event: String,
     pub check_suite_id: Option<u64>,
+    pub html_url: Option<String>,
+}
+
+/// A job of GitHub Actions. It has the same id as its check run.
+#[derive(Deserialize)]
+pub struct Job {
+    pub id: u64,
+    pub name: String,
+    #[serde(flatten)]
+    pub progress: Progress,
     pub html_url: Option<String>,
 }
 
@@ -110,6 +122,10 @@ pub struct Annotation {
 pub struct InlineComment {
     #[serde(flatten)]
     pub comment: Comment,
+    #[serde(default)]
+    pub node_id: String,
+    /// The first comment of the thread, if this is a reply.
+    pub in_reply_to_id: Option<u64>,
     pub pull_request_review_id: Option<u64>,
     pub path: Option<String>,
     pub line: Option<u64>,
@@ -124,56 +140,5 @@ pub struct Installation {
 #[derive(Deserialize)]
 pub struct InstallationToken {
     pub token: String,
-}
-
-#[derive(Deserialize)]
-pub struct GraphQl {
-    #[serde(default)]
-    pub data: serde_json::Value,
-    #[serde(default)]
-    pub errors: Vec<GraphQlError>,
-}
-
-#[derive(Deserialize)]
-pub struct GraphQlError {
-    pub message: String,
-}
-
-#[derive(Deserialize)]
-pub struct PullData<T> {
-    pub repository: PullRepository<T>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PullRepository<T> {
-    pub pull_request: T,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct QueuePull {
-    pub is_merge_queue_enabled: bool,
-    pub is_in_merge_queue: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct BasePull {
-    pub base_ref: BaseRef,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct BaseRef {
-    #[serde(deserialize_with = "nullable")]
-    pub ref_update_rule: Option<RefUpdateRule>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RefUpdateRule {
-    #[serde(deserialize_with = "nullable")]
-    pub required_approving_review_count: Option<usize>,
-    pub requires_code_owner_reviews: bool,
+    pub expires_at: String,
 }

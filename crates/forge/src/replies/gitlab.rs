@@ -14,6 +14,7 @@ pub struct Project {
     pub permissions: Option<Permissions>,
     pub builds_access_level: Option<String>,
     pub only_allow_merge_if_pipeline_succeeds: Option<bool>,
+    pub allow_merge_on_skipped_pipeline: Option<bool>,
     pub merge_trains_enabled: Option<bool>,
     pub remove_source_branch_after_merge: Option<bool>,
     pub squash_option: Option<String>,
@@ -28,8 +29,23 @@ pub struct Permissions {
 #[derive(Deserialize)]
 pub struct Member {
     pub access_level: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Account {
     #[serde(default)]
     pub bot: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Reviewer {
+    pub user: User,
+    pub state: String,
+}
+
+#[derive(Deserialize)]
+pub struct Label {
+    pub name: String,
 }
 
 #[derive(Deserialize)]
@@ -77,6 +93,9 @@ pub struct MergeRequest {
     pub sha: Option<String>,
     pub merge_commit_sha: Option<String>,
     pub squash_commit_sha: Option<String>,
+    pub author: Option<User>,
+    pub reviewers: Option<Vec<User>>,
+    pub updated_at: Option<String>,
     pub diff_refs: Option<DiffRefs>,
     /// It is left out for a token that may not read pipelines.
     pub head_pipeline: Option<Pipeline>,
@@ -112,6 +131,8 @@ pub struct Job {
     pub status: String,
     #[serde(default)]
     pub allow_failure: bool,
+    /// Only a status has it.
+    pub pipeline_id: Option<u64>,
     pub failure_reason: Option<String>,
     pub description: Option<String>,
     pub web_url: Option<String>,
@@ -146,6 +167,7 @@ pub struct User {
 pub struct Position {
     pub new_path: Option<String>,
     pub new_line: Option<u64>,
+    pub old_line: Option<u64>,
 }
 
 /// A merge request's entry in a merge train.

@@ -7,6 +7,7 @@
 pub mod common;
 pub mod gitea;
 pub mod github;
+pub mod github_graphql;
 pub mod gitlab;
 
 use serde::{Deserialize, Deserializer};

@@ -1,0 +1,227 @@
+//! Reads the checks on a commit from GitHub, and runs failed workflows again.
+
+use async_trait::async_trait;
+use reqwest::Method;
+use serde_json::json;
+use zeroshot_error::Context;
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::source::Branch;
+
+use super::{GitHub, check_runs};
+use crate::common;
+use crate::error::{Error, Result, explain_refusal, ignore_statuses, none_if_absent};
+use crate::replies::common::PullRequest as PullReply;
+use crate::replies::github::{
+    self as reply, Annotation, CheckRun, CheckSuite, Job, Rule, WorkflowRun,
+};
+use crate::{Check, CheckResult, Ci, PullRequest, commit};
+
+const CHECKS_ARE_HIDDEN: &str = "The token may not read check runs, as is so for every fine-grained \
+    token. GitHub Actions and commit statuses are still read, but the checks of other Apps are \
+    not. To have those repaired too, use a classic token or a GitHub App.";
+
+impl GitHub {
+    async fn workflow_runs(&self, commit: &ObjectId) -> Result<Vec<WorkflowRun>> {
+        let path = format!("/actions/runs?head_sha={commit}");
+        self.common
+            .api
+            .get_all_pages(&path, Some("workflow_runs"))
+            .await
+    }
+
+    /// Returns `None` if the token may not read check runs.
+    async fn check_runs(&self, commit: &ObjectId) -> Result<Option<Vec<CheckRun>>> {
+        let path = format!("/commits/{commit}/check-runs");
+        let runs = self.common.api.get_all_pages(&path, Some("check_runs"));
+        none_if_absent(&[403], runs.await)
+    }
+
+    /// Reads the workflows' check runs as jobs, which needs only access to Actions.
+    async fn jobs(&self, workflows: &[WorkflowRun]) -> Result<Vec<CheckRun>> {
+        let mut runs = Vec::new();
+        for workflow in workflows {
+            let path = format!("/actions/runs/{}/jobs", workflow.id);
+            let jobs: Vec<Job> = self.common.api.get_all_pages(&path, Some("jobs")).await?;
+            runs.extend(jobs.into_iter().map(|job| CheckRun {
+                id: job.id,
+                name: job.name,
+                progress: job.progress,
+                check_suite: workflow.check_suite_id.map(|id| CheckSuite { id }),
+                html_url: job.html_url,
+                output: Default::default(),
+            }));
+        }
+        Ok(runs)
+    }
+
+    async fn statuses(&self, commit: &ObjectId) -> Result<Vec<Check>> {
+        // The reply's overall `state` is not used, because it says `pending` if there are none.
+        let path = format!("/commits/{commit}/status");
+        let statuses = self
+            .common
+            .api
+            .get_all_pages(&path, Some("statuses"))
+            .await?;
+        Ok(statuses.iter().map(common::status).collect())
+    }
+
+    async fn checks_on_trial_merge(&self, trial: &ObjectId) -> Result<Vec<Check>> {
+        let runs = self.check_runs(trial).await?.unwrap_or_default();
+        let mut checks = check_runs::to_checks(&runs, &[]);
+        checks.extend(self.statuses(trial).await?);
+        Ok(checks)
+    }
+
+    /// Returns what a pull request's merge state shows of the checks that the token cannot read.
+    async fn infer_hidden_checks(
+        &self,
+        pull: &PullReply,
+        jobs: &[CheckRun],
+        visible: &[Check],
+    ) -> Result<Vec<Check>> {
+        let state = pull.mergeable_state.as_deref();
+        if !matches!(state, Some("clean" | "has_hooks" | "unstable")) {
+            return Ok(Vec::new());
+        }
+        // In these states, every required check has passed.
+        let mut required = self.required_names(&pull.base.name).await?;
+        required.retain(|name| visible.iter().all(|check| check.name != *name));
+        let passed = |name| Check::new(name, CheckResult::Passed, String::new());
+        let mut inferred = Vec::from_iter(required.into_iter().map(passed));
+
+        let is_fine =
+            |result: &CheckResult| matches!(result, CheckResult::Passed | CheckResult::Skipped);
+        let all_are_fine = visible.iter().all(|check| is_fine(&check.result))
+            && jobs
+                .iter()
+                .all(|job| is_fine(&check_runs::result(&job.progress)));
+        if state == Some("unstable") && all_are_fine {
+            let result = CheckResult::Other("failed or running".into());
+            inferred.push(Check::new(
+                "one that the token may not read",
+                result,
+                String::new(),
+            ));
+        }
+        Ok(inferred)
+    }
+
+    async fn required_names(&self, base: &str) -> Result<Vec<String>> {
+        // Unlike the branch's `protection` itself, this needs no right to administer.
+        let branch: reply::Branch = self.common.branch(base).await?;
+        if branch.protected && branch.protection.is_none() {
+            return Err(Error::unexpected_reply(
+                &format!("/branches/{base}"),
+                "it lacks `protection`",
+            ));
+        }
+        let mut names = branch
+            .protection
+            .and_then(|protection| protection.required_status_checks)
+            .filter(|checks| checks.enforcement_level.as_deref() != Some("off"))
+            .map_or(Vec::new(), |checks| checks.contexts);
+        for rule in self.rules(base).await? {
+            if let Rule::RequiredStatusChecks { parameters } = rule {
+                names.extend(
+                    parameters
+                        .required_status_checks
+                        .into_iter()
+                        .map(|one| one.context),
+                );
+            }
+        }
+        Ok(names)
+    }
+}
+
+#[async_trait]
+impl Ci for GitHub {
+    async fn checks(&self, head: &ObjectId, pull: Option<&PullRequest>) -> Result<Vec<Check>> {
+        // The workflows are read first, so that a finished workflow has only finished jobs.
+        let workflows = match self.workflow_runs(head).await {
+            Err(error) if error.refusal(&[403]).is_some_and(|why| !why.is_empty()) => Err(error),
+            listed => Ok(none_if_absent(&[403, 404], listed)?.unwrap_or_default()),
+        };
+        let runs = self.check_runs(head).await?;
+        let has_hidden_checks = runs.is_none();
+        let (runs, workflows) = match runs {
+            Some(runs) => (runs, workflows.unwrap_or_default()),
+            None => {
+                let advice = "the token may read neither checks nor Actions; give it read access \
+                    to Actions, or use a classic token or a GitHub App";
+                let workflows = explain_refusal(workflows, advice)?;
+                (self.jobs(&workflows).await?, workflows)
+            }
+        };
+        let mut checks = check_runs::to_checks(&runs, &workflows);
+        checks.extend(self.statuses(head).await?);
+        let Some(pull) = pull.map(PullRequest::reply::<PullReply>).transpose()? else {
+            return Ok(checks);
+        };
+        if pull.mergeable == Some(true)
+            && let Ok(trial) = commit(pull.merge_commit_sha.as_deref())
+        {
+            let on_trial = none_if_absent(&[404, 422], self.checks_on_trial_merge(&trial).await)?;
+            checks.extend(on_trial.unwrap_or_default());
+        }
+        if has_hidden_checks {
+            checks.extend(self.infer_hidden_checks(&pull, &runs, &checks).await?);
+        }
+        Ok(checks)
+    }
+
+    async fn required_checks(&self, base: &Branch) -> Result<Vec<String>> {
+        let names = self.required_names(base.as_str()).await?;
+        Ok(names.iter().map(|name| globset::escape(name)).collect())
+    }
+
+    async fn log(&self, check: &Check, _: &ObjectId) -> Result<Option<String>> {
+        let Some(job) = &check.job else {
+            return Ok(None);
+        };
+        if let Some(log) = self
+            .common
+            .api
+            .tail(&format!("/actions/jobs/{job}/logs"))
+            .await?
+        {
+            // After the last error, the log has only the runner's cleanup.
+            let end = log
+                .rfind("##[error]")
+                .and_then(|start| Some(start + log[start..].find('\n')?));
+            return Ok(Some(log[..end.unwrap_or(log.len())].into()));
+        }
+        let annotations = self
+            .common
+            .api
+            .get_all_pages(&format!("/check-runs/{job}/annotations"), None)
+            .await;
+        if annotations.as_ref().is_err_and(Error::is_unexpected_reply) {
+            // The check has failed, whether or not its annotations can be read.
+            return Ok(None);
+        }
+        let line = |annotation: Annotation| {
+            let message = annotation.message.unwrap_or_default();
+            format!("{}:{}: {message}\n", annotation.path, annotation.start_line)
+        };
+        Ok(ignore_statuses(&[403, 404], annotations)?
+            .map(|annotations| annotations.into_iter().map(line).collect()))
+    }
+
+    async fn rerun(&self, check: &Check, _: &ObjectId) -> Result<()> {
+        let run = check
+            .rerun
+            .as_ref()
+            .context("it is not a job of GitHub Actions")?;
+        let path = format!("/actions/runs/{run}/rerun-failed-jobs");
+        self.common.api.send(Method::POST, &path, json!({})).await
+    }
+
+    async fn ci_access_warning(&self, commit: &ObjectId) -> Result<Option<&'static str>> {
+        Ok(self
+            .check_runs(commit)
+            .await?
+            .is_none()
+            .then_some(CHECKS_ARE_HIDDEN))
+    }
+}
