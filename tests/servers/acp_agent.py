@@ -25,7 +25,9 @@ for message in recorded:
         assert request["method"].replace("session/load", "session/new") == message["method"], (
             request
         )
-        print("asked:", request["method"], file=sys.stderr)
+        # Only this is reported, because a line of stderr can land between any two events in a log.
+        if request["method"] == "session/load":
+            print("asked: session/load", file=sys.stderr)
         continue
     update = message.get("params", {}).get("update", {})
     if update.get("sessionUpdate") == "tool_call":
