@@ -105,6 +105,8 @@ pub enum Cause {
     Unavailable,
     /// The conversation cannot be resumed. The node starts a new one.
     Forgotten,
+    /// The conversation is too long for the model. The node starts a new one.
+    ContextOverflow,
     Crash,
 }
 

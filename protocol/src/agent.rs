@@ -90,6 +90,21 @@ pub struct AnsweringAgent {
     pub connection: Option<ConnectionKey>,
 }
 
+impl AnsweringAgent {
+    /// Returns this agent with the model that its CLI reports, which resolves an alias and shows a
+    /// substitution. A model that only lacks the configured prefix, such as `openai/`, is the same.
+    pub fn with_reported_model(&self, reported: Option<&Model>) -> Self {
+        let is_different = |reported: &&Model| {
+            let prefix = self.model.as_str().strip_suffix(reported.as_str());
+            !prefix.is_some_and(|prefix| prefix.ends_with(['/', '.']))
+        };
+        Self {
+            model: reported.filter(is_different).unwrap_or(&self.model).clone(),
+            ..self.clone()
+        }
+    }
+}
+
 impl Lane {
     /// Returns true if a user can sign in to the agent CLI for this provider, and so needs no API
     /// key.

@@ -8,6 +8,7 @@
 
 mod access;
 mod adapters;
+mod agent_clis;
 mod agents;
 mod architecture;
 mod audit;

@@ -11,7 +11,11 @@ fn assert_reaches_providers(harness: &str, cases: &[(&str, &str, &str)]) {
                    chmod +x $ZEROSHOT_TOOLS/bin/*";
     for (provider, path, header) in cases {
         let turns = json!([{"shell": "own-tool"}, {"answer": {"response": null}}]);
-        let model = Model::serve(json!([{"name": "work", "turns": turns}]));
+        let unsupported_tools = Vec::from_iter((*provider == "bedrock").then_some("web_search"));
+        let model = Model::serve(json!({
+            "rules": [{"name": "work", "turns": turns}],
+            "unsupported_tools": unsupported_tools,
+        }));
         let prefix = provider.to_uppercase();
         let mut fields = json!({
             format!("{prefix}_BASE_URL"): model.url,

@@ -12,11 +12,14 @@ use crate::answer;
 use crate::event::{self, Event, count, text};
 use crate::provider_error::{Cause, MAX_CLI_RETRIES, MIN_RETRY_DELAY, ProviderError};
 use crate::request::{Request, split_args};
+use crate::reset_time::ResetTime;
 use crate::usage::UsageSample;
 
 /// The tool through which Claude Code delivers an answer that has a schema.
 const ANSWER_TOOL: &str = "StructuredOutput";
 const ANSWER_TOOL_RESULT: &str = "Structured output provided successfully";
+/// The model that is named in messages which Claude Code writes itself.
+const SYNTHETIC_MODEL: &str = "<synthetic>";
 
 /// Returns true if the model is one of Anthropic's, whose prices Claude Code knows.
 pub fn reports_cost(choice: &Choice) -> bool {
@@ -59,6 +62,8 @@ pub fn command(mut request: Request) -> CommandSpec {
     request.set_variable("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     // Without this, Claude Code gives up on a long `retry-after`, and never reports its length.
     request.set_variable("CLAUDE_CODE_RETRY_WATCHDOG", "1");
+    // Without this, Claude Code answers a refusal or an error by changing to another model.
+    request.set_variable("CLAUDE_CODE_NO_MODEL_FALLBACK", "1");
     if !request.trusts_workspace {
         // Safe mode alone still applies `env` from the settings, where a base URL can be planted.
         args.extend(["--setting-sources".into(), String::new()]);
@@ -114,7 +119,14 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
     let content = &message["content"];
     let blocks = content.as_array().into_iter().flatten();
     match (line["type"].as_str(), line["subtype"].as_str()) {
-        (Some("system"), Some("init")) => vec![Event::Started(text(&line["session_id"]))],
+        (Some("system"), Some("init")) => {
+            let mut events = vec![Event::Started(text(&line["session_id"]))];
+            events.extend(Event::model(&line["model"]));
+            events
+        }
+        (Some("system"), Some("model_fallback" | "model_refusal_fallback")) => {
+            vec![Event::Notice(text(&line["content"]))]
+        }
         (Some("system"), Some("api_retry")) => vec![parse_retry(line)],
         (Some("rate_limit_event"), _) => Vec::from_iter(parse_limit(&line["rate_limit_info"])),
         (Some("assistant"), _) => match line["error"].as_str() {
@@ -123,8 +135,9 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
             }
             Some("billing_error") => vec![Event::failure(Some(Cause::Limit), text(content))],
             // The text blocks are skipped, because their text has already come as stream events.
-            _ => parse_call_usage(&message["id"], &message["usage"])
+            _ => parse_model(line)
                 .into_iter()
+                .chain(parse_call_usage(&message["id"], &message["usage"]))
                 .chain(blocks.filter_map(parse_tool_call))
                 .collect(),
         },
@@ -144,6 +157,12 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
     }
 }
 
+/// Returns the model that wrote a message, unless that is a subagent's.
+fn parse_model(line: &Value) -> Option<Event> {
+    let model = &line["message"]["model"];
+    Event::model(model).filter(|_| line["parent_tool_use_id"].is_null() && model != SYNTHETIC_MODEL)
+}
+
 fn parse_stream_event(event: &Value, call_id: &Value) -> Option<Event> {
     match event["type"].as_str()? {
         "content_block_delta" => Some(Event::TextDelta(event["delta"]["text"].as_str()?.into())),
@@ -159,7 +178,8 @@ fn parse_limit(info: &Value) -> Option<Event> {
         return None;
     }
     let since_epoch = Duration::from_secs(info["resetsAt"].as_u64()?);
-    Some(Event::LimitResetsAt(Timestamp(0).plus(since_epoch)))
+    let time = Timestamp(0).plus(since_epoch);
+    Some(Event::LimitResetsAt(ResetTime::Utc(time)))
 }
 
 fn parse_retry(line: &Value) -> Event {
@@ -241,11 +261,13 @@ fn parse_result(result: &Value) -> Vec<Event> {
     }
     // `subtype` is "success" after an API error too, so only `is_error` shows a failure.
     if result["is_error"] != false {
-        let cause = match result["api_error_status"].as_u64() {
-            Some(status) => Cause::from_status(status),
-            // An API error with no status means that there was no connection.
-            None => (result["terminal_reason"] == "api_error").then_some(Cause::Outage),
-        };
+        let reason = &result["terminal_reason"];
+        if reason == "prompt_too_long" || reason == "blocking_limit" {
+            return vec![Event::ContextOverflowed, Event::Failed(detail)];
+        }
+        // An API error with no status is a lost connection, unless the model refused to answer.
+        let is_outage = reason == "api_error" && result["stop_reason"] != "refusal";
+        let cause = Cause::of(result["api_error_status"].as_u64(), &detail, is_outage);
         return vec![Event::failure(cause, detail)];
     }
     let answer = result

@@ -82,10 +82,10 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
         }
         "assistant.message" if is_main_agent => {
             let message = text(&data["content"]);
-            vec![
-                Event::Answered(answer::extract(&message)),
-                Event::TextEnded(message),
-            ]
+            let mut events = Vec::from_iter(Event::model(&data["model"]));
+            events.push(Event::Answered(answer::extract(&message)));
+            events.push(Event::TextEnded(message));
+            events
         }
         "tool.execution_start" => {
             let tool = text(&data["toolName"]);
@@ -98,12 +98,13 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
         "span" => Vec::from_iter(parse_span(&line["attributes"])),
         "model.call_failure" if data["source"] == "top_level" => vec![parse_call_failure(data)],
         "session.error" => {
+            let message = text(&data["message"]);
             let cause = match data["errorType"].as_str() {
                 Some("authentication" | "authorization") => Some(Cause::Credentials),
                 Some("quota" | "rate_limit") => Some(Cause::Limit),
-                _ => data["statusCode"].as_u64().and_then(Cause::from_status),
+                _ => Cause::of(data["statusCode"].as_u64(), &message, false),
             };
-            vec![Event::failure(cause, text(&data["message"]))]
+            vec![Event::failure(cause, message)]
         }
         // The `result` that follows an abort still has the exit code 0.
         "abort" => vec![Event::aborted()],
@@ -129,11 +130,9 @@ fn parse_span(attributes: &Value) -> Option<Event> {
 
 fn parse_call_failure(data: &Value) -> Event {
     let status = data["statusCode"].as_u64();
-    // Copilot renews an expired login itself, and sends `session.error` if that does not help.
-    let cause = status
-        .map_or(Some(Cause::Outage), Cause::from_status)
-        .filter(|cause| *cause != Cause::Credentials);
     let detail = text(&data["errorMessage"]);
+    // Copilot renews an expired login itself, and sends `session.error` if that does not help.
+    let cause = Cause::of(status, &detail, true).filter(|cause| *cause != Cause::Credentials);
     let message = match status {
         Some(status) => format!("HTTP {status} {detail}"),
         None => detail,

@@ -181,6 +181,11 @@ fn convert(event: contract::Event) -> Vec<Event> {
                 contract::Cause::Forgotten => {
                     return vec![Event::ConversationLost, Event::Failed(message)];
                 }
+                contract::Cause::ContextOverflow => {
+                    let mut events = after_text(Event::ContextOverflowed);
+                    events.push(Event::Failed(message));
+                    return events;
+                }
                 contract::Cause::Crash => return after_text(Event::Failed(message)),
             };
             let reset_in =

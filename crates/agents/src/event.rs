@@ -1,16 +1,18 @@
 //! The events into which every agent's output is parsed, and helpers that the parsers share.
 
 use serde_json::Value;
-use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usd;
 
 use crate::provider_error::{Cause, ProviderError};
+use crate::reset_time::{ResetTime, UtcOffset};
 use crate::usage::UsageSample;
 
 #[derive(Debug, PartialEq)]
 pub enum Event {
     /// The conversation has this id, with which it can be resumed.
     Started(String),
+    /// This model is answering, which may not be the one that was asked for.
+    Model(String),
     /// The next piece of a streamed message.
     TextDelta(String),
     /// A message has ended. This holds its whole text, which is logged if none was streamed.
@@ -30,10 +32,14 @@ pub enum Event {
     Failed(String),
     /// The agent does not know the conversation that it was asked to resume.
     ConversationLost,
+    /// The failure that follows is that the conversation is too long for the model.
+    ContextOverflowed,
     /// The provider failed, and the turn should be stopped even if the CLI would retry.
     ProviderFailed(ProviderError),
     /// A usage limit has been reached, and resets at this time.
-    LimitResetsAt(Timestamp),
+    LimitResetsAt(ResetTime),
+    /// The offset of the clock by which the CLI gives local times.
+    UtcOffset(UtcOffset),
 }
 
 impl Event {
@@ -56,6 +62,10 @@ impl Event {
             (_, Some(subject)) => Self::tool_call(name, subject),
             _ => Self::tool_call(name, &input.to_string()),
         }
+    }
+
+    pub fn model(name: &Value) -> Option<Self> {
+        Some(Self::Model(name.as_str()?.into()))
     }
 
     pub fn retry_notice(reason: &str) -> Self {
@@ -106,8 +116,4 @@ pub fn number_after(text: &str, phrase: &str) -> Option<u64> {
     let (_, rest) = text.split_once(phrase)?;
     let digits = rest.split(|next: char| !next.is_ascii_digit()).next()?;
     digits.parse().ok()
-}
-
-pub fn contains_any(text: &str, phrases: &[&str]) -> bool {
-    phrases.iter().any(|phrase| text.contains(phrase))
 }

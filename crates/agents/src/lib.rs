@@ -11,12 +11,14 @@ mod claude;
 mod codex;
 mod copilot;
 mod custom;
+mod error_wording;
 mod event;
 mod pi;
 mod prompt;
 mod provider_error;
 mod registry;
 mod request;
+mod reset_time;
 mod review_context;
 #[cfg(test)]
 mod tests;

@@ -6,19 +6,28 @@ use zeroshot_protocol::usage::Tokens;
 use zeroshot_sandbox::job::CommandSpec;
 
 use crate::answer;
-use crate::event::{self, Event, contains_any, count, number_after, text};
+use crate::error_wording::has_phrase;
+use crate::event::{self, Event, count, number_after, text};
 use crate::provider_error::Cause;
 use crate::request::{Request, split_args};
 use crate::usage::UsageSample;
 
 const STATE_DIRECTORY: &str = ".pi/agent";
-const LIMIT_PHRASES: [&str; 3] = ["rate limit", "usage limit", "throttling"];
-const OUTAGE_PHRASES: [&str; 5] = [
+const OUTAGE_PHRASES: [&str; 14] = [
     "connection error",
-    "stream ended",
+    "connection refused",
+    "fetch failed",
+    "internal error",
+    "network error",
     "overloaded",
-    "unavailable",
+    "provider returned error",
+    "server error",
+    "socket hang up",
+    "stream ended",
+    "terminated",
     "timed out",
+    "timeout",
+    "unavailable",
 ];
 
 /// Returns true if Pi knows the prices of the provider's models.
@@ -96,7 +105,9 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
         ("message_update", Some("text_end")) => vec![Event::TextEnded(text(&update["content"]))],
         ("message_end", _) if line["message"]["role"] == "assistant" => {
             let message = &line["message"];
-            let mut events = Vec::from_iter(parse_usage(&message["usage"]));
+            let model = message.get("responseModel").unwrap_or(&message["model"]);
+            let mut events = Vec::from_iter(Event::model(model));
+            events.extend(parse_usage(&message["usage"]));
             events.push(parse_message_end(message));
             events
         }
@@ -105,6 +116,9 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
             vec![Event::tool_call_from_input(&tool, &line["args"])]
         }
         ("tool_execution_end", _) => vec![Event::ToolResult(text(&line["result"]["content"]))],
+        ("auto_retry_end", _) if line["success"] == false => {
+            vec![parse_spent_retries(text(&line["finalError"]))]
+        }
         ("agent_settled", _) if line["aborted"] == true => vec![Event::aborted()],
         // Pi also sends this, and exits with 0, after a failed call. `Transcript` detects that.
         ("agent_settled", _) => vec![Event::Completed],
@@ -125,14 +139,16 @@ fn parse_message_end(message: &Value) -> Event {
 
 /// Finds an error's cause in its message, which begins with the HTTP status if there was one.
 fn classify_error(message: &str) -> Option<Cause> {
-    let message = message.to_lowercase();
-    let status = number_after(&message, "").or_else(|| number_after(&message, "api error ("));
-    match status {
-        Some(status) => Cause::from_status(status),
-        None if contains_any(&message, &LIMIT_PHRASES) => Some(Cause::Limit),
-        None if contains_any(&message, &OUTAGE_PHRASES) => Some(Cause::Outage),
-        None => None,
-    }
+    let status =
+        number_after(message, "").or_else(|| number_after(&message.to_lowercase(), "api error ("));
+    Cause::of(status, message, has_phrase(message, &OUTAGE_PHRASES))
+}
+
+/// Parses the error on which Pi gave up retrying. Pi retries only errors that can pass, and knows
+/// more of them than `classify_error` does.
+fn parse_spent_retries(message: String) -> Event {
+    let cause = classify_error(&message).or_else(|| Cause::of(None, &message, true));
+    Event::failure(cause, message)
 }
 
 fn parse_usage(usage: &Value) -> Option<Event> {

@@ -16,8 +16,8 @@ This is an automated run. Nobody is watching and nobody can answer a question, s
 decisions yourself and finish the job in this turn. Processes that you start end when you answer.";
 
 const INTERRUPTED: &str = "\
-This job was interrupted, because the model was unavailable. The files hold whatever was done until \
-then, and its processes have ended. Go on from there; here is the job in full.\n\n";
+This job was interrupted. The files hold whatever was done until then, and its processes have \
+ended. Go on from there; here is the job in full.\n\n";
 
 const WRITER: &str = "\
 You work in the current folder, which is a Git checkout with no remote. The files that you leave \

@@ -10,6 +10,8 @@ use zeroshot_ledger::{Outcome, Parking};
 use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::time::Timestamp;
 
+use crate::error_wording;
+
 /// How many quick retries a CLI may make during an outage before the turn is parked.
 pub const MAX_CLI_RETRIES: u64 = 3;
 pub const MIN_RETRY_DELAY: Duration = Duration::from_secs(5);
@@ -32,6 +34,20 @@ pub struct ProviderError {
 }
 
 impl Cause {
+    /// Returns the cause of a failed call, or `None` if waiting would not help. Without a status,
+    /// `seems_outage` says whether the CLI's own wording points to an outage.
+    pub fn of(status: Option<u64>, message: &str, seems_outage: bool) -> Option<Self> {
+        match status {
+            Some(401 | 429) => status.and_then(Self::from_status),
+            // Providers report a spending limit with 400 or 403 too, and an overflow with 500.
+            _ if error_wording::is_spending_limit(message) => Some(Self::Limit),
+            None if error_wording::is_rate_limit(message) => Some(Self::Limit),
+            _ if error_wording::is_context_overflow(message) => None,
+            Some(status) => Self::from_status(status),
+            None => seems_outage.then_some(Self::Outage),
+        }
+    }
+
     pub fn from_status(status: u64) -> Option<Self> {
         match status {
             401 | 403 => Some(Self::Credentials),

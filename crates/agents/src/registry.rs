@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::graph::Graph;
-use zeroshot_protocol::plan::{Binding, Choice, Harness, RuntimePlan};
+use zeroshot_protocol::plan::{Binding, Choice, Harness, Model, Provider, RuntimePlan};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::unsupported::Unsupported;
 
@@ -68,7 +68,8 @@ impl AgentRegistry {
         let reports_tokens = adapter.reports_tokens();
         let is_cost_too_late = needs_live_cost && *harness == Harness::Claude;
         let reports_cost = adapter.reports_cost(choice) && !is_cost_too_late;
-        let is_cost_known = reports_cost || (reports_tokens && self.price(choice).is_some());
+        let has_price = self.price(choice.provider, model).is_some();
+        let is_cost_known = reports_cost || (reports_tokens && has_price);
         let lacks_needed_cost = limits.cost_usd.is_some() && !is_cost_known;
         if !reports_tokens && (limits.tokens.is_some() || lacks_needed_cost) {
             return Err(format!(
@@ -113,11 +114,11 @@ impl AgentRegistry {
     }
 
     /// Returns the operator's price for a model, preferring one that also names the provider.
-    pub fn price(&self, choice: &Choice) -> Option<Price> {
-        let qualified_name = format!("{}:{}", choice.provider.name(), choice.model);
+    pub fn price(&self, provider: Provider, model: &Model) -> Option<Price> {
+        let qualified_name = format!("{}:{model}", provider.name());
         self.prices
             .get(&qualified_name)
-            .or_else(|| self.prices.get(choice.model.as_str()))
+            .or_else(|| self.prices.get(model.as_str()))
             .copied()
     }
 }

@@ -55,17 +55,32 @@ fn replay(name: &str, earlier: Usage, price: Option<Price>) -> (Transcript<'stat
 /// Describes how a recording ends. An answer counts even without the `response` wrapper.
 fn describe_ending(name: &str) -> String {
     let (transcript, _) = replay(name, Usage::default(), None);
+    // All other recordings get the exit status 0, because some real failures exit with it.
+    describe(
+        &transcript,
+        Exit::Status(name.ends_with("resume-unknown").into()),
+    )
+}
+
+fn transcript_of(adapter: Adapter<'static>, lines: &[Value]) -> Transcript<'static> {
+    let mut transcript = Transcript::new(adapter, &Conversation::default(), None);
+    for line in lines {
+        transcript.on_line(Stream::Stdout, line.to_string(), &mut Vec::new());
+    }
+    transcript
+}
+
+fn describe(transcript: &Transcript, exit: Exit) -> String {
     if let Some(provider_error) = transcript.provider_error() {
         return format!("{:?}: {}", provider_error.cause, provider_error.message);
     }
-    // All other recordings get the exit status 0, because some real failures exit with it.
-    let exit = Exit::Status(name.ends_with("resume-unknown").into());
     match transcript.outcome(exit, &Type::Null {}) {
         Outcome::Failed(failure) if failure.message.contains("member `response`") => {
             "answered".into()
         }
         Outcome::Failed(failure) => format!("{}: {}", failure.error.label(), failure.message),
         Outcome::ConversationLost => "forgotten".into(),
+        Outcome::ContextOverflowed => "overflowed".into(),
         _ => "answered".into(),
     }
 }
@@ -89,7 +104,8 @@ fn every_recording_ends_with_the_expected_outcome() {
         ("claude codex copilot pi", "Credentials", "401"),
         ("claude codex copilot pi", "Limit", "429"),
         ("claude codex copilot pi", "Outage", "500 529"),
-        ("claude codex copilot pi", "crash", "overflow sigterm"),
+        ("claude codex copilot pi", "crash", "sigterm"),
+        ("claude codex copilot pi", "overflowed", "overflow"),
         ("claude codex copilot pi", "malformed", "prose"),
         ("claude copilot pi", "Outage", "refused"),
         ("claude codex copilot pi", "forgotten", "resume-unknown"),
@@ -128,6 +144,108 @@ fn every_recording_ends_with_the_expected_outcome() {
         }
     }
     assert_eq!(untested, BTreeSet::new());
+}
+
+#[test]
+fn a_providers_wording_decides_where_its_status_misleads() {
+    let too_long = "crash: the prompt alone is too long";
+    for (status, message, expected) in [
+        (
+            400,
+            "You have reached your specified API usage limits.",
+            "Limit",
+        ),
+        (
+            400,
+            "Your API project has reached its spend limit.",
+            "Limit",
+        ),
+        (
+            400,
+            "You hit your spend cap set in your workspace.",
+            "Limit",
+        ),
+        (400, "Your workspace is out of credits.", "Limit"),
+        (403, "Key limit exceeded", "Limit"),
+        (429, "Request too large for tokens per minute", "Limit"),
+        (400, "Input is too long for requested model.", too_long),
+        (
+            500,
+            "the request exceeds the available context size",
+            too_long,
+        ),
+        (400, "no such model", "crash"),
+    ] {
+        let claude = json!({"type": "result", "api_error_status": status, "result": message});
+        let error = json!({"message": format!("unexpected status {status}: {message}")});
+        let codex = json!({"type": "turn.failed", "error": error});
+        let error = json!({"statusCode": status, "message": message});
+        let copilot = json!({"type": "session.error", "data": error});
+        let pi = pi_error(&format!("{status}: {message}"));
+        for transcript in [
+            transcript_of(Adapter::Claude, &[claude]),
+            transcript_of(Adapter::Codex, &[codex]),
+            transcript_of(Adapter::Copilot, &[copilot]),
+            transcript_of(Adapter::Pi, &[pi, json!({"type": "agent_settled"})]),
+        ] {
+            let found = describe(&transcript, Exit::Status(1));
+            assert!(found.starts_with(expected), "{message}: {found}");
+        }
+    }
+}
+
+fn pi_error(text: &str) -> Value {
+    let message = json!({"role": "assistant", "stopReason": "error", "errorMessage": text});
+    json!({"type": "message_end", "message": message})
+}
+
+#[test]
+fn an_error_that_pi_retries_is_an_outage() {
+    let ending = |lines: &[Value]| {
+        let lines = [lines, &[json!({"type": "agent_settled"})]].concat();
+        describe(&transcript_of(Adapter::Pi, &lines), Exit::SUCCESS)
+    };
+    for text in [
+        "fetch failed",
+        "terminated",
+        "Provider returned error",
+        "Internal server error",
+    ] {
+        assert_eq!(ending(&[pi_error(text)]), format!("Outage: {text}"));
+    }
+    let unknown = "other side closed";
+    let gave_up = json!({"type": "auto_retry_end", "success": false, "finalError": unknown});
+    assert_eq!(ending(&[pi_error(unknown)]), format!("crash: {unknown}"));
+    assert_eq!(
+        ending(&[pi_error(unknown), gave_up]),
+        format!("Outage: {unknown}")
+    );
+}
+
+#[test]
+fn a_safety_refusal_is_not_an_outage() {
+    let result = json!({
+        "type": "result",
+        "terminal_reason": "api_error",
+        "stop_reason": "refusal",
+        "result": "flagged",
+    });
+    let transcript = transcript_of(Adapter::Claude, &[result]);
+    assert_eq!(describe(&transcript, Exit::Status(1)), "crash: flagged");
+}
+
+#[test]
+fn the_model_is_that_of_the_main_agents_last_message() {
+    let message = |model: &str, parent: Value| json!({"type": "assistant", "message": {"model": model}, "parent_tool_use_id": parent});
+    let lines = [
+        json!({"type": "system", "subtype": "init", "model": "asked"}),
+        message("answering", Value::Null),
+        message("subagent", json!("toolu_1")),
+        message("<synthetic>", Value::Null),
+    ];
+    let model = |transcript: Transcript| transcript.model().unwrap().to_string();
+    assert_eq!(model(transcript_of(Adapter::Claude, &lines)), "answering");
+    assert_eq!(model(replay("pi/success", Usage::default(), None).0), "m1");
 }
 
 #[test]

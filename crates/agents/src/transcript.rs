@@ -4,6 +4,7 @@ use serde_json::Value;
 use zeroshot_ledger::{Conversation, Outcome, UsageReport};
 use zeroshot_protocol::ending::{Failure, NodeError};
 use zeroshot_protocol::graph::Type;
+use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::status::{Level, Speaker};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
@@ -12,8 +13,10 @@ use zeroshot_sandbox::output::{LineBuffer, LogLine, OutputParser, Stream};
 
 use crate::adapter::Adapter;
 use crate::answer;
+use crate::error_wording::is_context_overflow;
 use crate::event::Event;
 use crate::provider_error::{Cause, MAX_CLI_RETRIES, ProviderError};
+use crate::reset_time::{ResetTime, UtcOffset};
 use crate::usage::{Price, UsageAccumulator};
 
 /// The limit on each logged tool call, tool result, notice and unparsed line.
@@ -21,11 +24,17 @@ const MAX_DETAIL_BYTES: usize = 4096;
 const MAX_CONVERSATION_ID_BYTES: usize = 128;
 const NO_ANSWER: &str = "no answer was given";
 
+/// Looks up the operator's price for a model.
+type PriceLookup<'a> = Box<dyn Fn(&Model) -> Option<Price> + Send + Sync + 'a>;
+
 /// The parser of an agent's output, and all that it has learned about the turn.
 pub struct Transcript<'a> {
     adapter: Adapter<'a>,
     is_resumed: bool,
     usage: UsageAccumulator,
+    /// The model that the CLI last named as answering.
+    model: Option<Model>,
+    price_of: PriceLookup<'a>,
     line_buffer: LineBuffer,
     /// The last line that held no event, which often explains a crash.
     last_unparsed_line: String,
@@ -35,9 +44,11 @@ pub struct Transcript<'a> {
     pub has_progressed: bool,
     failed_calls: Option<FailedCalls>,
     provider_error: Option<ProviderError>,
-    limit_resets_at: Option<Timestamp>,
+    limit_resets_at: Option<ResetTime>,
+    utc_offset: Option<UtcOffset>,
     pub conversation_id: Option<String>,
     is_conversation_lost: bool,
+    has_overflowed: bool,
     answer: Result<Value, String>,
     /// How the turn ended, or `None` until the agent reports that it has completed or failed.
     ending: Option<Result<(), String>>,
@@ -56,6 +67,8 @@ impl<'a> Transcript<'a> {
             adapter,
             is_resumed: conversation.id.is_some(),
             usage: UsageAccumulator::new(conversation.usage, price),
+            model: None,
+            price_of: Box::new(|_| None),
             line_buffer: LineBuffer::default(),
             last_unparsed_line: String::new(),
             has_events: false,
@@ -63,11 +76,22 @@ impl<'a> Transcript<'a> {
             failed_calls: None,
             provider_error: None,
             limit_resets_at: None,
+            utc_offset: None,
             conversation_id: None,
             is_conversation_lost: false,
+            has_overflowed: false,
             answer: Err(NO_ANSWER.into()),
             ending: None,
         }
+    }
+
+    /// Prices the conversation by the model that answers, if `price_of` knows that model.
+    pub fn with_prices(
+        mut self,
+        price_of: impl Fn(&Model) -> Option<Price> + Send + Sync + 'a,
+    ) -> Self {
+        self.price_of = Box::new(price_of);
+        self
     }
 
     /// Returns the provider's error, unless the agent recovered and completed the turn before it
@@ -78,10 +102,8 @@ impl<'a> Transcript<'a> {
         }
         let mut error = self.provider_error.clone()?;
         if let (Cause::Limit, Some(resets_at)) = (error.cause, self.limit_resets_at) {
-            let delay = resets_at.since(Timestamp::now());
-            if !delay.is_zero() {
-                error.reset_in = Some(delay);
-            }
+            let delay = resets_at.delay(Timestamp::now(), self.utc_offset);
+            error.reset_in = delay.or(error.reset_in);
         }
         Some(error)
     }
@@ -98,6 +120,7 @@ impl<'a> Transcript<'a> {
             .clone()
             .and_then(|answer| answer::unwrap(answer, answer_type));
         match (&self.ending, answer) {
+            (Some(Err(failure)), _) if self.has_overflowed => self.overflow_outcome(failure),
             (Some(Err(failure)), _) => Outcome::failed(NodeError::Crash, failure),
             (Some(Ok(())), Err(problem)) => Outcome::failed(NodeError::Malformed, problem),
             (Some(Ok(())), Ok(answer)) if exit == Exit::SUCCESS => Outcome::Answered(answer),
@@ -109,6 +132,18 @@ impl<'a> Transcript<'a> {
                 Outcome::failed(NodeError::Crash, message.trim_end())
             }
         }
+    }
+
+    /// A new conversation helps only if this one held more than its first prompt.
+    fn overflow_outcome(&self, failure: &str) -> Outcome {
+        if self.is_resumed || self.has_progressed {
+            return Outcome::ContextOverflowed;
+        }
+        let message = format!(
+            "the prompt alone is too long for the model; shorten the node's instructions or \
+             input, or choose a model with a larger context window. {failure}"
+        );
+        Outcome::failed(NodeError::Crash, message)
     }
 
     /// Returns the conversation's usage, after the turn has ended with `outcome`.
@@ -140,6 +175,7 @@ impl<'a> Transcript<'a> {
     fn on_event(&mut self, event: Event, log: &mut Vec<LogLine>) {
         match event {
             Event::Started(id) => self.conversation_id = is_safe_id(&id).then_some(id),
+            Event::Model(name) => self.on_model(&name),
             Event::TextDelta(delta) => self.line_buffer.add(&delta, log),
             Event::TextEnded(text) => self.line_buffer.end(&text, log),
             Event::ToolCall(call) => log.push(detail_line(Level::Info, call)),
@@ -154,16 +190,28 @@ impl<'a> Transcript<'a> {
                 self.answer = answer;
                 self.failed_calls = None;
             }
-            Event::Completed => self.end(None),
-            Event::Failed(failure) => self.end(Some(failure)),
+            Event::Completed => self.end(None, log),
+            Event::Failed(failure) => self.end(Some(failure), log),
             Event::ConversationLost => self.is_conversation_lost = true,
+            Event::ContextOverflowed => self.has_overflowed = true,
             Event::ProviderFailed(error) => {
                 // The first error is kept, because later ones only report that the CLI gave up.
                 self.provider_error.get_or_insert(error);
                 self.answer = Err(NO_ANSWER.into());
             }
             Event::LimitResetsAt(time) => self.limit_resets_at = Some(time),
+            Event::UtcOffset(offset) => self.utc_offset = Some(offset),
         }
+    }
+
+    fn on_model(&mut self, name: &str) {
+        let Ok(model) = name.parse() else {
+            return;
+        };
+        if let Some(price) = (self.price_of)(&model) {
+            self.usage.set_price(price);
+        }
+        self.model = Some(model);
     }
 
     fn on_failed_call(&mut self, cause: Option<Cause>, message: String, log: &mut Vec<LogLine>) {
@@ -183,7 +231,7 @@ impl<'a> Transcript<'a> {
 
     /// Records the end of the turn. The first failure is kept, and a turn whose last model call
     /// failed has failed even if the CLI reports success.
-    fn end(&mut self, mut failure: Option<String>) {
+    fn end(&mut self, mut failure: Option<String>, log: &mut Vec<LogLine>) {
         if let Some(calls) = &self.failed_calls {
             if let Some(cause) = calls.last_cause {
                 self.provider_error.get_or_insert(ProviderError {
@@ -197,9 +245,18 @@ impl<'a> Transcript<'a> {
             // This needs no message, because the provider error is reported instead.
             failure.get_or_insert_default();
         }
-        if !matches!(self.ending, Some(Err(_))) {
-            self.ending = Some(failure.map_or(Ok(()), Err));
+        if matches!(self.ending, Some(Err(_))) {
+            return;
         }
+        // An overflow counts only now, because a CLI may compact the conversation and go on.
+        if let Some(failure) = failure.as_ref().filter(|_| self.provider_error.is_none()) {
+            self.has_overflowed |= is_context_overflow(failure);
+            if self.has_overflowed {
+                let notice = format!("The conversation is too long for the model: {failure}");
+                log.push(detail_line(Level::Error, notice));
+            }
+        }
+        self.ending = Some(failure.map_or(Ok(()), Err));
     }
 }
 
@@ -214,6 +271,10 @@ impl OutputParser for Transcript<'_> {
 
     fn line_buffer(&mut self) -> Option<&mut LineBuffer> {
         Some(&mut self.line_buffer)
+    }
+
+    fn model(&self) -> Option<&Model> {
+        self.model.as_ref()
     }
 
     fn usage(&self) -> Option<UsageReport> {
@@ -235,7 +296,7 @@ impl OutputParser for Transcript<'_> {
             Stream::Stderr => self.adapter.parse_stderr(&line),
         };
         if let Some(events) = events {
-            self.has_events = true;
+            self.has_events |= stream == Stream::Stdout;
             for event in events {
                 self.on_event(event, log);
             }

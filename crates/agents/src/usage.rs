@@ -81,6 +81,10 @@ impl UsageAccumulator {
         }
     }
 
+    pub fn set_price(&mut self, price: Price) {
+        self.price = Some(price);
+    }
+
     pub fn has_samples(&self) -> bool {
         self.turn.is_some() || self.conversation_total.is_some()
     }

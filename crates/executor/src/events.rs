@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use zeroshot_ledger::{Artifact, ArtifactKind, Fact, LogBatch, Offsets, Outcome, Report, TurnId};
+use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::status::{Level, Record, Speaker};
@@ -11,7 +12,7 @@ use zeroshot_protocol::text::{single_line, truncate};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_redact::Redactor;
 use zeroshot_sandbox::BuildProgress;
-use zeroshot_sandbox::output::LogLine;
+use zeroshot_sandbox::output::{LogLine, OutputParser};
 
 use crate::api::{DriverLink, ExecutorEvent};
 use crate::error::RunError;
@@ -133,10 +134,23 @@ impl EventSink {
                 let reason = self.redactor.redact(&parking.reason);
                 parking.reason = single_line(&reason, MAX_REASON_BYTES);
             }
-            Outcome::ConversationLost | Outcome::Progressed | Outcome::Cancelled => {}
+            Outcome::ConversationLost
+            | Outcome::ContextOverflowed
+            | Outcome::Progressed
+            | Outcome::Cancelled => {}
         }
         report.conversation.take_if(|id| self.has_secret(id));
         self.emit_fact(Fact::TurnEnded { execution, report }).await;
+    }
+
+    /// Returns `agent` with the model that its output names, unless that name holds a secret.
+    pub fn answering_agent(
+        &self,
+        agent: &AnsweringAgent,
+        output: &dyn OutputParser,
+    ) -> AnsweringAgent {
+        let reported = output.model();
+        agent.with_reported_model(reported.filter(|model| !self.has_secret(model.as_str())))
     }
 
     /// Reports `Aborted`, which fails the run.

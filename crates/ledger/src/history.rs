@@ -107,7 +107,10 @@ impl UsageReader {
                 usage_report,
             } => self.add(*execution, agent, usage_report.usage, &recorded.decisions),
             Fact::TurnEnded { execution, report }
-                if report.outcome == Outcome::ConversationLost =>
+                if matches!(
+                    report.outcome,
+                    Outcome::ConversationLost | Outcome::ContextOverflowed
+                ) =>
             {
                 self.close(*execution, false);
             }
@@ -176,6 +179,7 @@ impl UsageReader {
         // After a restart, a turn's output is read again from its start, and so are its reports.
         if total.tokens.total() >= open.total.tokens.total() {
             open.total = total;
+            open.part.agent = agent.clone();
             open.part.usage = total.since(open.total_before);
         }
     }

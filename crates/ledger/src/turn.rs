@@ -44,7 +44,7 @@ pub struct Turn {
     pub timeout: Option<Duration>,
     /// The wait for the model's provider that comes before this turn.
     pub parking: Option<Parking>,
-    /// Whether the previous turn was interrupted by an error of the model's provider.
+    /// Whether the previous turn was interrupted by the model's provider, or by a full context.
     pub was_interrupted: bool,
     pub conversation: Conversation,
     /// What was wrong with the previous turn's answer.
@@ -192,6 +192,8 @@ pub enum Outcome {
     /// The agent no longer has the conversation that it was asked to resume.
     #[serde(rename = "forgotten")]
     ConversationLost,
+    /// The conversation has grown too long for the model, and a new one would be shorter.
+    ContextOverflowed,
     /// A delivery has done something that must be on record before it goes on.
     #[serde(rename = "advanced")]
     Progressed,

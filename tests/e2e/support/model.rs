@@ -35,13 +35,16 @@ impl Model {
         Self::serve_at("127.0.0.1", "127.0.0.1", rules)
     }
 
+    /// `rules` is the list of rules, or an object with that list and the server's other settings.
     fn serve_at(address: &str, name: &str, rules: Value) -> Self {
         let directory = TempDir::new().unwrap();
-        fs::write(
-            directory.path().join("rules.json"),
-            json!({"key": KEY, "rules": rules}).to_string(),
-        )
-        .unwrap();
+        let mut script = if rules.is_array() {
+            json!({"rules": rules})
+        } else {
+            rules
+        };
+        script["key"] = KEY.into();
+        fs::write(directory.path().join("rules.json"), script.to_string()).unwrap();
         let mut server = python();
         server
             .arg(project_root().join("tests/servers/mock_model.py"))

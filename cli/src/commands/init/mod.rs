@@ -87,7 +87,7 @@ fn first_installed_agent() -> anyhow::Result<Harness> {
 fn default_model(agent: &Harness) -> Option<&'static str> {
     match agent {
         Harness::Claude => Some("sonnet"),
-        Harness::Codex | Harness::Copilot => Some("gpt-5.5"),
+        Harness::Codex | Harness::Copilot => Some("gpt-6.2-sol"),
         Harness::Pi => Some("claude-sonnet-4-6"),
         Harness::Adapter(_) => None,
     }

@@ -1,19 +1,21 @@
 //! The adapter for Codex.
 
+mod errors;
+
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde_json::Value;
 use zeroshot_protocol::json;
-use zeroshot_protocol::plan::Provider;
+use zeroshot_protocol::plan::{Effort, Provider};
 use zeroshot_protocol::usage::Tokens;
 use zeroshot_sandbox::job::CommandSpec;
 
 use crate::answer;
-use crate::event::{Event, contains_any, count, number_after, text};
-use crate::provider_error::{Cause, MAX_CLI_RETRIES};
+use crate::event::{Event, count, number_after, text};
 use crate::request::{Request, split_args};
+use crate::reset_time::UtcOffset;
 use crate::usage::{UsageSample, exclude_cached_from_input};
 
 /// The log target that reports the tokens of each model call, on stderr. Stdout reports tokens only
@@ -21,19 +23,17 @@ use crate::usage::{UsageSample, exclude_cached_from_input};
 const USAGE_LOG_TARGET: &str = "codex_otel.trace_safe";
 const MAX_SKILL_NAMES: usize = 1000;
 const MAX_SKILL_NAME_BYTES: usize = 64;
-const LIMIT_PHRASES: [&str; 3] = ["usage limit", "rate limit", "quota exceeded"];
-const OUTAGE_PHRASES: [&str; 4] = [
-    "high demand",
-    "at capacity",
-    "connection failed",
-    "stream disconnected",
-];
+/// Begins the line of stderr that gives the offset of Codex's clock from UTC.
+const UTC_OFFSET_PREFIX: &str = "zeroshot.utc_offset=";
 
 pub fn command(mut request: Request) -> CommandSpec {
-    let mut args = split_args(
+    // Codex gives the end of a usage limit in local time, and does not name the time zone.
+    let script = format!(r#"date +{UTC_OFFSET_PREFIX}%z >&2 2>/dev/null; exec "$@""#);
+    let mut args = vec!["/bin/sh".into(), "-c".into(), script, "sh".into()];
+    args.extend(split_args(
         "codex exec --json --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox
          --disable plugins --disable apps --disable unbounded_connection_retries",
-    );
+    ));
     args.push(format!("--model={}", request.choice.model));
     let schema_file = request.paths.attachment.display();
     args.push(format!("--output-schema={schema_file}"));
@@ -42,7 +42,7 @@ pub fn command(mut request: Request) -> CommandSpec {
         "analytics.enabled=false check_for_update_on_startup=false allow_login_shell=false",
     );
     if let Some(effort) = request.choice.effort {
-        let effort = toml_string(effort.name());
+        let effort = toml_string(supported_effort(request.choice.model.as_str(), effort).name());
         settings.push(format!("model_reasoning_effort={effort}"));
     }
     if !request.trusts_workspace {
@@ -74,23 +74,51 @@ pub fn command(mut request: Request) -> CommandSpec {
     request.into_command(args, schema)
 }
 
+/// Lowers `max` for the models up to GPT-5.5, which lack it. Codex would send it unchanged.
+fn supported_effort(model: &str, effort: Effort) -> Effort {
+    static WITHOUT_MAX: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"gpt-5(\.[0-5])?($|-)").expect("the pattern is valid"));
+    if effort == Effort::Max && WITHOUT_MAX.is_match(model) {
+        Effort::Xhigh
+    } else {
+        effort
+    }
+}
+
 /// Sets the provider's variables, and returns the settings that select the provider.
 fn configure_provider(request: &mut Request) -> Vec<String> {
-    let url = toml_string(&request.openai_url());
-    if request.choice.provider == Provider::Openai {
-        // `codex exec` reads its key from this variable only.
-        if !request.uses_user_login() {
+    let provider = request.choice.provider;
+    let uses_login = provider == Provider::Openai && request.uses_user_login();
+    if provider == Provider::Openai && request.base_url().is_none() {
+        // With the built-in provider, `codex exec` reads its key from this variable only.
+        if !uses_login {
             request.set_variable("CODEX_API_KEY", request.api_key());
         }
-        return Vec::from_iter(request.base_url().map(|_| format!("openai_base_url={url}")));
+        return Vec::new();
     }
-    let name = request.choice.provider.name();
-    let key = request.api_key_variable();
-    let table = format!(r#"{{name="{name}",base_url={url},env_key="{key}",wire_api="responses"}}"#);
-    vec![
+    // The built-in provider begins with a WebSocket, which other endpoints seldom offer. Its name
+    // is reserved.
+    let name = match provider {
+        Provider::Openai => "openai-endpoint",
+        _ => provider.name(),
+    };
+    let url = toml_string(&request.openai_url());
+    let authentication = if uses_login {
+        "requires_openai_auth=true".into()
+    } else {
+        format!(r#"env_key="{}""#, request.api_key_variable())
+    };
+    let table =
+        format!(r#"{{name="{name}",base_url={url},{authentication},wire_api="responses"}}"#);
+    let mut settings = vec![
         format!(r#"model_provider="{name}""#),
         format!("model_providers.{name}={table}"),
-    ]
+    ];
+    if provider == Provider::Bedrock {
+        // Bedrock's endpoint has no server-side tools.
+        settings.push(r#"web_search="disabled""#.into());
+    }
+    settings
 }
 
 /// Breaks the prompt's skill links, and returns a setting that disables the skills that it names.
@@ -169,12 +197,14 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
             ]
         }
         // These errors may be only warnings. A real failure is reported as `turn.failed`.
-        ("item.completed", "error") => vec![Event::Notice(text(&item["message"]))],
-        ("error", _) => vec![parse_error(text(&line["message"]))],
-        ("turn.failed", _) => {
-            let message = text(&line["error"]["message"]);
-            vec![Event::failure(classify_error(&message), message)]
+        ("item.completed", "error") => {
+            let message = text(&item["message"]);
+            let mut events = Vec::from_iter(parse_reroute(&message));
+            events.push(Event::Notice(message));
+            events
         }
+        ("error", _) => errors::parse_error(text(&line["message"])),
+        ("turn.failed", _) => errors::parse_failure(text(&line["error"]["message"])),
         ("turn.completed", _) => {
             let usage = &line["usage"];
             let tokens = exclude_cached_from_input(Tokens {
@@ -192,8 +222,21 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
     }
 }
 
-/// Returns the usage in a line of the usage log, or `None` for any other line.
+/// Finds the model in the warning `model rerouted: ASKED -> ANSWERING (REASON)`.
+fn parse_reroute(message: &str) -> Option<Event> {
+    let (_, rest) = message
+        .strip_prefix("model rerouted: ")?
+        .split_once(" -> ")?;
+    Some(Event::Model(rest.split_whitespace().next()?.into()))
+}
+
+/// Parses a line of the usage log, or the offset of the clock. Returns `None` for any other line.
 pub fn parse_stderr(line: &str) -> Option<Vec<Event>> {
+    if let Some(offset) = line.strip_prefix(UTC_OFFSET_PREFIX) {
+        return Some(Vec::from_iter(
+            UtcOffset::parse(offset).map(Event::UtcOffset),
+        ));
+    }
     let (_, fields) = line.split_once(USAGE_LOG_TARGET)?;
     let token_count = |kind: &str| number_after(fields, &format!(" {kind}_token_count="));
     let is_completed_call = fields.contains(" event.kind=response.completed ");
@@ -214,31 +257,5 @@ fn strip_shell_wrapper(command: String) -> String {
     match shlex::split(&command).as_deref() {
         Some([_, flag, script]) if flag == "-c" || flag == "-lc" => script.clone(),
         _ => command,
-    }
-}
-
-/// Parses an error after which Codex would retry. A rate limit ends the turn at once, because
-/// Codex would wait it out without reporting for how long.
-fn parse_error(message: String) -> Event {
-    let attempt = number_after(&message, "Reconnecting... ");
-    match classify_error(&message) {
-        Some(cause) if cause != Cause::Outage || attempt > Some(MAX_CLI_RETRIES) => {
-            Event::failure(Some(cause), message)
-        }
-        _ if attempt.is_some() => Event::retry_notice(&message),
-        _ => Event::Notice(message),
-    }
-}
-
-/// Finds an error's cause in its message, because Codex reports errors only as text.
-fn classify_error(message: &str) -> Option<Cause> {
-    let message = message.to_lowercase();
-    let status = number_after(&message, "unexpected status ")
-        .or_else(|| number_after(&message, "last status: "));
-    match status {
-        Some(status) => Cause::from_status(status),
-        None if contains_any(&message, &LIMIT_PHRASES) => Some(Cause::Limit),
-        None if contains_any(&message, &OUTAGE_PHRASES) => Some(Cause::Outage),
-        None => None,
     }
 }

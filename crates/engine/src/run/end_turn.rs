@@ -21,6 +21,8 @@ use crate::value;
 /// How many times an agent is asked to correct a malformed answer. A script is never asked,
 /// because it would give the same answer again.
 const MAX_CORRECTIONS: u8 = 2;
+/// How many times an execution replaces a conversation that grew too long for the model.
+const MAX_OVERFLOWS: u8 = 3;
 
 impl Run {
     pub(super) fn end_turn(&mut self, now: Timestamp, id: ExecutionId, report: &Report) {
@@ -48,12 +50,8 @@ impl Run {
             Outcome::Failed(failure) => self.correct_or_fail(execution, failure.clone()),
             Outcome::Parked(parking) => self.fall_back_or_park(now, execution, parking),
             Outcome::Progressed => self.start_next_turn(execution),
-            Outcome::ConversationLost => {
-                self.meter.close(id);
-                execution.turn.conversation.id = None;
-                execution.turn.conversation.usage = Usage::default();
-                self.start_next_turn(execution);
-            }
+            Outcome::ConversationLost => self.start_new_conversation(execution),
+            Outcome::ContextOverflowed => self.handle_overflow(execution),
             Outcome::Cancelled => {
                 self.fail_execution(execution, Failure::crash("it was stopped from outside"));
             }
@@ -116,6 +114,30 @@ impl Run {
             execution: turn.id.execution,
             problem: failure.message,
         });
+        self.start_next_turn(execution);
+    }
+
+    /// Goes on in a new conversation, unless the job has filled too many already.
+    fn handle_overflow(&mut self, mut execution: Execution) {
+        execution.overflows += 1;
+        if execution.overflows > MAX_OVERFLOWS {
+            let message = format!(
+                "{} conversations in a row grew too long for the model; split the task, or choose \
+                 a model with a larger context window",
+                execution.overflows
+            );
+            self.fail_execution(execution, Failure::crash(message));
+            return;
+        }
+        execution.turn.was_interrupted = true;
+        execution.turn.parking = None;
+        self.start_new_conversation(execution);
+    }
+
+    fn start_new_conversation(&mut self, mut execution: Execution) {
+        self.meter.close(execution.turn.id.execution);
+        execution.turn.conversation.id = None;
+        execution.turn.conversation.usage = Usage::default();
         self.start_next_turn(execution);
     }
 

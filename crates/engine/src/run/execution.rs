@@ -47,6 +47,8 @@ pub(super) struct Execution {
     pub is_cancelled: bool,
     /// How many times the agent was asked to correct a malformed answer.
     pub corrections: u8,
+    /// How many of the execution's conversations grew too long for the model.
+    pub overflows: u8,
     pub reproduction_queue: ReproductionQueue,
     /// The latest wait of each agent whose provider was unavailable. The key is the agent's index
     /// in [`NodeConfig::agent_labels`].
@@ -65,6 +67,7 @@ impl Execution {
             turn,
             is_cancelled: false,
             corrections: 0,
+            overflows: 0,
             reproduction_queue: ReproductionQueue::default(),
             provider_waits: BTreeMap::new(),
             forge_wait: None,

@@ -284,6 +284,24 @@ fn parking_uses_no_attempt_or_correction_and_keeps_the_conversation() {
 }
 
 #[test]
+fn an_overflow_starts_a_new_conversation_a_bounded_number_of_times() {
+    let mut run = started(submission([step("work")]));
+    let overflow = || Report {
+        conversation: Some("full".into()),
+        ..Outcome::ContextOverflowed.into()
+    };
+    for _ in 0..3 {
+        assert!(apply(&mut run, ended(1, overflow())).is_empty());
+        let turn = only_turn(&run);
+        assert_eq!((turn.conversation.id, turn.was_interrupted), (None, true));
+    }
+    assert_eq!(
+        apply(&mut run, ended(1, overflow())),
+        ["settle", "conclude"]
+    );
+}
+
+#[test]
 fn a_lost_step_runs_again_on_restored_files_a_bounded_number_of_times() {
     let mut run = started(submission([step("work")]));
     for execution in 1..=5 {

@@ -121,6 +121,8 @@ impl UsageMeter {
         }
         let new_tokens = report.usage.tokens.minus(entry.latest_total.tokens);
         entry.latest_total = report.usage;
+        // A later report may name the model that answered in place of the configured one.
+        entry.share.agent = agent.clone();
         entry.share.usage = report.usage.since(entry.initial_total);
         entry.is_cost_due = report.is_cost_due;
         let known_cost = entry.share.usage.cost_usd.unwrap_or_default();

@@ -280,7 +280,7 @@ impl Follower<'_> {
         {
             let fact = Fact::UsageReported {
                 execution: turn.execution,
-                agent: agent.clone(),
+                agent: self.run.events.answering_agent(agent, parser),
                 usage_report,
             };
             self.run.events.emit_fact(fact).await;

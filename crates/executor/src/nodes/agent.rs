@@ -31,7 +31,7 @@ pub async fn execute(
     let choice = choice.context("the node has no such fallback")?;
     let adapter = registry.adapter(&choice.harness);
     let adapter = adapter.map_err(|problem| agent_unavailable(node, problem))?;
-    let price = registry.price(choice);
+    let price = registry.price(choice.provider, &choice.model);
     // The previous turn met a rate limit or an outage, and this is the wait before the retry.
     if let Some(parking) = &turn.parking {
         let wait = tokio::time::sleep(parking.until.since(Timestamp::now()));
@@ -72,7 +72,8 @@ pub async fn execute(
         paths: run.sandbox().paths(job),
     });
 
-    let mut transcript = Transcript::new(adapter, &turn.conversation, price);
+    let mut transcript = Transcript::new(adapter, &turn.conversation, price)
+        .with_prices(|model| registry.price(choice.provider, model));
     let (termination, duration) = nodes
         .run_job(
             active,
@@ -98,6 +99,7 @@ pub async fn execute(
             None => transcript.outcome(exit, &answer_type),
         }
     });
+    let answering = run.events.answering_agent(&answering, &transcript);
     if job.written_at(STARTED).is_some() {
         let used = Fact::UsageReported {
             execution: turn.id.execution,

@@ -1,6 +1,7 @@
 //! The interface through which each kind of job interprets its own output.
 
 use zeroshot_ledger::UsageReport;
+use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::status::Speaker;
 
 use super::LineBuffer;
@@ -25,6 +26,11 @@ pub trait OutputParser: Send {
 
     /// Returns the unfinished line of an agent's text.
     fn line_buffer(&mut self) -> Option<&mut LineBuffer> {
+        None
+    }
+
+    /// Returns the model that is answering, if the agent has named it.
+    fn model(&self) -> Option<&Model> {
         None
     }
 
