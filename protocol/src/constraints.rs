@@ -42,14 +42,14 @@ pub struct Constraints {
     pub connections: Connections,
 }
 
-/// A linter. Its command runs without a shell, and prints SARIF or lines like
-/// `path:line:column: message`.
+/// A linter. Its command runs without a shell, and prints SARIF, lines like
+/// `path:line:column: message`, or the default format of a common linter.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Linter {
     pub command: NonEmpty<Argument>,
-    /// The exit statuses that mean "there are findings"; the default is 1. Any other status except
-    /// 0 is a crash.
+    /// The exit statuses that mean "there are findings"; the default is 1, and also 2 for tsc.
+    /// Any other status except 0 is a crash.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_codes: Option<Vec<u8>>,
 }

@@ -129,6 +129,80 @@ fn clippy_finds_a_second_copy_of_an_old_finding() {
     );
 }
 
+/// Asserts that the finding in the line `old` stays old after it has moved, and that the one in the
+/// line `new` is reported with `expected`.
+fn assert_tells_old_from_new(linter: &str, file: &str, old: &str, new: &str, expected: &str) {
+    let remote = Remote::with(&format!("echo '{old}' > {file}"));
+    let comment = if file.ends_with('s') { "//" } else { "#" };
+    remote.shell(&format!(
+        "cd work; for n in $(seq 10); do sed -i '1i {comment} Moved.' {file}; done; echo '{new}' >> {file}"
+    ));
+    let (is_accepted, printed) = gate(&remote, &["--lint", linter]);
+    assert!(!is_accepted, "{linter}");
+    assert_contains(&printed, &format!("brings in: 1.\n{file}:12:"));
+    assert_contains(&printed, expected);
+    assert_contains(&printed, "may stay: 1.");
+}
+
+#[test]
+fn common_linters_need_no_configuration() {
+    let python = format!(
+        "PYTHONPATH={} {} -m",
+        tool_path("ZEROSHOT_TEST_PYTHON_LINTERS").display(),
+        tool_path("ZEROSHOT_TEST_PYTHON").display()
+    );
+    // Debian's ESLint finds its modules by itself only with Debian's Node.js.
+    let eslint = "NODE_PATH=/usr/share/nodejs eslint --no-eslintrc --rule no-unused-vars:2 a.js";
+    let tsc = "tsc --noEmit --skipLibCheck --lib es5 a.ts";
+    for (linter, file, old, new, expected) in [
+        (
+            eslint,
+            "a.js",
+            "var a;",
+            "var longer;",
+            "'longer' is defined but never used (no-",
+        ),
+        (tsc, "a.ts", "let a: string = 1;", "missing;", "TS2304"),
+        (
+            &format!("{tsc} --pretty"),
+            "a.ts",
+            "let a: string = 1;",
+            "missing;",
+            "TS2304",
+        ),
+        (
+            &format!("{python} mypy a.py"),
+            "a.py",
+            "a: str = 1",
+            "missing",
+            "[name-defined]",
+        ),
+        (
+            &format!("{python} flake8"),
+            "a.py",
+            "import os",
+            "import re",
+            "F401 're'",
+        ),
+        (
+            "shellcheck --shell sh a.sh",
+            "a.sh",
+            "echo $1",
+            "echo $2",
+            "SC2086",
+        ),
+        (
+            "rubocop --only Lint/UselessAssignment",
+            "a.rb",
+            "a = 1",
+            "b = 2",
+            "variable - b.",
+        ),
+    ] {
+        assert_tells_old_from_new(linter, file, old, new, expected);
+    }
+}
+
 #[test]
 fn in_a_run_ruffs_new_findings_go_back_to_the_writer() {
     assert_finding_is_repaired(

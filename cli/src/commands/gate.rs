@@ -43,11 +43,11 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct RuleArgs {
-    /// A linter, as a shell command that prints SARIF or lines like `path:line:column: message`.
-    /// May be repeated
+    /// A linter, as a shell command that prints SARIF, lines like `path:line:column: message`, or
+    /// the default format of a common linter. May be repeated
     #[arg(long, value_name = "COMMAND")]
     lint: Vec<Argument>,
-    /// The exit statuses with which the linters report findings [default: 1]
+    /// The exit statuses with which the linters report findings [default: 1, and also 2 for tsc]
     #[arg(long, value_name = "N,...", value_delimiter = ',', requires = "lint")]
     exit_codes: Option<Vec<u8>>,
     /// Files that must not be added, changed or deleted, in .gitignore syntax. May be repeated

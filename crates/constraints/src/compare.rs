@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
-use regex::Regex;
 use zeroshot_error::Result;
 use zeroshot_git::Repository;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::review::Change;
 
 use crate::findings::Finding;
+use crate::pattern::{Pattern, pattern};
 
 const MAX_CANDIDATE_DIRECTORIES: usize = 16;
 
@@ -84,7 +84,9 @@ pub async fn new_findings(
         let mut new = Vec::new();
         for index in unmatched_indexes(&old, &current) {
             let mut finding = after.findings[index].clone();
-            finding.path.insert_str(0, &directory);
+            if !finding.path.is_empty() {
+                finding.path.insert_str(0, &directory);
+            }
             new.push(finding);
         }
         if fewest
@@ -137,10 +139,8 @@ async fn make_comparable(
     directory: &str,
     changed: &ChangedPaths<'_>,
 ) -> Result<Vec<ComparableFinding>> {
-    static LINE_NUMBER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(\b[Ll]ines? |:)[0-9]+").expect("the pattern is valid"));
-    static NUMBER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\b[0-9]+\b").expect("the pattern is valid"));
+    static LINE_NUMBER: Pattern = pattern!(r"(\b[Ll]ines? |:)[0-9]+");
+    static NUMBER: Pattern = pattern!(r"\b[0-9]+\b");
     let full_path = |finding: &Finding| format!("{directory}{}", finding.path);
     let paths_to_read: BTreeSet<_> = linted
         .findings

@@ -9,7 +9,7 @@ use zeroshot_protocol::text::single_line;
 use crate::compare::{self, LintedTree};
 use crate::linter::LinterRunner;
 use crate::result::{GateResult, MAX_LINE_BYTES};
-use crate::{findings, limits};
+use crate::{findings, golangci, limits};
 
 const MAX_LINTER_NAME_BYTES: usize = 120;
 
@@ -36,6 +36,7 @@ pub async fn check<R: LinterRunner>(
             result.violations.push(violation);
             continue;
         }
+        let linter = &golangci::without_limits(linter);
         let output = runner.run(linter, tree).await?;
         let tree_findings = match findings::parse(linter, output) {
             Ok(findings) if findings.is_empty() => continue,

@@ -5,15 +5,19 @@
 
 mod compare;
 mod findings;
+mod formats;
 mod gate;
+mod golangci;
 mod limits;
 mod linter;
+mod pattern;
 mod result;
 mod standalone;
 #[cfg(test)]
 mod tests;
 
 pub use gate::check;
+pub use golangci::private_cache_variable;
 pub use limits::{check_patterns, protected_paths};
 pub use linter::{LinterOutput, LinterRunner, MAX_OUTPUT_BYTES};
 pub use result::GateResult;

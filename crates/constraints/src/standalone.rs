@@ -19,6 +19,7 @@ use zeroshot_sandbox::job::Exit;
 use zeroshot_workspace::copies::{Copies, CopySource};
 
 use crate::gate::check;
+use crate::golangci::private_cache_variable;
 use crate::limits::protected_paths;
 use crate::linter::{LinterOutput, LinterRunner};
 use crate::result::GateResult;
@@ -95,6 +96,7 @@ impl LinterRunner for LocalLinterRunner<'_> {
         let program = &args[0];
         let mut command = tokio::process::Command::new(program);
         command.args(&args[1..]).current_dir(&directory);
+        command.envs([private_cache_variable(&self.checkout.scratch)]);
         // In a Git hook, these variables would point the linter at the user's own repository.
         for name in ["GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"] {
             command.env_remove(name);

@@ -84,9 +84,12 @@ impl LinterRunner for SandboxedLinters<'_> {
         workspace.protected = Some(zeroshot_constraints::protected_paths(self.constraints)?);
         let placement = nodes.placement_in(workspace, name, self.active.image.clone());
         let connections = &self.constraints.connections;
-        let command = nodes
+        let mut command = nodes
             .jobs
             .command(&linter.command, Purpose::Step, connections);
+        let paths = run.sandbox().paths(&placement.job);
+        let cache = zeroshot_constraints::private_cache_variable(&paths.home);
+        command.environment.extend([cache]);
         let (termination, duration) = nodes
             .run_job_and_discard(self.active, &placement, command, &mut DiscardOutput)
             .await
@@ -103,7 +106,7 @@ impl LinterRunner for SandboxedLinters<'_> {
             exit,
             stdout: run.events.redact(&read_output(&placement.job, STDOUT)?),
             stderr: run.events.redact(&read_output(&placement.job, STDERR)?),
-            directory: run.sandbox().paths(&placement.job).workspace,
+            directory: paths.workspace,
         })
     }
 }

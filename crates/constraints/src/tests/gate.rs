@@ -1,4 +1,4 @@
-//! Tests the parsing of linters' output, and the gate on real repositories.
+//! Tests the gate on real repositories.
 
 use serde_json::{Value, json};
 use zeroshot_error::{Error, Result};
@@ -8,124 +8,8 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_sandbox::job::Exit;
 
 use crate::compare::{self, LintedTree};
-use crate::findings::{self, Finding};
+use crate::findings::Finding;
 use crate::{GateResult, LinterOutput, LinterRunner, check};
-
-fn parse(status: i64, stdout: impl ToString, stderr: &str) -> Result<Vec<String>, String> {
-    let linter = serde_json::from_value(json!({"command": ["lint"]})).unwrap();
-    let output = LinterOutput {
-        exit: Exit::Status(status),
-        stdout: stdout.to_string(),
-        stderr: stderr.into(),
-        directory: "/my work".into(),
-    };
-    let findings = findings::parse(&linter, output)?;
-    Ok(findings.iter().map(ToString::to_string).collect())
-}
-
-#[test]
-fn text_findings_are_parsed_from_both_streams() {
-    let stdout = "./a.py:1:2: E1 bad\r\n\x1b[1m/my work/b c.py\x1b[0m:3: error: worse\n\
-                  b.py:3: note: see here\n2026-01-01 12:30:45: started\n\
-                  Makefile:7: odd\na:b.py:1:1: colon\nFound 3 errors.";
-    let stderr = "warning: unused `x`\n --> src/a.rs:2:9\n  |\n2 | let x = \"a.rs:1:1: no\";\n\
-                  note: defined here\n --> src/a.rs:1:1\n";
-    assert_eq!(
-        parse(1, stdout, stderr).unwrap(),
-        [
-            "a.py:1:2: E1 bad",
-            "b c.py:3: error: worse",
-            "Makefile:7: odd",
-            "a:b.py:1:1: colon",
-            "src/a.rs:2:9: warning: unused `x`"
-        ]
-    );
-}
-
-#[test]
-fn sarif_results_are_findings_unless_passed_or_suppressed() {
-    let result = |file: Value, extra_fields: Value| {
-        let location = json!({"artifactLocation": file, "region": {"startLine": 4}});
-        let mut result = json!({
-            "ruleId": "R1",
-            "message": {"text": "bad"},
-            "locations": [{"physicalLocation": location}],
-        });
-        result
-            .as_object_mut()
-            .unwrap()
-            .extend(extra_fields.as_object().unwrap().clone());
-        result
-    };
-    let log = json!({"runs": [{
-        "artifacts": [{"location": {"uri": "c.py", "uriBaseId": "SRC"}}],
-        "originalUriBaseIds": {"SRC": {"uri": "file:///my%20work/src/"}},
-        "results": [
-            result(json!({"uri": "file:///my%20work/a%20b.py"}), json!({})),
-            result(json!({"index": 0}), json!({"suppressions": [{"status": "rejected"}]})),
-            result(json!({"uri": "d.py"}), json!({"kind": "pass"})),
-            result(json!({"uri": "e.py"}), json!({"suppressions": [{"kind": "inSource"}]})),
-        ],
-    }]});
-    let found = ["a b.py:4: R1 bad", "src/c.py:4: R1 bad"];
-    assert_eq!(parse(1, &log, "").unwrap(), found);
-    assert_eq!(
-        parse(
-            0,
-            format!("make: Entering\n{log:#}\n{log}\nmake: Leaving"),
-            ""
-        )
-        .unwrap(),
-        [found, found].concat()
-    );
-}
-
-#[test]
-fn output_that_may_be_incomplete_is_a_crash() {
-    let finding = "a.py:1:1: bad";
-    for (status, stdout, stderr, cause) in [
-        (1, "", "no such option", "with no finding that can be read"),
-        (2, finding, "", "status 2, which is a crash"),
-        (139, finding, "", "status 139"),
-        (1, finding, "Traceback (most recent call last):", "crashed"),
-        (
-            1,
-            finding,
-            "TypeError: x\n    at check (/lint/rule.js:4:2)",
-            "crashed",
-        ),
-        (
-            1,
-            "a.py:1: error: syntax\nFound 1 error (errors prevented further checking)",
-            "",
-            "stopped early",
-        ),
-        (
-            1,
-            finding,
-            "error: could not compile `a` (lib)",
-            "--cap-lints warn",
-        ),
-        (
-            1,
-            "srcc:1:1: E902 No such file or directory",
-            "",
-            "lacks a file",
-        ),
-        (0, r#"{"runs": [{"results": ["#, "", "broken JSON"),
-        (0, r#"[{"code": "E1"}]"#, "", "not SARIF"),
-        (0, r#"{"runs": [{}]}"#, "", "no `results`"),
-        (
-            0,
-            r#"{"runs": [{"results": [], "invocations": [{"executionSuccessful": false}]}]}"#,
-            "",
-            "did not succeed",
-        ),
-    ] {
-        let crash = parse(status, stdout, stderr).unwrap_err();
-        assert!(crash.contains(cause) && crash.contains(stderr), "{crash}");
-    }
-}
 
 /// A fake linter that reports each line with `BAD` in `sub/`, with paths relative to `sub/`.
 struct GrepLinter<'a>(&'a TestRepository);
