@@ -45,7 +45,7 @@ services:
     environment:
       ZEROSHOT_HOST: ${ZEROSHOT_HOST:-localhost}
     volumes:
-      - /var/run/docker.sock:/var/run/docker.sock
+      - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
       - docker:/run/zeroshot
       - ./tls:/tls
 

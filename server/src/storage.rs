@@ -179,7 +179,9 @@ impl Storage {
             Some(chosen) => chosen,
             None => match zeroshot_sandbox::check_docker_reachable().await {
                 Ok(()) => RunnerKind::Docker,
-                Err(_) if listen.ip().is_loopback() => RunnerKind::Process,
+                Err(error) if error.is_transient() && listen.ip().is_loopback() => {
+                    RunnerKind::Process
+                }
                 Err(unavailable) => return Err(unavailable.into()),
             },
         };

@@ -349,3 +349,31 @@ asyncio.run(main())
         "?? made\nlocal"
     );
 }
+
+#[test]
+fn nodes_get_the_variables_of_the_users_tools_and_no_credentials() {
+    let remote = Remote::new();
+    let machine = LocalMachine::new(&remote);
+    let print = "env | grep -E 'SSH|CA_B|PROXY|PIP|NPM' | sort >&2";
+    let mut run = machine.run(json!([{"command": "check", "run": print}]));
+    let variables = [
+        ("SSH_AUTH_SOCK", "/run/agent.sock"),
+        ("CURL_CA_BUNDLE", "ca.pem"),
+        ("ALL_PROXY", "ada:proxy-password-1@127.0.0.1:1"),
+        ("GOPROXY", "https://go.example"),
+        ("PIP_INDEX_URL", "https://ada:index-password@index.example"),
+        ("NPM_TOKEN", "registry-password"),
+        ("GIT_SSH_COMMAND", "sshpass -p ssh-password ssh"),
+    ];
+    let run = run.arg("-d").envs(variables).json_run_id();
+    let log = machine.log_of_success(&run);
+    for line in [
+        "ALL_PROXY=ada:[redacted]@127.0.0.1:1",
+        &format!("CURL_CA_BUNDLE={}", remote.path("work/ca.pem")),
+        "GOPROXY=https://go.example",
+        "SSH_AUTH_SOCK=/run/agent.sock",
+    ] {
+        assert_contains(&log, line);
+    }
+    assert!(!log.contains("password"), "{log}");
+}

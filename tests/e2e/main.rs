@@ -25,6 +25,7 @@ mod constraints;
 mod containers;
 mod damaged_runs;
 mod diffs;
+mod docker_engines;
 mod docs;
 mod fake_forges;
 mod fallbacks;

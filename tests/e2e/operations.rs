@@ -23,6 +23,36 @@ fn on_postgres_readiness_follows_the_database_and_health_does_not() {
 }
 
 #[test]
+fn on_postgres_behind_pgbouncer_a_run_succeeds_or_the_wrong_setting_is_named() {
+    let postgres = Postgres::start();
+    let ignore = "ignore_startup_parameters = extra_float_digits";
+    for (port, settings, advice) in [
+        (6001, "", ignore),
+        (
+            6002,
+            &format!("{ignore}\npool_mode = transaction"),
+            "put it in session mode",
+        ),
+    ] {
+        let (_pgbouncer, url) = postgres.pgbouncer(port, settings);
+        let arguments = [
+            "target",
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--database",
+            &url,
+        ];
+        assert_contains(
+            Target::unstarted(&[], &[]).cli(&arguments).refusal(),
+            advice,
+        );
+    }
+    let (_pgbouncer, url) = postgres.pgbouncer(6003, ignore);
+    Target::process(&["--database", &url]).succeeds(&Run::script("true"));
+}
+
+#[test]
 fn metrics_count_the_queue_runs_executions_and_subscribers() {
     let target = Target::process(&["--max-runs", "1"]);
     target.fails(
@@ -129,6 +159,7 @@ fn doctor_checks_the_docker_image() {
         ("store", "SQLite"),
         ("docker", "Docker"),
         ("image", "zeroshot-run"),
+        ("mounts", "containers can write"),
         ("codex", "codex-cli"),
         ("key", "http://"),
     ] {

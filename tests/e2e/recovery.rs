@@ -2,9 +2,8 @@
 //! Docker engine.
 
 use std::fs;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Mutex};
 
+use crate::support::docker_proxy::DockerProxy;
 use crate::support::git::Remote;
 use crate::support::postgres::Postgres;
 use crate::support::*;
@@ -270,58 +269,11 @@ fn another_master_key_is_refused_unless_the_operator_gives_the_runs_up() {
     target.assert_nothing_is_left();
 }
 
-/// A proxy between a target and the real Docker engine. While it is down, it closes every
-/// connection.
-#[derive(Clone)]
-struct DockerProxy(Arc<Mutex<Option<Vec<UnixStream>>>>);
-
-impl DockerProxy {
-    fn listen(socket: &std::path::Path) -> Self {
-        let engine = std::env::var("DOCKER_HOST")
-            .unwrap_or("/var/run/docker.sock".into())
-            .replace("unix://", "");
-        let listener = UnixListener::bind(socket).unwrap();
-        let proxy = Self(Arc::new(Mutex::new(Some(Vec::new()))));
-        let shared = proxy.clone();
-        std::thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                if let Some(open) = &mut *shared.0.lock().unwrap() {
-                    let engine = UnixStream::connect(&engine).unwrap();
-                    for (from, to) in [(&client, &engine), (&engine, &client)] {
-                        let mut from = from.try_clone().unwrap();
-                        let mut to = to.try_clone().unwrap();
-                        std::thread::spawn(move || {
-                            (
-                                std::io::copy(&mut from, &mut to),
-                                to.shutdown(std::net::Shutdown::Both),
-                            )
-                        });
-                    }
-                    open.push(client);
-                }
-            }
-        });
-        proxy
-    }
-
-    fn set(&self, is_up: bool) {
-        let open = std::mem::replace(&mut *self.0.lock().unwrap(), is_up.then(Vec::new));
-        open.into_iter()
-            .flatten()
-            .for_each(|client| drop(client.shutdown(std::net::Shutdown::Both)));
-    }
-}
-
 #[test]
 fn a_run_waits_for_an_unavailable_docker_engine_and_a_stopped_one_is_removed_later() {
-    let directory = tempfile::tempdir().unwrap();
     let _image = Target::docker(&[]);
-    let socket = directory.path().join("docker.sock");
-    let proxy = DockerProxy::listen(&socket);
-    let mut target = Target::serve(
-        &[],
-        &[("DOCKER_HOST", &format!("unix://{}", socket.display()))],
-    );
+    let proxy = DockerProxy::start(|_| None);
+    let mut target = Target::serve(&[], &[("DOCKER_HOST", &proxy.host())]);
     let submit = || target.submit(&Run::of([Node::gated(":", "echo after >&2")]));
     let kept = submit();
     let stopped = submit();
@@ -329,7 +281,7 @@ fn a_run_waits_for_an_unavailable_docker_engine_and_a_stopped_one_is_removed_lat
         target.logs(run).until("ready");
     }
 
-    proxy.set(false);
+    proxy.set_up(false);
     target
         .logs(&kept)
         .until_prefix("Waiting until this is fixed");
@@ -338,7 +290,7 @@ fn a_run_waits_for_an_unavailable_docker_engine_and_a_stopped_one_is_removed_lat
         "force_stopped"
     );
     target.open_gate(&kept, "");
-    proxy.set(true);
+    proxy.set_up(true);
     let log = target.log(&kept);
     assert_contains(&log, "\nafter\nwork finished.\nThe run succeeded.");
     assert_eq!(log.matches("ready").count(), 1);

@@ -231,6 +231,9 @@ async fn check_docker(storage: &StorageConfig, sandbox: SandboxArgs) -> Vec<Chec
         return checks;
     }
     checks.push(Check::new("image", check_image(&docker, &image).await));
+    if storage.is_used() {
+        checks.push(Check::new("mounts", check_mounts(&docker, &image).await));
+    }
     for program in AGENT_PROGRAMS {
         let version = docker.version_of(&image, program).await;
         checks.push(agent_check(
@@ -250,6 +253,14 @@ async fn check_image(docker: &DockerDiagnostics, image: &str) -> anyhow::Result<
             .with_context(|| format!("{image} needs Git and Bash; add them to it"))?;
     }
     Ok(Finding::Good(image.into()))
+}
+
+async fn check_mounts(docker: &DockerDiagnostics, image: &str) -> anyhow::Result<Finding> {
+    docker.check_mount(image).await.context(
+        "a container cannot write to the storage; put it where Docker may mount it, and check the \
+         engine's SELinux and user namespace settings",
+    )?;
+    Ok(Finding::Good("containers can write to the storage".into()))
 }
 
 /// Reports on one agent CLI. A missing one is only a warning, because a team may not use it.

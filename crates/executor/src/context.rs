@@ -60,9 +60,7 @@ impl RunContext {
         repository.move_base(workspace.and_then(|state| state.base.clone()));
 
         let mut secrets = secrets_of(&spec.secrets);
-        if machine.local.is_some() {
-            secrets.extend(proxy_passwords());
-        }
+        secrets.extend(proxy_passwords());
         let source = spec.source.clone().zip(address).map(|(source, address)| {
             let access = zeroshot_forge::ForgeAccess {
                 address,

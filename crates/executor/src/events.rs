@@ -1,5 +1,6 @@
 //! The only way for text to leave the executor. All of it is redacted here, before it is cut.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -25,6 +26,8 @@ pub struct EventSink {
     driver: Arc<dyn DriverLink>,
     redactor: Redactor,
     is_log_full: AtomicBool,
+    /// What `warn_once` has logged.
+    warnings: parking_lot::Mutex<HashSet<String>>,
 }
 
 impl EventSink {
@@ -33,6 +36,7 @@ impl EventSink {
             driver,
             redactor,
             is_log_full: AtomicBool::new(false),
+            warnings: parking_lot::Mutex::default(),
         }
     }
 
@@ -51,6 +55,13 @@ impl EventSink {
     pub async fn warn(&self, text: impl Into<String>) {
         let line = LogLine::new(Level::Error, text);
         self.log(Speaker::Engine, vec![line], None).await;
+    }
+
+    /// Like `warn`, for a problem that each of the run's jobs may have.
+    pub async fn warn_once(&self, text: String) {
+        if self.warnings.lock().insert(text.clone()) {
+            self.warn(text).await;
+        }
     }
 
     /// Logs one of Zeroshot's own messages about one execution.

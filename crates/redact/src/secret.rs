@@ -6,8 +6,16 @@ use zeroshot_protocol::submission::Secrets;
 
 use crate::encodings::MIN_DERIVED_BYTES;
 
-/// The proxy variables that a local run's nodes inherit. Their URLs may hold a password.
-pub const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+/// The proxy variables that reach a local run's nodes and an image's build. Their URLs may hold a
+/// password.
+pub const PROXY_VARIABLES: [&str; 6] = [
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+];
 /// Shorter values are not masked, because they would match ordinary text all over the log.
 pub const MIN_SECRET_BYTES: usize = 4;
 /// The suffixes of settings that are stored with credentials, but that error messages need to show.
@@ -81,9 +89,11 @@ pub fn secrets_of(secrets: &Secrets) -> Vec<Secret> {
 
 /// Returns the passwords in this process's proxy variables.
 pub fn proxy_passwords() -> impl Iterator<Item = Secret> {
-    PROXY_VARIABLES
-        .into_iter()
-        .filter_map(|name| url_password(name, &std::env::var(name).ok()?))
+    PROXY_VARIABLES.into_iter().filter_map(|name| {
+        let address = std::env::var(name).ok()?;
+        // A proxy's address may lack its scheme.
+        url_password(name, &address).or_else(|| url_password(name, &format!("http://{address}")))
+    })
 }
 
 /// Returns the password in a URL as a secret of its own, because programs may print it alone.

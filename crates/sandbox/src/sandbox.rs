@@ -67,8 +67,9 @@ pub trait Sandbox: Send + Sync {
     /// Returns the job's state. It never starts anything.
     async fn state(&self, job: &Job) -> Result<State>;
 
-    /// Creates and starts a job that is `NotStarted`.
-    async fn start(&self, job: &Job, command: CommandSpec) -> Result<()>;
+    /// Creates and starts a job that is `NotStarted`. Returns the sandbox's warnings about it, such
+    /// as a limit that is not enforced.
+    async fn start(&self, job: &Job, command: CommandSpec) -> Result<Vec<String>>;
 
     /// Starts a job that is `Created`.
     async fn start_created(&self, _: &Job) -> Result<()> {

@@ -27,6 +27,16 @@ pub enum Error {
     #[error("the database URL must start with postgres://")]
     NotPostgres,
     #[error(
+        "the connection pooler refuses a parameter; in PgBouncer, set \
+         `ignore_startup_parameters = extra_float_digits`"
+    )]
+    PoolerRefusesParameter(#[source] sqlx::Error),
+    #[error(
+        "a connection pooler shares the database's sessions between clients; put it in session \
+         mode, or connect to Postgres directly"
+    )]
+    PoolerSharesSessions,
+    #[error(
         "a newer version of Zeroshot wrote this database, so it was left unchanged; use that \
          version, or restore a backup from before the upgrade"
     )]

@@ -20,6 +20,7 @@ mod master_key;
 mod migrations;
 mod owner_scope;
 mod ownership;
+mod pooler;
 mod profiles;
 mod purge;
 mod queue;

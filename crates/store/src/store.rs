@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, AnyPool, Connection, Executor};
 
 use super::error::Error;
 use super::latencies::Latencies;
-use super::migrations;
+use super::{migrations, pooler};
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -67,7 +67,10 @@ impl Store {
         }
         // A server that freezes in a transaction must not keep its runs locked.
         let settings = "SET idle_in_transaction_session_timeout = '10s'";
-        test_connection(url, settings).await?;
+        test_connection(url, settings)
+            .await
+            .map_err(pooler::explain_refusal)?;
+        pooler::check(url).await?;
         let pool = options(16)
             .after_connect(move |connection, _| {
                 Box::pin(async move { connection.execute(settings).await.map(drop) })

@@ -5,6 +5,7 @@
 //! a target. The other modules provide what the product talks to: Git remotes, forges, Postgres, a
 //! scripted model and a fake agent.
 
+pub mod docker_proxy;
 pub mod fake_agent;
 pub mod forge;
 pub mod git;

@@ -1,5 +1,6 @@
 //! A real Postgres server for one test, which listens on a private Unix socket.
 
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 
 use tempfile::TempDir;
@@ -58,9 +59,28 @@ impl Postgres {
             .text();
     }
 
+    /// Starts PgBouncer in front of this server, with extra `settings`. Returns it and its URL.
+    pub fn pgbouncer(&self, port: u16, settings: &str) -> (Daemon, String) {
+        let directory = self.directory.path();
+        let socket = directory.display();
+        let config = format!(
+            "[databases]\npostgres = host={socket} user=test\n[pgbouncer]\n\
+             unix_socket_dir = {socket}\nlisten_port = {port}\nauth_type = any\n{settings}\n"
+        );
+        let file = directory.join(format!("pgbouncer-{port}.ini"));
+        std::fs::write(&file, config).unwrap();
+        let mut pgbouncer = self.program(tool_path("ZEROSHOT_TEST_PGBOUNCER"));
+        let pgbouncer = Daemon(pgbouncer.arg("--quiet").arg(file).spawn().unwrap());
+        let listener = directory.join(format!(".s.PGSQL.{port}"));
+        eventually("PgBouncer listens", || {
+            UnixStream::connect(&listener).is_ok()
+        });
+        (pgbouncer, format!("{}&port={port}", self.url))
+    }
+
     /// Returns a command for one of Postgres's programs. Under root it runs as `nobody`, because
     /// Postgres refuses to run as root.
-    fn program(&self, name: &str) -> Command {
+    fn program(&self, name: impl AsRef<Path>) -> Command {
         let mut program = command(tool_path("ZEROSHOT_TEST_POSTGRES").join(name));
         program
             .current_dir(self.directory.path())

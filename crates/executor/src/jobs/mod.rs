@@ -19,7 +19,7 @@ pub use self::limits::Termination;
 use crate::context::RunContext;
 
 /// The user's variables that may name a toolchain or an environment inside their project.
-const PATH_VARIABLES: [&str; 10] = [
+const PATH_VARIABLES: [&str; 18] = [
     "PATH",
     "VIRTUAL_ENV",
     "CONDA_PREFIX",
@@ -29,7 +29,15 @@ const PATH_VARIABLES: [&str; 10] = [
     "GEM_HOME",
     "GEM_PATH",
     "GOPATH",
+    "GOBIN",
     "PNPM_HOME",
+    "NODE_PATH",
+    "PERL5LIB",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "CMAKE_PREFIX_PATH",
 ];
 
 #[derive(Clone)]
@@ -102,7 +110,10 @@ impl JobRunner {
         if job.role == Role::Node {
             self.relocate_variables(&mut command.environment, &job.workspace)?;
         }
-        self.run.sandbox().start(job, command).await
+        for warning in self.run.sandbox().start(job, command).await? {
+            self.run.events.warn_once(warning).await;
+        }
+        Ok(())
     }
 
     /// Lists the names of the jobs that have a directory.

@@ -1,14 +1,18 @@
 //! The checks that `zeroshot doctor` makes of Docker.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use bollard::ClientVersion;
-use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountType};
 use bollard::query_parameters::{CreateContainerOptions, LogsOptionsBuilder};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::container::user;
+use super::container::{job_user, user};
 use super::engine::{CALL_TIMEOUT, classify};
 use super::{DockerSandbox, DockerSettings};
 use zeroshot_error::{Context, Error, Result, ensure};
+use zeroshot_host::directories;
 
 const MIN_API: ClientVersion = ClientVersion {
     major_version: 1,
@@ -48,14 +52,42 @@ impl DockerDiagnostics {
 
     /// Returns what `PROGRAM --version` prints in the image, when run as the nodes' user.
     pub async fn version_of(&self, image: &str, program: &str) -> Result<String> {
+        self.run(image, &[program, "--version"], None).await
+    }
+
+    /// Fails unless the nodes' user can write to a private directory of the storage, as a job must.
+    pub async fn check_mount(&self, image: &str) -> Result<()> {
+        let directory = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(&self.0.settings.storage)?;
+        directories::chown_recursive(directory.path().into(), job_user()).await?;
+        let source = self.0.host_paths().await?.of(directory.path());
+        let mount = Mount {
+            typ: Some(MountType::BIND),
+            source: Some(source.display().to_string()),
+            target: Some("/probe".into()),
+            ..Default::default()
+        };
+        let command = ["/bin/sh", "-c", ": > /probe/written"];
+        self.run(image, &command, Some(mount)).await?;
+        ensure!(
+            directory.path().join("written").exists(),
+            "it wrote to another directory"
+        );
+        Ok(())
+    }
+
+    /// Runs a command as the nodes' user, and returns what it prints.
+    async fn run(&self, image: &str, command: &[&str], mount: Option<Mount>) -> Result<String> {
         let client = self.0.client().await?;
         let (uid, gid) = user();
         let container = ContainerCreateBody {
             image: Some(image.into()),
-            entrypoint: Some(vec![program.into(), "--version".into()]),
+            entrypoint: Some(command.iter().map(ToString::to_string).collect()),
             user: Some(format!("{uid}:{gid}")),
             env: Some(vec!["HOME=/tmp".into()]),
             host_config: Some(HostConfig {
+                mounts: Some(Vec::from_iter(mount)),
                 network_mode: Some("none".into()),
                 log_config: Some(HostConfigLogConfig {
                     typ: Some("json-file".into()),
@@ -79,6 +111,6 @@ impl DockerDiagnostics {
         self.0.remove_container(&id).await?;
         printed
             .ok()
-            .with_context(|| format!("`{program} --version` did not finish"))?
+            .with_context(|| format!("`{}` did not finish", command.join(" ")))?
     }
 }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use bollard::errors::Error as DockerError;
-use zeroshot_error::{Error, ErrorKind, Result};
+use zeroshot_error::{Error, ErrorKind, Result, ensure};
 
 /// The timeout of a call that an engine which is up answers at once.
 pub const QUICK_CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The time within which any other call's answer must begin.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 /// Docker's disk may not be the storage's, and Docker reports a full one only in its message.
@@ -20,6 +21,13 @@ pub async fn check_docker_reachable() -> Result<()> {
 }
 
 pub async fn connect() -> Result<bollard::Docker> {
+    // The client library would quietly use the default socket in place of a remote engine.
+    let host = bollard::context::resolve_host(DEFAULT_HOST).map_err(unavailable)?;
+    ensure!(
+        host.starts_with("unix://"),
+        "the Docker engine at {host} is not local, so it cannot mount a run's files; set \
+         DOCKER_HOST to a `unix://` socket, or serve with `--runner process`"
+    );
     quick_call(async {
         bollard::Docker::connect_with_local_defaults()?
             .with_timeout(CALL_TIMEOUT)

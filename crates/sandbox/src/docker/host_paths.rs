@@ -5,8 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::DockerSandbox;
 use super::engine::none_if_missing;
+use super::{DockerSandbox, user_mapping};
 use zeroshot_error::{Result, ensure};
 
 /// The server's own mounts: where it sees each, and where that is on the host.
@@ -26,6 +26,7 @@ impl HostPaths {
 }
 
 impl DockerSandbox {
+    /// Fails if containers could not use the files that are mounted into them.
     pub(super) async fn host_paths(&self) -> Result<&HostPaths> {
         self.host_paths
             .get_or_try_init(|| self.find_host_paths())
@@ -39,6 +40,7 @@ impl DockerSandbox {
             Some(id) => none_if_missing(self.client().await?.inspect_container(id, None).await)?,
             None => None,
         };
+        user_mapping::check(self.client().await?, own.as_ref()).await?;
         // An engine that does not know this container runs inside it, and sees the same paths.
         let Some(own) = own else {
             return Ok(HostPaths::default());

@@ -25,6 +25,18 @@ const PUBLIC_BASE: &str = "debian:bookworm-slim";
 const LOCAL_BASE: &str = "zeroshot-base";
 pub const RUN_IMAGES: &str = "zeroshot-run";
 const SETUP_IMAGES: &str = "zeroshot-setup";
+/// Docker predefines these build arguments, and keeps them out of an image's history. Only its CLI
+/// fills them in.
+const PROXY_ARGUMENTS: [&str; 8] = [
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+];
 /// Saving a large image takes minutes, and the engine sends nothing meanwhile.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(1800);
 
@@ -144,7 +156,12 @@ impl DockerSandbox {
         let mut context = tar::Builder::new(Vec::new());
         context.append_data(&mut header, "Dockerfile", DOCKERFILE.as_bytes())?;
         let context = bollard::body_full(context.into_inner()?.into());
-        let arguments = HashMap::from([("BASE", base)]);
+        let mut arguments = HashMap::from([("BASE", base.to_owned())]);
+        arguments.extend(
+            PROXY_ARGUMENTS
+                .into_iter()
+                .filter_map(|name| Some((name, std::env::var(name).ok()?))),
+        );
         let options = BuildImageOptionsBuilder::new()
             .t(name)
             .buildargs(&arguments)

@@ -8,6 +8,7 @@ mod expiry;
 mod host_paths;
 mod image;
 mod network;
+mod user_mapping;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -146,7 +147,7 @@ impl Sandbox for DockerSandbox {
     }
 
     #[instrument(name = "docker_create", level = "debug", skip_all, fields(job = job.name))]
-    async fn start(&self, job: &Job, command: CommandSpec) -> Result<()> {
+    async fn start(&self, job: &Job, command: CommandSpec) -> Result<Vec<String>> {
         job.create_files(&command).await?;
         container::write_environment(job, &command)?;
         if job.role != Role::Setup {
@@ -157,13 +158,18 @@ impl Sandbox for DockerSandbox {
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
         let config = self.container_config(job, command.command, self.host_paths().await?);
         // After a conflict over the name, the caller's next try finds the container and adopts it.
-        self.client()
+        let created = self
+            .client()
             .await?
             .create_container(Some(options), config)
             .await
             .map_err(classify_conflict_as_transient)
             .context("Docker cannot create the container")?;
-        self.start_container(&name).await
+        self.start_container(&name).await?;
+        let warnings = created.warnings.iter();
+        Ok(warnings
+            .map(|text| format!("Docker warns: {text}"))
+            .collect())
     }
 
     /// A killed server's request to start the container may still be under way. The entry script

@@ -31,8 +31,6 @@ use crate::job::{ATTACHMENT, CommandSpec, Exit, Job, Role, State, recorded_exit}
 use crate::{JobPaths, Sandbox};
 
 const CONTROL_PIPE: &str = "control";
-/// A job never inherits the variables that begin with these.
-const PRIVATE_PREFIXES: [&str; 3] = ["GIT_", "SSH_", "ZEROSHOT_"];
 
 pub struct ProcessSandbox {
     /// Whether jobs get the user's own home directory and variables, as in a local run.
@@ -71,7 +69,7 @@ impl Sandbox for ProcessSandbox {
         Ok(state)
     }
 
-    async fn start(&self, job: &Job, command: CommandSpec) -> Result<()> {
+    async fn start(&self, job: &Job, command: CommandSpec) -> Result<Vec<String>> {
         job.create_files(&command).await?;
         let config = SupervisorConfig {
             command: command.command,
@@ -94,7 +92,7 @@ impl Sandbox for ProcessSandbox {
             .stderr(Stdio::null())
             .spawn()
             .context("cannot start a supervisor process")?;
-        Ok(())
+        Ok(Vec::new())
     }
 
     async fn wait_for_change(&self, job: &Job) -> Result<()> {
@@ -134,8 +132,7 @@ impl ProcessSandbox {
         let mut environment = BTreeMap::new();
         if self.inherits_environment {
             // A local run's controller was started without the user's secret variables.
-            let is_private = |name: &str| PRIVATE_PREFIXES.iter().any(|one| name.starts_with(one));
-            environment.extend(std::env::vars().filter(|(name, _)| !is_private(name)));
+            environment.extend(std::env::vars().filter(|(name, value)| is_for_jobs(name, value)));
         }
         environment.extend(given);
         if !self.inherits_environment {
@@ -152,6 +149,12 @@ impl ProcessSandbox {
         ]);
         environment
     }
+}
+
+/// Returns false for the controller's own settings, and for an SSH command that may have a password.
+fn is_for_jobs(name: &str, value: &str) -> bool {
+    let may_have_password = name == "GIT_SSH_COMMAND" && value.contains("sshpass");
+    !name.starts_with("ZEROSHOT_") && !may_have_password
 }
 
 async fn wait_for_supervisor(directory: &Path) -> Result<()> {

@@ -1,6 +1,9 @@
 //! What a local run takes from the user's shell: the variables that hold no secrets, and the agent
 //! CLIs on the `PATH`.
 
+mod allowlist;
+mod credentials;
+
 use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
@@ -8,66 +11,8 @@ use std::path::Path;
 use anyhow::ensure;
 use zeroshot_protocol::plan::{Binding, Harness, RuntimePlan};
 
-/// The variable that names the file of certificate authorities for Git and forges.
-pub const GIT_CA_VARIABLE: &str = "ZEROSHOT_GIT_CA";
-/// The variables that are passed on unchanged. This is an allowlist, because any other variable
-/// may hold a secret.
-const PASSED_NAMES: &[&str] = &[
-    "HOME",
-    "PATH",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "LANG",
-    "TZ",
-    "TMPDIR",
-    "DBUS_SESSION_BUS_ADDRESS",
-    "DOCKER_HOST",
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "COPILOT_HOME",
-    "PI_CODING_AGENT_DIR",
-    "no_proxy",
-    "NO_PROXY",
-    "NODE_EXTRA_CA_CERTS",
-    "SSH_AUTH_SOCK",
-    "GIT_SSH_COMMAND",
-    "GIT_SSL_CAINFO",
-    "CARGO_HOME",
-    "RUSTUP_HOME",
-    "RUSTUP_TOOLCHAIN",
-    "GOPATH",
-    "GOROOT",
-    "JAVA_HOME",
-    "ANDROID_HOME",
-    "DOTNET_ROOT",
-    "GEM_HOME",
-    "GEM_PATH",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-    "PYENV_ROOT",
-    "PYENV_VERSION",
-    "NVM_DIR",
-    "PNPM_HOME",
-    "VOLTA_HOME",
-    "ASDF_DATA_DIR",
-    "LD_LIBRARY_PATH",
-    "PKG_CONFIG_PATH",
-    "ZEROSHOT_IDLE_TIMEOUT",
-    "ZEROSHOT_PARK_LIMIT",
-    "ZEROSHOT_DELIVERY_TIMEOUT",
-    "ZEROSHOT_CHECK_GRACE",
-    "ZEROSHOT_MAX_LOG_MIB",
-];
-const PASSED_PREFIXES: [&str; 3] = ["LC_", "XDG_", "SSL_CERT_"];
-/// The variables that are passed on as absolute paths, because a controller runs in `/`.
-const PASSED_PATHS: [&str; 5] = [
-    "ZEROSHOT_CONFIG",
-    "ZEROSHOT_CONFIG_DIR",
-    "ZEROSHOT_ADAPTERS",
-    "ZEROSHOT_PRICES",
-    GIT_CA_VARIABLE,
-];
+pub use self::allowlist::GIT_CA_VARIABLE;
+use crate::output;
 
 /// Returns the environment for a controller. `git_ca` applies unless its variable is already set.
 pub fn for_controller(git_ca: Option<&Path>) -> BTreeMap<String, String> {
@@ -88,13 +33,21 @@ pub fn for_controller(git_ca: Option<&Path>) -> BTreeMap<String, String> {
 
 /// Returns the value that a controller gets for a variable, or `None` if it must not get it.
 fn value_to_pass(name: &str, value: &str) -> Option<String> {
-    if PASSED_PATHS.contains(&name) {
+    if !allowlist::contains(name) {
+        return None;
+    }
+    if credentials::may_be_in(name, value) {
+        output::warn(format!(
+            "zeroshot: the run does not get {name}, which seems to hold a credential; if a node \
+             needs it, declare it under `connections`"
+        ));
+        return None;
+    }
+    // A controller runs in `/`, and a check in a copy of the project.
+    if allowlist::is_path(name) {
         return Some(std::path::absolute(value).ok()?.display().to_string());
     }
-    let has_passed_prefix = PASSED_PREFIXES
-        .iter()
-        .any(|prefix| name.starts_with(prefix));
-    (PASSED_NAMES.contains(&name) || has_passed_prefix).then(|| value.into())
+    Some(value.into())
 }
 
 pub fn is_installed(harness: &Harness) -> bool {
@@ -122,10 +75,15 @@ mod tests {
 
     #[test]
     fn only_allowlisted_variables_reach_a_controller() {
-        for name in ["PATH", "LC_ALL"] {
+        for name in ["PATH", "LC_ALL", "ASDF_NODEJS_VERSION"] {
             assert_eq!(value_to_pass(name, "value").as_deref(), Some("value"));
         }
-        for name in ["ANTHROPIC_API_KEY", "GH_TOKEN", "ZEROSHOT_API_KEY"] {
+        for name in [
+            "ANTHROPIC_API_KEY",
+            "GH_TOKEN",
+            "ZEROSHOT_API_KEY",
+            "MISE_GITHUB_TOKEN",
+        ] {
             assert_eq!(value_to_pass(name, "value"), None, "{name}");
         }
     }
