@@ -57,6 +57,11 @@ fn a_repair_that_overflows_goes_on_in_a_new_conversation() {
         );
         let tokens = field_values(executions, "inputTokens");
         assert_eq!([&tokens[0], &tokens[2]], [100, 200], "{harness}: {usage}");
+        assert_eq!(
+            usage["total"]["inputTokens"],
+            100 * model.answered_calls(),
+            "{harness}: {usage}"
+        );
         assert_eq!(usage["total"]["complete"], true, "{harness}: {usage}");
     }
 }

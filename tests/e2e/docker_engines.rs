@@ -77,7 +77,7 @@ fn the_engines_warnings_about_a_container_reach_the_log() {
         if request.contains("/containers/create?name=") {
             return Some((201, json!({"Id": "absent", "Warnings": [warning]})));
         }
-        request.contains("/start").then(|| (204, Value::Null))
+        request.contains("/start").then_some((204, Value::Null))
     });
     let target = serve_behind(&proxy, &[]);
     let run = target.submit(&Run::script("true"));

@@ -60,10 +60,25 @@ impl Model {
 
     /// Returns the requests that the rule named `rule` has answered.
     pub fn requests(&self, rule: &str) -> Vec<Value> {
+        let mut requests = self.all_requests();
+        requests.retain(|request| request["rule"] == rule);
+        requests
+    }
+
+    /// Returns how many calls got a reply other than an error, including those for compaction.
+    pub fn answered_calls(&self) -> usize {
+        let is_answer = |reply: &Value| reply.is_object() && reply["error"].is_null();
+        let requests = self.all_requests();
+        requests
+            .iter()
+            .filter(|one| is_answer(&one["reply"]))
+            .count()
+    }
+
+    fn all_requests(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.directory.path().join("log.jsonl")).unwrap();
         log.lines()
             .map(|line| serde_json::from_str::<Value>(line).unwrap())
-            .filter(|line| line["rule"] == rule)
             .collect()
     }
 

@@ -9,10 +9,6 @@ const MIN_TOKEN_BYTES: usize = 16;
 /// Returns true if the variable is named like a secret, sets an option that is, or has a URL with
 /// a credential in it.
 pub fn may_be_in(name: &str, value: &str) -> bool {
-    let is_secret_option = |word: &str| {
-        word.split_once('=')
-            .is_some_and(|(key, _)| is_secret_name(key))
-    };
     let mut words = value.split([' ', ',', '|', '"', '\'']);
     is_secret_name(name) || words.any(|word| is_secret_option(word) || is_secret_url(word))
 }
@@ -22,11 +18,16 @@ fn is_secret_name(name: &str) -> bool {
     SECRET_WORDS.iter().any(|word| name.contains(word))
 }
 
+/// A switch such as `PasswordAuthentication=no` is not a secret.
+fn is_secret_option(word: &str) -> bool {
+    word.split_once('=').is_some_and(|(key, value)| {
+        is_secret_name(key) && !["no", "yes", "false", "true", "0", "1"].contains(&value)
+    })
+}
+
 fn is_secret_url(word: &str) -> bool {
-    let Some(url) = word
-        .find("http")
-        .and_then(|start| Url::parse(&word[start..]).ok())
-    else {
+    let start = word.find("https://").or_else(|| word.find("http://"));
+    let Some(url) = start.and_then(|start| Url::parse(&word[start..]).ok()) else {
         return false;
     };
     let has_login = !url.username().is_empty() || url.password().is_some();
@@ -67,7 +68,8 @@ mod tests {
                 false,
             ),
             ("DOCKER_HOST", "ssh://ada@builder.example", false),
-            ("PATH", "/home/ada/tokenizer/bin:/srv/http/bin", false),
+            ("GIT_SSH_COMMAND", "ssh -o PasswordAuthentication=no", false),
+            ("PATH", "/tokenizer:/srv/httpd:/a1B2c3D4e5F6g7H8/bin", false),
         ] {
             assert_eq!(may_be_in(name, value), expected, "{value}");
         }
