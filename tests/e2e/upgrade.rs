@@ -211,12 +211,14 @@ fn released_local_runs_are_shown_resumed_and_finished() {
         cli
     };
     fixture.assert_finished_runs_are_unchanged(cli);
-    let resumed = cli(&["resume", id(&fixture.run("failed"))]).json_run_id();
-    for run in [fixture.run("running"), resumed] {
+    let assert_delivers = |run: Value| {
         cli(&["watch", id(&run)]).text();
         let status = cli(&["status", id(&run)]).json();
         fixture.assert_delivered(&status["status"]["terminalResult"]);
-    }
+    };
+    // The released version gave both runs the same directory, so they take turns.
+    assert_delivers(fixture.run("running"));
+    assert_delivers(cli(&["resume", id(&fixture.run("failed"))]).json_run_id());
 }
 
 #[test]
