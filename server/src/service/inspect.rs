@@ -1,6 +1,6 @@
 //! Shows the inside of a run: its graph, its state at a given time, and what one execution did.
 //!
-//! Everything here is read from the stored entries, so a newer engine never changes what it shows.
+//! Statuses and executions are read from the stored entries, so a newer engine never changes them.
 
 use std::sync::Arc;
 
@@ -50,6 +50,7 @@ impl Service {
         let number = self.find_run(&caller, &params.run_id).await?.number;
         let _permit = self.history_permits.acquire().await;
         let definition = self.store.run_record(number).await?.definition;
+        let is_finished = self.store.head(number).await?.is_finished;
         let mut history = self.store.history(number).await?;
         history.retain(|recorded| params.at.is_none_or(|at| recorded.at <= at));
 
@@ -61,8 +62,13 @@ impl Service {
             nodes: Default::default(),
             executions: history::executions(&history),
         };
-        // The time of the last fact keeps the summaries in step with a run that is going on.
-        let at = history.last().map_or(Timestamp(0), |last| last.at);
+        // The time of the last fact keeps the summaries in step with a run that is going on. A run
+        // that could not be loaded was failed later than that.
+        let at = if is_finished {
+            params.at.unwrap_or(Timestamp(i64::MAX))
+        } else {
+            history.last().map_or(Timestamp(0), |last| last.at)
+        };
         for summary in self.store.summaries_at(number, at).await? {
             match summary {
                 Body::Status(status) => moment.status = status,
