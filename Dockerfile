@@ -17,7 +17,7 @@ RUN { [ -n "$BINARY" ] || cargo build --locked --profile release-lto; } \
 
 FROM ${BASE}
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates curl git gpg gpg-agent openssh-client \
+    && apt-get install --yes --no-install-recommends ca-certificates curl git git-lfs gpg gpg-agent openssh-client \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 65532 zeroshot \
     && useradd --uid 65532 --gid 65532 --create-home zeroshot \

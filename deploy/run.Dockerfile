@@ -16,7 +16,7 @@ RUN apt-get update \
 FROM ${BASE}
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates curl git jq make openssh-client procps python3 ripgrep \
+        ca-certificates curl git git-lfs jq make openssh-client procps python3 ripgrep \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=agents /opt/agents/claude_agent_sdk/_bundled/claude /usr/local/bin/claude
 # Codex needs the helper programs that are installed next to it.

@@ -79,6 +79,26 @@ impl Location {
     }
 }
 
+/// The repositories that lie within several limits at once, such as a key's and a connection's.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RepositoryScope {
+    limits: Vec<Vec<Location>>,
+}
+
+impl RepositoryScope {
+    /// Removes the repositories that are under none of `locations`. An empty list is no limit.
+    pub fn limit_to(&mut self, locations: Vec<Location>) {
+        if !locations.is_empty() && !self.limits.contains(&locations) {
+            self.limits.push(locations);
+        }
+    }
+
+    pub fn allows(&self, repository: &Location) -> bool {
+        let mut limits = self.limits.iter();
+        limits.all(|limit| limit.iter().any(|outer| outer.covers(repository)))
+    }
+}
+
 impl std::str::FromStr for Location {
     type Err = InvalidValue;
 

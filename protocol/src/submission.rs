@@ -12,6 +12,7 @@ use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
 use crate::graph::Graph;
 use crate::ids::RunId;
+use crate::location::RepositoryScope;
 use crate::plan::{Argument, Binding, Connections, RuntimePlan, Variable};
 pub use crate::secrets::{ConnectionValues, Requirements, Secret};
 use crate::source::{Address, Source};
@@ -133,4 +134,7 @@ pub struct Secrets {
     pub git: Option<GitCredentials>,
     #[serde(default)]
     pub commit_identity: Option<CommitIdentity>,
+    /// The other repositories that the run may read with `git`. `None` allows only its source.
+    #[serde(default)]
+    pub git_scope: Option<RepositoryScope>,
 }

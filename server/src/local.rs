@@ -111,8 +111,6 @@ impl LocalService {
             history_permits: Semaphore::new(MAX_CONCURRENT_HISTORY_READS),
             authenticator: Authenticator::new(store.clone(), cipher.clone(), access),
             refusal_log: RefusalLog::new(store.clone()),
-            storage: storage.directory.clone(),
-            source_directories: Vec::new(),
             store,
             config_store,
             broadcaster,

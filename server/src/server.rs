@@ -69,10 +69,14 @@ impl Server {
             image: config.image,
             image_base: config.image_base,
         };
+        let source_directories = config.source_directories.iter();
+        let source_directories = source_directories.map(|directory| canonicalize(directory));
+        let source_directories = source_directories.collect::<anyhow::Result<_>>()?;
         let machine = Machine::new(zeroshot_executor::Settings {
             storage: storage.directory.clone(),
             docker: (kind == RunnerKind::Docker).then_some(docker),
             git_ca: config.git_ca.as_deref().map(canonicalize).transpose()?,
+            source_directories: needs_keys.then_some(source_directories),
             limits: config.limits,
             agent_registry: config.agent_registry,
             local: None,
@@ -98,18 +102,12 @@ impl Server {
             cluster::receipt_signer(&store, &cipher).await?,
             config.max_log_bytes,
         );
-        let source_directories = config
-            .source_directories
-            .iter()
-            .map(|directory| canonicalize(directory));
         let service = Service {
             scheduler: Scheduler::new(context, config.max_runs),
             machine,
             history_permits: Semaphore::new(service::MAX_CONCURRENT_HISTORY_READS),
             authenticator: Authenticator::new(store.clone(), cipher.clone(), config.access),
             refusal_log: RefusalLog::new(store.clone()),
-            storage: storage.directory.clone(),
-            source_directories: source_directories.collect::<anyhow::Result<_>>()?,
             config_store: store.clone(),
             store,
             broadcaster,

@@ -96,43 +96,9 @@ fn a_run_with_no_source_or_no_change_has_a_patch_too() {
 }
 
 #[test]
-fn lfs_pointers_and_submodules_arrive_as_they_were_or_the_run_is_refused() {
-    let remote = Remote::with(
-        "mkdir art; echo '*.png filter=lfs' > art/.gitattributes; echo pointer > art/logo.png
-         git init -q lib; (cd lib; \
-         git -c user.name=t -c user.email=t@example.invalid commit -qm lib --allow-empty)
-         printf '[submodule \"lib\"]\\npath = lib\\nurl = ../lib\\n' > .gitmodules",
-    );
+fn a_directory_has_no_pull_requests() {
+    let remote = Remote::new();
     let target = Target::process(&ALLOW_DIRECTORIES);
-    let pushing = |script| {
-        Run::of([Node::step("work", script), Node::push()])
-            .with("source", remote.directory_source())
-    };
-    assert_contains(
-        target.fails(&pushing("true"), "delivery_unavailable"),
-        "such as art/logo.png in Git LFS",
-    );
-
-    let pointers = json!({"variables": {"GIT_LFS_SKIP_SMUDGE": "1"}});
-    assert_contains(
-        target.fails(
-            &pushing("echo raw > art/new.png").with("environment", pointers.clone()),
-            "deliver_failed",
-        ),
-        "art/new.png",
-    );
-    let run = target.submit(&pushing("mv art/logo.png art/mark.png").with("environment", pointers));
-    target.log_of_success(&run);
-    assert_eq!(
-        remote.git(&[
-            "diff",
-            "--name-status",
-            "main",
-            &format!("zeroshot/{}", id(&run))
-        ]),
-        "R100\tart/logo.png\tart/mark.png"
-    );
-
     let pull = forge::repair_loop("true", json!({"deliver": "pull_request"}))
         .with("source", remote.directory_source());
     target

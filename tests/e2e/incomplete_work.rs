@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use crate::support::git::{ALLOW_DIRECTORIES, COMMIT, Remote};
+use crate::support::git::Remote;
 use crate::support::local_machine::LocalMachine;
 use crate::support::*;
 
 fn steps_with_push(worker: Value) -> Value {
-    json!([worker, {"command": "check", "run": "cat lib/greet.sh || true"}, {"deliver": "push"}])
+    json!([worker, {"command": "check", "run": "true"}, {"deliver": "push"}])
 }
 
 fn script(run: &str) -> Value {
@@ -25,15 +25,6 @@ fn start_unprivileged(machine: &LocalMachine, run: &Command) -> Value {
         .args(run.get_args())
         .arg("-d");
     machine.as_user(&mut wrapper).json_run_id()
-}
-
-/// Creates a repository with the submodule `lib`, whose own remote has a later commit.
-fn with_submodule() -> Remote {
-    Remote::with(&format!(
-        "git clone -q ../app.git ../lib; \
-         git -c protocol.file.allow=always submodule -q add $PWD/../lib lib
-         (cd ../lib; touch later; git add later; {COMMIT} later)"
-    ))
 }
 
 #[test]
@@ -113,92 +104,6 @@ fn a_secret_never_enters_the_runs_repository() {
         assert_contains(&objects, "echo hello");
         assert!(!objects.contains("s3cret"), "{objects}");
     });
-}
-
-#[test]
-fn a_local_run_gives_checks_the_submodule_and_delivers_no_edit_of_it() {
-    let remote = with_submodule();
-    let machine = LocalMachine::new(&remote);
-    machine.shell("echo 'echo uncommitted' > lib/greet.sh; mkdir lib/cache; touch lib/cache/built");
-    for workspace_flags in [&[][..], &["--worktree"]] {
-        let start = |edit: &str| {
-            machine
-                .run(steps_with_push(script(edit)))
-                .arg("-d")
-                .args(workspace_flags)
-                .json_run_id()
-        };
-        let run = start(
-            "git submodule update --init --recursive; test -e lib/cache/built; \
-             mkdir lib/__pycache__; touch made lib/__pycache__/a",
-        );
-        assert_eq!(machine.delivered(&run), "made");
-        assert_contains(machine.log(&run), "\necho hello\n");
-        for (edit, expected_path) in [
-            ("echo true >> lib/greet.sh", "(lib/greet.sh)"),
-            ("touch lib/new", "(lib/new)"),
-            (
-                "find lib -mindepth 1 -delete",
-                "(lib/.gitignore, lib/greet.sh)",
-            ),
-        ] {
-            assert_contains(machine.result(&start(edit)), expected_path);
-        }
-    }
-    let included = machine
-        .run(steps_with_push(script("true")))
-        .args(["-d", "--include-uncommitted"])
-        .json_run_id();
-    assert_contains(
-        machine.result(&included),
-        "your edits inside a submodule cannot be delivered (lib)",
-    );
-
-    let in_place =
-        machine.start(json!([script("true"), {"command": "check", "run": "cat lib/greet.sh"}]));
-    let log = machine.log_of_success(&in_place);
-    assert_contains(&log, "lacks the edits in submodules: lib/greet.sh");
-    assert_contains(&log, "echo uncommitted");
-}
-
-#[test]
-fn on_a_target_a_submodule_can_only_be_moved_to_a_published_commit() {
-    let remote = with_submodule();
-    let target = Target::process(&ALLOW_DIRECTORIES);
-    let run = |script: &str| {
-        Run::of([Node::step("work", script), Node::push()])
-            .with("source", remote.directory_source())
-    };
-    let init = "git -c protocol.file.allow=always submodule -q update --init; cd lib";
-    let planted = "git config core.fsmonitor \"touch $HOME/../../../../ran\"";
-    for edit in [
-        "touch lib/new".to_owned(),
-        format!("{init}; {planted}; echo true >> greet.sh"),
-        format!("{init}; touch new"),
-        format!("{init}; touch new; git add new; {COMMIT} local"),
-    ] {
-        assert_contains(
-            target.fails(&run(&edit), "work_failed"),
-            "inside a submodule cannot be kept",
-        );
-    }
-    assert!(!target.storage().join("ran").exists());
-    for (edit, changed) in [
-        (init.to_owned(), ""),
-        (format!("{init}; git checkout -q origin/main"), "M\tlib"),
-        (
-            "rm .gitmodules; touch lib/own".into(),
-            "D\t.gitmodules\nD\tlib\nA\tlib/own",
-        ),
-    ] {
-        let run = target.submit(&run(&edit));
-        target.log_of_success(&run);
-        let branch = format!("zeroshot/{}", id(&run));
-        assert_eq!(
-            remote.git(&["diff", "--name-status", "--no-renames", "main", &branch]),
-            changed
-        );
-    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //! share are in `support`.
 //!
 //! A test that needs more than Git and Python has one of these words in its name: `agent_clis`,
-//! `clippy`, `compose`, `docker`, `gitea`, `nginx`, `postgres`, `ruff`, `sshd`, `stock` or `tmpfs`.
+//! `clippy`, `compose`, `docker`, `git_lfs`, `gitea`, `nginx`, `postgres`, `ruff`, `sshd`, `stock` or `tmpfs`.
 //! `tests/run` uses the word to skip the test on a machine that lacks the requirement. "Stock"
 //! means the released Zeroshot 10.19.1.
 
@@ -15,6 +15,7 @@ mod audit;
 mod backup;
 mod budgets;
 mod chaos;
+mod checkouts;
 mod ci;
 mod cli;
 mod client_limits;
@@ -35,6 +36,7 @@ mod forge_replies;
 mod forge_reviews;
 mod full_disk;
 mod full_workflow;
+mod git_lfs;
 mod grants;
 mod graphs;
 mod hooks;
@@ -74,6 +76,7 @@ mod stored_connections;
 mod stored_profiles;
 mod streams;
 mod submissions;
+mod submodules;
 mod support;
 mod teams;
 mod terminal_output;

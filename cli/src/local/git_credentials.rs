@@ -10,7 +10,7 @@ use zeroshot_protocol::submission::Secret;
 use crate::{git, secrets};
 
 /// Matches the Git settings that say how to reach a remote.
-const REMOTE_SETTINGS_PATTERN: &str = r"^(credential|http|url|ssh)\.|^core\.sshcommand$";
+const REMOTE_SETTINGS_PATTERN: &str = r"^(credential|http|lfs|url|ssh)\.|^core\.sshcommand$";
 
 /// Returns the user's Git settings and, if the run calls the forge's API, their token for it.
 pub fn of_user(directory: Option<&Path>, address: &Address, needs_forge: bool) -> GitCredentials {
@@ -40,6 +40,8 @@ pub fn of_user(directory: Option<&Path>, address: &Address, needs_forge: bool) -
 fn remote_settings(directory: Option<&Path>) -> Vec<(String, Secret)> {
     git::settings(directory, &["--get-regexp", REMOTE_SETTINGS_PATTERN])
         .into_iter()
+        // A run has an LFS store of its own.
+        .filter(|(name, _)| name != "lfs.storage")
         .map(|(name, value)| (name, Secret::new(value)))
         .collect()
 }

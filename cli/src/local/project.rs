@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use zeroshot_git::LocalCheckout;
+use zeroshot_git::{LocalCheckout, check_object_format, quoted};
 use zeroshot_protocol::ids::ObjectId;
 
 use crate::files::BYTE_ORDER_MARK;
@@ -12,7 +12,7 @@ use crate::{directories, git};
 
 /// Matches the Git settings that affect how files in a working copy are stored as objects.
 const FILE_SETTINGS_PATTERN: &str =
-    r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode)$";
+    r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode|sparsecheckout)$";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Local runs")]
@@ -59,6 +59,7 @@ impl LocalRunArgs {
         delivers_files: bool,
     ) -> anyhow::Result<Project> {
         let root = git::project_root(directory)?;
+        check_object_format(&git::run(Some(&root), &["rev-parse", "HEAD"]).unwrap_or_default())?;
         let head = git::resolve(Some(&root), "HEAD", "commit").ok();
         ensure!(
             head.is_some() || !self.worktree,
@@ -111,7 +112,8 @@ impl Project {
             path = worktree.into();
         }
         let mut git_directories = None;
-        if self.head.is_some() {
+        if let Some(head) = &self.head {
+            fetch_missing_files(&self.root, head)?;
             git_directories = Some([
                 git::absolute_path(Some(&path), &["--git-dir"])?,
                 git::absolute_path(Some(&path), &["--git-common-dir"])?,
@@ -121,6 +123,7 @@ impl Project {
             git: git_directories,
             excludes: exclude_patterns(&path),
             settings: file_settings(&path),
+            attributes: repository_attributes(&path),
             path,
             original: is_worktree.then(|| self.root.clone()),
             alias: self.symlinked_path(),
@@ -160,13 +163,49 @@ impl Project {
     }
 }
 
+/// Has the user's Git fetch the files of `commit` that their partial clone has left out so far.
+fn fetch_missing_files(root: &Path, commit: &ObjectId) -> anyhow::Result<()> {
+    let run = |arguments: &[&str]| git::run(Some(root), arguments);
+    let promisors = r"^(remote\..*\.promisor|extensions\.partialclone)$";
+    if run(&["config", "--get-regexp", promisors]).is_err() {
+        return Ok(());
+    }
+    let commit = commit.as_str();
+    let objects = run(&[
+        "rev-list",
+        "--objects",
+        "--no-walk",
+        "--missing=print",
+        commit,
+    ])?;
+    if objects.lines().any(|line| line.starts_with('?')) {
+        // A diff fetches the files that it lacks, all at once.
+        let empty_tree = run(&["hash-object", "-t", "tree", "/dev/null"])?;
+        run(&["diff-tree", "-r", "--shortstat", &empty_tree, commit]).context(
+            "cannot fetch the files that your partial clone lacks; check your access to its remote",
+        )?;
+    }
+    Ok(())
+}
+
+/// Returns one of the user's global files, which the setting `key` may move from its `usual` place.
+fn global_file(root: &Path, key: &str, usual: &str) -> anyhow::Result<PathBuf> {
+    match git::run(Some(root), &["config", "--path", key]) {
+        Ok(file) => Ok(root.join(file)),
+        Err(_) => Ok(directories::config_home()?.join(usual)),
+    }
+}
+
+fn repository_attributes(root: &Path) -> String {
+    let file = git::absolute_path(Some(root), &["--git-path", "info/attributes"]);
+    let bytes = file.ok().and_then(|file| fs::read(file).ok());
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into()
+}
+
 /// Returns the ignore patterns that are not in the project's `.gitignore` files: the user's global
 /// ones, and those in `info/exclude`.
 fn exclude_patterns(root: &Path) -> String {
-    let global_file = match git::run(Some(root), &["config", "--path", "core.excludesFile"]) {
-        Ok(file) => Ok(root.join(file)),
-        Err(_) => directories::config_home().map(|home| home.join("git/ignore")),
-    };
+    let global_file = global_file(root, "core.excludesFile", "git/ignore");
     let repository_file = git::absolute_path(Some(root), &["--git-path", "info/exclude"]);
     let mut patterns = String::new();
     for file in [global_file, repository_file].into_iter().flatten() {
@@ -178,15 +217,19 @@ fn exclude_patterns(root: &Path) -> String {
     patterns
 }
 
-/// Returns the user's settings that match `FILE_SETTINGS_PATTERN`, as lines of a `[core]` section.
+/// Returns the user's settings that say how files are stored, as lines of a `[core]` section.
 fn file_settings(root: &Path) -> String {
     let listing = git::run(
         Some(root),
         &["config", "--get-regexp", FILE_SETTINGS_PATTERN],
     );
-    listing
+    let mut settings: String = listing
         .unwrap_or_default()
         .lines()
         .map(|line| line.trim_start_matches("core.").replacen(' ', " = ", 1) + "\n")
-        .collect()
+        .collect();
+    if let Ok(file) = global_file(root, "core.attributesFile", "git/attributes") {
+        settings += &format!("attributesFile = {}\n", quoted(&file.to_string_lossy()));
+    }
+    settings
 }

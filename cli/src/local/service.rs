@@ -55,6 +55,7 @@ fn load_settings(directory: &Path, checkout: Option<LocalCheckout>) -> anyhow::R
         keys: directories::data()?.join("local"),
         max_log_bytes: runs.max_log_bytes(),
         executor: zeroshot_executor::Settings {
+            source_directories: None,
             storage: directory.into(),
             docker: None,
             limits: runs.limits(),

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use ignore::gitignore::Gitignore;
 use tokio_util::sync::CancellationToken;
 use zeroshot_error::{Context, Error, Result, bail};
-use zeroshot_git::Repository;
+use zeroshot_git::{Refs, Repository};
 use zeroshot_host::directories;
 use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::ids::ObjectId;
@@ -60,7 +60,7 @@ pub async fn check_checkout(constraints: &Constraints, checkout: &Checkout) -> R
         checkout.scratch.join("repository"),
         Some((source, checkout.scratch.clone())),
     );
-    repository.create()?;
+    repository.create(&Refs::default())?;
     let mut runner = LocalLinterRunner {
         checkout,
         repository: &repository,

@@ -13,6 +13,7 @@ use zeroshot_redact::{Redactor, SecretScanner, proxy_passwords, secrets_of};
 use zeroshot_sandbox::Sandbox;
 
 use crate::api::{DriverLink, RunSpec};
+use crate::content::lfs;
 use crate::error::RunError;
 use crate::events::EventSink;
 use crate::machine::Machine;
@@ -31,7 +32,7 @@ pub struct RunContext {
     /// Cancelled once the run's result is known.
     pub ending: CancellationToken,
     source: Option<SourceConnection>,
-    _mirror_guard: Option<MirrorGuard>,
+    mirror_guard: Option<MirrorGuard>,
 }
 
 impl RunContext {
@@ -56,7 +57,11 @@ impl RunContext {
             machine.repository_of(&spec.run),
             spec.source.clone().zip(mirror.or(users_objects)),
         );
-        repository.local_settings = machine.checkout().map(|user| user.settings.clone());
+        repository.user_settings = machine.checkout().map(LocalCheckout::file_settings);
+        repository.is_in_users_directory = machine
+            .checkout()
+            .is_some_and(|checkout| checkout.original.is_none() && !delivers_files(&spec));
+        repository.skips_lfs_content = spec.environment.variables.contains_key(lfs::SKIP_VARIABLE);
         repository.move_base(workspace.and_then(|state| state.base.clone()));
 
         let mut secrets = secrets_of(&spec.secrets);
@@ -74,7 +79,7 @@ impl RunContext {
             events: EventSink::new(driver.clone(), Redactor::new(&secrets)?),
             scanner: SecretScanner::new(secrets)?,
             ending: CancellationToken::new(),
-            _mirror_guard: mirror_guard,
+            mirror_guard,
             machine,
             spec,
             paths,
@@ -95,10 +100,13 @@ impl RunContext {
     /// Returns the user's directory if steps work in it. A local run that delivers files works in a
     /// copy instead, unless the user asked for a worktree.
     pub fn in_place_checkout(&self) -> Option<&LocalCheckout> {
-        let mut nodes = self.spec.nodes.values();
-        let delivers = nodes.any(|node| node.worker.delivers_files());
         let checkout = self.machine.checkout()?;
-        (checkout.original.is_some() || !delivers).then_some(checkout)
+        (checkout.original.is_some() || !delivers_files(&self.spec)).then_some(checkout)
+    }
+
+    /// Returns true if the source's objects are in a mirror, and not in the user's clone.
+    pub fn has_mirror(&self) -> bool {
+        self.mirror_guard.is_some()
     }
 
     /// Returns the directory in which steps work.
@@ -141,4 +149,8 @@ impl RunContext {
             None => Err(Error::permanent("the run was cancelled").into()),
         }
     }
+}
+
+fn delivers_files(spec: &RunSpec) -> bool {
+    spec.nodes.values().any(|node| node.worker.delivers_files())
 }

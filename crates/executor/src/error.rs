@@ -1,6 +1,6 @@
 //! The errors that end a run or a turn.
 
-use zeroshot_error::Error;
+use zeroshot_error::{Error, ErrorKind};
 use zeroshot_ledger::Abort;
 
 /// A failure that ends the run, unless its kind says that waiting may help.
@@ -24,6 +24,22 @@ impl RunError {
                 reason
             },
             cause,
+        }
+    }
+
+    /// Returns the error for a source that cannot be fetched. A run that has done work waits for an
+    /// unreachable remote. A new run fails at once, because its address may simply be wrong.
+    pub fn unavailable_source(cause: Error, is_rebuild: bool) -> Self {
+        let kind = if cause.is_disk_full() {
+            ErrorKind::DiskFull
+        } else if is_rebuild {
+            ErrorKind::Transient
+        } else {
+            ErrorKind::Permanent
+        };
+        Self {
+            reason: Abort::SourceCheckoutUnavailable,
+            cause: cause.with_kind(kind),
         }
     }
 }

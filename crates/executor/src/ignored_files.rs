@@ -65,19 +65,14 @@ impl IgnoredFilesTracker {
 
     /// Records `author` as the writer of the ignored files that have changed, unless an agent may
     /// have written them. Returns the files that are newly withheld.
-    pub async fn update(
-        &self,
-        author: Author,
-        in_submodules: Vec<PathBuf>,
-    ) -> Result<Vec<PathBuf>> {
+    pub async fn update(&self, author: Author) -> Result<Vec<PathBuf>> {
         if !self.is_needed() {
             return Ok(Vec::new());
         }
         let run = &self.run;
         let files = self.files()?;
         let index = run.paths.index();
-        let mut ignored = run.repository.ignored(&run.workspace(), &index).await?;
-        ignored.extend(in_submodules);
+        let ignored = run.repository.ignored(&run.workspace(), &index).await?;
         let marker = self.agent_marker();
         let author = if marker.exists() {
             Author::Agent

@@ -10,6 +10,7 @@
 //! | `machine` | What all runs on this machine share |
 //! | `run_executor` | One run's life cycle, built from the modules below |
 //! | `workspace` | Creates and restores the directory in which steps work |
+//! | `content` | Fetches submodules and the files in Git LFS |
 //! | `environment` | The image, the `setup` and `startup` hooks, and their services |
 //! | `nodes` | Runs one turn of an agent, a script or a constraints gate |
 //! | `review` | A verifier's private copy of the work, and what it is told about the change |
@@ -21,6 +22,7 @@
 
 mod adapter_check;
 mod api;
+mod content;
 mod context;
 mod delivery;
 mod disk_suspects;

@@ -30,6 +30,8 @@ pub struct Settings {
     pub docker: Option<DockerSettings>,
     /// A file with the certificate authorities for Git over HTTPS.
     pub git_ca: Option<PathBuf>,
+    /// The canonical paths under which a run may read repositories. `None` allows any directory.
+    pub source_directories: Option<Vec<PathBuf>>,
     pub limits: Limits,
     pub agent_registry: AgentRegistry,
     pub local: Option<Local>,
@@ -60,6 +62,7 @@ pub struct Machine {
     pub agent_registry: AgentRegistry,
     pub local: Option<Local>,
     pub git_ca: Option<PathBuf>,
+    source_directories: Option<Vec<PathBuf>>,
     pub(crate) storage: PathBuf,
     pub(crate) limits: Limits,
     pub(crate) sandbox: Box<dyn Sandbox>,
@@ -94,6 +97,7 @@ impl Machine {
             agent_registry: settings.agent_registry,
             local: settings.local,
             git_ca: settings.git_ca,
+            source_directories: settings.source_directories,
             limits: settings.limits,
             sandbox,
             disk: DiskMonitor::new(&storage).context("cannot write to the storage")?,
@@ -113,6 +117,17 @@ impl Machine {
     /// Watches the free disk space. This must be polled for as long as runs execute.
     pub async fn monitor_disk(&self) -> Infallible {
         self.disk.monitor().await
+    }
+
+    /// Returns true if a run may fetch from the repository in a directory of this machine.
+    pub fn may_read_directory(&self, path: &Path) -> bool {
+        let Some(allowed) = &self.source_directories else {
+            return true;
+        };
+        // The storage is never allowed, since it holds every team's mirrors and snapshots.
+        path.canonicalize().is_ok_and(|path| {
+            allowed.iter().any(|root| path.starts_with(root)) && !path.starts_with(&self.storage)
+        })
     }
 
     /// Returns true if there is enough disk space to start a run.

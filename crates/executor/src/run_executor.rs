@@ -13,10 +13,12 @@ use zeroshot_error::{Context, Result};
 use zeroshot_host::directories;
 use zeroshot_host::platform::boot_id;
 use zeroshot_ledger::{Fact, Prepared, Turn, TurnId, WorkspaceState};
+use zeroshot_protocol::ids::ObjectId;
 use zeroshot_sandbox::job::{Exit, Role, State};
 use zeroshot_workspace::ignored::Author;
 
 use crate::api::{Executor, InterruptedDelivery, Release, Retain, TurnRequest};
+use crate::content;
 use crate::context::RunContext;
 use crate::delivery;
 use crate::environment::RunEnvironment;
@@ -26,7 +28,7 @@ use crate::jobs::JobRunner;
 use crate::nodes::{self, NodeJobs};
 use crate::retry::retry;
 use crate::review::{ReviewWorkspaces, services_job_name};
-use crate::snapshots::{SnapshotManager, capture, packs};
+use crate::snapshots::{SnapshotManager, packs};
 use crate::workspace::{self, Workspace};
 
 pub struct RunExecutor {
@@ -145,6 +147,8 @@ impl Executor for RunExecutor {
         let restored = retry(run, &run.ending, || async {
             let recorded = latest.as_ref().zip(state.as_ref());
             let (tree, state) = recorded.context("the run has no workspace")?;
+            // A merge may have brought in other submodules or LFS files.
+            content::fetch(run, tree).await?;
             Ok(self.workspace.restore(tree, state).await?)
         });
         match run.ending.run_until_cancelled(restored).await {
@@ -252,6 +256,8 @@ impl RunExecutor {
             run.unless_ending(delivery::preflight(run)).await?;
         }
         let start_tree = start.tree.clone();
+        run.unless_ending(self.fetch_content(&start_tree, is_rebuild))
+            .await?;
         let populated = self.workspace.populate(start, state).await?;
         let tree = populated.snapshot.as_ref().map(|first| first.tree.clone());
         *self.snapshots.lock_latest().await = Some(tree.unwrap_or(start_tree));
@@ -264,6 +270,11 @@ impl RunExecutor {
         })
     }
 
+    async fn fetch_content(&self, tree: &ObjectId, is_rebuild: bool) -> Result<(), RunError> {
+        let fetched = content::fetch(&self.run, tree).await;
+        fetched.map_err(|cause| RunError::unavailable_source(cause, is_rebuild))
+    }
+
     async fn record_first_ignored_files(&self, is_rebuild: bool) -> Result<()> {
         if !self.ignored.is_needed() {
             return Ok(());
@@ -274,8 +285,7 @@ impl RunExecutor {
         } else {
             Author::Trusted
         };
-        let submodules = capture::inspect_submodules(&self.run).await?;
-        self.ignored.update(author, submodules.ignored).await?;
+        self.ignored.update(author).await?;
         Ok(())
     }
 

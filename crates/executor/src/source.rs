@@ -14,7 +14,7 @@ use zeroshot_protocol::source::{Address, Branch, Source};
 pub struct SourceConnection {
     pub source: Source,
     pub remote: Remote,
-    access: ForgeAccess,
+    pub access: ForgeAccess,
     forge: OnceCell<Box<dyn Forge>>,
 }
 

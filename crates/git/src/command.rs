@@ -6,6 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdout, Command};
 use zeroshot_error::{Context, Error, Result};
@@ -18,7 +19,7 @@ use crate::failure;
 
 const MAX_ERROR_LINES: usize = 6;
 const INHERITED: [&str; 5] = ["PATH", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"];
-const CONFIGURATION: [&str; 6] = [
+const CONFIGURATION: [&str; 7] = [
     // Packs are synced to disk and loose objects are not, and a mirror outlasts a power cut.
     "fetch.unpackLimit=1",
     // Runs borrow a mirror's objects, so none may ever be pruned.
@@ -26,6 +27,8 @@ const CONFIGURATION: [&str; 6] = [
     "maintenance.auto=false",
     // Containers read the object stores as another user.
     "core.sharedRepository=0644",
+    // Git LFS would install its hooks in any repository in which it runs.
+    "core.hooksPath=/dev/null",
     "http.lowSpeedLimit=1",
     "http.lowSpeedTime=300",
 ];
@@ -38,6 +41,10 @@ pub struct Git {
     command: Command,
     repository: PathBuf,
     input: Vec<u8>,
+    /// The paths that follow the command's arguments.
+    paths: Vec<PathBuf>,
+    /// A directory with files that the command needs, which is removed when it has ended.
+    temporary_files: Option<TempDir>,
     /// Whether exit status 1 means "no", as it does for `git grep`, and is not an error.
     allows_exit_one: bool,
     uses_network: bool,
@@ -68,6 +75,8 @@ impl Git {
             command,
             repository: repository.into(),
             input: Vec::new(),
+            paths: Vec::new(),
+            temporary_files: None,
             allows_exit_one: false,
             uses_network: false,
         }
@@ -108,6 +117,16 @@ impl Git {
 
     pub fn input(self, input: Vec<u8>) -> Self {
         Self { input, ..self }
+    }
+
+    pub fn paths(mut self, paths: impl IntoIterator<Item: Into<PathBuf>>) -> Self {
+        self.paths.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    pub fn with_temporary_files(mut self, directory: TempDir) -> Self {
+        self.temporary_files = Some(directory);
+        self
     }
 
     pub fn allow_exit_one(mut self) -> Self {
@@ -163,6 +182,8 @@ impl Git {
         let mut child = self
             .command
             .args(arguments)
+            .args((!self.paths.is_empty()).then_some("--"))
+            .args(&self.paths)
             .env("LC_ALL", "C")
             .process_group(0)
             .stdin(Stdio::piped())

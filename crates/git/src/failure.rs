@@ -9,14 +9,25 @@ const DISK_FULL: [&str; 3] = [
     "disk quota exceeded",
     "out of diskspace",
 ];
-const DENIED: [&str; 5] = [
+const DENIED: [&str; 6] = [
     "authentication failed",
+    "authorization error",
     "could not read username",
     "denied",
     "not allowed",
     "remote rejected",
 ];
-const PERMANENT: [&str; 3] = ["not found", "does not appear to be", "verification failed"];
+const PERMANENT: [&str; 8] = [
+    "not found",
+    "does not appear to be",
+    "verification failed",
+    // Git LFS words its failures like this.
+    "[404]",
+    "client error",
+    "missing object",
+    "data quota",
+    "lfs budget",
+];
 /// How Git introduces an HTTP status.
 const HTTP_STATUS: [&str; 2] = ["returned error: ", "rpc failed; http "];
 

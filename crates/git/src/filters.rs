@@ -1,61 +1,63 @@
-//! Finds the files that Git would pass through a filter program, such as Git LFS.
+//! Finds the files that Git passes through a filter program.
 //!
-//! No filter is ever run here, so a run sees these files as Git stores them.
+//! Git LFS is the only filter that is ever run here, because the work could choose any other.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use zeroshot_error::Result;
 use zeroshot_protocol::ids::ObjectId;
 
-use crate::Repository;
+use crate::changed_files::changed_files;
 use crate::command::Git;
-use crate::lists::items;
+use crate::lists::{as_path, nul_terminated_paths};
+use crate::repository::EMPTY_TREE;
+use crate::{Repository, lfs};
 
-#[derive(PartialEq, Eq, Hash)]
-pub struct FilteredFile {
-    pub path: String,
-    pub is_in_lfs: bool,
+pub(crate) struct FilteredFile {
+    pub path: PathBuf,
+    pub blob: String,
+    pub filter: String,
 }
 
 impl Repository {
-    /// Lists the files of `tree` that are kept in LFS. For a local run, any filter counts.
+    /// Lists the files of `tree` that `git add` would pass through a filter that cannot run here. A
+    /// run sees them as Git stores them. On a target only LFS counts, as in a fresh clone.
     ///
     /// With `since`, only the files that were written after that tree are listed.
-    pub async fn filtered_files(
+    pub async fn unconvertible_files(
+        &self,
+        tree: &ObjectId,
+        since: Option<&ObjectId>,
+    ) -> Result<Vec<PathBuf>> {
+        let mut files = self.filtered_files(tree, since).await?;
+        files.retain(|file| match file.filter.as_str() {
+            lfs::FILTER => !lfs::is_installed(),
+            _ => self.user_settings.is_some(),
+        });
+        Ok(files.into_iter().map(|file| file.path).collect())
+    }
+
+    /// Returns true if a `.gitattributes` file in `tree` contains `text`.
+    pub(crate) async fn has_attribute(&self, tree: &ObjectId, text: &str) -> Result<bool> {
+        let files = ":(glob)**/.gitattributes";
+        let search = ["grep", "-l", "-F", text, tree.as_str(), "--", files];
+        let git = Git::new(&self.directory).allow_exit_one();
+        Ok(!git.run(&search).await?.is_empty())
+    }
+
+    pub(crate) async fn filtered_files(
         &self,
         tree: &ObjectId,
         since: Option<&ObjectId>,
     ) -> Result<Vec<FilteredFile>> {
-        let search = [
-            "grep",
-            "-l",
-            "-F",
-            "filter=",
-            tree.as_str(),
-            "--",
-            ":(glob)**/.gitattributes",
-        ];
-        if Git::new(&self.directory)
-            .allow_exit_one()
-            .run(&search)
-            .await?
-            .is_empty()
-        {
+        if !self.has_attribute(tree, "filter=").await? {
             return Ok(Vec::new());
         }
-        let listing = match since {
-            // A pointer that is only moved still points to its file.
-            Some(since) => vec![
-                "diff-tree",
-                "-r",
-                "-z",
-                "--name-only",
-                "-M100%",
-                "--diff-filter=AMT",
-                since.as_str(),
-                tree.as_str(),
-            ],
-            None => vec!["ls-tree", "-r", "-z", "--name-only", tree.as_str()],
-        };
-        let paths = Git::new(&self.directory).run(&listing).await?;
+        let since = since.cloned().unwrap_or(ObjectId::known(EMPTY_TREE));
+        // A file that is only moved is still stored correctly.
+        let files = changed_files(Git::new(&self.directory), &since, tree, &["-M100%"]).await?;
+        let paths = nul_terminated_paths(files.iter().map(|file| &file.path));
         let scratch = self.scratch_repository()?;
         let git =
             || Git::new(scratch.path()).work_tree(scratch.path(), &scratch.path().join("index"));
@@ -64,19 +66,25 @@ impl Repository {
             .input(paths)
             .run(&["check-attr", "--cached", "--stdin", "-z", "filter"])
             .await?;
-        let answers: Vec<_> = items(&answers).collect();
-        let has_filter = |value: &[u8]| match self.local_settings {
-            Some(_) => !matches!(value, b"unspecified" | b"unset"),
-            None => value == b"lfs",
-        };
-        let filtered = answers
-            .chunks_exact(3)
-            .filter(|answer| has_filter(answer[2]));
-        Ok(filtered
-            .map(|answer| FilteredFile {
-                path: String::from_utf8_lossy(answer[0]).into(),
-                is_in_lfs: answer[2] == b"lfs",
+        let filters: HashMap<_, _> = attribute_values(&answers).collect();
+        // Git filters neither links nor submodules.
+        let files = files
+            .into_iter()
+            .filter(|file| file.mode.starts_with("100"));
+        let files = files.filter_map(|file| {
+            Some(FilteredFile {
+                filter: String::from_utf8_lossy(filters.get(file.path.as_path())?).into(),
+                path: file.path,
+                blob: file.id,
             })
-            .collect())
+        });
+        Ok(files.collect())
     }
+}
+
+/// Returns each path for which `git check-attr -z` has found a value, with that value.
+pub(crate) fn attribute_values(output: &[u8]) -> impl Iterator<Item = (&Path, &[u8])> {
+    let mut fields = output.split(|byte| *byte == 0);
+    let answers = std::iter::from_fn(move || Some((as_path(fields.next()?), fields.nth(1)?)));
+    answers.filter(|(_, value)| !matches!(*value, b"unspecified" | b"unset"))
 }

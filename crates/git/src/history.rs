@@ -4,6 +4,7 @@ use zeroshot_error::{Context, ErrorKind, Result};
 use zeroshot_protocol::ids::ObjectId;
 
 use crate::command::Git;
+use crate::conversions::LIST_ATTRIBUTE_FILES;
 use crate::layout::set_ref;
 use crate::lists::texts;
 use crate::mirror::FETCH;
@@ -48,10 +49,17 @@ impl Repository {
             ours.as_str(),
             theirs.as_str(),
         ];
-        let output = Git::new(&self.directory)
-            .allow_exit_one()
-            .run(&merge)
-            .await?;
+        // Git takes merge attributes such as `merge=union` only from files in a work tree.
+        let scratch = tempfile::tempdir_in(&self.directory)?;
+        let attributes = scratch.path().join("attributes");
+        std::fs::create_dir(&attributes)?;
+        let index = scratch.path().join("index");
+        let git = || Git::new(&self.directory).work_tree(&attributes, &index);
+        git().run(&["read-tree", ours.as_str()]).await?;
+        let files = git().run(&LIST_ATTRIBUTE_FILES).await?;
+        let check_out = ["checkout-index", "-z", "--stdin"];
+        git().input(files).run(&check_out).await?;
+        let output = git().allow_exit_one().run(&merge).await?;
         let output = String::from_utf8_lossy(&output);
         let tree = output
             .lines()
@@ -75,7 +83,7 @@ impl Repository {
         head: &ObjectId,
     ) -> Result<Vec<String>> {
         let base = self.base();
-        let marker = format!("-G^>>>>>>> ({base}|{head})");
+        let marker = format!("-G^>+ ({base}|{head})");
         let search = [
             "diff-tree",
             "-r",
@@ -92,23 +100,11 @@ impl Repository {
     /// Fetches `commit`, which was lately the tip of the remote's `branch`, unless it is here
     /// already.
     pub async fn fetch(&self, remote: &Remote, branch: &str, commit: &ObjectId) -> Result<()> {
-        let check_connectivity = [
-            "rev-list",
-            "--quiet",
-            "--objects",
-            commit.as_str(),
-            "--not",
-            "--all",
-        ];
-        if Git::new(&self.directory)
-            .run(&check_connectivity)
-            .await
-            .is_err()
-        {
-            remote
-                .run(&self.directory, &FETCH, &[&format!("refs/heads/{branch}")])
-                .await?;
-            match Git::new(&self.directory).run(&check_connectivity).await {
+        if self.check_complete(commit).await.is_err() {
+            let name = format!("refs/heads/{branch}");
+            let fetch = [&FETCH[..], &["origin", &name]].concat();
+            self.run_with_remote(remote, &fetch).await?;
+            match self.check_complete(commit).await {
                 // The branch may have been rewritten meanwhile, which the caller's next try will
                 // see.
                 Err(error) if !error.is_disk_full() => {
@@ -117,12 +113,39 @@ impl Repository {
                 checked => checked?,
             };
         }
+        if self.is_partial_clone() {
+            // A diff fetches the files that it lacks, all at once.
+            let base = self.base();
+            let diff = [
+                "diff-tree",
+                "-r",
+                "--shortstat",
+                base.as_str(),
+                commit.as_str(),
+            ];
+            self.run_with_remote(remote, &diff).await?;
+        }
         // The ref lets the next fetch tell the remote what it need not send.
         Ok(set_ref(
             &self.directory,
             &format!("refs/fetched/{commit}"),
             commit,
         )?)
+    }
+
+    /// Fails unless the repository has `commit` with its history. A partial clone may lack files.
+    async fn check_complete(&self, commit: &ObjectId) -> Result<()> {
+        let mut list = vec!["rev-list", "--quiet", commit.as_str(), "--not", "--all"];
+        list.extend((!self.is_partial_clone()).then_some("--objects"));
+        Git::new(&self.directory).run(&list).await.map(drop)
+    }
+
+    /// Runs a command that knows the remote as `origin`, and fetches from there whatever the user's
+    /// partial clone lacks.
+    async fn run_with_remote(&self, remote: &Remote, arguments: &[&str]) -> Result<()> {
+        let promisor = format!("remote.origin.promisor={}", self.is_partial_clone());
+        let ran = remote.run_with(&self.directory, arguments, |git| git.setting(&promisor));
+        ran.await.map(drop)
     }
 
     /// Moves the remote's branch to `commit`, if it is at `expected`, or absent when that is
@@ -138,14 +161,10 @@ impl Repository {
             "--force-with-lease=refs/heads/{branch}:{}",
             expected.map_or("", ObjectId::as_str)
         );
-        remote
-            .run(
-                &self.directory,
-                &["push", "--quiet", &lease],
-                &[&format!("{commit}:refs/heads/{branch}")],
-            )
-            .await
-            .map(drop)
+        let update = format!("{commit}:refs/heads/{branch}");
+        let address = remote.address.to_string();
+        let push = ["push", "--quiet", &lease, "--", &address, &update];
+        self.run_with_remote(remote, &push).await
     }
 
     /// Has the remote check the credentials for a push of a new branch, and pushes nothing.

@@ -22,6 +22,14 @@ const DIFF: [&str; 4] = [
     "--ignore-submodules=none",
 ];
 
+pub(crate) const LIST_EDITS: [&str; 5] = [
+    "ls-files",
+    "-z",
+    "--modified",
+    "--others",
+    "--exclude-standard",
+];
+
 impl Repository {
     /// Lists the files that differ between the base and `tree`.
     pub async fn changes(&self, tree: &ObjectId) -> Result<Vec<Change>> {
@@ -110,7 +118,7 @@ impl Repository {
     /// Creates a temporary repository that has this one's objects, but not its attributes.
     pub(crate) fn scratch_repository(&self) -> Result<TempDir> {
         let scratch = tempfile::tempdir_in(&self.directory)?;
-        create_repository(scratch.path(), "main", &self.object_stores())?;
+        create_repository(scratch.path(), &self.object_stores())?;
         Ok(scratch)
     }
 
@@ -138,13 +146,17 @@ impl Repository {
     /// Returns the text of each file, which is empty if the file does not exist. Symbolic links are
     /// followed if they stay inside the tree.
     pub async fn read(&self, tree: &ObjectId, paths: &[&str]) -> Result<Vec<String>> {
-        if paths.is_empty() {
+        let names = paths.iter();
+        let names = names.map(|path| format!("{tree}:{}", path.replace('\n', "//")));
+        self.read_blobs(names.collect()).await
+    }
+
+    /// Returns the text of each named object, which is empty if that is no blob.
+    pub(crate) async fn read_blobs(&self, names: Vec<String>) -> Result<Vec<String>> {
+        if names.is_empty() {
             return Ok(Vec::new());
         }
-        let requests = paths
-            .iter()
-            .map(|path| format!("{tree}:{}\n", path.replace('\n', "//")));
-        let git = Git::new(&self.directory).input(requests.collect::<String>().into_bytes());
+        let git = Git::new(&self.directory).input((names.join("\n") + "\n").into_bytes());
         let output = git
             .run(&[
                 "cat-file",
@@ -153,7 +165,7 @@ impl Repository {
             ])
             .await?;
         let mut rest = &output[..];
-        let contents = paths.iter().map(|_| {
+        let contents = names.iter().map(|_| {
             let (head, after) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
             rest = after;
             let (kind, bytes) = str::from_utf8(head).ok()?.trim_end().rsplit_once(' ')?;
@@ -164,8 +176,8 @@ impl Repository {
         Ok(contents.map(Option::unwrap_or_default).collect())
     }
 
-    /// Lists the ignored files and directories, none inside another. The user's private files count
-    /// as ignored even if `.gitignore` no longer covers them.
+    /// Lists the ignored files and directories, also in submodules, with none inside another. The
+    /// user's private files count as ignored even if `.gitignore` no longer covers them.
     pub async fn ignored(&self, directory: &Path, index: &Path) -> Result<Vec<PathBuf>> {
         let list = [
             "ls-files",
@@ -181,6 +193,7 @@ impl Repository {
             .await?;
         let mut paths: Vec<PathBuf> = paths(&listing).map(|path| path.iter().collect()).collect();
         paths.extend(PathList::NoLongerIgnored.read(index)?);
+        paths.extend(self.ignored_in_submodules(directory, index).await?);
         paths.sort();
         paths.dedup_by(|inner, outer| inner.starts_with(outer));
         Ok(paths)
@@ -202,14 +215,10 @@ impl Repository {
         let git = Git::new(&self.directory)
             .work_tree(directory, index)
             .setting("core.checkStat=minimal");
-        let list = [
-            "ls-files",
-            "-z",
-            "--modified",
-            "--others",
-            "--exclude-standard",
-        ];
-        let listing = git.setting("core.trustctime=false").run(&list).await?;
+        let listing = git
+            .setting("core.trustctime=false")
+            .run(&LIST_EDITS)
+            .await?;
         Ok(texts(&listing).collect())
     }
 }

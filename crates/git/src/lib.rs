@@ -3,19 +3,26 @@
 //! An agent can write to any `.git` in its workspace, so Git is never run with one of those. It is
 //! not run with the host's configuration either.
 
+mod changed_files;
+mod checkout;
 mod command;
 mod commits;
+mod config;
+mod conversions;
 mod failure;
 mod filters;
 mod history;
 mod inspect;
 mod layout;
+pub mod lfs;
 mod lists;
 mod local_checkout;
 mod mirror;
 mod path_list;
 pub mod patterns;
 mod quarantine;
+mod rebase;
+mod refs;
 mod remote;
 mod repository;
 mod secrets;
@@ -24,15 +31,21 @@ mod snapshot;
 mod submodules;
 
 pub use commits::NewCommit;
+pub use config::{FileSettings, quoted};
+pub use layout::is_empty_directory;
 pub use lists::nul_terminated_paths;
 pub use local_checkout::{LocalCheckout, TreeTransition};
 pub use mirror::{FetchError, MirrorGuard, Mirrors};
 pub use path_list::{PathList, read_paths};
-pub use remote::{CredentialSource, NoBranch, Remote, TipError, parse_tip, ref_to_query};
+pub use rebase::{TreeChange, is_same_change};
+pub use refs::Refs;
+pub use remote::{
+    CredentialSource, NoBranch, Remote, TipError, check_object_format, parse_tip, ref_to_query,
+};
 pub use repository::Repository;
 pub use secrets::SecretFinding;
 pub use snapshot::{Capture, SnapshotRequest};
-pub use submodules::SubmoduleReport;
+pub use submodules::Submodule;
 
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

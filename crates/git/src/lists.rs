@@ -12,7 +12,11 @@ pub fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub fn paths(output: &[u8]) -> impl Iterator<Item = &Path> {
-    items(output).map(|path| Path::new(OsStr::from_bytes(path)))
+    items(output).map(as_path)
+}
+
+pub fn as_path(item: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(item))
 }
 
 /// Returns the items as text, for showing.
@@ -31,4 +35,8 @@ pub fn nul_terminated(items: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
 pub fn nul_terminated_paths(paths: impl IntoIterator<Item: AsRef<Path>>) -> Vec<u8> {
     let paths = paths.into_iter();
     nul_terminated(paths.map(|path| path.as_ref().as_os_str().as_bytes().to_vec()))
+}
+
+pub fn split_once(bytes: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    memchr::memchr(separator, bytes).map(|at| (&bytes[..at], &bytes[at + 1..]))
 }

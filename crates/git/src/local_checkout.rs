@@ -15,11 +15,11 @@ use zeroshot_error::{Context, Result, ensure};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::time::Timestamp;
 
-use crate::Repository;
 use crate::command::Git;
 use crate::layout::copy_index;
 use crate::lists::{nul_terminated_paths, paths};
 use crate::repository::EMPTY_TREE;
+use crate::{FileSettings, Repository};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LocalCheckout {
@@ -31,6 +31,9 @@ pub struct LocalCheckout {
     pub excludes: String,
     /// The user's `[core]` settings that say how files are stored.
     pub settings: String,
+    /// The text of the user's `info/attributes`.
+    #[serde(default)]
+    pub attributes: String,
     /// The working copy of which this is a new worktree. It lends its ignored files and submodules.
     pub original: Option<PathBuf>,
     /// Another path to the working copy, through a symbolic link, that the user's tools may know it
@@ -44,6 +47,13 @@ pub struct LocalCheckout {
 }
 
 impl LocalCheckout {
+    pub fn file_settings(&self) -> FileSettings {
+        FileSettings {
+            core: self.settings.clone(),
+            attributes: self.attributes.clone(),
+        }
+    }
+
     /// The working copy in which the user started the run.
     pub fn project(&self) -> &Path {
         self.original.as_ref().unwrap_or(&self.path)
@@ -84,7 +94,11 @@ impl Repository {
     /// Makes Git trust the times in the index of a new worktree. It would otherwise read the files
     /// of the last second again, and take one that a filter has decrypted for an edit.
     pub async fn advance_index_mtime(&self, index: &Path) -> Result<()> {
-        if !self.filtered_files(&self.base(), None).await?.is_empty() {
+        if !self
+            .unconvertible_files(&self.base(), None)
+            .await?
+            .is_empty()
+        {
             tokio::time::sleep(Duration::from_secs(1)).await;
             fs::File::open(index)?.set_modified(SystemTime::now())?;
         }
@@ -166,9 +180,9 @@ impl Repository {
             save_in,
         } = transition;
         let mut changed = self.differences(from, to, "ADMT").await?;
-        // The tree may have such a file as the filter stores it: encrypted, or as a pointer.
-        for filtered in self.filtered_files(to, Some(current)).await? {
-            changed.remove(Path::new(&filtered.path));
+        // The tree may have such a file as the filter stores it, such as encrypted.
+        for path in self.unconvertible_files(to, Some(current)).await? {
+            changed.remove(&path);
         }
         let mut gone = self.differences(current, to, "D").await?;
         let mut written = self.differences(current, to, "AMT").await?;

@@ -1,4 +1,4 @@
-//! A cache of each source repository, one for each team. Nothing that a run writes enters it.
+//! A cache of each source repository and submodule, one for each team. Nothing that a run writes enters it.
 //!
 //! A cached mirror does not grant access. Each run first checks that its own credentials can read
 //! the remote.
@@ -12,13 +12,14 @@ use std::time::{Duration, SystemTime};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use zeroshot_error::{Context, Error, Result, ensure};
-use zeroshot_protocol::source::{Address, Source};
+use zeroshot_error::{Context, Error, ErrorKind, Result, ensure};
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::source::{Address, Branch};
 use zeroshot_protocol::text::Name;
 
-use crate::Remote;
 use crate::command::Git;
-use crate::layout::{create_repository, remove_partial_objects, set_ref};
+use crate::layout::{borrowed_stores, create_repository, is_pinned, pin, remove_partial_objects};
+use crate::{Refs, Remote};
 use zeroshot_host::directories;
 
 pub(crate) const FETCH: [&str; 4] = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"];
@@ -55,6 +56,16 @@ impl From<Error> for FetchError {
     }
 }
 
+impl From<FetchError> for Error {
+    fn from(error: FetchError) -> Self {
+        match error {
+            FetchError::Unreachable(cause) => cause,
+            FetchError::UnknownRevision(cause) if cause.is_disk_full() => cause,
+            FetchError::UnknownRevision(cause) => cause.with_kind(ErrorKind::Permanent),
+        }
+    }
+}
+
 impl Mirrors {
     pub fn new(root: PathBuf) -> Self {
         Self {
@@ -69,52 +80,64 @@ impl Mirrors {
         ))
     }
 
-    /// Fetches the source's commit, with all its history, into `mirror` unless it is there already.
-    pub async fn fetch(
+    /// Brings `mirror` up to date with the remote's tags and branches, and returns those. With a
+    /// `branch`, the only other branch that is fetched is the default one.
+    pub async fn update(
         &self,
         mirror: &Path,
         remote: &Remote,
-        source: &Source,
-    ) -> Result<(), FetchError> {
-        let branch = format!("refs/heads/{}", source.branch);
-        let has_branch = !remote.list(&[&branch]).await?.is_empty();
+        branch: Option<&Branch>,
+    ) -> Result<Refs, FetchError> {
+        let branches = format!("refs/heads/{}", branch.map_or("*", Branch::as_str));
+        let refs = Refs::of_remote(&remote.list(&["HEAD", &branches, "refs/tags/*"]).await?);
 
         let guard = self.guard(mirror);
         let _fetching = guard.lock().await;
-        if Self::contains(mirror, source) {
+        if !mirror.join("HEAD").exists() {
+            create_repository(mirror, &[]).context("cannot create the mirror")?;
+        }
+        let known = Refs::read(mirror);
+        let known: HashSet<_> = known.objects().collect();
+        let new: HashSet<_> = refs.objects().filter(|id| !known.contains(id)).collect();
+        if !new.is_empty() {
+            fetch_objects(mirror, remote, &new).await?;
+            let complete = check_connectivity(mirror, &new).await;
+            complete.map_err(FetchError::UnknownRevision)?;
+        }
+        refs.write(mirror).context("cannot write to the mirror")?;
+        Ok(refs)
+    }
+
+    /// Fetches a commit, with all its history, into a mirror that `update` has been called for.
+    pub async fn fetch_commit(
+        &self,
+        mirror: &Path,
+        remote: &Remote,
+        commit: &ObjectId,
+    ) -> Result<(), FetchError> {
+        let guard = self.guard(mirror);
+        let _fetching = guard.lock().await;
+        if is_pinned(mirror, commit) {
             return Ok(());
         }
-        if !mirror.join("HEAD").exists() {
-            create_repository(mirror, "main", &[]).context("cannot create the mirror")?;
-        }
-        let fetch = async |wanted: &str| {
-            let fetched = remote.run(mirror, &FETCH, &[wanted]).await;
-            fetched.inspect_err(|_| remove_partial_objects(mirror))
-        };
-        if has_branch {
-            fetch(&branch).await?;
-        }
-        let revision = source.revision.as_str();
-        if check_commit(mirror, revision).await.is_err() {
-            if let Err(error) = fetch(revision).await {
+        if check_commit(mirror, commit).await.is_err() {
+            if let Err(error) = fetch_objects(mirror, remote, &[commit].into()).await {
                 if error.is_disk_full() {
                     return Err(error.into());
                 }
                 // Git fails in the same way for an unknown commit and for an outage.
-                remote.list(&[&branch]).await?;
+                remote.list(&["HEAD"]).await?;
                 return Err(FetchError::UnknownRevision(error));
             }
-            check_commit(mirror, revision)
-                .await
-                .map_err(FetchError::UnknownRevision)?;
+            let complete = check_commit(mirror, commit).await;
+            complete.map_err(FetchError::UnknownRevision)?;
         }
-        Ok(set_ref(mirror, &pin_ref(source), &source.revision)
-            .context("cannot write to the mirror")?)
+        Ok(pin(mirror, commit).context("cannot write to the mirror")?)
     }
 
-    pub fn contains(mirror: &Path, source: &Source) -> bool {
-        fs::read_to_string(mirror.join(pin_ref(source)))
-            .is_ok_and(|pinned| pinned.trim() == source.revision.as_str())
+    /// Returns the mirror's refs as they were last fetched, if it has `commit`.
+    pub fn cached(mirror: &Path, commit: &ObjectId) -> Option<Refs> {
+        is_pinned(mirror, commit).then(|| Refs::read(mirror))
     }
 
     /// Keeps the mirror from being removed, and resets its age.
@@ -157,9 +180,7 @@ impl Mirrors {
     pub async fn expire(&self, age: Duration, repositories: &Path) -> Result<()> {
         let in_use: HashSet<_> = fs::read_dir(repositories)?
             .flatten()
-            .map(|entry| entry.path().join("objects/info/alternates"))
-            .filter_map(|alternates| fs::read_to_string(alternates).ok())
-            .map(|objects| PathBuf::from(objects.trim_end()))
+            .flat_map(|entry| borrowed_stores(&entry.path()))
             .collect();
         let mut outcome = Ok(());
         for mirror in self.list()? {
@@ -192,22 +213,40 @@ impl Mirrors {
     }
 }
 
-/// Returns the ref that is set once the source's commit is complete. These refs also let a fetch
-/// tell the remote what it need not send.
-fn pin_ref(source: &Source) -> String {
-    format!("refs/pinned/{}", source.revision)
+/// Fetches by id, so that a ref that has moved since it was listed does no harm.
+async fn fetch_objects(mirror: &Path, remote: &Remote, ids: &HashSet<&ObjectId>) -> Result<()> {
+    let fetch = [&FETCH[..], &["--stdin", "origin"]].concat();
+    let fetched = remote
+        .run_with(mirror, &fetch, |git| git.input(as_lines(ids)))
+        .await;
+    fetched.inspect_err(|_| remove_partial_objects(mirror))?;
+    Ok(())
 }
 
-async fn check_commit(mirror: &Path, revision: &str) -> Result<()> {
-    let kind = Git::new(mirror).run(&["cat-file", "-t", revision]).await?;
-    ensure!(kind == b"commit\n", "{revision} is not a commit");
-    let check_connectivity = [
+async fn check_commit(mirror: &Path, commit: &ObjectId) -> Result<()> {
+    let kind = Git::new(mirror)
+        .run(&["cat-file", "-t", commit.as_str()])
+        .await?;
+    ensure!(kind == b"commit\n", "{commit} is not a commit");
+    check_connectivity(mirror, &[commit].into()).await
+}
+
+/// Fails unless the mirror has everything that the objects refer to.
+async fn check_connectivity(mirror: &Path, ids: &HashSet<&ObjectId>) -> Result<()> {
+    let list = [
         "rev-list",
         "--quiet",
         "--objects",
-        revision,
+        "--stdin",
         "--not",
         "--all",
     ];
-    Git::new(mirror).run(&check_connectivity).await.map(drop)
+    let git = Git::new(mirror).input(as_lines(ids));
+    git.run(&list).await.map(drop)
+}
+
+fn as_lines(ids: &HashSet<&ObjectId>) -> Vec<u8> {
+    ids.iter()
+        .flat_map(|id| format!("{id}\n").into_bytes())
+        .collect()
 }

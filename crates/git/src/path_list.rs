@@ -15,6 +15,10 @@ pub enum PathList {
     NoLongerIgnored,
     /// The files that were both tracked and ignored when the workspace was checked out.
     TrackedIgnored,
+    /// The `.gitattributes` files that the workspace had when it was checked out.
+    Attributes,
+    /// The edits inside the submodules of the user's own directory, which checks get too.
+    SubmoduleEdits,
 }
 
 impl PathList {
@@ -23,6 +27,8 @@ impl PathList {
             Self::UserIgnored => "ignored",
             Self::NoLongerIgnored => "exposed",
             Self::TrackedIgnored => "tracked-ignored",
+            Self::Attributes => "attributes",
+            Self::SubmoduleEdits => "submodule-edits",
         })
     }
 

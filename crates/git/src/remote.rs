@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use zeroshot_error::{Error, Result, bail};
+use zeroshot_error::{Error, Result, bail, ensure};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Branch};
@@ -72,6 +72,18 @@ impl From<TipError> for Error {
     }
 }
 
+/// Fails if the output of `git ls-remote` or `git rev-parse` has ids of another hash than SHA-1.
+pub fn check_object_format(listing: &str) -> Result<()> {
+    let mut ids = listing.lines().filter_map(|line| line.split('\t').next());
+    let is_sha256 = |id: &str| id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    ensure!(
+        !ids.any(is_sha256),
+        "SHA-256 repositories are not supported; use a repository with Git's default object \
+         format, SHA-1"
+    );
+    Ok(())
+}
+
 /// Finds a branch and its last commit in the output of `git ls-remote --symref`.
 pub fn parse_tip(listing: &str, branch: Option<Branch>) -> Result<(Branch, ObjectId), NoBranch> {
     let wanted = ref_to_query(branch.as_ref());
@@ -123,7 +135,9 @@ impl Remote {
         let listing = tokio::time::timeout(TIMEOUT, listing)
             .await
             .map_err(|_| Error::transient("the remote gave no answer in 30 seconds"))??;
-        Ok(String::from_utf8_lossy(&listing).into())
+        let listing = String::from_utf8_lossy(&listing);
+        check_object_format(&listing)?;
+        Ok(listing.into())
     }
 
     /// Runs `git COMMAND... -- ADDRESS REFS...`.
@@ -133,9 +147,23 @@ impl Remote {
         command: &[&str],
         refs: &[&str],
     ) -> Result<Vec<u8>> {
+        let address = self.address.to_string();
+        let arguments = [command, &["--", &address], refs].concat();
+        self.run_with(repository, &arguments, |git| git).await
+    }
+
+    /// Runs a command that has the credentials for the remote, and knows it as `origin`.
+    /// `configure` may add settings or input.
+    pub(crate) async fn run_with(
+        &self,
+        repository: &Path,
+        arguments: &[&str],
+        configure: impl Fn(Git) -> Git,
+    ) -> Result<Vec<u8>> {
         let mut refusals = 0;
         loop {
-            let error = match self.run_once(repository, command, refs).await {
+            let git = configure(self.command(repository).await?);
+            let error = match git.run(arguments).await {
                 // A token that is not accepted may also show as a repository that is not found.
                 Err(error) if !error.kind().is_retryable() => error,
                 result => return result,
@@ -147,14 +175,15 @@ impl Remote {
         }
     }
 
-    async fn run_once(
-        &self,
-        repository: &Path,
-        command: &[&str],
-        refs: &[&str],
-    ) -> Result<Vec<u8>> {
+    async fn command(&self, repository: &Path) -> Result<Git> {
+        // Git LFS needs a directory to be written as a URL.
+        let origin = match &self.address {
+            Address::Directory(path) => format!("file://{}", path.display()),
+            address => address.to_string(),
+        };
         let mut git = Git::new(repository)
             .over_network()
+            .setting(&format!("remote.origin.url={origin}"))
             .env("GIT_ALLOW_PROTOCOL", self.protocol());
         if let Some(authorities) = &self.authorities {
             git = git.env("GIT_SSL_CAINFO", authorities);
@@ -198,8 +227,7 @@ impl Remote {
             }
             _ => {}
         }
-        let address = self.address.to_string();
-        git.run(&[command, &["--", &address], refs].concat()).await
+        Ok(git.with_temporary_files(ssh_files))
     }
 
     fn protocol(&self) -> &'static str {

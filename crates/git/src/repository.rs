@@ -1,34 +1,38 @@
 //! A run's own repository: its snapshots, the directories checked out from them, and what it
 //! pushes.
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use parking_lot::Mutex;
-use zeroshot_error::{Context, Result};
+use zeroshot_error::Result;
 use zeroshot_protocol::ids::ObjectId;
-use zeroshot_protocol::source::Source;
+use zeroshot_protocol::source::{Address, Source};
 
 use crate::command::Git;
-use crate::layout::NO_SUBMODULES;
-use crate::layout::{copy_index, create_repository, remove_partial_objects, set_ref};
-use zeroshot_host::directories;
+use crate::layout::{
+    alternates, borrowed_stores, create_repository, remove_partial_objects, set_ref,
+};
+use crate::{FileSettings, Refs, lfs};
 
 pub(crate) const EMPTY_TREE: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
 pub(crate) const AUTHOR_NAME: &str = "Zeroshot";
 pub(crate) const AUTHOR_EMAIL: &str = "zeroshot@localhost";
-/// Turns all conversions off, so that a reviewer sees exactly the bytes that the writer left.
-const ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding";
-/// A local run stores files as the user's own Git would, but runs none of their filter programs.
-const LOCAL_ATTRIBUTES: &str = "* -filter";
+/// The file with the address that a workspace knows as `origin`.
+const ORIGIN_URL: &str = "origin-url";
 
 pub struct Repository {
     pub directory: PathBuf,
-    /// The source, and the mirror that holds it.
+    /// The source, and the mirror or the user's clone that holds it.
     pub source: Option<(Source, PathBuf)>,
-    /// For a local run, the user's `[core]` settings that say how files are stored.
-    pub local_settings: Option<String>,
+    /// Only a local run has these.
+    pub user_settings: Option<FileSettings>,
+    /// Whether the run's steps work in the user's own directory.
+    pub is_in_users_directory: bool,
+    /// Whether files in Git LFS are checked out as pointers.
+    pub skips_lfs_content: bool,
+    pub(crate) is_submodule: bool,
     /// A later commit of the source's branch, once one has been merged in.
     moved_base: Mutex<Option<ObjectId>>,
 }
@@ -38,7 +42,10 @@ impl Repository {
         Self {
             directory,
             source,
-            local_settings: None,
+            user_settings: None,
+            is_in_users_directory: false,
+            skips_lfs_content: false,
+            is_submodule: false,
             moved_base: Mutex::default(),
         }
     }
@@ -60,75 +67,69 @@ impl Repository {
         *self.moved_base.lock() = base;
     }
 
-    pub fn create(&self) -> Result<()> {
-        create_repository(&self.directory, "main", &self.object_stores()[1..])?;
+    /// Creates the repository, with the source's objects and `refs`.
+    pub fn create(&self, refs: &Refs) -> Result<()> {
+        let Some((source, clone)) = &self.source else {
+            return self.borrow(&[], refs, None);
+        };
+        let stores = [clone.join("objects")];
+        self.borrow(&stores, refs, source.address().ok().as_ref())?;
+        Ok(set_ref(
+            &self.directory,
+            "refs/heads/main",
+            &source.revision,
+        )?)
+    }
+
+    /// Creates or updates the repository, so that it reads the objects in `stores`.
+    pub(crate) fn borrow(
+        &self,
+        stores: &[PathBuf],
+        refs: &Refs,
+        origin: Option<&Address>,
+    ) -> Result<()> {
+        create_repository(&self.directory, stores)?;
         // Every file is diffed as text, or one NUL byte would hide its lines from a size limit.
-        self.configure(&self.directory, "diff")?;
+        self.write_config(&self.directory, &lfs::config(self), "diff")?;
         self.copy_shallow_list(&self.directory)?;
-        if let Some((source, _)) = &self.source {
-            set_ref(&self.directory, "refs/heads/main", &source.revision)?;
+        refs.write(&self.directory)?;
+        if let Some(origin) = origin {
+            fs::write(self.directory.join(ORIGIN_URL), origin.to_string())?;
         }
         Ok(())
     }
 
-    /// Returns the run's own object store, and then the mirror's.
-    pub fn object_stores(&self) -> Vec<PathBuf> {
-        let mirror = self.source.as_ref().map(|(_, mirror)| mirror);
-        std::iter::once(&self.directory)
-            .chain(mirror)
-            .map(|store| store.join("objects"))
-            .collect()
+    pub(crate) fn origin_url(&self) -> Option<String> {
+        fs::read_to_string(self.directory.join(ORIGIN_URL)).ok()
     }
 
-    /// Writes `tree` into a new directory, with a `.git` for the agent's own use: HEAD at the base,
-    /// `tree` staged, no remote and no hooks. The engine's index for the directory goes to `index`.
-    pub async fn check_out(&self, tree: &ObjectId, directory: &Path, index: &Path) -> Result<()> {
-        directories::create_private(directory)?;
-        let git = Git::new(&self.directory).work_tree(directory, index);
-        git.run(&["read-tree", "--reset", "-u", tree.as_str()])
-            .await?;
-        self.create_dot_git(&directory.join(".git"), index)
-            .context("cannot create the workspace's `.git`")
+    /// Returns the repository's own object store, and then those that it borrows.
+    pub(crate) fn object_stores(&self) -> Vec<PathBuf> {
+        let mut stores = vec![self.directory.join("objects")];
+        stores.extend(alternates(&self.directory));
+        stores
     }
 
-    /// Resets a directory that `check_out` made to `tree`. Ignored files are kept.
-    pub async fn reset(&self, tree: &ObjectId, directory: &Path, index: &Path) -> Result<()> {
-        let _ = fs::remove_file(index.with_extension("lock"));
-        let _ = fs::remove_file(index.with_extension(NO_SUBMODULES));
-        let _ = fs::remove_file(directory.join(".git"));
-        directories::remove(directory.join(".git")).await?;
-        self.check_out(tree, directory, index).await?;
-        Git::new(&self.directory)
-            .work_tree(directory, index)
-            .run(&["clean", "-ffdq"])
-            .await
-            .map(drop)
+    /// Returns the directories that Git reads when it runs in a workspace or one of its submodules.
+    pub fn shared_directories(&self) -> Vec<PathBuf> {
+        let mut directories = borrowed_stores(&self.directory);
+        directories.push(self.directory.join("objects"));
+        let lfs_stores = Vec::from_iter(directories.iter().map(|store| lfs::store_beside(store)));
+        directories.extend(lfs_stores.into_iter().filter(|store| store.is_dir()));
+        // Two submodules may have the same mirror.
+        directories.sort();
+        directories.dedup();
+        directories
     }
 
-    /// Checks out again, from the index, the files that were added or changed between two trees.
-    pub async fn check_out_changes(
-        &self,
-        from: &ObjectId,
-        to: &ObjectId,
-        directory: &Path,
-        index: &Path,
-    ) -> Result<()> {
-        let changed = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            "--diff-filter=d",
-            from.as_str(),
-            to.as_str(),
-        ];
-        let paths = Git::new(&self.directory).run(&changed).await?;
-        let git = Git::new(&self.directory)
-            .work_tree(directory, index)
-            .input(paths);
-        git.run(&["checkout-index", "--force", "-z", "--stdin"])
-            .await
-            .map(drop)
+    /// Returns true if the objects come from a clone that leaves old ones to be fetched on demand.
+    pub(crate) fn is_partial_clone(&self) -> bool {
+        let stores = alternates(&self.directory);
+        let packs = stores
+            .iter()
+            .flat_map(|store| store.join("pack").read_dir());
+        let mut files = packs.flatten().flatten();
+        files.any(|file| file.path().extension() == Some("promisor".as_ref()))
     }
 
     /// Writes a pack of the objects that `new` has and `known` lacks. Returns the pack's id and
@@ -157,43 +158,14 @@ impl Repository {
             .map(drop)
     }
 
-    fn create_dot_git(&self, git: &Path, index: &Path) -> std::io::Result<()> {
-        let source = self.source.as_ref().map(|(source, _)| source);
-        let branch = source.map_or("main", |source| source.branch.as_str());
-        create_repository(git, branch, &self.object_stores())?;
-        self.copy_shallow_list(git)?;
-        if self.base().as_str() != EMPTY_TREE {
-            set_ref(git, &format!("refs/heads/{branch}"), &self.base())?;
-        }
-        // No `.gitattributes` can keep a change out of the reviewer's diff.
-        self.configure(git, "!diff")?;
-        copy_index(index, &git.join("index"))
-    }
-
-    fn configure(&self, git: &Path, diff: &str) -> std::io::Result<()> {
-        let (attributes, settings) = self
-            .local_settings
-            .as_ref()
-            .map_or((ATTRIBUTES, ""), |settings| (LOCAL_ATTRIBUTES, settings));
-        let config = format!(
-            "[core]\nrepositoryformatversion = 0\n{settings}\
-             [user]\nname = {AUTHOR_NAME}\nemail = {AUTHOR_EMAIL}\n"
-        );
-        fs::write(git.join("config"), config)?;
-        fs::write(
-            git.join("info/attributes"),
-            format!("{attributes} {diff}\n"),
-        )
-    }
-
     /// Copies the list of commits at which a user's shallow clone ends, if there is one.
-    fn copy_shallow_list(&self, to: &Path) -> std::io::Result<()> {
-        let list = self
-            .source
-            .as_ref()
-            .map(|(_, mirror)| mirror.join("shallow"))
-            .filter(|list| list.exists());
-        list.map_or(Ok(()), |list| fs::copy(list, to.join("shallow")).map(drop))
+    pub(crate) fn copy_shallow_list(&self, to: &Path) -> io::Result<()> {
+        let stores = alternates(&self.directory);
+        let mut lists = stores.iter().map(|store| store.with_file_name("shallow"));
+        match lists.find(|list| list.exists()) {
+            Some(list) => fs::copy(list, to.join("shallow")).map(drop),
+            None => Ok(()),
+        }
     }
 
     /// Gives a snapshot a ref under `refs/checkpoints/`.

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use tokio::fs::File;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
-use zeroshot_error::{Context, Error, Result, ensure};
+use zeroshot_error::{Error, Result, ensure};
 use zeroshot_protocol::ids::ObjectId;
 
+use crate::changed_files::{ChangedFile, changed_files};
 use crate::command::Git;
-use crate::lists::items;
+use crate::lfs;
 use crate::quarantine::Quarantine;
 use zeroshot_redact::SecretScanner;
 
-const SUBMODULE: &str = "160000";
 const CHUNK_BYTES: usize = 64 << 10;
 
 pub struct SecretFinding {
@@ -28,16 +29,6 @@ impl fmt::Display for SecretFinding {
     }
 }
 
-/// A file that was added or changed.
-struct ChangedFile<'a> {
-    path: &'a [u8],
-    /// The file's content. A submodule has none.
-    blob: Option<&'a str>,
-    /// The mode and the id that the file had before, which are zeros for a new file.
-    old_mode: &'a str,
-    old_id: &'a str,
-}
-
 impl Quarantine<'_> {
     /// Reverts each file of `tree` that holds a secret to its state in `earlier`, and returns the
     /// resulting tree. `tree` must be what the index holds. The workspace itself is not changed.
@@ -50,16 +41,7 @@ impl Quarantine<'_> {
         if scanner.secrets.is_empty() || earlier == tree {
             return Ok((tree.clone(), Vec::new()));
         }
-        let diff = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--diff-filter=d",
-            earlier.as_str(),
-            tree.as_str(),
-        ];
-        let listing = self.git().run(&diff).await?;
-        let files = parse_changes(&listing).context("cannot read Git's list of changes")?;
+        let files = changed_files(self.git(), earlier, tree, &[]).await?;
         let findings = self.search(&files, scanner).await?;
         let mut secrets_not_in_base = BTreeSet::from_iter(findings.iter().flatten().copied());
         for index in secrets_not_in_base.clone() {
@@ -68,36 +50,29 @@ impl Quarantine<'_> {
             }
         }
         let mut leaks = Vec::new();
-        let mut entries = Vec::new();
+        let mut leaking_files = Vec::new();
         for (file, found) in files.iter().zip(findings) {
             if let Some(index) = found.intersection(&secrets_not_in_base).next() {
                 leaks.push(SecretFinding {
-                    path: String::from_utf8_lossy(file.path).into(),
+                    path: file.path.display().to_string(),
                     secret: scanner.secrets[*index].name.clone(),
                 });
-                let mode_and_id = format!("{} {}\t", file.old_mode, file.old_id);
-                entries.extend([mode_and_id.as_bytes(), file.path, b"\0"].concat());
+                leaking_files.push(file);
             }
         }
-        if leaks.is_empty() {
-            return Ok((tree.clone(), leaks));
-        }
-        self.git()
-            .input(entries)
-            .run(&["update-index", "-z", "--index-info"])
-            .await?;
-        Ok((self.git().object_id(&["write-tree"]).await?, leaks))
+        Ok((self.revert(tree, &leaking_files).await?, leaks))
     }
 
-    /// Returns, for each file, the indexes of the scanner's secrets in its path or its content.
+    /// Returns, for each file, the indexes of the scanner's secrets in its path or its content. The
+    /// content of an LFS file is searched too.
     async fn search(
         &self,
-        files: &[ChangedFile<'_>],
+        files: &[ChangedFile],
         scanner: &SecretScanner,
     ) -> Result<Vec<BTreeSet<usize>>> {
         let blobs = files
             .iter()
-            .filter_map(|file| file.blob)
+            .filter_map(ChangedFile::blob)
             .flat_map(|blob| [blob, "\n"]);
         let git = self.git().input(blobs.collect::<String>().into_bytes());
         let read = |stdout: ChildStdout| async move {
@@ -106,17 +81,26 @@ impl Quarantine<'_> {
             let mut chunk = vec![0; CHUNK_BYTES];
             for file in files {
                 let mut scan = scanner.start_file();
-                scan.feed(&[file.path, b"\0"].concat());
-                if file.blob.is_some() {
+                scan.feed(&[file.path.as_os_str().as_encoded_bytes(), b"\0"].concat());
+                if file.blob().is_some() {
                     let mut size = String::new();
                     stdout.read_line(&mut size).await?;
                     let size: u64 = size.trim().parse().map_err(Error::permanent)?;
                     // Git ends each blob with a line feed.
                     let mut content = (&mut stdout).take(size + 1);
+                    let mut small_file = Vec::new();
                     while content.limit() > 0 {
                         let count = content.read(&mut chunk).await?;
                         ensure!(count > 0, "Git's output ended early");
                         scan.feed(&chunk[..count]);
+                        if size <= lfs::MAX_POINTER_BYTES {
+                            small_file.extend(&chunk[..count]);
+                        }
+                    }
+                    if let Some(mut content) = self.open_lfs_content(&small_file).await? {
+                        while let count @ 1.. = content.read(&mut chunk).await? {
+                            scan.feed(&chunk[..count]);
+                        }
                     }
                 }
                 findings.push(scan.found);
@@ -125,6 +109,15 @@ impl Quarantine<'_> {
         };
         git.stream(&["cat-file", "--buffer", "--batch=%(objectsize)"], read)
             .await
+    }
+
+    /// Opens the new content that `blob` points to, if it is an LFS pointer.
+    async fn open_lfs_content(&self, blob: &[u8]) -> Result<Option<File>> {
+        let oid = str::from_utf8(blob).ok().and_then(lfs::parse_pointer);
+        match oid.map(|oid| self.lfs_content(oid)) {
+            Some(file) if file.exists() => Ok(Some(File::open(file).await?)),
+            _ => Ok(None),
+        }
     }
 
     /// Returns true if the base already has this value, as with the address of a test database.
@@ -146,24 +139,4 @@ impl Quarantine<'_> {
                 .await
                 .is_ok()
     }
-}
-
-/// Parses `diff-tree` output, in which each entry is `:MODE MODE ID ID STATUS` and then a path.
-fn parse_changes(listing: &[u8]) -> Option<Vec<ChangedFile<'_>>> {
-    let items: Vec<_> = items(listing).collect();
-    let files = items.chunks_exact(2).map(|pair| {
-        let fields: Vec<_> = str::from_utf8(pair[0])
-            .ok()?
-            .strip_prefix(':')?
-            .split(' ')
-            .collect();
-        let [old_mode, mode, old_id, id, _] = fields.try_into().ok()?;
-        Some(ChangedFile {
-            path: pair[1],
-            blob: (mode != SUBMODULE).then_some(id),
-            old_mode,
-            old_id,
-        })
-    });
-    files.collect()
 }

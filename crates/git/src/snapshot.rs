@@ -18,10 +18,13 @@ use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::ids::ObjectId;
 
 use crate::command::Git;
+use crate::conversions::LIST_ATTRIBUTE_FILES;
+use crate::layout::is_real_directory;
+use crate::lfs::Pointer;
 use crate::lists::{items, nul_terminated, nul_terminated_paths, paths};
 use crate::path_list::PathList;
 use crate::patterns;
-use crate::quarantine::Quarantine;
+use crate::quarantine::{NewObjects, Quarantine};
 use crate::{Repository, SecretFinding};
 use zeroshot_redact::SecretScanner;
 
@@ -50,6 +53,8 @@ pub struct Capture {
     pub tree: ObjectId,
     /// The repository's pack with the objects that the earlier tree lacks.
     pub pack: Option<ObjectId>,
+    /// The LFS files whose content only the run's repository has.
+    pub lfs_files: Vec<Pointer>,
     pub leaks: Vec<SecretFinding>,
     /// One line for each path that Git could not read or store, with the reason.
     pub unreadable: BTreeSet<String>,
@@ -58,14 +63,16 @@ pub struct Capture {
 }
 
 impl Repository {
-    /// Records which tracked files are also ignored. Call this whenever `index` has been created or
-    /// reset, before any step changes the directory.
-    pub async fn record_tracked_ignored(&self, directory: &Path, index: &Path) -> Result<()> {
-        let listing = Git::new(&self.directory)
-            .work_tree(directory, index)
-            .run(&LIST_TRACKED_IGNORED)
-            .await?;
-        Ok(PathList::TrackedIgnored.write(index, paths(&listing))?)
+    /// Records what later snapshots must know about the directory as it is now. Call this whenever
+    /// `index` has been created or reset, before any step changes the directory.
+    pub async fn record_checkout(&self, directory: &Path, index: &Path) -> Result<()> {
+        let git = || Git::new(&self.directory).work_tree(directory, index);
+        let (ignored, attributes) = tokio::try_join!(
+            git().run(&LIST_TRACKED_IGNORED),
+            git().run(&LIST_ATTRIBUTE_FILES)
+        )?;
+        PathList::TrackedIgnored.write(index, paths(&ignored))?;
+        Ok(PathList::Attributes.write(index, paths(&attributes))?)
     }
 
     /// Records a directory as a tree. The caller must take one snapshot of a directory at a time.
@@ -81,11 +88,14 @@ impl Repository {
         // `write-tree` also rewrites the index, and marks the files that were modified in the same
         // second, so that the next snapshot reads them again.
         let tree = quarantine.git().object_id(&["write-tree"]).await?;
+        let tree = quarantine
+            .keep_untouched_files(request.earlier, tree)
+            .await?;
         let (tree, leaks) = quarantine
             .remove_leaks(request.earlier, &tree, request.scanner)
             .await
             .context("cannot search the workspace for secrets")?;
-        let pack = quarantine.accept(&tree, request.earlier).await?;
+        let NewObjects { pack, lfs_files } = quarantine.accept(&tree, request.earlier).await?;
         let exposed_before = PathList::NoLongerIgnored.read(request.index)?;
         PathList::NoLongerIgnored.write(request.index, &no_longer_ignored)?;
         let no_longer_ignored = no_longer_ignored
@@ -95,6 +105,7 @@ impl Repository {
         Ok(Capture {
             tree,
             pack,
+            lfs_files,
             leaks,
             unreadable,
             no_longer_ignored,
@@ -225,8 +236,9 @@ impl Staging<'_> {
             .collect())
     }
 
-    /// Adds files to the index. Git looks into a nested repository only if the index has an entry
-    /// there, so a temporary placeholder makes each one an ordinary directory.
+    /// Adds files to the index. A nested repository is a new submodule if `.gitmodules` names it.
+    /// Any other becomes an ordinary directory through a temporary placeholder, because Git looks
+    /// into it only if the index has an entry there.
     async fn add(
         &self,
         mut files: BTreeSet<PathBuf>,
@@ -234,6 +246,8 @@ impl Staging<'_> {
     ) -> Result<HashSet<PathBuf>> {
         let mut placeholders = HashSet::new();
         loop {
+            let submodules = self.quarantine.take_new_submodules(&mut new.repositories);
+            files.extend(submodules.await);
             let mut entries = Vec::new();
             for placeholder in new
                 .repositories
@@ -255,7 +269,12 @@ impl Staging<'_> {
         files.append(&mut new.files);
         // One unreadable file would make Git give up on all the others.
         files.retain(|path| self.check_readable(path));
-        self.update("--add", files).await?;
+        if self.update("--add", &files).await.is_err() {
+            // So would one file that Git cannot convert.
+            let reasons = self.quarantine.remove_unconvertible(&mut files).await?;
+            self.unreadable.lock().extend(reasons);
+            self.update("--add", &files).await?;
+        }
         self.update("--force-remove", placeholders).await?;
         Ok(new.no_longer_ignored)
     }
@@ -320,12 +339,12 @@ impl Staging<'_> {
 
     /// Returns true if the path is a file or a link, and none of its parents is a link.
     fn is_file_in_directory(&self, path: &Path) -> bool {
-        let metadata = |path: &Path| self.quarantine.directory.join(path).symlink_metadata();
-        metadata(path).is_ok_and(|found| found.is_file() || found.is_symlink())
+        let directory = self.quarantine.directory;
+        let metadata = directory.join(path).symlink_metadata();
+        metadata.is_ok_and(|found| found.is_file() || found.is_symlink())
             && path
-                .ancestors()
-                .skip(1)
-                .all(|parent| metadata(parent).is_ok_and(|at| at.is_dir()))
+                .parent()
+                .is_some_and(|parent| is_real_directory(directory, parent))
     }
 
     fn git(&self) -> Git {

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::ids::ObjectId;
 
-use crate::{Repository, SnapshotRequest};
+use crate::{Refs, Repository, SnapshotRequest};
 use zeroshot_redact::SecretScanner;
 
 pub struct TestRepository {
@@ -25,7 +25,7 @@ impl TestRepository {
             directory,
             deliver_ignored: Vec::new(),
         };
-        test.repository.create().unwrap();
+        test.repository.create(&Refs::default()).unwrap();
         let empty = test.repository.base();
         test.repository
             .check_out(&empty, &test.path("work"), &test.path("index"))

@@ -1,6 +1,7 @@
 use std::fs;
 
 use zeroshot_protocol::review::{Change, Status};
+use zeroshot_protocol::time::Timestamp;
 use zeroshot_redact::SecretScanner;
 
 use crate::SnapshotRequest;
@@ -117,7 +118,7 @@ async fn a_tracked_file_stays_tracked_although_it_is_ignored() {
         both
     );
     test.repository
-        .record_tracked_ignored(&test.path("work"), &test.path("index"))
+        .record_checkout(&test.path("work"), &test.path("index"))
         .await
         .unwrap();
     assert_eq!(
@@ -210,4 +211,29 @@ async fn packs_rebuild_a_workspace_elsewhere_and_a_reset_undoes_all_but_ignored_
         there.shell("git add .; cat src/a b; LC_ALL=C ls"),
         "1\n2\nb\ndeps\nsrc"
     );
+}
+
+#[tokio::test]
+async fn a_merge_follows_the_merge_attributes() {
+    let test = TestRepository::new().await;
+    let repository = &test.repository;
+    let mut commits = Vec::new();
+    for script in [
+        "mkdir docs; echo 'log merge=union' > docs/.gitattributes; echo 1 | tee docs/log > code",
+        "printf '1\\nours\\n' | tee docs/log > code",
+        "printf '1\\ntheirs\\n' | tee docs/log > code",
+    ] {
+        test.shell(script);
+        let tree = test.snapshot().await;
+        let parents = Vec::from_iter(commits.first().cloned());
+        let commit = repository.write_commit(&tree, &parents, "", Timestamp(0));
+        commits.push(commit.await.unwrap());
+    }
+    let merge = repository.merge(&commits[1], &commits[2]).await.unwrap();
+    assert_eq!(
+        merge.conflicts,
+        ["CONFLICT (content): Merge conflict in code"]
+    );
+    let log = repository.read(&merge.tree, &["docs/log"]).await.unwrap();
+    assert_eq!(log, ["1\nours\ntheirs\n"]);
 }

@@ -10,11 +10,13 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
 use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use zeroshot_error::Result;
-use zeroshot_git::Repository;
+use zeroshot_git::{PathList, Repository};
 use zeroshot_host::directories;
 use zeroshot_protocol::ids::ObjectId;
 
@@ -59,11 +61,10 @@ impl<'a> CopySource<'a> {
         }
     }
 
-    /// Returns the paths that a checkout of the tree lacks: ignored files and submodules' files.
-    async fn paths_to_copy(&self, repository: &Repository) -> Result<Vec<PathBuf>> {
+    /// Returns the paths that `copy`, a checkout of the tree, lacks: ignored files, and the user's
+    /// edits in submodules.
+    async fn paths_to_copy(&self, repository: &Repository, copy: &Path) -> Result<Vec<PathBuf>> {
         let mut paths = repository.ignored(self.directory, self.index).await?;
-        let submodule_files = repository.submodule_files(self.directory, self.index);
-        paths.extend(submodule_files.await?);
         if let Some(protected) = self.protected {
             paths.retain(|path| {
                 let metadata = self.directory.join(path).symlink_metadata();
@@ -71,6 +72,13 @@ impl<'a> CopySource<'a> {
                 let matched = protected.matched_path_or_any_parents(path, true);
                 is_directory && !matched.is_ignore()
             });
+            return Ok(paths);
+        }
+        let copy = Dir::open_ambient_dir(copy, ambient_authority())?;
+        for edit in PathList::SubmoduleEdits.read(self.index)? {
+            // The checkout has the committed version, unless the file is new.
+            let _ = copy.remove_file(&edit).or_else(|_| copy.remove_dir(&edit));
+            paths.push(edit);
         }
         Ok(paths)
     }
@@ -116,7 +124,7 @@ impl Copies {
         let check_out = async {
             repository.check_out(tree, &files, &index).await?;
             match &source {
-                Some(source) => source.paths_to_copy(repository).await,
+                Some(source) => source.paths_to_copy(repository, &files).await,
                 None => Ok(Vec::new()),
             }
         };

@@ -26,10 +26,10 @@ async fn copy(test: &TestRepository, copies: &Copies) -> Vec<PathBuf> {
 }
 
 #[tokio::test]
-async fn a_copy_has_exact_bytes_and_ignored_files_and_follows_no_link() {
+async fn a_copy_has_the_tree_and_ignored_files_and_follows_no_link() {
     let test = TestRepository::new().await;
     test.shell(
-        "echo '* text=auto eol=lf ident' > .gitattributes; printf '$Id$\\r\\n' > dos
+        "printf '$Id$\\r\\n' > dos
          printf 'deps/\\n*.o\\n' > .gitignore
          mkdir -p deps/empty out ../outside; echo secret > ../outside/f
          echo lib > deps/lib; chmod 755 deps/lib; touch -d 2001-02-03 deps/lib out/a.o

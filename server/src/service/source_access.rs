@@ -35,18 +35,7 @@ impl Service {
         let Address::Directory(path) = address else {
             return Ok(());
         };
-        if !self.authenticator.needs_keys() {
-            return Ok(());
-        }
-        // The storage directory is never allowed, since it holds every team's mirrors and
-        // snapshots.
-        if let Ok(path) = path.canonicalize()
-            && self
-                .source_directories
-                .iter()
-                .any(|allowed| path.starts_with(allowed))
-            && !path.starts_with(&self.storage)
-        {
+        if self.machine.may_read_directory(path) {
             return Ok(());
         }
         let message = format!(

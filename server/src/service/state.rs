@@ -1,7 +1,6 @@
 //! The state that all API methods share.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
@@ -35,8 +34,6 @@ pub struct Service {
     pub cipher: SecretCipher,
     pub refusal_log: RefusalLog,
     pub metrics: Arc<Metrics>,
-    pub storage: PathBuf,
-    pub source_directories: Vec<PathBuf>,
 }
 
 impl Service {

@@ -27,7 +27,7 @@ impl Gitea {
              HTTP_ADDR = 127.0.0.1\n\
              HTTP_PORT = {port}\nROOT_URL = {base}/\nLOCAL_ROOT_URL = {base}/\n\
              USE_SUB_URL_PATH = true\nCERT_FILE = {}\nKEY_FILE = {}\n\
-             DISABLE_SSH = true\nOFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\n\
+             LFS_START_SERVER = true\nDISABLE_SSH = true\nOFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\n\
              SQLITE_JOURNAL_MODE = WAL\n\
              [security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1\n[api]\n\
              MAX_RESPONSE_ITEMS = 2\n\

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use url::Url;
 use zeroshot_executor::find_tip;
-use zeroshot_git::{NoBranch, TipError, parse_tip, ref_to_query};
+use zeroshot_git::{NoBranch, TipError, check_object_format, parse_tip, ref_to_query};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Branch};
@@ -162,7 +162,9 @@ impl WorkingCopy<'_> {
         let output = tokio::time::timeout(REMOTE_TIMEOUT, git.kill_on_drop(true).output())
             .await
             .context("the remote gave no answer in 30 seconds")?;
-        Ok(parse_tip(&git::stdout(output)?, branch)?)
+        let listing = git::stdout(output)?;
+        check_object_format(&listing)?;
+        Ok(parse_tip(&listing, branch)?)
     }
 
     /// Returns the file of certificate authorities that the user's Git trusts for the address.

@@ -11,6 +11,7 @@ use zeroshot_protocol::ids::ObjectId;
 use super::delivery_turn::{DeliveryTurn, PollOutcome};
 use super::poll_state::PolledPullRequest;
 use super::{commit, head_branch, messages};
+use crate::content::lfs;
 use crate::context::RunContext;
 use crate::listing::bullets;
 use crate::snapshots::packs::store_objects;
@@ -40,7 +41,8 @@ pub async fn push(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
         let pull = delivery_turn.forge().await?.pull(number).await?;
         is_merged = check_whether_merged(delivery_turn, &pull, &commit)?;
     }
-    let [tip] = delivery_turn.remote.tips([branch]).await?;
+    let target = delivery_turn.source.branch.as_str();
+    let [tip, target_tip] = delivery_turn.remote.tips([branch, target]).await?;
     if let Some(tip) = &tip
         && *tip != commit
         && turn.delivery_state.is_none()
@@ -66,6 +68,13 @@ pub async fn push(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
     // full disk cannot come between the push and its record.
     let pack = store_objects(run, &[&head], &[&state.head, &base, tree]).await?;
     if needs_push {
+        // Git sends the whole history unless it has a commit that one of the remote's refs is at.
+        if let Some(target_tip) = target_tip.filter(|tip| *tip != base) {
+            repository
+                .fetch(delivery_turn.remote, target, &target_tip)
+                .await?;
+        }
+        lfs::upload(run, tree, &state.head).await?;
         let intent = format!("Pushing {head} to {branch}.");
         let pushing = push_with_lease(delivery_turn, tip, &head);
         delivery_turn.write(intent, pushing).await?;
@@ -171,21 +180,7 @@ async fn refuse_tree(
         !opens_pull_request || repository.tree_of(&base).await? != *tree,
         "the run has changed nothing, so there is no pull request to open"
     );
-    let mut filtered = repository.filtered_files(tree, Some(&base)).await?;
-    if !filtered.is_empty() {
-        // Someone else may have added these files to the branch.
-        let unpushed = repository.filtered_files(tree, Some(&state.head)).await?;
-        let unpushed = HashSet::<_>::from_iter(unpushed);
-        filtered.retain(|file| unpushed.contains(file));
-    }
-    if !filtered.is_empty() {
-        let cause = if filtered.iter().all(|file| file.is_in_lfs) {
-            "These belong in Git LFS, to which a run cannot upload"
-        } else {
-            "These must pass through a Git filter, which a run cannot apply"
-        };
-        let paths = bullets(filtered.into_iter().map(|file| file.path).collect());
-        let message = format!("{cause}. Leave them as they were:\n{paths}");
+    if let Some(message) = describe_unstorable_files(delivery_turn.run, tree, &state.head).await? {
         return Ok(Some(Report {
             delivery_state: None,
             ..delivery_turn.answer(Delivery::REPAIR, message, state, None)
@@ -203,6 +198,49 @@ async fn refuse_tree(
     let paths = bullets(conflicted);
     let message = format!("These still have conflict marks. Resolve them:\n{paths}");
     Ok(Some(delivery_turn.answer("conflict", message, state, None)))
+}
+
+/// Describes the files of `tree` that would not reach the remote as `git push` would send them.
+async fn describe_unstorable_files(
+    run: &RunContext,
+    tree: &ObjectId,
+    pushed: &ObjectId,
+) -> Result<Option<String>> {
+    let repository = &run.repository;
+    let base = repository.base();
+    let mut filtered = repository.unconvertible_files(tree, Some(&base)).await?;
+    if !filtered.is_empty() {
+        // Someone else may have added these files to the branch.
+        let unpushed = repository.unconvertible_files(tree, Some(pushed)).await?;
+        let unpushed = HashSet::<_>::from_iter(unpushed);
+        filtered.retain(|file| unpushed.contains(file));
+    }
+    if !filtered.is_empty() {
+        return Ok(Some(format!(
+            "These must pass through a Git filter that this run cannot apply. Leave them as they \
+             were:\n{}",
+            bullets(
+                filtered
+                    .iter()
+                    .map(|path| path.display().to_string())
+                    .collect()
+            )
+        )));
+    }
+    let mut pointers = lfs::unpublished(run, tree, pushed).await?;
+    pointers.retain(|pointer| !repository.has_lfs_content(pointer));
+    let paths = Vec::from_iter(
+        pointers
+            .iter()
+            .map(|pointer| pointer.path.display().to_string()),
+    );
+    Ok((!paths.is_empty()).then(|| {
+        format!(
+            "These are Git LFS pointers whose content this run does not have. Write the content \
+             itself to each file, or leave it as it was:\n{}",
+            bullets(paths)
+        )
+    }))
 }
 
 /// Sends the work back with the commits that someone else has added to the run's branch.

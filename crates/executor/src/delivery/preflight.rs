@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use zeroshot_error::{Context, ErrorKind, Result, ensure};
+use zeroshot_error::{Context, ErrorKind, Result};
 use zeroshot_ledger::Abort;
 use zeroshot_protocol::graph::{Delivery, Executable};
 
@@ -14,8 +14,6 @@ use crate::context::RunContext;
 use crate::error::RunError;
 use crate::task::check_same_repository;
 
-/// Git LFS's own variable for checking out pointers in place of files.
-const SKIP_LFS_VARIABLE: &str = "GIT_LFS_SKIP_SMUDGE";
 const MAX_ATTEMPTS: u32 = 4;
 /// The run keeps its slot while it waits, so a longer wait fails it instead.
 const MAX_DELAY: Duration = Duration::from_secs(120);
@@ -84,22 +82,6 @@ async fn check_git_delivery(run: &RunContext, node: &Executable, delivery: Deliv
     let connection = run.source()?;
     let source = &connection.source;
     let remote = &connection.remote;
-    let filtered = run
-        .repository
-        .filtered_files(&source.revision, None)
-        .await?;
-    if let Some(file) = filtered.iter().find(|file| file.is_in_lfs) {
-        ensure!(
-            run.spec
-                .environment
-                .variables
-                .contains_key(SKIP_LFS_VARIABLE),
-            "the repository keeps files such as {} in Git LFS, which a run sees as pointers and \
-             cannot change. If the task needs none of them, set {SKIP_LFS_VARIABLE} among the \
-             `variables` of its `--environment`",
-            file.path
-        );
-    }
     run.repository
         .dry_run_push(remote, &format!("zeroshot/{}", run.spec.run))
         .await

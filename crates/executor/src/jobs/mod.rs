@@ -61,7 +61,7 @@ impl JobRunner {
             workspace: run.workspace(),
             home: run.paths.home(&name),
             tools: run.paths.tools(),
-            objects: run.repository.object_stores(),
+            objects: run.repository.shared_directories(),
             image,
             size: run.spec.plan.size,
             run_has_startup: run.has_startup_hook(),

@@ -1,7 +1,7 @@
 //! Records a directory as a Git tree, although other processes may be changing it.
 
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
@@ -11,11 +11,12 @@ use rustix::fs::OFlags;
 use tokio::time::timeout;
 use walkdir::WalkDir;
 use zeroshot_error::{Context, Result, bail};
-use zeroshot_git::{Capture, LocalCheckout, SnapshotRequest, SubmoduleReport};
+use zeroshot_git::{Capture, PathList, SnapshotRequest};
 use zeroshot_ledger::Snapshot;
 use zeroshot_protocol::ids::ObjectId;
 
 use super::packs;
+use crate::content::{lfs, submodules};
 use crate::context::RunContext;
 
 /// A stop or a limit waits this long for the last snapshot too, or the step's edits would be lost.
@@ -51,9 +52,11 @@ pub async fn capture(
     let with_retries = (|| run.repository.snapshot(&request))
         .retry(backoff)
         .when(|error| !error.is_disk_full());
-    with_timeout(directory, with_retries)
+    let capture = with_timeout(directory, with_retries)
         .await
-        .context("cannot record the workspace")
+        .context("cannot record the workspace")?;
+    lfs::store(run, &capture.lfs_files).await?;
+    Ok(capture)
 }
 
 /// Stores a capture as a checkpoint, from which any server can rebuild the workspace.
@@ -69,11 +72,20 @@ pub async fn save(run: &RunContext, name: &str, capture: &Capture) -> Result<Sna
     })
 }
 
-pub async fn inspect_submodules(run: &RunContext) -> Result<SubmoduleReport> {
-    let project = run.machine.checkout().map(LocalCheckout::project);
-    run.repository
-        .inspect_submodules(&run.workspace(), &run.paths.index(), project)
-        .await
+/// Lists the edits inside submodules, which the workspace's snapshot `tree` cannot hold.
+pub async fn submodule_edits(run: &RunContext, tree: &ObjectId) -> Result<Vec<PathBuf>> {
+    let repository = &run.repository;
+    let workspace = run.workspace();
+    let index = run.paths.index();
+    let mut edits = Vec::new();
+    if repository.has_submodules(&workspace, &index).await? {
+        submodules::fetch_for_work(run, tree).await?;
+        edits = repository.submodule_edits(&workspace, &index).await?;
+    }
+    if repository.is_in_users_directory {
+        PathList::SubmoduleEdits.write(&index, &edits)?;
+    }
+    Ok(edits)
 }
 
 /// Runs Git commands that read `directory`. They would wait for ever on a pipe named `.gitignore`.

@@ -123,9 +123,9 @@ impl SnapshotManager {
         author: Author,
         capture: &Capture,
     ) -> Result<Option<String>> {
-        let submodules = capture::inspect_submodules(&self.run).await?;
-        let omissions = omissions::describe(&self.run, capture, &submodules.edits).await;
-        let withheld = self.ignored.update(author, submodules.ignored).await?;
+        let submodule_edits = capture::submodule_edits(&self.run, &capture.tree).await?;
+        let omissions = omissions::describe(&self.run, capture, &submodule_edits).await;
+        let withheld = self.ignored.update(author).await?;
         self.log_ignored_files(execution, &withheld, &capture.no_longer_ignored)
             .await;
         Ok(omissions)

@@ -48,22 +48,22 @@ pub async fn describe(
     unreadable.retain(|line| !excused.contains(line.as_str()));
     if !unreadable.is_empty() {
         omissions.push(format!(
-            "what Git cannot read is not kept ({}). Make it readable, delete it, or have Git \
-             ignore it",
+            "what Git cannot read is not kept ({}). Fix that, delete the file, or have Git ignore \
+             it",
             listed(unreadable)
         ));
     }
     if !submodule_edits.is_empty() {
         let edits = listed_paths(submodule_edits);
-        let checkout = run.in_place_checkout();
-        if checkout.is_some_and(|checkout| checkout.original.is_none()) {
+        if run.repository.is_in_users_directory {
             // The edits stay in the user's own directory, and may well be the user's.
             let warning = format!("`zeroshot diff` lacks the edits in submodules: {edits}");
             run.events.warn(warning).await;
         } else {
             omissions.push(format!(
                 "edits inside a submodule cannot be kept or delivered ({edits}). Undo them; such \
-                 a change must be made in the submodule's own repository"
+                 a change must be made in the submodule's own repository. A submodule may be \
+                 moved only to a commit on one of its remote's branches or tags"
             ));
         }
     }

@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use zeroshot_error::{Context, Error, Result, ensure};
+use zeroshot_git::Refs;
 use zeroshot_host::directories;
 use zeroshot_ledger::{Patch, WorkspaceState};
 use zeroshot_protocol::ids::ObjectId;
@@ -19,11 +20,15 @@ const MAX_PACK_BYTES: u64 = 1 << 30;
 const MAX_PATCH_BYTES: u64 = 256 << 20;
 
 /// Creates the run's repository afresh, with the objects of all its stored snapshots.
-pub async fn create_repository(run: &RunContext, state: Option<&WorkspaceState>) -> Result<()> {
+pub async fn create_repository(
+    run: &RunContext,
+    refs: &Refs,
+    state: Option<&WorkspaceState>,
+) -> Result<()> {
     let repository = &run.repository;
     directories::remove(repository.directory.clone()).await?;
     repository
-        .create()
+        .create(refs)
         .context("cannot create the run's repository")?;
     for pack in state.iter().flat_map(|state| &state.packs) {
         let file = repository.pack_file(pack);
@@ -72,7 +77,8 @@ pub async fn store_patch(run: &RunContext, state: &WorkspaceState) -> Result<Pat
     }
     let file = tempfile::NamedTempFile::new_in(&repository.directory)
         .context("the run's files are not on this server")?;
-    repository.write_patch(&tree, file.path()).await?;
+    let with_content = repository.with_lfs_content(&tree).await?;
+    repository.write_patch(&with_content, file.path()).await?;
     ensure!(
         file.as_file().metadata()?.len() <= MAX_PATCH_BYTES,
         "the change is over 256 MiB"
@@ -104,7 +110,8 @@ async fn upload(run: &RunContext, pack: &ObjectId, file: &Path) -> Result<()> {
     Ok(())
 }
 
-async fn download(run: &RunContext, pack: &ObjectId, file: &Path) -> Result<()> {
+/// Writes what is stored under an id to `file`, which stays empty if there is nothing.
+pub async fn download(run: &RunContext, pack: &ObjectId, file: &Path) -> Result<()> {
     let mut file = File::create(file).await?;
     for index in 0.. {
         match run.driver.get_pack_part(pack.clone(), index).await? {

@@ -16,9 +16,10 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::time::Timestamp;
 
 use super::project_files::{
-    copy_from_project, list_user_ignored_files, refuse_users_secrets, write_seed_patch,
+    copy_from_project, list_user_ignored_files, open_repository, refuse_users_secrets,
+    write_seed_patch,
 };
-use super::{Populated, Workspace, checkout};
+use super::{Populated, Workspace};
 use crate::context::RunContext;
 use crate::error::RunError;
 use crate::listing::{listed, listed_paths};
@@ -42,7 +43,7 @@ impl Workspace for InPlaceWorkspace {
         state: Option<&WorkspaceState>,
         _: bool,
     ) -> Result<Snapshot, RunError> {
-        Ok(checkout::open_repository(&self.run, state).await?)
+        Ok(open_repository(&self.run, &self.checkout, state).await?)
     }
 
     async fn populate(
@@ -83,16 +84,32 @@ impl InPlaceWorkspace {
             }
             None => {
                 let directory = &self.checkout.path;
-                repository.record_tracked_ignored(directory, &index).await?;
+                repository.record_checkout(directory, &index).await?;
+                self.update_submodules().await?;
                 self.record_ignored_files().await?;
             }
         }
         let private = read_paths(&self.storage_file(USERS_IGNORED_FILES))?;
         PathList::UserIgnored.write(&index, private)?;
-        match state {
-            Some(state) => self.resume(state).await,
-            None => self.start().await,
+        let snapshot = match state {
+            Some(state) => self.resume(state).await?,
+            None => self.start().await?,
+        };
+        // A check may run before any step has, and needs the user's edits in submodules too.
+        capture::submodule_edits(&self.run, &snapshot.tree).await?;
+        Ok(snapshot)
+    }
+
+    /// Sets a worktree's submodules to the commits in the index. The user's own are left alone.
+    async fn update_submodules(&self) -> Result<()> {
+        if !self.is_worktree() {
+            return Ok(());
         }
+        let index = self.run.paths.index();
+        let repository = &self.run.repository;
+        repository
+            .check_out_submodules(&self.checkout.path, &index)
+            .await
     }
 
     /// Lists the user's ignored files, and copies them if the run has a worktree.
@@ -188,7 +205,8 @@ impl InPlaceWorkspace {
             run.events.warn(warning).await;
         }
         saved?;
-        self.reset_index(&state.tree).await
+        self.reset_index(&state.tree).await?;
+        self.update_submodules().await
     }
 
     /// Sets the index to the tree that the directory holds, with any ignored files of that tree.
@@ -197,7 +215,7 @@ impl InPlaceWorkspace {
         let directory = &self.checkout.path;
         let index = self.run.paths.index();
         repository.reset_index(tree, directory, &index).await?;
-        repository.record_tracked_ignored(directory, &index).await
+        repository.record_checkout(directory, &index).await
     }
 
     fn record_users_new_files(&self, files: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {

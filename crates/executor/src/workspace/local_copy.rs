@@ -14,10 +14,11 @@ use zeroshot_ledger::{Snapshot, WorkspaceState};
 use zeroshot_protocol::ids::ObjectId;
 
 use super::project_files::{
-    USER_CHANGES_PATCH, copy_from_project, list_user_ignored_files, refuse_users_secrets,
-    write_seed_patch,
+    USER_CHANGES_PATCH, copy_from_project, list_user_ignored_files, open_repository,
+    refuse_users_secrets, write_seed_patch,
 };
 use super::{Populated, Workspace, checkout};
+use crate::content;
 use crate::context::RunContext;
 use crate::error::RunError;
 use crate::listing::{listed, listed_paths};
@@ -41,7 +42,7 @@ impl Workspace for LocalCopy {
         _: bool,
     ) -> Result<Snapshot, RunError> {
         let run = &*self.run;
-        let mut start = checkout::open_repository(run, state).await?;
+        let mut start = open_repository(run, &self.checkout, state).await?;
         run.repository
             .copy_user_index(&self.checkout, &self.users_index())
             .context("cannot copy your index")?;
@@ -68,16 +69,8 @@ impl Workspace for LocalCopy {
     }
 
     async fn restore(&self, tree: &ObjectId, _: &WorkspaceState) -> Result<()> {
-        let run = &*self.run;
-        let restore = async {
-            checkout::reset(run, tree).await?;
-            let project = self.checkout.project();
-            run.repository
-                .check_out_submodules(&run.workspace(), &run.paths.index(), project)
-                .await
-        };
-        restore.await.context("cannot restore the workspace")?;
-        Ok(())
+        let restored = checkout::reset(&self.run, tree).await;
+        restored.context("cannot restore the workspace")
     }
 
     /// A run in storage format 1 worked in the user's directory, so it has no copy yet.
@@ -123,7 +116,7 @@ impl LocalCopy {
         }
         let project = &self.checkout.path;
         let index = self.users_index();
-        repository.record_tracked_ignored(project, &index).await?;
+        repository.record_checkout(project, &index).await?;
         let capture = capture::capture(run, project, &index, base).await?;
         refuse_users_secrets(&capture)?;
         ensure!(
@@ -132,12 +125,13 @@ impl LocalCopy {
              .gitignore",
             listed(&capture.unreadable)
         );
-        let submodules = repository.inspect_submodules(project, &index, None).await?;
+        content::fetch(run, &capture.tree).await?;
+        let edits = repository.submodule_edits(project, &index).await?;
         ensure!(
-            submodules.edits.is_empty(),
+            edits.is_empty(),
             "your edits inside a submodule cannot be delivered ({}); commit and push them there \
              first",
-            listed_paths(&submodules.edits)
+            listed_paths(&edits)
         );
         write_seed_patch(run, &capture.tree).await?;
         Ok(capture.tree)

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use zeroshot_error::{Error, ErrorKind, Result};
-use zeroshot_git::{FetchError, Mirrors};
+use zeroshot_error::{Error, Result};
+use zeroshot_git::{FetchError, Mirrors, Refs};
 use zeroshot_ledger::{Abort, Snapshot, WorkspaceState};
 use zeroshot_protocol::ids::ObjectId;
-use zeroshot_protocol::source::{Address, Source};
+use zeroshot_protocol::source::Address;
 
 use super::{Populated, Workspace, checkout};
 use crate::context::RunContext;
@@ -30,8 +30,8 @@ impl Workspace for ManagedWorkspace {
         state: Option<&WorkspaceState>,
         is_rebuild: bool,
     ) -> Result<Snapshot, RunError> {
-        self.fetch(state.is_none(), is_rebuild).await?;
-        Ok(checkout::open_repository(&self.run, state).await?)
+        let refs = self.fetch(state.is_none(), is_rebuild).await?;
+        Ok(checkout::open_repository(&self.run, &refs, state).await?)
     }
 
     async fn populate(
@@ -70,34 +70,29 @@ impl Workspace for ManagedWorkspace {
 }
 
 impl ManagedWorkspace {
-    /// Fetches the source into the team's mirror.
-    async fn fetch(&self, is_first: bool, is_rebuild: bool) -> Result<(), RunError> {
+    /// Fetches the source into the team's mirror, and returns the refs that a clone would have.
+    async fn fetch(&self, is_first: bool, is_rebuild: bool) -> Result<Refs, RunError> {
         let Some((source, mirror)) = &self.run.repository.source else {
-            return Ok(());
+            return Ok(Refs::default());
         };
         // A run that was prepared before has already proved that its credentials can read.
-        if is_rebuild && Mirrors::contains(mirror, source) {
-            return Ok(());
+        if is_rebuild && let Some(refs) = Mirrors::cached(mirror, &source.revision) {
+            return Ok(refs);
         }
         let remote = &self.run.source()?.remote;
         let message = format!("Fetching {} at {}.", remote.address, source.revision);
         self.run.events.info(message).await;
+        let mirrors = &self.run.machine.mirrors;
+        let explain = |error, commit| explain(error, &remote.address, commit, is_rebuild);
+        let refs = mirrors.update(mirror, remote, Some(&source.branch)).await;
+        let refs = refs.map_err(|error| explain(error, &source.revision))?;
         // A pull request's change is needed only once, since the first snapshot stores its files.
         let change = source.change.as_ref().filter(|_| is_first);
-        for revision in [&source.revision].into_iter().chain(change) {
-            let wanted = Source {
-                revision: revision.clone(),
-                ..source.clone()
-            };
-            let fetched = self
-                .run
-                .machine
-                .mirrors
-                .fetch(mirror, remote, &wanted)
-                .await;
-            fetched.map_err(|error| explain(error, &remote.address, revision, is_rebuild))?;
+        for commit in [&source.revision].into_iter().chain(change) {
+            let fetched = mirrors.fetch_commit(mirror, remote, commit).await;
+            fetched.map_err(|error| explain(error, commit))?;
         }
-        Ok(())
+        Ok(refs)
     }
 
     /// Records what the source's `change` and the `startup` hook have made of the base.
@@ -141,41 +136,23 @@ impl ManagedWorkspace {
     }
 }
 
-/// Gives a failed fetch its reason and its advice. A run that has done work waits for an
-/// unreachable remote. A new run fails at once, because its address may simply be wrong.
-fn explain(
-    error: FetchError,
-    address: &Address,
-    revision: &ObjectId,
-    is_rebuild: bool,
-) -> RunError {
-    let (reason, cause) = match error {
-        FetchError::Unreachable(cause) => {
-            let advice = match address {
-                Address::Directory(_) => "it must be a repository that the target's user owns",
-                _ => {
-                    "check the address, the credentials (`--source-connection`, or a stored \
-                     connection that the key may use) and the target's `--git-ca`"
-                }
-            };
-            let cause = cause.context(format!("cannot fetch {address}; {advice}"));
-            (Abort::SourceCheckoutUnavailable, cause)
-        }
-        FetchError::UnknownRevision(cause) => {
-            let cause = cause.context(format!(
-                "{address} has no commit {revision} with all its history; push it first, and use \
-                 no shallow clone"
-            ));
-            (Abort::SourceRevisionUnknown, cause)
+/// Gives a failed fetch its reason and its advice.
+fn explain(error: FetchError, address: &Address, commit: &ObjectId, is_rebuild: bool) -> RunError {
+    if let FetchError::UnknownRevision(_) = error {
+        let cause = Error::from(error).context(format!(
+            "{address} has no commit {commit} with all its history; push it first, and use no \
+             shallow clone"
+        ));
+        let reason = Abort::SourceRevisionUnknown;
+        return RunError { reason, cause };
+    }
+    let advice = match address {
+        Address::Directory(_) => "it must be a repository that the target's user owns",
+        _ => {
+            "check the address, the credentials (`--source-connection`, or a stored connection \
+             that the key may use) and the target's `--git-ca`"
         }
     };
-    let kind = if cause.is_disk_full() {
-        ErrorKind::DiskFull
-    } else if is_rebuild && reason == Abort::SourceCheckoutUnavailable {
-        ErrorKind::Transient
-    } else {
-        ErrorKind::Permanent
-    };
-    let cause = cause.with_kind(kind);
-    RunError { reason, cause }
+    let cause = Error::from(error).context(format!("cannot fetch {address}; {advice}"));
+    RunError::unavailable_source(cause, is_rebuild)
 }

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::Gitignore;
 use zeroshot_error::{Context, Result, bail};
-use zeroshot_git::{Capture, patterns};
+use zeroshot_git::{Capture, LocalCheckout, Refs, patterns};
 use zeroshot_host::run_blocking;
+use zeroshot_ledger::{Snapshot, WorkspaceState};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_workspace::file_copy::{CopyRequest, IgnoredFilesCopy};
 use zeroshot_workspace::ignored::Scan;
 use zeroshot_workspace::relocation::Relocation;
 
+use super::checkout;
 use crate::context::RunContext;
 use crate::listing::listed_paths;
 
@@ -27,27 +29,27 @@ pub async fn write_seed_patch(run: &RunContext, tree: &ObjectId) -> Result<()> {
     Ok(fs::rename(draft, patch)?)
 }
 
-/// Gives the workspace what its tests need beside the tree: submodules, and the `ignored` files.
+/// Creates the run's repository, with the tags and remote branches of the user's clone.
+pub async fn open_repository(
+    run: &RunContext,
+    checkout: &LocalCheckout,
+    state: Option<&WorkspaceState>,
+) -> Result<Snapshot> {
+    let refs = match &checkout.git {
+        Some([_, clone]) => Refs::of_clone(clone, &run.paths.private()).await,
+        None => Ok(Refs::default()),
+    };
+    let refs = refs.context("cannot list your tags and branches")?;
+    checkout::open_repository(run, &refs, state).await
+}
+
+/// Copies the user's `ignored` files into the workspace, because its tests may need them.
 pub async fn copy_from_project(
     run: &RunContext,
     project: &Path,
-    mut ignored: Vec<PathBuf>,
+    ignored: Vec<PathBuf>,
 ) -> Result<()> {
     let workspace = run.workspace();
-    let submodules = run
-        .repository
-        .check_out_submodules(&workspace, &run.paths.index(), project)
-        .await
-        .context("cannot check out your submodules")?;
-    if !submodules.missing.is_empty() {
-        let warning = format!(
-            "These submodules are empty, because your clones of them lack the recorded commit. \
-             Run `git submodule update` before the next run: {}",
-            listed_paths(&submodules.missing)
-        );
-        run.events.warn(warning).await;
-    }
-    ignored.extend(submodules.ignored);
     let relocation = Relocation::new(&run.paths_to_relocate(), &workspace)?;
     let delivered = patterns::matcher(run.deliver_ignored())?;
     let request = CopyRequest {

@@ -4,7 +4,7 @@
 use zeroshot_protocol::commit_identity::{CommitIdentity, Signing};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::location::Location;
+use zeroshot_protocol::location::{Location, RepositoryScope};
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::source::Address;
 use zeroshot_store::StoredConnection;
@@ -99,6 +99,22 @@ impl SecretSources<'_> {
         let identity = CommitIdentity::from_values(&self.decrypt(stored)?)
             .map_err(|error| invalid(format!("in the connection `{}`, {error}", stored.key)))?;
         Ok(identity.or(sent.clone().filter(|_| self.is_local)))
+    }
+
+    /// Returns the repositories, such as submodules, that the run may read beside its source.
+    /// `stored` is the connection that its credentials come from.
+    pub(super) fn resolve_git_scope(
+        &self,
+        stored: Option<&StoredConnection>,
+    ) -> Result<Option<RepositoryScope>, Error> {
+        let Some(mut scope) = self.git_scope.clone() else {
+            return Ok(None);
+        };
+        scope.limit_to(self.caller.grants().repositories.to_vec());
+        if let Some(stored) = stored {
+            scope.limit_to(Vec::from_iter(bound_location(&self.decrypt(stored)?)?));
+        }
+        Ok(Some(scope))
     }
 
     /// Returns the stored credentials for the address, if the caller and the profile may use them.

@@ -91,6 +91,7 @@ impl SecretSources<'_> {
             }
             None => (None, None),
         };
+        let git_scope = self.resolve_git_scope(stored_git)?;
         if let Some(stored) = stored_git {
             check_profile_author_may_use(self.profile, stored)?;
             used_connections
@@ -113,6 +114,7 @@ impl SecretSources<'_> {
                 connections,
                 git,
                 commit_identity,
+                git_scope,
             },
             used_connections,
         ))

@@ -18,6 +18,10 @@ impl SecretSources<'_> {
         let used_connections = &run.used_connections;
         let is_own = run.first_submitter == *self.caller.name();
         self.earlier_preferred_sent = used_connections.prefers_sent;
+        if !is_own {
+            // Whoever resumes another's run must not lend it their wider access.
+            self.git_scope = earlier.git_scope;
+        }
         let mut nodes = run.admitted.graph().executables();
         let delivers = nodes.any(|node| node.worker.delivers_files());
         let declared = requirements(run.admitted.plan(), Some(&run.environment), None);

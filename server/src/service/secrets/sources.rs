@@ -3,6 +3,7 @@
 use zeroshot_protocol::commit_identity::CommitIdentity;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::location::RepositoryScope;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::submission::{ConnectionValues, Secret};
 use zeroshot_protocol::teams::Owner;
@@ -32,6 +33,9 @@ pub struct SecretSources<'a> {
     pub(super) profile: Option<&'a ProfileUse>,
     pub(super) submitted: SubmittedSecrets,
     pub(super) earlier_git: EarlierGit,
+    /// The repositories that the run may read before the caller's own limits apply. `None` allows
+    /// only its source.
+    pub(super) git_scope: Option<RepositoryScope>,
     /// Whether the run that this one continues preferred its sent secrets.
     pub(super) earlier_preferred_sent: bool,
     /// The caller's own connections, and then the team's.
@@ -68,6 +72,7 @@ impl Service {
             profile,
             submitted,
             earlier_git: EarlierGit::None,
+            git_scope: Some(RepositoryScope::default()),
             earlier_preferred_sent: false,
             stored,
         })
