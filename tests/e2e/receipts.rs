@@ -173,6 +173,54 @@ print(payload.decode())
 }
 
 #[test]
+fn a_receipt_vouches_for_its_change_on_a_base_that_has_moved() {
+    let remote = Remote::with("seq 20 > new");
+    let target = Target::process(&ALLOW_DIRECTORIES);
+    deliver(
+        &target,
+        &remote,
+        &SHORT.replace("echo hi > new", "sed -i 1d new"),
+    );
+    remote.shell(&format!(
+        "cd work; git config user.name t; git config user.email t@example.invalid
+         echo later >> new; echo later >> greet.sh; {COMMIT} later -a
+         git checkout -q -b squashed; git merge -q --squash delivered; {COMMIT} squashed
+         git checkout -q -b extended; echo more >> new; {COMMIT} extended -a --amend
+         git checkout -q -b reverting squashed; git checkout main~ greet.sh; {COMMIT} r --amend
+         git checkout -q -b rebased delivered; git rebase -q main
+         git checkout -q -b updated delivered; git merge -q main; git checkout -q main"
+    ));
+    let check = |accepted: &[&str]| {
+        for commit in accepted {
+            let verified = verify(&remote, &[("--commit", commit)]).json();
+            assert_eq!(verified["baseMoved"], true, "{commit}");
+        }
+        for commit in ["extended", "reverting"] {
+            let refusal = verify(&remote, &[("--commit", commit)]).refusal();
+            assert_contains(refusal, "where it makes a different change");
+        }
+    };
+    check(&["squashed", "rebased", "updated"]);
+    let mut strict = verify(&remote, &[("--commit", "squashed")]);
+    assert_contains(
+        strict.arg("--same-base").refusal(),
+        "the change was judged against",
+    );
+    let earlier_base = [("--commit", "delivered"), ("--base", "main~2")];
+    assert_contains(
+        verify(&remote, &earlier_base).refusal(),
+        "the change was judged against",
+    );
+
+    // A forge deletes the delivered branch, so a fresh clone lacks the approved tree.
+    remote.shell(
+        "cd work; git branch -qD delivered updated; git reflog expire --expire=now --all
+         rm .git/FETCH_HEAD .git/ORIG_HEAD; git gc -q --prune=now",
+    );
+    check(&["squashed", "rebased"]);
+}
+
+#[test]
 fn work_that_nobody_approved_is_warned_of_and_its_receipt_says_so() {
     let remote = Remote::new();
     let target = Target::process(&ALLOW_DIRECTORIES);

@@ -47,7 +47,7 @@ impl Command {
                 }
             }
             Self::Digest(args) => args.execute().await,
-            Self::Verify(args) => args.execute(output),
+            Self::Verify(args) => args.execute(output).await,
         }
     }
 }

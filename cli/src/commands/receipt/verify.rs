@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use serde_json::json;
 use url::Url;
+use zeroshot_git::{TreeChange, is_same_change};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::receipt::{Envelope, ProcessDigest, PublicKey, Receipt};
 
@@ -29,6 +30,10 @@ pub struct Args {
     /// adds to this branch must have been reviewed
     #[arg(long, value_name = "REVISION")]
     base: String,
+    /// Refuse the approved change if it is applied to a later commit of the base branch than the
+    /// reviewers saw
+    #[arg(long)]
+    same_base: bool,
     /// The digest of the expected process, from `receipt digest`
     #[arg(
         long = "process",
@@ -48,20 +53,32 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(self, output: Output) -> anyhow::Result<()> {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let expected_process = self.expected_process()?;
         let receipt = self.read_signed_receipt()?;
         let commit = git::resolve(self.cwd.as_deref(), &self.commit, "commit")?;
-        let mut problems = self.commit_problems(&receipt, &commit)?;
+        let base = git::merge_base(self.cwd.as_deref(), &self.base, &commit)?;
+        let mut problems = Vec::from_iter(self.change_problem(&receipt, &base, &commit).await?);
+        problems.extend(self.history_problem(&receipt, &base, &commit)?);
         problems.extend(self.approval_problems(&receipt, &expected_process));
         ensure!(problems.is_empty(), refusal(&problems.join("; ")));
-        let json = json!({"verified": true, "commit": commit, "receipt": receipt});
+        let has_moved = base != receipt.base;
+        let json =
+            json!({"verified": true, "commit": commit, "baseMoved": has_moved, "receipt": receipt});
         output.show(&json, |_| {
-            format!(
-                "Verified: {commit} is the work that {} approved, in the run {}.",
-                receipt.delivery_record.approved_by.join(", "),
-                receipt.run
-            )
+            let approvers = receipt.delivery_record.approved_by.join(", ");
+            let run = &receipt.run;
+            if has_moved {
+                format!(
+                    "Verified: {commit} makes the change that {approvers} approved, in the run \
+                     {run}. They judged it on {}, and it is now applied to {base}.",
+                    receipt.base
+                )
+            } else {
+                format!(
+                    "Verified: {commit} is the work that {approvers} approved, in the run {run}."
+                )
+            }
         })
     }
 
@@ -87,40 +104,73 @@ impl Args {
         Ok(receipt.map_err(|error| refusal(&error.to_string()))?)
     }
 
-    /// Returns the ways in which the commit differs from the change that was reviewed.
-    fn commit_problems(&self, receipt: &Receipt, commit: &ObjectId) -> anyhow::Result<Vec<String>> {
+    /// Says how the commit's files differ from the approved change. `base` is the commit at which it
+    /// leaves the base branch.
+    async fn change_problem(
+        &self,
+        receipt: &Receipt,
+        base: &ObjectId,
+        commit: &ObjectId,
+    ) -> anyhow::Result<Option<String>> {
         let directory = self.cwd.as_deref();
-        let delivery = &receipt.delivery_record;
-        let tree = git::resolve(directory, commit.as_str(), "tree")?;
-        let base = git::merge_base(directory, &self.base, commit)?;
-        let mut problems = Vec::new();
-        if tree != delivery.tree {
-            problems.push(format!(
-                "the commit has the tree {tree}, and the approved one is {}",
-                delivery.tree
-            ));
+        let approved = TreeChange {
+            base: &receipt.base,
+            tree: &receipt.delivery_record.tree,
+        };
+        let tree = &git::resolve(directory, commit.as_str(), "tree")?;
+        if base == approved.base {
+            return Ok((tree != approved.tree).then(|| {
+                format!(
+                    "the commit has the tree {tree}, and the approved one is {}",
+                    approved.tree
+                )
+            }));
         }
-        if base != receipt.base {
-            problems.push(format!(
-                "the change was judged against {}, and the commit leaves `{}` at {base}",
-                receipt.base, self.base
-            ));
+        let moved = format!(
+            "the change was judged against {}, and the commit leaves `{}` at {base}",
+            approved.base, self.base
+        );
+        // Otherwise the reviewers took commits as accepted that the branch does not have.
+        let fork_point = git::merge_base(directory, base.as_str(), approved.base);
+        if self.same_base || !fork_point.is_ok_and(|commit| commit == *approved.base) {
+            return Ok(Some(moved));
         }
-        // One undelivered commit is allowed, because it may squash or merge the delivered one. Any
-        // further commit would enter the branch's history unreviewed.
+        let clone = git::absolute_path(directory, &["--git-common-dir"])?;
+        let is_same = is_same_change(&clone, &approved, &TreeChange { base, tree }).await;
+        let is_same =
+            is_same.context("cannot compare the changes; use a clone with all its files")?;
+        Ok((!is_same).then(|| format!("{moved}, where it makes a different change")))
+    }
+
+    /// Finds commits that would enter the branch's history unreviewed. One is allowed, because it
+    /// may squash or merge the delivered ones.
+    fn history_problem(
+        &self,
+        receipt: &Receipt,
+        base: &ObjectId,
+        commit: &ObjectId,
+    ) -> anyhow::Result<Option<String>> {
+        let directory = self.cwd.as_deref();
+        let delivered = &receipt.delivery_record.commit;
+        let has_delivered = git::resolve(directory, delivered.as_str(), "commit").is_ok();
+        let (range, advice) = if has_delivered {
+            (format!("{delivered}...{commit}"), "squash it".into())
+        } else {
+            let advice = format!("squash it, or fetch {delivered} if it was rebased from that");
+            (commit.to_string(), advice)
+        };
+        // `--cherry-pick` leaves out the commits that a rebase has made of the delivered ones.
         let count_undelivered = [
             "--no-replace-objects",
             "rev-list",
             "--count",
-            "--ignore-missing",
-            commit.as_str(),
+            "--cherry-pick",
+            "--right-only",
+            &range,
             &format!("^{base}"),
-            &format!("^{}", delivery.commit),
         ];
-        if git::run(directory, &count_undelivered)?.parse::<u64>()? > 1 {
-            problems.push("its history has commits that no run delivered; squash it".into());
-        }
-        Ok(problems)
+        let count: u64 = git::run(directory, &count_undelivered)?.parse()?;
+        Ok((count > 1).then(|| format!("its history has commits that no run delivered; {advice}")))
     }
 
     /// Returns the ways in which the review differs from the one that was expected.
