@@ -79,9 +79,7 @@ async fn check_comment(run: &RunContext, node: &Executable) -> Result<()> {
 }
 
 async fn check_git_delivery(run: &RunContext, node: &Executable, delivery: Delivery) -> Result<()> {
-    let connection = run.source()?;
-    let source = &connection.source;
-    let remote = &connection.remote;
+    let remote = &run.source()?.remote;
     run.repository
         .dry_run_push(remote, &format!("zeroshot/{}", run.spec.run))
         .await
