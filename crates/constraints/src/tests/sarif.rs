@@ -101,7 +101,10 @@ fn a_result_names_its_rule_and_message_in_any_standard_way() {
 
 #[test]
 fn kinds_levels_and_suppressions_decide_what_is_a_finding() {
-    let suppressed = |statuses: &[&str]| json!({"suppressions": Vec::from_iter(statuses.iter().map(|one| json!({"status": one})))});
+    let suppressed = |statuses: &[&str]| {
+        let suppressions = Vec::from_iter(statuses.iter().map(|one| json!({"status": one})));
+        json!({"suppressions": suppressions})
+    };
     for (mut result, is_finding) in [
         (json!({"level": "note"}), true),
         (json!({"level": "none"}), false),
@@ -125,7 +128,8 @@ fn kinds_levels_and_suppressions_decide_what_is_a_finding() {
 
 #[test]
 fn every_run_and_every_invocation_counts() {
-    let run = |invocation: Value| json!({"results": [{"message": {"text": "bad"}}], "invocations": [invocation]});
+    let result = json!({"message": {"text": "bad"}});
+    let run = |invocation: Value| json!({"results": [result], "invocations": [invocation]});
     let good = run(json!({"executionSuccessful": true, "exitCode": 5}));
     let log = json!({"runs": [{"results": []}, good, good]});
     assert_eq!(parse(5, &log, "").unwrap(), ["bad", "bad"]);
