@@ -181,35 +181,49 @@ fn on_gitea_the_jobs_of_actions_are_told_apart_and_their_logs_are_found() {
             == 1
     });
     forge.shell("git push -q $URL main");
+    eventually("the job has its first status", || {
+        gitea.call("GET", "/commits/main/status", json!({}))["total_count"] == 1
+    });
     runner.finish_next_job("SUCCESS", "");
+    let finish_job = |log: &mut Socket, result: &str| {
+        let head = log.next_push();
+        log.until_prefix("deliver waits: CI is running");
+        if result == "SUCCESS" {
+            forge.report_ci(&head, "audit", "warning", "");
+        }
+        runner.finish_next_job(result, "the-log");
+        head
+    };
 
     let target = forge.target(&[]);
     let run = target.submit(&delivering(&forge, "merge", &["ci / tests *"]));
     let mut log = target.logs(&run);
     log.until_prefix("This Gitea lists the runs of Actions only for the repository's owner");
-    let head = log.next_push();
-    runner.finish_next_job("CANCELLED", "");
+    let head = finish_job(&mut log, "CANCELLED");
     log.until("deliver waits: the check `ci / tests (push)` is `cancelled`, which is no success.");
     target.socket().call("run/force", &run);
     assert_eq!(forge.tip(&format!("zeroshot/{}", id(&run))), head);
 
-    let assert_log_is_found = |run: &Run| {
-        let run = target.submit(run);
-        let mut log = target.logs(&run);
-        runner.finish_next_job("FAILURE", "the-log");
-        log.until_prefix("The forge does not run ci / tests (push) again");
-        log.until_prefix("the-log");
-        let head = log.next_push();
-        forge.report_ci(&head, "audit", "warning", "");
-        runner.finish_next_job("SUCCESS", "");
-        target.log_of_success(&run);
-    };
-    let mut as_owner = delivering(&forge, "pull_request", &["ci / tests *"]);
+    let steps = json!([{"step": "worker", "run": WORK}, {"deliver": "pull_request"}]);
     let token = gitea.token("acme", &["write:repository", "write:issue"]);
-    as_owner.0["gitCredentials"] = json!({"kind": "https", "username": "acme", "password": token});
-    assert_log_is_found(&as_owner);
+    let as_owner = forge
+        .with_repository(Run::short(json!({"steps": steps}), json!({})))
+        .with_param(
+            "gitCredentials",
+            json!({"kind": "https", "username": "acme", "password": token}),
+        );
+    let run = target.submit(&as_owner);
+    finish_job(&mut target.logs(&run), "FAILURE");
+    assert_contains(&target.result(&run)["context"], "the-log");
+
     gitea.call("PATCH", "", json!({"private": false}));
-    assert_log_is_found(&delivering(&forge, "pull_request", &["ci / tests *"]));
+    let run = target.submit(&delivering(&forge, "pull_request", &["ci / tests *"]));
+    let mut log = target.logs(&run);
+    finish_job(&mut log, "FAILURE");
+    log.until_prefix("The forge does not run ci / tests (push) again");
+    log.until_prefix("the-log");
+    finish_job(&mut log, "SUCCESS");
+    target.log_of_success(&run);
 }
 
 #[test]

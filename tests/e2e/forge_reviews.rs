@@ -144,12 +144,11 @@ fn on_gitea_a_rule_that_refuses_the_merge_needs_a_person_and_old_lines_keep_thei
     );
 
     let comments = json!([{"path": "greet.sh", "old_position": 1, "body": "Keep this line."}]);
-    gitea.call(
-        "POST",
-        "/pulls/1/reviews",
-        json!({"event": "APPROVED", "comments": comments}),
-    );
-    log.until("## acme, on greet.sh:1");
+    let review = json!({"event": "COMMENT", "comments": comments});
+    gitea.call_as("writer", "POST", "/repos/acme/app/pulls/1/reviews", review);
+    log.until("## writer, on greet.sh:1");
+    log.next_push();
+    gitea.call("POST", "/pulls/1/reviews", json!({"event": "APPROVED"}));
     target.log_of_success(&run);
 }
 

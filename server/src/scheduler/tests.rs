@@ -105,6 +105,16 @@ async fn a_run_whose_executor_cannot_be_created_fails_and_frees_its_slot() {
 }
 
 #[tokio::test]
+async fn a_run_whose_turn_keeps_panicking_fails() {
+    let mut server = TestServer::new(1).await;
+    server.executors.turns_panic.store(true, Ordering::Relaxed);
+    let run = server.submit([step("work")]).await;
+    server.start();
+    server.wait_for(&run, State::Failed).await;
+    assert_eq!(server.failure_reason(&run).await, "runtime_failed");
+}
+
+#[tokio::test]
 async fn a_removal_that_hangs_or_fails_holds_up_neither_runs_nor_other_removals() {
     let mut server = TestServer::new(1).await;
     let [_hangs, _fails, removable] = server.executors.add_leftovers();

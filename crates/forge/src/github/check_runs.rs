@@ -15,6 +15,13 @@ pub fn to_checks(runs: &[CheckRun], workflows: &[WorkflowRun]) -> Vec<Check> {
         .collect()
 }
 
+/// Returns true if a check run has failed that is in none of the workflow runs.
+pub fn has_failure_outside(runs: &[CheckRun], workflows: &[WorkflowRun]) -> bool {
+    runs.iter().any(|run| {
+        result(&run.progress) == CheckResult::Failed && workflow_of(run, workflows).is_none()
+    })
+}
+
 fn to_check(run: &CheckRun, workflow: Option<&WorkflowRun>) -> Check {
     let workflow_result = workflow.map(|workflow| result(&workflow.progress));
     // A workflow that is `waiting` needs a person's approval, and may never finish.

@@ -20,7 +20,43 @@ const CHECKS_ARE_HIDDEN: &str = "The token may not read check runs, as is so for
     token. GitHub Actions and commit statuses are still read, but the checks of other Apps are \
     not. To have those repaired too, use a classic token or a GitHub App.";
 
+/// The check runs on a commit, and the workflow runs that they belong to.
+struct CommitRuns {
+    runs: Vec<CheckRun>,
+    workflows: Vec<WorkflowRun>,
+    /// Whether the check runs of other Apps are missing, because the token may not read them.
+    has_only_actions: bool,
+}
+
 impl GitHub {
+    async fn runs_on(&self, commit: &ObjectId) -> Result<CommitRuns> {
+        // The workflows are read first, so that a finished workflow has only finished jobs.
+        let workflows = self.workflow_runs(commit).await;
+        let Some(runs) = self.check_runs(commit).await? else {
+            let advice = "the token may read neither checks nor Actions; give it read access to \
+                Actions, or use a classic token or a GitHub App";
+            let workflows = explain_refusal(none_if_absent(&[404], workflows), advice)?;
+            let workflows = workflows.unwrap_or_default();
+            return Ok(CommitRuns {
+                runs: self.jobs(&workflows).await?,
+                workflows,
+                has_only_actions: true,
+            });
+        };
+        let mut workflows = none_if_absent(&[403, 404], workflows)?;
+        if let Some(known) = &mut workflows
+            && check_runs::has_failure_outside(&runs, known)
+        {
+            // The job's workflow may have begun between the two requests.
+            *known = self.workflow_runs(commit).await?;
+        }
+        Ok(CommitRuns {
+            runs,
+            workflows: workflows.unwrap_or_default(),
+            has_only_actions: false,
+        })
+    }
+
     async fn workflow_runs(&self, commit: &ObjectId) -> Result<Vec<WorkflowRun>> {
         let path = format!("/actions/runs?head_sha={commit}");
         self.common
@@ -137,23 +173,8 @@ impl GitHub {
 #[async_trait]
 impl Ci for GitHub {
     async fn checks(&self, head: &ObjectId, pull: Option<&PullRequest>) -> Result<Vec<Check>> {
-        // The workflows are read first, so that a finished workflow has only finished jobs.
-        let workflows = match self.workflow_runs(head).await {
-            Err(error) if error.refusal(&[403]).is_some_and(|why| !why.is_empty()) => Err(error),
-            listed => Ok(none_if_absent(&[403, 404], listed)?.unwrap_or_default()),
-        };
-        let runs = self.check_runs(head).await?;
-        let has_hidden_checks = runs.is_none();
-        let (runs, workflows) = match runs {
-            Some(runs) => (runs, workflows.unwrap_or_default()),
-            None => {
-                let advice = "the token may read neither checks nor Actions; give it read access \
-                    to Actions, or use a classic token or a GitHub App";
-                let workflows = explain_refusal(workflows, advice)?;
-                (self.jobs(&workflows).await?, workflows)
-            }
-        };
-        let mut checks = check_runs::to_checks(&runs, &workflows);
+        let found = self.runs_on(head).await?;
+        let mut checks = check_runs::to_checks(&found.runs, &found.workflows);
         checks.extend(self.statuses(head).await?);
         let Some(pull) = pull.map(PullRequest::reply::<PullReply>).transpose()? else {
             return Ok(checks);
@@ -164,8 +185,11 @@ impl Ci for GitHub {
             let on_trial = none_if_absent(&[404, 422], self.checks_on_trial_merge(&trial).await)?;
             checks.extend(on_trial.unwrap_or_default());
         }
-        if has_hidden_checks {
-            checks.extend(self.infer_hidden_checks(&pull, &runs, &checks).await?);
+        if found.has_only_actions {
+            checks.extend(
+                self.infer_hidden_checks(&pull, &found.runs, &checks)
+                    .await?,
+            );
         }
         Ok(checks)
     }

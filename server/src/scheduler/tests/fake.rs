@@ -75,6 +75,7 @@ impl PendingTurn {
 
 pub struct FakeExecutors {
     pub is_broken: AtomicBool,
+    pub turns_panic: AtomicBool,
     /// Removing the first of these hangs, and removing the second fails.
     leftovers: Mutex<Vec<RunId>>,
     started: Mutex<Vec<(RunId, TurnId)>>,
@@ -180,6 +181,7 @@ impl Executor for FakeExecutor {
     }
 
     async fn execute(&self, request: TurnRequest) {
+        assert!(!self.shared.turns_panic.load(Ordering::Relaxed));
         self.shared
             .started
             .lock()
@@ -251,6 +253,7 @@ impl TestServer {
         let (turn_sender, turns) = mpsc::unbounded_channel();
         let executors = Arc::new(FakeExecutors {
             is_broken: AtomicBool::new(false),
+            turns_panic: AtomicBool::new(false),
             leftovers: Mutex::default(),
             started: Mutex::default(),
             calls: call_sender,
