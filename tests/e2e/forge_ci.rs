@@ -172,7 +172,8 @@ fn on_gitea_the_jobs_of_actions_are_told_apart_and_their_logs_are_found() {
          echo '{name: ci, on: [push], jobs: {tests: {runs-on: test, steps: [{run: x}]}}}' \
              > .gitea/workflows/ci.yml
          git add -A; git -c user.name=a -c user.email=a@example.com commit -qm workflow
-         git -c http.extraHeader=\"Authorization: token $OWNER\" push -q ${URL%app.git}other.git main"
+         git -c http.extraHeader=\"Authorization: token $OWNER\" \
+             push -q ${URL%app.git}other.git main"
             .replace("$OWNER", &gitea.token("acme", &["write:repository"]))
             .as_str(),
     );

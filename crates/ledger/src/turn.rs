@@ -134,7 +134,7 @@ pub struct DeliveryState {
     pub has_ci: bool,
     /// Set while the delivery knows that its pull request has joined the merge queue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub queue_entry: Option<QueueEntry>,
+    pub queue_entry: Option<Box<QueueEntry>>,
 }
 
 /// A pull request's entry in a merge queue. It does not apply to a later commit, nor to a run that

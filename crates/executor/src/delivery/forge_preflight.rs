@@ -33,8 +33,9 @@ pub async fn check_pull_request(
 
 pub async fn warn_of_expiry(run: &RunContext) {
     if has_expiring_token(run) {
-        let warning = "The run's token is a GitHub App's installation token, which can expire within \
-            an hour. For a longer run, provide `GITHUB_APP_ID` and `GITHUB_APP_PRIVATE_KEY` instead.";
+        let warning = "The run's token is a GitHub App's installation token, which can expire \
+            within an hour. For a longer run, provide `GITHUB_APP_ID` and \
+            `GITHUB_APP_PRIVATE_KEY` instead.";
         run.events.warn(warning).await;
     }
 }

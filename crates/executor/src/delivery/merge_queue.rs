@@ -74,9 +74,9 @@ pub async fn handle_removal(
     }
 }
 
-fn entry(delivery_turn: &DeliveryTurn<'_>, pushed: &DeliveryState) -> QueueEntry {
-    QueueEntry {
+fn entry(delivery_turn: &DeliveryTurn<'_>, pushed: &DeliveryState) -> Box<QueueEntry> {
+    Box::new(QueueEntry {
         run: delivery_turn.run.spec.run.clone(),
         head: pushed.head.clone(),
-    }
+    })
 }

@@ -17,8 +17,8 @@ use crate::replies::common::CommitStatus;
 use crate::replies::gitea::{self as reply, Count, Job, WorkflowRun};
 use crate::{Check, CheckResult, Ci, PullRequest};
 
-const LOGS_ARE_HIDDEN: &str = "This Gitea lists the runs of Actions only for the repository's owner, \
-    so a repair may get no log of a failed job. To give it the logs, use the owner's token.";
+const LOGS_ARE_HIDDEN: &str = "This Gitea lists the runs of Actions only for the repository's \
+    owner, so a repair may get no log of a failed job. To give it the logs, use the owner's token.";
 
 /// The numbers in the link from a status to its job. Depending on the version, they are ids, or
 /// positions within the repository and the run.

@@ -16,8 +16,8 @@ use crate::replies::github::{
 };
 use crate::{Check, CheckResult, Ci, PullRequest, commit};
 
-const CHECKS_ARE_HIDDEN: &str = "The token may not read check runs, as is so for every fine-grained \
-    token. GitHub Actions and commit statuses are still read, but the checks of other Apps are \
+const CHECKS_ARE_HIDDEN: &str = "The token may not read check runs, which no fine-grained token \
+    can. GitHub Actions and commit statuses are still read, but the checks of other Apps are \
     not. To have those repaired too, use a classic token or a GitHub App.";
 
 /// The check runs on a commit, and the workflow runs that they belong to.

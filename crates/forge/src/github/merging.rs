@@ -20,7 +20,8 @@ const QUEUE: &str = "isMergeQueueEnabled isInMergeQueue";
 const LAST_REMOVAL: &str = "timelineItems(last: 1, itemTypes: [REMOVED_FROM_MERGE_QUEUE_EVENT]) \
     { nodes { ... on RemovedFromMergeQueueEvent { reason } } }";
 const ENQUEUE: &str = "mutation($id: ID!, $head: GitObjectID!) \
-    { enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $head}) { clientMutationId } }";
+    { enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $head}) \
+    { clientMutationId } }";
 const DEQUEUE: &str =
     "mutation($id: ID!) { dequeuePullRequest(input: {id: $id}) { clientMutationId } }";
 

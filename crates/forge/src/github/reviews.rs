@@ -21,7 +21,8 @@ use crate::{
 const REQUIRED_APPROVALS: &str =
     "baseRef { refUpdateRule { requiredApprovingReviewCount requiresCodeOwnerReviews } }";
 const THREADS: &str = "reviewThreads(first: 100, after: $after) \
-    { pageInfo { hasNextPage endCursor } nodes { isResolved comments(first: 1) { nodes { id } } } }";
+    { pageInfo { hasNextPage endCursor } \
+    nodes { isResolved comments(first: 1) { nodes { id } } } }";
 const MAX_THREAD_PAGES: usize = 100;
 
 impl GitHub {

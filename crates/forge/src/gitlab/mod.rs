@@ -216,9 +216,9 @@ impl PullRequests for GitLab {
 }
 
 fn mergeability(status: &str) -> Mergeability {
-    const BLOCKED_STATUSES: &str = "not_approved draft_status merge_request_blocked merge_time jira_association_missing \
-        security_policy_violations locked_paths locked_lfs_files requested_changes discussions_not_resolved \
-        title_regex blocked_status policies_denied";
+    const BLOCKED_STATUSES: &str = "not_approved draft_status merge_request_blocked merge_time \
+        jira_association_missing security_policy_violations locked_paths locked_lfs_files \
+        requested_changes discussions_not_resolved title_regex blocked_status policies_denied";
     match status {
         "mergeable" => Mergeability::Mergeable,
         "conflict" => Mergeability::Conflicting,
