@@ -63,6 +63,20 @@ fn on_postgres_a_damaged_run_fails_alone() {
 }
 
 #[test]
+fn a_moment_shows_the_end_of_a_run_whose_secrets_are_damaged() {
+    let mut target = Target::process(&[]);
+    let run = target.submit(&Run::of([Node::idle("work")]));
+    target.logs(&run).until("ready");
+    target.kill();
+    target.execute_on_sqlite("UPDATE secrets SET sealed = x'00'");
+    target.start();
+    assert_eq!(target.result(&run)["reason"], "runtime_failed");
+    let moment = target.socket().call("run/moment", &run);
+    assert_eq!(moment["status"], target.status(&run));
+    assert_eq!(moment["executions"][0]["standing"], "cancelled");
+}
+
+#[test]
 fn a_damaged_runs_pull_request_leaves_the_merge_queue() {
     let forge = Forge::start("github");
     forge.control(json!({"do": "configure", "queue": true}));

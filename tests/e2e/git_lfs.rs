@@ -124,6 +124,29 @@ fn neither_a_secret_nor_a_pointer_without_content_is_delivered() {
 }
 
 #[test]
+fn the_work_cannot_hide_code_from_a_limit_or_a_reviewer_by_putting_it_into_lfs() {
+    let remote = with_lfs_files();
+    let machine = LocalMachine::new(&remote);
+    let limit = json!({"constraints": "small", "maxLines": 20});
+    let start = |work: &str, check: &Value| {
+        machine.start(json!([{"step": "worker", "run": work}, check, {"deliver": "push"}]))
+    };
+    machine.log_of_success(&start("seq 99 > model.bin", &limit));
+    let hide = "echo '*.py filter=lfs' >> .gitattributes; seq 99 > code.py";
+    assert_contains(machine.result(&start(hide, &limit)), "100 lines");
+
+    machine.install_agent("");
+    machine.result(&start(
+        hide,
+        &json!({"review": "reviewer", "prompt": "Judge."}),
+    ));
+    assert_contains(
+        machine.prompt(1),
+        r#"read the files themselves: ["code.py"]"#,
+    );
+}
+
+#[test]
 fn missing_content_fails_the_run_at_its_start_unless_the_run_asks_for_pointers() {
     let remote = with_lfs_files();
     remote.shell("rm -r app.git/lfs");

@@ -8,7 +8,7 @@ use zeroshot_protocol::plan::Workspace;
 use zeroshot_protocol::review::Change;
 
 const MAX_CHANGE_BYTES: usize = 32 << 10;
-const MAX_IGNORED_PATHS: usize = 50;
+const MAX_LISTED_PATHS: usize = 50;
 const MAX_GUIDANCE_BYTES: usize = 64 << 10;
 
 const REPRODUCTIONS_INTRO: &str = "\n# Your earlier commands\n\n\
@@ -32,6 +32,9 @@ pub struct ReviewContext {
     /// The ignored paths that an agent's workspace has in addition to the tree.
     #[serde(skip)]
     pub ignored: Vec<String>,
+    /// The changed files that Git shows as LFS pointers.
+    #[serde(skip)]
+    pub in_lfs: Vec<String>,
     /// The path and text of each guidance file in the base, such as `AGENTS.md`.
     #[serde(skip)]
     pub guidance: Vec<(String, String)>,
@@ -51,9 +54,16 @@ impl ReviewContext {
             }
             text += &format!("{}\n", json::to_string(change));
         }
+        if !self.in_lfs.is_empty() {
+            text += &format!(
+                "\nThe changed files in Git LFS ({}) appear only as pointers in Git's diffs, so read \
+                 the files themselves: {}\n",
+                self.in_lfs.len(),
+                first_paths(&self.in_lfs)
+            );
+        }
         if !self.ignored.is_empty() {
-            let paths: Vec<_> = self.ignored.iter().take(MAX_IGNORED_PATHS).collect();
-            let paths = json::to_string(&paths);
+            let paths = first_paths(&self.ignored);
             text += &format!(
                 "\nThese are here, but Git ignores them, so they will not be delivered: {paths}\n"
             );
@@ -87,4 +97,8 @@ impl ReviewContext {
         }
         text
     }
+}
+
+fn first_paths(paths: &[String]) -> String {
+    json::to_string(&paths[..paths.len().min(MAX_LISTED_PATHS)].to_vec())
 }

@@ -8,17 +8,11 @@ use std::path::{Path, PathBuf};
 use zeroshot_error::Result;
 use zeroshot_protocol::ids::ObjectId;
 
-use crate::changed_files::changed_files;
+use crate::changed_files::{ChangedFile, changed_files};
 use crate::command::Git;
 use crate::lists::{as_path, nul_terminated_paths};
 use crate::repository::EMPTY_TREE;
 use crate::{Repository, lfs};
-
-pub(crate) struct FilteredFile {
-    pub path: PathBuf,
-    pub blob: String,
-    pub filter: String,
-}
 
 impl Repository {
     /// Lists the files of `tree` that `git add` would pass through a filter that cannot run here. A
@@ -30,12 +24,19 @@ impl Repository {
         tree: &ObjectId,
         since: Option<&ObjectId>,
     ) -> Result<Vec<PathBuf>> {
-        let mut files = self.filtered_files(tree, since).await?;
-        files.retain(|file| match file.filter.as_str() {
-            lfs::FILTER => !lfs::is_installed(),
-            _ => self.user_settings.is_some(),
+        if !self.has_attribute(tree, "filter=").await? {
+            return Ok(Vec::new());
+        }
+        let since = since.cloned().unwrap_or(ObjectId::known(EMPTY_TREE));
+        let files = self.written_files(tree, &since).await?;
+        let mut paths = Vec::from_iter(files.into_iter().map(|file| file.path));
+        let filters = self.filters(tree, &paths).await?;
+        paths.retain(|path| match filters.get(path).map(String::as_str) {
+            None => false,
+            Some(lfs::FILTER) => !lfs::is_installed(),
+            Some(_) => self.user_settings.is_some(),
         });
-        Ok(files.into_iter().map(|file| file.path).collect())
+        Ok(paths)
     }
 
     /// Returns true if a `.gitattributes` file in `tree` contains `text`.
@@ -46,39 +47,35 @@ impl Repository {
         Ok(!git.run(&search).await?.is_empty())
     }
 
-    pub(crate) async fn filtered_files(
+    /// Lists the regular files that were written between two trees. A file that was only moved is
+    /// left out, because it is still stored correctly.
+    pub(crate) async fn written_files(
         &self,
         tree: &ObjectId,
-        since: Option<&ObjectId>,
-    ) -> Result<Vec<FilteredFile>> {
-        if !self.has_attribute(tree, "filter=").await? {
-            return Ok(Vec::new());
-        }
-        let since = since.cloned().unwrap_or(ObjectId::known(EMPTY_TREE));
-        // A file that is only moved is still stored correctly.
-        let files = changed_files(Git::new(&self.directory), &since, tree, &["-M100%"]).await?;
-        let paths = nul_terminated_paths(files.iter().map(|file| &file.path));
+        since: &ObjectId,
+    ) -> Result<Vec<ChangedFile>> {
+        let mut files = changed_files(Git::new(&self.directory), since, tree, &["-M100%"]).await?;
+        files.retain(|file| file.mode.starts_with("100"));
+        Ok(files)
+    }
+
+    /// Returns the filter that the `.gitattributes` files of `tree` give each path, if any.
+    pub(crate) async fn filters(
+        &self,
+        tree: &ObjectId,
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+    ) -> Result<HashMap<PathBuf, String>> {
+        let paths = nul_terminated_paths(paths);
         let scratch = self.scratch_repository()?;
         let git =
             || Git::new(scratch.path()).work_tree(scratch.path(), &scratch.path().join("index"));
         git().run(&["read-tree", tree.as_str()]).await?;
-        let answers = git()
-            .input(paths)
-            .run(&["check-attr", "--cached", "--stdin", "-z", "filter"])
-            .await?;
-        let filters: HashMap<_, _> = attribute_values(&answers).collect();
-        // Git filters neither links nor submodules.
-        let files = files
-            .into_iter()
-            .filter(|file| file.mode.starts_with("100"));
-        let files = files.filter_map(|file| {
-            Some(FilteredFile {
-                filter: String::from_utf8_lossy(filters.get(file.path.as_path())?).into(),
-                path: file.path,
-                blob: file.id,
-            })
-        });
-        Ok(files.collect())
+        let check = ["check-attr", "--cached", "--stdin", "-z", "filter"];
+        let answers = git().input(paths).run(&check).await?;
+        let filters = attribute_values(&answers);
+        Ok(filters
+            .map(|(path, filter)| (path.into(), String::from_utf8_lossy(filter).into()))
+            .collect())
     }
 }
 

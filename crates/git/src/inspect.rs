@@ -53,7 +53,8 @@ impl Repository {
 
     /// Counts the lines that are added or removed between the base and `tree`.
     pub async fn changed_lines(&self, tree: &ObjectId) -> Result<u64> {
-        let counts = self.diff(tree, &["--numstat"]).await?;
+        let tree = self.without_new_lfs_tracking(tree).await?;
+        let counts = self.diff(&tree, &["--numstat"]).await?;
         let counts = String::from_utf8_lossy(&counts);
         Ok(counts
             .lines()

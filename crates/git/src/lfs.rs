@@ -126,9 +126,29 @@ impl Repository {
         tree: &ObjectId,
         since: &ObjectId,
     ) -> Result<Vec<Pointer>> {
-        let mut files = self.filtered_files(tree, Some(since)).await?;
-        files.retain(|file| file.filter == FILTER);
-        let blobs = files.iter().map(|file| file.blob.clone());
+        if !self.has_own_lfs_store() && !self.uses_lfs(tree).await? {
+            return Ok(Vec::new());
+        }
+        self.find_lfs_pointers(tree, since).await
+    }
+
+    /// Recognises pointers by their text, as Git LFS does, since attributes outside the tree may
+    /// have made them.
+    pub(crate) async fn find_lfs_pointers(
+        &self,
+        tree: &ObjectId,
+        since: &ObjectId,
+    ) -> Result<Vec<Pointer>> {
+        let mut files = self.written_files(tree, since).await?;
+        let ids: String = files.iter().map(|file| format!("{}\n", file.id)).collect();
+        let git = Git::new(&self.directory).input(ids.into_bytes());
+        let sizes = git
+            .run(&["cat-file", "--batch-check=%(objectsize)"])
+            .await?;
+        let sizes = String::from_utf8_lossy(&sizes);
+        let mut sizes = sizes.lines().map(str::parse::<u64>);
+        files.retain(|_| matches!(sizes.next(), Some(Ok(..=MAX_POINTER_BYTES))));
+        let blobs = files.iter().map(|file| file.id.clone());
         let texts = self.read_blobs(blobs.collect()).await?;
         let pointers = files.into_iter().zip(&texts).filter_map(|(file, text)| {
             Some(Pointer {
@@ -161,11 +181,40 @@ impl Repository {
     /// Returns a tree in which the LFS files that the run wrote have their content. `git apply`
     /// could not follow a pointer to content that was never uploaded.
     pub async fn with_lfs_content(&self, tree: &ObjectId) -> Result<ObjectId> {
-        if !store_beside(&self.directory.join("objects")).exists() {
+        let pointers = self.own_lfs_pointers(tree).await?;
+        self.replace_pointers(tree, &pointers).await
+    }
+
+    /// Returns a tree in which the files that the work itself has put into LFS have their content.
+    /// The work could otherwise hide any amount of code behind a pointer.
+    pub(crate) async fn without_new_lfs_tracking(&self, tree: &ObjectId) -> Result<ObjectId> {
+        let mut pointers = self.own_lfs_pointers(tree).await?;
+        if !pointers.is_empty() {
+            let paths = Vec::from_iter(pointers.iter().map(|pointer| pointer.path.clone()));
+            let filters = self.filters(&self.base(), paths).await?;
+            pointers.retain(|pointer| filters.get(&pointer.path).is_none_or(|name| name != FILTER));
+        }
+        self.replace_pointers(tree, &pointers).await
+    }
+
+    pub(crate) fn has_own_lfs_store(&self) -> bool {
+        store_beside(&self.directory.join("objects")).exists()
+    }
+
+    /// Lists the pointers that `tree` adds to the base, and whose content the run's own store has.
+    pub async fn own_lfs_pointers(&self, tree: &ObjectId) -> Result<Vec<Pointer>> {
+        if !self.has_own_lfs_store() {
+            return Ok(Vec::new());
+        }
+        let mut pointers = self.find_lfs_pointers(tree, &self.base()).await?;
+        pointers.retain(|pointer| self.own_lfs_content(pointer).exists());
+        Ok(pointers)
+    }
+
+    async fn replace_pointers(&self, tree: &ObjectId, pointers: &[Pointer]) -> Result<ObjectId> {
+        if pointers.is_empty() {
             return Ok(tree.clone());
         }
-        let mut pointers = self.new_lfs_pointers(tree, &self.base()).await?;
-        pointers.retain(|pointer| self.own_lfs_content(pointer).exists());
         // A scratch repository has no filter.
         let scratch = self.scratch_repository()?;
         let files = scratch.path().join("files");
@@ -177,7 +226,7 @@ impl Repository {
                 .work_tree(&files, &scratch.path().join("index"))
         };
         git().run(&["read-tree", tree.as_str()]).await?;
-        for pointer in &pointers {
+        for pointer in pointers {
             let file = files.join(&pointer.path);
             fs::create_dir_all(file.parent().unwrap_or(&files))?;
             fs::copy(self.own_lfs_content(pointer), file)?;

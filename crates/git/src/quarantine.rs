@@ -89,11 +89,10 @@ impl<'a> Quarantine<'a> {
     ) -> Result<Vec<Pointer>> {
         let repository = self.repository;
         // The repository has the content already if an earlier attempt could not be stored.
-        let mut stores = [self.scratch.path(), &repository.directory].into_iter();
-        if !stores.any(|store| store.join("lfs").exists()) {
+        if !self.scratch.path().join("lfs").exists() && !repository.has_own_lfs_store() {
             return Ok(Vec::new());
         }
-        let mut pointers = repository.new_lfs_pointers(tree, earlier).await?;
+        let mut pointers = repository.find_lfs_pointers(tree, earlier).await?;
         pointers.retain(|pointer| !repository.source_has_lfs_content(pointer));
         for pointer in &pointers {
             let content = self.lfs_content(&pointer.oid);

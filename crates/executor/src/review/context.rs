@@ -36,6 +36,7 @@ pub async fn for_script(run: &RunContext, turn: &Turn) -> Result<ReviewContext> 
         changes: run.repository.changes(&turn.tree).await?,
         reproductions: turn.reproductions.clone(),
         ignored: Vec::new(),
+        in_lfs: Vec::new(),
         guidance: Vec::new(),
     })
 }
@@ -48,6 +49,8 @@ pub async fn for_agent(
 ) -> Result<ReviewContext> {
     let mut context = for_script(run, turn).await?;
     context.guidance = guidance(&run.repository, &context.changes).await?;
+    let pointers = run.repository.own_lfs_pointers(&turn.tree).await?;
+    context.in_lfs = Vec::from_iter(pointers.iter().map(|file| file.path.display().to_string()));
     if context.workspace == WorkspaceMode::Clean {
         return Ok(context);
     }
