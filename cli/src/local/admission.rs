@@ -16,7 +16,7 @@ use zeroshot_server::local;
 use super::controller::{Controller, ControllerConfig};
 use super::environment::GIT_CA_VARIABLE;
 use super::project::{Project, WorkspaceMode};
-use super::{LocalRuns, RUNS_DIRECTORY, SUBMISSION_KEYS_DIRECTORY, WORKTREES_DIRECTORY};
+use super::{LocalRuns, RUNS_DIRECTORY, SUBMISSION_KEYS_DIRECTORY, WORKTREES_DIRECTORY, git_hooks};
 use crate::error::CodedError;
 use crate::{git, run_id};
 
@@ -66,6 +66,7 @@ impl LocalRuns {
                 symlink(Path::new("..").join(RUNS_DIRECTORY).join(id.as_str()), link)?;
             }
             controller.write_config(&config)?;
+            git_hooks::save(&config, &controller.directory)?;
             submit(id.clone()).await
         };
         let result = create_and_submit.await;
@@ -104,6 +105,11 @@ impl LocalRuns {
         let git_ca = config.environment.get(GIT_CA_VARIABLE).map(PathBuf::from);
         config.capture_environment(git_ca.as_deref());
         controller.write_config(&config)?;
+        // A run that is still going keeps the hooks that it started with.
+        let runs = runs_in(&controller.directory).await?;
+        if runs.iter().all(|summary| summary.run.status.is_finished()) {
+            git_hooks::save(&config, &controller.directory)?;
+        }
         let link = self.run_directory(successor_id);
         symlink(controller.directory.file_name().unwrap_or_default(), &link)?;
         let result = resume.await;

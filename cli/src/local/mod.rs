@@ -17,6 +17,7 @@ mod admission;
 mod controller;
 pub mod environment;
 pub mod git_credentials;
+mod git_hooks;
 mod listing;
 pub mod project;
 pub mod python;

@@ -56,8 +56,13 @@ pub enum Audience<'a> {
     Verifier(&'a ReviewContext),
 }
 
-/// Returns the prompt for a turn of `node`.
-pub fn prompt(node: &Executable, turn: &Turn, audience: &Audience<'_>) -> String {
+/// Returns the prompt for a turn of `node`. `conventions` is a further section, or is empty.
+pub fn prompt(
+    node: &Executable,
+    turn: &Turn,
+    audience: &Audience<'_>,
+    conventions: &str,
+) -> String {
     let correction = turn.correction.as_ref().map(|problem| {
         format!("Your answer could not be used: {problem}. Mend only that, and answer again.\n\n")
     });
@@ -103,7 +108,7 @@ pub fn prompt(node: &Executable, turn: &Turn, audience: &Audience<'_>) -> String
     };
     format!(
         "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n\
-         {input}{context}{correction}{answer_section}"
+         {input}{context}{conventions}{correction}{answer_section}"
     )
 }
 

@@ -12,6 +12,7 @@ mod conversions;
 mod failure;
 mod filters;
 mod history;
+pub mod hooks;
 mod inspect;
 mod layout;
 pub mod lfs;

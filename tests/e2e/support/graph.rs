@@ -75,7 +75,8 @@ impl Node {
             .with_connections(json!({key: [name]}))
     }
 
-    /// Returns the delivery node of `software-change --push`, without its inputs.
+    /// Returns the delivery node of `software-change --push`, without its inputs. It cannot ask for
+    /// a repair, since it is in no loop.
     pub fn push() -> Self {
         let template = target::zeroshot()
             .args(["template", "show", "software-change", "--push"])
@@ -84,6 +85,8 @@ impl Node {
         graph["input"] = json!({"kind": "null"});
         graph["inputBindings"] = json!([]);
         graph["writeBindings"] = json!([]);
+        graph["signals"]["delivery"] = json!(["pushed"]);
+        graph["output"]["fields"]["outcome"]["type"]["values"] = json!(["pushed"]);
         Self {
             graph,
             binding: json!({"kind": "git_delivery"}),

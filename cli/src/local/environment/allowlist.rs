@@ -50,7 +50,7 @@ const NAMES: [&str; 14] = [
      STACK_ROOT CABAL_DIR OPAM_SWITCH_PREFIX",
     // Zeroshot's own settings.
     "ZEROSHOT_IDLE_TIMEOUT ZEROSHOT_PARK_LIMIT ZEROSHOT_DELIVERY_TIMEOUT ZEROSHOT_CHECK_GRACE
-     ZEROSHOT_MAX_LOG_MIB",
+     ZEROSHOT_HOOK_TIMEOUT ZEROSHOT_MAX_LOG_MIB",
 ];
 
 /// The variables that name one file or directory.

@@ -91,6 +91,8 @@ pub struct Deliver {
     pub mode: DeliveryMode,
     /// The item's keys as they are written.
     pub keys: syntax::Deliver,
+    /// Whether a loop repairs what the delivery refuses. Only then is a push a check.
+    pub is_in_repair_loop: bool,
     pub timeout_ms: Option<Count>,
 }
 
@@ -151,10 +153,11 @@ impl Item {
     pub fn is_check(&self) -> bool {
         match &self.kind {
             ItemKind::Work(work) => !matches!(work.kind, WorkKind::Step | WorkKind::Ask),
-            ItemKind::Deliver(deliver) => matches!(
-                deliver.mode,
-                DeliveryMode::PullRequest | DeliveryMode::Merge
-            ),
+            ItemKind::Deliver(deliver) => match deliver.mode {
+                DeliveryMode::PullRequest | DeliveryMode::Merge => true,
+                DeliveryMode::Push => deliver.is_in_repair_loop,
+                DeliveryMode::None | DeliveryMode::Comment => false,
+            },
             _ => false,
         }
     }
@@ -221,7 +224,10 @@ impl Item {
     /// Returns the guard that is true if this item's `node` rejects, or `None` if it is not a
     /// check.
     pub fn own_rejection_guard(&self, node: &Name) -> Option<Guard> {
-        self.is_check().then(|| match self.kind {
+        self.is_check().then(|| match &self.kind {
+            ItemKind::Deliver(deliver) if deliver.mode == DeliveryMode::Push => {
+                build::has_signal(node, "delivery", build::labels([Delivery::REPAIR]))
+            }
             ItemKind::Deliver(_) => {
                 let labels = build::labels(["ci_failed", "conflict", Delivery::REPAIR]);
                 build::has_signal(node, "delivery", labels)

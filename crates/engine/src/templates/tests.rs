@@ -105,12 +105,13 @@ fn approved_work_is_pushed_and_the_receipt_is_the_result() {
         "task": "t",
         "acceptanceFeedback": "Good.",
         "codeFeedback": "It is wrong.",
+        "deliveryFeedback": "",
         "recheckFeedback": "",
     });
     assert_eq!(simulation["nodes"]["worker"][1]["input"], repair);
     assert_eq!(
         simulation["nodes"]["code"][1]["input"],
-        json!({"task": "t"})
+        json!({"task": "t", "deliveryFeedback": ""})
     );
     assert_eq!(simulation["nodes"]["deliver"][0]["input"], summary);
 }

@@ -168,7 +168,7 @@ pub fn check_whether_merged(
 }
 
 /// Returns the answer that sends the work back, if its tree must not be pushed.
-async fn refuse_tree(
+pub async fn refuse_tree(
     delivery_turn: &DeliveryTurn<'_>,
     state: &DeliveryState,
 ) -> Result<Option<Report>> {

@@ -11,8 +11,9 @@ use zeroshot_protocol::graph::{Delivery, Executable, Type};
 use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::source::Source;
 
+use super::conventions::Conventions;
 use super::fence::WriteFence;
-use super::head_branch::branch_name;
+use super::head_branch::{branch_name, names_run};
 use crate::api::PullRequestMetadata;
 use crate::context::RunContext;
 
@@ -29,6 +30,9 @@ pub struct DeliveryTurn<'a> {
     /// The run's own branch.
     pub branch: String,
     pub fence: WriteFence,
+    pub conventions: Conventions,
+    /// The subject of the commit that this execution has pushed, if the run wrote that commit.
+    pub pushed_subject: Option<String>,
 }
 
 /// The result of one poll. A wait has its reason, which users see.
@@ -46,7 +50,7 @@ impl From<Report> for PollOutcome {
 }
 
 impl<'a> DeliveryTurn<'a> {
-    pub fn new(
+    pub async fn new(
         run: &'a RunContext,
         turn: &'a Turn,
         node: &'a Executable,
@@ -55,7 +59,7 @@ impl<'a> DeliveryTurn<'a> {
     ) -> Result<Self> {
         let connection = run.source()?;
         let delivery = node.worker.delivery();
-        Ok(Self {
+        let mut this = Self {
             run,
             turn,
             node,
@@ -66,7 +70,23 @@ impl<'a> DeliveryTurn<'a> {
             remote: &connection.remote,
             branch: branch_name(run),
             fence: WriteFence::default(),
-        })
+            conventions: Conventions::read(&run.repository).await?,
+            pushed_subject: None,
+        };
+        if let Some(pushed) = this.pushed() {
+            let message = run.repository.message_of(&pushed.head).await?;
+            let subject = message.lines().next().filter(|_| names_run(run, &message));
+            this.pushed_subject = subject.map(Into::into);
+        }
+        Ok(this)
+    }
+
+    /// Returns the state of the branch once this execution has pushed, which its first turn does.
+    pub fn pushed(&self) -> Option<&'a DeliveryState> {
+        self.turn
+            .delivery_state
+            .as_ref()
+            .filter(|_| self.turn.id.number > 0)
     }
 
     pub async fn forge(&self) -> Result<&'a dyn Forge> {

@@ -68,7 +68,7 @@ pub async fn find_pull_request(run: &RunContext, forge: &dyn Forge) -> Result<Op
 
 /// Returns true if the text of a commit or a pull request has the id of this run, or of the run
 /// that began its branch.
-fn names_run(run: &RunContext, text: &str) -> bool {
+pub fn names_run(run: &RunContext, text: &str) -> bool {
     [&run.spec.run, &run.spec.branch_run_id]
         .iter()
         .any(|id| text.contains(id.as_str()))

@@ -9,11 +9,12 @@ use zeroshot_protocol::text::{single_line, truncate};
 use super::commit;
 use super::delivery_turn::DeliveryTurn;
 use super::description;
-use super::sanitize::sanitize;
+use super::sanitize::{BREAK, sanitize};
 use crate::api::RunSpec;
 use crate::context::RunContext;
 
 const MAX_TITLE_BYTES: usize = 200;
+const BODY_WIDTH: usize = 72;
 // Together, these limits keep a pull request's text within the 65,536 characters that GitHub takes.
 const MAX_DESCRIPTION_BYTES: usize = 10_000;
 const MAX_VERDICTS: usize = 30;
@@ -21,7 +22,8 @@ const MAX_CELL_BYTES: usize = 100;
 const MAX_RECEIPT_BYTES: usize = 20_000;
 
 pub fn commit_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
-    let TitleAndBody { title, body } = summary(delivery_turn);
+    let (title, description, _) = summary(delivery_turn);
+    let TitleAndBody { title, body } = sanitized(&title, &wrapped(&description));
     let body = format!("{body}\n\n{}", trailers(delivery_turn.run));
     let body = body.trim_start().into();
     TitleAndBody { title, body }
@@ -47,10 +49,8 @@ fn trailers(run: &RunContext) -> String {
 
 pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     let spec = &delivery_turn.run.spec;
-    let TitleAndBody { title, body } = summary(delivery_turn);
-    // The agent's description is quoted, so that it cannot pass for what the engine says.
-    let quoted = Vec::from_iter(body.lines().map(|line| format!("> {line}")));
-    let mut sections = vec![quoted.join("\n")];
+    let TitleAndBody { title, body } = pull_request_summary(delivery_turn);
+    let mut sections = vec![body];
     sections.extend(issue_number(spec).map(|number| format!("Closes #{number}")));
     let summary = sections.join("\n\n");
     let mut sections = vec![verdict_table(delivery_turn)];
@@ -71,16 +71,83 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     TitleAndBody { title, body }
 }
 
-/// Returns the title and the description that the node was given, made safe for a forge.
-fn summary(delivery_turn: &DeliveryTurn) -> TitleAndBody {
+/// Returns a pull request's title, and the part of its text that describes the change.
+fn pull_request_summary(delivery_turn: &DeliveryTurn) -> TitleAndBody {
+    let (title, description, filled) = summary(delivery_turn);
+    let TitleAndBody { title, body } = sanitized(&title, &description);
+    let Some(template) = &delivery_turn.conventions.template else {
+        // The agent's description is quoted, so that it cannot pass for what the engine says.
+        let quoted = Vec::from_iter(body.lines().map(|line| format!("> {line}")));
+        return TitleAndBody {
+            title,
+            body: quoted.join("\n"),
+        };
+    };
+    let filled = filled.unwrap_or_else(|| {
+        let summary = if description.is_empty() {
+            delivery_turn.run.spec.title.as_str()
+        } else {
+            &description
+        };
+        template.fill(
+            summary,
+            "The run's checks are listed below, with their verdicts.",
+        )
+    });
+    TitleAndBody {
+        title,
+        body: template.render(&filled),
+    }
+}
+
+/// Returns the title in the repository's style, the description that the node was given, and the
+/// template if an agent has filled it in.
+fn summary(delivery_turn: &DeliveryTurn) -> (String, String, Option<String>) {
+    let conventions = &delivery_turn.conventions;
     let input = |name: &str| {
         let text = delivery_turn.turn.input[name].as_str().map(str::trim);
         text.filter(|text| !text.is_empty())
     };
     let title = input("title").unwrap_or(delivery_turn.run.spec.title.as_str());
-    let title = single_line(title, MAX_TITLE_BYTES);
-    let body = input("description").unwrap_or_default();
-    let body = truncate(body.into(), MAX_DESCRIPTION_BYTES);
+    // A hook may have changed the commit's subject, and the pull request has the same title.
+    let title = match &delivery_turn.pushed_subject {
+        Some(subject) => subject.replace(BREAK, ""),
+        None => conventions
+            .style
+            .apply(&single_line(title, MAX_TITLE_BYTES)),
+    };
+    let description = input("description").unwrap_or_default();
+    let (description, filled) = match &conventions.template {
+        Some(template) => template.split(description),
+        None => (description, None),
+    };
+    let limited = |text: &str| truncate(text.into(), MAX_DESCRIPTION_BYTES);
+    (
+        single_line(&title, MAX_TITLE_BYTES),
+        limited(description),
+        filled.map(limited),
+    )
+}
+
+/// Breaks the long lines of a commit's body between words. Indented lines are code, and are kept.
+fn wrapped(text: &str) -> String {
+    let mut lines = Vec::new();
+    for mut line in text.lines() {
+        while line.len() > BODY_WIDTH && !line.starts_with([' ', '\t']) {
+            let start = &line[..line.floor_char_boundary(BODY_WIDTH + 1)];
+            let Some(space) = start.rfind(' ').or(line.find(' ')) else {
+                break;
+            };
+            lines.push(line[..space].trim_end());
+            line = line[space..].trim_start();
+        }
+        lines.push(line);
+    }
+    lines.join("\n")
+}
+
+/// Makes a title and a body safe for a forge.
+fn sanitized(title: &str, body: &str) -> TitleAndBody {
     // They are sanitised together, since `fixes` may end the title and `#1` begin the body.
     let both = sanitize(&format!("{title}\n{body}"));
     let (title, body) = both.split_once('\n').unwrap_or((&both, ""));

@@ -9,6 +9,8 @@
 //! | `preflight`, `forge_preflight` | Whether the run could deliver, before its first node |
 //! | `head_branch` | Which branch and pull request are the run's own |
 //! | `commit`, `messages` | Who the commit is by, and what it and the pull request say |
+//! | `conventions` | How those texts follow the repository's style and template |
+//! | `hooks` | Whether the user's own Git hooks allow a local push |
 //! | `branch` | What to push, and how to merge other people's commits into the work |
 //! | `pull_request` | Whether the pull request is ready, must wait, or goes back for repair |
 //! | `description`, `triage` | Which text, labels and reviewers the pull request gets |
@@ -24,12 +26,14 @@ mod ci;
 mod ci_report;
 mod comment;
 mod commit;
+mod conventions;
 mod delivery_turn;
 mod description;
 mod feedback;
 mod fence;
 mod forge_preflight;
 mod head_branch;
+mod hooks;
 mod merge;
 mod merge_queue;
 mod messages;
@@ -44,20 +48,21 @@ mod wind_up;
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 use zeroshot_error::Result;
-use zeroshot_ledger::{Fact, Outcome, Report, Turn};
+use zeroshot_ledger::{Fact, Outcome, Report};
 use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::graph::{Delivery, Executable};
 use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
 
+pub use self::conventions::prompt_section as conventions_prompt;
 use self::delivery_turn::{DeliveryTurn, PollOutcome};
 use self::poll_state::PollState;
 pub use self::preflight::preflight;
 pub use self::wind_up::wind_up;
 use crate::api::PullRequestMetadata;
-use crate::context::RunContext;
+use crate::error::TurnError;
+use crate::nodes::{ActiveTurn, NodeJobs};
 
 const MAX_POLL_DELAY: Duration = Duration::from_secs(60);
 /// A server that was down past the deadline still gets this long to find out what has happened.
@@ -66,25 +71,33 @@ const LAST_POLL_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_GRACE: Duration = Duration::from_secs(15);
 const MAX_REASON_BYTES: usize = 512;
 
-/// Runs one turn of a delivery node. It fails only for lack of disk space, which the caller waits
-/// for.
+/// Runs one turn of a delivery node. It fails only for lack of disk space or of a sandbox, which
+/// the caller waits for.
 ///
 /// If the turn is cancelled during a write, that write may still finish and be recorded.
 pub async fn execute(
-    run: &RunContext,
-    turn: &Turn,
+    nodes: &NodeJobs,
+    active: &mut ActiveTurn,
     node: &Executable,
     metadata: &PullRequestMetadata,
-    cancel: &CancellationToken,
-) -> Result<Report> {
-    let delivery_turn = DeliveryTurn::new(run, turn, node, metadata, cancel)?;
+) -> Result<Report, TurnError> {
+    let turn = &active.turn.clone();
+    let cancel = &active.cancel.clone();
+    let delivery_turn = DeliveryTurn::new(&nodes.run, turn, node, metadata, cancel).await?;
+    if delivery_turn.delivery != Delivery::Comment && delivery_turn.pushed().is_none() {
+        let hooks_report = hooks::run(nodes, active, &delivery_turn).await;
+        active.turn.timeout = turn.timeout;
+        if let Some(report) = hooks_report? {
+            return Ok(report);
+        }
+    }
     let mut polling = std::pin::pin!(poll_until_done(&delivery_turn));
     if let Some(report) = cancel.run_until_cancelled(&mut polling).await {
-        return report;
+        return Ok(report?);
     }
     if delivery_turn.fence.is_write_in_flight() {
         if let Ok(report) = timeout(STOP_GRACE, polling).await {
-            return report;
+            return Ok(report?);
         }
         let warning = "The remote has not answered the last write, which may still take effect.";
         delivery_turn.log(warning).await;
@@ -158,13 +171,12 @@ async fn poll_until_done(delivery_turn: &DeliveryTurn<'_>) -> Result<Report> {
     }
 }
 
-/// Takes the next step that the record calls for. An execution's first turn always pushes.
+/// Takes the next step that the record calls for.
 async fn poll(delivery_turn: &DeliveryTurn<'_>, state: &mut PollState) -> Result<PollOutcome> {
     if delivery_turn.delivery == Delivery::Comment {
         return comment::post(delivery_turn).await;
     }
-    let turn = delivery_turn.turn;
-    let Some(pushed) = turn.delivery_state.as_ref().filter(|_| turn.id.number > 0) else {
+    let Some(pushed) = delivery_turn.pushed() else {
         return Ok(branch::push(delivery_turn).await?.into());
     };
     match pushed.pull {

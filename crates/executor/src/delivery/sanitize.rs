@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// The invisible character, WORD JOINER.
-const BREAK: char = '\u{2060}';
+pub const BREAK: char = '\u{2060}';
 
 /// The patterns that act. Each has an empty group where the invisible character goes.
 static ACTIVE_PATTERNS: LazyLock<[Regex; 6]> = LazyLock::new(|| {

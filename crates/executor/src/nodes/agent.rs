@@ -11,6 +11,7 @@ use zeroshot_protocol::time::Timestamp;
 use zeroshot_sandbox::job::{Exit, Job, STARTED};
 
 use super::node_jobs::{ActiveTurn, NodeJobs};
+use crate::delivery::conventions_prompt;
 use crate::error::{RunError, TurnError};
 use crate::jobs::Termination;
 use crate::review::{self, workspace_mode};
@@ -122,16 +123,17 @@ pub async fn execute(
 }
 
 async fn prompt(nodes: &NodeJobs, node: &Executable, turn: &Turn) -> Result<String> {
+    let conventions = conventions_prompt(&nodes.run, node).await?;
     if node.is_verifier() {
         let context = review::context::for_agent(&nodes.run, &nodes.ignored, turn).await?;
         let audience = Audience::Verifier(&context);
-        return Ok(zeroshot_agents::prompt(node, turn, &audience));
+        return Ok(zeroshot_agents::prompt(node, turn, &audience, &conventions));
     }
     let audience = Audience::Writer {
         is_in_place: nodes.run.in_place_checkout().is_some(),
         withheld: nodes.ignored.withheld().await?.files,
     };
-    Ok(zeroshot_agents::prompt(node, turn, &audience))
+    Ok(zeroshot_agents::prompt(node, turn, &audience, &conventions))
 }
 
 fn agent_unavailable(node: &Executable, problem: String) -> RunError {

@@ -1,6 +1,6 @@
 //! Runs one turn of a node, from finding or starting its process to reporting its end.
 //!
-//! Each kind of node has a module here, except delivery, which runs no process and has its own.
+//! Each kind of node has a module here, except delivery, which has its own.
 
 mod agent;
 mod constraints;
@@ -18,8 +18,8 @@ use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::Binding;
 
-use self::node_jobs::ActiveTurn;
-pub use self::node_jobs::NodeJobs;
+pub use self::gate::GateOutput;
+pub use self::node_jobs::{ActiveTurn, JobPlacement, NodeJobs};
 use self::script::{MAX_ANSWER_BYTES, answer_too_large};
 use crate::api::{PullRequestMetadata, TurnRequest};
 use crate::delivery;
@@ -125,9 +125,8 @@ async fn dispatch(
             Ok(outcome.await?.into())
         }
         Binding::GitDelivery { .. } | Binding::CommentDelivery { .. } => {
-            let report = delivery::execute(run, &active.turn, node, metadata, &active.cancel);
-            let report = report.await?;
-            // A snapshot with a base has other people's commits merged in.
+            let report = delivery::execute(nodes, active, node, metadata).await?;
+            // A snapshot with a base has other people's commits or a hook's changes in it.
             if let Some(merged) = report.snapshot.as_ref().filter(|one| one.base.is_some()) {
                 run.repository.move_base(merged.base.clone());
                 *snapshots.lock_latest().await = Some(merged.tree.clone());

@@ -111,6 +111,12 @@ impl ReviewWorkspaces {
         }
     }
 
+    /// Returns the workspace's directory, and the engine's Git index of it.
+    pub fn files_and_index(&self, workspace: &ReviewWorkspace) -> (PathBuf, PathBuf) {
+        let name = &workspace.name;
+        (self.copies.files(name), self.copies.index(name))
+    }
+
     /// Describes a job in the workspace, with a home directory that is removed with the workspace.
     pub fn job_in(&self, workspace: &ReviewWorkspace, name: String, image: Option<String>) -> Job {
         let job = self.jobs.describe(Role::Node, name, image);

@@ -248,13 +248,20 @@ impl ItemParser {
             )?),
             None => None,
         };
-        let items = self.parse_steps(value, pointer, depth);
+        let mut items = self.parse_steps(value, pointer, depth);
         let waits_for_forge =
             |step: &Value| step["deliver"] == "pull_request" || step["deliver"] == "merge";
-        // If an override has replaced the loop's only check, nothing can ask for a second round.
-        let has_lost_its_check = as_list(&value["steps"]).iter().any(waits_for_forge)
-            && !items.iter().any(Item::has_checks);
-        if has_lost_its_check {
+        let is_written_with_forge = as_list(&value["steps"]).iter().any(waits_for_forge);
+        // A loop without checks repeats all its steps, and a delivery cannot end a nested one.
+        if depth == 0 && (is_written_with_forge || items.iter().any(Item::has_checks)) {
+            for item in &mut items {
+                if let ItemKind::Deliver(deliver) = &mut item.kind {
+                    deliver.is_in_repair_loop = true;
+                }
+            }
+        }
+        // If an override has removed the loop's only check, nothing can ask for a second round.
+        if is_written_with_forge && !items.iter().any(Item::has_checks) {
             return Ok(Loop {
                 rounds: 1.into(),
                 rounds_from: None,
@@ -331,6 +338,7 @@ impl ItemParser {
         Ok(Deliver {
             mode,
             keys,
+            is_in_repair_loop: false,
             timeout_ms,
         })
     }
