@@ -41,8 +41,8 @@ pub async fn update(
         delivery_turn.write(intent, updating).await?;
     }
     if has_edits {
-        let message = "Someone has edited the pull request's description. The edited part is left \
-            as it is, and may be out of date.";
+        let message = "A part of the pull request's description may have been edited by a person. \
+            It is left as it is, and may be out of date.";
         delivery_turn.log(message).await;
     }
     Ok(())
