@@ -14,11 +14,11 @@ use zeroshot_host::disk::{self, StorageFull};
 use zeroshot_host::orphans::GIT_MARKER;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::submission::Secret;
+use zeroshot_redact::PROXY_VARIABLES;
 
 use crate::failure;
 
 const MAX_ERROR_LINES: usize = 6;
-const INHERITED: [&str; 5] = ["PATH", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"];
 const CONFIGURATION: [&str; 7] = [
     // Packs are synced to disk and loose objects are not, and a mirror outlasts a power cut.
     "fetch.unpackLimit=1",
@@ -55,11 +55,7 @@ impl Git {
         let mut command = Command::new(&*PROGRAM);
         command
             .env_clear()
-            .envs(
-                INHERITED
-                    .into_iter()
-                    .filter_map(|name| Some((name, std::env::var_os(name)?))),
-            )
+            .envs(inherited_variables().filter_map(|name| Some((name, std::env::var_os(name)?))))
             .env("GIT_DIR", repository)
             .env(GIT_MARKER, repository)
             .env("GIT_CONFIG_NOSYSTEM", "1")
@@ -236,12 +232,31 @@ impl Git {
     }
 }
 
+/// Returns the names of the variables that Git takes from this process.
+fn inherited_variables() -> impl Iterator<Item = &'static str> {
+    ["PATH", "no_proxy", "NO_PROXY"]
+        .into_iter()
+        .chain(PROXY_VARIABLES)
+}
+
 struct KillOnDrop(Option<Pid>);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if let Some(group) = self.0 {
             let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn git_gets_the_variables_that_choose_a_proxy() {
+        for name in ["ALL_PROXY", "all_proxy", "HTTPS_PROXY", "NO_PROXY"] {
+            assert!(inherited_variables().any(|inherited| inherited == name));
         }
     }
 }

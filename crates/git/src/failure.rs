@@ -9,9 +9,11 @@ const DISK_FULL: [&str; 3] = [
     "disk quota exceeded",
     "out of diskspace",
 ];
-const DENIED: [&str; 6] = [
+const DENIED: [&str; 8] = [
     "authentication failed",
+    "authentication required",
     "authorization error",
+    "bad credentials",
     "could not read username",
     "denied",
     "not allowed",
@@ -28,15 +30,35 @@ const PERMANENT: [&str; 8] = [
     "data quota",
     "lfs budget",
 ];
+const CREDENTIALS_REFUSED: [&str; 7] = [
+    "authentication failed",
+    "could not read username",
+    // A forge hides a private repository from a token that it does not know.
+    "repository not found",
+    // Git LFS words its failures like this.
+    "authentication required",
+    "authorization error",
+    "bad credentials",
+    "repository or object not found",
+];
 /// How Git introduces an HTTP status.
 const HTTP_STATUS: [&str; 2] = ["returned error: ", "rpc failed; http "];
 
 const TOO_LARGE: &str = "the push is too large for the remote or its proxy; keep large files out \
     of the change, or have the limit raised";
 
+/// The remote does not know the credentials, so a new token or a later try may work.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct CredentialsRefused(String);
+
 /// Returns the error of a command that failed with `stderr`, of which `message` has the end.
 pub fn to_error(message: String, stderr: &str, uses_network: bool) -> Error {
-    let error = Error::new(classify(stderr, uses_network), message);
+    let kind = classify(stderr, uses_network);
+    if uses_network && !kind.is_retryable() && refuses_credentials(stderr) {
+        return Error::new(kind, CredentialsRefused(message));
+    }
+    let error = Error::new(kind, message);
     match http_status(&stderr.to_lowercase()) {
         Some(413) if uses_network => error.context(TOO_LARGE),
         _ => error,
@@ -46,7 +68,6 @@ pub fn to_error(message: String, stderr: &str, uses_network: bool) -> Error {
 /// Returns the kind of a failure. A failure on the network is transient unless it is a refusal.
 fn classify(stderr: &str, uses_network: bool) -> ErrorKind {
     let stderr = stderr.to_lowercase();
-    let has_any = |text: &str, phrases: &[&str]| phrases.iter().any(|one| text.contains(one));
     // The remote's own messages are about its disk, not ours.
     let mut local_lines = stderr.lines().filter(|line| !line.starts_with("remote:"));
     if local_lines.any(|line| has_any(line, &DISK_FULL)) {
@@ -55,11 +76,7 @@ fn classify(stderr: &str, uses_network: bool) -> ErrorKind {
     if !uses_network {
         return ErrorKind::Permanent;
     }
-    // A repository's name may contain any of the phrases.
-    let words = stderr
-        .split_whitespace()
-        .filter(|word| !word.contains("://"));
-    let stderr = Vec::from_iter(words).join(" ");
+    let stderr = without_urls(&stderr);
     match http_status(&stderr) {
         Some(401 | 403) => ErrorKind::Denied,
         Some(408 | 429 | 500..) => ErrorKind::Transient,
@@ -68,6 +85,25 @@ fn classify(stderr: &str, uses_network: bool) -> ErrorKind {
         _ if has_any(&stderr, &PERMANENT) => ErrorKind::Permanent,
         _ => ErrorKind::Transient,
     }
+}
+
+fn refuses_credentials(stderr: &str) -> bool {
+    let stderr = without_urls(&stderr.to_lowercase());
+    match http_status(&stderr) {
+        Some(status) => matches!(status, 401 | 404),
+        // The remote's hooks may print anything, and they run only for accepted credentials.
+        None => !stderr.contains("[remote rejected]") && has_any(&stderr, &CREDENTIALS_REFUSED),
+    }
+}
+
+fn has_any(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+/// Removes the URLs, because a repository's name may contain any of the phrases.
+fn without_urls(stderr: &str) -> String {
+    let words = stderr.split_whitespace();
+    Vec::from_iter(words.filter(|word| !word.contains("://"))).join(" ")
 }
 
 fn http_status(stderr: &str) -> Option<u16> {
@@ -104,6 +140,29 @@ mod tests {
             assert_eq!(classify(stderr, true), kind, "{stderr}");
         }
         assert_eq!(classify("fatal: bad object", false), Permanent);
+    }
+
+    #[test]
+    fn only_a_failed_login_or_a_hidden_repository_blames_the_credentials() {
+        for (stderr, expected) in [
+            ("fatal: Authentication failed for 'https://h/a/'", true),
+            ("fatal: repository 'https://h/a/' not found", true),
+            ("error: RPC failed; HTTP 401 curl 22", true),
+            ("batch response: Bad credentials", true),
+            ("error: RPC failed; HTTP 413 curl 22", false),
+            ("fatal: The requested URL returned error: 403", false),
+            (
+                "batch response: This repository is over its data quota",
+                false,
+            ),
+        ] {
+            let error = to_error("git push".into(), stderr, true);
+            assert_eq!(
+                error.is_caused_by::<CredentialsRefused>(),
+                expected,
+                "{stderr}"
+            );
+        }
     }
 
     #[test]

@@ -12,6 +12,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Branch};
 
 use crate::command::Git;
+use crate::failure::CredentialsRefused;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -28,8 +29,8 @@ const SSH: &str = r#"ssh -F /dev/null -o BatchMode=yes -o ConnectTimeout=20 \
 pub trait CredentialSource: Send + Sync {
     async fn credentials(&self) -> Result<Option<GitCredentials>>;
 
-    /// Prepares to repeat a call that was refused `refusals` times in a row. Returns false if
-    /// repeating it would not help.
+    /// Prepares to repeat a call whose credentials were refused `refusals` times in a row. Returns
+    /// false if repeating it would not help.
     async fn prepare_retry(&self, _refusals: u32) -> bool {
         false
     }
@@ -164,8 +165,7 @@ impl Remote {
         loop {
             let git = configure(self.command(repository).await?);
             let error = match git.run(arguments).await {
-                // A token that is not accepted may also show as a repository that is not found.
-                Err(error) if !error.kind().is_retryable() => error,
+                Err(error) if error.is_caused_by::<CredentialsRefused>() => error,
                 result => return result,
             };
             refusals += 1;
@@ -257,4 +257,62 @@ pub(crate) fn write_for_ssh(path: &Path, text: &str) -> std::io::Result<()> {
     text.trim()
         .lines()
         .try_for_each(|line| writeln!(file, "{line}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use zeroshot_protocol::time::Timestamp;
+
+    use super::*;
+    use crate::testing::TestRepository;
+
+    /// Credentials that allow two retries, like a GitHub App's new token.
+    struct NewToken;
+
+    #[async_trait::async_trait]
+    impl CredentialSource for NewToken {
+        async fn credentials(&self) -> Result<Option<GitCredentials>> {
+            Ok(None)
+        }
+
+        async fn prepare_retry(&self, refusals: u32) -> bool {
+            refusals <= 2
+        }
+    }
+
+    #[tokio::test]
+    async fn a_push_is_repeated_only_if_its_credentials_were_refused() {
+        let test = TestRepository::new().await;
+        let repository = &test.repository;
+        let tree = test.snapshot().await;
+        let commit = repository.write_commit(&tree, &[], "", Timestamp(0));
+        let commit = commit.await.unwrap();
+        let script = test.path("refuse");
+        test.shell(&format!(
+            "cd ..; git init -q --bare remote; mkdir -p remote/hooks
+             printf '#!/bin/sh\\necho push >> {}; echo Authentication failed >&2; exit 1' > refuse
+             chmod +x refuse; cp refuse remote/hooks/pre-receive",
+            test.path("pushes").display()
+        ));
+        let remote = Remote {
+            address: Address::Directory(test.path("remote")),
+            credentials: Box::new(NewToken),
+            authorities: None,
+            scratch: test.path(""),
+        };
+        let count_pushes = || test.shell("wc -l < ../pushes; rm ../pushes");
+
+        let rejected = repository.push(&remote, "main", &commit, None).await;
+        assert!(rejected.unwrap_err().to_string().contains("hook declined"));
+        assert_eq!(count_pushes(), "1");
+
+        // The script now stands for a server that refuses before it takes any commit.
+        let server = format!("--receive-pack={}", script.display());
+        let update = format!("{commit}:refs/heads/main");
+        let refused = remote
+            .run(&repository.directory, &["push", &server], &[&update])
+            .await;
+        assert!(refused.is_err());
+        assert_eq!(count_pushes(), "3");
+    }
 }
