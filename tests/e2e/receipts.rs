@@ -190,17 +190,20 @@ fn a_receipt_vouches_for_its_change_on_a_base_that_has_moved() {
          git checkout -q -b rebased delivered; git rebase -q main
          git checkout -q -b updated delivered; git merge -q main; git checkout -q main"
     ));
-    let check = |accepted: &[&str]| {
+    let check = |accepted: &[&str], different: &[&str]| {
         for commit in accepted {
             let verified = verify(&remote, &[("--commit", commit)]).json();
             assert_eq!(verified["baseMoved"], true, "{commit}");
         }
-        for commit in ["extended", "reverting"] {
+        for commit in different {
             let refusal = verify(&remote, &[("--commit", commit)]).refusal();
             assert_contains(refusal, "where it makes a different change");
         }
     };
-    check(&["squashed", "rebased", "updated"]);
+    check(
+        &["squashed", "rebased", "updated"],
+        &["extended", "reverting"],
+    );
     let mut strict = verify(&remote, &[("--commit", "squashed")]);
     assert_contains(
         strict.arg("--same-base").refusal(),
@@ -217,7 +220,11 @@ fn a_receipt_vouches_for_its_change_on_a_base_that_has_moved() {
         "cd work; git branch -qD delivered updated; git reflog expire --expire=now --all
          rm .git/FETCH_HEAD .git/ORIG_HEAD; git gc -q --prune=now",
     );
-    check(&["squashed", "rebased"]);
+    check(&["squashed", "rebased"], &["reverting"]);
+    assert_contains(
+        verify(&remote, &[("--commit", "extended")]).refusal(),
+        "lacks the approved tree; fetch the delivered commit",
+    );
 }
 
 #[test]

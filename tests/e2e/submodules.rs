@@ -138,6 +138,35 @@ fn credentials_reach_only_the_submodules_that_the_key_and_the_connection_allow()
 }
 
 #[test]
+fn a_moved_submodule_gets_credentials_only_for_the_urls_that_its_base_commit_names() {
+    let remote = with_nested_submodules();
+    let (_server, url) = remote.over_https();
+    let private = url.replace("app.git", "private.git");
+    remote.shell(&format!(
+        "{RECORD}; git clone -q --bare deep.git private.git; cd lib.git
+         git checkout -q -b later; {COMMIT} later --allow-empty; git tag same-urls
+         record more ../private.git $(git -C ../deep.git rev-parse HEAD); {COMMIT} more
+         git tag new-submodule; git checkout -q -b lfs main
+         git config -f .lfsconfig lfs.url {private}/info/lfs
+         echo '*.bin filter=lfs' > .gitattributes; git lfs pointer --file name > a.bin 2>/dev/null
+         git add .lfsconfig .gitattributes a.bin; {COMMIT} lfs; git tag new-lfs-server"
+    ));
+    let target = Target::process(&["--git-ca", &remote.path("ca.pem")]);
+    let move_to = |tag: &str| {
+        let work = Node::step("work", &format!("git -C lib checkout -q {tag}"));
+        let run = Run::of([work, Node::verifier("check", "test -e lib/deep/name")]);
+        let run = run.with("source", remote.source(&url));
+        target.submit(&run.with_param("gitCredentials", https_login()))
+    };
+    target.log_of_success(&move_to("same-urls"));
+    for tag in ["new-submodule", "new-lfs-server"] {
+        let run = move_to(tag);
+        assert_contains(target.result(&run), "cannot be kept or delivered (lib)");
+        assert_contains(target.log(&run), "could not read Username");
+    }
+}
+
+#[test]
 fn a_submodule_in_a_directory_must_be_an_allowed_source() {
     let remote = with_submodule();
     let target = Target::process(&["--allow-source-folder", &remote.path("app.git")]);

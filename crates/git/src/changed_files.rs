@@ -1,13 +1,14 @@
 //! Lists the files that differ between two trees, and takes some of a snapshot's changes back.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use zeroshot_error::{Context, Result};
 use zeroshot_protocol::ids::ObjectId;
 
+use crate::Repository;
 use crate::command::Git;
-use crate::lists::{as_path, items, nul_terminated};
+use crate::lists::{as_path, items, nul_terminated, paths};
 use crate::quarantine::Quarantine;
 
 const SUBMODULE_MODE: &str = "160000";
@@ -59,6 +60,21 @@ pub async fn changed_files(
     files.context("cannot read Git's list of changes")
 }
 
+impl Repository {
+    /// Lists the paths that differ between two trees. `options` go to `git diff-tree`.
+    pub async fn changed_paths(
+        &self,
+        from: &ObjectId,
+        to: &ObjectId,
+        options: &[&str],
+    ) -> Result<Vec<PathBuf>> {
+        let diff = ["diff-tree", "-r", "-z", "--name-only"];
+        let arguments = [&diff, options, &[from.as_str(), to.as_str()]].concat();
+        let listing = Git::new(&self.directory).run(&arguments).await?;
+        Ok(paths(&listing).map(Path::to_owned).collect())
+    }
+}
+
 impl Quarantine<'_> {
     /// Gives files their old content in the index, which holds `tree`, and returns the new tree.
     /// The workspace itself is not changed.
@@ -66,12 +82,21 @@ impl Quarantine<'_> {
         if files.is_empty() {
             return Ok(tree.clone());
         }
-        let entries = files.iter().map(|file| {
-            let mode_and_id = format!("{} {}\t", file.old_mode, file.old_id);
-            [mode_and_id.as_bytes(), file.path.as_os_str().as_bytes()].concat()
-        });
-        let git = self.git().input(nul_terminated(entries));
-        git.run(&["update-index", "-z", "--index-info"]).await?;
+        let entries = files
+            .iter()
+            .map(|file| (&*file.old_mode, &*file.old_id, &*file.path));
+        let entries = Vec::from_iter(entries);
+        set_index_entries(self.git(), &entries).await?;
         self.git().object_id(&["write-tree"]).await
     }
+}
+
+/// Puts entries, each a mode, an id and a path, into the index of `git`.
+pub async fn set_index_entries(git: Git, entries: &[(&str, &str, &Path)]) -> Result<()> {
+    let lines = nul_terminated(entries.iter().map(|(mode, id, path)| {
+        let mode_and_id = format!("{mode} {id}\t");
+        [mode_and_id.as_bytes(), path.as_os_str().as_bytes()].concat()
+    }));
+    let update = ["update-index", "-z", "--index-info"];
+    git.input(lines).run(&update).await.map(drop)
 }

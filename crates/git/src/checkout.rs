@@ -9,9 +9,10 @@ use zeroshot_protocol::ids::ObjectId;
 
 use crate::Repository;
 use crate::command::Git;
-use crate::config::quoted;
+use crate::config::{DiffMode, quoted};
 use crate::layout::{NO_SUBMODULES, alternates, copy_index, create_repository, set_ref};
 use crate::lfs;
+use crate::lists::nul_terminated_paths;
 use crate::refs::{Refs, tracking_branch};
 use crate::repository::EMPTY_TREE;
 
@@ -56,19 +57,10 @@ impl Repository {
         directory: &Path,
         index: &Path,
     ) -> Result<()> {
-        let changed = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            "--diff-filter=d",
-            from.as_str(),
-            to.as_str(),
-        ];
-        let paths = Git::new(&self.directory).run(&changed).await?;
+        let paths = self.changed_paths(from, to, &["--diff-filter=d"]).await?;
         let git = Git::new(&self.directory)
             .work_tree(directory, index)
-            .input(paths);
+            .input(nul_terminated_paths(paths));
         git.run(&["checkout-index", "--force", "-z", "--stdin"])
             .await
             .map(drop)
@@ -89,8 +81,9 @@ impl Repository {
         }
         refs.write(git)?;
         self.copy_shallow_list(git)?;
+        self.write_config(git, &sections)?;
         // No `.gitattributes` can keep a change out of the reviewer's diff.
-        self.write_config(git, &sections, "!diff")?;
+        self.write_attributes(git, DiffMode::ByContent)?;
         copy_index(index, &git.join("index"))
     }
 

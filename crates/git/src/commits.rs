@@ -77,20 +77,6 @@ impl Repository {
         self.commit(&commit, &self.directory).await
     }
 
-    /// Lists the paths that differ between two trees.
-    pub async fn paths_changed(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<String>> {
-        let diff = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            from.as_str(),
-            to.as_str(),
-        ];
-        let listing = Git::new(&self.directory).run(&diff).await?;
-        Ok(texts(&listing).collect())
-    }
-
     pub async fn message_of(&self, commit: &ObjectId) -> Result<String> {
         let show = ["log", "-1", "--format=%B", commit.as_str(), "--"];
         let message = Git::new(&self.directory).run(&show).await?;

@@ -22,6 +22,15 @@ pub struct FileSettings {
     pub attributes: String,
 }
 
+/// How a repository diffs its files.
+#[derive(Clone, Copy)]
+pub(crate) enum DiffMode {
+    /// Every file is text.
+    AsText,
+    /// Git tells text from binary files by their content.
+    ByContent,
+}
+
 /// One entry of a configuration file, such as `submodule.lib.path`.
 pub(crate) struct Entry {
     pub key: String,
@@ -30,16 +39,27 @@ pub(crate) struct Entry {
 
 impl Repository {
     /// Writes the configuration of the Git directory `git`. `sections` are added to the settings
-    /// that all have, and `diff` is the `diff` attribute of every file.
-    pub(crate) fn write_config(&self, git: &Path, sections: &str, diff: &str) -> io::Result<()> {
-        let FileSettings { core, attributes } = self.user_settings.clone().unwrap_or_default();
+    /// that all have.
+    pub(crate) fn write_config(&self, git: &Path, sections: &str) -> io::Result<()> {
+        let core = self.user_settings.as_ref().map_or("", |user| &user.core);
         let config = format!(
             "[core]\nrepositoryformatversion = 0\n{core}\
              [user]\nname = {AUTHOR_NAME}\nemail = {AUTHOR_EMAIL}\n{sections}"
         );
-        fs::write(git.join("config"), config)?;
-        let attributes = format!("{attributes}\n* {diff}\n");
-        fs::write(git.join("info/attributes"), attributes)
+        fs::write(git.join("config"), config)
+    }
+
+    /// Writes the `info/attributes` of the Git directory `git`, which overrule any `.gitattributes`.
+    pub(crate) fn write_attributes(&self, git: &Path, mode: DiffMode) -> io::Result<()> {
+        let users = self
+            .user_settings
+            .as_ref()
+            .map_or("", |user| &user.attributes);
+        let diff = match mode {
+            DiffMode::AsText => "diff",
+            DiffMode::ByContent => "!diff",
+        };
+        fs::write(git.join("info/attributes"), format!("{users}\n* {diff}\n"))
     }
 
     /// Reads a file such as `.gitmodules` from a tree. A missing file has no entries.

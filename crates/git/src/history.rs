@@ -3,10 +3,9 @@
 use zeroshot_error::{Context, ErrorKind, Result};
 use zeroshot_protocol::ids::ObjectId;
 
+use crate::attributes::LIST_ATTRIBUTE_FILES;
 use crate::command::Git;
-use crate::conversions::LIST_ATTRIBUTE_FILES;
 use crate::layout::set_ref;
-use crate::lists::texts;
 use crate::mirror::FETCH;
 use crate::{Remote, Repository};
 
@@ -84,17 +83,11 @@ impl Repository {
     ) -> Result<Vec<String>> {
         let base = self.base();
         let marker = format!("-G^>+ ({base}|{head})");
-        let search = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            &marker,
-            base.as_str(),
-            tree.as_str(),
-        ];
-        let listing = Git::new(&self.directory).run(&search).await?;
-        Ok(texts(&listing).collect())
+        let paths = self.changed_paths(&base, tree, &[&marker]).await?;
+        Ok(paths
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect())
     }
 
     /// Fetches `commit`, which was lately the tip of the remote's `branch`, unless it is here

@@ -43,8 +43,14 @@ pub struct Pointer {
     pub size: u64,
 }
 
-/// What a repository's `.lfsconfig` says about transfers.
-#[derive(Default)]
+/// The direction of a transfer. A repository may have another LFS server for each.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Download,
+    Upload,
+}
+
+/// What a repository's `.lfsconfig` says about transfers in one direction.
 pub struct LfsSettings {
     /// The address of the LFS server, if it is not the repository's own.
     pub url: Option<String>,
@@ -101,23 +107,25 @@ pub(crate) fn parse_pointer(text: &str) -> Option<&str> {
 }
 
 impl Repository {
-    pub async fn uses_lfs(&self, tree: &ObjectId) -> Result<bool> {
-        self.has_attribute(tree, "filter=lfs").await
-    }
-
-    pub async fn lfs_settings(&self, commit: &ObjectId) -> Result<LfsSettings> {
-        let mut settings = LfsSettings::default();
-        for entry in self.read_config(commit, ".lfsconfig").await? {
-            let value = entry.value.to_string_lossy();
-            match entry.key.as_str() {
-                "lfs.url" | "remote.origin.lfsurl" => settings.url = Some(value.into()),
-                key @ ("lfs.fetchinclude" | "lfs.fetchexclude") => {
-                    settings.selection.push(format!("{key}={value}"));
-                }
-                _ => {}
-            }
-        }
-        Ok(settings)
+    pub async fn lfs_settings(
+        &self,
+        commit: &ObjectId,
+        direction: Direction,
+    ) -> Result<LfsSettings> {
+        let entries = self.read_config(commit, ".lfsconfig").await?;
+        let value_of = |key: &str| {
+            let entry = entries.iter().rfind(|entry| entry.key == key)?;
+            Some(entry.value.to_string_lossy().into_owned())
+        };
+        let push_url = value_of("lfs.pushurl").filter(|_| direction == Direction::Upload);
+        let url = push_url
+            .or(value_of("lfs.url"))
+            .or(value_of("remote.origin.lfsurl"));
+        let selection = ["lfs.fetchinclude", "lfs.fetchexclude"]
+            .into_iter()
+            .filter_map(|key| Some(format!("{key}={}", value_of(key)?)))
+            .collect();
+        Ok(LfsSettings { url, selection })
     }
 
     /// Lists the pointers that were written between the tree `since` and `tree`.

@@ -3,6 +3,7 @@
 //! An agent can write to any `.git` in its workspace, so Git is never run with one of those. It is
 //! not run with the host's configuration either.
 
+mod attributes;
 mod changed_files;
 mod checkout;
 mod command;
@@ -38,7 +39,7 @@ pub use lists::nul_terminated_paths;
 pub use local_checkout::{LocalCheckout, TreeTransition};
 pub use mirror::{FetchError, MirrorGuard, Mirrors};
 pub use path_list::{PathList, read_paths};
-pub use rebase::{TreeChange, is_same_change};
+pub use rebase::{Comparison, TreeChange, compare_changes};
 pub use refs::Refs;
 pub use remote::{
     CredentialSource, NoBranch, Remote, TipError, check_object_format, parse_tip, ref_to_query,

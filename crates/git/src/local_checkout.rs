@@ -17,7 +17,7 @@ use zeroshot_protocol::time::Timestamp;
 
 use crate::command::Git;
 use crate::layout::copy_index;
-use crate::lists::{nul_terminated_paths, paths};
+use crate::lists::nul_terminated_paths;
 use crate::repository::EMPTY_TREE;
 use crate::{FileSettings, Repository};
 
@@ -95,7 +95,7 @@ impl Repository {
     /// of the last second again, and take one that a filter has decrypted for an edit.
     pub async fn advance_index_mtime(&self, index: &Path) -> Result<()> {
         if !self
-            .unconvertible_files(&self.base(), None)
+            .files_needing_filter(&self.base(), None)
             .await?
             .is_empty()
         {
@@ -150,19 +150,10 @@ impl Repository {
         kinds: &str,
     ) -> Result<HashSet<PathBuf>> {
         let kinds = format!("--diff-filter={kinds}");
-        let diff = [
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            "--ignore-submodules",
-            &kinds,
-            from.as_str(),
-            to.as_str(),
-        ];
-        Ok(paths(&Git::new(&self.directory).run(&diff).await?)
-            .map(Path::to_owned)
-            .collect())
+        let options = ["--ignore-submodules", &kinds];
+        Ok(HashSet::from_iter(
+            self.changed_paths(from, to, &options).await?,
+        ))
     }
 
     /// Changes only the files in which the two trees differ. Returns those that it removed or
@@ -181,7 +172,7 @@ impl Repository {
         } = transition;
         let mut changed = self.differences(from, to, "ADMT").await?;
         // The tree may have such a file as the filter stores it, such as encrypted.
-        for path in self.unconvertible_files(to, Some(current)).await? {
+        for path in self.files_needing_filter(to, Some(current)).await? {
             changed.remove(&path);
         }
         let mut gone = self.differences(current, to, "D").await?;

@@ -15,7 +15,8 @@ pub enum PathList {
     NoLongerIgnored,
     /// The files that were both tracked and ignored when the workspace was checked out.
     TrackedIgnored,
-    /// The `.gitattributes` files that the workspace had when it was checked out.
+    /// The attribute files that the workspace had when it was checked out. The user's own are
+    /// listed as `.git/info/attributes`.
     Attributes,
     /// The edits inside the submodules of the user's own directory, which checks get too.
     SubmoduleEdits,

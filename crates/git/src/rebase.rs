@@ -14,13 +14,22 @@ pub struct TreeChange<'a> {
     pub tree: &'a ObjectId,
 }
 
-/// Returns true if `candidate` is exactly what merging `approved` into the candidate's base gives.
-/// `clone` is a Git directory, which is only read. It need not have the approved tree.
-pub async fn is_same_change(
+/// Whether a commit makes the approved change.
+#[derive(Debug, PartialEq)]
+pub enum Comparison {
+    Same,
+    Different,
+    /// The clone lacks the approved tree, and it cannot be worked out from the commit.
+    Unknown,
+}
+
+/// Compares `candidate` with what merging `approved` into the candidate's base gives. `clone` is a
+/// Git directory, which is only read.
+pub async fn compare_changes(
     clone: &Path,
     approved: &TreeChange<'_>,
     candidate: &TreeChange<'_>,
-) -> Result<bool> {
+) -> Result<Comparison> {
     let scratch = tempfile::tempdir()?;
     let repository = Repository::new(scratch.path().into(), None);
     repository.borrow(&[clone.join("objects")], &Refs::default(), None)?;
@@ -29,11 +38,16 @@ pub async fn is_same_change(
     if repository.tree_of(approved.tree).await.is_err() {
         let original = repository.apply(candidate, approved.base).await?;
         if original.as_ref() != Some(approved.tree) {
-            return Ok(false);
+            // A merge cannot always be undone, as when the base has made one of the same edits.
+            return Ok(Comparison::Unknown);
         }
     }
     let expected = repository.apply(approved, candidate.base).await?;
-    Ok(expected.as_ref() == Some(candidate.tree))
+    Ok(if expected.as_ref() == Some(candidate.tree) {
+        Comparison::Same
+    } else {
+        Comparison::Different
+    })
 }
 
 impl Repository {

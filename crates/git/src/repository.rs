@@ -11,6 +11,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Source};
 
 use crate::command::Git;
+use crate::config::DiffMode;
 use crate::layout::{
     alternates, borrowed_stores, create_repository, remove_partial_objects, set_ref,
 };
@@ -89,8 +90,9 @@ impl Repository {
         origin: Option<&Address>,
     ) -> Result<()> {
         create_repository(&self.directory, stores)?;
-        // Every file is diffed as text, or one NUL byte would hide its lines from a size limit.
-        self.write_config(&self.directory, &lfs::config(self), "diff")?;
+        self.write_config(&self.directory, &lfs::config(self))?;
+        // One NUL byte would otherwise hide a file's lines from a size limit.
+        self.write_attributes(&self.directory, DiffMode::AsText)?;
         self.copy_shallow_list(&self.directory)?;
         refs.write(&self.directory)?;
         if let Some(origin) = origin {

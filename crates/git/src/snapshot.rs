@@ -17,8 +17,8 @@ use zeroshot_error::{Context, Result};
 use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::ids::ObjectId;
 
+use crate::attributes::LIST_ATTRIBUTE_FILES;
 use crate::command::Git;
-use crate::conversions::LIST_ATTRIBUTE_FILES;
 use crate::layout::is_real_directory;
 use crate::lfs::Pointer;
 use crate::lists::{items, nul_terminated, nul_terminated_paths, paths};
@@ -67,12 +67,14 @@ impl Repository {
     /// `index` has been created or reset, before any step changes the directory.
     pub async fn record_checkout(&self, directory: &Path, index: &Path) -> Result<()> {
         let git = || Git::new(&self.directory).work_tree(directory, index);
-        let (ignored, attributes) = tokio::try_join!(
+        let (ignored, attributes, user_attributes) = tokio::try_join!(
             git().run(&LIST_TRACKED_IGNORED),
-            git().run(&LIST_ATTRIBUTE_FILES)
+            git().run(&LIST_ATTRIBUTE_FILES),
+            self.user_attributes()
         )?;
         PathList::TrackedIgnored.write(index, paths(&ignored))?;
-        Ok(PathList::Attributes.write(index, paths(&attributes))?)
+        let users_file = (!user_attributes.is_empty()).then_some(Path::new(".git/info/attributes"));
+        Ok(PathList::Attributes.write(index, paths(&attributes).chain(users_file))?)
     }
 
     /// Records a directory as a tree. The caller must take one snapshot of a directory at a time.
@@ -270,8 +272,8 @@ impl Staging<'_> {
         // One unreadable file would make Git give up on all the others.
         files.retain(|path| self.check_readable(path));
         if self.update("--add", &files).await.is_err() {
-            // So would one file that Git cannot convert.
-            let reasons = self.quarantine.remove_unconvertible(&mut files).await?;
+            // So would one file in the wrong encoding.
+            let reasons = self.quarantine.remove_misencoded(&mut files).await?;
             self.unreadable.lock().extend(reasons);
             self.update("--add", &files).await?;
         }

@@ -4,8 +4,9 @@ use zeroshot_protocol::review::{Change, Status};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_redact::SecretScanner;
 
-use crate::SnapshotRequest;
+use crate::lfs::Direction;
 use crate::testing::TestRepository;
+use crate::{Comparison, FileSettings, Refs, SnapshotRequest, TreeChange, compare_changes};
 use zeroshot_protocol::constraints::Pattern;
 
 #[tokio::test]
@@ -236,4 +237,144 @@ async fn a_merge_follows_the_merge_attributes() {
     );
     let log = repository.read(&merge.tree, &["docs/log"]).await.unwrap();
     assert_eq!(log, ["1\nours\ntheirs\n"]);
+}
+
+/// Gives the repository the user's `info/attributes` and `core.attributesFile`, as a local run does.
+fn set_user_attributes(test: &mut TestRepository, own: &str, global: &str) {
+    let file = test.path("global-attributes");
+    fs::write(&file, global).unwrap();
+    test.repository.user_settings = Some(FileSettings {
+        core: format!("attributesFile = {}\n", file.display()),
+        attributes: own.into(),
+    });
+    test.repository.borrow(&[], &Refs::default(), None).unwrap();
+}
+
+#[tokio::test]
+async fn a_filter_is_found_in_the_users_own_attribute_files() {
+    let mut test = TestRepository::new().await;
+    test.shell("touch a.ipynb b.bin c");
+    let tree = test.snapshot().await;
+    let strip = "*.ipynb filter=nbstripout";
+    let lfs = "*.bin filter=lfs";
+    for (own, global) in [(strip, lfs), (lfs, strip)] {
+        set_user_attributes(&mut test, own, global);
+        let files = test.repository.files_needing_filter(&tree, None).await;
+        assert!(files.unwrap().contains(&"a.ipynb".into()));
+        assert!(test.repository.uses_lfs(&tree).await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn lfs_is_used_only_if_a_file_has_its_filter() {
+    let test = TestRepository::new().await;
+    for (attributes, expected) in [
+        ("# *.bin filter=lfs", false),
+        ("*.psd filter=lfs", false),
+        ("*.bin filter=lfs", true),
+    ] {
+        test.shell(&format!(
+            "touch a.bin; echo '{attributes}' > .gitattributes"
+        ));
+        let uses_lfs = test.repository.uses_lfs(&test.snapshot().await).await;
+        assert_eq!(uses_lfs.unwrap(), expected, "{attributes}");
+    }
+}
+
+#[tokio::test]
+async fn lfs_uploads_go_to_the_push_url() {
+    let test = TestRepository::new().await;
+    let config = "[lfs]\npushurl = up\nurl = down\n[remote \"origin\"]\nlfsurl = other\n";
+    fs::write(test.path("work/.lfsconfig"), config).unwrap();
+    let tree = test.snapshot().await;
+    for (direction, url) in [(Direction::Download, "down"), (Direction::Upload, "up")] {
+        let settings = test.repository.lfs_settings(&tree, direction).await;
+        assert_eq!(settings.unwrap().url.as_deref(), Some(url));
+    }
+}
+
+/// Checks the base out afresh, runs `script`, and returns the paths that the snapshot changes.
+async fn changed_after_checkout(test: &TestRepository, script: &str) -> String {
+    let repository = &test.repository;
+    let base = repository.base();
+    let work = test.path("work");
+    let index = test.path("index");
+    test.shell("rm -r ./* ../index");
+    repository.reset(&base, &work, &index).await.unwrap();
+    repository.record_checkout(&work, &index).await.unwrap();
+    // An old time makes Git read every file again.
+    test.shell(&format!(
+        "{script}; find * -exec touch -t 200001010000 {{}} +"
+    ));
+    let changes = repository.changes(&test.snapshot().await).await.unwrap();
+    Vec::from_iter(changes.into_iter().map(|change| change.path)).join(" ")
+}
+
+#[tokio::test]
+async fn a_file_that_only_a_conversion_changes_stays_as_it_was_committed() {
+    let mut test = TestRepository::new().await;
+    test.shell(
+        r"mkdir d; printf 'a\r\nb\n' > d/mixed; printf 'a\r\n' > crlf; echo '$Id: old $' > id
+          touch -t 200101010000 d/mixed crlf id",
+    );
+    test.snapshot().await;
+    let attributes = "mixed text eol=crlf\ncrlf text\nid ident\n";
+    test.start_from(&format!("printf '{attributes}' > .gitattributes"))
+        .await;
+    for (script, changed) in [
+        (":", ""),
+        ("echo c >> d/mixed", "d/mixed"),
+        ("echo '*.png binary' >> .gitattributes", ".gitattributes"),
+        (
+            "echo 'crlf eol=lf' >> .gitattributes",
+            ".gitattributes crlf",
+        ),
+    ] {
+        assert_eq!(
+            changed_after_checkout(&test, script).await,
+            changed,
+            "{script}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_users_own_attributes_change_no_untouched_file() {
+    let mut test = TestRepository::new().await;
+    test.start_from(r"printf 'a\r\nb\n' > mixed").await;
+    set_user_attributes(&mut test, "", "* text eol=crlf");
+    assert_eq!(changed_after_checkout(&test, "touch new").await, "new");
+}
+
+#[tokio::test]
+async fn a_change_is_not_called_different_for_lack_of_the_approved_tree() {
+    let test = TestRepository::new().await;
+    let repository = &test.repository;
+    // The later base has made one of the two approved edits itself.
+    let mut bases = Vec::new();
+    for script in ["echo old | tee a > b", "echo new > a; touch later"] {
+        test.shell(script);
+        let tree = test.snapshot().await;
+        let commit = repository
+            .write_commit(&tree, &bases, "", Timestamp(0))
+            .await;
+        bases.push(commit.unwrap());
+    }
+    test.shell("echo new > b");
+    let squash = TreeChange {
+        base: &bases[1],
+        tree: &test.snapshot().await,
+    };
+    let delivered = TestRepository::new().await;
+    delivered.shell("echo new | tee a > b");
+    let approved = TreeChange {
+        base: &bases[0],
+        tree: &delivered.snapshot().await,
+    };
+    let compare = || compare_changes(&repository.directory, &approved, &squash);
+    assert_eq!(compare().await.unwrap(), Comparison::Unknown);
+
+    test.shell("rm later");
+    assert_eq!(test.snapshot().await, *approved.tree);
+    assert_eq!(compare().await.unwrap(), Comparison::Same);
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use serde_json::json;
 use url::Url;
-use zeroshot_git::{TreeChange, is_same_change};
+use zeroshot_git::{Comparison, TreeChange, compare_changes};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::receipt::{Envelope, ProcessDigest, PublicKey, Receipt};
 
@@ -136,10 +136,19 @@ impl Args {
             return Ok(Some(moved));
         }
         let clone = git::absolute_path(directory, &["--git-common-dir"])?;
-        let is_same = is_same_change(&clone, &approved, &TreeChange { base, tree }).await;
-        let is_same =
-            is_same.context("cannot compare the changes; use a clone with all its files")?;
-        Ok((!is_same).then(|| format!("{moved}, where it makes a different change")))
+        let comparison = compare_changes(&clone, &approved, &TreeChange { base, tree }).await;
+        let comparison =
+            comparison.context("cannot compare the changes; use a clone with all its files")?;
+        Ok(match comparison {
+            Comparison::Same => None,
+            Comparison::Different => Some(format!("{moved}, where it makes a different change")),
+            Comparison::Unknown => Some(format!(
+                "{moved}; cannot tell whether it makes the same change there, because this clone \
+                 lacks the approved tree; fetch the delivered commit with `git fetch origin {}`, \
+                 then verify again",
+                receipt.delivery_record.commit
+            )),
+        })
     }
 
     /// Finds commits that would enter the branch's history unreviewed. One is allowed, because it

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use zeroshot_error::{Context, Error, Result, ensure};
-use zeroshot_git::lfs::{self, LfsSettings, Pointer};
+use zeroshot_git::lfs::{self, Direction, LfsSettings, Pointer};
 use zeroshot_git::{Remote, Repository};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Address;
@@ -26,15 +26,13 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// Finds the server of the repository at `address`, whose `.lfsconfig` is read from `commit`.
-    pub async fn find(
+    /// Finds the server of the repository at `address`, which has these settings.
+    fn new(
         run: &RunContext,
-        repository: &Repository,
-        commit: &ObjectId,
+        mut settings: LfsSettings,
         address: &Address,
         named_by: NamedBy,
     ) -> Result<Self> {
-        let mut settings = repository.lfs_settings(commit).await?;
         let mut address = address.clone();
         if let Some(url) = settings.url.clone() {
             // A forge serves a repository's LFS content under that repository's address.
@@ -48,17 +46,42 @@ impl Server {
     }
 
     /// The work cannot choose the server, because the settings come from the base.
-    async fn of_source(run: &RunContext) -> Result<Self> {
+    async fn of_source(run: &RunContext, direction: Direction) -> Result<Self> {
         let address = &run.source()?.remote.address;
         let repository = &run.repository;
-        Self::find(
-            run,
-            repository,
-            &repository.base(),
-            address,
-            NamedBy::Source,
-        )
-        .await
+        let settings = repository
+            .lfs_settings(&repository.base(), direction)
+            .await?;
+        Self::new(run, settings, address, NamedBy::Source)
+    }
+
+    /// Finds the server from which `commit` of the submodule at `address` gets its content.
+    /// `base_commit` is the base's commit of that submodule, if the base has the submodule.
+    pub async fn of_submodule(
+        run: &RunContext,
+        repository: &Repository,
+        address: &Address,
+        commit: &ObjectId,
+        base_commit: Option<&ObjectId>,
+    ) -> Result<Self> {
+        let settings = repository.lfs_settings(commit, Direction::Download).await?;
+        let is_named_by_base = match base_commit {
+            None => false,
+            // The server is the submodule's own, whose address the base names.
+            Some(_) if settings.url.is_none() => true,
+            Some(base_commit) => {
+                let in_base = repository
+                    .lfs_settings(base_commit, Direction::Download)
+                    .await;
+                in_base.is_ok_and(|in_base| in_base.url == settings.url)
+            }
+        };
+        let named_by = if is_named_by_base {
+            NamedBy::Source
+        } else {
+            NamedBy::Work
+        };
+        Self::new(run, settings, address, named_by)
     }
 
     /// Fetches the content of `tree` into the Git directory `store`.
@@ -106,7 +129,8 @@ pub(super) async fn fetch_for_base(run: &RunContext) -> Result<()> {
         Some((source, mirror)) if run.has_mirror() && source.revision == base => mirror,
         _ => &repository.directory,
     };
-    Server::of_source(run).await?.fetch(store, &base).await
+    let server = Server::of_source(run, Direction::Download).await?;
+    server.fetch(store, &base).await
 }
 
 /// Gets the content that steps wrote from the database, and what others have added from the remote.
@@ -123,7 +147,7 @@ pub(super) async fn fetch_for_work(run: &RunContext, tree: &ObjectId) -> Result<
         return Ok(());
     }
     let fetch = async {
-        let server = Server::of_source(run).await?;
+        let server = Server::of_source(run, Direction::Download).await?;
         server.fetch(&repository.directory, tree).await
     };
     match fetch.await {
@@ -189,7 +213,7 @@ pub async fn upload(run: &RunContext, tree: &ObjectId, pushed: &ObjectId) -> Res
     if pointers.is_empty() {
         return Ok(());
     }
-    let Server { remotes, settings } = Server::of_source(run).await?;
+    let Server { remotes, settings } = Server::of_source(run, Direction::Upload).await?;
     let uploaded = run
         .repository
         .upload_lfs_content(&remotes[0], &settings, &pointers);

@@ -1,6 +1,6 @@
 //! Fetches what a tree only refers to: the commits of its submodules, and its files in Git LFS.
 
-mod addresses;
+pub mod addresses;
 pub mod lfs;
 mod remotes;
 pub mod submodules;

@@ -27,25 +27,36 @@ struct Parent<'a> {
     /// Its path in the workspace.
     path: PathBuf,
     depth: usize,
-    /// Who has named its submodules' addresses.
-    named_by: NamedBy,
+    /// The submodules that it has in the run's base. Any other address is named by the work, even
+    /// in a commit of a submodule that the work has only picked.
+    in_base: &'a [Submodule],
     /// Counts the submodules of the whole tree.
     count: &'a AtomicUsize,
 }
 
 /// Who has chosen a submodule's commit.
 #[derive(Clone, Copy, PartialEq)]
-enum Commit {
+enum CommitOrigin {
     Recorded,
     /// The work has. Its commit must be on a branch or a tag, or nobody could check it out later.
     Moved,
 }
 
+/// Where a submodule's commit has come from.
+struct FetchedCommit {
+    /// The submodule's address. A commit from the user's clone does not need a valid one.
+    address: Option<Address>,
+    /// The Git directory into which its LFS content is fetched.
+    lfs_store: PathBuf,
+}
+
 /// Fetches the submodules that a developer's clone of the base would have.
 pub(super) async fn fetch_for_base(run: &RunContext) -> Result<()> {
     let count = AtomicUsize::default();
-    let parent = Parent::source(run, NamedBy::Source, &count);
-    parent.fetch_all(&run.repository.base()).await
+    let in_base = run.repository.submodules(&run.repository.base()).await?;
+    Parent::source(run, &in_base, &count)
+        .fetch_all(&in_base)
+        .await
 }
 
 /// Fetches the submodules that the work has added, moved or filled. One that cannot be fetched is
@@ -65,18 +76,13 @@ pub async fn fetch_for_work(run: &RunContext, tree: &ObjectId) -> Result<()> {
         if is_recorded && (!files.exists() || is_empty_directory(&files)) {
             continue;
         }
-        let named_by = if in_base.iter().any(|known| known.url == submodule.url) {
-            NamedBy::Source
+        let origin = if is_recorded {
+            CommitOrigin::Recorded
         } else {
-            NamedBy::Work
+            CommitOrigin::Moved
         };
-        let commit = if is_recorded {
-            Commit::Recorded
-        } else {
-            Commit::Moved
-        };
-        match Parent::source(run, named_by, &count)
-            .fetch(submodule, commit)
+        match Parent::source(run, &in_base, &count)
+            .fetch(submodule, origin)
             .await
         {
             Err(error) if error.is_disk_full() => return Err(error),
@@ -92,7 +98,7 @@ pub async fn fetch_for_work(run: &RunContext, tree: &ObjectId) -> Result<()> {
 }
 
 impl<'a> Parent<'a> {
-    fn source(run: &'a RunContext, named_by: NamedBy, count: &'a AtomicUsize) -> Self {
+    fn source(run: &'a RunContext, in_base: &'a [Submodule], count: &'a AtomicUsize) -> Self {
         let source = run.source().ok();
         Self {
             run,
@@ -100,22 +106,21 @@ impl<'a> Parent<'a> {
             address: source.map(|source| source.remote.address.clone()),
             path: PathBuf::new(),
             depth: 0,
-            named_by,
+            in_base,
             count,
         }
     }
 
-    /// Fetches the submodules of `commit`. A user who has checked some of them out gets only those.
-    fn fetch_all(&'a self, commit: &'a ObjectId) -> BoxFuture<'a, Result<()>> {
+    /// Fetches a commit's submodules. A user who has checked some of them out gets only those.
+    fn fetch_all(&'a self, submodules: &'a [Submodule]) -> BoxFuture<'a, Result<()>> {
         async move {
-            let submodules = self.repository.submodules(commit).await?;
             let is_cloned = |submodule: &Submodule| {
                 let files = self.users_files(submodule);
                 files.is_some_and(|files| files.join(".git").exists())
             };
             let has_clones = submodules.iter().any(is_cloned);
             let mut fetches = Vec::new();
-            for submodule in &submodules {
+            for submodule in submodules {
                 if is_cloned(submodule) || !(has_clones || submodule.is_optional) {
                     fetches.push(self.fetch_recorded(submodule, is_cloned(submodule)));
                 }
@@ -127,7 +132,7 @@ impl<'a> Parent<'a> {
     }
 
     async fn fetch_recorded(&self, submodule: &Submodule, is_cloned: bool) -> Result<()> {
-        let Err(error) = self.fetch(submodule, Commit::Recorded).await else {
+        let Err(error) = self.fetch(submodule, CommitOrigin::Recorded).await else {
             return Ok(());
         };
         let path = self.path.join(&submodule.path);
@@ -140,6 +145,8 @@ impl<'a> Parent<'a> {
         }
         let advice = if is_local {
             "run `git submodule update --recursive` in your clone"
+        } else if self.named_by(submodule) == NamedBy::Work {
+            "it gets no credentials, because the run's base does not name its URL"
         } else {
             "the run's credentials reach only repositories on the source's server that its key and \
              its connection allow. If the work does not need this one, give it `update = none` in \
@@ -149,7 +156,7 @@ impl<'a> Parent<'a> {
     }
 
     /// Fetches one submodule with its LFS files and its own submodules, and marks it as fetched.
-    async fn fetch(&self, submodule: &Submodule, commit_kind: Commit) -> Result<()> {
+    async fn fetch(&self, submodule: &Submodule, origin: CommitOrigin) -> Result<()> {
         let run = self.run;
         let commit = &submodule.commit;
         let repository = self.repository.submodule(&submodule.path);
@@ -160,41 +167,93 @@ impl<'a> Parent<'a> {
             self.count.fetch_add(1, Ordering::Relaxed) < MAX_SUBMODULES && self.depth < MAX_DEPTH,
             "the limit is {MAX_SUBMODULES} submodules, nested {MAX_DEPTH} deep"
         );
-        let address = resolve(&submodule.url, self.address.as_ref());
-        let is_in_clone = self.borrow_users_clone(submodule, &repository, address.as_ref().ok());
-        let is_in_clone = is_in_clone.await?;
-        let mut store = repository.directory.clone();
-        let address = if run.repository.is_in_users_directory {
-            if !is_in_clone {
-                return Ok(());
-            }
-            address.ok()
-        } else if is_in_clone
-            && (commit_kind == Commit::Recorded || repository.is_published(commit).await)
-        {
-            address.ok()
-        } else {
-            let address = address?;
-            store = self
-                .fetch_from_remote(&repository, &address, commit, commit_kind)
-                .await?;
-            Some(address)
+        let fetched = self.fetch_commit(submodule, &repository, origin).await?;
+        let Some(FetchedCommit { address, lfs_store }) = fetched else {
+            return Ok(());
         };
+        let base_commit = self.base_commit(submodule);
         if let Some(address) = &address
             && lfs::is_wanted(run, &repository, commit).await?
         {
-            let server = lfs::Server::find(run, &repository, commit, address, self.named_by);
-            server.await?.fetch(&store, commit).await?;
+            let server = lfs::Server::of_submodule(run, &repository, address, commit, base_commit);
+            server.await?.fetch(&lfs_store, commit).await?;
         }
+        let submodules = repository.submodules(commit).await?;
+        let in_base = match base_commit {
+            // A commit that cannot be read names no address.
+            Some(base) if !submodules.is_empty() => {
+                repository.submodules(base).await.unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
         let nested = Parent {
             repository: &repository,
             address,
             path: self.path.join(&submodule.path),
             depth: self.depth + 1,
+            in_base: &in_base,
             ..*self
         };
-        nested.fetch_all(commit).await?;
+        nested.fetch_all(&submodules).await?;
         repository.mark_fetched(commit)
+    }
+
+    /// Returns the commit that the base records for a submodule with the same URL, if it has one.
+    fn base_commit(&self, submodule: &Submodule) -> Option<&'a ObjectId> {
+        let with_url = self
+            .in_base
+            .iter()
+            .filter(|known| known.url == submodule.url);
+        // The base may have one repository at several paths.
+        let closest = with_url.max_by_key(|known| {
+            (
+                known.commit == submodule.commit,
+                known.path == submodule.path,
+            )
+        });
+        closest.map(|known| &known.commit)
+    }
+
+    fn named_by(&self, submodule: &Submodule) -> NamedBy {
+        match self.base_commit(submodule) {
+            Some(_) => NamedBy::Source,
+            None => NamedBy::Work,
+        }
+    }
+
+    /// Gives `repository` a submodule's commit, from the user's clone or else from its remote. In
+    /// the user's own directory nothing is fetched, and a commit that they lack gives `None`.
+    async fn fetch_commit(
+        &self,
+        submodule: &Submodule,
+        repository: &Repository,
+        origin: CommitOrigin,
+    ) -> Result<Option<FetchedCommit>> {
+        let address = resolve(&submodule.url, self.address.as_ref());
+        let is_in_clone = self.borrow_users_clone(submodule, repository, address.as_ref().ok());
+        let is_in_clone = is_in_clone.await?;
+        let is_in_users_directory = self.run.repository.is_in_users_directory;
+        if is_in_clone
+            && (is_in_users_directory
+                || origin == CommitOrigin::Recorded
+                || repository.is_published(&submodule.commit).await)
+        {
+            return Ok(Some(FetchedCommit {
+                address: address.ok(),
+                lfs_store: repository.directory.clone(),
+            }));
+        }
+        if is_in_users_directory {
+            return Ok(None);
+        }
+        let address = address?;
+        let mirror = self
+            .fetch_from_remote(repository, &address, submodule, origin)
+            .await?;
+        Ok(Some(FetchedCommit {
+            address: Some(address),
+            lfs_store: mirror,
+        }))
     }
 
     /// Gives `repository` the objects of the user's clone of a submodule, if they have one. Returns
@@ -229,15 +288,17 @@ impl<'a> Parent<'a> {
         &self,
         repository: &Repository,
         address: &Address,
-        commit: &ObjectId,
-        commit_kind: Commit,
+        submodule: &Submodule,
+        origin: CommitOrigin,
     ) -> Result<PathBuf> {
-        let (remote, mirror, refs) = self.update_mirror(address).await?;
+        let commit = &submodule.commit;
+        let named_by = self.named_by(submodule);
+        let (remote, mirror, refs) = self.update_mirror(address, named_by).await?;
         let checkout = self.run.machine.checkout();
         let excludes = checkout.map_or("", |checkout| &checkout.excludes);
         repository.add_objects_of(&mirror, &refs, Some(address), excludes)?;
         ensure!(
-            commit_kind == Commit::Recorded || repository.is_published(commit).await,
+            origin == CommitOrigin::Recorded || repository.is_published(commit).await,
             "no branch or tag of {address} has the commit {commit}"
         );
         let fetched = self
@@ -253,10 +314,14 @@ impl<'a> Parent<'a> {
     }
 
     /// Updates a mirror through the first remote that answers.
-    async fn update_mirror(&self, address: &Address) -> Result<(Remote, PathBuf, Refs)> {
+    async fn update_mirror(
+        &self,
+        address: &Address,
+        named_by: NamedBy,
+    ) -> Result<(Remote, PathBuf, Refs)> {
         let mirrors = &self.run.machine.mirrors;
         let mut first_error = None;
-        for remote in remotes_for(self.run, address, self.named_by)? {
+        for remote in remotes_for(self.run, address, named_by)? {
             let mirror = mirrors.directory(&self.run.spec.team, &remote.address);
             match mirrors.update(&mirror, &remote, None).await {
                 Ok(refs) => return Ok((remote, mirror, refs)),

@@ -1,6 +1,7 @@
 //! Pushes the approved tree to the run's branch, and merges other people's commits into the work.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use zeroshot_error::{Context, Error, ErrorKind, Result, bail, ensure};
 use zeroshot_forge::{PullRequest, PullRequestState};
@@ -180,7 +181,9 @@ pub async fn refuse_tree(
         !opens_pull_request || repository.tree_of(&base).await? != *tree,
         "the run has changed nothing, so there is no pull request to open"
     );
-    if let Some(message) = describe_unstorable_files(delivery_turn.run, tree, &state.head).await? {
+    if let Some(message) =
+        describe_undeliverable_files(delivery_turn.run, tree, &state.head).await?
+    {
         return Ok(Some(Report {
             delivery_state: None,
             ..delivery_turn.answer(Delivery::REPAIR, message, state, None)
@@ -201,46 +204,46 @@ pub async fn refuse_tree(
 }
 
 /// Describes the files of `tree` that would not reach the remote as `git push` would send them.
-async fn describe_unstorable_files(
+async fn describe_undeliverable_files(
     run: &RunContext,
     tree: &ObjectId,
     pushed: &ObjectId,
 ) -> Result<Option<String>> {
     let repository = &run.repository;
     let base = repository.base();
-    let mut filtered = repository.unconvertible_files(tree, Some(&base)).await?;
-    if !filtered.is_empty() {
+    let mut unfiltered = repository.files_needing_filter(tree, Some(&base)).await?;
+    if !unfiltered.is_empty() {
         // Someone else may have added these files to the branch.
-        let unpushed = repository.unconvertible_files(tree, Some(pushed)).await?;
+        let unpushed = repository.files_needing_filter(tree, Some(pushed)).await?;
         let unpushed = HashSet::<_>::from_iter(unpushed);
-        filtered.retain(|file| unpushed.contains(file));
+        unfiltered.retain(|file| unpushed.contains(file));
     }
-    if !filtered.is_empty() {
+    if !unfiltered.is_empty() {
         return Ok(Some(format!(
             "These must pass through a Git filter that this run cannot apply. Leave them as they \
              were:\n{}",
-            bullets(
-                filtered
-                    .iter()
-                    .map(|path| path.display().to_string())
-                    .collect()
-            )
+            path_bullets(&unfiltered)
         )));
     }
     let mut pointers = lfs::unpublished(run, tree, pushed).await?;
     pointers.retain(|pointer| !repository.has_lfs_content(pointer));
-    let paths = Vec::from_iter(
-        pointers
-            .iter()
-            .map(|pointer| pointer.path.display().to_string()),
-    );
+    let paths = Vec::from_iter(pointers.into_iter().map(|pointer| pointer.path));
     Ok((!paths.is_empty()).then(|| {
         format!(
             "These are Git LFS pointers whose content this run does not have. Write the content \
              itself to each file, or leave it as it was:\n{}",
-            bullets(paths)
+            path_bullets(&paths)
         )
     }))
+}
+
+pub fn path_bullets(paths: &[PathBuf]) -> String {
+    bullets(
+        paths
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect(),
+    )
 }
 
 /// Sends the work back with the commits that someone else has added to the run's branch.

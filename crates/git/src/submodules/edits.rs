@@ -12,7 +12,7 @@ use zeroshot_protocol::ids::ObjectId;
 use super::{Gitlink, declarations, submodule_index};
 use crate::Repository;
 use crate::command::Git;
-use crate::conversions::untouched_files;
+use crate::conversions::StoredFile;
 use crate::inspect::LIST_EDITS;
 use crate::layout::{NO_SUBMODULES, is_empty_directory, is_real_directory};
 use crate::lists::{as_path, items, paths, split_once};
@@ -71,7 +71,9 @@ impl Repository {
         let mut edits = Vec::from_iter(paths(&listing).map(Path::to_owned));
         if !edits.is_empty() {
             let stored = git().run(&["ls-files", "-z", "--stage"]).await?;
-            let untouched = untouched_files(git, files, stored_ids(&stored, &edits)).await?;
+            let untouched = self
+                .untouched_files(files, stored_ids(&stored, &edits))
+                .await?;
             edits.retain(|path| !untouched.contains(path));
         }
         edits.extend(self.submodule_edits(files, index).await?);
@@ -140,12 +142,13 @@ impl Quarantine<'_> {
 }
 
 /// Returns the id that the output of `ls-files --stage` has for each of the `wanted` paths.
-fn stored_ids<'a>(listing: &'a [u8], wanted: &[PathBuf]) -> Vec<(&'a Path, &'a str)> {
+fn stored_ids<'a>(listing: &'a [u8], wanted: &[PathBuf]) -> Vec<StoredFile<'a>> {
     let wanted: HashSet<_> = wanted.iter().map(PathBuf::as_path).collect();
     let entries = items(listing).filter_map(|entry| {
         let (fields, path) = split_once(entry, b'\t')?;
         let id = str::from_utf8(fields).ok()?.split(' ').nth(1)?;
-        Some((as_path(path), id))
+        let path = as_path(path);
+        Some(StoredFile { path, id })
     });
-    entries.filter(|(path, _)| wanted.contains(path)).collect()
+    entries.filter(|file| wanted.contains(file.path)).collect()
 }

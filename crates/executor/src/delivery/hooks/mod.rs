@@ -21,7 +21,6 @@ use super::conventions::title;
 use super::delivery_turn::DeliveryTurn;
 use super::{branch, commit, messages};
 use crate::error::TurnError;
-use crate::listing::bullets;
 use crate::nodes::{ActiveTurn, NodeJobs};
 use crate::snapshots::packs::store_objects;
 
@@ -228,7 +227,8 @@ async fn return_changed_files(
     output: &str,
 ) -> Result<Report> {
     let DeliveryTurn { run, turn, .. } = delivery_turn;
-    let paths = bullets(run.repository.paths_changed(&turn.tree, &changed).await?);
+    let paths = run.repository.changed_paths(&turn.tree, &changed, &[]).await?;
+    let paths = branch::path_bullets(&paths);
     if !delivery_turn.may_answer(Delivery::REPAIR) {
         return Ok(failure(format!(
             "your Git hooks changed files, and only reviewed files are pushed; put the delivery in \
