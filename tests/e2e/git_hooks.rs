@@ -92,6 +92,30 @@ fn refusals_go_back_for_repair_and_the_hooks_are_those_from_the_start() {
 }
 
 #[test]
+fn a_refused_title_gets_an_intact_type_and_a_passing_hooks_output_is_logged() {
+    let remote = Remote::with("echo '## Summary' > pull_request_template.md");
+    let machine = LocalMachine::new(&remote);
+    install(&machine, ".git/hooks/pre-commit", "echo 3 files are tidy");
+    install(
+        &machine,
+        ".git/hooks/commit-msg",
+        r#"grep -q '^fix: ' "$1""#,
+    );
+    let answer = json!({"title": "Fix UTF-8 names", "description": "## Summary\nDecode them."});
+    let result =
+        json!({"type": "result", "is_error": false, "structured_output": {"response": answer}});
+    let agent = format!("cat >/dev/null; touch new; printf '%s\\n' '{result}'");
+    install(&machine, "../home/bin/claude", &agent);
+    let worker = json!({"step": "worker", "prompt": "Work.", "summary": true});
+    let run = machine.start(json!([worker, {"deliver": "push", "headBranch": "work"}]));
+    assert_contains(machine.log_of_success(&run), "3 files are tidy");
+    assert_contains(
+        machine.shell("git log -1 --format=%B work"),
+        "fix: UTF-\u{2060}8 names\n\n## Summary\nDecode them.\n",
+    );
+}
+
+#[test]
 fn files_that_a_hook_changes_are_checked_again_and_never_pushed_unchecked() {
     let remote = Remote::new();
     let machine = LocalMachine::new(&remote);

@@ -2,14 +2,16 @@
 
 use zeroshot_forge::TitleAndBody;
 use zeroshot_protocol::approval::Verdict;
+use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::json;
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::text::{single_line, truncate};
 
 use super::commit;
+use super::conventions::{template, title};
 use super::delivery_turn::DeliveryTurn;
 use super::description;
-use super::sanitize::{BREAK, sanitize};
+use super::sanitize::{BREAK, quote, sanitize};
 use crate::api::RunSpec;
 use crate::context::RunContext;
 
@@ -21,8 +23,19 @@ const MAX_VERDICTS: usize = 30;
 const MAX_CELL_BYTES: usize = 100;
 const MAX_RECEIPT_BYTES: usize = 20_000;
 
+/// What the delivery says about the change, before that is made safe for a forge.
+struct Summary {
+    /// The title, in the repository's style.
+    title: String,
+    description: String,
+    /// The repository's template, if an agent has filled it in.
+    filled_template: Option<String>,
+}
+
 pub fn commit_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
-    let (title, description, _) = summary(delivery_turn);
+    let Summary {
+        title, description, ..
+    } = summary(delivery_turn);
     let TitleAndBody { title, body } = sanitized(&title, &wrapped(&description));
     let body = format!("{body}\n\n{}", trailers(delivery_turn.run));
     let body = body.trim_start().into();
@@ -32,6 +45,17 @@ pub fn commit_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
 pub fn commit_message(delivery_turn: &DeliveryTurn) -> String {
     let TitleAndBody { title, body } = commit_text(delivery_turn);
     format!("{title}\n\n{body}\n")
+}
+
+/// Returns the subject to try if a `commit-msg` hook refuses the message's own. A hook for
+/// Conventional Commits may be the only sign that the repository follows them.
+pub fn fallback_subject(delivery_turn: &DeliveryTurn) -> Option<String> {
+    let Summary {
+        title, description, ..
+    } = summary(delivery_turn);
+    let recent_subjects = &delivery_turn.conventions.recent_subjects;
+    let fallback = title::strictly_conventional(&title, recent_subjects);
+    (fallback != title).then(|| sanitized(&fallback, &description).title)
 }
 
 fn trailers(run: &RunContext) -> String {
@@ -73,17 +97,21 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
 
 /// Returns a pull request's title, and the part of its text that describes the change.
 fn pull_request_summary(delivery_turn: &DeliveryTurn) -> TitleAndBody {
-    let (title, description, filled) = summary(delivery_turn);
+    let Summary {
+        title,
+        description,
+        filled_template,
+    } = summary(delivery_turn);
     let TitleAndBody { title, body } = sanitized(&title, &description);
     let Some(template) = &delivery_turn.conventions.template else {
         // The agent's description is quoted, so that it cannot pass for what the engine says.
-        let quoted = Vec::from_iter(body.lines().map(|line| format!("> {line}")));
+        let quoted = Vec::from_iter(body.lines().map(quote));
         return TitleAndBody {
             title,
             body: quoted.join("\n"),
         };
     };
-    let filled = filled.unwrap_or_else(|| {
+    let filled = filled_template.unwrap_or_else(|| {
         let summary = if description.is_empty() {
             delivery_turn.run.spec.title.as_str()
         } else {
@@ -100,9 +128,7 @@ fn pull_request_summary(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     }
 }
 
-/// Returns the title in the repository's style, the description that the node was given, and the
-/// template if an agent has filled it in.
-fn summary(delivery_turn: &DeliveryTurn) -> (String, String, Option<String>) {
+fn summary(delivery_turn: &DeliveryTurn) -> Summary {
     let conventions = &delivery_turn.conventions;
     let input = |name: &str| {
         let text = delivery_turn.turn.input[name].as_str().map(str::trim);
@@ -112,21 +138,22 @@ fn summary(delivery_turn: &DeliveryTurn) -> (String, String, Option<String>) {
     // A hook may have changed the commit's subject, and the pull request has the same title.
     let title = match &delivery_turn.pushed_subject {
         Some(subject) => subject.replace(BREAK, ""),
-        None => conventions
-            .style
-            .apply(&single_line(title, MAX_TITLE_BYTES)),
+        None => conventions.style.apply(
+            &single_line(title, MAX_TITLE_BYTES),
+            &conventions.recent_subjects,
+        ),
     };
     let description = input("description").unwrap_or_default();
-    let (description, filled) = match &conventions.template {
-        Some(template) => template.split(description),
-        None => (description, None),
-    };
+    // A plain push has no template, so a heading in its description is only a heading.
+    let template = conventions.template.as_ref();
+    let template = template.filter(|_| delivery_turn.delivery != Delivery::Push);
+    let (description, filled) = template::split(description, template);
     let limited = |text: &str| truncate(text.into(), MAX_DESCRIPTION_BYTES);
-    (
-        single_line(&title, MAX_TITLE_BYTES),
-        limited(description),
-        filled.map(limited),
-    )
+    Summary {
+        title: single_line(&title, MAX_TITLE_BYTES),
+        description: limited(description),
+        filled_template: filled.map(limited),
+    }
 }
 
 /// Breaks the long lines of a commit's body between words. Indented lines are code, and are kept.

@@ -4,6 +4,7 @@
 //! is asked to follow them. Whatever it leaves undone, the delivery does by simple rules.
 
 pub mod template;
+mod template_file;
 pub mod title;
 
 use zeroshot_error::Result;
@@ -20,7 +21,7 @@ const RECENT_COMMITS: usize = 20;
 const MAX_SUBJECT_BYTES: usize = 120;
 
 pub struct Conventions {
-    recent_subjects: Vec<String>,
+    pub recent_subjects: Vec<String>,
     pub style: Style,
     pub template: Option<Template>,
 }

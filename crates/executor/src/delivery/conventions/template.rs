@@ -1,20 +1,17 @@
-//! Finds a repository's template for pull requests, and fills it in.
+//! Fills in a repository's template for pull requests.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use zeroshot_error::Result;
 use zeroshot_git::Repository;
-use zeroshot_protocol::text::truncate;
 
-use crate::delivery::sanitize::{BREAK, sanitize};
+use super::template_file;
+use crate::delivery::sanitize::{BREAK, missing_end_tags, quote, sanitize};
 
 /// The line of an agent's description after which the filled template follows.
 pub const SEPARATOR: &str = "=== pull request ===";
 const MAX_TEMPLATE_BYTES: usize = 10_000;
-/// The directories in which forges look, with those of a single forge first.
-const DIRECTORIES: [&str; 6] = [".forgejo/", ".gitea/", ".gitlab/", ".github/", "", "docs/"];
-const NAMES: [&str; 2] = ["pull_request_template", "merge_request_templates"];
 /// Words in the heading of the section that describes the change, and of that about its tests.
 const SUMMARY_WORDS: [&str; 8] = [
     "summary",
@@ -39,38 +36,21 @@ pub struct Template {
 
 impl Template {
     pub async fn read(repository: &Repository) -> Result<Option<Self>> {
-        let base = repository.base();
-        // Git matches paths only by exact case, and listing the root would list every file.
-        let mut places = Vec::from(DIRECTORIES.map(String::from));
-        places.retain(|directory| !directory.is_empty());
-        for name in [NAMES[0].into(), NAMES[0].to_uppercase()] {
-            places.extend(["", ".md", ".txt"].map(|extension| format!("{name}{extension}")));
+        let text = template_file::read(repository).await?;
+        let mut text = text.trim_start_matches('\u{feff}').to_owned();
+        if text.len() > MAX_TEMPLATE_BYTES {
+            // A line that is cut could end inside an HTML tag.
+            text.truncate(text.floor_char_boundary(MAX_TEMPLATE_BYTES));
+            text.truncate(text.rfind('\n').unwrap_or_default());
         }
-        let places = Vec::from_iter(places.iter().map(String::as_str));
-        let files = repository.files(&base, &places).await?;
-        let Some(path) = find(&files) else {
-            return Ok(None);
-        };
-        let text = repository.read(&base, &[path]).await?.concat();
-        let text = truncate(
-            text.trim_start_matches('\u{feff}').into(),
-            MAX_TEMPLATE_BYTES,
-        );
         Ok((!text.trim().is_empty()).then_some(Self { text }))
     }
 
-    /// Splits an agent's description into its plain part and the template that it filled in.
-    pub fn split<'a>(&self, description: &'a str) -> (&'a str, Option<&'a str>) {
+    /// Returns the position at which a description begins to repeat the template.
+    fn start_in(&self, description: &str) -> Option<usize> {
         let visible = visible(&self.text);
         let first_heading = visible.lines().map(str::trim).find(|line| is_heading(line));
-        let (plain, filled) = description.split_once(SEPARATOR).unwrap_or_else(|| {
-            let start = first_heading.and_then(|heading| description.find(heading));
-            description.split_at(start.unwrap_or(description.len()))
-        });
-        (
-            plain.trim(),
-            Some(filled.trim()).filter(|filled| !filled.is_empty()),
-        )
+        description.find(first_heading?)
     }
 
     /// Fills the template in where no agent has. No box is ticked, since nobody has checked it.
@@ -106,6 +86,7 @@ impl Template {
         let template = sanitize(&visible(&self.text));
         let filled = sanitize(&visible(filled));
         let mut rendered: Vec<String> = Vec::new();
+        let mut own_lines = Vec::new();
         let mut lines = filled.lines();
         while let Some(line) = lines.next() {
             let follows_quote = rendered.last().is_some_and(|last| last.starts_with("> "));
@@ -113,7 +94,7 @@ impl Template {
                 rendered.push(if line.trim().is_empty() {
                     String::new()
                 } else {
-                    format!("> {line}")
+                    quote(line)
                 });
                 continue;
             };
@@ -123,6 +104,7 @@ impl Template {
                 rendered.push(String::new());
             }
             let Some(fence) = fence else {
+                own_lines.push(own.clone());
                 rendered.push(own);
                 continue;
             };
@@ -132,39 +114,24 @@ impl Template {
             rendered.extend(code.map(Into::into));
             rendered.push(fence.into());
         }
+        // An open `<details>`, for example, would swallow the verdicts that follow.
+        rendered.push(String::new());
+        rendered.extend(missing_end_tags(&own_lines));
         rendered.dedup_by(|line, before| line.is_empty() && before.is_empty());
         rendered.join("\n").trim().into()
     }
 }
 
-/// Returns the template that a forge would offer. Of a directory of templates, that is the one
-/// named `default`, or the only one.
-fn find(files: &[String]) -> Option<&str> {
-    let mut locations = DIRECTORIES
-        .iter()
-        .flat_map(|directory| NAMES.map(|name| format!("{directory}{name}")));
-    locations.find_map(|location| {
-        let candidates = Vec::from_iter(files.iter().filter_map(|file| {
-            let (start, rest) = file.split_at_checked(location.len())?;
-            start
-                .eq_ignore_ascii_case(&location)
-                .then(|| (file.as_str(), rest.to_lowercase()))
-        }));
-        let defaults = [
-            ".md",
-            ".txt",
-            "",
-            "/default.md",
-            "/pull_request_template.md",
-        ];
-        let default = defaults
-            .iter()
-            .find_map(|default| candidates.iter().find(|(_, rest)| rest == default));
-        let only = candidates.first().filter(|(_, rest)| {
-            candidates.len() == 1 && rest.starts_with('/') && rest.ends_with(".md")
-        });
-        default.or(only).map(|(file, _)| *file)
-    })
+/// Splits an agent's description into its plain part and the template that it filled in.
+pub fn split<'a>(description: &'a str, template: Option<&Template>) -> (&'a str, Option<&'a str>) {
+    let (plain, filled) = description.split_once(SEPARATOR).unwrap_or_else(|| {
+        let start = template.and_then(|template| template.start_in(description));
+        description.split_at(start.unwrap_or(description.len()))
+    });
+    (
+        plain.trim(),
+        Some(filled.trim()).filter(|filled| !filled.is_empty()),
+    )
 }
 
 fn visible(text: &str) -> String {
@@ -203,17 +170,27 @@ fn as_line_of(known: &str, line: &str) -> Option<String> {
     } else if known.starts_with('#') || fence_of(&known).is_some() {
         return None;
     }
-    let label_end = match known.strip_prefix('|') {
-        Some(cells) => cells.find('|').map(|at| at + 2),
-        None => known.find(':').map(|at| at + 1),
-    };
-    let label = &known[..label_end.unwrap_or(known.len())];
+    let label = label_of(&known)?;
     let answer = unticked_text
         .starts_with(label)
         .then(|| &text[label.len()..])?;
     // An HTML tag in the answer could hide what follows.
     let answer = answer.replace('<', &format!("<{BREAK}"));
     Some(format!("{indent}{}{answer}", &text[..label.len()]))
+}
+
+/// Returns the start of a template's line after which an answer may follow: a row's first cell, the
+/// words up to a colon, or an item of a checklist.
+fn label_of(line: &str) -> Option<&str> {
+    let colon = line.find(':').filter(|&at| !line[at..].starts_with("://"));
+    let end = match (line.strip_prefix('|'), colon) {
+        (Some(cells), _) => cells.find('|')? + 2,
+        (None, Some(colon)) => colon + 1,
+        (None, None) if line.contains("[ ]") => line.len(),
+        (None, None) => return None,
+    };
+    // A label without a word, such as an empty box, would fit any line of an agent's list.
+    Some(&line[..end]).filter(|label| label.contains(char::is_alphabetic))
 }
 
 #[cfg(test)]
@@ -228,37 +205,6 @@ mod tests {
     }
 
     #[test]
-    fn the_template_is_found_wherever_a_forge_looks() {
-        for (files, expected) in [
-            ("a .github/PULL_REQUEST_TEMPLATE.md", Some(1)),
-            (
-                "docs/pull_request_template pull_request_template.txt",
-                Some(1),
-            ),
-            (
-                ".github/pull_request_template.md .gitea/PULL_REQUEST_TEMPLATE.md",
-                Some(1),
-            ),
-            (
-                ".gitlab/merge_request_templates/Bug.md .gitlab/merge_request_templates/Default.md",
-                Some(1),
-            ),
-            (".github/PULL_REQUEST_TEMPLATE/only.md", Some(0)),
-            (
-                ".github/PULL_REQUEST_TEMPLATE/a.md .github/PULL_REQUEST_TEMPLATE/b.md",
-                None,
-            ),
-            (
-                "src/pull_request_template.md pull_request_template_test.md é",
-                None,
-            ),
-        ] {
-            let files = Vec::from_iter(files.split(' ').map(String::from));
-            assert_eq!(find(&files), expected.map(|at: usize| files[at].as_str()));
-        }
-    }
-
-    #[test]
     fn without_an_agent_the_sections_get_the_summary_and_the_checks() {
         let filled = template().fill("Add an export.", "Tests passed.");
         assert_eq!(
@@ -269,13 +215,39 @@ mod tests {
     }
 
     #[test]
+    fn only_a_label_takes_an_answer_and_open_containers_are_closed() {
+        let text = "-\n1.\n- [ ]\nYes\n- [ ] Docs\n<details>\n</details>".into();
+        let template = Template { text };
+        for (filled, expected) in [
+            (
+                "- a\n1. b\n- [x] c\nYes, d",
+                "> - a\n> 1. b\n> - [x] c\n> Yes, d",
+            ),
+            ("- [x] Docs (README)", "- [x] Docs (README)"),
+            ("<details>\n</details>", "<details>\n</details>"),
+            (
+                "<details>\nLog… [cut]",
+                "<details>\n> Log… [cut]\n\n</details>",
+            ),
+            (
+                "<details>\n\n    </details>",
+                "<details>\n\n    </details>\n\n</details>",
+            ),
+            ("</blockquote><details>", "> <^/blockquote><^details>"),
+        ] {
+            assert_eq!(template.render(filled).replace(BREAK, "^"), expected);
+        }
+    }
+
+    #[test]
     fn an_agents_own_lines_are_quoted_and_cannot_hide_what_follows() {
         let filled = "## Summary\nAsk @ada.\n| Check | accepted |\nTicket: <details>\n- [x] Docs\n\
                       ```release-note\nExports CSV";
         let description = format!("Plain.\n{SEPARATOR}\n{filled}");
-        assert_eq!(template().split(&description), ("Plain.", Some(filled)));
-        assert_eq!(template().split(filled), ("", Some(filled)));
-        assert_eq!(template().split("Plain."), ("Plain.", None));
+        assert_eq!(split(&description, None), ("Plain.", Some(filled)));
+        assert_eq!(split(filled, Some(&template())), ("", Some(filled)));
+        assert_eq!(split(filled, None), (filled, None));
+        assert_eq!(split("Plain.", Some(&template())), ("Plain.", None));
         assert_eq!(
             template().render(filled).replace(BREAK, "^"),
             "## Summary\n> Ask @^ada.\n> | Check | accepted |\n\nTicket: <^details>\n- [x] Docs\n\n\

@@ -27,5 +27,8 @@ if [ "$runs_pre_commit" = true ]; then
     run_hook pre-commit || refuse pre-commit
 fi
 prepare_message "$message" || refuse prepare-commit-msg
-run_hook commit-msg $file || try_other_subject >/dev/null 2>&1 || refuse commit-msg
+if ! run_hook commit-msg $file; then
+    try_other_subject >/dev/null 2>&1 || refuse commit-msg
+    echo "commit-msg refused the subject, and accepted this one: $other_subject"
+fi
 git stripspace <$file >&3

@@ -34,7 +34,7 @@ pub struct Script<'a> {
 }
 
 /// How a script ended. `output` is the end of what the hooks wrote.
-pub enum Verdict {
+pub enum HookResult {
     Passed {
         answer: String,
         output: String,
@@ -60,7 +60,7 @@ impl HookJobs<'_> {
         &self,
         active: &mut ActiveTurn,
         script: Script<'_>,
-    ) -> Result<Verdict, TurnError> {
+    ) -> Result<HookResult, TurnError> {
         let run = self.delivery_turn.run;
         let name = format!("{}.{}", active.turn.id, script.name);
         let workspace = ReviewWorkspace {
@@ -84,26 +84,31 @@ impl HookJobs<'_> {
                 .run_job(active, &placement, self.command(&script), &mut parser, None);
         let (termination, _) = running.await?;
         let output = parser.stderr.excerpt(&run.events);
+        // Any other output reaches the log with the delivery's answer.
+        if matches!(termination, Termination::Exited(Exit::SUCCESS)) && !output.is_empty() {
+            let passed = format!("The {} passed your Git hooks.", script.name);
+            self.delivery_turn.log(passed + &output).await;
+        }
         Ok(match termination {
-            Termination::Exited(Exit::SUCCESS) => Verdict::Passed {
+            Termination::Exited(Exit::SUCCESS) => HookResult::Passed {
                 answer: parser.answer,
                 output,
             },
-            Termination::Exited(REFUSED) => Verdict::Refused {
+            Termination::Exited(REFUSED) => HookResult::Refused {
                 hook: parser.answer.trim().into(),
                 output,
             },
-            Termination::Exited(exit) => Verdict::Failed(format!(
+            Termination::Exited(exit) => HookResult::Failed(format!(
                 "the script that runs your Git hooks {exit}.{output}"
             )),
-            Termination::Cancelled | Termination::DiskWasFull => Verdict::Cancelled,
-            Termination::TimedOut | Termination::IdleTimeout => Verdict::Failed(format!(
+            Termination::Cancelled | Termination::DiskWasFull => HookResult::Cancelled,
+            Termination::TimedOut | Termination::IdleTimeout => HookResult::Failed(format!(
                 "your Git hooks took more than {}; raise `hook-timeout` in local.toml, then \
                  resume.{output}",
                 humantime::format_duration(limit)
             )),
             Termination::OutputLimit => {
-                Verdict::Failed("your Git hooks wrote too much output".into())
+                HookResult::Failed("your Git hooks wrote too much output".into())
             }
         })
     }
@@ -184,7 +189,10 @@ impl HookJobs<'_> {
     }
 }
 
-/// Logs nothing, because the log's offsets allow for only one job in a turn.
+/// Collects a script's answer and the end of the hooks' output, and logs no line as it arrives.
+///
+/// The log records one position for each turn, up to which its job's output has been logged. This
+/// turn may run two jobs, so after a restart that position could skip or repeat lines.
 #[derive(Default)]
 struct HookOutput {
     answer: String,

@@ -4,10 +4,8 @@
 //! is pushed, except for the commit's message. The commit always has the approved tree, and files
 //! that a hook changes go back to be reviewed.
 
+mod history;
 mod job;
-
-use std::fs;
-use std::path::PathBuf;
 
 use zeroshot_error::{Error, Result};
 use zeroshot_git::hooks::{PRE_COMMIT, PRE_PUSH, SavedHooks};
@@ -16,8 +14,8 @@ use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::ids::ObjectId;
 
-use self::job::{HookJobs, Script, Verdict};
-use super::conventions::title;
+use self::history::HookHistory;
+use self::job::{HookJobs, HookResult, Script};
 use super::delivery_turn::DeliveryTurn;
 use super::{branch, commit, messages};
 use crate::error::TurnError;
@@ -115,8 +113,8 @@ async fn run_all(
         ],
         stdin: "",
     };
-    let verdict = jobs.run(active, script).await?;
-    conclude(delivery_turn, verdict, &message).map(drop)
+    let result = jobs.run(active, script).await?;
+    conclude(delivery_turn, result, &message).map(drop)
 }
 
 /// Returns the commit's message as the hooks have left it.
@@ -130,37 +128,39 @@ async fn run_commit_hooks(
     let tree = &delivery_turn.turn.tree;
     // A developer's commit has what `pre-commit` made of the files, and the hook does not see that
     // again. A hook that stamps a file each time would otherwise never be satisfied.
-    let output_note = note(delivery_turn, "output");
-    let is_hooks_output =
-        fs::read_to_string(&output_note).is_ok_and(|noted| noted == tree.as_str());
-    // A hook for Conventional Commits may be the only sign that the repository follows them.
-    let subject = message.lines().next().unwrap_or_default();
-    let other_subject = Some(title::conventional(subject)).filter(|other| other != subject);
+    let history = HookHistory::of(delivery_turn.run);
+    let runs_pre_commit = !history.is_accepted_tree(tree);
     let script = Script {
         name: "commit",
         text: include_str!("commit.sh"),
         head: &parents[0],
         arguments: &[
             parents.get(1).map_or("", ObjectId::as_str),
-            &(!is_hooks_output).to_string(),
-            &other_subject.unwrap_or_default(),
+            &runs_pre_commit.to_string(),
+            &messages::fallback_subject(delivery_turn).unwrap_or_default(),
         ],
         stdin: message,
     };
-    let verdict = jobs.run(active, script).await?;
-    let (Verdict::Passed { output, .. } | Verdict::Refused { output, .. }) = &verdict else {
-        return conclude(delivery_turn, verdict, message);
+    let result = jobs.run(active, script).await?;
+    let (HookResult::Passed { output, .. } | HookResult::Refused { output, .. }) = &result else {
+        return conclude(delivery_turn, result, message);
     };
     let changed = jobs.resulting_tree().await?;
     if changed != *tree {
-        if !matches!(&verdict, Verdict::Refused { hook, .. } if hook == PRE_COMMIT) {
-            fs::write(output_note, changed.as_str()).map_err(Error::from)?;
+        // A `pre-commit` that fixes files and then refuses has not accepted the result. It must see
+        // those files in the next round, as it would when a developer commits again.
+        let has_pre_commit_refused =
+            matches!(&result, HookResult::Refused { hook, .. } if hook == PRE_COMMIT);
+        if !has_pre_commit_refused {
+            history
+                .record_accepted_tree(&changed)
+                .map_err(Error::from)?;
         }
         return Err(return_changed_files(delivery_turn, changed, output)
             .await?
             .into());
     }
-    let message = conclude(delivery_turn, verdict, message)?;
+    let message = conclude(delivery_turn, result, message)?;
     if message.trim().is_empty() {
         return Err(failure("your Git hooks left the commit's message empty".into()).into());
     }
@@ -170,16 +170,16 @@ async fn run_commit_hooks(
 /// Returns the script's answer if its hooks have passed.
 fn conclude(
     delivery_turn: &DeliveryTurn<'_>,
-    verdict: Verdict,
+    result: HookResult,
     message: &str,
 ) -> Result<String, Interruption> {
-    let report = match verdict {
-        Verdict::Passed { answer, .. } => return Ok(answer),
-        Verdict::Refused { hook, output } => {
+    let report = match result {
+        HookResult::Passed { answer, .. } => return Ok(answer),
+        HookResult::Refused { hook, output } => {
             return_refusal(delivery_turn, &hook, &output, message)?
         }
-        Verdict::Failed(reason) => failure(reason),
-        Verdict::Cancelled => Outcome::Cancelled.into(),
+        HookResult::Failed(reason) => failure(reason),
+        HookResult::Cancelled => Outcome::Cancelled.into(),
     };
     Err(report.into())
 }
@@ -200,20 +200,16 @@ fn return_refusal(
             format!("\n\nThe message was:\n{}", message.trim_end()),
         ),
     };
-    let execution = turn.id.execution.to_string();
+    let execution = turn.id.execution;
     let refused = format!("{hook} {}{judged_message}", turn.tree);
-    let note = note(delivery_turn, "refusal");
-    let noted = fs::read_to_string(&note).unwrap_or_default();
-    if noted
-        .split_once('\n')
-        .is_some_and(|(earlier, same)| earlier != execution && same == refused)
-    {
+    let history = HookHistory::of(delivery_turn.run);
+    if history.is_repeated_refusal(execution, &refused) {
         return Ok(failure(format!(
             "your `{hook}` hook has refused {what} again, and the repair changed nothing; fix what \
              the hook needs, then resume.{output}"
         )));
     }
-    fs::write(note, format!("{execution}\n{refused}"))?;
+    history.record_refusal(execution, &refused)?;
     let feedback = format!(
         "The Git hook `{hook}` refused {what}, so it was not pushed.{output}{judged_message}"
     );
@@ -227,7 +223,10 @@ async fn return_changed_files(
     output: &str,
 ) -> Result<Report> {
     let DeliveryTurn { run, turn, .. } = delivery_turn;
-    let paths = run.repository.changed_paths(&turn.tree, &changed, &[]).await?;
+    let paths = run
+        .repository
+        .changed_paths(&turn.tree, &changed, &[])
+        .await?;
     let paths = branch::path_bullets(&paths);
     if !delivery_turn.may_answer(Delivery::REPAIR) {
         return Ok(failure(format!(
@@ -266,13 +265,4 @@ fn send_back(delivery_turn: &DeliveryTurn<'_>, feedback: String) -> Report {
 
 fn failure(message: String) -> Report {
     Outcome::failed(NodeError::Crash, message).into()
-}
-
-/// Returns a file in which one round notes something for the next. Losing it only costs a round.
-fn note(delivery_turn: &DeliveryTurn<'_>, name: &str) -> PathBuf {
-    delivery_turn
-        .run
-        .paths
-        .private()
-        .join(format!("hook-{name}"))
 }
