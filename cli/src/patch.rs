@@ -1,4 +1,4 @@
-//! Downloads a run's change as a Git patch, and lists the files in a patch.
+//! Downloads a run's change as a Git patch, and lists the files and submodules in a patch.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -30,6 +30,27 @@ pub struct ChangedFile {
 pub struct LineCounts {
     pub added: u64,
     pub removed: u64,
+}
+
+/// A patch's changes to files, which `git apply` takes, and those to submodules, which it skips.
+#[derive(Default)]
+pub struct SplitPatch {
+    pub files: Vec<u8>,
+    pub submodules: Vec<SubmoduleChange>,
+}
+
+/// A submodule's commit before and after a patch. `None` means that there is no submodule.
+#[derive(Debug, PartialEq)]
+pub struct SubmoduleChange {
+    pub path: String,
+    pub from: Option<ObjectId>,
+    pub to: Option<ObjectId>,
+}
+
+impl SubmoduleChange {
+    pub fn starts_or_ends_at(&self, commit: Option<&ObjectId>) -> bool {
+        commit == self.from.as_ref() || commit == self.to.as_ref()
+    }
 }
 
 /// Downloads all parts of a finished run's change.
@@ -67,6 +88,33 @@ pub fn changed_files(patch: &[u8]) -> anyhow::Result<Vec<ChangedFile>> {
     );
     let listing = git::stdout(git.env("GIT_DIR", "none").output())?;
     Ok(listing.split('\0').filter_map(parse_numstat).collect())
+}
+
+/// Separates the submodules of a patch from its files. The patch must have no renames.
+pub fn split(patch: &[u8]) -> anyhow::Result<SplitPatch> {
+    let lines = Vec::from_iter(patch.split_inclusive(|byte| *byte == b'\n'));
+    let mut split = SplitPatch::default();
+    for section in lines.chunk_by(|_, next| !next.starts_with(b"diff --git ")) {
+        // The line after `diff --git` has the mode of the file.
+        let mode_line = section.get(1).copied().unwrap_or_default();
+        if !mode_line.ends_with(b" 160000\n") {
+            split.files.extend(section.concat());
+            continue;
+        }
+        let commit_after = |prefix: &str| {
+            let mut lines = section.iter().flat_map(|line| str::from_utf8(line));
+            lines.find_map(|line| line.strip_prefix(prefix)?.trim_end().parse().ok())
+        };
+        let text = [section.concat().trim_ascii_end(), b"\n"].concat();
+        for file in changed_files(&text)? {
+            split.submodules.push(SubmoduleChange {
+                path: file.path,
+                from: commit_after("-Subproject commit "),
+                to: commit_after("+Subproject commit "),
+            });
+        }
+    }
+    Ok(split)
 }
 
 /// Parses one entry of `git apply --numstat`, in which a binary file has `-` for both counts.

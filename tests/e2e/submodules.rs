@@ -290,3 +290,55 @@ fn a_local_run_fetches_the_submodules_of_a_clone_that_has_none() {
     machine.log_of_success(&machine.start(steps));
     assert_eq!(machine.shell("ls -A lib"), "");
 }
+
+#[test]
+fn apply_moves_a_submodule_with_the_files_or_changes_nothing() {
+    let remote = with_submodule();
+    let machine = LocalMachine::new(&remote);
+    let later = remote.shell("git -C lib rev-parse HEAD");
+    let work = format!("git -C lib checkout -q {later}; touch made");
+    machine.shell("git -C lib fetch -q");
+    let run = machine.start(steps_with_push(script(&work)));
+    machine.log_of_success(&run);
+    let apply = || machine.cli(&["apply", id(&run)]);
+    let state = || machine.shell("git status --short; git -C lib status --short --branch");
+    for (file, refusal) in [
+        ("lib/later", "cannot move the submodule"),
+        ("made", "already exists"),
+    ] {
+        machine.shell(&format!("echo mine > {file}"));
+        let before = state();
+        assert_contains(apply().refusal(), refusal);
+        assert_eq!(state(), before);
+        machine.shell(&format!("grep -qx mine {file}; rm {file}"));
+    }
+
+    machine.shell("echo mine > lib/greet.sh");
+    assert_eq!(apply().json()["files"], json!(["lib", "made"]));
+    let head = machine.shell("test -e made; grep -qx mine lib/greet.sh; git -C lib rev-parse HEAD");
+    assert_eq!(head, later);
+    assert_contains(apply().refusal(), "have the run's change already");
+
+    // A clone that has not checked the submodule out gets its commit in the index.
+    remote.shell("git clone -q app.git plain");
+    apply().args(["--cwd", &remote.path("plain")]).json();
+    assert_eq!(remote.shell("git -C plain rev-parse :lib"), later);
+}
+
+#[test]
+fn apply_removes_a_submodule_unless_the_user_has_files_in_it() {
+    let remote = with_submodule();
+    let machine = LocalMachine::new(&remote);
+    let work = "rm -rf lib .gitmodules; mkdir lib; echo copied > lib/greet.sh";
+    let run = machine.start(json!([script(work), {"deliver": "push"}]));
+    machine.log_of_success(&run);
+    let apply = || machine.cli(&["apply", id(&run)]);
+    machine.shell("mkdir lib/cache; touch lib/cache/mine");
+    assert_contains(apply().refusal(), "untracked or ignored files");
+    machine.shell("rm -r lib/cache");
+    apply().json();
+    assert_eq!(
+        machine.shell("git add .; git write-tree"),
+        machine.shell(&format!("git rev-parse zeroshot/{}^{{tree}}", id(&run)))
+    );
+}

@@ -1,5 +1,7 @@
-//! `zeroshot apply`: applies a finished run's change to the user's files. It changes neither the
-//! index nor HEAD, and it changes either all of the files or none.
+//! `zeroshot apply`: applies a finished run's change to the user's files. It changes either all
+//! of the files or none. It leaves HEAD alone, and changes the index only for submodules.
+
+mod submodules;
 
 use std::collections::BTreeSet;
 use std::io::{Seek, Write};
@@ -10,10 +12,11 @@ use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use zeroshot_protocol::ids::RunId;
 
+use self::submodules::Checkouts;
 use crate::args::RunIdArgs;
 use crate::error::CodedError;
 use crate::output::Output;
-use crate::patch::{self, Patch};
+use crate::patch::{self, Patch, SplitPatch};
 use crate::{format, git};
 
 /// How many conflicting files an error lists.
@@ -43,25 +46,45 @@ impl Args {
             .and_then(|runs| runs.user_changes_patch(&run_id));
         let remainder = seed.and_then(|seed| subtract_seed(root, &patch, &seed).ok());
         let change = remainder.as_ref().unwrap_or(&patch.bytes);
-        let files = patch::changed_files(change)?;
-        let paths: BTreeSet<_> = files.into_iter().map(|file| file.path).collect();
+        let change = patch::split(change)?;
+        ensure!(
+            working_copy.is_some() || change.submodules.is_empty(),
+            refusal("the run changes a submodule, so apply it in a Git working copy")
+        );
+        let files = patch::changed_files(&change.files)?;
+        let mut paths: BTreeSet<_> = files.into_iter().map(|file| file.path).collect();
 
-        let try_apply = || {
+        let already_applied = || refusal("these files have the run's change already");
+        // A submodule that is at its new commit is no obstacle, so it would cause no error below.
+        ensure!(
+            !change.files.is_empty() || !is_applied(root, &change),
+            already_applied()
+        );
+        let mut checkouts = Checkouts::default();
+        let mut try_apply = || {
             if working_copy.is_some() && remainder.is_none() {
                 check_no_local_edits(root, &paths)?;
+                submodules::check_index(root, &change.submodules)?;
             }
-            check_no_path_conflicts(root, &paths)?;
-            run_with_patch(git::command(Some(root), &GIT_APPLY), change)
+            checkouts.change(root, &change.submodules)?;
+            let directories = submodules::new_directories(root, &change.submodules);
+            check_no_path_conflicts(root, &paths, directories)?;
+            if change.files.is_empty() {
+                return Ok(());
+            }
+            run_with_patch(git::command(Some(root), &GIT_APPLY), &change.files)
                 .with_context(|| does_not_fit(&patch, &run_id))
         };
-        if !change.is_empty()
-            && let Err(error) = try_apply()
-        {
-            if is_applied(root, &patch.bytes) {
-                bail!(refusal("these files have the run's change already"));
-            }
+        if let Err(error) = try_apply() {
+            checkouts.undo();
+            ensure!(
+                !is_applied(root, &patch::split(&patch.bytes)?),
+                already_applied()
+            );
             return Err(error);
         }
+        submodules::stage(root, &change.submodules)?;
+        paths.extend(change.submodules.into_iter().map(|change| change.path));
         output.show(&json!({"runId": run_id, "files": paths}), |_| {
             format_paths(&paths)
         })
@@ -82,6 +105,13 @@ fn refusal(message: impl Into<String>) -> CodedError {
     CodedError::new("apply.refused", message)
 }
 
+fn in_the_way(file: &Path) -> CodedError {
+    refusal(format!(
+        "your {} is in the way; move it first",
+        file.display()
+    ))
+}
+
 fn does_not_fit(patch: &Patch, run_id: &RunId) -> CodedError {
     refusal(format!(
         "the change is based on {}, and does not fit these files; check out that commit, \
@@ -99,9 +129,17 @@ fn run_with_patch(mut git: Command, patch: &[u8]) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn is_applied(root: &Path, patch: &[u8]) -> bool {
+/// Returns true if the patch changes something, and the working copy has all of that.
+fn is_applied(root: &Path, patch: &SplitPatch) -> bool {
+    let mut changes = patch.submodules.iter();
+    if !changes.all(|change| submodules::is_applied(root, change)) {
+        return false;
+    }
+    if patch.files.is_empty() {
+        return !patch.submodules.is_empty();
+    }
     let git = git::command(Some(root), &["apply", "--check", "--reverse"]);
-    run_with_patch(git, patch).is_ok()
+    run_with_patch(git, &patch.files).is_ok()
 }
 
 /// Returns the part of `patch` that the run added to its seed, which is the patch of the user's
@@ -109,7 +147,7 @@ fn is_applied(root: &Path, patch: &[u8]) -> bool {
 fn subtract_seed(root: &Path, patch: &Patch, seed_file: &Path) -> anyhow::Result<Vec<u8>> {
     let seed = std::fs::read(seed_file)?;
     ensure!(
-        is_applied(root, &seed),
+        is_applied(root, &patch::split(&seed)?),
         "the working copy no longer has the edits that the run started from"
     );
     // A temporary index and object directory keep the user's repository unchanged.
@@ -175,23 +213,26 @@ fn path_of_status_entry(entry: &str) -> Option<&str> {
 
 /// Fails if a file of the user's is where the patch needs a directory, or is inside a directory
 /// that the patch replaces with a file. Git would notice that only after changing other files.
-fn check_no_path_conflicts(root: &Path, paths: &BTreeSet<String>) -> anyhow::Result<()> {
+/// `directories` are those that must be empty once the files at `paths` are changed.
+fn check_no_path_conflicts<'a>(
+    root: &Path,
+    paths: &BTreeSet<String>,
+    directories: impl IntoIterator<Item = &'a str>,
+) -> anyhow::Result<()> {
     let metadata = |path: &Path| root.join(path).symlink_metadata();
     let is_users_file = |path: &&Path| {
         let is_in_patch = path.to_str().is_some_and(|path| paths.contains(path));
         !is_in_patch && metadata(path).is_ok_and(|found| !found.is_dir())
     };
     let mut pending: Vec<_> = paths.iter().map(PathBuf::from).collect();
+    pending.extend(directories.into_iter().map(PathBuf::from));
     while let Some(path) = pending.pop() {
         if metadata(&path).is_ok_and(|found| found.is_dir()) {
             let entries = root.join(&path).read_dir()?.flatten();
             pending.extend(entries.map(|entry| path.join(entry.file_name())));
         }
         if let Some(file) = path.ancestors().find(is_users_file) {
-            bail!(refusal(format!(
-                "your {} is in the way; move it first",
-                file.display()
-            )));
+            bail!(in_the_way(file));
         }
     }
     Ok(())
@@ -209,7 +250,7 @@ mod tests {
         std::fs::write(root.path().join("directory/inner"), "").unwrap();
         let has_conflict = |paths: &[&str]| {
             let paths = paths.iter().map(ToString::to_string).collect();
-            check_no_path_conflicts(root.path(), &paths).is_err()
+            check_no_path_conflicts(root.path(), &paths, []).is_err()
         };
         assert!(has_conflict(&["file/new"]));
         assert!(!has_conflict(&["file", "file/new"]));
