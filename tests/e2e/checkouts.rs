@@ -159,6 +159,8 @@ fn a_local_run_delivers_from_every_usual_kind_of_clone() {
                 "succeeded",
                 "{setup} {flags:?}: {log}"
             );
+            let warnings = log.matches("git fetch --unshallow --tags").count();
+            assert_eq!(warnings, usize::from(setup.contains("--depth")), "{log}");
             let changed = pushed_numstat(&remote, &run);
             assert_eq!(changed, "1 0 far/away 1 0 near/by", "{setup} {flags:?}");
         }

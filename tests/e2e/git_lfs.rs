@@ -195,3 +195,48 @@ fn on_gitea_content_is_uploaded_and_a_moved_base_brings_its_own() {
     ));
     assert_eq!(content, "added");
 }
+
+#[test]
+fn on_gitea_a_conflict_without_markers_is_named_to_the_worker_the_reviewer_and_the_pull_request() {
+    let forge = Forge::start("gitea");
+    forge.commit("main", "main", &format!("({TRACK}) >/dev/null"));
+    // The worker reads the other version as it is advised to, but keeps its own.
+    let work = r#"advice=$(cat)
+        case $advice in
+        *'have no marks'*'- model.bin'*)
+            show=$(echo "$advice" | grep -o 'git cat-file [^:]*:'); echo "read $(${show}model.bin)" >&2;;
+        *) mkfifo gate; echo ready >&2; cat gate; rm gate; echo ours > model.bin;;
+        esac"#;
+    let answer = json!({"response": {"output": null, "signals": {"verdict": "accepted"}, "diagnostic": {"message": "Fine."}}});
+    let event = json!({"type": "answer", "text": answer.to_string()});
+    let review = format!(
+        "case $(cat) in *'# Replaced files'*model.bin*) echo reviewer was told >&2;; esac
+         printf '%s\\n' '{event}'"
+    );
+    let ca = forge.remote.path("ca.pem");
+    let flags = ["--runner", "process", "--git-ca", &ca, "--check-grace=1s"];
+    let mut target = Target::unstarted(&flags, &[]);
+    let judge = json!({"command": ["sh", "-c", review], "isolates": true});
+    target.set_file_setting("adapters", json!({"judge": judge}));
+    target.start();
+    let steps = json!([
+        {"step": "worker", "run": work},
+        {"review": "code", "prompt": "Judge.", "agent": "adapter:judge", "provider": "none", "model": "any"},
+        {"deliver": "pull_request"},
+    ]);
+    let short = json!({"steps": [{"loop": "change", "rounds": 2, "steps": steps}]});
+    let run = Run::short(short, json!({}));
+    let run = target.submit(&forge.with_repository(run));
+    target.logs(&run).until("ready");
+    forge.commit("main", "main", "echo theirs > model.bin");
+    let moved = forge.tip("main");
+    target.open_gate(&run, "");
+    let log = target.log_of_success(&run);
+    assert_contains(&log, "read theirs");
+    assert_eq!(log.matches("reviewer was told").count(), 1, "{log}");
+    let pulls = forge.pull_requests();
+    assert_contains(
+        pulls[0]["body"].as_str().unwrap(),
+        &format!("version in {moved}, so check that it keeps their changes.\n\n- `model.bin`"),
+    );
+}

@@ -9,11 +9,15 @@ use crate::layout::set_ref;
 use crate::mirror::FETCH;
 use crate::{Remote, Repository};
 
+const PLAIN_NAMES: &str = "core.quotePath=false";
+
 pub struct Merge {
     /// The merged files, with conflict markers where the merge failed.
     pub tree: ObjectId,
     /// Git's message for each conflict.
     pub conflicts: Vec<String>,
+    /// The conflicting files that have no markers, such as binary files and those in Git LFS.
+    pub unmarked: Vec<String>,
 }
 
 impl Repository {
@@ -58,15 +62,36 @@ impl Repository {
         let files = git().run(&LIST_ATTRIBUTE_FILES).await?;
         let check_out = ["checkout-index", "-z", "--stdin"];
         git().input(files).run(&check_out).await?;
-        let output = git().allow_exit_one().run(&merge).await?;
+        let git = git().setting(PLAIN_NAMES).allow_exit_one();
+        let output = git.run(&merge).await?;
         let output = String::from_utf8_lossy(&output);
-        let tree = output
+        let tree: ObjectId = output
             .lines()
             .next()
             .and_then(|line| line.parse().ok())
             .context("git merge-tree gave no tree")?;
+        let conflicting = output.lines().skip(1).take_while(|line| !line.is_empty());
+        let mut unmarked = Vec::from_iter(conflicting.map(String::from));
+        if !unmarked.is_empty() {
+            let marker = format!("-G^>+ {theirs}");
+            let list = [
+                "diff-tree",
+                "-r",
+                "--name-only",
+                &marker,
+                ours.as_str(),
+                tree.as_str(),
+            ];
+            let marked = Git::new(&self.directory)
+                .setting(PLAIN_NAMES)
+                .run(&list)
+                .await?;
+            let marked = String::from_utf8_lossy(&marked);
+            unmarked.retain(|path| !marked.lines().any(|line| line == path));
+        }
         Ok(Merge {
             tree,
+            unmarked,
             conflicts: output
                 .lines()
                 .filter(|line| line.starts_with("CONFLICT") || line.contains("Cannot merge binary"))

@@ -26,6 +26,7 @@ mod quarantine;
 mod rebase;
 mod refs;
 mod remote;
+mod replaced_files;
 mod repository;
 mod secrets;
 mod signing;
@@ -44,6 +45,7 @@ pub use refs::Refs;
 pub use remote::{
     CredentialSource, NoBranch, Remote, TipError, check_object_format, parse_tip, ref_to_query,
 };
+pub use replaced_files::ReplacedFiles;
 pub use repository::Repository;
 pub use secrets::SecretFinding;
 pub use snapshot::{Capture, SnapshotRequest};

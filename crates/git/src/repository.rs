@@ -160,6 +160,11 @@ impl Repository {
             .map(drop)
     }
 
+    /// Returns true if the history comes from a user's shallow clone, and so is cut off.
+    pub fn is_shallow(&self) -> bool {
+        self.directory.join("shallow").exists()
+    }
+
     /// Copies the list of commits at which a user's shallow clone ends, if there is one.
     pub(crate) fn copy_shallow_list(&self, to: &Path) -> io::Result<()> {
         let stores = alternates(&self.directory);

@@ -1,5 +1,6 @@
 use std::fs;
 
+use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::review::{Change, Status};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_redact::SecretScanner;
@@ -237,6 +238,32 @@ async fn a_merge_follows_the_merge_attributes() {
     );
     let log = repository.read(&merge.tree, &["docs/log"]).await.unwrap();
     assert_eq!(log, ["1\nours\ntheirs\n"]);
+}
+
+#[tokio::test]
+async fn files_that_cannot_be_merged_by_lines_are_named_until_the_work_takes_the_other_version() {
+    let test = TestRepository::new().await;
+    let repository = &test.repository;
+    let commit = async |script: &str, parents: &[ObjectId], message: &str| {
+        test.shell(script);
+        let tree = test.snapshot().await;
+        let commit = repository.write_commit(&tree, parents, message, Timestamp(0));
+        commit.await.unwrap()
+    };
+    let write = |side: &str| format!("echo {side} | tee text > table; printf '\\0{side}' > né.png");
+    let attributes = "echo 'table merge=binary' > .gitattributes";
+    let start = [commit(&format!("{attributes}; {}", write("start")), &[], "").await];
+    let ours = commit(&write("ours"), &start, "own").await;
+    let theirs = [commit(&write("theirs"), &start, "").await];
+    let merge = repository.merge(&ours, &theirs[0]).await.unwrap();
+    assert_eq!(merge.unmarked, ["né.png", "table"]);
+
+    let resolved = commit("echo ours | tee text > table", &theirs, "own").await;
+    repository.move_base(Some(start[0].clone()));
+    let replaced = repository.replaced_on_branch(&resolved, "own").await;
+    let replaced = replaced.unwrap().unwrap();
+    assert_eq!(replaced.commit, theirs[0]);
+    assert_eq!(replaced.paths, ["table"]);
 }
 
 /// Gives the repository the user's `info/attributes` and `core.attributesFile`, as a local run does.

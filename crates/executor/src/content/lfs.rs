@@ -134,7 +134,7 @@ pub(super) async fn fetch_for_base(run: &RunContext) -> Result<()> {
 }
 
 /// Gets the content that steps wrote from the database, and what others have added from the remote.
-pub(super) async fn fetch_for_work(run: &RunContext, tree: &ObjectId) -> Result<()> {
+pub async fn fetch_for_work(run: &RunContext, tree: &ObjectId) -> Result<()> {
     let repository = &run.repository;
     let mut is_complete = true;
     for pointer in repository

@@ -13,6 +13,7 @@ use super::delivery_turn::{DeliveryTurn, PollOutcome};
 use super::poll_state::PolledPullRequest;
 use super::{commit, head_branch, messages};
 use crate::content::lfs;
+use crate::content::replaced_files::show_command;
 use crate::context::RunContext;
 use crate::listing::bullets;
 use crate::snapshots::packs::store_objects;
@@ -320,23 +321,41 @@ async fn merge_into_work(
     let known = [&state.head, &repository.base(), &delivery_turn.turn.tree];
     let pack = store_objects(delivery_turn.run, &[theirs, &merge.tree], &known).await?;
     repository.set_checkpoint_ref(&delivery_turn.turn.id.execution.to_string(), &merge.tree)?;
-    let advice = if merge.conflicts.is_empty() {
-        "That is merged into your files, without conflicts. See that all still works together."
-            .into()
-    } else {
-        format!(
-            "That is merged into your files. Resolve these conflicts so that both sides' purposes \
-             hold, and leave no marks. Between marks, the upper side is yours. A binary file has \
-             none, and is left as yours; theirs is `git show {theirs}:PATH`.\n{}",
-            bullets(merge.conflicts)
-        )
-    };
+    if !merge.unmarked.is_empty() {
+        // The merged tree does not refer to their side's content, which the agent needs.
+        lfs::fetch_for_work(delivery_turn.run, theirs).await?;
+    }
+    let advice = merge_advice(merge.conflicts, merge.unmarked, theirs);
     let snapshot = Snapshot {
         tree: merge.tree,
         pack: Some(pack),
         base: Some(base),
     };
     Ok((snapshot, advice))
+}
+
+/// Tells the agent what a merge has left to do. `unmarked` are the conflicts without markers.
+fn merge_advice(conflicts: Vec<String>, unmarked: Vec<String>, theirs: &ObjectId) -> String {
+    if conflicts.is_empty() {
+        return "That is merged into your files, without conflicts. See that all still works \
+                together."
+            .into();
+    }
+    let mut advice = format!(
+        "That is merged into your files. Resolve these conflicts so that both sides' purposes \
+         hold, and leave no marks. Between marks, the upper side is yours.\n{}",
+        bullets(conflicts)
+    );
+    if !unmarked.is_empty() {
+        advice += &format!(
+            "\n\nThese files have no marks, because Git cannot merge them by lines, as with a \
+             binary file or one in Git LFS. Where both sides have the file, it is left as yours, \
+             so their change is lost unless you bring it in. {} prints their version.\n{}",
+            show_command(theirs),
+            bullets(unmarked)
+        );
+    }
+    advice
 }
 
 /// Fetches the target branch and returns its tip, which the caller may know already.
@@ -348,7 +367,12 @@ pub async fn fetch_target(run: &RunContext, mut tip: Option<ObjectId>) -> Result
     if tip.is_none() {
         [tip] = connection.remote.tips([target]).await?;
     }
-    let tip = tip.with_context(|| format!("the remote has no branch {target}"))?;
+    let tip = tip.with_context(|| {
+        format!(
+            "the remote has no branch {target} for the pull request to go into; push that branch, \
+             or start the run with one that the remote has, as in `--branch main`"
+        )
+    })?;
     run.repository
         .fetch(&connection.remote, target, &tip)
         .await?;

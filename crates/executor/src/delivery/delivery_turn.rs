@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use zeroshot_error::{Context, Error, Result};
 use zeroshot_forge::{Forge, PullRequest, PullRequestState};
-use zeroshot_git::Remote;
+use zeroshot_git::{Remote, ReplacedFiles};
 use zeroshot_ledger::{DeliveryState, Outcome, Report, Turn};
 use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::graph::{Delivery, Executable, Type};
@@ -14,6 +14,7 @@ use zeroshot_protocol::source::Source;
 use super::conventions::Conventions;
 use super::fence::WriteFence;
 use super::head_branch::{branch_name, names_run};
+use super::messages::RUN_TRAILER;
 use crate::api::PullRequestMetadata;
 use crate::context::RunContext;
 
@@ -33,6 +34,8 @@ pub struct DeliveryTurn<'a> {
     pub conventions: Conventions,
     /// The subject of the commit that this execution has pushed, if the run wrote that commit.
     pub pushed_subject: Option<String>,
+    /// The files in which the pushed commit replaces other people's changes.
+    pub replaced_files: Vec<ReplacedFiles>,
 }
 
 /// The result of one poll. A wait has its reason, which users see.
@@ -72,11 +75,15 @@ impl<'a> DeliveryTurn<'a> {
             fence: WriteFence::default(),
             conventions: Conventions::read(&run.repository).await?,
             pushed_subject: None,
+            replaced_files: Vec::new(),
         };
         if let Some(pushed) = this.pushed() {
             let message = run.repository.message_of(&pushed.head).await?;
             let subject = message.lines().next().filter(|_| names_run(run, &message));
             this.pushed_subject = subject.map(Into::into);
+            let in_base = run.repository.replaced_in_base(&turn.tree).await?;
+            let on_branch = run.repository.replaced_on_branch(&pushed.head, RUN_TRAILER);
+            this.replaced_files = in_base.into_iter().chain(on_branch.await?).collect();
         }
         Ok(this)
     }

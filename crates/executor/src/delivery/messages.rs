@@ -14,7 +14,9 @@ use super::description;
 use super::sanitize::{BREAK, quote, sanitize};
 use crate::api::RunSpec;
 use crate::context::RunContext;
+use crate::listing::bullets;
 
+pub const RUN_TRAILER: &str = "Zeroshot-Run: ";
 const MAX_TITLE_BYTES: usize = 200;
 const BODY_WIDTH: usize = 72;
 // Together, these limits keep a pull request's text within the 65,536 characters that GitHub takes.
@@ -60,7 +62,7 @@ pub fn fallback_subject(delivery_turn: &DeliveryTurn) -> Option<String> {
 
 fn trailers(run: &RunContext) -> String {
     let spec = &run.spec;
-    let mut trailers = vec![format!("Zeroshot-Run: {}", spec.run)];
+    let mut trailers = vec![format!("{RUN_TRAILER}{}", spec.run)];
     // On a target, the author is the connection's account and not the person who asked.
     if run.machine.local.is_none() {
         trailers.push(sanitize(&format!("Requested-by: {}", spec.submitter)));
@@ -77,7 +79,8 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     let mut sections = vec![body];
     sections.extend(issue_number(spec).map(|number| format!("Closes #{number}")));
     let summary = sections.join("\n\n");
-    let mut sections = vec![verdict_table(delivery_turn)];
+    let mut sections = replaced_files_sections(delivery_turn);
+    sections.push(verdict_table(delivery_turn));
     let usage = delivery_turn.metadata.usage;
     let usage = usage.map(|usage| format!(" Its agents used {usage}."));
     let usage = usage.unwrap_or_default();
@@ -93,6 +96,23 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     sections.extend(receipt.map(|receipt| receipt_section(spec, receipt)));
     let body = description::compose(&[&summary, &sections.join("\n\n")]);
     TitleAndBody { title, body }
+}
+
+/// Names the files in which the pushed commit replaces other people's changes.
+fn replaced_files_sections(delivery_turn: &DeliveryTurn) -> Vec<String> {
+    let sections = delivery_turn.replaced_files.iter().map(|replaced| {
+        let paths = replaced.paths.iter();
+        let paths =
+            paths.map(|path| format!("`{}`", single_line(path, MAX_CELL_BYTES).replace('`', "'")));
+        format!(
+            "**Replaced files.** Others changed these files during the run, and Git could not \
+             merge them. This pull request replaces their version in {}, so check that it keeps \
+             their changes.\n\n{}",
+            replaced.commit,
+            sanitize(&bullets(paths.collect()))
+        )
+    });
+    sections.collect()
 }
 
 /// Returns a pull request's title, and the part of its text that describes the change.
@@ -148,6 +168,11 @@ fn summary(delivery_turn: &DeliveryTurn) -> Summary {
     let template = conventions.template.as_ref();
     let template = template.filter(|_| delivery_turn.delivery != Delivery::Push);
     let (description, filled) = template::split(description, template);
+    // An agent may write nothing but the template, and the commit still needs a body.
+    let description = match template.zip(filled) {
+        Some((template, filled)) if description.is_empty() => &template.summary_in(filled),
+        _ => description,
+    };
     let limited = |text: &str| truncate(text.into(), MAX_DESCRIPTION_BYTES);
     Summary {
         title: single_line(&title, MAX_TITLE_BYTES),

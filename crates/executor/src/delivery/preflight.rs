@@ -10,6 +10,7 @@ use zeroshot_protocol::graph::{Delivery, Executable};
 use super::branch::fetch_target;
 use super::comment::parse_issue_url;
 use super::{commit, forge_preflight, head_branch};
+use crate::content;
 use crate::context::RunContext;
 use crate::error::RunError;
 use crate::task::check_same_repository;
@@ -18,8 +19,10 @@ const MAX_ATTEMPTS: u32 = 4;
 /// The run keeps its slot while it waits, so a longer wait fails it instead.
 const MAX_DELAY: Duration = Duration::from_secs(120);
 
-/// Checks the permissions that the run's delivery needs. The run's repository must exist.
+/// Checks the permissions that the run's delivery needs, and warns of a shallow clone. The run's
+/// repository must exist.
 pub async fn preflight(run: &RunContext) -> Result<(), RunError> {
+    content::warn_if_shallow(run).await;
     let mut nodes = run.spec.nodes.values();
     let Some((node, delivery)) = nodes.find_map(|node| Some((node, node.worker.delivery()?)))
     else {

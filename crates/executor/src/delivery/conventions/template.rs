@@ -57,13 +57,8 @@ impl Template {
     pub fn fill(&self, summary: &str, testing: &str) -> String {
         let visible = visible(&self.text);
         let lines = Vec::from_iter(visible.lines());
-        let section_about = |words: &[&str], other: Option<usize>| {
-            let is_about = |line: &str| words.iter().any(|word| line.to_lowercase().contains(word));
-            (0..lines.len())
-                .find(|&at| Some(at) != other && is_heading(lines[at]) && is_about(lines[at]))
-        };
-        let testing_at = section_about(&TESTING_WORDS, None);
-        let summary_at = section_about(&SUMMARY_WORDS, testing_at);
+        let testing_at = testing_heading(&lines);
+        let summary_at = summary_heading(&lines);
         let mut filled = Vec::new();
         if summary_at.is_none() {
             filled.extend([summary, ""]);
@@ -77,6 +72,26 @@ impl Template {
             }
         }
         filled.join("\n")
+    }
+
+    /// Returns what an agent has written in the section of a filled template that describes the
+    /// change.
+    pub fn summary_in(&self, filled: &str) -> String {
+        let template = visible(&self.text);
+        let filled = visible(filled);
+        let lines = Vec::from_iter(filled.lines());
+        let Some(heading) = summary_heading(&lines) else {
+            return String::new();
+        };
+        let is_templates = |line| {
+            template
+                .lines()
+                .any(|known| as_line_of(known, line).is_some())
+        };
+        let section = lines[heading + 1..].iter().copied();
+        let section = section.take_while(|line| !is_heading(line));
+        let answer = Vec::from_iter(section.filter(|line| !is_templates(line)));
+        answer.join("\n").trim().into()
     }
 
     /// Makes a filled template safe for a forge. The template's own lines stay as they are, since
@@ -132,6 +147,20 @@ pub fn split<'a>(description: &'a str, template: Option<&Template>) -> (&'a str,
         plain.trim(),
         Some(filled.trim()).filter(|filled| !filled.is_empty()),
     )
+}
+
+fn testing_heading(lines: &[&str]) -> Option<usize> {
+    heading_about(lines, &TESTING_WORDS, None)
+}
+
+fn summary_heading(lines: &[&str]) -> Option<usize> {
+    heading_about(lines, &SUMMARY_WORDS, testing_heading(lines))
+}
+
+/// Returns the position of the first heading, apart from `other`, that has one of the words.
+fn heading_about(lines: &[&str], words: &[&str], other: Option<usize>) -> Option<usize> {
+    let is_about = |line: &str| words.iter().any(|word| line.to_lowercase().contains(word));
+    (0..lines.len()).find(|&at| Some(at) != other && is_heading(lines[at]) && is_about(lines[at]))
 }
 
 fn visible(text: &str) -> String {
@@ -212,6 +241,17 @@ mod tests {
             "## Summary\n\n> Add an export.\n\n## How was it tested?\n\n> Tests passed.\n\n\
              Ticket: none\n- [ ] Docs\n\n```release-note\n```"
         );
+    }
+
+    #[test]
+    fn the_summary_of_a_filled_template_is_the_agents_text_in_that_section() {
+        let filled = "## Summary\nAdds an export.\n\nUsers asked.\n- [x] Docs\n\n\
+                      ## How was it tested?\nBy hand.";
+        assert_eq!(
+            template().summary_in(filled),
+            "Adds an export.\n\nUsers asked."
+        );
+        assert_eq!(template().summary_in("## How was it tested?\nBy hand."), "");
     }
 
     #[test]
