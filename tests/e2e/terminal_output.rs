@@ -47,8 +47,8 @@ fn a_run_is_drawn_and_ends_with_its_objections_files_and_next_command() {
         "Round 2\n",
         "✓ worker",
         "✗ tests",
-        "rejected\n",
-        "change_exhausted.\n  tests:\n    Rejected.",
+        "rejected\n    Rejected.",
+        "change_exhausted.\n  tests: see above\n",
         "+2     -0  greet.sh",
         &format!("Next: zeroshot resume {id_suffix}"),
     ] {

@@ -228,6 +228,12 @@ impl ExecutionList {
     }
 }
 
+/// Returns true if the view prints all of an execution's message.
+pub fn is_shown_in_full(message: &str) -> bool {
+    excerpt(message, MAX_EXCERPT_LINES, MAX_EXCERPT_LINE_BYTES)
+        == excerpt(message, message.len(), message.len())
+}
+
 /// Returns the message of an error, a rejection or a delivery. Other endings show no message.
 fn message_to_show(ending: &Ending) -> &str {
     match ending {
@@ -318,6 +324,13 @@ mod tests {
         let expected = ["Round 2", "✓ review                  2s  accepted"];
         assert_eq!(plain_final_lines(&mut list), expected);
         assert!(list.problems().is_empty());
+    }
+
+    #[test]
+    fn only_a_short_message_is_shown_in_full() {
+        assert!(is_shown_in_full("Too short.\nAdd a line."));
+        assert!(!is_shown_in_full(&"line\n".repeat(20)));
+        assert!(!is_shown_in_full(&"long ".repeat(100)));
     }
 
     #[test]

@@ -9,6 +9,7 @@ use zeroshot_protocol::api::RunSummary;
 use zeroshot_protocol::status::{FailureContext, RunResult};
 
 use super::excerpt::excerpt;
+use super::execution_list::is_shown_in_full;
 use crate::format;
 use crate::patch::{self, ChangedFile};
 use crate::target::Target;
@@ -98,6 +99,10 @@ fn failure_lines(
         ));
     }
     for (node, message) in problems.iter().take(MAX_PROBLEMS) {
+        if is_shown_in_full(message) {
+            lines.push(format!("  {}: see above", style(node).bold()));
+            continue;
+        }
         lines.push(format!("  {}:", style(node).bold()));
         lines.extend(excerpt(message, MAX_EXCERPT_LINES, MAX_EXCERPT_LINE_BYTES));
     }
