@@ -1,6 +1,6 @@
 //! `zeroshot receipt digest`: prints the digest by which receipts identify a process.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use zeroshot_engine::process::PlanSource;
 use zeroshot_protocol::receipt::ProcessDigest;
@@ -10,6 +10,7 @@ use crate::profiles::{self, FoundProfile, ProfileSelector};
 use crate::{files, output};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     #[command(flatten)]
     files: ProcessFilesArgs,
@@ -45,11 +46,20 @@ impl ProcessFilesArgs {
 
 impl Args {
     pub async fn execute(mut self) -> anyhow::Result<()> {
+        output::print_line(self.digest(None).await?)
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.profile.is_some() || self.files.process.is_given()
+    }
+
+    /// `directory` is in the repository whose profiles count, if that is not the current one.
+    pub async fn digest(&mut self, directory: Option<&Path>) -> anyhow::Result<ProcessDigest> {
         let Some(selector) = &self.profile else {
-            return output::print_line(self.files.digest()?);
+            return self.files.digest();
         };
         let target = self.target.resolve()?;
-        let digest = match profiles::find(Some(selector), &target, None).await? {
+        let digest = match profiles::find(Some(selector), &target, directory).await? {
             FoundProfile::File(file) => {
                 self.files.process.graph = Some(file);
                 self.files.digest()?
@@ -59,6 +69,6 @@ impl Args {
                 ProcessDigest::of(&profile.graph, &profile.runtime, &environment)
             }
         };
-        output::print_line(digest)
+        Ok(digest)
     }
 }

@@ -9,13 +9,13 @@ use zeroshot_git::{Comparison, TreeChange, compare_changes};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::receipt::{Envelope, ProcessDigest, PublicKey, Receipt};
 
-use super::digest::ProcessFilesArgs;
+use super::digest;
 use crate::error::CodedError;
 use crate::output::Output;
 use crate::{files, git};
 
-/// The expected process is named either by `--process`, or by the same files and flags that were
-/// given to `run` or `profile set`.
+/// The expected process is named by `--process`, by `--profile`, or by the files and flags that
+/// `receipt digest` takes.
 #[derive(clap::Args)]
 pub struct Args {
     /// A file with the output of `receipt show RUN --json`
@@ -42,7 +42,7 @@ pub struct Args {
     )]
     digest: Option<ProcessDigest>,
     #[command(flatten)]
-    files: ProcessFilesArgs,
+    expected: digest::Args,
     /// Allow reviewers' models to be called at this gateway, in addition to their providers' own
     /// addresses. May be repeated
     #[arg(long, value_name = "URL")]
@@ -53,8 +53,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
-        let expected_process = self.expected_process()?;
+    pub async fn execute(mut self, output: Output) -> anyhow::Result<()> {
+        let expected_process = self.expected_process().await?;
         let receipt = self.read_signed_receipt()?;
         let commit = git::resolve(self.cwd.as_deref(), &self.commit, "commit")?;
         let base = git::merge_base(self.cwd.as_deref(), &self.base, &commit)?;
@@ -82,15 +82,15 @@ impl Args {
         })
     }
 
-    fn expected_process(&self) -> anyhow::Result<ProcessDigest> {
+    async fn expected_process(&mut self) -> anyhow::Result<ProcessDigest> {
         ensure!(
-            self.digest.is_some() != self.files.process.is_given(),
-            "name the expected process either with `--graph` or `--template` and its plan, \
-             or with `--process`"
+            self.digest.is_some() != self.expected.is_given(),
+            "name the expected process in one way: with `--graph` or `--template` and its plan, \
+             with `--profile`, or with `--process`"
         );
         match &self.digest {
             Some(digest) => Ok(digest.clone()),
-            None => self.files.digest(),
+            None => self.expected.digest(self.cwd.as_deref()).await,
         }
     }
 
@@ -125,6 +125,13 @@ impl Args {
                     approved.tree
                 )
             }));
+        }
+        if base == commit {
+            return Ok(Some(format!(
+                "`{}` has the commit already, so it adds no change; name the branch as it was \
+                 before, which for a merge or a squash is `--base {commit}^`",
+                self.base
+            )));
         }
         let moved = format!(
             "the change was judged against {}, and the commit leaves `{}` at {base}",
