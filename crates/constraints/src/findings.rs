@@ -75,6 +75,7 @@ fn read_all(linter: &Linter, output: &LinterOutput) -> Result<Vec<Finding>, Stri
     let unread_stdout = report.read_stdout(&output.stdout, &output.directory);
     let unread_stderr = report.read_stderr(&output.stderr, &output.directory);
     let unread = || unread_stdout.iter().chain(&unread_stderr).copied();
+    report.finish(unread());
     if let Some(failure) = report.failure {
         return Err(failure);
     }

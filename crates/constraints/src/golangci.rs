@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use regex::Captures;
 use zeroshot_protocol::constraints::Linter;
 
 use crate::pattern::{Pattern, pattern};
@@ -13,6 +14,9 @@ const FLAGS: [&str; 3] = [
     "--allow-serial-runners",
 ];
 
+/// Joins a command's words, so that one pattern fits them and a script. No word can contain it.
+const WORD_SEPARATOR: &str = "\0";
+
 /// Returns the variable that keeps the cache in `private_directory`. A shared cache would give
 /// findings at the paths of an earlier copy of the project.
 pub fn private_cache_variable(private_directory: &Path) -> (String, String) {
@@ -23,17 +27,21 @@ pub fn private_cache_variable(private_directory: &Path) -> (String, String) {
 /// Returns the linter with `FLAGS` after each `golangci-lint run` in its command or its script.
 /// Otherwise it silently prints only 3 findings with the same text, and 50 of each check.
 pub fn without_limits(linter: &Linter) -> Linter {
-    static IN_SCRIPT: Pattern = pattern!(r"\bgolangci-lint(?:@\S+)?[ \t]+run\b");
-    let replacement = format!("$0 {}", FLAGS.join(" "));
-    let mut words = Vec::new();
-    let mut previous = "";
-    for word in linter.command.iter().map(|word| word.as_str()) {
-        words.push(IN_SCRIPT.replace_all(word, &replacement).into_owned());
-        if word == "run" && previous.ends_with("golangci-lint") {
-            words.extend(FLAGS.map(String::from));
-        }
-        previous = word;
-    }
+    static RUN: Pattern = pattern!(
+        r#"\bgolangci-lint(?:@[^\s\x00]+)?["']?"#,
+        // The options before the subcommand, each perhaps with a value.
+        r"(?:(?:[ \t\x00]|\\\n)+-[^\s\x00;&|]+(?:[ \t\x00]+[^\s\x00;&|]+)??)*?",
+        r"(?:[ \t\x00]|\\\n)+run\b",
+    );
+    let add_flags = |found: &Captures| {
+        let is_in_script = !found[0].contains(WORD_SEPARATOR);
+        let separator = if is_in_script { " " } else { WORD_SEPARATOR };
+        format!("{}{separator}{}", &found[0], FLAGS.join(separator))
+    };
+    let joined =
+        Vec::from_iter(linter.command.iter().map(|word| word.as_str())).join(WORD_SEPARATOR);
+    let joined = RUN.replace_all(&joined, add_flags);
+    let words = Vec::from_iter(joined.split(WORD_SEPARATOR));
     let command = serde_json::from_value(words.into());
     Linter {
         command: command.unwrap_or_else(|_| linter.command.clone()),

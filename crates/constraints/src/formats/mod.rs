@@ -48,6 +48,17 @@ impl Report {
         self.failure.get_or_insert(failure.into());
     }
 
+    /// Notes the failures that show only in the whole output. `unread` are the lines of both
+    /// streams that belong to no known format.
+    pub fn finish<'a>(&mut self, mut unread: impl Iterator<Item = &'a str>) {
+        if tsc::has_only_syntax_errors(&self.findings) {
+            self.fail(tsc::STOPPED_AT_SYNTAX_ERROR);
+        }
+        if unread.any(sarif::is_part_of_log) {
+            self.fail("printed SARIF that cannot be read; have it print only the whole log");
+        }
+    }
+
     /// Reads stdout, and returns the lines that belong to no known format.
     pub fn read_stdout<'a>(&mut self, text: &'a str, directory: &Path) -> Vec<&'a str> {
         self.read(text, directory, sarif::starts_json)
@@ -67,7 +78,8 @@ impl Report {
         let mut unread = Vec::new();
         let mut lines = Cursor(text.trim_start_matches('\u{feff}'));
         while !lines.0.is_empty() {
-            if is_sarif(lines.0) {
+            // Indented JSON that is not SARIF may be a part of some other message.
+            if is_sarif(lines.0) || sarif::starts_log(lines.0.trim_start_matches([' ', '\t'])) {
                 lines.0 = sarif::read(lines.0, directory, self);
             } else if !FORMATS
                 .iter()

@@ -202,24 +202,57 @@ fn a_linter_that_stopped_before_its_checks_has_crashed() {
 
 #[test]
 fn golangci_lint_is_told_to_report_everything() {
-    let flags = "--max-same-issues=0 --max-issues-per-linter=0 --allow-serial-runners";
-    for (command, expected) in [
-        (
-            json!(["bin/golangci-lint", "run", "a"]),
-            format!("bin/golangci-lint run {flags} a"),
-        ),
-        (
-            json!(["sh", "-c", "cd a; golangci-lint run"]),
-            format!("sh -c cd a; golangci-lint run {flags}"),
-        ),
-        (json!(["npm", "run", "lint"]), "npm run lint".into()),
-    ] {
-        let linter = serde_json::from_value(json!({"command": command})).unwrap();
+    let flags = [
+        "--max-same-issues=0",
+        "--max-issues-per-linter=0",
+        "--allow-serial-runners",
+    ];
+    let without_limits = |words: &[&str]| {
+        let linter = serde_json::from_value(json!({"command": words})).unwrap();
         let command = golangci::without_limits(&linter).command;
+        Vec::from_iter(command.iter().map(ToString::to_string))
+    };
+    for start in [
+        "bin/golangci-lint run",
+        "go run example.com/cmd/golangci-lint@v2 run",
+        "golangci-lint -v run",
+        "golangci-lint --color never -v --config=a.yml run",
+    ] {
+        let words = Vec::from_iter(start.split(' '));
         assert_eq!(
-            Vec::from_iter(command.iter().map(ToString::to_string)).join(" "),
-            expected
+            without_limits(&[&words[..], &["run"]].concat()),
+            [&words[..], &flags, &["run"]].concat()
         );
+        assert_eq!(
+            without_limits(&["sh", "-c", &format!("cd a; {start} b")])[2],
+            format!("cd a; {start} {} b", flags.join(" "))
+        );
+    }
+    for other in [
+        &["npm", "run", "lint"],
+        &["sh", "-c", "golangci-lint --version; npm run lint"],
+    ] {
+        assert_eq!(without_limits(other), other);
+    }
+}
+
+#[test]
+fn tsc_has_stopped_early_unless_an_error_comes_from_its_type_checker() {
+    let cases: [(&[u32], bool); _] = [
+        (&[1125], true),
+        (&[1185], true),
+        (&[17008], true),
+        (&[1999, 1351], true),
+        // One of several projects has stopped.
+        (&[2322, 1160], true),
+        (&[1999, 2322], false),
+        (&[1192], false),
+    ];
+    for (codes, has_stopped) in cases {
+        let line = |code| format!("a.ts(1,1): error TS{code}: Wrong.\n");
+        let parsed = parse(2, String::from_iter(codes.iter().map(line)), "");
+        let is_crash = parsed.is_err_and(|crash| crash.contains("stopped early"));
+        assert_eq!(is_crash, has_stopped, "{codes:?}");
     }
 }
 
@@ -277,6 +310,19 @@ fn output_that_may_be_incomplete_is_a_crash() {
         (0, r#"{"runs": [{"results": ["#, "", "broken JSON"),
         (0, r#"[{"code": "E1"}]"#, "", "not SARIF"),
         (0, r#"{"runs": [{}]}"#, "", "no `results`"),
+        (0, r#" {"runs": [{}]}"#, "", "no `results`"),
+        (
+            0,
+            r#"Scanning... {"runs": []}"#,
+            "",
+            "SARIF that cannot be read",
+        ),
+        (
+            0,
+            "",
+            r#"{"runs": [{"results": ["#,
+            "SARIF that cannot be read",
+        ),
         (
             0,
             r#"{"runs": [{"results": [], "invocations": [{"executionSuccessful": false}]}]}"#,

@@ -23,6 +23,12 @@ pub fn starts_log(text: &str) -> bool {
     starts_json(text) && split_json(text).is_ok_and(|(log, _)| log["runs"].is_array())
 }
 
+/// Returns true if the line has the key under which a log keeps its results.
+pub fn is_part_of_log(line: &str) -> bool {
+    static RUNS: Pattern = pattern!(r#""runs"\s*:\s*(?:\[|$)"#);
+    RUNS.is_match(line)
+}
+
 /// Reads the log that `text` begins with, and returns the text after it.
 pub fn read<'a>(text: &'a str, directory: &Path, report: &mut Report) -> &'a str {
     let (log, rest) = match split_json(text) {
