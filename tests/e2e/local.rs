@@ -364,6 +364,8 @@ fn nodes_get_the_variables_of_the_users_tools_and_no_credentials() {
         ("PIP_INDEX_URL", "https://ada:index-password@index.example"),
         ("NPM_TOKEN", "registry-password"),
         ("GIT_SSH_COMMAND", "sshpass -p ssh-password ssh"),
+        ("MAVEN_OPTS", "-Dgpg.passphrase=maven-password"),
+        ("CONTAINER_HOST", "ssh://ada:host-password@127.0.0.1:1"),
     ];
     let run = run.arg("-d").envs(variables).json_run_id();
     let log = machine.log_of_success(&run);
@@ -376,4 +378,33 @@ fn nodes_get_the_variables_of_the_users_tools_and_no_credentials() {
         assert_contains(&log, line);
     }
     assert!(!log.contains("password"), "{log}");
+    machine.assert_not_stored("-password");
+}
+
+#[test]
+fn an_ssh_command_with_a_password_is_taken_only_from_gits_settings() {
+    let remote = Remote::new();
+    let machine = LocalMachine::new(&remote);
+    machine.shell(
+        r#"git config remote.origin.url "ssh://git@127.0.0.1:1${PWD%/*}/app.git"
+           git config ssh.variant ssh; mkdir -p ../home/bin; cd ../home/bin
+           printf '%s\n' '#!/bin/bash' 'GIVEN=$2 exec "${@:3}"' > sshpass
+           printf '%s\n' '#!/bin/bash' 'test "$GIVEN" && exec sh -c "${@: -1}"' \
+               'echo "Permission denied (password)." >&2; exit 255' > ssh
+           chmod +x ssh sshpass"#,
+    );
+    let ssh_command = "sshpass -p ssh-password ssh";
+    let steps = json!([{"step": "worker", "run": "touch new"}, {"deliver": "push"}]);
+    let mut refused = machine.run(steps.clone());
+    let output = refused
+        .env("GIT_SSH_COMMAND", ssh_command)
+        .output()
+        .unwrap();
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_contains(&printed, "move it to Git's setting `core.sshCommand`");
+    assert_contains(&printed, "Permission denied");
+
+    machine.shell(&format!("git config core.sshCommand '{ssh_command}'"));
+    machine.log_of_success(&machine.start(steps));
+    machine.assert_not_stored("ssh-password");
 }

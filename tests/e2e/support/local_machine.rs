@@ -145,6 +145,13 @@ impl<'a> LocalMachine<'a> {
         ))
     }
 
+    /// Asserts that no file in the state directory contains `text`.
+    #[track_caller]
+    pub fn assert_not_stored(&self, text: &str) {
+        let search = format!("grep -rlF -D skip -- '{text}' ../home/.local/state || test $? = 1");
+        assert_eq!(self.shell(&search), "");
+    }
+
     /// Returns the controller processes of this machine's local runs.
     pub fn controllers(&self) -> Vec<rustix::process::Pid> {
         let marker = format!("\0control\0{}", self.remote.path("home"));

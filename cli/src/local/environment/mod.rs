@@ -38,8 +38,8 @@ fn value_to_pass(name: &str, value: &str) -> Option<String> {
     }
     if credentials::may_be_in(name, value) {
         output::warn(format!(
-            "zeroshot: the run does not get {name}, which seems to hold a credential; if a node \
-             needs it, declare it under `connections`"
+            "zeroshot: the run does not get {name}, which seems to hold a credential; {}",
+            credentials::advice(name)
         ));
         return None;
     }

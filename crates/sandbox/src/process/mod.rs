@@ -132,7 +132,7 @@ impl ProcessSandbox {
         let mut environment = BTreeMap::new();
         if self.inherits_environment {
             // A local run's controller was started without the user's secret variables.
-            environment.extend(std::env::vars().filter(|(name, value)| is_for_jobs(name, value)));
+            environment.extend(std::env::vars().filter(|(name, _)| is_for_jobs(name)));
         }
         environment.extend(given);
         if !self.inherits_environment {
@@ -151,10 +151,9 @@ impl ProcessSandbox {
     }
 }
 
-/// Returns false for the controller's own settings, and for an SSH command that may have a password.
-fn is_for_jobs(name: &str, value: &str) -> bool {
-    let may_have_password = name == "GIT_SSH_COMMAND" && value.contains("sshpass");
-    !name.starts_with("ZEROSHOT_") && !may_have_password
+/// Returns false for the controller's own settings.
+fn is_for_jobs(name: &str) -> bool {
+    !name.starts_with("ZEROSHOT_")
 }
 
 async fn wait_for_supervisor(directory: &Path) -> Result<()> {
