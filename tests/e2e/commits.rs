@@ -84,6 +84,37 @@ fn a_profiles_run_pushes_to_the_branch_that_it_names_and_never_to_anothers() {
 }
 
 #[test]
+fn a_commit_that_a_rule_refuses_for_its_author_is_resumed_with_another() {
+    let remote = Remote::new();
+    remote.shell(
+        r#"cd app.git/hooks
+           printf '%s\n' '#!/bin/sh' 'read old new ref' \
+               'git log --format="%ae %ce" $new --not --all | grep -q localhost || exit 0' \
+               'echo unknown author; exit 1' > pre-receive
+           chmod +x pre-receive"#,
+    );
+    let target = Target::process(&ALLOW_DIRECTORIES);
+    let run = pushing_run(
+        "touch new",
+        json!({"deliver": "push", "headBranch": "work"}),
+    );
+    let refused = target.submit(&run.with("source", remote.directory_source()));
+    assert_contains(target.log(&refused), "unknown author");
+
+    let mut resume = target.client(&["resume", id(&refused)]);
+    resume.envs([
+        ("GIT_AUTHOR_NAME", "Zoe"),
+        ("GIT_AUTHOR_EMAIL", "zoe@example.com"),
+    ]);
+    let log = target.log_of_success(&resume.json_run_id());
+    assert!(!log.contains("worker started"), "{log}");
+    assert_eq!(
+        remote.git(&["log", "--format=%an <%ae>, %ce", "main..work"]),
+        "Zoe <zoe@example.com>, zoe@example.com"
+    );
+}
+
+#[test]
 fn a_branch_that_someone_creates_during_the_run_is_left_alone() {
     let remote = Remote::new();
     let machine = LocalMachine::new(&remote);

@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::support::git::{ALLOW_DIRECTORIES, COMMIT, Remote};
 use crate::support::graph::profile_run;
+use crate::support::local_machine::LocalMachine;
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
@@ -370,4 +371,37 @@ fn a_team_can_be_restricted_to_profiles_that_its_members_cannot_weaken() {
         .client(&["team", "set", "default", "--any-delivery"])
         .text();
     target.log_of_success(&member.call("run/submit", &lax.0));
+}
+
+#[test]
+fn a_verdict_in_a_receipt_names_the_model_that_answered() {
+    let remote = Remote::new();
+    let machine = LocalMachine::new(&remote);
+    let response = json!({
+        "output": null,
+        "signals": {"verdict": "accepted"},
+        "diagnostic": {"message": "Good."},
+    });
+    let lines = [
+        json!({"type": "system", "subtype": "init", "session_id": "s", "model": "claude-asked"}),
+        json!({"type": "assistant", "message": {"model": "claude-substitute", "content": []}}),
+        json!({"type": "result", "is_error": false, "structured_output": {"response": response}}),
+    ];
+    let lines = lines.map(|line| line.to_string()).join("\n");
+    machine.install_agent("true");
+    let agent = format!("#!/bin/sh\ncat > /dev/null\necho '{lines}'");
+    fs::write(remote.path("home/bin/claude"), agent).unwrap();
+    let run = machine.start(json!([
+        {"step": "worker", "run": "touch new"},
+        {"review": "judge", "prompt": "Review."},
+        {"deliver": "push"},
+    ]));
+    machine.log_of_success(&run);
+    let show = || machine.cli(&["receipt", "show", id(&run)]);
+    let payload = show().json()["payload"].take();
+    let statement = machine.shell(&format!("echo {payload} | base64 -d"));
+    let statement: Value = serde_json::from_str(&statement).unwrap();
+    let verdict = &statement["predicate"]["verdicts"][0];
+    assert_eq!(verdict["agent"]["model"], "claude-substitute");
+    assert_contains(show().arg("--text").text(), "claude-substitute");
 }
