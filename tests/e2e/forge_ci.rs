@@ -132,6 +132,44 @@ fn on_gitlab_a_skipped_pipeline_counts_as_the_project_says() {
 }
 
 #[test]
+fn on_github_a_failure_that_is_in_no_job_is_repaired_even_if_optional_calls_keep_failing() {
+    let forge = Forge::start("github");
+    let base = forge.tip("main");
+    let target = forge.target(&[]);
+    let run = target.submit(&delivering(&forge, "merge", &["tests"]));
+    let mut log = target.logs(&run);
+    let head = next_waiting_head(&mut log);
+    forge.report_ci(&head, "lint", "success", "");
+    let options = json!({"workflow": "lint", "report": true});
+    forge.report_job(&head, "results", "failure", options);
+    log.until(&format!("CI failed on {head}: results."));
+
+    let head = next_waiting_head(&mut log);
+    forge.report_job(&head, "broken", "failure", json!({"jobless": true}));
+    log.until(&format!("CI failed on {head}: the workflow broken."));
+
+    let head = next_waiting_head(&mut log);
+    for (method, path, status) in [
+        ("POST", "/rerun-failed-jobs$", 502),
+        ("GET", "/logs$", 502),
+        ("GET", &format!("/commits/{base}/status$"), 403),
+    ] {
+        forge.control(
+            json!({"do": "fault", "method": method, "path": path, "effect": status, "times": 1000}),
+        );
+    }
+    forge.report_ci(&head, "build", "pending", "");
+    forge.report_job(&head, "tests", "failure", json!({"workflow": "build"}));
+    log.until("deliver waits: tests failed, and its workflow has not ended.");
+    forge.report_ci(&head, "build", "success", "");
+    log.until_prefix("The forge does not run tests again");
+    log.until_prefix("The report of the failure goes without the base's checks");
+    log.until_prefix("The report of the failure goes without a job's log");
+    log.until(&format!("CI failed on {head}: tests."));
+    forge.assert_no_violations(&[]);
+}
+
+#[test]
 fn on_github_a_fine_grained_token_reads_ci_from_actions() {
     let forge = Forge::start("github");
     forge.configure(json!({"fineGrained": true, "required": ["scanner"]}));
@@ -146,10 +184,22 @@ fn on_github_a_fine_grained_token_reads_ci_from_actions() {
     let head = next_waiting_head(&mut log);
     forge.report_job(&head, "preview", "failure", json!({"app": true}));
     forge.report_job(&head, "scanner", "success", json!({"app": true}));
+    forge.report_job(&head, "nightly", "failure", json!({"may_fail": true}));
     forge.report_ci(&head, "tests", "success", "");
-    log.until_prefix("deliver waits: the check `one that the token may not read`");
+    log.until_prefix("deliver waits: the forge says that a check has failed or is running");
+
+    // In this state a merge queue would accept the pull request.
+    forge.configure(json!({"queue": true, "mergeStatus": "blocked"}));
+    log.until_prefix("deliver waits: the checks of other Apps are unverified");
+    forge.configure(json!({"queue": false, "mergeStatus": null}));
+    forge.report_job(&head, "nightly", "success", json!({}));
     forge.report_job(&head, "preview", "success", json!({"app": true}));
     target.log_of_success(&run);
+
+    let deliver = json!({"deliver": "pull_request"});
+    let log = target.succeeds(&forge.with_repository(repair_loop(WORK, deliver)));
+    assert_contains(&log, "unverified, and so is the required `scanner`");
+    assert!(!log.contains("CI is green"), "{log}");
 
     let refusal = json!({"status": 403, "body": {"message": "Resource not accessible"}});
     forge.inject_fault("GET", "/actions/runs$", refusal);

@@ -41,11 +41,13 @@ fn a_draft_gets_its_labels_and_reviewers_and_keeps_a_maintainers_edits(forge: Fo
     }
     assert!(!log.contains("worker started"), "{log}");
 
+    // This user has read access, under another name on Gitea.
+    let reviewer = forge.gitea().map_or("reader", |_| "stranger");
     forge.inject_fault("POST", "/issues/1/labels$", json!("hang"));
     forge.inject_fault("PUT", "/merge_requests/1$", json!("hang"));
     let run = target.submit(&with(
         json!(["bug", "needs review"]),
-        json!(["@stranger", "writer"]),
+        json!([format!("@{reviewer}"), "writer"]),
     ));
     eventually("the labels are added", || {
         let pulls = forge.pull_requests();
@@ -79,7 +81,7 @@ fn a_draft_gets_its_labels_and_reviewers_and_keeps_a_maintainers_edits(forge: Fo
     };
     assert_eq!(
         json!([pull["draft"], pull["labels"], pull["reviewers"]]),
-        json!([true, ["bug", "needs review"], ["stranger"]])
+        json!([true, ["bug", "needs review"], [reviewer]])
     );
     let body = pull["body"].as_str().unwrap();
     assert!(
@@ -164,5 +166,16 @@ fn a_draft_that_is_to_be_merged_is_refused() {
     assert_contains(
         String::from_utf8_lossy(&printed),
         "a draft cannot be merged",
+    );
+}
+
+#[test]
+fn on_github_a_reviewer_who_may_only_read_a_public_repository_is_refused_at_the_start() {
+    let forge = Forge::start("github");
+    let deliver = json!({"deliver": "pull_request", "reviewers": ["stranger"]});
+    let run = forge.with_repository(repair_loop(WORK, deliver));
+    assert_contains(
+        forge.target(&[]).fails(&run, "delivery_unavailable"),
+        "`stranger` cannot review",
     );
 }

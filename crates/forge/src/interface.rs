@@ -8,14 +8,20 @@ use zeroshot_protocol::source::Branch;
 
 use crate::error::Result;
 use crate::model::{
-    ApprovalRule, Author, Check, Comment, MergeMethod, MergeOutcome, MergeQueue, PullRequest,
-    QueueRemoval, TitleAndBody,
+    ApprovalRule, Author, Check, Checks, Comment, MergeMethod, MergeOutcome, MergeQueue,
+    PullRequest, QueueRemoval, TitleAndBody,
 };
 
 /// One repository on a forge.
-pub trait Forge: PullRequests + Triage + Ci + Reviews + Merging + Issues + Send + Sync {}
+pub trait Forge:
+    PullRequests + LabelsAndReviewers + Ci + Reviews + Merging + Issues + Send + Sync
+{
+}
 
-impl<T: PullRequests + Triage + Ci + Reviews + Merging + Issues + Send + Sync> Forge for T {}
+impl<T: PullRequests + LabelsAndReviewers + Ci + Reviews + Merging + Issues + Send + Sync> Forge
+    for T
+{
+}
 
 #[async_trait]
 pub trait PullRequests {
@@ -45,7 +51,7 @@ pub trait PullRequests {
 
 /// Labels and requests for review. Adding one that a pull request has already changes nothing.
 #[async_trait]
-pub trait Triage {
+pub trait LabelsAndReviewers {
     /// Returns false if the forge is known not to have the label.
     async fn has_label(&self, name: &str) -> Result<bool>;
     async fn add_labels(&self, pull: &PullRequest, names: &[&str]) -> Result<()>;
@@ -58,12 +64,12 @@ pub trait Triage {
 pub trait Ci {
     /// Returns the latest result of each check on `commit`. With `pull`, the checks on the forge's
     /// trial merge of that pull request are included.
-    async fn checks(&self, commit: &ObjectId, pull: Option<&PullRequest>) -> Result<Vec<Check>>;
+    async fn checks(&self, commit: &ObjectId, pull: Option<&PullRequest>) -> Result<Checks>;
     /// Returns the names of the checks that `base` requires, as glob patterns.
     async fn required_checks(&self, base: &Branch) -> Result<Vec<String>>;
     /// Returns the end of a failed check's log, if the forge has it.
     async fn log(&self, check: &Check, commit: &ObjectId) -> Result<Option<String>>;
-    /// Runs a failed check that has a `rerun` id again.
+    /// Runs a failed check again, if it has a `rerun`.
     async fn rerun(&self, check: &Check, commit: &ObjectId) -> Result<()>;
     /// Returns a warning if the token cannot read all of the repository's CI.
     async fn ci_access_warning(&self, commit: &ObjectId) -> Result<Option<&'static str>>;

@@ -25,10 +25,11 @@ pub use self::api::TokenSource;
 pub use self::app::{App, AppTokens};
 pub use self::discovery::connect;
 pub use self::error::{Error, Result, ignore_statuses};
-pub use self::interface::{Ci, Forge, Issues, Merging, PullRequests, Reviews, Triage};
+pub use self::interface::{Ci, Forge, Issues, LabelsAndReviewers, Merging, PullRequests, Reviews};
 pub use self::model::{
-    Approval, ApprovalRule, Author, Check, CheckResult, Comment, MergeMethod, MergeOutcome,
-    MergeQueue, Mergeability, PullRequest, PullRequestState, QueueRemoval, TitleAndBody,
+    Approval, ApprovalRule, Author, Check, CheckResult, Checks, Comment, HiddenChecks, MergeMethod,
+    MergeOutcome, MergeQueue, Mergeability, PullRequest, PullRequestState, QueueRemoval,
+    TitleAndBody,
 };
 pub use self::repository_url::forge_origin;
 

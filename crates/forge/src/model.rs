@@ -58,16 +58,44 @@ pub enum Mergeability {
     Unknown(String),
 }
 
+/// The checks on one commit.
+pub struct Checks {
+    pub visible: Vec<Check>,
+    /// Present if a pull request may have checks that the token cannot read, unless the forge
+    /// vouches for those.
+    pub hidden: Option<HiddenChecks>,
+}
+
+impl From<Vec<Check>> for Checks {
+    fn from(visible: Vec<Check>) -> Self {
+        Self {
+            visible,
+            hidden: None,
+        }
+    }
+}
+
+/// What a pull request's merge state shows of the checks that the token cannot read.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum HiddenChecks {
+    /// Some check has failed or is running, and it may be a hidden one.
+    Unstable,
+    /// The state, such as `blocked`, says nothing about them.
+    Unverified,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Check {
     pub name: String,
     pub result: CheckResult,
     /// The check's description, and a link to its details.
     pub summary: String,
-    /// The id with which the forge finds the check's log.
+    /// What `Ci::log` needs to find the check's log. Only the forge's own code interprets it: it
+    /// is an id on GitHub, and a URL's path on GitLab and Gitea.
     pub job: Option<String>,
-    /// The id with which the forge runs the check again. Checks that run again together share it.
-    /// There is none for another CI system's check, or once the check has been run again.
+    /// What `Ci::rerun` needs to run the check again: an id, or on GitLab a URL's path. Checks that
+    /// run again together share it. There is none for another CI system's check, or once the check
+    /// has been run again.
     pub rerun: Option<String>,
 }
 
@@ -103,6 +131,9 @@ pub enum CheckResult {
     /// The check failed, and its workflow or pipeline allows that.
     AllowedFailure,
     Pending,
+    /// The check failed in a workflow that has not ended. Only that end shows whether the failure
+    /// is allowed, and lets the check run again.
+    FailedInRunningWorkflow,
     Failed,
     /// A final state that is neither a pass nor something to repair, such as `cancelled`.
     Other(String),

@@ -13,6 +13,8 @@ from web import HttpError, Reply, route, timestamp
 
 VERSIONS = ("2022-11-28", "2026-03-10")
 TEAMS = ("core",)
+# The repository is public, so `stranger` may read it without being one of these.
+COLLABORATORS = ("writer", "pusher", "reader")
 
 
 class GitHub(GitHubCi):
@@ -75,7 +77,7 @@ class GitHub(GitHubCi):
         return "blocked" if status == "clean" and self.settings["queueBlocks"] else status
 
     def status_apart_from_queue(self, pull):
-        jobs = [job for job in self.jobs.values() if job.sha == pull.head]
+        jobs = [job for job in self.jobs.values() if job.sha == pull.head and not job.jobless]
         not_passed = {
             job.name for job in jobs if job.state not in ("success", "neutral", "skipped")
         }
@@ -222,6 +224,11 @@ class GitHub(GitHubCi):
             "merge_base_commit": self.shapes.commit(common, *self.repository.describe(common)),
         }
 
+    @route("GET", "/collaborators/([^/]+)")
+    def check_collaborator(self, _, login):
+        or_404(login in COLLABORATORS)
+        return Reply(204, b"")
+
     @route("GET", "/collaborators/([^/]+)/permission")
     def get_permission(self, _, login):
         name = or_404(next((name for name in LOGINS if LOGINS[name] == login), None))
@@ -303,7 +310,7 @@ class GitHub(GitHubCi):
         teams = request.json().get("team_reviewers", [])
         if pull.author in users:
             raise HttpError(422, "Review cannot be requested from pull request author.")
-        if set(users) - LOGINS.keys() or set(teams) - set(TEAMS):
+        if set(users) - set(COLLABORATORS) or set(teams) - set(TEAMS):
             raise HttpError(422, "Reviews may only be requested from collaborators.")
         pull.reviewers = list(dict.fromkeys(pull.reviewers + users + teams))
         return Reply(201, self.shapes.listed_pull(pull, pull.head))

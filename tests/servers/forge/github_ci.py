@@ -48,7 +48,8 @@ class GitHubCi(Forge):
         name = job.workflow or job.name
         workflow_id = self.workflow_ids.setdefault(name, next(self.ids))
         run = WorkflowRun(next(self.ids), workflow_id, name, job.sha)
-        self.workflow_runs.setdefault((job.sha, name, job.run), run).jobs[job.name] = job
+        if not job.report:
+            self.workflow_runs.setdefault((job.sha, name, job.run), run).jobs[job.name] = job
 
     def run_id_of(self, job):
         """Returns the id of the job's workflow run. Another App's check stands by itself."""
@@ -78,11 +79,10 @@ class GitHubCi(Forge):
             raise HttpError(403, NOT_ACCESSIBLE)
         if not self.repository.resolve(ref):
             raise HttpError(422, f"No commit found for SHA: {ref}")
-        # A workflow that could not start has no jobs, and shows only among the workflow runs.
         runs = [
             self.shapes.check_run(job, self.run_id_of(job))
             for job in self.jobs_on(ref, False)
-            if job.state != "startup_failure"
+            if not job.jobless
         ]
         return self.counted_page(request, "check_runs", runs)
 
@@ -101,7 +101,7 @@ class GitHubCi(Forge):
     @route("GET", r"/actions/runs/(\d+)/jobs")
     def list_jobs(self, request, number):
         run = self.workflow_run(number)
-        jobs = [self.shapes.job(job, run) for job in run.jobs.values()]
+        jobs = [self.shapes.job(job, run) for job in run.jobs.values() if not job.jobless]
         return self.counted_page(request, "jobs", jobs)
 
     @route("POST", r"/actions/runs/(\d+)/rerun-failed-jobs")
@@ -111,6 +111,8 @@ class GitHubCi(Forge):
             raise HttpError(403, NOT_ACCESSIBLE)
         if run.state == "pending":
             raise HttpError(403, "This workflow is already running")
+        if any(job.jobless for job in run.jobs.values()):
+            raise HttpError(403, "This workflow run cannot be retried")
         run.attempt += 1
         for job in list(run.jobs.values()):
             if job.state == "failure":

@@ -327,6 +327,7 @@ class Shapes:
             "head_sha": job.sha,
             "run_id": run.id,
             "run_attempt": run.attempt,
+            "steps": [{"name": "Run", "number": 1, **job_status(job)}],
         }
 
     def status(self, job):

@@ -87,6 +87,11 @@ class Job:
     child: bool = False
     # On GitHub, whether it is a check run of an App other than Actions.
     app: bool = False
+    # On GitHub, whether it is a check run that an action has created, such as a test report. It is
+    # filed under a workflow, but is none of its jobs.
+    report: bool = False
+    # On GitHub, whether it stands for a workflow run that has ended without any job.
+    jobless: bool = False
     # On GitHub, the name of its workflow. By default, each job has a workflow of its own.
     workflow: str | None = None
     # Tells the runs of one workflow, or the pipelines of one commit, apart.
@@ -95,3 +100,6 @@ class Job:
     # Its state after a rerun. By default, that is the same state.
     on_rerun: str | None = None
     created: str = field(default_factory=timestamp)
+
+    def __post_init__(self):
+        self.jobless |= self.state == "startup_failure"

@@ -3,12 +3,12 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use zeroshot_error::Result;
+use zeroshot_error::{Error, Result};
 use zeroshot_forge::{Check, CheckResult};
 use zeroshot_protocol::text::single_line;
 
 use super::delivery_turn::DeliveryTurn;
-use super::poll_state::PolledPullRequest;
+use super::poll_state::{PollState, PolledPullRequest};
 
 const MAX_FAILURES: usize = 20;
 const MAX_LOGS: usize = 4;
@@ -20,19 +20,25 @@ pub async fn failure_report(
     delivery_turn: &DeliveryTurn<'_>,
     polled: &PolledPullRequest<'_>,
     failed: &[&Check],
+    state: &mut PollState,
 ) -> Result<String> {
     let events = &delivery_turn.run.events;
     let head = &polled.delivery_state.head;
     let mut report = format!("CI failed on {head}: {}.\n", names(failed));
     // This comes before the logs, because a run's result quotes only the ends of a long report.
-    report += &failures_on_base(delivery_turn, polled, failed).await?;
+    report += &failures_on_base(delivery_turn, polled, failed, state).await?;
     let mut log_count = 0;
     for check in failed.iter().take(MAX_FAILURES) {
         let name = single_line(&check.name, MAX_SUMMARY_BYTES);
         let summary = events.redact_and_truncate(check.summary.trim(), MAX_SUMMARY_BYTES);
         report += &format!("\n## {name}\n\n{summary}\n");
-        if log_count < MAX_LOGS
-            && let Some(log) = polled.forge.log(check, head).await?
+        if log_count == MAX_LOGS {
+            continue;
+        }
+        let log = polled.forge.log(check, head).await;
+        if let Some(log) = optional(delivery_turn, "a job's log", log, state)
+            .await?
+            .flatten()
             && !log.trim().is_empty()
         {
             log_count += 1;
@@ -48,6 +54,7 @@ async fn failures_on_base(
     delivery_turn: &DeliveryTurn<'_>,
     polled: &PolledPullRequest<'_>,
     failed: &[&Check],
+    state: &mut PollState,
 ) -> Result<String> {
     let mut commits = vec![
         polled.target_tip.clone(),
@@ -57,12 +64,18 @@ async fn failures_on_base(
     let mut unexplained = failed.to_vec();
     let mut text = String::new();
     for commit in commits {
-        let on_base = polled.forge.checks(&commit, None).await?;
+        let on_base = polled.forge.checks(&commit, None).await;
+        let Some(on_base) = optional(delivery_turn, "the base's checks", on_base, state).await?
+        else {
+            continue;
+        };
         let fails_there = |check: &mut &Check| {
-            on_base.iter().any(|other| {
+            on_base.visible.iter().any(|other| {
                 matches!(
                     other.result,
-                    CheckResult::Failed | CheckResult::AllowedFailure
+                    CheckResult::Failed
+                        | CheckResult::FailedInRunningWorkflow
+                        | CheckResult::AllowedFailure
                 ) && other.name_without_event() == check.name_without_event()
             })
         };
@@ -77,6 +90,24 @@ async fn failures_on_base(
         }
     }
     Ok(text)
+}
+
+/// Returns what was read for a part of the report, or `None` if the report must do without it.
+async fn optional<T>(
+    delivery_turn: &DeliveryTurn<'_>,
+    part: &'static str,
+    read: zeroshot_forge::Result<T>,
+    state: &mut PollState,
+) -> Result<Option<T>> {
+    match read.map_err(Error::from) {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if state.should_retry(part, &error) => Err(error),
+        Err(error) => {
+            let message = format!("The report of the failure goes without {part}: {error:#}.");
+            delivery_turn.log(message).await;
+            Ok(None)
+        }
+    }
 }
 
 pub fn names(checks: &[&Check]) -> String {

@@ -3,7 +3,7 @@
 use zeroshot_error::{Context, Error, ErrorKind, Result};
 use zeroshot_protocol::graph::{Delivery, Executable};
 
-use super::triage::TriageOptions;
+use super::pull_request_options::PullRequestOptions;
 use crate::context::RunContext;
 use crate::source::SourceConnection;
 
@@ -22,7 +22,7 @@ pub async fn check_pull_request(
     required.with_context(|| format!("cannot read the branch {}", source.branch))?;
     let checks = forge.checks(&source.revision, None).await;
     checks.context("cannot read checks and statuses with the token")?;
-    TriageOptions::of(run.spec.plan.nodes.get(&node.name))
+    PullRequestOptions::of(run.spec.plan.nodes.get(&node.name))
         .check(forge)
         .await?;
     if let Some(warning) = forge.ci_access_warning(&source.revision).await? {

@@ -13,12 +13,13 @@ use super::{approvals, branch, merge_queue, messages};
 /// many grace periods. A change of the rule itself does not show on the pull request.
 const BLOCKED_GRACE_PERIODS: u32 = 5;
 
-/// Merges unless something blocks that. `ci_summary` says why CI counts as green.
+/// Merges unless something blocks that. `ci_summary` says why CI counts as green. It is `None`
+/// if some checks are unverified, and then the merge is only prepared.
 pub async fn merge(
     delivery_turn: &DeliveryTurn<'_>,
     polled: &PolledPullRequest<'_>,
     queue: MergeQueue,
-    ci_summary: &str,
+    ci_summary: Option<&str>,
     state: &mut PollState,
 ) -> Result<PollOutcome> {
     let PolledPullRequest { forge, pull, .. } = polled;
@@ -44,6 +45,13 @@ pub async fn merge(
         }
         _ => {}
     }
+    // A merge queue would enforce only the checks that are required.
+    let Some(ci_summary) = ci_summary else {
+        let reason = "the checks of other Apps are unverified, because the token cannot read them; \
+            merge the pull request yourself, or resume the run with a classic token or a GitHub \
+            App";
+        return Ok(PollOutcome::WaitForPerson(reason.into()));
+    };
     for rule in forge.approval_rules(pull).await? {
         if let Some(reason) = approvals::blocking_reason(&delivery_turn.run.spec, &rule) {
             return Ok(PollOutcome::WaitForPerson(reason));

@@ -13,7 +13,7 @@
 //! | `hooks` | Whether the user's own Git hooks allow a local push |
 //! | `branch` | What to push, and how to merge other people's commits into the work |
 //! | `pull_request` | Whether the pull request is ready, must wait, or goes back for repair |
-//! | `description`, `triage` | Which text, labels and reviewers the pull request gets |
+//! | `description`, `pull_request_options` | Which text, labels and reviewers it gets |
 //! | `ci`, `rerun`, `ci_report` | Whether CI is green, what runs again, and what a repair is told |
 //! | `feedback` | Which review comments go back to the run |
 //! | `approvals`, `merge`, `merge_queue` | Whether to merge, and how |
@@ -40,9 +40,9 @@ mod messages;
 mod poll_state;
 mod preflight;
 mod pull_request;
+mod pull_request_options;
 mod rerun;
 mod sanitize;
-mod triage;
 mod wind_up;
 
 use std::time::{Duration, Instant, SystemTime};

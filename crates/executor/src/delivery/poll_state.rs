@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use zeroshot_error::Result;
+use zeroshot_error::{Error, Result};
 use zeroshot_forge::{Author, Check, Forge, Mergeability, PullRequest};
 use zeroshot_ledger::DeliveryState;
 use zeroshot_protocol::ids::ObjectId;
+
+/// How often a step that a repair can do without is tried, while it fails with a passing error.
+const MAX_OPTIONAL_ATTEMPTS: u32 = 3;
 
 /// What earlier polls of one head commit have found. A restart loses this, and waits begin again.
 #[derive(Default)]
@@ -18,12 +21,16 @@ pub struct PollState {
     /// The checks, and when they were first seen in that state.
     pub checks: Option<(Vec<Check>, Instant)>,
     pub failing_since: Option<Instant>,
+    /// When a check that the token cannot read may last have been failed or running.
+    pub unstable_at: Option<Instant>,
     /// When the pull request was last known to be in the merge queue.
     pub queued_at: Option<Instant>,
-    /// The reruns that were asked for, by the forge's id for them.
+    /// The reruns that were asked for, by their `Check::rerun`.
     pub reruns: HashMap<String, RerunRequest>,
     pub blocked_merge: Option<BlockedMerge>,
     write_access: HashMap<Author, bool>,
+    /// How often each optional step has failed.
+    failed_attempts: HashMap<&'static str, u32>,
 }
 
 pub enum RerunRequest {
@@ -40,6 +47,14 @@ pub struct BlockedMerge {
 }
 
 impl PollState {
+    /// Counts a failure of a step that a repair can do without. Returns true if the poll should end
+    /// with the error and try again, and false if it should go on without the step.
+    pub fn should_retry(&mut self, step: &'static str, error: &Error) -> bool {
+        let attempts = self.failed_attempts.entry(step).or_default();
+        *attempts += 1;
+        error.kind().is_retryable() && *attempts < MAX_OPTIONAL_ATTEMPTS
+    }
+
     /// Returns true if the author has write access to the repository. The answer is cached.
     pub async fn may_write(&mut self, forge: &dyn Forge, author: &Author) -> Result<bool> {
         if let Some(may_write) = self.write_access.get(author) {

@@ -8,13 +8,13 @@ use zeroshot_protocol::graph::Delivery;
 use super::ci::{self, CiStatus};
 use super::delivery_turn::{DeliveryTurn, PollOutcome};
 use super::poll_state::{PollState, PolledPullRequest};
-use super::triage::TriageOptions;
+use super::pull_request_options::PullRequestOptions;
 use super::{branch, description, feedback, head_branch, merge, merge_queue, messages};
 
 /// Opens the pull request unless it exists, and ends the turn so that its number is recorded.
 pub async fn open(delivery_turn: &DeliveryTurn<'_>, pushed: &DeliveryState) -> Result<PollOutcome> {
     let forge = delivery_turn.forge().await?;
-    let options = TriageOptions::of(delivery_turn.binding());
+    let options = PullRequestOptions::of(delivery_turn.binding());
     let number = match head_branch::find_pull_request(delivery_turn.run, forge).await? {
         Some(number) => number,
         None => {
@@ -177,6 +177,7 @@ async fn decide(
             .answer(label, message, recorded, Some(pull))
             .into())
     };
+    let is_verified = matches!(ci, CiStatus::Green(_));
     let ci_summary = match (ci, comments) {
         (CiStatus::Red(failures), comments) => {
             return answer("ci_failed", failures + &comments.unwrap_or_default());
@@ -184,7 +185,7 @@ async fn decide(
         (_, Some(comments)) => return answer(Delivery::REPAIR, comments.trim_start().into()),
         (CiStatus::Undecided(reason), None) => return Ok(PollOutcome::Wait(reason)),
         (CiStatus::NeedsPerson(reason), None) => return Ok(PollOutcome::WaitForPerson(reason)),
-        (CiStatus::Green(summary), None) => summary,
+        (CiStatus::Green(summary) | CiStatus::Unverified(summary), None) => summary,
     };
     let ready = format!("{} is ready. {ci_summary}", pull.url);
     match polled.mergeability {
@@ -197,7 +198,8 @@ async fn decide(
             Ok(PollOutcome::Wait(reason))
         }
         _ if matches!(delivery_turn.delivery, Delivery::Merge(_)) => {
-            merge::merge(delivery_turn, &polled, queue, &ci_summary, state).await
+            let green_summary = is_verified.then_some(ci_summary.as_str());
+            merge::merge(delivery_turn, &polled, queue, green_summary, state).await
         }
         Mergeability::Blocked(status) | Mergeability::Restricted(status) => {
             let message = format!("{ready} A person or a rule holds its merge: `{status}`.");

@@ -36,7 +36,7 @@ pub async fn rerun_failed(
             Some(RerunRequest::Accepted(at)) => at.elapsed() < start_timeout,
             Some(RerunRequest::Refused) => false,
             None => {
-                let request = request(delivery_turn, polled, &checks).await?;
+                let request = request(delivery_turn, polled, &checks, state).await?;
                 state.reruns.insert(id.clone(), request);
                 // A forge also refuses a job that is running again already. The next poll tells.
                 true
@@ -51,6 +51,7 @@ async fn request(
     delivery_turn: &DeliveryTurn<'_>,
     polled: &PolledPullRequest<'_>,
     checks: &[&Check],
+    state: &mut PollState,
 ) -> Result<RerunRequest> {
     let names = names(checks);
     let intent =
@@ -58,7 +59,7 @@ async fn request(
     let rerun = polled.forge.rerun(checks[0], &polled.delivery_state.head);
     match delivery_turn.write(intent, rerun).await {
         Ok(()) => Ok(RerunRequest::Accepted(Instant::now())),
-        Err(error) if error.kind().is_retryable() => Err(error),
+        Err(error) if state.should_retry("rerun", &error) => Err(error),
         Err(error) => {
             let message = format!("The forge does not run {names} again: {error:#}.");
             delivery_turn.log(message).await;

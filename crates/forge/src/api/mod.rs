@@ -102,6 +102,13 @@ impl Api {
         Ok(())
     }
 
+    /// Sends a read that the forge answers with a status alone.
+    pub async fn get_without_body(&self, path: &str) -> Result<()> {
+        let url = self.url(path)?;
+        self.call(Method::GET, url, |request| request).await?;
+        Ok(())
+    }
+
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T> {
         Ok(self.post_with_headers(path, body).await?.0)
     }

@@ -12,10 +12,10 @@ use zeroshot_protocol::source::Branch;
 
 use super::Gitea;
 use crate::common;
-use crate::error::{Result, ignore_statuses};
+use crate::error::{Error, Result, ignore_statuses};
 use crate::replies::common::CommitStatus;
 use crate::replies::gitea::{self as reply, Count, Job, WorkflowRun};
-use crate::{Check, CheckResult, Ci, PullRequest};
+use crate::{Check, CheckResult, Checks, Ci, PullRequest};
 
 const LOGS_ARE_HIDDEN: &str = "This Gitea lists the runs of Actions only for the repository's \
     owner, so a repair may get no log of a failed job. To give it the logs, use the owner's token.";
@@ -99,9 +99,9 @@ impl Gitea {
 
 #[async_trait]
 impl Ci for Gitea {
-    async fn checks(&self, commit: &ObjectId, _: Option<&PullRequest>) -> Result<Vec<Check>> {
+    async fn checks(&self, commit: &ObjectId, _: Option<&PullRequest>) -> Result<Checks> {
         let path = format!("/commits/{commit}/statuses");
-        Ok(to_checks(self.common.api.get_all_pages(&path, None).await?))
+        Ok(to_checks(self.common.api.get_all_pages(&path, None).await?).into())
     }
 
     async fn required_checks(&self, base: &Branch) -> Result<Vec<String>> {
@@ -151,9 +151,11 @@ impl Ci for Gitea {
         if self.common.repository.private == Some(false) {
             return Ok(None);
         }
-        let runs = api.get::<IgnoredAny>("/actions/runs?page=1&limit=1").await;
-        if ignore_statuses(&[403], ignore_statuses(&[404], runs))?.is_some() {
-            return Ok(None);
+        match api.get::<IgnoredAny>("/actions/runs?page=1&limit=1").await {
+            // A server that answers 404 has no such list for anyone.
+            Ok(_) | Err(Error::Refused { status: 404, .. }) => return Ok(None),
+            Err(Error::Refused { status: 403, .. }) => {}
+            Err(error) => return Err(error),
         }
         let tasks = api.get::<Count>("/actions/tasks?page=1&limit=1").await;
         let uses_actions =
@@ -187,8 +189,7 @@ fn to_checks(mut statuses: Vec<CommitStatus>) -> Vec<Check> {
             .any(|one| is_pending(one) && run_of(one) == Some(link.run));
         Check {
             result: match job_result(status, check.result) {
-                // A job can be run again only once its workflow has ended.
-                CheckResult::Failed if is_run_going => CheckResult::Pending,
+                CheckResult::Failed if is_run_going => CheckResult::FailedInRunningWorkflow,
                 result => result,
             },
             job: Some(link.path()),
@@ -279,7 +280,7 @@ mod tests {
             ("a", "failure", ""),
         ];
         let after = |count: usize| checks(JOB, &history[..count]).remove(0);
-        assert_eq!(after(2).result, CheckResult::Pending);
+        assert_eq!(after(2).result, CheckResult::FailedInRunningWorkflow);
         assert_eq!(
             (after(3).result, after(3).rerun),
             (CheckResult::Failed, Some("3".into()))

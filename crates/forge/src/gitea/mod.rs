@@ -14,12 +14,12 @@ use zeroshot_protocol::source::Branch;
 
 use crate::api::Api;
 use crate::common::{self, GitHubCompatibleApi};
-use crate::error::{Result, explain_refusal, ignore_statuses};
+use crate::error::{Error, Result, explain_refusal, ignore_statuses};
 use crate::replies::common::{Label, ListedPull, PullRequest as PullReply, User};
 use crate::replies::gitea::{self as reply, Reference};
 use crate::{
-    Mergeability, PullRequest, PullRequestState, PullRequests, TitleAndBody, Triage, commit,
-    encoded,
+    LabelsAndReviewers, Mergeability, PullRequest, PullRequestState, PullRequests, TitleAndBody,
+    commit, encoded,
 };
 
 pub struct Gitea {
@@ -45,8 +45,11 @@ impl Gitea {
 
     /// Returns true if the repository belongs to an organization. Only then does it have teams.
     async fn is_in_organization(&self) -> Result<bool> {
-        let teams = self.common.api.get::<IgnoredAny>("/teams").await;
-        Ok(ignore_statuses(&[405], ignore_statuses(&[403], teams))?.is_some())
+        match self.common.api.get::<IgnoredAny>("/teams").await {
+            Ok(_) | Err(Error::Refused { status: 403, .. }) => Ok(true),
+            Err(Error::Refused { status: 405, .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -146,7 +149,7 @@ impl PullRequests for Gitea {
 }
 
 #[async_trait]
-impl Triage for Gitea {
+impl LabelsAndReviewers for Gitea {
     async fn has_label(&self, name: &str) -> Result<bool> {
         let api = &self.common.api;
         let is_among = |labels: Vec<Label>| labels.iter().any(|label| label.name == name);

@@ -7,14 +7,15 @@ use zeroshot_error::Context;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Branch;
 
-use super::{GitHub, check_runs};
+use super::GitHub;
+use super::check_runs::{self, JobIds};
 use crate::common;
 use crate::error::{Error, Result, explain_refusal, ignore_statuses, none_if_absent};
 use crate::replies::common::PullRequest as PullReply;
 use crate::replies::github::{
     self as reply, Annotation, CheckRun, CheckSuite, Job, Rule, WorkflowRun,
 };
-use crate::{Check, CheckResult, Ci, PullRequest, commit};
+use crate::{Check, CheckResult, Checks, Ci, HiddenChecks, PullRequest, commit};
 
 const CHECKS_ARE_HIDDEN: &str = "The token may not read check runs, which no fine-grained token \
     can. GitHub Actions and commit statuses are still read, but the checks of other Apps are \
@@ -24,6 +25,7 @@ const CHECKS_ARE_HIDDEN: &str = "The token may not read check runs, which no fin
 struct CommitRuns {
     runs: Vec<CheckRun>,
     workflows: Vec<WorkflowRun>,
+    job_ids: JobIds,
     /// Whether the check runs of other Apps are missing, because the token may not read them.
     has_only_actions: bool,
 }
@@ -36,12 +38,7 @@ impl GitHub {
             let advice = "the token may read neither checks nor Actions; give it read access to \
                 Actions, or use a classic token or a GitHub App";
             let workflows = explain_refusal(none_if_absent(&[404], workflows), advice)?;
-            let workflows = workflows.unwrap_or_default();
-            return Ok(CommitRuns {
-                runs: self.jobs(&workflows).await?,
-                workflows,
-                has_only_actions: true,
-            });
+            return self.runs_of_actions(workflows.unwrap_or_default()).await;
         };
         let mut workflows = none_if_absent(&[403, 404], workflows)?;
         if let Some(known) = &mut workflows
@@ -50,9 +47,18 @@ impl GitHub {
             // The job's workflow may have begun between the two requests.
             *known = self.workflow_runs(commit).await?;
         }
+        let workflows = workflows.unwrap_or_default();
+        let mut job_ids = JobIds::new();
+        for workflow in &workflows {
+            if check_runs::needs_job_ids(workflow, &workflows, &runs) {
+                let jobs = none_if_absent(&[403, 404], self.jobs(workflow, "all").await)?;
+                job_ids.extend(check_runs::job_ids(&jobs.unwrap_or_default()));
+            }
+        }
         Ok(CommitRuns {
             runs,
-            workflows: workflows.unwrap_or_default(),
+            workflows,
+            job_ids,
             has_only_actions: false,
         })
     }
@@ -72,12 +78,19 @@ impl GitHub {
         none_if_absent(&[403], runs.await)
     }
 
+    /// Lists a workflow's jobs, of `all` its attempts or of the `latest`.
+    async fn jobs(&self, workflow: &WorkflowRun, attempts: &str) -> Result<Vec<Job>> {
+        let path = format!("/actions/runs/{}/jobs?filter={attempts}", workflow.id);
+        self.common.api.get_all_pages(&path, Some("jobs")).await
+    }
+
     /// Reads the workflows' check runs as jobs, which needs only access to Actions.
-    async fn jobs(&self, workflows: &[WorkflowRun]) -> Result<Vec<CheckRun>> {
+    async fn runs_of_actions(&self, workflows: Vec<WorkflowRun>) -> Result<CommitRuns> {
         let mut runs = Vec::new();
-        for workflow in workflows {
-            let path = format!("/actions/runs/{}/jobs", workflow.id);
-            let jobs: Vec<Job> = self.common.api.get_all_pages(&path, Some("jobs")).await?;
+        let mut job_ids = JobIds::new();
+        for workflow in &workflows {
+            let jobs = self.jobs(workflow, "latest").await?;
+            job_ids.extend(check_runs::job_ids(&jobs));
             runs.extend(jobs.into_iter().map(|job| CheckRun {
                 id: job.id,
                 name: job.name,
@@ -87,7 +100,12 @@ impl GitHub {
                 output: Default::default(),
             }));
         }
-        Ok(runs)
+        Ok(CommitRuns {
+            runs,
+            workflows,
+            job_ids,
+            has_only_actions: true,
+        })
     }
 
     async fn statuses(&self, commit: &ObjectId) -> Result<Vec<Check>> {
@@ -103,43 +121,31 @@ impl GitHub {
 
     async fn checks_on_trial_merge(&self, trial: &ObjectId) -> Result<Vec<Check>> {
         let runs = self.check_runs(trial).await?.unwrap_or_default();
-        let mut checks = check_runs::to_checks(&runs, &[]);
+        let mut checks = check_runs::to_checks(&runs, &[], &JobIds::new());
         checks.extend(self.statuses(trial).await?);
         Ok(checks)
     }
 
-    /// Returns what a pull request's merge state shows of the checks that the token cannot read.
-    async fn infer_hidden_checks(
+    /// Adds what a pull request's merge state shows of the checks that the token cannot read.
+    async fn with_hidden_checks(
         &self,
         pull: &PullReply,
-        jobs: &[CheckRun],
-        visible: &[Check],
-    ) -> Result<Vec<Check>> {
-        let state = pull.mergeable_state.as_deref();
-        if !matches!(state, Some("clean" | "has_hooks" | "unstable")) {
-            return Ok(Vec::new());
+        mut visible: Vec<Check>,
+    ) -> Result<Checks> {
+        let hidden = match pull.mergeable_state.as_deref() {
+            Some("clean" | "has_hooks") => None,
+            // A visible failure that is allowed would explain this state, but may not be alone.
+            Some("unstable") => Some(HiddenChecks::Unstable),
+            _ => Some(HiddenChecks::Unverified),
+        };
+        if hidden != Some(HiddenChecks::Unverified) {
+            // In these states, every required check has passed.
+            let mut required = self.required_names(&pull.base.name).await?;
+            required.retain(|name| visible.iter().all(|check| check.name != *name));
+            let passed = |name| Check::new(name, CheckResult::Passed, String::new());
+            visible.extend(required.into_iter().map(passed));
         }
-        // In these states, every required check has passed.
-        let mut required = self.required_names(&pull.base.name).await?;
-        required.retain(|name| visible.iter().all(|check| check.name != *name));
-        let passed = |name| Check::new(name, CheckResult::Passed, String::new());
-        let mut inferred = Vec::from_iter(required.into_iter().map(passed));
-
-        let is_fine =
-            |result: &CheckResult| matches!(result, CheckResult::Passed | CheckResult::Skipped);
-        let all_are_fine = visible.iter().all(|check| is_fine(&check.result))
-            && jobs
-                .iter()
-                .all(|job| is_fine(&check_runs::result(&job.progress)));
-        if state == Some("unstable") && all_are_fine {
-            let result = CheckResult::Other("failed or running".into());
-            inferred.push(Check::new(
-                "one that the token may not read",
-                result,
-                String::new(),
-            ));
-        }
-        Ok(inferred)
+        Ok(Checks { visible, hidden })
     }
 
     async fn required_names(&self, base: &str) -> Result<Vec<String>> {
@@ -172,12 +178,12 @@ impl GitHub {
 
 #[async_trait]
 impl Ci for GitHub {
-    async fn checks(&self, head: &ObjectId, pull: Option<&PullRequest>) -> Result<Vec<Check>> {
+    async fn checks(&self, head: &ObjectId, pull: Option<&PullRequest>) -> Result<Checks> {
         let found = self.runs_on(head).await?;
-        let mut checks = check_runs::to_checks(&found.runs, &found.workflows);
+        let mut checks = check_runs::to_checks(&found.runs, &found.workflows, &found.job_ids);
         checks.extend(self.statuses(head).await?);
         let Some(pull) = pull.map(PullRequest::reply::<PullReply>).transpose()? else {
-            return Ok(checks);
+            return Ok(checks.into());
         };
         if pull.mergeable == Some(true)
             && let Ok(trial) = commit(pull.merge_commit_sha.as_deref())
@@ -186,12 +192,9 @@ impl Ci for GitHub {
             checks.extend(on_trial.unwrap_or_default());
         }
         if found.has_only_actions {
-            checks.extend(
-                self.infer_hidden_checks(&pull, &found.runs, &checks)
-                    .await?,
-            );
+            return self.with_hidden_checks(&pull, checks).await;
         }
-        Ok(checks)
+        Ok(checks.into())
     }
 
     async fn required_checks(&self, base: &Branch) -> Result<Vec<String>> {

@@ -17,10 +17,12 @@ use self::graphql::unanswered;
 use crate::api::Api;
 use crate::common::{self, GitHubCompatibleApi};
 use crate::error::{Error, Result, ignore_statuses, none_if_absent};
-use crate::replies::common::{Collaborator, Label, Permission, PullRequest as PullReply};
+use crate::replies::common::{Label, PullRequest as PullReply};
 use crate::replies::github::{Comparison, Rule};
 use crate::replies::github_graphql::MergeCommits;
-use crate::{Mergeability, PullRequest, PullRequests, TitleAndBody, Triage, commit, encoded};
+use crate::{
+    LabelsAndReviewers, Mergeability, PullRequest, PullRequests, TitleAndBody, commit, encoded,
+};
 
 const MERGE_COMMITS: &str = "mergeCommit { oid } potentialMergeCommit { oid }";
 
@@ -142,7 +144,7 @@ impl PullRequests for GitHub {
 }
 
 #[async_trait]
-impl Triage for GitHub {
+impl LabelsAndReviewers for GitHub {
     async fn has_label(&self, name: &str) -> Result<bool> {
         let labels = self
             .common
@@ -161,14 +163,14 @@ impl Triage for GitHub {
         if let Some((owner, team)) = name.split_once('/') {
             return self.common.has_team(owner, team).await;
         }
-        let path = format!("/collaborators/{}/permission", encoded(name));
-        let found = self.common.api.get::<Collaborator>(&path).await;
-        Ok(
-            match ignore_statuses(&[403], none_if_absent(&[404], found))? {
-                Some(user) => user.is_some_and(|user| !matches!(user.permission, Permission::None)),
-                None => true,
-            },
-        )
+        // A user's `/permission` would not tell, since anyone may read a public repository.
+        let path = format!("/collaborators/{}", encoded(name));
+        match self.common.api.get_without_body(&path).await {
+            // A token that may not ask gets 403.
+            Ok(()) | Err(Error::Refused { status: 403, .. }) => Ok(true),
+            Err(Error::Refused { status: 404, .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     async fn request_reviews(&self, pull: &PullRequest, names: &[&str]) -> Result<()> {

@@ -12,7 +12,7 @@ use zeroshot_protocol::source::Branch;
 use super::GitLab;
 use crate::error::{Error, Result, none_if_absent};
 use crate::replies::gitlab::{self as reply, Bridge, Job, MergeRequest, Pipeline};
-use crate::{Check, CheckResult, Ci, PullRequest, commit, summary};
+use crate::{Check, CheckResult, Checks, Ci, PullRequest, commit, summary};
 
 const MAX_PIPELINES: usize = 200;
 
@@ -136,11 +136,11 @@ impl GitLab {
 
 #[async_trait]
 impl Ci for GitLab {
-    async fn checks(&self, head: &ObjectId, pull: Option<&PullRequest>) -> Result<Vec<Check>> {
+    async fn checks(&self, head: &ObjectId, pull: Option<&PullRequest>) -> Result<Checks> {
         // With CI turned off, GitLab refuses to list pipelines, and perhaps statuses.
         if self.project.builds_access_level.as_deref() == Some("disabled") {
             let statuses = none_if_absent(&[403], self.statuses(head, None).await)?;
-            return Ok(statuses.iter().flatten().map(check).collect());
+            return Ok(Vec::from_iter(statuses.iter().flatten().map(check)).into());
         }
         let mut pipelines = self.pipelines(head, pull).await?;
         let mut statuses = Vec::new();
@@ -167,7 +167,7 @@ impl Ci for GitLab {
             .iter()
             .filter(|status| !job_names.contains(&status.name));
         checks.extend(others.map(check));
-        Ok(checks)
+        Ok(checks.into())
     }
 
     async fn required_checks(&self, _: &Branch) -> Result<Vec<String>> {

@@ -3,7 +3,7 @@
 mod ci;
 mod merging;
 mod notes;
-mod triage;
+mod pull_request_options;
 
 use async_trait::async_trait;
 use reqwest::Method;

@@ -1,6 +1,7 @@
 //! The replies that only GitHub gives.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::common::{Comment, Commit};
 use super::nullable;
@@ -109,6 +110,7 @@ pub struct Job {
     #[serde(flatten)]
     pub progress: Progress,
     pub html_url: Option<String>,
+    pub steps: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Deserialize)]

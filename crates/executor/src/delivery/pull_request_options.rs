@@ -7,13 +7,13 @@ use zeroshot_protocol::plan::Binding;
 use super::delivery_turn::DeliveryTurn;
 
 #[derive(Default)]
-pub struct TriageOptions<'a> {
+pub struct PullRequestOptions<'a> {
     pub is_draft: bool,
     labels: Vec<&'a str>,
     reviewers: Vec<&'a str>,
 }
 
-impl<'a> TriageOptions<'a> {
+impl<'a> PullRequestOptions<'a> {
     pub fn of(binding: Option<&'a Binding>) -> Self {
         let Some(Binding::GitDelivery {
             draft,

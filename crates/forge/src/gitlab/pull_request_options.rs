@@ -8,7 +8,7 @@ use zeroshot_error::Context;
 use super::GitLab;
 use crate::error::{Result, ignore_statuses};
 use crate::replies::gitlab::{Label, MergeRequest, User};
-use crate::{PullRequest, Triage, encoded};
+use crate::{LabelsAndReviewers, PullRequest, encoded};
 
 impl GitLab {
     /// Returns the id of the project's member with this username.
@@ -23,7 +23,7 @@ impl GitLab {
 }
 
 #[async_trait]
-impl Triage for GitLab {
+impl LabelsAndReviewers for GitLab {
     async fn has_label(&self, name: &str) -> Result<bool> {
         // The list includes the labels of the project's groups.
         let path = format!("{}/labels?search={}", self.project_path, encoded(name));
