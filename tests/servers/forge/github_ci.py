@@ -31,7 +31,7 @@ class WorkflowRun:
         if states & set(UNFINISHED):
             return "pending"
         by_priority = ("cancelled", "failure", "success")
-        return next((state for state in by_priority if state in states), states.pop())
+        return next((state for state in by_priority if state in states), min(states))
 
 
 class GitHubCi(Forge):
