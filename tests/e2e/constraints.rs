@@ -242,7 +242,7 @@ fn assert_finding_is_repaired(target: Target, linter: &str, finding: &str) {
     );
     assert_contains(
         target.log_of_success(&run),
-        &json!({"lintFeedback": feedback}).to_string(),
+        &json!({"deliveryFeedback": "", "lintFeedback": feedback}).to_string(),
     );
     assert_contains(
         remote.git(&["show", &format!("zeroshot/{}:app.py", id(&run))]),
