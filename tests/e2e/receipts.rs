@@ -205,6 +205,18 @@ fn a_receipt_vouches_for_its_change_on_a_base_that_has_moved() {
         &["squashed", "rebased", "updated"],
         &["extended", "reverting"],
     );
+    let merged = [("--commit", "squashed"), ("--base", "squashed")];
+    assert_contains(verify(&remote, &merged).refusal(), "has the commit already");
+    remote.shell("cd work; mkdir .zeroshot; cp team.yaml .zeroshot/default.yaml");
+    let by_profile = [
+        ("--commit", "squashed"),
+        ("--base", "squashed^"),
+        ("--graph", ""),
+        ("--profile", "repo:default"),
+    ];
+    verify(&remote, &by_profile)
+        .env("HOME", remote.path("home"))
+        .json();
     let mut strict = verify(&remote, &[("--commit", "squashed")]);
     assert_contains(
         strict.arg("--same-base").refusal(),
