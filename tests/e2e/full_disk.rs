@@ -78,6 +78,7 @@ exit $status
 
 const BEFORE_COPY: &str = "before */copies/* read-tree *";
 const BEFORE_SNAPSHOT: &str = "before */workspace * update-index *";
+const BEFORE_PUSH: &str = "before * push *--force-with-lease*";
 const BEFORE_PATCH: &str = "before * diff-tree *--binary *";
 
 /// Each stage of a run, with the events that lead up to it.
@@ -102,7 +103,7 @@ const STAGES: [(&str, &[&str]); 13] = [
         "the delivery's checkpoint",
         &["gate", "after * pack-objects *"],
     ),
-    ("push", &["before * push *--force-with-lease*"]),
+    ("push", &[BEFORE_PUSH]),
     ("final patch", &["gate", BEFORE_PATCH]),
 ];
 
@@ -147,7 +148,7 @@ impl Fixture {
     }
 
     /// Submits a run that writes, checks and pushes `bytes` of data. After `events`, the disk fills
-    /// up except for `bytes_left`. Returns once the run waits for space.
+    /// up except for `bytes_left`. Returns once the run waits for space, or has ended.
     fn submit_until_full(&self, events: &[&str], bytes: u64, bytes_left: u64) -> Value {
         self.disk.wait_for_reserve();
         fs::write(self.tools.path().join("leave"), bytes_left.to_string()).unwrap();
@@ -164,7 +165,16 @@ impl Fixture {
         let run = self
             .target
             .submit(&run.with("environment", json!({"setup": "reach hook"})));
-        self.target.logs(&run).until_prefix(WAITING);
+        let mut log = self.target.logs(&run);
+        let waits = log.any(|event| {
+            event["record"]["message"]
+                .as_str()
+                .unwrap()
+                .starts_with(WAITING)
+        });
+        // Once the work is pushed, the reserve that the server gives up may hold all the rest.
+        let is_last_write = [BEFORE_PUSH, BEFORE_PATCH].contains(events.last().unwrap());
+        assert!(waits || is_last_write, "the run did not wait for space");
         run
     }
 
