@@ -1,5 +1,6 @@
 # The default image for a run's containers: Git, everyday tools and the agent CLIs.
-# A target builds this image when a run first needs it. To build it by hand:
+# A target builds this image when a run first needs it, and also takes from it the programs that
+# other images lack. To build it by hand:
 #
 #   docker build --build-arg BASE=zeroshot-base --tag my-run - < deploy/run.Dockerfile
 ARG BASE=debian:bookworm-slim
@@ -16,7 +17,7 @@ RUN apt-get update \
 FROM ${BASE}
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates curl git git-lfs jq make openssh-client procps python3 ripgrep \
+        ca-certificates curl git git-lfs jq make openssh-client patchelf procps python3 ripgrep \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=agents /opt/agents/claude_agent_sdk/_bundled/claude /usr/local/bin/claude
 # Codex needs the helper programs that are installed next to it.

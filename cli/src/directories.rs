@@ -26,6 +26,11 @@ pub fn state() -> anyhow::Result<PathBuf> {
     }
 }
 
+/// Returns the directory for the prepared environments of local runs.
+pub fn cache() -> anyhow::Result<PathBuf> {
+    Ok(xdg_directory("XDG_CACHE_HOME", ".cache")?.join("zeroshot"))
+}
+
 /// Returns the directory that holds the configuration of all programs, usually `~/.config`.
 pub fn config_home() -> anyhow::Result<PathBuf> {
     xdg_directory("XDG_CONFIG_HOME", ".config")

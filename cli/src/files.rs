@@ -8,6 +8,8 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zeroshot_engine::document::Document;
+use zeroshot_engine::process;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::json::MAX_BYTES;
 
 /// Some Windows programs put this byte order mark at the start of a UTF-8 file.
@@ -24,6 +26,13 @@ pub fn read_optional<T: DeserializeOwned>(
     path: Option<&Path>,
 ) -> anyhow::Result<Option<T>> {
     path.map(|path| read(what, path)).transpose()
+}
+
+pub fn read_environment(path: &Path) -> anyhow::Result<Environment> {
+    Ok(process::read_environment(&read_document(
+        "environment",
+        path,
+    )?)?)
 }
 
 /// Parses a YAML or JSON file, and keeps its text so that errors can point into it.

@@ -14,6 +14,7 @@ pub struct Output {
     /// Whether `--json` was given. A command whose result is a file, such as a patch, prints JSON
     /// only then, and not merely because its output is piped.
     pub has_json_flag: bool,
+    is_silent: bool,
 }
 
 /// The reader of stdout has gone away, as `head` does once it has read enough.
@@ -26,6 +27,16 @@ impl Output {
         Self {
             is_text: has_text_flag || (!has_json_flag && io::stdout().is_terminal()),
             has_json_flag,
+            is_silent: false,
+        }
+    }
+
+    /// Returns an output that shows nothing, for a command that does its work through another.
+    pub fn silent() -> Self {
+        Self {
+            is_text: false,
+            has_json_flag: false,
+            is_silent: true,
         }
     }
 
@@ -42,7 +53,9 @@ impl Output {
         value: &T,
         to_text: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
-        if self.is_text {
+        if self.is_silent {
+            Ok(())
+        } else if self.is_text {
             print_line(to_text(value))
         } else {
             print_json(value)

@@ -84,7 +84,12 @@ pub async fn find(
     let scopes = match selector.and_then(|selector| selector.scope) {
         Some(scope) => vec![scope],
         None if target.is_local() => vec![ProfileScope::Repo, ProfileScope::Local],
-        // A file that came with a checkout runs on a server only if the user asks for `repo:`.
+        // A file that came with a checkout never takes the place of what the team has stored.
+        None if name.is_none() => vec![
+            ProfileScope::Stored(None),
+            ProfileScope::Local,
+            ProfileScope::Repo,
+        ],
         None => vec![ProfileScope::Stored(None), ProfileScope::Local],
     };
     let params = |owner| FindProfile {
@@ -119,7 +124,22 @@ pub async fn find(
             }
         }
     }
-    Err(server_error.unwrap_or_else(|| not_found(name).into()))
+    if name.is_none() && is_hidden_by_sparse_checkout(directory) {
+        bail!(
+            "your sparse checkout leaves the default profile out; run `git sparse-checkout add .zeroshot`"
+        );
+    }
+    match server_error {
+        Some(error) if name.is_some() => Err(error),
+        _ => Err(not_found(name).into()),
+    }
+}
+
+fn is_hidden_by_sparse_checkout(directory: Option<&Path>) -> bool {
+    let pattern = format!(":(top).zeroshot/{DEFAULT_NAME}.*");
+    // Git marks a file that it has not checked out with `S`.
+    let listing = git::run(directory, &["ls-files", "-t", "--", &pattern]);
+    listing.is_ok_and(|listing| listing.starts_with("S "))
 }
 
 fn is_not_found(error: &anyhow::Error) -> bool {
@@ -142,7 +162,7 @@ pub fn repository_directory(root: &Path) -> PathBuf {
     root.join(".zeroshot")
 }
 
-fn find_file(root: &Path, name: Option<&ProfileName>) -> Option<PathBuf> {
+pub fn find_file(root: &Path, name: Option<&ProfileName>) -> Option<PathBuf> {
     let name = name.map_or(DEFAULT_NAME, ProfileName::as_str);
     EXTENSIONS
         .iter()

@@ -4,6 +4,23 @@ ALTER TABLE secrets ADD COLUMN erase_at_end BIGINT NOT NULL DEFAULT 0;
 -- 1 if members may merge with the team's Git credentials through graphs of their own.
 ALTER TABLE teams ADD COLUMN any_delivery BIGINT NOT NULL DEFAULT 0;
 
+-- A JSON list. If it has any patterns, the team's environments may use only those images.
+ALTER TABLE teams ADD COLUMN images TEXT NOT NULL DEFAULT '[]';
+
+-- How often the team's cache has been cleared. It is a part of the cache's keys on every server.
+ALTER TABLE teams ADD COLUMN cache_generation BIGINT NOT NULL DEFAULT 0;
+
+-- The parts of attachments whose run has not been submitted yet. They then move to `packs`.
+CREATE TABLE uploads (
+    team TEXT NOT NULL,
+    run TEXT NOT NULL,
+    id TEXT NOT NULL,
+    size BIGINT NOT NULL,
+    uploaded_at BIGINT NOT NULL,
+    bytes BYTEA NOT NULL,
+    PRIMARY KEY (team, run, id)
+);
+
 -- 1 if the run was unfinished in the backup that it comes from. It is ended, and waits to be resumed.
 ALTER TABLE runs ADD COLUMN is_restored BIGINT NOT NULL DEFAULT 0;
 

@@ -106,6 +106,11 @@ impl AnsweringAgent {
 }
 
 impl Lane {
+    /// Returns true if a token, such as that of a subscription, can take the place of an API key.
+    pub(crate) fn accepts_any_login(&self) -> bool {
+        self.harness == Harness::Claude && self.provider == Provider::Anthropic
+    }
+
     /// Returns true if a user can sign in to the agent CLI for this provider, and so needs no API
     /// key.
     pub fn has_own_login(&self) -> bool {
@@ -132,6 +137,10 @@ impl Harness {
                 None, Anthropic, Openai, Openrouter, Bedrock, Foundry, Gateway, Github,
             ],
         }
+    }
+
+    pub fn supports_mcp(&self) -> bool {
+        matches!(self, Self::Claude | Self::Codex | Self::Copilot)
     }
 
     /// Returns the harness's default provider. Pi has none.

@@ -4,10 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::attachments::Attachment;
 use crate::budget::Budget;
 use crate::commit_identity::CommitIdentity;
 use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
+use crate::environment::Environment;
 use crate::graph::Graph;
 use crate::ids::RunId;
 use crate::owner::Owner;
@@ -15,7 +17,6 @@ use crate::plan::RuntimePlan;
 use crate::secrets::{ConnectionValues, Secret};
 use crate::sketch::Sketch;
 use crate::source::Source;
-use crate::submission::Environment;
 use crate::text::{Label, checked_text};
 
 checked_text!(
@@ -143,6 +144,8 @@ pub struct SubmitProfile {
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "DeliveryOptions::is_empty")]
     pub delivery: DeliveryOptions,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     pub submission_key: Label,
     #[serde(default)]
     pub connections: ConnectionValues,
@@ -181,6 +184,9 @@ pub struct CheckedProfile {
 pub struct CheckedProcess {
     pub graph: Graph,
     pub runtime: RuntimePlan,
+    /// The environment that the text has, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
     pub sketch: Vec<Sketch>,
     /// The maximum number of agent calls that a run can make.
     pub most_agent_calls: u64,

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::approval::{Approval, Verdict};
+use crate::environment::Environment;
 use crate::graph::Graph;
 use crate::ids::{ObjectId, RunId};
 use crate::json;
 use crate::plan::RuntimePlan;
 use crate::source::{Branch, Repository};
-use crate::submission::Environment;
 use crate::text::{Label, Name, checked_text};
 use crate::time::Timestamp;
 

@@ -7,7 +7,11 @@ use crate::budget::Budget;
 use crate::commit_identity::CommitIdentity;
 use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
+use crate::environment::Environment;
+use crate::graph::Graph;
 use crate::ids::{ExecutionId, RunId};
+use crate::plan::RuntimePlan;
+use crate::profiles::ProfileRef;
 use crate::secrets::{ConnectionValues, Secret};
 use crate::text::Name;
 use crate::time::Timestamp;
@@ -22,6 +26,10 @@ pub struct Resume {
     /// Where to resume. By default, the run continues where it failed or was stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<StartingPoint>,
+    /// A corrected process to go on with. The nodes whose definitions have changed run again, on
+    /// the run's latest files. It is checked like a new submission, and keeps no earlier secrets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<NewProcess>,
     /// Each limit here replaces the run's earlier one. Usage is counted from zero again for all
     /// limits.
     #[serde(default, skip_serializing_if = "Budget::is_empty")]
@@ -46,6 +54,25 @@ pub struct Resume {
     /// Use the secrets in this request even where a stored connection could be used.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prefer_sent_secrets: bool,
+}
+
+/// The process that replaces a resumed run's own.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub enum NewProcess {
+    Graph {
+        graph: Box<Graph>,
+        runtime: Box<RuntimePlan>,
+        /// By default, the run keeps its environment.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        environment: Option<Environment>,
+    },
+    Profile {
+        profile: ProfileRef,
+        /// Replaces the profile's environment.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        environment: Option<Environment>,
+    },
 }
 
 /// The point from which a resumed run starts.
@@ -113,4 +140,21 @@ pub struct Discarded {
     pub run_id: RunId,
     /// False if there was nothing to delete.
     pub discarded: bool,
+}
+
+/// The process that a run was submitted with.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RunProcess {
+    pub graph: Graph,
+    pub runtime: RuntimePlan,
+    pub environment: Environment,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SubmittedProcess {
+    #[serde(flatten)]
+    pub process: RunProcess,
+    /// Whether a key of the caller's name chose this process.
+    pub is_own: bool,
 }

@@ -76,6 +76,13 @@ impl Connections {
             .flat_map(|(key, names)| names.iter().map(move |name| (key, name)))
     }
 
+    /// Adds the variables of `other` that are not declared here.
+    pub fn merge(&mut self, other: &Self) {
+        for (key, name) in other.variables() {
+            self.declare(key, name.clone());
+        }
+    }
+
     /// Declares a variable under `key`, unless some connection declares it already.
     pub(crate) fn declare(&mut self, key: &ConnectionKey, name: Variable) {
         if self.key_of(&[name.as_str()]).is_some() {

@@ -1,19 +1,19 @@
 //! A request to start a run. Its `Submission` is stored as it is, and its secrets are kept apart.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::attachments::Attachment;
 use crate::budget::Budget;
 use crate::commit_identity::CommitIdentity;
 use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
+use crate::environment::Environment;
 use crate::graph::Graph;
 use crate::ids::RunId;
 use crate::location::RepositoryScope;
-use crate::plan::{Argument, Binding, Connections, RuntimePlan, Variable};
+use crate::plan::{Binding, Connections, RuntimePlan, Variable};
 pub use crate::secrets::{ConnectionValues, Requirements, Secret};
 use crate::source::{Address, Source};
 use crate::text::Label;
@@ -63,28 +63,11 @@ pub struct Submission {
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "DeliveryOptions::is_empty")]
     pub delivery: DeliveryOptions,
+    /// Files that come with the task. The request must then have the `runId` of their upload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     /// An idempotency key. Repeating a submission with the same key returns the first run's id.
     pub submission_key: Label,
-}
-
-/// The hooks and variables that prepare a run's containers and workspace.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Environment {
-    /// A Bash script that runs as root before the checkout. What it installs is available in every
-    /// container.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub setup: Option<Argument>,
-    /// A Bash script that runs in the workspace before the first node. Services that it starts keep
-    /// running.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub startup: Option<Argument>,
-    /// Environment variables for both hooks and every node. They are not secret.
-    #[serde(default)]
-    pub variables: BTreeMap<Variable, Argument>,
-    /// The secrets that only the hooks are given.
-    #[serde(default)]
-    pub connections: Connections,
 }
 
 /// The secrets that a run declares.

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Quota;
+use crate::image::ImagePattern;
 pub use crate::owner::{Deleted, OwnedBy, Owner};
 use crate::profiles::ProfileName;
 use crate::text::Name;
@@ -22,6 +23,10 @@ pub struct SetTeam {
     /// `deliveryProfiles` takes precedence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub any_delivery: Option<bool>,
+    /// The only images that the team's environments may name or build on. An empty list removes
+    /// the restriction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images: Option<Vec<ImagePattern>>,
     /// The team's daily limit. An empty object removes the limit.
     pub daily_limit: Option<Quota>,
 }
@@ -43,6 +48,9 @@ pub struct Team {
     /// admin set.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub any_delivery: bool,
+    /// If this is not empty, the team's environments may name or build on only these images.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<ImagePattern>,
     #[serde(default, skip_serializing_if = "Quota::is_empty")]
     pub daily_limit: Quota,
     pub used_today: Amount,

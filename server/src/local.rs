@@ -39,6 +39,8 @@ const LIMITS: KeyLimits = KeyLimits {
 };
 /// The lease never expires, because no other server could take the runs and the machine may sleep.
 const LEASE: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+/// How long an unused image or prepared environment is kept.
+const CACHE_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const PEER: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 const BUFFER_BYTES: usize = 64 << 10;
@@ -163,6 +165,12 @@ impl LocalService {
             never = machine.monitor_disk() => match never {},
         }
         store.clone().close().await?;
+        if machine.has_containers() {
+            let expired = machine.expire_prepared(CACHE_LIFETIME).await;
+            if let Err(error) = expired.and(machine.expire_images(CACHE_LIFETIME).await) {
+                tracing::warn!("cannot delete old images or files yet: {error:#}");
+            }
+        }
         Ok(machine.remove_caches().await?)
     }
 

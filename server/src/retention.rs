@@ -40,6 +40,7 @@ impl Retention {
             let results = [
                 self.expire_snapshots(store, machine).await,
                 self.expire_rows(store).await,
+                machine.expire_prepared(self.images).await,
                 machine.expire_images(self.images).await,
                 machine.expire_mirrors(self.mirrors).await,
             ];
@@ -70,6 +71,6 @@ impl Retention {
     }
 }
 
-fn ago(age: Duration) -> Timestamp {
+pub fn ago(age: Duration) -> Timestamp {
     Timestamp(Timestamp::now().0 - Timestamp(0).plus(age).0)
 }

@@ -66,6 +66,8 @@ impl Server {
         let docker = DockerSettings {
             server_id: server_id.clone(),
             storage: storage.directory.clone(),
+            cache_directory: storage.directory.clone(),
+            cache_id: server_id.clone(),
             image: config.image,
             image_base: config.image_base,
         };
@@ -74,6 +76,7 @@ impl Server {
         let source_directories = source_directories.collect::<anyhow::Result<_>>()?;
         let machine = Machine::new(zeroshot_executor::Settings {
             storage: storage.directory.clone(),
+            cache_directory: storage.directory.clone(),
             docker: (kind == RunnerKind::Docker).then_some(docker),
             git_ca: config.git_ca.as_deref().map(canonicalize).transpose()?,
             source_directories: needs_keys.then_some(source_directories),

@@ -55,6 +55,11 @@ fn every_method_needs_its_scope() {
         ),
         ("rpc.discover", ANY_KEY, json!({})),
         ("run/submit", "runs:submit", Run::of([]).0),
+        (
+            "attachment/upload",
+            "runs:submit",
+            json!({"runId": uuid::Uuid::now_v7(), "data": "AA=="}),
+        ),
         ("run/list", "runs:read", json!({})),
         ("run/search", "runs:read", json!({})),
         ("run/status", "runs:read", run.clone()),
@@ -62,6 +67,7 @@ fn every_method_needs_its_scope() {
         ("run/usage", "runs:read", run.clone()),
         ("run/history", "runs:read", run.clone()),
         ("run/outline", "runs:read", run.clone()),
+        ("run/process", "runs:read", run.clone()),
         ("run/moment", "runs:read", run.clone()),
         (
             "run/execution",
@@ -112,6 +118,8 @@ fn every_method_needs_its_scope() {
         ("profile/delete", "profiles:write", profile),
         ("profile/default", "profiles:write", scope),
         ("profile/run", "runs:submit", profile_run("kept")),
+        ("cache/list", "runs:read", json!({})),
+        ("cache/clear", "runs:control", json!({})),
         ("key/current", ANY_KEY, json!({})),
         (
             "key/create",

@@ -6,10 +6,11 @@ use std::process::Command;
 use crate::support::*;
 
 /// Each crate, and the crates that it may use. Any crate may also use `protocol` and `error`.
-const MAY_USE: [(&str, &str); 17] = [
+const MAY_USE: [(&str, &str); 18] = [
     ("protocol", ""),
     ("error", ""),
     ("client", ""),
+    ("environment", ""),
     ("host", ""),
     ("forge", ""),
     ("ledger", ""),
@@ -18,12 +19,12 @@ const MAY_USE: [(&str, &str); 17] = [
     ("store", "engine ledger"),
     ("git", "host redact"),
     ("sandbox", "host ledger"),
-    ("workspace", "git host"),
+    ("workspace", "git host redact"),
     ("agents", "ledger sandbox"),
     ("constraints", "git host sandbox workspace"),
     (
         "executor",
-        "agents constraints forge git host ledger redact sandbox workspace",
+        "agents constraints environment forge git host ledger redact sandbox workspace",
     ),
     (
         "server",
@@ -31,7 +32,8 @@ const MAY_USE: [(&str, &str); 17] = [
     ),
     (
         "zeroshot",
-        "agents client constraints engine executor forge git host ledger redact sandbox server",
+        "agents client constraints engine environment executor forge git host ledger redact \
+         sandbox server",
     ),
 ];
 

@@ -40,15 +40,25 @@ git add -A; git commit -qm 'PLANTED subject'
 
 #[test]
 fn in_docker_nothing_that_the_writer_planted_is_loaded() {
-    assert_nothing_planted_is_loaded(Target::docker(&ALLOW_DIRECTORIES));
+    assert_nothing_planted_is_loaded(Target::docker(&ALLOW_DIRECTORIES), json!({}));
 }
 
 #[test]
 fn with_agent_clis_as_processes_nothing_that_the_writer_planted_is_loaded() {
-    assert_nothing_planted_is_loaded(Target::with_agent_clis(&ALLOW_DIRECTORIES));
+    assert_nothing_planted_is_loaded(Target::with_agent_clis(&ALLOW_DIRECTORIES), json!({}));
 }
 
-fn assert_nothing_planted_is_loaded(target: Target) {
+#[test]
+fn with_agent_clis_and_an_mcp_server_nothing_that_the_writer_planted_is_loaded() {
+    let server = [
+        tool_path("ZEROSHOT_TEST_PYTHON"),
+        project_root().join("tests/servers/mcp_server.py"),
+    ];
+    let mcp = json!({"docs": {"command": server}});
+    assert_nothing_planted_is_loaded(Target::with_agent_clis(&ALLOW_DIRECTORIES), mcp);
+}
+
+fn assert_nothing_planted_is_loaded(target: Target, mcp: Value) {
     let remote = Remote::with(&format!(
         "echo '{GUIDANCE}' > AGENTS.md; ln -s AGENTS.md CLAUDE.md; mkdir src; \
          echo REAL-OF-SRC > src/CLAUDE.md
@@ -76,7 +86,9 @@ fn assert_nothing_planted_is_loaded(target: Target) {
         ]),
     );
     let reviewer = |harness| {
-        Node::verifier(harness, "").by_agent(harness, "gateway", &format!("Review as {harness}."))
+        Node::verifier(harness, "")
+            .by_agent(harness, "gateway", &format!("Review as {harness}."))
+            .with_binding("mcp", mcp.clone())
     };
     let run = Run::of([
         Node::step("plant", &format!("rm CLAUDE.md; {PLANT}")),

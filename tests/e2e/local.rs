@@ -125,16 +125,8 @@ fn a_busy_directory_is_refused_and_a_worktree_is_not() {
     machine.log_of_success(&first);
     machine.run(quick.clone()).text();
     assert_contains(
-        machine.run(quick.clone()).arg("--cwd=../home").refusal(),
+        machine.run(quick).arg("--cwd=../home").refusal(),
         "holds Zeroshot's own state",
-    );
-    fs::write(remote.path("hooks.yaml"), "startup: make").unwrap();
-    assert_contains(
-        machine
-            .run(quick)
-            .arg("--environment=../hooks.yaml")
-            .refusal(),
-        "has no hooks",
     );
     assert_contains(
         machine

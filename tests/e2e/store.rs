@@ -102,6 +102,8 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
         definition: Definition {
             admitted: Arc::new(admitted),
             environment: Default::default(),
+            environment_policy: Default::default(),
+            attachments: Vec::new(),
             resume_state: Default::default(),
             profile: None,
             used_connections: Default::default(),
@@ -233,6 +235,7 @@ async fn teams_take_turns_within_their_limits(store: Store) {
                 &SetTeam {
                     delivery_profiles: None,
                     any_delivery: None,
+                    images: None,
                     daily_limit: None,
                     name: Name::known("busy"),
                     max_running,

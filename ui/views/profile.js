@@ -107,12 +107,13 @@ class Editor {
   }
 
   /** Checks and saves the text. `options` are more params of `profile/set`, like `createOnly`. */
-  async #store({ scope, name, environment }, options) {
+  async #store({ scope, name }, options) {
     const { api } = this.#page;
     const text = this.#text;
     const { process } = await api.call("profile/check", { text });
     if (!process) throw new Error("the profile was not saved, because it has an error");
     const { graph: root, runtime } = process;
+    const environment = process.environment ?? (await this.#environmentBesideText());
     const params = { scope, name, text, graph: root, runtime, environment, ...options };
     const { profile } = await api.call("profile/set", params);
     // The user may have typed more meanwhile.
@@ -120,6 +121,13 @@ class Editor {
     this.#stored = { ...profile, environment };
     this.#savedText = text;
     this.#edit(typed, profile.revision);
+  }
+
+  /** Returns the stored environment, unless it came from the text, which has now dropped it. */
+  async #environmentBesideText() {
+    if (!this.#stored?.environment) return undefined;
+    const { process } = await this.#page.api.call("profile/check", { text: this.#savedText });
+    return process?.environment ? undefined : this.#stored.environment;
   }
 
   /** Saves if the stored revision is as expected. Otherwise, loads the newer one to compare. */
@@ -242,7 +250,7 @@ class Editor {
     return [
       stored.scope === "org" ? "The team's" : "Your",
       stored.isDefault ? " default profile. " : " profile. ",
-      stored.environment && "It keeps its hooks and variables, which are not in the text. ",
+      stored.environment && "It keeps its environment, unless the text has another. ",
       drafts.has(this.#route) ? h("b", "Unsaved changes.") : "Saved.",
     ];
   }

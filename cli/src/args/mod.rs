@@ -2,6 +2,7 @@
 
 mod commit;
 mod delivery;
+mod environment;
 mod limits;
 mod owner_scope;
 mod process;
@@ -11,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::commit::CommitArgs;
 pub use self::delivery::DeliveryArgs;
+pub use self::environment::EnvironmentArgs;
 pub use self::limits::{BudgetArgs, DailyLimitArgs};
 pub use self::owner_scope::OwnerScopeArgs;
 pub use self::process::{ProcessArgs, admit, print_warnings, template_parser};

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use zeroshot_engine::check::Admitted;
 use zeroshot_engine::document::{Diagnostic, Document};
 use zeroshot_engine::process::{PlanSource, Process};
+use zeroshot_engine::short::{self, DeliveryMode};
 use zeroshot_engine::templates::Template;
 use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::plan::{Binding, PullRequestFeedback};
@@ -41,6 +42,9 @@ pub struct ProcessArgs {
     /// Do not wait for CI to report on the pull request, even if the repository has CI
     #[arg(long, conflicts_with = "checks")]
     no_checks: bool,
+    /// The delivery of the run that is being resumed, which a flag may have chosen.
+    #[arg(skip)]
+    pub earlier_delivery: Option<DeliveryMode>,
 }
 
 impl ProcessArgs {
@@ -71,7 +75,13 @@ impl ProcessArgs {
             }
             (None, None) => default_plan,
         };
-        let mut process = Process::load(graph, plan, self.delivery.mode())?;
+        let from_flags = self.delivery.mode();
+        let inherits = from_flags.is_none() && short::is_short(&graph.value);
+        let inherited = self.earlier_delivery.filter(|_| inherits);
+        if let Some(earlier) = inherited {
+            check_delivery_agrees(&graph, earlier)?;
+        }
+        let mut process = Process::load(graph, plan, from_flags.or(inherited))?;
         if self.has_pull_request_flags() {
             self.apply_pull_request_flags(&mut process)?;
         }
@@ -112,6 +122,22 @@ impl ProcessArgs {
         }
         Ok(())
     }
+}
+
+/// Fails if a short file delivers in another way than the run that it is to continue. The user may
+/// have corrected the file, or have overridden it with a flag.
+fn check_delivery_agrees(file: &Document, earlier: DeliveryMode) -> anyhow::Result<()> {
+    let copy = Document::from_value("graph", file.value.clone());
+    // The caller reports the file's mistakes, with their lines.
+    let Ok(process) = Process::load(copy, PlanSource::Placeholders, None) else {
+        return Ok(());
+    };
+    let own = DeliveryMode::of(&process.graph);
+    ensure!(
+        own == earlier || [own, earlier].contains(&DeliveryMode::None),
+        "the file's `deliver` differs from how the run delivers; choose one with `--delivery`"
+    );
+    Ok(())
 }
 
 /// Returns a parser for the name of a built-in template, which also lists the names in `--help`.

@@ -92,9 +92,9 @@ impl TargetOrFileArgs {
 
 impl RunIdArgs {
     /// Returns the target and the run's full id.
-    pub async fn resolve(self) -> anyhow::Result<(Target, RunId)> {
+    pub async fn resolve(&self) -> anyhow::Result<(Target, RunId)> {
         let target = self.location.resolve()?;
-        let run_id = target.find_run(self.run_id).await?;
+        let run_id = target.find_run(self.run_id.clone()).await?;
         Ok((target, run_id))
     }
 }

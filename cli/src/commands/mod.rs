@@ -9,6 +9,7 @@ mod api;
 mod apply;
 mod attach;
 mod audit;
+mod cache;
 mod checkpoints;
 mod connection;
 mod diff;
@@ -70,7 +71,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a default profile for this repository, with its tests as a gate
+    /// Write a default profile for this repository, with its environment, and its tests as a gate
     Init(init::Args),
     /// Start a run, on this machine or on a target, and follow it to its end
     Run(Box<run::Args>),
@@ -95,7 +96,7 @@ enum Command {
     /// Stop a run and every process that it started
     ForceStop(RunIdArgs),
     /// Continue a failed or stopped run, without repeating what it finished
-    Resume(resume::Args),
+    Resume(Box<resume::Args>),
     /// List the checkpoints from which a run can be resumed
     Checkpoints(checkpoints::Args),
     /// Delete a finished run's snapshots and secrets, so that it cannot be resumed
@@ -131,9 +132,13 @@ enum Command {
     /// List a target's teams, and set their limits
     #[command(subcommand)]
     Team(team::Command),
+    /// List and clear the cache of prepared environments, on this machine or on a target
+    #[command(subcommand)]
+    Cache(cache::Command),
     /// Show a target's audit log: who did what, and who was refused
     Audit(audit::Args),
-    /// Check this machine's setup and a target's API key, and say how to fix each problem
+    /// Check this machine, a target's API key and this repository's gates, and say how to fix each
+    /// problem
     Doctor(doctor::Args),
     /// Call one JSON-RPC method, and print its result or its events
     Api(api::Args),
@@ -170,6 +175,7 @@ impl Cli {
             Command::Apply(args) => Box::pin(args.execute(output)),
             Command::Attach(args) => Box::pin(args.execute(output)),
             Command::Audit(args) => Box::pin(args.execute(output)),
+            Command::Cache(command) => Box::pin(command.execute(output)),
             Command::Checkpoints(args) => Box::pin(args.execute(output)),
             Command::Connection(command) => Box::pin(command.execute(output)),
             Command::Control { directory } => Box::pin(local::run_controller(directory)),

@@ -1,7 +1,5 @@
 //! `zeroshot profile`: manages stored graphs and plans.
 
-use std::path::PathBuf;
-
 use anyhow::{bail, ensure};
 use serde_json::json;
 use zeroshot_engine::process::{PlanSource, Process};
@@ -11,7 +9,7 @@ use zeroshot_protocol::profiles::{
 };
 use zeroshot_protocol::teams::Owner;
 
-use crate::args::{OwnerScopeArgs, ProcessArgs, print_warnings};
+use crate::args::{EnvironmentArgs, OwnerScopeArgs, ProcessArgs, print_warnings};
 use crate::output::{self, Output};
 use crate::profiles::{self, DEFAULT_NAME, FoundProfile, ProfileScope, ProfileSelector};
 use crate::{files, format, git};
@@ -54,9 +52,8 @@ pub struct SetArgs {
     name: ProfileName,
     #[command(flatten)]
     process: ProcessArgs,
-    /// A file with the `setup` and `startup` hooks, `variables`, and the hooks' `connections`
-    #[arg(long, value_name = "FILE")]
-    environment: Option<PathBuf>,
+    #[command(flatten)]
+    environment: EnvironmentArgs,
     /// Use this profile for runs that name no graph or profile
     #[arg(long)]
     default: bool,
@@ -88,17 +85,18 @@ async fn set(args: SetArgs, output: Output) -> anyhow::Result<()> {
     let text = graph_file.and_then(|file| files::read_text(file).ok());
     let process = args.process.load(PlanSource::Absent)?;
     print_warnings(&process.check()?);
+    let environment = args.environment.read()?.or(process.environment);
     // The file's text is stored for later editing, unless a flag or a plan has added to it.
     let text = text.filter(|text| {
         Process::from_text(text)
-            .is_ok_and(|alone| alone.graph == process.graph && alone.plan == process.plan)
+            .is_ok_and(|alone| alone.describes(&process.graph, &process.plan, environment.as_ref()))
     });
     let params = SetProfile {
         name: args.name,
         scope: args.owner.owner_to_change(),
         graph: process.graph,
         runtime: process.plan,
-        environment: files::read_optional("environment", args.environment.as_deref())?,
+        environment,
         text,
         set_default: args.default,
         expected_revision: args.expected_revision,

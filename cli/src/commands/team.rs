@@ -2,6 +2,7 @@
 
 use zeroshot_protocol::api::{EmptyParams, TeamList, TeamSet};
 use zeroshot_protocol::budget::Quota;
+use zeroshot_protocol::image::ImagePattern;
 use zeroshot_protocol::profiles::ProfileName;
 use zeroshot_protocol::teams::{SetTeam, Team};
 use zeroshot_protocol::text::Name;
@@ -40,6 +41,13 @@ pub struct SetArgs {
     /// profile that an admin set
     #[arg(long, conflicts_with_all = ["delivery_profiles", "any_delivery"])]
     default_delivery: bool,
+    /// Let the team's environments name or build on only these images, such as
+    /// `python,postgres:16,ghcr.io/team/*`
+    #[arg(long, value_name = "PATTERN,...", value_delimiter = ',')]
+    images: Option<Vec<ImagePattern>>,
+    /// Go back to the default, which allows any image
+    #[arg(long, conflicts_with = "images")]
+    any_image: bool,
     #[command(flatten)]
     daily_limit: DailyLimitArgs,
     /// Remove the team's daily limits, except any that this command sets
@@ -81,6 +89,7 @@ async fn set(args: SetArgs, output: Output) -> anyhow::Result<()> {
         max_queued: args.max_queued,
         delivery_profiles,
         any_delivery,
+        images: args.images.or(args.any_image.then(Vec::new)),
         daily_limit,
     };
     let team = target.call::<TeamSet>(&params).await?;
@@ -116,19 +125,25 @@ fn table(teams: &[Team]) -> String {
         "RUNNING",
         "QUEUED",
         "DELIVERS",
+        "IMAGES",
         "USED TODAY",
         "DAILY LIMIT",
     ];
     format::table(header, teams.iter().map(row))
 }
 
-fn row(team: &Team) -> [String; 6] {
+fn row(team: &Team) -> [String; 7] {
     let delivery_policy = if !team.delivery_profiles.is_empty() {
         format::join(&team.delivery_profiles, ", ")
     } else if team.any_delivery {
         "any graph".into()
     } else {
         "merges by admins' profiles".into()
+    };
+    let images = if team.images.is_empty() {
+        "any".into()
+    } else {
+        format::join(&team.images, ", ")
     };
     let mut used_today = format!("{} tokens", team.used_today.tokens);
     let known_cost = team.used_today.known_cost_usd;
@@ -145,6 +160,7 @@ fn row(team: &Team) -> [String; 6] {
         format!("{} of {}", team.running, team.max_running),
         format!("{} of {}", team.queued, team.max_queued),
         delivery_policy,
+        images,
         used_today,
         daily_limit,
     ]

@@ -22,19 +22,31 @@ use crate::{git, run_id};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+pub struct NewLocalRun<'a> {
+    pub submission_key: Option<&'a Label>,
+    /// A run with no project gets a fresh workspace, as on a server.
+    pub project: Option<&'a Project>,
+    pub git_ca: Option<&'a Path>,
+    pub uses_docker: bool,
+}
+
 impl LocalRuns {
     /// Creates the directory of a new run, and calls `submit` with the run's id. If that fails,
-    /// nothing is left behind. A run with no `project` gets a fresh workspace, as on a server.
+    /// nothing is left behind.
     ///
     /// If the submission key was used before, `submit` is called with the earlier run's id, so
     /// that the service can tell whether the submission is the same.
     pub async fn admit<T>(
         &self,
-        submission_key: Option<&Label>,
-        project: Option<&Project>,
-        git_ca: Option<&Path>,
+        new_run: NewLocalRun<'_>,
         submit: impl AsyncFnOnce(RunId) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
+        let NewLocalRun {
+            submission_key,
+            project,
+            git_ca,
+            uses_docker,
+        } = new_run;
         let _lock = self.lock_admission()?;
         let key_link = submission_key.map(|key| self.submission_key_link(key));
         if let Some(link) = &key_link {
@@ -56,6 +68,7 @@ impl LocalRuns {
             has_own_workspace: project
                 .is_some_and(|project| project.mode == WorkspaceMode::OwnWorkspace),
             head: project.and_then(|project| project.head.clone()),
+            uses_docker,
             environment: Default::default(),
         };
         config.capture_environment(git_ca);

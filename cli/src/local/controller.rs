@@ -40,6 +40,8 @@ pub struct ControllerConfig {
     /// Whether the run only reads the checkout, and works in a workspace of its own.
     #[serde(default)]
     pub has_own_workspace: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_docker: bool,
     /// The commit that the run started from.
     pub head: Option<ObjectId>,
     /// The controller's environment variables. They hold no secrets.
@@ -177,7 +179,7 @@ impl Controller {
             .init();
         let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
         listener.set_nonblocking(true)?;
-        let service = service::open(&self.directory, self.read_config()?.checkout).await?;
+        let service = service::open(&self.directory, Some(self.read_config()?)).await?;
         let _ = fs::remove_file(self.directory.join(ERROR_FILE));
         service
             .run_controller(tokio::net::UnixListener::from_std(listener)?)

@@ -40,6 +40,7 @@ use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::keys::Scope;
 use zeroshot_server::local::SQLITE_FILE;
 
+pub use self::admission::NewLocalRun;
 pub use self::controller::{CONTROL_SUBCOMMAND, run_controller};
 use self::controller::{Controller, ControllerConfig};
 use crate::{directories, run_id};
@@ -223,6 +224,11 @@ impl LocalRuns {
     /// Returns the user's directory from which a run was started, if there is one.
     pub fn project(&self, run_id: &RunId) -> Option<PathBuf> {
         Some(self.controller_config(run_id)?.checkout?.project().into())
+    }
+
+    pub fn uses_docker(&self, run_id: &RunId) -> bool {
+        self.controller_config(run_id)
+            .is_some_and(|config| config.uses_docker)
     }
 
     fn controller_config(&self, run_id: &RunId) -> Option<ControllerConfig> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use zeroshot_git::{LocalCheckout, check_object_format, quoted};
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_server::RunnerKind;
 
 use crate::files::BYTE_ORDER_MARK;
 use crate::{directories, git};
@@ -24,6 +25,10 @@ pub struct LocalRunArgs {
     /// Review and deliver your uncommitted edits as part of the change
     #[arg(long, conflicts_with_all = ["worktree", "no_source", "repository", "task_from"])]
     include_uncommitted: bool,
+    /// Where nodes run: `docker` for the same containers as on a target, in a workspace of the run's
+    /// own, or `process` [default: process]
+    #[arg(long, value_name = "KIND")]
+    runner: Option<RunnerKind>,
 }
 
 /// The working copy or plain directory that a local run starts from.
@@ -42,13 +47,18 @@ pub enum WorkspaceMode {
     InPlace,
     /// In a new Git worktree, which the user removes afterwards.
     Worktree,
-    /// In a workspace that is deleted with the run. A run that delivers files works there.
+    /// In a workspace that is deleted with the run. A run that delivers files, or that uses
+    /// Docker, works there.
     OwnWorkspace,
 }
 
 impl LocalRunArgs {
     pub fn is_given(&self) -> bool {
-        self.worktree || self.include_uncommitted
+        self.worktree || self.include_uncommitted || self.runner.is_some()
+    }
+
+    pub fn uses_docker(&self) -> bool {
+        self.runner == Some(RunnerKind::Docker)
     }
 
     /// Finds the project that contains `directory`, and decides where the run will work.
@@ -65,9 +75,19 @@ impl LocalRunArgs {
             head.is_some() || !self.worktree,
             "`--worktree` needs a Git repository with a commit"
         );
+        if self.uses_docker() {
+            ensure!(
+                !self.worktree,
+                "a run in Docker has a workspace of its own; leave out `--worktree`"
+            );
+            ensure!(
+                head.is_some(),
+                "a run in Docker starts from a commit; make one, or pass `--no-source`"
+            );
+        }
         let mode = if self.worktree {
             WorkspaceMode::Worktree
-        } else if delivers_files {
+        } else if delivers_files || self.uses_docker() {
             WorkspaceMode::OwnWorkspace
         } else {
             WorkspaceMode::InPlace

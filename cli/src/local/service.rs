@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use zeroshot_git::LocalCheckout;
+use sha2::{Digest, Sha256};
+use zeroshot_sandbox::DockerSettings;
 use zeroshot_server::local::{LocalService, Settings};
 
+use super::controller::ControllerConfig;
 use crate::directories;
-use crate::settings::{self, RunSettingsArgs};
+use crate::settings::{self, ImageArgs, RunSettingsArgs};
 
 /// The file in the configuration directory that holds the settings for local runs.
 const SETTINGS_FILE: &str = "local.toml";
@@ -20,15 +22,17 @@ struct LocalRunSettings {
     config: Option<PathBuf>,
     #[command(flatten)]
     runs: RunSettingsArgs,
+    #[command(flatten)]
+    images: ImageArgs,
 }
 
-/// Opens the service on the database in `directory`. Only a controller passes a `checkout`,
+/// Opens the service on the database in `directory`. Only a controller passes its `config`,
 /// because only a controller executes the run.
 pub async fn open(
     directory: &Path,
-    checkout: Option<LocalCheckout>,
+    config: Option<ControllerConfig>,
 ) -> anyhow::Result<LocalService> {
-    LocalService::open(load_settings(directory, checkout)?).await
+    LocalService::open(load_settings(directory, config)?).await
 }
 
 /// Opens the service on a copied database, whose runs must never be executed.
@@ -43,13 +47,25 @@ pub fn config_store_directory() -> anyhow::Result<PathBuf> {
     Ok(directories::config()?.join("local"))
 }
 
-fn load_settings(directory: &Path, checkout: Option<LocalCheckout>) -> anyhow::Result<Settings> {
+fn load_settings(directory: &Path, config: Option<ControllerConfig>) -> anyhow::Result<Settings> {
     let file = directories::config()?.join(SETTINGS_FILE);
     let mut arguments = vec![OsString::from("zeroshot")];
     if file.exists() {
         arguments.extend(["--config".into(), file.into()]);
     }
-    let LocalRunSettings { runs, .. } = settings::parse(&arguments)?;
+    let LocalRunSettings { runs, images, .. } = settings::parse(&arguments)?;
+    let cache_directory = directories::cache()?;
+    let uses_docker = config.as_ref().is_some_and(|config| config.uses_docker);
+    let docker = uses_docker.then(|| DockerSettings {
+        // Each controller removes those of its containers that it does not know.
+        server_id: id_of(directory),
+        storage: directory.into(),
+        cache_id: id_of(&cache_directory),
+        cache_directory: cache_directory.clone(),
+        image: images.image,
+        image_base: images.image_base,
+    });
+    let checkout = config.and_then(|config| config.checkout);
     Ok(Settings {
         config_directory: config_store_directory()?,
         keys: directories::data()?.join("local"),
@@ -57,7 +73,8 @@ fn load_settings(directory: &Path, checkout: Option<LocalCheckout>) -> anyhow::R
         executor: zeroshot_executor::Settings {
             source_directories: None,
             storage: directory.into(),
-            docker: None,
+            cache_directory,
+            docker,
             limits: runs.limits(),
             agent_registry: runs.agent_registry()?,
             git_ca: runs.git_ca,
@@ -65,4 +82,10 @@ fn load_settings(directory: &Path, checkout: Option<LocalCheckout>) -> anyhow::R
         },
         is_copy: false,
     })
+}
+
+/// Returns a short name for a directory, for use in the names of containers and images.
+fn id_of(directory: &Path) -> String {
+    let digest = Sha256::digest(directory.as_os_str().as_encoded_bytes());
+    format!("local{}", hex::encode(&digest[..6]))
 }

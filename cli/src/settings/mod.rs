@@ -17,7 +17,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser};
 
 use self::config_file::FileValues;
 pub use self::logging::LogFormat;
-pub use self::server::{RunSettingsArgs, SandboxArgs, ServerArgs, StorageArgs, TlsArgs};
+pub use self::server::{ImageArgs, RunSettingsArgs, SandboxArgs, ServerArgs, StorageArgs, TlsArgs};
 
 /// The id of the flag that names the TOML file.
 const CONFIG_FLAG: &str = "config";

@@ -109,7 +109,14 @@ pub struct SandboxArgs {
     /// else docker]
     #[arg(long, value_name = "KIND")]
     pub runner: Option<RunnerKind>,
-    /// The image for the runs' containers [default: an image with Git and the agent CLIs, built
+    #[command(flatten)]
+    pub images: ImageArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Runs")]
+pub struct ImageArgs {
+    /// The image for the runs that name none [default: an image with Git and the agent CLIs, built
     /// when first needed]
     #[arg(long, value_name = "NAME")]
     pub image: Option<String>,
@@ -140,6 +147,12 @@ pub struct RunSettingsArgs {
     /// How long each of a run's `setup` and `startup` hooks may take
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = parse_duration)]
     hook_timeout: Duration,
+    /// How long a run's service may take to open its port
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_short_duration)]
+    service_timeout: Duration,
+    /// The maximum size of all prepared environments. The least recently used ones are removed
+    #[arg(long, value_name = "MIB", default_value = "20480")]
+    max_cache_mib: u32,
     /// How long an agent may produce no output before it fails with `timeout`
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = parse_duration)]
     idle_timeout: Duration,
@@ -195,7 +208,8 @@ struct RetentionArgs {
     /// How long a repository's mirror is kept after its last use
     #[arg(long, value_name = "TIME", default_value = "14d", value_parser = parse_retention)]
     keep_mirrors: Duration,
-    /// How long an image that this server built is kept after its last use
+    /// How long an image that this server built, or a prepared environment, is kept after its last
+    /// use
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_retention)]
     keep_images: Duration,
 }
@@ -253,6 +267,8 @@ impl RunSettingsArgs {
     pub fn limits(&self) -> Limits {
         Limits {
             hook_timeout: self.hook_timeout,
+            service_timeout: self.service_timeout,
+            max_cache_bytes: u64::from(self.max_cache_mib) << 20,
             idle_timeout: self.idle_timeout,
             park_timeout: self.park_limit,
             delivery_timeout: self.delivery_timeout,
@@ -295,8 +311,8 @@ impl ServerArgs {
             },
             storage: storage.resolve()?,
             runner: sandbox.runner,
-            image: sandbox.image,
-            image_base: sandbox.image_base,
+            image: sandbox.images.image,
+            image_base: sandbox.images.image_base,
             max_runs: runs.max_runs,
             access: AuthConfig {
                 needs_keys: !access.no_auth,

@@ -10,6 +10,7 @@ use zeroshot_sandbox::job::CommandSpec;
 
 use crate::answer;
 use crate::event::{self, Event, count, text};
+use crate::mcp;
 use crate::provider_error::{Cause, MAX_CLI_RETRIES, MIN_RETRY_DELAY, ProviderError};
 use crate::request::{Request, split_args};
 use crate::reset_time::ResetTime;
@@ -49,12 +50,15 @@ pub fn command(mut request: Request) -> CommandSpec {
     }
     if request.paths.is_root {
         // Claude Code refuses to skip permissions as root, outside a sandbox.
-        args.extend(split_args(
-            "--permission-mode dontAsk --allowedTools=Bash,Edit,Write,Read,Glob,Grep",
+        let servers = String::from_iter(request.mcp.keys().map(|name| format!(",mcp__{name}")));
+        args.extend(split_args("--permission-mode dontAsk"));
+        args.push(format!(
+            "--allowedTools=Bash,Edit,Write,Read,Glob,Grep{servers}"
         ));
     } else {
         args.push("--dangerously-skip-permissions".into());
     }
+    args.extend(mcp::json_config(&request).map(|config| format!("--mcp-config={config}")));
     if request.has_usage_limit {
         // A subagent's output is counted only when the turn ends, which is too late for a limit.
         args.push("--disallowedTools=Agent,Workflow".into());
@@ -68,8 +72,16 @@ pub fn command(mut request: Request) -> CommandSpec {
         // Safe mode alone still applies `env` from the settings, where a base URL can be planted.
         args.extend(["--setting-sources".into(), String::new()]);
         args.extend(split_args(
-            "--safe-mode --strict-mcp-config --tools=Bash,Read,Edit,Write",
+            "--strict-mcp-config --tools=Bash,Read,Edit,Write",
         ));
+        if request.mcp.is_empty() {
+            args.push("--safe-mode".into());
+        } else {
+            // Safe mode would turn these servers off too, so its other effects are asked for singly.
+            args.push("--disable-slash-commands".into());
+            request.set_variable("CLAUDE_CODE_DISABLE_CLAUDE_MDS", "1");
+            request.set_variable("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1");
+        }
         request.set_variable("CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS", "1");
         // Without this, `@AGENTS.md` in the prompt loads the writer's file of that name.
         request.set_variable("CLAUDE_CODE_DISABLE_ATTACHMENTS", "1");
@@ -122,6 +134,7 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
         (Some("system"), Some("init")) => {
             let mut events = vec![Event::Started(text(&line["session_id"]))];
             events.extend(Event::model(&line["model"]));
+            events.extend(mcp::failed_servers(&line["mcp_servers"]));
             events
         }
         (Some("system"), Some("model_fallback" | "model_refusal_fallback")) => {

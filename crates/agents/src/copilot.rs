@@ -7,6 +7,7 @@ use zeroshot_sandbox::job::CommandSpec;
 
 use crate::answer;
 use crate::event::{Event, count, text};
+use crate::mcp;
 use crate::provider_error::Cause;
 use crate::request::{Request, split_args};
 use crate::usage::{UsageSample, exclude_cached_from_input};
@@ -27,6 +28,9 @@ pub fn command(mut request: Request) -> CommandSpec {
     if let Some(id) = request.conversation_id {
         args.push(format!("--resume={id}"));
     }
+    args.extend(
+        mcp::json_config(&request).map(|config| format!("--additional-mcp-config={config}")),
+    );
     if !request.trusts_workspace {
         // These tools load the workspace's skills, agents and language servers.
         args.extend(split_args(
@@ -95,6 +99,7 @@ pub fn parse_stdout(line: &Value) -> Vec<Event> {
             let result = text(&data["result"]["content"]) + &text(&data["error"]["message"]);
             vec![Event::ToolResult(result)]
         }
+        "session.mcp_servers_loaded" => mcp::failed_servers(&data["servers"]).collect(),
         "span" => Vec::from_iter(parse_span(&line["attributes"])),
         "model.call_failure" if data["source"] == "top_level" => vec![parse_call_failure(data)],
         "session.error" => {

@@ -92,16 +92,16 @@ impl AdapterConfig {
 
     pub(crate) fn command(&self, mut request: Request) -> CommandSpec {
         let mut args = Vec::new();
-        let mut attachment = String::new();
+        let mut input_file = String::new();
         if self.acp.is_some() {
             args = split_args("python3 -I");
-            args.push(request.paths.attachment.display().to_string());
-            attachment = ACP_SCRIPT.into();
+            args.push(request.paths.input_file.display().to_string());
+            input_file = ACP_SCRIPT.into();
         } else if self.script.is_some() {
             let file = request.paths.home.join(".zeroshot/adapter");
-            args = request.install_attachment_args(&file);
+            args = request.install_input_file_args(&file);
             args.push(file.display().to_string());
-            attachment = self.script_text.clone();
+            input_file = self.script_text.clone();
         }
         for command in self.command.iter().chain(&self.acp) {
             args.extend(command.iter().map(ToString::to_string));
@@ -123,7 +123,7 @@ impl AdapterConfig {
         };
         CommandSpec {
             stdin: json::to_string(&input) + "\n",
-            ..request.into_command(args, attachment)
+            ..request.into_command(args, input_file)
         }
     }
 }

@@ -34,6 +34,11 @@ pub enum Event {
     ConversationLost,
     /// The failure that follows is that the conversation is too long for the model.
     ContextOverflowed,
+    /// An MCP server did not start. The cause is empty if the CLI gives none.
+    McpServerFailed {
+        name: String,
+        cause: String,
+    },
     /// The provider failed, and the turn should be stopped even if the CLI would retry.
     ProviderFailed(ProviderError),
     /// A usage limit has been reached, and resets at this time.

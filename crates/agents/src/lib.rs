@@ -13,6 +13,7 @@ mod copilot;
 mod custom;
 mod error_wording;
 mod event;
+mod mcp;
 mod pi;
 mod prompt;
 mod provider_error;
@@ -27,7 +28,7 @@ mod usage;
 
 pub use adapter::Adapter;
 pub use custom::{AdapterConfig, UsageKind};
-pub use prompt::{Audience, prompt};
+pub use prompt::{ATTACHMENTS_VARIABLE, Audience, attachments_section, prompt};
 pub use registry::AgentRegistry;
 pub use request::Request;
 pub use review_context::ReviewContext;

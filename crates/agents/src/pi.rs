@@ -38,7 +38,7 @@ pub fn reports_cost(choice: &Choice) -> bool {
 pub fn command(mut request: Request) -> CommandSpec {
     let (provider, settings) = configure_provider(&mut request);
     let models_file = request.paths.home.join(STATE_DIRECTORY).join("models.json");
-    let mut args = request.install_attachment_args(&models_file);
+    let mut args = request.install_input_file_args(&models_file);
     args.extend(split_args("pi --print --mode json"));
     args.extend(["--provider".into(), provider.into()]);
     args.extend(["--model".into(), request.choice.model.to_string()]);

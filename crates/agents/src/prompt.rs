@@ -2,9 +2,10 @@
 //!
 //! A prompt always opens with fixed text, because a CLI would read a leading `/` as a command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use zeroshot_ledger::Turn;
+use zeroshot_protocol::attachments::Attachment;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::Workspace;
@@ -45,6 +46,9 @@ not get them. If the work needs one, move it to a path that is not ignored, chan
 have the build make it. Build output and scratch files can stay as they are.";
 const MAX_WITHHELD_NAMES: usize = 50;
 
+/// The variable that names the directory of a run's attachments.
+pub const ATTACHMENTS_VARIABLE: &str = "ZEROSHOT_ATTACHMENTS";
+
 /// The role of the agent that gets the prompt.
 pub enum Audience<'a> {
     Writer {
@@ -56,12 +60,12 @@ pub enum Audience<'a> {
     Verifier(&'a ReviewContext),
 }
 
-/// Returns the prompt for a turn of `node`. `conventions` is a further section, or is empty.
+/// Returns the prompt for a turn of `node`. `further_sections` may be empty.
 pub fn prompt(
     node: &Executable,
     turn: &Turn,
     audience: &Audience<'_>,
-    conventions: &str,
+    further_sections: &str,
 ) -> String {
     let correction = turn.correction.as_ref().map(|problem| {
         format!("Your answer could not be used: {problem}. Mend only that, and answer again.\n\n")
@@ -108,7 +112,18 @@ pub fn prompt(
     };
     format!(
         "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n\
-         {input}{context}{conventions}{correction}{answer_section}"
+         {input}{context}{further_sections}{correction}{answer_section}"
+    )
+}
+
+/// Returns the section about a run's attachments, which the agent finds in `directory`.
+pub fn attachments_section(attachments: &[Attachment], directory: &Path) -> String {
+    let names = Vec::from_iter(attachments.iter().map(|attachment| &attachment.name));
+    format!(
+        "# Attachments\n\nThese files came with the task. They are read-only, are no part of the \
+         work, and are in {} (`${ATTACHMENTS_VARIABLE}`).\n\n{}\n\n",
+        directory.display(),
+        json::to_string(&names)
     )
 }
 

@@ -1,10 +1,12 @@
 //! The inputs from which an adapter builds a command, and the URLs of each provider's APIs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use url::Url;
 use zeroshot_protocol::graph::Type;
+use zeroshot_protocol::mcp::McpServers;
+use zeroshot_protocol::plan::Variable;
 use zeroshot_protocol::plan::{Choice, GATEWAY_API, Provider};
 use zeroshot_protocol::usage::Usd;
 use zeroshot_sandbox::JobPaths;
@@ -25,8 +27,11 @@ pub struct Request<'a> {
     /// The rest of the run's cost limit. A CLI that reports its cost only at the end of a turn must
     /// enforce this itself.
     pub max_cost: Option<Usd>,
+    pub mcp: &'a McpServers,
     /// The node's variables and declared secrets.
     pub environment: BTreeMap<String, String>,
+    /// Further variables that the job gets, which name directories in the workspace.
+    pub cache_variables: &'a BTreeSet<Variable>,
     pub paths: JobPaths,
 }
 
@@ -119,19 +124,19 @@ impl Request<'_> {
         }
     }
 
-    /// Returns a command prefix that copies the job's attachment to `destination`, makes it
+    /// Returns a command prefix that copies the job's input file to `destination`, makes it
     /// executable, and then runs the arguments that follow.
-    pub(crate) fn install_attachment_args(&self, destination: &Path) -> Vec<String> {
+    pub(crate) fn install_input_file_args(&self, destination: &Path) -> Vec<String> {
         let script =
             r#"mkdir -p "${2%/*}" && cat "$1" > "$2" && chmod 700 "$2" && shift 2 && exec "$@""#;
-        let source = self.paths.attachment.display().to_string();
+        let source = self.paths.input_file.display().to_string();
         let destination = destination.display().to_string();
         let args = ["/bin/sh", "-c", script, "sh", &source, &destination];
         args.map(String::from).into()
     }
 
     /// Returns the finished command, which gets the prompt on stdin.
-    pub(crate) fn into_command(mut self, args: Vec<String>, attachment: String) -> CommandSpec {
+    pub(crate) fn into_command(mut self, args: Vec<String>, input_file: String) -> CommandSpec {
         if self.choice.provider == Provider::Bedrock {
             // Without this, the AWS SDK looks for the machine's credentials if the key is refused.
             self.set_variable("AWS_EC2_METADATA_DISABLED", "true");
@@ -140,7 +145,8 @@ impl Request<'_> {
             command: args,
             environment: self.environment,
             stdin: self.prompt,
-            attachment,
+            input_file,
+            ..CommandSpec::default()
         }
     }
 }

@@ -4,6 +4,7 @@ use serde_json::Value;
 use zeroshot_ledger::{Conversation, Outcome, UsageReport};
 use zeroshot_protocol::ending::{Failure, NodeError};
 use zeroshot_protocol::graph::Type;
+use zeroshot_protocol::mcp::McpServers;
 use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::status::{Level, Speaker};
 use zeroshot_protocol::time::Timestamp;
@@ -49,6 +50,10 @@ pub struct Transcript<'a> {
     pub conversation_id: Option<String>,
     is_conversation_lost: bool,
     has_overflowed: bool,
+    /// The names of the node's own MCP servers.
+    mcp_servers: Vec<String>,
+    /// Says which of them has not started.
+    pub mcp_failure: Option<String>,
     answer: Result<Value, String>,
     /// How the turn ended, or `None` until the agent reports that it has completed or failed.
     ending: Option<Result<(), String>>,
@@ -80,6 +85,8 @@ impl<'a> Transcript<'a> {
             conversation_id: None,
             is_conversation_lost: false,
             has_overflowed: false,
+            mcp_servers: Vec::new(),
+            mcp_failure: None,
             answer: Err(NO_ANSWER.into()),
             ending: None,
         }
@@ -91,6 +98,12 @@ impl<'a> Transcript<'a> {
         price_of: impl Fn(&Model) -> Option<Price> + Send + Sync + 'a,
     ) -> Self {
         self.price_of = Box::new(price_of);
+        self
+    }
+
+    /// Makes the turn stop if one of these servers does not start.
+    pub fn with_mcp_servers(mut self, servers: &McpServers) -> Self {
+        self.mcp_servers = servers.keys().map(ToString::to_string).collect();
         self
     }
 
@@ -194,6 +207,15 @@ impl<'a> Transcript<'a> {
             Event::Failed(failure) => self.end(Some(failure), log),
             Event::ConversationLost => self.is_conversation_lost = true,
             Event::ContextOverflowed => self.has_overflowed = true,
+            Event::McpServerFailed { name, cause } => {
+                if self.mcp_servers.contains(&name) {
+                    let failure = format!(
+                        "the MCP server `{name}` did not start; check its `command` or `url`, and \
+                         that its program is installed. {cause}"
+                    );
+                    self.mcp_failure.get_or_insert(failure.trim_end().into());
+                }
+            }
             Event::ProviderFailed(error) => {
                 // The first error is kept, because later ones only report that the CLI gave up.
                 self.provider_error.get_or_insert(error);
@@ -266,7 +288,7 @@ impl OutputParser for Transcript<'_> {
     }
 
     fn should_stop_job(&self) -> bool {
-        self.provider_error.is_some()
+        self.provider_error.is_some() || self.mcp_failure.is_some()
     }
 
     fn line_buffer(&mut self) -> Option<&mut LineBuffer> {

@@ -180,6 +180,8 @@ impl AdapterCheck<'_> {
             answer_type: &answer,
             conversation_id: resume,
             trusts_workspace: true,
+            mcp: &Default::default(),
+            cache_variables: &Default::default(),
             has_usage_limit: false,
             max_cost: None,
             environment: self.secrets.clone(),
@@ -283,8 +285,11 @@ fn job(directory: &Path, name: &str) -> Result<Job> {
         objects: Vec::new(),
         image: None,
         size: Size::default(),
-        run_has_startup: false,
-        services: None,
+        has_startup_job: false,
+        network_owner: None,
+        bundle: None,
+        attachments: None,
+        host_names: Vec::new(),
     })
 }
 

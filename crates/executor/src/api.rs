@@ -12,13 +12,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroshot_error::Result;
 use zeroshot_ledger::{Artifact, Fact, LogBatch, Offsets, Prepared, Turn, TurnId, WorkspaceState};
+use zeroshot_protocol::attachments::Attachment;
 use zeroshot_protocol::delivery::DeliveryOptions;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
+use zeroshot_protocol::image::ImagePattern;
 use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::source::Source;
-use zeroshot_protocol::submission::{Environment, Secrets};
+use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::usage::{Usage, Usd};
 
@@ -129,6 +132,12 @@ pub struct RunSpec {
     pub plan: RuntimePlan,
     pub input: Value,
     pub environment: Environment,
+    /// The images that the environment may use. An empty list allows all.
+    pub allowed_images: Vec<ImagePattern>,
+    /// How often the team's cache had been cleared when the run was submitted.
+    pub cache_generation: i64,
+    /// The parts of each are stored like packs.
+    pub attachments: Vec<Attachment>,
     pub source: Option<Source>,
     pub secrets: Secrets,
 }

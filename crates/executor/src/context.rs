@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use zeroshot_error::{Context, Error, Result};
 use zeroshot_git::{LocalCheckout, MirrorGuard, Repository};
@@ -14,6 +15,7 @@ use zeroshot_sandbox::Sandbox;
 
 use crate::api::{DriverLink, RunSpec};
 use crate::content::lfs;
+use crate::environment::ResolvedEnvironment;
 use crate::error::RunError;
 use crate::events::EventSink;
 use crate::machine::Machine;
@@ -31,6 +33,7 @@ pub struct RunContext {
     pub repository: Repository,
     /// Cancelled once the run's result is known.
     pub ending: CancellationToken,
+    environment: RwLock<Arc<ResolvedEnvironment>>,
     source: Option<SourceConnection>,
     mirror_guard: Option<MirrorGuard>,
 }
@@ -58,9 +61,8 @@ impl RunContext {
             spec.source.clone().zip(mirror.or(users_objects)),
         );
         repository.user_settings = machine.checkout().map(LocalCheckout::file_settings);
-        repository.is_in_users_directory = machine
-            .checkout()
-            .is_some_and(|checkout| checkout.original.is_none() && !delivers_files(&spec));
+        repository.is_in_users_directory =
+            in_place_checkout(&machine, &spec).is_some_and(|checkout| checkout.original.is_none());
         repository.skips_lfs_content = spec.environment.variables.contains_key(lfs::SKIP_VARIABLE);
         repository.move_base(workspace.and_then(|state| state.base.clone()));
 
@@ -75,7 +77,13 @@ impl RunContext {
             };
             SourceConnection::new(source, access, paths.private())
         });
+        let environment =
+            ResolvedEnvironment::load(&paths).unwrap_or_else(|| ResolvedEnvironment {
+                definition: machine.applicable(&spec.environment),
+                ..ResolvedEnvironment::default()
+            });
         Ok(Self {
+            environment: RwLock::new(Arc::new(environment)),
             events: EventSink::new(driver.clone(), Redactor::new(&secrets)?),
             scanner: SecretScanner::new(secrets)?,
             ending: CancellationToken::new(),
@@ -97,11 +105,9 @@ impl RunContext {
         self.source.as_ref().context("the run has no source")
     }
 
-    /// Returns the user's directory if steps work in it. A local run that delivers files works in a
-    /// copy instead, unless the user asked for a worktree.
+    /// Returns the user's directory if steps work in it.
     pub fn in_place_checkout(&self) -> Option<&LocalCheckout> {
-        let checkout = self.machine.checkout()?;
-        (checkout.original.is_some() || !delivers_files(&self.spec)).then_some(checkout)
+        in_place_checkout(&self.machine, &self.spec)
     }
 
     /// Returns true if the source's objects are in a mirror, and not in the user's clone.
@@ -130,8 +136,24 @@ impl RunContext {
         paths
     }
 
+    /// Returns the environment that jobs get. `spec.environment` is the one that was submitted.
+    pub fn environment(&self) -> Arc<ResolvedEnvironment> {
+        self.environment.read().clone()
+    }
+
+    pub fn update_environment(&self, update: impl FnOnce(&mut ResolvedEnvironment)) -> Result<()> {
+        let mut environment = self.environment.write();
+        update(Arc::make_mut(&mut environment));
+        environment.save(&self.paths)
+    }
+
     pub fn has_startup_hook(&self) -> bool {
-        self.spec.environment.startup.is_some()
+        self.environment().definition.startup.is_some()
+    }
+
+    /// Services need a startup job too, whose network they join.
+    pub fn has_startup_job(&self) -> bool {
+        self.has_startup_hook() || !self.environment().definition.services.is_empty()
     }
 
     pub fn deliver_ignored(&self) -> &[Pattern] {
@@ -151,6 +173,10 @@ impl RunContext {
     }
 }
 
-fn delivers_files(spec: &RunSpec) -> bool {
-    spec.nodes.values().any(|node| node.worker.delivers_files())
+/// A local run that delivers files works in a copy instead, unless the user asked for a worktree.
+/// One in containers always does.
+fn in_place_checkout<'a>(machine: &'a Machine, spec: &RunSpec) -> Option<&'a LocalCheckout> {
+    let checkout = machine.checkout().filter(|_| machine.uses_users_tools())?;
+    let delivers_files = spec.nodes.values().any(|node| node.worker.delivers_files());
+    (checkout.original.is_some() || !delivers_files).then_some(checkout)
 }

@@ -11,7 +11,7 @@
 //! | `run_executor` | One run's life cycle, built from the modules below |
 //! | `workspace` | Creates and restores the directory in which steps work |
 //! | `content` | Fetches submodules and the files in Git LFS |
-//! | `environment` | The image, the `setup` and `startup` hooks, and their services |
+//! | `environment` | The image, the `setup` and `startup` hooks, the services and the cache |
 //! | `nodes` | Runs one turn of an agent, a script or a constraints gate |
 //! | `review` | A verifier's private copy of the work, and what it is told about the change |
 //! | `jobs` | Starts a process in the sandbox, and follows its output |
@@ -22,6 +22,7 @@
 
 mod adapter_check;
 mod api;
+mod attachments;
 mod content;
 mod context;
 mod delivery;

@@ -1,6 +1,6 @@
 //! What all runs on this machine share: the storage, the sandbox, mirrors and limits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,10 +11,14 @@ use zeroshot_error::{Context, Error, Result};
 use zeroshot_git::{LocalCheckout, Mirrors};
 use zeroshot_host::disk::DiskMonitor;
 use zeroshot_host::{directories, orphans, run_blocking};
+use zeroshot_protocol::cache::CacheEntry;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::text::Name;
 use zeroshot_sandbox::output::Watcher;
 use zeroshot_sandbox::{DockerSandbox, DockerSettings, ProcessSandbox, Sandbox};
 use zeroshot_workspace::editable_installs;
+use zeroshot_workspace::prepared::PreparedCache;
 
 use crate::disk_suspects::DiskSuspects;
 use crate::paths::RunPaths;
@@ -22,10 +26,13 @@ use crate::paths::RunPaths;
 const RUNS: &str = "runs";
 const SNAPSHOTS: &str = "snapshots";
 const MIRRORS: &str = "mirrors";
+const PREPARED: &str = "prepared";
 
 pub struct Settings {
     /// The absolute path under which mirrors and the directories of runs are kept.
     pub storage: PathBuf,
+    /// Where prepared environments are kept. Local runs share this directory.
+    pub cache_directory: PathBuf,
     /// Without these, nodes run as plain processes.
     pub docker: Option<DockerSettings>,
     /// A file with the certificate authorities for Git over HTTPS.
@@ -47,6 +54,10 @@ pub struct Local {
 pub struct Limits {
     /// How long each hook may run.
     pub hook_timeout: Duration,
+    /// How long a service may take to open its port.
+    pub service_timeout: Duration,
+    /// The size of all prepared environments together.
+    pub max_cache_bytes: u64,
     /// How long an agent may write no output.
     pub idle_timeout: Duration,
     /// How long a node may wait for a model's provider, the Docker engine or disk space.
@@ -69,6 +80,7 @@ pub struct Machine {
     pub(crate) disk: DiskMonitor,
     pub(crate) disk_suspects: DiskSuspects,
     pub(crate) mirrors: Mirrors,
+    pub(crate) prepared: PreparedCache,
     pub(crate) watcher: Arc<Watcher>,
 }
 
@@ -103,6 +115,10 @@ impl Machine {
             disk: DiskMonitor::new(&storage).context("cannot write to the storage")?,
             disk_suspects: DiskSuspects::default(),
             mirrors: Mirrors::new(storage.join(MIRRORS)),
+            prepared: PreparedCache {
+                directory: settings.cache_directory.join(PREPARED),
+                max_bytes: settings.limits.max_cache_bytes,
+            },
             watcher,
             storage,
         })
@@ -157,6 +173,51 @@ impl Machine {
     /// Removes the images made here that no run has used for `age`.
     pub async fn expire_images(&self, age: Duration) -> Result<()> {
         self.sandbox.expire_images(age).await
+    }
+
+    /// Removes the prepared environments that no run has used for `age`.
+    pub async fn expire_prepared(&self, age: Duration) -> Result<()> {
+        let cache = self.prepared.clone();
+        run_blocking(move || cache.expire(age)).await
+    }
+
+    pub async fn list_prepared(&self, team: Name) -> Result<Vec<CacheEntry>> {
+        let cache = self.prepared.clone();
+        let mut entries = run_blocking(move || Ok(cache.list())).await?;
+        entries.retain(|entry| entry.team == team);
+        Ok(entries)
+    }
+
+    /// Removes a team's prepared environments, and returns them.
+    pub async fn remove_prepared(&self, team: Name) -> Result<Vec<CacheEntry>> {
+        let cache = self.prepared.clone();
+        run_blocking(move || cache.remove_where(|entry| entry.team == team)).await
+    }
+
+    pub fn has_containers(&self) -> bool {
+        self.sandbox.containers().is_some()
+    }
+
+    /// Returns true for a local run with no containers, which has the user's programs and logins.
+    pub fn uses_users_tools(&self) -> bool {
+        self.local.is_some() && !self.has_containers()
+    }
+
+    /// Returns the part of an environment that has an effect on this machine.
+    pub fn applicable(&self, environment: &Environment) -> Environment {
+        if self.has_containers() {
+            environment.clone()
+        } else if self.uses_users_tools() {
+            environment.only_variables()
+        } else {
+            Environment {
+                image: None,
+                dockerfile: None,
+                devcontainer: None,
+                services: BTreeMap::new(),
+                ..environment.clone()
+            }
+        }
     }
 
     pub(crate) fn checkout(&self) -> Option<&LocalCheckout> {

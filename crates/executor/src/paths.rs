@@ -5,6 +5,7 @@
 //! copies/NAME/    a review workspace, for a verifier, a reproduction or a linter
 //! homes/ID/       a conversation's state
 //! jobs/NAME/      a process's input and raw output
+//! attachments/    $ZEROSHOT_ATTACHMENTS
 //! tools/          $ZEROSHOT_TOOLS
 //! sealed-tools/   $ZEROSHOT_TOOLS for verifiers
 //! private/        Zeroshot's Git indexes and markers, and an SSH key while Git needs it
@@ -48,6 +49,14 @@ impl RunPaths {
     /// The engine's Git index of the workspace.
     pub fn index(&self) -> PathBuf {
         self.private().join("workspace")
+    }
+
+    pub fn resolved_environment(&self) -> PathBuf {
+        self.private().join("environment.json")
+    }
+
+    pub fn attachments(&self) -> PathBuf {
+        self.root.join("attachments")
     }
 
     /// Holds the id of the preparation that made this directory.

@@ -18,6 +18,7 @@ use zeroshot_sandbox::job::{Exit, Role, State};
 use zeroshot_workspace::ignored::Author;
 
 use crate::api::{Executor, InterruptedDelivery, Release, Retain, TurnRequest};
+use crate::attachments;
 use crate::content;
 use crate::context::RunContext;
 use crate::delivery;
@@ -27,7 +28,7 @@ use crate::ignored_files::IgnoredFilesTracker;
 use crate::jobs::JobRunner;
 use crate::nodes::{self, NodeJobs};
 use crate::retry::retry;
-use crate::review::{ReviewWorkspaces, services_job_name};
+use crate::review::{ReviewWorkspaces, startup_job_name};
 use crate::snapshots::{SnapshotManager, packs};
 use crate::workspace::{self, Workspace};
 
@@ -49,7 +50,10 @@ pub struct RunExecutor {
 #[async_trait]
 impl Executor for RunExecutor {
     async fn detect_losses(&self, prepared: Prepared, live_turns: Vec<Turn>) -> Option<Fact> {
-        if !self.is_prepared_as(&prepared) || !self.environment.services_are_alive().await.ok()? {
+        let startup = self.environment.startup_job(None);
+        if !self.is_prepared_as(&prepared)
+            || !self.environment.is_alive(startup.as_ref()).await.ok()?
+        {
             return Some(Fact::EnvironmentLost);
         }
         let mut executions = Vec::new();
@@ -107,15 +111,9 @@ impl Executor for RunExecutor {
         jobs.insert(0, turn_name);
         let mut unused_directories = Vec::new();
         if release.retain != Retain::HomeAndWorkspace {
-            let services = services_job_name(turn.execution);
-            jobs.extend(
-                self.run
-                    .paths
-                    .jobs()
-                    .join(&services)
-                    .exists()
-                    .then_some(services),
-            );
+            let startup = startup_job_name(turn.execution);
+            let has_startup_job = self.run.paths.jobs().join(&startup).exists();
+            jobs.extend(has_startup_job.then_some(startup));
             unused_directories.extend(self.reviews.retire(&conversation));
         }
         if release.retain == Retain::Nothing {
@@ -258,6 +256,8 @@ impl RunExecutor {
         let start_tree = start.tree.clone();
         run.unless_ending(self.fetch_content(&start_tree, is_rebuild))
             .await?;
+        run.unless_ending(attachments::download(run)).await?;
+        self.environment.log_skipped_keys().await;
         let populated = self.workspace.populate(start, state).await?;
         let tree = populated.snapshot.as_ref().map(|first| first.tree.clone());
         *self.snapshots.lock_latest().await = Some(tree.unwrap_or(start_tree));
@@ -280,7 +280,10 @@ impl RunExecutor {
             return Ok(());
         }
         // The user's directory outlasts a rebuild, with all that an interrupted agent wrote there.
-        let author = if is_rebuild && self.run.machine.checkout().is_some() {
+        let author = if is_rebuild
+            && self.run.machine.checkout().is_some()
+            && self.run.machine.uses_users_tools()
+        {
             Author::Agent
         } else {
             Author::Trusted

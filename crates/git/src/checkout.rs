@@ -10,7 +10,10 @@ use zeroshot_protocol::ids::ObjectId;
 use crate::Repository;
 use crate::command::Git;
 use crate::config::{DiffMode, quoted};
-use crate::layout::{NO_SUBMODULES, alternates, copy_index, create_repository, set_ref};
+use crate::layout::{
+    CACHES_DIRECTORY, NO_SUBMODULES, alternates, copy_index, create_repository, is_real_directory,
+    set_ref,
+};
 use crate::lfs;
 use crate::lists::nul_terminated_paths;
 use crate::refs::{Refs, tracking_branch};
@@ -39,9 +42,17 @@ impl Repository {
     pub async fn reset(&self, tree: &ObjectId, directory: &Path, index: &Path) -> Result<()> {
         let _ = fs::remove_file(index.with_extension("lock"));
         let _ = fs::remove_file(index.with_extension(NO_SUBMODULES));
+        let kept_caches = index.with_extension("caches");
+        if is_real_directory(directory, CACHES_DIRECTORY.as_ref()) {
+            directories::remove(kept_caches.clone()).await?;
+            fs::rename(directory.join(CACHES_DIRECTORY), &kept_caches)?;
+        }
         let _ = fs::remove_file(directory.join(".git"));
         directories::remove(directory.join(".git")).await?;
         self.check_out(tree, directory, index).await?;
+        if kept_caches.exists() {
+            fs::rename(kept_caches, directory.join(CACHES_DIRECTORY))?;
+        }
         Git::new(&self.directory)
             .work_tree(directory, index)
             .run(&["clean", "-ffdq"])

@@ -7,6 +7,7 @@ use crate::attributes::LIST_ATTRIBUTE_FILES;
 use crate::command::Git;
 use crate::layout::set_ref;
 use crate::mirror::FETCH;
+use crate::refs::Refs;
 use crate::{Remote, Repository};
 
 const PLAIN_NAMES: &str = "core.quotePath=false";
@@ -24,6 +25,16 @@ impl Repository {
     /// Returns true if `other` is `commit` or one of its ancestors.
     pub async fn descends_from(&self, commit: &ObjectId, other: &ObjectId) -> Result<bool> {
         Ok(commit == other || self.fork_point(other, &[commit]).await?.as_ref() == Some(other))
+    }
+
+    /// Returns true if `commit` is on the default branch of the source's remote. All commits of a
+    /// local repository with no remote count as such.
+    pub async fn is_on_default_branch(&self, commit: &ObjectId) -> Result<bool> {
+        let refs = Refs::read(&self.directory);
+        match refs.default_branch() {
+            Some(tip) => self.descends_from(tip, commit).await,
+            None => Ok(self.user_settings.is_some() && !refs.has_remote_branches()),
+        }
     }
 
     /// Returns the latest ancestor of `tip` that one of the `others` has too.

@@ -11,6 +11,7 @@ use zeroshot_protocol::review::{Change, Status};
 
 use crate::command::Git;
 use crate::layout::create_repository;
+use crate::layout::{CACHES_DIRECTORY, is_real_directory};
 use crate::lists::{paths, texts};
 use crate::{PathList, Repository};
 
@@ -144,6 +145,19 @@ impl Repository {
         Ok(texts(&listing).collect())
     }
 
+    /// Returns a line for each path, with the id of what `tree` has there. The empty path stands
+    /// for the tree itself.
+    pub async fn object_ids(&self, tree: &ObjectId, paths: &[&str]) -> Result<String> {
+        let names = paths
+            .iter()
+            .map(|path| format!("{tree}:{}\n", path.replace('\n', "//")));
+        let git = Git::new(&self.directory).input(String::from_iter(names).into_bytes());
+        let listing = git
+            .run(&["cat-file", "--batch-check=%(objectname)"])
+            .await?;
+        Ok(String::from_utf8_lossy(&listing).into_owned())
+    }
+
     /// Returns the text of each file, which is empty if the file does not exist. Symbolic links are
     /// followed if they stay inside the tree.
     pub async fn read(&self, tree: &ObjectId, paths: &[&str]) -> Result<Vec<String>> {
@@ -194,6 +208,9 @@ impl Repository {
             .await?;
         let mut paths: Vec<PathBuf> = paths(&listing).map(|path| path.iter().collect()).collect();
         paths.extend(PathList::NoLongerIgnored.read(index)?);
+        if is_real_directory(directory, CACHES_DIRECTORY.as_ref()) {
+            paths.push(CACHES_DIRECTORY.into());
+        }
         paths.extend(self.ignored_in_submodules(directory, index).await?);
         paths.sort();
         paths.dedup_by(|inner, outer| inner.starts_with(outer));

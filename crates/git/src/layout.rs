@@ -85,6 +85,10 @@ pub fn is_pinned(repository: &Path, commit: &ObjectId) -> bool {
     pinned.is_ok_and(|pinned| pinned.trim() == commit.as_str())
 }
 
+/// Where a workspace keeps the directories of its environment's `caches`. They count as ignored
+/// files. Inside `.git`, no snapshot takes them and no linter reads them.
+pub const CACHES_DIRECTORY: &str = ".git/zeroshot-caches";
+
 /// Returns true if `path` is a directory inside `root`, and no part of the path is a link.
 pub fn is_real_directory(root: &Path, path: &Path) -> bool {
     path.ancestors().all(|ancestor| {

@@ -91,6 +91,22 @@ impl Refs {
         }
     }
 
+    /// Returns the tip of the remote's default branch. A clone that was not made by `git clone`
+    /// does not record which that is, so the usual names are tried.
+    pub(crate) fn default_branch(&self) -> Option<&ObjectId> {
+        let usual = ["main", "master"].map(tracking_branch);
+        match &self.origin_head {
+            Some(name) => self.targets.get(name),
+            None => usual.iter().find_map(|name| self.targets.get(name)),
+        }
+    }
+
+    pub(crate) fn has_remote_branches(&self) -> bool {
+        self.targets
+            .keys()
+            .any(|name| name.starts_with("refs/remotes/"))
+    }
+
     pub(crate) fn objects(&self) -> impl Iterator<Item = &ObjectId> {
         self.targets.values()
     }

@@ -29,6 +29,8 @@ pub const NAMES: &[&str] = &[
     ".mypy_cache",
     ".ruff_cache",
     ".hypothesis",
+    // The directories of an environment's `caches`
+    "zeroshot-caches",
     // Other languages
     ".cache",
     ".gradle",

@@ -43,6 +43,10 @@ mod system {
         Ok(rustix::fs::ioctl_ficlone(copy, source)?)
     }
 
+    pub fn sync_file_system(file: &File) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(file)?)
+    }
+
     pub fn drop_when_stalled(socket: &socket2::Socket, limit: Duration) -> io::Result<()> {
         socket.set_tcp_user_timeout(Some(limit))
     }
@@ -109,6 +113,11 @@ mod system {
 
     pub fn reflink(_: &File, _: &File) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())
+    }
+
+    pub fn sync_file_system(_: &File) -> io::Result<()> {
+        rustix::fs::sync();
+        Ok(())
     }
 
     pub fn drop_when_stalled(_: &socket2::Socket, _: Duration) -> io::Result<()> {

@@ -36,9 +36,13 @@ pub struct FileScan<'a> {
 }
 
 impl SecretScanner {
+    /// Returns false if the value is too short to be searched for.
+    pub fn can_find(value: &str) -> bool {
+        non_whitespace(value.as_bytes()).count() >= MIN_SCANNED_BYTES
+    }
+
     pub fn new(mut secrets: Vec<Secret>) -> Result<Self> {
-        secrets
-            .retain(|secret| non_whitespace(secret.value.as_bytes()).count() >= MIN_SCANNED_BYTES);
+        secrets.retain(|secret| Self::can_find(&secret.value));
         let mut patterns = BTreeMap::<Vec<u8>, usize>::new();
         for (index, secret) in secrets.iter().enumerate() {
             for form in encodings::whole(&secret.value) {

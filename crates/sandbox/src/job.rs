@@ -18,7 +18,7 @@ pub const STDIN: &str = "stdin";
 pub const STDOUT: &str = "stdout";
 pub const STDERR: &str = "stderr";
 /// A further input, for a program that wants one in a file.
-pub const ATTACHMENT: &str = "attachment";
+pub const INPUT_FILE: &str = "attachment";
 /// The sandbox writes to this file when it launches the process, and launches it only while the
 /// file is empty.
 pub const STARTED: &str = "started";
@@ -56,19 +56,27 @@ pub struct Job {
     /// The Git object stores that the workspace borrows from.
     pub objects: Vec<PathBuf>,
     pub image: Option<String>,
+    /// The programs that the image lacks, from `Containers::prepare_bundle`.
+    pub bundle: Option<String>,
+    /// The directory of the run's attachments, if it has any.
+    pub attachments: Option<PathBuf>,
     pub size: Size,
-    pub run_has_startup: bool,
+    pub has_startup_job: bool,
     /// The name of the `startup` job whose network this job shares.
-    pub services: Option<String>,
+    pub network_owner: Option<String>,
+    /// Further names for `localhost`.
+    pub host_names: Vec<String>,
 }
 
 /// What a job runs. The sandbox adds `HOME`, `PATH` and `ZEROSHOT_TOOLS`.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct CommandSpec {
     pub command: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    /// Directories for the end of `PATH`.
+    pub search_last: Vec<String>,
     pub stdin: String,
-    pub attachment: String,
+    pub input_file: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -140,7 +148,7 @@ impl Job {
         directories::create_private(&self.directory)?;
         let inputs = [
             (STDIN, command.stdin.as_str()),
-            (ATTACHMENT, &command.attachment),
+            (INPUT_FILE, &command.input_file),
         ];
         for (name, content) in inputs
             .into_iter()
@@ -163,4 +171,9 @@ pub fn recorded_exit(directory: &Path) -> Option<Exit> {
         .read_to_string(&mut text)
         .ok()?;
     text.strip_suffix('\n')?.parse().ok().map(Exit::Status)
+}
+
+/// Splits a value for `PATH` at each `$PATH`, which stands for the one that the job would inherit.
+pub(crate) fn around_inherited_path(value: &str) -> impl Iterator<Item = &str> {
+    value.split("${PATH}").flat_map(|part| part.split("$PATH"))
 }

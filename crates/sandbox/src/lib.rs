@@ -3,12 +3,14 @@
 //! Starting, waiting, stopping and removing are separate calls that find a job by its name. There
 //! is no handle to lose, so a restarted server adopts the jobs that it started before.
 
+mod containers;
 mod docker;
 pub mod job;
 pub mod output;
 mod process;
 mod sandbox;
 
+pub use self::containers::{Build, Containers, Image};
 pub use self::docker::{DockerDiagnostics, DockerSandbox, DockerSettings, check_docker_reachable};
 pub use self::process::{ProcessSandbox, SUPERVISE, supervise};
 pub use self::sandbox::{BuildProgress, JobPaths, Sandbox};

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use zeroshot_error::Result;
 use zeroshot_protocol::ids::RunId;
 
+use crate::Containers;
 use crate::job::{CommandSpec, Exit, Job, State};
 
 /// A place where jobs run. The provided methods are those of a sandbox without images or networks.
@@ -34,14 +35,14 @@ pub trait Sandbox: Send + Sync {
     /// Returns a job's directories as its process sees them.
     fn paths(&self, job: &Job) -> JobPaths;
 
+    /// Returns `None` if the sandbox has no containers.
+    fn containers(&self) -> Option<&dyn Containers> {
+        None
+    }
+
     /// Creates the network that jobs use, unless it exists.
     async fn prepare_network(&self) -> Result<()> {
         Ok(())
-    }
-
-    /// Returns the image that a run starts from, which is pulled or built if it is missing.
-    async fn prepare_image(&self, _: &RunId, _: &dyn BuildProgress) -> Result<Option<String>> {
-        Ok(None)
     }
 
     /// Returns the image that `save_setup_image` made for the same `cache_key`, if it still exists.
@@ -115,7 +116,8 @@ pub trait Sandbox: Send + Sync {
 pub struct JobPaths {
     pub workspace: PathBuf,
     pub home: PathBuf,
-    pub attachment: PathBuf,
+    pub input_file: PathBuf,
+    pub attachments: Option<PathBuf>,
     pub is_root: bool,
     /// Whether `HOME` is the user's own home directory, and not `home`.
     pub uses_users_home: bool,

@@ -12,7 +12,7 @@ use super::error::Error;
 use super::run_number::RunNumber;
 use super::store::Store;
 
-/// Every table except `servers`, in an order that satisfies their foreign keys.
+/// Every table except `servers` and `uploads`, in an order that satisfies their foreign keys.
 const TABLES: [&str; 13] = [
     "master_key",
     "teams",
@@ -148,6 +148,9 @@ mod tests {
             .await
             .unwrap();
         left_out.retain(|name| !TABLES.contains(&name.as_str()));
-        assert_eq!(left_out, ["_sqlx_migrations", "servers", "sqlite_sequence"]);
+        assert_eq!(
+            left_out,
+            ["_sqlx_migrations", "servers", "sqlite_sequence", "uploads"]
+        );
     }
 }

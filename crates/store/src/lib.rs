@@ -33,6 +33,7 @@ mod servers;
 mod spending;
 mod store;
 mod teams;
+mod uploads;
 mod versions;
 
 pub use self::access_level::AccessLevel;
@@ -57,3 +58,4 @@ pub use self::search::{StoredRun, Viewer};
 pub use self::servers::ServerLease;
 pub use self::spending::DailyUsage;
 pub use self::store::Store;
+pub use self::teams::EnvironmentPolicy;

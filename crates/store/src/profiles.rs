@@ -5,11 +5,11 @@ use sha2::{Digest, Sha256};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::audit::AuditEvent;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::profiles::{ProfileInfo, ProfileName};
-use zeroshot_protocol::submission::Environment;
 
 use super::access_level::AccessLevel;
 use super::columns::{json_column, text_column};

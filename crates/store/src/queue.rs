@@ -164,6 +164,7 @@ mod tests {
             max_queued: 1000,
             delivery_profiles: Vec::new(),
             any_delivery: false,
+            images: Vec::new(),
             daily_limit: Default::default(),
             used_today: Default::default(),
             running,

@@ -7,16 +7,18 @@ use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use zeroshot_engine::check::Admitted;
 use zeroshot_engine::run::ResumeState;
+use zeroshot_protocol::attachments::Attachment;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::budget::{Budget, Quota};
 use zeroshot_protocol::delivery::DeliveryOptions;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::json;
 use zeroshot_protocol::location::Location;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::profiles::ProfileRef;
 use zeroshot_protocol::status::{Parked, RunHeader, Status};
-use zeroshot_protocol::submission::{Environment, requirements};
+use zeroshot_protocol::submission::requirements;
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
@@ -30,12 +32,19 @@ use super::recovery::ERASE_SECRETS;
 use super::run_number::RunNumber;
 use super::search::reversed;
 use super::store::Store;
+use super::teams::EnvironmentPolicy;
+use super::uploads;
 
 /// The part of a run that is fixed at submission, apart from its header.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Definition {
     pub admitted: Arc<Admitted>,
     pub environment: Environment,
+    /// The team's rules for environments when the run was submitted.
+    #[serde(default)]
+    pub environment_policy: EnvironmentPolicy,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     #[serde(rename = "inheritance")]
     pub resume_state: ResumeState,
     pub profile: Option<ProfileUse>,
@@ -50,7 +59,8 @@ pub struct Definition {
     pub delivery: DeliveryOptions,
     /// The daily limit of the key that submitted the run.
     pub key_limit: Quota,
-    /// The key name that submitted the first run in the chain of resumes.
+    /// The key name that submitted the first run in the chain of resumes, or that last replaced its
+    /// process.
     pub first_submitter: Label,
     /// The first submitter's accounts on the forge, besides the account with their name.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -239,6 +249,9 @@ impl Store {
             .bind(&run.encrypted_secrets)
             .execute(&mut *transaction)
             .await?;
+        if run.predecessor.is_none() && !run.definition.attachments.is_empty() {
+            uploads::move_to_packs(&mut transaction, &run.team, id).await?;
+        }
         self.notify(&mut *transaction, ClusterEvent::Queue).await?;
         transaction.commit().await?;
         Ok(true)

@@ -1,8 +1,10 @@
 //! Teams, their limits, and the order in which they are served.
 
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 use zeroshot_protocol::audit::AuditEvent;
+use zeroshot_protocol::image::ImagePattern;
 use zeroshot_protocol::json;
 use zeroshot_protocol::profiles::ProfileName;
 use zeroshot_protocol::teams::{SetTeam, Team};
@@ -16,12 +18,21 @@ use super::error::Error;
 use super::spending;
 use super::store::Store;
 
+/// What a team's settings say about its runs' environments.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct EnvironmentPolicy {
+    /// An empty list allows all images.
+    pub allowed_images: Vec<ImagePattern>,
+    pub cache_generation: i64,
+}
+
 impl Store {
     /// Returns all teams in the order in which they are served: fewest running runs first, then
     /// round robin.
     pub async fn teams_in_serving_order(&self) -> Result<Vec<Team>, Error> {
         let sql = format!(
-            "SELECT name, max_running, max_queued, delivery_profiles, any_delivery, daily_limit,
+            "SELECT name, max_running, max_queued, delivery_profiles, any_delivery, images,
+                 daily_limit,
                  (SELECT CAST(COALESCE(SUM(tokens), 0) AS BIGINT) FROM spending
                      WHERE team = name AND day = $1) AS tokens,
                  (SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) FROM spending
@@ -37,6 +48,7 @@ impl Store {
                 max_queued: count_column(row, "max_queued")?,
                 delivery_profiles: json_column(row, "delivery_profiles")?,
                 any_delivery: row.try_get::<i64, _>("any_delivery")? == 1,
+                images: json_column(row, "images")?,
                 daily_limit: json_column(row, "daily_limit")?,
                 used_today: spending::amount(row)?,
                 running: count_column(row, "running")?,
@@ -61,6 +73,35 @@ impl Store {
         Ok(query.fetch_optional(&self.reader).await?.is_some())
     }
 
+    pub async fn environment_policy(&self, team: &Name) -> Result<EnvironmentPolicy, Error> {
+        let query = sqlx::query("SELECT images, cache_generation FROM teams WHERE name = $1");
+        let Some(row) = query
+            .bind(team.as_str())
+            .fetch_optional(&self.reader)
+            .await?
+        else {
+            return Ok(EnvironmentPolicy::default());
+        };
+        Ok(EnvironmentPolicy {
+            allowed_images: json_column(&row, "images")?,
+            cache_generation: row.try_get("cache_generation")?,
+        })
+    }
+
+    /// Keeps the team's later runs from finding anything that is cached now.
+    pub async fn advance_cache_generation(
+        &self,
+        team: &Name,
+        audit: AuditEvent,
+    ) -> Result<(), Error> {
+        let mut transaction = self.begin_audited_in(team, audit).await?;
+        sqlx::query("UPDATE teams SET cache_generation = cache_generation + 1 WHERE name = $1")
+            .bind(team.as_str())
+            .execute(&mut *transaction)
+            .await?;
+        transaction.commit().await
+    }
+
     pub async fn set_team(&self, team: &SetTeam, audit: AuditEvent) -> Result<(), Error> {
         let mut transaction = self.begin_audited_in(&team.name, audit).await?;
         sqlx::query(
@@ -68,7 +109,8 @@ impl Store {
                  max_queued = COALESCE(NULLIF($3, -1), max_queued),
                  delivery_profiles = COALESCE(NULLIF($4, 'null'), delivery_profiles),
                  daily_limit = COALESCE(NULLIF($5, 'null'), daily_limit),
-                 any_delivery = COALESCE(NULLIF($6, -1), any_delivery) WHERE name = $1",
+                 any_delivery = COALESCE(NULLIF($6, -1), any_delivery),
+                 images = COALESCE(NULLIF($7, 'null'), images) WHERE name = $1",
         )
         .bind(team.name.as_str())
         .bind(team.max_running.map_or(-1, i64::from))
@@ -76,6 +118,7 @@ impl Store {
         .bind(json::to_string(&team.delivery_profiles))
         .bind(json::to_string(&team.daily_limit))
         .bind(team.any_delivery.map_or(-1, i64::from))
+        .bind(json::to_string(&team.images))
         .execute(&mut *transaction)
         .await?;
         self.notify(&mut *transaction, ClusterEvent::Queue).await?;

@@ -10,6 +10,7 @@ pub mod copies;
 pub mod editable_installs;
 pub mod file_copy;
 pub mod ignored;
+pub mod prepared;
 pub mod relocation;
 #[cfg(test)]
 mod tests;

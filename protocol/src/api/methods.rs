@@ -7,7 +7,9 @@ use super::types::{
     Runs, Search, SearchPage, Watch, Welcome,
 };
 use super::{Method, Subscription, Visitor};
+use crate::attachments::{UploadPart, UploadedPart};
 use crate::audit::{AuditPage, AuditSearch};
+use crate::cache::CacheEntries;
 use crate::connections::{ConnectionInfos, ConnectionRef, SavedConnection, SetConnection};
 use crate::delivery::{Diff, DiffParams};
 use crate::error::Code;
@@ -20,7 +22,7 @@ use crate::profiles::{
     RunProfile, SavedProfile, SetProfile, SubmitProfile, TemplateTexts,
 };
 use crate::receipt::{Envelope, PublicKey};
-use crate::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
+use crate::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed, SubmittedProcess};
 use crate::source::{ResolveSource, Source};
 use crate::status::{AttachEvent, LogEvent, RunStatus, WatchEvent};
 use crate::submission::{DeclaredConnections, Submit};
@@ -74,6 +76,11 @@ methods! {
         IdempotencyReuse, RunConflict, QueueLimit, DailyLimit, RunnerUnavailable
     ];
 
+    /// Stores one part of a file for a run that is about to be submitted. A part that no run has
+    /// taken is deleted after an hour.
+    call AttachmentUpload = "attachment/upload" (UploadPart) -> UploadedPart;
+    needs Some(Scope::RunsSubmit); fails [RequestInvalid];
+
     /// Returns all of the team's runs, oldest first. Use `run/search` when there are many.
     call RunList = "run/list" (EmptyParams) -> Runs;
     needs Some(Scope::RunsRead); fails [ResponseTooLarge];
@@ -102,6 +109,10 @@ methods! {
     /// Returns a run's input and a simplified sketch of its graph.
     call RunOutline = "run/outline" (RunRef) -> Outline;
     needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Returns a run's graph, plan and environment.
+    call RunGetProcess = "run/process" (RunRef) -> SubmittedProcess;
+    needs Some(Scope::RunsRead); fails [NotFound, ResponseTooLarge];
 
     /// Returns the state of a run at a given time, by replaying its recorded history.
     call RunMoment = "run/moment" (MomentParams) -> Moment;
@@ -154,8 +165,8 @@ methods! {
     call RunResume = "run/resume" (Resume) -> Resumed;
     needs Some(Scope::RunsControl);
     fails [
-        NotFound, NotResumable, RequestInvalid, RunUnsupported, RunConflict, ConnectionMissing,
-        QueueLimit, DailyLimit, RunnerUnavailable
+        NotFound, NotResumable, RequestInvalid, RunRejected, RunUnsupported, RunConflict,
+        ProfileNotFound, ConnectionMissing, QueueLimit, DailyLimit, RunnerUnavailable
     ];
 
     /// Deletes a finished run's snapshots and secrets, so that it cannot be resumed. Its log is
@@ -219,6 +230,15 @@ methods! {
         ProfileNotFound, RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing,
         SourceRefused, IdempotencyReuse, RunConflict, QueueLimit, DailyLimit, RunnerUnavailable
     ];
+
+    /// Returns the team's prepared environments that this server has cached.
+    call CacheList = "cache/list" (EmptyParams) -> CacheEntries;
+    needs Some(Scope::RunsRead); fails [];
+
+    /// Makes the team's later runs prepare their environments afresh, on all servers. Returns the
+    /// entries that this server has removed.
+    call CacheClear = "cache/clear" (EmptyParams) -> CacheEntries;
+    needs Some(Scope::RunsControl); fails [];
 
     /// Returns the details of the caller's own API key, or null on a target that uses no keys.
     call KeyCurrent = "key/current" (EmptyParams) -> Option<KeyInfo>;

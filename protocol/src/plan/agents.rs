@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Binding, RuntimePlan};
 use crate::agent::{Effort, Harness, Lane, Model, Provider};
+use crate::mcp::McpServers;
 use crate::secrets::{ConnectionKey, Connections, Variable};
 use crate::workspace::Workspace;
 
@@ -31,6 +32,9 @@ pub struct Agent {
     /// The agents to try next, in order, when a provider is down or out of quota.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fallbacks: Vec<Choice>,
+    /// The MCP servers whose tools the agent gets, by name.
+    #[serde(default, skip_serializing_if = "McpServers::is_empty")]
+    pub mcp: McpServers,
 }
 
 /// A harness, provider and model that can carry out a node.
@@ -115,8 +119,19 @@ impl RuntimePlan {
     }
 
     /// Declares for each agent the variables that its provider needs, unless it has them already.
-    pub fn complete_connections(&mut self) {
-        self.edit_connections(|lane, declared| declare_provider_variables(&lane, declared));
+    /// Claude Code gets the first kind of login for which `has_value` is true.
+    pub fn complete_connections(&mut self, has_value: impl Fn(&ConnectionKey, &str) -> bool) {
+        self.edit_connections(|lane, declared| {
+            let key = ConnectionKey::known(lane.provider.name());
+            let logins = lane.provider.credential_variables();
+            if lane.accepts_any_login()
+                && declared.key_of(logins).is_none()
+                && let Some(login) = logins.iter().find(|name| has_value(&key, name))
+            {
+                declared.declare(&key, Variable::known(login));
+            }
+            declare_provider_variables(&lane, declared);
+        });
     }
 
     /// Does what `complete_connections` does, for a local run. There the user may be signed in to
@@ -179,9 +194,7 @@ impl RuntimePlan {
 
 /// Declares the missing variables of the lane's provider, in the connection named after it.
 fn declare_provider_variables(lane: &Lane, declared: &mut Connections) {
-    // Claude Code can sign in to Anthropic with a token in place of an API key.
-    let accepts_any_login = lane.harness == Harness::Claude && lane.provider == Provider::Anthropic;
-    if accepts_any_login
+    if lane.accepts_any_login()
         && declared
             .key_of(lane.provider.credential_variables())
             .is_some()

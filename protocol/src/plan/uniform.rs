@@ -39,6 +39,7 @@ impl UniformPlan {
     /// Expands this into a full plan, with a binding for each node of `graph`.
     pub fn bind(self, graph: &Graph) -> RuntimePlan {
         let agent = Agent {
+            mcp: Default::default(),
             model: self.model,
             effort: self.effort,
             session_scope: self.session_scope.unwrap_or_default(),

@@ -65,6 +65,17 @@ async def test_a_failed_run_is_resumed(client, home, options, repeats):
     assert (home / "count").read_text() == "once\n" * (1 + repeats)
 
 
+async def test_a_run_with_an_attachment_goes_on_with_a_corrected_graph(client, home):
+    (home / "trace.log").write_text("the trace")
+    read = 'grep -q "the trace" "$ZEROSHOT_ATTACHMENTS/trace.log"; test "$MODE" = ci'
+    options = {"attach": [home / "trace.log"], "environment": {"variables": {"MODE": "ci"}}}
+    run = await client.submit(request({"step": "read", "run": "false"}, **options))
+    assert not (await run.wait()).succeeded
+    successor = await run.resume(graph=graph({"step": "read", "run": read}))
+    assert (await successor.wait()).succeeded
+    assert await client.cache.list() == await client.cache.clear() == ()
+
+
 async def test_runs_are_searched_across_pages(admin):
     await admin.profiles.set("p", graph({"succeed": "done"}), default=True)
     results = await asyncio.gather(*(admin.profiles.run("x", source=None) for _ in range(51)))

@@ -132,6 +132,7 @@ fn for_released_client(mut profile: RunProfile) -> RunProfile {
     for agent in &mut agents {
         agent.workspace = Default::default();
         agent.fallbacks = Default::default();
+        agent.mcp = Default::default();
     }
     // The released client requires a binding for every node.
     if let Some(agent) = agents.first().map(|agent| Binding::Agent((*agent).clone())) {

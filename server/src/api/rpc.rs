@@ -34,6 +34,7 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     registry.call(Service::initialize);
     registry.call(Service::discover);
     registry.call(Service::submit);
+    registry.call(Service::upload_part);
     registry.call(Service::list);
     registry.call(Service::search);
     registry.call(Service::status);
@@ -41,6 +42,7 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     registry.call(Service::usage);
     registry.call(Service::history);
     registry.call(Service::outline);
+    registry.call(Service::process);
     registry.call(Service::moment);
     registry.call(Service::execution);
     registry.call(Service::resolve_source);
@@ -67,6 +69,8 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     registry.call(Service::delete_profile);
     registry.call(Service::set_default_profile);
     registry.call(Service::run_profile);
+    registry.call(Service::list_cache);
+    registry.call(Service::clear_cache);
     registry.call(Service::current_key);
     registry.call(Service::create_key);
     registry.call(Service::list_keys);

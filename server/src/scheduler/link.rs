@@ -83,6 +83,9 @@ fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
         plan: definition.admitted.plan().clone(),
         input: definition.admitted.input().clone(),
         environment: definition.environment.clone(),
+        allowed_images: definition.environment_policy.allowed_images.clone(),
+        cache_generation: definition.environment_policy.cache_generation,
+        attachments: definition.attachments.clone(),
         source: record.header.source.clone(),
         secrets,
     }

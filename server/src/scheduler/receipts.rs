@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use zeroshot_engine::check::Admitted;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::receipt::{DeliveryRecord, ProcessDigest, Receipt};
 use zeroshot_protocol::status::RunHeader;
-use zeroshot_protocol::submission::Environment;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_store::RunRecord;

@@ -1,5 +1,5 @@
-//! Removes the containers and directories of runs that this server does not drive, and secrets that
-//! have expired. It runs beside the scheduler, so a slow removal delays no run.
+//! Removes the containers and directories of runs that this server does not drive, and secrets and
+//! uploads that have expired. It runs beside the scheduler, so a slow removal delays no run.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,10 +12,12 @@ use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::time::Timestamp;
 
 use super::context::DriverContext;
+use crate::retention::ago;
 
 const INTERVAL: Duration = Duration::from_secs(30);
 /// A removal that hangs must not hold up the next sweep for ever.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_UPLOAD_AGE: Duration = Duration::from_secs(3600);
 const MAX_CONCURRENT_REMOVALS: usize = 4;
 
 pub async fn sweep_periodically(context: Arc<DriverContext>) -> Infallible {
@@ -30,6 +32,7 @@ pub async fn sweep_periodically(context: Arc<DriverContext>) -> Infallible {
 async fn sweep(context: &DriverContext) -> Result<()> {
     let store = context.store();
     store.erase_expired_secrets(Timestamp::now()).await?;
+    store.expire_uploads(ago(MAX_UPLOAD_AGE)).await?;
     stream::iter(context.executors.list_runs().await?)
         .for_each_concurrent(MAX_CONCURRENT_REMOVALS, |run| async move {
             let removed = timeout(REMOVAL_TIMEOUT, remove_if_orphaned(context, &run)).await;

@@ -24,7 +24,7 @@ use super::state::Service;
 use crate::auth::Caller;
 
 /// Which deliveries of a team need a profile that an admin set.
-enum Policy {
+pub(super) enum Policy {
     /// Only a member's merge with the team's Git credentials needs one, and any such profile is
     /// accepted.
     MembersMerges,
@@ -42,19 +42,7 @@ impl Service {
     ) -> Result<(), Error> {
         let run = &new_run.definition;
         check_forge_credentials(run, new_run.header.source.as_ref(), secrets)?;
-        let mut nodes = run.admitted.graph().executables();
-        if !nodes.any(|node| node.worker.delivers_files()) {
-            return Ok(());
-        }
-        let named = self.store.delivery_profiles(caller.team()).await?;
-        let is_members_merge = merges(run.admitted.graph())
-            && run.used_connections.uses_team_git_credentials()
-            && caller.access_level() != AccessLevel::Admin;
-        let policy = if !named.is_empty() {
-            Policy::NamedProfiles(named)
-        } else if is_members_merge && !self.store.allows_any_delivery(caller.team()).await? {
-            Policy::MembersMerges
-        } else {
+        let Some(policy) = self.delivery_policy(caller, run).await? else {
             return Ok(());
         };
         let Some(why) = self.policy_violation(caller, &policy, run, secrets).await? else {
@@ -76,6 +64,27 @@ impl Service {
                 caller.team()
             ),
         }))
+    }
+
+    /// Returns the policy that the run must follow, if any.
+    pub(super) async fn delivery_policy(
+        &self,
+        caller: &Caller,
+        run: &Definition,
+    ) -> Result<Option<Policy>, Error> {
+        let mut nodes = run.admitted.graph().executables();
+        if !nodes.any(|node| node.worker.delivers_files()) {
+            return Ok(None);
+        }
+        let named = self.store.delivery_profiles(caller.team()).await?;
+        if !named.is_empty() {
+            return Ok(Some(Policy::NamedProfiles(named)));
+        }
+        let needs_profile = merges(run.admitted.graph())
+            && run.used_connections.uses_team_git_credentials()
+            && caller.access_level() != AccessLevel::Admin
+            && !self.store.allows_any_delivery(caller.team()).await?;
+        Ok(needs_profile.then_some(Policy::MembersMerges))
     }
 
     /// Returns what the caller must change, or `None` if the run matches the current version of a

@@ -1,8 +1,8 @@
 //! Runs the engine's checks of a graph, and converts their errors for the API.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use zeroshot_engine::check::ValidationErrors;
+use zeroshot_engine::check::{self, Admitted, ValidationErrors};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::plan::RuntimePlan;
@@ -29,6 +29,19 @@ pub(super) async fn run_check<T: Send + 'static>(
             "the target failed to check the graph; see its log",
         ))
     })
+}
+
+pub(super) async fn admit(
+    graph: Graph,
+    plan: RuntimePlan,
+    input: Value,
+    has_source: bool,
+) -> Result<Admitted, Error> {
+    run_check(move || {
+        let admitted = check::admit(graph, plan, input).map_err(validation_error)?;
+        check_support(admitted.graph(), admitted.plan(), has_source).map(|()| admitted)
+    })
+    .await
 }
 
 pub(super) fn check_support(

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use zeroshot_engine::draw::{self, DiagramInput};
 use zeroshot_engine::run::node_standings;
 use zeroshot_ledger::{ArtifactKind, Decision, Fact, Outcome, history};
-use zeroshot_protocol::api::{RunExecution, RunMoment, RunOutline, RunRef};
+use zeroshot_protocol::api::{RunExecution, RunGetProcess, RunMoment, RunOutline, RunRef};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::Cursor;
 use zeroshot_protocol::moment::{
     Execution, ExecutionParams, Moment, MomentParams, Outline, Standing, Tried,
 };
 use zeroshot_protocol::plan::{Binding, RuntimePlan};
+use zeroshot_protocol::resume::{RunProcess, SubmittedProcess};
 use zeroshot_protocol::status::Status;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_store::{Body, Selection};
@@ -39,6 +40,23 @@ impl Service {
             input: admitted.input().clone(),
             sketch: draw::sketch(subject, admitted.input()),
             profile: definition.profile.map(|used| used.profile),
+        })
+    }
+
+    pub async fn process(
+        self: Arc<Self>,
+        caller: Authorized<RunGetProcess>,
+        params: RunRef,
+    ) -> Result<SubmittedProcess, Error> {
+        let number = self.find_run(&caller, &params.run_id).await?.number;
+        let definition = self.store.run_record(number).await?.definition;
+        Ok(SubmittedProcess {
+            is_own: definition.first_submitter == *caller.name(),
+            process: RunProcess {
+                graph: definition.admitted.graph().clone(),
+                runtime: definition.admitted.plan().clone(),
+                environment: definition.environment,
+            },
         })
     }
 

@@ -3,10 +3,12 @@
 //! Each module adds the methods for one subject to `Service`. The rules on what a key may use are
 //! in `connection_access`, `source_access` and `delivery_policy`.
 
+mod attachments;
 mod connection_access;
 mod connections;
 mod delivery_policy;
 mod diff;
+mod environments;
 mod errors;
 mod git_connections;
 mod graph_checks;
@@ -19,6 +21,7 @@ mod profile_editor;
 mod profiles;
 mod receipts;
 mod resume;
+mod resume_process;
 mod runs;
 mod secrets;
 mod source_access;

@@ -71,7 +71,14 @@ fn check_text(text: &str) -> CheckedProfile {
     }
 }
 
-fn to_checked_process(Process { graph, plan, .. }: Process) -> CheckedProcess {
+fn to_checked_process(
+    Process {
+        graph,
+        plan,
+        environment,
+        ..
+    }: Process,
+) -> CheckedProcess {
     let input = DiagramInput {
         graph: &graph,
         plan: &plan,
@@ -83,5 +90,6 @@ fn to_checked_process(Process { graph, plan, .. }: Process) -> CheckedProcess {
         sketch,
         graph,
         runtime: plan,
+        environment,
     }
 }

@@ -7,11 +7,13 @@ use zeroshot_engine::process::Process;
 use zeroshot_protocol::api::{
     ProfileDefault, ProfileDelete, ProfileList, ProfileRun, ProfileSet, ProfileShow, RunRef,
 };
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::profiles::{
     DefaultProfile, FindProfile, ProfileInfo, ProfileInfos, ProfileName, ProfileRef, RunProfile,
     SavedProfile, SetProfile, SubmitProfile,
 };
+use zeroshot_protocol::resume::RunProcess;
 use zeroshot_protocol::submission::{Submission, Submit};
 use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
 use zeroshot_store::{Precondition, ProfileBody, ProfileUse, ProfileWrite, StoredProfile};
@@ -158,34 +160,24 @@ impl Service {
         if !run.delivery.is_empty() {
             content_digest = digest(&(content_digest, &run.delivery));
         }
-        let found = self.find_profile(&caller, Some(run.profile.scope), Some(&run.profile.name));
-        let ProfileBody {
-            graph,
-            runtime,
-            environment,
-            author,
-            ..
-        } = found.await?.body;
-        let stored = environment.unwrap_or_default();
-        if caller.is_limited_to_profiles()
-            && run.environment.as_ref().is_some_and(|own| *own != stored)
-        {
-            return Err(forbidden(
-                "this key is limited to profiles, and cannot replace their hooks or variables; \
-                 leave out `--environment` and `--no-environment`",
-            ));
+        if !run.attachments.is_empty() {
+            content_digest = digest(&(content_digest, &run.attachments));
         }
+        let (process, profile) = self
+            .process_of_profile(&caller, run.profile, run.environment)
+            .await?;
         let submit = Submit {
             run_id: run.run_id,
             submission: Submission {
                 title: run.title,
-                graph,
+                graph: process.graph,
                 initial_input: run.initial_input,
-                runtime,
-                environment: run.environment.or(Some(stored)),
+                runtime: process.runtime,
+                environment: Some(process.environment),
                 source: run.source,
                 budget: run.budget,
                 delivery: run.delivery,
+                attachments: run.attachments,
                 submission_key: run.submission_key,
             },
             connections: run.connections,
@@ -194,12 +186,34 @@ impl Service {
             commit_identity: run.commit_identity,
             prefer_sent_secrets: run.prefer_sent_secrets,
         };
-        let profile = ProfileUse {
-            profile: run.profile,
-            author,
-        };
         self.enqueue(&caller, submit, content_digest, Some(profile))
             .await
+    }
+
+    /// Returns what a run of a profile executes. `environment` replaces the profile's own.
+    pub(super) async fn process_of_profile(
+        &self,
+        caller: &Caller,
+        profile: ProfileRef,
+        environment: Option<Environment>,
+    ) -> Result<(RunProcess, ProfileUse), Error> {
+        let found = self.find_profile(caller, Some(profile.scope), Some(&profile.name));
+        let body = found.await?.body;
+        let stored = body.environment.unwrap_or_default();
+        if caller.is_limited_to_profiles() && environment.as_ref().is_some_and(|own| *own != stored)
+        {
+            return Err(forbidden(
+                "this key is limited to profiles, and cannot replace their hooks or variables; \
+                 leave out `--environment` and `--no-environment`",
+            ));
+        }
+        let process = RunProcess {
+            graph: body.graph,
+            runtime: body.runtime,
+            environment: environment.unwrap_or(stored),
+        };
+        let author = body.author;
+        Ok((process, ProfileUse { profile, author }))
     }
 
     async fn find_profile(
@@ -228,15 +242,20 @@ impl Service {
 fn check_profile_body(body: &ProfileBody) -> Result<(), Error> {
     // The text must compile to the graph and plan, or whoever reads it would not see what runs.
     if let Some(text) = &body.text {
-        let is_same =
-            |process: Process| process.graph == body.graph && process.plan == body.runtime;
+        let is_same = |process: Process| {
+            process.describes(&body.graph, &body.runtime, body.environment.as_ref())
+        };
         if !Process::from_text(text).is_ok_and(is_same) {
             return Err(invalid(
-                "the text does not match this graph and plan; send the graph and plan that \
+                "the text does not match this graph, plan and environment; send those that \
                  `profile/check` returns for it",
             ));
         }
     }
+    body.environment
+        .as_ref()
+        .map_or(Ok(()), Environment::check)
+        .map_err(invalid)?;
     check::validate_without_input(&body.graph, &body.runtime).map_err(validation_error)?;
     check_support(&body.graph, &body.runtime, true)
 }

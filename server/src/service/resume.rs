@@ -73,22 +73,6 @@ impl Service {
             return Ok(resumed);
         };
         let (record, replayed) = self.load_history(number).await?;
-        let resume_state =
-            replayed
-                .into_resume_state(resume.from)
-                .map_err(|error| match error {
-                    NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, error),
-                    NotResumable::NothingToRetry => Error::new(Code::NotResumable, error),
-                })?;
-        let RunRecord {
-            header,
-            definition,
-            encrypted_secrets,
-            lineage,
-            ..
-        } = record;
-        let earlier = encrypted_secrets
-            .and_then(|ciphertext| self.cipher.decrypt(header.run_id.as_str(), &ciphertext));
         let submitted = SubmittedSecrets {
             connections: resume.connections,
             git: resume.git_credentials,
@@ -96,21 +80,38 @@ impl Service {
             commit_identity: resume.commit_identity,
             prefers_sent: resume.prefer_sent_secrets,
         };
-        let profile = definition.profile.as_ref();
-        let sources = self.secret_sources(&caller, profile, submitted).await?;
-        let sources = sources.for_resume(&definition, earlier.unwrap_or_default())?;
-        let mut plan = definition.admitted.plan().clone();
-        sources.complete_plan(&mut plan);
-        if plan != *definition.admitted.plan() {
-            let message =
-                "a connection now has a base URL that the run does not declare; submit it anew";
-            return Err(Error::new(Code::NotResumable, message));
+        let is_replaced = resume.process.is_some();
+        let (definition, secrets) = match resume.process {
+            Some(process) => {
+                self.replace_process(&caller, &record, process, submitted)
+                    .await?
+            }
+            None => self.keep_process(&caller, &record, submitted).await?,
+        };
+        let mut changed = None;
+        if is_replaced {
+            let earlier = &record.definition;
+            changed = Some(self.compare_process(&caller, earlier, &definition).await?);
         }
-        let (secrets, used_connections) =
-            sources.resolve_secrets(&plan, &definition.environment, header.source.as_ref())?;
-        usage::check_budget(&caller, &resume.budget, &plan)?;
+        let resume_state = replayed.into_resume_state(resume.from, changed.as_ref());
+        let resume_state = resume_state.map_err(|error| match error {
+            NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, error),
+            NotResumable::NothingToRetry => Error::new(Code::NotResumable, error),
+        })?;
+        let has_source = record.header.source.is_some();
+        let environment_policy = self
+            .check_environment(&caller, &definition.environment, has_source)
+            .await?;
+        usage::check_budget(&caller, &resume.budget, definition.admitted.plan())?;
         let budget = resume.budget.or(&definition.budget);
         let delivery = delivery_options(resume.delivery, &definition, &resume_state)?;
+        if resume_state.has_pushed()
+            && delivery.head_branch != record.definition.delivery.head_branch
+        {
+            return Err(invalid(
+                "the run has already pushed to its branch; leave `--head-branch` and `headBranch` as they were",
+            ));
+        }
         let branch_run_id = if resume_state.needs_new_branch {
             resumed.run_id.clone()
         } else {
@@ -126,11 +127,12 @@ impl Service {
             encrypted_secrets: self.cipher.encrypt(resumed.run_id.as_str(), &secrets),
             header: RunHeader {
                 run_id: resumed.run_id.clone(),
-                ..header
+                size: definition.admitted.plan().size,
+                ..record.header
             },
             definition: Definition {
                 resume_state,
-                used_connections,
+                environment_policy,
                 budget,
                 delivery,
                 key_limit,
@@ -139,7 +141,7 @@ impl Service {
             },
             predecessor: Some(Predecessor {
                 id: resume.run_id,
-                lineage,
+                lineage: record.lineage,
             }),
         };
         self.check_daily_limits(&caller, &successor.definition)
@@ -232,24 +234,19 @@ impl Service {
     }
 }
 
-/// Returns the delivery options of the run that resumes `earlier` from `state`.
+/// Returns the delivery options of a run that resumes from `state`.
 fn delivery_options(
     requested: DeliveryOptions,
-    earlier: &Definition,
+    definition: &Definition,
     state: &ResumeState,
 ) -> Result<DeliveryOptions, Error> {
-    let mut kept = earlier.delivery.clone();
+    let mut kept = definition.delivery.clone();
     if state.needs_new_branch {
         kept.head_branch = kept.head_branch.map(|name| name.for_each_run());
     }
-    let options = requested.or(kept);
-    if state.has_pushed() && options.head_branch != earlier.delivery.head_branch {
-        return Err(invalid(
-            "the run has already pushed to its branch; leave out `--head-branch`",
-        ));
-    }
-    options
-        .complete_from(earlier.admitted.plan())
+    requested
+        .or(kept)
+        .complete_from(definition.admitted.plan())
         .map_err(invalid)
 }
 

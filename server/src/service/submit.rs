@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use zeroshot_engine::check;
 use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::{Method, RunRef, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
@@ -16,7 +15,7 @@ use zeroshot_protocol::text::Label;
 use zeroshot_store::{Definition, NewRun, ProfileUse};
 
 use super::errors::{forbidden, invalid};
-use super::graph_checks::{check_support, run_check, validation_error};
+use super::graph_checks::admit;
 use super::secrets::SubmittedSecrets;
 use super::source_access::check_repository;
 use super::state::Service;
@@ -30,11 +29,7 @@ impl Service {
         caller: Authorized<RunSubmit>,
         submit: Submit,
     ) -> Result<RunRef, Error> {
-        if caller.is_limited_to_profiles() {
-            return Err(forbidden(
-                "this key is limited to profiles, and cannot submit a graph; use `--profile`",
-            ));
-        }
+        check_may_submit_graph(&caller)?;
         let digest = digest(&submit.submission);
         self.enqueue(&caller, submit, digest, None).await
     }
@@ -71,6 +66,7 @@ impl Service {
             source,
             budget,
             delivery,
+            attachments,
             submission_key,
         } = submit.submission;
         let run_id = new_run_id(submit.run_id)?;
@@ -81,6 +77,9 @@ impl Service {
         let address = source.as_ref().and_then(|source| source.address().ok());
         check_repository(caller, address.as_ref())?;
         if let Some(first) = self.find_repeated(caller, &submission_key, &digest).await? {
+            if !attachments.is_empty() {
+                self.store.delete_uploads(caller.team(), &run_id).await?;
+            }
             return Ok(first);
         }
         let sources = self
@@ -90,12 +89,13 @@ impl Service {
         usage::check_budget(caller, &budget, &runtime)?;
         let budget = budget.or(&runtime.budget);
         let delivery = delivery.complete_from(&runtime).map_err(invalid)?;
-        let admitted = run_check(move || {
-            let admitted = check::admit(graph, runtime, initial_input).map_err(validation_error)?;
-            check_support(admitted.graph(), admitted.plan(), has_source).map(|()| admitted)
-        })
-        .await?;
+        let admitted = admit(graph, runtime, initial_input, has_source).await?;
         let environment = environment.unwrap_or_default();
+        let environment_policy = self
+            .check_environment(caller, &environment, has_source)
+            .await?;
+        self.check_attachments(caller, &run_id, &attachments)
+            .await?;
         let (secrets, used_connections) =
             sources.resolve_secrets(admitted.plan(), &environment, source.as_ref())?;
         let forge_users = self.forge_users(caller, admitted.graph()).await?;
@@ -115,6 +115,8 @@ impl Service {
             definition: Definition {
                 admitted: Arc::new(admitted),
                 environment,
+                environment_policy,
+                attachments,
                 resume_state: Default::default(),
                 profile,
                 used_connections,
@@ -180,6 +182,15 @@ impl Service {
             })),
         }
     }
+}
+
+pub(super) fn check_may_submit_graph(caller: &Caller) -> Result<(), Error> {
+    if caller.is_limited_to_profiles() {
+        return Err(forbidden(
+            "this key is limited to profiles, and cannot submit a graph; use `--profile`",
+        ));
+    }
+    Ok(())
 }
 
 fn audit_detail(run: &NewRun) -> String {

@@ -111,6 +111,14 @@ fn describe(set: &SetTeam) -> String {
         };
         parts.push(format!("members' merges by {by}"));
     }
+    if let Some(images) = &set.images {
+        let patterns = Vec::from_iter(images.iter().map(|pattern| pattern.as_str()));
+        if patterns.is_empty() {
+            parts.push("any image".into());
+        } else {
+            parts.push(format!("the images {}", patterns.join(" or ")));
+        }
+    }
     if let Some(limit) = set.daily_limit {
         if limit.is_empty() {
             parts.push("no daily limit".into());

@@ -11,6 +11,7 @@ pub mod forge;
 pub mod git;
 pub mod gitea;
 pub mod graph;
+pub mod images;
 pub mod local_machine;
 pub mod model;
 pub mod postgres;

@@ -1,6 +1,11 @@
 //! `zeroshot init`: writes a default profile for a repository.
 
+mod compose;
+mod environment;
+mod project;
+mod python;
 mod test_command;
+mod toolchain;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,10 +17,14 @@ use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_engine::templates::Template;
 use zeroshot_protocol::plan::{Harness, Model};
 
+use self::project::ProjectFiles;
 use crate::args::parse_variant;
-use crate::local::environment;
+use crate::local::environment::is_installed;
 use crate::output::Output;
 use crate::{git, profiles};
+
+const NEXT_STEPS: &str = "Check it with no model: zeroshot doctor\n\
+    Then: zeroshot run \"what you want done\"";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,16 +62,21 @@ impl Args {
                 default_model(&agent).context("this agent has no default model; give `--model`")?
             }
         };
-        let test = self.test.or_else(|| test_command::detect(&root));
+        let project = ProjectFiles { root };
+        let test = self.test.or_else(|| test_command::detect(&project));
+        let mut notes = Vec::new();
+        let environment =
+            environment::text(&project, test.as_deref().unwrap_or_default(), &mut notes);
 
         let file = directory
             .join(profiles::DEFAULT_NAME)
             .with_extension("yaml");
-        let text = profile_text(&agent, model, test.as_deref());
+        let text = profile_text(&agent, model, &environment, test.as_deref());
         let document = Document::parse(&file.display().to_string(), text.clone())?;
-        Process::load(document, PlanSource::Absent, None)?.check()?;
+        let process = Process::load(document, PlanSource::Absent, None)?;
+        process.check()?;
         fs::create_dir_all(&directory)
-            .and_then(|()| fs::write(&file, text))
+            .and_then(|()| fs::write(&file, &text))
             .with_context(|| format!("cannot write {}", file.display()))?;
 
         let json = json!({
@@ -70,15 +84,20 @@ impl Args {
             "agent": agent,
             "model": model,
             "test": test,
+            "environment": process.environment,
+            "notes": notes,
+            "text": text,
         });
-        output.show(&json, |_| describe(&file, &agent, model, test.as_deref()))
+        output.show(&json, |_| {
+            let summary = describe(&file, &agent, model, test.as_deref());
+            let notes = String::from_iter(notes.iter().map(|note| format!("{note}\n")));
+            format!("{text}\n{summary}\n{notes}\n{NEXT_STEPS}")
+        })
     }
 }
 
 fn first_installed_agent() -> anyhow::Result<Harness> {
-    let installed = Harness::BUILT_IN
-        .into_iter()
-        .find(environment::is_installed);
+    let installed = Harness::BUILT_IN.into_iter().find(is_installed);
     installed.context(
         "no agent is on the PATH; install Claude Code, Codex, Copilot CLI or Pi, and sign in to it",
     )
@@ -95,7 +114,7 @@ fn default_model(agent: &Harness) -> Option<&'static str> {
 
 /// Returns the template `software-change`, with the tests as a gate before its reviews, and with
 /// no delivery unless a flag asks for one.
-fn profile_text(agent: &Harness, model: &str, test: Option<&str>) -> String {
+fn profile_text(agent: &Harness, model: &str, environment: &str, test: Option<&str>) -> String {
     const FIRST_REVIEW_STEP: &str = "      - recheck: recheck\n";
     const DELIVERY_STEP: &str = "      - deliver: pull_request";
     const NO_DELIVERY_STEP: &str =
@@ -119,7 +138,7 @@ fn profile_text(agent: &Harness, model: &str, test: Option<&str>) -> String {
     };
     format!(
         "# What `zeroshot run` does here. `zeroshot graph show FILE` draws it.\n\
-         agent: {}\n{provider}model: {}\n{steps}",
+         agent: {}\n{provider}model: {}\n{environment}{steps}",
         json!(agent),
         json!(model)
     )
@@ -129,12 +148,12 @@ fn describe(file: &Path, agent: &Harness, model: &str, test: Option<&str>) -> St
     let checks = match test {
         Some(test) => format!("`{test}` must pass, and two reviewers must accept."),
         None => String::from(
-            "Two reviewers must accept. No test command was found; the file shows where one goes.",
+            "Two reviewers must accept. No test command was found; the file shows where one goes, \
+             and `--test` gives it to `init`.",
         ),
     };
     format!(
-        "Wrote {}.\n{agent} ({model}) does the work. {checks}\n\n\
-         Next: zeroshot run \"what you want done\"",
+        "Wrote {}.\n{agent} ({model}) does the work. {checks}",
         file.display()
     )
 }

@@ -1,32 +1,53 @@
 //! Guesses the command that runs a project's tests from the project's files.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::files::BYTE_ORDER_MARK;
+use super::project::ProjectFiles;
 use crate::local::python::{PythonEnvironment, VENV_NAMES};
 
-/// Each row has a file, a text that the file must contain, and the test command of such a project.
-/// The first row that matches wins.
-const TEST_COMMANDS: [(&str, &str, &str); 16] = [
-    ("Makefile", "\ntest:", "make test"),
-    ("justfile", "\ntest:", "just test"),
+const PYTEST: &str = "python3 -m pytest";
+const CMAKE: &str = "cmake -S . -B build && cmake --build build && ctest --test-dir build";
+
+/// Each row has files, a pattern that one of them must match, and the test command of such a
+/// project. The first row that matches wins.
+const TEST_COMMANDS: [(&str, &str, &str); 19] = [
+    (
+        "GNUmakefile makefile Makefile",
+        r"^test *:([^=]|$)",
+        "make test",
+    ),
+    ("justfile Justfile", "^test:", "just test"),
     ("Cargo.toml", "", "cargo test --workspace"),
     ("go.mod", "", "go test ./..."),
     ("package.json", "", "npm test"),
-    ("uv.lock", "name = \"pytest\"", "uv run pytest"),
-    ("poetry.lock", "name = \"pytest\"", "poetry run pytest"),
-    ("pyproject.toml", "pytest", "python3 -m pytest"),
-    ("pytest.ini", "", "python3 -m pytest"),
-    ("conftest.py", "", "python3 -m pytest"),
-    ("requirements.txt", "pytest", "python3 -m pytest"),
+    ("uv.lock", r#"name = "pytest""#, "uv run pytest"),
+    ("poetry.lock", r#"name = "pytest""#, "poetry run pytest"),
+    (
+        "pytest.ini conftest.py tests/conftest.py test/conftest.py",
+        "",
+        PYTEST,
+    ),
+    (
+        "pyproject.toml setup.cfg setup.py tox.ini",
+        "pytest",
+        PYTEST,
+    ),
+    (super::python::REQUIREMENTS_FILES, "pytest", PYTEST),
     ("gradlew", "", "./gradlew test"),
     ("pom.xml", "", "mvn --batch-mode test"),
     ("mix.exs", "", "mix test"),
     (".rspec", "", "bundle exec rspec"),
+    ("Rakefile", r"TestTask|task :test\b", "rake test"),
     ("Package.swift", "", "swift test"),
+    ("CMakeLists.txt", r"enable_testing|include\(CTest\)", CMAKE),
+    (
+        "GNUmakefile makefile Makefile",
+        r"^check *:([^=]|$)",
+        "make check",
+    ),
+    ("manage.py", "django", "python3 manage.py test"),
 ];
 /// The lock files that replace `npm test` with the command of another package manager.
 const NODE_LOCK_FILES: [(&str, &str); 3] = [
@@ -35,37 +56,40 @@ const NODE_LOCK_FILES: [(&str, &str); 3] = [
     ("bun.lock", "bun run test"),
 ];
 
-pub fn detect(root: &Path) -> Option<String> {
-    let command = find_command(root)?;
+pub fn detect(project: &ProjectFiles) -> Option<String> {
+    let command = find_command(project)?;
     // uv and Poetry install the project themselves, so only a bare `python3` needs adapting.
     Some(match command.strip_prefix("python3 ") {
-        Some(arguments) => python_command(root, arguments),
+        Some(arguments) => python_command(&project.root, arguments),
         None => command.into(),
     })
 }
 
-fn find_command(root: &Path) -> Option<&'static str> {
-    for (file, required_text, command) in TEST_COMMANDS {
-        let Ok(bytes) = fs::read(root.join(file)) else {
-            continue;
-        };
-        let text = String::from_utf8_lossy(&bytes);
-        // The added newline lets a pattern such as "\ntest:" match on the first line.
-        let text = format!("\n{}", text.trim_start_matches(BYTE_ORDER_MARK));
-        if !text.contains(required_text) {
+fn find_command(project: &ProjectFiles) -> Option<&'static str> {
+    for (files, pattern, command) in TEST_COMMANDS {
+        if !files
+            .split_whitespace()
+            .any(|file| project.find(file, pattern).is_some())
+        {
             continue;
         }
-        if file != "package.json" {
-            return Some(command);
-        }
-        if has_test_script(&text) {
-            let lock_file = NODE_LOCK_FILES
-                .iter()
-                .find(|(file, _)| root.join(file).exists());
-            return Some(lock_file.map_or(command, |(_, command)| command));
+        match command {
+            "npm test" if !has_test_script(&project.text("package.json")?) => {}
+            "npm test" => {
+                let lock_file = NODE_LOCK_FILES.iter().find(|(file, _)| project.has(file));
+                return Some(lock_file.map_or(command, |(_, command)| command));
+            }
+            "rake test" if project.has("Gemfile") => return Some("bundle exec rake test"),
+            _ => return Some(command),
         }
     }
-    None
+    // pytest also runs the tests that were written for `unittest`.
+    let mut names = [".", "tests", "test"]
+        .into_iter()
+        .flat_map(|directory| project.names_in(directory));
+    names
+        .any(|name| name.starts_with("test_") && name.ends_with(".py"))
+        .then_some(PYTEST)
 }
 
 /// Returns true if a `package.json` has a test script other than the placeholder of `npm init`.
@@ -105,11 +129,8 @@ mod tests {
     use super::*;
 
     fn command_for(files: &[(&str, &str)]) -> Option<&'static str> {
-        let root = tempfile::tempdir().unwrap();
-        for (name, text) in files {
-            fs::write(root.path().join(name), text).unwrap();
-        }
-        find_command(root.path())
+        let (_directory, project) = ProjectFiles::with(files);
+        find_command(&project)
     }
 
     #[test]
@@ -117,6 +138,22 @@ mod tests {
         let with_makefile = |text| command_for(&[("Makefile", text), ("go.mod", "")]);
         assert_eq!(with_makefile("test:\n"), Some("make test"));
         assert_eq!(with_makefile("pretest:\n"), Some("go test ./..."));
+    }
+
+    #[test]
+    fn the_usual_places_of_a_test_setup_are_found() {
+        for (file, text, expected) in [
+            ("setup.cfg", "[tool:pytest]\n", Some(PYTEST)),
+            ("requirements-dev.txt", "pytest==8\r\n", Some(PYTEST)),
+            ("tests/test_a.py", "", Some(PYTEST)),
+            ("Rakefile", "Rake::TestTask.new", Some("rake test")),
+            ("GNUmakefile", "\u{feff}test : all\r\n", Some("make test")),
+            ("Makefile", "check:\r\n", Some("make check")),
+            ("Makefile", "test := a\n", None),
+            ("CMakeLists.txt", "enable_testing()", Some(CMAKE)),
+        ] {
+            assert_eq!(command_for(&[(file, text)]), expected, "{file}");
+        }
     }
 
     #[test]

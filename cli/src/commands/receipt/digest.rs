@@ -1,13 +1,13 @@
 //! `zeroshot receipt digest`: prints the digest by which receipts identify a process.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use zeroshot_engine::process::PlanSource;
 use zeroshot_protocol::receipt::ProcessDigest;
 
-use crate::args::{ProcessArgs, TargetArgs};
+use crate::args::{EnvironmentArgs, ProcessArgs, TargetArgs};
+use crate::output;
 use crate::profiles::{self, FoundProfile, ProfileSelector};
-use crate::{files, output};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -15,7 +15,7 @@ pub struct Args {
     #[command(flatten)]
     files: ProcessFilesArgs,
     /// Use this profile instead of files
-    #[arg(long, value_name = "[SCOPE:]NAME", conflicts_with_all = ["ProcessArgs", "environment"])]
+    #[arg(long, value_name = "[SCOPE:]NAME", conflicts_with_all = ["ProcessArgs", "EnvironmentArgs"])]
     profile: Option<ProfileSelector>,
     #[command(flatten)]
     target: TargetArgs,
@@ -26,15 +26,14 @@ pub struct Args {
 pub struct ProcessFilesArgs {
     #[command(flatten)]
     pub process: ProcessArgs,
-    /// A file with the process's hooks and variables [default: none]
-    #[arg(long, value_name = "FILE")]
-    environment: Option<PathBuf>,
+    #[command(flatten)]
+    environment: EnvironmentArgs,
 }
 
 impl ProcessFilesArgs {
     pub fn digest(&self) -> anyhow::Result<ProcessDigest> {
         let process = self.process.load(PlanSource::Absent)?;
-        let environment = files::read_optional("environment", self.environment.as_deref())?;
+        let environment = self.environment.read()?.or(process.environment);
         let environment = environment.unwrap_or_default();
         Ok(ProcessDigest::of(
             &process.graph,

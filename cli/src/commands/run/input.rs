@@ -1,10 +1,12 @@
 //! Builds a run's input from a task on the command line, or from an issue or a pull request.
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 use zeroshot_engine::document::Document;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::issue_url::Task;
+
+use crate::files;
 
 /// Returns the fields of an issue or pull request that the graph's input declares. The fields of
 /// `input_file` override them.
@@ -30,6 +32,16 @@ pub fn from_forge_task(
         "the input from --task-from",
         format!("{input:#}"),
     )?)
+}
+
+/// Returns the task that the argument gives, which is on stdin if the argument is `-`.
+pub fn read_task(argument: &str) -> anyhow::Result<String> {
+    if argument != "-" {
+        return Ok(argument.into());
+    }
+    let text =
+        files::read_to_string(std::io::stdin()).context("cannot read the task from stdin")?;
+    Ok(text.replace("\r\n", "\n").trim_end().into())
 }
 
 /// Returns the fields of `input_file`, with the text as the field `task`.

@@ -3,8 +3,9 @@
 //! The command selects a process, builds and checks the input, resolves the source, and submits the
 //! run to a server or starts it locally. Ctrl-C stops only the following, and the run continues.
 
+mod attachments;
 mod input;
-mod selected_process;
+pub mod selected_process;
 mod source;
 mod working_copy;
 
@@ -15,29 +16,36 @@ use serde_json::json;
 use uuid::Uuid;
 use zeroshot_engine::check::Admitted;
 use zeroshot_protocol::api::{ProfileRun, RunRef, RunSubmit};
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::profiles::SubmitProfile;
-use zeroshot_protocol::submission::{ConnectionValues, Environment, Submission, Submit};
+use zeroshot_protocol::submission::{ConnectionValues, Submission, Submit};
 use zeroshot_protocol::text::{Label, single_line};
 
+use self::attachments::Attachments;
 use self::selected_process::SelectedProcess;
 use self::source::{ResolvedSource, SourceArgs};
-use crate::args::{BudgetArgs, CommitArgs, ProcessArgs, TargetArgs, admit};
+use crate::args::{BudgetArgs, CommitArgs, EnvironmentArgs, ProcessArgs, TargetArgs, admit};
 use crate::follow::Follower;
 use crate::local::project::{LocalRunArgs, Project, WorkspaceMode};
-use crate::local::{LocalRuns, environment};
+use crate::local::{LocalRuns, NewLocalRun, environment};
 use crate::output::{self, Output};
 use crate::profiles::ProfileSelector;
 use crate::target::Target;
-use crate::{commit_identity, files, format, run_progress, secrets};
+use crate::{commit_identity, files, run_progress, secrets};
 
 const MAX_TITLE_BYTES: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to do, in plain words. It becomes the `task` field of the input
+    /// What to do, in plain words, or `-` to read that from stdin. It becomes the `task` field of
+    /// the input
     task: Option<String>,
+    /// A file that every node can read under $ZEROSHOT_ATTACHMENTS, and that is never delivered.
+    /// Repeat the flag for more, up to 100 MiB in all
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
     /// The run's title [default: the task's first line]
     #[arg(long)]
     title: Option<Label>,
@@ -55,12 +63,8 @@ pub struct Args {
     /// unless a graph is given]
     #[arg(long, value_name = "[SCOPE:]NAME")]
     profile: Option<ProfileSelector>,
-    /// A file with the `setup` and `startup` hooks, `variables`, and the hooks' `connections`
-    #[arg(long, value_name = "FILE")]
-    environment: Option<PathBuf>,
-    /// Use no hooks or variables, not even those of the profile
-    #[arg(long, conflicts_with = "environment")]
-    no_environment: bool,
+    #[command(flatten)]
+    environment: EnvironmentArgs,
     #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
@@ -85,12 +89,13 @@ pub struct Args {
 }
 
 /// A run that has passed its checks, and has not been submitted yet.
-struct RunDraft {
+pub struct RunDraft {
     title: Label,
     admitted: Admitted,
     selected: SelectedProcess,
     /// The environment from the flags, which replaces the profile's.
     environment_override: Option<Environment>,
+    attachments: Attachments,
     /// The source, once it is resolved. Only `--task-from` resolves it before the run is checked.
     source: Option<ResolvedSource>,
 }
@@ -109,33 +114,46 @@ impl RunDraft {
 
 impl Args {
     pub async fn execute(mut self, output: Output) -> anyhow::Result<()> {
-        if !self.validate_only {
-            self.target.refuse_key_without_target()?;
+        if self.validate_only {
+            let draft = self.prepare().await?;
+            return self.report_valid(&draft, output);
         }
+        self.target.refuse_key_without_target()?;
+        let draft = self.prepare().await?;
+        let target = self.target.resolve()?;
+        let (follower, run) = self.start(&target, draft, output).await?;
+        output.show(&run, |run| format_started(&target, &run.run_id))?;
+        if self.detach {
+            return Ok(());
+        }
+        run_progress::follow(follower, &target, &run.run_id, output).await
+    }
+
+    /// Selects the process, and checks it with the run's input.
+    pub async fn prepare(&mut self) -> anyhow::Result<RunDraft> {
         let selected = SelectedProcess::select(
             &mut self.process,
             self.profile.as_ref(),
             &self.target,
             self.source.cwd.as_deref(),
-        )
-        .await?;
-        let draft = self.build_draft(selected).await?;
-        if self.validate_only {
-            return self.report_valid(&draft, output);
-        }
-        let target = self.target.resolve()?;
-        let (follower, run) = match &target {
-            Target::Local(runs) => self.start_locally(&target, runs, draft, output).await?,
+        );
+        let selected = selected.await?;
+        self.build_draft(selected).await
+    }
+
+    pub async fn start<'a>(
+        &self,
+        target: &'a Target,
+        draft: RunDraft,
+        output: Output,
+    ) -> anyhow::Result<(Follower<'a>, RunRef)> {
+        let (follower, run) = match target {
+            Target::Local(runs) => self.start_locally(target, runs, draft, output).await?,
             Target::Server { name, .. } => {
-                self.start_on_server(&target, name, draft, output).await?
+                self.start_on_server(target, name, draft, output).await?
             }
         };
-        output.show(&run, |run| format_started(&target, &run.run_id))?;
-        if self.detach {
-            return Ok(());
-        }
-        let follower = follower.retry_first_connection();
-        run_progress::follow(follower, &target, &run.run_id, output).await
+        Ok((follower.retry_first_connection(), run))
     }
 
     /// Builds the run's input and title, and checks the process with that input.
@@ -158,24 +176,21 @@ impl Args {
             source = Some(resolved);
         }
         if let Some(task) = &self.task {
-            input = Some(input::from_text(task, input)?);
+            input = Some(input::from_text(&input::read_task(task)?, input)?);
         }
         let input = input.context(
             "say what to do, as in `zeroshot run \"let users export CSV\"`, or give `--input`",
         )?;
         let admitted = admit(&selected.process, &input)?;
         self.commit.options().complete_from(admitted.plan())?;
-        let environment_override = match &self.environment {
-            Some(file) => Some(files::read("environment", file)?),
-            None => self.no_environment.then(Environment::default),
-        };
         let default_title = default_title(forge_title.as_deref(), input.value["task"].as_str());
         let title = self.title.clone().or(default_title);
         Ok(RunDraft {
             title: title.context("give the run a `--title`")?,
             admitted,
             selected,
-            environment_override,
+            environment_override: self.environment.read()?,
+            attachments: Attachments::open(&self.attach)?,
             source,
         })
     }
@@ -204,7 +219,7 @@ impl Args {
     ) -> anyhow::Result<(Follower<'a>, RunRef)> {
         ensure!(
             !self.local.is_given(),
-            "`--worktree` and `--include-uncommitted` are for local runs; \
+            "`--worktree`, `--include-uncommitted` and `--runner` are for local runs; \
              leave them or the target out"
         );
         if draft.source.is_none() {
@@ -227,12 +242,10 @@ impl Args {
         mut draft: RunDraft,
         output: Output,
     ) -> anyhow::Result<(Follower<'a>, RunRef)> {
-        ensure!(
-            draft.environment().is_none_or(has_only_variables),
-            "a local run uses this machine as it is, and has no hooks; \
-             pass `--no-environment`, or name a `--target`"
-        );
-        environment::check_agents_are_installed(draft.admitted.plan())?;
+        let uses_docker = self.local.uses_docker();
+        if !uses_docker {
+            environment::check_agents_are_installed(draft.admitted.plan())?;
+        }
         let project = self.resolve_local_source(target, &mut draft).await?;
         let needs_forge = draft
             .deliveries()
@@ -243,10 +256,13 @@ impl Args {
         };
         let follower = Follower::new(target)?;
         let submit = async |run_id| self.submit(target, run_id, draft, output).await;
-        let submission_key = self.submission_key.as_ref();
-        let run: RunRef = local_runs
-            .admit(submission_key, project.as_ref(), git_ca.as_deref(), submit)
-            .await?;
+        let new_run = NewLocalRun {
+            submission_key: self.submission_key.as_ref(),
+            project: project.as_ref(),
+            git_ca: git_ca.as_deref(),
+            uses_docker,
+        };
+        let run: RunRef = local_runs.admit(new_run, submit).await?;
         if let Some(project) = project {
             if project.mode == WorkspaceMode::OwnWorkspace && project.includes_uncommitted {
                 local_runs.wait_for_uncommitted_edits(&run.run_id).await?;
@@ -280,7 +296,6 @@ impl Args {
         Ok(Some(project))
     }
 
-    /// Submits the run, with the secrets that it declares and that this command's environment has.
     async fn submit(
         &self,
         target: &Target,
@@ -290,9 +305,12 @@ impl Args {
     ) -> anyhow::Result<RunRef> {
         let plan = draft.admitted.plan().clone();
         let environment = draft.environment().cloned();
-        let connections = secrets::for_run(plan.clone(), environment.as_ref(), target.is_local());
+        let connections = self.secrets_for(target, &draft);
         if output.is_text {
-            self.announce_secrets(&draft.selected, &connections)?;
+            if let Some(profile) = &draft.selected.profile_description {
+                output::print_line(format_args!("Using the profile {profile}."))?;
+            }
+            secrets::announce(&connections, self.prefer_env_secrets)?;
         }
         let (source, git_credentials) = match draft.source {
             Some(resolved) => (Some(resolved.source), resolved.credentials),
@@ -310,6 +328,7 @@ impl Args {
             Some(_) => commit_identity::find(target, self.source.cwd.as_deref())?,
             None => None,
         };
+        let attachments = draft.attachments.upload(target, &run_id).await?;
         if let Some(profile) = draft.selected.server_profile {
             let params = SubmitProfile {
                 run_id: Some(run_id),
@@ -320,6 +339,7 @@ impl Args {
                 source,
                 budget,
                 delivery,
+                attachments,
                 submission_key,
                 connections,
                 git_credentials,
@@ -338,6 +358,7 @@ impl Args {
             source,
             budget,
             delivery,
+            attachments,
             submission_key,
         };
         let params = Submit {
@@ -352,24 +373,11 @@ impl Args {
         target.call_with_retries::<RunSubmit>(&params).await
     }
 
-    /// Tells the user whose graph is about to receive which of their secrets.
-    fn announce_secrets(
-        &self,
-        selected: &SelectedProcess,
-        connections: &ConnectionValues,
-    ) -> anyhow::Result<()> {
-        if let Some(profile) = &selected.profile_description {
-            output::print_line(format_args!("Using the profile {profile}."))?;
-        }
-        let names = format::join(connections.values().flat_map(|values| values.keys()), ", ");
-        if names.is_empty() {
-            return Ok(());
-        }
-        let mut text = format!("Sending {names} from your environment.");
-        if !self.prefer_env_secrets {
-            text += " A stored connection that you may use comes first.";
-        }
-        output::print_line(text)
+    /// Returns the secrets that the run declares and that this command's environment has.
+    pub fn secrets_for(&self, target: &Target, draft: &RunDraft) -> ConnectionValues {
+        let uses_users_tools = target.is_local() && !self.local.uses_docker();
+        let plan = draft.admitted.plan().clone();
+        secrets::for_run(plan, draft.environment(), uses_users_tools)
     }
 }
 
@@ -379,15 +387,6 @@ fn default_title(forge_title: Option<&str>, task: Option<&str>) -> Option<Label>
     single_line(forge_title.or(first_line)?, MAX_TITLE_BYTES)
         .parse()
         .ok()
-}
-
-/// Returns true if the environment has no hooks, and no secrets for them.
-fn has_only_variables(environment: &Environment) -> bool {
-    let only_variables = Environment {
-        variables: environment.variables.clone(),
-        ..Default::default()
-    };
-    *environment == only_variables
 }
 
 fn announce_source(

@@ -6,8 +6,8 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use zeroshot_engine::document::Document;
 use zeroshot_engine::process::{PlanSource, Process};
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::profiles::ProfileRef;
-use zeroshot_protocol::submission::Environment;
 use zeroshot_protocol::text::Label;
 
 use crate::args::{ProcessArgs, TargetArgs};
@@ -18,7 +18,7 @@ const CONFLICT_MESSAGE: &str =
 
 pub struct SelectedProcess {
     pub process: Process,
-    /// The environment that is stored with the profile, if any.
+    /// The environment of the short file or the stored profile, if it has one.
     pub environment: Option<Environment>,
     /// Which profile was selected, in a form to show to the user.
     pub profile_description: Option<String>,
@@ -82,9 +82,10 @@ impl SelectedProcess {
         flags: &ProcessArgs,
         profile_description: Option<String>,
     ) -> anyhow::Result<Self> {
+        let process = flags.load(PlanSource::Absent)?;
         Ok(Self {
-            process: flags.load(PlanSource::Absent)?,
-            environment: None,
+            environment: process.environment.clone(),
+            process,
             profile_description,
             server_profile: None,
         })

@@ -5,13 +5,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use zeroshot_git::NoBranch;
 use zeroshot_protocol::api::{SourceResolve, TaskResolve};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::issue_url::{IssueUrl, ResolveTask, Task};
-use zeroshot_protocol::plan::{ConnectionKey, Variable};
+use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::source::{Address, Branch, Remote, Repository, ResolveSource, Source};
 
 use super::working_copy::WorkingCopy;
@@ -91,7 +91,7 @@ impl SourceArgs {
         let address = repository
             .address()
             .map_err(|error| CodedError::new("source.refused", error.to_string()))?;
-        let credentials = self.credentials_from_environment(&address)?;
+        let credentials = secrets::git_credentials(self.source_connection.as_ref(), &address)?;
         let (branch, revision) = match (partial.branch, partial.revision) {
             (Some(branch), Some(revision)) => (branch, revision),
             (branch, revision) => {
@@ -159,7 +159,7 @@ impl SourceArgs {
         };
         Ok(Some(ResolvedSource {
             source,
-            credentials: self.credentials_from_environment(&address)?,
+            credentials: secrets::git_credentials(self.source_connection.as_ref(), &address)?,
             is_dirty: false,
         }))
     }
@@ -177,7 +177,7 @@ impl SourceArgs {
             Some(repository) => repository.address()?,
             None => Address::Https(issue_url.repository),
         };
-        let mut credentials = self.credentials_from_environment(&address)?;
+        let mut credentials = secrets::git_credentials(self.source_connection.as_ref(), &address)?;
         if credentials.is_none() && target.is_local() {
             let needs_forge = true;
             credentials = Some(git_credentials::of_user(
@@ -297,36 +297,6 @@ impl SourceArgs {
                 Err(own_error)
             }
         }
-    }
-
-    /// Reads the Git credentials to send from this command's environment. If it has none, the
-    /// target uses a connection that it stores.
-    fn credentials_from_environment(
-        &self,
-        address: &Address,
-    ) -> anyhow::Result<Option<GitCredentials>> {
-        if self.source_connection.is_none() {
-            let token = secrets::from_variable("GH_TOKEN").filter(|_| address.is_github());
-            return Ok(token.map(GitCredentials::for_github));
-        }
-        let pairs = match address {
-            Address::Https(_) => vec![GitCredentials::HTTPS_FIELDS, GitCredentials::APP_FIELDS],
-            Address::Ssh(_) => vec![GitCredentials::SSH_FIELDS],
-            Address::Directory(_) => Vec::new(),
-        };
-        let names = pairs.iter().flatten().chain(&GitCredentials::FORGE_FIELDS);
-        let values = names
-            .filter_map(|name| Some((Variable::known(name), secrets::from_variable(name)?)))
-            .collect();
-        if let Some(credentials) = GitCredentials::from_values(&values, address) {
-            return Ok(Some(credentials));
-        }
-        for [first, second] in pairs {
-            if values.contains_key(first) || values.contains_key(second) {
-                bail!("`--source-connection` needs both {first} and {second}");
-            }
-        }
-        Ok(None)
     }
 
     fn remote(&self, address: &Address) -> anyhow::Result<Remote> {

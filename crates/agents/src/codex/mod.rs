@@ -14,6 +14,7 @@ use zeroshot_sandbox::job::CommandSpec;
 
 use crate::answer;
 use crate::event::{Event, count, number_after, text};
+use crate::mcp;
 use crate::request::{Request, split_args};
 use crate::reset_time::UtcOffset;
 use crate::usage::{UsageSample, exclude_cached_from_input};
@@ -35,7 +36,7 @@ pub fn command(mut request: Request) -> CommandSpec {
          --disable plugins --disable apps --disable unbounded_connection_retries",
     ));
     args.push(format!("--model={}", request.choice.model));
-    let schema_file = request.paths.attachment.display();
+    let schema_file = request.paths.input_file.display();
     args.push(format!("--output-schema={schema_file}"));
     // A login shell would reset PATH, and lose the run's tools.
     let mut settings = split_args(
@@ -54,6 +55,7 @@ pub fn command(mut request: Request) -> CommandSpec {
         ));
         settings.push(disable_mentioned_skills(&mut request.prompt));
     }
+    settings.extend(mcp::codex_settings(&request));
     let node_filter = request.variable("RUST_LOG");
     if node_filter.is_none() {
         // The filter below is only for Codex, so the commands that it runs do not inherit it.
@@ -230,12 +232,16 @@ fn parse_reroute(message: &str) -> Option<Event> {
     Some(Event::Model(rest.split_whitespace().next()?.into()))
 }
 
-/// Parses a line of the usage log, or the offset of the clock. Returns `None` for any other line.
+/// Parses a line of the usage log, the offset of the clock, or the failure of an MCP server. Returns
+/// `None` for any other line.
 pub fn parse_stderr(line: &str) -> Option<Vec<Event>> {
     if let Some(offset) = line.strip_prefix(UTC_OFFSET_PREFIX) {
         return Some(Vec::from_iter(
             UtcOffset::parse(offset).map(Event::UtcOffset),
         ));
+    }
+    if let Some(failure) = mcp::parse_codex_failure(line) {
+        return Some(vec![failure]);
     }
     let (_, fields) = line.split_once(USAGE_LOG_TARGET)?;
     let token_count = |kind: &str| number_after(fields, &format!(" {kind}_token_count="));

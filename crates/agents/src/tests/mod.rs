@@ -388,11 +388,13 @@ fn each_provider_is_configured_as_its_harness_documents() {
         ];
         let variables = choice.provider.variables().iter().zip(values);
         let spec = adapter(harness).command(Request {
+            cache_variables: &Default::default(),
             choice: &choice,
             prompt: String::new(),
             answer_type: &Type::Null {},
             conversation_id: Some("c"),
             trusts_workspace: false,
+            mcp: &Default::default(),
             has_usage_limit: false,
             max_cost: None,
             environment: variables
@@ -401,12 +403,13 @@ fn each_provider_is_configured_as_its_harness_documents() {
             paths: JobPaths {
                 workspace: "/w".into(),
                 home: "/h".into(),
-                attachment: "/a".into(),
+                input_file: "/a".into(),
+                attachments: None,
                 is_root: false,
                 uses_users_home: false,
             },
         });
-        let command_line = spec.command.join(" ") + &spec.attachment;
+        let command_line = spec.command.join(" ") + &spec.input_file;
         let environment: String = spec
             .environment
             .iter()

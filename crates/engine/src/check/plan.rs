@@ -44,6 +44,9 @@ pub fn check(plan: &RuntimePlan, tree: &Tree, report: &mut Report) -> CheckResul
             check_recheck(id, node, binding, report)?;
         } else if let Some(binding) = binding {
             check_binding(id, node, binding, report)?;
+            if let Some(message) = binding.agent().and_then(|agent| mcp_error(plan, agent)) {
+                report.node_error(id, "runtime-invalid", message)?;
+            }
         } else {
             let message = "the plan does not bind this node; add it to the plan's `nodes`";
             report.node_error(id, "binding-missing", message)?;
@@ -106,6 +109,25 @@ fn check_agent(id: NodeId, node: &Executable, agent: &Agent, report: &mut Report
         report.node_error(id, "instructions-missing", message)?;
     }
     Ok(())
+}
+
+fn mcp_error(plan: &RuntimePlan, agent: &Agent) -> Option<String> {
+    if agent.mcp.is_empty() {
+        return None;
+    }
+    let mut harnesses = plan.choices(agent).into_iter().map(|choice| choice.harness);
+    if let Some(harness) = harnesses.find(|harness| !harness.supports_mcp()) {
+        return Some(format!(
+            "`{harness}` cannot use MCP servers; give this node `mcp: []`, or another agent"
+        ));
+    }
+    agent.mcp.iter().find_map(|(name, server)| {
+        let token = server.bearer_token()?;
+        let mut declared = agent.connections.variables();
+        (!declared.any(|(_, variable)| variable == token)).then(|| {
+            format!("the MCP server `{name}` needs {token}; declare it under `connections`")
+        })
+    })
 }
 
 fn check_constraints(

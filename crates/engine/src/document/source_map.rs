@@ -48,6 +48,10 @@ impl SourceNode {
         }
     }
 
+    pub fn into_children(self) -> Vec<Self> {
+        self.children.into_inner().unwrap_or_default().into()
+    }
+
     pub fn with_children(self, children: Vec<Self>) -> Self {
         Self {
             children: children.into_boxed_slice().into(),

@@ -54,7 +54,7 @@ fn a_syntax_error_has_its_position() {
         ),
         ("a.yaml", "run:\n  echo lint\n  make test", 2, 3, "`run: |`"),
         ("a.yaml", "a: `b`", 1, 4, "put the text in quotes"),
-        ("a.yaml", "a: &a {}\nb: {<<: *a}", 2, 5, "merge keys"),
+        ("a.yaml", "a: &a 1\nb: {<<: *a}", 2, 5, "merges a map"),
         ("a.yaml", "a: 1\n---\nb: 1", 2, 1, "second document"),
         ("a.yaml", "a: &a [*a]", 1, 8, "own anchor"),
     ] {
@@ -223,5 +223,15 @@ fn a_long_line_is_shown_around_the_position() {
     assert!(
         shown.contains("a.json:1:522") && excerpt.chars().count() < 110,
         "{shown}"
+    );
+}
+
+#[test]
+fn a_merge_key_adds_the_fields_that_a_map_lacks() {
+    let text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {x: 3, <<: [*a, *b], '<<': 4}";
+    let value = Document::parse("a.yaml", text.to_owned()).unwrap().value;
+    assert_eq!(
+        value["c"],
+        serde_json::json!({"x": 3, "y": 1, "z": 2, "<<": 4})
     );
 }

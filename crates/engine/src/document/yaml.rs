@@ -227,9 +227,12 @@ impl<'a> Parser<'a> {
         };
         self.add_size(size, start)?;
         let mut fields = BTreeMap::new();
+        let mut merged = Vec::new();
         let mut height = 0;
         while let Some((key_event, key_span)) = self.next_in_collection()? {
             let key_start = key_span.start;
+            let is_merge =
+                matches!(&key_event, Event::Scalar(key, ScalarStyle::Plain, ..) if key == "<<");
             let key = parse_key(key_event, key_start)?;
             if fields.contains_key(&key) {
                 let message = format!("the key `{key}` appears twice; keep one");
@@ -248,7 +251,14 @@ impl<'a> Parser<'a> {
             let (event, span) = self.events.next()?;
             let field = self.parse_value(event, span, context)?;
             height = height.max(field.height);
-            fields.insert(key, (field.value, field.node.with_key_at(key_start)));
+            if is_merge {
+                merged.extend(merged_fields(field, key_start)?);
+            } else {
+                fields.insert(key, (field.value, field.node.with_key_at(key_start)));
+            }
+        }
+        for (key, field) in merged {
+            fields.entry(key).or_insert(field);
         }
         let (object, nodes): (serde_json::Map<_, _>, _) = fields
             .into_iter()
@@ -308,12 +318,28 @@ impl<'a> Parser<'a> {
     }
 }
 
+type Field = (String, (Value, SourceNode));
+
+/// Returns the fields of the map, or list of maps, that follows the merge key `<<` at `offset`.
+fn merged_fields(parsed: ParsedValue, offset: usize) -> Result<Vec<Field>, SyntaxError> {
+    let maps = match parsed.value {
+        Value::Array(maps) => maps.into_iter().zip(parsed.node.into_children()).collect(),
+        map => vec![(map, parsed.node)],
+    };
+    let mut fields = Vec::new();
+    for (map, node) in maps {
+        let Value::Object(map) = map else {
+            let message = "`<<` merges a map or a list of maps; give it one, or quote the key";
+            return Err(SyntaxError::new(offset, message));
+        };
+        let located = map.into_iter().zip(node.into_children());
+        fields.extend(located.map(|((key, value), node)| (key, (value, node))));
+    }
+    Ok(fields)
+}
+
 fn parse_key(event: Event, offset: usize) -> Result<String, SyntaxError> {
     match event {
-        Event::Scalar(key, ScalarStyle::Plain, ..) if key == "<<" => {
-            let message = "merge keys are not supported; repeat the keys, or alias a whole value";
-            Err(SyntaxError::new(offset, message))
-        }
         Event::Scalar(key, ..) => Ok(key.to_string()),
         _ => Err(SyntaxError::new(offset, "a key must be plain text")),
     }

@@ -5,6 +5,7 @@ mod diagnose;
 mod full_graph;
 
 use serde_json::json;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::plan::{Binding, RuntimePlan, UniformPlan};
 
@@ -32,6 +33,8 @@ pub enum PlanSource {
 pub struct Process {
     pub graph: Graph,
     pub plan: RuntimePlan,
+    /// The environment that a short file has.
+    pub environment: Option<Environment>,
     /// Whether the plan has placeholder agents that the user did not name.
     pub has_placeholder_agents: bool,
     file: Document,
@@ -101,6 +104,7 @@ impl Process {
         Ok(Self {
             graph,
             plan,
+            environment: short.as_ref().and_then(|short| short.environment.clone()),
             has_placeholder_agents: needs_placeholders,
             file,
             plan_file,
@@ -122,6 +126,18 @@ impl Process {
         Self::load(graph, PlanSource::Exact(plan), None)
     }
 
+    /// Returns true if this process has the graph and the plan, and no other environment.
+    pub fn describes(
+        &self,
+        graph: &Graph,
+        plan: &RuntimePlan,
+        environment: Option<&Environment>,
+    ) -> bool {
+        self.graph == *graph
+            && self.plan == *plan
+            && (self.environment.is_none() || self.environment.as_ref() == environment)
+    }
+
     /// Checks the process without an input, and returns its warnings.
     pub fn check(&self) -> Result<Vec<Diagnostic>, Diagnostics> {
         match check::warnings_without_input(&self.graph, &self.plan) {
@@ -139,6 +155,20 @@ impl Process {
             Err(errors) => Err(Diagnostics(self.diagnose_errors(&errors.0, Some(input)))),
         }
     }
+}
+
+/// Reads a file that holds only an environment.
+pub fn read_environment(file: &Document) -> Result<Environment, Diagnostics> {
+    const SYNTAX: &str = "file-syntax";
+    let environment: Environment = file.read(SYNTAX)?;
+    environment.check().map_err(|error| {
+        file.diagnose(&DocumentError::new(
+            &Pointer::root(),
+            SYNTAX,
+            error.to_string(),
+        ))
+    })?;
+    Ok(environment)
 }
 
 /// Reads a full graph, or compiles a short file.

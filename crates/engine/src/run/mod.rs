@@ -64,7 +64,7 @@ use self::node_config::NodeConfig;
 use self::node_instance::NodeInstance;
 pub use self::replay::Divergence;
 use self::reproduction::ReviewerReproductions;
-pub use self::resume::{NotResumable, ReplayedRun};
+pub use self::resume::{ChangedProcess, NotResumable, ReplayedRun};
 use self::resume_state::InheritedResult;
 pub use self::resume_state::ResumeState;
 use self::stall::StallDetector;

@@ -30,7 +30,7 @@ const DEFAULT_COMMAND_TIMEOUT: Duration = Duration::from_secs(600);
 /// them, so they are stored in the database.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct ReviewerReproductions {
-    reviewer: NodeInstance,
+    pub reviewer: NodeInstance,
     #[serde(rename = "claims")]
     commands: Vec<Reproduction>,
     /// Whether a recheck has already rejected the work over these commands. The next recheck then

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use zeroshot_protocol::approval::Approval;
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::constraints::Pattern;
+use zeroshot_protocol::mcp::McpServers;
 use zeroshot_protocol::plan::{
     Agent, Binding, Choice, Connections, Effort, Harness, Lane, Model, Provider, RuntimePlan,
     SessionScope, Size, UniformPlan, Workspace,
@@ -63,6 +64,9 @@ pub struct AgentSettings {
     pub session_scope: Option<SessionScope>,
     pub workspace: Option<Workspace>,
     pub connections: Option<Connections>,
+    /// Connections that the agent gets beside its own or the default ones.
+    pub added_connections: Connections,
+    pub mcp: McpServers,
     pub fallbacks: Option<Vec<Fallback>>,
 }
 
@@ -135,6 +139,9 @@ impl BindingTable {
                 && let Some(Binding::Agent(agent)) = plan.nodes.get_mut(&node.name)
             {
                 agent.workspace = agent.workspace.or(settings.workspace);
+                if agent.mcp.is_empty() {
+                    agent.mcp.clone_from(&settings.mcp);
+                }
             }
         }
     }
@@ -198,6 +205,9 @@ impl AgentSettings {
         // A different provider needs different secrets.
         let has_same_provider = self.provider.is_none() || self.provider == defaults.provider;
         let default_connections = defaults.connections.clone().filter(|_| has_same_provider);
+        let connections = self.connections.clone().or(default_connections);
+        let mut connections = connections.unwrap_or_default();
+        connections.merge(&self.added_connections);
         Ok(Agent {
             model,
             effort: self.effort.or(defaults.effort),
@@ -208,11 +218,8 @@ impl AgentSettings {
             fallbacks,
             lane: Some(lane),
             workspace: self.workspace,
-            connections: self
-                .connections
-                .clone()
-                .or(default_connections)
-                .unwrap_or_default(),
+            connections,
+            mcp: self.mcp.clone(),
         })
     }
 
@@ -261,9 +268,9 @@ impl From<&UniformPlan> for AgentSettings {
             model: Some(plan.model.clone()),
             effort: plan.effort,
             session_scope: plan.session_scope,
-            workspace: None,
             connections: plan.connections.clone(),
             fallbacks: Some(plan.fallbacks.iter().cloned().map(Fallback::from).collect()),
+            ..Self::default()
         }
     }
 }

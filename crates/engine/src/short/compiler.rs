@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use zeroshot_protocol::graph::{Field, Type};
+use zeroshot_protocol::mcp::McpServers;
+use zeroshot_protocol::plan::Connections;
 use zeroshot_protocol::text::Name;
 
 use super::binding_table::{BoundNode, NodeBinding};
@@ -25,6 +27,9 @@ pub struct Compiler {
     pub has_delivery: bool,
     /// Whether an agent writes the title and description of the delivery.
     pub has_summary: bool,
+    /// The connections of the steps that name none.
+    pub default_connections: Connections,
+    pub mcp_servers: McpServers,
     pub state: StateFields,
     pub bound_nodes: Vec<BoundNode>,
     /// Where each step is written in the file, by the name of its node.
@@ -43,6 +48,8 @@ impl Compiler {
             result_fields: BTreeSet::new(),
             has_delivery: all_items.any(|item| matches!(item.kind, ItemKind::Deliver(_))),
             has_summary: false,
+            default_connections: Connections::default(),
+            mcp_servers: McpServers::new(),
             state: StateFields::default(),
             bound_nodes: Vec::new(),
             origins: HashMap::new(),

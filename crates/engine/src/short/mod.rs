@@ -37,6 +37,7 @@ mod work;
 use std::collections::HashMap;
 
 use serde_json::Value;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::graph::{Graph, Policy, PolicyDefault, Profile};
 use zeroshot_protocol::text::Name;
 
@@ -57,6 +58,7 @@ const MISPLACED: &str = "misplaced";
 /// What compiling a short file produces in addition to the graph.
 pub struct Compiled {
     pub bindings: BindingTable,
+    pub environment: Option<Environment>,
     /// Where each step is written in the file, by the name of its node.
     origins: HashMap<Name, Pointer>,
 }
@@ -96,6 +98,8 @@ pub fn compile(
     let order = order::check(&items, settings.require_approval.is_some());
 
     let mut compiler = Compiler::new(input, &items, order.errors);
+    compiler.default_connections = settings.connections;
+    compiler.mcp_servers = settings.mcp;
     compiler.declare_data(&items).map_err(|error| vec![error])?;
     if let Some(result) = &settings.result {
         compiler.set_result_fields(result);
@@ -140,8 +144,12 @@ pub fn compile(
         deliver_ignored: settings.deliver_ignored,
         budget: settings.budget,
     };
-    let origins = compiler.origins;
-    Ok((graph, Compiled { bindings, origins }))
+    let compiled = Compiled {
+        bindings,
+        environment: settings.environment,
+        origins: compiler.origins,
+    };
+    Ok((graph, compiled))
 }
 
 #[cfg(test)]

@@ -14,8 +14,11 @@ use serde_json::{Map, Value};
 use zeroshot_protocol::approval::Approval;
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::constraints::Pattern;
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::graph::{Count, Instructions, Labels, NonEmpty};
+use zeroshot_protocol::graph::{Delivery, Graph};
 use zeroshot_protocol::head_branch::HeadBranch;
+use zeroshot_protocol::mcp::{McpName, McpServers};
 use zeroshot_protocol::plan::{
     Connections, Effort, Harness, Model, Provider, PullRequestFeedback, SessionScope, Size,
     Workspace,
@@ -46,6 +49,14 @@ pub struct File {
     pub budget: Budget,
     /// The processors and memory of each container.
     pub size: Option<Size>,
+    /// The image, hooks, variables and services with which the steps work.
+    pub environment: Option<Environment>,
+    /// The secrets of every step that names none of its own, by connection.
+    #[serde(default)]
+    pub connections: Connections,
+    /// The MCP servers for agents, by name.
+    #[serde(default)]
+    pub mcp: McpServers,
     /// The run's input, such as `{task: string, "ticket?": string}`. By default, it is
     /// `{task: string}`.
     pub input: Option<Map<String, Value>>,
@@ -128,6 +139,8 @@ pub struct Work {
     pub session_scope: Option<SessionScope>,
     /// The secrets that the step gets, by connection.
     pub connections: Option<Connections>,
+    /// The names of the MCP servers that the agent gets. By default, it gets all.
+    pub mcp: Option<Vec<McpName>>,
     /// The inputs and outputs that the step gets, instead of the default ones.
     pub reads: Option<Vec<Name>>,
     /// The agent's outputs, such as `{plan: string, files: [{path: string}]}`.
@@ -279,6 +292,18 @@ pub enum DeliveryMode {
     Merge,
     /// Posts the output `body` on the issue or pull request at the input's `url`.
     Comment,
+}
+
+impl DeliveryMode {
+    pub fn of(graph: &Graph) -> Self {
+        match graph.executables().find_map(|node| node.worker.delivery()) {
+            None => Self::None,
+            Some(Delivery::Push) => Self::Push,
+            Some(Delivery::PullRequest(_)) => Self::PullRequest,
+            Some(Delivery::Merge(_)) => Self::Merge,
+            Some(Delivery::Comment) => Self::Comment,
+        }
+    }
 }
 
 /// Ends the run early, with success.

@@ -6,6 +6,7 @@ use zeroshot_protocol::constraints::Constraints;
 use zeroshot_protocol::graph::{
     Channel, Executable, Instructions, Node, Path, Reference, Type, WriteBinding,
 };
+use zeroshot_protocol::mcp::{McpName, McpServers};
 use zeroshot_protocol::plan::{Binding, SessionScope};
 use zeroshot_protocol::text::Name;
 
@@ -18,6 +19,7 @@ use super::items::{ANSWER_SIGNAL, Item, Work, WorkKind};
 use super::scope::{Scope, feedback_field};
 use super::{MISPLACED, SYNTAX};
 use crate::check::contracts;
+use crate::spelling;
 
 impl Compiler {
     /// Compiles one item, and adds its outputs and answers to `scope`.
@@ -79,7 +81,8 @@ impl Compiler {
             }
             Reference::known(Reference::RECHECK)
         } else {
-            self.bind(&node_name, item, binding_for(work, is_repair));
+            let binding = self.binding_for(item, work, is_repair);
+            self.bind(&node_name, item, binding);
             let reference = format!("short.{node_name}@1");
             reference.parse().expect("a name makes a valid reference")
         };
@@ -197,42 +200,59 @@ impl Compiler {
         }
         instructions
     }
-}
 
-/// Returns the binding for an item that is not a recheck. `is_repair` says whether it is a step
-/// that gets the feedback of a loop's checks.
-fn binding_for(work: &Work, is_repair: bool) -> NodeBinding {
-    let keys = &work.keys;
-    let connections = keys.connections.clone();
-    if work.kind == WorkKind::Constraints {
-        return NodeBinding::Fixed(Binding::Constraints(Constraints {
-            linters: work.linters.clone(),
-            protect: keys.protect.clone(),
-            protect_existing: keys.protect_existing.clone(),
-            max_lines: keys.max_lines,
-            max_files: keys.max_files,
+    /// Returns the binding for an item that is not a recheck. `is_repair` says whether it is a step
+    /// that gets the feedback of a loop's checks.
+    fn binding_for(&mut self, item: &Item, work: &Work, is_repair: bool) -> NodeBinding {
+        let keys = &work.keys;
+        let connections = keys.connections.as_ref();
+        let connections = connections.unwrap_or(&self.default_connections).clone();
+        if work.kind == WorkKind::Constraints {
+            return NodeBinding::Fixed(Binding::Constraints(Constraints {
+                linters: work.linters.clone(),
+                protect: keys.protect.clone(),
+                protect_existing: keys.protect_existing.clone(),
+                max_lines: keys.max_lines,
+                max_files: keys.max_files,
+                workspace: keys.workspace,
+                connections,
+            }));
+        }
+        if let Some(command) = &work.command {
+            return NodeBinding::Fixed(Binding::Script {
+                command: command.clone(),
+                gate: true,
+                workspace: keys.workspace,
+                connections,
+            });
+        }
+        // By default, a repair continues the conversation of the previous round.
+        let default_session_scope = is_repair.then_some(SessionScope::NodeInstance);
+        NodeBinding::Agent(AgentSettings {
+            harness: keys.agent.clone(),
+            fallbacks: keys.fallbacks.clone(),
+            provider: keys.provider,
+            model: keys.model.clone(),
+            effort: keys.effort,
+            session_scope: keys.session_scope.or(default_session_scope),
             workspace: keys.workspace,
-            connections: connections.unwrap_or_default(),
-        }));
+            connections: keys.connections.clone(),
+            added_connections: connections,
+            mcp: self.mcp_servers_of(item, work),
+        })
     }
-    if let Some(command) = &work.command {
-        return NodeBinding::Fixed(Binding::Script {
-            command: command.clone(),
-            gate: true,
-            workspace: keys.workspace,
-            connections: connections.unwrap_or_default(),
-        });
+
+    fn mcp_servers_of(&mut self, item: &Item, work: &Work) -> McpServers {
+        let mut servers = self.mcp_servers.clone();
+        let Some(names) = &work.keys.mcp else {
+            return servers;
+        };
+        if let Some(unknown) = names.iter().find(|name| !servers.contains_key(*name)) {
+            let hint = spelling::hint(unknown.as_str(), servers.keys().map(McpName::as_str));
+            let message = format!("the file's `mcp` has no server `{unknown}`{hint}");
+            self.error(&item.pointer.join("mcp"), SYNTAX, message);
+        }
+        servers.retain(|name, _| names.contains(name));
+        servers
     }
-    // By default, a repair continues the conversation of the previous round.
-    let default_session_scope = is_repair.then_some(SessionScope::NodeInstance);
-    NodeBinding::Agent(AgentSettings {
-        harness: keys.agent.clone(),
-        fallbacks: keys.fallbacks.clone(),
-        provider: keys.provider,
-        model: keys.model.clone(),
-        effort: keys.effort,
-        session_scope: keys.session_scope.or(default_session_scope),
-        workspace: keys.workspace,
-        connections,
-    })
 }

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use zeroshot_agents::ATTACHMENTS_VARIABLE;
 use zeroshot_error::Result;
+use zeroshot_git::CACHES_DIRECTORY;
 use zeroshot_host::directories;
 use zeroshot_protocol::plan::{Argument, Connections};
 use zeroshot_protocol::script::{self, Purpose};
@@ -53,7 +55,9 @@ impl JobRunner {
     /// Describes a job in the run's workspace, with a home directory that is named after it.
     pub fn describe(&self, role: Role, name: String, image: Option<String>) -> Job {
         let run = &self.run;
-        let uses_services = role == Role::Node && run.has_startup_hook();
+        let environment = run.environment();
+        let joins_network = role == Role::Node && run.has_startup_job();
+        let service_names = environment.definition.services.keys();
         Job {
             run: run.spec.run.clone(),
             role,
@@ -64,8 +68,11 @@ impl JobRunner {
             objects: run.repository.shared_directories(),
             image,
             size: run.spec.plan.size,
-            run_has_startup: run.has_startup_hook(),
-            services: uses_services.then(|| Role::Startup.name().into()),
+            bundle: environment.bundle.clone(),
+            attachments: (!run.spec.attachments.is_empty()).then(|| run.paths.attachments()),
+            has_startup_job: run.has_startup_job(),
+            network_owner: joins_network.then(|| Role::Startup.name().into()),
+            host_names: service_names.map(ToString::to_string).collect(),
             name,
         }
     }
@@ -88,11 +95,11 @@ impl JobRunner {
     pub fn variables(&self, connections: &Connections) -> BTreeMap<String, String> {
         let spec = &self.run.spec;
         let mut variables = BTreeMap::new();
-        // A local run inherits the user's locale.
-        if self.run.machine.local.is_none() {
+        // A run with the user's tools inherits their locale too.
+        if !self.run.machine.uses_users_tools() {
             variables.insert("LANG".into(), "C.UTF-8".into());
         }
-        for (name, value) in &spec.environment.variables {
+        for (name, value) in &self.run.environment().definition.variables {
             variables.insert(name.as_str().into(), value.as_str().into());
         }
         for (key, name) in connections.variables() {
@@ -110,6 +117,7 @@ impl JobRunner {
         if job.role == Role::Node {
             self.relocate_variables(&mut command.environment, &job.workspace)?;
         }
+        self.add_directory_variables(job, &mut command);
         for warning in self.run.sandbox().start(job, command).await? {
             self.run.events.warn_once(warning).await;
         }
@@ -146,13 +154,37 @@ impl JobRunner {
         directories::chown_recursive(directory, self.run.sandbox().job_user()).await
     }
 
+    /// Sets the variables that name the attachments and the environment's `caches`.
+    fn add_directory_variables(&self, job: &Job, command: &mut CommandSpec) {
+        if job.role == Role::Setup {
+            return;
+        }
+        let paths = self.run.sandbox().paths(job);
+        let variables = &mut command.environment;
+        if let Some(attachments) = paths.attachments.filter(|_| job.role == Role::Node) {
+            variables.insert(
+                ATTACHMENTS_VARIABLE.into(),
+                attachments.display().to_string(),
+            );
+        }
+        for name in &self.run.environment().definition.caches {
+            let directory = paths.workspace.join(CACHES_DIRECTORY).join(name.as_str());
+            variables.insert(name.to_string(), directory.display().to_string());
+            // A writer can add programs there, so they must not come before an agent's CLI.
+            command
+                .search_last
+                .push(format!("{}/bin", directory.display()));
+        }
+    }
+
     /// Points the variables that name the user's project at the copy in which a job works.
     fn relocate_variables(
         &self,
         variables: &mut BTreeMap<String, String>,
         copy: &Path,
     ) -> Result<()> {
-        let checkout = self.run.machine.checkout();
+        let machine = &self.run.machine;
+        let checkout = machine.checkout().filter(|_| machine.uses_users_tools());
         if checkout.is_none_or(|checkout| checkout.project() == copy) {
             return Ok(());
         }

@@ -1,16 +1,18 @@
 //! Runs one turn of an agent CLI.
 
 use url::Url;
-use zeroshot_agents::{Audience, Request, Transcript};
+use zeroshot_agents::{Audience, Request, Transcript, attachments_section};
 use zeroshot_error::{Context, Error, Result};
 use zeroshot_ledger::{Abort, ArtifactKind, Fact, Report, Turn};
 use zeroshot_protocol::approval::{AnsweringAgent, ReviewerInfo};
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::plan::Agent;
 use zeroshot_protocol::time::Timestamp;
+use zeroshot_sandbox::JobPaths;
 use zeroshot_sandbox::job::{Exit, Job, STARTED};
 
 use super::node_jobs::{ActiveTurn, NodeJobs};
+use crate::content::replaced_files;
 use crate::delivery::conventions_prompt;
 use crate::error::{RunError, TurnError};
 use crate::jobs::Termination;
@@ -41,7 +43,8 @@ pub async fn execute(
 
     let placement = nodes.placement_of(&turn, active.image.clone());
     let job = &placement.job;
-    let prompt = prompt(nodes, node, &turn).await?;
+    let paths = run.sandbox().paths(job);
+    let prompt = prompt(nodes, node, &turn, &paths).await?;
     if job.written_at(STARTED).is_none() {
         run.events
             .emit_artifact(turn.id.execution, ArtifactKind::Prompt, &prompt)
@@ -70,10 +73,13 @@ pub async fn execute(
         has_usage_limit: active.has_usage_limit,
         max_cost: active.max_cost.filter(|_| price.is_none()),
         environment: variables,
-        paths: run.sandbox().paths(job),
+        cache_variables: &nodes.run.environment().definition.caches,
+        mcp: &agent.mcp,
+        paths,
     });
 
     let mut transcript = Transcript::new(adapter, &turn.conversation, price)
+        .with_mcp_servers(&agent.mcp)
         .with_prices(|model| registry.price(choice.provider, model));
     let (termination, duration) = nodes
         .run_job(
@@ -109,6 +115,9 @@ pub async fn execute(
         };
         run.events.emit_fact(used).await;
     }
+    if let Some(failure) = &transcript.mcp_failure {
+        return Err(mcp_unavailable(node, failure).into());
+    }
     nodes.log_discarded_edits(active, &placement).await;
     let reviewer = node.is_verifier().then(|| ReviewerInfo {
         workspace: workspace_mode(run, &node.name),
@@ -122,24 +131,49 @@ pub async fn execute(
     })
 }
 
-async fn prompt(nodes: &NodeJobs, node: &Executable, turn: &Turn) -> Result<String> {
-    let conventions = conventions_prompt(&nodes.run, node).await?;
+async fn prompt(
+    nodes: &NodeJobs,
+    node: &Executable,
+    turn: &Turn,
+    paths: &JobPaths,
+) -> Result<String> {
+    let mut sections = conventions_prompt(&nodes.run, node).await?;
+    if let Some(directory) = &paths.attachments {
+        sections += &attachments_section(&nodes.run.spec.attachments, directory);
+    }
     if node.is_verifier() {
+        sections += &replaced_files::prompt_section(&nodes.run).await?;
         let context = review::context::for_agent(&nodes.run, &nodes.ignored, turn).await?;
         let audience = Audience::Verifier(&context);
-        return Ok(zeroshot_agents::prompt(node, turn, &audience, &conventions));
+        return Ok(zeroshot_agents::prompt(node, turn, &audience, &sections));
     }
     let audience = Audience::Writer {
         is_in_place: nodes.run.in_place_checkout().is_some(),
         withheld: nodes.ignored.withheld().await?.files,
     };
-    Ok(zeroshot_agents::prompt(node, turn, &audience, &conventions))
+    Ok(zeroshot_agents::prompt(node, turn, &audience, &sections))
 }
 
 fn agent_unavailable(node: &Executable, problem: String) -> RunError {
     RunError {
         reason: Abort::AgentUnavailable,
         cause: Error::permanent(format!("node `{}` {problem}", node.name)),
+    }
+}
+
+fn mcp_unavailable(node: &Executable, failure: &str) -> RunError {
+    let note = if node.is_verifier() {
+        " A reviewer's server starts outside the work, so it cannot be a file of the repository."
+    } else {
+        ""
+    };
+    RunError {
+        reason: Abort::EnvironmentSetupFailed,
+        cause: Error::permanent(format!(
+            "for `{}`, {failure} Install the server, or correct `mcp` and run `zeroshot resume RUN \
+             --graph FILE`.{note}",
+            node.name
+        )),
     }
 }
 

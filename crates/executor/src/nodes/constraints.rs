@@ -10,11 +10,11 @@ use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::script::Purpose;
-use zeroshot_protocol::status::Speaker;
 use zeroshot_sandbox::job::{Job, STDERR, STDOUT};
-use zeroshot_sandbox::output::{LogLine, OutputParser, Stream};
+use zeroshot_sandbox::output::DiscardOutput;
 
 use super::gate::verdict;
+use super::missing_program;
 use super::node_jobs::{ActiveTurn, NodeJobs};
 use crate::error::TurnError;
 use crate::jobs::Termination;
@@ -90,10 +90,16 @@ impl LinterRunner for SandboxedLinters<'_> {
         let paths = run.sandbox().paths(&placement.job);
         let cache = zeroshot_constraints::private_cache_variable(&paths.home);
         command.environment.extend([cache]);
+        // Old findings would flood the log. The verdict lists the new ones.
         let (termination, duration) = nodes
-            .run_job_and_discard(self.active, &placement, command, &mut DiscardOutput)
+            .run_job_and_discard(self.active, &placement, command.clone(), &mut DiscardOutput)
             .await
             .map_err(Interruption::Error)?;
+        if *tree == self.active.turn.tree {
+            let ended = (&placement.job, termination);
+            let checked = missing_program::check(nodes, self.active, self.node, ended, command);
+            checked.await.map_err(Interruption::Error)?;
+        }
         // All linters of the gate share the node's timeout.
         if let Some(time_left) = &mut self.active.turn.timeout {
             *time_left = time_left.saturating_sub(duration);
@@ -121,15 +127,4 @@ fn read_output(job: &Job, name: &str) -> Result<String> {
         })
         .context("cannot read the linter's output")?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// Logs nothing, because old findings would flood the log. The verdict lists the new ones.
-struct DiscardOutput;
-
-impl OutputParser for DiscardOutput {
-    fn speaker(&self) -> Speaker {
-        Speaker::Script
-    }
-
-    fn on_line(&mut self, _: Stream, _: String, _: &mut Vec<LogLine>) {}
 }

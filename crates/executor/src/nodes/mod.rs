@@ -5,6 +5,7 @@
 mod agent;
 mod constraints;
 mod gate;
+mod missing_program;
 mod node_jobs;
 mod reproduction;
 mod script;

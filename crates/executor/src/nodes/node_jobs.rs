@@ -18,7 +18,7 @@ use crate::environment::RunEnvironment;
 use crate::error::TurnError;
 use crate::ignored_files::IgnoredFilesTracker;
 use crate::jobs::{Follower, JobRunner, OUTPUT_LIMIT_MESSAGE, Termination};
-use crate::review::{ReviewWorkspace, ReviewWorkspaces, services_job_name, workspace_mode};
+use crate::review::{ReviewWorkspace, ReviewWorkspaces, startup_job_name, workspace_mode};
 use crate::workspace::Workspace;
 
 pub struct NodeJobs {
@@ -69,8 +69,8 @@ impl NodeJobs {
             // The copy is named after the conversation, which an agent resumes only at one path.
             let mode = workspace_mode(run, &turn.node);
             let mut workspace = self.reviews.describe(conversation, &turn.tree, mode);
-            if let Some(services) = &mut workspace.services {
-                *services = services_job_name(turn.id.execution);
+            if let Some(startup) = &mut workspace.startup_job {
+                *startup = startup_job_name(turn.id.execution);
             }
             workspace.is_new = turn.id.number == 0;
             self.placement_in(workspace, name, image)
@@ -149,6 +149,15 @@ impl NodeJobs {
         };
         match follower.follow(parser).await? {
             (Termination::Exited(Exit::Lost) | Termination::DiskWasFull, _) => Err(TurnError::Lost),
+            ended @ (Termination::Exited(Exit::Status(1..)), _) => {
+                // A check that has lost its service must be repeated, and not blame the work.
+                let has_services = !run.environment().definition.services.is_empty();
+                if let Some(workspace) = review_workspace.filter(|_| has_services) {
+                    self.check_services().await?;
+                    self.reviews.check_services(workspace).await?;
+                }
+                Ok(ended)
+            }
             ended => Ok(ended),
         }
     }
@@ -226,7 +235,8 @@ impl NodeJobs {
     }
 
     async fn check_services(&self) -> Result<(), TurnError> {
-        if self.environment.services_are_alive().await? {
+        let startup = self.environment.startup_job(None);
+        if self.environment.is_alive(startup.as_ref()).await? {
             Ok(())
         } else {
             Err(TurnError::EnvironmentLost)

@@ -12,6 +12,7 @@ use zeroshot_sandbox::job::Exit;
 use zeroshot_sandbox::output::{LogLine, OutputParser, Stream};
 
 use super::gate::GateOutput;
+use super::missing_program;
 use super::node_jobs::{ActiveTurn, NodeJobs};
 use crate::error::TurnError;
 use crate::review;
@@ -38,17 +39,21 @@ pub async fn execute(
     command.stdin = format!("{}\n", active.turn.input);
     if node.is_verifier() {
         let context = review::context::for_script(run, &active.turn).await?;
-        let file = run.sandbox().paths(&placement.job).attachment;
+        let file = run.sandbox().paths(&placement.job).input_file;
         command.environment.extend([
             ("ZEROSHOT_BASE".into(), context.base.to_string()),
             ("ZEROSHOT_REVIEW".into(), file.display().to_string()),
         ]);
-        command.attachment = json::to_string(&context);
+        command.input_file = json::to_string(&context);
     }
     let outcome = if is_gate {
         let mut output = GateOutput::default();
-        let ended = nodes.run_job(active, &placement, command, &mut output, None);
+        let ended = nodes.run_job(active, &placement, command.clone(), &mut output, None);
         let (termination, _) = ended.await?;
+        if node.is_verifier() {
+            let ended = (&placement.job, termination);
+            missing_program::check(nodes, active, node, ended, command).await?;
+        }
         let of_exit = |exit| output.outcome(exit, node.is_verifier(), &run.events);
         nodes.outcome(termination, node, of_exit)
     } else {

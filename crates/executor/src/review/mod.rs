@@ -5,4 +5,4 @@ mod tools;
 mod workspaces;
 
 pub use self::tools::copy_verifier_tools;
-pub use self::workspaces::{ReviewWorkspace, ReviewWorkspaces, services_job_name, workspace_mode};
+pub use self::workspaces::{ReviewWorkspace, ReviewWorkspaces, startup_job_name, workspace_mode};

@@ -32,8 +32,8 @@ pub async fn copy_verifier_tools(
     };
     let workspace = reviews.describe("start".into(), &state.start, WorkspaceMode::Clean);
     reviews.populate(&workspace, image, &run.ending).await?;
-    if let Some(services) = reviews.services_job(&workspace, None) {
-        copy_tools(run, &services.tools).await?;
+    if let Some(startup) = reviews.startup_job(&workspace, None) {
+        copy_tools(run, &startup.tools).await?;
     }
     Ok(reviews.remove(&workspace).await?)
 }

@@ -12,15 +12,14 @@ use tokio_util::sync::CancellationToken;
 use zeroshot_error::{Context, Result};
 use zeroshot_git::PathList;
 use zeroshot_host::directories;
-use zeroshot_ledger::Abort;
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::plan::{Binding, Workspace as WorkspaceMode};
 use zeroshot_protocol::text::Name;
-use zeroshot_sandbox::job::{Job, Role, State};
+use zeroshot_sandbox::job::{Job, Role};
 use zeroshot_workspace::copies::{Copies, CopySource};
 
 use crate::context::RunContext;
-use crate::environment::RunEnvironment;
+use crate::environment::{RunEnvironment, StartupError, StartupRequest};
 use crate::error::{RunError, TurnError};
 use crate::ignored_files::IgnoredFilesTracker;
 use crate::jobs::JobRunner;
@@ -32,8 +31,8 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 /// Describes one review workspace, which need not exist yet.
 pub struct ReviewWorkspace {
     pub name: String,
-    /// The name of the job that runs the workspace's own `startup` hook, if it has one.
-    pub services: Option<String>,
+    /// The name of the workspace's own startup job, if it has one.
+    pub startup_job: Option<String>,
     pub tree: ObjectId,
     pub has_ignored_files: bool,
     /// The ignored files that a linter must not get.
@@ -68,14 +67,14 @@ pub fn workspace_mode(run: &RunContext, verifier: &Name) -> WorkspaceMode {
 }
 
 /// Returns the name of the `startup` job of a review workspace or an execution.
-pub fn services_job_name(owner: impl Display) -> String {
+pub fn startup_job_name(owner: impl Display) -> String {
     format!("{owner}.{}", Role::Startup.name())
 }
 
 /// Returns the tools directory of verifiers. Where the sandbox allows, it is a copy, because the
-/// run's services go on to run the writer's code and can write to the run's own tools.
+/// run's startup job goes on to run the writer's code, and can write to the run's own tools.
 pub(super) fn verifier_tools(run: &RunContext) -> PathBuf {
-    if run.sandbox().has_fixed_paths() && run.has_startup_hook() {
+    if run.sandbox().has_fixed_paths() && run.has_startup_job() {
         run.paths.verifier_tools()
     } else {
         run.paths.tools()
@@ -100,9 +99,9 @@ impl ReviewWorkspaces {
 
     pub fn describe(&self, name: String, tree: &ObjectId, mode: WorkspaceMode) -> ReviewWorkspace {
         let is_clean = mode == WorkspaceMode::Clean;
-        let has_services = is_clean && self.run.has_startup_hook();
+        let has_startup_job = is_clean && self.run.has_startup_job();
         ReviewWorkspace {
-            services: has_services.then(|| services_job_name(&name)),
+            startup_job: has_startup_job.then(|| startup_job_name(&name)),
             tree: tree.clone(),
             has_ignored_files: !is_clean,
             protected: None,
@@ -124,18 +123,18 @@ impl ReviewWorkspaces {
             workspace: self.copies.files(&workspace.name),
             home: self.copies.sibling_path(&workspace.name, "home"),
             tools: verifier_tools(&self.run),
-            services: workspace.services.clone().or(job.services.clone()),
+            network_owner: workspace.startup_job.clone().or(job.network_owner.clone()),
             ..job
         }
     }
 
-    /// Describes the job of the workspace's own `startup` hook, if it has one.
-    pub(super) fn services_job(
+    /// Describes the workspace's own startup job, if it has one.
+    pub(super) fn startup_job(
         &self,
         workspace: &ReviewWorkspace,
         image: Option<String>,
     ) -> Option<Job> {
-        let name = workspace.services.clone()?;
+        let name = workspace.startup_job.clone()?;
         Some(Job {
             workspace: self.copies.files(&workspace.name),
             home: self.copies.sibling_path(&workspace.name, "hook-home"),
@@ -146,11 +145,11 @@ impl ReviewWorkspaces {
 
     /// Fails with `Lost` if the workspace has services of its own and they have died.
     pub async fn check_services(&self, workspace: &ReviewWorkspace) -> Result<(), TurnError> {
-        match self.services_job(workspace, None) {
-            Some(services) if self.run.sandbox().state(&services).await? != State::Running => {
-                Err(TurnError::Lost)
-            }
-            _ => Ok(()),
+        let startup = self.startup_job(workspace, None);
+        if self.environment.is_alive(startup.as_ref()).await? {
+            Ok(())
+        } else {
+            Err(TurnError::Lost)
         }
     }
 
@@ -165,13 +164,14 @@ impl ReviewWorkspaces {
             return self.check_services(workspace).await;
         }
         let error = match self.populate(workspace, image, cancel).await {
-            Err(error) if !cancel.is_cancelled() => error,
-            _ => return Ok(()),
+            _ if cancel.is_cancelled() => return Ok(()),
+            Ok(()) => return Ok(()),
+            Err(StartupError::Hook(cause)) => {
+                let cause = format!("in a clean copy of the work, {cause:#}");
+                return Err(TurnError::StartupFailed(cause));
+            }
+            Err(StartupError::Other(error)) => error,
         };
-        if error.reason == Abort::EnvironmentSetupFailed && !error.cause.kind().is_retryable() {
-            let cause = format!("in a clean copy of the work, {:#}", error.cause);
-            return Err(TurnError::StartupFailed(cause));
-        }
         if self.run.machine.disk.is_low() {
             // Other runs need the space while this one waits.
             let _ = directories::remove(self.copies.files(&workspace.name)).await;
@@ -185,25 +185,32 @@ impl ReviewWorkspaces {
         workspace: &ReviewWorkspace,
         image: Option<String>,
         cancel: &CancellationToken,
-    ) -> Result<(), RunError> {
-        if let Some(services) = &workspace.services {
-            self.jobs.remove(services).await?;
+    ) -> Result<(), StartupError> {
+        let failed = |cause| StartupError::Other(RunError::from(cause));
+        if let Some(startup) = &workspace.startup_job {
+            self.jobs.remove(startup).await.map_err(failed)?;
         }
-        self.copy_files(workspace, cancel).await?;
-        let Some(services) = self.services_job(workspace, image) else {
+        self.copy_files(workspace, cancel).await.map_err(failed)?;
+        let Some(job) = self.startup_job(workspace, image) else {
             return Ok(());
         };
-        directories::create_private(&services.tools.join("bin"))?;
-        self.jobs.give_to_jobs(services.tools.clone()).await?;
-        self.environment.run_startup_as(&services, cancel).await?;
+        directories::create_private(&job.tools.join("bin"))?;
+        self.jobs.give_to_jobs(job.tools.clone()).await?;
+        let tree = &workspace.tree;
+        let index = &self.copies.index(&workspace.name);
+        let request = StartupRequest {
+            job: &job,
+            tree,
+            index,
+            cancel,
+        };
+        self.environment.start_up(&request).await?;
         // The hook has run the work's own code, and the verdict must be about the tree alone.
-        let files = &services.workspace;
-        let index = self.copies.index(&workspace.name);
-        let reset = self.run.repository.reset(&workspace.tree, files, &index);
-        let environment = &self.environment;
-        Ok(environment
-            .with_services_paused(Some(&services), files, reset)
-            .await?)
+        let reset = self.run.repository.reset(tree, &job.workspace, index);
+        let reset = self
+            .environment
+            .write_to_workspace(Some(&job), &job.workspace, reset);
+        reset.await.map_err(failed)
     }
 
     async fn copy_files(
@@ -248,8 +255,8 @@ impl ReviewWorkspaces {
 
     /// Stops a workspace's services, and removes it.
     pub async fn remove(&self, workspace: &ReviewWorkspace) -> Result<()> {
-        if let Some(services) = &workspace.services {
-            self.jobs.remove(services).await?;
+        if let Some(startup) = &workspace.startup_job {
+            self.jobs.remove(startup).await?;
         }
         match self.retire(&workspace.name) {
             Some(leftovers) => directories::remove(leftovers).await,

@@ -1,4 +1,5 @@
-//! The workspace of a run on a target: a checkout of the source, prepared by the run's hooks.
+//! The workspace of a run on a target, or of a local run in containers: a checkout of the source,
+//! prepared by the run's hooks.
 
 use std::sync::Arc;
 
@@ -9,9 +10,10 @@ use zeroshot_ledger::{Abort, Snapshot, WorkspaceState};
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Address;
 
+use super::local_copy::LocalCopy;
 use super::{Populated, Workspace, checkout};
 use crate::context::RunContext;
-use crate::environment::RunEnvironment;
+use crate::environment::{RunEnvironment, StartupRequest};
 use crate::error::RunError;
 use crate::listing::listed;
 use crate::review::{ReviewWorkspaces, copy_verifier_tools};
@@ -30,6 +32,12 @@ impl Workspace for ManagedWorkspace {
         state: Option<&WorkspaceState>,
         is_rebuild: bool,
     ) -> Result<Snapshot, RunError> {
+        if let Some(checkout) = self.run.machine.checkout().cloned() {
+            let run = self.run.clone();
+            return LocalCopy { run, checkout }
+                .load_source(state, is_rebuild)
+                .await;
+        }
         let refs = self.fetch(state.is_none(), is_rebuild).await?;
         Ok(checkout::open_repository(&self.run, &refs, state).await?)
     }
@@ -44,7 +52,20 @@ impl Workspace for ManagedWorkspace {
         let image = self.environment.run_setup(image).await?;
         run.unless_ending(checkout::check_out(run, &start.tree))
             .await?;
-        self.environment.run_startup(image.clone()).await?;
+        let startup = self.environment.startup_job(image.clone());
+        let tree = start.tree.clone();
+        let index = run.paths.index();
+        let request = startup.as_ref().map(|job| StartupRequest {
+            job,
+            tree: &tree,
+            index: &index,
+            cancel: &run.ending,
+        });
+        let mut cache_key = None;
+        if let Some(request) = &request {
+            cache_key = self.environment.start_up(request).await?;
+        }
+        self.environment.check_agents(image.clone()).await?;
         copy_verifier_tools(run, &self.reviews, state, image.clone()).await?;
         let source = run.spec.source.as_ref();
         let has_change = source.is_some_and(|source| source.change.is_some());
@@ -60,6 +81,11 @@ impl Workspace for ManagedWorkspace {
             None if run.has_startup_hook() || has_change => Some(self.first_snapshot().await?),
             None => Some(start),
         };
+        if let (Some(key), Some(request), Some(first)) = (cache_key, &request, &snapshot) {
+            self.environment
+                .save_to_cache(key, request, &first.tree)
+                .await;
+        }
         Ok(Populated { snapshot, image })
     }
 
@@ -128,10 +154,10 @@ impl ManagedWorkspace {
     }
 
     async fn write_to_workspace(&self, write: impl Future<Output = Result<()>>) -> Result<()> {
-        let services = self.environment.services();
+        let startup = self.environment.startup_job(None);
         let workspace = self.run.paths.own_workspace();
         self.environment
-            .with_services_paused(services.as_ref(), &workspace, write)
+            .write_to_workspace(startup.as_ref(), &workspace, write)
             .await
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! | Kind | Used by | Where it is |
 //! | --- | --- | --- |
-//! | `ManagedWorkspace` | a run on a target | in the run's directory, checked out from a mirror |
+//! | `ManagedWorkspace` | a run on a target, or in containers | in the run's directory, checked out from Git |
 //! | `LocalCopy` | a local run that delivers | in the run's directory, copied from the user's project |
 //! | `InPlaceWorkspace` | any other local run | the user's own directory, or a worktree of it |
 
@@ -76,8 +76,8 @@ pub fn for_run(
         Some(checkout) if run.in_place_checkout().is_some() => {
             Arc::new(InPlaceWorkspace { run, checkout })
         }
-        Some(checkout) => Arc::new(LocalCopy { run, checkout }),
-        None => Arc::new(ManagedWorkspace {
+        Some(checkout) if run.machine.uses_users_tools() => Arc::new(LocalCopy { run, checkout }),
+        _ => Arc::new(ManagedWorkspace {
             run,
             environment,
             reviews,

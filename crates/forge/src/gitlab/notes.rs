@@ -20,7 +20,11 @@ impl GitLab {
     /// Lists a merge request's notes from the oldest to the newest.
     pub(super) async fn notes(&self, number: u64) -> Result<Vec<Note>> {
         let path = format!("{}/notes", self.merge_request_path(number));
-        let mut notes: Vec<Note> = self.api.get_all_pages(&path, None).await?;
+        self.notes_at(&path).await
+    }
+
+    async fn notes_at(&self, path: &str) -> Result<Vec<Note>> {
+        let mut notes: Vec<Note> = self.api.get_all_pages(path, None).await?;
         notes.sort_by_key(|note| note.id);
         Ok(notes)
     }
@@ -98,13 +102,9 @@ impl Issues for GitLab {
 
     async fn comments(&self, issue_url: &IssueUrl) -> Result<Vec<Comment>> {
         let page = format!("{}/-/{}", self.page, discussion_path(issue_url));
-        Ok(self
-            .api
-            .get_all_pages(&self.notes_path(issue_url), None)
-            .await?
-            .into_iter()
-            .map(|note| comment(note, &page))
-            .collect())
+        let notes = self.notes_at(&self.notes_path(issue_url)).await?;
+        let by_people = notes.into_iter().filter(|note| !note.system);
+        Ok(by_people.map(|note| comment(note, &page)).collect())
     }
 
     async fn check_comment_permission(&self, issue_url: &IssueUrl) -> Result<()> {

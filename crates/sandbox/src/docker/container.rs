@@ -13,9 +13,10 @@ use rustix::process::{getegid, geteuid};
 use zeroshot_protocol::plan::Size;
 
 use super::host_paths::HostPaths;
-use super::{DockerSandbox, network};
+use super::{DockerSandbox, bundle, network};
 use crate::JobPaths;
-use crate::job::{ATTACHMENT, CommandSpec, EXIT, Job, Role, STARTED, STDERR, STDIN, STDOUT};
+use crate::job::around_inherited_path;
+use crate::job::{CommandSpec, EXIT, INPUT_FILE, Job, Role, STARTED, STDERR, STDIN, STDOUT};
 
 /// The names of the account files, both in `/etc` and in a job's directory.
 pub const ACCOUNT_FILES: [&str; 2] = ["passwd", "group"];
@@ -23,8 +24,11 @@ const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/agent";
 const TOOLS: &str = "/zeroshot/tools";
 const JOB: &str = "/zeroshot/job";
+const ATTACHMENTS: &str = "/zeroshot/attachments";
 /// Where `setup` leaves its tools for `startup`, whose own tools directory is mounted over them.
 const TOOLS_SEED: &str = "/zeroshot/tools-seed";
+/// Marks a tools directory that has the seed already, because it comes from the cache.
+const SEEDED: &str = ".seeded";
 const ENVIRONMENT: &str = "environment";
 /// This variable makes Docker's init pass signals to its child's whole process group.
 const SIGNAL_ALL: &str = "TINI_KILL_PROCESS_GROUP";
@@ -46,12 +50,13 @@ pub fn user() -> (u32, u32) {
     })
 }
 
-pub fn paths() -> JobPaths {
+pub fn paths(job: &Job) -> JobPaths {
     JobPaths {
         uses_users_home: false,
         workspace: WORKSPACE.into(),
         home: HOME.into(),
-        attachment: Path::new(JOB).join(ATTACHMENT),
+        input_file: Path::new(JOB).join(INPUT_FILE),
+        attachments: job.attachments.as_ref().map(|_| ATTACHMENTS.into()),
         is_root: false,
     }
 }
@@ -59,7 +64,11 @@ pub fn paths() -> JobPaths {
 pub fn write_environment(job: &Job, command: &CommandSpec) -> std::io::Result<()> {
     let mut script = String::new();
     for (name, value) in &command.environment {
-        let _ = writeln!(script, "export {name}='{}'", value.replace('\'', r"'\''"));
+        let word = match name.as_str() {
+            "PATH" => Vec::from_iter(around_inherited_path(value).map(quoted)).join(r#""$PATH""#),
+            _ => quoted(value),
+        };
+        let _ = writeln!(script, "export {name}={word}");
     }
     let (user, home) = if job.role == Role::Setup {
         ("root", "/root")
@@ -70,7 +79,42 @@ pub fn write_environment(job: &Job, command: &CommandSpec) -> std::io::Result<()
         script,
         r#"export USER={user} HOME={home} ZEROSHOT_TOOLS={TOOLS} PATH="{TOOLS}/bin:$PATH""#
     );
+    if job.bundle.is_some() {
+        let _ = writeln!(script, ". {}/environment", bundle::PATH);
+    }
+    for directory in &command.search_last {
+        let _ = writeln!(script, r#"PATH="$PATH":{}"#, quoted(directory));
+    }
     std::fs::write(job.file(ENVIRONMENT), script)
+}
+
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// Returns the limits that every container of a run has.
+pub fn limits(size: Size) -> HostConfig {
+    let (cpus, gibibytes) = match size {
+        Size::Small => (2, 4),
+        Size::Medium => (4, 8),
+        Size::Large => (8, 16),
+    };
+    HostConfig {
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        cpu_period: Some(CPU_PERIOD),
+        cpu_quota: Some(cpus * CPU_PERIOD),
+        memory: Some(gibibytes << 30),
+        memory_swap: Some(gibibytes << 30),
+        pids_limit: Some(MAX_PROCESSES),
+        ..Default::default()
+    }
+}
+
+pub fn no_health_check() -> HealthConfig {
+    HealthConfig {
+        test: Some(vec!["NONE".into()]),
+        ..Default::default()
+    }
 }
 
 impl DockerSandbox {
@@ -82,35 +126,25 @@ impl DockerSandbox {
     ) -> ContainerCreateBody {
         let is_setup = job.role == Role::Setup;
         let (uid, gid) = if is_setup { (0, 0) } else { user() };
-        let (cpus, gibibytes) = match job.size {
-            Size::Small => (2, 4),
-            Size::Medium => (4, 8),
-            Size::Large => (8, 16),
-        };
-
+        let aliases = job
+            .host_names
+            .iter()
+            .map(|name| format!("{name}:127.0.0.1"));
+        let hosts = aliases.chain(["host.docker.internal:host-gateway".into()]);
         let host_config = HostConfig {
             mounts: Some(mounts(job, host)),
-            network_mode: Some(match &job.services {
-                Some(services) => format!("container:{}", self.container_name(&job.run, services)),
+            network_mode: Some(match &job.network_owner {
+                Some(owner) => self.network_of(&job.run, owner),
                 None => network::NAME.into(),
             }),
-            extra_hosts: job
-                .services
-                .is_none()
-                .then(|| vec!["host.docker.internal:host-gateway".into()]),
+            extra_hosts: job.network_owner.is_none().then(|| hosts.collect()),
             cap_drop: Some(vec![if is_setup { "NET_RAW" } else { "ALL" }.into()]),
-            security_opt: Some(vec!["no-new-privileges".into()]),
             init: Some(true),
-            cpu_period: Some(CPU_PERIOD),
-            cpu_quota: Some(cpus * CPU_PERIOD),
-            memory: Some(gibibytes << 30),
-            memory_swap: Some(gibibytes << 30),
-            pids_limit: Some(MAX_PROCESSES),
             log_config: Some(HostConfigLogConfig {
                 typ: Some("none".into()),
                 config: None,
             }),
-            ..Default::default()
+            ..limits(job.size)
         };
         ContainerCreateBody {
             image: job.image.clone(),
@@ -125,10 +159,7 @@ impl DockerSandbox {
             user: Some(format!("{uid}:{gid}")),
             working_dir: Some(if is_setup { "/" } else { WORKSPACE }.into()),
             labels: Some(self.labels(&job.run)),
-            healthcheck: Some(HealthConfig {
-                test: Some(vec!["NONE".into()]),
-                ..Default::default()
-            }),
+            healthcheck: Some(no_health_check()),
             host_config: Some(host_config),
             ..Default::default()
         }
@@ -138,8 +169,8 @@ impl DockerSandbox {
 /// Returns a script that launches the command once, however often the container is started, and
 /// records its status. On `TERM` it records none, so a stop from outside makes the job lost.
 fn entry_script(job: &Job) -> String {
-    let seed = if job.run_has_startup {
-        format!("mv {TOOLS} {TOOLS_SEED}")
+    let seed = if job.has_startup_job {
+        format!("rm -rf {TOOLS_SEED} && mv {TOOLS} {TOOLS_SEED}")
     } else {
         ":".into()
     };
@@ -150,7 +181,11 @@ fn entry_script(job: &Job) -> String {
             "exit $status",
         ),
         Role::Startup => (
-            format!(r#"{{ [ ! -d {TOOLS_SEED} ] || cp -R {TOOLS_SEED}/. {TOOLS}; }} && "$@""#),
+            format!(
+                r#"if [ -d {TOOLS_SEED} ] && [ ! -e {TOOLS}/{SEEDED} ]; then
+                    cp -R {TOOLS_SEED}/. {TOOLS} && : > {TOOLS}/{SEEDED}
+                fi && "$@""#
+            ),
             "exec sleep 2147483647",
         ),
     };
@@ -173,10 +208,14 @@ fn mounts(job: &Job, host: &HostPaths) -> Vec<Mount> {
         ..Default::default()
     };
     let file = |name, is_writable| mount(&job.file(name), &Path::new(JOB).join(name), is_writable);
-    let mut mounts = Vec::from([ENVIRONMENT, STDIN, ATTACHMENT].map(|name| file(name, false)));
+    let mut mounts = Vec::from([ENVIRONMENT, STDIN, INPUT_FILE].map(|name| file(name, false)));
     mounts.extend([STDOUT, STDERR, STARTED, EXIT].map(|name| file(name, true)));
+    mounts.extend(job.bundle.as_deref().map(|name| bundle::mount(name, false)));
     if job.role == Role::Setup {
         return mounts;
+    }
+    if let Some(attachments) = job.attachments.as_ref().filter(|_| job.role == Role::Node) {
+        mounts.push(mount(attachments, ATTACHMENTS.as_ref(), false));
     }
     mounts.extend(
         ACCOUNT_FILES.map(|name| mount(&job.file(name), &Path::new("/etc").join(name), false)),
@@ -189,7 +228,7 @@ fn mounts(job: &Job, host: &HostPaths) -> Vec<Mount> {
             .iter()
             .map(|objects| mount(objects, objects, false)),
     );
-    if job.run_has_startup {
+    if job.has_startup_job {
         mounts.push(mount(&job.tools, TOOLS.as_ref(), job.role == Role::Startup));
     }
 

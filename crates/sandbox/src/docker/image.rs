@@ -1,23 +1,22 @@
-//! Pulls or builds the image that runs start from, and saves what `setup` adds to it.
+//! Finds, pulls and names the images that runs use, and saves what `setup` adds to one.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use bollard::models::ContainerConfig;
+use bollard::models::{ContainerConfig, ImageInspect};
 use bollard::query_parameters::{
-    BuildImageOptionsBuilder, CommitContainerOptionsBuilder, CreateImageOptionsBuilder,
-    InspectImageOptions, RemoveImageOptions,
+    CommitContainerOptionsBuilder, CreateImageOptionsBuilder, InspectImageOptions,
+    RemoveImageOptions,
 };
 use futures_util::StreamExt;
 use sha2::{Digest, Sha256};
-use zeroshot_error::{Context, Result};
+use zeroshot_error::{Context, Error, Result, ensure};
 use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::image::ImageName;
 
-use super::DockerSandbox;
 use super::engine::{classify, none_if_missing};
-
-use crate::BuildProgress;
+use super::{DockerSandbox, RUN_LABEL};
 use crate::job::Job;
+use crate::{BuildProgress, Image};
 
 const DOCKERFILE: &str = include_str!("../../../../deploy/run.Dockerfile");
 const PUBLIC_BASE: &str = "debian:bookworm-slim";
@@ -25,85 +24,146 @@ const PUBLIC_BASE: &str = "debian:bookworm-slim";
 const LOCAL_BASE: &str = "zeroshot-base";
 pub const RUN_IMAGES: &str = "zeroshot-run";
 const SETUP_IMAGES: &str = "zeroshot-setup";
-/// Docker predefines these build arguments, and keeps them out of an image's history. Only its CLI
-/// fills them in.
-const PROXY_ARGUMENTS: [&str; 8] = [
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-];
+const BUILT_IMAGES: &str = "zeroshot-build";
 /// Saving a large image takes minutes, and the engine sends nothing meanwhile.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(1800);
 
 impl DockerSandbox {
-    /// Returns the name of the image that runs start from, and its base if it is built here.
-    pub(super) async fn run_image(&self) -> Result<(String, Option<&str>)> {
-        let base = match (&self.settings.image, &self.settings.image_base) {
-            (Some(image), _) => return Ok((image.clone(), None)),
-            (None, Some(base)) => base,
-            (None, None) if self.image_id(LOCAL_BASE).await?.is_some() => LOCAL_BASE,
-            (None, None) => PUBLIC_BASE,
+    /// Returns the name of the default run image, and the image that it is built on.
+    pub(super) async fn default_image(&self) -> Result<(String, &str)> {
+        let base = match &self.settings.image_base {
+            Some(base) => base,
+            None if self.image_id(LOCAL_BASE).await?.is_some() => LOCAL_BASE,
+            None => PUBLIC_BASE,
         };
-        let cache_key = hex::encode(&Sha256::digest(format!("{base}\n{DOCKERFILE}"))[..6]);
-        Ok((format!("{RUN_IMAGES}:{cache_key}"), Some(base)))
+        let cache_key = short_digest(&format!("{base}\n{DOCKERFILE}"));
+        Ok((format!("{RUN_IMAGES}:{cache_key}"), base))
     }
 
-    /// Returns the id of the image that runs start from, which is pulled or built if it is missing.
-    pub(super) async fn ensure_image(
+    /// Returns the name of the image for runs that name none.
+    pub(super) async fn run_image_name(&self) -> Result<String> {
+        match &self.settings.image {
+            Some(image) => Ok(image.clone()),
+            None => Ok(self.default_image().await?.0),
+        }
+    }
+
+    /// Returns the image for runs that name none.
+    pub(super) async fn ensure_run_image(
         &self,
         run: &RunId,
         progress: &dyn BuildProgress,
-    ) -> Result<String> {
-        let (name, base) = self.run_image().await?;
-        if base.is_some() {
-            self.record_use(&name, run).await?;
+    ) -> Result<Image> {
+        let Some(name) = &self.settings.image else {
+            return self.ensure_default_image(run, progress).await;
+        };
+        let pulled = self.ensure_pulled(name, progress).await.with_context(|| {
+            format!("cannot pull {name}; pull or build it on the target, or change `--image`")
+        })?;
+        Ok(to_image(pulled))
+    }
+
+    /// Returns the default run image, which is built if it is missing.
+    pub(super) async fn ensure_default_image(
+        &self,
+        run: &RunId,
+        progress: &dyn BuildProgress,
+    ) -> Result<Image> {
+        let (name, base) = self.default_image().await?;
+        self.record_use(&name, run).await?;
+        if self.image_id(&name).await?.is_none() {
+            progress.report(&missing_message(&name)).await;
+            let _guard = self.creation_lock.lock().await;
+            if self.image_id(&name).await?.is_none() {
+                let built = self.build_own(&name, DOCKERFILE, base, progress).await;
+                built.with_context(|| {
+                    format!(
+                        "cannot build the run image on {base}. With no image registry in reach, \
+                         run `deploy/base-image.sh` on the target and submit again"
+                    )
+                })?;
+            }
         }
-        if let Some(id) = self.image_id(&name).await? {
-            return Ok(id);
+        let image = self.existing_image(&name).await?;
+        let missing = vec!["pi".into()];
+        self.missing_programs
+            .lock()
+            .insert(image.id.clone(), missing);
+        Ok(image)
+    }
+
+    /// Returns an image that a run's environment names.
+    pub(super) async fn ensure_named_image(
+        &self,
+        name: &ImageName,
+        progress: &dyn BuildProgress,
+    ) -> Result<Image> {
+        // Docker takes a bare name for the start of an image's id too, but not one with a tag.
+        let tagged = name.with_tag();
+        ensure!(
+            !tagged.starts_with("sha256:"),
+            "{name} is an image's id; give its name instead"
+        );
+        let pulled = self.ensure_pulled(&tagged, progress).await.with_context(|| {
+            format!(
+                "cannot pull {name}; check its name, or `docker pull` it where the run executes if \
+                 it needs a login"
+            )
+        })?;
+        let labels = pulled
+            .config
+            .as_ref()
+            .and_then(|config| config.labels.as_ref());
+        ensure!(
+            !labels.is_some_and(|labels| labels.contains_key(RUN_LABEL)),
+            "{name} was made for another run; name the image that it was made from"
+        );
+        Ok(to_image(pulled))
+    }
+
+    async fn ensure_pulled(
+        &self,
+        name: &str,
+        progress: &dyn BuildProgress,
+    ) -> Result<ImageInspect> {
+        if let Some(found) = self.inspect_image(name).await? {
+            return Ok(found);
         }
-        progress
-            .report(&format!(
-                "The image {name} is missing. Making it can take minutes."
-            ))
-            .await;
-        let _guard = self.creation_lock.lock().await;
-        match (self.image_id(&name).await?, base) {
-            (Some(id), _) => return Ok(id),
-            (None, None) => self.pull(&name).await.with_context(|| {
-                format!("cannot pull {name}; pull or build it on the target, or change `--image`")
-            })?,
-            (None, Some(base)) => self.build(&name, base, progress).await.with_context(|| {
-                format!(
-                    "cannot build the run image on {base}. With no image registry in reach, run \
-                     `deploy/base-image.sh` on the target and submit again"
-                )
-            })?,
-        }
-        self.image_id(&name)
-            .await?
-            .with_context(|| format!("the image {name} has vanished"))
+        progress.report(&missing_message(name)).await;
+        self.pull(name).await?;
+        let pulled = self.inspect_image(name).await?;
+        pulled.context("the image has vanished")
+    }
+
+    async fn inspect_image(&self, name: &str) -> Result<Option<ImageInspect>> {
+        let options = None::<InspectImageOptions>;
+        none_if_missing(self.client().await?.inspect_image(name, options).await)
+    }
+
+    pub(super) async fn find_image(&self, name: &str) -> Result<Option<Image>> {
+        Ok(self.inspect_image(name).await?.map(to_image))
+    }
+
+    pub(super) async fn existing_image(&self, name: &str) -> Result<Image> {
+        let found = self.find_image(name).await?;
+        found.with_context(|| format!("the image {name} has vanished"))
     }
 
     pub(super) async fn image_id(&self, name: &str) -> Result<Option<String>> {
-        let options = None::<InspectImageOptions>;
-        Ok(
-            none_if_missing(self.client().await?.inspect_image(name, options).await)?
-                .and_then(|image| image.id),
-        )
+        Ok(self.find_image(name).await?.map(|image| image.id))
     }
 
     /// Returns the name for the result of a `setup` hook. Runs with the same key share the image.
     pub(super) fn setup_image_name(&self, run: &RunId, cache_key: Option<&str>) -> String {
-        let cache_key = cache_key.map(|cache_key| hex::encode(Sha256::digest(cache_key)));
+        let suffix = cache_key.map_or(run.to_string(), digest);
+        format!("{SETUP_IMAGES}:{}-{suffix}", self.settings.cache_id)
+    }
+
+    pub(super) fn built_image_name(&self, cache_key: &str) -> String {
         format!(
-            "{SETUP_IMAGES}:{}-{}",
-            self.settings.server_id,
-            cache_key.as_deref().unwrap_or(run.as_str())
+            "{BUILT_IMAGES}:{}-{}",
+            self.settings.cache_id,
+            digest(cache_key)
         )
     }
 
@@ -132,15 +192,10 @@ impl DockerSandbox {
 
     async fn pull(&self, name: &str) -> Result<()> {
         // Without a tag, the engine would pull every tag there is.
-        let has_tag = name
-            .rsplit('/')
-            .next()
-            .is_some_and(|last| last.contains([':', '@']));
-        let name = if has_tag {
-            name.to_owned()
-        } else {
-            format!("{name}:latest")
-        };
+        let name = name
+            .parse::<ImageName>()
+            .map_err(Error::permanent)?
+            .with_tag();
         let options = CreateImageOptionsBuilder::new().from_image(&name).build();
         let mut steps = self.client().await?.create_image(Some(options), None, None);
         while let Some(step) = steps.next().await {
@@ -148,33 +203,30 @@ impl DockerSandbox {
         }
         Ok(())
     }
+}
 
-    async fn build(&self, name: &str, base: &str, progress: &dyn BuildProgress) -> Result<()> {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(DOCKERFILE.len() as u64);
-        header.set_mode(0o644);
-        let mut context = tar::Builder::new(Vec::new());
-        context.append_data(&mut header, "Dockerfile", DOCKERFILE.as_bytes())?;
-        let context = bollard::body_full(context.into_inner()?.into());
-        let mut arguments = HashMap::from([("BASE", base.to_owned())]);
-        arguments.extend(
-            PROXY_ARGUMENTS
-                .into_iter()
-                .filter_map(|name| Some((name, std::env::var(name).ok()?))),
-        );
-        let options = BuildImageOptionsBuilder::new()
-            .t(name)
-            .buildargs(&arguments)
-            .forcerm(true);
-        let mut steps = self
-            .client()
-            .await?
-            .build_image(options.build(), None, Some(context));
-        while let Some(step) = steps.next().await {
-            progress
-                .report(&step.map_err(classify)?.stream.unwrap_or_default())
-                .await;
-        }
-        Ok(())
+fn to_image(inspected: ImageInspect) -> Image {
+    let variables = inspected.config.and_then(|config| config.env);
+    let variables = variables
+        .iter()
+        .flatten()
+        .filter_map(|line| line.split_once('='));
+    Image {
+        id: inspected.id.unwrap_or_default(),
+        variables: variables
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
     }
+}
+
+pub fn digest(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
+}
+
+pub fn short_digest(text: &str) -> String {
+    digest(text)[..12].into()
+}
+
+fn missing_message(name: &str) -> String {
+    format!("The image {name} is missing. Making it can take minutes.")
 }

@@ -1,13 +1,18 @@
 //! Runs each job in a Docker container of its own. Docker's API 1.41 is enough.
 
 mod accounts;
+mod build;
+mod bundle;
 mod container;
+mod containers;
 mod diagnostics;
 mod engine;
 mod expiry;
 mod host_paths;
 mod image;
 mod network;
+mod one_shot;
+mod services;
 mod user_mapping;
 
 use std::collections::HashMap;
@@ -35,7 +40,7 @@ pub use self::engine::check_docker_reachable;
 use self::engine::{classify_conflict_as_transient, none_if_missing, quick_call};
 use self::host_paths::HostPaths;
 use crate::job::{CommandSpec, EXIT, Exit, Job, Role, State, recorded_exit};
-use crate::{BuildProgress, JobPaths, Sandbox};
+use crate::{Containers, JobPaths, Sandbox};
 
 const SERVER_LABEL: &str = "zeroshot.server";
 const RUN_LABEL: &str = "zeroshot.run";
@@ -47,6 +52,10 @@ pub struct DockerSettings {
     /// Tells this server's containers from those of another server on the same engine.
     pub server_id: String,
     pub storage: PathBuf,
+    /// Where the use of images is recorded. Local runs share this, and each has its own storage.
+    pub cache_directory: PathBuf,
+    /// Tells the images that are recorded there from any others.
+    pub cache_id: String,
     /// An image to use in place of the default run image.
     pub image: Option<String>,
     /// The image on which the default run image is built.
@@ -63,6 +72,10 @@ pub struct DockerSandbox {
     creation_lock: Mutex<()>,
     /// The contents of `/etc/passwd` and `/etc/group`, by image id.
     accounts: parking_lot::Mutex<HashMap<String, [String; 2]>>,
+    /// The programs that an image lacks, by its id.
+    missing_programs: parking_lot::Mutex<HashMap<String, Vec<String>>>,
+    /// The creation time of the bundle's volume, once that volume is known to be complete.
+    checked_bundle: Mutex<Option<String>>,
 }
 
 #[async_trait]
@@ -83,22 +96,17 @@ impl Sandbox for DockerSandbox {
         true
     }
 
-    fn paths(&self, _: &Job) -> JobPaths {
-        container::paths()
+    fn paths(&self, job: &Job) -> JobPaths {
+        container::paths(job)
+    }
+
+    fn containers(&self) -> Option<&dyn Containers> {
+        Some(self)
     }
 
     #[instrument(name = "docker_network", level = "debug", skip_all)]
     async fn prepare_network(&self) -> Result<()> {
         self.ensure_network().await
-    }
-
-    #[instrument(name = "docker_image", level = "debug", skip_all)]
-    async fn prepare_image(
-        &self,
-        run: &RunId,
-        progress: &dyn BuildProgress,
-    ) -> Result<Option<String>> {
-        self.ensure_image(run, progress).await.map(Some)
     }
 
     async fn find_setup_image(
@@ -180,14 +188,8 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn wait_for_change(&self, job: &Job) -> Result<()> {
-        let name = self.container_name(&job.run, &job.name);
-        let mut answers = self.client().await?.wait_container(&name, None);
-        match answers.next().await {
-            // This is how the client library reports an exit status other than 0.
-            Some(Err(DockerError::DockerContainerWaitError { .. })) => Ok(()),
-            Some(answer) => none_if_missing(answer).map(drop),
-            None => Err(engine::unavailable("it closed the connection")),
-        }
+        self.wait_for_container(&self.container_name(&job.run, &job.name))
+            .await
     }
 
     #[instrument(name = "docker_stop", level = "debug", skip_all, fields(job = job.name))]
@@ -219,6 +221,9 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn remove(&self, run: &RunId, name: &str, _: &Path) -> Result<()> {
+        if name.ends_with(Role::Startup.name()) {
+            self.remove_services(run, name).await?;
+        }
         self.remove_container(&self.container_name(run, name)).await
     }
 
@@ -245,6 +250,8 @@ impl DockerSandbox {
             expiry_lock: Mutex::default(),
             creation_lock: Mutex::default(),
             accounts: parking_lot::Mutex::default(),
+            missing_programs: parking_lot::Mutex::default(),
+            checked_bundle: Mutex::default(),
         }
     }
 
@@ -257,8 +264,18 @@ impl DockerSandbox {
         Ok(none_if_missing(inspected)?.and_then(|container| container.state))
     }
 
-    /// A conflict means that the services whose network the container joins have ended. It is
-    /// transient, because the caller checks the services before it tries again.
+    async fn wait_for_container(&self, name: &str) -> Result<()> {
+        let mut answers = self.client().await?.wait_container(name, None);
+        match answers.next().await {
+            // This is how the client library reports an exit status other than 0.
+            Some(Err(DockerError::DockerContainerWaitError { .. })) => Ok(()),
+            Some(answer) => none_if_missing(answer).map(drop),
+            None => Err(engine::unavailable("it closed the connection")),
+        }
+    }
+
+    /// A conflict means that the `startup` job whose network the container joins has ended. It is
+    /// transient, because the caller checks that job before it tries again.
     #[instrument(name = "docker_start", level = "debug", skip(self))]
     async fn start_container(&self, name: &str) -> Result<()> {
         let started = self.client().await?.start_container(name, None).await;
@@ -301,6 +318,11 @@ impl DockerSandbox {
 
     fn container_name(&self, run: &RunId, job: &str) -> String {
         format!("zeroshot-{}-{run}-{job}", self.settings.server_id)
+    }
+
+    /// Returns the network mode with which a container joins a job's network.
+    fn network_of(&self, run: &RunId, job: &str) -> String {
+        format!("container:{}", self.container_name(run, job))
     }
 
     fn labels(&self, run: &RunId) -> HashMap<String, String> {

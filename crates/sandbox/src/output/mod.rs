@@ -8,7 +8,7 @@ mod watch;
 use zeroshot_protocol::status::{Level, Record};
 
 pub use self::line_buffer::LineBuffer;
-pub use self::parser::{OutputParser, Stream};
+pub use self::parser::{DiscardOutput, OutputParser, Stream};
 pub use self::tail::{Line, Tail};
 pub use self::watch::Watcher;
 

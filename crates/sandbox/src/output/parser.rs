@@ -39,3 +39,14 @@ pub trait OutputParser: Send {
         None
     }
 }
+
+/// A parser that logs nothing, for a job whose files are read afterwards.
+pub struct DiscardOutput;
+
+impl OutputParser for DiscardOutput {
+    fn speaker(&self) -> Speaker {
+        Speaker::Script
+    }
+
+    fn on_line(&mut self, _: Stream, _: String, _: &mut Vec<LogLine>) {}
+}

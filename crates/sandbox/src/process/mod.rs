@@ -27,7 +27,8 @@ use zeroshot_protocol::json;
 
 use self::supervisor::{CONFIG_FILE, SupervisorConfig};
 pub use self::supervisor::{SUPERVISE, supervise};
-use crate::job::{ATTACHMENT, CommandSpec, Exit, Job, Role, State, recorded_exit};
+use crate::job::around_inherited_path;
+use crate::job::{CommandSpec, Exit, INPUT_FILE, Job, Role, State, recorded_exit};
 use crate::{JobPaths, Sandbox};
 
 const CONTROL_PIPE: &str = "control";
@@ -51,7 +52,8 @@ impl Sandbox for ProcessSandbox {
         JobPaths {
             workspace: job.workspace.clone(),
             home: job.home.clone(),
-            attachment: job.file(ATTACHMENT),
+            input_file: job.file(INPUT_FILE),
+            attachments: job.attachments.clone(),
             is_root: rustix::process::geteuid().is_root(),
             uses_users_home: self.inherits_environment,
         }
@@ -73,7 +75,7 @@ impl Sandbox for ProcessSandbox {
         job.create_files(&command).await?;
         let config = SupervisorConfig {
             command: command.command,
-            environment: self.environment(job, command.environment),
+            environment: self.environment(job, command.environment, &command.search_last),
             workspace: job.workspace.clone(),
             keep_alive: job.role == Role::Startup,
         };
@@ -128,7 +130,12 @@ impl Sandbox for ProcessSandbox {
 }
 
 impl ProcessSandbox {
-    fn environment(&self, job: &Job, given: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    fn environment(
+        &self,
+        job: &Job,
+        given: BTreeMap<String, String>,
+        search_last: &[String],
+    ) -> BTreeMap<String, String> {
         let mut environment = BTreeMap::new();
         if self.inherits_environment {
             // A local run's controller was started without the user's secret variables.
@@ -138,10 +145,12 @@ impl ProcessSandbox {
         if !self.inherits_environment {
             environment.insert("HOME".into(), job.home.display().to_string());
         }
-        let path = environment
-            .remove("PATH")
-            .or_else(|| std::env::var("PATH").ok())
-            .unwrap_or_default();
+        let inherited = std::env::var("PATH").unwrap_or_default();
+        let path = match environment.remove("PATH") {
+            Some(path) => Vec::from_iter(around_inherited_path(&path)).join(&inherited),
+            None => inherited,
+        };
+        let path = [&[path], search_last].concat().join(":");
         environment.extend([
             (JOB_MARKER.into(), job.directory.display().to_string()),
             ("ZEROSHOT_TOOLS".into(), job.tools.display().to_string()),

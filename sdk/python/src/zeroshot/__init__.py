@@ -1,5 +1,6 @@
 """Starts and follows runs of coding agents, on this machine or on a Zeroshot target."""
 
+from .cache import Cache, CacheEntry
 from .client import Client
 from .documents import GraphSpec, JsonValue, Preset, RuntimePlan, UniformRuntime
 from .errors import (
@@ -40,6 +41,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ActiveExecution",
+    "Cache",
+    "CacheEntry",
     "Client",
     "ClientClosedError",
     "CreatedKey",

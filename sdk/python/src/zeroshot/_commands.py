@@ -5,7 +5,7 @@ These go through the binary, because it compiles the graph and finds the secrets
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,6 +25,17 @@ def flags(**options: object) -> list[str]:
     ]
 
 
+def attach_flags(files: Sequence[str | os.PathLike[str]]) -> list[str]:
+    if isinstance(files, str):
+        raise TypeError("`attach` is a list of files; put a single one in brackets")
+    return [f"--attach={os.path.abspath(file)}" for file in files]
+
+
+def environment_file(environment: Mapping[str, JsonValue] | None) -> dict[str, JsonValue]:
+    """Returns the entry of `execute`'s `files` for an environment, if there is one."""
+    return {} if environment is None else {"environment": dict(environment)}
+
+
 def new_submission_key() -> str:
     return f"python-{uuid4().hex}"
 
@@ -35,6 +46,7 @@ async def execute(
     graph: Graph | None = None,
     runtime: Runtime | None = None,
     files: Mapping[str, JsonValue],
+    operand: str | None = None,
 ) -> Any:
     """Runs a command. Each entry of `files` is written to a file, and passed as `--KEY=FILE`."""
     documents = dict(files)
@@ -53,6 +65,8 @@ async def execute(
             file = Path(directory, f"{flag}.json")
             file.write_text(json.dumps(document, indent=2))
             command.append(f"--{flag}={file}")
+        if operand is not None:
+            command += ["--", operand]
         return await binary.run(*command)
 
 

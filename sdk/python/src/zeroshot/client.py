@@ -5,9 +5,10 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal, Self, Unpack
 
 from ._binary import Binary
-from ._commands import execute, flags, new_submission_key
+from ._commands import attach_flags, environment_file, execute, flags, new_submission_key
 from ._transport import Transport, create_transport
 from ._wire import decode, flatten_status, params, protocol_errors
+from .cache import Cache
 from .documents import GraphSpec, Preset, Runtime
 from .errors import ClientClosedError, InvalidRequestError
 from .keys import Keys
@@ -87,6 +88,11 @@ class Client:
         """The target's API keys."""
         return Keys(self)
 
+    @property
+    def cache(self) -> Cache:
+        """The prepared environments."""
+        return Cache(self)
+
     async def run(
         self,
         task: str | RunRequest,
@@ -120,13 +126,15 @@ class Client:
             include_uncommitted=request.include_uncommitted,
             head_branch=request.head_branch,
             signoff=request.signoff,
+            runner=request.runner,
         )
+        arguments += attach_flags(request.attach)
         response = await execute(
             transport.binary,
             *("run", "--detach", *arguments),
             graph=request.graph,
             runtime=request.runtime,
-            files={"input": request.initial_input},
+            files={"input": request.initial_input, **environment_file(request.environment)},
         )
         return run_from_response(self, response)
 

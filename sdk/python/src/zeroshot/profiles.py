@@ -1,14 +1,15 @@
 """Profiles"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from os import PathLike
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from ._commands import execute, flags, new_submission_key
+from ._commands import attach_flags, environment_file, execute, flags, new_submission_key
 from ._local import LocalTransport
 from ._wire import Object, decode, params, protocol_errors
 from .documents import Graph, GraphSpec, JsonValue, Runtime, RuntimePlan
-from .request import DEFAULT_TITLE
+from .request import DEFAULT_TITLE, Runner
 from .results import ResolvedGitRemote, ResolvedSource, RunResult
 from .run import Run, check_timeout, run_from_response
 
@@ -33,7 +34,7 @@ class ProfileInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Profile(ProfileInfo):
-    """A stored graph, with its plan and its [hooks](../graphs.md#hooks).
+    """A stored graph, with its plan and its [environment](../environments.md).
 
     Each edit changes `revision`.
     """
@@ -95,7 +96,7 @@ class Profiles:
             *("profile", "set", name, *options),
             graph=graph,
             runtime=runtime,
-            files={} if environment is None else {"environment": dict(environment)},
+            files=environment_file(environment),
         )
         with protocol_errors():
             return _decode_profile(response["profile"])
@@ -150,6 +151,8 @@ class Profiles:
         prefer_env_secrets: bool = False,
         head_branch: str | None = None,
         signoff: bool = False,
+        attach: Sequence[str | PathLike[str]] = (),
+        runner: Runner | None = None,
     ) -> Run:
         """Starts a run of the profile `name`, or of the default profile.
 
@@ -162,15 +165,17 @@ class Profiles:
         connections. With `prefer_env_secrets`, the secrets in the client's environment are always
         sent, and replace stored connections.
 
-        `head_branch` and `signoff` match the flags of `zeroshot run` with those names.
+        `head_branch`, `signoff`, `attach` and `runner` match the flags of `zeroshot run` with those
+        names. The last two always need the binary.
         """
         transport = self._client._transport
         initial_input: JsonValue = {"task": task} if isinstance(task, str) else task
         common = {"title": title, "submission_key": submission_key or new_submission_key()}
         delivery = {"head_branch": head_branch, "signoff": signoff or None}
-        if isinstance(transport, LocalTransport) or isinstance(source, str) or prefer_env_secrets:
+        needs_binary = isinstance(source, str) or prefer_env_secrets or attach or runner
+        if isinstance(transport, LocalTransport) or needs_binary:
             options = flags(profile=name, prefer_env_secrets=prefer_env_secrets, **common)
-            options += flags(**delivery)
+            options += flags(runner=runner, **delivery) + attach_flags(attach)
             run = ("run", "--detach", *options, *_source_flags(source))
             response = await execute(transport.binary, *run, files={"input": initial_input})
         else:

@@ -1,12 +1,16 @@
 """Requests"""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import TypedDict
+from typing import Literal, TypeAlias, TypedDict
 
 from .documents import Graph, JsonValue, Preset, Runtime
 
 DEFAULT_TITLE = "Zeroshot run"
+
+Runner: TypeAlias = Literal["docker", "process"]
+"""Where the nodes of a local run execute."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +19,7 @@ class RunRequest:
 
     `graph` may be the `Path` of a YAML or JSON file, and a short graph needs no `runtime`. The
     fields from `cwd` on match the flags of [`zeroshot run`](../runs.md#sources) with those names.
+    `environment` holds the [keys](../environments.md#keys) themselves, and not a file's name.
     Repeating a request with the same `submission_key` returns the first run, and starts no other.
     """
 
@@ -34,6 +39,9 @@ class RunRequest:
     prefer_env_secrets: bool = False
     head_branch: str | None = None
     signoff: bool = False
+    attach: Sequence[str | PathLike[str]] = ()
+    runner: Runner | None = None
+    environment: Mapping[str, JsonValue] | None = None
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -54,3 +62,6 @@ class SubmitOptions(TypedDict, total=False):
     prefer_env_secrets: bool
     head_branch: str | None
     signoff: bool
+    attach: Sequence[str | PathLike[str]]
+    runner: Runner | None
+    environment: Mapping[str, JsonValue] | None

@@ -2,13 +2,14 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from ._commands import resume
+from ._commands import environment_file, execute, flags
 from ._wire import Object, decode, flatten_status, params, protocol_errors
+from .documents import Graph, JsonValue, Runtime
 from .errors import ProtocolError, RunWaitTimeout
 from .results import LogEvent, RunResult, RunStatus, RunUsage, Verdict
 
@@ -78,6 +79,10 @@ class Run:
         prefer_env_secrets: bool = False,
         head_branch: str | None = None,
         signoff: bool = False,
+        graph: Graph | None = None,
+        runtime: Runtime | None = None,
+        profile: str | None = None,
+        environment: Mapping[str, JsonValue] | None = None,
     ) -> "Run":
         """[Continues](../runs.md#resuming) a failed or stopped run, and returns the new one.
 
@@ -85,20 +90,29 @@ class Run:
         graph's root, with the latest files. On a target, the run keeps the secrets that it had.
         `prefer_env_secrets` replaces them, stored ones too, with those of the client's environment.
         `head_branch` and `signoff` match the flags of `zeroshot resume` with those names.
+
+        `graph` with its `runtime`, `profile` or `environment` give a
+        [corrected process](../runs.md#resuming-with-a-corrected-process) to go on with.
         """
         if from_checkpoint is not None and restart:
             raise ValueError("`from_checkpoint` and `restart` cannot be combined; pass only one")
         transport = self._client._transport
-        if prefer_env_secrets or head_branch is not None or signoff:
-            # Only the binary reads secrets from the environment.
-            resumed = await resume(
+        options = flags(
+            prefer_env_secrets=prefer_env_secrets,
+            head_branch=head_branch,
+            signoff=signoff,
+            profile=profile,
+        )
+        if options or any(part is not None for part in (graph, runtime, environment)):
+            # Only the binary compiles a graph, and reads secrets from the environment.
+            options += flags(from_checkpoint=from_checkpoint, restart=restart)
+            resumed = await execute(
                 transport.binary,
-                self._id,
-                from_checkpoint=from_checkpoint,
-                restart=restart,
-                prefer_env_secrets=prefer_env_secrets,
-                head_branch=head_branch,
-                signoff=signoff,
+                *("resume", "--detach", *options),
+                graph=graph,
+                runtime=runtime,
+                files=environment_file(environment),
+                operand=self._id,
             )
         else:
             resumed = await transport.resume(self._id, from_checkpoint, restart)

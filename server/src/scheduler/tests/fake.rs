@@ -316,6 +316,8 @@ impl TestServer {
             definition: Definition {
                 admitted: Arc::new(admit(json!({"steps": Vec::from_iter(steps)}))),
                 environment: Default::default(),
+                attachments: Vec::new(),
+                environment_policy: Default::default(),
                 resume_state: Default::default(),
                 profile: None,
                 used_connections: Default::default(),

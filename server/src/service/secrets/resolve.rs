@@ -1,9 +1,10 @@
 //! Collects the values of the connections that a run declares.
 
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::plan::{ConnectionKey, RuntimePlan};
 use zeroshot_protocol::source::Source;
-use zeroshot_protocol::submission::{ConnectionValues, Environment, Secrets, requirements};
+use zeroshot_protocol::submission::{ConnectionValues, Secrets, requirements};
 use zeroshot_store::UsedConnections;
 
 use super::model_endpoints::check_endpoints;
@@ -24,10 +25,10 @@ impl SecretSources<'_> {
                 .find_stored(key)
                 .is_some_and(|stored| stored.fields.iter().any(|field| field.as_str() == name)),
         };
-        if self.is_local {
+        if self.machine.uses_users_tools() {
             plan.complete_local_connections(has);
         } else {
-            plan.complete_connections();
+            plan.complete_connections(has);
         }
         plan.declare_base_urls(has);
     }
@@ -44,7 +45,8 @@ impl SecretSources<'_> {
         let mut used_connections = UsedConnections::default();
         let mut missing = Vec::new();
         used_connections.prefers_sent = self.submitted.prefers_sent || self.earlier_preferred_sent;
-        for (key, names) in requirements(plan, Some(environment), None) {
+        let environment = self.machine.applicable(environment);
+        for (key, names) in requirements(plan, Some(&environment), None) {
             if names.contains("ZEROSHOT_API_KEY") {
                 return Err(forbidden(
                     "no run is given its submitter's ZEROSHOT_API_KEY; take it out of \

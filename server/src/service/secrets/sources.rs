@@ -1,5 +1,6 @@
 //! The sources of a run's secrets, and which of them takes precedence.
 
+use zeroshot_executor::Machine;
 use zeroshot_protocol::commit_identity::CommitIdentity;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
@@ -30,6 +31,7 @@ pub struct SecretSources<'a> {
     pub(super) caller: &'a Caller,
     cipher: &'a SecretCipher,
     pub(super) is_local: bool,
+    pub(super) machine: &'a Machine,
     pub(super) profile: Option<&'a ProfileUse>,
     pub(super) submitted: SubmittedSecrets,
     pub(super) earlier_git: EarlierGit,
@@ -69,6 +71,7 @@ impl Service {
             caller,
             cipher: &self.cipher,
             is_local: self.is_local(),
+            machine: &self.machine,
             profile,
             submitted,
             earlier_git: EarlierGit::None,

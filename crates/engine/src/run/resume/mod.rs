@@ -4,6 +4,7 @@
 //! each inherited result instead of running that visit. It runs every visit that has no such
 //! result.
 
+mod changed_process;
 mod failure_analysis;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use zeroshot_ledger::RecordedFact;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::resume::{Checkpoint, StartingPoint};
 
+pub use self::changed_process::ChangedProcess;
 use super::Run;
 use super::resume_state::{InheritedResult, ResumeState};
 use super::trace::{CheckpointState, Trace, TraceEvent};
@@ -77,10 +79,12 @@ impl ReplayedRun {
     }
 
     /// Returns the state for a run that resumes this one. Without a starting point, the new run
-    /// repeats only what caused the failure and what depended on that.
+    /// repeats only what caused the failure and what depended on that. With a `changed` process, it
+    /// also repeats the nodes that are defined differently.
     pub fn into_resume_state(
         mut self,
         from: Option<StartingPoint>,
+        changed: Option<&ChangedProcess>,
     ) -> Result<ResumeState, NotResumable> {
         let mut state = ResumeState {
             workspace_state: self.run.workspace_state.take(),
@@ -101,6 +105,7 @@ impl ReplayedRun {
                 causes = failure_analysis::find_causes(&self.events, self.run.admitted.graph());
                 // A run that was stopped needs no cause, because it has unfinished visits.
                 if causes.is_empty()
+                    && changed.is_none()
                     && matches!(self.events.last(), Some(TraceEvent::ReachedFail(_)))
                 {
                     return Err(NotResumable::NothingToRetry);
@@ -140,6 +145,9 @@ impl ReplayedRun {
                 TraceEvent::LoopExhausted { key, .. } if is_cause => state.extended_loops.push(key),
                 _ => {}
             }
+        }
+        if let Some(changed) = changed {
+            changed.drop_outdated_results(&self.run.admitted, &mut state);
         }
         Ok(state)
     }

@@ -43,7 +43,8 @@ impl RunChain {
                 .executables()
                 .any(|node| node.name == turn.node && !node.is_verifier());
             let report = Report {
-                snapshot: snapshot(turn.id.execution.0).filter(|_| is_step),
+                snapshot: snapshot(turn.id.execution.0)
+                    .filter(|_| is_step && turn.node.as_str() != "last"),
                 ..outcome(label).into()
             };
             apply(
@@ -76,8 +77,19 @@ impl RunChain {
             self.resume_state.clone(),
             &self.history,
         )
-        .into_resume_state(from)?;
+        .into_resume_state(from, None)?;
         Ok(self)
+    }
+
+    fn resume_with(&mut self, admitted: &Arc<Admitted>, repeats_verifiers: bool) -> &mut Self {
+        let changed = ChangedProcess {
+            admitted: admitted.clone(),
+            repeats_verifiers,
+        };
+        let earlier = std::mem::replace(&mut self.admitted, admitted.clone());
+        let replayed = ReplayedRun::replay(earlier, self.resume_state.clone(), &self.history);
+        self.resume_state = replayed.into_resume_state(None, Some(&changed)).unwrap();
+        self
     }
 
     fn resume_and_execute(&mut self, outcomes: &str) -> String {
@@ -287,4 +299,92 @@ fn a_run_that_this_engine_cannot_replay_is_resumed_from_its_stored_results() {
     let past = ReplayedRun::replay(chain.admitted.clone(), Default::default(), &chain.history);
     assert_eq!(past.checkpoints().count(), 2);
     assert_eq!(chain.resume_and_execute("accepted"), "review: succeeded");
+}
+
+/// Returns a loop of `work` and the `checks`, which ends when all of them accept.
+fn checked_loop(checks: &[Value]) -> Arc<Admitted> {
+    let nodes = [&[step("work")], checks].concat();
+    let accepted = checks
+        .iter()
+        .map(|check| is(check["name"].as_str().unwrap(), "accepted"));
+    let rounds = loop_node("rounds", seq("round", nodes))
+        .with("until", all(accepted))
+        .with("maxIterations", json!(3));
+    root([rounds, step("polish"), ending("polish", ERRORS)]).admitted
+}
+
+fn changed(node: Value) -> Value {
+    node.with("timeoutMs", json!(1234))
+}
+
+/// Returns a chain whose run was rejected by `review` once, and then crashed after its loop.
+fn approved_in_the_second_round() -> RunChain {
+    let mut runs = root([step("any"), succeed("done")]);
+    runs.admitted = checked_loop(&[verifier("gate"), verifier("review")]);
+    runs.execute("ok accepted rejected ok accepted accepted crash");
+    runs
+}
+
+#[test]
+fn another_process_repeats_only_the_latest_round_of_a_changed_node_and_what_follows() {
+    let [gate, review] = ["gate", "review"].map(verifier);
+    for (checks, repeats_verifiers, outcomes, expected) in [
+        ([gate.clone(), review.clone()], false, "ok", "polish"),
+        (
+            [gate.clone(), changed(review.clone())],
+            false,
+            "accepted accepted ok",
+            // The crashed step has changed the files that `gate` judged.
+            "gate review polish",
+        ),
+        (
+            [changed(gate.clone()), review.clone()],
+            false,
+            "accepted accepted ok",
+            "gate review polish",
+        ),
+        (
+            [gate, review],
+            true,
+            "accepted accepted ok",
+            "gate review polish",
+        ),
+    ] {
+        let mut runs = approved_in_the_second_round();
+        let resumed = runs.resume_with(&checked_loop(&checks), repeats_verifiers);
+        assert_eq!(resumed.execute(outcomes), format!("{expected}: succeeded"));
+    }
+}
+
+#[test]
+fn another_process_never_ends_a_loop_on_a_verdict_about_older_files() {
+    // Without `review`, the first round's verdict of `gate` would end the loop.
+    let mut runs = approved_in_the_second_round();
+    let resumed = runs.resume_with(&checked_loop(&[verifier("gate")]), false);
+    assert_eq!(resumed.execute("accepted ok"), "gate polish: succeeded");
+
+    let mut runs = approved_in_the_second_round();
+    let added = ["gate", "added", "review"].map(verifier);
+    let resumed = runs.resume_with(&checked_loop(&added), false);
+    let expected = "gate added review polish: succeeded";
+    assert_eq!(resumed.execute("accepted accepted accepted ok"), expected);
+}
+
+#[test]
+fn an_earlier_round_of_a_changed_check_never_ends_its_loop() {
+    // No step changes the files, so both rounds judge the same tree.
+    let rounds = |checks: &[Value]| {
+        let accepted = checks
+            .iter()
+            .map(|check| is(check["name"].as_str().unwrap(), "accepted"));
+        let rounds = loop_node("rounds", seq("round", checks.to_vec()));
+        root([
+            rounds.with("until", all(accepted)),
+            ending("rounds", "exhausted"),
+        ])
+    };
+    let mut runs = rounds(&[verifier("lenient"), verifier("strict")]);
+    runs.execute("accepted rejected accepted rejected");
+    let resumed = runs.resume_with(&rounds(&[changed(verifier("lenient"))]).admitted, false);
+    assert_eq!(resumed.execute("accepted"), "lenient: succeeded");
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::graph::{Count, Field, Type};
 use zeroshot_protocol::text::Name;
 
@@ -96,6 +97,9 @@ fn parse_top_level(value: &Value, items: Vec<Item>) -> Result<ShortFile, Documen
             BTreeMap::from([(Name::known("task"), task)])
         }
     };
+    if let Some(Err(error)) = settings.environment.as_ref().map(Environment::check) {
+        return Err(syntax_error(&root.join("environment"), error.to_string()));
+    }
     if settings.steps.is_empty() {
         return Err(syntax_error(&root.join("steps"), EMPTY_STEPS));
     }

@@ -25,6 +25,7 @@ const AGENT_KEYS: &[&str] = &[
     "sessionScope",
     "output",
     "summary",
+    "mcp",
 ];
 const CONSTRAINTS_KEYS: &[&str] = &[
     "linters",

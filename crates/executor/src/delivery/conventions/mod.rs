@@ -15,7 +15,6 @@ use zeroshot_protocol::text::single_line;
 
 use self::template::{SEPARATOR, Template};
 use self::title::Style;
-use crate::content::replaced_files;
 use crate::context::RunContext;
 
 const RECENT_COMMITS: usize = 20;
@@ -38,18 +37,9 @@ impl Conventions {
     }
 }
 
-/// Returns the sections that the run's delivery adds to a node's prompt.
-pub async fn prompt_section(run: &RunContext, node: &Executable) -> Result<String> {
-    let mut sections = conventions_section(run, node).await?;
-    if node.is_verifier() {
-        sections += &replaced_files::prompt_section(run).await?;
-    }
-    Ok(sections)
-}
-
 /// Returns the section of a prompt that gives the conventions. It is empty unless the node writes
 /// the `title` and `description` that the run's delivery reads.
-async fn conventions_section(run: &RunContext, node: &Executable) -> Result<String> {
+pub async fn prompt_section(run: &RunContext, node: &Executable) -> Result<String> {
     let mut deliveries = run
         .spec
         .nodes

@@ -1,5 +1,7 @@
 //! `zeroshot resume`: continues a failed or stopped run as a new run.
 
+mod replacement;
+
 use zeroshot_protocol::api::{RunConnections, RunRef, RunResume};
 use zeroshot_protocol::ids::{ExecutionId, RunId};
 use zeroshot_protocol::plan::Variable;
@@ -7,6 +9,7 @@ use zeroshot_protocol::resume::{Resume, StartingPoint};
 use zeroshot_protocol::status::RunStatus;
 use zeroshot_protocol::submission::ConnectionValues;
 
+use self::replacement::{Replacement, ReplacementArgs};
 use crate::args::{BudgetArgs, CommitArgs, RunIdArgs};
 use crate::follow::Follower;
 use crate::output::{self, Output};
@@ -23,6 +26,8 @@ pub struct Args {
     /// Start again at the graph's root, with the run's latest files
     #[arg(long, conflicts_with = "from_checkpoint")]
     restart: bool,
+    #[command(flatten)]
+    replacement: ReplacementArgs,
     /// Also replace stored connections with the secrets in this command's environment
     #[arg(long)]
     prefer_env_secrets: bool,
@@ -36,11 +41,30 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+    pub async fn execute(mut self, output: Output) -> anyhow::Result<()> {
         self.run.location.target.refuse_key_without_target()?;
         let (target, run_id) = self.run.resolve().await?;
         let run = target.inspect_run(&run_id).await?.run;
-        let connections = replacement_secrets(&target, &run, self.prefer_env_secrets).await?;
+        let location = &self.run.location.target;
+        let (process, connections, git_credentials) = match self
+            .replacement
+            .load(location, &target, &run.header)
+            .await?
+        {
+            Some(Replacement {
+                process,
+                connections,
+                git_credentials,
+            }) => (Some(process), connections, git_credentials),
+            None => (
+                None,
+                replacement_secrets(&target, &run, self.prefer_env_secrets).await?,
+                None,
+            ),
+        };
+        if output.is_text {
+            secrets::announce(&connections, self.prefer_env_secrets)?;
+        }
         let address = run.header.source.and_then(|source| source.address().ok());
         let is_on_github = address.is_some_and(|address| address.is_github());
         let starting_point = match self.from_checkpoint {
@@ -53,11 +77,12 @@ impl Args {
             run_id: run_id.clone(),
             successor_run_id: Some(successor_id.clone()),
             from: starting_point,
+            process,
             connections,
             budget: self.limits.budget(),
             delivery: self.commit.options(),
             commit_identity: commit_identity::find(&target, project.as_deref())?,
-            git_credentials: None,
+            git_credentials,
             github_token: secrets::from_variable("GH_TOKEN").filter(|_| is_on_github),
             prefer_sent_secrets: self.prefer_env_secrets,
         };

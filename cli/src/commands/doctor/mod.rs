@@ -1,5 +1,7 @@
-//! `zeroshot doctor`: checks Git, a server's storage, Docker, the agent CLIs, a certificate and an
-//! API key.
+//! `zeroshot doctor`: checks Git, a server's storage, Docker, the agent CLIs, a certificate, an API
+//! key, and a repository's environment and gates.
+
+mod gates;
 
 use std::time::Duration;
 
@@ -39,12 +41,15 @@ pub struct Args {
     sandbox: SandboxArgs,
     #[command(flatten)]
     tls: TlsArgs,
+    /// Do not prepare this repository's environment and run its gates
+    #[arg(long, help_heading = None)]
+    no_gates: bool,
 }
 
 /// One row of the report.
 #[derive(Serialize)]
 struct Check {
-    name: &'static str,
+    name: String,
     state: CheckState,
     /// What was found and, for a problem, how to fix it.
     message: String,
@@ -65,20 +70,20 @@ enum Finding {
 }
 
 impl Check {
-    fn new(name: &'static str, result: anyhow::Result<Finding>) -> Self {
+    fn new(name: &str, result: anyhow::Result<Finding>) -> Self {
         let (state, message) = match result {
             Ok(Finding::Good(message)) => (CheckState::Ok, message),
             Ok(Finding::Warning(message)) => (CheckState::Warning, message),
             Err(error) => (CheckState::Failed, format!("{error:#}")),
         };
         Self {
-            name,
+            name: name.into(),
             state,
             message,
         }
     }
 
-    fn warning(name: &'static str, message: String) -> Self {
+    fn warning(name: &str, message: String) -> Self {
         Self::new(name, Ok(Finding::Warning(message)))
     }
 
@@ -88,13 +93,14 @@ impl Check {
             CheckState::Warning => "warning",
             CheckState::Failed => "failed",
         };
-        [self.name.into(), state.into(), self.message.clone()]
+        [self.name.clone(), state.into(), self.message.clone()]
     }
 }
 
 impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let storage = self.storage.resolve()?;
+        let runner = self.sandbox.runner;
         let mut checks = vec![Check::new("git", check_git().await)];
         if storage.is_used() || self.target.name().is_none() {
             checks.extend(check_server(&storage, self.sandbox).await);
@@ -106,13 +112,16 @@ impl Args {
         if let Some(name) = self.target.name().or(own_server) {
             checks.push(Check::new("key", check_api_key(name).await));
         }
+        if !self.no_gates {
+            checks.extend(gates::check(&self.target, runner, output).await);
+        }
         output.show(&json!({"checks": checks}), |_| {
             format::table(["CHECK", "STATE", "FOUND"], checks.iter().map(Check::row))
         })?;
         let failed = checks
             .iter()
             .filter(|check| check.state == CheckState::Failed);
-        let failed = format::join(failed.map(|check| check.name), ", ");
+        let failed = format::join(failed.map(|check| &check.name), ", ");
         ensure!(
             failed.is_empty(),
             CodedError::new("doctor.failed", format!("these checks failed: {failed}"))
@@ -155,7 +164,7 @@ async fn check_server(storage: &StorageConfig, sandbox: SandboxArgs) -> Vec<Chec
         checks.push(Check::warning("docker", message.into()));
         for program in AGENT_PROGRAMS {
             let version = version_of(program).await;
-            checks.push(agent_check(program, version, "on the server's PATH"));
+            checks.push(agent_check(program, version));
         }
     } else {
         checks.extend(check_docker(storage, sandbox).await);
@@ -200,13 +209,15 @@ fn check_certificate(files: &TlsFiles) -> anyhow::Result<Finding> {
 
 /// Checks the Docker engine, the image of the runs' containers, and the programs in that image.
 async fn check_docker(storage: &StorageConfig, sandbox: SandboxArgs) -> Vec<Check> {
-    let is_custom_image = sandbox.image.is_some();
+    let is_custom_image = sandbox.images.image.is_some();
     let directory = &storage.storage;
     let docker = DockerDiagnostics::new(DockerSettings {
         server_id: String::new(),
         storage: directory.canonicalize().unwrap_or(directory.clone()),
-        image: sandbox.image,
-        image_base: sandbox.image_base,
+        cache_directory: directory.clone(),
+        cache_id: String::new(),
+        image: sandbox.images.image,
+        image_base: sandbox.images.image_base,
     });
     let version = match docker.engine().await {
         Ok(version) => version,
@@ -235,23 +246,19 @@ async fn check_docker(storage: &StorageConfig, sandbox: SandboxArgs) -> Vec<Chec
         checks.push(Check::new("mounts", check_mounts(&docker, &image).await));
     }
     for program in AGENT_PROGRAMS {
-        let version = docker.version_of(&image, program).await;
-        checks.push(agent_check(
-            program,
-            version.map_err(Into::into),
-            "in the image",
-        ));
+        let found = match docker.version_of(&image, program).await {
+            Ok(version) => first_line(&version),
+            Err(_) => "not in the image, so a run that needs it is given Zeroshot's own".into(),
+        };
+        checks.push(Check::new(program, Ok(Finding::Good(found))));
     }
     checks
 }
 
 async fn check_image(docker: &DockerDiagnostics, image: &str) -> anyhow::Result<Finding> {
-    for program in ["git", "bash"] {
-        docker
-            .version_of(image, program)
-            .await
-            .with_context(|| format!("{image} needs Git and Bash; add them to it"))?;
-    }
+    let started = docker.run_shell(image).await;
+    started
+        .with_context(|| format!("`/bin/sh` does not run in {image}; use an image that has it"))?;
     Ok(Finding::Good(image.into()))
 }
 
@@ -264,11 +271,11 @@ async fn check_mounts(docker: &DockerDiagnostics, image: &str) -> anyhow::Result
 }
 
 /// Reports on one agent CLI. A missing one is only a warning, because a team may not use it.
-fn agent_check(program: &'static str, version: anyhow::Result<String>, location: &str) -> Check {
+fn agent_check(program: &'static str, version: anyhow::Result<String>) -> Check {
     let finding = match version {
-        Ok(version) => Finding::Good(version.trim().into()),
+        Ok(version) => Finding::Good(first_line(&version)),
         Err(error) => Finding::Warning(format!(
-            "install it {location} if your plans use it: {error:#}"
+            "install it on the server's PATH if your plans use it: {error:#}"
         )),
     };
     Check::new(program, Ok(finding))
@@ -303,6 +310,10 @@ async fn check_api_key(target_name: &str) -> anyhow::Result<Finding> {
         return Ok(Finding::Good(found));
     };
     Ok(Finding::Warning(format!("{found}; {advice}")))
+}
+
+fn first_line(text: &str) -> String {
+    text.trim().lines().next().unwrap_or_default().into()
 }
 
 /// Returns what `program --version` prints on this machine.
