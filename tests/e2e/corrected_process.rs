@@ -189,3 +189,13 @@ fn verdicts_do_not_count_for_another_person_or_a_demanded_profile() {
     target.client(&demand).text();
     assert!(repeats_check(&demanded, &target.admin_key()));
 }
+
+#[test]
+fn a_local_run_that_is_resumed_at_once_gets_the_new_environment() {
+    let remote = Remote::new();
+    let machine = LocalMachine::new(&remote);
+    let failed = machine.start(json!([{"step": "work", "run": "test \"${TZ:-}\" = Etc/UTC"}]));
+    assert_eq!(machine.result(&failed)["reason"], "work_failed");
+    let mut resume = machine.cli(&["resume", id(&failed)]);
+    machine.log_of_success(&resume.env("TZ", "Etc/UTC").json_run_id());
+}

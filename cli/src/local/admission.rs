@@ -13,14 +13,15 @@ use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::text::Label;
 use zeroshot_server::local;
 
-use super::controller::{Controller, ControllerConfig};
+use super::controller::{Controller, ControllerConfig, POLL_INTERVAL};
 use super::environment::GIT_CA_VARIABLE;
 use super::project::{Project, WorkspaceMode};
 use super::{LocalRuns, RUNS_DIRECTORY, SUBMISSION_KEYS_DIRECTORY, WORKTREES_DIRECTORY, git_hooks};
 use crate::error::CodedError;
 use crate::{git, run_id};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// An idle controller exits much sooner, unless a client stays connected.
+const MAX_EXIT_WAIT: Duration = Duration::from_secs(5);
 
 pub struct NewLocalRun<'a> {
     pub submission_key: Option<&'a Label>,
@@ -122,6 +123,8 @@ impl LocalRuns {
         let runs = runs_in(&controller.directory).await?;
         if runs.iter().all(|summary| summary.run.status.is_finished()) {
             git_hooks::save(&config, &controller.directory)?;
+            // A controller that is about to exit has the earlier environment, or an older version.
+            controller.wait_for_exit(MAX_EXIT_WAIT).await;
         }
         let link = self.run_directory(successor_id);
         symlink(controller.directory.file_name().unwrap_or_default(), &link)?;

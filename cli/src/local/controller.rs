@@ -9,6 +9,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,7 @@ const LOG_FILE: &str = "controller.log";
 /// Holds the error with which the controller last exited.
 const ERROR_FILE: &str = "controller.error";
 const LOCK_FILE: &str = "start.lock";
+pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// What a controller needs in addition to the run's database. It is kept in a file, so that any
 /// later command can restart the controller as it was first started.
@@ -142,6 +144,14 @@ impl Controller {
             .spawn()
             .context("cannot start the run's controller")?;
         Ok(())
+    }
+
+    /// Waits without connecting, since each connection keeps an idle controller up for longer.
+    pub async fn wait_for_exit(&self, limit: Duration) {
+        let deadline = Instant::now() + limit;
+        while self.live_marker().exists() && Instant::now() < deadline {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
     }
 
     /// Returns the path of the file that says that this controller must be running.
