@@ -172,8 +172,8 @@ class Profiles:
         initial_input: JsonValue = {"task": task} if isinstance(task, str) else task
         common = {"title": title, "submission_key": submission_key or new_submission_key()}
         delivery = {"head_branch": head_branch, "signoff": signoff or None}
-        needs_binary = isinstance(source, str) or prefer_env_secrets or attach or runner
-        if isinstance(transport, LocalTransport) or needs_binary:
+        needs_binary = prefer_env_secrets or attach or runner
+        if isinstance(transport, LocalTransport) or isinstance(source, str) or needs_binary:
             options = flags(profile=name, prefer_env_secrets=prefer_env_secrets, **common)
             options += flags(runner=runner, **delivery) + attach_flags(attach)
             run = ("run", "--detach", *options, *_source_flags(source))
