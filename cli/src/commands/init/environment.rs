@@ -18,7 +18,8 @@ pub fn text(project: &ProjectFiles, test: &str, notes: &mut Vec<String>) -> Stri
     let mut lines = Vec::new();
     if let Some((path, devcontainer)) = usable_devcontainer(project, notes) {
         lines.push(format!("devcontainer: {path}"));
-        if devcontainer.script(&BTreeMap::new()).is_some() {
+        // The devcontainer's own commands install the dependencies, but those often lack pytest.
+        if devcontainer.script(&BTreeMap::new()).is_some() && !test.contains("pytest") {
             toolchain.setup.clear();
             toolchain.startup.clear();
         }

@@ -160,14 +160,15 @@ impl Process {
 /// Reads a file that holds only an environment.
 pub fn read_environment(file: &Document) -> Result<Environment, Diagnostics> {
     const SYNTAX: &str = "file-syntax";
+    let refuse = |message| file.diagnose(&DocumentError::new(&Pointer::root(), SYNTAX, message));
+    if file.value.get("environment").is_some() {
+        let message = "this file holds only what is under `environment`; remove that key";
+        return Err(refuse(message.to_owned()).into());
+    }
     let environment: Environment = file.read(SYNTAX)?;
-    environment.check().map_err(|error| {
-        file.diagnose(&DocumentError::new(
-            &Pointer::root(),
-            SYNTAX,
-            error.to_string(),
-        ))
-    })?;
+    environment
+        .check()
+        .map_err(|error| refuse(error.to_string()))?;
     Ok(environment)
 }
 

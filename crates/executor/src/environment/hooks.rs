@@ -126,6 +126,10 @@ impl RunEnvironment {
         let (termination, _) = follower.follow(output).await?;
         match termination {
             Termination::Exited(Exit::SUCCESS) => Ok(()),
+            Termination::Exited(exit) if output.last_line.contains("sudo:") => bail!(
+                "it {exit}; there is no `sudo`, so move what needs root to `setup`. {}",
+                output.last_line
+            ),
             Termination::Exited(exit) => {
                 bail!("it {exit}; see the run's log. {}", output.last_line)
             }

@@ -70,9 +70,15 @@ pub async fn check(
             return Ok(());
         }
     }
+    // The shell says the same of a script whose interpreter it cannot find.
+    let advice = if program.starts_with("./") && run.workspace().join(&program).is_file() {
+        "which cannot start on the base either. Check its first line and its line ends"
+    } else {
+        "which is missing on the base too. Install it"
+    };
     let cause = Error::permanent(format!(
-        "the gate `{}` needs `{program}`, which is missing on the base too. Install it, or correct \
-         the command or the `environment` and run `zeroshot resume RUN --graph FILE`",
+        "the gate `{}` needs `{program}`, {advice}, or correct the command or the `environment` \
+         and run `zeroshot resume RUN --graph FILE`",
         node.name
     ));
     let reason = Abort::EnvironmentSetupFailed;
