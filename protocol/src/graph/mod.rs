@@ -60,4 +60,8 @@ impl Graph {
     pub fn executables(&self) -> impl Iterator<Item = &Executable> {
         self.root.walk().filter_map(Node::executable)
     }
+
+    pub fn delivers_files(&self) -> bool {
+        self.executables().any(|node| node.worker.delivers_files())
+    }
 }

@@ -72,8 +72,7 @@ impl Service {
         caller: &Caller,
         run: &Definition,
     ) -> Result<Option<Policy>, Error> {
-        let mut nodes = run.admitted.graph().executables();
-        if !nodes.any(|node| node.worker.delivers_files()) {
+        if !run.admitted.graph().delivers_files() {
             return Ok(None);
         }
         let named = self.store.delivery_profiles(caller.team()).await?;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use zeroshot_engine::run::ChangedProcess;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::graph::Graph;
 use zeroshot_protocol::keys::Scope;
 use zeroshot_protocol::resume::{NewProcess, RunProcess};
 use zeroshot_protocol::submission::Secrets;
@@ -91,7 +90,7 @@ impl Service {
                 (process, Some(used))
             }
         };
-        if delivers_files(&process.graph) != delivers_files(earlier.admitted.graph()) {
+        if process.graph.delivers_files() != earlier.admitted.graph().delivers_files() {
             return Err(Error::new(
                 Code::NotResumable,
                 "only one of the two processes delivers files; give the new one the same kind of \
@@ -150,8 +149,4 @@ impl Service {
                 || self.delivery_policy(caller, new).await?.is_some(),
         })
     }
-}
-
-fn delivers_files(graph: &Graph) -> bool {
-    graph.executables().any(|node| node.worker.delivers_files())
 }

@@ -287,8 +287,7 @@ impl Args {
             return Ok(None);
         }
         let delivers = draft.deliveries().next().is_some();
-        let graph = draft.admitted.graph();
-        let delivers_files = graph.executables().any(|node| node.worker.delivers_files());
+        let delivers_files = draft.admitted.graph().delivers_files();
         let directory = self.source.cwd.as_deref();
         let revision = self.source.revision.as_ref();
         let project = self.local.project(directory, revision, delivers_files)?;

@@ -22,8 +22,7 @@ impl SecretSources<'_> {
             // Whoever resumes another's run must not lend it their wider access.
             self.git_scope = earlier.git_scope;
         }
-        let mut nodes = run.admitted.graph().executables();
-        let delivers = nodes.any(|node| node.worker.delivers_files());
+        let delivers = run.admitted.graph().delivers_files();
         let declared = requirements(run.admitted.plan(), Some(&run.environment), None);
         let may_be_added = |stored: &StoredConnection| {
             if git_connections::holds_credentials(stored) {
