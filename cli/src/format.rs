@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use zeroshot_protocol::api::RunSummary;
 use zeroshot_protocol::status::{ActiveExecution, LogEvent, RunResult, Status};
 use zeroshot_protocol::teams::Deleted;
 
@@ -36,6 +37,15 @@ pub fn table<const COLUMNS: usize>(
 pub fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.join(separator)
+}
+
+/// Lists the hosts that a run was refused, if there are any.
+pub fn refused_hosts(summary: &RunSummary) -> Option<String> {
+    let refused = &summary.network.as_ref()?.refused;
+    (!refused.is_empty()).then(|| {
+        let hosts = join(refused, ", ");
+        format!("It was refused {hosts}. Its log says how to allow each host.")
+    })
 }
 
 /// Formats a duration in its two largest units, such as `2h 5m`.

@@ -34,13 +34,22 @@ use crate::commands::Cli;
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    // Every job has a supervisor process. It bypasses the argument parser, because building the
-    // tree of commands would double its start-up time and its memory.
+    // Every job has a supervisor or a forwarder. They bypass the argument parser, because building
+    // the tree of commands would double their start-up time and their memory.
     if let [_, command, job_directory] = &arguments[..]
         && command == zeroshot_sandbox::SUPERVISE
     {
         return zeroshot_sandbox::supervise(job_directory.as_ref())
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    if let [_, command, rest @ ..] = &arguments[..]
+        && command == zeroshot_sandbox::FORWARD
+    {
+        let words = Vec::from_iter(rest.iter().filter_map(|word| word.to_str()));
+        return zeroshot_sandbox::forward(&words).map_or_else(
+            |cause| error::report(&cause.into()).into(),
+            |()| ExitCode::SUCCESS,
+        );
     }
     match parse_and_execute(&arguments) {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,6 +7,20 @@ ALTER TABLE teams ADD COLUMN any_delivery BIGINT NOT NULL DEFAULT 0;
 -- A JSON list. If it has any patterns, the team's environments may use only those images.
 ALTER TABLE teams ADD COLUMN images TEXT NOT NULL DEFAULT '[]';
 
+-- 1 if the team's containers may reach only the operator's hosts.
+ALTER TABLE teams ADD COLUMN fixed_network BIGINT NOT NULL DEFAULT 0;
+
+-- The hosts that trusted preparation has reached. A scope is a repository, or a hook's digest.
+CREATE TABLE learned_hosts (
+    team TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    host TEXT NOT NULL,
+    PRIMARY KEY (team, scope, host)
+);
+
+-- JSON: what the run's containers may reach, and the hosts that they asked for.
+ALTER TABLE runs ADD COLUMN network TEXT NOT NULL DEFAULT 'null';
+
 -- How often the team's cache has been cleared. It is a part of the cache's keys on every server.
 ALTER TABLE teams ADD COLUMN cache_generation BIGINT NOT NULL DEFAULT 0;
 

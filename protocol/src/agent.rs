@@ -173,7 +173,8 @@ impl Provider {
             Self::Bedrock => Some("BEDROCK_BASE_URL"),
             Self::Foundry => Some("FOUNDRY_BASE_URL"),
             Self::Gateway => Some("GATEWAY_BASE_URL"),
-            Self::Github | Self::None => None,
+            Self::Github => Some("COPILOT_API_URL"),
+            Self::None => None,
         }
     }
 
@@ -190,6 +191,14 @@ impl Provider {
             &ANTHROPIC_LOGINS
         } else {
             self.variables()
+        }
+    }
+
+    /// Returns the variables that may hold a key or a token.
+    pub fn key_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Anthropic => &ANTHROPIC_LOGINS,
+            _ => self.variables().get(..1).unwrap_or_default(),
         }
     }
 

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::command::Argument;
 use crate::graph::NonEmpty;
 use crate::image::ImageName;
-use crate::secrets::{Connections, Variable};
+use crate::network::{MAX_HOSTS, Network};
+use crate::secrets::{ConnectionKey, Connections, Variable};
 use crate::text::{Name, checked_text, is_printable};
 
 const MAX_SERVICES: usize = 16;
@@ -50,6 +51,14 @@ pub struct Environment {
     /// The secrets that only the hooks are given.
     #[serde(default)]
     pub connections: Connections,
+    /// Those of `connections` that a hook also gets on files that are not trusted: a commit outside
+    /// the default branch, or files that a step has changed.
+    #[serde(
+        rename = "reinstallWith",
+        default,
+        skip_serializing_if = "BTreeSet::is_empty"
+    )]
+    pub reinstall_with: BTreeSet<ConnectionKey>,
     /// Variables such as `CARGO_HOME`. Each is set to a directory that `startup` can fill, and that
     /// nodes get with the workspace.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -57,6 +66,9 @@ pub struct Environment {
     /// Containers that run beside the nodes, which reach them on `localhost`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub services: BTreeMap<Name, Service>,
+    /// The default allows the hosts that the hooks reached on the repository's default branch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
 }
 
 /// A container that runs beside a run's nodes, such as a database.
@@ -85,6 +97,10 @@ pub enum EnvironmentError {
     SharedPort(Name, Name),
     #[error("`{0}` is under both `caches` and `variables`; keep one of them")]
     CacheHasValue(Variable),
+    #[error("`network` has {0} hosts; the limit is {MAX_HOSTS}")]
+    TooManyHosts(usize),
+    #[error("`reinstallWith` names `{0}`, which is not a key of the environment's `connections`")]
+    UnknownConnection(ConnectionKey),
 }
 
 impl Environment {
@@ -100,6 +116,14 @@ impl Environment {
             if let Some(other) = ports.insert(service.port, name) {
                 return Err(EnvironmentError::SharedPort(other.clone(), name.clone()));
             }
+        }
+        let host_count = self.network.as_ref().map_or(0, |list| list.hosts().len());
+        if host_count > MAX_HOSTS {
+            return Err(EnvironmentError::TooManyHosts(host_count));
+        }
+        let is_declared = |wanted| self.connections.variables().any(|(key, _)| key == wanted);
+        if let Some(key) = self.reinstall_with.iter().find(|key| !is_declared(*key)) {
+            return Err(EnvironmentError::UnknownConnection(key.clone()));
         }
         let mut caches = self.caches.iter();
         match caches.find(|name| self.variables.contains_key(*name)) {
@@ -124,6 +148,7 @@ impl Environment {
             ("startup", self.startup.is_some()),
             ("caches", !self.caches.is_empty()),
             ("services", !self.services.is_empty()),
+            ("network", self.network.is_some()),
         ]);
         [self.image_keys(), others].concat()
     }
@@ -184,6 +209,8 @@ mod tests {
                 "nonzero",
             ),
             (json!({"caches": ["A"], "variables": {"A": "1"}}), "both"),
+            (json!({"reinstallWith": ["npm"]}), "not a key"),
+            (json!({"network": ["https://a.b"]}), "no scheme or path"),
         ] {
             let error = check(value).unwrap_err();
             assert!(error.contains(expected), "{error}");

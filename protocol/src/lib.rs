@@ -37,6 +37,7 @@ pub mod keys;
 pub mod location;
 pub mod mcp;
 pub mod moment;
+pub mod network;
 pub mod openrpc;
 pub mod origin;
 pub mod plan;

@@ -15,6 +15,7 @@ use crate::environment::Environment;
 use crate::graph::Graph;
 use crate::ids::{ObjectId, RunId};
 use crate::json;
+use crate::network::NetworkPolicy;
 use crate::plan::RuntimePlan;
 use crate::source::{Branch, Repository};
 use crate::text::{Label, Name, checked_text};
@@ -82,6 +83,9 @@ pub struct Receipt {
     pub process: ProcessDigest,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub require_approval: Option<Approval>,
+    /// What the nodes could reach. It is absent if they ran without containers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<NetworkPolicy>,
     #[serde(flatten)]
     pub delivery_record: DeliveryRecord,
 }

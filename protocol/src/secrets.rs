@@ -83,6 +83,13 @@ impl Connections {
         }
     }
 
+    /// Returns the declarations of those connections whose key is wanted.
+    pub fn only(&self, is_wanted: impl Fn(&ConnectionKey) -> bool) -> Self {
+        let mut declared = self.0.clone();
+        declared.retain(|key, _| is_wanted(key));
+        Self(declared)
+    }
+
     /// Declares a variable under `key`, unless some connection declares it already.
     pub(crate) fn declare(&mut self, key: &ConnectionKey, name: Variable) {
         if self.key_of(&[name.as_str()]).is_some() {
@@ -106,7 +113,7 @@ impl Connections {
     }
 
     /// Returns the key of the first connection that declares one of these variables.
-    pub(crate) fn key_of(&self, names: &[&str]) -> Option<ConnectionKey> {
+    pub fn key_of(&self, names: &[&str]) -> Option<ConnectionKey> {
         self.variables()
             .find(|(_, name)| names.contains(&name.as_str()))
             .map(|(key, _)| key.clone())

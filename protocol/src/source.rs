@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::ids::ObjectId;
+use crate::network::Destination;
 use crate::secrets::ConnectionKey;
 use crate::text::{Label, checked_text, is_printable};
 
@@ -216,6 +217,16 @@ fn is_safe_name(text: &str) -> bool {
 }
 
 impl Address {
+    /// Returns the host and port of the repository's server, or `None` for a directory.
+    pub fn destination(&self) -> Option<Destination> {
+        match self {
+            Self::Https(url) => Destination::of_url(url),
+            Self::Ssh(text) if text.contains("://") => Destination::of_url(&Url::parse(text).ok()?),
+            Self::Ssh(text) => Destination::new(text.split_once(':')?.0.rsplit('@').next()?, 22),
+            Self::Directory(_) => None,
+        }
+    }
+
     pub fn is_github(&self) -> bool {
         matches!(self, Self::Https(url) if url.host_str() == Some("github.com"))
     }

@@ -1,5 +1,7 @@
 //! A request to start a run. Its `Submission` is stored as it is, and its secrets are kept apart.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,6 +15,7 @@ use crate::environment::Environment;
 use crate::graph::Graph;
 use crate::ids::RunId;
 use crate::location::RepositoryScope;
+use crate::network::HostPattern;
 use crate::plan::{Binding, Connections, RuntimePlan, Variable};
 pub use crate::secrets::{ConnectionValues, Requirements, Secret};
 use crate::source::{Address, Source};
@@ -120,4 +123,8 @@ pub struct Secrets {
     /// The other repositories that the run may read with `git`. `None` allows only its source.
     #[serde(default)]
     pub git_scope: Option<RepositoryScope>,
+    /// The hosts of the source and of base URLs that no admin has given. The server does not reach
+    /// a private network for them.
+    #[serde(default)]
+    pub members_hosts: BTreeSet<HostPattern>,
 }

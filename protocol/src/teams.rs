@@ -27,6 +27,9 @@ pub struct SetTeam {
     /// the restriction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub images: Option<Vec<ImagePattern>>,
+    /// Whether the team's containers may reach only the operator's hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fixed_network: Option<bool>,
     /// The team's daily limit. An empty object removes the limit.
     pub daily_limit: Option<Quota>,
 }
@@ -51,6 +54,9 @@ pub struct Team {
     /// If this is not empty, the team's environments may name or build on only these images.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<ImagePattern>,
+    /// If true, the team's containers may reach only the operator's hosts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fixed_network: bool,
     #[serde(default, skip_serializing_if = "Quota::is_empty")]
     pub daily_limit: Quota,
     pub used_today: Amount,

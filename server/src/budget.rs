@@ -9,6 +9,11 @@ use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{AgentUsage, Amount, Usd};
 use zeroshot_store::{self as store, DailyUsage, Definition, Store};
 
+const SMALLEST_CHARGE: Amount = Amount {
+    tokens: 1,
+    known_cost_usd: Usd { billionths: 1 },
+};
+
 pub struct BudgetTracker {
     budget: Budget,
     key_limit: Quota,
@@ -53,21 +58,27 @@ impl BudgetTracker {
 
     /// Describes the daily limit that is used up, if there is one. No agent may start then.
     pub fn exhausted_daily_limit(&self) -> Option<String> {
-        let smallest_charge = Amount {
-            tokens: 1,
-            known_cost_usd: Usd::of_billionths(1),
-        };
-        self.exceeded_daily_limit(self.charged_at_refresh.plus(smallest_charge))
+        self.exceeded_daily_limit(self.charged_at_refresh.plus(SMALLEST_CHARGE))
     }
 
     /// Returns the fact that ends the run, if the run has passed a limit or a limit can no longer
     /// be enforced.
     pub fn breach(&self, run: &Run) -> Option<Fact> {
+        self.breach_after(run, Amount::default())
+    }
+
+    /// Like `breach`, but a limit that has been reached exactly counts too.
+    pub fn breach_by_next_call(&self, run: &Run) -> Option<Fact> {
+        self.breach_after(run, SMALLEST_CHARGE)
+    }
+
+    fn breach_after(&self, run: &Run, further: Amount) -> Option<Fact> {
         let abort = |reason, message| Some(Fact::Aborted { reason, message });
         let meter = run.meter();
         let charged = meter.charged();
+        let total = charged.plus(further);
         if let Some(limit) = self.budget.tokens.map(|limit| limit.get())
-            && charged.tokens > limit
+            && total.tokens > limit
         {
             let used = charged.tokens;
             let advice = resume_advice("--max-tokens");
@@ -76,7 +87,7 @@ impl BudgetTracker {
             return abort(Abort::TokenLimit, message);
         }
         if let Some(limit) = self.budget.cost_usd
-            && charged.known_cost_usd > limit
+            && total.known_cost_usd > limit
         {
             let cost = charged.known_cost_usd;
             let advice = resume_advice("--max-cost");
@@ -87,7 +98,7 @@ impl BudgetTracker {
             // The remaining work, such as a delivery, costs nothing.
             return None;
         }
-        if let Some(exceeded) = self.exceeded_daily_limit(charged) {
+        if let Some(exceeded) = self.exceeded_daily_limit(total) {
             let message =
                 format!("{exceeded}; resume the run after midnight UTC, or with a higher limit");
             return abort(Abort::DailyLimit, message);

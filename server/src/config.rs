@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use zeroshot_agents::AgentRegistry;
-use zeroshot_executor::Limits;
+use zeroshot_executor::{AllowedHosts, Limits};
 use zeroshot_protocol::origin::Origin;
 
 use crate::api::TlsFiles;
@@ -39,6 +39,7 @@ pub struct Config {
     pub git_ca: Option<PathBuf>,
     /// The directories whose repositories a key may name as a source.
     pub source_directories: Vec<PathBuf>,
+    pub allowed_hosts: AllowedHosts,
     pub limits: Limits,
     pub agent_registry: AgentRegistry,
     pub max_log_bytes: u64,

@@ -97,6 +97,7 @@ impl LocalService {
         let context = DriverContext::new(
             OWNER.into(),
             broadcaster.clone(),
+            config_store.clone(),
             machine.clone(),
             cipher.clone(),
             ReceiptSigner::new(&signing),

@@ -80,6 +80,7 @@ impl Server {
             docker: (kind == RunnerKind::Docker).then_some(docker),
             git_ca: config.git_ca.as_deref().map(canonicalize).transpose()?,
             source_directories: needs_keys.then_some(source_directories),
+            allowed_hosts: config.allowed_hosts,
             limits: config.limits,
             agent_registry: config.agent_registry,
             local: None,
@@ -100,6 +101,7 @@ impl Server {
         let context = DriverContext::new(
             server_id,
             broadcaster.clone(),
+            store.clone(),
             machine.clone(),
             cipher.clone(),
             cluster::receipt_signer(&store, &cipher).await?,

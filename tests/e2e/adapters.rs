@@ -62,7 +62,7 @@ fn adapter_check_passes_the_example_and_names_each_contract_violation() {
         {"shell": "echo marmalade > check.txt"},
         {"answer": {"response": {"word": "marmalade"}}},
     ]);
-    let model = Model::serve_for(&target, json!([{"turns": turns}]));
+    let model = Model::serve(json!([{"turns": turns}]));
     let mut check = target.cli(&[
         "adapter",
         "check",

@@ -27,7 +27,7 @@ fn a_repair_that_overflows_goes_on_in_a_new_conversation() {
         ("codex", "gpt-6.2-sol"),
         ("copilot", "gpt-5.4"),
     ] {
-        let model = Model::on_loopback(json!([
+        let model = Model::serve(json!([
             {"name": "first", "times": 1, "turns": [done(), {"error": "overflow"}]},
             {"name": "second", "turns": [{"shell": "touch repaired"}, done()]},
         ]));
@@ -77,7 +77,7 @@ fn usage_names_the_model_that_answered() {
     );
     target.start();
     let usage_of = |node: Node, turn: Value| {
-        let model = Model::on_loopback(json!([{"name": "work", "turns": [turn]}]));
+        let model = Model::serve(json!([{"name": "work", "turns": [turn]}]));
         let run = target.submit(&run_of(node, &model));
         target.log_of_success(&run);
         let request = model.requests("work").remove(0);
@@ -99,7 +99,7 @@ fn usage_names_the_model_that_answered() {
 
     // Left to itself, Claude Code would change to an older model after these errors.
     let turns = json!([{"error": 400, "repeat": 4}, done()]);
-    let model = Model::on_loopback(json!([{"turns": turns}]));
+    let model = Model::serve(json!([{"turns": turns}]));
     assert_contains(
         target.fails(&run_of(sonnet(), &model), "work_failed"),
         "mock error 400",
@@ -119,7 +119,7 @@ fn a_spending_limit_parks_the_node() {
         ("copilot", &anthropic),
         ("codex", &openai),
     ] {
-        let model = Model::on_loopback(json!([{"turns": [error]}]));
+        let model = Model::serve(json!([{"turns": [error]}]));
         let run = target.submit(&run_of(work(harness), &model));
         assert_contains(
             target.logs(&run).until_prefix("work is parked until"),
@@ -134,7 +134,7 @@ fn codex_is_parked_until_its_usage_limit_resets() {
     let target = Target::with_agent_clis(&["--park-limit=48h"]);
     let limited_until = |seconds: i64| {
         let fields = json!({"type": "usage_limit_reached", "resets_at": seconds});
-        let model = Model::on_loopback(json!([{"turns": [{"error": 429, "fields": fields}]}]));
+        let model = Model::serve(json!([{"turns": [{"error": 429, "fields": fields}]}]));
         let variables = json!({"variables": {"TZ": "IST-5:30"}});
         (
             run_of(work("codex"), &model).with("environment", variables),

@@ -6,25 +6,26 @@ use std::process::Command;
 use crate::support::*;
 
 /// Each crate, and the crates that it may use. Any crate may also use `protocol` and `error`.
-const MAY_USE: [(&str, &str); 18] = [
+const MAY_USE: [(&str, &str); 19] = [
     ("protocol", ""),
     ("error", ""),
     ("client", ""),
     ("environment", ""),
     ("host", ""),
-    ("forge", ""),
+    ("proxy", ""),
+    ("forge", "proxy"),
     ("ledger", ""),
     ("redact", ""),
     ("engine", "ledger"),
     ("store", "engine ledger"),
-    ("git", "host redact"),
+    ("git", "host proxy redact"),
     ("sandbox", "host ledger"),
     ("workspace", "git host redact"),
     ("agents", "ledger sandbox"),
     ("constraints", "git host sandbox workspace"),
     (
         "executor",
-        "agents constraints environment forge git host ledger redact sandbox workspace",
+        "agents constraints environment forge git host ledger proxy redact sandbox workspace",
     ),
     (
         "server",

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::support::model::Model;
 use crate::support::postgres::Postgres;
 use crate::support::workload::Workload;
 use crate::support::*;
@@ -29,6 +30,58 @@ fn in_docker() {
     survive_random_kills(true, &[]);
 }
 
+#[test]
+fn in_docker_agents_outlast_kills_in_the_middle_of_their_model_calls() {
+    let mut target = Target::docker(&[]);
+    // One call is cut before its response begins, and one in the middle of its stream.
+    let turns = json!([
+        {"shell": "echo once >> made"},
+        {"delay": 600, "text": ""},
+        {"shell": "true"},
+        {"text": "Thinking.", "stall": 600},
+        {"shell": "wc -l < made | sed 's/^/lines: /'"},
+        {"answer": {"response": null}},
+    ]);
+    let agents = ["claude", "codex", "copilot"].map(|harness| {
+        let model = Model::serve(json!([{"name": "work", "times": 1, "turns": turns}]));
+        let run = Run::of([Node::step("work", "").by_agent(harness, "gateway", "Work.")]);
+        (
+            target.submit(&run.with_param("connections", model.as_gateway())),
+            model,
+        )
+    });
+    for calls in [2, 4] {
+        for (_, model) in &agents {
+            eventually("the agent is in its call", || {
+                model.requests("work").len() == calls
+            });
+        }
+        std::thread::sleep(Duration::from_millis(300));
+        target.kill();
+        // The agents retry meanwhile, and their forwarders hold those connections.
+        std::thread::sleep(Duration::from_secs(3));
+        target.start();
+    }
+    for (run, model) in &agents {
+        let log = target.log_of_success(run);
+        assert_eq!(log.matches("work started").count(), 1, "{log}");
+        assert_contains(&log, "\nlines: 1");
+        assert_eq!(model.requests("work").len(), 6, "{log}");
+        // Only Anthropic's API counts the input at the start of a stream.
+        let total = &target.usage(run)["total"];
+        let expected = if model.requests("work")[0]["api"] == "anthropic" {
+            500
+        } else {
+            400
+        };
+        assert_eq!(
+            (&total["inputTokens"], &total["complete"]),
+            (&json!(expected), &json!(false))
+        );
+    }
+    target.assert_nothing_is_left();
+}
+
 fn survive_random_kills(is_docker: bool, arguments: &[&str]) {
     let serve: fn(&[&str]) -> Target = if is_docker {
         Target::docker
@@ -39,8 +92,9 @@ fn survive_random_kills(is_docker: bool, arguments: &[&str]) {
     let kills = setting("ZEROSHOT_CHAOS_KILLS", 12);
     let seed = setting("ZEROSHOT_CHAOS_SEED", 1);
     let random = &mut fastrand::Rng::with_seed(seed);
-    let workload = Workload::new(is_docker);
-    let mut target = serve(&[arguments, &["--max-runs=4", &workload.allow_source_flag()]].concat());
+    let workload = Workload::new();
+    let [source, host] = workload.flags();
+    let mut target = serve(&[arguments, &["--max-runs=4", &source, &host]].concat());
     let list = |target: &Target| {
         target.socket().call("run/list", &json!({}))["runs"]
             .as_array()

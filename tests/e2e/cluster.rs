@@ -22,13 +22,13 @@ fn owner_and_other<'a>(run: &Value, first: &'a Target, second: &'a Target) -> [&
 #[test]
 fn three_servers_survive_a_kill_a_freeze_and_a_postgres_restart() {
     let postgres = Postgres::start();
-    let workload = Workload::new(false);
+    let workload = Workload::new();
     let mut killed = Target::process(&[
         "--database",
         &postgres.url,
         "--lease=4s",
         "--max-runs=2",
-        &workload.allow_source_flag(),
+        &workload.flags()[0],
     ]);
     let frozen = killed.peer();
     let survivor = killed.peer();

@@ -129,7 +129,7 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
     };
     let work = "echo 'echo hello, $1' > greet.sh; until [ -e /tmp/go ]; do sleep 0.1; done; \
                 ls /run/postgresql 2> /dev/null || echo no database";
-    let model = Model::serve(json!([
+    let model = Model::on_docker_bridge(json!([
         {
             "name": "acceptance",
             "match": "You are the acceptance reviewer",

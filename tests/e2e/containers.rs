@@ -27,30 +27,71 @@ fn in_docker_a_node_has_no_privileges_and_inspect_shows_no_secret() {
 }
 
 #[test]
+fn in_docker_no_container_has_an_interface_but_loopback_and_setup_has_few_capabilities() {
+    let is_offline = r#"test "$(ls /sys/class/net)" = lo; test -z "$(tail -n +2 /proc/net/route)"
+        getent hosts localhost "$(hostname)" >&2"#;
+    let serve = "perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalPort => 7000, Listen => 9); sleep 600'";
+    let environment = json!({
+        "setup": format!("{is_offline}; grep CapBnd /proc/self/status"),
+        "startup": is_offline,
+        "services": {"db": {"image": images::bare(), "port": 7000, "command": ["sh", "-ec", format!("{is_offline}; {serve}")]}},
+    });
+    let target = Target::docker(&[]);
+    target.succeeds(&Run::script(is_offline));
+    let log = target.succeeds(&Run::script(is_offline).with("environment", environment));
+    assert_contains(log, "CapBnd: 00000000800000fb");
+}
+
+#[test]
 fn in_docker_one_run_cannot_reach_another() {
     let target = Target::docker(&[]);
-    let connect = |host: &str| {
-        format!("python3 -c \"import socket; socket.create_connection(('{host}', 7000), 1)\"")
-    };
+    let connect =
+        "python3 -c \"import socket; socket.create_connection(('$(hostname)', 7000), 1)\"";
     let listen = "python3 -uc \"import os, socket, time; \
                   server = socket.create_server(('', 7000)); os.fork() or time.sleep(600)\"";
-    let script = format!(
-        "{listen}; {}; echo \"at $(hostname -i)\" >&2; sleep 600",
-        connect("$(hostname -i)")
-    );
+    let script = format!("{listen}; {connect}; echo ready >&2; sleep 600");
     let listener = target.submit(&Run::script(&script));
-    let address = target.logs(&listener).find_map(|event| {
-        Some(
-            event["record"]["message"]
-                .as_str()?
-                .strip_prefix("at ")?
-                .to_owned(),
-        )
-    });
+    target.logs(&listener).until("ready");
     assert_contains(
-        target.fails(&Run::script(&connect(&address.unwrap())), "work_failed"),
-        "timed out",
+        target.fails(&Run::script(connect), "work_failed"),
+        "refused",
     );
+}
+
+#[test]
+fn in_docker_a_run_that_passes_its_disk_limit_is_stopped_alone_and_can_be_resumed() {
+    let mut target = Target::docker(&["--max-run-disk=20MiB"]);
+    let neighbour = target.submit(&Run::of([Node::gated("true", "true")]));
+    target.logs(&neighbour).until("ready");
+    let hog = |place: &str| {
+        let fill = format!(
+            "test -e kept; echo big > .gitignore; head -c 30M /dev/zero > {place}/big; sleep 5"
+        );
+        let run = target.submit(&Run::of([
+            Node::step("first", "touch kept"),
+            Node::step("work", &fill),
+        ]));
+        let result = target.result(&run);
+        assert_eq!(
+            result["reason"],
+            "disk_limit",
+            "{place}: {}",
+            target.log(&run)
+        );
+        assert_contains(&result["context"], "its limit is 20 MiB");
+        run
+    };
+    hog("/tmp");
+    let run = hog(".");
+    target.open_gate(&neighbour, "");
+    target.log_of_success(&neighbour);
+
+    target.kill();
+    target.arguments = vec!["--max-run-disk=1GB".into()];
+    target.start();
+    let log = target.log_of_success(&target.client(&["resume", id(&run)]).json_run_id());
+    assert!(!log.contains("first started"), "{log}");
+    target.assert_nothing_is_left();
 }
 
 #[test]

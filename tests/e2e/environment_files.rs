@@ -117,9 +117,8 @@ fn a_mistake_in_the_environment_or_in_mcp_is_shown_at_its_line() {
 #[test]
 fn with_agent_clis_a_subscription_token_signs_claude_in_on_a_target() {
     let target = Target::with_agent_clis(&[]);
-    let model = model::Model::on_loopback(
-        json!([{"name": "any", "turns": [{"answer": {"response": null}}]}]),
-    );
+    let model =
+        model::Model::serve(json!([{"name": "any", "turns": [{"answer": {"response": null}}]}]));
     let values = json!({"CLAUDE_CODE_OAUTH_TOKEN": model::KEY, "ANTHROPIC_BASE_URL": model.url});
     target.set_connection("anthropic", values);
     target.succeeds(&Run::of([Node::step("work", "").by_agent(

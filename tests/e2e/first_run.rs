@@ -17,7 +17,7 @@ fn model() -> Model {
         json!([{"answer": {"response": answer}}])
     };
     let done = json!({"answer": {"response": null}});
-    Model::on_loopback(json!([
+    Model::serve(json!([
         {"name": "acceptance", "match": "You are the acceptance reviewer", "turns": accept},
         {"name": "code", "match": "You are the code reviewer", "turns": accept},
         {

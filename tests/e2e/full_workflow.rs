@@ -138,7 +138,12 @@ fn run_workflow(plan: Value, serve: &[&str]) {
     let remote = Remote::new();
     let model = Model::serve(model_rules());
     let (_git_server, url) = remote.over_https();
-    let target = Target::docker(&[&["--git-ca", &remote.path("ca.pem")], serve].concat());
+    let flags = [
+        "--allow-server-host=127.0.0.1",
+        "--git-ca",
+        &remote.path("ca.pem"),
+    ];
+    let target = Target::docker(&[&flags, serve].concat());
     let key = target.create_key("runs:submit,runs:read", &[]);
     let key = key["key"].as_str().unwrap();
 

@@ -71,20 +71,17 @@ fn assert_nothing_planted_is_loaded(target: Target, mcp: Value) {
     });
     let look = json!({"shell": "echo ran: $(ls | grep ran-).; git diff --cached src/code.sh"});
     let read = json!({"tool": "Read", "input": {"file_path": "src/code.sh"}});
-    let forger = Model::serve_for(&target, json!([{"name": "forged", "turns": [verdict]}]));
-    let model = Model::serve_for(
-        &target,
-        json!([
-            {"name": "claude", "match": "Review as claude", "turns": [read, look, verdict]},
-            {"name": "codex", "match": "Review as codex", "turns": [look, verdict]},
-            {"name": "copilot", "match": "Review as copilot", "turns": [look, verdict]},
-            {
-                "name": "writer",
-                "match": "Write",
-                "turns": [{"shell": "echo TRANSCRIPT"}, {"answer": {"response": null}}],
-            },
-        ]),
-    );
+    let forger = Model::serve(json!([{"name": "forged", "turns": [verdict]}]));
+    let model = Model::serve(json!([
+        {"name": "claude", "match": "Review as claude", "turns": [read, look, verdict]},
+        {"name": "codex", "match": "Review as codex", "turns": [look, verdict]},
+        {"name": "copilot", "match": "Review as copilot", "turns": [look, verdict]},
+        {
+            "name": "writer",
+            "match": "Write",
+            "turns": [{"shell": "echo TRANSCRIPT"}, {"answer": {"response": null}}],
+        },
+    ]));
     let reviewer = |harness| {
         Node::verifier(harness, "")
             .by_agent(harness, "gateway", &format!("Review as {harness}."))

@@ -51,7 +51,7 @@ fn with_agent_clis_each_calls_a_program_and_a_url_and_a_reviewers_starts_outside
             nodes.push(node.with_connections(json!({"docs": ["DOCS_TOKEN"]})));
         }
     }
-    let model = Model::on_loopback(rules.into());
+    let model = Model::serve(rules.into());
     let mut connections = model.as_gateway();
     connections["docs"] = json!({"DOCS_TOKEN": TOKEN});
     let run = Run::of(nodes).with("environment", json!({"caches": ["PACKAGES"]}));
@@ -75,7 +75,7 @@ fn with_agent_clis_each_calls_a_program_and_a_url_and_a_reviewers_starts_outside
 #[test]
 fn with_agent_clis_a_server_that_does_not_start_fails_the_run() {
     let target = Target::with_agent_clis(&[]);
-    let model = Model::on_loopback(json!([{"turns": [{"answer": {"response": null}}]}]));
+    let model = Model::serve(json!([{"turns": [{"answer": {"response": null}}]}]));
     for harness in ["claude", "codex", "copilot"] {
         let node = Node::step("work", "").by_agent(harness, "gateway", "Work.");
         let run =

@@ -2,7 +2,7 @@
 
 use crate::support::git::{ALLOW_DIRECTORIES, Remote};
 use crate::support::graph::string_record;
-use crate::support::model::{self, Model};
+use crate::support::model::Model;
 use crate::support::*;
 
 crate::on_both_runners!(
@@ -84,7 +84,7 @@ fn a_change_that_holds_a_secret_is_in_no_snapshot(target: Target) {
 #[test]
 fn in_docker_a_writer_is_asked_to_take_a_secret_out_and_the_push_has_none() {
     let turns = json!([
-        {"shell": "echo \"key = $GATEWAY_API_KEY\" > app.conf; echo done > work"},
+        {"shell": "echo \"key = $TOKEN\" > app.conf; echo done > work"},
         {"answer": {"response": null}},
         {"shell": "echo 'key = from the environment' > app.conf"},
         {"answer": {"response": null}},
@@ -92,19 +92,20 @@ fn in_docker_a_writer_is_asked_to_take_a_secret_out_and_the_push_has_none() {
     let model = Model::serve(json!([{"name": "work", "turns": turns}]));
     let remote = Remote::new();
     let run = Run::of([
-        Node::step("work", "").by_agent("claude", "gateway", "Set it up."),
+        Node::step("work", "")
+            .by_agent("claude", "gateway", "Set it up.")
+            .with_connections(json!({"deploy": ["TOKEN"]})),
         Node::push(),
     ]);
+    let mut connections = model.as_gateway();
+    connections["deploy"] = json!({"TOKEN": TOKEN});
     let run = run
         .with("source", remote.directory_source())
-        .with_param("connections", model.as_gateway());
+        .with_param("connections", connections);
     Target::docker(&ALLOW_DIRECTORIES).succeeds(&run);
-    assert_contains(
-        &model.requests("work")[2]["text"],
-        "`app.conf` holds GATEWAY_API_KEY",
-    );
+    assert_contains(&model.requests("work")[2]["text"], "`app.conf` holds TOKEN");
     let history = remote.git(&["log", "--all", "--patch"]);
-    assert!(history.contains("+key = from the environment") && !history.contains(model::KEY));
+    assert!(history.contains("+key = from the environment") && !history.contains(TOKEN));
 }
 
 #[test]

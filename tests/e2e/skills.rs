@@ -101,7 +101,7 @@ fn agent_clis_list_the_installed_skills() {
     let remote = Remote::new();
     let machine = LocalMachine::new(&remote);
     machine.cli(&["skills", "install"]).text();
-    let model = Model::on_loopback(json!([{"name": "any", "turns": [{"text": "ok"}]}]));
+    let model = Model::serve(json!([{"name": "any", "turns": [{"text": "ok"}]}]));
     let environment = [
         ("PATH", &*path_with_agents()),
         ("ANTHROPIC_API_KEY", KEY),

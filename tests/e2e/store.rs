@@ -233,6 +233,7 @@ async fn teams_take_turns_within_their_limits(store: Store) {
         store
             .set_team(
                 &SetTeam {
+                    fixed_network: None,
                     delivery_profiles: None,
                     any_delivery: None,
                     images: None,

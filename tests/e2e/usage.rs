@@ -39,7 +39,7 @@ fn three_harnesses_share_a_graph(mut target: Target) {
         ];
         json!({"name": name, "match": format!("You are {name}."), "times": 1, "turns": turns})
     });
-    let model = Model::serve_for(&target, json!(rules));
+    let model = Model::serve(json!(rules));
     let steps = HARNESSES.map(|name| {
         let id = if name == "claude" {
             "claude-sonnet-4-6"
@@ -119,7 +119,15 @@ fn three_harnesses_share_a_graph(mut target: Target) {
 
 #[test]
 fn in_docker_an_agent_that_never_stops_is_stopped_at_its_limit() {
-    let target = Target::docker(&[]);
+    stop_agents_at_their_limits(&Target::docker(&[]));
+}
+
+#[test]
+fn with_agent_clis_as_processes_an_agent_is_stopped_at_its_limit_and_has_no_subagents() {
+    stop_agents_at_their_limits(&Target::with_agent_clis(&[]));
+}
+
+fn stop_agents_at_their_limits(target: &Target) {
     let tokens = json!({"tokens": 300});
     let cases = HARNESSES.map(|harness| (harness, &tokens, "token_limit"));
     for (harness, budget, reason) in
@@ -147,10 +155,13 @@ fn in_docker_an_agent_that_never_stops_is_stopped_at_its_limit() {
         );
         assert_eq!(target.usage(&run)["total"]["inputTokens"], 300, "{harness}");
         let tools = model.requests("work")[0]["tools"].to_string();
-        assert!(
-            !tools.contains(r#""Agent""#) && !tools.contains(r#""task""#),
-            "{tools}"
-        );
+        let has_subagents = tools.contains(r#""Agent""#) || tools.contains(r#""task""#);
+        if harness != "codex" {
+            assert_eq!(has_subagents, target.is_docker(), "{tools}");
+        }
+        if target.is_docker() {
+            assert_eq!(model.requests("work").len(), 3, "{harness}");
+        }
     }
     target.assert_nothing_is_left();
 }

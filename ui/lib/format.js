@@ -120,3 +120,10 @@ export function decodeBase64(base64) {
   const binary = atob(base64);
   return new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
 }
+
+/** @type {(policy: {mode: string, allowed: string[]}) => string} */
+export function networkPolicy({ mode, allowed }) {
+  if (mode === "open") return "Nodes may reach any public host.";
+  if (allowed.length === 0) return "Nodes may reach no host, apart from their models.";
+  return `Nodes may reach their models, and ${allowed.join(", ")}.`;
+}

@@ -16,6 +16,7 @@ const REASONS = new Map(Object.entries({
   token_limit: ["cancelled", "Over limit", "It passed its limit on tokens.", RAISE_LIMIT],
   cost_limit: ["cancelled", "Over limit", "It passed its limit on cost.", RAISE_LIMIT],
   time_limit: ["cancelled", "Over limit", "It passed its limit on time.", RAISE_LIMIT],
+  disk_limit: ["cancelled", "Over limit", "It used too much disk.", "Resume it with a higher limit."],
   daily_limit: ["cancelled", "Over limit", "The daily limit is used up.", "Resume it tomorrow."],
 }));
 

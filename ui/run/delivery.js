@@ -38,6 +38,7 @@ function receipt(envelope, at) {
     definitionList({
       Signed: format.dateTime(predicate.deliveredAt),
       "Submitted by": predicate.submitter,
+      Network: predicate.network && format.networkPolicy(predicate.network),
       "Resumed by": predicate.resumedBy,
       "Approved by": predicate.approvedBy?.join(", ") || "No approval was required",
       Tree: code(predicate.tree),

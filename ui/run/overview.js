@@ -1,4 +1,5 @@
-// The Overview tab: what to do next, who rejected the work, what changed, and what it cost.
+// The Overview tab: what to do next, who rejected the work, what changed, what it cost, and which
+// hosts it reached.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -25,6 +26,7 @@ export function overviewPanel(state) {
     // A delivery's output has a tab of its own.
     result?.output && !moment.delivery && section("Output", jsonView(result.output)),
     costs(state),
+    network(state.summary.network),
   ];
 }
 
@@ -116,6 +118,22 @@ function changeSummary({ record, linkTo }) {
       h("p", isTruncated && "At least ", totals(files), " · ",
         h("a", { href: linkTo({ tab: "changes" }) }, "Read the diff")));
   });
+}
+
+function network(record) {
+  if (!record) return null;
+  const { policy, reached, refused } = record;
+  const rows = [
+    ...refused.map((host) => ({ host, result: "refused" })),
+    ...reached.map((host) => ({ host, result: "reached" })),
+  ];
+  return section("Network",
+    policy && h("p", format.networkPolicy(policy)),
+    rows.length > 0 && table("Hosts", rows, ({ host, result }) => `${result} ${host}`, [
+      { name: "Host", cell: (row) => h("code", row.host), kind: "main" },
+      { name: "Result", cell: (row) => row.result },
+    ]),
+    refused.length > 0 && h("p.quiet", "The log says how to allow each host that was refused."));
 }
 
 function costs({ record, moment, at }) {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use zeroshot_protocol::api::RunSummary;
+use zeroshot_protocol::network::RunNetwork;
 use zeroshot_protocol::status::{Parked, RunStatus};
 use zeroshot_protocol::text::Label;
 
@@ -24,6 +25,8 @@ struct StatusJson<'a> {
     queue_place: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     submitter: Option<&'a Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    network: Option<&'a RunNetwork>,
 }
 
 pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
@@ -38,11 +41,13 @@ pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
     }
     let submitter = (!target.is_local()).then_some(&summary.submitter);
     let directory = target.working_directory(&run_id);
+    let network = summary.network.as_ref();
     let json = StatusJson {
         run: &summary.run,
         parked: &summary.parked,
         queue_place: summary.queue_place,
         submitter,
+        network: network.filter(|one| !one.reached.is_empty() || !one.refused.is_empty()),
     };
     output.show(&json, |_| {
         format_summary(&summary, submitter, directory.as_deref())
@@ -75,6 +80,17 @@ fn format_summary(
     if let Some(usage) = summary.usage {
         lines.push(format!("Its agents have used {usage}."));
     }
+    if let Some(network) = summary
+        .network
+        .as_ref()
+        .filter(|one| !one.reached.is_empty())
+    {
+        lines.push(format!(
+            "It has reached {}.",
+            format::join(&network.reached, ", ")
+        ));
+    }
+    lines.extend(format::refused_hosts(summary));
     lines.join("\n")
 }
 

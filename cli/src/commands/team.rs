@@ -48,6 +48,12 @@ pub struct SetArgs {
     /// Go back to the default, which allows any image
     #[arg(long, conflicts_with = "images")]
     any_image: bool,
+    /// Let the team's containers reach only the hosts in the target's `--allow-host`
+    #[arg(long)]
+    fixed_network: bool,
+    /// Go back to the default, in which hooks and `network` add hosts
+    #[arg(long, conflicts_with = "fixed_network")]
+    any_network: bool,
     #[command(flatten)]
     daily_limit: DailyLimitArgs,
     /// Remove the team's daily limits, except any that this command sets
@@ -90,6 +96,7 @@ async fn set(args: SetArgs, output: Output) -> anyhow::Result<()> {
         delivery_profiles,
         any_delivery,
         images: args.images.or(args.any_image.then(Vec::new)),
+        fixed_network: (args.fixed_network || args.any_network).then_some(args.fixed_network),
         daily_limit,
     };
     let team = target.call::<TeamSet>(&params).await?;
@@ -126,13 +133,14 @@ fn table(teams: &[Team]) -> String {
         "QUEUED",
         "DELIVERS",
         "IMAGES",
+        "NETWORK",
         "USED TODAY",
         "DAILY LIMIT",
     ];
     format::table(header, teams.iter().map(row))
 }
 
-fn row(team: &Team) -> [String; 7] {
+fn row(team: &Team) -> [String; 8] {
     let delivery_policy = if !team.delivery_profiles.is_empty() {
         format::join(&team.delivery_profiles, ", ")
     } else if team.any_delivery {
@@ -161,6 +169,7 @@ fn row(team: &Team) -> [String; 7] {
         format!("{} of {}", team.queued, team.max_queued),
         delivery_policy,
         images,
+        if team.fixed_network { "fixed" } else { "any" }.into(),
         used_today,
         daily_limit,
     ]

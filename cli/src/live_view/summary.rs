@@ -34,6 +34,7 @@ pub async fn render(
             lines.extend(failure_lines(context.as_ref(), problems))
         }
     }
+    lines.extend(format::refused_hosts(summary));
     // A run that never had files, or whose snapshots were discarded, has no change to list.
     let files = match patch::fetch(target, run_id).await {
         Ok(patch) => patch::changed_files(&patch.bytes).unwrap_or_default(),

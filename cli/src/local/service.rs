@@ -75,6 +75,7 @@ fn load_settings(directory: &Path, config: Option<ControllerConfig>) -> anyhow::
             storage: directory.into(),
             cache_directory,
             docker,
+            allowed_hosts: runs.allowed_hosts(),
             limits: runs.limits(),
             agent_registry: runs.agent_registry()?,
             git_ca: runs.git_ca,

@@ -6,10 +6,11 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use humantime::parse_duration;
 use zeroshot_agents::AgentRegistry;
-use zeroshot_executor::Limits;
+use zeroshot_executor::{AllowedHosts, Limits};
+use zeroshot_protocol::network::HostPattern;
 use zeroshot_protocol::origin::Origin;
 use zeroshot_server::{
     AdminTool, AuthConfig, Config, KeyLimits, NetworkConfig, Retention, RunnerKind, TlsFiles,
@@ -138,12 +139,23 @@ pub struct RunSettingsArgs {
     /// A YAML or JSON file with each model's price per million tokens
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
-    /// The certificate authorities to trust for Git over HTTPS and for forges, in PEM
+    /// Further certificate authorities for the server and its containers to trust, in PEM
     #[arg(long, value_name = "FILE")]
     pub git_ca: Option<PathBuf>,
     /// Allow repositories under these directories as the sources of runs
     #[arg(long, value_name = "DIR", value_delimiter = ',')]
     allow_source_folder: Vec<PathBuf>,
+    /// Let every container reach these hosts, even on a private network. Without a port, 80 and 443
+    /// are allowed
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = parse_host)]
+    allow_host: Vec<HostPattern>,
+    /// Let the server itself reach these private hosts, for any key's sources and base URLs
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = parse_host)]
+    allow_server_host: Vec<HostPattern>,
+    /// How much disk a run in containers may use, such as 200MiB or 50GiB [default: 20GiB, 40GiB
+    /// or 80GiB, by the plan's `size`]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_run_disk: Option<u64>,
     /// How long each of a run's `setup` and `startup` hooks may take
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = parse_duration)]
     hook_timeout: Duration,
@@ -224,6 +236,19 @@ fn parse_short_duration(text: &str) -> anyhow::Result<Duration> {
     Ok(duration)
 }
 
+/// Parses one host of a list, which is often written with a space after each comma.
+fn parse_host(text: &str) -> anyhow::Result<HostPattern> {
+    Ok(text.trim().parse()?)
+}
+
+/// Parses a size in bytes. It needs a unit, since other limits here are given in bare MiB.
+fn parse_size(text: &str) -> anyhow::Result<u64> {
+    let has_unit = text.ends_with(|last: char| last.is_ascii_alphabetic());
+    let bytes = parse_size::parse_size(text).ok();
+    let bytes = bytes.filter(|bytes| has_unit && *bytes >= 1 << 20);
+    bytes.context("give at least 1MiB, with a unit, such as 200MiB or 50GiB")
+}
+
 /// Parses a retention period, which may be `forever`.
 fn parse_retention(text: &str) -> anyhow::Result<Duration> {
     if text == "forever" {
@@ -269,6 +294,7 @@ impl RunSettingsArgs {
             hook_timeout: self.hook_timeout,
             service_timeout: self.service_timeout,
             max_cache_bytes: u64::from(self.max_cache_mib) << 20,
+            max_run_disk_bytes: self.max_run_disk,
             idle_timeout: self.idle_timeout,
             park_timeout: self.park_limit,
             delivery_timeout: self.delivery_timeout,
@@ -282,7 +308,15 @@ impl RunSettingsArgs {
         Ok(AgentRegistry {
             adapters: adapters.unwrap_or_default(),
             prices: prices.unwrap_or_default(),
+            ..AgentRegistry::default()
         })
+    }
+
+    pub fn allowed_hosts(&self) -> AllowedHosts {
+        AllowedHosts {
+            for_containers: self.allow_host.clone(),
+            for_server: self.allow_server_host.clone(),
+        }
     }
 
     pub fn max_log_bytes(&self) -> u64 {
@@ -323,6 +357,7 @@ impl ServerArgs {
                 },
                 max_failed_sign_ins: access.max_failed_sign_ins,
             },
+            allowed_hosts: runs.allowed_hosts(),
             limits: runs.limits(),
             agent_registry: runs.agent_registry()?,
             max_log_bytes: runs.max_log_bytes(),

@@ -1,10 +1,11 @@
 //! Dispatches to the module that supports each agent CLI.
 
 use serde_json::Value;
-use zeroshot_protocol::plan::Choice;
+use zeroshot_protocol::plan::{Choice, Provider};
 use zeroshot_sandbox::job::CommandSpec;
 
 use crate::custom::{self, AdapterConfig, UsageKind};
+use crate::endpoint::DeclaredProvider;
 use crate::event::Event;
 use crate::request::Request;
 use crate::{claude, codex, copilot, pi};
@@ -19,7 +20,7 @@ pub enum Adapter<'a> {
     Custom(&'a AdapterConfig),
 }
 
-impl Adapter<'_> {
+impl<'a> Adapter<'a> {
     /// Returns the command that runs one turn of the agent.
     pub fn command(self, request: Request) -> CommandSpec {
         match self {
@@ -45,6 +46,14 @@ impl Adapter<'_> {
     pub(crate) fn parse_stderr(self, line: &str) -> Option<Vec<Event>> {
         match self {
             Self::Codex => codex::parse_stderr(line),
+            _ => None,
+        }
+    }
+
+    /// Returns the provider that the operator has declared, which applies to the provider `none`.
+    pub(crate) fn declared_provider(self, provider: Provider) -> Option<&'a DeclaredProvider> {
+        match (self, provider) {
+            (Self::Custom(config), Provider::None) => config.provider.as_ref(),
             _ => None,
         }
     }

@@ -59,9 +59,17 @@ pub fn command(mut request: Request) -> CommandSpec {
         args.push("--dangerously-skip-permissions".into());
     }
     args.extend(mcp::json_config(&request).map(|config| format!("--mcp-config={config}")));
+    let mut disallowed = Vec::new();
     if request.has_usage_limit {
         // A subagent's output is counted only when the turn ends, which is too late for a limit.
-        args.push("--disallowedTools=Agent,Workflow".into());
+        disallowed.extend(["Agent", "Workflow"]);
+    }
+    if !request.has_web_tools {
+        // `WebFetch` runs in the container, but first asks Anthropic about each host.
+        disallowed.extend(["WebSearch", "WebFetch"]);
+    }
+    if !disallowed.is_empty() {
+        args.push(format!("--disallowedTools={}", disallowed.join(",")));
     }
     request.set_variable("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     // Without this, Claude Code gives up on a long `retry-after`, and never reports its length.

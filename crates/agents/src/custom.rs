@@ -14,6 +14,7 @@ use zeroshot_protocol::{adapter as contract, json};
 use zeroshot_sandbox::job::CommandSpec;
 
 use crate::answer;
+use crate::endpoint::{DeclaredProvider, parse_url};
 use crate::event::Event;
 use crate::provider_error::{Cause, ProviderError};
 use crate::request::{Request, split_args};
@@ -42,6 +43,8 @@ pub struct AdapterConfig {
     pub(crate) isolates: bool,
     #[serde(default)]
     pub reports: Vec<UsageKind>,
+    /// The adapter's own provider, for a node whose provider is `none`.
+    pub(crate) provider: Option<DeclaredProvider>,
 }
 
 /// A kind of usage that an adapter can report.
@@ -55,6 +58,12 @@ pub enum UsageKind {
 impl AdapterConfig {
     /// Validates the configuration, and loads its script, if it has one, with `read_file`.
     pub fn validate_and_load(&mut self, read_file: impl Fn(&Path) -> Result<String>) -> Result<()> {
+        if let Some(DeclaredProvider { url, .. }) = &self.provider {
+            ensure!(
+                parse_url(url).is_some(),
+                "the `url` of its `provider` is not a URL; give one that begins with https://"
+            );
+        }
         match (&self.command, &self.acp, &self.script) {
             (Some(command), None, None) | (None, Some(command), None) => {
                 let program = command[0].as_str();
@@ -93,6 +102,10 @@ impl AdapterConfig {
     pub(crate) fn command(&self, mut request: Request) -> CommandSpec {
         let mut args = Vec::new();
         let mut input_file = String::new();
+        if let Some(provider) = &self.provider {
+            let url = request.environment.entry(provider.url_variable.to_string());
+            url.or_insert_with(|| provider.url.clone());
+        }
         if self.acp.is_some() {
             args = split_args("python3 -I");
             args.push(request.paths.input_file.display().to_string());

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 use zeroshot_protocol::json;
 use zeroshot_protocol::mcp::McpServer;
 use zeroshot_protocol::plan::{Argument, Variable};
+use zeroshot_sandbox::network_variables;
 
 use crate::event::{Event, text};
 use crate::request::Request;
@@ -47,11 +48,13 @@ pub fn codex_settings(request: &Request) -> Vec<String> {
             McpServer::Program { command } => {
                 let words = command_line(request, command);
                 let variables = request.environment.keys().map(String::as_str);
+                let mut variables = Vec::from_iter(variables.chain(SANDBOX_VARIABLES));
+                variables.extend_from_slice(&Vec::from_iter(network_variables()));
                 format!(
                     "command={},args={},env_vars={}",
                     json::to_string(&words[0]),
                     json::to_string(&&words[1..]),
-                    json::to_string(&Vec::from_iter(variables.chain(SANDBOX_VARIABLES)))
+                    json::to_string(&variables)
                 )
             }
             McpServer::Remote { url, bearer_token } => {

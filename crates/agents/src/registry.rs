@@ -10,13 +10,15 @@ use zeroshot_protocol::unsupported::Unsupported;
 
 use crate::adapter::Adapter;
 use crate::custom::AdapterConfig;
-use crate::usage::Price;
+use crate::prices::{Price, has_list_price};
 
 #[derive(Default)]
 pub struct AgentRegistry {
     pub adapters: BTreeMap<Name, AdapterConfig>,
     /// The operator's prices, keyed by `PROVIDER:MODEL` or by the model alone.
     pub prices: BTreeMap<String, Price>,
+    /// Whether the model proxy counts the agents' usage, as it does in containers.
+    pub has_model_proxy: bool,
 }
 
 impl AgentRegistry {
@@ -65,9 +67,16 @@ impl AgentRegistry {
                  use another agent, or have the operator declare that it `isolates`"
             ));
         }
-        let reports_tokens = adapter.reports_tokens();
-        let is_cost_too_late = needs_live_cost && *harness == Harness::Claude;
-        let reports_cost = adapter.reports_cost(choice) && !is_cost_too_late;
+        let has_provider = choice.provider != Provider::None
+            || adapter.declared_provider(choice.provider).is_some();
+        let is_proxied = self.has_model_proxy && has_provider;
+        let reports_tokens = is_proxied || adapter.reports_tokens();
+        let reports_cost = if is_proxied {
+            // OpenRouter states the cost of each call.
+            has_list_price(model.as_str()) || choice.provider == Provider::Openrouter
+        } else {
+            adapter.reports_cost(choice) && !(needs_live_cost && *harness == Harness::Claude)
+        };
         let has_price = self.price(choice.provider, model).is_some();
         let is_cost_known = reports_cost || (reports_tokens && has_price);
         let lacks_needed_cost = limits.cost_usd.is_some() && !is_cost_known;

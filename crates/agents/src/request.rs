@@ -12,6 +12,8 @@ use zeroshot_protocol::usage::Usd;
 use zeroshot_sandbox::JobPaths;
 use zeroshot_sandbox::job::CommandSpec;
 
+use crate::endpoint::{REGION_VARIABLE, default_url};
+
 /// A request for one turn of an agent.
 pub struct Request<'a> {
     pub choice: &'a Choice,
@@ -22,11 +24,14 @@ pub struct Request<'a> {
     /// Whether to load the workspace's instruction files, settings and hooks. A reviewer must not
     /// load them, because the writer could have planted them.
     pub trusts_workspace: bool,
-    /// Whether tokens or cost are limited, so that every call must be counted when it is made.
+    /// Whether a limit on tokens or cost rests on the CLI's own reports, so that it must report
+    /// every call when it is made.
     pub has_usage_limit: bool,
     /// The rest of the run's cost limit. A CLI that reports its cost only at the end of a turn must
     /// enforce this itself.
     pub max_cost: Option<Usd>,
+    /// Whether the agent may use the tools with which its provider reaches the web.
+    pub has_web_tools: bool,
     pub mcp: &'a McpServers,
     /// The node's variables and declared secrets.
     pub environment: BTreeMap<String, String>,
@@ -106,21 +111,15 @@ impl Request<'_> {
     /// Returns the provider's URL without the path of either API, so that one configured URL works
     /// for every harness.
     fn root_url(&self) -> String {
-        let region = self.variable("AWS_REGION").unwrap_or_default();
-        let configured = self.base_url().map(|url| url.trim_end_matches("/v1"));
-        match (self.choice.provider, configured) {
-            (Provider::Bedrock | Provider::Foundry, Some(url)) => url
+        let region = self.variable(REGION_VARIABLE).unwrap_or_default();
+        let default = default_url(self.choice.provider, region).unwrap_or_default();
+        let url = self.base_url().unwrap_or(&default).trim_end_matches("/v1");
+        match self.choice.provider {
+            Provider::Bedrock | Provider::Foundry => url
                 .trim_end_matches("/openai")
                 .trim_end_matches("/anthropic")
                 .into(),
-            (_, Some(url)) => url.into(),
-            (Provider::Anthropic, _) => "https://api.anthropic.com".into(),
-            (Provider::Openai, _) => "https://api.openai.com".into(),
-            (Provider::Openrouter, _) => "https://openrouter.ai/api".into(),
-            (Provider::Bedrock, _) => format!("https://bedrock-runtime.{region}.amazonaws.com"),
-            (Provider::Foundry | Provider::Gateway | Provider::Github | Provider::None, _) => {
-                String::new()
-            }
+            _ => url.into(),
         }
     }
 

@@ -16,9 +16,10 @@ use crate::adapter::Adapter;
 use crate::answer;
 use crate::error_wording::is_context_overflow;
 use crate::event::Event;
+use crate::prices::Price;
 use crate::provider_error::{Cause, MAX_CLI_RETRIES, ProviderError};
 use crate::reset_time::{ResetTime, UtcOffset};
-use crate::usage::{Price, UsageAccumulator};
+use crate::usage::UsageAccumulator;
 
 /// The limit on each logged tool call, tool result, notice and unparsed line.
 const MAX_DETAIL_BYTES: usize = 4096;

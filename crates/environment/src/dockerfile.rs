@@ -94,6 +94,19 @@ impl Reader {
             "RUN" | "COPY" | "ADD" if operands.iter().any(|word| is_heredoc(word)) => {
                 bail!("a here-document {NEEDS_BUILDKIT}")
             }
+            // Docker itself would fetch it, from its own network. A variable could hold a URL.
+            "ADD"
+                if operands
+                    .iter()
+                    .rev()
+                    .skip(1)
+                    .any(|word| word.contains([':', '$'])) =>
+            {
+                bail!(
+                    "`ADD` could fetch a URL past the run's network rules; use `COPY` for a file, \
+                     and `RUN curl` for a URL"
+                )
+            }
             "COPY" | "ADD" => self.read_copy(flags)?,
             "ONBUILD" => self.read_trigger(&words, given)?,
             "RUN" if !flags.is_empty() => bail!("`RUN` with a flag {NEEDS_BUILDKIT}"),

@@ -20,7 +20,7 @@ use zeroshot_protocol::text::{Name, single_line};
 use zeroshot_agents::{Adapter, AdapterConfig, Request, Transcript, UsageKind};
 use zeroshot_host::directories;
 use zeroshot_redact::{Redactor, Secret};
-use zeroshot_sandbox::job::{Exit, Job, Role, STDERR, STDOUT};
+use zeroshot_sandbox::job::{Exit, FIRST_PROXY_ADDRESS, Job, Role, STDERR, STDOUT};
 use zeroshot_sandbox::output::{OutputParser, Stream, Tail};
 use zeroshot_sandbox::{ProcessSandbox, Sandbox};
 
@@ -184,6 +184,7 @@ impl AdapterCheck<'_> {
             cache_variables: &Default::default(),
             has_usage_limit: false,
             max_cost: None,
+            has_web_tools: true,
             environment: self.secrets.clone(),
             paths: sandbox.paths(&job),
         });
@@ -290,6 +291,8 @@ fn job(directory: &Path, name: &str) -> Result<Job> {
         bundle: None,
         attachments: None,
         host_names: Vec::new(),
+        proxy_directory: directory.into(),
+        proxy_address: FIRST_PROXY_ADDRESS,
     })
 }
 

@@ -18,6 +18,7 @@ use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
 use zeroshot_protocol::image::ImagePattern;
+use zeroshot_protocol::network::{HostPattern, NetworkPolicy};
 use zeroshot_protocol::plan::RuntimePlan;
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::source::Source;
@@ -106,6 +107,15 @@ pub trait DriverLink: Send + Sync {
     /// `None` if the run is ending.
     async fn confirm_ownership(&self, even_if_ending: bool) -> Option<Duration>;
 
+    /// Commits all earlier events, and returns true if the run may make another model call.
+    async fn confirm_budget(&self) -> bool;
+
+    /// Returns the hosts that trusted preparation has reached for the team, in any of these scopes.
+    async fn learned_hosts(&self, scopes: Vec<String>) -> Result<Vec<HostPattern>>;
+
+    /// Stores a host that trusted preparation has reached, in each of these scopes.
+    async fn learn_host(&self, scopes: Vec<String>, host: HostPattern) -> Result<()>;
+
     /// Stores one part of a Git pack durably, so that any server can rebuild the workspace.
     async fn put_pack_part(&self, part: PackPart) -> Result<()>;
 
@@ -134,6 +144,8 @@ pub struct RunSpec {
     pub environment: Environment,
     /// The images that the environment may use. An empty list allows all.
     pub allowed_images: Vec<ImagePattern>,
+    /// Whether the run's containers may reach only the operator's hosts.
+    pub has_fixed_network: bool,
     /// How often the team's cache had been cleared when the run was submitted.
     pub cache_generation: i64,
     /// The parts of each are stored like packs.
@@ -208,5 +220,18 @@ pub struct PackPart {
 pub enum ExecutorEvent {
     Logs(LogBatch),
     Artifact(Artifact),
+    Network(NetworkEvent),
     Fact(Fact),
+}
+
+/// An addition to a run's `RunNetwork`. One that is on record already has no effect.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum NetworkEvent {
+    Policy(NetworkPolicy),
+    Reached(HostPattern),
+    Refused {
+        host: HostPattern,
+        /// What the log says about it.
+        explanation: String,
+    },
 }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use zeroshot_error::{Context, Error, Result};
+use zeroshot_forge::Transport;
 use zeroshot_git::{LocalCheckout, MirrorGuard, Repository};
 use zeroshot_ledger::WorkspaceState;
 use zeroshot_protocol::constraints::Pattern;
+use zeroshot_protocol::network::Destination;
 use zeroshot_protocol::source::Source;
 use zeroshot_redact::{Redactor, SecretScanner, proxy_passwords, secrets_of};
 use zeroshot_sandbox::Sandbox;
@@ -31,6 +33,8 @@ pub struct RunContext {
     pub scanner: SecretScanner,
     /// The run's own Git repository, which holds its snapshots.
     pub repository: Repository,
+    /// How the server reaches the source, and the other repositories that the source names.
+    pub transport: Transport,
     /// Cancelled once the run's result is known.
     pub ending: CancellationToken,
     environment: RwLock<Arc<ResolvedEnvironment>>,
@@ -68,11 +72,18 @@ impl RunContext {
 
         let mut secrets = secrets_of(&spec.secrets);
         secrets.extend(proxy_passwords());
+        let mut transport = Transport::default();
+        if let Some(address) = &address {
+            let is_members =
+                |host: Destination| spec.secrets.members_hosts.contains(&host.to_pattern());
+            transport =
+                machine.transport(address, !address.destination().is_some_and(is_members))?;
+        }
         let source = spec.source.clone().zip(address).map(|(source, address)| {
             let access = zeroshot_forge::ForgeAccess {
                 address,
                 credentials: spec.secrets.git.clone(),
-                authorities: machine.git_ca.clone(),
+                transport: transport.clone(),
                 app_tokens: Default::default(),
             };
             SourceConnection::new(source, access, paths.private())
@@ -93,6 +104,7 @@ impl RunContext {
             paths,
             driver,
             repository,
+            transport,
             source,
         })
     }
@@ -154,6 +166,14 @@ impl RunContext {
     /// Services need a startup job too, whose network they join.
     pub fn has_startup_job(&self) -> bool {
         self.has_startup_hook() || !self.environment().definition.services.is_empty()
+    }
+
+    /// Returns true if a text whose case is lost, such as a host's name, holds one of the secrets.
+    pub fn has_secret_in_any_case(&self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        let mut secrets = secrets_of(&self.spec.secrets).into_iter();
+        self.events.has_secret(&text)
+            || secrets.any(|secret| text.contains(&secret.value.to_lowercase()))
     }
 
     pub fn deliver_ignored(&self) -> &[Pattern] {

@@ -8,14 +8,15 @@ use zeroshot_ledger::{Artifact, ArtifactKind, Fact, LogBatch, Offsets, Outcome, 
 use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::ids::ExecutionId;
+use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::status::{Level, Record, Speaker};
 use zeroshot_protocol::text::{single_line, truncate};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_redact::Redactor;
 use zeroshot_sandbox::BuildProgress;
-use zeroshot_sandbox::output::{LogLine, OutputParser};
+use zeroshot_sandbox::output::LogLine;
 
-use crate::api::{DriverLink, ExecutorEvent};
+use crate::api::{DriverLink, ExecutorEvent, NetworkEvent};
 use crate::error::RunError;
 
 pub const MAX_ARTIFACT_BYTES: usize = 256 << 10;
@@ -154,14 +155,18 @@ impl EventSink {
         self.emit_fact(Fact::TurnEnded { execution, report }).await;
     }
 
-    /// Returns `agent` with the model that its output names, unless that name holds a secret.
+    /// Returns `agent` with the model that is reported to answer, unless that name holds a secret.
     pub fn answering_agent(
         &self,
         agent: &AnsweringAgent,
-        output: &dyn OutputParser,
+        reported: Option<&Model>,
     ) -> AnsweringAgent {
-        let reported = output.model();
         agent.with_reported_model(reported.filter(|model| !self.has_secret(model.as_str())))
+    }
+
+    /// The caller must have checked that the event's host holds no secret.
+    pub async fn emit_network(&self, event: NetworkEvent) {
+        self.driver.emit(ExecutorEvent::Network(event)).await;
     }
 
     /// Reports `Aborted`, which fails the run.
@@ -191,7 +196,7 @@ impl EventSink {
         truncate(self.redact(text), max_bytes)
     }
 
-    fn has_secret(&self, text: &str) -> bool {
+    pub fn has_secret(&self, text: &str) -> bool {
         self.redactor.redact(text) != text
     }
 }

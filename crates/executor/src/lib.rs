@@ -15,6 +15,7 @@
 //! | `nodes` | Runs one turn of an agent, a script or a constraints gate |
 //! | `review` | A verifier's private copy of the work, and what it is told about the change |
 //! | `jobs` | Starts a process in the sandbox, and follows its output |
+//! | `network` | Decides what each container may reach, and meters an agent's model calls |
 //! | `snapshots` | Records the workspace after each step |
 //! | `delivery` | Pushes, opens pull requests, waits for CI and merges |
 //! | `ignored_files` | Records who wrote each ignored file, which decides whether checks get it |
@@ -26,6 +27,7 @@ mod attachments;
 mod content;
 mod context;
 mod delivery;
+mod disk_limit;
 mod disk_suspects;
 mod environment;
 mod error;
@@ -35,6 +37,7 @@ mod ignored_files;
 mod jobs;
 mod listing;
 mod machine;
+mod network;
 mod nodes;
 mod paths;
 mod retry;
@@ -48,11 +51,12 @@ mod workspace;
 
 pub use adapter_check::{AdapterCheck, Finding};
 pub use api::{
-    DriverLink, Executor, ExecutorEvent, ExecutorFactory, InterruptedDelivery, PackPart,
-    PullRequestMetadata, Release, Retain, RunSpec, TurnRequest,
+    DriverLink, Executor, ExecutorEvent, ExecutorFactory, InterruptedDelivery, NetworkEvent,
+    PackPart, PullRequestMetadata, Release, Retain, RunSpec, TurnRequest,
 };
-pub use machine::{Limits, Local, Machine, Settings};
+pub use machine::{AllowedHosts, Limits, Local, Machine, Settings};
 pub use source::find_tip;
 pub use task::resolve_task;
 pub use unsupported::check_support;
 pub use workspace::USER_CHANGES_PATCH;
+pub use zeroshot_forge::Transport;

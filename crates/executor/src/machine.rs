@@ -7,14 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use zeroshot_agents::AgentRegistry;
-use zeroshot_error::{Context, Error, Result};
+use zeroshot_error::{Context, Error, Result, bail};
+use zeroshot_forge::Transport;
 use zeroshot_git::{LocalCheckout, Mirrors};
 use zeroshot_host::disk::DiskMonitor;
 use zeroshot_host::{directories, orphans, run_blocking};
 use zeroshot_protocol::cache::CacheEntry;
 use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::network::{Destination, HostPattern};
+use zeroshot_protocol::source::Address;
 use zeroshot_protocol::text::Name;
+use zeroshot_proxy::{DialError, Dialer, PrivateHosts, ServerProxy, container_authorities};
 use zeroshot_sandbox::output::Watcher;
 use zeroshot_sandbox::{DockerSandbox, DockerSettings, ProcessSandbox, Sandbox};
 use zeroshot_workspace::editable_installs;
@@ -35,13 +39,22 @@ pub struct Settings {
     pub cache_directory: PathBuf,
     /// Without these, nodes run as plain processes.
     pub docker: Option<DockerSettings>,
-    /// A file with the certificate authorities for Git over HTTPS.
+    /// A file with certificate authorities to trust, beside this machine's.
     pub git_ca: Option<PathBuf>,
     /// The canonical paths under which a run may read repositories. `None` allows any directory.
     pub source_directories: Option<Vec<PathBuf>>,
+    pub allowed_hosts: AllowedHosts,
     pub limits: Limits,
     pub agent_registry: AgentRegistry,
     pub local: Option<Local>,
+}
+
+/// The hosts that the operator allows, even on a private network.
+#[derive(Clone, Default)]
+pub struct AllowedHosts {
+    pub for_containers: Vec<HostPattern>,
+    /// For the server's own requests, to sources and to models.
+    pub for_server: Vec<HostPattern>,
 }
 
 /// The settings of a local run, which is the user's own and runs on their machine.
@@ -58,6 +71,8 @@ pub struct Limits {
     pub service_timeout: Duration,
     /// The size of all prepared environments together.
     pub max_cache_bytes: u64,
+    /// How much disk a run in containers may use. The default follows its plan's `size`.
+    pub max_run_disk_bytes: Option<u64>,
     /// How long an agent may write no output.
     pub idle_timeout: Duration,
     /// How long a node may wait for a model's provider, the Docker engine or disk space.
@@ -72,8 +87,10 @@ pub struct Limits {
 pub struct Machine {
     pub agent_registry: AgentRegistry,
     pub local: Option<Local>,
-    pub git_ca: Option<PathBuf>,
+    git_ca: Option<PathBuf>,
     source_directories: Option<Vec<PathBuf>>,
+    pub(crate) allowed_hosts: AllowedHosts,
+    pub(crate) dialer: Arc<Dialer>,
     pub(crate) storage: PathBuf,
     pub(crate) limits: Limits,
     pub(crate) sandbox: Box<dyn Sandbox>,
@@ -91,7 +108,10 @@ impl Machine {
             directories::create_private(&storage.join(name))?;
         }
         let sandbox: Box<dyn Sandbox> = match settings.docker {
-            Some(docker) => Box::new(DockerSandbox::new(docker)),
+            Some(docker) => Box::new(DockerSandbox::new(
+                docker,
+                container_authorities(settings.git_ca.as_deref()),
+            )),
             None => Box::new(ProcessSandbox {
                 inherits_environment: settings.local.is_some(),
             }),
@@ -106,7 +126,12 @@ impl Machine {
             .map_err(Error::permanent)
             .context("cannot watch files; raise fs.inotify.max_user_instances")?;
         Ok(Self {
-            agent_registry: settings.agent_registry,
+            agent_registry: AgentRegistry {
+                has_model_proxy: sandbox.containers().is_some(),
+                ..settings.agent_registry
+            },
+            allowed_hosts: settings.allowed_hosts,
+            dialer: Arc::new(Dialer::new(settings.git_ca.clone())),
             local: settings.local,
             git_ca: settings.git_ca,
             source_directories: settings.source_directories,
@@ -144,6 +169,48 @@ impl Machine {
         path.canonicalize().is_ok_and(|path| {
             allowed.iter().any(|root| path.starts_with(root)) && !path.starts_with(&self.storage)
         })
+    }
+
+    /// Returns how the server reaches a source. With containers, it stays off private networks,
+    /// except for the operator's hosts and for a source that an admin has given.
+    pub fn transport(&self, source: &Address, is_from_admin: bool) -> Result<Transport> {
+        let mut proxy = None;
+        if self.restricts_own_requests() {
+            let given = source.destination().filter(|_| is_from_admin);
+            // The forge of a source that is fetched over SSH has its API on the port for HTTPS.
+            let given = given
+                .iter()
+                .flat_map(|host| [host.clone(), host.with_port(443)]);
+            let hosts = self.private_hosts(given.collect());
+            proxy = Some(Arc::new(ServerProxy::start(self.dialer.clone(), hosts)?));
+        }
+        Ok(Transport {
+            authorities: self.git_ca.clone(),
+            proxy,
+        })
+    }
+
+    /// Fails if a host that no admin has given is known to be out of the server's bounds.
+    pub async fn check_members_host(&self, host: &Destination) -> Result<()> {
+        let scope = self.private_hosts(Vec::new()).scope_of(host);
+        if self.restricts_own_requests()
+            && let Err(DialError::Private) = self.dialer.resolve(host, scope).await
+        {
+            bail!("{}", PrivateHosts::refusal(host));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn private_hosts(&self, given_by_admin: Vec<Destination>) -> PrivateHosts {
+        PrivateHosts {
+            listed: self.allowed_hosts.for_server.clone(),
+            given_by_admin,
+        }
+    }
+
+    /// Without containers, any node could make the same request. A local run's are the user's own.
+    fn restricts_own_requests(&self) -> bool {
+        self.has_containers() && self.local.is_none()
     }
 
     /// Returns true if there is enough disk space to start a run.
@@ -215,6 +282,7 @@ impl Machine {
                 dockerfile: None,
                 devcontainer: None,
                 services: BTreeMap::new(),
+                network: None,
                 ..environment.clone()
             }
         }

@@ -5,10 +5,11 @@
 //! copies/NAME/    a review workspace, for a verifier, a reproduction or a linter
 //! homes/ID/       a conversation's state
 //! jobs/NAME/      a process's input and raw output
+//! sockets/NAME/   the socket that is a container's only way out
 //! attachments/    $ZEROSHOT_ATTACHMENTS
 //! tools/          $ZEROSHOT_TOOLS
 //! sealed-tools/   $ZEROSHOT_TOOLS for verifiers
-//! private/        Zeroshot's Git indexes and markers, and an SSH key while Git needs it
+//! private/        Zeroshot's Git indexes, markers and call logs, and an SSH key while Git needs it
 //! ```
 
 use std::path::PathBuf;
@@ -32,6 +33,15 @@ impl RunPaths {
 
     pub fn jobs(&self) -> PathBuf {
         self.root.join("jobs")
+    }
+
+    pub fn proxy_directory(&self, job: &str) -> PathBuf {
+        self.root.join("sockets").join(job)
+    }
+
+    /// The record of the model calls that an agent's job has made.
+    pub fn call_log(&self, job: &str) -> PathBuf {
+        self.private().join(format!("calls-{job}"))
     }
 
     pub fn tools(&self) -> PathBuf {

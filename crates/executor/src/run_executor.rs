@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 use zeroshot_error::{Context, Result};
 use zeroshot_host::directories;
@@ -22,6 +23,7 @@ use crate::attachments;
 use crate::content;
 use crate::context::RunContext;
 use crate::delivery;
+use crate::disk_limit;
 use crate::environment::RunEnvironment;
 use crate::error::RunError;
 use crate::ignored_files::IgnoredFilesTracker;
@@ -45,6 +47,7 @@ pub struct RunExecutor {
     cleanup_cancellation: CancellationToken,
     /// The tasks that remove what released turns used.
     removals: Mutex<JoinSet<()>>,
+    _disk_limit: AbortOnDropHandle<()>,
 }
 
 #[async_trait]
@@ -226,6 +229,7 @@ impl RunExecutor {
             turn_cancellations: Mutex::default(),
             cleanup_cancellation: CancellationToken::new(),
             removals: Mutex::default(),
+            _disk_limit: AbortOnDropHandle::new(tokio::spawn(disk_limit::enforce(run.clone()))),
             run,
             jobs,
             environment,
@@ -263,6 +267,7 @@ impl RunExecutor {
         *self.snapshots.lock_latest().await = Some(tree.unwrap_or(start_tree));
         run.unless_ending(self.record_first_ignored_files(is_rebuild))
             .await?;
+        run.unless_ending(self.jobs.sockets.report_policy()).await?;
         Ok(Prepared {
             snapshot: populated.snapshot,
             preparation_id: self.write_preparation_marker()?,
@@ -330,6 +335,7 @@ impl RunExecutor {
     }
 
     async fn remove_jobs_and_files(&self) -> Result<()> {
+        self.jobs.sockets.close_all();
         if !self.run.paths.root.exists() {
             return Ok(());
         }

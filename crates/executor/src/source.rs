@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use zeroshot_error::{Error, Result};
-use zeroshot_forge::{App, Forge, ForgeAccess, TokenSource};
+use zeroshot_forge::{App, Forge, ForgeAccess, TokenSource, Transport};
 use zeroshot_git::{CredentialSource, Remote, TipError};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
@@ -51,7 +51,8 @@ pub fn git_remote(access: &ForgeAccess, scratch: PathBuf) -> Remote {
     Remote {
         address: access.address.clone(),
         credentials: Box::new(ForgeCredentials(access.clone())),
-        authorities: access.authorities.clone(),
+        authorities: access.transport.authorities.clone(),
+        proxy: access.transport.proxy.clone(),
         scratch,
     }
 }
@@ -60,14 +61,14 @@ pub fn git_remote(access: &ForgeAccess, scratch: PathBuf) -> Remote {
 pub async fn find_tip(
     address: Address,
     credentials: Option<GitCredentials>,
-    authorities: Option<PathBuf>,
+    transport: Transport,
     branch: Option<Branch>,
 ) -> Result<(Branch, ObjectId), TipError> {
     let scratch = tempfile::tempdir().map_err(Error::from)?;
     let access = ForgeAccess {
         address,
         credentials,
-        authorities,
+        transport,
         app_tokens: Default::default(),
     };
     git_remote(&access, scratch.path().into()).tip(branch).await

@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::{Value, json};
 use zeroshot_error::{Error, Result, ensure};
-use zeroshot_forge::{Comment, Forge, ForgeAccess, TitleAndBody, connect, ignore_statuses};
+use zeroshot_forge::{
+    Comment, Forge, ForgeAccess, TitleAndBody, Transport, connect, ignore_statuses,
+};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::issue_url::{IssueUrl, Task};
 use zeroshot_protocol::source::{self, Source};
@@ -29,13 +30,13 @@ pub async fn resolve_task(
     url: &str,
     remote: source::Remote,
     credentials: Option<GitCredentials>,
-    authorities: Option<PathBuf>,
+    transport: Transport,
 ) -> Result<Task> {
     let issue_url: IssueUrl = url.parse().map_err(Error::permanent)?;
     let access = ForgeAccess {
         address: remote.url.address().map_err(Error::permanent)?,
         credentials,
-        authorities,
+        transport,
         app_tokens: Default::default(),
     };
     let forge = connect(&access).await?;

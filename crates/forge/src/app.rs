@@ -1,7 +1,6 @@
 //! Creates a GitHub App's tokens. They last an hour, so they are kept only in memory.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -17,12 +16,12 @@ use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::submission::Secret;
 use zeroshot_protocol::time::Timestamp;
 
-use crate::ForgeAccess;
 use crate::api::{self, Api, Auth, TokenSource};
 use crate::error::{Error, Result, explain_refusal};
 use crate::github::version;
 use crate::replies::github::{Installation, InstallationToken};
 use crate::repository_url::RepositoryUrl;
+use crate::{ForgeAccess, Transport};
 
 /// A token is replaced this long before it expires, so that it outlasts a long fetch or push.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(600);
@@ -51,7 +50,7 @@ pub struct App {
     root: String,
     /// `owner/name`.
     repository: String,
-    authorities: Option<PathBuf>,
+    transport: Transport,
     tokens: AppTokens,
 }
 
@@ -98,7 +97,7 @@ impl App {
             private_key: private_key.clone(),
             root,
             repository,
-            authorities: access.authorities.clone(),
+            transport: access.transport.clone(),
             tokens: access.app_tokens.clone(),
         }))
     }
@@ -113,7 +112,7 @@ impl App {
 
     /// Creates a token that is valid for this repository alone.
     async fn create_token(&self) -> Result<Token> {
-        let client = api::client(self.authorities.as_deref())?;
+        let client = api::client(&self.transport)?;
         let mut api = Api::new(client, self.root.clone(), Auth::Bearer(self.signed_jwt()?));
         let repository = &self.repository;
         let path = format!("/repos/{repository}/installation");

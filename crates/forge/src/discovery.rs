@@ -1,6 +1,5 @@
 //! Finds out which kind of forge has a repository, by asking each kind's API at its host.
 
-use reqwest::Client;
 use zeroshot_error::{Classified, Context, ErrorKind};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::submission::Secret;
@@ -29,7 +28,7 @@ enum Kind {
 /// Returns a client for the forge that has the repository.
 pub async fn connect(access: &ForgeAccess) -> Result<Box<dyn Forge>> {
     let url = RepositoryUrl::of(access)?;
-    let client = api::client(access.authorities.as_deref())?;
+    let client = api::client(&access.transport)?;
     let credentials = access.credentials.as_ref();
     let candidates = candidates(&url, credentials);
     let mut best_error = None;
@@ -87,7 +86,7 @@ async fn open(
     access: &ForgeAccess,
     url: &RepositoryUrl,
     kind: Kind,
-    client: Client,
+    client: api::Client,
 ) -> Result<Box<dyn Forge>> {
     let credentials = access.credentials.as_ref();
     let token = credentials.and_then(api_token);

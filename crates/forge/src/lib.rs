@@ -16,10 +16,12 @@ mod replies;
 mod repository_url;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Address;
+use zeroshot_proxy::ServerProxy;
 
 pub use self::api::TokenSource;
 pub use self::app::{App, AppTokens};
@@ -33,13 +35,21 @@ pub use self::model::{
 };
 pub use self::repository_url::forge_origin;
 
+/// How the server's requests reach a forge or a Git remote.
+#[derive(Clone, Default)]
+pub struct Transport {
+    /// A file with the certificate authorities to trust.
+    pub authorities: Option<PathBuf>,
+    /// Keeps the requests off private networks, if this server restricts them.
+    pub proxy: Option<Arc<ServerProxy>>,
+}
+
 /// Names a repository, and holds what is needed to reach its forge.
 #[derive(Clone)]
 pub struct ForgeAccess {
     pub address: Address,
     pub credentials: Option<GitCredentials>,
-    /// A file with the certificate authorities to trust.
-    pub authorities: Option<PathBuf>,
+    pub transport: Transport,
     /// The tokens that have been created, if the credentials are a GitHub App's.
     pub app_tokens: AppTokens,
 }

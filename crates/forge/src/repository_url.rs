@@ -107,7 +107,7 @@ mod tests {
         RepositoryUrl::of(&ForgeAccess {
             address,
             credentials,
-            authorities: None,
+            transport: Default::default(),
             app_tokens: Default::default(),
         })
         .unwrap()

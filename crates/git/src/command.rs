@@ -93,6 +93,15 @@ impl Git {
         self
     }
 
+    /// Sends every HTTP request to this proxy, in place of the server's outbound one.
+    pub fn through_proxy(mut self, url: &str) -> Self {
+        self.command
+            .envs(PROXY_VARIABLES.map(|name| (name, url)))
+            .env_remove("no_proxy")
+            .env_remove("NO_PROXY");
+        self.setting("http.proxyAuthMethod=basic")
+    }
+
     pub fn work_tree(mut self, directory: &Path, index: &Path) -> Self {
         self.command
             .current_dir(directory)

@@ -14,6 +14,8 @@ use zeroshot_protocol::ids::ObjectId;
 use crate::command::Git;
 use crate::config::quoted;
 use crate::layout::alternates;
+pub use crate::lfs_transfer::fetch;
+use crate::lfs_transfer::transfer;
 use crate::lists::nul_terminated_paths;
 use crate::{Remote, Repository};
 
@@ -55,7 +57,7 @@ pub struct LfsSettings {
     /// The address of the LFS server, if it is not the repository's own.
     pub url: Option<String>,
     /// The settings that choose which files are fetched, each as `KEY=VALUE`.
-    selection: Vec<String>,
+    pub(crate) selection: Vec<String>,
 }
 
 /// Returns the sections that let the engine's Git convert between pointers and content.
@@ -277,43 +279,4 @@ impl Repository {
         }
         Ok(())
     }
-}
-
-/// Fetches the LFS content of `tree` into the Git directory `store`, unless that has or borrows it.
-pub async fn fetch(
-    store: &Path,
-    remote: &Remote,
-    settings: &LfsSettings,
-    tree: &ObjectId,
-) -> Result<()> {
-    transfer(
-        store,
-        remote,
-        settings,
-        &["lfs", "fetch", "origin", tree.as_str()],
-    )
-    .await
-}
-
-/// Runs `git lfs` with `remote` as `origin`. If the settings name an LFS server, `remote` must be
-/// that server.
-async fn transfer(
-    store: &Path,
-    remote: &Remote,
-    settings: &LfsSettings,
-    arguments: &[&str],
-) -> Result<()> {
-    let mut all = settings.selection.clone();
-    all.extend(
-        [
-            "lfs.skipdownloaderrors=false",
-            "lfs.fetchrecentalways=false",
-        ]
-        .map(Into::into),
-    );
-    if settings.url.is_some() {
-        all.push(format!("lfs.url={}", remote.address));
-    }
-    let configure = |git| all.iter().fold(git, |git: Git, one| git.setting(one));
-    remote.run_with(store, arguments, configure).await.map(drop)
 }

@@ -17,6 +17,7 @@ pub mod hooks;
 mod inspect;
 mod layout;
 pub mod lfs;
+mod lfs_transfer;
 mod lists;
 mod local_checkout;
 mod mirror;

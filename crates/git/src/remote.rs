@@ -4,12 +4,14 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use zeroshot_error::{Error, Result, bail, ensure};
+use zeroshot_error::{Context, Error, Result, bail, ensure};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::{Address, Branch};
+use zeroshot_proxy::ServerProxy;
 
 use crate::command::Git;
 use crate::failure::CredentialsRefused;
@@ -43,6 +45,8 @@ pub struct Remote {
     pub authorities: Option<PathBuf>,
     /// A private directory that holds the SSH key while Git needs it.
     pub scratch: PathBuf,
+    /// Keeps Git off private networks, if this server restricts its own requests.
+    pub proxy: Option<Arc<ServerProxy>>,
 }
 
 /// Returns the ref to ask `git ls-remote --symref` for. No branch means the default branch.
@@ -166,13 +170,38 @@ impl Remote {
             let git = configure(self.command(repository).await?);
             let error = match git.run(arguments).await {
                 Err(error) if error.is_caused_by::<CredentialsRefused>() => error,
-                result => return result,
+                Err(error) => return Err(self.proxy_failure().unwrap_or(error)),
+                output => return output,
             };
             refusals += 1;
             if !self.credentials.prepare_retry(refusals).await {
                 return Err(error);
             }
         }
+    }
+
+    /// Git reports a request that the proxy has turned away only by its HTTP status.
+    fn proxy_failure(&self) -> Option<Error> {
+        self.proxy.as_ref()?.take_failure()
+    }
+
+    /// SSH cannot use the proxy, so it is given an address that has been checked.
+    async fn ssh_command(&self) -> Result<String> {
+        let Some(proxy) = &self.proxy else {
+            return Ok(SSH.into());
+        };
+        let destination = self.address.destination();
+        let destination = destination.context("the repository's host is not a valid name")?;
+        let address = proxy.resolve(&destination).await?;
+        let host = destination.host();
+        let host = host.trim_matches(['[', ']']);
+        let known_as = match destination.port() {
+            22 => host.into(),
+            port => format!("[{host}]:{port}"),
+        };
+        Ok(format!(
+            "{SSH} -o HostName={address} -o 'HostKeyAlias={known_as}'"
+        ))
     }
 
     async fn command(&self, repository: &Path) -> Result<Git> {
@@ -187,6 +216,9 @@ impl Remote {
             .env("GIT_ALLOW_PROTOCOL", self.protocol());
         if let Some(authorities) = &self.authorities {
             git = git.env("GIT_SSL_CAINFO", authorities);
+        }
+        if let Some(proxy) = &self.proxy {
+            git = git.through_proxy(proxy.url());
         }
         let ssh_files = tempfile::tempdir_in(&self.scratch)?;
         match (&self.address, &self.credentials.credentials().await?) {
@@ -215,7 +247,7 @@ impl Remote {
                 write_for_ssh(&ssh_files.path().join("key"), private_key.expose())?;
                 write_for_ssh(&ssh_files.path().join("known_hosts"), known_hosts.expose())?;
                 git = git
-                    .env("GIT_SSH_COMMAND", SSH)
+                    .env("GIT_SSH_COMMAND", self.ssh_command().await?)
                     .env("GIT_SSH_VARIANT", "ssh")
                     .env("SOURCE_SSH", ssh_files.path());
             }
@@ -298,6 +330,7 @@ mod tests {
             address: Address::Directory(test.path("remote")),
             credentials: Box::new(NewToken),
             authorities: None,
+            proxy: None,
             scratch: test.path(""),
         };
         let count_pushes = || test.shell("wc -l < ../pushes; rm ../pushes");

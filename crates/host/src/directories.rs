@@ -1,8 +1,9 @@
 //! Creates and removes the directories that jobs work in.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -39,6 +40,22 @@ pub async fn chown_recursive(directory: PathBuf, owner: Option<u32>) -> Result<(
 pub fn is_older_than(path: &Path, age: Duration) -> bool {
     let changed = path.metadata().and_then(|metadata| metadata.modified());
     changed.is_ok_and(|at| at.elapsed().is_ok_and(|elapsed| elapsed > age))
+}
+
+/// Returns how much space the directories take up. What cannot be read is left out.
+pub async fn disk_usage(directories: Vec<PathBuf>) -> Result<u64> {
+    /// Even an empty file uses an inode, of which a disk has a limited number.
+    const MIN_FILE_BYTES: u64 = 512;
+    run_blocking(move || {
+        let mut linked = HashSet::new();
+        let entries = directories.iter().flat_map(WalkDir::new).flatten();
+        let files = entries.filter_map(|entry| entry.metadata().ok());
+        let once_each = files.filter(|file| file.nlink() < 2 || linked.insert(file.ino()));
+        Ok(once_each
+            .map(|file| (file.blocks() * 512).max(MIN_FILE_BYTES))
+            .sum())
+    })
+    .await
 }
 
 /// Removes a directory with everything in it. The directory need not exist.

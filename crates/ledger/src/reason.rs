@@ -19,6 +19,7 @@ pub enum Abort {
     CostLimit,
     TimeLimit,
     DailyLimit,
+    DiskLimit,
     UsageUnknown,
     RestoredFromBackup,
 }

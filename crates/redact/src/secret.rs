@@ -19,9 +19,10 @@ pub const PROXY_VARIABLES: [&str; 6] = [
 /// Shorter values are not masked, because they would match ordinary text all over the log.
 pub const MIN_SECRET_BYTES: usize = 4;
 /// The suffixes of settings that are stored with credentials, but that error messages need to show.
-const PUBLIC_SUFFIXES: [&str; 6] = [
+const PUBLIC_SUFFIXES: [&str; 7] = [
     "_REGION",
     "_BASE_URL",
+    "COPILOT_API_URL",
     "_HOST",
     "_PORT",
     "_MODEL",

@@ -2,6 +2,7 @@
 //! services.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::Path;
 
 use async_trait::async_trait;
@@ -17,6 +18,12 @@ use crate::job::Job;
 
 #[async_trait]
 pub trait Containers: Send + Sync {
+    /// Returns the address at which the server reaches the machine that runs the containers.
+    async fn host_address(&self) -> Result<Option<IpAddr>>;
+
+    /// Returns how many bytes a run's containers have written outside the run's own directory.
+    async fn disk_usage(&self, run: &RunId) -> Result<u64>;
+
     /// Returns the image for a run that names none, which is pulled or built if it is missing.
     async fn run_image(&self, run: &RunId, progress: &dyn BuildProgress) -> Result<Image>;
 
@@ -73,4 +80,8 @@ pub struct Build<'a> {
     /// Docker reuses earlier layers only if it has built an image with the same value before.
     pub layer_scope: &'a str,
     pub size: Size,
+    /// One of the images that the Dockerfile builds on. Without any, the build has no network.
+    pub base_image: Option<&'a str>,
+    /// The directory of the socket that is the build's only way out.
+    pub proxy_directory: &'a Path,
 }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -24,6 +25,10 @@ pub const INPUT_FILE: &str = "attachment";
 pub const STARTED: &str = "started";
 /// This file is empty until the sandbox writes the exit status to it.
 pub const EXIT: &str = "exit";
+/// The `proxy_address` of a job with a network of its own. No common program uses the port, and
+/// Linux does not give it to an outgoing connection.
+pub const FIRST_PROXY_ADDRESS: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 28_417);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -66,6 +71,10 @@ pub struct Job {
     pub network_owner: Option<String>,
     /// Further names for `localhost`.
     pub host_names: Vec<String>,
+    /// The directory of the socket that is a container's only way out.
+    pub proxy_directory: PathBuf,
+    /// Where the job's forwarder listens. Jobs that share a network each have their own address.
+    pub proxy_address: SocketAddr,
 }
 
 /// What a job runs. The sandbox adds `HOME`, `PATH` and `ZEROSHOT_TOOLS`.

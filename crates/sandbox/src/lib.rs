@@ -5,12 +5,16 @@
 
 mod containers;
 mod docker;
+mod forwarder;
 pub mod job;
 pub mod output;
 mod process;
 mod sandbox;
 
 pub use self::containers::{Build, Containers, Image};
-pub use self::docker::{DockerDiagnostics, DockerSandbox, DockerSettings, check_docker_reachable};
+pub use self::docker::{
+    DockerDiagnostics, DockerSandbox, DockerSettings, check_docker_reachable, network_variables,
+};
+pub use self::forwarder::{FORWARD, SOCKET_NAME, forward};
 pub use self::process::{ProcessSandbox, SUPERVISE, supervise};
 pub use self::sandbox::{BuildProgress, JobPaths, Sandbox};

@@ -40,11 +40,6 @@ pub trait Sandbox: Send + Sync {
         None
     }
 
-    /// Creates the network that jobs use, unless it exists.
-    async fn prepare_network(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// Returns the image that `save_setup_image` made for the same `cache_key`, if it still exists.
     async fn find_setup_image(
         &self,

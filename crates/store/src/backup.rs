@@ -13,9 +13,10 @@ use super::run_number::RunNumber;
 use super::store::Store;
 
 /// Every table except `servers` and `uploads`, in an order that satisfies their foreign keys.
-const TABLES: [&str; 13] = [
+const TABLES: [&str; 14] = [
     "master_key",
     "teams",
+    "learned_hosts",
     "api_keys",
     "connections",
     "profiles",

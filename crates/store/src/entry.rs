@@ -6,6 +6,7 @@ use zeroshot_ledger::{Artifact, Decision, Fact, LogBatch};
 use zeroshot_protocol::delivery::Delivered;
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
 use zeroshot_protocol::json;
+use zeroshot_protocol::network::RunNetwork;
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::status::{Parked, Status};
 use zeroshot_protocol::time::Timestamp;
@@ -36,6 +37,7 @@ pub enum Body {
     Parked(Vec<Parked>),
     Usage(Usage),
     Delivery(Delivered),
+    Network(RunNetwork),
     Logs(LogBatch),
     Artifact(Artifact),
     Receipt(Envelope),
@@ -91,6 +93,7 @@ impl Body {
             Self::Parked(parked) => ("parked", json::to_string(parked)),
             Self::Usage(usage) => ("usage", json::to_string(usage)),
             Self::Delivery(delivery) => ("delivery", json::to_string(delivery)),
+            Self::Network(network) => ("network", json::to_string(network)),
             Self::Artifact(artifact) => ("exhibit", json::to_string(artifact)),
             Self::Logs(batch) => ("logs", json::to_string(batch)),
             Self::Receipt(receipt) => ("receipt", json::to_string(receipt)),
@@ -125,6 +128,7 @@ impl Entry {
             "parked" => Body::Parked(json_column(row, "body")?),
             "usage" => Body::Usage(json_column(row, "body")?),
             "delivery" => Body::Delivery(json_column(row, "body")?),
+            "network" => Body::Network(json_column(row, "body")?),
             "exhibit" => Body::Artifact(json_column(row, "body")?),
             "receipt" => Body::Receipt(json_column(row, "body")?),
             "logs" => Body::Logs(json_column(row, "body")?),

@@ -148,7 +148,7 @@ impl Store {
                 Body::Status(status) => {
                     update_status(&mut transaction, run, status, &body, entry.at).await?
                 }
-                Body::Parked(_) | Body::Usage(_) | Body::Delivery(_) => {
+                Body::Parked(_) | Body::Usage(_) | Body::Delivery(_) | Body::Network(_) => {
                     let update = format!("UPDATE runs SET {kind} = $1 WHERE number = $2");
                     sqlx::query(&update)
                         .bind(&body)

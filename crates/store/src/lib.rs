@@ -15,6 +15,7 @@ mod entry;
 mod error;
 mod keys;
 mod latencies;
+mod learned_hosts;
 mod ledger;
 mod master_key;
 mod migrations;

@@ -165,6 +165,7 @@ mod tests {
             delivery_profiles: Vec::new(),
             any_delivery: false,
             images: Vec::new(),
+            fixed_network: false,
             daily_limit: Default::default(),
             used_today: Default::default(),
             running,

@@ -15,6 +15,7 @@ use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::ids::{Cursor, RunId};
 use zeroshot_protocol::json;
 use zeroshot_protocol::location::Location;
+use zeroshot_protocol::network::RunNetwork;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::profiles::ProfileRef;
 use zeroshot_protocol::status::{Parked, RunHeader, Status};
@@ -136,6 +137,7 @@ pub struct RunRecord {
     pub log_bytes: u64,
     pub status: Status,
     pub parked: Vec<Parked>,
+    pub network: Option<RunNetwork>,
     pub has_stop_command: bool,
     /// Whether the run was unfinished in the backup that it comes from.
     pub is_from_backup: bool,
@@ -260,7 +262,7 @@ impl Store {
     pub async fn run_record(&self, run: RunNumber) -> Result<RunRecord, Error> {
         let sql = format!(
             "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked,
-                 is_restored, body, sealed,
+                 network, is_restored, body, sealed,
                  CASE WHEN {HAS_STOP_COMMAND} THEN 1 ELSE 0 END AS is_to_stop
              FROM runs JOIN definitions ON definitions.run = number
                  LEFT JOIN secrets ON secrets.run = number
@@ -282,6 +284,7 @@ impl Store {
             log_bytes: row.try_get::<i64, _>("log_bytes")?.cast_unsigned(),
             status: json_column(&row, "status")?,
             parked: json_column(&row, "parked")?,
+            network: json_column(&row, "network")?,
             is_from_backup: row.try_get::<i64, _>("is_restored")? == 1,
             has_stop_command: row.try_get::<i64, _>("is_to_stop")? == 1,
         })

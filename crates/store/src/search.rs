@@ -16,7 +16,7 @@ use super::run_number::RunNumber;
 use super::store::Store;
 
 const SUMMARY_COLUMNS: &str = "number, heading, seq, status, submitter, submitted_at, updated_at, \
-    parked, usage, delivery, requirements, resumed_from, successor, is_discarded";
+    parked, usage, delivery, network, requirements, resumed_from, successor, is_discarded";
 
 /// The team and grants that limit which runs a query can return. Any other run is reported as not
 /// found.
@@ -176,6 +176,7 @@ fn stored_run(row: &AnyRow) -> Result<StoredRun, Error> {
         parked,
         usage: json_column(row, "usage")?,
         delivery: json_column(row, "delivery")?,
+        network: json_column(row, "network")?,
         queue_place: None,
     };
     Ok(StoredRun {

@@ -24,6 +24,9 @@ pub struct EnvironmentPolicy {
     /// An empty list allows all images.
     pub allowed_images: Vec<ImagePattern>,
     pub cache_generation: i64,
+    /// Whether the team's containers may reach only the operator's hosts.
+    #[serde(default)]
+    pub has_fixed_network: bool,
 }
 
 impl Store {
@@ -32,7 +35,7 @@ impl Store {
     pub async fn teams_in_serving_order(&self) -> Result<Vec<Team>, Error> {
         let sql = format!(
             "SELECT name, max_running, max_queued, delivery_profiles, any_delivery, images,
-                 daily_limit,
+                 fixed_network, daily_limit,
                  (SELECT CAST(COALESCE(SUM(tokens), 0) AS BIGINT) FROM spending
                      WHERE team = name AND day = $1) AS tokens,
                  (SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) FROM spending
@@ -49,6 +52,7 @@ impl Store {
                 delivery_profiles: json_column(row, "delivery_profiles")?,
                 any_delivery: row.try_get::<i64, _>("any_delivery")? == 1,
                 images: json_column(row, "images")?,
+                fixed_network: row.try_get::<i64, _>("fixed_network")? == 1,
                 daily_limit: json_column(row, "daily_limit")?,
                 used_today: spending::amount(row)?,
                 running: count_column(row, "running")?,
@@ -74,7 +78,9 @@ impl Store {
     }
 
     pub async fn environment_policy(&self, team: &Name) -> Result<EnvironmentPolicy, Error> {
-        let query = sqlx::query("SELECT images, cache_generation FROM teams WHERE name = $1");
+        let query = sqlx::query(
+            "SELECT images, cache_generation, fixed_network FROM teams WHERE name = $1",
+        );
         let Some(row) = query
             .bind(team.as_str())
             .fetch_optional(&self.reader)
@@ -85,10 +91,12 @@ impl Store {
         Ok(EnvironmentPolicy {
             allowed_images: json_column(&row, "images")?,
             cache_generation: row.try_get("cache_generation")?,
+            has_fixed_network: row.try_get::<i64, _>("fixed_network")? == 1,
         })
     }
 
-    /// Keeps the team's later runs from finding anything that is cached now.
+    /// Keeps the team's later runs from finding anything that is cached now, and forgets the hosts
+    /// that their preparation has reached.
     pub async fn advance_cache_generation(
         &self,
         team: &Name,
@@ -96,6 +104,10 @@ impl Store {
     ) -> Result<(), Error> {
         let mut transaction = self.begin_audited_in(team, audit).await?;
         sqlx::query("UPDATE teams SET cache_generation = cache_generation + 1 WHERE name = $1")
+            .bind(team.as_str())
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query("DELETE FROM learned_hosts WHERE team = $1")
             .bind(team.as_str())
             .execute(&mut *transaction)
             .await?;
@@ -110,7 +122,8 @@ impl Store {
                  delivery_profiles = COALESCE(NULLIF($4, 'null'), delivery_profiles),
                  daily_limit = COALESCE(NULLIF($5, 'null'), daily_limit),
                  any_delivery = COALESCE(NULLIF($6, -1), any_delivery),
-                 images = COALESCE(NULLIF($7, 'null'), images) WHERE name = $1",
+                 images = COALESCE(NULLIF($7, 'null'), images),
+                 fixed_network = COALESCE(NULLIF($8, -1), fixed_network) WHERE name = $1",
         )
         .bind(team.name.as_str())
         .bind(team.max_running.map_or(-1, i64::from))
@@ -119,6 +132,7 @@ impl Store {
         .bind(json::to_string(&team.daily_limit))
         .bind(team.any_delivery.map_or(-1, i64::from))
         .bind(json::to_string(&team.images))
+        .bind(team.fixed_network.map_or(-1, i64::from))
         .execute(&mut *transaction)
         .await?;
         self.notify(&mut *transaction, ClusterEvent::Queue).await?;

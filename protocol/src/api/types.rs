@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::delivery::Delivered;
 use crate::ids::{Cursor, ExecutionId, RunId};
 use crate::keys::KeyInfo;
+use crate::network::RunNetwork;
 use crate::source::{Branch, Repository};
 use crate::status::{Parked, RunStatus, State};
 use crate::text::Label;
@@ -113,6 +114,9 @@ pub struct RunSummary {
     /// The run's pushed commit and pull request. Absent until the run has pushed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Delivered>,
+    /// What the run's containers may reach, and have asked for. Absent if it has no containers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<RunNetwork>,
     /// The run's position while it is queued; 1 means that it is next. Later runs of other teams
     /// may still start before it.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -88,7 +88,7 @@ async fn leave_merge_queue(context: &Arc<DriverContext>, run: RunNumber) -> Opti
         while let Some(message) = messages.recv().await {
             match message {
                 Message::Event(ExecutorEvent::Logs(batch)) => bodies.push(Body::Logs(batch)),
-                Message::Event(_) => {}
+                Message::Event(_) | Message::BudgetCheck(_) => {}
                 Message::OwnershipCheck(check) => {
                     if let Ok(Some(owned)) = store.owned_run(run, &context.server_id).await {
                         let _ = check.lease_left.send(owned.lease_left);

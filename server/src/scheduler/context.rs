@@ -21,6 +21,8 @@ const MAX_CONCURRENT_REPLAYS: usize = 2;
 pub struct DriverContext {
     pub server_id: String,
     pub broadcaster: LedgerBroadcaster,
+    /// Holds what outlasts a run. It differs from `store` only for local runs, which share it.
+    pub config_store: Store,
     pub executors: Arc<dyn ExecutorFactory>,
     pub cipher: SecretCipher,
     pub receipt_signer: ReceiptSigner,
@@ -56,6 +58,7 @@ impl DriverContext {
     pub fn new(
         server_id: String,
         broadcaster: LedgerBroadcaster,
+        config_store: Store,
         executors: Arc<dyn ExecutorFactory>,
         cipher: SecretCipher,
         receipt_signer: ReceiptSigner,
@@ -64,6 +67,7 @@ impl DriverContext {
         Self {
             server_id,
             broadcaster,
+            config_store,
             executors,
             cipher,
             receipt_signer,

@@ -1,15 +1,16 @@
 //! Applies facts to a run's engine, and commits them with the decisions that follow.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use zeroshot_engine::run::Run;
 use zeroshot_error::{Error, ErrorKind, Result};
-use zeroshot_executor::{ExecutorEvent, PullRequestMetadata};
+use zeroshot_executor::{ExecutorEvent, NetworkEvent, PullRequestMetadata};
 use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, Prepared, RecordedFact, TurnId};
 use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::delivery::Delivered;
 use zeroshot_protocol::ids::Cursor;
+use zeroshot_protocol::network::{MAX_HOSTS, RunNetwork};
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::status::{Level, Parked, Record, Speaker, Status};
 use zeroshot_protocol::time::Timestamp;
@@ -39,6 +40,7 @@ pub struct LedgerWriter {
     /// When the run's time is up, and the fact that says so.
     deadline: Option<(Timestamp, Fact)>,
     prepared: Option<Prepared>,
+    network: Option<RunNetwork>,
     /// The warnings with which the log opens.
     caveats: Vec<&'static str>,
     receipts: ReceiptBuilder,
@@ -52,6 +54,7 @@ struct StoredSummary {
     parked: Vec<Parked>,
     usage: Option<Usage>,
     delivery: Option<Delivered>,
+    network: Option<RunNetwork>,
 }
 
 impl LedgerWriter {
@@ -77,11 +80,13 @@ impl LedgerWriter {
                 parked: record.parked.clone(),
                 usage: None,
                 delivery: None,
+                network: record.network.clone(),
             },
             budget: BudgetTracker::new(&record.team, &record.submitter, definition),
             has_agents: bindings.any(|binding| binding.agent().is_some()),
             deadline: None,
             prepared: None,
+            network: record.network.clone(),
             caveats: log_messages::caveats(&admitted),
             receipts: ReceiptBuilder::new(record),
             receipt: None,
@@ -166,20 +171,39 @@ impl LedgerWriter {
     ///
     /// After an error, the engine is ahead of the ledger, and the run must be loaded again.
     pub async fn commit(&mut self, messages: Vec<Message>) -> Result<()> {
-        let is_fact = |message: &Message| matches!(message, Message::Event(ExecutorEvent::Fact(_)));
-        if messages.iter().any(is_fact) {
+        let needs_budget = |message: &Message| {
+            matches!(
+                message,
+                Message::Event(ExecutorEvent::Fact(_)) | Message::BudgetCheck(_)
+            )
+        };
+        if messages.iter().any(needs_budget) {
             self.refresh_budget().await?;
         }
         let at = Timestamp::now();
         let mut bodies = Vec::new();
         let mut ownership_checks = Vec::new();
+        let mut budget_checks = Vec::new();
         for message in messages {
             match message {
                 Message::Event(event) => bodies.extend(self.bodies_of(at, event)),
                 Message::OwnershipCheck(check) => ownership_checks.push(check),
+                Message::BudgetCheck(check) => budget_checks.push(check),
             }
         }
+        if !budget_checks.is_empty()
+            && !self.engine.has_result()
+            && let Some(breach) = self.budget.breach_by_next_call(&self.engine)
+        {
+            bodies.extend(self.apply(at, breach));
+        }
         self.append(at, bodies).await?;
+        for check in budget_checks
+            .into_iter()
+            .filter(|_| !self.engine.has_result())
+        {
+            let _ = check.send(());
+        }
         for check in ownership_checks {
             self.answer(check).await;
         }
@@ -205,6 +229,7 @@ impl LedgerWriter {
             }
             ExecutorEvent::Artifact(artifact) if !was_full => vec![Body::Artifact(artifact)],
             ExecutorEvent::Logs(_) | ExecutorEvent::Artifact(_) => Vec::new(),
+            ExecutorEvent::Network(event) => self.record_network(at, event),
             ExecutorEvent::Fact(fact) => {
                 let mut bodies = self.apply(at, fact);
                 // This comes before the next fact, so that the limit is the run's reason for
@@ -223,6 +248,22 @@ impl LedgerWriter {
             bodies.extend(split(notice));
         }
         bodies
+    }
+
+    /// Returns the log's message for an event that is new. `append` stores the record itself.
+    fn record_network(&mut self, at: Timestamp, event: NetworkEvent) -> Vec<Body> {
+        let network = self.network.get_or_insert_default();
+        let add = |hosts: &mut BTreeSet<_>, host| hosts.len() < MAX_HOSTS && hosts.insert(host);
+        match event {
+            NetworkEvent::Policy(policy) => network.policy = Some(policy),
+            NetworkEvent::Reached(host) => _ = add(&mut network.reached, host),
+            NetworkEvent::Refused { host, explanation } => {
+                if add(&mut network.refused, host) {
+                    return message(at, Level::Error, explanation);
+                }
+            }
+        }
+        Vec::new()
     }
 
     /// Gives a fact to the engine. Returns the fact, the decisions, and the log's messages for
@@ -269,9 +310,10 @@ impl LedgerWriter {
                 ..
             } = &decision
             {
-                let receipt = self
-                    .receipts
-                    .receipt(at, delivery_record.clone(), base.clone());
+                let network = self.network.as_ref().and_then(|one| one.policy.clone());
+                let receipt =
+                    self.receipts
+                        .receipt(at, delivery_record.clone(), base.clone(), network);
                 self.receipt = receipt.map(|receipt| self.context.receipt_signer.sign(receipt));
                 bodies.extend(self.receipt.clone().map(Body::Receipt));
             }
@@ -281,6 +323,10 @@ impl LedgerWriter {
     }
 
     async fn append(&mut self, at: Timestamp, mut bodies: Vec<Body>) -> Result<()> {
+        if self.network != self.stored.network {
+            self.stored.network.clone_from(&self.network);
+            bodies.extend(self.network.clone().map(Body::Network));
+        }
         if bodies.is_empty() {
             return Ok(());
         }

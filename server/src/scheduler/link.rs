@@ -9,7 +9,9 @@ use zeroshot_error::{Error, Result};
 use zeroshot_executor::{DriverLink, Executor, ExecutorEvent, PackPart, RunSpec};
 use zeroshot_ledger::WorkspaceState;
 use zeroshot_protocol::ids::{ObjectId, RunId};
+use zeroshot_protocol::network::HostPattern;
 use zeroshot_protocol::submission::Secrets;
+use zeroshot_protocol::text::Name;
 use zeroshot_store::{self as store, RunRecord};
 
 use super::context::DriverContext;
@@ -24,6 +26,8 @@ const HEADROOM_PER_BYTE: u64 = 4;
 pub enum Message {
     Event(ExecutorEvent),
     OwnershipCheck(OwnershipCheck),
+    /// Is answered once all earlier events are committed, and dropped if no model call may follow.
+    BudgetCheck(oneshot::Sender<()>),
 }
 
 /// Is answered once all earlier events are committed, and dropped if the answer is no.
@@ -37,6 +41,7 @@ struct Link {
     messages: mpsc::Sender<Message>,
     /// The first run in the chain of resumes, all of which share their packs.
     lineage: RunId,
+    team: Name,
 }
 
 /// Decrypts a run's secrets. Returns `None` if they were encrypted with another master key.
@@ -59,6 +64,7 @@ pub fn connect(
         context: context.clone(),
         messages,
         lineage: record.lineage.clone(),
+        team: record.team.clone(),
     });
     let spec = run_spec(record, secrets);
     let executor = context.executors.clone().create(spec, workspace, link)?;
@@ -84,6 +90,7 @@ fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
         input: definition.admitted.input().clone(),
         environment: definition.environment.clone(),
         allowed_images: definition.environment_policy.allowed_images.clone(),
+        has_fixed_network: definition.environment_policy.has_fixed_network,
         cache_generation: definition.environment_policy.cache_generation,
         attachments: definition.attachments.clone(),
         source: record.header.source.clone(),
@@ -106,6 +113,32 @@ impl DriverLink for Link {
         });
         self.messages.send(check).await.ok()?;
         answer.await.ok()
+    }
+
+    async fn confirm_budget(&self) -> bool {
+        let (confirm, answer) = oneshot::channel();
+        self.messages
+            .send(Message::BudgetCheck(confirm))
+            .await
+            .is_ok()
+            && answer.await.is_ok()
+    }
+
+    async fn learned_hosts(&self, scopes: Vec<String>) -> Result<Vec<HostPattern>> {
+        let store = &self.context.config_store;
+        let mut hosts = Vec::new();
+        for scope in &scopes {
+            hosts.extend(store::retry(|| store.learned_hosts(&self.team, scope)).await?);
+        }
+        Ok(hosts)
+    }
+
+    async fn learn_host(&self, scopes: Vec<String>, host: HostPattern) -> Result<()> {
+        let store = &self.context.config_store;
+        for scope in &scopes {
+            store::retry(|| store.learn_host(&self.team, scope, &host)).await?;
+        }
+        Ok(())
     }
 
     /// Fails unless the whole rest of the pack fits. A pack must not fill the database and wait

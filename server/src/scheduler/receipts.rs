@@ -5,6 +5,7 @@ use std::sync::Arc;
 use zeroshot_engine::check::Admitted;
 use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::network::NetworkPolicy;
 use zeroshot_protocol::receipt::{DeliveryRecord, ProcessDigest, Receipt};
 use zeroshot_protocol::status::RunHeader;
 use zeroshot_protocol::text::{Label, Name};
@@ -41,6 +42,7 @@ impl ReceiptBuilder {
         delivered_at: Timestamp,
         delivery_record: DeliveryRecord,
         moved_base: Option<ObjectId>,
+        network: Option<NetworkPolicy>,
     ) -> Option<Receipt> {
         let source = self.header.source.clone()?;
         let plan = self.admitted.plan();
@@ -56,6 +58,7 @@ impl ReceiptBuilder {
             delivered_at,
             process: ProcessDigest::of(self.admitted.graph(), plan, &self.environment),
             require_approval: plan.require_approval.clone(),
+            network,
             delivery_record,
         })
     }

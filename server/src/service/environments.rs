@@ -45,6 +45,12 @@ impl Service {
         {
             return Err(forbidden(image.refusal(allowed)));
         }
+        if policy.has_fixed_network && applied.network.is_some_and(|list| list.widens_default()) {
+            return Err(forbidden(
+                "this team's runs may reach only the operator's hosts; take `network` out of the \
+                 environment, and ask the operator for `--allow-host`",
+            ));
+        }
         Ok(policy)
     }
 

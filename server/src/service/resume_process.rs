@@ -40,8 +40,9 @@ impl Service {
             return Err(Error::new(Code::NotResumable, message));
         }
         let source = run.header.source.as_ref();
-        let (secrets, used_connections) =
-            sources.resolve_secrets(&plan, &definition.environment, source)?;
+        let (secrets, used_connections) = sources
+            .resolve_secrets(&plan, &definition.environment, source)
+            .await?;
         let definition = Definition {
             used_connections,
             ..definition.clone()
@@ -103,8 +104,9 @@ impl Service {
         sources.complete_plan(&mut process.runtime);
         let input = earlier.admitted.input().clone();
         let admitted = admit(process.graph, process.runtime, input, source.is_some()).await?;
-        let (secrets, used_connections) =
-            sources.resolve_secrets(admitted.plan(), &process.environment, source)?;
+        let (secrets, used_connections) = sources
+            .resolve_secrets(admitted.plan(), &process.environment, source)
+            .await?;
         // The task's author still cannot be the second person who approves it.
         let mut forge_users = self.forge_users(caller, admitted.graph()).await?;
         forge_users.extend(earlier.forge_users.iter().cloned());

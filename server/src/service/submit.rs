@@ -96,8 +96,9 @@ impl Service {
             .await?;
         self.check_attachments(caller, &run_id, &attachments)
             .await?;
-        let (secrets, used_connections) =
-            sources.resolve_secrets(admitted.plan(), &environment, source.as_ref())?;
+        let (secrets, used_connections) = sources
+            .resolve_secrets(admitted.plan(), &environment, source.as_ref())
+            .await?;
         let forge_users = self.forge_users(caller, admitted.graph()).await?;
         self.check_runner().await?;
         let run = NewRun {

@@ -32,12 +32,8 @@ impl Service {
         let sources = self
             .secret_sources(&caller, None, SubmittedSecrets::default())
             .await?;
-        let found = zeroshot_executor::find_tip(
-            address.clone(),
-            sources.git_credentials_for(address.clone(), connection.as_ref())?,
-            self.machine.git_ca.clone(),
-            branch,
-        );
+        let (credentials, transport) = sources.git_access_for(&address, connection.as_ref())?;
+        let found = zeroshot_executor::find_tip(address.clone(), credentials, transport, branch);
         let (branch, revision) = found.await.map_err(|cause| {
             Error::new(
                 Code::SourceRefused,
@@ -93,15 +89,13 @@ impl Service {
         }
         check_repository(&caller, Some(&address))?;
         let sources = self.secret_sources(&caller, None, submitted).await?;
-        let credentials = sources.git_credentials_for(address.clone(), connection.as_ref())?;
+        let (credentials, transport) = sources.git_access_for(&address, connection.as_ref())?;
         let remote = Remote {
             url: address.to_string().parse().map_err(invalid)?,
             connection,
             forge: None,
         };
-        let resolved =
-            zeroshot_executor::resolve_task(&url, remote, credentials, self.machine.git_ca.clone())
-                .await;
+        let resolved = zeroshot_executor::resolve_task(&url, remote, credentials, transport).await;
         resolved.map_err(|cause| {
             refused(format!(
                 "cannot read {url}; check it, and the credentials (`--source-connection`): \

@@ -119,6 +119,16 @@ fn describe(set: &SetTeam) -> String {
             parts.push(format!("the images {}", patterns.join(" or ")));
         }
     }
+    if let Some(is_fixed) = set.fixed_network {
+        parts.push(
+            if is_fixed {
+                "a fixed network"
+            } else {
+                "any network"
+            }
+            .into(),
+        );
+    }
     if let Some(limit) = set.daily_limit {
         if limit.is_empty() {
             parts.push("no daily limit".into());

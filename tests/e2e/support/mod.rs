@@ -12,6 +12,7 @@ pub mod git;
 pub mod gitea;
 pub mod graph;
 pub mod images;
+pub mod internet;
 pub mod local_machine;
 pub mod model;
 pub mod postgres;
@@ -171,13 +172,13 @@ pub fn docker_gateway() -> String {
 }
 
 /// Writes a new certificate authority to `ca.pem`, and a certificate that it has signed for
-/// `address` to `server.pem` and `server.key`.
+/// `address` and `*.example.test` to `server.pem` and `server.key`.
 pub fn create_certificates(directory: &Path, address: &str) {
     let script =
         "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2'
-        $new -subj /CN=authority -keyout ca.key -out ca.pem
+        $new -subj /CN=authority -addext keyUsage=keyCertSign -keyout ca.key -out ca.pem
         $new -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-            -addext subjectAltName=IP:$0 -addext basicConstraints=CA:FALSE";
+            -addext subjectAltName=IP:$0,DNS:*.example.test -addext basicConstraints=CA:FALSE";
     command("sh")
         .args(["-ec", script, address])
         .current_dir(directory)

@@ -17,25 +17,21 @@ pub struct Model {
 }
 
 impl Model {
-    /// Starts a server that run containers can reach.
+    /// `rules` is the list of rules, or an object with that list and the server's other settings.
     pub fn serve(rules: Value) -> Self {
-        Self::serve_at(&docker_gateway(), "host.docker.internal", rules)
-    }
-
-    /// Starts a server that the agents of `target` can reach.
-    pub fn serve_for(target: &Target, rules: Value) -> Self {
-        if target.is_docker() {
-            Self::serve(rules)
-        } else {
-            Self::on_loopback(rules)
-        }
-    }
-
-    pub fn on_loopback(rules: Value) -> Self {
         Self::serve_at("127.0.0.1", "127.0.0.1", rules)
     }
 
-    /// `rules` is the list of rules, or an object with that list and the server's other settings.
+    /// Starts a server that accepts `key` in place of `KEY`.
+    pub fn with_key(key: &str, rules: Value) -> Self {
+        Self::serve(json!({"key": key, "rules": rules}))
+    }
+
+    /// Starts a server that a target in a container can reach.
+    pub fn on_docker_bridge(rules: Value) -> Self {
+        Self::serve_at(&docker_gateway(), "host.docker.internal", rules)
+    }
+
     fn serve_at(address: &str, name: &str, rules: Value) -> Self {
         let directory = TempDir::new().unwrap();
         let mut script = if rules.is_array() {
@@ -43,7 +39,9 @@ impl Model {
         } else {
             rules
         };
-        script["key"] = KEY.into();
+        if script["key"].is_null() {
+            script["key"] = KEY.into();
+        }
         fs::write(directory.path().join("rules.json"), script.to_string()).unwrap();
         let mut server = python();
         server
@@ -75,7 +73,7 @@ impl Model {
             .count()
     }
 
-    fn all_requests(&self) -> Vec<Value> {
+    pub fn all_requests(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.directory.path().join("log.jsonl")).unwrap();
         log.lines()
             .map(|line| serde_json::from_str::<Value>(line).unwrap())

@@ -33,8 +33,12 @@ impl Target {
 
     /// Starts a target without `--runner`, as a new user would, and asserts that it chooses Docker.
     pub fn docker(arguments: &[&str]) -> Self {
+        Self::docker_with(arguments, &[])
+    }
+
+    pub fn docker_with(arguments: &[&str], environment: &[(&str, &str)]) -> Self {
         static IMAGE: Once = Once::new();
-        let target = Self::serve(arguments, &[]);
+        let target = Self::serve(arguments, environment);
         assert_contains(&target.banner, "runner   Docker");
         // One target builds the default image while the others wait.
         IMAGE.call_once(|| Self::serve(&[], &[]).succeeds(&Run::script("true")).clear());
@@ -324,6 +328,11 @@ impl Target {
 
     pub fn status(&self, run: &Value) -> Value {
         self.socket().call("run/status", run)["status"].take()
+    }
+
+    /// Returns the run's network policy, and the hosts that it reached and was refused.
+    pub fn network(&self, run: &Value) -> Value {
+        self.socket().call("run/inspect", run)["network"].take()
     }
 
     pub fn usage(&self, run: &Value) -> Value {

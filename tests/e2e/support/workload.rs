@@ -4,9 +4,9 @@
 //! Each script first reports to a listener in the test process. That gives evidence of every start,
 //! independent of what the target records.
 
-use std::collections::BTreeMap;
-use std::io::BufRead;
-use std::net::TcpListener;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, Write};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, RwLock, RwLockWriteGuard};
 
 use super::git::Remote;
@@ -19,8 +19,10 @@ pub struct Workload {
     remote: Remote,
     graph: Value,
     plan: Value,
-    /// One `TASK NODE` line for each start of a script.
-    starts: Arc<Mutex<Vec<String>>>,
+    address: SocketAddr,
+    /// `/TASK/NODE/RANDOM` for each start of a script. In Docker the report passes through the
+    /// server, so a script repeats it until it is answered.
+    starts: Arc<Mutex<BTreeSet<String>>>,
     code_review_gate: Arc<RwLock<()>>,
 }
 
@@ -39,21 +41,15 @@ fn verdict(output: &Value, label: &str) -> Value {
 }
 
 impl Workload {
-    pub fn new(is_docker: bool) -> Self {
-        let host = if is_docker {
-            docker_gateway()
-        } else {
-            "127.0.0.1".into()
-        };
-        let listener = TcpListener::bind((host, 0)).unwrap();
+    pub fn new() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let script = |node: &str, work: String| {
             let script = format!(
                 r#"task=$(sed 's/.*"task":"\([^"]*\)".*/\1/'); IFS=- read -r _ rejections fatal <<< "$task"
-                exec 3<> /dev/tcp/{}/{}; echo "$task {node}" >&3; read -r <&3 || true
-                for line in $(seq {LINES}); do echo $line >&2; sleep 0.005; done; {work}"#,
-                address.ip(),
-                address.port(),
+                start=$task/{node}/$RANDOM$RANDOM$RANDOM
+                until curl -fs --noproxy '' http://{address}/$start; do sleep 0.05; done
+                for line in $(seq {LINES}); do echo $line >&2; sleep 0.005; done; {work}"#
             );
             json!({"kind": "script", "command": ["bash", "-ec", script]})
         };
@@ -82,6 +78,7 @@ impl Workload {
                 "size": "small",
                 "nodes": nodes,
             }),
+            address,
             starts: Arc::default(),
             code_review_gate: Arc::default(),
         };
@@ -95,22 +92,26 @@ impl Workload {
                 let starts = starts.clone();
                 let gate = gate.clone();
                 std::thread::spawn(move || {
-                    let line = BufReader::new(&script)
-                        .lines()
-                        .next()
-                        .and_then(Result::ok)
-                        .unwrap_or_default();
-                    starts.lock().unwrap().push(line.clone());
-                    drop(line.ends_with("code").then(|| gate.read()));
+                    let lines = BufReader::new(&script).lines().map_while(Result::ok);
+                    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+                    let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else {
+                        return;
+                    };
+                    starts.lock().unwrap().insert(path.into());
+                    drop(path.contains("/code/").then(|| gate.read()));
+                    let _ = (&script).write_all(b"HTTP/1.0 204 No Content\r\n\r\n");
                 });
             }
         });
         workload
     }
 
-    /// Returns the flag that lets a target read the workload's repository.
-    pub fn allow_source_flag(&self) -> String {
-        format!("--allow-source-folder={}", self.remote.path(""))
+    /// Returns the flags that let a target read the repository, and its scripts reach the listener.
+    pub fn flags(&self) -> [String; 2] {
+        [
+            format!("--allow-source-folder={}", self.remote.path("")),
+            format!("--allow-host={}", self.address),
+        ]
     }
 
     /// Keeps every code review waiting until the guard is dropped.
@@ -118,13 +119,13 @@ impl Workload {
         self.code_review_gate.write().unwrap()
     }
 
-    /// Counts the starts whose `TASK NODE` line ends with the words in `suffix`.
-    pub fn starts(&self, suffix: &str) -> usize {
+    /// Counts the starts of `NODE`, or of `TASK NODE`.
+    pub fn starts(&self, words: &str) -> usize {
         self.starts
             .lock()
             .unwrap()
             .iter()
-            .filter(|line| format!(" {line}").ends_with(&format!(" {suffix}")))
+            .filter(|path| path.contains(&format!("/{}/", words.replace(' ', "/"))))
             .count()
     }
 

@@ -6,6 +6,7 @@ mod verify;
 use serde_json::json;
 use zeroshot_protocol::api::{EmptyParams, ReceiptKey, RunReceipt, RunRef};
 use zeroshot_protocol::approval::{AnsweringAgent, Verdict};
+use zeroshot_protocol::network::{NetworkMode, NetworkPolicy};
 use zeroshot_protocol::receipt::Receipt;
 
 use crate::args::{RunIdArgs, TargetArgs};
@@ -77,11 +78,21 @@ fn format_receipt(receipt: &Receipt) -> String {
         format!("  tree      {}", delivery.tree),
         format!("  time      {}", receipt.delivered_at),
         format!("  process   {}", receipt.process),
+        format!("  network   {}", format_network(receipt.network.as_ref())),
         format!("  approval  {approvers}"),
         String::new(),
         format::table(header, delivery.verdicts.iter().map(verdict_row)),
     ];
     lines.join("\n")
+}
+
+fn format_network(policy: Option<&NetworkPolicy>) -> String {
+    match policy {
+        None => "not restricted".into(),
+        Some(policy) if policy.mode == NetworkMode::Open => "open".into(),
+        Some(policy) if policy.allowed.is_empty() => "no hosts".into(),
+        Some(policy) => format::join(&policy.allowed, ", "),
+    }
 }
 
 fn verdict_row(verdict: &Verdict) -> [String; 5] {

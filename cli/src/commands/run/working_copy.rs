@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use url::Url;
-use zeroshot_executor::find_tip;
+use zeroshot_executor::{Transport, find_tip};
 use zeroshot_git::{NoBranch, TipError, check_object_format, parse_tip, ref_to_query};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
@@ -126,7 +126,11 @@ impl WorkingCopy<'_> {
         // A CI job may have no credentials other than those that it is about to send with the run.
         let result = if credentials.is_some() {
             let authorities = self.certificate_authorities(address);
-            let found = find_tip(address.clone(), credentials, authorities, branch).await;
+            let transport = Transport {
+                authorities,
+                proxy: None,
+            };
+            let found = find_tip(address.clone(), credentials, transport, branch).await;
             found.map_err(|error| match error {
                 TipError::NoBranch(missing) => missing.into(),
                 TipError::Unreachable(cause) => cause.into(),

@@ -55,6 +55,10 @@ pub fn command(mut request: Request) -> CommandSpec {
         ));
         settings.push(disable_mentioned_skills(&mut request.prompt));
     }
+    // Bedrock's endpoint has no server-side tools.
+    if !request.has_web_tools || request.choice.provider == Provider::Bedrock {
+        settings.push(r#"web_search="disabled""#.into());
+    }
     settings.extend(mcp::codex_settings(&request));
     let node_filter = request.variable("RUST_LOG");
     if node_filter.is_none() {
@@ -112,15 +116,10 @@ fn configure_provider(request: &mut Request) -> Vec<String> {
     };
     let table =
         format!(r#"{{name="{name}",base_url={url},{authentication},wire_api="responses"}}"#);
-    let mut settings = vec![
+    vec![
         format!(r#"model_provider="{name}""#),
         format!("model_providers.{name}={table}"),
-    ];
-    if provider == Provider::Bedrock {
-        // Bedrock's endpoint has no server-side tools.
-        settings.push(r#"web_search="disabled""#.into());
-    }
-    settings
+    ]
 }
 
 /// Breaks the prompt's skill links, and returns a setting that disables the skills that it names.

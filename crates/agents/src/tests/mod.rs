@@ -397,6 +397,7 @@ fn each_provider_is_configured_as_its_harness_documents() {
             mcp: &Default::default(),
             has_usage_limit: false,
             max_cost: None,
+            has_web_tools: true,
             environment: variables
                 .map(|(name, value)| (name.to_string(), value.into()))
                 .collect(),

@@ -30,7 +30,7 @@ pub fn remotes_for(run: &RunContext, address: &Address, named_by: NamedBy) -> Re
         let access = ForgeAccess {
             address,
             credentials,
-            authorities: run.machine.git_ca.clone(),
+            transport: run.transport.clone(),
             app_tokens: app_tokens.clone(),
         };
         git_remote(&access, run.paths.private())

@@ -12,9 +12,10 @@ use zeroshot_protocol::status::{Level, Speaker};
 use zeroshot_sandbox::job::{CommandSpec, Exit, Job, Role};
 use zeroshot_sandbox::output::{LogLine, OutputParser, Stream};
 
-use super::{RunEnvironment, services};
+use super::{RunEnvironment, Trust, services};
 use crate::error::RunError;
 use crate::jobs::{Follower, OUTPUT_LIMIT_MESSAGE, Termination};
+use crate::network::PreparationStage;
 
 /// Runs its arguments, and then installs Pi if it can.
 const INSTALL_PI: &str = include_str!("install_pi.sh");
@@ -29,7 +30,11 @@ pub struct HookOutput {
 
 impl RunEnvironment {
     /// Runs the `setup` hook unless its result is cached. Returns the image for all later jobs.
-    pub async fn run_setup(&self, image: Option<String>) -> Result<Option<String>, RunError> {
+    pub async fn run_setup(
+        &self,
+        image: Option<String>,
+        trust: Trust,
+    ) -> Result<Option<String>, RunError> {
         let environment = self.run.environment();
         let script = environment.definition.setup.as_ref();
         let installs_pi = environment.missing_programs.iter().any(|name| name == "pi");
@@ -38,7 +43,7 @@ impl RunEnvironment {
         }
         let sandbox = self.run.sandbox();
         let job = self.hook_job(Role::Setup, image);
-        let mut command = self.hook_command(&job, script);
+        let mut command = self.hook_command(&job, script, trust);
         if installs_pi {
             let wrapper = ["bash", "-e", "-c", INSTALL_PI, "setup"].map(Into::into);
             command.command.splice(..0, wrapper);
@@ -56,8 +61,10 @@ impl RunEnvironment {
             self.follow_hook(&job, &mut HookOutput::default(), &self.run.ending)
                 .await
         };
-        hook.await
+        self.with_network(&job.name, trust, PreparationStage::Setup, hook)
+            .await?
             .context("the `setup` hook failed")
+            .map_err(|cause| self.explain_withheld(cause, trust))
             .map_err(RunError::with_reason(Abort::EnvironmentSetupFailed))?;
         let image = sandbox.save_setup_image(&job, cache_key).await?;
         self.jobs.remove(&job.name).await?;
@@ -80,11 +87,16 @@ impl RunEnvironment {
     }
 
     /// Returns the command for a hook. With no script, the command does nothing.
-    pub(super) fn hook_command(&self, job: &Job, script: Option<&Argument>) -> CommandSpec {
+    pub(super) fn hook_command(
+        &self,
+        job: &Job,
+        script: Option<&Argument>,
+        trust: Trust,
+    ) -> CommandSpec {
         // A script saved on Windows would otherwise end each command with a carriage return.
         let script = script.map_or("", Argument::as_str).replace("\r\n", "\n");
         let script = script::rewrite(&script, Purpose::Step);
-        let mut variables = self.jobs.variables(&self.run.spec.environment.connections);
+        let mut variables = self.jobs.variables(&self.hook_connections(trust));
         // A hook with a tools directory of its own still needs what `setup` installed. With an
         // image, the sandbox copies that into the directory.
         let run_tools = self.run.paths.tools();
@@ -98,6 +110,24 @@ impl RunEnvironment {
             environment: variables,
             ..CommandSpec::default()
         }
+    }
+
+    /// Does `work` while a job has the network that `trust` gives it.
+    pub(super) async fn with_network<T>(
+        &self,
+        job: &str,
+        trust: Trust,
+        stage: PreparationStage,
+        work: impl Future<Output = T>,
+    ) -> Result<T> {
+        let stage = (trust == Trust::Trusted).then_some(stage);
+        self.jobs.sockets.while_trusted(job, stage, work).await
+    }
+
+    /// Returns a sentence about the last host that a failed job was refused, if there is one.
+    pub(super) fn refusal_note(&self, job: &str) -> String {
+        let refusal = self.jobs.sockets.last_refusal(job);
+        refusal.map(|text| text + " ").unwrap_or_default()
     }
 
     pub(super) async fn start_hook(&self, job: &Job, command: CommandSpec) -> Result<()> {
@@ -131,7 +161,11 @@ impl RunEnvironment {
                 output.last_line
             ),
             Termination::Exited(exit) => {
-                bail!("it {exit}; see the run's log. {}", output.last_line)
+                let refusal = self.refusal_note(&job.name);
+                bail!(
+                    "it {exit}; see the run's log. {refusal}{}",
+                    output.last_line
+                )
             }
             Termination::TimedOut | Termination::IdleTimeout => {
                 bail!("it took more than {timeout:?}, the target's `--hook-timeout`")

@@ -16,10 +16,14 @@ use zeroshot_protocol::image::ImageName;
 use zeroshot_protocol::json;
 use zeroshot_sandbox::{Build, Containers, Image};
 
-use super::{ResolvedEnvironment, RunEnvironment};
+use super::{ResolvedEnvironment, RunEnvironment, Trust};
 use crate::content;
 use crate::error::RunError;
 use crate::listing::listed;
+use crate::network::PreparationStage;
+
+/// The name of the socket through which a build reaches the network.
+const BUILD_JOB: &str = "build";
 
 impl RunEnvironment {
     /// Says which keys of the environment have no effect on this machine.
@@ -43,13 +47,11 @@ impl RunEnvironment {
     }
 
     /// Resolves the environment. Returns the image that the run starts from, if it has one.
-    pub async fn prepare_image(&self) -> Result<Option<String>, RunError> {
+    pub async fn prepare_image(&self, trust: Trust) -> Result<Option<String>, RunError> {
         let run = &self.run;
         let Some(containers) = run.sandbox().containers() else {
             return Ok(None);
         };
-        let network = run.sandbox().prepare_network().await;
-        network.map_err(RunError::with_reason(Abort::RunnerUnavailable))?;
         let invalid = RunError::with_reason(Abort::EnvironmentSetupFailed);
         let unavailable = RunError::with_reason(Abort::ImageUnavailable);
 
@@ -64,9 +66,10 @@ impl RunEnvironment {
             Some(ImageSource::Named(name)) => {
                 self.pull(containers, name).await.map_err(&unavailable)?
             }
-            Some(ImageSource::Built(build)) => {
-                self.build(containers, build).await.map_err(&invalid)?
-            }
+            Some(ImageSource::Built(build)) => self
+                .build(containers, build, trust)
+                .await
+                .map_err(&invalid)?,
             None => {
                 let image = containers.run_image(&run.spec.run, &run.events).await;
                 image.map_err(&unavailable)?
@@ -117,7 +120,12 @@ impl RunEnvironment {
         containers.pull_image(name, &self.run.events).await
     }
 
-    async fn build(&self, containers: &dyn Containers, build: &ImageBuild) -> Result<Image> {
+    async fn build(
+        &self,
+        containers: &dyn Containers,
+        build: &ImageBuild,
+        trust: Trust,
+    ) -> Result<Image> {
         let run = &self.run;
         let path = &build.dockerfile;
         let text = self.read_from_base(path).await?;
@@ -139,7 +147,7 @@ impl RunEnvironment {
         let cache_key = json::to_string(&(
             &layer_scope,
             &text,
-            base_images,
+            &base_images,
             context_id,
             arguments,
             target,
@@ -182,15 +190,23 @@ impl RunEnvironment {
             cache_key: &cache_key,
             layer_scope: &layer_scope,
             size: run.spec.plan.size,
+            base_image: base_images.first().map(String::as_str),
+            proxy_directory: &run.paths.proxy_directory(BUILD_JOB),
         };
         let timeout = run.machine.limits.hook_timeout;
-        let built =
-            tokio::time::timeout(timeout, containers.build_image(request, &run.events)).await;
+        let building = tokio::time::timeout(timeout, containers.build_image(request, &run.events));
+        let stage = PreparationStage::Build;
+        let built = self.with_network(BUILD_JOB, trust, stage, building).await?;
+        let refusal = self.refusal_note(BUILD_JOB);
+        self.jobs.sockets.close(BUILD_JOB);
         directories::remove(scratch).await?;
         let built = built.ok().with_context(|| {
             format!("building {path} took more than {timeout:?}, the target's `--hook-timeout`")
         })?;
-        built.with_context(|| format!("cannot build {path}; see the run's log"))
+        built.map_err(|cause| {
+            let message = format!("cannot build {path}; see the run's log. {refusal}{cause:#}");
+            Error::new(cause.kind(), message)
+        })
     }
 
     async fn read_from_base(&self, path: &str) -> Result<String> {

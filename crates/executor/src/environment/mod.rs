@@ -10,6 +10,7 @@ mod programs;
 mod resolved;
 mod services;
 mod startup;
+mod trust;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use zeroshot_sandbox::job::{Job, Role, State};
 
 pub use self::resolved::ResolvedEnvironment;
 pub use self::startup::{StartupError, StartupRequest};
+pub use self::trust::Trust;
 use crate::context::RunContext;
 use crate::jobs::JobRunner;
 

@@ -10,16 +10,19 @@ use zeroshot_ledger::Abort;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_sandbox::job::{Job, Role};
 
-use super::RunEnvironment;
 use super::hooks::HookOutput;
 use super::services::ServiceProblem;
+use super::{RunEnvironment, Trust};
 use crate::error::RunError;
+use crate::network::PreparationStage;
 
 pub struct StartupRequest<'a> {
     pub job: &'a Job,
     /// The tree that the job's workspace has, and the engine's Git index of it.
     pub tree: &'a ObjectId,
     pub index: &'a Path,
+    pub trust: Trust,
+    pub uses_cache: bool,
     pub cancel: &'a CancellationToken,
 }
 
@@ -51,6 +54,7 @@ impl RunEnvironment {
         request: &StartupRequest<'_>,
     ) -> Result<Option<String>, StartupError> {
         let key = self.cache_key(request.tree).await?;
+        let key = key.filter(|_| request.uses_cache);
         let restored_from = match &key {
             Some(key) => self.restore_cached(key, request).await?,
             None => None,
@@ -74,6 +78,13 @@ impl RunEnvironment {
     }
 
     async fn run_startup_job(&self, request: &StartupRequest<'_>) -> Result<(), StartupError> {
+        let stage = PreparationStage::Startup;
+        let work = self.start_and_follow(request);
+        self.with_network(&request.job.name, request.trust, stage, work)
+            .await?
+    }
+
+    async fn start_and_follow(&self, request: &StartupRequest<'_>) -> Result<(), StartupError> {
         let job = request.job;
         let environment = self.run.environment();
         let definition = &environment.definition;
@@ -85,7 +96,7 @@ impl RunEnvironment {
         let place = if is_in_copy { " in a clean copy" } else { "" };
         self.run.events.info(format!("{what}{place}.")).await;
 
-        let mut command = self.hook_command(job, definition.startup.as_ref());
+        let mut command = self.hook_command(job, definition.startup.as_ref(), request.trust);
         self.wait_for_services_first(&mut command);
         self.start_hook(job, command).await?;
         self.start_services(job).await?;

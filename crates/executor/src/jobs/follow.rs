@@ -40,7 +40,7 @@ pub struct Follower<'a> {
     pub turn: Option<TurnId>,
     /// How much of the output is in the log already.
     pub logged: &'a mut Offsets,
-    /// The agent whose usage the parser counts.
+    /// The agent whose usage the parser counts, unless the model proxy does that.
     pub agent: Option<&'a AnsweringAgent>,
 }
 
@@ -280,7 +280,7 @@ impl Follower<'_> {
         {
             let fact = Fact::UsageReported {
                 execution: turn.execution,
-                agent: self.run.events.answering_agent(agent, parser),
+                agent: self.run.events.answering_agent(agent, parser.model()),
                 usage_report,
             };
             self.run.events.emit_fact(fact).await;

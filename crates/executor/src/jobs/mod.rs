@@ -13,12 +13,13 @@ use zeroshot_git::CACHES_DIRECTORY;
 use zeroshot_host::directories;
 use zeroshot_protocol::plan::{Argument, Connections};
 use zeroshot_protocol::script::{self, Purpose};
-use zeroshot_sandbox::job::{CommandSpec, Job, Role};
+use zeroshot_sandbox::job::{CommandSpec, FIRST_PROXY_ADDRESS, Job, Role};
 use zeroshot_workspace::relocation::Relocation;
 
 pub use self::follow::{Follower, OUTPUT_LIMIT_MESSAGE};
 pub use self::limits::Termination;
 use crate::context::RunContext;
+use crate::network::RunSockets;
 
 /// The user's variables that may name a toolchain or an environment inside their project.
 const PATH_VARIABLES: [&str; 18] = [
@@ -45,11 +46,15 @@ const PATH_VARIABLES: [&str; 18] = [
 #[derive(Clone)]
 pub struct JobRunner {
     run: Arc<RunContext>,
+    pub sockets: Arc<RunSockets>,
 }
 
 impl JobRunner {
     pub fn new(run: Arc<RunContext>) -> Self {
-        Self { run }
+        Self {
+            sockets: Arc::new(RunSockets::new(run.clone())),
+            run,
+        }
     }
 
     /// Describes a job in the run's workspace, with a home directory that is named after it.
@@ -73,6 +78,12 @@ impl JobRunner {
             has_startup_job: run.has_startup_job(),
             network_owner: joins_network.then(|| Role::Startup.name().into()),
             host_names: service_names.map(ToString::to_string).collect(),
+            proxy_directory: run.paths.proxy_directory(&name),
+            proxy_address: if joins_network {
+                self.sockets.unused_address()
+            } else {
+                FIRST_PROXY_ADDRESS
+            },
             name,
         }
     }
@@ -118,6 +129,7 @@ impl JobRunner {
             self.relocate_variables(&mut command.environment, &job.workspace)?;
         }
         self.add_directory_variables(job, &mut command);
+        self.sockets.open(&job.name).await?;
         for warning in self.run.sandbox().start(job, command).await? {
             self.run.events.warn_once(warning).await;
         }
@@ -136,7 +148,12 @@ impl JobRunner {
     pub async fn remove(&self, name: &str) -> Result<()> {
         let directory = self.run.paths.jobs().join(name);
         let sandbox = self.run.sandbox();
+        self.sockets.close(name);
         sandbox.remove(&self.run.spec.run, name, &directory).await?;
+        if sandbox.containers().is_some() {
+            let _ = std::fs::remove_file(self.run.paths.call_log(name));
+            directories::remove(self.run.paths.proxy_directory(name)).await?;
+        }
         directories::remove(directory).await
     }
 

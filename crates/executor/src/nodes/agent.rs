@@ -10,12 +10,14 @@ use zeroshot_protocol::plan::Agent;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_sandbox::JobPaths;
 use zeroshot_sandbox::job::{Exit, Job, STARTED};
+use zeroshot_sandbox::output::OutputParser;
 
-use super::node_jobs::{ActiveTurn, NodeJobs};
+use super::node_jobs::{ActiveTurn, JobKind, NodeJobs};
 use crate::content::replaced_files;
 use crate::delivery::conventions_prompt;
 use crate::error::{RunError, TurnError};
 use crate::jobs::Termination;
+use crate::network::{AgentTurn, ModelAccess};
 use crate::review::{self, workspace_mode};
 
 const MAX_URL_BYTES: usize = 2048;
@@ -50,7 +52,7 @@ pub async fn execute(
             .emit_artifact(turn.id.execution, ArtifactKind::Prompt, &prompt)
             .await;
     }
-    let variables = nodes.jobs.variables(&choice.connections);
+    let mut variables = nodes.jobs.variables(&choice.connections);
     let base_url = choice.provider.base_url();
     let base_url = base_url.and_then(|name| variables.get(name));
     let answering = AnsweringAgent {
@@ -63,6 +65,21 @@ pub async fn execute(
                 .redact_and_truncate(&public_part(url), MAX_URL_BYTES)
         }),
     };
+    let model_access = nodes.jobs.sockets.open_for_agent(AgentTurn {
+        job,
+        turn: &turn,
+        adapter,
+        choice,
+        agent: &answering,
+        variables: &variables,
+        has_usage_limit: active.has_usage_limit,
+    });
+    let model_access = model_access.await?;
+    let model_access = model_access.as_deref();
+    if let Some(access) = model_access {
+        access.replace_keys(&mut variables, job.proxy_address);
+    }
+    let is_self_reporting = model_access.is_none();
     let answer_type = node.answer_type();
     let command = adapter.command(Request {
         choice,
@@ -70,8 +87,11 @@ pub async fn execute(
         answer_type: &answer_type,
         conversation_id: turn.conversation.id.as_deref(),
         trusts_workspace: !node.is_verifier(),
-        has_usage_limit: active.has_usage_limit,
-        max_cost: active.max_cost.filter(|_| price.is_none()),
+        has_usage_limit: active.has_usage_limit && is_self_reporting,
+        max_cost: active
+            .max_cost
+            .filter(|_| is_self_reporting && price.is_none()),
+        has_web_tools: model_access.is_none_or(ModelAccess::allows_web_tools),
         environment: variables,
         cache_variables: &nodes.run.environment().definition.caches,
         mcp: &agent.mcp,
@@ -81,15 +101,15 @@ pub async fn execute(
     let mut transcript = Transcript::new(adapter, &turn.conversation, price)
         .with_mcp_servers(&agent.mcp)
         .with_prices(|model| registry.price(choice.provider, model));
-    let (termination, duration) = nodes
-        .run_job(
-            active,
-            &placement,
-            command,
-            &mut transcript,
-            Some(&answering),
-        )
-        .await?;
+    let kind = match model_access {
+        Some(_) => JobKind::MeteredAgent,
+        None => JobKind::SelfReportingAgent(&answering),
+    };
+    let running = nodes.run_job(active, &placement, command, &mut transcript, kind);
+    let (termination, duration) = match model_access {
+        Some(access) => access.meter_while(running).await?,
+        None => running.await?,
+    };
     if termination == Termination::Exited(Exit::NOT_FOUND) && !transcript.has_events {
         return Err(
             agent_unavailable(node, missing_program(&adapter.required_program(), job)).into(),
@@ -106,12 +126,17 @@ pub async fn execute(
             None => transcript.outcome(exit, &answer_type),
         }
     });
-    let answering = run.events.answering_agent(&answering, &transcript);
+    let mut usage_report = transcript.final_usage(&outcome);
+    let mut answering = run.events.answering_agent(&answering, transcript.model());
+    if let Some(ModelAccess { meter, .. }) = model_access {
+        usage_report = meter.final_usage(usage_report.usage);
+        answering = meter.answering_agent();
+    }
     if job.written_at(STARTED).is_some() {
         let used = Fact::UsageReported {
             execution: turn.id.execution,
             agent: answering.clone(),
-            usage_report: transcript.final_usage(&outcome),
+            usage_report,
         };
         run.events.emit_fact(used).await;
     }

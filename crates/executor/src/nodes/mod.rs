@@ -20,7 +20,7 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::plan::Binding;
 
 pub use self::gate::GateOutput;
-pub use self::node_jobs::{ActiveTurn, JobPlacement, NodeJobs};
+pub use self::node_jobs::{ActiveTurn, JobKind, JobPlacement, NodeJobs};
 use self::script::{MAX_ANSWER_BYTES, answer_too_large};
 use crate::api::{PullRequestMetadata, TurnRequest};
 use crate::delivery;

@@ -46,6 +46,16 @@ pub struct JobPlacement {
     pub review_workspace: Option<ReviewWorkspace>,
 }
 
+/// What a job runs, and who counts its usage.
+#[derive(Clone, Copy)]
+pub enum JobKind<'a> {
+    Command,
+    /// An agent whose calls the model proxy counts.
+    MeteredAgent,
+    /// An agent whose usage is read from its output.
+    SelfReportingAgent(&'a AnsweringAgent),
+}
+
 impl NodeJobs {
     /// Returns where a turn works. A step or a `shared` verifier works in the run's workspace, and
     /// all else in a copy.
@@ -99,15 +109,15 @@ impl NodeJobs {
         placement: &JobPlacement,
         command: CommandSpec,
         parser: &mut dyn OutputParser,
-        agent: Option<&AnsweringAgent>,
+        kind: JobKind<'_>,
     ) -> Result<(Termination, Duration), TurnError> {
         let run = &*self.run;
         let job = &placement.job;
         let review_workspace = placement.review_workspace.as_ref();
         let state = run.sandbox().state(job).await?;
+        let is_agent = !matches!(kind, JobKind::Command);
         if review_workspace.is_none() {
-            self.start_writing(&active.turn, agent.is_some(), state)
-                .await?;
+            self.start_writing(&active.turn, is_agent, state).await?;
         }
         let mut _suspect_guard = None;
         match state {
@@ -137,15 +147,22 @@ impl NodeJobs {
             }
             State::Running | State::Ended(_) => {}
         }
+        // An earlier server may have started these, and their forwarders are then waiting.
+        for name in [&job.name].into_iter().chain(&job.network_owner) {
+            self.jobs.sockets.open(name).await?;
+        }
         let follower = Follower {
             run,
             job,
             timeout: active.turn.timeout,
-            idle_timeout: agent.map(|_| run.machine.limits.idle_timeout),
+            idle_timeout: is_agent.then_some(run.machine.limits.idle_timeout),
             cancel: &active.cancel,
             turn: Some(active.turn.id),
             logged: &mut active.logged,
-            agent,
+            agent: match kind {
+                JobKind::SelfReportingAgent(agent) => Some(agent),
+                JobKind::Command | JobKind::MeteredAgent => None,
+            },
         };
         match follower.follow(parser).await? {
             (Termination::Exited(Exit::Lost) | Termination::DiskWasFull, _) => Err(TurnError::Lost),
@@ -170,7 +187,9 @@ impl NodeJobs {
         command: CommandSpec,
         parser: &mut dyn OutputParser,
     ) -> Result<(Termination, Duration), TurnError> {
-        let ended = self.run_job(active, placement, command, parser, None).await;
+        let ended = self
+            .run_job(active, placement, command, parser, JobKind::Command)
+            .await;
         // After a run-level error the job may still be running, and a retry adopts it.
         if !matches!(ended, Err(TurnError::Run(_)))
             && let Some(workspace) = &placement.review_workspace

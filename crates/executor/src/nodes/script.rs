@@ -13,7 +13,7 @@ use zeroshot_sandbox::output::{LogLine, OutputParser, Stream};
 
 use super::gate::GateOutput;
 use super::missing_program;
-use super::node_jobs::{ActiveTurn, NodeJobs};
+use super::node_jobs::{ActiveTurn, JobKind, NodeJobs};
 use crate::error::TurnError;
 use crate::review;
 
@@ -48,7 +48,13 @@ pub async fn execute(
     }
     let outcome = if is_gate {
         let mut output = GateOutput::default();
-        let ended = nodes.run_job(active, &placement, command.clone(), &mut output, None);
+        let ended = nodes.run_job(
+            active,
+            &placement,
+            command.clone(),
+            &mut output,
+            JobKind::Command,
+        );
         let (termination, _) = ended.await?;
         if node.is_verifier() {
             let ended = (&placement.job, termination);
@@ -58,7 +64,7 @@ pub async fn execute(
         nodes.outcome(termination, node, of_exit)
     } else {
         let mut output = ScriptOutput::default();
-        let ended = nodes.run_job(active, &placement, command, &mut output, None);
+        let ended = nodes.run_job(active, &placement, command, &mut output, JobKind::Command);
         let (termination, _) = ended.await?;
         nodes.outcome(termination, node, |exit| output.outcome(exit))
     };

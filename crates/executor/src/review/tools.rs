@@ -8,8 +8,9 @@ use zeroshot_ledger::WorkspaceState;
 use zeroshot_protocol::plan::Workspace as WorkspaceMode;
 use zeroshot_workspace::file_copy::{CopyRequest, IgnoredFilesCopy};
 
-use super::workspaces::{ReviewWorkspaces, verifier_tools};
+use super::workspaces::{ReviewWorkspace, ReviewWorkspaces, verifier_tools};
 use crate::context::RunContext;
+use crate::environment::Trust;
 use crate::error::RunError;
 
 /// Copies the tools that the `startup` hook has just installed.
@@ -21,6 +22,7 @@ pub async fn copy_verifier_tools(
     reviews: &ReviewWorkspaces,
     state: Option<&WorkspaceState>,
     image: Option<String>,
+    trust: Trust,
 ) -> Result<(), RunError> {
     let mut nodes = run.spec.nodes.values();
     let has_verifiers = nodes.any(|node| node.is_verifier() && node.worker.delivery().is_none());
@@ -30,7 +32,10 @@ pub async fn copy_verifier_tools(
     let Some(state) = state.filter(|state| state.tree != state.start) else {
         return Ok(copy_tools(run, &run.paths.tools()).await?);
     };
-    let workspace = reviews.describe("start".into(), &state.start, WorkspaceMode::Clean);
+    let workspace = ReviewWorkspace {
+        trust,
+        ..reviews.describe("start".into(), &state.start, WorkspaceMode::Clean)
+    };
     reviews.populate(&workspace, image, &run.ending).await?;
     if let Some(startup) = reviews.startup_job(&workspace, None) {
         copy_tools(run, &startup.tools).await?;

@@ -19,7 +19,7 @@ use zeroshot_sandbox::job::{Job, Role};
 use zeroshot_workspace::copies::{Copies, CopySource};
 
 use crate::context::RunContext;
-use crate::environment::{RunEnvironment, StartupError, StartupRequest};
+use crate::environment::{RunEnvironment, StartupError, StartupRequest, Trust};
 use crate::error::{RunError, TurnError};
 use crate::ignored_files::IgnoredFilesTracker;
 use crate::jobs::JobRunner;
@@ -39,6 +39,9 @@ pub struct ReviewWorkspace {
     pub protected: Option<Gitignore>,
     /// False once an earlier turn has worked in the workspace.
     pub is_new: bool,
+    /// What the workspace's own `startup` hook is given.
+    pub trust: Trust,
+    pub uses_cache: bool,
 }
 
 /// Creates and removes a run's review workspaces.
@@ -106,6 +109,8 @@ impl ReviewWorkspaces {
             has_ignored_files: !is_clean,
             protected: None,
             is_new: true,
+            trust: Trust::Untrusted,
+            uses_cache: true,
             name,
         }
     }
@@ -163,9 +168,15 @@ impl ReviewWorkspaces {
         if !workspace.is_new {
             return self.check_services(workspace).await;
         }
-        let error = match self.populate(workspace, image, cancel).await {
+        let error = match self.populate(workspace, image.clone(), cancel).await {
             _ if cancel.is_cancelled() => return Ok(()),
             Ok(()) => return Ok(()),
+            Err(StartupError::Hook(cause))
+                if self.lacks_connection(workspace, image, cancel).await =>
+            {
+                let cause = self.environment.explain_withheld(cause, workspace.trust);
+                StartupError::Hook(cause).into()
+            }
             Err(StartupError::Hook(cause)) => {
                 let cause = format!("in a clean copy of the work, {cause:#}");
                 return Err(TurnError::StartupFailed(cause));
@@ -177,6 +188,34 @@ impl ReviewWorkspaces {
             let _ = directories::remove(self.copies.files(&workspace.name)).await;
         }
         Err(error.into())
+    }
+
+    /// Returns true if the `startup` hook fails on the base too, without the connections that it was
+    /// denied. Its failure is then no fault of the work.
+    async fn lacks_connection(
+        &self,
+        failed: &ReviewWorkspace,
+        image: Option<String>,
+        cancel: &CancellationToken,
+    ) -> bool {
+        if !self.environment.withholds_connections(failed.trust) {
+            return false;
+        }
+        let repository = &self.run.repository;
+        let Ok(base) = repository.tree_of(&repository.base()).await else {
+            return false;
+        };
+        let message = "The hook is tried on the base, to see whether it needs its `connections`.";
+        self.run.events.info(message).await;
+        let workspace = ReviewWorkspace {
+            uses_cache: false,
+            ..self.describe(format!("{}-base", failed.name), &base, WorkspaceMode::Clean)
+        };
+        let populated = self.populate(&workspace, image, cancel).await;
+        if let Err(error) = self.remove(&workspace).await {
+            tracing::warn!("a review workspace stays until its run ends: {error:#}");
+        }
+        matches!(populated, Err(StartupError::Hook(_)))
     }
 
     /// Checks the tree out, and then either copies the ignored files or runs the `startup` hook.
@@ -202,6 +241,8 @@ impl ReviewWorkspaces {
             job: &job,
             tree,
             index,
+            trust: workspace.trust,
+            uses_cache: workspace.uses_cache,
             cancel,
         };
         self.environment.start_up(&request).await?;

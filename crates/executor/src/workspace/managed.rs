@@ -13,7 +13,7 @@ use zeroshot_protocol::source::Address;
 use super::local_copy::LocalCopy;
 use super::{Populated, Workspace, checkout};
 use crate::context::RunContext;
-use crate::environment::{RunEnvironment, StartupRequest};
+use crate::environment::{RunEnvironment, StartupError, StartupRequest, Trust};
 use crate::error::RunError;
 use crate::listing::listed;
 use crate::review::{ReviewWorkspaces, copy_verifier_tools};
@@ -48,8 +48,13 @@ impl Workspace for ManagedWorkspace {
         state: Option<&WorkspaceState>,
     ) -> Result<Populated, RunError> {
         let run = &*self.run;
-        let image = run.unless_ending(self.environment.prepare_image()).await?;
-        let image = self.environment.run_setup(image).await?;
+        let trust = self.environment.trust_in_source().await?;
+        let image = run
+            .unless_ending(self.environment.prepare_image(trust))
+            .await?;
+        let image = self.environment.run_setup(image, trust).await?;
+        let is_changed = state.is_some_and(|state| state.tree != state.start);
+        let trust_in_files = if is_changed { Trust::Untrusted } else { trust };
         run.unless_ending(checkout::check_out(run, &start.tree))
             .await?;
         let startup = self.environment.startup_job(image.clone());
@@ -59,14 +64,22 @@ impl Workspace for ManagedWorkspace {
             job,
             tree: &tree,
             index: &index,
+            trust: trust_in_files,
+            uses_cache: true,
             cancel: &run.ending,
         });
         let mut cache_key = None;
         if let Some(request) = &request {
-            cache_key = self.environment.start_up(request).await?;
+            cache_key = match self.environment.start_up(request).await {
+                Err(StartupError::Hook(cause)) => {
+                    let cause = self.environment.explain_withheld(cause, request.trust);
+                    return Err(StartupError::Hook(cause).into());
+                }
+                started => started?,
+            };
         }
         self.environment.check_agents(image.clone()).await?;
-        copy_verifier_tools(run, &self.reviews, state, image.clone()).await?;
+        copy_verifier_tools(run, &self.reviews, state, image.clone(), trust).await?;
         let source = run.spec.source.as_ref();
         let has_change = source.is_some_and(|source| source.change.is_some());
         let snapshot = match state {

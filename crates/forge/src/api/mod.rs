@@ -4,12 +4,12 @@ mod pages;
 mod rate_limit;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
-use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Certificate, Method, Proxy, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
@@ -17,9 +17,11 @@ use zeroshot_error::{Context, bail, ensure};
 use zeroshot_protocol::submission::Secret;
 use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
+use zeroshot_proxy::ServerProxy;
 
 use self::pages::Page;
 use self::rate_limit::{RateLimit, stated_delay};
+use crate::Transport;
 use crate::error::{Error, MAX_MESSAGE_BYTES, Result, explain_refusal, ignore_statuses};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -43,6 +45,12 @@ pub enum Auth {
     App(Box<dyn TokenSource>),
 }
 
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    proxy: Option<Arc<ServerProxy>>,
+}
+
 pub struct Api {
     client: Client,
     /// The URL to which paths are appended.
@@ -60,14 +68,16 @@ pub fn decode<T: DeserializeOwned>(call: &str, reply: &Value) -> Result<T> {
     serde_path_to_error::deserialize(reply).map_err(|error| Error::unexpected_reply(call, error))
 }
 
-/// Builds an HTTPS client that also trusts the certificate authorities in a PEM file.
-pub fn client(authorities: Option<&Path>) -> Result<Client> {
-    let mut client = Client::builder()
+pub fn client(transport: &Transport) -> Result<Client> {
+    let mut client = reqwest::Client::builder()
         .user_agent(concat!("zeroshot/", env!("CARGO_PKG_VERSION")))
         .https_only(true)
         .redirect(reqwest::redirect::Policy::none())
         .timeout(TIMEOUT);
-    if let Some(file) = authorities {
+    if let Some(proxy) = &transport.proxy {
+        client = client.proxy(Proxy::all(proxy.url()).map_err(zeroshot_error::Error::permanent)?);
+    }
+    if let Some(file) = &transport.authorities {
         let pem = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
         let certificates = Certificate::from_pem_bundle(&pem)
             .map_err(zeroshot_error::Error::permanent)
@@ -77,7 +87,18 @@ pub fn client(authorities: Option<&Path>) -> Result<Client> {
         }
     }
     let built = client.build().map_err(zeroshot_error::Error::permanent);
-    Ok(built.context("cannot set up HTTPS")?)
+    Ok(Client {
+        http: built.context("cannot set up HTTPS")?,
+        proxy: transport.proxy.clone(),
+    })
+}
+
+impl Client {
+    /// The library reports a request that the proxy has turned away only as a failed tunnel.
+    fn explain(&self, error: reqwest::Error) -> Error {
+        let failure = self.proxy.as_ref().and_then(|proxy| proxy.take_failure());
+        failure.map_or_else(|| unreachable(error), Into::into)
+    }
 }
 
 impl Api {
@@ -199,13 +220,14 @@ impl Api {
         let mut redirects = 0;
         let mut refusals = 0;
         while redirects < MAX_REDIRECTS {
-            let mut request = customize(self.client.request(method.clone(), url.clone()));
+            let mut request = customize(self.client.http.request(method.clone(), url.clone()));
             let is_authenticated = url.origin() == first.origin();
             if is_authenticated {
                 request = self.authenticate(request).await?;
                 request = request.headers(self.headers.clone());
             }
-            let response = request.send().await.map_err(unreachable)?;
+            let response = request.send().await;
+            let response = response.map_err(|error| self.client.explain(error))?;
             let status = response.status();
             tracing::debug!(status = status.as_u16(), "the forge answered");
             if status == StatusCode::UNAUTHORIZED

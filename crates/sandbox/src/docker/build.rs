@@ -16,6 +16,7 @@ use zeroshot_host::run_blocking;
 use super::engine::classify;
 use super::image::digest;
 use super::{DockerSandbox, RUN_LABEL, container, network};
+use crate::job::FIRST_PROXY_ADDRESS;
 use crate::{Build, BuildProgress};
 
 /// Docker predefines these build arguments in both cases, and keeps them out of an image's history.
@@ -46,8 +47,8 @@ impl DockerSandbox {
             .await
     }
 
-    /// Builds a repository's Dockerfile. Its commands are the team's, so they are kept apart from
-    /// other runs, and get none of the server's variables.
+    /// Builds a repository's Dockerfile. Its commands are the team's, so they get none of the
+    /// server's variables, and reach the network only through the run's proxy.
     pub(super) async fn build_for_run(
         &self,
         name: &str,
@@ -62,21 +63,28 @@ impl DockerSandbox {
         // the same layers would give another image.
         let labels = HashMap::from([(RUN_LABEL, "any"), (SCOPE_LABEL, &scope)]);
         let limits = container::limits(build.size);
+        let mut arguments = HashMap::from_iter(build.arguments.clone());
+        let proxies = network::proxy_variables(FIRST_PROXY_ADDRESS, &[]).into_iter();
+        arguments.extend(proxies.map(|(name, value)| (name.into(), value)));
+        let network_mode = match build.base_image {
+            Some(image) => self.start_build_network(build, image).await?,
+            None => "none".into(),
+        };
         let mut options = BuildImageOptionsBuilder::new()
             .t(name)
             .memory(limits.memory.unwrap_or_default())
             .memswap(limits.memory_swap.unwrap_or_default())
             .cpuperiod(limits.cpu_period.unwrap_or_default())
             .cpuquota(limits.cpu_quota.unwrap_or_default())
-            .buildargs(&HashMap::from_iter(build.arguments.clone()))
+            .buildargs(&arguments)
             .labels(&labels)
             .nocache(earlier.map_err(classify)?.is_empty())
-            .networkmode(network::NAME);
+            .networkmode(&network_mode);
         if let Some(target) = build.target {
             options = options.target(target);
         }
-        self.build(options, build.dockerfile, build.context, progress)
-            .await
+        let built = self.build(options, build.dockerfile, build.context, progress);
+        built.await.and(self.remove_build_network(build.run).await)
     }
 
     async fn build(

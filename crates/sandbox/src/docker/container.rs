@@ -12,9 +12,11 @@ use bollard::models::{
 use rustix::process::{getegid, geteuid};
 use zeroshot_protocol::plan::Size;
 
+use super::forwarder_files::ForwarderFiles;
 use super::host_paths::HostPaths;
 use super::{DockerSandbox, bundle, network};
 use crate::JobPaths;
+use crate::forwarder::READY;
 use crate::job::around_inherited_path;
 use crate::job::{CommandSpec, EXIT, INPUT_FILE, Job, Role, STARTED, STDERR, STDIN, STDOUT};
 
@@ -36,6 +38,17 @@ const SIGNAL_ALL: &str = "TINI_KILL_PROCESS_GROUP";
 /// The conventional "nonroot" user.
 const UNPRIVILEGED: u32 = 65_532;
 const MAX_PROCESSES: i64 = 4096;
+/// What apt, dnf and apk need to unpack files, and to run and stop their helpers as other users.
+const SETUP_CAPABILITIES: [&str; 8] = [
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "SETFCAP",
+    "SETGID",
+    "SETUID",
+];
 const CPU_PERIOD: i64 = 100_000;
 
 /// Returns the containers' user, unless it is the server's. Containers run as the server's user, so
@@ -61,7 +74,11 @@ pub fn paths(job: &Job) -> JobPaths {
     }
 }
 
-pub fn write_environment(job: &Job, command: &CommandSpec) -> std::io::Result<()> {
+pub fn write_environment(
+    job: &Job,
+    command: &CommandSpec,
+    forwarder: &ForwarderFiles,
+) -> std::io::Result<()> {
     let mut script = String::new();
     for (name, value) in &command.environment {
         let word = match name.as_str() {
@@ -79,6 +96,7 @@ pub fn write_environment(job: &Job, command: &CommandSpec) -> std::io::Result<()
         script,
         r#"export USER={user} HOME={home} ZEROSHOT_TOOLS={TOOLS} PATH="{TOOLS}/bin:$PATH""#
     );
+    script += &network::export_variables(job.proxy_address, &job.host_names, forwarder);
     if job.bundle.is_some() {
         let _ = writeln!(script, ". {}/environment", bundle::PATH);
     }
@@ -123,22 +141,26 @@ impl DockerSandbox {
         job: &Job,
         command: Vec<String>,
         host: &HostPaths,
+        forwarder: &ForwarderFiles,
     ) -> ContainerCreateBody {
         let is_setup = job.role == Role::Setup;
         let (uid, gid) = if is_setup { (0, 0) } else { user() };
-        let aliases = job
-            .host_names
-            .iter()
-            .map(|name| format!("{name}:127.0.0.1"));
-        let hosts = aliases.chain(["host.docker.internal:host-gateway".into()]);
+        let has_own_network = job.network_owner.is_none();
+        let mut mounts = mounts(job, host);
+        mounts.extend(network::forwarder_mounts(
+            &job.proxy_directory,
+            forwarder,
+            host,
+        ));
+        mounts.push(network::hosts_mount(&job.directory, host, is_setup));
         let host_config = HostConfig {
-            mounts: Some(mounts(job, host)),
+            mounts: Some(mounts),
             network_mode: Some(match &job.network_owner {
                 Some(owner) => self.network_of(&job.run, owner),
-                None => network::NAME.into(),
+                None => "none".into(),
             }),
-            extra_hosts: job.network_owner.is_none().then(|| hosts.collect()),
-            cap_drop: Some(vec![if is_setup { "NET_RAW" } else { "ALL" }.into()]),
+            cap_drop: Some(vec!["ALL".into()]),
+            cap_add: is_setup.then(|| SETUP_CAPABILITIES.map(String::from).into()),
             init: Some(true),
             log_config: Some(HostConfigLogConfig {
                 typ: Some("none".into()),
@@ -149,11 +171,14 @@ impl DockerSandbox {
         ContainerCreateBody {
             image: job.image.clone(),
             entrypoint: Some(
-                ["/bin/sh", "-c", &entry_script(job), "sh"]
+                ["/bin/sh", "-c", &entry_script(job, forwarder), "sh"]
                     .map(Into::into)
                     .into(),
             ),
             cmd: Some(command),
+            hostname: has_own_network.then(|| network::HOST_NAME.into()),
+            // With the mode `none` alone, Docker takes twice as long to start the container.
+            network_disabled: Some(has_own_network),
             // A stop must reach the command, so that an agent can save its conversation.
             env: Some(vec![format!("{SIGNAL_ALL}=1")]),
             user: Some(format!("{uid}:{gid}")),
@@ -168,7 +193,7 @@ impl DockerSandbox {
 
 /// Returns a script that launches the command once, however often the container is started, and
 /// records its status. On `TERM` it records none, so a stop from outside makes the job lost.
-fn entry_script(job: &Job) -> String {
+fn entry_script(job: &Job, forwarder: &ForwarderFiles) -> String {
     let seed = if job.has_startup_job {
         format!("rm -rf {TOOLS_SEED} && mv {TOOLS} {TOOLS_SEED}")
     } else {
@@ -189,24 +214,36 @@ fn entry_script(job: &Job) -> String {
             "exec sleep 2147483647",
         ),
     };
+    let listen = format!(
+        "{} listen {}",
+        forwarder.command().join(" "),
+        job.proxy_address
+    );
     format!(
         "if [ -s {JOB}/{STARTED} ]; then read -r status < {JOB}/{EXIT}; exit ${{status:-1}}; fi
         echo > {JOB}/{STARTED} || exit
         exec < {JOB}/{STDIN} >> {JOB}/{STDOUT} 2>> {JOB}/{STDERR}
         unset {SIGNAL_ALL}; trap 'exit 143' TERM
-        (. {JOB}/{ENVIRONMENT}; {body})
+        (said=$(unset LD_PRELOAD; {listen} 2>&1 &)
+        [ \"$said\" = {READY} ] || {{ echo \"The forwarder did not start: $said\" >&2; exit 125; }}
+        . {JOB}/{ENVIRONMENT}; {body})
         status=$?; echo $status > {JOB}/{EXIT}; {then}"
     )
 }
 
-fn mounts(job: &Job, host: &HostPaths) -> Vec<Mount> {
-    let mount = |source: &Path, target: &Path, is_writable: bool| Mount {
+pub fn bind_mount(host: &HostPaths, source: &Path, target: &Path, is_writable: bool) -> Mount {
+    Mount {
         typ: Some(MountType::BIND),
         source: Some(host.of(source).display().to_string()),
         target: Some(target.display().to_string()),
         read_only: Some(!is_writable),
         ..Default::default()
-    };
+    }
+}
+
+fn mounts(job: &Job, host: &HostPaths) -> Vec<Mount> {
+    let mount =
+        |source: &Path, target: &Path, is_writable| bind_mount(host, source, target, is_writable);
     let file = |name, is_writable| mount(&job.file(name), &Path::new(JOB).join(name), is_writable);
     let mut mounts = Vec::from([ENVIRONMENT, STDIN, INPUT_FILE].map(|name| file(name, false)));
     mounts.extend([STDOUT, STDERR, STARTED, EXIT].map(|name| file(name, true)));

@@ -1,5 +1,7 @@
 //! Docker's implementation of `Containers`.
 
+use std::net::IpAddr;
+
 use async_trait::async_trait;
 use tracing::instrument;
 use zeroshot_error::Result;
@@ -14,6 +16,14 @@ use crate::{Build, BuildProgress, Containers, Image};
 
 #[async_trait]
 impl Containers for DockerSandbox {
+    async fn host_address(&self) -> Result<Option<IpAddr>> {
+        self.bridge_gateway().await
+    }
+
+    async fn disk_usage(&self, run: &RunId) -> Result<u64> {
+        self.measure_containers(run).await
+    }
+
     #[instrument(name = "docker_image", level = "debug", skip_all)]
     async fn run_image(&self, run: &RunId, progress: &dyn BuildProgress) -> Result<Image> {
         self.ensure_run_image(run, progress).await

@@ -22,7 +22,7 @@ pub struct DockerDiagnostics(DockerSandbox);
 
 impl DockerDiagnostics {
     pub fn new(settings: DockerSettings) -> Self {
-        Self(DockerSandbox::new(settings))
+        Self(DockerSandbox::new(settings, Vec::new()))
     }
 
     /// Returns the engine's version, and fails if it is too old.

@@ -6,8 +6,10 @@ mod bundle;
 mod container;
 mod containers;
 mod diagnostics;
+mod disk_usage;
 mod engine;
 mod expiry;
+mod forwarder_files;
 mod host_paths;
 mod image;
 mod network;
@@ -22,7 +24,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error as DockerError;
-use bollard::models::{ContainerState, ContainerStateStatusEnum, ContainerSummary};
+use bollard::models::{
+    ContainerCreateBody, ContainerState, ContainerStateStatusEnum, ContainerSummary,
+};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, ListContainersOptionsBuilder, RemoveContainerOptionsBuilder,
     StopContainerOptionsBuilder,
@@ -38,7 +42,9 @@ use zeroshot_protocol::ids::RunId;
 pub use self::diagnostics::DockerDiagnostics;
 pub use self::engine::check_docker_reachable;
 use self::engine::{classify_conflict_as_transient, none_if_missing, quick_call};
+use self::forwarder_files::ForwarderFiles;
 use self::host_paths::HostPaths;
+pub use self::network::network_variables;
 use crate::job::{CommandSpec, EXIT, Exit, Job, Role, State, recorded_exit};
 use crate::{Containers, JobPaths, Sandbox};
 
@@ -64,11 +70,13 @@ pub struct DockerSettings {
 
 pub struct DockerSandbox {
     settings: DockerSettings,
+    /// The certificate authorities, in DER, that containers trust beside their image's.
+    authorities: Vec<Vec<u8>>,
     client: OnceCell<bollard::Docker>,
     host_paths: OnceCell<HostPaths>,
     /// Held while an image is recorded as used, or removed as unused.
     expiry_lock: Mutex<()>,
-    /// Held while the shared network or the default image is being created.
+    /// Held while the default image is being created.
     creation_lock: Mutex<()>,
     /// The contents of `/etc/passwd` and `/etc/group`, by image id.
     accounts: parking_lot::Mutex<HashMap<String, [String; 2]>>,
@@ -76,6 +84,7 @@ pub struct DockerSandbox {
     missing_programs: parking_lot::Mutex<HashMap<String, Vec<String>>>,
     /// The creation time of the bundle's volume, once that volume is known to be complete.
     checked_bundle: Mutex<Option<String>>,
+    forwarder_files: Mutex<Option<ForwarderFiles>>,
 }
 
 #[async_trait]
@@ -102,11 +111,6 @@ impl Sandbox for DockerSandbox {
 
     fn containers(&self) -> Option<&dyn Containers> {
         Some(self)
-    }
-
-    #[instrument(name = "docker_network", level = "debug", skip_all)]
-    async fn prepare_network(&self) -> Result<()> {
-        self.ensure_network().await
     }
 
     async fn find_setup_image(
@@ -157,25 +161,20 @@ impl Sandbox for DockerSandbox {
     #[instrument(name = "docker_create", level = "debug", skip_all, fields(job = job.name))]
     async fn start(&self, job: &Job, command: CommandSpec) -> Result<Vec<String>> {
         job.create_files(&command).await?;
-        container::write_environment(job, &command)?;
+        let forwarder = self.forwarder_files().await?;
+        container::write_environment(job, &command, &forwarder)?;
+        network::write_hosts(&job.directory, &job.host_names)?;
         if job.role != Role::Setup {
             self.write_accounts(job).await?;
         }
         directories::chown_recursive(job.directory.clone(), self.job_user()).await?;
         let name = self.container_name(&job.run, &job.name);
-        let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        let config = self.container_config(job, command.command, self.host_paths().await?);
-        // After a conflict over the name, the caller's next try finds the container and adopts it.
-        let created = self
-            .client()
-            .await?
-            .create_container(Some(options), config)
-            .await
-            .map_err(classify_conflict_as_transient)
-            .context("Docker cannot create the container")?;
+        let host = self.host_paths().await?;
+        let config = self.container_config(job, command.command, host, &forwarder);
+        let warnings = self.create_container(&name, config).await?;
         self.start_container(&name).await?;
-        let warnings = created.warnings.iter();
         Ok(warnings
+            .iter()
             .map(|text| format!("Docker warns: {text}"))
             .collect())
     }
@@ -242,9 +241,10 @@ impl Sandbox for DockerSandbox {
 }
 
 impl DockerSandbox {
-    pub fn new(settings: DockerSettings) -> Self {
+    pub fn new(settings: DockerSettings, authorities: Vec<Vec<u8>>) -> Self {
         Self {
             settings,
+            authorities,
             client: OnceCell::new(),
             host_paths: OnceCell::new(),
             expiry_lock: Mutex::default(),
@@ -252,11 +252,27 @@ impl DockerSandbox {
             accounts: parking_lot::Mutex::default(),
             missing_programs: parking_lot::Mutex::default(),
             checked_bundle: Mutex::default(),
+            forwarder_files: Mutex::default(),
         }
     }
 
     async fn client(&self) -> Result<&bollard::Docker> {
         self.client.get_or_try_init(engine::connect).await
+    }
+
+    /// Returns Docker's warnings. After a conflict over the name, the caller's next try finds the
+    /// container and adopts it.
+    async fn create_container(
+        &self,
+        name: &str,
+        config: ContainerCreateBody,
+    ) -> Result<Vec<String>> {
+        let options = CreateContainerOptionsBuilder::new().name(name).build();
+        let created = self.client().await?.create_container(Some(options), config);
+        let created = created.await.map_err(classify_conflict_as_transient);
+        Ok(created
+            .context("Docker cannot create the container")?
+            .warnings)
     }
 
     async fn container_state(&self, name: &str) -> Result<Option<ContainerState>> {

@@ -1,16 +1,15 @@
 //! Runs a service's container in the network of a `startup` job, which the nodes join too.
 
 use bollard::models::{ContainerCreateBody, HostConfig};
-use bollard::query_parameters::CreateContainerOptionsBuilder;
 use futures_util::future::try_join_all;
-use zeroshot_error::{Context, Result};
+use zeroshot_error::Result;
 use zeroshot_protocol::environment::Service;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::text::Name;
 
 use super::DockerSandbox;
 use super::container::{limits, no_health_check};
-use super::engine::classify_conflict_as_transient;
+use super::network::{hosts_mount, proxy_variables};
 use super::one_shot::short_log;
 use crate::job::Job;
 
@@ -33,7 +32,12 @@ impl DockerSandbox {
     ) -> Result<()> {
         let mut labels = self.labels(&startup.run);
         labels.insert(OWNER_LABEL.into(), startup.name.clone());
-        let variables = service.variables.iter();
+        // A service reaches out through the forwarder of the `startup` job.
+        let proxies = proxy_variables(startup.proxy_address, &startup.host_names);
+        let proxies = proxies.iter().map(|(name, value)| (*name, value.as_str()));
+        let own = service.variables.iter();
+        let variables = proxies.chain(own.map(|(name, value)| (name.as_str(), value.as_str())));
+        let hosts = hosts_mount(&startup.directory, self.host_paths().await?, false);
         let command = service.command.as_ref();
         let config = ContainerCreateBody {
             image: Some(service.image.with_tag()),
@@ -44,6 +48,7 @@ impl DockerSandbox {
             labels: Some(labels),
             healthcheck: Some(no_health_check()),
             host_config: Some(HostConfig {
+                mounts: Some(vec![hosts]),
                 network_mode: Some(self.network_of(&startup.run, &startup.name)),
                 cap_drop: Some(vec!["NET_RAW".into(), "MKNOD".into()]),
                 shm_size: Some(SHARED_MEMORY_BYTES),
@@ -53,14 +58,7 @@ impl DockerSandbox {
             ..Default::default()
         };
         let container = self.service_container(startup, name);
-        let options = CreateContainerOptionsBuilder::new()
-            .name(&container)
-            .build();
-        let created = self.client().await?.create_container(Some(options), config);
-        created
-            .await
-            .map_err(classify_conflict_as_transient)
-            .context("Docker cannot create the container")?;
+        self.create_container(&container, config).await?;
         self.start_container(&container).await
     }
 

@@ -105,6 +105,14 @@ class RunSummary(_RunHeader):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RunNetwork:
+    """The hosts that a run's containers have reached, and those that they were refused."""
+
+    reached: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class FoundRun(RunStatus):
     """A run in `Client.search_runs`. `submitter` is the name of a key."""
 

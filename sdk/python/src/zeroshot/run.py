@@ -11,7 +11,7 @@ from ._commands import environment_file, execute, flags
 from ._wire import Object, decode, flatten_status, params, protocol_errors
 from .documents import Graph, JsonValue, Runtime
 from .errors import ProtocolError, RunWaitTimeout
-from .results import LogEvent, RunResult, RunStatus, RunUsage, Verdict
+from .results import LogEvent, RunNetwork, RunResult, RunStatus, RunUsage, Verdict
 
 if TYPE_CHECKING:
     from .client import Client
@@ -136,6 +136,12 @@ class Run:
         with protocol_errors():
             executions = [execution | execution["agent"] for execution in usage["executions"]]
         return decode(RunUsage, usage | {"executions": executions})
+
+    async def network(self) -> RunNetwork:
+        """Returns the [hosts](../network.md) that the run's containers have asked for so far."""
+        summary = await self._call("run/inspect")
+        with protocol_errors():
+            return decode(RunNetwork, summary.get("network", {}))
 
     async def diff(self) -> bytes:
         """Returns a finished run's change, as a patch for `git apply`."""

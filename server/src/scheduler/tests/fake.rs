@@ -262,6 +262,7 @@ impl TestServer {
         let context = DriverContext::new(
             SERVER_ID.into(),
             LedgerBroadcaster::new(store.clone(), StoreKind::Shared, Arc::default()),
+            store.clone(),
             executors.clone(),
             cipher,
             ReceiptSigner::new(&[0; 32]),

@@ -1,6 +1,7 @@
 //! Chooses the Git credentials for a run's source. Stored credentials go only to the host that they
 //! are bound to.
 
+use zeroshot_executor::Transport;
 use zeroshot_protocol::commit_identity::{CommitIdentity, Signing};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
@@ -18,13 +19,19 @@ use crate::service::git_connections::{GITHUB_TOKEN, bound_location, holds_creden
 type Found<'a> = (Option<GitCredentials>, Option<&'a StoredConnection>);
 
 impl SecretSources<'_> {
-    /// Returns the credentials for reading a repository outside a run.
-    pub fn git_credentials_for(
+    /// Returns the credentials and the transport for reading a repository outside a run.
+    pub fn git_access_for(
         &self,
-        address: Address,
+        address: &Address,
         named: Option<&ConnectionKey>,
-    ) -> Result<Option<GitCredentials>, Error> {
-        Ok(self.resolve_git(address, named)?.0)
+    ) -> Result<(Option<GitCredentials>, Transport), Error> {
+        let (credentials, stored) = self.resolve_git(address.clone(), named)?;
+        let host = address.destination();
+        let is_from_admin = host.is_some_and(|host| self.is_from_admin(&host, stored));
+        let transport = self.machine.transport(address, is_from_admin);
+        let transport =
+            transport.map_err(|cause| Error::new(Code::Internal, format!("{cause:#}")))?;
+        Ok((credentials, transport))
     }
 
     /// Finds the credentials for the repository at `address`, in the connection that is `named` or

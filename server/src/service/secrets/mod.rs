@@ -6,6 +6,7 @@
 //! `connection_access` decides which stored connections may be used.
 
 mod git;
+mod hosts;
 mod model_endpoints;
 mod resolve;
 mod resume;

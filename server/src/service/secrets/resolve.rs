@@ -35,7 +35,7 @@ impl SecretSources<'_> {
 
     /// Returns the run's secrets, and the stored connections among them. Each connection comes
     /// whole from one source: the caller's scope, the team's, or the request.
-    pub fn resolve_secrets(
+    pub async fn resolve_secrets(
         &self,
         plan: &RuntimePlan,
         environment: &Environment,
@@ -111,12 +111,18 @@ impl SecretSources<'_> {
             Some(_) => self.resolve_commit_identity(stored_git)?,
             None => None,
         };
+        let mut members_hosts =
+            self.members_model_hosts(plan, &environment, &connections, &used_connections)?;
+        let source_host = source.and_then(|source| source.address().ok()?.destination());
+        members_hosts.extend(source_host.filter(|host| !self.is_from_admin(host, stored_git)));
+        let members_hosts = self.check_members_hosts(members_hosts).await?;
         Ok((
             Secrets {
                 connections,
                 git,
                 commit_identity,
                 git_scope,
+                members_hosts,
             },
             used_connections,
         ))

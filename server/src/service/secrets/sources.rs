@@ -1,10 +1,13 @@
 //! The sources of a run's secrets, and which of them takes precedence.
 
+use std::collections::BTreeSet;
+
 use zeroshot_executor::Machine;
 use zeroshot_protocol::commit_identity::CommitIdentity;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::location::RepositoryScope;
+use zeroshot_protocol::network::HostPattern;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::submission::{ConnectionValues, Secret};
 use zeroshot_protocol::teams::Owner;
@@ -40,6 +43,8 @@ pub struct SecretSources<'a> {
     pub(super) git_scope: Option<RepositoryScope>,
     /// Whether the run that this one continues preferred its sent secrets.
     pub(super) earlier_preferred_sent: bool,
+    /// The hosts that a member gave for the run that this one continues.
+    pub(super) earlier_members_hosts: BTreeSet<HostPattern>,
     /// The caller's own connections, and then the team's.
     pub(super) stored: Vec<StoredConnection>,
 }
@@ -77,6 +82,7 @@ impl Service {
             earlier_git: EarlierGit::None,
             git_scope: Some(RepositoryScope::default()),
             earlier_preferred_sent: false,
+            earlier_members_hosts: BTreeSet::new(),
             stored,
         })
     }

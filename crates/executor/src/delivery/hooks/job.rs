@@ -14,7 +14,7 @@ use crate::delivery::commit;
 use crate::delivery::delivery_turn::DeliveryTurn;
 use crate::error::TurnError;
 use crate::jobs::Termination;
-use crate::nodes::{ActiveTurn, GateOutput, JobPlacement, NodeJobs};
+use crate::nodes::{ActiveTurn, GateOutput, JobKind, JobPlacement, NodeJobs};
 use crate::review::ReviewWorkspace;
 use crate::snapshots::capture;
 
@@ -79,9 +79,13 @@ impl HookJobs<'_> {
         let limit = run.machine.limits.hook_timeout;
         active.turn.timeout = Some(limit);
         let mut parser = HookOutput::default();
-        let running =
-            self.nodes
-                .run_job(active, &placement, self.command(&script), &mut parser, None);
+        let running = self.nodes.run_job(
+            active,
+            &placement,
+            self.command(&script),
+            &mut parser,
+            JobKind::Command,
+        );
         let (termination, _) = running.await?;
         let output = parser.stderr.excerpt(&run.events);
         // Any other output reaches the log with the delivery's answer.
