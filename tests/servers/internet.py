@@ -64,7 +64,9 @@ class Proxy(Site):
         if self.admit(self.path.rpartition(":")[0]):
             self.send_response(200)
             self.end_headers()
-            Site(TLS.wrap_socket(self.connection, server_side=True), self.client_address, self.server)
+            Site(
+                TLS.wrap_socket(self.connection, server_side=True), self.client_address, self.server
+            )
 
 
 server = ThreadingHTTPServer(("127.0.0.1", 0), Proxy)
