@@ -80,11 +80,11 @@ struct ParsedPattern {
 impl HostPattern {
     pub fn matches(&self, destination: &Destination) -> bool {
         let has_port = self.has_port() || WEB_PORTS.contains(&destination.port);
-        has_port && self.matches_any_default_port(destination)
+        has_port && self.matches_on_any_port(destination)
     }
 
     /// Like `matches`, but a pattern without a port allows every port.
-    pub fn matches_any_default_port(&self, destination: &Destination) -> bool {
+    pub fn matches_on_any_port(&self, destination: &Destination) -> bool {
         let Some(pattern) = parse_pattern(self.as_str()) else {
             return false;
         };

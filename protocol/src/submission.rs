@@ -126,5 +126,5 @@ pub struct Secrets {
     /// The hosts of the source and of base URLs that no admin has given. The server does not reach
     /// a private network for them.
     #[serde(default)]
-    pub members_hosts: BTreeSet<HostPattern>,
+    pub non_admin_hosts: BTreeSet<HostPattern>,
 }

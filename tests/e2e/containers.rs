@@ -43,7 +43,7 @@ fn in_docker_no_container_has_an_interface_but_loopback_and_setup_has_few_capabi
 }
 
 #[test]
-fn in_docker_one_run_cannot_reach_another() {
+fn in_docker_two_runs_do_not_share_their_loopback() {
     let target = Target::docker(&[]);
     let connect =
         "python3 -c \"import socket; socket.create_connection(('$(hostname)', 7000), 1)\"";

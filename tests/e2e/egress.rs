@@ -128,6 +128,17 @@ fn in_docker_a_hook_has_a_nodes_network_once_it_ends_or_runs_on_changed_files() 
 }
 
 #[test]
+fn in_docker_a_hook_that_needs_a_refused_host_on_the_base_too_is_not_blamed_on_the_work() {
+    let steps = json!({"steps": [{"step": "work", "run": "touch changed"}, {"command": "gate", "run": "true"}]});
+    let environment =
+        json!({"startup": "curl -fs https://api.example.test/page", "network": "none"});
+    let run = Run::short(steps, json!({})).with("environment", environment);
+    let internet = Internet::start();
+    let context = internet.target(&[]).fails(&run, "environment_setup_failed");
+    assert_contains(context, "has `network: none`");
+}
+
+#[test]
 fn in_docker_network_adds_public_hosts_and_only_the_operator_adds_private_ones() {
     let internet = Internet::start();
     let [allowed, private] = [(); 2].map(|()| Model::serve(json!([])));
@@ -158,14 +169,17 @@ fn in_docker_network_adds_public_hosts_and_only_the_operator_adds_private_ones()
         "api mirror",
     );
 
-    let urls = format!("any {} {} {by_name}", allowed.url, private.url);
+    let private_urls = format!("{} {by_name}", private.url);
+    let urls = format!("any {} {private_urls}", allowed.url);
     let log = log_with(json!("open"), &urls);
     assert_answers(&log, "reached", "any");
     assert_contains(&log, &format!("--allow-host {}", address(&private)));
-    log_with(
+    assert_answers(&log, "refused", &private_urls);
+    let log = log_with(
         json!([address(&private), by_name.replace("http://", "")]),
         &urls,
     );
+    assert_answers(&log, "refused", &private_urls);
     assert_eq!(
         (allowed.all_requests().len(), private.all_requests().len()),
         (2, 0)

@@ -43,9 +43,13 @@ fn assert_reviewed_change_without_key(
     key: &str,
 ) {
     let (start, end) = key.split_at(key.len() - 1);
+    // The placeholder is searched for too, to show that the search would find the key.
     let search = format!(
-        "{{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -rah -D skip . ~ /etc /tmp /workspace \
-        /zeroshot/job /zeroshot/proxy; }} 2>/dev/null | grep -ac '{start}[{end}]' | sed 's/^/copies: /'"
+        r#"{{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
+        grep -rah -D skip . ~ /etc /tmp /workspace /zeroshot/job /zeroshot/proxy; }} > /dev/shm/all
+        echo "copies: $(grep -ac '{start}[{end}]' /dev/shm/all)"
+        grep -aqE '{}=.*[0-9a-f]{{36}}' /dev/shm/all && echo placeholder: found"#,
+        variables[0]
     );
     let verdict = json!({"output": null, "signals": {"verdict": "accepted"}, "diagnostic": null});
     let model = Model::with_key(
@@ -78,13 +82,12 @@ fn assert_reviewed_change_without_key(
     assert_eq!(total["inputTokens"], 100 * model.answered_calls(), "{log}");
     assert_eq!(total["complete"], true);
     assert_eq!(target.network(&run)["refused"], json!([]), "{log}");
-    let tools = model.requests("work")[0]["tools"]
-        .to_string()
-        .to_lowercase();
-    assert!(
-        !tools.contains("web_search") && !tools.contains("websearch"),
-        "{tools}"
-    );
+    assert_eq!(log.matches("\nplaceholder: found").count(), 2, "{log}");
+    for rule in ["work", "review"] {
+        let tools = model.requests(rule)[0]["tools"].to_string();
+        let hosted = ["web_search", "WebSearch", "WebFetch"];
+        assert!(!hosted.iter().any(|name| tools.contains(name)), "{tools}");
+    }
 }
 
 #[test]
@@ -229,6 +232,39 @@ fn in_docker_a_subagent_is_counted_at_the_price_of_the_model_that_answered() {
         (&json!(300), &json!(0.00212)),
         "{log}"
     );
+}
+
+#[test]
+fn in_docker_a_gateways_own_headers_reach_it_and_not_the_container() {
+    let model = Model::serve(json!([{"name": "work", "turns": [{"shell": "env"}, done()]}]));
+    let mut connections = model.as_gateway();
+    let headers = "Authorization: Bearer gateway-token\nX-Team: payments";
+    connections["gateway"]["ANTHROPIC_CUSTOM_HEADERS"] = headers.into();
+    let node = Node::step("work", "")
+        .by_agent("claude", "gateway", "Work.")
+        .with_connections(json!({"gateway": ["ANTHROPIC_CUSTOM_HEADERS"]}));
+    Target::docker(&[]).succeeds(&Run::of([node]).with_param("connections", connections));
+    let request = &model.requests("work")[1];
+    assert_eq!(request["headers"]["authorization"], "Bearer gateway-token");
+    assert_eq!(request["headers"]["x-team"], "payments");
+    assert!(!request["text"].to_string().contains("gateway-token"));
+}
+
+#[test]
+fn in_docker_an_abandoned_call_with_no_price_ends_a_run_that_has_a_cost_limit() {
+    let hang_up =
+        format!(r#"{CALL}; call /v1/responses '{{"stream":true,"tools":[{{}}]}}' -m1; sleep 600"#);
+    let model = Model::serve(json!([
+        {"match": "Work.", "turns": [{"shell": hang_up, "model": "claude-sonnet-4-6"}]},
+        {"turns": [{"text": "Free?", "stall": 600}]},
+    ]));
+    let node = Node::step("work", "")
+        .by_agent("adapter:small", "gateway", "Work.")
+        .with_binding("model", json!("claude-sonnet-4-6"));
+    let run = Run::of([node])
+        .with("budget", json!({"costUsd": 1}))
+        .with_param("connections", model.as_gateway());
+    target_with_adapter(&[]).fails(&run, "usage_unknown");
 }
 
 #[test]

@@ -8,6 +8,8 @@ use zeroshot_protocol::submission::ConnectionValues;
 
 use crate::adapter::Adapter;
 
+/// Claude Code adds the headers in this variable to each call, one on each line.
+pub const CUSTOM_HEADERS_VARIABLE: &str = "ANTHROPIC_CUSTOM_HEADERS";
 pub const REGION_VARIABLE: &str = "AWS_REGION";
 /// Without this, Copilot CLI would show GitHub its placeholder, and be refused.
 const COPILOT_ACCOUNT_URL: &str = "COPILOT_DEBUG_GITHUB_API_URL";
@@ -20,6 +22,8 @@ pub struct ModelEndpoint {
     pub url_variable: String,
     /// A variable that points the agent's questions about its account at that URL too.
     pub account_url_variable: Option<&'static str>,
+    /// The names and values in `CUSTOM_HEADERS_VARIABLE`.
+    pub custom_headers: Vec<(String, String)>,
     /// The agent's keys and tokens, each with the connection that holds it. There is at least one.
     pub keys: Vec<(ConnectionKey, String)>,
 }
@@ -93,14 +97,25 @@ impl ModelEndpoint {
             let name = key_variables.join(" or ");
             return Err(format!("needs {name}; add that to its `connections`"));
         }
+        let in_variables = environment.variables.get(CUSTOM_HEADERS_VARIABLE);
+        let headers = secret(CUSTOM_HEADERS_VARIABLE).map(|(_, text)| text);
+        let headers = headers.or(in_variables.map(ToString::to_string));
+        let reads_headers = matches!(adapter, Adapter::Claude | Adapter::Custom(_));
+        let headers = headers.filter(|_| reads_headers).unwrap_or_default();
         Ok(Some(Self {
             url,
             url_source,
             url_variable: url_variable.into(),
             account_url_variable: (provider == Provider::Github).then_some(COPILOT_ACCOUNT_URL),
+            custom_headers: headers.lines().filter_map(parse_header).collect(),
             keys,
         }))
     }
+}
+
+fn parse_header(line: &str) -> Option<(String, String)> {
+    let (name, value) = line.split_once(':')?;
+    Some((name.trim().into(), value.trim().into()))
 }
 
 pub fn parse_url(text: &str) -> Option<Url> {

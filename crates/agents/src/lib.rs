@@ -30,7 +30,7 @@ mod usage;
 
 pub use adapter::Adapter;
 pub use custom::{AdapterConfig, UsageKind};
-pub use endpoint::{ModelEndpoint, UrlSource, is_public_provider};
+pub use endpoint::{CUSTOM_HEADERS_VARIABLE, ModelEndpoint, UrlSource, is_public_provider};
 pub use prices::{Price, list_cost};
 pub use prompt::{ATTACHMENTS_VARIABLE, Audience, attachments_section, prompt};
 pub use registry::AgentRegistry;

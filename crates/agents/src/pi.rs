@@ -69,8 +69,15 @@ fn configure_provider(request: &mut Request) -> (&'static str, Option<Value>) {
         Provider::Openai => ("openai", url_override(request.openai_url())),
         Provider::Openrouter => ("openrouter", url_override(request.openai_url())),
         Provider::Bedrock => {
-            request.set_variable("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", request.anthropic_url());
-            ("amazon-bedrock", None)
+            let url = request.anthropic_url();
+            // Pi decides by this entry whether to use an HTTP proxy.
+            let settings = url_override(url.clone());
+            if url.starts_with("http://") {
+                // The AWS SDK would speak HTTP/2, which a server without TLS seldom does.
+                request.set_variable("AWS_BEDROCK_FORCE_HTTP1", "1");
+            }
+            request.set_variable("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", url);
+            ("amazon-bedrock", settings)
         }
         Provider::Foundry => {
             request.set_variable("AZURE_OPENAI_API_KEY", request.api_key());

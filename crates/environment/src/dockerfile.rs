@@ -51,6 +51,22 @@ pub fn inputs(
     Ok(reader.inputs)
 }
 
+/// Checks the `ONBUILD` instructions of a base image, which run as if the Dockerfile had them.
+pub fn check_triggers(triggers: &[String]) -> Result<()> {
+    let read = |trigger: &String| Reader::default().read(trigger, &BTreeMap::new());
+    triggers.iter().try_for_each(read)
+}
+
+/// Returns true if a source of `ADD` is a URL, or has a variable or an escape that could make one.
+fn may_name_url(operands: &[&str]) -> bool {
+    let is_json = operands.first().is_some_and(|word| word.starts_with('['));
+    let sources = match operands.split_last() {
+        Some((_destination, sources)) if !is_json => sources,
+        _ => operands,
+    };
+    sources.iter().any(|word| word.contains([':', '$', '\\']))
+}
+
 /// Joins continued lines, and returns each instruction with the number of its first line.
 fn instructions(text: &str) -> Vec<(usize, String)> {
     let mut instructions: Vec<(usize, String)> = Vec::new();
@@ -94,14 +110,8 @@ impl Reader {
             "RUN" | "COPY" | "ADD" if operands.iter().any(|word| is_heredoc(word)) => {
                 bail!("a here-document {NEEDS_BUILDKIT}")
             }
-            // Docker itself would fetch it, from its own network. A variable could hold a URL.
-            "ADD"
-                if operands
-                    .iter()
-                    .rev()
-                    .skip(1)
-                    .any(|word| word.contains([':', '$'])) =>
-            {
+            // Docker itself would fetch it, from its own network.
+            "ADD" if may_name_url(operands) => {
                 bail!(
                     "`ADD` could fetch a URL past the run's network rules; use `COPY` for a file, \
                      and `RUN curl` for a URL"
@@ -249,6 +259,16 @@ mod tests {
             ),
             ("# escape\t=`\nFROM a", "escape character"),
             ("", "has no `FROM`"),
+            ("FROM a\nADD https://a.test/f /f", "`ADD` could fetch"),
+            ("FROM a\nadd --chown=1:1 $FILE /f", "`ADD` could fetch"),
+            (
+                "FROM a\nADD [\"http://a.test/f\",\"/f\"]",
+                "`ADD` could fetch",
+            ),
+            (
+                "FROM a\nONBUILD ADD [\"http\\u003a//a/f\", \"/f\"]",
+                "`ADD` could fetch",
+            ),
         ] {
             let error = images(text, &[]).unwrap_err();
             assert!(error.contains(expected), "{error}");

@@ -20,7 +20,7 @@ use zeroshot_protocol::text::{Name, single_line};
 use zeroshot_agents::{Adapter, AdapterConfig, Request, Transcript, UsageKind};
 use zeroshot_host::directories;
 use zeroshot_redact::{Redactor, Secret};
-use zeroshot_sandbox::job::{Exit, FIRST_PROXY_ADDRESS, Job, Role, STDERR, STDOUT};
+use zeroshot_sandbox::job::{DEFAULT_FORWARDER_ADDRESS, Exit, Job, Role, STDERR, STDOUT};
 use zeroshot_sandbox::output::{OutputParser, Stream, Tail};
 use zeroshot_sandbox::{ProcessSandbox, Sandbox};
 
@@ -292,7 +292,7 @@ fn job(directory: &Path, name: &str) -> Result<Job> {
         attachments: None,
         host_names: Vec::new(),
         proxy_directory: directory.into(),
-        proxy_address: FIRST_PROXY_ADDRESS,
+        forwarder_address: DEFAULT_FORWARDER_ADDRESS,
     })
 }
 

@@ -107,8 +107,9 @@ pub trait DriverLink: Send + Sync {
     /// `None` if the run is ending.
     async fn confirm_ownership(&self, even_if_ending: bool) -> Option<Duration>;
 
-    /// Commits all earlier events, and returns true if the run may make another model call.
-    async fn confirm_budget(&self) -> bool;
+    /// Commits all earlier events, and returns true if the run may make another model call. Returns
+    /// `None` if the driver has gone, which says nothing about the budget.
+    async fn confirm_budget(&self) -> Option<bool>;
 
     /// Returns the hosts that trusted preparation has reached for the team, in any of these scopes.
     async fn learned_hosts(&self, scopes: Vec<String>) -> Result<Vec<HostPattern>>;

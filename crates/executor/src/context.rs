@@ -75,7 +75,7 @@ impl RunContext {
         let mut transport = Transport::default();
         if let Some(address) = &address {
             let is_members =
-                |host: Destination| spec.secrets.members_hosts.contains(&host.to_pattern());
+                |host: Destination| spec.secrets.non_admin_hosts.contains(&host.to_pattern());
             transport =
                 machine.transport(address, !address.destination().is_some_and(is_members))?;
         }

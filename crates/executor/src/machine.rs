@@ -190,8 +190,8 @@ impl Machine {
         })
     }
 
-    /// Fails if a host that no admin has given is known to be out of the server's bounds.
-    pub async fn check_members_host(&self, host: &Destination) -> Result<()> {
+    /// Fails if a host that no admin has given is known to be private, and is not listed.
+    pub async fn check_non_admin_host(&self, host: &Destination) -> Result<()> {
         let scope = self.private_hosts(Vec::new()).scope_of(host);
         if self.restricts_own_requests()
             && let Err(DialError::Private) = self.dialer.resolve(host, scope).await

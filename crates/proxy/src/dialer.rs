@@ -139,8 +139,8 @@ impl Dialer {
         connected.map_err(|_| io::Error::other(format!("no answer in {CONNECT_TIMEOUT:?}")))?
     }
 
-    /// An outbound proxy resolves the name itself, often on a network where nothing else can. So
-    /// only a name that is known here to be private is refused.
+    /// Refuses a name only if it is known here to be private. An outbound proxy resolves the name
+    /// itself, often on a network where nothing else can.
     pub(crate) async fn check_for_outbound_proxy(
         &self,
         destination: &Destination,

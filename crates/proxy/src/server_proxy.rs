@@ -54,7 +54,7 @@ impl PrivateHosts {
     pub fn scope_of(&self, destination: &Destination) -> AddressScope {
         let mut listed = self.listed.iter();
         if self.given_by_admin.contains(destination)
-            || listed.any(|host| host.matches_any_default_port(destination))
+            || listed.any(|host| host.matches_on_any_port(destination))
         {
             AddressScope::Any
         } else {

@@ -64,6 +64,8 @@ pub struct Image {
     pub id: String,
     /// The environment variables that the image sets.
     pub variables: BTreeMap<String, String>,
+    /// The image's `ONBUILD` instructions.
+    pub triggers: Vec<String>,
 }
 
 /// A request to build an image from a Dockerfile.

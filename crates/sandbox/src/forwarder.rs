@@ -1,7 +1,8 @@
 //! The forwarder, which runs inside a container that has no network.
 //!
 //! It listens on loopback, and copies each connection to the Unix socket behind which the server
-//! has its proxies. It reads none of the bytes, and has no secret or right that the job lacks.
+//! has its proxies. It has no secret or right that the job lacks. It also adds the server's certificate
+//! authorities to the image's, and opens tunnels for SSH, which knows no HTTP proxy.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -39,7 +40,9 @@ pub fn forward(arguments: &[&str]) -> io::Result<()> {
     match arguments {
         ["listen", address] => listen(address.parse().map_err(io::Error::other)?),
         ["connect", host, port] => tunnel_stdio(host, port),
-        _ => Err(io::Error::other("the forwarder's arguments are wrong")),
+        _ => Err(io::Error::other(format!(
+            "the forwarder takes `listen ADDRESS` or `connect HOST PORT`, and not {arguments:?}"
+        ))),
     }
 }
 

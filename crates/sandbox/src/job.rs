@@ -25,9 +25,9 @@ pub const INPUT_FILE: &str = "attachment";
 pub const STARTED: &str = "started";
 /// This file is empty until the sandbox writes the exit status to it.
 pub const EXIT: &str = "exit";
-/// The `proxy_address` of a job with a network of its own. No common program uses the port, and
+/// The `forwarder_address` of a job with a network of its own. No common program uses the port, and
 /// Linux does not give it to an outgoing connection.
-pub const FIRST_PROXY_ADDRESS: SocketAddr =
+pub const DEFAULT_FORWARDER_ADDRESS: SocketAddr =
     SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 28_417);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +74,7 @@ pub struct Job {
     /// The directory of the socket that is a container's only way out.
     pub proxy_directory: PathBuf,
     /// Where the job's forwarder listens. Jobs that share a network each have their own address.
-    pub proxy_address: SocketAddr,
+    pub forwarder_address: SocketAddr,
 }
 
 /// What a job runs. The sandbox adds `HOME`, `PATH` and `ZEROSHOT_TOOLS`.

@@ -23,6 +23,10 @@ pub struct StoredConnection {
 }
 
 impl StoredConnection {
+    pub fn is_from_admin(&self) -> bool {
+        self.author.is_none()
+    }
+
     /// Returns the purpose for which the values are encrypted, so that they cannot be decrypted as
     /// part of another row.
     pub fn purpose(&self) -> String {

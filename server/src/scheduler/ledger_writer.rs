@@ -198,11 +198,8 @@ impl LedgerWriter {
             bodies.extend(self.apply(at, breach));
         }
         self.append(at, bodies).await?;
-        for check in budget_checks
-            .into_iter()
-            .filter(|_| !self.engine.has_result())
-        {
-            let _ = check.send(());
+        for may_call in budget_checks {
+            let _ = may_call.send(!self.engine.has_result());
         }
         for check in ownership_checks {
             self.answer(check).await;

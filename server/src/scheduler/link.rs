@@ -26,8 +26,8 @@ const HEADROOM_PER_BYTE: u64 = 4;
 pub enum Message {
     Event(ExecutorEvent),
     OwnershipCheck(OwnershipCheck),
-    /// Is answered once all earlier events are committed, and dropped if no model call may follow.
-    BudgetCheck(oneshot::Sender<()>),
+    /// Is answered once all earlier events are committed, with whether a model call may follow.
+    BudgetCheck(oneshot::Sender<bool>),
 }
 
 /// Is answered once all earlier events are committed, and dropped if the answer is no.
@@ -115,13 +115,11 @@ impl DriverLink for Link {
         answer.await.ok()
     }
 
-    async fn confirm_budget(&self) -> bool {
-        let (confirm, answer) = oneshot::channel();
-        self.messages
-            .send(Message::BudgetCheck(confirm))
-            .await
-            .is_ok()
-            && answer.await.is_ok()
+    async fn confirm_budget(&self) -> Option<bool> {
+        let (may_call, answer) = oneshot::channel();
+        let check = Message::BudgetCheck(may_call);
+        self.messages.send(check).await.ok()?;
+        answer.await.ok()
     }
 
     async fn learned_hosts(&self, scopes: Vec<String>) -> Result<Vec<HostPattern>> {

@@ -10,9 +10,12 @@ use super::*;
 
 const LOGIN: &str = "target:outbound-password";
 
-/// Defines `get URL`, which logs `URL: TEXT` if it gets an answer, and else `URL: refused`.
-pub const GET: &str =
-    r#"get() { echo "$1: $(curl -fs --noproxy '' "$1/page" || echo refused)" >&2; }"#;
+/// Defines `get URL`, which logs `URL: reached`, or `URL: refused` for the status 403. Any other
+/// result is logged as the statuses of the tunnel and the request.
+pub const GET: &str = r#"get() {
+    statuses=$(curl -s --noproxy '' -o /dev/null -w '%{http_connect} %{http_code}' "$1/page" || :)
+    echo "$1: $(echo "$statuses" | sed 's/.*403.*/refused/; s/.* 200/reached/')" >&2
+}"#;
 
 pub struct Internet {
     _server: Daemon,

@@ -61,7 +61,9 @@ impl RunEnvironment {
             self.follow_hook(&job, &mut HookOutput::default(), &self.run.ending)
                 .await
         };
-        self.with_network(&job.name, trust, PreparationStage::Setup, hook)
+        self.jobs
+            .sockets
+            .with_trust(&job.name, trust, PreparationStage::Setup, hook)
             .await?
             .context("the `setup` hook failed")
             .map_err(|cause| self.explain_withheld(cause, trust))
@@ -110,18 +112,6 @@ impl RunEnvironment {
             environment: variables,
             ..CommandSpec::default()
         }
-    }
-
-    /// Does `work` while a job has the network that `trust` gives it.
-    pub(super) async fn with_network<T>(
-        &self,
-        job: &str,
-        trust: Trust,
-        stage: PreparationStage,
-        work: impl Future<Output = T>,
-    ) -> Result<T> {
-        let stage = (trust == Trust::Trusted).then_some(stage);
-        self.jobs.sockets.while_trusted(job, stage, work).await
     }
 
     /// Returns a sentence about the last host that a failed job was refused, if there is one.

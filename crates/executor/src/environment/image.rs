@@ -132,7 +132,10 @@ impl RunEnvironment {
         let inputs = dockerfile::inputs(path, &text, &build.arguments)?;
         let mut base_images = Vec::new();
         for name in &inputs.images {
-            base_images.push(self.pull(containers, name).await.context(path.clone())?.id);
+            let image = self.pull(containers, name).await.context(path.clone())?;
+            let checked = dockerfile::check_triggers(&image.triggers);
+            checked.with_context(|| format!("{path}: in an `ONBUILD` of {name}"))?;
+            base_images.push(image.id);
         }
         let commit = self.base_commit()?;
         let mut context_id = None;
@@ -196,7 +199,11 @@ impl RunEnvironment {
         let timeout = run.machine.limits.hook_timeout;
         let building = tokio::time::timeout(timeout, containers.build_image(request, &run.events));
         let stage = PreparationStage::Build;
-        let built = self.with_network(BUILD_JOB, trust, stage, building).await?;
+        let built = self
+            .jobs
+            .sockets
+            .with_trust(BUILD_JOB, trust, stage, building)
+            .await?;
         let refusal = self.refusal_note(BUILD_JOB);
         self.jobs.sockets.close(BUILD_JOB);
         directories::remove(scratch).await?;

@@ -80,7 +80,9 @@ impl RunEnvironment {
     async fn run_startup_job(&self, request: &StartupRequest<'_>) -> Result<(), StartupError> {
         let stage = PreparationStage::Startup;
         let work = self.start_and_follow(request);
-        self.with_network(&request.job.name, request.trust, stage, work)
+        self.jobs
+            .sockets
+            .with_trust(&request.job.name, request.trust, stage, work)
             .await?
     }
 

@@ -52,7 +52,7 @@ impl RunEnvironment {
         self.hook_connections(trust) != self.run.spec.environment.connections
     }
 
-    /// Adds the line with which a failed hook would get the connections that it lacked.
+    /// Adds the line with which a failed hook would have got all its connections.
     pub fn explain_withheld(&self, cause: Error, trust: Trust) -> Error {
         if !self.withholds_connections(trust) {
             return cause;

@@ -13,7 +13,7 @@ use zeroshot_git::CACHES_DIRECTORY;
 use zeroshot_host::directories;
 use zeroshot_protocol::plan::{Argument, Connections};
 use zeroshot_protocol::script::{self, Purpose};
-use zeroshot_sandbox::job::{CommandSpec, FIRST_PROXY_ADDRESS, Job, Role};
+use zeroshot_sandbox::job::{CommandSpec, DEFAULT_FORWARDER_ADDRESS, Job, Role};
 use zeroshot_workspace::relocation::Relocation;
 
 pub use self::follow::{Follower, OUTPUT_LIMIT_MESSAGE};
@@ -79,10 +79,10 @@ impl JobRunner {
             network_owner: joins_network.then(|| Role::Startup.name().into()),
             host_names: service_names.map(ToString::to_string).collect(),
             proxy_directory: run.paths.proxy_directory(&name),
-            proxy_address: if joins_network {
+            forwarder_address: if joins_network {
                 self.sockets.unused_address()
             } else {
-                FIRST_PROXY_ADDRESS
+                DEFAULT_FORWARDER_ADDRESS
             },
             name,
         }

@@ -49,11 +49,12 @@ enum Report {
 /// What one container may reach.
 pub struct JobRules {
     hosts: Arc<RunHosts>,
-    trust: Mutex<Option<Trust>>,
+    trust: Mutex<Option<Learning>>,
     last_refusal: Mutex<Option<String>>,
 }
 
-struct Trust {
+/// Exists while a job is trusted.
+struct Learning {
     stage: PreparationStage,
     stored: HashSet<HostPattern>,
 }
@@ -80,7 +81,7 @@ impl RunHosts {
         let mode = network_mode(&self.run);
         let mut allowed = BTreeSet::new();
         if mode != NetworkMode::None {
-            allowed.extend(self.operators().iter().chain(self.declared()).cloned());
+            allowed.extend(self.operator_hosts().iter().chain(self.declared()).cloned());
             allowed.extend(self.learned().await?.lock().iter().cloned());
         }
         let policy = NetworkEvent::Policy(NetworkPolicy { mode, allowed });
@@ -88,7 +89,7 @@ impl RunHosts {
         Ok(())
     }
 
-    fn operators(&self) -> &[HostPattern] {
+    fn operator_hosts(&self) -> &[HostPattern] {
         &self.run.machine.allowed_hosts.for_containers
     }
 
@@ -101,8 +102,8 @@ impl RunHosts {
         let load = || async {
             let mut hosts = Vec::new();
             if !self.run.spec.has_fixed_network {
-                let scopes = self.scopes(PreparationStage::Setup);
-                hosts = self.run.driver.learned_hosts(scopes).await?;
+                let keys = self.storage_keys(PreparationStage::Setup);
+                hosts = self.run.driver.learned_hosts(keys).await?;
             }
             Ok(Mutex::new(BTreeSet::from_iter(hosts)))
         };
@@ -110,7 +111,7 @@ impl RunHosts {
     }
 
     /// Returns the keys under which a stage's hosts are stored.
-    fn scopes(&self, stage: PreparationStage) -> Vec<String> {
+    fn storage_keys(&self, stage: PreparationStage) -> Vec<String> {
         let spec = &self.run.spec;
         let environment = &spec.environment;
         let address = spec.source.as_ref().and_then(|one| one.address().ok());
@@ -123,7 +124,7 @@ impl RunHosts {
                 ..environment.clone()
             }),
         };
-        let mut scopes = vec![own];
+        let mut keys = vec![own];
         // Another repository may be given the cached image, and then needs these hosts too.
         let is_from_repository =
             environment.dockerfile.is_some() || environment.devcontainer.is_some();
@@ -133,9 +134,9 @@ impl RunHosts {
                 &environment.setup,
                 &environment.variables,
             );
-            scopes.push(digest(&inputs));
+            keys.push(digest(&inputs));
         }
-        scopes
+        keys
     }
 
     async fn allows(&self, destination: &Destination) -> bool {
@@ -149,18 +150,21 @@ impl RunHosts {
 
     async fn learn(&self, host: HostPattern, stage: PreparationStage) -> Result<()> {
         self.learned().await?.lock().insert(host.clone());
-        self.run.driver.learn_host(self.scopes(stage), host).await
+        self.run
+            .driver
+            .learn_host(self.storage_keys(stage), host)
+            .await
     }
 
     /// Returns true the first time for each host, within the limit on their number.
-    fn is_news(&self, host: &HostPattern, report: Report) -> bool {
+    fn mark_reported(&self, host: &HostPattern, report: Report) -> bool {
         let mut reported = self.reported.lock();
         let reported = reported.entry(report).or_default();
         reported.len() < MAX_HOSTS && reported.insert(host.clone())
     }
 
-    /// Code may put a secret into a name, in order to send it away.
-    fn public_name(&self, destination: &Destination) -> HostPattern {
+    /// Returns the host for the record. Code may put a secret into a name, in order to send it away.
+    fn redacted_host(&self, destination: &Destination) -> HostPattern {
         if self.run.has_secret_in_any_case(&destination.host()) {
             return HostPattern::known("redacted.invalid");
         }
@@ -201,7 +205,7 @@ impl JobRules {
 
     pub fn trust(&self, stage: PreparationStage) -> TrustGuard<'_> {
         let stored = HashSet::new();
-        *self.trust.lock() = Some(Trust { stage, stored });
+        *self.trust.lock() = Some(Learning { stage, stored });
         TrustGuard(self)
     }
 
@@ -221,7 +225,7 @@ impl JobRules {
     ) -> Option<PreparationStage> {
         let mut trust = self.trust.lock();
         let trust = trust.as_mut()?;
-        let mut operators = self.hosts.operators().iter();
+        let mut operators = self.hosts.operator_hosts().iter();
         // At a provider, a node could store the work in a stranger's account.
         let is_wanted = !operators.any(|listed| listed.matches(destination))
             && !is_providers_host(&self.hosts.run, destination);
@@ -239,7 +243,7 @@ impl EgressRules for JobRules {
             return None;
         }
         if hosts
-            .operators()
+            .operator_hosts()
             .iter()
             .any(|host| host.matches(destination))
         {
@@ -252,14 +256,14 @@ impl EgressRules for JobRules {
 
     async fn on_reached(&self, destination: &Destination) {
         let hosts = &self.hosts;
-        let host = hosts.public_name(destination);
+        let host = hosts.redacted_host(destination);
         if let Some(stage) = self.stage_to_learn(destination, &host)
             && let Err(error) = hosts.learn(host.clone(), stage).await
         {
             let warning = format!("Later runs will not be allowed {host}: {error:#}");
             hosts.run.events.warn(warning).await;
         }
-        if hosts.is_news(&host, Report::Reached) {
+        if hosts.mark_reported(&host, Report::Reached) {
             hosts
                 .run
                 .events
@@ -270,10 +274,10 @@ impl EgressRules for JobRules {
 
     async fn on_refused(&self, destination: &Destination, refusal: Refusal) -> String {
         let hosts = &self.hosts;
-        let host = hosts.public_name(destination);
+        let host = hosts.redacted_host(destination);
         let explanation = hosts.explain(&host, refusal, self.is_trusted());
         *self.last_refusal.lock() = Some(explanation.clone());
-        if hosts.is_news(&host, Report::Refused) {
+        if hosts.mark_reported(&host, Report::Refused) {
             let explanation = explanation.clone();
             let event = NetworkEvent::Refused { host, explanation };
             hosts.run.events.emit_network(event).await;
@@ -283,8 +287,8 @@ impl EgressRules for JobRules {
 
     async fn on_unreachable(&self, destination: &Destination, message: &str) {
         let hosts = &self.hosts;
-        let host = hosts.public_name(destination);
-        if host == destination.to_pattern() && hosts.is_news(&host, Report::Unreachable) {
+        let host = hosts.redacted_host(destination);
+        if host == destination.to_pattern() && hosts.mark_reported(&host, Report::Unreachable) {
             hosts.run.events.warn(message).await;
         }
     }

@@ -13,17 +13,16 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use uuid::Uuid;
-use zeroshot_agents::list_cost;
 use zeroshot_error::{Context, Result};
 use zeroshot_ledger::{Fact, UsageReport};
 use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::json;
-use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::usage::{Tokens, Usage, Usd};
 use zeroshot_proxy::model::{Call, CallMeter};
 
 use super::model_access::AgentTurn;
+use super::pricing::price_call;
 use crate::context::RunContext;
 
 pub struct Meter {
@@ -33,8 +32,9 @@ pub struct Meter {
     /// What the conversation had used before this turn.
     earlier_turns: Usage,
     has_usage_limit: bool,
-    /// A random text that is the job's alone. It is the first line of the file.
-    pub seed: String,
+    /// The random text from which the job's placeholders are made. It is the first line of the
+    /// file, so that they stay valid across a restart.
+    pub placeholder_seed: String,
     log: File,
     totals: Mutex<Totals>,
     changed: Notify,
@@ -49,7 +49,7 @@ struct Totals {
     known_cost: Usd,
     unpriced_calls: usize,
     incomplete_calls: usize,
-    /// The latest call of the agent's own conversation, as opposed to a side task or a subagent.
+    /// A call of the agent's own conversation, as opposed to a side task or a subagent.
     main_call: Option<Call>,
 }
 
@@ -76,17 +76,17 @@ impl Meter {
             agent: turn.agent.clone(),
             earlier_turns,
             has_usage_limit: turn.has_usage_limit,
-            seed: text.lines().next().unwrap_or_default().into(),
+            placeholder_seed: text.lines().next().unwrap_or_default().into(),
             log,
             totals: Mutex::default(),
             changed: Notify::new(),
             last_reported: earlier_turns.into(),
         };
-        for (id, call) in text
-            .lines()
-            .filter_map(|line| json::parse(line.as_bytes()).ok())
-        {
-            meter.add(id, &call);
+        for line in text.lines().skip(1) {
+            if let Ok((id, mut call)) = json::parse::<(Uuid, Call)>(line.as_bytes()) {
+                call.has_ended = true;
+                meter.add(id, &call);
+            }
         }
         Ok(meter)
     }
@@ -145,8 +145,7 @@ impl Meter {
             agent: self.answering_agent(),
             usage_report: UsageReport {
                 usage,
-                // A provider that states a call's cost does so at its end.
-                is_cost_due: self.totals.lock().is_cost_due(),
+                is_cost_due: false,
             },
         };
         self.run.events.emit_fact(fact).await;
@@ -159,44 +158,23 @@ impl Meter {
             cost_usd: self.cost_of(call),
             complete: call.is_complete,
         };
-        self.totals.lock().replace(id, usage, call);
+        let mut totals = self.totals.lock();
+        totals.replace(id, usage);
+        totals.update_main_call(call);
     }
 
-    /// The operator's price comes first, then the provider's own figure, and then the list price.
+    /// Returns `None` if the cost will never be known. A provider that states a call's cost does so
+    /// at its end, so until then the call counts as free.
     fn cost_of(&self, call: &Call) -> Option<Usd> {
-        if call.tokens.total() == 0 {
-            return Some(Usd::default());
-        }
-        let registry = &self.run.machine.agent_registry;
-        let at_operators_price = |model: &Model| {
-            Some(
-                registry
-                    .price(self.agent.provider, model)?
-                    .cost_of(call.tokens),
-            )
-        };
-        let at_list_price =
-            |model: &Model| list_cost(model.as_str(), call.tokens, call.long_cache_write_tokens);
-        let configured = &self.agent.model;
-        // The operator may have priced an alias, which the CLI resolves before it calls.
-        let requested = call.requested_model.as_ref();
-        let alias = requested.filter(|model| model.as_str().contains(configured.as_str()));
-        let answering = call.answering_model.as_ref().or(requested);
-        let names = answering
-            .into_iter()
-            .chain(requested)
-            .chain(alias.and(Some(configured)));
-        names
-            .into_iter()
-            .find_map(at_operators_price)
-            .or(call.cost_usd)
-            .or_else(|| at_list_price(answering?))
-            .or_else(|| at_operators_price(configured))
+        let is_due = !call.is_complete && !call.has_ended;
+        let agent = &self.agent;
+        let cost = price_call(&self.run.machine.agent_registry, agent, call);
+        cost.or((is_due || call.tokens.total() == 0).then(Usd::default))
     }
 }
 
 impl Totals {
-    fn replace(&mut self, id: Uuid, usage: Usage, call: &Call) {
+    fn replace(&mut self, id: Uuid, usage: Usage) {
         let before = self.calls.insert(id, usage).unwrap_or_default();
         let known_cost = |usage: Usage| usage.cost_usd.unwrap_or_default();
         self.tokens = self.tokens.minus(before.tokens).plus(usage.tokens);
@@ -208,38 +186,27 @@ impl Totals {
         self.unpriced_calls -= usize::from(before.cost_usd.is_none());
         self.incomplete_calls += usize::from(!usage.complete);
         self.incomplete_calls -= usize::from(!before.complete);
-
-        // The agent's own conversation is the first that offers tools.
-        let is_main = self.main_call.as_ref().is_none_or(|main| {
-            let is_same = main.requested_model == call.requested_model;
-            call.has_tools && !main.has_tools || is_same && call.answering_model.is_some()
-        });
-        if is_main {
-            let has_tools =
-                call.has_tools || self.main_call.as_ref().is_some_and(|main| main.has_tools);
-            self.main_call = Some(Call {
-                has_tools,
-                ..call.clone()
-            });
-        }
     }
 
-    fn is_cost_due(&self) -> bool {
-        let is_final = |usage: &Usage| usage.complete && usage.cost_usd.is_none();
-        self.unpriced_calls > 0 && !self.calls.values().any(is_final)
+    /// The agent's own conversation is the first that offers tools.
+    fn update_main_call(&mut self, call: &Call) {
+        let main = self.main_call.get_or_insert_with(|| call.clone());
+        if call.has_tools && !main.has_tools {
+            *main = call.clone();
+        } else if call.requested_model == main.requested_model && call.answering_model.is_some() {
+            main.answering_model.clone_from(&call.answering_model);
+        }
     }
 }
 
 #[async_trait]
 impl CallMeter for Meter {
-    async fn admit(&self) -> Result<(), String> {
-        if self.has_usage_limit {
-            self.report().await;
-            if !self.run.driver.confirm_budget().await {
-                return Err("the run has spent its budget, or is ending".into());
-            }
+    async fn admits_call(&self) -> Option<bool> {
+        if !self.has_usage_limit {
+            return Some(true);
         }
-        Ok(())
+        self.report().await;
+        self.run.driver.confirm_budget().await
     }
 
     fn record(&self, id: Uuid, call: &Call) {

@@ -6,6 +6,7 @@
 mod hosts;
 mod meter;
 mod model_access;
+mod pricing;
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
@@ -21,12 +22,13 @@ use zeroshot_error::{Context, Result};
 use zeroshot_host::{directories, platform};
 use zeroshot_proxy::JobProxy;
 use zeroshot_sandbox::SOCKET_NAME;
-use zeroshot_sandbox::job::FIRST_PROXY_ADDRESS;
+use zeroshot_sandbox::job::DEFAULT_FORWARDER_ADDRESS;
 
 pub use self::hosts::PreparationStage;
 use self::hosts::{JobRules, RunHosts};
 pub use self::model_access::{AgentTurn, ModelAccess};
 use crate::context::RunContext;
+use crate::environment::Trust;
 
 pub struct RunSockets {
     run: Arc<RunContext>,
@@ -61,7 +63,7 @@ impl RunSockets {
         let number = self.next_address.fetch_add(1, Ordering::Relaxed);
         let [high, low] = number.to_be_bytes();
         let address = Ipv4Addr::new(127, self.address_range, high, low);
-        SocketAddr::new(address.into(), FIRST_PROXY_ADDRESS.port())
+        SocketAddr::new(address.into(), DEFAULT_FORWARDER_ADDRESS.port())
     }
 
     /// Serves a job's socket, unless that is being served or the run has no containers.
@@ -80,19 +82,18 @@ impl RunSockets {
         Ok(model)
     }
 
-    /// Lets a job reach any public host while `work` runs, and learns the hosts that it reaches.
-    pub async fn while_trusted<T>(
+    /// Serves a job's socket, and does `work`. Meanwhile a trusted job may reach any public host,
+    /// and the hosts that it reaches are learned.
+    pub async fn with_trust<T>(
         &self,
         job: &str,
-        stage: Option<PreparationStage>,
+        trust: Trust,
+        stage: PreparationStage,
         work: impl Future<Output = T>,
     ) -> Result<T> {
         self.open(job).await?;
-        let rules = self.rules_of(job);
-        let _trust = rules
-            .as_ref()
-            .zip(stage)
-            .map(|(rules, stage)| rules.trust(stage));
+        let rules = self.rules_of(job).filter(|_| trust == Trust::Trusted);
+        let _guard = rules.as_ref().map(|rules| rules.trust(stage));
         Ok(work.await)
     }
 
@@ -146,7 +147,8 @@ impl RunSockets {
     }
 }
 
-/// Any user of the container may connect. On the host, the parent directories keep others out.
+/// Creates a socket to which any user of the container may connect. On the host, the parent
+/// directories keep others out.
 fn bind(directory: &Path) -> Result<UnixListener> {
     directories::create_private(directory)?;
     fs::set_permissions(directory, Permissions::from_mode(0o755))?;

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use zeroshot_agents::{Adapter, ModelEndpoint, UrlSource, is_public_provider};
+use zeroshot_agents::{
+    Adapter, CUSTOM_HEADERS_VARIABLE, ModelEndpoint, UrlSource, is_public_provider,
+};
 use zeroshot_error::{Error, Result};
 use zeroshot_ledger::Turn;
 use zeroshot_protocol::approval::AnsweringAgent;
@@ -20,17 +22,12 @@ use super::meter::Meter;
 use crate::context::RunContext;
 use crate::error::TurnError;
 
-/// Claude Code adds the headers in this variable to each call, one on each line.
-const CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
-
 pub struct AgentTurn<'a> {
     pub job: &'a Job,
     pub turn: &'a Turn,
     pub adapter: Adapter<'a>,
     pub choice: &'a Choice,
     pub agent: &'a AnsweringAgent,
-    /// The job's variables, with its real secrets.
-    pub variables: &'a BTreeMap<String, String>,
     pub has_usage_limit: bool,
 }
 
@@ -41,12 +38,14 @@ pub struct ModelAccess {
 }
 
 impl ModelAccess {
-    /// Returns `None` if the job calls its model itself: without containers, with a provider that
-    /// only the agent knows, or because it was started with its key.
+    /// Returns `None` if the job calls its model itself, as it does without containers or with a
+    /// provider that only the agent knows.
     pub(super) fn open(run: &Arc<RunContext>, turn: &AgentTurn) -> Result<Option<Self>> {
         let job = turn.job;
-        let has_key = job.written_at(STARTED).is_some() && !run.paths.call_log(&job.name).exists();
-        if !run.machine.has_containers() || has_key {
+        // A job that was running during the upgrade from format 1 has its key, and no call log.
+        let was_started_without_proxy =
+            job.written_at(STARTED).is_some() && !run.paths.call_log(&job.name).exists();
+        if !run.machine.has_containers() || was_started_without_proxy {
             return Ok(None);
         }
         let Some(endpoint) = find_endpoint(run, turn.adapter, turn.choice)? else {
@@ -55,17 +54,13 @@ impl ModelAccess {
         let meter = Arc::new(Meter::open(run.clone(), turn)?);
         let keys = endpoint.keys.iter().enumerate();
         let credentials = keys.map(|(index, (_, key))| {
-            let token = Sha256::digest(format!("{} {index}", meter.seed));
+            let token = Sha256::digest(format!("{} {index}", meter.placeholder_seed));
             Credential::new(key, &hex::encode(&token[..18]))
         });
-        let custom_headers = turn.variables.get(CUSTOM_HEADERS).into_iter();
-        let custom_headers = custom_headers.flat_map(|text| text.lines());
         let upstream = Upstream {
             scope: address_scope(run, &endpoint),
             credentials: credentials.collect(),
-            custom_headers: custom_headers
-                .filter_map(|line| Some(line.split_once(':')?.0.trim().to_lowercase()))
-                .collect(),
+            custom_headers: endpoint.custom_headers,
             allows_web_tools: network_mode(run) == NetworkMode::Open,
             url: endpoint.url,
         };
@@ -84,6 +79,8 @@ impl ModelAccess {
     /// Replaces each key, under whatever name the job has it, and points the job at its forwarder.
     pub fn replace_keys(&self, variables: &mut BTreeMap<String, String>, forwarder: SocketAddr) {
         let upstream = self.proxy.upstream();
+        // The proxy adds these headers itself, and they may hold a key.
+        variables.remove(CUSTOM_HEADERS_VARIABLE);
         for value in variables.values_mut() {
             *value = upstream.without_keys(value);
         }
@@ -146,14 +143,22 @@ fn find_endpoint(
     found.map_err(|problem| Error::permanent(format!("an agent {problem}")))
 }
 
-/// A provider's own name may lead to a private address too, as with a cloud's private endpoints.
+/// Restricts only a URL that no admin has given. A provider's own name may lead to a private address,
+/// as with a cloud's private endpoints.
 fn address_scope(run: &RunContext, endpoint: &ModelEndpoint) -> AddressScope {
     let is_fixed = matches!(
         endpoint.url_source,
         UrlSource::Provider | UrlSource::Operator
     );
     match Destination::of_url(&endpoint.url) {
-        Some(host) if !is_fixed && run.spec.secrets.members_hosts.contains(&host.to_pattern()) => {
+        Some(host)
+            if !is_fixed
+                && run
+                    .spec
+                    .secrets
+                    .non_admin_hosts
+                    .contains(&host.to_pattern()) =>
+        {
             run.machine.private_hosts(Vec::new()).scope_of(&host)
         }
         _ => AddressScope::Any,

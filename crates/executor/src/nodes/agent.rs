@@ -71,13 +71,12 @@ pub async fn execute(
         adapter,
         choice,
         agent: &answering,
-        variables: &variables,
         has_usage_limit: active.has_usage_limit,
     });
     let model_access = model_access.await?;
     let model_access = model_access.as_deref();
     if let Some(access) = model_access {
-        access.replace_keys(&mut variables, job.proxy_address);
+        access.replace_keys(&mut variables, job.forwarder_address);
     }
     let is_self_reporting = model_access.is_none();
     let answer_type = node.answer_type();

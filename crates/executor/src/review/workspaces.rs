@@ -171,9 +171,7 @@ impl ReviewWorkspaces {
         let error = match self.populate(workspace, image.clone(), cancel).await {
             _ if cancel.is_cancelled() => return Ok(()),
             Ok(()) => return Ok(()),
-            Err(StartupError::Hook(cause))
-                if self.lacks_connection(workspace, image, cancel).await =>
-            {
+            Err(StartupError::Hook(cause)) if self.lacks_rights(workspace, image, cancel).await => {
                 let cause = self.environment.explain_withheld(cause, workspace.trust);
                 StartupError::Hook(cause).into()
             }
@@ -190,22 +188,24 @@ impl ReviewWorkspaces {
         Err(error.into())
     }
 
-    /// Returns true if the `startup` hook fails on the base too, without the connections that it was
-    /// denied. Its failure is then no fault of the work.
-    async fn lacks_connection(
+    /// Returns true if the `startup` hook fails on the base too, for want of a connection or a
+    /// host. Its failure is then no fault of the work.
+    async fn lacks_rights(
         &self,
         failed: &ReviewWorkspace,
         image: Option<String>,
         cancel: &CancellationToken,
     ) -> bool {
-        if !self.environment.withholds_connections(failed.trust) {
+        let job = failed.startup_job.as_ref();
+        let refusal = job.and_then(|job| self.jobs.sockets.last_refusal(job));
+        if refusal.is_none() && !self.environment.withholds_connections(failed.trust) {
             return false;
         }
         let repository = &self.run.repository;
         let Ok(base) = repository.tree_of(&repository.base()).await else {
             return false;
         };
-        let message = "The hook is tried on the base, to see whether it needs its `connections`.";
+        let message = "The hook is tried on the base, to see whether the work is at fault.";
         self.run.events.info(message).await;
         let workspace = ReviewWorkspace {
             uses_cache: false,

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 
-/// A longer event is passed on without being read, so its usage counts as missing.
+/// After a longer event, the response is passed on unread, and its usage counts as missing.
 const MAX_EVENT_BYTES: usize = 16 << 20;
 /// An AWS message has two lengths and a checksum before its headers, and a checksum at its end.
 const AWS_PRELUDE_BYTES: usize = 12;

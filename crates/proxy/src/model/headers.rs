@@ -3,7 +3,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::StatusCode;
-use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderMap, HeaderValue};
+use hyper::header::{
+    ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue,
+};
 use percent_encoding::percent_decode_str;
 use subtle::ConstantTimeEq;
 
@@ -11,7 +13,7 @@ use super::{Rejection, Upstream};
 use crate::http::remove_hop_by_hop;
 
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
-const NAMES: [&str; 16] = [
+const FORWARDED_NAMES: [&str; 16] = [
     "accept",
     "content-type",
     "conversation_id",
@@ -29,7 +31,7 @@ const NAMES: [&str; 16] = [
     "x-session-id",
     "x-title",
 ];
-const PREFIXES: [&str; 13] = [
+const FORWARDED_PREFIXES: [&str; 13] = [
     "anthropic-",
     "copilot-",
     "editor-",
@@ -103,9 +105,10 @@ pub(super) fn for_provider(sent: &HeaderMap, upstream: &Upstream) -> Result<Head
             let swapped = secret_value(&value.replace(token, key))?;
             headers.insert(name, swapped);
             has_key = true;
-        } else if NAMES.contains(&text)
-            || PREFIXES.iter().any(|prefix| text.starts_with(prefix))
-            || upstream.custom_headers.iter().any(|custom| custom == text)
+        } else if FORWARDED_NAMES.contains(&text)
+            || FORWARDED_PREFIXES
+                .iter()
+                .any(|prefix| text.starts_with(prefix))
         {
             headers.append(name, value.clone());
         }
@@ -113,6 +116,15 @@ pub(super) fn for_provider(sent: &HeaderMap, upstream: &Upstream) -> Result<Head
     if !has_key {
         return Err(unauthorized());
     }
+    for (name, value) in &upstream.custom_headers {
+        if let Ok(name) = HeaderName::try_from(name) {
+            headers.insert(name, secret_value(value)?);
+        }
+    }
+    // These are the client library's to set.
+    remove_hop_by_hop(&mut headers);
+    headers.remove(HOST);
+    headers.remove(CONTENT_LENGTH);
     let url = &upstream.url;
     if !url.username().is_empty() && !headers.contains_key(AUTHORIZATION) {
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
@@ -134,7 +146,7 @@ pub fn for_agent(headers: &mut HeaderMap) {
 
 fn secret_value(text: &str) -> Result<HeaderValue, Rejection> {
     let mut value = HeaderValue::from_str(text).map_err(|_| {
-        let message = "the provider's key has a line break or a control character; set it again";
+        let message = "the provider's key or a custom header has a control character; set it again";
         Rejection(StatusCode::UNAUTHORIZED, message.into())
     })?;
     value.set_sensitive(true);
@@ -151,7 +163,9 @@ mod tests {
             url: "https://ada:p%40ss@h".parse().unwrap(),
             scope: AddressScope::Public,
             credentials: vec![Credential::new("sk-ant-oat01-real", "token")],
-            custom_headers: vec!["x-team".into()],
+            custom_headers: [("X-Team", "stored"), ("Host", "elsewhere")]
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
             allows_web_tools: false,
         };
         let mut headers = HeaderMap::new();
@@ -179,7 +193,7 @@ mod tests {
         let expected = [
             "x-api-key: sk-ant-oat01-real",
             "anthropic-beta: b",
-            "x-team: t",
+            "x-team: stored",
             "authorization: Basic YWRhOnBAc3M=",
             "accept-encoding: identity",
         ];

@@ -4,9 +4,10 @@
 //! | --- | --- |
 //! | `route` | Which methods and paths are passed on |
 //! | `headers` | Which headers are passed on, and the swap of the key |
-//! | `request_body` | What a call may ask for |
+//! | `request_body`, `content` | What a call may ask for |
 //! | `events`, `usage` | Reads the usage from a response as it streams by |
 
+mod content;
 mod events;
 mod headers;
 mod request_body;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use http_body_util::{BodyExt, Limited, StreamBody};
+use http_body_util::{BodyExt, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Body as _, Bytes, Frame, Incoming};
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, UPGRADE};
 use hyper::{HeaderMap, StatusCode, Version};
@@ -55,8 +56,8 @@ pub struct Upstream {
     pub url: Url,
     pub scope: AddressScope,
     pub credentials: Vec<Credential>,
-    /// Further headers that the node is configured to send, in lower case.
-    pub custom_headers: Vec<String>,
+    /// The names and values of further headers for each call, such as a gateway's own key.
+    pub custom_headers: Vec<(String, String)>,
     /// Whether a call may use tools with which the provider reaches the web.
     pub allows_web_tools: bool,
 }
@@ -80,8 +81,8 @@ impl Upstream {
 /// Allows and counts one agent's calls.
 #[async_trait]
 pub trait CallMeter: Send + Sync {
-    /// Fails with the reason if no further call may be made.
-    async fn admit(&self) -> Result<(), String>;
+    /// Returns whether another call may be made, or `None` if that cannot be told just now.
+    async fn admits_call(&self) -> Option<bool>;
 
     /// Records what a call has used so far. It is called before the client sees that usage.
     fn record(&self, id: Uuid, call: &Call);
@@ -169,8 +170,7 @@ impl ModelProxy {
             call = Some(inspected).filter(|_| route.is_metered());
         }
         if call.is_some() {
-            // A client would retry a 429 until its node timed out.
-            self.meter.admit().await.map_err(Rejection::forbidden)?;
+            self.check_budget().await?;
         }
         let mut request = hyper::Request::new(http::full_body(body));
         *request.method_mut() = head.method;
@@ -183,9 +183,23 @@ impl ModelProxy {
         })
     }
 
+    async fn check_budget(&self) -> Result<(), Rejection> {
+        match self.meter.admits_call().await {
+            Some(true) => Ok(()),
+            // A client would retry a 429 until its node timed out.
+            Some(false) => Err(Rejection::forbidden(
+                "the run has spent its budget, or is ending",
+            )),
+            None => {
+                let message = "the run's budget cannot be checked just now; try again";
+                Err(Rejection(StatusCode::SERVICE_UNAVAILABLE, message.into()))
+            }
+        }
+    }
+
     async fn read_body(&self, body: Incoming) -> Result<(Bytes, OwnedSemaphorePermit), Rejection> {
         let too_large = || {
-            let message = "the request is incomplete, or is over 64 MiB";
+            let message = "the request is over 64 MiB; send less of the conversation";
             Rejection(StatusCode::PAYLOAD_TOO_LARGE, message.into())
         };
         let limit = MAX_REQUEST_BYTES as u64;
@@ -196,7 +210,14 @@ impl ModelProxy {
         let permits = self.body_permits.clone().acquire_many_owned(length as u32);
         let mut permit = permits.await.map_err(|_| too_large())?;
         let collected = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
-        let bytes = collected.map_err(|_| too_large())?.to_bytes();
+        let collected = collected.map_err(|cause| match cause.downcast_ref::<LengthLimitError>() {
+            Some(_) => too_large(),
+            None => Rejection(
+                StatusCode::BAD_REQUEST,
+                format!("cannot read the request: {cause}"),
+            ),
+        });
+        let bytes = collected?.to_bytes();
         drop(permit.split(permit.num_permits().saturating_sub(bytes.len())));
         Ok((bytes, permit))
     }

@@ -11,25 +11,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use super::content::{Content, Tool};
 use super::route::{Route, RouteKind};
 use super::{Rejection, Upstream};
 
-/// The beginnings of the types of tool that reach no network. Any other type is refused, so that a
-/// provider's next hosted tool is too.
-const OFFLINE_TOOLS: [&str; 11] = [
-    "advisor",
-    "apply_patch",
-    "bash",
-    "computer",
-    "custom",
-    "function",
-    "local_shell",
-    "memory",
-    "namespace",
-    "text_editor",
-    "tool_search",
-];
-const MAX_DEPTH: usize = 8;
+/// Parts of the names of models that search the web by themselves.
+const SEARCH_MODELS: [&str; 3] = [":online", "-search", "perplexity/"];
 
 /// What the meter needs to know about a call's request.
 pub struct CallRequest {
@@ -41,19 +28,20 @@ pub struct CallRequest {
 /// The members of a request that matter here. A member that occurs twice is an error, so the
 /// provider cannot read the request differently.
 #[derive(Deserialize)]
-struct CallBody<'a> {
+struct CallBody {
     model: Option<String>,
+    /// OpenRouter's fallbacks.
+    models: Option<Vec<String>>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     background: Option<bool>,
-    #[serde(borrow)]
-    tools: Option<Vec<Part<'a>>>,
-    #[serde(borrow)]
-    messages: Option<Vec<Part<'a>>>,
-    #[serde(borrow)]
-    input: Option<&'a RawValue>,
+    tools: Option<Vec<Tool>>,
     #[serde(rename = "toolConfig")]
-    tool_config: Option<IgnoredAny>,
+    bedrock_tools: Option<Tool>,
+    #[serde(default)]
+    messages: Content,
+    #[serde(default)]
+    input: Content,
     mcp_servers: Option<Vec<IgnoredAny>>,
     plugins: Option<Vec<IgnoredAny>>,
     web_search_options: Option<IgnoredAny>,
@@ -67,30 +55,6 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-/// A message, a block of content or a tool. Its text is skipped without being copied.
-#[derive(Deserialize)]
-struct Part<'a> {
-    r#type: Option<String>,
-    #[serde(borrow)]
-    content: Option<&'a RawValue>,
-    #[serde(borrow)]
-    output: Option<&'a RawValue>,
-    #[serde(borrow)]
-    source: Option<&'a RawValue>,
-    #[serde(borrow)]
-    file: Option<&'a RawValue>,
-    #[serde(borrow)]
-    tools: Option<Vec<Part<'a>>>,
-    #[serde(borrow)]
-    image_url: Option<&'a RawValue>,
-    #[serde(borrow)]
-    url: Option<&'a RawValue>,
-    #[serde(borrow)]
-    file_url: Option<&'a RawValue>,
-    #[serde(borrow)]
-    file_data: Option<&'a RawValue>,
-}
-
 /// Checks the body of a call, and changes it if that is needed to meter the call.
 pub(super) fn inspect(
     bytes: &mut Bytes,
@@ -98,19 +62,11 @@ pub(super) fn inspect(
     upstream: &Upstream,
 ) -> Result<CallRequest, Rejection> {
     let body: CallBody = serde_json::from_slice(bytes).map_err(malformed)?;
-    if body.api_base.is_some() || body.base_url.is_some() {
-        return Err(Rejection::forbidden("a call may not name another base URL"));
-    }
-    if body.background == Some(true) {
-        let message = "a call in the background would not be counted";
-        return Err(Rejection::forbidden(message));
-    }
-    if !upstream.allows_web_tools {
-        check_offline(&body)?;
-    }
+    check_features(&body, upstream.allows_web_tools)?;
     let call = CallRequest {
         model: route.model.clone().or(body.model),
-        has_tools: body.tool_config.is_some() || body.tools.is_some_and(|tools| !tools.is_empty()),
+        has_tools: body.bedrock_tools.is_some()
+            || body.tools.is_some_and(|tools| !tools.is_empty()),
         bytes: bytes.len(),
     };
     let includes_usage = body
@@ -132,72 +88,40 @@ fn with_usage_requested(bytes: &[u8]) -> serde_json::Result<Vec<u8>> {
     serde_json::to_vec(&members)
 }
 
-fn check_offline(body: &CallBody) -> Result<(), Rejection> {
+fn check_features(body: &CallBody, allows_web_tools: bool) -> Result<(), Rejection> {
+    if body.api_base.is_some() || body.base_url.is_some() {
+        return Err(Rejection::forbidden("a call may not name another base URL"));
+    }
+    let listed = body.tools.iter().flatten().chain(&body.bedrock_tools);
+    let mut hosted = Vec::from_iter(listed.flat_map(Tool::hosted_types));
+    hosted.extend(
+        body.messages
+            .hosted_tools
+            .iter()
+            .chain(&body.input.hosted_tools)
+            .cloned(),
+    );
+    if body.background == Some(true) || hosted.iter().any(|kind| kind.starts_with("advisor")) {
+        let message = "a call in the background, or with an advisor model, would not be counted";
+        return Err(Rejection::forbidden(message));
+    }
+    if allows_web_tools {
+        return Ok(());
+    }
     let has_entries = |list: &Option<Vec<_>>| list.as_ref().is_some_and(|list| !list.is_empty());
-    if has_entries(&body.mcp_servers) {
-        return Err(needs_open_network("`mcp_servers`"));
+    let mut models = body.model.iter().chain(body.models.iter().flatten());
+    let has_search_model = models.any(|name| SEARCH_MODELS.iter().any(|part| name.contains(part)));
+    if let Some(kind) = hosted.first() {
+        Err(needs_open_network(&format!("the tool `{kind:.64}`")))
+    } else if has_entries(&body.mcp_servers) {
+        Err(needs_open_network("`mcp_servers`"))
+    } else if has_search_model || has_entries(&body.plugins) || body.web_search_options.is_some() {
+        Err(needs_open_network("a web search"))
+    } else if body.messages.has_link || body.input.has_link {
+        Err(needs_open_network("a file that is given by its URL"))
+    } else {
+        Ok(())
     }
-    let model = body.model.as_deref().unwrap_or_default();
-    let is_search_model = model.contains(":online") || model.contains("-search");
-    if is_search_model || has_entries(&body.plugins) || body.web_search_options.is_some() {
-        return Err(needs_open_network("a web search"));
-    }
-    check_tools(body.tools.as_deref())?;
-    for message in body.messages.iter().flatten() {
-        check_part(message, 0)?;
-    }
-    check_nested(body.input, 0)
-}
-
-fn check_tools(tools: Option<&[Part]>) -> Result<(), Rejection> {
-    for tool in tools.unwrap_or_default() {
-        if let Some(kind) = &tool.r#type
-            && !OFFLINE_TOOLS.iter().any(|known| kind.starts_with(known))
-        {
-            return Err(needs_open_network(&format!("the tool `{kind:.64}`")));
-        }
-        check_tools(tool.tools.as_deref())?;
-    }
-    Ok(())
-}
-
-fn check_part(part: &Part, depth: usize) -> Result<(), Rejection> {
-    check_tools(part.tools.as_deref())?;
-    let addresses = [part.image_url, part.url, part.file_url, part.file_data];
-    for text in addresses.into_iter().flatten().map(RawValue::get) {
-        if text.starts_with('"')
-            && !is_inline(&serde_json::from_str::<String>(text).map_err(malformed)?)
-        {
-            return Err(needs_open_network("a file that is given by its URL"));
-        }
-    }
-    let nested = [
-        part.content,
-        part.output,
-        part.source,
-        part.file,
-        part.image_url,
-    ];
-    nested
-        .into_iter()
-        .try_for_each(|nested| check_nested(nested, depth + 1))
-}
-
-/// Returns true for a `data:` URL, and for bare base64, which has no colon.
-fn is_inline(address: &str) -> bool {
-    address.starts_with("data:") || !address.contains([':', '.'])
-}
-
-fn check_nested(value: Option<&RawValue>, depth: usize) -> Result<(), Rejection> {
-    let text = value.map(RawValue::get).unwrap_or_default();
-    let parts = match text.bytes().next() {
-        Some(b'[' | b'{') if depth > MAX_DEPTH => return Err(malformed("it is nested too deeply")),
-        Some(b'[') => serde_json::from_str(text),
-        Some(b'{') => serde_json::from_str(text).map(|part| vec![part]),
-        _ => return Ok(()),
-    };
-    let parts: Vec<Part> = parts.map_err(malformed)?;
-    parts.iter().try_for_each(|part| check_part(part, depth))
 }
 
 fn needs_open_network(subject: &str) -> Rejection {
@@ -219,8 +143,8 @@ mod tests {
     use super::*;
     use crate::AddressScope;
 
-    /// Returns the body that the provider gets.
-    fn send(body: impl ToString, allows_web_tools: bool) -> Option<Value> {
+    /// Returns the body that the provider gets, or the status of the refusal.
+    fn send(body: impl ToString, allows_web_tools: bool) -> Result<Value, u16> {
         let upstream = Upstream {
             url: "https://h".parse().unwrap(),
             scope: AddressScope::Public,
@@ -234,8 +158,8 @@ mod tests {
             model: None,
         };
         let mut bytes = Bytes::from(body.to_string());
-        inspect(&mut bytes, &route, &upstream).ok()?;
-        serde_json::from_slice(&bytes).ok()
+        inspect(&mut bytes, &route, &upstream).map_err(|refusal| refusal.0.as_u16())?;
+        Ok(serde_json::from_slice(&bytes).unwrap())
     }
 
     fn message_with(block: Value) -> Value {
@@ -254,13 +178,16 @@ mod tests {
             json!({"input": [{"content": [{"type": "input_file", "file_url": "https://a.test"}]}]}),
             json!({"mcp_servers": [{"url": "https://a.test"}]}),
             json!({"model": "vendor/model:online"}),
+            json!({"models": ["perplexity/sonar"]}),
+            json!({"toolConfig": {"tools": [{"systemTool": {"name": "nova_grounding"}}]}}),
+            message_with(json!({"video_url": {"url": "https://a.test"}})),
             json!({"plugins": [{"id": "web"}]}),
             json!({"web_search_options": {}}),
             message_with(json!({"type": "tool_result", "content": [linked]})),
             message_with(json!({"type": "image_url", "image_url": {"url": "http://a.test"}})),
         ] {
-            assert_eq!(send(&body, false), None, "{body}");
-            assert_eq!(send(&body, true), Some(body));
+            assert_eq!(send(&body, false), Err(403), "{body}");
+            assert_eq!(send(&body, true), Ok(body));
         }
     }
 
@@ -273,7 +200,7 @@ mod tests {
             message_with(json!({"image_url": {"url": "data:image/png;base64,AAAA"}})),
             message_with(json!({"source": {"type": "base64", "data": "AAAA"}})),
         ] {
-            assert_eq!(send(&body, false), Some(body));
+            assert_eq!(send(&body, false), Ok(body));
         }
     }
 
@@ -282,10 +209,14 @@ mod tests {
         let sent = send(json!({"stream": true, "model": "m"}), true).unwrap();
         assert_eq!(sent["stream_options"]["include_usage"], true);
         assert_eq!(sent["model"], "m");
-        assert_eq!(send(json!({"background": true}), true), None);
-        assert_eq!(send(json!({"api_base": "https://a.test"}), true), None);
-        assert_eq!(send(r#"{"stream": false, "stream": true}"#, true), None);
+        assert_eq!(send(json!({"background": true}), true), Err(403));
+        assert_eq!(
+            send(json!({"tools": [{"type": "advisor_1"}]}), true),
+            Err(403)
+        );
+        assert_eq!(send(json!({"api_base": "https://a.test"}), true), Err(403));
+        assert_eq!(send(r#"{"stream": false, "stream": true}"#, true), Err(400));
         let deep = r#"{"content":"#.repeat(100_000) + "1" + &"}".repeat(100_000);
-        assert_eq!(send(format!(r#"{{"input":{deep}}}"#), false), None);
+        assert_eq!(send(format!(r#"{{"input":{deep}}}"#), false), Err(400));
     }
 }

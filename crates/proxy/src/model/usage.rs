@@ -29,6 +29,9 @@ pub struct Call {
     pub cost_usd: Option<Usd>,
     /// Whether the provider has reported the call's final usage.
     pub is_complete: bool,
+    pub has_ended: bool,
+    /// Whether the call was served in Anthropic's fast mode, which has other prices.
+    pub is_fast: bool,
 }
 
 pub struct UsageReader {
@@ -88,6 +91,7 @@ impl UsageReader {
             }
             tokens.output_tokens = tokens.output_tokens.max(self.output_events);
         }
+        self.call.has_ended = true;
         self.call
     }
 
@@ -121,12 +125,26 @@ impl UsageReader {
         };
         // Every count is a running total, and a later event may leave some of them out.
         call.tokens = call.tokens.at_least(tokens_in(usage));
+        // Anthropic counts a compaction only among these.
+        let iterations = usage["iterations"].as_array().into_iter().flatten();
+        let of_iterations = iterations
+            .map(tokens_in)
+            .fold(Tokens::default(), Tokens::plus);
+        call.tokens = call.tokens.at_least(of_iterations);
+        call.is_fast |= usage["speed"] == "fast";
         let long_writes = count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]);
         call.long_cache_write_tokens = call.long_cache_write_tokens.max(long_writes);
-        let cost = usage["cost"].as_f64().and_then(|cost| cost.try_into().ok());
-        call.cost_usd = cost.or(call.cost_usd);
+        call.cost_usd = stated_cost(usage).or(call.cost_usd);
         call.is_complete = !is_start;
     }
+}
+
+/// Returns OpenRouter's figure. With the user's own key for the provider, `cost` is only its fee.
+fn stated_cost(usage: &Value) -> Option<Usd> {
+    let of_provider = usage["cost_details"]["upstream_inference_cost"].as_f64();
+    let of_provider = of_provider.filter(|_| usage["is_byok"] == true);
+    let total = usage["cost"].as_f64()? + of_provider.unwrap_or_default();
+    total.try_into().ok()
 }
 
 fn tokens_in(usage: &Value) -> Tokens {
@@ -265,6 +283,20 @@ mod tests {
         let body = sse(&[delta.clone(), delta]);
         assert_eq!(read(&body, 64, true).tokens.total(), 1002);
         assert_eq!(read(&body, 64, false).tokens.total(), 0);
+    }
+
+    #[test]
+    fn a_compaction_and_the_cost_at_the_users_own_provider_are_included() {
+        let usage = json!({
+            "input_tokens": 10,
+            "iterations": [{"type": "compaction", "input_tokens": 900}, {"input_tokens": 10}],
+            "cost": 0.25,
+            "is_byok": true,
+            "cost_details": {"upstream_inference_cost": 5},
+        });
+        let call = read(&sse(&[json!({"usage": usage})]), 64, false);
+        assert_eq!(call.tokens.total(), 910);
+        assert_eq!(call.cost_usd.map(f64::from), Some(5.25));
     }
 
     #[test]

@@ -15,8 +15,9 @@ use zeroshot_host::run_blocking;
 
 use super::engine::classify;
 use super::image::digest;
-use super::{DockerSandbox, RUN_LABEL, container, network};
-use crate::job::FIRST_PROXY_ADDRESS;
+use super::network_variables::proxy_variables;
+use super::{DockerSandbox, RUN_LABEL, container};
+use crate::job::DEFAULT_FORWARDER_ADDRESS;
 use crate::{Build, BuildProgress};
 
 /// Docker predefines these build arguments in both cases, and keeps them out of an image's history.
@@ -64,7 +65,7 @@ impl DockerSandbox {
         let labels = HashMap::from([(RUN_LABEL, "any"), (SCOPE_LABEL, &scope)]);
         let limits = container::limits(build.size);
         let mut arguments = HashMap::from_iter(build.arguments.clone());
-        let proxies = network::proxy_variables(FIRST_PROXY_ADDRESS, &[]).into_iter();
+        let proxies = proxy_variables(DEFAULT_FORWARDER_ADDRESS, &[]).into_iter();
         arguments.extend(proxies.map(|(name, value)| (name.into(), value)));
         let network_mode = match build.base_image {
             Some(image) => self.start_build_network(build, image).await?,

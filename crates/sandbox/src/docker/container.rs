@@ -14,6 +14,7 @@ use zeroshot_protocol::plan::Size;
 
 use super::forwarder_files::ForwarderFiles;
 use super::host_paths::HostPaths;
+use super::network_variables::export_variables;
 use super::{DockerSandbox, bundle, network};
 use crate::JobPaths;
 use crate::forwarder::READY;
@@ -96,7 +97,7 @@ pub fn write_environment(
         script,
         r#"export USER={user} HOME={home} ZEROSHOT_TOOLS={TOOLS} PATH="{TOOLS}/bin:$PATH""#
     );
-    script += &network::export_variables(job.proxy_address, &job.host_names, forwarder);
+    script += &export_variables(job.forwarder_address, &job.host_names, forwarder);
     if job.bundle.is_some() {
         let _ = writeln!(script, ". {}/environment", bundle::PATH);
     }
@@ -217,7 +218,7 @@ fn entry_script(job: &Job, forwarder: &ForwarderFiles) -> String {
     let listen = format!(
         "{} listen {}",
         forwarder.command().join(" "),
-        job.proxy_address
+        job.forwarder_address
     );
     format!(
         "if [ -s {JOB}/{STARTED} ]; then read -r status < {JOB}/{EXIT}; exit ${{status:-1}}; fi

@@ -9,20 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use zeroshot_error::{Context, Result};
 use zeroshot_host::{directories, platform, run_blocking};
 
 use super::DockerSandbox;
 use super::image::short_digest;
-use crate::forwarder::{ALL_AUTHORITIES, FORWARD, PROGRAM_DIRECTORY, SERVER_AUTHORITIES};
+use crate::forwarder::{FORWARD, PROGRAM_DIRECTORY};
 
 const DIRECTORY: &str = "forwarder";
 const PROGRAM: &str = "forwarder";
 const LOADER: &str = "loader";
-pub const JAVA_AUTHORITIES: &str = "authorities.jks";
-pub const APT_SETTINGS: &str = "apt.conf";
 /// Local runs of two versions may share the parent directory, so an unused copy is kept this long.
 const UNUSED_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -30,7 +26,7 @@ const UNUSED_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 pub struct ForwarderFiles {
     pub directory: PathBuf,
     pub has_authorities: bool,
-    has_loader: bool,
+    pub has_loader: bool,
 }
 
 impl ForwarderFiles {
@@ -68,9 +64,13 @@ impl DockerSandbox {
 
 fn install(parent: &Path, authorities: &[Vec<u8>]) -> Result<ForwarderFiles> {
     let program = platform::own_program()?;
-    let pem = String::from_iter(authorities.iter().map(|der| to_pem(der)));
     let file = program.metadata()?;
-    let version = (file.len(), file.mtime(), file.mtime_nsec(), &pem);
+    let version = (
+        file.len(),
+        file.mtime(),
+        file.mtime_nsec(),
+        hex::encode(authorities.concat()),
+    );
     let directory = parent.join(short_digest(&format!("{version:?}")));
     if !directory.exists() {
         directories::create_private(parent)?;
@@ -79,10 +79,7 @@ fn install(parent: &Path, authorities: &[Vec<u8>]) -> Result<ForwarderFiles> {
         let path = draft.path();
         copy_program(&program, path)?;
         if !authorities.is_empty() {
-            fs::write(path.join(SERVER_AUTHORITIES), pem)?;
-            fs::write(path.join(JAVA_AUTHORITIES), to_java_keystore(authorities))?;
-            let setting = format!("Acquire::https::CAInfo \"{ALL_AUTHORITIES}\";\n");
-            fs::write(path.join(APT_SETTINGS), setting)?;
+            super::authorities::write(path, authorities)?;
         }
         for entry in path.read_dir()? {
             let file = fs::File::open(entry?.path())?;
@@ -127,34 +124,4 @@ fn remove_unused(parent: &Path) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
-}
-
-fn to_pem(der: &[u8]) -> String {
-    let lines = Vec::from_iter(der.chunks(48).map(|line| STANDARD.encode(line))).join("\n");
-    format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n")
-}
-
-/// Writes a JKS file, since Java reads no PEM. It has no checksum, which Java verifies only if it
-/// is given a password.
-fn to_java_keystore(certificates: &[Vec<u8>]) -> Vec<u8> {
-    const MAGIC_AND_VERSION: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
-    const TRUSTED_ENTRY: [u8; 4] = [0, 0, 0, 2];
-    const CREATED_AT: [u8; 8] = [0; 8];
-    let length = |length: usize| (length as u32).to_be_bytes();
-    let text = |text: &str| [&length(text.len())[2..], text.as_bytes()].concat();
-    let mut store = [&MAGIC_AND_VERSION[..], &length(certificates.len())].concat();
-    for (index, der) in certificates.iter().enumerate() {
-        let alias = text(&index.to_string());
-        let kind = text("X.509");
-        let entry = [
-            &TRUSTED_ENTRY[..],
-            &alias,
-            &CREATED_AT,
-            &kind,
-            &length(der.len()),
-            der,
-        ];
-        store.extend(entry.concat());
-    }
-    store
 }

@@ -206,13 +206,15 @@ impl DockerSandbox {
 }
 
 fn to_image(inspected: ImageInspect) -> Image {
-    let variables = inspected.config.and_then(|config| config.env);
-    let variables = variables
+    let config = inspected.config.unwrap_or_default();
+    let variables = config
+        .env
         .iter()
         .flatten()
         .filter_map(|line| line.split_once('='));
     Image {
         id: inspected.id.unwrap_or_default(),
+        triggers: config.on_build.unwrap_or_default(),
         variables: variables
             .map(|(name, value)| (name.into(), value.into()))
             .collect(),

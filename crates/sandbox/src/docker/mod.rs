@@ -1,6 +1,7 @@
 //! Runs each job in a Docker container of its own. Docker's API 1.41 is enough.
 
 mod accounts;
+mod authorities;
 mod build;
 mod bundle;
 mod container;
@@ -13,6 +14,7 @@ mod forwarder_files;
 mod host_paths;
 mod image;
 mod network;
+mod network_variables;
 mod one_shot;
 mod services;
 mod user_mapping;
@@ -44,7 +46,7 @@ pub use self::engine::check_docker_reachable;
 use self::engine::{classify_conflict_as_transient, none_if_missing, quick_call};
 use self::forwarder_files::ForwarderFiles;
 use self::host_paths::HostPaths;
-pub use self::network::network_variables;
+pub use self::network_variables::network_variables;
 use crate::job::{CommandSpec, EXIT, Exit, Job, Role, State, recorded_exit};
 use crate::{Containers, JobPaths, Sandbox};
 

@@ -1,8 +1,6 @@
-//! A container has no network interface but loopback. This module gives it the forwarder, and
-//! points its programs at that.
+//! A container has no network interface but loopback. This module gives it the forwarder.
 
-use std::fmt::Write;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount};
@@ -12,105 +10,17 @@ use zeroshot_protocol::ids::RunId;
 use super::DockerSandbox;
 use super::container::{bind_mount, limits, no_health_check, user};
 use super::engine::none_if_missing;
-use super::forwarder_files::{APT_SETTINGS, ForwarderFiles, JAVA_AUTHORITIES};
+use super::forwarder_files::ForwarderFiles;
 use super::host_paths::HostPaths;
 use crate::Build;
-use crate::forwarder::{ALL_AUTHORITIES, PROGRAM_DIRECTORY, PROXY_DIRECTORY};
-use crate::job::FIRST_PROXY_ADDRESS;
+use crate::forwarder::{PROGRAM_DIRECTORY, PROXY_DIRECTORY};
+use crate::job::DEFAULT_FORWARDER_ADDRESS;
 
 /// The name of every container that has a network of its own.
 pub const HOST_NAME: &str = "zeroshot";
 const HOSTS_FILE: &str = "hosts";
 /// The name of the container whose network an image's build uses.
 const BUILD_NETWORK: &str = "build";
-/// Some programs read these only in upper case, and some only in lower case.
-const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
-const NO_PROXY_VARIABLES: [&str; 2] = ["NO_PROXY", "no_proxy"];
-/// Yarn 2 and later read only these.
-const YARN_VARIABLES: [&str; 2] = ["YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"];
-const AUTHORITY_VARIABLES: [&str; 7] = [
-    "CARGO_HTTP_CAINFO",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
-];
-
-/// Lists the variables with which a program in a container reaches the network.
-pub fn network_variables() -> impl Iterator<Item = &'static str> {
-    let others = ["GIT_SSH_COMMAND", "JAVA_TOOL_OPTIONS", "NODE_USE_ENV_PROXY"];
-    let proxies = PROXY_VARIABLES.into_iter().chain(NO_PROXY_VARIABLES);
-    proxies.chain(AUTHORITY_VARIABLES).chain(others)
-}
-
-/// Returns the standard proxy variables. `host_names` are further names for `localhost`.
-pub fn proxy_variables(proxy: SocketAddr, host_names: &[String]) -> Vec<(&'static str, String)> {
-    let direct = direct_hosts(proxy, host_names).join(",");
-    let proxies = PROXY_VARIABLES.map(|name| (name, format!("http://{proxy}")));
-    let exceptions = NO_PROXY_VARIABLES.map(|name| (name, direct.clone()));
-    proxies.into_iter().chain(exceptions).collect()
-}
-
-/// Many clients compare these as text, so the forwarder's own address is listed too.
-fn direct_hosts(proxy: SocketAddr, host_names: &[String]) -> Vec<String> {
-    let fixed = [
-        "localhost",
-        ".localhost",
-        "127.0.0.1",
-        "0.0.0.0",
-        "::1",
-        HOST_NAME,
-    ];
-    let mut hosts = Vec::from(fixed.map(String::from));
-    hosts.extend((proxy != FIRST_PROXY_ADDRESS).then(|| proxy.ip().to_string()));
-    hosts.extend_from_slice(host_names);
-    hosts
-}
-
-/// Returns the shell commands that set a job's network variables. Those for the proxy replace the
-/// user's, since no other proxy can be reached. For the rest, the user's values take precedence.
-pub fn export_variables(
-    proxy: SocketAddr,
-    host_names: &[String],
-    files: &ForwarderFiles,
-) -> String {
-    let mut script = String::from("unset ALL_PROXY all_proxy\n");
-    let yarn = YARN_VARIABLES.map(|name| (name, format!("http://{proxy}")));
-    for (name, value) in proxy_variables(proxy, host_names).into_iter().chain(yarn) {
-        let _ = writeln!(script, "export {name}='{value}'");
-    }
-    let connect = files.command().join(" ");
-    let ssh = format!("ssh -o 'ProxyCommand={connect} connect %h %p'");
-    let mut defaults = vec![("GIT_SSH_COMMAND", ssh), ("NODE_USE_ENV_PROXY", "1".into())];
-    let mut java = java_options(proxy, host_names);
-    if files.has_authorities {
-        defaults.extend(AUTHORITY_VARIABLES.map(|name| (name, ALL_AUTHORITIES.into())));
-        defaults.push(("APT_CONFIG", format!("{PROGRAM_DIRECTORY}/{APT_SETTINGS}")));
-        java += &format!(" -Djavax.net.ssl.trustStore={PROGRAM_DIRECTORY}/{JAVA_AUTHORITIES}");
-    }
-    for (name, value) in defaults {
-        let _ = writeln!(script, r#"[ -n "${name}" ] || export {name}="{value}""#);
-    }
-    let _ = writeln!(
-        script,
-        r#"export JAVA_TOOL_OPTIONS="{java} $JAVA_TOOL_OPTIONS""#
-    );
-    script
-}
-
-/// Java ignores the proxy variables. Maven 3.9 and 4 also ignore Java's properties, unless told.
-fn java_options(proxy: SocketAddr, host_names: &[String]) -> String {
-    let (host, port) = (proxy.ip(), proxy.port());
-    let direct = direct_hosts(proxy, host_names).join("|");
-    format!(
-        "-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} \
-         -Dhttps.proxyPort={port} -Dhttp.nonProxyHosts={direct} \
-         -Daether.connector.http.useSystemProperties=true \
-         -Daether.transport.apache.useSystemProperties=true"
-    )
-}
 
 /// Writes `/etc/hosts`, which Docker leaves out of a container that has no network.
 pub fn write_hosts(directory: &Path, host_names: &[String]) -> std::io::Result<()> {
@@ -152,7 +62,7 @@ impl DockerSandbox {
         let files = self.forwarder_files().await?;
         let host = self.host_paths().await?;
         let mut command = files.command();
-        command.extend(["listen".into(), FIRST_PROXY_ADDRESS.to_string()]);
+        command.extend(["listen".into(), DEFAULT_FORWARDER_ADDRESS.to_string()]);
         write_hosts(build.proxy_directory, &[])?;
         let mut mounts = Vec::from(forwarder_mounts(build.proxy_directory, &files, host));
         mounts.push(hosts_mount(build.proxy_directory, host, false));

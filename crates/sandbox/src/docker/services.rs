@@ -9,7 +9,8 @@ use zeroshot_protocol::text::Name;
 
 use super::DockerSandbox;
 use super::container::{limits, no_health_check};
-use super::network::{hosts_mount, proxy_variables};
+use super::network::hosts_mount;
+use super::network_variables::proxy_variables;
 use super::one_shot::short_log;
 use crate::job::Job;
 
@@ -33,7 +34,7 @@ impl DockerSandbox {
         let mut labels = self.labels(&startup.run);
         labels.insert(OWNER_LABEL.into(), startup.name.clone());
         // A service reaches out through the forwarder of the `startup` job.
-        let proxies = proxy_variables(startup.proxy_address, &startup.host_names);
+        let proxies = proxy_variables(startup.forwarder_address, &startup.host_names);
         let proxies = proxies.iter().map(|(name, value)| (*name, value.as_str()));
         let own = service.variables.iter();
         let variables = proxies.chain(own.map(|(name, value)| (name.as_str(), value.as_str())));

@@ -23,12 +23,12 @@ impl SecretSources<'_> {
         stored: Option<&StoredConnection>,
     ) -> bool {
         let is_admin = self.caller.access_level() == AccessLevel::Admin;
-        stored.is_some_and(|stored| stored.author.is_none())
-            || is_admin && !self.earlier_members_hosts.contains(&host.to_pattern())
+        stored.is_some_and(StoredConnection::is_from_admin)
+            || is_admin && !self.earlier_non_admin_hosts.contains(&host.to_pattern())
     }
 
     /// Returns the hosts of the base URLs that the model proxy will call, and no admin has given.
-    pub(super) fn members_model_hosts(
+    pub(super) fn non_admin_model_hosts(
         &self,
         plan: &RuntimePlan,
         environment: &Environment,
@@ -46,38 +46,32 @@ impl SecretSources<'_> {
                 UrlSource::Connection(key) => Some(key),
                 UrlSource::Variables => None,
             };
+            check_keys_stay_with_url(&node, &endpoint, url_connection, used)?;
             let name = &endpoint.url_variable;
-            let mut keys = endpoint.keys.iter().map(|(key, _)| key);
-            if let Some(key) = keys.find(|key| stored(key).is_some() && url_connection != Some(key))
-            {
-                return Err(forbidden(format!(
-                    "node `{node}` would send the stored key of `{key}` to a {name} from elsewhere; \
-                     store {name} in that connection"
-                )));
-            }
             let host = Destination::of_url(&endpoint.url);
             let host =
                 host.ok_or_else(|| invalid(format!("the host in {name} is not a valid name")))?;
-            let holder = url_connection.and_then(stored);
-            if holder.is_some_and(|holder| holder.author.is_some())
-                || !self.is_from_admin(&host, holder)
-            {
+            let is_from_admin = match url_connection.and_then(stored) {
+                Some(connection) => connection.is_from_admin(),
+                None => self.is_from_admin(&host, None),
+            };
+            if !is_from_admin {
                 hosts.push(host);
             }
         }
         Ok(hosts)
     }
 
-    /// Refuses a member's host that is known to be private. The check is made again, and for good,
-    /// on each connection.
-    pub(super) async fn check_members_hosts(
+    /// Refuses a member's host that is known to be private. The check is made again on each
+    /// connection.
+    pub(super) async fn check_non_admin_hosts(
         &self,
         hosts: Vec<Destination>,
     ) -> Result<BTreeSet<HostPattern>, Error> {
         let mut checked = BTreeSet::new();
         for host in hosts {
             if checked.insert(host.to_pattern()) {
-                let allowed = self.machine.check_members_host(&host).await;
+                let allowed = self.machine.check_non_admin_host(&host).await;
                 allowed.map_err(|cause| forbidden(cause.to_string()))?;
             }
         }
@@ -108,5 +102,23 @@ impl SecretSources<'_> {
             }
         }
         Ok(endpoints)
+    }
+}
+
+/// Refuses to send a stored key to a base URL that is not stored with it.
+fn check_keys_stay_with_url(
+    node: &str,
+    endpoint: &ModelEndpoint,
+    url_connection: Option<&ConnectionKey>,
+    used: &UsedConnections,
+) -> Result<(), Error> {
+    let name = &endpoint.url_variable;
+    let mut keys = endpoint.keys.iter().map(|(key, _)| key);
+    match keys.find(|key| used.is_stored_for_nodes(key) && url_connection != Some(key)) {
+        Some(key) => Err(forbidden(format!(
+            "node `{node}` would send the stored key of `{key}` to a {name} from elsewhere; store \
+             {name} in that connection"
+        ))),
+        None => Ok(()),
     }
 }

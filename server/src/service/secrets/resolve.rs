@@ -111,18 +111,18 @@ impl SecretSources<'_> {
             Some(_) => self.resolve_commit_identity(stored_git)?,
             None => None,
         };
-        let mut members_hosts =
-            self.members_model_hosts(plan, &environment, &connections, &used_connections)?;
+        let mut non_admin_hosts =
+            self.non_admin_model_hosts(plan, &environment, &connections, &used_connections)?;
         let source_host = source.and_then(|source| source.address().ok()?.destination());
-        members_hosts.extend(source_host.filter(|host| !self.is_from_admin(host, stored_git)));
-        let members_hosts = self.check_members_hosts(members_hosts).await?;
+        non_admin_hosts.extend(source_host.filter(|host| !self.is_from_admin(host, stored_git)));
+        let non_admin_hosts = self.check_non_admin_hosts(non_admin_hosts).await?;
         Ok((
             Secrets {
                 connections,
                 git,
                 commit_identity,
                 git_scope,
-                members_hosts,
+                non_admin_hosts,
             },
             used_connections,
         ))

@@ -18,7 +18,7 @@ impl SecretSources<'_> {
         let used_connections = &run.used_connections;
         let is_own = run.first_submitter == *self.caller.name();
         self.earlier_preferred_sent = used_connections.prefers_sent;
-        self.earlier_members_hosts = earlier.members_hosts;
+        self.earlier_non_admin_hosts = earlier.non_admin_hosts;
         if !is_own {
             // Whoever resumes another's run must not lend it their wider access.
             self.git_scope = earlier.git_scope;

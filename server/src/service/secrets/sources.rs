@@ -44,7 +44,7 @@ pub struct SecretSources<'a> {
     /// Whether the run that this one continues preferred its sent secrets.
     pub(super) earlier_preferred_sent: bool,
     /// The hosts that a member gave for the run that this one continues.
-    pub(super) earlier_members_hosts: BTreeSet<HostPattern>,
+    pub(super) earlier_non_admin_hosts: BTreeSet<HostPattern>,
     /// The caller's own connections, and then the team's.
     pub(super) stored: Vec<StoredConnection>,
 }
@@ -82,7 +82,7 @@ impl Service {
             earlier_git: EarlierGit::None,
             git_scope: Some(RepositoryScope::default()),
             earlier_preferred_sent: false,
-            earlier_members_hosts: BTreeSet::new(),
+            earlier_non_admin_hosts: BTreeSet::new(),
             stored,
         })
     }
