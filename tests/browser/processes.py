@@ -135,9 +135,9 @@ class Client:
 class Target(Client):
     """A `zeroshot target serve` process, which registers itself as the target `local`."""
 
-    def __init__(self, home, *flags):
+    def __init__(self, home, *flags, runner="process"):
         super().__init__(home, ZEROSHOT_TARGET="local")
-        self._flags = ["--runner=process", f"--allow-source-folder={home.directory}", *flags]
+        self._flags = [f"--runner={runner}", f"--allow-source-folder={home.directory}", *flags]
         self._process = None
         self.origin = "http://127.0.0.1:0"
         self.start()

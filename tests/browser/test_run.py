@@ -289,3 +289,13 @@ def test_markup_from_agents_and_users_is_shown_as_text(admin, page, home, target
 
     link = "async () => (await import('./lib/parts.js')).pullRequest('javascript:alert(1)')"
     assert page.evaluate(link) == "javascript:alert(1)"
+
+
+def test_in_docker_the_hosts_that_a_run_asked_for_are_listed(ui, home):
+    target = Target(home, runner="docker")
+    step = {"step": "fetch", "run": "curl -s http://other.example.test >&2"}
+    run = target.finish([step], environment={"network": ["api.example.test"]})
+    ui.sign_in(target.origin, target.admin_key)
+    ui.open(f"runs/{run}")
+    expect(ui.region("Network")).to_contain_text("their models, and api.example.test.")
+    expect(ui.rows("Hosts").locator("td")).to_have_text(["other.example.test", "refused"])

@@ -8,6 +8,7 @@ use zeroshot_protocol::api::Search;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::ids::{Cursor, ExecutionId, RunId};
 use zeroshot_protocol::keys::{Grants, KeyInfo, Scope};
+use zeroshot_protocol::network::MAX_HOSTS;
 use zeroshot_protocol::status::{Level, Record, RunHeader, RunResult, Speaker, Status};
 use zeroshot_protocol::submission::Submit;
 use zeroshot_protocol::teams::SetTeam;
@@ -52,6 +53,7 @@ on_both_databases!(
     a_request_that_is_under_way_adds_nothing_after_its_key_is_purged,
     a_failed_run_has_one_successor_which_takes_over_its_packs,
     only_a_server_with_a_steady_lease_requeues_an_expired_servers_runs,
+    learned_hosts_are_kept_apart_limited_and_forgotten,
 );
 
 const TEAM: &str = "team";
@@ -638,4 +640,30 @@ async fn only_a_server_with_a_steady_lease_requeues_an_expired_servers_runs(stor
         ),
         (0, 1)
     );
+}
+
+async fn learned_hosts_are_kept_apart_limited_and_forgotten(store: Store) {
+    let (team, other) = (Name::known(TEAM), Name::known("other"));
+    for name in [TEAM, "other"] {
+        insert(&store, new_run(name, "run")).await;
+    }
+    let learn = async |team, scope, number: usize| {
+        let host = format!("host{number}.example.test").parse().unwrap();
+        store.learn_host(team, scope, &host).await.unwrap();
+    };
+    let count = async |team, scope| store.learned_hosts(team, scope).await.unwrap().len();
+    for number in 0..=MAX_HOSTS {
+        learn(&team, "full", number).await;
+        learn(&team, "repeated", 0).await;
+    }
+    learn(&other, "full", 0).await;
+    assert_eq!(count(&team, "full").await, MAX_HOSTS);
+    assert_eq!(count(&team, "repeated").await, 1);
+
+    store
+        .advance_cache_generation(&team, event())
+        .await
+        .unwrap();
+    assert_eq!(count(&team, "full").await, 0);
+    assert_eq!(count(&other, "full").await, 1);
 }

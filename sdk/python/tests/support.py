@@ -31,8 +31,8 @@ TWO_ROUNDS = {
 class Server:
     """A `zeroshot target serve` process, which registers itself as the target `local`."""
 
-    def __init__(self, *flags, binary=BINARY):
-        self._command = [binary, "target", "serve", "--runner=process", *flags]
+    def __init__(self, *flags, binary=BINARY, runner="process"):
+        self._command = [binary, "target", "serve", f"--runner={runner}", *flags]
         self.start("127.0.0.1:0")
 
     def start(self, address):

@@ -125,6 +125,14 @@ async def test_an_invalid_graph_reports_its_faults_and_starts_no_run(client):
     assert await client.list_runs() == ()
 
 
+async def test_in_docker_a_run_lists_the_hosts_that_it_was_refused(serve):
+    serve(runner="docker")
+    step = {"step": "fetch", "run": "curl -s http://other.example.test >&2"}
+    run = await z.Client(target=z.HostedTarget("local")).submit(request(step))
+    assert (await run.wait()).succeeded
+    assert await run.network() == z.RunNetwork(refused=("other.example.test",))
+
+
 async def test_a_local_run_takes_its_directories_from_the_target_alone(home, monkeypatch):
     monkeypatch.setenv("ZEROSHOT_TARGET", "elsewhere")
     monkeypatch.chdir(home)
