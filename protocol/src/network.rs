@@ -21,8 +21,9 @@ checked_text!(
     /// A host that may be reached. `*.` stands for any subdomain. Without a port, it allows the
     /// ports 80 and 443.
     HostPattern,
-    "a host such as `api.example.com`, `*.example.org` or `git.example:2222`, with no scheme or path",
-    |text| parse_pattern(text).is_some()
+    "a host such as `api.example.com`, `*.example.org` or `git.example:2222`, with no scheme or path; \
+     for all or no hosts, write `network: open` or `network: none` without brackets",
+    |text| parse_pattern(text).is_some() && !matches!(text, "none" | "open")
 );
 
 /// A host and a port, normalized so that each has one spelling.
@@ -139,7 +140,11 @@ impl Destination {
 
     /// Returns the pattern that a user would write to allow this destination.
     pub fn to_pattern(&self) -> HostPattern {
-        HostPattern(self.to_string().into())
+        // A final dot keeps a host with such a name apart from the keywords.
+        match self.to_string() {
+            name if name == "none" || name == "open" => HostPattern((name + ".").into()),
+            name => HostPattern(name.into()),
+        }
     }
 }
 
@@ -189,9 +194,9 @@ fn parse_host(text: &str) -> Option<Host> {
 }
 
 impl Network {
-    /// Returns true if this asks for more than the default list.
-    pub fn widens_default(&self) -> bool {
-        *self == Self::Open || !self.hosts().is_empty()
+    /// Returns true if this asks for a host that `allowed` does not list.
+    pub fn asks_for_more_than(&self, allowed: &[HostPattern]) -> bool {
+        *self == Self::Open || self.hosts().iter().any(|host| !allowed.contains(host))
     }
 
     pub fn hosts(&self) -> &[HostPattern] {
@@ -275,6 +280,7 @@ mod tests {
             ("git.example:2222", "git.example", 2222, true),
             ("git.example:2222", "git.example", 443, false),
             ("bücher.example", "xn--bcher-kva.example", 443, true),
+            ("open.", "open", 443, true),
             ("192.0.2.1", "0xc0.0.2.1", 443, true),
             ("[2001:db8::1]:8080", "[2001:DB8:0::1]", 8080, true),
             ("[2001:db8::1]", "[2001:db8::1]", 8080, false),
@@ -291,6 +297,8 @@ mod tests {
         let long = "a.".repeat(200);
         for text in [
             "",
+            "none",
+            "open",
             "*",
             "*.",
             "a.*.b",

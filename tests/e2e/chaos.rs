@@ -67,17 +67,10 @@ fn in_docker_agents_outlast_kills_in_the_middle_of_their_model_calls() {
         assert_eq!(log.matches("work started").count(), 1, "{log}");
         assert_contains(&log, "\nlines: 1");
         assert_eq!(model.requests("work").len(), 6, "{log}");
-        // Only Anthropic's API counts the input at the start of a stream.
+        // The provider reports 100 for a call, and a cut call is estimated from its long request.
         let total = &target.usage(run)["total"];
-        let expected = if model.requests("work")[0]["api"] == "anthropic" {
-            500
-        } else {
-            400
-        };
-        assert_eq!(
-            (&total["inputTokens"], &total["complete"]),
-            (&json!(expected), &json!(false))
-        );
+        assert!(total["inputTokens"].as_u64().unwrap() > 1000, "{total}");
+        assert_eq!(total["complete"], false);
     }
     target.assert_nothing_is_left();
 }

@@ -64,9 +64,8 @@ fn in_docker_a_run_that_passes_its_disk_limit_is_stopped_alone_and_can_be_resume
     let neighbour = target.submit(&Run::of([Node::gated("true", "true")]));
     target.logs(&neighbour).until("ready");
     let hog = |place: &str| {
-        let fill = format!(
-            "test -e kept; echo big > .gitignore; head -c 30M /dev/zero > {place}/big; sleep 5"
-        );
+        let fill =
+            format!("test -e kept; test ! -e big; head -c 30M /dev/zero > {place}/big; sleep 5");
         let run = target.submit(&Run::of([
             Node::step("first", "touch kept"),
             Node::step("work", &fill),
@@ -83,6 +82,7 @@ fn in_docker_a_run_that_passes_its_disk_limit_is_stopped_alone_and_can_be_resume
     };
     hog("/tmp");
     let run = hog(".");
+    assert_contains(target.log(&run), "are not kept, as they take 30 MiB");
     target.open_gate(&neighbour, "");
     target.log_of_success(&neighbour);
 

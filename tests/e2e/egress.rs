@@ -209,6 +209,8 @@ fn in_docker_a_team_with_a_fixed_network_reaches_only_the_operators_hosts() {
         2,
         "{log}"
     );
+    let listed = json!({"network": ["mirror.example.test"]});
+    target.succeeds(&Run::script("true").with("environment", listed));
     let open = Run::script("true").with("environment", json!({"network": "open"}));
     target
         .socket()

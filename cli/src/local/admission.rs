@@ -42,6 +42,7 @@ impl LocalRuns {
         new_run: NewLocalRun<'_>,
         submit: impl AsyncFnOnce(RunId) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
+        super::service::check_settings()?;
         let NewLocalRun {
             submission_key,
             project,

@@ -47,13 +47,22 @@ pub fn config_store_directory() -> anyhow::Result<PathBuf> {
     Ok(directories::config()?.join("local"))
 }
 
-fn load_settings(directory: &Path, config: Option<ControllerConfig>) -> anyhow::Result<Settings> {
+/// Reports a mistake in the settings directly, and not as the crash of a controller.
+pub fn check_settings() -> anyhow::Result<()> {
+    read_settings_file().map(drop)
+}
+
+fn read_settings_file() -> anyhow::Result<LocalRunSettings> {
     let file = directories::config()?.join(SETTINGS_FILE);
     let mut arguments = vec![OsString::from("zeroshot")];
     if file.exists() {
         arguments.extend(["--config".into(), file.into()]);
     }
-    let LocalRunSettings { runs, images, .. } = settings::parse(&arguments)?;
+    settings::parse(&arguments)
+}
+
+fn load_settings(directory: &Path, config: Option<ControllerConfig>) -> anyhow::Result<Settings> {
+    let LocalRunSettings { runs, images, .. } = read_settings_file()?;
     let cache_directory = directories::cache()?;
     let uses_docker = config.as_ref().is_some_and(|config| config.uses_docker);
     let docker = uses_docker.then(|| DockerSettings {

@@ -1,7 +1,7 @@
 //! The values that every part of one run's executor shares.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +37,8 @@ pub struct RunContext {
     pub transport: Transport,
     /// Cancelled once the run's result is known.
     pub ending: CancellationToken,
+    /// The limit on disk use, once the run has passed it.
+    pub passed_disk_limit: OnceLock<u64>,
     environment: RwLock<Arc<ResolvedEnvironment>>,
     source: Option<SourceConnection>,
     mirror_guard: Option<MirrorGuard>,
@@ -98,6 +100,7 @@ impl RunContext {
             events: EventSink::new(driver.clone(), Redactor::new(&secrets)?),
             scanner: SecretScanner::new(secrets)?,
             ending: CancellationToken::new(),
+            passed_disk_limit: OnceLock::new(),
             mirror_guard,
             machine,
             spec,

@@ -89,7 +89,7 @@ pub struct Machine {
     pub local: Option<Local>,
     git_ca: Option<PathBuf>,
     source_directories: Option<Vec<PathBuf>>,
-    pub(crate) allowed_hosts: AllowedHosts,
+    pub allowed_hosts: AllowedHosts,
     pub(crate) dialer: Arc<Dialer>,
     pub(crate) storage: PathBuf,
     pub(crate) limits: Limits,

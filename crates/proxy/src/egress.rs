@@ -8,8 +8,9 @@ use hyper::{Method, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use zeroshot_protocol::network::Destination;
+use zeroshot_protocol::network::{DOCKER_HOST_NAME, Destination};
 
+use crate::address;
 use crate::dialer::{AddressScope, DialError, Dialer};
 use crate::http::{self, Request, Response, text_response};
 use crate::http_client::HttpClient;
@@ -72,7 +73,14 @@ impl EgressProxy {
             return text_response(StatusCode::BAD_REQUEST, message);
         };
         let Some(scope) = self.rules.scope_of(&destination).await else {
-            return self.refuse(&destination, Refusal::NotListed).await;
+            let is_private = destination.host() == DOCKER_HOST_NAME
+                || destination.ip().is_some_and(|ip| !address::is_public(ip));
+            let refusal = if is_private {
+                Refusal::PrivateAddress
+            } else {
+                Refusal::NotListed
+            };
+            return self.refuse(&destination, refusal).await;
         };
         let answered = if request.method() == Method::CONNECT {
             self.open_tunnel(request, &destination, scope).await

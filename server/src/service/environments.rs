@@ -6,6 +6,7 @@ use zeroshot_protocol::api::{CacheClear, CacheList, EmptyParams};
 use zeroshot_protocol::cache::CacheEntries;
 use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::network::Network;
 use zeroshot_store::EnvironmentPolicy;
 
 use super::errors::{forbidden, invalid};
@@ -45,7 +46,9 @@ impl Service {
         {
             return Err(forbidden(image.refusal(allowed)));
         }
-        if policy.has_fixed_network && applied.network.is_some_and(|list| list.widens_default()) {
+        let operators_hosts = &self.machine.allowed_hosts.for_containers;
+        let asks_for_more = |network: Network| network.asks_for_more_than(operators_hosts);
+        if policy.has_fixed_network && applied.network.is_some_and(asks_for_more) {
             return Err(forbidden(
                 "this team's runs may reach only the operator's hosts; take `network` out of the \
                  environment, and ask the operator for `--allow-host`",

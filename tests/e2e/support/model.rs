@@ -75,7 +75,9 @@ impl Model {
 
     pub fn all_requests(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.directory.path().join("log.jsonl")).unwrap();
-        log.lines()
+        // The mock may be in the middle of writing the last line.
+        log.split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
             .map(|line| serde_json::from_str::<Value>(line).unwrap())
             .collect()
     }

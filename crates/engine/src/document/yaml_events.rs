@@ -121,6 +121,8 @@ impl<'a> EventReader<'a> {
                 "; check the indent, and quote text that has `: ` in it"
             } else if cause.starts_with("unexpected character") {
                 "; put the text in quotes"
+            } else if cause.ends_with("unknown anchor") {
+                "; put text that begins with `*` in quotes"
             } else {
                 ""
             };

@@ -175,12 +175,15 @@ impl RunHosts {
         let by_operator = format!(
             "have the operator serve with `--allow-host {host}` (locally, `allow-host` in local.toml)"
         );
-        if refusal == Refusal::PrivateAddress {
+        if network_mode(&self.run) == NetworkMode::None && !is_trusted {
+            format!(
+                "The run may not reach {host}, because its environment has `network: none`. To \
+                 allow it, replace that with `network: [\"{host}\"]`."
+            )
+        } else if refusal == Refusal::PrivateAddress {
             format!(
                 "The run may not reach {host}, which is on a private network. To allow it, {by_operator}."
             )
-        } else if network_mode(&self.run) == NetworkMode::None && !is_trusted {
-            format!("The run may not reach {host}, because its environment has `network: none`.")
         } else if self.run.spec.has_fixed_network {
             format!(
                 "The run may not reach {host}, and its team may not add hosts. To allow it, {by_operator}."

@@ -84,7 +84,9 @@ impl Meter {
         };
         for line in text.lines().skip(1) {
             if let Ok((id, mut call)) = json::parse::<(Uuid, Call)>(line.as_bytes()) {
-                call.has_ended = true;
+                if !call.has_ended {
+                    call.abandon();
+                }
                 meter.add(id, &call);
             }
         }
@@ -160,7 +162,9 @@ impl Meter {
         };
         let mut totals = self.totals.lock();
         totals.replace(id, usage);
-        totals.update_main_call(call);
+        if call.answering_model.is_some() || (call.is_complete && call.tokens.total() > 0) {
+            totals.update_main_call(call);
+        }
     }
 
     /// Returns `None` if the cost will never be known. A provider that states a call's cost does so
@@ -217,5 +221,10 @@ impl CallMeter for Meter {
         }
         self.add(id, call);
         self.changed.notify_one();
+    }
+
+    async fn on_unreachable(&self, message: &str) {
+        let warning = format!("A model call failed, as {message}.");
+        self.run.events.warn_once(warning).await;
     }
 }

@@ -17,6 +17,7 @@ use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_workspace::ignored::Author;
 
 use crate::context::RunContext;
+use crate::disk_limit;
 use crate::error::RunError;
 use crate::events::MAX_ARTIFACT_BYTES;
 use crate::ignored_files::IgnoredFilesTracker;
@@ -80,6 +81,16 @@ impl SnapshotManager {
         report: &mut Report,
     ) -> Result<(), RunError> {
         let run = &*self.run;
+        if let Some(bytes) = disk_limit::oversized_edits(run).await {
+            let mebibytes = bytes.div_ceil(1 << 20);
+            let warning = format!(
+                "The edits of {execution} are not kept, as they take {mebibytes} MiB. A resumed \
+                 run starts from the files before them."
+            );
+            run.events.warn(warning).await;
+            report.outcome = Outcome::Cancelled;
+            return Ok(());
+        }
         let saved = retry(run, &run.ending, || async {
             let before = before.context("the run has no workspace")?;
             let capture = capture::capture_workspace(run, before).await?;

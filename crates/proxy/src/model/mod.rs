@@ -86,6 +86,9 @@ pub trait CallMeter: Send + Sync {
 
     /// Records what a call has used so far. It is called before the client sees that usage.
     fn record(&self, id: Uuid, call: &Call);
+
+    /// Says that the provider did not answer. An agent's CLI would show only the status.
+    async fn on_unreachable(&self, message: &str);
 }
 
 pub struct ModelProxy {
@@ -224,19 +227,31 @@ impl ModelProxy {
 
     /// Calls the provider, sends the response's head to `respond`, and streams its body.
     async fn call(&self, checked: CheckedRequest, mut respond: oneshot::Sender<Response>) {
+        let id = Uuid::new_v4();
+        let mut call = checked.call.map(Call::from);
+        // The call is recorded before it is sent, in case the server is killed while it waits.
+        if let Some(call) = &call {
+            self.meter.record(id, call);
+        }
         let sent = tokio::select! {
             sent = self.client.send(checked.request) => sent,
-            () = self.given_up(respond.closed()) => return self.record_unanswered(checked.call),
+            () = self.given_up(respond.closed()) => return self.record_unanswered(id, call),
         };
         drop(checked.body_permit);
+        let is_success = sent.as_ref().is_ok_and(|sent| sent.status().is_success());
+        if let Some(mut refused) = call.take_if(|_| !is_success) {
+            refused.is_complete = true;
+            refused.has_ended = true;
+            self.meter.record(id, &refused);
+        }
         let (mut head, body) = match sent {
             Ok(response) => response.into_parts(),
-            Err(error) => return drop(respond.send(self.unreachable(error).into())),
+            Err(error) => return drop(respond.send(self.unreachable(error).await.into())),
         };
         head.version = Version::HTTP_11;
         headers::for_agent(&mut head.headers);
-        let Some(call) = checked.call.filter(|_| head.status.is_success()) else {
-            let body = if head.status.is_success() {
+        let Some(call) = call else {
+            let body = if is_success {
                 http::streamed_body(body)
             } else {
                 head.headers.remove(CONTENT_LENGTH);
@@ -252,18 +267,17 @@ impl ModelProxy {
         let received = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context));
         let relayed = StreamBody::new(received).boxed_unsync();
         let _ = respond.send(Response::from_parts(head, relayed));
-        self.relay(body, reader, frames).await;
+        self.relay(id, body, reader, frames).await;
     }
 
     /// Passes each chunk on as it arrives, after the reader has seen it.
     async fn relay(
         &self,
+        id: Uuid,
         mut body: Incoming,
         mut reader: UsageReader,
         frames: mpsc::Sender<Result<Frame<Bytes>, BoxError>>,
     ) {
-        let id = Uuid::new_v4();
-        self.meter.record(id, &reader.call);
         let copy = async {
             while let Some(frame) = body.frame().await {
                 let frame = frame?;
@@ -286,11 +300,11 @@ impl ModelProxy {
     }
 
     /// Records a call whose response never began. One that was cut with its job is not estimated.
-    fn record_unanswered(&self, request: Option<CallRequest>) {
-        if let Some(request) = request {
-            let reader = UsageReader::new(request, &HeaderMap::new());
+    fn record_unanswered(&self, id: Uuid, call: Option<Call>) {
+        if let Some(call) = call {
+            let reader = UsageReader::new(call, &HeaderMap::new());
             let call = reader.finish(!self.cut.is_cancelled());
-            self.meter.record(Uuid::new_v4(), &call);
+            self.meter.record(id, &call);
         }
     }
 
@@ -310,7 +324,7 @@ impl ModelProxy {
         self.upstream.without_keys(&String::from_utf8_lossy(&bytes))
     }
 
-    fn unreachable(&self, error: DialError) -> Rejection {
+    async fn unreachable(&self, error: DialError) -> Rejection {
         let url = &self.upstream.url;
         match (error, Destination::of_url(url)) {
             (DialError::Private, Some(destination)) => {
@@ -319,6 +333,7 @@ impl ModelProxy {
             (cause, _) => {
                 let origin = url.origin().ascii_serialization();
                 let message = format!("the server cannot reach {origin}: {cause}");
+                self.meter.on_unreachable(&message).await;
                 Rejection(StatusCode::BAD_GATEWAY, message)
             }
         }

@@ -32,12 +32,36 @@ pub struct Call {
     pub has_ended: bool,
     /// Whether the call was served in Anthropic's fast mode, which has other prices.
     pub is_fast: bool,
+    pub request_bytes: usize,
+}
+
+impl Call {
+    /// Ends a call whose response nobody will read, and estimates what its provider has not reported.
+    ///
+    /// A provider bills such a call. Without the estimate, code in the container could spend past
+    /// any budget by hanging up.
+    pub fn abandon(&mut self) {
+        if !self.is_complete && self.tokens.total() == 0 {
+            self.tokens.input_tokens = (self.request_bytes / BYTES_PER_TOKEN) as u64;
+        }
+        self.has_ended = true;
+    }
+}
+
+impl From<CallRequest> for Call {
+    fn from(request: CallRequest) -> Self {
+        Self {
+            requested_model: request.model.and_then(|name| name.parse().ok()),
+            has_tools: request.has_tools,
+            request_bytes: request.bytes,
+            ..Self::default()
+        }
+    }
 }
 
 pub struct UsageReader {
     pub call: Call,
     splitter: EventSplitter,
-    request_bytes: usize,
     is_rerouted: bool,
     /// How many events have carried output. Each has at least one token.
     output_events: u64,
@@ -54,19 +78,16 @@ struct Event {
 }
 
 impl UsageReader {
-    pub fn new(request: CallRequest, headers: &HeaderMap) -> Self {
+    pub fn new(call: Call, headers: &HeaderMap) -> Self {
         let rerouted = headers.get(REROUTED_MODEL);
         let rerouted = rerouted.and_then(|name| name.to_str().ok()?.parse().ok());
         Self {
             is_rerouted: rerouted.is_some(),
             call: Call {
-                requested_model: request.model.and_then(|name| name.parse().ok()),
                 answering_model: rerouted,
-                has_tools: request.has_tools,
-                ..Call::default()
+                ..call
             },
             splitter: EventSplitter::new(),
-            request_bytes: request.bytes,
             output_events: 0,
         }
     }
@@ -79,16 +100,11 @@ impl UsageReader {
     }
 
     /// Returns the call once its response has ended, or has been abandoned by its client.
-    ///
-    /// A provider bills an abandoned call, but never reports its usage. That is estimated, or code
-    /// in the container could spend past any budget by hanging up.
     pub fn finish(mut self, is_abandoned: bool) -> Call {
         self.with_splitter(|splitter, on_event| splitter.finish(on_event));
-        let tokens = &mut self.call.tokens;
         if is_abandoned && !self.call.is_complete {
-            if tokens.total() == 0 {
-                tokens.input_tokens = (self.request_bytes / BYTES_PER_TOKEN) as u64;
-            }
+            self.call.abandon();
+            let tokens = &mut self.call.tokens;
             tokens.output_tokens = tokens.output_tokens.max(self.output_events);
         }
         self.call.has_ended = true;
@@ -195,7 +211,7 @@ mod tests {
             has_tools: true,
             bytes: 4000,
         };
-        let mut reader = UsageReader::new(request, &HeaderMap::new());
+        let mut reader = UsageReader::new(request.into(), &HeaderMap::new());
         for chunk in body.chunks(chunk_bytes) {
             reader.read(chunk);
         }
