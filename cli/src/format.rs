@@ -5,6 +5,8 @@ use std::time::Duration;
 use zeroshot_protocol::api::RunSummary;
 use zeroshot_protocol::status::{ActiveExecution, LogEvent, RunResult, Status};
 use zeroshot_protocol::teams::Deleted;
+use zeroshot_protocol::test_gate::Waiver;
+use zeroshot_protocol::text::{Name, single_line};
 
 const COLUMN_GAP: usize = 2;
 
@@ -46,6 +48,18 @@ pub fn refused_hosts(summary: &RunSummary) -> Option<String> {
         let hosts = join(refused, ", ");
         format!("It was refused {hosts}. Its log says how to allow each host.")
     })
+}
+
+/// Lists the tests that each reviewer has waived, if there are any.
+pub fn waivers<'a>(reviewers: impl Iterator<Item = (&'a Name, &'a [Waiver])>) -> Option<String> {
+    let lines = reviewers.flat_map(|(reviewer, waivers)| {
+        waivers.iter().map(move |Waiver { test, reason }| {
+            let line = format!("{test}, by {reviewer}: {reason}");
+            format!("\n  {}", single_line(&line, usize::MAX))
+        })
+    });
+    let lines = String::from_iter(lines);
+    (!lines.is_empty()).then(|| format!("\nWaived tests:{lines}"))
 }
 
 /// Formats a duration in its two largest units, such as `2h 5m`.

@@ -14,6 +14,7 @@ use serde_json::Value;
 pub use crate::agent::AnsweringAgent;
 use crate::graph::{Count, Labels, NonEmpty};
 use crate::ids::ObjectId;
+use crate::test_gate::{TestRecord, Waiver};
 use crate::text::Name;
 use crate::workspace::Workspace;
 
@@ -58,13 +59,37 @@ pub struct Verdict {
     pub reviewer: ReviewerInfo,
 }
 
-/// The agent that gave a verdict, and the kind of workspace that it worked in.
+/// Who gave a verdict, in which kind of workspace, and what it says about the tests.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReviewerInfo {
     pub workspace: Workspace,
     /// Absent if the verifier is a script or another program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<AnsweringAgent>,
+    /// What the verifier has found, if it is a test gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tests: Option<Box<TestRecord>>,
+    /// The tests of the base that the agent has waived.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waivers: Vec<Waiver>,
+}
+
+impl ReviewerInfo {
+    /// Returns every text that comes from the work or from an agent, and so may hold a secret.
+    pub fn texts_mut(&mut self) -> Vec<&mut String> {
+        let waivers = self.waivers.iter_mut();
+        let mut texts = Vec::from_iter(waivers.flat_map(|one| [&mut one.test, &mut one.reason]));
+        if let Some(record) = self.tests.as_deref_mut() {
+            for name in &mut record.needs_waiver {
+                texts.extend([&mut name.test].into_iter().chain(&mut name.file));
+            }
+            texts.extend(&mut record.flaky);
+            texts.extend(&mut record.removed);
+            texts.extend(&mut record.old_failures);
+            texts.push(&mut record.for_reviewers);
+        }
+        texts
+    }
 }
 
 /// Returns the signals that must all have the value `label` for a verifier to accept, each with its

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::ids::ObjectId;
+use crate::test_gate::Waiver;
 
 /// The error with which an execution failed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,6 +56,9 @@ pub enum Ending {
         diagnostic: Value,
         #[serde(skip_serializing_if = "Option::is_none")]
         tree: Option<ObjectId>,
+        /// The tests of the base that a reviewer has waived.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        waivers: Vec<Waiver>,
     },
     Failed(Failure),
     /// The execution was lost. A new execution replaces it, as part of the same attempt.

@@ -51,6 +51,7 @@ pub mod source;
 pub mod status;
 pub mod submission;
 pub mod teams;
+pub mod test_gate;
 pub mod text;
 pub mod time;
 pub mod unsupported;

@@ -14,6 +14,7 @@ use crate::ids::{ExecutionId, RunId};
 use crate::profiles::ProfileRef;
 use crate::sketch::Sketch;
 use crate::status::{Parked, Status};
+use crate::test_gate::Waiver;
 use crate::text::Name;
 use crate::time::Timestamp;
 use crate::usage::{AgentUsage, Usage};
@@ -66,6 +67,9 @@ pub struct Visit {
     pub standing: Standing,
     /// The labels that a verifier gave, or the kind of error with which the execution failed.
     pub labels: Vec<String>,
+    /// The tests of the base that a reviewer has waived.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waivers: Vec<Waiver>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -11,7 +11,7 @@ use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
 use crate::environment::Environment;
 use crate::graph::Graph;
-use crate::ids::RunId;
+use crate::ids::{ObjectId, RunId};
 use crate::owner::Owner;
 use crate::plan::RuntimePlan;
 use crate::secrets::{ConnectionValues, Secret};
@@ -146,6 +146,10 @@ pub struct SubmitProfile {
     pub delivery: DeliveryOptions,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
+    /// The ids that `attachment/upload` returned for the parts of a tar archive. Its files are laid
+    /// over the tree for `tests` gates alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_out: Vec<ObjectId>,
     pub submission_key: Label,
     #[serde(default)]
     pub connections: ConnectionValues,

@@ -13,7 +13,7 @@ use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
 use crate::environment::Environment;
 use crate::graph::Graph;
-use crate::ids::RunId;
+use crate::ids::{ObjectId, RunId};
 use crate::location::RepositoryScope;
 use crate::network::HostPattern;
 use crate::plan::{Binding, Connections, RuntimePlan, Variable};
@@ -69,6 +69,10 @@ pub struct Submission {
     /// Files that come with the task. The request must then have the `runId` of their upload.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
+    /// The ids that `attachment/upload` returned for the parts of a tar archive. Its files are laid
+    /// over the tree for `tests` gates alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_out: Vec<ObjectId>,
     /// An idempotency key. Repeating a submission with the same key returns the first run's id.
     pub submission_key: Label,
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::support::*;
 
 /// Each crate, and the crates that it may use. Any crate may also use `protocol` and `error`.
-const MAY_USE: [(&str, &str); 19] = [
+const MAY_USE: [(&str, &str); 20] = [
     ("protocol", ""),
     ("error", ""),
     ("client", ""),
@@ -22,10 +22,12 @@ const MAY_USE: [(&str, &str); 19] = [
     ("sandbox", "host ledger"),
     ("workspace", "git host redact"),
     ("agents", "ledger sandbox"),
-    ("constraints", "git host sandbox workspace"),
+    ("constraints", "git sandbox workspace"),
+    ("test-gate", "git host workspace"),
     (
         "executor",
-        "agents constraints environment forge git host ledger proxy redact sandbox workspace",
+        "agents constraints environment forge git host ledger proxy redact sandbox test-gate \
+         workspace",
     ),
     (
         "server",
@@ -34,7 +36,7 @@ const MAY_USE: [(&str, &str); 19] = [
     (
         "zeroshot",
         "agents client constraints engine environment executor forge git host ledger redact \
-         sandbox server",
+         sandbox server test-gate workspace",
     ),
 ];
 

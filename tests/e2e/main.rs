@@ -93,6 +93,7 @@ mod submodules;
 mod support;
 mod teams;
 mod terminal_output;
+mod test_gate;
 mod upgrade;
 mod usage;
 mod user_directory;

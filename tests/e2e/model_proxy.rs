@@ -320,11 +320,10 @@ fn in_docker_an_adapter_that_declares_its_provider_gets_a_placeholder_and_is_met
 fn in_docker_the_log_names_a_provider_that_cannot_be_reached() {
     let model = Model::serve(json!([]));
     let run = working("adapter:small", &model, "Work.");
-    let url = model.url.clone();
     drop(model);
     let target = target_with_adapter(&[]);
     let run = target.submit(&run);
     target
         .logs(&run)
-        .until(&format!("as the server cannot reach {url}"));
+        .until_prefix("A model call failed, as the server cannot reach");
 }

@@ -106,6 +106,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             environment: Default::default(),
             environment_policy: Default::default(),
             attachments: Vec::new(),
+            held_out: Vec::new(),
             resume_state: Default::default(),
             profile: None,
             used_connections: Default::default(),

@@ -21,6 +21,7 @@ export function overviewPanel(state) {
     moment.parked.slice(0, MAX_WAITS).map((wait) => waitNotice(wait, moment.delivery)),
     result?.status === "failed" && failureNotice(state, result),
     objections(state),
+    waivers(moment),
     result && section("What changed", changeSummary(state)),
     section("Task", task(outline.input)),
     // A delivery's output has a tab of its own.
@@ -106,6 +107,20 @@ function objections({ moment, record, linkTo }) {
     h("ul.objections", shown.map(objection)),
     all.length > shown.length &&
       h("p.quiet", `And ${all.length - shown.length} more. Each node lists all of its visits.`));
+}
+
+/** Lists the waivers of each reviewer's latest visit. Those of earlier visits are about other work. */
+function waivers({ executions }) {
+  const latest = new Map(executions.map((visit) => [`${visit.node} ${visit.item}`, visit]));
+  const rows = [...latest.values()]
+    .flatMap(({ node, waivers: given = [] }) => given.map((waiver) => ({ node, ...waiver })));
+  return rows.length > 0 && section("Waived tests",
+    h("p", "These tests of the base no longer pass as they were."),
+    table("Waivers", [...rows.entries()], ([index]) => index, [
+      { name: "Test", cell: ([, { test }]) => h("code", test), kind: "main" },
+      { name: "By", cell: ([, { node }]) => node },
+      { name: "Reason", cell: ([, { reason }]) => agentText(reason) },
+    ]));
 }
 
 function changeSummary({ record, linkTo }) {

@@ -1,19 +1,21 @@
-//! `zeroshot gate`: applies the rules of a constraints gate to the working copy, outside any run.
+//! `zeroshot gate`: applies constraints gates and test gates to the working copy, outside any run.
 //!
-//! The change includes uncommitted and untracked files. Linters run at the root of a copy, so the
-//! working copy is never modified. The exit status is 1 if the change is rejected.
+//! The change includes uncommitted and untracked files. Commands run at the root of a copy, so
+//! the working copy is never modified. The exit status is 1 if the change is rejected.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
-use zeroshot_constraints::{Checkout, check_checkout};
 use zeroshot_engine::process::{PlanSource, Process};
 use zeroshot_protocol::constraints::{Constraints, Linter, Pattern};
 use zeroshot_protocol::graph::Count;
 use zeroshot_protocol::plan::{Argument, Binding, RuntimePlan, Workspace};
 use zeroshot_protocol::script;
+use zeroshot_protocol::test_gate::TestGate;
+use zeroshot_test_gate::HeldOut;
+use zeroshot_workspace::checkout::Checkout;
 
 use crate::error::CodedError;
 use crate::output::Output;
@@ -27,13 +29,16 @@ pub struct Args {
     base: String,
     #[command(flatten)]
     rules: RuleArgs,
-    /// Take the rules from the `constraints` steps of this short file
+    /// Take the rules from the `constraints` and `tests` steps of this short file
     #[arg(long, value_name = "FILE", conflicts_with = "RuleArgs")]
     graph: Option<PathBuf>,
-    /// Take the rules from the `constraints` bindings of this plan
+    /// Take the rules from the `constraints` and `tests` bindings of this plan
     #[arg(long, value_name = "FILE", conflicts_with_all = ["RuleArgs", "graph"])]
     runtime_config: Option<PathBuf>,
-    /// Run the linters without ignored files, such as installed dependencies
+    /// A folder of further tests, which is laid over the change for the test gates
+    #[arg(long, value_name = "FOLDER")]
+    held_out: Option<PathBuf>,
+    /// Run the linters and tests without ignored files, such as installed dependencies
     #[arg(long)]
     clean: bool,
     /// The working copy to check [default: the current directory's]
@@ -43,6 +48,14 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct RuleArgs {
+    /// The shell command that runs the tests. The base's tests must pass with the change's code,
+    /// whatever the change does to them
+    #[arg(long, value_name = "COMMAND")]
+    tests: Option<Argument>,
+    /// What counts as tests and their settings beyond the usual places, in .gitignore syntax. May
+    /// be repeated
+    #[arg(long, value_name = "PATTERN", requires = "tests")]
+    test_files: Vec<Pattern>,
     /// A linter, as a shell command that prints SARIF, lines like `path:line:column: message`, or
     /// the default format of a common linter. May be repeated
     #[arg(long, value_name = "COMMAND")]
@@ -81,22 +94,36 @@ impl Args {
     async fn judge(self, scratch: &Path, output: Output) -> anyhow::Result<()> {
         let gates = self.load_gates()?;
         ensure!(
-            gates.iter().any(|gate| !gate.is_empty()),
-            "there is nothing to check; give `--lint`, `--protect` or a limit, \
-             or a file that has `constraints`"
+            !gates.is_empty(),
+            "there is nothing to check; give `--tests`, `--lint`, `--protect` or a limit, \
+             or a file that has `tests` or `constraints`"
         );
-        for linter in gates.iter().flat_map(|gate| &gate.linters) {
-            script::check_linter(linter).context("a linter's findings could go unnoticed")?;
+        for gate in &gates {
+            script::check_binding(gate, true).context("a failure could go unnoticed")?;
         }
+        let held_out = self.read_held_out(&gates)?;
         let checkout = self.snapshot_working_copy(scratch.canonicalize()?)?;
+        let workspace = self.clean.then_some(Workspace::Clean);
         let mut is_accepted = true;
-        for mut gate in gates {
-            gate.workspace = self.clean.then_some(Workspace::Clean);
-            let result = check_checkout(&gate, &checkout).await?;
-            is_accepted &= result.is_accepted();
-            let mut json = json!(result);
-            json["accepted"] = result.is_accepted().into();
-            output.show(&json, |_| result.to_string())?;
+        for gate in gates {
+            let (has_accepted, mut json, text) = match gate {
+                Binding::Tests(gate) => {
+                    let gate = TestGate { workspace, ..gate };
+                    let checking = zeroshot_test_gate::check_checkout;
+                    let result = checking(&gate, held_out.as_ref(), &checkout).await?;
+                    let json = json!({"tests": result.record, "message": result.to_string()});
+                    (result.is_accepted(), json, result.to_string())
+                }
+                Binding::Constraints(gate) => {
+                    let gate = Constraints { workspace, ..gate };
+                    let result = zeroshot_constraints::check_checkout(&gate, &checkout).await?;
+                    (result.is_accepted(), json!(result), result.to_string())
+                }
+                _ => continue,
+            };
+            is_accepted &= has_accepted;
+            json["accepted"] = has_accepted.into();
+            output.show(&json, |_| text)?;
         }
         ensure!(
             is_accepted,
@@ -105,8 +132,8 @@ impl Args {
         Ok(())
     }
 
-    /// Returns every constraints gate of the given graph or plan, or else the gate of the flags.
-    fn load_gates(&self) -> anyhow::Result<Vec<Constraints>> {
+    /// Returns every constraints gate and test gate of the graph or plan, or else those of the flags.
+    fn load_gates(&self) -> anyhow::Result<Vec<Binding>> {
         let plan: RuntimePlan = if let Some(file) = &self.graph {
             Process::load(
                 files::read_document("graph", file)?,
@@ -117,16 +144,25 @@ impl Args {
         } else if let Some(file) = &self.runtime_config {
             files::read("runtime plan", file)?
         } else {
-            return Ok(vec![self.rules.constraints()]);
+            let constraints = Binding::Constraints(self.rules.constraints());
+            let gates = [constraints].into_iter().chain(self.rules.test_gate());
+            return Ok(gates.filter(has_rules).collect());
         };
-        let gates = plan
-            .nodes
-            .into_values()
-            .filter_map(|binding| match binding {
-                Binding::Constraints(gate) => Some(gate),
-                _ => None,
-            });
-        Ok(gates.collect())
+        Ok(plan.nodes.into_values().filter(has_rules).collect())
+    }
+
+    fn read_held_out(&self, gates: &[Binding]) -> anyhow::Result<Option<HeldOut>> {
+        let Some(folder) = &self.held_out else {
+            return Ok(None);
+        };
+        let has_test_gate = gates.iter().any(|gate| matches!(gate, Binding::Tests(_)));
+        ensure!(
+            has_test_gate,
+            "`--held-out` needs a test gate; give `--tests`"
+        );
+        let held_out = HeldOut::read_directory(folder);
+        let held_out = held_out.with_context(|| format!("cannot hold out {}", folder.display()));
+        held_out.map(Some)
     }
 
     /// Records the working copy as a Git tree. The index and the new objects go into `scratch`, so
@@ -163,17 +199,27 @@ impl Args {
         };
         scratch_git(&["add", "--all"])?;
         let tree = scratch_git(&["write-tree"])?.parse()?;
-        Ok(Checkout {
-            directory: root,
-            scratch,
-            index,
-            base,
-            tree,
-        })
+        Ok(Checkout::new(root, scratch, index, (base, tree))?)
+    }
+}
+
+fn has_rules(binding: &Binding) -> bool {
+    match binding {
+        Binding::Constraints(constraints) => !constraints.is_empty(),
+        other => matches!(other, Binding::Tests(_)),
     }
 }
 
 impl RuleArgs {
+    fn test_gate(&self) -> Option<Binding> {
+        Some(Binding::Tests(TestGate {
+            command: self.tests.clone()?.in_bash(),
+            files: self.test_files.clone(),
+            workspace: None,
+            connections: Default::default(),
+        }))
+    }
+
     fn constraints(&self) -> Constraints {
         let linter = |script: &Argument| Linter {
             command: script.clone().in_bash(),

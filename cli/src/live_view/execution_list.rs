@@ -8,7 +8,8 @@ use zeroshot_protocol::ending::{Ending, Standing};
 use zeroshot_protocol::history::{Change, ExecutionEvent, History};
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
 use zeroshot_protocol::status::{Level, LogEvent, Speaker, State};
-use zeroshot_protocol::text::single_line;
+use zeroshot_protocol::test_gate::Waiver;
+use zeroshot_protocol::text::{Name, single_line};
 use zeroshot_protocol::time::Timestamp;
 
 use super::excerpt::excerpt;
@@ -37,6 +38,8 @@ pub struct ExecutionList {
     /// The loop rounds that the latest heading showed.
     rounds: Vec<usize>,
     problems: BTreeMap<String, String>,
+    /// The waivers of each node's latest execution.
+    pub waivers: BTreeMap<Name, Vec<Waiver>>,
 }
 
 struct RunningExecution {
@@ -122,6 +125,9 @@ impl ExecutionList {
     }
 
     fn add_execution_event(&mut self, event: ExecutionEvent) {
+        if let Change::Ended(Ending::Ok { waivers, .. }) = &event.change {
+            self.waivers.insert(event.node.clone(), waivers.clone());
+        }
         match event.change {
             Change::Began {
                 rounds,

@@ -83,7 +83,9 @@ pub async fn show(
         output::print_line("The run had not finished when its file was copied.")?;
         return Ok(None);
     };
-    output::print_line(summary::render(target, &run, result, list.problems()).await)?;
+    output::print_line(
+        summary::render(target, &run, result, list.problems(), &list.waivers).await,
+    )?;
     Ok(Some(result.clone()))
 }
 

@@ -7,6 +7,8 @@ use console::style;
 use serde_json::Value;
 use zeroshot_protocol::api::RunSummary;
 use zeroshot_protocol::status::{FailureContext, RunResult};
+use zeroshot_protocol::test_gate::Waiver;
+use zeroshot_protocol::text::Name;
 
 use super::excerpt::excerpt;
 use super::execution_list::is_shown_in_full;
@@ -25,6 +27,7 @@ pub async fn render(
     summary: &RunSummary,
     result: &RunResult,
     problems: &BTreeMap<String, String>,
+    waivers: &BTreeMap<Name, Vec<Waiver>>,
 ) -> String {
     let run_id = &summary.run.header.run_id;
     let mut lines = vec![String::new(), headline(summary, result)];
@@ -35,6 +38,9 @@ pub async fn render(
         }
     }
     lines.extend(format::refused_hosts(summary));
+    lines.extend(format::waivers(
+        waivers.iter().map(|(node, of_node)| (node, &of_node[..])),
+    ));
     // A run that never had files, or whose snapshots were discarded, has no change to list.
     let files = match patch::fetch(target, run_id).await {
         Ok(patch) => patch::changed_files(&patch.bytes).unwrap_or_default(),

@@ -3,12 +3,15 @@
 //! The answer is wrapped as `{"response": ...}`, because the root of a schema must be an object.
 //! The errors returned here are shown to the agent, in the prompt that asks for a correction.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::{Map, Value, json};
-use zeroshot_protocol::graph::Type;
+use zeroshot_protocol::graph::{Field, Type};
 use zeroshot_protocol::text::Name;
+
+use crate::side_answer::SideAnswer;
 
 const WRAPPER_KEY: &str = "response";
 /// How many positions in a message are tried as the start of the answer.
@@ -16,16 +19,23 @@ const MAX_CANDIDATES: usize = 16;
 
 /// Returns the schema of a wrapped answer. A strict schema requires every field, and allows `null`
 /// for the optional ones.
-pub fn schema(answer_type: &Type, is_strict: bool) -> Value {
-    let wrapped = Type::record([(Name::known(WRAPPER_KEY), answer_type.clone())]);
-    schema_of(&wrapped, is_strict)
+pub fn schema(answer_type: &Type, side_answer: SideAnswer, is_strict: bool) -> Value {
+    let field = |r#type, required| Field { r#type, required };
+    let mut fields = BTreeMap::from([(Name::known(WRAPPER_KEY), field(answer_type.clone(), true))]);
+    fields.extend(
+        side_answer
+            .member()
+            .map(|(name, r#type)| (name, field(r#type, false))),
+    );
+    schema_of(&Type::Record { fields }, is_strict)
 }
 
 /// Returns the JSON with which a message ends, with or without a code fence. JSON that is followed
 /// by more text is a quotation, and does not count as an answer.
 pub fn extract(message: &str) -> Result<Value, String> {
-    static START: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"\{\s*"response"\s*:"#).expect("the pattern is valid"));
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"\{\s*"(?:response|waives|impossible)"\s*:"#).expect("the pattern is valid")
+    });
     let text = message.trim_end().trim_end_matches("```");
     let candidates = START
         .find_iter(text)

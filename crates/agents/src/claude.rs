@@ -38,7 +38,7 @@ pub fn command(mut request: Request) -> CommandSpec {
     if let Some(effort) = request.choice.effort {
         args.push(format!("--effort={}", effort.name()));
     }
-    let schema = answer::schema(request.answer_type, false);
+    let schema = answer::schema(request.answer_type, request.side_answer, false);
     args.extend(["--json-schema".into(), schema.to_string()]);
     if let Some(id) = request.conversation_id {
         args.extend(["--resume".into(), id.into()]);

@@ -125,7 +125,7 @@ impl AdapterConfig {
         let input = contract::Request {
             version: contract::VERSION,
             prompt: std::mem::take(&mut request.prompt),
-            schema: answer::schema(request.answer_type, false),
+            schema: answer::schema(request.answer_type, request.side_answer, false),
             directory: request.paths.workspace.clone(),
             state_directory: request.paths.home.clone(),
             provider: request.choice.provider,

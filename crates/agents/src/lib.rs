@@ -23,6 +23,7 @@ mod registry;
 mod request;
 mod reset_time;
 mod review_context;
+mod side_answer;
 #[cfg(test)]
 mod tests;
 mod transcript;
@@ -36,4 +37,5 @@ pub use prompt::{ATTACHMENTS_VARIABLE, Audience, attachments_section, prompt};
 pub use registry::AgentRegistry;
 pub use request::Request;
 pub use review_context::ReviewContext;
+pub use side_answer::SideAnswer;
 pub use transcript::Transcript;

@@ -11,6 +11,7 @@ use zeroshot_protocol::json;
 use zeroshot_protocol::plan::Workspace;
 
 use crate::review_context::ReviewContext;
+use crate::side_answer::SideAnswer;
 
 const UNATTENDED: &str = "\
 This is an automated run. Nobody is watching and nobody can answer a question, so make reasonable \
@@ -65,6 +66,7 @@ pub fn prompt(
     node: &Executable,
     turn: &Turn,
     audience: &Audience<'_>,
+    side_answer: SideAnswer,
     further_sections: &str,
 ) -> String {
     let correction = turn.correction.as_ref().map(|problem| {
@@ -75,6 +77,10 @@ pub fn prompt(
          type below. A `?` marks an optional field.\n\n{}\n",
         node.answer_type()
     );
+    let answer_section = match side_answer.prompt() {
+        "" => answer_section,
+        text => format!("{answer_section}\n{text}"),
+    };
     let correction = correction.unwrap_or_default();
     // A correction needs no more, because the conversation has the rest. An interrupted turn may
     // have been stopped before the CLI saved its prompt, so it gets the whole prompt again.
@@ -96,6 +102,9 @@ pub fn prompt(
         Audience::Verifier(review_context) => review_context.to_prompt(),
         Audience::Writer { withheld, .. } => describe_withheld(withheld),
     };
+    let tests = turn.test_records.iter();
+    let tests = tests.map(|record| format!("# The test gate\n\n{}\n\n", record.for_reviewers));
+    let tests = String::from_iter(tests);
     let interrupted = if turn.was_interrupted {
         INTERRUPTED
     } else {
@@ -112,7 +121,7 @@ pub fn prompt(
     };
     format!(
         "{interrupted}{UNATTENDED}\n\n{role}\n\n# Instructions\n\n{instructions}\n\n\
-         {input}{context}{further_sections}{correction}{answer_section}"
+         {input}{tests}{context}{further_sections}{correction}{answer_section}"
     )
 }
 

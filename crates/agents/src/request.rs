@@ -19,6 +19,7 @@ pub struct Request<'a> {
     pub choice: &'a Choice,
     pub prompt: String,
     pub answer_type: &'a Type,
+    pub side_answer: crate::SideAnswer,
     /// The conversation to resume, or `None` to start a new one.
     pub conversation_id: Option<&'a str>,
     /// Whether to load the workspace's instruction files, settings and hooks. A reviewer must not

@@ -7,6 +7,7 @@ use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::mcp::McpServers;
 use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::status::{Level, Speaker};
+use zeroshot_protocol::test_gate::Waiver;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
 use zeroshot_sandbox::job::Exit;
@@ -19,6 +20,7 @@ use crate::event::Event;
 use crate::prices::Price;
 use crate::provider_error::{Cause, MAX_CLI_RETRIES, ProviderError};
 use crate::reset_time::{ResetTime, UtcOffset};
+use crate::side_answer::SideAnswer;
 use crate::usage::UsageAccumulator;
 
 /// The limit on each logged tool call, tool result, notice and unparsed line.
@@ -120,6 +122,21 @@ impl<'a> Transcript<'a> {
             error.reset_in = delay.or(error.reset_in);
         }
         Some(error)
+    }
+
+    /// Applies what the agent has said beside its response. Returns the outcome, and any waivers.
+    pub fn with_side_answer(&self, outcome: Outcome, side: SideAnswer) -> (Outcome, Vec<Waiver>) {
+        let (Outcome::Answered(_), Ok(answer)) = (&outcome, &self.answer) else {
+            return (outcome, Vec::new());
+        };
+        if let Some(reason) = side.reason_to_give_up(answer) {
+            let message = format!("the agent says that the task is impossible: {reason}");
+            return (Outcome::failed(NodeError::Refusal, message), Vec::new());
+        }
+        match side.waivers_in(answer) {
+            Ok(waivers) => (outcome, waivers),
+            Err(problem) => (Outcome::failed(NodeError::Malformed, problem), Vec::new()),
+        }
     }
 
     /// Returns the outcome of a turn that exited without a provider error.

@@ -19,6 +19,6 @@ mod tests;
 pub use gate::check;
 pub use golangci::private_cache_variable;
 pub use limits::{check_patterns, protected_paths};
-pub use linter::{LinterOutput, LinterRunner, MAX_OUTPUT_BYTES};
+pub use linter::{LinterOutput, LinterRunner, read_output};
 pub use result::GateResult;
-pub use standalone::{Checkout, check_checkout};
+pub use standalone::check_checkout;

@@ -178,6 +178,7 @@ impl AdapterCheck<'_> {
             choice: &self.choice,
             prompt,
             answer_type: &answer,
+            side_answer: Default::default(),
             conversation_id: resume,
             trusts_workspace: true,
             mcp: &Default::default(),

@@ -151,6 +151,8 @@ pub struct RunSpec {
     pub cache_generation: i64,
     /// The parts of each are stored like packs.
     pub attachments: Vec<Attachment>,
+    /// The parts of the archive of held-out tests.
+    pub held_out: Vec<ObjectId>,
     pub source: Option<Source>,
     pub secrets: Secrets,
 }

@@ -1,4 +1,4 @@
-//! Writes the files that came with the task into the run's directory.
+//! Fetches the files that came with the task.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -6,9 +6,27 @@ use std::os::unix::fs::PermissionsExt;
 use tokio::io::AsyncWriteExt;
 use zeroshot_error::{Context, Result};
 use zeroshot_host::directories;
+use zeroshot_test_gate::HeldOut;
 
 use crate::context::RunContext;
 
+/// Returns the run's held-out tests, which are kept out of its directory until a gate runs them.
+pub async fn held_out_tests(run: &RunContext) -> Result<Option<HeldOut>> {
+    if run.spec.held_out.is_empty() {
+        return Ok(None);
+    }
+    let mut archive = Vec::new();
+    for part in &run.spec.held_out {
+        let bytes = run.driver.get_pack_part(part.clone(), 0).await?;
+        archive.extend(bytes.context("the held-out tests are no longer stored")?);
+    }
+    let held_out = HeldOut::from_archive(&archive);
+    held_out
+        .map(Some)
+        .context("cannot read the held-out tests as a tar archive")
+}
+
+/// Writes the attachments into the run's directory.
 pub async fn download(run: &RunContext) -> Result<()> {
     if run.spec.attachments.is_empty() {
         return Ok(());

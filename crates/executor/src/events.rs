@@ -151,6 +151,11 @@ impl EventSink {
             | Outcome::Progressed
             | Outcome::Cancelled => {}
         }
+        if let Some(reviewer) = &mut report.reviewer {
+            for text in reviewer.texts_mut() {
+                *text = self.redactor.redact(text);
+            }
+        }
         report.conversation.take_if(|id| self.has_secret(id));
         self.emit_fact(Fact::TurnEnded { execution, report }).await;
     }

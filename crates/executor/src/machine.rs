@@ -31,6 +31,7 @@ const RUNS: &str = "runs";
 const SNAPSHOTS: &str = "snapshots";
 const MIRRORS: &str = "mirrors";
 const PREPARED: &str = "prepared";
+const BASELINES: &str = "baselines";
 
 pub struct Settings {
     /// The absolute path under which mirrors and the directories of runs are kept.
@@ -98,6 +99,8 @@ pub struct Machine {
     pub(crate) disk_suspects: DiskSuspects,
     pub(crate) mirrors: Mirrors,
     pub(crate) prepared: PreparedCache,
+    /// The directory of the test results that runs on the same base share.
+    pub(crate) baselines: PathBuf,
     pub(crate) watcher: Arc<Watcher>,
 }
 
@@ -144,6 +147,7 @@ impl Machine {
                 directory: settings.cache_directory.join(PREPARED),
                 max_bytes: settings.limits.max_cache_bytes,
             },
+            baselines: settings.cache_directory.join(BASELINES),
             watcher,
             storage,
         })

@@ -268,6 +268,7 @@ impl RunExecutor {
         run.unless_ending(self.record_first_ignored_files(is_rebuild))
             .await?;
         run.unless_ending(self.jobs.sockets.report_policy()).await?;
+        nodes::measure_baselines(&self.node_jobs, populated.image.clone()).await?;
         Ok(Prepared {
             snapshot: populated.snapshot,
             preparation_id: self.write_preparation_marker()?,

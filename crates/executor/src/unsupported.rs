@@ -37,6 +37,9 @@ fn problem_of(node: &Executable, plan: &RuntimePlan, has_source: bool) -> Option
         let error = zeroshot_constraints::check_patterns(constraints).err()?;
         return Some(format!("{error:#}"));
     }
+    if let Some(Binding::Tests(gate)) = plan.nodes.get(&node.name) {
+        return Some(format!("{:#}", patterns::matcher(&gate.files).err()?));
+    }
     let lacks_source = node.worker.delivery().is_some() && !has_source;
     lacks_source.then(|| {
         "delivers, and the run has no source; give it one, or use `--delivery none`".into()

@@ -6,6 +6,7 @@
 mod attributes;
 mod changed_files;
 mod checkout;
+mod combined_tree;
 mod command;
 mod commits;
 mod config;

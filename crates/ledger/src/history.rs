@@ -48,6 +48,7 @@ pub fn executions(history: &[RecordedFact]) -> Vec<Visit> {
                         ended_at: None,
                         standing: Standing::Running,
                         labels: Vec::new(),
+                        waivers: Vec::new(),
                     };
                     visits.insert(*execution, visit);
                 }
@@ -58,6 +59,9 @@ pub fn executions(history: &[RecordedFact]) -> Vec<Visit> {
                         visit.ended_at = Some(*at);
                         visit.standing = ending.standing();
                         visit.labels = ending.labels().into_iter().map(Into::into).collect();
+                        if let Ending::Ok { waivers, .. } = ending {
+                            visit.waivers.clone_from(waivers);
+                        }
                     }
                 }
                 _ => {}

@@ -9,6 +9,7 @@ use serde_json::Value;
 use zeroshot_protocol::approval::ReviewerInfo;
 use zeroshot_protocol::ending::{Failure, NodeError};
 use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
+use zeroshot_protocol::test_gate::TestRecord;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
@@ -55,6 +56,10 @@ pub struct Turn {
     pub reproductions: Vec<Reproduction>,
     /// A reviewer's command to run. If there is one, the turn does nothing else.
     pub reproduction_run: Option<ReproductionRun>,
+    /// For a test gate, whether a reviewer follows who could waive a test.
+    pub has_reviewers: bool,
+    /// For a reviewer, what the test gates before it have found.
+    pub test_records: Vec<TestRecord>,
 }
 
 /// The conversation that an agent's turn belongs to.

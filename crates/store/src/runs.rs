@@ -12,7 +12,7 @@ use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::budget::{Budget, Quota};
 use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::environment::Environment;
-use zeroshot_protocol::ids::{Cursor, RunId};
+use zeroshot_protocol::ids::{Cursor, ObjectId, RunId};
 use zeroshot_protocol::json;
 use zeroshot_protocol::location::Location;
 use zeroshot_protocol::network::RunNetwork;
@@ -46,6 +46,9 @@ pub struct Definition {
     pub environment_policy: EnvironmentPolicy,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
+    /// The parts of the archive of held-out tests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_out: Vec<ObjectId>,
     #[serde(rename = "inheritance")]
     pub resume_state: ResumeState,
     pub profile: Option<ProfileUse>,
@@ -251,7 +254,12 @@ impl Store {
             .bind(&run.encrypted_secrets)
             .execute(&mut *transaction)
             .await?;
-        if run.predecessor.is_none() && !run.definition.attachments.is_empty() {
+        let Definition {
+            attachments,
+            held_out,
+            ..
+        } = &run.definition;
+        if run.predecessor.is_none() && !(attachments.is_empty() && held_out.is_empty()) {
             uploads::move_to_packs(&mut transaction, &run.team, id).await?;
         }
         self.notify(&mut *transaction, ClusterEvent::Queue).await?;

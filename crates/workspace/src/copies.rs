@@ -192,6 +192,11 @@ impl Copies {
         Ok(copy)
     }
 
+    /// Keeps later copies from getting any file of this one.
+    pub fn prevent_reuse(&self, name: &str) {
+        self.in_use.lock().remove(name);
+    }
+
     /// Moves a copy aside, which frees its name at once. No process may be running in the copy.
     /// Returns the directory that the caller must remove, unless the copy is kept for reuse.
     pub fn retire(&self, name: &str) -> Option<PathBuf> {

@@ -20,6 +20,7 @@ use crate::delivery::DeliveryOptions;
 use crate::graph::{Count, Delivery, Executable, NonEmpty};
 use crate::head_branch::HeadBranch;
 pub use crate::secrets::{ConnectionKey, Connections, ConnectionsError, Variable};
+use crate::test_gate::TestGate;
 use crate::text::{Label, Name};
 pub use crate::workspace::Workspace;
 
@@ -81,6 +82,8 @@ pub enum Binding {
     /// A verifier that rejects new linter findings, changes to protected files, and changes that
     /// are too large.
     Constraints(Constraints),
+    /// A verifier that runs the tests, and also judges the work by the tests of its base.
+    Tests(TestGate),
     /// Pushes the change. Depending on the node's worker, it also opens a pull request and merges
     /// it.
     GitDelivery {
@@ -201,6 +204,7 @@ impl Binding {
         match self {
             Self::Agent(Agent { workspace, .. })
             | Self::Script { workspace, .. }
+            | Self::Tests(TestGate { workspace, .. })
             | Self::Constraints(Constraints { workspace, .. }) => *workspace,
             Self::GitDelivery { .. } | Self::CommentDelivery { .. } => None,
         }
@@ -208,7 +212,10 @@ impl Binding {
 
     /// Returns true if the engine derives the node's answer from the results of commands.
     pub fn is_gate(&self) -> bool {
-        matches!(self, Self::Script { gate: true, .. } | Self::Constraints(_))
+        matches!(
+            self,
+            Self::Script { gate: true, .. } | Self::Constraints(_) | Self::Tests(_)
+        )
     }
 
     /// Returns every secret variable that the binding and its fallbacks declare. A delivery has
@@ -221,6 +228,7 @@ impl Binding {
                 ..
             }) => (Some(connections), &fallbacks[..]),
             Self::Constraints(Constraints { connections, .. })
+            | Self::Tests(TestGate { connections, .. })
             | Self::Script { connections, .. } => (Some(connections), &[][..]),
             Self::GitDelivery { .. } | Self::CommentDelivery { .. } => (None, &[][..]),
         };
@@ -235,6 +243,11 @@ impl RuntimePlan {
     pub fn is_writer(&self, node: &Executable) -> bool {
         !node.is_verifier()
             || self.nodes.get(&node.name).and_then(Binding::workspace) == Some(Workspace::Shared)
+    }
+
+    pub fn has_test_gate(&self) -> bool {
+        let mut bindings = self.nodes.values();
+        bindings.any(|binding| matches!(binding, Binding::Tests(_)))
     }
 
     /// Returns the options of the plan's Git delivery, or `None` if it delivers no files.

@@ -72,6 +72,7 @@ pub fn check_binding(binding: &Binding, is_verifier: bool) -> Result<(), Problem
         Binding::Script { command, gate, .. } => {
             check_command(command, Purpose::of_node(*gate, is_verifier))
         }
+        Binding::Tests(gate) => check_command(&gate.command, Purpose::Gate),
         Binding::Constraints(constraints) => constraints.linters.iter().try_for_each(check_linter),
         _ => Ok(()),
     }

@@ -93,6 +93,7 @@ fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
         has_fixed_network: definition.environment_policy.has_fixed_network,
         cache_generation: definition.environment_policy.cache_generation,
         attachments: definition.attachments.clone(),
+        held_out: definition.held_out.clone(),
         source: record.header.source.clone(),
         secrets,
     }

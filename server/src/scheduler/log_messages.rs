@@ -158,6 +158,7 @@ fn describe_ending(node: &str, ending: &Ending) -> (Level, String) {
             signals,
             diagnostic,
             tree,
+            ..
         } => {
             let signals = signals.as_object().into_iter().flatten();
             let signals = signals.map(|(name, label)| format!(", {name}: {}", plain(label)));

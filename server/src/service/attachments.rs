@@ -12,7 +12,7 @@ use zeroshot_protocol::attachments::{
     Attachment, MAX_ATTACHMENTS, MAX_PART_BYTES, MAX_TOTAL_BYTES, UploadPart, UploadedPart,
 };
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::ids::{ObjectId, RunId};
 
 use super::errors::invalid;
 use super::state::Service;
@@ -64,30 +64,34 @@ impl Service {
         caller: &Caller,
         run_id: &RunId,
         attachments: &[Attachment],
+        held_out: &[ObjectId],
     ) -> Result<(), Error> {
-        if attachments.is_empty() {
+        if attachments.is_empty() && held_out.is_empty() {
             return Ok(());
         }
         let part_count: usize = attachments.iter().map(|one| one.parts.len()).sum();
-        if attachments.len() > MAX_ATTACHMENTS || part_count > MAX_PARTS {
+        if attachments.len() > MAX_ATTACHMENTS || part_count + held_out.len() > MAX_PARTS {
             return Err(too_large());
         }
         let sizes = self.store.upload_sizes(caller.team(), run_id).await?;
         let mut names = BTreeSet::new();
-        let mut total_bytes = 0;
+        let size_of = |name: &str, parts: &[ObjectId]| {
+            let bytes: Option<u64> = parts.iter().map(|part| sizes.get(part)).sum();
+            bytes.ok_or_else(|| {
+                invalid(format!(
+                    "a part of {name} was not uploaded for this `runId` in the last hour; upload \
+                     it again"
+                ))
+            })
+        };
+        let mut total_bytes = size_of("`heldOut`", held_out)?;
         for Attachment { name, parts } in attachments {
             if !names.insert(name) {
                 return Err(invalid(format!(
                     "two attachments are named {name}; rename one"
                 )));
             }
-            let bytes: Option<u64> = parts.iter().map(|part| sizes.get(part)).sum();
-            total_bytes += bytes.ok_or_else(|| {
-                invalid(format!(
-                    "a part of {name} was not uploaded for this `runId` in the last hour; upload \
-                     it again"
-                ))
-            })?;
+            total_bytes += size_of(name.as_str(), parts)?;
         }
         if total_bytes > MAX_TOTAL_BYTES {
             return Err(too_large());

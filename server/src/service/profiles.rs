@@ -163,6 +163,9 @@ impl Service {
         if !run.attachments.is_empty() {
             content_digest = digest(&(content_digest, &run.attachments));
         }
+        if !run.held_out.is_empty() {
+            content_digest = digest(&(content_digest, "heldOut", &run.held_out));
+        }
         let (process, profile) = self
             .process_of_profile(&caller, run.profile, run.environment)
             .await?;
@@ -178,6 +181,7 @@ impl Service {
                 budget: run.budget,
                 delivery: run.delivery,
                 attachments: run.attachments,
+                held_out: run.held_out,
                 submission_key: run.submission_key,
             },
             connections: run.connections,

@@ -67,6 +67,7 @@ impl Service {
             budget,
             delivery,
             attachments,
+            held_out,
             submission_key,
         } = submit.submission;
         let run_id = new_run_id(submit.run_id)?;
@@ -77,7 +78,7 @@ impl Service {
         let address = source.as_ref().and_then(|source| source.address().ok());
         check_repository(caller, address.as_ref())?;
         if let Some(first) = self.find_repeated(caller, &submission_key, &digest).await? {
-            if !attachments.is_empty() {
+            if !attachments.is_empty() || !held_out.is_empty() {
                 self.store.delete_uploads(caller.team(), &run_id).await?;
             }
             return Ok(first);
@@ -94,7 +95,12 @@ impl Service {
         let environment_policy = self
             .check_environment(caller, &environment, has_source)
             .await?;
-        self.check_attachments(caller, &run_id, &attachments)
+        if !held_out.is_empty() && !admitted.plan().has_test_gate() {
+            return Err(invalid(
+                "`heldOut` needs a `tests` gate; add one to the plan",
+            ));
+        }
+        self.check_attachments(caller, &run_id, &attachments, &held_out)
             .await?;
         let (secrets, used_connections) = sources
             .resolve_secrets(admitted.plan(), &environment, source.as_ref())
@@ -118,6 +124,7 @@ impl Service {
                 environment,
                 environment_policy,
                 attachments,
+                held_out,
                 resume_state: Default::default(),
                 profile,
                 used_connections,

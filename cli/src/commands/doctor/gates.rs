@@ -146,7 +146,7 @@ async fn run_gates(
         ))
     } else if gates.is_empty() {
         Ok(Finding::Warning(
-            "it is ready, but the profile has no gate; add a `command`".into(),
+            "it is ready, but the profile has no gate; add `tests` or a `command`".into(),
         ))
     } else {
         Ok(Finding::Good("it is ready".into()))
@@ -158,6 +158,7 @@ async fn run_gates(
 fn runs_a_program(binding: &Binding) -> bool {
     match binding {
         Binding::Script { gate, .. } => *gate,
+        Binding::Tests(_) => true,
         Binding::Constraints(constraints) => !constraints.linters.is_empty(),
         _ => false,
     }
@@ -176,6 +177,9 @@ fn short_file(process: &Process, gates: &[(&Executable, &Binding)]) -> Value {
                 ..
             } => {
                 json!({"command": name, "run": command, "connections": connections})
+            }
+            Binding::Tests(gate) => {
+                json!({"tests": name, "run": gate.command, "connections": gate.connections})
             }
             Binding::Constraints(constraints) => {
                 let linters = constraints.linters.iter();
@@ -231,8 +235,23 @@ async fn endings_by_node(
 
 fn judge(ending: Ending, logs: &str) -> anyhow::Result<Finding> {
     let message = match &ending {
-        Ending::Ok { signals, .. } if signals["verdict"] == ACCEPTED => {
-            return Ok(Finding::Good("it passes".into()));
+        Ending::Ok {
+            signals,
+            diagnostic,
+            ..
+        } if signals["verdict"] == ACCEPTED => {
+            // A test gate accepts the tests that fail already, and counts them in its first line.
+            let message = diagnostic["message"].as_str().unwrap_or_default();
+            let counts = message
+                .lines()
+                .next()
+                .and_then(|line| line.split_once("Tests: "));
+            return Ok(match counts {
+                Some((_, counts)) if counts.contains("failed") => {
+                    Finding::Warning(format!("{counts} Those that fail will not block a change"))
+                }
+                _ => Finding::Good("it passes".into()),
+            });
         }
         Ending::Ok { diagnostic, .. } => diagnostic["message"].as_str().unwrap_or_default(),
         Ending::Failed(failure) => &failure.message,

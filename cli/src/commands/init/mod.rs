@@ -26,6 +26,10 @@ use crate::{git, profiles};
 const NEXT_STEPS: &str = "Check it with no model: zeroshot doctor\n\
     Then: zeroshot run \"what you want done\"";
 
+const UNKNOWN_RUNNER: &str = "The gate is a `command`, which reads only the exit status. It does not \
+    notice a test that is deleted, skipped or weakened. If the runner can write JUnit XML, have it \
+    write to $ZEROSHOT_TEST_REPORT, and change `command:` to `tests:`.";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The agent CLI: claude, codex, copilot or pi [default: the first of these that is installed]
@@ -68,10 +72,22 @@ impl Args {
         let environment =
             environment::text(&project, test.as_deref().unwrap_or_default(), &mut notes);
 
+        let has_results = test
+            .as_ref()
+            .is_some_and(|test| test_command::has_known_runner(&project, test));
+        if test.is_some() && !has_results {
+            notes.push(UNKNOWN_RUNNER.into());
+        }
+
         let file = directory
             .join(profiles::DEFAULT_NAME)
             .with_extension("yaml");
-        let text = profile_text(&agent, model, &environment, test.as_deref());
+        let text = profile_text(
+            &agent,
+            model,
+            &environment,
+            &gate_text(test.as_deref(), has_results),
+        );
         let document = Document::parse(&file.display().to_string(), text.clone())?;
         let process = Process::load(document, PlanSource::Absent, None)?;
         process.check()?;
@@ -114,22 +130,15 @@ fn default_model(agent: &Harness) -> Option<&'static str> {
 
 /// Returns the template `software-change`, with the tests as a gate before its reviews, and with
 /// no delivery unless a flag asks for one.
-fn profile_text(agent: &Harness, model: &str, environment: &str, test: Option<&str>) -> String {
+fn profile_text(agent: &Harness, model: &str, environment: &str, gate: &str) -> String {
     const FIRST_REVIEW_STEP: &str = "      - recheck: recheck\n";
     const DELIVERY_STEP: &str = "      - deliver: pull_request";
     const NO_DELIVERY_STEP: &str =
         "      # `--push`, `--pr` and `--ship` replace this.\n      - deliver: none";
 
-    // A JSON string is also a correctly quoted YAML string.
-    let gate = match test.map(|test| json!(test)) {
-        Some(test) => {
-            format!("      - command: tests\n        run: {test}\n        timeout: 30m\n")
-        }
-        None => "      # - command: tests\n      #   run: make test\n".into(),
-    };
     let template = Template::named("software-change").map_or("", |template| template.text);
     let steps = template
-        .replacen(FIRST_REVIEW_STEP, &(gate + FIRST_REVIEW_STEP), 1)
+        .replacen(FIRST_REVIEW_STEP, &[gate, FIRST_REVIEW_STEP].concat(), 1)
         .replacen(DELIVERY_STEP, NO_DELIVERY_STEP, 1);
     let provider = if *agent == Harness::Pi {
         "provider: anthropic\n"
@@ -142,6 +151,15 @@ fn profile_text(agent: &Harness, model: &str, environment: &str, test: Option<&s
         json!(agent),
         json!(model)
     )
+}
+
+fn gate_text(test: Option<&str>, has_results: bool) -> String {
+    let kind = if has_results { "tests" } else { "command" };
+    // A JSON string is also a correctly quoted YAML string.
+    match test.map(|test| json!(test)) {
+        Some(test) => format!("      - {kind}: tests\n        run: {test}\n        timeout: 30m\n"),
+        None => "      # - tests: tests\n      #   run: make test\n".into(),
+    }
 }
 
 fn describe(file: &Path, agent: &Harness, model: &str, test: Option<&str>) -> String {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use zeroshot_test_gate::mentions_known_runner;
 
 use super::project::ProjectFiles;
 use crate::local::python::{PythonEnvironment, VENV_NAMES};
@@ -56,6 +57,16 @@ const NODE_LOCK_FILES: [(&str, &str); 3] = [
     ("bun.lock", "bun run test"),
 ];
 
+/// Programs that start other commands, and the files that have those.
+const TASK_RUNNERS: [(&[&str], &[&str]); 3] = [
+    (&["make"], &["GNUmakefile", "makefile", "Makefile"]),
+    (&["just"], &["justfile", "Justfile"]),
+    (
+        &["tox"],
+        &["tox.ini", "tox.toml", "pyproject.toml", "setup.cfg"],
+    ),
+];
+
 pub fn detect(project: &ProjectFiles) -> Option<String> {
     let command = find_command(project)?;
     // uv and Poetry install the project themselves, so only a bare `python3` needs adapting.
@@ -63,6 +74,29 @@ pub fn detect(project: &ProjectFiles) -> Option<String> {
         Some(arguments) => python_command(&project.root, arguments),
         None => command.into(),
     })
+}
+
+/// Returns true if the command starts a runner whose results the test gate can read, directly or
+/// through the project's task runners.
+pub fn has_known_runner(project: &ProjectFiles, command: &str) -> bool {
+    let mut text = command.to_owned();
+    let uses = |text: &str, programs: &[&str]| {
+        text.split_whitespace().any(|word| programs.contains(&word))
+    };
+    for (programs, files) in TASK_RUNNERS {
+        if uses(&text, programs) {
+            let contents = files.iter().filter_map(|file| project.text(file));
+            text.extend(contents.map(|content| format!("\n{content}")));
+        }
+    }
+    if uses(&text, &["npm", "pnpm", "yarn"]) {
+        let package = project.text("package.json").unwrap_or_default();
+        let package: Value = serde_json::from_str(&package).unwrap_or_default();
+        let scripts = package["scripts"].as_object().into_iter().flatten();
+        let scripts = scripts.filter(|(name, _)| name.contains("test"));
+        text.extend(scripts.filter_map(|(_, script)| Some(format!("\n{}", script.as_str()?))));
+    }
+    mentions_known_runner(&text)
 }
 
 fn find_command(project: &ProjectFiles) -> Option<&'static str> {
@@ -121,7 +155,13 @@ fn python_command(root: &Path, arguments: &str) -> String {
     } else {
         "."
     };
-    format!("PYTHONPATH={sources} {python} {arguments}")
+    // The test gate reaches unittest through this variable.
+    let inherited = if arguments.contains("pytest") {
+        ""
+    } else {
+        ":$PYTHONPATH"
+    };
+    format!("PYTHONPATH={sources}{inherited} {python} {arguments}")
 }
 
 #[cfg(test)]

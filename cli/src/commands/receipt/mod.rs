@@ -8,6 +8,7 @@ use zeroshot_protocol::api::{EmptyParams, ReceiptKey, RunReceipt, RunRef};
 use zeroshot_protocol::approval::{AnsweringAgent, Verdict};
 use zeroshot_protocol::network::{NetworkMode, NetworkPolicy};
 use zeroshot_protocol::receipt::Receipt;
+use zeroshot_protocol::text::single_line;
 
 use crate::args::{RunIdArgs, TargetArgs};
 use crate::format;
@@ -68,7 +69,7 @@ fn format_receipt(receipt: &Receipt) -> String {
         submitter += &format!(", resumed by {name}");
     }
     let header = ["VERIFIER", "VERDICT", "TREE", "WORKSPACE", "BY"];
-    let lines = [
+    let mut lines = vec![
         receipt.title.to_string(),
         format!("  run       {}", receipt.run),
         format!("  submitter {submitter}"),
@@ -83,6 +84,25 @@ fn format_receipt(receipt: &Receipt) -> String {
         String::new(),
         format::table(header, delivery.verdicts.iter().map(verdict_row)),
     ];
+    for verdict in &delivery.verdicts {
+        let Some(record) = &verdict.reviewer.tests else {
+            continue;
+        };
+        lines.push(format!("\n{}: {}.", verdict.node, record.summary()));
+        for (heading, tests) in record.lists() {
+            lines.push(format!("  {heading}:"));
+            lines.extend(
+                tests
+                    .iter()
+                    .map(|test| format!("    {}", single_line(test, usize::MAX))),
+            );
+        }
+    }
+    let waivers = delivery
+        .verdicts
+        .iter()
+        .map(|one| (&one.node, &one.reviewer.waivers[..]));
+    lines.extend(format::waivers(waivers));
     lines.join("\n")
 }
 

@@ -12,7 +12,7 @@ use zeroshot_protocol::receipt::{Envelope, ProcessDigest, PublicKey, Receipt};
 use super::digest;
 use crate::error::CodedError;
 use crate::output::Output;
-use crate::{files, git};
+use crate::{files, format, git};
 
 /// The expected process is named by `--process`, by `--profile`, or by the files and flags that
 /// `receipt digest` takes.
@@ -34,6 +34,9 @@ pub struct Args {
     /// reviewers saw
     #[arg(long)]
     same_base: bool,
+    /// Refuse the change if a reviewer has waived any test of the base
+    #[arg(long)]
+    no_waivers: bool,
     /// The digest of the expected process, from `receipt digest`
     #[arg(
         long = "process",
@@ -205,6 +208,18 @@ impl Args {
             problems.push(problem.into());
         }
         for verdict in &delivery.verdicts {
+            let waived = verdict
+                .reviewer
+                .waivers
+                .iter()
+                .map(|waiver| json!(waiver.test));
+            if self.no_waivers && waived.len() > 0 {
+                problems.push(format!(
+                    "`{}` waived {}",
+                    verdict.node,
+                    format::join(waived, ", ")
+                ));
+            }
             if delivery.approved_by.contains(&verdict.node)
                 && let Some(agent) = &verdict.reviewer.agent
                 && let Some(endpoint) = &agent.endpoint

@@ -11,7 +11,7 @@ use zeroshot_protocol::api::AttachmentUpload;
 use zeroshot_protocol::attachments::{
     Attachment, FileName, MAX_ATTACHMENTS, MAX_PART_BYTES, MAX_TOTAL_BYTES, UploadPart,
 };
-use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::ids::{ObjectId, RunId};
 
 use crate::target::Target;
 
@@ -48,32 +48,45 @@ impl Attachments {
     pub async fn upload(self, target: &Target, run_id: &RunId) -> anyhow::Result<Vec<Attachment>> {
         let mut attachments = Vec::new();
         for (name, file) in self.0 {
-            let mut parts = Vec::new();
-            loop {
-                let mut bytes = Vec::new();
-                let read = (&file).take(MAX_PART_BYTES as u64).read_to_end(&mut bytes);
-                if read.with_context(|| format!("cannot read {name}"))? == 0 {
-                    break;
-                }
-                ensure!(
-                    ((parts.len() * MAX_PART_BYTES) as u64) < MAX_TOTAL_BYTES,
-                    "{name} is over 100 MiB; attach less"
-                );
-                let part = UploadPart {
-                    run_id: run_id.clone(),
-                    data: STANDARD.encode(bytes),
-                };
-                parts.push(
-                    target
-                        .call_with_retries::<AttachmentUpload>(&part)
-                        .await?
-                        .id,
-                );
-            }
+            let parts = upload_parts(target, run_id, name.as_str(), file).await?;
             attachments.push(Attachment { name, parts });
         }
         Ok(attachments)
     }
+}
+
+/// Uploads one file, and returns the ids of its parts. `name` is what errors call it.
+pub async fn upload_parts(
+    target: &Target,
+    run_id: &RunId,
+    name: &str,
+    mut content: impl Read,
+) -> anyhow::Result<Vec<ObjectId>> {
+    let mut parts = Vec::new();
+    loop {
+        let mut bytes = Vec::new();
+        let read = (&mut content)
+            .take(MAX_PART_BYTES as u64)
+            .read_to_end(&mut bytes);
+        if read.with_context(|| format!("cannot read {name}"))? == 0 {
+            break;
+        }
+        ensure!(
+            ((parts.len() * MAX_PART_BYTES) as u64) < MAX_TOTAL_BYTES,
+            "{name} is over 100 MiB; attach less"
+        );
+        let part = UploadPart {
+            run_id: run_id.clone(),
+            data: STANDARD.encode(bytes),
+        };
+        parts.push(
+            target
+                .call_with_retries::<AttachmentUpload>(&part)
+                .await?
+                .id,
+        );
+    }
+    Ok(parts)
 }
 
 fn open(path: &Path) -> anyhow::Result<(FileName, File)> {

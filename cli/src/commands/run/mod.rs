@@ -4,6 +4,7 @@
 //! run to a server or starts it locally. Ctrl-C stops only the following, and the run continues.
 
 mod attachments;
+mod held_out;
 mod input;
 pub mod selected_process;
 mod source;
@@ -23,7 +24,7 @@ use zeroshot_protocol::profiles::SubmitProfile;
 use zeroshot_protocol::submission::{ConnectionValues, Submission, Submit};
 use zeroshot_protocol::text::{Label, single_line};
 
-use self::attachments::Attachments;
+use self::attachments::{Attachments, upload_parts};
 use self::selected_process::SelectedProcess;
 use self::source::{ResolvedSource, SourceArgs};
 use crate::args::{BudgetArgs, CommitArgs, EnvironmentArgs, ProcessArgs, TargetArgs, admit};
@@ -46,6 +47,10 @@ pub struct Args {
     /// Repeat the flag for more, up to 100 MiB in all
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
+    /// A folder of tests that no agent can read. It is laid over the repository for `tests` gates
+    /// alone, and the worker learns only the names of those that fail
+    #[arg(long, value_name = "FOLDER")]
+    held_out: Option<PathBuf>,
     /// The run's title [default: the task's first line]
     #[arg(long)]
     title: Option<Label>,
@@ -96,6 +101,8 @@ pub struct RunDraft {
     /// The environment from the flags, which replaces the profile's.
     environment_override: Option<Environment>,
     attachments: Attachments,
+    /// The archive of the held-out tests, which is empty if there are none.
+    held_out: Vec<u8>,
     /// The source, once it is resolved. Only `--task-from` resolves it before the run is checked.
     source: Option<ResolvedSource>,
 }
@@ -185,7 +192,12 @@ impl Args {
         self.commit.options().complete_from(admitted.plan())?;
         let default_title = default_title(forge_title.as_deref(), input.value["task"].as_str());
         let title = self.title.clone().or(default_title);
+        let held_out = match &self.held_out {
+            Some(folder) => held_out::read(folder, self.source.cwd.as_deref(), admitted.plan())?,
+            None => Vec::new(),
+        };
         Ok(RunDraft {
+            held_out,
             title: title.context("give the run a `--title`")?,
             admitted,
             selected,
@@ -328,6 +340,8 @@ impl Args {
             None => None,
         };
         let attachments = draft.attachments.upload(target, &run_id).await?;
+        let held_out =
+            upload_parts(target, &run_id, "the held-out tests", &draft.held_out[..]).await?;
         if let Some(profile) = draft.selected.server_profile {
             let params = SubmitProfile {
                 run_id: Some(run_id),
@@ -339,6 +353,7 @@ impl Args {
                 budget,
                 delivery,
                 attachments,
+                held_out,
                 submission_key,
                 connections,
                 git_credentials,
@@ -358,6 +373,7 @@ impl Args {
             budget,
             delivery,
             attachments,
+            held_out,
             submission_key,
         };
         let params = Submit {

@@ -76,7 +76,7 @@ pub fn command(mut request: Request) -> CommandSpec {
         args.extend(["resume".into(), id.into()]);
     }
     args.push("-".into());
-    let schema = answer::schema(request.answer_type, true).to_string();
+    let schema = answer::schema(request.answer_type, request.side_answer, true).to_string();
     request.into_command(args, schema)
 }
 

@@ -17,7 +17,7 @@ use zeroshot_sandbox::JobPaths;
 use zeroshot_sandbox::job::Exit;
 use zeroshot_sandbox::output::{OutputParser, Stream};
 
-use crate::{Adapter, Price, Request, Transcript, answer};
+use crate::{Adapter, Price, Request, SideAnswer, Transcript, answer};
 
 fn recordings_directory() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/transcripts")
@@ -294,7 +294,8 @@ fn a_strict_schema_requires_every_field_and_null_optionals_are_dropped() {
     let answer_type: Type =
         serde_json::from_value(json!({"kind": "array", "items": optional})).unwrap();
     let required = |is_strict| {
-        answer::schema(&answer_type, is_strict)["properties"]["response"]["items"]["required"]
+        answer::schema(&answer_type, SideAnswer::None, is_strict)["properties"]["response"]["items"]
+            ["required"]
             .take()
     };
     assert_eq!(required(true), json!(["note"]));
@@ -388,6 +389,7 @@ fn each_provider_is_configured_as_its_harness_documents() {
         ];
         let variables = choice.provider.variables().iter().zip(values);
         let spec = adapter(harness).command(Request {
+            side_answer: SideAnswer::None,
             cache_variables: &Default::default(),
             choice: &choice,
             prompt: String::new(),

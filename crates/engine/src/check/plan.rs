@@ -77,7 +77,13 @@ fn check_binding(
             report.node_error(id, "gate-contract", GATE_CONTRACT)
         }
         Binding::Constraints(constraints) => check_constraints(id, node, constraints, report),
-        Binding::Script { .. } => Ok(()),
+        Binding::Tests(gate)
+            if !node.is_verifier() || gate.workspace == Some(Workspace::Shared) =>
+        {
+            let message = "a test gate must be a verifier, with the workspace `copy` or `clean`";
+            report.node_error(id, "gate-contract", message)
+        }
+        Binding::Script { .. } | Binding::Tests(_) => Ok(()),
         _ => {
             let message = format!(
                 "it is bound as a delivery, but `{}` is not a delivery worker; bind it to an \

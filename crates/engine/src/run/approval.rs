@@ -14,6 +14,9 @@ use super::node_instance::NodeInstance;
 impl Run {
     /// Returns a failure message if `tree` lacks the approval that its delivery requires.
     pub(super) fn missing_approval(&self, tree: &ObjectId) -> Option<String> {
+        if let Some(cause) = self.unreviewed_tests() {
+            return Some(cause);
+        }
         let approval = self.admitted.plan().require_approval.as_ref()?;
         if approval.is_satisfied(|name, label| self.has_accepted(name, label, tree)) {
             return None;
@@ -40,9 +43,13 @@ impl Run {
             .filter(|(name, label)| self.has_accepted(name, label, &tree))
             .map(|(name, _)| name.clone())
             .collect();
+        let mut verdicts = Vec::from_iter(self.verdicts.values().cloned());
+        for record in verdicts.iter_mut().flat_map(|one| &mut one.reviewer.tests) {
+            record.for_reviewers.clear();
+        }
         DeliveryRecord {
             approved_by,
-            verdicts: self.verdicts.values().cloned().collect(),
+            verdicts,
             commit,
             tree,
         }
@@ -65,6 +72,7 @@ impl Run {
         verdict.node == *verifier
             && verdict.tree == *tree
             && !config.is_writer
+            && self.has_needed_waivers(verdict)
             && config.has_label(&verdict.signals, label) == Some(true)
     }
 }

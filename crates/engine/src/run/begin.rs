@@ -108,6 +108,8 @@ impl Run {
             delivery_state: self.delivery_state.clone().filter(|_| is_delivery),
             reproductions: self.reproductions_of(&instance),
             reproduction_run: None,
+            has_reviewers: !config.later_reviewers.is_empty(),
+            test_records: self.test_records_for(&instance),
         }
     }
 

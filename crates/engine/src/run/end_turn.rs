@@ -149,7 +149,8 @@ impl Run {
     }
 
     /// Ends an execution with a valid answer, which may be a rejection, and continues the graph.
-    pub(super) fn complete_execution(&mut self, execution: Execution, answer: Value) {
+    pub(super) fn complete_execution(&mut self, mut execution: Execution, mut answer: Value) {
+        Self::apply_waivers(&mut execution, &mut answer);
         let attempt = &execution.attempt;
         let config = &execution.config;
         let turn = &execution.turn;
@@ -170,6 +171,7 @@ impl Run {
             signals: channel("signals"),
             diagnostic: channel("diagnostic"),
             tree: verdict.as_ref().map(|verdict| verdict.tree.clone()),
+            waivers: execution.reviewer_info.waivers.clone(),
         };
         self.finish_execution(&execution, ending);
 

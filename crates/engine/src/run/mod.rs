@@ -17,6 +17,7 @@
 //! | `fallback` | whether to wait or switch agents after a rate limit or an outage |
 //! | `loss` | what runs again after a process or a machine was lost |
 //! | `reproduction` | which of a reviewer's commands run, and the verdict of a recheck |
+//! | `waivers` | whether a reviewer's approval covers the tests that a test gate has passed on |
 //! | `stall` | whether a repair loop has stopped making progress |
 //! | `approval` | whether the required verifiers accepted the tree that is to be delivered |
 //! | `replay`, `recovery` | how a stored run continues, also when a newer engine would decide differently |
@@ -44,6 +45,7 @@ mod status;
 mod trace;
 mod transitions;
 mod usage;
+mod waivers;
 mod workspace;
 
 use std::collections::{BTreeMap, HashMap};

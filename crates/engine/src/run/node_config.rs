@@ -1,6 +1,6 @@
 //! Collects the settings of each step and verifier from the graph and the plan.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use zeroshot_protocol::graph::{Executable, Labels, Node, Type};
 use zeroshot_protocol::plan::{Binding, SessionScope};
 use zeroshot_protocol::text::Name;
 
+use super::waivers::reviewers_of_gates;
 use crate::check::{Admitted, contracts};
 
 /// How the engine treats a node. In the graph, a recheck and a delivery are verifiers too.
@@ -46,6 +47,8 @@ pub(super) struct NodeConfig {
     pub can_reproduce: bool,
     /// For a recheck, the nodes whose commands it runs.
     pub recheck_scope: Arc<HashSet<Name>>,
+    /// For a test gate, the reviewers that may waive its tests.
+    pub later_reviewers: BTreeSet<Name>,
     /// The signal label that means the node accepts the work.
     accepting_label: String,
 }
@@ -60,6 +63,7 @@ impl NodeConfig {
             .flat_map(|approval| approval.verifiers())
             .collect();
         let mut recheck_scopes = recheck_scopes(&graph.root);
+        let mut later_reviewers = reviewers_of_gates(&graph.root, plan);
 
         let mut configs = HashMap::new();
         for node in graph.executables() {
@@ -85,6 +89,7 @@ impl NodeConfig {
                 agent_labels: agent_choices.map(|choice| choice.to_string()).collect(),
                 can_reproduce: node.can_reproduce(),
                 recheck_scope: recheck_scopes.remove(&node.name).unwrap_or_default(),
+                later_reviewers: later_reviewers.remove(&node.name).unwrap_or_default(),
                 accepting_label: accepting_label.into(),
             };
             configs.insert(node.name.clone(), Arc::new(config));

@@ -191,13 +191,17 @@ impl StoredExecution {
                 signals,
                 diagnostic,
                 tree,
+                waivers,
             } => {
                 verdict = tree.clone().map(|tree| Verdict {
                     node: self.key.node.clone(),
                     item: self.key.map_indices.clone(),
                     tree,
                     signals: signals.clone(),
-                    reviewer: self.reviewer_info,
+                    reviewer: ReviewerInfo {
+                        waivers: waivers.clone(),
+                        ..self.reviewer_info
+                    },
                 });
                 let output = &self.answer["output"];
                 Ok(json!({"output": output, "signals": signals, "diagnostic": diagnostic}))

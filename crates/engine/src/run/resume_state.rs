@@ -61,6 +61,7 @@ impl InheritedResult {
             signals: signals.unwrap_or_default(),
             diagnostic: Value::Null,
             tree: None,
+            waivers: Vec::new(),
         };
         ending.standing()
     }

@@ -150,7 +150,13 @@ impl Run {
                 let cause = "the run's output is over 1 MiB; bind less to its `succeed` node";
                 self.failure_summary.to_result(reason, Some(cause))
             }
-            Terminal::Succeeded(output) => RunResult::Succeeded { output },
+            Terminal::Succeeded(output) => match self.unreviewed_tests() {
+                Some(cause) => {
+                    let reason = EngineReason::ApprovalMissing.name();
+                    self.failure_summary.to_result(reason, Some(&cause))
+                }
+                None => RunResult::Succeeded { output },
+            },
             Terminal::Failed(node) => {
                 self.trace.record(|| TraceEvent::ReachedFail(node.name));
                 self.failure_summary.to_result(node.reason, None)

@@ -71,6 +71,7 @@ pub enum WorkKind {
     Review,
     Ask,
     Command,
+    Tests,
     Constraints,
     Recheck,
 }

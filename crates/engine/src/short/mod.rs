@@ -11,8 +11,8 @@
 //! 4. `group_state` gives each group its state type and its promoted paths.
 //! 5. `binding_table` builds the plan.
 //!
-//! A *check* is an item that can reject the work: a `review`, a `command`, `constraints`, a
-//! `recheck`, or a delivery that waits for CI.
+//! A *check* is an item that can reject the work: a `review`, a `command`, `tests`,
+//! `constraints`, a `recheck`, or a delivery that waits for CI.
 //!
 //! The generated names and the text in `prompts/` are part of the graph, and so of its digest.
 //! Changing them breaks the verification of existing receipts against their process.

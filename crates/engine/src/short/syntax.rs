@@ -108,7 +108,8 @@ enum Item {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("oneOf" = [
     {"required": ["step"]}, {"required": ["review"]}, {"required": ["ask"]},
-    {"required": ["command"]}, {"required": ["constraints"]}, {"required": ["recheck"]},
+    {"required": ["command"]}, {"required": ["tests"]}, {"required": ["constraints"]},
+    {"required": ["recheck"]},
 ]))]
 pub struct Work {
     /// Names work that changes the files.
@@ -119,6 +120,8 @@ pub struct Work {
     pub ask: Option<Name>,
     /// Names a command that accepts the files by exiting with 0.
     pub command: Option<Name>,
+    /// Names a check that runs the tests, and also judges the work by the tests of its base.
+    pub tests: Option<Name>,
     /// Names a check that rejects new findings of `linters`, and changes that break its limits.
     pub constraints: Option<Name>,
     /// Names a check that reruns the commands with which its loop's reviewers showed a defect.
@@ -156,6 +159,9 @@ pub struct Work {
     pub timeout: Option<String>,
     /// Where a check or an `ask` works.
     pub workspace: Option<Workspace>,
+    /// What counts as tests and their settings beyond the usual places, written as in `.gitignore`.
+    #[serde(default)]
+    pub files: Vec<Pattern>,
     /// Commands that print SARIF, or lines like `path:line:column: message`.
     #[serde(default)]
     #[schemars(with = "Vec<AnyLinter>")]

@@ -8,6 +8,7 @@ use zeroshot_protocol::graph::{
 };
 use zeroshot_protocol::mcp::{McpName, McpServers};
 use zeroshot_protocol::plan::{Binding, SessionScope};
+use zeroshot_protocol::test_gate::TestGate;
 use zeroshot_protocol::text::Name;
 
 use super::binding_table::{AgentSettings, NodeBinding};
@@ -214,6 +215,18 @@ impl Compiler {
                 protect_existing: keys.protect_existing.clone(),
                 max_lines: keys.max_lines,
                 max_files: keys.max_files,
+                workspace: keys.workspace,
+                connections,
+            }));
+        }
+        if let Some(command) = work
+            .command
+            .clone()
+            .filter(|_| work.kind == WorkKind::Tests)
+        {
+            return NodeBinding::Fixed(Binding::Tests(TestGate {
+                command,
+                files: keys.files.clone(),
                 workspace: keys.workspace,
                 connections,
             }));

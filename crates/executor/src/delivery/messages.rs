@@ -12,6 +12,7 @@ use super::conventions::{template, title};
 use super::delivery_turn::DeliveryTurn;
 use super::description;
 use super::sanitize::{BREAK, quote, sanitize};
+use super::test_summary;
 use crate::api::RunSpec;
 use crate::context::RunContext;
 use crate::listing::bullets;
@@ -81,6 +82,10 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     let summary = sections.join("\n\n");
     let mut sections = replaced_files_sections(delivery_turn);
     sections.push(verdict_table(delivery_turn));
+    let receipt = delivery_turn.metadata.receipt.as_ref();
+    if let Some(Ok(receipt)) = receipt.map(Envelope::unverified) {
+        sections.extend(test_summary::sections(&receipt.delivery_record.verdicts));
+    }
     let usage = delivery_turn.metadata.usage;
     let usage = usage.map(|usage| format!(" Its agents used {usage}."));
     let usage = usage.unwrap_or_default();
@@ -92,7 +97,6 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
     if delivery_turn.run.machine.local.is_none() {
         sections.push(sanitize(&format!("Submitted by {}.", spec.submitter)));
     }
-    let receipt = delivery_turn.metadata.receipt.as_ref();
     sections.extend(receipt.map(|receipt| receipt_section(spec, receipt)));
     let body = description::compose(&[&summary, &sections.join("\n\n")]);
     TitleAndBody { title, body }

@@ -43,6 +43,7 @@ mod pull_request;
 mod pull_request_options;
 mod rerun;
 mod sanitize;
+mod test_summary;
 mod wind_up;
 
 use std::time::{Duration, Instant, SystemTime};

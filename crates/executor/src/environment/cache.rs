@@ -200,7 +200,7 @@ impl RunEnvironment {
     }
 
     /// Returns the secrets that the hooks get, by name.
-    pub(super) fn hook_secrets(&self) -> Vec<(String, String)> {
+    pub fn hook_secrets(&self) -> Vec<(String, String)> {
         let connections = &self.run.spec.environment.connections;
         let mut values = self.jobs.variables(connections);
         let names = connections.variables();

@@ -1,7 +1,7 @@
 //! Runs one turn of an agent CLI.
 
 use url::Url;
-use zeroshot_agents::{Audience, Request, Transcript, attachments_section};
+use zeroshot_agents::{Audience, Request, SideAnswer, Transcript, attachments_section};
 use zeroshot_error::{Context, Error, Result};
 use zeroshot_ledger::{Abort, ArtifactKind, Fact, Report, Turn};
 use zeroshot_protocol::approval::{AnsweringAgent, ReviewerInfo};
@@ -46,7 +46,8 @@ pub async fn execute(
     let placement = nodes.placement_of(&turn, active.image.clone());
     let job = &placement.job;
     let paths = run.sandbox().paths(job);
-    let prompt = prompt(nodes, node, &turn, &paths).await?;
+    let side_answer = SideAnswer::for_turn(node, &turn, &run.spec.plan);
+    let prompt = prompt(nodes, node, &turn, &paths, side_answer).await?;
     if job.written_at(STARTED).is_none() {
         run.events
             .emit_artifact(turn.id.execution, ArtifactKind::Prompt, &prompt)
@@ -84,6 +85,7 @@ pub async fn execute(
         choice,
         prompt,
         answer_type: &answer_type,
+        side_answer,
         conversation_id: turn.conversation.id.as_deref(),
         trusts_workspace: !node.is_verifier(),
         has_usage_limit: active.has_usage_limit && is_self_reporting,
@@ -104,7 +106,7 @@ pub async fn execute(
         Some(_) => JobKind::MeteredAgent,
         None => JobKind::SelfReportingAgent(&answering),
     };
-    let running = nodes.run_job(active, &placement, command, &mut transcript, kind);
+    let running = nodes.run_job(active.control(), &placement, command, &mut transcript, kind);
     let (termination, duration) = match model_access {
         Some(access) => access.meter_while(running).await?,
         None => running.await?,
@@ -139,6 +141,7 @@ pub async fn execute(
         };
         run.events.emit_fact(used).await;
     }
+    let (outcome, waivers) = transcript.with_side_answer(outcome, side_answer);
     if let Some(failure) = &transcript.mcp_failure {
         return Err(mcp_unavailable(node, failure).into());
     }
@@ -146,6 +149,8 @@ pub async fn execute(
     let reviewer = node.is_verifier().then(|| ReviewerInfo {
         workspace: workspace_mode(run, &node.name),
         agent: Some(answering),
+        tests: None,
+        waivers,
     });
     Ok(Report {
         milliseconds: duration.as_millis().try_into().unwrap_or(u64::MAX),
@@ -160,6 +165,7 @@ async fn prompt(
     node: &Executable,
     turn: &Turn,
     paths: &JobPaths,
+    side_answer: SideAnswer,
 ) -> Result<String> {
     let mut sections = conventions_prompt(&nodes.run, node).await?;
     if let Some(directory) = &paths.attachments {
@@ -169,13 +175,25 @@ async fn prompt(
         sections += &replaced_files::prompt_section(&nodes.run).await?;
         let context = review::context::for_agent(&nodes.run, &nodes.ignored, turn).await?;
         let audience = Audience::Verifier(&context);
-        return Ok(zeroshot_agents::prompt(node, turn, &audience, &sections));
+        return Ok(zeroshot_agents::prompt(
+            node,
+            turn,
+            &audience,
+            side_answer,
+            &sections,
+        ));
     }
     let audience = Audience::Writer {
         is_in_place: nodes.run.in_place_checkout().is_some(),
         withheld: nodes.ignored.withheld().await?.files,
     };
-    Ok(zeroshot_agents::prompt(node, turn, &audience, &sections))
+    Ok(zeroshot_agents::prompt(
+        node,
+        turn,
+        &audience,
+        side_answer,
+        &sections,
+    ))
 }
 
 fn agent_unavailable(node: &Executable, problem: String) -> RunError {

@@ -1,16 +1,13 @@
 //! Runs a constraints gate. Each run of a linter is a job of its own, which a restart finds again.
 
-use std::fs::File;
-use std::io::Read;
-
-use zeroshot_constraints::{LinterOutput, LinterRunner, MAX_OUTPUT_BYTES};
-use zeroshot_error::{Context, Error, Result};
+use zeroshot_constraints::{LinterOutput, LinterRunner, read_output};
+use zeroshot_error::{Error, Result};
 use zeroshot_ledger::Outcome;
 use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::script::Purpose;
-use zeroshot_sandbox::job::{Job, STDERR, STDOUT};
+use zeroshot_sandbox::job::{STDERR, STDOUT};
 use zeroshot_sandbox::output::DiscardOutput;
 
 use super::gate::verdict;
@@ -92,7 +89,12 @@ impl LinterRunner for SandboxedLinters<'_> {
         command.environment.extend([cache]);
         // Old findings would flood the log. The verdict lists the new ones.
         let (termination, duration) = nodes
-            .run_job_and_discard(self.active, &placement, command.clone(), &mut DiscardOutput)
+            .run_job_and_discard(
+                self.active.control(),
+                &placement,
+                command.clone(),
+                &mut DiscardOutput,
+            )
             .await
             .map_err(Interruption::Error)?;
         if *tree == self.active.turn.tree {
@@ -110,21 +112,13 @@ impl LinterRunner for SandboxedLinters<'_> {
         };
         Ok(LinterOutput {
             exit,
-            stdout: run.events.redact(&read_output(&placement.job, STDOUT)?),
-            stderr: run.events.redact(&read_output(&placement.job, STDERR)?),
+            stdout: run
+                .events
+                .redact(&read_output(&placement.job.file(STDOUT))?),
+            stderr: run
+                .events
+                .redact(&read_output(&placement.job.file(STDERR))?),
             directory: paths.workspace,
         })
     }
-}
-
-/// Reads one byte more than the limit, so that the caller can see that the limit was passed.
-fn read_output(job: &Job, name: &str) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(job.file(name))
-        .and_then(|file| {
-            file.take(MAX_OUTPUT_BYTES as u64 + 1)
-                .read_to_end(&mut bytes)
-        })
-        .context("cannot read the linter's output")?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -60,7 +60,7 @@ pub async fn check(
         let workspace = nodes.reviews.describe(name.clone(), &base, mode);
         let placement = nodes.placement_in(workspace, name, active.image.clone());
         let on_base = nodes
-            .run_job_and_discard(active, &placement, command, &mut DiscardOutput)
+            .run_job_and_discard(active.control(), &placement, command, &mut DiscardOutput)
             .await;
         let termination = match on_base {
             Err(TurnError::StartupFailed(_)) => return Ok(()),
@@ -70,8 +70,26 @@ pub async fn check(
             return Ok(());
         }
     }
+    Err(missing_on_base(nodes, node, &program))
+}
+
+/// Fails the run if a job that has just ended on the base lacks a program.
+pub fn check_on_base(
+    nodes: &NodeJobs,
+    node: &Executable,
+    job: &Job,
+    termination: Termination,
+) -> Result<(), TurnError> {
+    let program = missing_in(job, termination)?;
+    program.map_or(Ok(()), |program| {
+        Err(missing_on_base(nodes, node, &program))
+    })
+}
+
+fn missing_on_base(nodes: &NodeJobs, node: &Executable, program: &str) -> TurnError {
+    let run = &*nodes.run;
     // The shell says the same of a script whose interpreter it cannot find.
-    let advice = if program.starts_with("./") && run.workspace().join(&program).is_file() {
+    let advice = if program.starts_with("./") && run.workspace().join(program).is_file() {
         "which cannot start on the base either. Check its first line and its line ends"
     } else {
         "which is missing on the base too. Install it"
@@ -82,7 +100,7 @@ pub async fn check(
         node.name
     ));
     let reason = Abort::EnvironmentSetupFailed;
-    Err(RunError { reason, cause }.into())
+    RunError { reason, cause }.into()
 }
 
 fn missing_in(job: &Job, termination: Termination) -> Result<Option<String>> {

@@ -3,12 +3,14 @@
 //! Each kind of node has a module here, except delivery, which has its own.
 
 mod agent;
+mod baselines;
 mod constraints;
 mod gate;
 mod missing_program;
 mod node_jobs;
 mod reproduction;
 mod script;
+mod test_gate;
 
 use tokio_util::sync::CancellationToken;
 use zeroshot_error::Context;
@@ -22,6 +24,7 @@ use zeroshot_protocol::plan::Binding;
 pub use self::gate::GateOutput;
 pub use self::node_jobs::{ActiveTurn, JobKind, JobPlacement, NodeJobs};
 use self::script::{MAX_ANSWER_BYTES, answer_too_large};
+pub use self::test_gate::measure_baselines;
 use crate::api::{PullRequestMetadata, TurnRequest};
 use crate::delivery;
 use crate::error::TurnError;
@@ -125,6 +128,7 @@ async fn dispatch(
             let outcome = constraints::execute(nodes, active, node, constraints);
             Ok(outcome.await?.into())
         }
+        Binding::Tests(settings) => test_gate::execute(nodes, active, node, settings).await,
         Binding::GitDelivery { .. } | Binding::CommentDelivery { .. } => {
             let report = delivery::execute(nodes, active, node, metadata).await?;
             // A snapshot with a base has other people's commits or a hook's changes in it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
-use zeroshot_ledger::{Offsets, Outcome, Turn};
+use zeroshot_ledger::{Offsets, Outcome, Turn, TurnId};
 use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::ending::NodeError;
 use zeroshot_protocol::graph::Executable;
@@ -38,6 +38,26 @@ pub struct ActiveTurn {
     pub has_usage_limit: bool,
     pub max_cost: Option<Usd>,
     pub cancel: CancellationToken,
+}
+
+/// What limits one job, and where its output goes.
+pub struct JobControl<'a> {
+    /// `None` for a job of the run's preparation.
+    pub turn: Option<TurnId>,
+    pub timeout: Option<Duration>,
+    pub cancel: &'a CancellationToken,
+    pub logged: &'a mut Offsets,
+}
+
+impl ActiveTurn {
+    pub fn control(&mut self) -> JobControl<'_> {
+        JobControl {
+            turn: Some(self.turn.id),
+            timeout: self.turn.timeout,
+            cancel: &self.cancel,
+            logged: &mut self.logged,
+        }
+    }
 }
 
 /// A job, and its review workspace unless it works in the run's own workspace.
@@ -105,7 +125,7 @@ impl NodeJobs {
     /// ran.
     pub async fn run_job(
         &self,
-        active: &mut ActiveTurn,
+        control: JobControl<'_>,
         placement: &JobPlacement,
         command: CommandSpec,
         parser: &mut dyn OutputParser,
@@ -116,23 +136,23 @@ impl NodeJobs {
         let review_workspace = placement.review_workspace.as_ref();
         let state = run.sandbox().state(job).await?;
         let is_agent = !matches!(kind, JobKind::Command);
-        if review_workspace.is_none() {
-            self.start_writing(&active.turn, is_agent, state).await?;
+        if let Some(turn) = control.turn.filter(|_| review_workspace.is_none()) {
+            self.start_writing(turn, is_agent, state).await?;
         }
         let mut _suspect_guard = None;
         match state {
             State::NotStarted => {
                 let suspects = &run.machine.disk_suspects;
                 let turn_to_run = suspects.wait_to_run_alone(&job.run);
-                _suspect_guard = active.cancel.run_until_cancelled(turn_to_run).await;
+                _suspect_guard = control.cancel.run_until_cancelled(turn_to_run).await;
                 self.check_services().await?;
                 run.machine.disk.check_space()?;
                 if let Some(workspace) = review_workspace {
                     self.reviews
-                        .ensure_ready(workspace, job.image.clone(), &active.cancel)
+                        .ensure_ready(workspace, job.image.clone(), control.cancel)
                         .await?;
                 }
-                if active.cancel.is_cancelled() {
+                if control.cancel.is_cancelled() {
                     return Ok((Termination::Cancelled, Duration::ZERO));
                 }
                 self.jobs.start(job, command).await?;
@@ -154,11 +174,11 @@ impl NodeJobs {
         let follower = Follower {
             run,
             job,
-            timeout: active.turn.timeout,
+            timeout: control.timeout,
             idle_timeout: is_agent.then_some(run.machine.limits.idle_timeout),
-            cancel: &active.cancel,
-            turn: Some(active.turn.id),
-            logged: &mut active.logged,
+            cancel: control.cancel,
+            turn: control.turn,
+            logged: control.logged,
             agent: match kind {
                 JobKind::SelfReportingAgent(agent) => Some(agent),
                 JobKind::Command | JobKind::MeteredAgent => None,
@@ -182,13 +202,13 @@ impl NodeJobs {
     /// Runs a job in a single-use review workspace, and removes the workspace afterwards.
     pub async fn run_job_and_discard(
         &self,
-        active: &mut ActiveTurn,
+        control: JobControl<'_>,
         placement: &JobPlacement,
         command: CommandSpec,
         parser: &mut dyn OutputParser,
     ) -> Result<(Termination, Duration), TurnError> {
         let ended = self
-            .run_job(active, placement, command, parser, JobKind::Command)
+            .run_job(control, placement, command, parser, JobKind::Command)
             .await;
         // After a run-level error the job may still be running, and a retry adopts it.
         if !matches!(ended, Err(TurnError::Run(_)))
@@ -237,7 +257,7 @@ impl NodeJobs {
 
     async fn start_writing(
         &self,
-        turn: &Turn,
+        turn: TurnId,
         is_agent: bool,
         state: State,
     ) -> Result<(), TurnError> {
@@ -246,8 +266,8 @@ impl NodeJobs {
         } else {
             Author::Trusted
         };
-        let is_only_writer = self.ignored.start_writing(turn.id.execution, author)?;
-        if is_only_writer && state == State::NotStarted && turn.id.number == 0 {
+        let is_only_writer = self.ignored.start_writing(turn.execution, author)?;
+        if is_only_writer && state == State::NotStarted && turn.number == 0 {
             self.workspace.before_step().await?;
         }
         Ok(())

@@ -27,7 +27,7 @@ pub async fn execute(
     let placement = nodes.placement_of(&active.turn, active.image.clone());
     let mut output = GateOutput::default();
     let (termination, _) = nodes
-        .run_job_and_discard(active, &placement, command, &mut output)
+        .run_job_and_discard(active.control(), &placement, command, &mut output)
         .await?;
     let excerpt = output.excerpt(&nodes.run.events);
     let is_first_run = reproduction.reviewer == active.turn.node;

@@ -49,7 +49,7 @@ pub async fn execute(
     let outcome = if is_gate {
         let mut output = GateOutput::default();
         let ended = nodes.run_job(
-            active,
+            active.control(),
             &placement,
             command.clone(),
             &mut output,
@@ -64,7 +64,13 @@ pub async fn execute(
         nodes.outcome(termination, node, of_exit)
     } else {
         let mut output = ScriptOutput::default();
-        let ended = nodes.run_job(active, &placement, command, &mut output, JobKind::Command);
+        let ended = nodes.run_job(
+            active.control(),
+            &placement,
+            command,
+            &mut output,
+            JobKind::Command,
+        );
         let (termination, _) = ended.await?;
         nodes.outcome(termination, node, |exit| output.outcome(exit))
     };

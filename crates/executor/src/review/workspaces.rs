@@ -42,6 +42,8 @@ pub struct ReviewWorkspace {
     /// What the workspace's own `startup` hook is given.
     pub trust: Trust,
     pub uses_cache: bool,
+    /// Whether a later workspace may take over the ignored files that a job leaves here.
+    pub is_reusable: bool,
 }
 
 /// Creates and removes a run's review workspaces.
@@ -111,6 +113,7 @@ impl ReviewWorkspaces {
             is_new: true,
             trust: Trust::Untrusted,
             uses_cache: true,
+            is_reusable: true,
             name,
         }
     }
@@ -298,6 +301,9 @@ impl ReviewWorkspaces {
     pub async fn remove(&self, workspace: &ReviewWorkspace) -> Result<()> {
         if let Some(startup) = &workspace.startup_job {
             self.jobs.remove(startup).await?;
+        }
+        if !workspace.is_reusable {
+            self.copies.prevent_reuse(&workspace.name);
         }
         match self.retire(&workspace.name) {
             Some(leftovers) => directories::remove(leftovers).await,

@@ -25,10 +25,13 @@ def flags(**options: object) -> list[str]:
     ]
 
 
-def attach_flags(files: Sequence[str | os.PathLike[str]]) -> list[str]:
+def file_flags(
+    files: Sequence[str | os.PathLike[str]], held_out: str | os.PathLike[str] | None
+) -> list[str]:
     if isinstance(files, str):
         raise TypeError("`attach` is a list of files; put a single one in brackets")
-    return [f"--attach={os.path.abspath(file)}" for file in files]
+    attached = [f"--attach={os.path.abspath(file)}" for file in files]
+    return attached + flags(held_out=os.path.abspath(held_out) if held_out else None)
 
 
 def environment_file(environment: Mapping[str, JsonValue] | None) -> dict[str, JsonValue]:

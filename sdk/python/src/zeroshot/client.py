@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal, Self, Unpack
 
 from ._binary import Binary
-from ._commands import attach_flags, environment_file, execute, flags, new_submission_key
+from ._commands import environment_file, execute, file_flags, flags, new_submission_key
 from ._transport import Transport, create_transport
 from ._wire import decode, flatten_status, params, protocol_errors
 from .cache import Cache
@@ -128,7 +128,7 @@ class Client:
             signoff=request.signoff,
             runner=request.runner,
         )
-        arguments += attach_flags(request.attach)
+        arguments += file_flags(request.attach, request.held_out)
         response = await execute(
             transport.binary,
             *("run", "--detach", *arguments),

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from ._commands import attach_flags, environment_file, execute, flags, new_submission_key
+from ._commands import environment_file, execute, file_flags, flags, new_submission_key
 from ._local import LocalTransport
 from ._wire import Object, decode, params, protocol_errors
 from .documents import Graph, GraphSpec, JsonValue, Runtime, RuntimePlan
@@ -152,6 +152,7 @@ class Profiles:
         head_branch: str | None = None,
         signoff: bool = False,
         attach: Sequence[str | PathLike[str]] = (),
+        held_out: str | PathLike[str] | None = None,
         runner: Runner | None = None,
     ) -> Run:
         """Starts a run of the profile `name`, or of the default profile.
@@ -165,17 +166,17 @@ class Profiles:
         connections. With `prefer_env_secrets`, the secrets in the client's environment are always
         sent, and replace stored connections.
 
-        `head_branch`, `signoff`, `attach` and `runner` match the flags of `zeroshot run` with those
-        names. The last two always need the binary.
+        `head_branch`, `signoff`, `attach`, `held_out` and `runner` match the flags of
+        `zeroshot run` with those names. The last three always need the binary.
         """
         transport = self._client._transport
         initial_input: JsonValue = {"task": task} if isinstance(task, str) else task
         common = {"title": title, "submission_key": submission_key or new_submission_key()}
         delivery = {"head_branch": head_branch, "signoff": signoff or None}
-        needs_binary = prefer_env_secrets or attach or runner
+        needs_binary = prefer_env_secrets or attach or held_out or runner
         if isinstance(transport, LocalTransport) or isinstance(source, str) or needs_binary:
             options = flags(profile=name, prefer_env_secrets=prefer_env_secrets, **common)
-            options += flags(runner=runner, **delivery) + attach_flags(attach)
+            options += flags(runner=runner, **delivery) + file_flags(attach, held_out)
             run = ("run", "--detach", *options, *_source_flags(source))
             response = await execute(transport.binary, *run, files={"input": initial_input})
         else:

@@ -42,6 +42,7 @@ class RunRequest:
     attach: Sequence[str | PathLike[str]] = ()
     runner: Runner | None = None
     environment: Mapping[str, JsonValue] | None = None
+    held_out: str | PathLike[str] | None = None
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -65,3 +66,4 @@ class SubmitOptions(TypedDict, total=False):
     attach: Sequence[str | PathLike[str]]
     runner: Runner | None
     environment: Mapping[str, JsonValue] | None
+    held_out: str | PathLike[str] | None

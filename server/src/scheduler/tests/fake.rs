@@ -318,6 +318,7 @@ impl TestServer {
                 admitted: Arc::new(admit(json!({"steps": Vec::from_iter(steps)}))),
                 environment: Default::default(),
                 attachments: Vec::new(),
+                held_out: Vec::new(),
                 environment_policy: Default::default(),
                 resume_state: Default::default(),
                 profile: None,

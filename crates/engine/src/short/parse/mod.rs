@@ -19,11 +19,12 @@ use crate::document::{self, DocumentError, Pointer};
 use crate::spelling;
 
 /// The keys that give an item its kind. Every item has exactly one of them.
-const KIND_KEYS: [&str; 14] = [
+const KIND_KEYS: [&str; 15] = [
     "step",
     "review",
     "ask",
     "command",
+    "tests",
     "constraints",
     "recheck",
     "loop",

@@ -50,6 +50,7 @@ pub fn parse_work(kind_key: &str, value: &Value, pointer: &Pointer) -> Result<Wo
         "step" => WorkKind::Step,
         "review" => WorkKind::Review,
         "ask" => WorkKind::Ask,
+        "tests" => WorkKind::Tests,
         "constraints" => WorkKind::Constraints,
         "recheck" => WorkKind::Recheck,
         _ => WorkKind::Command,
@@ -100,6 +101,11 @@ fn key_rules(kind: WorkKind, keys: &syntax::Work) -> KeyRules {
             description: "an agent",
             required: Some("prompt"),
             allowed: &[AGENT_KEYS, COMMON_KEYS, &["answers", "workspace"]],
+        },
+        WorkKind::Tests => KeyRules {
+            description: "`tests`",
+            required: Some("run"),
+            allowed: &[COMMON_KEYS, &["run", "files", "workspace"]],
         },
         WorkKind::Constraints => KeyRules {
             description: "`constraints`",

@@ -80,7 +80,7 @@ impl HookJobs<'_> {
         active.turn.timeout = Some(limit);
         let mut parser = HookOutput::default();
         let running = self.nodes.run_job(
-            active,
+            active.control(),
             &placement,
             self.command(&script),
             &mut parser,

@@ -1,0 +1,62 @@
+//! Writes the part of a pull request's text that says what the test gates have found.
+
+use zeroshot_protocol::approval::Verdict;
+use zeroshot_protocol::text::single_line;
+
+use super::sanitize::sanitize;
+use crate::listing::bullets;
+
+const MAX_NAME_BYTES: usize = 150;
+const MAX_REASON_BYTES: usize = 300;
+/// With the other parts' limits, this keeps the text within what GitHub takes.
+const MAX_BYTES: usize = 15_000;
+
+/// Returns a paragraph for the waivers, and for each gate's counts and lists.
+pub fn sections(verdicts: &[Verdict]) -> Vec<String> {
+    let mut sections = Vec::new();
+    let waivers = verdicts.iter().flat_map(|verdict| {
+        verdict.reviewer.waivers.iter().map(|waiver| {
+            let reason = code(&waiver.reason, MAX_REASON_BYTES);
+            format!(
+                "{}, by {}: {reason}",
+                code(&waiver.test, MAX_NAME_BYTES),
+                verdict.node
+            )
+        })
+    });
+    let waivers = Vec::from_iter(waivers);
+    if !waivers.is_empty() {
+        sections.push(format!(
+            "**Waived tests.** These tests of the base no longer pass as they were.\n\n{}",
+            sanitize(&bullets(waivers))
+        ));
+    }
+    for verdict in verdicts {
+        let Some(record) = &verdict.reviewer.tests else {
+            continue;
+        };
+        sections.push(format!(
+            "**Tests** (`{}`): {}.",
+            verdict.node,
+            record.summary()
+        ));
+        for (heading, tests) in record.lists() {
+            let names = tests.iter().map(|test| code(test, MAX_NAME_BYTES));
+            sections.push(format!(
+                "{heading}:\n\n{}",
+                sanitize(&bullets(names.collect()))
+            ));
+        }
+    }
+    let mut bytes = 0;
+    sections.retain(|section| {
+        bytes += section.len();
+        bytes <= MAX_BYTES
+    });
+    sections
+}
+
+/// The work and its reviewers chose these texts, so they are shown as code and not as Markdown.
+fn code(text: &str, max_bytes: usize) -> String {
+    format!("`{}`", single_line(text, max_bytes).replace('`', "'"))
+}

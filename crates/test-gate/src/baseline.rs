@@ -1,0 +1,169 @@
+//! The results of the base's own tests, with which the work is compared.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use zeroshot_protocol::ids::ObjectId;
+
+use crate::report::{Outcome, Report};
+use crate::suite::{RunPlan, RunPurpose, Suite, SuiteRunner};
+
+/// pytest and unittest exit with this status if they find no tests.
+const NO_TESTS_STATUS: i64 = 5;
+
+#[derive(Serialize, Deserialize)]
+pub struct Baseline {
+    pub(crate) tree: ObjectId,
+    /// The results of the first run.
+    pub(crate) report: Report,
+    /// Whether no test could run because the base does not compile.
+    pub(crate) is_broken: bool,
+    pub(crate) has_canary: bool,
+    /// The tests whose outcome or id has differed between runs. They never block.
+    pub(crate) flaky: BTreeSet<String>,
+    runs: usize,
+    /// The results with the held-out tests, if the command runs any of those.
+    pub(crate) with_held_out: Option<Report>,
+}
+
+/// The test command gives no result for each test, so the gate cannot work.
+#[derive(Debug)]
+pub struct NoResults(String);
+
+impl fmt::Display for NoResults {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "the test command gives no result for each test. Have its runner write JUnit XML to \
+             $ZEROSHOT_TEST_REPORT, or use a `command` gate, which checks only the exit status. On \
+             the base, {}",
+            self.0
+        )
+    }
+}
+
+impl std::error::Error for NoResults {}
+
+impl Baseline {
+    /// Runs the tests on the base.
+    pub async fn measure<R: SuiteRunner>(
+        suite: &mut Suite<'_, R>,
+    ) -> Result<Result<Self, NoResults>, R::Error> {
+        let tree = suite.repository.tree_of(&suite.repository.base()).await?;
+        let plan = RunPlan {
+            name: "base",
+            purpose: RunPurpose::Baseline,
+            tree: &tree,
+            has_canary: true,
+            time_limit: None,
+        };
+        let (run, has_canary) = suite.run_and_test_canary(plan).await?;
+        let report = run.report;
+        if let Some(problem) = &report.read_error {
+            return Ok(Err(NoResults(format!("{problem}."))));
+        }
+        // A base that hangs is treated like one that does not compile.
+        if !report.has_runner && run.ended.status.is_some() {
+            return Ok(Err(NoResults(format!("it {}", run.ended.describe()))));
+        }
+        let has_no_tests = matches!(run.ended.status, Some(0 | NO_TESTS_STATUS));
+        let mut baseline = Self {
+            is_broken: !report.has_tests() && !has_no_tests,
+            has_canary,
+            flaky: BTreeSet::new(),
+            runs: 1,
+            with_held_out: None,
+            report,
+            tree,
+        };
+        if let Some(held_out) = suite.held_out {
+            baseline.with_held_out = held_out.try_on_base(suite, &baseline).await?;
+        }
+        Ok(Ok(baseline))
+    }
+
+    /// Returns true if the base has tests, and all of them have run without a failure.
+    pub fn is_green(&self) -> bool {
+        let report = &self.report;
+        report.has_tests() && !report.has_failures() && report.unfinished.is_empty()
+    }
+
+    pub fn runs_held_out_tests(&self) -> bool {
+        self.with_held_out.is_some()
+    }
+
+    /// Returns a sentence for the log.
+    pub fn summary(&self) -> String {
+        let count = |outcome| self.report.ids_with(outcome).count();
+        match (count(Outcome::Passed), count(Outcome::Failed)) {
+            _ if self.is_broken => "On the base, the tests do not build, load or finish.".into(),
+            (passed, 0) => format!("Tests that pass on the base: {passed}."),
+            (passed, failed) => format!(
+                "Tests that pass on the base: {passed}. Tests that fail there, and do not block the \
+                 work: {failed}."
+            ),
+        }
+    }
+
+    /// Returns true if the test's failure says nothing about the work.
+    pub(crate) fn excuses(&self, id: &str) -> bool {
+        self.flaky.contains(id) || self.report.outcome_of(id) == Some(Outcome::Failed)
+    }
+
+    /// Runs the base again until each of `suspects` has proved flaky, or it has run `max_runs`
+    /// times in all.
+    pub(crate) async fn look_for_flaky<R: SuiteRunner>(
+        &mut self,
+        suite: &mut Suite<'_, R>,
+        suspects: &BTreeSet<String>,
+        max_runs: usize,
+    ) -> Result<(), R::Error> {
+        let is_open = |baseline: &Self, id: &String| {
+            baseline.report.tests.contains_key(id) && !baseline.flaky.contains(id)
+        };
+        while self.runs < max_runs && suspects.iter().any(|id| is_open(self, id)) {
+            self.runs += 1;
+            let plan = RunPlan {
+                name: &format!("base-{}", self.runs),
+                purpose: RunPurpose::Comparison,
+                tree: &self.tree,
+                has_canary: false,
+                time_limit: None,
+            };
+            let again = suite.run(plan).await?.report;
+            // A run that has broken down as a whole must not excuse every test.
+            if !again.has_tests() || again.gap_beyond(&self.report).is_some() {
+                continue;
+            }
+            let load_errors = Vec::from_iter(again.load_errors().map(|(id, _)| format!("{id}::")));
+            let tests = self.report.tests.iter();
+            let changed = tests.filter(|(id, test)| {
+                again.outcome_of(id) != Some(test.outcome)
+                    && !load_errors.iter().any(|file| id.starts_with(file))
+            });
+            self.flaky.extend(changed.map(|(id, _)| id.clone()));
+        }
+        Ok(())
+    }
+
+    /// Returns a check of the runner that has failed in `report`, and did not fail on the base.
+    pub(crate) fn broken_check<'a>(&self, report: &'a Report) -> Option<&'a String> {
+        let on_base = &self.report.runner_checks;
+        let mut failed = report
+            .runner_checks
+            .iter()
+            .filter(|(_, has_held)| !**has_held);
+        let found = failed.find(|(subject, _)| on_base.get(*subject) != Some(&false));
+        found.map(|(subject, _)| subject)
+    }
+
+    /// Returns a check of the runner that held on the base, and was not made in `report`.
+    pub(crate) fn missing_check(&self, report: &Report) -> Option<&String> {
+        let mut checks = self.report.runner_checks.iter();
+        let found = checks.find(|(subject, has_held)| {
+            self.has_canary && **has_held && !report.runner_checks.contains_key(*subject)
+        });
+        found.map(|(subject, _)| subject)
+    }
+}

@@ -1,0 +1,1 @@
+export PYTHONPATH="$support/runners/unittest${PYTHONPATH:+:$PYTHONPATH}"
