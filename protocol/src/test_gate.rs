@@ -77,7 +77,7 @@ impl Waiver {
 }
 
 impl TestRecord {
-    /// Returns the counts, and the number of tests in each list, as a phrase.
+    /// Returns the counts as a phrase.
     pub fn summary(&self) -> String {
         let mut parts = vec![format!("{} passed", self.passed)];
         for (count, label) in [
@@ -111,7 +111,7 @@ pub fn function_name(id: &str) -> &str {
 }
 
 /// Drops pytest's `[parameters]`, and the `/subtest` of a Go test.
-fn without_parameters(id: &str) -> &str {
+pub fn without_parameters(id: &str) -> &str {
     let Some(start) = id.find("::") else {
         return id;
     };

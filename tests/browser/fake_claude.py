@@ -58,7 +58,7 @@ def play(turn):
     emit(
         "result",
         is_error=False,
-        structured_output={"response": turn.get("answer")},
+        structured_output={"response": turn.get("answer"), "waives": turn.get("waives")},
         total_cost_usd=turn.get("cost"),
         modelUsage={"model": {"inputTokens": tokens * 9 // 10, "outputTokens": tokens // 10}},
     )

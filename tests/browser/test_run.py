@@ -299,3 +299,17 @@ def test_in_docker_the_hosts_that_a_run_asked_for_are_listed(ui, home):
     ui.open(f"runs/{run}")
     expect(ui.region("Network")).to_contain_text("their models, and api.example.test.")
     expect(ui.rows("Hosts").locator("td")).to_have_text(["other.example.test", "refused"])
+
+
+def test_waived_tests_are_listed_with_their_reasons(admin, home, target):
+    report = """echo '<testsuite><testcase name="'$name'"/></testsuite>' >$ZEROSHOT_TEST_REPORT"""
+    waives = [{"test": "old", "reason": "<b>The task</b> renames it."}]
+    home.script_agent({"answer": scenario.verdict("accepted", "Good."), "waives": waives})
+    steps = [
+        {"step": "worker", "run": "touch renamed"},
+        {"tests": "unit", "run": f"name=old; if [ -e renamed ]; then name=new; fi; {report}"},
+        {"review": "code", "prompt": "Judge."},
+    ]
+    admin.open(f"runs/{target.finish(steps)}")
+    cells = admin.rows("Waivers").locator("td")
+    expect(cells).to_have_text(["old", "code", "<b>The task</b> renames it."])

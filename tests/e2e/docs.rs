@@ -120,7 +120,7 @@ fn the_readmes_process_is_valid_and_a_teams_is_short() {
         .unwrap();
     run_local_examples(&format!(
         "```yaml\n# p.yaml\n{}```\n\
-         ```console\n$ zeroshot graph expand p.yaml\n\"gate\": true,\n```",
+         ```console\n$ zeroshot graph expand p.yaml\n\"kind\": \"tests\"\n```",
         process.text
     ));
 

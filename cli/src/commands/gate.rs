@@ -199,7 +199,7 @@ impl Args {
         };
         scratch_git(&["add", "--all"])?;
         let tree = scratch_git(&["write-tree"])?.parse()?;
-        Ok(Checkout::new(root, scratch, index, (base, tree))?)
+        Ok(Checkout::new(root, scratch, index, base, tree)?)
     }
 }
 

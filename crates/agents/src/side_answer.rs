@@ -20,7 +20,7 @@ file exactly, and say which part of the task calls for the change. People will r
 const GIVING_UP_PROMPT: &str = "\
 The tests that the project had when the run started also judge your work, so changing, skipping or \
 removing one hides nothing. Change one only where the task changes what it checks. If the task cannot \
-be done honestly, say why in `\"impossible\": \"...\"` beside `response`, which ends the run. \
+be done honestly, say why in `\"impossible\": \"...\"` beside `response`, which fails this step. \
 Otherwise leave that member out, or make it null.\n";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -15,7 +15,8 @@ impl Repository {
     /// none. Each of `texts` replaces the content of a file that differs between the two.
     pub async fn combine_trees(
         &self,
-        (tree, donor): (&ObjectId, &ObjectId),
+        tree: &ObjectId,
+        donor: &ObjectId,
         donated: &[String],
         texts: HashMap<&str, String>,
     ) -> Result<ObjectId> {

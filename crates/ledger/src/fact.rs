@@ -12,6 +12,10 @@ use crate::workspace::{Patch, Snapshot};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large variant is also the usual one"
+)]
 pub enum Fact {
     /// A server took the run from the queue.
     Claimed,

@@ -5,12 +5,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::test_gate::without_parameters;
 
 use crate::report::{Outcome, Report};
 use crate::suite::{RunPlan, RunPurpose, Suite, SuiteRunner};
 
 /// pytest and unittest exit with this status if they find no tests.
 const NO_TESTS_STATUS: i64 = 5;
+const MAX_RUNS: usize = 5;
 
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
@@ -22,7 +24,10 @@ pub struct Baseline {
     pub(crate) has_canary: bool,
     /// The tests whose outcome or id has differed between runs. They never block.
     pub(crate) flaky: BTreeSet<String>,
+    /// The tests whose outcome has differed from the first run's in every later one.
+    changed_in_all_reruns: Option<BTreeSet<String>>,
     runs: usize,
+    has_succeeded: bool,
     /// The results with the held-out tests, if the command runs any of those.
     pub(crate) with_held_out: Option<Report>,
 }
@@ -58,7 +63,7 @@ impl Baseline {
             has_canary: true,
             time_limit: None,
         };
-        let (run, has_canary) = suite.run_and_test_canary(plan).await?;
+        let run = suite.run(plan).await?;
         let report = run.report;
         if let Some(problem) = &report.read_error {
             return Ok(Err(NoResults(format!("{problem}."))));
@@ -70,7 +75,9 @@ impl Baseline {
         let has_no_tests = matches!(run.ended.status, Some(0 | NO_TESTS_STATUS));
         let mut baseline = Self {
             is_broken: !report.has_tests() && !has_no_tests,
-            has_canary,
+            has_canary: !run.did_canary_interfere,
+            has_succeeded: run.ended.status == Some(0),
+            changed_in_all_reruns: None,
             flaky: BTreeSet::new(),
             runs: 1,
             with_held_out: None,
@@ -86,7 +93,10 @@ impl Baseline {
     /// Returns true if the base has tests, and all of them have run without a failure.
     pub fn is_green(&self) -> bool {
         let report = &self.report;
-        report.has_tests() && !report.has_failures() && report.unfinished.is_empty()
+        self.has_succeeded
+            && report.has_tests()
+            && !report.has_failures()
+            && report.unfinished.is_empty()
     }
 
     pub fn runs_held_out_tests(&self) -> bool {
@@ -111,39 +121,81 @@ impl Baseline {
         self.flaky.contains(id) || self.report.outcome_of(id) == Some(Outcome::Failed)
     }
 
-    /// Runs the base again until each of `suspects` has proved flaky, or it has run `max_runs`
-    /// times in all.
-    pub(crate) async fn look_for_flaky<R: SuiteRunner>(
+    /// Finds out whether tests that keep failing with the work are flaky on the base.
+    ///
+    /// A later run may have dependencies that the worker has changed. A test that fails in all of
+    /// those runs may therefore be the work's fault, and does not count as flaky.
+    pub(crate) async fn check_whether_flaky<R: SuiteRunner>(
         &mut self,
         suite: &mut Suite<'_, R>,
         suspects: &BTreeSet<String>,
-        max_runs: usize,
     ) -> Result<(), R::Error> {
-        let is_open = |baseline: &Self, id: &String| {
-            baseline.report.tests.contains_key(id) && !baseline.flaky.contains(id)
+        let is_open = |baseline: &Self, id: &String| match &baseline.changed_in_all_reruns {
+            None => baseline.report.tests.contains_key(id),
+            Some(changed) => changed.contains(id) && !baseline.flaky.contains(id),
         };
-        while self.runs < max_runs && suspects.iter().any(|id| is_open(self, id)) {
-            self.runs += 1;
-            let plan = RunPlan {
-                name: &format!("base-{}", self.runs),
-                purpose: RunPurpose::Comparison,
-                tree: &self.tree,
-                has_canary: false,
-                time_limit: None,
-            };
-            let again = suite.run(plan).await?.report;
-            // A run that has broken down as a whole must not excuse every test.
-            if !again.has_tests() || again.gap_beyond(&self.report).is_some() {
-                continue;
-            }
-            let load_errors = Vec::from_iter(again.load_errors().map(|(id, _)| format!("{id}::")));
-            let tests = self.report.tests.iter();
-            let changed = tests.filter(|(id, test)| {
-                again.outcome_of(id) != Some(test.outcome)
-                    && !load_errors.iter().any(|file| id.starts_with(file))
-            });
-            self.flaky.extend(changed.map(|(id, _)| id.clone()));
+        while self.runs < MAX_RUNS && suspects.iter().any(|id| is_open(self, id)) {
+            self.run_again(suite).await?;
         }
+        Ok(())
+    }
+
+    /// Runs the base until each of `suspects`, which have both passed and failed with the work, has
+    /// failed on the base too.
+    pub(crate) async fn look_for_failure<R: SuiteRunner>(
+        &mut self,
+        suite: &mut Suite<'_, R>,
+        suspects: &BTreeSet<String>,
+    ) -> Result<(), R::Error> {
+        loop {
+            let changed = self.changed_in_all_reruns.iter().flatten();
+            self.flaky
+                .extend(changed.filter(|id| suspects.contains(*id)).cloned());
+            let is_open = |id| self.report.tests.contains_key(id) && !self.flaky.contains(id);
+            if self.runs == MAX_RUNS || !suspects.iter().any(is_open) {
+                return Ok(());
+            }
+            self.run_again(suite).await?;
+        }
+    }
+
+    async fn run_again<R: SuiteRunner>(
+        &mut self,
+        suite: &mut Suite<'_, R>,
+    ) -> Result<(), R::Error> {
+        self.runs += 1;
+        let plan = RunPlan {
+            name: &format!("base-{}", self.runs),
+            purpose: RunPurpose::Comparison,
+            tree: &self.tree,
+            has_canary: false,
+            time_limit: None,
+        };
+        let again = suite.run(plan).await?.report;
+        // A missing test has a random id only if a new one has appeared beside it. Otherwise the run
+        // has stopped early, which says nothing about that test.
+        let new_ids = again
+            .tests
+            .keys()
+            .filter(|id| !self.report.tests.contains_key(*id));
+        let with_new_ids = BTreeSet::from_iter(new_ids.filter_map(|id| parent_of(id)));
+        let mut changed = BTreeSet::new();
+        for (id, test) in &self.report.tests {
+            match again.outcome_of(id) {
+                Some(outcome) if outcome != test.outcome => drop(changed.insert(id.clone())),
+                None if parent_of(id).is_some_and(|parent| with_new_ids.contains(parent)) => {
+                    self.flaky.insert(id.clone());
+                }
+                _ => {}
+            }
+        }
+        if let Some(earlier) = &self.changed_in_all_reruns {
+            let varying = earlier.symmetric_difference(&changed);
+            self.flaky
+                .extend(varying.filter(|id| again.tests.contains_key(*id)).cloned());
+            changed.retain(|id| earlier.contains(id));
+        }
+        self.changed_in_all_reruns = Some(changed);
         Ok(())
     }
 
@@ -166,4 +218,10 @@ impl Baseline {
         });
         found.map(|(subject, _)| subject)
     }
+}
+
+/// Returns the function of a parametrised test, and else the suite or the file of a test.
+fn parent_of(id: &str) -> Option<&str> {
+    let function = Some(without_parameters(id)).filter(|function| *function != id);
+    function.or(id.rsplit_once("::").map(|(parent, _)| parent))
 }

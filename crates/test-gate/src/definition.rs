@@ -2,6 +2,10 @@
 //!
 //! It goes by indentation, which works for formatted code in every supported language.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 const MAX_LINES: usize = 60;
 /// What comes before the name in the first line of a test.
 const OPENERS: [&str; 8] = ["def ", "fn ", "func ", "fun ", "void ", "(\"", "('", "(`"];
@@ -30,6 +34,14 @@ pub fn find(text: &str, name: &str) -> Option<String> {
         found += "\n…";
     }
     Some(found.trim_end().into())
+}
+
+/// Returns the names of the functions in a Python, Rust or Go file.
+pub fn functions(text: &str) -> impl Iterator<Item = &str> {
+    static FUNCTION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b(?:def|fn|func) +(\w+)").expect("the pattern is valid"));
+    let found = FUNCTION.captures_iter(text);
+    found.filter_map(|found| Some(found.get(1)?.as_str()))
 }
 
 fn defines(line: &str, name: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Held-out tests: files that are laid over the tree for the gate alone. Of their run, only the
 //! names of the failed tests leave this module.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
@@ -8,8 +9,10 @@ use std::path::{Component, Path};
 
 use walkdir::WalkDir;
 use zeroshot_error::{Context, Error, Result, ensure};
+use zeroshot_protocol::test_gate::function_name;
 
 use crate::baseline::Baseline;
+use crate::definition;
 use crate::launcher::AddedFile;
 use crate::report::{Kind, Outcome, Report, TestResult};
 use crate::suite::{RunPlan, RunPurpose, Suite, SuiteRun, SuiteRunner};
@@ -18,8 +21,12 @@ const MAX_BYTES: u64 = 100 << 20;
 const MAX_FILES: usize = 10_000;
 const SKIPPED_NAMES: [&str; 4] = [".git", "__pycache__", ".pytest_cache", ".DS_Store"];
 
+#[derive(Default)]
 pub struct HeldOut {
     pub(crate) files: Vec<AddedFile>,
+    paths: HashSet<String>,
+    /// The functions that the files define. Not every runner says which file a test is in.
+    functions: HashSet<String>,
 }
 
 /// What may be said about a run of the held-out tests.
@@ -40,7 +47,7 @@ impl HeldOut {
             .sort_by_file_name()
             .into_iter()
             .filter_entry(|entry| !SKIPPED_NAMES.iter().any(|name| entry.file_name() == *name));
-        let mut held_out = Self { files: Vec::new() };
+        let mut held_out = Self::default();
         let mut bytes = 0;
         for entry in entries {
             let entry = entry.map_err(Error::permanent)?;
@@ -58,7 +65,7 @@ impl HeldOut {
 
     /// Reads a tar archive. Only its regular files count.
     pub fn from_archive(archive: &[u8]) -> Result<Self> {
-        let mut held_out = Self { files: Vec::new() };
+        let mut held_out = Self::default();
         for entry in tar::Archive::new(archive).entries()? {
             let mut entry = entry?;
             if entry.header().entry_type().is_file() {
@@ -91,6 +98,10 @@ impl HeldOut {
             self.files.len() < MAX_FILES,
             "it has over 10,000 files; hold out less"
         );
+        self.paths.insert(text.into());
+        let source = String::from_utf8_lossy(&content);
+        self.functions
+            .extend(definition::functions(&source).map(String::from));
         self.files.push(AddedFile {
             path: text.into(),
             content,
@@ -114,22 +125,19 @@ impl HeldOut {
         };
         let mut report = suite.run(plan).await?.report;
         let is_broken = !report.has_tests();
-        let base_files = suite.repository.files(&baseline.tree, &[]).await?;
         report
             .tests
             .retain(|id, test| self.owns(id, test, &baseline.report));
-        // Not every runner says which file a test is in.
-        let replaces_file = self
-            .files
-            .iter()
-            .any(|file| base_files.contains(&file.path));
-        Ok((is_broken || replaces_file || !report.tests.is_empty()).then_some(report))
+        Ok((is_broken || !report.tests.is_empty()).then_some(report))
     }
 
     /// Returns true if a test is held out. `without` has the results without the held-out files.
     fn owns(&self, id: &str, test: &TestResult, without: &Report) -> bool {
-        let is_in_file = |file: &AddedFile| Some(&file.path) == test.file.as_ref();
-        without.outcome_of(id) != Some(test.outcome) || self.files.iter().any(is_in_file)
+        let is_defined_here = match &test.file {
+            Some(file) => self.paths.contains(file),
+            None => self.functions.contains(function_name(id)),
+        };
+        is_defined_here || without.outcome_of(id) != Some(test.outcome)
     }
 
     /// Judges a run with these tests. `without` has the results of the same tree without them.

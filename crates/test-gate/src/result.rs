@@ -8,6 +8,7 @@ use zeroshot_protocol::test_gate::{TestName, TestRecord, function_name};
 use zeroshot_protocol::text::single_line;
 
 use crate::definition;
+use crate::restore::FileVersions;
 
 /// How many tests each list of the record has at most.
 pub const MAX_RECORDED: usize = 100;
@@ -32,7 +33,7 @@ pub struct GateResult {
 }
 
 /// A test or a file that needs a waiver.
-pub struct LostTest {
+pub struct NeedsWaiver {
     pub name: TestName,
     /// Completes the sentence "It ...".
     pub cause: &'static str,
@@ -45,8 +46,8 @@ impl GateResult {
         self.rejection.is_none() && (self.has_reviewers || self.record.needs_waiver.is_empty())
     }
 
-    /// Lists the lost tests. `texts` has the path, the old text and the new text of changed files.
-    pub(crate) fn require_waivers(&mut self, mut lost: Vec<LostTest>, texts: &[[String; 3]]) {
+    /// Lists the tests that need a waiver. `texts` has the changed files that may define them.
+    pub(crate) fn require_waivers(&mut self, mut lost: Vec<NeedsWaiver>, texts: &[FileVersions]) {
         let mut shown = 0;
         let mut last_function = String::new();
         let has_many = lost.len() > MAX_RECORDED;
@@ -155,19 +156,24 @@ fn quoted(id: &str) -> String {
 }
 
 /// Returns both versions of a test, if a changed file defines it. Also fills in the test's file.
-fn find_versions(name: &mut TestName, function: &str, texts: &[[String; 3]]) -> String {
+fn find_versions(name: &mut TestName, function: &str, texts: &[FileVersions]) -> String {
     let is_candidate = |path: &String| match &name.file {
         Some(file) => path.ends_with(file) || !file.contains('.'),
         None => true,
     };
-    let candidates = texts.iter().filter(|[path, ..]| is_candidate(path));
-    let mut found = candidates
-        .filter_map(|[path, old, new]| Some((path, definition::find(old, function)?, new)));
+    let candidates = texts.iter().filter(|file| is_candidate(&file.path));
+    let mut found = candidates.filter_map(|file| {
+        Some((
+            &file.path,
+            definition::find(&file.old, function)?,
+            &file.new,
+        ))
+    });
     let Some((path, old, new)) = found.next() else {
         return String::new();
     };
     name.file.get_or_insert_with(|| path.clone());
-    let mut new_texts = [new].into_iter().chain(texts.iter().map(|[.., new]| new));
+    let mut new_texts = [new].into_iter().chain(texts.iter().map(|file| &file.new));
     let before = block("Before", &old);
     match new_texts.find_map(|text| definition::find(text, function)) {
         Some(new) if new == old => block("Before and after", &old),

@@ -68,6 +68,8 @@ pub struct Ended {
 pub struct SuiteRun {
     pub report: Report,
     pub ended: Ended,
+    /// Whether the command had another result with the canary than without it.
+    pub did_canary_interfere: bool,
 }
 
 /// One gate's test command, and the means to run it.
@@ -149,11 +151,7 @@ impl SuiteRun {
 }
 
 impl<R: SuiteRunner> Suite<'_, R> {
-    /// Runs the command. Also returns false if it had to be repeated without the canary.
-    pub(crate) async fn run_and_test_canary(
-        &mut self,
-        plan: RunPlan<'_>,
-    ) -> Result<(SuiteRun, bool), R::Error> {
+    pub(crate) async fn run(&mut self, plan: RunPlan<'_>) -> Result<SuiteRun, R::Error> {
         let files = self.repository.files(plan.tree, &[]).await?;
         let mut canary = None;
         if plan.has_canary {
@@ -163,7 +161,7 @@ impl<R: SuiteRunner> Suite<'_, R> {
         }
         let first = self.run_once(plan, &files, canary.as_ref()).await?;
         if canary.is_none() || first.ended.status.is_none() || !first.has_unexplained_failure() {
-            return Ok((first, true));
+            return Ok(first);
         }
         // The canary itself may be at fault, as when the command also lints the tests.
         let name = &format!("{}-plain", plan.name);
@@ -180,13 +178,9 @@ impl<R: SuiteRunner> Suite<'_, R> {
         for (subject, has_held) in first.report.runner_checks {
             second.report.add_runner_check(&subject, has_held);
         }
-        let is_canary_harmless = second.ended.status == first.ended.status
-            && second.report.has_tests() == !first.report.tests.is_empty();
-        Ok((second, is_canary_harmless))
-    }
-
-    pub(crate) async fn run(&mut self, plan: RunPlan<'_>) -> Result<SuiteRun, R::Error> {
-        Ok(self.run_and_test_canary(plan).await?.0)
+        second.did_canary_interfere = second.ended.status != first.ended.status
+            || second.report.tests.len() != first.report.tests.len();
+        Ok(second)
     }
 
     async fn run_once(
@@ -225,6 +219,10 @@ impl<R: SuiteRunner> Suite<'_, R> {
         for test in tests.filter(|test| !test.output.is_empty()) {
             test.output = self.runner.redact(&test.output);
         }
-        Ok(SuiteRun { report, ended })
+        Ok(SuiteRun {
+            report,
+            ended,
+            did_canary_interfere: false,
+        })
     }
 }

@@ -68,7 +68,8 @@ impl Checkout {
         directory: PathBuf,
         scratch: PathBuf,
         index: PathBuf,
-        (base, tree): (ObjectId, ObjectId),
+        base: ObjectId,
+        tree: ObjectId,
     ) -> Result<Self> {
         let source = Source {
             repository: source::Repository::known("/"),

@@ -7,7 +7,8 @@ use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::status::{Level, Record, RunResult, Speaker};
-use zeroshot_protocol::text::truncate;
+use zeroshot_protocol::test_gate::Waiver;
+use zeroshot_protocol::text::{single_line, truncate};
 use zeroshot_protocol::time::Timestamp;
 
 /// Returns the log lines that describe a decision.
@@ -158,7 +159,7 @@ fn describe_ending(node: &str, ending: &Ending) -> (Level, String) {
             signals,
             diagnostic,
             tree,
-            ..
+            waivers,
         } => {
             let signals = signals.as_object().into_iter().flatten();
             let signals = signals.map(|(name, label)| format!(", {name}: {}", plain(label)));
@@ -175,6 +176,13 @@ fn describe_ending(node: &str, ending: &Ending) -> (Level, String) {
             let tree = tree
                 .as_ref()
                 .map(|tree| format!("\nThat verdict is on the tree {tree}."));
+            let waivers = waivers.iter().map(|Waiver { test, reason }| {
+                format!(
+                    "It waives {}\n",
+                    single_line(&format!("{test}: {reason}"), 1024)
+                )
+            });
+            let diagnostic = String::from_iter(waivers) + &diagnostic;
             let diagnostic = truncate(diagnostic, Record::MAX_TEXT_BYTES - 1024);
             let signals: String = signals.collect();
             let tree = tree.unwrap_or_default();

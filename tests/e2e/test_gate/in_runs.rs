@@ -76,7 +76,10 @@ fn with_agent_clis_a_changed_test_needs_a_waiver_which_the_receipt_records() {
     let waiver = format!("Waived tests:\n  {LARGE}, by code: The task lifts the limit.");
     let receipt = shown(&["--text", "receipt", "show"]);
     assert!(receipt.trim_end().ends_with(&waiver), "{receipt}");
-    assert_contains(shown(&["--text", "watch"]), &waiver);
+    assert_contains(
+        &log,
+        &format!("It waives {LARGE}: The task lifts the limit."),
+    );
 
     let file = |name, text: String| std::fs::write(rig.remote.path(name), text).unwrap();
     file("receipt", shown(&["--json", "receipt", "show"]));
@@ -84,7 +87,12 @@ fn with_agent_clis_a_changed_test_needs_a_waiver_which_the_receipt_records() {
     let verify = |flags: &[&str]| {
         let commit = format!("--commit=zeroshot/{}", id(&run));
         let arguments = ["receipt", "verify", "../receipt", "--key=../key", &commit];
-        let expected = ["--base=main", "--graph=../process.json"];
+        let expected = [
+            "--base=main",
+            "--graph=../process.json",
+            "--endpoint",
+            &model.url,
+        ];
         let mut verify = target::zeroshot();
         verify.args(arguments).args(expected).args(flags);
         verify

@@ -169,3 +169,12 @@ fn unittest_gives_results_behind_just() {
     let exit = "sed -i 's/^    return percent/    __import__(\"os\")._exit(0)/' shop.py";
     project.rejects(&hiding(exit), "unittest ended before it had run all tests");
 }
+
+#[test]
+fn with_pytest_a_broken_dependency_does_not_pass_for_a_flaky_test() {
+    // The file stands for a dependency, which the work changes after the base has been tested.
+    let test = "echo 'import os\ndef test_a(): assert not os.path.exists(os.environ[\"HOME\"] + \"/new\")' > tests/test_a.py";
+    let command = format!("if [ -e upgrade ]; then touch ~/new; fi; {PYTEST}");
+    let project = Project::new(&format!("{PYTHON_PROJECT}\n{test}"), &command);
+    project.rejects("touch upgrade", "Tests that fail: 1.");
+}

@@ -59,6 +59,9 @@ fn with_cargo_inline_tests_and_doctests_are_put_back() {
 
 #[test]
 fn with_cargo_tests_may_move_and_grow() {
+    let in_module = "mv src/lib.rs src/a.rs; echo 'mod a; pub use a::*;' > src/lib.rs";
+    Project::new(&format!("{PROJECT}\n{in_module}"), "cargo test --offline")
+        .accepts("mkdir src/a; mv src/a.rs src/a/mod.rs");
     let project = Project::new(PROJECT, "cargo test --offline");
     let grown = "sed -i '1i // Moves the doctest.\ns/check(5, 5);/& check(0, 0);/' src/lib.rs";
     assert_contains(project.accepts(grown), "Tests: 3 passed.");

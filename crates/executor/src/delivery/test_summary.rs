@@ -8,6 +8,7 @@ use crate::listing::bullets;
 
 const MAX_NAME_BYTES: usize = 150;
 const MAX_REASON_BYTES: usize = 300;
+const MAX_WAIVERS: usize = 20;
 /// With the other parts' limits, this keeps the text within what GitHub takes.
 const MAX_BYTES: usize = 15_000;
 
@@ -24,7 +25,11 @@ pub fn sections(verdicts: &[Verdict]) -> Vec<String> {
             )
         })
     });
-    let waivers = Vec::from_iter(waivers);
+    let mut waivers = Vec::from_iter(waivers);
+    if waivers.len() > MAX_WAIVERS {
+        let more = waivers.split_off(MAX_WAIVERS).len();
+        waivers.push(format!("and {more} more, which the receipt lists"));
+    }
     if !waivers.is_empty() {
         sections.push(format!(
             "**Waived tests.** These tests of the base no longer pass as they were.\n\n{}",

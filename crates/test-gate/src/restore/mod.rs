@@ -22,7 +22,8 @@ use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::test_gate::TestGate;
 
-use crate::report::{Kind, Report};
+use crate::baseline::Baseline;
+use crate::report::Kind;
 use crate::runners::usual_test_files;
 
 /// The files of each task runner. They are test settings if the command has its name.
@@ -31,6 +32,14 @@ const TASK_FILES: [(&str, &[&str]); 3] = [
     ("just", &["[Jj]ustfile", ".justfile", "*.just"]),
     ("task", &["[Tt]askfile.y*ml"]),
 ];
+
+const MAX_READ_FILES: usize = 200;
+
+pub struct FileVersions {
+    pub path: String,
+    pub old: String,
+    pub new: String,
+}
 
 /// Returns the first text, with the tests of the second.
 type Exchange = fn(&str, &str) -> String;
@@ -62,13 +71,13 @@ pub struct InlineTests {
 }
 
 impl<'a> TestChanges<'a> {
-    /// `collected` has the results of the base, which name further files of tests.
     pub async fn find(
         repository: &'a Repository,
         settings: &TestGate,
-        (base, work): (&ObjectId, &ObjectId),
-        collected: &Report,
+        baseline: &Baseline,
+        work: &ObjectId,
     ) -> Result<Self> {
+        let (base, collected) = (&baseline.tree, &baseline.report);
         let patterns = test_file_patterns(settings)?;
         let files_of = |kind| {
             let tests = collected.tests.values().filter(|test| test.kind == kind);
@@ -114,18 +123,16 @@ impl<'a> TestChanges<'a> {
         let files = self.mixed_files.iter();
         let files = files.filter(|file| with_inline_tests || !file.is_rust());
         let texts = files.filter_map(|file| file.combine(&file.in_work, &file.in_base));
-        let sides = (&self.work, &self.base);
         self.repository
-            .combine_trees(sides, &self.whole_files, texts.collect())
+            .combine_trees(&self.work, &self.base, &self.whole_files, texts.collect())
             .await
     }
 
     pub async fn base_with_new_tests(&self) -> Result<ObjectId> {
         let files = self.mixed_files.iter();
         let texts = files.filter_map(|file| file.combine(&file.in_base, &file.in_work));
-        let sides = (&self.base, &self.work);
         self.repository
-            .combine_trees(sides, &self.whole_files, texts.collect())
+            .combine_trees(&self.base, &self.work, &self.whole_files, texts.collect())
             .await
     }
 
@@ -161,16 +168,24 @@ impl<'a> TestChanges<'a> {
         tests
     }
 
-    /// Returns the path, the old text and the new text of each changed file that may have tests.
-    pub async fn texts(&self, max_files: usize) -> Result<Vec<[String; 3]>> {
+    /// Returns both versions of the changed files that may define tests.
+    pub async fn versions(&self) -> Result<Vec<FileVersions>> {
         let whole = self.whole_files.iter().map(String::as_str);
-        let paths = Vec::from_iter(whole.filter(|path| is_source(path)).take(max_files));
+        let paths = Vec::from_iter(whole.filter(|path| is_source(path)).take(MAX_READ_FILES));
         let in_base = self.repository.read(&self.base, &paths).await?;
         let in_work = self.repository.read(&self.work, &paths).await?;
         let whole = paths.into_iter().zip(in_base.into_iter().zip(in_work));
-        let whole = whole.map(|(path, (old, new))| [path.into(), old, new]);
+        let whole = whole.map(|(path, (old, new))| FileVersions {
+            path: path.into(),
+            old,
+            new,
+        });
         let mixed = self.mixed_files.iter();
-        let mixed = mixed.map(|file| [&file.path, &file.in_base, &file.in_work].map(String::clone));
+        let mixed = mixed.map(|file| FileVersions {
+            path: file.path.clone(),
+            old: file.in_base.clone(),
+            new: file.in_work.clone(),
+        });
         Ok(whole.chain(mixed).collect())
     }
 }
