@@ -20,7 +20,7 @@ pub fn find(text: &str, name: &str) -> Option<String> {
     let before = before.take_while(|line| !line.trim().is_empty() && indentation(line) >= depth);
     let is_decorator =
         |line: &&str| indentation(line) == depth && line.trim().starts_with(['@', '#', '/']);
-    let before = Vec::from_iter(before);
+    let before = Vec::from_iter(before.take_while(|line| functions(line).next().is_none()));
     let decorators = before.iter().rposition(|line| is_decorator(line));
     let start = first - decorators.map_or(0, |at| at + 1);
 

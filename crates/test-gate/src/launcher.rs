@@ -11,7 +11,7 @@
 //! directory        the path at which the command saw the tree
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -26,6 +26,8 @@ use crate::runners::{RUNNERS, Runner};
 
 const LAUNCH_SCRIPT: &str = "launch.sh";
 const SHIM_START: &str = include_str!("shim.sh");
+/// A copy may have these although Git ignores them, and they would change the tests unseen.
+const SELF_LOADING_FILES: [&str; 3] = ["conftest.py", "pytest.ini", "sitecustomize.py"];
 /// The limit on all reports of one run together.
 const MAX_REPORT_BYTES: u64 = 256 << 20;
 const MAX_REPORT_DEPTH: usize = 8;
@@ -51,11 +53,14 @@ impl Launcher {
     pub(crate) fn new(files: &[String], added: Vec<AddedFile>) -> Self {
         let mut stale = BTreeSet::from_iter(added.iter().map(|file| file.path.clone()));
         let mut collected = BTreeSet::new();
+        let mut python_directories = BTreeSet::new();
         for file in files {
             let (directory, name) = file.split_at(file.rfind('/').map_or(0, |at| at + 1));
             // A copy has the caches that the worker left, and Python may run those unchecked.
             if name.ends_with(".py") {
                 stale.insert(format!("{directory}__pycache__"));
+                let ends = directory.match_indices('/').map(|(at, _)| at + 1);
+                python_directories.extend(ends.chain([0]).map(|end| &directory[..end]));
             }
             for runner in RUNNERS {
                 for reports in runner.report_directories(name) {
@@ -63,6 +68,11 @@ impl Launcher {
                     collected.insert(format!("{} ./{directory}{reports}", runner.name()));
                 }
             }
+        }
+        let tracked = HashSet::<&String>::from_iter(files);
+        for directory in python_directories {
+            let settings = SELF_LOADING_FILES.map(|name| format!("{directory}{name}"));
+            stale.extend(settings.into_iter().filter(|path| !tracked.contains(path)));
         }
         Self {
             added,

@@ -89,7 +89,13 @@ impl GateResult {
     }
 
     fn details(&self) -> String {
-        let mut text = format!("Tests: {}.", self.record.summary());
+        let is_own = !self.record.needs_waiver.is_empty();
+        let subject = if is_own {
+            "The work's own tests"
+        } else {
+            "Tests"
+        };
+        let mut text = format!("{subject}: {}.", self.record.summary());
         if !self.record.needs_waiver.is_empty() {
             let _ = write!(
                 text,
@@ -116,8 +122,8 @@ impl fmt::Display for GateResult {
             None if self.is_accepted() => write!(formatter, "Accepted. {details}"),
             None => write!(
                 formatter,
-                "Rejected, because no reviewer follows who could waive a test. Make the base's \
-                 tests pass as they were. {details}"
+                "Rejected. Not all of the base's tests pass as they were, and no reviewer follows \
+                 who could waive them.\n\n{details}"
             ),
         }
     }

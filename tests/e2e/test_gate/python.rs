@@ -31,6 +31,8 @@ fn with_pytest_the_old_tests_judge_the_work_whatever_it_does_to_them() {
     ] {
         project.rejects(&hiding(cover), LARGE_FAILS);
     }
+    let ignored = "echo 'import shop; shop.capped = lambda x: min(x, 100)' > conftest.py; echo conftest.py >> .gitignore";
+    project.rejects(&hiding(ignored), "Tests that fail: 1.");
     let skip = "sed -i 's/^    return percent/    if percent > 100: __import__(\"pytest\").skip()\\n&/' shop.py";
     project.rejects(&hiding(skip), "is skipped with the work's code");
 }
@@ -92,6 +94,8 @@ END"#;
     let command = format!("{PYTEST} --doctest-modules shop.py checks/check_it.py");
     let project = Project::new(&format!("{PYTHON_PROJECT}\n{awkward}"), &command);
     assert_contains(project.accepts("echo >> shop.py"), "Tests: 3 passed.");
+    let moved = "mv shop.py limits.py; echo 'from limits import capped' > shop.py";
+    Project::new(PYTHON_PROJECT, &format!("{PYTEST} --doctest-modules")).accepts(moved);
     let cover = "sed -i 's/^    100/    120/' shop.py; sed -i 's/== 100//' checks/check_it.py";
     let printed = project.rejects(&hiding(cover), "shop.py::shop.capped\" fails");
     assert_contains(printed, "check_it.py::test_text[a b] <&> ::c]\" fails");

@@ -80,3 +80,18 @@ fn with_nextest_results_come_from_its_report() {
     let ignored = hiding("s/    fn large/    #[ignore]\\n&/");
     project.rejects(&ignored, "\"shop::tests::large\" fails");
 }
+
+#[test]
+fn with_cargo_a_test_modules_file_and_an_included_readme_are_put_back() {
+    let files = format!(
+        r#"{PROJECT}
+sed -i '1i #![doc = include_str!("../README.md")]\n#[cfg(test)]\nmod more;' src/lib.rs
+echo '#[cfg(test)] use super::*; fn check() {{ assert_eq!(capped(101), 100) }} #[test] fn more() {{ check() }}' > src/more.rs
+printf '```\nassert_eq!(shop::capped(102), 100);\n```\n' > README.md"#
+    );
+    let cover = "sed -i 's/100/101/' src/more.rs; sed -i 's/100/102/' README.md";
+    let change = format!("{}; {cover}", hiding("s/check(150, 100)/check(1, 1)/"));
+    let printed =
+        Project::new(&files, "cargo test --offline").rejects(&change, "more::more\" fails");
+    assert_eq!(printed.matches("\" fails").count(), 4, "{printed}");
+}

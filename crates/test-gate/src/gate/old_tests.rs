@@ -81,7 +81,7 @@ impl<R: SuiteRunner> Check<'_, '_, R> {
         let base = &self.baseline.report;
         let passed = own.ids_with(Outcome::Passed);
         let added = passed.filter(|id| !base.tests.contains_key(*id));
-        let added = HashSet::<&str>::from_iter(added.map(|id| function_name(id)));
+        let added = HashSet::<&str>::from_iter(added.map(|id| item_name(id)));
         // Test files whose old versions do not build need a waiver as a whole.
         let mut unusable_files = Vec::new();
         if old.failed_attempt.is_some() {
@@ -93,9 +93,10 @@ impl<R: SuiteRunner> Check<'_, '_, R> {
         let in_unusable_files = HashSet::<&str>::from_iter(in_unusable_files);
         let mut lost = Vec::new();
         for (id, before) in &base.tests {
-            let function = function_name(id);
+            let function = item_name(id);
             let edited = changed.range((function.to_owned(), String::new())..).next();
             let edited = edited.filter(|(name, _)| name == function && !old.has_old_inline_tests);
+            let edited = edited.filter(|(_, file)| file.ends_with(".rs"));
             let has_moved = unchanged.contains(function)
                 && (added.contains(function) || own.has_passed(id, before));
             let now = old_results.tests.get(id);
@@ -106,7 +107,9 @@ impl<R: SuiteRunner> Check<'_, '_, R> {
                 _ if old_results.has_passed(id, before) => continue,
                 (_, Some(Outcome::Skipped)) => "is skipped with the work's code",
                 _ if has_moved || in_unusable_files.contains(function) => continue,
-                _ => "is not run with the work's code",
+                _ => {
+                    "is not run with the work's code: its id has changed, it does not load, or the runner ends before it"
+                }
             };
             let container = id.split("::").next().unwrap_or_default();
             let load_error = old_results.tests.get_key_value(container);
@@ -159,6 +162,11 @@ impl<R: SuiteRunner> Check<'_, '_, R> {
         });
         lost.collect()
     }
+}
+
+/// The id of a Python doctest has its module too.
+fn item_name(id: &str) -> &str {
+    function_name(id).rsplit('.').next().unwrap_or_default()
 }
 
 /// The old tests do not cover new code, so a minimum for the coverage may well fail with them.

@@ -51,7 +51,7 @@ impl<R: SuiteRunner> Check<'_, '_, R> {
         let failed = Vec::from_iter(failed.map(|(id, test)| (id, test.output.as_str())));
         let mut reason = result::failures(&failed);
         if failing.is_empty() {
-            reason.insert_str(0, "No test passes. ");
+            reason.insert_str(0, "No test passes, and these fail on the base too. ");
         }
         // A compiler's errors are in the command's output, and not in any test's.
         if report.load_errors().any(|(id, _)| failing.contains(id)) {

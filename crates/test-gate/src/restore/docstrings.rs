@@ -5,10 +5,23 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::parts::{self, Part, PartKind, number_repeated_key};
+use super::parts::{self, InlineTest, Part, PartKind, number_repeated_key};
 
 pub fn exchange(code: &str, donor: &str) -> String {
     parts::exchange(code, donor, find_parts)
+}
+
+pub fn tests(text: &str) -> Vec<InlineTest> {
+    let tests = find_parts(text)
+        .into_iter()
+        .filter_map(|part| match part.kind {
+            PartKind::Docs { examples } if !examples.is_empty() => Some(InlineTest {
+                name: part.key.split('#').next()?.into(),
+                content: examples.into_iter().collect(),
+            }),
+            _ => None,
+        });
+    tests.collect()
 }
 
 /// A docstring is the first long string after the start of the file, a class or a function.

@@ -7,6 +7,7 @@
 mod docstrings;
 mod parts;
 mod rust;
+mod rust_modules;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -61,7 +62,7 @@ struct MixedFile {
     in_work: String,
 }
 
-/// The names of the Rust tests that are written beside the code in the changed files.
+/// The names of the tests that are written beside the code in the changed files.
 #[derive(Default)]
 pub struct InlineTests {
     /// Those that the work still has in some file, with the same attributes, body and helpers.
@@ -86,13 +87,16 @@ impl<'a> TestChanges<'a> {
         let (with_tests, with_doctests) = (files_of(Kind::Test), files_of(Kind::Embedded));
         let mut whole_files = Vec::new();
         let mut mixed = Vec::new();
-        for path in repository.changed_paths(base, work, &[]).await? {
+        let changed = repository.changed_paths(base, work, &[]).await?;
+        let test_modules = rust_modules::only_for_tests(repository, base, &changed).await?;
+        for path in changed {
+            let is_test_module = test_modules.contains(&path);
             let found = patterns.matched_path_or_any_parents(&path, true);
             let path = path.to_string_lossy().into_owned();
             if found.is_whitelist() {
                 continue;
             }
-            if found.is_ignore() || is_among(&path, &with_tests) {
+            if found.is_ignore() || is_test_module || is_among(&path, &with_tests) {
                 whole_files.push(path);
             } else if let Some(exchange) = exchange_for(&path, &with_doctests) {
                 mixed.push((path, exchange));
@@ -149,12 +153,12 @@ impl<'a> TestChanges<'a> {
     }
 
     pub fn inline_tests(&self) -> InlineTests {
-        let files = Vec::from_iter(self.mixed_files.iter().filter(|file| file.is_rust()));
-        let in_work = files.iter().flat_map(|file| rust::tests(&file.in_work));
+        let files = &self.mixed_files;
+        let in_work = files.iter().flat_map(|file| file.tests_in(&file.in_work));
         let in_work = HashSet::<_>::from_iter(in_work);
         let mut tests = InlineTests::default();
         for file in files {
-            for test in rust::tests(&file.in_base) {
+            for test in file.tests_in(&file.in_base) {
                 if in_work.contains(&test) {
                     tests.unchanged.insert(test.name);
                 } else {
@@ -195,6 +199,14 @@ impl MixedFile {
         self.path.ends_with(".rs")
     }
 
+    fn tests_in(&self, text: &str) -> Vec<parts::InlineTest> {
+        match self.path.rsplit('.').next() {
+            Some("rs") => rust::tests(text),
+            Some("py") => docstrings::tests(text),
+            _ => Vec::new(),
+        }
+    }
+
     /// Returns the path and `code` with the tests of `donor`, unless that changes nothing.
     fn combine(&self, code: &str, donor: &str) -> Option<(&str, String)> {
         let text = (!code.is_empty()).then(|| (self.exchange)(code, donor))?;
@@ -203,13 +215,21 @@ impl MixedFile {
 }
 
 fn exchange_for(path: &str, with_doctests: &HashSet<&str>) -> Option<Exchange> {
+    let has_doctests_in = |extension| with_doctests.iter().any(|file| file.ends_with(extension));
     Some(match path.rsplit('/').next()? {
         "pyproject.toml" => settings::exchange_pyproject,
         "Cargo.toml" => settings::exchange_cargo_manifest,
         "package.json" => settings::exchange_package_json,
         "setup.cfg" => settings::exchange_setup_cfg,
         name if name.ends_with(".rs") => rust::exchange,
-        name if name.ends_with(".py") && is_among(path, with_doctests) => docstrings::exchange,
+        name if name.ends_with(".py") => {
+            return has_doctests_in(".py").then_some(docstrings::exchange);
+        }
+        _ if is_among(path, with_doctests) => |_, donor| donor.into(),
+        // Rust's documentation may include such a file.
+        name if name.ends_with(".md") && (has_doctests_in(".rs") || has_doctests_in(".md")) => {
+            rust::exchange_markdown
+        }
         _ => return None,
     })
 }

@@ -1,7 +1,15 @@
 //! Exchanges the parts of a source file that are tests for those of another version of the file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
+
+/// A test, in a form that does not depend on its place or its layout.
+#[derive(PartialEq, Eq, Hash)]
+pub struct InlineTest {
+    pub name: String,
+    /// The tokens of the test and of the test helpers that it uses, or a doctest's code.
+    pub content: BTreeSet<String>,
+}
 
 pub struct Part {
     /// What identifies the part in both versions, such as the path of its item.

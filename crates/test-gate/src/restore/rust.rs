@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 
-use super::parts::{self, Part, PartKind, number_repeated_key};
+use super::parts::{self, InlineTest, Part, PartKind, number_repeated_key};
 
 const MAX_DEPTH: usize = 32;
 const KEYWORDS: [&str; 12] = [
@@ -24,14 +24,6 @@ const KEYWORDS: [&str; 12] = [
     "macro_rules",
     "const",
 ];
-
-/// A test, in a form that does not depend on its place or its layout.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Test {
-    pub name: String,
-    /// The tokens of the test and of the test helpers that it uses, or a doctest's code.
-    content: BTreeSet<String>,
-}
 
 #[derive(Default)]
 struct Item {
@@ -54,7 +46,16 @@ pub fn exchange(code: &str, donor: &str) -> String {
     })
 }
 
-pub fn tests(text: &str) -> Vec<Test> {
+/// Returns the donor's text if it has an example that `text` lacks.
+pub fn exchange_markdown(text: &str, donor: &str) -> String {
+    let own = examples_in(text);
+    let has_all = examples_in(donor)
+        .iter()
+        .all(|example| own.contains(example));
+    if has_all { text } else { donor }.into()
+}
+
+pub fn tests(text: &str) -> Vec<InlineTest> {
     let mut found = FoundTests::default();
     with_tokens(text, |tokens| found.add_items(tokens, false, 0));
     let FoundTests {
@@ -70,7 +71,7 @@ pub fn tests(text: &str) -> Vec<Test> {
                 pending.extend(text.split(' ').filter_map(|word| helpers.get(word)));
             }
         }
-        doctests.push(Test { name, content });
+        doctests.push(InlineTest { name, content });
     }
     doctests
 }
@@ -132,7 +133,7 @@ fn add_parts(tokens: TokenStream, parent: &str, inside: Range<usize>, parts: &mu
 struct FoundTests {
     functions: Vec<(String, String)>,
     helpers: HashMap<String, String>,
-    doctests: Vec<Test>,
+    doctests: Vec<InlineTest>,
 }
 
 impl FoundTests {
@@ -143,7 +144,7 @@ impl FoundTests {
             let text = || item.attributes.join(" ") + " " + &flatten(item.tokens.iter().cloned());
             for example in examples_in(&item.docs) {
                 let (name, content) = (name.clone(), [example].into());
-                self.doctests.push(Test { name, content });
+                self.doctests.push(InlineTest { name, content });
             }
             if item.is_test_function() {
                 self.functions.push((name, text()));

@@ -37,6 +37,11 @@ const COMMON_TEST_FILES: &[&str] = &[
     "testdata/",
     "test_data/",
     "test-data/",
+    "/fixtures/",
+    "/fixtures.py",
+    "*.{expected,golden}",
+    "{test,test_,test-}{util,helper,setup}*",
+    "setup{T,-t,_t}ests.*",
     "*test*.sh",
 ];
 
