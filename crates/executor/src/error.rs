@@ -1,7 +1,7 @@
 //! The errors that end a run or a turn.
 
 use zeroshot_error::{Error, ErrorKind};
-use zeroshot_ledger::Abort;
+use zeroshot_ledger::{Abort, Outcome};
 
 /// A failure that ends the run, unless its kind says that waiting may help.
 #[derive(Debug)]
@@ -64,5 +64,18 @@ pub enum TurnError {
 impl<E: Into<RunError>> From<E> for TurnError {
     fn from(cause: E) -> Self {
         Self::Run(cause.into())
+    }
+}
+
+/// Why one of a gate's jobs gave nothing to judge.
+pub enum Interruption {
+    Error(TurnError),
+    /// A stop or the node's timeout has ended the turn with this outcome.
+    Ended(Outcome),
+}
+
+impl From<Error> for Interruption {
+    fn from(cause: Error) -> Self {
+        Self::Error(cause.into())
     }
 }

@@ -8,6 +8,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::test_gate::without_parameters;
 
 use crate::report::{Outcome, Report};
+use crate::restore::may_have_tests;
 use crate::suite::{RunPlan, RunPurpose, Suite, SuiteRunner};
 
 /// pytest and unittest exit with this status if they find no tests.
@@ -68,11 +69,15 @@ impl Baseline {
         if let Some(problem) = &report.read_error {
             return Ok(Err(NoResults(format!("{problem}."))));
         }
+        // In a new project, the command fails before it gets as far as its runner.
+        let files = suite.repository.files(&tree, &[]).await?;
+        let is_new_project =
+            run.ended.status != Some(0) && !may_have_tests(suite.settings, &files)?;
         // A base that hangs is treated like one that does not compile.
-        if !report.has_runner && run.ended.status.is_some() {
+        if !report.has_runner && run.ended.status.is_some() && !is_new_project {
             return Ok(Err(NoResults(format!("it {}", run.ended.describe()))));
         }
-        let has_no_tests = matches!(run.ended.status, Some(0 | NO_TESTS_STATUS));
+        let has_no_tests = is_new_project || matches!(run.ended.status, Some(0 | NO_TESTS_STATUS));
         let mut baseline = Self {
             is_broken: !report.has_tests() && !has_no_tests,
             has_canary: !run.did_canary_interfere,

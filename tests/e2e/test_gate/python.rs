@@ -133,6 +133,9 @@ fn with_pytest_a_base_may_be_broken_or_have_no_tests() {
     let empty = Project::new("touch README", PYTEST);
     empty.accepts("echo 'def test_a(): pass' > test_a.py");
     empty.rejects("touch other", "No test was run");
+    Project::new("touch README", "make test").accepts(&format!(
+        "{PYTHON_PROJECT}; printf 'test:\\n\\tpython3 -m pytest\\n' > Makefile"
+    ));
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Runs a constraints gate. Each run of a linter is a job of its own, which a restart finds again.
 
 use zeroshot_constraints::{LinterOutput, LinterRunner, read_output};
-use zeroshot_error::{Error, Result};
 use zeroshot_ledger::Outcome;
 use zeroshot_protocol::constraints::{Constraints, Linter};
 use zeroshot_protocol::graph::Executable;
@@ -13,7 +12,7 @@ use zeroshot_sandbox::output::DiscardOutput;
 use super::gate::verdict;
 use super::missing_program;
 use super::node_jobs::{ActiveTurn, NodeJobs};
-use crate::error::TurnError;
+use crate::error::{Interruption, TurnError};
 use crate::jobs::Termination;
 use crate::review::workspace_mode;
 
@@ -49,19 +48,6 @@ struct SandboxedLinters<'a> {
     node: &'a Executable,
     constraints: &'a Constraints,
     job_count: usize,
-}
-
-/// Why a linter gave no output to judge.
-enum Interruption {
-    Error(TurnError),
-    /// A stop or the node's timeout has ended the turn with this outcome.
-    Ended(Outcome),
-}
-
-impl From<Error> for Interruption {
-    fn from(cause: Error) -> Self {
-        Self::Error(cause.into())
-    }
 }
 
 impl LinterRunner for SandboxedLinters<'_> {

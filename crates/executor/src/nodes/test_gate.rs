@@ -22,7 +22,7 @@ use super::gate::{GateOutput, verdict};
 use super::missing_program;
 use super::node_jobs::{ActiveTurn, JobControl, NodeJobs};
 use crate::attachments;
-use crate::error::{RunError, TurnError};
+use crate::error::{Interruption, RunError, TurnError};
 use crate::jobs::Termination;
 use crate::review::workspace_mode;
 
@@ -160,19 +160,6 @@ struct SandboxedSuite<'a> {
     homes: PathBuf,
     image: Option<String>,
     control: JobControl<'a>,
-}
-
-/// Why a run of the tests gave nothing to judge.
-enum Interruption {
-    Error(TurnError),
-    /// A stop or the node's timeout has ended the turn with this outcome.
-    Ended(Outcome),
-}
-
-impl From<Error> for Interruption {
-    fn from(cause: Error) -> Self {
-        Self::Error(cause.into())
-    }
 }
 
 impl Interruption {

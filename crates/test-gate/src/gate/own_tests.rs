@@ -22,6 +22,11 @@ impl<R: SuiteRunner> Check<'_, '_, R> {
         let is_unexplained = run.has_unexplained_failure() && run.report.unfinished.is_empty();
         let fault = match gap {
             Some(gap) => Some(format!("The results are incomplete: {gap}")),
+            None if !run.report.has_runner => Some(
+                "No test was run by a known runner, and no JUnit XML was written to \
+                 $ZEROSHOT_TEST_REPORT"
+                    .into(),
+            ),
             None if run.report.tests.is_empty() => Some("No test was run".into()),
             None => is_unexplained.then(|| "No test failed, but the command did".into()),
         };

@@ -214,6 +214,19 @@ impl MixedFile {
     }
 }
 
+/// Returns false if none of the files could hold a test, as in a project that has yet to be written.
+pub fn may_have_tests(settings: &TestGate, files: &[String]) -> Result<bool> {
+    let patterns = test_file_patterns(settings)?;
+    let is_test = |file| {
+        patterns
+            .matched_path_or_any_parents(file, false)
+            .is_ignore()
+    };
+    Ok(files
+        .iter()
+        .any(|file| file.ends_with(".rs") || is_test(file)))
+}
+
 fn exchange_for(path: &str, with_doctests: &HashSet<&str>) -> Option<Exchange> {
     let has_doctests_in = |extension| with_doctests.iter().any(|file| file.ends_with(extension));
     Some(match path.rsplit('/').next()? {
