@@ -99,7 +99,9 @@ fn model_rules() -> Value {
         let answer =
             json!({"output": output, "signals": {"verdict": verdict}, "diagnostic": diagnostic});
         // Each reviewer runs the work, and then edits its own copy.
-        let try_it = "echo \"saw $(sh greet.sh Ada) on $(hostname)\"; git diff --cached --stat; \
+        // A container is known by its namespace, whose number a later one may reuse, and its start.
+        let try_it = "container=$(readlink /proc/self/ns/pid)$(stat -c %z /proc/1); \
+                      echo \"saw $(sh greet.sh Ada) on $container\"; git diff --cached --stat; \
                       echo spoilt > greet.sh";
         json!([{"shell": try_it}, {"answer": {"response": answer}}])
     };
@@ -324,7 +326,9 @@ fn run_workflow(plan: Value, serve: &[&str]) {
         json!([1200, 240, true])
     );
 
-    assert_contains(&log, "GATEWAY_API_KEY=[redacted]");
+    // The agent has printed a placeholder, and no key that had to be masked.
+    assert_contains(&log, "\nGATEWAY_API_KEY=");
+    assert!(!log.contains("GATEWAY_API_KEY=[redacted]"), "{log}");
     for secret in [model::KEY, LOGIN[1], key] {
         assert!(!log.contains(secret));
         target.assert_not_stored(secret);
