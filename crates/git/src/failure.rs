@@ -4,10 +4,12 @@
 
 use zeroshot_error::{Error, ErrorKind};
 
-const DISK_FULL: [&str; 3] = [
+const DISK_FULL: [&str; 4] = [
     "no space left on device",
     "disk quota exceeded",
     "out of diskspace",
+    // A checkout does not give the cause, and the disk may have room again by the time we look.
+    "error: unable to write file ",
 ];
 const DENIED: [&str; 8] = [
     "authentication failed",
@@ -136,6 +138,7 @@ mod tests {
             ("error: RPC failed; HTTP 413 curl 22", Permanent),
             ("fatal: repository 'x' not found", Permanent),
             ("fatal: write error: No space left on device", DiskFull),
+            ("error: unable to write file large", DiskFull),
         ] {
             assert_eq!(classify(stderr, true), kind, "{stderr}");
         }
