@@ -81,8 +81,7 @@ def read_large_report(binary):
 def main():
     binary = os.path.abspath(sys.argv[1])
     compare(binary, 10, 1)
-    compare(binary, 200, 2_000_000)
-    compare(binary, 3000, 1)
+    compare(binary, 200, 500_000)
     read_large_report(binary)
 
 

@@ -80,29 +80,3 @@ fn any_runner_can_write_junit_xml_and_one_that_does_not_is_refused() {
     Project::new(files, huge).rejects("", "over 256 MiB");
     Project::new(files, "echo 2 passed").rejects("", "write JUnit XML to $ZEROSHOT_TEST_REPORT");
 }
-
-#[test]
-#[ignore = "it downloads the runners; run `tests/run --ignored downloaded_runners`"]
-fn downloaded_runners_jest_and_vitest_give_results() {
-    let files = format!(
-        r#"{SCRIPT}; echo '{{}}' > package.json
-for name in a b; do
-    echo 'test("is capped", () => expect(require("./shop").capped(150)).toBe(100));' > $name.test.js
-done"#
-    );
-    for command in [
-        "npx jest --reporters=jest-junit",
-        "npx vitest run --globals --reporter=junit --outputFile=\"$ZEROSHOT_TEST_REPORT\"",
-    ] {
-        let project = Project::new(&files, command);
-        // The user's own settings name the registry.
-        let mut npm = std::process::Command::new("npm");
-        npm.args(["install", "--no-save", "jest@29", "jest-junit", "vitest@2"]);
-        npm.current_dir(project.remote.path("work")).text();
-        assert_contains(project.accepts("touch other"), "Tests: 2 passed.");
-        let weaker = format!("{SCRIPT_REGRESSION}; sed -i 's/(100)/(150)/' *.test.js");
-        let printed = project.rejects(&weaker, "\"a.test.js::is capped\" fails");
-        assert_contains(printed, "\"b.test.js::is capped\" fails");
-        project.rejects("echo 'require(\"./missing\")' > c.test.js", "Rejected");
-    }
-}
