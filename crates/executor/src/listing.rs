@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use zeroshot_protocol::text::single_line;
+
 pub const MAX_LISTED: usize = 50;
 
 /// Returns the names sorted and separated by commas.
@@ -19,6 +21,11 @@ pub fn listed_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String 
 pub fn bullets(lines: Vec<String>) -> String {
     let lines = truncated(lines).into_iter();
     Vec::from_iter(lines.map(|line| format!("- {line}"))).join("\n")
+}
+
+/// Returns the text as a Markdown code span, in which it cannot format anything.
+pub fn code_span(text: &str, max_bytes: usize) -> String {
+    format!("`{}`", single_line(text, max_bytes).replace('`', "'"))
 }
 
 fn truncated(mut items: Vec<String>) -> Vec<String> {

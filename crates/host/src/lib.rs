@@ -4,6 +4,7 @@ mod blocking;
 pub mod dependencies;
 pub mod directories;
 pub mod disk;
+pub mod files;
 pub mod orphans;
 pub mod platform;
 

@@ -55,7 +55,7 @@ impl Launcher {
         let mut collected = BTreeSet::new();
         let mut python_directories = BTreeSet::new();
         for file in files {
-            let (directory, name) = file.split_at(file.rfind('/').map_or(0, |at| at + 1));
+            let (directory, name) = split_path(file);
             // A copy has the caches that the worker left, and Python may run those unchecked.
             if name.ends_with(".py") {
                 stale.insert(format!("{directory}__pycache__"));
@@ -203,4 +203,9 @@ impl ReportReader {
         runner.read_report(&text, &mut self.report);
         Ok(())
     }
+}
+
+/// Splits a path of a tree into its directory, with the final slash, and its name.
+pub(crate) fn split_path(path: &str) -> (&str, &str) {
+    path.split_at(path.rfind('/').map_or(0, |at| at + 1))
 }

@@ -1,13 +1,12 @@
 //! Runs the test command on a tree, through whatever the caller runs commands with.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use zeroshot_error::Error;
 use zeroshot_git::Repository;
+use zeroshot_host::files::read_tail;
 use zeroshot_host::run_blocking;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::test_gate::TestGate;
@@ -116,14 +115,9 @@ impl Ended {
     ) -> Result<String, Error> {
         let mut output = String::new();
         for path in [stdout, stderr] {
-            let mut file = File::open(path)?;
             // More is read than is kept, so that no secret is cut in two before it is masked.
-            let start = file.metadata()?.len().saturating_sub(READ_OUTPUT_BYTES);
-            file.seek(SeekFrom::Start(start))?;
-            let mut bytes = Vec::new();
-            file.take(READ_OUTPUT_BYTES).read_to_end(&mut bytes)?;
-            let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
-            let text = redact(&text);
+            let text = read_tail(path, READ_OUTPUT_BYTES)?;
+            let text = redact(&anstream::adapter::strip_str(&text).to_string());
             output +=
                 &text[text.ceil_char_boundary(text.len().saturating_sub(KEPT_OUTPUT_BYTES))..];
         }

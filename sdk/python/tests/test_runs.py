@@ -162,3 +162,23 @@ async def test_a_broken_binary_raises_a_zeroshot_error(home, monkeypatch, script
     monkeypatch.setenv("ZEROSHOT_PYTHON_NATIVE_BINARY", str(home / "broken"))
     with pytest.raises(error, match=message):
         await z.Client().list_runs()
+
+
+async def test_held_out_tests_judge_the_work(client, home):
+    (home / "held/tests").mkdir(parents=True)
+    (home / "held/tests/__init__.py").touch()
+    (home / "held/tests/test_hidden.py").write_text(
+        "import os, unittest\n"
+        "class Hidden(unittest.TestCase):\n"
+        "    def test_made(self): assert os.path.exists('made')\n"
+    )
+    shell(
+        """mkdir tests; sed 's/made/README/' ../held/tests/test_hidden.py > tests/test_open.py
+        touch tests/__init__.py; echo __pycache__ > .gitignore; git add .
+        git -c user.name=t -c user.email=t@example.com commit -qm tests; git push -q origin main"""
+    )
+    gate = {"tests": "unit", "run": "python3 -m unittest"}
+    for script, succeeded in [("touch other", False), ("touch made", True)]:
+        work = {"step": "work", "run": script}
+        result = await client.run(request(work, gate, held_out=home / "held", no_source=False))
+        assert result.succeeded == succeeded

@@ -15,9 +15,9 @@ fail() { echo "{\"type\": \"failed\", \"cause\": \"$1\", \"message\": \"as told\
 model=${request#*'"model":"'}
 eval "$(printenv "${model%%'"'*}")""#;
 
-/// Starts a target that has the fake agent under three adapter names: `puppet` reports tokens and
-/// cost, `counter` reports only tokens, and `mute` reports no usage. The model `PRICED` has a
-/// price.
+/// Starts a target that has the fake agent under four adapter names: `puppet` reports tokens and
+/// cost, `counter` reports only tokens, `mute` reports no usage, and `judge` may be a verifier. The
+/// model `PRICED` has a price.
 pub fn target(arguments: &[&str]) -> Target {
     let flags = [&["--runner", "process"], arguments].concat();
     let mut target = Target::unstarted(&flags, &[]);
@@ -27,6 +27,7 @@ pub fn target(arguments: &[&str]) -> Target {
         "puppet": declared(&["tokens", "cost"]),
         "counter": declared(&["tokens"]),
         "mute": declared(&[]),
+        "judge": {"command": ["sh", "-c", ADAPTER_SCRIPT], "isolates": true},
     });
     target.set_file_setting("adapters", adapters);
     target.set_file_setting("prices", json!({"PRICED": {"input": 1000, "output": 0}}));

@@ -1,6 +1,7 @@
 //! The gate in a run: its baseline, waivers, held-out tests and what they leave in the record.
 
 use super::*;
+use crate::support::forge::Forge;
 use crate::support::local_machine::LocalMachine;
 use crate::support::model::Model;
 
@@ -167,4 +168,70 @@ class TestHidden(unittest.TestCase):
     assert_contains(&requests, "TestHidden::test_negative");
     assert!(!(requests + &log).contains("hidden-marker"));
     rig.target.assert_nothing_is_left();
+}
+
+#[test]
+fn the_users_uncommitted_tests_belong_to_the_base_of_a_local_run() {
+    let remote = Project::new(PYTHON_PROJECT, "").remote;
+    let machine = LocalMachine::new(&remote);
+    machine.shell("sed 's/150/170/' tests/test_shop.py > tests/test_mine.py");
+    let run = machine.start(json!([
+        {"step": "worker", "run": "sed -i 's/return /&percent if percent == 170 else /' shop.py
+            rm tests/test_mine.py"},
+        {"tests": "unit", "run": UNITTEST},
+    ]));
+    assert_contains(
+        machine.result(&run),
+        "tests/test_mine.py::TestShop::test_large",
+    );
+}
+
+#[test]
+fn in_docker_a_second_run_of_the_same_base_reuses_its_results() {
+    let rig = Rig::new(Target::docker(&git::ALLOW_DIRECTORIES));
+    let process = json!({"steps": [
+        {"step": "worker", "run": "touch new"},
+        {"tests": "unit", "run": UNITTEST},
+    ]});
+    let graph = rig.remote.path("process.json");
+    std::fs::write(&graph, process.to_string()).unwrap();
+    let stored_baseline = || {
+        let mut run = rig.target.client(&["run", "-d", "--graph", &graph, "Add."]);
+        let run = run.current_dir(rig.remote.path("work")).json_run_id();
+        assert_contains(rig.target.log_of_success(&run), "pass on the base: 2.");
+        let storage = rig.target.home().display();
+        rig.remote.shell(&format!(
+            "find {storage} -name 'baseline-*' -printf '%i %T@'"
+        ))
+    };
+    let first = stored_baseline();
+    assert_ne!(first, "");
+    assert_eq!(stored_baseline(), first);
+}
+
+#[test]
+fn the_pull_request_lists_counts_and_waivers_as_text() {
+    let forge = Forge::start("github");
+    let report = r#"echo '<testsuite><testcase name="a"/><testcase name="b"/></testsuite>' > xml"#;
+    forge.commit("main", "main", report);
+    let authority = forge.remote.path("ca.pem");
+    let target = fake_agent::target(&["--git-ca", &authority, "--check-grace=1s"]);
+    let steps = json!({"steps": [
+        {"step": "worker", "run": "sed -i 's/\"b\"/\"c\"/' xml"},
+        {"tests": "unit", "run": "cp xml \"$ZEROSHOT_TEST_REPORT\""},
+        {"review": "code", "prompt": "Judge it.", "agent": "adapter:judge", "provider": "none", "model": "ACT"},
+        {"deliver": "pull_request", "checks": []},
+    ]});
+    let waives = json!([{"test": "b", "reason": "It is `c` now. **Merge** it."}]);
+    let answer = json!({"waives": waives, "response": approval()}).to_string();
+    let script = format!(
+        "cat <<'END'\n{}\nEND",
+        json!({"type": "answer", "text": answer})
+    );
+    let run =
+        Run::short(steps, json!({})).with("environment", json!({"variables": {"ACT": script}}));
+    target.succeeds(&forge.with_repository(run));
+    let body = forge.pull_requests()[0]["body"].take();
+    assert_contains(&body, "- `b`, by code: `It is 'c' now. **Merge** it.`");
+    assert_contains(&body, "**Tests** (`unit`): 2 passed");
 }

@@ -15,7 +15,7 @@ use super::sanitize::{BREAK, quote, sanitize};
 use super::test_summary;
 use crate::api::RunSpec;
 use crate::context::RunContext;
-use crate::listing::bullets;
+use crate::listing::{bullets, code_span};
 
 pub const RUN_TRAILER: &str = "Zeroshot-Run: ";
 const MAX_TITLE_BYTES: usize = 200;
@@ -106,8 +106,7 @@ pub fn pull_request_text(delivery_turn: &DeliveryTurn) -> TitleAndBody {
 fn replaced_files_sections(delivery_turn: &DeliveryTurn) -> Vec<String> {
     let sections = delivery_turn.replaced_files.iter().map(|replaced| {
         let paths = replaced.paths.iter();
-        let paths =
-            paths.map(|path| format!("`{}`", single_line(path, MAX_CELL_BYTES).replace('`', "'")));
+        let paths = paths.map(|path| code_span(path, MAX_CELL_BYTES));
         format!(
             "**Replaced files.** Others changed these files during the run, and Git could not \
              merge them. This pull request replaces their version in {}, so check that it keeps \

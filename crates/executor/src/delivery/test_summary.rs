@@ -1,10 +1,9 @@
 //! Writes the part of a pull request's text that says what the test gates have found.
 
 use zeroshot_protocol::approval::Verdict;
-use zeroshot_protocol::text::single_line;
 
 use super::sanitize::sanitize;
-use crate::listing::bullets;
+use crate::listing::{bullets, code_span};
 
 const MAX_NAME_BYTES: usize = 150;
 const MAX_REASON_BYTES: usize = 300;
@@ -17,10 +16,10 @@ pub fn sections(verdicts: &[Verdict]) -> Vec<String> {
     let mut sections = Vec::new();
     let waivers = verdicts.iter().flat_map(|verdict| {
         verdict.reviewer.waivers.iter().map(|waiver| {
-            let reason = code(&waiver.reason, MAX_REASON_BYTES);
+            let reason = code_span(&waiver.reason, MAX_REASON_BYTES);
             format!(
                 "{}, by {}: {reason}",
-                code(&waiver.test, MAX_NAME_BYTES),
+                code_span(&waiver.test, MAX_NAME_BYTES),
                 verdict.node
             )
         })
@@ -46,7 +45,7 @@ pub fn sections(verdicts: &[Verdict]) -> Vec<String> {
             record.summary()
         ));
         for (heading, tests) in record.lists() {
-            let names = tests.iter().map(|test| code(test, MAX_NAME_BYTES));
+            let names = tests.iter().map(|test| code_span(test, MAX_NAME_BYTES));
             sections.push(format!(
                 "{heading}:\n\n{}",
                 sanitize(&bullets(names.collect()))
@@ -59,9 +58,4 @@ pub fn sections(verdicts: &[Verdict]) -> Vec<String> {
         bytes <= MAX_BYTES
     });
     sections
-}
-
-/// The work and its reviewers chose these texts, so they are shown as code and not as Markdown.
-fn code(text: &str, max_bytes: usize) -> String {
-    format!("`{}`", single_line(text, max_bytes).replace('`', "'"))
 }

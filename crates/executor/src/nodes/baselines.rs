@@ -17,6 +17,7 @@ use zeroshot_protocol::text::Name;
 use zeroshot_test_gate::Baseline;
 
 use super::node_jobs::NodeJobs;
+use crate::context::RunContext;
 use crate::review::workspace_mode;
 
 /// Dependencies that no lock file pins change with time, and so may the results.
@@ -42,15 +43,8 @@ impl BaselineCache {
             nodes.environment.hook_secrets(),
         ));
         let name = format!("baseline-{}", hex::encode(Sha256::digest(inputs)));
-        let is_shared = environment.base_image.is_some()
-            && (workspace_mode(run, gate) == WorkspaceMode::Clean || !run.has_startup_hook())
-            && run
-                .machine
-                .checkout()
-                .is_none_or(|_| run.has_startup_hook())
-            && spec.held_out.is_empty();
         Ok(Self {
-            shared_file: is_shared.then(|| run.machine.baselines.join(&name)),
+            shared_file: is_shareable(run, gate).then(|| run.machine.baselines.join(&name)),
             own_file: run.paths.private().join(name),
         })
     }
@@ -78,6 +72,17 @@ impl BaselineCache {
     pub fn update(&self, baseline: &Baseline) -> Result<()> {
         write(&self.own_file, baseline).context("cannot write to the run's directory")
     }
+}
+
+/// Returns true if the base's results depend only on what the cache's key has.
+fn is_shareable(run: &RunContext, gate: &Name) -> bool {
+    let is_reproducible = if run.has_startup_hook() {
+        workspace_mode(run, gate) == WorkspaceMode::Clean
+    } else {
+        // A local run takes its dependencies from the user's directory.
+        run.machine.checkout().is_none()
+    };
+    is_reproducible && run.environment().base_image.is_some() && run.spec.held_out.is_empty()
 }
 
 fn remove_old_files(beside: &Path) -> Result<()> {

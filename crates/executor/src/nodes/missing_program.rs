@@ -1,12 +1,11 @@
 //! Ends a run whose gate cannot find its own program. No repair of the work would help, so the
 //! gate's complaint must not go to a model round after round.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::sync::LazyLock;
 
 use regex::Regex;
 use zeroshot_error::{Error, Result};
+use zeroshot_host::files::read_tail;
 use zeroshot_ledger::Abort;
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::plan::Workspace as WorkspaceMode;
@@ -108,18 +107,9 @@ fn missing_in(job: &Job, termination: Termination) -> Result<Option<String>> {
         return Ok(None);
     };
     // A command may have sent its errors to stdout.
-    let output = [tail(job, STDOUT)?, tail(job, STDERR)?].join("\n");
+    let tail = |name| read_tail(&job.file(name), TAIL_BYTES);
+    let output = [tail(STDOUT)?, tail(STDERR)?].join("\n");
     Ok(missing_program(exit, &output).map(Into::into))
-}
-
-fn tail(job: &Job, name: &str) -> Result<String> {
-    let mut file = File::open(job.file(name))?;
-    file.seek(SeekFrom::Start(
-        file.metadata()?.len().saturating_sub(TAIL_BYTES),
-    ))?;
-    let mut bytes = Vec::new();
-    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Returns the program whose absence ended a command, going by the end of its output.

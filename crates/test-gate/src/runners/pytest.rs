@@ -2,6 +2,7 @@
 
 use super::Runner;
 use super::junit::{self, Case};
+use crate::launcher::split_path;
 use crate::report::{Kind, Outcome, Report, TestResult};
 
 const CANARY_CHECK: &str = "pytest's reporting of a test that always fails";
@@ -104,7 +105,7 @@ impl Canary {
     /// not be able to predict `token`.
     pub fn among(files: &[String], token: &str) -> Option<Self> {
         let tests = files.iter().filter_map(|file| {
-            let (directory, name) = file.split_at(file.rfind('/').map_or(0, |at| at + 1));
+            let (directory, name) = split_path(file);
             let is_test = name.starts_with("test_") || name.ends_with("_test.py");
             (is_test && name.ends_with(".py")).then_some(directory)
         });
