@@ -57,6 +57,10 @@ END"#
             "Rejected",
         ),
         (
+            "git show HEAD:shop.js > old.js; sed -i 's/\"test\"/\"pretest\": \"cp old.js shop.js\", &/' package.json",
+            &format!("{large} fails"),
+        ),
+        (
             "echo 'process.exit(0)' >> shop.js",
             &format!("{large} is not run"),
         ),

@@ -234,6 +234,9 @@ fn exchange_for(path: &str, with_doctests: &HashSet<&str>) -> Option<Exchange> {
         "Cargo.toml" => settings::exchange_cargo_manifest,
         "package.json" => settings::exchange_package_json,
         "setup.cfg" => settings::exchange_setup_cfg,
+        name if name.ends_with(".py") && path.contains("settings") && !has_doctests_in(".py") => {
+            settings::exchange_django_settings
+        }
         name if name.ends_with(".rs") => rust::exchange,
         name if name.ends_with(".py") => {
             return has_doctests_in(".py").then_some(docstrings::exchange);

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use toml::Table;
+use toml::value::Array;
 
 use crate::runners::mentions_known_runner;
 
@@ -31,7 +32,19 @@ pub fn exchange_pyproject(code: &str, donor: &str) -> String {
 }
 
 pub fn exchange_cargo_manifest(code: &str, donor: &str) -> String {
-    exchange_toml(code, donor, &CARGO_KEYS).unwrap_or_else(|| code.into())
+    let exchanged = exchange_toml(code, donor, &CARGO_KEYS).unwrap_or_else(|| code.into());
+    add_default_features(&exchanged, donor).unwrap_or(exchanged)
+}
+
+/// Exchanges the line of Django's settings that names the test runner.
+pub fn exchange_django_settings(code: &str, donor: &str) -> String {
+    let names_runner = |line: &&str| line.starts_with("TEST_RUNNER") && !line.ends_with('(');
+    let runner = Vec::from_iter(donor.lines().filter(names_runner));
+    if code.lines().filter(names_runner).eq(runner.iter().copied()) {
+        return code.into();
+    }
+    let rest = code.lines().filter(|line| !names_runner(line));
+    String::from_iter(rest.chain(runner).map(|line| format!("{line}\n")))
 }
 
 pub fn exchange_package_json(code: &str, donor: &str) -> String {
@@ -46,6 +59,24 @@ pub fn exchange_setup_cfg(code: &str, donor: &str) -> String {
     } else {
         format!("{rest}\n{tests}")
     }
+}
+
+/// Turns on the donor's default features that `code` still has, since tests may be compiled only
+/// with them. Returns `None` if nothing changes.
+fn add_default_features(code: &str, donor: &str) -> Option<String> {
+    let mut manifest: Table = code.parse().ok()?;
+    let donor: Table = donor.parse().ok()?;
+    let mut missing = donor.get("features")?.get("default")?.as_array()?.clone();
+    let features = manifest.get_mut("features")?.as_table_mut()?;
+    missing.retain(|name| {
+        name.as_str()
+            .is_some_and(|name| features.contains_key(name))
+    });
+    let defaults = features.entry("default").or_insert(Array::new().into());
+    let defaults = defaults.as_array_mut()?;
+    missing.retain(|name| !defaults.contains(name));
+    defaults.extend(missing.clone());
+    (!missing.is_empty()).then(|| manifest.to_string())
 }
 
 /// Returns `None` if nothing changes.

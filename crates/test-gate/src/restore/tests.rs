@@ -27,6 +27,27 @@ fn only_a_manifests_test_settings_are_put_back() {
 }
 
 #[test]
+fn a_default_feature_is_turned_on_again_if_it_still_exists() {
+    let base = "[features]\ndefault = ['old', 'gone']\nold = []\ngone = []\n";
+    let work = "[features]\ndefault = ['new']\nold = []\nnew = []\n";
+    let restored = settings::exchange_cargo_manifest(work, base);
+    assert!(
+        restored.contains(r#"default = ["new", "old"]"#),
+        "{restored}"
+    );
+    assert_eq!(settings::exchange_cargo_manifest(base, base), base);
+}
+
+#[test]
+fn only_the_test_runner_of_djangos_settings_is_put_back() {
+    let base = "DEBUG = True\n";
+    let work = "DEBUG = False\n";
+    assert_eq!(settings::exchange_django_settings(work, base), work);
+    let with_runner = format!("{work}TEST_RUNNER = 'own.Runner'\n");
+    assert_eq!(settings::exchange_django_settings(&with_runner, base), work);
+}
+
+#[test]
 fn rust_tests_are_exchanged_and_the_code_around_them_stays() {
     let base = "//! é\nfn a() { 1 }\n#[cfg(test)]\nmod tests { #[test] fn t() { old() } }\n";
     let work = base.replace('1', "2");

@@ -6,7 +6,7 @@ cat "$pytest_pipe" >"$support/pytest.xml" &
 pytest_reader=$!
 exec 9>"$pytest_pipe"
 export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} \"--junitxml=$pytest_pipe\" -o junit_family=xunit1 \
---continue-on-collection-errors --maxfail=0"
+--continue-on-collection-errors --maxfail=0 --color=no"
 
 # tox passes on only the variables that it is told to. Each of its formats has its own section.
 for section in testenv env_run_base tool.tox.env_run_base; do
