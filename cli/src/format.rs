@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use console::{StyledObject, style};
 use zeroshot_protocol::api::RunSummary;
+use zeroshot_protocol::ending::Standing;
 use zeroshot_protocol::status::{ActiveExecution, LogEvent, RunResult, Status};
 use zeroshot_protocol::teams::Deleted;
 use zeroshot_protocol::test_gate::Waiver;
@@ -39,6 +41,30 @@ pub fn table<const COLUMNS: usize>(
 pub fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.join(separator)
+}
+
+/// Returns the lines of someone's text, indented, and without what could control the terminal.
+pub fn indented(text: &str) -> Vec<String> {
+    let lines = text.trim().lines().map(|line| {
+        let line = console::strip_ansi_codes(line).replace(char::is_control, " ");
+        format!("    {line}").trim_end().to_owned()
+    });
+    lines.collect()
+}
+
+/// Formats a node with its index in each enclosing map, such as `review[2]`.
+pub fn node_with_item(node: &Name, item: &[usize]) -> String {
+    let indices: String = item.iter().map(|index| format!("[{index}]")).collect();
+    format!("{node}{indices}")
+}
+
+pub fn standing_symbol(standing: Standing) -> StyledObject<&'static str> {
+    match standing {
+        Standing::Rejected => style("✗").red(),
+        Standing::Errored => style("!").red().bold(),
+        Standing::Cancelled => style("-").dim(),
+        _ => style("✓").green(),
+    }
 }
 
 /// Lists the hosts that a run was refused, if there are any.

@@ -53,11 +53,26 @@ impl SubmoduleChange {
     }
 }
 
-/// Downloads all parts of a finished run's change.
-pub async fn fetch(target: &Target, run_id: &RunId) -> anyhow::Result<Patch> {
+impl Patch {
+    /// Returns the patch without control characters, so that a file cannot control the terminal.
+    pub fn to_safe_text(&self) -> String {
+        let is_unsafe = |character: char| character.is_control() && !"\n\t".contains(character);
+        String::from_utf8_lossy(&self.bytes)
+            .replace("\r\n", "\n")
+            .replace(is_unsafe, "\u{fffd}")
+    }
+}
+
+/// Downloads all parts of a run's change: the latest, or else the one that leads to `tree`.
+pub async fn fetch(
+    target: &Target,
+    run_id: &RunId,
+    tree: Option<ObjectId>,
+) -> anyhow::Result<Patch> {
     let mut params = DiffParams {
         run_id: run_id.clone(),
         part: 0,
+        tree,
     };
     let mut bytes = Vec::new();
     loop {
@@ -71,6 +86,7 @@ pub async fn fetch(target: &Target, run_id: &RunId) -> anyhow::Result<Patch> {
         }
         STANDARD.decode_vec(&part.bytes, &mut bytes)?;
         params.part += 1;
+        params.tree = Some(part.tree);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::error::{AlreadyReported, CodedError};
 use crate::follow::{FollowEnd, Follower};
 use crate::output::{self, Output};
 use crate::target::Target;
-use crate::{format, live_view};
+use crate::{format, live_view, result_text};
 
 const QUEUE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -39,6 +39,13 @@ pub async fn follow(
     let Some(status) = last_status.filter(Status::is_finished) else {
         return report_interruption(target, run_id, output);
     };
+    if output.is_text
+        && let Some(result) = status.result()
+    {
+        // Standard output ends with the run's output, for scripts.
+        let summary = target.inspect_run(run_id).await?;
+        output::warn(result_text::render(target, &summary, result, &Default::default()).await);
+    }
     match status.result() {
         Some(RunResult::Failed { .. }) => {
             let message = format!("the run {}", format::full_status(&status));

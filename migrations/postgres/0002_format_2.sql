@@ -38,8 +38,14 @@ CREATE TABLE uploads (
 -- 1 if the run was unfinished in the backup that it comes from. It is ended, and waits to be resumed.
 ALTER TABLE runs ADD COLUMN is_restored BIGINT NOT NULL DEFAULT 0;
 
+-- JSON: the approvals that the run waits for, or its unanswered question.
+ALTER TABLE runs ADD COLUMN requests TEXT NOT NULL DEFAULT '[]';
+CREATE INDEX runs_with_requests ON runs (team, number) WHERE requests <> '[]';
+-- 1 while the run only waits for people. It then does not count against its team's limit.
+ALTER TABLE runs ADD COLUMN is_idle BIGINT NOT NULL DEFAULT 0;
+
 -- What has reached a live run from outside, such as a stop. The server that owns the run acts on
--- each row. A run's rows are deleted when it finishes.
+-- each row. A row is deleted with its reply, or when the run finishes.
 CREATE TABLE commands (
     run BIGINT NOT NULL REFERENCES runs (number),
     -- A second command with the same key changes nothing.

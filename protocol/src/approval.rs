@@ -15,7 +15,7 @@ pub use crate::agent::AnsweringAgent;
 use crate::graph::{Count, Labels, NonEmpty};
 use crate::ids::ObjectId;
 use crate::test_gate::{TestRecord, Waiver};
-use crate::text::Name;
+use crate::text::{Label, Name};
 use crate::workspace::Workspace;
 
 /// The name of the signal in which a verifier usually gives its verdict.
@@ -66,6 +66,9 @@ pub struct ReviewerInfo {
     /// Absent if the verifier is a script or another program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<AnsweringAgent>,
+    /// Who has decided, if the verifier is an `approve` step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub person: Option<Label>,
     /// What the verifier has found, if it is a test gate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tests: Option<Box<TestRecord>>,

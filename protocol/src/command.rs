@@ -14,6 +14,16 @@ checked_text!(
 );
 
 impl Argument {
+    /// Returns the script that `command` runs, if `in_bash` has made that command.
+    pub fn script_of(command: &[Self]) -> Option<&str> {
+        let (script, shell) = command.split_last()?;
+        shell
+            .iter()
+            .map(Self::as_str)
+            .eq(BASH)
+            .then_some(script.as_str())
+    }
+
     /// Returns the command that runs this text as a Bash script. The executor adds further checks
     /// to the script before it runs; see the `script` module.
     pub fn in_bash(self) -> NonEmpty<Self> {

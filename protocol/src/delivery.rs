@@ -65,6 +65,10 @@ pub struct DiffParams {
     /// The number of the part to return, starting at 0.
     #[serde(default)]
     pub part: u32,
+    /// The tree whose patch is wanted: that of an approval in the inbox, or that of part 0. By
+    /// default, it is the run's latest files. Give it for the later parts of a run that is going.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<ObjectId>,
 }
 
 /// One part of a run's change.

@@ -103,6 +103,12 @@ codes! {
         "The run id is taken.";
     NotResumable = "run.not_resumable", 409, -32000,
         "The run has not failed, was already resumed or discarded, or has nothing left to try.";
+    NotApproved = "run.not_approved", 409, -32000,
+        "The run's files lack the approval that a delivery needs.";
+    NotWaiting = "run.not_waiting", 409, -32000,
+        "The words or the verdict came too early or too late for the run, which has not taken them.";
+    RunUnresponsive = "run.unresponsive", 503, -32000,
+        "The server that has the run did not respond in time. Nothing has changed, so try again.";
     RunnerUnavailable = "runner.unavailable", 503, -32000,
         "The Docker engine does not respond.";
     Internal = "INTERNAL_ERROR", 500, -32603,

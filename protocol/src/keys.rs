@@ -29,6 +29,8 @@ pub enum Scope {
     RunsSubmit,
     #[serde(rename = "runs:control")]
     RunsControl,
+    #[serde(rename = "runs:approve")]
+    RunsApprove,
     #[serde(rename = "connections:write")]
     ConnectionsWrite,
     #[serde(rename = "profiles:write")]
@@ -40,10 +42,11 @@ pub enum Scope {
 }
 
 impl Scope {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::RunsRead,
         Self::RunsSubmit,
         Self::RunsControl,
+        Self::RunsApprove,
         Self::ConnectionsWrite,
         Self::ProfilesWrite,
         Self::MetricsRead,
@@ -55,6 +58,7 @@ impl Scope {
             Self::RunsRead => "runs:read",
             Self::RunsSubmit => "runs:submit",
             Self::RunsControl => "runs:control",
+            Self::RunsApprove => "runs:approve",
             Self::ConnectionsWrite => "connections:write",
             Self::ProfilesWrite => "profiles:write",
             Self::MetricsRead => "metrics:read",
@@ -67,8 +71,8 @@ impl std::str::FromStr for Scope {
     type Err = InvalidValue;
 
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
-        const RULE: &str = "a scope: runs:read, runs:submit, runs:control, connections:write, \
-                            profiles:write, metrics:read or admin";
+        const RULE: &str = "a scope: runs:read, runs:submit, runs:control, runs:approve, \
+                            connections:write, profiles:write, metrics:read or admin";
         let scope = Self::ALL
             .into_iter()
             .find(|scope| scope.name() == text.trim());
@@ -111,6 +115,9 @@ pub struct Grants {
     /// these accounts does not count for the merge of a run that this user submitted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forge_users: Vec<Label>,
+    /// The groups that the user is in, which an `approve` step can name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Label>,
 }
 
 impl Grants {
@@ -138,6 +145,7 @@ impl Grants {
             .chain(connections)
             .chain(daily_limit)
             .chain(forge_users)
+            .chain(self.groups.iter().map(|name| format!("group {name}")))
     }
 }
 

@@ -100,6 +100,9 @@ pub struct DeliveryRecord {
     pub approved_by: Vec<Name>,
     /// The latest verdict of each verifier.
     pub verdicts: Vec<Verdict>,
+    /// The people who have steered, answered or continued the task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub coauthors: Vec<String>,
 }
 
 /// An in-toto statement, whose predicate is the receipt.

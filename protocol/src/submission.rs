@@ -82,6 +82,8 @@ pub struct Submission {
 pub struct DeclaredConnections {
     /// The names of variables, by connection key.
     pub connections: Requirements,
+    /// Those that were sent with the run, and not taken from a stored connection.
+    pub sent: Requirements,
 }
 
 /// Returns the names of all secrets that the plan's nodes, the hooks and the source declare.

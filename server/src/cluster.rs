@@ -99,14 +99,15 @@ pub async fn renew_lease_periodically(
     }
 }
 
-/// Stops the server from claiming runs, and waits for its runs to finish. `report` is called with
-/// the number of remaining runs whenever that changes.
+/// Stops the server from claiming runs, and waits for its runs to finish or to wait for people.
+/// `report` is called with the number of remaining runs whenever that changes.
 pub async fn drain(store: &Store, id: &str, report: impl Fn(usize)) -> anyhow::Result<()> {
     store.drain(id, audit::command("target drain", id)).await?;
     let mut reported = None;
     loop {
         // The delay comes first, so that a claim which was under way is committed.
         sleep(DRAIN_POLL_INTERVAL).await;
+        store::retry(|| store.requeue_idle_runs(id)).await?;
         let assigned = store::retry(|| store.assigned_runs(id)).await?;
         let left = assigned.iter().filter(|run| run.is_claimed).count();
         if left == 0 {

@@ -141,8 +141,8 @@ impl LocalService {
     }
 
     /// Drives the runs and serves the socket, until no run is unfinished and no client is
-    /// connected.
-    pub async fn run_controller(self, listener: UnixListener) -> anyhow::Result<()> {
+    /// connected. Returns true if a run has an unanswered question.
+    pub async fn run_controller(self, listener: UnixListener) -> anyhow::Result<bool> {
         let _lock = self.storage.lock().await?;
         let Service {
             store,
@@ -165,6 +165,10 @@ impl LocalService {
             never = scheduler.run() => match never {},
             never = machine.monitor_disk() => match never {},
         }
+        let caller = Caller::anonymous(LIMITS);
+        let asking = store
+            .search(caller.viewer(), &Search::needing_person(), None, 1)
+            .await?;
         store.clone().close().await?;
         if machine.has_containers() {
             let expired = machine.expire_prepared(CACHE_LIFETIME).await;
@@ -172,7 +176,8 @@ impl LocalService {
                 tracing::warn!("cannot delete old images or files yet: {error:#}");
             }
         }
-        Ok(machine.remove_caches().await?)
+        machine.remove_caches().await?;
+        Ok(!asking.is_empty())
     }
 
     async fn answer_until_idle(&self, listener: UnixListener) -> anyhow::Result<()> {

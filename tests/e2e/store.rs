@@ -116,6 +116,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             key_limit: Default::default(),
             first_submitter: Label::known("ci"),
             forge_users: Default::default(),
+            has_foreign_secrets: Some(false),
         },
         encrypted_secrets: vec![0, 1, 255],
         predecessor: None,
@@ -198,7 +199,7 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
     assert_eq!(store.claim_next("draining").await.unwrap(), None);
     assert_eq!(store.claim_next("a").await.unwrap(), Some(runs[0]));
     store
-        .send_command(runs[11], zeroshot_store::Command::Stop, event())
+        .send_command(runs[11], &zeroshot_store::Command::Stop, Some(event()))
         .await
         .unwrap();
     let assigned_runs = store
@@ -206,13 +207,7 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
         .await
         .unwrap()
         .into_iter()
-        .map(|assigned| {
-            (
-                assigned.run,
-                assigned.is_claimed,
-                !assigned.commands.is_empty(),
-            )
-        });
+        .map(|assigned| (assigned.run, assigned.is_claimed, assigned.has_stop_command));
     assert_eq!(
         assigned_runs.collect::<Vec<_>>(),
         [(runs[0], true, false), (runs[11], false, true)]

@@ -1,4 +1,4 @@
-//! `zeroshot diff`: prints a finished run's change as a Git patch.
+//! `zeroshot diff`: prints a run's change as a Git patch.
 
 use std::io::{self, IsTerminal};
 
@@ -14,7 +14,7 @@ use crate::patch;
 /// Prints the patch itself even into a pipe, so that `git apply` can read it.
 pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
     let (target, run_id) = run.resolve().await?;
-    let patch = patch::fetch(&target, &run_id).await?;
+    let patch = patch::fetch(&target, &run_id, None).await?;
     if output.has_json_flag {
         let diff = Diff {
             base: patch.base,
@@ -23,16 +23,8 @@ pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
         };
         output::print_line(json!(diff))
     } else if io::stdout().is_terminal() {
-        output::print_bytes(sanitize(&patch.bytes).as_bytes())
+        output::print_bytes(patch.to_safe_text().as_bytes())
     } else {
         output::print_bytes(&patch.bytes)
     }
-}
-
-/// Replaces control characters, so that a file's contents cannot control the terminal.
-fn sanitize(patch: &[u8]) -> String {
-    let is_unsafe = |character: char| character.is_control() && !"\n\t".contains(character);
-    String::from_utf8_lossy(patch)
-        .replace("\r\n", "\n")
-        .replace(is_unsafe, "\u{fffd}")
 }

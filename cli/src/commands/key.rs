@@ -37,8 +37,8 @@ pub enum Command {
 pub struct CreateArgs {
     /// The user or service that will use the key, such as `ci`
     name: Label,
-    /// The key's permissions: any of runs:read, runs:submit, runs:control, connections:write,
-    /// profiles:write, metrics:read, admin
+    /// The key's permissions: any of runs:read, runs:submit, runs:control, runs:approve,
+    /// connections:write, profiles:write, metrics:read, admin
     #[arg(long, value_name = "A,B", value_delimiter = ',', required = true)]
     scope: Vec<Scope>,
     /// The key's lifetime, such as 90s, 1h or 30d [default: 90d]
@@ -61,6 +61,9 @@ pub struct CreateArgs {
     /// not count for the user's own merges
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     forge_user: Vec<Label>,
+    /// The groups that the user is in, which an `approve` step can name
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    group: Vec<Label>,
     #[command(flatten)]
     daily_limit: DailyLimitArgs,
     #[command(flatten)]
@@ -122,6 +125,7 @@ async fn create(args: CreateArgs, output: Output) -> anyhow::Result<()> {
             connections: args.connection,
             daily_limit: args.daily_limit.quota(),
             forge_users: args.forge_user,
+            groups: args.group,
         },
     };
     let target = args.target.resolve_server()?;

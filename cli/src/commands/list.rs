@@ -3,6 +3,7 @@
 
 use zeroshot_protocol::api::{EmptyParams, RunList, RunSearch, RunSummary, Search, SearchPage};
 use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::inbox::RequestKind;
 use zeroshot_protocol::source::{Branch, Repository};
 use zeroshot_protocol::status::State;
 use zeroshot_protocol::text::Label;
@@ -49,15 +50,14 @@ impl Args {
             None => None,
         };
         let search = Search {
-            id: None,
             state: self.state,
             repository: self.repository,
             branch: self.branch,
             title: self.title,
             submitter: self.submitter,
-            since: None,
             limit: self.limit,
             after,
+            ..Search::default()
         };
         if search == Search::default() && !output.is_text {
             return output::print_json(&target.call::<RunList>(&EmptyParams {}).await?);
@@ -104,6 +104,11 @@ fn row(summary: &RunSummary) -> [String; 7] {
     };
     let mut status = format::short_status(&run.status);
     status += &format::queue_position(summary.queue_place);
+    match summary.requests.first().map(|request| request.kind) {
+        Some(RequestKind::Approval) => status += ", waits for approval",
+        Some(RequestKind::Question) => status = "waits for an answer".into(),
+        None => {}
+    }
     if let Some(parked) = summary.parked.first() {
         status += &format!(", parked until {}", parked.until);
     }

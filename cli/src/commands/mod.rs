@@ -15,9 +15,11 @@ mod connection;
 mod diff;
 mod discard_workspace;
 mod doctor;
+mod follow_up;
 mod force_stop;
 mod gate;
 mod graph;
+mod inbox;
 mod init;
 mod key;
 mod list;
@@ -30,6 +32,7 @@ mod serve;
 mod simulate;
 mod skills;
 mod status;
+mod steer;
 mod target;
 mod team;
 mod template;
@@ -42,7 +45,7 @@ use std::pin::Pin;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::args::RunIdArgs;
+use crate::args::{RunIdArgs, TargetOrFileArgs};
 use crate::local;
 use crate::output::{self, Output};
 
@@ -75,6 +78,18 @@ enum Command {
     Init(init::Args),
     /// Start a run, on this machine or on a target, and follow it to its end
     Run(Box<run::Args>),
+    /// Change a finished run's work further, or answer its question
+    Continue(follow_up::ContinueArgs),
+    /// Tell a run's worker to do something differently, while it works
+    Steer(steer::Args),
+    /// Deliver a finished run's approved change
+    Deliver(follow_up::DeliverArgs),
+    /// List the approvals and questions that wait for a person
+    Inbox(TargetOrFileArgs),
+    /// Approve the work of a run that waits for it
+    Approve(inbox::ApproveArgs),
+    /// Send the work of a run that waits for approval back for repair
+    Reject(inbox::RejectArgs),
     /// List runs
     List(list::Args),
     /// Show a run's status
@@ -89,13 +104,13 @@ enum Command {
     Ui(ui::Args),
     /// Show the tokens that a run has used and their cost, for each execution
     Usage(RunIdArgs),
-    /// Print a finished run's change as a patch
+    /// Print a run's change as a patch, also while the run is going
     Diff(RunIdArgs),
     /// Apply a finished run's change to the working copy, unless it would overwrite your edits
     Apply(apply::Args),
     /// Stop a run and every process that it started
     ForceStop(RunIdArgs),
-    /// Continue a failed or stopped run, without repeating what it finished
+    /// Retry a failed or stopped run, without repeating what it finished
     Resume(Box<resume::Args>),
     /// List the checkpoints from which a run can be resumed
     Checkpoints(checkpoints::Args),
@@ -173,25 +188,31 @@ impl Cli {
             Command::Adapter(command) => Box::pin(command.execute(output)),
             Command::Api(args) => Box::pin(args.execute()),
             Command::Apply(args) => Box::pin(args.execute(output)),
+            Command::Approve(args) => Box::pin(args.execute(output)),
             Command::Attach(args) => Box::pin(args.execute(output)),
             Command::Audit(args) => Box::pin(args.execute(output)),
             Command::Cache(command) => Box::pin(command.execute(output)),
             Command::Checkpoints(args) => Box::pin(args.execute(output)),
             Command::Connection(command) => Box::pin(command.execute(output)),
+            Command::Continue(args) => Box::pin(args.execute(output)),
             Command::Control { directory } => Box::pin(local::run_controller(directory)),
+            Command::Deliver(args) => Box::pin(args.execute(output)),
             Command::Diff(run) => Box::pin(diff::execute(run, output)),
             Command::DiscardWorkspace(run) => Box::pin(discard_workspace::execute(run, output)),
             Command::Doctor(args) => Box::pin(args.execute(output)),
             Command::ForceStop(run) => Box::pin(force_stop::execute(run, output)),
             Command::Gate(args) => Box::pin(args.execute(output)),
+            Command::Inbox(location) => Box::pin(inbox::list(location, output)),
             Command::Key(command) => Box::pin(command.execute(output)),
             Command::List(args) => Box::pin(args.execute(output)),
             Command::Logs(args) => Box::pin(args.execute(output)),
             Command::Profile(command) => Box::pin(command.execute(output)),
             Command::Receipt(command) => Box::pin(command.execute(output)),
+            Command::Reject(args) => Box::pin(args.execute(output)),
             Command::Resume(args) => Box::pin(args.execute(output)),
             Command::Run(args) => Box::pin(args.execute(output)),
             Command::Status(run) => Box::pin(status::execute(run, output)),
+            Command::Steer(args) => Box::pin(args.execute(output)),
             Command::Target(command) => Box::pin(command.execute(output)),
             Command::Team(command) => Box::pin(command.execute(output)),
             Command::Ui(args) => Box::pin(args.execute(output)),

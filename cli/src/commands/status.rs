@@ -4,13 +4,14 @@ use std::path::Path;
 
 use serde::Serialize;
 use zeroshot_protocol::api::RunSummary;
+use zeroshot_protocol::inbox::Request;
 use zeroshot_protocol::network::RunNetwork;
-use zeroshot_protocol::status::{Parked, RunStatus};
+use zeroshot_protocol::status::{Parked, RunStatus, State};
 use zeroshot_protocol::text::Label;
 
 use crate::args::RunIdArgs;
-use crate::format;
 use crate::output::Output;
+use crate::{format, request_text};
 
 /// The command's JSON output: a status as the CLI of Zeroshot 10 prints it, with further fields
 /// only where they apply.
@@ -21,6 +22,8 @@ struct StatusJson<'a> {
     run: &'a RunStatus,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     parked: &'a [Parked],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    requests: &'a [Request],
     #[serde(skip_serializing_if = "Option::is_none")]
     queue_place: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,6 +48,7 @@ pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
     let json = StatusJson {
         run: &summary.run,
         parked: &summary.parked,
+        requests: &summary.requests,
         queue_place: summary.queue_place,
         submitter,
         network: network.filter(|one| !one.reached.is_empty() || !one.refused.is_empty()),
@@ -77,6 +81,17 @@ fn format_summary(
             parked.node, parked.until, parked.reason
         ));
     }
+    lines.extend(summary.requests.iter().flat_map(request_text::describe));
+    if !summary.requests.is_empty() {
+        lines.push("`zeroshot inbox` says how to respond.".into());
+    }
+    if let Some(successor) = summary
+        .successor
+        .as_ref()
+        .filter(|_| summary.run.status.state() == State::Succeeded)
+    {
+        lines.push(format!("It went on as {successor}."));
+    }
     if let Some(usage) = summary.usage {
         lines.push(format!("Its agents have used {usage}."));
     }
@@ -106,7 +121,7 @@ pub fn format_run(run: &RunStatus, queue_position: Option<u32>) -> String {
             lines.push(format!("It continues {predecessor}."));
         }
         if let Some(successor) = &recovery.successor_run_id {
-            lines.push(format!("It was resumed as {successor}."));
+            lines.push(format!("It went on as {successor}."));
         }
         if recovery.recoverable {
             lines.push("`zeroshot resume` continues it.".into());

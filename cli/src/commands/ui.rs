@@ -13,13 +13,16 @@ use tokio::process::Command;
 use zeroshot_client::{self as client, Client};
 use zeroshot_host::platform;
 use zeroshot_protocol::api::{
-    EmptyParams, KeyCurrent, Method, MethodInfo, ProfileRun, RunResume, RunSubmit,
+    EmptyParams, KeyCurrent, Method, MethodInfo, ProfileRun, RunContinue, RunDeliver, RunResume,
+    RunSubmit,
 };
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::follow_up::{Continue, Deliver, DeliverMode};
 use zeroshot_protocol::profiles::SubmitProfile;
 use zeroshot_protocol::resume::{Resume, StartingPoint};
+use zeroshot_protocol::task::Words;
 use zeroshot_server::ui_proxy::{Backend, Reply, UiProxy};
 
 use crate::args::TargetOrFileArgs;
@@ -102,6 +105,8 @@ impl Backend for UiBackend {
                 start_local_run(params, &self.project_root).await.map(Some)
             }
             RunResume::NAME if is_writable => resume_local_run(params).await.map(Some),
+            RunContinue::NAME if is_writable => continue_local_run(params).await.map(Some),
+            RunDeliver::NAME if is_writable => deliver_local_run(params).await.map(Some),
             name => local_runs.answer_listing(name, params.clone()).await,
         };
         match result {
@@ -136,7 +141,7 @@ async fn start_local_run(params: &Value, project_root: &Path) -> anyhow::Result<
         .arg("--input")
         .arg(input.path())
         .args(delivery_flags(&run.delivery));
-    run_cli(command, &run.budget).await
+    run_cli(command, &run.budget, None).await
 }
 
 async fn resume_local_run(params: &Value) -> anyhow::Result<Value> {
@@ -150,15 +155,46 @@ async fn resume_local_run(params: &Value) -> anyhow::Result<Value> {
         .args(["resume", resume.run_id.as_str()])
         .args(starting_point)
         .args(delivery_flags(&resume.delivery));
-    run_cli(command, &resume.budget).await
+    run_cli(command, &resume.budget, None).await
 }
 
-/// Runs `zeroshot run` or `zeroshot resume` as the user would, and returns its JSON output. A local
-/// run is started this way because it takes its directory and credentials from that command.
-async fn run_cli(mut command: Command, budget: &Budget) -> anyhow::Result<Value> {
+async fn continue_local_run(params: &Value) -> anyhow::Result<Value> {
+    let follow_up: Continue = serde_json::from_value(params.clone())?;
+    let mut command = Command::new(platform::own_program()?);
+    command.args(["continue", follow_up.run_id.as_str()]);
+    run_cli(command, &follow_up.budget, Some(&follow_up.words)).await
+}
+
+async fn deliver_local_run(params: &Value) -> anyhow::Result<Value> {
+    let deliver: Deliver = serde_json::from_value(params.clone())?;
+    let mode = match deliver.mode {
+        DeliverMode::Push => "--push",
+        DeliverMode::PullRequest => "--pr",
+        DeliverMode::Merge => "--ship",
+    };
+    let mut command = Command::new(platform::own_program()?);
+    command
+        .args(["deliver", deliver.run_id.as_str(), mode])
+        .args(
+            deliver
+                .include_uncommitted
+                .then_some("--include-uncommitted"),
+        )
+        .args(delivery_flags(&deliver.delivery));
+    run_cli(command, &Budget::default(), None).await
+}
+
+/// Runs a command that starts a run, as the user would, and returns its JSON output. A local run is
+/// started this way because it takes its directory and credentials from that command.
+async fn run_cli(
+    mut command: Command,
+    budget: &Budget,
+    words: Option<&Words>,
+) -> anyhow::Result<Value> {
     let output = command
         .args(budget_flags(budget))
-        .args(["--detach", "--json"])
+        .args(["--detach", "--json", "--"])
+        .args(words.map(Words::as_str))
         .env_remove("ZEROSHOT_TARGET")
         .env("ZEROSHOT_ERROR_FORMAT", "json")
         .output()

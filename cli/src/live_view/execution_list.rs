@@ -7,12 +7,12 @@ use zeroshot_protocol::api::RunSummary;
 use zeroshot_protocol::ending::{Ending, Standing};
 use zeroshot_protocol::history::{Change, ExecutionEvent, History};
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
+use zeroshot_protocol::inbox::Request;
 use zeroshot_protocol::status::{Level, LogEvent, Speaker, State};
-use zeroshot_protocol::test_gate::Waiver;
-use zeroshot_protocol::text::{Name, single_line};
+use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
 
-use super::excerpt::excerpt;
+use crate::excerpt::excerpt;
 use crate::format;
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -37,9 +37,7 @@ pub struct ExecutionList {
     latest_output: BTreeMap<Option<ExecutionId>, String>,
     /// The loop rounds that the latest heading showed.
     rounds: Vec<usize>,
-    problems: BTreeMap<String, String>,
-    /// The waivers of each node's latest execution.
-    pub waivers: BTreeMap<Name, Vec<Waiver>>,
+    problems: BTreeMap<String, Option<String>>,
 }
 
 struct RunningExecution {
@@ -67,9 +65,20 @@ impl ExecutionList {
         self.history_cursor
     }
 
-    /// Returns the rejection or error message of each node whose latest execution had one.
-    pub fn problems(&self) -> &BTreeMap<String, String> {
+    /// Returns the rejection or error message of each node whose latest execution had one. A message
+    /// that the view has printed in full is `None`.
+    pub fn problems(&self) -> &BTreeMap<String, Option<String>> {
         &self.problems
+    }
+
+    pub fn summary(&self) -> Option<&RunSummary> {
+        self.summary.as_ref()
+    }
+
+    pub fn requests(&self) -> &[Request] {
+        self.summary
+            .as_ref()
+            .map_or(&[], |summary| &summary.requests)
     }
 
     pub fn take_final_lines(&mut self) -> Vec<String> {
@@ -125,9 +134,6 @@ impl ExecutionList {
     }
 
     fn add_execution_event(&mut self, event: ExecutionEvent) {
-        if let Change::Ended(Ending::Ok { waivers, .. }) = &event.change {
-            self.waivers.insert(event.node.clone(), waivers.clone());
-        }
         match event.change {
             Change::Began {
                 rounds,
@@ -139,9 +145,8 @@ impl ExecutionList {
                     self.final_lines.push(style(heading).bold().to_string());
                     self.rounds = rounds;
                 }
-                let indices: String = item.iter().map(|index| format!("[{index}]")).collect();
                 let execution = RunningExecution {
-                    name: format!("{}{indices}", event.node),
+                    name: format::node_with_item(&event.node, &item),
                     attempt,
                     started_at: event.timestamp,
                 };
@@ -159,12 +164,7 @@ impl ExecutionList {
     /// Adds the final lines of an execution, and records or clears its node's problem.
     fn add_ending(&mut self, execution: RunningExecution, ending: &Ending, ended_at: Timestamp) {
         let standing = ending.standing();
-        let symbol = match standing {
-            Standing::Rejected => style("✗").red(),
-            Standing::Errored => style("!").red().bold(),
-            Standing::Cancelled => style("-").dim(),
-            _ => style("✓").green(),
-        };
+        let symbol = format::standing_symbol(standing);
         let labels = ending.labels().join(", ");
         let line = format!("{symbol} {}  {labels}", execution.columns(ended_at));
         self.final_lines.push(line.trim_end().into());
@@ -174,7 +174,8 @@ impl ExecutionList {
             self.final_lines.push(style(line).dim().to_string());
         }
         if matches!(standing, Standing::Rejected | Standing::Errored) {
-            self.problems.insert(execution.name, message.into());
+            let unshown = (!is_shown_in_full(message)).then(|| message.into());
+            self.problems.insert(execution.name, unshown);
         } else {
             self.problems.remove(&execution.name);
         }
@@ -202,6 +203,13 @@ impl ExecutionList {
 
     /// Returns what an execution is waiting for, or else its latest line of output.
     fn activity(&self, id: ExecutionId) -> String {
+        if self
+            .requests()
+            .iter()
+            .any(|request| request.execution == id)
+        {
+            return "waits for a person; see `zeroshot inbox`".into();
+        }
         let mut parked = self.summary.iter().flat_map(|summary| &summary.parked);
         match parked.find(|parked| parked.execution == id) {
             Some(parked) => format!(
@@ -235,7 +243,7 @@ impl ExecutionList {
 }
 
 /// Returns true if the view prints all of an execution's message.
-pub fn is_shown_in_full(message: &str) -> bool {
+fn is_shown_in_full(message: &str) -> bool {
     excerpt(message, MAX_EXCERPT_LINES, MAX_EXCERPT_LINE_BYTES)
         == excerpt(message, message.len(), message.len())
 }
@@ -324,7 +332,7 @@ mod tests {
             "    Too short.",
         ];
         assert_eq!(plain_final_lines(&mut list), expected);
-        assert_eq!(list.problems()["review"], "Too short.");
+        assert_eq!(list.problems()["review"], None);
 
         list.add_history(review_round(2, "accepted"));
         let expected = ["Round 2", "✓ review                  2s  accepted"];

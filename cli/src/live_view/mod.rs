@@ -2,28 +2,30 @@
 //! below them.
 //!
 //! Three loops share one `ExecutionList`: one follows the run's log, one polls its history and
-//! summary, and one draws.
+//! summary, and one draws. The drawing pauses while the person is asked for a verdict.
 
-mod excerpt;
+mod dialog;
 mod execution_list;
+mod keyboard;
 mod screen;
-mod summary;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use zeroshot_client::{self as client, Client};
-use zeroshot_protocol::api::{Logs, RunHistory, RunInspect, RunLogs, RunRef};
+use zeroshot_protocol::api::{Logs, RunHistory, RunInspect, RunLogs, RunRef, RunSummary};
 use zeroshot_protocol::history::HistoryParams;
-use zeroshot_protocol::ids::{Cursor, RunId};
+use zeroshot_protocol::ids::{Cursor, ExecutionId, RunId};
+use zeroshot_protocol::inbox::{Request, RequestKind};
 use zeroshot_protocol::status::RunResult;
 
 use self::execution_list::ExecutionList;
 use self::screen::Screen;
 use crate::follow::{FollowEnd, Follower};
-use crate::output;
 use crate::target::Target;
+use crate::{output, result_text};
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
@@ -36,12 +38,31 @@ struct LiveView<'a> {
 
 /// Shows the run until it finishes, and returns its result. Returns `None` if the user pressed
 /// Ctrl-C. The log is read from `log_cursor` on, or else from its start.
+///
+/// If the person answers the run's question, the run that goes on is shown next.
 pub async fn show(
-    mut follower: Follower<'_>,
+    follower: Follower<'_>,
     target: &Target,
     run_id: &RunId,
     log_cursor: Option<Cursor>,
 ) -> anyhow::Result<Option<RunResult>> {
+    let mut finished = show_one(follower, target, run_id, log_cursor).await?;
+    while let Some(run) = finished.as_ref().filter(|run| !run.requests.is_empty())
+        && let Some(successor) = dialog::offer_answer(target, &run.run.header.run_id).await?
+    {
+        let follower = Follower::new(target)?.retry_first_connection();
+        finished = show_one(follower, target, &successor, None).await?;
+    }
+    Ok(finished.and_then(|run| run.run.status.result().cloned()))
+}
+
+/// Returns the run's last summary if it has finished.
+async fn show_one(
+    mut follower: Follower<'_>,
+    target: &Target,
+    run_id: &RunId,
+    log_cursor: Option<Cursor>,
+) -> anyhow::Result<Option<RunSummary>> {
     let view = LiveView {
         target,
         run: RunRef {
@@ -83,19 +104,49 @@ pub async fn show(
         output::print_line("The run had not finished when its file was copied.")?;
         return Ok(None);
     };
-    output::print_line(
-        summary::render(target, &run, result, list.problems(), &list.waivers).await,
-    )?;
-    Ok(Some(result.clone()))
+    output::print_line(result_text::render(target, &run, result, list.problems()).await)?;
+    Ok(Some(run))
 }
 
 impl LiveView<'_> {
     async fn draw_until_error(&self, screen: &mut Screen) -> anyhow::Error {
+        let mut offered = HashSet::new();
         loop {
-            if let Err(error) = screen.draw_frame(&mut self.list.borrow_mut()) {
-                return error.into();
+            if let Err(error) = self.draw_or_offer(screen, &mut offered).await {
+                return error;
             }
             tokio::time::sleep(FRAME_INTERVAL).await;
+        }
+    }
+
+    /// Draws a frame, unless an approval waits that has not been `offered` to the person.
+    async fn draw_or_offer(
+        &self,
+        screen: &mut Screen,
+        offered: &mut HashSet<ExecutionId>,
+    ) -> anyhow::Result<()> {
+        let is_new = |request: &&Request| {
+            request.kind == RequestKind::Approval && offered.insert(request.execution)
+        };
+        let request = self.list.borrow().requests().iter().find(is_new).cloned();
+        let waiting =
+            request.and_then(|request| Some((request, self.list.borrow().summary()?.clone())));
+        let Some((request, run)) = waiting else {
+            return Ok(screen.draw_frame(&mut self.list.borrow_mut())?);
+        };
+        screen.make_room(&mut self.list.borrow_mut())?;
+        let is_settled = async {
+            while self.list.borrow().requests().contains(&request) {
+                tokio::time::sleep(FRAME_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            offered = dialog::offer_approval(self.target, &run, &request) => {
+                // The run goes on without this terminal, and so does the view.
+                offered.or_else(|error| output::print_line(format_args!("zeroshot: {error:#}")))
+            }
+            () = is_settled => output::print_line(""),
         }
     }
 

@@ -35,6 +35,11 @@ impl Screen {
         self.draw(list.take_final_lines(), Vec::new())
     }
 
+    /// Prints the final lines so far, and erases the live lines, so that other text can follow.
+    pub fn make_room(&mut self, list: &mut ExecutionList) -> io::Result<()> {
+        self.draw(list.take_final_lines(), Vec::new())
+    }
+
     /// Writes the whole frame at once, so that it does not flicker.
     fn draw(&mut self, final_lines: Vec<String>, live_lines: Vec<String>) -> io::Result<()> {
         let mut frame = String::from("\r");

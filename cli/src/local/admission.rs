@@ -100,12 +100,13 @@ impl LocalRuns {
         result
     }
 
-    /// Prepares for resuming a run, and then awaits `resume`. The successor shares the run's
+    /// Prepares for a run's successor, and then awaits `resume`, which starts it. The successor shares the run's
     /// database and directory, and gets the environment of the current command.
     pub async fn admit_successor<T>(
         &self,
         run_id: &RunId,
         successor_id: &RunId,
+        adds_delivery: bool,
         resume: impl Future<Output = anyhow::Result<T>>,
     ) -> anyhow::Result<T> {
         if self.copy.is_some() {
@@ -115,6 +116,12 @@ impl LocalRuns {
         let _lock = self.lock_admission()?;
         let controller = self.controller(run_id)?;
         let mut config = controller.read_config()?;
+        let had_own_workspace = config.has_own_workspace;
+        let is_worktree = config
+            .checkout
+            .as_ref()
+            .is_some_and(|one| one.original.is_some());
+        config.has_own_workspace |= adds_delivery && !is_worktree;
         check_checkout_is_intact(&config)?;
         self.check_directory_is_free(&config).await?;
         let git_ca = config.environment.get(GIT_CA_VARIABLE).map(PathBuf::from);
@@ -130,8 +137,15 @@ impl LocalRuns {
         let link = self.run_directory(successor_id);
         symlink(controller.directory.file_name().unwrap_or_default(), &link)?;
         let result = resume.await;
-        if result.is_err() {
+        // The run may have been stored although its response was lost, or the call was a repeat.
+        let runs = runs_in(&controller.directory).await?;
+        if !runs
+            .iter()
+            .any(|summary| summary.run.header.run_id == *successor_id)
+        {
             let _ = fs::remove_file(&link);
+            config.has_own_workspace = had_own_workspace;
+            controller.write_config(&config)?;
         }
         result
     }

@@ -19,7 +19,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_redact::PROXY_VARIABLES;
 
 use super::python::PythonEnvironment;
-use super::{LIVE_DIRECTORY, environment, service};
+use super::{INBOX_DIRECTORY, LIVE_DIRECTORY, environment, service};
 use crate::files;
 
 /// The hidden subcommand that must call `run_controller` with its one argument.
@@ -156,9 +156,13 @@ impl Controller {
 
     /// Returns the path of the file that says that this controller must be running.
     pub fn live_marker(&self) -> PathBuf {
+        self.marker_in(LIVE_DIRECTORY)
+    }
+
+    fn marker_in(&self, directory: &str) -> PathBuf {
         let root = self.directory.ancestors().nth(2).unwrap_or(&self.directory);
         let run_id = self.directory.file_name().unwrap_or_default();
-        root.join(LIVE_DIRECTORY).join(run_id)
+        root.join(directory).join(run_id)
     }
 
     /// Returns the error with which the controller last exited, if any.
@@ -191,9 +195,14 @@ impl Controller {
         listener.set_nonblocking(true)?;
         let service = service::open(&self.directory, Some(self.read_config()?)).await?;
         let _ = fs::remove_file(self.directory.join(ERROR_FILE));
-        service
+        let has_question = service
             .run_controller(tokio::net::UnixListener::from_std(listener)?)
             .await?;
+        if has_question {
+            File::create(self.marker_in(INBOX_DIRECTORY))?;
+        } else {
+            let _ = fs::remove_file(self.marker_in(INBOX_DIRECTORY));
+        }
         let _lock = self.lock()?;
         fs::remove_file(self.live_marker())?;
         fs::remove_file(self.directory.join(SOCKET_FILE))?;

@@ -1,18 +1,23 @@
 //! Lists and searches local runs. Each run has its own database, so no single service can do that.
 
+use std::path::Path;
+
 use anyhow::Context;
 use serde_json::{Value, json};
-use zeroshot_protocol::api::{Method, RunList, RunSearch, RunSummary, Runs, Search, SearchPage};
+use zeroshot_protocol::api::{
+    InboxList, Method, RunList, RunSearch, RunSummary, Runs, Search, SearchPage,
+};
 use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::inbox::{Inbox, InboxItem};
 use zeroshot_server::local;
 
-use super::{LocalRuns, RUNS_DIRECTORY};
+use super::{INBOX_DIRECTORY, LIVE_DIRECTORY, LocalRuns, RUNS_DIRECTORY};
 use crate::output;
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 
 impl LocalRuns {
-    /// Answers `run/list` and `run/search`. Returns `None` for any other method.
+    /// Answers the calls that are about all runs. Returns `None` for any other.
     pub async fn answer_listing(
         &self,
         method: &str,
@@ -21,7 +26,32 @@ impl LocalRuns {
         Ok(match method {
             RunList::NAME => Some(json!(self.list().await?)),
             RunSearch::NAME => Some(json!(self.search(serde_json::from_value(params)?).await?)),
+            InboxList::NAME if params["runId"].is_null() => Some(json!(self.inbox().await?)),
             _ => None,
+        })
+    }
+
+    /// Reads only the marked runs, so that its time does not grow with the number of old ones.
+    async fn inbox(&self) -> anyhow::Result<Inbox> {
+        let search = Search::needing_person();
+        let mut runs = Vec::new();
+        if self.copied_file().is_some() {
+            runs = self.find_newest(search, usize::MAX).await?;
+        } else {
+            // A controller marks its run for the inbox before it removes its other mark.
+            let mut ids = self.run_ids_in(LIVE_DIRECTORY)?;
+            ids.extend(self.run_ids_in(INBOX_DIRECTORY)?);
+            for id in ids.iter().rev() {
+                runs.extend(search_or_warn(&self.run_directory(id), &search).await);
+            }
+        }
+        let may_decide = |_: &_, _| self.copied_file().is_none();
+        let items = runs
+            .iter()
+            .flat_map(|run| InboxItem::all_of(run, may_decide));
+        Ok(Inbox {
+            items: items.collect(),
+            has_more: false,
         })
     }
 
@@ -75,13 +105,19 @@ impl LocalRuns {
                 id: Some(id),
                 ..search.clone()
             };
-            match local::search(&directory, &search).await {
-                Ok(found) => runs.extend(found),
-                Err(error) => output::warn(format_args!("zeroshot: leaving out a run: {error:#}")),
-            }
+            runs.extend(search_or_warn(&directory, &search).await);
         }
         Ok(runs)
     }
+}
+
+async fn search_or_warn(directory: &Path, search: &Search) -> Vec<RunSummary> {
+    local::search(directory, search)
+        .await
+        .unwrap_or_else(|error| {
+            output::warn(format_args!("zeroshot: leaving out a run: {error:#}"));
+            Vec::new()
+        })
 }
 
 fn is_after_previous_page(search: &Search, id: &RunId) -> bool {

@@ -8,6 +8,7 @@
 //! runs/ID/       The database, and the controller's configuration, socket and log.
 //!                For a resumed run, this is a link to the first run's directory.
 //! live/ID        Marks a run whose controller must be running.
+//! inbox/ID       Marks a finished run that has asked a question.
 //! keys/DIGEST    A link to the run that has this submission key.
 //! worktrees/ID/  The Git worktree of a run that was started with `--worktree`.
 //! desk/          The database for calls that concern no run, such as `profile/list`.
@@ -34,7 +35,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use zeroshot_client::{self as client, Client};
 use zeroshot_executor::USER_CHANGES_PATCH;
-use zeroshot_protocol::api::{Method, RunResume, RunSubmit};
+use zeroshot_protocol::api::{Method, RunContinue, RunDeliver, RunResume, RunSubmit};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::keys::Scope;
@@ -47,6 +48,7 @@ use crate::{directories, run_id};
 
 const RUNS_DIRECTORY: &str = "runs";
 const LIVE_DIRECTORY: &str = "live";
+const INBOX_DIRECTORY: &str = "inbox";
 const SUBMISSION_KEYS_DIRECTORY: &str = "keys";
 const WORKTREES_DIRECTORY: &str = "worktrees";
 const SHARED_SERVICE_DIRECTORY: &str = "desk";
@@ -70,7 +72,12 @@ impl LocalRuns {
     /// Opens this machine's runs, and restarts any controller that was killed.
     pub fn open() -> anyhow::Result<Self> {
         let root = directories::state()?.join("local");
-        for name in [RUNS_DIRECTORY, LIVE_DIRECTORY, SUBMISSION_KEYS_DIRECTORY] {
+        for name in [
+            RUNS_DIRECTORY,
+            LIVE_DIRECTORY,
+            INBOX_DIRECTORY,
+            SUBMISSION_KEYS_DIRECTORY,
+        ] {
             DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
@@ -159,7 +166,13 @@ impl LocalRuns {
         let controller = self.controller(run_id)?;
         *self.last_called.lock() = Some(controller.clone());
         if !controller.is_running() {
-            let starts_work = [RunSubmit::NAME, RunResume::NAME].contains(&method);
+            let starts_work = [
+                RunSubmit::NAME,
+                RunResume::NAME,
+                RunContinue::NAME,
+                RunDeliver::NAME,
+            ]
+            .contains(&method);
             if !starts_work {
                 let service = service::open(&controller.directory, None)
                     .await

@@ -58,6 +58,17 @@ impl<'a> Adapter<'a> {
         }
     }
 
+    /// Returns the directory, in the job's home, in which the CLI keeps its conversations.
+    pub fn conversation_directory(self) -> Option<&'static str> {
+        match self {
+            Self::Claude => Some(".claude/projects"),
+            Self::Codex => Some("sessions"),
+            Self::Copilot => Some(".copilot/session-state"),
+            Self::Pi => Some(".pi/agent/sessions"),
+            Self::Custom(_) => None,
+        }
+    }
+
     pub fn reports_tokens(self) -> bool {
         match self {
             Self::Custom(config) => config.reports.contains(&UsageKind::Tokens),

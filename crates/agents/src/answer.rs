@@ -24,7 +24,8 @@ pub fn schema(answer_type: &Type, side_answer: SideAnswer, is_strict: bool) -> V
     let mut fields = BTreeMap::from([(Name::known(WRAPPER_KEY), field(answer_type.clone(), true))]);
     fields.extend(
         side_answer
-            .member()
+            .members()
+            .into_iter()
             .map(|(name, r#type)| (name, field(r#type, false))),
     );
     schema_of(&Type::Record { fields }, is_strict)
@@ -34,7 +35,8 @@ pub fn schema(answer_type: &Type, side_answer: SideAnswer, is_strict: bool) -> V
 /// by more text is a quotation, and does not count as an answer.
 pub fn extract(message: &str) -> Result<Value, String> {
     static START: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"\{\s*"(?:response|waives|impossible)"\s*:"#).expect("the pattern is valid")
+        Regex::new(r#"\{\s*"(?:response|waives|summary|question)"\s*:"#)
+            .expect("the pattern is valid")
     });
     let text = message.trim_end().trim_end_matches("```");
     let candidates = START

@@ -41,9 +41,9 @@ pub struct ReviewContext {
 }
 
 impl ReviewContext {
-    /// Returns the context as sections of a prompt. The writer chose the file names, so they are
+    /// Returns a prompt's sections about the change. The writer chose the file names, so they are
     /// quoted as JSON and cannot pass for instructions.
-    pub fn to_prompt(&self) -> String {
+    pub(crate) fn work_section(&self) -> String {
         let base = &self.base;
         let count = self.changes.len();
         let mut text = format!("# The work\n\nIt started from {base}. Changed files: {count}.\n\n");
@@ -82,10 +82,10 @@ impl ReviewContext {
             };
             text += &format!("\n{status}:\n$ {command}\n");
         }
-        text + &self.guidance_section() + "\n"
+        text + "\n"
     }
 
-    fn guidance_section(&self) -> String {
+    pub(crate) fn guidance_section(&self) -> String {
         let mut text = GUIDANCE_INTRO.to_owned();
         for (path, guide) in &self.guidance {
             let body = if text.len() + guide.len() <= MAX_GUIDANCE_BYTES {

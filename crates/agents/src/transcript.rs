@@ -7,7 +7,6 @@ use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::mcp::McpServers;
 use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::status::{Level, Speaker};
-use zeroshot_protocol::test_gate::Waiver;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
 use zeroshot_sandbox::job::Exit;
@@ -20,7 +19,7 @@ use crate::event::Event;
 use crate::prices::Price;
 use crate::provider_error::{Cause, MAX_CLI_RETRIES, ProviderError};
 use crate::reset_time::{ResetTime, UtcOffset};
-use crate::side_answer::SideAnswer;
+use crate::side_answer::{Remarks, SideAnswer, question_in};
 use crate::usage::UsageAccumulator;
 
 /// The limit on each logged tool call, tool result, notice and unparsed line.
@@ -124,18 +123,18 @@ impl<'a> Transcript<'a> {
         Some(error)
     }
 
-    /// Applies what the agent has said beside its response. Returns the outcome, and any waivers.
-    pub fn with_side_answer(&self, outcome: Outcome, side: SideAnswer) -> (Outcome, Vec<Waiver>) {
-        let (Outcome::Answered(_), Ok(answer)) = (&outcome, &self.answer) else {
-            return (outcome, Vec::new());
+    /// Applies what the agent has said beside its response. A question needs no valid response.
+    pub fn with_side_answer(&self, outcome: Outcome, side: SideAnswer) -> (Outcome, Remarks) {
+        let Some(answer) = self.answer.as_ref().ok().filter(|_| outcome.is_answer()) else {
+            return (outcome, Remarks::default());
         };
-        if let Some(reason) = side.reason_to_give_up(answer) {
-            let message = format!("the agent says that the task is impossible: {reason}");
-            return (Outcome::failed(NodeError::Refusal, message), Vec::new());
-        }
-        match side.waivers_in(answer) {
-            Ok(waivers) => (outcome, waivers),
-            Err(problem) => (Outcome::failed(NodeError::Malformed, problem), Vec::new()),
+        match (question_in(answer), side.remarks_in(answer)) {
+            (Some(question), remarks) => (Outcome::Asked(question), remarks.unwrap_or_default()),
+            (None, Ok(remarks)) => (outcome, remarks),
+            (None, Err(problem)) => (
+                Outcome::failed(NodeError::Malformed, problem),
+                Remarks::default(),
+            ),
         }
     }
 

@@ -11,6 +11,7 @@
 //!
 //! [`simulate`], [`draw`] and [`schema`] are tools for the author of a process.
 
+mod add_delivery;
 pub mod check;
 pub mod document;
 pub mod draw;

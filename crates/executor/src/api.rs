@@ -11,7 +11,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zeroshot_error::Result;
-use zeroshot_ledger::{Artifact, Fact, LogBatch, Offsets, Prepared, Turn, TurnId, WorkspaceState};
+use zeroshot_ledger::{
+    Artifact, CatchUp, Fact, LogBatch, Offsets, Patch, Prepared, Turn, TurnId, WorkspaceState,
+};
 use zeroshot_protocol::attachments::Attachment;
 use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::environment::Environment;
@@ -63,8 +65,14 @@ pub trait Executor: Send + Sync {
     async fn has_started(&self, turn: Turn) -> bool;
 
     /// Builds the workspace from scratch. Reports `Prepared` or `Aborted`, unless the run is
-    /// cancelled first. `is_rebuild` means that this run has been prepared before.
-    async fn prepare(&self, workspace: Option<WorkspaceState>, is_rebuild: bool);
+    /// cancelled first.
+    async fn prepare(&self, preparation: Preparation);
+
+    /// Stops the run's services and containers, and leaves its files.
+    async fn suspend(&self);
+
+    /// Stores the change that is in the workspace now as a patch, and reports `Preview`.
+    async fn preview(&self);
 
     /// Runs a turn, or follows it if it has started. Reports `TurnEnded`, `Lost` or
     /// `EnvironmentLost`.
@@ -82,8 +90,9 @@ pub trait Executor: Send + Sync {
     /// Takes the run's pull request out of a merge queue, and logs what the remote has.
     async fn wind_up_delivery(&self, delivery: InterruptedDelivery);
 
-    /// Stops all that the run started, stores its final patch, and reports `CleanedUp`.
-    async fn cleanup(&self, workspace: Option<WorkspaceState>);
+    /// Stops all that the run started, stores its final patch and its workers' conversations, and
+    /// reports `CleanedUp`.
+    async fn cleanup(&self, cleanup: Cleanup);
 
     /// Says that the run's result is known, which cancels its preparation and most waits.
     fn notify_run_ending(&self);
@@ -132,6 +141,7 @@ pub struct RunSpec {
     pub branch_run_id: RunId,
     /// Whether a run that this one resumes has pushed to the branch.
     pub inherits_branch: bool,
+    pub catch_up: Option<CatchUp>,
     pub delivery: DeliveryOptions,
     pub team: Name,
     /// The name of the key that submitted the task, whoever has resumed it since.
@@ -155,6 +165,24 @@ pub struct RunSpec {
     pub held_out: Vec<ObjectId>,
     pub source: Option<Source>,
     pub secrets: Secrets,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Preparation {
+    pub workspace: Option<WorkspaceState>,
+    /// Whether this run has been prepared before.
+    pub is_rebuild: bool,
+    /// The executions that opened the conversations whose files must be kept.
+    pub conversations: Vec<ExecutionId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Cleanup {
+    pub workspace: Option<WorkspaceState>,
+    /// The patch that was stored last, which may already be the final one.
+    pub stored_patch: Option<Patch>,
+    /// Each worker whose conversation is to be stored, and the execution that opened that.
+    pub conversations: Vec<(Name, ExecutionId)>,
 }
 
 /// A turn, with what is needed to find or start its process.
@@ -224,6 +252,10 @@ pub enum ExecutorEvent {
     Logs(LogBatch),
     Artifact(Artifact),
     Network(NetworkEvent),
+    /// The change that an `approve` step is about has been stored.
+    Patch(Patch),
+    /// The result of `Executor::preview`, or why there is none.
+    Preview(std::result::Result<Patch, String>),
     Fact(Fact),
 }
 

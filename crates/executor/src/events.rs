@@ -4,15 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use zeroshot_error::Result;
 use zeroshot_ledger::{Artifact, ArtifactKind, Fact, LogBatch, Offsets, Outcome, Report, TurnId};
 use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::status::{Level, Record, Speaker};
+use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::text::{single_line, truncate};
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_redact::Redactor;
+use zeroshot_redact::{Redactor, secrets_of};
 use zeroshot_sandbox::BuildProgress;
 use zeroshot_sandbox::output::LogLine;
 
@@ -21,6 +23,8 @@ use crate::error::RunError;
 
 pub const MAX_ARTIFACT_BYTES: usize = 256 << 10;
 const MAX_FAILURE_BYTES: usize = 4096;
+/// The limit on an agent's question, and on its summary.
+const MAX_REMARK_BYTES: usize = 8 << 10;
 const MAX_REASON_BYTES: usize = 512;
 
 pub struct EventSink {
@@ -139,6 +143,9 @@ impl EventSink {
             Outcome::Failed(failure) => {
                 failure.message = self.redact_and_truncate(&failure.message, MAX_FAILURE_BYTES);
             }
+            Outcome::Asked(question) => {
+                *question = self.redact_and_truncate(question, MAX_REMARK_BYTES);
+            }
             Outcome::ReproductionFinished(result) => {
                 result.summary = self.redactor.redact(&result.summary)
             }
@@ -148,6 +155,7 @@ impl EventSink {
             }
             Outcome::ConversationLost
             | Outcome::ContextOverflowed
+            | Outcome::ReadyForApproval
             | Outcome::Progressed
             | Outcome::Cancelled => {}
         }
@@ -155,6 +163,9 @@ impl EventSink {
             for text in reviewer.texts_mut() {
                 *text = self.redactor.redact(text);
             }
+        }
+        if let Some(summary) = &mut report.summary {
+            *summary = self.redact_and_truncate(summary, MAX_REMARK_BYTES);
         }
         report.conversation.take_if(|id| self.has_secret(id));
         self.emit_fact(Fact::TurnEnded { execution, report }).await;
@@ -204,6 +215,11 @@ impl EventSink {
     pub fn has_secret(&self, text: &str) -> bool {
         self.redactor.redact(text) != text
     }
+}
+
+/// Masks a run's secrets in text that joins its record from outside.
+pub fn redact_for_run(secrets: &Secrets, text: &str) -> Result<String> {
+    Ok(Redactor::new(&secrets_of(secrets))?.redact(text))
 }
 
 fn without_escapes(text: &str) -> Option<String> {

@@ -17,6 +17,7 @@
 //! | `jobs` | Starts a process in the sandbox, and follows its output |
 //! | `network` | Decides what each container may reach, and meters an agent's model calls |
 //! | `snapshots` | Records the workspace after each step |
+//! | `conversations` | Stores a worker's conversation for a follow-up |
 //! | `delivery` | Pushes, opens pull requests, waits for CI and merges |
 //! | `ignored_files` | Records who wrote each ignored file, which decides whether checks get it |
 //! | `retry` | Waits for Docker or for disk space |
@@ -26,6 +27,7 @@ mod api;
 mod attachments;
 mod content;
 mod context;
+mod conversations;
 mod delivery;
 mod disk_limit;
 mod disk_suspects;
@@ -51,12 +53,14 @@ mod workspace;
 
 pub use adapter_check::{AdapterCheck, Finding};
 pub use api::{
-    DriverLink, Executor, ExecutorEvent, ExecutorFactory, InterruptedDelivery, NetworkEvent,
-    PackPart, PullRequestMetadata, Release, Retain, RunSpec, TurnRequest,
+    Cleanup, DriverLink, Executor, ExecutorEvent, ExecutorFactory, InterruptedDelivery,
+    NetworkEvent, PackPart, Preparation, PullRequestMetadata, Release, Retain, RunSpec,
+    TurnRequest,
 };
+pub use events::redact_for_run;
 pub use machine::{AllowedHosts, Limits, Local, Machine, Settings};
-pub use source::find_tip;
+pub use source::{find_tip, pull_request_state};
 pub use task::resolve_task;
 pub use unsupported::check_support;
 pub use workspace::USER_CHANGES_PATCH;
-pub use zeroshot_forge::Transport;
+pub use zeroshot_forge::{PullRequestState, Transport};

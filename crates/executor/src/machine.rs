@@ -313,10 +313,17 @@ impl Machine {
 
     /// Stops a run's jobs, and removes its directory.
     pub(crate) async fn remove_jobs_and_files(&self, run: &RunId) -> Result<()> {
+        let stopped = self.remove_jobs(run).await;
+        directories::remove(self.paths_of(run).root).await?;
+        stopped
+    }
+
+    pub(crate) async fn remove_jobs(&self, run: &RunId) -> Result<()> {
         self.disk_suspects.forget(run);
-        let paths = self.paths_of(run);
-        let stopped = self.sandbox.remove_run(run, &paths.jobs()).await;
-        directories::remove(paths.root).await?;
+        let stopped = self
+            .sandbox
+            .remove_run(run, &self.paths_of(run).jobs())
+            .await;
         stopped.context("cannot remove the run's containers")
     }
 

@@ -27,8 +27,12 @@ impl RunPaths {
         self.root.join("copies")
     }
 
+    pub fn homes(&self) -> PathBuf {
+        self.root.join("homes")
+    }
+
     pub fn home(&self, name: &str) -> PathBuf {
-        self.root.join("homes").join(name)
+        self.homes().join(name)
     }
 
     pub fn jobs(&self) -> PathBuf {

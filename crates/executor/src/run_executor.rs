@@ -14,14 +14,19 @@ use zeroshot_error::{Context, Result};
 use zeroshot_host::directories;
 use zeroshot_host::platform::boot_id;
 use zeroshot_ledger::{Fact, Prepared, Turn, TurnId, WorkspaceState};
-use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::text::Name;
 use zeroshot_sandbox::job::{Exit, Role, State};
 use zeroshot_workspace::ignored::Author;
 
-use crate::api::{Executor, InterruptedDelivery, Release, Retain, TurnRequest};
+use crate::api::{
+    Cleanup, Executor, ExecutorEvent, InterruptedDelivery, Preparation, Release, Retain,
+    TurnRequest,
+};
 use crate::attachments;
 use crate::content;
 use crate::context::RunContext;
+use crate::conversations;
 use crate::delivery;
 use crate::disk_limit;
 use crate::environment::RunEnvironment;
@@ -31,7 +36,7 @@ use crate::jobs::JobRunner;
 use crate::nodes::{self, NodeJobs};
 use crate::retry::retry;
 use crate::review::{ReviewWorkspaces, startup_job_name};
-use crate::snapshots::{SnapshotManager, packs};
+use crate::snapshots::{SnapshotManager, patches};
 use crate::workspace::{self, Workspace};
 
 pub struct RunExecutor {
@@ -77,13 +82,13 @@ impl Executor for RunExecutor {
         self.jobs.list().iter().any(|job| owner_of(job) == turn)
     }
 
-    async fn prepare(&self, state: Option<WorkspaceState>, is_rebuild: bool) {
+    async fn prepare(&self, preparation: Preparation) {
         let run = &*self.run;
         let prepared = retry(run, &run.ending, || async {
-            let prepared = self.try_prepare(state.as_ref(), is_rebuild).await;
+            let prepared = self.try_prepare(&preparation).await;
             if prepared.is_err() && run.machine.disk.is_low() {
                 // Other runs need the space while this one waits.
-                let _ = self.remove_jobs_and_files().await;
+                let _ = self.remove_all_except(&[]).await;
             }
             prepared
         });
@@ -91,6 +96,24 @@ impl Executor for RunExecutor {
             _ if run.ending.is_cancelled() => {}
             Ok(prepared) => run.events.emit_fact(Fact::Prepared(prepared)).await,
             Err(error) => run.events.abort(error).await,
+        }
+    }
+
+    async fn suspend(&self) {
+        if let Err(error) = self.remove_jobs().await {
+            tracing::warn!("a waiting run's services go on: {error:#}");
+        }
+    }
+
+    async fn preview(&self) {
+        let run = &*self.run;
+        let stored = run
+            .unless_ending(patches::store_preview(run, &self.snapshots))
+            .await;
+        // A run that is ending answers with its final patch.
+        if !run.ending.is_cancelled() {
+            let result = stored.map_err(|error| run.events.redact(&format!("{:#}", error.cause)));
+            run.driver.emit(ExecutorEvent::Preview(result)).await;
         }
     }
 
@@ -164,11 +187,14 @@ impl Executor for RunExecutor {
     }
 
     /// The run keeps its result even if something of it cannot be removed or stored.
-    async fn cleanup(&self, state: Option<WorkspaceState>) {
+    async fn cleanup(&self, cleanup: Cleanup) {
         let run = &*self.run;
-        let removals = std::mem::take(&mut *self.removals.lock());
-        removals.join_all().await;
-        if let Err(error) = self.remove_jobs_and_files().await {
+        let stopped = self.remove_jobs().await;
+        let conversations = self.store_conversations(&cleanup.conversations).await;
+        if let Err(error) = directories::remove(run.paths.root.clone())
+            .await
+            .and(stopped)
+        {
             let warning = format!("Cannot remove the run's containers or files yet: {error:#}");
             run.events.warn(warning).await;
         }
@@ -178,8 +204,9 @@ impl Executor for RunExecutor {
             run.events.warn(warning).await;
         }
         let mut patch = None;
-        if let Some(state) = &state {
-            let store = || async { Ok(packs::store_patch(run, state).await?) };
+        if let Some(state) = &cleanup.workspace {
+            let stored = cleanup.stored_patch.as_ref();
+            let store = || async { Ok(patches::store_final(run, state, stored).await?) };
             match retry(run, &self.cleanup_cancellation, store).await {
                 Ok(stored) => patch = Some(stored),
                 Err(RunError { cause, .. }) => {
@@ -188,7 +215,12 @@ impl Executor for RunExecutor {
                 }
             }
         }
-        run.events.emit_fact(Fact::CleanedUp { patch }).await;
+        run.events
+            .emit_fact(Fact::CleanedUp {
+                patch,
+                conversations,
+            })
+            .await;
     }
 
     fn notify_run_ending(&self) {
@@ -240,13 +272,11 @@ impl RunExecutor {
     }
 
     /// Starts from scratch, so that what an interrupted attempt left behind does no harm.
-    async fn try_prepare(
-        &self,
-        state: Option<&WorkspaceState>,
-        is_rebuild: bool,
-    ) -> Result<Prepared, RunError> {
+    async fn try_prepare(&self, preparation: &Preparation) -> Result<Prepared, RunError> {
         let run = &*self.run;
-        self.remove_jobs_and_files().await?;
+        let state = preparation.workspace.as_ref();
+        let is_rebuild = preparation.is_rebuild;
+        self.remove_all_except(&preparation.conversations).await?;
         directories::create_private(&run.paths.private())?;
         directories::create_private(&run.paths.own_workspace())?;
         directories::create_private(&run.paths.tools().join("bin"))?;
@@ -262,7 +292,18 @@ impl RunExecutor {
             .await?;
         run.unless_ending(attachments::download(run)).await?;
         self.environment.log_skipped_keys().await;
-        let populated = self.workspace.populate(start, state).await?;
+        let mut populated = self.workspace.populate(start, state).await?;
+        let mut caught_up = None;
+        if let Some((wanted, state)) = run
+            .spec
+            .catch_up
+            .as_ref()
+            .zip(state)
+            .filter(|_| !is_rebuild)
+        {
+            let merging = delivery::catch_up(run, &*self.workspace, wanted, state, &mut populated);
+            caught_up = run.unless_ending(merging).await?;
+        }
         let tree = populated.snapshot.as_ref().map(|first| first.tree.clone());
         *self.snapshots.lock_latest().await = Some(tree.unwrap_or(start_tree));
         run.unless_ending(self.record_first_ignored_files(is_rebuild))
@@ -273,6 +314,8 @@ impl RunExecutor {
             snapshot: populated.snapshot,
             preparation_id: self.write_preparation_marker()?,
             image: populated.image,
+            has_startup_job: run.has_startup_job(),
+            caught_up,
         })
     }
 
@@ -335,13 +378,50 @@ impl RunExecutor {
         outcome
     }
 
-    async fn remove_jobs_and_files(&self) -> Result<()> {
+    async fn remove_jobs(&self) -> Result<()> {
+        let removals = std::mem::take(&mut *self.removals.lock());
+        removals.join_all().await;
         self.jobs.sockets.close_all();
         if !self.run.paths.root.exists() {
             return Ok(());
         }
-        let run = &self.run;
-        run.machine.remove_jobs_and_files(&run.spec.run).await
+        self.run.machine.remove_jobs(&self.run.spec.run).await
+    }
+
+    /// Removes the run's jobs and files, apart from the homes of these conversations.
+    async fn remove_all_except(&self, conversations: &[ExecutionId]) -> Result<()> {
+        let paths = &self.run.paths;
+        let stopped = self.remove_jobs().await;
+        if conversations.is_empty() {
+            return directories::remove(paths.root.clone()).await.and(stopped);
+        }
+        let homes = conversations.iter().map(|id| paths.home(&id.to_string()));
+        let kept = HashSet::<_>::from_iter(homes.chain([paths.homes()]));
+        for directory in [paths.root.clone(), paths.homes()] {
+            for entry in directory.read_dir().into_iter().flatten().flatten() {
+                if !kept.contains(&entry.path()) {
+                    directories::remove(entry.path()).await?;
+                }
+            }
+        }
+        stopped
+    }
+
+    /// A follow-up starts a new conversation in place of one that could not be stored.
+    async fn store_conversations(
+        &self,
+        wanted: &[(Name, ExecutionId)],
+    ) -> Vec<(ExecutionId, ObjectId)> {
+        let mut stored = Vec::new();
+        for (worker, opened_by) in wanted {
+            match conversations::store(&self.run, worker, *opened_by).await {
+                Ok(archive) => stored.extend(archive.map(|archive| (*opened_by, archive))),
+                Err(error) => {
+                    tracing::warn!("the conversation of `{worker}` is not kept: {error:#}")
+                }
+            }
+        }
+        stored
     }
 
     /// A turn may be cancelled before it is requested, so either call creates the token.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 use zeroshot_error::{Error, Result};
-use zeroshot_forge::{App, Forge, ForgeAccess, TokenSource, Transport};
+use zeroshot_forge::{App, Forge, ForgeAccess, PullRequestState, TokenSource, Transport};
 use zeroshot_git::{CredentialSource, Remote, TipError};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
@@ -72,6 +72,23 @@ pub async fn find_tip(
         app_tokens: Default::default(),
     };
     git_remote(&access, scratch.path().into()).tip(branch).await
+}
+
+/// Asks the repository's forge whether a pull request is open, merged or closed.
+pub async fn pull_request_state(
+    address: Address,
+    credentials: Option<GitCredentials>,
+    transport: Transport,
+    number: u64,
+) -> Result<PullRequestState> {
+    let access = ForgeAccess {
+        address,
+        credentials,
+        transport,
+        app_tokens: Default::default(),
+    };
+    let forge = zeroshot_forge::connect(&access).await?;
+    Ok(forge.pull(number).await?.state)
 }
 
 /// Gives Git the run's credentials. For a GitHub App, that is its current token.

@@ -37,6 +37,7 @@ mod submodules;
 
 pub use commits::NewCommit;
 pub use config::{FileSettings, quoted};
+pub use history::Merge;
 pub use layout::{CACHES_DIRECTORY, is_empty_directory};
 pub use lists::nul_terminated_paths;
 pub use local_checkout::{LocalCheckout, TreeTransition};

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use crate::layout::copy_index;
 use crate::lists::{nul_terminated_paths, paths};
 
 #[derive(Clone, Copy)]
@@ -23,6 +24,21 @@ pub enum PathList {
 }
 
 impl PathList {
+    /// Copies an index with all of its lists.
+    pub fn copy_all(index: &Path, copy: &Path) -> io::Result<()> {
+        use PathList::*;
+        for list in [
+            UserIgnored,
+            NoLongerIgnored,
+            TrackedIgnored,
+            Attributes,
+            SubmoduleEdits,
+        ] {
+            list.write(copy, list.read(index)?)?;
+        }
+        copy_index(index, copy)
+    }
+
     pub fn file(self, index: &Path) -> PathBuf {
         index.with_extension(match self {
             Self::UserIgnored => "ignored",

@@ -9,9 +9,10 @@ use zeroshot_protocol::history::{Change, ExecutionEvent};
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::receipt::DeliveryRecord;
 use zeroshot_protocol::status::RunResult;
+use zeroshot_protocol::task::Addition;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_protocol::usage::{Tokens, Usd};
+use zeroshot_protocol::usage::{Tokens, Usage, Usd};
 
 use crate::turn::Parking;
 
@@ -29,6 +30,23 @@ pub enum Decision {
         attempt: u64,
         input: Value,
     },
+    /// Let an execution go on with the conversation of an earlier run, which has used this much.
+    InheritConversation {
+        execution: ExecutionId,
+        usage: Usage,
+    },
+    /// Show an addition to all later agents.
+    AddToTask {
+        addition: Addition,
+    },
+    /// Show that an `approve` step waits for a person.
+    AwaitApproval {
+        execution: ExecutionId,
+        node: Name,
+        tree: ObjectId,
+    },
+    /// Stop the run's services while it only waits for people. It is prepared again afterwards.
+    Suspend,
     /// Ask an agent to correct its answer.
     #[serde(rename = "correct")]
     RequestCorrection {
@@ -98,6 +116,8 @@ impl Decision {
     pub fn execution(&self) -> Option<ExecutionId> {
         match self {
             Self::Begin { execution, .. }
+            | Self::InheritConversation { execution, .. }
+            | Self::AwaitApproval { execution, .. }
             | Self::RequestCorrection { execution, .. }
             | Self::RunReproduction { execution, .. }
             | Self::IssueReceipt { execution, .. }
@@ -106,7 +126,11 @@ impl Decision {
             | Self::FallBack { execution, .. }
             | Self::Cancel { execution }
             | Self::FinishExecution { execution, .. } => Some(*execution),
-            Self::Charge { .. } | Self::Restore | Self::FinishRun { .. } => None,
+            Self::AddToTask { .. }
+            | Self::Suspend
+            | Self::Charge { .. }
+            | Self::Restore
+            | Self::FinishRun { .. } => None,
         }
     }
 

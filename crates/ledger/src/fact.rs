@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use zeroshot_protocol::approval::AnsweringAgent;
-use zeroshot_protocol::ids::ExecutionId;
+use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::task::Addition;
+use zeroshot_protocol::text::Label;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
 
@@ -58,6 +60,23 @@ pub enum Fact {
     /// A newer engine would not have made the decisions before this fact. The run went on from the
     /// results and the checkpoint that they record, so they are never replayed again.
     Recovered,
+    /// A person has added words to the task. The run's workers are interrupted with them.
+    Steered {
+        addition: Addition,
+        /// The person's accounts on the forge.
+        forge_users: Vec<Label>,
+    },
+    /// A person has given the verdict of an `approve` step.
+    Decided {
+        execution: ExecutionId,
+        person: Label,
+        is_approval: bool,
+        words: Option<String>,
+    },
+    /// Nobody has given the verdict of an `approve` step within its timeout.
+    ApprovalTimedOut {
+        execution: ExecutionId,
+    },
     StopRequested,
     /// The run cannot go on, for a reason that no guard can route on.
     Aborted {
@@ -68,6 +87,10 @@ pub enum Fact {
     #[serde(rename = "cleared")]
     CleanedUp {
         patch: Option<Patch>,
+        /// The stored archive of each conversation that a later run may continue, by the execution
+        /// that opened it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        conversations: Vec<(ExecutionId, ObjectId)>,
     },
 }
 
@@ -82,7 +105,7 @@ impl Fact {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prepared {
     /// The workspace as the first node finds it. It is absent if an earlier snapshot was rebuilt.
     pub snapshot: Option<Snapshot>,
@@ -91,6 +114,21 @@ pub struct Prepared {
     pub preparation_id: String,
     /// The image of the run's containers.
     pub image: Option<String>,
+    /// Whether services or a `startup` hook keep running between the nodes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_startup_job: bool,
+    /// Set if other people's commits were merged into a follow-up's files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caught_up: Option<CaughtUp>,
+}
+
+/// The result of a [`CatchUp`](crate::CatchUp).
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CaughtUp {
+    /// The commit that was merged.
+    pub tip: ObjectId,
+    /// What the worker is told about it.
+    pub message: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

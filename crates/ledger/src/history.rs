@@ -52,6 +52,11 @@ pub fn executions(history: &[RecordedFact]) -> Vec<Visit> {
                     };
                     visits.insert(*execution, visit);
                 }
+                Decision::AwaitApproval { execution, .. } => {
+                    visits
+                        .entry(*execution)
+                        .and_modify(|visit| visit.standing = Standing::Waiting);
+                }
                 Decision::FinishExecution {
                     execution, ending, ..
                 } => {
@@ -129,6 +134,12 @@ impl UsageReader {
                 Decision::Begin {
                     execution, node, ..
                 } => _ = self.live.insert(*execution, node.clone()),
+                Decision::InheritConversation { execution, usage } => {
+                    if let Some(node) = self.live.get(execution) {
+                        let totals = self.conversation_totals.entry(node.clone());
+                        totals.or_default().push(*usage);
+                    }
+                }
                 Decision::RunReproduction { execution, .. } => {
                     _ = self.reproducing.insert(*execution)
                 }

@@ -17,15 +17,15 @@ mod turn;
 mod workspace;
 
 pub use decision::Decision;
-pub use fact::{Fact, Prepared, UsageReport};
+pub use fact::{CaughtUp, Fact, Prepared, UsageReport};
 pub use history::RecordedFact;
 pub use logs::{Artifact, ArtifactKind, LogBatch, Offsets};
 pub use reason::{Abort, EngineReason};
 pub use turn::{
-    Conversation, DeliveryState, Outcome, Parking, QueueEntry, Report, Reproduction,
+    Briefing, Conversation, DeliveryState, Outcome, Parking, QueueEntry, Report, Reproduction,
     ReproductionResult, ReproductionRun, ReproductionStatus, Turn, TurnId,
 };
-pub use workspace::{Patch, Snapshot, WorkspaceState};
+pub use workspace::{CatchUp, Patch, Snapshot, WorkspaceState};
 
 /// The version of the stored format. It equals the number of the database's last migration, which
 /// brings the entries of every earlier version forward.

@@ -9,6 +9,7 @@ use serde_json::Value;
 use zeroshot_protocol::approval::ReviewerInfo;
 use zeroshot_protocol::ending::{Failure, NodeError};
 use zeroshot_protocol::ids::{ExecutionId, ObjectId, RunId};
+use zeroshot_protocol::task::Addition;
 use zeroshot_protocol::test_gate::TestRecord;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
@@ -45,7 +46,7 @@ pub struct Turn {
     pub timeout: Option<Duration>,
     /// The wait for the model's provider that comes before this turn.
     pub parking: Option<Parking>,
-    /// Whether the previous turn was interrupted by the model's provider, or by a full context.
+    /// Whether the previous turn was interrupted by the model's provider, a full context or a person.
     pub was_interrupted: bool,
     pub conversation: Conversation,
     /// What was wrong with the previous turn's answer.
@@ -60,6 +61,14 @@ pub struct Turn {
     pub has_reviewers: bool,
     /// For a reviewer, what the test gates before it have found.
     pub test_records: Vec<TestRecord>,
+    /// For an agent, what people have added to the task.
+    pub additions: Vec<Addition>,
+    /// For a reviewer, the messages with which it has rejected the work before, oldest first.
+    pub earlier_findings: Vec<String>,
+    /// For a worker, what has happened on the remote, if the graph does not tell it.
+    pub remote_news: Option<String>,
+    /// For a delivery, the names and forge accounts of those who have added to the task.
+    pub coauthors: Vec<String>,
 }
 
 /// The conversation that an agent's turn belongs to.
@@ -72,6 +81,19 @@ pub struct Conversation {
     pub agent_index: usize,
     /// What the conversation had used before this turn.
     pub usage: Usage,
+    /// What the conversation is sure to have been told.
+    pub briefing: Option<Briefing>,
+    /// The stored archive of the agent's state, if the conversation comes from an earlier run.
+    pub archive: Option<ObjectId>,
+}
+
+/// The part of a job that a conversation knows, and that a later turn therefore leaves out.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Briefing {
+    /// The input of its last answered turn, without the fields that a node has written since.
+    pub input: Value,
+    /// How many additions to the task it has seen.
+    pub additions: usize,
 }
 
 /// A wait for the model's provider, after a rate limit or an outage.
@@ -168,6 +190,12 @@ pub struct Report {
     /// Who judged the work and where, for a verifier.
     #[serde(rename = "judge", skip_serializing_if = "Option::is_none")]
     pub reviewer: Option<ReviewerInfo>,
+    /// What an agent has said about its own work, for people to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
+    /// The maintainers' comments that a delivery's answer sends back to the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub comments: Vec<Addition>,
 }
 
 impl From<Outcome> for Report {
@@ -180,6 +208,8 @@ impl From<Outcome> for Report {
             delivery_state: None,
             pushed: None,
             reviewer: None,
+            summary: None,
+            comments: Vec::new(),
         }
     }
 }
@@ -192,6 +222,10 @@ pub enum Outcome {
     /// A reproduction's command has run.
     #[serde(rename = "tried")]
     ReproductionFinished(ReproductionResult),
+    /// An agent cannot go on without a person's answer to this question.
+    Asked(String),
+    /// The change that an `approve` step is about can be read, so people may now be asked.
+    ReadyForApproval,
     Failed(Failure),
     Parked(Parking),
     /// The agent no longer has the conversation that it was asked to resume.
@@ -206,6 +240,15 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Returns true if an agent has got as far as answering, even if the answer cannot be used.
+    pub fn is_answer(&self) -> bool {
+        match self {
+            Self::Answered(_) | Self::Asked(_) => true,
+            Self::Failed(failure) => failure.error == NodeError::Malformed,
+            _ => false,
+        }
+    }
+
     pub fn failed(error: NodeError, message: impl Into<String>) -> Self {
         Self::Failed(Failure {
             error,

@@ -40,3 +40,13 @@ pub struct Patch {
     pub base: ObjectId,
     pub tree: ObjectId,
 }
+
+/// The commits that a follow-up takes into its files before it starts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CatchUp {
+    /// The last commit of the run's branch that its files include.
+    pub head: ObjectId,
+    /// If true, the pull request was merged, and the commits are those of its target branch.
+    /// Otherwise they are those of the run's own branch.
+    pub is_merged: bool,
+}

@@ -1,9 +1,11 @@
 //! SQL conditions on a row of `runs`, which several queries share.
 
-// These three must be spelt exactly as in the partial indexes, or the indexes are not used.
+// These four must be spelt exactly as in the partial indexes, or the indexes are not used.
 pub(super) const UNFINISHED: &str = "state IN ('queued', 'running')";
 pub(super) const WAITING: &str = "state IN ('queued', 'running') AND owner IS NULL";
-pub(super) const CLAIMED: &str = "state IN ('queued', 'running') AND owner IS NOT NULL";
+pub(super) const ACTIVE: &str =
+    "state IN ('queued', 'running') AND owner IS NOT NULL AND is_idle = 0";
+pub(super) const HAS_REQUESTS: &str = "requests <> '[]'";
 
 pub(super) const HAS_STOP_COMMAND: &str =
     "EXISTS (SELECT 1 FROM commands WHERE commands.run = runs.number AND commands.key = 'stop')";

@@ -1,10 +1,12 @@
 //! One row of a run's ledger.
 
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::any::AnyRow;
-use zeroshot_ledger::{Artifact, Decision, Fact, LogBatch};
+use zeroshot_ledger::{Artifact, Decision, Fact, LogBatch, Patch};
 use zeroshot_protocol::delivery::Delivered;
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
+use zeroshot_protocol::inbox::Request;
 use zeroshot_protocol::json;
 use zeroshot_protocol::network::RunNetwork;
 use zeroshot_protocol::receipt::Envelope;
@@ -13,6 +15,7 @@ use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Usage;
 
 use super::columns::{cursor_column, json_column};
+use super::commands::Reply;
 use super::error::Error;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -41,6 +44,18 @@ pub enum Body {
     Logs(LogBatch),
     Artifact(Artifact),
     Receipt(Envelope),
+    Requests(Requests),
+    Reply(Reply),
+    /// The change of a run that has not finished.
+    Patch(Patch),
+}
+
+/// What a run needs from people.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Requests {
+    pub items: Vec<Request>,
+    /// Whether nothing can happen in the run until a person decides.
+    pub is_idle: bool,
 }
 
 impl Body {
@@ -67,18 +82,8 @@ impl Body {
 
     pub fn execution(&self) -> Option<ExecutionId> {
         match self {
-            Self::Fact(Fact::TurnEnded { execution, .. })
-            | Self::Decision(
-                Decision::Begin { execution, .. }
-                | Decision::RequestCorrection { execution, .. }
-                | Decision::RunReproduction { execution, .. }
-                | Decision::IssueReceipt { execution, .. }
-                | Decision::Park { execution, .. }
-                | Decision::FallBack { execution, .. }
-                | Decision::ReportForgeWait { execution, .. }
-                | Decision::Cancel { execution }
-                | Decision::FinishExecution { execution, .. },
-            ) => Some(*execution),
+            Self::Fact(Fact::TurnEnded { execution, .. }) => Some(*execution),
+            Self::Decision(decision) => decision.execution(),
             Self::Logs(batch) => batch.execution,
             Self::Artifact(artifact) => Some(artifact.execution),
             _ => None,
@@ -97,6 +102,9 @@ impl Body {
             Self::Artifact(artifact) => ("exhibit", json::to_string(artifact)),
             Self::Logs(batch) => ("logs", json::to_string(batch)),
             Self::Receipt(receipt) => ("receipt", json::to_string(receipt)),
+            Self::Requests(requests) => ("requests", json::to_string(requests)),
+            Self::Reply(reply) => ("reply", json::to_string(reply)),
+            Self::Patch(patch) => ("patch", json::to_string(patch)),
         }
     }
 }
@@ -131,6 +139,9 @@ impl Entry {
             "network" => Body::Network(json_column(row, "body")?),
             "exhibit" => Body::Artifact(json_column(row, "body")?),
             "receipt" => Body::Receipt(json_column(row, "body")?),
+            "requests" => Body::Requests(json_column(row, "body")?),
+            "reply" => Body::Reply(json_column(row, "body")?),
+            "patch" => Body::Patch(json_column(row, "body")?),
             "logs" => Body::Logs(json_column(row, "body")?),
             unknown => {
                 let cause = format!("`{unknown}` is not a kind of ledger entry");

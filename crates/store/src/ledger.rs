@@ -5,6 +5,7 @@ use std::time::Duration;
 use sqlx::AnyConnection;
 use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, Patch, RecordedFact, TurnId};
 use zeroshot_protocol::ids::{Cursor, ExecutionId};
+use zeroshot_protocol::json;
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::status::{State, Status};
 use zeroshot_protocol::time::Timestamp;
@@ -12,7 +13,7 @@ use zeroshot_protocol::usage::Amount;
 
 use super::cluster_events::ClusterEvent;
 use super::columns::cursor_column;
-use super::commands::DELETE_COMMANDS;
+use super::commands::{Command, DELETE_COMMANDS, Reply, delete_command};
 use super::entry::{Body, Entry};
 use super::error::Error;
 use super::recovery::ERASE_SECRETS;
@@ -39,6 +40,8 @@ pub enum Selection {
     FactsAndDecisions,
     Statuses,
     Receipts,
+    Replies,
+    Patches,
     Logs(Option<ExecutionId>),
     Decisions(Option<ExecutionId>),
     Execution(ExecutionId),
@@ -54,6 +57,8 @@ impl Selection {
                 | (Self::FactsAndDecisions, Body::Fact(_) | Body::Decision(_))
                 | (Self::Statuses, Body::Status(_))
                 | (Self::Receipts, Body::Receipt(_))
+                | (Self::Replies, Body::Reply(_))
+                | (Self::Patches, Body::Patch(_))
                 | (Self::Logs(_), Body::Logs(_))
                 | (Self::Decisions(_), Body::Decision(_))
                 | (Self::Execution(_), _)
@@ -70,7 +75,12 @@ impl Selection {
 
     fn execution(self) -> Option<ExecutionId> {
         match self {
-            Self::Facts | Self::FactsAndDecisions | Self::Statuses | Self::Receipts => None,
+            Self::Facts
+            | Self::FactsAndDecisions
+            | Self::Statuses
+            | Self::Receipts
+            | Self::Replies
+            | Self::Patches => None,
             Self::Logs(execution) | Self::Decisions(execution) => execution,
             Self::Execution(execution) | Self::Details(execution) => Some(execution),
         }
@@ -82,6 +92,8 @@ impl Selection {
             Self::FactsAndDecisions => "kind IN ('fact', 'decision')",
             Self::Statuses => "kind = 'status'",
             Self::Receipts => "kind = 'receipt'",
+            Self::Replies => "kind = 'reply'",
+            Self::Patches => "kind = 'patch'",
             Self::Logs(_) => "kind = 'logs'",
             Self::Decisions(_) => "kind = 'decision'",
             Self::Execution(_) => "1 = 1",
@@ -92,7 +104,8 @@ impl Selection {
 
 impl Store {
     /// Commits all of the entries or none. Fails with `Error::WriteConflict` unless `owner` owns
-    /// the run and the first entry directly follows the ledger's head.
+    /// the run and the first entry directly follows the ledger's head, and if a reply's command has
+    /// been withdrawn.
     pub async fn append(
         &self,
         run: RunNumber,
@@ -155,6 +168,20 @@ impl Store {
                         .bind(run.0)
                         .execute(&mut *transaction)
                         .await?;
+                }
+                Body::Requests(requests) => {
+                    sqlx::query("UPDATE runs SET requests = $1, is_idle = $2 WHERE number = $3")
+                        .bind(json::to_string(&requests.items))
+                        .bind(i64::from(requests.is_idle))
+                        .bind(run.0)
+                        .execute(&mut *transaction)
+                        .await?;
+                }
+                Body::Reply(Reply { command, .. }) => {
+                    let is_withdrawn = !delete_command(&mut transaction, run, command).await?;
+                    if is_withdrawn && *command != Command::Preview {
+                        return Err(Error::WriteConflict);
+                    }
                 }
                 Body::Decision(Decision::Charge { tokens, known_cost }) => {
                     let added = Amount {
@@ -249,9 +276,36 @@ impl Store {
     /// Returns a finished run's patch, which is recorded in its last fact.
     pub async fn patch(&self, run: RunNumber) -> Result<Option<Patch>, Error> {
         match self.last_body(run, Selection::Facts).await? {
-            Some(Body::Fact(Fact::CleanedUp { patch })) => Ok(patch),
+            Some(Body::Fact(Fact::CleanedUp { patch, .. })) => Ok(patch),
             _ => Ok(None),
         }
+    }
+
+    /// Returns the patches that were stored before the run finished, oldest first.
+    pub async fn interim_patches(&self, run: RunNumber) -> Result<Vec<Patch>, Error> {
+        let entries = self
+            .entries(run, Selection::Patches, Cursor(0), u32::MAX)
+            .await?;
+        let patches = entries.into_iter().filter_map(|entry| match entry.body {
+            Body::Patch(patch) => Some(patch),
+            _ => None,
+        });
+        Ok(patches.collect())
+    }
+
+    /// Returns the commands that the run has carried out, oldest first.
+    pub async fn accepted_commands(&self, run: RunNumber) -> Result<Vec<Command>, Error> {
+        let entries = self
+            .entries(run, Selection::Replies, Cursor(0), u32::MAX)
+            .await?;
+        let commands = entries.into_iter().filter_map(|entry| match entry.body {
+            Body::Reply(Reply {
+                command,
+                refusal: None,
+            }) => Some(command),
+            _ => None,
+        });
+        Ok(commands.collect())
     }
 
     /// Returns how much of a turn's output is in the log.

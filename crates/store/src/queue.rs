@@ -6,21 +6,22 @@ use zeroshot_protocol::status::Status;
 use zeroshot_protocol::teams::Team;
 use zeroshot_protocol::text::Name;
 
-use super::columns::{json_column, text_column};
-use super::commands::Command;
-use super::conditions::{CLAIMED, UNFINISHED, WAITING};
+use super::cluster_events::ClusterEvent;
+use super::columns::text_column;
+use super::conditions::{ACTIVE, HAS_STOP_COMMAND, UNFINISHED, WAITING};
 use super::error::Error;
 use super::run_number::RunNumber;
 use super::search::StoredRun;
 use super::store::Store;
 
-/// An unfinished run that needs a server: one that the server owns, or a queued one with a command.
+/// An unfinished run that needs a server: one that the server owns, or a queued one that is to stop.
 #[derive(Debug, PartialEq)]
 pub struct AssignedRun {
     pub run: RunNumber,
     pub id: RunId,
     pub is_claimed: bool,
-    pub commands: Vec<Command>,
+    pub has_stop_command: bool,
+    pub has_unanswered_commands: bool,
 }
 
 impl Store {
@@ -58,7 +59,7 @@ impl Store {
             "UPDATE runs SET owner = $1
              WHERE EXISTS (SELECT 1 FROM servers
                      WHERE id = $1 AND is_draining = 0 AND {now} - renewed_at < lease)
-                 AND (SELECT COUNT(*) FROM runs WHERE team = $2 AND {CLAIMED})
+                 AND (SELECT COUNT(*) FROM runs WHERE team = $2 AND {ACTIVE})
                      < (SELECT max_running FROM teams WHERE name = $2)
                  AND number = (
                      SELECT number FROM runs WHERE team = $2 AND {WAITING}
@@ -104,32 +105,41 @@ impl Store {
         Ok(query.execute(&self.writer).await?.rows_affected() == 1)
     }
 
-    /// Lists the unfinished runs that `owner` has, and the waiting runs that have a command.
+    /// Lists the unfinished runs that `owner` has, and the waiting runs that are to stop.
     pub async fn assigned_runs(&self, owner: &str) -> Result<Vec<AssignedRun>, Error> {
         let sql = format!(
-            "SELECT number, id, owner, body FROM runs LEFT JOIN commands ON run = number
-             WHERE {UNFINISHED} AND (owner = $1 OR owner IS NULL AND body IS NOT NULL)
-             ORDER BY number, issued_at"
+            "SELECT number, id, owner,
+                 (SELECT COUNT(*) FROM commands WHERE run = number AND key = 'stop') AS stops,
+                 (SELECT COUNT(*) FROM commands WHERE run = number AND key <> 'stop') AS others
+             FROM runs WHERE {UNFINISHED} AND (owner = $1 OR owner IS NULL AND {HAS_STOP_COMMAND})
+             ORDER BY number"
         );
-        let mut runs: Vec<AssignedRun> = Vec::new();
-        let query = sqlx::query(&sql).bind(owner);
-        for row in query.fetch_all(&self.reader).await? {
-            let run = RunNumber(row.try_get("number")?);
-            if runs.last().is_none_or(|last| last.run != run) {
-                runs.push(AssignedRun {
-                    run,
-                    id: text_column(&row, "id")?,
-                    is_claimed: row.try_get::<Option<&str>, _>("owner")?.is_some(),
-                    commands: Vec::new(),
-                });
-            }
-            if let Some(assigned) = runs.last_mut()
-                && row.try_get::<Option<&str>, _>("body")?.is_some()
-            {
-                assigned.commands.push(json_column(&row, "body")?);
-            }
+        let rows = sqlx::query(&sql)
+            .bind(owner)
+            .fetch_all(&self.reader)
+            .await?;
+        let runs = rows.iter().map(|row| {
+            Ok(AssignedRun {
+                run: RunNumber(row.try_get("number")?),
+                id: text_column(row, "id")?,
+                is_claimed: row.try_get::<Option<&str>, _>("owner")?.is_some(),
+                has_stop_command: row.try_get::<i64, _>("stops")? > 0,
+                has_unanswered_commands: row.try_get::<i64, _>("others")? > 0,
+            })
+        });
+        runs.collect()
+    }
+
+    /// Puts the runs of `owner` that only wait for people back in the queue, for other servers.
+    pub async fn requeue_idle_runs(&self, owner: &str) -> Result<(), Error> {
+        let sql = format!(
+            "UPDATE runs SET owner = NULL WHERE {UNFINISHED} AND owner = $1 AND is_idle = 1"
+        );
+        let requeued = sqlx::query(&sql).bind(owner).execute(&self.writer).await?;
+        if requeued.rows_affected() > 0 {
+            self.notify(&self.writer, ClusterEvent::Queue).await?;
         }
-        Ok(runs)
+        Ok(())
     }
 }
 

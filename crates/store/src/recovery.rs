@@ -97,7 +97,7 @@ impl Store {
 }
 
 async fn delete_workspace(transaction: &mut AnyConnection, run: RunNumber) -> Result<bool, Error> {
-    let mark = "UPDATE runs SET is_discarded = 1
+    let mark = "UPDATE runs SET is_discarded = 1, requests = '[]'
         WHERE number = $1 AND state IN ('succeeded', 'failed') AND is_discarded = 0
             AND successor IS NULL";
     let mark = sqlx::query(mark).bind(run.0);

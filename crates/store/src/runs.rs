@@ -18,8 +18,9 @@ use zeroshot_protocol::location::Location;
 use zeroshot_protocol::network::RunNetwork;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::profiles::ProfileRef;
+use zeroshot_protocol::source::Source;
 use zeroshot_protocol::status::{Parked, RunHeader, Status};
-use zeroshot_protocol::submission::requirements;
+use zeroshot_protocol::submission::{Requirements, requirements};
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
@@ -28,6 +29,7 @@ use super::access_level::AccessLevel;
 use super::cluster_events::ClusterEvent;
 use super::columns::{cursor_column, json_column, text_column};
 use super::conditions::{HAS_STOP_COMMAND, WAITING};
+use super::entry::Requests;
 use super::error::Error;
 use super::recovery::ERASE_SECRETS;
 use super::run_number::RunNumber;
@@ -69,6 +71,38 @@ pub struct Definition {
     /// The first submitter's accounts on the forge, besides the account with their name.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub forge_users: BTreeSet<Label>,
+    /// Whether the run may have kept secrets that someone other than its submitter sent. Runs of
+    /// format 1 do not say.
+    pub has_foreign_secrets: Option<bool>,
+}
+
+impl Definition {
+    /// Returns the secrets that were sent with the run, and not taken from a stored connection.
+    pub fn sent_connections(&self, source: Option<&Source>) -> Requirements {
+        let used = &self.used_connections;
+        let source = source.filter(|_| used.git.is_none());
+        let mut sent = requirements(self.admitted.plan(), Some(&self.environment), source);
+        sent.retain(|key, _| !used.is_stored_for_nodes(key));
+        sent
+    }
+
+    /// Returns every name of those who have submitted the task.
+    pub fn submitters(&self) -> Vec<Label> {
+        let others = self.forge_users.iter();
+        others.chain([&self.first_submitter]).cloned().collect()
+    }
+}
+
+impl RunRecord {
+    /// Returns true if all of the run's secrets are those that `user` has given it.
+    pub fn has_only_secrets_of(&self, user: &Label) -> bool {
+        let is_resumed_by_other = self.submitter != self.definition.first_submitter;
+        let has_foreign = self
+            .definition
+            .has_foreign_secrets
+            .unwrap_or(is_resumed_by_other);
+        self.submitter == *user && !has_foreign
+    }
 }
 
 /// The stored profile that a run's graph came from.
@@ -140,6 +174,7 @@ pub struct RunRecord {
     pub log_bytes: u64,
     pub status: Status,
     pub parked: Vec<Parked>,
+    pub requests: Requests,
     pub network: Option<RunNetwork>,
     pub has_stop_command: bool,
     /// Whether the run was unfinished in the backup that it comes from.
@@ -165,23 +200,10 @@ impl Store {
     pub async fn insert_run(&self, run: &NewRun, audit: AuditEvent) -> Result<bool, Error> {
         let id = &run.header.run_id;
         let source = run.header.source.as_ref();
-        let Definition {
-            admitted,
-            environment,
-            profile,
-            used_connections,
-            ..
-        } = &run.definition;
-        let mut sent_connections = requirements(
-            admitted.plan(),
-            Some(environment),
-            source.filter(|_| used_connections.git.is_none()),
-        );
-        sent_connections.retain(|key, _| !used_connections.is_stored_for_nodes(key));
+        let sent_connections = run.definition.sent_connections(source);
         let location = source.and_then(|source| Location::of(&source.address().ok()?));
-        let profile = profile
-            .as_ref()
-            .filter(|used| used.profile.scope == Owner::Org);
+        let profile =
+            (run.definition.profile.as_ref()).filter(|used| used.profile.scope == Owner::Org);
         let _timer = self.latencies.start_timer("submit");
         let mut transaction = self.begin_audited_in(&run.team, audit).await?;
         let inserted = sqlx::query(
@@ -269,7 +291,7 @@ impl Store {
 
     pub async fn run_record(&self, run: RunNumber) -> Result<RunRecord, Error> {
         let sql = format!(
-            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked,
+            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked, requests, is_idle,
                  network, is_restored, body, sealed,
                  CASE WHEN {HAS_STOP_COMMAND} THEN 1 ELSE 0 END AS is_to_stop
              FROM runs JOIN definitions ON definitions.run = number
@@ -292,6 +314,10 @@ impl Store {
             log_bytes: row.try_get::<i64, _>("log_bytes")?.cast_unsigned(),
             status: json_column(&row, "status")?,
             parked: json_column(&row, "parked")?,
+            requests: Requests {
+                items: json_column(&row, "requests")?,
+                is_idle: row.try_get::<i64, _>("is_idle")? == 1,
+            },
             network: json_column(&row, "network")?,
             is_from_backup: row.try_get::<i64, _>("is_restored")? == 1,
             has_stop_command: row.try_get::<i64, _>("is_to_stop")? == 1,
@@ -334,8 +360,9 @@ async fn set_successor(
     successor: &RunId,
 ) -> Result<bool, Error> {
     let query = sqlx::query(
-        "UPDATE runs SET successor = $1
-         WHERE id = $2 AND state = 'failed' AND successor IS NULL AND is_discarded = 0
+        "UPDATE runs SET successor = $1, requests = '[]'
+         WHERE id = $2 AND state IN ('succeeded', 'failed') AND successor IS NULL
+             AND is_discarded = 0
          RETURNING number",
     );
     let query = query.bind(successor.as_str()).bind(run.as_str());

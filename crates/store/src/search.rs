@@ -4,19 +4,21 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 use zeroshot_protocol::api::{RunSummary, Search};
 use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::json;
 use zeroshot_protocol::keys::Grants;
 use zeroshot_protocol::location::Location;
 use zeroshot_protocol::status::{Parked, Recovery, RunStatus, State, Status};
-use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
 use super::columns::{cursor_column, json_column, optional_text_column, text_column};
+use super::conditions::HAS_REQUESTS;
 use super::error::Error;
 use super::run_number::RunNumber;
 use super::store::Store;
 
 const SUMMARY_COLUMNS: &str = "number, heading, seq, status, submitter, submitted_at, updated_at, \
-    parked, usage, delivery, network, requirements, resumed_from, successor, is_discarded";
+    parked, usage, delivery, network, requests, requirements, resumed_from, successor, is_discarded";
 
 /// The team and grants that limit which runs a query can return. Any other run is reported as not
 /// found.
@@ -100,7 +102,7 @@ impl Store {
         before: Option<RunNumber>,
         limit: u32,
     ) -> Result<Vec<StoredRun>, Error> {
-        let filter = Filter::visible_to(viewer)
+        let mut filter = Filter::visible_to(viewer)
             .id_prefix_or_suffix(search.id.as_ref().map(ToString::to_string))
             .any("state = ?", search.state.map(State::name))
             .any("repository = ?", &search.repository)
@@ -108,8 +110,18 @@ impl Store {
             .any("submitter = ?", &search.submitter)
             .any(
                 "lower_title LIKE ? ESCAPE '!'",
-                search.title.as_ref().map(contains_pattern),
+                search
+                    .title
+                    .as_ref()
+                    .map(|title| contains_pattern(&title.as_str().to_lowercase())),
+            )
+            .any(
+                "delivery LIKE ? ESCAPE '!'",
+                search.pull_request.as_deref().map(pull_request_pattern),
             );
+        filter
+            .conditions
+            .extend(search.needs_person.then(|| HAS_REQUESTS.into()));
         let [first, second, third] = [1, 2, 3].map(|offset| filter.texts.len() + offset);
         let rest = format!(
             "AND number < ${first} AND submitted_at >= ${second}
@@ -147,9 +159,12 @@ pub(super) fn reversed(id: &str) -> String {
     id.chars().rev().collect()
 }
 
-/// Returns a LIKE pattern that matches any title containing `text`, with wildcards escaped.
-fn contains_pattern(text: &Label) -> String {
-    let text = text.as_str().to_lowercase();
+fn pull_request_pattern(url: &str) -> String {
+    contains_pattern(&format!("\"pullRequest\":{}", json::to_string(&url)))
+}
+
+/// Returns a LIKE pattern that matches any value containing `text`, with wildcards escaped.
+fn contains_pattern(text: &str) -> String {
     format!(
         "%{}%",
         text.replace('!', "!!")
@@ -174,6 +189,8 @@ fn stored_run(row: &AnyRow) -> Result<StoredRun, Error> {
         submitted_at: Timestamp(row.try_get("submitted_at")?),
         updated_at: Timestamp(row.try_get("updated_at")?),
         parked,
+        requests: json_column(row, "requests")?,
+        successor: optional_text_column(row, "successor")?,
         usage: json_column(row, "usage")?,
         delivery: json_column(row, "delivery")?,
         network: json_column(row, "network")?,
@@ -187,7 +204,9 @@ fn stored_run(row: &AnyRow) -> Result<StoredRun, Error> {
 
 fn recovery(row: &AnyRow, state: State) -> Result<Option<Recovery>, Error> {
     let resumed_from: Option<RunId> = optional_text_column(row, "resumed_from")?;
-    let successor_run_id = optional_text_column(row, "successor")?;
+    // The released client knows only of failed runs that have a successor.
+    let successor_run_id =
+        optional_text_column(row, "successor")?.filter(|_| state == State::Failed);
     if state != State::Failed && resumed_from.is_none() {
         return Ok(None);
     }

@@ -13,7 +13,7 @@ use zeroshot_protocol::time::Timestamp;
 
 use super::cluster_events::ClusterEvent;
 use super::columns::{count_column, json_column, text_column};
-use super::conditions::{CLAIMED, WAITING};
+use super::conditions::{ACTIVE, WAITING};
 use super::error::Error;
 use super::spending;
 use super::store::Store;
@@ -40,7 +40,7 @@ impl Store {
                      WHERE team = name AND day = $1) AS tokens,
                  (SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) FROM spending
                      WHERE team = name AND day = $1) AS cost,
-                 (SELECT COUNT(*) FROM runs WHERE team = name AND {CLAIMED}) AS running,
+                 (SELECT COUNT(*) FROM runs WHERE team = name AND {ACTIVE}) AS running,
                  (SELECT COUNT(*) FROM runs WHERE team = name AND {WAITING}) AS queued
              FROM teams ORDER BY running, turn, name"
         );

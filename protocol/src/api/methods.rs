@@ -13,7 +13,9 @@ use crate::cache::CacheEntries;
 use crate::connections::{ConnectionInfos, ConnectionRef, SavedConnection, SetConnection};
 use crate::delivery::{Diff, DiffParams};
 use crate::error::Code;
+use crate::follow_up::{Continue, Deliver};
 use crate::history::{History, HistoryParams};
+use crate::inbox::{Decide, Inbox, InboxParams};
 use crate::issue_url::{ResolveTask, Task};
 use crate::keys::{CreatedKey, KeyInfo, NewKey, RevokeKey, RotateKey, Scope};
 use crate::moment::{Execution, ExecutionParams, Moment, MomentParams, Outline};
@@ -22,10 +24,12 @@ use crate::profiles::{
     RunProfile, SavedProfile, SetProfile, SubmitProfile, TemplateTexts,
 };
 use crate::receipt::{Envelope, PublicKey};
+use crate::report::RunReport;
 use crate::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed, SubmittedProcess};
 use crate::source::{ResolveSource, Source};
 use crate::status::{AttachEvent, LogEvent, RunStatus, WatchEvent};
 use crate::submission::{DeclaredConnections, Submit};
+use crate::task::{Acknowledged, Steer};
 use crate::teams::{Deleted, OwnedBy, SetTeam, Team, Teams};
 use crate::usage::RunUsage;
 
@@ -123,9 +127,14 @@ methods! {
     call RunExecution = "run/execution" (ExecutionParams) -> Execution;
     needs Some(Scope::RunsRead); fails [NotFound, ResponseTooLarge];
 
-    /// Returns one part of a finished run's change, as a Git patch.
+    /// Returns what a run was asked, its agent's summary, and the latest verdict of each check.
+    call RunGetReport = "run/report" (RunRef) -> RunReport;
+    needs Some(Scope::RunsRead); fails [NotFound, ResponseTooLarge];
+
+    /// Returns one part of a run's change, as a Git patch. While the run is going, that is the
+    /// change in its workspace at this moment.
     call RunDiff = "run/diff" (DiffParams) -> Diff;
-    needs Some(Scope::RunsRead); fails [NotFound, RequestInvalid, Gone];
+    needs Some(Scope::RunsRead); fails [NotFound, RequestInvalid, Gone, RunUnresponsive];
 
     /// Reads an issue or a pull request, and returns a source and an input for a run on it.
     call TaskResolve = "task/resolve" (ResolveTask) -> Task;
@@ -168,6 +177,40 @@ methods! {
         NotFound, NotResumable, RequestInvalid, RunRejected, RunUnsupported, RunConflict,
         ProfileNotFound, ConnectionMissing, QueueLimit, DailyLimit, RunnerUnavailable
     ];
+
+    /// Adds words to a finished run's task, and starts a new run from its files, on the same branch
+    /// and pull request. It also answers a run's question. A repeated call returns the same run.
+    call RunContinue = "run/continue" (Continue) -> RunRef;
+    needs Some(Scope::RunsSubmit);
+    fails [
+        NotFound, NotResumable, RequestInvalid, RunUnsupported, RunConflict, ConnectionMissing,
+        SourceRefused, QueueLimit, DailyLimit, RunnerUnavailable
+    ];
+
+    /// Starts a new run that delivers a finished run's files, on the verdicts that they have. A
+    /// repeated call returns the same run.
+    call RunDeliver = "run/deliver" (Deliver) -> RunRef;
+    needs Some(Scope::RunsSubmit);
+    fails [
+        NotFound, NotResumable, NotApproved, RequestInvalid, RunRejected, RunUnsupported,
+        RunConflict, ConnectionMissing, QueueLimit, DailyLimit, RunnerUnavailable
+    ];
+
+    /// Adds words to a run's task, and interrupts its workers with them.
+    call RunSteer = "run/steer" (Steer) -> Acknowledged;
+    needs Some(Scope::RunsSubmit); fails [NotFound, RequestInvalid, NotWaiting, RunUnresponsive];
+
+    /// Returns the approvals that runs wait for, and the questions that have no answer yet.
+    call InboxList = "inbox/list" (InboxParams) -> Inbox;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Approves the work of a run that waits at an `approve` step.
+    call RunApprove = "run/approve" (Decide) -> Acknowledged;
+    needs Some(Scope::RunsApprove); fails [NotFound, RequestInvalid, NotWaiting, RunUnresponsive];
+
+    /// Rejects the work of a run that waits at an `approve` step. The words go to the worker.
+    call RunReject = "run/reject" (Decide) -> Acknowledged;
+    needs Some(Scope::RunsApprove); fails [NotFound, RequestInvalid, NotWaiting, RunUnresponsive];
 
     /// Deletes a finished run's snapshots and secrets, so that it cannot be resumed. Its log is
     /// kept.

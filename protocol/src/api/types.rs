@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::delivery::Delivered;
 use crate::ids::{Cursor, ExecutionId, RunId};
+use crate::inbox::Request;
 use crate::keys::KeyInfo;
 use crate::network::RunNetwork;
 use crate::source::{Branch, Repository};
@@ -79,10 +80,25 @@ pub struct Search {
     pub submitter: Option<Label>,
     /// Matches runs that were submitted at or after this time.
     pub since: Option<Timestamp>,
+    /// Matches runs that have pushed to the pull request with this URL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<String>,
+    /// Matches runs that have an item in the inbox.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_person: bool,
     /// The page size, from 1 to 200. The default is 50.
     pub limit: Option<u32>,
     /// The `next` value of the previous page.
     pub after: Option<RunId>,
+}
+
+impl Search {
+    pub fn needing_person() -> Self {
+        Self {
+            needs_person: true,
+            ..Self::default()
+        }
+    }
 }
 
 /// One page of the runs that match a search.
@@ -108,6 +124,12 @@ pub struct RunSummary {
     /// The executions that are waiting for a provider or a forge.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parked: Vec<Parked>,
+    /// The approvals that the run waits for, or its unanswered question.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<Request>,
+    /// The run that has resumed, continued or delivered this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub successor: Option<RunId>,
     /// What the run's agents have used. Absent until an agent has worked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,

@@ -1,6 +1,7 @@
 //! The worker references that name a built-in worker. Any other reference is only a label.
 
 use super::Reference;
+use crate::follow_up::DeliverMode;
 
 /// What a built-in delivery worker does. The number is the version of the worker's contract.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,12 +16,29 @@ impl Delivery {
     /// An extra label that a Git delivery node may declare. Failures that have no label of their
     /// own are then returned to the graph for repair.
     pub const REPAIR: &str = "repair_required";
+
+    /// Returns how the worker delivers files, or `None` if it delivers none.
+    pub fn mode(self) -> Option<DeliverMode> {
+        match self {
+            Self::Push => Some(DeliverMode::Push),
+            Self::PullRequest(_) => Some(DeliverMode::PullRequest),
+            Self::Merge(_) => Some(DeliverMode::Merge),
+            Self::Comment => None,
+        }
+    }
 }
 
 impl Reference {
     /// The verifier that reruns the failing commands that reviewers gave and that were confirmed.
     /// It needs no binding in the plan.
     pub const RECHECK: &str = "builtin.recheck@1";
+
+    /// The verifier whose verdict a person gives.
+    pub const REQUEST: &str = "builtin.request.ask@1";
+
+    pub fn is_request(&self) -> bool {
+        self.as_str() == Self::REQUEST
+    }
 
     pub fn is_recheck(&self) -> bool {
         self.as_str() == Self::RECHECK

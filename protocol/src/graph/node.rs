@@ -262,6 +262,33 @@ impl Node {
         }
     }
 
+    pub fn children_mut(&mut self) -> Vec<&mut Node> {
+        match self {
+            Self::Seq(Seq { children, .. })
+            | Self::Par(Par {
+                branches: children, ..
+            }) => children.iter_mut().collect(),
+            Self::Choice(choice) => {
+                let arms = choice.branches.iter_mut().map(|arm| &mut arm.node);
+                arms.chain(choice.otherwise.as_deref_mut()).collect()
+            }
+            Self::Loop(Loop { body, .. }) | Self::Map(Map { body, .. }) => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Returns a group's state type, or `None` if the node is not a group.
+    pub fn state_mut(&mut self) -> Option<&mut Type> {
+        match self {
+            Self::Seq(Seq { state, .. })
+            | Self::Choice(Choice { state, .. })
+            | Self::Par(Par { state, .. })
+            | Self::Loop(Loop { state, .. })
+            | Self::Map(Map { state, .. }) => Some(state),
+            _ => None,
+        }
+    }
+
     /// Returns this node and all nodes inside it, in document order.
     pub fn walk(&self) -> impl Iterator<Item = &Node> {
         let mut pending = vec![self];

@@ -19,6 +19,7 @@ use crate::constraints::{Constraints, Pattern};
 use crate::delivery::DeliveryOptions;
 use crate::graph::{Count, Delivery, Executable, NonEmpty};
 use crate::head_branch::HeadBranch;
+use crate::inbox::Approvers;
 pub use crate::secrets::{ConnectionKey, Connections, ConnectionsError, Variable};
 use crate::test_gate::TestGate;
 use crate::text::{Label, Name};
@@ -84,6 +85,8 @@ pub enum Binding {
     Constraints(Constraints),
     /// A verifier that runs the tests, and also judges the work by the tests of its base.
     Tests(TestGate),
+    /// A verifier that waits for a person's verdict. Its worker is `builtin.request.ask@1`.
+    Request(Approvers),
     /// Pushes the change. Depending on the node's worker, it also opens a pull request and merges
     /// it.
     GitDelivery {
@@ -206,7 +209,7 @@ impl Binding {
             | Self::Script { workspace, .. }
             | Self::Tests(TestGate { workspace, .. })
             | Self::Constraints(Constraints { workspace, .. }) => *workspace,
-            Self::GitDelivery { .. } | Self::CommentDelivery { .. } => None,
+            Self::Request(_) | Self::GitDelivery { .. } | Self::CommentDelivery { .. } => None,
         }
     }
 
@@ -230,7 +233,9 @@ impl Binding {
             Self::Constraints(Constraints { connections, .. })
             | Self::Tests(TestGate { connections, .. })
             | Self::Script { connections, .. } => (Some(connections), &[][..]),
-            Self::GitDelivery { .. } | Self::CommentDelivery { .. } => (None, &[][..]),
+            Self::Request(_) | Self::GitDelivery { .. } | Self::CommentDelivery { .. } => {
+                (None, &[][..])
+            }
         };
         own.into_iter()
             .chain(fallbacks.iter().map(|fallback| &fallback.connections))

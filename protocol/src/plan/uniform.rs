@@ -54,6 +54,7 @@ impl UniformPlan {
             .map(|node| {
                 let binding = match node.worker.delivery() {
                     Some(delivery) => Binding::delivering(delivery),
+                    None if node.worker.is_request() => Binding::Request(Default::default()),
                     None => Binding::Agent(agent.clone()),
                 };
                 (node.name.clone(), binding)

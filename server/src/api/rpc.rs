@@ -43,6 +43,7 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     registry.call(Service::history);
     registry.call(Service::outline);
     registry.call(Service::process);
+    registry.call(Service::report);
     registry.call(Service::moment);
     registry.call(Service::execution);
     registry.call(Service::resolve_source);
@@ -57,6 +58,12 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     registry.call(Service::checkpoints);
     registry.call(Service::run_connections);
     registry.call(Service::resume);
+    registry.call(Service::continue_run);
+    registry.call(Service::deliver);
+    registry.call(Service::steer);
+    registry.call(Service::inbox);
+    registry.call(Service::approve);
+    registry.call(Service::reject);
     registry.call(Service::discard);
     registry.call(Service::receipt);
     registry.call(Service::receipt_key);

@@ -51,6 +51,7 @@ pub async fn abandon(context: &Arc<DriverContext>, run: RunNumber, cause: &Error
     bodies.extend([
         Body::Logs(log_messages::engine_message(at, level, text)),
         Body::Parked(Vec::new()),
+        Body::Requests(Default::default()),
         Body::Status(Status::Finished {
             terminal_result: result,
             metadata: None,
@@ -88,7 +89,7 @@ async fn leave_merge_queue(context: &Arc<DriverContext>, run: RunNumber) -> Opti
         while let Some(message) = messages.recv().await {
             match message {
                 Message::Event(ExecutorEvent::Logs(batch)) => bodies.push(Body::Logs(batch)),
-                Message::Event(_) | Message::BudgetCheck(_) => {}
+                Message::Event(_) | Message::Command(_) | Message::BudgetCheck(_) => {}
                 Message::OwnershipCheck(check) => {
                     if let Ok(Some(owned)) = store.owned_run(run, &context.server_id).await {
                         let _ = check.lease_left.send(owned.lease_left);

@@ -38,6 +38,8 @@ pub struct DriverContext {
 pub(super) struct DriverHandle {
     /// Cancelled when the run has a stop command.
     pub stop: CancellationToken,
+    /// Notified when the run has commands that need a reply.
+    pub has_commands: Notify,
     /// Notified when the run may belong to another server by now.
     pub recheck_owner: Notify,
     pub slot: Mutex<SlotState>,
@@ -49,7 +51,7 @@ pub(super) struct DriverHandle {
 pub(super) enum SlotState {
     #[default]
     Held,
-    /// The run only waits for its forge, or is ending.
+    /// The run only waits for its forge or for people, or is ending.
     Released,
     Wanted,
 }

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -14,12 +15,13 @@ use tracing::Instrument;
 use zeroshot_engine::run::Stage;
 use zeroshot_error::{Error, Result};
 use zeroshot_executor::{
-    Executor, ExecutorEvent, InterruptedDelivery, Release, Retain, TurnRequest,
+    Cleanup, Executor, ExecutorEvent, InterruptedDelivery, Preparation, Release, Retain,
+    TurnRequest,
 };
 use zeroshot_ledger::{Abort, Fact, Offsets, Turn, TurnId};
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_store::{RunNumber, RunRecord};
+use zeroshot_store::{Command, RunNumber, RunRecord};
 
 use super::context::{DriverContext, DriverHandle, SlotState};
 use super::ledger_writer::LedgerWriter;
@@ -40,6 +42,7 @@ pub enum DriverExit {
 
 pub struct Driver {
     context: Arc<DriverContext>,
+    run: RunNumber,
     ledger: LedgerWriter,
     executor: Arc<dyn Executor>,
     messages: mpsc::Receiver<Message>,
@@ -51,6 +54,7 @@ pub struct Driver {
     logged: HashMap<TurnId, Offsets>,
     /// A run from a backup leaves the remote alone, because its original may still be delivering.
     is_from_backup: bool,
+    is_previewing: bool,
 }
 
 /// Work on the run as a whole, as opposed to a turn of one node.
@@ -58,6 +62,7 @@ pub struct Driver {
 enum LifecycleTask {
     Prepare,
     Restore,
+    Suspend,
     Cleanup,
 }
 
@@ -90,6 +95,7 @@ impl Driver {
             link::connect(context, record, secrets.unwrap_or_default(), workspace)?;
         let mut driver = Self {
             context: context.clone(),
+            run,
             ledger,
             executor,
             messages,
@@ -98,7 +104,17 @@ impl Driver {
             turns: HashMap::new(),
             logged: HashMap::new(),
             is_from_backup: record.is_from_backup,
+            is_previewing: false,
         };
+        if !record.is_from_backup {
+            // Words that were given while the run was queued must come before its first worker.
+            let mut commands = context.store().unanswered_commands(run).await?;
+            commands.retain(|command| *command != Command::Preview);
+            driver
+                .ledger
+                .commit(commands.into_iter().map(Message::Command).collect())
+                .await?;
+        }
         let facts = driver.opening_facts(record, has_secrets).await;
         driver.commit_opening_facts(facts).await?;
         driver.logged = driver.ledger.logged_offsets().await?;
@@ -155,7 +171,7 @@ impl Driver {
                 return abort(Abort::RestoredFromBackup, FROM_BACKUP_MESSAGE);
             }
             _ if !has_secrets => return abort(Abort::RuntimeFailed, WRONG_MASTER_KEY_MESSAGE),
-            (Stage::Working, Some(prepared)) => {
+            (Stage::Working, Some(prepared)) if !engine.is_suspended() => {
                 let turns = engine.turns().cloned().collect();
                 facts.extend(self.executor.detect_losses(prepared.clone(), turns).await);
             }
@@ -181,6 +197,11 @@ impl Driver {
                 sleep_until(*deadline).await;
                 Some(fact.clone())
             };
+            let approval_times_out = async {
+                let (deadline, execution) = self.ledger.engine().next_approval_deadline()?;
+                sleep_until(deadline).await;
+                Some(Fact::ApprovalTimedOut { execution })
+            };
             tokio::select! {
                 biased;
                 () = handle.recheck_owner.notified() => return Ok(DriverExit::Reload),
@@ -188,6 +209,8 @@ impl Driver {
                     batch.push(fact_message(Fact::StopRequested));
                 }
                 Some(fact) = time_is_up => batch.push(fact_message(fact)),
+                Some(fact) = approval_times_out => batch.push(fact_message(fact)),
+                () = handle.has_commands.notified() => batch = self.take_commands().await,
                 () = handle.slot_granted.notified() => continue,
                 Some(joined) = self.tasks.join_next() => {
                     joined.map_err(|_| Error::permanent(PANIC_MESSAGE))?;
@@ -206,6 +229,36 @@ impl Driver {
         self.tasks.shutdown().await;
     }
 
+    /// Returns the messages for the run's new commands, and starts a preview if one is wanted.
+    async fn take_commands(&mut self) -> Vec<Message> {
+        // After an error, the scheduler's next round finds the commands again.
+        let commands = self.context.store().unanswered_commands(self.run).await;
+        let commands = commands.unwrap_or_default().into_iter();
+        let messages = commands.filter_map(|command| match command {
+            Command::Preview => self.start_preview(),
+            other => Some(Message::Command(other)),
+        });
+        messages.collect()
+    }
+
+    /// Returns the reply at once if the run has no workspace. An ending run needs none, since its
+    /// final patch follows.
+    fn start_preview(&mut self) -> Option<Message> {
+        let engine = self.ledger.engine();
+        if engine.has_result() || self.is_previewing {
+            return None;
+        }
+        if engine.stage() != Stage::Working || engine.is_suspended() {
+            let cause = "the run's workspace is being prepared".into();
+            return Some(Message::Event(ExecutorEvent::Preview(Err(cause))));
+        }
+        self.is_previewing = true;
+        let executor = self.executor.clone();
+        self.tasks
+            .spawn(async move { executor.preview().await }.in_current_span());
+        None
+    }
+
     /// Commits a batch, and then releases the turns that it has ended.
     async fn commit(
         &mut self,
@@ -214,7 +267,9 @@ impl Driver {
     ) -> Result<Option<DriverExit>> {
         let mut ended = Vec::new();
         let mut is_environment_lost = false;
+        let was_suspended = self.ledger.engine().is_suspended();
         for message in &batch {
+            self.is_previewing &= !matches!(message, Message::Event(ExecutorEvent::Preview(_)));
             if let Message::Event(ExecutorEvent::Fact(fact)) = message {
                 ended.extend_from_slice(fact.ended_executions());
                 is_environment_lost |= *fact == Fact::EnvironmentLost;
@@ -230,7 +285,8 @@ impl Driver {
             committed = self.ledger.commit(batch) => committed?,
             never = cancelling => match never {},
         }
-        if is_environment_lost {
+        // An executor prepares a run only once, so a new one takes over.
+        if is_environment_lost || was_suspended && !self.ledger.engine().is_suspended() {
             return Ok(Some(DriverExit::Reload));
         }
         for execution in ended {
@@ -239,13 +295,15 @@ impl Driver {
         Ok(None)
     }
 
-    /// A run gives up its slot while it waits for its forge. It must regain one before it starts
-    /// more work, but not to clean up.
+    /// A run gives up its slot while it waits for its forge or for people. It must regain one
+    /// before it starts more work, but not to clean up.
     fn update_slot(&self, handle: &DriverHandle) -> SlotState {
         let engine = self.ledger.engine();
         let mut slot = handle.slot.lock();
         let next = match *slot {
-            _ if engine.is_waiting_for_forge() => SlotState::Released,
+            _ if engine.is_waiting_for_forge() || engine.is_waiting_for_people() => {
+                SlotState::Released
+            }
             SlotState::Held => SlotState::Held,
             _ if engine.has_result() => SlotState::Released,
             _ => SlotState::Wanted,
@@ -269,6 +327,7 @@ impl Driver {
         let task = match engine.stage() {
             Stage::Preparing => LifecycleTask::Prepare,
             Stage::Working if engine.is_restoring() => LifecycleTask::Restore,
+            Stage::Working if engine.is_suspended() => LifecycleTask::Suspend,
             Stage::CleaningUp if self.tasks.is_empty() => LifecycleTask::Cleanup,
             _ => return,
         };
@@ -276,7 +335,25 @@ impl Driver {
             return;
         }
         let workspace = engine.workspace_state().cloned();
-        let is_rebuild = self.ledger.prepared().is_some();
+        let work = match task {
+            LifecycleTask::Prepare => {
+                let preparation = Preparation {
+                    workspace,
+                    is_rebuild: self.ledger.prepared().is_some(),
+                    conversations: engine.needed_conversations().collect(),
+                };
+                async move { executor.prepare(preparation).await }.boxed()
+            }
+            LifecycleTask::Restore => async move { executor.restore(workspace).await }.boxed(),
+            LifecycleTask::Suspend => async move { executor.suspend().await }.boxed(),
+            LifecycleTask::Cleanup => self.clean_up(handle.stop.clone()).boxed(),
+        };
+        self.tasks.spawn(work.in_current_span());
+    }
+
+    fn clean_up(&self, stop: CancellationToken) -> impl Future<Output = ()> + use<> {
+        let engine = self.ledger.engine();
+        let executor = self.executor.clone();
         let pull = engine.pull_request_number();
         let delivery = engine
             .unanswered_delivery()
@@ -287,24 +364,24 @@ impl Driver {
             pull,
             may_be_queued: pull.is_some(),
         });
-        let stop = handle.stop.clone();
-        let work = async move {
-            match task {
-                LifecycleTask::Prepare => executor.prepare(workspace, is_rebuild).await,
-                LifecycleTask::Restore => executor.restore(workspace).await,
-                LifecycleTask::Cleanup => {
-                    if let Some(interrupted) = interrupted {
-                        executor.wind_up_delivery(interrupted).await;
-                    }
-                    let mut cleanup = executor.cleanup(workspace);
-                    if stop.run_until_cancelled(&mut cleanup).await.is_none() {
-                        executor.stop_waiting_for_disk();
-                        cleanup.await;
-                    }
-                }
-            }
+        let conversations = engine.worker_conversations();
+        let cleanup = Cleanup {
+            workspace: engine.workspace_state().cloned(),
+            stored_patch: self.ledger.stored_patch().cloned(),
+            conversations: conversations
+                .map(|(worker, id)| (worker.clone(), id))
+                .collect(),
         };
-        self.tasks.spawn(work.in_current_span());
+        async move {
+            if let Some(interrupted) = interrupted {
+                executor.wind_up_delivery(interrupted).await;
+            }
+            let mut cleanup = executor.cleanup(cleanup);
+            if stop.run_until_cancelled(&mut cleanup).await.is_none() {
+                executor.stop_waiting_for_disk();
+                cleanup.await;
+            }
+        }
     }
 
     /// Makes the running turns match those that the engine wants, all of which are committed.
@@ -312,7 +389,7 @@ impl Driver {
         let engine = self.ledger.engine();
         for turn in engine.turns() {
             let execution = turn.id.execution;
-            if engine.is_cancelled(execution) {
+            if engine.must_stop(execution) {
                 self.executor.cancel_turn(turn.id);
             }
             if self.turns.contains_key(&execution) {
@@ -343,7 +420,7 @@ impl Driver {
         let next_turn = engine.turns().find(|turn| turn.id.execution == execution);
         let retain = match next_turn {
             Some(next) if next.reproduction_run.is_none() => Retain::HomeAndWorkspace,
-            _ if engine.needs_conversation(conversation) => Retain::Home,
+            _ if engine.needed_conversations().any(|id| id == conversation) => Retain::Home,
             _ => Retain::Nothing,
         };
         let release = Release {

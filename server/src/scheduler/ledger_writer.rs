@@ -6,17 +6,20 @@ use std::sync::Arc;
 use zeroshot_engine::run::Run;
 use zeroshot_error::{Error, ErrorKind, Result};
 use zeroshot_executor::{ExecutorEvent, NetworkEvent, PullRequestMetadata};
-use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, Prepared, RecordedFact, TurnId};
+use zeroshot_ledger::{Decision, Fact, LogBatch, Offsets, Patch, Prepared, RecordedFact, TurnId};
 use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::delivery::Delivered;
+use zeroshot_protocol::error::{self, Code};
 use zeroshot_protocol::ids::Cursor;
 use zeroshot_protocol::network::{MAX_HOSTS, RunNetwork};
 use zeroshot_protocol::receipt::Envelope;
 use zeroshot_protocol::status::{Level, Parked, Record, Speaker, Status};
+use zeroshot_protocol::text::Label;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{Usage, Usd};
-use zeroshot_store::{self as store, Body, Entry, RunNumber, RunRecord};
+use zeroshot_store::{self as store, Body, Command, Entry, Reply, Requests, RunNumber, RunRecord};
 
+use super::commands;
 use super::context::DriverContext;
 use super::link::{Message, OwnershipCheck};
 use super::log_messages;
@@ -46,12 +49,16 @@ pub struct LedgerWriter {
     receipts: ReceiptBuilder,
     /// The receipt of the latest push.
     receipt: Option<Envelope>,
+    /// The latest patch that was stored for people to read.
+    patch: Option<Patch>,
+    submitters: Vec<Label>,
 }
 
 /// What the ledger last said about the run as a whole. Each part is stored again when it changes.
 struct StoredSummary {
     status: Status,
     parked: Vec<Parked>,
+    requests: Requests,
     usage: Option<Usage>,
     delivery: Option<Delivered>,
     network: Option<RunNetwork>,
@@ -78,6 +85,7 @@ impl LedgerWriter {
             stored: StoredSummary {
                 status: record.status.clone(),
                 parked: record.parked.clone(),
+                requests: record.requests.clone(),
                 usage: None,
                 delivery: None,
                 network: record.network.clone(),
@@ -90,6 +98,8 @@ impl LedgerWriter {
             caveats: log_messages::caveats(&admitted),
             receipts: ReceiptBuilder::new(record),
             receipt: None,
+            patch: None,
+            submitters: definition.submitters(),
             engine: Run::new(admitted.clone(), resume_state.clone()),
             context: context.clone(),
         };
@@ -97,6 +107,7 @@ impl LedgerWriter {
             let _permit = context.replay_permits.acquire().await;
             let history = context.store().history(run).await?;
             writer.receipt = context.store().receipt(run).await?;
+            writer.patch = context.store().interim_patches(run).await?.pop();
             for RecordedFact { at, fact, .. } in &history {
                 writer.observe(*at, fact);
             }
@@ -128,6 +139,10 @@ impl LedgerWriter {
 
     pub fn prepared(&self) -> Option<&Prepared> {
         self.prepared.as_ref()
+    }
+
+    pub fn stored_patch(&self) -> Option<&Patch> {
+        self.patch.as_ref()
     }
 
     pub fn deadline(&self) -> Option<&(Timestamp, Fact)> {
@@ -187,6 +202,7 @@ impl LedgerWriter {
         for message in messages {
             match message {
                 Message::Event(event) => bodies.extend(self.bodies_of(at, event)),
+                Message::Command(command) => bodies.extend(self.carry_out(at, command)),
                 Message::OwnershipCheck(check) => ownership_checks.push(check),
                 Message::BudgetCheck(check) => budget_checks.push(check),
             }
@@ -227,6 +243,18 @@ impl LedgerWriter {
             ExecutorEvent::Artifact(artifact) if !was_full => vec![Body::Artifact(artifact)],
             ExecutorEvent::Logs(_) | ExecutorEvent::Artifact(_) => Vec::new(),
             ExecutorEvent::Network(event) => self.record_network(at, event),
+            ExecutorEvent::Patch(patch) => self.record_patch(patch),
+            ExecutorEvent::Preview(Ok(patch)) => {
+                [self.record_patch(patch), reply(Command::Preview, None)].concat()
+            }
+            ExecutorEvent::Preview(Err(cause)) => {
+                let message =
+                    format!("the change cannot be shown now, because {cause}; try again later");
+                reply(
+                    Command::Preview,
+                    Some(error::Error::new(Code::RequestInvalid, message)),
+                )
+            }
             ExecutorEvent::Fact(fact) => {
                 let mut bodies = self.apply(at, fact);
                 // This comes before the next fact, so that the limit is the run's reason for
@@ -245,6 +273,22 @@ impl LedgerWriter {
             bodies.extend(split(notice));
         }
         bodies
+    }
+
+    /// Returns the entries for a person's command, with its reply.
+    fn carry_out(&mut self, at: Timestamp, command: Command) -> Vec<Body> {
+        match commands::to_fact(&self.engine, &self.submitters, &command, at) {
+            Ok(fact) => {
+                let bodies = fact.map(|fact| self.apply(at, fact));
+                [bodies.unwrap_or_default(), reply(command, None)].concat()
+            }
+            Err(refusal) => reply(command, Some(refusal)),
+        }
+    }
+
+    fn record_patch(&mut self, patch: Patch) -> Vec<Body> {
+        let is_new = self.patch.replace(patch.clone()).as_ref() != Some(&patch);
+        Vec::from_iter(is_new.then_some(Body::Patch(patch)))
     }
 
     /// Returns the log's message for an event that is new. `append` stores the record itself.
@@ -327,7 +371,7 @@ impl LedgerWriter {
         if bodies.is_empty() {
             return Ok(());
         }
-        bodies.extend(self.stored.update(&self.engine));
+        bodies.extend(self.stored.update(&self.engine, &self.submitters));
         let entries = Entry::sequence(self.head, at, bodies);
         self.head = entries.last().map_or(self.head, |last| last.cursor);
         let context = &self.context;
@@ -368,8 +412,16 @@ impl LedgerWriter {
 
 impl StoredSummary {
     /// Returns an entry for each part that the engine now sees differently.
-    fn update(&mut self, engine: &Run) -> Vec<Body> {
+    fn update(&mut self, engine: &Run, submitters: &[Label]) -> Vec<Body> {
         let mut bodies = Vec::new();
+        let requests = Requests {
+            items: engine.requests(submitters),
+            is_idle: engine.is_waiting_for_people(),
+        };
+        if requests != self.requests {
+            self.requests = requests.clone();
+            bodies.push(Body::Requests(requests));
+        }
         let parked = engine.parked();
         if parked != self.parked {
             self.parked = parked.clone();
@@ -392,6 +444,10 @@ impl StoredSummary {
         }
         bodies
     }
+}
+
+fn reply(command: Command, refusal: Option<error::Error>) -> Vec<Body> {
+    vec![Body::Reply(Reply { command, refusal })]
 }
 
 /// Returns the entries for a message from the engine.

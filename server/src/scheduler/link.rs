@@ -12,7 +12,7 @@ use zeroshot_protocol::ids::{ObjectId, RunId};
 use zeroshot_protocol::network::HostPattern;
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::text::Name;
-use zeroshot_store::{self as store, RunRecord};
+use zeroshot_store::{self as store, Command, RunRecord};
 
 use super::context::DriverContext;
 
@@ -25,6 +25,8 @@ const HEADROOM_PER_BYTE: u64 = 4;
 #[expect(clippy::large_enum_variant, reason = "only a few are ever in flight")]
 pub enum Message {
     Event(ExecutorEvent),
+    /// Comes from the store, and not from the executor.
+    Command(Command),
     OwnershipCheck(OwnershipCheck),
     /// Is answered once all earlier events are committed, with whether a model call may follow.
     BudgetCheck(oneshot::Sender<bool>),
@@ -78,6 +80,7 @@ fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
         run: record.header.run_id.clone(),
         branch_run_id: definition.branch_run_id.clone(),
         inherits_branch: definition.resume_state.has_pushed(),
+        catch_up: definition.resume_state.catch_up.clone(),
         delivery: definition.delivery.clone(),
         team: record.team.clone(),
         submitter: definition.first_submitter.clone(),

@@ -38,6 +38,31 @@ pub fn for_decision(at: Timestamp, decision: &Decision) -> LogBatch {
             let text = format!("{node} started{item}{attempt}.");
             log(execution, Level::Info, text)
         }
+        Decision::InheritConversation { execution, .. } => {
+            let text =
+                "It goes on with its conversation from the earlier run, if that still exists.";
+            log(execution, Level::Info, text.into())
+        }
+        Decision::AddToTask { addition } => {
+            let text = format!(
+                "{} is added to the task:\n{}",
+                addition.heading(),
+                addition.text
+            );
+            engine_message(at, Level::Info, text)
+        }
+        Decision::AwaitApproval {
+            execution,
+            node,
+            tree,
+        } => {
+            let text = format!("{node} waits for a person to approve or reject the tree {tree}.");
+            log(execution, Level::Info, text)
+        }
+        Decision::Suspend => {
+            let text = "Stopping the run's services until a person has decided.";
+            engine_message(at, Level::Info, text.into())
+        }
         Decision::RequestCorrection { execution, problem } => {
             let text = format!("Asking for another answer: {problem}");
             log(execution, Level::Error, text)

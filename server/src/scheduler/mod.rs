@@ -4,6 +4,7 @@
 //! closes the gap. A restart is therefore just one more wake-up.
 
 mod abandon;
+pub mod commands;
 mod context;
 mod driver;
 mod ledger_writer;
@@ -22,7 +23,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
-use zeroshot_store::{self as store, Command, RunNumber};
+use zeroshot_store::{self as store, RunNumber};
 
 pub use self::context::DriverContext;
 use self::context::{DriverHandle, SlotState};
@@ -91,8 +92,8 @@ impl Scheduler {
         }
     }
 
-    /// Gives every run that this server owns a driver, and passes commands on. A queued run with a
-    /// command is claimed out of turn, since stopping it needs no free slot.
+    /// Gives every run that this server owns a driver, and passes commands on. A queued run that is
+    /// to stop is claimed out of turn, since stopping it needs no free slot.
     async fn reconcile(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
         let store = self.context.store();
         let server_id = &self.context.server_id;
@@ -103,10 +104,11 @@ impl Scheduler {
             }
             unconfirmed.remove(&assigned.run);
             let handle = drivers.ensure_started(assigned.run, &self.context);
-            for command in assigned.commands {
-                match command {
-                    Command::Stop => handle.stop.cancel(),
-                }
+            if assigned.has_unanswered_commands {
+                handle.has_commands.notify_one();
+            }
+            if assigned.has_stop_command {
+                handle.stop.cancel();
             }
         }
         for handle in unconfirmed.values() {

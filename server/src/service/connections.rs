@@ -86,7 +86,8 @@ impl Service {
         } = self.store.run_record(run.number).await?;
         let plan = definition.admitted.plan();
         let connections = requirements(plan, Some(&definition.environment), header.source.as_ref());
-        Ok(DeclaredConnections { connections })
+        let sent = definition.sent_connections(header.source.as_ref());
+        Ok(DeclaredConnections { connections, sent })
     }
 }
 

@@ -14,7 +14,7 @@ use zeroshot_protocol::profiles::{ProfileName, ProfileRef};
 use zeroshot_protocol::source::{Address, Source};
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::teams::Owner;
-use zeroshot_protocol::text::Label;
+use zeroshot_protocol::text::{Label, Name};
 use zeroshot_store::{AccessLevel, Definition, NewRun};
 
 use super::errors::forbidden;
@@ -147,11 +147,21 @@ impl Service {
         caller: &Caller,
         graph: &Graph,
     ) -> Result<BTreeSet<Label>, Error> {
+        self.forge_users_of(caller.team(), caller.name(), graph)
+            .await
+    }
+
+    pub(super) async fn forge_users_of(
+        &self,
+        team: &Name,
+        user: &Label,
+        graph: &Graph,
+    ) -> Result<BTreeSet<Label>, Error> {
         if !merges(graph) {
             return Ok(BTreeSet::new());
         }
-        let keys = self.store.keys(Some(caller.team())).await?;
-        let own = keys.into_iter().filter(|key| key.name == *caller.name());
+        let keys = self.store.keys(Some(team)).await?;
+        let own = keys.into_iter().filter(|key| key.name == *user);
         Ok(own.flat_map(|key| key.grants.forge_users).collect())
     }
 

@@ -1,14 +1,18 @@
-//! Returns the change that a finished run made, for users who apply it themselves.
+//! Returns the change that a run has made, for people to read or apply.
 
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use zeroshot_ledger::Patch;
-use zeroshot_protocol::api::RunDiff;
+use zeroshot_protocol::api::{RunDiff, RunSummary};
 use zeroshot_protocol::delivery::{Diff, DiffParams};
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::status::State;
+use zeroshot_store::{Command, StoredRun};
 
+use super::commands::Fate;
 use super::errors::invalid;
 use super::state::Service;
 use crate::auth::Authorized;
@@ -17,20 +21,13 @@ impl Service {
     pub async fn diff(
         self: Arc<Self>,
         caller: Authorized<RunDiff>,
-        DiffParams { run_id, part }: DiffParams,
+        DiffParams { run_id, part, tree }: DiffParams,
     ) -> Result<Diff, Error> {
         let run = self.find_run(&caller, &run_id).await?;
-        if !run.summary.run.status.is_finished() {
-            return Err(invalid(
-                "the run has not finished; wait for it, or stop it with `force-stop`",
-            ));
-        }
-        let Patch { id, base, tree } = self.store.patch(run.number).await?.ok_or_else(|| {
-            Error::new(
-                Code::NotFound,
-                "no change was recorded for the run; its log says why",
-            )
-        })?;
+        let Patch { id, base, tree } = match tree {
+            Some(tree) => self.patch_of_tree(&run, &tree).await?,
+            None => self.latest_patch(&run).await?,
+        };
         let bytes = match &id {
             Some(id) => {
                 let lineage = self.store.lineage(run.number).await?;
@@ -50,6 +47,46 @@ impl Service {
             base,
             tree,
             bytes: STANDARD.encode(bytes.unwrap_or_default()),
+        })
+    }
+
+    async fn patch_of_tree(&self, run: &StoredRun, tree: &ObjectId) -> Result<Patch, Error> {
+        let mut patches = self.store.interim_patches(run.number).await?;
+        patches.extend(self.store.patch(run.number).await?);
+        patches
+            .into_iter()
+            .rfind(|patch| patch.tree == *tree)
+            .ok_or_else(|| {
+                let message =
+                    format!("no change is stored for the tree {tree}; leave the tree out");
+                Error::new(Code::NotFound, message)
+            })
+    }
+
+    async fn latest_patch(&self, run: &StoredRun) -> Result<Patch, Error> {
+        let RunSummary { requests, .. } = &run.summary;
+        // What a person reads while the run waits must be what their verdict is about.
+        if let Some(tree) = requests
+            .iter()
+            .rev()
+            .find_map(|request| request.tree.as_ref())
+        {
+            return self.patch_of_tree(run, tree).await;
+        }
+        let patch = match run.summary.run.status.state() {
+            State::Queued => return Err(invalid("the run has not started; try again later")),
+            State::Running
+                if self.ask_run(run, &Command::Preview, None).await? == Fate::CarriedOut =>
+            {
+                self.store.interim_patches(run.number).await?.pop()
+            }
+            _ => self.store.patch(run.number).await?,
+        };
+        patch.ok_or_else(|| {
+            Error::new(
+                Code::NotFound,
+                "no change was recorded for the run; its log says why",
+            )
         })
     }
 }

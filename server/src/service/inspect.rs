@@ -5,15 +5,18 @@
 use std::sync::Arc;
 
 use zeroshot_engine::draw::{self, DiagramInput};
-use zeroshot_engine::run::node_standings;
+use zeroshot_engine::run::{node_standings, report};
 use zeroshot_ledger::{ArtifactKind, Decision, Fact, Outcome, history};
-use zeroshot_protocol::api::{RunExecution, RunGetProcess, RunMoment, RunOutline, RunRef};
+use zeroshot_protocol::api::{
+    RunExecution, RunGetProcess, RunGetReport, RunMoment, RunOutline, RunRef,
+};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::Cursor;
 use zeroshot_protocol::moment::{
     Execution, ExecutionParams, Moment, MomentParams, Outline, Standing, Tried,
 };
 use zeroshot_protocol::plan::{Binding, RuntimePlan};
+use zeroshot_protocol::report::RunReport;
 use zeroshot_protocol::resume::{RunProcess, SubmittedProcess};
 use zeroshot_protocol::status::Status;
 use zeroshot_protocol::time::Timestamp;
@@ -58,6 +61,22 @@ impl Service {
                 environment: definition.environment,
             },
         })
+    }
+
+    pub async fn report(
+        self: Arc<Self>,
+        caller: Authorized<RunGetReport>,
+        params: RunRef,
+    ) -> Result<RunReport, Error> {
+        let number = self.find_run(&caller, &params.run_id).await?.number;
+        let _permit = self.history_permits.acquire().await;
+        let definition = self.store.run_record(number).await?.definition;
+        let history = self.store.history(number).await?;
+        Ok(report(
+            &definition.admitted,
+            definition.resume_state,
+            &history,
+        ))
     }
 
     pub async fn moment(

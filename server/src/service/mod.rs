@@ -4,16 +4,19 @@
 //! in `connection_access`, `source_access` and `delivery_policy`.
 
 mod attachments;
+mod commands;
 mod connection_access;
 mod connections;
 mod delivery_policy;
 mod diff;
 mod environments;
 mod errors;
+mod follow_up;
 mod git_connections;
 mod graph_checks;
 mod handshake;
 mod history;
+mod inbox;
 mod inspect;
 mod keys;
 mod pagination;
@@ -26,8 +29,10 @@ mod runs;
 mod secrets;
 mod source_access;
 mod state;
+mod steering;
 mod submit;
 mod subscriptions;
+mod successors;
 mod tasks;
 mod teams;
 mod usage;

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use zeroshot_engine::run::{NotResumable, ReplayedRun, ResumeState};
+use zeroshot_engine::run::{NotResumable, ReplayedRun};
 use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunRef, RunResume};
-use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
-use zeroshot_protocol::status::{RunHeader, RunStatus, State};
-use zeroshot_store::{self as store, Definition, NewRun, Predecessor, RunNumber, RunRecord};
+use zeroshot_protocol::status::{RunStatus, State};
+use zeroshot_store::{self as store, Definition, RunNumber, RunRecord};
 
-use super::errors::invalid;
 use super::pagination::page_size;
 use super::secrets::SubmittedSecrets;
 use super::state::Service;
 use super::submit::new_run_id;
-use super::usage;
+use super::successors::Successor;
 use crate::audit;
 use crate::auth::{Authorized, Caller};
 
@@ -98,56 +96,18 @@ impl Service {
             NotResumable::NoCheckpoint(_) => Error::new(Code::NotFound, error),
             NotResumable::NothingToRetry => Error::new(Code::NotResumable, error),
         })?;
-        let has_source = record.header.source.is_some();
-        let environment_policy = self
-            .check_environment(&caller, &definition.environment, has_source)
-            .await?;
-        usage::check_budget(&caller, &resume.budget, definition.admitted.plan())?;
-        let budget = resume.budget.or(&definition.budget);
-        let delivery = delivery_options(resume.delivery, &definition, &resume_state)?;
-        if resume_state.has_pushed()
-            && delivery.head_branch != record.definition.delivery.head_branch
-        {
-            return Err(invalid(
-                "the run has already pushed to its branch; leave `--head-branch` and `headBranch` as they were",
-            ));
-        }
-        let branch_run_id = if resume_state.needs_new_branch {
-            resumed.run_id.clone()
-        } else {
-            definition.branch_run_id.clone()
-        };
-        let key_limit = caller.grants().daily_limit;
-        self.check_runner().await?;
-        let successor = NewRun {
-            team: caller.team().clone(),
-            submitter: caller.name().clone(),
-            submission_key: format!("resume-{}", uuid::Uuid::new_v4()),
-            digest: String::new(),
-            encrypted_secrets: self.cipher.encrypt(resumed.run_id.as_str(), &secrets),
-            header: RunHeader {
-                run_id: resumed.run_id.clone(),
-                size: definition.admitted.plan().size,
-                ..record.header
-            },
+        let successor = Successor {
+            run_id: resumed.run_id.clone(),
             definition: Definition {
                 resume_state,
-                environment_policy,
-                budget,
-                delivery,
-                key_limit,
-                branch_run_id,
                 ..definition
             },
-            predecessor: Some(Predecessor {
-                id: resume.run_id,
-                lineage: record.lineage,
-            }),
+            secrets,
+            budget: resume.budget,
+            delivery: resume.delivery,
+            digest: String::new(),
         };
-        self.check_daily_limits(&caller, &successor.definition)
-            .await?;
-        self.check_delivery(&caller, &successor, &secrets).await?;
-        if !self.insert_run(&caller, &successor).await?
+        if !self.queue_successor(&caller, record, successor).await?
             && self.find_resumable(&caller, &resumed).await?.is_some()
         {
             return Err(Error::new(
@@ -209,7 +169,10 @@ impl Service {
     }
 
     /// Loads a run's record, and replays its ledger.
-    async fn load_history(&self, run: RunNumber) -> Result<(RunRecord, ReplayedRun), Error> {
+    pub(super) async fn load_history(
+        &self,
+        run: RunNumber,
+    ) -> Result<(RunRecord, ReplayedRun), Error> {
         let unreadable = |cause: &dyn std::fmt::Display| {
             let message = format!("the run's record cannot be loaded ({cause}); submit it anew");
             Error::new(Code::NotResumable, message)
@@ -234,22 +197,6 @@ impl Service {
     }
 }
 
-/// Returns the delivery options of a run that resumes from `state`.
-fn delivery_options(
-    requested: DeliveryOptions,
-    definition: &Definition,
-    state: &ResumeState,
-) -> Result<DeliveryOptions, Error> {
-    let mut kept = definition.delivery.clone();
-    if state.needs_new_branch {
-        kept.head_branch = kept.head_branch.map(|name| name.for_each_run());
-    }
-    requested
-        .or(kept)
-        .complete_from(definition.admitted.plan())
-        .map_err(invalid)
-}
-
 fn why_not_resumable(run: &RunStatus) -> Option<String> {
     let recovery = run.workspace_recovery.as_ref();
     if recovery.is_some_and(|recovery| recovery.recoverable) {
@@ -262,7 +209,7 @@ fn why_not_resumable(run: &RunStatus) -> Option<String> {
     }
     let reason = match run.status.state() {
         State::Failed => "the run's workspace was discarded, by hand or by age; submit it anew",
-        State::Succeeded => "the run succeeded, so nothing is left to do",
+        State::Succeeded => "the run succeeded; `zeroshot continue` changes its work further",
         _ => "the run has not finished; wait for it, or stop it with `force-stop`",
     };
     Some(reason.into())

@@ -25,9 +25,8 @@ impl Service {
         submitted: SubmittedSecrets,
     ) -> Result<(Definition, Secrets), Error> {
         let definition = &run.definition;
-        let ciphertext = run.encrypted_secrets.as_ref();
-        let run_id = run.header.run_id.as_str();
-        let earlier = ciphertext.and_then(|ciphertext| self.cipher.decrypt(run_id, ciphertext));
+        let earlier = self.secrets_of(run);
+        let has_foreign_secrets = earlier.is_some() && !run.has_only_secrets_of(caller.name());
         let sources = self
             .secret_sources(caller, definition.profile.as_ref(), submitted)
             .await?;
@@ -45,6 +44,7 @@ impl Service {
             .await?;
         let definition = Definition {
             used_connections,
+            has_foreign_secrets: Some(has_foreign_secrets),
             ..definition.clone()
         };
         Ok((definition, secrets))
@@ -130,6 +130,7 @@ impl Service {
             used_connections,
             first_submitter: caller.name().clone(),
             forge_users,
+            has_foreign_secrets: Some(false),
             ..earlier.clone()
         };
         Ok((definition, secrets))

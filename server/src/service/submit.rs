@@ -134,6 +134,7 @@ impl Service {
                 key_limit: caller.grants().daily_limit,
                 first_submitter: caller.name().clone(),
                 forge_users,
+                has_foreign_secrets: Some(false),
             },
             predecessor: None,
         };

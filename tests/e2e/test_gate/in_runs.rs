@@ -110,7 +110,7 @@ fn with_agent_clis_a_changed_test_needs_a_waiver_which_the_receipt_records() {
 #[test]
 fn with_agent_clis_a_worker_may_give_up_and_a_gate_without_results_costs_nothing() {
     let rig = Rig::new(Target::with_agent_clis(&git::ALLOW_DIRECTORIES));
-    let answer = json!({"response": null, "impossible": "The tests contradict the task."});
+    let answer = json!({"response": null, "question": "The tests contradict the task."});
     let model = Model::serve(json!([{"name": "work", "turns": [{"answer": answer}]}]));
     for (command, advice) in [
         ("true", "$ZEROSHOT_TEST_REPORT"),
@@ -127,7 +127,8 @@ fn with_agent_clis_a_worker_may_give_up_and_a_gate_without_results_costs_nothing
     let result = rig
         .target
         .result(&rig.submit(&model, &process(UNITTEST), &[]));
-    assert_contains(result, "impossible: The tests contradict the task.");
+    assert_eq!(result["reason"], "needs_answer");
+    assert_contains(result, "The tests contradict the task.");
     assert_eq!(model.requests("work").len(), 1);
 }
 

@@ -35,7 +35,14 @@ pub struct Args {
 impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let (target, run_id) = self.run.resolve().await?;
-        let patch = patch::fetch(&target, &run_id).await?;
+        ensure!(
+            target.inspect_run(&run_id).await?.run.status.is_finished(),
+            CodedError::new(
+                "request.invalid",
+                "the run has not finished; wait for it, or stop it with `force-stop`"
+            )
+        );
+        let patch = patch::fetch(&target, &run_id, None).await?;
         let directory = self.cwd.unwrap_or(".".into());
         let working_copy = git::working_copy_root(Some(&directory));
         let root = working_copy.as_ref().unwrap_or(&directory);

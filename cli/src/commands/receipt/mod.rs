@@ -68,6 +68,9 @@ fn format_receipt(receipt: &Receipt) -> String {
     if let Some(name) = &receipt.resumed_by {
         submitter += &format!(", resumed by {name}");
     }
+    if !delivery.coauthors.is_empty() {
+        submitter += &format!(", with additions by {}", delivery.coauthors.join(", "));
+    }
     let header = ["VERIFIER", "VERDICT", "TREE", "WORKSPACE", "BY"];
     let mut lines = vec![
         receipt.title.to_string(),
@@ -122,13 +125,14 @@ fn verdict_row(verdict: &Verdict) -> [String; 5] {
     }
     let signals = verdict.signals.as_object().into_iter().flatten();
     let labels = signals.filter_map(|(_, label)| label.as_str());
-    let agent = verdict.reviewer.agent.as_ref();
+    let agent = verdict.reviewer.agent.as_ref().map(format_agent);
+    let person = verdict.reviewer.person.as_ref().map(ToString::to_string);
     [
         verifier,
         format::join(labels, ", "),
         verdict.tree.as_str()[..SHORT_TREE_LENGTH].into(),
         verdict.reviewer.workspace.name().into(),
-        agent.map_or("a program".into(), format_agent),
+        agent.or(person).unwrap_or("a program".into()),
     ]
 }
 

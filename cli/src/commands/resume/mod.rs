@@ -2,19 +2,16 @@
 
 mod replacement;
 
-use zeroshot_protocol::api::{RunConnections, RunRef, RunResume};
+use zeroshot_protocol::api::RunResume;
 use zeroshot_protocol::ids::{ExecutionId, RunId};
-use zeroshot_protocol::plan::Variable;
 use zeroshot_protocol::resume::{Resume, StartingPoint};
-use zeroshot_protocol::status::RunStatus;
-use zeroshot_protocol::submission::ConnectionValues;
 
 use self::replacement::{Replacement, ReplacementArgs};
 use crate::args::{BudgetArgs, CommitArgs, RunIdArgs};
 use crate::follow::Follower;
 use crate::output::{self, Output};
-use crate::target::Target;
-use crate::{commit_identity, format, run_progress, secrets};
+use crate::run_progress;
+use crate::successor::Predecessor;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,54 +41,43 @@ impl Args {
     pub async fn execute(mut self, output: Output) -> anyhow::Result<()> {
         self.run.location.target.refuse_key_without_target()?;
         let (target, run_id) = self.run.resolve().await?;
-        let run = target.inspect_run(&run_id).await?.run;
+        let earlier = Predecessor::find(&target, &run_id, self.prefer_env_secrets, output).await?;
         let location = &self.run.location.target;
-        let (process, connections, git_credentials) = match self
-            .replacement
-            .load(location, &target, &run.header)
-            .await?
-        {
+        let (process, secrets) = match self.replacement.load(location, &earlier).await? {
             Some(Replacement {
                 process,
                 connections,
                 git_credentials,
-            }) => (Some(process), connections, git_credentials),
+            }) => (
+                Some(process),
+                earlier.complete_secrets(connections, git_credentials)?,
+            ),
             None => (
                 None,
-                replacement_secrets(&target, &run, self.prefer_env_secrets).await?,
-                None,
+                earlier.complete_secrets(earlier.connections().await?, None)?,
             ),
         };
-        if output.is_text {
-            secrets::announce(&connections, self.prefer_env_secrets)?;
-        }
-        let address = run.header.source.and_then(|source| source.address().ok());
-        let is_on_github = address.is_some_and(|address| address.is_github());
         let starting_point = match self.from_checkpoint {
             Some(checkpoint_id) => Some(StartingPoint::Checkpoint { checkpoint_id }),
             None => self.restart.then_some(StartingPoint::Restart {}),
         };
         let successor_id = RunId::generate();
-        let project = target.local_runs().and_then(|runs| runs.project(&run_id));
         let params = Resume {
-            run_id: run_id.clone(),
+            run_id,
             successor_run_id: Some(successor_id.clone()),
             from: starting_point,
             process,
-            connections,
+            connections: secrets.connections,
             budget: self.limits.budget(),
             delivery: self.commit.options(),
-            commit_identity: commit_identity::find(&target, project.as_deref())?,
-            git_credentials,
-            github_token: secrets::from_variable("GH_TOKEN").filter(|_| is_on_github),
-            prefer_sent_secrets: self.prefer_env_secrets,
+            commit_identity: secrets.commit_identity,
+            git_credentials: secrets.git_credentials,
+            github_token: secrets.github_token,
+            prefer_sent_secrets: secrets.prefer_sent_secrets,
         };
         let follower = Follower::new(&target)?.retry_first_connection();
         let resume = target.call_with_retries::<RunResume>(&params);
-        let resumed = match target.local_runs() {
-            Some(runs) => runs.admit_successor(&run_id, &successor_id, resume).await?,
-            None => resume.await?,
-        };
+        let resumed = earlier.admit(&successor_id, false, resume).await?;
         if output.supports_live_view() && !self.detach {
             output::print_line(format_args!("It goes on as the run {successor_id}."))?;
             return run_progress::follow(follower, &target, &successor_id, output).await;
@@ -101,37 +87,4 @@ impl Args {
             format!("It goes on as a new run. See it with `{watch}`.")
         })
     }
-}
-
-/// Returns new values for the secrets that were sent with the run, if this command's environment
-/// has all of them. Otherwise it returns none, and the run keeps its earlier secrets.
-async fn replacement_secrets(
-    target: &Target,
-    run: &RunStatus,
-    prefer_env_secrets: bool,
-) -> anyhow::Result<ConnectionValues> {
-    let is_set = |name: &Variable| secrets::from_variable(name.as_str()).is_some();
-    let recovery = run.workspace_recovery.as_ref();
-    let mut required = recovery
-        .and_then(|recovery| recovery.connection_requirements.clone())
-        .unwrap_or_default();
-    if prefer_env_secrets {
-        let run_id = run.header.run_id.clone();
-        let mut declared = target.call::<RunConnections>(&RunRef { run_id }).await?;
-        declared
-            .connections
-            .retain(|_, names| names.iter().any(is_set));
-        required.extend(declared.connections);
-    }
-    let (set, unset): (Vec<_>, Vec<_>) = required.values().flatten().partition(|name| is_set(name));
-    if unset.is_empty() {
-        return Ok(secrets::from_environment(&required));
-    }
-    if !set.is_empty() {
-        let unset = format::join(unset, ", ");
-        output::warn(format_args!(
-            "zeroshot: using the run's earlier secrets. To replace them, also set {unset}"
-        ));
-    }
-    Ok(ConnectionValues::new())
 }

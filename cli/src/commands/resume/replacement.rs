@@ -5,15 +5,14 @@ use zeroshot_protocol::api::{RunGetProcess, RunRef};
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::plan::{Binding, RuntimePlan};
 use zeroshot_protocol::resume::{NewProcess, RunProcess, SubmittedProcess};
-use zeroshot_protocol::status::RunHeader;
 use zeroshot_protocol::submission::ConnectionValues;
 
 use crate::args::{EnvironmentArgs, ProcessArgs, TargetArgs, print_warnings};
 use crate::commands::run::selected_process::SelectedProcess;
-use crate::local::{environment, git_credentials};
+use crate::local::environment;
 use crate::profiles::ProfileSelector;
 use crate::secrets;
-use crate::target::Target;
+use crate::successor::Predecessor;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Going on with a corrected process")]
@@ -39,16 +38,18 @@ impl ReplacementArgs {
     pub async fn load(
         &mut self,
         location: &TargetArgs,
-        target: &Target,
-        run: &RunHeader,
+        earlier: &Predecessor<'_>,
     ) -> anyhow::Result<Option<Replacement>> {
+        let Predecessor {
+            target, project, ..
+        } = earlier;
+        let run = &earlier.summary.run.header;
         let environment_override = self.environment.read()?;
         let names_process = self.process.is_given() || self.profile.is_some();
         if !names_process && environment_override.is_none() {
             return Ok(None);
         }
         let run_id = run.run_id.clone();
-        let project = target.local_runs().and_then(|runs| runs.project(&run_id));
         let uses_users_tools = target
             .local_runs()
             .is_some_and(|runs| !runs.uses_docker(&run_id));
@@ -97,27 +98,11 @@ impl ReplacementArgs {
             Some(&environment),
             uses_users_tools,
         );
-        let mut git_credentials = None;
         // Someone else may have chosen the source's host.
-        if let Some(source) = run.source.as_ref().filter(|_| is_own) {
-            let address = source.address()?;
-            let connection = source
-                .remote
-                .as_ref()
-                .and_then(|remote| remote.connection.as_ref());
-            git_credentials = secrets::git_credentials(connection, &address)?;
-            if git_credentials.is_none() && target.is_local() {
-                let needs_forge = !matches!(
-                    DeliveryMode::of(&process.graph),
-                    DeliveryMode::None | DeliveryMode::Push
-                );
-                git_credentials = Some(git_credentials::of_user(
-                    project.as_deref(),
-                    &address,
-                    needs_forge,
-                ));
-            }
-        }
+        let git_credentials = match run.source.as_ref().filter(|_| is_own) {
+            Some(source) => earlier.git_credentials(source, DeliveryMode::of(&process.graph))?,
+            None => None,
+        };
         let process = match server_profile {
             Some(profile) => NewProcess::Profile {
                 profile,

@@ -8,7 +8,7 @@ mod held_out;
 mod input;
 pub mod selected_process;
 mod source;
-mod working_copy;
+pub mod working_copy;
 
 use std::path::PathBuf;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use zeroshot_protocol::constraints::Constraints;
-use zeroshot_protocol::graph::{Count, Delivery, Executable};
+use zeroshot_protocol::graph::{Count, Delivery, Executable, Reference};
 use zeroshot_protocol::plan::{
     Agent, Binding, Harness, Provider, PullRequestFeedback, RuntimePlan, Workspace,
 };
@@ -70,6 +70,9 @@ fn check_binding(
     }
     if let Some(delivery) = node.worker.delivery() {
         return check_delivery_binding(id, node, delivery, binding, report);
+    }
+    if node.worker.is_request() || matches!(binding, Binding::Request(_)) {
+        return check_request(id, node, binding, report);
     }
     match binding {
         Binding::Agent(agent) => check_agent(id, node, agent, report),
@@ -197,6 +200,26 @@ fn check_delivery_binding(
     };
     let message = format!("it has the wrong kind of binding; bind `{worker}` as `{expected_kind}`");
     report.node_error(id, "delivery-binding", message)
+}
+
+fn check_request(
+    id: NodeId,
+    node: &Executable,
+    binding: &Binding,
+    report: &mut Report,
+) -> CheckResult {
+    if !node.worker.is_request() || !matches!(binding, Binding::Request(_)) {
+        let message = format!(
+            "a person's verdict needs both the worker `{}` and a binding of the kind `request`",
+            Reference::REQUEST
+        );
+        return report.node_error(id, "runtime-invalid", message);
+    }
+    if !node.is_verifier() || !contracts::is_valid_gate(node) {
+        let message = format!("a request is a verifier and a gate; {GATE_CONTRACT}");
+        return report.node_error(id, "gate-contract", message);
+    }
+    Ok(())
 }
 
 /// Checks a recheck, which the engine runs itself. The released client binds an agent to every

@@ -40,6 +40,7 @@ pub fn caption(diagram: DiagramInput, node: &Executable) -> String {
                 single_line(script, MAX_CAPTION_DETAIL_BYTES)
             )
         }
+        Some(Binding::Request(_)) => format!("{kind}, a person"),
         Some(Binding::Tests(_)) => format!("{kind}, tests"),
         Some(Binding::Constraints(_)) => format!("{kind}, constraints"),
         Some(Binding::Script { .. }) => format!("{kind}, script"),

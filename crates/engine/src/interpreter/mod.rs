@@ -31,7 +31,7 @@ const MAX_NODES_PER_TRANSITION: u32 = 2_000_000;
 /// The `succeed` or `fail` node at which the graph ended.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Terminal {
-    Succeeded(Value),
+    Succeeded { node: Name, output: Value },
     Failed(Fail),
 }
 
@@ -184,7 +184,10 @@ impl Traversal<'_> {
                 let output = executable::evaluate_bindings(&node.name, &node.bindings, scope)?;
                 Ok(NodeState::Terminated(
                     Layer::default(),
-                    Terminal::Succeeded(output),
+                    Terminal::Succeeded {
+                        node: node.name.clone(),
+                        output,
+                    },
                 ))
             }
             Node::Fail(node) => {

@@ -225,7 +225,9 @@ fn placeholder_plan(graph: &Graph) -> RuntimePlan {
         serde_json::from_value(script).expect("the placeholder is a valid binding");
     let mut plan = placeholder_agent().bind(graph);
     for node in graph.executables() {
-        let is_built_in = node.worker.delivery().is_some() || node.worker.is_recheck();
+        let is_built_in = node.worker.delivery().is_some()
+            || node.worker.is_recheck()
+            || node.worker.is_request();
         if node.instructions.is_none() && !is_built_in {
             plan.nodes.insert(node.name.clone(), script.clone());
         }

@@ -49,6 +49,7 @@ impl Run {
         }
         DeliveryRecord {
             approved_by,
+            coauthors: self.task.coauthors().into_iter().collect(),
             verdicts,
             commit,
             tree,

@@ -7,6 +7,7 @@ use zeroshot_protocol::time::Timestamp;
 use super::Run;
 use super::execution::{Attempt, Execution};
 use super::node_config::{NodeConfig, Role};
+use super::node_instance::NodeInstance;
 use super::trace::{CheckpointState, TraceEvent};
 use crate::interpreter::Visit;
 
@@ -83,10 +84,6 @@ impl Run {
         reached_at: Timestamp,
     ) -> Turn {
         let instance = attempt.instance();
-        let new_conversation = Conversation {
-            opened_by: execution,
-            ..Conversation::default()
-        };
         let is_delivery = config.role == Role::Delivery;
         Turn {
             id: TurnId {
@@ -100,17 +97,43 @@ impl Run {
             timeout: config.timeout,
             parking: None,
             was_interrupted: false,
-            conversation: self
-                .conversations
-                .remove(&instance)
-                .unwrap_or(new_conversation),
+            conversation: self.conversation_for(execution, &instance, config),
             correction: None,
             delivery_state: self.delivery_state.clone().filter(|_| is_delivery),
             reproductions: self.reproductions_of(&instance),
             reproduction_run: None,
             has_reviewers: !config.later_reviewers.is_empty(),
             test_records: self.test_records_for(&instance),
+            additions: self.additions_for(config),
+            earlier_findings: self.findings.of(&instance),
+            remote_news: self.task.remote_news.clone().filter(|_| config.is_worker()),
+            coauthors: if is_delivery {
+                self.task.forge_names()
+            } else {
+                Vec::new()
+            },
         }
+    }
+
+    fn conversation_for(
+        &mut self,
+        execution: ExecutionId,
+        instance: &NodeInstance,
+        config: &NodeConfig,
+    ) -> Conversation {
+        if let Some(resumed) = self.conversations.resume(instance, config) {
+            return resumed;
+        }
+        let Some(inherited) = self.conversations.inherit(&instance.node, execution) else {
+            return Conversation {
+                opened_by: execution,
+                ..Conversation::default()
+            };
+        };
+        let usage = inherited.usage;
+        self.decisions
+            .push(Decision::InheritConversation { execution, usage });
+        inherited
     }
 
     /// Returns the reason and the cause with which the run fails, if a node with this role must not

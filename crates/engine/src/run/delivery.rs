@@ -11,7 +11,8 @@ use zeroshot_protocol::text::Name;
 
 use super::Run;
 use super::execution::Wait;
-use super::node_config::Role;
+use super::node_config::{NodeConfig, Role, VerdictKind};
+use super::rejection::diagnostic_text;
 
 /// A delivery that has begun and not answered. If the run ends now, it must be wound up.
 #[derive(Clone)]
@@ -78,7 +79,19 @@ impl Run {
         }
     }
 
-    fn is_delivery(&self, node: &Name) -> bool {
+    /// Keeps a delivery's rejection for the next worker, if the graph does not pass it on.
+    pub(super) fn update_remote_news(&mut self, config: &NodeConfig, answer: &Value) {
+        if config.is_worker() {
+            self.task.remote_news = None;
+        } else if config.role == Role::Delivery
+            && !config.gives_feedback
+            && config.verdict_kind(answer) == VerdictKind::Rejected
+        {
+            self.task.remote_news = Some(diagnostic_text(&answer["diagnostic"]));
+        }
+    }
+
+    pub(super) fn is_delivery(&self, node: &Name) -> bool {
         let config = self.node_configs.get(node);
         config.is_some_and(|config| config.role == Role::Delivery)
     }

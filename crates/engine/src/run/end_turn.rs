@@ -4,14 +4,15 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use zeroshot_ledger::{Decision, Outcome, Report, ReproductionResult};
+use zeroshot_ledger::{
+    Briefing, Conversation, Decision, Outcome, Report, ReproductionResult, Turn,
+};
 use zeroshot_protocol::approval::Verdict;
 use zeroshot_protocol::ending::{Ending, Failure, NodeError};
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::plan::SessionScope;
 use zeroshot_protocol::status::ActiveExecution;
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_protocol::usage::Usage;
 
 use super::Run;
 use super::execution::{Attempt, Execution};
@@ -35,6 +36,14 @@ impl Run {
             return;
         }
         match &report.outcome {
+            outcome
+                if execution.is_steered
+                    && (outcome.is_answer() || *outcome == Outcome::Cancelled) =>
+            {
+                self.continue_after_steering(execution);
+            }
+            Outcome::Asked(question) => self.ask(now, &execution, question),
+            Outcome::ReadyForApproval => self.await_approval(now, execution),
             Outcome::Answered(answer) => self.handle_answer(execution, answer),
             Outcome::ReproductionFinished(result) => {
                 self.finish_reproduction(execution, result.clone())
@@ -67,6 +76,10 @@ impl Run {
         if let Some(reviewer_info) = &report.reviewer {
             execution.reviewer_info = reviewer_info.clone();
         }
+        if let Some(summary) = &report.summary {
+            self.task.summary = Some(summary.clone());
+        }
+        execution.comments.clone_from(&report.comments);
         if let Some(timeout) = &mut execution.turn.timeout {
             *timeout = timeout.saturating_sub(Duration::from_millis(report.milliseconds));
         }
@@ -77,6 +90,13 @@ impl Run {
             }
             if let Some(usage) = self.meter.conversation_usage(turn.id.execution) {
                 turn.conversation.usage = usage;
+            }
+            // An interrupted turn may have been stopped before the CLI saved its prompt.
+            if report.outcome.is_answer() {
+                turn.conversation.briefing = Some(Briefing {
+                    input: turn.input.clone(),
+                    additions: turn.additions.len(),
+                });
             }
         }
     }
@@ -136,14 +156,20 @@ impl Run {
 
     fn start_new_conversation(&mut self, mut execution: Execution) {
         self.meter.close(execution.turn.id.execution);
-        execution.turn.conversation.id = None;
-        execution.turn.conversation.usage = Usage::default();
+        let conversation = &mut execution.turn.conversation;
+        *conversation = Conversation {
+            opened_by: conversation.opened_by,
+            agent_index: conversation.agent_index,
+            ..Conversation::default()
+        };
         self.start_next_turn(execution);
     }
 
     /// Keeps the execution live, with its `turn` as the next one to run.
     pub(super) fn start_next_turn(&mut self, mut execution: Execution) {
         execution.turn.id.number += 1;
+        execution.turn.additions = self.additions_for(&execution.config);
+        execution.is_steered = false;
         execution.forge_wait = None;
         self.live.insert(execution.turn.id.execution, execution);
     }
@@ -151,6 +177,8 @@ impl Run {
     /// Ends an execution with a valid answer, which may be a rejection, and continues the graph.
     pub(super) fn complete_execution(&mut self, mut execution: Execution, mut answer: Value) {
         Self::apply_waivers(&mut execution, &mut answer);
+        self.add_comments(std::mem::take(&mut execution.comments));
+        self.update_remote_news(&execution.config, &answer);
         let attempt = &execution.attempt;
         let config = &execution.config;
         let turn = &execution.turn;
@@ -180,7 +208,7 @@ impl Run {
         let is_own_agent = turn.conversation.agent_index == 0;
         if config.session_scope == Some(SessionScope::NodeInstance) && is_own_agent {
             self.conversations
-                .insert(attempt.instance(), turn.conversation.clone());
+                .keep_for_next_visit(attempt.instance(), turn.conversation.clone());
         }
         self.finish_visit(&attempt.visit, Some(turn.id.execution), Ok(answer), verdict);
     }
@@ -214,6 +242,17 @@ impl Run {
         match ending {
             Ending::Ok { .. } => self.meter.close_answered(id),
             _ => self.meter.close(id),
+        }
+        let Turn {
+            node, conversation, ..
+        } = &execution.turn;
+        if execution.config.is_worker()
+            && execution.attempt.visit.key.map_indices.is_empty()
+            && conversation.agent_index == 0
+            && conversation.id.is_some()
+            && ending != Ending::Lost
+        {
+            self.conversations.keep_for_later_run(node, conversation);
         }
         let finish = Decision::FinishExecution {
             execution: id,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use zeroshot_ledger::{Parking, ReproductionResult, Turn};
 use zeroshot_protocol::approval::ReviewerInfo;
+use zeroshot_protocol::task::Addition;
 use zeroshot_protocol::time::Timestamp;
 
 use super::node_config::NodeConfig;
@@ -45,6 +46,12 @@ pub(super) struct Execution {
     /// The current turn.
     pub turn: Turn,
     pub is_cancelled: bool,
+    /// Whether the task has grown since the current turn began, so that it must be interrupted.
+    pub is_steered: bool,
+    /// When an `approve` step began to wait. From then on, `turn` is the one that has ended.
+    pub waiting_since: Option<Timestamp>,
+    /// The maintainers' comments that a delivery's answer adds to the task.
+    pub comments: Vec<Addition>,
     /// How many times the agent was asked to correct a malformed answer.
     pub corrections: u8,
     /// How many of the execution's conversations grew too long for the model.
@@ -66,6 +73,9 @@ impl Execution {
             config,
             turn,
             is_cancelled: false,
+            is_steered: false,
+            waiting_since: None,
+            comments: Vec::new(),
             corrections: 0,
             overflows: 0,
             reproduction_queue: ReproductionQueue::default(),
@@ -73,6 +83,18 @@ impl Execution {
             forge_wait: None,
             reviewer_info: ReviewerInfo::default(),
         }
+    }
+
+    pub fn can_be_steered(&self) -> bool {
+        self.config.is_worker() && !self.is_cancelled
+    }
+
+    pub fn is_waiting_for_person(&self) -> bool {
+        self.waiting_since.is_some()
+    }
+
+    pub fn approval_deadline(&self) -> Option<Timestamp> {
+        Some(self.waiting_since?.plus(self.config.timeout?))
     }
 
     /// Returns whether the current turn calls an agent, as opposed to running a command.

@@ -27,13 +27,18 @@ impl Run {
         }
     }
 
-    /// Prepares the run again after its workspace, conversations and processes were all lost.
+    /// Prepares the run again after its workspace, conversations and processes were all lost. If
+    /// the run only waits for people, that is put off until they have decided.
     pub(super) fn handle_lost_environment(&mut self) {
-        self.stage = Stage::Preparing;
         self.is_restoring = false;
-        self.conversations.clear();
-        while let Some(id) = self.live.keys().next() {
-            self.rerun(*id);
+        self.conversations.forget();
+        if self.is_waiting_for_people() {
+            self.is_suspended = true;
+            return;
+        }
+        self.stage = Stage::Preparing;
+        for id in Vec::from_iter(self.turns().map(|turn| turn.id.execution)) {
+            self.rerun(id);
         }
     }
 

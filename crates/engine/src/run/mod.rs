@@ -18,18 +18,23 @@
 //! | `loss` | what runs again after a process or a machine was lost |
 //! | `reproduction` | which of a reviewer's commands run, and the verdict of a recheck |
 //! | `waivers` | whether a reviewer's approval covers the tests that a test gate has passed on |
+//! | `task` | whether words may still join the task, and which workers they interrupt |
+//! | `requests` | how a person's verdict or an agent's question moves the run on |
+//! | `conversations` | which conversation a turn continues, and what that knows already |
 //! | `stall` | whether a repair loop has stopped making progress |
 //! | `approval` | whether the required verifiers accepted the tree that is to be delivered |
 //! | `replay`, `recovery` | how a stored run continues, also when a newer engine would decide differently |
-//! | `resume` | what a resumed run keeps, and what it repeats |
+//! | `resume` | what a run that resumes, continues or delivers another keeps, and what it repeats |
 
 mod approval;
 mod begin;
+mod conversations;
 mod delivery;
 mod end_turn;
 mod execution;
 mod failure_summary;
 mod fallback;
+mod findings;
 mod loss;
 mod moment;
 mod node_config;
@@ -37,11 +42,14 @@ mod node_instance;
 mod recovery;
 mod rejection;
 mod replay;
+mod report;
 mod reproduction;
+mod requests;
 mod resume;
 mod resume_state;
 mod stall;
 mod status;
+mod task;
 mod trace;
 mod transitions;
 mod usage;
@@ -51,25 +59,31 @@ mod workspace;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use zeroshot_ledger::{Conversation, Decision, DeliveryState, Fact, Turn, WorkspaceState};
+use zeroshot_ledger::{CatchUp, Decision, DeliveryState, Fact, Turn, WorkspaceState};
 use zeroshot_protocol::approval::Verdict;
 use zeroshot_protocol::ids::ExecutionId;
+use zeroshot_protocol::inbox::Request;
 use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
+use self::conversations::Conversations;
 pub use self::delivery::UnansweredDelivery;
 use self::execution::{Attempt, Execution, Wait};
 use self::failure_summary::FailureSummary;
+use self::findings::Findings;
 pub use self::moment::node_standings;
 use self::node_config::NodeConfig;
 use self::node_instance::NodeInstance;
 pub use self::replay::Divergence;
+pub use self::report::report;
 use self::reproduction::ReviewerReproductions;
-pub use self::resume::{ChangedProcess, NotResumable, ReplayedRun};
+pub use self::resume::{BranchFate, ChangedProcess, NotDeliverable, NotResumable, ReplayedRun};
 use self::resume_state::InheritedResult;
 pub use self::resume_state::ResumeState;
 use self::stall::StallDetector;
+use self::task::Task;
+pub use self::task::WordsRefused;
 use self::trace::Trace;
 pub use self::usage::UsageMeter;
 use crate::check::Admitted;
@@ -105,9 +119,12 @@ pub struct Run {
     /// restored, and while a cancelled execution could still write to it.
     pending: Vec<Attempt>,
     last_execution_id: u32,
-    /// The conversations that agents with the session scope `node_instance` resume at their next
-    /// visit.
-    conversations: HashMap<NodeInstance, Conversation>,
+    conversations: Conversations,
+    task: Task,
+    has_worker_finished: bool,
+    /// The question with which an agent has ended the run.
+    question: Option<Request>,
+    findings: Findings,
     /// The latest verdict of each verifier.
     verdicts: BTreeMap<NodeInstance, Verdict>,
     reproductions: Vec<ReviewerReproductions>,
@@ -116,6 +133,11 @@ pub struct Run {
     /// The latest snapshot, and the Git packs of all snapshots.
     workspace_state: Option<WorkspaceState>,
     is_restoring: bool,
+    /// Whether the environment has processes that run between the nodes.
+    has_startup_job: bool,
+    is_suspended: bool,
+    /// The commits that the run's first preparation is yet to merge.
+    catch_up: Option<CatchUp>,
     /// The results from the run that this one resumes. It is `None` once the graph has started.
     inherited_results: Option<Vec<InheritedResult>>,
     trace: Trace,
@@ -142,12 +164,19 @@ impl Run {
             live: BTreeMap::new(),
             pending: Vec::new(),
             last_execution_id: 0,
-            conversations: HashMap::new(),
+            conversations: Conversations::new(resume_state.conversations),
+            task: resume_state.task,
+            has_worker_finished: false,
+            question: None,
+            findings: Findings::default(),
             verdicts: BTreeMap::new(),
             reproductions: resume_state.reproductions,
             stall_detector: ends_on_stall.then(StallDetector::default),
             workspace_state: resume_state.workspace_state,
             is_restoring: false,
+            has_startup_job: false,
+            is_suspended: false,
+            catch_up: resume_state.catch_up,
             inherited_results: Some(resume_state.results),
             trace: Trace::default(),
             delivery_state: resume_state.delivery_state,
@@ -206,11 +235,34 @@ impl Run {
             (Stage::Working, Fact::TurnEnded { execution, report }) => {
                 self.end_turn(now, *execution, report);
             }
+            (
+                _,
+                Fact::Steered {
+                    addition,
+                    forge_users,
+                },
+            ) => self.steer(addition, forge_users),
+            (
+                _,
+                Fact::Decided {
+                    execution,
+                    person,
+                    is_approval,
+                    words,
+                },
+            ) => {
+                self.record_decision(now, *execution, person, *is_approval, words.as_deref());
+            }
+            (_, Fact::ApprovalTimedOut { execution }) => self.time_out_approval(*execution),
             (_, Fact::StopRequested) => self.stop(),
             (_, Fact::Aborted { reason, message }) => self.abort(*reason, message),
-            (Stage::CleaningUp, Fact::CleanedUp { .. }) => self.stage = Stage::Finished,
+            (Stage::CleaningUp, Fact::CleanedUp { conversations, .. }) => {
+                self.stage = Stage::Finished;
+                self.conversations.record_archives(conversations);
+            }
             _ => {}
         }
+        self.update_suspension();
         self.begin_pending_attempts(now);
         self.announce_result();
         std::mem::take(&mut self.decisions)
@@ -236,23 +288,28 @@ impl Run {
 
     /// Returns the turns that should be running now.
     pub fn turns(&self) -> impl Iterator<Item = &Turn> {
-        self.live.values().map(|execution| &execution.turn)
+        let live = self.live.values();
+        live.filter(|execution| !execution.is_waiting_for_person())
+            .map(|execution| &execution.turn)
     }
 
-    /// Returns whether a live execution should be stopped. Its turn must still report its end.
-    pub fn is_cancelled(&self, execution: ExecutionId) -> bool {
+    /// Returns whether an execution's turn should be stopped. The turn must still report its end.
+    pub fn must_stop(&self, execution: ExecutionId) -> bool {
         self.live
             .get(&execution)
-            .is_some_and(|execution| execution.is_cancelled)
+            .is_some_and(|execution| execution.is_cancelled || execution.is_steered)
     }
 
-    /// Returns whether a current or later turn can still use the conversation that the execution
-    /// `opened_by` started.
-    pub fn needs_conversation(&self, opened_by: ExecutionId) -> bool {
-        self.turns()
-            .map(|turn| &turn.conversation)
-            .chain(self.conversations.values())
-            .any(|conversation| conversation.opened_by == opened_by)
+    /// Returns the execution that opened each conversation which a current or later turn can use.
+    pub fn needed_conversations(&self) -> impl Iterator<Item = ExecutionId> {
+        let current = self.turns().map(|turn| turn.conversation.opened_by);
+        current.chain(self.conversations.openers())
+    }
+
+    /// Returns the workers whose conversations a later run may continue, each with the execution
+    /// that opened the conversation.
+    pub fn worker_conversations(&self) -> impl Iterator<Item = (&Name, ExecutionId)> {
+        self.conversations.of_workers()
     }
 }
 

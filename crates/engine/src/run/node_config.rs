@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 use zeroshot_protocol::approval::{ACCEPTED, REJECTED, deciding_signals};
-use zeroshot_protocol::graph::{Executable, Labels, Node, Type};
+use zeroshot_protocol::graph::{Channel, Executable, Labels, Node, Type};
+use zeroshot_protocol::inbox::Approvers;
 use zeroshot_protocol::plan::{Binding, SessionScope};
 use zeroshot_protocol::text::Name;
 
@@ -49,6 +50,14 @@ pub(super) struct NodeConfig {
     pub recheck_scope: Arc<HashSet<Name>>,
     /// For a test gate, the reviewers that may waive its tests.
     pub later_reviewers: BTreeSet<Name>,
+    /// For an `approve` step, what the person is asked, and who may decide.
+    pub approval: Option<(String, Approvers)>,
+    /// Each field of the node's input, with the field of the state that it is read from.
+    pub input_sources: Vec<(Name, Name)>,
+    /// The fields of the state that the node writes.
+    pub written_fields: Vec<Name>,
+    /// Whether the graph passes the node's diagnostic on.
+    pub gives_feedback: bool,
     /// The signal label that means the node accepts the work.
     accepting_label: String,
 }
@@ -76,7 +85,29 @@ impl NodeConfig {
                 Some(delivery) => contracts::delivery_labels(delivery)[0],
                 None => approval_labels.get(&node.name).unwrap_or(&ACCEPTED),
             };
+            let approval = match binding {
+                Some(Binding::Request(approvers)) => {
+                    let prompt = node.instructions.as_ref().map(ToString::to_string);
+                    Some((prompt.unwrap_or_default(), approvers.clone()))
+                }
+                _ => None,
+            };
+            let reads = node.input_bindings.iter();
+            let writes = || node.write_bindings.iter();
             let config = Self {
+                approval,
+                input_sources: reads
+                    .filter_map(|read| {
+                        Some((
+                            read.target.first()?.clone(),
+                            read.value.path.first()?.clone(),
+                        ))
+                    })
+                    .collect(),
+                written_fields: writes()
+                    .filter_map(|write| write.target.first().cloned())
+                    .collect(),
+                gives_feedback: writes().any(|write| write.value.channel == Channel::Diagnostic),
                 role,
                 answer_type: node.answer_type(),
                 signals: node.signals.clone().unwrap_or_default(),
@@ -99,6 +130,11 @@ impl NodeConfig {
 
     pub fn is_agent(&self) -> bool {
         self.session_scope.is_some()
+    }
+
+    /// Returns true for an agent whose job is to change the files.
+    pub fn is_worker(&self) -> bool {
+        self.is_agent() && self.role == Role::Step
     }
 
     /// Classifies a verifier's answer by its accepting label, or else by the label `rejected`.

@@ -105,6 +105,15 @@ impl Run {
                 if let Outcome::Answered(answer) = &report.outcome {
                     stored.answer = answer.clone();
                 }
+                self.task.summary = report.summary.clone().or(self.task.summary.take());
+            }
+            Fact::Steered { forge_users, .. } => self.task.forge_users.extend(forge_users.clone()),
+            Fact::Decided {
+                execution, person, ..
+            } => {
+                if let Some(stored) = executions.get_mut(execution) {
+                    stored.reviewer_info.person = Some(person.clone());
+                }
             }
             Fact::DeliveryUpdated { state, .. } => self.delivery_state = Some(state.clone()),
             Fact::Restored => self.finish_restore(),
@@ -160,6 +169,7 @@ impl Run {
                     self.inherited_results.get_or_insert_default().push(result);
                 }
             }
+            Decision::AddToTask { addition } => self.task.additions.push(addition.clone()),
             Decision::FinishRun { result } => {
                 self.result = Some(result.clone());
                 self.stage = Stage::CleaningUp;

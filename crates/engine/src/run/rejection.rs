@@ -49,7 +49,7 @@ impl VerifierRejection {
     }
 }
 
-fn diagnostic_text(diagnostic: &Value) -> String {
+pub(super) fn diagnostic_text(diagnostic: &Value) -> String {
     if let Some(message) = diagnostic["message"].as_str() {
         return message.to_owned();
     }

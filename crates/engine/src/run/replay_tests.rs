@@ -9,7 +9,7 @@ use zeroshot_protocol::json::{parse_trusted, to_string};
 use zeroshot_protocol::moment::Standing;
 
 use super::*;
-use crate::test_support::facts::{outcome, prepared, record, snapshot};
+use crate::test_support::facts::{cleaned_up, outcome, prepared, record, snapshot};
 use crate::test_support::graphs::*;
 
 const SEEDS: u64 = 200;
@@ -45,7 +45,7 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
         (_, _, 0) => Fact::StopRequested,
         (Stage::Queued, ..) => Fact::Claimed,
         (Stage::Preparing, ..) => prepared(run.workspace_state().is_none()),
-        (Stage::CleaningUp, ..) => Fact::CleanedUp { patch: None },
+        (Stage::CleaningUp, ..) => cleaned_up(),
         (_, _, 1..4) => Fact::EnvironmentLost,
         (_, None, _) => Fact::Restored,
         (_, Some(turn), 4..12) => Fact::Lost {
@@ -118,7 +118,7 @@ fn observe(run: &mut Run, index: usize, fact: &Fact) -> String {
     let decisions = run.apply(Timestamp(index as i64), fact);
     let turns: Vec<_> = run
         .turns()
-        .map(|turn| (turn, run.is_cancelled(turn.id.execution)))
+        .map(|turn| (turn, run.must_stop(turn.id.execution)))
         .collect();
     format!(
         "{decisions:?} {turns:?} {:?}",

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use zeroshot_ledger::{DeliveryState, WorkspaceState};
+use zeroshot_ledger::{CatchUp, Conversation, DeliveryState, WorkspaceState};
 use zeroshot_protocol::approval::Verdict;
 use zeroshot_protocol::ending::{Ending, NodeError};
 use zeroshot_protocol::moment::Standing;
+use zeroshot_protocol::text::Name;
 
 use super::reproduction::ReviewerReproductions;
+use super::task::Task;
 use super::trace::CheckpointState;
 use crate::interpreter::VisitKey;
 
@@ -27,12 +29,33 @@ pub struct ResumeState {
     pub(super) delivery_state: Option<DeliveryState>,
     /// Whether the run goes back to before a push, so that it cannot build on the pushed branch.
     pub needs_new_branch: bool,
+    #[serde(default, skip_serializing_if = "Task::is_empty")]
+    pub(super) task: Task,
+    /// The conversations that the run's workers go on with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) conversations: Vec<(Name, Conversation)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catch_up: Option<CatchUp>,
 }
 
 impl ResumeState {
     /// Returns true if the run continues on a branch to which an earlier run has pushed.
     pub fn has_pushed(&self) -> bool {
         self.delivery_state.is_some()
+    }
+
+    /// Returns true if the work builds on another commit than the source's.
+    pub fn has_own_base(&self) -> bool {
+        self.workspace_state
+            .as_ref()
+            .is_some_and(|state| state.base.is_some())
+    }
+
+    /// Makes everything that differs from the source's commit a part of the change.
+    pub fn reset_base(&mut self) {
+        if let Some(state) = &mut self.workspace_state {
+            state.base = None;
+        }
     }
 }
 

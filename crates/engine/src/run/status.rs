@@ -37,7 +37,9 @@ impl Run {
     }
 
     fn active_executions(&self) -> Vec<ActiveExecution> {
-        self.turns()
+        self.live
+            .values()
+            .map(|execution| &execution.turn)
             .take(MAX_LISTED_EXECUTIONS)
             .map(|turn| ActiveExecution {
                 execution: turn.id.execution,

@@ -9,7 +9,7 @@ use zeroshot_protocol::status::Status;
 use zeroshot_protocol::usage::{Tokens, Usage, Usd};
 
 use super::*;
-use crate::test_support::facts::{outcome, prepared, record, snapshot};
+use crate::test_support::facts::{cleaned_up, outcome, prepared, record, snapshot};
 use crate::test_support::graphs::{
     Builder, Submission, kind, loop_node, par, push, step, submission, verifier,
 };
@@ -123,10 +123,16 @@ fn a_node_instance_resumes_its_conversation_until_it_crashes() {
         ),
     );
     assert_eq!(only_turn(&run).conversation.id.as_deref(), Some("c"));
-    assert!(run.needs_conversation(ExecutionId(1)));
+    assert!(run.needed_conversations().any(|id| id == ExecutionId(1)));
     apply(&mut run, ended(2, Outcome::failed(NodeError::Crash, "")));
     assert_eq!(only_turn(&run).conversation.id, None);
-    assert!(!run.needs_conversation(ExecutionId(1)));
+    // The worker's next conversation takes the place of the one that was kept for a later run.
+    let report = Report {
+        conversation: Some("d".into()),
+        ..outcome("ok").into()
+    };
+    apply(&mut run, ended(3, report));
+    assert!(run.needed_conversations().all(|id| id != ExecutionId(1)));
 }
 
 #[test]
@@ -136,7 +142,7 @@ fn a_verifier_waits_for_a_cancelled_writer_and_judges_what_that_left() {
         verifier("review"),
     ]));
     assert_eq!(apply(&mut run, ended(1, wrote(1))), ["settle", "cancel"]);
-    assert!(run.is_cancelled(ExecutionId(2)));
+    assert!(run.must_stop(ExecutionId(2)));
     assert_eq!(apply(&mut run, ended(2, wrote(2))), ["settle", "begin"]);
     assert_eq!(only_turn(&run).tree, snapshot(2).unwrap().tree);
 }
@@ -154,7 +160,7 @@ fn a_stopped_run_finishes_only_when_its_turns_have_ended_and_it_is_cleaned_up() 
         ["settle", "conclude"]
     );
     assert!(!run.status().is_finished());
-    apply(&mut run, Fact::CleanedUp { patch: None });
+    apply(&mut run, cleaned_up());
     assert_eq!(
         json!(run.status())["terminalResult"]["reason"],
         "force_stopped"
@@ -171,7 +177,7 @@ fn a_late_stop_or_a_repeated_report_changes_nothing() {
     assert!(apply(&mut run, used(1, 9, None)).is_empty());
     apply(&mut run, ended(2, outcome("ok")));
     assert!(apply(&mut run, Fact::StopRequested).is_empty());
-    apply(&mut run, Fact::CleanedUp { patch: None });
+    apply(&mut run, cleaned_up());
     let status = json!(run.status());
     assert_eq!(status["terminalResult"]["status"], "succeeded");
     let usage = &status["metadata"]["tokenUsage"];

@@ -32,9 +32,13 @@ pub(super) enum TraceEvent {
         verdict: Option<Verdict>,
     },
     /// A loop ran out of iterations.
-    LoopExhausted { key: VisitKey, fork_path: ForkPath },
+    LoopExhausted {
+        key: VisitKey,
+        fork_path: ForkPath,
+    },
     /// The graph ended at the `fail` node with this name.
     ReachedFail(Name),
+    ReachedSucceed(Name),
 }
 
 /// The workspace and the run's branch just before an execution began.

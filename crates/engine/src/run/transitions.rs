@@ -4,13 +4,14 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use zeroshot_ledger::{Abort, Decision, EngineReason, Prepared, Snapshot};
+use zeroshot_ledger::{Abort, CaughtUp, Decision, EngineReason, Prepared, Snapshot};
 use zeroshot_protocol::approval::Verdict;
-use zeroshot_protocol::ending::NodeError;
+use zeroshot_protocol::ending::{Ending, NodeError};
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::moment::Standing;
 use zeroshot_protocol::status::RunResult;
+use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
 use super::execution::Attempt;
@@ -27,6 +28,14 @@ const MAX_OUTPUT_BYTES: usize = 1 << 20;
 impl Run {
     /// Records the workspace as a preparation found it.
     pub(super) fn record_preparation(&mut self, prepared: &Prepared) {
+        self.has_startup_job = prepared.has_startup_job;
+        self.catch_up = None;
+        if let Some(CaughtUp { tip, message }) = prepared.caught_up.clone() {
+            self.task.remote_news = Some(message);
+            if let Some(state) = &mut self.delivery_state {
+                state.head = tip;
+            }
+        }
         if let Some(snapshot) = &prepared.snapshot {
             self.drop_stale_inherited_verdicts(snapshot);
             self.record_snapshot(snapshot);
@@ -90,12 +99,19 @@ impl Run {
             verdict: verdict.clone(),
         });
         let instance = NodeInstance::from(&visit.key);
+        if let Some(config) = self.node_configs.get(&instance.node) {
+            self.conversations.record_writes(config);
+            self.has_worker_finished |= config.is_worker();
+        }
         if let Some(config) = self.node_configs.get(&instance.node)
             && config.role != Role::Step
             && let Ok(answer) = &result
         {
             let kind = config.verdict_kind(answer);
             let rejection = VerifierRejection::from_answer(&instance.node, execution, kind, answer);
+            if rejection.is_some() && config.is_agent() {
+                self.findings.record(instance.clone(), answer);
+            }
             if let Some(detector) = &mut self.stall_detector
                 && let Some(verdict) = &verdict
                 && execution.is_some()
@@ -145,17 +161,22 @@ impl Run {
     /// Returns the result of a run whose graph has reached `terminal`.
     fn result_at(&mut self, terminal: Terminal) -> RunResult {
         match terminal {
-            Terminal::Succeeded(output) if json::to_string(&output).len() > MAX_OUTPUT_BYTES => {
+            Terminal::Succeeded { output, .. }
+                if json::to_string(&output).len() > MAX_OUTPUT_BYTES =>
+            {
                 let reason = EngineReason::OutputTooLarge.name();
                 let cause = "the run's output is over 1 MiB; bind less to its `succeed` node";
                 self.failure_summary.to_result(reason, Some(cause))
             }
-            Terminal::Succeeded(output) => match self.unreviewed_tests() {
+            Terminal::Succeeded { node, output } => match self.unreviewed_tests() {
                 Some(cause) => {
                     let reason = EngineReason::ApprovalMissing.name();
                     self.failure_summary.to_result(reason, Some(&cause))
                 }
-                None => RunResult::Succeeded { output },
+                None => {
+                    self.trace.record(|| TraceEvent::ReachedSucceed(node));
+                    RunResult::Succeeded { output }
+                }
             },
             Terminal::Failed(node) => {
                 self.trace.record(|| TraceEvent::ReachedFail(node.name));
@@ -181,7 +202,11 @@ impl Run {
 
     /// Fails the run before its graph has ended, and cancels all of its work.
     pub(super) fn fail_run(&mut self, reason: EngineReason, cause: Option<&str>) {
-        self.result = Some(self.failure_summary.to_result(reason.name(), cause));
+        self.fail_with_reason(reason.name(), cause);
+    }
+
+    pub(super) fn fail_with_reason(&mut self, reason: Name, cause: Option<&str>) {
+        self.result = Some(self.failure_summary.to_result(reason, cause));
         self.cancel_attempts(|_| true);
     }
 
@@ -192,6 +217,13 @@ impl Run {
 
     fn cancel_attempts(&mut self, should_cancel: impl Fn(&Attempt) -> bool) {
         self.pending.retain(|attempt| !should_cancel(attempt));
+        // An execution that waits for a person has no turn whose end would finish it.
+        let waiting = self.live.extract_if(.., |_, execution| {
+            execution.is_waiting_for_person() && should_cancel(&execution.attempt)
+        });
+        for (_, execution) in Vec::from_iter(waiting) {
+            self.finish_execution(&execution, Ending::Cancelled);
+        }
         for (id, execution) in &mut self.live {
             if !execution.is_cancelled && should_cancel(&execution.attempt) {
                 execution.is_cancelled = true;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use zeroshot_protocol::graph::{
-    Channel, DataSource, Delivery, Executable, Field, Node, Succeed, Type,
+    Channel, DataSource, Delivery, Executable, Field, Node, Reference, Succeed, Type,
 };
 use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::text::Name;
@@ -27,14 +27,7 @@ impl Compiler {
         scope: &Scope,
         on_rejection: OnRejection,
     ) -> Executable {
-        let (worker, delivery) = match deliver.mode {
-            DeliveryMode::Merge => ("builtin.git-delivery.merge@3", Delivery::Merge(3)),
-            DeliveryMode::PullRequest => ("builtin.git-delivery.pr@2", Delivery::PullRequest(2)),
-            DeliveryMode::Push | DeliveryMode::None => {
-                ("builtin.git-delivery.push@1", Delivery::Push)
-            }
-            DeliveryMode::Comment => ("builtin.comment-delivery.post@1", Delivery::Comment),
-        };
+        let (worker, delivery) = delivery_worker(deliver.mode);
         let mut labels = contracts::delivery_labels(delivery).to_vec();
         if item.is_check() {
             labels.push(Delivery::REPAIR);
@@ -63,9 +56,7 @@ impl Compiler {
         self.bind(&item.name, item, NodeBinding::Fixed(binding));
         Executable {
             name: item.name.clone(),
-            worker: worker
-                .parse()
-                .expect("a built-in worker's reference is valid"),
+            worker,
             instructions: None,
             input,
             output,
@@ -146,6 +137,17 @@ impl Compiler {
             bindings,
         })
     }
+}
+
+/// Returns the built-in worker that delivers in this mode, and what it does.
+pub fn delivery_worker(mode: DeliveryMode) -> (Reference, Delivery) {
+    let (worker, delivery) = match mode {
+        DeliveryMode::Merge => ("builtin.git-delivery.merge@3", Delivery::Merge(3)),
+        DeliveryMode::PullRequest => ("builtin.git-delivery.pr@2", Delivery::PullRequest(2)),
+        DeliveryMode::Push | DeliveryMode::None => ("builtin.git-delivery.push@1", Delivery::Push),
+        DeliveryMode::Comment => ("builtin.comment-delivery.post@1", Delivery::Comment),
+    };
+    (Reference::known(worker), delivery)
 }
 
 /// Returns the binding with those of the file's keys that apply to the delivery. A flag may have

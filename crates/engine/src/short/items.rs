@@ -74,6 +74,7 @@ pub enum WorkKind {
     Tests,
     Constraints,
     Recheck,
+    Approve,
 }
 
 /// One agent, command or built-in check.
@@ -98,6 +99,10 @@ pub struct Deliver {
 }
 
 impl Work {
+    pub fn is_agent(&self) -> bool {
+        self.keys.prompt.is_some() && self.kind != WorkKind::Approve
+    }
+
     /// Returns whether its edits stay in the run's workspace.
     pub fn is_writer(&self) -> bool {
         self.kind == WorkKind::Step || self.keys.workspace == Some(Workspace::Shared)

@@ -12,13 +12,13 @@
 //! 5. `binding_table` builds the plan.
 //!
 //! A *check* is an item that can reject the work: a `review`, a `command`, `tests`,
-//! `constraints`, a `recheck`, or a delivery that waits for CI.
+//! `constraints`, a `recheck`, an `approve`, or a delivery that waits for CI.
 //!
 //! The generated names and the text in `prompts/` are part of the graph, and so of its digest.
 //! Changing them breaks the verification of existing receipts against their process.
 
 mod binding_table;
-mod build;
+pub(crate) mod build;
 mod compiler;
 mod data;
 mod delivery;
@@ -45,6 +45,7 @@ use self::binding_table::AgentSettings;
 pub use self::binding_table::BindingTable;
 pub use self::build::NO_ITEMS;
 use self::compiler::Compiler;
+pub(crate) use self::delivery::delivery_worker;
 use self::parse::ShortFile;
 pub(crate) use self::routing::REPAIR_ARM_SUFFIX;
 pub use self::syntax::DeliveryMode;

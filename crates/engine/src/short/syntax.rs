@@ -109,7 +109,7 @@ enum Item {
 #[schemars(extend("oneOf" = [
     {"required": ["step"]}, {"required": ["review"]}, {"required": ["ask"]},
     {"required": ["command"]}, {"required": ["tests"]}, {"required": ["constraints"]},
-    {"required": ["recheck"]},
+    {"required": ["recheck"]}, {"required": ["approve"]},
 ]))]
 pub struct Work {
     /// Names work that changes the files.
@@ -126,7 +126,15 @@ pub struct Work {
     pub constraints: Option<Name>,
     /// Names a check that reruns the commands with which its loop's reviewers showed a defect.
     pub recheck: Option<Name>,
-    /// What the agent is to do.
+    /// Names a check whose verdict a person gives.
+    pub approve: Option<Name>,
+    /// The users who may give that verdict, and groups as `group:NAME`. By default, anyone with the
+    /// scope `runs:approve` may.
+    pub by: Option<NonEmpty<Label>>,
+    /// Whether an author of the task may approve.
+    #[serde(rename = "self", default)]
+    pub allows_authors: bool,
+    /// What the agent is to do, or what the person is asked.
     pub prompt: Option<Instructions>,
     /// A shell script, or a program and its arguments.
     #[schemars(with = "Option<Run>")]

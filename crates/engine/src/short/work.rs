@@ -6,6 +6,7 @@ use zeroshot_protocol::constraints::Constraints;
 use zeroshot_protocol::graph::{
     Channel, Executable, Instructions, Node, Path, Reference, Type, WriteBinding,
 };
+use zeroshot_protocol::inbox::Approvers;
 use zeroshot_protocol::mcp::{McpName, McpServers};
 use zeroshot_protocol::plan::{Binding, SessionScope};
 use zeroshot_protocol::test_gate::TestGate;
@@ -81,6 +82,17 @@ impl Compiler {
                 self.error(&item.name_pointer, MISPLACED, message);
             }
             Reference::known(Reference::RECHECK)
+        } else if work.kind == WorkKind::Approve {
+            let approvers = Approvers {
+                by: work.keys.by.as_deref().unwrap_or_default().into(),
+                allows_authors: work.keys.allows_authors,
+            };
+            self.bind(
+                &node_name,
+                item,
+                NodeBinding::Fixed(Binding::Request(approvers)),
+            );
+            Reference::known(Reference::REQUEST)
         } else {
             let binding = self.binding_for(item, work, is_repair);
             self.bind(&node_name, item, binding);
@@ -97,8 +109,7 @@ impl Compiler {
             is_recheck.then_some(include_str!("prompts/recheck.md")),
         ];
         // A step is not retried by default, because it would find its own half-made edits.
-        let is_agent = work.keys.prompt.is_some();
-        let default_attempts = if is_agent && !is_step { 2 } else { 1 };
+        let default_attempts = if work.is_agent() && !is_step { 2 } else { 1 };
         let node = Executable {
             name: node_name,
             worker,
@@ -128,7 +139,7 @@ impl Compiler {
         let mut fields = BTreeSet::new();
         if let Some(listed) = &work.keys.reads {
             fields = self.keep_readable(listed, &item.pointer.join("reads"), scope);
-        } else if work.keys.prompt.is_some() {
+        } else if work.is_agent() {
             fields.extend(self.readable_inputs.iter().cloned());
             if !is_review {
                 fields.extend(scope.outputs.iter().cloned());

@@ -64,8 +64,7 @@ pub fn simulate(admitted: Admitted, script: &Script) -> Result<Simulation, Error
     simulator.run.apply(simulator.now, &Fact::Claimed);
     let mut fact = Fact::Prepared(Prepared {
         snapshot: fake_snapshot(0),
-        preparation_id: String::new(),
-        image: None,
+        ..Prepared::default()
     });
     loop {
         if let Some(result) = simulator.apply(&fact)? {
@@ -246,7 +245,7 @@ impl<'a> Simulator<'a> {
     /// ready, the clock advances to the first timeout.
     fn next_turn_to_end(&mut self) -> Result<(ExecutionId, Outcome), Error> {
         for turn in self.run.turns() {
-            if self.run.is_cancelled(turn.id.execution) {
+            if self.run.must_stop(turn.id.execution) {
                 return Ok((turn.id.execution, Outcome::Cancelled));
             }
         }

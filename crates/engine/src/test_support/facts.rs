@@ -20,9 +20,15 @@ pub fn snapshot(number: u32) -> Option<Snapshot> {
 pub fn prepared(is_first: bool) -> Fact {
     Fact::Prepared(Prepared {
         snapshot: snapshot(0).filter(|_| is_first),
-        preparation_id: String::new(),
-        image: None,
+        ..Prepared::default()
     })
+}
+
+pub fn cleaned_up() -> Fact {
+    Fact::CleanedUp {
+        patch: None,
+        conversations: Vec::new(),
+    }
 }
 
 /// Returns the outcome for `label`, which is `ok` for a step, a verdict for a verifier, or `crash`.

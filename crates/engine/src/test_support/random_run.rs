@@ -103,7 +103,7 @@ pub fn run_randomly(
             Ok(random_answer(node, random))
         };
         let outcome = match &last_result {
-            _ if run.is_cancelled(execution) => Outcome::Cancelled,
+            _ if run.must_stop(execution) => Outcome::Cancelled,
             Ok(answer) => Outcome::Answered(answer.clone()),
             Err(error) => Outcome::failed(*error, ""),
         };

@@ -1,4 +1,4 @@
-//! Counts a pull request's approvals without the submitter's.
+//! Counts a pull request's approvals without those of the task's authors.
 //!
 //! A forge ignores the approval of a pull request's author. But the author of a run's pull request
 //! is the token's account, so the forge would let the submitter approve their own work.
@@ -8,11 +8,23 @@ use zeroshot_forge::{Approval, ApprovalRule};
 use crate::api::RunSpec;
 
 /// Returns why the merge must wait, if the rule is not met by other people's approvals.
-pub fn blocking_reason(spec: &RunSpec, rule: &ApprovalRule) -> Option<String> {
-    let submitter = &spec.submitter;
+pub fn blocking_reason(
+    spec: &RunSpec,
+    coauthors: &[String],
+    rule: &ApprovalRule,
+) -> Option<String> {
     let is_submitters = |approval: &Approval| {
-        let mut names = spec.forge_users.iter().chain([submitter]);
-        names.any(|name| name.as_str().eq_ignore_ascii_case(&approval.login))
+        let own = spec
+            .forge_users
+            .iter()
+            .chain([&spec.submitter])
+            .map(|name| name.as_str());
+        let mut names = own.chain(coauthors.iter().map(String::as_str));
+        names.any(|name| name.eq_ignore_ascii_case(&approval.login))
+    };
+    let submitter = match coauthors {
+        [] => spec.submitter.to_string(),
+        _ => format!("{}, or of whoever added to the task", spec.submitter),
     };
     let submitter_approved = rule.approvals.iter().any(is_submitters);
     let counted = rule

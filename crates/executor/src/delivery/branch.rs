@@ -335,7 +335,7 @@ async fn merge_into_work(
 }
 
 /// Tells the agent what a merge has left to do. `unmarked` are the conflicts without markers.
-fn merge_advice(conflicts: Vec<String>, unmarked: Vec<String>, theirs: &ObjectId) -> String {
+pub fn merge_advice(conflicts: Vec<String>, unmarked: Vec<String>, theirs: &ObjectId) -> String {
     if conflicts.is_empty() {
         return "That is merged into your files, without conflicts. See that all still works \
                 together."

@@ -53,7 +53,11 @@ pub async fn merge(
         return Ok(PollOutcome::WaitForPerson(reason.into()));
     };
     for rule in forge.approval_rules(pull).await? {
-        if let Some(reason) = approvals::blocking_reason(&delivery_turn.run.spec, &rule) {
+        if let Some(reason) = approvals::blocking_reason(
+            &delivery_turn.run.spec,
+            &delivery_turn.turn.coauthors,
+            &rule,
+        ) {
             return Ok(PollOutcome::WaitForPerson(reason));
         }
     }

@@ -240,9 +240,10 @@ fn verdict_table(delivery_turn: &DeliveryTurn) -> String {
 fn verdict_row(verdict: &Verdict) -> String {
     let signals = verdict.signals.as_object().into_iter().flatten();
     let labels = Vec::from_iter(signals.filter_map(|(_, label)| label.as_str()));
-    let reviewer = match &verdict.reviewer.agent {
-        Some(agent) => format!("{} {}", agent.harness, agent.model),
-        None => "a program".into(),
+    let reviewer = match (&verdict.reviewer.agent, &verdict.reviewer.person) {
+        (Some(agent), _) => format!("{} {}", agent.harness, agent.model),
+        (None, Some(person)) => person.to_string(),
+        (None, None) => "a program".into(),
     };
     let cells = [verdict.node.to_string(), labels.join(", "), reviewer]
         .map(|cell| sanitize(&single_line(&cell, MAX_CELL_BYTES)).replace('|', "/"));

@@ -12,6 +12,7 @@
 //! | `conventions` | How those texts follow the repository's style and template |
 //! | `hooks` | Whether the user's own Git hooks allow a local push |
 //! | `branch` | What to push, and how to merge other people's commits into the work |
+//! | `catch_up` | Which commits a follow-up merges before it starts |
 //! | `pull_request` | Whether the pull request is ready, must wait, or goes back for repair |
 //! | `description`, `pull_request_options` | Which text, labels and reviewers it gets |
 //! | `ci`, `rerun`, `ci_report` | Whether CI is green, what runs again, and what a repair is told |
@@ -22,6 +23,7 @@
 
 mod approvals;
 mod branch;
+mod catch_up;
 mod ci;
 mod ci_report;
 mod comment;
@@ -56,6 +58,7 @@ use zeroshot_protocol::graph::{Delivery, Executable};
 use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
 
+pub use self::catch_up::catch_up;
 pub use self::conventions::prompt_section as conventions_prompt;
 use self::delivery_turn::{DeliveryTurn, PollOutcome};
 use self::poll_state::PollState;

@@ -178,14 +178,20 @@ async fn decide(
             .into())
     };
     let is_verified = matches!(ci, CiStatus::Green(_));
-    let ci_summary = match (ci, comments) {
-        (CiStatus::Red(failures), comments) => {
-            return answer("ci_failed", failures + &comments.unwrap_or_default());
-        }
-        (_, Some(comments)) => return answer(Delivery::REPAIR, comments.trim_start().into()),
-        (CiStatus::Undecided(reason), None) => return Ok(PollOutcome::Wait(reason)),
-        (CiStatus::NeedsPerson(reason), None) => return Ok(PollOutcome::WaitForPerson(reason)),
-        (CiStatus::Green(summary) | CiStatus::Unverified(summary), None) => summary,
+    if !comments.is_empty() {
+        let message = feedback::to_markdown(&pull.url, &comments);
+        let (label, message) = match ci {
+            CiStatus::Red(failures) => ("ci_failed", format!("{failures}\n{message}")),
+            _ => (Delivery::REPAIR, message),
+        };
+        let report = delivery_turn.answer(label, message, recorded, Some(pull));
+        return Ok(Report { comments, ..report }.into());
+    }
+    let ci_summary = match ci {
+        CiStatus::Red(failures) => return answer("ci_failed", failures),
+        CiStatus::Undecided(reason) => return Ok(PollOutcome::Wait(reason)),
+        CiStatus::NeedsPerson(reason) => return Ok(PollOutcome::WaitForPerson(reason)),
+        CiStatus::Green(summary) | CiStatus::Unverified(summary) => summary,
     };
     let ready = format!("{} is ready. {ci_summary}", pull.url);
     match polled.mergeability {

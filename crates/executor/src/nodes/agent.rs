@@ -1,9 +1,11 @@
 //! Runs one turn of an agent CLI.
 
 use url::Url;
-use zeroshot_agents::{Audience, Request, SideAnswer, Transcript, attachments_section};
+use zeroshot_agents::{
+    Adapter, Audience, Prompt, Request, SideAnswer, Transcript, attachments_section,
+};
 use zeroshot_error::{Context, Error, Result};
-use zeroshot_ledger::{Abort, ArtifactKind, Fact, Report, Turn};
+use zeroshot_ledger::{Abort, ArtifactKind, Fact, Outcome, Report, Turn};
 use zeroshot_protocol::approval::{AnsweringAgent, ReviewerInfo};
 use zeroshot_protocol::graph::Executable;
 use zeroshot_protocol::plan::Agent;
@@ -14,6 +16,7 @@ use zeroshot_sandbox::output::OutputParser;
 
 use super::node_jobs::{ActiveTurn, JobKind, NodeJobs};
 use crate::content::replaced_files;
+use crate::conversations;
 use crate::delivery::conventions_prompt;
 use crate::error::{RunError, TurnError};
 use crate::jobs::Termination;
@@ -46,8 +49,11 @@ pub async fn execute(
     let placement = nodes.placement_of(&turn, active.image.clone());
     let job = &placement.job;
     let paths = run.sandbox().paths(job);
-    let side_answer = SideAnswer::for_turn(node, &turn, &run.spec.plan);
-    let prompt = prompt(nodes, node, &turn, &paths, side_answer).await?;
+    if !find_conversation(nodes, &turn, job, adapter).await? {
+        return Ok(Outcome::ConversationLost.into());
+    }
+    let side_answer = SideAnswer::for_turn(node, &turn);
+    let prompt = prompt(nodes, node, &turn, &paths).await?;
     if job.written_at(STARTED).is_none() {
         run.events
             .emit_artifact(turn.id.execution, ArtifactKind::Prompt, &prompt)
@@ -141,7 +147,7 @@ pub async fn execute(
         };
         run.events.emit_fact(used).await;
     }
-    let (outcome, waivers) = transcript.with_side_answer(outcome, side_answer);
+    let (outcome, remarks) = transcript.with_side_answer(outcome, side_answer);
     if let Some(failure) = &transcript.mcp_failure {
         return Err(mcp_unavailable(node, failure).into());
     }
@@ -149,15 +155,38 @@ pub async fn execute(
     let reviewer = node.is_verifier().then(|| ReviewerInfo {
         workspace: workspace_mode(run, &node.name),
         agent: Some(answering),
-        tests: None,
-        waivers,
+        waivers: remarks.waivers,
+        ..ReviewerInfo::default()
     });
     Ok(Report {
         milliseconds: duration.as_millis().try_into().unwrap_or(u64::MAX),
         reviewer,
+        summary: remarks.summary,
         conversation: transcript.conversation_id,
         ..outcome.into()
     })
+}
+
+/// Returns false if the turn is to resume a conversation whose files are gone. Those of an earlier
+/// run's conversation are unpacked first.
+async fn find_conversation(
+    nodes: &NodeJobs,
+    turn: &Turn,
+    job: &Job,
+    adapter: Adapter<'_>,
+) -> Result<bool> {
+    let run = &*nodes.run;
+    if turn.conversation.id.is_none() || job.home.exists() {
+        return Ok(true);
+    }
+    let Some(archive) = &turn.conversation.archive else {
+        // A CLI that uses the user's login keeps its conversations in the user's home directory.
+        let is_built_in = adapter.conversation_directory().is_some();
+        return Ok(is_built_in && run.machine.uses_users_tools());
+    };
+    conversations::restore(run, archive, job.home.clone()).await?;
+    nodes.jobs.give_to_jobs(job.home.clone()).await?;
+    Ok(true)
 }
 
 async fn prompt(
@@ -165,35 +194,36 @@ async fn prompt(
     node: &Executable,
     turn: &Turn,
     paths: &JobPaths,
-    side_answer: SideAnswer,
 ) -> Result<String> {
-    let mut sections = conventions_prompt(&nodes.run, node).await?;
+    let run = &*nodes.run;
+    let mut background = conventions_prompt(run, node).await?;
     if let Some(directory) = &paths.attachments {
-        sections += &attachments_section(&nodes.run.spec.attachments, directory);
+        background += &attachments_section(&run.spec.attachments, directory);
     }
-    if node.is_verifier() {
-        sections += &replaced_files::prompt_section(&nodes.run).await?;
-        let context = review::context::for_agent(&nodes.run, &nodes.ignored, turn).await?;
-        let audience = Audience::Verifier(&context);
-        return Ok(zeroshot_agents::prompt(
-            node,
-            turn,
-            &audience,
-            side_answer,
-            &sections,
-        ));
-    }
-    let audience = Audience::Writer {
-        is_in_place: nodes.run.in_place_checkout().is_some(),
-        withheld: nodes.ignored.withheld().await?.files,
+    let context;
+    let (audience, news) = if node.is_verifier() {
+        context = review::context::for_agent(run, &nodes.ignored, turn).await?;
+        (
+            Audience::Verifier(&context),
+            replaced_files::prompt_section(run).await?,
+        )
+    } else {
+        let writer = Audience::Writer {
+            is_in_place: run.in_place_checkout().is_some(),
+            withheld: nodes.ignored.withheld().await?.files,
+        };
+        (writer, String::new())
     };
-    Ok(zeroshot_agents::prompt(
+    let prompt = Prompt {
         node,
         turn,
-        &audience,
-        side_answer,
-        &sections,
-    ))
+        nodes: &run.spec.nodes,
+        plan: &run.spec.plan,
+        audience,
+        background,
+        news,
+    };
+    Ok(prompt.render())
 }
 
 fn agent_unavailable(node: &Executable, problem: String) -> RunError {

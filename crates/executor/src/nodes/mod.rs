@@ -25,12 +25,12 @@ pub use self::gate::GateOutput;
 pub use self::node_jobs::{ActiveTurn, JobKind, JobPlacement, NodeJobs};
 use self::script::{MAX_ANSWER_BYTES, answer_too_large};
 pub use self::test_gate::measure_baselines;
-use crate::api::{PullRequestMetadata, TurnRequest};
+use crate::api::{ExecutorEvent, PullRequestMetadata, TurnRequest};
 use crate::delivery;
 use crate::error::TurnError;
 use crate::retry::RetryPolicy;
 use crate::review::workspace_mode;
-use crate::snapshots::SnapshotManager;
+use crate::snapshots::{SnapshotManager, patches};
 
 /// Carries the turn out. It always reports `TurnEnded`, `Lost` or `EnvironmentLost`.
 pub async fn execute(
@@ -129,6 +129,11 @@ async fn dispatch(
             Ok(outcome.await?.into())
         }
         Binding::Tests(settings) => test_gate::execute(nodes, active, node, settings).await,
+        Binding::Request(_) => {
+            let patch = patches::store(run, active.turn.tree.clone()).await?;
+            run.driver.emit(ExecutorEvent::Patch(patch)).await;
+            Ok(Outcome::ReadyForApproval.into())
+        }
         Binding::GitDelivery { .. } | Binding::CommentDelivery { .. } => {
             let report = delivery::execute(nodes, active, node, metadata).await?;
             // A snapshot with a base has other people's commits or a hook's changes in it.

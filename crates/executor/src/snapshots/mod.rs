@@ -3,6 +3,7 @@
 pub mod capture;
 pub mod omissions;
 pub mod packs;
+pub mod patches;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,15 +1,14 @@
-//! Keeps a run's Git objects and its final patch in the database, so that any server can rebuild
+//! Keeps a run's Git objects in the database, so that any server can rebuild
 //! the workspace. Files are sent in parts, so their size does not matter for memory.
 
 use std::path::Path;
 
-use sha2::{Digest, Sha256};
 use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use zeroshot_error::{Context, Error, Result, ensure};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use zeroshot_error::{Context, Result, ensure};
 use zeroshot_git::Refs;
 use zeroshot_host::directories;
-use zeroshot_ledger::{Patch, WorkspaceState};
+use zeroshot_ledger::WorkspaceState;
 use zeroshot_protocol::ids::ObjectId;
 
 use crate::api::PackPart;
@@ -17,7 +16,6 @@ use crate::context::RunContext;
 
 const PART_BYTES: u64 = 1 << 20;
 const MAX_PACK_BYTES: u64 = 1 << 30;
-const MAX_PATCH_BYTES: u64 = 256 << 20;
 
 /// Creates the run's repository afresh, with the objects of all its stored snapshots.
 pub async fn create_repository(
@@ -63,36 +61,22 @@ pub async fn store_pack(run: &RunContext, pack: &ObjectId, file: &Path) -> Resul
     upload(run, pack, file).await
 }
 
-/// Stores the run's whole change as a patch, so that any server can serve it without the source.
-pub async fn store_patch(run: &RunContext, state: &WorkspaceState) -> Result<Patch> {
-    let repository = &run.repository;
-    // Commits that a delivery has merged in, and no step has worked on, are not the run's change.
-    let latest = (state.tree.clone(), state.base.clone());
-    let (tree, base) = state.before_merge.clone().unwrap_or(latest);
-    repository.move_base(base);
-    let base = repository.base();
-    if state.packs.is_empty() {
-        let id = None;
-        return Ok(Patch { id, base, tree });
-    }
-    let file = tempfile::NamedTempFile::new_in(&repository.directory)
-        .context("the run's files are not on this server")?;
-    let with_content = repository.with_lfs_content(&tree).await?;
-    repository.write_patch(&with_content, file.path()).await?;
-    ensure!(
-        file.as_file().metadata()?.len() <= MAX_PATCH_BYTES,
-        "the change is over 256 MiB"
-    );
-    let digest = hex::encode(&Sha256::digest(format!("{base} {tree}"))[..20]);
-    let id = digest.parse().map_err(Error::permanent)?;
-    upload(run, &id, file.path()).await?;
-    let id = Some(id);
-    Ok(Patch { id, base, tree })
+pub async fn upload(run: &RunContext, pack: &ObjectId, file: &Path) -> Result<()> {
+    let file = File::open(file).await?;
+    let length = file.metadata().await?.len();
+    upload_from(run, pack, file, length).await
 }
 
-async fn upload(run: &RunContext, pack: &ObjectId, file: &Path) -> Result<()> {
-    let mut file = File::open(file).await?;
-    let mut remaining_bytes = file.metadata().await?.len();
+pub async fn upload_bytes(run: &RunContext, pack: &ObjectId, bytes: &[u8]) -> Result<()> {
+    upload_from(run, pack, bytes, bytes.len() as u64).await
+}
+
+async fn upload_from(
+    run: &RunContext,
+    pack: &ObjectId,
+    mut file: impl AsyncRead + Unpin,
+    mut remaining_bytes: u64,
+) -> Result<()> {
     for index in 0.. {
         let mut bytes = Vec::new();
         if (&mut file).take(PART_BYTES).read_to_end(&mut bytes).await? == 0 {

@@ -18,8 +18,8 @@ use zeroshot_engine::document::Document;
 use zeroshot_engine::process::Process;
 use zeroshot_error::{Result, bail, ensure};
 use zeroshot_executor::{
-    DriverLink, Executor, ExecutorEvent, ExecutorFactory, InterruptedDelivery, Release, RunSpec,
-    TurnRequest,
+    Cleanup, DriverLink, Executor, ExecutorEvent, ExecutorFactory, InterruptedDelivery,
+    Preparation, Release, RunSpec, TurnRequest,
 };
 use zeroshot_ledger::{Fact, Outcome, Prepared, Snapshot, Turn, TurnId, WorkspaceState};
 use zeroshot_protocol::audit::AuditEvent;
@@ -165,7 +165,7 @@ impl Executor for FakeExecutor {
         self.shared.started.lock().contains(&started)
     }
 
-    async fn prepare(&self, _: Option<WorkspaceState>, _: bool) {
+    async fn prepare(&self, _: Preparation) {
         self.record(Call::Prepare);
         let snapshot = Snapshot {
             tree: ObjectId::known("4b825dc642cb6eb9a060e54bf8d69288fbee4904"),
@@ -174,11 +174,14 @@ impl Executor for FakeExecutor {
         };
         let prepared = Prepared {
             snapshot: Some(snapshot),
-            preparation_id: String::new(),
-            image: None,
+            ..Prepared::default()
         };
         self.report(Fact::Prepared(prepared)).await;
     }
+
+    async fn suspend(&self) {}
+
+    async fn preview(&self) {}
 
     async fn execute(&self, request: TurnRequest) {
         assert!(!self.shared.turns_panic.load(Ordering::Relaxed));
@@ -215,9 +218,13 @@ impl Executor for FakeExecutor {
 
     async fn wind_up_delivery(&self, _: InterruptedDelivery) {}
 
-    async fn cleanup(&self, _: Option<WorkspaceState>) {
+    async fn cleanup(&self, _: Cleanup) {
         self.record(Call::Cleanup);
-        self.report(Fact::CleanedUp { patch: None }).await;
+        let cleaned_up = Fact::CleanedUp {
+            patch: None,
+            conversations: Default::default(),
+        };
+        self.report(cleaned_up).await;
     }
 
     fn notify_run_ending(&self) {}
@@ -329,6 +336,7 @@ impl TestServer {
                 key_limit: Default::default(),
                 first_submitter: Label::known("ci"),
                 forge_users: Default::default(),
+                has_foreign_secrets: Some(false),
             },
             encrypted_secrets: cipher.encrypt(id.as_str(), &Secrets::default()),
             predecessor: None,
@@ -341,8 +349,8 @@ impl TestServer {
 
     pub async fn record_stop(&self, run: &RunId) {
         let number = self.find(run).await.number;
-        let audit = AuditEvent::default();
-        let sent = self.store.send_command(number, Command::Stop, audit).await;
+        let audit = Some(AuditEvent::default());
+        let sent = self.store.send_command(number, &Command::Stop, audit).await;
         sent.unwrap();
     }
 

@@ -6,6 +6,7 @@ use zeroshot_executor::Machine;
 use zeroshot_protocol::commit_identity::CommitIdentity;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::follow_up::SentSecrets;
 use zeroshot_protocol::location::RepositoryScope;
 use zeroshot_protocol::network::HostPattern;
 use zeroshot_protocol::plan::ConnectionKey;
@@ -27,6 +28,18 @@ pub struct SubmittedSecrets {
     pub github_token: Option<Secret>,
     pub commit_identity: Option<CommitIdentity>,
     pub prefers_sent: bool,
+}
+
+impl From<SentSecrets> for SubmittedSecrets {
+    fn from(sent: SentSecrets) -> Self {
+        Self {
+            connections: sent.connections,
+            git: sent.git_credentials,
+            github_token: sent.github_token,
+            commit_identity: sent.commit_identity,
+            prefers_sent: sent.prefer_sent_secrets,
+        }
+    }
 }
 
 /// Everything that a run's secrets may come from.

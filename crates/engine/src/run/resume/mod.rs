@@ -6,6 +6,8 @@
 
 mod changed_process;
 mod failure_analysis;
+mod follow_up;
+mod late_delivery;
 
 use std::sync::Arc;
 
@@ -14,6 +16,8 @@ use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::resume::{Checkpoint, StartingPoint};
 
 pub use self::changed_process::ChangedProcess;
+pub use self::follow_up::BranchFate;
+pub use self::late_delivery::NotDeliverable;
 use super::Run;
 use super::resume_state::{InheritedResult, ResumeState};
 use super::trace::{CheckpointState, Trace, TraceEvent};
@@ -86,11 +90,7 @@ impl ReplayedRun {
         from: Option<StartingPoint>,
         changed: Option<&ChangedProcess>,
     ) -> Result<ResumeState, NotResumable> {
-        let mut state = ResumeState {
-            workspace_state: self.run.workspace_state.take(),
-            delivery_state: self.run.delivery_state.take(),
-            ..ResumeState::default()
-        };
+        let mut state = self.take_common_state();
         let mut causes = Vec::new();
         let checkpoint = match from {
             Some(StartingPoint::Restart {}) => {
@@ -120,9 +120,29 @@ impl ReplayedRun {
             roll_back(&mut state, checkpoint_state);
         } else {
             // After a rollback these are dropped, because they may be about work that is undone.
-            state.reproductions = self.run.reproductions;
+            state.reproductions = std::mem::take(&mut self.run.reproductions);
         }
+        let earlier = self.run.admitted.clone();
+        self.inherit_results(&mut state, &causes);
+        if let Some(changed) = changed {
+            changed.drop_outdated_results(&earlier, &mut state);
+        }
+        Ok(state)
+    }
 
+    /// Returns what every successor inherits, wherever it starts.
+    fn take_common_state(&mut self) -> ResumeState {
+        ResumeState {
+            workspace_state: self.run.workspace_state.take(),
+            delivery_state: self.run.delivery_state.take(),
+            task: std::mem::take(&mut self.run.task),
+            catch_up: self.run.catch_up.take(),
+            ..ResumeState::default()
+        }
+    }
+
+    /// Gives `state` the result of each visit, except for the events at the indexes `causes`.
+    fn inherit_results(self, state: &mut ResumeState, causes: &[usize]) {
         // A run that ended before its graph started passes on the results that it inherited.
         state.results = self.run.inherited_results.unwrap_or_default();
         state.extended_loops = self.extended_loops;
@@ -146,10 +166,6 @@ impl ReplayedRun {
                 _ => {}
             }
         }
-        if let Some(changed) = changed {
-            changed.drop_outdated_results(&self.run.admitted, &mut state);
-        }
-        Ok(state)
     }
 
     /// Returns the index of a checkpoint's event, and the state that was recorded there.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use zeroshot_ledger::{Fact, Report};
 
 use super::*;
-use crate::test_support::facts::{outcome, prepared, record, snapshot};
+use crate::test_support::facts::{cleaned_up, outcome, prepared, record, snapshot};
 use crate::test_support::graphs::*;
 
 /// A chain of runs, each of which resumes the one before.
@@ -58,7 +58,7 @@ impl RunChain {
         }
         apply(&mut run, Fact::StopRequested);
         apply(&mut run, Fact::EnvironmentLost);
-        apply(&mut run, Fact::CleanedUp { patch: None });
+        apply(&mut run, cleaned_up());
         let result = &json!(run.status())["terminalResult"];
         format!(
             "{}: {}",

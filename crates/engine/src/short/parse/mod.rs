@@ -19,7 +19,7 @@ use crate::document::{self, DocumentError, Pointer};
 use crate::spelling;
 
 /// The keys that give an item its kind. Every item has exactly one of them.
-const KIND_KEYS: [&str; 15] = [
+const KIND_KEYS: [&str; 16] = [
     "step",
     "review",
     "ask",
@@ -27,6 +27,7 @@ const KIND_KEYS: [&str; 15] = [
     "tests",
     "constraints",
     "recheck",
+    "approve",
     "loop",
     "parallel",
     "sequence",

@@ -53,6 +53,7 @@ pub fn parse_work(kind_key: &str, value: &Value, pointer: &Pointer) -> Result<Wo
         "tests" => WorkKind::Tests,
         "constraints" => WorkKind::Constraints,
         "recheck" => WorkKind::Recheck,
+        "approve" => WorkKind::Approve,
         _ => WorkKind::Command,
     };
     check_keys(&key_rules(kind, &keys), kind_key, value, pointer)?;
@@ -111,6 +112,11 @@ fn key_rules(kind: WorkKind, keys: &syntax::Work) -> KeyRules {
             description: "`constraints`",
             required: None,
             allowed: &[CONSTRAINTS_KEYS, COMMON_KEYS, &["workspace"]],
+        },
+        WorkKind::Approve => KeyRules {
+            description: "an `approve`",
+            required: None,
+            allowed: &[&["prompt", "timeout", "by", "self"]],
         },
         WorkKind::Recheck => KeyRules {
             description: "a `recheck`",

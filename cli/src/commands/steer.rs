@@ -1,0 +1,29 @@
+//! `zeroshot steer`: adds words to the task of a run that is going.
+
+use zeroshot_protocol::api::RunSteer;
+use zeroshot_protocol::task::{Steer, Words};
+
+use crate::args::RunIdArgs;
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    run: RunIdArgs,
+    /// What the worker is to do differently
+    words: Words,
+}
+
+impl Args {
+    pub async fn execute(self, output: Output) -> anyhow::Result<()> {
+        let (target, run_id) = self.run.resolve().await?;
+        let words = self.words;
+        let steered = target
+            .call_with_retries::<RunSteer>(&Steer { run_id, words })
+            .await?;
+        output.show(&steered, |steered| match steered.is_repeat {
+            true => "The task has these words already, so nothing has changed.".into(),
+            false => "The words are added to the task. The worker goes on with them.".into(),
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! Describes an approval or a question for people, with the commands that settle it.
+
+use zeroshot_protocol::inbox::{InboxItem, Request, RequestKind};
+
+use crate::format;
+use crate::target::Target;
+
+pub fn describe(request: &Request) -> Vec<String> {
+    let node = &request.node;
+    let mut heading = match request.kind {
+        RequestKind::Question => format!("  {node} asks"),
+        RequestKind::Approval => format!("  {node} waits for approval"),
+    };
+    if !request.by.is_empty() {
+        heading += &format!(" by {}", format::join(&request.by, " or "));
+    }
+    if let Some(until) = request.until {
+        heading += &format!(", until {until}");
+    }
+    heading.push(if request.text.is_empty() { '.' } else { ':' });
+    [vec![heading], format::indented(&request.text)].concat()
+}
+
+/// Returns the commands that the caller may use. A verdict names its tree, so that it cannot hit a
+/// later round.
+pub fn commands(target: &Target, item: &InboxItem) -> Vec<String> {
+    let command = |name| format!("  {}", target.command_line(name, &item.run_id));
+    let Request { node, tree, .. } = &item.request;
+    let Some(tree) = tree else {
+        return vec![format!("{} \"ANSWER\"", command("continue"))];
+    };
+    let verdict = |name| format!("{} --node {node} --tree {tree}", command(name));
+    let mut lines = vec![command("diff")];
+    lines.push(match item.may_approve {
+        true => verdict("approve"),
+        false => "  Someone else must approve it.".into(),
+    });
+    lines.extend(
+        item.may_reject
+            .then(|| verdict("reject") + " \"WHAT MUST CHANGE\""),
+    );
+    lines
+}

@@ -1,0 +1,82 @@
+//! Works out where a run starts that continues a finished one with a person's words.
+
+use zeroshot_ledger::CatchUp;
+use zeroshot_protocol::resume::StartingPoint;
+use zeroshot_protocol::task::{Addition, AdditionKind};
+use zeroshot_protocol::text::Label;
+
+use super::ReplayedRun;
+use crate::run::task::WordsRefused;
+use crate::run::{ResumeState, Run};
+
+/// What has become of the branch that a run has pushed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum BranchFate {
+    /// Its pull request is open, or it has none.
+    Open,
+    Merged,
+    Closed,
+}
+
+impl ReplayedRun {
+    /// Returns the state for a run that goes on from this one's files with `addition`.
+    ///
+    /// An answer goes to the worker that asked, and what came before that worker is kept. Anything
+    /// else starts at the graph's root, so that every check judges the result.
+    pub fn into_follow_up(
+        self,
+        mut addition: Addition,
+        forge_users: impl IntoIterator<Item = Label>,
+    ) -> Result<ResumeState, WordsRefused> {
+        let Run {
+            question,
+            node_configs,
+            ..
+        } = &self.run;
+        let mut from = Some(StartingPoint::Restart {});
+        if let Some(question) = question {
+            addition.kind = AdditionKind::Answer;
+            addition.about = Some(question.text.clone());
+            from.take_if(|_| node_configs[&question.node].is_worker());
+        }
+        if !node_configs.values().any(|config| config.is_agent()) {
+            return Err(WordsRefused::NoAgent);
+        }
+        self.run.check_room_for(&addition)?;
+        let conversations = self.run.conversations.for_later_run();
+        let delivery_state = self.run.delivery_state.clone();
+        let mut state = self
+            .into_resume_state(from, None)
+            .map_err(|_| WordsRefused::Ended)?;
+        // The comments that were handled are in the task, and must not go back again.
+        if from.is_some() {
+            state.delivery_state = delivery_state;
+        }
+        state.conversations = conversations;
+        state.task.additions.push(addition);
+        state.task.forge_users.extend(forge_users);
+        Ok(state)
+    }
+}
+
+impl ResumeState {
+    /// Returns the number of the pull request that the run goes on with, if any.
+    pub fn pull_request_number(&self) -> Option<u64> {
+        self.delivery_state.as_ref()?.pull
+    }
+
+    /// Makes a follow-up build on its branch as that is now, or else start a new branch.
+    pub fn adapt_to(&mut self, fate: BranchFate) {
+        let Some(delivery_state) = &self.delivery_state else {
+            return;
+        };
+        self.catch_up = (fate != BranchFate::Closed).then(|| CatchUp {
+            head: delivery_state.head.clone(),
+            is_merged: fate == BranchFate::Merged,
+        });
+        if fate != BranchFate::Open {
+            self.delivery_state = None;
+            self.needs_new_branch = true;
+        }
+    }
+}
