@@ -1,19 +1,22 @@
 //! Shows the progress of a run that was just started, and turns its result into the command's.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::bail;
-use zeroshot_protocol::api::{Logs, RunGet, RunLogs, RunRef, RunWatch, Watch};
+use tokio::sync::Notify;
+use zeroshot_protocol::api::{InboxList, Logs, RunGet, RunLogs, RunRef, RunWatch, Watch};
 use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::inbox::{InboxParams, RequestKind};
 use zeroshot_protocol::status::{RunResult, Status};
 
 use crate::error::{AlreadyReported, CodedError};
 use crate::follow::{FollowEnd, Follower};
 use crate::output::{self, Output};
 use crate::target::Target;
-use crate::{format, live_view, result_text};
+use crate::{format, live_view, request_text, result_text};
 
 const QUEUE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -34,7 +37,7 @@ pub async fn follow(
     let last_status = if output.is_text {
         print_log(follower, target, run_id).await?
     } else {
-        print_status_changes(follower, run_id).await?
+        print_status_changes(follower, target, run_id, None, output).await?
     };
     let Some(status) = last_status.filter(Status::is_finished) else {
         return report_interruption(target, run_id, output);
@@ -84,24 +87,61 @@ async fn print_log(
     Ok(Some(run.status))
 }
 
-/// Prints each change of status as JSON, and returns the last one.
-async fn print_status_changes(
+/// Prints each change of status after the cursor, and returns the last one.
+pub async fn print_status_changes(
     mut follower: Follower<'_>,
+    target: &Target,
     run_id: &RunId,
+    after: Option<String>,
+    output: Output,
 ) -> anyhow::Result<Option<Status>> {
     let params_from = |from_cursor| Watch {
         run_id: run_id.clone(),
         from_cursor,
     };
     let mut last_status = None;
-    follower
-        .follow::<RunWatch>(None, params_from, |event| {
-            output::print_json(&event)?;
-            last_status = Some(event.status);
-            Ok(())
-        })
-        .await?;
+    let may_wait = Notify::new();
+    let following = follower.follow::<RunWatch>(after, params_from, |event| {
+        output.show(&event, |event| format::full_status(&event.status))?;
+        if last_status
+            .replace(event.status.clone())
+            .is_none_or(|last| last == event.status)
+        {
+            may_wait.notify_one();
+        }
+        Ok(())
+    });
+    tokio::select! {
+        end = following => end?,
+        never = report_approvals(target, run_id, &may_wait) => match never {},
+    };
     Ok(last_status)
+}
+
+/// Reports each approval that the run waits for, because its status does not show that.
+async fn report_approvals(target: &Target, run_id: &RunId, may_wait: &Notify) -> Infallible {
+    let params = InboxParams {
+        run_id: Some(run_id.clone()),
+    };
+    let mut reported = BTreeSet::new();
+    loop {
+        may_wait.notified().await;
+        for item in target
+            .call::<InboxList>(&params)
+            .await
+            .unwrap_or_default()
+            .items
+        {
+            let request = &item.request;
+            if request.kind == RequestKind::Approval && reported.insert(request.execution) {
+                let lines = [
+                    request_text::describe(request),
+                    request_text::commands(target, &item),
+                ];
+                output::warn(lines.concat().join("\n"));
+            }
+        }
+    }
 }
 
 fn report_interruption(target: &Target, run_id: &RunId, output: Output) -> anyhow::Result<()> {

@@ -61,6 +61,8 @@ pub enum Ending {
         waivers: Vec<Waiver>,
     },
     Failed(Failure),
+    /// The agent asked a question, which ends the run.
+    Asked,
     /// The execution was lost. A new execution replaces it, as part of the same attempt.
     Lost,
     Cancelled,
@@ -88,9 +90,15 @@ impl Ending {
         match self {
             Self::Ok { .. } => "ok",
             Self::Failed(failure) => failure.error.label(),
+            Self::Asked => "asked",
             Self::Lost => "lost",
             Self::Cancelled => "cancelled",
         }
+    }
+
+    /// Returns true if the node's last turn ran to its end and gave an answer.
+    pub fn is_answer(&self) -> bool {
+        matches!(self, Self::Ok { .. } | Self::Asked)
     }
 
     /// Returns the labels of a verifier's signals, or the name of an ending that has no answer.

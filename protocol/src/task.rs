@@ -15,7 +15,7 @@ const OVERHEAD_BYTES: usize = 256;
 checked_text!(
     /// What a person says to a run's agents.
     Words,
-    "text that is not blank, has no NUL, and takes 32 KiB at most",
+    "a message with visible text, of 32 KiB at most and without NUL",
     |text| !text.trim().is_empty() && !text.contains('\0') && text.len() <= 32 << 10
 );
 

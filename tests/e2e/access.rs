@@ -7,10 +7,11 @@ use crate::support::graph::profile_run;
 use crate::support::socket::{OPENRPC, Socket};
 use crate::support::*;
 
-const SCOPES: [&str; 7] = [
+const SCOPES: [&str; 8] = [
     "runs:read",
     "runs:submit",
     "runs:control",
+    "runs:approve",
     "connections:write",
     "profiles:write",
     "metrics:read",
@@ -24,7 +25,7 @@ fn text(value: &Value) -> &str {
 }
 
 /// Creates one key for each scope.
-fn one_key_for_each_scope(target: &Target) -> [(&'static str, String); 7] {
+fn one_key_for_each_scope(target: &Target) -> [(&'static str, String); 8] {
     SCOPES.map(|scope| {
         (
             scope,
@@ -47,6 +48,8 @@ fn every_method_needs_its_scope() {
     let scope = json!({"scope": "org"});
     let profile = json!({"scope": "org", "name": "empty"});
     target.set_profile("kept", &Run::of([]));
+    let unknown = uuid::Uuid::now_v7();
+    let words = json!({"runId": unknown, "words": "Be brief."});
     let cases = [
         (
             "initialize",
@@ -74,6 +77,7 @@ fn every_method_needs_its_scope() {
             "runs:read",
             json!({"runId": run["runId"], "execution": "exec-1"}),
         ),
+        ("run/report", "runs:read", run.clone()),
         ("run/diff", "runs:read", run.clone()),
         ("task/resolve", "runs:submit", json!({"url": "no address"})),
         ("source/resolve", "runs:submit", json!({"repository": "/"})),
@@ -92,6 +96,16 @@ fn every_method_needs_its_scope() {
             "runs:control",
             json!({"runId": run["runId"], "successorRunId": uuid::Uuid::now_v7()}),
         ),
+        ("run/continue", "runs:submit", words.clone()),
+        (
+            "run/deliver",
+            "runs:submit",
+            json!({"runId": unknown, "mode": "push"}),
+        ),
+        ("run/steer", "runs:submit", words.clone()),
+        ("inbox/list", "runs:read", json!({})),
+        ("run/approve", "runs:approve", words.clone()),
+        ("run/reject", "runs:approve", words),
         ("run/discard_workspace", "runs:control", run.clone()),
         ("run/receipt", "runs:read", run.clone()),
         ("receipt/key", "any key", json!({})),
@@ -157,7 +171,8 @@ fn every_method_needs_its_scope() {
                 .err();
             let later_refusal = match *method {
                 "run/receipt" => Some(json!("NOT_FOUND")),
-                "run/diff" | "task/resolve" => Some(json!("request.invalid")),
+                _ if params["runId"] == json!(unknown) => Some(json!("NOT_FOUND")),
+                "task/resolve" => Some(json!("request.invalid")),
                 "source/resolve" => Some(json!("source.refused")),
                 _ => None,
             };

@@ -63,6 +63,7 @@ mod nodes;
 mod operations;
 mod outages;
 mod parking;
+mod people;
 mod providers;
 mod pull_requests;
 mod purge;

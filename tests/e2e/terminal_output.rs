@@ -1,7 +1,5 @@
 //! The CLI's output on a terminal, its completions, and its generated reference.
 
-use std::fs;
-
 use crate::support::git::Remote;
 use crate::support::local_machine::LocalMachine;
 use crate::support::*;
@@ -50,7 +48,7 @@ fn a_run_is_drawn_and_ends_with_its_objections_files_and_next_command() {
         "rejected\n    Rejected.",
         "change_exhausted.\n  tests: see above\n",
         "+2     -0  greet.sh",
-        &format!("Next: zeroshot resume {id_suffix}"),
+        &format!("Next:\n  zeroshot resume {id_suffix}"),
     ] {
         assert_contains(&shown, part);
     }
@@ -153,12 +151,5 @@ fn the_reference_follows_the_command_tree() {
         "# CLI reference\n\nGenerated from the commands' own help.\n{}",
         reference(&[])
     );
-    let file = project_root().join("docs/reference/cli.md");
-    if std::env::var_os("UPDATE_GENERATED").is_some() {
-        fs::write(&file, &page).unwrap();
-    }
-    assert!(
-        fs::read_to_string(file).unwrap() == page,
-        "docs/reference/cli.md is stale; run `UPDATE_GENERATED=1 tests/run the_reference_follows`"
-    );
+    assert_generated("docs/reference/cli.md", &page);
 }

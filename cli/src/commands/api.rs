@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use serde_json::Value;
 use zeroshot_protocol::api::{
-    self, Method, ProfileRun, RunResume, RunSubmit, Subscription, Visitor,
+    self, Method, ProfileRun, RunContinue, RunDeliver, RunResume, RunSubmit, Subscription, Visitor,
 };
 use zeroshot_protocol::json;
 
@@ -25,10 +25,18 @@ impl Args {
     pub async fn execute(self) -> anyhow::Result<()> {
         let target = self.location.resolve()?;
         let method = self.method.as_str();
-        let starts_run = [RunSubmit::NAME, RunResume::NAME, ProfileRun::NAME].contains(&method);
+        let starts_run = [
+            RunSubmit::NAME,
+            RunResume::NAME,
+            RunContinue::NAME,
+            RunDeliver::NAME,
+            ProfileRun::NAME,
+        ]
+        .contains(&method);
         ensure!(
             !(starts_run && target.is_local()),
-            "a local run needs its directory; start it with `zeroshot run` or `zeroshot resume`"
+            "a local run needs its directory; start it with `zeroshot run`, `resume`, `continue` or \
+             `deliver`"
         );
         let stdin =
             files::read_to_string(std::io::stdin()).context("cannot read the params from stdin")?;

@@ -7,7 +7,7 @@ use zeroshot_protocol::follow_up::{Deliver, DeliverMode};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::issue_url::IssueUrl;
 use zeroshot_protocol::source::Address;
-use zeroshot_protocol::task::Words;
+use zeroshot_protocol::task::{AdditionKind, Words};
 
 use super::run::working_copy::WorkingCopy;
 use crate::args::{BudgetArgs, CommitArgs, RunIdArgs, TargetArgs};
@@ -86,7 +86,12 @@ impl ContinueArgs {
         let earlier =
             Predecessor::find(&target, &run_id, self.start.prefer_env_secrets, output).await?;
         // The URL of a repeated command leads to the run that the first one has started.
-        let started = if is_url && is_last_addition(&earlier, &self.words).await? {
+        let started = if is_url && is_last_follow_up(&earlier, &self.words).await? {
+            let again = target.command_line("continue", &run_id);
+            output::warn(format_args!(
+                "zeroshot: the pull request's last follow-up has these words, so no new run starts. \
+                 To ask again, use `{again}`"
+            ));
             earlier.run()
         } else {
             earlier
@@ -173,12 +178,12 @@ async fn latest_run_of(target: &Target, url: &str) -> anyhow::Result<RunId> {
     bail!("no run here has opened {url}; check `--target`, or give the run's id")
 }
 
-async fn is_last_addition(run: &Predecessor<'_>, words: &Words) -> anyhow::Result<bool> {
+async fn is_last_follow_up(run: &Predecessor<'_>, words: &Words) -> anyhow::Result<bool> {
     let report = run.target.call::<RunGetReport>(&run.run()).await?;
     let last = report
         .additions
         .iter()
-        .rfind(|one| one.kind.is_authorship());
+        .rfind(|one| matches!(one.kind, AdditionKind::FollowUp | AdditionKind::Answer));
     Ok(last.is_some_and(|last| last.text == words.as_str().trim()))
 }
 

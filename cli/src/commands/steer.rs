@@ -22,7 +22,7 @@ impl Args {
             .call_with_retries::<RunSteer>(&Steer { run_id, words })
             .await?;
         output.show(&steered, |steered| match steered.is_repeat {
-            true => "The task has these words already, so nothing has changed.".into(),
+            true => "You have said this already, so nothing has changed.".into(),
             false => "The words are added to the task. The worker goes on with them.".into(),
         })
     }

@@ -1,11 +1,9 @@
 //! `zeroshot watch`: follows a run's status, in the live view if the output is a terminal.
 
-use zeroshot_protocol::api::{RunWatch, Watch};
-
 use crate::args::RunIdArgs;
 use crate::follow::Follower;
 use crate::output::Output;
-use crate::{format, live_view};
+use crate::{live_view, run_progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,22 +17,14 @@ pub struct Args {
 impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let (target, run_id) = self.run.resolve().await?;
-        let mut follower = Follower::new(&target)?;
+        let follower = Follower::new(&target)?;
         if output.supports_live_view() && self.after.is_none() {
             // The view draws the past from the run's history, so it needs only new log lines.
             let log_cursor = target.inspect_run(&run_id).await?.run.at_cursor;
             live_view::show(follower, &target, &run_id, Some(log_cursor)).await?;
             return Ok(());
         }
-        let params_from = |from_cursor| Watch {
-            run_id: run_id.clone(),
-            from_cursor,
-        };
-        follower
-            .follow::<RunWatch>(self.after, params_from, |event| {
-                output.show(&event, |event| format::full_status(&event.status))
-            })
-            .await?;
+        run_progress::print_status_changes(follower, &target, &run_id, self.after, output).await?;
         Ok(())
     }
 }

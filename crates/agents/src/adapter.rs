@@ -58,14 +58,14 @@ impl<'a> Adapter<'a> {
         }
     }
 
-    /// Returns the directory, in the job's home, in which the CLI keeps its conversations.
+    /// Returns the directory, in the job's home, in which the CLI keeps its conversations. It is
+    /// `None` unless the CLI is known to resume them in another working directory.
     pub fn conversation_directory(self) -> Option<&'static str> {
         match self {
             Self::Claude => Some(".claude/projects"),
             Self::Codex => Some("sessions"),
             Self::Copilot => Some(".copilot/session-state"),
-            Self::Pi => Some(".pi/agent/sessions"),
-            Self::Custom(_) => None,
+            Self::Pi | Self::Custom(_) => None,
         }
     }
 

@@ -53,6 +53,7 @@ pub fn add(admitted: &Admitted, end: &Name, mode: DeliverMode) -> Result<WithDel
     let routes = routes_after(&delivery, kind, can_repair, &fields);
     let nodes = [Node::Verifier(delivery.clone()), routes];
     replace(&mut graph.root, end, &nodes, &fields);
+    update_types(&mut graph.root, &fields);
     let has_new_loop = continuation == Continuation::EndOfGraph;
     if has_new_loop {
         graph.root = in_repair_loop(graph.root);
@@ -210,6 +211,20 @@ fn replace(node: &mut Node, end: &Name, nodes: &[Node], fields: &Fields) -> bool
     }
     declare(node, fields);
     true
+}
+
+/// Gives `fields` their new types wherever a delivery that was added earlier has declared them.
+fn update_types(node: &mut Node, fields: &Fields) {
+    if let Some(Type::Record { fields: declared }) = node.state_mut() {
+        for (name, field) in declared {
+            if let Some(new) = fields.get(name) {
+                *field = new.clone();
+            }
+        }
+    }
+    for child in node.children_mut() {
+        update_types(child, fields);
+    }
 }
 
 fn in_repair_loop(root: Node) -> Node {

@@ -152,7 +152,7 @@ impl UsageReader {
                     if let Some(open) = self.open.get_mut(execution).filter(|_| has_vanished) {
                         open.part.usage.complete = false;
                     }
-                    self.close(*execution, matches!(ending, Ending::Ok { .. }));
+                    self.close(*execution, ending.is_answer());
                     self.live.remove(execution);
                 }
                 _ => {}

@@ -145,7 +145,8 @@ methods! {
     call SourceResolve = "source/resolve" (ResolveSource) -> Source;
     needs Some(Scope::RunsSubmit); fails [SourceRefused, ConnectionMissing];
 
-    /// Sends each change of a run's status after `fromCursor`, until the run has finished.
+    /// Sends each change of a run's status after `fromCursor`, until the run has finished. It
+    /// also sends the status when the run starts to wait for an approval.
     subscription RunWatch = "run/watch" (Watch) -> Following, events WatchEvent;
     needs Some(Scope::RunsRead); fails [NotFound, CursorInvalid, SubscriptionLimit];
 

@@ -17,7 +17,13 @@ pub fn to_fact(
 ) -> Result<Option<Fact>, Error> {
     match command.clone() {
         Command::Stop | Command::Preview => Ok(None),
-        Command::Steer { addition, .. } if engine.has_addition(&addition) => Ok(None),
+        Command::Steer { addition, .. }
+            if engine
+                .last_addition()
+                .is_some_and(|last| last.repeats(&addition)) =>
+        {
+            Ok(None)
+        }
         Command::Steer {
             addition,
             forge_users,

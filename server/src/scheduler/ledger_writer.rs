@@ -418,6 +418,10 @@ impl StoredSummary {
             items: engine.requests(submitters),
             is_idle: engine.is_waiting_for_people(),
         };
+        let has_new_request = requests
+            .items
+            .iter()
+            .any(|one| !self.requests.items.contains(one));
         if requests != self.requests {
             self.requests = requests.clone();
             bodies.push(Body::Requests(requests));
@@ -438,7 +442,8 @@ impl StoredSummary {
             bodies.extend(delivery.map(Body::Delivery));
         }
         let status = engine.status();
-        if status != self.status {
+        // The status has no field for requests, so its repetition is what tells a watcher.
+        if status != self.status || has_new_request {
             self.status = status.clone();
             bodies.push(Body::Status(status));
         }

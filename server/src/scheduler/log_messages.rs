@@ -222,6 +222,7 @@ fn describe_ending(node: &str, ending: &Ending) -> (Level, String) {
                 failure.message
             ),
         ),
+        Ending::Asked => (Level::Info, format!("{node} has a question.")),
         Ending::Lost => (Level::Error, format!("{node} was lost, and runs again.")),
         Ending::Cancelled => (Level::Info, format!("{node} was cancelled.")),
     }

@@ -43,10 +43,13 @@ impl Service {
             addition: addition.clone(),
             forge_users: forge_users.into_iter().collect(),
         };
-        let accepted = self.store.accepted_commands(run.number).await?;
-        let is_repeat = accepted
-            .iter()
-            .any(|earlier| earlier.key() == command.key());
+        // A queued run has no server to reply. The one that claims it reads its commands first.
+        let is_queued = record.status == Status::Admitted && record.owner.is_none();
+        let mut accepted = self.store.accepted_commands(run.number).await?;
+        if is_queued {
+            accepted.extend(self.store.unanswered_commands(run.number).await?);
+        }
+        let is_repeat = repeats_last_steering(&addition, &accepted);
         let acknowledged = Acknowledged { run_id, is_repeat };
         if is_repeat {
             return Ok(acknowledged);
@@ -56,10 +59,11 @@ impl Service {
         }
         self.check_may_use_secrets(&caller, &record).await?;
         let event = Some(audit::change(&caller, &acknowledged.run_id));
-        if record.status == Status::Admitted && record.owner.is_none() {
-            // A queued run has no server to reply. The one that claims it reads its commands first.
+        if is_queued {
             let queued = Run::new(definition.admitted.clone(), definition.resume_state.clone());
             queued.check_steering(&addition).map_err(words_refused)?;
+            // Words that are given again after others must come last.
+            self.store.withdraw_command(run.number, &command).await?;
             self.store.send_command(run.number, &command, event).await?;
             self.scheduler.wake_for_command();
         } else if self.ask_run(&run, &command, event).await? == Fate::TooLate {
@@ -117,6 +121,15 @@ impl Service {
         }
         Ok(())
     }
+}
+
+/// Only an author's last words count, since they may go back to something that they said before.
+fn repeats_last_steering(new: &Addition, accepted: &[Command]) -> bool {
+    let last = accepted.iter().rev().find_map(|command| match command {
+        Command::Steer { addition, .. } if addition.author == new.author => Some(addition),
+        _ => None,
+    });
+    last.is_some_and(|last| last.repeats(new))
 }
 
 /// A key that may submit can also direct its own runs. `action` is what needs the further scope.

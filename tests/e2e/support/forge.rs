@@ -157,6 +157,12 @@ impl Forge {
         )
     }
 
+    /// Returns the values of a connection that holds the writer's token.
+    pub fn stored_login(&self) -> Value {
+        let host = self.url.split('/').nth(2);
+        json!({"GIT_USERNAME": "writer", "GIT_PASSWORD": self.token, "GIT_HOST": host})
+    }
+
     /// Runs `script` in a working copy, with the repository's address in `$URL`.
     pub fn shell(&self, script: &str) -> String {
         let url = self

@@ -148,6 +148,20 @@ pub fn assert_contains(text: impl ToString, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
+/// Asserts that a file of this repository has the `expected` text, or writes that text to it if
+/// `UPDATE_GENERATED` is set.
+#[track_caller]
+pub fn assert_generated(path: &str, expected: &str) {
+    let file = project_root().join(path);
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(&file, expected).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(file).unwrap() == expected,
+        "{path} is stale; run this test with UPDATE_GENERATED=1, and review the difference"
+    );
+}
+
 /// Polls until `condition` holds, and panics after 90 seconds. Use this only for changes that the
 /// product does not announce in a log or an event.
 #[track_caller]

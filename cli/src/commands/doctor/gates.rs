@@ -255,7 +255,7 @@ fn judge(ending: Ending, logs: &str) -> anyhow::Result<Finding> {
         }
         Ending::Ok { diagnostic, .. } => diagnostic["message"].as_str().unwrap_or_default(),
         Ending::Failed(failure) => &failure.message,
-        Ending::Lost | Ending::Cancelled => "",
+        Ending::Asked | Ending::Lost | Ending::Cancelled => "",
     };
     let mut lines = Vec::from_iter(message.lines().filter(|line| !line.trim().is_empty()));
     let names_failure = |line: &&str| line.to_lowercase().contains("fail");

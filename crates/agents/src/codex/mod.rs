@@ -73,6 +73,8 @@ pub fn command(mut request: Request) -> CommandSpec {
         args.extend(["--config".into(), setting]);
     }
     if let Some(id) = request.conversation_id {
+        // Codex would return to the directory in which the conversation began.
+        args.push(format!("--cd={}", request.paths.workspace.display()));
         args.extend(["resume".into(), id.into()]);
     }
     args.push("-".into());

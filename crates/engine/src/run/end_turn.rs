@@ -239,9 +239,9 @@ impl Run {
     /// Closes the execution's usage and emits the decision that it has finished.
     pub(super) fn finish_execution(&mut self, execution: &Execution, ending: Ending) {
         let id = execution.turn.id.execution;
-        match ending {
-            Ending::Ok { .. } => self.meter.close_answered(id),
-            _ => self.meter.close(id),
+        match ending.is_answer() {
+            true => self.meter.close_answered(id),
+            false => self.meter.close(id),
         }
         let Turn {
             node, conversation, ..

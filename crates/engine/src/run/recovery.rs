@@ -224,7 +224,7 @@ impl StoredExecution {
                 }
                 Err(failure.error)
             }
-            Ending::Lost | Ending::Cancelled => return None,
+            Ending::Asked | Ending::Lost | Ending::Cancelled => return None,
         };
         Some(InheritedResult {
             key: self.key,

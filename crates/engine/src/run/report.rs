@@ -112,7 +112,7 @@ fn check(node: &Name, item: &[usize], ending: &Ending) -> CheckReport {
             ..
         } => (diagnostic_text(diagnostic), tree.clone(), waivers.clone()),
         Ending::Failed(failure) => (failure.message.clone(), None, Vec::new()),
-        Ending::Lost | Ending::Cancelled => Default::default(),
+        Ending::Asked | Ending::Lost | Ending::Cancelled => Default::default(),
     };
     CheckReport {
         node: node.clone(),

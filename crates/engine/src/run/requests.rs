@@ -137,11 +137,7 @@ impl Run {
             by: Vec::new(),
             excluded: Vec::new(),
         });
-        let failure = Failure {
-            error: NodeError::Refusal,
-            message: question.into(),
-        };
-        self.finish_execution(execution, Ending::Failed(failure));
+        self.finish_execution(execution, Ending::Asked);
         let cause = format!("`{}` asks: {question}", turn.node);
         self.fail_with_reason(Name::known(NEEDS_ANSWER), Some(&cause));
     }

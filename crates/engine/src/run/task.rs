@@ -84,11 +84,8 @@ impl Run {
         }
     }
 
-    pub fn has_addition(&self, addition: &Addition) -> bool {
-        self.task
-            .additions
-            .iter()
-            .any(|earlier| earlier.repeats(addition))
+    pub fn last_addition(&self) -> Option<&Addition> {
+        self.task.additions.last()
     }
 
     pub fn check_room_for(&self, addition: &Addition) -> Result<(), WordsRefused> {
@@ -115,7 +112,8 @@ impl Run {
     /// Adds the maintainers' comments that the task lacks. A restart reads old ones again.
     pub(super) fn add_comments(&mut self, comments: Vec<Addition>) {
         for comment in comments {
-            if !self.has_addition(&comment) && self.check_room_for(&comment).is_ok() {
+            let is_known = self.task.additions.iter().any(|one| one.repeats(&comment));
+            if !is_known && self.check_room_for(&comment).is_ok() {
                 self.add_to_task(comment);
             }
         }

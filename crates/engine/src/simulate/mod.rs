@@ -182,9 +182,8 @@ impl<'a> Simulator<'a> {
                 } => {
                     *self.ended_counts.entry(node).or_default() += 1;
                     self.executions[index_of(execution)].summary.ended = match ending {
-                        Ending::Ok { .. } => "ok",
-                        Ending::Failed(failure) => failure.error.label(),
-                        Ending::Cancelled | Ending::Lost => "cancelled",
+                        Ending::Lost => Ending::Cancelled.name(),
+                        other => other.name(),
                     };
                 }
                 Decision::FinishRun { result } => return Ok(Some(result)),

@@ -181,8 +181,8 @@ async fn find_conversation(
     }
     let Some(archive) = &turn.conversation.archive else {
         // A CLI that uses the user's login keeps its conversations in the user's home directory.
-        let is_built_in = adapter.conversation_directory().is_some();
-        return Ok(is_built_in && run.machine.uses_users_tools());
+        let can_move = adapter.conversation_directory().is_some();
+        return Ok(can_move && run.machine.uses_users_tools());
     };
     conversations::restore(run, archive, job.home.clone()).await?;
     nodes.jobs.give_to_jobs(job.home.clone()).await?;
