@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent / "src/zeroshot"
-MODULES = "client targets documents request run results profiles cache keys errors"
+MODULES = "client targets documents request run results report inbox profiles cache keys errors"
 MAX_LINE_LENGTH = 100
 INTRODUCTION = """\
 # Python reference

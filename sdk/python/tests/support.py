@@ -63,6 +63,17 @@ def shell(script, **options):
     return subprocess.check_output(["sh", "-ec", script], text=True, **options).strip()
 
 
+def create_certificates(directory):
+    """Writes `ca.pem`, and `server.pem` with `server.key` for 127.0.0.1."""
+    shell(
+        """new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2'
+        $new -subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign 2>&1
+        $new -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \\
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>&1""",
+        cwd=directory,
+    )
+
+
 def open_resources():
     """Returns this process's child processes and open sockets."""
     tasks = Path("/proc/self/task").glob("*/children")

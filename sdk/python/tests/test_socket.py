@@ -4,7 +4,7 @@ import asyncio
 from http import HTTPStatus
 
 import pytest
-from support import TWO_ROUNDS, request, shell
+from support import TWO_ROUNDS, create_certificates, request
 from websockets.asyncio.server import serve as serve_mock
 
 import zeroshot as z
@@ -43,14 +43,8 @@ async def test_a_target_that_was_never_reachable_fails_immediately(admin, server
 
 
 async def test_tls_trusts_the_authority_in_ssl_cert_file(serve, home):
-    shell(
-        """new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2'
-        $new -subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign 2>&1
-        $new -subj /CN=server -keyout tls.key -out tls.pem -CA ca.pem -CAkey ca.key \\
-            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>&1""",
-        cwd=home,
-    )
-    server = serve(f"--tls-cert={home}/tls.pem", f"--tls-key={home}/tls.key")
+    create_certificates(home)
+    server = serve(f"--tls-cert={home}/server.pem", f"--tls-key={home}/server.key")
     assert server.origin.startswith("https://")
     key = (home / ".local/share/zeroshot/target/admin.key").read_text()
     target = z.HostedTarget(server.origin, api_key=key)

@@ -14,10 +14,13 @@ from .errors import (
     TargetError,
     ZeroshotError,
 )
+from .inbox import Inbox, InboxItem
 from .keys import CreatedKey, KeyInfo, Keys
 from .profiles import Profile, ProfileInfo, Profiles
+from .report import Addition, CheckReport, RunReport, Waiver
 from .request import RunRequest, SubmitOptions
 from .results import (
+    Acknowledgement,
     ActiveExecution,
     ExecutionUsage,
     FailureContext,
@@ -41,9 +44,12 @@ from .targets import DirectTarget, HostedTarget, LocalTarget, Target
 __version__ = "0.1.0"
 
 __all__ = [
+    "Acknowledgement",
     "ActiveExecution",
+    "Addition",
     "Cache",
     "CacheEntry",
+    "CheckReport",
     "Client",
     "ClientClosedError",
     "CreatedKey",
@@ -54,6 +60,8 @@ __all__ = [
     "FoundRun",
     "GraphSpec",
     "HostedTarget",
+    "Inbox",
+    "InboxItem",
     "InvalidRequestError",
     "JsonValue",
     "KeyInfo",
@@ -71,6 +79,7 @@ __all__ = [
     "RunFailedError",
     "RunNetwork",
     "RunNotFoundError",
+    "RunReport",
     "RunRequest",
     "RunResult",
     "RunStatus",
@@ -86,5 +95,6 @@ __all__ = [
     "UniformRuntime",
     "Usage",
     "Verdict",
+    "Waiver",
     "ZeroshotError",
 ]

@@ -1,4 +1,4 @@
-"""Runs the CLI commands that submit, store or resume a graph.
+"""Runs the CLI commands that store a graph or start a run.
 
 These go through the binary, because it compiles the graph and finds the secrets and the source.
 """
@@ -14,6 +14,9 @@ from uuid import uuid4
 from ._binary import Binary
 from .documents import Graph, GraphSpec, JsonValue, Preset, Runtime, UniformRuntime
 from .errors import InvalidRequestError
+
+DELIVERY_FLAGS = {"push": "--push", "pull_request": "--pr", "merge": "--ship"}
+MAX_WORDS_BYTES = 32 * 1024
 
 
 def flags(**options: object) -> list[str]:
@@ -75,6 +78,22 @@ async def execute(
 
 async def resume(binary: Binary, run_id: str, **options: object) -> Any:
     return await binary.run("resume", "--detach", *flags(**options), "--", run_id)
+
+
+async def continue_with(binary: Binary, run_or_url: str, words: str, **options: object) -> Any:
+    if "\0" in words or len(words.encode()) > MAX_WORDS_BYTES:
+        # The binary has the same rule, but the system may refuse such an argument first.
+        raise InvalidRequestError("`words` must have no NUL, and take 32 KiB at most")
+    # The binary reads UTF-8, whichever encoding this process's locale has.
+    argument = os.fsdecode(words.encode())
+    return await binary.run("continue", "--detach", *flags(**options), "--", run_or_url, argument)
+
+
+async def deliver(binary: Binary, run_id: str, mode: str, **options: object) -> Any:
+    if mode not in DELIVERY_FLAGS:
+        raise InvalidRequestError(f"`mode` is {mode!r}; use `push`, `pull_request` or `merge`")
+    arguments = ("--detach", DELIVERY_FLAGS[mode], *flags(**options))
+    return await binary.run("deliver", *arguments, "--", run_id)
 
 
 def _preset_flags(preset: Preset) -> list[str]:

@@ -5,12 +5,20 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal, Self, Unpack
 
 from ._binary import Binary
-from ._commands import environment_file, execute, file_flags, flags, new_submission_key
+from ._commands import (
+    continue_with,
+    environment_file,
+    execute,
+    file_flags,
+    flags,
+    new_submission_key,
+)
 from ._transport import Transport, create_transport
 from ._wire import decode, flatten_status, params, protocol_errors
 from .cache import Cache
 from .documents import GraphSpec, Preset, Runtime
 from .errors import ClientClosedError, InvalidRequestError
+from .inbox import Inbox
 from .keys import Keys
 from .profiles import Profiles
 from .request import DEFAULT_TITLE, RunRequest, SubmitOptions
@@ -79,6 +87,11 @@ class Client:
         self._is_closed = True
 
     @property
+    def inbox(self) -> Inbox:
+        """The approvals and questions that wait for a person."""
+        return Inbox(self)
+
+    @property
     def profiles(self) -> Profiles:
         """The stored graphs and plans."""
         return Profiles(self)
@@ -138,6 +151,14 @@ class Client:
         )
         return run_from_response(self, response)
 
+    async def continue_pull_request(
+        self, url: str, words: str, *, prefer_env_secrets: bool = False
+    ) -> Run:
+        """Continues the latest run of the pull request at `url`, as `Run.continue_with` does."""
+        binary = self._transport.binary
+        response = await continue_with(binary, url, words, prefer_env_secrets=prefer_env_secrets)
+        return run_from_response(self, response)
+
     def get_run(self, run_id: str) -> Run:
         """Returns a handle to a run, without checking that the run exists."""
         self._check_open()
@@ -158,8 +179,14 @@ class Client:
         branch: str | None = None,
         submitter: str | None = None,
         since: int | None = None,
+        pull_request: str | None = None,
+        needs_person: bool = False,
     ) -> AsyncGenerator[FoundRun, None]:
-        """Yields the runs that match every filter, newest first. `title` matches a substring."""
+        """Yields the runs that match every filter, newest first.
+
+        `title` matches a substring. `pull_request` is the URL of a pull request that the run has
+        pushed to. `needs_person` matches the runs that have an item in the inbox.
+        """
         search = params(
             state=state,
             title=title,
@@ -167,6 +194,8 @@ class Client:
             branch=branch,
             submitter=submitter,
             since=since,
+            pull_request=pull_request,
+            needs_person=needs_person or None,
         )
         while True:
             page = await self._transport.call("run/search", search)

@@ -57,7 +57,9 @@ class Keys:
     ) -> CreatedKey:
         """Creates a key. By default, it belongs to the caller's team and expires in 90 days.
 
-        `grants` are [as in the API](api.md#grants), such as `{"profiles": ["review"]}`.
+        `scopes` are [as in the CLI](../teams.md#api-keys), such as `runs:read` or `runs:approve`.
+        `grants` are [as in the API](api.md#grants), such as `{"profiles": ["review"]}`. The grant
+        `{"groups": ["release"]}` puts the user in a group that an `approve` step can name.
         """
         created = await self._call(
             "key/create",

@@ -114,12 +114,27 @@ class RunNetwork:
 
 @dataclass(frozen=True, kw_only=True)
 class FoundRun(RunStatus):
-    """A run in `Client.search_runs`. `submitter` is the name of a key."""
+    """A run in `Client.search_runs`. `submitter` is the name of a key.
+
+    `successor` is the id of the run that has resumed, continued or delivered this one.
+    """
 
     submitter: str
     submitted_at: int
     updated_at: int
     queue_place: int | None = None
+    successor: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acknowledgement:
+    """The confirmation that a run has taken a person's words or verdict.
+
+    `is_repeat` means that the same person had done the same before, so nothing has changed.
+    """
+
+    run_id: str
+    is_repeat: bool
 
 
 @dataclass(frozen=True, kw_only=True)

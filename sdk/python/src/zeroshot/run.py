@@ -2,16 +2,18 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from ._commands import environment_file, execute, flags
+from ._commands import continue_with, deliver, environment_file, execute, flags
 from ._wire import Object, decode, flatten_status, params, protocol_errors
 from .documents import Graph, JsonValue, Runtime
 from .errors import ProtocolError, RunWaitTimeout
-from .results import LogEvent, RunNetwork, RunResult, RunStatus, RunUsage, Verdict
+from .inbox import InboxItem
+from .report import RunReport
+from .results import Acknowledgement, LogEvent, RunNetwork, RunResult, RunStatus, RunUsage, Verdict
 
 if TYPE_CHECKING:
     from .client import Client
@@ -57,14 +59,38 @@ class Run:
     async def wait(self, *, wait_timeout: float | None = None) -> RunResult:
         """Waits for the run to end, and returns its result, even if it failed.
 
+        A run at an `approve` step has not ended, so the call goes on waiting while a person
+        decides. An agent's question ends the run, with the failure `needs_answer`.
+
         Raises `RunWaitTimeout` if the run has not ended after `wait_timeout` seconds.
         """
-        check_timeout(wait_timeout)
-        try:
-            async with asyncio.timeout(wait_timeout):
-                return await self._wait_for_result(await self.status())
-        except TimeoutError:
-            raise RunWaitTimeout(self, wait_timeout or 0) from None
+        async with self._time_limit(wait_timeout):
+            return await self._wait_for_result(await self.status())
+
+    async def wait_for_person(self, *, wait_timeout: float | None = None) -> tuple[InboxItem, ...]:
+        """Waits until the run needs an approval or an answer, and returns its items in the inbox.
+
+        It returns no items if the run has ended and needs nothing. Raises `RunWaitTimeout` if
+        neither has happened after `wait_timeout` seconds.
+        """
+        inbox = self._client.inbox
+        async with self._time_limit(wait_timeout):
+            cursor = (await self.status()).cursor
+            if items := await inbox.list(run_id=self._id):
+                return items
+            # The status does not change when a step begins to wait, but the engine logs it.
+            async with aclosing(self.logs(after=cursor)) as lines:
+                async for line in lines:
+                    if line.target == "engine" and (items := await inbox.list(run_id=self._id)):
+                        return items
+            return await inbox.list(run_id=self._id)
+
+    async def steer(self, words: str) -> Acknowledgement:
+        """Adds `words` to the task, and interrupts the worker with them. Its edits are kept.
+
+        Raises `TargetError` with the code `run.not_waiting` if the words come too late.
+        """
+        return decode(Acknowledgement, await self._call("run/steer", words=words))
 
     async def force_stop(self) -> RunResult:
         """Stops the run. It fails with `force_stopped`, unless it had already finished."""
@@ -118,6 +144,63 @@ class Run:
             resumed = await transport.resume(self._id, from_checkpoint, restart)
         return run_from_response(self._client, resumed)
 
+    async def continue_with(self, words: str, *, prefer_env_secrets: bool = False) -> "Run":
+        """Adds `words` to a finished run's task, and returns the run that goes on from its files.
+
+        The words say what to change, or answer the run's question. The new run has the same
+        process, branch and pull request. Repeating the call returns the same new run.
+
+        A run that has succeeded keeps no secrets, so those that were sent with it are read from the
+        client's environment again. `prefer_env_secrets` also replaces stored ones.
+        """
+        binary = self._client._transport.binary
+        started = await continue_with(
+            binary, self._id, words, prefer_env_secrets=prefer_env_secrets
+        )
+        return run_from_response(self._client, started)
+
+    async def deliver(
+        self,
+        mode: Literal["push", "pull_request", "merge"],
+        *,
+        include_uncommitted: bool = False,
+        prefer_env_secrets: bool = False,
+        head_branch: str | None = None,
+        signoff: bool = False,
+    ) -> "Run":
+        """Starts a run that delivers this finished run's files on their verdicts, and returns it.
+
+        The options match the flags of `zeroshot deliver` with those names, and secrets are sent as
+        in `continue_with`. Repeating the call returns the same run. Raises `TargetError` with the
+        code `run.not_approved` if the files lack approval.
+        """
+        started = await deliver(
+            self._client._transport.binary,
+            self._id,
+            mode,
+            include_uncommitted=include_uncommitted,
+            prefer_env_secrets=prefer_env_secrets,
+            head_branch=head_branch,
+            signoff=signoff,
+        )
+        return run_from_response(self._client, started)
+
+    async def successor(self) -> "Run | None":
+        """Returns the run that has resumed, continued or delivered this one, if there is one."""
+        summary = await self._call("run/inspect")
+        with protocol_errors():
+            run_id = summary.get("successor")
+        return None if run_id is None else Run(self._client, run_id)
+
+    async def question(self) -> str | None:
+        """Returns the question with which the run has ended, unless it has been answered."""
+        items = await self._client.inbox.list(run_id=self._id)
+        return next((item.text for item in items if item.kind == "question"), None)
+
+    async def report(self) -> RunReport:
+        """Returns the task with its additions, the agent's summary and each check's verdict."""
+        return decode(RunReport, await self._call("run/report"))
+
     async def verdicts(self) -> tuple[Verdict, ...]:
         """Returns the answers that its verifiers have given so far, oldest first."""
         verdicts = []
@@ -143,16 +226,32 @@ class Run:
         with protocol_errors():
             return decode(RunNetwork, summary.get("network", {}))
 
-    async def diff(self) -> bytes:
-        """Returns a finished run's change, as a patch for `git apply`."""
+    async def diff(self, *, tree: str | None = None) -> bytes:
+        """Returns the run's change, as a patch for `git apply`.
+
+        While the run is going, that is its change at this moment. `tree` asks instead for the
+        change that an `InboxItem` with that tree is about. Raises `InvalidRequestError` if the
+        run's workspace is not ready yet.
+        """
         patch = bytearray()
         for part in count():
-            response = await self._call("run/diff", part=part)
+            response = await self._call("run/diff", part=part, tree=tree)
             with protocol_errors():
                 if not response["bytes"]:
                     break
                 patch += b64decode(response["bytes"])
+                # The files may change between parts, so the later ones name the first one's tree.
+                tree = response["tree"]
         return bytes(patch)
+
+    @asynccontextmanager
+    async def _time_limit(self, seconds: float | None) -> AsyncIterator[None]:
+        check_timeout(seconds)
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise RunWaitTimeout(self, seconds or 0) from None
 
     async def _wait_for_result(self, status: RunStatus) -> RunResult:
         if status.result:
