@@ -9,8 +9,6 @@ use crate::task::Words;
 use crate::text::{Label, Name};
 use crate::time::Timestamp;
 
-/// The `reason` of a run that has ended because an agent asked a question.
-pub const NEEDS_ANSWER: &str = "needs_answer";
 const GROUP_PREFIX: &str = "group:";
 
 /// Who may give the verdict of an `approve` step.

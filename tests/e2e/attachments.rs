@@ -65,10 +65,7 @@ fn a_local_agent_is_told_of_attachments_and_gets_its_task_from_stdin() {
         .stdin(stdin_from("\u{feff}Fix the crash.\r\nSee the trace.\r\n"))
         .json_run_id();
     assert_eq!(machine.delivered(&run), "lines");
-    assert_contains(
-        machine.prompt(1),
-        r#""task": "Fix the crash.\nSee the trace.""#,
-    );
+    assert_contains(machine.prompt(1), "\nFix the crash.\nSee the trace.\n");
     assert_contains(machine.prompt(1), r#"["trace.log"]"#);
 }
 

@@ -78,7 +78,7 @@ fn a_run_with_no_source_or_no_change_has_a_patch_too() {
     let idle = target.submit(&Run::script("mkfifo gate; cat gate"));
     target.logs(&idle).until("work started.");
     assert_contains(
-        target.client(&["diff", id(&idle)]).refusal(),
+        target.client(&["apply", id(&idle)]).refusal(),
         "has not finished",
     );
     target.socket().call("run/force", &idle);

@@ -308,7 +308,7 @@ fn run_workflow(plan: Value, serve: &[&str]) {
     assert_contains(&worker[2]["text"], FINDING);
     assert_contains(
         worker[2]["text"].as_str().unwrap(),
-        "The end of its stderr:\\nhello, you",
+        "The end of its stderr:\nhello, you",
     );
     assert_contains(
         model.requests("code")[2]["text"].as_str().unwrap(),

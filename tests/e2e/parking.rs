@@ -110,7 +110,7 @@ fn in_docker_a_parked_agent_continues_its_conversation() {
         );
         let last = model.requests("work").pop().unwrap();
         assert_contains(&last["text"], "tee -a made");
-        assert_contains(&last["text"], "This job was interrupted");
+        assert_contains(&last["text"], "Your last turn was interrupted");
     }
 }
 

@@ -36,6 +36,7 @@ impl Abort {
 #[serde(rename_all = "snake_case")]
 pub enum EngineReason {
     ForceStopped,
+    NeedsAnswer,
     NoProgress,
     ApprovalMissing,
     OutputTooLarge,

@@ -7,6 +7,7 @@ use zeroshot_ledger::{Outcome, Parking, RecordedFact, Report, UsageReport, histo
 use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::json::{parse_trusted, to_string};
 use zeroshot_protocol::moment::Standing;
+use zeroshot_protocol::task::{Addition, AdditionKind};
 
 use super::*;
 use crate::test_support::facts::{cleaned_up, outcome, prepared, record, snapshot};
@@ -51,6 +52,15 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
         (_, Some(turn), 4..12) => Fact::Lost {
             executions: vec![turn.id.execution],
         },
+        (_, _, 95..) => Fact::Steered {
+            addition: Addition::new(
+                AdditionKind::Steering,
+                "ada",
+                random.u32(..).to_string(),
+                Timestamp(0),
+            ),
+            forge_users: Vec::new(),
+        },
         (_, Some(turn), 70..) => random_usage(random, run, turn),
         (_, Some(turn), roll) => {
             let outcome = match (roll, turn.node.as_str().starts_with('v')) {
@@ -64,6 +74,7 @@ fn random_fact(random: &mut Rng, run: &Run) -> Fact {
                 (20..30, _) => outcome("crash"),
                 (30..40, _) => Outcome::Answered(json!(7)),
                 (40..50, true) => outcome("rejected"),
+                (50, false) => Outcome::Asked("Which?".into()),
                 (_, true) => outcome("accepted"),
                 (_, false) => outcome("ok"),
             };
@@ -220,7 +231,8 @@ fn a_recovered_run_finishes_without_repeating_an_answered_visit() {
             let key = (visit.node, visit.rounds, visit.item);
             assert!(!answered.contains(&key), "seed {seed} repeats {key:?}");
             assert!(visit.ended_at.is_some(), "seed {seed}");
-            if !matches!(visit.standing, Standing::Errored | Standing::Cancelled) {
+            let has_asked = visit.labels == ["asked"];
+            if !has_asked && !matches!(visit.standing, Standing::Errored | Standing::Cancelled) {
                 answered.push(key);
             }
         }

@@ -4,13 +4,13 @@
 //! execution then stays live without a turn.
 
 use serde_json::json;
-use zeroshot_ledger::Decision;
+use zeroshot_ledger::{Decision, EngineReason};
 use zeroshot_protocol::approval::{ACCEPTED, REJECTED, VERDICT};
 use zeroshot_protocol::ending::{Ending, Failure, NodeError};
 use zeroshot_protocol::ids::ExecutionId;
-use zeroshot_protocol::inbox::{NEEDS_ANSWER, Request, RequestKind};
+use zeroshot_protocol::inbox::{Request, RequestKind};
 use zeroshot_protocol::task::{Addition, AdditionKind};
-use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::text::Label;
 use zeroshot_protocol::time::Timestamp;
 
 use super::execution::Execution;
@@ -139,7 +139,7 @@ impl Run {
         });
         self.finish_execution(execution, Ending::Asked);
         let cause = format!("`{}` asks: {question}", turn.node);
-        self.fail_with_reason(Name::known(NEEDS_ANSWER), Some(&cause));
+        self.fail_run(EngineReason::NeedsAnswer, Some(&cause));
     }
 
     /// Takes the environment down while the run only waits, and has it prepared again for new work.

@@ -205,7 +205,7 @@ impl Run {
         self.fail_with_reason(reason.name(), cause);
     }
 
-    pub(super) fn fail_with_reason(&mut self, reason: Name, cause: Option<&str>) {
+    fn fail_with_reason(&mut self, reason: Name, cause: Option<&str>) {
         self.result = Some(self.failure_summary.to_result(reason, cause));
         self.cancel_attempts(|_| true);
     }
