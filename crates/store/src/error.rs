@@ -81,13 +81,8 @@ impl From<Error> for error::Error {
             }
             // The cause is for the operator, not for a client.
             _ => {
-                let message = match error {
-                    Error::CorruptColumn(..) => {
-                        "a stored record is damaged; see the target's log, and if it is a run, submit it anew"
-                    }
-                    _ => "the target's database failed; try again, or see the target's log",
-                };
                 tracing::error!("the store failed: {:#}", zeroshot_error::Error::from(error));
+                let message = "the target's database failed; try again, or see the target's log";
                 Self::new(Code::Internal, message)
             }
         }

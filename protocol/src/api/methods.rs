@@ -169,7 +169,7 @@ methods! {
 
     /// Returns the names of the secrets that a run declares, whether they were sent or stored.
     call RunConnections = "run/connections" (RunRef) -> DeclaredConnections;
-    needs Some(Scope::RunsRead); fails [NotFound];
+    needs Some(Scope::RunsRead); fails [NotFound, NotResumable];
 
     /// Continues a failed or stopped run as a new run. Each run can be resumed only once.
     call RunResume = "run/resume" (Resume) -> Resumed;

@@ -83,7 +83,7 @@ impl Service {
         let run = self.find_run(&caller, &run_id).await?;
         let RunRecord {
             definition, header, ..
-        } = self.store.run_record(run.number).await?;
+        } = self.load_for_successor(run.number).await?;
         let plan = definition.admitted.plan();
         let connections = requirements(plan, Some(&definition.environment), header.source.as_ref());
         let sent = definition.sent_connections(header.source.as_ref());

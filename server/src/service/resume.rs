@@ -168,33 +168,39 @@ impl Service {
         Ok(Discarded { run_id, discarded })
     }
 
+    /// Loads the record of a run from which the caller wants to start another.
+    pub(super) async fn load_for_successor(&self, run: RunNumber) -> Result<RunRecord, Error> {
+        self.store.run_record(run).await.map_err(explain_load_error)
+    }
+
     /// Loads a run's record, and replays its ledger.
     pub(super) async fn load_history(
         &self,
         run: RunNumber,
     ) -> Result<(RunRecord, ReplayedRun), Error> {
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            let message = format!("the run's record cannot be loaded ({cause}); submit it anew");
-            Error::new(Code::NotResumable, message)
-        };
-        let explain = |error: store::Error| {
-            if error.is_retryable() {
-                error.into()
-            } else {
-                unreadable(&error)
-            }
-        };
         let _permit = self.history_permits.acquire().await;
-        let record = self.store.run_record(run).await.map_err(explain)?;
-        let history = self.store.history(run).await.map_err(explain)?;
+        let record = self.load_for_successor(run).await?;
+        let history = self.store.history(run).await.map_err(explain_load_error)?;
         let admitted = record.definition.admitted.clone();
         let resume_state = record.definition.resume_state.clone();
         let replay = tokio::task::spawn_blocking(move || {
             ReplayedRun::replay(admitted, resume_state, &history)
         });
-        let replayed = replay.await.map_err(|_| unreadable(&"its replay fails"))?;
+        let replayed = replay.await.map_err(|_| unreadable("its replay fails"))?;
         Ok((record, replayed))
     }
+}
+
+fn explain_load_error(error: store::Error) -> Error {
+    match error.is_retryable() {
+        true => error.into(),
+        false => unreadable(error),
+    }
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    let message = format!("the run's record cannot be loaded ({cause}); submit it anew");
+    Error::new(Code::NotResumable, message)
 }
 
 fn why_not_resumable(run: &RunStatus) -> Option<String> {
