@@ -22,6 +22,7 @@ import { showSignIn } from "./views/sign-in.js";
  * @property {Api} api
  * @property {"target" | "local" | "file"} mode what is being served
  * @property {(scope: string) => boolean} may whether the user has a scope
+ * @property {string} [user] the name of the user's key, if there is one
  * @property {string[]} path the parts of the URL after the section's name
  * @property {AbortSignal} signal aborts when the view is left
  * @property {() => void} redraw asks for `draw` to be called before the next frame
@@ -167,6 +168,7 @@ class Shell {
       api: this.#api,
       mode: this.#session.place,
       may: this.#may,
+      user: this.#key?.name,
       path,
       signal: viewAbort.signal,
       redraw: this.redraw,

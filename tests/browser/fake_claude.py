@@ -55,10 +55,11 @@ def play(turn):
     for action in turn.get("do", []):
         perform(action)
     tokens = turn.get("tokens", 1000)
+    remarks = {name: turn.get(name) for name in ["waives", "summary", "question"]}
     emit(
         "result",
         is_error=False,
-        structured_output={"response": turn.get("answer"), "waives": turn.get("waives")},
+        structured_output={"response": turn.get("answer"), **remarks},
         total_cost_usd=turn.get("cost"),
         modelUsage={"model": {"inputTokens": tokens * 9 // 10, "outputTokens": tokens // 10}},
     )

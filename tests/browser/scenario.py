@@ -9,6 +9,11 @@ REJECTION_MESSAGE = (
     "A comma in a customer's name splits the row: `Lovelace, Ada` becomes two columns, and the "
     "total lands under the wrong header. Use the csv module instead of joining fields."
 )
+REJECTION_TEXT = REJECTION_MESSAGE.replace("`", "")
+SUMMARY = """Added `to_csv` to `orders.py`.
+
+- It writes a **header row**, and then a row for each order.
+- `test_orders.py` covers the format."""
 REPRODUCTION = """python3 -c 'from orders import *; print(to_csv([(1, "a, b", 2)]))' | grep '"'"""
 
 ORDERS = '''"""A customer's orders."""
@@ -79,7 +84,7 @@ def turns(**pauses):
 
     def turn(name, when, actions, **rest):
         pause = {"silent": pauses.get(name, "true")}
-        return {"when": ["as CSV", when], "do": [actions[0], pause, *actions[1:]], **rest}
+        return {"when": when, "do": [actions[0], pause, *actions[1:]], **rest}
 
     write = [
         {"say": "I will read how orders are stored, then add the export beside them."},
@@ -106,12 +111,12 @@ def turns(**pauses):
     approved = verdict("accepted", "Fields are quoted now.", reproduce=[])
     # The worker continues its conversation, so the usage of `repair` includes that of `write`.
     return [
-        turn("accept", "Check that it does", read, answer=accepted, cost=0.09, tokens=14_200),
-        turn("approve", "a careful maintainer", read, answer=approved, cost=0.11, tokens=17_900)
+        turn("accept", ["Check that it does"], read, answer=accepted, cost=0.09, tokens=14_200),
+        turn("approve", ["careful maintainer"], read, answer=approved, cost=0.11, tokens=17_900)
         | if_repaired,
-        turn("reject", "a careful maintainer", read, answer=rejected, cost=0.14, tokens=21_300),
-        turn("repair", "", repair, cost=0.62, tokens=96_400) | if_written,
-        turn("write", "", write, cost=0.41, tokens=61_800),
+        turn("reject", ["careful maintainer"], read, answer=rejected, cost=0.14, tokens=21_300),
+        turn("repair", [], repair, summary=SUMMARY, cost=0.62, tokens=96_400) | if_written,
+        turn("write", ["as CSV"], write, cost=0.41, tokens=61_800),
     ]
 
 

@@ -35,7 +35,7 @@ def test_the_list_says_what_needs_a_person_and_why(admin, page, home, target):
     needs_a_person.get_by_role("link").click()
     admin.button("Discard…").click()
     admin.button("Discard").click()
-    expect(admin.details).to_contain_text("It cannot be resumed.")
+    expect(admin.notices).to_contain_text("It cannot be resumed.")
     expect(admin.region("What changed")).to_contain_text("workspace was discarded")
     admin.link("Runs").click()
     expect(admin.rows("Runs")).to_have_count(3)

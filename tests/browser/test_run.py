@@ -24,7 +24,7 @@ def test_a_live_run_is_followed_through_rejection_and_repair(admin, page, home, 
     gates["reject"].open()
     admin.expect_nodes(worker="running", code="rejected")
     expect(admin.region("Graph")).to_contain_text("round 2 of 5")
-    expect(admin.region("Objections")).to_contain_text(scenario.REJECTION_MESSAGE)
+    expect(admin.region("Objections")).to_contain_text(scenario.REJECTION_TEXT)
 
     admin.node("code").click()
     expect(admin.region("Reproduced failures")).to_contain_text(f"$ {scenario.REPRODUCTION}fails")
@@ -40,7 +40,7 @@ def test_a_live_run_is_followed_through_rejection_and_repair(admin, page, home, 
     admin.expect_nodes(code="accepted", tests="accepted", deliver="accepted")
     expect(admin.details.get_by_text("Reject what a careful maintainer")).to_be_visible()
     expect(prompt).to_be_focused()
-    assert page.evaluate("getSelection().toString()").startswith(scenario.REJECTION_MESSAGE)
+    assert page.evaluate("getSelection().toString()").startswith(scenario.REJECTION_TEXT)
     expect(admin.fact("Cost")).to_have_text("$1.05")
 
     admin.node("worker").click()
@@ -48,8 +48,12 @@ def test_a_live_run_is_followed_through_rejection_and_repair(admin, page, home, 
     admin.details.get_by_text("Input", exact=True).click()
     expect(admin.details.locator(".data")).to_contain_text(scenario.REJECTION_MESSAGE)
 
-    admin.link("Changes").click()
-    expect(admin.region("Files").locator(".name")).to_have_text(["orders.py", "test_orders.py"])
+    expect(admin.region("What was asked")).to_contain_text(scenario.TASK)
+    expect(admin.region("What was done").locator("strong")).to_have_text("header row")
+    expect(admin.region("Verdicts")).to_contain_text("Fields are quoted now.")
+    files = admin.region("What changed").get_by_role("region", name="Files").locator(".name")
+    expect(files).to_have_text(["orders.py", "test_orders.py"])
+    expect(admin.button("Refresh")).to_have_count(0)
     with page.expect_download() as download:
         admin.button("Download").click()
     assert download.value.path().read_text() == target.output("diff", run)
@@ -72,8 +76,9 @@ def test_a_run_is_replayed_and_each_moment_has_a_link(admin, page, home, target)
 
     slider.fill(str(rejection["beganAt"] - start))
     admin.expect_nodes(worker="done", code="running", tests="unreached")
-    expect(admin.outcome).to_contain_text("Running")
-    expect(admin.fact("Cost")).to_contain_text("$0.41")
+    expect(admin.replayed).to_contain_text("Running")
+    expect(admin.replayed).to_contain_text("$0.41")
+    expect(admin.outcome).to_contain_text("Succeeded")
     expect(log).to_contain_text("code started.")
     expect(log).not_to_contain_text("rejected")
 
@@ -81,16 +86,16 @@ def test_a_run_is_replayed_and_each_moment_has_a_link(admin, page, home, target)
     admin.node("code").click()
     expect(admin.details.get_by_text("Prompt", exact=True)).to_be_visible()
     expect(admin.region("Reproduced failures")).to_have_count(0)
-    expect(admin.details).not_to_contain_text(scenario.REJECTION_MESSAGE)
+    expect(admin.details).not_to_contain_text(scenario.REJECTION_TEXT)
 
     slider.fill(str(rejection["endedAt"] - start))
     expect(page).to_have_url(re.compile(f"at={rejection['endedAt']}"))
     page.reload()
     admin.expect_nodes(code="rejected")
-    expect(admin.details).to_contain_text(scenario.REJECTION_MESSAGE)
+    expect(admin.details).to_contain_text(scenario.REJECTION_TEXT)
 
     slider.press("Home")
-    expect(admin.outcome).to_contain_text("Queued")
+    expect(admin.replayed).to_contain_text("Queued")
     admin.button("Next step").click()
     admin.expect_nodes(worker="running", code="unreached")
     slider.press("ArrowRight")
@@ -99,14 +104,14 @@ def test_a_run_is_replayed_and_each_moment_has_a_link(admin, page, home, target)
     admin.expect_nodes(worker="running")
 
     admin.button("Go live").click()
-    expect(admin.outcome).to_contain_text("Succeeded")
+    expect(admin.replayed).to_have_count(0)
     expect(page).not_to_have_url(re.compile("at="))
 
     # Advance the page's clock instead of waiting for the playback in real time.
     page.clock.install()
     admin.button("Play").click()
     page.clock.run_for(1000)
-    expect(admin.outcome).to_contain_text("Running")
+    expect(admin.replayed).to_contain_text("Running")
     admin.button("Pause").click()
     expect(admin.button("Play")).to_be_visible()
     paused = slider.input_value()
@@ -114,7 +119,7 @@ def test_a_run_is_replayed_and_each_moment_has_a_link(admin, page, home, target)
     expect(slider).to_have_value(paused)
     admin.button("Play").click()
     page.clock.run_for(30_000)
-    expect(admin.outcome).to_contain_text("Succeeded")
+    expect(admin.replayed).to_have_count(0)
     expect(admin.button("Play")).to_be_visible()
 
 
@@ -187,8 +192,8 @@ def test_a_step_shows_any_output_and_a_change_of_line_endings(admin, home, targe
     )
     run = target.finish([{"step": "work", "prompt": "Work.", "output": {"signals": "string"}}])
     admin.open(f"runs/{run}?node=work")
-    expect(admin.region("Output")).to_contain_text("signalsup")
-    expect(admin.region("Diff").locator("[data-kind=added]")).to_have_text("1+# ShopCRLF")
+    expect(admin.details.get_by_role("region", name="Output")).to_contain_text("signalsup")
+    expect(admin.details.locator("[data-kind=added]")).to_have_text("1+# ShopCRLF")
 
 
 def test_a_run_is_stopped_and_resumed(admin, page, home, target):
@@ -254,7 +259,7 @@ def test_a_merge_that_waits_for_approval_needs_a_person(ui, home):
     expect(needs_a_person.get_by_role("link", name="PR #1")).to_have_attribute("href", address)
     needs_a_person.get_by_role("link", name="Held").click()
     ui.expect_nodes(deliver="waiting")
-    expect(ui.details).to_contain_text("deliver needs a person")
+    expect(ui.notices).to_contain_text("deliver needs a person")
 
 
 def test_markup_from_agents_and_users_is_shown_as_text(admin, page, home, target):
@@ -273,9 +278,10 @@ def test_markup_from_agents_and_users_is_shown_as_text(admin, page, home, target
         ("runs", admin.region("Needs a person"), [f"code: rejected: {markup}"]),
         ("keys", admin.rows("Keys").first, [markup]),
         ("audit", admin.rows("Audit log").first, [markup]),
-        (f"runs/{run}", admin.details, [markup, name]),
+        (f"runs/{run}", admin.region("What was asked"), [markup]),
+        (f"runs/{run}", admin.region("Verdicts"), [markup]),
         (f"runs/{run}?tab=log", admin.region("Log"), [markup]),
-        (f"runs/{run}?tab=changes", admin.region("Diff"), [markup, name, "-- a\u2039U+202E"]),
+        (f"runs/{run}", admin.region("Diff"), [markup, name, "-- a\u2039U+202E"]),
         (f"runs/{run}?node=worker", admin.region("Transcript"), [markup, name]),
         (f"runs/{run}?node=code", admin.details.locator("blockquote"), [markup]),
         (f"runs/{run}?node=<b>x</b>&at=<i>", admin.details, ["<b>x</b>", "No such node"]),

@@ -58,8 +58,8 @@ def test_a_transcript_does_not_wait_for_the_rest_of_the_log(admin, page, target)
 def test_a_diff_of_many_files_renders_only_the_visible_part(admin, target):
     script = 'for n in $(seq 100 399); do seq -f "$n.%g" 100 > $n.txt; done'
     run = target.finish([{"step": "write", "run": script}])
-    admin.open(f"runs/{run}?tab=changes")
-    expect(admin.details).to_contain_text("300 files +30,000")
+    admin.open(f"runs/{run}")
+    expect(admin.region("What changed")).to_contain_text("300 files +30,000")
 
     admin.region("Files").evaluate(SCROLL_TO, 0.5)
     admin.region("Files").get_by_text("252.txt").click()

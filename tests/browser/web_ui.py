@@ -28,6 +28,9 @@ class WebUi:
         self.page = page
         self.dialog = page.get_by_role("dialog")
         self.outcome = page.locator(".outcome")
+        self.notices = page.locator(".result > .notice")
+        self.replayed = page.locator(".replayed")
+        self.reply = self.region("Reply")
         self.details = self.region("Details")
 
     def enter_key(self, key):

@@ -58,6 +58,14 @@ export function render(parent, content) {
   rendered.set(parent, after);
 }
 
+/**
+ * Calls `action` once the page's pending redraw is done. Call it after asking for that redraw.
+ * @param {() => void} action
+ */
+export function afterRedraw(action) {
+  requestAnimationFrame(action);
+}
+
 /** Yields each child with its key. The default is its position, which a `false` does not shift. */
 function* withKeys(content, position) {
   if (Array.isArray(content)) {

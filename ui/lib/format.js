@@ -16,6 +16,7 @@ const compactFormat = new Intl.NumberFormat("en", {
   notation: "compact",
   maximumFractionDigits: 1,
 });
+const alternativesFormat = new Intl.ListFormat("en", { type: "disjunction" });
 const dateFormat = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 const clockFormat = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
@@ -27,6 +28,9 @@ export const compactNumber = (value) => compactFormat.format(value);
 
 /** @type {(count: number, noun: string) => string} */
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @type {(names: string[]) => string} */
+export const alternatives = (names) => alternativesFormat.format(names);
 
 /** @type {(time: number) => string} */
 export const date = (time) => dateFormat.format(time);

@@ -2,6 +2,8 @@
 //
 // Lines wrap, so their heights are not known in advance. They are drawn in blocks. Until a block
 // has been drawn and measured, its height is estimated as if none of its lines wrapped.
+//
+// If the lines have buttons, the arrow keys move between those, so the list is one stop for Tab.
 
 import { h, render } from "./dom.js";
 
@@ -17,6 +19,7 @@ class LineWindow extends HTMLElement {
 
   connectedCallback() {
     this.onscroll = () => this.#draw();
+    this.onkeydown = (event) => this.#onKey(event);
     this.#resizeObserver.observe(this);
   }
 
@@ -37,6 +40,20 @@ class LineWindow extends HTMLElement {
     this.#draw();
     const line = this.querySelector(`[data-block="${block}"]`)?.children[index % BLOCK_LINES];
     if (line) this.scrollTop = line.offsetTop;
+  }
+
+  #onKey(event) {
+    const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    const buttons = [...this.querySelectorAll('button[tabindex="-1"]')];
+    const index = buttons.indexOf(event.target);
+    if (!step || (index === -1 && event.target !== this)) return;
+    const next = index === -1
+      ? buttons.find((button) => button.offsetTop >= this.scrollTop)
+      : buttons[index + step];
+    if (!next) return;
+    event.preventDefault();
+    next.focus({ preventScroll: true });
+    next.scrollIntoView({ block: "nearest" });
   }
 
   /** Returns the offset at which each block begins, followed by the total height. */

@@ -38,10 +38,11 @@ const DELIVERIES = new Map(Object.entries({
  */
 
 /**
- * @param {{status: any, parked?: any[], queuePlace?: number}} run a summary, or a moment
+ * @param {any} run a summary, or a moment
  * @returns {Outcome}
  */
-export function outcomeOf({ status, parked, queuePlace }) {
+export function outcomeOf(run) {
+  const { status, parked, queuePlace } = run;
   switch (status.phase) {
     case "admitted": {
       const position = queuePlace > 1 ? `number ${queuePlace}` : "next";
@@ -51,10 +52,30 @@ export function outcomeOf({ status, parked, queuePlace }) {
     case "stopping":
       return { standing: "running", label: "Stopping", why: "Its processes are being ended." };
     case "running":
-      return parked?.length > 0 ? waiting(parked) : running(status.activeExecutions);
+      if (parked?.length > 0) return waiting(parked);
+      return awaitingApproval(run) ?? running(status.activeExecutions);
     default:
-      return ended(status.terminalResult);
+      return status.terminalResult.reason === "needs_answer"
+        ? asking(run)
+        : ended(status.terminalResult);
   }
+}
+
+function awaitingApproval({ requests, executions = [] }) {
+  // A moment has no requests. In it, an execution that waits and is not parked is an approval.
+  const approvals = requests ?? executions.filter(({ standing }) => standing === "waiting");
+  if (approvals.length === 0) return undefined;
+  const nodes = [...new Set(approvals.map(({ node }) => node))];
+  const why = `A person must decide: ${nodes.join(", ")}.`;
+  return { standing: "waiting", label: "Needs approval", why };
+}
+
+function asking({ successor, requests, executions }) {
+  const why = "An agent asked a question.";
+  // Only a moment has executions, and in it the question is still open.
+  const isOpen = Boolean(requests ?? executions);
+  if (isOpen) return { standing: "waiting", label: "Needs an answer", why };
+  return { standing: "done", label: successor ? "Answered" : "Unanswered", why };
 }
 
 function waiting(parked) {
@@ -107,7 +128,8 @@ export function lastMessage(context) {
  * @param {any} run a summary
  * @returns {boolean}
  */
-export function needsPerson({ status, parked, workspaceRecovery: recovery }) {
+export function needsPerson({ status, parked, requests, workspaceRecovery: recovery }) {
+  if (requests) return true;
   if (status.phase !== "finished") return parked?.some((wait) => wait.needsPerson) ?? false;
   const isResumable = Boolean(recovery?.recoverable && !recovery.successorRunId);
   return isResumable && status.terminalResult.reason !== "force_stopped";

@@ -76,13 +76,6 @@ export function definitionList(values, kind = "details") {
 export const verbatim = (text) => h("pre.verbatim", text);
 
 /**
- * Draws an agent's text, with its `code` and its `$ commands` set in fixed width.
- * @type {(text: string) => Content}
- */
-export const agentText = (text) =>
-  text.split(/(`[^`\n]+`|^\$ .*)/m).map((part, index) => (index % 2 ? h("code", part) : part));
-
-/**
  * Draws any JSON value. An object's strings are shown without quotes and escapes.
  * @type {(value: unknown) => Content}
  */
@@ -102,7 +95,7 @@ export function jsonView(value) {
  * @param {T[]} rows
  * @param {(row: T) => string} keyOf
  * @param {{name: string, cell: (row: T) => Content, kind?: string}[]} columns
- *   of the kind `lead`, `main`, `number` or `action`
+ *   of the kind `lead`, `main`, `prose`, `number` or `action`
  * @returns {Content}
  */
 export function table(label, rows, keyOf, columns) {

@@ -1,28 +1,73 @@
-// The buttons and dialogs that stop, resume and discard a run.
+// The buttons and dialogs that stop, resume, discard and deliver a run.
 
 import { budgetFields, readBudget } from "../lib/budget.js";
 import { openDialog } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { field, select } from "../lib/parts.js";
+import { checkbox, field, select } from "../lib/parts.js";
 import { link } from "../lib/route.js";
 
 const MAX_CHECKPOINTS = 500;
+/** The modes of delivery, each of which goes further than the one before. */
+const DELIVERY_MODES = [
+  ["push", "Push a branch"],
+  ["pull_request", "Open a pull request"],
+  ["merge", "Open a pull request and merge it"],
+];
+/** For each outcome of a delivery, how many of the modes it has covered. */
+const COVERED_MODES = new Map(Object.entries({ pushed: 1, opened: 2, ready: 2, merged: 3 }));
 
 /**
  * Draws the buttons. They act on the run's current state, whichever moment is shown.
  * @type {(state: import("../views/run.js").RunState) => import("../lib/dom.js").Content}
  */
 export function runActions({ page, record, summary }) {
-  if (!page.may("runs:control")) return null;
+  const { status, requests, workspaceRecovery: recovery } = summary;
   const button = (selector, label, open) =>
-    h(selector, { onclick: () => open(page, record) }, label);
-  if (summary.status.phase !== "finished") return button("button", "Stop…", openStopDialog);
-  const { recoverable, successorRunId } = summary.workspaceRecovery ?? {};
-  return recoverable && !successorRunId && [
+    h(selector, { key: label, onclick: () => open(page, record) }, label);
+  if (status.terminalResult?.status === "succeeded") {
+    return page.may("runs:submit") && deliveryModes(summary).length > 0 &&
+      button(summary.delivery ? "button" : "button.primary", "Deliver…", openDeliverDialog);
+  }
+  if (!page.may("runs:control")) return null;
+  if (status.phase !== "finished") return button("button", "Stop…", openStopDialog);
+  return recovery?.recoverable && [
     button("button", "Discard…", openDiscardDialog),
-    button("button.primary", "Resume…", openResumeDialog),
+    // A run that has asked a question goes on with the answer.
+    !requests && button("button.primary", "Resume…", openResumeDialog),
   ];
+}
+
+/** Returns the modes that would take a succeeded run's work further than it is. */
+function deliveryModes({ source, successor, delivery, status }) {
+  if (!source || successor) return [];
+  const covered = delivery && COVERED_MODES.get(status.terminalResult.output?.outcome);
+  return DELIVERY_MODES.slice(covered ?? 0);
+}
+
+function openDeliverDialog({ api, mode }, record) {
+  const { summary } = record.present.value;
+  openDialog({
+    title: "Deliver this work",
+    body: [
+      h("p", "A new run delivers these files, on the verdicts that they already have."),
+      field("Delivery", select({ name: "mode" }, deliveryModes(summary))),
+      !summary.delivery &&
+        field("Branch", h("input", { name: "branch", placeholder: "Named after the run" })),
+      mode === "local" &&
+        checkbox("Also deliver the uncommitted edits that the run started from", { name: "edits" }),
+    ],
+    action: "Deliver",
+    async submit(values) {
+      const { runId } = await api.call("run/deliver", {
+        runId: record.runId,
+        mode: values.get("mode"),
+        delivery: { headBranch: values.get("branch")?.trim() || undefined },
+        includeUncommitted: values.has("edits"),
+      });
+      location.hash = link(["runs", runId]);
+    },
+  });
 }
 
 function openStopDialog({ api }, record) {

@@ -38,6 +38,7 @@ function receipt(envelope, at) {
     definitionList({
       Signed: format.dateTime(predicate.deliveredAt),
       "Submitted by": predicate.submitter,
+      "Added to by": predicate.coauthors?.join(", "),
       Network: predicate.network && format.networkPolicy(predicate.network),
       "Resumed by": predicate.resumedBy,
       "Approved by": predicate.approvedBy?.join(", ") || "No approval was required",
@@ -64,6 +65,6 @@ function columns(predicate) {
     { name: "Verifier", cell: ([, { node }]) => h("b", node), kind: "main" },
     { name: "Verdict", cell: ([, { signals }]) => Object.values(signals ?? {}).map(label) },
     { name: "On", cell: ([, verdict]) => judgedTree(verdict) },
-    { name: "By", cell: ([, { agent }]) => agent?.model ?? "a program" },
+    { name: "By", cell: ([, { agent, person }]) => person ?? agent?.model ?? "a program" },
   ];
 }

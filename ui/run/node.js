@@ -5,12 +5,12 @@ import * as format from "../lib/format.js";
 import { executableNodes } from "../lib/graph.js";
 import { statusIcon } from "../lib/icons.js";
 import {
-  agentText, badge, definitionList, emptyState, jsonView, loaded, section, verbatim,
+  badge, definitionList, emptyState, jsonView, loaded, section, verbatim,
 } from "../lib/parts.js";
 import { link } from "../lib/route.js";
-import { diff } from "./changes.js";
+import { diff } from "./diff.js";
 import { transcript } from "./log.js";
-import { isFailure, messageOf } from "./overview.js";
+import { isFailure, messageOf, messageView } from "./message.js";
 
 /** @typedef {import("../views/run.js").RunState} RunState */
 
@@ -30,7 +30,7 @@ export function decidingVisit({ executions, nodes }, node) {
  * @returns {import("../lib/dom.js").Content}
  */
 export function nodePanel(state, filter) {
-  const { node, visit, moment, outline, record } = state;
+  const { node, visit, moment, outline, record, bindings } = state;
   const work = executableNodes(outline.sketch).find(({ name }) => name === node);
   if (!visit) return unvisited(state, work);
   const visits = moment.executions.filter((other) => other.node === node);
@@ -43,8 +43,9 @@ export function nodePanel(state, filter) {
     visits.length > 1 && visitPicker(state, visits),
     h("div.visit", { key: visit.execution },
       verdict(state, work),
-      message && h("blockquote.words", { "data-standing": visit.standing }, agentText(message)),
-      loaded(details, (found) => isCurrent && results(found)),
+      message &&
+        h("div", { "data-standing": visit.standing }, messageView(bindings[node], message)),
+      loaded(details, (found) => isCurrent && results(state.page, found)),
       section("Transcript", transcript(state, filter)),
       details.value && inputs(details.value, isCurrent)),
   ];
@@ -94,7 +95,7 @@ function verdict({ visit, at, replay, linkTo }, work) {
     h("a", { href: linkTo({ node, visit: execution, at: beganAt }) }, "Go to its start"));
 }
 
-function results({ trials, answer, patches, change, usage }) {
+function results(page, { trials, answer, patches, change, usage }) {
   // A step's output may have a field `signals` too.
   const output = answer?.signals && Object.hasOwn(answer, "output") ? answer.output : answer;
   // The message and the commands are shown elsewhere.
@@ -103,17 +104,17 @@ function results({ trials, answer, patches, change, usage }) {
     trials.length > 0 && section("Reproduced failures", h("ul.trials", trials.map(reproduction))),
     output !== null && output !== undefined && section("Output", jsonView(output)),
     Object.keys(remarks).length > 0 && section("Remarks", jsonView(remarks)),
-    patches.length > 0 && section("What it changed", patchView(patches, change)),
+    patches.length > 0 && section("What it changed", patchView(page, patches, change)),
     usage.length > 0 && section("Usage", usage.map(usageFacts)),
   ];
 }
 
-function patchView(patches, change) {
+function patchView(page, patches, change) {
   // If the executor could not make a patch, the text says why.
   if (change.files.length === 0) return h("p.quiet", patches.join(" "));
   const isTruncated = patches.some((patch) => patch.endsWith("… [cut]"));
   const truncationNote = h("span", "This is only its beginning. The run's diff has more.");
-  return diff(change, isTruncated && truncationNote);
+  return diff(page, change, { aside: isTruncated && truncationNote });
 }
 
 function reproduction({ command, hasFailed, account }) {

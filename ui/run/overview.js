@@ -1,86 +1,21 @@
-// The Overview tab: what to do next, who rejected the work, what changed, what it cost, and which
-// hosts it reached.
+// The Overview tab: who has rejected the work on the way, what it cost, and which hosts it reached.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { statusIcon } from "../lib/icons.js";
-import { outcomeOf } from "../lib/outcome.js";
-import { agentText, jsonView, loaded, pullRequest, section, table } from "../lib/parts.js";
-import { link } from "../lib/route.js";
-import { fileLine, totals } from "./changes.js";
+import { emptyState, section, table } from "../lib/parts.js";
+import { isFailure, messageOf, messageView } from "./message.js";
 
 const MAX_OBJECTIONS = 8;
-const MAX_FILES = 8;
-const MAX_WAITS = 3;
 
 /** @type {(state: import("../views/run.js").RunState) => import("../lib/dom.js").Content} */
 export function overviewPanel(state) {
-  const { moment, outline } = state;
-  const result = moment.status.terminalResult;
-  return [
-    moment.parked.slice(0, MAX_WAITS).map((wait) => waitNotice(wait, moment.delivery)),
-    result?.status === "failed" && failureNotice(state, result),
-    objections(state),
-    waivers(moment),
-    result && section("What changed", changeSummary(state)),
-    section("Task", task(outline.input)),
-    // A delivery's output has a tab of its own.
-    result?.output && !moment.delivery && section("Output", jsonView(result.output)),
-    costs(state),
-    network(state.summary.network),
-  ];
+  const sections = [objections(state), costs(state), network(state.summary.network)];
+  if (sections.some(Boolean)) return sections;
+  return emptyState("No objections and no cost", "Choose a node in the graph to see what it did.");
 }
 
-function task(input) {
-  if (typeof input?.task !== "string") return jsonView(input);
-  const { task: text, ...rest } = input;
-  return [h("p.words", agentText(text)), Object.keys(rest).length > 0 && jsonView(rest)];
-}
-
-function notice(key, standing, title, ...content) {
-  return h("div.notice", { key, "data-standing": standing },
-    statusIcon(standing, null),
-    h("div", h("b", title), content));
-}
-
-function waitNotice({ execution, node, reason, needsPerson, until }, delivery) {
-  const title = needsPerson ? `${node} needs a person` : `${node} is waiting`;
-  return notice(execution, "waiting", title,
-    h("p", agentText(format.sentence(reason)), " ",
-      delivery?.pullRequest && pullRequest(delivery.pullRequest)),
-    h("p.quiet", `This wait ends by ${format.dateTime(until)} at the latest.`));
-}
-
-function failureNotice({ moment, summary, page }, { reason, context }) {
-  const { standing, advice } = outcomeOf(moment);
-  const { recoverable, successorRunId } = summary.workspaceRecovery ?? {};
-  const nextStep = () => {
-    if (successorRunId) {
-      const href = link(["runs", successorRunId]);
-      return ["It goes on as ", h("a", { href }, "another run"), "."];
-    }
-    if (!recoverable) return "It cannot be resumed. Start a new run.";
-    return page.may("runs:control") ? advice : "Someone who may control runs can resume it.";
-  };
-  return notice("failure", standing, ["It ended with ", h("code", reason)],
-    context?.primary && standing !== "rejected" && h("p.words", context.primary.message),
-    h("p", nextStep()));
-}
-
-/**
- * Returns a verifier's message, or the reason why an execution failed.
- * @type {(ending: any) => string}
- */
-export function messageOf(ending) {
-  const diagnostic = ending?.ok?.diagnostic;
-  const text = ending?.failed?.message ?? diagnostic?.message ?? diagnostic ?? "";
-  return typeof text === "string" ? text : JSON.stringify(text, null, 2);
-}
-
-/** @type {(visit: any) => boolean} */
-export const isFailure = ({ standing }) => standing === "rejected" || standing === "errored";
-
-function objections({ moment, record, linkTo }) {
+function objections({ moment, record, bindings, linkTo }) {
   const all = moment.executions.filter(isFailure);
   if (all.length === 0) return null;
   const keyOf = ({ node, item }) => `${node} ${item}`;
@@ -99,40 +34,14 @@ function objections({ moment, record, linkTo }) {
         h("a", { href: linkTo({ node, visit: execution }) }, node),
         h("span", [standing, format.visitName(visit)].filter(Boolean).join(", ")),
         isResolved(visit) && h("span.tag", `${last.standing} in ${format.visitName(last)}`)),
-      h("blockquote.words", agentText(messageOf(record.endings.get(execution)))));
+      messageView(bindings[node], messageOf(record.endings.get(execution))));
   }
 
   const hasErrors = all.some(({ standing }) => standing === "errored");
   return section(hasErrors ? "Objections and errors" : "Objections",
-    h("ul.objections", shown.map(objection)),
+    h("ul.verdicts", shown.map(objection)),
     all.length > shown.length &&
       h("p.quiet", `And ${all.length - shown.length} more. Each node lists all of its visits.`));
-}
-
-/** Lists the waivers of each reviewer's latest visit. Those of earlier visits are about other work. */
-function waivers({ executions }) {
-  const latest = new Map(executions.map((visit) => [`${visit.node} ${visit.item}`, visit]));
-  const rows = [...latest.values()]
-    .flatMap(({ node, waivers: given = [] }) => given.map((waiver) => ({ node, ...waiver })));
-  return rows.length > 0 && section("Waived tests",
-    h("p", "These tests of the base no longer pass as they were."),
-    table("Waivers", [...rows.entries()], ([index]) => index, [
-      { name: "Test", cell: ([, { test }]) => h("code", test), kind: "main" },
-      { name: "By", cell: ([, { node }]) => node },
-      { name: "Reason", cell: ([, { reason }]) => agentText(reason) },
-    ]));
-}
-
-function changeSummary({ record, linkTo }) {
-  return loaded(record.diff(), (change) => {
-    if (change.whyMissing) return h("p.quiet", change.whyMissing);
-    const { files, isTruncated } = change;
-    if (files.length === 0) return h("p.quiet", "No file changed.");
-    return h("div.changed",
-      h("ul", files.slice(0, MAX_FILES).map((file) => h("li.file", fileLine(file)))),
-      h("p", isTruncated && "At least ", totals(files), " · ",
-        h("a", { href: linkTo({ tab: "changes" }) }, "Read the diff")));
-  });
 }
 
 function network(record) {

@@ -6,8 +6,11 @@ const ESCAPES = { a: "\x07", b: "\b", t: "\t", n: "\n", v: "\v", f: "\f", r: "\r
  * @typedef {{name: string, note: string, added: number, removed: number, row: number}} File
  * @typedef {object} Row
  * @property {"file" | "hunk" | "added" | "removed" | "kept"} kind
- * @property {File} [file]
+ * @property {File} file
+ * @property {number} [index] a line's position among all rows
+ * @property {number} [hunk] the position of the first line of its hunk
  * @property {string} [text]
+ * @property {boolean} [hasCarriageReturn]
  * @property {number} [before] its number in the old file
  * @property {number} [after] its number in the new file
  * @typedef {{files: File[], rows: Row[]}} Change
@@ -20,30 +23,35 @@ export function parsePatch(patch) {
   let file;
   /** The next line numbers, or null in a file's header, where `---` and `+++` are not changes. */
   let next = null;
+  const addLine = (kind, line, before, after) => {
+    const hasCarriageReturn = line.endsWith("\r");
+    const text = line.slice(1, hasCarriageReturn ? -1 : undefined);
+    const index = rows.length;
+    rows.push({ kind, file, index, hunk: next.hunk, text, hasCarriageReturn, before, after });
+  };
 
   for (const line of patch.split("\n")) {
     const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
-    const text = line.slice(1);
     if (line.startsWith("diff --git ")) {
       file = { name: fileNameIn(line), note: "", added: 0, removed: 0, row: rows.length };
       next = null;
       files.push(file);
       rows.push({ kind: "file", file });
     } else if (file && hunk) {
-      next = { before: Number(hunk[1]), after: Number(hunk[2]) };
-      rows.push({ kind: "hunk", text: line });
+      next = { before: Number(hunk[1]), after: Number(hunk[2]), hunk: rows.length + 1 };
+      rows.push({ kind: "hunk", file, text: line });
     } else if (!next) {
       if (file) readHeader(line, file);
     } else if (line.startsWith("+")) {
       file.added += 1;
-      rows.push({ kind: "added", text, after: next.after++ });
+      addLine("added", line, undefined, next.after++);
     } else if (line.startsWith("-")) {
       file.removed += 1;
-      rows.push({ kind: "removed", text, before: next.before++ });
+      addLine("removed", line, next.before++, undefined);
     } else if (line.startsWith(" ")) {
-      rows.push({ kind: "kept", text, before: next.before++, after: next.after++ });
+      addLine("kept", line, next.before++, next.after++);
     } else if (line) {
-      rows.push({ kind: "hunk", text: line });
+      rows.push({ kind: "hunk", file, text: line });
     }
   }
   return { files, rows };

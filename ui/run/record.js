@@ -1,15 +1,12 @@
 // Loads all that the page shows of one run, and keeps it up to date. The server computes every
 // state, and this module only fetches them.
 
-import { decodeBase64, sentence } from "../lib/format.js";
 import { Resource } from "../lib/resource.js";
 import { LogStream } from "./log-stream.js";
 import { parsePatch } from "./patch.js";
 
 const LIVE_POLL_MS = 1000;
 const FINISHED_POLL_MS = 15_000;
-/** Each part is 1 MiB. */
-const MAX_DIFF_PARTS = 16;
 
 export class RunRecord {
   /** How each execution ended, by its id. */
@@ -27,7 +24,7 @@ export class RunRecord {
   constructor(page, runId) {
     this.#page = page;
     this.runId = runId;
-    /** The run's outline, and its summary, moment and usage as they are now. */
+    /** The run's outline and bindings, and its summary, moment, usage, report and requests now. */
     this.present = new Resource(page, (last) => this.#fetchPresent(last), ({ summary }) =>
       summary.status.phase === "finished" ? FINISHED_POLL_MS : LIVE_POLL_MS);
   }
@@ -52,16 +49,6 @@ export class RunRecord {
   /** @type {(method: string, params?: object) => Promise<any>} */
   read(method, params) {
     return this.#page.api.read(method, { runId: this.runId, ...params });
-  }
-
-  /** Returns a finished run's whole change, or `{whyMissing}` if none is available. */
-  diff() {
-    const isKept = this.present.value.summary.workspaceRecovery?.recoverable;
-    const fetch = () => this.#fetchDiff().catch((error) => {
-      if (!["GONE", "NOT_FOUND"].includes(error.code)) throw error;
-      return { whyMissing: sentence(error.message) };
-    });
-    return this.#cachedResource("diff", isKept, fetch);
   }
 
   /** Returns the receipt of the latest delivery, or null. */
@@ -97,18 +84,20 @@ export class RunRecord {
 
   async #fetchPresent(last) {
     const summary = await this.read("run/inspect");
-    if (summary.atCursor === last?.summary.atCursor && summary.status.phase === "finished") {
-      return { ...last, summary };
-    }
-    const [outline, moment, usage] = await Promise.all([
+    const requests = summary.requests ? (await this.read("inbox/list")).items : [];
+    const isUnchanged = summary.atCursor === last?.summary.atCursor;
+    if (isUnchanged && summary.status.phase === "finished") return { ...last, summary, requests };
+    const [outline, bindings, moment, usage, report] = await Promise.all([
       last?.outline ?? this.read("run/outline"),
+      last?.bindings ?? this.read("run/process").then(({ runtime }) => runtime.nodes),
       this.read("run/moment"),
       this.read("run/usage"),
+      isUnchanged ? last.report : this.read("run/report"),
     ]);
     // These are fetched after the moment, so that every execution that ended in it has its ending.
     await this.#fetchEndings();
     if (!last) this.#watch(summary);
-    return { summary, outline, moment, usage };
+    return { summary, outline, bindings, moment, usage, report, requests };
   }
 
   async #fetchEndings() {
@@ -128,17 +117,5 @@ export class RunRecord {
     const { api, signal } = this.#page;
     const refresh = () => document.hidden || this.present.refresh();
     api.follow("run/watch", { runId, fromCursor: atCursor }, signal, refresh).catch(refresh);
-  }
-
-  async #fetchDiff() {
-    const parts = [];
-    let bytes;
-    while (parts.length <= MAX_DIFF_PARTS) {
-      ({ bytes } = await this.read("run/diff", { part: parts.length }));
-      if (bytes === "") break;
-      parts.push(decodeBase64(bytes));
-    }
-    const file = new Blob(parts.slice(0, MAX_DIFF_PARTS));
-    return { ...parsePatch(await file.text()), file, isTruncated: bytes !== "" };
   }
 }

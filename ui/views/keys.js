@@ -11,8 +11,9 @@ import { Resource } from "../lib/resource.js";
 const POLL_MS = 10_000;
 const SCOPES = {
   "runs:read": "see runs",
-  "runs:submit": "start runs",
-  "runs:control": "stop and resume runs",
+  "runs:submit": "start runs, and steer, continue and deliver its own",
+  "runs:control": "stop and resume runs, and direct those of others",
+  "runs:approve": "approve and reject work",
   "profiles:write": "store profiles",
   "connections:write": "store secrets",
   "metrics:read": "read metrics",
@@ -24,6 +25,7 @@ const GRANTS = {
   repositories: "Only these repositories",
   profiles: "Only these profiles",
   forgeUsers: "Account names on forges, if they differ from its name",
+  groups: "Groups, which an approve step can name",
 };
 
 /** @type {(page: import("../app.js").Page) => import("../app.js").View} */
@@ -86,7 +88,7 @@ function keyFields() {
       field("Lasts", select({ name: "lifetime", ".value": String(90 * 86_400) }, LIFETIMES))),
     h("fieldset", h("legend", "Scopes"), Object.entries(SCOPES).map(scopeBox)),
     h("details",
-      h("summary", "Team, connections and limits"),
+      h("summary", "Team, groups, connections and limits"),
       h("div.stack",
         field("Team", h("input", { name: "team", placeholder: "Your own" })),
         Object.entries(GRANTS).map(grantField))),

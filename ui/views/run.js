@@ -1,6 +1,7 @@
-// The page of one run, now or at any earlier moment. The URL holds the tab, node, visit and moment.
+// The page of one run: its result, and then how it ran, now or at any earlier moment. The URL holds
+// the tab, node, visit and moment.
 
-import { h } from "../lib/dom.js";
+import { afterRedraw, h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { graph, widthOf } from "../lib/graph.js";
 import { lastMessage, outcomeOf } from "../lib/outcome.js";
@@ -16,14 +17,15 @@ import {
   relativeTime,
 } from "../lib/parts.js";
 import { currentRoute, link, rememberQuery } from "../lib/route.js";
+import { Review } from "../review/review.js";
 import { runActions } from "../run/actions.js";
-import { changesPanel } from "../run/changes.js";
 import { deliveryPanel } from "../run/delivery.js";
 import { LogFilter, logPanel } from "../run/log.js";
 import { decidingVisit, nodePanel } from "../run/node.js";
 import { overviewPanel } from "../run/overview.js";
 import { RunRecord } from "../run/record.js";
 import { Replay } from "../run/replay.js";
+import { result } from "../run/result.js";
 import { timeline } from "../run/timeline.js";
 
 /**
@@ -33,6 +35,9 @@ import { timeline } from "../run/timeline.js";
  * @property {Replay} replay
  * @property {any} summary the run as it is now
  * @property {any} outline
+ * @property {Record<string, any>} bindings what runs each node
+ * @property {any} report
+ * @property {any[]} requests the run's items in the inbox
  * @property {number | null} at the time of `moment`, or null for now
  * @property {any} moment
  * @property {string} [node] the selected node's name
@@ -45,7 +50,6 @@ const URL_DELAY_MS = 200;
 const TABS = [
   { name: "Overview", panel: overviewPanel },
   { name: "Log", id: "log", panel: logPanel },
-  { name: "Changes", id: "changes", panel: changesPanel },
   { name: "Delivery", id: "delivery", panel: deliveryPanel },
 ];
 
@@ -54,11 +58,18 @@ export function runView(page) {
   const [runId] = page.path;
   let { query } = currentRoute();
   let urlTimer;
+  let isFirstDraw = true;
+  // A link to a node, a tab or a moment opens below the result.
+  const opensAtProcess = Boolean(query.node || query.tab || query.at);
   const record = new RunRecord(page, runId);
   const replay = new Replay(page, record, timeIn(query), () => {
     clearTimeout(urlTimer);
     urlTimer = setTimeout(() => rememberQuery({ ...query, at: replay.at }), URL_DELAY_MS);
     page.redraw();
+  });
+  const review = new Review(page, runId, (successor) => {
+    if (successor) location.hash = link(["runs", successor]);
+    else record.present.refresh();
   });
   const logFilter = new LogFilter();
   const transcriptFilter = new LogFilter();
@@ -69,29 +80,36 @@ export function runView(page) {
     const before = query;
     ({ query } = currentRoute());
     if (timeIn(query) !== replay.at) replay.seek(timeIn(query));
-    if (query.node && (query.node !== before.node || query.visit !== before.visit)) revealPanel();
+    const isNewVisit = query.node !== before.node || query.visit !== before.visit;
+    if (query.node && isNewVisit) reveal(".panel");
   }
 
-  function drawRun({ summary, outline }) {
+  function drawRun(present) {
+    const { summary, outline } = present;
     const { at, moment } = replay.shown;
     const { node } = query;
     const isSelected = (visit) => visit.execution === query.visit && visit.node === node;
     const visit = moment.executions.find(isSelected) ?? decidingVisit(moment, node);
-    const state = { page, record, replay, summary, outline, at, moment, node, visit, linkTo };
+    const state = { ...present, page, record, replay, at, moment, node, visit, linkTo };
     // A link names its visit, so that a later one does not replace what the user is reading.
     const linkToNode = (name) =>
       linkTo({ node: name, visit: decidingVisit(moment, name)?.execution });
     const currentUrl = () => new URL(linkTo({ ...query, at: replay.at }), location.href).href;
+    if (isFirstDraw && opensAtProcess) afterRedraw(() => reveal(query.node ? ".panel" : ".history"));
+    isFirstDraw = false;
     return [
       heading(summary.title, copyButton("Copy link", currentUrl), runActions(state)),
-      standing(state),
+      standing(summary),
       facts(state),
-      replay.error && errorNotice(replay.error),
-      h("div.run", { "data-broad": widthOf(outline.sketch) > 2 },
-        h("section.card.process", { "aria-label": "Graph" },
-          graph(outline.sketch, { moment, selected: node, linkTo: linkToNode })),
-        timeline(state),
-        panel(state)),
+      result(state, review),
+      h("section.history", { "aria-label": "How it ran", "data-is-target": opensAtProcess },
+        h("header", h("h2", "How it ran"), at !== null && replayedStanding(state)),
+        replay.error && errorNotice(replay.error),
+        h("div.run", { "data-broad": widthOf(outline.sketch) > 2 },
+          h("section.card.process", { "aria-label": "Graph" },
+            graph(outline.sketch, { moment, selected: node, linkTo: linkToNode })),
+          timeline(state),
+          panel(state))),
     ];
   }
 
@@ -121,27 +139,32 @@ function timeIn({ at }) {
   return /^[1-9]\d{0,14}$/.test(at ?? "") ? Number(at) : null;
 }
 
-/** Scrolls to the details, which lie far below the graph on a narrow screen. */
-function revealPanel() {
-  const panel = document.querySelector(".panel");
-  const { top } = panel?.getBoundingClientRect() ?? {};
-  if (top < 0 || top > innerHeight * 0.8) panel.scrollIntoView();
+/** Scrolls to a part of the page, unless its beginning is in view. */
+function reveal(selector) {
+  const part = document.querySelector(selector);
+  const { top } = part?.getBoundingClientRect() ?? {};
+  if (top < 0 || top > innerHeight * 0.6) part.scrollIntoView();
 }
 
-function standing({ moment, summary, at }) {
-  const queuePlace = at === null ? summary.queuePlace : undefined;
-  const outcome = outcomeOf({ ...moment, queuePlace });
+function standing(summary) {
+  const outcome = outcomeOf(summary);
   const objection = outcome.standing === "rejected" &&
-    lastMessage(moment.status.terminalResult.context);
+    lastMessage(summary.status.terminalResult.context);
   return h("p.outcome",
     h("span", { role: "status" }, badge(outcome.standing, outcome.label)),
-    h("span.why", { title: outcome.why }, outcome.why, " ", h("span.quiet", objection)),
-    at !== null && h("span.tag", `as of ${format.clock(at)}`));
+    h("span.why", { title: outcome.why }, outcome.why, " ", h("span.quiet", objection)));
 }
 
-function facts({ summary, outline, moment, replay, at }) {
-  const { source, workspaceRecovery: recovery, submittedAt } = summary;
-  const { usage, delivery } = moment;
+function replayedStanding({ moment, at }) {
+  const outcome = outcomeOf(moment);
+  return h("p.replayed", { title: outcome.why },
+    badge(outcome.standing, outcome.label),
+    h("span.quiet.clipped",
+      `as of ${format.clock(at)}`, moment.usage && ` · ${format.cost(moment.usage)}`));
+}
+
+function facts({ summary, outline, replay }) {
+  const { source, workspaceRecovery: recovery, submittedAt, usage, delivery, successor } = summary;
   const { profile } = outline;
   const runLink = (id) => id && h("a", { href: link(["runs", id]) }, h("code", id.slice(-8)));
   return definitionList({
@@ -149,12 +172,12 @@ function facts({ summary, outline, moment, replay, at }) {
       format.repository(source.repository), h("span.quiet", ` ${source.branch}`)),
     Profile: profile?.name,
     Submitted: [relativeTime(submittedAt), ` by ${summary.submitter}`],
-    Duration: format.duration(Math.min(at ?? Infinity, replay.span.end) - submittedAt),
+    Duration: format.duration(replay.span.end - submittedAt),
     Cost: format.cost(usage),
     Tokens: usage ? format.compactNumber(format.tokens(usage)) : "–",
     Delivery: delivery && (delivery.pullRequest ? pullRequest(delivery.pullRequest) : "pushed"),
     Continues: runLink(recovery?.resumedFrom),
-    "Resumed as": runLink(recovery?.successorRunId),
+    "Continued as": runLink(successor),
     Id: h("code", { title: summary.runId }, summary.runId.slice(-8)),
   }, "facts");
 }

@@ -1,4 +1,4 @@
-// The Runs page, which lists and filters runs. Those that need a person come first.
+// The Runs page, which lists and filters runs. The inbox comes first.
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -9,6 +9,7 @@ import {
 } from "../lib/parts.js";
 import { readPages, Resource } from "../lib/resource.js";
 import { currentRoute, link, rememberQuery } from "../lib/route.js";
+import { Inbox } from "../review/inbox.js";
 
 const PAGE_SIZE = 50;
 const POLL_MS = 2000;
@@ -19,6 +20,7 @@ const STATES = [
   ["", "Any state"],
   ["queued", "Queued"],
   ["running", "Running"],
+  ["inbox", "Waiting in the inbox"],
   ["succeeded", "Succeeded"],
   ["failed", "Failed or stopped"],
 ];
@@ -35,6 +37,7 @@ export function runsView(page) {
   let count = PAGE_SIZE;
   let showsAllUrgent = false;
   const search = (params, limit) => readPages(page.api, "run/search", params, "runs", limit);
+  const inbox = new Inbox(page);
   const list = new Resource(page, fetchRuns, () => POLL_MS);
   const backlog = new Resource(page, fetchBacklog, () => BACKLOG_POLL_MS);
 
@@ -58,7 +61,8 @@ export function runsView(page) {
   function urgentRuns(listed) {
     const ids = new Set(listed.map((run) => run.runId));
     const older = backlog.value?.filter((run) => !ids.has(run.runId)) ?? [];
-    return [...listed, ...older].filter(needsPerson);
+    // A run with a request is in the inbox already.
+    return [...listed, ...older].filter((run) => needsPerson(run) && !run.requests);
   }
 
   function setFilters(changed) {
@@ -124,14 +128,15 @@ export function runsView(page) {
     h("a.button", { href: link(["profiles"]) }, "Start a run");
   return {
     onQuery: () => setFilters(currentRoute().query),
-    draw: () => [heading("Runs", start), filterBar(), loaded(list, results)],
+    draw: () => [heading("Runs", start), inbox.draw(), filterBar(), loaded(list, results)],
   };
 }
 
 function paramsOf({ q, state, repository, submitter, days }) {
   return {
     title: q?.trim() || undefined,
-    state: state || undefined,
+    state: (state !== "inbox" && state) || undefined,
+    needsPerson: state === "inbox",
     repository: repository || undefined,
     submitter: submitter || undefined,
     since: days > 0 ? Date.now() - days * 86_400_000 : undefined,
@@ -171,7 +176,7 @@ function titleCell(run) {
   const { why, reason } = outcomeOf(run);
   return [
     titleLink(run),
-    run.workspaceRecovery?.successorRunId && h("span.tag", "resumed"),
+    run.successor && h("span.tag", "continued"),
     needsPerson(run) && h("span.tag", "needs a person"),
     h("p.excerpt.quiet", { title: reason }, why),
   ];

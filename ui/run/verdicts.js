@@ -1,0 +1,64 @@
+// The latest verdict of each of a run's checks.
+
+import { h } from "../lib/dom.js";
+import * as format from "../lib/format.js";
+import { statusIcon } from "../lib/icons.js";
+import { markdown } from "../lib/markdown.js";
+import { section, table } from "../lib/parts.js";
+import { link } from "../lib/route.js";
+import { isFailure, messageView } from "./message.js";
+
+/** @typedef {import("../lib/dom.js").Content} Content */
+
+const MAX_SHOWN = 12;
+
+/** @type {(state: import("../views/run.js").RunState) => Content} */
+export function verdictsSection({ record, report, bindings }) {
+  const drawMessage = ({ node, message }) => message && messageView(bindings[node], message);
+  return section("Verdicts", report.checks.length > 0
+    ? verdictList(record.runId, report.checks, drawMessage)
+    : h("p.quiet", "No check has given a verdict."));
+}
+
+/**
+ * Lists verdicts, those against the work first.
+ * @param {string} runId
+ * @param {any[]} checks
+ * @param {(check: any) => Content} [drawMessage]
+ * @returns {Content}
+ */
+export function verdictList(runId, checks, drawMessage) {
+  const sorted = checks.toSorted((one, other) => isFailure(other) - isFailure(one));
+  const hidden = sorted.slice(MAX_SHOWN);
+  const counts = [...Map.groupBy(hidden, ({ standing }) => standing)]
+    .map(([standing, { length }]) => `${length} ${standing}`);
+  return [
+    h("ul.verdicts", sorted.slice(0, MAX_SHOWN).map((check) => verdict(runId, check, drawMessage))),
+    hidden.length > 0 && h("p.quiet", `And ${hidden.length} more: ${counts.join(", ")}.`),
+  ];
+}
+
+function verdict(runId, check, drawMessage) {
+  const { node, item, execution, standing, labels, person, isOutdated } = check;
+  const label = standing === "done" ? labels.join(", ") : standing;
+  const note = [person ? `${label} by ${person}` : label, format.visitName({ rounds: [], item })];
+  return h("li", { key: `${node} ${item}`, "data-standing": standing },
+    h("p.who",
+      statusIcon(standing, null),
+      h("a", { href: link(["runs", runId], { node, visit: execution }) }, node),
+      h("span", note.filter(Boolean).join(", ")),
+      isOutdated && h("span.tag", "on earlier files")),
+    drawMessage?.(check));
+}
+
+/** @type {(report: any) => Content} */
+export function waiversSection({ checks }) {
+  const rows = checks.flatMap(({ node, waivers }) => waivers.map((one) => ({ node, ...one })));
+  return rows.length > 0 && section("Waived tests",
+    h("p", "These tests of the base no longer pass as they were."),
+    table("Waivers", [...rows.entries()], ([index]) => index, [
+      { name: "Test", cell: ([, { test }]) => h("code", test), kind: "main" },
+      { name: "By", cell: ([, { node }]) => node },
+      { name: "Reason", cell: ([, { reason }]) => markdown(reason), kind: "prose" },
+    ]));
+}
