@@ -7,10 +7,12 @@ import { h, render } from "./dom.js";
 import * as format from "./format.js";
 import { highlight } from "./syntax.js";
 
-/** Text that is longer, has more parts or is nested deeper is shown plain, so that it stays fast. */
+/** Text that exceeds one of these limits is shown plain, so that it cannot freeze the page. */
 const MAX_PARSED_LENGTH = 32 * 1024;
 const MAX_TOKENS = 10_000;
 const MAX_DEPTH = 24;
+/** Finding links takes quadratic time in the length of a word. */
+const MAX_WORD_LENGTH = 2000;
 const MAX_SHOWN_LENGTH = 100_000;
 const LINK_PATTERN = /^(https?:\/\/|mailto:)/i;
 const HEADINGS = { h1: "h3", h2: "h4", h3: "h5", h4: "h6", h5: "h6", h6: "h6" };
@@ -47,6 +49,7 @@ function parseCommand(state, line, _endLine, isProbe) {
 /** Returns the content for a text, or null if the text exceeds a limit. */
 function parse(text, redraw) {
   if (text.length > MAX_PARSED_LENGTH) return null;
+  if (text.split(/\s/).some((word) => word.length > MAX_WORD_LENGTH)) return null;
   const tokens = parser.parse(text, {}).flatMap((token) => token.children ?? token);
   if (tokens.length > MAX_TOKENS) return null;
   const open = [[]];

@@ -123,13 +123,13 @@ export function lastMessage(context) {
 }
 
 /**
- * Returns true if a run cannot continue until someone acts. Either it is waiting for a person, or
- * it has failed without being stopped, and nobody has resumed or discarded it.
+ * Returns true if a run needs a person for something that the inbox does not list. Either it waits
+ * for someone on a forge, or it has failed without being stopped, and can still be resumed.
  * @param {any} run a summary
  * @returns {boolean}
  */
-export function needsPerson({ status, parked, requests, workspaceRecovery: recovery }) {
-  if (requests) return true;
+export function isStuck({ status, parked, requests, workspaceRecovery: recovery }) {
+  if (requests) return false;
   if (status.phase !== "finished") return parked?.some((wait) => wait.needsPerson) ?? false;
   const isResumable = Boolean(recovery?.recoverable && !recovery.successorRunId);
   return isResumable && status.terminalResult.reason !== "force_stopped";

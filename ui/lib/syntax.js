@@ -44,6 +44,8 @@ const STYLES = new Map(Object.entries(TOKEN_TYPES)
   .flatMap(([style, types]) => types.map((type) => [type, style])));
 
 const loadedLanguages = new Set();
+/** For each language that has been asked for, the callbacks that wait for it. */
+const listeners = new Map();
 
 /**
  * Returns the coloured content of each line, or null if the lines are to be shown plain.
@@ -58,8 +60,7 @@ export function highlight(lines, name, onLoad) {
   const code = lines.join("\n");
   if (code.length > MAX_CHARACTERS) return null;
   if (!loadedLanguages.has(language)) {
-    // If the grammar cannot be loaded, the code is still readable.
-    load(language).then(onLoad, () => {});
+    request(language, onLoad);
     return null;
   }
   const { Prism } = globalThis;
@@ -76,6 +77,16 @@ export function highlight(lines, name, onLoad) {
 function findLanguage(name) {
   if (LANGUAGES.has(name)) return name;
   return [...LANGUAGES].find(([, { names }]) => names.includes(name))?.[0];
+}
+
+function request(language, onLoad) {
+  if (!listeners.has(language)) {
+    const waiting = new Set();
+    listeners.set(language, waiting);
+    // If the grammar cannot be loaded, the code stays plain.
+    load(language).then(() => waiting.forEach((listener) => listener()), () => {});
+  }
+  listeners.get(language).add(onLoad);
 }
 
 async function load(language) {

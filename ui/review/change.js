@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { loaded, section } from "../lib/parts.js";
+import { badge, loaded, section } from "../lib/parts.js";
 import { diff } from "../run/diff.js";
 import { commenting } from "./line-comments.js";
 import { mayReply } from "./reply.js";
@@ -10,18 +10,23 @@ import { mayReply } from "./reply.js";
 /**
  * @param {import("./review.js").Review} review
  * @param {import("./reply.js").Situation} situation
- * @param {() => void} [refresh] given if the run may have newer files than those shown
+ * @param {{isBehind: boolean, refresh: () => void}} [update] given if the run may have newer files
+ *   than those shown. `isBehind` says that it has moved on since they were loaded.
  * @returns {import("../lib/dom.js").Content}
  */
-export function changeSection(review, situation, refresh) {
-  const { page, runId, change: { resource } } = review;
+export function changeSection(review, situation, update) {
+  const { page, runId, draft, change: { resource } } = review;
   if (!resource) return section("What changed", h("p.quiet", "The work has not begun."));
-  const mayComment = mayReply(page, situation);
+  // A comment that is being typed stays, even if the run has stopped taking replies.
+  const mayComment = mayReply(page, situation) || draft.comments.length > 0;
 
   function draw(change) {
-    const age = refresh && [
-      h("span.quiet", `As of ${format.clock(change.loadedAt)}`),
-      h("button", { onclick: refresh }, "Refresh"),
+    const time = format.clock(change.loadedAt);
+    const age = update && [
+      update.isBehind
+        ? badge("waiting", `The run has moved on since ${time}`)
+        : h("span.quiet", `As of ${time}`),
+      h("button", { onclick: update.refresh }, "Refresh"),
     ];
     if (change.whyMissing || change.files.length === 0) {
       return h("div.diff-head",
@@ -34,7 +39,7 @@ export function changeSection(review, situation, refresh) {
     return [
       diff(page, change, { aside: [age, download], commenting: mayComment && commenting(review) }),
       mayComment && h("small", "Select a line's number to comment on it.",
-        h("span.keys", " In the diff, ↑ and ↓ choose a line, and Enter comments.")),
+        h("span.keyboard-hint", " In the diff, ↑ and ↓ choose a line, and Enter comments.")),
     ];
   }
 

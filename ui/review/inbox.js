@@ -6,7 +6,7 @@ import { errorNotice, loaded, relativeTime, section } from "../lib/parts.js";
 import { Resource } from "../lib/resource.js";
 import { link } from "../lib/route.js";
 import { summarySection, taskSection } from "../run/task.js";
-import { verdictList } from "../run/verdicts.js";
+import { verdictList, waiversSection } from "../run/verdicts.js";
 import { changeSection } from "./change.js";
 import { replyForm } from "./reply.js";
 import { approvalsIn, replyKindFor, requestText, requestTitle } from "./request.js";
@@ -98,7 +98,7 @@ class Entry {
           h("a.title", { href: link(["runs", review.runId]) }, title),
           h("p.quiet", this.#describe())),
         (isFolded || this.#isOpen) && this.#toggle()),
-      items.length > 0 && requestText(items[0]),
+      items.length === 1 && requestText(items[0]),
       this.#isOpen && this.#work(situation),
       (!isFolded || review.sent) && replyForm(review, isFolded ? {} : situation));
   }
@@ -107,7 +107,8 @@ class Entry {
     const [first, ...others] = this.items;
     if (!first) return "It no longer waits.";
     const more = others.length > 0 && `, and ${others.length} more`;
-    return [requestTitle(first), more, " · ", relativeTime(first.since), ` · by ${first.submitter}`];
+    const submitted = ` · submitted by ${first.submitter}`;
+    return [requestTitle(first), more, " · ", relativeTime(first.since), submitted];
   }
 
   #toggle() {
@@ -130,7 +131,7 @@ class Entry {
     this.#report ??= new Resource(page, () => page.api.read("run/report", { runId }));
     return [
       loaded(this.#report, (report) => h("div.brief",
-        h("div.stack", taskSection(report), summarySection(report)),
+        h("div.stack", taskSection(report), summarySection(report), waiversSection(report)),
         report.checks.length > 0 && section("Verdicts", verdictList(runId, report.checks)))),
       changeSection(review, situation),
     ];

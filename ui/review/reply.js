@@ -9,6 +9,7 @@ import { statusIcon } from "../lib/icons.js";
 import { copyButton, errorNotice } from "../lib/parts.js";
 import { link } from "../lib/route.js";
 import { commentList } from "./line-comments.js";
+import { requestText } from "./request.js";
 
 /**
  * @typedef {import("./review.js").Review} Review
@@ -91,8 +92,10 @@ export function replyForm(review, situation) {
 }
 
 function confirmation({ text, successor }) {
-  return h("p.sent", statusIcon("accepted", null), h("span", text,
-    successor && [" It goes on as ", h("a", { href: link(["runs", successor]) }, "a new run"), "."]));
+  const run = successor && h("a", { href: link(["runs", successor]) }, "a new run");
+  return h("p.sent",
+    statusIcon("accepted", null),
+    h("span", text, run && [" It goes on as ", run, "."]));
 }
 
 function sendButton(review, selector, label, reply) {
@@ -144,14 +147,18 @@ function decision(review, item, { approvals }) {
       : h("p.quiet", "You can decide once the change is shown.");
   };
   return h("div.decision", { key: execution, role: "group", "aria-label": node },
-    approvals.length > 1 && h("p", h("b", node), h("span.quiet", ` ${execution}`)),
+    approvals.length > 1 &&
+      [h("p", h("b", node), h("span.quiet", ` ${execution}`)), requestText(item)],
     !mayApprove && whyNotApprove(page, item),
     (mayApprove || mayReject) && buttons());
 }
 
 function newerChange(change, tree) {
   const show = ({ target }) => {
-    target.closest(".reply").focus({ preventScroll: true });
+    const form = target.closest(".reply");
+    form.focus({ preventScroll: true });
+    // The diff comes just before the form, and may be out of view.
+    form.previousElementSibling.scrollIntoView({ block: "nearest" });
     change.load(tree, tree);
   };
   return h("div.notice", { "data-standing": "waiting" },

@@ -21,4 +21,5 @@ export const approvalsIn = (requests) => requests.filter(({ kind }) => kind === 
  * Returns the kind of reply that some requests of one run ask for, if there are any.
  * @type {(requests: any[]) => "verdict" | "answer" | undefined}
  */
-export const replyKindFor = ([first]) => first && (first.kind === "approval" ? "verdict" : "answer");
+export const replyKindFor = ([first]) =>
+  first && (first.kind === "approval" ? "verdict" : "answer");

@@ -81,6 +81,7 @@ export class ShownChange {
       parts.push(decodeBase64(bytes));
     }
     const file = new Blob(parts.slice(0, MAX_PARTS));
-    return { ...parsePatch(await file.text()), tree, file, isTruncated: bytes !== "" };
+    const change = parsePatch(await file.text());
+    return { ...change, tree, file, isTruncated: bytes !== "" || change.hasMoreLines };
   }
 }

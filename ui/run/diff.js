@@ -27,7 +27,8 @@ const SIGNS = { added: "+", removed: "−" };
 export function diff(page, { files, rows, tree }, { aside, commenting }) {
   const jump = (file) => (event) =>
     event.target.closest(".diff").lastChild.scrollToLine(file.row);
-  const drawFile = (file) => h("button.file", { onclick: jump(file), tabindex: -1 }, fileLine(file));
+  const drawFile = (file) =>
+    h("button.file", { onclick: jump(file), tabindex: -1 }, fileLine(file));
   const drawLine = (row) => row.kind === "file"
     ? h("div.file", fileLine(row.file))
     : codeLine(row, colouredText(rows, row, page.redraw), row.kind !== "hunk" && commenting);

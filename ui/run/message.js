@@ -17,7 +17,7 @@ export function messageOf(ending) {
 }
 
 /**
- * Draws a node's message. Agents and people write Markdown, and a program's output is kept as it is.
+ * Draws a node's message. Agents and people write Markdown, and a program's output stays plain.
  * @param {{kind: string} | undefined} binding what runs the node
  * @param {string} text
  * @returns {import("../lib/dom.js").Content}

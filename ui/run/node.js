@@ -112,7 +112,7 @@ function results(page, { trials, answer, patches, change, usage }) {
 function patchView(page, patches, change) {
   // If the executor could not make a patch, the text says why.
   if (change.files.length === 0) return h("p.quiet", patches.join(" "));
-  const isTruncated = patches.some((patch) => patch.endsWith("… [cut]"));
+  const isTruncated = change.hasMoreLines || patches.some((patch) => patch.endsWith("… [cut]"));
   const truncationNote = h("span", "This is only its beginning. The run's diff has more.");
   return diff(page, change, { aside: isTruncated && truncationNote });
 }

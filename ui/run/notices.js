@@ -40,7 +40,8 @@ function requestNotice(request, mayReply) {
 }
 
 function waitNotice({ execution, node, reason, needsPerson, until }, delivery) {
-  return notice(execution, "waiting", needsPerson ? `${node} needs a person` : `${node} is waiting`, [
+  const title = needsPerson ? `${node} needs a person` : `${node} is waiting`;
+  return notice(execution, "waiting", title, [
     markdown(format.sentence(reason)),
     delivery?.pullRequest && h("p", pullRequest(delivery.pullRequest)),
     h("p.quiet", `This wait ends by ${format.dateTime(until)} at the latest.`),

@@ -1,5 +1,7 @@
 // Parses a Git patch into files and numbered rows.
 
+/** Each line becomes an object, so a patch of very short lines needs a limit besides its size. */
+const MAX_LINES = 200_000;
 const ESCAPES = { a: "\x07", b: "\b", t: "\t", n: "\n", v: "\v", f: "\f", r: "\r" };
 
 /**
@@ -13,11 +15,12 @@ const ESCAPES = { a: "\x07", b: "\b", t: "\t", n: "\n", v: "\v", f: "\f", r: "\r
  * @property {boolean} [hasCarriageReturn]
  * @property {number} [before] its number in the old file
  * @property {number} [after] its number in the new file
- * @typedef {{files: File[], rows: Row[]}} Change
+ * @typedef {{files: File[], rows: Row[], hasMoreLines: boolean}} Change
  */
 
 /** @type {(patch: string) => Change} */
 export function parsePatch(patch) {
+  const lines = patch.split("\n", MAX_LINES);
   const files = [];
   const rows = [];
   let file;
@@ -30,7 +33,7 @@ export function parsePatch(patch) {
     rows.push({ kind, file, index, hunk: next.hunk, text, hasCarriageReturn, before, after });
   };
 
-  for (const line of patch.split("\n")) {
+  for (const line of lines) {
     const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
     if (line.startsWith("diff --git ")) {
       file = { name: fileNameIn(line), note: "", added: 0, removed: 0, row: rows.length };
@@ -54,7 +57,7 @@ export function parsePatch(patch) {
       rows.push({ kind: "hunk", file, text: line });
     }
   }
-  return { files, rows };
+  return { files, rows, hasMoreLines: lines.length === MAX_LINES };
 }
 
 function readHeader(line, file) {

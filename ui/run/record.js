@@ -89,7 +89,7 @@ export class RunRecord {
     if (isUnchanged && summary.status.phase === "finished") return { ...last, summary, requests };
     const [outline, bindings, moment, usage, report] = await Promise.all([
       last?.outline ?? this.read("run/outline"),
-      last?.bindings ?? this.read("run/process").then(({ runtime }) => runtime.nodes),
+      last?.bindings ?? this.#fetchBindings(),
       this.read("run/moment"),
       this.read("run/usage"),
       isUnchanged ? last.report : this.read("run/report"),
@@ -98,6 +98,16 @@ export class RunRecord {
     await this.#fetchEndings();
     if (!last) this.#watch(summary);
     return { summary, outline, bindings, moment, usage, report, requests };
+  }
+
+  /** A process can be too large to send. The rest of the page does not depend on it. */
+  async #fetchBindings() {
+    try {
+      return (await this.read("run/process")).runtime.nodes;
+    } catch (error) {
+      if (error.code !== "response.too_large") throw error;
+      return {};
+    }
   }
 
   async #fetchEndings() {

@@ -23,7 +23,7 @@ export function result(state, review) {
     submitter: summary.submitter,
   };
   const output = summary.status.terminalResult?.output;
-  const refresh = followChange(state, review, situation.approvals);
+  const update = followChange(state, review, situation.approvals);
   return h("div.result",
     notices(state, mayReply(page, situation)),
     h("div.columns",
@@ -35,7 +35,7 @@ export function result(state, review) {
         waiversSection(report)),
       h("div.card", verdictsSection(state))),
     h("div.columns",
-      h("div.card", changeSection(review, situation, refresh)),
+      h("div.card", changeSection(review, situation, update)),
       replyForm(review, situation)));
 }
 
@@ -49,7 +49,7 @@ function unrequestedReplyKind({ summary, bindings }) {
   return hasFiles ? "followUp" : undefined;
 }
 
-/** Keeps the diff up with the run. Returns a function to refresh it, if it may be out of date. */
+/** Keeps the diff up with the run. Returns the means to refresh it, if it may be out of date. */
 function followChange({ summary, record }, { change, draft }, approvals) {
   const { executions } = record.present.value.moment;
   const isFinished = summary.status.phase === "finished";
@@ -60,8 +60,7 @@ function followChange({ summary, record }, { change, draft }, approvals) {
     ? `finished ${summary.workspaceRecovery?.recoverable}`
     : trees[0] ?? `working ${executions.filter(({ standing }) => standing === "done").length}`;
   change.follow({ version, trees, mayReplace: isFinished && draft.comments.length === 0 });
-  const isLatest = isFinished
-    ? change.resource.value?.version === version
-    : trees.includes(change.tree);
-  return isLatest ? undefined : () => change.load(version, trees[0]);
+  const isBehind = change.resource.value?.version !== version;
+  const isLatest = isFinished ? !isBehind : trees.includes(change.tree);
+  return isLatest ? undefined : { isBehind, refresh: () => change.load(version, trees[0]) };
 }

@@ -60,7 +60,7 @@ export function runView(page) {
   let urlTimer;
   let isFirstDraw = true;
   // A link to a node, a tab or a moment opens below the result.
-  const opensAtProcess = Boolean(query.node || query.tab || query.at);
+  const opensAtHistory = Boolean(query.node || query.tab || query.at);
   const record = new RunRecord(page, runId);
   const replay = new Replay(page, record, timeIn(query), () => {
     clearTimeout(urlTimer);
@@ -81,7 +81,12 @@ export function runView(page) {
     ({ query } = currentRoute());
     if (timeIn(query) !== replay.at) replay.seek(timeIn(query));
     const isNewVisit = query.node !== before.node || query.visit !== before.visit;
-    if (query.node && isNewVisit) reveal(".panel");
+    if (query.node && isNewVisit) revealPanel();
+  }
+
+  function scrollToHistory() {
+    document.querySelector(".history")?.scrollIntoView();
+    if (query.node) revealPanel();
   }
 
   function drawRun(present) {
@@ -95,14 +100,14 @@ export function runView(page) {
     const linkToNode = (name) =>
       linkTo({ node: name, visit: decidingVisit(moment, name)?.execution });
     const currentUrl = () => new URL(linkTo({ ...query, at: replay.at }), location.href).href;
-    if (isFirstDraw && opensAtProcess) afterRedraw(() => reveal(query.node ? ".panel" : ".history"));
+    if (isFirstDraw && opensAtHistory) afterRedraw(scrollToHistory);
     isFirstDraw = false;
     return [
       heading(summary.title, copyButton("Copy link", currentUrl), runActions(state)),
       standing(summary),
       facts(state),
       result(state, review),
-      h("section.history", { "aria-label": "How it ran", "data-is-target": opensAtProcess },
+      h("section.history", { "aria-label": "How it ran", "data-is-target": opensAtHistory },
         h("header", h("h2", "How it ran"), at !== null && replayedStanding(state)),
         replay.error && errorNotice(replay.error),
         h("div.run", { "data-broad": widthOf(outline.sketch) > 2 },
@@ -139,11 +144,11 @@ function timeIn({ at }) {
   return /^[1-9]\d{0,14}$/.test(at ?? "") ? Number(at) : null;
 }
 
-/** Scrolls to a part of the page, unless its beginning is in view. */
-function reveal(selector) {
-  const part = document.querySelector(selector);
-  const { top } = part?.getBoundingClientRect() ?? {};
-  if (top < 0 || top > innerHeight * 0.6) part.scrollIntoView();
+/** Scrolls to the details, unless their beginning is in view. */
+function revealPanel() {
+  const panel = document.querySelector(".panel");
+  const { top } = panel?.getBoundingClientRect() ?? {};
+  if (top < 0 || top > innerHeight * 0.6) panel.scrollIntoView();
 }
 
 function standing(summary) {

@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { statusIcon } from "../lib/icons.js";
-import { endTimeOf, lastMessage, needsPerson, outcomeOf } from "../lib/outcome.js";
+import { endTimeOf, isStuck, lastMessage, outcomeOf } from "../lib/outcome.js";
 import {
   badge, emptyState, heading, loaded, pullRequest, relativeTime, searchBox, section, select, table,
 } from "../lib/parts.js";
@@ -61,8 +61,7 @@ export function runsView(page) {
   function urgentRuns(listed) {
     const ids = new Set(listed.map((run) => run.runId));
     const older = backlog.value?.filter((run) => !ids.has(run.runId)) ?? [];
-    // A run with a request is in the inbox already.
-    return [...listed, ...older].filter((run) => needsPerson(run) && !run.requests);
+    return [...listed, ...older].filter(isStuck);
   }
 
   function setFilters(changed) {
@@ -177,7 +176,7 @@ function titleCell(run) {
   return [
     titleLink(run),
     run.successor && h("span.tag", "continued"),
-    needsPerson(run) && h("span.tag", "needs a person"),
+    isStuck(run) && h("span.tag", "needs a person"),
     h("p.excerpt.quiet", { title: reason }, why),
   ];
 }
