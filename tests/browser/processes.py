@@ -147,8 +147,8 @@ class Target(Client):
     def admin_key(self):
         return (self.home.directory / ".local/share/zeroshot/target/admin.key").read_text().strip()
 
-    def create_key(self, name, *scopes):
-        return self.call("key/create", name=name, scopes=scopes)
+    def create_key(self, name, *scopes, **grants):
+        return self.call("key/create", name=name, scopes=scopes, grants=grants)
 
     def start(self):
         address = self.origin.removeprefix("http://")

@@ -2,7 +2,7 @@
 
     python tests/browser/screenshots.py DIRECTORY
 
-Each view is captured in both themes and at a phone's width. `docs/ui.png` is a copy of
+Each view is captured in both themes, at a laptop's and a phone's width. `docs/ui.png` is a copy of
 `run-light.png`.
 """
 
@@ -15,13 +15,19 @@ from playwright.sync_api import expect, sync_playwright
 import scenario
 from processes import CHROMIUM, Client, Forge, Home, Target
 
+PHONE = {"viewport": {"width": 375, "height": 812}, "is_mobile": True, "has_touch": True}
 PAGE_OPTIONS = {
-    "light": {"viewport": {"width": 1360, "height": 900}, "color_scheme": "light"},
-    "dark": {"viewport": {"width": 1360, "height": 900}, "color_scheme": "dark"},
-    "phone": {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True},
+    "light": {"viewport": {"width": 1280, "height": 900}, "color_scheme": "light"},
+    "dark": {"viewport": {"width": 1280, "height": 900}, "color_scheme": "dark"},
+    "phone": PHONE,
+    "phone-dark": PHONE | {"color_scheme": "dark"},
 }
 WORK = {"step": "worker", "prompt": "Do the task."}
 RACE_REJECTION = "Two workers can still take the same job: the row is read before it is locked."
+QUESTION = """Should a refund restock the items? `orders.py` allows both:
+
+1. **Restock at once**, which is wrong for damaged goods.
+2. **Leave the stock alone** until someone has checked the return."""
 
 
 def create_runs(home, target, forge):
@@ -35,6 +41,7 @@ def create_runs(home, target, forge):
             "answer": scenario.verdict("rejected", RACE_REJECTION),
             "cost": 0.2,
         },
+        {"when": ["refunds"], "question": QUESTION, "cost": 0.08},
         {"when": ["Postgres"], "do": [{"crash": "The database refuses connections."}]},
         {"when": ["search"], "do": [{"say": "Reading the index."}, {"silent": gate.wait}]},
         {"do": [{"write": "notes.md", "text": "Notes.\n"}], "cost": 0.37, "tokens": 48_000},
@@ -62,6 +69,13 @@ def create_runs(home, target, forge):
     runs["repaired"] = start(
         target.finish, scenario.steps("pull_request"), scenario.TITLE, scenario.TASK
     )
+
+    release = {"approve": "release", "prompt": "Check that **finance** can use the columns."}
+    [with_approval] = scenario.steps()
+    with_approval["steps"][-1] = release
+    home.script_agent(*scenario.turns(), *other_turns)
+    runs["approval"] = start(ci.submit, [with_approval], "Export orders for finance", scenario.TASK)
+    runs["question"] = start(target.finish, [WORK, review], "Let support staff issue refunds")
 
     forge.require_approval()
     notes = {"step": "worker", "run": "echo 'See the changelog.' > upgrading.md"}
@@ -91,15 +105,18 @@ def views(target, runs):
     repair = [visit for visit in visits if visit["node"] == "worker"][-1]
     return {
         "runs": ("runs", "Add an upgrade guide", None),
+        "runs-review": ("runs", "waits for approval", "Review and decide"),
         "runs-none": ("runs?q=nothing", "No run matches", None),
-        "run": (run, "Read the diff", None),
+        "run": (run, "Download", None),
+        "run-approval": (f"runs/{runs['approval']}", "Download", "Comment on orders.py, line 16"),
+        "run-question": (f"runs/{runs['question']}", "No file changed.", None),
+        "run-deliver": (run, "Download", "Deliver…"),
         "run-review": (f"{run}?node=code&visit={rejection['execution']}", "Usage", None),
         "run-worker": (f"{run}?node=worker", "What it changed", None),
         "run-replay": (f"{run}?tab=log&at={repair['beganAt'] + 2000}", "as of", None),
-        "run-changes": (f"{run}?tab=changes", "Download", None),
         "run-delivery": (f"{run}?tab=delivery", "Approved by", None),
-        "run-rejected": (f"runs/{runs['rejected']}", "Read the diff", None),
-        "run-resume": (f"runs/{runs['rejected']}", "Read the diff", "Resume…"),
+        "run-rejected": (f"runs/{runs['rejected']}", "Download", None),
+        "run-resume": (f"runs/{runs['rejected']}", "Download", "Resume…"),
         "run-waiting": (f"runs/{runs['waiting']}", "needs a person", None),
         "run-live": (f"runs/{runs['live']}?node=worker", "Reading the index.", None),
         "run-map": (f"runs/{runs['map']}?node=lint", "Command", None),
@@ -127,13 +144,19 @@ def capture_views(browser, target, all_views, directory):
         page.get_by_role("heading", name="All runs").wait_for()
         for name, (route, text, button) in all_views.items():
             page.goto(f"{target.origin}/ui/#/{route}")
+            # A view with the same path would otherwise keep the last one's dialog and position.
+            page.reload()
             page.get_by_text(text).first.wait_for()
             expect(page.get_by_text("Loading…")).to_have_count(0)
             if button:
                 page.get_by_role("button", name=button).click()
+            has_dialog = bool(button) and button.endswith(("…", "New key"))
+            if has_dialog:
                 page.get_by_role("dialog").wait_for()
             page.mouse.move(0, 0)
-            page.screenshot(path=directory / f"{name}-{variant}.png", full_page=not button)
+            # The libraries for Markdown and syntax arrive after the page is first drawn.
+            page.wait_for_timeout(500)
+            page.screenshot(path=directory / f"{name}-{variant}.png", full_page=not has_dialog)
         capture_empty_and_error_states(page, target, directory, variant)
         page.close()
 

@@ -149,11 +149,14 @@ def test_a_key_is_created_shown_once_and_revoked(admin, page, target):
     admin.link("Keys").click()
     admin.button("New key").click()
     admin.dialog.get_by_label("Name", exact=True).fill("ada")
-    admin.dialog.get_by_label("runs:submit").check()
+    admin.dialog.get_by_label("runs:approve").check()
+    admin.dialog.get_by_text("Team, groups").click()
+    admin.dialog.get_by_label("Groups").fill("leads, legal")
     admin.button("Create").click()
     key = page.locator(".secret code").inner_text()
     created = json.loads(target.output("api", "key/current", stdin="{}", ZEROSHOT_API_KEY=key))
-    assert (created["name"], created["scopes"]) == ("ada", ["runs:read", "runs:submit"])
+    assert (created["name"], created["scopes"]) == ("ada", ["runs:read", "runs:approve"])
+    assert created["grants"]["groups"] == ["leads", "legal"]
 
     admin.button("Done").click()
     expect(page.locator("dialog")).to_have_count(0)

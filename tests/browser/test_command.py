@@ -66,7 +66,7 @@ def test_a_named_target_is_followed_through_its_restart(ui, page, home, target):
     expect(ui.region("Log").get_by_text("one", exact=True)).to_be_visible()
 
     target.kill()
-    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.get_by_role("alert").first).to_be_visible()
     target.start()
     gate.open()
     expect(ui.outcome).to_contain_text("Succeeded")

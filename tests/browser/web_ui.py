@@ -61,6 +61,21 @@ class WebUi:
     def rows(self, table):
         return self.page.get_by_role("table", name=table, exact=True).locator("tbody tr")
 
+    def inbox_entry(self, title):
+        return self.region("Inbox").get_by_role("listitem", name=title, exact=True)
+
+    def run_id(self):
+        """Returns the id of the run whose page is open."""
+        return self.page.url.partition("#/runs/")[2].partition("?")[0]
+
+    def tab_to(self, element):
+        """Presses Tab until `element` has the focus, which must take only a few presses."""
+        for _ in range(10):
+            if element.evaluate("(element) => element === document.activeElement"):
+                break
+            self.page.keyboard.press("Tab")
+        expect(element).to_be_focused()
+
     def fact(self, name):
         """Returns the value that has this label in the summary of a run."""
         return self.page.locator(f"main > .facts dt:text-is('{name}') + dd")
