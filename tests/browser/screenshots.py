@@ -2,8 +2,8 @@
 
     python tests/browser/screenshots.py DIRECTORY
 
-Each view is captured in both themes, at a laptop's and a phone's width. `docs/ui.png` is a copy of
-`run-light.png`.
+Each view is captured in both themes, at a laptop's and a phone's width. `docs/ui.png` is a
+copy of `ui.png`, which is the upper part of `run-light.png`.
 """
 
 import sys
@@ -22,6 +22,7 @@ PAGE_OPTIONS = {
     "phone": PHONE,
     "phone-dark": PHONE | {"color_scheme": "dark"},
 }
+DOCS_CLIP = {"x": 0, "y": 0, "width": 1280, "height": 1036}
 WORK = {"step": "worker", "prompt": "Do the task."}
 RACE_REJECTION = "Two workers can still take the same job: the row is read before it is locked."
 QUESTION = """Should a refund restock the items? `orders.py` allows both:
@@ -157,6 +158,8 @@ def capture_views(browser, target, all_views, directory):
             # The libraries for Markdown and syntax arrive after the page is first drawn.
             page.wait_for_timeout(500)
             page.screenshot(path=directory / f"{name}-{variant}.png", full_page=not has_dialog)
+            if (name, variant) == ("run", "light"):
+                page.screenshot(path=directory / "ui.png", full_page=True, clip=DOCS_CLIP)
         capture_empty_and_error_states(page, target, directory, variant)
         page.close()
 

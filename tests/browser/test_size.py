@@ -79,6 +79,8 @@ def test_a_map_of_200_items_is_one_box_and_shows_which_item_failed(admin, page, 
     expect(admin.outcome).to_contain_text("Rejected", timeout=90_000)
     expect(admin.region("Graph")).to_contain_text("200 items")
     expect(admin.node("lint").locator(".record > span")).to_have_text(["199", "1"])
+    verdicts = admin.region("Verdicts").get_by_role("listitem")
+    expect(verdicts).to_contain_text(["rejected, item [136]", "accepted, 199 items"])
     expect(admin.region("Objections")).to_contain_text("rejected, item [136]")
 
     admin.node("lint").click()

@@ -11,10 +11,13 @@ import { isFailure, messageView } from "./message.js";
 /** @typedef {import("../lib/dom.js").Content} Content */
 
 const MAX_SHOWN = 12;
+/** The message of a command that passes without output. It adds nothing to the verdict. */
+const BARE_ACCEPTANCE = "Accepted.";
 
 /** @type {(state: import("../views/run.js").RunState) => Content} */
 export function verdictsSection({ record, report, bindings }) {
-  const drawMessage = ({ node, message }) => message && messageView(bindings[node], message);
+  const drawMessage = ({ node, message }) =>
+    message && message !== BARE_ACCEPTANCE && messageView(bindings[node], message);
   return section("Verdicts", report.checks.length > 0
     ? verdictList(record.runId, report.checks, drawMessage)
     : h("p.quiet", "No check has given a verdict."));
@@ -28,27 +31,31 @@ export function verdictsSection({ record, report, bindings }) {
  * @returns {Content}
  */
 export function verdictList(runId, checks, drawMessage) {
-  const sorted = checks.toSorted((one, other) => isFailure(other) - isFailure(one));
-  const hidden = sorted.slice(MAX_SHOWN);
-  const counts = [...Map.groupBy(hidden, ({ standing }) => standing)]
-    .map(([standing, { length }]) => `${length} ${standing}`);
+  // The items of a map that a check has accepted share one line.
+  const groups = Map.groupBy(checks, ({ node, item, standing, isOutdated }) =>
+    `${node} ${standing === "accepted" ? isOutdated : item}`);
+  const sorted = [...groups].sort(([, [one]], [, [other]]) => isFailure(other) - isFailure(one));
+  const draw = ([key, group]) => h("li", { key, "data-standing": group[0].standing },
+    verdictLine(runId, group),
+    group.length === 1 && drawMessage?.(group[0]));
   return [
-    h("ul.verdicts", sorted.slice(0, MAX_SHOWN).map((check) => verdict(runId, check, drawMessage))),
-    hidden.length > 0 && h("p.quiet", `And ${hidden.length} more: ${counts.join(", ")}.`),
+    h("ul.verdicts", sorted.slice(0, MAX_SHOWN).map(draw)),
+    sorted.length > MAX_SHOWN &&
+      h("p.quiet", `And ${sorted.length - MAX_SHOWN} more. Each node lists all of its visits.`),
   ];
 }
 
-function verdict(runId, check, drawMessage) {
-  const { node, item, execution, standing, labels, person, isOutdated } = check;
+function verdictLine(runId, group) {
+  const [{ node, item, execution, standing, labels, person, isOutdated }] = group;
   const label = standing === "done" ? labels.join(", ") : standing;
-  const note = [person ? `${label} by ${person}` : label, format.visitName({ rounds: [], item })];
-  return h("li", { key: `${node} ${item}`, "data-standing": standing },
-    h("p.who",
-      statusIcon(standing, null),
-      h("a", { href: link(["runs", runId], { node, visit: execution }) }, node),
-      h("span", note.filter(Boolean).join(", ")),
-      isOutdated && h("span.tag", "on earlier files")),
-    drawMessage?.(check));
+  const note = group.length > 1
+    ? [label, format.plural(group.length, "item")]
+    : [person ? `${label} by ${person}` : label, format.visitName({ rounds: [], item })];
+  return h("p.who",
+    statusIcon(standing, null),
+    h("a", { href: link(["runs", runId], { node, visit: execution }) }, node),
+    h("span", note.filter(Boolean).join(", ")),
+    isOutdated && h("span.tag", "on earlier files"));
 }
 
 /** @type {(report: any) => Content} */
