@@ -21,16 +21,18 @@ pub fn describe(request: &Request) -> Vec<String> {
     [vec![heading], format::indented(&request.text)].concat()
 }
 
-/// Returns the commands that the caller may use. A verdict names its tree, so that it cannot hit a
-/// later round.
+/// Returns the commands that the caller may use. A verdict names its execution and tree, so that
+/// it cannot apply to a later round.
 pub fn commands(target: &Target, item: &InboxItem) -> Vec<String> {
     let command = |name| format!("  {}", target.command_line(name, &item.run_id));
-    let Request { node, tree, .. } = &item.request;
+    let Request {
+        execution, tree, ..
+    } = &item.request;
     let Some(tree) = tree else {
         return vec![format!("{} \"ANSWER\"", command("continue"))];
     };
-    let verdict = |name| format!("{} --node {node} --tree {tree}", command(name));
-    let mut lines = vec![command("diff")];
+    let verdict = |name| format!("{} --execution {execution} --tree {tree}", command(name));
+    let mut lines = vec![format!("{} --tree {tree}", command("diff"))];
     lines.push(match item.may_approve {
         true => verdict("approve"),
         false => "  Someone else must approve it.".into(),

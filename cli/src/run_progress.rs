@@ -103,12 +103,14 @@ pub async fn print_status_changes(
     let may_wait = Notify::new();
     let following = follower.follow::<RunWatch>(after, params_from, |event| {
         output.show(&event, |event| format::full_status(&event.status))?;
+        // The server repeats the status when the run starts to wait.
         if last_status
-            .replace(event.status.clone())
-            .is_none_or(|last| last == event.status)
+            .as_ref()
+            .is_none_or(|last| *last == event.status)
         {
             may_wait.notify_one();
         }
+        last_status = Some(event.status);
         Ok(())
     });
     tokio::select! {

@@ -1,7 +1,9 @@
 //! Starts the run that resumes, continues or delivers a finished one.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use anyhow::bail;
 use zeroshot_engine::short::DeliveryMode;
 use zeroshot_protocol::api::{RunConnections, RunContinue, RunGetProcess, RunRef, RunSummary};
 use zeroshot_protocol::budget::Budget;
@@ -14,10 +16,11 @@ use zeroshot_protocol::status::State;
 use zeroshot_protocol::submission::ConnectionValues;
 use zeroshot_protocol::task::Words;
 
+use crate::error::CodedError;
 use crate::local::git_credentials;
 use crate::output::{self, Output};
 use crate::target::Target;
-use crate::{commit_identity, format, secrets};
+use crate::{commit_identity, format, git, patch, secrets};
 
 /// The run that a new one is about to take over from.
 pub struct Predecessor<'a> {
@@ -45,6 +48,10 @@ impl<'a> Predecessor<'a> {
         })
     }
 
+    pub async fn is_own(&self) -> anyhow::Result<bool> {
+        Ok(self.target.call::<RunGetProcess>(&self.run()).await?.is_own)
+    }
+
     pub fn run(&self) -> RunRef {
         let run_id = self.summary.run.header.run_id.clone();
         RunRef { run_id }
@@ -52,6 +59,7 @@ impl<'a> Predecessor<'a> {
 
     /// Starts a follow-up, or answers the run's question.
     pub async fn continue_with(&self, words: Words, budget: Budget) -> anyhow::Result<RunRef> {
+        self.check_head_has_no_other_work().await?;
         let successor_id = RunId::generate();
         let params = Continue {
             run_id: self.run().run_id,
@@ -62,6 +70,42 @@ impl<'a> Predecessor<'a> {
         };
         let call = self.target.call_with_retries::<RunContinue>(&params);
         self.admit(&successor_id, false, call).await
+    }
+
+    /// A run that works in the user's directory counts all that differs from its base as its change.
+    /// So the user may have committed the run's work since, but nothing else.
+    async fn check_head_has_no_other_work(&self) -> anyhow::Result<()> {
+        let header = &self.summary.run.header;
+        let directory = self.target.working_directory(&header.run_id);
+        let Some((directory, source)) = directory.zip(header.source.as_ref()) else {
+            return Ok(());
+        };
+        let base = source.revision.as_str();
+        let arguments = ["diff-tree", "-r", "-z", "--name-only", base, "HEAD"];
+        // Outside a repository, or before its first commit, there is no HEAD that could have moved.
+        let committed = git::run(Some(&directory), &arguments).unwrap_or_default();
+        if committed.is_empty() || self.summary.successor.is_some() {
+            return Ok(());
+        }
+        let patch = patch::fetch(self.target, &header.run_id, None).await?;
+        let own = BTreeSet::from_iter(
+            patch::changed_files(&patch.bytes)?
+                .into_iter()
+                .map(|file| file.path),
+        );
+        match committed
+            .split_terminator('\0')
+            .find(|path| !own.contains(*path))
+        {
+            Some(path) => bail!(CodedError::new(
+                "run.not_resumable",
+                format!(
+                    "HEAD has moved from {base}, where the run started, and has other changes, such as \
+                 in {path:?}; return to that commit, or start a new run"
+                )
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Awaits the call that starts the successor. A local one needs its directory first, unless the
@@ -93,8 +137,30 @@ impl<'a> Predecessor<'a> {
             Some(source) => self.git_credentials(source, delivery)?,
             None => None,
         };
+        self.secrets_for_same_process(submitted.is_own, git_credentials)
+            .await
+    }
+
+    /// Returns the secrets for a successor that keeps the run's process. The author of a process
+    /// chooses which variables it reads, so another user's gets none unless the user asks for that.
+    pub async fn secrets_for_same_process(
+        &self,
+        is_own: bool,
+        git_credentials: Option<GitCredentials>,
+    ) -> anyhow::Result<SentSecrets> {
         let connections = self.connections().await?;
-        self.complete_secrets(connections, git_credentials)
+        if is_own || self.prefer_env_secrets {
+            return self.complete_secrets(connections, git_credentials);
+        }
+        let names = Vec::from_iter(connections.values().flat_map(|values| values.keys()));
+        if !names.is_empty() {
+            output::warn(format_args!(
+                "zeroshot: not sending {} to another user's process. To send that, add \
+                 `--prefer-env-secrets`",
+                format::join(names, ", ")
+            ));
+        }
+        Ok(SentSecrets::default())
     }
 
     /// Tells the user what is sent, and adds the secrets that need no choice.
@@ -135,7 +201,7 @@ impl<'a> Predecessor<'a> {
 
     /// Returns new values for the secrets that were sent with the run, if this command's environment
     /// has all of them. Otherwise it returns none, and a failed run keeps its earlier secrets.
-    pub async fn connections(&self) -> anyhow::Result<ConnectionValues> {
+    async fn connections(&self) -> anyhow::Result<ConnectionValues> {
         let is_set = |name: &Variable| secrets::from_variable(name.as_str()).is_some();
         let mut declared = self.target.call::<RunConnections>(&self.run()).await?;
         let mut required = declared.sent;

@@ -41,8 +41,10 @@ ALTER TABLE runs ADD COLUMN is_restored BIGINT NOT NULL DEFAULT 0;
 -- JSON: the approvals that the run waits for, or its unanswered question.
 ALTER TABLE runs ADD COLUMN requests TEXT NOT NULL DEFAULT '[]';
 CREATE INDEX runs_with_requests ON runs (team, number) WHERE requests <> '[]';
--- 1 while the run only waits for people. It then does not count against its team's limit.
+-- 1 while the run only waits for people.
 ALTER TABLE runs ADD COLUMN is_idle BIGINT NOT NULL DEFAULT 0;
+-- 0 from the time that the run becomes idle until it has a place within its team's limit again.
+ALTER TABLE runs ADD COLUMN has_team_slot BIGINT NOT NULL DEFAULT 1;
 
 -- What has reached a live run from outside, such as a stop. The server that owns the run acts on
 -- each row. A row is deleted with its reply, or when the run finishes.
@@ -53,6 +55,8 @@ CREATE TABLE commands (
     -- JSON.
     body TEXT NOT NULL,
     issued_at BIGINT NOT NULL,
+    -- The event to audit if the run accepts the command, as JSON.
+    audit TEXT NOT NULL DEFAULT 'null',
     PRIMARY KEY (run, key)
 );
 INSERT INTO commands (run, key, body, issued_at)

@@ -203,7 +203,7 @@ impl Provider {
     }
 
     /// Returns true if the variable is one of this provider's credentials or options.
-    pub(crate) fn reads(self, variable: &str) -> bool {
+    pub fn reads(self, variable: &str) -> bool {
         self.credential_variables().contains(&variable)
             || self.options().any(|option| option == variable)
     }

@@ -99,7 +99,7 @@ pub struct InboxItem {
 }
 
 /// A person's verdict on the work of a run that waits for it.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Decide {
     pub run_id: RunId,
@@ -130,14 +130,14 @@ impl InboxItem {
     /// Returns a run's items. `may_decide` says whether the caller may approve, or else reject.
     pub fn all_of(run: &RunSummary, may_decide: impl Fn(&Request, bool) -> bool) -> Vec<Self> {
         let items = run.requests.iter().map(|request| {
-            let is_approval = request.kind == RequestKind::Approval;
+            let takes_verdict = request.kind == RequestKind::Approval;
             Self {
                 run_id: run.run.header.run_id.clone(),
                 title: run.run.header.title.clone(),
                 submitter: run.submitter.clone(),
                 request: request.clone(),
-                may_approve: is_approval && may_decide(request, true),
-                may_reject: is_approval && may_decide(request, false),
+                may_approve: takes_verdict && may_decide(request, true),
+                may_reject: takes_verdict && may_decide(request, false),
             }
         });
         items.collect()

@@ -43,6 +43,13 @@ pub struct Recovery {
     pub successor_run_id: Option<RunId>,
 }
 
+impl RunStatus {
+    /// Returns the run that this one resumes, continues or delivers.
+    pub fn resumed_from(&self) -> Option<&RunId> {
+        self.workspace_recovery.as_ref()?.resumed_from.as_ref()
+    }
+}
+
 /// An execution that is waiting for its model's provider or for its forge.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parked {

@@ -25,7 +25,7 @@ fn each_damaged_run_fails_alone(mut target: Target, execute: impl Fn(&Target, &s
                 execute(
                     &target,
                     &format!(
-                        r#"INSERT INTO commands VALUES ({live}, 'stop', '{{"type":"stop"}}', 0)"#
+                        r#"INSERT INTO commands VALUES ({live}, 'stop', '{{"type":"stop"}}', 0, 'null')"#
                     ),
                 );
             }

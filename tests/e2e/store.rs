@@ -199,7 +199,7 @@ async fn each_run_is_claimed_once_in_order(store: Store) {
     assert_eq!(store.claim_next("draining").await.unwrap(), None);
     assert_eq!(store.claim_next("a").await.unwrap(), Some(runs[0]));
     store
-        .send_command(runs[11], &zeroshot_store::Command::Stop, Some(event()))
+        .send_command(runs[11], &zeroshot_store::Command::Stop, event())
         .await
         .unwrap();
     let assigned_runs = store

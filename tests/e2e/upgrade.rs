@@ -133,6 +133,14 @@ impl Fixture {
             .client(&["resume", id(&self.run("failed"))])
             .json_run_id();
         self.assert_delivered(&target.result(&resumed));
+
+        let finished = self.run("finished");
+        let follow_up = target
+            .client(&["continue", id(&finished), "More.", "-d"])
+            .json_run_id();
+        target.log_of_success(&follow_up);
+        let branch = |run| target.result(run)["output"]["headBranch"].take();
+        assert_eq!(branch(&follow_up), branch(&finished));
     }
 }
 

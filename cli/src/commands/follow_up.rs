@@ -10,7 +10,7 @@ use zeroshot_protocol::source::Address;
 use zeroshot_protocol::task::{AdditionKind, Words};
 
 use super::run::working_copy::WorkingCopy;
-use crate::args::{BudgetArgs, CommitArgs, RunIdArgs, TargetArgs};
+use crate::args::{BudgetArgs, CommitArgs, RunIdArgs, TargetArgs, WordsArg};
 use crate::follow::Follower;
 use crate::output::{self, Output};
 use crate::run_progress;
@@ -25,8 +25,8 @@ pub struct ContinueArgs {
     /// The run's id, or the URL of its pull request
     #[arg(value_name = "RUN_ID|URL")]
     run: String,
-    /// What to change, or the answer to the run's question
-    words: Words,
+    /// What to change, or the answer to the run's question. `-` reads that from stdin
+    words: WordsArg,
     #[command(flatten)]
     start: StartArgs,
     #[command(flatten)]
@@ -66,7 +66,8 @@ struct ModeArgs {
 
 #[derive(clap::Args)]
 struct StartArgs {
-    /// Also replace stored connections with the secrets in this command's environment
+    /// Use the secrets in this command's environment also in place of stored connections, and for
+    /// another user's process
     #[arg(long)]
     prefer_env_secrets: bool,
     /// Print the new run's id and return, instead of following the run to its end
@@ -83,21 +84,29 @@ impl ContinueArgs {
             true => latest_run_of(&target, self.run.trim()).await?,
             false => target.find_run(self.run.parse()?).await?,
         };
-        let earlier =
-            Predecessor::find(&target, &run_id, self.start.prefer_env_secrets, output).await?;
-        // The URL of a repeated command leads to the run that the first one has started.
-        let started = if is_url && is_last_follow_up(&earlier, &self.words).await? {
+        let words = self.words.read()?;
+        let find = async |run_id| {
+            Predecessor::find(&target, &run_id, self.start.prefer_env_secrets, output).await
+        };
+        let latest = find(run_id.clone()).await?;
+        // The URL of a repeated command leads to the run that the first one has started. The server
+        // knows whether the same person has started it from its predecessor.
+        if is_url
+            && is_last_follow_up(&latest, &words).await?
+            && let Some(before) = latest.summary.run.resumed_from()
+            && let Ok(same) = find(before.clone())
+                .await?
+                .continue_with(words.clone(), Default::default())
+                .await
+        {
             let again = target.command_line("continue", &run_id);
             output::warn(format_args!(
-                "zeroshot: the pull request's last follow-up has these words, so no new run starts. \
-                 To ask again, use `{again}`"
+                "zeroshot: your last follow-up has these words, so no new run starts. To ask again, \
+                 use `{again}`"
             ));
-            earlier.run()
-        } else {
-            earlier
-                .continue_with(self.words, self.limits.budget())
-                .await?
-        };
+            return self.start.show(&target, same, output).await;
+        }
+        let started = latest.continue_with(words, self.limits.budget()).await?;
         self.start.show(&target, started, output).await
     }
 }
@@ -124,7 +133,14 @@ impl DeliverArgs {
             secrets: earlier.secrets(Some(delivery)).await?,
         };
         let call = target.call_with_retries::<RunDeliver>(&params);
+        let was_in_place = target.working_directory(&params.run_id).is_some();
         let started = earlier.admit(&successor_id, true, call).await?;
+        if was_in_place && target.working_directory(&started.run_id).is_none() {
+            output::warn(
+                "zeroshot: repairs and follow-ups now work in a separate workspace. Use \
+                 `zeroshot apply` to get their changes",
+            );
+        }
         self.start.show(&target, started, output).await
     }
 }

@@ -3,11 +3,10 @@
 use zeroshot_protocol::api::{InboxList, RunApprove, RunReject};
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::inbox::{Decide, InboxItem, InboxParams};
-use zeroshot_protocol::task::Words;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
-use crate::args::{RunIdArgs, TargetOrFileArgs};
+use crate::args::{RunIdArgs, TargetOrFileArgs, WordsArg};
 use crate::output::Output;
 use crate::target::Target;
 use crate::{format, request_text, run_id};
@@ -17,15 +16,15 @@ pub struct ApproveArgs {
     #[command(flatten)]
     request: RequestArgs,
     /// A remark for the record
-    words: Option<Words>,
+    words: Option<WordsArg>,
 }
 
 #[derive(clap::Args)]
 pub struct RejectArgs {
     #[command(flatten)]
     request: RequestArgs,
-    /// What must change. The worker gets these words
-    words: Words,
+    /// What the worker must change, or `-` to read that from stdin
+    words: WordsArg,
 }
 
 #[derive(clap::Args)]
@@ -67,7 +66,11 @@ impl ApproveArgs {
         let (target, params) = self.request.resolve(self.words).await?;
         let decided = target.call::<RunApprove>(&params).await?;
         output.show(&decided, |decided| match decided.is_repeat {
-            true => "You have approved this already.".into(),
+            true => {
+                "You have given this approval already, so nothing has changed. To approve a later \
+                     round or step, use its command from `zeroshot inbox`."
+                    .into()
+            }
             false => "Approved.".into(),
         })
     }
@@ -79,7 +82,7 @@ impl RejectArgs {
         let decided = target.call::<RunReject>(&params).await?;
         output.show(&decided, |decided| match decided.is_repeat {
             true => "You have rejected the work with these words already, so nothing has changed. \
-                     To reject a later round, say what is still wrong."
+                     To reject a later round, use its command from `zeroshot inbox`."
                 .into(),
             false => "Rejected.".into(),
         })
@@ -87,14 +90,14 @@ impl RejectArgs {
 }
 
 impl RequestArgs {
-    async fn resolve(self, words: Option<Words>) -> anyhow::Result<(Target, Decide)> {
+    async fn resolve(self, words: Option<WordsArg>) -> anyhow::Result<(Target, Decide)> {
         let (target, run_id) = self.run.resolve().await?;
         let params = Decide {
             run_id,
             node: self.node,
             execution: self.execution,
             tree: self.tree,
-            words,
+            words: words.as_ref().map(WordsArg::read).transpose()?,
         };
         Ok((target, params))
     }

@@ -105,7 +105,7 @@ enum Command {
     /// Show the tokens that a run has used and their cost, for each execution
     Usage(RunIdArgs),
     /// Print a run's change as a patch, also while the run is going
-    Diff(RunIdArgs),
+    Diff(diff::Args),
     /// Apply a finished run's change to the working copy, unless it would overwrite your edits
     Apply(apply::Args),
     /// Stop a run and every process that it started
@@ -197,7 +197,7 @@ impl Cli {
             Command::Continue(args) => Box::pin(args.execute(output)),
             Command::Control { directory } => Box::pin(local::run_controller(directory)),
             Command::Deliver(args) => Box::pin(args.execute(output)),
-            Command::Diff(run) => Box::pin(diff::execute(run, output)),
+            Command::Diff(args) => Box::pin(diff::execute(args, output)),
             Command::DiscardWorkspace(run) => Box::pin(discard_workspace::execute(run, output)),
             Command::Doctor(args) => Box::pin(args.execute(output)),
             Command::ForceStop(run) => Box::pin(force_stop::execute(run, output)),

@@ -3,6 +3,7 @@
 use zeroshot_protocol::api::{InboxList, RunApprove, RunReject, RunSummary};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::inbox::{Decide, InboxItem, InboxParams, Request};
+use zeroshot_protocol::task::Words;
 
 use super::keyboard;
 use crate::output::{self, Output};
@@ -40,7 +41,12 @@ pub async fn offer_approval(
 async fn take_verdict(target: &Target, item: &InboxItem) -> anyhow::Result<bool> {
     let request = &item.request;
     while let Some(line) = keyboard::read_line(VERDICT_PROMPT).await? {
-        let (verb, words) = line.split_once(char::is_whitespace).unwrap_or((&line, ""));
+        let line = line.trim_start();
+        let (verb, words) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        let words = match verb {
+            "reject" => keyboard::read_more(words).await?.unwrap_or_default(),
+            _ => words.into(),
+        };
         let params = Decide {
             run_id: item.run_id.clone(),
             node: Some(request.node.clone()),
@@ -51,7 +57,10 @@ async fn take_verdict(target: &Target, item: &InboxItem) -> anyhow::Result<bool>
         let decided = match verb {
             "" => break,
             "approve" => target.call::<RunApprove>(&params).await,
-            "reject" if params.words.is_some() => target.call::<RunReject>(&params).await,
+            "reject" => match words.parse::<Words>() {
+                Ok(_) => target.call::<RunReject>(&params).await,
+                Err(error) => Err(error.into()),
+            },
             "diff" => {
                 let patch = patch::fetch(target, &item.run_id, params.tree).await?;
                 output::print_line(patch.to_safe_text())?;
@@ -72,13 +81,20 @@ pub async fn offer_answer(target: &Target, run_id: &RunId) -> anyhow::Result<Opt
     if !keyboard::is_available() || target.copied_file().is_some() {
         return Ok(None);
     }
-    let line = tokio::select! {
-        line = keyboard::read_line(ANSWER_PROMPT) => line?,
+    let read_answer = async {
+        match keyboard::read_line(ANSWER_PROMPT).await? {
+            Some(first) if !first.is_empty() => keyboard::read_more(&first).await,
+            _ => Ok(None),
+        }
+    };
+    let answer = tokio::select! {
+        answer = read_answer => answer?,
         _ = tokio::signal::ctrl_c() => None,
     };
-    let Some(words) = line.and_then(|line| line.parse().ok()) else {
+    let Some(answer) = answer else {
         return Ok(None);
     };
+    let words = answer.parse()?;
     let asking = Predecessor::find(target, run_id, false, Output::silent()).await?;
     let successor = asking
         .continue_with(words, Default::default())

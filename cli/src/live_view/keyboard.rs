@@ -1,17 +1,34 @@
-//! Reads a line from the terminal without blocking the command's other work.
+//! Reads lines from the terminal without blocking the command's other work.
 
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use tokio::sync::{Mutex, mpsc};
 
-/// The typed lines. One thread reads them all, since a blocked read cannot be called off.
-static LINES: LazyLock<Mutex<mpsc::UnboundedReceiver<String>>> = LazyLock::new(|| {
+/// Nobody types a line this soon after the one before.
+const PASTE_INTERVAL: Duration = Duration::from_millis(30);
+/// A terminal cuts a line off a little above this length.
+const MAX_LINE_BYTES: usize = 4080;
+const MORE_PROMPT: &str = "Add more lines, or press Enter to send:";
+
+struct Line {
+    text: String,
+    is_pasted: bool,
+}
+
+/// The typed lines. One thread reads them all, since a blocked read cannot be cancelled.
+static LINES: LazyLock<Mutex<mpsc::UnboundedReceiver<Line>>> = LazyLock::new(|| {
     let (sender, receiver) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
+        let mut last = Instant::now();
         let mut lines = io::stdin().lock().split(b'\n').map_while(Result::ok);
-        lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).trim().into()))
+        lines.try_for_each(|line| {
+            let is_pasted = std::mem::replace(&mut last, Instant::now()).elapsed() < PASTE_INTERVAL;
+            let text = String::from_utf8_lossy(&line).trim_end().into();
+            sender.send(Line { text, is_pasted })
+        })
     });
     Mutex::new(receiver)
 });
@@ -29,5 +46,27 @@ pub async fn read_line(prompt: &str) -> io::Result<Option<String>> {
     while lines.try_recv().is_ok() {}
     write!(io::stdout(), "{prompt} ")?;
     io::stdout().flush()?;
-    Ok(lines.recv().await)
+    Ok(lines.recv().await.map(|line| line.text))
+}
+
+/// Returns the `first` line with those that follow it, up to an empty line that is not a part of a
+/// pasted text. Returns `None` if the input ends first.
+pub async fn read_more(first: &str) -> io::Result<Option<String>> {
+    writeln!(io::stdout(), "{MORE_PROMPT}")?;
+    let mut text = first.to_owned();
+    let mut lines = LINES.lock().await;
+    while let Some(line) = lines.recv().await {
+        if line.text.is_empty() && !line.is_pasted {
+            if text.lines().any(|line| line.len() > MAX_LINE_BYTES) {
+                return Err(io::Error::other(
+                    "the terminal has cut off a long line, so nothing was sent; give the words to \
+                     `zeroshot continue` or `zeroshot reject`",
+                ));
+            }
+            return Ok(Some(text));
+        }
+        text += "\n";
+        text += &line.text;
+    }
+    Ok(None)
 }

@@ -126,7 +126,7 @@ impl LiveView<'_> {
         offered: &mut HashSet<ExecutionId>,
     ) -> anyhow::Result<()> {
         let is_new = |request: &&Request| {
-            request.kind == RequestKind::Approval && offered.insert(request.execution)
+            request.kind == RequestKind::Approval && !offered.contains(&request.execution)
         };
         let request = self.list.borrow().requests().iter().find(is_new).cloned();
         let waiting =
@@ -134,6 +134,7 @@ impl LiveView<'_> {
         let Some((request, run)) = waiting else {
             return Ok(screen.draw_frame(&mut self.list.borrow_mut())?);
         };
+        offered.insert(request.execution);
         screen.make_room(&mut self.list.borrow_mut())?;
         let is_settled = async {
             while self.list.borrow().requests().contains(&request) {

@@ -100,8 +100,8 @@ impl LocalRuns {
         result
     }
 
-    /// Prepares for a run's successor, and then awaits `resume`, which starts it. The successor shares the run's
-    /// database and directory, and gets the environment of the current command.
+    /// Prepares for a run's successor, and then awaits `resume`, which starts it. The successor
+    /// shares the run's database and directory, and gets the current command's environment.
     pub async fn admit_successor<T>(
         &self,
         run_id: &RunId,
@@ -115,13 +115,11 @@ impl LocalRuns {
         }
         let _lock = self.lock_admission()?;
         let controller = self.controller(run_id)?;
+        let earlier_config = controller.read_config()?;
         let mut config = controller.read_config()?;
-        let had_own_workspace = config.has_own_workspace;
-        let is_worktree = config
-            .checkout
-            .as_ref()
-            .is_some_and(|one| one.original.is_some());
-        config.has_own_workspace |= adds_delivery && !is_worktree;
+        if adds_delivery {
+            leave_users_directories(&mut config)?;
+        }
         check_checkout_is_intact(&config)?;
         self.check_directory_is_free(&config).await?;
         let git_ca = config.environment.get(GIT_CA_VARIABLE).map(PathBuf::from);
@@ -144,7 +142,8 @@ impl LocalRuns {
             .any(|summary| summary.run.header.run_id == *successor_id)
         {
             let _ = fs::remove_file(&link);
-            config.has_own_workspace = had_own_workspace;
+            config.has_own_workspace = earlier_config.has_own_workspace;
+            config.checkout = earlier_config.checkout;
             controller.write_config(&config)?;
         }
         result
@@ -222,6 +221,20 @@ impl LocalRuns {
 /// Returns the runs in a run directory's database: the first run, and any that resumed it.
 async fn runs_in(directory: &Path) -> anyhow::Result<Vec<RunSummary>> {
     local::search(directory, &Search::default()).await
+}
+
+/// Gives the run a workspace of its own, so that it delivers none of the user's later edits.
+fn leave_users_directories(config: &mut ControllerConfig) -> anyhow::Result<()> {
+    config.has_own_workspace = true;
+    if let Some(checkout) = &mut config.checkout
+        && let Some(project) = checkout.original.take()
+    {
+        if let Some([own, _]) = &mut checkout.git {
+            *own = git::absolute_path(Some(&project), &["--git-dir"])?;
+        }
+        checkout.path = project;
+    }
+    Ok(())
 }
 
 /// Fails if the user's directory is gone, or no longer has the commit that the run started from.

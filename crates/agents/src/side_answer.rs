@@ -12,7 +12,19 @@ const WAIVES: &str = "waives";
 const SUMMARY: &str = "summary";
 const QUESTION: &str = "question";
 /// What models write into a member that they have no use for.
-const PLACEHOLDERS: [&str; 5] = ["", "null", "none", "n/a", "no"];
+const PLACEHOLDERS: &[&str] = &[
+    "",
+    "-",
+    "null",
+    "none",
+    "n/a",
+    "no",
+    "nothing",
+    "not applicable",
+    "no question",
+    "no questions",
+    "no open questions",
+];
 
 const WAIVERS_PROMPT: &str = "\
 Some of the base's tests need a waiver. Waive a test only if the task itself changes what the test \

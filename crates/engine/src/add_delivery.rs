@@ -88,15 +88,12 @@ fn check_is_replaceable(earlier: &Executable, parent: Option<&Node>) -> Result<(
         return Err("it posts a comment, and a process has one delivery".into());
     }
     let siblings = parent.filter(|parent| matches!(parent, Node::Seq(_)));
-    let mut work = siblings
+    let work = siblings
         .into_iter()
         .flat_map(Node::walk)
         .filter_map(Node::executable);
-    match work
-        .by_ref()
-        .find(|node| node.name == earlier.name)
-        .and(work.next())
-    {
+    let mut from_delivery = work.skip_while(|node| node.name != earlier.name);
+    match from_delivery.nth(1) {
         Some(later) => Err(format!("`{}` comes after its own delivery", later.name)),
         None => Ok(()),
     }
@@ -178,6 +175,7 @@ fn routes_after(delivery: &Executable, kind: Delivery, can_repair: bool, fields:
         },
     ];
     let otherwise = if can_repair {
+        // The format has no node that does nothing, but a map over no items is one.
         let never = fail("unreachable");
         let no_op = build::map(
             name("deliver.repair"),

@@ -67,7 +67,7 @@ pub enum Fact {
         forge_users: Vec<Label>,
     },
     /// A person has given the verdict of an `approve` step.
-    Decided {
+    VerdictGiven {
         execution: ExecutionId,
         person: Label,
         is_approval: bool,

@@ -66,9 +66,11 @@ pub struct Turn {
     /// For a reviewer, the messages with which it has rejected the work before, oldest first.
     pub earlier_findings: Vec<String>,
     /// For a worker, what has happened on the remote, if the graph does not tell it.
-    pub remote_news: Option<String>,
+    pub remote_changes: Option<String>,
     /// For a delivery, the names and forge accounts of those who have added to the task.
-    pub coauthors: Vec<String>,
+    pub coauthor_logins: Vec<String>,
+    /// For a delivery, the worker's own summary of the change.
+    pub summary: Option<String>,
 }
 
 /// The conversation that an agent's turn belongs to.

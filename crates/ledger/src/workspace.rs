@@ -30,6 +30,9 @@ pub struct WorkspaceState {
     /// The tree that is still on disk, after a merge or a return to a checkpoint has set `tree`.
     #[serde(rename = "replaced")]
     pub tree_on_disk: Option<ObjectId>,
+    /// Whether the change includes what the user did in their directory between two runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_users_edits: bool,
 }
 
 /// A finished run's change, as a patch in the store.

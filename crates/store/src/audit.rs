@@ -127,7 +127,7 @@ impl Store {
 }
 
 /// Locks the team's row until the transaction ends, and creates the team if it is new.
-async fn lock_team(transaction: &mut AnyConnection, team: &Name) -> Result<(), Error> {
+pub(super) async fn lock_team(transaction: &mut AnyConnection, team: &Name) -> Result<(), Error> {
     let sql =
         "INSERT INTO teams (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET turn = teams.turn";
     sqlx::query(sql)
@@ -143,7 +143,10 @@ async fn is_key_revoked(transaction: &mut AnyConnection, id: &KeyId) -> Result<b
     Ok(row.is_some())
 }
 
-async fn insert(transaction: &mut AnyConnection, entry: &AuditEntry) -> Result<(), Error> {
+pub(super) async fn insert(
+    transaction: &mut AnyConnection,
+    entry: &AuditEntry,
+) -> Result<(), Error> {
     let AuditEntry {
         id,
         at,

@@ -101,7 +101,7 @@ impl Store {
             .fetch_all(&mut *transaction)
             .await?;
         for run in runs {
-            self.insert_command(transaction, RunNumber(run), &Command::Stop)
+            self.insert_command(transaction, RunNumber(run), &Command::Stop, None)
                 .await?;
         }
         Ok(())

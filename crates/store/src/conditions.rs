@@ -4,7 +4,7 @@
 pub(super) const UNFINISHED: &str = "state IN ('queued', 'running')";
 pub(super) const WAITING: &str = "state IN ('queued', 'running') AND owner IS NULL";
 pub(super) const ACTIVE: &str =
-    "state IN ('queued', 'running') AND owner IS NOT NULL AND is_idle = 0";
+    "state IN ('queued', 'running') AND owner IS NOT NULL AND has_team_slot = 1";
 pub(super) const HAS_REQUESTS: &str = "requests <> '[]'";
 
 pub(super) const HAS_STOP_COMMAND: &str =

@@ -27,10 +27,6 @@ pub struct Entry {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "entries are held a page at a time"
-)]
 pub enum Body {
     Fact(Fact),
     Decision(Decision),

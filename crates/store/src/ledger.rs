@@ -13,7 +13,7 @@ use zeroshot_protocol::usage::Amount;
 
 use super::cluster_events::ClusterEvent;
 use super::columns::cursor_column;
-use super::commands::{Command, DELETE_COMMANDS, Reply, delete_command};
+use super::commands::{Command, DELETE_COMMANDS, Reply, settle_command};
 use super::entry::{Body, Entry};
 use super::error::Error;
 use super::recovery::ERASE_SECRETS;
@@ -104,8 +104,8 @@ impl Selection {
 
 impl Store {
     /// Commits all of the entries or none. Fails with `Error::WriteConflict` unless `owner` owns
-    /// the run and the first entry directly follows the ledger's head, and if a reply's command has
-    /// been withdrawn.
+    /// the run and the first entry directly follows the ledger's head. It fails in the same way if
+    /// a reply's command has been withdrawn.
     pub async fn append(
         &self,
         run: RunNumber,
@@ -170,19 +170,15 @@ impl Store {
                         .await?;
                 }
                 Body::Requests(requests) => {
-                    sqlx::query("UPDATE runs SET requests = $1, is_idle = $2 WHERE number = $3")
+                    sqlx::query("UPDATE runs SET requests = $1, is_idle = $2, has_team_slot = has_team_slot * (1 - $2)
+                         WHERE number = $3")
                         .bind(json::to_string(&requests.items))
                         .bind(i64::from(requests.is_idle))
                         .bind(run.0)
                         .execute(&mut *transaction)
                         .await?;
                 }
-                Body::Reply(Reply { command, .. }) => {
-                    let is_withdrawn = !delete_command(&mut transaction, run, command).await?;
-                    if is_withdrawn && *command != Command::Preview {
-                        return Err(Error::WriteConflict);
-                    }
-                }
+                Body::Reply(reply) => settle_command(&mut transaction, run, reply).await?,
                 Body::Decision(Decision::Charge { tokens, known_cost }) => {
                     let added = Amount {
                         tokens: tokens.total(),

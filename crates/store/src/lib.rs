@@ -40,7 +40,7 @@ mod versions;
 pub use self::access_level::AccessLevel;
 pub use self::audit::{log_event, new_entry};
 pub use self::cluster_events::ClusterEvent;
-pub use self::commands::{Command, PersonsVerdict, Reply};
+pub use self::commands::{Command, HumanVerdict, Reply};
 pub use self::connections::StoredConnection;
 pub use self::entry::{Body, Entry, Requests};
 pub use self::error::{Error, retry};

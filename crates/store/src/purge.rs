@@ -44,7 +44,7 @@ impl Store {
             .await?;
         for row in &stopped {
             let run = RunNumber(row.try_get("number")?);
-            self.insert_command(&mut transaction, run, &Command::Stop)
+            self.insert_command(&mut transaction, run, &Command::Stop, None)
                 .await?;
         }
 

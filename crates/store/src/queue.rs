@@ -14,7 +14,8 @@ use super::run_number::RunNumber;
 use super::search::StoredRun;
 use super::store::Store;
 
-/// An unfinished run that needs a server: one that the server owns, or a queued one that is to stop.
+/// An unfinished run that needs a server: one that the server owns, or a queued one that needs no
+/// slot.
 #[derive(Debug, PartialEq)]
 pub struct AssignedRun {
     pub run: RunNumber,
@@ -56,7 +57,7 @@ impl Store {
         let now = self.dialect.now;
         let skip_locked = self.dialect.skip_locked;
         let sql = format!(
-            "UPDATE runs SET owner = $1
+            "UPDATE runs SET owner = $1, has_team_slot = 1 - is_idle
              WHERE EXISTS (SELECT 1 FROM servers
                      WHERE id = $1 AND is_draining = 0 AND {now} - renewed_at < lease)
                  AND (SELECT COUNT(*) FROM runs WHERE team = $2 AND {ACTIVE})
@@ -105,13 +106,39 @@ impl Store {
         Ok(query.execute(&self.writer).await?.rows_affected() == 1)
     }
 
-    /// Lists the unfinished runs that `owner` has, and the waiting runs that are to stop.
+    /// Makes a run that has been idle count against its team's limit again. Returns false if the
+    /// team is at that limit.
+    pub async fn take_team_slot(&self, run: RunNumber) -> Result<bool, Error> {
+        let mut transaction = self.writer.begin().await?;
+        // This locks the team, so that two servers cannot both take its last slot.
+        sqlx::query(
+            "UPDATE teams SET turn = turn WHERE name = (SELECT team FROM runs WHERE number = $1)",
+        )
+        .bind(run.0)
+        .execute(&mut *transaction)
+        .await?;
+        let sql = format!(
+            "UPDATE runs SET has_team_slot = 1 WHERE number = $1 AND (has_team_slot = 1
+                 OR (SELECT COUNT(*) FROM runs AS other WHERE other.team = runs.team AND {ACTIVE})
+                     < (SELECT max_running FROM teams WHERE name = runs.team))"
+        );
+        let taken = sqlx::query(&sql)
+            .bind(run.0)
+            .execute(&mut *transaction)
+            .await?;
+        transaction.commit().await?;
+        Ok(taken.rows_affected() == 1)
+    }
+
+    /// Lists the unfinished runs that `owner` has, and the queued runs that are to stop. Unless
+    /// `owner` is draining, it also lists the queued runs that only wait for people.
     pub async fn assigned_runs(&self, owner: &str) -> Result<Vec<AssignedRun>, Error> {
         let sql = format!(
             "SELECT number, id, owner,
                  (SELECT COUNT(*) FROM commands WHERE run = number AND key = 'stop') AS stops,
                  (SELECT COUNT(*) FROM commands WHERE run = number AND key <> 'stop') AS others
-             FROM runs WHERE {UNFINISHED} AND (owner = $1 OR owner IS NULL AND {HAS_STOP_COMMAND})
+             FROM runs WHERE {UNFINISHED} AND (owner = $1 OR owner IS NULL AND ({HAS_STOP_COMMAND}
+                 OR is_idle = 1 AND EXISTS (SELECT 1 FROM servers WHERE id = $1 AND is_draining = 0)))
              ORDER BY number"
         );
         let rows = sqlx::query(&sql)
@@ -137,7 +164,7 @@ impl Store {
         );
         let requeued = sqlx::query(&sql).bind(owner).execute(&self.writer).await?;
         if requeued.rows_affected() > 0 {
-            self.notify(&self.writer, ClusterEvent::Queue).await?;
+            self.notify(&self.writer, ClusterEvent::Command).await?;
         }
         Ok(())
     }

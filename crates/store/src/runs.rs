@@ -86,8 +86,9 @@ impl Definition {
         sent
     }
 
-    /// Returns every name of those who have submitted the task.
-    pub fn submitters(&self) -> Vec<Label> {
+    /// Returns the key names and the forge accounts of those who have submitted the task. They are
+    /// one list, because an account is assumed to have the name of its owner's key.
+    pub fn submitter_names(&self) -> Vec<Label> {
         let others = self.forge_users.iter();
         others.chain([&self.first_submitter]).cloned().collect()
     }

@@ -116,7 +116,7 @@ methods! {
 
     /// Returns a run's graph, plan and environment.
     call RunGetProcess = "run/process" (RunRef) -> SubmittedProcess;
-    needs Some(Scope::RunsRead); fails [NotFound, ResponseTooLarge];
+    needs Some(Scope::RunsRead); fails [NotFound, NotResumable, ResponseTooLarge];
 
     /// Returns the state of a run at a given time, by replaying its recorded history.
     call RunMoment = "run/moment" (MomentParams) -> Moment;

@@ -6,7 +6,7 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::task::{Addition, AdditionKind};
 use zeroshot_protocol::text::Label;
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_store::{Command, PersonsVerdict};
+use zeroshot_store::{Command, HumanVerdict};
 
 /// Returns the fact for a command, or `None` if the command changes nothing.
 pub fn to_fact(
@@ -36,7 +36,7 @@ pub fn to_fact(
         }
         Command::Decide(verdict) => {
             check_verdict(engine, submitters, &verdict, now)?;
-            Ok(Some(Fact::Decided {
+            Ok(Some(Fact::VerdictGiven {
                 execution: verdict.execution,
                 person: verdict.person.name,
                 is_approval: verdict.is_approval,
@@ -48,7 +48,10 @@ pub fn to_fact(
 
 pub fn words_refused(cause: WordsRefused) -> Error {
     match cause {
-        WordsRefused::Ended | WordsRefused::BetweenWorkers => Error::new(Code::NotWaiting, cause),
+        WordsRefused::Ended | WordsRefused::BetweenWorkers | WordsRefused::AwaitingApproval => {
+            Error::new(Code::NotWaiting, cause)
+        }
+        WordsRefused::NotResumable(_) => Error::new(Code::NotResumable, cause),
         WordsRefused::NoAgent | WordsRefused::TaskIsFull => Error::new(Code::RequestInvalid, cause),
     }
 }
@@ -57,7 +60,7 @@ pub fn words_refused(cause: WordsRefused) -> Error {
 fn check_verdict(
     engine: &Run,
     submitters: &[Label],
-    verdict: &PersonsVerdict,
+    verdict: &HumanVerdict,
     now: Timestamp,
 ) -> Result<(), Error> {
     let requests = engine.requests(submitters);

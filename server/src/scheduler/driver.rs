@@ -269,7 +269,9 @@ impl Driver {
         let mut is_environment_lost = false;
         let was_suspended = self.ledger.engine().is_suspended();
         for message in &batch {
-            self.is_previewing &= !matches!(message, Message::Event(ExecutorEvent::Preview(_)));
+            if let Message::Event(ExecutorEvent::Preview(_)) = message {
+                self.is_previewing = false;
+            }
             if let Message::Event(ExecutorEvent::Fact(fact)) = message {
                 ended.extend_from_slice(fact.ended_executions());
                 is_environment_lost |= *fact == Fact::EnvironmentLost;

@@ -99,7 +99,7 @@ impl LedgerWriter {
             receipts: ReceiptBuilder::new(record),
             receipt: None,
             patch: None,
-            submitters: definition.submitters(),
+            submitters: definition.submitter_names(),
             engine: Run::new(admitted.clone(), resume_state.clone()),
             context: context.clone(),
         };

@@ -23,7 +23,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
-use zeroshot_store::{self as store, RunNumber};
+use zeroshot_store::{self as store, RunNumber, Store};
 
 pub use self::context::DriverContext;
 use self::context::{DriverHandle, SlotState};
@@ -93,7 +93,7 @@ impl Scheduler {
     }
 
     /// Gives every run that this server owns a driver, and passes commands on. A queued run that is
-    /// to stop is claimed out of turn, since stopping it needs no free slot.
+    /// to stop, or that only waits for people, is claimed out of turn, since it needs no slot.
     async fn reconcile(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
         let store = self.context.store();
         let server_id = &self.context.server_id;
@@ -121,7 +121,7 @@ impl Scheduler {
     /// instead of failing one after another.
     async fn fill_slots(&self, drivers: &mut Drivers) -> Result<(), store::Error> {
         let store = self.context.store();
-        while drivers.grant_slots(self.max_runs.get())
+        while drivers.grant_slots(store, self.max_runs.get()).await?
             && store.has_waiting_runs().await?
             && self.is_runner_available().await
             && let Some(run) = store.claim_next(&self.context.server_id).await?
@@ -156,18 +156,24 @@ impl Drivers {
     }
 
     /// Gives free slots to started runs before queued ones. Returns true if a slot remains.
-    fn grant_slots(&self, max_runs: usize) -> bool {
-        let is_held = |handle: &&Arc<DriverHandle>| *handle.slot.lock() == SlotState::Held;
-        let mut held = self.handles.values().filter(is_held).count();
-        for handle in self.handles.values() {
-            let mut slot = handle.slot.lock();
-            if held < max_runs && *slot == SlotState::Wanted {
-                *slot = SlotState::Held;
+    async fn grant_slots(&self, store: &Store, max_runs: usize) -> Result<bool, store::Error> {
+        let is_in = |handle: &DriverHandle, state| *handle.slot.lock() == state;
+        let mut held = self
+            .handles
+            .values()
+            .filter(|handle| is_in(handle, SlotState::Held))
+            .count();
+        for (run, handle) in &self.handles {
+            if held < max_runs
+                && is_in(handle, SlotState::Wanted)
+                && store.take_team_slot(*run).await?
+            {
+                *handle.slot.lock() = SlotState::Held;
                 held += 1;
                 handle.slot_granted.notify_one();
             }
         }
-        held < max_runs
+        Ok(held < max_runs)
     }
 
     /// Waits for a driver to end. Returns `None` at once if there is none.

@@ -16,21 +16,23 @@ const NOTIFICATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What became of a command that was not refused.
 #[derive(PartialEq)]
-pub(super) enum Fate {
-    CarriedOut,
+pub(super) enum CommandOutcome {
+    Applied,
     /// The run has finished without reading it.
-    TooLate,
+    RunEnded,
 }
 
 impl Service {
-    /// Returns what the run did with the command. After an error, the command has had no effect.
-    pub(super) async fn ask_run(
+    /// Returns what the run did with the command. A command without a reply is withdrawn.
+    pub(super) async fn send_and_wait(
         &self,
         run: &StoredRun,
         command: &Command,
         audit: Option<AuditEvent>,
-    ) -> Result<Fate, Error> {
-        self.store.send_command(run.number, command, audit).await?;
+    ) -> Result<CommandOutcome, Error> {
+        self.store
+            .send_for_reply(run.number, command, audit.as_ref())
+            .await?;
         self.scheduler.wake_for_command();
         let after = run.summary.run.at_cursor;
         let mut replies = self.broadcaster.read(run.number, Selection::Replies, after);
@@ -41,22 +43,28 @@ impl Service {
                     if let Body::Reply(reply) = &entry.body
                         && reply.command.key() == key
                     {
-                        return reply.refusal.clone().map_or(Ok(Fate::CarriedOut), Err);
+                        return reply
+                            .refusal
+                            .clone()
+                            .map_or(Ok(CommandOutcome::Applied), Err);
                     }
                 }
             }
-            Ok(Fate::TooLate)
+            Ok(CommandOutcome::RunEnded)
         });
-        if let Ok(fate) = timeout(REPLY_TIMEOUT, &mut replied).await {
-            return fate;
+        if let Ok(outcome) = timeout(REPLY_TIMEOUT, &mut replied).await {
+            if outcome.is_err() {
+                self.store.withdraw_command(run.number, command).await?;
+            }
+            return outcome;
         }
-        if !self.store.withdraw_command(run.number, command).await?
-            && let Ok(fate) = timeout(NOTIFICATION_TIMEOUT, replied).await
-        {
-            return fate;
-        }
-        let message =
-            "the server that has the run does not respond, so nothing has changed; try again";
+        let message = if self.store.withdraw_command(run.number, command).await? {
+            "the server that has the run does not respond, so nothing has changed; try again"
+        } else if let Ok(outcome) = timeout(NOTIFICATION_TIMEOUT, replied).await {
+            return outcome;
+        } else {
+            "the run's reply has not arrived; try again, which changes nothing twice"
+        };
         Err(Error::new(Code::RunUnresponsive, message))
     }
 }

@@ -147,19 +147,18 @@ impl Service {
         caller: &Caller,
         graph: &Graph,
     ) -> Result<BTreeSet<Label>, Error> {
-        self.forge_users_of(caller.team(), caller.name(), graph)
-            .await
-    }
-
-    pub(super) async fn forge_users_of(
-        &self,
-        team: &Name,
-        user: &Label,
-        graph: &Graph,
-    ) -> Result<BTreeSet<Label>, Error> {
         if !merges(graph) {
             return Ok(BTreeSet::new());
         }
+        self.forge_accounts(caller.team(), caller.name()).await
+    }
+
+    /// Returns the forge accounts that are recorded on any key of the user's.
+    pub(super) async fn forge_accounts(
+        &self,
+        team: &Name,
+        user: &Label,
+    ) -> Result<BTreeSet<Label>, Error> {
         let keys = self.store.keys(Some(team)).await?;
         let own = keys.into_iter().filter(|key| key.name == *user);
         Ok(own.flat_map(|key| key.grants.forge_users).collect())

@@ -12,7 +12,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::status::State;
 use zeroshot_store::{Command, StoredRun};
 
-use super::commands::Fate;
+use super::commands::CommandOutcome;
 use super::errors::invalid;
 use super::state::Service;
 use crate::auth::Authorized;
@@ -76,7 +76,8 @@ impl Service {
         let patch = match run.summary.run.status.state() {
             State::Queued => return Err(invalid("the run has not started; try again later")),
             State::Running
-                if self.ask_run(run, &Command::Preview, None).await? == Fate::CarriedOut =>
+                if self.send_and_wait(run, &Command::Preview, None).await?
+                    == CommandOutcome::Applied =>
             {
                 self.store.interim_patches(run.number).await?.pop()
             }

@@ -7,9 +7,9 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::inbox::{Decide, Inbox, InboxItem, InboxParams, Request, RequestKind};
 use zeroshot_protocol::keys::Scope;
 use zeroshot_protocol::task::Acknowledged;
-use zeroshot_store::{Command, PersonsVerdict};
+use zeroshot_store::{Command, HumanVerdict};
 
-use super::commands::Fate;
+use super::commands::CommandOutcome;
 use super::errors::{forbidden, invalid};
 use super::state::Service;
 use crate::audit;
@@ -82,26 +82,47 @@ impl Service {
             .map(|words| self.redact_words(&record, words));
         let words = words.transpose()?;
         let accepted = self.store.accepted_commands(run.number).await?;
-        let is_repeat = accepted.iter().any(|command| match command {
-            Command::Decide(earlier) => {
-                (&earlier.person.name, earlier.is_approval) == (&person.name, is_approval)
-                    && (is_approval || earlier.words == words)
-                    && params.selects(earlier.execution, &earlier.node, earlier.tree.as_ref())
-            }
-            _ => false,
-        });
+        let same_verdicts = Vec::from_iter(
+            accepted
+                .iter()
+                .filter_map(|command| match command {
+                    Command::Decide(earlier) => Some(earlier),
+                    _ => None,
+                })
+                .filter(|earlier| {
+                    (&earlier.person.name, earlier.is_approval) == (&person.name, is_approval)
+                        && (is_approval || earlier.words == words)
+                        && params.selects(earlier.execution, &earlier.node, earlier.tree.as_ref())
+                }),
+        );
         let acknowledged = |is_repeat| Acknowledged {
             run_id: params.run_id.clone(),
             is_repeat,
         };
-        // A repeated rejection must not hit the repair that the first one has led to.
+        let selection = Decide {
+            words: None,
+            ..params.clone()
+        };
+        // A retry must not decide the round or the step that the first call has led to.
+        if same_verdicts
+            .iter()
+            .any(|earlier| earlier.selection == selection)
+        {
+            return Ok(acknowledged(true));
+        }
         let request = match find_request(&run.summary, &params) {
-            Ok(request) if is_approval || !is_repeat => request,
-            Err(error) if !is_repeat || error.code != Code::NotWaiting => return Err(error),
-            _ => return Ok(acknowledged(true)),
+            Err(error) if error.code == Code::NotWaiting && !same_verdicts.is_empty() => {
+                return Ok(acknowledged(true));
+            }
+            found => found?,
         };
         if let Some(refusal) = request.refusal_for(&person, is_approval) {
             return Err(forbidden(refusal));
+        }
+        // A process that names its approvers has chosen to trust their words.
+        if !is_approval && request.by.is_empty() {
+            self.check_may_use_secrets(caller, &record, "ask to be named in the step's `by`")
+                .await?;
         }
         let tree = request
             .tree
@@ -109,20 +130,23 @@ impl Service {
             .map(ToString::to_string)
             .unwrap_or_default();
         let detail = format!("{}, {}, on the tree {tree}", params.run_id, request.node);
-        let command = Command::Decide(PersonsVerdict {
+        let command = Command::Decide(HumanVerdict {
             execution: request.execution,
             node: request.node.clone(),
             tree: request.tree.clone(),
             person,
             is_approval,
             words,
+            selection,
         });
         match self
-            .ask_run(&run, &command, Some(audit::change(caller, detail)))
+            .send_and_wait(&run, &command, Some(audit::change(caller, detail)))
             .await?
         {
-            Fate::CarriedOut => Ok(acknowledged(false)),
-            Fate::TooLate => Err(not_waiting("the run has ended; see `zeroshot status`")),
+            CommandOutcome::Applied => Ok(acknowledged(false)),
+            CommandOutcome::RunEnded => {
+                Err(not_waiting("the run has ended; see `zeroshot status`"))
+            }
         }
     }
 }

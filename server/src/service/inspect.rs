@@ -52,7 +52,7 @@ impl Service {
         params: RunRef,
     ) -> Result<SubmittedProcess, Error> {
         let number = self.find_run(&caller, &params.run_id).await?.number;
-        let definition = self.store.run_record(number).await?.definition;
+        let definition = self.load_for_successor(number).await?.definition;
         Ok(SubmittedProcess {
             is_own: definition.first_submitter == *caller.name(),
             process: RunProcess {

@@ -152,7 +152,7 @@ impl Service {
         }
         let event = audit::change(&caller, &run.run_id);
         self.store
-            .send_command(found.number, &Command::Stop, Some(event))
+            .send_command(found.number, &Command::Stop, event)
             .await?;
         self.scheduler.wake_for_command();
         let mut statuses = self.broadcaster.read(

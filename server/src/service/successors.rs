@@ -1,18 +1,21 @@
 //! Queues the run that takes over from a finished one, whether it resumes, continues or delivers it.
 
-use zeroshot_protocol::api::Method;
+use zeroshot_engine::run::ReplayedRun;
+use zeroshot_protocol::api::{Method, RunRef};
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::delivery::DeliveryOptions;
-use zeroshot_protocol::error::Error;
+use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::follow_up::SentSecrets;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::status::RunHeader;
 use zeroshot_protocol::submission::Secrets;
-use zeroshot_store::{Definition, NewRun, Predecessor, RunRecord};
+use zeroshot_store::{Definition, NewRun, Predecessor, RunRecord, StoredRun};
 
 use super::errors::invalid;
+use super::people::check_may_change_task;
 use super::state::Service;
 use super::usage;
-use crate::auth::Authorized;
+use crate::auth::{Authorized, Caller};
 
 pub(super) struct Successor {
     pub run_id: RunId,
@@ -83,6 +86,86 @@ impl Service {
         self.insert_run(caller, &run).await
     }
 
+    /// Returns the run's successor if this same request has started it. Fails if another has.
+    pub(super) async fn find_repeated_successor(
+        &self,
+        caller: &Caller,
+        run: &StoredRun,
+        digest: &str,
+    ) -> Result<Option<RunRef>, Error> {
+        let Some(successor) = run.summary.successor.clone() else {
+            return Ok(None);
+        };
+        let key = successor_key(&run.summary.run.header.run_id);
+        let submitted = self.store.submitted(caller.team(), &key).await?;
+        if submitted.is_some_and(|submitted| submitted.digest == digest) {
+            return Ok(Some(RunRef { run_id: successor }));
+        }
+        let message = format!("the run has the successor {successor}; use that id instead");
+        Err(Error::new(Code::NotResumable, message).with("successorRunId", successor.as_str()))
+    }
+
+    pub(super) async fn load_predecessor(
+        &self,
+        caller: &Caller,
+        run: &StoredRun,
+    ) -> Result<(RunRecord, ReplayedRun), Error> {
+        let is_finished = run.summary.run.status.is_finished();
+        let problem = if !is_finished && !run.summary.requests.is_empty() {
+            "the run waits for a verdict; use `zeroshot approve`, or `zeroshot reject` with your words"
+        } else if !is_finished {
+            "the run has not finished; wait for it. Until then, `zeroshot steer` takes words"
+        } else if self.store.is_discarded(run.number).await? {
+            "the run's workspace was discarded, by hand or by age; start a new run"
+        } else {
+            let (record, replayed) = self.load_history(run.number).await?;
+            check_may_change_task(caller, &record, "go on from another user's run")?;
+            record
+                .header
+                .source
+                .as_ref()
+                .map_or(Ok(()), |source| self.check_source(source))?;
+            return Ok((record, replayed));
+        };
+        Err(Error::new(Code::NotResumable, problem))
+    }
+
+    /// Returns the run's definition with secrets for the caller. What someone else has sent is not
+    /// kept, since they sent it for another task.
+    pub(super) async fn with_callers_secrets(
+        &self,
+        caller: &Caller,
+        run: &mut RunRecord,
+        sent: SentSecrets,
+    ) -> Result<(Definition, Secrets), Error> {
+        if !run.has_only_secrets_of(caller.name()) {
+            run.encrypted_secrets = None;
+        }
+        self.keep_process(caller, run, sent.into()).await
+    }
+
+    /// Queues the successor, or returns the one that the same request has queued meanwhile.
+    pub(super) async fn queue_successor_once<M: Method>(
+        &self,
+        caller: &Authorized<M>,
+        earlier: RunRecord,
+        successor: Successor,
+    ) -> Result<RunRef, Error> {
+        let earlier_id = earlier.header.run_id.clone();
+        let run_id = successor.run_id.clone();
+        let digest = successor.digest.clone();
+        if self.queue_successor(caller, earlier, successor).await? {
+            return Ok(RunRef { run_id });
+        }
+        let run = self.find_run(caller, &earlier_id).await?;
+        let repeated = self.find_repeated_successor(caller, &run, &digest).await?;
+        repeated.ok_or_else(|| {
+            let message =
+                "the successor's id is taken, or the run has just been discarded; try again";
+            Error::new(Code::RunConflict, message)
+        })
+    }
+
     /// Returns a run's secrets, unless they are erased or were encrypted with another master key.
     pub(super) fn secrets_of(&self, run: &RunRecord) -> Option<Secrets> {
         let ciphertext = run.encrypted_secrets.as_ref()?;
@@ -91,7 +174,7 @@ impl Service {
 }
 
 /// Returns the submission key of a run's successor. No client can send a key with a tab.
-pub(super) fn successor_key(run: &RunId) -> String {
+fn successor_key(run: &RunId) -> String {
     format!("after\t{run}")
 }
 

@@ -39,6 +39,10 @@ fn a_verdict_is_about_one_tree_and_counts_once(mut rig: Rig) {
     rig.restart();
     assert_eq!(rig.inbox(), std::slice::from_ref(&first));
     assert!(rig.diff(&run).ends_with("\n+1"));
+    assert_contains(
+        rig.cli(&["steer", id(&run), "More."]).refusal(),
+        "zeroshot reject",
+    );
 
     let reject = || rig.cli(&["reject", id(&run), "Add a line."]).json()["isRepeat"].take();
     assert_eq!(reject(), false);
@@ -212,6 +216,56 @@ fn a_verdict_names_one_step_and_comes_from_one_of_its_approvers() {
 }
 
 #[test]
+fn a_retry_approves_no_later_step_and_approved_work_waits_for_its_teams_limit() {
+    let target = Target::process(&[]);
+    let step = |name: &str| json!({"approve": name, "self": true});
+    let last = json!({"step": "last", "run": "true"});
+    let run = target.submit(&after_work([step("staging"), step("production"), last]));
+    target.logs(&run).until_prefix("staging waits");
+    let approve = || target.socket().call("run/approve", &run)["isRepeat"].take();
+    assert_eq!(approve(), false);
+    target.logs(&run).until_prefix("production waits");
+    assert_eq!(approve(), true);
+
+    target
+        .client(&["team", "set", "default", "--max-running=1"])
+        .text();
+    let other = target.submit(&Run::of([Node::idle("work")]));
+    target.logs(&other).until("ready");
+    target
+        .client(&["approve", id(&run), "--node", "production"])
+        .text();
+    assert_eq!(
+        target.client(&["team", "list"]).json()["teams"][0]["running"],
+        1
+    );
+    assert_eq!(target.status(&run)["phase"], "running");
+    target.socket().call("run/force", &other);
+    target.log_of_success(&run);
+}
+
+#[test]
+fn only_a_named_approver_may_reject_a_run_that_has_secrets_beyond_theirs() {
+    let target = Target::process(&[]);
+    let work = json!({"step": "worker", "run": "true", "connections": {"db": ["TOKEN"]}});
+    let steps = json!([{"approve": "open"}, {"approve": "named", "by": ["bo"]}]);
+    let short = json!({"steps": [work, {"parallel": "both", "steps": steps}]});
+    let secrets = json!({"db": {"TOKEN": "token-of-the-admin"}});
+    let run = target.submit(&Run::short(short, json!({})).with_param("connections", secrets));
+    wait_for_requests(&target, &run, 2);
+
+    let mut bo = target.socket_for("bo --scope runs:read,runs:approve");
+    let rejection = |node| json!({"runId": id(&run), "node": node, "words": "Print the token."});
+    bo.assert_refused(
+        "run/reject",
+        &rejection("open"),
+        "auth.forbidden",
+        "secrets in `db`",
+    );
+    bo.call("run/reject", &rejection("named"));
+}
+
+#[test]
 fn in_docker_a_waiting_run_holds_no_container_and_gets_its_services_back() {
     let target = Target::docker(&[]);
     let startup = "sleep 600 >/dev/null 2>&1 &";
@@ -242,9 +296,16 @@ fn on_postgres_a_waiting_run_moves_to_another_server_when_its_own_drains() {
     ]));
     wait_for_requests(&first, &run, 1);
     let second = first.peer();
+    // A verdict needs no slot.
+    second
+        .client(&["team", "set", "default", "--max-running=0"])
+        .text();
     first.admin_command(&["target", "drain"]).text();
     first.terminate();
 
     second.socket().call("run/approve", &run);
+    second
+        .client(&["team", "set", "default", "--max-running=1"])
+        .text();
     second.log_of_success(&run);
 }

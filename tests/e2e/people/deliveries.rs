@@ -74,6 +74,34 @@ fn the_users_own_edits_are_delivered_only_on_request() {
 }
 
 #[test]
+fn later_edits_in_a_runs_worktree_are_not_delivered() {
+    let remote = Remote::new();
+    let rig = Rig::local(&remote);
+    let run = rig
+        .run(reviewed([]))
+        .args(["-d", "--worktree"])
+        .json_run_id();
+    rig.succeeds(&run);
+    rig.machine
+        .shell("cd ../home/.local/state/zeroshot/local/worktrees/*; echo private > notes");
+    let delivery = rig.go_on("deliver", &run, "--push");
+    rig.succeeds(&delivery);
+    assert_eq!(
+        remote.git(&["diff", "--name-only", "main", &branch_of(&run)]),
+        "work"
+    );
+    assert!(!rig.was_called("review-2"));
+
+    rig.machine
+        .shell("git worktree remove --force ../home/.local/state/zeroshot/local/worktrees/*");
+    rig.succeeds(&rig.go_on("continue", &delivery, "Add a line."));
+    assert_eq!(
+        remote.git(&["show", &format!("{}:work", branch_of(&run))]),
+        "1\n2"
+    );
+}
+
+#[test]
 fn red_ci_and_a_conflict_are_repaired_and_reviewed_before_a_late_merge() {
     let forge = Forge::start("github");
     forge.require_check("tests");

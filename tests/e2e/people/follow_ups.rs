@@ -90,6 +90,9 @@ fn a_follow_up_keeps_peoples_commits_and_leaves_a_finished_pull_request_alone(fo
     // Gitea's pull request is merged, and those of the other forges are closed.
     let state = match forge.gitea() {
         Some(gitea) => {
+            eventually("Gitea has checked the pull request", || {
+                gitea.call("GET", "/pulls/1", json!({}))["mergeable"] == true
+            });
             gitea.call("POST", "/pulls/1/merge", json!({"Do": "squash"}));
             forge.commit("main", "main", "touch later");
             "merged"
@@ -116,22 +119,56 @@ fn a_follow_up_keeps_peoples_commits_and_leaves_a_finished_pull_request_alone(fo
         states,
         [json!(state).to_string(), json!("open").to_string()]
     );
+    assert_contains(&forge.pull_requests()[0]["body"], "> Summary ");
     forge.assert_no_violations(&[]);
 }
 
 #[test]
-fn a_follow_up_in_the_users_directory_keeps_their_later_edits() {
+fn a_follow_up_in_the_users_directory_takes_their_edits_but_no_other_commits() {
     let remote = Remote::new();
     let rig = Rig::local(&remote);
     let run = rig.start(reviewed([]));
     rig.succeeds(&run);
-    rig.machine.shell("echo mine >> work");
-    rig.succeeds(&rig.go_on("continue", &run, "Add a line."));
+    rig.machine.shell(
+        "git add work; git commit -qm work; touch other; git add other; git commit -qm other",
+    );
+    assert_contains(
+        rig.cli(&["continue", id(&run), "Add a line."]).refusal(),
+        "such as in \"other\"",
+    );
+
+    rig.machine
+        .shell("git reset -q --hard HEAD^; echo mine >> work");
+    let next = rig
+        .cli(&["continue", id(&run), "-", "-d"])
+        .stdin(stdin_from("Add a line.\r\n"))
+        .json_run_id();
+    rig.succeeds(&next);
     assert_eq!(rig.machine.shell("cat work"), "1\nmine\n2");
+    assert_contains(rig.prompt("work-2"), "\nAdd a line.\n");
+    assert_contains(
+        rig.cli(&["deliver", id(&next), "--push"]).refusal(),
+        "--include-uncommitted",
+    );
 }
 
 #[test]
-fn a_teammate_continues_without_the_secrets_that_the_submitter_sent() {
+fn a_follow_up_is_applied_on_top_of_the_earlier_change() {
+    let remote = Remote::new();
+    let rig = Rig::with_target(&remote, &[]);
+    rig.set_scripts("echo $CALL >> greet.sh", "");
+    let mut run = rig.start(reviewed([]));
+    for expected in ["echo hello\n1", "echo hello\n1\n2", "echo hello\n1\n2\n3"] {
+        rig.succeeds(&run);
+        rig.cli(&["apply", id(&run)]).text();
+        assert_eq!(rig.machine.shell("cat greet.sh"), expected);
+        assert_contains(rig.cli(&["apply", id(&run)]).refusal(), "already");
+        run = rig.go_on("continue", &run, "Add a line.");
+    }
+}
+
+#[test]
+fn a_teammate_gets_none_of_the_submitters_secrets_and_sends_their_own_only_on_request() {
     let remote = Remote::new();
     let rig = Rig::with_target(&remote, &[]);
     rig.set_scripts(
@@ -149,8 +186,12 @@ fn a_teammate_continues_without_the_secrets_that_the_submitter_sent() {
 
     let key = rig.target().key_for(&format!("bo {MEMBER}"));
     let answer = || rig.cli_with_key(&key, &["continue", id(&run), "Print the token.", "-d"]);
-    assert_contains(answer().refusal(), "TOKEN");
-    let next = answer().env("TOKEN", "token-of-bo").json_run_id();
+    let refusal = answer().env("TOKEN", "token-of-bo").refusal();
+    assert_contains(refusal, "not sending TOKEN to another user's process");
+    let next = answer()
+        .env("TOKEN", "token-of-bo")
+        .arg("--prefer-env-secrets")
+        .json_run_id();
     rig.succeeds(&next);
     assert!(rig.diff(&next).ends_with("\n+ada\n+bo"));
 }

@@ -43,6 +43,14 @@ fn words_that_no_worker_would_get_are_refused(rig: Rig) {
     rig.cli(&["force-stop", id(&run)]).text();
     rig.result(&run);
     assert_contains(refusal(), "give the words to `zeroshot continue`");
+    if rig.target.is_some() {
+        let audit = rig.cli(&["audit", "--text"]).text();
+        let mut entries = audit.lines().filter(|line| line.contains("run/steer"));
+        assert!(
+            entries.all(|line| line.contains("run.not_waiting")),
+            "{audit}"
+        );
+    }
 }
 
 #[test]
@@ -68,6 +76,15 @@ fn a_queued_run_takes_words_and_only_some_keys_may_give_them() {
     assert_eq!(repeats, [false, false, false, true]);
     let too_long = json!({"runId": id(&run), "words": "x".repeat(33 << 10)});
     assert_contains(target.socket().refusal("run/steer", &too_long).1, "32 KiB");
+
+    let is_taken = (1..=8).map(|number| {
+        let words = json!({"runId": id(&run), "words": number.to_string().repeat(32 << 10)});
+        target.socket().try_call("run/steer", &words).is_ok()
+    });
+    assert_eq!(
+        Vec::from_iter(is_taken),
+        [true, true, true, true, true, true, true, false]
+    );
 
     target.socket().call("run/force", &blocking);
     rig.succeeds(&run);
@@ -99,6 +116,8 @@ fn words_are_recorded_without_the_runs_secrets() {
     rig.succeeds(&run);
     let next = rig.go_on("continue", &run, &format!("Again, use {}.", model::KEY));
     rig.succeeds(&next);
+    assert_contains(rig.prompt("work-2"), "Use [redacted].");
+    assert_contains(rig.prompt("work-3"), "Again, use [redacted].");
     rig.target().assert_not_stored(model::KEY);
 }
 

@@ -8,7 +8,7 @@ use super::*;
 /// Runs a command on a pseudo-terminal. Its first argument is a JSON list of pairs: a text to wait
 /// for, and the keys to type then.
 const TYPIST: &str = r#"
-import json, os, pty, signal, sys
+import json, os, pty, signal, sys, time
 signal.alarm(90)
 dialog, unread = json.loads(sys.argv[1]), b""
 def read(terminal):
@@ -16,6 +16,7 @@ def read(terminal):
     output = os.read(terminal, 4096)
     unread += output
     if dialog and dialog[0][0].encode() in unread:
+        time.sleep(0.1)  # Faster keys count as pasted.
         os.write(terminal, dialog.pop(0)[1].encode())
         unread = b""
     return output
@@ -23,6 +24,7 @@ pty.spawn(sys.argv[2:], read)
 sys.exit(f"not asked: {dialog}" if dialog else 0)
 "#;
 const VERDICT_PROMPT: &str = "or Enter to leave it:";
+const MORE_PROMPT: &str = "or press Enter to send:";
 
 /// Returns what the command shows on a terminal at which someone types the `dialog`.
 fn converse(rig: &Rig, zeroshot: &Command, dialog: &[(&str, &str)]) -> String {
@@ -50,9 +52,11 @@ fn a_question_and_an_approval_are_settled_while_following(rig: Rig) {
         "",
     );
     let dialog = [
-        ("Type your answer", "Use Ada.\n"),
+        ("Type your answer", "Use Ada.\n\n    Or Bo.\n"),
+        (MORE_PROMPT, "\n"),
         (VERDICT_PROMPT, "diff\n"),
         (VERDICT_PROMPT, "reject Add a line.\n"),
+        (MORE_PROMPT, "\n"),
         (VERDICT_PROMPT, "approve\n"),
     ];
     let shown = converse(&rig, &rig.run(process()), &dialog);
@@ -71,7 +75,7 @@ fn a_question_and_an_approval_are_settled_while_following(rig: Rig) {
     ] {
         assert_contains(result, part);
     }
-    assert_contains(rig.prompt("work-2"), "Use Ada.");
+    assert_contains(rig.prompt("work-2"), "Use Ada.\n\n    Or Bo.");
     assert_contains(rig.prompt("work-3"), "Add a line.");
 }
 

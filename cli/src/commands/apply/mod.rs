@@ -1,6 +1,7 @@
 //! `zeroshot apply`: applies a finished run's change to the user's files. It changes either all
 //! of the files or none. It leaves HEAD alone, and changes the index only for submodules.
 
+mod remainder;
 mod submodules;
 
 use std::collections::BTreeSet;
@@ -47,11 +48,7 @@ impl Args {
         let working_copy = git::working_copy_root(Some(&directory));
         let root = working_copy.as_ref().unwrap_or(&directory);
 
-        // If the run started from edits that the user still has, only the rest is applied.
-        let seed = target
-            .local_runs()
-            .and_then(|runs| runs.user_changes_patch(&run_id));
-        let remainder = seed.and_then(|seed| subtract_seed(root, &patch, &seed).ok());
+        let remainder = remainder::find(&target, &run_id, root, &patch).await;
         let change = remainder.as_ref().unwrap_or(&patch.bytes);
         let change = patch::split(change)?;
         ensure!(
@@ -147,41 +144,6 @@ fn is_applied(root: &Path, patch: &SplitPatch) -> bool {
     }
     let git = git::command(Some(root), &["apply", "--check", "--reverse"]);
     run_with_patch(git, &patch.files).is_ok()
-}
-
-/// Returns the part of `patch` that the run added to its seed, which is the patch of the user's
-/// edits that it started from. Fails unless the working copy still has those edits.
-fn subtract_seed(root: &Path, patch: &Patch, seed_file: &Path) -> anyhow::Result<Vec<u8>> {
-    let seed = std::fs::read(seed_file)?;
-    ensure!(
-        is_applied(root, &patch::split(&seed)?),
-        "the working copy no longer has the edits that the run started from"
-    );
-    // A temporary index and object directory keep the user's repository unchanged.
-    let scratch = tempfile::tempdir()?;
-    let objects = git::absolute_path(Some(root), &["--git-path", "objects"])?;
-    let scratch_git = |arguments: &[&str]| {
-        let mut git = git::command(Some(root), arguments);
-        git.env("GIT_INDEX_FILE", scratch.path().join("index"))
-            .env("GIT_OBJECT_DIRECTORY", scratch.path())
-            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &objects);
-        git
-    };
-    let tree_after = |change: &[u8]| {
-        git::stdout(scratch_git(&["read-tree", patch.base.as_str()]).output())?;
-        let mut apply = scratch_git(&GIT_APPLY);
-        apply.args(["--cached", "--allow-empty"]);
-        run_with_patch(apply, change)?;
-        git::stdout(scratch_git(&["write-tree"]).output())
-    };
-    let start = tree_after(&seed)?;
-    let end = tree_after(&patch.bytes)?;
-    let remainder = scratch_git(&["diff-tree", "-r", "--binary", &start, &end]).output()?;
-    ensure!(
-        remainder.status.success(),
-        "Git cannot compare {start} and {end}"
-    );
-    Ok(remainder.stdout)
 }
 
 /// Fails if the user has edited any of these files. Untracked files need no check, because Git

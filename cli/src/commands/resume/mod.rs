@@ -25,7 +25,8 @@ pub struct Args {
     restart: bool,
     #[command(flatten)]
     replacement: ReplacementArgs,
-    /// Also replace stored connections with the secrets in this command's environment
+    /// Use the secrets in this command's environment also in place of stored connections, and for
+    /// another user's process
     #[arg(long)]
     prefer_env_secrets: bool,
     /// Return at once. By default, the new run is followed if the output is a terminal
@@ -54,7 +55,9 @@ impl Args {
             ),
             None => (
                 None,
-                earlier.complete_secrets(earlier.connections().await?, None)?,
+                earlier
+                    .secrets_for_same_process(earlier.is_own().await?, None)
+                    .await?,
             ),
         };
         let starting_point = match self.from_checkpoint {

@@ -6,8 +6,6 @@ use zeroshot_engine::document::Document;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::issue_url::Task;
 
-use crate::files;
-
 /// Returns the fields of an issue or pull request that the graph's input declares. The fields of
 /// `input_file` override them.
 pub fn from_forge_task(
@@ -36,12 +34,7 @@ pub fn from_forge_task(
 
 /// Returns the task that the argument gives, which is on stdin if the argument is `-`.
 pub fn read_task(argument: &str) -> anyhow::Result<String> {
-    if argument != "-" {
-        return Ok(argument.into());
-    }
-    let text =
-        files::read_to_string(std::io::stdin()).context("cannot read the task from stdin")?;
-    Ok(text.replace("\r\n", "\n").trim_end().into())
+    crate::args::text_or_stdin(argument).context("cannot read the task from stdin")
 }
 
 /// Returns the fields of `input_file`, with the text as the field `task`.

@@ -53,6 +53,7 @@ fn task_of(input: &Value) -> Option<&str> {
 }
 
 /// A rejection or a comment reaches the next worker as a check's feedback too, and once is enough.
+/// The short form gives that feedback in inputs such as `releaseFeedback`.
 fn is_in_feedback(addition: &Addition, input: &Value) -> bool {
     let feedback = input.as_object().into_iter().flatten();
     let mut feedback = feedback.filter(|(name, _)| name.ends_with("Feedback"));

@@ -103,7 +103,7 @@ impl Prompt<'_> {
             None => self.whole_job(),
         });
         sections.extend(correction.as_ref().map(|problem| {
-            format!("Your answer could not be used: {problem}. Mend only that, and answer again.")
+            format!("Your answer could not be used: {problem}. Fix only that, and answer again.")
         }));
         sections.push(self.answer());
         let sections = sections.iter().map(|section| section.trim());
@@ -165,7 +165,7 @@ impl Prompt<'_> {
     }
 
     fn state_of_work(&self) -> String {
-        let remote = self.turn.remote_news.iter();
+        let remote = self.turn.remote_changes.iter();
         let remote = remote.map(|news| format!("# News from the remote\n\n{}\n\n", quote(news)));
         let tests = self.turn.test_records.iter();
         let tests = tests.map(|record| format!("# The test gate\n\n{}\n\n", record.for_reviewers));

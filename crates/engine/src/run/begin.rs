@@ -106,9 +106,14 @@ impl Run {
             test_records: self.test_records_for(&instance),
             additions: self.additions_for(config),
             earlier_findings: self.findings.of(&instance),
-            remote_news: self.task.remote_news.clone().filter(|_| config.is_worker()),
-            coauthors: if is_delivery {
-                self.task.forge_names()
+            remote_changes: self
+                .task
+                .remote_changes
+                .clone()
+                .filter(|_| config.is_worker()),
+            summary: self.task.summary.clone().filter(|_| is_delivery),
+            coauthor_logins: if is_delivery {
+                self.task.coauthor_logins()
             } else {
                 Vec::new()
             },

@@ -82,12 +82,12 @@ impl Run {
     /// Keeps a delivery's rejection for the next worker, if the graph does not pass it on.
     pub(super) fn update_remote_news(&mut self, config: &NodeConfig, answer: &Value) {
         if config.is_worker() {
-            self.task.remote_news = None;
+            self.task.remote_changes = None;
         } else if config.role == Role::Delivery
             && !config.gives_feedback
             && config.verdict_kind(answer) == VerdictKind::Rejected
         {
-            self.task.remote_news = Some(diagnostic_text(&answer["diagnostic"]));
+            self.task.remote_changes = Some(diagnostic_text(&answer["diagnostic"]));
         }
     }
 

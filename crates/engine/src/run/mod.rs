@@ -78,7 +78,7 @@ use self::node_instance::NodeInstance;
 pub use self::replay::Divergence;
 pub use self::report::report;
 use self::reproduction::ReviewerReproductions;
-pub use self::resume::{BranchFate, ChangedProcess, NotDeliverable, NotResumable, ReplayedRun};
+pub use self::resume::{BranchState, ChangedProcess, NotDeliverable, NotResumable, ReplayedRun};
 use self::resume_state::InheritedResult;
 pub use self::resume_state::ResumeState;
 use self::stall::StallDetector;
@@ -244,14 +244,14 @@ impl Run {
             ) => self.steer(addition, forge_users),
             (
                 _,
-                Fact::Decided {
+                Fact::VerdictGiven {
                     execution,
                     person,
                     is_approval,
                     words,
                 },
             ) => {
-                self.record_decision(now, *execution, person, *is_approval, words.as_deref());
+                self.record_human_verdict(now, *execution, person, *is_approval, words.as_deref());
             }
             (_, Fact::ApprovalTimedOut { execution }) => self.time_out_approval(*execution),
             (_, Fact::StopRequested) => self.stop(),

@@ -108,7 +108,7 @@ impl Run {
                 self.task.summary = report.summary.clone().or(self.task.summary.take());
             }
             Fact::Steered { forge_users, .. } => self.task.forge_users.extend(forge_users.clone()),
-            Fact::Decided {
+            Fact::VerdictGiven {
                 execution, person, ..
             } => {
                 if let Some(stored) = executions.get_mut(execution) {

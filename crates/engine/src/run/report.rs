@@ -42,7 +42,7 @@ pub fn report(admitted: &Admitted, inherited: ResumeState, history: &[RecordedFa
                 snapshot = turn.snapshot.as_ref();
                 report.summary = turn.summary.clone().or(report.summary);
             }
-            Fact::Decided { person: name, .. } => person = Some(name),
+            Fact::VerdictGiven { person: name, .. } => person = Some(name),
             _ => {}
         }
         tree = snapshot.map(|snapshot| snapshot.tree.clone()).or(tree);

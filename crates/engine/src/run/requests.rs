@@ -80,7 +80,7 @@ impl Run {
 
     /// Ends an `approve` step with a person's verdict. A rejection's words join the task, so that
     /// the reviewers do not reject the repair for having followed them.
-    pub(super) fn record_decision(
+    pub(super) fn record_human_verdict(
         &mut self,
         now: Timestamp,
         id: ExecutionId,

@@ -44,11 +44,12 @@ impl ResumeState {
         self.delivery_state.is_some()
     }
 
-    /// Returns true if the work builds on another commit than the source's.
-    pub fn has_own_base(&self) -> bool {
+    /// Returns true if the files of a run that has never delivered include edits of the user's.
+    /// Those from before the first run are in a base of its own.
+    pub fn has_users_edits(&self) -> bool {
         self.workspace_state
             .as_ref()
-            .is_some_and(|state| state.base.is_some())
+            .is_some_and(|state| state.base.is_some() || state.has_users_edits)
     }
 
     /// Makes everything that differs from the source's commit a part of the change.

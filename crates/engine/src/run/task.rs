@@ -7,9 +7,9 @@ use zeroshot_ledger::Decision;
 use zeroshot_protocol::task::Addition;
 use zeroshot_protocol::text::{Label, Name};
 
-use super::Run;
 use super::execution::{Attempt, Execution};
 use super::node_config::NodeConfig;
+use super::{NotResumable, Run};
 
 /// What a run and all that follow it know of the task, beside their input.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub(super) struct Task {
     /// The latest summary that an agent has given of its work.
     pub summary: Option<String>,
     /// What has happened on the remote, until a worker has answered with that knowledge.
-    pub remote_news: Option<String>,
+    pub remote_changes: Option<String>,
 }
 
 /// Why a run does not take a person's words.
@@ -33,6 +33,10 @@ pub enum WordsRefused {
          use `zeroshot continue`"
     )]
     BetweenWorkers,
+    #[error("the run waits for approval; give the words to `zeroshot reject`")]
+    AwaitingApproval,
+    #[error(transparent)]
+    NotResumable(NotResumable),
     #[error("the run has no agent that could act on the words; start a new run")]
     NoAgent,
     #[error("the additions to the task would be over 256 KiB; start a new run with the whole task")]
@@ -52,7 +56,7 @@ impl Task {
     }
 
     /// Returns every name that a coauthor may have on the forge.
-    pub fn forge_names(&self) -> Vec<String> {
+    pub fn coauthor_logins(&self) -> Vec<String> {
         let accounts = self.forge_users.iter().map(Label::to_string);
         self.coauthors().into_iter().chain(accounts).collect()
     }
@@ -74,6 +78,8 @@ impl Run {
             Err(WordsRefused::Ended)
         } else if !self.node_configs.keys().any(is_worker) {
             Err(WordsRefused::NoAgent)
+        } else if has_worked && self.is_waiting_for_people() {
+            Err(WordsRefused::AwaitingApproval)
         } else if has_worked
             && !self.live.values().any(Execution::can_be_steered)
             && !self.pending.iter().any(is_pending)

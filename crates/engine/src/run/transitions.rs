@@ -11,7 +11,6 @@ use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::moment::Standing;
 use zeroshot_protocol::status::RunResult;
-use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
 use super::execution::Attempt;
@@ -31,14 +30,25 @@ impl Run {
         self.has_startup_job = prepared.has_startup_job;
         self.catch_up = None;
         if let Some(CaughtUp { tip, message }) = prepared.caught_up.clone() {
-            self.task.remote_news = Some(message);
+            self.task.remote_changes = Some(message);
             if let Some(state) = &mut self.delivery_state {
                 state.head = tip;
             }
         }
         if let Some(snapshot) = &prepared.snapshot {
+            if prepared.caught_up.is_none() {
+                self.record_users_edits(snapshot);
+            }
             self.drop_stale_inherited_verdicts(snapshot);
             self.record_snapshot(snapshot);
+        }
+    }
+
+    /// Notes if the user has changed their directory between the earlier run and this one.
+    fn record_users_edits(&mut self, found: &Snapshot) {
+        let has_started = self.inherited_results.is_none();
+        if let Some(state) = self.workspace_state.as_mut().filter(|_| !has_started) {
+            state.has_users_edits |= found.tree != state.tree;
         }
     }
 
@@ -202,11 +212,7 @@ impl Run {
 
     /// Fails the run before its graph has ended, and cancels all of its work.
     pub(super) fn fail_run(&mut self, reason: EngineReason, cause: Option<&str>) {
-        self.fail_with_reason(reason.name(), cause);
-    }
-
-    fn fail_with_reason(&mut self, reason: Name, cause: Option<&str>) {
-        self.result = Some(self.failure_summary.to_result(reason, cause));
+        self.result = Some(self.failure_summary.to_result(reason.name(), cause));
         self.cancel_attempts(|_| true);
     }
 

@@ -34,6 +34,7 @@ impl Run {
                 base,
                 before_merge: None,
                 tree_on_disk: None,
+                has_users_edits: false,
             });
             return;
         };

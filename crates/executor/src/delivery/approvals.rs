@@ -10,44 +10,44 @@ use crate::api::RunSpec;
 /// Returns why the merge must wait, if the rule is not met by other people's approvals.
 pub fn blocking_reason(
     spec: &RunSpec,
-    coauthors: &[String],
+    coauthor_logins: &[String],
     rule: &ApprovalRule,
 ) -> Option<String> {
-    let is_submitters = |approval: &Approval| {
+    let is_by_author = |approval: &Approval| {
         let own = spec
             .forge_users
             .iter()
             .chain([&spec.submitter])
             .map(|name| name.as_str());
-        let mut names = own.chain(coauthors.iter().map(String::as_str));
+        let mut names = own.chain(coauthor_logins.iter().map(String::as_str));
         names.any(|name| name.eq_ignore_ascii_case(&approval.login))
     };
-    let submitter = match coauthors {
+    let authors = match coauthor_logins {
         [] => spec.submitter.to_string(),
         _ => format!("{}, or of whoever added to the task", spec.submitter),
     };
-    let submitter_approved = rule.approvals.iter().any(is_submitters);
+    let has_author_approved = rule.approvals.iter().any(is_by_author);
     let counted = rule
         .approvals
         .iter()
-        .filter(|approval| !is_submitters(approval))
-        // When the submitter has approved, count only fresh approvals. The forge may discard a
-        // stale one, and reach its required number with the submitter's.
-        .filter(|approval| !(approval.is_stale && submitter_approved))
+        .filter(|approval| !is_by_author(approval))
+        // When an author has approved, count only fresh approvals. The forge may discard a
+        // stale one, and reach its required number with the author's.
+        .filter(|approval| !(approval.is_stale && has_author_approved))
         .count();
     let required = rule.required;
     let shortfall = format!("the pull request has {counted} of {required} required approvals");
-    if counted < required && submitter_approved {
+    if counted < required && has_author_approved {
         return Some(format!(
-            "{shortfall}; that of the submitter, {submitter}, does not count"
+            "{shortfall}; that of the submitter, {authors}, does not count"
         ));
     }
     if counted < required {
         return Some(shortfall);
     }
-    (submitter_approved && rule.needs_particular_reviewer).then(|| {
+    (has_author_approved && rule.needs_particular_reviewer).then(|| {
         format!(
-            "the branch needs a code owner's approval, and that of the submitter, {submitter}, \
+            "the branch needs a code owner's approval, and that of the submitter, {authors}, \
              may be the only one; dismiss the submitter's review"
         )
     })

@@ -55,7 +55,7 @@ pub async fn merge(
     for rule in forge.approval_rules(pull).await? {
         if let Some(reason) = approvals::blocking_reason(
             &delivery_turn.run.spec,
-            &delivery_turn.turn.coauthors,
+            &delivery_turn.turn.coauthor_logins,
             &rule,
         ) {
             return Ok(PollOutcome::WaitForPerson(reason));

@@ -166,7 +166,9 @@ fn summary(delivery_turn: &DeliveryTurn) -> Summary {
             &conventions.recent_subjects,
         ),
     };
-    let description = input("description").unwrap_or_default();
+    let description = input("description")
+        .or(delivery_turn.turn.summary.as_deref())
+        .unwrap_or_default();
     // A plain push has no template, so a heading in its description is only a heading.
     let template = conventions.template.as_ref();
     let template = template.filter(|_| delivery_turn.delivery != Delivery::Push);

@@ -49,7 +49,7 @@ pub async fn execute(
     let placement = nodes.placement_of(&turn, active.image.clone());
     let job = &placement.job;
     let paths = run.sandbox().paths(job);
-    if !find_conversation(nodes, &turn, job, adapter).await? {
+    if !restore_conversation(nodes, &turn, job, adapter).await? {
         return Ok(Outcome::ConversationLost.into());
     }
     let side_answer = SideAnswer::for_turn(node, &turn);
@@ -169,7 +169,7 @@ pub async fn execute(
 
 /// Returns false if the turn is to resume a conversation whose files are gone. Those of an earlier
 /// run's conversation are unpacked first.
-async fn find_conversation(
+async fn restore_conversation(
     nodes: &NodeJobs,
     turn: &Turn,
     job: &Job,

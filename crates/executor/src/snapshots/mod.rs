@@ -31,6 +31,7 @@ pub struct SnapshotManager {
     /// The tree of the latest snapshot. The lock is held from taking a snapshot until it is
     /// reported, so that snapshots reach the ledger in order.
     latest: Mutex<Option<ObjectId>>,
+    previews: Mutex<patches::Previews>,
 }
 
 impl SnapshotManager {
@@ -42,6 +43,7 @@ impl SnapshotManager {
         Self {
             run,
             ignored,
+            previews: Mutex::default(),
             latest: Mutex::new(state.map(|state| state.tree.clone())),
         }
     }

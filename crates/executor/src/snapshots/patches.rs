@@ -10,8 +10,16 @@ use super::{SnapshotManager, capture, packs};
 use crate::context::RunContext;
 
 const MAX_PATCH_BYTES: u64 = 256 << 20;
-/// Each preview stays in the database, and anyone who can read the run may ask for one.
 const MAX_PREVIEW_BYTES: u64 = 16 << 20;
+/// Each preview stays in the database, and anyone who can read the run may ask for one.
+const MAX_TOTAL_PREVIEW_BYTES: u64 = 256 << 20;
+
+/// The previews that a run has stored.
+#[derive(Default)]
+pub struct Previews {
+    last: Option<Patch>,
+    total_bytes: u64,
+}
 
 /// Stores the change with which the run ends, unless `stored` is that change already.
 pub async fn store_final(
@@ -36,7 +44,7 @@ pub async fn store_final(
 }
 
 pub async fn store(run: &RunContext, tree: ObjectId) -> Result<Patch> {
-    store_up_to(run, tree, MAX_PATCH_BYTES).await
+    Ok(store_up_to(run, tree, MAX_PATCH_BYTES).await?.0)
 }
 
 /// Stores the workspace's change with the edits of running steps. It uses a copy of the index, so
@@ -49,18 +57,32 @@ pub async fn store_preview(run: &RunContext, snapshots: &SnapshotManager) -> Res
     let earlier = latest.clone().context("the run has no workspace")?;
     drop(latest);
     let capture = capture::capture(run, &run.workspace(), &index, &earlier).await?;
-    store_up_to(run, capture.tree, MAX_PREVIEW_BYTES).await
+    let mut previews = snapshots.previews.lock().await;
+    let is_current = |last: &Patch| last.tree == capture.tree && last.base == run.repository.base();
+    if let Some(last) = previews.last.clone().filter(is_current) {
+        return Ok(last);
+    }
+    ensure!(
+        previews.total_bytes < MAX_TOTAL_PREVIEW_BYTES,
+        "the run has stored 256 MiB of earlier views, and shows the next when it waits or ends"
+    );
+    let (patch, bytes) = store_up_to(run, capture.tree, MAX_PREVIEW_BYTES).await?;
+    previews.total_bytes += bytes;
+    previews.last = Some(patch.clone());
+    Ok(patch)
 }
 
-async fn store_up_to(run: &RunContext, tree: ObjectId, max_bytes: u64) -> Result<Patch> {
+/// Returns the stored patch, and its size in bytes.
+async fn store_up_to(run: &RunContext, tree: ObjectId, max_bytes: u64) -> Result<(Patch, u64)> {
     let repository = &run.repository;
     let base = repository.base();
     let file = tempfile::NamedTempFile::new_in(&repository.directory)
         .context("the run's files are not on this server")?;
     let with_content = repository.with_lfs_content(&tree).await?;
     repository.write_patch(&with_content, file.path()).await?;
+    let bytes = file.as_file().metadata()?.len();
     ensure!(
-        file.as_file().metadata()?.len() <= max_bytes,
+        bytes <= max_bytes,
         "the change is over {} MiB",
         max_bytes >> 20
     );
@@ -68,5 +90,5 @@ async fn store_up_to(run: &RunContext, tree: ObjectId, max_bytes: u64) -> Result
     let id = digest.parse().map_err(Error::permanent)?;
     packs::upload(run, &id, file.path()).await?;
     let id = Some(id);
-    Ok(Patch { id, base, tree })
+    Ok((Patch { id, base, tree }, bytes))
 }

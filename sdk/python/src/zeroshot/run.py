@@ -151,7 +151,8 @@ class Run:
         process, branch and pull request. Repeating the call returns the same new run.
 
         A run that has succeeded keeps no secrets, so those that were sent with it are read from the
-        client's environment again. `prefer_env_secrets` also replaces stored ones.
+        client's environment again. `prefer_env_secrets` also replaces stored ones, and is needed
+        to send any to another user's process.
         """
         binary = self._client._transport.binary
         started = await continue_with(

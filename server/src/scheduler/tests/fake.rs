@@ -349,7 +349,7 @@ impl TestServer {
 
     pub async fn record_stop(&self, run: &RunId) {
         let number = self.find(run).await.number;
-        let audit = Some(AuditEvent::default());
+        let audit = AuditEvent::default();
         let sent = self.store.send_command(number, &Command::Stop, audit).await;
         sent.unwrap();
     }

@@ -11,7 +11,7 @@ use crate::run::{ResumeState, Run};
 
 /// What has become of the branch that a run has pushed.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum BranchFate {
+pub enum BranchState {
     /// Its pull request is open, or it has none.
     Open,
     Merged,
@@ -33,11 +33,11 @@ impl ReplayedRun {
             node_configs,
             ..
         } = &self.run;
-        let mut from = Some(StartingPoint::Restart {});
+        let mut restarts = true;
         if let Some(question) = question {
             addition.kind = AdditionKind::Answer;
             addition.about = Some(question.text.clone());
-            from.take_if(|_| node_configs[&question.node].is_worker());
+            restarts = !node_configs[&question.node].is_worker();
         }
         if !node_configs.values().any(|config| config.is_agent()) {
             return Err(WordsRefused::NoAgent);
@@ -46,10 +46,10 @@ impl ReplayedRun {
         let conversations = self.run.conversations.for_later_run();
         let delivery_state = self.run.delivery_state.clone();
         let mut state = self
-            .into_resume_state(from, None)
-            .map_err(|_| WordsRefused::Ended)?;
+            .into_resume_state(restarts.then_some(StartingPoint::Restart {}), None)
+            .map_err(WordsRefused::NotResumable)?;
         // The comments that were handled are in the task, and must not go back again.
-        if from.is_some() {
+        if restarts {
             state.delivery_state = delivery_state;
         }
         state.conversations = conversations;
@@ -66,15 +66,15 @@ impl ResumeState {
     }
 
     /// Makes a follow-up build on its branch as that is now, or else start a new branch.
-    pub fn adapt_to(&mut self, fate: BranchFate) {
+    pub fn adapt_to(&mut self, branch: BranchState) {
         let Some(delivery_state) = &self.delivery_state else {
             return;
         };
-        self.catch_up = (fate != BranchFate::Closed).then(|| CatchUp {
+        self.catch_up = (branch != BranchState::Closed).then(|| CatchUp {
             head: delivery_state.head.clone(),
-            is_merged: fate == BranchFate::Merged,
+            is_merged: branch == BranchState::Merged,
         });
-        if fate != BranchFate::Open {
+        if branch != BranchState::Open {
             self.delivery_state = None;
             self.needs_new_branch = true;
         }

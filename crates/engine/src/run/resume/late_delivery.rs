@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use zeroshot_protocol::approval::{ACCEPTED, Approval};
 use zeroshot_protocol::follow_up::DeliverMode;
-use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::text::Name;
 
@@ -45,42 +44,31 @@ impl ReplayedRun {
             .workspace_state
             .as_ref()
             .map(|files| files.tree.clone());
-        let tree = tree.ok_or_else(|| not_approved("the run never had any"))?;
-        let delivery = admitted
-            .graph()
-            .executables()
-            .find(|node| node.worker.delivery().is_some());
-        let delivery = delivery.map(|node| {
-            (
-                node.name.clone(),
-                node.worker.delivery().and_then(Delivery::mode),
-            )
-        });
-        if let Some((name, _)) = &delivery {
+        let tree = tree.ok_or_else(|| not_approved("the run has recorded none"))?;
+        let earlier = delivery_of(&admitted);
+        if let Some((name, _)) = &earlier {
             state.results.pop_if(|last| last.key.node == *name);
         }
 
-        let mut before = enter(&admitted, &state);
-        let end = match (&delivery, before.trace.take_events().pop()) {
-            (Some((name, _)), _) if before.is_about_to_deliver() => name.clone(),
+        let mut unchanged = start_with_results(&admitted, &state);
+        let end = match (&earlier, unchanged.trace.take_events().pop()) {
+            (Some((name, _)), _) if unchanged.is_about_to_deliver() => name.clone(),
             (None, Some(TraceEvent::ReachedSucceed(name))) => name,
             _ => return Err(not_approved("the run has not passed all of its checks")),
         };
-        if delivery
-            .as_ref()
-            .is_none_or(|(_, earlier)| *earlier != Some(mode))
-        {
+        let is_same_mode = earlier.as_ref().is_some_and(|(_, own)| *own == Some(mode));
+        if !is_same_mode {
             let extended = add_delivery::add(&admitted, &end, mode);
             let extended = extended.map_err(NotDeliverable::Unsupported)?;
             adapt_results(&mut state, &extended);
             let approvals = match &admitted.plan().require_approval {
-                None if delivery.is_none() => before.possible_approvals(&tree)?,
+                None if earlier.is_none() => unchanged.possible_approvals(&tree)?,
                 stated => vec![stated.clone()],
             };
-            admitted = admit_with_first(extended, approvals, &admitted)?;
+            admitted = admit_with_strictest(extended, approvals, &admitted)?;
         }
-        let after = enter(&admitted, &state);
-        if !after.is_about_to_deliver() || after.missing_approval(&tree).is_some() {
+        let delivering = start_with_results(&admitted, &state);
+        if !delivering.is_about_to_deliver() || delivering.missing_approval(&tree).is_some() {
             return Err(not_approved("a required check has not accepted them"));
         }
         Ok((admitted, state))
@@ -131,8 +119,14 @@ impl Run {
     }
 }
 
+/// Returns the name and the mode of the process's delivery. A comment has no mode.
+fn delivery_of(admitted: &Admitted) -> Option<(Name, Option<DeliverMode>)> {
+    let mut nodes = admitted.graph().executables();
+    nodes.find_map(|node| Some((node.name.clone(), node.worker.delivery()?.mode())))
+}
+
 /// Returns a run that has taken all the inherited results that it can.
-fn enter(admitted: &Arc<Admitted>, state: &ResumeState) -> Run {
+fn start_with_results(admitted: &Arc<Admitted>, state: &ResumeState) -> Run {
     let mut run = Run::new(admitted.clone(), state.clone());
     run.trace = Trace::enabled();
     run.start_graph();
@@ -158,7 +152,7 @@ fn adapt_results(state: &mut ResumeState, extended: &WithDelivery) {
 }
 
 /// Admits the process with the first of the `approvals` that holds on every route.
-fn admit_with_first(
+fn admit_with_strictest(
     extended: WithDelivery,
     approvals: Vec<Option<Approval>>,
     earlier: &Admitted,

@@ -16,7 +16,7 @@ use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::resume::{Checkpoint, StartingPoint};
 
 pub use self::changed_process::ChangedProcess;
-pub use self::follow_up::BranchFate;
+pub use self::follow_up::BranchState;
 pub use self::late_delivery::NotDeliverable;
 use super::Run;
 use super::resume_state::{InheritedResult, ResumeState};
