@@ -222,6 +222,9 @@ fn next_steps(
         .zip(std::env::current_dir().ok())
         .is_some_and(|(directory, current)| current.starts_with(directory));
     let is_delivered = summary.delivery.is_some();
+    let has_used_agents = summary.usage.is_some();
+    let has_only_delivered = summary.run.resumed_from().is_some() && !has_used_agents;
+    let is_worth_applying = !is_delivered || target.is_local() && !has_only_delivered;
     let is_approved = has_succeeded
         && report
             .checks
@@ -242,7 +245,7 @@ fn next_steps(
         ),
         (has_changes, "diff", "", "shows the change"),
         (
-            has_changes && has_succeeded && !worked_here && (!is_delivered || target.is_local()),
+            has_changes && has_succeeded && !worked_here && is_worth_applying,
             "apply",
             "",
             "puts the change in this directory",
@@ -254,7 +257,7 @@ fn next_steps(
             "opens a pull request",
         ),
         (
-            can_go_on && !has_question && summary.usage.is_some(),
+            can_go_on && !has_question && (has_used_agents || report.summary.is_some()),
             "continue",
             " \"WORDS\"",
             "changes it further",

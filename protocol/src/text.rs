@@ -120,6 +120,14 @@ pub(crate) fn is_printable(text: &str, max_characters: usize) -> bool {
     (1..=max_characters).contains(&text.chars().count()) && !text.contains(char::is_control)
 }
 
+impl Label {
+    /// Shortens a line of text to a run's title. Returns `None` if nothing of it is left.
+    pub fn from_title(line: &str) -> Option<Self> {
+        const MAX_TITLE_BYTES: usize = 200;
+        single_line(line, MAX_TITLE_BYTES).parse().ok()
+    }
+}
+
 /// Replaces control characters with spaces, and truncates the text with `…` to fit `max_bytes`.
 pub fn single_line(text: &str, max_bytes: usize) -> String {
     let text = text.trim();

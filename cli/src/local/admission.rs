@@ -193,7 +193,7 @@ impl LocalRuns {
                 let header = &busy.run.header;
                 let message = format!(
                     "the run {} ({}) is working in {}; wait for it, stop it with \
-                     `zeroshot force-stop {}`, or start this one with `--worktree`",
+                     `zeroshot force-stop {}`, or start a new run with `--worktree`",
                     header.run_id,
                     header.title,
                     taken.display(),

@@ -241,8 +241,6 @@ fn check_forge_credentials(
     };
     Err(Error::new(
         code,
-        format!(
-            "a pull request or a comment needs {need}. Or else pass `--push` or `--delivery none`"
-        ),
+        format!("a pull request or a comment needs {need}. Or else only push, with `--push`"),
     ))
 }

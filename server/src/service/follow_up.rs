@@ -10,6 +10,7 @@ use zeroshot_protocol::follow_up::Continue;
 use zeroshot_protocol::source::Source;
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::task::{Addition, AdditionKind};
+use zeroshot_protocol::text::Label;
 use zeroshot_protocol::time::Timestamp;
 
 use super::people::redact;
@@ -36,6 +37,7 @@ impl Service {
             .await?;
         let author = self.person(&caller).name;
         let text = redact(&secrets, &params.words)?;
+        let new_title = text.lines().next().and_then(Label::from_title);
         let addition = Addition::new(AdditionKind::FollowUp, author, text, Timestamp::now());
         let forge_users = self.forge_accounts(caller.team(), caller.name()).await?;
         let mut state = replayed
@@ -51,6 +53,10 @@ impl Service {
             None => BranchState::Open,
         };
         state.adapt_to(branch);
+        // The earlier title describes work that the new pull request does not contain.
+        if let Some(title) = new_title.filter(|_| branch == BranchState::Merged) {
+            record.header.title = title;
+        }
         definition.resume_state = state;
         let successor = Successor {
             run_id: new_run_id(params.successor_run_id)?,

@@ -162,7 +162,8 @@ fn find_request<'a>(run: &'a RunSummary, params: &Decide) -> Result<&'a Request,
     match Vec::from_iter(waiting.filter(is_selected))[..] {
         [only] => Ok(only),
         [] if run.run.status.is_finished() => Err(not_waiting(
-            "the run has ended, and takes no verdict; `zeroshot continue` takes further words",
+            "the run has ended, and takes no verdict; `zeroshot resume` asks again after a failure, \
+             and `zeroshot continue` takes further words",
         )),
         [] if described.is_empty() => Err(not_waiting(
             "the run does not wait for a verdict now; `zeroshot inbox` lists those that do",

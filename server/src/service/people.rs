@@ -7,6 +7,7 @@ use zeroshot_protocol::plan::{Binding, Variable};
 use zeroshot_protocol::submission::{Secrets, requirements};
 use zeroshot_protocol::task::Words;
 use zeroshot_protocol::teams::Owner;
+use zeroshot_protocol::text::Label;
 use zeroshot_store::RunRecord;
 
 use super::connection_access::check_nodes_may_use;
@@ -17,8 +18,12 @@ use crate::auth::Caller;
 impl Service {
     /// Returns the caller as a run records them.
     pub(super) fn person(&self, caller: &Caller) -> Person {
-        let local_user = std::env::var("USER").ok().filter(|_| self.is_local());
-        let local_user = local_user.and_then(|name| name.parse().ok());
+        let local_user = self.is_local().then(|| {
+            let name = std::env::var("USER")
+                .ok()
+                .and_then(|name| name.parse().ok());
+            name.unwrap_or(Label::known("the user"))
+        });
         Person {
             name: local_user.unwrap_or(caller.name().clone()),
             groups: caller.grants().groups.clone(),

@@ -106,6 +106,8 @@ fn a_follow_up_keeps_peoples_commits_and_leaves_a_finished_pull_request_alone(fo
     let third = continue_on_url("Add another line.");
     rig.succeeds(&third);
     assert_eq!(forge.tip(branch), tip);
+    let title = rig.cli(&["status", id(&third)]).json()["title"].take();
+    assert_eq!(title == "Add another line.", state == "merged");
     assert_eq!(forge.show(&branch_of(&third), "work"), "1\n2\n3");
     assert_eq!(forge.shell("git rev-parse FETCH_HEAD^"), forge.tip("main"));
     let mut states = Vec::from_iter(

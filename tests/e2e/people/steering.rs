@@ -54,6 +54,20 @@ fn words_that_no_worker_would_get_are_refused(rig: Rig) {
 }
 
 #[test]
+fn words_reach_an_agent_that_is_choosing_a_route() {
+    let remote = Remote::new();
+    let rig = Rig::local(&remote);
+    let choose = r#"answer='{"response": {"output": null, "signals": {"answer": "large"}, "diagnostic": null}}'"#;
+    rig.set_scripts(APPEND, &format!("[ $CALL != 1 ] || hold; {choose}"));
+    let size = json!({"ask": "size", "prompt": "Judge it.", "answers": ["small", "large"]});
+    let run = rig.start(json!([size, {"step": "worker", "prompt": "Write it."}]));
+    rig.wait_for_hold("review-1");
+    rig.cli(&["steer", id(&run), WORDS]).text();
+    rig.succeeds(&run);
+    assert_contains(rig.prompt("review-2"), WORDS);
+}
+
+#[test]
 fn a_queued_run_takes_words_and_only_some_keys_may_give_them() {
     let remote = Remote::new();
     let rig = Rig::with_target(&remote, &["--max-runs=1"]);

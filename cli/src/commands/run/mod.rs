@@ -22,7 +22,7 @@ use zeroshot_protocol::graph::Delivery;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::profiles::SubmitProfile;
 use zeroshot_protocol::submission::{ConnectionValues, Submission, Submit};
-use zeroshot_protocol::text::{Label, single_line};
+use zeroshot_protocol::text::Label;
 
 use self::attachments::{Attachments, upload_parts};
 use self::selected_process::SelectedProcess;
@@ -35,8 +35,6 @@ use crate::output::{self, Output};
 use crate::profiles::ProfileSelector;
 use crate::target::Target;
 use crate::{commit_identity, files, run_progress, secrets};
-
-const MAX_TITLE_BYTES: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -399,9 +397,7 @@ impl Args {
 /// Returns the title of the issue or pull request, or else the first line of the task.
 fn default_title(forge_title: Option<&str>, task: Option<&str>) -> Option<Label> {
     let first_line = task.and_then(|task| task.trim().lines().next());
-    single_line(forge_title.or(first_line)?, MAX_TITLE_BYTES)
-        .parse()
-        .ok()
+    Label::from_title(forge_title.or(first_line)?)
 }
 
 fn announce_source(

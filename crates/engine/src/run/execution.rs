@@ -85,8 +85,13 @@ impl Execution {
         }
     }
 
-    pub fn can_be_steered(&self) -> bool {
+    pub fn is_running_worker(&self) -> bool {
         self.config.is_worker() && !self.is_cancelled
+    }
+
+    /// Steering also interrupts an agent that chooses a route, since the route depends on the task.
+    pub fn can_be_steered(&self) -> bool {
+        self.config.is_agent() && !self.config.can_reject() && !self.is_cancelled
     }
 
     pub fn is_waiting_for_person(&self) -> bool {

@@ -137,6 +137,10 @@ impl NodeConfig {
         self.is_agent() && self.role == Role::Step
     }
 
+    pub fn can_reject(&self) -> bool {
+        deciding_signals(&self.signals, REJECTED).next().is_some()
+    }
+
     /// Classifies a verifier's answer by its accepting label, or else by the label `rejected`.
     pub fn verdict_kind(&self, answer: &Value) -> VerdictKind {
         let is_accepted = self.has_label(&answer["signals"], &self.accepting_label);

@@ -81,7 +81,7 @@ impl Run {
         } else if has_worked && self.is_waiting_for_people() {
             Err(WordsRefused::AwaitingApproval)
         } else if has_worked
-            && !self.live.values().any(Execution::can_be_steered)
+            && !self.live.values().any(Execution::is_running_worker)
             && !self.pending.iter().any(is_pending)
         {
             Err(WordsRefused::BetweenWorkers)

@@ -22,8 +22,7 @@ use crate::value::fill_defaults;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotDeliverable {
     #[error(
-        "the run's files lack approval, because {0}; go on with `zeroshot continue` or `zeroshot \
-         resume`, or take the change with `zeroshot apply`"
+        "the run's files lack approval, because {0}. `zeroshot apply` still gives you the change"
     )]
     NotApproved(String),
     #[error("this delivery cannot be added to the run's process: {0}")]
@@ -54,7 +53,11 @@ impl ReplayedRun {
         let end = match (&earlier, unchanged.trace.take_events().pop()) {
             (Some((name, _)), _) if unchanged.is_about_to_deliver() => name.clone(),
             (None, Some(TraceEvent::ReachedSucceed(name))) => name,
-            _ => return Err(not_approved("the run has not passed all of its checks")),
+            _ => {
+                return Err(not_approved(
+                    "the run has not passed all of its checks; `zeroshot resume` goes on with it",
+                ));
+            }
         };
         let is_same_mode = earlier.as_ref().is_some_and(|(_, own)| *own == Some(mode));
         if !is_same_mode {
@@ -109,7 +112,9 @@ impl Run {
             );
         }
         if !is_accepted {
-            return Err(not_approved("no check has accepted them"));
+            return Err(not_approved(
+                "no check has accepted them; use a process that has one",
+            ));
         }
         let judges = self.admitted.graph().executables().map(|node| &node.name);
         let judges = judges.filter(|name| is_judge(name)).cloned();
