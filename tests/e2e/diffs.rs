@@ -103,5 +103,5 @@ fn a_directory_has_no_pull_requests() {
         .with("source", remote.directory_source());
     target
         .socket()
-        .assert_refused("run/submit", &pull.0, "run.unsupported", "pass `--push`");
+        .assert_refused("run/submit", &pull.0, "run.unsupported", "with `--push`");
 }
