@@ -115,6 +115,7 @@ impl Drop for Deployment {
 }
 
 #[test]
+#[ignore = "it takes two minutes; run `tests/run --ignored compose`"]
 fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
     let accept = |output: Value| {
         let answer = json!({
@@ -284,6 +285,7 @@ fn on_docker_and_postgres_the_stock_cli_gets_a_change_through_a_restart() {
 }
 
 #[test]
+#[ignore = "it takes two minutes; run `tests/run --ignored compose`"]
 fn on_docker_one_server_runs_the_example_and_is_restored_from_its_backup() {
     let deployment = Deployment::new("compose.yaml", "");
     deployment.compose("up --detach --wait").text();
