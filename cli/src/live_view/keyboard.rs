@@ -4,6 +4,7 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use rustix::io::ioctl_fionread;
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use tokio::sync::{Mutex, mpsc};
 
@@ -22,10 +23,13 @@ struct Line {
 static LINES: LazyLock<Mutex<mpsc::UnboundedReceiver<Line>>> = LazyLock::new(|| {
     let (sender, receiver) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
-        let mut last = Instant::now();
+        let (mut last_read, mut had_more) = (Instant::now(), false);
         let mut lines = io::stdin().lock().split(b'\n').map_while(Result::ok);
         lines.try_for_each(|line| {
-            let is_pasted = std::mem::replace(&mut last, Instant::now()).elapsed() < PASTE_INTERVAL;
+            // On a busy machine, this thread may read a pasted line late.
+            let is_pasted = had_more || last_read.elapsed() < PASTE_INTERVAL;
+            had_more = ioctl_fionread(io::stdin()).is_ok_and(|unread| unread > 0);
+            last_read = Instant::now();
             let text = String::from_utf8_lossy(&line).trim_end().into();
             sender.send(Line { text, is_pasted })
         })

@@ -90,10 +90,7 @@ fn a_follow_up_keeps_peoples_commits_and_leaves_a_finished_pull_request_alone(fo
     // Gitea's pull request is merged, and those of the other forges are closed.
     let state = match forge.gitea() {
         Some(gitea) => {
-            eventually("Gitea has checked the pull request", || {
-                gitea.call("GET", "/pulls/1", json!({}))["mergeable"] == true
-            });
-            gitea.call("POST", "/pulls/1/merge", json!({"Do": "squash"}));
+            gitea.merge(1);
             forge.commit("main", "main", "touch later");
             "merged"
         }

@@ -16,7 +16,7 @@ def read(terminal):
     output = os.read(terminal, 4096)
     unread += output
     if dialog and dialog[0][0].encode() in unread:
-        time.sleep(0.1)  # Faster keys count as pasted.
+        time.sleep(0.3)  # Faster keys count as pasted.
         os.write(terminal, dialog.pop(0)[1].encode())
         unread = b""
     return output

@@ -123,16 +123,34 @@ with sqlite3.connect(sys.argv[1], timeout=60) as database:
         self.call_as("acme", method, &format!("/repos/acme/app{path}"), body)
     }
 
-    pub fn call_as(&self, user: &str, method: &str, path: &str, body: Value) -> Value {
-        let request = self.client.request(
-            method.parse().unwrap(),
-            format!("{}/api/v1{path}", self.base),
-        );
-        let response = request
+    /// Squashes a pull request, as its owner would. Gitea refuses while it checks for conflicts.
+    pub fn merge(&self, number: u32) {
+        let path = format!("/repos/acme/app/pulls/{number}/merge");
+        eventually("Gitea merges the pull request", || {
+            self.send("acme", "POST", &path, json!({"Do": "squash"}))
+                .status()
+                .is_success()
+        });
+    }
+
+    fn send(
+        &self,
+        user: &str,
+        method: &str,
+        path: &str,
+        body: Value,
+    ) -> reqwest::blocking::Response {
+        let url = format!("{}/api/v1{path}", self.base);
+        let request = self.client.request(method.parse().unwrap(), url);
+        request
             .basic_auth(user, Some(PASSWORD))
             .json(&body)
             .send()
-            .unwrap();
+            .unwrap()
+    }
+
+    pub fn call_as(&self, user: &str, method: &str, path: &str, body: Value) -> Value {
+        let response = self.send(user, method, path, body);
         let status = response.status();
         let text = response.text().unwrap();
         assert!(status.is_success(), "{method} {path}: {status} {text}");
