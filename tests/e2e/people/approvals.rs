@@ -82,9 +82,9 @@ fn a_verdict_is_about_one_tree_and_counts_once(mut rig: Rig) {
 }
 
 fn a_timeout_never_approves_and_a_resumed_run_asks_again(rig: Rig) {
-    let mut release = release();
-    release["timeout"] = "1s".into();
-    let run = rig.start(reviewed([release, json!({"deliver": "push"})]));
+    let mut brief = release();
+    brief["timeout"] = "1s".into();
+    let run = rig.start(reviewed([brief, json!({"deliver": "push"})]));
     assert_contains(
         &rig.result(&run)["context"],
         "nobody decided within its timeout",
@@ -98,16 +98,28 @@ fn a_timeout_never_approves_and_a_resumed_run_asks_again(rig: Rig) {
         "lack approval",
     );
 
-    let resumed = rig.cli(&["resume", id(&run), "-d"]).json_run_id();
-    assert_contains(
-        rig.cli(&["logs", id(&resumed)]).text(),
-        "release waits for a person",
-    );
-    assert!(!rig.was_called("work-2"));
     assert_eq!(
         rig.machine.remote.git(&["branch", "--list", "zeroshot/*"]),
         ""
     );
+
+    // The resumed run has no timeout, so that the verdicts below need not race against one.
+    let steps = reviewed([release(), json!({"deliver": "push"})]);
+    let process = json!({"agent": "claude", "model": "sonnet", "steps": steps});
+    fs::write(rig.record("patient.json"), process.to_string()).unwrap();
+    let resumed = rig
+        .cli(&["resume", id(&run), "-d", "--graph"])
+        .arg(rig.record("patient.json"))
+        .json_run_id();
+    let [first] = rig.wait_for_inbox();
+    assert!(!rig.was_called("work-2"));
+    rig.cli(&["reject", id(&resumed), "Add a line."]).text();
+    eventually("the repair waits", || {
+        rig.inbox().iter().any(|item| item["tree"] != first["tree"])
+    });
+    rig.cli(&["approve", id(&resumed)]).text();
+    rig.succeeds(&resumed);
+    assert!(rig.diff(&resumed).ends_with("\n+1\n+2"));
 }
 
 #[test]
