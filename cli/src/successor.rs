@@ -8,12 +8,11 @@ use zeroshot_engine::short::DeliveryMode;
 use zeroshot_protocol::api::{RunConnections, RunContinue, RunGetProcess, RunRef, RunSummary};
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::credentials::GitCredentials;
-use zeroshot_protocol::follow_up::{Continue, SentSecrets};
+use zeroshot_protocol::follow_up::Continue;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::plan::Variable;
-use zeroshot_protocol::source::Source;
 use zeroshot_protocol::status::State;
-use zeroshot_protocol::submission::ConnectionValues;
+use zeroshot_protocol::submission::{ConnectionValues, SentSecrets};
 use zeroshot_protocol::task::Words;
 
 use crate::error::CodedError;
@@ -131,12 +130,7 @@ impl<'a> Predecessor<'a> {
     pub async fn secrets(&self, delivery: Option<DeliveryMode>) -> anyhow::Result<SentSecrets> {
         let submitted = self.target.call::<RunGetProcess>(&self.run()).await?;
         let delivery = delivery.unwrap_or(DeliveryMode::of(&submitted.process.graph));
-        let source = self.summary.run.header.source.as_ref();
-        // Someone else may have chosen the source's host.
-        let git_credentials = match source.filter(|_| submitted.is_own) {
-            Some(source) => self.git_credentials(source, delivery)?,
-            None => None,
-        };
+        let git_credentials = self.git_credentials(submitted.is_own, delivery)?;
         self.secrets_for_same_process(submitted.is_own, git_credentials)
             .await
     }
@@ -187,9 +181,13 @@ impl<'a> Predecessor<'a> {
     /// Returns the credentials of this command's environment, or for a local run the user's own.
     pub fn git_credentials(
         &self,
-        source: &Source,
+        is_own: bool,
         delivery: DeliveryMode,
     ) -> anyhow::Result<Option<GitCredentials>> {
+        // Someone else may have chosen the source's host.
+        let Some(source) = self.summary.run.header.source.as_ref().filter(|_| is_own) else {
+            return Ok(None);
+        };
         let address = source.address()?;
         let remote = source.remote.as_ref();
         let connection = remote.and_then(|remote| remote.connection.as_ref());

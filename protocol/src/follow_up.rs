@@ -4,11 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Budget;
-use crate::commit_identity::CommitIdentity;
-use crate::credentials::GitCredentials;
 use crate::delivery::DeliveryOptions;
 use crate::ids::RunId;
-use crate::secrets::{ConnectionValues, Secret};
+use crate::submission::SentSecrets;
 use crate::task::Words;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -51,22 +49,4 @@ pub enum DeliverMode {
     Push,
     PullRequest,
     Merge,
-}
-
-/// The secrets that are sent with a request. Stored connections need not be sent.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct SentSecrets {
-    pub connections: ConnectionValues,
-    /// The credentials for fetching the source, pushing to it and calling its forge.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub git_credentials: Option<GitCredentials>,
-    /// A token to use in place of `gitCredentials` when the source is on github.com.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub github_token: Option<Secret>,
-    /// The author and signing key of the run's commits.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub commit_identity: Option<CommitIdentity>,
-    /// Use these secrets even where a stored connection could be used.
-    pub prefer_sent_secrets: bool,
 }

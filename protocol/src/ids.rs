@@ -1,6 +1,7 @@
 //! The ids of runs, executions and Git objects, and the cursors of subscriptions.
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::text::checked_text;
@@ -41,6 +42,13 @@ checked_text!(
                 .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
     }
 );
+
+impl ObjectId {
+    /// Returns an id for content that is stored beside Git's objects, such as a patch.
+    pub fn of_content(content: impl AsRef<[u8]>) -> Self {
+        Self(hex::encode(&Sha256::digest(content)[..20]).into())
+    }
+}
 
 /// Declares a number that is written with a prefix, which says what the number counts.
 macro_rules! prefixed_number {

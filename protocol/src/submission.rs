@@ -134,3 +134,21 @@ pub struct Secrets {
     #[serde(default)]
     pub non_admin_hosts: BTreeSet<HostPattern>,
 }
+
+/// The secrets that are sent with a request. Stored connections need not be sent.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct SentSecrets {
+    pub connections: ConnectionValues,
+    /// The credentials for fetching the source, pushing to it and calling its forge.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git_credentials: Option<GitCredentials>,
+    /// A token to use in place of `gitCredentials` when the source is on github.com.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub github_token: Option<Secret>,
+    /// The author and signing key of the run's commits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit_identity: Option<CommitIdentity>,
+    /// Use these secrets even where a stored connection could be used.
+    pub prefer_sent_secrets: bool,
+}

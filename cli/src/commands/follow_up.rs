@@ -1,7 +1,6 @@
 //! `zeroshot continue` and `zeroshot deliver`: start a run from a finished run's files.
 
 use anyhow::{Context, bail, ensure};
-use zeroshot_engine::short::DeliveryMode;
 use zeroshot_protocol::api::{RunDeliver, RunGetReport, RunRef, RunSearch, Search};
 use zeroshot_protocol::follow_up::{Deliver, DeliverMode};
 use zeroshot_protocol::ids::RunId;
@@ -41,7 +40,7 @@ pub struct DeliverArgs {
     run: RunIdArgs,
     #[command(flatten)]
     mode: ModeArgs,
-    /// Also deliver the uncommitted edits that a local run started from
+    /// Also deliver your own edits that a local run has taken in
     #[arg(long)]
     include_uncommitted: bool,
     #[command(flatten)]
@@ -118,10 +117,10 @@ impl DeliverArgs {
         let earlier =
             Predecessor::find(&target, &run_id, self.start.prefer_env_secrets, output).await?;
         check_working_copy(&earlier)?;
-        let (mode, delivery) = match self.mode {
-            ModeArgs { ship: true, .. } => (DeliverMode::Merge, DeliveryMode::Merge),
-            ModeArgs { pr: true, .. } => (DeliverMode::PullRequest, DeliveryMode::PullRequest),
-            ModeArgs { .. } => (DeliverMode::Push, DeliveryMode::Push),
+        let mode = match self.mode {
+            ModeArgs { ship: true, .. } => DeliverMode::Merge,
+            ModeArgs { pr: true, .. } => DeliverMode::PullRequest,
+            ModeArgs { .. } => DeliverMode::Push,
         };
         let successor_id = RunId::generate();
         let params = Deliver {
@@ -130,7 +129,7 @@ impl DeliverArgs {
             successor_run_id: Some(successor_id.clone()),
             delivery: self.commit.options(),
             include_uncommitted: self.include_uncommitted,
-            secrets: earlier.secrets(Some(delivery)).await?,
+            secrets: earlier.secrets(Some(mode.into())).await?,
         };
         let call = target.call_with_retries::<RunDeliver>(&params);
         let was_in_place = target.working_directory(&params.run_id).is_some();

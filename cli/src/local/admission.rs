@@ -115,8 +115,8 @@ impl LocalRuns {
         }
         let _lock = self.lock_admission()?;
         let controller = self.controller(run_id)?;
-        let earlier_config = controller.read_config()?;
         let mut config = controller.read_config()?;
+        let earlier_place = (config.has_own_workspace, config.checkout.clone());
         if adds_delivery {
             leave_users_directories(&mut config)?;
         }
@@ -142,8 +142,7 @@ impl LocalRuns {
             .any(|summary| summary.run.header.run_id == *successor_id)
         {
             let _ = fs::remove_file(&link);
-            config.has_own_workspace = earlier_config.has_own_workspace;
-            config.checkout = earlier_config.checkout;
+            (config.has_own_workspace, config.checkout) = earlier_place;
             controller.write_config(&config)?;
         }
         result

@@ -14,7 +14,7 @@ use zeroshot_protocol::text::Name;
 
 use crate::check::{Admitted, contracts};
 use crate::short::build::{self, NO_ITEMS, name, path};
-use crate::short::{DeliveryMode, delivery_worker};
+use crate::short::delivery_worker;
 
 /// The rounds of a loop that is added. The first one has the finished run's results.
 const ROUNDS: u8 = 6;
@@ -114,11 +114,7 @@ fn continuation(route: &[&Node]) -> Continuation {
 
 /// Returns the delivery's node. It keeps the input and the feedback of the one that it replaces.
 fn delivery_node(earlier: Option<&Executable>, mode: DeliverMode) -> (Executable, Delivery) {
-    let (worker, kind) = delivery_worker(match mode {
-        DeliverMode::Push => DeliveryMode::Push,
-        DeliverMode::PullRequest => DeliveryMode::PullRequest,
-        DeliverMode::Merge => DeliveryMode::Merge,
-    });
+    let (worker, kind) = delivery_worker(mode.into());
     let outcomes = build::labels(
         contracts::delivery_labels(kind)
             .iter()

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 use zeroshot_error::{Error, Result, ensure};
 use zeroshot_host::{directories, run_blocking};
@@ -47,8 +46,7 @@ pub async fn store(
     if run.events.has_secret(&String::from_utf8_lossy(&archive)) {
         return Ok(None);
     }
-    let id = hex::encode(&Sha256::digest(&archive)[..20]);
-    let id = id.parse().map_err(Error::permanent)?;
+    let id = ObjectId::of_content(&archive);
     packs::upload_bytes(run, &id, &archive).await?;
     Ok(Some(id))
 }

@@ -69,7 +69,7 @@ impl Command {
             Self::Steer { addition, .. } => json::to_string(&(&addition.author, &addition.text)),
             Self::Decide(verdict) => json::to_string(verdict),
         };
-        format!("{:x}", Sha256::digest(content))
+        hex::encode(Sha256::digest(content))
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use sha2::{Digest, Sha256};
 use zeroshot_executor::ExecutorFactory;
 use zeroshot_protocol::api::AttachmentUpload;
 use zeroshot_protocol::attachments::{
@@ -21,8 +20,6 @@ use crate::auth::{Authorized, Caller};
 /// The limit on a team's parts whose runs have not been submitted.
 const MAX_WAITING_BYTES: i64 = 1 << 30;
 const MAX_PARTS: usize = 1000;
-/// The length of an object id, under which a part is stored.
-const ID_BYTES: usize = 20;
 
 impl Service {
     pub async fn upload_part(
@@ -37,9 +34,7 @@ impl Service {
         }
         let team = caller.team();
         let sizes = self.store.upload_sizes(team, &run_id).await?;
-        let id = hex::encode(&Sha256::digest(&bytes)[..ID_BYTES])
-            .parse()
-            .map_err(invalid)?;
+        let id = ObjectId::of_content(&bytes);
         let total_bytes = sizes.values().sum::<u64>() + bytes.len() as u64;
         if !sizes.contains_key(&id) && (total_bytes > MAX_TOTAL_BYTES || sizes.len() >= MAX_PARTS) {
             return Err(too_large());

@@ -8,10 +8,10 @@ use zeroshot_protocol::api::{RunCheckpoints, RunDiscard, RunRef, RunResume};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed};
 use zeroshot_protocol::status::{RunStatus, State};
+use zeroshot_protocol::submission::SentSecrets;
 use zeroshot_store::{self as store, Definition, RunNumber, RunRecord};
 
 use super::pagination::page_size;
-use super::secrets::SubmittedSecrets;
 use super::state::Service;
 use super::submit::new_run_id;
 use super::successors::Successor;
@@ -71,12 +71,12 @@ impl Service {
             return Ok(resumed);
         };
         let (record, replayed) = self.load_history(number).await?;
-        let submitted = SubmittedSecrets {
+        let submitted = SentSecrets {
             connections: resume.connections,
-            git: resume.git_credentials,
+            git_credentials: resume.git_credentials,
             github_token: resume.github_token,
             commit_identity: resume.commit_identity,
-            prefers_sent: resume.prefer_sent_secrets,
+            prefer_sent_secrets: resume.prefer_sent_secrets,
         };
         let is_replaced = resume.process.is_some();
         let (definition, secrets) = match resume.process {

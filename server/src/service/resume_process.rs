@@ -6,11 +6,10 @@ use zeroshot_engine::run::ChangedProcess;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::keys::Scope;
 use zeroshot_protocol::resume::{NewProcess, RunProcess};
-use zeroshot_protocol::submission::Secrets;
+use zeroshot_protocol::submission::{Secrets, SentSecrets};
 use zeroshot_store::{Definition, RunRecord};
 
 use super::graph_checks::admit;
-use super::secrets::SubmittedSecrets;
 use super::source_access::check_repository;
 use super::state::Service;
 use super::submit::check_may_submit_graph;
@@ -22,7 +21,7 @@ impl Service {
         &self,
         caller: &Caller,
         run: &RunRecord,
-        submitted: SubmittedSecrets,
+        submitted: SentSecrets,
     ) -> Result<(Definition, Secrets), Error> {
         let definition = &run.definition;
         let earlier = self.secrets_of(run);
@@ -57,7 +56,7 @@ impl Service {
         caller: &Caller,
         run: &RunRecord,
         process: NewProcess,
-        submitted: SubmittedSecrets,
+        submitted: SentSecrets,
     ) -> Result<(Definition, Secrets), Error> {
         let earlier = &run.definition;
         let source = run.header.source.as_ref();

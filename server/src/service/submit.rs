@@ -10,13 +10,12 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::status::RunHeader;
-use zeroshot_protocol::submission::{Submission, Submit};
+use zeroshot_protocol::submission::{SentSecrets, Submission, Submit};
 use zeroshot_protocol::text::Label;
 use zeroshot_store::{Definition, NewRun, ProfileUse};
 
 use super::errors::{forbidden, invalid};
 use super::graph_checks::admit;
-use super::secrets::SubmittedSecrets;
 use super::source_access::check_repository;
 use super::state::Service;
 use super::usage;
@@ -50,12 +49,12 @@ impl Service {
         digest: String,
         profile: Option<ProfileUse>,
     ) -> Result<RunRef, Error> {
-        let submitted = SubmittedSecrets {
+        let submitted = SentSecrets {
             connections: submit.connections,
-            git: submit.git_credentials,
+            git_credentials: submit.git_credentials,
             github_token: submit.github_token,
             commit_identity: submit.commit_identity,
-            prefers_sent: submit.prefer_sent_secrets,
+            prefer_sent_secrets: submit.prefer_sent_secrets,
         };
         let Submission {
             title,

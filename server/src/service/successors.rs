@@ -5,10 +5,9 @@ use zeroshot_protocol::api::{Method, RunRef};
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::follow_up::SentSecrets;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::status::RunHeader;
-use zeroshot_protocol::submission::Secrets;
+use zeroshot_protocol::submission::{Secrets, SentSecrets};
 use zeroshot_store::{Definition, NewRun, Predecessor, RunRecord, StoredRun};
 
 use super::errors::invalid;
@@ -141,7 +140,7 @@ impl Service {
         if !run.has_only_secrets_of(caller.name()) {
             run.encrypted_secrets = None;
         }
-        self.keep_process(caller, run, sent.into()).await
+        self.keep_process(caller, run, sent).await
     }
 
     /// Queues the successor, or returns the one that the same request has queued meanwhile.

@@ -6,9 +6,9 @@ use zeroshot_protocol::api::{SourceResolve, TaskResolve};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::issue_url::{IssueUrl, ResolveTask, Task};
 use zeroshot_protocol::source::{Address, Remote, Repository, ResolveSource, Source};
+use zeroshot_protocol::submission::SentSecrets;
 
 use super::errors::invalid;
-use super::secrets::SubmittedSecrets;
 use super::source_access::check_repository;
 use super::state::Service;
 use crate::auth::Authorized;
@@ -30,7 +30,7 @@ impl Service {
         self.check_directory(&address)?;
         check_repository(&caller, Some(&address))?;
         let sources = self
-            .secret_sources(&caller, None, SubmittedSecrets::default())
+            .secret_sources(&caller, None, SentSecrets::default())
             .await?;
         let (credentials, transport) = sources.git_access_for(&address, connection.as_ref())?;
         let found = zeroshot_executor::find_tip(address.clone(), credentials, transport, branch);
@@ -67,11 +67,11 @@ impl Service {
             connection,
             ..
         } = requested;
-        let submitted = SubmittedSecrets {
-            git: requested.git_credentials,
+        let submitted = SentSecrets {
+            git_credentials: requested.git_credentials,
             github_token: requested.github_token,
-            prefers_sent: requested.prefer_sent_secrets,
-            ..SubmittedSecrets::default()
+            prefer_sent_secrets: requested.prefer_sent_secrets,
+            ..SentSecrets::default()
         };
         let issue_url: IssueUrl = url.parse().map_err(invalid)?;
         let default_repository = || format!("{}.git", issue_url.repository).parse::<Repository>();

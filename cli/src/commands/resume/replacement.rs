@@ -98,11 +98,7 @@ impl ReplacementArgs {
             Some(&environment),
             uses_users_tools,
         );
-        // Someone else may have chosen the source's host.
-        let git_credentials = match run.source.as_ref().filter(|_| is_own) {
-            Some(source) => earlier.git_credentials(source, DeliveryMode::of(&process.graph))?,
-            None => None,
-        };
+        let git_credentials = earlier.git_credentials(is_own, DeliveryMode::of(&process.graph))?;
         let process = match server_profile {
             Some(profile) => NewProcess::Profile {
                 profile,

@@ -80,7 +80,7 @@ impl Run {
     }
 
     /// Keeps a delivery's rejection for the next worker, if the graph does not pass it on.
-    pub(super) fn update_remote_news(&mut self, config: &NodeConfig, answer: &Value) {
+    pub(super) fn update_remote_changes(&mut self, config: &NodeConfig, answer: &Value) {
         if config.is_worker() {
             self.task.remote_changes = None;
         } else if config.role == Role::Delivery

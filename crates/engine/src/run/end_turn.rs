@@ -178,7 +178,7 @@ impl Run {
     pub(super) fn complete_execution(&mut self, mut execution: Execution, mut answer: Value) {
         Self::apply_waivers(&mut execution, &mut answer);
         self.add_comments(std::mem::take(&mut execution.comments));
-        self.update_remote_news(&execution.config, &answer);
+        self.update_remote_changes(&execution.config, &answer);
         let attempt = &execution.attempt;
         let config = &execution.config;
         let turn = &execution.turn;

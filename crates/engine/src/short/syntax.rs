@@ -15,6 +15,7 @@ use zeroshot_protocol::approval::Approval;
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::constraints::Pattern;
 use zeroshot_protocol::environment::Environment;
+use zeroshot_protocol::follow_up::DeliverMode;
 use zeroshot_protocol::graph::{Count, Instructions, Labels, NonEmpty};
 use zeroshot_protocol::graph::{Delivery, Graph};
 use zeroshot_protocol::head_branch::HeadBranch;
@@ -306,6 +307,16 @@ pub enum DeliveryMode {
     Merge,
     /// Posts the output `body` on the issue or pull request at the input's `url`.
     Comment,
+}
+
+impl From<DeliverMode> for DeliveryMode {
+    fn from(mode: DeliverMode) -> Self {
+        match mode {
+            DeliverMode::Push => Self::Push,
+            DeliverMode::PullRequest => Self::PullRequest,
+            DeliverMode::Merge => Self::Merge,
+        }
+    }
 }
 
 impl DeliveryMode {

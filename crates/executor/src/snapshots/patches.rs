@@ -1,7 +1,6 @@
 //! Stores a run's change as a patch, so that any server can serve it without the source.
 
-use sha2::{Digest, Sha256};
-use zeroshot_error::{Context, Error, Result, ensure};
+use zeroshot_error::{Context, Result, ensure};
 use zeroshot_git::PathList;
 use zeroshot_ledger::{Patch, WorkspaceState};
 use zeroshot_protocol::ids::ObjectId;
@@ -86,8 +85,7 @@ async fn store_up_to(run: &RunContext, tree: ObjectId, max_bytes: u64) -> Result
         "the change is over {} MiB",
         max_bytes >> 20
     );
-    let digest = hex::encode(&Sha256::digest(format!("{base} {tree}"))[..20]);
-    let id = digest.parse().map_err(Error::permanent)?;
+    let id = ObjectId::of_content(format!("{base} {tree}"));
     packs::upload(run, &id, file.path()).await?;
     let id = Some(id);
     Ok((Patch { id, base, tree }, bytes))

@@ -46,7 +46,7 @@ impl SecretSources<'_> {
             Address::Https(_) => GitCredentials::HTTPS_FIELDS,
             Address::Ssh(_) => GitCredentials::SSH_FIELDS,
         };
-        if !self.submitted.prefers_sent
+        if !self.submitted.prefer_sent_secrets
             && let Some((credentials, stored)) = self.usable_stored_git(named, &address)
         {
             return Ok((Some(credentials), Some(stored)));
@@ -74,9 +74,12 @@ impl SecretSources<'_> {
             )),
             _ if named.is_none()
                 && self.is_local
-                && matches!(self.submitted.git, Some(GitCredentials::User { .. })) =>
+                && matches!(
+                    self.submitted.git_credentials,
+                    Some(GitCredentials::User { .. })
+                ) =>
             {
-                Ok((self.submitted.git.clone(), None))
+                Ok((self.submitted.git_credentials.clone(), None))
             }
             _ if named.is_none() && matches!(address, Address::Https(_)) => Ok((None, None)),
             _ => Err(missing_values_error(&format!(
@@ -147,13 +150,15 @@ impl SecretSources<'_> {
 
     /// Returns the credentials for the address that came with the request.
     fn sent_git(&self, named: Option<&ConnectionKey>, address: &Address) -> Option<GitCredentials> {
-        match (address, &self.submitted.git, named) {
+        match (address, &self.submitted.git_credentials, named) {
             (
                 Address::Https(_),
                 Some(GitCredentials::Https { .. } | GitCredentials::GithubApp { .. }),
                 _,
             )
-            | (Address::Ssh(_), Some(GitCredentials::Ssh { .. }), _) => self.submitted.git.clone(),
+            | (Address::Ssh(_), Some(GitCredentials::Ssh { .. }), _) => {
+                self.submitted.git_credentials.clone()
+            }
             (_, _, Some(key)) => {
                 GitCredentials::from_values(self.submitted.connections.get(key)?, address)
             }

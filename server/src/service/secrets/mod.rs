@@ -13,4 +13,3 @@ mod resume;
 mod sources;
 
 pub use self::model_endpoints::is_model_key;
-pub use self::sources::SubmittedSecrets;

@@ -44,7 +44,8 @@ impl SecretSources<'_> {
         let mut connections = ConnectionValues::new();
         let mut used_connections = UsedConnections::default();
         let mut missing = Vec::new();
-        used_connections.prefers_sent = self.submitted.prefers_sent || self.earlier_preferred_sent;
+        used_connections.prefers_sent =
+            self.submitted.prefer_sent_secrets || self.earlier_preferred_sent;
         let environment = self.machine.applicable(environment);
         for (key, names) in requirements(plan, Some(&environment), None) {
             if names.contains("ZEROSHOT_API_KEY") {

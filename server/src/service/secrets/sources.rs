@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 
 use zeroshot_executor::Machine;
-use zeroshot_protocol::commit_identity::CommitIdentity;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::follow_up::SentSecrets;
 use zeroshot_protocol::location::RepositoryScope;
 use zeroshot_protocol::network::HostPattern;
 use zeroshot_protocol::plan::ConnectionKey;
-use zeroshot_protocol::submission::{ConnectionValues, Secret};
+use zeroshot_protocol::submission::SentSecrets;
 use zeroshot_protocol::teams::Owner;
 use zeroshot_store::{ProfileUse, StoredConnection};
 
@@ -20,28 +18,6 @@ use crate::service::connection_access::check_nodes_may_use;
 use crate::service::git_connections::Values;
 use crate::service::state::Service;
 
-/// The secrets that came with a request.
-#[derive(Default)]
-pub struct SubmittedSecrets {
-    pub connections: ConnectionValues,
-    pub git: Option<GitCredentials>,
-    pub github_token: Option<Secret>,
-    pub commit_identity: Option<CommitIdentity>,
-    pub prefers_sent: bool,
-}
-
-impl From<SentSecrets> for SubmittedSecrets {
-    fn from(sent: SentSecrets) -> Self {
-        Self {
-            connections: sent.connections,
-            git: sent.git_credentials,
-            github_token: sent.github_token,
-            commit_identity: sent.commit_identity,
-            prefers_sent: sent.prefer_sent_secrets,
-        }
-    }
-}
-
 /// Everything that a run's secrets may come from.
 pub struct SecretSources<'a> {
     pub(super) caller: &'a Caller,
@@ -49,7 +25,7 @@ pub struct SecretSources<'a> {
     pub(super) is_local: bool,
     pub(super) machine: &'a Machine,
     pub(super) profile: Option<&'a ProfileUse>,
-    pub(super) submitted: SubmittedSecrets,
+    pub(super) submitted: SentSecrets,
     pub(super) earlier_git: EarlierGit,
     /// The repositories that the run may read before the caller's own limits apply. `None` allows
     /// only its source.
@@ -74,7 +50,7 @@ impl Service {
         &'a self,
         caller: &'a Caller,
         profile: Option<&'a ProfileUse>,
-        mut submitted: SubmittedSecrets,
+        mut submitted: SentSecrets,
     ) -> Result<SecretSources<'a>, Error> {
         // CI systems give an empty string for a secret that is not set.
         submitted.connections.retain(|_, values| {
@@ -116,7 +92,7 @@ impl SecretSources<'_> {
 
     pub(super) fn stored_comes_first(&self, key: &ConnectionKey) -> bool {
         let is_usable = |stored| check_nodes_may_use(self.caller, self.profile, stored).is_ok();
-        !self.submitted.prefers_sent && self.find_stored(key).is_some_and(is_usable)
+        !self.submitted.prefer_sent_secrets && self.find_stored(key).is_some_and(is_usable)
     }
 
     pub(super) fn decrypt(&self, stored: &StoredConnection) -> Result<Values, Error> {
