@@ -4,7 +4,7 @@
 
 The server prints its Git URL. DIRECTORY contains `app.git`, `server.pem`, `server.key` and, for a
 GitHub App with id 7, `app.pub`. Tests control the server with `POST /control`, where the body
-`{"do": NAME, ...}` calls the method `do_NAME` in `forge.py`.
+`{"do": NAME, ...}` calls the method `do_NAME` in `forge.py` or `activity.py`.
 """
 
 import gzip
@@ -16,6 +16,7 @@ import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import clock
 from github import GitHub
 from gitlab import GitLab
 from web import HttpError, Reply, Request
@@ -84,6 +85,10 @@ class Handler(BaseHTTPRequestHandler):
                 reply = Reply(304, b"", reply.headers)
         forge.requests.append(f"{request.method} {request.path} {reply.status}")
         return reply, effect
+
+    def date_time_string(self, timestamp: float | None = None) -> str:
+        """Returns the value of the `Date` header, which `send_response` adds to every reply."""
+        return super().date_time_string(clock.now() if timestamp is None else timestamp)
 
     def log_message(self, *_):
         pass

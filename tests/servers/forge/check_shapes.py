@@ -172,7 +172,12 @@ def call_every_operation(client, directory):
     call("PATCH", "/pulls/1", 200, {"body": "Text"})
     client.control("pull", branch="two", title="Two")
     client.control("issue", title="Three", body="Text")
-    call("POST", "/issues/1/comments", 201, {"body": "Text"}, app_token)
+    client.control("pull", branch="four", title="Four", author="outsider", fork=True)
+    for number in (1, 3):
+        client.control("label", number=number, author="triager", name="bug")
+    comment = call("POST", "/issues/1/comments", 201, {"body": "Text"}, app_token)["id"]
+    call("PATCH", f"/issues/comments/{comment}", 200, {"body": "Edited"}, app_token)
+    call("PATCH", f"/issues/comments/{comment}", 422, {})
     call("POST", "/issues/1/comments", 422, {})
     for author in ("writer", "stranger", "bot"):
         for kind in ("general", "inline", "review"):
@@ -187,6 +192,7 @@ def call_every_operation(client, directory):
     for path in (
         "/pulls/1/reviews",
         "/pulls/1/comments",
+        "/pulls/4",
         "/issues/1",
         "/issues/3",
         "/issues/1/comments",
@@ -194,7 +200,7 @@ def call_every_operation(client, directory):
         call("GET", path)
     for path in ("/pulls/9", "/issues/9", "/branches/none", "/collaborators/nobody/permission"):
         call("GET", path, 404)
-    for login in ("writer", "stranger", "linter%5Bbot%5D"):
+    for login in ("writer", "triager", "stranger", "linter%5Bbot%5D"):
         call("GET", f"/collaborators/{login}/permission")
     for is_on in (True, False):
         client.control(

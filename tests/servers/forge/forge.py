@@ -9,17 +9,18 @@ merge status. After any change of head or base, two reads show no merge status.
 
 import base64
 import inspect
-import itertools
 import re
 import time
 from collections import Counter
 from dataclasses import replace
 from urllib.parse import unquote
 
+import clock
 import effects
-from model import TOKENS, USERS, Comment, Issue, Job, PullRequest
+from activity import Activity, check_user
+from model import TOKENS, Comment, Issue, Job, PullRequest
 from repository import ZERO_SHA, Repository, ref_updates
-from web import HttpError, Reply, page
+from web import HttpError, Json, Reply, page
 
 DEFAULT_SETTINGS = {
     "required": [],
@@ -40,10 +41,12 @@ DEFAULT_SETTINGS = {
     # Whether GitHub shows `blocked` for every pull request that must use the merge queue.
     "queueBlocks": False,
     "retiredVersions": [],
+    # How many seconds the forge's clock is ahead of the real one.
+    "clock_offset": 0,
 }
 
 
-class Forge:
+class Forge(Activity):
     """The base class of both fakes.
 
     A subclass defines the attributes `vendor`, `repository_path` and `pull_refs`, and the methods
@@ -54,21 +57,19 @@ class Forge:
     """
 
     def __init__(self, directory, origin, log_origin):
+        super().__init__()
         self.directory = directory
         self.origin = origin
         self.log_origin = log_origin
         self.web_url = origin + self.repository_path
         self.repository = Repository(directory / "app.git")
         self.settings = dict(DEFAULT_SETTINGS)
-        self.ids = itertools.count(5001)
-        self.issues = {}
         self.jobs = {}
         # Maps each installation token of the GitHub App to its expiry time.
         self.app_tokens = {}
         self.token_uses = Counter()
         self.reruns = []
         self.faults = []
-        self.posted_comments = []
         self.effects = []
         self.violations = []
         self.requests = []
@@ -181,7 +182,7 @@ class Forge:
             (
                 pull
                 for pull in self.pulls()
-                if (pull.branch, pull.base, pull.state) == (branch, base, "open")
+                if (pull.branch, pull.base, pull.state) == (branch, base, "open") and not pull.fork
             ),
             None,
         )
@@ -191,7 +192,7 @@ class Forge:
         pulls = [pull for pull in self.pulls() if pull.state == "open"]
         branches = self.repository.branches() if pulls else {}
         for pull in pulls:
-            head = branches.get(pull.branch)
+            head = pull.head if pull.fork else branches.get(pull.branch)
             base_sha = branches.get(pull.base)
             if not head or not base_sha:
                 self.close(pull)
@@ -201,6 +202,7 @@ class Forge:
                         ("one", "list"), (pull.head, pull.shown_status)
                     )
                     pull.heads.append(head)
+                    self.record(pull, pull.author, "pushed", head=head)
                     pull.queued = False
                     self.comment(pull, pull.author, f"added 1 commit\n\n* {head[:8]}", "system")
                 pull.base_sha = base_sha
@@ -231,47 +233,53 @@ class Forge:
     def is_behind(self, pull):
         return self.settings["upToDate"] and not self.repository.contains(pull.head, pull.base_sha)
 
-    def open_pull(self, author, branch, base):
+    def open_pull(self, author, branch, base, fork=False):
         branches = self.repository.branches()
+        if fork and branch not in branches:
+            head = self.repository.commit(branches[base] + "^{tree}", [branches[base]], branch)
+        else:
+            head = branches[branch]
         number = len(self.issues) + 1
         pull = PullRequest(
             number,
             author,
             branch=branch,
             base=base,
-            heads=[branches[branch]],
+            heads=[head],
+            fork=fork,
             base_sha=branches[base],
         )
         self.issues[number] = pull
+        self.record(pull, author, "pushed", head=head)
         self.reset_merge_status(pull)
         self.comment(pull, "writer", "assigned to @writer", "system")
         return pull
 
-    def edit(self, pull, title, body):
-        if title is not None:
-            pull.title = title.strip()
-            self.effects += effects.mentions(
-                effects.strip_code(self.vendor, title)
-            ) + effects.closings(self.vendor, title)
-        if body is not None:
-            pull.body = self.scan(body, closes=True)
+    def scan_title(self, title: str | None) -> str | None:
+        """Records the side effects of a pull request's title, and returns it as it is stored."""
+        if title is None:
+            return None
+        self.effects += effects.mentions(effects.strip_code(self.vendor, title))
+        self.effects += effects.closings(self.vendor, title)
+        return title.strip()
 
-    def comment(self, issue, author, text, kind):
-        issue.comments.append(
-            Comment(next(self.ids), author, text, kind, getattr(issue, "head", None))
-        )
-        return issue.comments[-1]
-
-    def post(self, issue, author, text):
-        self.posted_comments.append({"number": issue.number, "body": text})
-        return self.comment(issue, author, text, "general")
+    def scan_body(self, body: str | None) -> str | None:
+        """Records the side effects of a pull request's body, and returns it as it is stored."""
+        return None if body is None else self.scan(body, closes=True)
 
     def lacks_approval(self, pull: PullRequest) -> bool:
         return bool(self.settings["approval"]) and not pull.approvals
 
-    def close(self, issue):
+    def close(self, issue: Issue, actor: str = "writer") -> None:
+        if issue.state == "open":
+            self.record(issue, actor, "closed")
         issue.state = "closed"
         issue.queued = False
+
+    def reopen(self, issue: Issue, actor: str) -> None:
+        if issue.state == "closed":
+            self.record(issue, actor, "reopened")
+        issue.state = "open"
 
     def check_expected_head(self, pull, sha):
         """Returns whether a merge that expects the head `sha` may proceed.
@@ -293,8 +301,10 @@ class Forge:
         ):
             pull.merge_commit = None
             raise HttpError(405, "Base branch was modified. Review and try the merge again.")
-        self.repository.git("update-ref", "-d", f"refs/heads/{pull.branch}")
+        if not pull.fork:
+            self.repository.git("update-ref", "-d", f"refs/heads/{pull.branch}")
         self.scan_commits(pull.merge_commit, pull.base_sha, pull.head)
+        self.record(pull, "writer", "merged")
         pull.state = "merged"
         pull.queued = False
 
@@ -321,22 +331,13 @@ class Forge:
     def do_configure(self, **settings):
         if unknown := settings.keys() - DEFAULT_SETTINGS.keys():
             raise KeyError(unknown)
+        clock.offset = float(settings.get("clock_offset", clock.offset))
         self.settings |= settings
-
-    def do_comment(self, number, text, author="writer", kind="general"):
-        if author not in USERS or kind not in ("general", "inline", "review"):
-            raise ValueError(author, kind)
-        self.comment(self.issues[number], author, text, kind)
 
     def do_resolve(self, number, text):
         """Resolves the thread of each comment with this text."""
         for comment in self.issues[number].comments:
             comment.resolved |= comment.text == text
-
-    def do_edit(self, number, **fields):
-        """Sets a pull request's `title`, `body` or `labels`, as a person would."""
-        for name, value in fields.items():
-            setattr(self.issues[number], name, value)
 
     def do_token(self, seconds):
         """Makes one fixed installation token valid for this long, and returns it."""
@@ -346,14 +347,25 @@ class Forge:
     def do_approve(self, number: int, author: str) -> None:
         pull = self.issues[number]
         pull.approvals.append(Comment(next(self.ids), author, "", "approval", pull.head))
+        pull.history.append(pull.approvals[-1])
+        self.on_comment_saved(pull)
 
-    def do_issue(self, title, body=""):
+    def do_issue(self, title: str, body: str = "", author: str = "writer") -> Json:
+        check_user(author)
         number = len(self.issues) + 1
-        self.issues[number] = Issue(number, "writer", title, body)
+        self.issues[number] = Issue(number, author, title, body)
         return {"number": number, "url": self.url(self.issues[number])}
 
-    def do_pull(self, branch, title, body=""):
-        pull = self.open_pull("writer", branch, "main")
+    def do_pull(
+        self, branch: str, title: str, body: str = "", author: str = "writer", fork: bool = False
+    ) -> Json:
+        """Opens a pull request.
+
+        With `fork`, the head is in the author's fork. It is the commit of this repository's
+        `branch`, or a new empty commit if there is no such branch.
+        """
+        check_user(author)
+        pull = self.open_pull(author, branch, "main", fork)
         pull.title = title
         pull.body = body
         return {"number": pull.number, "url": self.url(pull)}
@@ -404,6 +416,14 @@ class Forge:
     def do_clear_faults(self) -> None:
         self.faults.clear()
 
+    def count_requests(self) -> dict[str, Counter[str]]:
+        """Returns the number of replies by "METHOD PATH", and then by status."""
+        counts = {}
+        for line in self.requests:
+            request, _, status = line.rpartition(" ")
+            counts.setdefault(request, Counter())[status] += 1
+        return counts
+
     def do_state(self):
         names = (
             "number",
@@ -422,11 +442,15 @@ class Forge:
                 {name: getattr(pull, name) for name in names} | {"mergeCommit": pull.merge_commit}
                 for pull in self.pulls()
             ],
-            "comments": self.posted_comments,
+            "comments": [
+                {"number": number, "id": comment.id, "body": comment.text, "edits": comment.edits}
+                for number, comment in self.posted_comments
+            ],
             "effects": list(dict.fromkeys(self.effects)),
             "reruns": self.reruns,
             "tokens": len(self.app_tokens),
             "faultsLeft": sum(fault["times"] for fault in self.faults),
             "violations": self.violations,
             "requests": self.requests,
+            "requestCounts": self.count_requests(),
         }

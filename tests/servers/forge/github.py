@@ -5,19 +5,29 @@ import time
 
 import github_app
 import github_graphql
+from clock import timestamp
 from github_ci import GitHubCi
 from github_errors import check_lengths, or_404, validation_error
+from github_issues import GitHubIssues
 from github_shapes import APP_PERMISSIONS, LOGINS, Shapes
-from model import LABELS, WRITERS, PullRequest
-from web import HttpError, Reply, route, timestamp
+from model import LABELS, WRITERS
+from web import HttpError, Reply, route
 
 VERSIONS = ("2022-11-28", "2026-03-10")
 TEAMS = ("core",)
 # The repository is public, so `stranger` may read it without being one of these.
-COLLABORATORS = ("writer", "pusher", "reader")
+COLLABORATORS = ("writer", "pusher", "reader", "triager")
+ROLES = {
+    "writer": "admin",
+    "pusher": "write",
+    "triager": "triage",
+    "reader": "read",
+    "stranger": "read",
+    "outsider": "read",
+}
 
 
-class GitHub(GitHubCi):
+class GitHub(GitHubCi, GitHubIssues):
     vendor = "github"
     repository_path = "/acme/app"
     pull_refs = "refs/pull"
@@ -232,11 +242,10 @@ class GitHub(GitHubCi):
     @route("GET", "/collaborators/([^/]+)/permission")
     def get_permission(self, _, login):
         name = or_404(next((name for name in LOGINS if LOGINS[name] == login), None))
-        role = {"writer": "admin", "pusher": "write", "reader": "read", "stranger": "read"}.get(
-            name, ""
-        )
+        role = ROLES.get(name, "")
         return {
-            "permission": role or "none",
+            # This field has only the older roles, so it shows `triage` as `read`.
+            "permission": "read" if role == "triage" else role or "none",
             "role_name": role,
             "user": self.shapes.user(name) | {"role_name": role},
         }
@@ -250,7 +259,7 @@ class GitHub(GitHubCi):
             for pull in self.pulls()[:: 1 if request.query.get("direction") == "asc" else -1]
             if state in ("all", "open" if pull.state == "open" else "closed")
             # GitHub ignores a `head` filter that has no owner.
-            and (":" not in head or head == f"acme:{pull.branch}")
+            and (":" not in head or head == self.shapes.head_label(pull))
             and request.query.get("base", pull.base) == pull.base
         ]
         return self.page(
@@ -278,7 +287,8 @@ class GitHub(GitHubCi):
             raise validation_error(f"No commits between {base} and {branch}")
         pull = self.open_pull(request.user, branch, base)
         pull.draft = fields.get("draft", False)
-        self.edit(pull, fields["title"], fields.get("body"))
+        pull.title = self.scan_title(fields["title"])
+        pull.body = self.scan_body(fields.get("body")) or ""
         return Reply(201, self.shapes.pull(pull, pull.head, None))
 
     @route("GET", r"/pulls/(\d+)")
@@ -296,12 +306,6 @@ class GitHub(GitHubCi):
     @route("GET", "/teams")
     def list_teams(self, request):
         return self.page(request, [{"name": name.title(), "slug": name} for name in TEAMS])
-
-    @route("POST", r"/issues/(\d+)/labels")
-    def add_labels(self, request, number):
-        pull = self.pull(number)
-        pull.labels = list(dict.fromkeys(pull.labels + request.json()["labels"]))
-        return [{"name": name} for name in pull.labels]
 
     @route("POST", r"/pulls/(\d+)/requested_reviewers")
     def request_reviews(self, request, number):
@@ -322,11 +326,12 @@ class GitHub(GitHubCi):
         check_lengths(fields)
         if "state" in fields and pull.state == "merged":
             raise validation_error("state cannot be changed. The pull request has been merged.")
-        self.edit(pull, fields.get("title"), fields.get("body"))
+        title = self.scan_title(fields.get("title"))
+        self.edit(pull, request.user, title, self.scan_body(fields.get("body")))
         if fields.get("state") == "closed":
-            self.close(pull)
+            self.close(pull, request.user)
         elif fields.get("state") == "open":
-            pull.state = "open"
+            self.reopen(pull, request.user)
         return self.shapes.pull(pull, *pull.stale_reads.get("one", (pull.head, pull.shown_status)))
 
     @route("PUT", r"/pulls/(\d+)/merge")
@@ -360,10 +365,7 @@ class GitHub(GitHubCi):
             for comment in pull.comments
             if comment.kind in ("review", "inline")
         ]
-        reviews += [
-            self.shapes.review(pull, approval) | {"state": "APPROVED"}
-            for approval in pull.approvals
-        ]
+        reviews += [self.shapes.review(pull, approval) for approval in pull.approvals]
         return self.page(request, reviews)
 
     @route("GET", r"/pulls/(\d+)/comments")
@@ -377,37 +379,6 @@ class GitHub(GitHubCi):
                 if comment.kind == "inline"
             ],
         )
-
-    @route("GET", r"/issues/(\d+)")
-    def get_issue(self, _, number):
-        issue = or_404(self.issues.get(int(number)))
-        urls = dict.fromkeys(("html_url", "diff_url", "patch_url"), self.url(issue))
-        urls["url"] = f"{self.shapes.api}/pulls/{number}"
-        return self.shapes.issue(issue) | (
-            {"pull_request": urls} if isinstance(issue, PullRequest) else {}
-        )
-
-    @route("GET", r"/issues/(\d+)/comments")
-    def list_comments(self, request, number):
-        issue = or_404(self.issues.get(int(number)))
-        return self.page(
-            request,
-            [
-                self.shapes.comment(issue, comment)
-                for comment in issue.comments
-                if comment.kind == "general"
-            ],
-        )
-
-    @route("POST", r"/issues/(\d+)/comments")
-    def create_comment(self, request, number):
-        issue = or_404(self.issues.get(int(number)))
-        fields = request.json()
-        if not fields.get("body"):
-            raise validation_error("body cannot be blank", "IssueComment")
-        check_lengths(fields, "IssueComment")
-        comment = self.post(issue, request.user, self.scan(fields["body"], closes=False))
-        return Reply(201, self.shapes.comment(issue, comment))
 
     @route("GET", "/installation")
     def get_installation(self, _):

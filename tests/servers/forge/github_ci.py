@@ -4,10 +4,11 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
+from clock import timestamp
 from forge import Forge
 from github_errors import or_404
 from github_shapes import UNFINISHED, job_status
-from web import HttpError, Reply, route, timestamp
+from web import HttpError, Reply, route
 
 NOT_ACCESSIBLE = "Resource not accessible by personal access token"
 

@@ -1,13 +1,14 @@
-"""The part of GitHub's GraphQL API that merges, approvals and review threads need.
+"""The part of GitHub's GraphQL API that merges, approvals, review threads and triggers need.
 
 As on GitHub, an error has the HTTP status 200.
 """
 
 import re
 
+from clock import timestamp
 from forge import Forge
 from model import WRITERS
-from web import PAGE_SIZE, HttpError
+from web import PAGE_SIZE, HttpError, Json
 
 TYPES = {
     "owner": "String!",
@@ -36,6 +37,8 @@ def answer(forge, request):
     if query.lstrip().startswith("mutation"):
         mutate = dequeue if "dequeuePullRequest" in query else enqueue
         data = mutate(forge, request.user, query, variables)
+    elif "issueOrPullRequest" in query:
+        data = issue_or_pull_request(forge, query, variables)
     else:
         pull = next(
             (pull for pull in forge.pulls() if pull.number == variables.get("number")), None
@@ -69,6 +72,21 @@ def answer(forge, request):
     query = re.sub(r"\.\.\. on \w+ \{([^{}]*)\}", r"\1", query)
     tokens = re.findall(r"\w+|[{}]", re.sub(r"\([^)]*\)", "", query).partition("{")[2])
     return {"data": select(tokens, data)}
+
+
+def issue_or_pull_request(forge: Forge, query: str, variables: Json) -> Json:
+    # The result is a union, so its fields can be selected only in a fragment.
+    if not re.search(r"issueOrPullRequest\s*\([^)]*\)\s*\{\s*\.\.\. on Comment \{", query):
+        raise graphql_error("INVALID", "Only issueOrPullRequest { ... on Comment { } } is known")
+    issue = forge.issues.get(variables.get("number"))
+    if not issue or (variables.get("owner"), variables.get("name")) != ("acme", "app"):
+        raise graphql_error(
+            "NOT_FOUND",
+            "Could not resolve to an issue or pull request",
+            {"repository": {"issueOrPullRequest": None}},
+        )
+    fields = {"lastEditedAt": issue.body_edited and timestamp(issue.body_edited)}
+    return {"repository": {"issueOrPullRequest": fields}}
 
 
 def review_threads(pull, start):

@@ -1,6 +1,11 @@
 """Builds GitHub's JSON objects, with every field that its OpenAPI description requires."""
 
+import zlib
+from urllib.parse import quote
+
+from clock import timestamp
 from model import USERS, PullRequest
+from web import Json
 
 LONG_AGO = "2024-01-01T00:00:00Z"
 LOGINS = {name: name for name in USERS} | {"bot": "linter[bot]", "app": "delivery[bot]"}
@@ -67,10 +72,10 @@ class Shapes:
     def authorship(self, item):
         """Returns the author and time fields of an issue or a comment."""
         # A read-only user is also a collaborator, so the association does not imply write access.
-        association = {"writer": "MEMBER", "bot": "NONE", "app": "NONE"}.get(
+        association = {"writer": "MEMBER", "bot": "NONE", "app": "NONE", "outsider": "NONE"}.get(
             item.author, "COLLABORATOR"
         )
-        times = {"created_at": item.created, "updated_at": item.created}
+        times = {"created_at": timestamp(item.created), "updated_at": timestamp(item.updated)}
         return {"user": self.user(item.author), "author_association": association, **times}
 
     def repository(self):
@@ -142,6 +147,20 @@ class Shapes:
             "parents": [reference(parent) for parent in parents],
         }
 
+    def label(self, name: str) -> Json:
+        number = zlib.crc32(name.encode())
+        return {
+            "id": number,
+            "node_id": f"LA_{number}",
+            "url": f"{self.api}/labels/{quote(name)}",
+            "name": name,
+            "description": "",
+            "color": "ededed",
+            "default": False,
+            "archived_at": None,
+            "archived_by": None,
+        }
+
     def issue(self, issue):
         url = f"{self.api}/issues/{issue.number}"
         return {
@@ -157,12 +176,27 @@ class Shapes:
             "repository_url": self.api,
             "assignee": None,
             "milestone": None,
-            "labels": [],
+            "labels": [self.label(name) for name in issue.labels],
             "locked": False,
             "state": "open" if issue.state == "open" else "closed",
-            "closed_at": None if issue.state == "open" else issue.created,
+            "closed_at": None if issue.state == "open" else timestamp(issue.created),
             "comments": sum(comment.kind == "general" for comment in issue.comments),
         }
+
+    def head_label(self, pull: PullRequest) -> str:
+        owner = LOGINS[pull.author] if pull.fork else "acme"
+        return f"{owner}:{pull.branch}"
+
+    def fork_fields(self, pull: PullRequest) -> Json:
+        """Returns the fields of a pull request's `head` that differ when it is in a fork."""
+        owner = self.user(pull.author)
+        full_name = f"{owner['login']}/app"
+        repository = {
+            name: value.replace("acme/app", full_name) if isinstance(value, str) else value
+            for name, value in self.repository().items()
+        }
+        repository |= {"id": 43, "node_id": "R_43", "owner": owner, "fork": True}
+        return {"label": self.head_label(pull), "user": owner, "repo": repository}
 
     def listed_pull(self, pull, head):
         def side(branch, sha):
@@ -179,10 +213,10 @@ class Shapes:
             "node_id": f"PR_{pull.number}",
             "draft": pull.draft,
             "auto_merge": None,
-            "head": side(pull.branch, head),
+            "head": side(pull.branch, head) | (self.fork_fields(pull) if pull.fork else {}),
             "base": side(pull.base, pull.base_sha),
             "_links": {name: {"href": url} for name in [*names.split(), "html", "self"]},
-            "merged_at": pull.created if pull.state == "merged" else None,
+            "merged_at": timestamp(pull.created) if pull.state == "merged" else None,
             "merge_commit_sha": pull.merge_commit or pull.test_merge,
         }
 
@@ -236,12 +270,12 @@ class Shapes:
             if name not in ("url", "created_at", "updated_at")
         }
         del review["_links"]["self"]
-        verdict = (
-            {"state": "CHANGES_REQUESTED"}
-            if comment.kind == "review"
-            else {"state": "COMMENTED", "body": ""}
-        )
-        return review | verdict | {"submitted_at": comment.created}
+        verdict = {
+            "review": {"state": "CHANGES_REQUESTED"},
+            "approval": {"state": "APPROVED"},
+            "inline": {"state": "COMMENTED", "body": ""},
+        }[comment.kind]
+        return review | verdict | {"submitted_at": timestamp(comment.created)}
 
     def inline(self, pull, comment):
         return {

@@ -3,6 +3,8 @@
 import re
 
 from gitlab_ci import GitLabCi
+from gitlab_issues import GitLabIssues
+from gitlab_parameters import matching_issues, parse_parameters
 from gitlab_shapes import (
     ACCESS_LEVELS,
     BOTS,
@@ -10,38 +12,18 @@ from gitlab_shapes import (
     PROJECT_PATH,
     is_draft,
     or_404,
-    ordered,
-    state,
 )
-from model import LABELS, USERS, WRITERS, PullRequest
+from model import LABELS, USERS, WRITERS
 from web import HttpError, Reply, Request, route
 
 SIGN_IN_PATH = "/lab/users/sign_in"
-
-
-def parse_parameters(request, *required):
-    """Returns the request's validated parameters.
-
-    GitLab also accepts parameters in the query, and parses the body as JSON only if the content
-    type says so.
-    """
-    is_json = request.headers.get_content_type() == "application/json"
-    if is_json and request.json() is None:
-        raise HttpError(400, error="The body is not valid JSON")
-    fields = request.query | (request.json() if is_json else {})
-    if missing := [name for name in required if not fields.get(name)]:
-        raise HttpError(400, error=", ".join(f"{name} is missing" for name in missing))
-    for name, max_length in (("title", 255), ("description", 1_048_576), ("body", 1_000_000)):
-        if len(fields.get(name) or "") > max_length:
-            raise HttpError(400, {name: [f"is too long (maximum is {max_length} characters)"]})
-    return fields
 
 
 def member_name(number):
     return or_404(next((name for name in ACCESS_LEVELS if USERS[name] == int(number)), None))
 
 
-class GitLab(GitLabCi):
+class GitLab(GitLabCi, GitLabIssues):
     vendor = "gitlab"
     repository_path = f"/lab/{PROJECT_PATH}"
     pull_refs = "refs/merge-requests"
@@ -81,10 +63,6 @@ class GitLab(GitLabCi):
 
     def rate_limit_reply(self, _):
         return Reply(429, "Retry later\n", {"Retry-After": 2, "RateLimit-Remaining": 1500})
-
-    def find(self, number, kind="merge_requests"):
-        issue = self.issues.get(int(number))
-        return or_404(isinstance(issue, PullRequest) == (kind == "merge_requests") and issue)
 
     def merge_status(self, pull):
         pipeline = self.pipeline_of(pull.head)
@@ -182,7 +160,7 @@ class GitLab(GitLabCi):
 
     @route("GET", r"^/lab/api/v4/users/(\d+)")
     def get_user(self, _, number):
-        name = member_name(number)
+        name = or_404(next((name for name in USERS if USERS[name] == int(number)), None))
         return self.show_user(name) | {"bot": name in BOTS}
 
     @route("GET", "/members/all")
@@ -198,14 +176,11 @@ class GitLab(GitLabCi):
 
     @route("GET", "/merge_requests")
     def list_pulls(self, request):
-        wanted = request.query.get("state", "all")
-        if wanted not in ("all", "opened", "closed", "locked", "merged"):
-            raise HttpError(400, error="state does not have a valid value")
+        states = ("opened", "closed", "locked", "merged")
         pulls = [
             pull
-            for pull in ordered(request, self.pulls())
-            if wanted in ("all", state(pull))
-            and request.query.get("source_branch", pull.branch) == pull.branch
+            for pull in matching_issues(request, self.pulls(), states)
+            if request.query.get("source_branch", pull.branch) == pull.branch
             and request.query.get("target_branch", pull.base) == pull.base
         ]
         return self.page(
@@ -235,7 +210,8 @@ class GitLab(GitLabCi):
             )
         pull = self.open_pull(request.user, branch, base)
         pull.squash = fields.get("squash") in (True, "true")
-        self.edit(pull, fields["title"], fields.get("description"))
+        pull.title = self.scan_title(fields["title"])
+        pull.body = self.scan_body(fields.get("description")) or ""
         pull.draft = is_draft(pull)
         return Reply(
             201,
@@ -262,16 +238,17 @@ class GitLab(GitLabCi):
             "reviewer_ids",
         }:
             raise HttpError(400, error="at least one parameter must be provided")
-        self.edit(pull, fields.get("title"), fields.get("description"))
+        title = self.scan_title(fields.get("title"))
+        self.edit(pull, request.user, title, self.scan_body(fields.get("description")))
         if "add_labels" in fields:
-            pull.labels = list(dict.fromkeys(pull.labels + fields["add_labels"].split(",")))
+            self.add_labels(pull, request.user, fields["add_labels"].split(","))
         if "reviewer_ids" in fields:
             pull.reviewers = [member_name(number) for number in fields["reviewer_ids"]]
         pull.squash = fields.get("squash", pull.squash) in (True, "true")
         if (pull.state, fields.get("state_event")) == ("open", "close"):
-            self.close(pull)
+            self.close(pull, request.user)
         elif (pull.state, fields.get("state_event")) == ("closed", "reopen"):
-            pull.state = "open"
+            self.reopen(pull, request.user)
         return self.show_pull(
             request, pull, *pull.stale_reads.get("one", (pull.head, pull.shown_status))
         )
@@ -326,10 +303,6 @@ class GitLab(GitLabCi):
             self.dequeue(pull, by_person=True)
         return Reply(201, {"status": "success" if was_queued else "error"})
 
-    @route("GET", r"/issues/(\d+)")
-    def get_issue(self, _, number):
-        return self.show_issue(self.find(number, "issues"))
-
     @route("GET", r"/merge_requests/(\d+)/reviewers")
     def list_reviewers(self, request, number):
         """As in the free edition, a request for changes shows here and not in the merge status."""
@@ -359,18 +332,3 @@ class GitLab(GitLabCi):
             "approval_rules_overwritten": False,
             "rules": [rule] if self.settings["approval"] else [],
         }
-
-    @route("GET", r"/(issues|merge_requests)/(\d+)/notes")
-    def list_notes(self, request, kind, number):
-        issue = self.find(number, kind)
-        return self.page(
-            request, [self.show_note(issue, note) for note in ordered(request, issue.comments)]
-        )
-
-    @route("POST", r"/(issues|merge_requests)/(\d+)/notes")
-    def create_note(self, request, kind, number):
-        issue = self.find(number, kind)
-        text = self.scan(parse_parameters(request, "body")["body"], closes=False)
-        if not text:  # A text with only quick actions creates no note.
-            return Reply(202, {"commands_changes": {}, "summary": []})
-        return Reply(201, self.show_note(issue, self.post(issue, request.user, text)))

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from clock import timestamp
 from gitlab_shapes import GitLabShapes, or_404, ordered, status
 from model import Job
-from web import HttpError, Reply, route, timestamp
+from web import HttpError, Reply, route
 
 UNFINISHED = ("created", "waiting_for_resource", "preparing", "pending", "running")
 

@@ -2,16 +2,19 @@
 
 import re
 
+from clock import precise_timestamp
 from forge import Forge
-from model import USERS, PullRequest
-from web import HttpError
+from model import USERS, Event, Issue, PullRequest
+from web import HttpError, Json
 
 PROJECT_ID = 42
+FORK_PROJECT_ID = 43
 PROJECT_PATH = "acme/platform/app"
 # A project access token creates a bot user with a name of this form. The service account
 # `coverage` is a bot too, which only its user record shows.
 USERNAMES = {"bot": f"project_{PROJECT_ID}_bot_5f3a9c"}
 BOTS = ("bot", "coverage")
+# `outsider` is not a member.
 ACCESS_LEVELS = {
     "writer": 40,
     "pusher": 30,
@@ -19,6 +22,7 @@ ACCESS_LEVELS = {
     "coverage": 30,
     "reader": 20,
     "stranger": 20,
+    "triager": 20,
 }
 
 
@@ -47,6 +51,10 @@ def state(issue):
     return "opened" if issue.state == "open" else issue.state
 
 
+def type_name(issue: Issue) -> str:
+    return "MergeRequest" if isinstance(issue, PullRequest) else "Issue"
+
+
 class GitLabShapes(Forge):
     def url(self, issue):
         kind = "merge_requests" if isinstance(issue, PullRequest) else "issues"
@@ -73,9 +81,9 @@ class GitLabShapes(Forge):
             "description": issue.body or None,
             "author": self.show_user(issue.author),
             "state": state(issue),
-            "labels": [],
-            "created_at": issue.created,
-            "updated_at": issue.created,
+            "labels": issue.labels,
+            "created_at": precise_timestamp(issue.created),
+            "updated_at": precise_timestamp(issue.updated),
         }
 
     def show_listed(self, pull, head, merge_status):
@@ -91,11 +99,10 @@ class GitLabShapes(Forge):
             "target_branch": pull.base,
             "sha": head,
             "draft": is_draft(pull),
-            "labels": pull.labels,
             "reviewers": [self.show_user(name) for name in pull.reviewers],
-            "source_project_id": PROJECT_ID,
+            "source_project_id": FORK_PROJECT_ID if pull.fork else PROJECT_ID,
             "target_project_id": PROJECT_ID,
-            "prepared_at": pull.created,
+            "prepared_at": precise_timestamp(pull.created),
             "merge_commit_sha": pull.merge_commit,
             "squash_commit_sha": pull.squash_commit,
             "squash": pull.squash,
@@ -104,7 +111,7 @@ class GitLabShapes(Forge):
             "detailed_merge_status": (merge_status or "checking")
             if pull.state == "open"
             else "not_open",
-            "merged_at": pull.created if pull.state == "merged" else None,
+            "merged_at": precise_timestamp(pull.created) if pull.state == "merged" else None,
             "merge_when_pipeline_succeeds": pull.queued,
         }
 
@@ -140,10 +147,27 @@ class GitLabShapes(Forge):
             "type": "DiffNote" if is_inline else None,
             "resolvable": is_inline,
             "noteable_iid": issue.number,
-            "noteable_type": "MergeRequest" if isinstance(issue, PullRequest) else "Issue",
-            "created_at": comment.created,
-            "updated_at": comment.created,
+            "noteable_type": type_name(issue),
+            "created_at": precise_timestamp(comment.created),
+            "updated_at": precise_timestamp(comment.updated),
             **({"position": position, "resolved": comment.resolved} if is_inline else {}),
+        }
+
+    def show_label_event(self, issue: Issue, event: Event) -> Json:
+        label = {
+            "id": event.details["label_id"],
+            "name": event.details["name"],
+            "color": "#6699cc",
+            "description": None,
+        }
+        return {
+            "id": event.id,
+            "user": self.show_user(event.actor),
+            "created_at": precise_timestamp(event.created),
+            "resource_type": type_name(issue),
+            "resource_id": 900 + issue.number,
+            "label": None if label["id"] in self.deleted_label_ids else label,
+            "action": "add" if event.kind == "labeled" else "remove",
         }
 
     def show_pipeline(self, pipeline):
@@ -186,7 +210,7 @@ class GitLabShapes(Forge):
             "target_branch": pull.base,
             "pipeline": None,
             "status": "merged" if is_merged else "idle",
-            "merged_at": pull.created if is_merged else None,
+            "merged_at": precise_timestamp(pull.created) if is_merged else None,
         }
 
     def show_commit(self, sha):

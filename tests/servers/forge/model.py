@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from web import timestamp
+from clock import now, timestamp
 
 TOKENS = {
     "writer-token-4711": "writer",
@@ -17,6 +17,8 @@ USERS = {
     "bot": 15,
     "app": 16,
     "coverage": 17,
+    "triager": 18,
+    "outsider": 19,
 }
 WRITERS = ("writer", "app")
 LABELS = ("bug", "docs", "needs review")
@@ -30,7 +32,24 @@ class Comment:
     kind: str
     head: str | None
     resolved: bool = False
-    created: str = field(default_factory=timestamp)
+    edits: int = 0
+    created: float = field(default_factory=now)
+    updated: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.updated = self.created
+
+
+@dataclass
+class Event:
+    """A change to an issue or a pull request, other than a comment."""
+
+    id: int
+    actor: str
+    # "pushed", or the name of an event in GitHub's timeline, such as "labeled".
+    kind: str
+    details: dict[str, object]
+    created: float = field(default_factory=now)
 
 
 @dataclass
@@ -40,8 +59,19 @@ class Issue:
     title: str = ""
     body: str = ""
     state: str = "open"
+    labels: list[str] = field(default_factory=list)
     comments: list = field(default_factory=list)
-    created: str = field(default_factory=timestamp)
+    # The comments and events in the order in which they happened.
+    history: list[Comment | Event] = field(default_factory=list)
+    created: float = field(default_factory=now)
+    updated: float = field(init=False)
+    body_edited: float | None = None
+
+    def __post_init__(self) -> None:
+        self.updated = self.created
+
+    def touch(self) -> None:
+        self.updated = now()
 
 
 @dataclass(kw_only=True)
@@ -51,6 +81,8 @@ class PullRequest(Issue):
     # Every head commit that the pull request has had, oldest first.
     heads: list
     base_sha: str
+    # Whether `branch` is in the author's fork. Such a branch never moves.
+    fork: bool = False
     # A merge commit of the base and the head, or None if they conflict.
     test_merge: str | None = None
     # The outdated head and merge status that the next read shows, by kind of read.
@@ -63,7 +95,6 @@ class PullRequest(Issue):
     # Why it last left the merge queue, in GitHub's words.
     removal_reason: str | None = None
     draft: bool = False
-    labels: list[str] = field(default_factory=list)
     reviewers: list[str] = field(default_factory=list)
     squash: bool = False
     merge_commit: str | None = None

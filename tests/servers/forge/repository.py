@@ -66,6 +66,10 @@ class Repository:
         ).split("\0")
         return tree, parents.split(), message
 
+    def commits(self, head: str, *known: str) -> list[str]:
+        """Returns the commits that `head` contains and `known` do not, oldest first."""
+        return self.git("rev-list", "--reverse", head, "--not", *known).split()
+
     def messages(self, head, *known):
         """Returns the messages of the commits that `head` contains and `known` do not."""
         return [

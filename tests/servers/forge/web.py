@@ -1,13 +1,15 @@
 """HTTP requests, replies, routing and pagination for both fake APIs."""
 
 import json
-import time
 from dataclasses import dataclass, field
 from email.message import Message
+from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 # Pages are tiny, so that tests catch a client that reads only the first page.
 PAGE_SIZE = 2
+
+Json = dict[str, Any]
 
 
 @dataclass
@@ -89,7 +91,3 @@ def page(origin, request, items, wrap=lambda items: items):
         header_parts.append(f'<{origin}{request.path}?{query}>; rel="{name}"')
     link = ", ".join(header_parts)
     return Reply(200, wrap(items[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]), {"Link": link})
-
-
-def timestamp(seconds=None):
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
