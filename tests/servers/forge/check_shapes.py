@@ -32,6 +32,11 @@ TYPES = {
 # it is one or the other.
 ACCOUNT = DESCRIPTION["components"]["schemas"]["installation"]["properties"]["account"]
 ACCOUNT["anyOf"] = ACCOUNT.pop("allOf", ACCOUNT.get("anyOf"))
+# The description requires `archived_at` of a pull request's labels, but declares it for no label.
+for owner in ("issue", "pull-request", "pull-request-simple"):
+    label = DESCRIPTION["components"]["schemas"][owner]["properties"]["labels"]["items"]
+    label = label.get("oneOf", [label])[-1]
+    label["properties"].setdefault("archived_at", {"type": "string", "nullable": True})
 REPOSITORY = "/repos/acme/app"
 SETUP = """
 openssl req -x509 -newkey rsa:2048 -nodes -keyout server.key -out server.pem -subj /CN=forge \
