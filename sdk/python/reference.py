@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent / "src/zeroshot"
-MODULES = "client targets documents request run results report inbox profiles cache keys errors"
+MODULES = (
+    "client targets documents request run results report inbox profiles merge_plans triggers "
+    "notifications cache keys errors"
+)
 MAX_LINE_LENGTH = 100
 INTRODUCTION = """\
 # Python reference
 
 Generated from the SDK's docstrings; do not edit. [Python](../integrations.md#python-sdk) is the
 guide. Every class is imported from `zeroshot`, and those with fields are frozen. A moment in time
-is an `int`, in milliseconds since the Unix epoch."""
+is an `int`, in milliseconds since the Unix epoch. Merge plans, triggers and notifications use a
+`str` in RFC 3339 instead, such as `2027-01-31T09:00:00Z`."""
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 

@@ -4,7 +4,7 @@ import fcntl
 import os
 
 import pytest
-from support import BINARY, FAKE_CLAUDE, Server, shell
+from support import BINARY, FAKE_CLAUDE, Forge, Server, shell
 
 from zeroshot import Client, HostedTarget
 
@@ -55,6 +55,14 @@ def server(serve):
 def admin(server):
     """A client that uses the server's admin key."""
     return Client(target=HostedTarget("local"))
+
+
+@pytest.fixture
+def forge(home):
+    """Provides the fake GitHub. A server that uses it needs `forge.target_flags`."""
+    forge = Forge(home)
+    yield forge
+    forge.kill()
 
 
 @pytest.fixture(params=["here", "target"])

@@ -1,7 +1,9 @@
 """Helpers that start a real target and build small graphs that need no model."""
 
+import json
 import os
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,6 +50,34 @@ class Server:
     def restart(self):
         self.kill()
         self.start(self.origin.partition("//")[2])
+
+
+class Forge:
+    """The fake GitHub, with a copy of the test's repository."""
+
+    def __init__(self, home):
+        self.directory = home / "forge"
+        self.directory.mkdir()
+        create_certificates(self.directory)
+        shell("git clone -q --bare ../remote.git app.git", cwd=self.directory)
+        command = [sys.executable, "-B", PROJECT / "tests/servers/forge", "github", self.directory]
+        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.url = self._process.stdout.readline().strip()
+        self.target_flags = (f"--git-ca={self.directory}/ca.pem", "--check-grace=1s")
+
+    def store_login(self, target):
+        """Stores a writer's credentials as a connection of the target."""
+        host = self.url.split("/")[2]
+        login = {"GIT_USERNAME": "writer", "GIT_PASSWORD": "writer-token-4711", "GIT_HOST": host}
+        command = [BINARY, "connection", "set", "git", "--json-stdin", f"--target={target}"]
+        subprocess.check_output(command, input=json.dumps(login), text=True)
+
+    def read(self, file):
+        return shell(f"git show main:{file}", cwd=self.directory / "app.git")
+
+    def kill(self):
+        with self._process:
+            self._process.kill()
 
 
 def graph(*steps):

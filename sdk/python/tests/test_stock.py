@@ -58,5 +58,4 @@ def test_every_released_class_method_parameter_and_default_exists():
     # `runtime` is optional in this SDK, because a short graph includes its runtime.
     stock["RunRequest.__init__"][4] = ["runtime", "KEYWORD_ONLY", "None"]
     for name, members in stock.items():
-        if not re.search("MergePlan|_plan$", name):
-            assert [member for member in ours[name] if member in members] == members, name
+        assert [member for member in ours[name] if member in members] == members, name

@@ -6,6 +6,7 @@ from .documents import GraphSpec, JsonValue, Preset, RuntimePlan, UniformRuntime
 from .errors import (
     ClientClosedError,
     InvalidRequestError,
+    MergePlanWaitTimeout,
     ProtocolError,
     RunFailedError,
     RunNotFoundError,
@@ -16,6 +17,14 @@ from .errors import (
 )
 from .inbox import Inbox, InboxItem
 from .keys import CreatedKey, KeyInfo, Keys
+from .merge_plans import (
+    MergePlan,
+    MergePlanRequest,
+    MergePlanRun,
+    MergePlanRunStatus,
+    MergePlanStatus,
+)
+from .notifications import Notifications, Receiver, SavedReceiver, SendFailure
 from .profiles import Profile, ProfileInfo, Profiles
 from .report import Addition, CheckReport, RunReport, Waiver
 from .request import RunRequest, SubmitOptions
@@ -40,6 +49,15 @@ from .results import (
 )
 from .run import Run
 from .targets import DirectTarget, HostedTarget, LocalTarget, Target
+from .triggers import (
+    Firing,
+    SavedTrigger,
+    Trigger,
+    TriggerDefinition,
+    TriggerDetails,
+    TriggerEvent,
+    Triggers,
+)
 
 __version__ = "0.1.0"
 
@@ -57,6 +75,7 @@ __all__ = [
     "ExecutionUsage",
     "FailureContext",
     "FailureDiagnostic",
+    "Firing",
     "FoundRun",
     "GraphSpec",
     "HostedTarget",
@@ -68,11 +87,19 @@ __all__ = [
     "Keys",
     "LocalTarget",
     "LogEvent",
+    "MergePlan",
+    "MergePlanRequest",
+    "MergePlanRun",
+    "MergePlanRunStatus",
+    "MergePlanStatus",
+    "MergePlanWaitTimeout",
+    "Notifications",
     "Preset",
     "Profile",
     "ProfileInfo",
     "Profiles",
     "ProtocolError",
+    "Receiver",
     "ResolvedGitRemote",
     "ResolvedSource",
     "Run",
@@ -87,11 +114,19 @@ __all__ = [
     "RunUsage",
     "RunWaitTimeout",
     "RuntimePlan",
+    "SavedReceiver",
+    "SavedTrigger",
+    "SendFailure",
     "SourceForgeIdentity",
     "SubmissionConflictError",
     "SubmitOptions",
     "Target",
     "TargetError",
+    "Trigger",
+    "TriggerDefinition",
+    "TriggerDetails",
+    "TriggerEvent",
+    "Triggers",
     "UniformRuntime",
     "Usage",
     "Verdict",

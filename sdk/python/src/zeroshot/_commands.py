@@ -1,4 +1,4 @@
-"""Runs the CLI commands that store a graph or start a run.
+"""Runs the CLI commands that store a graph, or start a run or a merge plan.
 
 These go through the binary, because it compiles the graph and finds the secrets and the source.
 """
@@ -35,6 +35,10 @@ def file_flags(
         raise TypeError("`attach` is a list of files; put a single one in brackets")
     attached = [f"--attach={os.path.abspath(file)}" for file in files]
     return attached + flags(held_out=os.path.abspath(held_out) if held_out else None)
+
+
+def after_flags(run_ids: Sequence[str]) -> list[str]:
+    return flags(after=",".join(run_ids)) if run_ids else []
 
 
 def environment_file(environment: Mapping[str, JsonValue] | None) -> dict[str, JsonValue]:
@@ -74,6 +78,14 @@ async def execute(
         if operand is not None:
             command += ["--", operand]
         return await binary.run(*command)
+
+
+async def submit_plan(binary: Binary, manifest: JsonValue, submission_key: str) -> Any:
+    with TemporaryDirectory(prefix="zeroshot-") as directory:
+        file = Path(directory, "plan.json")
+        file.write_text(json.dumps(manifest, indent=2))
+        options = flags(submission_key=submission_key)
+        return await binary.run("plan", "submit", str(file), "--detach", *options)
 
 
 async def resume(binary: Binary, run_id: str, **options: object) -> Any:

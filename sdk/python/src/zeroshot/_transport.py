@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ._address import Address
 from ._binary import Binary
 from ._local import LocalTransport
 from ._socket import SocketTransport
+from ._wire import Object
+from .errors import InvalidRequestError, RunNotFoundError, TargetError
 from .targets import DirectTarget, LocalTarget, Target
 
 Transport: TypeAlias = LocalTransport | SocketTransport
@@ -30,3 +32,18 @@ def create_transport(
     variables |= {"ZEROSHOT_TARGET": address.origin, "ZEROSHOT_API_KEY": address.key}
     binary = Binary(variables, target.workspace if isinstance(target, DirectTarget) else None)
     return SocketTransport(address, binary, environment.get("SSL_CERT_FILE") or None)
+
+
+async def call_target(transport: Transport, subject: str, method: str, params: Object) -> Any:
+    """Calls a method about a `subject` that only a target has, such as `keys`."""
+    if isinstance(transport, LocalTransport):
+        raise target_required(subject)
+    try:
+        return await transport.call(method, params)
+    except RunNotFoundError as error:  # `NOT_FOUND` refers to the subject here, not to a run.
+        raise TargetError(str(error), code=error.code) from None
+
+
+def target_required(subject: str) -> InvalidRequestError:
+    message = f"local runs have no {subject}; give the client a HostedTarget"
+    return InvalidRequestError(message, code="target.hosted_required")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, fields, is_dataclass
 from types import NoneType, UnionType
@@ -42,6 +42,13 @@ def parse(text: str | bytes) -> Any:
 def params(**values: object) -> Object:
     """Returns a method's parameters in camel case, without those that are None."""
     return {_camel_case(name): value for name, value in values.items() if value is not None}
+
+
+def to_list(name: str, values: Sequence[T]) -> list[T]:
+    """Returns the option `name` as a list. A string is refused, and not split into characters."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise TypeError(f"`{name}` is a list; put a single value in brackets")
+    return list(values)
 
 
 def decode(kind: type[T], data: Object) -> T:

@@ -6,25 +6,30 @@ from typing import Any, Literal, Self, Unpack
 
 from ._binary import Binary
 from ._commands import (
+    after_flags,
     continue_with,
     environment_file,
     execute,
     file_flags,
     flags,
     new_submission_key,
+    submit_plan,
 )
-from ._transport import Transport, create_transport
+from ._transport import Transport, create_transport, target_required
 from ._wire import decode, flatten_status, params, protocol_errors
 from .cache import Cache
 from .documents import GraphSpec, Preset, Runtime
 from .errors import ClientClosedError, InvalidRequestError
 from .inbox import Inbox
 from .keys import Keys
+from .merge_plans import MergePlan, MergePlanRequest, MergePlanStatus
+from .notifications import Notifications
 from .profiles import Profiles
 from .request import DEFAULT_TITLE, RunRequest, SubmitOptions
 from .results import FoundRun, RunResult, RunSummary
-from .run import Run, check_timeout, run_from_response
+from .run import Run, check_timeout, run_from_response, run_ids
 from .targets import HostedTarget, LocalTarget, Target
+from .triggers import Triggers
 
 INHERITED_VARIABLES = (
     "HOME",
@@ -97,6 +102,16 @@ class Client:
         return Profiles(self)
 
     @property
+    def triggers(self) -> Triggers:
+        """The schedules, labels and mentions that start runs on the target."""
+        return Triggers(self)
+
+    @property
+    def notifications(self) -> Notifications:
+        """The receivers that the target notifies about runs."""
+        return Notifications(self)
+
+    @property
     def keys(self) -> Keys:
         """The target's API keys."""
         return Keys(self)
@@ -142,6 +157,7 @@ class Client:
             runner=request.runner,
         )
         arguments += file_flags(request.attach, request.held_out)
+        arguments += after_flags(run_ids(request.after))
         response = await execute(
             transport.binary,
             *("run", "--detach", *arguments),
@@ -207,6 +223,30 @@ class Client:
                 return
             search["after"] = page["next"]
 
+    async def submit_plan(self, request: MergePlanRequest) -> MergePlan:
+        """Validates a merge plan, and submits all of its runs or none.
+
+        Merge plans need a target. With a `LocalTarget`, this method, `get_plan` and `list_plans`
+        raise `InvalidRequestError` with the code `target.hosted_required`.
+        """
+        self._check_has_plans()
+        key = request.submission_key or new_submission_key()
+        response = await submit_plan(self._transport.binary, request.to_dict(), key)
+        with protocol_errors():
+            return MergePlan(self, response["planId"])
+
+    def get_plan(self, plan_id: str) -> MergePlan:
+        """Returns a handle to a merge plan, without checking that the plan exists."""
+        self._check_has_plans()
+        return MergePlan(self, plan_id)
+
+    async def list_plans(self) -> tuple[MergePlanStatus, ...]:
+        """Returns the team's latest 50 merge plans, newest first."""
+        self._check_has_plans()
+        response = await self._transport.call("plan/list", {})
+        with protocol_errors():
+            return tuple(decode(MergePlanStatus, plan) for plan in response["plans"])
+
     async def list_presets(self) -> tuple[str, ...]:
         """Returns the names of the built-in graphs."""
         self._check_open()
@@ -228,6 +268,11 @@ class Client:
     def _check_open(self) -> None:
         if self._is_closed:
             raise ClientClosedError("the client is closed")
+
+    def _check_has_plans(self) -> None:
+        self._check_open()
+        if isinstance(self.target, LocalTarget):
+            raise target_required("merge plans")
 
     def _request(self, task: str | RunRequest, options: SubmitOptions) -> RunRequest:
         if unknown := options.keys() - SubmitOptions.__optional_keys__:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from .documents import JsonValue
 
 if TYPE_CHECKING:
+    from .merge_plans import MergePlan
     from .results import RunResult
     from .run import Run
 
@@ -61,7 +62,7 @@ class TargetError(ZeroshotError):
 
 
 class RunNotFoundError(TargetError):
-    """The run or execution does not exist, or the caller may not see it."""
+    """The run, execution or merge plan does not exist, or the caller may not see it."""
 
 
 class SubmissionConflictError(TargetError):
@@ -78,6 +79,15 @@ class RunWaitTimeout(ZeroshotError):
     def __init__(self, run: "Run", wait_timeout: float) -> None:
         super().__init__(f"the run {run.id} has not finished after {wait_timeout} seconds")
         self.run = run
+        self.wait_timeout = wait_timeout
+
+
+class MergePlanWaitTimeout(ZeroshotError):
+    """The wait timed out. The plan continues, and you can call `plan.wait` again."""
+
+    def __init__(self, plan: "MergePlan", wait_timeout: float) -> None:
+        super().__init__(f"the plan {plan.id} has not finished after {wait_timeout} seconds")
+        self.plan = plan
         self.wait_timeout = wait_timeout
 
 

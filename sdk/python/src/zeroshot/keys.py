@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from ._local import LocalTransport
+from ._transport import call_target
 from ._wire import decode, params, protocol_errors
 from .documents import JsonValue
-from .errors import InvalidRequestError, RunNotFoundError, TargetError
 
 if TYPE_CHECKING:
     from .client import Client
@@ -101,14 +100,7 @@ class Keys:
         return decode(CreatedKey, created)
 
     async def _call(self, method: str, **values: object) -> Any:
-        transport = self._client._transport
-        if isinstance(transport, LocalTransport):
-            message = "local runs have no keys; give the client a HostedTarget"
-            raise InvalidRequestError(message, code="target.hosted_required")
-        try:
-            return await transport.call(method, params(**values))
-        except RunNotFoundError as error:  # `NOT_FOUND` refers to a key here, not to a run.
-            raise TargetError(str(error), code=error.code) from None
+        return await call_target(self._client._transport, "keys", method, params(**values))
 
 
 def _seconds(time: timedelta | None) -> int | None:

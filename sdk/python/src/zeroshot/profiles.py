@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from ._commands import environment_file, execute, file_flags, flags, new_submission_key
+from ._commands import after_flags, environment_file, execute, file_flags, flags, new_submission_key
 from ._local import LocalTransport
 from ._wire import Object, decode, params, protocol_errors
 from .documents import Graph, GraphSpec, JsonValue, Runtime, RuntimePlan
 from .request import DEFAULT_TITLE, Runner
 from .results import ResolvedGitRemote, ResolvedSource, RunResult
-from .run import Run, check_timeout, run_from_response
+from .run import Run, check_timeout, run_from_response, run_ids
 
 if TYPE_CHECKING:
     from .client import Client
@@ -124,6 +124,7 @@ class Profiles:
         prefer_env_secrets: bool = False,
         head_branch: str | None = None,
         signoff: bool = False,
+        after: Sequence[Run | str] = (),
         wait_timeout: float | None = None,
     ) -> RunResult:
         """Submits a run of a profile, and waits for its result as `Run.wait` does."""
@@ -137,6 +138,7 @@ class Profiles:
             prefer_env_secrets=prefer_env_secrets,
             head_branch=head_branch,
             signoff=signoff,
+            after=after,
         )
         return await run.wait(wait_timeout=wait_timeout)
 
@@ -154,6 +156,7 @@ class Profiles:
         attach: Sequence[str | PathLike[str]] = (),
         held_out: str | PathLike[str] | None = None,
         runner: Runner | None = None,
+        after: Sequence[Run | str] = (),
     ) -> Run:
         """Starts a run of the profile `name`, or of the default profile.
 
@@ -167,7 +170,8 @@ class Profiles:
         sent, and replace stored connections.
 
         `head_branch`, `signoff`, `attach`, `held_out` and `runner` match the flags of
-        `zeroshot run` with those names. The last three always need the binary.
+        `zeroshot run` with those names. The last three always need the binary. `after` lists the
+        runs that must succeed first, as in `RunRequest`.
         """
         transport = self._client._transport
         initial_input: JsonValue = {"task": task} if isinstance(task, str) else task
@@ -177,6 +181,7 @@ class Profiles:
         if isinstance(transport, LocalTransport) or isinstance(source, str) or needs_binary:
             options = flags(profile=name, prefer_env_secrets=prefer_env_secrets, **common)
             options += flags(runner=runner, **delivery) + file_flags(attach, held_out)
+            options += after_flags(run_ids(after))
             run = ("run", "--detach", *options, *_source_flags(source))
             response = await execute(transport.binary, *run, files={"input": initial_input})
         else:
@@ -188,6 +193,7 @@ class Profiles:
                 initial_input=initial_input,
                 source=source and _source_params(source),
                 delivery=params(**delivery) or None,
+                after=run_ids(after) or None,
                 **common,
             )
             response = await transport.call("profile/run", submission)

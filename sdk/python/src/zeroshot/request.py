@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Literal, TypeAlias, TypedDict
 
 from .documents import Graph, JsonValue, Preset, Runtime
+from .run import Run
 
 DEFAULT_TITLE = "Zeroshot run"
 
@@ -21,6 +22,9 @@ class RunRequest:
     fields from `cwd` on match the flags of [`zeroshot run`](../runs.md#sources) with those names.
     `environment` holds the [keys](../environments.md#keys) themselves, and not a file's name.
     Repeating a request with the same `submission_key` returns the first run, and starts no other.
+
+    On a target, `after` lists the runs, or their ids, that must succeed first. The run then starts
+    from the latest commit of its branch.
     """
 
     title: str
@@ -43,6 +47,7 @@ class RunRequest:
     runner: Runner | None = None
     environment: Mapping[str, JsonValue] | None = None
     held_out: str | PathLike[str] | None = None
+    after: Sequence[Run | str] = ()
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -67,3 +72,4 @@ class SubmitOptions(TypedDict, total=False):
     runner: Runner | None
     environment: Mapping[str, JsonValue] | None
     held_out: str | PathLike[str] | None
+    after: Sequence[Run | str]

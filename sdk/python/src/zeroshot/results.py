@@ -116,7 +116,9 @@ class RunNetwork:
 class FoundRun(RunStatus):
     """A run in `Client.search_runs`. `submitter` is the name of a key.
 
-    `successor` is the id of the run that has resumed, continued or delivered this one.
+    `successor` is the id of the run that has resumed, continued or delivered this one. `after` has
+    the ids of the runs that must succeed first, and `is_blocked` is True while the run waits for
+    them. `plan_id` is the run's merge plan, and `trigger` names the trigger that has started it.
     """
 
     submitter: str
@@ -124,6 +126,10 @@ class FoundRun(RunStatus):
     updated_at: int
     queue_place: int | None = None
     successor: str | None = None
+    after: tuple[str, ...] = ()
+    is_blocked: bool = False
+    plan_id: str | None = None
+    trigger: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,13 +2,13 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal
 
 from ._commands import continue_with, deliver, environment_file, execute, flags
-from ._wire import Object, decode, flatten_status, params, protocol_errors
+from ._wire import Object, decode, flatten_status, params, protocol_errors, to_list
 from .documents import Graph, JsonValue, Runtime
 from .errors import ProtocolError, RunWaitTimeout
 from .inbox import InboxItem
@@ -285,6 +285,10 @@ class Run:
 def run_from_response(client: "Client", response: Object) -> Run:
     with protocol_errors():
         return Run(client, response["runId"])
+
+
+def run_ids(after: Sequence[Run | str]) -> list[str]:
+    return [run.id if isinstance(run, Run) else run for run in to_list("after", after)]
 
 
 def check_timeout(seconds: float | None) -> None:
