@@ -10,7 +10,7 @@ use crate::output;
 use crate::target::Target;
 
 /// How long a server may be unavailable. It is long enough for the server's machine to reboot.
-const MAX_SERVER_OUTAGE: Duration = Duration::from_secs(15 * 60);
+pub const MAX_SERVER_OUTAGE: Duration = Duration::from_secs(15 * 60);
 /// How long a local run's controller may be unavailable. Reconnecting restarts the controller, so
 /// a longer outage means that it cannot start.
 const MAX_LOCAL_OUTAGE: Duration = Duration::from_secs(2);

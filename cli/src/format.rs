@@ -5,10 +5,13 @@ use std::time::Duration;
 use console::{StyledObject, style};
 use zeroshot_protocol::api::RunSummary;
 use zeroshot_protocol::ending::Standing;
+use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::status::{ActiveExecution, LogEvent, RunResult, Status};
 use zeroshot_protocol::teams::Deleted;
 use zeroshot_protocol::test_gate::Waiver;
 use zeroshot_protocol::text::{Name, single_line};
+
+use crate::run_id;
 
 const COLUMN_GAP: usize = 2;
 
@@ -143,8 +146,21 @@ pub fn full_status(status: &Status) -> String {
 }
 
 /// Formats the suffix that follows the status of a queued run.
-pub fn queue_position(position: Option<u32>) -> String {
-    position.map_or(String::new(), |position| format!(", at place {position}"))
+pub fn queue_suffix(summary: &RunSummary) -> String {
+    match summary.queue_place {
+        Some(position) => format!(", at place {position}"),
+        None if summary.is_blocked => format!(", after {}", short_ids(&summary.links.after)),
+        None => String::new(),
+    }
+}
+
+pub fn short_ids(runs: &[RunId]) -> String {
+    join(runs.iter().map(run_id::shorten), ", ")
+}
+
+/// Formats a value that may be absent as a table's cell.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
 }
 
 pub fn log_line(event: &LogEvent) -> String {

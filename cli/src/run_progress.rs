@@ -165,14 +165,18 @@ async fn report_queue_position(target: &Target, run_id: &RunId) -> Infallible {
         let Ok(summary) = target.inspect_run(run_id).await else {
             continue;
         };
-        let Some(position) = summary.queue_place else {
-            return std::future::pending().await;
+        let note = match summary.queue_place {
+            Some(position) => format!("The run waits, at place {position} in the queue."),
+            None if summary.is_blocked => {
+                format!(
+                    "The run waits for {}.",
+                    format::short_ids(&summary.links.after)
+                )
+            }
+            None => return std::future::pending().await,
         };
-        if reported != Some(position) {
-            reported = Some(position);
-            output::note(format_args!(
-                "The run waits, at place {position} in the queue."
-            ));
+        if reported.as_ref() != Some(&note) {
+            output::note(reported.insert(note));
         }
     }
 }

@@ -47,7 +47,7 @@ codes! {
     RequestInvalid = "request.invalid", 400, -32000,
         "The request is malformed.";
     RequestTooLarge = "request.too_large", 413, -32000,
-        "The request is over 4 MiB.";
+        "The request is over 4 MiB, or the webhook is over 1 MiB.";
     RouteNotFound = "request.not_found", 404, -32000,
         "There is no such HTTP route.";
     ResponseTooLarge = "response.too_large", 422, -32000,
@@ -62,6 +62,8 @@ codes! {
         "The API key has expired.";
     KeyRevoked = "auth.revoked", 401, -32000,
         "The API key was revoked.";
+    WebhookInvalid = "auth.webhook", 401, -32000,
+        "The webhook is for no trigger, or does not have that trigger's secret.";
     Forbidden = "auth.forbidden", 403, -32000,
         "The caller may not do this.";
     Throttled = "auth.throttled", 429, -32000,
@@ -78,7 +80,7 @@ codes! {
     DailyLimit = "limit.daily", 429, -32000,
         "The API key or the team has used up its daily limit.";
     NotFound = "NOT_FOUND", 404, -32000,
-        "The run, execution, receipt or key does not exist, or the caller may not see it.";
+        "The run or other object does not exist, or the caller may not see it.";
     ProfileNotFound = "profile.not_found", 404, -32000,
         "The profile does not exist, or the caller may not see it.";
     ProfileConflict = "profile.conflict", 409, -32000,
@@ -109,6 +111,10 @@ codes! {
         "The words or the verdict came too early or too late for the run, which has not taken them.";
     RunUnresponsive = "run.unresponsive", 503, -32000,
         "The server that has the run did not respond in time. Nothing has changed, so try again.";
+    TriggerSkipped = "trigger.skipped", 409, -32000,
+        "The trigger has started no run. The message says why.";
+    NotificationFailed = "notification.failed", 502, -32000,
+        "The receiver did not accept the test notification.";
     RunnerUnavailable = "runner.unavailable", 503, -32000,
         "The Docker engine does not respond.";
     Internal = "INTERNAL_ERROR", 500, -32603,

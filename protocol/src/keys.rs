@@ -154,8 +154,8 @@ impl Grants {
 pub struct RevokeKey {
     pub id: KeyId,
     /// Also removes the user from the team: revokes all keys with this key's name, stops their
-    /// queued and running runs, and deletes their `user` connections and profiles and their runs'
-    /// secrets.
+    /// queued and running runs, and deletes their triggers, their `user` connections, profiles and
+    /// receivers, and their runs' secrets.
     #[serde(default)]
     pub purge: bool,
 }

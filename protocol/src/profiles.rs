@@ -17,19 +17,13 @@ use crate::plan::RuntimePlan;
 use crate::secrets::{ConnectionValues, Secret};
 use crate::sketch::Sketch;
 use crate::source::Source;
-use crate::text::{Label, checked_text};
+use crate::text::{Label, checked_text, is_short_name};
 
 checked_text!(
     /// The name of a profile.
     ProfileName,
     "a profile name: a letter or digit, then up to 63 of those, `.`, `_` or `-`",
-    |text| {
-        text.len() <= 64
-            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && text
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-    }
+    is_short_name
 );
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -150,6 +144,8 @@ pub struct SubmitProfile {
     /// over the tree for `tests` gates alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_out: Vec<ObjectId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<RunId>,
     pub submission_key: Label,
     #[serde(default)]
     pub connections: ConnectionValues,

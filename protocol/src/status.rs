@@ -67,7 +67,7 @@ pub struct Parked {
     pub needs_person: bool,
 }
 
-/// The part of a run's status that never changes.
+/// The part of a run's status that does not change once the run has entered the queue.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunHeader {
@@ -146,6 +146,27 @@ impl Status {
 
     pub fn is_finished(&self) -> bool {
         self.result().is_some()
+    }
+
+    /// Returns the reason of a failed run.
+    pub fn failure_reason(&self) -> Option<&Name> {
+        match self.result()? {
+            RunResult::Failed { reason, .. } => Some(reason),
+            RunResult::Succeeded { .. } => None,
+        }
+    }
+
+    /// Returns the one message that best explains why the run has failed.
+    pub fn failure_cause(&self) -> Option<String> {
+        let RunResult::Failed { context, .. } = self.result()? else {
+            return None;
+        };
+        let context = context.as_ref()?;
+        let cause = context.primary.as_ref().or(context.recorded.last())?;
+        Some(match &cause.execution {
+            Some(execution) => format!("{}: {}", execution.node, cause.message),
+            None => cause.message.clone(),
+        })
     }
 }
 

@@ -73,6 +73,10 @@ pub struct Submission {
     /// over the tree for `tests` gates alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_out: Vec<ObjectId>,
+    /// The runs that must succeed first, 64 at most. The run then starts from the latest commit of
+    /// its source's branch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<RunId>,
     /// An idempotency key. Repeating a submission with the same key returns the first run's id.
     pub submission_key: Label,
 }

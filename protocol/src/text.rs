@@ -108,6 +108,21 @@ checked_text!(
     |text| is_printable(text, 256)
 );
 
+checked_text!(
+    /// The name of a trigger, of a receiver of notifications, or of a run in a merge plan.
+    ShortName,
+    "a name: a letter or digit, then up to 63 of those, `.`, `_` or `-`",
+    is_short_name
+);
+
+pub(crate) fn is_short_name(text: &str) -> bool {
+    text.len() <= 64
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
 pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
         && text

@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::text::InvalidValue;
+
 /// A time, in milliseconds since the Unix epoch.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -23,6 +25,15 @@ impl Timestamp {
         Self(self.0.saturating_add(milliseconds))
     }
 
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(Self(0).plus(duration).0))
+    }
+
+    /// Drops the fraction of a second.
+    pub fn whole_seconds(self) -> Self {
+        Self(self.0 - self.0.rem_euclid(1000))
+    }
+
     /// Returns the number of whole days since the epoch, in UTC.
     pub fn day(self) -> i64 {
         self.0.div_euclid(24 * 3600 * 1000)
@@ -37,5 +48,35 @@ impl Timestamp {
 impl fmt::Display for Timestamp {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_rfc3339_seconds(UNIX_EPOCH + self.since(Self(0))).fmt(formatter)
+    }
+}
+
+/// A time in RFC 3339, such as `2027-01-31T09:00:00Z`.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(try_from = "String", into = "String")]
+pub struct DateTime(pub Timestamp);
+
+impl TryFrom<String> for DateTime {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        const RULE: &str = "a time with its offset, such as `2027-01-31T09:00:00Z`";
+        let time: jiff::Timestamp = text.parse().map_err(|_| InvalidValue::new(text, RULE))?;
+        Ok(Self(Timestamp(time.as_millisecond())))
+    }
+}
+
+impl From<DateTime> for String {
+    fn from(time: DateTime) -> Self {
+        let time = jiff::Timestamp::from_second(time.0.0.div_euclid(1000));
+        time.unwrap_or(jiff::Timestamp::MAX).to_string()
+    }
+}
+
+impl fmt::Display for DateTime {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&String::from(*self))
     }
 }

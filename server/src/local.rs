@@ -110,6 +110,9 @@ impl LocalService {
         };
         let service = Arc::new(Service {
             scheduler: Scheduler::new(context, NonZeroUsize::MIN),
+            origin: "http://127.0.0.1".parse()?,
+            forge_clients: Default::default(),
+            webhook_client: machine.webhook_client(),
             machine,
             history_permits: Semaphore::new(MAX_CONCURRENT_HISTORY_READS),
             authenticator: Authenticator::new(store.clone(), cipher.clone(), access),
@@ -120,7 +123,7 @@ impl LocalService {
             cipher,
             metrics,
         });
-        let router = api::build_router(service.clone(), "http://127.0.0.1".parse()?, false);
+        let router = api::build_router(service.clone(), service.origin.clone(), false);
         Ok(Self {
             storage,
             service,

@@ -72,5 +72,5 @@ impl Retention {
 }
 
 pub fn ago(age: Duration) -> Timestamp {
-    Timestamp(Timestamp::now().0 - Timestamp(0).plus(age).0)
+    Timestamp::now().minus(age)
 }

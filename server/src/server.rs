@@ -109,6 +109,9 @@ impl Server {
         );
         let service = Service {
             scheduler: Scheduler::new(context, config.max_runs),
+            origin: listeners[0].origin.clone(),
+            forge_clients: Default::default(),
+            webhook_client: machine.webhook_client(),
             machine,
             history_permits: Semaphore::new(service::MAX_CONCURRENT_HISTORY_READS),
             authenticator: Authenticator::new(store.clone(), cipher.clone(), config.access),
@@ -146,6 +149,7 @@ impl Server {
         let lease = self.lease.duration;
         let retention = self.retention;
         loops.spawn(|service| async move { service.scheduler.run().await });
+        loops.spawn(Service::run_background_tasks);
         loops.spawn(|service| async move { service.machine.monitor_disk().await });
         loops.spawn(|service| async move { service.authenticator.monitor_keys().await });
         loops.spawn(|service| async move { service.refusal_log.save_periodically().await });

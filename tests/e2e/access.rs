@@ -50,6 +50,18 @@ fn every_method_needs_its_scope() {
     target.set_profile("kept", &Run::of([]));
     let unknown = uuid::Uuid::now_v7();
     let words = json!({"runId": unknown, "words": "Be brief."});
+    let missing = json!({"name": "missing"});
+    let expired_plan = json!({
+        "submissionKey": "k",
+        "title": "t",
+        "expiresAt": "2020-01-01T00:00:00Z",
+        "source": {"repository": "/", "branch": "main"},
+        "profile": profile,
+        "runs": [],
+    });
+    let on = json!({"kind": "cron", "expression": "never"});
+    let trigger =
+        json!({"name": "t", "definition": {"on": on, "profile": "kept", "repository": "/"}});
     let cases = [
         (
             "initialize",
@@ -132,6 +144,25 @@ fn every_method_needs_its_scope() {
         ("profile/delete", "profiles:write", profile),
         ("profile/default", "profiles:write", scope),
         ("profile/run", "runs:submit", profile_run("kept")),
+        ("plan/submit", "runs:submit", expired_plan),
+        ("plan/status", "runs:read", json!({"planId": "missing"})),
+        ("plan/list", "runs:read", json!({})),
+        ("plan/force", "runs:control", json!({"planId": "missing"})),
+        ("trigger/set", "runs:submit", trigger),
+        ("trigger/list", "runs:read", json!({})),
+        ("trigger/show", "runs:read", missing.clone()),
+        ("trigger/fire", "runs:submit", missing.clone()),
+        ("trigger/pause", "runs:submit", missing.clone()),
+        ("trigger/resume", "runs:submit", missing.clone()),
+        ("trigger/remove", "runs:submit", missing.clone()),
+        (
+            "notify/set",
+            "runs:read",
+            json!({"name": "n", "url": "no address"}),
+        ),
+        ("notify/list", "runs:read", json!({})),
+        ("notify/test", "runs:read", missing.clone()),
+        ("notify/remove", "runs:read", missing),
         ("cache/list", "runs:read", json!({})),
         ("cache/clear", "runs:control", json!({})),
         ("key/current", ANY_KEY, json!({})),
@@ -170,9 +201,12 @@ fn every_method_needs_its_scope() {
                 .try_call(method, params)
                 .err();
             let later_refusal = match *method {
-                "run/receipt" => Some(json!("NOT_FOUND")),
+                "run/receipt" | "plan/status" | "plan/force" | "notify/test" | "trigger/show"
+                | "trigger/fire" | "trigger/pause" | "trigger/resume" => Some(json!("NOT_FOUND")),
                 _ if params["runId"] == json!(unknown) => Some(json!("NOT_FOUND")),
-                "task/resolve" => Some(json!("request.invalid")),
+                "task/resolve" | "plan/submit" | "trigger/set" | "notify/set" => {
+                    Some(json!("request.invalid"))
+                }
                 "source/resolve" => Some(json!("source.refused")),
                 _ => None,
             };
@@ -218,6 +252,10 @@ fn every_route_needs_its_scope() {
         ("POST", "/profiles/delete", "profiles:write", 400),
         ("POST", "/profiles/default", "profiles:write", 400),
         ("POST", "/profiles/run", "runs:submit", 400),
+        ("POST", "/plans", "runs:submit", 400),
+        ("GET", "/plans/{plan_id}", "runs:read", 404),
+        ("POST", "/plans/{plan_id}/force", "runs:control", 404),
+        ("POST", "/webhooks/{trigger_id}", NO_KEY, 401),
         ("GET", "/healthz", NO_KEY, 200),
         ("GET", "/readyz", NO_KEY, 200),
         ("GET", "/metrics", "metrics:read", 200),

@@ -31,7 +31,7 @@ const MAY_USE: [(&str, &str); 20] = [
     ),
     (
         "server",
-        "agents client engine executor host ledger sandbox store",
+        "agents client engine executor forge host ledger proxy sandbox store",
     ),
     (
         "zeroshot",

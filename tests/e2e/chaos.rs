@@ -10,7 +10,7 @@ use crate::support::*;
 /// The number of runs kept in progress. It is enough to fill every slot and keep some runs queued.
 const UNFINISHED_RUNS: usize = 6;
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 

@@ -95,6 +95,7 @@ mod support;
 mod teams;
 mod terminal_output;
 mod test_gate;
+mod triggers;
 mod upgrade;
 mod usage;
 mod user_directory;

@@ -120,6 +120,9 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
         },
         encrypted_secrets: vec![0, 1, 255],
         predecessor: None,
+        links: Default::default(),
+        is_blocked: false,
+        start_by: None,
     }
 }
 

@@ -9,5 +9,5 @@ use crate::output::Output;
 pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
     let (target, run_id) = run.resolve().await?;
     let run = target.call::<RunForce>(&RunRef { run_id }).await?;
-    output.show(&run, |run| format_run(run, None))
+    output.show(&run, |run| format_run(run, ""))
 }

@@ -103,7 +103,7 @@ fn row(summary: &RunSummary) -> [String; 7] {
         None => String::new(),
     };
     let mut status = format::short_status(&run.status);
-    status += &format::queue_position(summary.queue_place);
+    status += &format::queue_suffix(summary);
     match summary.requests.first().map(|request| request.kind) {
         Some(RequestKind::Approval) => status += ", waits for approval",
         Some(RequestKind::Question) => status = "waits for an answer".into(),

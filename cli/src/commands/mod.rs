@@ -24,6 +24,8 @@ mod init;
 mod key;
 mod list;
 mod logs;
+mod notify;
+mod plan;
 mod profile;
 mod receipt;
 mod resume;
@@ -36,6 +38,7 @@ mod steer;
 mod target;
 mod team;
 mod template;
+mod trigger;
 mod ui;
 mod usage;
 mod watch;
@@ -116,6 +119,15 @@ enum Command {
     Checkpoints(checkpoints::Args),
     /// Delete a finished run's snapshots and secrets, so that it cannot be resumed
     DiscardWorkspace(RunIdArgs),
+    /// Submit and follow a set of runs that merge in order
+    #[command(subcommand)]
+    Plan(plan::Command),
+    /// Start runs on a schedule, or for labels and mentions on a forge
+    #[command(subcommand)]
+    Trigger(trigger::Command),
+    /// Tell a webhook or Slack when runs end or need a person
+    #[command(subcommand)]
+    Notify(notify::Command),
     /// Show and verify the signed receipts of deliveries
     #[command(subcommand)]
     Receipt(receipt::Command),
@@ -206,6 +218,8 @@ impl Cli {
             Command::Key(command) => Box::pin(command.execute(output)),
             Command::List(args) => Box::pin(args.execute(output)),
             Command::Logs(args) => Box::pin(args.execute(output)),
+            Command::Notify(command) => Box::pin(command.execute(output)),
+            Command::Plan(command) => Box::pin(command.execute(output)),
             Command::Profile(command) => Box::pin(command.execute(output)),
             Command::Receipt(command) => Box::pin(command.execute(output)),
             Command::Reject(args) => Box::pin(args.execute(output)),
@@ -215,6 +229,7 @@ impl Cli {
             Command::Steer(args) => Box::pin(args.execute(output)),
             Command::Target(command) => Box::pin(command.execute(output)),
             Command::Team(command) => Box::pin(command.execute(output)),
+            Command::Trigger(command) => Box::pin(command.execute(output)),
             Command::Ui(args) => Box::pin(args.execute(output)),
             Command::Usage(run) => Box::pin(usage::execute(run, output)),
             Command::Watch(args) => Box::pin(args.execute(output)),

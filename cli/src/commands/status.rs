@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
-use zeroshot_protocol::api::RunSummary;
+use zeroshot_protocol::api::{RunLinks, RunSummary};
 use zeroshot_protocol::inbox::Request;
 use zeroshot_protocol::network::RunNetwork;
 use zeroshot_protocol::status::{Parked, RunStatus, State};
@@ -30,6 +30,10 @@ struct StatusJson<'a> {
     submitter: Option<&'a Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
     network: Option<&'a RunNetwork>,
+    #[serde(flatten)]
+    links: &'a RunLinks,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_blocked: bool,
 }
 
 pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
@@ -51,6 +55,8 @@ pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
         requests: &summary.requests,
         queue_place: summary.queue_place,
         submitter,
+        links: &summary.links,
+        is_blocked: summary.is_blocked,
         network: network.filter(|one| !one.reached.is_empty() || !one.refused.is_empty()),
     };
     output.show(&json, |_| {
@@ -63,13 +69,17 @@ fn format_summary(
     submitter: Option<&Label>,
     directory: Option<&Path>,
 ) -> String {
-    let mut lines = vec![format_run(&summary.run, summary.queue_place)];
+    let mut lines = vec![format_run(&summary.run, &format::queue_suffix(summary))];
     if let Some(name) = submitter {
         lines.push(format!("It was submitted by {name}."));
     }
-    if let Some(delivery) = &summary.delivery
-        && let Some(url) = &delivery.pull_request
-    {
+    if let Some(trigger) = &summary.links.trigger {
+        lines.push(format!("It comes from the trigger {trigger}."));
+    }
+    if let Some(plan) = &summary.links.plan_id {
+        lines.push(format!("It is a part of the plan {plan}."));
+    }
+    if let Some(url) = summary.pull_request() {
         lines.push(format!("Its pull request is {}.", url.escape_debug()));
     }
     if let Some(directory) = directory {
@@ -110,12 +120,12 @@ fn format_summary(
 }
 
 /// Formats a run's title, source and status, and its links to resumed runs.
-pub fn format_run(run: &RunStatus, queue_position: Option<u32>) -> String {
+pub fn format_run(run: &RunStatus, queue_suffix: &str) -> String {
     let mut lines = vec![format!("{}  {}", run.header.run_id, run.header.title)];
     if let Some(source) = &run.header.source {
         lines.push(source.to_string());
     }
-    lines.push(format::full_status(&run.status) + &format::queue_position(queue_position));
+    lines.push(format::full_status(&run.status) + queue_suffix);
     if let Some(recovery) = &run.workspace_recovery {
         if let Some(predecessor) = &recovery.resumed_from {
             lines.push(format!("It continues {predecessor}."));

@@ -229,6 +229,12 @@ impl ExecutionList {
         if let Some(position) = summary.queue_place {
             parts.push(format!("at place {position} in the queue"));
         }
+        if summary.is_blocked {
+            parts.push(format!(
+                "waiting for {}",
+                format::short_ids(&summary.links.after)
+            ));
+        }
         if let Some(usage) = summary.usage {
             parts.push(usage.to_string());
         }

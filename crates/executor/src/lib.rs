@@ -57,10 +57,12 @@ pub use api::{
     NetworkEvent, PackPart, Preparation, PullRequestMetadata, Release, Retain, RunSpec,
     TurnRequest,
 };
+pub use delivery::{MARKER, STATUS_MARKER, quote_all};
 pub use events::redact_for_run;
 pub use machine::{AllowedHosts, Limits, Local, Machine, Settings};
 pub use source::{find_tip, pull_request_state};
-pub use task::resolve_task;
+pub use task::{add_comments, issue_task, mentions, pull_request_task, resolve_task, visible_text};
 pub use unsupported::check_support;
 pub use workspace::USER_CHANGES_PATCH;
 pub use zeroshot_forge::{PullRequestState, Transport};
+pub use zeroshot_git::TipError;

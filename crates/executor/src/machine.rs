@@ -18,7 +18,9 @@ use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::network::{Destination, HostPattern};
 use zeroshot_protocol::source::Address;
 use zeroshot_protocol::text::Name;
-use zeroshot_proxy::{DialError, Dialer, PrivateHosts, ServerProxy, container_authorities};
+use zeroshot_proxy::{
+    DialError, Dialer, PrivateHosts, ServerProxy, WebhookClient, container_authorities,
+};
 use zeroshot_sandbox::output::Watcher;
 use zeroshot_sandbox::{DockerSandbox, DockerSettings, ProcessSandbox, Sandbox};
 use zeroshot_workspace::editable_installs;
@@ -188,10 +190,12 @@ impl Machine {
             let hosts = self.private_hosts(given.collect());
             proxy = Some(Arc::new(ServerProxy::start(self.dialer.clone(), hosts)?));
         }
-        Ok(Transport {
-            authorities: self.git_ca.clone(),
-            proxy,
-        })
+        Ok(Transport::new(self.git_ca.clone(), proxy))
+    }
+
+    /// Returns a client for posting notifications.
+    pub fn webhook_client(&self) -> WebhookClient {
+        WebhookClient::new(self.dialer.clone(), self.private_hosts(Vec::new()))
     }
 
     /// Fails if a host that no admin has given is known to be private, and is not listed.

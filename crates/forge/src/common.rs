@@ -202,6 +202,12 @@ impl<T: AsRef<GitHubCompatibleApi> + Sync> Issues for T {
         let api = &self.as_ref().api;
         api.send(Method::POST, &path, json!({"body": body})).await
     }
+
+    async fn edit_comment(&self, _: &IssueUrl, id: &str, body: &str) -> Result<()> {
+        let path = format!("/issues/comments/{id}");
+        let api = &self.as_ref().api;
+        api.send(Method::PATCH, &path, json!({"body": body})).await
+    }
 }
 
 pub fn pull_request(
@@ -224,6 +230,7 @@ pub fn pull_request(
         },
         state,
         head: commit(pull.head.sha.as_deref())?,
+        is_from_fork: pull.head.repo != pull.base.repo,
         branch: pull.head.name,
         base: pull.base.name,
         author: pull.user.map(|user| user.login),
@@ -242,29 +249,44 @@ pub fn latest_pull_number(pulls: &[ListedPull], branch: &str) -> Option<u64> {
 
 /// Converts a comment. `kind` prefixes its id, since each kind of comment is numbered separately.
 pub fn comment(kind: &str, reply: &reply::Comment) -> Comment {
+    let written_at = reply.created_at.or(reply.submitted_at);
+    let edited_at = reply.updated_at.filter(|time| Some(*time) > written_at);
     Comment {
         id: format!("{kind}{}", reply.id),
         url: reply.html_url.clone().unwrap_or_default(),
         author: author(reply),
         location: None,
         body: reply.body.clone().unwrap_or_default(),
+        written_at: written_at.map(|time| time.0).unwrap_or_default(),
+        edited_at: edited_at.map(|time| time.0),
+    }
+}
+
+/// Converts a comment on a line. Nobody else can read it until its review is submitted.
+pub fn inline_comment(
+    reply: &reply::Comment,
+    review: Option<&Review>,
+    location: Option<String>,
+) -> Comment {
+    let comment = comment("inline-", reply);
+    let submitted_at = review.and_then(|review| review.comment.submitted_at);
+    Comment {
+        location,
+        written_at: submitted_at.map_or(comment.written_at, |time| time.0.max(comment.written_at)),
+        ..comment
     }
 }
 
 pub fn author(comment: &reply::Comment) -> Author {
-    match &comment.user {
-        Some(user) => Author {
-            id: user.id,
-            name: user.login.clone(),
-            is_bot: user.kind.as_deref() == Some("Bot"),
-        },
-        // Both forges show a deleted account under this name.
-        None => Author {
-            id: 0,
-            name: "ghost".into(),
-            is_bot: false,
-        },
-    }
+    account(comment.user.as_ref())
+}
+
+pub fn account(user: Option<&reply::User>) -> Author {
+    user.map_or_else(Author::ghost, |user| Author {
+        id: user.id,
+        name: user.login.clone(),
+        is_bot: user.kind.as_deref() == Some("Bot"),
+    })
 }
 
 pub fn status(status: &CommitStatus) -> Check {

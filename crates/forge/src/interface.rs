@@ -6,6 +6,7 @@ use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::issue_url::IssueUrl;
 use zeroshot_protocol::source::Branch;
 
+use crate::activity::Activity;
 use crate::error::Result;
 use crate::model::{
     ApprovalRule, Author, Check, Checks, Comment, MergeMethod, MergeOutcome, MergeQueue,
@@ -14,12 +15,12 @@ use crate::model::{
 
 /// One repository on a forge.
 pub trait Forge:
-    PullRequests + LabelsAndReviewers + Ci + Reviews + Merging + Issues + Send + Sync
+    PullRequests + LabelsAndReviewers + Ci + Reviews + Merging + Issues + Activity + Send + Sync
 {
 }
 
-impl<T: PullRequests + LabelsAndReviewers + Ci + Reviews + Merging + Issues + Send + Sync> Forge
-    for T
+impl<T> Forge for T where
+    T: PullRequests + LabelsAndReviewers + Ci + Reviews + Merging + Issues + Activity + Send + Sync
 {
 }
 
@@ -112,4 +113,5 @@ pub trait Issues {
     async fn comments(&self, issue_url: &IssueUrl) -> Result<Vec<Comment>>;
     async fn check_comment_permission(&self, issue_url: &IssueUrl) -> Result<()>;
     async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<()>;
+    async fn edit_comment(&self, issue_url: &IssueUrl, id: &str, body: &str) -> Result<()>;
 }

@@ -2,9 +2,11 @@
 //!
 //! Nothing here decides what to do. The executor's `delivery` module does that.
 
+mod activity;
 mod api;
 mod app;
 mod common;
+mod common_activity;
 mod discovery;
 mod error;
 mod gitea;
@@ -16,13 +18,14 @@ mod replies;
 mod repository_url;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::ids::ObjectId;
 use zeroshot_protocol::source::Address;
 use zeroshot_proxy::ServerProxy;
 
+pub use self::activity::{Activity, Issue, Labelling, LastEdit, TimelineEvent};
 pub use self::api::TokenSource;
 pub use self::app::{App, AppTokens};
 pub use self::discovery::connect;
@@ -42,6 +45,18 @@ pub struct Transport {
     pub authorities: Option<PathBuf>,
     /// Keeps the requests off private networks, if this server restricts them.
     pub proxy: Option<Arc<ServerProxy>>,
+    /// Clones share this, so that they load the certificates once and reuse their connections.
+    client: Arc<OnceLock<api::Client>>,
+}
+
+impl Transport {
+    pub fn new(authorities: Option<PathBuf>, proxy: Option<Arc<ServerProxy>>) -> Self {
+        Self {
+            authorities,
+            proxy,
+            client: Arc::default(),
+        }
+    }
 }
 
 /// Names a repository, and holds what is needed to reach its forge.

@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use zeroshot_protocol::ids::ObjectId;
+use zeroshot_protocol::time::Timestamp;
 
 use crate::api;
 use crate::error::Result;
@@ -21,6 +22,7 @@ pub struct PullRequest {
     pub head: ObjectId,
     pub branch: String,
     pub base: String,
+    pub is_from_fork: bool,
     /// The login of the account that opened it.
     pub author: Option<String>,
     /// When it last changed, in the forge's own format.
@@ -139,6 +141,7 @@ pub enum CheckResult {
     Other(String),
 }
 
+#[derive(Clone)]
 pub struct Comment {
     /// An id that is unique within the pull request.
     pub id: String,
@@ -147,6 +150,9 @@ pub struct Comment {
     /// The file and line that the comment is on.
     pub location: Option<String>,
     pub body: String,
+    /// When others could first read it, on the forge's clock.
+    pub written_at: Timestamp,
+    pub edited_at: Option<Timestamp>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -154,6 +160,17 @@ pub struct Author {
     pub id: i64,
     pub name: String,
     pub is_bot: bool,
+}
+
+impl Author {
+    /// Returns a deleted account, under the name with which the forges show one.
+    pub(crate) fn ghost() -> Self {
+        Self {
+            id: 0,
+            name: "ghost".into(),
+            is_bot: false,
+        }
+    }
 }
 
 pub struct ApprovalRule {

@@ -22,6 +22,8 @@ pub enum Abort {
     DiskLimit,
     UsageUnknown,
     RestoredFromBackup,
+    DependencyFailed,
+    PlanExpired,
 }
 
 impl Abort {

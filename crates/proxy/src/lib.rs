@@ -8,6 +8,7 @@
 //! | `model` | Adds the real key to a model call, and reads the usage from its response |
 //! | `egress` | Connects a client to the hosts that it may reach |
 //! | `server_proxy` | Keeps the server's own Git commands and forge calls off private networks |
+//! | `webhook_client` | Posts the server's notifications, under the same rules |
 //! | `dialer` | Opens every outgoing connection, to an address that `address` has checked |
 
 mod address;
@@ -19,9 +20,11 @@ mod http_client;
 mod job_proxy;
 pub mod model;
 mod server_proxy;
+mod webhook_client;
 
 pub use authorities::container_authorities;
 pub use dialer::{AddressScope, DialError, Dialer};
 pub use egress::{EgressRules, Refusal};
 pub use job_proxy::JobProxy;
 pub use server_proxy::{PrivateHosts, ServerProxy};
+pub use webhook_client::{WebhookClient, WebhookReply};

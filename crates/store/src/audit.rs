@@ -127,7 +127,7 @@ impl Store {
 }
 
 /// Locks the team's row until the transaction ends, and creates the team if it is new.
-async fn lock_team(transaction: &mut AnyConnection, team: &Name) -> Result<(), Error> {
+pub(super) async fn lock_team(transaction: &mut AnyConnection, team: &Name) -> Result<(), Error> {
     let sql =
         "INSERT INTO teams (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET turn = teams.turn";
     sqlx::query(sql)

@@ -13,7 +13,7 @@ use super::run_number::RunNumber;
 use super::store::Store;
 
 /// Every table except `servers` and `uploads`, in an order that satisfies their foreign keys.
-const TABLES: [&str; 14] = [
+const TABLES: [&str; 22] = [
     "master_key",
     "teams",
     "learned_hosts",
@@ -28,6 +28,14 @@ const TABLES: [&str; 14] = [
     "ledger",
     "spending",
     "packs",
+    "dependencies",
+    "plans",
+    "triggers",
+    "firings",
+    "status_comments",
+    "receivers",
+    "notifications",
+    "background_tasks",
 ];
 
 impl Store {
@@ -66,7 +74,7 @@ impl Store {
                 insert(to, table, &row).await?;
             }
         }
-        self.mark_runs_restored(to).await?;
+        self.mark_restored(to).await?;
         if self.dialect.postgres_url.is_some() {
             to.execute(
                 "SELECT setval(pg_get_serial_sequence('runs', 'number'), MAX(number)) FROM runs",
@@ -87,13 +95,20 @@ impl Store {
             format!("UPDATE database_identity SET runs_oid = {oid} WHERE runs_oid <> {oid}");
         let mut transaction = self.writer.begin().await?;
         if transaction.execute(&*update).await?.rows_affected() > 0 {
-            self.mark_runs_restored(&mut transaction).await?;
+            self.mark_restored(&mut transaction).await?;
         }
         Ok(transaction.commit().await?)
     }
 
     /// Marks each unfinished run to be ended by the next server, so that it waits for `resume`.
-    async fn mark_runs_restored(&self, transaction: &mut AnyConnection) -> Result<(), Error> {
+    /// Triggers are paused, since they would fire again for all that their originals have handled.
+    async fn mark_restored(&self, transaction: &mut AnyConnection) -> Result<(), Error> {
+        transaction
+            .execute("UPDATE triggers SET is_paused = 1")
+            .await?;
+        transaction
+            .execute("DELETE FROM background_tasks WHERE kind = 'status_comment'")
+            .await?;
         let mark = format!(
             "UPDATE runs SET owner = NULL, is_restored = 1 WHERE {UNFINISHED} RETURNING number"
         );

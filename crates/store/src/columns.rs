@@ -5,6 +5,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 use zeroshot_protocol::ids::Cursor;
 use zeroshot_protocol::json;
+use zeroshot_protocol::time::Timestamp;
 
 use super::error::Error;
 
@@ -31,6 +32,29 @@ where
         .try_get::<Option<&str>, _>(column)?
         .filter(|text| !text.is_empty());
     text.map(|_| text_column(row, column)).transpose()
+}
+
+/// Reads the name of an enum's variant.
+pub fn enum_column<T: DeserializeOwned>(row: &AnyRow, column: &'static str) -> Result<T, Error> {
+    serde_json::from_value(row.try_get::<&str, _>(column)?.into())
+        .map_err(|error| Error::CorruptColumn(column, error.into()))
+}
+
+pub fn flag_column(row: &AnyRow, column: &'static str) -> Result<bool, Error> {
+    Ok(row.try_get::<i64, _>(column)? == 1)
+}
+
+pub fn optional_time_column(
+    row: &AnyRow,
+    column: &'static str,
+) -> Result<Option<Timestamp>, Error> {
+    Ok(row.try_get::<Option<i64>, _>(column)?.map(Timestamp))
+}
+
+/// Reads both null and the empty string as `None`.
+pub fn optional_string_column(row: &AnyRow, column: &'static str) -> Result<Option<String>, Error> {
+    let text: Option<String> = row.try_get(column)?;
+    Ok(text.filter(|text| !text.is_empty()))
 }
 
 pub fn count_column(row: &AnyRow, column: &'static str) -> Result<u32, Error> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
+use zeroshot_ledger::Abort;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
 use zeroshot_protocol::inbox::{Decide, Person};
@@ -31,6 +32,11 @@ pub(super) const DELETE_COMMANDS: &str = "DELETE FROM commands WHERE run = $1";
 pub enum Command {
     /// It gets no reply, and stays until the run has finished.
     Stop,
+    /// Fails a run that has not started. In all else, it is a stop.
+    Abort {
+        reason: Abort,
+        message: String,
+    },
     /// Asks for a patch of the workspace as it is now.
     Preview,
     Steer {
@@ -64,7 +70,7 @@ impl Command {
     /// Two commands with the same key are the same command.
     pub fn key(&self) -> String {
         let content = match self {
-            Self::Stop => return "stop".into(),
+            Self::Stop | Self::Abort { .. } => return "stop".into(),
             Self::Preview => return "preview".into(),
             Self::Steer { addition, .. } => json::to_string(&(&addition.author, &addition.text)),
             Self::Decide(verdict) => json::to_string(verdict),

@@ -6,6 +6,7 @@ use backon::{ExponentialBuilder, Retryable};
 use zeroshot_error::{Classified, ErrorKind};
 use zeroshot_protocol::error::{self, Code};
 use zeroshot_protocol::profiles::ProfileName;
+use zeroshot_protocol::text::ShortName;
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -68,13 +69,17 @@ pub enum Error {
          your edit"
     )]
     ProfileChanged(ProfileName),
+    #[error("someone else has just changed the trigger `{0}`; look at it, and try again")]
+    TriggerChanged(ShortName),
 }
 
 impl From<Error> for error::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::QueueFull(_) => Self::new(Code::QueueLimit, error),
-            Error::ScopeFull(..) => Self::new(Code::RequestInvalid, error),
+            Error::ScopeFull(..) | Error::TriggerChanged(_) => {
+                Self::new(Code::RequestInvalid, error)
+            }
             Error::KeyRevoked => Self::new(Code::KeyRevoked, error),
             Error::ProfileExists(_) | Error::ProfileChanged(_) => {
                 Self::new(Code::ProfileConflict, error)

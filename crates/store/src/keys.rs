@@ -10,7 +10,7 @@ use zeroshot_protocol::keys::{KeyId, KeyInfo};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
-use super::columns::{json_column, optional_text_column, text_column};
+use super::columns::{json_column, optional_text_column, optional_time_column, text_column};
 use super::error::Error;
 use super::store::Store;
 
@@ -158,10 +158,8 @@ fn key_info(row: &AnyRow) -> Result<KeyInfo, Error> {
         grants: json_column(row, "grants")?,
         created_at: Timestamp(row.try_get("created_at")?),
         expires_at: Timestamp(row.try_get("expires_at")?),
-        last_used_at: row
-            .try_get::<Option<i64>, _>("last_used_at")?
-            .map(Timestamp),
-        revoked_at: row.try_get::<Option<i64>, _>("revoked_at")?.map(Timestamp),
+        last_used_at: optional_time_column(row, "last_used_at")?,
+        revoked_at: optional_time_column(row, "revoked_at")?,
         replaced_by: optional_text_column(row, "replaced_by")?,
     })
 }

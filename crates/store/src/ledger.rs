@@ -11,6 +11,7 @@ use zeroshot_protocol::status::{State, Status};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::Amount;
 
+use super::announcements::announce;
 use super::cluster_events::ClusterEvent;
 use super::columns::cursor_column;
 use super::commands::{Command, DELETE_COMMANDS, Reply, settle_command};
@@ -189,9 +190,14 @@ impl Store {
                 _ => {}
             }
         }
+        let has_woken_task = announce(&mut transaction, run, entries).await?;
         self.notify(&mut *transaction, ClusterEvent::Ledger(run))
             .await?;
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        if has_woken_task {
+            self.task_woken.notify_one();
+        }
+        Ok(())
     }
 
     /// Returns each of a run's facts with the decisions that were stored for it.

@@ -4,27 +4,34 @@
 //! module adds the queries for one subject to [`Store`].
 
 mod access_level;
+mod announcements;
 mod audit;
+mod background_tasks;
 mod backup;
 mod cluster_events;
 mod columns;
 mod commands;
 mod conditions;
 mod connections;
+mod dependencies;
 mod entry;
 mod error;
+mod firings;
 mod keys;
 mod latencies;
 mod learned_hosts;
 mod ledger;
 mod master_key;
 mod migrations;
+mod notifications;
 mod owner_scope;
 mod ownership;
+mod plans;
 mod pooler;
 mod profiles;
 mod purge;
 mod queue;
+mod receivers;
 mod recovery;
 mod retention;
 mod run_number;
@@ -32,25 +39,32 @@ mod runs;
 mod search;
 mod servers;
 mod spending;
+mod status_comments;
 mod store;
 mod teams;
+mod triggers;
 mod uploads;
 mod versions;
 
 pub use self::access_level::AccessLevel;
 pub use self::audit::{log_event, new_entry};
+pub use self::background_tasks::{ClaimedTask, Task, TaskKind, TaskOutcome};
 pub use self::cluster_events::ClusterEvent;
 pub use self::commands::{Command, HumanVerdict, Reply};
 pub use self::connections::StoredConnection;
 pub use self::entry::{Body, Entry, Requests};
 pub use self::error::{Error, retry};
+pub use self::firings::{FiringEffect, NewFiring, Recorded};
 pub use self::keys::StoredKey;
 pub use self::latencies::Latencies;
 pub use self::ledger::{Head, Selection};
 pub use self::master_key::RECEIPT_KEY_PURPOSE;
+pub use self::notifications::{PendingNotification, SendOutcome};
 pub use self::owner_scope::OwnerScope;
+pub use self::plans::{NewPlan, PlanMember, StoredPlan};
 pub use self::profiles::{Precondition, ProfileBody, ProfileWrite, StoredProfile};
 pub use self::queue::AssignedRun;
+pub use self::receivers::{ReceiverSettings, StoredReceiver};
 pub use self::run_number::RunNumber;
 pub use self::runs::{
     Definition, NewRun, Predecessor, ProfileUse, RunRecord, Submitted, UsedConnections,
@@ -58,5 +72,7 @@ pub use self::runs::{
 pub use self::search::{StoredRun, Viewer};
 pub use self::servers::ServerLease;
 pub use self::spending::DailyUsage;
+pub use self::status_comments::{CommentOrigin, StatusComment};
 pub use self::store::Store;
 pub use self::teams::EnvironmentPolicy;
+pub use self::triggers::{Progress, StoredTrigger, TriggerOverview};

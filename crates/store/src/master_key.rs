@@ -58,7 +58,9 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         let changed = reencrypt_connections(&mut transaction, &reencrypt).await?
-            + reencrypt_run_secrets(&mut transaction, &reencrypt).await?;
+            + reencrypt_run_secrets(&mut transaction, &reencrypt).await?
+            + reencrypt_by_id(&mut transaction, "triggers", &reencrypt).await?
+            + reencrypt_by_id(&mut transaction, "receivers", &reencrypt).await?;
         reencrypt_receipt_key(&mut transaction, &reencrypt).await?;
         transaction.event.detail = format!("{changed} secrets");
         transaction.commit().await
@@ -113,6 +115,25 @@ async fn reencrypt_run_secrets(
         if let Some(ciphertext) = reencrypt(row.try_get("id")?, row.try_get("sealed")?) {
             let query = sqlx::query("UPDATE secrets SET sealed = $1 WHERE run = $2");
             let query = query.bind(ciphertext).bind(row.try_get::<i64, _>("run")?);
+            changed += query.execute(&mut *transaction).await?.rows_affected();
+        }
+    }
+    Ok(changed)
+}
+
+/// Encrypts the column `sealed` again, in a table whose rows use their `id` as the purpose.
+async fn reencrypt_by_id(
+    transaction: &mut AnyConnection,
+    table: &str,
+    reencrypt: impl Fn(&str, &[u8]) -> Option<Vec<u8>>,
+) -> Result<u64, Error> {
+    let mut changed = 0;
+    let all = format!("SELECT id, sealed FROM {table}");
+    let update = format!("UPDATE {table} SET sealed = $1 WHERE id = $2");
+    for row in sqlx::query(&all).fetch_all(&mut *transaction).await? {
+        let id: &str = row.try_get("id")?;
+        if let Some(ciphertext) = reencrypt(id, row.try_get("sealed")?) {
+            let query = sqlx::query(&update).bind(ciphertext).bind(id);
             changed += query.execute(&mut *transaction).await?.rows_affected();
         }
     }

@@ -14,7 +14,8 @@ use super::store::Store;
 
 impl Store {
     /// Revokes the user's keys, stops their queued and running runs, and deletes their connections,
-    /// profiles and runs' secrets, all in one transaction. The audit entry gets the counts.
+    /// profiles, triggers, receivers and runs' secrets, all in one transaction. The audit entry gets
+    /// the counts.
     pub async fn purge_user(
         &self,
         team: &Name,
@@ -54,6 +55,10 @@ impl Store {
             &format!("DELETE FROM secrets WHERE run IN ({runs} AND NOT {UNFINISHED})"),
             "DELETE FROM connections WHERE team = $1 AND owner = $2",
             "DELETE FROM profiles WHERE team = $1 AND owner = $2",
+            "DELETE FROM receivers WHERE team = $1 AND owner = $2",
+            "DELETE FROM firings
+             WHERE trigger_id IN (SELECT id FROM triggers WHERE team = $1 AND owner = $2)",
+            "DELETE FROM triggers WHERE team = $1 AND owner = $2",
         ] {
             owner_scope
                 .query(statement)

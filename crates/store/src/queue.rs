@@ -8,7 +8,7 @@ use zeroshot_protocol::text::Name;
 
 use super::cluster_events::ClusterEvent;
 use super::columns::text_column;
-use super::conditions::{ACTIVE, HAS_STOP_COMMAND, UNFINISHED, WAITING};
+use super::conditions::{ACTIVE, CLAIMABLE, HAS_STOP_COMMAND, UNFINISHED};
 use super::error::Error;
 use super::run_number::RunNumber;
 use super::search::StoredRun;
@@ -27,7 +27,7 @@ pub struct AssignedRun {
 
 impl Store {
     pub async fn has_waiting_runs(&self) -> Result<bool, Error> {
-        let sql = format!("SELECT number FROM runs WHERE {WAITING} LIMIT 1");
+        let sql = format!("SELECT number FROM runs WHERE {CLAIMABLE} LIMIT 1");
         let row = sqlx::query(&sql).fetch_optional(&self.reader).await?;
         Ok(row.is_some())
     }
@@ -63,7 +63,7 @@ impl Store {
                  AND (SELECT COUNT(*) FROM runs WHERE team = $2 AND {ACTIVE})
                      < (SELECT max_running FROM teams WHERE name = $2)
                  AND number = (
-                     SELECT number FROM runs WHERE team = $2 AND {WAITING}
+                     SELECT number FROM runs WHERE team = $2 AND {CLAIMABLE}
                      ORDER BY number LIMIT 1 {skip_locked})
              RETURNING number"
         );
@@ -86,7 +86,8 @@ impl Store {
         if !runs.iter().any(is_queued) {
             return Ok(());
         }
-        let sql = format!("SELECT number FROM runs WHERE team = $1 AND {WAITING} ORDER BY number");
+        let sql =
+            format!("SELECT number FROM runs WHERE team = $1 AND {CLAIMABLE} ORDER BY number");
         let waiting: Vec<i64> = sqlx::query_scalar(&sql)
             .bind(team.as_str())
             .fetch_all(&self.reader)

@@ -77,6 +77,13 @@ impl Store {
             }
             transaction.commit().await?;
         }
+        for delete in [
+            "DELETE FROM plans WHERE NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = first_run)",
+            "DELETE FROM status_comments WHERE lineage <> ''
+                 AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = status_comments.lineage)",
+        ] {
+            sqlx::query(delete).execute(&self.writer).await?;
+        }
         sqlx::query("DELETE FROM spending WHERE day < $1")
             .bind(cutoff.day())
             .execute(&self.writer)

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
 use zeroshot_engine::check::Admitted;
 use zeroshot_engine::run::ResumeState;
+use zeroshot_protocol::api::RunLinks;
 use zeroshot_protocol::attachments::Attachment;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::budget::{Budget, Quota};
@@ -27,8 +28,9 @@ use zeroshot_protocol::time::Timestamp;
 
 use super::access_level::AccessLevel;
 use super::cluster_events::ClusterEvent;
-use super::columns::{cursor_column, json_column, text_column};
-use super::conditions::{HAS_STOP_COMMAND, WAITING};
+use super::columns::{cursor_column, flag_column, json_column, text_column};
+use super::commands::Command;
+use super::conditions::WAITING;
 use super::entry::Requests;
 use super::error::Error;
 use super::recovery::ERASE_SECRETS;
@@ -36,7 +38,7 @@ use super::run_number::RunNumber;
 use super::search::reversed;
 use super::store::Store;
 use super::teams::EnvironmentPolicy;
-use super::uploads;
+use super::{dependencies, uploads};
 
 /// The part of a run that is fixed at submission, apart from its header.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -159,6 +161,23 @@ pub struct NewRun {
     pub definition: Definition,
     pub encrypted_secrets: Vec<u8>,
     pub predecessor: Option<Predecessor>,
+    pub links: RunLinks,
+    /// Whether the run stays out of the queue until the runs in `links.after` have succeeded.
+    pub is_blocked: bool,
+    /// When the run is failed if it has not started.
+    pub start_by: Option<Timestamp>,
+}
+
+impl NewRun {
+    /// Returns the first run in this one's chain of resumes.
+    pub fn lineage(&self) -> &RunId {
+        let earlier = self.predecessor.as_ref();
+        earlier.map_or(&self.header.run_id, |earlier| &earlier.lineage)
+    }
+
+    pub(super) fn has_background_task(&self) -> bool {
+        self.is_blocked || self.start_by.is_some()
+    }
 }
 
 /// The stored state that is needed to drive a run, or to resume it.
@@ -177,7 +196,11 @@ pub struct RunRecord {
     pub parked: Vec<Parked>,
     pub requests: Requests,
     pub network: Option<RunNetwork>,
-    pub has_stop_command: bool,
+    /// The command that ends the run, if it has one.
+    pub stop_command: Option<Command>,
+    pub links: RunLinks,
+    /// Whether the run has never left the wait for the runs in `links.after`.
+    pub is_blocked: bool,
     /// Whether the run was unfinished in the backup that it comes from.
     pub is_from_backup: bool,
 }
@@ -199,20 +222,37 @@ impl Store {
     /// Queues the run durably. Returns false, and stores nothing, if its id or submission key is
     /// taken, or its predecessor cannot be resumed.
     pub async fn insert_run(&self, run: &NewRun, audit: AuditEvent) -> Result<bool, Error> {
+        let _timer = self.latencies.start_timer("submit");
+        let mut transaction = self.begin_audited_in(&run.team, audit).await?;
+        if !self.insert_run_in(&mut transaction, run).await? {
+            return Ok(false);
+        }
+        transaction.commit().await?;
+        if run.has_background_task() {
+            self.task_woken.notify_one();
+        }
+        Ok(true)
+    }
+
+    /// Does the work of `insert_run`, in a transaction that has locked the team. After false, that
+    /// transaction must not be committed.
+    pub(super) async fn insert_run_in(
+        &self,
+        transaction: &mut AnyConnection,
+        run: &NewRun,
+    ) -> Result<bool, Error> {
         let id = &run.header.run_id;
         let source = run.header.source.as_ref();
         let sent_connections = run.definition.sent_connections(source);
         let location = source.and_then(|source| Location::of(&source.address().ok()?));
         let profile =
             (run.definition.profile.as_ref()).filter(|used| used.profile.scope == Owner::Org);
-        let _timer = self.latencies.start_timer("submit");
-        let mut transaction = self.begin_audited_in(&run.team, audit).await?;
         let inserted = sqlx::query(
             "INSERT INTO runs (id, team, submitter, submission_key, digest, heading, requirements,
                  lower_title, repository, branch, submitted_at, updated_at, status, lineage,
-                 resumed_from, location, profile, reversed_id)
+                 resumed_from, location, profile, reversed_id, links, is_blocked, start_by)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $11, $12, $13,
-                 NULLIF($14, ''), $15, $16, $17)
+                 NULLIF($14, ''), $15, $16, $17, $18, $19, NULLIF($20, 0))
              ON CONFLICT DO NOTHING RETURNING number",
         )
         .bind(id.as_str())
@@ -227,12 +267,7 @@ impl Store {
         .bind(source.map_or("", |source| source.branch.as_str()))
         .bind(Timestamp::now().0)
         .bind(json::to_string(&Status::Admitted))
-        .bind(
-            run.predecessor
-                .as_ref()
-                .map_or(id, |earlier| &earlier.lineage)
-                .as_str(),
-        )
+        .bind(run.lineage().as_str())
         .bind(
             run.predecessor
                 .as_ref()
@@ -246,6 +281,9 @@ impl Store {
         )
         .bind(profile.map_or("", |used| used.profile.name.as_str()))
         .bind(reversed(id.as_str()))
+        .bind(json::to_string(&run.links))
+        .bind(i64::from(run.is_blocked))
+        .bind(run.start_by.unwrap_or_default().0)
         .fetch_all(&mut *transaction)
         .await?;
         let Some(row) = inserted.first() else {
@@ -253,7 +291,7 @@ impl Store {
         };
         let number: i64 = row.try_get("number")?;
         if let Some(earlier) = &run.predecessor
-            && !set_successor(&mut transaction, &earlier.id, id).await?
+            && !set_successor(transaction, &earlier.id, id).await?
         {
             return Ok(false);
         }
@@ -283,26 +321,25 @@ impl Store {
             ..
         } = &run.definition;
         if run.predecessor.is_none() && !(attachments.is_empty() && held_out.is_empty()) {
-            uploads::move_to_packs(&mut transaction, &run.team, id).await?;
+            uploads::move_to_packs(transaction, &run.team, id).await?;
         }
-        self.notify(&mut *transaction, ClusterEvent::Queue).await?;
-        transaction.commit().await?;
+        if run.has_background_task() {
+            dependencies::watch(transaction, run).await?;
+        }
+        self.notify(transaction, ClusterEvent::Queue).await?;
         Ok(true)
     }
 
     pub async fn run_record(&self, run: RunNumber) -> Result<RunRecord, Error> {
-        let sql = format!(
-            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked, requests, is_idle,
-                 network, is_restored, body, sealed,
-                 CASE WHEN {HAS_STOP_COMMAND} THEN 1 ELSE 0 END AS is_to_stop
+        let sql =
+            "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked, requests,
+                 is_idle, network, is_restored, links, is_blocked, body, sealed,
+                 COALESCE((SELECT commands.body FROM commands
+                     WHERE commands.run = number AND key = 'stop'), 'null') AS stop_command
              FROM runs JOIN definitions ON definitions.run = number
                  LEFT JOIN secrets ON secrets.run = number
-             WHERE number = $1"
-        );
-        let row = sqlx::query(&sql)
-            .bind(run.0)
-            .fetch_one(&self.reader)
-            .await?;
+             WHERE number = $1";
+        let row = sqlx::query(sql).bind(run.0).fetch_one(&self.reader).await?;
         Ok(RunRecord {
             team: text_column(&row, "team")?,
             submitter: text_column(&row, "submitter")?,
@@ -317,11 +354,13 @@ impl Store {
             parked: json_column(&row, "parked")?,
             requests: Requests {
                 items: json_column(&row, "requests")?,
-                is_idle: row.try_get::<i64, _>("is_idle")? == 1,
+                is_idle: flag_column(&row, "is_idle")?,
             },
             network: json_column(&row, "network")?,
-            is_from_backup: row.try_get::<i64, _>("is_restored")? == 1,
-            has_stop_command: row.try_get::<i64, _>("is_to_stop")? == 1,
+            is_from_backup: flag_column(&row, "is_restored")?,
+            stop_command: json_column(&row, "stop_command")?,
+            links: json_column(&row, "links")?,
+            is_blocked: flag_column(&row, "is_blocked")?,
         })
     }
 
@@ -356,7 +395,7 @@ impl Store {
 /// Records a run's only successor, and erases the run's secrets, which the successor now holds.
 /// Returns false if the run cannot be resumed.
 async fn set_successor(
-    transaction: &mut sqlx::AnyConnection,
+    transaction: &mut AnyConnection,
     run: &RunId,
     successor: &RunId,
 ) -> Result<bool, Error> {

@@ -1,7 +1,7 @@
 //! Finds runs for a client, among those that the client's key may see.
 
-use sqlx::Row;
 use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::api::{RunSummary, Search};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
@@ -11,14 +11,18 @@ use zeroshot_protocol::status::{Parked, Recovery, RunStatus, State, Status};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
-use super::columns::{cursor_column, json_column, optional_text_column, text_column};
+use super::columns::{
+    cursor_column, flag_column, json_column, optional_text_column, optional_time_column,
+    text_column,
+};
 use super::conditions::HAS_REQUESTS;
 use super::error::Error;
 use super::run_number::RunNumber;
 use super::store::Store;
 
 const SUMMARY_COLUMNS: &str = "number, heading, seq, status, submitter, submitted_at, updated_at, \
-    parked, usage, delivery, network, requests, requirements, resumed_from, successor, is_discarded";
+    parked, usage, delivery, network, requests, requirements, resumed_from, successor, is_discarded, \
+    links, is_blocked, ready_at, start_by";
 
 /// The team and grants that limit which runs a query can return. Any other run is reported as not
 /// found.
@@ -32,6 +36,10 @@ pub struct Viewer<'a> {
 pub struct StoredRun {
     pub number: RunNumber,
     pub summary: RunSummary,
+    /// When the run entered the queue. It is `None` if the run is blocked, or ended so.
+    pub ready_at: Option<Timestamp>,
+    /// When the run is failed if it has not started.
+    pub start_by: Option<Timestamp>,
 }
 
 impl StoredRun {
@@ -45,13 +53,13 @@ impl StoredRun {
 
 /// Conditions that must all hold, and the texts that they compare with.
 #[derive(Default)]
-struct Filter {
-    conditions: Vec<String>,
-    texts: Vec<String>,
+pub(super) struct Filter {
+    pub conditions: Vec<String>,
+    pub texts: Vec<String>,
 }
 
 impl Filter {
-    fn visible_to(Viewer { team, grants }: Viewer) -> Self {
+    pub fn visible_to(Viewer { team, grants }: Viewer) -> Self {
         let locations = grants.repositories.iter().map(Location::as_prefix);
         Self::default()
             .any("team = ?", [team])
@@ -75,7 +83,7 @@ impl Filter {
     }
 
     /// Adds that `condition` holds for at least one of the texts. Without texts, it adds nothing.
-    fn any(mut self, condition: &str, texts: impl IntoIterator<Item = impl ToString>) -> Self {
+    pub fn any(mut self, condition: &str, texts: impl IntoIterator<Item = impl ToString>) -> Self {
         let choices = texts.into_iter().map(|text| {
             self.texts.push(text.to_string());
             condition.replace('?', &format!("${}", self.texts.len()))
@@ -91,6 +99,36 @@ impl Filter {
 impl Store {
     pub async fn run(&self, viewer: Viewer<'_>, id: &RunId) -> Result<Option<StoredRun>, Error> {
         let filter = Filter::visible_to(viewer).any("id = ?", [id]);
+        Ok(self.find_runs(filter, "", &[]).await?.pop())
+    }
+
+    /// Returns a run for the server's own use.
+    pub async fn run_of_any_team(&self, id: &RunId) -> Result<Option<StoredRun>, Error> {
+        let filter = Filter::default().any("id = ?", [id]);
+        Ok(self.find_runs(filter, "", &[]).await?.pop())
+    }
+
+    /// Returns the last of the runs that have taken over from `id`, or that run itself.
+    pub async fn last_successor(&self, id: &RunId) -> Result<Option<StoredRun>, Error> {
+        self.end_of_chain(id, "1 = 1").await
+    }
+
+    /// Returns the run that decides whether `id` has succeeded: that run itself, or if it has failed,
+    /// the latest attempt to finish it.
+    pub async fn last_attempt(&self, id: &RunId) -> Result<Option<StoredRun>, Error> {
+        self.end_of_chain(id, "chain.state = 'failed'").await
+    }
+
+    /// Follows the successors from the run `id` for as long as `condition` holds.
+    async fn end_of_chain(&self, id: &RunId, condition: &str) -> Result<Option<StoredRun>, Error> {
+        let last = format!(
+            "number = (WITH RECURSIVE chain (number, successor, state) AS (
+                 SELECT number, successor, state FROM runs WHERE id = ?
+                 UNION ALL SELECT runs.number, runs.successor, runs.state
+                     FROM runs JOIN chain ON runs.id = chain.successor WHERE {condition}
+             ) SELECT MAX(number) FROM chain)"
+        );
+        let filter = Filter::default().any(&last, [id]);
         Ok(self.find_runs(filter, "", &[]).await?.pop())
     }
 
@@ -155,6 +193,14 @@ impl Store {
     }
 }
 
+pub(super) async fn by_number(
+    transaction: &mut AnyConnection,
+    run: RunNumber,
+) -> Result<StoredRun, Error> {
+    let sql = format!("SELECT {SUMMARY_COLUMNS} FROM runs WHERE number = $1");
+    stored_run(&sqlx::query(&sql).bind(run.0).fetch_one(transaction).await?)
+}
+
 pub(super) fn reversed(id: &str) -> String {
     id.chars().rev().collect()
 }
@@ -183,7 +229,10 @@ fn stored_run(row: &AnyRow) -> Result<StoredRun, Error> {
     };
     let mut parked: Vec<Parked> = json_column(row, "parked")?;
     parked.retain(|parked| parked.until > Timestamp::now());
+    let is_blocked = flag_column(row, "is_blocked")?;
     let summary = RunSummary {
+        is_blocked: is_blocked && run.status == Status::Admitted,
+        links: json_column(row, "links")?,
         run,
         submitter: text_column(row, "submitter")?,
         submitted_at: Timestamp(row.try_get("submitted_at")?),
@@ -196,9 +245,12 @@ fn stored_run(row: &AnyRow) -> Result<StoredRun, Error> {
         network: json_column(row, "network")?,
         queue_place: None,
     };
+    let ready_at = optional_time_column(row, "ready_at")?.unwrap_or(summary.submitted_at);
     Ok(StoredRun {
         number: RunNumber(row.try_get("number")?),
         summary,
+        ready_at: (!is_blocked).then_some(ready_at),
+        start_by: optional_time_column(row, "start_by")?,
     })
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::Migrator;
 use sqlx::{AnyConnection, AnyPool, Connection, Executor};
+use tokio::sync::Notify;
 
 use super::error::Error;
 use super::latencies::Latencies;
@@ -23,6 +24,8 @@ pub struct Store {
     pub(super) dialect: Arc<Dialect>,
     /// A random id that distinguishes this process from any other that uses the database.
     pub(super) instance: Arc<str>,
+    /// Notified after this process has committed a wake-up for a background task.
+    pub(super) task_woken: Arc<Notify>,
     pub latencies: Latencies,
 }
 
@@ -91,6 +94,7 @@ impl Store {
             writer,
             dialect: Arc::new(dialect),
             instance: uuid::Uuid::new_v4().simple().to_string()[..16].into(),
+            task_woken: Arc::default(),
             latencies: Latencies::default(),
         }
     }

@@ -13,7 +13,7 @@ use zeroshot_protocol::time::Timestamp;
 
 use super::cluster_events::ClusterEvent;
 use super::columns::{count_column, json_column, text_column};
-use super::conditions::{ACTIVE, WAITING};
+use super::conditions::{ACTIVE, CLAIMABLE};
 use super::error::Error;
 use super::spending;
 use super::store::Store;
@@ -41,7 +41,7 @@ impl Store {
                  (SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) FROM spending
                      WHERE team = name AND day = $1) AS cost,
                  (SELECT COUNT(*) FROM runs WHERE team = name AND {ACTIVE}) AS running,
-                 (SELECT COUNT(*) FROM runs WHERE team = name AND {WAITING}) AS queued
+                 (SELECT COUNT(*) FROM runs WHERE team = name AND {CLAIMABLE}) AS queued
              FROM teams ORDER BY running, turn, name"
         );
         let team = |row: &AnyRow| {

@@ -18,7 +18,9 @@ use crate::history::{History, HistoryParams};
 use crate::inbox::{Decide, Inbox, InboxParams};
 use crate::issue_url::{ResolveTask, Task};
 use crate::keys::{CreatedKey, KeyInfo, NewKey, RevokeKey, RotateKey, Scope};
+use crate::merge_plan::{PlanRef, PlanStatus, Plans, SubmitPlan};
 use crate::moment::{Execution, ExecutionParams, Moment, MomentParams, Outline};
+use crate::notifications::{Receiver, ReceiverRef, Receivers, SavedReceiver, SetReceiver};
 use crate::profiles::{
     CheckProfile, CheckedProfile, DefaultProfile, FindProfile, ProfileInfos, ProfileRef,
     RunProfile, SavedProfile, SetProfile, SubmitProfile, TemplateTexts,
@@ -31,6 +33,9 @@ use crate::status::{AttachEvent, LogEvent, RunStatus, WatchEvent};
 use crate::submission::{DeclaredConnections, Submit};
 use crate::task::{Acknowledged, Steer};
 use crate::teams::{Deleted, OwnedBy, SetTeam, Team, Teams};
+use crate::triggers::{
+    Fired, SavedTrigger, SetTrigger, Trigger, TriggerDetails, TriggerRef, Triggers,
+};
 use crate::usage::RunUsage;
 
 /// Declares a type for each method, and `visit_all`.
@@ -77,7 +82,7 @@ methods! {
     needs Some(Scope::RunsSubmit);
     fails [
         RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing, SourceRefused,
-        IdempotencyReuse, RunConflict, QueueLimit, DailyLimit, RunnerUnavailable
+        NotFound, IdempotencyReuse, RunConflict, QueueLimit, DailyLimit, RunnerUnavailable
     ];
 
     /// Stores one part of a file for a run that is about to be submitted. A part that no run has
@@ -272,8 +277,79 @@ methods! {
     needs Some(Scope::RunsSubmit);
     fails [
         ProfileNotFound, RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing,
-        SourceRefused, IdempotencyReuse, RunConflict, QueueLimit, DailyLimit, RunnerUnavailable
+        SourceRefused, NotFound, IdempotencyReuse, RunConflict, QueueLimit, DailyLimit,
+        RunnerUnavailable
     ];
+
+    /// Checks a merge plan, and queues all of its runs or none. Repeating the call with the same
+    /// `submissionKey` returns the first plan.
+    call PlanSubmit = "plan/submit" (SubmitPlan) -> PlanStatus;
+    needs Some(Scope::RunsSubmit);
+    fails [
+        ProfileNotFound, RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing,
+        SourceRefused, IdempotencyReuse, QueueLimit, DailyLimit, RunnerUnavailable
+    ];
+
+    /// Returns the state of a merge plan, and of each of its runs.
+    call PlanGet = "plan/status" (PlanRef) -> PlanStatus;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Returns the team's latest 50 merge plans, newest first.
+    call PlanList = "plan/list" (EmptyParams) -> Plans;
+    needs Some(Scope::RunsRead); fails [];
+
+    /// Stops every unfinished run of a merge plan.
+    call PlanForce = "plan/force" (PlanRef) -> PlanStatus;
+    needs Some(Scope::RunsControl); fails [NotFound];
+
+    /// Checks a trigger and stores it. Its runs have the caller's rights and limits. Replacing
+    /// another user's trigger also needs the scope `runs:control`.
+    call TriggerSet = "trigger/set" (SetTrigger) -> SavedTrigger;
+    needs Some(Scope::RunsSubmit);
+    fails [
+        ProfileNotFound, RequestInvalid, RunRejected, RunUnsupported, ConnectionMissing,
+        SourceRefused
+    ];
+
+    /// Returns the team's triggers by name, without their tasks and inputs.
+    call TriggerList = "trigger/list" (EmptyParams) -> Triggers;
+    needs Some(Scope::RunsRead); fails [];
+
+    /// Returns a trigger with its next ticks and its recent firings.
+    call TriggerShow = "trigger/show" (TriggerRef) -> TriggerDetails;
+    needs Some(Scope::RunsRead); fails [NotFound];
+
+    /// Starts a schedule's run now, or polls the forge of a label or a mention now.
+    call TriggerFire = "trigger/fire" (TriggerRef) -> Fired;
+    needs Some(Scope::RunsSubmit); fails [NotFound, TriggerSkipped];
+
+    /// Keeps a trigger from firing until it is resumed. Its runs continue.
+    call TriggerPause = "trigger/pause" (TriggerRef) -> Trigger;
+    needs Some(Scope::RunsSubmit); fails [NotFound];
+
+    /// Lets a paused trigger fire again, for the ticks, labels and mentions from now on.
+    call TriggerResume = "trigger/resume" (TriggerRef) -> Trigger;
+    needs Some(Scope::RunsSubmit); fails [NotFound, SourceRefused];
+
+    /// Deletes a trigger and its history. Its runs continue.
+    call TriggerRemove = "trigger/remove" (TriggerRef) -> Deleted;
+    needs Some(Scope::RunsSubmit); fails [];
+
+    /// Stores a receiver of notifications. It replaces any with the same name and scope.
+    call NotifySet = "notify/set" (SetReceiver) -> SavedReceiver;
+    needs Some(Scope::RunsRead); fails [RequestInvalid];
+
+    /// Returns the caller's and the team's receivers of notifications.
+    call NotifyList = "notify/list" (EmptyParams) -> Receivers;
+    needs Some(Scope::RunsRead); fails [];
+
+    /// Sends a receiver a test notification, and waits for its answer.
+    call NotifyTest = "notify/test" (ReceiverRef) -> Receiver;
+    needs Some(Scope::RunsRead); fails [NotFound, NotificationFailed];
+
+    /// Deletes a receiver, with the notifications that it has not had yet.
+    call NotifyRemove = "notify/remove" (ReceiverRef) -> Deleted;
+    needs Some(Scope::RunsRead); fails [];
 
     /// Returns the team's prepared environments that this server has cached.
     call CacheList = "cache/list" (EmptyParams) -> CacheEntries;

@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use crate::delivery::Delivered;
 use crate::ids::{Cursor, ExecutionId, RunId};
-use crate::inbox::Request;
+use crate::inbox::{Request, RequestKind};
 use crate::keys::KeyInfo;
+use crate::merge_plan::PlanId;
 use crate::network::RunNetwork;
 use crate::source::{Branch, Repository};
 use crate::status::{Parked, RunStatus, State};
-use crate::text::Label;
+use crate::text::{Label, Name, ShortName};
 use crate::time::Timestamp;
 use crate::usage::Usage;
 
@@ -143,6 +144,78 @@ pub struct RunSummary {
     /// may still start before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue_place: Option<u32>,
+    #[serde(flatten)]
+    pub links: RunLinks,
+    /// True while the run waits for those in `after`. It is not in the queue until then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_blocked: bool,
+}
+
+/// What a run needs a person for.
+pub struct PersonNeeded<'a> {
+    pub reason: WaitReason,
+    pub text: &'a str,
+}
+
+#[derive(Clone, Copy)]
+pub enum WaitReason {
+    Approval,
+    Question,
+    /// The forge will not merge until a person acts.
+    PullRequest,
+}
+
+impl WaitReason {
+    pub fn name(self) -> Name {
+        Name::known(match self {
+            Self::Approval => "approval",
+            Self::Question => "question",
+            Self::PullRequest => "pull_request",
+        })
+    }
+}
+
+impl RunSummary {
+    pub fn id(&self) -> &RunId {
+        &self.run.header.run_id
+    }
+
+    /// Returns the run's unanswered question, with which it has ended.
+    pub fn question(&self) -> Option<&Request> {
+        let mut requests = self.requests.iter();
+        requests.find(|request| request.kind == RequestKind::Question)
+    }
+
+    pub fn person_needed(&self) -> Option<PersonNeeded<'_>> {
+        let (reason, text) = match (self.question(), self.requests.last()) {
+            (Some(question), _) => (WaitReason::Question, &question.text),
+            (None, Some(approval)) => (WaitReason::Approval, &approval.text),
+            (None, None) => {
+                let parked = self.parked.iter().find(|parked| parked.needs_person)?;
+                (WaitReason::PullRequest, &parked.reason)
+            }
+        };
+        Some(PersonNeeded { reason, text })
+    }
+
+    pub fn pull_request(&self) -> Option<&str> {
+        self.delivery.as_ref()?.pull_request.as_deref()
+    }
+}
+
+/// What has started a run, and what it depends on.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunLinks {
+    /// The runs that must succeed before this one starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<RunId>,
+    /// The merge plan that the run is a part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_id: Option<PlanId>,
+    /// The trigger that has started the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<ShortName>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Labels;
 use crate::text::Name;
@@ -33,6 +34,23 @@ pub struct Field {
 }
 
 impl Type {
+    /// Returns `value` without the fields, at any depth, that this type does not declare.
+    pub fn keep_declared_fields(&self, value: &Value) -> Value {
+        match (value, self.items()) {
+            (Value::Object(fields), _) => fields
+                .iter()
+                .filter_map(|(name, field)| {
+                    Some((name.clone(), self.field(name)?.keep_declared_fields(field)))
+                })
+                .collect(),
+            (Value::Array(items), Some(item_type)) => items
+                .iter()
+                .map(|item| item_type.keep_declared_fields(item))
+                .collect(),
+            _ => value.clone(),
+        }
+    }
+
     /// Returns the item type, if this is an array.
     pub fn items(&self) -> Option<&Self> {
         match self {
@@ -82,5 +100,26 @@ impl fmt::Display for Type {
                 write!(formatter, "{{{}}}", fields.collect::<Vec<_>>().join(", "))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn undeclared_fields_are_dropped_at_any_depth() {
+        let comment = Type::record([(Name::known("body"), Type::String {})]);
+        let comments = Type::Array {
+            items: Box::new(comment),
+        };
+        let declared = Type::record([(Name::known("comments"), comments)]);
+        let task = json!({"url": "u", "comments": [{"body": "b", "author": "a"}]});
+        assert_eq!(
+            declared.keep_declared_fields(&task),
+            json!({"comments": [{"body": "b"}]})
+        );
     }
 }

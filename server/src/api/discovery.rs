@@ -94,6 +94,15 @@ pub async fn document(State(api): State<Arc<ApiState>>) -> Json<Value> {
             "run": "/profiles/run",
         },
     });
+    document["extensions"]["merge_plans"] = json!({
+        "kind": "zeroshot.merge-plans/v1",
+        "baseUrl": origin,
+        "routeTemplates": {
+            "create": "/plans",
+            "status": "/plans/{plan_id}",
+            "force": "/plans/{plan_id}/force",
+        },
+    });
     Json(document)
 }
 

@@ -16,12 +16,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use zeroshot_protocol::api::{
-    CloseReason, Logs, Method, ProfileSet, ProfileShow, RunCheckpoints, RunDiscard, RunForce,
-    RunGet, RunList, RunLogs, RunRef, RunResume, RunWatch, Subscription, Watch,
+    CloseReason, Logs, Method, PlanForce, PlanGet, ProfileSet, ProfileShow, RunCheckpoints,
+    RunDiscard, RunForce, RunGet, RunList, RunLogs, RunRef, RunResume, RunWatch, Subscription,
+    Watch,
 };
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::{ExecutionId, RunId};
 use zeroshot_protocol::json::{self, MAX_BYTES};
+use zeroshot_protocol::merge_plan::{PlanId, PlanRef};
 use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::profiles::RunProfile;
 
@@ -34,6 +36,7 @@ use crate::service::{Handler, SubscriptionStream};
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
 type RouteResult = Result<Response, ApiError>;
+type PlanPath = Result<Path<PlanId>, PathRejection>;
 type RunPath = Result<Path<RunId>, PathRejection>;
 
 #[derive(Deserialize)]
@@ -250,6 +253,24 @@ pub async fn logs(
     ))
 }
 
+pub async fn plan_status(
+    State(api): State<Arc<ApiState>>,
+    caller: Authorized<PlanGet>,
+    plan: PlanPath,
+) -> RouteResult {
+    let status = api.service.clone().plan_status(caller, plan_ref(plan)?);
+    Ok(Json(status.await?).into_response())
+}
+
+pub async fn force_plan(
+    State(api): State<Arc<ApiState>>,
+    caller: Authorized<PlanForce>,
+    plan: PlanPath,
+) -> RouteResult {
+    let status = api.service.clone().force_plan(caller, plan_ref(plan)?);
+    Ok(Json(status.await?).into_response())
+}
+
 /// Streams a subscription as JSON lines, until it ends or the key does. A stream that ends without
 /// `closed` makes the client connect again, and so learn why it ended.
 fn stream_json_lines<S: Subscription>(
@@ -299,6 +320,11 @@ fn json_response(value: &impl Serialize) -> RouteResult {
         return Err(Error::new(Code::ResponseTooLarge, message).into());
     }
     Ok(([(CONTENT_TYPE, "application/json")], text).into_response())
+}
+
+fn plan_ref(path: PlanPath) -> Result<PlanRef, Error> {
+    let Path(plan_id) = path.map_err(invalid)?;
+    Ok(PlanRef { plan_id })
 }
 
 fn run_ref(path: RunPath) -> Result<RunRef, Error> {

@@ -15,6 +15,7 @@ mod rpc;
 mod socket;
 mod state;
 mod tls;
+mod webhook;
 
 pub use self::access::{bearer_token, is_from_this_machine};
 pub use self::error::ApiError;

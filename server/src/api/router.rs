@@ -13,7 +13,7 @@ use zeroshot_protocol::origin::Origin;
 use super::error::ApiError;
 use super::listener::{self, HttpListener};
 use super::state::ApiState;
-use super::{access, browser, discovery, health, http, socket};
+use super::{access, browser, discovery, health, http, socket, webhook};
 use crate::service::Service;
 use crate::ui;
 
@@ -54,6 +54,10 @@ routes! {
     POST "/profiles/delete" => http::call(Service::delete_profile),
     POST "/profiles/default" => http::call(Service::set_default_profile),
     POST "/profiles/run" => http::call(Service::run_profile),
+    POST "/plans" => http::call(Service::submit_plan),
+    GET "/plans/{plan_id}" => http::plan_status,
+    POST "/plans/{plan_id}/force" => http::force_plan,
+    POST "/webhooks/{trigger_id}" => webhook::receive,
     GET "/healthz" => health::alive,
     GET "/readyz" => health::ready,
     GET "/metrics" => health::metrics,

@@ -67,6 +67,24 @@ impl Authenticator {
         }
     }
 
+    /// Returns the caller that acts for a key outside of a request, as a trigger does. A key that was
+    /// rotated is followed to its replacement. `None` stands for the caller of a target without keys.
+    pub async fn by_stored_id(&self, id: Option<&KeyId>) -> Result<Caller, Error> {
+        if let Some(anonymous) = &self.anonymous {
+            return Ok(anonymous.clone());
+        }
+        let mut latest = None;
+        let mut next = id.cloned();
+        while let Some(id) = next {
+            latest = self.store.key(&id).await?.map(|key| key.info);
+            next = latest.as_ref().and_then(|key| key.replaced_by.clone());
+        }
+        let missing = || Error::new(Code::KeyMissing, "this target now needs an API key");
+        let caller = Caller::from_key(latest.ok_or_else(missing)?, self.key_limits);
+        caller.check_key()?;
+        Ok(caller)
+    }
+
     pub fn needs_keys(&self) -> bool {
         self.anonymous.is_none()
     }

@@ -131,7 +131,7 @@ impl Caller {
         Err(Error::new(Code::Forbidden, message))
     }
 
-    fn is_admin(&self) -> bool {
+    pub fn is_admin(&self) -> bool {
         self.key.scopes.contains(&Scope::Admin)
     }
 

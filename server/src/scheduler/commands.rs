@@ -16,7 +16,7 @@ pub fn to_fact(
     now: Timestamp,
 ) -> Result<Option<Fact>, Error> {
     match command.clone() {
-        Command::Stop | Command::Preview => Ok(None),
+        Command::Stop | Command::Abort { .. } | Command::Preview => Ok(None),
         Command::Steer { addition, .. }
             if engine
                 .last_addition()

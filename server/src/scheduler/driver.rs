@@ -164,7 +164,11 @@ impl Driver {
             let message = message.into();
             vec![Fact::Aborted { reason, message }, Fact::EnvironmentLost]
         };
-        let mut facts = Vec::from_iter(record.has_stop_command.then_some(Fact::StopRequested));
+        let stop = record.stop_command.clone().map(|command| match command {
+            Command::Abort { reason, message } => Fact::Aborted { reason, message },
+            _ => Fact::StopRequested,
+        });
+        let mut facts = Vec::from_iter(stop);
         match (engine.stage(), self.ledger.prepared()) {
             (Stage::CleaningUp | Stage::Finished, _) => return Vec::new(),
             _ if record.is_from_backup => {
@@ -175,7 +179,7 @@ impl Driver {
                 let turns = engine.turns().cloned().collect();
                 facts.extend(self.executor.detect_losses(prepared.clone(), turns).await);
             }
-            (Stage::Queued, _) if !record.has_stop_command => facts.push(Fact::Claimed),
+            (Stage::Queued, _) if record.stop_command.is_none() => facts.push(Fact::Claimed),
             _ => {}
         }
         facts

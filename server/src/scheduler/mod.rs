@@ -27,6 +27,7 @@ use zeroshot_store::{self as store, RunNumber, Store};
 
 pub use self::context::DriverContext;
 use self::context::{DriverHandle, SlotState};
+pub use self::driver::PANIC_MESSAGE;
 
 /// How often the scheduler looks without being woken, as it must after an outage of the database.
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(2);

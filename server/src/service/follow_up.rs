@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
-use zeroshot_engine::run::BranchState;
+use zeroshot_engine::run::{BranchState, ReplayedRun};
 use zeroshot_executor::{PullRequestState, pull_request_state};
 use zeroshot_protocol::api::{RunContinue, RunRef};
-use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::error::Error;
 use zeroshot_protocol::follow_up::Continue;
 use zeroshot_protocol::source::Source;
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::task::{Addition, AdditionKind};
 use zeroshot_protocol::text::Label;
 use zeroshot_protocol::time::Timestamp;
+use zeroshot_store::RunRecord;
 
+use super::errors::source_error;
 use super::people::redact;
 use super::state::Service;
 use super::submit::{digest, new_run_id};
 use super::successors::Successor;
-use crate::auth::Authorized;
+use crate::auth::{Authorized, Caller};
 use crate::scheduler::commands::words_refused;
 
 impl Service {
@@ -27,15 +29,31 @@ impl Service {
         params: Continue,
     ) -> Result<RunRef, Error> {
         let run = self.find_run(&caller, &params.run_id).await?;
-        let digest = digest(&(caller.name(), params.words.as_str().trim()));
+        let digest = follow_up_digest(&caller, &params);
         if let Some(repeated) = self.find_repeated_successor(&caller, &run, &digest).await? {
             return Ok(repeated);
         }
         let (mut record, replayed) = self.load_predecessor(&caller, &run).await?;
-        let (mut definition, secrets) = self
-            .with_callers_secrets(&caller, &mut record, params.secrets)
-            .await?;
         let author = self.person(&caller).name;
+        let successor = self
+            .follow_up(&caller, &mut record, replayed, author, params)
+            .await?;
+        self.queue_successor_once(&caller, record, successor).await
+    }
+
+    /// Returns the run that goes on from `record` with the words of `author`.
+    pub(super) async fn follow_up(
+        &self,
+        caller: &Caller,
+        record: &mut RunRecord,
+        replayed: ReplayedRun,
+        author: Label,
+        params: Continue,
+    ) -> Result<Successor, Error> {
+        let digest = follow_up_digest(caller, &params);
+        let (mut definition, secrets) = self
+            .with_callers_secrets(caller, record, params.secrets)
+            .await?;
         let text = redact(&secrets, &params.words)?;
         let new_title = text.lines().next().and_then(Label::from_title);
         let addition = Addition::new(AdditionKind::FollowUp, author, text, Timestamp::now());
@@ -58,15 +76,14 @@ impl Service {
             record.header.title = title;
         }
         definition.resume_state = state;
-        let successor = Successor {
+        Ok(Successor {
             run_id: new_run_id(params.successor_run_id)?,
             definition,
             secrets,
             budget: params.budget,
             delivery: Default::default(),
             digest,
-        };
-        self.queue_successor_once(&caller, record, successor).await
+        })
     }
 
     async fn branch_state(
@@ -75,26 +92,19 @@ impl Service {
         secrets: &Secrets,
         number: u64,
     ) -> Result<BranchState, Error> {
-        let refused = |cause: String| {
-            let message = format!("cannot read the run's pull request: {cause}");
-            Error::new(Code::SourceRefused, message)
-        };
-        let address = source
-            .address()
-            .map_err(|cause| refused(cause.to_string()))?;
-        let is_members = address
-            .destination()
-            .is_some_and(|host| secrets.non_admin_hosts.contains(&host.to_pattern()));
         let state = async {
-            let transport = self.machine.transport(&address, !is_members)?;
+            let (address, transport) = self.route_to(source, secrets)?;
             pull_request_state(address, secrets.git.clone(), transport, number).await
         };
-        Ok(
-            match state.await.map_err(|cause| refused(format!("{cause:#}")))? {
-                PullRequestState::Open(_) => BranchState::Open,
-                PullRequestState::Merged(_) => BranchState::Merged,
-                PullRequestState::Closed => BranchState::Closed,
-            },
-        )
+        let refused = |cause| source_error("cannot read the run's pull request", cause);
+        Ok(match state.await.map_err(refused)? {
+            PullRequestState::Open(_) => BranchState::Open,
+            PullRequestState::Merged(_) => BranchState::Merged,
+            PullRequestState::Closed => BranchState::Closed,
+        })
     }
+}
+
+fn follow_up_digest(caller: &Caller, params: &Continue) -> String {
+    digest(&(caller.name(), params.words.as_str().trim()))
 }

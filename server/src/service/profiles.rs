@@ -14,14 +14,14 @@ use zeroshot_protocol::profiles::{
     SavedProfile, SetProfile, SubmitProfile,
 };
 use zeroshot_protocol::resume::RunProcess;
-use zeroshot_protocol::submission::{Submission, Submit};
+use zeroshot_protocol::submission::SentSecrets;
 use zeroshot_protocol::teams::{Deleted, OwnedBy, Owner};
 use zeroshot_store::{Precondition, ProfileBody, ProfileUse, ProfileWrite, StoredProfile};
 
 use super::errors::{forbidden, invalid};
 use super::graph_checks::{check_support, run_check, validation_error};
 use super::state::Service;
-use super::submit::digest;
+use super::submit::{RunRequest, digest, new_run_id};
 use crate::audit;
 use crate::auth::{Authorized, Caller};
 
@@ -166,31 +166,33 @@ impl Service {
         if !run.held_out.is_empty() {
             content_digest = digest(&(content_digest, "heldOut", &run.held_out));
         }
+        if !run.after.is_empty() {
+            content_digest = digest(&(content_digest, "after", &run.after));
+        }
         let (process, profile) = self
             .process_of_profile(&caller, run.profile, run.environment)
             .await?;
-        let submit = Submit {
-            run_id: run.run_id,
-            submission: Submission {
-                title: run.title,
-                graph: process.graph,
-                initial_input: run.initial_input,
-                runtime: process.runtime,
-                environment: Some(process.environment),
-                source: run.source,
-                budget: run.budget,
-                delivery: run.delivery,
-                attachments: run.attachments,
-                held_out: run.held_out,
-                submission_key: run.submission_key,
+        let request = RunRequest {
+            run_id: new_run_id(run.run_id)?,
+            title: run.title,
+            process,
+            profile: Some(profile),
+            input: run.initial_input,
+            source: run.source,
+            budget: run.budget,
+            delivery: run.delivery,
+            attachments: run.attachments,
+            held_out: run.held_out,
+            secrets: SentSecrets {
+                connections: run.connections,
+                git_credentials: run.git_credentials,
+                github_token: run.github_token,
+                commit_identity: run.commit_identity,
+                prefer_sent_secrets: run.prefer_sent_secrets,
             },
-            connections: run.connections,
-            git_credentials: run.git_credentials,
-            github_token: run.github_token,
-            commit_identity: run.commit_identity,
-            prefer_sent_secrets: run.prefer_sent_secrets,
+            links: self.links_after(&caller, run.after).await?,
         };
-        self.enqueue(&caller, submit, content_digest, Some(profile))
+        self.enqueue(&caller, request, &run.submission_key, content_digest)
             .await
     }
 
@@ -220,7 +222,7 @@ impl Service {
         Ok((process, ProfileUse { profile, author }))
     }
 
-    async fn find_profile(
+    pub(super) async fn find_profile(
         &self,
         caller: &Caller,
         scope: Option<Owner>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use zeroshot_protocol::api::{
     EmptyParams, MAX_RESPONSE_BYTES, RunForce, RunGet, RunInspect, RunList, RunRef, RunSearch,
     RunSummary, Runs, Search, SearchPage,
@@ -155,15 +156,21 @@ impl Service {
             .send_command(found.number, &Command::Stop, event)
             .await?;
         self.scheduler.wake_for_command();
-        let mut statuses = self.broadcaster.read(
-            found.number,
-            Selection::Statuses,
-            found.summary.run.at_cursor,
-        );
-        let finished = async { while let Ok(Some(_)) = statuses.next().await {} };
-        // The command is stored, so the run stops even if this wait times out.
-        let _ = tokio::time::timeout(STOP_TIMEOUT, finished).await;
+        self.wait_for_stop([&found]).await;
         Ok(self.find_run(&caller, &run.run_id).await?.into_portable())
+    }
+
+    /// Waits for runs that have been sent a stop. They stop even if this wait times out.
+    pub(super) async fn wait_for_stop(&self, runs: impl IntoIterator<Item = &StoredRun>) {
+        let watch = |run: &StoredRun| {
+            let cursor = run.summary.run.at_cursor;
+            let mut statuses = self
+                .broadcaster
+                .read(run.number, Selection::Statuses, cursor);
+            async move { while let Ok(Some(_)) = statuses.next().await {} }
+        };
+        let finished = join_all(runs.into_iter().map(watch));
+        let _ = tokio::time::timeout(STOP_TIMEOUT, finished).await;
     }
 
     /// Returns a run that the caller may see. Any other run is reported as not found.

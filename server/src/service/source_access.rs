@@ -1,8 +1,10 @@
 //! Decides whether a key may use a repository or directory as a run's source.
 
+use zeroshot_executor::Transport;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::location::Location;
-use zeroshot_protocol::source::{Address, Source};
+use zeroshot_protocol::source::{Address, Repository, Source};
+use zeroshot_protocol::submission::Secrets;
 
 use super::errors::forbidden;
 use super::state::Service;
@@ -28,6 +30,34 @@ impl Service {
             return Err(Error::new(Code::SourceRefused, message));
         }
         self.check_directory(&address)
+    }
+
+    /// Returns the address of an admitted run's source, and how this server may reach it.
+    pub(super) fn route_to(
+        &self,
+        source: &Source,
+        secrets: &Secrets,
+    ) -> zeroshot_error::Result<(Address, Transport)> {
+        let address = source.address().map_err(zeroshot_error::Error::permanent)?;
+        let is_members = address
+            .destination()
+            .is_some_and(|host| secrets.non_admin_hosts.contains(&host.to_pattern()));
+        let transport = self.machine.transport(&address, !is_members)?;
+        Ok((address, transport))
+    }
+
+    /// Returns a repository's address, if the caller may use it.
+    pub(super) fn checked_address(
+        &self,
+        caller: &Caller,
+        repository: &Repository,
+    ) -> Result<Address, Error> {
+        let address = repository
+            .address()
+            .map_err(|cause| Error::new(Code::SourceRefused, cause))?;
+        self.check_directory(&address)?;
+        check_repository(caller, Some(&address))?;
+        Ok(address)
     }
 
     /// On a target with keys, a directory is a valid source only if the operator has allowed it.

@@ -7,8 +7,12 @@ use tokio::sync::Semaphore;
 use zeroshot_executor::Machine;
 use zeroshot_protocol::api::Method;
 use zeroshot_protocol::error::Error;
+use zeroshot_protocol::origin::Origin;
+use zeroshot_proxy::WebhookClient;
 use zeroshot_store::Store;
 
+use super::errors::invalid;
+use super::triggers::ForgeClients;
 use crate::auth::{Authenticator, Authorized, Caller};
 use crate::broadcaster::LedgerBroadcaster;
 use crate::cipher::SecretCipher;
@@ -34,11 +38,25 @@ pub struct Service {
     pub cipher: SecretCipher,
     pub refusal_log: RefusalLog,
     pub metrics: Arc<Metrics>,
+    /// Where clients reach this server, for links to it.
+    pub origin: Origin,
+    pub forge_clients: ForgeClients,
+    pub webhook_client: WebhookClient,
 }
 
 impl Service {
     pub(super) fn is_local(&self) -> bool {
         self.machine.local.is_some()
+    }
+
+    /// Refuses what needs a server that keeps running. `feature` is the subject of the message.
+    pub(super) fn require_target(&self, feature: &str) -> Result<(), Error> {
+        if self.is_local() {
+            return Err(invalid(format!(
+                "{feature} needs a target; start one with `zeroshot target serve`, and name it with `--target`"
+            )));
+        }
+        Ok(())
     }
 
     /// Records an error in the metrics and the audit log. Every error that a caller gets passes

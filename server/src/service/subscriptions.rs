@@ -86,7 +86,9 @@ impl Service {
         caller: Authorized<RunLogs>,
         logs: Logs,
     ) -> Result<SubscriptionStream<RunLogs>, Error> {
-        let StoredRun { number, summary } = self.find_run(&caller, &logs.run_id).await?;
+        let StoredRun {
+            number, summary, ..
+        } = self.find_run(&caller, &logs.run_id).await?;
         let result = following(&summary.run, logs.from_cursor.as_deref())?;
         if let Some(execution) = logs.execution {
             self.execution_decisions(number, execution).await?;
@@ -129,7 +131,9 @@ impl Service {
         caller: Authorized<RunAttach>,
         Attach { run_id, execution }: Attach,
     ) -> Result<SubscriptionStream<RunAttach>, Error> {
-        let StoredRun { number, summary } = self.find_run(&caller, &run_id).await?;
+        let StoredRun {
+            number, summary, ..
+        } = self.find_run(&caller, &run_id).await?;
         let decisions = self.execution_decisions(number, execution).await?;
         if decisions.iter().any(ends_execution) {
             let message =

@@ -1,12 +1,12 @@
 //! Queues the run that takes over from a finished one, whether it resumes, continues or delivers it.
 
 use zeroshot_engine::run::ReplayedRun;
-use zeroshot_protocol::api::{Method, RunRef};
+use zeroshot_protocol::api::{Method, RunLinks, RunRef};
 use zeroshot_protocol::budget::Budget;
 use zeroshot_protocol::delivery::DeliveryOptions;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
-use zeroshot_protocol::status::RunHeader;
+use zeroshot_protocol::status::{RunHeader, State};
 use zeroshot_protocol::submission::{Secrets, SentSecrets};
 use zeroshot_store::{Definition, NewRun, Predecessor, RunRecord, StoredRun};
 
@@ -36,6 +36,17 @@ impl Service {
         earlier: RunRecord,
         successor: Successor,
     ) -> Result<bool, Error> {
+        let run = self.admit_successor(caller, earlier, successor).await?;
+        self.insert_run(caller, &run).await
+    }
+
+    /// Checks the successor, and returns it as it is to be stored.
+    pub(super) async fn admit_successor(
+        &self,
+        caller: &Caller,
+        earlier: RunRecord,
+        successor: Successor,
+    ) -> Result<NewRun, Error> {
         let Successor {
             run_id,
             mut definition,
@@ -63,6 +74,12 @@ impl Service {
         }
         definition.key_limit = caller.grants().daily_limit;
         self.check_runner().await?;
+        // Further work on a run that has succeeded is no part of its plan.
+        let has_failed = earlier.status.state() == State::Failed;
+        let links = RunLinks {
+            plan_id: earlier.links.plan_id.filter(|_| has_failed),
+            ..earlier.links
+        };
         let run = NewRun {
             team: caller.team().clone(),
             submitter: caller.name().clone(),
@@ -79,10 +96,13 @@ impl Service {
                 ..earlier.header
             },
             definition,
+            links,
+            is_blocked: earlier.is_blocked,
+            start_by: None,
         };
         self.check_daily_limits(caller, &run.definition).await?;
         self.check_delivery(caller, &run, &secrets).await?;
-        self.insert_run(caller, &run).await
+        Ok(run)
     }
 
     /// Returns the run's successor if this same request has started it. Fails if another has.

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use zeroshot_executor::TipError;
 use zeroshot_protocol::api::{SourceResolve, TaskResolve};
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::issue_url::{IssueUrl, ResolveTask, Task};
 use zeroshot_protocol::source::{Address, Remote, Repository, ResolveSource, Source};
 use zeroshot_protocol::submission::SentSecrets;
 
-use super::errors::invalid;
+use super::errors::{invalid, source_error};
 use super::source_access::check_repository;
 use super::state::Service;
-use crate::auth::Authorized;
+use crate::auth::{Authorized, Caller};
 
 impl Service {
     pub async fn resolve_source(
@@ -19,28 +20,34 @@ impl Service {
         caller: Authorized<SourceResolve>,
         params: ResolveSource,
     ) -> Result<Source, Error> {
+        self.latest_source(&caller, params, SentSecrets::default())
+            .await
+    }
+
+    /// Returns the latest commit of a branch.
+    pub(super) async fn latest_source(
+        &self,
+        caller: &Caller,
+        params: ResolveSource,
+        sent: SentSecrets,
+    ) -> Result<Source, Error> {
         let ResolveSource {
             repository,
             branch,
             connection,
         } = params;
-        let address = repository
-            .address()
-            .map_err(|cause| Error::new(Code::SourceRefused, cause))?;
-        self.check_directory(&address)?;
-        check_repository(&caller, Some(&address))?;
-        let sources = self
-            .secret_sources(&caller, None, SentSecrets::default())
-            .await?;
+        let address = self.checked_address(caller, &repository)?;
+        let sources = self.secret_sources(caller, None, sent).await?;
         let (credentials, transport) = sources.git_access_for(&address, connection.as_ref())?;
         let found = zeroshot_executor::find_tip(address.clone(), credentials, transport, branch);
         let (branch, revision) = found.await.map_err(|cause| {
-            Error::new(
-                Code::SourceRefused,
-                format!(
-                    "cannot read {address}; check it, and the stored Git credentials: {cause:#}"
-                ),
-            )
+            let context = match cause {
+                TipError::NoBranch(_) => format!("cannot use {address}"),
+                TipError::Unreachable(_) => {
+                    format!("cannot read {address}; check it, and the stored Git credentials")
+                }
+            };
+            source_error(&context, cause)
         })?;
         let remote = Remote {
             url: address.to_string().parse().map_err(invalid)?,

@@ -300,6 +300,79 @@ impl Forge {
         opened.as_str().unwrap().into()
     }
 
+    /// Opens an issue as `author`, and returns its number.
+    pub fn open_issue(&self, author: &str, title: &str, body: &str) -> u64 {
+        let fields = json!({"title": title, "body": body});
+        let opened = self.act_as(author, "POST /issues", "issue", fields);
+        opened["number"].as_u64().unwrap()
+    }
+
+    /// Comments on an issue or a pull request, and returns the comment's id.
+    pub fn comment_on(&self, number: u64, author: &str, text: &str) -> Value {
+        let fields = json!({"number": number, "text": text, "body": text});
+        self.act_as(
+            author,
+            &format!("POST /issues/{number}/comments"),
+            "comment",
+            fields,
+        )["id"]
+            .take()
+    }
+
+    pub fn edit_comment(&self, id: &Value, text: &str) {
+        let fields = json!({"id": id, "text": text, "body": text});
+        self.act_as(
+            "writer",
+            &format!("PATCH /issues/comments/{id}"),
+            "edit_comment",
+            fields,
+        );
+    }
+
+    /// Changes an issue's `title` or `body`.
+    pub fn edit_issue(&self, number: u64, mut fields: Value) {
+        fields["number"] = json!(number);
+        self.act_as("writer", &format!("PATCH /issues/{number}"), "edit", fields);
+    }
+
+    /// Adds a label to an issue or a pull request. If it has the label, that is removed first.
+    pub fn label(&self, number: u64, author: &str, name: &str) {
+        let Some(gitea) = self.gitea() else {
+            for remove in [true, false] {
+                self.control(
+                    json!({"do": "label", "number": number, "author": author, "name": name, "remove": remove}),
+                );
+            }
+            return;
+        };
+        if !gitea
+            .call("GET", "/labels", json!({}))
+            .to_string()
+            .contains(name)
+        {
+            gitea.call("POST", "/labels", json!({"name": name, "color": "#00aa00"}));
+        }
+        let path = format!("/repos/acme/app/issues/{number}/labels");
+        gitea.call_as(author, "DELETE", &path, json!({}));
+        gitea.call_as(author, "POST", &path, json!({"labels": [name]}));
+    }
+
+    /// Sends `fields` to a route of Gitea's repository, or as a control request to a fake forge.
+    fn act_as(&self, author: &str, route: &str, action: &str, mut fields: Value) -> Value {
+        if let Some(gitea) = self.gitea() {
+            let (method, path) = route.split_once(' ').unwrap();
+            return gitea.call_as(author, method, &format!("/repos/acme/app{path}"), fields);
+        }
+        if action == "comment" || action == "edit_comment" {
+            fields.as_object_mut().unwrap().remove("body");
+        }
+        if action != "edit_comment" {
+            fields["author"] = json!(author);
+        }
+        fields["do"] = json!(action);
+        self.control(fields)
+    }
+
     /// Returns all pull requests. Each has `title`, `body`, `state`, `mergeCommit`, `draft`,
     /// `labels` and `reviewers`.
     pub fn pull_requests(&self) -> Vec<Value> {

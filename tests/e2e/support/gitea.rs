@@ -31,7 +31,7 @@ impl Gitea {
              SQLITE_JOURNAL_MODE = WAL\n\
              [security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1\n[api]\n\
              MAX_RESPONSE_ITEMS = 2\n\
-             [cron.update_checker]\nENABLED = false\n[log]\nMODE = file\n",
+             [webhook]\nALLOWED_HOST_LIST = loopback\n[cron.update_checker]\nENABLED = false\n[log]\nMODE = file\n",
             remote.path("server.pem"),
             remote.path("server.key"),
         );

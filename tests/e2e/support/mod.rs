@@ -16,6 +16,8 @@ pub mod internet;
 pub mod local_machine;
 pub mod model;
 pub mod postgres;
+pub mod receiver;
+pub mod rig;
 pub mod socket;
 pub mod target;
 pub mod workload;

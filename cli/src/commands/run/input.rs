@@ -1,7 +1,7 @@
 //! Builds a run's input from a task on the command line, or from an issue or a pull request.
 
 use anyhow::{Context, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use zeroshot_engine::document::Document;
 use zeroshot_protocol::graph::Type;
 use zeroshot_protocol::issue_url::Task;
@@ -13,7 +13,7 @@ pub fn from_forge_task(
     input_type: &Type,
     input_file: Option<Document>,
 ) -> anyhow::Result<Document> {
-    let mut input = keep_declared_fields(&task.input, input_type);
+    let mut input = input_type.keep_declared_fields(&task.input);
     let Some(fields) = input.as_object_mut().filter(|fields| !fields.is_empty()) else {
         bail!(
             "the graph's input has none of `task`, `url` and `context`, \
@@ -49,43 +49,9 @@ pub fn from_text(task: &str, input_file: Option<Document>) -> anyhow::Result<Doc
     Ok(Document::parse("the task", format!("{input:#}"))?)
 }
 
-/// Removes, at any depth, the fields that the type does not declare.
-fn keep_declared_fields(value: &Value, declared: &Type) -> Value {
-    match (value, declared.items()) {
-        (Value::Object(fields), _) => fields
-            .iter()
-            .filter_map(|(name, field)| {
-                let field_type = declared.field(name)?;
-                Some((name.clone(), keep_declared_fields(field, field_type)))
-            })
-            .collect(),
-        (Value::Array(items), Some(item_type)) => items
-            .iter()
-            .map(|item| keep_declared_fields(item, item_type))
-            .collect(),
-        _ => value.clone(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use zeroshot_protocol::text::Name;
-
     use super::*;
-
-    #[test]
-    fn undeclared_fields_are_dropped_at_any_depth() {
-        let comment = Type::record([(Name::known("body"), Type::String {})]);
-        let comments = Type::Array {
-            items: Box::new(comment),
-        };
-        let declared = Type::record([(Name::known("comments"), comments)]);
-        let task = json!({"url": "u", "comments": [{"body": "b", "author": "a"}]});
-        assert_eq!(
-            keep_declared_fields(&task, &declared),
-            json!({"comments": [{"body": "b"}]})
-        );
-    }
 
     #[test]
     fn a_task_joins_the_input_file_but_never_replaces_its_task() {

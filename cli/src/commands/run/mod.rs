@@ -72,6 +72,14 @@ pub struct Args {
     target: TargetArgs,
     #[command(flatten)]
     source: SourceArgs,
+    /// Wait until these runs have succeeded, and then start from the branch as it is. It needs a target
+    #[arg(
+        long,
+        value_name = "RUN,...",
+        value_delimiter = ',',
+        conflicts_with = "revision"
+    )]
+    after: Vec<RunId>,
     /// Use the secrets in this command's environment even if a stored connection could be used
     #[arg(long)]
     prefer_env_secrets: bool,
@@ -235,7 +243,13 @@ impl Args {
         if draft.source.is_none() {
             draft.source = self.source.resolve_remote(target).await?;
         }
-        announce_source(draft.source.as_ref(), target_name, output)?;
+        if output.is_text && !self.after.is_empty() {
+            output::print_line(
+                "The run waits for the others, and then starts from the latest commit.",
+            )?;
+        } else {
+            announce_source(draft.source.as_ref(), target_name, output)?;
+        }
         // The follower takes over Ctrl-C before the submission, so that an interruption cannot
         // leave the user unsure whether the run started.
         let follower = Follower::new(target)?;
@@ -252,6 +266,11 @@ impl Args {
         mut draft: RunDraft,
         output: Output,
     ) -> anyhow::Result<(Follower<'a>, RunRef)> {
+        ensure!(
+            self.after.is_empty(),
+            "`--after` needs a target; name one with `--target`, or start this run when `zeroshot watch` \
+             has seen the other succeed"
+        );
         let uses_docker = self.local.uses_docker();
         if !uses_docker {
             environment::check_agents_are_installed(draft.admitted.plan())?;
@@ -337,6 +356,10 @@ impl Args {
             Some(_) => commit_identity::find(target, self.source.cwd.as_deref())?,
             None => None,
         };
+        let mut after = Vec::new();
+        for earlier in &self.after {
+            after.push(target.find_run(earlier.clone()).await?);
+        }
         let attachments = draft.attachments.upload(target, &run_id).await?;
         let held_out =
             upload_parts(target, &run_id, "the held-out tests", &draft.held_out[..]).await?;
@@ -352,6 +375,7 @@ impl Args {
                 delivery,
                 attachments,
                 held_out,
+                after,
                 submission_key,
                 connections,
                 git_credentials,
@@ -372,6 +396,7 @@ impl Args {
             delivery,
             attachments,
             held_out,
+            after,
             submission_key,
         };
         let params = Submit {

@@ -126,10 +126,7 @@ impl WorkingCopy<'_> {
         // A CI job may have no credentials other than those that it is about to send with the run.
         let result = if credentials.is_some() {
             let authorities = self.certificate_authorities(address);
-            let transport = Transport {
-                authorities,
-                proxy: None,
-            };
+            let transport = Transport::new(authorities, None);
             let found = find_tip(address.clone(), credentials, transport, branch).await;
             found.map_err(|error| match error {
                 TipError::NoBranch(missing) => missing.into(),

@@ -15,6 +15,8 @@ use crate::task::check_same_repository;
 
 /// The start of the marker. `sanitize` keeps it out of an agent's text.
 pub const MARKER: &str = "<!-- zeroshot ";
+/// The start of a trigger's status comment. It begins with `MARKER`.
+pub const STATUS_MARKER: &str = "<!-- zeroshot status ";
 /// GitHub takes 65,536 characters.
 const MAX_BODY_BYTES: usize = 60_000;
 

@@ -59,10 +59,12 @@ use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
 
 pub use self::catch_up::catch_up;
+pub use self::comment::{MARKER, STATUS_MARKER};
 pub use self::conventions::prompt_section as conventions_prompt;
 use self::delivery_turn::{DeliveryTurn, PollOutcome};
 use self::poll_state::PollState;
 pub use self::preflight::preflight;
+pub use self::sanitize::quote_all;
 pub use self::wind_up::wind_up;
 use crate::api::PullRequestMetadata;
 use crate::error::TurnError;

@@ -109,6 +109,11 @@ pub fn quote(line: &str) -> String {
     format!("> {line}")
 }
 
+/// Sanitizes and quotes a whole text.
+pub fn quote_all(text: &str) -> String {
+    Vec::from_iter(sanitize(text).lines().map(quote)).join("\n")
+}
+
 /// Returns the end tags of the HTML containers that `lines` leave open, the innermost first.
 pub fn missing_end_tags(lines: &[String]) -> Vec<String> {
     let mut open = Vec::new();

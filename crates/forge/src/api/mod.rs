@@ -5,8 +5,10 @@ mod rate_limit;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
+use jiff::fmt::rfc2822::DateTimeParser;
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Method, Proxy, RequestBuilder, Response, StatusCode};
@@ -59,6 +61,8 @@ pub struct Api {
     pub headers: HeaderMap,
     auth: Auth,
     rate_limit: Mutex<RateLimit>,
+    /// How many milliseconds the forge's clock was ahead of this machine's in its last reply.
+    clock_offset: AtomicI64,
     /// Each page with its ETag, by URL. An unchanged page does not count against the rate limit.
     cache: Mutex<HashMap<Url, (String, Page)>>,
 }
@@ -69,6 +73,14 @@ pub fn decode<T: DeserializeOwned>(call: &str, reply: &Value) -> Result<T> {
 }
 
 pub fn client(transport: &Transport) -> Result<Client> {
+    if let Some(client) = transport.client.get() {
+        return Ok(client.clone());
+    }
+    let client = build_client(transport)?;
+    Ok(transport.client.get_or_init(|| client).clone())
+}
+
+fn build_client(transport: &Transport) -> Result<Client> {
     let mut client = reqwest::Client::builder()
         .user_agent(concat!("zeroshot/", env!("CARGO_PKG_VERSION")))
         .https_only(true)
@@ -109,7 +121,22 @@ impl Api {
             auth,
             headers: HeaderMap::new(),
             rate_limit: Mutex::default(),
+            clock_offset: AtomicI64::default(),
             cache: Mutex::default(),
+        }
+    }
+
+    /// Returns the time on the forge's clock. It may be up to a second early, and is never late.
+    pub fn now(&self) -> Timestamp {
+        Timestamp(Timestamp::now().0 + self.clock_offset.load(Ordering::Relaxed))
+    }
+
+    fn read_clock(&self, headers: &HeaderMap) {
+        let date =
+            header_text(headers, "date").map(|date| DateTimeParser::new().parse_timestamp(date));
+        if let Some(Ok(date)) = date {
+            let offset = date.as_millisecond() - Timestamp::now().0;
+            self.clock_offset.store(offset, Ordering::Relaxed);
         }
     }
 
@@ -230,6 +257,9 @@ impl Api {
             let response = response.map_err(|error| self.client.explain(error))?;
             let status = response.status();
             tracing::debug!(status = status.as_u16(), "the forge answered");
+            if is_authenticated {
+                self.read_clock(response.headers());
+            }
             if status == StatusCode::UNAUTHORIZED
                 && is_authenticated
                 && let Auth::App(app) = &self.auth

@@ -42,6 +42,10 @@ impl Api {
         let mut url = first.clone();
         for page_number in 1..=MAX_PAGES {
             let Page { body, next, total } = self.page(url.clone()).await?;
+            // Gitea lists an empty timeline as `null`, and counts it.
+            if body.is_null() && total == Some(0) {
+                return Ok(items);
+            }
             let page: Vec<T> = decode(first.path(), field.map_or(&body, |field| &body[field]))?;
             if items.is_empty() && page.is_empty() && body["total_count"].as_u64() > Some(0) {
                 return Err(Error::unexpected_reply(

@@ -1,5 +1,6 @@
 //! Implements `Forge` for Gitea and Forgejo.
 
+mod body_history;
 mod ci;
 mod merging;
 mod reviews;

@@ -24,9 +24,9 @@ impl Reviews for Gitea {
                 let path = format!("/pulls/{number}/reviews/{}/comments", review.comment.id);
                 let inline: Vec<InlineComment> = self.common.api.get(&path).await?;
                 let open = inline.into_iter().filter(|one| one.resolver.is_none());
-                comments.extend(open.map(|one| Comment {
-                    location: location(one.path.clone(), one.line()),
-                    ..common::comment("inline-", &one.comment)
+                comments.extend(open.map(|one| {
+                    let location = location(one.path.clone(), one.line());
+                    common::inline_comment(&one.comment, Some(&review), location)
                 }));
             }
         }

@@ -1,5 +1,6 @@
 //! Implements `Forge` for GitHub and GitHub Enterprise Server.
 
+mod body_history;
 mod check_runs;
 mod ci;
 mod graphql;

@@ -114,19 +114,20 @@ impl Reviews for GitHub {
             .api
             .get_all_pages(&format!("/pulls/{number}/comments"), None)
             .await?;
-        let is_unsent = |id: u64| {
-            reviews
-                .iter()
-                .any(|review| review.comment.id == id && review.state == ReviewState::Pending)
+        let review_of = |inline: &InlineComment| {
+            let id = inline.pull_request_review_id?;
+            reviews.iter().find(|review| review.comment.id == id)
         };
         let resolved = self.resolved_threads(number, &inline).await?;
         let open = inline.into_iter().filter(|one| {
             let thread = one.in_reply_to_id.unwrap_or(one.comment.id);
-            !one.pull_request_review_id.is_some_and(is_unsent) && !resolved.contains(&thread)
+            let is_unsent =
+                review_of(one).is_some_and(|review| review.state == ReviewState::Pending);
+            !is_unsent && !resolved.contains(&thread)
         });
-        comments.extend(open.map(|one| Comment {
-            location: location(one.path, one.line.or(one.original_line)),
-            ..common::comment("inline-", &one.comment)
+        comments.extend(open.map(|one| {
+            let location = location(one.path.clone(), one.line.or(one.original_line));
+            common::inline_comment(&one.comment, review_of(&one), location)
         }));
         Ok(comments)
     }

@@ -1,5 +1,6 @@
 //! Implements `Forge` for GitLab.
 
+mod activity;
 mod ci;
 mod merging;
 mod notes;
@@ -186,6 +187,7 @@ impl PullRequests for GitLab {
             head,
             branch: request.source_branch,
             base: request.target_branch,
+            is_from_fork: request.source_project_id != Some(self.project.id),
             author: request.author.map(|user| user.username),
             updated_at: request.updated_at,
             raw,

@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl GitLab {
-    fn notes_path(&self, issue_url: &IssueUrl) -> String {
+    pub(super) fn notes_path(&self, issue_url: &IssueUrl) -> String {
         format!("{}/{}/notes", self.project_path, discussion_path(issue_url))
     }
 
@@ -23,10 +23,17 @@ impl GitLab {
         self.notes_at(&path).await
     }
 
-    async fn notes_at(&self, path: &str) -> Result<Vec<Note>> {
+    pub(super) async fn notes_at(&self, path: &str) -> Result<Vec<Note>> {
         let mut notes: Vec<Note> = self.api.get_all_pages(path, None).await?;
         notes.sort_by_key(|note| note.id);
         Ok(notes)
+    }
+
+    /// A service account can have any name, and only its user record shows that it is a bot.
+    pub(super) async fn has_bot_account(&self, author: &Author) -> Result<bool> {
+        let path = format!("/users/{}", author.id);
+        let account = self.api.get::<Account>(&path).await;
+        Ok(ignore_statuses(&[403, 404], account)?.is_some_and(|account| account.bot))
     }
 }
 
@@ -45,12 +52,7 @@ impl Reviews for GitLab {
         if member.is_none_or(|member| member.access_level < DEVELOPER) {
             return Ok(false);
         }
-        // A service account can have any name, and only its user record shows that it is a bot.
-        let account = self
-            .api
-            .get::<Account>(&format!("/users/{}", author.id))
-            .await;
-        Ok(!ignore_statuses(&[403, 404], account)?.is_some_and(|account| account.bot))
+        Ok(!self.has_bot_account(author).await?)
     }
 
     /// A request for changes shows in the merge status only in the paid editions.
@@ -125,9 +127,16 @@ impl Issues for GitLab {
             )
             .await
     }
+
+    async fn edit_comment(&self, issue_url: &IssueUrl, id: &str, body: &str) -> Result<()> {
+        let path = format!("{}/{id}", self.notes_path(issue_url));
+        self.api
+            .send(Method::PUT, &path, json!({"body": body}))
+            .await
+    }
 }
 
-fn discussion_path(issue_url: &IssueUrl) -> String {
+pub(super) fn discussion_path(issue_url: &IssueUrl) -> String {
     if issue_url.is_pull_request {
         format!("merge_requests/{}", issue_url.number)
     } else {
@@ -136,7 +145,10 @@ fn discussion_path(issue_url: &IssueUrl) -> String {
 }
 
 fn comment(note: Note, page: &str) -> Comment {
+    let edited_at = note.updated_at.filter(|time| Some(*time) > note.created_at);
     Comment {
+        written_at: note.created_at.map(|time| time.0).unwrap_or_default(),
+        edited_at: edited_at.map(|time| time.0),
         id: note.id.to_string(),
         url: format!("{page}#note_{}", note.id),
         author: author(note.author),
@@ -147,7 +159,7 @@ fn comment(note: Note, page: &str) -> Comment {
     }
 }
 
-fn author(user: User) -> Author {
+pub(super) fn author(user: User) -> Author {
     let name = user.username;
     // An access token has a user with a name such as `project_7_bot_1a2b`.
     let is_token =

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
+use zeroshot_protocol::time::DateTime;
 
 use super::nullable;
 
@@ -93,6 +94,37 @@ pub struct Issue {
     pub body: Option<String>,
 }
 
+/// An issue or a pull request, with the fields that a trigger reads.
+#[derive(Deserialize)]
+pub struct IssueDetails {
+    #[serde(flatten)]
+    pub issue: Issue,
+    pub html_url: String,
+    #[serde(deserialize_with = "nullable")]
+    pub user: Option<User>,
+    pub labels: Vec<Label>,
+    pub state: PullState,
+    pub created_at: DateTime,
+    pub updated_at: DateTime,
+}
+
+/// One entry of an issue's timeline. Each kind has different fields.
+#[derive(Deserialize)]
+pub struct TimelineEntry {
+    /// The alias is Gitea's name.
+    #[serde(default, alias = "type")]
+    pub event: String,
+    pub id: Option<u64>,
+    pub html_url: Option<String>,
+    pub user: Option<User>,
+    /// Only GitHub has it.
+    pub actor: Option<User>,
+    pub body: Option<String>,
+    pub label: Option<Label>,
+    pub created_at: Option<DateTime>,
+    pub updated_at: Option<DateTime>,
+}
+
 #[derive(Deserialize)]
 pub struct CreatedPull {
     pub number: u64,
@@ -163,6 +195,10 @@ pub struct Comment {
     pub user: Option<User>,
     #[serde(deserialize_with = "nullable")]
     pub body: Option<String>,
+    pub created_at: Option<DateTime>,
+    pub updated_at: Option<DateTime>,
+    /// A review has it in place of `created_at`.
+    pub submitted_at: Option<DateTime>,
 }
 
 #[derive(Deserialize)]

@@ -62,3 +62,16 @@ impl Job {
         self.conclusion.as_deref().or(self.status.as_deref()) == Some("failure")
     }
 }
+
+/// The versions of an issue's body.
+#[derive(Deserialize)]
+pub struct ContentHistory {
+    #[serde(deserialize_with = "super::nullable")]
+    pub results: Option<Vec<ContentVersion>>,
+}
+
+#[derive(Deserialize)]
+pub struct ContentVersion {
+    /// HTML that says who saved the version, and when.
+    pub name: String,
+}

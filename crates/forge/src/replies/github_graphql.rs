@@ -1,6 +1,7 @@
 //! The answers of GitHub's GraphQL API.
 
 use serde::Deserialize;
+use zeroshot_protocol::time::DateTime;
 
 use super::nullable;
 
@@ -116,4 +117,11 @@ pub struct Thread {
 #[derive(Deserialize)]
 pub struct ThreadComment {
     pub id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Edited {
+    #[serde(deserialize_with = "super::nullable")]
+    pub last_edited_at: Option<DateTime>,
 }

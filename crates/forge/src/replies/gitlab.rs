@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use zeroshot_protocol::time::DateTime;
 
 use super::nullable;
 
@@ -90,6 +91,8 @@ pub struct MergeRequest {
     pub detailed_merge_status: Option<String>,
     pub source_branch: String,
     pub target_branch: String,
+    /// It is `null` once a fork has been deleted.
+    pub source_project_id: Option<u64>,
     pub sha: Option<String>,
     pub merge_commit_sha: Option<String>,
     pub squash_commit_sha: Option<String>,
@@ -155,6 +158,8 @@ pub struct Note {
     pub system: bool,
     pub resolved: Option<bool>,
     pub position: Option<Position>,
+    pub created_at: Option<DateTime>,
+    pub updated_at: Option<DateTime>,
 }
 
 #[derive(Deserialize)]
@@ -186,4 +191,36 @@ pub struct ApprovalState {
 pub struct ApprovalRule {
     pub approvals_required: usize,
     pub approved_by: Vec<User>,
+}
+
+/// An issue or a merge request, with the fields that a trigger reads.
+#[derive(Deserialize)]
+pub struct IssueDetails {
+    #[serde(flatten)]
+    pub issue: Issue,
+    pub web_url: String,
+    #[serde(deserialize_with = "nullable")]
+    pub author: Option<User>,
+    pub labels: Vec<String>,
+    pub state: String,
+    pub created_at: DateTime,
+    pub updated_at: DateTime,
+}
+
+#[derive(Deserialize)]
+pub struct LabelEvent {
+    pub id: u64,
+    #[serde(deserialize_with = "nullable")]
+    pub user: Option<User>,
+    /// It is `null` once the label has been deleted.
+    #[serde(deserialize_with = "nullable")]
+    pub label: Option<EventLabel>,
+    /// `add` or `remove`.
+    pub action: String,
+    pub created_at: DateTime,
+}
+
+#[derive(Deserialize)]
+pub struct EventLabel {
+    pub name: String,
 }

@@ -340,6 +340,9 @@ impl TestServer {
             },
             encrypted_secrets: cipher.encrypt(id.as_str(), &Secrets::default()),
             predecessor: None,
+            links: Default::default(),
+            is_blocked: false,
+            start_by: None,
         };
         let inserted = self.store.insert_run(&run, AuditEvent::default()).await;
         assert!(inserted.unwrap());

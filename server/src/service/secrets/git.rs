@@ -25,13 +25,23 @@ impl SecretSources<'_> {
         address: &Address,
         named: Option<&ConnectionKey>,
     ) -> Result<(Option<GitCredentials>, Transport), Error> {
-        let (credentials, stored) = self.resolve_git(address.clone(), named)?;
-        let host = address.destination();
-        let is_from_admin = host.is_some_and(|host| self.is_from_admin(&host, stored));
+        let (credentials, is_from_admin) = self.git_credentials_for(address, named)?;
         let transport = self.machine.transport(address, is_from_admin);
         let transport =
             transport.map_err(|cause| Error::new(Code::Internal, format!("{cause:#}")))?;
         Ok((credentials, transport))
+    }
+
+    /// Returns the credentials for a repository, and whether an admin has given its host.
+    pub fn git_credentials_for(
+        &self,
+        address: &Address,
+        named: Option<&ConnectionKey>,
+    ) -> Result<(Option<GitCredentials>, bool), Error> {
+        let (credentials, stored) = self.resolve_git(address.clone(), named)?;
+        let host = address.destination();
+        let is_from_admin = host.is_some_and(|host| self.is_from_admin(&host, stored));
+        Ok((credentials, is_from_admin))
     }
 
     /// Finds the credentials for the repository at `address`, in the connection that is `named` or

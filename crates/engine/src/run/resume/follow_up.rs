@@ -19,6 +19,12 @@ pub enum BranchState {
 }
 
 impl ReplayedRun {
+    /// Returns true if the run's delivery has taken a comment on its pull request as feedback.
+    pub fn has_handled_comment(&self, id: &str) -> bool {
+        let state = self.run.delivery_state.as_ref();
+        state.is_some_and(|state| state.handled_comments.contains(id))
+    }
+
     /// Returns the state for a run that goes on from this one's files with `addition`.
     ///
     /// An answer goes to the worker that asked, and what came before that worker is kept. Anything
@@ -63,6 +69,13 @@ impl ResumeState {
     /// Returns the number of the pull request that the run goes on with, if any.
     pub fn pull_request_number(&self) -> Option<u64> {
         self.delivery_state.as_ref()?.pull
+    }
+
+    /// Keeps the delivery from taking a comment as feedback, because it is in the task already.
+    pub fn mark_comment_handled(&mut self, id: &str) {
+        if let Some(state) = &mut self.delivery_state {
+            state.handled_comments.insert(id.into());
+        }
     }
 
     /// Makes a follow-up build on its branch as that is now, or else start a new branch.

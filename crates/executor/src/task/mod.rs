@@ -1,4 +1,6 @@
-//! Turns the URL of an issue or a pull request into a run's source and input.
+//! Turns an issue or a pull request into a run's source and input.
+
+mod markdown;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -8,12 +10,15 @@ use regex::Regex;
 use serde_json::{Value, json};
 use zeroshot_error::{Error, Result, ensure};
 use zeroshot_forge::{
-    Comment, Forge, ForgeAccess, TitleAndBody, Transport, connect, ignore_statuses,
+    Comment, Forge, ForgeAccess, PullRequest, TitleAndBody, Transport, connect, ignore_statuses,
 };
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::issue_url::{IssueUrl, Task};
 use zeroshot_protocol::source::{self, Source};
 
+use self::markdown::remove_invisible_characters;
+pub use self::markdown::{mentions, visible_text};
+use crate::delivery::STATUS_MARKER;
 use crate::source::git_remote;
 
 const MAX_LINKED_ISSUES: usize = 5;
@@ -41,47 +46,17 @@ pub async fn resolve_task(
     };
     let forge = connect(&access).await?;
     check_same_repository(&*forge, &issue_url)?;
-    if issue_url.is_pull_request {
-        pull_request_task(&*forge, url, issue_url.number, remote).await
-    } else {
-        issue_task(&*forge, url, &issue_url, remote, &access).await
-    }
-}
-
-async fn pull_request_task(
-    forge: &dyn Forge,
-    url: &str,
-    number: u64,
-    remote: source::Remote,
-) -> Result<Task> {
-    let pull = forge.pull(number).await?;
-    let source = Source {
-        repository: remote.url.clone(),
-        branch: pull.base.parse().map_err(Error::permanent)?,
-        revision: forge.fork_point(&pull).await?,
-        change: Some(pull.head.clone()),
-        remote: Some(remote),
-    };
-    let linked = linked_issues(forge, &pull.text.body).await?;
-    let mut task = new_task(url, pull.text, source, linked);
-    let scope = &mut task.input["context"]["reviewScope"];
-    scope["headRepository"] = json!(task.source.repository);
-    scope["headBranch"] = json!(pull.branch);
-    scope["headRevision"] = json!(pull.head);
-    Ok(task)
-}
-
-async fn issue_task(
-    forge: &dyn Forge,
-    url: &str,
-    issue_url: &IssueUrl,
-    remote: source::Remote,
-    access: &ForgeAccess,
-) -> Result<Task> {
     let number = issue_url.number;
+    if issue_url.is_pull_request {
+        let pull = forge.pull(number).await?;
+        let linked = linked_issues(&*forge, &pull.text.body).await?;
+        let mut task = pull_request_task(&*forge, url, pull, remote).await?;
+        task.input["context"]["linkedIssues"] = linked.into();
+        return Ok(task);
+    }
     let text = forge.issue(number).await?;
     let scratch = tempfile::tempdir()?;
-    let (branch, revision) = git_remote(access, scratch.path().into()).tip(None).await?;
+    let (branch, revision) = git_remote(&access, scratch.path().into()).tip(None).await?;
     let source = Source {
         repository: remote.url.clone(),
         branch,
@@ -89,22 +64,53 @@ async fn issue_task(
         change: None,
         remote: Some(remote),
     };
-    let mut task = new_task(url, text, source, Vec::new());
+    let mut task = issue_task(url, number, text, source);
+    add_comments(&mut task, &*forge, forge.comments(&issue_url).await?).await;
+    Ok(task)
+}
+
+pub async fn pull_request_task(
+    forge: &dyn Forge,
+    url: &str,
+    pull: PullRequest,
+    remote: source::Remote,
+) -> Result<Task> {
+    let source = Source {
+        repository: remote.url.clone(),
+        branch: pull.base.parse().map_err(Error::permanent)?,
+        revision: forge.fork_point(&pull).await?,
+        change: Some(pull.head.clone()),
+        remote: Some(remote),
+    };
+    let mut task = new_task(url, pull.text, source);
+    let scope = &mut task.input["context"]["reviewScope"];
+    scope["headRepository"] = json!(task.source.repository);
+    scope["headBranch"] = json!(pull.branch);
+    scope["headRevision"] = json!(pull.head);
+    Ok(task)
+}
+
+pub fn issue_task(url: &str, number: u64, text: TitleAndBody, source: Source) -> Task {
+    let mut task = new_task(url, text, source);
     task.input["issueNumber"] = number.to_string().into();
-    let comments = comments_of(forge, issue_url).await?;
+    task
+}
+
+/// Adds an issue's comments to its task, apart from a trigger's status comments.
+pub async fn add_comments(task: &mut Task, forge: &dyn Forge, mut comments: Vec<Comment>) {
+    comments.retain(|comment| !comment.body.starts_with(STATUS_MARKER));
+    let comments = choose_comments(forge, comments).await;
     if !comments.is_empty() {
         let text = task.input["task"].as_str().unwrap_or_default();
         task.input["task"] =
             format!("{text}\n\n{COMMENTS_HEADING}\n\n{:#}", json!(comments)).into();
     }
     task.input["context"]["comments"] = comments.into();
-    Ok(task)
 }
 
 /// Returns the comments that fit the limits, oldest first. Maintainers' comments are chosen before
 /// others, and later ones before earlier ones.
-async fn comments_of(forge: &dyn Forge, issue_url: &IssueUrl) -> Result<Vec<Value>> {
-    let all = forge.comments(issue_url).await?;
+async fn choose_comments(forge: &dyn Forge, all: Vec<Comment>) -> Vec<Value> {
     let mut maintainers = HashMap::new();
     for Comment { author, .. } in &all {
         if !maintainers.contains_key(author) && maintainers.len() < MAX_COMMENT_AUTHORS {
@@ -119,7 +125,8 @@ async fn comments_of(forge: &dyn Forge, issue_url: &IssueUrl) -> Result<Vec<Valu
     let mut chosen = BTreeMap::new();
     let mut bytes_left = MAX_COMMENT_BYTES;
     for (index, comment) in candidates.into_iter().take(MAX_COMMENTS) {
-        let Comment { author, body, .. } = comment;
+        let author = &comment.author;
+        let body = visible_text(&comment.body);
         let kept = &body[..body.floor_char_boundary(bytes_left.min(MAX_BYTES_PER_COMMENT))];
         if kept.is_empty() {
             continue;
@@ -135,18 +142,18 @@ async fn comments_of(forge: &dyn Forge, issue_url: &IssueUrl) -> Result<Vec<Valu
             json!({"author": author.name, "isMaintainer": is_maintainer(comment), "body": body});
         chosen.insert(index, entry);
     }
-    Ok(chosen.into_values().collect())
+    chosen.into_values().collect()
 }
 
-fn new_task(url: &str, text: TitleAndBody, source: Source, linked_issues: Vec<Value>) -> Task {
-    let TitleAndBody { title, body } = text;
+fn new_task(url: &str, text: TitleAndBody, source: Source) -> Task {
+    let TitleAndBody { title, body } = as_shown(text);
     let input = json!({
         "url": url,
         "task": format!("{title}\n\n{body}").trim(),
         "context": {
             "title": title,
             "body": body,
-            "linkedIssues": linked_issues,
+            "linkedIssues": [],
             "reviewScope": {
                 "baseRepository": source.repository,
                 "baseBranch": source.branch,
@@ -158,6 +165,13 @@ fn new_task(url: &str, text: TitleAndBody, source: Source, linked_issues: Vec<Va
         title,
         source,
         input,
+    }
+}
+
+fn as_shown(text: TitleAndBody) -> TitleAndBody {
+    TitleAndBody {
+        title: remove_invisible_characters(&text.title),
+        body: visible_text(&text.body),
     }
 }
 
@@ -189,7 +203,7 @@ async fn linked_issues(forge: &dyn Forge, text: &str) -> Result<Vec<Value>> {
     let mut issues = Vec::new();
     for number in numbers.into_iter().take(MAX_LINKED_ISSUES) {
         if let Some(TitleAndBody { title, body }) =
-            ignore_statuses(&[403, 404, 410], forge.issue(number).await)?
+            ignore_statuses(&[403, 404, 410], forge.issue(number).await)?.map(as_shown)
         {
             let url = format!("{}/issues/{number}", forge.page());
             issues.push(json!({"url": url, "title": title, "body": body}));

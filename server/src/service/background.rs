@@ -1,0 +1,185 @@
+//! Runs the store's background tasks as they fall due.
+//!
+//! Each task runs on one server at a time, and beside all other tasks, so a slow forge or receiver
+//! holds up only its own work. A task that fails is tried again, after a delay that grows.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use zeroshot_error::{Error, Result};
+use zeroshot_protocol::text::single_line;
+use zeroshot_protocol::time::Timestamp;
+use zeroshot_store::{self as store, ClaimedTask, Task, TaskKind, TaskOutcome};
+
+use super::state::Service;
+use crate::scheduler::PANIC_MESSAGE;
+
+/// How often the server looks without being woken, for the tasks of a server that has died.
+const SCAN_INTERVAL: Duration = Duration::from_secs(2);
+/// The most tasks of one kind that a server runs at once.
+const MAX_RUNNING: usize = 32;
+/// Sending is mostly waiting, and one team's dead receivers must not use up the limit.
+const MAX_RUNNING_RECEIVERS: usize = 1024;
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5 * 60);
+const MAX_PROBLEM_BYTES: usize = 1024;
+
+/// When a task is next to run.
+pub(super) struct Next {
+    /// With `None`, the task runs again only when it is woken.
+    pub at: Option<Timestamp>,
+    /// How long even a wake-up must wait.
+    pub pause: Duration,
+}
+
+impl Next {
+    pub const WHEN_WOKEN: Self = Self {
+        at: None,
+        pause: Duration::ZERO,
+    };
+
+    pub fn at(time: Timestamp) -> Self {
+        Self {
+            at: Some(time),
+            pause: Duration::ZERO,
+        }
+    }
+
+    pub fn after(delay: Duration) -> Self {
+        Self::at(Timestamp::now().plus(delay))
+    }
+}
+
+/// The tasks that this server is running.
+#[derive(Default)]
+struct Running {
+    attempts: JoinSet<()>,
+    tasks: HashMap<tokio::task::Id, Task>,
+}
+
+impl Service {
+    pub async fn run_background_tasks(self: Arc<Self>) -> Infallible {
+        let mut running = Running::default();
+        loop {
+            let delay = self
+                .start_due_tasks(&mut running)
+                .await
+                .unwrap_or_else(|error| {
+                    tracing::error!("cannot read the background tasks: {error}");
+                    SCAN_INTERVAL
+                });
+            tokio::select! {
+                () = sleep(delay) => {}
+                () = self.store.task_woken() => {}
+                Some(ended) = running.attempts.join_next_with_id() => {
+                    let others = std::iter::from_fn(|| running.attempts.try_join_next_with_id());
+                    for ended in [ended].into_iter().chain(others) {
+                        running.tasks.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Starts the tasks that are due, and returns the time until it should look again.
+    async fn start_due_tasks(
+        self: &Arc<Self>,
+        running: &mut Running,
+    ) -> Result<Duration, store::Error> {
+        let until = Timestamp::now().plus(SCAN_INTERVAL);
+        let upcoming = self.store.upcoming_tasks(until, limit_of).await?;
+        let started: HashSet<_> = running.tasks.values().cloned().collect();
+        let mut counts = HashMap::<_, usize>::new();
+        for task in &started {
+            *counts.entry(task.kind).or_default() += 1;
+        }
+        let mut delay = SCAN_INTERVAL;
+        for (task, due_at) in upcoming {
+            let count = counts.entry(task.kind).or_default();
+            let wait = due_at.since(Timestamp::now());
+            if started.contains(&task) || *count >= limit_of(task.kind) {
+                continue;
+            }
+            if wait.is_zero() {
+                *count += 1;
+                let attempt = running.attempts.spawn(self.clone().attempt(task.clone()));
+                running.tasks.insert(attempt.id(), task);
+            } else {
+                delay = delay.min(wait);
+            }
+        }
+        Ok(delay)
+    }
+
+    async fn attempt(self: Arc<Self>, task: Task) {
+        let attempt = async {
+            let Some(claimed) = self.store.claim_task(task).await? else {
+                return Ok(());
+            };
+            let outcome = outcome_of(&claimed, self.handle_guarded(&claimed).await);
+            store::retry(|| self.store.finish_task(&claimed, &outcome)).await
+        };
+        if let Err(error) = attempt.await {
+            tracing::error!("cannot record a background task: {error}");
+            // The task is still due, and would otherwise be started again at once.
+            sleep(SCAN_INTERVAL).await;
+        }
+    }
+
+    /// Runs the task's handler, and turns a hang or a panic into an error.
+    async fn handle_guarded(&self, claimed: &ClaimedTask) -> Result<Next> {
+        let handler = match claimed.task.kind {
+            TaskKind::Schedule => self.fire_due_tick(claimed).boxed(),
+            TaskKind::Poll => self.poll_forge(claimed).boxed(),
+            TaskKind::StatusComment => self.update_status_comment(claimed).boxed(),
+            TaskKind::Notify => self.send_notifications(claimed).boxed(),
+            TaskKind::Dependencies => self.check_dependencies(claimed).boxed(),
+        };
+        match timeout(ATTEMPT_TIMEOUT, AssertUnwindSafe(handler).catch_unwind()).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(Error::permanent(PANIC_MESSAGE)),
+            Err(_) => Err(Error::transient("the attempt did not end in 15 minutes")),
+        }
+    }
+}
+
+fn limit_of(kind: TaskKind) -> usize {
+    match kind {
+        TaskKind::Notify => MAX_RUNNING_RECEIVERS,
+        _ => MAX_RUNNING,
+    }
+}
+
+fn outcome_of(claimed: &ClaimedTask, result: Result<Next>) -> TaskOutcome {
+    let (next, problem) = match result {
+        Ok(next) => (next, None),
+        Err(error) => {
+            let Task { kind, subject } = &claimed.task;
+            tracing::warn!(
+                kind = kind.name(),
+                subject,
+                "a background task failed: {error:#}"
+            );
+            let seconds = 2_u64.saturating_pow(claimed.failures);
+            let next = Next {
+                pause: error.retry_after(),
+                ..Next::after(Duration::from_secs(seconds).min(MAX_RETRY_DELAY))
+            };
+            (
+                next,
+                Some(single_line(&format!("{error:#}"), MAX_PROBLEM_BYTES)),
+            )
+        }
+    };
+    TaskOutcome {
+        due_at: next.at,
+        not_before: Timestamp::now().plus(next.pause),
+        problem,
+    }
+}
