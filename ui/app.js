@@ -3,19 +3,24 @@
 import { Api, sleep } from "./lib/api.js";
 import { closeDialogs } from "./lib/dialog.js";
 import { h, render } from "./lib/dom.js";
-import { statusIcon } from "./lib/icons.js";
+import { icon, statusIcon } from "./lib/icons.js";
 import { emptyState, errorNotice, loading } from "./lib/parts.js";
 import { currentRoute, link } from "./lib/route.js";
 import { currentSession, onSessionChange, signIn, signOut } from "./lib/session.js";
 import { auditView } from "./views/audit.js";
 import { connectionsView } from "./views/connections.js";
 import { keysView } from "./views/keys.js";
+import { notificationsView } from "./views/notifications.js";
+import { planView } from "./views/plan.js";
+import { plansView } from "./views/plans.js";
 import { profileView } from "./views/profile.js";
 import { profilesView } from "./views/profiles.js";
 import { queueView } from "./views/queue.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
 import { showSignIn } from "./views/sign-in.js";
+import { triggerView } from "./views/trigger.js";
+import { triggersView } from "./views/triggers.js";
 
 /**
  * @typedef {object} Page what a view is given
@@ -34,12 +39,23 @@ import { showSignIn } from "./views/sign-in.js";
  */
 
 const RETRY_DELAY_MS = 2000;
+/** The number of tabs that fit a phone's width. With more sections, the last tab is a menu. */
+const MAX_PHONE_TABS = 5;
 const ALL_MODES = ["target", "local", "file"];
 const WRITABLE_MODES = ["target", "local"];
 const TARGET_MODE = ["target"];
 const SECTIONS = [
   { name: "Runs", modes: ALL_MODES, scope: "runs:read", list: runsView, detail: runView },
   { name: "Queue", modes: TARGET_MODE, scope: "runs:read", list: queueView },
+  { name: "Plans", modes: TARGET_MODE, scope: "runs:read", list: plansView, detail: planView },
+  {
+    name: "Triggers",
+    modes: TARGET_MODE,
+    scope: "runs:read",
+    list: triggersView,
+    detail: triggerView,
+  },
+  { name: "Notifications", modes: TARGET_MODE, scope: "runs:read", list: notificationsView },
   { name: "Profiles", modes: WRITABLE_MODES, list: profilesView, detail: profileView },
   { name: "Connections", modes: WRITABLE_MODES, list: connectionsView },
   { name: "Keys", modes: TARGET_MODE, scope: "admin", list: keysView },
@@ -194,16 +210,32 @@ class Shell {
     ]);
   }
 
+  /** Draws the sections' links. On a wide screen, the style sheet shows the menu's as tabs too. */
+  #tabs() {
+    const current = this.#current.section;
+    const tab = (section) =>
+      h("a", { href: link([idOf(section)]), "aria-current": section === current && "page" },
+        section.name);
+    if (this.#sections.length <= MAX_PHONE_TABS) return this.#sections.map(tab);
+    const inMenu = this.#sections.slice(MAX_PHONE_TABS - 1);
+    const isInMenu = inMenu.includes(current);
+    const close = ({ currentTarget: menu }) => {
+      menu.togglePopover(false);
+    };
+    return [
+      this.#sections.slice(0, MAX_PHONE_TABS - 1).map(tab),
+      h("button.menu-button", { popovertarget: "menu", "aria-current": isInMenu },
+        isInMenu ? current.name : "More", icon("down")),
+      h("div.menu", { id: "menu", popover: true, onclick: close }, inMenu.map(tab)),
+    ];
+  }
+
   #bar() {
     const { name, signIn: needsSignIn } = this.#session;
-    const tab = (section) => {
-      const current = section === this.#current.section && "page";
-      return h("a", { href: link([idOf(section)]), "aria-current": current }, section.name);
-    };
     const onSignOut = () => signOut().then(reload);
     return h("header.top",
       h("a.brand", { href: link([]) }, h("img", { src: "icon.svg", alt: "" }), "Zeroshot"),
-      h("nav.tabs", { "aria-label": "Sections" }, this.#sections.map(tab)),
+      h("nav.tabs", { "aria-label": "Sections" }, this.#tabs()),
       h("div.identity",
         h("span.place", { title: name }, name),
         this.#key && h("b", { title: `Of the team ${this.#key.team}` }, this.#key.name),

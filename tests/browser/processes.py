@@ -1,4 +1,4 @@
-"""Runs the real binary and a fake forge, in a temporary home with a minimal environment."""
+"""Runs the real binary and fake servers, in a temporary home with a minimal environment."""
 
 import fcntl
 import json
@@ -8,8 +8,11 @@ import signal
 import ssl
 import subprocess
 import sys
+import threading
 import urllib.request
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -150,6 +153,30 @@ class Target(Client):
     def create_key(self, name, *scopes, **grants):
         return self.call("key/create", name=name, scopes=scopes, grants=grants)
 
+    def set_profile(self, name, steps):
+        graph = self.home.directory / "profile.json"
+        graph.write_text(json.dumps({**AGENT, "steps": steps}))
+        self.cli("profile", "set", name, f"--graph={graph}")
+
+    def submit_plan(self, title, forge, profile, needs):
+        """Submits a merge plan, and returns its status.
+
+        `needs` maps each run's name, which is also its task, to the names that it needs.
+        """
+        runs = [
+            {"name": name, "needs": needed, "initialInput": {"task": name}}
+            for name, needed in needs.items()
+        ]
+        return self.call(
+            "plan/submit",
+            submissionKey=title,
+            title=title,
+            expiresAt=(datetime.now(UTC) + timedelta(days=1)).isoformat(),
+            source={"repository": forge.url, "branch": "main"},
+            profile={"scope": "org", "name": profile},
+            runs=runs,
+        )
+
     def start(self):
         address = self.origin.removeprefix("http://")
         self._process = subprocess.Popen(
@@ -195,12 +222,46 @@ class Forge:
             "GIT_SSL_CAINFO": str(self._ca_file),
         }
 
+    def store_login(self, target):
+        """Stores the writer's token as a connection, which triggers and plans need."""
+        names = ["GIT_USERNAME", "GIT_PASSWORD"]
+        values = {name: target.home.environment[name] for name in names}
+        values["GIT_HOST"] = self.url.split("/")[2]
+        target.call("connection/set", key="forge", scope="org", values=values)
+
     def require_approval(self):
+        self.control("configure", approval=True)
+
+    def control(self, action, **arguments):
+        """Calls the fake's method `do_ACTION`, and returns its result."""
         address = "/".join([*self.url.split("/")[:3], "control"])
-        body = json.dumps({"do": "configure", "approval": True}).encode()
+        body = json.dumps({"do": action, **arguments}).encode()
         tls = ssl.create_default_context(cafile=self._ca_file)
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
         )
-        opener.open(address, body).close()
+        with opener.open(address, body) as response:
+            return json.load(response)
+
+
+class Receiver:
+    """A receiver of notifications, which answers every request with `status`."""
+
+    def __init__(self, home, status=200):
+        self.status = status
+        receiver = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.send_response(receiver.status)
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        server = home.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        home.callback(server.shutdown)
+        self.origin = f"http://127.0.0.1:{server.server_port}"

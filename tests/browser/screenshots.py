@@ -6,6 +6,8 @@ Each view is captured in both themes, at a laptop's and a phone's width. `docs/u
 copy of `ui.png`, which is the upper part of `run-light.png`.
 """
 
+import contextlib
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +15,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 import scenario
-from processes import CHROMIUM, Client, Forge, Home, Target
+from processes import CHROMIUM, Client, Forge, Home, Receiver, Target
 
 PHONE = {"viewport": {"width": 375, "height": 812}, "is_mobile": True, "has_touch": True}
 PAGE_OPTIONS = {
@@ -98,12 +100,75 @@ def create_sample_settings(target):
         target.call("profile/set", scope="org", name=name, setDefault=name != "conductor", **stored)
 
 
-def views(target, runs):
+def create_triggers(target, forge):
+    target.set_profile("chores", [{"step": "work", "run": "true"}])
+
+    def create(name, *flags):
+        target.cli("trigger", "set", name, "--profile=chores", f"--repository={forge.url}", *flags)
+
+    task = "--task=Update the dependencies, and fix what breaks."
+    create("nightly-updates", "--cron=30 4 * * 1-5", "--time-zone=Europe/Berlin", task)
+    create("weekly-cleanup", "--every=7d", "--task=Delete unused code.")
+    create("fix-issues", "--label=agent")
+    create("answer-mentions", "--mention=@zeroshot")
+    target.call("trigger/pause", name="weekly-cleanup")
+    target.cli("watch", target.call("trigger/fire", name="nightly-updates")["runId"])
+    for author in ["writer", "reader"]:
+        issue = forge.control("issue", title="Totals ignore discounts")
+        forge.control("label", number=issue["number"], name="agent", author=author)
+    target.call("trigger/fire", name="fix-issues")
+
+
+def create_receivers(home, target):
+    for name, status, options in [
+        ("dashboard", 200, {"on": ["started", "succeeded", "failed"]}),
+        ("on-call", 503, {"on": ["failed"], "format": "slack"}),
+        ("old-bot", 410, {"scope": "user"}),
+    ]:
+        target.call("notify/set", name=name, url=Receiver(home, status).origin, **options)
+        with contextlib.suppress(subprocess.CalledProcessError):
+            target.call("notify/test", name=name, scope=options.get("scope", "org"))
+
+
+def create_plans(home, target, forge):
+    """Submits a plan that is partly done, and one of the largest size. Returns their statuses."""
+    script = f"""name=$(grep -o '"task": *"[^"]*' | cut -d'"' -f4)
+        case $name in importer) exit 1;; api | base-*) {home.gate("plans").wait};; esac
+        echo done > $name.md"""
+    ship = [{"command": "tests", "run": "true"}, {"deliver": "merge"}]
+    target.set_profile("ship", [{"step": "worker", "reads": ["task"], "run": script}, *ship])
+    needs = {
+        "schema": [],
+        "api": ["schema"],
+        "importer": ["schema"],
+        "backfill": ["importer"],
+        "web": ["api"],
+        "mobile": ["api"],
+        "docs": ["schema"],
+        "release": ["web", "mobile", "docs"],
+    }
+    small = target.submit_plan("Add gift cards", forge, "ship", needs)
+    for run in small["runs"]:
+        if run["name"] in ["schema", "importer", "docs"]:
+            target.cli("watch", run["runId"])
+
+    needs = {"base-types": []}
+    earlier = ["base-types"]
+    for layer in ["store", "service", "api", "client", "page", "tests", "docs"]:
+        names = [f"{layer}-{number}" for number in range(1, 10)]
+        for index, name in enumerate(names):
+            needs[name] = sorted({earlier[at % len(earlier)] for at in [index, index // 3 * 3]})
+        earlier = names
+    return small, target.submit_plan("Split the monolith", forge, "ship", needs)
+
+
+def views(target, runs, plans):
     """Maps the name of each view to its route, a text to wait for, and a button to press."""
     run = f"runs/{runs['repaired']}"
     visits = target.call("run/moment", runId=runs["repaired"])["executions"]
     rejection = next(visit for visit in visits if visit["standing"] == "rejected")
     repair = [visit for visit in visits if visit["node"] == "worker"][-1]
+    small, large = plans
     return {
         "runs": ("runs", "Add an upgrade guide", None),
         "runs-review": ("runs", "waits for approval", "Review and decide"),
@@ -122,6 +187,15 @@ def views(target, runs):
         "run-live": (f"runs/{runs['live']}?node=worker", "Reading the index.", None),
         "run-map": (f"runs/{runs['map']}?node=lint", "Command", None),
         "queue": ("queue", "Translate the checkout", None),
+        "plans": ("plans", "Add gift cards", None),
+        "plan": (f"plans/{small['planId']}", "backfill", None),
+        "plan-large": (f"plans/{large['planId']}", "docs-9", None),
+        "plan-stop": (f"plans/{small['planId']}", "backfill", "Stop…"),
+        "run-blocked": (f"runs/{small['runs'][-1]['runId']}", "enters the queue", None),
+        "triggers": ("triggers", "nightly-updates", None),
+        "trigger-schedule": ("triggers/nightly-updates", "Next times", None),
+        "trigger-label": ("triggers/fix-issues", "Skipped", None),
+        "notifications": ("notifications", "on-call", None),
         "profiles": ("profiles", "single-worker", None),
         "profile": ("profiles/org/software-change", "At most", None),
         "profile-broad": ("profiles/org/conductor", "At most", None),
@@ -186,13 +260,17 @@ def main(directory):
     with tempfile.TemporaryDirectory() as scratch, Home(Path(scratch), scenario.FILES) as home:
         forge = Forge(home)
         target = Target(home, *forge.target_flags)
+        forge.store_login(target)
+        create_receivers(home, target)
+        plans = create_plans(home, target, forge)
+        create_triggers(target, forge)
         runs = create_runs(home, target, forge)
         create_sample_settings(target)
-        target.call("team/set", name="default", maxRunning=2)
+        target.call("team/set", name="default", maxRunning=4)
         target.submit([WORK], *forge.run_flags, title="Translate the checkout page")
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=CHROMIUM)
-            capture_views(browser, target, views(target, runs), directory)
+            capture_views(browser, target, views(target, runs, plans), directory)
 
 
 if __name__ == "__main__":

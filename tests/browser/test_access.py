@@ -83,7 +83,9 @@ def test_a_read_only_key_sees_no_controls_that_write(ui, page, home, target):
     failed = target.finish([{"step": "work", "run": "false"}])
     running = target.submit([{"step": "work", "run": home.gate().wait}])
     ui.sign_in(target.origin, target.create_key("viewer", "runs:read")["key"])
-    expect(ui.sections()).to_have_text(["Runs", "Queue", "Profiles", "Connections"])
+    expect(ui.sections()).to_have_text(
+        ["Runs", "Queue", "Plans", "Triggers", "Notifications", "Profiles", "Connections"]
+    )
 
     for run, outcome in [(running, "Running"), (failed, "Failed")]:
         ui.open(f"runs/{run}")

@@ -20,6 +20,9 @@ const alternativesFormat = new Intl.ListFormat("en", { type: "disjunction" });
 const dateFormat = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 const clockFormat = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
+/** The name of the time zone in which times are shown. */
+export const { timeZone } = dateFormat.resolvedOptions();
+
 /** @type {(value: number) => string} */
 export const number = (value) => numberFormat.format(value);
 
@@ -61,6 +64,14 @@ export function ago(time) {
   if (span < MINUTE) return "just now";
   if (span < HOUR) return `${Math.floor(span / MINUTE)} min ago`;
   return span < DAY ? `${Math.floor(span / HOUR)} h ago` : date(time);
+}
+
+/** @type {(time: number) => string} */
+export function until(time) {
+  const span = time - Date.now();
+  if (span < SECOND) return "now";
+  const unit = span < MINUTE ? SECOND : MINUTE;
+  return `in ${duration(Math.floor(span / unit) * unit)}`;
 }
 
 /** @type {(amount: number) => string} */

@@ -25,6 +25,7 @@ const ICONS = {
   map: { line: "M2.5 5.5h8v8h-8zM5.5 2.5h8v8" },
   parallel: { line: "M5.5 3v10M10.5 3v10" },
   choice: { line: "M8 14V8L3.5 3M8 8l4.5-5" },
+  down: { line: "M4.5 6.5L8 10l3.5-3.5" },
   outward: { line: "M5 11l6-6M6 5h5v5" },
 };
 

@@ -4,6 +4,7 @@ import * as format from "./format.js";
 
 const FIX_CAUSE = "Fix the cause, then resume the run.";
 const RESUME = "Resume it to go on from there.";
+const RESUME_BOTH = "Both runs must be resumed.";
 const RAISE_LIMIT = "Resume it with a higher limit.";
 const MORE_ROUNDS = "Read the objections. Resume it to give the worker more rounds.";
 
@@ -18,6 +19,8 @@ const REASONS = new Map(Object.entries({
   time_limit: ["cancelled", "Over limit", "It passed its limit on time.", RAISE_LIMIT],
   disk_limit: ["cancelled", "Over limit", "It used too much disk.", "Resume it with a higher limit."],
   daily_limit: ["cancelled", "Over limit", "The daily limit is used up.", "Resume it tomorrow."],
+  dependency_failed: ["cancelled", "Not started", "A run before it did not succeed.", RESUME_BOTH],
+  plan_expired: ["cancelled", "Expired", "It had not started when its plan expired.", RESUME],
 }));
 
 const DELIVERIES = new Map(Object.entries({
@@ -45,6 +48,7 @@ export function outcomeOf(run) {
   const { status, parked, queuePlace } = run;
   switch (status.phase) {
     case "admitted": {
+      if (run.isBlocked) return blocked(run);
       const position = queuePlace > 1 ? `number ${queuePlace}` : "next";
       const why = `Waiting for a free slot${queuePlace ? `: ${position} in the queue` : ""}.`;
       return { standing: "unreached", label: "Queued", why };
@@ -59,6 +63,11 @@ export function outcomeOf(run) {
         ? asking(run)
         : ended(status.terminalResult);
   }
+}
+
+function blocked({ after = [] }) {
+  const why = `Waiting for ${format.plural(after.length, "other run")} to succeed.`;
+  return { standing: "unreached", label: "Blocked", why };
 }
 
 function awaitingApproval({ requests, executions = [] }) {

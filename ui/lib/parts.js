@@ -46,20 +46,35 @@ export function loaded(resource, draw) {
 export const badge = (standing, label) =>
   h("span.badge", { "data-standing": standing }, statusIcon(standing, null), label);
 
+const timeElement = (time, text) =>
+  h("time", { datetime: new Date(time).toISOString(), title: format.dateTime(time) }, text);
+
 /** @type {(time: number) => Content} */
-export const relativeTime = (time) =>
-  h("time", { datetime: new Date(time).toISOString(), title: format.dateTime(time) },
-    format.ago(time));
+export const relativeTime = (time) => timeElement(time, format.ago(time));
+
+/** @type {(time: number) => Content} */
+export const upcomingTime = (time) => timeElement(time, format.until(time));
+
+const isWebUrl = (url) => /^https?:\/\//i.test(url);
 
 /**
- * Links to a pull request. The URL comes from a forge, so only HTTP and HTTPS become links.
+ * Links to a page on a forge. The URL comes from the forge, so only HTTP and HTTPS become links.
+ * @type {(url: string | undefined, label: string) => Content}
+ */
+export function externalLink(url, label) {
+  if (!isWebUrl(url)) return h("span", label);
+  return h("a.outward", { href: url, target: "_blank", rel: "noopener noreferrer" },
+    label, icon("outward"));
+}
+
+/**
+ * Links to a pull request, or shows its URL as text if that is not a web page's.
  * @type {(address: string) => Content}
  */
 export function pullRequest(url) {
-  if (!/^https?:\/\//i.test(url)) return url;
+  if (!isWebUrl(url)) return url;
   const number = /\/(\d+)$/.exec(url)?.[1];
-  return h("a.outward", { href: url, target: "_blank", rel: "noopener noreferrer" },
-    number ? `PR #${number}` : "Pull request", icon("outward"));
+  return externalLink(url, number ? `PR #${number}` : "Pull request");
 }
 
 /**

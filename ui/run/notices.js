@@ -5,8 +5,9 @@ import * as format from "../lib/format.js";
 import { statusIcon } from "../lib/icons.js";
 import { markdown } from "../lib/markdown.js";
 import { outcomeOf } from "../lib/outcome.js";
-import { pullRequest } from "../lib/parts.js";
+import { badge, pullRequest } from "../lib/parts.js";
 import { link } from "../lib/route.js";
+import { runLink } from "../lib/run-links.js";
 import { requestText, requestTitle } from "../review/request.js";
 
 const MAX_WAITS = 3;
@@ -16,9 +17,10 @@ const MAX_WAITS = 3;
  * @param {boolean} mayReply
  * @returns {import("../lib/dom.js").Content}
  */
-export function notices({ page, summary, requests }, mayReply) {
+export function notices({ page, record, summary, requests }, mayReply) {
   const { parked = [], delivery } = summary;
   return [
+    summary.isBlocked && blockedNotice(summary, record.dependencies().value),
     requests.slice(0, MAX_WAITS).map((request) => requestNotice(request, mayReply)),
     parked.slice(0, MAX_WAITS).map((wait) => waitNotice(wait, delivery)),
     requests.length === 0 && endNotice(page, summary),
@@ -30,6 +32,18 @@ function notice(key, standing, title, content, action) {
     statusIcon(standing, null),
     h("div", h("b", title), content),
     action);
+}
+
+function blockedNotice({ after = [] }, dependencies) {
+  function item(id) {
+    const run = dependencies?.get(id);
+    const outcome = run && outcomeOf(run);
+    return h("li.inline", { key: id },
+      runLink(id, run?.title),
+      outcome && badge(outcome.standing, outcome.label));
+  }
+  return notice("blocked", "unreached", "It enters the queue when these runs have succeeded",
+    h("ul.dependencies", after.map(item)));
 }
 
 function requestNotice(request, mayReply) {

@@ -7,6 +7,7 @@ import { parsePatch } from "./patch.js";
 
 const LIVE_POLL_MS = 1000;
 const FINISHED_POLL_MS = 15_000;
+const DEPENDENCY_POLL_MS = 5000;
 
 export class RunRecord {
   /** How each execution ended, by its id. */
@@ -15,6 +16,7 @@ export class RunRecord {
   #historyCursor;
   #log;
   #transcript;
+  #dependencies;
   #resources = new Map();
 
   /**
@@ -49,6 +51,12 @@ export class RunRecord {
   /** @type {(method: string, params?: object) => Promise<any>} */
   read(method, params) {
     return this.#page.api.read(method, { runId: this.runId, ...params });
+  }
+
+  /** Returns the summaries of the runs that this one waits for, by id. They load on first use. */
+  dependencies() {
+    const fetch = (last) => this.#fetchDependencies(last);
+    return (this.#dependencies ??= new Resource(this.#page, fetch, () => DEPENDENCY_POLL_MS));
   }
 
   /** Returns the receipt of the latest delivery, or null. */
@@ -98,6 +106,21 @@ export class RunRecord {
     await this.#fetchEndings();
     if (!last) this.#watch(summary);
     return { summary, outline, bindings, moment, usage, report, requests };
+  }
+
+  /** Skips the runs that have succeeded, and leaves out those that the user may not see. */
+  async #fetchDependencies(last) {
+    const found = new Map(last);
+    const { after = [], isBlocked } = this.present.value.summary;
+    for (const runId of isBlocked ? after : []) {
+      if (found.get(runId)?.status.terminalResult?.status === "succeeded") continue;
+      try {
+        found.set(runId, await this.read("run/inspect", { runId }));
+      } catch (error) {
+        if (error.code !== "NOT_FOUND") throw error;
+      }
+    }
+    return found;
   }
 
   /** A process can be too large to send. The rest of the page does not depend on it. */

@@ -2,9 +2,10 @@
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { emptyState, heading, loaded, relativeTime, section, table } from "../lib/parts.js";
+import { badge, emptyState, heading, loaded, relativeTime, section, table } from "../lib/parts.js";
 import { readPages, Resource } from "../lib/resource.js";
 import { link } from "../lib/route.js";
+import { dependencyLine, originTags } from "../lib/run-links.js";
 
 const POLL_MS = 2000;
 const MAX_SHOWN = 200;
@@ -16,7 +17,10 @@ export function queueView(page) {
       page.api.read("team/list"),
       readPages(page.api, "run/search", { state: "queued" }, "runs", MAX_SHOWN),
     ]);
-    return { teams, runs: waiting.items.toReversed(), hasMore: waiting.hasMore };
+    // A blocked run has no place in the queue, so it comes after those that have one.
+    const runs = waiting.items.toReversed()
+      .sort((one, other) => Boolean(one.isBlocked) - Boolean(other.isBlocked));
+    return { teams, runs, hasMore: waiting.hasMore };
   }, () => POLL_MS);
 
   const draw = ({ teams, runs, hasMore }) => [
@@ -24,9 +28,9 @@ export function queueView(page) {
     section("Waiting runs",
       hasMore && h("p.quiet", `These are the last ${MAX_SHOWN} to have joined the queue.`),
       runs.length > 0
-        ? table("Waiting runs", runs, (run) => run.runId, RUN_COLUMNS)
+        ? table("Waiting runs", runs, (run) => run.runId, runColumns(page, runs))
         : emptyState("No run is waiting",
-          "A run waits here while its team or the target is full.")),
+          "A run waits here while its team or the target is full, or until other runs succeed.")),
   ];
   return { draw: () => [heading("Queue"), loaded(queue, draw)] };
 }
@@ -55,12 +59,18 @@ const TEAM_COLUMNS = [
   },
 ];
 
-const RUN_COLUMNS = [
-  { name: "Place", cell: (run) => run.queuePlace },
+const placeCell = (run) => (run.isBlocked ? badge("unreached", "Blocked") : run.queuePlace);
+
+const runColumns = (page, listed) => [
+  { name: "Place", cell: placeCell },
   {
     name: "Run",
     kind: "main",
-    cell: (run) => h("a.title", { href: link(["runs", run.runId]) }, run.title),
+    cell: (run) => [
+      h("a.title", { href: link(["runs", run.runId]) }, run.title),
+      originTags(page, run),
+      run.isBlocked && dependencyLine(run, listed),
+    ],
   },
   { name: "By", cell: (run) => h("span.clipped", run.submitter) },
   { name: "Submitted", cell: (run) => relativeTime(run.submittedAt) },

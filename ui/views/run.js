@@ -17,6 +17,7 @@ import {
   relativeTime,
 } from "../lib/parts.js";
 import { currentRoute, link, rememberQuery } from "../lib/route.js";
+import { commaList, planLink, runLink, triggerLink } from "../lib/run-links.js";
 import { Review } from "../review/review.js";
 import { runActions } from "../run/actions.js";
 import { deliveryPanel } from "../run/delivery.js";
@@ -168,21 +169,24 @@ function replayedStanding({ moment, at }) {
       `as of ${format.clock(at)}`, moment.usage && ` · ${format.cost(moment.usage)}`));
 }
 
-function facts({ summary, outline, replay }) {
+function facts({ page, summary, outline, replay }) {
   const { source, workspaceRecovery: recovery, submittedAt, usage, delivery, successor } = summary;
   const { profile } = outline;
-  const runLink = (id) => id && h("a", { href: link(["runs", id]) }, h("code", id.slice(-8)));
   return definitionList({
     Repository: source && h("span", { title: `${source.repository} at ${source.revision}` },
       format.repository(source.repository), h("span.quiet", ` ${source.branch}`)),
     Profile: profile?.name,
+    Trigger: triggerLink(page, summary),
+    Plan: planLink(page, summary),
+    // While the run is blocked, a notice lists these.
+    After: !summary.isBlocked && summary.after && commaList(summary.after.map((id) => runLink(id))),
     Submitted: [relativeTime(submittedAt), ` by ${summary.submitter}`],
     Duration: format.duration(replay.span.end - submittedAt),
     Cost: format.cost(usage),
     Tokens: usage ? format.compactNumber(format.tokens(usage)) : "–",
     Delivery: delivery && (delivery.pullRequest ? pullRequest(delivery.pullRequest) : "pushed"),
-    Continues: runLink(recovery?.resumedFrom),
-    "Continued as": runLink(successor),
+    Continues: recovery?.resumedFrom && runLink(recovery.resumedFrom),
+    "Continued as": successor && runLink(successor),
     Id: h("code", { title: summary.runId }, summary.runId.slice(-8)),
   }, "facts");
 }

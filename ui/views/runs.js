@@ -9,6 +9,7 @@ import {
 } from "../lib/parts.js";
 import { readPages, Resource } from "../lib/resource.js";
 import { currentRoute, link, rememberQuery } from "../lib/route.js";
+import { dependencyLine, originTags } from "../lib/run-links.js";
 import { Inbox } from "../review/inbox.js";
 
 const PAGE_SIZE = 50;
@@ -61,7 +62,10 @@ export function runsView(page) {
   function urgentRuns(listed) {
     const ids = new Set(listed.map((run) => run.runId));
     const older = backlog.value?.filter((run) => !ids.has(run.runId)) ?? [];
-    return [...listed, ...older].filter(isStuck);
+    // One failure can fail a whole plan, so the cause comes before the runs that waited for it.
+    const isConsequence = (run) => outcomeOf(run).reason === "dependency_failed";
+    return [...listed, ...older].filter(isStuck)
+      .sort((one, other) => isConsequence(one) - isConsequence(other));
   }
 
   function setFilters(changed) {
@@ -118,7 +122,7 @@ export function runsView(page) {
     return [
       urgent.length > 0 && urgentSection(urgent),
       section(isFiltered ? "Matching runs" : "All runs",
-        table("Runs", items, (run) => run.runId, COLUMNS),
+        table("Runs", items, (run) => run.runId, columns(page, items)),
         hasMore && h("button.more", { onclick: more }, "Show older runs")),
     ];
   }
@@ -171,13 +175,14 @@ function stateCell(run) {
   return badge(standing, label);
 }
 
-function titleCell(run) {
+function titleCell(page, run, listed) {
   const { why, reason } = outcomeOf(run);
   return [
     titleLink(run),
+    originTags(page, run),
     run.successor && h("span.tag", "continued"),
     isStuck(run) && h("span.tag", "needs a person"),
-    h("p.excerpt.quiet", { title: reason }, why),
+    run.isBlocked ? dependencyLine(run, listed) : h("p.excerpt.quiet", { title: reason }, why),
   ];
 }
 
@@ -194,9 +199,9 @@ function deliveryCell({ delivery }) {
   return delivery && (delivery.pullRequest ? pullRequest(delivery.pullRequest) : "pushed");
 }
 
-const COLUMNS = [
+const columns = (page, listed) => [
   { name: "State", cell: stateCell, kind: "lead" },
-  { name: "Run", cell: titleCell, kind: "main" },
+  { name: "Run", cell: (run) => titleCell(page, run, listed), kind: "main" },
   { name: "Repository", cell: repositoryCell },
   { name: "By", cell: (run) => h("span.clipped", run.submitter) },
   { name: "Submitted", cell: (run) => relativeTime(run.submittedAt) },
