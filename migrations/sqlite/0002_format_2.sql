@@ -130,10 +130,10 @@ CREATE TABLE triggers (
     is_paused BIGINT NOT NULL DEFAULT 0,
     -- Grows when the trigger is set, paused or resumed, so that no firing from before is recorded.
     revision BIGINT NOT NULL DEFAULT 0,
-    -- Everything before this time has been handled. For a schedule, it is the next tick.
+    -- The next tick, or the time from which the next poll lists the changed issues.
+    resume_from BIGINT NOT NULL,
+    -- No tick, label or comment from before this time can fire any more.
     handled_until BIGINT NOT NULL,
-    -- Labels and mentions from before this time, on the forge's clock, do not count.
-    active_since BIGINT NOT NULL,
     -- The lineage of the last run that it started.
     last_lineage TEXT NOT NULL DEFAULT '',
     UNIQUE (team, name)
@@ -151,8 +151,9 @@ CREATE TABLE firings (
     url TEXT NOT NULL,
     reason TEXT NOT NULL,
     run TEXT NOT NULL,
-    PRIMARY KEY (team, key)
+    PRIMARY KEY (trigger_id, key)
 );
+CREATE INDEX firings_by_key ON firings (team, key);
 CREATE INDEX firings_by_trigger ON firings (trigger_id, recorded_at);
 
 -- A comment on an issue. It follows the runs of a lineage, or with '' says why none was started.
@@ -162,8 +163,9 @@ CREATE TABLE status_comments (
     url TEXT NOT NULL,
     lineage TEXT NOT NULL,
     fired_at BIGINT NOT NULL,
-    -- JSON.
-    body TEXT NOT NULL
+    -- JSON: the firing, and the comment as it was last written to the forge.
+    body TEXT NOT NULL,
+    posted TEXT NOT NULL DEFAULT 'null'
 );
 CREATE INDEX status_comments_by_url ON status_comments (team, url, fired_at);
 CREATE INDEX status_comments_by_lineage ON status_comments (lineage);

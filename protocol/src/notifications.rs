@@ -62,7 +62,7 @@ pub struct SetReceiver {
 #[serde(deny_unknown_fields)]
 pub struct ReceiverRef {
     pub name: ShortName,
-    /// The default is `org` for an admin, and `user` for anyone else.
+    /// It is needed only if both scopes have a receiver with this name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<Owner>,
 }
@@ -77,7 +77,8 @@ pub struct Receiver {
     pub origin: String,
     pub on: Vec<RunEvent>,
     pub format: NotificationFormat,
-    /// True once the receiver has answered 410. It gets nothing until it is set again.
+    /// True once the receiver has answered 410, or its user's key has ended. It gets nothing until
+    /// it is set again.
     pub is_disabled: bool,
     /// The number of notifications that have not arrived yet.
     pub pending: u32,

@@ -13,20 +13,20 @@ const MAX_SHOWN = 200;
 /** @type {(page: import("../app.js").Page) => import("../app.js").View} */
 export function queueView(page) {
   const queue = new Resource(page, async () => {
-    const [{ teams }, waiting] = await Promise.all([
-      page.api.read("team/list"),
-      readPages(page.api, "run/search", { state: "queued" }, "runs", MAX_SHOWN),
+    const search = (isBlocked) =>
+      readPages(page.api, "run/search", { state: "queued", isBlocked }, "runs", MAX_SHOWN);
+    const [{ teams }, queued, blocked] = await Promise.all([
+      page.api.read("team/list"), search(false), search(true),
     ]);
     // A blocked run has no place in the queue, so it comes after those that have one.
-    const runs = waiting.items.toReversed()
-      .sort((one, other) => Boolean(one.isBlocked) - Boolean(other.isBlocked));
-    return { teams, runs, hasMore: waiting.hasMore };
+    const runs = [...queued.items.toReversed(), ...blocked.items.toReversed()];
+    return { teams, runs, hasMore: queued.hasMore || blocked.hasMore };
   }, () => POLL_MS);
 
   const draw = ({ teams, runs, hasMore }) => [
     section("Teams", table("Teams", teams, (team) => team.name, TEAM_COLUMNS)),
     section("Waiting runs",
-      hasMore && h("p.quiet", `These are the last ${MAX_SHOWN} to have joined the queue.`),
+      hasMore && h("p.quiet", `Only the latest ${MAX_SHOWN} queued and blocked runs are shown.`),
       runs.length > 0
         ? table("Waiting runs", runs, (run) => run.runId, runColumns(page, runs))
         : emptyState("No run is waiting",

@@ -11,6 +11,7 @@ use zeroshot_protocol::issue_url::IssueUrl;
 
 use crate::api::{Api, decode};
 use crate::error::{Result, ignore_statuses};
+use crate::replies::Created;
 use crate::replies::common::{
     self as reply, Collaborator, CommitStatus, CreatedPull, ListedPull, PullState, Repository,
     Review, ReviewState, Team,
@@ -197,10 +198,10 @@ impl<T: AsRef<GitHubCompatibleApi> + Sync> Issues for T {
         api.check_may_post(&path, "comment there").await
     }
 
-    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<()> {
+    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<String> {
         let path = format!("/issues/{}/comments", issue_url.number);
-        let api = &self.as_ref().api;
-        api.send(Method::POST, &path, json!({"body": body})).await
+        let posted: Created = self.as_ref().api.post(&path, json!({"body": body})).await?;
+        Ok(posted.id.to_string())
     }
 
     async fn edit_comment(&self, _: &IssueUrl, id: &str, body: &str) -> Result<()> {

@@ -25,7 +25,9 @@ pub enum BodyEdit {
 impl GitHubCompatibleApi {
     async fn timeline_entries(&self, issue_url: &IssueUrl) -> Result<Vec<TimelineEntry>> {
         let path = format!("/issues/{}/timeline", issue_url.number);
-        self.api.get_all_pages(&path, None).await
+        // Gitea lists `null` in place of a reference from a comment that has been deleted.
+        let entries: Vec<Option<_>> = self.api.get_all_pages(&path, None).await?;
+        Ok(entries.into_iter().flatten().collect())
     }
 }
 

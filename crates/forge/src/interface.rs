@@ -112,6 +112,7 @@ pub trait Issues {
     async fn issue(&self, number: u64) -> Result<TitleAndBody>;
     async fn comments(&self, issue_url: &IssueUrl) -> Result<Vec<Comment>>;
     async fn check_comment_permission(&self, issue_url: &IssueUrl) -> Result<()>;
-    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<()>;
+    /// Posts a comment, and returns its id.
+    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<String>;
     async fn edit_comment(&self, issue_url: &IssueUrl, id: &str, body: &str) -> Result<()>;
 }

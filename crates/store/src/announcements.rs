@@ -7,7 +7,7 @@ use zeroshot_protocol::inbox::RequestKind;
 use zeroshot_protocol::notifications::RunEvent;
 use zeroshot_protocol::status::{Parked, State};
 
-use super::background_tasks::{TaskKind, wake};
+use super::background_tasks::{TaskKind, wake_all};
 use super::columns::json_column;
 use super::entry::{Body, Entry};
 use super::error::Error;
@@ -26,6 +26,7 @@ pub(super) async fn announce(
     run: RunNumber,
     entries: &[Entry],
 ) -> Result<bool, Error> {
+    let for_run = |sql| sqlx::query_scalar(sql).bind(run.0);
     let mut has_woken = false;
     for entry in entries {
         let event = event_of(transaction, run, entry).await?;
@@ -37,11 +38,16 @@ pub(super) async fn announce(
             Body::Requests(_) | Body::Delivery(_) | Body::Parked(_)
         );
         if event.is_some() || changes_comment {
-            has_woken |=
-                wake_each(transaction, TaskKind::StatusComment, STATUS_COMMENTS, run).await?;
+            has_woken |= wake_all(
+                transaction,
+                TaskKind::StatusComment,
+                for_run(STATUS_COMMENTS),
+            )
+            .await?;
         }
         if matches!(event, Some(RunEvent::Succeeded | RunEvent::Failed)) {
-            has_woken |= wake_each(transaction, TaskKind::Dependencies, BLOCKED_RUNS, run).await?;
+            has_woken |=
+                wake_all(transaction, TaskKind::Dependencies, for_run(BLOCKED_RUNS)).await?;
         }
     }
     Ok(has_woken)
@@ -91,19 +97,4 @@ async fn has_needed_person(
         }
     }
     Ok(false)
-}
-
-/// Wakes a task for each subject that the query selects for the run. Returns true if there is one.
-async fn wake_each(
-    transaction: &mut AnyConnection,
-    kind: TaskKind,
-    query: &str,
-    run: RunNumber,
-) -> Result<bool, Error> {
-    let query = sqlx::query_scalar(query).bind(run.0);
-    let subjects: Vec<String> = query.fetch_all(&mut *transaction).await?;
-    for subject in &subjects {
-        wake(transaction, kind, subject).await?;
-    }
-    Ok(!subjects.is_empty())
 }

@@ -5,14 +5,18 @@
 //! calls for it. A claim lasts as long as the server's lease, so a killed server holds nothing up
 //! for longer than that.
 
-use sqlx::{AnyConnection, Row};
+use serde::Deserialize;
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::QueryScalar;
+use sqlx::{Any, AnyConnection, Row};
 use zeroshot_protocol::time::Timestamp;
 
-use super::columns::count_column;
+use super::columns::{count_column, enum_column};
 use super::error::Error;
 use super::store::Store;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum TaskKind {
     /// Fires a trigger's tick. The subject is the trigger's id.
     Schedule,
@@ -27,13 +31,20 @@ pub enum TaskKind {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Task {
+pub struct BackgroundTask {
     pub kind: TaskKind,
     pub subject: String,
 }
 
+pub struct UpcomingTask {
+    pub task: BackgroundTask,
+    pub due_at: Timestamp,
+    /// Whether its last attempt has failed.
+    pub is_failing: bool,
+}
+
 pub struct ClaimedTask {
-    pub task: Task,
+    pub task: BackgroundTask,
     /// The number of attempts that have failed since the last success.
     pub failures: u32,
     wakeups: i64,
@@ -88,38 +99,47 @@ impl Store {
         Ok(())
     }
 
-    /// Returns the earliest tasks of each kind that are due by `until`, with their times.
-    /// Those that another living server has claimed are left out.
+    /// Returns the earliest tasks that are due by `until` and that no other living server has
+    /// claimed. The limit applies to each kind, and apart from that to its failing tasks.
     pub async fn upcoming_tasks(
         &self,
         until: Timestamp,
         limit_of: impl Fn(TaskKind) -> usize,
-    ) -> Result<Vec<(Task, Timestamp)>, Error> {
+    ) -> Result<Vec<UpcomingTask>, Error> {
         let is_free = self.task_is_free();
-        let selects = TaskKind::ALL.map(|kind| {
-            let name = kind.name();
-            let limit = limit_of(kind);
-            format!(
-                "SELECT * FROM (SELECT kind, subject, due_at FROM background_tasks
-                     WHERE kind = '{name}' AND due_at <= $2 AND {is_free}
-                     ORDER BY due_at LIMIT {limit}) AS tasks"
-            )
+        let selects = TaskKind::ALL.into_iter().flat_map(|kind| {
+            ["failures = 0", "failures > 0"].map(|failures| {
+                format!(
+                    "SELECT * FROM (SELECT kind, subject, due_at, failures FROM background_tasks
+                         WHERE kind = '{}' AND due_at <= $2 AND {failures} AND {is_free}
+                         ORDER BY due_at LIMIT {}) AS tasks",
+                    kind.name(),
+                    limit_of(kind)
+                )
+            })
         });
-        let sql = selects.join(" UNION ALL ");
+        let sql = Vec::from_iter(selects).join(" UNION ALL ");
         let query = sqlx::query(&sql).bind(&*self.instance).bind(until.0);
-        let mut tasks = Vec::new();
-        for row in query.fetch_all(&self.reader).await? {
-            let name: &str = row.try_get("kind")?;
-            let kind = TaskKind::ALL.into_iter().find(|kind| kind.name() == name);
-            let subject = row.try_get("subject")?;
-            let due_at = Timestamp(row.try_get("due_at")?);
-            tasks.extend(kind.map(|kind| (Task { kind, subject }, due_at)));
-        }
-        Ok(tasks)
+        let upcoming = |row: &AnyRow| {
+            Ok(UpcomingTask {
+                task: BackgroundTask {
+                    kind: enum_column(row, "kind")?,
+                    subject: row.try_get("subject")?,
+                },
+                due_at: Timestamp(row.try_get("due_at")?),
+                is_failing: count_column(row, "failures")? > 0,
+            })
+        };
+        query
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(upcoming)
+            .collect()
     }
 
     /// Returns `None` if the task is no longer due, or if another server has claimed it.
-    pub async fn claim_task(&self, task: Task) -> Result<Option<ClaimedTask>, Error> {
+    pub async fn claim_task(&self, task: BackgroundTask) -> Result<Option<ClaimedTask>, Error> {
         let sql = format!(
             "UPDATE background_tasks SET claimed_by = $1
              WHERE kind = $2 AND subject = $3 AND due_at <= $4 AND {}
@@ -204,4 +224,17 @@ pub(super) async fn wake(
     let query = query.bind(kind.name()).bind(subject);
     query.bind(Timestamp::now().0).execute(transaction).await?;
     Ok(())
+}
+
+/// Wakes a task for each subject that the query selects. Returns true if there is one.
+pub(super) async fn wake_all<'q>(
+    transaction: &mut AnyConnection,
+    kind: TaskKind,
+    subjects: QueryScalar<'q, Any, String, AnyArguments<'q>>,
+) -> Result<bool, Error> {
+    let subjects = subjects.fetch_all(&mut *transaction).await?;
+    for subject in &subjects {
+        wake(transaction, kind, subject).await?;
+    }
+    Ok(!subjects.is_empty())
 }

@@ -20,7 +20,7 @@ use super::error::Error;
 use super::runs::NewRun;
 use super::status_comments::{self, StatusComment};
 use super::store::Store;
-use super::triggers::{self, StoredTrigger};
+use super::triggers::{self, Progress, StoredTrigger};
 
 const KEPT_FIRINGS: u32 = 100;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -31,7 +31,7 @@ const NEWEST_FIRST: &str = "ORDER BY recorded_at DESC, at DESC";
 /// A tick, a label or a comment that a trigger acts on.
 #[derive(Clone)]
 pub struct NewFiring {
-    /// Names the cause, among all those of the team.
+    /// Names the cause. Triggers that see the same label or comment give it the same key.
     pub key: String,
     pub at: Timestamp,
     pub cause: String,
@@ -56,7 +56,8 @@ pub enum Recorded {
     Duplicate,
     /// Someone has set, paused or removed the trigger since it was read.
     TriggerChanged,
-    /// The run exists already, or the run that it was to continue has got a successor.
+    /// Another trigger has started a run for the same cause, or the run that the new one was to
+    /// continue has got a successor.
     RunConflict,
     HourlyLimitReached,
     /// The schedule's or the issue's previous run, which has this id, has not finished.
@@ -108,11 +109,17 @@ impl Store {
         if current.fetch_optional(&mut *transaction).await?.is_none() {
             return Ok(Recorded::TriggerChanged);
         }
-        let earlier = outcome_of(&mut *transaction, &trigger.team, &firing.key).await?;
+        let earlier = outcome_of(&mut *transaction, trigger, &firing.key).await?;
         if earlier.is_some_and(|outcome| outcome != FiringOutcome::Waiting) {
             return Ok(Recorded::Duplicate);
         }
         if let FiringEffect::Start(run, _) = effect {
+            if run_of_cause(&mut *transaction, &trigger.team, &firing.key)
+                .await?
+                .is_some()
+            {
+                return Ok(Recorded::RunConflict);
+            }
             if let Some(obstacle) = find_obstacle(transaction, trigger, firing).await? {
                 return Ok(obstacle);
             }
@@ -130,19 +137,24 @@ impl Store {
             status_comments::upsert(transaction, comment).await?;
         }
         if let Some(tick) = firing.next_tick {
-            triggers::advance(transaction, trigger, tick).await?;
+            triggers::advance(transaction, trigger, Progress::until(tick)).await?;
         }
         delete_old(transaction, trigger).await?;
         Ok(Recorded::Stored)
     }
 
-    /// Returns what any of the team's triggers has done about a cause.
+    /// Returns what a trigger has done about a cause.
     pub async fn firing_outcome(
         &self,
-        team: &Name,
+        trigger: &StoredTrigger,
         key: &str,
     ) -> Result<Option<FiringOutcome>, Error> {
-        outcome_of(&self.reader, team, key).await
+        outcome_of(&self.reader, trigger, key).await
+    }
+
+    /// Returns the run that any of the team's triggers has started for a cause.
+    pub async fn run_of_cause(&self, team: &Name, key: &str) -> Result<Option<String>, Error> {
+        run_of_cause(&self.reader, team, key).await
     }
 
     /// Returns the trigger's firings that wait, oldest first.
@@ -189,8 +201,8 @@ impl Store {
         name: &str,
     ) -> Result<HashMap<String, Firing>, Error> {
         let sql = format!(
-            "{SELECT} WHERE firings.team = $1 AND key IN (
-                 SELECT (SELECT key FROM firings WHERE trigger_id = triggers.id {NEWEST_FIRST} LIMIT 1)
+            "{SELECT} WHERE (trigger_id, key) IN (
+                 SELECT id, (SELECT key FROM firings WHERE trigger_id = triggers.id {NEWEST_FIRST} LIMIT 1)
                  FROM triggers WHERE {condition})"
         );
         let query = sqlx::query(&sql).bind(team.as_str()).bind(name);
@@ -202,13 +214,30 @@ impl Store {
 
 async fn outcome_of<'c>(
     executor: impl sqlx::AnyExecutor<'c>,
-    team: &Name,
+    trigger: &StoredTrigger,
     key: &str,
 ) -> Result<Option<FiringOutcome>, Error> {
-    let query = sqlx::query("SELECT outcome FROM firings WHERE team = $1 AND key = $2");
-    let query = query.bind(team.as_str()).bind(key);
-    let row = query.fetch_optional(executor).await?;
+    let query = sqlx::query("SELECT outcome FROM firings WHERE trigger_id = $1 AND key = $2");
+    let row = query
+        .bind(&trigger.id)
+        .bind(key)
+        .fetch_optional(executor)
+        .await?;
     row.map(|row| enum_column(&row, "outcome")).transpose()
+}
+
+async fn run_of_cause<'c>(
+    executor: impl sqlx::AnyExecutor<'c>,
+    team: &Name,
+    key: &str,
+) -> Result<Option<String>, Error> {
+    let query =
+        sqlx::query_scalar("SELECT run FROM firings WHERE team = $1 AND key = $2 AND run <> ''");
+    Ok(query
+        .bind(team.as_str())
+        .bind(key)
+        .fetch_optional(executor)
+        .await?)
 }
 
 /// Returns what keeps the firing from starting a run, if anything.
@@ -266,8 +295,8 @@ async fn upsert(
     sqlx::query(
         "INSERT INTO firings (team, key, trigger_id, at, cause, url, recorded_at, outcome, reason, run)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
-         ON CONFLICT (team, key) DO UPDATE
-             SET trigger_id = $3, recorded_at = $7, outcome = $8, reason = $9, run = $10",
+         ON CONFLICT (trigger_id, key) DO UPDATE
+             SET recorded_at = $7, outcome = $8, reason = $9, run = $10",
     )
     .bind(trigger.team.as_str())
     .bind(&firing.key)

@@ -48,7 +48,9 @@ mod versions;
 
 pub use self::access_level::AccessLevel;
 pub use self::audit::{log_event, new_entry};
-pub use self::background_tasks::{ClaimedTask, Task, TaskKind, TaskOutcome};
+pub use self::background_tasks::{
+    BackgroundTask, ClaimedTask, TaskKind, TaskOutcome, UpcomingTask,
+};
 pub use self::cluster_events::ClusterEvent;
 pub use self::commands::{Command, HumanVerdict, Reply};
 pub use self::connections::StoredConnection;
@@ -72,7 +74,7 @@ pub use self::runs::{
 pub use self::search::{StoredRun, Viewer};
 pub use self::servers::ServerLease;
 pub use self::spending::DailyUsage;
-pub use self::status_comments::{CommentOrigin, StatusComment};
+pub use self::status_comments::{CommentOrigin, PostedComment, StatusComment};
 pub use self::store::Store;
 pub use self::teams::EnvironmentPolicy;
 pub use self::triggers::{Progress, StoredTrigger, TriggerOverview};

@@ -8,11 +8,12 @@ use zeroshot_protocol::time::{DateTime, Timestamp};
 use super::background_tasks::{TaskKind, wake};
 use super::columns::{count_column, json_column, text_column};
 use super::error::Error;
-use super::receivers::ReceiverSettings;
+use super::receivers::{ReceiverSettings, StoredReceiver};
 use super::run_number::RunNumber;
 use super::search;
 use super::store::Store;
 
+const DELETE_ONE: &str = "DELETE FROM notifications WHERE id = $1";
 const DELETE_ALL: &str = "DELETE FROM notifications WHERE receiver = $1";
 
 pub struct PendingNotification {
@@ -29,7 +30,7 @@ pub enum SendOutcome {
     Arrived,
     RetryAt(Timestamp, SendFailure),
     GivenUp(SendFailure),
-    /// The receiver wants no more notifications.
+    /// The receiver wants no more notifications, or may get no more.
     Gone(SendFailure),
 }
 
@@ -53,48 +54,58 @@ impl Store {
         }))
     }
 
-    /// Records an attempt to send the notification `id`, which need not be a stored one.
+    /// Records an attempt to send the notification `id`, which need not be a stored one. A failure
+    /// does not count if the receiver has been set again meanwhile.
     pub async fn record_attempt(
         &self,
-        receiver: &str,
+        receiver: &StoredReceiver,
         id: &str,
         outcome: &SendOutcome,
     ) -> Result<(), Error> {
         let mut transaction = self.writer.begin().await?;
-        let settle = match outcome {
-            SendOutcome::Arrived | SendOutcome::GivenUp(_) => {
-                sqlx::query("DELETE FROM notifications WHERE id = $1").bind(id)
+        let record = match outcome {
+            SendOutcome::Arrived => {
+                sqlx::query("UPDATE receivers SET last_success_at = $2 WHERE id = $1")
+                    .bind(&receiver.id)
+                    .bind(Timestamp::now().0)
             }
+            SendOutcome::RetryAt(_, failure)
+            | SendOutcome::GivenUp(failure)
+            | SendOutcome::Gone(failure) => sqlx::query(
+                "UPDATE receivers SET last_failure = $2, is_disabled = is_disabled | $3
+                 WHERE id = $1 AND sealed = $4",
+            )
+            .bind(&receiver.id)
+            .bind(json::to_string(failure))
+            .bind(i64::from(matches!(outcome, SendOutcome::Gone(_))))
+            .bind(&receiver.ciphertext),
+        };
+        if record.execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Ok(());
+        }
+        let settle = match outcome {
+            SendOutcome::Arrived | SendOutcome::GivenUp(_) => sqlx::query(DELETE_ONE).bind(id),
             SendOutcome::RetryAt(time, _) => sqlx::query(
                 "UPDATE notifications SET due_at = $2, attempts = attempts + 1 WHERE id = $1",
             )
             .bind(id)
             .bind(time.0),
-            SendOutcome::Gone(_) => sqlx::query(DELETE_ALL).bind(receiver),
+            SendOutcome::Gone(_) => sqlx::query(DELETE_ALL).bind(&receiver.id),
         };
         let settled = settle.execute(&mut *transaction).await?.rows_affected();
-        let record_failure = |failure, dropped: u64, is_disabled: bool| {
-            sqlx::query(
-                "UPDATE receivers SET last_failure = $2, dropped = dropped + $3,
-                     is_disabled = is_disabled | $4 WHERE id = $1",
-            )
-            .bind(receiver)
-            .bind(json::to_string(failure))
-            .bind(dropped.cast_signed())
-            .bind(i64::from(is_disabled))
-        };
-        let record = match outcome {
-            SendOutcome::Arrived => {
-                sqlx::query("UPDATE receivers SET last_success_at = $2 WHERE id = $1")
-                    .bind(receiver)
-                    .bind(Timestamp::now().0)
-            }
-            SendOutcome::RetryAt(_, failure) => record_failure(failure, 0, false),
-            SendOutcome::GivenUp(failure) => record_failure(failure, settled, false),
-            SendOutcome::Gone(failure) => record_failure(failure, settled, true),
-        };
-        record.execute(&mut *transaction).await?;
+        if matches!(outcome, SendOutcome::GivenUp(_) | SendOutcome::Gone(_)) {
+            sqlx::query("UPDATE receivers SET dropped = dropped + $2 WHERE id = $1")
+                .bind(&receiver.id)
+                .bind(settled.cast_signed())
+                .execute(&mut *transaction)
+                .await?;
+        }
         Ok(transaction.commit().await?)
+    }
+
+    pub async fn delete_notification(&self, id: &str) -> Result<(), Error> {
+        let delete = sqlx::query(DELETE_ONE).bind(id);
+        Ok(delete.execute(&self.writer).await.map(drop)?)
     }
 
     pub async fn delete_notifications(&self, receiver: &str) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::json;
+use zeroshot_protocol::keys::KeyId;
 use zeroshot_protocol::notifications::{NotificationFormat, Receiver, RunEvent};
 use zeroshot_protocol::text::ShortName;
 use zeroshot_protocol::time::DateTime;
@@ -26,12 +27,15 @@ pub struct ReceiverSettings {
     pub format: NotificationFormat,
     /// Whether an admin gave the URL, which may then be on a private network.
     pub is_from_admin: bool,
+    /// The key that set the receiver. It is `None` on a target without keys.
+    pub key_id: Option<KeyId>,
 }
 
 pub struct StoredReceiver {
     pub id: String,
     pub info: Receiver,
     pub is_from_admin: bool,
+    pub key_id: Option<KeyId>,
     /// The URL and the signing secrets, encrypted with `id` as the purpose.
     pub ciphertext: Vec<u8>,
 }
@@ -65,10 +69,15 @@ impl Store {
             .bind(ciphertext)
             .execute(&mut *transaction)
             .await?;
-        sqlx::query("UPDATE notifications SET due_at = 0 WHERE receiver = $1")
-            .bind(id)
-            .execute(&mut *transaction)
-            .await?;
+        for statement in [
+            "UPDATE notifications SET due_at = 0 WHERE receiver = $1",
+            "UPDATE background_tasks SET not_before = 0 WHERE kind = 'notify' AND subject = $1",
+        ] {
+            sqlx::query(statement)
+                .bind(id)
+                .execute(&mut *transaction)
+                .await?;
+        }
         wake(&mut transaction, TaskKind::Notify, id).await?;
         transaction.commit().await?;
         self.task_woken.notify_one();
@@ -118,6 +127,7 @@ fn stored_receiver(row: &AnyRow) -> Result<StoredReceiver, Error> {
             last_failure: json_column(row, "last_failure")?,
         },
         is_from_admin: settings.is_from_admin,
+        key_id: settings.key_id,
         ciphertext: row.try_get("sealed")?,
     })
 }

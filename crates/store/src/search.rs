@@ -1,5 +1,7 @@
 //! Finds runs for a client, among those that the client's key may see.
 
+use std::collections::HashMap;
+
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::api::{RunSummary, Search};
@@ -113,10 +115,27 @@ impl Store {
         self.end_of_chain(id, "1 = 1").await
     }
 
-    /// Returns the run that decides whether `id` has succeeded: that run itself, or if it has failed,
-    /// the latest attempt to finish it.
-    pub async fn last_attempt(&self, id: &RunId) -> Result<Option<StoredRun>, Error> {
-        self.end_of_chain(id, "chain.state = 'failed'").await
+    /// Returns, for each of the runs, the one that decides whether it has succeeded: that run
+    /// itself, or if it has failed, the latest attempt to finish it.
+    pub async fn last_attempts<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a RunId>,
+    ) -> Result<HashMap<RunId, StoredRun>, Error> {
+        let filter = Filter::default().any("id = ?", ids);
+        let mut attempts = HashMap::new();
+        if filter.texts.is_empty() {
+            return Ok(attempts);
+        }
+        for run in self.find_runs(filter, "", &[]).await? {
+            let id = run.summary.id().clone();
+            let has_failed = run.summary.run.status.state() == State::Failed;
+            let later = match run.summary.successor {
+                Some(_) if has_failed => self.end_of_chain(&id, "chain.state = 'failed'").await?,
+                _ => None,
+            };
+            attempts.insert(id, later.unwrap_or(run));
+        }
+        Ok(attempts)
     }
 
     /// Follows the successors from the run `id` for as long as `condition` holds.
@@ -160,6 +179,11 @@ impl Store {
         filter
             .conditions
             .extend(search.needs_person.then(|| HAS_REQUESTS.into()));
+        filter.conditions.extend(
+            search
+                .is_blocked
+                .map(|wanted| format!("(is_blocked = 1 AND state = 'queued') = {wanted}")),
+        );
         let [first, second, third] = [1, 2, 3].map(|offset| filter.texts.len() + offset);
         let rest = format!(
             "AND number < ${first} AND submitted_at >= ${second}

@@ -11,10 +11,12 @@ use zeroshot_protocol::source::Repository;
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
-use super::background_tasks::{TaskKind, wake};
+use super::background_tasks::{TaskKind, wake_all};
 use super::columns::{json_column, optional_text_column, text_column};
+use super::conditions::HAS_REQUESTS;
 use super::error::Error;
 use super::store::Store;
+use super::triggers::StoredTrigger;
 
 #[derive(Clone)]
 pub struct StatusComment {
@@ -28,6 +30,15 @@ pub struct StatusComment {
     /// When the last of those runs was triggered, on the forge's clock.
     pub fired_at: Timestamp,
     pub origin: CommentOrigin,
+    pub posted: Option<PostedComment>,
+}
+
+/// A status comment as it was last written to the forge.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PostedComment {
+    /// The forge's id for it.
+    pub id: String,
+    pub body: String,
 }
 
 /// The firing that a status comment is for. It has all that is needed to reach the forge, so that
@@ -65,6 +76,16 @@ impl Store {
         row.as_ref().map(status_comment).transpose()
     }
 
+    pub async fn record_posted_comment(
+        &self,
+        id: &str,
+        posted: &PostedComment,
+    ) -> Result<(), Error> {
+        let update = sqlx::query("UPDATE status_comments SET posted = $2 WHERE id = $1");
+        let update = update.bind(id).bind(json::to_string(posted));
+        Ok(update.execute(&self.writer).await.map(drop)?)
+    }
+
     pub async fn delete_status_comment(&self, id: &str) -> Result<(), Error> {
         let delete = sqlx::query("DELETE FROM status_comments WHERE id = $1").bind(id);
         Ok(delete.execute(&self.writer).await.map(drop)?)
@@ -87,7 +108,30 @@ pub(super) async fn upsert(
     .bind(json::to_string(&comment.origin))
     .execute(&mut *transaction)
     .await?;
-    wake(transaction, TaskKind::StatusComment, &comment.id).await
+    // An earlier comment on the issue may invite an answer, which it can no longer take.
+    let on_issue = sqlx::query_scalar(
+        "SELECT id FROM status_comments WHERE team = $1 AND url = $2 ORDER BY id",
+    );
+    let on_issue = on_issue.bind(comment.team.as_str()).bind(&comment.url);
+    wake_all(transaction, TaskKind::StatusComment, on_issue)
+        .await
+        .map(drop)
+}
+
+/// Has the comments of the team's open questions checked. How to answer one depends on whether its
+/// trigger is paused or was removed.
+pub(super) async fn wake_questions(
+    transaction: &mut AnyConnection,
+    trigger: &StoredTrigger,
+) -> Result<(), Error> {
+    let sql = format!(
+        "SELECT id FROM status_comments
+         WHERE lineage IN (SELECT lineage FROM runs WHERE team = $1 AND {HAS_REQUESTS}) ORDER BY id"
+    );
+    let asking = sqlx::query_scalar(&sql).bind(trigger.team.as_str());
+    wake_all(transaction, TaskKind::StatusComment, asking)
+        .await
+        .map(drop)
 }
 
 fn status_comment(row: &AnyRow) -> Result<StatusComment, Error> {
@@ -98,5 +142,6 @@ fn status_comment(row: &AnyRow) -> Result<StatusComment, Error> {
         lineage: optional_text_column(row, "lineage")?,
         fired_at: Timestamp(row.try_get("fired_at")?),
         origin: json_column(row, "body")?,
+        posted: json_column(row, "posted")?,
     })
 }

@@ -1,7 +1,5 @@
 //! Stored triggers, and how far each has got.
 
-use std::collections::HashMap;
-
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::audit::AuditEvent;
@@ -16,6 +14,7 @@ use super::columns::{
     flag_column, json_column, optional_string_column, optional_text_column, text_column,
 };
 use super::error::Error;
+use super::status_comments::wake_questions;
 use super::store::Store;
 
 /// The limit on a team's triggers. It keeps their list within one response.
@@ -41,10 +40,10 @@ pub struct StoredTrigger {
 /// How far a trigger has got. For a label or a mention, the times are on the forge's clock.
 #[derive(Clone, Copy)]
 pub struct Progress {
-    /// Everything before this time has been handled. For a schedule, it is the next tick.
+    /// The next tick, or the time from which the next poll lists the changed issues.
+    pub resume_from: Timestamp,
+    /// No tick, label or comment from before this time can fire any more.
     pub handled_until: Timestamp,
-    /// When the trigger was set or resumed. Nothing from before counts.
-    pub active_since: Timestamp,
 }
 
 /// A trigger, with what a list shows about its work.
@@ -53,6 +52,16 @@ pub struct TriggerOverview {
     /// The error of the last attempt to fire or poll, if that has failed.
     pub problem: Option<String>,
     pub last_firing: Option<Firing>,
+}
+
+impl Progress {
+    /// Returns the progress of a trigger that has handled all that came before `time`.
+    pub fn until(time: Timestamp) -> Self {
+        Self {
+            resume_from: time,
+            handled_until: time,
+        }
+    }
 }
 
 impl StoredTrigger {
@@ -77,11 +86,11 @@ impl Store {
         let sql = if trigger.revision == 0 {
             check_capacity(&mut transaction, &trigger.team).await?;
             "INSERT INTO triggers (id, team, name, owner, key_id, body, sealed, is_paused, revision,
-                 handled_until, active_since)
+                 resume_from, handled_until)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9 + 1, $10, $11) ON CONFLICT DO NOTHING"
         } else {
             "UPDATE triggers SET owner = $4, key_id = $5, body = $6, sealed = $7, is_paused = $8,
-                 revision = $9 + 1, handled_until = $10, active_since = $11
+                 revision = $9 + 1, resume_from = $10, handled_until = $11
              WHERE id = $1 AND team = $2 AND name = $3 AND revision = $9"
         };
         let saved = sqlx::query(sql)
@@ -94,14 +103,15 @@ impl Store {
             .bind(&trigger.ciphertext)
             .bind(i64::from(trigger.is_paused))
             .bind(trigger.revision)
+            .bind(trigger.progress.resume_from.0)
             .bind(trigger.progress.handled_until.0)
-            .bind(trigger.progress.active_since.0)
             .execute(&mut *transaction)
             .await?;
         if saved.rows_affected() == 0 {
             return Err(Error::TriggerChanged(trigger.name.clone()));
         }
         wake(&mut transaction, trigger.task_kind(), &trigger.id).await?;
+        wake_questions(&mut transaction, trigger).await?;
         transaction.commit().await?;
         self.task_woken.notify_one();
         Ok(())
@@ -131,7 +141,7 @@ impl Store {
         let name = name.map_or("", ShortName::as_str);
         let query = sqlx::query(&sql).bind(team.as_str()).bind(name);
         let rows = query.fetch_all(&self.reader).await?;
-        let mut last_firings: HashMap<_, _> = self.last_firings(is_wanted, team, name).await?;
+        let mut last_firings = self.last_firings(is_wanted, team, name).await?;
         let overview = |row| {
             let trigger = stored_trigger(row)?;
             Ok(TriggerOverview {
@@ -143,13 +153,13 @@ impl Store {
         rows.iter().map(overview).collect()
     }
 
-    /// Records that everything before `time` has been handled, unless the trigger has changed.
+    /// Moves each of a trigger's times forward, and never back, unless the trigger has changed.
     pub async fn advance_trigger(
         &self,
         trigger: &StoredTrigger,
-        time: Timestamp,
+        progress: Progress,
     ) -> Result<(), Error> {
-        advance(&mut *self.writer.acquire().await?, trigger, time).await
+        advance(&mut *self.writer.acquire().await?, trigger, progress).await
     }
 
     /// Deletes a trigger and its firings. Returns false if it is gone already.
@@ -168,6 +178,7 @@ impl Store {
             deleted += delete.execute(&mut *transaction).await?.rows_affected();
         }
         if deleted > 0 {
+            wake_questions(&mut transaction, trigger).await?;
             transaction.commit().await?;
         }
         Ok(deleted > 0)
@@ -177,13 +188,20 @@ impl Store {
 pub(super) async fn advance(
     transaction: &mut AnyConnection,
     trigger: &StoredTrigger,
-    time: Timestamp,
+    progress: Progress,
 ) -> Result<(), Error> {
-    let update = sqlx::query(
-        "UPDATE triggers SET handled_until = $3 WHERE id = $1 AND revision = $2 AND handled_until < $3",
-    );
-    let update = update.bind(&trigger.id).bind(trigger.revision).bind(time.0);
-    Ok(update.execute(transaction).await.map(drop)?)
+    sqlx::query(
+        "UPDATE triggers SET resume_from = CASE WHEN resume_from < $3 THEN $3 ELSE resume_from END,
+             handled_until = CASE WHEN handled_until < $4 THEN $4 ELSE handled_until END
+         WHERE id = $1 AND revision = $2 AND (resume_from < $3 OR handled_until < $4)",
+    )
+    .bind(&trigger.id)
+    .bind(trigger.revision)
+    .bind(progress.resume_from.0)
+    .bind(progress.handled_until.0)
+    .execute(transaction)
+    .await?;
+    Ok(())
 }
 
 async fn check_capacity(transaction: &mut AnyConnection, team: &Name) -> Result<(), Error> {
@@ -208,7 +226,7 @@ fn stored_trigger(row: &AnyRow) -> Result<StoredTrigger, Error> {
         revision: row.try_get("revision")?,
         progress: Progress {
             handled_until: Timestamp(row.try_get("handled_until")?),
-            active_since: Timestamp(row.try_get("active_since")?),
+            resume_from: Timestamp(row.try_get("resume_from")?),
         },
     })
 }

@@ -302,8 +302,8 @@ methods! {
     call PlanForce = "plan/force" (PlanRef) -> PlanStatus;
     needs Some(Scope::RunsControl); fails [NotFound];
 
-    /// Checks a trigger and stores it. Its runs have the caller's rights and limits. Replacing
-    /// another user's trigger also needs the scope `runs:control`.
+    /// Checks a trigger and stores it. Its runs have the caller's rights and limits. Replacing,
+    /// firing, pausing, resuming or removing another user's trigger also needs the scope `runs:control`.
     call TriggerSet = "trigger/set" (SetTrigger) -> SavedTrigger;
     needs Some(Scope::RunsSubmit);
     fails [
@@ -335,7 +335,8 @@ methods! {
     call TriggerRemove = "trigger/remove" (TriggerRef) -> Deleted;
     needs Some(Scope::RunsSubmit); fails [];
 
-    /// Stores a receiver of notifications. It replaces any with the same name and scope.
+    /// Stores a receiver of notifications. It replaces any with the same name and scope. Only an
+    /// admin may set, test or remove one in the scope `org`.
     call NotifySet = "notify/set" (SetReceiver) -> SavedReceiver;
     needs Some(Scope::RunsRead); fails [RequestInvalid];
 

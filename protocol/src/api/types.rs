@@ -87,6 +87,9 @@ pub struct Search {
     /// Matches runs that have an item in the inbox.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_person: bool,
+    /// Matches runs that wait for other runs, or with false, those that do not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_blocked: Option<bool>,
     /// The page size, from 1 to 200. The default is 50.
     pub limit: Option<u32>,
     /// The `next` value of the previous page.

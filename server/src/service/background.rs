@@ -1,7 +1,7 @@
 //! Runs the store's background tasks as they fall due.
 //!
-//! Each task runs on one server at a time, and beside all other tasks, so a slow forge or receiver
-//! holds up only its own work. A task that fails is tried again, after a delay that grows.
+//! Each task runs on one server at a time, and beside other tasks. One that fails is tried again after
+//! a delay that grows, and under a limit of its own, so that a dead forge cannot crowd out the others.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -15,14 +15,16 @@ use tokio::time::{sleep, timeout};
 use zeroshot_error::{Error, Result};
 use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_store::{self as store, ClaimedTask, Task, TaskKind, TaskOutcome};
+use zeroshot_store::{
+    self as store, BackgroundTask, ClaimedTask, TaskKind, TaskOutcome, UpcomingTask,
+};
 
 use super::state::Service;
 use crate::scheduler::PANIC_MESSAGE;
 
 /// How often the server looks without being woken, for the tasks of a server that has died.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
-/// The most tasks of one kind that a server runs at once.
+/// The most tasks of one kind that a server runs at once, not counting those that are failing.
 const MAX_RUNNING: usize = 32;
 /// Sending is mostly waiting, and one team's dead receivers must not use up the limit.
 const MAX_RUNNING_RECEIVERS: usize = 1024;
@@ -60,7 +62,7 @@ impl Next {
 #[derive(Default)]
 struct Running {
     attempts: JoinSet<()>,
-    tasks: HashMap<tokio::task::Id, Task>,
+    tasks: HashMap<tokio::task::Id, UpcomingTask>,
 }
 
 impl Service {
@@ -94,22 +96,24 @@ impl Service {
     ) -> Result<Duration, store::Error> {
         let until = Timestamp::now().plus(SCAN_INTERVAL);
         let upcoming = self.store.upcoming_tasks(until, limit_of).await?;
-        let started: HashSet<_> = running.tasks.values().cloned().collect();
+        let started: HashSet<_> = running.tasks.values().map(|one| one.task.clone()).collect();
         let mut counts = HashMap::<_, usize>::new();
-        for task in &started {
-            *counts.entry(task.kind).or_default() += 1;
+        for one in running.tasks.values() {
+            *counts.entry((one.task.kind, one.is_failing)).or_default() += 1;
         }
         let mut delay = SCAN_INTERVAL;
-        for (task, due_at) in upcoming {
-            let count = counts.entry(task.kind).or_default();
-            let wait = due_at.since(Timestamp::now());
-            if started.contains(&task) || *count >= limit_of(task.kind) {
+        for one in upcoming {
+            let count = counts.entry((one.task.kind, one.is_failing)).or_default();
+            if started.contains(&one.task) || *count >= limit_of(one.task.kind) {
                 continue;
             }
+            let wait = one.due_at.since(Timestamp::now());
             if wait.is_zero() {
                 *count += 1;
-                let attempt = running.attempts.spawn(self.clone().attempt(task.clone()));
-                running.tasks.insert(attempt.id(), task);
+                let attempt = running
+                    .attempts
+                    .spawn(self.clone().attempt(one.task.clone()));
+                running.tasks.insert(attempt.id(), one);
             } else {
                 delay = delay.min(wait);
             }
@@ -117,7 +121,7 @@ impl Service {
         Ok(delay)
     }
 
-    async fn attempt(self: Arc<Self>, task: Task) {
+    async fn attempt(self: Arc<Self>, task: BackgroundTask) {
         let attempt = async {
             let Some(claimed) = self.store.claim_task(task).await? else {
                 return Ok(());
@@ -160,7 +164,7 @@ fn outcome_of(claimed: &ClaimedTask, result: Result<Next>) -> TaskOutcome {
     let (next, problem) = match result {
         Ok(next) => (next, None),
         Err(error) => {
-            let Task { kind, subject } = &claimed.task;
+            let BackgroundTask { kind, subject } = &claimed.task;
             tracing::warn!(
                 kind = kind.name(),
                 subject,

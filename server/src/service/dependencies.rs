@@ -107,7 +107,7 @@ impl Service {
         }
         match self.header_with_latest_commit(run.number).await {
             Ok(header) => self.store.release_run(run.number, &header).await?,
-            Err(error) if error.is_transient() && failures < MAX_SOURCE_FAILURES => {
+            Err(error) if error.kind().is_retryable() && failures < MAX_SOURCE_FAILURES => {
                 return Err(error);
             }
             Err(error) => {
@@ -122,8 +122,9 @@ impl Service {
 
     async fn readiness(&self, after: &[RunId]) -> Result<Readiness> {
         let mut readiness = Readiness::Ready;
+        let mut attempts = self.store.last_attempts(after).await?;
         for id in after {
-            let problem = match self.store.last_attempt(id).await?.map(|run| run.summary) {
+            let problem = match attempts.remove(id).map(|run| run.summary) {
                 None => format!(
                     "the run {id}, which this one waited for, has been deleted; submit this one anew"
                 ),
@@ -149,7 +150,8 @@ impl Service {
     /// request is kept, because that run is about one particular change.
     async fn header_with_latest_commit(&self, run: RunNumber) -> Result<RunHeader> {
         let record = self.store.run_record(run).await?;
-        let secrets = self.secrets_of(&record).unwrap_or_default();
+        let secrets = self.secrets_of(&record);
+        let secrets = secrets.context("its secrets were encrypted with another master.key")?;
         let mut header = record.header;
         if let Some(source) = header
             .source

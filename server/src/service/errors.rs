@@ -18,7 +18,7 @@ pub fn invalid(message: impl ToString) -> Error {
 pub fn source_error(context: &str, cause: impl Into<zeroshot_error::Error>) -> Error {
     let cause = cause.into();
     let error = Error::new(Code::SourceRefused, format!("{context}: {cause:#}"));
-    if cause.is_transient() {
+    if cause.kind().is_retryable() {
         error.with(RETRYABLE, true)
     } else {
         error

@@ -220,12 +220,12 @@ impl Service {
         &self,
         plan: &'a StoredPlan,
     ) -> Result<Vec<(&'a PlanMember, StoredRun)>, Error> {
-        let mut runs = Vec::new();
-        for member in &plan.members {
-            let run = self.store.last_attempt(&member.run_id).await?;
-            runs.extend(run.map(|run| (member, run)));
-        }
-        Ok(runs)
+        let ids = plan.members.iter().map(|member| &member.run_id);
+        let mut attempts = self.store.last_attempts(ids).await?;
+        let members = plan.members.iter();
+        Ok(members
+            .filter_map(|member| Some((member, attempts.remove(&member.run_id)?)))
+            .collect())
     }
 
     async fn status_of_plan(&self, plan: StoredPlan) -> Result<PlanStatus, Error> {

@@ -19,15 +19,19 @@ fn three_servers_on_postgres_start_one_run_for_each_tick_and_label_and_lose_no_n
     let forge = Forge::start("github");
     let receiver = Receiver::start("200 OK");
     let first = forge.target_with_token(&["--database", &postgres.url, "--lease=4s"]);
-    first
-        .client(&[
-            "notify",
-            "set",
-            "all",
-            &receiver.url_flag(),
-            "--on=started,succeeded,failed",
-        ])
-        .text();
+    let url = receiver.url_flag();
+    let set_receiver = |server: &Target| {
+        server
+            .client(&[
+                "notify",
+                "set",
+                "all",
+                &url,
+                "--on=started,succeeded,failed",
+            ])
+            .text()
+    };
+    set_receiver(&first);
     let every = format!("--every={TICK_SECONDS}s");
     for (name, flags) in [
         ("tick", [&every, "--task=Tidy up."]),
@@ -100,6 +104,12 @@ fn three_servers_on_postgres_start_one_run_for_each_tick_and_label_and_lose_no_n
             "{pair:?}"
         );
     }
+    for reason in ticks.iter().filter_map(|tick| tick["reason"].as_str()) {
+        assert!(
+            reason.contains("was still going") || reason.contains("were missed"),
+            "{reason}"
+        );
+    }
     let started: BTreeSet<_> = firings
         .values()
         .filter_map(|firing| firing["runId"].as_str())
@@ -115,15 +125,7 @@ fn three_servers_on_postgres_start_one_run_for_each_tick_and_label_and_lose_no_n
         server.log_of_success(&json!({"runId": run}));
     }
     // Setting the receiver again makes what it has refused due at once.
-    server
-        .client(&[
-            "notify",
-            "set",
-            "all",
-            &receiver.url_flag(),
-            "--on=started,succeeded,failed",
-        ])
-        .text();
+    set_receiver(server);
     eventually("every notification has arrived", || {
         server.client(&["notify", "list"]).json()["receivers"][0]["pending"] == 0
     });

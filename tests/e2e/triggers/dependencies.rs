@@ -40,6 +40,15 @@ fn a_waiting_run_holds_no_slot_and_starts_from_the_branch_as_it_then_is() {
         ", after ",
     );
 
+    let search = |is_blocked| {
+        target
+            .socket()
+            .call("run/search", &json!({"isBlocked": is_blocked}))["runs"]
+            .take()
+    };
+    assert_eq!(field_values(&search(true), "runId"), json!([id(&second)]));
+    assert_eq!(search(false).as_array().unwrap().len(), 2);
+
     target.kill();
     remote.shell("cd work; touch landed; git add .; git -c user.name=t -c user.email=t@example.invalid commit -qm later; git push -q ../app.git main; touch ../go");
     target.start();

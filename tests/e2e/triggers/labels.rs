@@ -26,6 +26,14 @@ fn a_label_starts_one_run_with_the_text_of_that_moment(forge: Forge) {
     let issue = forge.open_issue("writer", "Export CSV", body);
     forge.comment_on(issue, "stranger", "Use semicolons.");
     let edited = forge.comment_on(issue, "writer", "Harmless.");
+    if let Some(gitea) = forge.gitea() {
+        let reference = forge.comment_on(old, "stranger", &format!("See #{issue}."));
+        gitea.call(
+            "DELETE",
+            &format!("/issues/comments/{reference}"),
+            json!({}),
+        );
+    }
     let rewritten = forge.open_issue("stranger", "Rewritten", "Harmless.");
     let renamed = forge.open_issue("writer", "Renamed", "");
     for number in [issue, rewritten, renamed] {
@@ -254,4 +262,74 @@ fn a_label_on_a_pull_request_starts_a_run_on_its_change_unless_it_is_from_a_fork
     }
     target.log_of_success(&target.fired_run("review", 1));
     assert_contains(target.skip_reason("review", 2), "comes from a fork");
+}
+
+#[test]
+fn a_trigger_that_skips_a_label_leaves_it_to_another() {
+    let forge = Forge::start("github");
+    let target = forge.target_with_token(&[]);
+    for (name, flags) in [
+        ("strict", &["--poll=1s"][..]),
+        ("lenient", &["--poll=1h", "--allow-bot=linter"]),
+    ] {
+        target.store_script(name, "true");
+        target
+            .set_trigger(name, &forge.url, flags)
+            .arg("--label=agent")
+            .text();
+    }
+    let poll = || target.client(&["trigger", "fire", "lenient"]).text();
+    forge.label(forge.open_issue("writer", "First", ""), "bot", "agent");
+    assert_contains(target.skip_reason("strict", 1), "is a bot");
+    poll();
+    target.fired_run("lenient", 1);
+
+    forge.label(forge.open_issue("writer", "Second", ""), "writer", "agent");
+    let run = target.fired_run("strict", 2);
+    poll();
+    assert_contains(target.skip_reason("lenient", 2), id(&run));
+}
+
+#[test]
+fn an_issue_that_cannot_be_read_is_recorded_and_holds_up_no_other() {
+    let forge = Forge::start("github");
+    let mut target = forge.target_with_token(&[]);
+    target.store_script("fix", "true");
+    target.set_trigger("fix", &forge.url, &ON_LABEL).text();
+    target.kill();
+    for title in ["Unreadable", "Readable"] {
+        forge.label(forge.open_issue("writer", title, ""), "writer", "agent");
+    }
+    forge.inject_fault(
+        "GET",
+        "/issues/1/timeline$",
+        json!({"status": 422, "body": {"message": "too long"}}),
+    );
+    forge.configure(json!({"clock_offset": 600}));
+    target.start();
+    assert_contains(target.skip_reason("fix", 1), "cannot read it");
+    assert_contains(target.task_of(&target.fired_run("fix", 2)), "Readable");
+}
+
+#[test]
+fn the_label_of_zeroshots_own_pull_request_starts_no_run() {
+    let forge = Forge::start("github");
+    let rig = Rig::with_forge(&forge);
+    let target = rig.target();
+    target.store_steps(
+        "fix",
+        reviewed([json!({"deliver": "pull_request", "labels": ["bug"]})]),
+    );
+    target
+        .set_trigger("fix", &forge.url, &["--label=bug", "--poll=1s"])
+        .text();
+    forge.label(
+        forge.open_issue("writer", "Export CSV", ""),
+        "writer",
+        "bug",
+    );
+    rig.succeeds(&target.fired_run("fix", 1));
+    assert_contains(target.skip_reason("fix", 2), "has added the label");
+    forge.label(2, "writer", "bug");
+    target.fired_run("fix", 3);
 }

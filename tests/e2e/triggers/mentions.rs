@@ -156,3 +156,59 @@ fn whoever_has_triggered_a_task_cannot_approve_it() {
     approve(&other).text();
     forge.status_comment_with("is done");
 }
+
+#[test]
+fn a_mention_that_the_delivery_takes_as_feedback_continues_nothing() {
+    let forge = Forge::start("github");
+    let rig = with_profile(
+        &forge,
+        json!({"deliver": "pull_request", "checks": ["tests"]}),
+    );
+    let target = rig.target();
+    target.set_trigger("fix", &forge.url, &ON_MENTION).text();
+    forge.open_issue("writer", "Export CSV", "@bot");
+    let run = target.fired_run("fix", 1);
+    let mut log = target.logs(&run);
+    let first_push = log.next_push();
+    forge.status_comment_with("Pull request: ");
+    forge.comment_on(2, "writer", "@bot add a header row");
+    assert_eq!(target.firing("fix", 2)["outcome"], "waiting");
+    forge.report_ci(&first_push, "tests", "success", "");
+    forge.report_ci(&log.next_push(), "tests", "success", "");
+    rig.succeeds(&run);
+    eventually("the mention is settled", || {
+        target.firing("fix", 2)["outcome"] != "waiting"
+    });
+    assert_contains(
+        target.skip_reason("fix", 2),
+        "has taken it as a review comment",
+    );
+    assert_contains(rig.prompt("work-2"), "add a header row");
+}
+
+#[test]
+fn a_status_comment_invites_an_answer_only_while_one_would_be_taken() {
+    let forge = Forge::start("github");
+    let rig = with_profile(&forge, json!({"deliver": "pull_request"}));
+    let target = rig.target();
+    rig.set_scripts("ask Which?", "");
+    target
+        .set_trigger("fix", &forge.url, &["--label=agent", "--poll=1s"])
+        .text();
+    let issue = forge.open_issue("writer", "Export CSV", "");
+    let wait_for_invitations = |expected: &[bool]| {
+        eventually("the comments say how to answer", || {
+            let comments = forge.status_comments();
+            let asking = comments
+                .iter()
+                .filter(|body| body.contains("has a question"));
+            Vec::from_iter(asking.map(|body| body.contains("The next comment"))) == expected
+        });
+    };
+    forge.label(issue, "writer", "agent");
+    wait_for_invitations(&[true]);
+    forge.label(issue, "writer", "agent");
+    wait_for_invitations(&[false, true]);
+    target.client(&["trigger", "pause", "fix"]).text();
+    wait_for_invitations(&[false, false]);
+}

@@ -268,3 +268,50 @@ fn a_member_hears_only_of_their_own_runs_and_reaches_only_listed_private_hosts()
         json!({"deleted": true})
     );
 }
+
+#[test]
+fn a_users_receiver_gets_only_what_its_key_can_read_and_ends_with_that_key() {
+    let receiver = Receiver::start("200 OK");
+    let target = Target::process(&["--allow-server-host", &receiver.address]);
+    target.set_profile("granted", &Run::of([]));
+    let limited = target.create_key("runs:read", &["--profile=granted"]);
+    let mut unlimited = target.socket_for("ci --scope runs:read,runs:submit");
+    let mut set = target.client(&["notify", "set", "mine", &receiver.url_flag()]);
+    set.env("ZEROSHOT_API_KEY", text(&limited["key"])).text();
+
+    target.result(&unlimited.call("run/submit", &Run::of([]).0));
+    let visible = unlimited.call("profile/run", &graph::profile_run("granted"));
+    assert_eq!(receiver.request(1).json()["data"]["runId"], id(&visible));
+    target
+        .client(&["key", "revoke", text(&limited["id"])])
+        .text();
+    unlimited.call("profile/run", &graph::profile_run("granted"));
+    eventually("the receiver is disabled", || {
+        unlimited.call("notify/list", &json!({}))["receivers"][0]["isDisabled"] == true
+    });
+    assert_eq!(receiver.requests().len(), 1);
+}
+
+#[test]
+fn retry_after_holds_a_receivers_notifications_back_until_it_is_set_again() {
+    let [limited, other] = ["429 Slow Down\r\nRetry-After: 600", "200 OK"].map(Receiver::start);
+    let target = Target::process(&[]);
+    set(&target, "limited", &limited, &[]);
+    set(&target, "other", &other, &[]);
+    target.succeeds(&Run::of([]));
+    eventually("the refusal is recorded", || {
+        listed(&target, "limited")["lastFailure"].is_object()
+    });
+    wait_for_next_second();
+    target.succeeds(&Run::of([]));
+    other.request(2);
+    assert_eq!(
+        (
+            limited.requests().len(),
+            listed(&target, "limited")["pending"].take()
+        ),
+        (1, json!(2))
+    );
+    set(&target, "limited", &other, &[]);
+    other.request(4);
+}

@@ -68,7 +68,7 @@ fn after_an_outage_one_tick_fires_and_the_others_are_recorded_as_missed() {
         5
     );
     target.kill();
-    target.execute_on_sqlite("UPDATE triggers SET handled_until = handled_until - 1000 * 86400000");
+    target.execute_on_sqlite("UPDATE triggers SET resume_from = resume_from - 1000 * 86400000");
     target.execute_on_sqlite("UPDATE background_tasks SET due_at = 0");
     target.start();
     assert_contains(target.skip_reason("job", 1), "were missed");

@@ -76,7 +76,7 @@ impl Command {
             Self::Validate { file } => {
                 manifest::validate(&file)?;
                 output.show(&json!({"valid": true}), |_| {
-                    "The merge plan is valid.".into()
+                    "The manifest is valid. Its profile, branch and inputs are checked when it is submitted.".into()
                 })
             }
             Self::Submit(args) => submit(args, output).await,
@@ -172,6 +172,8 @@ fn is_transient(error: &anyhow::Error) -> bool {
 fn describe(plan: &PlanStatus) -> String {
     let rows = plan.runs.iter().map(|run| {
         let detail = run.waiting_reason.as_ref().or(run.error_code.as_ref());
+        let detail =
+            detail.filter(|_| !matches!(run.state, PlanState::Blocked | PlanState::Queued));
         let detail = detail.map(|detail| format!(" ({detail})"));
         [
             run.name.to_string(),

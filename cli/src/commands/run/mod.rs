@@ -243,11 +243,8 @@ impl Args {
         if draft.source.is_none() {
             draft.source = self.source.resolve_remote(target).await?;
         }
-        if output.is_text && !self.after.is_empty() {
-            output::print_line(
-                "The run waits for the others, and then starts from the latest commit.",
-            )?;
-        } else {
+        // A run that waits for others starts from a later commit than this one.
+        if !output.is_text || self.after.is_empty() {
             announce_source(draft.source.as_ref(), target_name, output)?;
         }
         // The follower takes over Ctrl-C before the submission, so that an interruption cannot

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use clap::ArgGroup;
+use clap::builder::TypedValueParser;
 use zeroshot_protocol::budget::Span;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::source::{Branch, Repository};
@@ -64,6 +65,7 @@ pub struct DefinitionArgs {
     input: Option<PathBuf>,
     /// The most runs that the trigger starts in any hour. It skips any further firing
     #[arg(long, value_name = "N", default_value_t = DEFAULT_RUNS_PER_HOUR)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..).try_map(NonZeroU32::try_from))]
     max_runs_per_hour: NonZeroU32,
     #[command(flatten)]
     limits: BudgetArgs,

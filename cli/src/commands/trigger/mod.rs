@@ -69,16 +69,17 @@ impl Command {
                 output.show(&list, |list| text::table(&list.triggers))
             }
             Self::Show(args) => output.show(&args.call::<TriggerShow>().await?, text::details),
-            Self::Fire(args) => output.show(
-                &args.call::<TriggerFire>().await?,
-                |fired| match &fired.run_id {
+            Self::Fire(args) => {
+                output.show(&args.call::<TriggerFire>().await?, |fired| {
+                    match &fired.run_id {
                     Some(run) => format!("Submitted the run {run}."),
                     None => {
                         "The forge is polled now. `zeroshot trigger show` lists what comes of it."
                             .into()
                     }
-                },
-            ),
+                }
+                })
+            }
             Self::Pause(args) => output.show(&args.call::<TriggerPause>().await?, text::summary),
             Self::Resume(args) => output.show(&args.call::<TriggerResume>().await?, text::summary),
             Self::Remove(args) => output.show(&args.call::<TriggerRemove>().await?, |result| {

@@ -109,9 +109,13 @@ pub fn quote(line: &str) -> String {
     format!("> {line}")
 }
 
-/// Sanitizes and quotes a whole text.
+/// Sanitizes and quotes a whole text. Its links, images and HTML are shown as they were written.
 pub fn quote_all(text: &str) -> String {
-    Vec::from_iter(sanitize(text).lines().map(quote)).join("\n")
+    let mut text = sanitize(text).replace('<', &format!("<{BREAK}"));
+    for next in ['(', '[', ':'] {
+        text = text.replace(&format!("]{next}"), &format!("]{BREAK}{next}"));
+    }
+    Vec::from_iter(text.lines().map(quote)).join("\n")
 }
 
 /// Returns the end tags of the HTML containers that `lines` leave open, the innermost first.
@@ -136,6 +140,13 @@ pub fn missing_end_tags(lines: &[String]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_quoted_text_has_no_link_image_or_html() {
+        let expected = "> ![a]|(u) [b]|[c] <|img src=u>\n> [c]|: u";
+        let text = expected.replace('|', "").replace("> ", "");
+        assert_eq!(quote_all(&text).replace(BREAK, "|"), expected);
+    }
 
     #[test]
     fn whatever_would_act_is_broken_and_the_rest_is_left() {

@@ -3,7 +3,7 @@
 //! Whoever hands an issue to an agent vouches only for what they could see. So what a forge does not
 //! show, such as an HTML comment, is kept from the agent too.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use pulldown_cmark::{
 };
 use regex::{Captures, Regex};
 
-const OPTIONS: Options = Options::ENABLE_FOOTNOTES;
+const OPTIONS: Options = Options::ENABLE_FOOTNOTES.union(Options::ENABLE_TABLES);
 
 static INVISIBLE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"[\p{Default_Ignorable_Code_Point}\x00-\x08\x0B\x0C\x0E-\x1F\x7F-\x9F]")
@@ -31,7 +31,7 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-/// Returns the text without comments, attributes, alt text, link titles, unused definitions and
+/// Returns the text without comments, attributes, alt text, link titles, definitions and
 /// invisible characters. Code is shown in full, so it loses only those characters.
 pub fn visible_text(markdown: &str) -> String {
     let mut replacements = hidden_parts(markdown);
@@ -40,7 +40,7 @@ pub fn visible_text(markdown: &str) -> String {
     let mut copied = 0;
     for (range, replacement) in replacements {
         // A part within one that has been replaced is gone already.
-        if range.start >= copied {
+        if copied <= range.start && range.start <= range.end {
             visible += &markdown[copied..range.start];
             visible += &replacement;
             copied = range.end;
@@ -54,19 +54,18 @@ pub fn remove_invisible_characters(text: &str) -> String {
     INVISIBLE.replace_all(text, "").into()
 }
 
-/// Returns each part of the text that hides something, with what is to take its place.
-fn hidden_parts(markdown: &str) -> Vec<(Range<usize>, String)> {
-    let mut events = Parser::new_ext(markdown, OPTIONS).into_offset_iter();
-    let mut parts = Vec::new();
-    let mut used_addresses = HashSet::new();
-    let mut used_footnotes = HashSet::new();
-    let mut footnotes = Vec::new();
-    // Where the last event ended, which at the end of a link is where its text ends.
+/// A part of the text that hides something, and what is to take its place.
+type Replacement = (Range<usize>, String);
+
+fn hidden_parts(markdown: &str) -> Vec<Replacement> {
+    let events = Vec::from_iter(Parser::new_ext(markdown, OPTIONS).into_offset_iter());
+    let mut parts = definitions(markdown, &events);
+    parts.extend(footnotes(markdown, &events));
+    // Where the last event ended, which at the end of a link or a row is where its text ends.
     let mut text_end = 0;
-    let mut titled_link = None;
-    for (event, range) in events.by_ref() {
+    let mut rewritten_link = None;
+    for (event, range) in &events {
         let source = &markdown[range.clone()];
-        let is_start = matches!(event, Event::Start(_));
         match event {
             Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_) => {
                 let (html, is_left_open) = visible_html(source);
@@ -78,48 +77,99 @@ fn hidden_parts(markdown: &str) -> Vec<(Range<usize>, String)> {
                 parts.push((range.start..end, html));
             }
             Event::Start(Tag::Image { dest_url, .. }) => {
-                parts.push((range.clone(), format!("![]({})", address(&dest_url))));
+                parts.push((range.clone(), format!("![]({})", address(dest_url))));
             }
             Event::Start(Tag::Link {
-                link_type: LinkType::Inline,
+                link_type,
                 dest_url,
-                title,
                 ..
             }) => {
-                let hides_text = !title.is_empty() || dest_url.contains(char::is_whitespace);
-                titled_link = hides_text.then_some(dest_url);
+                let has_brackets = !matches!(link_type, LinkType::Autolink | LinkType::Email);
+                rewritten_link = has_brackets.then(|| format!("]({})", address(dest_url)));
             }
-            Event::Start(Tag::Link { dest_url, .. }) => _ = used_addresses.insert(dest_url),
-            Event::End(TagEnd::Link) => parts.extend(
-                titled_link
-                    .take()
-                    .map(|url| (text_end..range.end, format!("]({})", address(&url)))),
-            ),
+            Event::End(TagEnd::Link) => {
+                parts.extend(rewritten_link.take().map(|end| (text_end..range.end, end)));
+            }
+            // A row's cells past those of the table's head are not shown.
+            Event::End(TagEnd::TableRow) => {
+                let rest = markdown
+                    .get(text_end..range.end)
+                    .unwrap_or_default()
+                    .trim_end();
+                if !rest.trim_matches(['|', ' ']).is_empty() {
+                    parts.push((text_end..text_end + rest.len(), "|".into()));
+                }
+            }
+            // Only the first word after a fence, which names the language, is kept.
             Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => {
-                // Only the first word after the fence, which names the language, is kept.
                 let line = source.lines().next().unwrap_or_default();
                 let info = line.trim_start_matches(['`', '~', ' ']);
                 let hidden = info.trim_start_matches(|character: char| !character.is_whitespace());
                 let end = range.start + line.len();
                 parts.push((end - hidden.len()..end, String::new()));
             }
-            Event::Start(Tag::FootnoteDefinition(label)) => footnotes.push((label, range.clone())),
-            Event::FootnoteReference(label) => _ = used_footnotes.insert(label.to_lowercase()),
             _ => {}
         }
-        text_end = if is_start { range.start + 1 } else { range.end };
+        text_end = match event {
+            Event::Start(_) => range.start + 1,
+            _ => range.end,
+        };
     }
-    for (label, definition) in events.reference_definitions().iter() {
-        let used = used_addresses.contains(&definition.dest);
-        let kept = used.then(|| format!("[{label}]: {}", address(&definition.dest)));
-        parts.push((definition.span.clone(), kept.unwrap_or_default()));
+    parts
+}
+
+/// Removes the definitions of links, whose addresses are written into the links themselves. The parser
+/// has no event for a definition, so each is found in a gap between the events.
+fn definitions(markdown: &str, events: &[(Event, Range<usize>)]) -> Vec<Replacement> {
+    let is_container = |tag: &Tag| {
+        matches!(
+            tag,
+            Tag::BlockQuote(_) | Tag::List(_) | Tag::Item | Tag::FootnoteDefinition(_)
+        )
+    };
+    let shown = events.iter().filter_map(|(event, range)| match event {
+        Event::Start(tag) if is_container(tag) => None,
+        Event::End(_) => None,
+        _ => Some(range.clone()),
+    });
+    let mut parts = Vec::new();
+    let mut gap_start = 0;
+    for range in shown.chain(std::iter::once(markdown.len()..markdown.len())) {
+        let gap = markdown.get(gap_start..range.start).unwrap_or_default();
+        // The gap's last line belongs to what follows, and may hold the mark of a list or a footnote.
+        let end = if range.is_empty() && range.end == markdown.len() {
+            Some(gap.len())
+        } else {
+            gap.rfind('\n')
+        };
+        if let Some((start, end)) = gap.find('[').zip(end).filter(|(start, end)| start < end) {
+            parts.push((gap_start + start..gap_start + end, String::new()));
+        }
+        gap_start = gap_start.max(range.end);
     }
-    footnotes.retain(|(label, _)| !used_footnotes.contains(&label.to_lowercase()));
-    parts.extend(
-        footnotes
-            .into_iter()
-            .map(|(_, range)| (range, String::new())),
-    );
+    parts
+}
+
+/// Numbers the footnotes, as a forge does, and removes those that nothing refers to.
+fn footnotes(markdown: &str, events: &[(Event, Range<usize>)]) -> Vec<Replacement> {
+    let mut numbers = HashMap::new();
+    let mut parts = Vec::new();
+    for (event, range) in events {
+        if let Event::FootnoteReference(label) = event {
+            let next = numbers.len() + 1;
+            let number = *numbers.entry(label.to_lowercase()).or_insert(next);
+            parts.push((range.clone(), format!("[^{number}]")));
+        }
+    }
+    for (event, range) in events {
+        if let Event::Start(Tag::FootnoteDefinition(label)) = event {
+            let label_end = markdown[range.clone()].find("]:");
+            parts.push(match numbers.remove(&label.to_lowercase()).zip(label_end) {
+                Some((number, end)) => (range.start..range.start + end, format!("[^{number}")),
+                None => (range.clone(), String::new()),
+            });
+        }
+    }
     parts
 }
 
@@ -191,9 +241,16 @@ mod tests {
             ("[*a*](u 'HIDDEN') [](<v HIDDEN>)", "[*a*](u) [](v)"),
             ("[![HIDDEN](i)](u 'HIDDEN')", "[![](i)](u)"),
             (
-                "[a][b]\n\n[b]: u 'HIDDEN'\n[//]: # (HIDDEN)",
-                "[a][b]\n\n[b]: u\n",
+                "[a][HIDDEN]\n\n[HIDDEN]: u 'HIDDEN'\n[HIDDEN 2]: u",
+                "[a](u)\n\n",
             ),
+            ("[//]: # (a)\n[//]: # (HIDDEN)\n\nb", "\nb"),
+            ("> a\n>\n> [//]: # (HIDDEN)\n> - b", "> a\n>\n> \n> - b"),
+            (
+                "a[^HIDDEN]\n\n[^HIDDEN]: b\n\n[^HIDDEN]: HIDDEN",
+                "a[^1]\n\n[^1]: b\n\n",
+            ),
+            ("| a |\n| - |\n| b | HIDDEN |\nc", "| a |\n| - |\n| b |\nc"),
             ("a\n\n[^1]: HIDDEN HIDDEN", "a\n\n"),
             ("```rust HIDDEN\nx\n```", "```rust\nx\n```"),
             ("a\u{200B}\u{202E}\u{E0048}\u{FE0F}\u{1B}b", "ab"),
@@ -205,7 +262,7 @@ mod tests {
 
     #[test]
     fn what_a_forge_shows_is_kept_as_it_was_written() {
-        let shown = "# a_b *c*\r\n\r\n`<!-- d -->` Vec<String> 1 < 2 [e](f)[^1] é\n\n\
+        let shown = "# a_b *c*\r\n\r\n`<!-- d -->` Vec<String> 1 < 2 [e](f)[^1] <https://a.example> [x] é\n\n- [ ] a\n\n| a | b |\n| - | - |\n| c |\n\n\
             ```html\n<!-- g --><img alt=\"h\">\n```\n\n<details><summary>i</summary>\n\n[^1]: j k\n";
         assert_eq!(visible_text(shown), shown);
     }
@@ -213,12 +270,12 @@ mod tests {
     #[test]
     fn no_text_causes_a_panic() {
         let pieces = Vec::from_iter(
-            "<!--,-->,![,[,[^,],]:,(,),',\n,\n\n,```,~~~,<a,>, ,é,\t,\r,- ,\\".split(','),
+            "<!--,-->,![,[,[^,],]:,(,),',\n,\n\n,```,~~~,<a,>, ,é,|,| - |,\t,\r,- ,\\".split(','),
         );
         let random = &mut fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let text = String::from_iter((0..16).map(|_| pieces[random.usize(..pieces.len())]));
-            assert!(visible_text(&text).len() <= 4 * text.len(), "{text:?}");
+            assert!(visible_text(&text).len() <= 8 * text.len(), "{text:?}");
         }
     }
 

@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 
 const PAGE_SIZE: usize = 100;
 const MAX_PAGES: usize = 100;
-const MAX_CACHED: usize = 64;
+const MAX_CACHED_WITH_CONTENT: usize = 64;
+const MAX_CACHED_IN_ALL: usize = 4096;
 
 #[derive(Clone)]
 pub struct Page {
@@ -102,15 +103,24 @@ impl Api {
                 .body
                 .as_object()
                 .is_some_and(|fields| fields.values().any(is_full));
-        let mut cache = self.cache.lock();
-        if cache.len() >= MAX_CACHED {
-            cache.clear();
+        if let Some(tag) = tag.filter(|_| !may_grow) {
+            self.remember(url, tag, page.clone());
         }
-        cache.extend(
-            tag.filter(|_| !may_grow)
-                .map(|tag| (url, (tag, page.clone()))),
-        );
         Ok(page)
+    }
+
+    /// An empty list is kept longest. It takes no room, and is what each idle trigger polls for.
+    fn remember(&self, url: Url, tag: String, page: Page) {
+        let is_empty = |page: &Page| page.body.as_array().is_some_and(Vec::is_empty);
+        let mut cache = self.cache.lock();
+        if cache.len() >= MAX_CACHED_IN_ALL {
+            cache.clear();
+        } else if cache.values().filter(|(_, page)| !is_empty(page)).count()
+            >= MAX_CACHED_WITH_CONTENT
+        {
+            cache.retain(|_, (_, page)| is_empty(page));
+        }
+        cache.insert(url, (tag, page));
     }
 }
 

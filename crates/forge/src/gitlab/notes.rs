@@ -7,6 +7,7 @@ use zeroshot_protocol::issue_url::IssueUrl;
 
 use super::{DEVELOPER, GitLab, text_of};
 use crate::error::{Result, ignore_statuses, none_if_absent};
+use crate::replies::Created;
 use crate::replies::gitlab::{self as reply, Account, Member, Note, Reviewer, User};
 use crate::{
     Approval, ApprovalRule, Author, Comment, Issues, PullRequest, Reviews, TitleAndBody, location,
@@ -118,14 +119,10 @@ impl Issues for GitLab {
             .await
     }
 
-    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<()> {
-        self.api
-            .send(
-                Method::POST,
-                &self.notes_path(issue_url),
-                json!({"body": body}),
-            )
-            .await
+    async fn comment(&self, issue_url: &IssueUrl, body: &str) -> Result<String> {
+        let path = self.notes_path(issue_url);
+        let posted: Created = self.api.post(&path, json!({"body": body})).await?;
+        Ok(posted.id.to_string())
     }
 
     async fn edit_comment(&self, issue_url: &IssueUrl, id: &str, body: &str) -> Result<()> {

@@ -12,6 +12,11 @@ pub mod gitlab;
 
 use serde::{Deserialize, Deserializer};
 
+#[derive(Deserialize)]
+pub struct Created {
+    pub id: u64,
+}
+
 /// Deserializes a field that must be present, and that the forge is known to send as `null`.
 fn nullable<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
 where

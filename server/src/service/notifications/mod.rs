@@ -47,6 +47,7 @@ impl Service {
             on: params.on.map_or(RunEvent::DEFAULT.into(), |on| on.to_vec()),
             format: params.format.unwrap_or(default_format),
             is_from_admin,
+            key_id: caller.key_id().cloned(),
         };
         let earlier = self.stored_receiver(&scope, &params.name).await?;
         let earlier_secrets = earlier
@@ -87,19 +88,18 @@ impl Service {
         caller: Authorized<NotifyTest>,
         ReceiverRef { name, scope }: ReceiverRef,
     ) -> Result<Receiver, Error> {
-        let scope = scope_to_change(&caller, scope)?;
+        let scope = self.scope_of_named(&caller, &name, scope).await?;
         let receiver = self.find_receiver(&scope, &name).await?;
         let id = format!("msg_{}", random_hex::<16>());
         let body = message::test(receiver.info.format, &name);
         let result = self.post_notification(&receiver, &id, body).await;
         let outcome = match &result {
             Ok(()) => SendOutcome::Arrived,
-            Err(refusal) => SendOutcome::GivenUp(refusal.failure.clone()),
+            Err(error) if error.is_gone() => SendOutcome::Gone(error.failure.clone()),
+            Err(error) => SendOutcome::GivenUp(error.failure.clone()),
         };
-        self.store
-            .record_attempt(&receiver.id, &id, &outcome)
-            .await?;
-        result.map_err(|refusal| Error::new(Code::NotificationFailed, refusal.failure.message))?;
+        self.store.record_attempt(&receiver, &id, &outcome).await?;
+        result.map_err(|error| Error::new(Code::NotificationFailed, error.failure.message))?;
         Ok(self.find_receiver(&scope, &name).await?.info)
     }
 
@@ -108,10 +108,29 @@ impl Service {
         caller: Authorized<NotifyRemove>,
         ReceiverRef { name, scope }: ReceiverRef,
     ) -> Result<Deleted, Error> {
-        let scope = scope_to_change(&caller, scope)?;
+        let scope = self.scope_of_named(&caller, &name, scope).await?;
         let event = audit::change(&caller, audit_detail(&scope, &name));
         let deleted = self.store.delete_receiver(&scope, &name, event).await?;
         Ok(Deleted { deleted })
+    }
+
+    /// Returns the scope of the receiver that the caller means. A name that is only in one needs none.
+    async fn scope_of_named(
+        &self,
+        caller: &Caller,
+        name: &ShortName,
+        requested: Option<Owner>,
+    ) -> Result<OwnerScope, Error> {
+        let mut named = self
+            .store
+            .receivers(&caller.owner_scope(Owner::User))
+            .await?;
+        named.retain(|one| one.info.name == *name);
+        let only = match &named[..] {
+            [only] => Some(only.info.scope),
+            _ => None,
+        };
+        scope_to_change(caller, requested.or(only))
     }
 
     async fn stored_receiver(

@@ -5,7 +5,9 @@ use std::time::Duration;
 use hyper::StatusCode;
 use url::Url;
 use zeroshot_error::{Context, Result};
+use zeroshot_protocol::error::Code;
 use zeroshot_protocol::notifications::SendFailure;
+use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::time::{DateTime, Timestamp};
 use zeroshot_proxy::WebhookReply;
 use zeroshot_store::{ClaimedTask, PendingNotification, SendOutcome, StoredReceiver};
@@ -13,6 +15,7 @@ use zeroshot_store::{ClaimedTask, PendingNotification, SendOutcome, StoredReceiv
 use super::message;
 use super::secrets::ReceiverSecrets;
 use crate::service::background::Next;
+use crate::service::errors::classify;
 use crate::service::state::Service;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -24,10 +27,18 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const BATCH_SIZE: usize = 20;
 
 /// Why a notification did not arrive.
-pub(super) struct Refusal {
+pub(super) struct SendError {
     pub failure: SendFailure,
     /// The receiver's answer, if it gave one.
     reply: Option<WebhookReply>,
+}
+
+impl SendError {
+    /// Returns true if the receiver wants no more notifications.
+    pub fn is_gone(&self) -> bool {
+        let status = self.reply.as_ref().map(|reply| reply.status);
+        status == Some(StatusCode::GONE)
+    }
 }
 
 impl Service {
@@ -41,6 +52,19 @@ impl Service {
             self.store.delete_notifications(id).await?;
             return Ok(Next::WHEN_WOKEN);
         };
+        // A user's receiver gets only what the key that set it could read.
+        let reader = match receiver.info.scope {
+            Owner::Org => None,
+            Owner::User => match self
+                .authenticator
+                .by_stored_id(receiver.key_id.as_ref())
+                .await
+            {
+                Ok(caller) => Some(caller),
+                Err(error) if error.code == Code::Internal => return Err(classify(error)),
+                Err(_) => return self.disable_for_ended_key(&receiver).await,
+            },
+        };
         for _ in 0..BATCH_SIZE {
             let Some(pending) = self.store.next_notification(id).await? else {
                 return Ok(Next::WHEN_WOKEN);
@@ -48,16 +72,28 @@ impl Service {
             if pending.due_at > Timestamp::now() {
                 return Ok(Next::at(pending.due_at));
             }
+            if let Some(reader) = &reader
+                && self
+                    .store
+                    .run(reader.viewer(), &pending.notification.run.run_id)
+                    .await?
+                    .is_none()
+            {
+                self.store.delete_notification(&pending.id).await?;
+                continue;
+            }
             let body = message::of_run(receiver.info.format, &pending.notification, &self.origin);
-            let Err(refusal) = self.post_notification(&receiver, &pending.id, body).await else {
+            let Err(error) = self.post_notification(&receiver, &pending.id, body).await else {
                 self.store
-                    .record_attempt(id, &pending.id, &SendOutcome::Arrived)
+                    .record_attempt(&receiver, &pending.id, &SendOutcome::Arrived)
                     .await?;
                 continue;
             };
-            let asked = refusal.reply.as_ref().and_then(|reply| reply.retry_after);
-            let outcome = outcome_of(refusal, &pending, Timestamp::now());
-            self.store.record_attempt(id, &pending.id, &outcome).await?;
+            let asked = error.reply.as_ref().and_then(|reply| reply.retry_after);
+            let outcome = outcome_of(error, &pending, Timestamp::now());
+            self.store
+                .record_attempt(&receiver, &pending.id, &outcome)
+                .await?;
             return Ok(Next {
                 pause: asked
                     .unwrap_or_default()
@@ -68,13 +104,23 @@ impl Service {
         Ok(Next::at(Timestamp::now()))
     }
 
+    async fn disable_for_ended_key(&self, receiver: &StoredReceiver) -> Result<Next> {
+        let outcome = SendOutcome::Gone(SendFailure {
+            at: DateTime(Timestamp::now()),
+            message: "the API key that set the receiver has expired or was revoked; set it again"
+                .into(),
+        });
+        self.store.record_attempt(receiver, "", &outcome).await?;
+        Ok(Next::WHEN_WOKEN)
+    }
+
     /// Signs a notification and posts it, once.
     pub(super) async fn post_notification(
         &self,
         receiver: &StoredReceiver,
         id: &str,
         body: String,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), SendError> {
         let post = async {
             let secrets = self.secrets_of_receiver(receiver)?;
             let url = Url::parse(&secrets.url)
@@ -92,7 +138,7 @@ impl Service {
         };
         let at = DateTime(Timestamp::now());
         let failure = SendFailure { at, message };
-        Err(Refusal { failure, reply })
+        Err(SendError { failure, reply })
     }
 
     pub(super) fn secrets_of_receiver(&self, receiver: &StoredReceiver) -> Result<ReceiverSecrets> {
@@ -102,9 +148,10 @@ impl Service {
     }
 }
 
-fn outcome_of(refusal: Refusal, pending: &PendingNotification, now: Timestamp) -> SendOutcome {
-    let Refusal { failure, reply } = refusal;
-    if reply.is_some_and(|reply| reply.status == StatusCode::GONE) {
+fn outcome_of(error: SendError, pending: &PendingNotification, now: Timestamp) -> SendOutcome {
+    let is_gone = error.is_gone();
+    let failure = error.failure;
+    if is_gone {
         SendOutcome::Gone(failure)
     } else if now.since(pending.notification.at.0) >= GIVE_UP_AFTER {
         SendOutcome::GivenUp(failure)

@@ -104,6 +104,7 @@ impl Service {
         let input = input_of(definition, task.input, &process.0.graph.initial_input);
         let title =
             Label::from_title(&task.title).map_or_else(|| trigger.name.as_str().parse(), Ok);
+        let idempotency = Idempotency::internal(&format!("trigger {} {key}", trigger.id));
         let request = RunRequest {
             budget: definition.budget.clone(),
             links: RunLinks {
@@ -112,8 +113,7 @@ impl Service {
             },
             ..RunRequest::new(title.map_err(invalid)?, process, input, task.source)
         };
-        self.admit_run(owner, request, Idempotency::internal(key))
-            .await
+        self.admit_run(owner, request, idempotency).await
     }
 
     /// Stores a firing with its run. A permanent error is a reason to skip the firing.
@@ -146,11 +146,8 @@ impl Service {
             }
             Recorded::Duplicate | Recorded::TriggerChanged => Ok(Start::Superseded),
             Recorded::Overlaps(run) => Ok(Start::Overlaps(still_going(run))),
-            Recorded::RunConflict if run.predecessor.is_some() => {
-                Err(Error::transient("someone else has just continued the run"))
-            }
-            // A trigger that has since been removed, with its firings, has started that run.
-            Recorded::RunConflict => Ok(Start::Superseded),
+            // The next attempt sees the other run, and decides again.
+            Recorded::RunConflict => Err(Error::transient("another run has just been started")),
             Recorded::HourlyLimitReached => Err(Error::permanent(format!(
                 "the trigger has reached its limit of {} runs an hour, which `--max-runs-per-hour` sets",
                 trigger.definition.max_runs_per_hour

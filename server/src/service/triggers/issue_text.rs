@@ -23,20 +23,17 @@ impl Poll<'_> {
     ) -> Result<Task> {
         // The text is read after the cause and before the check for edits, so no edit slips between.
         let issue = self.forge.read_issue(&listed.url).await?;
-        // An opening's text is the mention itself, which only people with write access can edit.
-        if !matches!(cause, Cause::Opening) {
-            let last_edit = self.forge.last_edit(&issue).await?;
-            let is_by_writer = match self
-                .forge
-                .may_write(&issue.author)
-                .await
-                .map_err(Error::from)
-            {
-                Err(error) if error.is_transient() => return Err(error),
-                result => result.unwrap_or(false),
-            };
-            check_unedited(&last_edit, issue.updated_at, moment, is_by_writer)?;
-        }
+        let last_edit = self.forge.last_edit(&issue).await?;
+        let is_by_writer = match self
+            .forge
+            .may_write(&issue.author)
+            .await
+            .map_err(Error::from)
+        {
+            Err(error) if error.kind().is_retryable() => return Err(error),
+            result => result.unwrap_or(false),
+        };
+        check_unedited(&last_edit, issue.updated_at, moment, is_by_writer)?;
         let mut task = self.new_task(issue).await?;
         let comments = before.iter().filter_map(|event| match event {
             TimelineEvent::Commented(comment) if is_unedited(comment, moment) => {
@@ -87,8 +84,8 @@ fn is_unedited(comment: &Comment, moment: Timestamp) -> bool {
 
 /// Fails if an issue's title or body was edited after `moment`, or may have been.
 ///
-/// Only an issue's author and the people with write access can edit it. If the author has write
-/// access too, a doubt is therefore no danger, and the run may start.
+/// Apart from its author, only people whom the repository trusts with its issues can edit one. If the
+/// author has write access, a mere doubt is therefore no danger, and the run may start.
 fn check_unedited(
     last_edit: &LastEdit,
     updated_at: Timestamp,

@@ -9,10 +9,12 @@ use zeroshot_protocol::api::{
     TriggerSet, TriggerShow,
 };
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::issue_url::Task;
 use zeroshot_protocol::json;
 use zeroshot_protocol::keys::Scope;
+use zeroshot_protocol::source::Source;
 use zeroshot_protocol::submission::Secret;
-use zeroshot_protocol::teams::Deleted;
+use zeroshot_protocol::teams::{Deleted, Owner};
 use zeroshot_protocol::text::ShortName;
 use zeroshot_protocol::time::{DateTime, Timestamp};
 use zeroshot_protocol::triggers::{
@@ -27,6 +29,7 @@ use crate::audit;
 use crate::auth::{Authorized, Caller};
 use crate::random::random_hex;
 use crate::service::errors::{forbidden, invalid, source_error};
+use crate::service::source_access::check_repository;
 use crate::service::state::Service;
 
 const MAX_DEFINITION_BYTES: usize = 64 << 10;
@@ -54,10 +57,7 @@ impl Service {
             self.find_profile(&caller, definition.profile_scope, Some(&definition.profile));
         definition.profile_scope = Some(profile.await?.info.scope);
         let fresh_progress = self.progress_from_now(&caller, &definition).await?;
-        // Setting the same trigger again, as a deployment script does, must lose no tick or label.
-        let unchanged = earlier
-            .as_ref()
-            .filter(|earlier| has_same_causes(&earlier.definition, &definition));
+        let kept_progress = self.progress_to_keep(earlier.as_ref(), &definition).await;
         let id = earlier
             .as_ref()
             .map_or_else(random_hex::<16>, |earlier| earlier.id.clone());
@@ -76,10 +76,14 @@ impl Service {
             key_id: caller.key_id().cloned(),
             is_paused: earlier.as_ref().is_some_and(|earlier| earlier.is_paused),
             revision: earlier.as_ref().map_or(0, |earlier| earlier.revision),
-            progress: unchanged.map_or(fresh_progress, |earlier| earlier.progress),
+            progress: kept_progress.unwrap_or(fresh_progress),
             definition,
         };
         self.check_trial_run(&caller, &trigger).await?;
+        if let Some(earlier) = earlier.filter(|_| kept_progress.is_none()) {
+            self.skip_waiting_mentions(&earlier, "the trigger was changed while it waited")
+                .await?;
+        }
         Ok(SavedTrigger {
             trigger: self.save_trigger(&caller, &trigger).await?,
             secret: is_secret_new.then_some(secret),
@@ -187,6 +191,8 @@ impl Service {
                 .map_err(forbidden)?;
             trigger.progress = self.progress_from_now(&owner, &trigger.definition).await?;
             trigger.is_paused = false;
+            self.skip_waiting_mentions(&trigger, "the trigger was paused while it waited")
+                .await?;
         }
         self.save_trigger(&caller, &trigger).await
     }
@@ -207,6 +213,31 @@ impl Service {
         Ok(Deleted { deleted })
     }
 
+    /// Setting the same trigger again, as a deployment script does, must lose no tick or label. One
+    /// whose key has ended has been stopped, though, and does not make up for that time.
+    async fn progress_to_keep(
+        &self,
+        earlier: Option<&StoredTrigger>,
+        definition: &TriggerDefinition,
+    ) -> Option<Progress> {
+        let earlier = earlier.filter(|earlier| has_same_causes(&earlier.definition, definition))?;
+        match self.trigger_owner(earlier.key_id.as_ref()).await {
+            Err(error) if !error.is_transient() => None,
+            _ => Some(earlier.progress),
+        }
+    }
+
+    async fn skip_waiting_mentions(
+        &self,
+        trigger: &StoredTrigger,
+        reason: &str,
+    ) -> Result<(), Error> {
+        for firing in self.store.waiting_firings(trigger).await? {
+            self.skip_firing(trigger, &firing, reason).await?;
+        }
+        Ok(())
+    }
+
     /// Returns the progress of a trigger that is to count only what happens from now on.
     async fn progress_from_now(
         &self,
@@ -215,10 +246,7 @@ impl Service {
     ) -> Result<Progress, Error> {
         if let Timing::Schedule(schedule) = definition.on.timing().map_err(invalid)? {
             let now = Timestamp::now();
-            return Ok(Progress {
-                handled_until: schedule.after(now).unwrap_or(now),
-                active_since: now,
-            });
+            return Ok(Progress::until(schedule.after(now).unwrap_or(now)));
         }
         self.checked_address(owner, &definition.repository)?;
         let read_clock = async {
@@ -233,28 +261,19 @@ impl Service {
         let refused = |cause| source_error("cannot read the repository's issues", cause);
         let now = read_clock.await.map_err(refused)?;
         Ok(Progress {
-            handled_until: now.minus(SETTLING_TIME),
-            active_since: now,
+            resume_from: now.minus(SETTLING_TIME),
+            handled_until: now,
         })
     }
 
     /// Checks a run such as the trigger would start, so that a mistake is refused now, and not found
     /// after the first night.
     async fn check_trial_run(&self, caller: &Caller, trigger: &StoredTrigger) -> Result<(), Error> {
-        let mut task = self.scheduled_task(caller, trigger).await?;
-        if !trigger.definition.on.is_schedule() {
-            let text = TitleAndBody {
-                title: "An issue".into(),
-                body: String::new(),
-            };
-            task = issue_task(
-                "https://example.com/owner/name/issues/1",
-                1,
-                text,
-                task.source,
-            );
-            task.input["context"]["comments"] = serde_json::json!([]);
-        }
+        let task = if trigger.definition.on.is_schedule() {
+            self.scheduled_task(caller, trigger).await?
+        } else {
+            example_issue(self.source_of_trigger(caller, &trigger.definition).await?)
+        };
         match self
             .admit_triggered_run(caller, trigger, task, "trial")
             .await
@@ -327,7 +346,7 @@ impl Service {
         let is_schedule = trigger.definition.on.is_schedule();
         let has_next_tick = is_schedule && !trigger.is_paused;
         Trigger {
-            next_at: has_next_tick.then_some(DateTime(trigger.progress.handled_until)),
+            next_at: has_next_tick.then_some(DateTime(trigger.progress.resume_from)),
             webhook_url: (!is_schedule).then(|| format!("{}/webhooks/{}", self.origin, trigger.id)),
             name: trigger.name,
             owner: trigger.owner,
@@ -359,6 +378,16 @@ fn check_definition(definition: &TriggerDefinition) -> Result<(), Error> {
     Err(invalid(problem))
 }
 
+fn example_issue(source: Source) -> Task {
+    let text = TitleAndBody {
+        title: "An issue".into(),
+        body: String::new(),
+    };
+    let mut task = issue_task("https://example.com/owner/name/issues/1", 1, text, source);
+    task.input["context"]["comments"] = serde_json::json!([]);
+    task
+}
+
 /// Returns true if both fire for the same ticks, labels or mentions.
 fn has_same_causes(earlier: &TriggerDefinition, later: &TriggerDefinition) -> bool {
     use TriggerEvent::{Label, Mention};
@@ -370,19 +399,29 @@ fn has_same_causes(earlier: &TriggerDefinition, later: &TriggerDefinition) -> bo
     is_same_event && earlier.repository == later.repository
 }
 
-/// A key that is limited to certain repositories or profiles sees only its own user's triggers.
+/// A key that is limited to certain repositories or profiles sees only those of its own user's
+/// triggers that it could have set.
 fn is_visible(caller: &Caller, trigger: &StoredTrigger) -> bool {
-    !caller.grants().is_restricted() || trigger.owner == *caller.name()
+    let grants = caller.grants();
+    let definition = &trigger.definition;
+    let is_granted = || {
+        let address = definition.repository.address().ok();
+        let has_profile = definition.profile_scope == Some(Owner::Org)
+            && grants.profiles.contains(&definition.profile);
+        check_repository(caller, address.as_ref()).is_ok()
+            && (has_profile || !caller.is_limited_to_profiles())
+    };
+    !grants.is_restricted() || trigger.owner == *caller.name() && is_granted()
 }
 
 fn check_may_change(caller: &Caller, trigger: &StoredTrigger) -> Result<(), Error> {
-    if trigger.owner == *caller.name() {
-        return Ok(());
-    }
     if !is_visible(caller, trigger) {
         return Err(forbidden(
-            "another user has a trigger with this name; choose another",
+            "a trigger that this key cannot see has this name; choose another",
         ));
+    }
+    if trigger.owner == *caller.name() {
+        return Ok(());
     }
     caller.require(Scope::RunsControl, "change another user's trigger")
 }

@@ -1,6 +1,6 @@
 //! Finds the labels, mentions and answers that a trigger has not acted on yet.
 //!
-//! A poll lists the issues that have changed since the trigger's `handled_until`, and reads their
+//! A poll lists the issues that have changed since the trigger's `resume_from`, and reads their
 //! timelines. That time moves past a change only once the change has settled, so each change is
 //! read more than once. The firing's key is what keeps it from being acted on twice. When nothing
 //! changes, each poll makes the same request, which the forge can answer with 304.
@@ -13,7 +13,7 @@ use zeroshot_executor::{MARKER, mentions};
 use zeroshot_forge::{Author, Comment, Forge, Issue, Labelling, TimelineEvent, ignore_statuses};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::triggers::{Timing, TriggerEvent};
-use zeroshot_store::{ClaimedTask, NewFiring, StoredTrigger};
+use zeroshot_store::{ClaimedTask, NewFiring, Progress, StoredTrigger};
 
 use crate::auth::Caller;
 use crate::service::background::Next;
@@ -23,7 +23,7 @@ use crate::service::state::Service;
 /// in which GitLab does not move an issue's time of change again.
 pub(super) const SETTLING_TIME: Duration = Duration::from_secs(90);
 /// A webhook can arrive before the API shows its change, so another poll follows it this soon.
-const SECOND_LOOK_DELAY: Duration = Duration::from_secs(10);
+const POLL_AFTER_WEBHOOK: Duration = Duration::from_secs(10);
 /// The longest time between polls while a mention waits for a run's end.
 const WAITING_INTERVAL: Duration = Duration::from_secs(15);
 /// The least time between two polls, however many webhooks arrive.
@@ -71,7 +71,7 @@ impl Service {
         };
         let has_read_issues = poll.run().await?;
         if claimed.was_woken() {
-            interval = interval.min(SECOND_LOOK_DELAY);
+            interval = interval.min(POLL_AFTER_WEBHOOK);
         } else if has_read_issues && !self.store.waiting_firings(&trigger).await?.is_empty() {
             interval = interval.min(WAITING_INTERVAL);
         }
@@ -86,26 +86,59 @@ impl Poll<'_> {
     /// Returns true if there was any issue to read.
     async fn run(&self) -> Result<bool> {
         let settled_before = self.forge.now().minus(SETTLING_TIME);
-        let since = self.trigger.progress.handled_until;
-        let mut issues = self.forge.changed_issues(since).await?;
-        let times = issues.iter().map(|issue| issue.updated_at);
-        let last_settled = times.filter(|time| *time < settled_before).max();
+        let progress = self.trigger.progress;
+        let mut issues = self.forge.changed_issues(progress.resume_from).await?;
+        issues.sort_by_key(|issue| (issue.updated_at, issue.url.number));
+        let settled = issues.partition_point(|issue| issue.updated_at < settled_before);
         self.add_issues_with_waiting_mentions(&mut issues).await?;
-        issues.sort_by_key(|issue| issue.updated_at);
+        let store = &self.service.store;
         // One issue's trouble must not keep the others from being read.
         let mut outcome = Ok(());
-        for issue in &issues {
-            outcome = outcome.and(self.examine(issue).await);
+        for (index, issue) in issues.iter().enumerate() {
+            outcome = outcome.and(self.examine_or_skip(issue).await);
+            // A backlog that is too large for one poll is thus not read again from its start.
+            if outcome.is_ok() && index + 1 < settled {
+                let resume_from = issue.updated_at;
+                store
+                    .advance_trigger(
+                        self.trigger,
+                        Progress {
+                            resume_from,
+                            ..progress
+                        },
+                    )
+                    .await?;
+            }
         }
         outcome?;
-        if let Some(time) = last_settled {
-            let next_second = time.whole_seconds().plus(Duration::from_secs(1));
-            self.service
-                .store
-                .advance_trigger(self.trigger, next_second)
+        if let Some(last) = issues[..settled].last() {
+            let next_second = last.updated_at.whole_seconds().plus(Duration::from_secs(1));
+            store
+                .advance_trigger(self.trigger, Progress::until(next_second))
                 .await?;
         }
         Ok(!issues.is_empty())
+    }
+
+    /// Records an issue that can never be read, so that the trigger gets past it.
+    async fn examine_or_skip(&self, issue: &Issue) -> Result<()> {
+        match self.examine(issue).await {
+            Err(error) if !error.kind().is_retryable() => {
+                let firing = NewFiring {
+                    key: format!("change {} {}", issue.page, issue.updated_at.0),
+                    at: issue.updated_at,
+                    cause: format!("#{} changed", issue.url.number),
+                    url: Some(issue.page.clone()),
+                    next_tick: None,
+                };
+                let reason = format!("cannot read it: {error:#}");
+                Ok(self
+                    .service
+                    .skip_firing(self.trigger, &firing, &reason)
+                    .await?)
+            }
+            result => result,
+        }
     }
 
     async fn add_issues_with_waiting_mentions(&self, issues: &mut Vec<Issue>) -> Result<()> {
@@ -171,8 +204,7 @@ impl Poll<'_> {
             };
             causes.push((cause, index));
         }
-        let progress = self.trigger.progress;
-        let earliest = progress.handled_until.max(progress.active_since);
+        let earliest = self.trigger.progress.handled_until;
         let mut seen = HashSet::new();
         for (cause, index) in causes {
             let firing = cause.to_firing(issue);
@@ -220,6 +252,8 @@ impl Poll<'_> {
         };
         let question = run.summary.question();
         let question = question.filter(|_| comment.origin.trigger_id == self.trigger.id);
+        // The comment with which someone closes an issue is no answer.
+        let question = question.filter(|_| issue.is_open);
         Ok(question.map(|question| {
             let age = Timestamp::now().since(question.since);
             (

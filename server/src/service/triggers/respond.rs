@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use zeroshot_error::{Error, Result};
-use zeroshot_executor::visible_text;
-use zeroshot_forge::{Author, Comment, Issue, TimelineEvent};
+use zeroshot_executor::{MARKER, visible_text};
+use zeroshot_forge::{Author, Comment, Issue, Labelling, TimelineEvent};
 use zeroshot_protocol::api::Search;
 use zeroshot_protocol::follow_up::Continue;
-use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::text::Label;
+use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::triggers::FiringOutcome;
 use zeroshot_store::{CommentOrigin, FiringEffect, NewFiring, NewRun, StatusComment, StoredRun};
 
@@ -20,6 +20,8 @@ use crate::service::errors::classify;
 
 /// Labels that are added this close together count as added at once.
 const AT_ONCE: Duration = Duration::from_secs(1);
+/// A delivery adds its labels this soon after it has opened the pull request.
+const DELIVERY_TIME: Duration = Duration::from_secs(5 * 60);
 
 enum Decision {
     Start(Box<NewRun>),
@@ -41,11 +43,16 @@ impl Poll<'_> {
         before: &[TimelineEvent],
     ) -> Result<()> {
         let store = &self.service.store;
-        let earlier = store
-            .firing_outcome(&self.trigger.team, &firing.key)
-            .await?;
+        let earlier = store.firing_outcome(self.trigger, &firing.key).await?;
         if earlier.is_some_and(|outcome| outcome != FiringOutcome::Waiting) {
             return Ok(());
+        }
+        if let Some(run) = store.run_of_cause(&self.trigger.team, &firing.key).await? {
+            let reason = started_by_another(run);
+            return Ok(self
+                .service
+                .skip_firing(self.trigger, firing, &reason)
+                .await?);
         }
         if let Some(reason) = self.refusal_of(cause.actor(issue)).await? {
             if !matches!(cause, Cause::Answer(_)) {
@@ -88,7 +95,7 @@ impl Poll<'_> {
             )
         };
         match check.await {
-            Err(error) if !error.is_transient() => Ok(Some(format!("{error:#}"))),
+            Err(error) if !error.kind().is_retryable() => Ok(Some(format!("{error:#}"))),
             result => result,
         }
     }
@@ -159,7 +166,6 @@ impl Poll<'_> {
     ) -> Result<Decision> {
         let latest_run = latest.map(|(_, run)| run);
         let asking = latest_run.filter(|run| run.summary.question().is_some());
-        let delivering = self.run_of_pull_request(issue).await?;
         match cause {
             Cause::Answer(comment) => {
                 return match asking {
@@ -168,6 +174,7 @@ impl Poll<'_> {
                 };
             }
             Cause::Mention(comment) => {
+                let delivering = self.run_of_pull_request(issue).await?;
                 if let Some(run) = asking.or(delivering.as_ref()) {
                     return self.continue_run(run, comment).await;
                 }
@@ -177,15 +184,21 @@ impl Poll<'_> {
                     return self.continue_run(run, comment).await;
                 }
             }
+            Cause::Label(labelling) if is_added_by_delivery(issue, labelling, before) => {
+                return Ok(Decision::Skip(
+                    "the run that opened the pull request has added the label".into(),
+                ));
+            }
             Cause::Label(_) | Cause::Opening => {
-                if let Some(reason) = self
-                    .repetition(cause, firing, latest, delivering.as_ref())
-                    .await?
+                if let Some((comment, run)) = latest
+                    && comment.origin.trigger_id != self.trigger.id
+                    && is_within(AT_ONCE, firing.at, comment.fired_at)
                 {
-                    return Ok(Decision::Skip(reason));
+                    return Ok(Decision::Skip(started_by_another(run.summary.id())));
                 }
             }
         }
+        // This only saves work. The store checks the same as it records the firing.
         if let Some(overlap) = latest_run.and_then(overlap_with) {
             return Ok(overlap);
         }
@@ -194,41 +207,6 @@ impl Poll<'_> {
             .service
             .admit_triggered_run(self.owner, self.trigger, task, &firing.key);
         Ok(Decision::Start(Box::new(run.await.map_err(classify)?)))
-    }
-
-    /// Returns why a label only repeats what has started a run already, if it does.
-    async fn repetition(
-        &self,
-        cause: Cause<'_>,
-        firing: &NewFiring,
-        latest: Option<&(StatusComment, StoredRun)>,
-        delivering: Option<&StoredRun>,
-    ) -> Result<Option<String>> {
-        if let Some((comment, run)) = latest
-            && comment.origin.trigger_id != self.trigger.id
-            && firing.at <= comment.fired_at.plus(AT_ONCE)
-        {
-            return Ok(Some(format!(
-                "another trigger has started the run {} for the same change",
-                run.summary.id()
-            )));
-        }
-        let (Cause::Label(labelling), Some(run)) = (cause, delivering) else {
-            return Ok(None);
-        };
-        let record = self.service.store.run_record(run.number).await?;
-        let adds_label = |binding: &Binding| {
-            matches!(binding, Binding::GitDelivery { labels, .. }
-                if labels.iter().any(|label| is_same_label(label.as_str(), &labelling.label)))
-        };
-        let is_ours = record
-            .definition
-            .admitted
-            .plan()
-            .nodes
-            .values()
-            .any(adds_label);
-        Ok(is_ours.then(|| format!("the run {} has added the label itself", run.summary.id())))
     }
 
     /// Returns true if a mention should build on the run's work, and not start afresh.
@@ -267,6 +245,8 @@ impl Poll<'_> {
         let admit = async {
             service.find_run(owner, &params.run_id).await?;
             let (mut record, replayed) = service.load_predecessor(owner, run).await?;
+            // Secrets that were sent with the run were not meant for whoever can comment.
+            record.encrypted_secrets = None;
             if replayed.has_handled_comment(&comment.id) {
                 let reason = format!("the run {} has taken it as a review comment", params.run_id);
                 return Ok(Decision::Skip(reason));
@@ -339,6 +319,7 @@ impl Poll<'_> {
             url: issue.page.clone(),
             lineage: None,
             fired_at: firing.at,
+            posted: None,
             origin: CommentOrigin {
                 trigger_id: trigger.id.clone(),
                 firing_key: firing.key.clone(),
@@ -354,4 +335,23 @@ impl Poll<'_> {
 fn overlap_with(run: &StoredRun) -> Option<Decision> {
     let is_going = !run.summary.run.status.is_finished();
     is_going.then(|| Decision::Overlaps(still_going(run.summary.id())))
+}
+
+/// Returns true for a label that came with one of Zeroshot's pull requests. Acting on that could
+/// start runs without end.
+fn is_added_by_delivery(issue: &Issue, labelling: &Labelling, before: &[TimelineEvent]) -> bool {
+    let is_same = |event: &TimelineEvent| matches!(event, TimelineEvent::Labelled(earlier) if is_same_label(&earlier.label, &labelling.label));
+    issue.url.is_pull_request
+        && issue.text.body.contains(MARKER)
+        && labelling.actor == issue.author
+        && is_within(DELIVERY_TIME, labelling.at, issue.created_at)
+        && !before.iter().any(is_same)
+}
+
+fn is_within(limit: Duration, one: Timestamp, other: Timestamp) -> bool {
+    one.since(other).max(other.since(one)) <= limit
+}
+
+fn started_by_another(run: impl std::fmt::Display) -> String {
+    format!("another trigger has started the run {run} for the same change")
 }

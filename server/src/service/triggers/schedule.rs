@@ -4,7 +4,7 @@ use zeroshot_error::{Error, Result};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::triggers::Timing;
-use zeroshot_store::{ClaimedTask, NewFiring, StoredTrigger};
+use zeroshot_store::{ClaimedTask, NewFiring, Progress, StoredTrigger};
 
 use super::firing::Start;
 use crate::auth::Caller;
@@ -28,7 +28,7 @@ impl Service {
         else {
             return Ok(Next::WHEN_WOKEN);
         };
-        let due = trigger.progress.handled_until;
+        let due = trigger.progress.resume_from;
         let now = Timestamp::now();
         if now < due {
             return Ok(Next::at(due));
@@ -46,7 +46,9 @@ impl Service {
         self.fire_tick(&trigger, &tick(&trigger, latest, next), None)
             .await?;
         // The firing has stored this, unless the tick was a repeat because the clock was set back.
-        self.store.advance_trigger(&trigger, next).await?;
+        self.store
+            .advance_trigger(&trigger, Progress::until(next))
+            .await?;
         Ok(Next::at(next))
     }
 
