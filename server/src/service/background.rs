@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use zeroshot_error::{Error, Result};
 use zeroshot_protocol::text::single_line;
 use zeroshot_protocol::time::Timestamp;
@@ -24,6 +24,8 @@ use crate::scheduler::PANIC_MESSAGE;
 
 /// How often the server looks without being woken, for the tasks of a server that has died.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
+/// How soon the server looks again after a task has ended. Tasks that end together share one look.
+const RESCAN_DELAY: Duration = Duration::from_millis(25);
 /// The most tasks of one kind that a server runs at once, not counting those that are failing.
 const MAX_RUNNING: usize = 32;
 /// Sending is mostly waiting, and one team's dead receivers must not use up the limit.
@@ -56,6 +58,14 @@ impl Next {
     pub fn after(delay: Duration) -> Self {
         Self::at(Timestamp::now().plus(delay))
     }
+
+    /// Returns a time up to a twelfth sooner than `interval` from now. Tasks that repeat then fall
+    /// due in groups, which costs an idle server far less than waking for each one.
+    pub fn repeat_every(interval: Duration) -> Self {
+        let step = Timestamp(0).plus(interval / 12).0.max(1);
+        let due = Timestamp::now().plus(interval).0;
+        Self::at(Timestamp(due - due % step))
+    }
 }
 
 /// The tasks that this server is running.
@@ -76,13 +86,14 @@ impl Service {
                     tracing::error!("cannot read the background tasks: {error}");
                     SCAN_INTERVAL
                 });
-            tokio::select! {
-                () = sleep(delay) => {}
-                () = self.store.task_woken() => {}
-                Some(ended) = running.attempts.join_next_with_id() => {
-                    let others = std::iter::from_fn(|| running.attempts.try_join_next_with_id());
-                    for ended in [ended].into_iter().chain(others) {
+            let mut next_scan = Instant::now() + delay;
+            loop {
+                tokio::select! {
+                    () = sleep_until(next_scan) => break,
+                    () = self.store.task_woken() => break,
+                    Some(ended) = running.attempts.join_next_with_id() => {
                         running.tasks.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                        next_scan = next_scan.min(Instant::now() + RESCAN_DELAY);
                     }
                 }
             }

@@ -77,7 +77,7 @@ impl Service {
         }
         Ok(Next {
             pause: MIN_PAUSE,
-            ..Next::after(interval)
+            ..Next::repeat_every(interval)
         })
     }
 }
