@@ -1,7 +1,8 @@
 //! Reads the YAML and JSON files that users write, and writes the CLI's own JSON files.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io::Read;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -26,6 +27,11 @@ pub fn read_optional<T: DeserializeOwned>(
     path: Option<&Path>,
 ) -> anyhow::Result<Option<T>> {
     path.map(|path| read(what, path)).transpose()
+}
+
+/// Does what `read` does, for a file that need not exist.
+pub fn read_if_present<T: DeserializeOwned>(what: &str, path: &Path) -> anyhow::Result<Option<T>> {
+    path.exists().then(|| read(what, path)).transpose()
 }
 
 pub fn read_environment(path: &Path) -> anyhow::Result<Environment> {
@@ -55,7 +61,19 @@ pub fn read_to_string(source: impl Read) -> anyhow::Result<String> {
     Ok(text.trim_start_matches(BYTE_ORDER_MARK).into())
 }
 
-/// Replaces a JSON file atomically, so that a crash never leaves half of it.
+/// Creates a private directory if need be, and waits for the lock on a file in it.
+pub fn lock(directory: &Path, name: &str) -> anyhow::Result<File> {
+    let created = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(directory);
+    let file = created.and_then(|()| File::create(directory.join(name)));
+    let file = file.with_context(|| format!("cannot write to {}", directory.display()))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Replaces a JSON file atomically, so that a crash never leaves half of it. Only its owner can read it.
 pub fn write_json(directory: &Path, name: &str, value: &impl Serialize) -> anyhow::Result<()> {
     let temporary = tempfile::NamedTempFile::new_in(directory)?;
     serde_json::to_writer_pretty(&temporary, value)?;

@@ -6,6 +6,7 @@ use console::{StyledObject, style};
 use zeroshot_protocol::api::RunSummary;
 use zeroshot_protocol::ending::Standing;
 use zeroshot_protocol::ids::RunId;
+use zeroshot_protocol::keys::Scope;
 use zeroshot_protocol::status::{ActiveExecution, LogEvent, RunResult, Status};
 use zeroshot_protocol::teams::Deleted;
 use zeroshot_protocol::test_gate::Waiver;
@@ -38,6 +39,10 @@ pub fn table<const COLUMNS: usize>(
         lines.push(line.trim_end().to_owned());
     }
     lines.join("\n")
+}
+
+pub fn scopes(scopes: &[Scope]) -> String {
+    join(scopes.iter().map(|scope| scope.name()), ",")
 }
 
 /// Joins the items with a separator.

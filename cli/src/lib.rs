@@ -8,6 +8,7 @@
 mod args;
 mod commands;
 mod commit_identity;
+mod credentials;
 mod directories;
 mod error;
 mod excerpt;

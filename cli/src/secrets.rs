@@ -4,28 +4,41 @@
 use anyhow::bail;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::environment::Environment;
+use zeroshot_protocol::keys::SIGN_IN_VARIABLES;
 use zeroshot_protocol::plan::{ConnectionKey, RuntimePlan, Variable};
 use zeroshot_protocol::source::Address;
 use zeroshot_protocol::submission::{ConnectionValues, Requirements, Secret, requirements};
 
 use crate::{format, output};
 
-/// The CLI's own credentials. Someone else's profile or run may declare any variable, and must not
-/// be sent these.
-const NEVER_SENT: [&str; 2] = ["ZEROSHOT_API_KEY", "ZEROSHOT_DATABASE"];
+/// Someone else's profile or run may declare any variable. It is never sent these, nor those with
+/// which the CLI signs in.
+const SERVER_SECRETS: [&str; 3] = [
+    "ZEROSHOT_DATABASE",
+    "ZEROSHOT_OIDC_CLIENT_SECRET",
+    "ZEROSHOT_OTLP_HEADER",
+];
 
 /// Returns the value of a variable that may be sent with a run. An empty value counts as unset,
 /// because CI systems give an empty string for a secret that does not exist.
 pub fn from_variable(name: &str) -> Option<Secret> {
     let value = std::env::var(name).ok()?;
-    (!value.is_empty() && !NEVER_SENT.contains(&name)).then(|| Secret::new(value))
+    let is_own = SERVER_SECRETS.contains(&name) || SIGN_IN_VARIABLES.contains(&name);
+    (!value.is_empty() && !is_own).then(|| Secret::new(value))
 }
 
-/// Returns the API key for targets. A blank value counts as unset, as in `from_variable`.
+/// Returns the value of a variable that the CLI itself uses. A blank value counts as unset.
+pub fn own_variable(name: &str) -> Option<Secret> {
+    let value = Secret::new(std::env::var_os(name)?.to_string_lossy().trim());
+    (!value.expose().is_empty()).then_some(value)
+}
+
 pub fn api_key() -> Option<Secret> {
-    let value = std::env::var_os("ZEROSHOT_API_KEY")?;
-    let key = Secret::new(value.to_string_lossy().trim());
-    (!key.expose().is_empty()).then_some(key)
+    own_variable("ZEROSHOT_API_KEY")
+}
+
+pub fn id_token() -> Option<Secret> {
+    own_variable("ZEROSHOT_ID_TOKEN")
 }
 
 /// Returns the required secrets that are set. The target reports any that it cannot supply either.

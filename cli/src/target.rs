@@ -1,6 +1,5 @@
 //! Sends a command's calls to a server or, if no target is named, to this machine's local runs.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,11 +9,11 @@ use zeroshot_client::{self as client, CertificateProblem, Client};
 use zeroshot_protocol::api::{Method, RunInspect, RunRef, RunSearch, RunSummary, Search};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::origin::Origin;
-use zeroshot_protocol::submission::Secret;
 
+use crate::credentials::Credential;
 use crate::local::LocalRuns;
+use crate::run_id;
 use crate::target_registry::{Access, TargetRegistry};
-use crate::{run_id, secrets};
 
 const MAX_RETRIES: u32 = 2;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -27,37 +26,32 @@ pub enum Target {
     Server {
         name: String,
         origin: Origin,
-        key: Option<Secret>,
+        credential: Credential,
     },
     /// The runs that work directly on this machine, with no server.
     Local(LocalRuns),
 }
 
 impl Target {
-    /// Finds a server and its API key, by its URL or by its name in the registry.
+    /// Finds a server and what to sign in with, by its URL or by its name in the registry.
     pub fn server(name_or_url: &str) -> anyhow::Result<Self> {
-        // A registered name never contains these characters.
-        if name_or_url.contains([':', '.']) {
-            let origin: Origin = name_or_url
-                .parse()
-                .context("the target's address is invalid")?;
+        if let Some(origin) = parse_url(name_or_url).transpose()? {
             return Ok(Self::Server {
                 name: origin.to_string(),
+                credential: Credential::find(&origin, None)?,
                 origin,
-                key: secrets::api_key(),
             });
         }
         let registry = TargetRegistry::load()?;
         let entry = registry.get(name_or_url)?;
-        let key = match (secrets::api_key(), registry.key_file(entry)) {
-            _ if entry.access == Access::Direct => None,
-            (None, Some(file)) => Some(read_key_file(file)?),
-            (key, _) => key,
+        let credential = match entry.access {
+            Access::Direct => Credential::None,
+            Access::Hosted { .. } => Credential::find(&entry.origin, registry.key_file(entry))?,
         };
         Ok(Self::Server {
             name: name_or_url.into(),
             origin: entry.origin.clone(),
-            key,
+            credential,
         })
     }
 
@@ -96,7 +90,9 @@ impl Target {
     /// depends on the method and its parameters.
     pub async fn connect<M: Method>(&self, params: &M::Params) -> Result<Client, client::Error> {
         match self {
-            Self::Server { origin, key, .. } => Client::connect(origin, key.as_ref()).await,
+            Self::Server {
+                origin, credential, ..
+            } => credential.connect(origin).await,
             Self::Local(local_runs) => local_runs.connect(M::NAME, M::SCOPE, &json!(params)).await,
         }
     }
@@ -156,15 +152,24 @@ impl Target {
 
     /// Returns the full id of the one run whose id is, begins with or ends with `partial_id`.
     pub async fn find_run(&self, partial_id: RunId) -> anyhow::Result<RunId> {
+        self.find_run_in(partial_id, false).await
+    }
+
+    /// Does what `find_run` does. With `all_teams`, an operator also finds the runs of other teams.
+    pub async fn find_run_in(&self, partial_id: RunId, all_teams: bool) -> anyhow::Result<RunId> {
         if partial_id.is_uuid_v7() {
             return Ok(partial_id);
         }
-        let search = Search {
+        let mut search = Search {
             id: Some(partial_id.clone()),
             limit: Some(MAX_CANDIDATES),
             ..Default::default()
         };
-        let page = self.call::<RunSearch>(&search).await?;
+        let mut page = self.call::<RunSearch>(&search).await?;
+        if page.runs.is_empty() && all_teams && !self.is_local() {
+            search.all_teams = true;
+            page = self.call::<RunSearch>(&search).await?;
+        }
         let candidates: Vec<_> = page.runs.iter().map(|found| &found.run.header).collect();
         match &candidates[..] {
             [] => Err(run_id::not_found(&partial_id).into()),
@@ -181,18 +186,43 @@ impl Target {
 
     /// Adds to a connection error what could not be reached, and what to do about it.
     pub fn explain(&self, error: client::Error) -> anyhow::Error {
-        let context = match (self, &error) {
-            (_, client::Error::Refused(_)) => return error.into(),
-            (Self::Local(local_runs), _) => local_runs.explain_lost_controller(),
-            (Self::Server { origin, .. }, _) => {
-                format!(
-                    "cannot reach the target at {origin}; {}",
-                    connection_advice(&error)
-                )
+        match (self, &error) {
+            (Self::Server { origin, .. }, _) => explain_server_error(origin, error),
+            (Self::Local(_), client::Error::Refused(_)) => error.into(),
+            (Self::Local(local_runs), _) => {
+                anyhow::Error::from(error).context(local_runs.explain_lost_controller())
             }
-        };
-        anyhow::Error::from(error).context(context)
+        }
     }
+}
+
+/// Returns the origin of a server, from its URL or from its name in the registry.
+pub fn origin_of(name_or_url: &str) -> anyhow::Result<Origin> {
+    match parse_url(name_or_url) {
+        Some(origin) => origin,
+        None => Ok(TargetRegistry::load()?.get(name_or_url)?.origin.clone()),
+    }
+}
+
+/// Returns `None` for a name. A registered name never contains the characters that a URL must.
+fn parse_url(name_or_url: &str) -> Option<anyhow::Result<Origin>> {
+    let parse = || {
+        name_or_url
+            .parse()
+            .context("the target's address is invalid")
+    };
+    name_or_url.contains([':', '.']).then(parse)
+}
+
+pub fn explain_server_error(origin: &Origin, error: client::Error) -> anyhow::Error {
+    if let client::Error::Refused(_) = error {
+        return error.into();
+    }
+    let context = format!(
+        "cannot reach the target at {origin}; {}",
+        connection_advice(&error)
+    );
+    anyhow::Error::from(error).context(context)
 }
 
 fn connection_advice(error: &client::Error) -> &'static str {
@@ -207,15 +237,4 @@ fn connection_advice(error: &client::Error) -> &'static str {
             "check the host's name, and run `zeroshot doctor` on the target's machine"
         }
     }
-}
-
-fn read_key_file(file: &Path) -> anyhow::Result<Secret> {
-    let key = fs::read_to_string(file).with_context(|| {
-        format!(
-            "cannot read the key in {}; set ZEROSHOT_API_KEY, \
-             or run `zeroshot target reset-admin-key`",
-            file.display()
-        )
-    })?;
-    Ok(Secret::new(key.trim()))
 }

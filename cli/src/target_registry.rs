@@ -4,12 +4,9 @@
 //! unknown fields, so the paths of the targets' key files are kept in a separate file.
 
 use std::collections::BTreeMap;
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use zeroshot_protocol::origin::Origin;
@@ -84,7 +81,8 @@ pub struct TargetRegistry {
 impl TargetRegistry {
     pub fn load() -> anyhow::Result<Self> {
         let directory = directories::config()?;
-        let file: Option<TargetsFile> = read_if_present("targets", &directory.join(TARGETS_FILE))?;
+        let file: Option<TargetsFile> =
+            files::read_if_present("targets", &directory.join(TARGETS_FILE))?;
         let version = file.as_ref().map_or(FORMAT_VERSION, |file| file.version);
         ensure!(
             version == FORMAT_VERSION,
@@ -94,7 +92,7 @@ impl TargetRegistry {
         );
         Ok(Self {
             targets: file.map(|file| file.targets).unwrap_or_default(),
-            key_files: read_if_present("key files", &directory.join(KEY_FILES_FILE))?
+            key_files: files::read_if_present("key files", &directory.join(KEY_FILES_FILE))?
                 .unwrap_or_default(),
             directory,
         })
@@ -103,13 +101,7 @@ impl TargetRegistry {
     /// Loads, changes and saves the registry, under a lock that makes other updates wait.
     pub fn update(change: impl FnOnce(&mut Self) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let directory = directories::config()?;
-        let created = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&directory);
-        let lock = created.and_then(|()| File::create(directory.join("targets.lock")));
-        let lock = lock.with_context(|| format!("cannot write to {}", directory.display()))?;
-        lock.lock()?;
+        let _lock = files::lock(&directory, "targets.lock")?;
         let mut registry = Self::load()?;
         change(&mut registry)?;
         registry.save()
@@ -145,8 +137,4 @@ impl TargetRegistry {
         };
         files::write_json(&self.directory, TARGETS_FILE, &file)
     }
-}
-
-fn read_if_present<T: DeserializeOwned>(what: &str, file: &Path) -> anyhow::Result<Option<T>> {
-    file.exists().then(|| files::read(what, file)).transpose()
 }

@@ -120,7 +120,7 @@ CREATE TABLE triggers (
     id TEXT PRIMARY KEY,
     team TEXT NOT NULL,
     name TEXT NOT NULL,
-    -- The name and the id of the key that set it. The id is '' on a target without keys.
+    -- The user who set it, and the key that it acts with. The key is '' on a target without keys.
     owner TEXT NOT NULL,
     key_id TEXT NOT NULL,
     -- JSON.
@@ -196,3 +196,121 @@ CREATE TABLE notifications (
     body TEXT NOT NULL
 );
 CREATE INDEX notifications_by_receiver ON notifications (receiver, due_at);
+
+-- The first user of a name in a team has that name as their `id`. A later one has the name, a tab
+-- and a number. Wherever another table names a user, it holds this id.
+CREATE TABLE users (
+    team TEXT NOT NULL,
+    id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    removed_at BIGINT,
+    -- The id in `accounts`, or ''.
+    account TEXT NOT NULL DEFAULT '',
+    -- 1 if the user was removed, and their account may not sign in to the team.
+    is_blocked BIGINT NOT NULL DEFAULT 0,
+    PRIMARY KEY (team, id)
+);
+CREATE INDEX users_by_name ON users (name, team);
+CREATE INDEX users_by_account ON users (account);
+INSERT INTO users (team, id, name, created_at)
+SELECT team, name, name, MIN(created_at) FROM api_keys GROUP BY team, name;
+
+-- Logins and CI jobs have keys too. `job` holds JSON.
+ALTER TABLE api_keys ADD COLUMN kind TEXT NOT NULL DEFAULT 'api';
+ALTER TABLE api_keys ADD COLUMN renewable_until BIGINT;
+ALTER TABLE api_keys ADD COLUMN job TEXT NOT NULL DEFAULT 'null';
+-- The id of the key that made this one, or ''. For earlier keys, the audit log has it.
+ALTER TABLE api_keys ADD COLUMN created_by TEXT NOT NULL DEFAULT '';
+UPDATE api_keys SET created_by = made.creator FROM (
+    SELECT creator, substr(detail, CASE action WHEN 'key/create' THEN 1 ELSE length(detail) - 15 END, 16) AS id
+    FROM (SELECT body ->> '$.keyId' AS creator,
+            body ->> '$.action' AS action,
+            body ->> '$.detail' AS detail
+        FROM audit WHERE is_refusal = 0
+            AND (body LIKE '%"action":"key/create"%' OR body LIKE '%"action":"key/rotate"%')) AS entries
+) AS made WHERE made.id = api_keys.id AND made.creator IS NOT NULL;
+CREATE INDEX api_keys_by_user ON api_keys (team, name);
+
+-- The people whom the identity provider has signed in. `body` holds JSON.
+CREATE TABLE accounts (
+    id TEXT PRIMARY KEY,
+    body TEXT NOT NULL,
+    -- The provider's refresh token, encrypted.
+    sealed BLOB NOT NULL,
+    -- When the provider last answered for the account, and until when its logins therefore work.
+    checked_at BIGINT NOT NULL,
+    valid_until BIGINT NOT NULL
+);
+
+-- Here and in `trust_rules`, `body` holds JSON.
+CREATE TABLE group_rules (
+    team TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (team, name)
+);
+
+CREATE TABLE trust_rules (
+    team TEXT NOT NULL,
+    name TEXT NOT NULL,
+    issuer TEXT NOT NULL,
+    created_by TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (team, name)
+);
+
+-- The id tokens that CI jobs have traded for keys. `id` and `retry_digest` are hashes.
+CREATE TABLE used_id_tokens (
+    id TEXT PRIMARY KEY,
+    retry_digest TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+-- The command lines that wait for a person to confirm their login. `id` is a hash of the device's
+-- secret code. `body` and `decision` hold JSON.
+CREATE TABLE devices (
+    id TEXT PRIMARY KEY,
+    user_code TEXT NOT NULL UNIQUE,
+    body TEXT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    polled_at BIGINT NOT NULL DEFAULT 0,
+    -- The least time between two polls, in milliseconds.
+    poll_interval BIGINT NOT NULL,
+    decision TEXT NOT NULL DEFAULT 'null'
+);
+
+-- JSON: the server's version, size and disk use.
+ALTER TABLE servers ADD COLUMN report TEXT NOT NULL DEFAULT 'null';
+
+-- What runs have used on each day, for reports. Unlike `spending`, which enforces limits, it takes
+-- corrections. It follows from the ledger.
+CREATE TABLE costs (
+    day BIGINT NOT NULL,
+    team TEXT NOT NULL,
+    submitter TEXT NOT NULL,
+    repository TEXT NOT NULL,
+    model TEXT NOT NULL,
+    tokens DOUBLE PRECISION NOT NULL,
+    -- In billionths of a US dollar.
+    cost DOUBLE PRECISION NOT NULL,
+    unpriced_tokens DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (day, team, submitter, repository, model)
+) WITHOUT ROWID;
+INSERT INTO costs
+SELECT day, team, submitter, repository, model, SUM(tokens), SUM(ROUND(cost * 1e9)),
+    SUM(CASE WHEN cost = 0 AND usage LIKE '%"costUsd":null%' THEN tokens ELSE 0 END)
+FROM (SELECT at / 86400000 AS day, team, submitter, repository, usage,
+        COALESCE((SELECT fact.body ->> '$.agent.model' FROM ledger AS fact
+            WHERE fact.run = number AND fact.seq = (SELECT MAX(seq) FROM ledger AS earlier
+                WHERE earlier.run = number AND earlier.kind = 'fact' AND earlier.seq < ledger.seq)
+        ), '') AS model,
+        CAST(COALESCE(CAST(ledger.body ->> '$.tokens.inputTokens' AS BIGINT), 0)
+            + COALESCE(CAST(ledger.body ->> '$.tokens.outputTokens' AS BIGINT), 0)
+            + COALESCE(CAST(ledger.body ->> '$.tokens.cacheReadInputTokens' AS BIGINT), 0)
+            + COALESCE(CAST(ledger.body ->> '$.tokens.cacheCreationInputTokens' AS BIGINT), 0)
+            AS DOUBLE PRECISION) AS tokens,
+        CAST(ledger.body ->> '$.known_cost' AS DOUBLE PRECISION) AS cost
+    FROM runs JOIN ledger ON ledger.run = number
+    WHERE ledger.kind = 'decision' AND ledger.body LIKE '{"type":"charge",%') AS charges
+GROUP BY day, team, submitter, repository, model;

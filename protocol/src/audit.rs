@@ -26,7 +26,7 @@ pub struct AuditEntry {
 pub struct AuditEvent {
     /// The team that the event concerns. Null if the caller had no key of this target.
     pub team: Option<Name>,
-    /// The name of the caller's API key. Null for an unknown caller, and for a command that was run
+    /// The caller's user name. Null for an unknown caller, and for a command that was run
     /// on the target's machine.
     pub actor: Option<Label>,
     pub key_id: Option<KeyId>,
@@ -45,10 +45,13 @@ pub struct AuditEvent {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AuditSearch {
     pub team: Option<Name>,
-    /// Matches the actions of API keys with this name.
+    /// Matches the actions of users with this name.
     pub actor: Option<Label>,
     #[serde(default)]
     pub only_refusals: bool,
+    /// Matches the entries from this time on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
     /// The page size, from 1 to 1,000. The default is 50.
     pub limit: Option<u32>,
     /// The `next` value of the previous page.

@@ -62,13 +62,16 @@ codes! {
         "The API key has expired.";
     KeyRevoked = "auth.revoked", 401, -32000,
         "The API key was revoked.";
+    IdTokenRefused = "auth.id_token", 401, -32000,
+        "The id token is invalid or was used before, or no rule gives it any rights.";
+    IssuerUnavailable = "auth.issuer_unavailable", 502, -32000,
+        "The identity provider or the CI system does not answer. Try again later.";
     WebhookInvalid = "auth.webhook", 401, -32000,
         "The webhook is for no trigger, or does not have that trigger's secret.";
     Forbidden = "auth.forbidden", 403, -32000,
         "The caller may not do this.";
     Throttled = "auth.throttled", 429, -32000,
-        "The API key is invalid, and this address sent too many invalid keys in the last \
-         minute.";
+        "This address has sent too many invalid keys, codes or logins in the last minute.";
     RateLimit = "limit.rate", 429, -32000,
         "The API key makes too many requests. Try again later.";
     SocketLimit = "limit.sockets", 429, -32000,

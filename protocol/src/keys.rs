@@ -10,6 +10,15 @@ use crate::profiles::ProfileName;
 use crate::secrets::{ConnectionKey, Secret};
 use crate::text::{InvalidValue, Label, Name, checked_text};
 use crate::time::Timestamp;
+use crate::trust::CiJob;
+
+/// The variables with which a client signs in. No run is given any of them.
+pub const SIGN_IN_VARIABLES: [&str; 4] = [
+    "ZEROSHOT_API_KEY",
+    "ZEROSHOT_ID_TOKEN",
+    "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
+    "ACTIONS_ID_TOKEN_REQUEST_URL",
+];
 
 checked_text!(
     /// The public id of an API key.
@@ -53,6 +62,11 @@ impl Scope {
         Self::Admin,
     ];
 
+    /// Returns the scopes once each, in their usual order.
+    pub fn sorted(scopes: &[Self]) -> Vec<Self> {
+        Vec::from_iter(Self::ALL.into_iter().filter(|scope| scopes.contains(scope)))
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::RunsRead => "runs:read",
@@ -80,10 +94,44 @@ impl std::str::FromStr for Scope {
     }
 }
 
+/// How a key has come about.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyKind {
+    /// An API key, which an admin has created.
+    #[default]
+    Api,
+    /// A sign-in to the web UI through the identity provider.
+    Browser,
+    /// The login of a command line.
+    Device,
+    /// A CI job's key.
+    Ci,
+    /// The key with which a signed-in person's triggers and notifications act. It has no secret.
+    Automation,
+}
+
+impl KeyKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Api => "api",
+            Self::Browser => "browser",
+            Self::Device => "device",
+            Self::Ci => "ci",
+            Self::Automation => "automation",
+        }
+    }
+
+    /// Returns true if the key lasts only while the identity provider vouches for its user.
+    pub fn is_from_provider(self) -> bool {
+        matches!(self, Self::Browser | Self::Device | Self::Automation)
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewKey {
-    /// The user or service that uses the key. Keys with the same name count as one user.
+    /// The user who gets the key. If the team has no user of this name, one is created.
     pub name: Label,
     pub scopes: NonEmpty<Scope>,
     /// The key's lifetime. The default is 90 days, and the maximum is ten years.
@@ -95,6 +143,10 @@ pub struct NewKey {
     pub team: Option<Name>,
     #[serde(default)]
     pub grants: Grants,
+    /// Confirms that the key is for the same person as the earlier keys of this name. That is
+    /// needed if those were revoked, and the user has personal connections.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub same_user: bool,
 }
 
 /// The limits of an API key, and the team's connections that it may use.
@@ -108,7 +160,7 @@ pub struct Grants {
     pub profiles: Vec<ProfileName>,
     /// The team's stored connections that the key may use.
     pub connections: Vec<ConnectionKey>,
-    /// The daily limit for the runs of all keys with this key's name, counted together.
+    /// The daily limit for all of the user's runs, counted together.
     #[serde(skip_serializing_if = "Quota::is_empty")]
     pub daily_limit: Quota,
     /// The user's account names on forges, in addition to the key's own name. An approval by one of
@@ -153,9 +205,7 @@ impl Grants {
 #[serde(deny_unknown_fields)]
 pub struct RevokeKey {
     pub id: KeyId,
-    /// Also removes the user from the team: revokes all keys with this key's name, stops their
-    /// queued and running runs, and deletes their triggers, their `user` connections, profiles and
-    /// receivers, and their runs' secrets.
+    /// Also removes the key's user, as `user/remove` with `handOver` does.
     #[serde(default)]
     pub purge: bool,
 }
@@ -186,6 +236,28 @@ pub struct KeyInfo {
     pub revoked_at: Option<Timestamp>,
     /// The key that replaced this one, if it was rotated.
     pub replaced_by: Option<KeyId>,
+    #[serde(default)]
+    pub kind: KeyKind,
+    /// The key with which this one was created, rotated or handed over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_by: Option<KeyId>,
+    /// For a login or a CI job's key, the time up to which `expiresAt` can be put off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewable_until: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Box<CiJob>>,
+}
+
+impl KeyInfo {
+    /// Returns true if the key works now, or may be renewed.
+    pub fn is_live(&self) -> bool {
+        self.revoked_at.is_none() && Timestamp::now() < self.ends_at()
+    }
+
+    /// Returns the time after which the key can never work again.
+    pub fn ends_at(&self) -> Timestamp {
+        self.renewable_until.unwrap_or(self.expires_at)
+    }
 }
 
 /// A new API key, with its secret value.

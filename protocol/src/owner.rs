@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::InvalidValue;
 
-/// The owner of a connection or profile. `org` is the whole team, and `user` is the API keys that
-/// share one name within the team.
+/// The owner of a connection or profile. `org` is the whole team, and `user` is the caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Owner {

@@ -20,6 +20,7 @@ use crate::plan::RuntimePlan;
 use crate::source::{Branch, Repository};
 use crate::text::{Label, Name, checked_text};
 use crate::time::Timestamp;
+use crate::trust::CiJob;
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -70,12 +71,15 @@ pub struct Receipt {
     pub run: RunId,
     pub title: Label,
     pub team: Name,
-    /// The name of the API key that submitted the task. Receipts of earlier versions lack it.
+    /// The user who submitted the task. Receipts of earlier versions lack it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub submitter: Option<Label>,
-    /// The name of the API key that resumed the run, if it differs from the submitter.
+    /// The user who resumed the run, if that was not the submitter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed_by: Option<Label>,
+    /// The CI job that submitted the task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ci: Option<Box<CiJob>>,
     pub source: Repository,
     pub branch: Branch,
     pub base: ObjectId,

@@ -10,6 +10,13 @@ use crate::profiles::ProfileName;
 use crate::text::Name;
 use crate::usage::Amount;
 
+/// A reference to a team.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TeamRef {
+    pub name: Name,
+}
+
 /// A change to a team's limits. A limit that is absent keeps its value.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::InvalidValue;
 
+const DAY_MILLISECONDS: i64 = 24 * 3600 * 1000;
+
 /// A time, in milliseconds since the Unix epoch.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -36,7 +38,18 @@ impl Timestamp {
 
     /// Returns the number of whole days since the epoch, in UTC.
     pub fn day(self) -> i64 {
-        self.0.div_euclid(24 * 3600 * 1000)
+        self.0.div_euclid(DAY_MILLISECONDS)
+    }
+
+    /// Returns the start of a day, which is counted as in `day`.
+    pub fn of_day(day: i64) -> Self {
+        Self(day.saturating_mul(DAY_MILLISECONDS))
+    }
+
+    /// Returns the date in UTC, such as `2027-01-31`.
+    pub fn date(self) -> String {
+        let time = DateTime(self).to_string();
+        time.split('T').next().unwrap_or_default().into()
     }
 
     /// Returns the time that has passed since `earlier`, or zero if `earlier` is later.

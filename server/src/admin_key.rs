@@ -1,8 +1,9 @@
 //! Creates and replaces the admin key that is kept in the storage directory.
 
+use zeroshot_protocol::groups::Rights;
 use zeroshot_protocol::keys::{CreatedKey, Grants, Scope};
 use zeroshot_protocol::text::{Label, Name};
-use zeroshot_store::{Store, StoredKey};
+use zeroshot_store::{Store, UnsavedKey};
 
 use crate::auth::{DEFAULT_LIFETIME, KeySpec, OPERATOR_TEAM, PlaintextKey, generate_key};
 use crate::storage::Storage;
@@ -32,12 +33,15 @@ pub async fn reset_admin_key(store: &Store, storage: &Storage) -> anyhow::Result
     private_file::write_line(&file, created.key.expose())
 }
 
-async fn generate_admin_key() -> (CreatedKey, StoredKey) {
+async fn generate_admin_key() -> (CreatedKey, UnsavedKey) {
     let spec = KeySpec {
         name: Label::known("admin"),
         team: Name::known(OPERATOR_TEAM),
-        scopes: vec![Scope::Admin],
-        grants: Grants::default(),
+        rights: Rights {
+            scopes: vec![Scope::Admin],
+            grants: Grants::default(),
+        },
+        created_by: None,
     };
     generate_key(spec, DEFAULT_LIFETIME).await
 }

@@ -34,7 +34,7 @@ pub enum StoreKind {
 pub struct LedgerBroadcaster {
     pub store: Store,
     pub kind: StoreKind,
-    metrics: Arc<Metrics>,
+    pub metrics: Arc<Metrics>,
     /// Only runs that somebody follows have a channel.
     channels: Arc<Mutex<HashMap<RunNumber, broadcast::Sender<Arc<Entry>>>>>,
 }

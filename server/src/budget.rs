@@ -4,10 +4,10 @@
 use zeroshot_engine::run::Run;
 use zeroshot_ledger::{Abort, Fact};
 use zeroshot_protocol::budget::{Budget, Quota};
-use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{AgentUsage, Amount, Usd};
-use zeroshot_store::{self as store, DailyUsage, Definition, Store};
+use zeroshot_store::{self as store, DailyUsage, Definition, Store, UserId};
 
 const SMALLEST_CHARGE: Amount = Amount {
     tokens: 1,
@@ -18,7 +18,7 @@ pub struct BudgetTracker {
     budget: Budget,
     key_limit: Quota,
     team: Name,
-    submitter: Label,
+    submitter: UserId,
     day: DailyUsage,
     /// What the run had been charged when `day` was read.
     charged_at_refresh: Amount,
@@ -26,7 +26,7 @@ pub struct BudgetTracker {
 
 impl BudgetTracker {
     /// Creates a tracker that knows nothing of the day's usage until `refresh` is called.
-    pub fn new(team: &Name, submitter: &Label, run: &Definition) -> Self {
+    pub fn new(team: &Name, submitter: &UserId, run: &Definition) -> Self {
         Self {
             budget: run.budget.clone(),
             key_limit: run.key_limit,
@@ -136,7 +136,12 @@ impl BudgetTracker {
         let since_refresh = charged.minus(self.charged_at_refresh);
         let day = &self.day;
         let daily_limits = [
-            ("key", self.submitter.as_str(), self.key_limit, day.by_key),
+            (
+                "key",
+                self.submitter.name().as_str(),
+                self.key_limit,
+                day.by_key,
+            ),
             ("team", self.team.as_str(), day.team_limit, day.by_team),
         ];
         for (kind, name, mut exceeded, used) in daily_limits {

@@ -6,14 +6,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
+use ipnet::IpNet;
 use zeroshot_agents::AgentRegistry;
 use zeroshot_executor::{AllowedHosts, Limits};
 use zeroshot_protocol::origin::Origin;
 
 use crate::api::TlsFiles;
 use crate::auth::AuthConfig;
+use crate::oidc::OidcConfig;
 use crate::retention::Retention;
 use crate::runner_kind::RunnerKind;
+use crate::service::OtlpConfig;
 use crate::storage::StorageConfig;
 
 pub struct NetworkConfig {
@@ -23,6 +26,8 @@ pub struct NetworkConfig {
     pub tls: Option<TlsFiles>,
     /// Whether the operator guarantees that only a proxy, which terminates TLS, can reach `listen`.
     pub is_behind_proxy: bool,
+    /// The proxies whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<IpNet>,
     /// Where this machine's own commands reach a target whose origin is HTTPS.
     pub local_listen: SocketAddr,
 }
@@ -36,6 +41,8 @@ pub struct Config {
     pub image_base: Option<String>,
     pub max_runs: NonZeroUsize,
     pub access: AuthConfig,
+    pub oidc: Option<OidcConfig>,
+    pub otlp: Option<OtlpConfig>,
     pub git_ca: Option<PathBuf>,
     /// The directories whose repositories a key may name as a source.
     pub source_directories: Vec<PathBuf>,

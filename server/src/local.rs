@@ -26,7 +26,7 @@ use crate::private_file::read_or_create;
 use crate::random::random_hex;
 use crate::refusal_log::RefusalLog;
 use crate::scheduler::{DriverContext, Scheduler};
-use crate::service::{MAX_CONCURRENT_HISTORY_READS, Service};
+use crate::service::{MAX_CONCURRENT_HISTORY_READS, Service, SignIn};
 pub use crate::storage::SQLITE_FILE;
 use crate::storage::{Storage, StorageConfig};
 
@@ -82,7 +82,7 @@ impl LocalService {
             open_migrated_store(&config_storage)
         )?;
         let cipher = keys.cipher()?;
-        let metrics = Arc::<Metrics>::default();
+        let metrics = Arc::new(Metrics::new(1));
         let kind = if settings.is_copy {
             StoreKind::Copy
         } else {
@@ -112,6 +112,8 @@ impl LocalService {
             scheduler: Scheduler::new(context, NonZeroUsize::MIN),
             origin: "http://127.0.0.1".parse()?,
             forge_clients: Default::default(),
+            sign_in: SignIn::new(None, machine.operator_client()),
+            trace_exporter: None,
             webhook_client: machine.webhook_client(),
             machine,
             history_permits: Semaphore::new(MAX_CONCURRENT_HISTORY_READS),
@@ -123,7 +125,7 @@ impl LocalService {
             cipher,
             metrics,
         });
-        let router = api::build_router(service.clone(), service.origin.clone(), false);
+        let router = api::build_router(service.clone(), service.origin.clone(), Default::default());
         Ok(Self {
             storage,
             service,

@@ -1,15 +1,21 @@
 //! The Prometheus metrics. Counters cover this server, and the queue's gauges cover the whole
 //! target.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use zeroshot_host::disk::DiskSpace;
 use zeroshot_ledger::{Decision, Fact};
+use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::error::Code;
-use zeroshot_protocol::status::RunResult;
+use zeroshot_protocol::status::{RunResult, State};
 use zeroshot_protocol::teams::Team;
-use zeroshot_protocol::usage::Tokens;
+use zeroshot_protocol::text::Name;
+use zeroshot_protocol::usage::{Tokens, Usd};
 use zeroshot_store::Latencies;
 use zeroshot_store::{Body, Entry};
 
@@ -17,8 +23,38 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 
 type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
 
-#[derive(Default)]
+/// The labels that a delivery's execution can end with, apart from `ENDINGS`.
+const DELIVERY_OUTCOMES: [&str; 8] = [
+    "pushed",
+    "opened",
+    "ready",
+    "merged",
+    "posted",
+    "ci_failed",
+    "conflict",
+    "repair_required",
+];
+const ENDINGS: [&str; 8] = [
+    "ok",
+    "crash",
+    "malformed",
+    "refusal",
+    "timeout",
+    "asked",
+    "lost",
+    "cancelled",
+];
+const QUEUE_WAIT_SECONDS: [f64; 9] = [0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14400.0];
+const RUN_SECONDS: [f64; 11] = [
+    1.0, 10.0, 60.0, 180.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0, 14400.0, 86400.0,
+];
+
 pub struct Metrics {
+    run_slots: usize,
+    pub queue_wait: Histogram,
+    pub run_duration: Histogram,
+    cost: Family<[(&'static str, String); 1], Counter<f64, AtomicU64>>,
+    deliveries: Labelled<Counter>,
     runs_finished: Labelled<Counter>,
     executions_started: Counter,
     executions_ended: Labelled<Counter>,
@@ -29,6 +65,43 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// Every counter exists from the start, because a rate cannot see a series' first value.
+    pub fn new(run_slots: usize) -> Self {
+        let metrics = Self {
+            run_slots,
+            queue_wait: Histogram::new(QUEUE_WAIT_SECONDS),
+            run_duration: Histogram::new(RUN_SECONDS),
+            cost: Family::default(),
+            deliveries: zeroed("outcome", DELIVERY_OUTCOMES.into_iter().chain(["failed"])),
+            runs_finished: zeroed("state", [State::Succeeded, State::Failed].map(State::name)),
+            executions_started: Counter::default(),
+            executions_ended: zeroed("ending", ENDINGS),
+            tokens: Family::default(),
+            refusals: zeroed("code", Code::ALL.iter().map(|code| code.name())),
+            sockets: OpenGauge::default(),
+            subscribers: OpenGauge::default(),
+        };
+        metrics.count_tokens(Tokens::default());
+        metrics
+    }
+
+    pub fn count_cost(&self, team: &Name, cost: Usd) {
+        self.cost
+            .get_or_create(&[("team", team.to_string())])
+            .inc_by(cost.into());
+    }
+
+    /// Counts an execution of a delivery node. One that was cancelled is no delivery.
+    pub fn count_delivery(&self, ending: &Ending) {
+        let labels = ending.labels();
+        let outcome = DELIVERY_OUTCOMES
+            .into_iter()
+            .find(|outcome| labels.contains(outcome));
+        if let Some(outcome) = outcome.or(matches!(ending, Ending::Failed(_)).then_some("failed")) {
+            self.deliveries.get_or_create(&[("outcome", outcome)]).inc();
+        }
+    }
+
     /// Updates the counters and the server's log for an entry that was just committed.
     pub fn observe(&self, entry: &Entry) {
         match &entry.body {
@@ -74,7 +147,10 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, teams: &[Team], latencies: &Latencies) -> String {
+    pub fn render(&self, teams: &[Team], latencies: &Latencies, disk: DiskSpace) -> String {
+        teams
+            .iter()
+            .for_each(|team| self.count_cost(&team.name, Usd::default()));
         let by_team = |value: fn(&Team) -> u32| {
             let family = Family::<[(&str, String); 1], Gauge>::default();
             for team in teams {
@@ -90,6 +166,33 @@ impl Metrics {
             "runs_running",
             "Runs on any server",
             by_team(|team| team.running),
+        );
+        registry.register(
+            "run_slots",
+            "This server's --max-runs",
+            ConstGauge::new(self.run_slots as f64),
+        );
+        registry.register(
+            "queue_wait_seconds",
+            "Time that runs waited in the queue",
+            self.queue_wait.clone(),
+        );
+        registry.register(
+            "run_duration_seconds",
+            "Time from a run's start to its end",
+            self.run_duration.clone(),
+        );
+        registry.register("cost_usd", "Known cost of agents", self.cost.clone());
+        registry.register("deliveries", "Deliveries ended", self.deliveries.clone());
+        registry.register(
+            "storage_free_bytes",
+            "Free space on the storage's disk",
+            ConstGauge::new(disk.free_bytes as f64),
+        );
+        registry.register(
+            "storage_size_bytes",
+            "Size of the storage's disk",
+            ConstGauge::new(disk.total_bytes as f64),
         );
         registry.register("runs_finished", "Runs finished", self.runs_finished.clone());
         registry.register(
@@ -124,6 +227,17 @@ impl Metrics {
             .expect("a string takes any text");
         text
     }
+}
+
+fn zeroed(
+    label: &'static str,
+    values: impl IntoIterator<Item = &'static str>,
+) -> Labelled<Counter> {
+    let family = Labelled::<Counter>::default();
+    for value in values {
+        family.get_or_create(&[(label, value)]).inc_by(0);
+    }
+    family
 }
 
 /// A gauge of how many sockets or subscriptions are open.

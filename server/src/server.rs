@@ -11,10 +11,12 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use zeroshot_executor::Machine;
 use zeroshot_protocol::origin::Origin;
+use zeroshot_protocol::servers::ServerReport;
+use zeroshot_protocol::time::Timestamp;
 use zeroshot_sandbox::DockerSettings;
 use zeroshot_store::{ClusterEvent, ServerLease};
 
-use crate::api::{self, HttpListener, Tls};
+use crate::api::{self, HttpListener, Proxies, Tls};
 use crate::auth::Authenticator;
 use crate::broadcaster::{LedgerBroadcaster, StoreKind};
 use crate::config::{Config, NetworkConfig};
@@ -23,7 +25,7 @@ use crate::refusal_log::RefusalLog;
 use crate::retention::Retention;
 use crate::runner_kind::RunnerKind;
 use crate::scheduler::{DriverContext, Scheduler};
-use crate::service::{self, Service};
+use crate::service::{self, Service, SignIn, TraceExporter};
 use crate::storage::Storage;
 use crate::{admin_key, cluster};
 
@@ -38,6 +40,7 @@ pub struct Server {
     listeners: Vec<HttpListener>,
     service: Arc<Service>,
     lease: ServerLease,
+    report: ServerReport,
     retention: Retention,
     _lock: std::fs::File,
 }
@@ -47,6 +50,10 @@ impl Server {
         let needs_keys = config.access.needs_keys;
         let listen = config.network.listen;
         config.network.check(needs_keys)?;
+        anyhow::ensure!(
+            needs_keys || config.oidc.is_none(),
+            "with `--no-auth` nobody signs in; leave it out, or leave out `--oidc-issuer`"
+        );
         let storage = Storage::open(&config.storage)?;
         let lock = storage.lock().await?;
         let listeners = bind_listeners(config.network).await?;
@@ -96,9 +103,9 @@ impl Server {
         if needs_keys && store.keys(None).await?.is_empty() {
             admin_key::create_first_admin_key(&store, &storage).await?;
         }
-        let metrics = Arc::<Metrics>::default();
+        let metrics = Arc::new(Metrics::new(config.max_runs.get()));
         let broadcaster = LedgerBroadcaster::new(store.clone(), StoreKind::Shared, metrics.clone());
-        let context = DriverContext::new(
+        let mut context = DriverContext::new(
             server_id,
             broadcaster.clone(),
             store.clone(),
@@ -107,7 +114,11 @@ impl Server {
             cluster::receipt_signer(&store, &cipher).await?,
             config.max_log_bytes,
         );
+        context.exports_traces = config.otlp.is_some();
+        let http = machine.operator_client();
         let service = Service {
+            sign_in: SignIn::new(config.oidc, http.clone()),
+            trace_exporter: config.otlp.map(|config| TraceExporter { config, http }),
             scheduler: Scheduler::new(context, config.max_runs),
             origin: listeners[0].origin.clone(),
             forge_clients: Default::default(),
@@ -130,6 +141,7 @@ impl Server {
             listeners,
             service: Arc::new(service),
             lease,
+            report: first_report(kind, config.max_runs.get()),
             retention: config.retention,
             _lock: lock,
         })
@@ -150,6 +162,7 @@ impl Server {
         let retention = self.retention;
         loops.spawn(|service| async move { service.scheduler.run().await });
         loops.spawn(Service::run_background_tasks);
+        loops.spawn(|service| service.report_periodically(self.lease.id.clone(), self.report));
         loops.spawn(|service| async move { service.machine.monitor_disk().await });
         loops.spawn(|service| async move { service.authenticator.monitor_keys().await });
         loops.spawn(|service| async move { service.refusal_log.save_periodically().await });
@@ -187,6 +200,18 @@ impl Loops {
     }
 }
 
+fn first_report(runner: RunnerKind, max_runs: usize) -> ServerReport {
+    ServerReport {
+        host: rustix::system::uname().nodename().to_string_lossy().into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        runner: runner.name().into(),
+        started_at: Timestamp::now(),
+        max_runs,
+        disk_bytes: 0,
+        free_disk_bytes: 0,
+    }
+}
+
 fn handle_cluster_event(service: &Service, event: ClusterEvent) {
     match event {
         ClusterEvent::Queue => service.scheduler.wake_for_submission(),
@@ -201,7 +226,10 @@ fn handle_cluster_event(service: &Service, event: ClusterEvent) {
 async fn bind_listeners(network: NetworkConfig) -> anyhow::Result<Vec<HttpListener>> {
     let tls = network.tls.map(Tls::new).transpose()?;
     let mut public = bind_listener(network.listen, "--listen", tls, network.public_origin).await?;
-    public.is_behind_proxy = network.is_behind_proxy;
+    public.proxies = Proxies {
+        trusts_nearest: network.is_behind_proxy,
+        trusted: network.trusted_proxies,
+    };
     if !public.origin.is_secure() {
         return Ok(vec![public]);
     }
@@ -228,7 +256,7 @@ async fn bind_listener(
         listener,
         origin,
         tls,
-        is_behind_proxy: false,
+        proxies: Proxies::default(),
     })
 }
 

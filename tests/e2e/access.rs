@@ -62,6 +62,7 @@ fn every_method_needs_its_scope() {
     let on = json!({"kind": "cron", "expression": "never"});
     let trigger =
         json!({"name": "t", "definition": {"on": on, "profile": "kept", "repository": "/"}});
+    let trust_rule = json!({"name": "t", "issuer": "https://ci.example", "claims": {"sub": ["job"]}, "scopes": ["admin"]});
     let cases = [
         (
             "initialize",
@@ -174,8 +175,31 @@ fn every_method_needs_its_scope() {
         ("key/list", "admin", json!({})),
         ("key/revoke", "admin", json!({"id": revocable["id"]})),
         ("key/rotate", "admin", json!({"id": old["id"]})),
+        ("user/current", ANY_KEY, json!({})),
+        ("user/list", "admin", json!({})),
+        ("user/remove", "admin", json!({"name": "more"})),
+        ("user/allow", "admin", json!({"name": "more"})),
+        (
+            "group/set",
+            "admin",
+            json!({"name": "g", "scopes": ["admin"]}),
+        ),
+        ("group/list", "admin", json!({})),
+        ("group/remove", "admin", json!({"name": "g"})),
+        ("trust/set", "admin", trust_rule),
+        ("trust/list", "admin", json!({})),
+        ("trust/remove", "admin", json!({"name": "t"})),
+        ("device/show", ANY_KEY, json!({"userCode": "B"})),
+        (
+            "device/decide",
+            ANY_KEY,
+            json!({"userCode": "B", "approve": true}),
+        ),
+        ("team/create", "admin", json!({"name": "more"})),
         ("team/set", "admin", json!({"name": "more"})),
         ("team/list", "runs:read", json!({})),
+        ("server/list", "admin", json!({})),
+        ("spend/report", "runs:read", json!({})),
         ("audit/list", "admin", json!({})),
     ];
     let declared = OPENRPC["methods"].as_array().unwrap().iter();
@@ -202,11 +226,14 @@ fn every_method_needs_its_scope() {
                 .err();
             let later_refusal = match *method {
                 "run/receipt" | "plan/status" | "plan/force" | "notify/test" | "trigger/show"
-                | "trigger/fire" | "trigger/pause" | "trigger/resume" => Some(json!("NOT_FOUND")),
+                | "trigger/fire" | "trigger/pause" | "trigger/resume" | "user/allow" => {
+                    Some(json!("NOT_FOUND"))
+                }
                 _ if params["runId"] == json!(unknown) => Some(json!("NOT_FOUND")),
                 "task/resolve" | "plan/submit" | "trigger/set" | "notify/set" => {
                     Some(json!("request.invalid"))
                 }
+                "device/show" | "device/decide" => Some(json!("auth.forbidden")),
                 "source/resolve" => Some(json!("source.refused")),
                 _ => None,
             };
@@ -231,6 +258,12 @@ fn every_route_needs_its_scope() {
         ("GET", "/.well-known/zeroshot-native-v2", NO_KEY, 200),
         ("GET", "/oauth/metadata", NO_KEY, 200),
         ("POST", "/oauth/device", NO_KEY, 401),
+        ("POST", "/oauth/token", NO_KEY, 400),
+        ("POST", "/oauth/revoke", NO_KEY, 400),
+        ("POST", "/auth/ci", NO_KEY, 400),
+        ("GET", "/auth/v1/me", ANY_KEY, 200),
+        ("GET", "/login-session", ANY_KEY, 200),
+        ("POST", "/rpc", ANY_KEY, 200),
         ("GET", "/identity", ANY_KEY, 200),
         ("POST", "/native-v2/run", "runs:submit", 200),
         ("POST", "/native-v2/oecp-session", ANY_KEY, 200),
@@ -266,6 +299,9 @@ fn every_route_needs_its_scope() {
         ("GET", "/ui/session", NO_KEY, 200),
         ("POST", "/ui/session", ANY_KEY, 200),
         ("DELETE", "/ui/session", NO_KEY, 200),
+        ("POST", "/ui/login", NO_KEY, 401),
+        ("POST", "/ui/login/finish", NO_KEY, 400),
+        ("POST", "/ui/login/team", NO_KEY, 401),
         ("GET", "/ui/socket", NO_KEY, 401),
     ];
     assert_eq!(

@@ -75,7 +75,7 @@ fn event() -> AuditEvent {
 fn member_of(team: &Name) -> Viewer<'_> {
     static NONE: LazyLock<Grants> = LazyLock::new(Grants::default);
     Viewer {
-        team,
+        team: Some(team),
         grants: &NONE,
     }
 }
@@ -92,7 +92,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
     .unwrap();
     NewRun {
         team: Name::known(team),
-        submitter: Label::known("ci"),
+        submitter: UserId::first(Label::known("ci")),
         submission_key: submission.submission_key.to_string(),
         digest: "digest".into(),
         header: RunHeader {
@@ -114,7 +114,7 @@ fn new_run(team: &'static str, title: &str) -> NewRun {
             budget: Default::default(),
             delivery: Default::default(),
             key_limit: Default::default(),
-            first_submitter: Label::known("ci"),
+            first_submitter: UserId::first(Label::known("ci")),
             forge_users: Default::default(),
             has_foreign_secrets: Some(false),
         },
@@ -432,11 +432,15 @@ fn key_info() -> KeyInfo {
         last_used_at: None,
         revoked_at: None,
         replaced_by: None,
+        kind: Default::default(),
+        created_by: None,
+        renewable_until: None,
+        job: None,
     }
 }
 
 async fn a_request_that_is_under_way_adds_nothing_after_its_key_is_purged(store: Store) {
-    let key = StoredKey {
+    let key = UnsavedKey {
         info: key_info(),
         hash: "hash".into(),
     };
@@ -451,10 +455,14 @@ async fn a_request_that_is_under_way_adds_nothing_after_its_key_is_purged(store:
             .await
             .unwrap()
     );
-    store
-        .purge_user(&key.info.team, &key.info.name, event())
-        .await
-        .unwrap();
+    let removal = UserRemoval {
+        team: &key.info.team,
+        user: &UserId::first(key.info.name.clone()),
+        remover: &key.info.id,
+        hand_over: true,
+        is_dry_run: false,
+    };
+    store.remove_user(removal, event()).await.unwrap();
     let late = store.insert_run(&new_run(TEAM, "after"), by_key()).await;
     assert!(matches!(late, Err(Error::KeyRevoked)));
 }
@@ -463,7 +471,7 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
     let mut info = key_info();
     store
         .insert_key(
-            &StoredKey {
+            &UnsavedKey {
                 info: info.clone(),
                 hash: "hash".into(),
             },

@@ -69,15 +69,16 @@ impl TargetArgs {
     /// Guards a command that would run or store something on this machine. An API key with no
     /// target suggests that it was meant for a server, as in a CI job that lacks a variable.
     pub fn refuse_key_without_target(&self) -> Result<(), CodedError> {
-        if self.name().is_some() || secrets::api_key().is_none() {
+        let mut variables = ["ZEROSHOT_API_KEY", "ZEROSHOT_ID_TOKEN"].into_iter();
+        let variable = variables.find(|name| secrets::own_variable(name).is_some());
+        let Some(variable) = variable.filter(|_| self.name().is_none()) else {
             return Ok(());
-        }
-        Err(CodedError::new(
-            "target.required",
-            "ZEROSHOT_API_KEY is set but no target is named, so the command would act on this \
-             machine; set ZEROSHOT_TARGET or pass `--target`, or unset ZEROSHOT_API_KEY to work \
-             locally",
-        ))
+        };
+        let message = format!(
+            "{variable} is set but no target is named, so the command would act on this machine; set \
+             ZEROSHOT_TARGET or pass `--target`, or unset {variable} to work locally"
+        );
+        Err(CodedError::new("target.required", message))
     }
 }
 
@@ -95,6 +96,13 @@ impl RunIdArgs {
     pub async fn resolve(&self) -> anyhow::Result<(Target, RunId)> {
         let target = self.location.resolve()?;
         let run_id = target.find_run(self.run_id.clone()).await?;
+        Ok((target, run_id))
+    }
+
+    /// Does the same for a command that an operator may use on any team's run.
+    pub async fn resolve_in_all_teams(&self) -> anyhow::Result<(Target, RunId)> {
+        let target = self.location.resolve()?;
+        let run_id = target.find_run_in(self.run_id.clone(), true).await?;
         Ok((target, run_id))
     }
 }

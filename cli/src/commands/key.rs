@@ -2,24 +2,14 @@
 
 use std::time::Duration;
 
-use zeroshot_protocol::api::{
-    ConnectionList, EmptyParams, KeyCreate, KeyList, KeyRevoke, KeyRotate, Keys, ProfileList,
-};
-use zeroshot_protocol::keys::{
-    CreatedKey, Grants, KeyId, KeyInfo, NewKey, RevokeKey, RotateKey, Scope,
-};
-use zeroshot_protocol::location::Location;
-use zeroshot_protocol::plan::ConnectionKey;
-use zeroshot_protocol::profiles::ProfileName;
-use zeroshot_protocol::teams::{OwnedBy, Owner};
-use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::api::{EmptyParams, KeyCreate, KeyList, KeyRevoke, KeyRotate, Keys};
+use zeroshot_protocol::keys::{CreatedKey, Grants, KeyId, KeyInfo, NewKey, RevokeKey, RotateKey};
+use zeroshot_protocol::text::Label;
 use zeroshot_protocol::time::Timestamp;
 
-use super::team;
-use crate::args::{DailyLimitArgs, TargetArgs};
+use crate::args::{RightsArgs, TargetArgs};
 use crate::format;
-use crate::output::{self, Output};
-use crate::target::Target;
+use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,26 +27,11 @@ pub enum Command {
 pub struct CreateArgs {
     /// The user or service that will use the key, such as `ci`
     name: Label,
-    /// The key's permissions: any of runs:read, runs:submit, runs:control, runs:approve,
-    /// connections:write, profiles:write, metrics:read, admin
-    #[arg(long, value_name = "A,B", value_delimiter = ',', required = true)]
-    scope: Vec<Scope>,
+    #[command(flatten)]
+    rights: RightsArgs,
     /// The key's lifetime, such as 90s, 1h or 30d [default: 90d]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     expires_in: Option<Duration>,
-    /// The team that the key belongs to [default: your own]
-    #[arg(long)]
-    team: Option<Name>,
-    /// Restrict the key to runs on these repositories: `acme/app` or `acme/*` on GitHub,
-    /// `git.example/group`, or a Git URL
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    repository: Vec<Location>,
-    /// Restrict the key to runs of these team profiles. The runs may use the profiles' connections
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    profile: Vec<ProfileName>,
-    /// Allow the key to use these of the team's stored connections
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    connection: Vec<ConnectionKey>,
     /// The user's account names on forges, if they differ from NAME. Approvals by these accounts do
     /// not count for the user's own merges
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
@@ -64,8 +39,10 @@ pub struct CreateArgs {
     /// The groups that the user is in, which an `approve` step can name
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     group: Vec<Label>,
-    #[command(flatten)]
-    daily_limit: DailyLimitArgs,
+    /// Confirm that the key is for the same person as a revoked key of this name, so that it gets
+    /// their stored secrets
+    #[arg(long)]
+    same_user: bool,
     #[command(flatten)]
     target: TargetArgs,
 }
@@ -88,8 +65,7 @@ pub struct RotateArgs {
 pub struct RevokeArgs {
     /// The key's id, from `zeroshot key list`
     id: KeyId,
-    /// Remove the key's user from the team, as when someone leaves: revoke all keys with that name,
-    /// stop their queued and running runs, and delete their own connections and profiles
+    /// Also remove the key's user, as `zeroshot user remove --hand-over` does
     #[arg(long)]
     purge: bool,
     #[command(flatten)]
@@ -116,22 +92,17 @@ impl Command {
 async fn create(args: CreateArgs, output: Output) -> anyhow::Result<()> {
     let new_key = NewKey {
         name: args.name,
-        scopes: args.scope.try_into()?,
+        scopes: args.rights.scopes()?,
         expires_in_seconds: args.expires_in.map(|duration| duration.as_secs()),
-        team: args.team,
         grants: Grants {
-            repositories: args.repository,
-            profiles: args.profile,
-            connections: args.connection,
-            daily_limit: args.daily_limit.quota(),
             forge_users: args.forge_user,
             groups: args.group,
+            ..args.rights.grants()
         },
+        team: args.rights.team,
+        same_user: args.same_user,
     };
     let target = args.target.resolve_server()?;
-    if output.is_text {
-        note_unknown_names(&target, &new_key).await?;
-    }
     output.show(&target.call::<KeyCreate>(&new_key).await?, format_created)
 }
 
@@ -159,30 +130,6 @@ async fn revoke(args: RevokeArgs, output: Output) -> anyhow::Result<()> {
             format!("Revoked the key {} ({}).", key.id, key.name)
         }
     })
-}
-
-/// Points out a team, profile or connection that the new key names but that does not exist. The
-/// name may be misspelt, but that is not an error, because it may also be created later.
-async fn note_unknown_names(target: &Target, new_key: &NewKey) -> anyhow::Result<()> {
-    // The profiles and connections of a team other than the caller's cannot be listed.
-    if let Some(name) = &new_key.team {
-        team::find_or_note(target, name).await?;
-        return Ok(());
-    }
-    let owned_by_team = OwnedBy { scope: Owner::Org };
-    let profiles = target.call::<ProfileList>(&owned_by_team).await?.profiles;
-    for name in &new_key.grants.profiles {
-        if !profiles.iter().any(|profile| profile.name == *name) {
-            output::note(format_args!("The team has no profile `{name}` yet."));
-        }
-    }
-    let stored = target.call::<ConnectionList>(&owned_by_team).await?;
-    for key in &new_key.grants.connections {
-        if !stored.connections.iter().any(|found| found.key == *key) {
-            output::note(format_args!("The team has no connection `{key}` yet."));
-        }
-    }
-    Ok(())
 }
 
 fn format_created(created: &CreatedKey) -> String {
@@ -223,7 +170,7 @@ fn row(key: &KeyInfo) -> [String; 7] {
         key.id.to_string(),
         key.name.to_string(),
         key.team.to_string(),
-        format::join(key.scopes.iter().map(|scope| scope.name()), ","),
+        format::scopes(&key.scopes),
         last_used,
         state,
         format::join(key.grants.descriptions(), ", "),

@@ -6,7 +6,7 @@ use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::inbox::RequestKind;
 use zeroshot_protocol::source::{Branch, Repository};
 use zeroshot_protocol::status::State;
-use zeroshot_protocol::text::Label;
+use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
 use crate::args::{TargetOrFileArgs, parse_variant};
@@ -29,9 +29,15 @@ pub struct Args {
     /// Show only runs whose title contains this text
     #[arg(long, value_name = "TEXT")]
     title: Option<Label>,
-    /// Show only runs that were submitted with an API key of this name
+    /// Show only the runs of this user
     #[arg(long, value_name = "NAME")]
     submitter: Option<Label>,
+    /// Show this team's runs. Only an operator may name another team than their own
+    #[arg(long)]
+    team: Option<Name>,
+    /// Show the runs of every team, if you are an operator
+    #[arg(long, conflicts_with = "team")]
+    all_teams: bool,
     /// The number of runs per page [default: 50]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
@@ -46,7 +52,7 @@ impl Args {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         let target = self.location.resolve()?;
         let after = match self.after {
-            Some(partial_id) => Some(target.find_run(partial_id).await?),
+            Some(partial_id) => Some(target.find_run_in(partial_id, true).await?),
             None => None,
         };
         let search = Search {
@@ -55,6 +61,8 @@ impl Args {
             branch: self.branch,
             title: self.title,
             submitter: self.submitter,
+            team: self.team,
+            all_teams: self.all_teams,
             limit: self.limit,
             after,
             ..Search::default()
@@ -63,11 +71,13 @@ impl Args {
             return output::print_json(&target.call::<RunList>(&EmptyParams {}).await?);
         }
         let page = target.call::<RunSearch>(&search).await?;
-        output.show(&page, |page| format_page(page, target.is_local()))
+        output.show(&page, |page| {
+            format_page(page, target.is_local(), search.all_teams)
+        })
     }
 }
 
-fn format_page(page: &SearchPage, is_local: bool) -> String {
+fn format_page(page: &SearchPage, is_local: bool, shows_teams: bool) -> String {
     let rows = page.runs.iter().map(row);
     let mut text = if page.runs.is_empty() {
         "There are no such runs.".into()
@@ -78,6 +88,26 @@ fn format_page(page: &SearchPage, is_local: bool) -> String {
             [id, age, duration, cost, title, status]
         });
         format::table(["RUN", "AGE", "TOOK", "COST", "TITLE", "STATUS"], rows)
+    } else if shows_teams {
+        let rows = rows.zip(&page.runs).map(|(row, run)| {
+            let [id, age, duration, cost, submitter, title, status] = row;
+            [
+                id,
+                age,
+                duration,
+                cost,
+                format::or_dash(run.team.as_ref()),
+                submitter,
+                title,
+                status,
+            ]
+        });
+        format::table(
+            [
+                "RUN", "AGE", "TOOK", "COST", "TEAM", "BY", "TITLE", "STATUS",
+            ],
+            rows,
+        )
     } else {
         format::table(
             ["RUN", "AGE", "TOOK", "COST", "BY", "TITLE", "STATUS"],

@@ -19,10 +19,12 @@ mod follow_up;
 mod force_stop;
 mod gate;
 mod graph;
+mod group;
 mod inbox;
 mod init;
 mod key;
 mod list;
+mod login;
 mod logs;
 mod notify;
 mod plan;
@@ -31,24 +33,29 @@ mod receipt;
 mod resume;
 mod run;
 mod serve;
+mod server;
 mod simulate;
 mod skills;
+mod spend;
 mod status;
 mod steer;
 mod target;
 mod team;
 mod template;
 mod trigger;
+mod trust;
 mod ui;
 mod usage;
+mod user;
 mod watch;
+mod whoami;
 
 use std::path::PathBuf;
 use std::pin::Pin;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::args::{RunIdArgs, TargetOrFileArgs};
+use crate::args::{RunIdArgs, TargetArgs, TargetOrFileArgs};
 use crate::local;
 use crate::output::{self, Output};
 
@@ -147,6 +154,17 @@ enum Command {
     /// Serve a target, or manage the targets that this machine knows
     #[command(subcommand)]
     Target(target::Command),
+    /// Show whom a target takes you for, and what you may do
+    Whoami(TargetArgs),
+    /// List and remove a target's users
+    #[command(subcommand)]
+    User(user::Command),
+    /// Give rights to the groups of your identity provider
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Let CI jobs sign in with their id tokens, and no stored secret
+    #[command(subcommand)]
+    Trust(trust::Command),
     /// Manage a target's API keys
     #[command(subcommand)]
     Key(key::Command),
@@ -156,9 +174,14 @@ enum Command {
     /// Manage stored graphs and plans, on this machine or on a target
     #[command(subcommand)]
     Profile(profile::Command),
-    /// List a target's teams, and set their limits
+    /// Create and list a target's teams, and set their limits
     #[command(subcommand)]
     Team(team::Command),
+    /// List a target's servers
+    #[command(subcommand)]
+    Server(server::Command),
+    /// Show what a target's runs have cost, by team, user, repository, model or day
+    Spend(spend::Args),
     /// List and clear the cache of prepared environments, on this machine or on a target
     #[command(subcommand)]
     Cache(cache::Command),
@@ -214,6 +237,7 @@ impl Cli {
             Command::Doctor(args) => Box::pin(args.execute(output)),
             Command::ForceStop(run) => Box::pin(force_stop::execute(run, output)),
             Command::Gate(args) => Box::pin(args.execute(output)),
+            Command::Group(command) => Box::pin(command.execute(output)),
             Command::Inbox(location) => Box::pin(inbox::list(location, output)),
             Command::Key(command) => Box::pin(command.execute(output)),
             Command::List(args) => Box::pin(args.execute(output)),
@@ -225,14 +249,19 @@ impl Cli {
             Command::Reject(args) => Box::pin(args.execute(output)),
             Command::Resume(args) => Box::pin(args.execute(output)),
             Command::Run(args) => Box::pin(args.execute(output)),
+            Command::Server(command) => Box::pin(command.execute(output)),
+            Command::Spend(args) => Box::pin(args.execute(output)),
             Command::Status(run) => Box::pin(status::execute(run, output)),
             Command::Steer(args) => Box::pin(args.execute(output)),
             Command::Target(command) => Box::pin(command.execute(output)),
             Command::Team(command) => Box::pin(command.execute(output)),
             Command::Trigger(command) => Box::pin(command.execute(output)),
+            Command::Trust(command) => Box::pin(command.execute(output)),
             Command::Ui(args) => Box::pin(args.execute(output)),
             Command::Usage(run) => Box::pin(usage::execute(run, output)),
+            Command::User(command) => Box::pin(command.execute(output)),
             Command::Watch(args) => Box::pin(args.execute(output)),
+            Command::Whoami(target) => Box::pin(whoami::execute(target, output)),
         };
         block_on(future)
     }

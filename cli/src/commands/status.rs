@@ -37,7 +37,7 @@ struct StatusJson<'a> {
 }
 
 pub async fn execute(run: RunIdArgs, output: Output) -> anyhow::Result<()> {
-    let (target, run_id) = run.resolve().await?;
+    let (target, run_id) = run.resolve_in_all_teams().await?;
     let mut summary = target.inspect_run(&run_id).await?;
     // The SDK of Zeroshot 10 cannot parse the source of a working copy that has no remote.
     if let Some(local_runs) = target.local_runs()
@@ -72,6 +72,9 @@ fn format_summary(
     let mut lines = vec![format_run(&summary.run, &format::queue_suffix(summary))];
     if let Some(name) = submitter {
         lines.push(format!("It was submitted by {name}."));
+    }
+    if let Some(job) = &summary.links.ci {
+        lines.push(format!("It comes from {job}."));
     }
     if let Some(trigger) = &summary.links.trigger {
         lines.push(format!("It comes from the trigger {trigger}."));

@@ -9,7 +9,8 @@ use zeroshot_protocol::error::Code;
 use zeroshot_protocol::origin::Origin;
 use zeroshot_protocol::text::InvalidValue;
 
-use super::serve;
+use super::{login, serve};
+use crate::args::TargetArgs;
 use crate::format;
 use crate::output::{self, Output};
 use crate::settings::{ServerArgs, StorageArgs};
@@ -31,6 +32,12 @@ pub enum Command {
         #[arg(long)]
         direct: bool,
     },
+    /// Sign in to a target with your company's account
+    Login(login::LoginArgs),
+    /// End this machine's login to a target
+    Logout(login::TargetNameArg),
+    /// Print the key that commands send to a target, for use with `curl`
+    Token(TargetArgs),
     /// List the targets that this machine knows
     List,
     /// Remove a target from this machine's list. Its runs are not affected
@@ -68,6 +75,9 @@ impl Command {
         match self {
             Self::Serve(args) => serve::execute(*args).await,
             Self::Add { name, url, direct } => add(&name, url, direct).await,
+            Self::Login(args) => login::log_in(args, output).await,
+            Self::Logout(target) => login::log_out(target, output).await,
+            Self::Token(target) => login::print_token(target).await,
             Self::List => list(output),
             Self::Remove { name } => remove(&name),
             Self::ResetAdminKey(storage) => reset_admin_key(storage, output).await,

@@ -1,19 +1,25 @@
-//! `zeroshot team`: lists a target's teams, and sets their limits.
+//! `zeroshot team`: creates and lists a target's teams, and sets their limits.
 
-use zeroshot_protocol::api::{EmptyParams, TeamList, TeamSet};
+use zeroshot_protocol::api::{EmptyParams, TeamCreate, TeamList, TeamSet};
 use zeroshot_protocol::budget::Quota;
 use zeroshot_protocol::image::ImagePattern;
 use zeroshot_protocol::profiles::ProfileName;
-use zeroshot_protocol::teams::{SetTeam, Team};
+use zeroshot_protocol::teams::{SetTeam, Team, TeamRef};
 use zeroshot_protocol::text::Name;
 
 use crate::args::{DailyLimitArgs, TargetArgs};
 use crate::format;
-use crate::output::{self, Output};
-use crate::target::Target;
+use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Create a team, unless it exists
+    Create {
+        /// The team's name
+        name: Name,
+        #[command(flatten)]
+        target: TargetArgs,
+    },
     /// Set a team's limits. A limit that is not given keeps its value
     Set(SetArgs),
     /// List the teams, with their runs and limits
@@ -66,6 +72,13 @@ pub struct SetArgs {
 impl Command {
     pub async fn execute(self, output: Output) -> anyhow::Result<()> {
         match self {
+            Self::Create { name, target } => {
+                let team = target
+                    .resolve_server()?
+                    .call::<TeamCreate>(&TeamRef { name })
+                    .await?;
+                output.show(&team, |team| table(std::slice::from_ref(team)))
+            }
             Self::Set(args) => set(args, output).await,
             Self::List(args) => {
                 let list = args
@@ -80,7 +93,8 @@ impl Command {
 
 async fn set(args: SetArgs, output: Output) -> anyhow::Result<()> {
     let target = args.target.resolve_server()?;
-    let current = find_or_note(&target, &args.name).await?;
+    let teams = target.call::<TeamList>(&EmptyParams {}).await?.teams;
+    let current = teams.into_iter().find(|team| team.name == args.name);
     let daily_limit = args.new_daily_limit(current.as_ref());
     let delivery_profiles = if args.any_delivery || args.default_delivery {
         Some(Vec::new())
@@ -114,16 +128,6 @@ impl SetArgs {
         let current = current.map(|team| team.daily_limit).unwrap_or_default();
         (!given.is_empty()).then(|| given.or(current))
     }
-}
-
-/// Looks up a team. If there is none, it prints a note, because the name may be misspelt.
-pub async fn find_or_note(target: &Target, name: &Name) -> anyhow::Result<Option<Team>> {
-    let teams = target.call::<TeamList>(&EmptyParams {}).await?.teams;
-    let team = teams.into_iter().find(|team| team.name == *name);
-    if team.is_none() {
-        output::note(format_args!("This key knows no team `{name}` yet."));
-    }
-    Ok(team)
 }
 
 fn table(teams: &[Team]) -> String {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 use tokio::process::Command;
-use zeroshot_client::{self as client, Client};
+use zeroshot_client as client;
 use zeroshot_host::platform;
 use zeroshot_protocol::api::{
     EmptyParams, KeyCurrent, Method, MethodInfo, ProfileRun, RunContinue, RunDeliver, RunResume,
@@ -92,10 +92,10 @@ impl Backend for UiBackend {
 
     async fn route(&self, method: MethodInfo, params: &Value) -> Result<Reply, client::Error> {
         let local_runs = match &self.target {
-            Target::Server { origin, key, .. } => {
-                return Client::connect(origin, key.as_ref())
-                    .await
-                    .map(Reply::Forward);
+            Target::Server {
+                origin, credential, ..
+            } => {
+                return credential.connect(origin).await.map(Reply::Forward);
             }
             Target::Local(local_runs) => local_runs,
         };

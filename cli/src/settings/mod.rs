@@ -5,7 +5,9 @@
 pub mod adapters;
 mod config_file;
 mod logging;
+mod oidc;
 mod server;
+mod traces;
 
 use std::env;
 use std::ffi::OsString;

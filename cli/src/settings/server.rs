@@ -1,13 +1,14 @@
 //! The flags of `zeroshot target serve`. A field's name also gives the name of its environment
 //! variable and of its key in the TOML file, so renaming a field breaks users' settings.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use humantime::parse_duration;
+use ipnet::IpNet;
 use zeroshot_agents::AgentRegistry;
 use zeroshot_executor::{AllowedHosts, Limits};
 use zeroshot_protocol::network::HostPattern;
@@ -18,6 +19,8 @@ use zeroshot_server::{
 
 use super::adapters;
 use super::logging::LoggingArgs;
+use super::oidc::OidcArgs;
+use super::traces::TraceArgs;
 use crate::{directories, files};
 
 #[derive(clap::Args)]
@@ -32,6 +35,10 @@ pub struct ServerArgs {
     runs: RunSettingsArgs,
     #[command(flatten)]
     access: AccessArgs,
+    #[command(flatten)]
+    oidc: OidcArgs,
+    #[command(flatten)]
+    traces: TraceArgs,
     #[command(flatten)]
     retention: RetentionArgs,
     #[command(flatten)]
@@ -85,6 +92,10 @@ struct NetworkArgs {
     /// `--listen`
     #[arg(long)]
     behind_proxy: bool,
+    /// Believe the X-Forwarded-For of proxies at these addresses, such as 10.0.0.0/8. Use it for a
+    /// chain of proxies
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
+    trusted_proxy: Vec<IpNet>,
     /// With an HTTPS origin, the loopback address that serves plain HTTP for `--target local` and
     /// health probes
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
@@ -227,7 +238,7 @@ struct RetentionArgs {
 }
 
 /// Parses a duration from one second to one hour.
-fn parse_short_duration(text: &str) -> anyhow::Result<Duration> {
+pub(super) fn parse_short_duration(text: &str) -> anyhow::Result<Duration> {
     let duration = parse_duration(text)?;
     ensure!(
         (1..=3600).contains(&duration.as_secs()),
@@ -239,6 +250,17 @@ fn parse_short_duration(text: &str) -> anyhow::Result<Duration> {
 /// Parses one host of a list, which is often written with a space after each comma.
 fn parse_host(text: &str) -> anyhow::Result<HostPattern> {
     Ok(text.trim().parse()?)
+}
+
+/// Parses a network, or a single address.
+fn parse_network(text: &str) -> anyhow::Result<IpNet> {
+    let text = text.trim();
+    let network = text
+        .parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network
+        .ok()
+        .context("give an address, or a network such as 10.0.0.0/8")
 }
 
 /// Parses a size in bytes. It needs a unit, since other limits here are given in bare MiB.
@@ -341,6 +363,7 @@ impl ServerArgs {
                 public_origin: network.public_origin,
                 tls: network.tls.files()?,
                 is_behind_proxy: network.behind_proxy,
+                trusted_proxies: network.trusted_proxy,
                 local_listen: network.local_listen,
             },
             storage: storage.resolve()?,
@@ -357,6 +380,8 @@ impl ServerArgs {
                 },
                 max_failed_sign_ins: access.max_failed_sign_ins,
             },
+            oidc: self.oidc.into_config()?,
+            otlp: self.traces.into_config()?,
             allowed_hosts: runs.allowed_hosts(),
             limits: runs.limits(),
             agent_registry: runs.agent_registry()?,

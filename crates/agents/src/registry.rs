@@ -10,7 +10,8 @@ use zeroshot_protocol::unsupported::Unsupported;
 
 use crate::adapter::Adapter;
 use crate::custom::AdapterConfig;
-use crate::prices::{Price, has_list_price};
+use crate::list_prices::{has_list_price, list_price};
+use crate::prices::Price;
 
 #[derive(Default)]
 pub struct AgentRegistry {
@@ -77,7 +78,8 @@ impl AgentRegistry {
         } else {
             adapter.reports_cost(choice) && !(needs_live_cost && *harness == Harness::Claude)
         };
-        let has_price = self.price(choice.provider, model).is_some();
+        let has_price =
+            self.price(choice.provider, model).is_some() || list_price(model.as_str()).is_some();
         let is_cost_known = reports_cost || (reports_tokens && has_price);
         let lacks_needed_cost = limits.cost_usd.is_some() && !is_cost_known;
         if !reports_tokens && (limits.tokens.is_some() || lacks_needed_cost) {

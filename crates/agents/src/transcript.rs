@@ -16,6 +16,7 @@ use crate::adapter::Adapter;
 use crate::answer;
 use crate::error_wording::is_context_overflow;
 use crate::event::Event;
+use crate::list_prices::list_price;
 use crate::prices::Price;
 use crate::provider_error::{Cause, MAX_CLI_RETRIES, ProviderError};
 use crate::reset_time::{ResetTime, UtcOffset};
@@ -100,6 +101,13 @@ impl<'a> Transcript<'a> {
         price_of: impl Fn(&Model) -> Option<Price> + Send + Sync + 'a,
     ) -> Self {
         self.price_of = Box::new(price_of);
+        self
+    }
+
+    /// Prices the tokens for which the agent reports no cost at this model's list price, until
+    /// another model answers.
+    pub fn with_list_price_of(mut self, model: &Model) -> Self {
+        self.usage.list_price = list_price(model.as_str());
         self
     }
 
@@ -250,6 +258,7 @@ impl<'a> Transcript<'a> {
         if let Some(price) = (self.price_of)(&model) {
             self.usage.set_price(price);
         }
+        self.usage.list_price = list_price(model.as_str());
         self.model = Some(model);
     }
 

@@ -34,6 +34,8 @@ pub struct UsageAccumulator {
     earlier_turns: Usage,
     /// The operator's price for the model, which overrides any cost that the CLI reports.
     price: Option<Price>,
+    /// The model's list price, which applies while the CLI reports no cost.
+    pub list_price: Option<Price>,
     /// The usage of this turn, or `None` until there is a sample of it.
     turn: Option<Usage>,
     call_totals: HashMap<String, Tokens>,
@@ -46,6 +48,7 @@ impl UsageAccumulator {
         Self {
             earlier_turns,
             price,
+            list_price: None,
             turn: None,
             call_totals: HashMap::new(),
             latest_call_id: String::new(),
@@ -109,6 +112,15 @@ impl UsageAccumulator {
             usage.cost_usd = cost.filter(|_| covers_all_turns);
             usage.complete |= covers_all_turns;
             usage.tokens = usage.tokens.at_least(tokens);
+        }
+        let list_price = self.list_price.filter(|_| usage.cost_usd.is_none());
+        if let Some(price) = list_price {
+            // The earlier turns keep their cost, which the CLI may have reported.
+            let earlier = self.earlier_turns;
+            usage.cost_usd = Some(match earlier.cost_usd {
+                Some(cost) => cost.plus(price.cost_of(usage.tokens.minus(earlier.tokens))),
+                None => price.cost_of(usage.tokens),
+            });
         }
         if let Some(price) = self.price {
             usage.cost_usd = Some(price.cost_of(usage.tokens));

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use reqwest::StatusCode;
 use rustls::CertificateError;
 use tokio_tungstenite::tungstenite;
 use zeroshot_protocol::error::{self, Code};
@@ -45,6 +46,16 @@ impl Error {
         }
     }
 
+    pub(crate) fn from_response(status: StatusCode, body: &[u8]) -> Self {
+        match json::parse(body) {
+            Ok(refusal) => Self::Refused(refusal),
+            Err(_) if status.is_server_error() => Self::Unreachable(format!("HTTP {status}")),
+            Err(_) => Self::Protocol(format!(
+                "the server responded with HTTP {status}, so it is not a Zeroshot target"
+            )),
+        }
+    }
+
     /// Returns true if the target responded with this error code.
     pub fn has_code(&self, code: Code) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.code == code)
@@ -55,18 +66,10 @@ impl From<tungstenite::Error> for Error {
     fn from(error: tungstenite::Error) -> Self {
         let message = error.to_string();
         match error {
-            tungstenite::Error::Http(response) => {
-                let status = response.status();
-                match json::parse(response.body().as_deref().unwrap_or_default()) {
-                    Ok(refusal) => Self::Refused(refusal),
-                    Err(_) if status.is_server_error() => {
-                        Self::Unreachable(format!("HTTP {status}"))
-                    }
-                    Err(_) => Self::Protocol(format!(
-                        "the server responded with HTTP {status}, so it is not a Zeroshot target"
-                    )),
-                }
-            }
+            tungstenite::Error::Http(response) => Self::from_response(
+                response.status(),
+                response.body().as_deref().unwrap_or_default(),
+            ),
             tungstenite::Error::Capacity(_) => Self::Protocol(message),
             tungstenite::Error::Io(cause) => match certificate_problem(&cause) {
                 Some(problem) => Self::Certificate { problem, message },
@@ -77,13 +80,32 @@ impl From<tungstenite::Error> for Error {
     }
 }
 
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        let first: &dyn std::error::Error = &error;
+        let causes = Vec::from_iter(std::iter::successors(Some(first), |error| {
+            (*error).source()
+        }));
+        let message = causes.last().map(ToString::to_string).unwrap_or_default();
+        let mut io_errors = causes.iter().filter_map(|cause| cause.downcast_ref());
+        match io_errors.find_map(certificate_problem) {
+            Some(problem) => Self::Certificate { problem, message },
+            None => Self::Unreachable(message),
+        }
+    }
+}
+
 /// Finds the certificate error, if any, that the TLS layer has wrapped in an I/O error.
 fn certificate_problem(error: &io::Error) -> Option<CertificateProblem> {
     // The WebSocket library reports `NotFound` if this machine trusts no authority at all.
     if error.kind() == io::ErrorKind::NotFound {
         return Some(CertificateProblem::Untrusted);
     }
-    match error.get_ref()?.downcast_ref()? {
+    let cause = error.get_ref()?;
+    if let Some(wrapped) = cause.downcast_ref() {
+        return certificate_problem(wrapped);
+    }
+    match cause.downcast_ref()? {
         rustls::Error::InvalidCertificate(
             CertificateError::UnknownIssuer | CertificateError::BadSignature,
         ) => Some(CertificateProblem::Untrusted),

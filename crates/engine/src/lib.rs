@@ -21,7 +21,7 @@ pub mod run;
 pub mod schema;
 pub mod short;
 pub mod simulate;
-mod spelling;
+pub mod spelling;
 pub mod templates;
 #[cfg(test)]
 mod test_support;

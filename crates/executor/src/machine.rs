@@ -10,7 +10,7 @@ use zeroshot_agents::AgentRegistry;
 use zeroshot_error::{Context, Error, Result, bail};
 use zeroshot_forge::Transport;
 use zeroshot_git::{LocalCheckout, Mirrors};
-use zeroshot_host::disk::DiskMonitor;
+use zeroshot_host::disk::{DiskMonitor, DiskSpace};
 use zeroshot_host::{directories, orphans, run_blocking};
 use zeroshot_protocol::cache::CacheEntry;
 use zeroshot_protocol::environment::Environment;
@@ -19,7 +19,8 @@ use zeroshot_protocol::network::{Destination, HostPattern};
 use zeroshot_protocol::source::Address;
 use zeroshot_protocol::text::Name;
 use zeroshot_proxy::{
-    DialError, Dialer, PrivateHosts, ServerProxy, WebhookClient, container_authorities,
+    DialError, Dialer, OperatorClient, PrivateHosts, ServerProxy, WebhookClient,
+    container_authorities,
 };
 use zeroshot_sandbox::output::Watcher;
 use zeroshot_sandbox::{DockerSandbox, DockerSettings, ProcessSandbox, Sandbox};
@@ -196,6 +197,14 @@ impl Machine {
     /// Returns a client for posting notifications.
     pub fn webhook_client(&self) -> WebhookClient {
         WebhookClient::new(self.dialer.clone(), self.private_hosts(Vec::new()))
+    }
+
+    pub fn operator_client(&self) -> OperatorClient {
+        OperatorClient::new(self.dialer.clone())
+    }
+
+    pub fn disk_space(&self) -> DiskSpace {
+        DiskSpace::of(&self.storage)
     }
 
     /// Fails if a host that no admin has given is known to be private, and is not listed.

@@ -40,6 +40,23 @@ pub fn is_nearly_full(path: &Path) -> bool {
     free_bytes(path) < MIN_BYTES_TO_START
 }
 
+/// The size of a disk, and how much of it is free. Both are 0 if that is unknown.
+#[derive(Default)]
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
+impl DiskSpace {
+    pub fn of(path: &Path) -> Self {
+        let space = rustix::fs::statvfs(path).map(|disk| Self {
+            total_bytes: disk.f_blocks.saturating_mul(disk.f_frsize),
+            free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize),
+        });
+        space.unwrap_or_default()
+    }
+}
+
 pub struct DiskMonitor {
     /// An empty file whose modification time is when the disk was last seen full. Setting that time
     /// needs no space.

@@ -7,6 +7,7 @@ use serde_json::Value;
 use zeroshot_protocol::ending::Ending;
 use zeroshot_protocol::history::{Change, ExecutionEvent};
 use zeroshot_protocol::ids::{ExecutionId, ObjectId};
+use zeroshot_protocol::plan::Model;
 use zeroshot_protocol::receipt::DeliveryRecord;
 use zeroshot_protocol::status::RunResult;
 use zeroshot_protocol::task::Addition;
@@ -93,6 +94,9 @@ pub enum Decision {
     Charge {
         tokens: Tokens,
         known_cost: Usd,
+        /// What reports on spend take from this charge. Format 1 lacks it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        change: Option<CostChange>,
     },
     Cancel {
         execution: ExecutionId,
@@ -109,6 +113,16 @@ pub enum Decision {
     FinishRun {
         result: RunResult,
     },
+}
+
+/// How the cost of a model's tokens has changed. A number is negative if an agent's own figure has
+/// replaced an estimate, or has put a price on earlier tokens.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CostChange {
+    pub model: Model,
+    /// In billionths of a US dollar.
+    pub billionths: i64,
+    pub unpriced_tokens: i64,
 }
 
 impl Decision {
@@ -144,7 +158,17 @@ impl Decision {
         }
         match (self, other) {
             (Self::Begin { .. }, _) => self.position() == other.position(),
-            (Self::RunReproduction { .. } | Self::Charge { .. }, _) => self == other,
+            (Self::RunReproduction { .. }, _) => self == other,
+            (
+                Self::Charge {
+                    tokens, known_cost, ..
+                },
+                Self::Charge {
+                    tokens: other_tokens,
+                    known_cost: other_cost,
+                    ..
+                },
+            ) => tokens == other_tokens && known_cost == other_cost,
             (Self::FinishExecution { ending, .. }, Self::FinishExecution { ending: other, .. }) => {
                 ending.name() == other.name() && ending.labels() == other.labels()
             }

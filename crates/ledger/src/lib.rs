@@ -16,7 +16,7 @@ mod reason;
 mod turn;
 mod workspace;
 
-pub use decision::Decision;
+pub use decision::{CostChange, Decision};
 pub use fact::{CaughtUp, Fact, Prepared, UsageReport};
 pub use history::RecordedFact;
 pub use logs::{Artifact, ArtifactKind, LogBatch, Offsets};

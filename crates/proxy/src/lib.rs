@@ -9,6 +9,7 @@
 //! | `egress` | Connects a client to the hosts that it may reach |
 //! | `server_proxy` | Keeps the server's own Git commands and forge calls off private networks |
 //! | `webhook_client` | Posts the server's notifications, under the same rules |
+//! | `operator_client` | Calls identity providers and trace collectors |
 //! | `dialer` | Opens every outgoing connection, to an address that `address` has checked |
 
 mod address;
@@ -19,6 +20,7 @@ mod http;
 mod http_client;
 mod job_proxy;
 pub mod model;
+mod operator_client;
 mod server_proxy;
 mod webhook_client;
 
@@ -26,5 +28,6 @@ pub use authorities::container_authorities;
 pub use dialer::{AddressScope, DialError, Dialer};
 pub use egress::{EgressRules, Refusal};
 pub use job_proxy::JobProxy;
+pub use operator_client::OperatorClient;
 pub use server_proxy::{PrivateHosts, ServerProxy};
 pub use webhook_client::{WebhookClient, WebhookReply};

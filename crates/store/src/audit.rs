@@ -9,7 +9,6 @@ use sqlx::{Any, AnyConnection, Row, Transaction};
 use zeroshot_protocol::audit::{AuditEntry, AuditEvent, AuditSearch};
 use zeroshot_protocol::error::Code;
 use zeroshot_protocol::json;
-use zeroshot_protocol::keys::KeyId;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
 
@@ -30,6 +29,11 @@ impl AuditedTransaction {
         self.transaction.commit().await?;
         log_event(&entry.event);
         Ok(())
+    }
+
+    /// Commits a routine change that has turned out to need no entry.
+    pub async fn commit_without_entry(self) -> Result<(), Error> {
+        Ok(self.transaction.commit().await?)
     }
 }
 
@@ -59,22 +63,27 @@ impl Store {
     }
 
     /// Begins an audited transaction that locks the team, and fails if the caller's key has been
-    /// revoked. A purge takes the same lock, so a request that was already under way cannot add a
-    /// key, secret or run after the purge.
+    /// revoked. Removing a user takes the same lock, so a request that was already under way cannot
+    /// add a secret or a run afterwards.
     pub(super) async fn begin_audited_in(
         &self,
         team: &Name,
         event: AuditEvent,
     ) -> Result<AuditedTransaction, Error> {
-        let key = event.key_id.clone();
         let mut transaction = self.begin_audited(event).await?;
         lock_team(&mut transaction, team).await?;
-        if let Some(key) = key
-            && is_key_revoked(&mut transaction, &key).await?
-        {
-            return Err(Error::KeyRevoked);
-        }
-        Ok(transaction)
+        refuse_revoked_key(transaction).await
+    }
+
+    /// Does the same for a change to users, keys or rules. One of these can affect many teams, so
+    /// they all share one lock.
+    pub(super) async fn begin_access_change(
+        &self,
+        event: AuditEvent,
+    ) -> Result<AuditedTransaction, Error> {
+        let mut transaction = self.begin_audited(event).await?;
+        lock_access(&mut transaction).await?;
+        refuse_revoked_key(transaction).await
     }
 
     /// Records an action that changes nothing in the database, such as a backup.
@@ -104,7 +113,7 @@ impl Store {
         };
         let sql = format!(
             "SELECT id, at, times, body FROM audit
-             WHERE {team} AND $2 IN ('', actor) AND is_refusal >= $3 AND id < $4
+             WHERE {team} AND $2 IN ('', actor) AND is_refusal >= $3 AND id < $4 AND at >= $6
              ORDER BY id DESC LIMIT $5"
         );
         let query = sqlx::query(&sql)
@@ -112,7 +121,8 @@ impl Store {
             .bind(search.actor.as_ref().map_or("", Label::as_str))
             .bind(i64::from(search.only_refusals))
             .bind(search.after.as_ref().map_or("z", Label::as_str))
-            .bind(i64::from(limit));
+            .bind(i64::from(limit))
+            .bind(search.since.unwrap_or_default().0);
         let entry = |row: &sqlx::any::AnyRow| {
             Ok(AuditEntry {
                 id: row.try_get("id")?,
@@ -137,10 +147,29 @@ pub(super) async fn lock_team(transaction: &mut AnyConnection, team: &Name) -> R
     Ok(())
 }
 
-async fn is_key_revoked(transaction: &mut AnyConnection, id: &KeyId) -> Result<bool, Error> {
-    let query = sqlx::query("SELECT id FROM api_keys WHERE id = $1 AND revoked_at IS NOT NULL");
-    let row = query.bind(id.as_str()).fetch_optional(transaction).await?;
-    Ok(row.is_some())
+/// Takes the lock of `begin_access_change`, which is that of the one row that every target has.
+pub(super) async fn lock_access(transaction: &mut AnyConnection) -> Result<(), Error> {
+    sqlx::query("UPDATE master_key SET digest = digest")
+        .execute(transaction)
+        .await?;
+    Ok(())
+}
+
+async fn refuse_revoked_key(
+    mut transaction: AuditedTransaction,
+) -> Result<AuditedTransaction, Error> {
+    if let Some(id) = transaction.event.key_id.clone() {
+        let query = sqlx::query("SELECT id FROM api_keys WHERE id = $1 AND revoked_at IS NOT NULL");
+        if query
+            .bind(id.as_str())
+            .fetch_optional(&mut *transaction)
+            .await?
+            .is_some()
+        {
+            return Err(Error::KeyRevoked);
+        }
+    }
+    Ok(transaction)
 }
 
 pub(super) async fn insert(

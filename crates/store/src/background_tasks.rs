@@ -28,6 +28,10 @@ pub enum TaskKind {
     Notify,
     /// Releases or fails a run that is blocked or may expire. The subject is the run's id.
     Dependencies,
+    /// Asks the identity provider about a person again. The subject is the account's id.
+    Account,
+    /// Exports a finished run's trace. The subject is the run's id.
+    Trace,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -61,12 +65,14 @@ pub struct TaskOutcome {
 }
 
 impl TaskKind {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::Schedule,
         Self::Poll,
         Self::StatusComment,
         Self::Notify,
         Self::Dependencies,
+        Self::Account,
+        Self::Trace,
     ];
 
     pub fn name(self) -> &'static str {
@@ -76,6 +82,8 @@ impl TaskKind {
             Self::StatusComment => "status_comment",
             Self::Notify => "notify",
             Self::Dependencies => "dependencies",
+            Self::Account => "account",
+            Self::Trace => "trace",
         }
     }
 }

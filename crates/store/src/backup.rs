@@ -12,12 +12,17 @@ use super::error::Error;
 use super::run_number::RunNumber;
 use super::store::Store;
 
-/// Every table except `servers` and `uploads`, in an order that satisfies their foreign keys.
-const TABLES: [&str; 22] = [
+/// Every table except `devices`, `servers` and `uploads`, in an order that satisfies their foreign keys.
+const TABLES: [&str; 28] = [
     "master_key",
     "teams",
     "learned_hosts",
+    "users",
     "api_keys",
+    "accounts",
+    "group_rules",
+    "trust_rules",
+    "used_id_tokens",
     "connections",
     "profiles",
     "audit",
@@ -27,6 +32,7 @@ const TABLES: [&str; 22] = [
     "secrets",
     "ledger",
     "spending",
+    "costs",
     "packs",
     "dependencies",
     "plans",
@@ -138,10 +144,14 @@ async fn insert(to: &mut AnyConnection, table: &str, row: &AnyRow) -> Result<(),
     );
     let mut query = sqlx::query(&sql);
     for name in names {
-        query = match (row.try_get::<i64, _>(name), row.try_get::<&str, _>(name)) {
-            (Ok(number), _) => query.bind(number),
-            (_, Ok(text)) => query.bind(text),
-            _ => query.bind(row.try_get::<&[u8], _>(name)?),
+        query = if let Ok(number) = row.try_get::<i64, _>(name) {
+            query.bind(number)
+        } else if let Ok(text) = row.try_get::<&str, _>(name) {
+            query.bind(text)
+        } else if let Ok(sum) = row.try_get::<f64, _>(name) {
+            query.bind(sum)
+        } else {
+            query.bind(row.try_get::<&[u8], _>(name)?)
         };
     }
     Ok(query.execute(to).await.map(drop)?)
@@ -166,7 +176,13 @@ mod tests {
         left_out.retain(|name| !TABLES.contains(&name.as_str()));
         assert_eq!(
             left_out,
-            ["_sqlx_migrations", "servers", "sqlite_sequence", "uploads"]
+            [
+                "_sqlx_migrations",
+                "devices",
+                "servers",
+                "sqlite_sequence",
+                "uploads"
+            ]
         );
     }
 }

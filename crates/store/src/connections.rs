@@ -5,20 +5,20 @@ use sqlx::any::AnyRow;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::json;
 use zeroshot_protocol::plan::{ConnectionKey, Variable};
-use zeroshot_protocol::text::Label;
 
 use super::columns::{json_column, optional_text_column, text_column};
 use super::error::Error;
 use super::owner_scope::OwnerScope;
 use super::store::Store;
+use super::user_id::UserId;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredConnection {
     pub owner_scope: OwnerScope,
     pub key: ConnectionKey,
     pub fields: Vec<Variable>,
-    /// The name of the key that stored the connection, or `None` if an admin stored it.
-    pub author: Option<Label>,
+    /// The user who stored the connection, or `None` if an admin stored it.
+    pub author: Option<UserId>,
     pub ciphertext: Vec<u8>,
 }
 
@@ -68,7 +68,7 @@ impl Store {
         );
         let query = query.bind(key.as_str()).bind(json::to_string(fields));
         let query = query
-            .bind(author.as_ref().map_or("", Label::as_str))
+            .bind(author.as_ref().map_or("", UserId::as_str))
             .bind(ciphertext);
         query.execute(&mut *transaction).await?;
         transaction.commit().await

@@ -58,7 +58,7 @@ pub enum Error {
          raise the limit"
     )]
     QueueFull(i64),
-    #[error("this scope has reached its limit of {0} {1}; delete one first")]
+    #[error("this scope has reached its limit of {0} {name}; delete one first", name = .1.replace('_', " "))]
     ScopeFull(i64, &'static str),
     #[error("the API key was revoked; ask an admin for a new one")]
     KeyRevoked,
@@ -71,6 +71,13 @@ pub enum Error {
     ProfileChanged(ProfileName),
     #[error("someone else has just changed the trigger `{0}`; look at it, and try again")]
     TriggerChanged(ShortName),
+    #[error("the trust rule has just been changed; run the job again")]
+    TrustRuleChanged,
+    #[error(
+        "the id token has been used before; each token works once, so keep the job's state \
+         directory between its commands, or get a new token"
+    )]
+    IdTokenUsed,
 }
 
 impl From<Error> for error::Error {
@@ -80,6 +87,7 @@ impl From<Error> for error::Error {
             Error::ScopeFull(..) | Error::TriggerChanged(_) => {
                 Self::new(Code::RequestInvalid, error)
             }
+            Error::TrustRuleChanged | Error::IdTokenUsed => Self::new(Code::IdTokenRefused, error),
             Error::KeyRevoked => Self::new(Code::KeyRevoked, error),
             Error::ProfileExists(_) | Error::ProfileChanged(_) => {
                 Self::new(Code::ProfileConflict, error)

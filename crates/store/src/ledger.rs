@@ -19,8 +19,8 @@ use super::entry::{Body, Entry};
 use super::error::Error;
 use super::recovery::ERASE_SECRETS;
 use super::run_number::RunNumber;
-use super::spending;
 use super::store::Store;
+use super::{costs, spending};
 
 /// How long a failed run can be resumed without being given its secrets again.
 const SECRETS_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -180,12 +180,19 @@ impl Store {
                         .await?;
                 }
                 Body::Reply(reply) => settle_command(&mut transaction, run, reply).await?,
-                Body::Decision(Decision::Charge { tokens, known_cost }) => {
+                Body::Decision(Decision::Charge {
+                    tokens,
+                    known_cost,
+                    change,
+                }) => {
                     let added = Amount {
                         tokens: tokens.total(),
                         known_cost_usd: *known_cost,
                     };
                     spending::charge(&mut transaction, run, entry.at, added).await?;
+                    if let Some(change) = change {
+                        costs::add(&mut transaction, run, entry.at, added.tokens, change).await?;
+                    }
                 }
                 _ => {}
             }

@@ -60,7 +60,8 @@ impl Store {
         let changed = reencrypt_connections(&mut transaction, &reencrypt).await?
             + reencrypt_run_secrets(&mut transaction, &reencrypt).await?
             + reencrypt_by_id(&mut transaction, "triggers", &reencrypt).await?
-            + reencrypt_by_id(&mut transaction, "receivers", &reencrypt).await?;
+            + reencrypt_by_id(&mut transaction, "receivers", &reencrypt).await?
+            + reencrypt_by_id(&mut transaction, "accounts", &reencrypt).await?;
         reencrypt_receipt_key(&mut transaction, &reencrypt).await?;
         transaction.event.detail = format!("{changed} secrets");
         transaction.commit().await

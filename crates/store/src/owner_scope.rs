@@ -10,16 +10,17 @@ use zeroshot_protocol::text::{Label, Name};
 use super::columns::{optional_text_column, text_column};
 use super::error::Error;
 use super::store::Store;
+use super::user_id::UserId;
 
 /// The limit on a scope's connections, and on its profiles. It keeps a list small enough for the
 /// released client.
 const MAX_ITEMS: i64 = 256;
 
-/// A team, or one user in it. A user is a key name.
+/// A team, or one user in it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct OwnerScope {
     pub team: Name,
-    pub user: Option<Label>,
+    pub user: Option<UserId>,
 }
 
 impl OwnerScope {
@@ -35,7 +36,7 @@ impl OwnerScope {
     pub(super) fn query<'q>(&'q self, sql: &'q str) -> Query<'q, Any, AnyArguments<'q>> {
         sqlx::query(sql)
             .bind(self.team.as_str())
-            .bind(self.user.as_ref().map_or("", Label::as_str))
+            .bind(self.user.as_ref().map_or("", UserId::as_str))
     }
 
     pub(super) fn from_row(row: &AnyRow) -> Result<Self, Error> {
@@ -55,13 +56,29 @@ impl OwnerScope {
         let sql =
             format!("SELECT COUNT(*) FROM {table} WHERE team = $1 AND owner = $2 AND name <> $3");
         let row = self.query(&sql).bind(name).fetch_one(transaction).await?;
-        let others: i64 = row.try_get(0)?;
-        if others < MAX_ITEMS {
-            Ok(())
-        } else {
-            Err(Error::ScopeFull(MAX_ITEMS, table))
-        }
+        check_room(row.try_get(0)?, table)
     }
+}
+
+/// Fails if a team has too many rules of one kind, unless `name` would replace one.
+pub(super) async fn check_team_capacity(
+    transaction: &mut AnyConnection,
+    table: &'static str,
+    team: &Name,
+    name: &Label,
+) -> Result<(), Error> {
+    let sql = format!("SELECT COUNT(*) FROM {table} WHERE team = $1 AND name <> $2");
+    let query = sqlx::query_scalar(&sql)
+        .bind(team.as_str())
+        .bind(name.as_str());
+    check_room(query.fetch_one(transaction).await?, table)
+}
+
+fn check_room(others: i64, table: &'static str) -> Result<(), Error> {
+    if others >= MAX_ITEMS {
+        return Err(Error::ScopeFull(MAX_ITEMS, table));
+    }
+    Ok(())
 }
 
 impl Store {

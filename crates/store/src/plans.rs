@@ -100,7 +100,7 @@ impl Store {
     ) -> Result<Vec<StoredPlan>, Error> {
         let mut filter = Filter::visible_to(viewer);
         let run_is_visible = std::mem::take(&mut filter.conditions).join(" AND ");
-        let filter = filter.any("team = ?", [viewer.team]).any("id = ?", id);
+        let filter = filter.any("team = ?", viewer.team).any("id = ?", id);
         let sql = format!(
             "SELECT body FROM plans WHERE {}
                  AND EXISTS (SELECT 1 FROM runs WHERE runs.id = first_run AND {run_is_visible})

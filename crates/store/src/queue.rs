@@ -1,5 +1,7 @@
 //! The durable queue: a run waits until a server makes itself its owner.
 
+use std::collections::BTreeSet;
+
 use sqlx::Row;
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::status::Status;
@@ -76,26 +78,26 @@ impl Store {
         Ok(claimed)
     }
 
-    /// Sets `queue_place` on those of the team's `runs` that are queued.
-    pub async fn set_queue_positions(
-        &self,
-        team: &Name,
-        runs: &mut [StoredRun],
-    ) -> Result<(), Error> {
-        let is_queued = |run: &StoredRun| run.summary.run.status == Status::Admitted;
-        if !runs.iter().any(is_queued) {
+    /// Sets `queue_place` on those of `runs` that are queued.
+    pub async fn set_queue_positions(&self, runs: &mut [StoredRun]) -> Result<(), Error> {
+        let queued = runs
+            .iter()
+            .filter(|run| run.summary.run.status == Status::Admitted);
+        let names: BTreeSet<Name> = queued.filter_map(|run| run.summary.team.clone()).collect();
+        if names.is_empty() {
             return Ok(());
         }
+        let teams = self.teams_in_serving_order().await?;
         let sql =
             format!("SELECT number FROM runs WHERE team = $1 AND {CLAIMABLE} ORDER BY number");
-        let waiting: Vec<i64> = sqlx::query_scalar(&sql)
-            .bind(team.as_str())
-            .fetch_all(&self.reader)
-            .await?;
-        let teams = self.teams_in_serving_order().await?;
-        for run in runs {
-            let ahead = waiting.binary_search(&run.number.0).ok();
-            run.summary.queue_place = ahead.map(|ahead| queue_position(&teams, team, ahead as u32));
+        for team in names {
+            let query = sqlx::query_scalar(&sql).bind(team.as_str());
+            let waiting: Vec<i64> = query.fetch_all(&self.reader).await?;
+            for run in runs.iter_mut() {
+                if let Ok(ahead) = waiting.binary_search(&run.number.0) {
+                    run.summary.queue_place = Some(queue_position(&teams, &team, ahead as u32));
+                }
+            }
         }
         Ok(())
     }

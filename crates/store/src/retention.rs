@@ -84,10 +84,15 @@ impl Store {
         ] {
             sqlx::query(delete).execute(&self.writer).await?;
         }
-        sqlx::query("DELETE FROM spending WHERE day < $1")
-            .bind(cutoff.day())
-            .execute(&self.writer)
-            .await?;
+        for delete in [
+            "DELETE FROM spending WHERE day < $1",
+            "DELETE FROM costs WHERE day < $1",
+        ] {
+            sqlx::query(delete)
+                .bind(cutoff.day())
+                .execute(&self.writer)
+                .await?;
+        }
         let old =
             format!("SELECT id FROM audit WHERE at < $1 ORDER BY id LIMIT {DELETE_BATCH_ROWS}");
         self.delete_in_batches(&format!("DELETE FROM audit WHERE id IN ({old})"), cutoff.0)

@@ -38,6 +38,7 @@ use super::run_number::RunNumber;
 use super::search::reversed;
 use super::store::Store;
 use super::teams::EnvironmentPolicy;
+use super::user_id::UserId;
 use super::{dependencies, uploads};
 
 /// The part of a run that is fixed at submission, apart from its header.
@@ -67,9 +68,9 @@ pub struct Definition {
     pub delivery: DeliveryOptions,
     /// The daily limit of the key that submitted the run.
     pub key_limit: Quota,
-    /// The key name that submitted the first run in the chain of resumes, or that last replaced its
+    /// The user who submitted the first run in the chain of resumes, or who last replaced its
     /// process.
-    pub first_submitter: Label,
+    pub first_submitter: UserId,
     /// The first submitter's accounts on the forge, besides the account with their name.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub forge_users: BTreeSet<Label>,
@@ -88,17 +89,20 @@ impl Definition {
         sent
     }
 
-    /// Returns the key names and the forge accounts of those who have submitted the task. They are
-    /// one list, because an account is assumed to have the name of its owner's key.
+    /// Returns the names and the forge accounts of those who have submitted the task. They are
+    /// one list, because an account is assumed to have its owner's name.
     pub fn submitter_names(&self) -> Vec<Label> {
         let others = self.forge_users.iter();
-        others.chain([&self.first_submitter]).cloned().collect()
+        others
+            .chain([self.first_submitter.name()])
+            .cloned()
+            .collect()
     }
 }
 
 impl RunRecord {
     /// Returns true if all of the run's secrets are those that `user` has given it.
-    pub fn has_only_secrets_of(&self, user: &Label) -> bool {
+    pub fn has_only_secrets_of(&self, user: &UserId) -> bool {
         let is_resumed_by_other = self.submitter != self.definition.first_submitter;
         let has_foreign = self
             .definition
@@ -119,7 +123,7 @@ pub struct ProfileUse {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct UsedConnections {
     /// The user who owns each connection, or `None` for one of the team's.
-    pub connections: BTreeMap<ConnectionKey, Option<Label>>,
+    pub connections: BTreeMap<ConnectionKey, Option<UserId>>,
     /// The connection that fetches the source.
     pub git: Option<ConnectionKey>,
     /// Whether the submitter asked for their sent secrets in place of stored connections.
@@ -153,7 +157,7 @@ impl UsedConnections {
 
 pub struct NewRun {
     pub team: Name,
-    pub submitter: Label,
+    pub submitter: UserId,
     pub submission_key: String,
     /// Distinguishes a repeated submission from a different one with the same key.
     pub digest: String,
@@ -183,13 +187,15 @@ impl NewRun {
 /// The stored state that is needed to drive a run, or to resume it.
 pub struct RunRecord {
     pub team: Name,
-    pub submitter: Label,
+    pub submitter: UserId,
     pub header: RunHeader,
     pub definition: Definition,
     pub encrypted_secrets: Option<Vec<u8>>,
     /// The first run in the chain of resumes, all of which share their packs.
     pub lineage: RunId,
     pub owner: Option<String>,
+    /// When the run entered the queue.
+    pub queued_at: Timestamp,
     pub head: Cursor,
     pub log_bytes: u64,
     pub status: Status,
@@ -334,6 +340,7 @@ impl Store {
         let sql =
             "SELECT team, submitter, heading, lineage, owner, seq, log_bytes, status, parked, requests,
                  is_idle, network, is_restored, links, is_blocked, body, sealed,
+                 COALESCE(ready_at, submitted_at) AS queued_at,
                  COALESCE((SELECT commands.body FROM commands
                      WHERE commands.run = number AND key = 'stop'), 'null') AS stop_command
              FROM runs JOIN definitions ON definitions.run = number
@@ -348,6 +355,7 @@ impl Store {
             encrypted_secrets: row.try_get("sealed")?,
             lineage: text_column(&row, "lineage")?,
             owner: row.try_get("owner")?,
+            queued_at: Timestamp(row.try_get("queued_at")?),
             head: cursor_column(&row)?,
             log_bytes: row.try_get::<i64, _>("log_bytes")?.cast_unsigned(),
             status: json_column(&row, "status")?,

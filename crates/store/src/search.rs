@@ -17,12 +17,13 @@ use super::columns::{
     cursor_column, flag_column, json_column, optional_text_column, optional_time_column,
     text_column,
 };
-use super::conditions::HAS_REQUESTS;
+use super::conditions::{HAS_REQUESTS, UNFINISHED};
 use super::error::Error;
 use super::run_number::RunNumber;
 use super::store::Store;
+use super::user_id::UserId;
 
-const SUMMARY_COLUMNS: &str = "number, heading, seq, status, submitter, submitted_at, updated_at, \
+const SUMMARY_COLUMNS: &str = "number, team, heading, seq, status, submitter, submitted_at, updated_at, \
     parked, usage, delivery, network, requests, requirements, resumed_from, successor, is_discarded, \
     links, is_blocked, ready_at, start_by";
 
@@ -30,7 +31,8 @@ const SUMMARY_COLUMNS: &str = "number, heading, seq, status, submitter, submitte
 /// found.
 #[derive(Clone, Copy)]
 pub struct Viewer<'a> {
-    pub team: &'a Name,
+    /// `None` stands for all teams.
+    pub team: Option<&'a Name>,
     pub grants: &'a Grants,
 }
 
@@ -64,7 +66,7 @@ impl Filter {
     pub fn visible_to(Viewer { team, grants }: Viewer) -> Self {
         let locations = grants.repositories.iter().map(Location::as_prefix);
         Self::default()
-            .any("team = ?", [team])
+            .any("team = ?", team)
             .any("substr(location, 1, length(?)) = ?", locations)
             .any("profile = ?", &grants.profiles)
     }
@@ -159,12 +161,16 @@ impl Store {
         before: Option<RunNumber>,
         limit: u32,
     ) -> Result<Vec<StoredRun>, Error> {
+        let submitters = match &search.submitter {
+            Some(name) => self.user_ids_named(name).await?,
+            None => Vec::new(),
+        };
         let mut filter = Filter::visible_to(viewer)
             .id_prefix_or_suffix(search.id.as_ref().map(ToString::to_string))
             .any("state = ?", search.state.map(State::name))
             .any("repository = ?", &search.repository)
             .any("branch = ?", &search.branch)
-            .any("submitter = ?", &search.submitter)
+            .any("submitter = ?", submitters)
             .any(
                 "lower_title LIKE ? ESCAPE '!'",
                 search
@@ -184,6 +190,10 @@ impl Store {
                 .is_blocked
                 .map(|wanted| format!("(is_blocked = 1 AND state = 'queued') = {wanted}")),
         );
+        if viewer.team.is_none() && matches!(search.state, Some(State::Queued | State::Running)) {
+            // Only a partial index finds these runs without knowing their team.
+            filter.conditions.push(UNFINISHED.into());
+        }
         let [first, second, third] = [1, 2, 3].map(|offset| filter.texts.len() + offset);
         let rest = format!(
             "AND number < ${first} AND submitted_at >= ${second}
@@ -203,7 +213,11 @@ impl Store {
         let _timer = self.latencies.start_timer("find");
         let sql = format!(
             "SELECT {SUMMARY_COLUMNS} FROM runs WHERE {} {rest}",
-            filter.conditions.join(" AND ")
+            if filter.conditions.is_empty() {
+                "1 = 1".into()
+            } else {
+                filter.conditions.join(" AND ")
+            }
         );
         let mut query = sqlx::query(&sql);
         for text in filter.texts {
@@ -258,7 +272,8 @@ fn stored_run(row: &AnyRow) -> Result<StoredRun, Error> {
         is_blocked: is_blocked && run.status == Status::Admitted,
         links: json_column(row, "links")?,
         run,
-        submitter: text_column(row, "submitter")?,
+        team: Some(text_column(row, "team")?),
+        submitter: text_column::<UserId>(row, "submitter")?.name().clone(),
         submitted_at: Timestamp(row.try_get("submitted_at")?),
         updated_at: Timestamp(row.try_get("updated_at")?),
         parked,

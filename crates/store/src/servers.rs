@@ -4,12 +4,20 @@
 use std::time::Duration;
 
 use sqlx::Row;
+use sqlx::any::AnyRow;
 use zeroshot_protocol::audit::AuditEvent;
+use zeroshot_protocol::json;
+use zeroshot_protocol::servers::{ServerInfo, ServerReport, ServerState};
+use zeroshot_protocol::time::Timestamp;
 
 use super::cluster_events::ClusterEvent;
+use super::columns::{count_column, flag_column, json_column};
 use super::conditions::UNFINISHED;
 use super::error::Error;
 use super::store::Store;
+
+/// How long a server that is offline and has no runs is still listed.
+const LISTED_MILLISECONDS: i64 = 7 * 24 * 3600 * 1000;
 
 pub struct ServerLease {
     pub id: String,
@@ -126,6 +134,43 @@ impl Store {
         transaction.commit().await
     }
 
+    pub async fn save_server_report(&self, id: &str, report: &ServerReport) -> Result<(), Error> {
+        let update = sqlx::query("UPDATE servers SET report = $2 WHERE id = $1");
+        update
+            .bind(id)
+            .bind(json::to_string(report))
+            .execute(&self.writer)
+            .await?;
+        Ok(())
+    }
+
+    /// Returns the servers that have been seen lately, or that still have runs.
+    pub async fn servers(&self) -> Result<Vec<ServerInfo>, Error> {
+        let sql = format!(
+            "SELECT * FROM (SELECT servers.*, {} - renewed_at AS silence,
+                     (SELECT COUNT(*) FROM runs WHERE {UNFINISHED} AND owner = servers.id) AS running
+                 FROM servers) AS known
+             WHERE running > 0 OR silence < {LISTED_MILLISECONDS} ORDER BY id",
+            self.dialect.now
+        );
+        sqlx::query(&sql)
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(server_info)
+            .collect()
+    }
+
+    pub async fn database_bytes(&self) -> Result<u64, Error> {
+        let sql = if self.is_sqlite() {
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        } else {
+            "SELECT pg_database_size(current_database())"
+        };
+        let bytes: i64 = sqlx::query_scalar(sql).fetch_one(&self.reader).await?;
+        Ok(bytes.cast_unsigned())
+    }
+
     /// Returns whether the server's lease holds, or `None` if it has never used this database.
     pub async fn is_alive(&self, id: &str) -> Result<Option<bool>, Error> {
         let sql = format!(
@@ -139,4 +184,21 @@ impl Store {
         row.map(|row| Ok(row.try_get::<i64, _>("time_left")? > 0))
             .transpose()
     }
+}
+
+fn server_info(row: &AnyRow) -> Result<ServerInfo, Error> {
+    let state = if row.try_get::<i64, _>("silence")? >= row.try_get::<i64, _>("lease")? {
+        ServerState::Offline
+    } else if flag_column(row, "is_draining")? {
+        ServerState::Draining
+    } else {
+        ServerState::Serving
+    };
+    Ok(ServerInfo {
+        id: row.try_get("id")?,
+        state,
+        last_seen_at: Timestamp(row.try_get("renewed_at")?),
+        running: count_column(row, "running")?,
+        report: json_column(row, "report")?,
+    })
 }

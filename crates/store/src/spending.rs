@@ -1,9 +1,9 @@
-//! Tracks the tokens and cost that teams and keys have used on each day.
+//! Tracks the tokens and cost that teams and users have used on each day, for their limits.
 
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::budget::Quota;
-use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{Amount, MAX_TOKEN_COUNT, Usd};
 
@@ -11,8 +11,9 @@ use super::columns::json_column;
 use super::error::Error;
 use super::run_number::RunNumber;
 use super::store::Store;
+use super::user_id::UserId;
 
-/// What a team, and one key name in it, have used on one day.
+/// What a team, and one user in it, have used on one day.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct DailyUsage {
     pub team_limit: Quota,
@@ -24,7 +25,7 @@ impl Store {
     pub async fn daily_usage(
         &self,
         team: &Name,
-        submitter: &Label,
+        submitter: &UserId,
         at: Timestamp,
     ) -> Result<DailyUsage, Error> {
         let query = sqlx::query(

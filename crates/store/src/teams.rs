@@ -64,6 +64,17 @@ impl Store {
         rows.iter().map(team).collect()
     }
 
+    pub async fn team_names(&self) -> Result<Vec<Name>, Error> {
+        let rows = sqlx::query("SELECT name FROM teams ORDER BY name")
+            .fetch_all(&self.reader)
+            .await?;
+        rows.iter().map(|row| text_column(row, "name")).collect()
+    }
+
+    pub async fn create_team(&self, team: &Name, audit: AuditEvent) -> Result<(), Error> {
+        self.begin_audited_in(team, audit).await?.commit().await
+    }
+
     pub async fn delivery_profiles(&self, team: &Name) -> Result<Vec<ProfileName>, Error> {
         let query =
             sqlx::query("SELECT delivery_profiles FROM teams WHERE name = $1").bind(team.as_str());

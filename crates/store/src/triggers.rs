@@ -5,7 +5,7 @@ use sqlx::{AnyConnection, Row};
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::json;
 use zeroshot_protocol::keys::KeyId;
-use zeroshot_protocol::text::{Label, Name, ShortName};
+use zeroshot_protocol::text::{Name, ShortName};
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::triggers::{Firing, TriggerDefinition};
 
@@ -16,6 +16,7 @@ use super::columns::{
 use super::error::Error;
 use super::status_comments::wake_questions;
 use super::store::Store;
+use super::user_id::UserId;
 
 /// The limit on a team's triggers. It keeps their list within one response.
 const MAX_TRIGGERS: i64 = 2000;
@@ -25,7 +26,7 @@ pub struct StoredTrigger {
     pub id: String,
     pub team: Name,
     pub name: ShortName,
-    pub owner: Label,
+    pub owner: UserId,
     /// The key that set the trigger. It is `None` on a target without keys.
     pub key_id: Option<KeyId>,
     pub definition: TriggerDefinition,

@@ -14,10 +14,12 @@ use crate::connections::{ConnectionInfos, ConnectionRef, SavedConnection, SetCon
 use crate::delivery::{Diff, DiffParams};
 use crate::error::Code;
 use crate::follow_up::{Continue, Deliver};
+use crate::groups::{GroupRule, GroupRules, SetGroupRule};
 use crate::history::{History, HistoryParams};
 use crate::inbox::{Decide, Inbox, InboxParams};
 use crate::issue_url::{ResolveTask, Task};
 use crate::keys::{CreatedKey, KeyInfo, NewKey, RevokeKey, RotateKey, Scope};
+use crate::login::{DecideDevice, Device, FindDevice};
 use crate::merge_plan::{PlanRef, PlanStatus, Plans, SubmitPlan};
 use crate::moment::{Execution, ExecutionParams, Moment, MomentParams, Outline};
 use crate::notifications::{Receiver, ReceiverRef, Receivers, SavedReceiver, SetReceiver};
@@ -28,15 +30,19 @@ use crate::profiles::{
 use crate::receipt::{Envelope, PublicKey};
 use crate::report::RunReport;
 use crate::resume::{Checkpoints, Discarded, ListCheckpoints, Resume, Resumed, SubmittedProcess};
+use crate::servers::Servers;
 use crate::source::{ResolveSource, Source};
+use crate::spend::{SpendParams, SpendReport};
 use crate::status::{AttachEvent, LogEvent, RunStatus, WatchEvent};
 use crate::submission::{DeclaredConnections, Submit};
 use crate::task::{Acknowledged, Steer};
-use crate::teams::{Deleted, OwnedBy, SetTeam, Team, Teams};
+use crate::teams::{Deleted, OwnedBy, SetTeam, Team, TeamRef, Teams};
 use crate::triggers::{
     Fired, SavedTrigger, SetTrigger, Trigger, TriggerDetails, TriggerRef, Triggers,
 };
+use crate::trust::{RuleRef, SetTrustRule, TrustRule, TrustRules};
 use crate::usage::RunUsage;
+use crate::users::{Identity, Removals, RemoveUser, UserRef, Users};
 
 /// Declares a type for each method, and `visit_all`.
 macro_rules! methods {
@@ -96,13 +102,14 @@ methods! {
 
     /// Returns a page of the team's runs that match every filter given, newest first.
     call RunSearch = "run/search" (Search) -> SearchPage;
-    needs Some(Scope::RunsRead); fails [RequestInvalid, CursorInvalid];
+    needs Some(Scope::RunsRead); fails [RequestInvalid, CursorInvalid, NotFound];
 
     /// Returns a run's status.
     call RunGet = "run/status" (RunRef) -> RunStatus;
     needs Some(Scope::RunsRead); fails [NotFound];
 
-    /// Returns a run's status with its submitter, queue position, parked executions and usage.
+    /// Returns a run's status with its submitter, queue position, parked executions and usage. An
+    /// admin of the team `default` may inspect any team's run.
     call RunInspect = "run/inspect" (RunRef) -> RunSummary;
     needs Some(Scope::RunsRead); fails [NotFound];
 
@@ -164,7 +171,8 @@ methods! {
     needs Some(Scope::RunsRead); fails [NotFound, Gone, SubscriptionLimit];
 
     /// Stops a run in any phase. It responds when all of the run's processes have ended, or with
-    /// the phase `stopping` after 20 seconds. It has no effect on a finished run.
+    /// the phase `stopping` after 20 seconds. It has no effect on a finished run. An admin of the
+    /// team `default` may stop any team's run.
     call RunForce = "run/force" (RunRef) -> RunStatus;
     needs Some(Scope::RunsControl); fails [NotFound];
 
@@ -367,7 +375,7 @@ methods! {
 
     /// Creates an API key.
     call KeyCreate = "key/create" (NewKey) -> CreatedKey;
-    needs Some(Scope::Admin); fails [RequestInvalid];
+    needs Some(Scope::Admin); fails [RequestInvalid, NotFound, ProfileNotFound];
 
     /// Returns the team's API keys, oldest first. An admin of the team `default` sees the keys of
     /// every team.
@@ -383,16 +391,83 @@ methods! {
     call KeyRotate = "key/rotate" (RotateKey) -> CreatedKey;
     needs Some(Scope::Admin); fails [NotFound, RequestInvalid];
 
+    /// Returns who the caller is, and what they may do.
+    call UserCurrent = "user/current" (EmptyParams) -> Identity;
+    needs None; fails [];
+
+    /// Returns the team's users by name. An admin of the team `default` sees those of every team.
+    call UserList = "user/list" (EmptyParams) -> Users;
+    needs Some(Scope::Admin); fails [];
+
+    /// Removes a user with their keys, logins, unfinished runs, triggers and personal secrets, and
+    /// with the keys that they made for others. A later user with the same name inherits nothing.
+    call UserRemove = "user/remove" (RemoveUser) -> Removals;
+    needs Some(Scope::Admin); fails [NotFound, RequestInvalid];
+
+    /// Lets a person who was removed sign in again, as a new user. Returns the removed users.
+    call UserAllow = "user/allow" (UserRef) -> Users;
+    needs Some(Scope::Admin); fails [NotFound, RequestInvalid];
+
+    /// Gives the members of one of the identity provider's groups rights in a team. It replaces the
+    /// group's earlier rule there, also for those who are signed in.
+    call GroupSet = "group/set" (SetGroupRule) -> GroupRule;
+    needs Some(Scope::Admin); fails [RequestInvalid, NotFound, ProfileNotFound];
+
+    /// Returns the team's group rules. An admin of the team `default` sees those of every team.
+    call GroupList = "group/list" (EmptyParams) -> GroupRules;
+    needs Some(Scope::Admin); fails [];
+
+    /// Deletes a group rule, and takes its rights from those who are signed in.
+    call GroupRemove = "group/remove" (RuleRef) -> Deleted;
+    needs Some(Scope::Admin); fails [NotFound];
+
+    /// Lets the CI jobs whose id tokens have certain claims act in a team. Changing a rule ends the
+    /// keys that jobs have got from it.
+    call TrustSet = "trust/set" (SetTrustRule) -> TrustRule;
+    needs Some(Scope::Admin); fails [RequestInvalid, NotFound, ProfileNotFound];
+
+    /// Returns the team's trust rules. An admin of the team `default` sees those of every team.
+    call TrustList = "trust/list" (EmptyParams) -> TrustRules;
+    needs Some(Scope::Admin); fails [];
+
+    /// Deletes a trust rule, and ends the keys that jobs have got from it.
+    call TrustRemove = "trust/remove" (RuleRef) -> Deleted;
+    needs Some(Scope::Admin); fails [NotFound];
+
+    /// Returns the device that shows a code. The caller must have signed in to the web UI through
+    /// the identity provider.
+    call DeviceShow = "device/show" (FindDevice) -> Device;
+    needs None; fails [NotFound, Throttled];
+
+    /// Lets the device that shows a code act as the caller, or refuses it. The caller must have
+    /// signed in to the web UI through the identity provider.
+    call DeviceDecide = "device/decide" (DecideDevice) -> Device;
+    needs None; fails [NotFound, Throttled];
+
+    /// Creates a team, unless it exists. Only an admin of the team `default` may call it.
+    call TeamCreate = "team/create" (TeamRef) -> Team;
+    needs Some(Scope::Admin); fails [];
+
     /// Sets a team's limits. Only an admin of the team `default` may call it.
     call TeamSet = "team/set" (SetTeam) -> Team;
-    needs Some(Scope::Admin); fails [ProfileNotFound];
+    needs Some(Scope::Admin); fails [NotFound, ProfileNotFound];
 
     /// Returns the team's limits and current load. An admin of the team `default` sees every team.
     call TeamList = "team/list" (EmptyParams) -> Teams;
     needs Some(Scope::RunsRead); fails [];
 
+    /// Returns the target's servers with their load, versions and disk use. Only an admin of the
+    /// team `default` may call it.
+    call ServerList = "server/list" (EmptyParams) -> Servers;
+    needs Some(Scope::Admin); fails [];
+
+    /// Returns what the team's runs have cost. A caller who is restricted to repositories or
+    /// profiles gets only their own runs.
+    call SpendGet = "spend/report" (SpendParams) -> SpendReport;
+    needs Some(Scope::RunsRead); fails [NotFound, RequestInvalid];
+
     /// Returns a page of the team's audit log, newest first. An admin of the team `default` sees
     /// the entries of every team, and the refusals of callers that had no valid key.
     call AuditList = "audit/list" (AuditSearch) -> AuditPage;
-    needs Some(Scope::Admin); fails [RequestInvalid];
+    needs Some(Scope::Admin); fails [RequestInvalid, NotFound];
 }

@@ -18,6 +18,8 @@ use crate::status::{AttachEvent, LogEvent, WatchEvent};
 pub const PROTOCOL_VERSION: &str = "openengine.cluster/v1";
 /// The HTTP path at which a target serves its WebSocket.
 pub const SOCKET_PATH: &str = "/native-v2/oecp";
+/// The HTTP path at which a target takes calls and batches with `POST`.
+pub const HTTP_PATH: &str = "/rpc";
 /// The maximum size of one message from the target.
 pub const MAX_RESPONSE_BYTES: usize = 16 << 20;
 

@@ -15,6 +15,7 @@ use crate::source::{Branch, Repository};
 use crate::status::{Parked, RunStatus, State};
 use crate::text::{Label, Name, ShortName};
 use crate::time::Timestamp;
+use crate::trust::CiJob;
 use crate::usage::Usage;
 
 /// The parameters of a method that takes none.
@@ -77,7 +78,7 @@ pub struct Search {
     pub branch: Option<Branch>,
     /// Matches runs whose title contains this text, ignoring case.
     pub title: Option<Label>,
-    /// Matches runs that were submitted with an API key of this name.
+    /// Matches runs that a user of this name has submitted.
     pub submitter: Option<Label>,
     /// Matches runs that were submitted at or after this time.
     pub since: Option<Timestamp>,
@@ -90,6 +91,12 @@ pub struct Search {
     /// Matches runs that wait for other runs, or with false, those that do not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_blocked: Option<bool>,
+    /// Searches this team. Only an admin of the team `default` may name another than their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<Name>,
+    /// Searches every team, if the caller is an admin of the team `default`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_teams: bool,
     /// The page size, from 1 to 200. The default is 50.
     pub limit: Option<u32>,
     /// The `next` value of the previous page.
@@ -120,7 +127,9 @@ pub struct SearchPage {
 pub struct RunSummary {
     #[serde(flatten)]
     pub run: RunStatus,
-    /// The name of the API key that submitted the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<Name>,
+    /// The user who submitted the run.
     pub submitter: Label,
     pub submitted_at: Timestamp,
     /// The time at which the status last changed.
@@ -219,6 +228,9 @@ pub struct RunLinks {
     /// The trigger that has started the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trigger: Option<ShortName>,
+    /// The CI job that has submitted the task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ci: Option<Box<CiJob>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

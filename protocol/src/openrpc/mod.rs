@@ -10,6 +10,8 @@ use serde_json::{Map, Value, json};
 use crate::api::{self, Method, Subscription};
 use crate::error::{Code, ErrorData};
 
+/// The params and the result of one call of each method. `tests/api` makes these calls.
+const EXAMPLES: &str = include_str!("examples.json");
 const SCHEMAS_PATH: &str = "/components/schemas";
 
 /// The errors that any method can return.
@@ -31,6 +33,7 @@ pub fn document() -> Value {
     let mut builder = DocumentBuilder {
         generator: settings.into_generator(),
         methods: Vec::new(),
+        examples: serde_json::from_str(EXAMPLES).expect("the examples are valid JSON"),
     };
     api::visit_all(&mut builder);
     let notifications = json!([
@@ -54,7 +57,10 @@ pub fn document() -> Value {
             "version": env!("CARGO_PKG_VERSION"),
             "license": {"name": "MIT"},
         },
-        "servers": [{"name": "default", "url": format!("ws://127.0.0.1:8080{}", api::SOCKET_PATH)}],
+        "servers": [
+            {"name": "default", "url": format!("ws://127.0.0.1:8080{}", api::SOCKET_PATH)},
+            {"name": "http", "url": format!("http://127.0.0.1:8080{}", api::HTTP_PATH)},
+        ],
         "methods": builder.methods,
         "x-notifications": notifications,
         "x-error-data": error_data,
@@ -69,6 +75,7 @@ pub fn document() -> Value {
 struct DocumentBuilder {
     generator: SchemaGenerator,
     methods: Vec<Value>,
+    examples: Value,
 }
 
 impl DocumentBuilder {
@@ -84,6 +91,17 @@ impl DocumentBuilder {
             "params": self.params::<M::Params>(),
             "result": {"name": "result", "schema": self.generator.subschema_for::<M::Result>()},
             "errors": errors.collect::<Vec<_>>(),
+            "examples": [self.example(M::NAME)],
+        })
+    }
+
+    fn example(&self, method: &str) -> Value {
+        let example = &self.examples[method];
+        let named = |(name, value)| json!({"name": name, "value": value});
+        json!({
+            "name": method,
+            "params": Vec::from_iter(entries(&example["params"]).map(named)),
+            "result": {"name": "result", "value": example["result"]},
         })
     }
 

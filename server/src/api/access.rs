@@ -1,5 +1,6 @@
 //! Authenticates each HTTP request, and records the requests that are refused.
 
+use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
@@ -45,6 +46,19 @@ impl RequestContext {
     }
 }
 
+/// The address of a request's client.
+pub struct ClientAddress(pub IpAddr);
+
+impl<S: Sync> FromRequestParts<S> for ClientAddress {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(
+            RequestContext::from_extensions(&parts.extensions).address,
+        ))
+    }
+}
+
 impl FromRequestParts<Arc<ApiState>> for Caller {
     type Rejection = ApiError;
 
@@ -81,8 +95,7 @@ pub async fn track_request(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let forwarded = forwarded_for(request.headers()).filter(|_| api.is_behind_proxy);
-    let address = forwarded.unwrap_or(peer.ip()).to_canonical();
+    let address = api.proxies.client_address(peer.ip(), request.headers());
     let context = Arc::new(RequestContext {
         address,
         caller: OnceLock::new(),
@@ -109,18 +122,6 @@ pub async fn track_request(
     tokio::spawn(handled)
         .await
         .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
-}
-
-/// Returns the last forwarded address, which the proxy added. The client may have forged the
-/// others.
-fn forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
-    let last = headers
-        .get_all("x-forwarded-for")
-        .iter()
-        .next_back()?
-        .to_str()
-        .ok()?;
-    last.rsplit(',').next()?.trim().parse().ok()
 }
 
 /// Rejects requests from other sites to a target without keys. Otherwise any web page that the user

@@ -6,9 +6,8 @@ use axum::Json;
 use axum::extract::State;
 use serde_json::{Value, json};
 use zeroshot_protocol::api::SOCKET_PATH;
-use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::login::{DEVICE_GRANT_TYPE, DEVICE_PATH, REVOKE_PATH, TOKEN_PATH};
 
-use super::error::ApiError;
 use super::state::ApiState;
 
 pub async fn document(State(api): State<Arc<ApiState>>) -> Json<Value> {
@@ -31,15 +30,15 @@ pub async fn document(State(api): State<Arc<ApiState>>) -> Json<Value> {
     if !api.service.authenticator.needs_keys() {
         return Json(document);
     }
-    // The client requires a description of the login flow, although it never uses one with a key.
+    // The client requires a description of the login flow, even from a target that has none.
     document["authentication"] = "hosted_oauth".into();
     document["oauth"] = json!({
         "metadataUrl": format!("{origin}/oauth/metadata"),
-        "deviceAuthorizationEndpoint": format!("{origin}/oauth/device"),
-        "tokenEndpoint": format!("{origin}/oauth/token"),
-        "revocationEndpoint": format!("{origin}/oauth/revoke"),
+        "deviceAuthorizationEndpoint": format!("{origin}{DEVICE_PATH}"),
+        "tokenEndpoint": format!("{origin}{TOKEN_PATH}"),
+        "revocationEndpoint": format!("{origin}{REVOKE_PATH}"),
         "clientId": "cli",
-        "deviceGrantType": "urn:ietf:params:oauth:grant-type:device_code",
+        "deviceGrantType": DEVICE_GRANT_TYPE,
         "deviceExchangeFields": ["device_token", "device_label"],
     });
     document["loginSession"] =
@@ -110,16 +109,8 @@ pub async fn document(State(api): State<Arc<ApiState>>) -> Json<Value> {
 pub async fn oauth_metadata(State(api): State<Arc<ApiState>>) -> Json<Value> {
     let origin = &api.origin;
     Json(json!({
-        "device_authorization_endpoint": format!("{origin}/oauth/device"),
-        "token_endpoint": format!("{origin}/oauth/token"),
-        "revocation_endpoint": format!("{origin}/oauth/revoke"),
+        "device_authorization_endpoint": format!("{origin}{DEVICE_PATH}"),
+        "token_endpoint": format!("{origin}{TOKEN_PATH}"),
+        "revocation_endpoint": format!("{origin}{REVOKE_PATH}"),
     }))
-}
-
-pub async fn no_login() -> ApiError {
-    Error::new(
-        Code::KeyMissing,
-        "this target has no login; set ZEROSHOT_API_KEY to an API key",
-    )
-    .into()
 }

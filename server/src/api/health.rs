@@ -48,6 +48,9 @@ pub async fn metrics(
         Ok(Ok(teams)) => teams,
         _ => Vec::new(),
     };
-    let text = api.service.metrics.render(&teams, &store.latencies);
+    let text =
+        api.service
+            .metrics
+            .render(&teams, &store.latencies, api.service.machine.disk_space());
     Ok(([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
 }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
@@ -295,14 +295,17 @@ fn stream_json_lines<S: Subscription>(
     ([(CONTENT_TYPE, "application/x-ndjson")], body).into_response()
 }
 
-async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
-    let bytes = axum::body::to_bytes(body, MAX_BYTES).await.map_err(|_| {
+pub async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
+    json::parse(&read_body(body).await?).map_err(invalid)
+}
+
+pub async fn read_body(body: Body) -> Result<Bytes, Error> {
+    axum::body::to_bytes(body, MAX_BYTES).await.map_err(|_| {
         Error::new(
             Code::RequestTooLarge,
             "the request is over 4 MiB; make the graph or its input smaller",
         )
-    })?;
-    json::parse(&bytes).map_err(invalid)
+    })
 }
 
 /// Reads a method's params from the body, and adds the run id from the path.
@@ -340,7 +343,7 @@ fn run_id(path: RunPath) -> Result<RunId, Error> {
     })
 }
 
-fn invalid(cause: impl std::fmt::Display) -> Error {
+pub fn invalid(cause: impl std::fmt::Display) -> Error {
     Error::new(
         Code::RequestInvalid,
         format!("the request is malformed: {cause}"),

@@ -18,6 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use tower::Layer;
 use zeroshot_protocol::origin::Origin;
 
+use super::proxies::Proxies;
 use super::tls::Tls;
 
 /// Further connections wait to be accepted. WebSockets do not count.
@@ -34,7 +35,7 @@ pub struct HttpListener {
     pub listener: TcpListener,
     pub origin: Origin,
     pub tls: Option<Tls>,
-    pub is_behind_proxy: bool,
+    pub proxies: Proxies,
 }
 
 pub async fn serve(listener: TcpListener, mut tls: Option<Tls>, router: Router) -> Infallible {

@@ -6,14 +6,17 @@ use std::sync::Arc;
 use axum::extract::Request;
 use axum::routing::{MethodFilter, on};
 use axum::{Router, middleware};
-use zeroshot_protocol::api::SOCKET_PATH;
+use zeroshot_protocol::api::{HTTP_PATH, SOCKET_PATH};
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::login::{DEVICE_PATH, REVOKE_PATH, TOKEN_PATH};
 use zeroshot_protocol::origin::Origin;
+use zeroshot_protocol::trust::CI_KEY_PATH;
 
 use super::error::ApiError;
 use super::listener::{self, HttpListener};
+use super::proxies::Proxies;
 use super::state::ApiState;
-use super::{access, browser, discovery, health, http, socket, webhook};
+use super::{access, browser, discovery, health, http, http_rpc, sign_in, socket, webhook};
 use crate::service::Service;
 use crate::ui;
 
@@ -32,7 +35,13 @@ macro_rules! routes {
 routes! {
     GET "/.well-known/zeroshot-native-v2" => discovery::document,
     GET "/oauth/metadata" => discovery::oauth_metadata,
-    POST "/oauth/device" => discovery::no_login,
+    POST DEVICE_PATH => sign_in::begin_device_login,
+    POST TOKEN_PATH => sign_in::token,
+    POST REVOKE_PATH => sign_in::revoke,
+    POST CI_KEY_PATH => sign_in::ci_key,
+    GET "/auth/v1/me" => sign_in::user_id,
+    GET "/login-session" => sign_in::login_session,
+    POST HTTP_PATH => http_rpc::receive,
     GET "/identity" => http::identity,
     POST "/native-v2/run" => http::call(Service::submit),
     POST "/native-v2/oecp-session" => http::session,
@@ -68,17 +77,20 @@ routes! {
     GET "/ui/session" => browser::session,
     POST "/ui/session" => browser::sign_in,
     DELETE "/ui/session" => browser::sign_out,
+    POST "/ui/login" => browser::begin_login,
+    POST "/ui/login/finish" => browser::finish_login,
+    POST "/ui/login/team" => browser::switch_team,
     GET "/ui/socket" => browser::socket,
 }
 
 pub async fn serve(http: HttpListener, service: Arc<Service>) -> Infallible {
-    let router = build_router(service, http.origin, http.is_behind_proxy);
+    let router = build_router(service, http.origin, http.proxies);
     listener::serve(http.listener, http.tls, router).await
 }
 
 /// Returns all routes, behind the middleware that records refusals.
-pub fn build_router(service: Arc<Service>, origin: Origin, is_behind_proxy: bool) -> Router {
-    let api = Arc::new(ApiState::new(service, origin, is_behind_proxy));
+pub fn build_router(service: Arc<Service>, origin: Origin, proxies: Proxies) -> Router {
+    let api = Arc::new(ApiState::new(service, origin, proxies));
     router()
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)

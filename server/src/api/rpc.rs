@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Semaphore;
 use zeroshot_protocol::api::{self, CloseReason, Closed, HasCursor, Method, Subscription};
-use zeroshot_protocol::error::Error;
+use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::keys::Scope;
 
+use super::jsonrpc::message::parse_params;
 use super::jsonrpc::{Call, Subscriber, notification};
 use crate::auth::Caller;
 use crate::service::{Events, Handler, Service, SubscriptionStream};
@@ -23,8 +25,16 @@ const MAX_CONCURRENT_READS: usize = 4;
 /// Limits how many batches of events are being built at once, for the same reason.
 static EVENT_READS: Semaphore = Semaphore::const_new(MAX_CONCURRENT_READS);
 
-type Callback = Box<dyn Fn(Caller, IpAddr, Call) -> BoxFuture<'static, ()> + Send + Sync>;
-pub type Methods = HashMap<&'static str, Callback>;
+pub type Methods = HashMap<&'static str, Callbacks>;
+type Callback<Request, Reply> =
+    Box<dyn Fn(Caller, IpAddr, Request) -> BoxFuture<'static, Reply> + Send + Sync>;
+type Params = Option<Box<RawValue>>;
+
+/// The two ways to call one method.
+pub struct Callbacks {
+    pub on_socket: Callback<Call, ()>,
+    pub over_http: Callback<Params, Result<Box<RawValue>, Error>>,
+}
 
 pub fn methods(service: &Arc<Service>) -> Methods {
     let mut registry = MethodRegistry {
@@ -98,8 +108,23 @@ pub fn methods(service: &Arc<Service>) -> Methods {
     registry.call(Service::list_keys);
     registry.call(Service::revoke_key);
     registry.call(Service::rotate_key);
+    registry.call(Service::current_user);
+    registry.call(Service::list_users);
+    registry.call(Service::remove_user);
+    registry.call(Service::allow_user);
+    registry.call(Service::set_group_rule);
+    registry.call(Service::list_group_rules);
+    registry.call(Service::remove_group_rule);
+    registry.call(Service::set_trust_rule);
+    registry.call(Service::list_trust_rules);
+    registry.call(Service::remove_trust_rule);
+    registry.call(Service::show_device);
+    registry.call(Service::decide_device);
+    registry.call(Service::create_team);
     registry.call(Service::set_team);
     registry.call(Service::list_teams);
+    registry.call(Service::list_servers);
+    registry.call(Service::spend);
     registry.call(Service::list_audit);
     registry.methods
 }
@@ -114,18 +139,31 @@ impl MethodRegistry<'_> {
     where
         Answer: Future<Output = Result<M::Result, Error>> + Send + 'static,
     {
-        self.register(handler, |call, result| async move {
+        let method = Arc::new(Invoker::new(self.service, handler));
+        let on_socket = method.clone().on_socket(|call, result| async move {
             call.answer(Ok(result)).await;
             None
         });
+        let over_http = move |caller: Caller, address, params| {
+            let method = method.clone();
+            async move {
+                let _permit = method.running.acquire().await;
+                let result = method
+                    .invoke(&caller, address, || parse_params(params))
+                    .await?;
+                Ok(to_raw_value(&result).expect("a result can be written as JSON"))
+            }
+            .boxed()
+        };
+        self.insert(M::NAME, on_socket, Box::new(over_http));
     }
 
     fn subscription<S: Subscription, Answer>(&mut self, handler: Handler<S, Answer>)
     where
         Answer: Future<Output = Result<SubscriptionStream<S>, Error>> + Send + 'static,
     {
-        self.register(
-            handler,
+        let method = Arc::new(Invoker::new(self.service, handler));
+        let on_socket = method.on_socket(
             |call, SubscriptionStream { id, result, events }| async move {
                 let subscriber = call.subscribe(id.clone(), result).await;
                 Some(
@@ -134,45 +172,96 @@ impl MethodRegistry<'_> {
                 )
             },
         );
+        let over_http = |_, _, _| {
+            let message = "a subscription needs the WebSocket; over HTTP, `GET /runs/RUN_ID/watch` and \
+                           `GET /runs/RUN_ID/logs` stream a run";
+            std::future::ready(Err(Error::new(Code::RequestInvalid, message))).boxed()
+        };
+        self.insert(S::NAME, on_socket, Box::new(over_http));
     }
 
-    /// Registers a method. `respond` sends the result, and for a subscription returns the future
-    /// that sends the events.
-    fn register<M: Method, T: Send + 'static, Answer, Responded>(
+    fn insert(
         &mut self,
-        handler: Handler<M, Answer>,
-        respond: fn(Call, T) -> Responded,
-    ) where
-        Answer: Future<Output = Result<T, Error>> + Send + 'static,
-        Responded: Future<Output = Option<BoxFuture<'static, ()>>> + Send + 'static,
-    {
-        let service = self.service.clone();
-        let is_read_only = matches!(M::SCOPE, None | Some(Scope::RunsRead));
-        let limit = if is_read_only {
+        name: &'static str,
+        on_socket: Callback<Call, ()>,
+        over_http: Callback<Params, Result<Box<RawValue>, Error>>,
+    ) {
+        let earlier = self.methods.insert(
+            name,
+            Callbacks {
+                on_socket,
+                over_http,
+            },
+        );
+        assert!(earlier.is_none(), "{name} is registered twice");
+    }
+}
+
+/// Carries out the calls of one method, whichever way they come.
+struct Invoker<M: Method, Answer> {
+    service: Arc<Service>,
+    handler: Handler<M, Answer>,
+    running: Semaphore,
+}
+
+impl<M: Method, T: Send + 'static, Answer> Invoker<M, Answer>
+where
+    Answer: Future<Output = Result<T, Error>> + Send + 'static,
+{
+    const IS_READ_ONLY: bool = matches!(M::SCOPE, None | Some(Scope::RunsRead));
+
+    fn new(service: &Arc<Service>, handler: Handler<M, Answer>) -> Self {
+        let limit = if Self::IS_READ_ONLY {
             MAX_CONCURRENT_READS
         } else {
             Semaphore::MAX_PERMITS
         };
-        let running = Arc::new(Semaphore::new(limit));
-        let callback = move |caller: Caller, address: IpAddr, mut call: Call| {
-            let service = service.clone();
-            let running = running.clone();
+        Self {
+            service: service.clone(),
+            handler,
+            running: Semaphore::new(limit),
+        }
+    }
+
+    /// The params are parsed only for a caller who may use the method.
+    async fn invoke(
+        &self,
+        caller: &Caller,
+        address: IpAddr,
+        params: impl FnOnce() -> Result<M::Params, Error>,
+    ) -> Result<T, Error> {
+        let handled = async {
+            caller.quota().count_request()?;
+            let authorized = caller.authorize::<M>()?;
+            (self.handler)(self.service.clone(), authorized, params()?)
+                .boxed()
+                .await
+        };
+        let record = |error: &Error| {
+            self.service
+                .record_refusal(Some(caller), address, M::NAME, error)
+        };
+        handled.await.inspect_err(record)
+    }
+
+    /// `respond` sends the result, and for a subscription returns the future that sends the events.
+    fn on_socket<Responded>(
+        self: Arc<Self>,
+        respond: fn(Call, T) -> Responded,
+    ) -> Callback<Call, ()>
+    where
+        Responded: Future<Output = Option<BoxFuture<'static, ()>>> + Send + 'static,
+    {
+        Box::new(move |caller, address, mut call| {
+            let method = self.clone();
             async move {
-                let permit = running.acquire().await;
-                if is_read_only && call.is_abandoned() {
+                let permit = method.running.acquire().await;
+                if Self::IS_READ_ONLY && call.is_abandoned() {
                     return;
                 }
-                let handled = async {
-                    caller.quota().count_request()?;
-                    let authorized = caller.authorize::<M>()?;
-                    handler(service.clone(), authorized, call.take_params()?).await
-                };
-                let events = match handled.await {
+                let events = match method.invoke(&caller, address, || call.take_params()).await {
                     Ok(result) => respond(call, result).await,
-                    Err(error) => {
-                        service.record_refusal(Some(&caller), address, M::NAME, &error);
-                        return call.answer(Err::<(), _>(error)).await;
-                    }
+                    Err(error) => return call.answer(Err::<(), _>(error)).await,
                 };
                 drop(permit);
                 if let Some(events) = events {
@@ -180,9 +269,7 @@ impl MethodRegistry<'_> {
                 }
             }
             .boxed()
-        };
-        let earlier = self.methods.insert(M::NAME, Box::new(callback));
-        assert!(earlier.is_none(), "{} is registered twice", M::NAME);
+        })
     }
 }
 

@@ -66,7 +66,7 @@ pub async fn open(api: &ApiState, caller: Caller, request: Request) -> Result<Re
 impl Dispatcher for Connection {
     async fn dispatch(self: Arc<Self>, call: Call) {
         match self.methods.get(call.method.as_str()) {
-            Some(method) => method(self.caller.clone(), self.address, call).await,
+            Some(method) => (method.on_socket)(self.caller.clone(), self.address, call).await,
             None => call.reject_unknown_method().await,
         }
     }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::keys::{KeyId, KeyInfo};
+use zeroshot_protocol::keys::{KeyId, KeyInfo, KeyKind};
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_store::{self as store, Store};
+use zeroshot_store::{self as store, Store, StoredKey};
 
 use super::caller::Caller;
 use super::issue;
@@ -26,6 +26,8 @@ const TICKET_LIFETIME: Duration = Duration::from_secs(60);
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 /// How far back each check for changed keys reaches, to cover slow commits and clock skew.
 const CHANGE_SLACK_MILLISECONDS: i64 = 300_000;
+/// How long before the expiry of a login with open sockets the store is asked for its renewal.
+const RENEWAL_LOOKAHEAD: Duration = Duration::from_secs(5);
 /// Expired keys stay cached, so that a client that keeps trying one does not cost a hash each time.
 const EXPIRED_KEY_CACHE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -44,6 +46,9 @@ pub struct Authenticator {
     /// The only caller of a target without keys.
     anonymous: Option<Caller>,
     cached: Mutex<HashMap<KeyId, CachedKey>>,
+    /// When the changes to keys were last read. The lock keeps an older reading from being applied
+    /// after a newer one.
+    synced_at: tokio::sync::Mutex<Timestamp>,
     throttle: Throttle,
     key_ids: KeyIdCache,
 }
@@ -62,6 +67,7 @@ impl Authenticator {
             key_limits: access.key_limits,
             anonymous: (!access.needs_keys).then(|| Caller::anonymous(access.key_limits)),
             cached: Mutex::default(),
+            synced_at: Timestamp::now().into(),
             throttle: Throttle::new(access.max_failed_sign_ins),
             key_ids: KeyIdCache::default(),
         }
@@ -76,11 +82,12 @@ impl Authenticator {
         let mut latest = None;
         let mut next = id.cloned();
         while let Some(id) = next {
-            latest = self.store.key(&id).await?.map(|key| key.info);
-            next = latest.as_ref().and_then(|key| key.replaced_by.clone());
+            latest = self.store.key(&id).await?;
+            next = latest.as_ref().and_then(|key| key.info.replaced_by.clone());
         }
         let missing = || Error::new(Code::KeyMissing, "this target now needs an API key");
-        let caller = Caller::from_key(latest.ok_or_else(missing)?, self.key_limits);
+        let StoredKey { info, user, .. } = latest.ok_or_else(missing)?;
+        let caller = Caller::from_key(&info, user, self.key_limits);
         caller.check_key()?;
         Ok(caller)
     }
@@ -109,7 +116,10 @@ impl Authenticator {
             Some(caller) => caller,
             None => self.verify_from(address, key).await?,
         };
-        Ok(caller.with_address(address))
+        Ok(self
+            .renewed(caller, Duration::ZERO)
+            .await?
+            .with_address(address))
     }
 
     /// Returns the caller that has this API key or session ticket.
@@ -139,15 +149,14 @@ impl Authenticator {
         let caller = match cached {
             Some(caller) => caller,
             None => self.cache_key(
-                self.store
-                    .key(&id)
-                    .await?
-                    .ok_or_else(invalid_key_error)?
-                    .info,
+                self.store.key(&id).await?.ok_or_else(invalid_key_error)?,
                 None,
             ),
         };
-        Ok(caller.with_address(address))
+        Ok(self
+            .renewed(caller, Duration::ZERO)
+            .await?
+            .with_address(address))
     }
 
     /// Refuses a key that has expired, was revoked, or is over its rate limit.
@@ -168,14 +177,20 @@ impl Authenticator {
         Some(TICKET_PREFIX.to_owned() + &hex::encode(self.cipher.encrypt(TICKET_PREFIX, &ticket)))
     }
 
-    /// Applies a revocation or a rotation to the cached key.
-    pub fn update(&self, key: &KeyInfo) {
-        if let Some(cached) = self.cached.lock().get(&key.id) {
-            cached.caller.update(key);
+    /// Makes the changes to keys that this server has just stored take effect at once. If that fails,
+    /// `monitor_keys` catches up.
+    pub async fn apply_changes(&self) {
+        let mut synced_at = self.synced_at.lock().await;
+        let now = Timestamp::now();
+        let since = Timestamp(synced_at.0 - CHANGE_SLACK_MILLISECONDS);
+        if let Ok(keys) = self.store.keys_changed_since(since).await {
+            keys.iter().for_each(|key| _ = self.update(key));
+            *synced_at = now;
         }
     }
 
-    /// Ends the sockets and streams of keys that expire or are revoked elsewhere.
+    /// Ends the sockets and streams of keys that expire or are revoked elsewhere, and keeps those of
+    /// renewed logins open.
     pub async fn monitor_keys(&self) -> Infallible {
         let expiry = async {
             loop {
@@ -185,34 +200,59 @@ impl Authenticator {
                 });
             }
         };
-        let mut checked = Timestamp::now();
-        let revocation = async {
+        let changes = async {
             loop {
                 tokio::time::sleep(WATCH_INTERVAL).await;
-                let now = Timestamp::now();
-                if self.cached.lock().is_empty() || self.sync_keys(checked).await.is_ok() {
-                    checked = now;
+                let callers =
+                    Vec::from_iter(self.cached.lock().values().map(|one| one.caller.clone()));
+                if !callers.is_empty() {
+                    self.apply_changes().await;
+                    // The next round tries again.
+                    let _ = self.renew_and_record(callers).await;
                 }
             }
         };
-        tokio::select! { never = expiry => never, never = revocation => never }
+        tokio::select! { never = expiry => never, never = changes => never }
     }
 
-    async fn sync_keys(&self, checked: Timestamp) -> Result<(), store::Error> {
-        let since = Timestamp(checked.0 - CHANGE_SLACK_MILLISECONDS);
-        for key in self.store.keys_changed_since(since).await? {
-            self.update(&key);
-        }
-        let callers = Vec::from_iter(
-            self.cached
-                .lock()
-                .values()
-                .map(|cached| cached.caller.clone()),
-        );
+    async fn renew_and_record(&self, callers: Vec<Caller>) -> Result<(), store::Error> {
         for caller in callers {
+            let is_connected = caller.quota().is_connected();
+            if is_connected && caller.kind() == KeyKind::Ci {
+                // Following a run counts as a use, which renews the key.
+                let _ = caller.check_key();
+            }
             self.record_use(&caller).await?;
+            if is_connected {
+                self.renewed(caller, RENEWAL_LOOKAHEAD).await?;
+            }
         }
         Ok(())
+    }
+
+    /// Returns the caller with any renewal that the store has, if its key expires within `time`.
+    async fn renewed(&self, caller: Caller, time: Duration) -> Result<Caller, store::Error> {
+        let Some(id) = caller
+            .key_id()
+            .filter(|_| caller.needs_renewal_within(time))
+        else {
+            return Ok(caller);
+        };
+        let _in_order = self.synced_at.lock().await;
+        let key = self.store.key(id).await?;
+        Ok(key.and_then(|key| self.update(&key.info)).unwrap_or(caller))
+    }
+
+    /// Applies a change to a cached key, and returns its caller.
+    fn update(&self, key: &KeyInfo) -> Option<Caller> {
+        let mut cached = self.cached.lock();
+        let caller = &mut cached.get_mut(&key.id)?.caller;
+        caller.update(key);
+        if caller.is_superseded_by(key) {
+            caller.end();
+            *caller = Caller::from_key(key, caller.user().clone(), self.key_limits);
+        }
+        Some(caller.clone())
     }
 
     async fn record_use(&self, caller: &Caller) -> Result<(), store::Error> {
@@ -276,13 +316,17 @@ impl Authenticator {
             .key(&stored.info.id)
             .await?
             .ok_or_else(invalid_key_error)?;
-        Ok(self.cache_key(current.info, Some(digest)))
+        Ok(self.cache_key(current, Some(digest)))
     }
 
-    fn cache_key(&self, info: KeyInfo, digest: Option<[u8; 32]>) -> Caller {
+    fn cache_key(
+        &self,
+        StoredKey { info, user, .. }: StoredKey,
+        digest: Option<[u8; 32]>,
+    ) -> Caller {
         let mut cached = self.cached.lock();
         let cached = cached.entry(info.id.clone()).or_insert_with(|| CachedKey {
-            caller: Caller::from_key(info, self.key_limits),
+            caller: Caller::from_key(&info, user, self.key_limits),
             digest,
         });
         cached.digest = cached.digest.or(digest);

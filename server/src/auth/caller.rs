@@ -5,18 +5,19 @@ use std::marker::PhantomData;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use zeroshot_protocol::api::Method;
 use zeroshot_protocol::error::{Code, Error};
-use zeroshot_protocol::keys::{Grants, KeyId, KeyInfo, Scope};
+use zeroshot_protocol::keys::{Grants, KeyId, KeyInfo, KeyKind, Scope};
 use zeroshot_protocol::teams::Owner;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_store::{AccessLevel, OwnerScope, Viewer};
+use zeroshot_protocol::trust::CiJob;
+use zeroshot_store::{AccessLevel, OwnerScope, UserId, Viewer};
 
 use super::quota::{KeyLimits, KeyQuota};
 
@@ -34,14 +35,18 @@ pub struct Caller {
 struct Identity {
     /// `None` on a target without keys.
     key_id: Option<KeyId>,
-    name: Label,
+    kind: KeyKind,
+    user: UserId,
     team: Name,
     scopes: Vec<Scope>,
     grants: Grants,
-    /// In Unix milliseconds. Rotating the key makes it earlier.
+    job: Option<Box<CiJob>>,
+    /// In Unix milliseconds. Rotating an API key makes it earlier, and renewing a login later.
     expires_at: AtomicI64,
+    renewable_until: Option<Timestamp>,
+    is_revoked: AtomicBool,
     quota: KeyQuota,
-    /// Cancelled when the key expires or is revoked.
+    /// Cancelled when the key expires, is revoked or gets other rights.
     ended: CancellationToken,
     usage: Mutex<Usage>,
 }
@@ -50,11 +55,15 @@ impl Identity {
     fn anonymous(limits: KeyLimits) -> Self {
         Self {
             key_id: None,
-            name: Label::known("anyone"),
+            kind: KeyKind::Api,
+            user: UserId::first(Label::known("anyone")),
             team: Name::known(OPERATOR_TEAM),
             scopes: vec![Scope::Admin],
             grants: Grants::default(),
+            job: None,
             expires_at: i64::MAX.into(),
+            renewable_until: None,
+            is_revoked: false.into(),
             quota: KeyQuota::new(limits),
             ended: CancellationToken::new(),
             usage: Mutex::default(),
@@ -80,20 +89,24 @@ impl<M> Deref for Authorized<M> {
 }
 
 impl Caller {
-    pub(super) fn from_key(key: KeyInfo, limits: KeyLimits) -> Self {
+    pub(super) fn from_key(key: &KeyInfo, user: UserId, limits: KeyLimits) -> Self {
         let identity = Identity {
             key_id: Some(key.id.clone()),
-            name: key.name.clone(),
+            kind: key.kind,
+            user,
             team: key.team.clone(),
             scopes: key.scopes.clone(),
             grants: key.grants.clone(),
+            job: key.job.clone(),
+            expires_at: key.expires_at.0.into(),
+            renewable_until: key.renewable_until,
             ..Identity::anonymous(limits)
         };
         let caller = Self {
             key: Arc::new(identity),
             address: None,
         };
-        caller.update(&key);
+        caller.update(key);
         caller
     }
 
@@ -126,8 +139,17 @@ impl Caller {
             return Ok(());
         }
         let scope = scope.name();
-        let message =
-            format!("`{action}` needs a key with the scope `{scope}`; ask an admin for one");
+        let message = match self.kind() {
+            KeyKind::Api => {
+                format!("`{action}` needs a key with the scope `{scope}`; ask an admin for one")
+            }
+            KeyKind::Ci => format!(
+                "`{action}` needs the scope `{scope}`; ask an admin to add it to the trust rule"
+            ),
+            _ => format!(
+                "`{action}` needs the scope `{scope}`; ask an admin to give it to one of your groups"
+            ),
+        };
         Err(Error::new(Code::Forbidden, message))
     }
 
@@ -151,8 +173,16 @@ impl Caller {
 
     pub fn viewer(&self) -> Viewer<'_> {
         Viewer {
-            team: self.team(),
+            team: Some(self.team()),
             grants: self.grants(),
+        }
+    }
+
+    /// Like `viewer`, but an operator sees the runs of every team.
+    pub fn widest_viewer(&self) -> Viewer<'_> {
+        Viewer {
+            team: self.visible_team(),
+            ..self.viewer()
         }
     }
 
@@ -161,7 +191,7 @@ impl Caller {
             return AccessLevel::Admin;
         }
         AccessLevel::Member {
-            name: self.name().clone(),
+            user: self.user().clone(),
             granted: self.grants().connections.clone(),
         }
     }
@@ -169,7 +199,7 @@ impl Caller {
     pub fn owner_scope(&self, owner: Owner) -> OwnerScope {
         OwnerScope {
             team: self.team().clone(),
-            user: (owner == Owner::User).then(|| self.name().clone()),
+            user: (owner == Owner::User).then(|| self.user().clone()),
         }
     }
 
@@ -186,7 +216,28 @@ impl Caller {
     }
 
     pub fn name(&self) -> &Label {
-        &self.key.name
+        self.user().name()
+    }
+
+    pub fn user(&self) -> &UserId {
+        &self.key.user
+    }
+
+    pub fn kind(&self) -> KeyKind {
+        self.key.kind
+    }
+
+    pub fn scopes(&self) -> &[Scope] {
+        &self.key.scopes
+    }
+
+    pub fn job(&self) -> Option<Box<CiJob>> {
+        self.key.job.clone()
+    }
+
+    /// Returns the time after which the key can never work again.
+    pub fn ends_at(&self) -> Timestamp {
+        self.key.renewable_until.unwrap_or(self.expires_at())
     }
 
     pub fn team(&self) -> &Name {
@@ -203,43 +254,81 @@ impl Caller {
         let now = Timestamp::now();
         let expiry = self.expires_at();
         if now >= expiry {
-            let message = format!("the API key expired at {expiry}; {}", self.renewal_advice());
-            return Err(Error::new(Code::KeyExpired, message));
+            return Err(Error::new(
+                Code::KeyExpired,
+                self.explain_end(&format!("expired at {expiry}")),
+            ));
         }
         if self.key.ended.is_cancelled() {
             return Err(Error::new(
                 Code::KeyRevoked,
-                format!("the API key was revoked; {}", self.renewal_advice()),
+                self.explain_end("was revoked"),
             ));
         }
         self.key.usage.lock().latest = now;
         Ok(())
     }
 
-    /// Applies a revocation or a rotation of the key.
+    /// Applies a revocation, a rotation or a renewal of the key.
     pub(super) fn update(&self, key: &KeyInfo) {
-        self.key
-            .expires_at
-            .fetch_min(key.expires_at.0, Ordering::Relaxed);
+        // Each kind of key moves its expiry one way only, so an outdated `key` does no harm.
+        match self.kind() {
+            KeyKind::Api => self
+                .key
+                .expires_at
+                .fetch_min(key.expires_at.0, Ordering::Relaxed),
+            _ => self
+                .key
+                .expires_at
+                .fetch_max(key.expires_at.0, Ordering::Relaxed),
+        };
         if key.revoked_at.is_some() {
-            self.key.ended.cancel();
+            self.key.is_revoked.store(true, Ordering::Relaxed);
+            self.end();
         }
+    }
+
+    /// Returns true if `key` needs a new caller, because it has other rights or has been renewed after
+    /// it expired.
+    pub(super) fn is_superseded_by(&self, key: &KeyInfo) -> bool {
+        let has_other_rights = key.scopes != self.key.scopes || key.grants != self.key.grants;
+        let is_revived = self.key.ended.is_cancelled() && Timestamp::now() < key.expires_at;
+        !self.key.is_revoked.load(Ordering::Relaxed) && (has_other_rights || is_revived)
+    }
+
+    /// Returns true if the key is about to expire, unless the store has a renewal of it.
+    pub(super) fn needs_renewal_within(&self, time: Duration) -> bool {
+        let expiry = self.expires_at();
+        let is_due = expiry <= Timestamp::now().plus(time) || self.key.ended.is_cancelled();
+        is_due && expiry < self.ends_at() && !self.key.is_revoked.load(Ordering::Relaxed)
+    }
+
+    /// Ends the key's sockets and streams.
+    pub(super) fn end(&self) {
+        self.key.ended.cancel();
     }
 
     /// Ends the key's sockets and streams if it has expired. Returns how long ago it expired.
     pub(super) fn end_if_expired(&self) -> Duration {
         let expired_for = Timestamp::now().since(self.expires_at());
         if !expired_for.is_zero() {
-            self.key.ended.cancel();
+            self.end();
         }
         expired_for
     }
 
-    fn renewal_advice(&self) -> &'static str {
-        match self.visible_team() {
-            Some(_) => "ask an admin for a new one",
-            None => "`zeroshot target reset-admin-key` on the target's machine makes a new one",
-        }
+    fn explain_end(&self, event: &str) -> String {
+        let (key, advice) = match (self.kind(), self.visible_team()) {
+            (KeyKind::Api, Some(_)) => ("the API key", "ask an admin for a new one"),
+            (KeyKind::Api, None) => (
+                "the API key",
+                "`zeroshot target reset-admin-key` on the target's machine makes a new one",
+            ),
+            (KeyKind::Ci, _) => ("the CI job's key", "run the job again"),
+            (KeyKind::Device, _) => ("the login", "sign in again with `zeroshot target login`"),
+            (KeyKind::Browser | KeyKind::Automation, _) => ("the login", "sign in again"),
+        };
+        format!("{key} {event}; {advice}")
     }
 
     fn expires_at(&self) -> Timestamp {

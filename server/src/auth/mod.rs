@@ -12,6 +12,7 @@ mod throttle;
 
 pub use self::authenticator::{AuthConfig, Authenticator};
 pub use self::caller::{Authorized, Caller, OPERATOR_TEAM};
-pub use self::issue::{DEFAULT_LIFETIME, KeySpec, generate_key};
+pub use self::issue::{DEFAULT_LIFETIME, KeySpec, generate_key, generate_secret};
 pub use self::key::PlaintextKey;
 pub use self::quota::KeyLimits;
+pub use self::throttle::Throttle;

@@ -45,6 +45,15 @@ impl KeyQuota {
         })
     }
 
+    /// Returns true if the key has a socket or a stream open.
+    pub fn is_connected(&self) -> bool {
+        let is_used = |permits: &Semaphore, limit: NonZeroU32| {
+            permits.available_permits() < limit.get() as usize
+        };
+        is_used(&self.sockets, self.limits.sockets)
+            || is_used(&self.subscriptions, self.limits.subscriptions)
+    }
+
     pub fn acquire_socket(&self) -> Result<OwnedSemaphorePermit, Error> {
         let full = |_| too_many(Code::SocketLimit, self.limits.sockets, "sockets");
         self.sockets.clone().try_acquire_owned().map_err(full)

@@ -33,7 +33,7 @@ impl KeyIdCache {
     }
 }
 
-/// Counts the invalid keys from each address.
+/// Counts the attempts from each address, such as those with an invalid key.
 pub struct Throttle {
     max_failures: u32,
     window: Mutex<(Instant, HashMap<IpAddr, u32>)>,

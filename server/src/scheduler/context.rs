@@ -27,6 +27,7 @@ pub struct DriverContext {
     pub cipher: SecretCipher,
     pub receipt_signer: ReceiptSigner,
     pub max_log_bytes: u64,
+    pub exports_traces: bool,
     /// Notified when a run gives up its slot, or wants one again.
     pub(super) slots_changed: Notify,
     pub(super) replay_permits: Semaphore,
@@ -74,6 +75,7 @@ impl DriverContext {
             cipher,
             receipt_signer,
             max_log_bytes,
+            exports_traces: false,
             slots_changed: Notify::new(),
             replay_permits: Semaphore::new(MAX_CONCURRENT_REPLAYS),
             run_locks: Mutex::default(),

@@ -24,6 +24,7 @@ use super::context::DriverContext;
 use super::link::{Message, OwnershipCheck};
 use super::log_messages;
 use super::receipts::ReceiptBuilder;
+use super::telemetry::RunTelemetry;
 use crate::budget::BudgetTracker;
 
 /// A subscriber holds a page of entries in memory, so each entry is kept small.
@@ -47,6 +48,7 @@ pub struct LedgerWriter {
     /// The warnings with which the log opens.
     caveats: Vec<&'static str>,
     receipts: ReceiptBuilder,
+    telemetry: RunTelemetry,
     /// The receipt of the latest push.
     receipt: Option<Envelope>,
     /// The latest patch that was stored for people to read.
@@ -97,6 +99,7 @@ impl LedgerWriter {
             network: record.network.clone(),
             caveats: log_messages::caveats(&admitted),
             receipts: ReceiptBuilder::new(record),
+            telemetry: RunTelemetry::new(record),
             receipt: None,
             patch: None,
             submitters: definition.submitter_names(),
@@ -328,7 +331,10 @@ impl LedgerWriter {
     fn observe(&mut self, at: Timestamp, fact: &Fact) {
         match fact {
             Fact::Prepared(prepared) => self.prepared = Some(prepared.clone()),
-            Fact::Claimed => self.deadline = self.budget.deadline(at),
+            Fact::Claimed => {
+                self.deadline = self.budget.deadline(at);
+                self.telemetry.started_at.get_or_insert(at);
+            }
             _ => {}
         }
     }
@@ -386,7 +392,11 @@ impl LedgerWriter {
             Err(error @ store::Error::WriteConflict) => {
                 Err(Error::from(error).with_kind(ErrorKind::Transient))
             }
-            committed => Ok(committed?),
+            committed => {
+                committed?;
+                self.telemetry.observe(context, &entries).await;
+                Ok(())
+            }
         }
     }
 

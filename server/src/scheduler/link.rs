@@ -83,7 +83,7 @@ fn run_spec(record: &RunRecord, secrets: Secrets) -> RunSpec {
         catch_up: definition.resume_state.catch_up.clone(),
         delivery: definition.delivery.clone(),
         team: record.team.clone(),
-        submitter: definition.first_submitter.clone(),
+        submitter: definition.first_submitter.name().clone(),
         forge_users: definition.forge_users.iter().cloned().collect(),
         title: record.header.title.clone(),
         nodes: nodes

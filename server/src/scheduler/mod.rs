@@ -13,6 +13,7 @@ pub mod log_messages;
 mod receipts;
 mod supervisor;
 mod sweeper;
+mod telemetry;
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;

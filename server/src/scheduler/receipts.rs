@@ -10,6 +10,7 @@ use zeroshot_protocol::receipt::{DeliveryRecord, ProcessDigest, Receipt};
 use zeroshot_protocol::status::RunHeader;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
+use zeroshot_protocol::trust::CiJob;
 use zeroshot_store::RunRecord;
 
 pub struct ReceiptBuilder {
@@ -17,6 +18,7 @@ pub struct ReceiptBuilder {
     team: Name,
     submitter: Label,
     resumed_by: Option<Label>,
+    ci: Option<Box<CiJob>>,
     admitted: Arc<Admitted>,
     environment: Environment,
 }
@@ -28,8 +30,10 @@ impl ReceiptBuilder {
         Self {
             header: record.header.clone(),
             team: record.team.clone(),
-            submitter: definition.first_submitter.clone(),
-            resumed_by: (*submitter != definition.first_submitter).then(|| submitter.clone()),
+            submitter: definition.first_submitter.name().clone(),
+            resumed_by: (*submitter != definition.first_submitter)
+                .then(|| submitter.name().clone()),
+            ci: record.links.ci.clone(),
             admitted: definition.admitted.clone(),
             environment: definition.environment.clone(),
         }
@@ -52,6 +56,7 @@ impl ReceiptBuilder {
             team: self.team.clone(),
             submitter: Some(self.submitter.clone()),
             resumed_by: self.resumed_by.clone(),
+            ci: self.ci.clone(),
             source: source.repository,
             branch: source.branch,
             base: moved_base.unwrap_or(source.revision),

@@ -155,6 +155,8 @@ impl Service {
             TaskKind::StatusComment => self.update_status_comment(claimed).boxed(),
             TaskKind::Notify => self.send_notifications(claimed).boxed(),
             TaskKind::Dependencies => self.check_dependencies(claimed).boxed(),
+            TaskKind::Account => self.recheck_account(claimed).boxed(),
+            TaskKind::Trace => self.export_trace(claimed).boxed(),
         };
         match timeout(ATTEMPT_TIMEOUT, AssertUnwindSafe(handler).catch_unwind()).await {
             Ok(Ok(result)) => result,

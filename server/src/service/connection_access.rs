@@ -16,15 +16,15 @@ use super::state::Service;
 use crate::auth::Caller;
 
 /// The basic rule: an admin may use every connection, and any other key may use those that it was
-/// granted or that a key of its name stored.
+/// granted or that its user stored.
 fn key_may_use_connection(api_key: &AccessLevel, connection: &StoredConnection) -> bool {
     let is_users_own = connection.owner_scope.user.is_some();
     match api_key {
         AccessLevel::Admin => true,
-        AccessLevel::Member { name, granted } => {
+        AccessLevel::Member { user, granted } => {
             is_users_own
                 || granted.contains(&connection.key)
-                || connection.author.as_ref() == Some(name)
+                || connection.author.as_ref() == Some(user)
         }
     }
 }

@@ -35,7 +35,7 @@ impl Service {
             owner_scope: caller.owner_scope(scope),
             key,
             fields: values.keys().cloned().collect(),
-            author: caller.access_level().member_name().cloned(),
+            author: caller.access_level().member().cloned(),
             ciphertext: Vec::new(),
         };
         connection.ciphertext = self.cipher.encrypt(&connection.purpose(), &values);

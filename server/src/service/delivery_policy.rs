@@ -14,7 +14,7 @@ use zeroshot_protocol::profiles::{ProfileName, ProfileRef};
 use zeroshot_protocol::source::{Address, Source};
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::teams::Owner;
-use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::text::Label;
 use zeroshot_store::{AccessLevel, Definition, NewRun};
 
 use super::errors::forbidden;
@@ -140,8 +140,7 @@ impl Service {
         }))
     }
 
-    /// Returns the forge accounts that are recorded on any key of the caller's name, if the graph
-    /// merges.
+    /// Returns the caller's forge accounts, if the graph merges.
     pub(super) async fn forge_users(
         &self,
         caller: &Caller,
@@ -150,18 +149,18 @@ impl Service {
         if !merges(graph) {
             return Ok(BTreeSet::new());
         }
-        self.forge_accounts(caller.team(), caller.name()).await
+        self.forge_accounts(caller).await
     }
 
-    /// Returns the forge accounts that are recorded on any key of the user's.
-    pub(super) async fn forge_accounts(
-        &self,
-        team: &Name,
-        user: &Label,
-    ) -> Result<BTreeSet<Label>, Error> {
-        let keys = self.store.keys(Some(team)).await?;
-        let own = keys.into_iter().filter(|key| key.name == *user);
-        Ok(own.flat_map(|key| key.grants.forge_users).collect())
+    /// Returns the accounts that are recorded on any of the caller's keys, and the one that has
+    /// started the caller's CI job.
+    pub(super) async fn forge_accounts(&self, caller: &Caller) -> Result<BTreeSet<Label>, Error> {
+        let mut accounts = self
+            .store
+            .forge_accounts(caller.team(), caller.user())
+            .await?;
+        accounts.extend(caller.job().and_then(|job| job.actor));
+        Ok(accounts)
     }
 
     /// Only an admin may change or delete a profile through which the team delivers.

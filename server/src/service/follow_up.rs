@@ -57,7 +57,7 @@ impl Service {
         let text = redact(&secrets, &params.words)?;
         let new_title = text.lines().next().and_then(Label::from_title);
         let addition = Addition::new(AdditionKind::FollowUp, author, text, Timestamp::now());
-        let forge_users = self.forge_accounts(caller.team(), caller.name()).await?;
+        let forge_users = self.forge_accounts(caller).await?;
         let mut state = replayed
             .into_follow_up(addition, forge_users)
             .map_err(words_refused)?;
@@ -106,5 +106,5 @@ impl Service {
 }
 
 fn follow_up_digest(caller: &Caller, params: &Continue) -> String {
-    digest(&(caller.name(), params.words.as_str().trim()))
+    digest(&(caller.user(), params.words.as_str().trim()))
 }

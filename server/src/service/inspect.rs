@@ -54,7 +54,7 @@ impl Service {
         let number = self.find_run(&caller, &params.run_id).await?.number;
         let definition = self.load_for_successor(number).await?.definition;
         Ok(SubmittedProcess {
-            is_own: definition.first_submitter == *caller.name(),
+            is_own: definition.first_submitter == *caller.user(),
             process: RunProcess {
                 graph: definition.admitted.graph().clone(),
                 runtime: definition.admitted.plan().clone(),

@@ -90,7 +90,7 @@ impl Service {
             ));
         }
         let submitter = &definition.first_submitter;
-        let accounts = self.forge_accounts(caller.team(), submitter).await?;
+        let accounts = self.store.forge_accounts(caller.team(), submitter).await?;
         definition.forge_users.extend(accounts);
         Ok(())
     }

@@ -40,7 +40,7 @@ impl Service {
         run: &RunRecord,
         advice: &str,
     ) -> Result<(), Error> {
-        if run.has_only_secrets_of(caller.name()) {
+        if run.has_only_secrets_of(caller.user()) {
             return Ok(());
         }
         let definition = &run.definition;
@@ -68,7 +68,7 @@ impl Service {
                 return Err(forbidden(format!(
                     "your words could make the worker reveal the secrets in `{key}`, which your key \
                      may not use; give the words to {}, or {advice}",
-                    run.submitter
+                    run.submitter.name()
                 )));
             }
         }
@@ -87,7 +87,7 @@ pub(super) fn check_may_change_task(
     run: &RunRecord,
     action: &str,
 ) -> Result<(), Error> {
-    if [&run.submitter, &run.definition.first_submitter].contains(&caller.name()) {
+    if [&run.submitter, &run.definition.first_submitter].contains(&caller.user()) {
         return Ok(());
     }
     caller.require(Scope::RunsControl, action)

@@ -147,7 +147,7 @@ impl Service {
                         .map(|need| run_ids[need].clone())
                         .collect(),
                     plan_id: Some(id.clone()),
-                    trigger: None,
+                    ..RunLinks::default()
                 },
                 ..RunRequest::new(title, process.clone(), input, source.clone())
             };

@@ -25,7 +25,7 @@ impl Service {
     ) -> Result<(Definition, Secrets), Error> {
         let definition = &run.definition;
         let earlier = self.secrets_of(run);
-        let has_foreign_secrets = earlier.is_some() && !run.has_only_secrets_of(caller.name());
+        let has_foreign_secrets = earlier.is_some() && !run.has_only_secrets_of(caller.user());
         let sources = self
             .secret_sources(caller, definition.profile.as_ref(), submitted)
             .await?;
@@ -109,7 +109,7 @@ impl Service {
         // The task's author still cannot be the second person who approves it.
         let mut forge_users = self.forge_users(caller, admitted.graph()).await?;
         forge_users.extend(earlier.forge_users.iter().cloned());
-        forge_users.insert(earlier.first_submitter.clone());
+        forge_users.insert(earlier.first_submitter.name().clone());
         // What flags gave the earlier run is kept, unless the new plan has changed the setting.
         let (plan, earlier_plan) = (admitted.plan(), earlier.admitted.plan());
         let mut budget = earlier.budget.clone();
@@ -127,7 +127,7 @@ impl Service {
             environment: process.environment,
             profile,
             used_connections,
-            first_submitter: caller.name().clone(),
+            first_submitter: caller.user().clone(),
             forge_users,
             has_foreign_secrets: Some(false),
             ..earlier.clone()

@@ -12,7 +12,7 @@ use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::ids::RunId;
 use zeroshot_protocol::json;
 use zeroshot_protocol::status::RunStatus;
-use zeroshot_store::{Command, Selection, StoredRun};
+use zeroshot_store::{Command, Selection, StoredRun, Viewer};
 
 use super::pagination::page_size;
 use super::state::Service;
@@ -39,9 +39,11 @@ impl Service {
         caller: Authorized<RunInspect>,
         run: RunRef,
     ) -> Result<RunSummary, Error> {
-        let mut found = self.find_run(&caller, &run.run_id).await?;
+        let mut found = self
+            .find_run_for(caller.widest_viewer(), &run.run_id)
+            .await?;
         self.store
-            .set_queue_positions(caller.team(), std::slice::from_mut(&mut found))
+            .set_queue_positions(std::slice::from_mut(&mut found))
             .await?;
         Ok(found.summary)
     }
@@ -105,6 +107,10 @@ impl Service {
         search: Search,
     ) -> Result<SearchPage, Error> {
         let limit = page_size(search.limit, MAX_PAGE_SIZE)?;
+        let mut viewer = caller.viewer();
+        if search.all_teams || search.team.is_some() {
+            viewer.team = self.team_to_read(&caller, search.team.as_ref()).await?;
+        }
         let no_page = || {
             Error::new(
                 Code::CursorInvalid,
@@ -113,18 +119,16 @@ impl Service {
         };
         let before = match &search.after {
             Some(after) => {
-                let run = self.store.run(caller.viewer(), after).await?;
+                let run = self.store.run(viewer, after).await?;
                 Some(run.ok_or_else(no_page)?.number)
             }
             None => None,
         };
         let mut found = self
             .store
-            .search(caller.viewer(), &search, before, limit + 1)
+            .search(viewer, &search, before, limit + 1)
             .await?;
-        self.store
-            .set_queue_positions(caller.team(), &mut found)
-            .await?;
+        self.store.set_queue_positions(&mut found).await?;
         let count = found.len();
         let mut bytes = ENVELOPE_BYTES;
         let mut runs = Vec::new();
@@ -147,17 +151,22 @@ impl Service {
         caller: Authorized<RunForce>,
         run: RunRef,
     ) -> Result<RunStatus, Error> {
-        let found = self.find_run(&caller, &run.run_id).await?;
+        let viewer = caller.widest_viewer();
+        let found = self.find_run_for(viewer, &run.run_id).await?;
         if found.summary.run.status.is_finished() {
             return Ok(found.into_portable());
         }
-        let event = audit::change(&caller, &run.run_id);
+        let team = found.summary.team.as_ref().unwrap_or(caller.team());
+        let event = audit::change_in(team, &caller, &run.run_id);
         self.store
             .send_command(found.number, &Command::Stop, event)
             .await?;
         self.scheduler.wake_for_command();
         self.wait_for_stop([&found]).await;
-        Ok(self.find_run(&caller, &run.run_id).await?.into_portable())
+        Ok(self
+            .find_run_for(viewer, &run.run_id)
+            .await?
+            .into_portable())
     }
 
     /// Waits for runs that have been sent a stop. They stop even if this wait times out.
@@ -175,7 +184,11 @@ impl Service {
 
     /// Returns a run that the caller may see. Any other run is reported as not found.
     pub(super) async fn find_run(&self, caller: &Caller, id: &RunId) -> Result<StoredRun, Error> {
-        self.store.run(caller.viewer(), id).await?.ok_or_else(|| {
+        self.find_run_for(caller.viewer(), id).await
+    }
+
+    async fn find_run_for(&self, viewer: Viewer<'_>, id: &RunId) -> Result<StoredRun, Error> {
+        self.store.run(viewer, id).await?.ok_or_else(|| {
             Error::new(
                 Code::NotFound,
                 format!("there is no run {id}; `zeroshot list` shows the ids"),

@@ -12,6 +12,8 @@ use zeroshot_proxy::WebhookClient;
 use zeroshot_store::Store;
 
 use super::errors::invalid;
+use super::identity::SignIn;
+use super::traces::TraceExporter;
 use super::triggers::ForgeClients;
 use crate::auth::{Authenticator, Authorized, Caller};
 use crate::broadcaster::LedgerBroadcaster;
@@ -42,6 +44,8 @@ pub struct Service {
     pub origin: Origin,
     pub forge_clients: ForgeClients,
     pub webhook_client: WebhookClient,
+    pub sign_in: SignIn,
+    pub trace_exporter: Option<TraceExporter>,
 }
 
 impl Service {

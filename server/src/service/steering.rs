@@ -30,7 +30,7 @@ impl Service {
         let text = self.redact_words(&record, &words)?;
         let author = self.person(&caller).name;
         let addition = Addition::new(AdditionKind::Steering, author, text, Timestamp::now());
-        let forge_users = self.forge_accounts(caller.team(), caller.name()).await?;
+        let forge_users = self.forge_accounts(&caller).await?;
         let command = Command::Steer {
             addition: addition.clone(),
             forge_users: forge_users.into_iter().collect(),

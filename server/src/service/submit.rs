@@ -220,7 +220,7 @@ impl Service {
         self.check_runner().await?;
         let run = NewRun {
             team: caller.team().clone(),
-            submitter: caller.name().clone(),
+            submitter: caller.user().clone(),
             submission_key: idempotency.key,
             digest: idempotency.digest,
             encrypted_secrets: self.cipher.encrypt(run_id.as_str(), &secrets),
@@ -243,13 +243,16 @@ impl Service {
                 budget,
                 delivery,
                 key_limit: caller.grants().daily_limit,
-                first_submitter: caller.name().clone(),
+                first_submitter: caller.user().clone(),
                 forge_users,
                 has_foreign_secrets: Some(false),
             },
             predecessor: None,
             is_blocked: !links.after.is_empty(),
-            links,
+            links: RunLinks {
+                ci: caller.job(),
+                ..links
+            },
             start_by: None,
         };
         self.check_daily_limits(caller, &run.definition).await?;
@@ -317,6 +320,9 @@ pub(super) fn audit_detail(run: &NewRun) -> String {
     {
         parts.push(format!("on {address}"));
     }
+    if let Some(job) = &run.links.ci {
+        parts.push(format!("for {job}"));
+    }
     if let Some(used) = &run.definition.profile {
         parts.push(format!("with the profile {}", used.profile.name));
     }
@@ -330,7 +336,7 @@ pub(super) fn audit_detail(run: &NewRun) -> String {
 /// limited API key has its own, because such keys cannot see each other's runs.
 pub(super) fn stored_key(caller: &Caller, key: &Label) -> String {
     if caller.grants().is_restricted() {
-        format!("{}\n{key}", caller.name())
+        format!("{}\n{key}", caller.user().as_str())
     } else {
         key.to_string()
     }

@@ -82,7 +82,7 @@ impl Service {
         };
         let run = NewRun {
             team: caller.team().clone(),
-            submitter: caller.name().clone(),
+            submitter: caller.user().clone(),
             submission_key: successor_key(&earlier.header.run_id),
             digest,
             encrypted_secrets: self.cipher.encrypt(run_id.as_str(), &secrets),
@@ -157,7 +157,7 @@ impl Service {
         run: &mut RunRecord,
         sent: SentSecrets,
     ) -> Result<(Definition, Secrets), Error> {
-        if !run.has_only_secrets_of(caller.name()) {
+        if !run.has_only_secrets_of(caller.user()) {
             run.encrypted_secrets = None;
         }
         self.keep_process(caller, run, sent).await

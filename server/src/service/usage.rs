@@ -44,7 +44,7 @@ impl Service {
         if plan.nodes.values().all(|binding| binding.agent().is_none()) {
             return Ok(());
         }
-        let mut tracker = BudgetTracker::new(caller.team(), caller.name(), run);
+        let mut tracker = BudgetTracker::new(caller.team(), caller.user(), run);
         tracker.refresh(&self.store, Amount::default()).await?;
         self.check_agents(graph, plan, tracker.limits())?;
         if let Some(reason) = tracker.exhausted_daily_limit() {

@@ -21,7 +21,7 @@ use zeroshot_protocol::time::Timestamp;
 use crate::cipher::SecretCipher;
 use crate::random::random_hex;
 
-const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+pub const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Sessions<'a> {
     pub cipher: &'a SecretCipher,
@@ -77,7 +77,7 @@ impl Sessions<'_> {
 
     /// Rejects a request from another site's page. Behind a tunnel, the page's origin is that of
     /// the `Host` header instead of the server's own.
-    fn check_origin(&self, headers: &HeaderMap) -> Result<(), Error> {
+    pub fn check_origin(&self, headers: &HeaderMap) -> Result<(), Error> {
         let is_own = |origin: &str| {
             origin == self.origin.to_string()
                 || origin

@@ -255,6 +255,7 @@ impl Target {
 
     /// Creates a key named `ci`, and returns `{"id", "key", ...}`.
     pub fn create_key(&self, scopes: &str, extra_flags: &[&str]) -> Value {
+        self.create_named_team(extra_flags);
         self.client(&[&["key", "create", "ci", "--scope", scopes], extra_flags].concat())
             .json()
     }
@@ -267,12 +268,21 @@ impl Target {
     /// Creates a key, and returns its secret. `flags` holds the arguments of `key create`, starting
     /// with the key's name.
     pub fn key_for(&self, flags: &str) -> String {
+        self.create_named_team(&Vec::from_iter(flags.split(' ')));
         self.client(&["key", "create"])
             .args(flags.split(' '))
             .json()["key"]
             .as_str()
             .unwrap()
             .into()
+    }
+
+    /// Creates the team that `--team` names among the flags, if any.
+    fn create_named_team(&self, flags: &[&str]) {
+        let words = flags.iter().flat_map(|flag| flag.split('='));
+        if let Some(team) = words.skip_while(|word| *word != "--team").nth(1) {
+            self.socket().call("team/create", &json!({"name": team}));
+        }
     }
 
     /// Returns an operator's command, such as `target backup`, that opens this target's database

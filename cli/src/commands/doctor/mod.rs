@@ -297,12 +297,16 @@ async fn check_api_key(target_name: &str) -> anyhow::Result<Finding> {
     let Some(key) = target.call::<KeyCurrent>(&EmptyParams {}).await? else {
         return Ok(Finding::Good(format!("{origin} asks for no key")));
     };
-    let scopes = format::join(key.scopes.iter().map(|scope| scope.name()), ",");
+    let scopes = format::scopes(&key.scopes);
     let found = format!(
         "{origin} takes the key `{}` of the team `{}` ({scopes}) until {}",
-        key.name, key.team, key.expires_at
+        key.name,
+        key.team,
+        key.ends_at()
     );
-    let advice = if let Some(replacement) = key.replaced_by {
+    let advice = if key.renewable_until.is_some() {
+        return Ok(Finding::Good(found));
+    } else if let Some(replacement) = key.replaced_by {
         format!("switch to {replacement}, which replaces it")
     } else if key.expires_at.since(Timestamp::now()) < MIN_KEY_LIFETIME {
         format!("have an admin run `zeroshot key rotate {}`", key.id)

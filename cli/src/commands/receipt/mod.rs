@@ -65,6 +65,9 @@ fn format_receipt(receipt: &Receipt) -> String {
         Some(name) => name.to_string(),
         None => "not recorded".into(),
     };
+    if let Some(job) = &receipt.ci {
+        submitter += &format!(", for {job}");
+    }
     if let Some(name) = &receipt.resumed_by {
         submitter += &format!(", resumed by {name}");
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use zeroshot_ledger::{Decision, RecordedFact, Turn, UsageReport, history};
+use zeroshot_ledger::{CostChange, Decision, RecordedFact, Turn, UsageReport, history};
 use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::ids::ExecutionId;
 use zeroshot_protocol::usage::{AgentUsage, Amount, Usage, Usd};
@@ -33,8 +33,32 @@ struct OpenEntry {
     /// The conversation's total in the latest report.
     latest_total: Usage,
     charged_cost: Usd,
+    /// The share's latest known cost, and how many tokens it was for.
+    priced: Amount,
+    /// The known cost and the tokens without a price, as the charges have passed them on.
+    reported_cost: Usd,
+    reported_unpriced: u64,
     /// Whether an unknown cost may still be reported.
     is_cost_due: bool,
+}
+
+impl OpenEntry {
+    fn take_cost_change(&mut self) -> CostChange {
+        let cost = self.priced.known_cost_usd;
+        let unpriced = self
+            .share
+            .usage
+            .tokens
+            .total()
+            .saturating_sub(self.priced.tokens);
+        let earlier_cost = std::mem::replace(&mut self.reported_cost, cost);
+        let earlier_unpriced = std::mem::replace(&mut self.reported_unpriced, unpriced);
+        CostChange {
+            model: self.share.agent.model.clone(),
+            billionths: cost.billionths.cast_signed() - earlier_cost.billionths.cast_signed(),
+            unpriced_tokens: unpriced.cast_signed() - earlier_unpriced.cast_signed(),
+        }
+    }
 }
 
 impl UsageMeter {
@@ -45,7 +69,10 @@ impl UsageMeter {
             meter.add_closed(entry);
         }
         for decision in history.iter().flat_map(|recorded| &recorded.decisions) {
-            if let Decision::Charge { tokens, known_cost } = decision {
+            if let Decision::Charge {
+                tokens, known_cost, ..
+            } = decision
+            {
                 meter.charged = meter.charged.plus(Amount {
                     tokens: tokens.total(),
                     known_cost_usd: *known_cost,
@@ -113,6 +140,9 @@ impl UsageMeter {
             initial_total: turn.conversation.usage,
             latest_total: turn.conversation.usage,
             charged_cost: Usd::default(),
+            priced: Amount::default(),
+            reported_cost: Usd::default(),
+            reported_unpriced: 0,
             is_cost_due: report.is_cost_due,
         });
         // After a restart, a turn's output is read again from its start, so old reports repeat.
@@ -134,11 +164,19 @@ impl UsageMeter {
             known_cost_usd: new_cost,
         };
         self.charged = self.charged.plus(added);
-        let charge = Decision::Charge {
+        if let Some(known_cost_usd) = entry.share.usage.cost_usd {
+            let tokens = entry.share.usage.tokens.total();
+            entry.priced = Amount {
+                tokens,
+                known_cost_usd,
+            };
+        }
+        let has_fallen = entry.priced.known_cost_usd < entry.reported_cost;
+        (added != Amount::default() || has_fallen).then(|| Decision::Charge {
             tokens: new_tokens,
             known_cost: new_cost,
-        };
-        (added != Amount::default()).then_some(charge)
+            change: Some(entry.take_cost_change()),
+        })
     }
 
     /// Returns the latest reported total of the execution's conversation.

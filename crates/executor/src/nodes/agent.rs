@@ -107,6 +107,7 @@ pub async fn execute(
 
     let mut transcript = Transcript::new(adapter, &turn.conversation, price)
         .with_mcp_servers(&agent.mcp)
+        .with_list_price_of(&choice.model)
         .with_prices(|model| registry.price(choice.provider, model));
     let kind = match model_access {
         Some(_) => JobKind::MeteredAgent,

@@ -1,5 +1,6 @@
 //! Parses JSON-RPC 2.0 requests, and builds responses and notifications.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -27,6 +28,7 @@ pub enum Rejection {
     NotARequest,
     UnknownMethod,
     Batch,
+    BatchTooLong,
     TooManyCalls,
     TooLarge,
 }
@@ -84,8 +86,9 @@ impl Rejection {
             Self::UnknownMethod => (-32601, "there is no such method; `rpc.discover` lists them"),
             Self::Batch => (
                 -32005,
-                "batches are not supported; send one request in each message",
+                "batches are not supported here; send one request in each message, or use `POST /rpc`",
             ),
+            Self::BatchTooLong => (-32006, "the batch has over 100 calls; split it"),
             Self::TooManyCalls => (
                 -32006,
                 "this socket has too many open calls and subscriptions; end some first",
@@ -97,6 +100,11 @@ impl Rejection {
             Outcome::Error(json!({"code": code, "message": message})),
         )
     }
+}
+
+pub fn parse_params<T: DeserializeOwned>(params: Option<Box<RawValue>>) -> Result<T, Error> {
+    json::parse(params.as_deref().map_or("{}", RawValue::get).as_bytes())
+        .map_err(|error| Error::new(Code::SchemaViolation, error))
 }
 
 pub fn response(id: &RawValue, result: Result<impl Serialize, Error>) -> String {

@@ -2,7 +2,7 @@
 //!
 //! Each call runs in a task of its own, so closing the socket cancels no call that was received.
 
-mod message;
+pub(super) mod message;
 mod outbox;
 
 use std::collections::HashMap;
@@ -211,9 +211,7 @@ impl Socket {
 impl Call {
     /// Parses the params, and frees their text.
     pub fn take_params<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
-        let params = self.params.take();
-        json::parse(params.as_deref().map_or("{}", RawValue::get).as_bytes())
-            .map_err(|error| Error::new(Code::SchemaViolation, error))
+        message::parse_params(self.params.take())
     }
 
     /// Returns true if the socket has closed, so that no answer can reach the client.

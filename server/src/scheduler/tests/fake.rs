@@ -401,7 +401,7 @@ impl TestServer {
 
     async fn find(&self, run: &RunId) -> StoredRun {
         let viewer = Viewer {
-            team: &Name::known(TEAM),
+            team: Some(&Name::known(TEAM)),
             grants: &Grants::default(),
         };
         self.store.run(viewer, run).await.unwrap().unwrap()

@@ -47,7 +47,11 @@ impl Service {
             on: params.on.map_or(RunEvent::DEFAULT.into(), |on| on.to_vec()),
             format: params.format.unwrap_or(default_format),
             is_from_admin,
-            key_id: caller.key_id().cloned(),
+            key_id: if scope.user.is_some() {
+                self.lasting_key(&caller).await?
+            } else {
+                None
+            },
         };
         let earlier = self.stored_receiver(&scope, &params.name).await?;
         let earlier_secrets = earlier

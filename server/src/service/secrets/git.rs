@@ -190,7 +190,7 @@ impl SecretSources<'_> {
             stored
                 .author
                 .as_ref()
-                .is_none_or(|author| author == self.caller.name())
+                .is_none_or(|author| author == self.caller.user())
                 || self.caller.grants().connections.contains(&stored.key)
         };
         let candidates = self

@@ -2,6 +2,7 @@
 
 use zeroshot_protocol::environment::Environment;
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::keys::SIGN_IN_VARIABLES;
 use zeroshot_protocol::plan::{ConnectionKey, RuntimePlan};
 use zeroshot_protocol::source::Source;
 use zeroshot_protocol::submission::{ConnectionValues, Secrets, requirements};
@@ -48,11 +49,10 @@ impl SecretSources<'_> {
             self.submitted.prefer_sent_secrets || self.earlier_preferred_sent;
         let environment = self.machine.applicable(environment);
         for (key, names) in requirements(plan, Some(&environment), None) {
-            if names.contains("ZEROSHOT_API_KEY") {
-                return Err(forbidden(
-                    "no run is given its submitter's ZEROSHOT_API_KEY; take it out of \
-                     `connections`",
-                ));
+            if let Some(name) = SIGN_IN_VARIABLES.iter().find(|name| names.contains(**name)) {
+                return Err(forbidden(format!(
+                    "no run is given its submitter's {name}; take it out of `connections`"
+                )));
             }
             let (mut values, hint) = match (self.submitted_values(&key), self.find_stored(&key)) {
                 (Some(submitted_values), _) => (

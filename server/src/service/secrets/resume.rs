@@ -16,7 +16,7 @@ impl SecretSources<'_> {
     /// stored connections, because nobody else need have read its graph.
     pub fn for_resume(mut self, run: &Definition, earlier: Secrets) -> Result<Self, Error> {
         let used_connections = &run.used_connections;
-        let is_own = run.first_submitter == *self.caller.name();
+        let is_own = run.first_submitter == *self.caller.user();
         self.earlier_preferred_sent = used_connections.prefers_sent;
         self.earlier_non_admin_hosts = earlier.non_admin_hosts;
         if !is_own {

@@ -54,7 +54,7 @@ impl Service {
         caller.map_err(|error| match error.code {
             Code::Internal => classify(error),
             _ => Error::denied(
-                "the API key that set the trigger has expired or was revoked; set the trigger again",
+                "the key or login that set the trigger has ended; have its owner sign in, or set the trigger again",
             ),
         })
     }

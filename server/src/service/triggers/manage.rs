@@ -72,8 +72,8 @@ impl Service {
             id,
             team: caller.team().clone(),
             name,
-            owner: caller.name().clone(),
-            key_id: caller.key_id().cloned(),
+            owner: caller.user().clone(),
+            key_id: self.lasting_key(&caller).await?,
             is_paused: earlier.as_ref().is_some_and(|earlier| earlier.is_paused),
             revision: earlier.as_ref().map_or(0, |earlier| earlier.revision),
             progress: kept_progress.unwrap_or(fresh_progress),
@@ -349,7 +349,7 @@ impl Service {
             next_at: has_next_tick.then_some(DateTime(trigger.progress.resume_from)),
             webhook_url: (!is_schedule).then(|| format!("{}/webhooks/{}", self.origin, trigger.id)),
             name: trigger.name,
-            owner: trigger.owner,
+            owner: trigger.owner.name().clone(),
             definition: trigger.definition,
             is_paused: trigger.is_paused,
             problem: overview.problem,
@@ -411,7 +411,7 @@ fn is_visible(caller: &Caller, trigger: &StoredTrigger) -> bool {
         check_repository(caller, address.as_ref()).is_ok()
             && (has_profile || !caller.is_limited_to_profiles())
     };
-    !grants.is_restricted() || trigger.owner == *caller.name() && is_granted()
+    !grants.is_restricted() || trigger.owner == *caller.user() && is_granted()
 }
 
 fn check_may_change(caller: &Caller, trigger: &StoredTrigger) -> Result<(), Error> {
@@ -420,7 +420,7 @@ fn check_may_change(caller: &Caller, trigger: &StoredTrigger) -> Result<(), Erro
             "a trigger that this key cannot see has this name; choose another",
         ));
     }
-    if trigger.owner == *caller.name() {
+    if trigger.owner == *caller.user() {
         return Ok(());
     }
     caller.require(Scope::RunsControl, "change another user's trigger")
