@@ -7,7 +7,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parent / "src/zeroshot"
 MODULES = (
     "client targets documents request run results report inbox profiles merge_plans triggers "
-    "notifications cache keys errors"
+    "notifications cache keys users rules servers spend errors"
 )
 MAX_LINE_LENGTH = 100
 INTRODUCTION = """\

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 from zeroshot import GraphSpec, RunRequest, UniformRuntime
 
@@ -74,6 +75,23 @@ class Forge:
 
     def read(self, file):
         return shell(f"git show main:{file}", cwd=self.directory / "app.git")
+
+    def kill(self):
+        with self._process:
+            self._process.kill()
+
+
+class Issuer:
+    """The fake OpenID Connect issuer."""
+
+    def __init__(self):
+        command = [sys.executable, "-B", PROJECT / "tests/servers/issuer.py"]
+        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.url = self._process.stdout.readline().strip()
+
+    def post(self, path, body):
+        with urlopen(self.url + path, json.dumps(body).encode()) as response:
+            return response.read().decode()
 
     def kill(self):
         with self._process:

@@ -31,6 +31,7 @@ from .request import RunRequest, SubmitOptions
 from .results import (
     Acknowledgement,
     ActiveExecution,
+    CiJob,
     ExecutionUsage,
     FailureContext,
     FailureDiagnostic,
@@ -47,7 +48,10 @@ from .results import (
     Usage,
     Verdict,
 )
+from .rules import GroupRule, Groups, TrustRule, TrustRules
 from .run import Run
+from .servers import ServerInfo, ServerReport, Servers
+from .spend import Spend, SpendReport, SpendRow
 from .targets import DirectTarget, HostedTarget, LocalTarget, Target
 from .triggers import (
     Firing,
@@ -58,16 +62,19 @@ from .triggers import (
     TriggerEvent,
     Triggers,
 )
+from .users import Account, Identity, Removal, RuleRef, User, Users
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Account",
     "Acknowledgement",
     "ActiveExecution",
     "Addition",
     "Cache",
     "CacheEntry",
     "CheckReport",
+    "CiJob",
     "Client",
     "ClientClosedError",
     "CreatedKey",
@@ -78,7 +85,10 @@ __all__ = [
     "Firing",
     "FoundRun",
     "GraphSpec",
+    "GroupRule",
+    "Groups",
     "HostedTarget",
+    "Identity",
     "Inbox",
     "InboxItem",
     "InvalidRequestError",
@@ -100,8 +110,10 @@ __all__ = [
     "Profiles",
     "ProtocolError",
     "Receiver",
+    "Removal",
     "ResolvedGitRemote",
     "ResolvedSource",
+    "RuleRef",
     "Run",
     "RunFailedError",
     "RunNetwork",
@@ -117,7 +129,13 @@ __all__ = [
     "SavedReceiver",
     "SavedTrigger",
     "SendFailure",
+    "ServerInfo",
+    "ServerReport",
+    "Servers",
     "SourceForgeIdentity",
+    "Spend",
+    "SpendReport",
+    "SpendRow",
     "SubmissionConflictError",
     "SubmitOptions",
     "Target",
@@ -127,8 +145,12 @@ __all__ = [
     "TriggerDetails",
     "TriggerEvent",
     "Triggers",
+    "TrustRule",
+    "TrustRules",
     "UniformRuntime",
     "Usage",
+    "User",
+    "Users",
     "Verdict",
     "Waiver",
     "ZeroshotError",

@@ -19,7 +19,7 @@ BINARY_VARIABLE = "ZEROSHOT_PYTHON_NATIVE_BINARY"
 
 
 class Binary:
-    """Runs `zeroshot` commands that print JSON, in one environment and directory."""
+    """Runs `zeroshot` commands in one environment and directory."""
 
     def __init__(
         self, environment: Mapping[str, str], directory: str | os.PathLike[str] | None = None
@@ -29,7 +29,10 @@ class Binary:
 
     async def run(self, *arguments: str, stdin: object = None) -> Any:
         """Runs a command, and returns its last line of output as parsed JSON."""
-        async with aclosing(self.stream(*arguments, stdin=stdin)) as output:
+        return _wire.parse(await self.last_line(*arguments, stdin=stdin))
+
+    async def last_line(self, *arguments: str, stdin: object = None) -> bytes:
+        async with aclosing(self._lines(arguments, stdin)) as output:
             lines = [line async for line in output]
         if not lines:
             raise ProtocolError(f"`zeroshot {arguments[0]}` printed nothing")
@@ -40,13 +43,20 @@ class Binary:
 
         Closing the generator kills the command's process group.
         """
+        async with aclosing(self._lines(arguments, stdin)) as output:
+            async for line in output:
+                yield _wire.parse(line)
+
+    async def _lines(
+        self, arguments: tuple[str, ...], stdin: object
+    ) -> AsyncGenerator[bytes, None]:
         process = await self._start(arguments)
         assert process.stdin and process.stdout
         try:
             process.stdin.write(json.dumps(stdin).encode())
             process.stdin.close()
             async for line in process.stdout:
-                yield _wire.parse(line)
+                yield line
             _, stderr = await process.communicate()
         except BaseException:
             # A local run's controller has its own session, so the run continues.

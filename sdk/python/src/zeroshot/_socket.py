@@ -74,7 +74,11 @@ class SocketTransport:
         """Sends one request on a new socket, and yields every message that comes back."""
         address = self._address
         request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        headers = {"Authorization": f"Bearer {address.key}"} if address.key else {}
+        key = address.key
+        if address.uses_id_token:
+            # An id token is accepted only once, so the binary keeps the key for the whole job.
+            key = (await self.binary.last_line("target", "token")).decode().strip()
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
         try:
             async with connect(
                 address.socket_url,

@@ -4,6 +4,7 @@ import os
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal, Self, Unpack
 
+from ._address import CI_VARIABLES
 from ._binary import Binary
 from ._commands import (
     after_flags,
@@ -15,7 +16,7 @@ from ._commands import (
     new_submission_key,
     submit_plan,
 )
-from ._transport import Transport, create_transport, target_required
+from ._transport import Transport, call_target, create_transport, select, target_required
 from ._wire import decode, flatten_status, params, protocol_errors
 from .cache import Cache
 from .documents import GraphSpec, Preset, Runtime
@@ -27,9 +28,13 @@ from .notifications import Notifications
 from .profiles import Profiles
 from .request import DEFAULT_TITLE, RunRequest, SubmitOptions
 from .results import FoundRun, RunResult, RunSummary
+from .rules import Groups, TrustRules
 from .run import Run, check_timeout, run_from_response, run_ids
+from .servers import Servers
+from .spend import SpendReport
 from .targets import HostedTarget, LocalTarget, Target
 from .triggers import Triggers
+from .users import Identity, Users
 
 INHERITED_VARIABLES = (
     "HOME",
@@ -48,15 +53,15 @@ class Client:
     """Starts and follows the runs of one target. Use it with `async with`.
 
     `target` defaults to the one that `ZEROSHOT_TARGET` names. If neither is set, runs are local,
-    and starting one raises `TargetError` if `ZEROSHOT_API_KEY` is set.
+    and starting one raises `TargetError` if `ZEROSHOT_API_KEY` or `ZEROSHOT_ID_TOKEN` is set.
 
     `preset` and `runtime` are the defaults for tasks that are given as strings. The default preset
     is `Preset("software-change")`.
 
     `environment` replaces this process's environment as the source of secrets and settings. It
     inherits only `HOME`, `PATH`, `TMPDIR`, `LANG`, `LC_ALL`, `XDG_CONFIG_HOME`, `XDG_STATE_HOME`,
-    `SSL_CERT_FILE` and `ZEROSHOT_TARGET`. It also inherits `ZEROSHOT_API_KEY` if neither
-    `environment` nor `target` names a target.
+    `SSL_CERT_FILE` and `ZEROSHOT_TARGET`. It also inherits `ZEROSHOT_API_KEY` and a CI job's id
+    token if neither `environment` nor `target` names a target.
     """
 
     def __init__(
@@ -69,11 +74,11 @@ class Client:
     ) -> None:
         self.preset = preset or Preset("software-change")
         self.runtime = runtime
-        inherited = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
+        inherited = select(os.environ, *INHERITED_VARIABLES)
         names_target = target is not None or "ZEROSHOT_TARGET" in (environment or {})
         # The process's key is meant for the process's target, and is sent to no other.
-        if not names_target and "ZEROSHOT_API_KEY" in os.environ:
-            inherited["ZEROSHOT_API_KEY"] = os.environ["ZEROSHOT_API_KEY"]
+        if not names_target:
+            inherited |= select(os.environ, "ZEROSHOT_API_KEY", *CI_VARIABLES)
         self._environment = os.environ if environment is None else {**inherited, **environment}
         named = self._environment.get("ZEROSHOT_TARGET", "").strip()
         self._fallback_target = LocalTarget()
@@ -115,6 +120,21 @@ class Client:
     def keys(self) -> Keys:
         """The target's API keys."""
         return Keys(self)
+
+    @property
+    def users(self) -> Users:
+        """The target's users."""
+        return Users(self)
+
+    @property
+    def groups(self) -> Groups:
+        """The rights of the identity provider's groups."""
+        return Groups(self)
+
+    @property
+    def trust_rules(self) -> TrustRules:
+        """The rights of CI jobs."""
+        return TrustRules(self)
 
     @property
     def cache(self) -> Cache:
@@ -197,11 +217,14 @@ class Client:
         since: int | None = None,
         pull_request: str | None = None,
         needs_person: bool = False,
+        team: str | None = None,
+        all_teams: bool = False,
     ) -> AsyncGenerator[FoundRun, None]:
         """Yields the runs that match every filter, newest first.
 
         `title` matches a substring. `pull_request` is the URL of a pull request that the run has
-        pushed to. `needs_person` matches the runs that have an item in the inbox.
+        pushed to. `needs_person` matches the runs that have an item in the inbox. An admin of the
+        team `default` may search another `team`, or `all_teams`.
         """
         search = params(
             state=state,
@@ -212,6 +235,8 @@ class Client:
             since=since,
             pull_request=pull_request,
             needs_person=needs_person or None,
+            team=team,
+            all_teams=all_teams or None,
         )
         while True:
             page = await self._transport.call("run/search", search)
@@ -246,6 +271,35 @@ class Client:
         response = await self._transport.call("plan/list", {})
         with protocol_errors():
             return tuple(decode(MergePlanStatus, plan) for plan in response["plans"])
+
+    async def whoami(self) -> Identity:
+        """Returns the user that the client acts as on its target."""
+        return decode(Identity, await call_target(self._transport, "users", "user/current", {}))
+
+    async def create_team(self, name: str) -> None:
+        """Creates a team, unless it exists. It needs an admin of the team `default`."""
+        await call_target(self._transport, "teams", "team/create", {"name": name})
+
+    async def list_servers(self) -> Servers:
+        """Returns the target's servers. It needs an admin of the team `default`."""
+        return decode(Servers, await call_target(self._transport, "servers", "server/list", {}))
+
+    async def spend(
+        self,
+        *,
+        by: Literal["team", "user", "repository", "model", "day"] = "user",
+        since: int | None = None,
+        until: int | None = None,
+        team: str | None = None,
+    ) -> SpendReport:
+        """Returns what runs have cost on the target, by default in the last 30 days.
+
+        The report covers the whole UTC days of `since` and `until`. Without `team`, an admin of the
+        team `default` gets all teams, and anyone else their own.
+        """
+        query = params(by=by, since=since, until=until, team=team)
+        report = await call_target(self._transport, "spend reports", "spend/report", query)
+        return decode(SpendReport, report)
 
     async def list_presets(self) -> tuple[str, ...]:
         """Returns the names of the built-in graphs."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ._transport import call_target
 from ._wire import decode, params, protocol_errors
 from .documents import JsonValue
+from .results import CiJob
 
 if TYPE_CHECKING:
     from .client import Client
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class KeyInfo:
-    """The metadata of an API key, without the secret key itself."""
+    """The metadata of an API key, without the secret key itself.
+
+    `created_by` is the id of the key with which it was made. In a `Removal`, `kind` may also be
+    `browser`, `device`, `ci` or `automation`. Such a key is renewed up to `renewable_until`.
+    """
 
     id: str
     name: str
@@ -27,6 +32,10 @@ class KeyInfo:
     last_used_at: int | None
     revoked_at: int | None
     replaced_by: str | None
+    kind: str = "api"
+    created_by: str | None = None
+    renewable_until: int | None = None
+    job: CiJob | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +62,16 @@ class Keys:
         expires_in: timedelta | None = None,
         team: str | None = None,
         grants: Mapping[str, JsonValue] | None = None,
+        same_user: bool = False,
     ) -> CreatedKey:
-        """Creates a key. By default, it belongs to the caller's team and expires in 90 days.
+        """Creates a key for the user `name`. By default, it is in the caller's team, for 90 days.
 
         `scopes` are [as in the CLI](../teams.md#api-keys), such as `runs:read` or `runs:approve`.
         `grants` are [as in the API](api.md#grants), such as `{"profiles": ["review"]}`. The grant
         `{"groups": ["release"]}` puts the user in a group that an `approve` step can name.
+
+        `same_user` confirms that the key is for the same person as the earlier keys of this name.
+        That is needed if those were revoked, and the user has personal connections.
         """
         created = await self._call(
             "key/create",
@@ -67,11 +80,12 @@ class Keys:
             expires_in_seconds=_seconds(expires_in),
             team=team,
             grants=None if grants is None else dict(grants),
+            same_user=same_user or None,
         )
         return decode(CreatedKey, created)
 
     async def list(self) -> tuple[KeyInfo, ...]:
-        """Returns the keys, oldest first."""
+        """Returns the API keys, oldest first."""
         response = await self._call("key/list")
         with protocol_errors():
             return tuple(decode(KeyInfo, key) for key in response["keys"])
@@ -79,8 +93,7 @@ class Keys:
     async def revoke(self, key_id: str, *, purge: bool = False) -> KeyInfo:
         """Revokes a key, and closes its open streams.
 
-        `purge` also [removes the key's user](../teams.md#removing-a-user) from the team, which
-        revokes all of that user's keys and stops their runs.
+        `purge` also removes the key's user, as `Users.remove` with `hand_over` does.
         """
         return decode(KeyInfo, await self._call("key/revoke", id=key_id, purge=purge))
 

@@ -113,8 +113,21 @@ class RunNetwork:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CiJob:
+    """A CI job, as its id token describes it. `actor` is the forge account that has started it."""
+
+    issuer: str
+    repository: str | None
+    ref: str | None
+    workflow: str | None
+    pipeline: str | None
+    job: str | None
+    actor: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class FoundRun(RunStatus):
-    """A run in `Client.search_runs`. `submitter` is the name of a key.
+    """A run in `Client.search_runs`. `submitter` is a user, and `ci` the job that acted as them.
 
     `successor` is the id of the run that has resumed, continued or delivered this one. `after` has
     the ids of the runs that must succeed first, and `is_blocked` is True while the run waits for
@@ -130,6 +143,8 @@ class FoundRun(RunStatus):
     is_blocked: bool = False
     plan_id: str | None = None
     trigger: str | None = None
+    team: str | None = None
+    ci: CiJob | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,10 +29,15 @@ class DirectTarget:
 
 @dataclass(frozen=True)
 class HostedTarget:
-    """A target that requires an API key. `name` is its URL or its name in `zeroshot target list`.
+    """A target that requires a key. `name` is its URL or its name in `zeroshot target list`.
 
-    The key is `api_key` if given, and otherwise `ZEROSHOT_API_KEY` in the client's environment. If
-    neither is set, the target `local` uses the admin key of the server on this machine.
+    The client uses the first of these that it has:
+
+    1. `api_key`, or else `ZEROSHOT_API_KEY` in the client's environment.
+    2. A CI job's id token, in `ZEROSHOT_ID_TOKEN`.
+    3. The login that `zeroshot target login` has stored.
+    4. For the target `local`, the admin key of the server on this machine.
+    5. An id token from GitHub Actions, in a job with the permission `id-token: write`.
     """
 
     name: str
