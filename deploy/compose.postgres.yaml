@@ -20,6 +20,10 @@ x-server: &server
     ZEROSHOT_MASTER_KEY: /var/lib/zeroshot-keys/master.key
     DOCKER_HOST: unix:///run/zeroshot/docker.sock
     ZEROSHOT_DATABASE: ${ZEROSHOT_DATABASE:-postgres://zeroshot@localhost/postgres?host=/run/postgresql}
+    # Sign-in through an identity provider is off while these are empty. See docs/identity.md.
+    ZEROSHOT_OIDC_ISSUER: ${ZEROSHOT_OIDC_ISSUER:-}
+    ZEROSHOT_OIDC_CLIENT_ID: ${ZEROSHOT_OIDC_CLIENT_ID:-}
+    ZEROSHOT_OIDC_CLIENT_SECRET: ${ZEROSHOT_OIDC_CLIENT_SECRET:-}
 
 services:
   server-1:

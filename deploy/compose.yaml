@@ -24,6 +24,10 @@ services:
       ZEROSHOT_TLS_KEY: /etc/zeroshot/tls/key.pem
       ZEROSHOT_MASTER_KEY: /var/lib/zeroshot-keys/master.key
       DOCKER_HOST: unix:///run/zeroshot/docker.sock
+      # Sign-in through an identity provider is off while these are empty. See docs/identity.md.
+      ZEROSHOT_OIDC_ISSUER: ${ZEROSHOT_OIDC_ISSUER:-}
+      ZEROSHOT_OIDC_CLIENT_ID: ${ZEROSHOT_OIDC_CLIENT_ID:-}
+      ZEROSHOT_OIDC_CLIENT_SECRET: ${ZEROSHOT_OIDC_CLIENT_SECRET:-}
     ports: ["${ZEROSHOT_BIND:-0.0.0.0}:${ZEROSHOT_PORT:-8443}:8443"]
     volumes:
       - storage:/var/lib/zeroshot

@@ -1,5 +1,5 @@
 # Starts a Zeroshot run from GitHub Actions. Copy this file to .github/workflows/.
-# docs/integrations.md#ci describes the API key and the variables that it needs.
+# docs/integrations.md#ci describes the trust rule and the variables that it needs.
 name: zeroshot
 on:
   workflow_dispatch:
@@ -9,6 +9,9 @@ on:
         required: true
 permissions:
   contents: read
+  # The job signs in with an id token, so it needs no secret. GitHub gives no token to a
+  # `pull_request` job from a fork, and the CLI then says so.
+  id-token: write
 jobs:
   change:
     runs-on: ubuntu-latest
@@ -21,7 +24,6 @@ jobs:
         with:
           persist-credentials: false
       - env:
-          ZEROSHOT_API_KEY: ${{ secrets.ZEROSHOT_API_KEY }}
           TASK: ${{ inputs.task }}
         run: |
           work=$(mktemp -d)

@@ -1,5 +1,5 @@
-# Starts a Zeroshot run from GitLab CI. Add this to your .gitlab-ci.yml.
-# docs/integrations.md#ci describes the API key and the variables that it needs.
+# Starts a Zeroshot run from GitLab CI, version 16.1 or later. Add this to your .gitlab-ci.yml.
+# docs/integrations.md#ci describes the trust rule and the variables that it needs.
 variables:
   TASK:
     description: What to change
@@ -8,6 +8,11 @@ variables:
 zeroshot:
   image: python:3-bookworm
   timeout: 6h
+  # The job signs in with an id token, so it needs no secret. The audience must be the target's
+  # public origin, so write ZEROSHOT_TARGET without a final `/`.
+  id_tokens:
+    ZEROSHOT_ID_TOKEN:
+      aud: $ZEROSHOT_TARGET
   rules:
     - if: $CI_PIPELINE_SOURCE == "web" && $TASK
   script:
