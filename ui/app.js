@@ -1,14 +1,20 @@
 // The UI's entry point. It signs in, connects, and shows the view that the URL names.
 
 import { Api, sleep } from "./lib/api.js";
-import { closeDialogs } from "./lib/dialog.js";
+import { closeDialogs, openDialog } from "./lib/dialog.js";
 import { h, render } from "./lib/dom.js";
-import { icon, statusIcon } from "./lib/icons.js";
+import { statusIcon } from "./lib/icons.js";
 import { emptyState, errorNotice, loading } from "./lib/parts.js";
 import { currentRoute, link } from "./lib/route.js";
-import { currentSession, onSessionChange, signIn, signOut } from "./lib/session.js";
+import {
+  currentSession, finishProviderSignIn, hasProviderAnswer, onSessionChange, signIn, signOut,
+  switchTeam,
+} from "./lib/session.js";
+import { phoneWidth, topBar } from "./lib/top-bar.js";
 import { auditView } from "./views/audit.js";
 import { connectionsView } from "./views/connections.js";
+import { deviceView } from "./views/device.js";
+import { groupsView } from "./views/groups.js";
 import { keysView } from "./views/keys.js";
 import { notificationsView } from "./views/notifications.js";
 import { planView } from "./views/plan.js";
@@ -18,16 +24,31 @@ import { profilesView } from "./views/profiles.js";
 import { queueView } from "./views/queue.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
+import { serversView } from "./views/servers.js";
 import { showSignIn } from "./views/sign-in.js";
+import { spendView } from "./views/spend.js";
+import { teamsView } from "./views/teams.js";
 import { triggerView } from "./views/trigger.js";
 import { triggersView } from "./views/triggers.js";
+import { trustView } from "./views/trust.js";
+import { usersView } from "./views/users.js";
 
 /**
+ * @typedef {object} Identity the result of `user/current`
+ * @property {string} name
+ * @property {string} team
+ * @property {string[]} scopes
+ * @property {boolean} isOperator whether the user manages every team
+ * @property {"api" | "browser" | "device" | "ci" | null} kind null if the target uses no keys
+ * @property {string[]} teams the teams that the user can sign in to
+ *
  * @typedef {object} Page what a view is given
  * @property {Api} api
  * @property {"target" | "local" | "file"} mode what is being served
  * @property {(scope: string) => boolean} may whether the user has a scope
- * @property {string} [user] the name of the user's key, if there is one
+ * @property {Identity} [identity] who the user is, on a target
+ * @property {string} [user] the user's name, if the target uses keys
+ * @property {string | null} [provider] the host name of the identity provider, if there is one
  * @property {string[]} path the parts of the URL after the section's name
  * @property {AbortSignal} signal aborts when the view is left
  * @property {() => void} redraw asks for `draw` to be called before the next frame
@@ -39,11 +60,10 @@ import { triggersView } from "./views/triggers.js";
  */
 
 const RETRY_DELAY_MS = 2000;
-/** The number of tabs that fit a phone's width. With more sections, the last tab is a menu. */
-const MAX_PHONE_TABS = 5;
 const ALL_MODES = ["target", "local", "file"];
 const WRITABLE_MODES = ["target", "local"];
 const TARGET_MODE = ["target"];
+const ADMIN = { modes: TARGET_MODE, scope: "admin", isAdmin: true };
 const SECTIONS = [
   { name: "Runs", modes: ALL_MODES, scope: "runs:read", list: runsView, detail: runView },
   { name: "Queue", modes: TARGET_MODE, scope: "runs:read", list: queueView },
@@ -58,12 +78,18 @@ const SECTIONS = [
   { name: "Notifications", modes: TARGET_MODE, scope: "runs:read", list: notificationsView },
   { name: "Profiles", modes: WRITABLE_MODES, list: profilesView, detail: profileView },
   { name: "Connections", modes: WRITABLE_MODES, list: connectionsView },
-  { name: "Keys", modes: TARGET_MODE, scope: "admin", list: keysView },
-  { name: "Audit", modes: TARGET_MODE, scope: "admin", list: auditView },
-];
+  { name: "Spend", modes: TARGET_MODE, scope: "runs:read", list: spendView },
+  { name: "Users", ...ADMIN, list: usersView },
+  { name: "Groups", ...ADMIN, list: groupsView },
+  { name: "Trust rules", id: "trust", ...ADMIN, list: trustView },
+  { name: "Keys", ...ADMIN, list: keysView },
+  { name: "Teams", ...ADMIN, list: teamsView },
+  { name: "Servers", ...ADMIN, needsOperator: true, list: serversView },
+  { name: "Audit", ...ADMIN, list: auditView },
+  { name: "Device", modes: TARGET_MODE, isUnlisted: true, list: deviceView },
+].map((section) => ({ id: section.name.toLowerCase(), ...section }));
 
 const root = document.getElementById("app");
-const idOf = (section) => section.name.toLowerCase();
 const hasCode = () => location.hash.startsWith("#code=");
 /** Aborts when the current session is over. */
 let sessionAbort;
@@ -74,11 +100,13 @@ function reload() {
   location.reload();
 }
 
-/** Signs in with the code in the link that `zeroshot ui` prints, and returns any error. */
-async function signInWithCode() {
+/** Signs in with the provider's answer, or with the code in the link that `zeroshot ui` prints. */
+async function signInFromUrl() {
+  if (hasProviderAnswer()) return finishProviderSignIn();
+  if (!hasCode()) return;
   const code = location.hash.slice("#code=".length);
   history.replaceState(null, "", location.pathname);
-  return signIn(code).catch((error) => error);
+  return signIn(code);
 }
 
 function showConnectionError(error) {
@@ -100,18 +128,24 @@ async function retryForever(request) {
 async function main() {
   addEventListener("hashchange", () => hasCode() && location.reload());
   onSessionChange(reload);
-  let lastError = hasCode() ? await signInWithCode() : undefined;
   render(root, loading());
+  let lastError = await signInFromUrl().catch((error) => error);
   for (;;) {
     const session = await retryForever(currentSession);
     if (session.signedIn) {
       await runSession(session);
-      lastError = new Error("your session has ended, or its key was revoked or has expired");
+      lastError = new Error("your session has ended: it has expired, or its access was revoked");
     } else {
       await showSignIn(root, session, lastError);
       lastError = new Error("the key was accepted, but this browser did not keep the cookie");
     }
   }
+}
+
+/** Waits for the connection, and returns who the user is. Only a target has users. */
+async function readIdentity(api, session) {
+  if (session.place === "target") return api.read("user/current");
+  await api.read("key/current");
 }
 
 /** Shows the views until the session ends. */
@@ -121,13 +155,13 @@ async function runSession(session) {
   let shell;
   const connected = api.stayConnected(sessionAbort.signal, () => {
     if (shell) {
-      shell.redraw();
+      shell.onConnectionChange();
     } else if (api.isLost) {
       showConnectionError(new Error("cannot open a WebSocket; check that any proxy forwards them"));
     }
   });
-  retryForever(() => api.read("key/current")).then((key) => {
-    shell = new Shell(api, session, key, sessionAbort.signal);
+  retryForever(() => readIdentity(api, session)).then((identity) => {
+    shell = new Shell(api, session, identity, sessionAbort.signal);
   });
   await connected;
   sessionAbort.abort();
@@ -138,20 +172,18 @@ async function runSession(session) {
 class Shell {
   #api;
   #session;
-  #key;
+  #identity;
   #signal;
-  #sections;
   #current;
   #frame = null;
 
-  constructor(api, session, key, signal) {
+  constructor(api, session, identity, signal) {
     this.#api = api;
     this.#session = session;
-    this.#key = key;
+    this.#identity = identity;
     this.#signal = signal;
-    this.#sections = SECTIONS.filter(({ modes, scope }) =>
-      modes.includes(session.place) && (!scope || this.#may(scope)));
     addEventListener("hashchange", () => this.#navigate(), { signal });
+    phoneWidth.addEventListener("change", this.redraw, { signal });
     signal.addEventListener("abort", () => this.#current.viewAbort.abort());
     this.#navigate();
   }
@@ -160,16 +192,34 @@ class Shell {
     this.#frame ??= requestAnimationFrame(() => this.#draw());
   };
 
+  /** The server closes the socket when the user's rights change, so they are read again. */
+  async onConnectionChange() {
+    this.redraw();
+    if (this.#api.isLost || !this.#identity) return;
+    const identity = await this.#api.read("user/current").catch(() => this.#identity);
+    const rights = ({ name, team, scopes, teams }) => JSON.stringify([name, team, scopes, teams]);
+    const hasChanged = rights(identity) !== rights(this.#identity);
+    this.#identity = identity;
+    if (hasChanged && !this.#signal.aborted) this.#navigate({ isForced: true });
+  }
+
   /** Returns true if the user has a scope. This only hides controls; the server enforces it. */
   #may = (scope) => {
     if (this.#session.place === "file") return scope === "runs:read";
-    return !this.#key || [scope, "admin"].some((held) => this.#key.scopes.includes(held));
+    return !this.#identity || [scope, "admin"].some((held) => this.#identity.scopes.includes(held));
   };
 
-  #navigate() {
-    const [id = idOf(this.#sections[0]), ...path] = currentRoute().path;
+  get #sections() {
+    return SECTIONS.filter(({ modes, scope, needsOperator }) =>
+      modes.includes(this.#session.place) && (!scope || this.#may(scope)) &&
+      (!needsOperator || this.#identity.isOperator));
+  }
+
+  /** Shows the view that the URL names. `isForced` creates even the current one anew. */
+  #navigate({ isForced } = {}) {
+    const [id = this.#sections[0].id, ...path] = currentRoute().path;
     const route = link([id, ...path]);
-    if (route === this.#current?.route) {
+    if (route === this.#current?.route && !isForced) {
       this.#current.view.onQuery?.();
       this.#draw();
       return;
@@ -178,13 +228,15 @@ class Shell {
     this.#current?.viewAbort.abort();
     closeDialogs();
     const viewAbort = new AbortController();
-    const section = this.#sections.find((section) => idOf(section) === id);
+    const section = this.#sections.find((section) => section.id === id);
     const createView = (path.length > 0 ? section?.detail : section?.list) ?? notFoundView;
     const view = createView({
       api: this.#api,
       mode: this.#session.place,
       may: this.#may,
-      user: this.#key?.name,
+      identity: this.#identity,
+      user: this.#identity?.kind ? this.#identity.name : undefined,
+      provider: this.#session.provider,
       path,
       signal: viewAbort.signal,
       redraw: this.redraw,
@@ -203,44 +255,31 @@ class Shell {
     document.title = [view.title?.() ?? section?.name, "Zeroshot"].filter(Boolean).join(" · ");
     render(root, [
       h("button.skip", { onclick: focusMain }, "Skip to the content"),
-      this.#bar(),
+      topBar({
+        session: this.#session,
+        identity: this.#identity,
+        sections: this.#sections.filter(({ isUnlisted }) => !isUnlisted),
+        current: section,
+        onSwitchTeam: moveToTeam,
+        onSignOut: () => signOut().then(reload),
+      }),
       h("div.connection", { role: "status" }, this.#api.isLost &&
         h("p", statusIcon("waiting", null), "Reconnecting… This may be out of date.")),
       h("main", { key: route, tabindex: -1 }, view.draw()),
     ]);
   }
+}
 
-  /** Draws the sections' links. On a wide screen, the style sheet shows the menu's as tabs too. */
-  #tabs() {
-    const current = this.#current.section;
-    const tab = (section) =>
-      h("a", { href: link([idOf(section)]), "aria-current": section === current && "page" },
-        section.name);
-    if (this.#sections.length <= MAX_PHONE_TABS) return this.#sections.map(tab);
-    const inMenu = this.#sections.slice(MAX_PHONE_TABS - 1);
-    const isInMenu = inMenu.includes(current);
-    const close = ({ currentTarget: menu }) => {
-      menu.togglePopover(false);
-    };
-    return [
-      this.#sections.slice(0, MAX_PHONE_TABS - 1).map(tab),
-      h("button.menu-button", { popovertarget: "menu", "aria-current": isInMenu },
-        isInMenu ? current.name : "More", icon("down")),
-      h("div.menu", { id: "menu", popover: true, onclick: close }, inMenu.map(tab)),
-    ];
+async function moveToTeam(team) {
+  try {
+    await switchTeam(team);
+  } catch (error) {
+    openDialog({ title: `Cannot switch to ${team}`, body: errorNotice(error), action: "Close" });
+    return;
   }
-
-  #bar() {
-    const { name, signIn: needsSignIn } = this.#session;
-    const onSignOut = () => signOut().then(reload);
-    return h("header.top",
-      h("a.brand", { href: link([]) }, h("img", { src: "icon.svg", alt: "" }), "Zeroshot"),
-      h("nav.tabs", { "aria-label": "Sections" }, this.#tabs()),
-      h("div.identity",
-        h("span.place", { title: name }, name),
-        this.#key && h("b", { title: `Of the team ${this.#key.team}` }, this.#key.name),
-        needsSignIn && h("button.plain", { onclick: onSignOut }, "Sign out")));
-  }
+  // The rest of the URL names things of the old team.
+  history.replaceState(null, "", link(currentRoute().path.slice(0, 1)));
+  reload();
 }
 
 function focusMain() {

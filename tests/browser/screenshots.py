@@ -3,10 +3,12 @@
     python tests/browser/screenshots.py DIRECTORY
 
 Each view is captured in both themes, at a laptop's and a phone's width. `docs/ui.png` is a
-copy of `ui.png`, which is the upper part of `run-light.png`.
+copy of `ui.png`, which is the upper part of `run-light.png`. The pages for signing in need Gitea,
+which ZEROSHOT_TEST_GITEA can name.
 """
 
 import contextlib
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,8 +16,10 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
+import gitea
 import scenario
 from processes import CHROMIUM, Client, Forge, Home, Receiver, Target
+from web_ui import WebUi
 
 PHONE = {"viewport": {"width": 375, "height": 812}, "is_mobile": True, "has_touch": True}
 PAGE_OPTIONS = {
@@ -24,6 +28,7 @@ PAGE_OPTIONS = {
     "phone": PHONE,
     "phone-dark": PHONE | {"color_scheme": "dark"},
 }
+COLLEAGUES = ["ada", "edsger", "barbara", "margaret.hamilton"]
 DOCS_CLIP = {"x": 0, "y": 0, "width": 1280, "height": 1036}
 WORK = {"step": "worker", "prompt": "Do the task."}
 RACE_REJECTION = "Two workers can still take the same job: the row is read before it is locked."
@@ -204,6 +209,9 @@ def views(target, runs, plans):
         "keys": ("keys", "dashboard", None),
         "keys-new": ("keys", "dashboard", "New key"),
         "audit": ("audit", "key/revoke", None),
+        "spend": ("spend", "list prices", None),
+        "teams": ("teams", "default", None),
+        "servers": ("servers", "Version", None),
     }
 
 
@@ -255,8 +263,95 @@ def capture_empty_and_error_states(page, target, directory, variant):
     page.screenshot(path=directory / f"runs-empty-{variant}.png")
 
 
+def create_sample_rules(target):
+    target.call("team/create", name="web")
+    target.call("connection/set", key="anthropic", scope="org", values={"ANTHROPIC_API_KEY": "x"})
+    member = ["runs:read", "runs:submit"]
+    grants = {"connections": ["anthropic"], "dailyLimit": {"costUsd": 25}}
+    target.call("group/set", name="acme", scopes=member, grants=grants)
+    target.call("group/set", name="acme", team="web", scopes=member)
+    target.call("group/set", name="platform:owners", scopes=["admin"])
+    target.call(
+        "trust/set",
+        name="shop-ci",
+        issuer="https://token.actions.githubusercontent.com",
+        claims={"repository_id": ["4711"], "ref": ["refs/heads/main", "refs/heads/release"]},
+        scopes=member,
+    )
+    key = target.create_key("grace", "admin")["key"]
+    grace = Client(target.home, ZEROSHOT_TARGET="local", ZEROSHOT_API_KEY=key)
+    grace.call("key/create", name="dashboard", scopes=["metrics:read"])
+    grace.call("connection/set", key="github", scope="user", values={"GH_TOKEN": "x"})
+
+
+def capture_identity_views(browser, home, provider, directory):
+    """Captures the pages of a person who signs in through the provider."""
+    target = gitea.GiteaTarget(home, provider)
+    create_sample_rules(target)
+    for organization in ["acme", "platform"]:
+        provider.create_organization(organization)
+    for name, (variant, options) in zip(COLLEAGUES, PAGE_OPTIONS.items(), strict=True):
+        provider.create_user(name, "acme", "platform")
+        page = browser.new_page(**options)
+        page.on("pageerror", lambda error: sys.exit(error.stack))
+        for view in visit_identity_views(WebUi(page), home, target, name):
+            page.mouse.move(0, 0)
+            page.screenshot(path=directory / f"{view}-{variant}.png")
+        page.close()
+
+
+def visit_identity_views(ui, home, target, name):
+    """Yields the name of each view while the page shows it."""
+    page = ui.page
+    _, url, code = gitea.Terminal(home, target).begin_login()
+    page.goto(url)
+    page.get_by_label("API key").wait_for()
+    yield "sign-in-provider"
+    page.get_by_role("button", name="Sign in with localhost").click()
+    gitea.sign_in_at_gitea(page, name)
+    page.get_by_label("Code").fill(code)
+    yield "device"
+    ui.button("Continue").click()
+    ui.button("Approve").wait_for()
+    yield "device-question"
+    ui.button("Approve").click()
+    ui.link("Go to the runs").wait_for()
+    ui.button("Team default").click()
+    yield "device-authorised"
+    page.keyboard.press("Escape")
+    for route, table, button in [
+        ("users", "Users", "Remove grace in default"),
+        ("groups", "Groups", "Edit acme in default"),
+        ("trust", "Trust rules", "New rule"),
+    ]:
+        ui.open(route)
+        ui.rows(table).first.wait_for()
+        yield route
+        ui.button(button).click()
+        ui.dialog.wait_for()
+        yield f"{route}-dialog"
+        page.keyboard.press("Escape")
+    page.get_by_role("navigation").get_by_role("button").click()
+    yield "menu"
+
+
+def capture_identity(directory):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Home(Path(scratch)) as home,
+        gitea.Gitea(home.directory / "gitea") as provider,
+        sync_playwright() as playwright,
+    ):
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        capture_identity_views(browser, home, provider, directory)
+
+
 def main(directory):
     directory.mkdir(parents=True, exist_ok=True)
+    if shutil.which(gitea.PROGRAM):
+        capture_identity(directory)
+    else:
+        print("There is no Gitea, so the pages for signing in are left out.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch, Home(Path(scratch), scenario.FILES) as home:
         forge = Forge(home)
         target = Target(home, *forge.target_flags)

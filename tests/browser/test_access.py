@@ -73,6 +73,26 @@ def test_a_revoked_key_is_signed_out_at_once(ui, page, target):
     expect(page.get_by_text("No runs yet")).to_be_visible()
 
 
+def test_only_an_operator_sees_the_servers_and_the_bar_fits(ui, page, target):
+    name = "a.colleague.with.a.very.long.name@subsidiary.example.com"
+    target.call("team/create", name="web")
+    key = target.call("key/create", name=name, team="web", scopes=["admin"])["key"]
+    ui.sign_in(target.origin, key)
+    expect(ui.identity).to_contain_text(f"{name}web")
+    for width, label in [(1280, "Admin"), (721, "Admin"), (375, "More")]:
+        page.set_viewport_size({"width": width, "height": 800})
+        expect(ui.button(label)).to_be_in_viewport(ratio=1)
+        expect(ui.button("Sign out")).to_be_in_viewport(ratio=1)
+        ui.button(label).click()
+        expect(ui.link("Audit")).to_be_in_viewport(ratio=1)
+        expect(ui.link("Servers")).to_have_count(0)
+        ui.expect_no_sideways_scroll()
+        page.keyboard.press("Escape")
+
+    ui.open("device")
+    expect(page.get_by_role("main")).to_contain_text("no identity provider")
+
+
 def test_a_target_without_authentication_needs_no_sign_in(ui, page, home):
     page.goto(Target(home, "--no-auth").origin)
     expect(page.get_by_text("No runs yet")).to_be_visible()
@@ -84,8 +104,9 @@ def test_a_read_only_key_sees_no_controls_that_write(ui, page, home, target):
     running = target.submit([{"step": "work", "run": home.gate().wait}])
     ui.sign_in(target.origin, target.create_key("viewer", "runs:read")["key"])
     expect(ui.sections()).to_have_text(
-        ["Runs", "Queue", "Plans", "Triggers", "Notifications", "Profiles", "Connections"]
+        ["Runs", "Queue", "Plans", "Triggers", "Notifications", "Profiles", "Connections", "Spend"]
     )
+    expect(ui.button("Admin")).to_have_count(0)
 
     for run, outcome in [(running, "Running"), (failed, "Failed")]:
         ui.open(f"runs/{run}")

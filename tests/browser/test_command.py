@@ -61,7 +61,7 @@ def test_a_named_target_is_followed_through_its_restart(ui, page, home, target):
     gate = home.gate()
     run = target.submit([{"step": "wait", "run": f"echo one >&2; {gate.wait}; echo two >&2"}])
     page.goto(home.serve_ui("--target=local"))
-    expect(ui.sections()).to_contain_text(["Runs", "Keys"])
+    expect(ui.button("Admin")).to_be_visible()
     ui.open(f"runs/{run}?tab=log")
     expect(ui.region("Log").get_by_text("one", exact=True)).to_be_visible()
 

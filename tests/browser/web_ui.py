@@ -27,6 +27,7 @@ class WebUi:
     def __init__(self, page):
         self.page = page
         self.dialog = page.get_by_role("dialog")
+        self.identity = page.get_by_role("group", name="Signed in")
         self.outcome = page.locator(".outcome")
         self.notices = page.locator(".result > .notice")
         self.replayed = page.locator(".replayed")
@@ -45,6 +46,15 @@ class WebUi:
     def open(self, route):
         """Navigates to a route of the UI, such as `runs/ID`."""
         self.page.goto(f"{self.page.url.partition('#')[0]}#/{route}")
+
+    def go_to(self, section):
+        """Clicks the link of a section, which may be in the navigation's menu."""
+        navigation = self.page.get_by_role("navigation", name="Sections")
+        link = navigation.get_by_role("link", name=section, exact=True)
+        expect(self.sections().first).to_be_visible()
+        if not link.is_visible():
+            navigation.get_by_role("button").click()
+        link.click()
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)

@@ -3,12 +3,14 @@
 import { h, render } from "./dom.js";
 import { errorNotice } from "./parts.js";
 
+/** @typedef {import("./dom.js").Content} Content */
+
 /**
  * Opens a modal form. If `submit` fails, the form stays open and shows the error.
  *
  * @param {object} form
  * @param {string} form.title
- * @param {import("./dom.js").Content} form.body
+ * @param {Content | ((redraw: () => void) => Content)} form.body a function, if it can change
  * @param {string} form.action the label of its button
  * @param {boolean} [form.isDangerous]
  * @param {(values: FormData) => Promise<unknown>} [form.submit] omitted for a plain message
@@ -34,7 +36,7 @@ export function openDialog({ title, body, action, isDangerous, submit }) {
   function draw(error) {
     render(dialog, h("form", { onsubmit },
       h("h2", title),
-      body,
+      typeof body === "function" ? body(() => draw()) : body,
       error && errorNotice(error),
       h("div.actions",
         submit && h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),

@@ -16,6 +16,7 @@ const compactFormat = new Intl.NumberFormat("en", {
   notation: "compact",
   maximumFractionDigits: 1,
 });
+const dollarFormat = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
 const alternativesFormat = new Intl.ListFormat("en", { type: "disjunction" });
 const dateFormat = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 const clockFormat = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
@@ -76,7 +77,7 @@ export function until(time) {
 
 /** @type {(amount: number) => string} */
 export const dollars = (amount) =>
-  amount > 0 && amount < 0.005 ? "<$0.01" : `$${amount.toFixed(2)}`;
+  amount > 0 && amount < 0.005 ? "<$0.01" : dollarFormat.format(amount);
 
 /**
  * Formats a cost. An unknown cost is never shown as a number, and one that may grow ends with "+".

@@ -27,6 +27,12 @@ export const errorNotice = (error, retry) =>
     h("p", format.sentence(error.message)),
     retry && h("button", { type: "button", onclick: retry }, "Try again"));
 
+/** @type {(...content: Content[]) => Content} */
+export const warningNotice = (...content) =>
+  h("div.notice", { role: "note", "data-standing": "rejected" },
+    statusIcon("errored", null),
+    h("div", h("p", content)));
+
 /**
  * Draws a resource's value, error or loading state. A stale value is shown with the error.
  * @template T
@@ -79,7 +85,7 @@ export function pullRequest(url) {
 
 /**
  * Draws names and their values, leaving out those with no value.
- * @type {(pairs: Record<string, Content>, kind?: "facts" | "details") => Content}
+ * @type {(pairs: Record<string, Content>, kind?: "facts" | "details" | "totals") => Content}
  */
 export function definitionList(values, kind = "details") {
   const present = Object.entries(values).filter(([, value]) => value);
@@ -110,7 +116,7 @@ export function jsonView(value) {
  * @param {T[]} rows
  * @param {(row: T) => string} keyOf
  * @param {{name: string, cell: (row: T) => Content, kind?: string}[]} columns
- *   of the kind `lead`, `main`, `prose`, `number` or `action`
+ *   of the kind `lead`, `name`, `main`, `prose`, `number` or `action`
  * @returns {Content}
  */
 export function table(label, rows, keyOf, columns) {
@@ -129,6 +135,9 @@ export const field = (label, control, hint) =>
 /** @type {(label: Content, props: object) => Content} */
 export const checkbox = (label, props) =>
   h("label.check", h("input", { type: "checkbox", ...props }), h("span", label));
+
+/** @type {(label: Content, props: object) => Content} */
+export const radio = (label, props) => checkbox(label, { type: "radio", ...props });
 
 /** @type {(props: object, options: [value: string, label: string][]) => Content} */
 export const select = (props, options) =>

@@ -40,12 +40,13 @@ export const planLink = (page, { planId }) =>
   planId && targetLink(page, ["plans", planId], h("code", planId.slice(-8)));
 
 /**
- * Draws a tag for the trigger or the plan that a listed run belongs to.
+ * Draws a tag for the trigger, the plan or the CI job that a listed run belongs to.
  * @type {(page: Page, run: any) => Content}
  */
 export const originTags = (page, run) => [
   run.trigger && h("span.tag", "trigger ", triggerLink(page, run)),
   run.planId && h("span.tag", "plan ", planLink(page, run)),
+  run.ci && h("span.tag", "CI ", run.ci.repository),
 ];
 
 /**

@@ -31,7 +31,7 @@ export function auditView(page) {
   }
 
   const filterBar = () => h("div.filters", { role: "search" },
-    searchBox("A key's whole name", filters.actor, (actor) => setFilters({ ...filters, actor })),
+    searchBox("A user's whole name", filters.actor, (actor) => setFilters({ ...filters, actor })),
     checkbox("Only refusals", {
       ".checked": Boolean(filters.refusals),
       onchange: ({ target }) => setFilters({ ...filters, refusals: target.checked }),
@@ -55,11 +55,15 @@ function actionCell({ action, count, detail }) {
   return [h("b", action), count > 1 && h("span.tag", `×${count}`), h("p.quiet", detail)];
 }
 
+function userCell({ actor, keyId }) {
+  return actor && h("span.clipped", { title: keyId && `With the key ${keyId}` }, actor);
+}
+
 const COLUMNS = [
   { name: "When", cell: (entry) => format.dateTime(entry.at), kind: "lead" },
   { name: "Action", cell: actionCell, kind: "main" },
   { name: "Result", cell: ({ refusal }) => (refusal ? badge("rejected", refusal) : "done") },
-  { name: "Key", cell: ({ actor, keyId }) => actor && h("span.clipped", { title: keyId }, actor) },
+  { name: "User", cell: userCell },
   { name: "Team", cell: (entry) => entry.team },
   { name: "From", cell: (entry) => entry.address },
 ];

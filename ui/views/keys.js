@@ -1,5 +1,6 @@
 // The Keys page, which lists, creates and revokes API keys.
 
+import { readRights, rightsFields, rightsSummary, teamField } from "../access/rights.js";
 import { openDialog } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -7,38 +8,39 @@ import {
   badge, checkbox, copyButton, emptyState, field, heading, loaded, relativeTime, select, table,
 } from "../lib/parts.js";
 import { Resource } from "../lib/resource.js";
+import { link } from "../lib/route.js";
+import { fetchTeamNames } from "../team/choice.js";
 
 const POLL_MS = 10_000;
-const SCOPES = {
-  "runs:read": "see runs",
-  "runs:submit": "start runs, and steer, continue and deliver its own",
-  "runs:control": "stop and resume runs, and direct those of others",
-  "runs:approve": "approve and reject work",
-  "profiles:write": "store profiles",
-  "connections:write": "store secrets",
-  "metrics:read": "read metrics",
-  admin: "all of these, keys and the audit log",
-};
 const LIFETIMES = [1, 7, 30, 90, 365].map((days) => [days * 86_400, format.plural(days, "day")]);
-const GRANTS = {
-  connections: "The team's connections that it may use",
-  repositories: "Only these repositories",
-  profiles: "Only these profiles",
-  forgeUsers: "Account names on forges, if they differ from its name",
-  groups: "Groups, which an approve step can name",
-};
+const GRANT_LISTS = ["connections", "repositories", "profiles", "forgeUsers", "groups"];
 
 /** @type {(page: import("../app.js").Page) => import("../app.js").View} */
 export function keysView(page) {
-  const keys = new Resource(page, () => page.api.read("key/list"), () => POLL_MS);
+  const keys = new Resource(page, async () => {
+    const [list, teams] = await Promise.all([page.api.read("key/list"), fetchTeamNames(page)]);
+    return { ...list, teams };
+  }, () => POLL_MS);
 
   function create() {
+    const fields = keyFields(page, keys.value.teams);
+    /** The user of whom the server has asked whether they are still the same person. */
+    let doubted;
     openDialog({
       title: "New key",
-      body: keyFields(),
+      body: () => [fields, doubted && sameUserBox(doubted)],
       action: "Create",
       async submit(values) {
-        showOnce(await page.api.call("key/create", readKeyForm(values)));
+        const key = readKeyForm(values);
+        try {
+          showOnce(await page.api.call("key/create", key));
+        } catch (error) {
+          // This refusal has no code of its own, and its advice is for the command line.
+          if (!error.message.includes("--same-user")) throw error;
+          doubted = key;
+          throw new Error(`the key of ${key.name} was revoked, and a new one would get their ` +
+            "stored secrets; confirm that this is the same person, or first remove them in Users");
+        }
         keys.refresh();
       },
     });
@@ -49,15 +51,13 @@ export function keysView(page) {
       title: `Revoke the key of ${name}?`,
       body: [
         h("p", "It stops working within a second, for good. That alone stops no run."),
-        checkbox(
-          `Remove ${name}: revoke all their keys, stop their runs, and delete their own ` +
-            "connections and profiles",
-          { name: "purge" }),
+        h("p", "To end all their access, runs and secrets, remove them on the page ",
+          h("a", { href: link(["users"], { q: name }) }, "Users"), "."),
       ],
       action: "Revoke",
       isDangerous: true,
-      async submit(values) {
-        await page.api.call("key/revoke", { id, purge: values.has("purge") });
+      async submit() {
+        await page.api.call("key/revoke", { id });
         keys.refresh();
       },
     });
@@ -68,42 +68,41 @@ export function keysView(page) {
   const columns = [...COLUMNS, { name: "Action", cell: revokeButton, kind: "action" }];
   const list = ({ keys: all }) => all.length > 0
     ? table("Keys", all.toReversed(), (key) => key.id, columns)
-    : emptyState("No keys", "Make one for each person or system.");
+    : emptyState("No keys", "Make one for each person or system that cannot sign in otherwise.");
   return {
     draw: () => [
-      heading("Keys", h("button.primary", { onclick: create }, "New key")),
+      heading("Keys", keys.value && h("button.primary", { onclick: create }, "New key")),
       loaded(keys, list),
     ],
   };
 }
 
-function keyFields() {
-  const scopeBox = ([scope, meaning]) =>
-    checkbox([h("code", scope), h("span.quiet", ` ${meaning}`)],
-      { name: "scopes", value: scope, checked: scope === "runs:read" });
-  const grantField = ([name, label]) => field(label, h("input", { name, placeholder: "a, b" }));
+function keyFields(page, teams) {
   return [
     h("div.fields",
       field("Name", h("input", { name: "name", required: true, autocomplete: "off" })),
+      teamField(page, teams),
       field("Lasts", select({ name: "lifetime", ".value": String(90 * 86_400) }, LIFETIMES))),
-    h("fieldset", h("legend", "Scopes"), Object.entries(SCOPES).map(scopeBox)),
-    h("details",
-      h("summary", "Team, groups, connections and limits"),
-      h("div.stack",
-        field("Team", h("input", { name: "team", placeholder: "Your own" })),
-        Object.entries(GRANTS).map(grantField))),
+    rightsFields("Groups, connections and limits", GRANT_LISTS),
   ];
 }
 
+const userId = ({ team, name }) => JSON.stringify([team, name]);
+
+/** The box's value names the user, so that it confirms nothing once the name or team is changed. */
+function sameUserBox(user) {
+  return h("div", { key: userId(user) }, checkbox(
+    `This is the same ${user.name} as before`,
+    { name: "sameUser", value: userId(user) }));
+}
+
 function readKeyForm(values) {
-  if (!values.has("scopes")) throw new Error("choose at least one scope");
-  const listIn = (name) => values.get(name).split(",").map((part) => part.trim()).filter(Boolean);
+  const user = { name: values.get("name").trim(), team: values.get("team") ?? undefined };
   return {
-    name: values.get("name").trim(),
-    scopes: values.getAll("scopes"),
+    ...user,
+    ...readRights(values),
     expiresInSeconds: Number(values.get("lifetime")),
-    team: values.get("team").trim() || undefined,
-    grants: Object.fromEntries(Object.keys(GRANTS).map((name) => [name, listIn(name)])),
+    sameUser: values.get("sameUser") === userId(user),
   };
 }
 
@@ -125,19 +124,11 @@ function validity(key) {
   return badge("cancelled", key.revokedAt ? "Revoked" : "Expired");
 }
 
-function permissions({ scopes, grants }) {
-  const granted = Object.keys(GRANTS).filter((name) => grants[name]?.length > 0);
-  return [
-    scopes.map((scope) => h("code.tag", scope)),
-    granted.map((name) => h("p.quiet", `${name}: ${grants[name].join(", ")}`)),
-  ];
-}
-
 const nameCell = ({ name, id }) => [h("b.clipped", name), h("code.quiet", id)];
 
 const COLUMNS = [
   { name: "Name", cell: nameCell, kind: "lead" },
-  { name: "Rights", cell: permissions, kind: "main" },
+  { name: "Rights", cell: rightsSummary, kind: "main" },
   { name: "Team", cell: (key) => key.team },
   { name: "Last used", cell: (key) => (key.lastUsedAt ? relativeTime(key.lastUsedAt) : "never") },
   { name: "State", cell: validity },
