@@ -21,6 +21,8 @@ CONFIG = """I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
 HTTP_ADDR = 127.0.0.1
 HTTP_PORT = {port}
 ROOT_URL = {url}/
+; Its forms work without its scripts and styles, which take a second to load.
+STATIC_URL_PREFIX = /api/v1/none
 DISABLE_SSH = true
 OFFLINE_MODE = true
 [database]

@@ -1,6 +1,5 @@
 """Tests the pages for users, groups and trust rules, and whom a new key is for."""
 
-import pytest
 from playwright.sync_api import expect
 
 from processes import Client
@@ -17,25 +16,28 @@ def valid_keys(target):
     return [key["name"] for key in target.call("key/list")["keys"] if not key["revokedAt"]]
 
 
-@pytest.mark.parametrize(("choice", "kept"), [(None, []), ("Hand these over", [MARKUP])])
-def test_removing_a_user_first_shows_what_ends(admin, page, home, target, choice, kept):
+def test_removing_a_user_first_shows_what_ends(admin, page, home, target):
     ada = client_of(target, target.create_key("ada", "admin"))
     ada.call("key/create", name=MARKUP, scopes=["runs:read"])
     ada.call("connection/set", key="mine", scope="user", values={"TOKEN": "dummy"})
     run = ada.submit([{"step": "work", "run": home.gate().wait}])
+    bob = client_of(target, target.create_key("bob", "admin"))
+    bob.call("key/create", name="bot", scopes=["runs:read"])
 
     admin.go_to("Users")
     admin.button("Remove ada in default").click()
-    expect(admin.button("Remove admin in default")).to_have_count(0)
     for text in ["1 API key", run[-8:], "mine", MARKUP]:
         expect(admin.dialog).to_contain_text(text)
+    expect(page.locator("main img, dialog img")).to_have_count(0)
     assert "ada" in valid_keys(target)
-    if choice:
-        admin.dialog.get_by_label(choice).check()
     admin.button("Remove").click()
-    expect(admin.button("Remove ada in default")).to_have_count(0)
-    assert valid_keys(target) == ["admin", *kept]
-    expect(page.get_by_role("main").locator("img")).to_have_count(0)
+
+    admin.button("Remove bob in default").click()
+    admin.dialog.get_by_label("Hand these over").check()
+    admin.button("Remove").click()
+    expect(admin.button("Remove bob in default")).to_have_count(0)
+    expect(admin.button("Remove admin in default")).to_have_count(0)
+    assert valid_keys(target) == ["admin", "bot"]
 
 
 def test_a_group_rule_is_created_edited_and_removed(admin, page, target):
