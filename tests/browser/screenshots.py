@@ -210,8 +210,8 @@ def views(target, runs, plans):
         "keys-new": ("keys", "dashboard", "New key"),
         "audit": ("audit", "key/revoke", None),
         "spend": ("spend", "list prices", None),
-        "teams": ("teams", "default", None),
-        "servers": ("servers", "Version", None),
+        "teams": ("teams", "Each team has its own", None),
+        "servers": ("servers", "can exceed its limit", None),
     }
 
 
