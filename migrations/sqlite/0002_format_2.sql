@@ -240,7 +240,9 @@ CREATE TABLE accounts (
     sealed BLOB NOT NULL,
     -- When the provider last answered for the account, and until when its logins therefore work.
     checked_at BIGINT NOT NULL,
-    valid_until BIGINT NOT NULL
+    valid_until BIGINT NOT NULL,
+    -- 1 if an operator has removed the person from the whole target. They then join no further team.
+    is_blocked BIGINT NOT NULL DEFAULT 0
 );
 
 -- Here and in `trust_rules`, `body` holds JSON.

@@ -99,15 +99,15 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
             }),
         )
     };
-    let mut real_with_fallback = real("claude", "claude-sonnet-4-6");
+    let mut real_with_fallback = real("claude", "claude-unlisted");
     real_with_fallback.0["submission"]["runtime"]["nodes"]["work"]["fallbacks"] =
         json!([{"harness": "adapter:puppet", "provider": "none", "model": "m"}]);
     let fallback = json!([{"harness": "adapter:counter", "provider": "none", "model": "second"}]);
     for (run, budget, advice) in [
         (
-            real("codex", "gpt-5.5"),
+            real("codex", "gpt-unlisted"),
             &cost,
-            "add `gpt-5.5` to the target's `--prices`",
+            "add `gpt-unlisted` to the target's `--prices`",
         ),
         (real("claude", "house-model"), &cost, "add `house-model`"),
         (
@@ -117,7 +117,7 @@ fn a_limit_that_cannot_be_measured_is_refused_or_ends_the_run() {
             &cost,
             "add `second`",
         ),
-        (real_with_fallback, &cost, "add `claude-sonnet-4-6`"),
+        (real_with_fallback, &cost, "add `claude-unlisted`"),
         (
             fake_agent::run("mute", ""),
             &tokens,

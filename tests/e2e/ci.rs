@@ -7,6 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::git::{self, Remote};
 use crate::support::graph::string_record;
+use crate::support::issuer::Issuer;
 use crate::support::*;
 
 const TASK: &str = "Say \"hi\" to $USER's `team`\nand more";
@@ -80,10 +81,13 @@ fn run_example_job(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
     graph["initialInput"] = string_record("task");
     graph["root"]["state"] = string_record("task");
     target.set_profile("review", &run);
-    let key = target.key_for(&format!(
-        "ci --scope runs:submit,runs:read --expires-in 1h --profile review --connection git \
-         --repository {url}"
-    ));
+    let issuer = Issuer::start();
+    let rule = format!(
+        "trust set ci --issuer {} --claim project_id=42 --scope runs:submit,runs:read \
+         --profile review --connection git --repository {url}",
+        issuer.url
+    );
+    target.client(&Vec::from_iter(rule.split(' '))).text();
 
     // The checkout is detached and shallow, and its remote's URL holds an expired job token.
     let with_token = url.replace("://", "://job:expired-token@");
@@ -125,10 +129,14 @@ fn run_example_job(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
                 std::env::var("PATH").unwrap()
             ),
         );
-        job.envs([
-            ("ZEROSHOT_TARGET", &target.origin),
-            ("ZEROSHOT_API_KEY", &key),
-        ]);
+        job.env("ZEROSHOT_TARGET", &target.origin)
+            .env("HOME", remote.path("home"));
+        let claims = json!({"project_id": "42"});
+        if pipeline == "GITHUB_RUN_ID" {
+            job.envs(issuer.github_variables(claims));
+        } else {
+            job.env("ZEROSHOT_ID_TOKEN", issuer.token_for(&target, claims));
+        }
         job.env(
             "ZEROSHOT_CERTIFICATE",
             std::fs::read_to_string(&authority).unwrap(),

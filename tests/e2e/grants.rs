@@ -45,6 +45,7 @@ fn review(field: &str, value: Value) -> Value {
 #[test]
 fn a_submitted_graph_gets_only_the_connections_granted_to_its_key() {
     let target = target_with_secret(&[]);
+    target.set_connection("other", json!({"OTHER": "value"}));
     let mut member = target.socket_for(&format!(
         "member {RUNS},connections:write,profiles:write --connection other"
     ));
@@ -128,6 +129,7 @@ fn a_submitted_graph_gets_only_the_connections_granted_to_its_key() {
 fn a_key_restricted_to_a_profile_cannot_supply_a_graph_hook_variable_or_url() {
     let target = target_with_secret(&[]);
     target.set_profile("debug", &secret_printing_run());
+    target.set_profile("split", &Run::of([]));
     let mut ci = target.socket_for(&format!("ci {RUNS} --profile review,split"));
     assert_contains(
         target.log_of_success(&ci.call("profile/run", &profile_run("review"))),
@@ -151,7 +153,7 @@ fn a_key_restricted_to_a_profile_cannot_supply_a_graph_hook_variable_or_url() {
             &ci.call("profile/list", &json!({"scope": "org"}))["profiles"],
             "name"
         ),
-        json!(["review"])
+        json!(["review", "split"])
     );
     for environment in [
         json!({"variables": {"HTTPS_PROXY": "http://own.invalid"}}),

@@ -6,7 +6,7 @@ use crate::support::graph::profile_run;
 use crate::support::*;
 
 const MEMBER: &str = "--scope runs:submit,runs:read,runs:control,profiles:write,connections:write \
-    --connection git,anthropic";
+    --connection git";
 const FORBIDDEN: &str = "auth.forbidden";
 
 on_forges!([gitea, github, gitlab]: the_submitters_own_approval_does_not_count);
@@ -115,6 +115,7 @@ fn a_member_merges_with_the_teams_credentials_only_through_an_admins_profile() {
     ada.call("run/force", &redirected);
     ada.call("connection/delete", &json!({"scope": "user", "key": "git"}));
     target.set_connection("anthropic", teams_values);
+    let mut ada = target.socket_for(&format!("ada {MEMBER},anthropic"));
     ada.assert_refused(
         "run/resume",
         &redirected,

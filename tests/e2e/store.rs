@@ -460,6 +460,7 @@ async fn a_request_that_is_under_way_adds_nothing_after_its_key_is_purged(store:
         user: &UserId::first(key.info.name.clone()),
         remover: &key.info.id,
         hand_over: true,
+        blocks_account: false,
         is_dry_run: false,
     };
     store.remove_user(removal, event()).await.unwrap();

@@ -122,6 +122,23 @@ impl Fixture {
         assert_eq!(show.text().trim(), DELIVERED);
     }
 
+    /// Compares the report on spend with the usage of each run.
+    fn assert_spend_is_migrated(&self, target: &Target) {
+        let runs = target.client(&["list", "--limit=200"]).json()["runs"].take();
+        let tokens = |run: &Value| {
+            ["inputTokens", "outputTokens"].map(|kind| run["usage"][kind].as_u64().unwrap_or(0))
+        };
+        let tokens: u64 = runs.as_array().unwrap().iter().flat_map(tokens).sum();
+        let report = target
+            .client(&["spend", "--by=model", "--since=2020-01-01"])
+            .json();
+        assert!(
+            tokens > 0 && report["total"]["tokens"] == tokens,
+            "{tokens} tokens: {report}"
+        );
+        assert_ne!(report["rows"][0]["name"], "", "{report}");
+    }
+
     fn assert_all_runs_finish(&self, target: &Target) {
         self.assert_finished_runs_are_unchanged(|arguments| target.client(arguments));
         for name in ["queued", "running", "parked", "delivering"] {
@@ -141,6 +158,7 @@ impl Fixture {
         target.log_of_success(&follow_up);
         let branch = |run| target.result(run)["output"]["headBranch"].take();
         assert_eq!(branch(&follow_up), branch(&finished));
+        self.assert_spend_is_migrated(target);
     }
 }
 

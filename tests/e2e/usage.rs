@@ -96,11 +96,11 @@ fn three_harnesses_share_a_graph(mut target: Target) {
         json!([
             ["claude", 54, 28, 4000, 0.001782, true],
             ["codex", 41, 21, 3000, 0.001792, true],
-            ["copilot", 41, 21, 3000, null, true],
+            ["copilot", 41, 21, 3000, 0.0011675, true],
             ["claude", 19, 7, 1000, 0.000462, true],
             ["codex", 19, 7, 1000, 0.000608, true],
-            ["copilot", 19, 7, 1000, null, true],
-            [null, 193, 91, 13000, null, true],
+            ["copilot", 19, 7, 1000, 0.0004025, true],
+            [null, 193, 91, 13000, 0.006214, true],
         ])
     );
     assert_eq!(HARNESSES.map(|name| model.requests(name).len()), [5, 4, 4]);

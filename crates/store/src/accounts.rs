@@ -53,6 +53,21 @@ impl Store {
         Ok(query.fetch_optional(&self.reader).await?)
     }
 
+    /// Replaces the account's token, unless the person has signed in since `account` was read.
+    pub async fn save_refresh_token(
+        &self,
+        account: &StoredAccount,
+        ciphertext: Vec<u8>,
+    ) -> Result<(), Error> {
+        sqlx::query("UPDATE accounts SET sealed = $3 WHERE id = $1 AND checked_at = $2")
+            .bind(account.person.account_id())
+            .bind(account.checked_at.0)
+            .bind(ciphertext)
+            .execute(&self.writer)
+            .await?;
+        Ok(())
+    }
+
     /// Stores what the provider has said, and applies it to the account's logins.
     ///
     /// A periodic check gives `last_checked_at`. It then changes nothing if the person has signed in

@@ -16,6 +16,7 @@ use zeroshot_protocol::time::Timestamp;
 
 use super::accounts::{self, Person, StoredAccount};
 use super::background_tasks::{TaskKind, wake};
+use super::columns::flag_column;
 use super::error::Error;
 use super::keys::{self, StoredKey, UnsavedKey, stored_key};
 use super::store::Store;
@@ -37,11 +38,6 @@ impl Store {
     pub async fn teams_of(&self, person: &Person) -> Result<Vec<Name>, Error> {
         let rights = rights_of(&mut *self.reader.acquire().await?, person).await?;
         Ok(rights.into_keys().collect())
-    }
-
-    /// Returns the teams from which a person was removed.
-    pub async fn teams_that_block(&self, person: &Person) -> Result<Vec<String>, Error> {
-        blocking_teams(&mut *self.reader.acquire().await?, person).await
     }
 
     /// Returns `None`, and stores nothing, if the account has no rights in the team. The audit entry
@@ -166,21 +162,27 @@ async fn rights_of(
     person: &Person,
 ) -> Result<BTreeMap<Name, Rights>, Error> {
     let mut rights = Rights::by_team(&group_rules::all(connection).await?, &person.groups);
-    for team in blocking_teams(connection, person).await? {
-        rights.remove(team.as_str());
+    let teams = Vec::from_iter(rights.keys().cloned());
+    for team in teams {
+        if is_blocked(connection, person, &team).await? {
+            rights.remove(&team);
+        }
     }
     Ok(rights)
 }
 
-async fn blocking_teams(
+/// What is recorded for the person's users in the team comes before what is for the whole account.
+async fn is_blocked(
     connection: &mut AnyConnection,
     person: &Person,
-) -> Result<Vec<String>, Error> {
-    let query = sqlx::query_scalar("SELECT team FROM users WHERE account = $1 AND is_blocked = 1");
-    Ok(query
-        .bind(person.account_id())
-        .fetch_all(connection)
-        .await?)
+    team: &Name,
+) -> Result<bool, Error> {
+    let query = sqlx::query(
+        "SELECT COALESCE((SELECT MAX(is_blocked) FROM users WHERE account = $1 AND team = $2),
+             (SELECT is_blocked FROM accounts WHERE id = $1), 0) AS is_blocked",
+    );
+    let query = query.bind(person.account_id()).bind(team.as_str());
+    flag_column(&query.fetch_one(connection).await?, "is_blocked")
 }
 
 async fn live_logins(

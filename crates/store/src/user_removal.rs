@@ -31,6 +31,8 @@ pub struct UserRemoval<'a> {
     pub remover: &'a KeyId,
     /// Whether the remover takes over what the user has made for others.
     pub hand_over: bool,
+    /// Whether the user's account is also kept out of the teams that it has no user in.
+    pub blocks_account: bool,
     pub is_dry_run: bool,
 }
 
@@ -54,6 +56,9 @@ impl Store {
         self.stop_users_runs(&mut transaction, &scope).await?;
         delete_belongings(&mut transaction, &scope).await?;
         trust_rules::delete(&mut transaction, removal.team, removal.user.name()).await?;
+        if removal.blocks_account {
+            block_account(&mut transaction, &scope).await?;
+        }
         if removal.hand_over {
             hand_over(&mut transaction, &scope, removal.remover).await?;
         } else {
@@ -200,6 +205,22 @@ async fn delete_belongings(
         "DELETE FROM triggers WHERE team = $1 AND owner = $2",
     ] {
         scope.query(statement).execute(&mut *transaction).await?;
+    }
+    Ok(())
+}
+
+/// Also blocks the account again in the teams that it was once removed from, and then allowed.
+async fn block_account(transaction: &mut AnyConnection, scope: &OwnerScope) -> Result<(), Error> {
+    let account = "(SELECT account FROM users WHERE team = $1 AND id = $2 AND account <> '')";
+    for statement in [
+        format!("UPDATE accounts SET is_blocked = 1 WHERE id = {account}"),
+        format!(
+            "UPDATE users SET is_blocked = 1 WHERE account = {account} AND removed_at IS NOT NULL
+                 AND NOT EXISTS (SELECT 1 FROM users AS later WHERE later.account = users.account
+                     AND later.team = users.team AND later.created_at > users.created_at)"
+        ),
+    ] {
+        scope.query(&statement).execute(&mut *transaction).await?;
     }
     Ok(())
 }

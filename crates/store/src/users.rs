@@ -16,6 +16,8 @@ use super::user_id::UserId;
 pub struct StoredUser {
     pub id: UserId,
     pub info: User,
+    /// Whether the account is kept out of the teams that it has no user in.
+    pub is_account_blocked: bool,
 }
 
 impl Store {
@@ -28,12 +30,13 @@ impl Store {
         let keys = "FROM api_keys WHERE api_keys.team = users.team AND api_keys.name = users.id";
         let valid = "revoked_at IS NULL AND expires_at > $3";
         let sql = format!(
-            "SELECT team, users.id, created_at, is_blocked, COALESCE(body, 'null') AS person,
+            "SELECT team, users.id, created_at, users.is_blocked, COALESCE(body, 'null') AS person,
+                 COALESCE(accounts.is_blocked, 0) AS is_account_blocked,
                  (SELECT COUNT(*) {keys} AND {valid} AND kind = 'api') AS keys,
                  (SELECT COUNT(*) {keys} AND {valid} AND kind NOT IN ('api', 'automation')) AS logins,
                  (SELECT MAX(last_used_at) {keys}) AS last_active_at
              FROM users LEFT JOIN accounts ON accounts.id = account
-             WHERE $1 IN ('', team) AND $2 IN ('', name) AND (removed_at IS NULL OR is_blocked = 1)
+             WHERE $1 IN ('', team) AND $2 IN ('', name) AND (removed_at IS NULL OR users.is_blocked = 1)
              ORDER BY team, name, created_at"
         );
         let query = sqlx::query(&sql)
@@ -58,19 +61,26 @@ impl Store {
             .await?)
     }
 
-    /// Lets the account of a removed user sign in to their team again.
+    /// Lets the account of a removed user sign in to their team again, and with `everywhere` also
+    /// to teams that it has no user in.
     pub async fn unblock_user(
         &self,
         team: &Name,
         user: &UserId,
+        everywhere: bool,
         audit: AuditEvent,
     ) -> Result<(), Error> {
         let mut transaction = self.begin_access_change(audit).await?;
-        sqlx::query("UPDATE users SET is_blocked = 0 WHERE team = $1 AND id = $2")
-            .bind(team.as_str())
-            .bind(user.as_str())
-            .execute(&mut *transaction)
-            .await?;
+        let mut statements = vec!["UPDATE users SET is_blocked = 0 WHERE team = $1 AND id = $2"];
+        statements.extend(everywhere.then_some(
+            "UPDATE accounts SET is_blocked = 0 WHERE id = (SELECT account FROM users WHERE team = $1 AND id = $2)",
+        ));
+        for statement in statements {
+            let query = sqlx::query(statement)
+                .bind(team.as_str())
+                .bind(user.as_str());
+            query.execute(&mut *transaction).await?;
+        }
         transaction.commit().await
     }
 }
@@ -164,5 +174,9 @@ fn stored_user(row: &AnyRow) -> Result<StoredUser, Error> {
         last_active_at: optional_time_column(row, "last_active_at")?,
         is_blocked: flag_column(row, "is_blocked")?,
     };
-    Ok(StoredUser { id, info })
+    Ok(StoredUser {
+        id,
+        info,
+        is_account_blocked: flag_column(row, "is_account_blocked")?,
+    })
 }

@@ -8,7 +8,8 @@ const INTRODUCTION: &str = "# API reference
 
 Generated from [`openrpc.json`](../../openrpc.json); do not edit.
 [Wire protocol](../integrations.md#wire-protocol) says how to connect.
-A `?` marks a field that may be absent.
+A `?` marks a field that may be absent. An example follows each table of parameters, and
+`openrpc.json` also has its result.
 ";
 
 /// Returns the API reference, in Markdown.
@@ -61,6 +62,14 @@ fn render_method(method: &Value) -> String {
     let name = text_of(&method["name"]);
     let summary = render_paragraph(&method["summary"]);
     let params = render_table("Parameter", params.collect());
+    let example = items_of(&method["examples"][0]["params"]);
+    let example =
+        Value::from_iter(example.map(|param| (text_of(&param["name"]), param["value"].clone())));
+    let params = if params.is_empty() {
+        params
+    } else {
+        format!("{params}\n```json\n{example}\n```\n")
+    };
     let gap = if params.is_empty() { "" } else { "\n" };
     format!(
         "### `{name}`\n\n{summary}{}\n{gap}{params}",

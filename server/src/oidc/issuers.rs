@@ -235,7 +235,7 @@ fn explain(error: jsonwebtoken::errors::Error) -> Error {
         ErrorKind::ImmatureSignature => {
             "is not valid yet; check the clocks of the issuer and the target".into()
         }
-        ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm => {
+        ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm | ErrorKind::InvalidKeyFormat => {
             "was not signed with its issuer's key".into()
         }
         ErrorKind::InvalidIssuer => "is from another issuer".into(),

@@ -11,4 +11,4 @@ mod provider;
 pub use self::ci_jobs::{check_required_claims, choose_rule, job_of};
 pub use self::claims::refused;
 pub use self::issuers::{CLOCK_LEEWAY, Issuers, claimed_issuer};
-pub use self::provider::{Attempt, OidcConfig, Provider, Recheck, Renewal};
+pub use self::provider::{Attempt, OidcConfig, Provider, Renewal};

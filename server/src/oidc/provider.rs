@@ -66,12 +66,6 @@ pub struct Renewal {
     has_user_info: bool,
 }
 
-pub enum Recheck {
-    Confirmed(Person, Renewal),
-    /// The provider no longer vouches for the person.
-    Withdrawn,
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct IdTokenField {
     id_token: Option<String>,
@@ -163,8 +157,13 @@ impl Provider<'_> {
         ))
     }
 
-    /// Asks the provider whether a person may still sign in, and for their groups.
-    pub async fn recheck(&self, person: &Person, mut renewal: Renewal) -> Result<Recheck, Error> {
+    /// Asks the provider whether a person may still sign in, and returns them with their present
+    /// groups if so. `renewal` may get a new token even if this fails.
+    pub async fn recheck(
+        &self,
+        person: &Person,
+        renewal: &mut Renewal,
+    ) -> Result<Option<Person>, Error> {
         let (client, published) = self.client().await?;
         let http = self.issuers.http.clone();
         let send = move |request| http.clone().send(request);
@@ -176,10 +175,13 @@ impl Provider<'_> {
             Err(RequestTokenError::ServerResponse(refusal))
                 if *refusal.error() == BasicErrorResponseType::InvalidGrant =>
             {
-                return Ok(Recheck::Withdrawn);
+                return Ok(None);
             }
             tokens => tokens.map_err(|error| self.explain(error))?,
         };
+        if let Some(rotated) = tokens.refresh_token() {
+            renewal.refresh_token = rotated.clone();
+        }
         let current = match self.claims_of(&tokens).await? {
             Some(claims) => self.person_of(&claims)?,
             // A provider need not send another id token. The groups then date from the sign-in.
@@ -189,12 +191,9 @@ impl Provider<'_> {
         if current.account_id() != person.account_id()
             || renewal.has_user_info && !self.has_user_info(&published, &tokens, person).await?
         {
-            return Ok(Recheck::Withdrawn);
+            return Ok(None);
         }
-        if let Some(rotated) = tokens.refresh_token() {
-            renewal.refresh_token = rotated.clone();
-        }
-        Ok(Recheck::Confirmed(current, renewal))
+        Ok(Some(current))
     }
 
     async fn client(&self) -> Result<(Client<EndpointSet>, Arc<Published>), Error> {

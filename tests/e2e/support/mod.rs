@@ -13,6 +13,7 @@ pub mod gitea;
 pub mod graph;
 pub mod images;
 pub mod internet;
+pub mod issuer;
 pub mod local_machine;
 pub mod model;
 pub mod postgres;

@@ -53,9 +53,12 @@ impl Socket {
     /// Opens a WebSocket. A refusal gives the HTTP status and the error code.
     pub fn open(origin: &str, headers: &[(&'static str, &str)]) -> Result<Self, (u16, String)> {
         let address = origin.trim_start_matches("http://");
-        let mut request = format!("ws://{address}/native-v2/oecp")
-            .into_client_request()
-            .unwrap();
+        Self::open_url(&format!("ws://{address}/native-v2/oecp"), headers)
+    }
+
+    pub fn open_url(url: &str, headers: &[(&'static str, &str)]) -> Result<Self, (u16, String)> {
+        let mut request = url.into_client_request().unwrap();
+        let address = request.uri().authority().unwrap().to_string();
         for (name, value) in headers {
             request.headers_mut().insert(*name, value.parse().unwrap());
         }

@@ -246,7 +246,7 @@ fn the_operators_price_overrides_the_reported_cost() {
 }
 
 #[test]
-fn claudes_cost_is_known_after_a_stop_only_if_its_total_covers_the_stopped_turn() {
+fn claudes_own_cost_is_used_after_a_stop_only_if_its_total_covers_the_stopped_turn() {
     let stopped = |input_tokens| {
         let tokens = zeroshot_protocol::usage::Tokens {
             input_tokens,
@@ -266,8 +266,13 @@ fn claudes_cost_is_known_after_a_stop_only_if_its_total_covers_the_stopped_turn(
         json!([0.0018, true])
     );
     assert_eq!(
-        (forgotten.cost_usd, forgotten.tokens.input_tokens),
-        (None, 1000)
+        json!([
+            forgotten.cost_usd,
+            forgotten.complete,
+            forgotten.tokens.input_tokens
+        ]),
+        json!([0.0039, false, 1000]),
+        "the list price replaces a total that is too low"
     );
 }
 

@@ -30,10 +30,11 @@ use zeroshot_protocol::status::{RunHeader, State};
 use zeroshot_protocol::submission::Secrets;
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_store::{Command, Definition, NewRun, ServerLease, Store, StoredRun, Viewer};
+use zeroshot_store::{Command, Definition, NewRun, ServerLease, Store, StoredRun, UserId, Viewer};
 
 use crate::broadcaster::{LedgerBroadcaster, StoreKind};
 use crate::cipher::SecretCipher;
+use crate::metrics::Metrics;
 use crate::scheduler::{DriverContext, Scheduler};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -268,7 +269,7 @@ impl TestServer {
         });
         let context = DriverContext::new(
             SERVER_ID.into(),
-            LedgerBroadcaster::new(store.clone(), StoreKind::Shared, Arc::default()),
+            LedgerBroadcaster::new(store.clone(), StoreKind::Shared, Metrics::new(1).into()),
             store.clone(),
             executors.clone(),
             cipher,
@@ -312,7 +313,7 @@ impl TestServer {
         let cipher = &self.scheduler.context.cipher;
         let run = NewRun {
             team: Name::known(TEAM),
-            submitter: Label::known("ci"),
+            submitter: UserId::first(Label::known("ci")),
             submission_key: id.to_string(),
             digest: String::new(),
             header: RunHeader {
@@ -334,7 +335,7 @@ impl TestServer {
                 budget: Default::default(),
                 delivery: Default::default(),
                 key_limit: Default::default(),
-                first_submitter: Label::known("ci"),
+                first_submitter: UserId::first(Label::known("ci")),
                 forge_users: Default::default(),
                 has_foreign_secrets: Some(false),
             },

@@ -8,7 +8,7 @@ use zeroshot_protocol::error::Error;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_store::{ClaimedTask, Person, StoredAccount};
 
-use crate::oidc::{Recheck, Renewal};
+use crate::oidc::Renewal;
 use crate::service::background::Next;
 use crate::service::errors::classify;
 use crate::service::state::Service;
@@ -29,7 +29,7 @@ impl Service {
         let provider = self.provider().map_err(classify)?;
         // The token of an earlier provider must not be sent to the present one.
         let is_same_provider = account.person.account.issuer == provider.config.issuer.as_str();
-        let Some(renewal) = self
+        let Some(mut renewal) = self
             .cipher
             .decrypt(id, &account.ciphertext)
             .filter(|_| is_same_provider)
@@ -41,19 +41,21 @@ impl Service {
         if Timestamp::now() < due_at {
             return Ok(Next::at(due_at));
         }
-        let (person, renewal) = match provider
-            .recheck(&account.person, renewal)
-            .await
-            .map_err(classify)?
-        {
-            Recheck::Confirmed(person, renewal) => (person, Some(renewal)),
-            Recheck::Withdrawn => (
+        let (person, renewal) = match provider.recheck(&account.person, &mut renewal).await {
+            Ok(Some(person)) => (person, Some(renewal)),
+            Ok(None) => (
                 Person {
                     groups: Vec::new(),
                     ..account.person
                 },
                 None,
             ),
+            Err(error) => {
+                // The provider may have replaced the token before the failure.
+                let ciphertext = self.cipher.encrypt(id, &renewal);
+                self.store.save_refresh_token(&account, ciphertext).await?;
+                return Err(classify(error));
+            }
         };
         self.save_account(person, renewal, Some(account.checked_at))
             .await

@@ -84,6 +84,7 @@ impl Service {
                 user: &user,
                 remover: admins_key(&caller)?,
                 hand_over: true,
+                blocks_account: false,
                 is_dry_run: false,
             };
             self.end_user(removal, event).await?;

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use url::Url;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::error::{Code, Error};
+use zeroshot_protocol::groups::Rights;
 use zeroshot_protocol::keys::{KeyId, KeyInfo, KeyKind};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
@@ -199,7 +200,7 @@ impl Service {
 
     async fn explain_no_team(&self, person: &Person) -> Result<Error, Error> {
         let Person { name, groups, .. } = person;
-        let message = if !self.store.teams_that_block(person).await?.is_empty() {
+        let message = if !Rights::by_team(&self.store.group_rules().await?, groups).is_empty() {
             format!(
                 "`{name}` was removed from this target; an admin can undo that with `zeroshot user allow`"
             )

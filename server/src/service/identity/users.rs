@@ -59,6 +59,7 @@ impl Service {
         caller: Authorized<UserRemove>,
         params: RemoveUser,
     ) -> Result<Removals, Error> {
+        let is_everywhere = params.team.is_none() && caller.visible_team().is_none();
         let users = self
             .find_person(&caller, &params.name, params.team, Wanted::Present)
             .await?;
@@ -69,12 +70,13 @@ impl Service {
             return Err(invalid("you cannot remove yourself; ask another admin"));
         }
         let mut removals = Vec::new();
-        for StoredUser { id, info } in users {
+        for StoredUser { id, info, .. } in users {
             let removal = UserRemoval {
                 team: &info.team,
                 user: &id,
                 remover: admins_key(&caller)?,
                 hand_over: params.hand_over,
+                blocks_account: is_everywhere,
                 is_dry_run: params.dry_run,
             };
             let event = audit::change_in(&info.team, &caller, &info.name);
@@ -88,13 +90,16 @@ impl Service {
         caller: Authorized<UserAllow>,
         params: UserRef,
     ) -> Result<Users, Error> {
+        let is_everywhere = params.team.is_none() && caller.visible_team().is_none();
         let mut users = Vec::new();
-        for StoredUser { id, mut info } in self
+        for StoredUser { id, mut info, .. } in self
             .find_person(&caller, &params.name, params.team, Wanted::Blocked)
             .await?
         {
             let event = audit::change_in(&info.team, &caller, &info.name);
-            self.store.unblock_user(&info.team, &id, event).await?;
+            self.store
+                .unblock_user(&info.team, &id, is_everywhere, event)
+                .await?;
             info.is_blocked = false;
             users.push(info);
         }
@@ -126,7 +131,10 @@ impl Service {
             None => managed_team(caller)?.cloned(),
         };
         let mut users = self.store.users(team.as_ref(), None).await?;
-        users.retain(|user| user.info.is_blocked == (wanted == Wanted::Blocked));
+        users.retain(|user| match wanted {
+            Wanted::Present => !user.info.is_blocked,
+            Wanted::Blocked => user.info.is_blocked || user.is_account_blocked && team.is_none(),
+        });
         let named = Vec::from_iter(
             users
                 .iter()

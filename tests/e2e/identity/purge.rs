@@ -75,6 +75,6 @@ fn assert_purge_removes_the_user(target: Target) {
     assert!(!marker.exists());
     assert_contains(
         target.client(&["audit"]).text(),
-        "(ada), purged (keys revoked: 2, runs stopped: 2)",
+        "(ada), purged (keys revoked: 2, runs stopped: 2,",
     );
 }
