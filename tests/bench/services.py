@@ -35,8 +35,7 @@ class Server:
         self.process = subprocess.Popen(
             self.command, env=self.environment, stdout=subprocess.PIPE, text=True
         )
-        origin = self.process.stdout.readline().split()[-1]
-        self.address = origin.replace("http", "ws", 1) + "/native-v2/oecp"
+        self.origin = self.process.stdout.readline().split()[-1]
         return time.monotonic() - start_time
 
     def stop(self):
@@ -49,16 +48,17 @@ class Server:
 
     async def connect(self):
         key = (self.storage / "admin.key").read_text().strip() if self.has_keys else None
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return await self.open("/native-v2/oecp", {"Authorization": f"Bearer {key}"} if key else {})
+
+    async def open(self, path, headers):
+        address = self.origin.replace("http", "ws", 1) + path
         options = {
             "additional_headers": headers,
             "compression": None,
             "ping_interval": None,
             "max_size": None,
         }
-        return Client(
-            await websockets.connect(self.address, proxy=None, open_timeout=60, **options)
-        )
+        return Client(await websockets.connect(address, proxy=None, open_timeout=60, **options))
 
     def cpu_seconds(self):
         return cpu_seconds(self.process.pid)
