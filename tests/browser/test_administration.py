@@ -5,6 +5,7 @@ import json
 from playwright.sync_api import expect
 
 FIND_CLIPPED = "(all) => all.filter((one) => one.scrollWidth > one.clientWidth)"
+MARKUP = "<img src=x> & co"
 PROFILE = """steps:
   - step: write
     run: cat README.md > copy.md
@@ -98,7 +99,7 @@ def test_saving_a_profile_keeps_someone_elses_newer_edit(admin, page, target):
     expect(text).to_have_value(mine)
 
     # The draft stays tied to its revision when the page reads the profile again.
-    admin.link("Keys").click()
+    admin.go_to("Keys")
     expect(admin.button("New key")).to_be_visible()
     page.go_back()
     expect(newer).to_be_visible()
@@ -146,12 +147,12 @@ def test_every_template_is_drawn_within_a_phones_width(admin, page, target):
 
 
 def test_a_key_is_created_shown_once_and_revoked(admin, page, target):
-    admin.link("Keys").click()
+    admin.go_to("Keys")
     admin.button("New key").click()
     admin.dialog.get_by_label("Name", exact=True).fill("ada")
     admin.dialog.get_by_label("runs:approve").check()
-    admin.dialog.get_by_text("Team, groups").click()
-    admin.dialog.get_by_label("Groups").fill("leads, legal")
+    admin.dialog.get_by_text("Groups, connections").click()
+    admin.dialog.get_by_label("Groups, which").fill("leads, legal")
     admin.button("Create").click()
     key = page.locator(".secret code").inner_text()
     created = json.loads(target.output("api", "key/current", stdin="{}", ZEROSHOT_API_KEY=key))
@@ -166,14 +167,70 @@ def test_a_key_is_created_shown_once_and_revoked(admin, page, target):
     expect(admin.rows("Keys").first).to_contain_text("Revoked")
     assert target.call("key/list")["keys"][-1]["revokedAt"]
 
-    admin.link("Audit").click()
+    admin.go_to("Audit")
     expect(admin.rows("Audit log")).to_contain_text(["key/revoke", "key/create"])
     page.get_by_label("Only refusals").check()
     expect(page.get_by_text("No entry matches")).to_be_visible()
 
 
-def test_connections_show_their_names_but_not_their_values(admin, page, target):
-    target.call("connection/set", key="database", scope="org", values={"DATABASE_URL": "hunter2"})
-    admin.link("Connections").click()
-    expect(admin.rows("Connections")).to_have_text(["databaseDATABASE_URLThe team"])
+def stored_values(page):
+    """Returns a list that gets the values of each `connection/set` on a socket opened later."""
+    stored = []
+
+    def record(frame):
+        call = json.loads(frame)
+        if call["method"] == "connection/set":
+            stored.append(call["params"]["values"])
+
+    page.on("websocket", lambda socket: socket.on("framesent", record))
+    return stored
+
+
+def test_a_connection_is_stored_replaced_and_deleted_and_never_shown(ui, page, target):
+    stored = stored_values(page)
+    ui.sign_in(target.origin, target.admin_key)
+    private_key = "-----BEGIN KEY-----\nhunter2\n-----END KEY-----\n"
+    values = {"GIT_SSH_PRIVATE_KEY": private_key, "GIT_SSH_KNOWN_HOSTS": "git.example ssh-rsa A"}
+    alert = ui.dialog.get_by_role("alert")
+
+    def enter(number, name, value):
+        ui.dialog.get_by_label(f"Variable {number}", exact=True).fill(name)
+        ui.dialog.get_by_label(f"Value {number}").fill(value)
+
+    ui.go_to("Connections")
+    ui.button("New connection").click()
+    ui.dialog.get_by_label("Name", exact=True).fill(MARKUP)
+    for number, variable in enumerate([("SLIP", "x"), *values.items()], start=1):
+        enter(number, *variable)
+        ui.button("Add a variable").click()
+    ui.button("Remove variable 1").click()
+    expect(ui.dialog.get_by_label("Value 1")).to_have_css("-webkit-text-security", "disc")
+    ui.dialog.get_by_label("Show what I type").check()
+    expect(ui.dialog.get_by_label("Value 1")).to_have_css("-webkit-text-security", "none")
+    for name, error in [("GIT_SSH_KNOWN_HOSTS", "given twice"), ("HOST", "the field GIT_HOST")]:
+        enter(3, name, "git.example")
+        ui.button("Store").click()
+        expect(alert).to_contain_text(error)
+    enter(3, "GIT_HOST", "git.example\n")
+    ui.button("Store").click()
+    expect(ui.rows("Connections")).to_contain_text([f"{MARKUP}GIT_HOST"])
+    assert stored[-1] == values | {"GIT_HOST": "git.example"}
+
+    ui.button("New connection").click()
+    ui.dialog.get_by_label("Name", exact=True).fill(MARKUP)
+    enter(1, "TOKEN", "hunter2")
+    ui.button("Store").click()
+    expect(alert).to_contain_text("already exists")
+    ui.dialog.get_by_label("Owner").select_option("user")
+    ui.button("Store").click()
+    ui.button(f"Replace your connection {MARKUP}").click()
+    expect(ui.dialog.get_by_label("Variable 1", exact=True)).to_have_value("TOKEN")
+    expect(ui.dialog.get_by_label("Value 1")).to_be_empty()
+    enter(1, "PASSWORD", "hunter2")
+    ui.button("Replace").click()
+    ui.button(f"Delete the team's connection {MARKUP}").click()
+    ui.button("Delete").click()
+    expect(ui.rows("Connections")).to_have_text([f"{MARKUP}PASSWORDYouReplaceDelete"])
+    expect(page.locator("dialog")).to_have_count(0)
     assert "hunter2" not in page.content()
+    assert target.call("connection/list", scope="org")["connections"] == []

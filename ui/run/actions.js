@@ -30,7 +30,10 @@ export function runActions({ page, record, summary }) {
       button(summary.delivery ? "button" : "button.primary", "Deliver…", openDeliverDialog);
   }
   if (!page.may("runs:control")) return null;
-  if (status.phase !== "finished") return button("button", "Stop…", openStopDialog);
+  if (status.phase !== "finished") {
+    const stop = () => openStopDialog(page, summary, () => record.present.refresh());
+    return button("button", "Stop…", stop);
+  }
   return recovery?.recoverable && [
     button("button", "Discard…", openDiscardDialog),
     // A run that has asked a question goes on with the answer.
@@ -70,15 +73,20 @@ function openDeliverDialog({ api, mode }, record) {
   });
 }
 
-function openStopDialog({ api }, record) {
+/** @type {(page: import("../app.js").Page, summary: any, onStopped: () => void) => void} */
+export function openStopDialog({ api, identity }, { runId, title, submitter, team }, onStopped) {
+  const ofTeam = identity?.isOperator && team && ` of the team ${team}`;
   openDialog({
     title: "Stop this run?",
-    body: h("p", "All its processes are ended. Its work is kept, and it can be resumed."),
+    body: [
+      h("p", h("b", title), h("span.quiet", ` by ${submitter}`, ofTeam)),
+      h("p", "All its processes are ended. Its work is kept, and it can be resumed."),
+    ],
     action: "Stop the run",
     isDangerous: true,
     async submit() {
-      await api.call("run/force", { runId: record.runId });
-      record.present.refresh();
+      await api.call("run/force", { runId });
+      onStopped();
     },
   });
 }

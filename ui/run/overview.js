@@ -4,13 +4,20 @@ import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { statusIcon } from "../lib/icons.js";
 import { emptyState, section, table } from "../lib/parts.js";
+import { ciJobSection } from "./ci-job.js";
 import { isFailure, messageOf, messageView } from "./message.js";
 
 const MAX_OBJECTIONS = 8;
 
 /** @type {(state: import("../views/run.js").RunState) => import("../lib/dom.js").Content} */
 export function overviewPanel(state) {
-  const sections = [objections(state), costs(state), network(state.summary.network)];
+  const { summary } = state;
+  const sections = [
+    objections(state),
+    costs(state),
+    network(summary.network),
+    summary.ci && ciJobSection(summary.ci),
+  ];
   if (sections.some(Boolean)) return sections;
   return emptyState("No objections and no cost", "Choose a node in the graph to see what it did.");
 }

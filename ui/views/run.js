@@ -20,6 +20,7 @@ import { currentRoute, link, rememberQuery } from "../lib/route.js";
 import { commaList, planLink, runLink, triggerLink } from "../lib/run-links.js";
 import { Review } from "../review/review.js";
 import { runActions } from "../run/actions.js";
+import { ciJobLine } from "../run/ci-job.js";
 import { deliveryPanel } from "../run/delivery.js";
 import { LogFilter, logPanel } from "../run/log.js";
 import { decidingVisit, nodePanel } from "../run/node.js";
@@ -178,6 +179,7 @@ function facts({ page, summary, outline, replay }) {
     Profile: profile?.name,
     Trigger: triggerLink(page, summary),
     Plan: planLink(page, summary),
+    "CI job": summary.ci && ciJobLine(summary.ci),
     // While the run is blocked, a notice lists these.
     After: !summary.isBlocked && summary.after && commaList(summary.after.map((id) => runLink(id))),
     Submitted: [relativeTime(submittedAt), ` by ${summary.submitter}`],

@@ -9,8 +9,11 @@ import {
 } from "../lib/parts.js";
 import { readPages, Resource } from "../lib/resource.js";
 import { currentRoute, link, rememberQuery } from "../lib/route.js";
-import { dependencyLine, originTags } from "../lib/run-links.js";
 import { Inbox } from "../review/inbox.js";
+import {
+  blockedLine, otherTeamsNote, stopColumn, TEAM_COLUMN, titleLink, titleWithOrigin,
+} from "../run/listed.js";
+import { fetchTeamNames, isOperator, teamSearchParams, teamSelect } from "../team/choice.js";
 
 const PAGE_SIZE = 50;
 const POLL_MS = 2000;
@@ -39,11 +42,12 @@ export function runsView(page) {
   let showsAllUrgent = false;
   const search = (params, limit) => readPages(page.api, "run/search", params, "runs", limit);
   const inbox = new Inbox(page);
+  const teams = new Resource(page, () => fetchTeamNames(page), () => BACKLOG_POLL_MS);
   const list = new Resource(page, fetchRuns, () => POLL_MS);
   const backlog = new Resource(page, fetchBacklog, () => BACKLOG_POLL_MS);
 
   async function fetchRuns() {
-    const params = paramsOf(filters);
+    const params = { ...paramsOf(filters), ...teamSearchParams(page, filters.team) };
     const isFiltered = Object.values(params).some(Boolean);
     let found = await search(params, count);
     if (found.items.length === 0 && /^[\da-f-]{4,36}$/.test(params.title ?? "")) {
@@ -94,6 +98,8 @@ export function runsView(page) {
     const submitters = optionsFor("submitter", (run) => run.submitter, String);
     return h("div.filters", { role: "search" },
       searchBox("Search titles and ids", filters.q, setter("q")),
+      isOperator(page) &&
+        teamSelect(teams.value ?? [], filters.team || page.identity.team, setter("team")),
       choice("State", "state", STATES),
       choice("Repository", "repository", [["", "Any repository"], ...repositories]),
       choice("Submitter", "submitter", [["", "Any submitter"], ...submitters]),
@@ -119,10 +125,13 @@ export function runsView(page) {
       count += PAGE_SIZE;
       list.refresh();
     };
+    const stop = stopColumn(page, items, () => list.refresh());
+    const allColumns = [...columns(page, items, teams.value?.length > 1), stop].filter(Boolean);
     return [
       urgent.length > 0 && urgentSection(urgent),
       section(isFiltered ? "Matching runs" : "All runs",
-        table("Runs", items, (run) => run.runId, columns(page, items)),
+        otherTeamsNote(page, items),
+        table("Runs", items, (run) => run.runId, allColumns),
         hasMore && h("button.more", { onclick: more }, "Show older runs")),
     ];
   }
@@ -156,8 +165,6 @@ function noRuns(page) {
     : "They will show here as they are submitted.");
 }
 
-const titleLink = (run) => h("a.title", { href: link(["runs", run.runId]) }, run.title);
-
 function urgentRow(run) {
   const { standing, label, why } = outcomeOf(run);
   const rejection = standing === "rejected" && lastMessage(run.status.terminalResult.context);
@@ -178,11 +185,10 @@ function stateCell(run) {
 function titleCell(page, run, listed) {
   const { why, reason } = outcomeOf(run);
   return [
-    titleLink(run),
-    originTags(page, run),
+    titleWithOrigin(page, run),
     run.successor && h("span.tag", "continued"),
     isStuck(run) && h("span.tag", "needs a person"),
-    run.isBlocked ? dependencyLine(run, listed) : h("p.excerpt.quiet", { title: reason }, why),
+    run.isBlocked ? blockedLine(page, run, listed) : h("p.excerpt.quiet", { title: reason }, why),
   ];
 }
 
@@ -199,13 +205,14 @@ function deliveryCell({ delivery }) {
   return delivery && (delivery.pullRequest ? pullRequest(delivery.pullRequest) : "pushed");
 }
 
-const columns = (page, listed) => [
+const columns = (page, listed, hasTeams) => [
   { name: "State", cell: stateCell, kind: "lead" },
   { name: "Run", cell: (run) => titleCell(page, run, listed), kind: "main" },
-  { name: "Repository", cell: repositoryCell },
+  { name: "Repository", cell: repositoryCell, kind: "optional" },
+  hasTeams && TEAM_COLUMN,
   { name: "By", cell: (run) => h("span.clipped", run.submitter) },
   { name: "Submitted", cell: (run) => relativeTime(run.submittedAt) },
   { name: "Duration", cell: durationCell, kind: "number" },
   { name: "Cost", cell: (run) => format.cost(run.usage), kind: "number" },
-  { name: "Delivery", cell: deliveryCell },
+  { name: "Delivery", cell: deliveryCell, kind: "optional" },
 ];
