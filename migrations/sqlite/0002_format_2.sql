@@ -216,6 +216,7 @@ CREATE INDEX users_by_account ON users (account);
 INSERT INTO users (team, id, name, created_at)
 SELECT team, name, name, MIN(created_at) FROM api_keys GROUP BY team, name;
 
+ALTER TABLE api_keys RENAME COLUMN name TO user_id;
 -- Logins and CI jobs have keys too. `job` holds JSON.
 ALTER TABLE api_keys ADD COLUMN kind TEXT NOT NULL DEFAULT 'api';
 ALTER TABLE api_keys ADD COLUMN renewable_until BIGINT;
@@ -230,7 +231,7 @@ UPDATE api_keys SET created_by = made.creator FROM (
         FROM audit WHERE is_refusal = 0
             AND (body LIKE '%"action":"key/create"%' OR body LIKE '%"action":"key/rotate"%')) AS entries
 ) AS made WHERE made.id = api_keys.id AND made.creator IS NOT NULL;
-CREATE INDEX api_keys_by_user ON api_keys (team, name);
+CREATE INDEX api_keys_by_user ON api_keys (team, user_id);
 
 -- The people whom the identity provider has signed in. `body` holds JSON.
 CREATE TABLE accounts (
@@ -242,13 +243,14 @@ CREATE TABLE accounts (
     checked_at BIGINT NOT NULL,
     valid_until BIGINT NOT NULL,
     -- 1 if an operator has removed the person from the whole target. They then join no further team.
-    is_blocked BIGINT NOT NULL DEFAULT 0
+    is_blocked_everywhere BIGINT NOT NULL DEFAULT 0
 );
 
--- Here and in `trust_rules`, `body` holds JSON.
+-- Here and in `trust_rules`, `body` holds JSON, and `created_by` is the id of a key.
 CREATE TABLE group_rules (
     team TEXT NOT NULL,
     name TEXT NOT NULL,
+    created_by TEXT NOT NULL,
     body TEXT NOT NULL,
     PRIMARY KEY (team, name)
 );
@@ -266,6 +268,7 @@ CREATE TABLE trust_rules (
 CREATE TABLE used_id_tokens (
     id TEXT PRIMARY KEY,
     retry_digest TEXT NOT NULL,
+    uses BIGINT NOT NULL DEFAULT 1,
     expires_at BIGINT NOT NULL
 );
 

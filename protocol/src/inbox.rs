@@ -29,6 +29,9 @@ pub struct Approvers {
 pub struct Person {
     pub name: Label,
     pub groups: Vec<Label>,
+    /// The names under which the same person may have written the task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_names: Vec<Label>,
     /// False in a local run and on a target without keys. Users cannot be told apart there, so no
     /// rule about approvers applies.
     pub is_authenticated: bool,
@@ -153,6 +156,7 @@ impl Request {
             Some(group) => groups.iter().any(|own| own.as_str() == group),
             None => approver == name,
         };
+        let is_author = |own: &Label| self.excluded.iter().any(|author| author == own.as_str());
         if !person.is_authenticated {
             None
         } else if !self.by.is_empty() && !self.by.iter().any(is_named) {
@@ -160,7 +164,7 @@ impl Request {
             Some(format!(
                 "{name} may not decide `{node}`; ask one of {names}"
             ))
-        } else if is_approval && self.excluded.iter().any(|author| author == name.as_str()) {
+        } else if is_approval && person.other_names.iter().chain([name]).any(is_author) {
             Some(format!(
                 "{name} is an author of the task, and so may not approve `{node}`; ask someone else, \
                  or give the step `self: true`"

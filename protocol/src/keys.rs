@@ -143,8 +143,8 @@ pub struct NewKey {
     pub team: Option<Name>,
     #[serde(default)]
     pub grants: Grants,
-    /// Confirms that the key is for the same person as the earlier keys of this name. That is
-    /// needed if those were revoked, and the user has personal connections.
+    /// Confirms that the key is for the existing user of this name. That is needed if they have stored
+    /// secrets and no valid key, or sign in through the identity provider.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub same_user: bool,
 }

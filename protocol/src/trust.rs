@@ -19,7 +19,7 @@ pub const CI_KEY_PATH: &str = "/auth/ci";
 pub type RequiredClaims = BTreeMap<Label, NonEmpty<Label>>;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SetTrustRule {
     /// The rule's name, which is also the name of the user that its jobs act as.
     pub name: Label,
@@ -32,6 +32,10 @@ pub struct SetTrustRule {
     pub scopes: NonEmpty<Scope>,
     #[serde(default)]
     pub grants: Grants,
+    /// Confirms that the jobs are to act as the existing user of this name. A new rule needs that if
+    /// the user has stored secrets, or signs in through the identity provider.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub same_user: bool,
 }
 
 /// The rights that CI jobs with certain id tokens have in one team.
@@ -67,8 +71,8 @@ pub struct CiKeyRequest {
     pub id_token: Secret,
     /// Chooses among several rules that the token matches, as `NAME` or `TEAM/NAME`.
     pub rule: Option<String>,
-    /// A random value. A token is accepted only once, except from a client that repeats this value
-    /// because the first reply was lost.
+    /// A random value. A token is accepted only once, except that a client whose reply was lost may
+    /// send it up to five times with the same value.
     pub retry_secret: Option<Secret>,
 }
 

@@ -87,6 +87,9 @@ pub struct Removal {
     pub keys_for_others: Vec<KeyInfo>,
     /// The trust rules that were made in the same ways. They are kept with `handOver`.
     pub trust_rules_for_others: Vec<RuleRef>,
+    /// The group rules that were set in the same ways. They are always kept, because deleting them
+    /// could lock everyone out, so check that the user is in none of these groups.
+    pub group_rules: Vec<RuleRef>,
     /// Whether CI jobs act as this user through a trust rule, which is deleted.
     pub has_trust_rule: bool,
     /// The user's queued and running runs, which are stopped.

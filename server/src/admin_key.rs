@@ -16,7 +16,7 @@ pub async fn create_first_admin_key(store: &Store, storage: &Storage) -> anyhow:
     // database, and creates another.
     private_file::write_line(&storage.admin_key(), created.key.expose())?;
     let event = audit::command("target serve", created.info.id);
-    Ok(store.insert_key(&stored, event).await?)
+    Ok(store.insert_key(&stored, None, event).await?)
 }
 
 /// Revokes the key in the storage's `admin.key`, and writes a new one there.
@@ -29,7 +29,7 @@ pub async fn reset_admin_key(store: &Store, storage: &Storage) -> anyhow::Result
     let (created, stored) = generate_admin_key().await;
     let event = audit::command("target reset-admin-key", created.info.id);
     // The file comes last, because it must name the old key until that key is revoked.
-    store.reset_key(old.as_ref(), &stored, event).await?;
+    store.insert_key(&stored, old.as_ref(), event).await?;
     private_file::write_line(&file, created.key.expose())
 }
 

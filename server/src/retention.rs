@@ -64,7 +64,7 @@ impl Retention {
     }
 
     async fn expire_rows(self, store: &Store) -> Result<()> {
-        store.expire_logins().await?;
+        store.delete_ended_keys().await?;
         store.expire_workspaces(ago(self.workspaces)).await?;
         let notice = log_messages::log_was_deleted(Timestamp::now());
         store.expire_logs(ago(self.logs), &notice).await?;

@@ -12,12 +12,13 @@ use tokio::task::JoinSet;
 use zeroshot_executor::Machine;
 use zeroshot_protocol::origin::Origin;
 use zeroshot_protocol::servers::ServerReport;
+use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 use zeroshot_sandbox::DockerSettings;
 use zeroshot_store::{ClusterEvent, ServerLease};
 
 use crate::api::{self, HttpListener, Proxies, Tls};
-use crate::auth::Authenticator;
+use crate::auth::{Authenticator, OPERATOR_TEAM};
 use crate::broadcaster::{LedgerBroadcaster, StoreKind};
 use crate::config::{Config, NetworkConfig};
 use crate::metrics::Metrics;
@@ -100,6 +101,7 @@ impl Server {
             duration: config.lease,
         };
         cluster::join(&store, &lease, config.is_master_key_new).await?;
+        store.ensure_team(&Name::known(OPERATOR_TEAM)).await?;
         if needs_keys && store.keys(None).await?.is_empty() {
             admin_key::create_first_admin_key(&store, &storage).await?;
         }

@@ -17,7 +17,9 @@ def test_the_list_says_what_needs_a_person_and_why(admin, page, home, target):
     )
     target.finish(PASSING_STEPS, title="Fine")
     write = {"step": "work", "run": "echo 1 > new"}
-    target.finish([write, {"review": "code", "prompt": "Judge."}], title="Disputed")
+    target.finish(
+        [write, {"review": "code", "prompt": "Judge."}], title="Disputed", model="house-model"
+    )
     target.call("team/set", name="default", maxRunning=0)
     target.submit(PASSING_STEPS, title="Late")
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::*;
 
-const MAX_KIB: u64 = 150 << 10;
+const MAX_KIB: u64 = 90 << 10;
 
 #[test]
 fn a_task_that_a_yaml_comment_would_truncate_is_refused() {
@@ -59,10 +59,10 @@ fn checking_the_largest_files_takes_little_memory() {
             .call("profile/check", &json!({"text": text}));
         assert_eq!(checked["messages"][0]["isError"], true);
         assert!(
-            target.memory_kib("VmHWM") < MAX_KIB,
+            target.peak_data_kib() < MAX_KIB,
             "{:.30}: {}",
             text,
-            target.memory_kib("VmHWM")
+            target.peak_data_kib()
         );
     }
 }

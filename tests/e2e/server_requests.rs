@@ -7,14 +7,32 @@ use crate::support::internet::Internet;
 use crate::support::model::Model;
 use crate::support::*;
 
-const MEMBER: &str = "ada --scope runs:submit,runs:read --connection git --connection gateway";
+/// Creates a key that may use the connections `git` and `gateway`, whenever the test stores them.
+fn members_key(target: &Target) -> String {
+    let stored = target.client(&["connection", "list"]).json()["connections"].take();
+    let mut missing = vec!["git", "gateway"];
+    missing.retain(|name| {
+        !field_values(&stored, "key")
+            .as_array()
+            .unwrap()
+            .contains(&json!(name))
+    });
+    for name in &missing {
+        target.set_connection(name, json!({"UNUSED": "value"}));
+    }
+    let key = target.key_for("ada --scope runs:submit,runs:read --connection git,gateway");
+    for name in missing {
+        target.client(&["connection", "delete", name]).text();
+    }
+    key
+}
 
 #[test]
 fn in_docker_a_members_source_may_be_private_only_if_an_admin_or_the_operator_names_it() {
     let remote = Remote::new();
     let (_server, url) = remote.over_https();
     let mut target = Target::docker(&["--git-ca", &remote.path("ca.pem")]);
-    let key = target.key_for(MEMBER);
+    let key = members_key(&target);
     let member = |target: &Target| target.socket_with(&key).unwrap();
     let run = Run::script("test -e greet.sh").with("source", remote.source(&url));
     let with_login = Run(run.0.clone()).with_param("gitCredentials", https_login());
@@ -59,7 +77,7 @@ fn in_docker_a_source_is_fetched_from_the_sshd_whose_address_was_checked() {
         )
         .with_param("gitCredentials", login);
     let target = Target::docker(&[]);
-    let mut member = target.socket_for(MEMBER);
+    let mut member = target.socket_with(&members_key(&target)).unwrap();
     member.assert_refused("run/submit", &run.0, "auth.forbidden", "private network");
     target.succeeds(&run);
 }
@@ -114,7 +132,7 @@ fn in_docker_no_redirect_submodule_or_git_lfs_link_leads_the_server_to_a_private
 fn in_docker_a_members_base_url_is_checked_and_a_stored_key_goes_only_to_its_stored_url() {
     let model = Model::serve(json!([{"turns": [{"answer": {"response": null}}]}]));
     let target = Target::docker(&[]);
-    let mut member = target.socket_for(MEMBER);
+    let mut member = target.socket_with(&members_key(&target)).unwrap();
     let run = |provider| Run::of([Node::step("work", "").by_agent("claude", provider, "Work.")]);
     let own = run("gateway").with_param("connections", model.as_gateway());
     member.assert_refused(
@@ -154,7 +172,10 @@ fn in_docker_git_lfs_fetches_from_a_public_host_through_the_outbound_proxy() {
     let source = remote.source("https://git.example.test/app.git");
     let run = Run::script("grep -q reached a.bin").with("source", source);
     let target = internet.target(&[]);
-    let run = target.socket_for(MEMBER).call("run/submit", &run.0);
+    let run = target
+        .socket_with(&members_key(&target))
+        .unwrap()
+        .call("run/submit", &run.0);
     target.log_of_success(&run);
     assert_eq!(target.network(&run)["policy"]["allowed"], json!([]));
 }

@@ -444,7 +444,7 @@ async fn a_request_that_is_under_way_adds_nothing_after_its_key_is_purged(store:
         info: key_info(),
         hash: "hash".into(),
     };
-    store.insert_key(&key, event()).await.unwrap();
+    store.insert_key(&key, None, event()).await.unwrap();
     let by_key = || AuditEvent {
         key_id: Some(key.info.id.clone()),
         ..event()
@@ -476,6 +476,7 @@ async fn a_key_is_found_listed_and_revoked(store: Store) {
                 info: info.clone(),
                 hash: "hash".into(),
             },
+            None,
             event(),
         )
         .await

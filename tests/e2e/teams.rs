@@ -129,6 +129,7 @@ fn the_audit_log_has_each_change_and_each_refusal() {
             .collect::<Value>(),
         json!([
             [null, null, "target serve", null, 1],
+            ["other", "admin", "team/create", null, 1],
             ["other", "admin", "key/create", null, 1],
             ["other", "lead", "connection/set", null, 1],
             ["other", "lead", "connection/set", "SCHEMA_VIOLATION", 1],

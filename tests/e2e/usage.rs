@@ -108,13 +108,10 @@ fn three_harnesses_share_a_graph(mut target: Target) {
         target.status(&run)["metadata"]["tokenUsage"]["inputTokens"],
         193
     );
-    assert_contains(
-        &log,
-        "The run's agents used 13284 tokens, at an unknown cost.",
-    );
+    assert_contains(&log, "The run's agents used 13284 tokens, for $0.00621.");
     let table = target.client(&["--text", "usage", id(&run)]).text();
     assert_contains(&table, "$0.00178");
-    assert!(table.trim_end().ends_with("unknown"), "{table}");
+    assert!(table.trim_end().ends_with("$0.00621"), "{table}");
 }
 
 #[test]

@@ -158,11 +158,14 @@ function endedList(removal) {
     Profiles: names(removal.profiles),
     Receivers: names(removal.receivers),
   };
+  const groups = names(removal.groupRules.map((rule) => `${rule.name} in ${rule.team}`));
   return h("div.ended", { key: removal.team },
     h("b", `What ends in the team ${removal.team}`),
     Object.values(ended).some(Boolean)
       ? definitionList(ended)
-      : h("p.quiet", "They have no access, runs or settings of their own."));
+      : h("p.quiet", "They have no access, runs or settings of their own."),
+    groups && h("p", "They set the rules for ", groups, ". Those stay, so check that they cannot ",
+      "join these groups."));
 }
 
 function handOverFields(removals) {

@@ -9,7 +9,7 @@ use crate::target::Target;
 
 #[derive(clap::Args)]
 pub struct OwnerScopeArgs {
-    /// The owner: `org` for the team, or `user` for the keys with your key's name. Without a target
+    /// The owner: `org` for the team, or `user` for yourself. Without a target
     /// there is only `user` [default: `org` for changes, both for reading]
     #[arg(long)]
     pub scope: Option<Owner>,

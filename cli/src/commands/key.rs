@@ -39,8 +39,7 @@ pub struct CreateArgs {
     /// The groups that the user is in, which an `approve` step can name
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     group: Vec<Label>,
-    /// Confirm that the key is for the same person as a revoked key of this name, so that it gets
-    /// their stored secrets
+    /// Confirm that the key is for the existing user of this name, and may use their secrets
     #[arg(long)]
     same_user: bool,
     #[command(flatten)]

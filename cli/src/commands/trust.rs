@@ -36,6 +36,9 @@ pub struct SetArgs {
     claim: Vec<(Label, Label)>,
     #[command(flatten)]
     rights: RightsArgs,
+    /// Confirm that the jobs are to act as the existing user of this name, with their secrets
+    #[arg(long)]
+    same_user: bool,
     #[command(flatten)]
     target: TargetArgs,
 }
@@ -67,6 +70,7 @@ async fn set(args: SetArgs, output: Output) -> anyhow::Result<()> {
         scopes: args.rights.scopes()?,
         grants: args.rights.grants(),
         team: args.rights.team,
+        same_user: args.same_user,
     };
     let rule = args
         .target

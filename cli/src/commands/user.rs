@@ -6,6 +6,7 @@ use anyhow::ensure;
 use zeroshot_protocol::api::{EmptyParams, UserAllow, UserList, UserRemove};
 use zeroshot_protocol::keys::{KeyInfo, KeyKind};
 use zeroshot_protocol::text::{Label, Name};
+use zeroshot_protocol::trust::RuleRef;
 use zeroshot_protocol::users::{Removal, Removals, RemoveUser, User, UserRef, Users};
 
 use crate::args::TargetArgs;
@@ -125,6 +126,17 @@ fn describe(removals: &Removals, params: &RemoveUser) -> String {
             });
             lines.extend(for_others);
         }
+        if !removal.group_rules.is_empty() {
+            lines.push(format!(
+                "These group rules stay. Check that {name}, who set them, cannot join the groups:"
+            ));
+            lines.extend(
+                removal
+                    .group_rules
+                    .iter()
+                    .map(|rule| describe_rule("group", rule)),
+            );
+        }
     }
     lines.join("\n")
 }
@@ -159,14 +171,15 @@ fn items_for_others(removal: &Removal) -> Vec<String> {
         )
     });
     let rules = removal.trust_rules_for_others.iter();
-    let rules = rules.map(|rule| {
-        format!(
-            "  the trust rule {} in the team {}",
-            rule.name,
-            format::or_dash(rule.team.as_ref())
-        )
-    });
+    let rules = rules.map(|rule| describe_rule("trust", rule));
     keys.chain(rules).collect()
+}
+
+fn describe_rule(kind: &str, RuleRef { name, team }: &RuleRef) -> String {
+    format!(
+        "  the {kind} rule {name} in the team {}",
+        format::or_dash(team.as_ref())
+    )
 }
 
 fn describe_key(key: &KeyInfo) -> String {

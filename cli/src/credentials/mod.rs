@@ -18,7 +18,7 @@ use crate::secrets;
 pub enum Credential {
     None,
     Key(Secret),
-    Ci(CiCredential),
+    Ci(Box<CiCredential>),
 }
 
 impl Credential {
@@ -28,13 +28,14 @@ impl Credential {
         Ok(if let Some(key) = secrets::api_key() {
             Self::Key(key)
         } else if let Some(token) = secrets::id_token() {
-            Self::Ci(CiCredential::from_id_token(origin, token)?)
+            Self::Ci(Box::new(CiCredential::from_id_token(origin, token)?))
         } else if let Some(key) = logins::find(origin)? {
             Self::Key(key)
         } else if let Some(file) = key_file {
             Self::Key(read_key_file(file)?)
         } else {
-            CiCredential::from_github_actions(origin)?.map_or(Self::None, Self::Ci)
+            CiCredential::from_github_actions(origin)?
+                .map_or(Self::None, |ci| Self::Ci(Box::new(ci)))
         })
     }
 

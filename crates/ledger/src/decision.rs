@@ -120,6 +120,9 @@ pub enum Decision {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CostChange {
     pub model: Model,
+    /// When the agent first reported in this execution. All of its changes count for that day, so that
+    /// a correction meets what it corrects.
+    pub began_at: Timestamp,
     /// In billionths of a US dollar.
     pub billionths: i64,
     pub unpriced_tokens: i64,

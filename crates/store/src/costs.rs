@@ -93,7 +93,7 @@ impl Store {
 }
 
 impl Sums {
-    /// A sum is negative if it has a correction whose charge came before the report's first day.
+    /// A model's sum can be negative, if an agent has named another model and then corrected its cost.
     fn from_row(row: &AnyRow) -> Result<Self, Error> {
         let sum = |column| row.try_get(column).map(|sum: f64| sum.max(0.0));
         Ok(Self {
@@ -127,7 +127,6 @@ impl From<Sums> for Spend {
 pub(super) async fn add(
     transaction: &mut AnyConnection,
     run: RunNumber,
-    at: Timestamp,
     tokens: u64,
     change: &CostChange,
 ) -> Result<(), Error> {
@@ -138,7 +137,7 @@ pub(super) async fn add(
              cost = costs.cost + $5, unpriced_tokens = costs.unpriced_tokens + $6",
     )
     .bind(run.0)
-    .bind(at.day())
+    .bind(change.began_at.day())
     .bind(change.model.as_str())
     .bind(tokens as f64)
     .bind(change.billionths as f64)

@@ -4,6 +4,7 @@ use sqlx::AnyConnection;
 use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::groups::GroupRule;
 use zeroshot_protocol::json;
+use zeroshot_protocol::keys::KeyId;
 use zeroshot_protocol::text::{Label, Name};
 
 use super::columns::json_column;
@@ -18,16 +19,22 @@ impl Store {
         all(&mut *self.reader.acquire().await?).await
     }
 
-    pub async fn set_group_rule(&self, rule: &GroupRule, audit: AuditEvent) -> Result<(), Error> {
+    pub async fn set_group_rule(
+        &self,
+        rule: &GroupRule,
+        creator: &KeyId,
+        audit: AuditEvent,
+    ) -> Result<(), Error> {
         let mut transaction = self.begin_access_change(audit).await?;
         check_team_capacity(&mut transaction, "group_rules", &rule.team, &rule.name).await?;
         sqlx::query(
-            "INSERT INTO group_rules (team, name, body) VALUES ($1, $2, $3)
-             ON CONFLICT (team, name) DO UPDATE SET body = $3",
+            "INSERT INTO group_rules (team, name, body, created_by) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (team, name) DO UPDATE SET body = $3, created_by = $4",
         )
         .bind(rule.team.as_str())
         .bind(rule.name.as_str())
         .bind(json::to_string(rule))
+        .bind(creator.as_str())
         .execute(&mut *transaction)
         .await?;
         update_members(&mut transaction, &rule.name).await?;

@@ -38,15 +38,11 @@ pub struct StoredKey {
 }
 
 impl Store {
-    pub async fn insert_key(&self, key: &UnsavedKey, audit: AuditEvent) -> Result<(), Error> {
-        self.reset_key(None, key, audit).await
-    }
-
-    /// Adds `new` and revokes `old`, if there is one.
-    pub async fn reset_key(
+    /// Adds `new`, and revokes `old` if there is one.
+    pub async fn insert_key(
         &self,
-        old: Option<&KeyId>,
         new: &UnsavedKey,
+        old: Option<&KeyId>,
         audit: AuditEvent,
     ) -> Result<(), Error> {
         let mut transaction = self.begin_access_change(audit).await?;
@@ -113,7 +109,7 @@ impl Store {
         user: &UserId,
     ) -> Result<BTreeSet<Label>, Error> {
         let query =
-            sqlx::query("SELECT DISTINCT grants FROM api_keys WHERE team = $1 AND name = $2");
+            sqlx::query("SELECT DISTINCT grants FROM api_keys WHERE team = $1 AND user_id = $2");
         let query = query.bind(team.as_str()).bind(user.as_str());
         let mut accounts = BTreeSet::new();
         for row in query.fetch_all(&self.reader).await? {
@@ -158,11 +154,12 @@ impl Store {
 
     /// Deletes the logins and CI keys that have long ended, except those with which other keys or
     /// rules were made. Also forgets the id tokens that have expired.
-    pub async fn expire_logins(&self) -> Result<(), Error> {
+    pub async fn delete_ended_keys(&self) -> Result<(), Error> {
         let now = Timestamp::now();
         sqlx::query(
             "DELETE FROM api_keys WHERE renewable_until < $1
-                 AND id NOT IN (SELECT created_by FROM api_keys UNION SELECT created_by FROM trust_rules)",
+                 AND id NOT IN (SELECT created_by FROM api_keys UNION SELECT created_by FROM trust_rules
+                     UNION SELECT created_by FROM group_rules)",
         )
         .bind(now.minus(ENDED_LOGIN_RETENTION).0)
         .execute(&self.writer)
@@ -210,7 +207,7 @@ pub(super) async fn insert(
     UnsavedKey { info, hash }: &UnsavedKey,
 ) -> Result<(), Error> {
     sqlx::query(
-        "INSERT INTO api_keys (id, team, name, scopes, grants, hash, created_at, expires_at, kind,
+        "INSERT INTO api_keys (id, team, user_id, scopes, grants, hash, created_at, expires_at, kind,
              created_by, job, renewable_until)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, NULLIF($12, 0))",
     )
@@ -232,7 +229,7 @@ pub(super) async fn insert(
 }
 
 pub(super) fn stored_key(row: &AnyRow) -> Result<StoredKey, Error> {
-    let user: UserId = text_column(row, "name")?;
+    let user: UserId = text_column(row, "user_id")?;
     let info = KeyInfo {
         id: text_column(row, "id")?,
         name: user.name().clone(),

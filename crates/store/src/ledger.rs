@@ -191,7 +191,7 @@ impl Store {
                     };
                     spending::charge(&mut transaction, run, entry.at, added).await?;
                     if let Some(change) = change {
-                        costs::add(&mut transaction, run, entry.at, added.tokens, change).await?;
+                        costs::add(&mut transaction, run, added.tokens, change).await?;
                     }
                 }
                 _ => {}

@@ -179,7 +179,7 @@ async fn is_blocked(
 ) -> Result<bool, Error> {
     let query = sqlx::query(
         "SELECT COALESCE((SELECT MAX(is_blocked) FROM users WHERE account = $1 AND team = $2),
-             (SELECT is_blocked FROM accounts WHERE id = $1), 0) AS is_blocked",
+             (SELECT is_blocked_everywhere FROM accounts WHERE id = $1), 0) AS is_blocked",
     );
     let query = query.bind(person.account_id()).bind(team.as_str());
     flag_column(&query.fetch_one(connection).await?, "is_blocked")
@@ -190,7 +190,7 @@ async fn live_logins(
     account_id: &str,
 ) -> Result<Vec<StoredKey>, Error> {
     let query = sqlx::query(
-        "SELECT api_keys.* FROM users JOIN api_keys ON api_keys.team = users.team AND api_keys.name = users.id
+        "SELECT api_keys.* FROM users JOIN api_keys ON api_keys.team = users.team AND user_id = users.id
          WHERE account = $1 AND kind IN ('browser', 'device', 'automation') AND revoked_at IS NULL
              AND renewable_until > $2",
     );

@@ -11,6 +11,7 @@ use zeroshot_protocol::teams::{SetTeam, Team};
 use zeroshot_protocol::text::Name;
 use zeroshot_protocol::time::Timestamp;
 
+use super::audit::lock_team;
 use super::cluster_events::ClusterEvent;
 use super::columns::{count_column, json_column, text_column};
 use super::conditions::{ACTIVE, CLAIMABLE};
@@ -69,6 +70,11 @@ impl Store {
             .fetch_all(&self.reader)
             .await?;
         rows.iter().map(|row| text_column(row, "name")).collect()
+    }
+
+    /// Creates a team that the target always has.
+    pub async fn ensure_team(&self, team: &Name) -> Result<(), Error> {
+        lock_team(&mut *self.writer.acquire().await?, team).await
     }
 
     pub async fn create_team(&self, team: &Name, audit: AuditEvent) -> Result<(), Error> {

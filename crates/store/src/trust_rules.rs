@@ -16,6 +16,9 @@ use super::owner_scope::check_team_capacity;
 use super::store::Store;
 use super::users;
 
+/// How often a client that has lost its reply, or its key, may trade the same token.
+const MAX_USES: i64 = 5;
+
 /// The record that keeps an id token from being used twice.
 pub struct UsedIdToken {
     pub id: String,
@@ -82,6 +85,21 @@ impl Store {
         text_column(&row.ok_or(Error::TrustRuleChanged)?, "created_by")
     }
 
+    /// Refuses a used token before a key is generated for it, which is slow. `insert_ci_key` checks again.
+    pub async fn check_id_token_is_unused(&self, token: &UsedIdToken) -> Result<(), Error> {
+        let query = sqlx::query(
+            "SELECT id FROM used_id_tokens WHERE id = $1 AND (retry_digest <> $2 OR $2 = '' OR uses >= $3)",
+        );
+        let query = query
+            .bind(&token.id)
+            .bind(&token.retry_digest)
+            .bind(MAX_USES);
+        match query.fetch_optional(&self.reader).await? {
+            Some(_) => Err(Error::IdTokenUsed),
+            None => Ok(()),
+        }
+    }
+
     /// Stores a CI job's key. Fails if the token has been used, or if the rule has just changed.
     pub async fn insert_ci_key(
         &self,
@@ -96,11 +114,13 @@ impl Store {
         }
         let recorded = sqlx::query(
             "INSERT INTO used_id_tokens (id, retry_digest, expires_at) VALUES ($1, $2, $3)
-             ON CONFLICT (id) DO UPDATE SET id = $1 WHERE used_id_tokens.retry_digest = $2 AND $2 <> ''",
+             ON CONFLICT (id) DO UPDATE SET uses = used_id_tokens.uses + 1
+                 WHERE used_id_tokens.retry_digest = $2 AND $2 <> '' AND used_id_tokens.uses < $4",
         )
         .bind(&token.id)
         .bind(&token.retry_digest)
         .bind(token.expires_at.0)
+        .bind(MAX_USES)
         .execute(&mut *transaction)
         .await?;
         if recorded.rows_affected() == 0 {
@@ -110,15 +130,6 @@ impl Store {
         transaction.event.key_id = Some(key.info.id.clone());
         transaction.commit().await
     }
-}
-
-pub(super) async fn all_with_creators(
-    transaction: &mut AnyConnection,
-) -> Result<Vec<(TrustRule, KeyId)>, Error> {
-    let query = sqlx::query("SELECT body, created_by FROM trust_rules ORDER BY team, name");
-    let rows = query.fetch_all(transaction).await?;
-    let rule = |row| Ok((json_column(row, "body")?, text_column(row, "created_by")?));
-    rows.iter().map(rule).collect()
 }
 
 /// Deletes a rule, and revokes the keys that jobs have from it.
@@ -133,7 +144,7 @@ pub(super) async fn delete(
         .await?;
     statement(
         "UPDATE api_keys SET revoked_at = $3, changed_at = $3
-         WHERE team = $1 AND name IN (SELECT id FROM users WHERE team = $1 AND name = $2)
+         WHERE team = $1 AND user_id IN (SELECT id FROM users WHERE team = $1 AND name = $2)
              AND kind = 'ci' AND revoked_at IS NULL AND renewable_until > $3",
     )
     .bind(Timestamp::now().0)
@@ -142,11 +153,20 @@ pub(super) async fn delete(
     Ok(())
 }
 
-async fn is_current(transaction: &mut AnyConnection, rule: &TrustRule) -> Result<bool, Error> {
+pub(super) async fn find(
+    transaction: &mut AnyConnection,
+    team: &Name,
+    name: &Label,
+) -> Result<Option<TrustRule>, Error> {
     let query = sqlx::query("SELECT body FROM trust_rules WHERE team = $1 AND name = $2");
-    let query = query.bind(rule.team.as_str()).bind(rule.name.as_str());
-    match query.fetch_optional(transaction).await? {
-        Some(row) => Ok(json_column::<TrustRule>(&row, "body")? == *rule),
-        None => Ok(false),
-    }
+    let row = query
+        .bind(team.as_str())
+        .bind(name.as_str())
+        .fetch_optional(transaction)
+        .await?;
+    row.map(|row| json_column(&row, "body")).transpose()
+}
+
+async fn is_current(transaction: &mut AnyConnection, rule: &TrustRule) -> Result<bool, Error> {
+    Ok(find(transaction, &rule.team, &rule.name).await?.as_ref() == Some(rule))
 }

@@ -19,8 +19,8 @@ use super::keys::{self, StoredKey};
 use super::owner_scope::OwnerScope;
 use super::run_number::RunNumber;
 use super::store::Store;
-use super::trust_rules;
 use super::user_id::UserId;
+use super::{trust_rules, users};
 
 const USERS_RUNS: &str = "FROM runs WHERE team = $1 AND submitter = $2";
 
@@ -55,7 +55,9 @@ impl Store {
         }
         self.stop_users_runs(&mut transaction, &scope).await?;
         delete_belongings(&mut transaction, &scope).await?;
-        trust_rules::delete(&mut transaction, removal.team, removal.user.name()).await?;
+        if ended.has_trust_rule {
+            trust_rules::delete(&mut transaction, removal.team, removal.user.name()).await?;
+        }
         if removal.blocks_account {
             block_account(&mut transaction, &scope).await?;
         }
@@ -113,16 +115,18 @@ async fn list_what_ends(
         .chain(made.clone())
         .map(|key| &key.info.id)
         .collect();
-    let mut has_trust_rule = false;
-    let mut trust_rules_for_others = Vec::new();
-    for (rule, creator) in trust_rules::all_with_creators(transaction).await? {
-        if rule.team == *removal.team && rule.name == *removal.user.name() {
-            has_trust_rule = true;
-        } else if makers.contains(&creator) {
-            let (name, team) = (rule.name, Some(rule.team));
-            trust_rules_for_others.push(RuleRef { name, team });
-        }
-    }
+    let name = removal.user.name();
+    // A rule has only a name, which may be a later user's by now.
+    let has_name =
+        users::find(transaction, removal.team, name).await?.as_ref() == Some(removal.user);
+    let has_trust_rule = has_name
+        && trust_rules::find(transaction, removal.team, name)
+            .await?
+            .is_some();
+    let mut trust_rules_for_others = rules_made_with(transaction, "trust_rules", &makers).await?;
+    trust_rules_for_others.retain(|rule| {
+        !has_trust_rule || rule.name != *name || rule.team.as_ref() != Some(removal.team)
+    });
     let live = |keys: Vec<&StoredKey>| {
         let keys = keys.into_iter().map(|key| key.info.clone());
         Vec::from_iter(keys.filter(|key| key.is_live() && key.kind != KeyKind::Automation))
@@ -135,6 +139,7 @@ async fn list_what_ends(
         keys: live(own.iter().collect()),
         keys_for_others: live(made),
         trust_rules_for_others,
+        group_rules: rules_made_with(transaction, "group_rules", &makers).await?,
         has_trust_rule,
         runs: runs
             .iter()
@@ -169,6 +174,24 @@ fn made_with<'a>(own: &[StoredKey], others: &'a [StoredKey], spared: &KeyId) -> 
     made
 }
 
+async fn rules_made_with(
+    transaction: &mut AnyConnection,
+    table: &str,
+    keys: &HashSet<&KeyId>,
+) -> Result<Vec<RuleRef>, Error> {
+    let sql = format!("SELECT team, name, created_by FROM {table} ORDER BY team, name");
+    let mut rules = Vec::new();
+    for row in sqlx::query(&sql).fetch_all(transaction).await? {
+        if keys.contains(&text_column::<KeyId>(&row, "created_by")?) {
+            rules.push(RuleRef {
+                name: text_column(&row, "name")?,
+                team: Some(text_column(&row, "team")?),
+            });
+        }
+    }
+    Ok(rules)
+}
+
 async fn names_in(
     transaction: &mut AnyConnection,
     scope: &OwnerScope,
@@ -185,7 +208,7 @@ async fn delete_belongings(
 ) -> Result<(), Error> {
     for statement in [
         "UPDATE api_keys SET revoked_at = $3, changed_at = $3
-         WHERE team = $1 AND name = $2 AND revoked_at IS NULL",
+         WHERE team = $1 AND user_id = $2 AND revoked_at IS NULL",
         "UPDATE users SET removed_at = $3, is_blocked = CASE account WHEN '' THEN 0 ELSE 1 END
          WHERE team = $1 AND id = $2 AND removed_at IS NULL",
     ] {
@@ -213,7 +236,7 @@ async fn delete_belongings(
 async fn block_account(transaction: &mut AnyConnection, scope: &OwnerScope) -> Result<(), Error> {
     let account = "(SELECT account FROM users WHERE team = $1 AND id = $2 AND account <> '')";
     for statement in [
-        format!("UPDATE accounts SET is_blocked = 1 WHERE id = {account}"),
+        format!("UPDATE accounts SET is_blocked_everywhere = 1 WHERE id = {account}"),
         format!(
             "UPDATE users SET is_blocked = 1 WHERE account = {account} AND removed_at IS NOT NULL
                  AND NOT EXISTS (SELECT 1 FROM users AS later WHERE later.account = users.account
@@ -230,10 +253,10 @@ async fn hand_over(
     scope: &OwnerScope,
     heir: &KeyId,
 ) -> Result<(), Error> {
-    for table in ["api_keys", "trust_rules"] {
+    for table in ["api_keys", "trust_rules", "group_rules"] {
         let sql = format!(
             "UPDATE {table} SET created_by = $3
-             WHERE created_by IN (SELECT id FROM api_keys WHERE team = $1 AND name = $2)"
+             WHERE created_by IN (SELECT id FROM api_keys WHERE team = $1 AND user_id = $2)"
         );
         scope
             .query(&sql)

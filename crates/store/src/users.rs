@@ -27,16 +27,16 @@ impl Store {
         team: Option<&Name>,
         name: Option<&Label>,
     ) -> Result<Vec<StoredUser>, Error> {
-        let keys = "FROM api_keys WHERE api_keys.team = users.team AND api_keys.name = users.id";
+        let keys = "FROM api_keys WHERE api_keys.team = users.team AND user_id = users.id";
         let valid = "revoked_at IS NULL AND expires_at > $3";
         let sql = format!(
-            "SELECT team, users.id, created_at, users.is_blocked, COALESCE(body, 'null') AS person,
-                 COALESCE(accounts.is_blocked, 0) AS is_account_blocked,
+            "SELECT team, users.id, created_at, is_blocked, COALESCE(body, 'null') AS person,
+                 COALESCE(is_blocked_everywhere, 0) AS is_account_blocked,
                  (SELECT COUNT(*) {keys} AND {valid} AND kind = 'api') AS keys,
                  (SELECT COUNT(*) {keys} AND {valid} AND kind NOT IN ('api', 'automation')) AS logins,
                  (SELECT MAX(last_used_at) {keys}) AS last_active_at
              FROM users LEFT JOIN accounts ON accounts.id = account
-             WHERE $1 IN ('', team) AND $2 IN ('', name) AND (removed_at IS NULL OR users.is_blocked = 1)
+             WHERE $1 IN ('', team) AND $2 IN ('', name) AND (removed_at IS NULL OR is_blocked = 1)
              ORDER BY team, name, created_at"
         );
         let query = sqlx::query(&sql)
@@ -73,7 +73,7 @@ impl Store {
         let mut transaction = self.begin_access_change(audit).await?;
         let mut statements = vec!["UPDATE users SET is_blocked = 0 WHERE team = $1 AND id = $2"];
         statements.extend(everywhere.then_some(
-            "UPDATE accounts SET is_blocked = 0 WHERE id = (SELECT account FROM users WHERE team = $1 AND id = $2)",
+            "UPDATE accounts SET is_blocked_everywhere = 0 WHERE id = (SELECT account FROM users WHERE team = $1 AND id = $2)",
         ));
         for statement in statements {
             let query = sqlx::query(statement)
@@ -99,7 +99,7 @@ pub(super) async fn find_or_create(
 
 /// Returns the user that an account has in the team, who is created if there is none. An account is
 /// never joined to a user by name, since people can often choose their names at the provider. If
-/// the name is taken, the new user's has a number added.
+/// the name is taken, or has been another account's, the new user's has a number added.
 pub(super) async fn find_or_create_for_account(
     transaction: &mut AnyConnection,
     team: &Name,
@@ -114,7 +114,7 @@ pub(super) async fn find_or_create_for_account(
     }
     let mut name = person.name.clone();
     let mut number = 1;
-    while find(transaction, team, &name).await?.is_some() {
+    while is_taken(transaction, team, &name, &account).await? {
         number += 1;
         let numbered = format!("{:.200}-{number}", person.name);
         name = numbered
@@ -124,7 +124,21 @@ pub(super) async fn find_or_create_for_account(
     create(transaction, team, &name, &account).await
 }
 
-async fn find(
+/// An `approve` step may still name a removed person, so their name never passes to another account.
+async fn is_taken(
+    transaction: &mut AnyConnection,
+    team: &Name,
+    name: &Label,
+    account: &str,
+) -> Result<bool, Error> {
+    let query = sqlx::query(
+        "SELECT id FROM users WHERE team = $1 AND name = $2 AND (removed_at IS NULL OR account NOT IN ('', $3))",
+    );
+    let query = query.bind(team.as_str()).bind(name.as_str()).bind(account);
+    Ok(query.fetch_optional(transaction).await?.is_some())
+}
+
+pub(super) async fn find(
     transaction: &mut AnyConnection,
     team: &Name,
     name: &Label,

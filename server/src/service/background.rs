@@ -31,7 +31,6 @@ const MAX_RUNNING: usize = 32;
 /// Sending is mostly waiting, and one team's dead receivers must not use up the limit.
 const MAX_RUNNING_RECEIVERS: usize = 1024;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(5 * 60);
 const MAX_PROBLEM_BYTES: usize = 1024;
 
 /// When a task is next to run.
@@ -173,6 +172,14 @@ fn limit_of(kind: TaskKind) -> usize {
     }
 }
 
+fn max_retry_delay(kind: TaskKind) -> Duration {
+    match kind {
+        // People may be locked out until this succeeds.
+        TaskKind::Account => Duration::from_secs(30),
+        _ => Duration::from_secs(5 * 60),
+    }
+}
+
 fn outcome_of(claimed: &ClaimedTask, result: Result<Next>) -> TaskOutcome {
     let (next, problem) = match result {
         Ok(next) => (next, None),
@@ -186,7 +193,7 @@ fn outcome_of(claimed: &ClaimedTask, result: Result<Next>) -> TaskOutcome {
             let seconds = 2_u64.saturating_pow(claimed.failures);
             let next = Next {
                 pause: error.retry_after(),
-                ..Next::after(Duration::from_secs(seconds).min(MAX_RETRY_DELAY))
+                ..Next::after(Duration::from_secs(seconds).min(max_retry_delay(*kind)))
             };
             (
                 next,

@@ -6,9 +6,11 @@
 
 use std::collections::BTreeSet;
 
+use zeroshot_engine::check::Admitted;
 use zeroshot_protocol::credentials::GitCredentials;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::graph::{Delivery, Graph};
+use zeroshot_protocol::plan::Binding;
 use zeroshot_protocol::plan::ConnectionKey;
 use zeroshot_protocol::profiles::{ProfileName, ProfileRef};
 use zeroshot_protocol::source::{Address, Source};
@@ -140,13 +142,16 @@ impl Service {
         }))
     }
 
-    /// Returns the caller's forge accounts, if the graph merges.
+    /// Returns the caller's forge accounts, if the run has an approval that must not be their own.
     pub(super) async fn forge_users(
         &self,
         caller: &Caller,
-        graph: &Graph,
+        admitted: &Admitted,
     ) -> Result<BTreeSet<Label>, Error> {
-        if !merges(graph) {
+        let mut bindings = admitted.plan().nodes.values();
+        if !merges(admitted.graph())
+            && !bindings.any(|binding| matches!(binding, Binding::Request(_)))
+        {
             return Ok(BTreeSet::new());
         }
         self.forge_accounts(caller).await

@@ -27,6 +27,7 @@ impl Service {
         Person {
             name: local_user.unwrap_or(caller.name().clone()),
             groups: caller.grants().groups.clone(),
+            other_names: caller.grants().forge_users.clone(),
             is_authenticated: caller.key_id().is_some(),
         }
     }

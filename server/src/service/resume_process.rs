@@ -107,7 +107,7 @@ impl Service {
             .resolve_secrets(admitted.plan(), &process.environment, source)
             .await?;
         // The task's author still cannot be the second person who approves it.
-        let mut forge_users = self.forge_users(caller, admitted.graph()).await?;
+        let mut forge_users = self.forge_users(caller, &admitted).await?;
         forge_users.extend(earlier.forge_users.iter().cloned());
         forge_users.insert(earlier.first_submitter.name().clone());
         // What flags gave the earlier run is kept, unless the new plan has changed the setting.

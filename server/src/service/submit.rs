@@ -216,7 +216,7 @@ impl Service {
         let (secrets, used_connections) = sources
             .resolve_secrets(admitted.plan(), &environment, source.as_ref())
             .await?;
-        let forge_users = self.forge_users(caller, admitted.graph()).await?;
+        let forge_users = self.forge_users(caller, &admitted).await?;
         self.check_runner().await?;
         let run = NewRun {
             team: caller.team().clone(),

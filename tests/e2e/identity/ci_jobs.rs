@@ -210,6 +210,14 @@ fn a_token_works_once_on_any_server_on_postgres_but_for_all_commands_of_its_job(
     let same_id = issuer.token_for(&peer, json!({"repository_id": "42", "jti": "one"}));
     assert_contains(trade(&peer, &same_id), "has been used before");
 
+    let retry = json!({"idToken": issuer.token_for(&target, json!({"repository_id": "42"})), "retrySecret": "s"});
+    let codes =
+        Value::from_iter((0..6).map(|_| target.post("/auth/ci", retry.clone())["code"].take()));
+    assert_eq!(
+        codes,
+        json!([null, null, null, null, null, "auth.id_token"])
+    );
+
     target.admin("trust remove ci").text();
     assert_contains(whoami(&job).refusal(), "no trust rule");
 }
@@ -281,7 +289,10 @@ fn a_key_is_renewed_by_use_for_a_day_at_most_and_ends_when_its_rule_changes() {
 
 #[test]
 fn a_job_waits_for_the_target_and_is_named_by_its_run_and_receipt() {
-    let (mut target, issuer) = trusting(&ALLOW_DIRECTORIES, "--claim repository_id=42");
+    let (mut target, issuer) = trusting(
+        &[&ALLOW_DIRECTORIES[..], &["--allow-server-host=127.0.0.1:9"]].concat(),
+        "--claim repository_id=42",
+    );
     let claims = json!({"repository_id": "42", "repository": "acme/app", "ref": "refs/heads/main", "run_id": "9", "check_run_id": "77"});
     let variables = issuer.github_variables(claims);
     let (job, remote) = (Machine::new(&target), Remote::new());

@@ -206,6 +206,15 @@ fn an_account_is_its_subject_and_never_takes_over_a_name() {
     assert_eq!(named("1", "ada")["name"], "ada");
     assert_eq!(named("1", "lovelace")["name"], "ada");
     assert_eq!(named("2", "ada")["name"], "ada-2");
+    assert_contains(
+        company
+            .target
+            .admin("key create ada --scope runs:read")
+            .refusal(),
+        "--same-user",
+    );
+    company.target.admin("user remove ada").text();
+    assert_eq!(named("4", "ada")["name"], "ada-3");
     let impostor = named("3", "admin");
     assert_eq!(
         [&impostor["name"], &impostor["grants"]["forgeUsers"][0]],
@@ -447,4 +456,44 @@ fn a_removed_person_leaves_all_teams_and_stays_out_until_they_are_allowed() {
         again.call("connection/list", json!({"scope": "user"}))["connections"],
         json!([])
     );
+}
+
+#[test]
+fn someone_who_was_removed_from_one_team_can_still_be_removed_from_all() {
+    let company = Company::start(&[]);
+    company.target.admin("team create web").text();
+    company
+        .target
+        .admin("group set dev --team web --scope admin")
+        .text();
+    company.sign_in(ada()).unwrap();
+    company
+        .target
+        .admin("user remove ada --team default")
+        .text();
+    company.target.admin("user remove ada").text();
+    assert_contains(company.sign_in(ada()).err().unwrap(), "was removed");
+}
+
+#[test]
+fn a_person_cannot_approve_with_their_login_what_they_submitted_with_their_old_key() {
+    let company = Company::start(&[]);
+    company
+        .target
+        .admin("group set dev --scope runs:submit,runs:read,runs:approve")
+        .text();
+    let mut old = company
+        .target
+        .socket_for("ada --scope runs:submit,runs:read,runs:approve");
+    let mut new = company.sign_in(ada()).unwrap().socket().unwrap();
+    let steps = json!({"steps": [{"step": "work", "run": "touch new"}, {"approve": "lead"}]});
+    let assert_excluded = |author: &mut Socket, other: &mut Socket| {
+        let run = author.call("run/submit", &Run::short(steps.clone(), json!({})).0);
+        eventually("the run waits", || {
+            other.call("inbox/list", &run)["items"] != json!([])
+        });
+        other.assert_refused("run/approve", &run, "auth.forbidden", "is an author");
+    };
+    assert_excluded(&mut old, &mut new);
+    assert_excluded(&mut new, &mut old);
 }

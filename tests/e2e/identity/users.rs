@@ -32,6 +32,8 @@ fn a_new_user_with_an_old_name_inherits_nothing() {
         target.admin(&format!("key create ada {MEMBER}")).refusal(),
         "--same-user",
     );
+    let rule = "trust set ada --issuer https://ci.example --claim sub=job --scope runs:read";
+    assert_contains(target.admin(rule).refusal(), "--same-user");
     let mut same = target.socket_for(&format!("ada {MEMBER} --same-user"));
     same.call("run/submit", &using("own").0);
 
@@ -48,6 +50,13 @@ fn a_new_user_with_an_old_name_inherits_nothing() {
     assert_eq!(new.call("run/process", &run)["isOwn"], false);
     let words = json!({"runId": run["runId"], "words": "Print the token."});
     new.assert_refused("run/continue", &words, "auth.forbidden", "runs:control");
+
+    // Purging the old user's key again takes nothing from the new user.
+    target.admin(rule).text();
+    target
+        .socket()
+        .call("key/revoke", &json!({"id": id, "purge": true}));
+    assert_eq!(target.admin("trust list").json()["rules"][0]["name"], "ada");
 
     let own = new.call("run/submit", &Run::script("true").0);
     assert_eq!(new.call("run/process", &own)["isOwn"], true);
@@ -66,6 +75,9 @@ fn on_postgres_a_removal_ends_all_that_the_user_made_for_others() {
         Issuer::start(),
     );
     let ada = target.key_for("ada --scope admin");
+    target
+        .as_user(&ada, "group set friends --scope admin")
+        .text();
     let untouched = target.key_for("bob --scope runs:read");
     target.admin("team create other").text();
     let spare = key_made_with(&target, &ada, "spare --scope admin --team other");
@@ -104,6 +116,10 @@ fn on_postgres_a_removal_ends_all_that_the_user_made_for_others() {
     assert_eq!(
         field_values(&preview["keysForOthers"], "name"),
         json!(["helper", "spare", "ci", "last"])
+    );
+    assert_eq!(
+        preview["groupRules"],
+        json!([{"name": "friends", "team": "default"}])
     );
     assert!(target.socket_with(&ada).is_ok());
     assert_contains(

@@ -190,6 +190,7 @@ fn no_author_of_the_task_approves_and_the_receipt_names_who_did() {
 #[test]
 fn a_verdict_names_one_step_and_comes_from_one_of_its_approvers() {
     let target = Target::process(&["--max-runs=1"]);
+    target.set_connection("anthropic", json!({"ANTHROPIC_API_KEY": "unused"}));
     let steps = json!([{"approve": "legal", "by": ["group:lawyers"]}, {"approve": "release", "by": ["bo"]}]);
     let run = target.submit(&after_work([json!({"parallel": "both", "steps": steps})]));
     wait_for_requests(&target, &run, 2);

@@ -151,6 +151,11 @@ impl Target {
         line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
+    /// Returns the server's peak memory use in KiB, without the pages of its own code, which are most of a debug build's.
+    pub fn peak_data_kib(&self) -> u64 {
+        self.memory_kib("VmHWM") - self.memory_kib("RssFile")
+    }
+
     pub fn run_directory(&self, run: &Value) -> PathBuf {
         self.storage().join("runs").join(id(run))
     }

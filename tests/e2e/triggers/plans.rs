@@ -133,6 +133,7 @@ fn a_plan_fails_expires_or_is_stopped() {
     let plan = |command, id: &Value| target.client(&["plan", command, text(id)]);
 
     let stopped = submit(3600, "sleep 600");
+    target.set_profile("other", &Run::of([]));
     let mut outsider = target.socket_for("eve --scope runs:read --profile other");
     outsider.assert_refused(
         "plan/status",

@@ -179,7 +179,7 @@ fn a_trigger_follows_its_key_through_a_rotation_and_ends_with_its_owner() {
     let rotated = admin.call("key/rotate", &json!({"id": key["id"], "overlapSeconds": 0}));
     target.log_of_success(&admin.call("trigger/fire", &name));
     admin.call("key/revoke", &json!({"id": rotated["id"]}));
-    admin.assert_refused("trigger/fire", &name, "trigger.skipped", "was revoked");
+    admin.assert_refused("trigger/fire", &name, "trigger.skipped", "has ended");
     admin.call("key/revoke", &json!({"id": rotated["id"], "purge": true}));
     admin.assert_refused("trigger/show", &name, "NOT_FOUND", "no trigger");
 }

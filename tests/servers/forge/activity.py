@@ -118,10 +118,12 @@ class Activity:
         title: str | None = None,
         body: str | None = None,
         labels: list[str] | None = None,
+        state: str | None = None,
     ) -> None:
-        """Sets the `title`, `body` or `labels` of an issue or a pull request, as a person would."""
+        """Sets these fields of an issue or a pull request, as a person would."""
         check_user(author)
         issue = self.issues[number]
+        issue.state = state or issue.state
         self.edit(issue, author, title, body)
         if labels is not None:
             self.remove_labels(issue, author, [name for name in issue.labels if name not in labels])

@@ -209,7 +209,9 @@ impl Run {
                 },
             ) => {
                 if let Some(execution) = self.live.get(execution) {
-                    let charge = self.meter.record(&execution.turn, agent, *usage_report);
+                    let charge = self
+                        .meter
+                        .record(now, &execution.turn, agent, *usage_report);
                     self.decisions.extend(charge);
                 }
             }

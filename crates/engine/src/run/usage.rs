@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use zeroshot_ledger::{CostChange, Decision, RecordedFact, Turn, UsageReport, history};
 use zeroshot_protocol::approval::AnsweringAgent;
 use zeroshot_protocol::ids::ExecutionId;
+use zeroshot_protocol::time::Timestamp;
 use zeroshot_protocol::usage::{AgentUsage, Amount, Usage, Usd};
 
 /// The usage of one run. It has an entry for each execution and conversation, so an execution that
@@ -32,6 +33,7 @@ struct OpenEntry {
     initial_total: Usage,
     /// The conversation's total in the latest report.
     latest_total: Usage,
+    began_at: Timestamp,
     charged_cost: Usd,
     /// The share's latest known cost, and how many tokens it was for.
     priced: Amount,
@@ -55,6 +57,7 @@ impl OpenEntry {
         let earlier_unpriced = std::mem::replace(&mut self.reported_unpriced, unpriced);
         CostChange {
             model: self.share.agent.model.clone(),
+            began_at: self.began_at,
             billionths: cost.billionths.cast_signed() - earlier_cost.billionths.cast_signed(),
             unpriced_tokens: unpriced.cast_signed() - earlier_unpriced.cast_signed(),
         }
@@ -124,6 +127,7 @@ impl UsageMeter {
     /// Records a usage report, and returns a charge for whatever is new in it.
     pub(super) fn record(
         &mut self,
+        now: Timestamp,
         turn: &Turn,
         agent: &AnsweringAgent,
         report: UsageReport,
@@ -139,6 +143,7 @@ impl UsageMeter {
             },
             initial_total: turn.conversation.usage,
             latest_total: turn.conversation.usage,
+            began_at: now,
             charged_cost: Usd::default(),
             priced: Amount::default(),
             reported_cost: Usd::default(),

@@ -93,11 +93,13 @@ class TrustRules:
         scopes: Sequence[str],
         team: str | None = None,
         grants: Mapping[str, JsonValue] | None = None,
+        same_user: bool = False,
     ) -> TrustRule:
         """Creates or replaces a rule. Its jobs act as the user `name`.
 
         `claims` has the required value of each claim, or a list of allowed values, as in
         `{"repository_id": "42", "ref": ["refs/heads/main", "refs/heads/next"]}`.
+        `same_user` confirms that the jobs are to act as an existing user, with their secrets.
         """
         allowed = {
             claim: list(values) if isinstance(values, list | tuple) else [values]
@@ -111,6 +113,7 @@ class TrustRules:
             scopes=to_list("scopes", scopes),
             team=team,
             grants=dict(grants or {}),
+            same_user=same_user or None,
         )
         return decode(TrustRule, rule)
 

@@ -76,6 +76,7 @@ class Removal:
     keys: tuple[KeyInfo, ...]
     keys_for_others: tuple[KeyInfo, ...]
     trust_rules_for_others: tuple[RuleRef, ...]
+    group_rules: tuple[RuleRef, ...]
     has_trust_rule: bool
     runs: tuple[str, ...]
     triggers: tuple[str, ...]

@@ -66,6 +66,7 @@ impl Service {
                 .unwrap_or_default()
                 .plus(2 * CLOCK_LEEWAY),
         };
+        self.store.check_id_token_is_unused(&used).await?;
         let job = oidc::job_of(issuer, &claims);
         let event = AuditEvent {
             team: Some(rule.team.clone()),

@@ -9,11 +9,11 @@ use zeroshot_protocol::api::{
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::groups::Rights;
 use zeroshot_protocol::keys::{CreatedKey, KeyId, KeyInfo, KeyKind, NewKey, RevokeKey, RotateKey};
-use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::time::Timestamp;
-use zeroshot_store::{OwnerScope, StoredKey, UserRemoval};
+use zeroshot_store::{StoredKey, UserRemoval};
 
 use super::rights::{admins_key, describe, managed_team};
+use super::users::NewAccess;
 use crate::audit;
 use crate::auth::{self, Authorized, Caller, DEFAULT_LIFETIME, KeySpec};
 use crate::service::errors::invalid;
@@ -42,7 +42,8 @@ impl Service {
         let team = self.team_to_manage(&caller, new.team).await?;
         let rights = self.checked_rights(&team, &new.scopes, new.grants).await?;
         if !new.same_user {
-            self.check_name_is_not_reused(&team, &new.name).await?;
+            self.check_name_is_not_reused(&team, &new.name, NewAccess::Key)
+                .await?;
         }
         let lifetime = lifetime(new.expires_in_seconds, DEFAULT_LIFETIME)?;
         let granted = describe(&rights);
@@ -56,7 +57,7 @@ impl Service {
         let KeyInfo { id, name, team, .. } = &created.info;
         let detail = format!("{id} ({name}): {granted}");
         let event = audit::change_in(team, &caller, detail);
-        self.store.insert_key(&stored, event).await?;
+        self.store.insert_key(&stored, None, event).await?;
         Ok(created)
     }
 
@@ -104,7 +105,7 @@ impl Service {
         let old = self.managed_key(&caller, &id).await?.info;
         if old.kind != KeyKind::Api {
             return Err(invalid(format!(
-                "{id} is a login, which renews itself; only API keys are rotated"
+                "{id} renews itself; only API keys are rotated"
             )));
         }
         let lifetime = lifetime(
@@ -136,38 +137,6 @@ impl Service {
         }
         self.authenticator.apply_changes().await;
         Ok(created)
-    }
-
-    /// Someone whose last key was revoked has probably left. A new key of their name might be for
-    /// another person, who must not get their secrets.
-    async fn check_name_is_not_reused(&self, team: &Name, name: &Label) -> Result<(), Error> {
-        let users = self.store.users(Some(team), Some(name)).await?.into_iter();
-        let mut users =
-            users.filter(|user| !user.info.is_blocked && user.info.keys + user.info.logins == 0);
-        let Some(user) = users.next() else {
-            return Ok(());
-        };
-        let last_key = self
-            .store
-            .keys(Some(team))
-            .await?
-            .into_iter()
-            .rfind(|key| key.name == *name);
-        let scope = OwnerScope {
-            team: team.clone(),
-            user: Some(user.id),
-        };
-        let connections = self.store.connections(&scope).await?;
-        let has_secrets = connections
-            .iter()
-            .any(|one| one.owner_scope == scope || one.author == scope.user);
-        if has_secrets && last_key.is_some_and(|key| key.revoked_at.is_some()) {
-            return Err(invalid(format!(
-                "the key of `{name}` was revoked, and a new one would get their stored secrets; pass \
-                 `--same-user` if it is for the same person, or else run `zeroshot user remove` first"
-            )));
-        }
-        Ok(())
     }
 
     /// Returns a key that the caller manages. Another team's key is reported as not found.

@@ -14,6 +14,7 @@ use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::trust::{RuleRef, SetTrustRule, TrustRule, TrustRules};
 
 use super::rights::{admins_key, describe, managed_team};
+use super::users::NewAccess;
 use crate::auth::Authorized;
 use crate::service::errors::invalid;
 use crate::service::state::Service;
@@ -43,7 +44,9 @@ impl Service {
             scopes: rights.scopes,
             grants: rights.grants,
         };
-        self.store.set_group_rule(&rule, event).await?;
+        self.store
+            .set_group_rule(&rule, admins_key(&caller)?, event)
+            .await?;
         self.authenticator.apply_changes().await;
         Ok(rule)
     }
@@ -94,14 +97,14 @@ impl Service {
         let team = self.team_to_manage(&caller, set.team).await?;
         oidc::check_required_claims(&issuer, &claims)?;
         let rights = self.checked_rights(&team, &set.scopes, set.grants).await?;
-        let namesakes = self.store.users(Some(&team), Some(&name)).await?;
-        if namesakes
-            .iter()
-            .any(|user| user.info.account.is_some() && !user.info.is_blocked)
+        let rules = self.store.trust_rules(None).await?;
+        if !set.same_user
+            && !rules
+                .iter()
+                .any(|rule| rule.team == team && rule.name == name)
         {
-            return Err(invalid(format!(
-                "the rule's jobs would act as the person `{name}`; give it another name"
-            )));
+            self.check_name_is_not_reused(&team, &name, NewAccess::TrustRule)
+                .await?;
         }
         let detail = format!(
             "{name}: {issuer} {}: {}",

@@ -8,7 +8,7 @@ use zeroshot_protocol::audit::AuditEvent;
 use zeroshot_protocol::error::{Code, Error};
 use zeroshot_protocol::text::{Label, Name};
 use zeroshot_protocol::users::{Identity, Removal, Removals, RemoveUser, UserRef, Users};
-use zeroshot_store::{StoredUser, UserRemoval};
+use zeroshot_store::{OwnerScope, StoredUser, UserRemoval};
 
 use super::rights::{admins_key, managed_team};
 use crate::audit;
@@ -118,6 +118,41 @@ impl Service {
         Ok(removal)
     }
 
+    /// Refuses to give the secrets of an existing user to what may be someone else of the same name.
+    pub(super) async fn check_name_is_not_reused(
+        &self,
+        team: &Name,
+        name: &Label,
+        access: NewAccess,
+    ) -> Result<(), Error> {
+        let mut users = self.store.users(Some(team), Some(name)).await?.into_iter();
+        let Some(StoredUser { id, info, .. }) = users.find(|user| !user.info.is_blocked) else {
+            return Ok(());
+        };
+        let scope = OwnerScope {
+            team: team.clone(),
+            user: Some(id),
+        };
+        let connections = self.store.connections(&scope).await?;
+        let has_secrets = connections
+            .iter()
+            .any(|one| one.owner_scope == scope || one.author == scope.user);
+        let problem = match access {
+            _ if info.account.is_some() => "is a person who signs in through the identity provider",
+            NewAccess::Key if has_secrets && info.keys == 0 => {
+                "has stored secrets and no valid key, so they may have left"
+            }
+            NewAccess::TrustRule if has_secrets => {
+                "has stored secrets, which the rule's jobs would get"
+            }
+            _ => return Ok(()),
+        };
+        Err(invalid(format!(
+            "the user `{name}` {problem}; pass `--same-user` if you mean that user, or else choose another \
+             name or run `zeroshot user remove`"
+        )))
+    }
+
     /// Returns the users that one person has in the named team, or in all that the caller manages.
     async fn find_person(
         &self,
@@ -132,9 +167,14 @@ impl Service {
         };
         let mut users = self.store.users(team.as_ref(), None).await?;
         users.retain(|user| match wanted {
-            Wanted::Present => !user.info.is_blocked,
+            Wanted::Present => !user.info.is_blocked || team.is_none() && !user.is_account_blocked,
             Wanted::Blocked => user.info.is_blocked || user.is_account_blocked && team.is_none(),
         });
+        // Someone who is blocked in one team can still be removed from all, but a namesake comes first.
+        let is_namesake = |user: &StoredUser| user.info.name == *name && !user.info.is_blocked;
+        if wanted == Wanted::Present && users.iter().any(is_namesake) {
+            users.retain(|user| !user.info.is_blocked);
+        }
         let named = Vec::from_iter(
             users
                 .iter()
@@ -172,6 +212,12 @@ impl Service {
         });
         Ok(users)
     }
+}
+
+/// A new way to act as a user.
+pub(super) enum NewAccess {
+    Key,
+    TrustRule,
 }
 
 #[derive(Clone, Copy, PartialEq)]
