@@ -169,7 +169,7 @@ fn the_audit_log_has_each_change_and_each_refusal() {
     let mut third = target.socket_for("lead --scope admin --team third");
     assert_eq!(
         field_values(&third.call("audit/list", &json!({}))["entries"], "team"),
-        json!(["third"])
+        json!(["third", "third"])
     );
     third.assert_refused(
         "audit/list",

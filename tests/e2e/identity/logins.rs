@@ -329,12 +329,11 @@ fn on_postgres_every_server_follows_what_the_provider_and_the_rules_say() {
     let peer = target.peer();
     target.admin("group set leads --scope runs:approve").text();
     let key = company.device_key(&company.sign_in(ada()).unwrap());
+    // The server closes a socket when its rights change, which may happen during this call.
     let scopes = || {
-        peer.socket_with(&key)
-            .ok()?
-            .try_call("user/current", &json!({}))
-            .ok()
-            .map(|mut one| one["scopes"].take())
+        let mut socket = peer.socket_with(&key).ok()?;
+        socket.send(json!({"jsonrpc": "2.0", "id": 1, "method": "user/current", "params": {}}));
+        socket.receive()?.pointer("/result/scopes").cloned()
     };
 
     // An open socket outlives several expiries of the key.
