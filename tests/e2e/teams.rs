@@ -175,6 +175,6 @@ fn the_audit_log_has_each_change_and_each_refusal() {
         "audit/list",
         &json!({"team": "other"}),
         "auth.forbidden",
-        "other teams",
+        "another team",
     );
 }
