@@ -103,11 +103,9 @@ fn in_docker_a_parked_agent_continues_its_conversation() {
             json!([300, true]),
             "{log}"
         );
-        assert_eq!(
-            total["costUsd"],
-            json!((harness == "claude").then_some(0.0018)),
-            "{log}"
-        );
+        // Claude Code reports its cost, and the others' model has a list price.
+        let cost = if harness == "claude" { 0.0018 } else { 0.0033 };
+        assert_eq!(total["costUsd"], cost, "{log}");
         let last = model.requests("work").pop().unwrap();
         assert_contains(&last["text"], "tee -a made");
         assert_contains(&last["text"], "Your last turn was interrupted");

@@ -247,6 +247,65 @@ fn released_local_runs_are_shown_resumed_and_finished() {
     assert_delivers(cli(&["resume", id(&fixture.run("failed"))]).json_run_id());
 }
 
+/// Returns SQL in the released format. The user `lead` has made one key, and has rotated another.
+fn keys_made_by_lead() -> Vec<String> {
+    let [lead, made, rotated, other] = ["a", "b", "c", "d"].map(|digit| digit.repeat(16));
+    let keys = [
+        (&lead, "lead"),
+        (&made, "made"),
+        (&rotated, "rotated"),
+        (&other, "other"),
+    ]
+    .map(|(id, name)| {
+        format!(
+            "INSERT INTO api_keys (id, team, name, scopes, grants, hash, created_at, expires_at) \
+             SELECT '{id}', team, '{name}', scopes, grants, hash, created_at, 9000000000000 \
+             FROM api_keys WHERE name = 'admin'"
+        )
+    });
+    let entries = [
+        ("key/create", format!("{made} (made): admin")),
+        ("key/rotate", format!("{other} (rotated) to {rotated}")),
+    ]
+    .map(|(action, detail)| {
+        let body = json!({"team": "default", "actor": "lead", "keyId": lead, "action": action, "detail": detail});
+        format!("INSERT INTO audit VALUES ('{action}', 0, 'default', 'lead', 0, 1, '{body}')")
+    });
+    keys.into_iter().chain(entries).collect()
+}
+
+fn assert_lead_has_made_two_keys(mut target: Target) {
+    target.start();
+    let removals = target
+        .client(&["user", "remove", "lead", "--dry-run"])
+        .json();
+    let keys = removals["removals"][0]["keysForOthers"].as_array().unwrap();
+    let mut names: Vec<_> = keys
+        .iter()
+        .map(|key| key["name"].as_str().unwrap())
+        .collect();
+    names.sort_unstable();
+    assert_eq!(names, ["made", "rotated"]);
+}
+
+#[test]
+fn the_maker_of_a_released_key_is_known_on_sqlite() {
+    let fixture = Fixture::unpack("sqlite");
+    let target = fixture.target(&[]);
+    for sql in keys_made_by_lead() {
+        target.execute_on_sqlite(&sql);
+    }
+    assert_lead_has_made_two_keys(target);
+}
+
+#[test]
+fn the_maker_of_a_released_key_is_known_on_postgres() {
+    let fixture = Fixture::unpack("postgres");
+    let postgres = fixture.postgres();
+    postgres.execute(&keys_made_by_lead().join(";"));
+    assert_lead_has_made_two_keys(fixture.target(&["--database", &postgres.url]));
+}
+
 #[test]
 fn a_stop_that_the_released_version_recorded_is_carried_out() {
     let fixture = Fixture::unpack("sqlite");
