@@ -30,8 +30,10 @@ jobs:
           curl --fail --silent --show-error --location --output "$work/zeroshot" "$ZEROSHOT_DOWNLOAD"
           chmod +x "$work/zeroshot"
           if [ -n "$ZEROSHOT_CERTIFICATE" ]; then
-            export SSL_CERT_FILE="$work/target.pem"
-            echo "$ZEROSHOT_CERTIFICATE" > "$SSL_CERT_FILE"
+            # The id token comes from GitHub, so the system's authorities must stay trusted.
+            authorities=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}
+            export SSL_CERT_FILE="$work/authorities.pem"
+            { cat "$authorities"; echo "$ZEROSHOT_CERTIFICATE"; } > "$SSL_CERT_FILE"
           fi
           python3 -c 'import json, os; print(json.dumps({"task": os.environ["TASK"]}))' > "$work/input.json"
 

@@ -23,7 +23,7 @@ pub enum SpendGrouping {
 pub struct SpendParams {
     #[serde(default)]
     pub by: SpendGrouping,
-    /// The report begins with the UTC day of this time. The default is 30 days ago.
+    /// The report begins with the UTC day of this time. By default, it covers 30 days.
     pub since: Option<Timestamp>,
     /// The report ends with the UTC day of this time. The default is now.
     pub until: Option<Timestamp>,

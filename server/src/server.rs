@@ -164,6 +164,10 @@ impl Server {
         let retention = self.retention;
         loops.spawn(|service| async move { service.scheduler.run().await });
         loops.spawn(Service::run_background_tasks);
+        loops.spawn(|service| async move {
+            service.check_provider().await;
+            std::future::pending().await
+        });
         loops.spawn(|service| service.report_periodically(self.lease.id.clone(), self.report));
         loops.spawn(|service| async move { service.machine.monitor_disk().await });
         loops.spawn(|service| async move { service.authenticator.monitor_keys().await });

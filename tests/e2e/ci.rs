@@ -169,6 +169,17 @@ fn run_example_job(example: &str, pipeline: &str, variables: &[(&str, &str)]) {
             .len(),
         1
     );
+    if pipeline == "GITHUB_RUN_ID" {
+        // The authorities that the job already trusts are kept, because GitHub's is among them.
+        let unrelated = Remote::new();
+        let _server = unrelated.over_https();
+        let certificate = std::fs::read_to_string(unrelated.path("ca.pem")).unwrap();
+        let variables = [
+            ("SSL_CERT_FILE", &authority),
+            ("ZEROSHOT_CERTIFICATE", &certificate),
+        ];
+        assert_contains(job("1", TASK).envs(variables).text(), "The run succeeded.");
+    }
     assert_contains(job("2", "Fail.").refusal(), "work_failed");
     target.assert_not_stored("expired-token");
 }

@@ -15,7 +15,7 @@ pub struct Args {
     /// What the rows stand for: team, user, repository, model or day
     #[arg(long, value_name = "WHAT", default_value = "user", value_parser = parse_variant::<SpendGrouping>)]
     by: SpendGrouping,
-    /// The first day, in UTC: an age such as 7d, or a date such as 2027-01-01 [default: 30d]
+    /// The first day, in UTC: an age such as 7d, or a date such as 2027-01-01 [default: a report of 30 days]
     #[arg(long, value_name = "TIME", value_parser = parse_past_time)]
     since: Option<Timestamp>,
     /// The last day [default: today]

@@ -139,7 +139,8 @@ impl CiCredential {
                 let token = client::github_id_token(url.clone(), request_token, &self.origin).await;
                 token.map_err(|cause| {
                     let message = format!(
-                        "GitHub Actions has given no id token ({cause}); run the job again"
+                        "GitHub Actions has given no id token ({cause}); run the job again, and if it sets \
+                         SSL_CERT_FILE, put the system's authorities in that file too"
                     );
                     Error::new(Code::IdTokenRefused, message)
                 })?

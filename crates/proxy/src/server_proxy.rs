@@ -65,8 +65,8 @@ impl PrivateHosts {
     pub fn refusal(destination: &Destination) -> String {
         format!(
             "{destination} is on a private network, which this target reaches only for an admin; \
-             have an admin store a connection for it, or serve with `--allow-server-host \
-             {destination}`"
+             have an admin store a connection for it and grant it to you with `--connection`, or serve \
+             with `--allow-server-host {destination}`"
         )
     }
 }

@@ -315,8 +315,8 @@ impl Provider<'_> {
         let issuer = &self.config.issuer;
         match error {
             RequestTokenError::ServerResponse(refusal) => refused(format!(
-                "{issuer} has refused the sign-in ({refusal}); try again, or have an operator check the \
-                 client's id and secret"
+                "the identity provider {issuer} has refused the sign-in ({refusal}); try again, or have an \
+                 operator check the client's id and secret"
             )),
             other => unavailable(format!(
                 "cannot get tokens from {issuer}: {:#}",

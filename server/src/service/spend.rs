@@ -14,7 +14,8 @@ use super::errors::invalid;
 use super::state::Service;
 use crate::auth::Authorized;
 
-const DEFAULT_PERIOD: Duration = Duration::from_secs(30 * 24 * 3600);
+/// A report includes its last day, so this makes 30 days.
+const DEFAULT_DAYS_BACK: Duration = Duration::from_secs(29 * 24 * 3600);
 
 impl Service {
     pub async fn spend(
@@ -30,7 +31,7 @@ impl Service {
         } = params;
         let until = until.unwrap_or_else(Timestamp::now);
         let since = since
-            .unwrap_or(until.minus(DEFAULT_PERIOD))
+            .unwrap_or(until.minus(DEFAULT_DAYS_BACK))
             .max(Timestamp(0));
         if since.day() > until.day() {
             return Err(invalid(

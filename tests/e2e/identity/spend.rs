@@ -58,6 +58,8 @@ fn assert_spend_is_reported(flags: &[&str]) {
         rows(target.admin("spend --since 2020-01-01 --until 2020-12-31")),
         json!([])
     );
+    let by_default = target.admin("spend --until 2020-12-30").json();
+    assert_eq!(by_default["firstDay"], "2020-12-01");
     assert_contains(
         target.admin("spend --text").text(),
         "$3.50, and 77 tokens without a price",

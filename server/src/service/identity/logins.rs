@@ -46,6 +46,18 @@ impl Service {
         ))
     }
 
+    /// Logs whether the identity provider answers, so that the operator learns of a mistake before
+    /// the first person tries to sign in.
+    pub async fn check_provider(&self) {
+        let Ok(provider) = self.provider() else {
+            return;
+        };
+        match provider.begin_sign_in().await {
+            Ok(_) => tracing::info!("people sign in at {}", provider.config.issuer),
+            Err(error) => tracing::warn!("nobody can sign in yet: {}", error.message),
+        }
+    }
+
     pub async fn finish_sign_in(
         &self,
         params: FinishSignIn,
@@ -142,7 +154,7 @@ impl Service {
         let config = self.sign_in.oidc.as_ref().ok_or_else(|| {
             Error::new(
                 Code::KeyMissing,
-                "this target has no login; set ZEROSHOT_API_KEY to an API key",
+                "this target has no identity provider; set ZEROSHOT_API_KEY to an API key",
             )
         })?;
         Ok(Provider {
